@@ -1,0 +1,1 @@
+"""Event-driven clean-up and care for Kubernetes fleets."""

@@ -1,0 +1,1 @@
+"""Gardener: the rules for shoots, seeds and dead pods."""

@@ -1,0 +1,217 @@
+"""The one door for writes: protection, mode, approval, pause, budget, the audit record, and only then the call."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import structlog
+
+from deadhead import backups
+from deadhead.errors import Conflict, DeadheadError, Gone, Permanent
+from deadhead.kube import writes
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import POD, Obj, Resource, describe
+from deadhead.ledger import Ledger
+from deadhead.ledger.audit import Record
+from deadhead.ledger.brakes import Charge
+from deadhead.ledger.job import Job
+from deadhead.outcomes import Outcome, Result, Verdict, result_for
+from deadhead.policy import Policy
+from deadhead.protection import cascade_objection, objection, stands_for_a_cluster
+from deadhead.text import shorten
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+
+class Withheld(DeadheadError):
+    """The guard did not make the write. `result` says why."""
+
+    def __init__(self, result: Result, due: float | None = None) -> None:
+        super().__init__(result.reason)
+        self.result, self.due = result, due
+
+
+@dataclass(frozen=True)
+class Write:
+    """What the audit record is about."""
+
+    cluster: Cluster
+    obj: Obj
+    verb: str
+    why: Verdict
+
+
+class Guard:
+    """Makes one job's writes. Each method either makes its call, or raises Withheld, or fails."""
+
+    def __init__(self, policy: Policy, ledger: Ledger, job: Job) -> None:
+        self._policy, self._ledger, self._job = policy, ledger, job
+        self.dry_run = job.event.dry_run or not policy.enforcing
+        self.tripped: list[str] = []
+        """The reason, for each breaker that this job tripped."""
+
+    def delete(
+        self, cluster: Cluster, resource: Resource, obj: Obj, why: Verdict, charged_as: Obj | None = None
+    ) -> Obj:
+        """Deletes `obj` if it is still as it was read. `charged_as` is the shoot that a Runtime stands for."""
+        write = Write(cluster, obj, "force-delete" if why.force else "delete", why)
+        self.vet(cluster, obj, why)
+        if charged_as:
+            self.vet(cluster, charged_as, why)
+        if self._budget_of(obj) == "objects" or self._job.event.action == "object.expire":
+            self._back_up(cluster, resource, obj)
+        charge = self._charge(charged_as or obj, deletes=True)
+        return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge)
+
+    def prepare(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
+        """A patch on the way to deleting `obj`. It meets every check that the deletion will."""
+        self.vet(cluster, obj, why)
+        write, charge = Write(cluster, obj, verb, why), self._charge(obj, deletes=False)
+        return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge)
+
+    def deprovision(self, cluster: Cluster, shoot: Obj, verb: str, why: Verdict, call: Callable[[], T]) -> T:
+        """Lets `call` ask another service to delete `shoot`."""
+        self.vet(cluster, shoot, why)
+        return self._make(Write(cluster, shoot, verb, why), call, self._charge(shoot, deletes=True))
+
+    def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
+        """Takes back a `prepare`. Only a dry run stops it."""
+        write = Write(cluster, obj, verb, why)
+        self._stop_a_dry_run(write)
+        undone = self._make(write, lambda: writes.patch(cluster, resource, obj, changes), pausable=False)
+        self._ledger.brakes.refund(self._charge(obj, deletes=False))
+        return undone
+
+    def patch(
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
+    ) -> Obj:
+        return self.call(cluster, obj, "patch", why, lambda: writes.patch(cluster, resource, obj, changes, subresource))
+
+    def apply(
+        self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str, force: bool = False
+    ) -> Obj:
+        return self.call(
+            cluster, manifest, "apply", why, lambda: writes.apply(cluster, resource, manifest, manager, force=force)
+        )
+
+    def create(
+        self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str = writes.MANAGER
+    ) -> Obj:
+        return self.call(cluster, manifest, "create", why, lambda: writes.create(cluster, resource, manifest, manager))
+
+    def call(self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T]) -> T:
+        """Any write about `obj` that deletes nothing."""
+        write = Write(cluster, obj, verb, why)
+        self._stop_a_dry_run(write)
+        return self._make(write, call)
+
+    def vet(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
+        """Raises Withheld if `obj` is protected or waits for approval, or if this is a dry run."""
+        if not why.delete:
+            raise self._withheld(cluster, obj, Outcome.KEPT, why.reason, why.due)
+        now = self._ledger.store.now()
+        found = objection(self._policy, self._job.event.action, obj, now)
+        if found := found or cascade_objection(self._policy, cluster, obj, now):
+            raise self._withheld(cluster, obj, Outcome.KEPT, found.reason, found.due)
+        if self.dry_run:
+            notice = f" ({backups.SECRET_NOTICE})" if backups.is_secret(obj) else ""
+            raise self._withheld(cluster, obj, Outcome.WOULD_DELETE, why.reason + notice)
+        if self._awaits_approval(obj):
+            metadata = obj["metadata"]
+            command = f"deadhead approve {metadata['name']} -n {metadata['namespace']}"
+            raise self._withheld(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{command}`")
+
+    def _awaits_approval(self, obj: Obj) -> bool:
+        needed = obj["kind"] == "Shoot" and self._policy.shoots and self._policy.shoots.approval
+        return bool(
+            needed and stands_for_a_cluster(obj) and not self._ledger.shelves.approvals.get(obj["metadata"]["uid"])
+        )
+
+    def _stop_a_dry_run(self, write: Write) -> None:
+        if self.dry_run:
+            reason = f"dry run: would {write.verb}: {write.why.reason}"
+            raise self._withheld(write.cluster, write.obj, Outcome.DONE, reason)
+
+    def _make(self, write: Write, call: Callable[[], T], charge: Charge | None = None, pausable: bool = True) -> T:
+        record = self._record(write)
+        write.cluster.transport.wait_for_turn()
+        admission = self._ledger.brakes.admit(record, self._job.claim, charge, pausable=pausable)
+        if admission.held:
+            if admission.tripped:
+                self.tripped.append(admission.held)
+                log.error("breaker tripped", reason=admission.held)
+            raise self._withheld(write.cluster, write.obj, Outcome.HELD, admission.held)
+        try:
+            reply = call()
+        except (Permanent, Conflict, Gone) as refusal:
+            if charge:
+                # A shoot's status changes all the time; its place in the budget outlasts that.
+                routine = isinstance(refusal, Conflict) and charge.budget == "shoots" and charge.deletes
+                self._ledger.brakes.refund(charge, release=not routine)
+            self._conclude(admission.record_id, record, f"refused: {_safe_to_store(refusal, write.obj)}")
+            raise
+        except DeadheadError as error:
+            self._conclude(admission.record_id, record, f"unknown: {_safe_to_store(error, write.obj)}")
+            raise
+        self._conclude(admission.record_id, record, "accepted")
+        return reply
+
+    def _conclude(self, record_id: str, record: Record, result: str) -> None:
+        log.info("audit", **record.model_dump(exclude={"id", "time", "result"}), id=record_id, result=result)
+        try:
+            self._ledger.audit.conclude(record_id, shorten(result))
+        except DeadheadError as error:  # The write has happened, and the caller must learn how it went.
+            log.error("the result is missing from the audit log", id=record_id, error=str(error))
+
+    def _back_up(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
+        if backups.is_secret(obj):
+            return
+        metadata = obj["metadata"]
+        whole = cluster.get(resource, metadata.get("namespace"), metadata["name"])
+        if whole is None:
+            raise Gone(f"{describe(obj)} is gone")
+        if any(whole["metadata"][field] != metadata[field] for field in ("uid", "resourceVersion")):
+            raise Conflict(f"{describe(obj)} has changed")
+        backup = {
+            "cluster": cluster.name,
+            "manager": backups.field_manager(whole),
+            "manifest": backups.restorable(whole),
+        }
+        self._ledger.shelves.backups.put(metadata["uid"], backup, self._policy.retention.backups)
+
+    def _budget_of(self, obj: Obj) -> str:
+        if stands_for_a_cluster(obj):
+            return "shoots"
+        return "pods" if (obj["apiVersion"], obj["kind"]) == (POD.api_version, POD.kind) else "objects"
+
+    def _charge(self, obj: Obj, deletes: bool) -> Charge:
+        budget, limits = self._budget_of(obj), self._policy.budget
+        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes)
+
+    def _record(self, write: Write) -> Record:
+        metadata = write.obj["metadata"]
+        return Record(
+            sender=self._job.sender,
+            job=self._job.id,
+            action=self._job.event.action,
+            verb=write.verb,
+            cluster=write.cluster.name,
+            kind=write.obj["kind"],
+            namespace=metadata.get("namespace"),
+            name=metadata.get("name"),
+            uid=metadata.get("uid"),
+            rule=write.why.rule,
+            evidence=shorten(write.why.reason),
+        )
+
+    def _withheld(
+        self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, due: float | None = None
+    ) -> Withheld:
+        return Withheld(result_for(self._job.event.action, cluster.name, obj, outcome, reason), due)
+
+
+def _safe_to_store(error: DeadheadError, obj: Obj) -> str:
+    """A server that refuses a Secret may quote it."""
+    return type(error).__name__.lower() if backups.is_secret(obj) else str(error)

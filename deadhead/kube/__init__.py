@@ -1,0 +1,1 @@
+"""The Kubernetes API as raw JSON. Only this package imports `kubernetes`."""

@@ -1,0 +1,148 @@
+"""Reads from one cluster. Writes are in `writes`, which only the guard may import."""
+
+import hashlib
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from deadhead.errors import Expired, Gone, NotServed, Permanent, Transient
+from deadhead.kube.discovery import Discovery, discover
+from deadhead.kube.objects import NAMESPACE, Obj, Resource, dig
+from deadhead.kube.transport import JSON, READ_TIMEOUT, Query, Transport
+
+PAGE_SIZE = 500
+RELISTS = 3
+DISCOVERY_LIFETIME = 30
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+
+
+class Cluster:
+    """Every object that it returns has its real `apiVersion` and `kind`, in lists too."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.name, self.transport = transport.name, transport
+        self._discovery: tuple[float, Discovery] | None = None
+
+    def read(self, path: str, query: Query | None = None, accept: str = JSON, timeout: float = READ_TIMEOUT) -> Obj:
+        self.transport.wait_for_turn()
+        return self.transport.request("GET", path, query, accept=accept, timeout=timeout)
+
+    def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
+        """The object, or None if the server says that it does not exist. Any doubt is an error."""
+        try:
+            obj = self.read(resource.path(namespace, name), accept=_METADATA if metadata_only else JSON)
+        except Gone:
+            return None
+        except NotServed:
+            raise self._not_served(resource) from None
+        if dig(obj, "metadata", "name") != name:
+            raise Transient(f"cluster {self.name} answered with something other than {resource.kind} {name}")
+        return _typed(obj, resource)
+
+    def list(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        *,
+        selector: str | None = None,
+        fields: str | None = None,
+        metadata_only: bool = False,
+        timeout: float = READ_TIMEOUT,
+    ) -> Iterator[Obj]:
+        """Each object once, a page in memory at a time. Ends only if the list is complete."""
+        query = {"labelSelector": selector, "fieldSelector": fields, "limit": PAGE_SIZE}
+        seen: set[str] = set()
+        token, relists = None, 0
+        while True:
+            try:
+                page = self._page(resource, namespace, query | {"continue": token}, metadata_only, timeout)
+            except Expired:
+                token, relists = None, relists + 1
+                if relists > RELISTS:
+                    raise
+                continue
+            for obj in page["items"] or ():
+                metadata = obj["metadata"]
+                identity = metadata.get("uid") or f"{metadata.get('namespace')}/{metadata.get('name')}"
+                if identity not in seen:
+                    seen.add(identity)
+                    yield _typed(obj, resource)
+            if not (token := dig(page, "metadata", "continue")):
+                return
+
+    def version(self, resource: Resource, namespace: str | None = None) -> str:
+        """The version from which a watch sees every later change."""
+        page = self._page(resource, namespace, {"limit": 1}, True, READ_TIMEOUT)
+        return str(page["metadata"]["resourceVersion"])
+
+    def watch(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        since: str,
+        *,
+        deadline: float,
+        selector: str | None = None,
+        metadata_only: bool = False,
+    ) -> Iterator[tuple[str, Obj]]:
+        """Changes and bookmarks after `since`. The server is asked to end the watch before `deadline`."""
+        query: Query = {
+            "watch": "true",
+            "resourceVersion": since,
+            "allowWatchBookmarks": "true",
+            "labelSelector": selector,
+            "timeoutSeconds": math.ceil(deadline * 0.75),
+        }
+        self.transport.wait_for_turn()
+        accept = _METADATA if metadata_only else JSON
+        for change in self.transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
+            if change["type"] == "ERROR":
+                raise self.transport.failure(change["object"].get("code", 500), change["object"])
+            yield change["type"], _typed(change["object"], resource)
+
+    def discovery(self, *, fresh: bool = False) -> Discovery:
+        if fresh or not self._discovery or time.monotonic() - self._discovery[0] > DISCOVERY_LIFETIME:
+            self._discovery = time.monotonic(), discover(lambda path, accept: self.read(path, accept=accept))
+        return self._discovery[1]
+
+    def resource(self, api_version: str, kind: str) -> Resource:
+        """Raises NotServed only on the word of a fresh discovery."""
+        try:
+            return self.discovery().find(api_version, kind)
+        except (NotServed, Transient):
+            return self.discovery(fresh=True).find(api_version, kind)
+
+    def fingerprint(self) -> str:
+        """The UID of kube-system and a digest of the CA. Either is blank where we may not see it."""
+        try:
+            system = self.get(NAMESPACE, None, "kube-system")
+        except Permanent:
+            system = None
+        login = self.transport.credentials.login()
+        authority = b"".join(Path(login.ca_file).read_bytes().split()) if login.ca_file else login.server.encode()
+        return f"{dig(system, 'metadata', 'uid') or ''}/{hashlib.sha256(authority).hexdigest()[:16]}"
+
+    def has_fingerprint(self, fingerprint: str) -> bool:
+        (our_uid, _, our_ca), (uid, _, ca) = self.fingerprint().partition("/"), fingerprint.partition("/")
+        return our_uid == uid if our_uid and uid else our_ca == ca
+
+    def _page(
+        self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool, timeout: float
+    ) -> Obj:
+        try:
+            page = self.read(resource.path(namespace), query, _METADATA_LIST if metadata_only else JSON, timeout)
+        except (NotServed, Gone):
+            raise self._not_served(resource) from None
+        if "items" not in page:
+            raise Transient(f"cluster {self.name} answered with something other than a list of {resource}")
+        return page
+
+    def _not_served(self, resource: Resource) -> NotServed:
+        return NotServed(f"cluster {self.name} does not serve {resource} in {resource.api_version}", 404)
+
+
+def _typed(obj: Obj, resource: Resource) -> Obj:
+    obj["apiVersion"], obj["kind"] = resource.api_version, resource.kind
+    return obj

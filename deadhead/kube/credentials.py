@@ -1,0 +1,74 @@
+"""Turns a kubeconfig or the in-cluster account into a connection pool and a current token."""
+
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from deadhead.errors import InvalidInput, Transient
+
+POOL_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Login:
+    server: str
+    pool: urllib3.PoolManager
+    ca_file: str | None
+    configuration: Any
+
+    def headers(self) -> dict[str, str]:
+        # The package renews an expired exec or service-account token on this call.
+        token = self.configuration.get_api_key_with_prefix("BearerToken")
+        return {"Authorization": token.strip()} if token else {}
+
+
+class Credentials:
+    """Loaded at first use, and again when the server stops accepting them."""
+
+    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+        self._kubeconfig, self._context = kubeconfig, context
+        self._lock = threading.Lock()
+        self._login: Login | None = None
+
+    def login(self) -> Login:
+        with self._lock:
+            self._login = self._login or self._load()
+            return self._login
+
+    def forget(self, stale: Login) -> None:
+        with self._lock:
+            if self._login is stale:
+                self._login = None
+
+    def _load(self) -> Login:
+        # Imported late: it takes most of a second, which commands that need no cluster should not pay.
+        from kubernetes import client, config
+
+        configuration = client.Configuration()
+        listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
+        paths = [Path(path).expanduser() for path in (listed or "~/.kube/config").split(os.pathsep) if path]
+        try:
+            if any(path.is_file() for path in paths):
+                files = os.pathsep.join(map(str, paths))
+                config.load_kube_config(files, self._context, configuration, persist_config=False)
+            elif not listed and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:
+                config.load_incluster_config(configuration)
+            else:
+                raise InvalidInput(f"no kubeconfig at {paths[0]}: set KUBECONFIG, or `clusters` in the policy")
+        except InvalidInput:
+            raise
+        except config.ConfigException as error:
+            raise InvalidInput(f"cannot use the kubeconfig {paths[0]}: {error}") from None
+        except OSError as error:
+            raise Transient(f"cannot read the credentials of {paths[0]}: {error.strerror}") from None
+        except Exception as error:  # The text of a YAML error quotes the file, tokens and all.
+            raise InvalidInput(f"{paths[0]} is not a valid kubeconfig ({type(error).__name__})") from None
+        if configuration.host == "http://localhost":  # The package's default, left when no server is named.
+            raise InvalidInput(f"the kubeconfig {paths[0]} names no server")
+        configuration.connection_pool_maxsize = POOL_SIZE
+        pool = client.rest.RESTClientObject(configuration).pool_manager
+        return Login(configuration.host, pool, configuration.ssl_ca_cert, configuration)

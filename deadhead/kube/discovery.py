@@ -1,0 +1,99 @@
+"""Which resources a cluster serves, and which API groups could not say."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from deadhead.errors import DeadheadError, NotServed, Transient
+from deadhead.kube.objects import Obj, Resource, dig
+
+AGGREGATED = (
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,"
+    "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"
+)
+
+Fetch = Callable[[str, str], Obj]
+
+
+@dataclass
+class Discovery:
+    resources: list[Resource] = field(default_factory=list)
+    """Every version, the preferred one of each group first."""
+    broken: dict[str, str] = field(default_factory=dict)
+    """The API versions that did not answer, each with the reason."""
+
+    def preferred(self, *verbs: str) -> list[Resource]:
+        """One version of each resource that supports all of `verbs`."""
+        first: dict[str, Resource] = {}
+        for resource in self.resources:
+            first.setdefault(str(resource), resource)
+        return [resource for resource in first.values() if resource.verbs.issuperset(verbs)]
+
+    def find(self, api_version: str, kind: str) -> Resource:
+        for resource in self.resources:
+            if (resource.api_version, resource.kind) == (api_version, kind):
+                return resource
+        if api_version in self.broken:
+            raise Transient(self.broken[api_version])
+        raise NotServed(f"{kind} is not served in {api_version}", 404)
+
+    def named(self, word: str) -> list[Resource]:
+        """The resources that a person may mean by `pod`, `Pods` or `shoots.core.gardener.cloud`."""
+        name, _, group = word.lower().partition(".")
+        return [
+            resource
+            for resource in self.preferred()
+            if name in (resource.kind.lower(), resource.plural) and group in ("", resource.group)
+        ]
+
+
+def discover(fetch: Fetch) -> Discovery:
+    found = Discovery()
+    for root in ("/api", "/apis"):
+        reply = fetch(root, AGGREGATED)
+        if reply.get("kind") == "APIGroupDiscoveryList":
+            _read_aggregated(reply, found)
+        elif reply.get("kind") in ("APIVersions", "APIGroupList"):
+            _read_one_by_one(fetch, root, reply, found)
+        else:
+            raise Transient(f"{root} did not answer with a list of API groups")
+    return found
+
+
+def _read_aggregated(reply: Obj, found: Discovery) -> None:
+    for group in reply.get("items") or ():
+        for version in group.get("versions") or ():
+            api_version = "/".join(filter(None, (dig(group, "metadata", "name"), version["version"])))
+            if version.get("freshness") == "Stale":
+                found.broken[api_version] = f"API group {api_version} is unavailable"
+                continue
+            found.resources += [
+                Resource(api_version, kind, each["resource"], each["scope"] == "Namespaced", frozenset(each["verbs"]))
+                for each in version.get("resources") or ()
+                if (kind := dig(each, "responseKind", "kind")) and each.get("verbs")
+            ]
+
+
+def _read_one_by_one(fetch: Fetch, root: str, reply: Obj, found: Discovery) -> None:
+    def read(api_version: str) -> list[Resource]:
+        try:
+            listed = fetch(f"{root}/{api_version}", "application/json").get("resources") or ()
+        except DeadheadError as error:
+            found.broken[api_version] = f"API group {api_version} is unavailable: {error}"
+            return []
+        return [
+            Resource(api_version, each["kind"], each["name"], each["namespaced"], frozenset(each.get("verbs") or ()))
+            for each in listed
+            if "/" not in each["name"]
+        ]
+
+    with ThreadPoolExecutor(8) as pool:
+        for resources in pool.map(read, _api_versions(reply)):
+            found.resources += resources
+
+
+def _api_versions(reply: Obj) -> Iterator[str]:
+    yield from reply.get("versions") or ()
+    for group in reply.get("groups") or ():
+        versions = [group.get("preferredVersion") or {}, *(group.get("versions") or ())]
+        yield from dict.fromkeys(each["groupVersion"] for each in versions if each)

@@ -1,0 +1,88 @@
+"""Objects are plain JSON. This names their types and reads their common fields."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from deadhead.errors import InvalidInput
+
+Obj = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resource:
+    """A type of object, and where it is served."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool = True
+    verbs: frozenset[str] = frozenset()
+    """Known only when the resource came from discovery."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        """None means "all". A blank must never do so, and is refused."""
+        parts = ["apis" if self.group else "api", *self.api_version.split("/", 1)]
+        if self.namespaced and (namespace is not None or name is not None):
+            parts += ["namespaces", namespace or ""]
+        parts += [self.plural] if name is None else [self.plural, name]
+        if any(part.strip() in ("", ".", "..") or "/" in part for part in parts):
+            raise InvalidInput(f"{self.kind} {name!r} in namespace {namespace!r} is not a valid address")
+        return "/" + "/".join(quote(part, safe=":") for part in parts)
+
+    def path_of(self, obj: Obj) -> str:
+        return self.path(obj["metadata"].get("namespace"), obj["metadata"].get("name") or "")
+
+
+POD = Resource("v1", "Pod", "pods")
+NAMESPACE = Resource("v1", "Namespace", "namespaces", namespaced=False)
+CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
+SECRET = Resource("v1", "Secret", "secrets")
+EVENT = Resource("v1", "Event", "events")
+CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+
+
+def dig(obj: Any, *keys: str) -> Any:
+    """The value under `keys`, or None if any step is missing."""
+    for key in keys:
+        obj = obj.get(key) if isinstance(obj, dict) else None
+    return obj
+
+
+def labels(obj: Obj) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def annotations(obj: Obj) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def condition(obj: Obj, kind: str) -> Obj | None:
+    return next((each for each in dig(obj, "status", "conditions") or () if each.get("type") == kind), None)
+
+
+def controller(obj: Obj) -> Obj | None:
+    """The owner reference of the object's controller."""
+    return next((ref for ref in obj["metadata"].get("ownerReferences") or () if ref.get("controller")), None)
+
+
+def terminating(obj: Obj) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
+
+
+def describe(obj: Obj) -> str:
+    """`Pod shop/web-0`."""
+    metadata = obj["metadata"]
+    return f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata.get('name'))))}"
+
+
+def describe_finalizers(obj: Obj) -> str:
+    finalizers = obj["metadata"].get("finalizers") or dig(obj, "spec", "finalizers")
+    return f"finalizers: {', '.join(finalizers)}" if finalizers else "no finalizers"

@@ -1,0 +1,1 @@
+"""Kyma: which route retires a shoot, and the clients of the broker and the Provisioner."""

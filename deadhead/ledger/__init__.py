@@ -1,0 +1,58 @@
+"""What Deadhead remembers. Only this package knows Redis and its keys, and each key has a bound or an expiry."""
+
+import time
+from collections.abc import Callable
+
+from deadhead.ledger.audit import Audit
+from deadhead.ledger.brakes import Brakes
+from deadhead.ledger.job import State
+from deadhead.ledger.jobs import Jobs
+from deadhead.ledger.reports import Reports, Status
+from deadhead.ledger.roster import Roster
+from deadhead.ledger.schedule import Schedule
+from deadhead.ledger.shelf import Shelves
+from deadhead.ledger.store import Store, connect
+from deadhead.ledger.stream import Stream
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.stream = Stream(store)
+        self.reports = Reports(store)
+        self.roster = Roster(store)
+        self.jobs = Jobs(store, self.reports, self.roster)
+        self.schedule = Schedule(store, self.jobs, self.stream, self.roster)
+        self.audit = Audit(store)
+        self.brakes = Brakes(store)
+        self.shelves = Shelves(store)
+
+    @staticmethod
+    def open(url: str, clock: Callable[[], float] = time.time) -> "Ledger":
+        """Fails at once if Redis cannot be reached or holds a newer format."""
+        store = Store(connect(url), clock)
+        store.check_format()
+        return Ledger(store)
+
+    def status(self, event_id: str, *, brief: bool = False) -> Status | None:
+        """What has come of the event with this stream id. None if it is unknown, or too long ago."""
+        # In this order, because an entry leaves the stream in the transaction that writes its receipt.
+        event_id = self.reports.first_id(event_id)
+        if self.stream.holds(event_id):
+            return Status(id=event_id, state=State.QUEUED)
+        if (first := self.reports.first_id(event_id)) != event_id:
+            return self.status(first, brief=brief)
+        if report := self.reports.report_of(event_id):
+            return self.reports.status(event_id, report, brief=brief)
+        refusals = (letter.reason for letter in self.stream.dead_letters() if letter.id == event_id)
+        return next((Status(id=event_id, state=State.PARKED, errors=[reason]) for reason in refusals), None)
+
+    def cancel(self, event_id: str, by: str) -> bool:
+        """Cancels an event, or its job and those that it started. False if nothing was left to cancel."""
+        event_id = self.reports.first_id(event_id)
+        if self.stream.withdraw(event_id):
+            self.reports.never_ran(event_id)
+            return True
+        report = self.reports.report_of(event_id)
+        heads = self.reports.states([report] if report else []).values()
+        return sum(self.jobs.cancel(head["job"], by) for head in heads if not State(head["state"]).ended) > 0

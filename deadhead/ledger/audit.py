@@ -1,0 +1,75 @@
+"""The audit log. A write has two entries: its record, made before the call, and its result."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from deadhead.ledger.store import AUDIT, Store
+from deadhead.times import format_time
+
+MAX_ENTRIES = 2_000_000
+UNKNOWN = "unknown"
+_LONGEST_CALL = 150
+
+
+class Record(BaseModel):
+    id: str = ""
+    time: str = ""
+    sender: str
+    job: str
+    action: str
+    verb: str
+    cluster: str
+    kind: str
+    namespace: str | None = None
+    name: str | None = None
+    uid: str | None = None
+    rule: str
+    evidence: str
+    result: str = UNKNOWN
+    """Stays unknown if the worker died during the call."""
+
+
+class Audit:
+    def __init__(self, store: Store) -> None:
+        self._store, self._redis = store, store.redis
+
+    def conclude(self, record_id: str, result: str) -> None:
+        self._redis.xadd(AUDIT, {"of": record_id, "result": result}, maxlen=MAX_ENTRIES)
+
+    def trim(self, keep_for: float) -> None:
+        self._redis.xtrim(AUDIT, minid=max(0, int((self._store.now() - keep_for) * 1000)), approximate=False)
+
+    def newest_first(self, since: float = 0) -> Iterator[Record]:
+        results: dict[str, str] = {}
+        upper = "+"
+        while page := self._redis.xrevrange(AUDIT, upper, max(0, int(since * 1000)), count=1000):
+            for entry_id, fields in page:
+                if "of" in fields:
+                    results.setdefault(fields["of"], fields["result"])
+                else:
+                    yield _record(entry_id, fields, results.pop(entry_id, UNKNOWN))
+            upper = f"({page[-1][0]}"
+
+    def follow(self, after: str) -> Iterator[Record]:
+        """Each write recorded after the id `after`, as soon as its result is known or overdue. Never ends."""
+        waiting: dict[str, dict[str, str]] = {}
+        while True:
+            for _, entries in self._redis.xread({AUDIT: after}, count=1000, block=1000) or ():
+                for entry_id, fields in entries:
+                    after = entry_id
+                    if "of" not in fields:
+                        waiting[entry_id] = fields
+                    elif fields["of"] in waiting:
+                        yield _record(fields["of"], waiting.pop(fields["of"]), fields["result"])
+            for overdue in [each for each in waiting if _moment(each) < self._store.now() - _LONGEST_CALL]:
+                yield _record(overdue, waiting.pop(overdue), UNKNOWN)
+
+
+def _moment(entry_id: str) -> float:
+    return int(entry_id.partition("-")[0]) / 1000
+
+
+def _record(entry_id: str, fields: dict[str, str], result: str) -> Record:
+    update = {"id": entry_id, "time": format_time(_moment(entry_id)), "result": result}
+    return Record.model_validate_json(fields["json"]).model_copy(update=update)

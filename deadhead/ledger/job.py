@@ -1,0 +1,242 @@
+"""The record of one action on one object, and every way in which it changes. No Redis here."""
+
+import hashlib
+import random
+import secrets
+from enum import StrEnum
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, Field
+
+from deadhead.events import Event
+from deadhead.outcomes import Outcome, Result
+from deadhead.times import HOUR, MINUTE
+
+WATCHER = "watcher"
+UNDO = "undo"
+LEASE = 10
+MAX_CRASHES = 4
+LONGEST_COOL_OFF = 6 * HOUR
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    RETRYING = "retrying"
+    WAITING = "waiting"
+    """Half-way, until it is time to look again."""
+    SLEEPING = "sleeping"
+    """Nothing to do before an age or a period is reached."""
+    HELD = "held"
+    STUCK = "stuck"
+    PARKED = "parked"
+    """Failed for good, or out of attempts."""
+    FINISHED = "finished"
+    CANCELLED = "cancelled"
+
+    @property
+    def active(self) -> bool:
+        return self in (State.QUEUED, State.RUNNING, State.RETRYING, State.WAITING)
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.FINISHED, State.CANCELLED)
+
+
+class Origin(BaseModel, frozen=True):
+    """Who asked, and how they want it run."""
+
+    sender: str
+    crew: str = ""
+    """The temporary worker that is to run it, if any."""
+    fresh: bool = False
+    """A person is waiting, so a backoff is cut short."""
+
+    @property
+    def followed(self) -> bool:
+        return self.sender != WATCHER
+
+
+def job_id(event: Event, salt: str = "") -> str:
+    identity = event.model_dump(exclude={"version", "idempotency_key"}) | {"salt": salt}
+    return hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
+
+
+class Job(BaseModel):
+    """A pass is one run through the chain. A job has many passes, one at a time."""
+
+    format: int
+    id: str
+    event: Event
+    sender: str = WATCHER
+    crew: str = ""
+    number: int = 0
+    """A request's place in the order of arrival."""
+    start: str = ""
+    """The step at which a batch starts. Other jobs start at the head of their chain."""
+
+    state: State = State.FINISHED
+    step: str = ""
+    due: float | None = None
+    """When it next needs a worker; while it runs, the end of its lease."""
+    updated: float = 0
+    passes: int = 0
+    again: str = ""
+    """The sender of an event that came too late for this pass."""
+    closing: State | None = None
+    """The state that follows the undo step."""
+
+    claim: str = ""
+    started: bool = False
+    attempts: int = 0
+    polls: int = 0
+    crashes: int = 0
+    parkings: int = 0
+
+    uid: str | None = None
+    policy: str = ""
+    data: dict[str, Any] = Field(default_factory=dict)
+    """What one step leaves for the next."""
+    batches: list[str] = Field(default_factory=list)
+
+    outcome: Outcome | None = None
+    reason: str = ""
+    problem: str = ""
+    """The last error, until a step succeeds."""
+    reports: list[str] = Field(default_factory=list)
+    """Where this pass's results go, if a sender follows it."""
+    next_report: str = ""
+
+    @property
+    def cluster(self) -> str:
+        return self.event.cluster or "default"
+
+    @property
+    def target(self) -> str:
+        event = self.event
+        return "/".join(filter(None, (self.cluster, event.kind, event.namespace, event.name)))
+
+    @property
+    def lane(self) -> str:
+        return "|".join((self.crew, self.cluster, self.event.action, self.start))
+
+    def result(self, outcome: Outcome, reason: str) -> Result:
+        """A result about the job's own target."""
+        event = self.event
+        return Result(
+            action=event.action,
+            cluster=self.cluster,
+            kind=event.kind,
+            namespace=event.namespace,
+            name=event.name,
+            uid=event.uid or self.uid,
+            outcome=outcome,
+            reason=reason,
+        )
+
+    def hear(self, origin: Origin, now: float) -> str | None:
+        """Takes in an event. Returns the report that will answer it, if its sender follows the job."""
+        self.crew = origin.crew
+        under_way = self.state.active and (self.started or self.step != self.start or self.polls > 0)
+        if under_way:
+            self.again = origin.sender
+        if self.state.active:
+            if self.state is State.WAITING or (origin.fresh and self.state is State.RETRYING):
+                self.due = now
+            if origin.fresh:
+                self.attempts = 0
+        elif self.state is State.PARKED and not origin.followed:
+            # The watcher repeats itself, so it earns a parked job one more pass per cool-off.
+            if self.crashes < MAX_CRASHES:
+                self.due = self.updated + min(MINUTE * 2 ** min(self.parkings - 1, 20), LONGEST_COOL_OFF)
+        else:
+            self.sender = origin.sender
+            self.restart(now)
+        if not origin.followed:
+            return None
+        if under_way and not (self.polls or self.problem):
+            self.next_report = self.next_report or secrets.token_hex(10)
+            return self.next_report
+        self.reports = self.reports or [secrets.token_hex(10)]
+        return self.reports[0]
+
+    def restart(self, now: float) -> None:
+        """Begins a pass. It starts at the first step, so whatever was held or parked is checked again."""
+        if self.state.ended:
+            self.reports = []
+        if self.state.ended or self.state is State.SLEEPING:
+            self.data, self.uid = {}, None
+        self.state, self.step, self.due = State.QUEUED, self.start, now
+        self.passes += 1
+        self.attempts = self.polls = self.crashes = 0
+        self.problem, self.again, self.closing = "", "", None
+
+    def lease(self, now: float) -> bool:
+        """Makes a due job ready to be sent. False if it must not be sent now after all."""
+        if self.state is State.RUNNING and self.started:
+            self.crashes += 1
+            self.problem = f"its worker was lost in {self.step or 'the first step'} ({self.crashes} of {MAX_CRASHES})"
+            if self.crashes >= MAX_CRASHES:
+                self.again = ""
+                self.park(self.problem, now)
+                return False
+            if self.crashes > 1:
+                # Scatter the jobs that died together, so that only the culprit dies again.
+                self.wait(State.RETRYING, now + random.uniform(0, LEASE))
+                return False
+        if not self.state.active:
+            self.restart(now)
+        self.state, self.due = State.RUNNING, now + LEASE
+        self.claim, self.started = secrets.token_hex(8), False
+        return True
+
+    def advance(self, step: str, now: float) -> None:
+        self.step, self.due, self.started = step, now + LEASE, False
+        self.attempts = self.polls = self.crashes = 0
+
+    def wait(self, state: State, until: float) -> None:
+        """Frees the worker, to go on at the same step."""
+        self.state, self.due = state, until
+        self.claim, self.started = "", False
+        if self.next_report:  # This pass may take an hour, and a sender should see how it goes.
+            self.reports, self.next_report = [*self.reports, self.next_report], ""
+
+    def rest(self, state: State, until: float | None = None) -> None:
+        """Ends the pass."""
+        self.state, self.due, self.closing = state, until, None
+        self.claim, self.started = "", False
+        self.parkings = self.parkings + 1 if state is State.PARKED else 0
+        if state.ended or state is State.SLEEPING:
+            self.data = {}
+
+    def park(self, problem: str, now: float) -> None:
+        if self.closing:  # The undo step has failed as well.
+            self.problem = f"{self.reason}; and what was done could not be taken back: {problem}"
+            self.rest(State.PARKED)
+        else:
+            self.outcome, self.reason, self.problem = Outcome.FAILED, problem, problem
+            self._close(State.PARKED, now, undo=self.step != self.start and self.crashes < MAX_CRASHES)
+
+    def cancel(self, by: str, now: float) -> None:
+        self.outcome, self.reason, self.problem, self.again = Outcome.KEPT, f"cancelled by {by}", "", ""
+        # A write may be in the air, and the undo step should see it.
+        self._close(State.CANCELLED, now + 1 if self.started else now, undo=True)
+
+    def _close(self, state: State, now: float, undo: bool) -> None:
+        self.wait(State.QUEUED, now)
+        if undo and self.event.spec.undoable and self.event.name:
+            self.step, self.closing, self.attempts, self.polls = UNDO, state, 0, 0
+        else:
+            self.rest(state)
+
+    def go_again(self, now: float) -> None:
+        """Answers the event that came during the pass that has just ended."""
+        sender, next_report = self.again, self.next_report
+        self.again = self.next_report = ""
+        if self.state is State.PARKED and not next_report:
+            self.hear(Origin(sender=WATCHER, crew=self.crew), now)
+        else:
+            self.sender = sender
+            self.restart(now)
+            self.reports = [next_report] if next_report else self.reports

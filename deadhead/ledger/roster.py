@@ -1,0 +1,69 @@
+"""Who is alive, and the running totals that metrics are made of."""
+
+from collections import Counter
+
+from pydantic import BaseModel
+
+from deadhead.ledger.job import Job
+from deadhead.ledger.reports import Findings
+from deadhead.ledger.store import Commands, Store, key
+from deadhead.times import DAY
+
+SILENT_AFTER = 10
+
+
+class Worker(BaseModel):
+    name: str
+    slots: int
+    policy: str
+    mode: str
+    crew: str = ""
+    seen: float = 0
+
+
+class Roster:
+    def __init__(self, store: Store) -> None:
+        self._store, self._redis = store, store.redis
+
+    def report_in(self, worker: Worker) -> None:
+        seen = worker.model_copy(update={"seen": self._store.now()})
+        self._redis.pipeline().hset(key("workers"), worker.name, seen.model_dump_json()).expire(
+            key("workers"), DAY
+        ).execute()
+
+    def sign_off(self, name: str) -> None:
+        self._redis.hdel(key("workers"), name)
+
+    def workers(self) -> list[Worker]:
+        """The live ones."""
+        everyone = [Worker.model_validate_json(raw) for raw in self._redis.hvals(key("workers"))]
+        cutoff = self._store.now() - SILENT_AFTER
+        if silent := [worker.name for worker in everyone if worker.seen < cutoff]:
+            self._redis.hdel(key("workers"), *silent)
+        return [worker for worker in everyone if worker.seen >= cutoff]
+
+    def synced(self, cluster: str, source: str) -> None:
+        """Notes that a watcher has just heard from this cluster."""
+        now = self._store.now()
+        pipe = self._redis.pipeline().zadd(key("syncs"), {f"{cluster} {source}": now})
+        pipe.zremrangebyscore(key("syncs"), "-inf", now - DAY).execute()
+
+    def syncs(self) -> dict[tuple[str, str], float]:
+        """When each cluster and source was last heard from, within the past day."""
+        pairs = self._redis.zrange(key("syncs"), 0, -1, withscores=True)
+        return {tuple(name.split(" ", 1)): moment for name, moment in pairs}
+
+    def count(self, pipe: Commands, before: Job, after: Job, findings: Findings) -> None:
+        action = after.event.action
+        for outcome, count in Counter(result.outcome for result in findings.results.values()).items():
+            pipe.hincrby(key("outcomes"), f"{action} {outcome}", count)
+        if after.attempts > before.attempts:
+            pipe.hincrby(key("retries"), action, 1)
+
+    def outcomes(self) -> dict[tuple[str, str], int]:
+        """Totals by action and outcome."""
+        return {tuple(name.split()): int(count) for name, count in self._redis.hgetall(key("outcomes")).items()}
+
+    def retries(self) -> dict[str, int]:
+        """Totals by action."""
+        return {action: int(count) for action, count in self._redis.hgetall(key("retries")).items()}

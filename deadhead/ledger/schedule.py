@@ -1,0 +1,135 @@
+"""Picks which due jobs run next. Jobs wait in lanes, one for each cluster and action, and lanes take turns."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import structlog
+
+from deadhead.errors import ClaimLost, NewerFormat
+from deadhead.ledger.job import Job
+from deadhead.ledger.jobs import Change, Jobs
+from deadhead.ledger.roster import Roster
+from deadhead.ledger.store import LANES, RUNNING, Store, key
+from deadhead.ledger.stream import Stream, arrival_number
+
+log = structlog.get_logger()
+
+TURN_RECHECK = 0.1
+SLOTS_PER_BATCH = 4
+CLUSTER_SHARE = 3
+"""In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
+
+# Returns the next due time, the jobs in flight, and then each lane that has due jobs with the first of them.
+_PEEK = """
+local now, lanes = ARGV[1], {}
+for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
+  local head = redis.call('ZRANGE', ARGV[3] .. lane, 0, 0, 'WITHSCORES')
+  if #head == 0 then
+    redis.call('ZREM', KEYS[1], lane)
+  else
+    redis.call('ZADD', KEYS[1], head[2], lane)
+    lanes[#lanes + 1] = {lane, redis.call('ZRANGEBYSCORE', ARGV[3] .. lane, '-inf', now, 'LIMIT', 0, ARGV[2])}
+  end
+end
+local later = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+return {later[2] or '', redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf'), lanes}
+"""
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    crew: str
+    cluster: str
+    batches: bool
+
+    @staticmethod
+    def named(name: str) -> "Lane":
+        crew, cluster, _action, batches = name.split("|")
+        return Lane(name, crew, cluster, bool(batches))
+
+
+@dataclass(frozen=True)
+class Round:
+    jobs: list[Job]
+    """Leased, and to be sent at once."""
+    idle_for: float
+    """How long there is no point in asking again, unless the bell rings."""
+
+
+class Schedule:
+    def __init__(self, store: Store, jobs: Jobs, stream: Stream, roster: Roster) -> None:
+        self._store, self._jobs, self._stream, self._roster = store, jobs, stream, roster
+        self._peek = store.redis.register_script(_PEEK)
+
+    def take(self, crew: str, *, several_clusters: bool) -> Round:
+        """Leases as many due jobs as the crew's live workers have free slots."""
+        workers = self._roster.workers()
+        slots = sum(worker.slots for worker in workers if worker.crew == crew)
+        live = {worker.crew for worker in workers}
+
+        def ours(lane: Lane) -> bool:
+            # Regular workers inherit what a command's temporary worker has left behind.
+            return lane.crew == crew or (not crew and lane.crew not in live)
+
+        now = self._store.now()
+        later, running, waiting = self._peek([LANES, RUNNING], [repr(now), min(slots, 32), key("due", "")])
+        busy = Counter(lane for each in running if ours(lane := Lane.named(each.split()[0])))
+        due = {lane: ids for name, ids in waiting if ids and ours(lane := Lane.named(name))}
+        leased, moved = [], False
+        while due and (free := slots - busy.total()) > 0:
+            lane = min(due, key=busy.__getitem__)
+            in_cluster = sum(count for each, count in busy.items() if each.cluster == lane.cluster)
+            if (several_clusters and in_cluster >= CLUSTER_SHARE * free) or (
+                lane.batches and busy[lane] >= max(1, slots // SLOTS_PER_BATCH)
+            ):
+                del due[lane]
+                continue
+            moved = True
+            if job := self._lease(lane, due[lane].pop(0), crew, live):
+                leased.append(job)
+                busy[lane] += 1
+            if not due[lane]:
+                del due[lane]
+        return Round(leased, 0 if moved else float(later or "inf") - now)
+
+    def wait_for_bell(self, crew: str, seconds: float) -> None:
+        self._store.redis.blpop([key("bell", crew)], timeout=max(seconds, 0.01))
+
+    def overdue(self) -> tuple[int, float | None]:
+        """How many jobs are due and have no worker, and since when the oldest has been."""
+        redis, now = self._store.redis, self._store.now()
+        pipe = redis.pipeline(transaction=False)
+        for lane in redis.zrangebyscore(LANES, "-inf", now):
+            pipe.zcount(key("due", lane), "-inf", now)
+            pipe.zrangebyscore(key("due", lane), "-inf", now, start=0, num=1, withscores=True)
+        replies = pipe.execute()
+        return sum(replies[::2]), min((head[0][1] for head in replies[1::2] if head), default=None)
+
+    def _lease(self, lane: Lane, job_id: str, crew: str, live: set[str]) -> Job | None:
+        def take(change: Change) -> Job | None:
+            job = change.job
+            if job.due is None or job.due > change.now:
+                return None
+            if too_early or any(
+                score < (job.number or 1) and other != job.id and (not crew or others_crew in live)
+                for (others_crew, other), score in ((name.split("|"), score) for name, score in change.line)
+            ):
+                job.due = change.now + TURN_RECHECK
+                return None
+            job.crew = crew
+            return job if job.lease(change.now) else None
+
+        try:
+            if not (found := self._jobs.get(job_id)):
+                raise ClaimLost(job_id)
+            # Another worker may still be recording an earlier request.
+            oldest = self._stream.oldest() if found.number and "" in live else None
+            too_early = oldest is not None and arrival_number(oldest) < found.number
+            return self._jobs.change(job_id, take, line_of=found.target)
+        except ClaimLost:
+            self._store.redis.zrem(key("due", lane.name), job_id)
+        except NewerFormat as error:
+            log.error(str(error))
+            self._store.redis.zadd(key("due", lane.name), {job_id: self._store.now() + 5}, xx=True)
+        return None

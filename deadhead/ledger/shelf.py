@@ -1,0 +1,61 @@
+"""JSON values that are kept under a name for a stated time."""
+
+import hashlib
+import math
+from typing import Any
+
+import orjson
+
+from deadhead.errors import Permanent
+from deadhead.ledger.store import Store, key
+from deadhead.times import DAY, format_duration
+
+MANIFEST_LIFETIME = DAY
+
+
+class Shelf:
+    def __init__(self, store: Store, topic: str) -> None:
+        self._redis, self._topic = store.redis, topic
+
+    def put(self, name: str, value: object, keep_for: float) -> None:
+        self._redis.set(key(self._topic, name), orjson.dumps(value), ex=math.ceil(keep_for))
+
+    def get(self, name: str) -> Any:
+        """None if there is none."""
+        raw = self._redis.get(key(self._topic, name))
+        return None if raw is None else orjson.loads(raw)
+
+    def drop(self, name: str) -> None:
+        self._redis.delete(key(self._topic, name))
+
+
+class Manifests:
+    """The desired states that requests refer to, by digest, so that they travel in no event or task."""
+
+    def __init__(self, store: Store) -> None:
+        self._shelf = Shelf(store, "manifests")
+
+    def put(self, manifests: list[dict[str, Any]]) -> str:
+        digest = hashlib.sha256(orjson.dumps(manifests, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        self._shelf.put(digest, manifests, MANIFEST_LIFETIME)
+        return digest
+
+    def get(self, digest: str) -> list[dict[str, Any]]:
+        manifests: list[dict[str, Any]] | None = self._shelf.get(digest)
+        if manifests is None:
+            kept = format_duration(MANIFEST_LIFETIME)
+            raise Permanent(f"the manifests {digest[:12]} are not stored (they are kept for {kept}): send them again")
+        return manifests
+
+
+class Shelves:
+    def __init__(self, store: Store) -> None:
+        self.manifests = Manifests(store)
+        self.approvals = Shelf(store, "approval")
+        """By the shoot's UID."""
+        self.operations = Shelf(store, "operation")
+        """Deprovisionings under way, by the shoot's UID."""
+        self.backups = Shelf(store, "backup")
+        """By the deleted object's UID."""
+        self.trees = Shelf(store, "tree")
+        """By `cluster/namespace/name`."""

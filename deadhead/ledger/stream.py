@@ -1,0 +1,191 @@
+"""The stream of events. An entry is removed once its job is recorded, so nothing unread is ever trimmed."""
+
+import hashlib
+import re
+import time
+from dataclasses import dataclass
+
+import redis
+
+from deadhead.errors import InvalidInput, Transient
+from deadhead.events import Event
+from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Commands, Store, key
+from deadhead.text import printable, shorten
+from deadhead.times import DAY
+
+GROUP = "workers"
+ABANDONED_AFTER = 10
+IDEMPOTENCY_LIFETIME = DAY
+MAX_DEAD_LETTERS = 1000
+MAX_DEAD_LETTER_CHARACTERS = 16_384
+
+_APPEND_ONCE = """
+local first = redis.call('GET', KEYS[2])
+if first then return first end
+first = redis.call('XADD', KEYS[1], '*', unpack(ARGV, 3)) .. ' ' .. ARGV[1]
+redis.call('SET', KEYS[2], first, 'EX', ARGV[2])
+return first
+"""
+_WITHDRAW = """
+local read = redis.pcall('XPENDING', KEYS[1], ARGV[1], ARGV[2], ARGV[2], 1)
+if not read.err and #read > 0 then return 0 end
+return redis.call('XDEL', KEYS[1], ARGV[2])
+"""
+_ID = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
+
+
+class KeyReused(InvalidInput):
+    """An idempotency key came again with another event."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    json: str | None
+    sender: str
+    fresh: bool
+
+
+@dataclass(frozen=True)
+class DeadLetter:
+    id: str
+    """The id that the event had on the stream."""
+    time: float
+    sender: str
+    reason: str
+    json: str
+
+
+def arrival_number(entry_id: str) -> int:
+    """Orders entries, and is small enough to be exact as a score in Redis."""
+    milliseconds, _, sequence = entry_id.partition("-")
+    return int(milliseconds) * 1000 + min(int(sequence), 999)
+
+
+class Stream:
+    def __init__(self, store: Store) -> None:
+        self._redis = store.redis
+        self._append_once = store.redis.register_script(_APPEND_ONCE)
+
+    def append(self, event: Event, sender: str, *, fresh: bool = False) -> str:
+        """The entry's id; for an idempotency key that was seen before, the id of its first entry."""
+        fields = {"json": event.to_json(), "sender": sender} | ({"fresh": "1"} if fresh else {})
+        if not event.idempotency_key:
+            return str(self._redis.xadd(EVENTS, fields))
+        arguments = [_digest(event), IDEMPOTENCY_LIFETIME, *(part for pair in fields.items() for part in pair)]
+        return _first_id(self._append_once([EVENTS, _idempotency_key(event)], arguments), event)
+
+    def append_unchecked(self, text: str, sender: str) -> str:
+        """For text that may be no event at all; a worker will say so."""
+        return str(self._redis.xadd(EVENTS, {"json": text, "sender": sender}))
+
+    def first_with_key(self, event: Event, entry_id: str) -> str:
+        """The id of the entry that owns the event's idempotency key, which may be this one."""
+        if not event.idempotency_key:
+            return entry_id
+        ours = f"{entry_id} {_digest(event)}"
+        first = self._redis.set(_idempotency_key(event), ours, nx=True, get=True, ex=IDEMPOTENCY_LIFETIME)
+        return _first_id(first or ours, event)
+
+    def next_id(self) -> str:
+        """A place in the order of arrival, for an event that does not travel on the stream."""
+        script = "local id = redis.call('XADD', KEYS[1], '*', 'json', '') redis.call('XDEL', KEYS[1], id) return id"
+        return str(self._redis.eval(script, 1, EVENTS))
+
+    def read(self, consumer: str, block: float) -> list[Entry]:
+        try:
+            reply = self._redis.xreadgroup(GROUP, consumer, {EVENTS: ">"}, count=100, block=int(block * 1000))
+        except redis.ResponseError as error:
+            self._create_group(error)
+            return []
+        return [_entry(*each) for _, entries in reply or () for each in entries]
+
+    def reclaim(self, consumer: str) -> list[Entry]:
+        """Entries that a worker read and never recorded."""
+        try:
+            reply = self._redis.xautoclaim(EVENTS, GROUP, consumer, ABANDONED_AFTER * 1000, count=1000)
+            for other in self._redis.xinfo_consumers(EVENTS, GROUP):
+                if not other["pending"] and other["idle"] > DAY * 1000:
+                    self._redis.xgroup_delconsumer(EVENTS, GROUP, other["name"])
+        except redis.ResponseError as error:
+            self._create_group(error)
+            return []
+        return [_entry(*each) for each in reply[1] if each[1]]
+
+    def acknowledge(self, entry_id: str, pipe: Commands = None) -> None:
+        commands = self._redis.pipeline() if pipe is None else pipe
+        commands.xack(EVENTS, GROUP, entry_id).xdel(EVENTS, entry_id)
+        if pipe is None:
+            commands.execute()
+
+    def holds(self, entry_id: str) -> bool:
+        return bool(_ID.fullmatch(entry_id) and self._redis.xrange(EVENTS, entry_id, entry_id))
+
+    def withdraw(self, entry_id: str) -> bool:
+        """Removes an entry that no worker has read. One that is being recorded right now is waited for."""
+        for _ in range(50):
+            if not self.holds(entry_id):
+                return False
+            if self._redis.eval(_WITHDRAW, 1, EVENTS, GROUP, entry_id):
+                return True
+            time.sleep(0.02)
+        raise Transient(f"a worker has read event {entry_id} and not yet recorded it: try again")
+
+    def backlog(self) -> int:
+        return int(self._redis.xlen(EVENTS))
+
+    def oldest(self) -> str | None:
+        """The id of the oldest entry that has no job yet."""
+        return next((entry_id for entry_id, _ in self._redis.xrange(EVENTS, count=1)), None)
+
+    def bury(self, entry: Entry, reason: str) -> None:
+        letter = {
+            "id": entry.id,
+            "sender": entry.sender,
+            "reason": printable(reason),
+            "json": shorten(entry.json or "", MAX_DEAD_LETTER_CHARACTERS).encode(errors="replace"),
+        }
+        pipe = self._redis.pipeline()
+        pipe.xadd(DEAD_LETTERS, letter, maxlen=MAX_DEAD_LETTERS, approximate=False)
+        self.acknowledge(entry.id, pipe)
+        pipe.execute()
+
+    def dead_letters(self) -> list[DeadLetter]:
+        return [
+            DeadLetter(time=arrival_number(position) / 1e6, **fields)
+            for position, fields in self._redis.xrange(DEAD_LETTERS)
+        ]
+
+    def drop_dead_letter(self, entry_id: str) -> None:
+        for position, fields in self._redis.xrange(DEAD_LETTERS):
+            if fields["id"] == entry_id:
+                self._redis.xdel(DEAD_LETTERS, position)
+
+    def _create_group(self, cause: redis.ResponseError) -> None:
+        if not str(cause).startswith(("NOGROUP", "UNBLOCKED")):
+            raise cause
+        try:
+            self._redis.xgroup_create(EVENTS, GROUP, id="0", mkstream=True)
+        except redis.ResponseError as error:
+            if not str(error).startswith("BUSYGROUP"):
+                raise
+
+
+def _entry(entry_id: str, fields: dict[str, str]) -> Entry:
+    sender = shorten(printable(fields.get("sender") or "stream"), 100)
+    return Entry(entry_id, fields.get("json"), sender, "fresh" in fields)
+
+
+def _idempotency_key(event: Event) -> str:
+    return key("idempotency", event.idempotency_key or "")
+
+
+def _digest(event: Event) -> str:
+    return hashlib.sha256(event.to_json().encode()).hexdigest()[:16]
+
+
+def _first_id(stored: str, event: Event) -> str:
+    entry_id, digest = stored.split()
+    if digest != _digest(event):
+        raise KeyReused(f"the idempotency key {event.idempotency_key} was used for another event, {entry_id}")
+    return entry_id

@@ -1,0 +1,1 @@
+"""EKS Anywhere on Snow: validation, generated objects and upgrade detection."""

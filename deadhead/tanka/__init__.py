@@ -1,0 +1,1 @@
+"""Tanka: environments, their order of apply, and their orphans."""

@@ -1,0 +1,23 @@
+"""Keeps text from users and clusters inert, and passwords out of messages."""
+
+import re
+
+# Control characters, line separators, direction overrides and lone surrogates.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """One line that cannot move the cursor, recolour a terminal or reorder what follows."""
+    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+
+
+def shorten(text: str, limit: int = 1000) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def without_credentials(url: str) -> str:
+    return re.sub(r"(?<=//).*@", "", url).partition("?")[0]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

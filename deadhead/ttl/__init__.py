@@ -1,0 +1,1 @@
+"""Expiry by kube-janitor's annotations and rule file."""
