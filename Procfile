@@ -1,0 +1,3 @@
+watcher: deadhead watch
+worker: celery -A workers worker
+flower: celery -A workers flower

@@ -1,0 +1,1 @@
+"""The Celery app, the dispatcher, and one module of steps for each chain."""

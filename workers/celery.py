@@ -1,0 +1,150 @@
+"""The Celery app that `celery -A workers` finds: one task for each step, and the one public task."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import orjson
+import structlog
+from celery import Celery, Task, chain, signals
+from celery.exceptions import Ignore, Retry
+
+from deadhead.errors import ClaimLost, DeadheadError, InvalidInput
+from deadhead.kube.fleet import Fleet
+from deadhead.ledger import Ledger
+from deadhead.ledger.job import Job
+from deadhead.ledger.roster import Worker
+from deadhead.logs import configure_logging
+from deadhead.policy import load_policy
+from deadhead.schema import nearest
+from deadhead.settings import Settings
+from deadhead.text import printable
+from workers.chain import STEPS, Step, chains, remaining_steps
+from workers.dispatcher import Dispatcher
+from workers.execute import execute
+from workers.run import Runtime
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+settings = Settings()
+QUEUE = f"deadhead.{settings.crew}" if settings.crew else "deadhead"
+
+
+def _broker_url(redis_url: str) -> str:
+    """kombu spells a socket its own way, and checks no certificate unless it is told to."""
+    parts = urlsplit(redis_url)
+    if parts.scheme == "unix":
+        return f"redis+socket://{parts.netloc}{parts.path}?{parts.query.replace('db=', 'virtual_host=')}"
+    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
+        return f"{redis_url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
+    return redis_url
+
+
+def _or_exit(make: Callable[[], T]) -> T:
+    try:
+        return make()
+    except DeadheadError as error:
+        print(f"deadhead: {printable(error)}", file=sys.stderr)
+        raise SystemExit(2 if isinstance(error, InvalidInput) else 1) from None
+
+
+# Flower's own defaults are every interface, and buttons that start tasks.
+os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
+os.environ.setdefault("FLOWER_READ_ONLY", "true")
+
+app = Celery("deadhead", broker=_broker_url(_or_exit(settings.required_redis_url)))
+app.conf.update(
+    task_default_queue=QUEUE,
+    # Celery cannot tell `--pool prefork` from its own default, and would let this setting win.
+    worker_pool="prefork" if any(each.endswith("prefork") for each in sys.argv) else "threads",
+    worker_concurrency=16,
+    # The job record brings back lost work, so a message is acknowledged early and no result is stored.
+    task_acks_late=False,
+    task_ignore_result=True,
+    worker_prefetch_multiplier=1,
+    worker_send_task_events=not settings.crew,
+    worker_redirect_stdouts=False,
+    broker_pool_limit=64,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5},
+)
+
+
+@cache
+def runtime() -> Runtime:
+    policy = load_policy()
+    for name in policy.retries.keys() - STEPS.keys():
+        raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(STEPS))})")
+    return Runtime(policy, Ledger.open(settings.required_redis_url()), Fleet(policy))
+
+
+@app.task(name="deadhead.submit")
+def submit(event: object) -> str:
+    """The way in for other Celery apps. It only appends to the stream, where the event is checked."""
+    text = event if isinstance(event, str) else orjson.dumps(event).decode()
+    return runtime().ledger.stream.append_unchecked(text, "celery")
+
+
+def _register(step: Step) -> None:
+    def run(task: Task, _object: str, job_id: str, claim: str) -> str:
+        try:
+            ending = execute(runtime(), step, job_id, claim)
+        except ClaimLost:
+            raise Ignore from None
+        if failure := ending.failure:
+            if failure.in_celery:
+                raise task.retry(exc=failure.error, countdown=failure.delay)
+            raise failure.error if failure.delay is None else Retry(exc=failure.error, when=failure.delay)
+        later = task.request.chain or []  # Celery keeps the steps to come in reverse.
+        while later and later[-1]["task"] != ending.next_step:
+            later.pop()
+        return ending.summary
+
+    app.task(name=step.name, bind=True, max_retries=None, throws=(DeadheadError,))(run)
+
+
+def send(job: Job) -> None:
+    try:
+        steps = remaining_steps(job)
+    except KeyError:  # Its lease runs out, and a newer worker takes it.
+        log.error("this version lacks the job's step: upgrade Deadhead", job=job.id, step=job.step)
+        return
+    first, *rest = (app.signature(step.name, (job.target, job.id, job.claim), immutable=True) for step in steps)
+    chain(first.set(retries=job.attempts), *rest).apply_async()
+
+
+@signals.setup_logging.connect
+def _log_our_way(**_: Any) -> None:
+    configure_logging()
+
+
+@signals.worker_init.connect
+def _prepare(sender: Any, **_: Any) -> None:
+    process = _or_exit(runtime)
+    if sender.hostname.startswith("celery@"):  # The default would give all workers on a host one name.
+        sender.hostname = f"deadhead-{os.getpid()}@{socket.gethostname()}"
+    policy = process.policy
+    worker = Worker(
+        name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, crew=settings.crew
+    )
+    dispatcher = Dispatcher(process, worker, send)
+
+    def ready(**_: Any) -> None:
+        dispatcher.start()
+        log.info("worker ready", **worker.model_dump(exclude={"seen", "crew"}))
+
+    signals.worker_ready.connect(ready, weak=False)
+    signals.worker_shutting_down.connect(lambda **_: dispatcher.stop(), weak=False)
+    signals.worker_shutdown.connect(lambda **_: process.ledger.roster.sign_off(worker.name), weak=False)
+
+
+chains()
+for _step in STEPS.values():
+    _register(_step)

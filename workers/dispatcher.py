@@ -1,0 +1,106 @@
+"""The loops beside the pool in every worker: events become jobs, and due jobs become Celery chains."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from deadhead.errors import DeadheadError, InvalidInput, NewerFormat
+from deadhead.events import parse_event
+from deadhead.ledger.job import Job, Origin
+from deadhead.ledger.roster import Worker
+from deadhead.ledger.stream import Entry
+from workers.run import Runtime
+
+log = structlog.get_logger()
+
+HEARTBEAT = 2
+
+
+class Dispatcher:
+    def __init__(self, runtime: Runtime, worker: Worker, send: Callable[[Job], None]) -> None:
+        self._policy, self._ledger = runtime.policy, runtime.ledger
+        self._worker, self._send = worker, send
+        self._stopping = threading.Event()
+        self._format_known = True
+        self.last_round = time.monotonic()
+
+    def start(self) -> None:
+        self._ledger.roster.report_in(self._worker)
+        # A command's temporary worker leaves the stream to the regular ones.
+        loops = [self._beat, self.dispatch] + ([] if self._worker.crew else [self.take_in])
+        for loop in loops:
+            threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def take_in(self, block: float = 1) -> None:
+        entries = self._ledger.stream.read(self._worker.name, block)
+        if entries:
+            self._ledger.store.check_format()
+        for entry in entries:
+            self._record(entry)
+
+    def dispatch(self, block: float = 1) -> None:
+        schedule = self._ledger.schedule
+        due = schedule.take(self._worker.crew, several_clusters=len(self._policy.clusters) > 1)
+        for job in due.jobs:
+            self._send(job)
+        self.last_round = time.monotonic()
+        if due.idle_for and block:
+            schedule.wait_for_bell(self._worker.crew, min(due.idle_for, block))
+
+    def _record(self, entry: Entry) -> None:
+        ledger = self._ledger
+        try:
+            if entry.json is None:
+                raise InvalidInput("the entry has no field named json")
+            event = parse_event(entry.json.encode(errors="surrogateescape"))
+            first = ledger.stream.first_with_key(event, entry.id)
+            event = event.placed(self._policy)
+        except InvalidInput as error:
+            log.warning("event refused", id=entry.id, reason=str(error))
+            ledger.stream.bury(entry, str(error))
+            return
+        if first != entry.id:
+            ledger.reports.alias(entry.id, first)
+            ledger.stream.acknowledge(entry.id)
+            return
+        origin = Origin(sender=entry.sender, fresh=entry.fresh)
+        try:
+            ledger.jobs.accept(event, origin, entry.id, lambda pipe: ledger.stream.acknowledge(entry.id, pipe))
+        except NewerFormat as error:  # The entry stays pending, for a newer worker to reclaim.
+            log.error(str(error))
+
+    def _beat(self) -> None:
+        ledger = self._ledger
+        try:
+            ledger.store.check_format()
+        except NewerFormat:
+            self._format_known = False
+            raise
+        self._format_known = True
+        ledger.roster.report_in(self._worker)
+        if not self._worker.crew:
+            for entry in ledger.stream.reclaim(self._worker.name):
+                self._record(entry)
+        if not self._worker.crew or len(ledger.roster.workers()) == 1:
+            ledger.audit.trim(self._policy.retention.audit)
+        self._stopping.wait(HEARTBEAT)
+
+    def _repeat(self, loop: Callable[[], None]) -> None:
+        complaint = ""
+        while not self._stopping.is_set():
+            try:
+                if self._format_known or loop == self._beat:
+                    loop()
+                    complaint = ""
+                    continue
+            except DeadheadError as error:
+                if str(error) != complaint:
+                    log.error(complaint := str(error))
+            except Exception:
+                log.exception("the dispatcher failed, and goes on")
+            self._stopping.wait(0.5)
