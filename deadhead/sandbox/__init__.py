@@ -1,0 +1,1 @@
+"""A local control plane and stand-ins, for the demo, the tests and the benchmarks."""

@@ -1,0 +1,96 @@
+"""Plants and changes objects on the sandbox, as their owners would."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from deadhead.errors import Conflict, DeadheadError
+from deadhead.kube import writes
+from deadhead.kube.fleet import connect
+from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, Resource
+from deadhead.policy import ClusterAccess
+from deadhead.processes import wait_for
+
+T = TypeVar("T")
+
+EVICTED = {"phase": "Failed", "reason": "Evicted"}
+
+
+class Admin:
+    def __init__(self, kubeconfig: Path) -> None:
+        self.kubeconfig = kubeconfig
+        self.cluster = connect("sandbox", ClusterAccess(kubeconfig=kubeconfig))
+
+    def resource_of(self, obj: Obj) -> Resource:
+        return self.cluster.resource(obj["apiVersion"], obj["kind"])
+
+    def create(self, manifest: Obj) -> Obj:
+        return writes.create(self.cluster, self.resource_of(manifest), manifest, "sandbox")
+
+    def get(self, obj: Obj) -> Obj | None:
+        """Whatever has the name of `obj` now."""
+        return self.cluster.get(self.resource_of(obj), obj["metadata"].get("namespace"), obj["metadata"]["name"])
+
+    def names(self, resource: Resource, namespace: str | None = None) -> list[str]:
+        return sorted(obj["metadata"]["name"] for obj in self.cluster.list(resource, namespace, metadata_only=True))
+
+    def patch(self, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
+        path = self.resource_of(obj).path_of(obj) + (f"/{subresource}" if subresource else "")
+        return self.cluster.transport.request("PATCH", path, body=changes, content_type="application/merge-patch+json")
+
+    def annotate(self, obj: Obj, annotations: dict[str, str | None]) -> Obj:
+        return self.patch(obj, {"metadata": {"annotations": annotations}})
+
+    def set_status(self, obj: Obj, status: Obj) -> Obj:
+        return self.patch(obj, {"status": status}, "status")
+
+    def delete(self, obj: Obj, **options: object) -> Obj:
+        return self.cluster.transport.request("DELETE", self.resource_of(obj).path_of(obj), body=options)
+
+    def namespace(self, name: str, **metadata: object) -> str:
+        with suppress(Conflict):
+            writes.create(self.cluster, NAMESPACE, {"metadata": {"name": name, **metadata}}, "sandbox")
+        return name
+
+    def pod(self, namespace: str, name: str, status: Obj | None = None, node: str = "", **metadata: object) -> Obj:
+        """With a `node`, a deleted pod that has not finished stays Terminating, as no kubelet ends it."""
+        spec = {"containers": [{"name": "app", "image": "app"}], "nodeName": node}
+        manifest = {"metadata": {"namespace": namespace, "name": name, **metadata}, "spec": spec}
+        pod = writes.create(self.cluster, POD, manifest, "sandbox")
+        return self.set_status(pod, status) if status else pod
+
+    def define(self, resource: Resource) -> None:
+        """Installs a small CRD that accepts any content and has a status subresource."""
+        group, version = resource.api_version.split("/")
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        served = {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
+        spec = {
+            "group": group,
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
+            "versions": [served],
+        }
+        self.install(
+            {"apiVersion": CRD.api_version, "kind": CRD.kind, "metadata": {"name": str(resource)}, "spec": spec}
+        )
+
+    def install(self, definition: Obj) -> None:
+        """Creates a CRD, unless it exists, and waits until it is served."""
+        with suppress(Conflict):
+            writes.create(self.cluster, CRD, definition, "sandbox")
+        spec = definition["spec"]
+        version = next(each["name"] for each in spec["versions"] if each["storage"])
+
+        def served() -> str | None:
+            with suppress(DeadheadError):
+                return self.cluster.version(self.cluster.resource(f"{spec['group']}/{version}", spec["names"]["kind"]))
+            return None
+
+        wait_for(served, f"{definition['metadata']['name']} to be served")
+
+
+def in_parallel(work: Callable[[T], Obj], items: Iterable[T]) -> list[Obj]:
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(work, items))

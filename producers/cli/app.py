@@ -1,0 +1,62 @@
+"""The command group, and the flags that mean the same on every command."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from deadhead.errors import InvalidInput
+from deadhead.times import parse_duration
+
+app = typer.Typer(
+    help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead plan",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def duration(text: str | float) -> float:
+    try:
+        return text if isinstance(text, float) else parse_duration(text)
+    except InvalidInput as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _use_policy(path: Path | None) -> None:
+    if path:  # Through the environment, which the processes that a command starts inherit.
+        os.environ["DEADHEAD_POLICY"] = str(path)
+
+
+def _not_blank(value: str | None) -> str | None:
+    """An unset shell variable must not turn "this one" into "all"."""
+    if value is not None and not value.strip():
+        raise typer.BadParameter("is blank")
+    return value
+
+
+PolicyFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--policy", callback=_use_policy, help="The policy file. [default: $DEADHEAD_POLICY, ./deadhead.yaml]"
+    ),
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="table for people, json for programs.")]
+Timeout = Annotated[float, typer.Option("--timeout", parser=duration, metavar="DURATION", help="How long to wait.")]
+ClusterOption = Annotated[
+    str | None, typer.Option("--cluster", callback=_not_blank, help="A cluster, by its name in the policy.")
+]
+NamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", callback=_not_blank, help="A namespace.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Write nothing, even if the policy enforces.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+DEFAULT_TIMEOUT: float = "5m"  # type: ignore[assignment]  # Typer parses defaults too, and help shows this form.

@@ -1,0 +1,39 @@
+"""plan and run: one look at the whole fleet."""
+
+from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Output, PolicyFile, Timeout, app
+
+
+@app.command(epilog="Example: deadhead plan -o json")
+def plan(cluster: ClusterOption = None, output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
+    """Show what the policy would do now, and why. Writes nothing and needs no Redis."""
+    from deadhead.policy import load_policy
+    from producers.cli import planning
+    from producers.cli.output import finish
+
+    finish(*planning.plan(load_policy(), cluster), output)
+
+
+@app.command(epilog="Example: deadhead run --timeout 10m")
+def run(
+    cluster: ClusterOption = None,
+    dry_run: DryRun = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Sweep once through the real chains, then exit: the CronJob form."""
+    from deadhead.events import sweeps
+    from deadhead.policy import load_policy
+    from producers.cli.output import finish, note
+    from producers.cli.session import open_session
+
+    policy = load_policy()
+    with open_session(policy) as session:
+        only = cluster and session.fleet[cluster].name
+        events = [
+            each.model_copy(update={"dry_run": dry_run}) for each in sweeps(policy) if only in (None, each.cluster)
+        ]
+        report = session.run(events, timeout)
+    if not policy.enforcing and report.results:
+        note("Dry run: nothing was written. Set `mode: enforce` in the policy to act.")
+    finish(report.results, report.errors, output)

@@ -1,0 +1,86 @@
+"""Results on standard output, notes on standard error. Whatever came from a cluster is printed as plain text."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+import orjson
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from deadhead.outcomes import Outcome, Result, exit_status, tally
+from deadhead.text import printable
+from producers.cli.app import Format
+
+ROWS_PER_GROUP = 50
+
+COLOURS = {
+    Outcome.DELETED: "green",
+    Outcome.DONE: "green",
+    Outcome.WOULD_DELETE: "yellow",
+    Outcome.DELETING: "yellow",
+    Outcome.HELD: "magenta",
+    Outcome.STUCK: "red",
+    Outcome.FAILED: "red",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    # In a pipe nothing is wrapped, so that grep sees whole rows.
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The last column wraps. A cell that is an Outcome is coloured."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        styles = (COLOURS.get(cell, "") if isinstance(cell, Outcome) else "" for cell in row)
+        table.add_row(*(Text(printable(cell or ""), style) for cell, style in zip(row, styles, strict=True)))
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def object_name(kind: str, namespace: str | None, name: str | None) -> str:
+    return f"{kind} {'/'.join(filter(None, (namespace, name)))}".strip()
+
+
+def print_results(results: Sequence[Result], errors: Sequence[str] = ()) -> None:
+    shown: Counter[tuple[str, Outcome]] = Counter()
+    rows = []
+    for result in results:
+        shown[result.kind, result.outcome] += 1
+        if shown[result.kind, result.outcome] <= ROWS_PER_GROUP:
+            name = object_name(result.kind, result.namespace, result.name)
+            rows.append((result.outcome, result.cluster, name, result.reason))
+    if rows:
+        print_table(("OUTCOME", "CLUSTER", "OBJECT", "REASON"), rows)
+    hidden = f" ({len(results) - len(rows):,} not shown; -o json lists all)" if len(rows) < len(results) else ""
+    if results or not errors:
+        print(f"\n{tally(results)}{hidden}" if results else "Nothing to do.")
+    for error in errors:
+        note(f"deadhead: {error}")
+
+
+def finish(results: Sequence[Result], errors: Sequence[str], output: Format, **extra: object) -> NoReturn:
+    """Prints the results, and exits with the status that they call for. `extra` adds keys to the JSON."""
+    if output is Format.JSON:
+        print_json({"results": [result.model_dump() for result in results], "errors": list(errors), **extra})
+    else:
+        print_results(results, errors)
+    raise typer.Exit(exit_status(results, errors))

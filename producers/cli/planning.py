@@ -1,0 +1,53 @@
+"""What the policy would do now, by the rules and the protection that the chains use."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from deadhead import backups
+from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.fleet import Fleet
+from deadhead.kube.objects import Obj, describe_finalizers, terminating
+from deadhead.outcomes import Outcome, Result, Verdict, result_for
+from deadhead.policy import Policy
+from deadhead.protection import cascade_objection
+from deadhead.surveys import Survey, surveys
+
+
+def plan(policy: Policy, only: str | None = None) -> tuple[list[Result], list[str]]:
+    fleet = Fleet(policy)
+    clusters = [fleet[only]] if only else list(fleet.values())
+    with ThreadPoolExecutor(8) as pool:
+        plans = list(pool.map(lambda cluster: _plan_cluster(policy, cluster, len(clusters) == 1), clusters))
+    errors = dict.fromkeys(error for _, each in plans for error in each)
+    return [result for each, _ in plans for result in each], list(errors)
+
+
+def foresee(survey: Survey, cluster: Cluster, obj: Obj) -> tuple[Result, Verdict] | None:
+    """None if the survey's rule is not about `obj`."""
+    now = time.time()
+    if not (verdict := survey.judge(obj, now)):
+        return None
+    if verdict.delete:
+        verdict = cascade_objection(survey.policy, cluster, obj, now) or verdict
+    outcome, reason = Outcome.WOULD_DELETE if verdict.delete else Outcome.KEPT, verdict.reason
+    if verdict.delete and terminating(obj) and not verdict.force:
+        outcome, reason = Outcome.KEPT, f"already being deleted; {describe_finalizers(obj)}"
+    elif verdict.delete and backups.is_secret(obj):
+        reason += f" ({backups.SECRET_NOTICE})"
+    return result_for(survey.action, cluster.name, obj, outcome, reason), verdict
+
+
+def _plan_cluster(policy: Policy, cluster: Cluster, alone: bool) -> tuple[list[Result], list[str]]:
+    results: list[Result] = []
+    errors: list[str] = []
+    for survey in surveys(policy, cluster, errors):
+        try:
+            for obj in survey.objects(cluster):
+                if foreseen := foresee(survey, cluster, obj):
+                    results.append(foreseen[0])
+        except DeadheadError as error:
+            if alone and isinstance(error, InvalidInput):
+                raise
+            errors.append(str(error))
+    return results, errors

@@ -1,0 +1,86 @@
+"""The Redis that commands use when none is named: on a socket that only this user can reach, kept between runs."""
+
+import fcntl
+import hashlib
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from deadhead.binaries import find_binary
+from deadhead.errors import DeadheadError, Transient
+from deadhead.ledger import Ledger
+from deadhead.processes import wait_for
+
+LONGEST_SOCKET_PATH = 100
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "deadhead")
+
+
+@contextmanager
+def private_redis() -> Iterator[str]:
+    """Its URL. Commands that overlap share one server, and the last to leave stops it."""
+    folder = _own_folder(state_folder())
+    socket = folder / "redis.sock"
+    if len(bytes(socket)) > LONGEST_SOCKET_PATH:
+        short = f"deadhead-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
+        socket = _own_folder(Path(tempfile.gettempdir(), short)) / "redis.sock"
+    url = f"unix://{quote(str(socket))}"
+    with (folder / "door.lock").open("w") as door, (folder / "users.lock").open("w") as users:
+        fcntl.flock(door, fcntl.LOCK_EX)
+        fcntl.flock(users, fcntl.LOCK_SH)
+        if not _answers(url):
+            _start(folder, socket)
+            wait_for(lambda: _answers(url), f"redis-server to start (see {folder / 'redis.log'})")
+        fcntl.flock(door, fcntl.LOCK_UN)
+        try:
+            yield url
+        finally:
+            fcntl.flock(door, fcntl.LOCK_EX)
+            with suppress(BlockingIOError, FileNotFoundError, ProcessLookupError):
+                fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if _answers(url):
+                    os.kill(int((folder / "redis.pid").read_text()), signal.SIGTERM)
+                    wait_for(lambda: not socket.exists(), "redis-server to stop")
+
+
+def _own_folder(folder: Path) -> Path:
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise DeadheadError(f"{folder} belongs to another user")
+        folder.chmod(0o700)
+    except OSError as error:
+        raise DeadheadError(
+            f"cannot use {folder} ({error.strerror}): set DEADHEAD_REDIS_URL or XDG_STATE_HOME"
+        ) from None
+    return folder
+
+
+def _start(folder: Path, socket: Path) -> None:
+    settings = {
+        "port": 0,
+        "unixsocket": socket,
+        "unixsocketperm": 700,
+        "dir": folder,
+        "appendonly": "yes",
+        "save": "",
+        "daemonize": "yes",
+        "pidfile": folder / "redis.pid",
+        "logfile": folder / "redis.log",
+    }
+    flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
+    if subprocess.run([find_binary("redis-server"), *flags], capture_output=True, check=False).returncode:
+        raise DeadheadError(f"redis-server did not start: see {folder / 'redis.log'}")
+
+
+def _answers(url: str) -> bool:
+    with suppress(Transient):
+        return bool(Ledger.open(url))
+    return False

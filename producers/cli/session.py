@@ -1,0 +1,165 @@
+"""How a command gets work done: through Redis and the chains, with a worker of its own if none answers."""
+
+import getpass
+import os
+import secrets
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.events import Event
+from deadhead.kube.fleet import Fleet
+from deadhead.ledger import Ledger
+from deadhead.ledger.job import Origin, State
+from deadhead.outcomes import Result
+from deadhead.policy import Policy
+from deadhead.processes import Process, python
+from deadhead.settings import Settings
+from deadhead.times import format_duration
+from producers.cli.output import console, note
+from producers.cli.private_redis import private_redis, state_folder
+
+
+def sender() -> str:
+    with suppress(KeyError, OSError):
+        return f"cli:{getpass.getuser()}"
+    return "cli"
+
+
+@contextmanager
+def open_ledger() -> Iterator[Ledger]:
+    """On the Redis that DEADHEAD_REDIS_URL names, else on the private one, which children then find there too."""
+    with ExitStack() as stack:
+        if not (url := Settings().redis_url):
+            url = os.environ["DEADHEAD_REDIS_URL"] = stack.enter_context(private_redis())
+            stack.callback(os.environ.pop, "DEADHEAD_REDIS_URL")
+            note(f"DEADHEAD_REDIS_URL is not set: budget, pause and audit are local to {state_folder()}")
+        yield Ledger.open(url)
+
+
+@dataclass
+class Report:
+    results: list[Result] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worker: Process | None = None) -> Report:
+    """Waits until each event's jobs have finished, are held, or sleep. Past `timeout`, that is an error."""
+    deadline, pause = time.monotonic() + timeout, 0.02
+    waiting = list(event_ids)
+    with console(stderr=True).status("Working") as progress:
+        while waiting and time.monotonic() < deadline:
+            time.sleep(pause := min(pause * 1.2, 0.25))
+            if worker:
+                worker.check()
+            statuses = [ledger.status(each, brief=True) for each in waiting]
+            waiting = [status.id for status in statuses if status and not status.settled]
+            progress.update(f"Working: {len(event_ids) - len(waiting)} of {len(event_ids)} done")
+    report = Report()
+    for event_id in event_ids:
+        if not (status := ledger.status(event_id)):
+            report.errors.append(f"Redis has lost event {event_id}")
+            continue
+        report.results += status.results
+        report.errors += status.errors
+        report.details |= status.details
+        if not status.settled:
+            job = f"job {status.job}" if status.job else f"event {event_id}"
+            report.errors.append(f"{job} is still {status.state} after {format_duration(timeout)}")
+    return report
+
+
+class Session:
+    def __init__(self, policy: Policy, ledger: Ledger, stack: ExitStack) -> None:
+        self.policy, self.ledger, self.fleet = policy, ledger, Fleet(policy)
+        self._stack = stack
+        self._crew = ""
+        self._worker: Process | None = None
+        self._requests: list[str] = []
+
+    def run(self, events: Sequence[Event], timeout: float) -> Report:
+        """Sends `events` and waits for them. A cluster that cannot be reached is an error, and the rest go on."""
+        ready, errors = [], []
+        fingerprints: dict[str, str | None] = {}
+        for event in (each.placed(self.policy) for each in events):
+            if (cluster := event.cluster or "") not in fingerprints:
+                try:
+                    fingerprints[cluster] = self.fleet[cluster].fingerprint()
+                except DeadheadError as error:
+                    if len({each.cluster for each in events}) == 1 and isinstance(error, InvalidInput):
+                        raise
+                    fingerprints[cluster] = None
+                    errors.append(str(error))
+            if fingerprints[cluster]:
+                dry_run = event.dry_run or not self.policy.enforcing
+                ready.append(event.model_copy(update={"fingerprint": fingerprints[cluster], "dry_run": dry_run}))
+        if ready and not self._worker and not any(not worker.crew for worker in self.ledger.roster.workers()):
+            self._start_worker()
+        try:
+            report = await_events(self.ledger, [self._send(event) for event in ready], timeout, self._worker)
+        except (KeyboardInterrupt, SystemExit):
+            self._cancel_requests()
+            raise
+        report.errors[:0] = errors
+        return report
+
+    def _send(self, event: Event) -> str:
+        if self._crew:
+            event_id = self.ledger.stream.next_id()
+            self.ledger.jobs.accept(event, Origin(sender=sender(), crew=self._crew, fresh=True), event_id)
+        else:
+            event_id = self.ledger.stream.append(event, sender(), fresh=True)
+        if event.spec.request:
+            self._requests.append(event_id)
+        return event_id
+
+    def _cancel_requests(self) -> None:
+        """A desired state must not be applied at some later time, long after its command has given up."""
+        with suppress(DeadheadError):
+            for event_id in self._requests:
+                if (status := self.ledger.status(event_id, brief=True)) and not status.settled:
+                    self.ledger.cancel(event_id, "the end of its command")
+
+    def _start_worker(self) -> None:
+        self._crew = secrets.token_hex(4)
+        # A CronJob's log should hold the worker's lines; a person sees the results instead.
+        log = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "worker.log")
+        command = python("workers", "--quiet", "worker", "--without-mingle", "--without-gossip", "--without-heartbeat")
+        self._worker = Process(
+            "the worker", command, log if sys.stderr.isatty() else None, {"DEADHEAD_CREW": self._crew}
+        )
+        self._stack.callback(self._stop_worker, self._worker)
+        self._worker.wait_until(lambda: any(each.crew == self._crew for each in self.ledger.roster.workers()))
+
+    def _stop_worker(self, worker: Process) -> None:
+        self._cancel_requests()
+        with suppress(DeadheadError):
+            deadline = time.monotonic() + 10
+            while worker.exit_status is None and time.monotonic() < deadline and self._loose_ends():
+                time.sleep(0.05)
+        # Between steps it holds nothing, and a step that is cut short is run again by the next worker.
+        worker.kill()
+        with suppress(DeadheadError):
+            for each in self.ledger.roster.workers():
+                if each.crew == self._crew:
+                    self.ledger.roster.sign_off(each.name)
+
+    def _loose_ends(self) -> bool:
+        """Steps under way, and the notifications and undo steps that follow a job."""
+        return any(
+            job.crew == self._crew and (job.started or job.closing or job.start)
+            for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED)
+        )
+
+
+@contextmanager
+def open_session(policy: Policy) -> Iterator[Session]:
+    with open_ledger() as ledger, ExitStack() as stack:
+        yield Session(policy, ledger, stack)

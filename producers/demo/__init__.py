@@ -1,0 +1,60 @@
+"""The demo: real processes on a sandbox fleet, one scene for each chain, each checked against the cluster."""
+
+import shlex
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from deadhead.errors import InvalidInput
+from deadhead.processes import free_port
+from deadhead.schema import nearest
+from producers.demo import scenes
+from producers.demo.stage import Stage
+from producers.plugins import modules_of
+from producers.supervisor import Supervisor
+
+
+def play(keep: bool, only: list[str]) -> None:
+    by_name = {each.__name__.rpartition(".")[2]: each for each in sorted(modules_of(scenes), key=lambda m: m.ORDER)}
+    for name in set(only) - by_name.keys():
+        raise InvalidInput(f"there is no scene {name} ({nearest(name, list(by_name))})")
+    chosen = [scene for name, scene in by_name.items() if name in only or not only]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="deadhead-demo-")))
+        print("Starting etcd, kube-apiserver, the controller manager and Redis on loopback", flush=True)
+        stage = Stage(folder, stack)
+        began = time.monotonic()
+        policy: dict[str, Any] = {
+            "mode": "enforce",
+            "clusters": {"default": {"kubeconfig": str(stage.plane.kubeconfig)}},
+        }
+        for scene in chosen:
+            _merge(policy, scene.prepare(stage))
+        stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
+        print("Starting a watcher, two workers and Flower", flush=True)
+        supervisor = stack.enter_context(Supervisor(2, free_port(), folder, stage.env))
+        for process in supervisor.processes:
+            process.wait_until(lambda: len(stage.ledger.roster.workers()) == 2)
+        for scene in chosen:
+            scene.play(stage)
+        print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")
+        if keep:
+            print(f"\nFlower: {supervisor.flower_url}\nLogs:   {folder}\n\nIn another terminal:")
+            for name, value in stage.env.items():
+                print(f"  export {name}={shlex.quote(value)}")
+            print("\nCtrl-C stops everything.", flush=True)
+            supervisor.keep_running()
+
+
+def _merge(policy: dict[str, Any], addition: dict[str, Any]) -> None:
+    for name, value in addition.items():
+        if isinstance(value, dict):
+            _merge(policy.setdefault(name, {}), value)
+        elif isinstance(value, list):
+            policy[name] = list(dict.fromkeys([*policy.get(name, ()), *value]))
+        else:
+            policy[name] = value

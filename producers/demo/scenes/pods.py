@@ -1,0 +1,47 @@
+"""Dead pods go as they die."""
+
+import time
+from typing import Any
+
+from deadhead.kube.objects import POD
+from deadhead.processes import wait_for
+from deadhead.protection import KEEP
+from deadhead.sandbox.admin import EVICTED
+from producers.cli.output import print_table
+from producers.demo.stage import Stage
+
+ORDER = 10
+
+
+def prepare(stage: Stage) -> dict[str, Any]:
+    admin, apps = stage.admin, stage.admin.namespace("apps")
+    disruption = [{"type": "DisruptionTarget", "status": "True"}]
+    admin.pod(apps, "web", {"phase": "Running"})
+    admin.pod(apps, "draining", {"phase": "Running", "conditions": disruption})
+    admin.pod(apps, "preempted", {"phase": "Succeeded", "conditions": disruption})
+    admin.pod(apps, "too-big", {"phase": "Failed", "reason": "OutOfmemory"})
+    admin.pod(apps, "evidence", EVICTED, annotations={KEEP: "true"})
+    admin.pod("kube-system", "dns", EVICTED)
+    return {"pods": {"stuckAfter": "5m"}}
+
+
+def play(stage: Stage) -> None:
+    admin = stage.admin
+    stage.title("Dead pods")
+    wait_for(lambda: admin.names(POD, "apps") == ["draining", "evidence", "web"], "the first sweep")
+    pod = admin.pod("apps", "evicted-just-now", EVICTED)
+    began = time.monotonic()
+    wait_for(lambda: not admin.get(pod), "the evicted pod to go", interval=0.005)
+    stage.say(f"A pod was evicted, and gone {time.monotonic() - began:.2f} s later. The audit log has:")
+    records = reversed([each for each in stage.ledger.audit.newest_first() if each.namespace == "apps"])
+    print_table(
+        ("WRITE", "POD", "RULE", "EVIDENCE"), [(each.verb, each.name, each.rule, each.evidence) for each in records]
+    )
+    stage.say("\nThese are dead too, and stay:")
+    stage.submit("pods.collect", cluster="default")
+    stage.check(
+        "the running and the protected pods are all that is left",
+        lambda: (
+            (admin.names(POD, "apps"), admin.names(POD, "kube-system")) == (["draining", "evidence", "web"], ["dns"])
+        ),
+    )

@@ -1,0 +1,69 @@
+"""What a scene plays on: the sandbox, and the means to narrate and to check."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from deadhead.errors import DeadheadError
+from deadhead.events import Event
+from deadhead.ledger import Ledger
+from deadhead.outcomes import Result
+from deadhead.processes import python, wait_for
+from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.sandbox.garden import Gardenlet, install_garden
+from deadhead.sandbox.redis_server import RedisServer
+from producers.cli.output import console, print_results
+from producers.cli.session import await_events
+
+
+class Stage:
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        """What a scene enters on `stack` lasts as long as the demo."""
+        self.folder, self.stack = folder, stack
+        redis = stack.enter_context(RedisServer(folder / "redis"))
+        self.plane = stack.enter_context(ControlPlane(folder / "cluster", controllers=True))
+        self.admin, self.ledger = self.plane.admin, Ledger.open(redis.url)
+        install_garden(self.admin)
+        stack.enter_context(Gardenlet(self.admin))
+        self.policy_file = folder / "deadhead.yaml"
+        self.env = {
+            "DEADHEAD_POLICY": str(self.policy_file),
+            "DEADHEAD_REDIS_URL": redis.url,
+            "KUBECONFIG": str(self.plane.kubeconfig),
+        }
+        # The user's own settings, a webhook for one, have no place here.
+        for name in [name for name in os.environ if name.startswith(("DEADHEAD_", "EKSA_"))]:
+            del os.environ[name]
+
+    def title(self, text: str) -> None:
+        console().print(Text(f"\n== {text}", "bold cyan"))
+
+    def say(self, text: str) -> None:
+        print(text, flush=True)
+
+    def check(self, claim: str, holds: Callable[[], object]) -> None:
+        """Fails the demo unless `holds` comes true."""
+        wait_for(holds, f"this to hold: {claim}")
+        console().print(Text.assemble(("✓ ", "green"), claim))
+
+    def submit(self, action: str, **fields: Any) -> list[Result]:
+        """Sends an event as another system would, and prints what came of it."""
+        event_id = self.ledger.stream.append(Event(action=action, **fields), "demo")
+        report = await_events(self.ledger, [event_id], 30)
+        print_results(report.results, report.errors)
+        return report.results
+
+    def command(self, *arguments: str, status: int = 0) -> None:
+        """Runs `deadhead` as a person would."""
+        shown = shlex.join(argument.removeprefix(f"{self.folder}/") for argument in arguments)
+        console().print(Text(f"$ deadhead {shown}", "bold"))
+        command = [str(part) for part in python("producers", *arguments)]
+        found = subprocess.run(command, env=os.environ | self.env, stdin=subprocess.DEVNULL, check=False).returncode
+        if found != status:
+            raise DeadheadError(f"`deadhead {shown}` exited with {found}, not {status}")

@@ -1,0 +1,79 @@
+"""Turns changes in clusters into events. It decides nothing, so a second watcher does no harm."""
+
+import threading
+from collections.abc import Sequence
+
+import structlog
+
+from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.kube.fleet import Fleet
+from deadhead.ledger import Ledger
+from deadhead.ledger.job import State
+from deadhead.policy import Policy
+from producers.plugins import modules_of
+from producers.watcher import feeds
+from producers.watcher.follower import Follower, Source
+from producers.watcher.outlet import Outlet
+
+log = structlog.get_logger()
+
+TICK = 0.5
+
+
+class Watcher:
+    def __init__(self, policy: Policy, ledger: Ledger, only: Sequence[str] = ()) -> None:
+        """`only` names this watcher's share of the clusters."""
+        self.policy, self.ledger, self.fleet = policy, ledger, Fleet(policy)
+        self.clusters = [self.fleet[name].name for name in only or policy.clusters]
+        self.outlet = Outlet(ledger)
+        self.followers: list[Follower] = []
+        self.stopping = threading.Event()
+
+    def follow(self, source: Source) -> Follower | None:
+        """Starts to watch `source`, if its cluster is this watcher's."""
+        if source.cluster not in self.clusters:
+            return None
+        follower = Follower(source, self.fleet[source.cluster], self.policy.watch, self.ledger, self.outlet)
+        self.followers.append(follower)
+        follower.start()
+        return follower
+
+    def unfollow(self, follower: Follower) -> None:
+        follower.stop()
+        self.followers.remove(follower)
+
+    def run(self) -> None:
+        """Until `stopping` is set."""
+        epoch = self.ledger.store.epoch()
+        self._require_credentials()
+        self.ledger.jobs.wake(
+            [State.SLEEPING, State.HELD], lambda job: job.cluster in self.clusters and job.policy != self.policy.digest
+        )
+        for feed in modules_of(feeds):
+            feed.watch(self)
+        if not self.followers:
+            raise InvalidInput(f"the policy has nothing to watch on {', '.join(self.clusters)}")
+        log.info("watching", clusters=self.clusters, mode=self.policy.mode)
+        complaint = ""
+        while not self.stopping.wait(TICK):
+            try:
+                self.outlet.flush()
+                if (current := self.ledger.store.epoch()) != epoch:
+                    log.warning("Redis may have lost data: sweeping again")
+                    for sweep in {each.source.sweep.to_json(): each.source.sweep for each in self.followers}.values():
+                        self.outlet.send(sweep)
+                epoch, complaint = current, ""
+            except DeadheadError as error:
+                if str(error) != complaint:
+                    log.error(complaint := str(error))
+
+    def _require_credentials(self) -> None:
+        """One bad kubeconfig is reported and retried like a dead cluster; with no good one, there is no point."""
+        problems = []
+        for name in self.clusters:
+            try:
+                self.fleet[name].transport.credentials.login()
+                return
+            except InvalidInput as error:
+                problems.append(error)
+        raise problems[0]

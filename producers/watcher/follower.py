@@ -1,0 +1,134 @@
+"""Lists one resource, watches it from that list's version, and speaks only of changes that matter."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import structlog
+
+from deadhead.errors import DeadheadError, Expired
+from deadhead.events import Event
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource
+from deadhead.ledger import Ledger
+from deadhead.policy import Watch
+from producers.watcher.outlet import Bundle, Outlet
+
+log = structlog.get_logger()
+
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10
+
+
+@dataclass(frozen=True)
+class Source:
+    cluster: str
+    resource: Resource
+    sweep: Event
+    """Sent after each list, to cover whatever happened unseen."""
+    mark: Callable[[Obj], Hashable]
+    """All of an object that can alter a decision. An event is sent when it changes, unless it is None."""
+    event: Callable[[Obj], Event | None]
+    namespace: str | None = None
+    selector: str | None = None
+    metadata_only: bool = False
+    deletions_matter: bool = True
+    """If not, only the list's version is needed, and the objects are left to the sweep."""
+    bundle: Bundle | None = None
+
+
+class Follower(threading.Thread):
+    def __init__(self, source: Source, cluster: Cluster, settings: Watch, ledger: Ledger, outlet: Outlet) -> None:
+        super().__init__(name=f"{cluster.name}/{source.resource}", daemon=True)
+        self.source, self._cluster, self._settings = source, cluster, settings
+        self._ledger, self._outlet = ledger, outlet
+        self._stopping = threading.Event()
+        self._known: dict[str, tuple[Hashable, Event | None]] | None = None
+        self.problem = "not synced yet"
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        backoff = FIRST_BACKOFF
+        while not self._stopping.is_set():
+            began = time.monotonic()
+            try:
+                self._watch_from(self._relist())
+                continue
+            except Expired:
+                log.info("the watch expired: listing again", source=self.name)
+            except DeadheadError as error:
+                if str(error) != self.problem:
+                    log.error(str(error), source=self.name, note="retrying")
+                self.problem = str(error)
+            except Exception as error:
+                log.exception("the watch failed, and goes on", source=self.name)
+                self.problem = type(error).__name__
+            backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, LONGEST_BACKOFF)
+            self._stopping.wait(backoff * random.uniform(0.5, 1))
+
+    def _relist(self) -> str:
+        source, before = self.source, self._known
+        # Taken first: a change during the list is then seen twice, and never missed.
+        version = self._cluster.version(source.resource, source.namespace)
+        known = {}
+        if source.deletions_matter:
+            listed = self._cluster.list(
+                source.resource, source.namespace, selector=source.selector, metadata_only=source.metadata_only
+            )
+            known = {obj["metadata"]["uid"]: self._entry(obj) for obj in listed}
+            for uid, (mark, event) in (before or {}).items():
+                if uid not in known and mark is not None and event:
+                    self._outlet.send(event, source.bundle)
+        self._outlet.send(source.sweep)
+        self._known = known
+        self._synced()
+        return version
+
+    def _watch_from(self, version: str) -> None:
+        source, resync_at = self.source, time.monotonic() + self._settings.resync
+        while not self._stopping.is_set() and (left := resync_at - time.monotonic()) > 0:
+            opened = time.monotonic()
+            for change, obj in self._cluster.watch(
+                source.resource,
+                source.namespace,
+                version,
+                deadline=max(min(self._settings.deadline, left), 2),
+                selector=source.selector,
+                metadata_only=source.metadata_only,
+            ):
+                if self._stopping.is_set():
+                    return
+                if change != "BOOKMARK":
+                    self._notice(obj, deleted=change == "DELETED")
+                version = obj["metadata"]["resourceVersion"]
+            self._synced()
+            self._stopping.wait(opened + FIRST_BACKOFF - time.monotonic())  # In case it ends at once, each time.
+
+    def _notice(self, obj: Obj, deleted: bool) -> None:
+        assert self._known is not None
+        uid = obj["metadata"]["uid"]
+        old_mark, old_event = self._known.get(uid, (None, None))
+        mark, event = (None, old_event) if deleted else self._entry(obj)
+        if event and mark != old_mark and (self.source.deletions_matter or not deleted):
+            self._outlet.send(event, self.source.bundle)
+        if mark is None:
+            self._known.pop(uid, None)
+        else:
+            self._known[uid] = mark, event
+
+    def _entry(self, obj: Obj) -> tuple[Hashable, Event | None]:
+        if (mark := self.source.mark(obj)) is None:
+            return None, None
+        try:
+            return mark, self.source.event(obj)
+        except ValueError:  # No event can spell its name, but a sweep will find it.
+            return mark, self.source.sweep
+
+    def _synced(self) -> None:
+        if self.problem:
+            log.info("synced", source=self.name)
+        self.problem = ""
+        self._ledger.roster.synced(self._cluster.name, str(self.source.resource))

@@ -1,0 +1,146 @@
+import pytest
+
+from deadhead.gardener.shoots import CONFIRMATION, SHOOT
+from deadhead.kube.objects import annotations
+from deadhead.ledger.job import State
+from deadhead.processes import wait_for
+from deadhead.protection import KEEP
+from deadhead.sandbox.garden import REFUSAL, Gardenlet, plant_shoot, remove_shoot
+from deadhead.sandbox.proxy import status_reply
+from deadhead.times import parse_time
+from tests.harness import outcomes
+
+
+@pytest.fixture
+def start(system, namespace):
+    def start(via=None, retries=None, **settings):
+        system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms", **settings}, via=via, retries=retries or {})
+        system.worker()
+
+    return start
+
+
+def once(method, act):
+    """Acts just before the first such request."""
+    pending = [act]
+    return lambda request: (pending.pop()(), None)[1] if request.method == method and pending else None
+
+
+def test_a_young_shoot_sleeps_until_it_is_stale_and_goes_in_two_writes(system, plane, admin, namespace, start):
+    start(maxAge="3s")
+    system.watcher()
+    with Gardenlet(admin, namespace):
+        shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
+        job = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep")
+        assert job.due == parse_time(shoot["metadata"]["creationTimestamp"]) + 3
+        wait_for(lambda: system.ledger.jobs.get(job.id).state is State.FINISHED, "the job to finish")
+
+    assert system.ledger.jobs.get(job.id).outcome == "deleted" and not admin.get(shoot)
+    assert plane.writes(namespace) == [("patch", "shoots", "dev-1", 200), ("delete", "shoots", "dev-1", 200)]
+    assert parse_time(system.audit()[0].time) >= job.due
+
+
+def test_a_sweep_keeps_what_is_protected_or_out_of_scope(system, admin, namespace, start):
+    plant_shoot(admin, namespace, "stale")
+    plant_shoot(admin, namespace, "labelled", labels={"owner.do-not-delete": "true"})
+    plant_shoot(admin, namespace, "annotated", annotations={KEEP: "true"})
+    elsewhere = plant_shoot(admin, admin.namespace(f"{namespace}-b"), "elsewhere")
+    start()
+
+    assert outcomes(system.do("shoot.retire")) == {"stale": "deleted", "labelled": "kept", "annotated": "kept"}
+    assert outcomes(system.do("shoot.retire", namespace=f"{namespace}-b", name="elsewhere")) == {"elsewhere": "kept"}
+    assert admin.names(SHOOT, namespace) == ["annotated", "labelled"] and admin.get(elsewhere) == elsewhere
+
+
+@pytest.mark.parametrize("before", ["PATCH", "DELETE"])
+def test_a_recreated_shoot_is_left_alone(system, admin, namespace, proxy, start, before):
+    """Field fault 2."""
+    shoot, second = plant_shoot(admin, namespace, "dev-1"), []
+    proxy.intercept = once(
+        before, lambda: (remove_shoot(admin, shoot), second.append(plant_shoot(admin, namespace, "dev-1")))
+    )
+    start(via=proxy)
+
+    assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "replaced"}
+    assert admin.get(shoot) == second[0]
+    assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1", uid=shoot["metadata"]["uid"])) == {
+        "dev-1": "replaced"
+    }
+
+
+def test_a_status_change_is_read_and_decided_again(system, admin, namespace, proxy, start):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    proxy.intercept = once("DELETE", lambda: admin.set_status(shoot, {"lastOperation": {"progress": 50}}))
+    start(via=proxy, retries={"shoot.delete": {"attempts": 1}})
+
+    assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "deleted"}
+    assert system.ledger.brakes.spent("shoots", 3600) == 1
+
+
+def test_a_shoot_protected_meanwhile_loses_our_confirmation(system, admin, namespace, proxy, start):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    proxy.intercept = once("DELETE", lambda: admin.annotate(shoot, {KEEP: "true"}))
+    start(via=proxy)
+
+    assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "kept"}
+    assert annotations(admin.get(shoot)) == {KEEP: "true"}
+    assert system.ledger.brakes.spent("shoots", 3600) == 0
+
+
+def test_a_refusal_is_shown_ends_the_retries_and_withdraws_only_our_confirmation(
+    system, plane, admin, namespace, start
+):
+    """Field fault 11."""
+    ours = plant_shoot(admin, namespace, "ours", annotations={REFUSAL: "the seed is full"})
+    theirs = plant_shoot(admin, namespace, "theirs", annotations={REFUSAL: "the seed is full", CONFIRMATION: "1"})
+    start()
+
+    status = system.do("shoot.retire")
+
+    assert [(each.outcome, "the seed is full" in each.reason) for each in status.results] == [("failed", True)] * 2
+    assert annotations(admin.get(ours)) == annotations(ours) and admin.get(theirs) == theirs
+    assert [each for each in plane.writes(namespace) if each[2] == "ours"] == [
+        ("patch", "shoots", "ours", 200),
+        ("delete", "shoots", "ours", 403),
+        ("patch", "shoots", "ours", 200),
+    ]
+    assert system.ledger.brakes.spent("shoots", 3600) == 0
+
+
+def test_used_up_attempts_park_the_job_and_withdraw_the_confirmation(system, admin, namespace, proxy, start):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    proxy.intercept = lambda request: status_reply(503) if request.method == "DELETE" else None
+    start(via=proxy, retries={"shoot.delete": {"attempts": 2, "backoff": "100ms"}})
+
+    status = system.do("shoot.retire", namespace=namespace, name="dev-1")
+
+    assert (status.state, outcomes(status)) == (State.PARKED, {"dev-1": "failed"})
+    assert "503" in status.results[0].reason and not annotations(admin.get(shoot))
+
+
+def test_dual_approval_is_held_until_the_second_person_deletes(system, admin, namespace, start):
+    shoot = plant_shoot(admin, namespace, "dev-1", annotations={REFUSAL: "another subject must perform the deletion"})
+    start()
+    system.watcher()
+
+    event = system.send("shoot.retire", namespace=namespace, name="dev-1")
+
+    [held] = system.settled(event).results
+    assert held.outcome == "held" and f"kubectl delete shoot dev-1 -n {namespace}" in held.reason
+    assert annotations(admin.get(shoot))[CONFIRMATION] == "true"
+    remove_shoot(admin, shoot)
+    system.until(event, lambda status: status.state is State.FINISHED)
+
+
+def test_a_shoot_that_hangs_is_deleting_then_stuck_and_keeps_its_finalizer(system, admin, namespace, start):
+    """Field fault 7."""
+    shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
+    admin.set_status(shoot, {"lastOperation": {"type": "Delete", "state": "Processing", "progress": 40}})
+    start(stuckAfter="3s")
+
+    event = system.send("shoot.retire", namespace=namespace, name="dev-1")
+
+    system.until(event, lambda status: outcomes(status) == {"dev-1": "deleting"})
+    [stuck] = system.settled(event).results
+    assert stuck.outcome == "stuck" and "finalizers: gardener; last operation Delete Processing 40%" in stuck.reason
+    assert admin.get(shoot)["metadata"]["finalizers"] == ["gardener"]

@@ -1,0 +1,112 @@
+"""Deadhead as its users run it: a policy file, separate processes, and events on a real Redis."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+
+import yaml
+
+from deadhead.events import Event
+from deadhead.ledger import Ledger
+from deadhead.processes import Process, python, wait_for
+
+
+@dataclass
+class Command:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def outcomes(self):
+        return {result["name"]: result["outcome"] for result in self.json["results"]}
+
+
+def deadhead(*arguments, env=None, stdin=b"", cwd=None):
+    """Runs the command to its end. No run may show a traceback."""
+    command = [str(part) for part in python("producers", *arguments)]
+    done = subprocess.run(command, env=os.environ | (env or {}), input=stdin, cwd=cwd, capture_output=True, timeout=200)
+    assert b"Traceback" not in done.stderr, done.stderr.decode()
+    return Command(done.returncode, done.stdout.decode(), done.stderr.decode())
+
+
+def outcomes(status):
+    return {result.name: result.outcome for result in status.results}
+
+
+class System:
+    def __init__(self, plane, redis_url, folder, stack):
+        self.folder, self.ledger, self._stack = folder, Ledger.open(redis_url), stack
+        self.policy_file = folder / "deadhead.yaml"
+        self.env = {
+            "DEADHEAD_POLICY": str(self.policy_file),
+            "DEADHEAD_REDIS_URL": redis_url,
+            "KUBECONFIG": str(plane.kubeconfig),
+        }
+        self.processes = []
+
+    def policy(self, mode="enforce", via=None, **sections):
+        """Writes the policy for processes started from now on. `via` is a proxy or plane for the default cluster."""
+        clusters = {"clusters": {"default": {"kubeconfig": str(via.kubeconfig)}}} if via else {}
+        self.policy_file.write_text(yaml.safe_dump({"mode": mode, **clusters, **sections}))
+
+    def start(self, name, command, env=None):
+        process = Process(name, command, self.folder / f"{name}-{len(self.processes)}.log", self.env | (env or {}))
+        self.processes.append(process)
+        self._stack.callback(lambda: print(f"--- {name}\n{process.output()[-6000:]}"))
+        self._stack.callback(process.kill)
+        return process
+
+    def workers(self, count, *flags, env=None):
+        command = python("celery", "-A", "workers", "worker", "--without-mingle", *flags)
+        started = [self.start("worker", command, env) for _ in range(count)]
+        for process in started:
+            process.wait_until(lambda process=process: "worker ready" in process.output())
+        return started
+
+    def worker(self, *flags, env=None):
+        return self.workers(1, *flags, env=env)[0]
+
+    def watcher(self, *flags, env=None):
+        process = self.start("watcher", python("producers", "watch", *flags), env)
+        process.wait_until(lambda: '"synced"' in process.output())
+        return process
+
+    def cli(self, *arguments, env=None, stdin=b""):
+        return deadhead(*arguments, env=self.env | (env or {}), stdin=stdin, cwd=self.folder)
+
+    def send(self, action, **fields):
+        """XADD, as any other system would. `fields` are the event's JSON keys."""
+        return self.ledger.store.redis.xadd("deadhead:events", {"json": json.dumps({"action": action, **fields})})
+
+    def until(self, event_id, reached, timeout=60):
+        """The event's status, once `reached(status)` holds."""
+
+        def look():
+            status = self.ledger.status(event_id)
+            return status if status and reached(status) else None
+
+        try:
+            return wait_for(look, f"event {event_id}", timeout)
+        except Exception:
+            print(self.ledger.status(event_id))
+            raise
+
+    def settled(self, event_id, timeout=60):
+        return self.until(event_id, lambda status: status.settled, timeout)
+
+    def do(self, action, **fields):
+        return self.settled(self.send(action, **fields))
+
+    def audit(self):
+        return list(reversed(list(self.ledger.audit.newest_first())))
+
+    def events(self):
+        """What is on the stream, while no worker reads it."""
+        entries = self.ledger.store.redis.xrange("deadhead:events")
+        return [Event.model_validate_json(fields["json"]) for _, fields in entries]
