@@ -1,12 +1,13 @@
 """Who is alive, and the running totals that metrics are made of."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from pydantic import BaseModel
 
 from deadhead.ledger.job import Job
 from deadhead.ledger.reports import Findings
-from deadhead.ledger.store import Commands, Store, key
+from deadhead.ledger.store import DEAD_LETTERS, Commands, Store, key
 from deadhead.times import DAY
 
 SILENT_AFTER = 10
@@ -18,6 +19,8 @@ class Worker(BaseModel):
     policy: str
     mode: str
     crew: str = ""
+    health: str = ""
+    """The URL of its health check."""
     seen: float = 0
 
 
@@ -42,14 +45,39 @@ class Roster:
             self._redis.hdel(key("workers"), *silent)
         return [worker for worker in everyone if worker.seen >= cutoff]
 
+    def policies(self) -> dict[str, list[Worker]]:
+        """The live workers by the digest of their policy. A command's temporary worker is not one of them."""
+        groups: dict[str, list[Worker]] = {}
+        for worker in sorted(self.workers(), key=lambda each: each.name):
+            if not worker.crew:
+                groups.setdefault(worker.policy, []).append(worker)
+        return groups
+
+    def undelivered(self, queue: str) -> int:
+        """The messages on a Celery queue that no worker has taken."""
+        return int(self._redis.llen(queue))
+
+    def dead_letter_count(self) -> int:
+        return int(self._redis.xlen(DEAD_LETTERS))
+
+    def watching(self, cluster: str, sources: Collection[str]) -> None:
+        """Forgets the cluster's other sources, and enters those not yet heard from with the time 0."""
+        pipe = self._redis.pipeline()
+        for known, source in self.syncs():
+            if known == cluster and source not in sources:
+                pipe.zrem(key("syncs"), f"{cluster} {source}")
+        for source in sources:
+            pipe.zadd(key("syncs"), {f"{cluster} {source}": 0}, nx=True)
+        pipe.expire(key("syncs"), DAY).execute()
+
     def synced(self, cluster: str, source: str) -> None:
         """Notes that a watcher has just heard from this cluster."""
         now = self._store.now()
         pipe = self._redis.pipeline().zadd(key("syncs"), {f"{cluster} {source}": now})
-        pipe.zremrangebyscore(key("syncs"), "-inf", now - DAY).execute()
+        pipe.zremrangebyscore(key("syncs"), "(0", now - DAY).execute()
 
     def syncs(self) -> dict[tuple[str, str], float]:
-        """When each cluster and source was last heard from, within the past day."""
+        """When each cluster and source was last heard from; 0 if not within the past day."""
         pairs = self._redis.zrange(key("syncs"), 0, -1, withscores=True)
         return {tuple(name.split(" ", 1)): moment for name, moment in pairs}
 
