@@ -1,11 +1,27 @@
 """The `params` of `environment.apply` and `environment.prune`."""
 
-from deadhead.schema import Digest, Strict
+from typing import Annotated
 
+from pydantic import Field
 
-class ApplyParams(Strict):
-    manifests: Digest
+from deadhead.schema import Digest, Strict, Token
+
+MAX_OBJECTS = 20_000
 
 
 class PruneParams(Strict):
     manifests: Digest
+    everywhere: bool = False
+    """Also delete orphans that are cluster-scoped, or in a namespace that the manifests do not use."""
+    allow_mass_delete: bool = False
+    uids: Annotated[list[Token], Field(max_length=MAX_OBJECTS)] | None = None
+    """Delete no orphans but these: the ones that a dry run has shown."""
+    as_of: Annotated[int, Field(ge=0)] | None = None
+    """From the `details` of that dry run. The request is refused if other manifests have come in since."""
+
+
+class ApplyParams(PruneParams):
+    force: bool = False
+    """Take over fields that another manager has set."""
+    prune: bool = False
+    """Prune once every object is applied."""
