@@ -1,10 +1,16 @@
 """The `params` of `snow.apply` and `snow.delete`."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from deadhead.schema import Digest, Strict
 
 
 class SnowApplyParams(Strict):
     manifests: Digest
+    ssh_public_key: Annotated[str, Field(pattern=r"^ssh-rsa [A-Za-z0-9+/]{100,3000}={0,2}$")] | None = None
+    """Imported on the devices that lack the cluster's default key. One line, without a comment."""
 
 
 class SnowDeleteParams(Strict):
