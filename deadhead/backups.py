@@ -27,7 +27,5 @@ def restorable(obj: Obj) -> Obj:
     return manifest
 
 
-def field_manager(obj: Obj) -> str | None:
-    """Who applied the object, so that the restored one belongs to them again."""
-    entries = obj["metadata"].get("managedFields") or ()
-    return next((each.get("manager") for each in entries if each.get("operation") == "Apply"), None)
+def field_owners(obj: Obj) -> list[Obj]:
+    return [each for each in obj["metadata"].get("managedFields") or () if not each.get("subresource")]

@@ -15,6 +15,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.brakes import Charge
 from deadhead.ledger.job import Job
+from deadhead.notices import Notice, Topic
 from deadhead.outcomes import Outcome, Result, Verdict, result_for
 from deadhead.policy import Policy
 from deadhead.protection import cascade_objection, objection, stands_for_a_cluster
@@ -23,6 +24,8 @@ from deadhead.text import shorten
 log = structlog.get_logger()
 
 T = TypeVar("T")
+
+_WARNINGS: dict[str, Topic] = {"warn": "warned", "hibernate": "hibernated"}
 
 
 class Withheld(DeadheadError):
@@ -49,8 +52,8 @@ class Guard:
     def __init__(self, policy: Policy, ledger: Ledger, job: Job) -> None:
         self._policy, self._ledger, self._job = policy, ledger, job
         self.dry_run = job.event.dry_run or not policy.enforcing
-        self.tripped: list[str] = []
-        """The reason, for each breaker that this job tripped."""
+        self.notices: list[Notice] = []
+        """The warnings given and the breakers tripped, which no result shows."""
 
     def delete(
         self, cluster: Cluster, resource: Resource, obj: Obj, why: Verdict, charged_as: Obj | None = None
@@ -107,6 +110,12 @@ class Guard:
         self._stop_a_dry_run(write)
         return self._make(write, call)
 
+    def announce(self, cluster: Cluster, summary: str, call: Callable[[], T]) -> T:
+        """Lets `call` tell people what has happened. A pause does not silence that."""
+        write = Write(cluster, {"kind": "Webhook", "metadata": {}}, "notify", Verdict(False, "notify", summary))
+        self._stop_a_dry_run(write)
+        return self._make(write, call, pausable=False)
+
     def vet(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
         """Raises Withheld if `obj` is protected or waits for approval, or if this is a dry run."""
         if not why.delete:
@@ -140,7 +149,7 @@ class Guard:
         admission = self._ledger.brakes.admit(record, self._job.claim, charge, pausable=pausable)
         if admission.held:
             if admission.tripped:
-                self.tripped.append(admission.held)
+                self._notice(write, "breaker-tripped", admission.held)
                 log.error("breaker tripped", reason=admission.held)
             raise self._withheld(write.cluster, write.obj, Outcome.HELD, admission.held)
         try:
@@ -156,7 +165,13 @@ class Guard:
             self._conclude(admission.record_id, record, f"unknown: {_safe_to_store(error, write.obj)}")
             raise
         self._conclude(admission.record_id, record, "accepted")
+        if topic := _WARNINGS.get(write.verb):
+            self._notice(write, topic, write.why.reason)
         return reply
+
+    def _notice(self, write: Write, topic: Topic, reason: str) -> None:
+        result = result_for(self._job.event.action, write.cluster.name, write.obj, Outcome.KEPT, reason)
+        self.notices.append(Notice.about(result, topic))
 
     def _conclude(self, record_id: str, record: Record, result: str) -> None:
         log.info("audit", **record.model_dump(exclude={"id", "time", "result"}), id=record_id, result=result)
@@ -176,7 +191,8 @@ class Guard:
             raise Conflict(f"{describe(obj)} has changed")
         backup = {
             "cluster": cluster.name,
-            "manager": backups.field_manager(whole),
+            "action": self._job.event.action,
+            "managedFields": backups.field_owners(whole),
             "manifest": backups.restorable(whole),
         }
         self._ledger.shelves.backups.put(metadata["uid"], backup, self._policy.retention.backups)

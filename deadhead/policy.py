@@ -114,7 +114,7 @@ class Retention(Strict):
 
 
 class Notify(Strict):
-    events: bool = False
+    events: bool = True
     """Post Kubernetes Events on shoots."""
     webhook_url_file: File | None = None
     """A webhook's URL is its secret, so it is read from here or from DEADHEAD_WEBHOOK_URL."""

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
@@ -11,6 +12,7 @@ from deadhead.ledger.job import LEASE, UNDO, Job, State
 from deadhead.outcomes import Outcome, tally
 from deadhead.text import shorten
 from deadhead.times import MINUTE
+from workers import news
 from workers.chain import Next, Poll, Proceed, Rest, Step, remaining_steps
 from workers.leases import renewing
 from workers.run import Run, Runtime
@@ -50,7 +52,13 @@ def execute(runtime: Runtime, step: Step, job_id: str, claim: str) -> Ending:
         outcome = _attempt(run, step)
         if isinstance(outcome, Rest) and outcome.state is State.HELD and runtime.ledger.brakes.just_released():
             outcome = Rest(State.HELD, run.now() + 1)
-        after = jobs.end_step(job, run.findings, lambda stored, now: _move(stored, outcome, now))
+        news.gather(run)
+
+        def transition(stored: Job, now: float) -> list[tuple[str, dict[str, Any]]]:
+            _move(stored, outcome, now)
+            return news.deliveries(runtime.policy, stored)
+
+        after = jobs.end_step(job, run.findings, transition)
         failure = outcome if isinstance(outcome, Failure) else None
         ending = Ending(_summary(run, outcome), after.step if after.claim and not failure else None, failure)
         if failure:

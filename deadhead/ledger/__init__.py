@@ -47,6 +47,13 @@ class Ledger:
         refusals = (letter.reason for letter in self.stream.dead_letters() if letter.id == event_id)
         return next((Status(id=event_id, state=State.PARKED, errors=[reason]) for reason in refusals), None)
 
+    def jobs_of(self, any_id: str) -> set[str]:
+        """The ids of a job, or of an event's job, and of those that it started."""
+        report = self.reports.report_of(self.reports.first_id(any_id))
+        ids = {head["job"] for head in self.reports.states([report] if report else []).values() if "job" in head}
+        job = self.jobs.get(any_id)
+        return ids or {any_id, *(job.batches if job else ())}
+
     def cancel(self, event_id: str, by: str) -> bool:
         """Cancels an event, or its job and those that it started. False if nothing was left to cancel."""
         event_id = self.reports.first_id(event_id)

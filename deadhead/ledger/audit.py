@@ -1,6 +1,7 @@
 """The audit log. A write has two entries: its record, made before the call, and its result."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -29,6 +30,10 @@ class Record(BaseModel):
     result: str = UNKNOWN
     """Stays unknown if the worker died during the call."""
 
+    @property
+    def may_have_deleted(self) -> bool:
+        return self.verb.endswith(("delete", "deprovision")) and not self.result.startswith("refused")
+
 
 class Audit:
     def __init__(self, store: Store) -> None:
@@ -37,12 +42,21 @@ class Audit:
     def conclude(self, record_id: str, result: str) -> None:
         self._redis.xadd(AUDIT, {"of": record_id, "result": result}, maxlen=MAX_ENTRIES)
 
+    def note(self, sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> None:
+        """Records what a person did to Deadhead itself: a pause, a release or an approval."""
+        fields = {"job": "", "action": "", "kind": "", "rule": "operator", **about}
+        record = Record(sender=sender, verb=verb, cluster=cluster or "*", evidence=evidence, **fields)
+        self.conclude(self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)}), "accepted")
+
     def trim(self, keep_for: float) -> None:
         self._redis.xtrim(AUDIT, minid=max(0, int((self._store.now() - keep_for) * 1000)), approximate=False)
 
-    def newest_first(self, since: float = 0) -> Iterator[Record]:
+    def last_id(self) -> str:
+        return next((entry_id for entry_id, _ in self._redis.xrevrange(AUDIT, count=1)), "0-0")
+
+    def newest_first(self, since: float = 0, until: str = "+") -> Iterator[Record]:
         results: dict[str, str] = {}
-        upper = "+"
+        upper = until
         while page := self._redis.xrevrange(AUDIT, upper, max(0, int(since * 1000)), count=1000):
             for entry_id, fields in page:
                 if "of" in fields:

@@ -10,6 +10,7 @@ import orjson
 from pydantic import BaseModel, Field
 
 from deadhead.events import Event
+from deadhead.notices import Notice
 from deadhead.outcomes import Outcome, Result
 from deadhead.times import HOUR, MINUTE
 
@@ -99,6 +100,8 @@ class Job(BaseModel):
     data: dict[str, Any] = Field(default_factory=dict)
     """What one step leaves for the next."""
     batches: list[str] = Field(default_factory=list)
+    news: dict[str, Notice] = Field(default_factory=dict)
+    """What is to be announced when the pass ends."""
 
     outcome: Outcome | None = None
     reason: str = ""

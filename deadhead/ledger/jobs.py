@@ -27,6 +27,9 @@ FOLLOWED_LIFETIME = DAY
 
 T = TypeVar("T")
 
+Transition = Callable[[Job, float], list[tuple[str, dict[str, Any]]]]
+"""Moves a job on at a given time. Returns the step and data of each job that is to start with that move."""
+
 
 @dataclass
 class Change:
@@ -129,7 +132,7 @@ class Jobs:
 
         self.change(job, extend)
 
-    def end_step(self, ran: Job, findings: Findings, transition: Callable[[Job, float], None]) -> Job:
+    def end_step(self, ran: Job, findings: Findings, transition: Transition) -> Job:
         """Stores what a step did to its copy of the job, what it found, and where the job goes next."""
 
         def conclude(change: Change) -> Job:
@@ -137,8 +140,15 @@ class Jobs:
             if job.claim != ran.claim:
                 raise ClaimLost(job.id)
             job.data, job.uid, job.policy, job.batches = ran.data, ran.uid, ran.policy, ran.batches
+            job.news = dict(ran.news)
             _summarise(job, list(findings.results.values()))
-            transition(job, change.now)
+            for step, data in transition(job, change.now):
+                event = job.event.model_copy(update={"fingerprint": None})
+                sequel = self._new(event, secrets.token_hex(8), start=step, sender=job.sender, crew=job.crew)
+                unborn = sequel.model_copy()
+                sequel.restart(change.now)
+                sequel.data = data
+                self._save(Change(sequel, change.pipe, change.now), unborn)
             job.updated = change.now
             self._reports.add(change.pipe, job, findings)
             self._roster.count(change.pipe, ran, job, findings)
@@ -294,7 +304,9 @@ def _raise_mark(change: Change, mark: str) -> None:
 
 def _summarise(job: Job, results: list[Result]) -> None:
     if len(results) > 1:
-        job.outcome, job.reason = None, tally(results)
+        # The count, and the reason of the one that most needs a person.
+        trouble = [each for each in results if each.outcome in (Outcome.HELD, Outcome.STUCK, Outcome.FAILED)]
+        job.outcome, job.reason = None, shorten("; ".join([tally(results), *(each.reason for each in trouble[:1])]))
     elif results and (job.outcome, results[0].outcome) != (Outcome.DELETED, Outcome.GONE):
         job.outcome, job.reason = results[0].outcome, shorten(results[0].reason)
 

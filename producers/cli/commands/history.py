@@ -1,0 +1,114 @@
+"""audit, explain and restore: what happened, why, and how to take it back."""
+
+from typing import Annotated
+
+import typer
+
+from deadhead.errors import InvalidInput
+from producers.cli.app import (
+    DEFAULT_TIMEOUT,
+    ClusterOption,
+    DryRun,
+    Format,
+    NamespaceOption,
+    Output,
+    PolicyFile,
+    Timeout,
+    app,
+    duration,
+)
+
+JobOption = Annotated[str | None, typer.Option("--job", help="The id of a job or an event, with its batches.")]
+
+
+@app.command(epilog="Example: deadhead audit --kind Shoot --since 2d")
+def audit(
+    cluster: ClusterOption = None,
+    namespace: NamespaceOption = None,
+    kind: Annotated[str | None, typer.Option(help="A kind, such as Shoot.")] = None,
+    name: Annotated[str | None, typer.Option(help="An object's name.")] = None,
+    uid: Annotated[str | None, typer.Option(help="An object's UID.")] = None,
+    action: Annotated[str | None, typer.Option(help="An action, such as pods.collect.")] = None,
+    sender: Annotated[str | None, typer.Option(help="Who asked, such as watcher.")] = None,
+    job: JobOption = None,
+    since: Annotated[
+        float | None, typer.Option(parser=duration, metavar="DURATION", help="No older than this.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, help="The newest so many; 0 for all.")] = 100,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new writes, a line each.")] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the writes that Deadhead made: who asked, by which rule, and with what result."""
+    import time
+    from itertools import chain, islice
+
+    from deadhead.ledger.audit_filter import Filter
+    from deadhead.text import printable
+    from producers.cli.listing import print_records, record_row
+    from producers.cli.output import note, print_json
+    from producers.cli.session import open_ledger
+
+    wanted = Filter(cluster=cluster, namespace=namespace, kind=kind, name=name, uid=uid, action=action, sender=sender)
+    with open_ledger() as ledger:
+        jobs, last = None if job is None else ledger.jobs_of(job), ledger.audit.last_id()
+        newest = ledger.audit.newest_first(time.time() - since if since is not None else 0, until=last)
+        matching = (each for each in wanted.select(newest) if jobs is None or each.job in jobs)
+        records = list(islice(matching, limit or None))[::-1]
+        if follow:
+            later = (each for each in wanted.select(ledger.audit.follow(last)) if jobs is None or each.job in jobs)
+            for record in chain(records, later):
+                line = record.model_dump_json() if output is Format.JSON else printable("  ".join(record_row(record)))
+                print(line, flush=True)
+        elif output is Format.JSON:
+            print_json({"records": [record.model_dump() for record in records]})
+        elif records:
+            print_records(records)
+            if next(matching, None):
+                note(f"These are the newest {limit}; --limit 0 shows all.")
+        else:
+            print("No write matches.")
+
+
+@app.command(epilog="Example: deadhead explain shoot/dev-1 -n garden-dev")
+def explain(
+    subject: Annotated[str, typer.Argument(metavar="KIND/NAME")],
+    namespace: NamespaceOption = None,
+    cluster: ClusterOption = None,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Say why an object was deleted, or why it is kept and when that will change."""
+    from deadhead.policy import load_policy
+    from producers.cli import explaining
+    from producers.cli.session import open_ledger
+
+    policy, wanted = load_policy(), explaining.Subject.parse(subject, namespace)
+    with open_ledger() as ledger:
+        explaining.show(explaining.explain(policy, ledger, wanted, cluster), output)
+
+
+@app.command(epilog="Example: deadhead restore configmap/settings -n shop")
+def restore(
+    subject: Annotated[str | None, typer.Argument(metavar="[KIND/NAME]")] = None,
+    namespace: NamespaceOption = None,
+    job: JobOption = None,
+    cluster: ClusterOption = None,
+    dry_run: DryRun = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
+    from deadhead.policy import load_policy
+    from producers.cli.explaining import Subject
+    from producers.cli.output import finish
+    from producers.cli.restoring import restorations
+    from producers.cli.session import open_session
+
+    if (subject is None) == (job is None):
+        raise InvalidInput("give either KIND/NAME or --job")
+    wanted = None if subject is None else Subject.parse(subject, namespace)
+    with open_session(load_policy()) as session:
+        events, without_backup = restorations(session.ledger, wanted, job, cluster, namespace)
+        report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
+    finish(report.results + without_backup, report.errors, output)

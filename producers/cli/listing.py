@@ -1,0 +1,133 @@
+"""How jobs, dead letters and audit records are shown."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from deadhead.errors import InvalidInput
+from deadhead.kube.objects import Obj
+from deadhead.ledger import Ledger
+from deadhead.ledger.audit import Record
+from deadhead.ledger.job import Job, State
+from deadhead.ledger.stream import DeadLetter
+from deadhead.schema import nearest
+from deadhead.text import shorten
+from deadhead.times import format_time
+from producers.cli.app import Format
+from producers.cli.output import note, object_name, print_json, print_results, print_table
+
+ROWS = 200
+
+
+def unknown(any_id: str) -> InvalidInput:
+    return InvalidInput(
+        f"no job or event has the id {any_id!r:.60}; one that has ended is remembered for a day at most"
+    )
+
+
+def parse_states(names: Sequence[str] | None) -> list[State]:
+    for name in set(names or ()) - set(State):
+        raise InvalidInput(f"--state: unknown state {name} ({nearest(name, list(State))})")
+    return [State(name) for name in names or ()]
+
+
+def job_json(job: Job) -> Obj:
+    event = job.event
+    return {
+        "id": job.id,
+        "state": job.state,
+        "action": event.action,
+        "cluster": job.cluster,
+        "kind": event.kind,
+        "namespace": event.namespace,
+        "name": event.name,
+        "uid": event.uid or job.uid,
+        "dryRun": event.dry_run,
+        "sender": job.sender,
+        "step": job.step or None,
+        "attempts": job.attempts,
+        "due": format_time(job.due) if job.due and job.state is not State.RUNNING else None,
+        "outcome": job.outcome,
+        "reason": job.problem or job.reason,
+    }
+
+
+def print_jobs(jobs: Iterable[Job]) -> None:
+    rows = [
+        (job.id, job.state, job.step or job.event.action, job.cluster, _subject(job), shown["due"], shown["reason"])
+        for job in jobs
+        if (shown := job_json(job))
+    ]
+    print_table(("JOB", "STATE", "WORK", "CLUSTER", "OBJECT", "DUE", "REASON"), rows)
+
+
+def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: Format) -> None:
+    # What needs a person comes first.
+    wanted = states or sorted(
+        (state for state in reversed(State) if not state.ended), key=lambda s: s is State.SLEEPING
+    )
+    jobs = [job for job in ledger.jobs.having(*wanted) if cluster in (None, job.cluster)]
+    letters = ledger.stream.dead_letters() if not cluster and State.PARKED in wanted else []
+    pauses, breakers = ledger.brakes.pauses(), ledger.brakes.breakers()
+    if output is Format.JSON:
+        print_json(
+            {
+                "jobs": [job_json(job) for job in jobs],
+                "deadLetters": [asdict(letter) | {"time": format_time(letter.time)} for letter in letters],
+                "pauses": pauses,
+                "breakers": {budget: format_time(moment) for budget, moment in breakers.items()},
+            }
+        )
+        return
+    if jobs:
+        print_jobs(jobs[:ROWS])
+    if letters:
+        print(end="\n" if jobs else "")
+        _print_letters(letters[-ROWS:])
+    if not jobs and not letters:
+        print("No jobs.")
+    if len(jobs) > ROWS:
+        note(f"{len(jobs) - ROWS:,} more jobs are not shown; -o json lists all.")
+    for where, why in pauses.items():
+        note(f"{'Every cluster' if where == '*' else f'Cluster {where}'} is {why}")
+    for budget, moment in breakers.items():
+        note(f"The {budget} breaker tripped at {format_time(moment)}.")
+
+
+def show_one(ledger: Ledger, any_id: str, output: Format) -> None:
+    job = ledger.jobs.get(any_id)
+    status = ledger.reports.status(any_id, job.reports[0]) if job and job.reports else ledger.status(any_id)
+    job = job or (ledger.jobs.get(status.job) if status and status.job else None)
+    if not (job or status):
+        raise unknown(any_id)
+    if output is Format.JSON:
+        print_json((job_json(job) if job else {}) | (status.model_dump() if status else {}))
+        return
+    if job:
+        print_jobs([job])
+    elif status:
+        print(f"Event {status.id} is {status.state}.")
+    if status and (status.results or status.errors):
+        print()
+        print_results(status.results, status.errors)
+
+
+def record_row(record: Record) -> tuple[str, ...]:
+    name = object_name(record.kind, record.namespace, record.name)
+    why = f"{record.rule}: {record.evidence}"
+    return record.time, record.sender, record.job, record.verb, record.cluster, name, shorten(record.result, 200), why
+
+
+def print_records(records: Iterable[Record]) -> None:
+    print_table(("TIME", "SENDER", "JOB", "WRITE", "CLUSTER", "OBJECT", "RESULT", "WHY"), map(record_row, records))
+
+
+def _subject(job: Job) -> str:
+    if job.event.name:
+        return object_name(job.event.kind, job.event.namespace, job.event.name)
+    scope = "a batch" if job.start or job.event.params else "all"
+    return f"{scope} in {job.event.namespace}" if job.event.namespace else scope
+
+
+def _print_letters(letters: list[DeadLetter]) -> None:
+    rows = [(each.id, format_time(each.time), each.sender, shorten(each.json, 80), each.reason) for each in letters]
+    print_table(("DEAD LETTER", "TIME", "SENDER", "EVENT", "REASON"), rows)

@@ -1,0 +1,41 @@
+"""A wrong input meets the budget, and a kept shoot explains itself."""
+
+from typing import Any
+
+from deadhead.gardener.shoots import SHOOT
+from deadhead.kube.objects import annotations
+from deadhead.ledger.job import State
+from deadhead.processes import wait_for
+from deadhead.protection import KEEP_UNTIL
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.times import DAY, HOUR, format_time
+from producers.cli.listing import print_jobs
+from producers.demo.stage import Stage
+
+ORDER = 100
+BUDGET = 10
+PROJECT = "garden-ci"
+
+
+def prepare(stage: Stage) -> dict[str, Any]:
+    stage.admin.namespace(PROJECT)
+    return {"budget": {"shoots": BUDGET}, "shoots": {"namespaces": [PROJECT], "maxAge": "2s"}}
+
+
+def play(stage: Stage) -> None:
+    admin, ledger = stage.admin, stage.ledger
+    stage.title("The budget, and why a shoot is kept")
+    left = BUDGET - ledger.brakes.spent("shoots", HOUR)
+    stage.say(f"{left + 3} shoots turn stale at once, and {left} of this hour's {BUDGET} deletions are left.")
+    for number in range(left + 3):
+        plant_shoot(admin, PROJECT, f"ci-{number}")
+    plant_shoot(admin, PROJECT, "release-test", annotations={KEEP_UNTIL: format_time(ledger.store.now() + 3 * DAY)})
+    wait_for(lambda: len(admin.names(SHOOT, PROJECT)) == 4 and ledger.jobs.counts()[State.HELD] == 3, "the breaker")
+    print_jobs(ledger.jobs.having(State.HELD))
+    stage.command("explain", "shoot/release-test", "-n", PROJECT, "--cluster", "default")
+    stage.check(
+        "three shoots over budget are held, and not even annotated",
+        lambda: sum(not annotations(shoot) for shoot in admin.cluster.list(SHOOT, PROJECT)) == 3,
+    )
+    stage.command("resume", "--budget", "shoots")
+    stage.check("they went once a person said so", lambda: admin.names(SHOOT, PROJECT) == ["release-test"])
