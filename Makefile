@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint install
+.PHONY: install demo test lint chaos bench wheel-check
 
-install: $(INSTALLED)
+install: .venv/.has-dev
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+
+# One marker for each extra, so that a target installs only what it needs.
+.venv/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[$*]'
 	touch $@
 
-demo: install
+demo: .venv/.has-sandbox
 	$(BIN)/deadhead demo
 
 test: install
@@ -22,3 +25,17 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: install
+	$(BIN)/python -m tests.chaos
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks
+
+# The demo from a built wheel, in a folder from which the checkout cannot be imported.
+wheel-check: install
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; unset PYTHONPATH; \
+	$(BIN)/python -m build --outdir "$$away" >/dev/null; \
+	$(PYTHON) -m venv "$$away/venv"; \
+	"$$away/venv/bin/pip" install --quiet --constraint constraints.txt "$$(echo "$$away"/*.whl)[sandbox]"; \
+	cd "$$away"; venv/bin/deadhead demo
