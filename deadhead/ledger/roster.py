@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from deadhead.ledger.job import Job
 from deadhead.ledger.reports import Findings
 from deadhead.ledger.store import DEAD_LETTERS, Commands, Store, key
+from deadhead.outcomes import Outcome
 from deadhead.times import DAY
 
 SILENT_AFTER = 10
@@ -82,10 +83,15 @@ class Roster:
         return {tuple(name.split(" ", 1)): moment for name, moment in pairs}
 
     def count(self, pipe: Commands, before: Job, after: Job, findings: Findings) -> None:
-        action = after.event.action
-        for outcome, count in Counter(result.outcome for result in findings.results.values()).items():
+        action, retried = after.event.action, after.attempts > before.attempts
+        counts = Counter(result.outcome for result in findings.results.values())
+        if retried:  # Not the last word.
+            del counts[Outcome.FAILED]
+        if before.polls:  # Counted at the first look.
+            del counts[Outcome.DELETING]
+        for outcome, count in counts.items():
             pipe.hincrby(key("outcomes"), f"{action} {outcome}", count)
-        if after.attempts > before.attempts:
+        if retried:
             pipe.hincrby(key("retries"), action, 1)
 
     def outcomes(self) -> dict[tuple[str, str], int]:

@@ -1,11 +1,13 @@
 """Turns changes in clusters into events. It decides nothing, so a second watcher does no harm."""
 
 import threading
+import time
 from collections.abc import Sequence
 
 import structlog
 
 from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.health import STALLED_AFTER
 from deadhead.kube.fleet import Fleet
 from deadhead.ledger import Ledger
 from deadhead.ledger.job import State
@@ -18,6 +20,7 @@ from producers.watcher.outlet import Outlet
 log = structlog.get_logger()
 
 TICK = 0.5
+ROLL_CALL = 5
 
 
 class Watcher:
@@ -28,6 +31,8 @@ class Watcher:
         self.outlet = Outlet(ledger)
         self.followers: list[Follower] = []
         self.stopping = threading.Event()
+        self._ticked = time.monotonic()
+        self._roll_called = float("-inf")
 
     def follow(self, source: Source) -> Follower | None:
         """Starts to watch `source`, if its cluster is this watcher's."""
@@ -56,8 +61,10 @@ class Watcher:
         log.info("watching", clusters=self.clusters, mode=self.policy.mode)
         complaint = ""
         while not self.stopping.wait(TICK):
+            self._ticked = time.monotonic()
             try:
                 self.outlet.flush()
+                self._call_roll()
                 if (current := self.ledger.store.epoch()) != epoch:
                     log.warning("Redis may have lost data: sweeping again")
                     for sweep in {each.source.sweep.to_json(): each.source.sweep for each in self.followers}.values():
@@ -66,6 +73,22 @@ class Watcher:
             except DeadheadError as error:
                 if str(error) != complaint:
                     log.error(complaint := str(error))
+
+    def stalls(self) -> list[str]:
+        idle = time.monotonic() - self._ticked > STALLED_AFTER
+        return [f"the watcher's loop has not turned for {STALLED_AFTER} s"] if idle else []
+
+    def obstacles(self) -> list[str]:
+        problems = [f"{each.name}: {each.problem}" for each in self.followers if each.problem]
+        return problems if self.followers else ["starting"]
+
+    def _call_roll(self) -> None:
+        """So that a watch that has never synced shows in the metrics, and one that is no longer wanted does not."""
+        if self._ticked - self._roll_called >= ROLL_CALL:
+            for cluster in self.clusters:
+                sources = {str(each.source.resource) for each in self.followers if each.source.cluster == cluster}
+                self.ledger.roster.watching(cluster, sources)
+            self._roll_called = self._ticked
 
     def _require_credentials(self) -> None:
         """One bad kubeconfig is reported and retried like a dead cluster; with no good one, there is no point."""

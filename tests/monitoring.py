@@ -1,0 +1,34 @@
+"""Looks at running processes as an operator's tools would: over HTTP, and through their logs."""
+
+import json
+from contextlib import suppress
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+
+def get(url, **options):
+    return httpx.get(url, trust_env=False, timeout=30, **options)
+
+
+def answers(url, status=200, **options):
+    with suppress(httpx.TransportError):
+        return get(url, **options).status_code == status
+    return False
+
+
+def samples(text):
+    """Each value, by the metric's name without its prefix and then its labels' values."""
+    return {
+        " ".join((sample.name.removeprefix("deadhead_"), *sample.labels.values())): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+def log_lines(process):
+    return [json.loads(line) for line in process.output().split("\n")[:-1] if line.startswith("{")]
+
+
+def health_url(process):
+    return next(line["health"] for line in log_lines(process) if "health" in line)
