@@ -1,5 +1,6 @@
 """An event is a hint: it names an action and an object, never a decision."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
 import orjson
@@ -14,6 +15,8 @@ MAX_EVENT_BYTES = 2**20
 
 
 class Event(Strict):
+    """Asks for an action on an object, a namespace or a cluster. The workers' policy decides what is done."""
+
     version: Literal[1] = 1
     action: Annotated[str, Field(json_schema_extra={"enum": [*ACTIONS]})]
     cluster: ClusterName | None = None
@@ -24,10 +27,19 @@ class Event(Strict):
     uid: Token | None = None
     """Act on this object only, not on a later one of the same name."""
     idempotency_key: Token | None = None
+    """For a day, the same event with the same key is the same job."""
     dry_run: bool = False
+    """Write nothing, even if the policy enforces."""
     params: dict[str, Any] = Field(default={})
     fingerprint: Token | None = None
     """Which cluster the sender means. A worker that knows another under that name refuses."""
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _known_version(cls, version: object) -> object:
+        if type(version) is not int or version != 1:
+            raise ValueError("unknown version (this Deadhead reads version 1)")
+        return version
 
     @field_validator("action")
     @classmethod
@@ -82,11 +94,16 @@ class Event(Strict):
 def parse_event(raw: bytes | str) -> Event:
     if len(raw) > MAX_EVENT_BYTES:
         raise InvalidInput(f"event: larger than the limit of {MAX_EVENT_BYTES // 2**20} MiB")
+    return validate(Event, read_json(raw), "event")
+
+
+def read_json(raw: bytes | str) -> object:
     try:
-        data = orjson.loads(raw)
+        return orjson.loads(raw if isinstance(raw, str) else raw.decode(json.detect_encoding(raw)))
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"event: not UTF-8 text (byte {error.start})") from None
     except orjson.JSONDecodeError as error:
         raise InvalidInput(f"event: not JSON, or nested too deeply: {error}") from None
-    return validate(Event, data, "event")
 
 
 def sweeps(policy: Policy) -> list[Event]:

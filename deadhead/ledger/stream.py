@@ -1,14 +1,16 @@
 """The stream of events. An entry is removed once its job is recorded, so nothing unread is ever trimmed."""
 
 import hashlib
+import json
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import redis
 
 from deadhead.errors import InvalidInput, Transient
-from deadhead.events import Event
+from deadhead.events import Event, parse_event
 from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Commands, Store, key
 from deadhead.text import printable, shorten
 from deadhead.times import DAY
@@ -31,6 +33,10 @@ local read = redis.pcall('XPENDING', KEYS[1], ARGV[1], ARGV[2], ARGV[2], 1)
 if not read.err and #read > 0 then return 0 end
 return redis.call('XDEL', KEYS[1], ARGV[2])
 """
+_RELEASE = """
+if string.match(redis.call('GET', KEYS[1]) or '', '^%S+') == ARGV[1] then redis.call('DEL', KEYS[1]) end
+"""
+_FIELDS = {"json", "sender", "fresh"}
 _ID = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
 
 
@@ -41,9 +47,16 @@ class KeyReused(InvalidInput):
 @dataclass(frozen=True)
 class Entry:
     id: str
-    json: str | None
+    json: str
     sender: str
     fresh: bool
+    fault: str = ""
+    """What is wrong with its fields. `json` then lists them all."""
+
+    def event(self) -> Event:
+        if self.fault:
+            raise InvalidInput(self.fault)
+        return parse_event(self.json.encode(errors="surrogateescape"))
 
 
 @dataclass(frozen=True)
@@ -72,20 +85,24 @@ class Stream:
         fields = {"json": event.to_json(), "sender": sender} | ({"fresh": "1"} if fresh else {})
         if not event.idempotency_key:
             return str(self._redis.xadd(EVENTS, fields))
-        arguments = [_digest(event), IDEMPOTENCY_LIFETIME, *(part for pair in fields.items() for part in pair)]
+        arguments = [_mark(event), IDEMPOTENCY_LIFETIME, *(part for pair in fields.items() for part in pair)]
         return _first_id(self._append_once([EVENTS, _idempotency_key(event)], arguments), event)
 
     def append_unchecked(self, text: str, sender: str) -> str:
         """For text that may be no event at all; a worker will say so."""
-        return str(self._redis.xadd(EVENTS, {"json": text, "sender": sender}))
+        return str(self._redis.xadd(EVENTS, {"json": text.encode(errors="backslashreplace"), "sender": sender}))
 
     def first_with_key(self, event: Event, entry_id: str) -> str:
         """The id of the entry that owns the event's idempotency key, which may be this one."""
         if not event.idempotency_key:
             return entry_id
-        ours = f"{entry_id} {_digest(event)}"
+        ours = f"{entry_id} {_mark(event)}"
         first = self._redis.set(_idempotency_key(event), ours, nx=True, get=True, ex=IDEMPOTENCY_LIFETIME)
         return _first_id(first or ours, event)
+
+    def knows_key(self, event: Event) -> bool:
+        """Whether appending this event would add nothing."""
+        return bool(event.idempotency_key and self._redis.exists(_idempotency_key(event)))
 
     def next_id(self) -> str:
         """A place in the order of arrival, for an event that does not travel on the stream."""
@@ -118,8 +135,12 @@ class Stream:
         if pipe is None:
             commands.execute()
 
+    def get(self, entry_id: str) -> Entry | None:
+        found = self._redis.xrange(EVENTS, entry_id, entry_id) if _ID.fullmatch(entry_id) else []
+        return next((_entry(*each) for each in found), None)
+
     def holds(self, entry_id: str) -> bool:
-        return bool(_ID.fullmatch(entry_id) and self._redis.xrange(EVENTS, entry_id, entry_id))
+        return self.get(entry_id) is not None
 
     def withdraw(self, entry_id: str) -> bool:
         """Removes an entry that no worker has read. One that is being recorded right now is waited for."""
@@ -143,11 +164,14 @@ class Stream:
             "id": entry.id,
             "sender": entry.sender,
             "reason": printable(reason),
-            "json": shorten(entry.json or "", MAX_DEAD_LETTER_CHARACTERS).encode(errors="replace"),
+            "json": shorten(entry.json, MAX_DEAD_LETTER_CHARACTERS).encode(errors="replace"),
         }
         pipe = self._redis.pipeline()
         pipe.xadd(DEAD_LETTERS, letter, maxlen=MAX_DEAD_LETTERS, approximate=False)
         self.acknowledge(entry.id, pipe)
+        with suppress(InvalidInput):  # It made no job, so its key is free for a mended event.
+            if (event := entry.event()).idempotency_key:
+                pipe.eval(_RELEASE, 1, _idempotency_key(event), entry.id)
         pipe.execute()
 
     def dead_letters(self) -> list[DeadLetter]:
@@ -173,7 +197,13 @@ class Stream:
 
 def _entry(entry_id: str, fields: dict[str, str]) -> Entry:
     sender = shorten(printable(fields.get("sender") or "stream"), 100)
-    return Entry(entry_id, fields.get("json"), sender, "fresh" in fields)
+    if "json" not in fields:
+        fault = "the entry has no field named json"
+    elif unknown := sorted(fields.keys() - _FIELDS):  # A dryRun beside the event must not be overlooked.
+        fault = f"the entry has the unknown field {unknown[0]!r:.60}: the whole event belongs in the field json"
+    else:
+        return Entry(entry_id, fields["json"], sender, "fresh" in fields)
+    return Entry(entry_id, json.dumps(list(fields.items())), sender, fresh=False, fault=fault)
 
 
 def _idempotency_key(event: Event) -> str:
@@ -181,11 +211,17 @@ def _idempotency_key(event: Event) -> str:
 
 
 def _digest(event: Event) -> str:
-    return hashlib.sha256(event.to_json().encode()).hexdigest()[:16]
+    """Of what is asked for. Some ways in add the cluster and its fingerprint, and others do not."""
+    asked = event.model_copy(update={"cluster": None, "fingerprint": None})
+    return hashlib.sha256(asked.to_json().encode()).hexdigest()[:16]
+
+
+def _mark(event: Event) -> str:
+    return f"{_digest(event)} {event.cluster or ''}"
 
 
 def _first_id(stored: str, event: Event) -> str:
-    entry_id, digest = stored.split()
-    if digest != _digest(event):
+    entry_id, digest, cluster = stored.split(" ")
+    if digest != _digest(event) or (cluster and event.cluster and cluster != event.cluster):
         raise KeyReused(f"the idempotency key {event.idempotency_key} was used for another event, {entry_id}")
     return entry_id

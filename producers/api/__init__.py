@@ -1,0 +1,1 @@
+"""The HTTP API: enqueue, follow and cancel jobs, and read stored trees and the audit log."""

@@ -1,0 +1,136 @@
+"""Submit an event, follow its job, cancel it."""
+
+import hashlib
+from typing import Annotated
+
+from fastapi import APIRouter, Header, HTTPException, Response
+from pydantic import BaseModel, Field
+
+from deadhead.errors import InvalidInput
+from deadhead.events import MAX_EVENT_BYTES, read_json
+from deadhead.json_schemas import submission_schema
+from deadhead.ledger import Ledger
+from deadhead.ledger.job import State
+from deadhead.ledger.reports import Status
+from deadhead.ledger.stream import KeyReused
+from deadhead.ledger.subjects import Subject
+from deadhead.submission import Submission
+from producers.api.door import Calling, JsonBody, Served, Service
+from producers.api.problems import documented
+from producers.api.tokens import ALL, ANYONE, Caller
+
+MAX_BACKLOG = 10_000
+
+router = APIRouter(prefix="/v1")
+
+
+class Accepted(BaseModel):
+    id: str
+
+
+class Job(Status):
+    """Where an event's work stands."""
+
+    is_settled: bool = Field(serialization_alias="settled")
+    """Nothing more will happen until a time is reached or a person acts."""
+
+
+@router.post(
+    "/events",
+    status_code=202,
+    responses=documented(400, 409, 413, 415, 429)
+    | {202: {"headers": {"Location": {"description": "Where to follow the job.", "schema": {"type": "string"}}}}},
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": submission_schema()}}}},
+)
+def submit(
+    service: Served,
+    caller: Calling,
+    body: JsonBody,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
+) -> Accepted:
+    """Enqueues an event. The same event with the same Idempotency-Key is answered with the same id."""
+    submission = _permitted(service, caller, _read(body, idempotency_key))
+    if (key := submission.event.idempotency_key) and caller is not ANYONE:
+        submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
+    event, ledger = submission.event, service.ledger
+    if _backlog(ledger) >= MAX_BACKLOG and not ledger.stream.knows_key(event):
+        raise HTTPException(429, f"{MAX_BACKLOG:,} events and jobs are waiting for a worker", {"Retry-After": "10"})
+    try:
+        event_id = submission.send(ledger, caller.name)
+    except KeyReused:
+        raise HTTPException(409, f"the idempotency key {key} was used for another event") from None
+    service.subjects.note(event_id, Subject(event.action, event.cluster or ""))
+    response.headers["Location"] = f"{router.prefix}/jobs/{event_id}"
+    return Accepted(id=event_id)
+
+
+@router.get("/jobs/{id}", responses=documented(404))
+def status(service: Served, caller: Calling, id: str) -> Job:
+    """Where the work stands, by the id that any way of enqueueing has answered with."""
+    _subject(service, caller, id)
+    if not (found := service.ledger.status(id)):
+        raise _no_such_job()
+    # A job may start others, with other actions and on other clusters.
+    found.results = [each for each in found.results if caller.may(each.action, each.cluster)]
+    return Job(**dict(found), is_settled=found.settled)
+
+
+@router.post("/jobs/{id}/cancel", responses=documented(404, 409))
+def cancel(service: Served, caller: Calling, id: str) -> Job:
+    """Stops the job before its next write. Cancelling twice is harmless."""
+    if subject := _subject(service, caller, id):
+        service.subjects.note(id, subject)
+    stopped = service.ledger.cancel(id, caller.name)
+    job = status(service, caller, id)
+    if not stopped and job.settled and job.state is not State.CANCELLED:
+        raise HTTPException(409, f"the job is {job.state}: nothing is left to cancel")
+    return job
+
+
+def _read(body: bytes, key: str | None) -> Submission:
+    try:
+        data = read_json(body)
+    except InvalidInput as error:
+        raise HTTPException(400, str(error)) from None
+    if len(body) > MAX_EVENT_BYTES and not (isinstance(data, dict) and data.get("manifests")):
+        raise HTTPException(413, f"without manifests, the limit is {MAX_EVENT_BYTES // 2**20} MiB")
+    if key is not None and isinstance(data, dict):
+        if data.get("idempotencyKey") not in (None, key):
+            raise InvalidInput("the header Idempotency-Key and the event's idempotencyKey differ")
+        data["idempotencyKey"] = key
+    return Submission.read(data)
+
+
+def _permitted(service: Service, caller: Caller, submission: Submission) -> Submission:
+    """Placed on its cluster. A refusal names no cluster that the caller has not named."""
+    action, cluster = submission.event.action, submission.event.cluster
+    refusal = HTTPException(403, f"{caller.name} may not use {action}{f' on {cluster}' if cluster else ''}")
+    if not (caller.may(action, cluster) if cluster else caller.may_use(action)):
+        raise refusal
+    try:
+        submission = submission.placed(service.policy)
+    except InvalidInput:
+        if ALL in caller.clusters:
+            raise
+        problem = f"is not on for cluster {cluster}" if cluster else "needs a cluster that the policy has it on for"
+        raise InvalidInput(f"{action} {problem}") from None
+    if not caller.may(action, submission.event.cluster or ""):
+        raise refusal
+    return submission
+
+
+def _backlog(ledger: Ledger) -> int:
+    return ledger.stream.backlog() + ledger.schedule.overdue()[0]
+
+
+def _subject(service: Service, caller: Caller, event_id: str) -> Subject | None:
+    """A job outside the caller's limits looks like none. Without a subject, only an unlimited caller sees it."""
+    subject = service.subjects.of(event_id)
+    if not caller.may(*(subject or (ALL, ALL))):
+        raise _no_such_job()
+    return subject
+
+
+def _no_such_job() -> HTTPException:
+    return HTTPException(404, "no job is known by this id: results are kept for a day")

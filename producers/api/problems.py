@@ -1,0 +1,45 @@
+"""Every refusal has one shape, `{"detail": "text"}`, and a status that OpenAPI explains."""
+
+from typing import Any
+
+import structlog
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from deadhead.errors import InvalidInput
+from deadhead.text import printable, shorten
+
+log = structlog.get_logger()
+
+_MEANINGS = {
+    400: "The body is not JSON.",
+    401: "The token is missing or unknown.",
+    403: "The token does not cover this action or cluster.",
+    404: "There is none, or none that the token covers.",
+    409: "The idempotency key belongs to another event, or the job has ended.",
+    413: "The body is too large.",
+    415: "The body is not application/json.",
+    422: "The event or a parameter is wrong.",
+    429: "Too much work is waiting. Try again after Retry-After seconds.",
+    503: "Redis cannot be used. Try again after Retry-After seconds.",
+}
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
+
+
+async def answer(_request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
+        error = InvalidInput(shorten("; ".join(faults)))
+    if isinstance(error, InvalidInput):
+        return JSONResponse({"detail": printable(error)}, 422)
+    log.error(str(error))
+    return JSONResponse({"detail": "Redis cannot be used now; the API's log says why"}, 503, {"Retry-After": "5"})

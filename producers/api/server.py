@@ -1,0 +1,81 @@
+"""Puts the routes together, and listens where it is safe to."""
+
+import signal
+import socket
+from pathlib import Path
+
+import structlog
+import uvicorn
+from fastapi import Depends, FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.ledger import Ledger
+from deadhead.metrics import exposition
+from deadhead.policy import load_policy
+from deadhead.settings import Settings
+from producers.api import jobs, problems, records
+from producers.api.door import Served, Service, is_loopback, keep_out_web_pages
+from producers.api.tokens import Tokens
+
+log = structlog.get_logger()
+
+
+class ApiSettings(Settings):
+    api_tokens_file: Path | None = None
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Deadhead",
+        version="1",
+        summary="Enqueue, follow and cancel jobs, and read stored trees and the audit log.",
+        dependencies=[Depends(keep_out_web_pages)],
+        exception_handlers={DeadheadError: problems.answer, RequestValidationError: problems.answer},
+        generate_unique_id_function=lambda route: route.name,
+        # These two pages would run another site's scripts with this API as their origin.
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.service = service
+    for router in (jobs.router, records.router):
+        app.include_router(router, responses=problems.documented(401, 403, 422, 503))
+    app.get("/healthz", responses=problems.documented(503))(health)
+    app.get("/metrics", response_class=Response)(metrics)
+    return app
+
+
+def health(service: Served) -> dict[str, str]:
+    """200 while events can be taken in. Needs no token."""
+    service.ledger.store.check_format()
+    return {"status": "ok"}
+
+
+def metrics(service: Served) -> Response:
+    """Fleet-wide counts for Prometheus. Needs no token."""
+    return Response(exposition(service.ledger, service.policy), media_type=CONTENT_TYPE_LATEST)
+
+
+def serve(host: str, port: int) -> None:
+    settings, policy = ApiSettings(), load_policy()
+    tokens = Tokens(settings.api_tokens_file, policy) if settings.api_tokens_file else None
+    if not (tokens or is_loopback(host)):
+        raise InvalidInput(f"refusing to listen on {host!r} without tokens: set DEADHEAD_API_TOKENS_FILE")
+    app = create_app(Service(policy, Ledger.open(settings.required_redis_url()), tokens))
+    config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
+    server = uvicorn.Server(config)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
+        signal.signal(stop, server.handle_exit)
+    with _listen(host, port) as listener:
+        log.info("api ready", host=host, port=port, tokens=bool(tokens))
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise DeadheadError(f"cannot listen on {host} port {port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    return listener

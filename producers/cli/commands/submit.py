@@ -1,0 +1,128 @@
+"""submit and schema: enqueue one event from a shell, and see what an event may hold."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from deadhead.errors import InvalidInput
+from producers.cli.app import (
+    DEFAULT_TIMEOUT,
+    ClusterOption,
+    DryRun,
+    Format,
+    NamespaceOption,
+    Output,
+    PolicyFile,
+    Timeout,
+    app,
+)
+
+if TYPE_CHECKING:
+    from deadhead.submission import Submission
+
+
+class SchemaName(StrEnum):
+    EVENT = "event"
+    POLICY = "policy"
+
+
+@app.command(epilog="Example: deadhead submit pods.collect -n apps --wait")
+def submit(
+    action: Annotated[str | None, typer.Argument(help="An action, such as pods.collect.")] = None,
+    name: Annotated[str | None, typer.Argument(help="The object. Without it, all are swept.")] = None,
+    namespace: NamespaceOption = None,
+    cluster: ClusterOption = None,
+    uid: Annotated[str | None, typer.Option(help="Act on this object only, not on a later one of its name.")] = None,
+    params: Annotated[str | None, typer.Option(metavar="JSON", help="The action's parameters.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", help="A whole event in JSON or YAML; - is standard input.")
+    ] = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="The same key is the same job, for a day.")] = None,
+    dry_run: DryRun = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for the results, and exit as they call for.")] = False,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Enqueue one event for the running workers, and print its id."""
+    from deadhead.documents import read_bytes
+    from deadhead.ledger.job import State
+    from deadhead.submission import Submission
+    from producers.cli.output import finish, note
+    from producers.cli.session import await_events, open_ledger, sender
+
+    if action is None and file is None:
+        raise InvalidInput("name an action, such as pods.collect, or give an event with --file")
+    flags: dict[str, Any] = {
+        "action": action,
+        "cluster": cluster,
+        "namespace": namespace,
+        "name": name,
+        "uid": uid,
+        "params": None if params is None else _mapping(read_bytes(os.fsencode(params), "--params"), "--params"),
+        "idempotencyKey": idempotency_key,
+        "dryRun": dry_run or None,
+    }
+    event = (_event_in(file) if file else {}) | {key: value for key, value in flags.items() if value is not None}
+    submission = _under_local_policy(Submission.read(event))
+    with open_ledger() as ledger:
+        event_id = submission.send(ledger, sender(), fresh=wait)
+        if not any(not worker.crew for worker in ledger.roster.workers()):
+            note(f"No worker is running: event {event_id} waits for one.")
+        if not wait:
+            if output is Format.JSON:
+                finish([], [], output, id=event_id)
+            print(event_id)
+            return
+        report = await_events(ledger, [event_id], timeout)
+        if (status := ledger.status(event_id, brief=True)) and status.state is State.CANCELLED:
+            report.errors.append(f"event {event_id} was cancelled")
+    finish(report.results, report.errors, output, id=event_id)
+
+
+@app.command(epilog="Example: deadhead schema policy > deadhead.schema.json")
+def schema(of: Annotated[SchemaName, typer.Argument(metavar="event|policy")]) -> None:
+    """Print the JSON Schema of an event, or of the policy file."""
+    from deadhead.json_schemas import event_schema, policy_schema
+    from producers.cli.output import print_json
+
+    print_json(event_schema() if of is SchemaName.EVENT else policy_schema())
+
+
+def _event_in(file: Path) -> dict[str, Any]:
+    from deadhead.documents import MAX_BYTES, read_bytes, read_file
+
+    if str(file) == "-":
+        return _mapping(read_bytes(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input"), "standard input")
+    return _mapping(read_file(file), str(file))
+
+
+def _mapping(documents: list[Any], source: str) -> dict[str, Any]:
+    if len(documents) != 1 or not isinstance(documents[0].value, dict):
+        raise InvalidInput(f"{source}: must hold one mapping of keys to values")
+    return documents[0].value
+
+
+def _under_local_policy(submission: "Submission") -> "Submission":
+    """With a policy, the event carries its mode and its idea of the cluster, as every command's does."""
+    from deadhead.policy import DEFAULT_FILE, load_policy
+    from deadhead.settings import Settings
+    from producers.cli.output import note
+
+    if not (Settings().policy or DEFAULT_FILE.exists()):
+        return submission
+
+    from deadhead.kube.fleet import Fleet
+
+    policy = load_policy()
+    submission = submission.placed(policy)
+    if not policy.enforcing:
+        note("Dry run: nothing will be written. Set `mode: enforce` in the policy to act.")
+    return submission.having(
+        fingerprint=Fleet(policy)[submission.event.cluster or ""].fingerprint(),
+        dry_run=submission.event.dry_run or not policy.enforcing,
+    )
