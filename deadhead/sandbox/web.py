@@ -1,10 +1,12 @@
 """A small HTTP server on loopback, for stand-ins and proxies."""
 
+import ssl
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from typing import Any, Self
 from urllib.parse import parse_qs, urlsplit
 
@@ -46,11 +48,19 @@ CUT = Reply(0)
 
 
 class WebServer:
-    def __init__(self, answer: Callable[[Request], Reply]) -> None:
+    def __init__(
+        self,
+        answer: Callable[[Request], Reply],
+        address: tuple[str, int] = ("127.0.0.1", 0),
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         self.calls: list[Request] = []
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(address, _Handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True, do_handshake_on_connect=False)
         self._server.answer, self._server.calls = answer, self.calls
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.port = self._server.server_port
+        self.url = f"{'https' if tls else 'http'}://{address[0]}:{self.port}"
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
@@ -65,6 +75,10 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 256
     answer: Callable[[Request], Reply]
     calls: list[Request]
+
+    def server_bind(self) -> None:
+        TCPServer.server_bind(self)  # HTTPServer's own would ask DNS for the name of the address.
+        self.server_port = self.socket.getsockname()[1]
 
 
 class _Handler(BaseHTTPRequestHandler):
