@@ -39,18 +39,29 @@ class Credentials:
             self._login = self._login or self._load()
             return self._login
 
+    def context_name(self) -> str | None:
+        """The kubeconfig context in use. The in-cluster account has none."""
+        from kubernetes import config
+
+        self.login()
+        files = os.pathsep.join(str(path) for path in self._paths() if path.is_file())
+        return self._context or (config.list_kube_config_contexts(files)[1]["name"] if files else None)
+
     def forget(self, stale: Login) -> None:
         with self._lock:
             if self._login is stale:
                 self._login = None
+
+    def _paths(self) -> list[Path]:
+        listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+        return [Path(path).expanduser() for path in listed.split(os.pathsep) if path]
 
     def _load(self) -> Login:
         # Imported late: it takes most of a second, which commands that need no cluster should not pay.
         from kubernetes import client, config
 
         configuration = client.Configuration()
-        listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
-        paths = [Path(path).expanduser() for path in (listed or "~/.kube/config").split(os.pathsep) if path]
+        listed, paths = self._kubeconfig or os.environ.get("KUBECONFIG"), self._paths()
         try:
             if any(path.is_file() for path in paths):
                 files = os.pathsep.join(map(str, paths))

@@ -51,6 +51,8 @@ class Manifests:
 class Shelves:
     def __init__(self, store: Store) -> None:
         self.manifests = Manifests(store)
+        self.desired = Shelf(store, "desired")
+        """The number and digest of the newest request that was acted on, by its target."""
         self.approvals = Shelf(store, "approval")
         """By the shoot's UID."""
         self.operations = Shelf(store, "operation")
