@@ -19,6 +19,7 @@ from deadhead.notices import Notice, Topic
 from deadhead.outcomes import Outcome, Result, Verdict, result_for
 from deadhead.policy import Policy
 from deadhead.protection import cascade_objection, objection, stands_for_a_cluster
+from deadhead.redaction import without_secret_values
 from deadhead.text import shorten
 
 log = structlog.get_logger()
@@ -153,16 +154,16 @@ class Guard:
                 log.error("breaker tripped", reason=admission.held)
             raise self._withheld(write.cluster, write.obj, Outcome.HELD, admission.held)
         try:
-            reply = call()
+            reply = _discreetly(call, write.obj)
         except (Permanent, Conflict, Gone) as refusal:
             if charge:
                 # A shoot's status changes all the time; its place in the budget outlasts that.
                 routine = isinstance(refusal, Conflict) and charge.budget == "shoots" and charge.deletes
                 self._ledger.brakes.refund(charge, release=not routine)
-            self._conclude(admission.record_id, record, f"refused: {_safe_to_store(refusal, write.obj)}")
+            self._conclude(admission.record_id, record, f"refused: {refusal}")
             raise
         except DeadheadError as error:
-            self._conclude(admission.record_id, record, f"unknown: {_safe_to_store(error, write.obj)}")
+            self._conclude(admission.record_id, record, f"unknown: {error}")
             raise
         self._conclude(admission.record_id, record, "accepted")
         if topic := _WARNINGS.get(write.verb):
@@ -228,6 +229,11 @@ class Guard:
         return Withheld(result_for(self._job.event.action, cluster.name, obj, outcome, reason), due)
 
 
-def _safe_to_store(error: DeadheadError, obj: Obj) -> str:
-    """A server that refuses a Secret may quote it."""
-    return type(error).__name__.lower() if backups.is_secret(obj) else str(error)
+def _discreetly(call: Callable[[], T], obj: Obj) -> T:
+    """An error goes on to results, logs and the audit record, so a Secret's values are taken out here."""
+    try:
+        return call()
+    except DeadheadError as error:
+        if backups.is_secret(obj):
+            error.args = (without_secret_values(str(error)),)
+        raise
