@@ -17,6 +17,9 @@ def watch(
     """Put an event on Redis for each change that matters."""
     import signal
 
+    import structlog
+
+    from deadhead.health import HealthServer
     from deadhead.ledger import Ledger
     from deadhead.logs import configure_logging
     from deadhead.policy import load_policy
@@ -25,6 +28,9 @@ def watch(
 
     configure_logging()
     watcher = Watcher(load_policy(), Ledger.open(Settings().required_redis_url()), clusters or ())
+    health = HealthServer(watcher.ledger, watcher.policy, watcher.stalls, watcher.obstacles)
+    health.start()
+    structlog.get_logger().info("watcher started", health=health.url)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: watcher.stopping.set())
     watcher.run()
@@ -34,15 +40,23 @@ def watch(
 def up(
     workers: Annotated[int, typer.Option(min=1, help="How many workers.")] = 1,
     flower_port: Annotated[int, typer.Option(min=1, max=65535, help="Flower's port on loopback.")] = 5555,
+    api_port: Annotated[int, typer.Option(min=1, max=65535, help="The HTTP API's port on loopback.")] = 8080,
     _policy: PolicyFile = None,
 ) -> None:
-    """Run the watcher, a worker and Flower on this machine, and restart whichever exits."""
+    """Run the watcher, a worker, the HTTP API and Flower on this machine, and restart whichever exits."""
+    from deadhead.metrics import watched_clusters
     from deadhead.policy import load_policy
     from producers.cli.output import note
     from producers.cli.session import open_ledger
-    from producers.supervisor import Supervisor
+    from producers.supervisor import Supervisor, require_free
 
     policy = load_policy()
-    with open_ledger(), Supervisor(workers, flower_port) as supervisor:
-        note(f"Running in {policy.mode} mode. Flower: {supervisor.flower_url}. Ctrl-C stops everything.")
-        supervisor.keep_running()
+    require_free({"--flower-port": flower_port, "--api-port": api_port})
+    supervisor = Supervisor(workers, flower_port, api_port=api_port, watch=bool(watched_clusters(policy)))
+    with open_ledger(), supervisor:
+        places = f"Flower: {supervisor.flower_url}  API: http://127.0.0.1:{api_port}"
+        note(f"Running in {policy.mode} mode. {places}  Ctrl-C stops everything.")
+        try:
+            supervisor.keep_running()
+        except KeyboardInterrupt:
+            note("Stopping once the steps under way have ended. Ctrl-C again stops at once.")

@@ -1,0 +1,94 @@
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from deadhead.processes import free_port, python, wait_for
+from deadhead.sandbox.admin import EVICTED
+from tests.monitoring import answers
+
+PROCFILE = Path(__file__).parents[2] / "Procfile"
+
+
+def processes():
+    """Each live process's parent, by its id."""
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent, *_ = path.read_bytes().rpartition(b")")[2].split()
+            if state != b"Z":
+                parents[int(path.parent.name)] = int(parent)
+    return parents
+
+
+def children(pid):
+    return [each for each, parent in processes().items() if parent == pid]
+
+
+def collects_a_pod(admin, namespace, name):
+    pod = admin.pod(namespace, name, EVICTED)
+    return wait_for(lambda: not admin.get(pod), "the pod to go", 90)
+
+
+def test_honcho_runs_the_procfile(system, admin, namespace):
+    system.policy(pods={})
+    api, flower = free_port(), free_port()
+    env = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "API_PORT": str(api),
+        "FLOWER_PORT": str(flower),
+    }
+    command = python("honcho", "--app-root", system.folder, "--procfile", PROCFILE, "start", "--concurrency=worker=2")
+    with system.start("honcho", command, env) as honcho:
+        honcho.wait_until(lambda: len(system.ledger.roster.workers()) == 2)
+        honcho.wait_until(lambda: answers(f"http://127.0.0.1:{api}/healthz"))
+        honcho.wait_until(lambda: answers(f"http://127.0.0.1:{flower}/tasks"))
+        assert collects_a_pod(admin, namespace, "web")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds child processes in /proc")
+def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, namespace, tmp_path):
+    system.policy(pods={})
+    api, flower = free_port(), free_port()
+    env = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path), "DEADHEAD_HEALTH_PORT": str(free_port())}
+    with system.start("up", python("producers", "up", f"--api-port={api}", f"--flower-port={flower}"), env) as up:
+
+        def serving():
+            return answers(f"http://127.0.0.1:{api}/healthz") and answers(f"http://127.0.0.1:{flower}/tasks")
+
+        up.wait_until(serving)
+        assert collects_a_pod(admin, namespace, "first")
+
+        first = children(up.pid)
+        assert len(first) == 4
+        for pid in first:
+            os.kill(pid, signal.SIGKILL)
+        up.wait_until(lambda: up.output().count("starting it again") == 4 and serving())
+        assert collects_a_pod(admin, namespace, "second")
+
+        started = {*children(up.pid), int((tmp_path / "deadhead" / "redis.pid").read_text())}
+        assert len(started) == 5
+        up.send(signal.SIGINT)
+        wait_for(lambda: up.exit_status is not None, "up to exit", 90)
+
+    assert up.exit_status == 0 and "Traceback" not in up.output()
+    wait_for(lambda: not started & processes().keys(), "every process to be gone", 5)
+
+
+@pytest.mark.parametrize("flag", ["--api-port", "--flower-port"])
+def test_up_names_the_flag_of_a_port_that_is_taken(system, flag):
+    system.policy(pods={})
+    with socket.create_server(("127.0.0.1", 0)) as rival:
+        ports = {"--api-port": free_port(), "--flower-port": free_port(), flag: rival.getsockname()[1]}
+        done = system.cli("up", *(f"{name}={port}" for name, port in ports.items()))
+    assert done.status == 2 and f"give another with {flag}" in done.stderr
+
+
+def test_up_ends_when_a_process_refuses_its_settings(system):
+    system.policy(pods={}, retries={"pods.delet": {"attempts": 1}})
+    done = system.cli("up", f"--api-port={free_port()}", f"--flower-port={free_port()}")
+    assert done.status == 2 and "did you mean pods.delete?" in done.stderr
