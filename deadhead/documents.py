@@ -116,7 +116,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event, depth)
         if event.tag not in (None, "!") and not event.tag.startswith(_STANDARD_TAG):
-            raise self.refuse(event, f"unknown tag {event.tag!r:.40}; quote a value that starts with '!'")
+            raise self.refuse(event, "unknown tag; quote a value that starts with '!'")
         size_before, deepest_before, self.deepest = self.size, self.deepest, 0
         self.reach(event, depth)
         self.size += 8
@@ -138,7 +138,7 @@ class _Builder:
 
     def alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self.anchors:
-            raise self.refuse(event, f"*{event.anchor} refers to nothing; quote a value that starts with '*'")
+            raise self.refuse(event, "an alias refers to nothing; quote a value that starts with '*'")
         value, size, height = self.anchors[event.anchor]
         self.reach(event, depth + height)
         self.size += size

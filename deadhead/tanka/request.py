@@ -9,7 +9,7 @@ import orjson
 from deadhead.documents import MAX_BYTES, MAX_DEPTH, Document
 from deadhead.errors import InvalidInput
 from deadhead.kube.objects import Obj, labels
-from deadhead.manifests import Manifest, extract, refuse_duplicates
+from deadhead.manifests import Manifest, extract, identity, refuse_duplicates
 from deadhead.tanka.order import apply_order
 from deadhead.tanka.params import MAX_OBJECTS
 from deadhead.text import counted
@@ -49,7 +49,7 @@ def desired_state(manifests: list[Manifest]) -> tuple[str, list[Obj]]:
 
 
 def is_environment(obj: Obj) -> bool:
-    return obj["kind"] == "Environment" and obj["apiVersion"].startswith("tanka.dev/")
+    return identity(obj)[:2] == ("tanka.dev", "Environment")
 
 
 def _label_of(manifest: Manifest) -> str:

@@ -1,0 +1,82 @@
+"""Lists what carries an environment's label, in every kind at once, and looks up what is desired."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from deadhead.errors import DeadheadError, Permanent, Transient
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.manifests import identity
+from deadhead.policy import Environments
+from deadhead.tanka.desired import Desired, Wanted, allows_cluster_kind
+from deadhead.tanka.request import LABEL
+
+THREADS = 8
+
+
+@dataclass
+class Found:
+    labelled: list[tuple[Resource, Obj]] = field(default_factory=list)
+    """Each object once, even if two API groups serve it. Only its metadata."""
+    desired: list[Obj] = field(default_factory=list)
+    """The metadata of the desired objects that exist."""
+    gaps: list[str] = field(default_factory=list)
+    """What could not be searched, and why."""
+
+
+def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Environments) -> Found:
+    """A kind that cannot be listed is a gap. A desired object that cannot be looked up is an error."""
+    found = Found(gaps=list(discovery.broken.values()))
+    desired_kinds = {each[:2] for each in desired.identities}
+
+    def read(resource: Resource) -> list[Obj]:
+        try:
+            return _list(cluster, resource, desired, limits, found.gaps)
+        except DeadheadError as error:
+            if (resource.group, resource.kind) in desired_kinds and not isinstance(error, Permanent):
+                raise Transient(f"nothing is pruned: cannot look up the desired {resource}: {error}") from None
+            if resource.namespaced or allows_cluster_kind(limits, resource.kind):
+                found.gaps.append(f"cannot list {resource}: {error}")
+            return []
+
+    resources = discovery.preferred("list", "delete")
+    with ThreadPoolExecutor(THREADS) as pool:
+        listed = [(each, obj) for each, its in zip(resources, pool.map(read, resources), strict=True) for obj in its]
+        # The list has answered for every desired object that has the label, which is nearly all of them.
+        by_identity = {identity(obj): obj for _, obj in listed}
+        unseen = [each for each in desired.objects if identity(each.manifest) not in by_identity]
+        found.desired = [obj for obj in pool.map(lambda each: _look_up(cluster, each), unseen) if obj]
+    found.desired += [obj for name, obj in by_identity.items() if name in desired.identities]
+    by_uid = {obj["metadata"].get("uid"): (resource, obj) for resource, obj in reversed(listed)}
+    found.labelled = [each for uid, each in by_uid.items() if uid]
+    return found
+
+
+def _list(cluster: Cluster, resource: Resource, desired: Desired, limits: Environments, gaps: list[str]) -> list[Obj]:
+    def within(namespace: str | None) -> list[Obj]:
+        return list(cluster.list(resource, namespace, selector=f"{LABEL}={desired.label}", metadata_only=True))
+
+    try:
+        return within(None)
+    except Permanent as error:
+        if error.status != 403 or not resource.namespaced:
+            raise
+        # The worker may have its rights in some namespaces only.
+        named = limits.namespaces if limits.namespaces and not set("".join(limits.namespaces)) & set("*?") else None
+        objects = [obj for namespace in sorted(named or desired.namespaces) for obj in within(namespace)]
+        if not named:
+            gaps.append(f"cannot list {resource} outside the environment's namespaces: {error}")
+        return objects
+
+
+def _look_up(cluster: Cluster, wanted: Wanted) -> Obj | None:
+    if wanted.awaits_its_crd:
+        return None  # The list has looked for it under any other version.
+    problem = f"nothing is pruned: cannot look up the desired {describe(wanted.manifest)}"
+    try:
+        return wanted.read(cluster, metadata_only=True)
+    except Permanent as error:
+        raise Permanent(f"{problem}: {error}", error.status) from None
+    except DeadheadError as error:
+        raise Transient(f"{problem}: {error}") from None
