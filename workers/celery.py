@@ -26,6 +26,7 @@ from deadhead.text import printable
 from workers.chain import STEPS, Step, chains, remaining_steps
 from workers.dispatcher import Dispatcher
 from workers.execute import execute
+from workers.health import Vitals
 from workers.run import Runtime
 
 log = structlog.get_logger()
@@ -57,6 +58,7 @@ def _or_exit(make: Callable[[], T]) -> T:
 # Flower's own defaults are every interface, and buttons that start tasks.
 os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
 os.environ.setdefault("FLOWER_READ_ONLY", "true")
+os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,result,retries,received,worker,exception")
 
 app = Celery("deadhead", broker=_broker_url(_or_exit(settings.required_redis_url)))
 app.conf.update(
@@ -135,6 +137,8 @@ def _prepare(sender: Any, **_: Any) -> None:
         name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, crew=settings.crew
     )
     dispatcher = Dispatcher(process, worker, send)
+    if not settings.crew:
+        _or_exit(lambda: Vitals(process, worker, dispatcher, QUEUE)).attach(app)
 
     def ready(**_: Any) -> None:
         dispatcher.start()
