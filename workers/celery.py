@@ -1,5 +1,6 @@
 """The Celery app that `celery -A workers` finds: one task for each step, and the one public task."""
 
+import json
 import os
 import socket
 import sys
@@ -8,7 +9,6 @@ from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-import orjson
 import structlog
 from celery import Celery, Task, chain, signals
 from celery.exceptions import Ignore, Retry
@@ -87,11 +87,15 @@ def runtime() -> Runtime:
     return Runtime(policy, Ledger.open(settings.required_redis_url()), Fleet(policy))
 
 
-@app.task(name="deadhead.submit")
-def submit(event: object) -> str:
+# No job record stands behind this message yet, so it is acknowledged late.
+@app.task(name="deadhead.submit", bind=True, acks_late=True)
+def submit(task: Task, event: object) -> str:
     """The way in for other Celery apps. It only appends to the stream, where the event is checked."""
-    text = event if isinstance(event, str) else orjson.dumps(event).decode()
-    return runtime().ledger.stream.append_unchecked(text, "celery")
+    ledger = runtime().ledger
+    text = event if isinstance(event, str) else json.dumps(event, default=str)
+    event_id = ledger.stream.append_unchecked(text, "celery")
+    ledger.reports.alias(task.request.id, event_id)  # The task's id is all that its sender has.
+    return event_id
 
 
 def _register(step: Step) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import structlog
 
 from deadhead.errors import DeadheadError, InvalidInput, NewerFormat
-from deadhead.events import parse_event
 from deadhead.ledger.job import Job, Origin
 from deadhead.ledger.roster import Worker
 from deadhead.ledger.stream import Entry
@@ -55,9 +54,7 @@ class Dispatcher:
     def _record(self, entry: Entry) -> None:
         ledger = self._ledger
         try:
-            if entry.json is None:
-                raise InvalidInput("the entry has no field named json")
-            event = parse_event(entry.json.encode(errors="surrogateescape"))
+            event = entry.event()
             first = ledger.stream.first_with_key(event, entry.id)
             event = event.placed(self._policy)
         except InvalidInput as error:
