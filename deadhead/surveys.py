@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from deadhead.actions import ACTIONS
+from deadhead.errors import DeadheadError, InvalidInput
 from deadhead.events import Event
 from deadhead.gardener.pods import judge_pod
 from deadhead.gardener.shoots import SHOOT, judge_shoot
@@ -11,6 +13,8 @@ from deadhead.kube.objects import POD, Obj, Resource
 from deadhead.outcomes import Verdict
 from deadhead.policy import Pods, Policy
 from deadhead.protection import protected
+from deadhead.ttl.claims import Context, live_context
+from deadhead.ttl.rules import expirable, judge_expiry
 
 Rule = Callable[[Obj, float], Verdict | None]
 
@@ -30,13 +34,23 @@ class Survey:
         return protected(self.rule(obj, now), self.policy, self.action, obj, now)
 
     def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
+        if namespace and not self.resource.namespaced:
+            return
         for each in [namespace] if namespace else self.namespaces or [None]:
             yield from cluster.list(self.resource, each, metadata_only=self.metadata_only)
 
     def event(self, cluster: str, obj: Obj) -> Event:
         """The event that asks for `obj` to be looked at."""
-        metadata = obj["metadata"]
-        return Event(action=self.action, cluster=cluster, namespace=metadata.get("namespace"), name=metadata["name"])
+        return self._event(cluster, obj["metadata"].get("namespace"), obj["metadata"]["name"])
+
+    def sweep(self, cluster: str, namespace: str | None = None) -> Event:
+        """The event that asks for all objects of this kind to be looked at."""
+        return self._event(cluster, namespace, None)
+
+    def _event(self, cluster: str, namespace: str | None, name: str | None) -> Event:
+        kind = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+        params = {} if ACTIONS[self.action].kind else kind
+        return Event(action=self.action, cluster=cluster, namespace=namespace, name=name, params=params)
 
 
 def pod_survey(policy: Policy) -> Survey:
@@ -53,6 +67,31 @@ def shoot_survey(policy: Policy, early: bool = False) -> Survey:
     )
 
 
+def ttl_survey(policy: Policy, resource: Resource, context: Context) -> Survey:
+    settings = policy.ttl
+    assert settings, "events are placed before they reach a rule"
+    return Survey(
+        policy,
+        "object.expire",
+        resource,
+        lambda obj, now: judge_expiry(obj, resource, settings, context, now),
+        metadata_only=not any(rule.reads_body for rule in settings.rules_for(resource.plural)),
+    )
+
+
+def ttl_surveys(policy: Policy, cluster: Cluster, errors: list[str]) -> list[Survey]:
+    """One for each kind that can expire. API groups that did not answer are added to `errors`."""
+    assert policy.ttl, "events are placed before they reach a rule"
+    discovery, context = cluster.discovery(fresh=True), live_context(cluster)
+    errors += [f"cluster {cluster.name}: {problem}" for problem in discovery.broken.values()]
+    return [ttl_survey(policy, resource, context) for resource in expirable(discovery, policy.ttl)]
+
+
+def ttl_alarm(cluster: str) -> Event:
+    """The event of the one job that sleeps for all of a cluster's objects."""
+    return Event(action="object.expire", cluster=cluster, params={"due": True})
+
+
 def surveys(policy: Policy, cluster: Cluster, errors: list[str]) -> list[Survey]:
     """All that the policy sets on this cluster. What could not be found out is added to `errors`."""
     found = []
@@ -60,4 +99,11 @@ def surveys(policy: Policy, cluster: Cluster, errors: list[str]) -> list[Survey]
         found.append(shoot_survey(policy))
     if cluster.name in policy.pod_clusters:
         found.append(pod_survey(policy))
+    if cluster.name in policy.clusters_of("ttl"):
+        try:
+            found += ttl_surveys(policy, cluster, errors)
+        except DeadheadError as error:
+            if isinstance(error, InvalidInput) and len(policy.clusters) == 1:
+                raise
+            errors.append(str(error))
     return found

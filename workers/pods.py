@@ -5,27 +5,20 @@ from deadhead.kube.objects import POD, Obj, Resource
 from deadhead.outcomes import Verdict
 from deadhead.policy import Pods
 from deadhead.surveys import pod_survey
-from workers.chain import Chain, Next, Proceed, Rest, step
-from workers.removal import Doomed, Judge, await_gone, remove
+from workers.chain import Chain, Next, step
+from workers.removal import Judge, await_gone, remove
 from workers.run import Run
-from workers.sweep import sweep, triage
+from workers.sweep import Address, by_name, by_names, handed, sweep
 
 
 @step("pods.find", attempts=8, backoff="1s")
 def find(run: Run) -> Next:
-    survey, named = pod_survey(run.policy), run.params(CollectParams).pods
+    survey, pods = pod_survey(run.policy), run.params(CollectParams).pods or ()
     if run.event.name:
-        pod = run.read(POD)
-        verdict = survey.judge(pod, run.now()) or Verdict(False, "", "it is not dead")
-        if not verdict.delete:
-            raise run.keep(pod, verdict)
-        run.data["doomed"] = [Doomed(POD, pod, verdict).stored()]
-    elif named:
-        pods = (run.cluster.get(POD, each.namespace, each.name) for each in named if _in_scope(run, each.namespace))
-        run.data["doomed"] = [doomed for pod in pods if pod and (doomed := triage(run, survey, pod))]
-    else:
-        return sweep(run, ((survey, pod) for pod in survey.objects(run.cluster, run.event.namespace)), delete)
-    return Proceed() if run.data["doomed"] else Rest()
+        return by_name(run, survey, otherwise="it is not dead")
+    if named := handed(run) or [Address(POD.api_version, POD.kind, each.namespace, each.name) for each in pods]:
+        return by_names(run, named, lambda *_: survey, find)
+    return sweep(run, [survey], delete)
 
 
 @step("pods.delete", attempts=8, backoff="1s")
@@ -39,10 +32,6 @@ def verify(run: Run) -> Next:
 
 
 Chain("pods.collect", find, delete, verify)
-
-
-def _in_scope(run: Run, namespace: str) -> bool:
-    return run.event.namespace in (None, namespace)
 
 
 def _judge(run: Run) -> Judge:

@@ -7,6 +7,7 @@ import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from typing import TypeVar
 
 from deadhead import backups
 from deadhead.errors import Conflict, DeadheadError, Gone, NotServed, Permanent, Transient
@@ -23,6 +24,9 @@ from workers.run import Run
 THREADS = 4
 REREADS = 5
 FAILURES_BEFORE_BACKOFF = 8
+
+Item = TypeVar("Item")
+Left = TypeVar("Left")
 
 Judge = Callable[[Resource, Obj], Verdict | None]
 """Decides again about an object that was read again, whole. None means that no rule is about it."""
@@ -56,7 +60,7 @@ def remove(run: Run, judge: Judge, *, in_order: bool = False, reread: bool = Fal
     doomed = [Doomed.load(each) for each in run.data.get("doomed", ())]
     waited = run.job.attempts > 0 or (run.job.passes > 1 and bool(run.job.start))
     removal = _Removal(run, judge, reread or waited or run.policy_changed, in_order)
-    left = _each(removal.attempt, doomed, in_order)
+    left = each_of(removal.attempt, doomed, in_order)
     # What failed goes last, so that it cannot keep the others from being tried.
     untried = [each for each in left if in_order or each not in removal.failed]
     run.data["doomed"] = [each.stored() for each in untried + [each for each in left if each not in untried]]
@@ -93,7 +97,7 @@ def await_gone(run: Run, patience: float, escalate: Judge | None = None) -> Next
         run.report(obj, Outcome.DELETING, f"{doomed.why.reason}; {describe_finalizers(obj)}")
         return doomed
 
-    left = _each(look, [Doomed.load(each) for each in run.data.get("leaving", ())])
+    left = each_of(look, [Doomed.load(each) for each in run.data.get("leaving", ())])
     run.data["leaving"] = [each.stored() for each in left]
     if len(left) > len(stuck):
         return Poll()
@@ -161,7 +165,7 @@ class _Removal:
     def _accepted(self, doomed: Doomed, reply: Obj) -> None:
         """Accepted is not gone. Only a pod's reply can prove it; anything else is looked up."""
         run = self.run
-        if doomed.resource.kind == POD.kind and "metadata" in reply and leaving_now(reply):
+        if str(doomed.resource) == str(POD) and "metadata" in reply and leaving_now(reply):
             return _seen_gone(run, doomed)
         try:
             obj = _read(run, doomed)
@@ -191,7 +195,8 @@ def _read(run: Run, doomed: Doomed) -> Obj | None:
         raise
 
 
-def _each(work: Callable[[Doomed], Doomed | None], items: list[Doomed], in_order: bool = False) -> list[Doomed]:
+def each_of(work: Callable[[Item], Left | None], items: list[Item], in_order: bool = False) -> list[Left]:
+    """What `work` returns for each item, without the Nones. It runs on a few threads unless `in_order`."""
     if in_order or len(items) < 2:
         return [left for item in items if (left := work(item))]
     context = contextvars.copy_context()  # So that log lines from the threads name their job.

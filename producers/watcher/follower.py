@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
-from deadhead.errors import DeadheadError, Expired
+from deadhead.errors import DeadheadError, Expired, Permanent
 from deadhead.events import Event
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
@@ -19,6 +20,7 @@ from producers.watcher.outlet import Bundle, Outlet
 log = structlog.get_logger()
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10
+LONGEST_BACKOFF_IF_FORBIDDEN = 300
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Source:
     deletions_matter: bool = True
     """If not, only the list's version is needed, and the objects are left to the sweep."""
     bundle: Bundle | None = None
+    overdue: Callable[[Any], bool] | None = None
+    """Whether a mark shows work left undone. If given, the periodic list is made only while one does."""
+    stirred: Callable[[], None] = lambda: None
+    """Called after each list and each change."""
 
 
 class Follower(threading.Thread):
@@ -44,7 +50,7 @@ class Follower(threading.Thread):
         self.source, self._cluster, self._settings = source, cluster, settings
         self._ledger, self._outlet = ledger, outlet
         self._stopping = threading.Event()
-        self._known: dict[str, tuple[Hashable, Event | None]] | None = None
+        self._known: dict[str, tuple[Hashable, Event | None]] = {}
         self.problem = "not synced yet"
 
     def stop(self) -> None:
@@ -53,7 +59,7 @@ class Follower(threading.Thread):
     def run(self) -> None:
         backoff = FIRST_BACKOFF
         while not self._stopping.is_set():
-            began = time.monotonic()
+            began, longest = time.monotonic(), LONGEST_BACKOFF
             try:
                 self._watch_from(self._relist())
                 continue
@@ -63,10 +69,12 @@ class Follower(threading.Thread):
                 if str(error) != self.problem:
                     log.error(str(error), source=self.name, note="retrying")
                 self.problem = str(error)
+                if isinstance(error, Permanent) and error.status == 403:
+                    longest = LONGEST_BACKOFF_IF_FORBIDDEN
             except Exception as error:
                 log.exception("the watch failed, and goes on", source=self.name)
                 self.problem = type(error).__name__
-            backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, LONGEST_BACKOFF)
+            backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, longest)
             self._stopping.wait(backoff * random.uniform(0.5, 1))
 
     def _relist(self) -> str:
@@ -74,28 +82,37 @@ class Follower(threading.Thread):
         # Taken first: a change during the list is then seen twice, and never missed.
         version = self._cluster.version(source.resource, source.namespace)
         known = {}
-        if source.deletions_matter:
+        if source.deletions_matter or source.overdue:
             listed = self._cluster.list(
                 source.resource, source.namespace, selector=source.selector, metadata_only=source.metadata_only
             )
-            known = {obj["metadata"]["uid"]: self._entry(obj) for obj in listed}
-            for uid, (mark, event) in (before or {}).items():
-                if uid not in known and mark is not None and event:
+            known = {obj["metadata"]["uid"]: entry for obj in listed if (entry := self._entry(obj))[0] is not None}
+        if source.deletions_matter:
+            for uid, (_, event) in before.items():
+                if uid not in known and event:
                     self._outlet.send(event, source.bundle)
         self._outlet.send(source.sweep)
         self._known = known
         self._synced()
+        source.stirred()
         return version
 
     def _watch_from(self, version: str) -> None:
         source, resync_at = self.source, time.monotonic() + self._settings.resync
-        while not self._stopping.is_set() and (left := resync_at - time.monotonic()) > 0:
+        if source.resource.verbs and "watch" not in source.resource.verbs:
+            self._stopping.wait(self._settings.resync)
+            return
+        while not self._stopping.is_set():
             opened = time.monotonic()
+            if opened >= resync_at:
+                if not source.overdue or any(source.overdue(mark) for mark, _ in self._known.values()):
+                    return
+                resync_at = opened + self._settings.resync
             for change, obj in self._cluster.watch(
                 source.resource,
                 source.namespace,
                 version,
-                deadline=max(min(self._settings.deadline, left), 2),
+                deadline=max(min(self._settings.deadline, resync_at - opened), 2),
                 selector=source.selector,
                 metadata_only=source.metadata_only,
             ):
@@ -103,12 +120,12 @@ class Follower(threading.Thread):
                     return
                 if change != "BOOKMARK":
                     self._notice(obj, deleted=change == "DELETED")
+                    source.stirred()
                 version = obj["metadata"]["resourceVersion"]
             self._synced()
             self._stopping.wait(opened + FIRST_BACKOFF - time.monotonic())  # In case it ends at once, each time.
 
     def _notice(self, obj: Obj, deleted: bool) -> None:
-        assert self._known is not None
         uid = obj["metadata"]["uid"]
         old_mark, old_event = self._known.get(uid, (None, None))
         mark, event = (None, old_event) if deleted else self._entry(obj)

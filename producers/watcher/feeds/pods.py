@@ -20,8 +20,7 @@ def watch(watcher: Watcher) -> None:
         return (verdict.rule, verdict.due) if verdict and (verdict.delete or verdict.due) else None
 
     for cluster in watcher.policy.pod_clusters:
-        sweep = Event(action="pods.collect", cluster=cluster)
-        event = partial(survey.event, cluster)
+        sweep, event = survey.sweep(cluster), partial(survey.event, cluster)
         watcher.follow(Source(cluster, POD, sweep, mark, event, deletions_matter=False, bundle=_bundle))
 
 
