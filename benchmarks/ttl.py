@@ -1,0 +1,103 @@
+"""What 10,000 sleeping objects cost, and how soon an object goes after its expiry. Needs Linux, for /proc."""
+
+import os
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+
+from benchmarks.measure import percentile, sandbox, target
+from deadhead.kube.objects import CONFIG_MAP, Obj
+from deadhead.ledger import Ledger
+from deadhead.ledger.timetable import Timetable
+from deadhead.processes import Process, python, wait_for
+from deadhead.sandbox.admin import Admin, in_parallel
+from deadhead.sandbox.redis_server import RedisServer
+from deadhead.surveys import ttl_alarm
+from deadhead.times import format_time
+from deadhead.ttl.rules import EXPIRES, TTL
+
+SLEEPERS = 10_000
+IDLE = 15
+ONE_BY_ONE = 20
+TOGETHER = (100, 500)
+
+
+def main() -> None:
+    with sandbox() as plane, ExitStack() as stack:
+        admin, folder = plane.admin, plane.folder
+        redis = stack.enter_context(RedisServer(folder / "redis"))
+        ledger = Ledger.open(redis.url)
+        (folder / "policy.yaml").write_text(yaml.safe_dump({"mode": "enforce", "ttl": {}, "budget": {"objects": 5000}}))
+        env = {
+            "DEADHEAD_POLICY": str(folder / "policy.yaml"),
+            "DEADHEAD_REDIS_URL": redis.url,
+            "KUBECONFIG": str(plane.kubeconfig),
+        }
+        command = python("celery", "-A", "workers", "worker", "--without-mingle")
+        worker = stack.enter_context(Process("worker", command, folder / "worker.log", env))
+        worker.wait_until(ledger.roster.workers)
+        stack.enter_context(Process("watcher", python("producers", "watch"), folder / "watcher.log", env))
+        time.sleep(IDLE)  # The first sweeps.
+
+        empty_memory, empty_cpu = _memory(ledger), _idle_cpu(worker)
+        namespace = admin.namespace("sleepers")
+        in_parallel(lambda n: _plant(admin, namespace, f"preview-{n}", {TTL: f"{86_400 + n}s"}), range(SLEEPERS))
+        wait_for(lambda: Timetable(ledger, ttl_alarm("default")).count() == SLEEPERS, "the due times", 600)
+        time.sleep(3)
+        tasks, cpu = _tasks(ledger), _idle_cpu(worker)
+        target(f"MB of Redis for {SLEEPERS:,} sleeping objects", (_memory(ledger) - empty_memory) / 1e6, at_most=20)
+        target(f"jobs that ran in {IDLE} s of sleep", _tasks(ledger) - tasks, at_most=0)
+        print(f"  worker CPU in {IDLE} s: {cpu:.2f} s with them, {empty_cpu:.2f} s without")
+
+        _measure_delay(admin, f"{ONE_BY_ONE} objects, one a second", list(range(ONE_BY_ONE)))
+        for count in TOGETHER:
+            _measure_delay(admin, f"{count} objects in the same second", [0] * count)
+
+
+def _measure_delay(admin: Admin, what: str, offsets: list[int]) -> None:
+    """From each object's expiry until a watch sees it deleted."""
+    namespace, start = admin.namespace(f"expiring-{len(offsets)}"), int(time.time()) + 5 + len(offsets) // 50
+    expiries = {f"c{n}": start + offset for n, offset in enumerate(offsets)}
+    since, delays = admin.cluster.version(CONFIG_MAP, namespace), []
+
+    def observe() -> None:
+        for change, obj in admin.cluster.watch(CONFIG_MAP, namespace, since, deadline=300, metadata_only=True):
+            if change == "DELETED":
+                delays.append(time.time() - expiries[obj["metadata"]["name"]])
+            if len(delays) == len(expiries):
+                return
+
+    threading.Thread(target=observe, daemon=True).start()
+    in_parallel(lambda name: _plant(admin, namespace, name, {EXPIRES: format_time(expiries[name])}), expiries)
+    wait_for(lambda: len(delays) == len(expiries), what, 200)
+    target(f"{what}: longest delay in s (median {percentile(delays, 50):.2f})", max(delays), at_most=2)
+
+
+def _plant(admin: Admin, namespace: str, name: str, marks: dict[str, str]) -> Obj:
+    metadata = {"namespace": namespace, "name": name, "annotations": marks}
+    return admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+
+
+def _memory(ledger: Ledger) -> int:
+    return int(ledger.store.redis.info("memory")["used_memory"])
+
+
+def _tasks(ledger: Ledger) -> int:
+    return sum(job.passes for job in ledger.jobs.having(*ledger.jobs.counts()))
+
+
+def _idle_cpu(process: Process) -> float:
+    def used() -> float:
+        user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    before = used()
+    time.sleep(IDLE)
+    return used() - before
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Objects expire by kube-janitor's annotations."""
+
+import time
+from typing import Any
+
+from deadhead.kube.objects import CONFIG_MAP, Obj
+from deadhead.processes import wait_for
+from deadhead.times import parse_time
+from deadhead.ttl.rules import NOTIFIED, TTL
+from producers.demo.stage import Stage
+
+ORDER = 80
+NAMESPACE = "previews"
+
+
+def prepare(stage: Stage) -> dict[str, Any]:
+    stage.admin.namespace(NAMESPACE)
+    for name, ttl in (("fixtures", "forever"), ("mistyped", "1h30m"), ("pr-7", "30m"), ("pr-8", "2w")):
+        _plant(stage, name, ttl)
+    ttl_section = {"includeNamespaces": [NAMESPACE], "includeResources": ["configmaps"], "deleteNotification": "1h"}
+    return {"ttl": ttl_section}
+
+
+def play(stage: Stage) -> None:
+    admin = stage.admin
+    stage.title("Expiry by TTL")
+    brief = _plant(stage, "pr-9", "2s")
+    stage.say(f"ConfigMap pr-9 has just been made with {TTL}: 2s. It sleeps beside these:")
+    stage.submit("object.expire", cluster="default", namespace=NAMESPACE)
+    wait_for(lambda: not admin.get(brief), "pr-9 to expire", interval=0.005)
+    expiry = (parse_time(brief["metadata"]["creationTimestamp"]) or 0) + 2
+    stage.say(f"\npr-9 was gone {time.time() - expiry:.2f} s after its expiry.")
+    stage.check(
+        "pr-9 has left a backup, and the others are still there",
+        lambda: (
+            stage.ledger.shelves.backups.get(brief["metadata"]["uid"])
+            and admin.names(CONFIG_MAP, NAMESPACE) == ["fixtures", "mistyped", "pr-7", "pr-8"]
+        ),
+    )
+
+    def warned() -> list[str]:
+        found = admin.cluster.list(CONFIG_MAP, NAMESPACE)
+        return [each["metadata"]["name"] for each in found if NOTIFIED in each["metadata"]["annotations"]]
+
+    stage.check("pr-7 alone, which has less than an hour left, bears a warning", lambda: warned() == ["pr-7"])
+
+
+def _plant(stage: Stage, name: str, ttl: str) -> Obj:
+    metadata = {"namespace": NAMESPACE, "name": name, "annotations": {TTL: ttl}}
+    return stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
