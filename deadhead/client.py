@@ -1,7 +1,7 @@
 """Enqueues work from Python. It needs Redis alone: no policy, no kubeconfig and no Celery."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 from deadhead.errors import InvalidInput, Transient
@@ -75,7 +75,7 @@ class Client:
         name: str | None = None,
         uid: str | None = None,
         params: Mapping[str, Any] | None = None,
-        manifests: Sequence[Mapping[str, Any]] | None = None,
+        manifests: list[dict[str, Any]] | None = None,
         dry_run: bool | None = None,
         idempotency_key: str | None = None,
     ) -> JobHandle:

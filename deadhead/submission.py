@@ -3,13 +3,25 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
+import orjson
 from pydantic import AfterValidator
 
+from deadhead.errors import InvalidInput
 from deadhead.events import Event
 from deadhead.ledger import Ledger
 from deadhead.ledger.job import WATCHER
 from deadhead.policy import Policy
 from deadhead.schema import Name, validate
+from deadhead.snow import request as snow
+from deadhead.tanka import request as tanka
+
+_PREPARE = {
+    "environment.apply": tanka.prepare,
+    "environment.prune": tanka.prepare,
+    "snow.apply": snow.prepare,
+    "snow.delete": snow.prepare,
+}
+_NOT_STORED_YET = "0" * 64
 
 
 def _not_the_watcher(name: str) -> str:
@@ -31,7 +43,21 @@ class Submission:
     @staticmethod
     def read(data: object) -> "Submission":
         """Checks the JSON form of an event, which may have `manifests` beside its own keys. Stores nothing."""
-        return Submission(validate(Event, data, "event"))
+        if not isinstance(data, dict) or "manifests" not in data:
+            return Submission(validate(Event, data, "event"))
+        fields = dict(data)
+        given, params = fields.pop("manifests"), fields.get("params", {})
+        if not (prepare := _PREPARE.get(str(fields.get("action")))):
+            raise InvalidInput(f"manifests: only these actions take them: {', '.join(_PREPARE)}")
+        if not isinstance(params, dict) or "manifests" in params:
+            raise InvalidInput("params: beside manifests, must be a mapping that has no key manifests")
+        namespace, name, manifests = prepare(_plain_list(given))
+        for key, found in (("namespace", namespace), ("name", name)):
+            if fields.get(key) not in (None, found):
+                raise InvalidInput(f"{key}: the manifests call for {found or 'none'}; give that, or leave it out")
+            fields[key] = found
+        fields["params"] = params | {"manifests": _NOT_STORED_YET}
+        return Submission(validate(Event, fields, "event"), manifests)
 
     def placed(self, policy: Policy) -> "Submission":
         return replace(self, event=self.event.placed(policy))
@@ -45,3 +71,12 @@ class Submission:
         if self.manifests is not None:
             event = self.having(params=event.params | {"manifests": ledger.shelves.manifests.put(self.manifests)}).event
         return ledger.stream.append(event, sender, fresh=fresh)
+
+
+def _plain_list(manifests: object) -> list[Any]:
+    if not isinstance(manifests, list):
+        raise InvalidInput("manifests: must be a list of objects")
+    try:
+        return list(orjson.loads(orjson.dumps(manifests)))
+    except orjson.JSONEncodeError as error:
+        raise InvalidInput(f"manifests: not JSON, or nested too deeply: {error}") from None

@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 from deadhead.errors import InvalidInput
 from deadhead.events import MAX_EVENT_BYTES, read_json
 from deadhead.json_schemas import submission_schema
-from deadhead.ledger import Ledger
 from deadhead.ledger.job import State
 from deadhead.ledger.reports import Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.ledger.subjects import Subject
+from deadhead.metrics import backlog
 from deadhead.submission import Submission
 from producers.api.door import Calling, JsonBody, Served, Service
 from producers.api.problems import documented
@@ -54,7 +54,7 @@ def submit(
     if (key := submission.event.idempotency_key) and caller is not ANYONE:
         submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
     event, ledger = submission.event, service.ledger
-    if _backlog(ledger) >= MAX_BACKLOG and not ledger.stream.knows_key(event):
+    if backlog(ledger)[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):
         raise HTTPException(429, f"{MAX_BACKLOG:,} events and jobs are waiting for a worker", {"Retry-After": "10"})
     try:
         event_id = submission.send(ledger, caller.name)
@@ -118,10 +118,6 @@ def _permitted(service: Service, caller: Caller, submission: Submission) -> Subm
     if not caller.may(action, submission.event.cluster or ""):
         raise refusal
     return submission
-
-
-def _backlog(ledger: Ledger) -> int:
-    return ledger.stream.backlog() + ledger.schedule.overdue()[0]
 
 
 def _subject(service: Service, caller: Caller, event_id: str) -> Subject | None:

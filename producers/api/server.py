@@ -8,11 +8,10 @@ import structlog
 import uvicorn
 from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
-from prometheus_client import CONTENT_TYPE_LATEST
 
 from deadhead.errors import DeadheadError, InvalidInput
 from deadhead.ledger import Ledger
-from deadhead.metrics import exposition
+from deadhead.metrics import CONTENT_TYPE, exposition
 from deadhead.policy import load_policy
 from deadhead.settings import Settings
 from producers.api import jobs, problems, records
@@ -54,7 +53,7 @@ def health(service: Served) -> dict[str, str]:
 
 def metrics(service: Served) -> Response:
     """Fleet-wide counts for Prometheus. Needs no token."""
-    return Response(exposition(service.ledger, service.policy), media_type=CONTENT_TYPE_LATEST)
+    return Response(exposition(service.ledger, service.policy), media_type=CONTENT_TYPE)
 
 
 def serve(host: str, port: int) -> None:

@@ -54,11 +54,8 @@ class _TokensFile(Strict):
 
 class Tokens:
     def __init__(self, path: Path, policy: Policy) -> None:
-        documents = read_file(path, as_text=["token"])
-        if len(documents) != 1:
-            raise InvalidInput(f"{path}: tokens are one YAML document, and this file holds {len(documents)}")
         self._callers: dict[bytes, Caller] = {}
-        for grant in validate(_TokensFile, documents[0].value, str(path)).tokens:
+        for grant in _grants(path):
             _check_names(f"{path}: {grant.name}: unknown action", grant.actions, list(ACTIONS))
             _check_names(f"{path}: {grant.name}: unknown cluster", grant.clusters, list(policy.clusters))
             caller = Caller(grant.name, frozenset(grant.actions), frozenset(grant.clusters))
@@ -70,6 +67,17 @@ class Tokens:
 
     def caller(self, token: str) -> Caller | None:
         return self._callers.get(_digest(token))
+
+
+def _grants(path: Path) -> list[_Grant]:
+    try:
+        documents = read_file(path, as_text=["token"])
+        if len(documents) != 1:
+            raise InvalidInput(f"{path}: tokens are one YAML document, and this file holds {len(documents)}")
+        return validate(_TokensFile, documents[0].value, str(path)).tokens
+    except InvalidInput as error:  # It may quote a token that stands where a key belongs.
+        before, file, problem = str(error).partition(str(path))
+        raise InvalidInput(before + file + re.sub(r"[-\w~+/=]{16,}", "…", problem)) from None
 
 
 def _digest(token: str) -> bytes:

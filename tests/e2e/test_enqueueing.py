@@ -1,0 +1,188 @@
+"""The ways in, with a real worker and cluster."""
+
+import datetime
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from celery import Celery
+
+from deadhead import Client, State
+from deadhead.binaries import find_binary
+from deadhead.events import MAX_EVENT_BYTES, Event, parse_event
+from deadhead.kube.objects import POD
+from deadhead.ledger.store import EVENTS
+from deadhead.processes import free_port, python, wait_for
+from deadhead.sandbox.admin import EVICTED
+from tests.harness import outcomes
+
+PAGE = Path(__file__).parents[2] / "docs" / "enqueueing.md"
+
+
+def examples():
+    """The page's code blocks, by heading."""
+    found, heading = {}, ""
+    for title, language, code in re.findall(r"^#+ ([^\n]+)|^```(\w*)\n(.*?)^```", PAGE.read_text(), re.M | re.S):
+        heading = title or heading
+        if code:
+            found.setdefault(heading, []).append((language, code))
+    return found
+
+
+@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("openssl")), reason="the examples need curl and openssl")
+def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
+    system.policy(pods={}, environments={})
+    system.worker()
+    blocks, port = examples(), free_port()
+    (shim := tmp_path / "deadhead").write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
+    shim.chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(find_binary("redis-server").parent), os.environ["PATH"]])
+    env = system.env | {"PATH": path, "no_proxy": "*"}
+
+    def command(heading):
+        language, code = blocks[heading].pop(0)
+        code = re.sub(r"\bapps\b", namespace, code).replace("8080", str(port))
+        if language == "python":
+            return [sys.executable, "-c", code]
+        return ["sh", "-ec", f"cd {shlex.quote(str(tmp_path))}\n{code}"]
+
+    def run(heading):
+        return subprocess.check_output(command(heading), env=os.environ | env, text=True, timeout=120)
+
+    def collects(heading, name, sender):
+        pod = admin.pod(namespace, name, EVICTED)
+        output = run(heading)
+        wait_for(lambda: not admin.get(pod), f"the pod {name} to go")
+        assert [each.sender.partition(":")[0] for each in system.audit() if each.name == name] == [sender]
+        return output
+
+    assert collects("Python", "a", "python").startswith("deleted a ")
+    assert "1 deleted" in collects("Shell", "b", "cli")
+    assert json.loads(collects("Shell", "c", "cli"))["results"][0]["outcome"] == "deleted"
+    assert re.search("queued|running|waiting|finished", collects("Redis, from any language", "d", "nightly"))
+    assert collects("Celery", "e", "celery") == "finished\n"
+    api = system.start("api", command("HTTP"), env)
+    api.wait_until(lambda: "api ready" in api.output())
+    assert json.loads(collects("HTTP", "f", "ci"))["records"][0]["name"] == "f"
+
+    assert parse_event(blocks["The event"].pop(0)[1]).name == "web-0"
+    run("The event")
+    titles = [json.loads((tmp_path / f"{name}.schema.json").read_text())["title"] for name in ("event", "policy")]
+    assert titles == ["Event", "Policy"]
+    assert run("Manifests") == "finished\n"
+    settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": "settings"}}
+    assert admin.get(settings)["data"] == {"colour": "green"}
+    assert not any(blocks.values()), "an example was not run"
+
+
+def test_the_docs_name_every_key_and_action_of_an_event():
+    schema, section = Event.model_json_schema()["properties"], PAGE.read_text().partition("## The event")[2]
+    assert [word for word in [*schema, *schema["action"]["enum"]] if f"`{word}`" not in section] == []
+
+
+def test_whatever_is_wrong_on_the_stream_is_a_dead_letter_and_stops_nothing(system, admin, namespace):
+    good = {"action": "pods.collect", "namespace": namespace}
+
+    def changed(**fields):
+        return {"json": json.dumps(good | fields)}
+
+    cases = [
+        (good, "no field named json"),
+        ({b"\xff": b"\xfe"}, "no field named json"),
+        (changed() | {"dryRun": "true"}, "unknown field 'dryRun'"),
+        ({"json": ""}, "not JSON"),
+        ({"json": "pods.collect"}, "not JSON"),
+        ({"json": changed()["json"][:-1]}, "not JSON"),
+        ({"json": b'{"action": "\xff"}', "sender": b"\xff\x1b[2J"}, "not UTF-8"),
+        ({"json": '{"action": "\\ud800"}'}, "not JSON"),
+        ({"json": "[" * 200_000 + "]" * 200_000}, "nested too deeply"),
+        ({"json": '{"action": "pods.collect", "params": {"pods": ' + "[" * 900 + "]" * 900 + "}}"}, "pods.0"),
+        ({"json": " " * MAX_EVENT_BYTES + "{}"}, "larger than the limit"),
+        ({"json": "null"}, "must be a mapping"),
+        ({"json": "{}"}, "action: is required"),
+        (changed(action="pods.colect"), "did you mean pods.collect"),
+        (changed(action=["pods.collect"]), "action: Input should be a valid string"),
+        (changed(action="shoot.retire"), "shoot.retire is off"),
+        *[(changed(version=version), "unknown version") for version in (2, "1", True, None)],
+        (changed(namspace="a"), "did you mean namespace"),
+        (changed(**{"\x1b[2J": 1}), r"\x1b[2J: unknown key"),
+        (changed(dryRun="true"), "dryRun"),
+        (changed(name="../nodes"), "is not an object name"),
+        (changed(manifests=[]), "manifests: unknown key"),
+        (changed(cluster="defualt", idempotencyKey="k"), "unknown cluster defualt (did you mean default?)"),
+    ]
+    pod = admin.pod(namespace, "web", EVICTED)
+    ids = [system.ledger.store.redis.xadd(EVENTS, fields) for fields, _ in cases]
+    system.policy(pods={})
+    worker = system.worker()
+
+    for event_id, (_, reason) in zip(ids, cases, strict=True):
+        status = system.settled(event_id)
+        assert status.state is State.PARKED and reason in status.errors[0], status
+    letters = system.ledger.stream.dead_letters()
+    assert [letter.id for letter in letters] == ids and namespace in letters[0].json
+    assert all((letter.reason + letter.sender).isprintable() for letter in letters)
+    listed = system.cli("jobs", "--state", "parked", "-o", "json")
+    assert all(event_id in listed.stdout for event_id in ids)
+
+    client = Client(system.env["DEADHEAD_REDIS_URL"])
+    with Celery(broker=system.env["DEADHEAD_REDIS_URL"], set_as_current=False) as app:
+        for wrong in (None, "\ud800", good | {"name": 2**70}, good | {"params": datetime.date(2030, 1, 1)}):
+            task = app.send_task("deadhead.submit", [wrong], queue="deadhead")
+            assert client.job(task.id).wait(60).errors[0].startswith("event: ")
+
+    assert admin.get(pod)
+    assert outcomes(system.do(**good, idempotencyKey="k")) == {"web": "deleted"}
+    assert system.ledger.stream.backlog() == 0 and "Traceback" not in worker.output()
+
+
+def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
+    event = {"action": "pods.collect", "namespace": namespace, "idempotencyKey": "once"}
+    client = Client(system.env["DEADHEAD_REDIS_URL"])
+    admin.pod(namespace, "first", EVICTED)
+    ids = [system.send(**event), client.submit(event).id, system.send(**event)]
+    system.policy(pods={})
+    system.worker()
+    first = client.job(ids[0]).wait(60)
+    admin.pod(namespace, "later", EVICTED)
+
+    with Celery(broker=system.env["DEADHEAD_REDIS_URL"], set_as_current=False) as app:
+        ids.append(app.send_task("deadhead.submit", [json.dumps(event)], queue="deadhead").id)
+    ids.append(system.cli("submit", "pods.collect", "-n", namespace, "--idempotency-key", "once").stdout.strip())
+
+    assert outcomes(first) == {"first": "deleted"}
+    assert [client.job(each).wait(60) for each in ids] == [first] * 5
+    assert "was used for another event" in system.do(**event, dryRun=True).errors[0]
+    assert client.submit(event).id == first.id
+    assert admin.names(POD, namespace) == ["later"] and not client.job(ids[0]).cancel()
+
+
+def test_submit_carries_a_local_policys_mode_and_needs_no_policy(system, admin, namespace, tmp_path):
+    pod = admin.pod(namespace, "web", EVICTED)
+    web = ("submit", "pods.collect", "web", "-n", namespace, "--wait", "-o", "json")
+    system.policy(pods={})
+    late = system.cli(*web, "--dry-run", "--timeout", "100ms")
+    assert late.status == 1 and "No worker is running" in late.stderr and "still queued" in late.json["errors"][0]
+    assert system.events()[0].fingerprint
+    system.worker()
+    assert outcomes(system.settled(late.json["id"])) == {"web": "would-delete"}
+
+    system.policy("dry-run", pods={})
+    assert system.cli(*web).outcomes == {"web": "would-delete"} and admin.get(pod)
+    unknown = system.cli(*web, "--cluster", "mars")
+    assert unknown.status == 2 and "unknown cluster mars" in unknown.stderr
+
+    system.policy_file.unlink()
+    bare = {"DEADHEAD_POLICY": "", "KUBECONFIG": str(tmp_path / "none")}
+    refused = system.cli(*web, "--cluster", "mars", env=bare)
+    assert refused.status == 1 and "unknown cluster mars" in refused.json["errors"][0]
+    params = json.dumps({"pods": [{"namespace": namespace, "name": "web"}]})
+    yaml = "action: pods.collect\r\n".encode("utf-16")
+    done = system.cli("submit", "-f", "-", "--params", params, "--wait", "-o", "json", env=bare, stdin=yaml)
+    assert (done.status, done.outcomes) == (0, {"web": "deleted"})

@@ -1,0 +1,113 @@
+"""The client, the watcher and a worker on a Redis that has a password, TLS or a Unix socket."""
+
+import datetime
+import ipaddress
+import tempfile
+import traceback
+from contextlib import ExitStack
+from urllib.parse import quote
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from deadhead import Client, State, Transient
+from deadhead.processes import free_port, python, wait_for
+from deadhead.sandbox.admin import EVICTED
+from deadhead.sandbox.redis_server import RedisServer
+from tests.harness import System, outcomes
+
+SECRET = "s3cret@/#?:%41"
+PASSWORD = quote(SECRET, safe="")
+
+
+def certificate(folder, name, address="127.0.0.1"):
+    """Its own authority, and good for `address` alone."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), datetime.timedelta(days=1)
+    signed = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (path := folder / f"{name}.pem").write_bytes(signed.public_bytes(pem) + private)
+    return path
+
+
+@pytest.fixture
+def urls(tmp_path):
+    """One server, reachable in every way."""
+    ours, other, port = certificate(tmp_path, "redis"), certificate(tmp_path, "other"), free_port()
+    tls = ["--tls-port", port, "--tls-cert-file", ours, "--tls-key-file", ours, "--tls-ca-cert-file", ours]
+    users = ["--requirepass", SECRET, "--user", "deadhead", "on", f">{SECRET}", "~*", "&*", "+@all"]
+    with (
+        tempfile.TemporaryDirectory() as short,  # A socket's path has about 100 characters.
+        RedisServer(tmp_path / "redis", *tls, *users, "--unixsocket", f"{short}/redis.sock") as server,
+    ):
+        secure = f"rediss://:{PASSWORD}@127.0.0.1:{port}/2?ssl_certfile={ours}&ssl_keyfile={ours}"
+        yield {
+            "password": f"redis://:{PASSWORD}@127.0.0.1:{server.port}/1",
+            "user": f"redis://deadhead:{PASSWORD}@127.0.0.1:{server.port}/0",
+            "tls": f"{secure}&ssl_ca_certs={ours}",
+            "socket": f"unix://:{PASSWORD}@{short}/redis.sock?db=3",
+            "no password": server.url,
+            "wrong password": f"redis://:s3cret-not@127.0.0.1:{server.port}/0",
+            "wrong socket password": f"unix://:s3cret-not@{short}/redis.sock",
+            "wrong authority": f"{secure}&ssl_ca_certs={other}",
+            "no authority": secure,
+        }
+
+
+@pytest.mark.parametrize("way", ["password", "user", "tls", "socket"])
+def test_work_gets_done(way, urls, plane, admin, namespace, tmp_path):
+    with ExitStack() as stack, Client(urls[way]) as client:
+        system = System(plane, urls[way], tmp_path, stack)
+        system.policy("dry-run", pods={})
+        system.watcher()
+        system.worker()
+        stack.callback(admin.delete, admin.pod(namespace, "web", EVICTED))
+
+        def watched():
+            return any(job.event.namespace == namespace for job in system.ledger.jobs.having(State.FINISHED))
+
+        wait_for(watched, "the watcher's event to be worked on", 60)
+        assert outcomes(client.submit("pods.collect", namespace=namespace).wait(60)) == {"web": "would-delete"}
+        assert not any("s3cret" in process.output() for process in system.processes)
+
+
+def test_a_wrong_password_or_certificate_is_named_and_no_password_is_shown(urls, plane, tmp_path):
+    causes = {
+        "no password": "Authentication required",
+        "wrong password": "invalid username-password pair",
+        "wrong socket password": "invalid username-password pair",
+        "wrong authority": "certificate verify failed",
+        "no authority": "certificate verify failed",
+    }
+    for way, cause in causes.items():
+        with pytest.raises(Transient, match=f"cannot use Redis at .*{cause}") as refusal:
+            Client(urls[way])
+        assert "s3cret" not in "".join(traceback.format_exception(refusal.value))
+
+    commands = [python("celery", "-A", "workers", "worker"), python("producers", "watch")]
+    with ExitStack() as stack:
+        system = System(plane, urls["password"], tmp_path, stack)
+        system.policy(pods={})
+        started = [
+            (system.start("process", command, {"DEADHEAD_REDIS_URL": urls[way]}), causes[way])
+            for way in ("wrong password", "wrong authority")
+            for command in commands
+        ]
+        for process, cause in started:
+            assert wait_for(lambda process=process: process.exit_status, "it to give up", 90) == 1
+            output = process.output()
+            assert cause in output.splitlines()[-1] and "s3cret" not in output and "Traceback" not in output
+
+
+def test_a_trusted_certificate_for_another_host_is_refused(tmp_path):
+    pem, port = certificate(tmp_path, "elsewhere", "192.0.2.1"), free_port()
+    tls = ["--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"]
+    with RedisServer(tmp_path / "redis", *tls), pytest.raises(Transient, match="IP address mismatch"):
+        Client(f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={pem}")
