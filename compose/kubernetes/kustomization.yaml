@@ -1,0 +1,18 @@
+# Needs the Secret `deadhead` (see docs/operating.md). Then: kubectl apply -k compose/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - redis.yaml
+  - watcher.yaml
+  - worker.yaml
+  - api.yaml
+  - flower.yaml
+  # Add one file of rbac/ for each section of the policy.
+  - rbac/base.yaml
+  - rbac/pods.yaml
+# Its name carries a digest, so a changed policy restarts every process that reads it.
+configMapGenerator:
+  - {name: deadhead-policy, namespace: deadhead, files: [deadhead.yaml]}
+images:
+  - {name: deadhead, newName: deadhead, newTag: 0.1.0}

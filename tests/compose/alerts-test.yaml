@@ -1,0 +1,47 @@
+# For `promtool test rules`. Two instances serve the same numbers, and each alert must fire once.
+rule_files: [../../compose/alerts.yaml]
+tests:
+  - name: all is well
+    interval: 1m
+    input_series:
+      - {series: 'deadhead_redis_up{instance="a"}', values: 1x30}
+      - {series: 'deadhead_redis_up{instance="b"}', values: 0x30}
+      - {series: deadhead_workers, values: 2x30}
+      - {series: 'deadhead_breaker_tripped{budget="shoots"}', values: 0x30}
+      - {series: 'deadhead_budget_left{budget="shoots"}', values: 2x30}
+      - {series: 'deadhead_budget_limit{budget="shoots"}', values: 10x30}
+      - {series: deadhead_backlog_age_seconds, values: 3x30}
+      - {series: 'deadhead_last_sync_timestamp_seconds{cluster="garden"}', values: 0+60x30}
+      - {series: 'deadhead_jobs{state="parked"}', values: 0x30}
+      - {series: 'deadhead_jobs{state="sleeping"}', values: 9x30}
+      - {series: deadhead_worker_policies, values: 2x5 1x25}
+      - {series: 'deadhead_paused{cluster="garden"}', values: 1x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
+  - name: nothing is
+    interval: 1m
+    input_series:
+      - {series: deadhead_redis_up, values: 0x1500}
+      - {series: deadhead_workers, values: 0x1500}
+      - {series: 'deadhead_breaker_tripped{budget="shoots", instance="a"}', values: 1x1500}
+      - {series: 'deadhead_breaker_tripped{budget="shoots", instance="b"}', values: 1x1500}
+      - {series: 'deadhead_budget_left{budget="pods"}', values: 1x1500}
+      - {series: 'deadhead_budget_limit{budget="pods"}', values: 10x1500}
+      - {series: deadhead_backlog_age_seconds, values: 0+60x1500}
+      - {series: 'deadhead_last_sync_timestamp_seconds{cluster="garden"}', values: 0x1500}
+      - {series: 'deadhead_jobs{state="stuck"}', values: 1x1500}
+      - {series: deadhead_worker_policies, values: 2x1500}
+      - {series: 'deadhead_paused{cluster="garden"}', values: 1x1500}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25h
+        exp_samples:
+          - {labels: '{alertname="DeadheadDown"}', value: 1}
+          - {labels: '{alertname="DeadheadNoWorker"}', value: 1}
+          - {labels: '{alertname="DeadheadBreakerTripped"}', value: 1}
+          - {labels: '{alertname="DeadheadBudgetLow"}', value: 1}
+          - {labels: '{alertname="DeadheadBacklogOld"}', value: 1}
+          - {labels: '{alertname="DeadheadClusterSilent"}', value: 1}
+          - {labels: '{alertname="DeadheadJobsNeedAttention"}', value: 1}
+          - {labels: '{alertname="DeadheadPoliciesDiffer"}', value: 1}
+          - {labels: '{alertname="DeadheadLeftPaused"}', value: 1}
