@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from deadhead.errors import InvalidInput
 from deadhead.kube.objects import Obj, Resource
 from deadhead.schema import nearest
-from deadhead.snow.problems import Problem, Problems, about, refuse_errors, under, warning
+from deadhead.snow.problems import Problem, Problems, about, refuse_errors, under
 from deadhead.snow.specs import Metadata, Part
 from deadhead.text import shorten
 
@@ -51,8 +51,10 @@ class Manifest(Generic[Spec]):
     def __str__(self) -> str:
         return f"{self.resource.kind} {shorten(self.name, 80)}".strip()
 
-    def written(self) -> Obj:
+    def written(self, namespace: str = "") -> Obj:
+        """As a manifest, in `namespace` if it names none."""
         metadata = self.metadata.model_dump(include={"name", "namespace", "labels", "annotations"})
+        metadata["namespace"] = metadata["namespace"] or namespace
         return {
             "apiVersion": self.resource.api_version,
             "kind": self.resource.kind,
@@ -115,16 +117,20 @@ def _leave_out(holder: Any, path: Sequence[str | int]) -> None:
     while isinstance(path[-1], int):
         path = path[:-1]
     for step in path[:-1]:
-        holder = holder[step] if isinstance(holder, list) else holder.get(step, {})
+        holder = holder[int(step)] if isinstance(holder, list) else holder.get(step, {})
     holder.pop(path[-1], None)
 
 
 def _drop_unknown_keys(part: Part) -> Problems:
     fields = {field.alias or name: name for name, field in type(part).model_fields.items()}
     extra, unread = part.model_extra or {}, part.unread.split()
+    known = [*fields, *unread]
     for key in [key for key in extra if key not in unread]:
         del extra[key]
-        yield warning(shorten(key, 80), f"unknown key, which is ignored ({nearest(key, [*fields, *unread])})")
+        # Upstream's command line reads `amiId` as `amiID` and an API server drops it, so neither can be assumed.
+        miscased = key.casefold() in (each.casefold() for each in known)
+        problem = "wrong case" if miscased else "unknown key, which is ignored"
+        yield Problem(shorten(key, 80), f"{problem} ({nearest(key, known)})", warning=not miscased)
     for key, name in fields.items():
         value = getattr(part, name)
         places = {f"{key}[{n}]": item for n, item in enumerate(value)} if isinstance(value, list) else {key: value}

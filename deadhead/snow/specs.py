@@ -3,6 +3,7 @@
 A plain field that is absent is "", 0, false or empty. Only an optional one is None.
 """
 
+import re
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -244,6 +245,11 @@ class Proxy(Part):
     http_proxy: Text = ""
     https_proxy: Text = ""
     no_proxy: Texts
+
+    def anonymous(self) -> "Proxy":
+        """Without the user and password that its URLs may hold."""
+        urls = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy}
+        return self.model_copy(update={key: re.sub(r"(?s)^(\w+://)?.*@", r"\1", url) for key, url in urls.items()})
 
 
 class OciNamespace(Part):
