@@ -1,4 +1,8 @@
-"""shoot.retire: check, stage, confirm, delete, and wait until the shoot is gone."""
+"""shoot.retire: check, route, stage, have the shoot deleted, and wait until it is gone.
+
+check ─> route ─> stage ─┬─> confirm ─────> delete ─┬─> wait     directly
+                         └─> deprovision ─> poll ───┘            through Kyma
+"""
 
 from deadhead.actions import RetireParams
 from deadhead.errors import Conflict, Gone, Permanent
@@ -6,13 +10,16 @@ from deadhead.gardener import shoots as rules
 from deadhead.gardener.shoots import SHOOT
 from deadhead.gardener.stages import current_stage
 from deadhead.guard import Withheld
-from deadhead.kube.objects import Obj, annotations, terminating
+from deadhead.kube.objects import Obj, terminating
+from deadhead.kyma.marks import outline
+from deadhead.kyma.records import Phase
 from deadhead.ledger.job import State
 from deadhead.outcomes import Outcome, Verdict
 from deadhead.surveys import shoot_survey
 from deadhead.times import MINUTE, format_duration, parse_time
+from workers import kyma
 from workers.chain import Chain, Next, Poll, Proceed, Rest, step
-from workers.retirement import doomed_shoot, read_shoot, take_back
+from workers.retirement import doomed_shoot, judge, read_shoot, take_back
 from workers.run import Run
 
 STUCK_RECHECK = 10 * MINUTE
@@ -22,18 +29,34 @@ STUCK_RECHECK = 10 * MINUTE
 def check(run: Run) -> Next:
     if not run.event.name:
         return _sweep(run)
+    shoot, work = kyma.shoot_or_outline(run), kyma.recall(run)
+    if work and not work.having(Phase.NEW, Phase.FAILED):
+        return Proceed(poll)
+    judge(run, shoot)
+    run.data["shoot"] = outline(shoot)
+    return Proceed(wait) if terminating(shoot) and not work else Proceed()
+
+
+@step("shoot.route", attempts=8, backoff="1s")
+def route(run: Run) -> Next:
+    kyma.choose_route(run)
+    assert run.policy.shoots
+    staged = run.policy.shoots.warn_for or run.policy.shoots.hibernate_for
+    return Proceed() if staged and not run.params(RetireParams).now and not kyma.recall(run) else _on_its_route(run)
+
+
+@step("shoot.stage", attempts=8, backoff="1s")
+def stage(run: Run) -> Next:
     shoot, verdict = doomed_shoot(run)
+    assert run.policy.shoots
     if terminating(shoot):
         return Proceed(wait)
-    if any(name.endswith("kyma-project.io/runtime-id") for name in annotations(shoot)):
-        raise run.keep(shoot, Verdict(False, "kyma", "Kyma manages it, and no route is set"))
-    assert run.policy.shoots
-    stage = None if run.params(RetireParams).now else current_stage(shoot, run.policy.shoots, run.now())
-    if stage is None:
-        return Proceed()
-    if stage.changes:
-        run.guard.prepare(run.cluster, SHOOT, shoot, stage.changes, stage.name, verdict)
-    raise run.keep(shoot, Verdict(False, f"shoot.{stage.name}", f"{verdict.reason}; {stage}", stage.until))
+    if not (current := current_stage(shoot, run.policy.shoots, run.now())):
+        return _on_its_route(run)
+    if current.changes:
+        verdict = kyma.vet_route(run, shoot, verdict)
+        run.guard.prepare(run.cluster, SHOOT, shoot, current.changes, current.name, verdict)
+    raise run.keep(shoot, Verdict(False, f"shoot.{current.name}", f"{verdict.reason}; {current}", current.until))
 
 
 @step("shoot.confirm", attempts=8, backoff="1s")
@@ -46,7 +69,7 @@ def confirm(run: Run) -> Next:
 def delete(run: Run) -> Next:
     shoot, verdict = _confirmed_shoot(run)
     if terminating(shoot):
-        return Proceed()
+        return Proceed(wait)
     asked_before, run.data["asked"] = run.data.get("asked"), True  # A call that times out may have worked.
     try:
         run.guard.delete(run.cluster, SHOOT, shoot, verdict)
@@ -59,21 +82,30 @@ def delete(run: Run) -> Next:
         command = f"kubectl delete shoot {run.event.name} -n {run.event.namespace}"
         run.report(shoot, Outcome.HELD, f"confirmed; dual approval applies, so a second person must run `{command}`")
         return Rest(State.HELD)
+    return Proceed(wait)
+
+
+@step("shoot.deprovision", attempts=8, backoff="2s")
+def deprovision(run: Run) -> Next:
+    kyma.ask(run)
     return Proceed()
+
+
+@step("shoot.poll", attempts=20, backoff="2s")
+def poll(run: Run) -> Next:
+    if not (work := kyma.follow(run)) or work.finished:
+        return Proceed()
+    if not work.having(Phase.NEW, Phase.RUNNING):
+        raise Permanent(work.describe(Phase.FAILED))
+    return _not_gone_yet(run, work.since, work.describe(Phase.NEW, Phase.RUNNING, Phase.FAILED))
 
 
 @step("shoot.wait", attempts=20, backoff="2s")
 def wait(run: Run) -> Next:
     run.data["asked"] = True
     shoot = read_shoot(run)
-    assert run.policy.shoots
     since = parse_time(shoot["metadata"].get("deletionTimestamp")) or run.data.setdefault("since", run.now())
-    waited = run.now() - since
-    if waited > run.policy.shoots.stuck_after or rules.deletion_failed(shoot):
-        run.report(shoot, Outcome.STUCK, f"not gone after {format_duration(waited)}; {rules.describe_deletion(shoot)}")
-        return Rest(State.STUCK, run.now() + STUCK_RECHECK)
-    run.report(shoot, Outcome.DELETING, rules.describe_deletion(shoot))
-    return Rest() if run.guard.dry_run else Poll()
+    return _not_gone_yet(run, since, rules.describe_deletion(shoot), hopeless=rules.deletion_failed(shoot))
 
 
 @step("shoot.withdraw", attempts=8, backoff="1s")
@@ -84,10 +116,26 @@ def withdraw(run: Run) -> Next:
         take_back(run, shoot, Verdict(False, f"job.{run.job.closing}", run.job.reason), stages=cancelled)
         if cancelled:
             run.ledger.shelves.approvals.drop(shoot["metadata"]["uid"])
+            if (work := kyma.recall(run)) and work.finished:
+                kyma.forget(run, work)
     return Rest()
 
 
-Chain("shoot.retire", check, confirm, delete, wait, undo=withdraw)
+Chain("shoot.retire", check, route, stage, confirm, delete, deprovision, poll, wait, undo=withdraw)
+
+
+def _on_its_route(run: Run) -> Next:
+    return Proceed(deprovision if run.data["kyma"] else confirm)
+
+
+def _not_gone_yet(run: Run, since: float, words: str, hopeless: bool = False) -> Next:
+    assert run.policy.shoots
+    waited = run.now() - since
+    if hopeless or waited > run.policy.shoots.stuck_after:
+        run.conclude(Outcome.STUCK, f"not gone after {format_duration(waited)}; {words}")
+        return Rest(State.STUCK, run.now() + STUCK_RECHECK)
+    run.conclude(Outcome.DELETING, words)
+    return Rest() if run.guard.dry_run else Poll()
 
 
 def _confirmed_shoot(run: Run) -> tuple[Obj, Verdict]:
@@ -99,11 +147,14 @@ def _confirmed_shoot(run: Run) -> tuple[Obj, Verdict]:
 
 def _sweep(run: Run) -> Next:
     """Each shoot gets a job of its own, as one may take an hour and fail by itself."""
-    survey = shoot_survey(run.policy)
+    survey, listed = shoot_survey(run.policy), set()
     for shoot in survey.objects(run.cluster, run.event.namespace):
+        listed.add(shoot["metadata"]["uid"])
         event, verdict = survey.event(run.job.cluster, shoot), survey.judge(shoot, run.now())
         if verdict and not verdict.delete and not rules.bears_our_marks(shoot):
             run.start_at(event, shoot, verdict)
         else:
             run.start(event)
+    for event in kyma.left_behind(run, listed):
+        run.start(event)
     return Rest()

@@ -8,6 +8,7 @@ from deadhead.gardener.shoots import SHOOT, deletion_failed
 from deadhead.gardener.stages import woken
 from deadhead.kube.objects import Obj, annotations, labels, terminating
 from deadhead.kube.selectors import Selector
+from deadhead.kyma.marks import routing
 from deadhead.protection import KEEP, KEEP_UNTIL
 from deadhead.surveys import shoot_survey
 from producers.watcher import Watcher
@@ -22,9 +23,8 @@ def watch(watcher: Watcher) -> None:
     def mark(shoot: Obj) -> Hashable:
         """Not its age, which is a due time, and nothing that we write ourselves."""
         marks = annotations(shoot)
-        routing = [value for name, value in sorted(marks.items()) if name.endswith("/runtime-id")]
         protection = marks.get(KEEP), marks.get(KEEP_UNTIL), selector.matches(labels(shoot)), woken(shoot)
-        return hash((*protection, *routing, labels(shoot).get("account"), terminating(shoot), deletion_failed(shoot)))
+        return hash((*protection, routing(shoot), terminating(shoot), deletion_failed(shoot)))
 
     for namespace in survey.namespaces:
         sweep = Event(action="shoot.retire", cluster=settings.cluster, namespace=namespace)

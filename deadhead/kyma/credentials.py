@@ -1,0 +1,66 @@
+"""Secrets, read at each use so that they can be rotated, and the broker's OAuth2 token."""
+
+import os
+import threading
+import time
+from base64 import b64encode
+from pathlib import Path
+from urllib.parse import quote_plus, urlencode
+
+from pydantic import BaseModel, Field
+
+from deadhead.errors import InvalidInput
+from deadhead.kyma.service import Service
+from deadhead.kyma.settings import Kyma
+from deadhead.times import HOUR
+
+CLIENT_SECRET = "DEADHEAD_KYMA_CLIENT_SECRET"
+RENEW_AT = 0.9
+"""The share of its lifetime after which a token is replaced."""
+
+
+def read_secret(path: Path) -> str:
+    try:
+        secret = path.read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise InvalidInput(f"cannot read the secret in {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{path} is not UTF-8 text") from None
+    if not secret or not secret.isprintable():
+        raise InvalidInput(f"{path} must hold the secret on one line, and nothing else")
+    return secret
+
+
+class _Grant(BaseModel):
+    access_token: str = Field(pattern=r"^[!-~]+$")
+    expires_in: float | None = None
+
+
+class Tokens:
+    """OAuth2 client credentials. All threads of a process share one token."""
+
+    def __init__(self, url: str, settings: Kyma) -> None:
+        self._service, self._settings = Service("the token endpoint", url, settings.timeout), settings
+        self._lock = threading.Lock()
+        self._token, self._renew_at = "", 0.0
+
+    def current(self, refused: str = "") -> str:
+        """A token other than the `refused` one."""
+        with self._lock:
+            if self._token == refused or time.monotonic() >= self._renew_at:
+                asked_at, grant = time.monotonic(), self._fetch()
+                self._token, self._renew_at = grant.access_token, asked_at + RENEW_AT * (grant.expires_in or HOUR)
+            return self._token
+
+    def _fetch(self) -> _Grant:
+        settings = self._settings
+        file = settings.client_secret_file
+        if not (secret := read_secret(file) if file else os.environ.get(CLIENT_SECRET, "").strip()):
+            raise InvalidInput(f"shoots.kyma.tokenUrl needs a secret: set clientSecretFile or {CLIENT_SECRET}")
+        pair = f"{quote_plus(settings.client_id or '')}:{quote_plus(secret)}"  # As RFC 6749, 2.3.1 asks.
+        headers = {
+            "Authorization": f"Basic {b64encode(pair.encode()).decode()}",
+            "Content-Type": "application/x-www-form-urlencoded",
+        }
+        form = urlencode({"grant_type": "client_credentials", "scope": settings.scope})
+        return self._service.request("POST", "", headers, form.encode(), secret).read(_Grant)

@@ -1,0 +1,141 @@
+"""One Kyma installation: which route retires a shoot, and how an operation stands. Nothing here deletes."""
+
+import threading
+import time
+from functools import cache
+from typing import TypeVar
+
+from deadhead.errors import Permanent
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.fleet import Fleet
+from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kyma import marks
+from deadhead.kyma.broker import Broker
+from deadhead.kyma.database import Database
+from deadhead.kyma.provisioner import Provisioner
+from deadhead.kyma.records import Deprovisioning, Phase, Progress, Route, Target
+from deadhead.kyma.runtimes import RUNTIME, deletion_progress, runtimes_of
+from deadhead.kyma.settings import Kyma
+from deadhead.outcomes import Verdict
+from deadhead.policy import Policy
+from deadhead.protection import objection
+
+T = TypeVar("T")
+
+_connecting = threading.Lock()
+
+
+@cache
+def _clients(settings: Kyma) -> tuple[Broker | None, Provisioner | None]:
+    """Shared by all jobs of a process, with their connections and their token."""
+    return (
+        Broker(settings.broker_url, settings) if settings.broker_url else None,
+        Provisioner(settings.provisioner_url, settings) if settings.provisioner_url else None,
+    )
+
+
+_NO_KYMA = Kyma()
+
+
+class Landscape:
+    def __init__(self, policy: Policy, fleet: Fleet) -> None:
+        assert policy.shoots, "events are placed before they reach a rule"
+        self._policy, self._shoots, self._fleet = policy, policy.shoots, fleet
+        self.settings = policy.shoots.kyma or _NO_KYMA
+        with _connecting:
+            self._broker, self._provisioner = _clients(self.settings)
+
+    @property
+    def broker(self) -> Broker:
+        return _still_set(self._broker, "brokerUrl")
+
+    @property
+    def provisioner(self) -> Provisioner:
+        return _still_set(self._provisioner, "provisionerUrl")
+
+    @property
+    def control_plane(self) -> Cluster:
+        return self._fleet[_still_set(self.settings.runtimes_cluster, "runtimesCluster")]
+
+    def runtime(self, target: Target) -> Obj | None:
+        return self.control_plane.get(RUNTIME, self.settings.runtimes_namespace, target.id)
+
+    def route(self, shoot: Obj) -> Deprovisioning | Verdict | None:
+        """The way through Kyma; or why the shoot must stay; or None for a shoot that is not Kyma's."""
+        if self._broker and (instances := self._instances(shoot)):
+            return self._unless_disputed(Deprovisioning(route=Route.BROKER, shoot=shoot, targets=instances))
+        if self.settings.runtimes_cluster and (through_runtimes := self._through_runtimes(shoot)):
+            return through_runtimes
+        if self._provisioner and marks.provisioner_id(shoot) and marks.account(shoot):
+            return Deprovisioning(
+                route=Route.PROVISIONER, shoot=shoot, targets=[Target(id=marks.provisioner_id(shoot))]
+            )
+        if marks.id_marks(shoot):
+            return Verdict(False, "kyma.no-route", f"Kyma manages it, and {self._why_no_route(shoot)}")
+        return None
+
+    def route_again(self, work: Deprovisioning) -> Deprovisioning | Verdict:
+        """Stays on its route, and renews what has failed or was never asked for."""
+        asked = {each.id: each for each in work.having(Phase.RUNNING, Phase.SUCCEEDED)}
+        # In the meantime, an instance may have been given another shoot.
+        current = self._instances(work.shoot) if work.route is Route.BROKER else work.targets
+        fresh = {"operation": "", "phase": Phase.NEW, "words": ""}
+        left = [each.model_copy(update=fresh) for each in current if each.id not in asked]
+        return self._unless_disputed(work.model_copy(update={"targets": [*asked.values(), *left]}))
+
+    def progress(self, work: Deprovisioning, target: Target) -> Progress:
+        match work.route:
+            case Route.BROKER:
+                return self.broker.progress(target)
+            case Route.RUNTIME:
+                return deletion_progress(self.runtime(target), uid=target.operation)
+            case Route.PROVISIONER:
+                return self.provisioner.progress(target.operation, marks.account(work.shoot))
+
+    def _instances(self, shoot: Obj) -> list[Target]:
+        url = self.settings.database_url
+        source = Database(url, self.settings) if url else self.broker
+        found = source.instances(marks.runtime_ids(shoot), shoot["metadata"]["name"])
+        return [instance for instance in found if marks.matches(shoot, instance)]
+
+    def _through_runtimes(self, shoot: Obj) -> Deprovisioning | Verdict | None:
+        targets = []
+        for runtime in runtimes_of(shoot, self.control_plane, self.settings.runtimes_namespace):
+            if found := objection(self._policy, "shoot.retire", runtime, time.time()):
+                return Verdict(False, found.rule, f"{describe(runtime)} stands for it: {found.reason}", found.due)
+            targets.append(Target(id=runtime["metadata"]["name"], shoot_name=shoot["metadata"]["name"]))
+        if not targets:
+            return None
+        return self._unless_disputed(Deprovisioning(route=Route.RUNTIME, shoot=shoot, targets=targets))
+
+    def _unless_disputed(self, work: Deprovisioning) -> Deprovisioning | Verdict:
+        """A copied annotation, or a namesake in another project, must not get some other shoot deleted."""
+        metadata, garden = work.shoot["metadata"], self._fleet[self._shoots.cluster]
+        shoots = Resource(work.shoot["apiVersion"], work.shoot["kind"], "shoots")
+        for target in work.having(Phase.NEW):
+            if not target.shoot_name or (target.shoot_name == metadata["name"] and marks.runtime_ids(work.shoot)):
+                continue
+            for namespace in self._shoots.namespaces:
+                itself = (namespace, target.shoot_name) == (metadata["namespace"], metadata["name"])
+                if not itself and (rival := garden.get(shoots, namespace, target.shoot_name, metadata_only=True)):
+                    return Verdict(False, "kyma.disputed", f"{work.name(target)} may belong to {describe(rival)}")
+        return work
+
+    def _why_no_route(self, shoot: Obj) -> str:
+        settings = self.settings
+        reasons = []
+        if not marks.runtime_ids(shoot):
+            reasons.append("its runtime id is empty")
+        if settings.broker_url:
+            reasons.append("no instance of the broker matches it")
+        if settings.runtimes_cluster:
+            reasons.append("no Runtime matches it")
+        if settings.provisioner_url:
+            reasons.append(f"the Provisioner needs the annotation {marks.PROVISIONER_ID} and the label {marks.ACCOUNT}")
+        return "; ".join(reasons) or "shoots.kyma sets no route"
+
+
+def _still_set(value: T | None, key: str) -> T:
+    if value is None:
+        raise Permanent(f"its deprovisioning needs shoots.kyma.{key}, which this worker's policy lacks")
+    return value

@@ -1,0 +1,74 @@
+"""One HTTP request to a Kyma service, with every failure classed."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import orjson
+import urllib3
+from pydantic import BaseModel, ValidationError
+
+from deadhead.errors import Permanent, Transient
+from deadhead.kube.objects import dig
+from deadhead.text import shorten, without_credentials
+from deadhead.times import HOUR
+
+CONNECT_TIMEOUT = 5
+POOL_SIZE = 64
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Answer:
+    service: str
+    status: int
+    json: Any
+    """None if the body is not JSON."""
+    retry_after: str
+
+    def read(self, model: type[Model], status: int = 200, under: str = "") -> Model:
+        """The body, if the status is the expected one. Anything else is a failure, never an empty answer."""
+        if self.status != status:
+            raise self.failure()
+        try:
+            return model.model_validate(dig(self.json, under) if under else self.json)
+        except ValidationError:
+            what = "is not JSON" if self.json is None else "lacks the expected fields"
+            raise Transient(f"{self.service} answered {self.status} with a body that {what}") from None
+
+    def failure(self) -> Transient | Permanent:
+        body = self.json if isinstance(self.json, dict) else {}
+        words = body.get("description") or body.get("Description") or body.get("error") or "no message"
+        message = f"{self.service} answered {self.status}: {shorten(str(words))}"
+        if 300 <= self.status < 500 and self.status not in (408, 429):
+            return Permanent(message, self.status)
+        return Transient(message, min(int(self.retry_after), HOUR) if self.retry_after.isdecimal() else 0)
+
+
+class Service:
+    """Follows no redirect and repeats no request: the step's retry policy decides that."""
+
+    def __init__(self, name: str, url: str, timeout: float) -> None:
+        self._name, self._url = name, url
+        limits = urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout)
+        self._pool = urllib3.PoolManager(maxsize=POOL_SIZE, retries=False, timeout=limits)
+
+    def request(
+        self, method: str, path: str, headers: dict[str, str], body: bytes | None = None, secret: str = ""
+    ) -> Answer:
+        """`secret` is blanked in an error's body, should the service quote it."""
+        headers = {"User-Agent": "deadhead", "Accept": "application/json"} | headers
+        try:
+            response = self._pool.urlopen(method, self._url + path, body=body, headers=headers, redirect=False)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            late = isinstance(error, urllib3.exceptions.TimeoutError)
+            cause = getattr(error.__cause__, "strerror", None) or ("no answer in time" if late else error)
+            raise Transient(f"cannot reach {self._name} at {without_credentials(self._url)}: {cause}") from None
+        data = response.data
+        if secret and response.status >= 300:
+            data = data.replace(orjson.dumps(secret)[1:-1], b"[secret]")
+        try:
+            parsed = orjson.loads(data)
+        except orjson.JSONDecodeError:
+            parsed = None
+        return Answer(self._name, response.status, parsed, response.headers.get("Retry-After", ""))
