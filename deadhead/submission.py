@@ -1,5 +1,6 @@
 """What the client, `deadhead submit` and the HTTP API take: an event, and the manifests that a request needs."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from deadhead.events import Event
 from deadhead.ledger import Ledger
 from deadhead.ledger.job import WATCHER
 from deadhead.policy import Policy
-from deadhead.schema import Name, validate
+from deadhead.schema import validate
 from deadhead.snow import request as snow
 from deadhead.tanka import request as tanka
 
@@ -24,15 +25,15 @@ _PREPARE = {
 _NOT_STORED_YET = "0" * 64
 
 
-def _not_the_watcher(name: str) -> str:
+def _sender(name: str) -> str:
     if name.casefold() == WATCHER:
         raise ValueError(f"the name {WATCHER} is reserved")
-    if len(name) > 100:
-        raise ValueError("a sender's name has at most 100 characters")
+    if not re.fullmatch(r"[-A-Za-z0-9_.:@]{1,100}", name):
+        raise ValueError("must be 1 to 100 ASCII letters, digits or -_.:@")
     return name
 
 
-Sender = Annotated[Name, AfterValidator(_not_the_watcher)]
+Sender = Annotated[str, AfterValidator(_sender)]
 
 
 @dataclass(frozen=True)
