@@ -48,6 +48,7 @@ def test_flower_shows_each_step_and_no_secret_and_changes_nothing(system, plane,
     tasks = wait_for(all_ended, "Flower to see six steps end")
     assert {name: (task["state"], task["retries"]) for name, task in tasks.items()} == {
         "shoot.check": ("SUCCESS", 0),
+        "shoot.route": ("SUCCESS", 0),
         "shoot.confirm": ("SUCCESS", 0),
         "shoot.delete": ("SUCCESS", 2),
         "shoot.wait": ("SUCCESS", 0),
