@@ -1,0 +1,67 @@
+import os
+import pwd
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from deadhead.binaries import fetch_binary
+from deadhead.processes import Process, free_port
+
+PASSWORD = "p@ss/word 1"
+
+# Becomes the given user, if it is another one, and still dies with the tests.
+_AS_USER = """
+import ctypes, os, signal, sys
+uid, gid = map(int, sys.argv[1:3])
+if uid != os.getuid():
+    os.setgroups([]), os.setgid(gid), os.setuid(uid)
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+os.chdir("/")
+os.execv(sys.argv[3], sys.argv[3:])
+"""
+
+
+def _installed_in(folder):
+    """The programs remember where they were installed, so a copy would not do. The download is still shared."""
+    downloads = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rattler", "cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RATTLER_CACHE_DIR", os.environ.get("RATTLER_CACHE_DIR", str(downloads)))
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        return fetch_binary("initdb").parent
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real PostgreSQL on loopback, as its URL and password."""
+    with tempfile.TemporaryDirectory(prefix="deadhead-postgres-") as name:
+        folder, port = Path(name), free_port()
+        if os.getuid() == 0:  # PostgreSQL refuses to run as root, and no other user can read root's cache.
+            programs, (uid, gid) = _installed_in(folder), pwd.getpwnam("nobody")[2:4]
+            os.chown(folder, uid, gid)
+        else:
+            programs, uid, gid = fetch_binary("initdb").parent, os.getuid(), os.getgid()
+        (folder / "password").write_text(PASSWORD)
+
+        def command(program, *arguments):
+            head = [sys.executable, "-c", _AS_USER, uid, gid, programs / program, "-D", folder / "data"]
+            return [str(part) for part in (*head, *arguments)]
+
+        flags = ["--username=broker", f"--pwfile={folder / 'password'}", "--auth=scram-sha-256", "--no-locale"]
+        subprocess.run(command("initdb", *flags, "--no-sync", "--encoding=UTF8"), check=True)
+        url = f"postgresql://broker@127.0.0.1:{port}/postgres"
+
+        def ready():
+            try:
+                psycopg.connect(url, password=PASSWORD).close()
+            except psycopg.OperationalError:
+                return False
+            return True
+
+        listening = ["-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
+        with Process("postgres", command("postgres", *listening), folder / "log") as server:
+            server.wait_until(ready)
+            yield url, PASSWORD

@@ -1,0 +1,277 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import graphql
+import pytest
+
+from deadhead.errors import InvalidInput, Permanent, Transient
+from deadhead.kyma import provisioner as documents
+from deadhead.kyma.broker import SERVICE_ID, Broker
+from deadhead.kyma.credentials import CLIENT_SECRET, read_secret
+from deadhead.kyma.provisioner import Provisioner, Unknown
+from deadhead.kyma.records import Phase, Progress, Target
+from deadhead.kyma.settings import Kyma
+from deadhead.processes import free_port
+from deadhead.sandbox import kyma as stand_ins
+from deadhead.sandbox.kyma import graphql_error
+from deadhead.sandbox.web import CUT, Reply, WebServer
+
+INSTANCE = Target(id="instance-a", plan_id="plan-1", operation="op-1")
+CALLS = {
+    "lookup": lambda url, settings: Broker(url, settings).instances(["runtime-a"], "a"),
+    "deprovision": lambda url, settings: Broker(url, settings).deprovision(INSTANCE),
+    "last_operation": lambda url, settings: Broker(url, settings).progress(INSTANCE),
+    "deprovisionRuntime": lambda url, settings: Provisioner(url, settings).deprovision("runtime-a", "tenant"),
+    "runtimeOperationStatus": lambda url, settings: Provisioner(url, settings).progress("op-1", "tenant"),
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with WebServer(lambda request: server.script(request)) as server:
+        yield server
+
+
+@pytest.fixture
+def ask(server):
+    def ask(call, *replies, timeout="30s"):
+        """The replies come in turn, and the last one for ever."""
+        server.calls.clear()
+        server.script = lambda _: replies[min(len(server.calls), len(replies)) - 1]
+        return CALLS[call](server.url, Kyma(timeout=timeout))
+
+    return ask
+
+
+@pytest.fixture
+def tokens(monkeypatch):
+    with stand_ins.TokenEndpoint() as tokens:
+        monkeypatch.setenv(CLIENT_SECRET, tokens.secret)
+        yield tokens
+
+
+@pytest.fixture
+def broker(tokens):
+    """Its operations never finish, so it needs no cluster."""
+    with stand_ins.Broker(None, tokens=tokens) as broker:
+        broker.may_finish.clear()
+        broker.add({"metadata": {"name": "a"}})
+        yield broker
+
+
+def client_of(broker, **settings):
+    oauth = {"token_url": broker.tokens.url, "client_id": broker.tokens.client_id}
+    return Broker(f"{broker.url}/", Kyma(broker_url=broker.url, **oauth, **settings))
+
+
+def page(ids, total):
+    return Reply(200, {"data": [{"instanceID": each} for each in ids], "totalCount": total})
+
+
+def result(value):
+    return Reply(200, {"data": {"result": value}})
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(
+    ("reply", "failure", "words"),
+    [
+        (Reply(401, b"Jwt is missing"), Permanent, "answered 401"),
+        (Reply(403, b"RBAC: access denied"), Permanent, "answered 403"),
+        (Reply(404, b"<html>"), Permanent, "answered 404"),
+        (Reply(410, b"<html>"), Permanent, "answered 410"),
+        (Reply(412, {"Description": "no version"}), Permanent, "answered 412: no version"),
+        (Reply(302, headers={"Location": "/login"}), Permanent, "answered 302"),
+        (Reply(429), Transient, "answered 429"),
+        (Reply(500, {"description": "no storage"}), Transient, "answered 500: no storage"),
+        (Reply(502, {"data": {"result": "op-1"}}), Transient, "answered 502"),
+        (Reply(503, b"<html>"), Transient, "answered 503"),
+        (Reply(200, b"<html>"), Transient, "is not JSON"),
+        (Reply(200, b""), Transient, "is not JSON"),
+        (Reply(200, []), Transient, "lacks the expected fields"),
+        (CUT, Transient, "cannot reach"),
+    ],
+)
+def test_a_bad_answer_is_classed_and_never_read_as_empty(ask, server, call, reply, failure, words):
+    with pytest.raises(failure, match=words):
+        ask(call, reply)
+    assert len(server.calls) == 1
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_silence_a_closed_port_and_retry_after(ask, server, call):
+    """Known answer 12."""
+    server.script = lambda _: (time.sleep(1), CUT)[1]
+    with pytest.raises(Transient, match="no answer in time"):
+        CALLS[call](server.url, Kyma(timeout="50ms"))
+    with pytest.raises(Transient, match="Connection refused"):
+        CALLS[call](f"http://127.0.0.1:{free_port()}", Kyma())
+    with pytest.raises(Transient) as failure:
+        ask(call, Reply(429, headers={"Retry-After": "7"}))
+    assert failure.value.retry_after == 7
+
+
+@pytest.mark.parametrize(
+    ("call", "reply", "answer"),
+    [
+        ("deprovision", Reply(202, {"operation": "op-9"}), "op-9"),
+        ("deprovision", Reply(200, {}), ""),  # Known answer 13
+        ("deprovision", Reply(410, {}), ""),
+        ("last_operation", Reply(200, {"state": "in progress"}), Progress(Phase.RUNNING)),  # 16
+        ("last_operation", Reply(200, {"state": "succeeded"}), Progress(Phase.SUCCEEDED)),  # 16
+        ("last_operation", Reply(200, {"state": "failed", "description": "no"}), Progress(Phase.FAILED, "no")),
+        ("last_operation", Reply(404, {"description": "no"}), Progress(Phase.FAILED, "the broker answered 404: no")),
+        ("lookup", page([], 0), []),
+        ("runtimeOperationStatus", result({"state": "Pending", "lastError": None}), Progress(Phase.RUNNING)),
+        ("runtimeOperationStatus", result({"state": "Succeeded"}), Progress(Phase.SUCCEEDED)),
+        (
+            "runtimeOperationStatus",
+            result({"state": "Failed", "message": "gave up", "lastError": {"errMessage": "quota"}}),
+            Progress(Phase.FAILED, "gave up: quota"),
+        ),
+        (
+            "runtimeOperationStatus",
+            graphql_error("no", 2, "err_db_not_found"),
+            Progress(Phase.FAILED, "the Provisioner answered: no"),
+        ),
+    ],
+)
+def test_good_answers(ask, call, reply, answer):
+    assert ask(call, reply) == answer
+
+
+@pytest.mark.parametrize(
+    ("call", "replies", "failure"),
+    [
+        ("deprovision", [Reply(400, {"description": "blocked"})], Permanent),  # Known answer 15
+        ("deprovision", [Reply(202, {})], Transient),
+        ("last_operation", [Reply(200, {"state": "pondering"})], Transient),
+        ("lookup", [Reply(200, {})], Transient),
+        ("lookup", [page(["a"], 2), page([], 2)], Transient),
+        ("lookup", [page(["a"], 2)], Transient),
+        ("lookup", [page(["a"], 3), page(["c"], 2)], Transient),
+        ("lookup", [page(["a"], 2), Reply(500)], Transient),
+        ("deprovisionRuntime", [graphql_error("no", 2, "err_db_not_found")], Unknown),  # 10
+        ("deprovisionRuntime", [graphql_error("no", 400, "Object not found")], Permanent),  # 11
+        ("deprovisionRuntime", [graphql_error("no", 500)], Transient),  # 12
+        ("deprovisionRuntime", [graphql_error("no", 1, "err_db_internal")], Transient),
+        ("deprovisionRuntime", [Reply(422, {"errors": [{"message": "no"}]})], Transient),
+        ("deprovisionRuntime", [result(None), result("")], Transient),
+    ],
+)
+def test_refusals_and_partial_answers(ask, call, replies, failure):
+    with pytest.raises(failure) as raised:
+        ask(call, *replies)
+    assert raised.type is failure
+
+
+def test_the_brokers_requests(broker):
+    """Known answer 14."""
+    for instance in ("b/../c?", "d"):
+        broker.add({"metadata": {"name": "a"}}, instance)
+    broker.page_size, client = 2, client_of(broker)
+
+    found = client.instances(["runtime-a"], "ignored")
+
+    assert [each.id for each in found] == ["instance-a", "b/../c?", "d"]
+    assert [(call.query["page"], call.query["state"]) for call in broker.calls] == [(["1"], ["all"]), (["2"], ["all"])]
+    assert client.deprovision(found[1]) == client.deprovision(found[1]) == "op-1" and broker.started == {"b/../c?": 1}
+    assert broker.calls[-1].query == {"service_id": [SERVICE_ID], "plan_id": ["plan-1"], "accepts_incomplete": ["true"]}
+    assert broker.calls[-1].headers["x-broker-api-version"] == "2.14"
+    with pytest.raises(Permanent, match="no plan id"):
+        client.deprovision(Target(id="d"))
+
+
+def test_a_token_is_shared_and_renewed_when_refused_or_old(broker, tokens):
+    client = client_of(broker)
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(lambda _: client.instances([], "a"), range(16)))
+        assert len(tokens.calls) == 1
+        tokens.expiries.clear()
+        assert all(pool.map(lambda _: client.instances([], "a"), range(16)))
+        assert len(tokens.calls) == 2
+
+    tokens.expiries["short-lived"] = float("inf")
+    tokens.fail_next(Reply(200, {"access_token": "short-lived", "expires_in": 0.01}))
+    client = client_of(broker)
+    client.instances([], "a")
+    time.sleep(0.02)
+    broker.calls.clear()
+    client.instances([], "a")
+    assert (len(tokens.calls), len(broker.calls)) == (4, 1)
+
+
+def test_trouble_with_tokens_names_its_cause_and_no_secret(broker, tokens, monkeypatch):
+    def failure(kind):
+        with pytest.raises(kind) as raised:
+            client_of(broker).deprovision(INSTANCE)
+        return str(raised.value)
+
+    tokens.fail_next(Reply(503))
+    assert failure(Transient) == "the token endpoint answered 503: no message"
+    tokens.fail_next(Reply(401, {"error": f"{tokens.secret} is wrong"}))
+    assert failure(Permanent) == "the token endpoint answered 401: [secret] is wrong"
+    tokens.fail_next(Reply(200, {"access_token": "two\nlines"}))
+    assert "lacks the expected fields" in failure(Transient)
+    broker.intercept = lambda request: Reply(401, {"description": request.headers["authorization"]})
+    assert failure(Permanent) == "the broker answered 401: Bearer [secret]" and len(broker.calls) == 2
+    monkeypatch.delenv(CLIENT_SECRET)
+    assert CLIENT_SECRET in failure(InvalidInput)
+
+
+def test_secret_files_are_read_at_each_use(broker, tokens, tmp_path, monkeypatch):
+    monkeypatch.delenv(CLIENT_SECRET)
+    secret, lookup = tmp_path / "secret", tmp_path / "lookup"
+    client = client_of(broker, client_secret_file=secret, lookup_token_file=lookup)
+    secret.write_text(f"\ufeff{tokens.secret}\r\n")
+    for token in ("first", "rotated"):
+        lookup.write_text(f"{token}\n")
+        tokens.expiries = {token: float("inf")}
+        assert client.instances([], "a") and not tokens.calls
+    assert client.deprovision(INSTANCE) == "op-1"
+
+
+@pytest.mark.parametrize("content", [None, b"", b"two\nlines", b"\xff\xfes\x00"])
+def test_a_bad_secret_file_is_named(tmp_path, content):
+    if content is not None:
+        (tmp_path / "secret").write_bytes(content)
+    with pytest.raises(InvalidInput, match=str(tmp_path)):
+        read_secret(tmp_path / "secret")
+
+
+@pytest.mark.parametrize(
+    ("kind", "state", "operation"),
+    [
+        ("DeprovisionNoInstall", "Pending", "earlier"),
+        ("Deprovision", "InProgress", "earlier"),
+        ("DeprovisionNoInstall", "Succeeded", "earlier"),
+        ("DeprovisionNoInstall", "Failed", "new"),
+        ("ProvisionNoInstall", "Succeeded", "new"),
+    ],
+)
+def test_the_provisioner_starts_no_second_operation(ask, kind, state, operation):
+    last = {"lastOperationStatus": {"id": "earlier", "operation": kind, "state": state}}
+
+    assert ask("deprovisionRuntime", result(last), result("new")) == operation
+
+
+def test_our_documents_run_against_upstreams_schema_with_the_id_as_a_variable(upstream_data, server):
+    schema = graphql.build_schema((upstream_data / "kyma" / "schema.graphql").read_text())
+    for document in (documents.DEPROVISION, documents.OPERATION_STATUS, documents.RUNTIME_STATUS):
+        assert graphql.validate(schema, graphql.parse(document)) == []
+    done = {"operation": "Provision", "state": "Succeeded"}
+    fields = {
+        "runtimeStatus": lambda _, id: {"lastOperationStatus": done},
+        "deprovisionRuntime": lambda _, id: f"operation on {id}",
+        "runtimeOperationStatus": lambda _, id: done | {"message": id},
+    }
+
+    def execute(request):
+        body = request.json()
+        return Reply(200, graphql.graphql_sync(schema, body["query"], fields, None, body["variables"]).formatted)
+
+    server.script, client, awkward = execute, Provisioner(server.url, Kyma()), 'a") } \\ #'
+
+    assert client.deprovision(awkward, "account-1") == f"operation on {awkward}"
+    assert client.progress(awkward, "account-1") == Progress(Phase.SUCCEEDED, awkward)
+    assert server.calls[-1].headers["tenant"] == "account-1"

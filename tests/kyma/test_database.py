@@ -1,0 +1,113 @@
+import psycopg
+import pytest
+
+from deadhead.errors import Permanent, Transient
+from deadhead.gardener.shoots import SHOOT
+from deadhead.kyma.database import Database
+from deadhead.kyma.marks import PROVISIONER_ID
+from deadhead.kyma.records import Target
+from deadhead.kyma.settings import Kyma
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.kyma import Broker, plant_kyma_shoot
+
+OF_2023 = """
+CREATE TABLE instances (
+    instance_id varchar(255) PRIMARY KEY, runtime_id varchar(255) NOT NULL, service_plan_id varchar(255) NOT NULL);
+INSERT INTO instances VALUES
+    ('a', 'runtime-twins', 'plan-a'), ('b', 'runtime-twins', 'plan-b'), ('c', 'other', 'plan-c'), ('d', '', 'plan-d');
+"""
+OF_TODAY = f"""{OF_2023}
+ALTER TABLE instances ADD last_operation_id varchar(255);
+UPDATE instances SET last_operation_id = 'op-' || instance_id;
+CREATE TABLE operations (id varchar(255) PRIMARY KEY, data json NOT NULL);
+INSERT INTO operations VALUES
+    ('op-a', '{{"shoot_name": "twins"}}'), ('op-c', '{{}}'), ('op-d', '{{"shoot_name": "named"}}'),
+    ('older', '{{"shoot_name": "earlier"}}');
+"""
+
+
+@pytest.fixture
+def sql(postgres):
+    with psycopg.connect(postgres[0], password=postgres[1], autocommit=True) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        yield connection.execute
+
+
+@pytest.fixture
+def password_file(postgres, tmp_path):
+    (tmp_path / "password").write_text(f"{postgres[1]}\r\n")
+    return tmp_path / "password"
+
+
+@pytest.fixture
+def database(postgres, password_file):
+    url = postgres[0]
+    return Database(
+        url, Kyma(broker_url="http://keb", database_url=url, database_password_file=password_file, timeout="2s")
+    )
+
+
+@pytest.mark.parametrize(
+    ("tables", "ids", "name", "found"),
+    [
+        (OF_2023, ["runtime-twins"], "twins", ["a", "b"]),
+        (OF_2023, [], "named", []),
+        (OF_TODAY, ["runtime-twins", "other"], "named", ["a", "b", "c"]),
+        (OF_TODAY, ["x' OR '1'='1"], "named", []),
+        (OF_TODAY, [], "named", ["d"]),
+        (OF_TODAY, [], "name%", []),
+        (OF_TODAY, [], "earlier", []),
+    ],
+    ids=lambda value: {OF_2023: "2023", OF_TODAY: "today"}.get(str(value), str(value)),
+)
+def test_lookup(sql, database, tables, ids, name, found):
+    sql(tables)
+
+    assert [each.id for each in database.instances(ids, name)] == found
+
+
+def test_a_row_has_all_that_the_broker_needs(sql, database):
+    sql(OF_TODAY)
+
+    assert database.instances([], "twins") == [
+        Target(id="a", runtime_id="runtime-twins", plan_id="plan-a", shoot_name="twins")
+    ]
+
+
+def test_a_failed_lookup_is_an_error_that_holds_no_password(sql, database, password_file):
+    with pytest.raises(Permanent, match='"instances" does not exist'):
+        database.instances([], "named")
+    sql(OF_TODAY)
+    sql("BEGIN; LOCK instances")
+    with pytest.raises(Transient, match="statement timeout"):
+        database.instances([], "named")
+    sql("ROLLBACK")
+    password_file.write_text("a-wrong-one")
+    with pytest.raises(Transient, match="password authentication failed") as failure:
+        database.instances([], "named")
+    assert "a-wrong-one" not in str(failure.value)
+
+
+def test_the_transaction_is_read_only(sql, database):
+    sql("CREATE SEQUENCE reads")
+    sql("CREATE VIEW instances AS SELECT nextval('reads')::text instance_id, 'r' runtime_id, 'p' service_plan_id")
+
+    with pytest.raises(Transient, match="read-only transaction"):
+        database.instances(["r"], "named")
+
+
+def test_a_run_finds_its_instances_in_the_database_alone(sql, postgres, system, admin, namespace):
+    sql(OF_TODAY)
+    plant_kyma_shoot(admin, namespace, "empty-id", annotations={PROVISIONER_ID: ""})
+    with Broker(admin) as broker:
+        broker.add(twins := plant_kyma_shoot(admin, namespace, "twins"), "a")
+        broker.add(twins, "b")
+        broker.add(plant_shoot(admin, namespace, "named"), "d")
+        kyma = {"brokerUrl": broker.url, "databaseUrl": postgres[0]}
+        system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms", "kyma": kyma})
+
+        run = system.cli("run", "-o", "json", env={"PGPASSWORD": postgres[1]})
+
+    assert (run.status, run.outcomes) == (0, {"twins": "deleted", "named": "deleted", "empty-id": "kept"})
+    assert broker.started == {"a": 1, "b": 1, "d": 1} and admin.names(SHOOT, namespace) == ["empty-id"]
+    assert all(call.path != "/runtimes" for call in broker.calls) and postgres[1] not in run.stdout + run.stderr

@@ -1,0 +1,134 @@
+import pytest
+
+from deadhead.errors import InvalidInput, NotServed
+from deadhead.kube.fleet import Fleet
+from deadhead.kyma.landscape import Landscape
+from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
+from deadhead.kyma.records import Deprovisioning, Phase
+from deadhead.kyma.runtimes import RUNTIME_ID, deletion_progress
+from deadhead.kyma.settings import Kyma
+from deadhead.policy import Policy
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.kyma import Broker
+from deadhead.sandbox.runtimes import InfrastructureManager
+from deadhead.sandbox.web import Reply
+from deadhead.schema import validate
+
+ALL = ("brokerUrl", "runtimesCluster", "provisionerUrl")
+
+
+@pytest.fixture
+def broker(admin):
+    with Broker(admin) as broker:
+        yield broker
+
+
+@pytest.fixture
+def route(plane, admin, namespace, broker):
+    def route(shoot, keys=ALL, via=plane):
+        values = {"brokerUrl": broker.url, "runtimesCluster": "default", "provisionerUrl": broker.url}
+        kyma = {"kyma": {key: values[key] for key in keys} | {"runtimesNamespace": namespace}} if keys else {}
+        shoots = {"namespaces": [namespace, f"{namespace}-b"], "maxAge": "1h"} | kyma
+        clusters = {"default": {"kubeconfig": str(via.kubeconfig)}}
+        policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
+        found = Landscape(policy, Fleet(policy)).route(shoot)
+        if isinstance(found, Deprovisioning):
+            return " ".join([found.route, *(target.id for target in found.targets)])
+        return found.rule if found else "direct"
+
+    return route
+
+
+OLD, NEW, NO_ROUTE = {PROVISIONER_ID: "R1"}, {MANAGER_ID: "R1"}, "kyma.no-route"
+
+
+@pytest.mark.parametrize(
+    ("marks", "account", "instances", "runtimes", "keys", "expected"),
+    [
+        (OLD, "a", [("R1", "dev"), ("R2", "x"), ("R1", "")], [("r1", "dev", "R1")], ALL, "broker i0 i2"),
+        (NEW, "", [("R1", "dev")], [], ALL, "broker i0"),
+        (OLD | {MANAGER_ID: ""}, "", [("R1", "dev"), ("", "x")], [], ALL, "broker i0"),
+        ({}, "", [("R1", "dev"), ("R2", "dev-2")], [], ALL, "broker i0"),
+        ({PROVISIONER_ID: ""}, "a", [("", "x"), ("", "dev")], [], ALL, "broker i1"),
+        ({PROVISIONER_ID: ""}, "a", [("", "x"), ("", "")], [("r", "x", "")], ALL, NO_ROUTE),
+        ({PROVISIONER_ID: " "}, "a", [(" ", "x")], [], ALL, NO_ROUTE),
+        (NEW, "a", [("R2", "dev")], [("r2", "dev", "R2")], ALL, NO_ROUTE),
+        (OLD, "a", [], [("r1", "dev", "")], ALL, "runtime r1"),
+        (NEW, "a", [], [("renamed", "dev", "R1")], ALL, "runtime renamed"),
+        ({}, "", [], [("r1", "dev", "R1")], ALL, "runtime r1"),  # Known answer 17
+        ({}, "", [], [("dev", "x", "R1")], ALL, "direct"),  # 18
+        (NEW, "a", [], [("r1", "x", "R1")], ALL, NO_ROUTE),
+        ({MANAGER_ID: "../?"}, "a", [], [], ALL, NO_ROUTE),
+        (OLD, "a", [], [], ALL, "provisioner R1"),
+        (OLD, "a", [("R1", "dev")], [("r1", "dev", "R1")], ["provisionerUrl"], "provisioner R1"),
+        (OLD, "", [], [], ALL, NO_ROUTE),
+        (OLD, "a", [], [], ["brokerUrl"], NO_ROUTE),
+        (OLD, "a", [], [], [], NO_ROUTE),
+        (NEW, "a", [], [], [], NO_ROUTE),
+        ({}, "a", [], [], [], "direct"),
+    ],
+)
+def test_routes(admin, namespace, broker, route, marks, account, instances, runtimes, keys, expected):
+    """This broker ignores the filters, so each match is our own."""
+    rows = [{"instanceID": f"i{n}", "runtimeID": id, "shootName": name} for n, (id, name) in enumerate(instances)]
+    broker.intercept = lambda _: Reply(200, {"data": rows, "totalCount": len(rows)})
+    manager = InfrastructureManager(admin, namespace, namespace)
+    for name, shoot_name, runtime_id in runtimes:
+        manager.add(shoot_name, name, labels={RUNTIME_ID: runtime_id})
+    shoot = plant_shoot(admin, namespace, "dev", annotations=marks, labels={"account": account})
+
+    assert route(shoot, keys) == expected
+    assert all("" not in call.query.get("runtime_id", ()) for call in broker.calls)
+
+
+def test_a_copied_id_or_a_namesake_gets_no_other_shoot_deleted(admin, namespace, broker, route):
+    InfrastructureManager(admin, namespace, namespace).add("prod")
+    marks = {MANAGER_ID: "runtime-prod"}
+    broker.add(original := plant_shoot(admin, namespace, "prod", annotations=marks))
+    copy = plant_shoot(admin, namespace, "copy", annotations=marks)
+    namesake = plant_shoot(admin, admin.namespace(f"{namespace}-b"), "prod")
+
+    assert route(original) == "broker instance-prod"
+    assert route(copy) == route(namesake) == route(namesake, ["runtimesCluster"]) == "kyma.disputed"
+
+
+def test_a_cluster_that_serves_no_runtimes_is_a_failed_lookup(admin, namespace, proxy, route):
+    proxy.intercept = lambda _: Reply(404, b"404 page not found")
+
+    with pytest.raises(NotServed):
+        route(plant_shoot(admin, namespace, "dev"), via=proxy)
+
+
+@pytest.mark.parametrize(
+    ("uid", "state", "complained_at", "phase"),
+    [
+        ("ours", "Terminating", "2030-01-03T00:00:00Z", Phase.RUNNING),
+        ("ours", "Failed", "2030-01-01T00:00:00Z", Phase.RUNNING),
+        ("ours", "Failed", "2030-01-03T00:00:00Z", Phase.FAILED),
+        ("another", "Ready", "", Phase.SUCCEEDED),
+    ],
+)
+def test_a_runtimes_deletion(uid, state, complained_at, phase):
+    status = {"state": state, "conditions": [{"status": "False", "lastTransitionTime": complained_at}]}
+    runtime = {"metadata": {"uid": uid, "deletionTimestamp": "2030-01-02T00:00:00Z"}, "status": status}
+
+    assert deletion_progress(runtime, "ours").phase is phase
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"tokenUrl": "http://auth"}, "tokenUrl needs brokerUrl and clientId"),
+        ({"clientSecretFile": "secret"}, "clientSecretFile needs tokenUrl"),
+        ({"databaseUrl": "postgresql://db/broker"}, "databaseUrl needs brokerUrl"),
+        ({"databaseUrl": "postgresql://u:hunter2@db/broker"}, "must hold no password"),
+        ({"databaseUrl": "postgresql://db/broker?password=hunter2"}, "must hold no password"),
+        ({"databaseUrl": "host=db password=hunter2"}, "must be a URL"),
+        ({"provisionerUrl": "kcp-provisioner:3000"}, "an http or https URL"),
+        ({"clientSecret": "hunter2"}, "did you mean clientSecretFile"),
+    ],
+)
+def test_bad_settings_are_named_and_show_no_secret(settings, complaint):
+    with pytest.raises(InvalidInput, match=complaint) as failure:
+        validate(Kyma, settings, "policy")
+    assert "hunter2" not in str(failure.value)
