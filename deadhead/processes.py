@@ -34,7 +34,7 @@ class Process:
     ) -> None:
         """Starts it. Its output goes to `log`, else to our standard error. `env` adds to our environment."""
         self.name, self.log = name, log
-        self._command, self._env = [str(part) for part in command], os.environ | dict(env or {})
+        self.command, self._env = [str(part) for part in command], os.environ | dict(env or {})
         self.start()
 
     def start(self) -> None:
@@ -42,7 +42,7 @@ class Process:
             output = files.enter_context(self.log.open("ab")) if self.log else sys.__stderr__
             self._child = _spawner.submit(
                 subprocess.Popen,
-                self._command,
+                self.command,
                 env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

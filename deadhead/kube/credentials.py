@@ -9,6 +9,7 @@ from typing import Any
 import urllib3
 
 from deadhead.errors import InvalidInput, Transient
+from deadhead.kube.objects import dig
 
 POOL_SIZE = 64
 
@@ -80,6 +81,20 @@ class Credentials:
             raise InvalidInput(f"{paths[0]} is not a valid kubeconfig ({type(error).__name__})") from None
         if configuration.host == "http://localhost":  # The package's default, left when no server is named.
             raise InvalidInput(f"the kubeconfig {paths[0]} names no server")
+        if plugin := _silent_plugin(paths, self._context, configuration):
+            raise Transient(f"the login plugin {plugin} of {paths[0]} gave no credentials")
         configuration.connection_pool_maxsize = POOL_SIZE
         pool = client.rest.RESTClientObject(configuration).pool_manager
         return Login(configuration.host, pool, configuration.ssl_ca_cert, configuration)
+
+
+def _silent_plugin(paths: list[Path], context: str | None, configuration: Any) -> str | None:
+    """The package only logs an exec plugin's failure, and would go on as an anonymous user."""
+    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    if configuration.api_key or configuration.cert_file:
+        return None
+    merged = KubeConfigMerger(os.pathsep.join(map(str, paths))).config
+    user = KubeConfigLoader(merged, context).current_context["context"].get("user")
+    users = (each.value if hasattr(each, "value") else each for each in merged.value.get("users") or ())
+    return next((dig(each, "user", "exec", "command") for each in users if each.get("name") == user), None)

@@ -10,8 +10,8 @@ BUDGETS = ("shoots", "pods", "objects")
 EVERYWHERE = "*"
 RELEASE_MEMORY = 10
 
-# A charge is a member of the budget's window. Its counter is the number of deletions that may have
-# happened under it, so that it is refunded only if every one of them is known to have been refused.
+# A charge is a member of the budget's window, dated by its latest write. Its counter is the number of
+# deletions that may have happened under it, so it is refunded only if every one of them was refused.
 _ADMIT = """
 local claims, pauses, breakers, window, counter, audit = unpack(KEYS)
 local job, claim, cluster, record, budget, member, limit, now, per, deletes = unpack(ARGV)
@@ -28,9 +28,9 @@ if budget ~= '' then
       redis.call('HSET', breakers, budget, now)
       return {'tripped', ''}
     end
-    redis.call('ZADD', window, now, member)
-    redis.call('EXPIRE', window, math.ceil(per))
   end
+  redis.call('ZADD', window, now, member)
+  redis.call('EXPIRE', window, math.ceil(per))
   redis.call('INCRBY', counter, deletes)
   redis.call('EXPIRE', counter, math.ceil(per))
 end

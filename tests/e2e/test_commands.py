@@ -1,0 +1,124 @@
+import stat
+from pathlib import Path
+
+import pytest
+
+from deadhead.kube.objects import POD
+from deadhead.ledger.job import State
+from deadhead.processes import free_port, python, wait_for
+from deadhead.sandbox.admin import EVICTED
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.proxy import status_reply
+from tests.harness import outcomes
+
+
+@pytest.fixture
+def stale(namespace):
+    return {"namespaces": [namespace], "maxAge": "1ms"}
+
+
+def test_plan_and_a_dry_run_agree_and_write_nothing_even_where_workers_enforce(system, plane, admin, namespace, stale):
+    plant_shoot(admin, namespace, "stale")
+    plant_shoot(admin, namespace, "owned", labels={"owner.do-not-delete": "true"})
+    admin.pod(namespace, "evicted", {"reason": "Evicted \x1b[2J[bold]"})
+    system.policy(shoots=stale, pods={})
+    system.worker()
+    system.policy("dry-run", shoots=stale, pods={})
+
+    for command in (system.cli("plan", "-o", "json", env={"DEADHEAD_REDIS_URL": ""}), system.cli("run", "-o", "json")):
+        ours = {each["name"]: each["outcome"] for each in command.json["results"] if each["namespace"] == namespace}
+        assert (command.status, ours) == (0, {"stale": "would-delete", "owned": "kept", "evicted": "would-delete"})
+    assert "Evicted \\x1b[2J[bold]" in system.cli("plan").stdout
+    assert not plane.writes(namespace) and not system.audit() and not system.ledger.brakes.spent("shoots", 3600)
+
+
+def test_run_brings_its_own_redis_and_worker_and_keeps_its_budget_and_audit(system, admin, namespace, stale, tmp_path):
+    for name in "abc":
+        plant_shoot(admin, namespace, name)
+    system.policy(shoots=stale, budget={"shoots": 2})
+    local = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path / "state")}
+
+    first, second = (system.cli("run", "-o", "json", env=local) for _ in range(2))
+
+    assert (first.status, sorted(first.outcomes.values())) == (3, ["deleted", "deleted", "held"])
+    assert (second.status, list(second.outcomes.values())) == (3, ["held"]) and "local" in second.stderr
+    assert len(system.cli("audit", "-o", "json", env=local).json["records"]) == 4
+    state = tmp_path / "state" / "deadhead"
+    assert stat.S_IMODE(state.stat().st_mode) == 0o700 and not (state / "redis.pid").exists()
+
+
+def test_a_temporary_worker_leaves_other_work_alone_and_a_time_out_is_a_failure(system, admin, namespace, stale):
+    plant_shoot(admin, namespace, "slow", finalizers=["gardener"])
+    admin.pod(namespace, "web", EVICTED)
+    system.policy(shoots=stale)
+    theirs = system.send("pods.collect", namespace=namespace)
+
+    command = system.cli("run", "--timeout", "4s", "-o", "json")
+
+    assert (command.status, command.outcomes) == (1, {"slow": "deleting"})
+    assert system.ledger.stream.holds(theirs) and not system.ledger.roster.workers()
+
+
+def test_a_worker_on_another_cluster_refuses_the_command(system, managed_plane, admin, namespace):
+    admin.pod(namespace, "web", EVICTED)
+    system.policy(pods={})
+    system.worker()
+
+    command = system.cli("run", env={"KUBECONFIG": str(managed_plane.kubeconfig)})
+
+    assert command.status == 1 and "is not the one that the sender has" in command.stderr
+    assert admin.names(POD, namespace) == ["web"]
+
+
+def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system, admin, namespace, proxy, stale):
+    shoots = [plant_shoot(admin, namespace, name) for name in ("retried", "cancelled")]
+    proxy.intercept = lambda request: status_reply(403, "not today")
+    system.policy(shoots=stale, via=proxy)
+    system.worker()
+    events = [system.send("shoot.retire", namespace=namespace, name=name) for name in ("retried", "cancelled")]
+    refused = system.send("pods.collect", idempotencyKey="k")
+    for event in [*events, refused]:
+        system.settled(event)
+    follower = system.start("audit", python("producers", "audit", "--follow", "--kind", "shoot"))
+
+    listed = system.cli("jobs", "-o", "json").json
+    assert [(job["state"], "not today" in job["reason"]) for job in listed["jobs"]] == [("parked", True)] * 2
+    assert [(each["id"], "is off" in each["reason"]) for each in listed["deadLetters"]] == [(refused, True)]
+    proxy.intercept = lambda _: None
+    again = system.cli("retry", refused).stdout.split()[-1]
+    system.settled(again)
+    assert system.cli("cancel", events[1], again).status == 0
+    system.until(events[1], lambda status: status.state is State.CANCELLED)
+    system.cli("retry", "--parked")
+
+    assert outcomes(system.until(events[0], lambda status: status.state is State.FINISHED)) == {"retried": "deleted"}
+    assert admin.get(shoots[1]) == shoots[1] and not system.ledger.stream.dead_letters()
+    assert "deleted" in system.cli("jobs", events[0]).stdout and system.cli("jobs", "nope").status == 2
+    wait_for(lambda: len(follower.output().splitlines()) == 2, "the confirmation and the deletion to be followed")
+
+
+def test_each_common_mistake_gives_one_message(system, plane, tmp_path):
+    system.policy(pods={})
+    Path(tmp_path, "bad.yaml").write_text("pod: {}")
+    dead = plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}")
+    no_redis = {"DEADHEAD_REDIS_URL": f"redis://:s3cret@127.0.0.1:{free_port()}"}
+    for arguments, env, status, message in [
+        (["plan", "--policy", "bad.yaml"], {}, 2, "did you mean pods?"),
+        (["plan"], {"KUBECONFIG": "absent"}, 2, "no kubeconfig at absent"),
+        (["run"], {"KUBECONFIG": "absent"}, 2, "no kubeconfig at absent"),
+        (["plan"], {"KUBECONFIG": str(dead)}, 1, "cannot reach cluster default"),
+        (["run"], {"KUBECONFIG": str(dead)}, 1, "cannot reach cluster default"),
+        (["run"], no_redis, 1, "cannot use Redis at 127.0.0.1"),
+        (["watch"], no_redis, 1, "cannot use Redis at 127.0.0.1"),
+        (["watch"], {"DEADHEAD_REDIS_URL": ""}, 2, "DEADHEAD_REDIS_URL is not set"),
+        (["pause", "--cluster", "defualt"], {}, 2, "did you mean default?"),
+    ]:
+        command = system.cli(*arguments, env=env)
+        [line] = command.stderr.splitlines()
+        assert (command.status, message in line, "s3cret" in line) == (status, True, False), line
+
+    system.policy(pods={}, retries={"pods.delet": {"attempts": 1}})
+    for env, message in [({}, "did you mean pods.delete?"), ({"DEADHEAD_POLICY": "absent"}, "cannot read absent")]:
+        worker = system.start("worker", python("celery", "-A", "workers", "worker"), env)
+        wait_for(lambda worker=worker: worker.exit_status, "the worker to exit")
+        assert message in worker.output() and "Traceback" not in worker.output()

@@ -1,0 +1,156 @@
+"""Random histories of events, duplicates, crashes, pauses and clock steps, on the real API server and Redis.
+
+The test plays Celery's part, so that it can lose, repeat and reorder messages and kill a step at any request.
+"""
+
+import secrets
+from contextlib import suppress
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+
+from deadhead.errors import ClaimLost, Transient
+from deadhead.events import Event
+from deadhead.gardener.shoots import SHOOT
+from deadhead.kube.fleet import Fleet
+from deadhead.kube.objects import POD
+from deadhead.ledger import Ledger
+from deadhead.ledger.job import LEASE, State
+from deadhead.ledger.roster import Worker
+from deadhead.ledger.store import Store, connect
+from deadhead.policy import Policy
+from deadhead.protection import KEEP
+from deadhead.sandbox.admin import EVICTED
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.schema import validate
+from tests.clock import Clock
+from workers.chain import STEPS, remaining_steps
+from workers.dispatcher import Dispatcher
+from workers.execute import execute
+from workers.run import Runtime
+
+BUDGET, WINDOW = 2, 600
+NAMES = st.sampled_from("abcd")
+KINDS = st.sampled_from([POD, SHOOT])
+ACTIONS = {POD: "pods.collect", SHOOT: "shoot.retire"}
+
+
+class Killed(BaseException):
+    """kill -9: nothing after it runs, and nothing is stored."""
+
+
+def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, admin, redis_server):
+    deletions_seen = []
+
+    class History(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.namespace = admin.namespace(f"history-{secrets.token_hex(4)}")
+            self.clock, self.paused, self.fault = Clock(), False, None
+            self.clock.now += 10
+            self.ledger = Ledger(Store(connect(redis_server.url), self.clock))
+            self.ledger.store.redis.flushall()
+            policy = {
+                "mode": "enforce",
+                "clusters": {"default": {"kubeconfig": str(plane.kubeconfig)}},
+                "budget": {"shoots": BUDGET, "pods": BUDGET, "per": f"{WINDOW}s"},
+                "shoots": {"namespaces": [self.namespace], "maxAge": "1ms"},
+                "pods": {},
+            }
+            policy = validate(Policy, policy, "policy")
+            self.runtime = Runtime(policy, self.ledger, Fleet(policy))
+            transport = self.runtime.fleet["default"].transport
+            self.real_request, transport.request = transport.request, self.request
+            self.worker = Worker(name="w", slots=4, policy=policy.digest, mode="enforce")
+            self.dispatcher = Dispatcher(self.runtime, self.worker, self.send)
+            self.dispatcher.take_in(0.001)
+            self.messages, self.protected, self.deleted, self.faults = [], set(), {POD: [], SHOOT: []}, []
+            self.objects = {(POD, name): admin.pod(self.namespace, name, EVICTED) for name in "abcd"}
+            self.objects |= {(SHOOT, name): plant_shoot(admin, self.namespace, name) for name in "abcd"}
+
+        def send(self, job):
+            self.messages.append((remaining_steps(job)[0], job.id, job.claim))
+
+        def request(self, method, path, *arguments, **options):
+            fault = self.fault if method != "GET" else None
+            if fault == "kill before":
+                raise Killed
+            if fault == "protect":
+                self.protect(POD if "/pods/" in path else SHOOT, path.rpartition("/")[2])
+            reply = self.real_request(method, path, *arguments, **options)
+            if method == "DELETE":
+                self.note_deletion(POD if "/pods/" in path else SHOOT, path.rpartition("/")[2])
+            if fault:
+                raise Killed if fault == "kill after" else Transient("the reply was lost")
+            return reply
+
+        def note_deletion(self, kind, name):
+            uid = self.objects[kind, name]["metadata"]["uid"]
+            audited = any(each.uid == uid and each.may_have_deleted for each in self.ledger.audit.newest_first())
+            recent = [moment for moment in self.deleted[kind] if moment > self.clock.now - WINDOW]
+            if not audited or (kind, name) in self.protected or self.paused or len(recent) >= BUDGET:
+                self.faults.append((kind.kind, name, audited, self.paused, recent))
+            self.deleted[kind].append(self.clock.now)
+            deletions_seen.append(kind)
+
+        @rule(kind=KINDS, name=NAMES | st.none(), dry_run=st.sampled_from([False, False, False, True]))
+        def event(self, kind, name, dry_run):
+            event = Event(action=ACTIONS[kind], namespace=self.namespace, name=name, dry_run=dry_run)
+            self.ledger.stream.append(event, "test")
+            self.dispatcher.take_in(0.001)
+            self.dispatch()
+
+        def dispatch(self):
+            self.ledger.roster.report_in(self.worker)
+            self.dispatcher.dispatch(block=0)
+
+        @rule(
+            picks=st.lists(st.integers(0, 7), min_size=3, max_size=12),
+            repeat=st.booleans(),
+            fault=st.sampled_from([None, None, None, "kill before", "kill after", "lose the reply", "protect"]),
+        )
+        def deliver(self, picks, repeat, fault):
+            for number, pick in enumerate(picks):
+                if self.messages:
+                    message = self.messages.pop(pick % len(self.messages))
+                    self.fault = fault if number % 2 else None
+                    self.messages += [message] * (repeat and number == 0)
+                    with suppress(ClaimLost, Killed):
+                        ending = execute(self.runtime, *message)
+                        if ending.next_step:
+                            self.messages.append((STEPS[ending.next_step], *message[1:]))
+                        elif ending.failure and ending.failure.in_celery:
+                            self.messages.append(message)
+                    self.dispatch()
+
+        @rule()
+        def lose_a_message(self):
+            del self.messages[-1:]
+
+        @rule(seconds=st.sampled_from([1, LEASE + 1, LEASE + 1, WINDOW - 5, WINDOW + 1]))
+        def pass_time(self, seconds):
+            self.clock.now += seconds
+            self.dispatch()
+
+        @rule(kind=KINDS, name=NAMES)
+        def protect(self, kind, name):
+            if admin.get(self.objects[kind, name]):
+                admin.annotate(self.objects[kind, name], {KEEP: "true"})
+                self.protected.add((kind, name))
+
+        @rule(paused=st.sampled_from([True, False, False]))
+        def pause_or_resume(self, paused):
+            self.paused = paused
+            if paused:
+                self.ledger.brakes.pause(None, "paused")
+            else:
+                self.ledger.brakes.lift_pause(None)
+                self.ledger.jobs.wake([State.HELD])
+
+        @invariant()
+        def every_deletion_was_right(self):
+            assert not self.faults, self.faults
+
+    run_state_machine_as_test(History, settings=settings(max_examples=40, stateful_step_count=40))
+    assert deletions_seen.count(POD) >= 10 and deletions_seen.count(SHOOT) >= 10, "the histories were too tame"

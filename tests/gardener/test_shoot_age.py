@@ -1,0 +1,47 @@
+import pytest
+
+from deadhead.gardener.shoots import judge_shoot
+from deadhead.gardener.stages import HIBERNATED_AT, WARNED_AT, current_stage
+from deadhead.policy import Shoots
+from deadhead.times import DAY, HOUR, format_time
+
+NOW = 2_000_000_000
+SETTINGS = Shoots(namespaces=["garden-dev"], max_age="24h", warn_for="2h", hibernate_for="1d")
+
+
+def shoot(age, **metadata):
+    return {"metadata": {"namespace": "garden-dev", "creationTimestamp": format_time(NOW - age), **metadata}}
+
+
+@pytest.mark.parametrize(
+    ("obj", "delete", "due"),
+    [
+        (shoot(DAY - 1), False, NOW + 1),
+        (shoot(DAY), True, None),
+        (shoot(100 * HOUR, labels={"owner.do-not-delete": "true"}), False, None),
+        (shoot(100 * HOUR, labels={"owner.do-not-delete": "false"}), True, None),
+        (shoot(100 * HOUR, namespace="garden-prod"), False, None),
+        (shoot(0, creationTimestamp=None), False, None),
+        (shoot(0, creationTimestamp="long ago"), False, None),
+    ],
+)
+def test_which_shoots_are_stale(obj, delete, due):
+    verdict = judge_shoot(obj, SETTINGS, NOW)
+    assert (verdict.delete, verdict.due) == (delete, due)
+
+
+@pytest.mark.parametrize(
+    ("marks_ago", "stage", "starts"),
+    [
+        ({}, "warn", True),
+        ({WARNED_AT: HOUR}, "warn", False),
+        ({WARNED_AT: 2 * HOUR}, "hibernate", True),
+        ({WARNED_AT: DAY, HIBERNATED_AT: DAY - 1}, "hibernate", False),
+        ({WARNED_AT: 2 * DAY, HIBERNATED_AT: DAY}, None, None),
+        ({WARNED_AT: 20 * DAY, HIBERNATED_AT: 19 * DAY}, "warn", True),  # Copied from an older shoot.
+    ],
+)
+def test_each_stage_lasts_its_full_time(marks_ago, stage, starts):
+    marks = {mark: format_time(NOW - ago) for mark, ago in marks_ago.items()}
+    found = current_stage(shoot(10 * DAY, annotations=marks), SETTINGS, NOW)
+    assert (found and found.name, found and bool(found.changes)) == (stage, starts)

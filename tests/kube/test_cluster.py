@@ -1,0 +1,164 @@
+import json
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+from deadhead.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
+from deadhead.kube import cluster as reads
+from deadhead.kube import writes
+from deadhead.kube.fleet import connect
+from deadhead.kube.objects import NAMESPACE, POD, Resource
+from deadhead.policy import ClusterAccess
+from deadhead.sandbox.proxy import status_reply
+from deadhead.sandbox.web import CUT, Reply
+
+
+def at(kubeconfig, **access):
+    return connect("garden", ClusterAccess(kubeconfig=kubeconfig, **access))
+
+
+@pytest.fixture
+def cluster(proxy):
+    return at(proxy.kubeconfig)
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (status_reply(429), Transient),
+        (status_reply(500), Transient),
+        (status_reply(401), Transient),
+        (Reply(502, b"<html>Bad gateway</html>"), Transient),
+        (Reply(200, b"<html>Sign in</html>"), Transient),
+        (Reply(200, b""), Transient),
+        (Reply(200, {"kind": "Status"}), Transient),
+        (CUT, Transient),
+        (status_reply(403, "not yet ready to handle request"), Transient),
+        (status_reply(403), Permanent),
+        (Reply(302, headers={"Location": "/elsewhere"}), Permanent),
+        (Reply(404, b"404 page not found"), NotServed),
+        (status_reply(409), Conflict),
+    ],
+)
+def test_a_failed_read_is_classed_and_never_means_absent(cluster, proxy, reply, error):
+    proxy.intercept = lambda _: reply
+    with pytest.raises(error):
+        cluster.get(POD, "default", "web")
+    with pytest.raises(error):
+        list(cluster.list(POD))
+
+
+def test_retry_after_and_a_time_out(cluster, proxy):
+    proxy.intercept = lambda _: status_reply(429, Retry_After="7")
+    with pytest.raises(Transient) as raised:
+        cluster.get(POD, "default", "web")
+    assert raised.value.retry_after == 7
+    proxy.intercept = lambda _: time.sleep(1)
+    with pytest.raises(Transient, match="no answer in time"):
+        list(cluster.list(POD, timeout=0.1))
+
+
+def test_only_the_servers_word_about_the_object_means_absent(cluster, namespace):
+    assert cluster.get(POD, namespace, "web") is None
+    with pytest.raises(NotServed, match=r"does not serve widgets\.absent\.example"):
+        cluster.get(Resource("absent.example/v1", "Widget", "widgets"), namespace, "web")
+
+
+@pytest.mark.parametrize("address", [("", None), ("a", ""), (None, "web"), ("a", ".."), ("a", "b/c"), (" ", "b")])
+def test_a_blank_never_widens_a_path(address):
+    with pytest.raises(InvalidInput):
+        POD.path(*address)
+
+
+def test_a_list_whose_token_expires_starts_over_and_has_each_object_once(cluster, proxy, admin, namespace, monkeypatch):
+    monkeypatch.setattr(reads, "PAGE_SIZE", 2)
+    for name in "abcde":
+        admin.pod(namespace, name)
+    proxy.intercept = lambda _: status_reply(410, "too old") if len(proxy.calls) == 2 else None
+
+    listed = [
+        (pod["kind"], pod["metadata"]["name"], "spec" in pod)
+        for pod in cluster.list(POD, namespace, metadata_only=True)
+    ]
+
+    assert listed == [("Pod", name, False) for name in "abcde"] and len(proxy.calls) == 5
+
+
+def test_a_write_is_refused_unless_the_object_is_as_it_was_read(cluster, admin, namespace):
+    read = admin.pod(namespace, "web")
+    current = admin.annotate(read, {"note": "x"})
+    for write in (writes.delete, lambda *where: writes.patch(*where, {"metadata": {"labels": {"a": "b"}}})):
+        with pytest.raises(Conflict):
+            write(cluster, POD, read)
+    writes.delete(cluster, POD, current)
+    with pytest.raises(Gone):
+        writes.delete(cluster, POD, current)
+
+
+def test_discovery_works_on_a_server_that_does_not_aggregate(cluster, proxy):
+    aggregated = cluster.discovery()
+
+    def plain(request):
+        if request.path == "/apis/batch/v1":
+            return status_reply(503)
+        return proxy.forward(replace(request, headers=request.headers | {"accept": "application/json"}))
+
+    proxy.intercept = plain
+    one_by_one = cluster.discovery(fresh=True)
+
+    assert set(one_by_one.resources) == {each for each in aggregated.resources if each.api_version != "batch/v1"}
+    assert "batch/v1" in one_by_one.broken
+    with pytest.raises(Transient):
+        cluster.resource("batch/v1", "Job")
+
+
+def test_an_exec_plugin_is_asked_again_when_its_token_is_refused(plane, tmp_path):
+    answer = tmp_path / "answer.json"
+    version = "client.authentication.k8s.io/v1"
+    plugin = {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print(open({str(answer)!r}).read())"]}
+    cluster = at(plane.kubeconfig_for("deadhead", credentials={"exec": plugin}))
+
+    answer.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "expired"}}))
+    with pytest.raises(Transient, match="401"):
+        cluster.get(NAMESPACE, None, "default")
+    answer.write_text(answer.read_text().replace("expired", plane.tokens["deadhead"]))
+    assert cluster.get(NAMESPACE, None, "default")
+
+
+def test_a_failing_exec_plugin_is_named(plane):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "no-such-login-tool"}
+    with pytest.raises(Transient, match="no-such-login-tool"):
+        at(plane.kubeconfig_for("deadhead", credentials={"exec": plugin})).get(NAMESPACE, None, "default")
+
+
+def test_the_in_cluster_account(plane, tmp_path, monkeypatch):
+    from kubernetes.config import incluster_config
+
+    (tmp_path / "token").write_text(plane.tokens["deadhead"])
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.ca_file))
+    monkeypatch.delenv("KUBECONFIG")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", plane.url.rpartition(":")[2])
+    assert at(None).get(NAMESPACE, None, "default")
+
+
+def test_a_broken_kubeconfig_is_named_and_not_quoted(plane, tmp_path):
+    (tmp_path / "broken").write_text("users: [{token: s3cret")
+    for cluster, message in (
+        (at(tmp_path / "absent"), "no kubeconfig at"),
+        (at(tmp_path / "broken"), "not a valid kubeconfig"),
+        (at(plane.kubeconfig, context="other"), "other"),
+    ):
+        with pytest.raises(InvalidInput, match=message) as raised:
+            cluster.fingerprint()
+        assert "s3cret" not in str(raised.value)
+
+
+def test_a_fingerprint_holds_across_rights_and_differs_across_clusters(plane, managed_plane):
+    ours, guest, other = at(plane.kubeconfig), at(plane.kubeconfig_for("guest")), at(managed_plane.kubeconfig)
+    assert guest.fingerprint().startswith("/") and ours.has_fingerprint(guest.fingerprint())
+    assert not other.has_fingerprint(ours.fingerprint()) and not other.has_fingerprint(guest.fingerprint())

@@ -1,0 +1,77 @@
+import pytest
+
+from deadhead.errors import ClaimLost
+from deadhead.ledger.audit import Record
+from deadhead.ledger.brakes import Charge
+
+
+def charge(uid):
+    return Charge("shoots", uid, limit=2, per=100, deletes=True)
+
+
+@pytest.fixture
+def admit(ledger):
+    ledger.store.redis.hset("deadhead:claims", "job", "claim")
+
+    def admit(uid, cluster="garden", claim="claim"):
+        fields = {"sender": "ci", "job": "job", "action": "shoot.retire", "verb": "delete", "kind": "Shoot"}
+        record = Record(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
+        return ledger.brakes.admit(record, claim, charge(uid))
+
+    return admit
+
+
+def test_an_object_is_charged_once_and_the_first_over_budget_trips_the_breaker(ledger, admit, clock):
+    answers = [admit(uid) for uid in "aabcdb"]
+    assert [bool(each.held) for each in answers] == [False, False, False, True, True, False]
+    assert [each.tripped for each in answers] == [False, False, False, True, False, False]
+    assert [each.uid for each in ledger.audit.newest_first()] == list("bbaa")
+    clock.now += 1000
+    ledger.brakes.lift_pause(None)
+    assert admit("c").held, "neither time nor a plain resume clears a breaker"
+    ledger.brakes.reset("shoots")
+    assert not admit("c").held
+
+
+def test_the_window_slides(admit, clock):
+    for uid in "abcde":
+        assert not admit(uid).held
+        clock.now += 51
+
+
+def test_a_charge_is_refunded_only_if_no_deletion_under_it_can_have_worked(ledger, admit):
+    for uid in "abb":
+        admit(uid)
+    ledger.brakes.refund(charge("a"))
+    ledger.brakes.refund(charge("b"))
+    assert ledger.brakes.spent("shoots", 100) == 1
+
+
+def test_a_pause_holds_its_cluster_and_costs_no_budget(ledger, admit):
+    ledger.brakes.pause("garden", "paused: incident")
+    assert (admit("a").held, admit("b", "other").held) == ("paused: incident", "")
+    assert ledger.brakes.spent("shoots", 100) == 1
+
+
+def test_a_worker_that_lost_its_claim_cannot_write(ledger, admit):
+    with pytest.raises(ClaimLost):
+        admit("a", claim="older")
+    assert not list(ledger.audit.newest_first())
+
+
+def test_a_record_shows_its_result_until_it_is_trimmed(ledger, admit, clock):
+    first, _second = admit("a"), admit("b")
+    ledger.audit.conclude(first.record_id, "accepted")
+    ledger.audit.trim(3600)
+    assert [(each.uid, each.result) for each in ledger.audit.newest_first()] == [("b", "unknown"), ("a", "accepted")]
+    assert next(ledger.audit.follow("0-0")).uid == "a"
+    clock.now += 7200
+    ledger.audit.trim(3600)
+    assert not list(ledger.audit.newest_first())
+
+
+def test_a_charge_counts_from_its_latest_write(admit, clock):
+    for pause in (90, 20):
+        assert not admit("a").held and not admit("b").held
+        clock.now += pause
+    assert admit("c").held

@@ -1,0 +1,220 @@
+import pytest
+
+from deadhead.errors import ClaimLost, NewerFormat
+from deadhead.events import Event
+from deadhead.ledger.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_id
+from deadhead.ledger.reports import Findings
+from deadhead.ledger.roster import Worker
+from deadhead.outcomes import Outcome
+
+FROM_WATCHER, FROM_A_SCRIPT = Origin(sender=WATCHER), Origin(sender="ci")
+
+
+def event(name="dev-1", action="shoot.retire", cluster="garden", **fields):
+    return Event(action=action, cluster=cluster, namespace="ns", name=name, **fields)
+
+
+def request(digit):
+    return Event(action="environment.apply", cluster="garden", name="shop", params={"manifests": digit * 64})
+
+
+@pytest.fixture
+def take(ledger):
+    def take(crew="", slots=16, several_clusters=False):
+        ledger.roster.report_in(Worker(name=f"w{crew}", slots=slots, policy="", mode="enforce", crew=crew))
+        return ledger.schedule.take(crew, several_clusters=several_clusters).jobs
+
+    return take
+
+
+def begin(ledger, job):
+    return ledger.jobs.begin(job.id, job.claim, lambda _: True)
+
+
+def end(ledger, job, move=lambda job, now: job.rest(State.FINISHED), findings=None):
+    return ledger.jobs.end_step(job, findings or Findings(), lambda job, now: move(job, now) or [])
+
+
+def test_duplicates_share_a_job_but_a_dry_run_or_other_params_do_not(ledger):
+    for each in (
+        event(),
+        event(),
+        event(idempotency_key="k"),
+        event(dry_run=True),
+        event(uid="u", params={"now": True}),
+    ):
+        ledger.jobs.accept(each, FROM_WATCHER)
+    assert ledger.jobs.counts()[State.QUEUED] == 3
+
+
+def test_jobs_on_one_target_take_turns(ledger, take, clock):
+    for each in (event(), event(dry_run=True), event("other")):
+        ledger.jobs.accept(each, FROM_WATCHER)
+    first = take()
+    assert sorted(job.event.name for job in first) == ["dev-1", "other"]
+    clock.now += 1
+    assert not take()
+    for job in first:
+        end(ledger, job)
+    clock.now += 1
+    assert [job.event.name for job in take()] == ["dev-1"]
+
+
+def test_a_claim_is_spent_once_and_a_lost_message_leaves_the_job_due(ledger, take, clock):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    [lost] = take()
+    clock.now += LEASE + 1
+    [resent] = take()
+    begin(ledger, resent)
+    for late in (lost, resent):
+        with pytest.raises(ClaimLost):
+            begin(ledger, late)
+    with pytest.raises(ClaimLost):
+        end(ledger, lost)
+    assert resent.crashes == 0
+
+
+def test_a_renewed_lease_holds(ledger, take, clock):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    job = begin(ledger, take()[0])
+    for _ in range(3):
+        clock.now += LEASE - 1
+        ledger.jobs.renew(job.id, job.claim)
+        assert not take()
+
+
+def test_a_job_that_kills_its_worker_is_parked_and_the_watcher_does_not_revive_it(ledger, take, clock):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    runs = 0
+    for _ in range(20):
+        runs += len([begin(ledger, job) for job in take()])
+        ledger.jobs.accept(event(), FROM_WATCHER)
+        clock.now += 3600
+    [parked] = ledger.jobs.having(State.PARKED)
+    assert runs == MAX_CRASHES and "its worker was lost" in parked.problem
+
+
+def test_events_for_a_running_job_make_it_run_once_more(ledger, take):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    job = begin(ledger, take()[0])
+    for _ in range(3):
+        ledger.jobs.accept(event(), FROM_WATCHER)
+    assert not take()
+    end(ledger, job)
+    end(ledger, begin(ledger, take()[0]))
+    assert not take()
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    assert take(), "a finished record suppresses nothing"
+
+
+def test_an_event_wakes_a_sleeper_but_a_dry_run_does_not(ledger, take, clock):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    end(ledger, take()[0], lambda job, now: job.rest(State.SLEEPING, now + 100))
+    ledger.jobs.accept(event(dry_run=True), FROM_A_SCRIPT)
+    end(ledger, take()[0])
+    assert ledger.jobs.get(job_id(event())).due == clock.now + 100
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    assert [job.id for job in take()] == [job_id(event())]
+
+
+def test_only_a_command_cuts_a_backoff_short(ledger, take):
+    def fail(job, now):
+        job.attempts = 3
+        job.wait(State.RETRYING, now + 100)
+
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    end(ledger, take()[0], fail)
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    ledger.jobs.accept(event(), FROM_A_SCRIPT)
+    assert not take() and ledger.jobs.get(job_id(event())).attempts == 3
+    ledger.jobs.accept(event(), Origin(sender="cli", fresh=True))
+    assert [job.attempts for job in take()] == [0]
+
+
+def test_a_pause_shows_on_a_job_in_its_backoff_and_a_release_starts_it_at_once(ledger, take):
+    ledger.jobs.accept(event(), FROM_A_SCRIPT, "1-0")
+    end(ledger, take()[0], lambda job, now: job.wait(State.RETRYING, now + 100))
+    ledger.jobs.hold_retries("garden", "paused")
+    assert [(each.outcome, each.reason) for each in ledger.status("1-0").results] == [("held", "paused")]
+    assert ledger.jobs.wake([State.HELD]) == 1 and take()
+
+
+def test_the_watcher_revives_a_parked_job_after_a_cool_off_that_doubles(ledger, take, clock):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    for cool_off in (60, 120, 240):
+        end(ledger, take()[0], lambda job, now: job.park("refused", now))
+        ledger.jobs.accept(event(), FROM_WATCHER)
+        clock.now += cool_off - 1
+        assert not take()
+        clock.now += 1
+
+
+def test_a_sender_is_answered_by_a_pass_that_began_after_its_event(ledger, take):
+    ledger.jobs.accept(event(), FROM_A_SCRIPT, "1-0")
+    job = begin(ledger, take()[0])
+    ledger.jobs.accept(event(), FROM_A_SCRIPT, "2-0")
+    end(ledger, job, findings=Findings.of(job.result(Outcome.KEPT, "young")))
+    assert (ledger.status("1-0").settled, ledger.status("2-0").settled) == (True, False)
+    end(ledger, take()[0], findings=Findings.of(job.result(Outcome.DELETED, "stale")))
+    assert [ledger.status(each).results[0].outcome for each in ("1-0", "2-0")] == ["kept", "deleted"]
+
+
+def test_requests_are_never_merged_and_run_in_order_of_arrival(ledger, take, clock):
+    for entry_id, digit in (("3-0", "a"), ("1-0", "a"), ("2-0", "b"), ("2-0", "b")):
+        ledger.jobs.accept(request(digit), FROM_A_SCRIPT, entry_id)
+    seen = []
+    for _ in range(3):
+        [job] = take()
+        seen.append((job.number, ledger.jobs.newer_request(job, "arrived")))
+        end(ledger, begin(ledger, job))
+        clock.now += 1
+    assert seen == [(1000, True), (2000, True), (3000, False)] and not take()
+
+
+def test_a_request_waits_for_an_earlier_entry_that_is_not_recorded_yet(ledger, take, clock):
+    earlier, later = (ledger.stream.append(request(digit), "ci") for digit in "ab")
+    ledger.jobs.accept(request("b"), FROM_A_SCRIPT, later)
+    assert not take()
+    ledger.jobs.accept(request("a"), FROM_A_SCRIPT, earlier)
+    clock.now += 1
+    assert [job.event.params for job in take()] == [request("a").params]
+
+
+def test_lanes_take_turns_and_one_cluster_never_has_every_slot(ledger, take):
+    for number in range(40):
+        ledger.jobs.accept(event(f"p{number}", "pods.collect", "slow"), FROM_WATCHER)
+    assert len(take(several_clusters=True) + take(several_clusters=True)) == 12
+    for number in range(5):
+        ledger.jobs.accept(event(f"s{number}"), FROM_WATCHER)
+        ledger.jobs.accept(event(f"p{number}", "pods.collect", "other"), FROM_WATCHER)
+    assert sorted(job.cluster for job in take(several_clusters=True)) == ["garden", "garden", "other", "other"]
+
+
+def test_a_temporary_worker_takes_only_its_commands_jobs_and_leaves_them_to_others(ledger, take, clock):
+    ledger.jobs.accept(event("theirs"), FROM_WATCHER)
+    ledger.jobs.accept(event("ours"), Origin(sender="cli", crew="c1"))
+    assert [job.event.name for job in take("c1")] == ["ours"]
+    [theirs] = take()
+    end(ledger, theirs)
+    clock.now += LEASE + 1
+    assert [job.event.name for job in take()] == ["ours"]
+
+
+def test_a_job_in_a_newer_format_is_left_whole(ledger, take):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    redis, name = ledger.store.redis, f"deadhead:job:{job_id(event())}"
+    redis.set(name, newer := redis.get(name).replace('"format":1', '"format":2'))
+    assert not take()
+    with pytest.raises(NewerFormat):
+        ledger.jobs.accept(event(), FROM_WATCHER)
+    assert redis.get(name) == newer and redis.zcard("deadhead:due:|garden|shoot.retire|") == 1
+
+
+def test_nothing_about_an_ended_job_is_kept_for_ever(ledger, take, clock):
+    ledger.jobs.accept(request("a"), FROM_A_SCRIPT, "1-0")
+    job = begin(ledger, take()[0])
+    end(ledger, job, findings=Findings.of(job.result(Outcome.DONE, "applied")))
+    take()
+    lasting = {name for name in ledger.store.redis.scan_iter() if ledger.store.redis.ttl(name) < 0}
+    # The first is pruned by its scores, and the second has a field for each action and outcome.
+    assert lasting == {"deadhead:jobs:finished", "deadhead:outcomes"}

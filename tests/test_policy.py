@@ -1,0 +1,71 @@
+import pytest
+
+from deadhead.errors import InvalidInput
+from deadhead.events import sweeps
+from deadhead.policy import load_policy
+
+SHOOTS = "shoots:\n  namespaces: [garden-dev]\n  maxAge: 24h\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "deadhead.yaml").write_bytes(text.encode(encoding))
+        return load_policy(tmp_path / "deadhead.yaml")
+
+    return load
+
+
+def test_without_a_file_it_is_a_dry_run_of_pods(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    policy = load_policy()
+    assert not policy.enforcing
+    assert [(each.action, each.cluster) for each in sweeps(policy)] == [("pods.collect", "default")]
+
+
+def test_a_named_file_that_is_missing_is_no_default(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEADHEAD_POLICY", str(tmp_path / "absent.yaml"))
+    with pytest.raises(InvalidInput, match=r"absent\.yaml: No such file"):
+        load_policy()
+
+
+def test_paths_start_at_the_file_and_do_not_change_the_digest(load, tmp_path):
+    here, there = (load(f"clusters: {{default: {{kubeconfig: {path}}}}}") for path in ("a.yaml", "/etc/b.yaml"))
+    assert here.clusters["default"].kubeconfig == tmp_path / "a.yaml"
+    assert here.digest == there.digest != load("mode: enforce").digest
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(load, encoding):
+    assert load(SHOOTS.replace("\n", "\r\n"), encoding) == load(SHOOTS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("shoot: {}", "shoot: unknown key (did you mean shoots?)"),
+        (SHOOTS + "  max_age: 1h", "shoots.max_age: unknown key (did you mean maxAge?)"),
+        ("clusters: {a: {kubeconfg: x}}", "clusters.a.kubeconfg: unknown key (did you mean kubeconfig?)"),
+        (SHOOTS.replace("24h", "24"), "shoots.maxAge: 24 is not a duration"),
+        (SHOOTS.replace("24h", "0s"), "shoots.maxAge: must be above zero"),
+        (SHOOTS.replace("[garden-dev]", "[]"), "shoots.namespaces: List should have at least 1 item"),
+        (SHOOTS.replace("garden-dev", "''"), "shoots.namespaces.0: '' is not a namespace"),
+        (SHOOTS + "  selector: ' '", "shoots.selector: ' ' is not a label selector"),
+        (SHOOTS + "  selector:", "shoots.selector: has no value"),
+        (SHOOTS + "  maxAge: 1h", "the key 'maxAge' appears twice"),
+        ("shoots: {maxAge: 1h}", "shoots.namespaces: is required"),
+        ("environments:\n  namespaces:", "environments.namespaces: has no value"),
+        ("protect: {namespaces: ['vault, prod']}", "is not a namespace or a pattern"),
+        ("pods: {clusters: [defualt]}", "pods: no cluster is named defualt (did you mean default?)"),
+        ("mode: enforced", "mode: Input should be 'dry-run' or 'enforce'"),
+        ("budget: {shoots: -1}", "budget.shoots"),
+        ("# nothing yet", "this file holds 0"),
+        ("pods: {}\n---\nmode: enforce", "this file holds 2"),
+        ("- pods", "must be a mapping"),
+        ("pods: {", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(load, text, message):
+    with pytest.raises(InvalidInput) as raised:
+        load(text)
+    assert message in str(raised.value)

@@ -1,0 +1,68 @@
+import pytest
+
+from deadhead.errors import Transient
+from deadhead.kube.fleet import connect
+from deadhead.kube.objects import CRD, NAMESPACE, Resource
+from deadhead.policy import ClusterAccess, Policy, Protect
+from deadhead.protection import KEEP, KEEP_UNTIL, cascade_objection, objection
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.proxy import status_reply
+from deadhead.times import parse_time
+
+NOW = parse_time("2030-01-01")
+POLICY = Policy(protect=Protect(namespaces=["vault", "prod-*"], allow_kinds=["Namespace", "CustomResourceDefinition"]))
+
+
+def thing(kind="ConfigMap", namespace="apps", name="x", api_version="v1", **marks):
+    metadata = {"name": name, "namespace": namespace, "annotations": marks}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+
+
+@pytest.mark.parametrize(
+    ("obj", "rule"),
+    [
+        (thing(), None),
+        (thing(**{KEEP: "true"}), "protect.keep"),
+        (thing(**{KEEP: "Yes"}), "protect.keep"),
+        (thing(**{KEEP: "false"}), None),
+        (thing(**{KEEP_UNTIL: "2030-01-02"}), "protect.keep-until"),
+        (thing(**{KEEP_UNTIL: "2030-01-01"}), None),
+        (thing(**{KEEP_UNTIL: "next week"}), "protect.keep-until"),
+        (thing(namespace="kube-system"), "protect.namespace"),
+        (thing(namespace="prod-eu"), "protect.namespace"),
+        (thing(namespace="preprod-eu"), None),
+        (thing("Namespace", None, "vault"), "protect.namespace"),
+        (thing("Namespace", None, "preview"), None),
+        (thing("PersistentVolumeClaim"), "protect.kind"),
+        (thing("Shoot", api_version="core.gardener.cloud/v1beta1"), "protect.kind"),
+        (thing("Runtime", api_version="infrastructuremanager.kyma-project.io/v1"), "protect.kind"),
+    ],
+)
+def test_what_is_protected(obj, rule):
+    found = objection(POLICY, "environment.prune", obj, NOW)
+    assert (found and found.rule) == rule
+
+
+def test_a_namespace_is_kept_for_what_it_holds(admin, namespace):
+    holder = admin.cluster.get(NAMESPACE, None, namespace)
+    admin.pod(namespace, "web")
+    assert cascade_objection(POLICY, admin.cluster, holder, NOW) is None
+    plant_shoot(admin, namespace, "dev-1")
+    assert f"it holds Shoot {namespace}/dev-1" in cascade_objection(POLICY, admin.cluster, holder, NOW).reason
+
+
+def test_a_crd_is_kept_for_what_it_holds(admin, namespace):
+    widgets = Resource(f"{namespace}.example.com/v1", "Widget", "widgets")
+    admin.define(widgets)
+    holder = admin.cluster.get(CRD, None, str(widgets))
+    widget = admin.create(thing("Widget", namespace, api_version=widgets.api_version))
+    assert cascade_objection(POLICY, admin.cluster, holder, NOW) is None
+    admin.annotate(widget, {KEEP: "true"})
+    assert "it holds Widget" in cascade_objection(POLICY, admin.cluster, holder, NOW).reason
+
+
+def test_a_namespace_that_cannot_be_read_whole_does_not_count_as_empty(admin, namespace, proxy):
+    proxy.intercept = lambda request: status_reply(503) if request.path.endswith("/secrets") else None
+    cluster = connect("default", ClusterAccess(kubeconfig=proxy.kubeconfig))
+    with pytest.raises(Transient):
+        cascade_objection(POLICY, cluster, admin.cluster.get(NAMESPACE, None, namespace), NOW)
