@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from deadhead.gardener.shoots import SHOOT
 from deadhead.kube.objects import Obj
 from deadhead.outcomes import Result
 from deadhead.text import printable, shorten
@@ -46,7 +45,7 @@ class Notice(BaseModel):
 
     @property
     def on_a_shoot(self) -> bool:
-        return bool(self.kind == SHOOT.kind and self.name and self.uid)
+        return bool(self.kind == "Shoot" and self.name and self.uid)
 
 
 def plain_message(message_id: str, action: str, notices: list[Notice]) -> Obj:
@@ -75,7 +74,7 @@ def shoot_event(message_id: str, notice: Notice, now: float) -> Obj:
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"namespace": notice.namespace, "name": f"deadhead.{message_id}.{notice.topic}"},
-        "involvedObject": {"apiVersion": SHOOT.api_version, "kind": SHOOT.kind, **shoot},
+        "involvedObject": {"apiVersion": "core.gardener.cloud/v1beta1", "kind": notice.kind, **shoot},
         "type": "Normal" if notice.topic == "deleted" else "Warning",
         "reason": _EVENT_REASONS[notice.topic],
         "message": shorten(printable(notice.reason)),

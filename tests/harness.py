@@ -40,7 +40,7 @@ def outcomes(status):
 
 
 class System:
-    def __init__(self, plane, redis_url, folder, stack):
+    def __init__(self, plane, redis_url, folder, stack, quiet=False):
         self.folder, self.ledger, self._stack = folder, Ledger.open(redis_url), stack
         self.policy_file = folder / "deadhead.yaml"
         self.env = {
@@ -48,7 +48,7 @@ class System:
             "DEADHEAD_REDIS_URL": redis_url,
             "KUBECONFIG": str(plane.kubeconfig),
         }
-        self.processes = []
+        self.processes, self._quiet = [], quiet
 
     def policy(self, mode="enforce", via=None, **sections):
         """Writes the policy for processes started from now on. `via` is a proxy or plane for the default cluster."""
@@ -58,7 +58,8 @@ class System:
     def start(self, name, command, env=None):
         process = Process(name, command, self.folder / f"{name}-{len(self.processes)}.log", self.env | (env or {}))
         self.processes.append(process)
-        self._stack.callback(lambda: print(f"--- {name}\n{process.output()[-6000:]}"))
+        if not self._quiet:
+            self._stack.callback(lambda: print(f"--- {name}\n{process.output()[-6000:]}"))
         self._stack.callback(process.kill)
         return process
 

@@ -5,9 +5,9 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import structlog
 from celery import Celery, Task, chain, signals
@@ -23,6 +23,7 @@ from deadhead.policy import load_policy
 from deadhead.schema import nearest
 from deadhead.settings import Settings
 from deadhead.text import printable
+from workers.broker import broker_url
 from workers.chain import STEPS, Step, chains, remaining_steps
 from workers.dispatcher import Dispatcher
 from workers.execute import execute
@@ -35,16 +36,6 @@ T = TypeVar("T")
 
 settings = Settings()
 QUEUE = f"deadhead.{settings.crew}" if settings.crew else "deadhead"
-
-
-def _broker_url(redis_url: str) -> str:
-    """kombu spells a socket its own way, and checks no certificate unless it is told to."""
-    parts = urlsplit(redis_url)
-    if parts.scheme == "unix":
-        return f"redis+socket://{parts.netloc}{parts.path}?{parts.query.replace('db=', 'virtual_host=')}"
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
-        return f"{redis_url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
-    return redis_url
 
 
 def _or_exit(make: Callable[[], T]) -> T:
@@ -60,7 +51,7 @@ os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
 os.environ.setdefault("FLOWER_READ_ONLY", "true")
 os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,result,retries,received,worker,exception")
 
-app = Celery("deadhead", broker=_broker_url(_or_exit(settings.required_redis_url)))
+app = Celery("deadhead", broker=broker_url(_or_exit(settings.required_redis_url)))
 app.conf.update(
     task_default_queue=QUEUE,
     # Celery cannot tell `--pool prefork` from its own default, and would let this setting win.
@@ -75,7 +66,7 @@ app.conf.update(
     broker_pool_limit=64,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5},
+    broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5, "visibility_timeout": 60},
 )
 
 
@@ -148,9 +139,13 @@ def _prepare(sender: Any, **_: Any) -> None:
         dispatcher.start()
         log.info("worker ready", **worker.model_dump(exclude={"seen", "crew"}))
 
+    def gone(**_: Any) -> None:
+        with suppress(DeadheadError):
+            process.ledger.roster.sign_off(worker.name)
+
     signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: dispatcher.stop(), weak=False)
-    signals.worker_shutdown.connect(lambda **_: process.ledger.roster.sign_off(worker.name), weak=False)
+    signals.worker_shutdown.connect(gone, weak=False)
 
 
 chains()

@@ -57,9 +57,10 @@ class Ledger:
     def cancel(self, event_id: str, by: str) -> bool:
         """Cancels an event, or its job and those that it started. False if nothing was left to cancel."""
         event_id = self.reports.first_id(event_id)
-        if self.stream.withdraw(event_id):
+        if self.stream.holds(event_id):
             self.reports.never_ran(event_id)
-            return True
+            if self.stream.withdraw(event_id):
+                return True
         report = self.reports.report_of(event_id)
         heads = self.reports.states([report] if report else []).values()
         return sum(self.jobs.cancel(head["job"], by) for head in heads if not State(head["state"]).ended) > 0

@@ -86,8 +86,8 @@ class Reports:
         return str(self._redis.get(key("alias", entry_id)) or entry_id)
 
     def never_ran(self, entry_id: str) -> None:
-        """Records that an event was cancelled while it was still on the stream."""
-        pipe = self._redis.pipeline().set(key("receipt", entry_id), entry_id, ex=LIFETIME)
+        """Marks an event on the stream as cancelled. A worker that takes it in first replaces the mark."""
+        pipe = self._redis.pipeline().set(key("receipt", entry_id), entry_id, ex=LIFETIME, nx=True)
         pipe.hset(key("report", entry_id), "state", State.CANCELLED).expire(key("report", entry_id), LIFETIME)
         pipe.execute()
 

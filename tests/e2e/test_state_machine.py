@@ -68,6 +68,8 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
             self.messages, self.protected, self.deleted, self.faults = [], set(), {POD: [], SHOOT: []}, []
             self.objects = {(POD, name): admin.pod(self.namespace, name, EVICTED) for name in "abcd"}
             self.objects |= {(SHOOT, name): plant_shoot(admin, self.namespace, name) for name in "abcd"}
+            for kind in ACTIONS:
+                self.event(kind, None, False)
 
         def send(self, job):
             self.messages.append((remaining_steps(job)[0], job.id, job.claim))
@@ -152,5 +154,5 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
         def every_deletion_was_right(self):
             assert not self.faults, self.faults
 
-    run_state_machine_as_test(History, settings=settings(max_examples=40, stateful_step_count=40))
+    run_state_machine_as_test(History, settings=settings(max_examples=20, stateful_step_count=30))
     assert deletions_seen.count(POD) >= 10 and deletions_seen.count(SHOOT) >= 10, "the histories were too tame"

@@ -1,0 +1,35 @@
+"""Real processes under seeded faults, judged by the API server's audit log and the stand-ins' call logs."""
+
+import random
+import time
+from contextlib import ExitStack
+
+from deadhead.errors import Transient
+from deadhead.ledger.job import State
+from deadhead.processes import wait_for
+from tests.chaos.faults import FAULTS, Rig
+from tests.chaos.world import World
+
+
+def run(folder, seed, shoots, pods, patience, faults=FAULTS):
+    """One wave of work for each fault. Returns the findings, and the seconds from each fault's end to its wave's."""
+    recoveries = {}
+    with ExitStack() as stack:
+        world = World(folder, stack, -(-shoots // len(faults)), -(-pods // len(faults)), len(faults))
+        rig = Rig(world, random.Random(seed), stack)
+        for fault in faults:
+            fault(rig)
+            ended = time.monotonic()
+            try:
+                wait_for(lambda: rig.supervise() or not world.left(), "the wave to go", patience, interval=0.5)
+            except Transient:
+                jobs = [
+                    (j.target, j.state, j.step, j.problem)
+                    for j in world.ledger.jobs.having(*State)
+                    if not j.state.ended
+                ]
+                return [f"after {fault.__name__}, these are left: {sorted(world.left())[:20]}; jobs: {jobs[:20]}"], {}
+            recoveries[fault.__name__] = time.monotonic() - ended
+            print(f"{fault.__name__}: its wave was gone {recoveries[fault.__name__]:.1f} s later", flush=True)
+        print(world.summary())
+        return [*world.findings(), *rig.findings], recoveries

@@ -1,0 +1,26 @@
+"""`make chaos`. SEED=n repeats a run's choices; the timing of real processes is its own."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos import run
+
+RESUMES_WITHIN = 30
+# A hung request takes its whole time-out, so these are not interruptions that a lease bounds.
+UNBOUNDED = {"spoil_the_network"}
+
+seed, folder = int(os.environ.get("SEED", 1)), Path(tempfile.mkdtemp(prefix="deadhead-chaos-"))
+print(f"seed {seed}", flush=True)
+findings, recoveries = run(folder, seed, shoots=500, pods=5000, patience=300)
+findings += [
+    f"after {fault}, work took {seconds:.0f} s to finish"
+    for fault, seconds in recoveries.items()
+    if seconds > RESUMES_WITHIN and fault not in UNBOUNDED
+]
+if findings:
+    sys.exit("\n".join([*findings, f"The logs are in {folder}"]))
+shutil.rmtree(folder)
+print("Nothing was lost, and nothing else was touched.")

@@ -1,0 +1,154 @@
+"""Each fault starts a wave of work, strikes while it is under way, and returns when the cause is over."""
+
+import itertools
+import signal
+import threading
+import time
+
+from celery import Celery
+
+from deadhead.ledger.job import LEASE, State
+from deadhead.processes import wait_for
+from deadhead.sandbox.proxy import status_reply
+from deadhead.sandbox.web import CUT
+
+QUEUE = "deadhead"
+
+
+class Rig:
+    def __init__(self, world, dice, stack):
+        self.world, self.dice, self.findings = world, dice, []
+        self.workers, self.watcher = world.system.workers(2), world.system.watcher()
+        self.celery = stack.enter_context(Celery(broker=world.redis.url))
+
+    def start_wave(self):
+        """Planted under a pause, so that all of it is in flight at once."""
+        ledger = self.world.ledger
+        ledger.brakes.pause(None, "planting")
+        self.world.plant_wave()
+        ledger.brakes.lift_pause(None)
+        ledger.jobs.wake([State.HELD])
+
+    def amid_a_write(self, strike, applied=None):
+        """Strikes during one of the wave's first writes, before or after the server has it."""
+        proxy, struck, writes = self.world.proxy, threading.Event(), itertools.count()
+        chosen, applied = self.dice.randrange(2, 8), self.dice.random() < 0.5 if applied is None else applied
+
+        def intercept(request):
+            if request.method == "GET" or next(writes) != chosen:
+                return None
+            reply = proxy.forward(request) if applied else None
+            strike()
+            struck.set()
+            return reply or CUT
+
+        proxy.intercept = intercept
+        self.start_wave()
+        assert struck.wait(120), "the wave made too few writes"
+        proxy.intercept = lambda _: None
+
+    def restart_workers(self):
+        for worker in self.workers:
+            worker.kill()
+        for worker in self.workers:
+            worker.start()
+
+    def supervise(self):
+        for process in (*self.workers, self.watcher):
+            if process.exit_status is not None:
+                self.findings.append(f"{process.name} exited by itself with status {process.exit_status}")
+                process.start()
+
+
+def kill_workers_inside_a_step(rig):
+    rig.amid_a_write(rig.restart_workers, applied=True)
+
+
+def _strand_messages(rig):
+    """Stops the workers from consuming, so that the next steps' messages wait in the queue."""
+    rig.amid_a_write(lambda: rig.celery.control.cancel_consumer(QUEUE), applied=True)
+    wait_for(lambda: rig.world.ledger.store.redis.llen(QUEUE), "messages in the queue", 60)
+
+
+def kill_workers_between_steps(rig):
+    _strand_messages(rig)
+    rig.restart_workers()
+
+
+def delete_the_celery_queue(rig):
+    _strand_messages(rig)
+    rig.world.ledger.store.redis.delete(QUEUE)
+    rig.celery.control.add_consumer(QUEUE)
+
+
+def freeze_a_worker_past_its_lease(rig):
+    frozen = rig.dice.choice(rig.workers)
+    rig.amid_a_write(lambda: frozen.send(signal.SIGSTOP))
+    time.sleep(LEASE + 1)
+    frozen.send(signal.SIGCONT)
+
+
+def kill_the_watcher(rig):
+    rig.watcher.kill()
+    rig.start_wave()
+    rig.watcher.start()
+
+
+def kill_and_restart_redis(rig):
+    rig.amid_a_write(rig.world.redis.kill)
+    time.sleep(rig.dice.uniform(0.5, 3))
+    rig.world.redis.start()
+
+
+def wipe_redis(rig):
+    def wipe():
+        audit, _ = rig.world.ledger.store.redis.pipeline().xrange("deadhead:audit").flushall().execute()
+        rig.world.wiped_audit += [fields for _, fields in audit]
+
+    rig.amid_a_write(wipe)
+    rig.world.request_prune()  # A request lives in Redis alone, so its sender has to repeat it.
+
+
+def restart_the_api_server(rig):
+    rig.amid_a_write(rig.world.plane.apiserver.kill, applied=False)
+    rig.world.plane.apiserver.start()
+    rig.world.plane.wait_until_ready()
+
+
+def spoil_the_network(rig):
+    world, dice = rig.world, rig.dice
+
+    def spoil(serve):
+        def intercept(request):
+            roll = dice.random()
+            if roll < 0.005:
+                time.sleep(dice.choice([3, 35]))  # Past the read time-out, and then it is served after all.
+            elif roll < 0.04:
+                serve(request)
+                return CUT
+            elif roll < 0.14:
+                return dice.choice([status_reply(429, Retry_After="1"), status_reply(500), status_reply(503), CUT])
+            return None
+
+        return intercept
+
+    world.proxy.intercept = spoil(lambda request: "watch" in request.query or world.proxy.forward(request))
+    for service in (world.broker, world.provisioner):
+        service.intercept = spoil(service.answer)
+    rig.start_wave()
+    time.sleep(6)
+    for server in (world.proxy, world.broker, world.provisioner):
+        server.intercept = lambda _: None
+
+
+FAULTS = (
+    kill_workers_inside_a_step,
+    kill_workers_between_steps,
+    delete_the_celery_queue,
+    freeze_a_worker_past_its_lease,
+    kill_the_watcher,
+    kill_and_restart_redis,
+    restart_the_api_server,
+    spoil_the_network,
+    wipe_redis,  # Last, since it empties the budget's window too.
+)

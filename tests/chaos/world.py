@@ -1,0 +1,128 @@
+"""The fleet of a chaos run: what must go, what must not be touched, and the judgement."""
+
+import json
+from collections import Counter
+
+from deadhead import Client
+from deadhead.gardener.shoots import SHOOT
+from deadhead.kube.objects import CONFIG_MAP, POD
+from deadhead.kyma.marks import MANAGER_ID
+from deadhead.protection import KEEP
+from deadhead.sandbox.admin import EVICTED, in_parallel
+from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.sandbox.garden import Gardenlet, install_garden, plant_shoot
+from deadhead.sandbox.kyma import Broker, Provisioner, plant_kyma_shoot
+from deadhead.sandbox.proxy import FaultProxy
+from deadhead.sandbox.redis_server import RedisServer
+from deadhead.sandbox.runtimes import InfrastructureManager
+from deadhead.tanka.request import LABEL
+from tests.harness import System
+
+PROJECT, APPS, SHOP = "garden-dev", "apps", "shop"
+ORPHANS = 4
+PLACES = ((SHOOT, PROJECT), (POD, APPS), (CONFIG_MAP, SHOP))
+
+
+class World:
+    def __init__(self, folder, stack, shoots, pods, waves):
+        self.plane = stack.enter_context(ControlPlane(folder / "cluster", audit=True))
+        self.admin, self._shoots, self._pods = self.plane.admin, shoots, pods
+        self.redis = RedisServer(folder / "redis")
+        stack.callback(self.redis.kill)
+        self.proxy = stack.enter_context(FaultProxy(self.plane))
+        install_garden(self.admin)
+        for _, namespace in PLACES:
+            self.admin.namespace(namespace)
+        stack.enter_context(Gardenlet(self.admin, PROJECT))
+        self.broker = stack.enter_context(Broker(self.admin, duration=1))
+        self.provisioner = stack.enter_context(Provisioner(self.admin, duration=1))
+        self.manager = stack.enter_context(InfrastructureManager(self.admin, "kcp-system", PROJECT))
+        self.system = System(self.plane, self.redis.url, folder, stack, quiet=True)
+        self.ledger, self.client = self.system.ledger, Client(self.redis.url)
+        kyma = {"brokerUrl": self.broker.url, "provisionerUrl": self.provisioner.url, "runtimesCluster": "default"}
+        self.system.policy(
+            via=self.proxy,
+            shoots={"namespaces": [PROJECT], "maxAge": "1ms", "kyma": kyma},
+            pods={},
+            environments={},
+            # Exactly enough: one object charged twice would leave another held.
+            budget={"shoots": shoots * waves, "pods": pods * waves, "objects": ORPHANS * waves},
+        )
+        self.doomed, self.bystanders, self.routes, self.wiped_audit = {}, [], {}, []
+        self._wave, self._desired = 0, []
+
+    def plant_wave(self):
+        self._wave += 1
+        admin, wave = self.admin, f"w{self._wave}"
+        planted = in_parallel(lambda n: self._shoot(f"{wave}-shoot-{n}", n % 4), range(self._shoots))
+        planted += in_parallel(lambda n: admin.pod(APPS, f"{wave}-pod-{n}", EVICTED), range(self._pods))
+        self._desired = [_config_map(wave, f"{wave}-wanted-{n}") for n in range(ORPHANS)]
+        planted += [admin.create(_config_map(wave, f"{wave}-orphan-{n}")) for n in range(ORPHANS)]
+        self.doomed |= {obj["metadata"]["name"]: obj for obj in planted}
+        labelled = plant_shoot(admin, PROJECT, f"{wave}-labelled", labels={"owner.do-not-delete": "true"})
+        self.broker.add(labelled)
+        self.bystanders += [
+            *map(admin.create, self._desired),
+            admin.create(_config_map("another", f"{wave}-theirs")),
+            labelled,
+            plant_shoot(admin, PROJECT, f"{wave}-annotated", annotations={KEEP: "true"}),
+            admin.pod(APPS, f"{wave}-running", {"phase": "Running"}),
+            admin.pod(APPS, f"{wave}-evidence", EVICTED, annotations={KEEP: "true"}),
+        ]
+        self.request_prune()
+
+    def request_prune(self):
+        self.client.submit("environment.prune", manifests=self._desired)
+
+    def left(self):
+        return self.doomed.keys() & {name for place in PLACES for name in self.admin.names(*place)}
+
+    def findings(self):
+        writes = [each for each in self.plane.writes() if each[1] != "events"]
+        for verb, resource, name, _ in writes:
+            route = self.routes.get(name.removeprefix("runtime-"))
+            if name.removeprefix("runtime-") not in self.doomed:
+                yield f"{verb} of {resource}/{name}, which was not doomed"
+            elif route and resource != {"direct": "shoots", "runtime": "runtimes"}.get(route):
+                yield f"{verb} of {resource}/{name}, behind the back of its route, {route}"
+        yield from (f"{obj['metadata']['name']} has changed" for obj in self.bystanders if self.admin.get(obj) != obj)
+
+        expected = Counter(f"instance-{name}" for name, route in self.routes.items() if route == "broker")
+        expected += Counter(f"runtime-{name}" for name, route in self.routes.items() if route == "provisioner")
+        started = self.broker.started + self.provisioner.started
+        if started != expected:
+            yield f"operations too many: {started - expected}; too few: {expected - started}"
+
+        stored = [fields for _, fields in self.ledger.store.redis.xrange("deadhead:audit")]
+        records = [json.loads(fields["json"]) for fields in [*self.wiped_audit, *stored] if "json" in fields]
+        recorded = Counter(each["name"] for each in records if each["verb"] in ("delete", "deprovision"))
+        made = Counter(name for verb, _, name, _ in writes if verb == "delete")
+        made += Counter(subject.partition("-")[2] for subject in started.elements())
+        if unaudited := made - recorded:
+            yield f"deletions without an audit record: {unaudited}"
+        if self.ledger.brakes.breakers():
+            yield f"a budget was overcharged: {self.ledger.brakes.breakers()}"
+
+    def summary(self):
+        kinds = Counter(obj["kind"] for obj in self.doomed.values())
+        return f"Gone: {dict(kinds)}, by {dict(Counter(self.routes.values()))}. Untouched: {len(self.bystanders)}."
+
+    def _shoot(self, name, turn):
+        """A label keeps it until Kyma knows it."""
+        route = self.routes[name] = ("direct", "broker", "runtime", "provisioner")[turn]
+        metadata = {"labels": {"owner.do-not-delete": "true", "account": "account-1"}, "finalizers": ["gardener"]}
+        if route == "direct":
+            shoot = plant_shoot(self.admin, PROJECT, name, **metadata)
+        elif route == "runtime":
+            shoot = plant_kyma_shoot(self.admin, PROJECT, name, MANAGER_ID, **metadata)
+            self.manager.add(name)
+        else:
+            shoot = plant_kyma_shoot(self.admin, PROJECT, name, **metadata)
+            getattr(self, route).add(shoot)
+        return self.admin.patch(shoot, {"metadata": {"labels": {"owner.do-not-delete": None}}})
+
+
+def _config_map(environment, name):
+    applied = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
+    metadata = {"namespace": SHOP, "name": name, "labels": {LABEL: environment}, "annotations": applied}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
