@@ -24,7 +24,8 @@ def _apart_from_the_user(tmp_path_factory):
     """No test can find the user's own cluster, Redis or policy."""
     folder = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("DEADHEAD_", "KUBERNETES_", "EKSA_", "FLOWER_"))]:
+        theirs = ("DEADHEAD_", "KUBERNETES_", "EKSA_", "FLOWER_", "CELERY_")
+        for name in [name for name in os.environ if name.startswith(theirs)]:
             patch.delenv(name)
         patch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
         patch.setenv("XDG_STATE_HOME", str(folder / "state"))

@@ -46,6 +46,10 @@ def _or_exit(make: Callable[[], T]) -> T:
         raise SystemExit(2 if isinstance(error, InvalidInput) else 1) from None
 
 
+# Celery lets these outrank its settings, and on a shared host they belong to another app.
+for _name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
+    os.environ.pop(f"CELERY_{_name}", None)
+
 # Flower's own defaults are every interface, and buttons that start tasks.
 os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
 os.environ.setdefault("FLOWER_READ_ONLY", "true")

@@ -148,7 +148,7 @@ def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
     admin.pod(namespace, "first", EVICTED)
     ids = [system.send(**event), client.submit(event).id, system.send(**event)]
     system.policy(pods={})
-    system.worker()
+    system.worker(env={"CELERY_BROKER_URL": "memory://"})  # Another app's broker must not draw it away.
     first = client.job(ids[0]).wait(60)
     admin.pod(namespace, "later", EVICTED)
 
@@ -161,6 +161,16 @@ def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
     assert "was used for another event" in system.do(**event, dryRun=True).errors[0]
     assert client.submit(event).id == first.id
     assert admin.names(POD, namespace) == ["later"] and not client.job(ids[0]).cancel()
+
+
+def test_a_dead_letter_that_is_sent_again_keeps_its_key(system):
+    client, stream = Client(system.env["DEADHEAD_REDIS_URL"]), system.ledger.stream
+    refused = client.submit("seed.care", idempotency_key="k").id
+    stream.bury(stream.get(refused), "seed.care is off")
+
+    again = system.cli("retry", refused).stdout.split()[-1]
+
+    assert client.submit("seed.care", idempotency_key="k").id == again != refused
 
 
 def test_submit_carries_a_local_policys_mode_and_needs_no_policy(system, admin, namespace, tmp_path):

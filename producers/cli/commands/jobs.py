@@ -52,8 +52,7 @@ def retry(ids: Ids = None, parked: Annotated[bool, typer.Option("--parked", help
         letters = {letter.id: letter for letter in ledger.stream.dead_letters()}
         for any_id in [*(ids or ()), *(job.id for job in ledger.jobs.having(State.PARKED) if parked)]:
             if letter := letters.get(any_id):
-                # Its key would only point back at the refusal.
-                event = parse_event(letter.json).model_copy(update={"idempotency_key": None})
+                event = parse_event(letter.json)
                 print(f"Sent again as event {ledger.stream.append(event, sender())}")
                 ledger.stream.drop_dead_letter(any_id)
                 continue
