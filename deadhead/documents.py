@@ -1,9 +1,10 @@
 """Reads YAML and JSON with the meaning that kubectl gives them, inside stated limits.
 
-PyYAML parses; the values are built here, because its own rules differ from kubectl's (dates, `=`, `1e3`,
+The libraries parse; the values are built here, because PyYAML's own rules differ from kubectl's (dates, `=`, `1e3`,
 `1:30`), it lets a repeated key pass, and it expands aliases without a bound.
 """
 
+import base64
 import json
 import re
 from collections.abc import Collection
@@ -25,9 +26,14 @@ _WORDS: dict[str, bool | None] = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
-_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO]?[0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})")
+_INTEGER = re.compile(r"[-+]?(0[xX]0*[0-9a-fA-F]{1,16}|0[oO]?0*[0-7]{1,22}|0[bB]0*[01]{1,64}|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BLANK = re.compile(r"[ \t\r\n]*")
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_TAGGED: dict[str, set[type]] = {"int": {int}, "float": {int, float}, "bool": {bool}, "null": {type(None)}}
 
 
 @dataclass(frozen=True)
@@ -54,20 +60,22 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{source} is not UTF-8 or UTF-16 text (byte {error.start})") from None
     try:
-        return _Builder(_as_yaml(text), source, as_text).documents()
+        return _JsonReader(source, as_text).documents(text)
+    except json.JSONDecodeError:
+        pass  # It may be YAML; if not, that parser names the line.
+    try:
+        # Files that were joined each bring their byte order mark.
+        return _YamlReader(text.replace("\n\ufeff", "\n"), source, as_text).documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InvalidInput(f"{source}:{line}: not valid YAML or JSON: {error.problem}") from None
+        too_deep = "nesting depth" in str(error.problem)  # The scanner reads ahead, and may meet its own limit first.
+        problem = _TOO_DEEP if too_deep else f"not valid YAML or JSON: {error.problem}"
+        raise InvalidInput(f"{source}:{line}: {problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1 if error.character >= 0 else 1
+        raise InvalidInput(f"{source}:{line}: not valid YAML or JSON: {error.reason}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInput(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
-
-
-def _as_yaml(text: str) -> str:
-    """JSON is YAML, but for the surrogate pairs in which it may spell an emoji."""
-    if not text.lstrip().startswith(("{", "[")):
-        return text
-    escapes = r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})"
-    return re.sub(escapes, lambda pair: json.loads(f'"{pair[0]}"') if pair[1] else pair[0], text, flags=re.I)
 
 
 def _plain_scalar(text: str) -> Any:
@@ -75,16 +83,65 @@ def _plain_scalar(text: str) -> Any:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
         return text
-    digits = text.replace("_", "")
+    digits = text if text.startswith("._") else text.replace("_", "")
     if _INTEGER.fullmatch(digits):
         number = int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
         return number if -(2**63) <= number < 2**64 else float(number)
     if _FLOAT.fullmatch(digits) and abs(real := float(digits)) != float("inf"):
-        return int(real) if real.is_integer() and abs(real) < 2**53 else real
+        return int(real) if real.is_integer() and abs(real) < 2**63 else real
     return text
 
 
-class _Builder:
+class _Number(str):
+    """A JSON number, as it was typed."""
+
+
+class _JsonReader:
+    """JSON is almost YAML, but YAML folds some characters in strings and has no surrogate pairs."""
+
+    def __init__(self, source: str, as_text: Collection[str]) -> None:
+        self.source, self.as_text, self.line = source, as_text, 1
+
+    def documents(self, text: str) -> list[Document]:
+        """One value or several, as jq prints them. Raises JSONDecodeError for any other text."""
+        decoder = json.JSONDecoder(
+            object_pairs_hook=tuple, parse_int=_Number, parse_float=_Number, parse_constant=_Number
+        )
+        found, start, end = [], 0, 0
+        while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
+            self.line += text.count("\n", start, blank.end())
+            if text[start := blank.end()] not in "{[":
+                raise json.JSONDecodeError("neither an object nor an array", "", 0)
+            try:
+                value, end = decoder.raw_decode(text, start)
+            except RecursionError:
+                raise self.refuse(_TOO_DEEP) from None
+            found.append(Document(self.value(value, 1), f"{self.source}:{self.line}"))
+        return found
+
+    def refuse(self, problem: str) -> InvalidInput:
+        return InvalidInput(f"{self.source}:{self.line}: {problem}")
+
+    def value(self, parsed: Any, depth: int, as_text: bool = False) -> Any:
+        if depth > MAX_DEPTH:
+            raise self.refuse(_TOO_DEEP)
+        if isinstance(parsed, _Number):
+            return str(parsed) if as_text else _plain_scalar(str(parsed))
+        if isinstance(parsed, str):
+            return _SURROGATE.sub("\ufffd", parsed)
+        if isinstance(parsed, list):
+            return [self.value(item, depth + 1) for item in parsed]
+        if not isinstance(parsed, tuple):
+            return parsed
+        mapping = {}
+        for key, item in parsed:
+            if key in mapping:
+                raise self.refuse(f"the key {key!r:.80} appears twice")
+            mapping[self.value(key, depth + 1)] = self.value(item, depth + 1, key in self.as_text)
+        return mapping
+
+
+class _YamlReader:
     def __init__(self, text: str, source: str, as_text: Collection[str]) -> None:
         self.events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.source, self.as_text = source, as_text
@@ -109,7 +166,7 @@ class _Builder:
 
     def reach(self, event: Any, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise self.refuse(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise self.refuse(event, _TOO_DEEP)
         self.deepest = max(self.deepest, depth)
 
     def node(self, event: Any, depth: int, as_text: bool = False) -> Any:
@@ -123,8 +180,7 @@ class _Builder:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value)
-            quoted = event.tag in ("!", f"{_STANDARD_TAG}str") or (event.style and not event.tag)
-            value = event.value if quoted or as_text else _plain_scalar(event.value)
+            value = event.value if as_text else self.scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(self.events), yaml.SequenceEndEvent):
@@ -134,6 +190,22 @@ class _Builder:
         if event.anchor:
             self.anchors[event.anchor] = value, self.size - size_before, self.deepest - depth
         self.deepest = max(self.deepest, deepest_before)
+        return value
+
+    def scalar(self, event: Any) -> Any:
+        tag = (event.tag or "").removeprefix(_STANDARD_TAG)
+        if tag == "binary":
+            try:
+                return base64.b64decode("".join(event.value.split()), validate=True).decode(errors="replace")
+            except ValueError:
+                raise self.refuse(event, "a !!binary value must be base64") from None
+        if tag not in _TAGGED and (tag or event.style):
+            return event.value
+        value = _plain_scalar(event.value)
+        if tag and type(value) not in _TAGGED[tag]:
+            raise self.refuse(event, f"the value is not a !!{tag}")
+        if _NOT_FINITE.fullmatch(event.value):
+            raise self.refuse(event, "JSON has no infinity and no NaN; quote the value if it is text")
         return value
 
     def alias(self, event: Any, depth: int) -> Any:

@@ -5,7 +5,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from deadhead.errors import Conflict, DeadheadError, Gone, InvalidInput, Permanent, Transient
+from deadhead.errors import Conflict, DeadheadError, Gone, InvalidInput, NotServed, Permanent, Transient
 from deadhead.guard import Withheld
 from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
 from deadhead.ledger.job import State
@@ -112,9 +112,12 @@ def _shortfall(run: Run, failures: int, desired: Desired) -> str:
 
 def _apply(run: Run, wanted: Wanted, force: bool) -> tuple[Obj, str]:
     """The object as it is now, and what has happened to it."""
-    if wanted.definition and wanted.awaits_its_crd:
-        raise _wait_for(run, wanted.definition, wanted.manifest)
-    resource, live = wanted.resource, wanted.read(run.cluster, metadata_only=True)
+    try:
+        resource, live = wanted.resource, wanted.read(run.cluster, metadata_only=True)
+    except NotServed:
+        if wanted.definition:
+            raise _wait_for(run, wanted.definition, wanted.manifest) from None
+        raise
     if live and terminating(live):
         raise Transient(f"it is being deleted, and can be made again once it is gone; {describe_finalizers(live)}")
     if live and (entries := taken_over(live)):

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from deadhead.backups import is_secret
 from deadhead.errors import InvalidInput, NotServed, Transient
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import CRD, NAMESPACE, SECRET, Obj, Resource, describe, dig
+from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, describe, dig
 from deadhead.manifests import Manifest, identity, refuse_duplicates
 from deadhead.policy import Environments
 from deadhead.tanka.request import prepare
@@ -125,8 +126,8 @@ def _placed(manifest: Obj, namespaced: bool) -> Obj:
 
 def _with_data_alone(manifest: Obj) -> Obj:
     """The server does not track stringData, so a key that was taken out of it would stay for ever."""
-    if not is_a(SECRET, manifest) or not isinstance(manifest.get("stringData"), dict):
+    if not is_secret(manifest) or not manifest.get("stringData"):
         return manifest
-    encoded = {key: base64.b64encode(str(text).encode()).decode() for key, text in manifest["stringData"].items()}
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in manifest["stringData"].items()}
     rest = {key: value for key, value in manifest.items() if key != "stringData"}
     return rest | {"data": (manifest.get("data") or {}) | encoded}

@@ -17,7 +17,7 @@ import yaml
 
 from deadhead.backups import is_secret
 from deadhead.kube.objects import Obj, annotations
-from deadhead.tanka.ownership import LAST_APPLIED, entries, fields_of, is_ours, is_server_side
+from deadhead.tanka.ownership import LAST_APPLIED, entries, fields_of, is_ours, is_server_side, our_fields
 
 MASK = "***"
 
@@ -43,13 +43,13 @@ class Diff:
 
 def diff(manifest: Obj, live: Obj | None) -> Diff:
     if live is None:
-        return Diff([f"+ {line}" for line in yaml.safe_dump(_masked(manifest), allow_unicode=True).splitlines()])
+        text = yaml.dump(_masked(manifest), Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), allow_unicode=True)
+        return Diff([f"+ {line}" for line in text.splitlines()])
     everyone = fields_of(entries(live))
-    ours = fields_of(filter(is_ours, entries(live)))
+    ours = our_fields(live)
     applied = fields_of(filter(is_server_side, entries(live)))
     others = [(each.get("manager", ""), each.get("fieldsV1") or {}) for each in entries(live) if not is_ours(each)]
     before, after, last = (dict(_leaves(each, everyone)) for each in (live, manifest, _last_applied(live)))
-    branches = {path[:depth] for path in before for depth in range(len(path))}
     found = Diff()
     for path in before | after:
         if path == _LAST_APPLIED or path[0] == "f:status":
@@ -65,8 +65,8 @@ def diff(manifest: Obj, live: Obj | None) -> Diff:
                 found.lines += _lines(live, path, before, after)
                 for manager in owners:
                     found.conflicts.setdefault(manager, []).append(_spelled(path))
-        # The server drops some empty values, so one that we have applied already is no news.
-        elif after[path] or not (path in branches or after[path] in ({}, []) or _owns(ours, path, everyone)):
+        # The server drops some empty values, so one that was applied before is no news.
+        elif after[path] or not (after[path] in ({}, []) or path in last or _owns(ours, path, everyone)):
             found.lines += _lines(live, path, before, after)
     return found
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from deadhead.backups import is_secret
 from deadhead.kube.objects import Obj, annotations, dig
 
 MANAGER = "tanka"
@@ -36,16 +37,23 @@ def is_ours(entry: Obj) -> bool:
     return is_server_side(entry) or is_client_side(entry)
 
 
+def our_fields(obj: Obj) -> Obj:
+    """What Tanka has applied, either way. The server files a Secret's stringData under a field that it never keeps."""
+    fields = fields_of(filter(is_ours, entries(obj)))
+    if is_secret(obj) and "f:stringData" in fields:
+        _add(fields, {"f:data": fields.pop("f:stringData")})
+    return fields
+
+
 def taken_over(obj: Obj) -> list[Obj] | None:
-    """Its managedFields once all that was applied client-side is ours. None if nothing was.
+    """Its managedFields with all of `our_fields` in one server-side entry. None if that is so already.
 
     Without this, a changed field would conflict with kubectl, and a removed one would stay.
     """
-    if not any(map(is_client_side, entries(obj))):
+    if not (ours := sorted(filter(is_ours, entries(obj)), key=is_client_side)):
         return None
-    ours = sorted(filter(is_ours, entries(obj)), key=is_client_side)
-    merged = ours[0] | {"manager": MANAGER, "operation": "Apply", "fieldsV1": fields_of(ours)}
-    return [merged, *(entry for entry in entries(obj) if not is_ours(entry))]
+    merged = ours[0] | {"manager": MANAGER, "operation": "Apply", "fieldsV1": our_fields(obj)}
+    return None if ours == [merged] else [merged, *(entry for entry in entries(obj) if not is_ours(entry))]
 
 
 def fields_of(some: Iterable[Obj]) -> Obj:

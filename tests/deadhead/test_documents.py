@@ -1,0 +1,170 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deadhead.documents import MAX_BYTES, MAX_DEPTH, read_bytes, read_file
+from deadhead.errors import InvalidInput
+from tests.environments import kubectl
+
+SCALARS = """
+    2024-01-31 2024-01-31T10:00:00Z = << 1:30 190:20:30.15 1e3 1E3 1e+3 1.5e3 1e-3 1e400 1e18 1.e3 .5 -.5 5. 1_000
+    1_0.5 ._5 _1 1_ 0x1F 0X1f -0x1F 0x00000000000000001 0o17 017 018 -017 00 0.0 -0 0b101 0b2 0x y Y yEs n No ON oFF
+    off ~ null NULL nUll True tRUE 9223372036854775807 1.10 1.0 1,000 +1 + . 1e 12e03 08.5 inf nan 0x1p3 ١٢ 500m 1.2.3
+""".split()  # noqa: SIM905
+COMPOUNDS = [
+    "!!binary aGk=",
+    "!!float 1",
+    '!!int "3"',
+    "!!str 1",
+    "! 1",
+    "!!timestamp 2024-01-01",
+    "'yes'",
+    "{1: a, 1.5: b, yes: c, 0x10: d, 2024-01-01: e}",
+    "{<<: [{a: 1}, {a: 2, b: 2}], b: 3}",
+    '{"<<": {a: 1}}',
+    "[&x {a: 1}, *x]",
+    "|\r\n  two\r\n  lines\r\n",
+]
+HEAD = {"apiVersion": "example.com/v1", "kind": "Sample", "metadata": {"name": "a"}}
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(-1e15, 1e15) | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+)
+
+
+def values(data, **options):
+    return [each.value for each in read_bytes(data if isinstance(data, bytes) else data.encode(), "f", **options)]
+
+
+@pytest.fixture
+def as_kubectl_reads(tmp_path):
+    (config := tmp_path / "kubeconfig").write_text("{apiVersion: v1, kind: Config}")
+    return lambda text: json.loads(kubectl(config, "label", "--local", "-f-", "a=b", "-ojson", stdin=text))["v"]
+
+
+def test_yaml_means_what_it_means_to_kubectl(as_kubectl_reads):
+    text = yaml.safe_dump(HEAD) + "v:\n" + "".join(f"- {each}\n" for each in SCALARS + COMPOUNDS)
+    ours, theirs = values(text)[0]["v"], as_kubectl_reads(text)
+    for typed, our, their in zip(SCALARS + COMPOUNDS, ours, theirs, strict=True):
+        assert (type(our), our) == (type(their), their), typed
+
+
+def test_json_means_what_it_means_to_kubectl(as_kubectl_reads):
+    odd = f'["a\x85b\u2028 c\x7f",\t"\\ud83d\\ude00\\/", "\\ud83d", 1e3, 1.0, {{"{"k" * 1100}"\n: 1, "<<": 2}}]'
+    text = json.dumps(HEAD | {"v": 0}).replace("0}", f"{odd}}}")
+    assert json.dumps(values(text)[0]["v"], sort_keys=True) == json.dumps(as_kubectl_reads(text), sort_keys=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# note\n---\n---\na: |\n  é\n  x\n--- # again\n\n---\nb: 1 # one\n...\n",
+        '{\n\t"a": "é\\nx\\n"\n}\n{"b": 1}\n',
+        '{"a": "é\\nx\\n"}\n---\n{b: 1}',
+        "a: |\n  é\n  x\n\ufeff---\nb: 1\n",
+    ],
+)
+def test_how_a_file_was_saved_changes_nothing(text, encoding, newline):
+    assert values(text.replace("\n", newline).encode(encoding)) == [{"a": "é\nx\n"}, {"b": 1}]
+
+
+def test_documents_know_their_line():
+    assert [each.position for each in read_bytes(b"# a\na: 1\n---\n\nb: 2\n", "f")] == ["f:2", "f:5"]
+    assert [each.position for each in read_bytes(b'\n{"a":\n1}\n\n[2]', "f")] == ["f:2", "f:5"]
+
+
+@pytest.mark.parametrize("text", ["{version: 1.30, other: 1.30}", '{"version": 1.30, "other": 1.30}'])
+def test_some_keys_stay_as_typed(text):
+    assert values(text, as_text=["version"]) == [{"version": "1.30", "other": 1.3}]
+
+
+def test_an_alias_is_a_copy_and_a_key_beats_a_merge():
+    [found] = values("a: &x {k: [1], j: 1}\nb: {j: 2, <<: *x}")
+    found["a"]["k"].append(2)
+    assert found["b"] == {"k": [1], "j": 2}
+
+
+LAUGHS = "a0: &a0 [lol]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
+TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\na: 2", "f:2: the key 'a' appears twice"),
+        ('{"a": 1, "a": 2}', "f:1: the key 'a' appears twice"),
+        ("a: 1\n\tb: 2", "f:2: not valid YAML or JSON"),
+        ('{"a": 1,\n"b": [2}', "f:2: not valid YAML or JSON"),
+        ("a: 1\nb: \x1b[0m", "f:2: not valid YAML or JSON"),
+        ("a: *hunter2", "f:1: an alias refers to nothing"),
+        ("a: &a [*a]", "f:1: an alias refers to nothing"),
+        ("a: !hunter2", "f:1: unknown tag"),
+        ("a: !!int hunter2", "f:1: the value is not a !!int"),
+        ("a: !!binary hunter2", "must be base64"),
+        ("a: .inf", "no infinity"),
+        ("[a]: 1", "a key must be text"),
+        ("<<: 1", "needs a mapping"),
+        (b"a: \xe9t\xe9", "not UTF-8 or UTF-16"),
+        pytest.param(LAUGHS, "aliases expand past the limit of 16 MiB", id="laughs"),
+        pytest.param(TOWER, "deeper than the limit of 100", id="tower"),
+        pytest.param("[" * 200_000, "deeper than the limit of 100", id="deep-json"),
+        pytest.param("a: " + "[" * 200_000, "deeper than the limit of 100", id="deep-yaml"),
+        pytest.param("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "deeper than the limit", id="just-too-deep"),
+    ],
+)
+def test_what_is_refused(text, message):
+    with pytest.raises(InvalidInput, match=message) as refusal:
+        values(text)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("lead", ["", "--- "])
+def test_the_limit_of_depth_itself_is_allowed(lead):
+    nested = "[" * MAX_DEPTH + "]" * MAX_DEPTH
+    assert values(lead + nested) == [json.loads(nested)]
+
+
+def test_files_that_cannot_be_read(tmp_path):
+    with (huge := tmp_path / "huge").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    for path, message in {huge: "limit of 64 MiB", tmp_path / "absent": "No such file", tmp_path: "directory"}.items():
+        with pytest.raises(InvalidInput, match=message):
+            read_file(path)
+
+
+@given(json_values, st.booleans())
+def test_any_json_comes_back_from_json_and_from_yaml(value, ascii_only):
+    assert values(json.dumps([value], ensure_ascii=ascii_only)) == [[value]]
+    assert values(yaml.safe_dump([value], default_style='"', allow_unicode=not ascii_only)) == [[value]]
+
+
+PIECES = [
+    *"[]{}:,-?|>'\"#&*!%\\\n\t \x00\ufeff",
+    "- ",
+    ": ",
+    "\n  ",
+    "---\n",
+    "<<",
+    "&a ",
+    "*a",
+    "!!int ",
+    "0",
+    "a",
+    "é",
+]
+
+
+@given(st.binary() | st.lists(st.sampled_from(PIECES + SCALARS[:20])).map("".join))
+def test_any_input_is_read_as_json_values_or_refused(data):
+    try:
+        found = values(data)
+    except InvalidInput as error:
+        assert str(error).startswith("f")
+    else:
+        assert json.loads(json.dumps(found, allow_nan=False, ensure_ascii=False).encode()) == found

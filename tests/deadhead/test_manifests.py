@@ -1,0 +1,62 @@
+import pytest
+
+from deadhead.documents import Document
+from deadhead.errors import InvalidInput
+from deadhead.manifests import extract, refuse_duplicates
+from tests.environments import manifest
+
+A, B = manifest("ConfigMap", "a"), manifest("Deployment", "b")
+WITH_ITEMS = manifest("Cart", "c", api="example.com/v1", items=[])
+
+
+def listed(*items, kind="List"):
+    return {"apiVersion": "v1", "kind": kind, "items": list(items)}
+
+
+@pytest.mark.parametrize(
+    ("value", "objects"),
+    [
+        ({"app": {"web": A, "off": None, "__ksonnet": "x"}}, [A]),  # Known answer 6
+        (listed(A, B), [A, B]),  # Known answer 8
+        (listed(listed(A, kind="ConfigMapList"), B), [A, B]),
+        (listed(A, kind="Bundle") | {"metadata": {"name": "named"}}, [A]),
+        ({"a.b": A, "a": {"b": B}}, [A, B]),
+        ([[A], {"x": [B]}, {}, []], [A, B]),
+        (listed() | {"items": None}, []),
+        (WITH_ITEMS, [WITH_ITEMS]),
+    ],
+)
+def test_objects_are_found(value, objects):
+    assert [each.obj for each in extract([Document(value, "f:1")])] == objects
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ({"web": B, "note": {"text": "hunter2"}}, r"f:1 at \.note: not a Kubernetes manifest"),  # Known answer 7
+        (B | {"kind": 3}, "f:1: not a Kubernetes manifest: it needs `kind` as text"),  # Known answer 7
+        ([A, None], r"f:1 at \[1\]: not a Kubernetes manifest"),
+        ("hunter2", "needs `apiVersion` and `kind`"),
+        (listed(A, {"metadata": {}}), r"at \.items\[1\]: not a Kubernetes manifest"),
+        (A | {"metadata": []}, "needs metadata.name"),
+        (A | {"metadata": {"generateName": "a-"}}, "generateName cannot be applied"),
+        (manifest("ConfigMap", "a/b"), "metadata.name that no cluster accepts"),
+        (manifest("ConfigMap", "a", namespace=".."), "metadata.namespace that no cluster accepts"),
+        (manifest("ConfigMap", "a", namespace=7), "metadata.namespace as text"),
+        (manifest("ConfigMap", "a", label=True), "metadata.labels.tanka.dev/environment as text"),
+        (manifest("ConfigMap", "a", metadata={"annotations": ["x"]}), "metadata.annotations as a mapping"),
+        (manifest("Secret", "a", stringData={"pin": ["hunter2"]}), "stringData.pin as text"),
+    ],
+)
+def test_anything_else_is_refused_with_its_position(value, message):
+    with pytest.raises(InvalidInput, match=message) as refusal:
+        extract([Document(value, "f:1")])
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_duplicate_is_one_in_any_version_but_not_in_another_group_or_namespace():
+    others = [B | {"apiVersion": "example.com/v1"}, manifest("Deployment", "b", namespace="other")]
+    documents = [Document(each, f"f:{n}") for n, each in enumerate([B, *others, B | {"apiVersion": "apps/v2"}], 1)]
+    refuse_duplicates(extract(documents[:3]))
+    with pytest.raises(InvalidInput, match="f:4: Deployment shop/b is a duplicate of the one at f:1"):
+        refuse_duplicates(extract(documents))

@@ -1,0 +1,191 @@
+import base64
+
+import pytest
+
+from deadhead.kube.objects import CONFIG_MAP, annotations
+from deadhead.ledger.job import State
+from deadhead.sandbox.proxy import status_reply
+from deadhead.tanka.ownership import LAST_APPLIED
+from tests.environments import Env, workload
+
+
+@pytest.fixture
+def env(system, admin, namespace):
+    return Env(system, admin, namespace)
+
+
+def test_objects_are_applied_in_order_each_with_its_result(system, admin, plane, env):
+    system.policy(environments={})
+    system.worker()
+    home, definition = f"{env.namespace}-new", env.definition("Widget")
+    objects = [
+        env.custom("Widget", "w", namespace=home),
+        env("Deployment", "web", namespace=home, spec=workload()),
+        definition,
+        env("ConfigMap", "settings", namespace=home, data={"a": "1", "b": "2"}),
+        env("Namespace", home),
+    ]
+    before = len(plane.writes())
+
+    assert set(env.told(env.apply(objects, dry_run=True, prune=True)).values()) == {"done: dry run: would create"}
+    assert len(plane.writes()) == before
+    assert list(env.told(env.apply(objects)).values()) == ["done: created"] * 5
+    kinds = ["Namespace", "ConfigMap", "CustomResourceDefinition", "Deployment", "Widget"]
+    assert [each.kind for each in system.audit()] == kinds
+    assert [(e["manager"], e["operation"]) for e in admin.get(objects[3])["metadata"]["managedFields"]] == [
+        ("tanka", "Apply")
+    ]
+
+    del objects[3]["data"]["b"]
+    wrong = [
+        env("ConfigMap", "typo", dat={}),
+        env("ConfigMap", "homeless", namespace=f"{home}-absent"),
+        env.custom("Gadget", "unknown"),
+        env.custom("Widget", "too-new") | {"apiVersion": f"{definition['spec']['group']}/v2"},
+    ]
+    status = env.apply(objects[1:] + wrong, prune=True)
+    told = env.told(status)
+    assert (told["settings"], told["web"], status.state) == ("done: configured", "done: unchanged", State.PARKED)
+    assert "field not declared in schema" in told["typo"] and "-absent does not exist" in told["homeless"]
+    assert "Gadget is not served" in told["unknown"] and "Widget is not served" in told["too-new"]
+    assert told["request"] == "failed: 4 of 8 objects cannot be applied, so nothing is pruned"
+    assert admin.get(objects[0]) and admin.get(objects[3])["data"] == {"a": "1"}
+
+    assert env.outcomes(env.apply(objects[1:], prune=True))["w"] == "deleted"
+    admin.delete(definition)
+
+
+def test_what_kubectl_applied_is_taken_over_and_other_managers_need_force(system, admin, env):
+    def state(suffix, **more):
+        return [
+            env("ConfigMap", f"map-{suffix}", data={"kept": "1", **more}),
+            env("Secret", f"secret-{suffix}", stringData={"kept": "1", **more}),
+            env("Deployment", f"web-{suffix}", spec=workload(env=[{"name": name} for name in {"kept": 1, **more}])),
+            env("Service", f"service-{suffix}", spec={"ports": [{"port": 80}], "selector": {"kept": "1", **more}}),
+        ]
+
+    env.kubectl_apply(state("client", kept="0", dropped="1"))
+    env.kubectl_apply(state("server", kept="0", dropped="1"), "--server-side", "--field-manager=tanka")
+    objects = state("client") + state("server")
+    address = admin.get(objects[3])["spec"]["clusterIP"]
+    system.policy(environments={})
+    system.worker()
+
+    assert set(env.told(env.apply(objects, dry_run=True)).values()) == {"done: dry run: would configure"}
+    assert set(env.told(env.apply(objects)).values()) == {"done: configured"}
+
+    for live in map(admin.get, objects):
+        assert "dropped" not in str(live) and LAST_APPLIED not in annotations(live)
+    assert admin.get(objects[3])["spec"]["clusterIP"] == address
+    assert set(env.told(env.apply(objects, dry_run=True)).values()) == {"done: dry run: unchanged"}
+
+    env.plant(env("ConfigMap", "map-client", data={"kept": "theirs"}), manager="operator")
+    for dry_run in (True, False):
+        told = env.told(env.apply(objects, dry_run=dry_run))["map-client"]
+        assert told.startswith("failed") and '"operator"' in told and "data.kept" in told and "--force" in told
+    assert admin.get(objects[0])["data"] == {"kept": "theirs"}
+    assert env.apply(objects, force=True).state is State.FINISHED
+    assert admin.get(objects[0])["data"] == {"kept": "1"}
+
+
+def test_a_passing_fault_is_retried_for_that_object_alone(system, env, proxy):
+    faults = [status_reply(503)] * 2
+    proxy.intercept = lambda r: faults.pop() if faults and r.method == "PATCH" and r.path.endswith("/b") else None
+    system.policy(environments={}, via=proxy, retries={"environment.apply": {"backoff": "50ms"}})
+    system.worker()
+
+    assert env.told(env.apply(env.maps("a", "b", "c"))) == dict.fromkeys("abc", "done: created")
+    assert [each.name for each in system.audit()] == ["a", "b", "c", "b", "b"]
+
+
+def test_secret_values_reach_no_result_diff_log_or_record(system, env, proxy):
+    def secret(name, value, **rest):
+        return env("Secret", name, stringData={"password": value}, **rest)
+
+    def quote_it(request):
+        if request.method != "GET" and "quoted" in request.path:
+            return status_reply(400, f'admission webhook "vet.example.com" denied: {request.body} {values}')
+        return None
+
+    values = ["old-hunter2", "new-hunter2", "theirs-hunter2"]
+    values += [base64.b64encode(each.encode()).decode() for each in values]
+    env.kubectl_apply([secret(name, values[0]) for name in ("changed", "orphan", "quoted-orphan")])
+    env.plant(env("Secret", "contested", data={"password": values[5]}), manager="operator")
+    copy = {"annotations": {LAST_APPLIED: values[1], "copy": values[1]}}
+    good = [secret("changed", values[1]), secret("new", values[1], metadata=copy)]
+    bad = [
+        secret("quoted", values[1]),
+        secret("contested", values[1]),
+        secret("tls", values[1], type="kubernetes.io/tls"),
+    ]
+    proxy.intercept = quote_it
+    system.policy(environments={}, via=proxy)
+    worker = system.worker("--loglevel=debug")
+
+    plan, failed, pruned = env.apply(good, dry_run=True, prune=True), env.apply(good + bad), env.prune(good + bad)
+
+    assert plan.details["diff"][0]["lines"] == ["- data.password: ***", "+ data.password: ***"]
+    assert "no backup" in env.told(plan)["orphan"] and "no backup" in env.told(pruned)["orphan"]
+    assert "vet.example.com" in env.told(failed)["quoted"] and "vet.example.com" in env.told(pruned)["quoted-orphan"]
+    assert 'conflict with "operator"' in env.told(failed)["contested"] and "--force" in env.told(failed)["contested"]
+    assert "data[tls.crt]: Required value" in env.told(failed)["tls"]
+    redis = system.ledger.store.redis
+    stored = [redis.get(key) for key in redis.scan_iter(_type="string") if ":manifests:" not in key]
+    everything = str([plan, failed, pruned, system.audit(), worker.output(), stored])
+    assert [value for value in values if value in everything] == []
+
+
+def test_the_worker_trusts_neither_the_event_nor_the_manifests(system, plane, env):
+    system.policy(environments={"namespaces": [env.namespace]})
+    system.worker()
+    env.plant(*env.maps("orphan"))
+    fine = env("ConfigMap", "fine")
+    cases = {
+        "is empty": [],
+        "must be a list": {"a": fine},
+        "not a Kubernetes manifest": [fine, "text"],
+        "has no tanka.dev/environment label": [fine, env("ConfigMap", "x", label=None)],
+        "belong to the environment other": [env("ConfigMap", "x", label="other")],
+        "environments.namespaces": [fine, env("ConfigMap", "x", namespace="default")],
+        "environments.clusterKinds": [fine, {"apiVersion": "v1", "kind": "List", "items": [env("ClusterRole", "x")]}],
+    }
+    for message, stored in cases.items():
+        for action in ("environment.apply", "environment.prune"):
+            params = {"manifests": system.ledger.shelves.manifests.put(stored), "everywhere": True}
+            status = system.do(action, name=env.label, params=params)
+            assert status.state is State.PARKED and message in env.told(status)["request"]
+    expired = system.do("environment.prune", name=env.label, params={"manifests": "0" * 64})
+    assert "send them again" in env.told(expired)["request"]
+    assert plane.writes(env.namespace) == system.audit() == []
+
+
+def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env):
+    def version(number, *more):
+        return [env("ConfigMap", "a", data={"version": str(number)}), *env.maps(*more)]
+
+    system.policy(environments={})
+    queued = [env.send("apply", version(n, f"only-{n}"), prune=True) for n in range(1, 5)]
+    system.workers(2)
+    first, *_, last = map(system.settled, queued)
+    assert "superseded" in env.told(first)["request"] and last.state is State.FINISHED
+    assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
+    assert admin.get(version(0)[0])["data"] == {"version": "4"}
+
+    system.ledger.brakes.pause(None, "paused")
+    held = [env.send("apply", version(5, "only-5")), env.send("prune", version(5, "only-5"))]
+    assert [system.settled(each).state for each in held] == [State.HELD] * 2
+    system.ledger.brakes.lift_pause(None)
+    env.apply(version(6, "only-4"))
+    system.ledger.jobs.wake([State.HELD])
+    for each in held:
+        assert set(env.outcomes(system.until(each, lambda status: status.state.ended)).values()) == {"kept"}
+    assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
+    assert admin.get(version(0)[0])["data"] == {"version": "6"}
+
+    # A later prune of the same manifests takes nothing away from an apply that is held.
+    system.ledger.brakes.pause(None, "paused")
+    system.settled(waiting := env.send("apply", version(7)))
+    system.ledger.brakes.lift_pause(None)
+    env.prune(version(7))
+    system.ledger.jobs.wake([State.HELD])
+    assert env.told(system.until(waiting, lambda status: status.state.ended)) == {"a": "done: configured"}

@@ -1,0 +1,73 @@
+"""The diff is worked out locally, so each case is checked against what the real server then does."""
+
+import pytest
+
+from deadhead.errors import Conflict
+from deadhead.kube import writes
+from deadhead.tanka.diff import diff
+from tests.environments import Env, workload
+
+CONTAINER = "spec.template.spec.containers[name=app]"
+FULL = {
+    "ports": [{"containerPort": 80}],
+    "env": [{"name": "A", "value": "1"}, {"name": "EMPTY", "value": ""}],
+    "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}, "requests": {}},
+    "args": ["a"],
+    "tty": False,
+}
+
+
+@pytest.fixture
+def env(admin, namespace):
+    return Env(None, admin, namespace)
+
+
+@pytest.mark.parametrize(
+    ("change", "lines"),
+    [
+        ({}, []),
+        ({"image": "app:2"}, [f'- {CONTAINER}.image: "app:1"', f'+ {CONTAINER}.image: "app:2"']),
+        ({"args": ["a", "b"]}, [f'- {CONTAINER}.args: ["a"]', f'+ {CONTAINER}.args: ["a","b"]']),
+        ({"stdin": True}, [f"+ {CONTAINER}.stdin: true"]),
+        (
+            {"env": FULL["env"][1:]},
+            [f'- {CONTAINER}.env[name=A].name: "A"', f'- {CONTAINER}.env[name=A].value: "1"'],
+        ),
+        (
+            {"ports": [{"containerPort": 80}, {"containerPort": 81}]},
+            [f"+ {CONTAINER}.ports[containerPort=81].containerPort: 81"],
+        ),
+    ],
+)
+def test_the_diff_is_empty_just_when_the_server_changes_nothing(env, change, lines):
+    [live] = env.plant(env("Deployment", "web", spec=workload(**FULL)))
+    wanted = env("Deployment", "web", spec=workload(**FULL | change))
+    assert diff(wanted, live).lines == lines
+    assert (env.plant(wanted)[0]["spec"] == live["spec"]) == (not lines)
+
+
+def test_the_defaults_of_a_client_side_apply_are_not_shown_as_removed(env):
+    env.kubectl_apply([old := env("Deployment", "web", spec=workload(**FULL) | {"minReadySeconds": 3})])
+    found = diff(env("Deployment", "web", spec=workload(**FULL)), env.admin.get(old))
+    assert (found.lines, found.conflicts) == (["- spec.minReadySeconds: 3"], {})
+
+
+def test_other_managers_keep_their_fields_and_are_named_in_conflicts(env):
+    env.plant(env("ConfigMap", "a", data={"shared": "1", "ours": "1"}))
+    [live] = env.plant(env("ConfigMap", "a", data={"shared": "1", "theirs": "1", "more": "1"}), manager="operator")
+    wanted = env("ConfigMap", "a", data={"theirs": "2"})
+
+    found = diff(wanted, live)
+
+    assert found.lines == ['- data.ours: "1"', '- data.theirs: "1"', '+ data.theirs: "2"']
+    assert found.conflicts == {"operator": ["data.theirs"]}
+    with pytest.raises(Conflict, match=r'1 conflict: conflict with "operator": \.data\.theirs'):
+        writes.apply(env.admin.cluster, env.admin.resource_of(wanted), wanted, "tanka")
+    assert env.plant(wanted)[0]["data"] == {"shared": "1", "theirs": "2", "more": "1"}
+
+
+def test_long_text_is_compared_line_by_line(env):
+    text = "".join(f"line {n}\n" for n in range(100))
+    [live] = env.plant(env("ConfigMap", "a", data={"conf": text}))
+    lines = diff(env("ConfigMap", "a", data={"conf": text.replace("line 50", "new")}), live).lines
+    assert ([line for line in lines if line[0] != " "], len(lines)) == (["-   line 50", "+   new"], 8)
