@@ -32,6 +32,7 @@ class ControlPlane:
     def __init__(self, folder: Path, *, controllers: bool = False, audit: bool = False) -> None:
         self.folder, self._controllers, self._audit = folder, controllers, audit
         self.url = f"https://127.0.0.1:{free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         self._stack = ExitStack()
 
@@ -40,9 +41,8 @@ class ControlPlane:
         self.kubeconfig = self.kubeconfig_for("deadhead")
         self.admin = Admin(self.kubeconfig_for("admin"))
         with ExitStack() as stack:
-            etcd_url = f"http://127.0.0.1:{free_port()}"
-            stack.callback(self._start("etcd", self._etcd_flags(etcd_url)).kill)
-            self.apiserver = self._start("kube-apiserver", self._apiserver_flags(etcd_url))
+            stack.callback(self._start("etcd", self._etcd_flags(self.etcd_url)).kill)
+            self.apiserver = self._start("kube-apiserver", self._apiserver_flags(self.etcd_url))
             stack.callback(self.apiserver.kill)
             self.wait_until_ready()
             if self._controllers:

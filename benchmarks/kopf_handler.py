@@ -1,0 +1,13 @@
+"""The baseline of `latency`: the least that a kopf operator needs to delete an evicted pod."""
+
+import kopf
+from kubernetes import client, config
+
+config.load_kube_config()
+pods = client.CoreV1Api()
+
+
+@kopf.on.event("pods")
+def collect(type: str, name: str, namespace: str, meta: kopf.Meta, status: kopf.Status, **_: object) -> None:
+    if type != "DELETED" and status.get("reason") == "Evicted" and not meta.get("deletionTimestamp"):
+        pods.delete_namespaced_pod(name, namespace)

@@ -1,0 +1,73 @@
+"""Sweeping 5,000 stale pods among 10,000, beside the floor, a one-by-one loop and kubectl."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import orjson
+import urllib3
+
+from benchmarks.measure import alternate, sandbox, target, timed
+from benchmarks.rig import clone_pods, running
+from deadhead.binaries import fetch_binary
+from deadhead.kube.objects import POD
+from deadhead.sandbox.admin import EVICTED
+from deadhead.sandbox.control_plane import ControlPlane
+
+STALE = LIVE = 5000
+
+
+def main() -> None:
+    with sandbox() as plane, running(plane, pods={}) as (system, _):
+        clone_pods(plane, "apps", {"phase": "Running"}, LIVE)
+        system.worker()
+        system.do("pods.collect")
+        kubectl = [fetch_binary("kubectl"), "--kubeconfig", plane.kubeconfig, "--cache-dir", plane.folder / "cache"]
+        kubectl += ["delete", "pods", "--all-namespaces", "--field-selector=status.phase=Failed", "--wait=false"]
+
+        def deadhead() -> None:
+            event = system.send("pods.collect")
+            while not system.ledger.status(event, brief=True).settled:
+                time.sleep(0.05)
+
+        def on_a_fresh_fleet(work: Callable[[], object]) -> Callable[[], float]:
+            def case() -> float:
+                clone_pods(plane, "apps", EVICTED, STALE)
+                seconds = timed(work)
+                assert len(plane.admin.names(POD)) == LIVE
+                return seconds
+
+            return case
+
+        cases = {
+            "deadhead": deadhead,
+            "the floor": lambda: _bare(plane, threads=16),
+            "one by one": lambda: _bare(plane, threads=1),
+            "kubectl": lambda: subprocess.run(kubectl, check=True, stdout=subprocess.DEVNULL),
+        }
+        seconds = alternate({name: on_a_fresh_fleet(work) for name, work in cases.items()})
+        ours, tasks = seconds["deadhead"], sum(system.ledger.jobs.counts().values())
+        print(f"  jobs for each sweep: {(tasks - 1) / 3 + 1:.0f}")
+    target("times the floor", ours / seconds["the floor"], at_most=1.25)
+    target("times the one-by-one loop", ours / seconds["one by one"], at_most=1)
+    target("times kubectl", ours / seconds["kubectl"], at_most=1)
+
+
+def _bare(plane: ControlPlane, threads: int) -> None:
+    """A paged list and plain DELETEs, with no precondition, guard or record."""
+    headers = {"Authorization": f"Bearer {plane.tokens['deadhead']}"}
+    http = urllib3.PoolManager(maxsize=threads, ca_certs=str(plane.ca_file), headers=headers)
+    paths, token = [], ""
+    while token is not None:
+        page = orjson.loads(
+            http.request("GET", f"{plane.url}/api/v1/pods", fields={"limit": 500, "continue": token}).data
+        )
+        paths += [POD.path_of(pod) for pod in page["items"] if pod["status"].get("reason") == "Evicted"]
+        token = page["metadata"].get("continue")
+    with ThreadPoolExecutor(threads) as pool:
+        assert set(pool.map(lambda path: http.urlopen("DELETE", plane.url + path).status, paths)) == {200}
+
+
+if __name__ == "__main__":
+    main()
