@@ -7,7 +7,7 @@ again, and the service names the same operation; and no instance is forgotten wh
 from collections.abc import Iterator
 from dataclasses import replace
 
-from deadhead.errors import Gone, InvalidInput, Permanent, Transient
+from deadhead.errors import Gone, Permanent, Transient
 from deadhead.events import Event
 from deadhead.gardener.shoots import SHOOT
 from deadhead.guard import Withheld
@@ -95,7 +95,7 @@ def ask(run: Run) -> None:
             _ask_for(run, shoot, work, target, replace(verdict, reason=work.why))
         except Unknown:
             raise _unknown_to_the_provisioner(run, shoot, work) from None
-        except (Permanent, InvalidInput) as refusal:
+        except Permanent as refusal:
             target.phase, target.words = Phase.FAILED, str(refusal)
             _remember(run, work)
         except Transient as setback:
@@ -116,6 +116,7 @@ def follow(run: Run) -> Deprovisioning | None:
             _remember(run, work)
     if work.finished and not work.begun:
         forget(run, work)
+        run.data["asked"] = True  # A call whose answer was lost may have done it all.
         if not terminating(shoot := shoot_or_outline(run)):
             raise run.keep(shoot, Verdict(False, "kyma.nothing-left", "Kyma had nothing left to deprovision for it"))
     return work

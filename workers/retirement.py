@@ -51,7 +51,8 @@ def read_shoot(run: Run) -> Obj:
 
 def departure(run: Run, absence: Withheld) -> Withheld:
     """Once we have asked for its deletion, a shoot that is no longer there counts as deleted."""
-    return Withheld(run.job.result(Outcome.DELETED, run.data["why"])) if run.data.get("asked") else absence
+    deleted = Withheld(run.job.result(Outcome.DELETED, run.data.get("why", "seen gone")))
+    return deleted if run.data.get("asked") else absence
 
 
 def take_back(run: Run, shoot: Obj, why: Verdict, *, stages: bool) -> None:

@@ -11,7 +11,6 @@ from deadhead.kyma.credentials import Tokens, read_secret
 from deadhead.kyma.records import Phase, Progress, Target
 from deadhead.kyma.service import Answer, Service
 from deadhead.kyma.settings import Kyma
-from deadhead.text import shorten
 
 SERVICE_ID = "47c9dcbf-ff30-448e-ab36-d3bad66ba281"
 API_VERSION = {"X-Broker-API-Version": "2.14"}
@@ -82,12 +81,12 @@ class Broker:
         if answer.status in (400, 404) and isinstance(answer.json, dict):
             return Progress(Phase.FAILED, str(answer.failure()))
         last = answer.read(_LastOperation)
-        return Progress(_PHASES[last.state], shorten(last.description or ""))
+        return Progress(_PHASES[last.state], answer.quote(last.description or ""))
 
     def _request(self, method: str, path: str, headers: dict[str, str], token: str = "") -> Answer:
         def send(token: str) -> Answer:
             bearer = {"Authorization": f"Bearer {token}"} if token else {}
-            return self._service.request(method, path, headers | bearer, secret=token)
+            return self._service.request(method, path, headers | bearer, secrets=(token,))
 
         if token or not self._tokens:
             return send(token)

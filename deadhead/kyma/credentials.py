@@ -9,7 +9,7 @@ from urllib.parse import quote_plus, urlencode
 
 from pydantic import BaseModel, Field
 
-from deadhead.errors import InvalidInput
+from deadhead.errors import Permanent
 from deadhead.kyma.service import Service
 from deadhead.kyma.settings import Kyma
 from deadhead.times import HOUR
@@ -23,11 +23,11 @@ def read_secret(path: Path) -> str:
     try:
         secret = path.read_text(encoding="utf-8-sig").strip()
     except OSError as error:
-        raise InvalidInput(f"cannot read the secret in {path}: {error.strerror}") from None
+        raise Permanent(f"cannot read the secret in {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InvalidInput(f"{path} is not UTF-8 text") from None
+        raise Permanent(f"{path} is not UTF-8 text") from None
     if not secret or not secret.isprintable():
-        raise InvalidInput(f"{path} must hold the secret on one line, and nothing else")
+        raise Permanent(f"{path} must hold the secret on one line, and nothing else")
     return secret
 
 
@@ -56,11 +56,9 @@ class Tokens:
         settings = self._settings
         file = settings.client_secret_file
         if not (secret := read_secret(file) if file else os.environ.get(CLIENT_SECRET, "").strip()):
-            raise InvalidInput(f"shoots.kyma.tokenUrl needs a secret: set clientSecretFile or {CLIENT_SECRET}")
+            raise Permanent(f"shoots.kyma.tokenUrl needs a secret: set clientSecretFile or {CLIENT_SECRET}")
         pair = f"{quote_plus(settings.client_id or '')}:{quote_plus(secret)}"  # As RFC 6749, 2.3.1 asks.
-        headers = {
-            "Authorization": f"Basic {b64encode(pair.encode()).decode()}",
-            "Content-Type": "application/x-www-form-urlencoded",
-        }
+        basic = b64encode(pair.encode()).decode()
+        headers = {"Authorization": f"Basic {basic}", "Content-Type": "application/x-www-form-urlencoded"}
         form = urlencode({"grant_type": "client_credentials", "scope": settings.scope})
-        return self._service.request("POST", "", headers, form.encode(), secret).read(_Grant)
+        return self._service.request("POST", "", headers, form.encode(), (basic, pair, secret)).read(_Grant)

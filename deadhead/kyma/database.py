@@ -2,7 +2,7 @@
 
 import math
 
-from deadhead.errors import InvalidInput, Permanent, Transient
+from deadhead.errors import Permanent, Transient
 from deadhead.kyma.credentials import read_secret
 from deadhead.kyma.records import Target
 from deadhead.kyma.settings import Kyma
@@ -29,7 +29,7 @@ class Database:
             import psycopg
             from psycopg.rows import dict_row
         except ImportError:
-            raise InvalidInput("shoots.kyma.databaseUrl needs Deadhead's `postgres` extra") from None
+            raise Permanent("shoots.kyma.databaseUrl needs Deadhead's `postgres` extra") from None
         password = read_secret(self._password_file) if self._password_file else None
         try:
             with psycopg.connect(

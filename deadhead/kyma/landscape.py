@@ -62,7 +62,7 @@ class Landscape:
 
     def route(self, shoot: Obj) -> Deprovisioning | Verdict | None:
         """The way through Kyma; or why the shoot must stay; or None for a shoot that is not Kyma's."""
-        if self._broker and (instances := self._instances(shoot)):
+        if self._broker and (instances := self.instances(shoot)):
             return self._unless_disputed(Deprovisioning(route=Route.BROKER, shoot=shoot, targets=instances))
         if self.settings.runtimes_cluster and (through_runtimes := self._through_runtimes(shoot)):
             return through_runtimes
@@ -78,7 +78,7 @@ class Landscape:
         """Stays on its route, and renews what has failed or was never asked for."""
         asked = {each.id: each for each in work.having(Phase.RUNNING, Phase.SUCCEEDED)}
         # In the meantime, an instance may have been given another shoot.
-        current = self._instances(work.shoot) if work.route is Route.BROKER else work.targets
+        current = self.instances(work.shoot) if work.route is Route.BROKER else work.targets
         fresh = {"operation": "", "phase": Phase.NEW, "words": ""}
         left = [each.model_copy(update=fresh) for each in current if each.id not in asked]
         return self._unless_disputed(work.model_copy(update={"targets": [*asked.values(), *left]}))
@@ -92,7 +92,7 @@ class Landscape:
             case Route.PROVISIONER:
                 return self.provisioner.progress(target.operation, marks.account(work.shoot))
 
-    def _instances(self, shoot: Obj) -> list[Target]:
+    def instances(self, shoot: Obj) -> list[Target]:
         url = self.settings.database_url
         source = Database(url, self.settings) if url else self.broker
         found = source.instances(marks.runtime_ids(shoot), shoot["metadata"]["name"])

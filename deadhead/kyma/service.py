@@ -1,6 +1,6 @@
 """One HTTP request to a Kyma service, with every failure classed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import orjson
@@ -25,6 +25,7 @@ class Answer:
     json: Any
     """None if the body is not JSON."""
     retry_after: str
+    secrets: tuple[str, ...] = field(repr=False)
 
     def read(self, model: type[Model], status: int = 200, under: str = "") -> Model:
         """The body, if the status is the expected one. Anything else is a failure, never an empty answer."""
@@ -36,10 +37,17 @@ class Answer:
             what = "is not JSON" if self.json is None else "lacks the expected fields"
             raise Transient(f"{self.service} answered {self.status} with a body that {what}") from None
 
+    def quote(self, words: object) -> str:
+        """The service's words, without the secrets that it may have echoed."""
+        text = str(words)
+        for secret in filter(None, self.secrets):
+            text = text.replace(secret, "[secret]")
+        return shorten(text)
+
     def failure(self) -> Transient | Permanent:
         body = self.json if isinstance(self.json, dict) else {}
         words = body.get("description") or body.get("Description") or body.get("error") or "no message"
-        message = f"{self.service} answered {self.status}: {shorten(str(words))}"
+        message = f"{self.service} answered {self.status}: {self.quote(words)}"
         if 300 <= self.status < 500 and self.status not in (408, 429):
             return Permanent(message, self.status)
         return Transient(message, min(int(self.retry_after), HOUR) if self.retry_after.isdecimal() else 0)
@@ -54,9 +62,8 @@ class Service:
         self._pool = urllib3.PoolManager(maxsize=POOL_SIZE, retries=False, timeout=limits)
 
     def request(
-        self, method: str, path: str, headers: dict[str, str], body: bytes | None = None, secret: str = ""
+        self, method: str, path: str, headers: dict[str, str], body: bytes | None = None, secrets: tuple[str, ...] = ()
     ) -> Answer:
-        """`secret` is blanked in an error's body, should the service quote it."""
         headers = {"User-Agent": "deadhead", "Accept": "application/json"} | headers
         try:
             response = self._pool.urlopen(method, self._url + path, body=body, headers=headers, redirect=False)
@@ -64,11 +71,8 @@ class Service:
             late = isinstance(error, urllib3.exceptions.TimeoutError)
             cause = getattr(error.__cause__, "strerror", None) or ("no answer in time" if late else error)
             raise Transient(f"cannot reach {self._name} at {without_credentials(self._url)}: {cause}") from None
-        data = response.data
-        if secret and response.status >= 300:
-            data = data.replace(orjson.dumps(secret)[1:-1], b"[secret]")
         try:
-            parsed = orjson.loads(data)
+            parsed = orjson.loads(response.data)
         except orjson.JSONDecodeError:
             parsed = None
-        return Answer(self._name, response.status, parsed, response.headers.get("Retry-After", ""))
+        return Answer(self._name, response.status, parsed, response.headers.get("Retry-After", ""), secrets)

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from deadhead import backups
 from deadhead.errors import DeadheadError, InvalidInput
@@ -59,9 +60,11 @@ def _plan_cluster(policy: Policy, fleet: Fleet, cluster: Cluster, alone: bool) -
     errors: list[str] = []
     for survey in surveys(policy, cluster, errors):
         try:
-            for obj in survey.objects(cluster):
-                if foreseen := foresee(survey, cluster, obj, fleet):
-                    results.append(foreseen[0])
+            with ThreadPoolExecutor(16) as pool:
+                # A shoot may wait for Kyma's answer; anything else is judged as it is listed.
+                each = pool.map if survey.action == "shoot.retire" else map
+                for foreseen in each(partial(foresee, survey, cluster, fleet=fleet), survey.objects(cluster)):
+                    results += foreseen[:1] if foreseen else ()
         except DeadheadError as error:
             if alone and isinstance(error, InvalidInput):
                 raise

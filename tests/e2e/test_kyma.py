@@ -135,8 +135,8 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     plant_shoot(admin, namespace, "direct")
     broker.add(twins := plant("twins"), "blocked-twin")
     broker.add(twins)
-    broker.fail_next(Reply(500, {"error": "no database"}), "runtime_id=runtime-no-lookup", times=3)
-    broker.fail_next(Reply(200, b"<html>"), "shoot=unmarked", times=3)
+    broker.fail_next(Reply(500, {"error": "no database"}), "runtime_id=runtime-no-lookup", times=4)
+    broker.fail_next(Reply(200, b"<html>"), "shoot=unmarked", times=4)
     broker.fail_next(Reply(503), "instance-down", times=3)
     for instance in ("instance-blocked", "blocked-twin"):
         broker.fail_next(Reply(400, {"description": "the plan is blocked"}), instance)
@@ -148,6 +148,11 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     provisioner.failing["runtime-broken"] = "no credentials"
     configure(sections={"budget": {"shoots": 20}})
     system.worker()
+    plan = system.cli("plan", "-o", "json")
+    assert plan.status == 1 and [name for name in plan.outcomes if plan.outcomes[name] == "failed"] == [
+        "no-lookup",
+        "unmarked",
+    ]
 
     status = system.do("shoot.retire")
 
@@ -285,6 +290,30 @@ def test_what_changes_after_the_lookup_is_respected(system, plane, admin, namesp
     assert found == {"protected": "kept", "replaced": "replaced", "leaving": "stuck", "adopted": "kept"}
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="leaving")) == {"leaving": "stuck"}
     assert not deletions(broker) and not plane.writes(namespace)
+
+
+def test_an_operation_that_overruns_is_stuck_and_one_with_a_lost_answer_counts(
+    system, admin, namespace, broker, configure, plant
+):
+    broker.add(plant("slow"))
+    broker.add(lost := plant("lost"))
+    broker.may_finish.clear()
+    configure(stuckAfter="1s")
+    system.worker()
+
+    [stuck] = system.do("shoot.retire", namespace=namespace, name="slow").results
+    assert stuck.outcome == "stuck" and "operation op-1 running: removing the cluster" in stuck.reason
+    assert outcomes(system.do("shoot.retire", namespace=namespace, name="slow", dryRun=True)) == {"slow": "stuck"}
+    assert deletions(broker) == ["instance-slow"]
+
+    def finish_without_a_word(request):
+        if request.method == "DELETE" and broker.instances.pop("instance-lost", None):
+            remove_shoot(admin, lost)
+            return CUT
+        return None
+
+    broker.intercept = finish_without_a_word
+    assert outcomes(system.do("shoot.retire", namespace=namespace, name="lost")) == {"lost": "deleted"}
 
 
 def test_approval_and_stages_come_before_every_route(

@@ -144,3 +144,34 @@ def test_a_shoot_that_hangs_is_deleting_then_stuck_and_keeps_its_finalizer(syste
     [stuck] = system.settled(event).results
     assert stuck.outcome == "stuck" and "finalizers: gardener; last operation Delete Processing 40%" in stuck.reason
     assert admin.get(shoot)["metadata"]["finalizers"] == ["gardener"]
+
+
+@pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "kept")])
+def test_a_sender_retires_a_shoot_early_only_where_the_policy_allows(system, admin, namespace, start, allowed, outcome):
+    shoots = [
+        plant_shoot(admin, namespace, "young"),
+        plant_shoot(admin, namespace, "labelled", labels={"owner.do-not-delete": "true"}),
+        plant_shoot(admin, namespace, "annotated", annotations={KEEP: "true"}),
+        plant_shoot(admin, admin.namespace(f"{namespace}-b"), "elsewhere"),
+    ]
+    start(maxAge="24h", allowEarly=allowed, warnFor="1h")
+
+    def retire_now(shoot, **fields):
+        address = {field: shoot["metadata"][field] for field in ("namespace", "name", "uid")}
+        return system.do("shoot.retire", params={"now": True}, **(address | fields))
+
+    assert "uid: is required" in retire_now(shoots[0], uid=None).errors[0]
+    assert outcomes(retire_now(shoots[0], uid="another")) == {"young": "replaced"}
+    assert [retire_now(shoot).results[0].outcome for shoot in shoots] == [outcome, "kept", "kept", "kept"]
+    assert [shoot for shoot in shoots if admin.get(shoot) == shoot] == shoots[allowed:]
+
+
+def test_a_list_that_fails_starts_nothing(system, plane, admin, namespace, proxy, start):
+    """Kyma's known answer 3."""
+    plant_shoot(admin, namespace, "dev-1")
+    proxy.intercept = lambda request: status_reply(500) if request.path.endswith("/shoots") else None
+    start(via=proxy, retries={"shoot.check": {"attempts": 1}})
+
+    status = system.do("shoot.retire")
+
+    assert "answered 500" in status.errors[0] and not (status.results or plane.writes(namespace))

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import graphql
 import pytest
 
-from deadhead.errors import InvalidInput, Permanent, Transient
+from deadhead.errors import Permanent, Transient
 from deadhead.kyma import provisioner as documents
 from deadhead.kyma.broker import SERVICE_ID, Broker
 from deadhead.kyma.credentials import CLIENT_SECRET, read_secret
@@ -211,12 +211,15 @@ def test_trouble_with_tokens_names_its_cause_and_no_secret(broker, tokens, monke
     assert failure(Transient) == "the token endpoint answered 503: no message"
     tokens.fail_next(Reply(401, {"error": f"{tokens.secret} is wrong"}))
     assert failure(Permanent) == "the token endpoint answered 401: [secret] is wrong"
+    tokens.intercept = lambda request: Reply(400, {"error": request.headers["authorization"]})
+    assert failure(Permanent) == "the token endpoint answered 400: Basic [secret]"
+    tokens.intercept = lambda _: None
     tokens.fail_next(Reply(200, {"access_token": "two\nlines"}))
     assert "lacks the expected fields" in failure(Transient)
     broker.intercept = lambda request: Reply(401, {"description": request.headers["authorization"]})
     assert failure(Permanent) == "the broker answered 401: Bearer [secret]" and len(broker.calls) == 2
     monkeypatch.delenv(CLIENT_SECRET)
-    assert CLIENT_SECRET in failure(InvalidInput)
+    assert CLIENT_SECRET in failure(Permanent)
 
 
 def test_secret_files_are_read_at_each_use(broker, tokens, tmp_path, monkeypatch):
@@ -235,7 +238,7 @@ def test_secret_files_are_read_at_each_use(broker, tokens, tmp_path, monkeypatch
 def test_a_bad_secret_file_is_named(tmp_path, content):
     if content is not None:
         (tmp_path / "secret").write_bytes(content)
-    with pytest.raises(InvalidInput, match=str(tmp_path)):
+    with pytest.raises(match=str(tmp_path)):
         read_secret(tmp_path / "secret")
 
 

@@ -1,11 +1,13 @@
 import pytest
+import yaml
 
 from deadhead.errors import InvalidInput, NotServed
+from deadhead.gardener.seeds_health import MANAGED_RESOURCE
 from deadhead.kube.fleet import Fleet
 from deadhead.kyma.landscape import Landscape
 from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.kyma.records import Deprovisioning, Phase
-from deadhead.kyma.runtimes import RUNTIME_ID, deletion_progress
+from deadhead.kyma.runtimes import RUNTIME, RUNTIME_ID, deletion_progress
 from deadhead.kyma.settings import Kyma
 from deadhead.policy import Policy
 from deadhead.sandbox.garden import plant_shoot
@@ -132,3 +134,23 @@ def test_bad_settings_are_named_and_show_no_secret(settings, complaint):
     with pytest.raises(InvalidInput, match=complaint) as failure:
         validate(Kyma, settings, "policy")
     assert "hunter2" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("folder", "resource", "paths"),
+    [
+        ("kyma", RUNTIME, ["spec.shoot.name", "status.state", "status.conditions"]),
+        ("gardener", MANAGED_RESOURCE, ["spec.class", "status.observedGeneration", "status.conditions"]),
+    ],
+)
+def test_upstreams_crds_have_what_we_read_on_the_stand_ins(upstream_data, folder, resource, paths):
+    [file] = (upstream_data / folder).glob(f"*{resource.group}_{resource.plural}.yaml")
+    spec = yaml.safe_load(file.read_text())["spec"]
+    versions = {f"{spec['group']}/{each['name']}": each["schema"]["openAPIV3Schema"] for each in spec["versions"]}
+
+    assert (spec["names"]["kind"], spec["scope"]) == (resource.kind, "Namespaced")
+    for path in paths:
+        schema = versions[resource.api_version]
+        for field in path.split("."):
+            assert field in schema["properties"]
+            schema = schema["properties"][field]
