@@ -61,6 +61,7 @@ def remove(run: Run, judge: Judge, *, in_order: bool = False, reread: bool = Fal
     waited = run.job.attempts > 0 or (run.job.passes > 1 and bool(run.job.start))
     removal = _Removal(run, judge, reread or waited or run.policy_changed, in_order)
     left = each_of(removal.attempt, doomed, in_order)
+    each_of(removal.look_for, removal.unconfirmed)
     # What failed goes last, so that it cannot keep the others from being tried.
     untried = [each for each in left if in_order or each not in removal.failed]
     run.data["doomed"] = [each.stored() for each in untried + [each for each in left if each not in untried]]
@@ -107,7 +108,9 @@ def await_gone(run: Run, patience: float, escalate: Judge | None = None) -> Next
 class _Removal:
     def __init__(self, run: Run, judge: Judge, reread: bool, in_order: bool) -> None:
         self.run, self.judge, self.reread = run, judge, reread
+        self.in_order = in_order
         self.tolerance = 1 if in_order else FAILURES_BEFORE_BACKOFF
+        self.unconfirmed: list[Doomed] = []
         self.leaving: list[Doomed] = []
         self.failed: list[Doomed] = []
         self.errors: list[DeadheadError] = []
@@ -164,9 +167,15 @@ class _Removal:
 
     def _accepted(self, doomed: Doomed, reply: Obj) -> None:
         """Accepted is not gone. Only a pod's reply can prove it; anything else is looked up."""
-        run = self.run
         if str(doomed.resource) == str(POD) and "metadata" in reply and leaving_now(reply):
-            return _seen_gone(run, doomed)
+            _seen_gone(self.run, doomed)
+        elif self.in_order:
+            self.look_for(doomed)
+        else:  # Later, so that no deletion waits for it.
+            self.unconfirmed.append(doomed)
+
+    def look_for(self, doomed: Doomed) -> None:
+        run = self.run
         try:
             obj = _read(run, doomed)
         except (Transient, Permanent):

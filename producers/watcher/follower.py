@@ -40,6 +40,8 @@ class Source:
     bundle: Bundle | None = None
     overdue: Callable[[Any], bool] | None = None
     """Whether a mark shows work left undone. If given, the periodic list is made only while one does."""
+    optional: bool = False
+    """If so, the watcher is ready even while it is forbidden to watch this."""
     stirred: Callable[[], None] = lambda: None
     """Called after each list and each change."""
 
@@ -52,6 +54,11 @@ class Follower(threading.Thread):
         self._stopping = threading.Event()
         self._known: dict[str, tuple[Hashable, Event | None]] = {}
         self.problem = "not synced yet"
+        self._forbidden = False
+
+    @property
+    def obstacle(self) -> str:
+        return "" if self._forbidden and self.source.optional else self.problem
 
     def stop(self) -> None:
         self._stopping.set()
@@ -59,7 +66,7 @@ class Follower(threading.Thread):
     def run(self) -> None:
         backoff = FIRST_BACKOFF
         while not self._stopping.is_set():
-            began, longest = time.monotonic(), LONGEST_BACKOFF
+            began = time.monotonic()
             try:
                 self._watch_from(self._relist())
                 continue
@@ -69,11 +76,11 @@ class Follower(threading.Thread):
                 if str(error) != self.problem:
                     log.error(str(error), source=self.name, note="retrying")
                 self.problem = str(error)
-                if isinstance(error, Permanent) and error.status == 403:
-                    longest = LONGEST_BACKOFF_IF_FORBIDDEN
+                self._forbidden = isinstance(error, Permanent) and error.status == 403
             except Exception as error:
                 log.exception("the watch failed, and goes on", source=self.name)
                 self.problem = type(error).__name__
+            longest = LONGEST_BACKOFF_IF_FORBIDDEN if self._forbidden else LONGEST_BACKOFF
             backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, longest)
             self._stopping.wait(backoff * random.uniform(0.5, 1))
 
@@ -147,5 +154,5 @@ class Follower(threading.Thread):
     def _synced(self) -> None:
         if self.problem:
             log.info("synced", source=self.name)
-        self.problem = ""
+        self.problem, self._forbidden = "", False
         self._ledger.roster.synced(self._cluster.name, str(self.source.resource))

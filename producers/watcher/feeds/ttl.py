@@ -66,6 +66,7 @@ class _Scout(threading.Thread):
             event=lambda _: None,
             metadata_only=True,
             overdue=lambda _: False,
+            optional=True,
             stirred=self._stirred.set,
         )
 
@@ -87,9 +88,8 @@ class _Scout(threading.Thread):
         discovery = watcher.fleet[self._cluster].discovery(fresh=True)
         served = expirable(discovery, watcher.policy.ttl)
         for resource in self._followers.keys() - served:
-            if resource.api_version not in discovery.broken:
-                for follower in self._followers.pop(resource):
-                    watcher.unfollow(follower)
+            for follower in self._followers.pop(resource):
+                watcher.unfollow(follower)
         for resource in served:
             if resource not in self._followers:
                 sources = _sources(watcher.policy, self._cluster, resource)
@@ -122,6 +122,7 @@ def _sources(policy: Policy, cluster: str, resource: Resource) -> list[Source]:
         deletions_matter=False,
         bundle=_bundle,
         overdue=overdue,
+        optional=True,
     )
     return [own, *(_claim_users(survey, cluster, user) for user in claims.USERS if in_context)]
 
