@@ -83,6 +83,10 @@ def find_configs(run: Run) -> Next:
             doomed.append(Doomed(part.resource, obj, _unused(run)).stored())
         else:
             run.report(part.written(config.namespace), Outcome.GONE, "it does not exist")
+    for ref in filter(None, [*config.spec.machine_refs().values(), config.spec.datacenter_ref]):
+        if ref.name and not any((part.resource.kind, part.name) == (ref.kind, ref.name) for part in parts):
+            named = {"kind": ref.kind, "metadata": {"namespace": config.namespace, "name": ref.name}}
+            run.report(named, Outcome.KEPT, "the manifests hold no such Snow config")
     run.data.update(doomed=doomed, leaving=[], refused=[])
     return Proceed() if doomed else Rest()
 

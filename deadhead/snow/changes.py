@@ -40,7 +40,7 @@ def secret_change(wanted: Obj, live: Obj | None) -> Change:
         return Change(SECRET, wanted, None, {}, "the devices' credentials")
     data = live.get("data") or {}
     # The sender chooses the name, and must not be able to overwrite just any Secret with it.
-    if live.get("type") != "Opaque" or not data.keys() <= set(SECRET_KEYS):
+    if live.get("type") != "Opaque" or (data and not data.keys() >= set(SECRET_KEYS)):
         raise Permanent(f"{describe(live)} holds something other than Snow credentials: give identityRef another name")
     stale = {key: value for key, value in wanted["data"].items() if data.get(key) != value}
     return Change(SECRET, wanted, live, {"data": stale} if stale else {}, f"new {' and '.join(stale)}")

@@ -75,10 +75,10 @@ class Renderer:
         live, namespace = self._live(kinds.CAPI_CLUSTER, self._config.name), self._config.namespace
         if live and (owner := labels(live).get(_CLUSTER_NAMESPACE) or namespace) != namespace:
             raise Permanent(f"{describe(live)} belongs to the cluster of that name in namespace {owner}")
-        network = self._spec.network
+        network, filled_in = self._spec.network, dig(live, "spec", "controlPlaneEndpoint")
         spec = {
             "clusterNetwork": {"pods": network.pods.written(), "services": network.services.written()},
-            "controlPlaneEndpoint": dig(live, "spec", "controlPlaneEndpoint"),
+            "controlPlaneEndpoint": filled_in if dig(filled_in, "host") else None,
             "controlPlaneRef": _ref(control_plane),
             "infrastructureRef": _ref(snow_cluster),
             "managedExternalEtcdRef": etcd and _ref(etcd) | {"namespace": kinds.SYSTEM_NAMESPACE},
