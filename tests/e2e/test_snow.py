@@ -219,6 +219,25 @@ def test_a_delete_that_a_later_apply_supersedes_deletes_nothing(system, plane, a
     assert "delete" not in [verb for verb, *_ in plane.writes(namespace)]
 
 
+def test_a_pause_holds_the_key_import_and_a_held_apply_never_undoes_a_later_one(system, admin, namespace, device):
+    system.policy(snow={})
+    system.worker(env=device.env)
+    do(system, "snow.apply", edited(namespace=namespace))
+    system.ledger.brakes.pause(None, "maintenance")
+    key = {"sshPublicKey": f"ssh-rsa {'A' * 200}"}
+    held = send(system, "snow.apply", edited(KEYLESS, namespace), key)
+    assert outcomes(system.settled(held))["eksa-default-edge@127.0.0.1"] == "held"
+
+    system.ledger.brakes.lift_pause(None)
+    later = edited({"cp.amiID": "ami-later"}, namespace)
+    do(system, "snow.apply", later)
+    system.ledger.jobs.wake([State.HELD])
+
+    status = system.until(held, lambda status: status.state is State.FINISHED)
+    assert any("superseded" in each.reason for each in status.results)
+    assert (admin.get(later[2])["spec"]["amiID"], list(device.keys)) == ("ami-later", ["ops"])
+
+
 def test_the_commands_that_write_and_the_default_key(system, plane, admin, namespace, device):
     file, key = save(system.folder / "c.yaml", edited(KEYLESS, namespace)), system.folder / "edge" / "eks-a-id_rsa"
     system.policy(snow={})
