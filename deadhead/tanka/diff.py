@@ -45,8 +45,8 @@ def diff(manifest: Obj, live: Obj | None) -> Diff:
     if live is None:
         text = yaml.dump(_masked(manifest), Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), allow_unicode=True)
         return Diff([f"+ {line}" for line in text.splitlines()])
-    everyone = fields_of(entries(live))
     ours = our_fields(live)
+    everyone = fields_of([*entries(live), {"fieldsV1": ours}])
     applied = fields_of(filter(is_server_side, entries(live)))
     others = [(each.get("manager", ""), each.get("fieldsV1") or {}) for each in entries(live) if not is_ours(each)]
     before, after, last = (dict(_leaves(each, everyone)) for each in (live, manifest, _last_applied(live)))
