@@ -25,6 +25,10 @@ class Shelf:
         raw = self._redis.get(key(self._topic, name))
         return None if raw is None else orjson.loads(raw)
 
+    def names(self) -> set[str]:
+        prefix = key(self._topic, "")
+        return {each.removeprefix(prefix) for each in self._redis.scan_iter(f"{prefix}*", count=5000)}
+
     def drop(self, name: str) -> None:
         self._redis.delete(key(self._topic, name))
 
