@@ -49,10 +49,15 @@ class Cluster:
         selector: str | None = None,
         fields: str | None = None,
         metadata_only: bool = False,
+        cached: bool = False,
         timeout: float = READ_TIMEOUT,
     ) -> Iterator[Obj]:
-        """Each object once, a page in memory at a time. Ends only if the list is complete."""
+        """Each object once, a page in memory at a time. Ends only if the list is complete.
+
+        `cached` takes the server's watch cache, which may lag and may not page: for showing, never for deciding.
+        """
         query = {"labelSelector": selector, "fieldSelector": fields, "limit": PAGE_SIZE}
+        query["resourceVersion"] = "0" if cached else None
         seen: set[str] = set()
         token, relists = None, 0
         while True:
