@@ -79,7 +79,7 @@ class Watcher:
         return [f"the watcher's loop has not turned for {STALLED_AFTER} s"] if idle else []
 
     def obstacles(self) -> list[str]:
-        problems = [f"{each.name}: {each.problem}" for each in self.followers if each.problem]
+        problems = [f"{each.name}: {each.obstacle}" for each in self.followers if each.obstacle]
         return problems if self.followers else ["starting"]
 
     def _call_roll(self) -> None:
