@@ -1,0 +1,54 @@
+"""How the clusters that a tracker names are reached."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
+
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.transport import Transport
+
+HUB = "local"
+GATEWAY = Resource("cluster.core.oam.dev/v1alpha1", "ClusterGateway", "clustergateways", namespaced=False)
+CLUSTERS_AT_ONCE = 16
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Clusters:
+    hub: Cluster
+    fleet: Mapping[str, Cluster]
+
+    def named(self, name: str) -> Cluster:
+        """The hub, else the policy's cluster of that name, else the way through the hub's cluster gateway."""
+        if name == HUB:
+            return self.hub
+        return self.fleet.get(name) or _behind_gateway(self.hub, name)
+
+
+def by_cluster(rows: list[Obj], work: Callable[[str, list[Obj]], list[T]]) -> list[T]:
+    """One answer for each row, in order. `work` gets a cluster's name and rows, and clusters run side by side."""
+    shares: dict[str, list[Obj]] = {}
+    for row in rows:
+        shares.setdefault(row["cluster"], []).append(row)
+    with ThreadPoolExecutor(CLUSTERS_AT_ONCE) as pool:
+        answers = dict(zip(shares, map(iter, pool.map(work, shares, shares.values())), strict=True))
+    return [next(answers[row["cluster"]]) for row in rows]
+
+
+class _Gateway(Transport):
+    def __init__(self, hub: Transport, name: str) -> None:
+        super().__init__(name, hub.credentials, prefix=f"{GATEWAY.path(None, name)}/proxy")
+        self._hub = hub
+
+    def wait_for_turn(self) -> None:
+        """These requests go to the hub, so they count against its rate."""
+        self._hub.wait_for_turn()
+
+
+@lru_cache(maxsize=1024)  # So that a worker does not repeat discovery for each application.
+def _behind_gateway(hub: Cluster, name: str) -> Cluster:
+    return Cluster(_Gateway(hub.transport, name))

@@ -1,0 +1,373 @@
+"""Trees on a real API server. Numbers in names are those of KubeVela's known answers."""
+
+import json
+import time
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.kube.cluster import PAGE_SIZE
+from deadhead.kube.fleet import connect
+from deadhead.kube.objects import CONFIG_MAP, EVENT, SECRET, Resource
+from deadhead.kubevela import trees
+from deadhead.kubevela.clusters import Clusters
+from deadhead.kubevela.entries import Filter
+from deadhead.kubevela.nodes import NO_TIME, walk
+from deadhead.kubevela.rules import RULES_LABEL
+from deadhead.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
+from deadhead.policy import ClusterAccess
+from deadhead.processes import free_port, wait_for
+from deadhead.sandbox.admin import in_parallel
+from deadhead.sandbox.kubevela import (
+    CRASHING,
+    READY,
+    deployment,
+    entry,
+    manifest,
+    plant_application,
+    plant_tracker,
+    service,
+)
+from deadhead.sandbox.proxy import FaultProxy, status_reply
+
+HELM_RELEASE = Resource("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases")
+GATEWAY = "/apis/cluster.core.oam.dev/v1alpha1/clustergateways"
+
+
+def shape(listing):
+    """Each root's tree as `name(child child)`."""
+
+    def spell(node):
+        leaves = " ".join(map(spell, node.get("leafNodes", ())))
+        return f"{node['name']}({leaves})" if leaves else node["name"]
+
+    return [spell(row["resourceTree"]) for row in listing.items]
+
+
+def nodes_of(listing):
+    return {node["name"]: node for row in listing.items for node, _ in walk(row["resourceTree"])}
+
+
+def owned_by(*owners):
+    references = [
+        {key: o["metadata"].get(key) or o[key] for key in ("apiVersion", "kind", "name", "uid")} for o in owners
+    ]
+    return {"ownerReferences": references}
+
+
+def bare(resource, namespace, name, **metadata):
+    head = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return head | {"metadata": {"namespace": namespace, "name": name, **metadata}}
+
+
+def replica_set(namespace, name, app, **metadata):
+    spec = deployment(namespace, app)["spec"]
+    return manifest(Resource("apps/v1", "ReplicaSet", ""), namespace, name, spec, labels={"app": app}, **metadata)
+
+
+def job(namespace, name, **metadata):
+    pod = deployment(namespace, name)["spec"]["template"]["spec"] | {"restartPolicy": "Never"}
+    return manifest(Resource("batch/v1", "Job", ""), namespace, name, {"template": {"spec": pod}}, **metadata)
+
+
+def workload(admin, namespace, name, status=None):
+    """A Deployment with a ReplicaSet and a pod."""
+    top = admin.create(deployment(namespace, name))
+    middle = admin.create(replica_set(namespace, f"{name}-rs", name, **owned_by(top)))
+    admin.pod(namespace, f"{name}-pod", status, labels={"app": name}, **owned_by(middle))
+    return top
+
+
+@pytest.fixture
+def add_rule(admin, namespace, monkeypatch):
+    monkeypatch.setenv("KUBEVELA_SYSTEM_NAMESPACE", namespace)
+
+    def add_rule(group, kind, *children):
+        types = [{"apiVersion": api_version, "kind": child} for api_version, child in children]
+        rules = [{"parentResourceType": {"group": group, "kind": kind}, "childrenResourceType": types}]
+        head = bare(CONFIG_MAP, namespace, f"rules-{kind.lower()}", labels={RULES_LABEL: ""})
+        return admin.create(head | {"data": {"rules": json.dumps(rules)}})
+
+    return add_rule
+
+
+def test_13_14_15_a_child_needs_an_owner_and_endpoints_go_by_name(admin, namespace, tree_of):
+    web = admin.create(deployment(namespace, "web"))
+    for name, app, owners in (("a", "web", [web]), ("b", "web", [web]), ("stray", "web", []), ("other", "db", [web])):
+        made = admin.create(replica_set(namespace, name, app, **owned_by(*owners)))
+        admin.pod(namespace, f"{name}-0", labels={"app": app}, **owned_by(made))
+    admin.pod(namespace, "stray-pod", labels={"app": "web"})
+    marks = {"labels": {"app": "cronJob1"}}
+    schedule = {"schedule": "0 0 1 1 *", "jobTemplate": {"metadata": marks, "spec": job(namespace, "x")["spec"]}}
+    nightly = admin.create(manifest(Resource("batch/v1", "CronJob", ""), namespace, "nightly", schedule))
+    admin.create(job(namespace, "nightly-1", **marks, **owned_by(nightly)))
+    admin.create(job(namespace, "stray-job", **marks))
+    front = admin.create(service(namespace, "front"))
+    for name in ("front", "stray-endpoints"):
+        admin.create(bare(Resource("v1", "Endpoints", ""), namespace, name))
+
+    tree = tree_of(plant_application(admin, namespace, "shop", map(entry, (web, nightly, front))))
+
+    assert (shape(tree), tree.errors) == (["web(a(a-0) b(b-0))", "nightly(nightly-1)", "front(front)"], [])
+    root = tree.items[2]["resourceTree"]
+    assert root.pop("leafNodes")[0]["kind"] == "Endpoints"
+    assert root == {
+        "cluster": "local",
+        "apiVersion": "v1",
+        "kind": "Service",
+        **{key: front["metadata"][key] for key in ("namespace", "name", "uid", "creationTimestamp")},
+        "deletionTimestamp": NO_TIME,
+        "healthStatus": {"statusCode": "Healthy", "reason": "", "message": ""},
+        "worstHealth": "Healthy",
+    }
+
+
+def test_flux_children_are_found_in_any_namespace_and_a_secrets_data_is_not_fetched(admin, namespace, tree_of, proxy):
+    admin.define(HELM_RELEASE)
+    release = admin.create(manifest(HELM_RELEASE, namespace, "chart", {}))
+    admin.set_status(release, {"conditions": "not a list"})
+    far = admin.namespace(f"{namespace}-far")
+    marks = {"helm.toolkit.fluxcd.io/name": "chart", "helm.toolkit.fluxcd.io/namespace": namespace}
+    admin.patch(workload(admin, far, "web"), {"metadata": {"labels": marks}})
+    admin.create(job(namespace, "hook", labels=marks))
+    admin.create(bare(SECRET, far, "key", labels=marks))
+    admin.create(bare(SECRET, far, "not-ours", labels=marks | {"helm.toolkit.fluxcd.io/namespace": far}))
+
+    tree = tree_of(plant_application(admin, namespace, "shop", [entry(release)]))
+
+    assert shape(tree) == ["chart(web(web-rs(web-pod)) hook key)"]
+    assert tree.errors == [f"HelmRelease {namespace}/chart on cluster local has a malformed status"]
+    assert ["PartialObjectMetadata" in each.headers["accept"] for each in proxy.calls if "secrets" in each.path] == [
+        True
+    ]
+
+
+def test_17_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, namespace, tree_of, add_rule):
+    rule = add_rule("apps", "Deployment", ("v2", "Pod"), ("v1", "ConfigMap"))
+    one, two = (admin.create(deployment(namespace, name)) for name in ("one", "two"))
+    admin.create(bare(CONFIG_MAP, namespace, "settings", **owned_by(two)))
+    application = plant_application(admin, namespace, "shop", map(entry, (one, two)))
+
+    tree = tree_of(application)
+    assert (shape(tree), tree.errors) == (["one", "two(settings)"], [])
+    admin.delete(rule)
+    assert shape(tree_of(application)) == ["one", "two"]
+
+
+def test_field_fault_17_cycles_end_and_are_marked(admin, namespace, tree_of, add_rule):
+    add_rule("", "ConfigMap", ("v1", "ConfigMap"))
+    made = {name: admin.create(bare(CONFIG_MAP, namespace, name)) for name in "abcrxyz"}
+    for name, owners in {"a": "b", "b": "a", "c": "c", "x": "ry", "y": "rx", "z": "rx"}.items():
+        admin.patch(made[name], {"metadata": owned_by(*(made[each] for each in owners))})
+
+    tree = tree_of(plant_application(admin, namespace, "shop", [entry(made[name]) for name in "acr"]))
+
+    assert (shape(tree), tree.errors) == (["a(b)", "c", "r(x y z)"], [])
+    assert {name: node["cycles"] for name, node in nodes_of(tree).items() if "cycles" in node} == {
+        name: [f"ConfigMap {namespace}/{target}"] for name, target in ("ba", "cc", "xy", "yx")
+    }
+
+
+def test_the_depth_limit_is_said_only_when_it_cuts(admin, namespace, tree_of, add_rule, monkeypatch):
+    add_rule("", "ConfigMap", ("v1", "ConfigMap"))
+    chain = []
+    for name in "abcdefg":
+        chain.append(admin.create(bare(CONFIG_MAP, namespace, name, **owned_by(*chain[-1:]))))
+    application = plant_application(admin, namespace, "shop", map(entry, chain[:2]))
+
+    tree = tree_of(application)
+
+    assert shape(tree) == ["a(b(c(d(e(f)))))", "b(c(d(e(f(g)))))"]
+    assert tree.errors == [f"the tree of ConfigMap {namespace}/a on cluster local is cut at the depth limit of 5"]
+    assert [row["resourceTree"]["worstHealth"] for row in tree.items] == ["UnKnown", "Healthy"]
+    monkeypatch.setenv(trees.DEPTH_VARIABLE, "1")
+    assert shape(tree_of(application)) == ["a(b)", "b(c)"]
+    monkeypatch.setenv(trees.DEPTH_VARIABLE, "deep")
+    with pytest.raises(InvalidInput, match="from 1 to 50"):
+        tree_of(application)
+
+
+def test_the_current_tracker_wins_and_a_kind_filter_prunes_and_saves_requests(admin, namespace, tree_of, proxy):
+    web, old = workload(admin, namespace, "web", CRASHING), admin.create(service(namespace, "old"))
+    application = plant_application(admin, namespace, "shop", [entry(web, component="before"), entry(old)])
+    application = admin.patch(application, {"spec": {"components": [{"name": "web", "type": "webservice"}]}})
+    plant_tracker(admin, application, 2, managedResources=[entry(web, apiVersion="apps/v1beta2")])
+
+    tree = tree_of(application)
+
+    rows = [
+        (row["component"], row["revision"], row["latest"], row["resourceTree"]["worstHealth"]) for row in tree.items
+    ]
+    assert rows == [("web", "shop-v2", True, "UnHealthy"), ("old", "shop-v1", False, "Healthy")]
+    assert (tree.worst_health, nodes_of(tree)["web"]["healthStatus"]["statusCode"]) == ("UnHealthy", "Progressing")
+    assert shape(tree_of(application, newest=True)) == ["web(web-rs(web-pod))"]
+    assert shape(tree_of(application, components=("before",))) == []
+    assert shape(tree_of(application, kind="Pod", api_version="v2")) == []
+    proxy.calls.clear()
+    assert shape(tree_of(application, kind="ReplicaSet")) == ["web(web-rs)"]
+    assert not [call.path for call in proxy.calls if "pods" in call.path or "services" in call.path]
+
+
+def test_29_flattening_and_an_objects_events(admin, namespace, clusters):
+    owner = admin.create(replica_set(namespace, "rs", "web"))
+    marks = {"labels": {"app": "web"}, **owned_by(owner)}
+    first = admin.pod(namespace, "a", READY, **marks)
+    admin.pod(namespace, "b", annotations={PUBLISH_VERSION: "own"}, **marks)
+    raw = {"metadata": {"annotations": {DEPLOY_VERSION: "d1"}}}
+    application = plant_application(admin, namespace, "shop")
+    tracker = plant_tracker(admin, application, managedResources=[entry(owner, raw=raw), entry(first)])
+    admin.annotate(tracker, {PUBLISH_VERSION: "p1"})
+    roots = trees.collect(clusters, application, Filter())
+
+    pods = trees.flatten(clusters, roots, "v1", "Pod", time.time()).items
+
+    assert [(each["object"]["metadata"]["name"], each["publishVersion"], each["deployVersion"]) for each in pods] == [
+        ("a", "p1", "d1"),
+        ("b", "own", "d1"),
+    ]
+    assert pods[0]["workload"] == {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "rs", "namespace": namespace}
+    assert trees.flatten(clusters, roots, "V1", "pod", time.time()).items == []
+
+    subject = {"kind": "ReplicaSet", "namespace": namespace, "name": "rs"}
+    for name, uid, year in (("late", None, 2031), ("of-a-namesake", "other", 2030), ("very-early", None, 2030)):
+        about = {"involvedObject": subject | {"uid": uid or owner["metadata"]["uid"]}}
+        admin.create(bare(EVENT, namespace, name) | about | {"lastTimestamp": f"{year}-01-01T00:00:00Z"})
+    found = trees.events(clusters, roots, "replicaset", "rs", time.time())
+    assert [each["metadata"]["name"] for each in found.items] == ["very-early", "late"]
+    assert trees.events(clusters, roots, "Pod", "c", time.time()).errors == [
+        "the application's tree has no Pod named c"
+    ]
+
+
+def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace, plane, tree_of):
+    readable = ["applications", "resourcetrackers", "deployments", "replicasets", "services"]
+    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": namespace}}
+    rules = [{"apiGroups": ["*"], "resources": readable, "verbs": ["get", "list"]}]
+    admin.create(rbac | {"kind": "ClusterRole", "rules": rules})
+    grant = {"roleRef": {"kind": "ClusterRole", "name": namespace}, "subjects": [{"kind": "User", "name": "guest"}]}
+    gone = entry(service(namespace, "gone"))
+    entries = [entry(workload(admin, namespace, "web")), gone, gone | {"name": "far", "cluster": "dead"}]
+    entries += [entry(bare(SECRET, namespace, "key")), gone | {"kind": "Unheard", "name": "odd"}]
+    application = plant_application(admin, namespace, "shop", entries)
+    plant_tracker(admin, application, 0, compression={"type": "zstd", "data": "AAAA"})
+    guest = connect("hub", ClusterAccess(kubeconfig=plane.kubeconfig_for("guest")))
+    nowhere = plane.kubeconfig_for("guest", server=f"http://127.0.0.1:{free_port()}")
+    binding = admin.create(rbac | {"kind": "ClusterRoleBinding"} | grant)
+
+    def once_granted():
+        try:
+            return tree_of(application, Clusters(guest, {"dead": connect("dead", ClusterAccess(kubeconfig=nowhere))}))
+        except DeadheadError:
+            return None
+
+    try:
+        tree = wait_for(once_granted, "the role to take effect")
+    finally:
+        admin.delete(binding)
+
+    assert shape(tree) == ["web(web-rs)", "gone", "far", "key", "odd"]
+    nodes = nodes_of(tree)
+    assert nodes["web-rs"]["incomplete"] and nodes["gone"]["missing"] and "missing" not in nodes["far"]
+    assert [row["resourceTree"]["worstHealth"] for row in tree.items] == ["UnKnown", "UnHealthy", *["UnKnown"] * 3]
+    starts = [
+        f"ResourceTracker shop-{namespace} is left out: cannot decode",
+        "only the built-in rules were used",
+        f"cannot list pods in {namespace} on cluster local: cluster hub answered 403",
+        f"Service {namespace}/gone on cluster local is missing",
+        "cannot read cluster dead: cannot reach",
+        f"cannot read Secret objects in {namespace} on cluster local: cluster hub answered 403",
+        f"cannot read Unheard objects in {namespace} on cluster local: Unheard is not served",
+    ]
+    assert [error[: len(start)] for error, start in zip(tree.errors, starts, strict=True)] == starts
+
+
+def test_field_fault_8_an_unavailable_group_is_named(admin, namespace, tree_of, clusters):
+    group = f"metrics.{namespace}.example.com"
+    target = {"namespace": namespace, "name": "absent"}
+    spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": target}
+    application = plant_application(admin, namespace, "shop", [entry(workload(admin, namespace, "web"))])
+    broken = admin.create(manifest(Resource("apiregistration.k8s.io/v1", "APIService", ""), None, f"v1.{group}", spec))
+    try:
+        wait_for(lambda: clusters.hub.discovery(fresh=True).broken, "discovery to break")
+        tree = tree_of(application)
+    finally:
+        admin.delete(broken)
+        wait_for(lambda: not admin.cluster.discovery(fresh=True).broken, "discovery to mend")
+
+    assert shape(tree) == ["web(web-rs(web-pod))"]
+    assert tree.errors == [f"the tree may be incomplete on cluster local: API group {group}/v1 is unavailable"]
+    assert tree_of(application).errors == []
+
+
+def test_30_a_cluster_is_the_policys_or_else_behind_the_gateway(
+    admin, namespace, clusters, proxy, managed_plane, tree_of
+):
+    edge = managed_plane.admin
+    far = edge.create(bare(CONFIG_MAP, edge.namespace(namespace), "settings"))
+    near = admin.create(bare(CONFIG_MAP, namespace, "settings"))
+    places = ("example", "local", "direct", "unknown", "../../api")
+    application = plant_application(admin, namespace, "shop", [entry(near, cluster=name) for name in places])
+    fleet = {"direct": connect("direct", ClusterAccess(kubeconfig=managed_plane.kubeconfig))}
+
+    def gateway(request):
+        """A stand-in for cluster-gateway, which swaps the hub's credentials for the cluster's."""
+        if request.path.startswith(prefix := f"{GATEWAY}/example/proxy/"):
+            headers = request.headers | {"authorization": f"Bearer {managed_plane.tokens['deadhead']}"}
+            return onward.forward(replace(request, target=request.target[len(prefix) - 1 :], headers=headers))
+        return status_reply(500, "no such cluster unknown") if request.path.startswith(GATEWAY) else None
+
+    with FaultProxy(managed_plane) as onward:
+        proxy.intercept = gateway
+        tree = tree_of(application, replace(clusters, fleet=fleet))
+
+    uids = [each and each["metadata"]["uid"] for each in (far, near, far, None, None)]
+    assert [row["resourceTree"].get("uid") for row in tree.items] == uids
+    path = CONFIG_MAP.path_of(near)
+    assert {each.path for each in proxy.calls if path in each.path} == {path, f"{GATEWAY}/example/proxy{path}"}
+    assert len(tree.errors) == 2 and "no such cluster unknown" in tree.errors[0] and "not a valid" in tree.errors[1]
+
+
+def test_each_kind_is_listed_once_however_many_objects_there_are(admin, namespace, tree_of, proxy):
+    def component(number):
+        name = f"app{number}"
+        run = admin.create(job(namespace, f"{name}-job"))
+        admin.pod(namespace, f"{name}-run", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))
+        return [entry(each) for each in (workload(admin, namespace, name), run, admin.create(service(namespace, name)))]
+
+    components = in_parallel(component, range(12))
+    for size in (1, 3, 12):
+        entries = [each for parts in components[:size] for each in parts]
+        application = plant_application(admin, namespace, f"of-{size}", entries)
+        proxy.calls.clear()
+
+        tree = tree_of(application)
+
+        assert sum(1 for row in tree.items for _ in walk(row["resourceTree"])) == 6 * size
+        inside = [each.path.partition(f"/{namespace}/")[2] for each in proxy.calls]
+        assert Counter(path.split("/")[0] for path in inside if path) == dict.fromkeys(
+            ["deployments", "jobs", "services", "replicasets", "pods", "endpointslices", "endpoints"], 1
+        )
+
+
+def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace, tree_of, proxy):
+    web, run = workload(admin, namespace, "web"), admin.create(job(namespace, "run"))
+    admin.pod(namespace, "run-pod", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))
+    crowd = in_parallel(lambda n: admin.pod(namespace, f"other-{n}", labels={"app": "other"}), range(PAGE_SIZE + 50))
+    pages = []
+
+    def measure(request):
+        reply = proxy.forward(request)
+        if request.path.endswith("/pods"):
+            pages.append(len(json.loads(reply.body)["items"]))
+        return reply
+
+    proxy.intercept = measure
+    try:
+        assert shape(tree_of(plant_application(admin, namespace, "one", [entry(web)]))) == ["web(web-rs(web-pod))"]
+        assert pages == [1]
+        both = tree_of(plant_application(admin, namespace, "two", [entry(web), entry(run)]))
+        assert (shape(both), pages) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, PAGE_SIZE, 1, 1])
+    finally:
+        in_parallel(admin.delete, crowd)
