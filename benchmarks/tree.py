@@ -119,7 +119,7 @@ def main() -> None:
         seconds = compare(small, 9)
         everything = timed(lambda: list(hub.list(POD, "crowded")))
         target("more objects fetched in the crowd", sum(replies["crowded"]) - sum(replies["alone"]), at_most=0)
-        print(f"  the crowd makes it {seconds['crowded'] / seconds['alone']:.2g} times slower")
+        target("times slower in the crowd", seconds["crowded"] / seconds["alone"], at_most=2)
         print(f"  listing the crowd would take {everything / seconds['crowded']:.2g} times as long as the tree")
 
 

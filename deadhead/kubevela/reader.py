@@ -123,4 +123,6 @@ class Reader:
         brief = not self._needs_body(resource)
         if isinstance(query, str):
             return filter(None, [self._cluster.get(resource, namespace, query, metadata_only=brief)])
-        return self._cluster.list(resource, namespace, selector=str(query) or None, metadata_only=brief)
+        # Outside its cache, a server decodes every object of the namespace to apply a selector.
+        selector = str(query) or None
+        return self._cluster.list(resource, namespace, selector=selector, metadata_only=brief, cached=bool(selector))

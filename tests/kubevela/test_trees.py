@@ -367,6 +367,7 @@ def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace
     try:
         assert shape(tree_of(plant_application(admin, namespace, "one", [entry(web)]))) == ["web(web-rs(web-pod))"]
         assert pages == [1]
+        assert [each.query["resourceVersion"] for each in proxy.calls if each.path.endswith("/pods")] == [["0"]]
         both = tree_of(plant_application(admin, namespace, "two", [entry(web), entry(run)]))
         assert (shape(both), pages) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, PAGE_SIZE, 1, 1])
     finally:
