@@ -85,8 +85,10 @@ class Watcher:
     def _call_roll(self) -> None:
         """So that a watch that has never synced shows in the metrics, and one that is no longer wanted does not."""
         if self._ticked - self._roll_called >= ROLL_CALL:
+            # An optional kind that we may not watch must not make its whole cluster look silent.
+            expected = [each.source for each in self.followers if each.obstacle or not each.problem]
             for cluster in self.clusters:
-                sources = {str(each.source.resource) for each in self.followers if each.source.cluster == cluster}
+                sources = {str(each.resource) for each in expected if each.cluster == cluster}
                 self.ledger.roster.watching(cluster, sources)
             self._roll_called = self._ticked
 

@@ -9,6 +9,7 @@ from deadhead.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.proxy import status_reply
+from producers.watcher import ROLL_CALL
 from tests.monitoring import answers, get, health_url, log_lines, samples
 
 # A worker that is impatient, and whose event loop hangs on request.
@@ -150,3 +151,17 @@ def test_a_health_port_that_cannot_be_had_is_a_clear_error(system, port, complai
         worker = system.start("worker", python("workers", "worker"), {"DEADHEAD_HEALTH_PORT": port})
         assert wait_for(lambda: worker.exit_status, "the worker to exit", 60) == 2
     assert complaint in worker.output() and "Traceback" not in worker.output()
+
+
+def test_a_forbidden_kind_that_might_expire_does_not_make_its_cluster_silent(system, proxy):
+    proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/secrets") else None
+    system.policy(via=proxy, ttl={"includeResources": ["configmaps", "secrets"]})
+    watcher = system.watcher()
+    watcher.wait_until(lambda: "answered 403" in watcher.output())
+
+    def settled():
+        syncs = system.ledger.roster.syncs()
+        return ("default", "configmaps") in syncs and all(syncs.values())
+
+    time.sleep(ROLL_CALL + 1)
+    wait_for(settled, "every source that is expected to have synced")
