@@ -1,0 +1,82 @@
+"""Each cluster: whether it answers, serves the kinds that the policy is about, and allows what the chains will ask."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from deadhead.errors import DeadheadError
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.fleet import Fleet
+from deadhead.policy import Policy
+from deadhead.text import counted, shorten
+from producers.doctor.findings import Finding
+from producers.doctor.needs import READING, Need, needs
+
+# The server answers this question and stores nothing, so it is no write.
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_PATIENCE = 10
+
+
+def examine_clusters(policy: Policy) -> Iterator[Finding]:
+    with ThreadPoolExecutor(8) as pool:
+        for findings in pool.map(lambda cluster: list(_examine(policy, cluster)), Fleet(policy).values()):
+            yield from findings
+
+
+def _examine(policy: Policy, cluster: Cluster) -> Iterator[Finding]:
+    check = f"cluster {cluster.name}"
+    try:
+        version = cluster.read("/version", timeout=_PATIENCE).get("gitVersion")
+        discovery = cluster.discovery()
+        yield Finding("ok", check, f"Kubernetes {version}")
+        for problem in discovery.broken.values():
+            yield Finding("warning", check, problem, "mend or remove its APIService: until then, its kinds are unknown")
+        wanted = list(needs(policy, cluster.name, discovery))
+        yield from _unserved(check, wanted, discovery)
+        yield from _permissions(check, wanted, cluster, policy)
+    except DeadheadError as error:
+        yield Finding("failed", check, str(error), f"check the network, and the kubeconfig of clusters.{cluster.name}")
+
+
+def _unserved(check: str, wanted: list[Need], discovery: Discovery) -> Iterator[Finding]:
+    served = {(each.api_version, each.plural) for each in discovery.resources}
+    missing = {
+        each.resource: each.section
+        for each in wanted
+        if not each.optional and (each.resource.api_version, each.resource.plural) not in served
+    }
+    for resource, section in missing.items():
+        remedy = f"install its CRD, or point `{section}` at the cluster that has it"
+        yield Finding("failed", check, f"it does not serve {resource} in {resource.api_version}", remedy)
+
+
+def _permissions(check: str, wanted: list[Need], cluster: Cluster, policy: Policy) -> Iterator[Finding]:
+    questions = [replace(need, verbs=(verb,)) for need in wanted for verb in need.verbs]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda question: _allowed(cluster, question), questions))
+    denied: dict[tuple[str, bool], dict[str, list[str]]] = {}
+    for need in (question for question, allowed in zip(questions, answers, strict=True) if not allowed):
+        [verb] = need.verbs
+        needed_now = not need.optional and (policy.enforcing or verb in READING)
+        denied.setdefault((need.section, needed_now), {}).setdefault(str(need), []).append(verb)
+    for (section, needed_now), verbs in denied.items():
+        listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)
+        detail = f"`{section}` {'needs' if needed_now else 'may later need'} to {listed}"
+        remedy = f"grant it: compose/kubernetes/rbac/{section.rpartition('.')[2]}.yaml is the model"
+        yield Finding("failed" if needed_now else "warning", check, f"not permitted: {detail}", remedy)
+    if questions and not denied:
+        yield Finding("ok", check, f"it grants the {counted(len(questions), 'permission')} that this policy needs")
+
+
+def _allowed(cluster: Cluster, need: Need) -> bool:
+    attributes = {
+        "verb": need.verbs[0],
+        "group": need.resource.group,
+        "resource": need.resource.plural,
+        "subresource": need.subresource,
+        "namespace": need.namespace,
+    }
+    cluster.transport.wait_for_turn()
+    review = cluster.transport.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": attributes}})
+    return bool(review.get("status", {}).get("allowed"))

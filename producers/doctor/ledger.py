@@ -1,0 +1,106 @@
+"""Redis, and what it knows of workers, watchers and brakes."""
+
+from collections.abc import Iterator
+
+from deadhead.errors import DeadheadError
+from deadhead.ledger import Ledger
+from deadhead.ledger.brakes import EVERYWHERE
+from deadhead.ledger.job import State
+from deadhead.ledger.server import server_setup
+from deadhead.metrics import backlog, watched_clusters
+from deadhead.policy import Policy
+from deadhead.settings import Settings
+from deadhead.text import counted
+from deadhead.times import MINUTE, format_duration
+from producers.cli.session import open_ledger
+from producers.doctor.findings import Finding
+
+OLDEST_REDIS = 7
+TOO_LONG = 5 * MINUTE
+
+
+def examine_ledger(policy: Policy) -> Iterator[Finding]:
+    if not Settings().redis_url:
+        remedy = "set it to a Redis that every process shares, unless all of them run on this machine"
+        yield Finding("warning", "redis", "DEADHEAD_REDIS_URL is not set, so the private Redis is used", remedy)
+    try:
+        with open_ledger() as ledger:
+            yield from _server(ledger)
+            yield from _workers(ledger, policy)
+            yield from _watchers(ledger, policy)
+            yield from _held_up(ledger)
+    except DeadheadError as error:
+        yield Finding("failed", "redis", str(error), "check DEADHEAD_REDIS_URL, and that the server runs")
+
+
+def _server(ledger: Ledger) -> Iterator[Finding]:
+    if not (setup := server_setup(ledger.store)):
+        remedy = "see for yourself that it has `appendonly yes` and `maxmemory-policy noeviction`"
+        yield Finding("warning", "redis", "it answers, but will not say how it is set up", remedy)
+        return
+    faults = []
+    if int(setup.version.partition(".")[0]) < OLDEST_REDIS:
+        faults.append((f"version {setup.version} is too old", f"upgrade to Redis {OLDEST_REDIS} or later"))
+    if not setup.append_only:
+        faults.append(("no append-only file: a crash loses jobs, audit records and pauses", "set `appendonly yes`"))
+    if setup.eviction != "noeviction":
+        detail = f"eviction policy {setup.eviction}: when memory is short it drops jobs and budgets"
+        faults.append((detail, "set `maxmemory-policy noeviction`"))
+    yield from (Finding("failed", "redis", *fault) for fault in faults)
+    if not faults:
+        yield Finding("ok", "redis", f"version {setup.version}, append-only file, noeviction")
+
+
+def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
+    groups, (waiting, age) = ledger.roster.policies(), backlog(ledger)
+    queue = f"the backlog is {waiting:,}, and its oldest has waited {format_duration(age)}"
+    if not groups:
+        # Commands bring a worker of their own, so an idle system may do without.
+        remedy = "start one: `celery -A workers worker`, or `deadhead up`"
+        yield Finding(
+            "failed" if waiting else "warning", "workers", f"none is alive{f'; {queue}' * bool(waiting)}", remedy
+        )
+        return
+    described = "; ".join(
+        f"{digest} ({group[0].mode}) on {', '.join(each.name for each in group)}" for digest, group in groups.items()
+    )
+    remedy = "give all of them the same policy and restart them: a process reads it only at its start"
+    if len(groups) > 1:
+        yield Finding("failed", "workers", f"their policies differ: {described}", remedy)
+    elif policy.digest not in groups:
+        yield Finding("warning", "workers", f"this policy is {policy.digest}, and differs from {described}", remedy)
+    else:
+        workers = groups[policy.digest]
+        slots = counted(sum(each.slots for each in workers), "slot")
+        yield Finding("ok", "workers", f"{len(workers)} alive, with this policy and {slots}")
+    if age > TOO_LONG:
+        urls = ", ".join(f"{each.health}/healthz" for group in groups.values() for each in group)
+        yield Finding(
+            "failed", "workers", queue, f"add workers, or look for a slow cluster or a stalled worker: {urls}"
+        )
+
+
+def _watchers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
+    syncs, now = ledger.roster.syncs(), ledger.store.now()
+    for name in watched_clusters(policy):
+        ages = {source: now - moment for (cluster, source), moment in syncs.items() if cluster == name}
+        silent = sorted(source for source, age in ages.items() if age > TOO_LONG)
+        if ages and not silent:
+            yield Finding("ok", "watcher", f"heard from {name} {format_duration(max(ages.values()))} ago")
+        else:
+            what = f"{', '.join(silent)} on {name}" if len(silent) < len(ages) else name
+            remedy = "start `deadhead watch`, or read its log; there is no need if you only use `deadhead run`"
+            yield Finding("warning", "watcher", f"none has heard from {what} in {format_duration(TOO_LONG)}", remedy)
+
+
+def _held_up(ledger: Ledger) -> Iterator[Finding]:
+    for cluster, reason in ledger.brakes.pauses().items():
+        flag = "" if cluster == EVERYWHERE else f" --cluster {cluster}"
+        yield Finding("warning", "brakes", reason, f"run `deadhead resume{flag}`")
+    for budget in ledger.brakes.breakers():
+        remedy = f"read `deadhead audit`, then run `deadhead resume --budget {budget}`"
+        yield Finding("warning", "brakes", f"the {budget} budget is spent", remedy)
+    counts = ledger.jobs.counts()
+    for state in (State.PARKED, State.STUCK):
+        if counts[state]:
+            yield Finding("warning", "jobs", f"{counts[state]:,} {state}", "see why with `deadhead jobs`")
