@@ -35,7 +35,7 @@ def audit(
         float | None, typer.Option(parser=duration, metavar="DURATION", help="No older than this.")
     ] = None,
     limit: Annotated[int, typer.Option(min=0, help="The newest so many; 0 for all.")] = 100,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new writes, a line each.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on with new writes, a line each.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Show the writes that Deadhead made: who asked, by which rule, and with what result."""
