@@ -27,6 +27,9 @@ def gather(run: Run) -> None:
         # What is stuck is looked at again and again, and is news only the first time.
         if result.outcome is Outcome.STUCK and (job.outcome is Outcome.STUCK or not job.event.name):
             continue
+        # So is a seed's failure, which comes back each period.
+        if job.event.action == "seed.care" and result.outcome is job.outcome:
+            continue
         if topic := _TOPICS.get(result.outcome):
             job.news[subject] = Notice.about(result, topic)
 
