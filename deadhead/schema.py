@@ -22,7 +22,7 @@ from pydantic.alias_generators import to_camel
 
 from deadhead.errors import InvalidInput
 from deadhead.kube.selectors import Selector
-from deadhead.text import shorten
+from deadhead.text import shorten, without_credentials
 from deadhead.times import parse_duration
 
 
@@ -52,7 +52,8 @@ class _Shape(AfterValidator):
 def _shaped(pattern: str, what: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
-            raise ValueError(f"{value!r:.80} is not {what}")
+            shown = without_credentials(value) if "//" in value else value
+            raise ValueError(f"{shown!r:.80} is not {what}")
         return value
 
     return _Shape(check, pattern)

@@ -126,6 +126,7 @@ def test_a_runtimes_deletion(uid, state, complained_at, phase):
         ({"databaseUrl": "postgresql://u:hunter2@db/broker"}, "must hold no password"),
         ({"databaseUrl": "postgresql://db/broker?password=hunter2"}, "must hold no password"),
         ({"databaseUrl": "host=db password=hunter2"}, "must be a URL"),
+        ({"brokerUrl": "https://u:hunter2@keb"}, "URL without credentials"),
         ({"provisionerUrl": "kcp-provisioner:3000"}, "an http or https URL"),
         ({"clientSecret": "hunter2"}, "did you mean clientSecretFile"),
     ],
