@@ -10,6 +10,8 @@ from typing import Any
 import yaml
 
 from deadhead.errors import InvalidInput
+from deadhead.metrics import watched_clusters
+from deadhead.policy import load_policy
 from deadhead.processes import free_port
 from deadhead.schema import nearest
 from producers.demo import scenes
@@ -35,8 +37,9 @@ def play(keep: bool, only: list[str]) -> None:
         for scene in chosen:
             _merge(policy, scene.prepare(stage))
         stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
-        print("Starting a watcher, two workers and Flower", flush=True)
-        supervisor = stack.enter_context(Supervisor(2, free_port(), folder, stage.env))
+        watch = bool(watched_clusters(load_policy(stage.policy_file)))
+        print(f"Starting {'a watcher, ' if watch else ''}two workers and Flower", flush=True)
+        supervisor = stack.enter_context(Supervisor(2, free_port(), folder, stage.env, watch=watch))
         for process in supervisor.processes:
             process.wait_until(lambda: len(stage.ledger.roster.workers()) == 2)
         for scene in chosen:
