@@ -64,7 +64,7 @@ class Guard:
         self.vet(cluster, obj, why)
         if charged_as:
             self.vet(cluster, charged_as, why)
-        if self._budget_of(obj) == "objects" or self._job.event.action == "object.expire":
+        if self._budget_of(obj) == "objects" or self._job.event.action.startswith(("object.", "environment.")):
             self._back_up(cluster, resource, obj)
         charge = self._charge(charged_as or obj, deletes=True)
         return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge)
