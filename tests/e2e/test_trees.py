@@ -105,6 +105,26 @@ def test_text_from_the_cluster_stays_text_and_a_missing_object_exits_1(plane, ad
     assert "direction TB" not in mermaid.stdout
 
 
+def test_the_tables_of_manifests_services_and_events(plane, admin, namespace):
+    web = admin.create(service(namespace, "web"))
+    subject = {"kind": "Service"} | {key: web["metadata"][key] for key in ("namespace", "name", "uid")}
+    event = {"involvedObject": subject, "type": "Warning", "reason": "Odd", "message": "see\x1b[2J"}
+    admin.create({"apiVersion": "v1", "kind": "Event", "metadata": {"namespace": namespace, "name": "e"}} | event)
+    plant_application(admin, namespace, "shop", [entry(web), entry(service(namespace, "old"), deleted=True)])
+
+    def rows(*flags):
+        done = deadhead("resources", "shop", "-n", namespace, *flags, env={"KUBECONFIG": str(plane.kubeconfig)})
+        assert done.status == 0
+        return [" ".join(line.split()[1:]) for line in done.stdout.splitlines()[1:]]
+
+    assert rows("--show", "manifests") == [
+        f"web Service {namespace}/web",
+        f"old Service {namespace}/old deleted, missing",
+    ]
+    assert rows("--show", "services") == [f"web Service {namespace}/web Service web Healthy"]
+    assert rows("--events", "service/web") == [r"Warning Odd 1 see\x1b[2J"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [

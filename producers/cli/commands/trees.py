@@ -24,7 +24,9 @@ class Show(StrEnum):
 
 
 Application = Annotated[str, typer.Argument(metavar="APP", help="The application's name.")]
-Components = Annotated[list[str] | None, typer.Option("--component", help="Only this component. May be repeated.")]
+Components = Annotated[
+    list[str] | None, typer.Option("--component", metavar="NAME", help="Only this component. May be repeated.")
+]
 TargetCluster = Annotated[
     str | None, typer.Option("--target-cluster", help="Only what went to this cluster. The hub is `local`.")
 ]
