@@ -54,7 +54,7 @@ class Follower(threading.Thread):
         self._stopping = threading.Event()
         self._known: dict[str, tuple[Hashable, Event | None]] = {}
         self.problem = "not synced yet"
-        self._forbidden = False
+        self._listed = self._forbidden = False
 
     @property
     def obstacle(self) -> str:
@@ -94,12 +94,12 @@ class Follower(threading.Thread):
                 source.resource, source.namespace, selector=source.selector, metadata_only=source.metadata_only
             )
             known = {obj["metadata"]["uid"]: entry for obj in listed if (entry := self._entry(obj))[0] is not None}
-        if source.deletions_matter:
-            for uid, (_, event) in before.items():
-                if uid not in known and event:
+        if source.deletions_matter and self._listed:
+            for uid, (_, event) in (before | known).items():
+                if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
                     self._outlet.send(event, source.bundle)
         self._outlet.send(source.sweep)
-        self._known = known
+        self._known, self._listed = known, True
         self._synced()
         source.stirred()
         return version
