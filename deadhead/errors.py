@@ -4,6 +4,9 @@
 class DeadheadError(Exception):
     """A failure whose message is meant for a person."""
 
+    status = 0
+    """The HTTP status behind it, if there is one."""
+
 
 class InvalidInput(DeadheadError, ValueError):
     """A policy, event, file or flag is wrong. Commands exit with status 2."""
@@ -12,9 +15,9 @@ class InvalidInput(DeadheadError, ValueError):
 class Transient(DeadheadError):
     """Worth another try. A write that ends so may or may not have happened."""
 
-    def __init__(self, message: str, retry_after: float = 0) -> None:
+    def __init__(self, message: str, retry_after: float = 0, status: int = 0) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.status = retry_after, status
 
 
 class Conflict(DeadheadError):

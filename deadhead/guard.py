@@ -26,6 +26,7 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
+_BEYOND_RESTORING = ("shoot.retire", "pods.collect")
 _WARNINGS: dict[str, Topic] = {"warn": "warned", "hibernate": "hibernated"}
 
 
@@ -64,7 +65,7 @@ class Guard:
         self.vet(cluster, obj, why)
         if charged_as:
             self.vet(cluster, charged_as, why)
-        if self._budget_of(obj) == "objects" or self._job.event.action.startswith(("object.", "environment.")):
+        if self._job.event.action not in _BEYOND_RESTORING:
             self._back_up(cluster, resource, obj)
         charge = self._charge(charged_as or obj, deletes=True)
         return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge)
@@ -87,6 +88,10 @@ class Guard:
         undone = self._make(write, lambda: writes.patch(cluster, resource, obj, changes), pausable=False)
         self._ledger.brakes.refund(self._charge(obj, deletes=False))
         return undone
+
+    def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
+        """A patch that tells an owner of an expiry to come. It takes no place in the budget."""
+        return self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
 
     def patch(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""

@@ -95,6 +95,8 @@ class Environments(Strict):
 
 class Snow(Strict):
     cluster: ClusterName = "default"
+    namespaces: Namespaces | None = None
+    """Limits where configs, and with them the devices' credentials, may be written or deleted."""
 
 
 class Retry(Strict):

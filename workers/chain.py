@@ -13,6 +13,7 @@ from deadhead.times import MINUTE, parse_duration
 from workers.run import Run
 
 LONGEST_BACKOFF = 5 * MINUTE
+STUCK_RECHECK = 10 * MINUTE
 
 
 @dataclass(frozen=True)

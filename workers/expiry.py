@@ -83,7 +83,7 @@ def warn(run: Run) -> Next:
             continue
         try:
             _post(run, obj, why)
-            run.guard.patch(run.cluster, survey.resource, obj, notices.warned(why), why)
+            run.guard.warn(run.cluster, survey.resource, obj, notices.warned(why), why)
             run.report(obj, Outcome.KEPT, f"{why.reason}; warned")
         except Gone:
             continue

@@ -18,7 +18,7 @@ from deadhead.ledger.job import State
 from deadhead.outcomes import Outcome, Verdict
 from deadhead.protection import KEEP, KEEP_UNTIL
 from deadhead.times import format_duration
-from workers.chain import Next, Poll, Proceed, Rest
+from workers.chain import STUCK_RECHECK, Next, Poll, Proceed, Rest
 from workers.run import Run
 
 THREADS = 4
@@ -65,7 +65,8 @@ def remove(run: Run, judge: Judge, *, in_order: bool = False, reread: bool = Fal
     # What failed goes last, so that it cannot keep the others from being tried.
     untried = [each for each in left if in_order or each not in removal.failed]
     run.data["doomed"] = [each.stored() for each in untried + [each for each in left if each not in untried]]
-    run.data["leaving"] = run.data.get("leaving", []) + [each.stored() for each in removal.leaving]
+    leaving = [*run.data.get("leaving", ()), *(each.stored() for each in removal.leaving)]
+    run.data["leaving"] = list({each["metadata"]["uid"]: each for each in leaving}.values())
     if removal.held:
         for each in left:
             run.report(each.obj, Outcome.HELD, removal.held)
@@ -102,7 +103,10 @@ def await_gone(run: Run, patience: float, escalate: Judge | None = None) -> Next
     run.data["leaving"] = [each.stored() for each in left]
     if len(left) > len(stuck):
         return Poll()
-    return Rest(State.STUCK) if stuck else Proceed()
+    if not stuck:
+        return Proceed()
+    # A request is not looked at again by itself, as that would bring back its desired state.
+    return Rest(State.STUCK, None if run.event.spec.request else run.now() + STUCK_RECHECK)
 
 
 class _Removal:

@@ -16,13 +16,11 @@ from deadhead.kyma.records import Phase
 from deadhead.ledger.job import State
 from deadhead.outcomes import Outcome, Verdict
 from deadhead.surveys import shoot_survey
-from deadhead.times import MINUTE, format_duration, parse_time
+from deadhead.times import format_duration, parse_time
 from workers import kyma
-from workers.chain import Chain, Next, Poll, Proceed, Rest, step
+from workers.chain import STUCK_RECHECK, Chain, Next, Poll, Proceed, Rest, step
 from workers.retirement import doomed_shoot, judge, read_shoot, take_back
 from workers.run import Run
-
-STUCK_RECHECK = 10 * MINUTE
 
 
 @step("shoot.check", attempts=8, backoff="1s")

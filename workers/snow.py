@@ -110,6 +110,9 @@ Chain("snow.delete", find_configs, remove_configs, verify)
 
 
 def _stored_config(run: Run, superseded_once: str) -> Config:
+    allowed = run.policy.snow and run.policy.snow.namespaces
+    if allowed and run.event.namespace not in allowed:
+        raise InvalidInput(f"namespace {run.event.namespace} is not in snow.namespaces")
     _stop_if_superseded(run, superseded_once)
     config = load_config(run.ledger.shelves.manifests.get(run.event.params["manifests"]))
     refuse_errors(config.misreadings())

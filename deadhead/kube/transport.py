@@ -106,7 +106,7 @@ class Transport:
         if code == 410:
             return Expired(message)
         if code in (401, 408, 429) or code >= 500 or "not yet ready to handle request" in words:
-            return Transient(message, min(int(retry_after), 3600) if retry_after.isdecimal() else 0)
+            return Transient(message, min(int(retry_after), 3600) if retry_after.isdecimal() else 0, code)
         return Permanent(message, code)
 
     def _parse(self, data: bytes) -> Obj:

@@ -37,7 +37,7 @@ def find_trackers(hub: Cluster, application: Obj) -> Trackers:
     try:
         found = list(hub.list(TRACKER, selector=f"{APP_NAME}={name},{APP_NAMESPACE}={namespace}"))
     except (Permanent, Transient) as error:
-        if not _refused(error):
+        if error.status not in (401, 403):
             raise
         found = _through_prism(hub, namespace, name)
     return classify(application, found)
@@ -64,10 +64,6 @@ def classify(application: Obj, found: Iterable[Obj]) -> Trackers:
 
 def name_of(tracker: Obj) -> str:
     return f"{TRACKER.kind} {tracker['metadata']['name']}"
-
-
-def _refused(error: Permanent | Transient) -> bool:
-    return error.status == 403 if isinstance(error, Permanent) else " answered 401:" in str(error)
 
 
 def _through_prism(hub: Cluster, namespace: str, name: str) -> list[Obj]:

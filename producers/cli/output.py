@@ -16,6 +16,9 @@ from deadhead.text import printable
 from producers.cli.app import Format
 
 ROWS_PER_GROUP = 50
+NO_TERMINAL = "nothing was written: without a terminal to ask at, give --yes"
+NOT_CONFIRMED = "not confirmed: nothing was written"
+DRY_RUN_MODE = "Dry run: nothing was written. Set `mode: enforce` in the policy to act."
 
 COLOURS = {
     Outcome.DELETED: "green",
@@ -36,6 +39,11 @@ def console(*, stderr: bool = False) -> Console:
 
 def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def agrees(to: str) -> bool:
+    print(f"\nType yes to {printable(to)}: ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip() == "yes"
 
 
 def print_json(value: object) -> None:

@@ -14,7 +14,7 @@ from deadhead.snow.config import read_objects
 from deadhead.snow.keys import private_key_path, public_key
 from deadhead.snow.request import prepare
 from producers.cli.app import Format
-from producers.cli.output import finish, note, print_results
+from producers.cli.output import DRY_RUN_MODE, NO_TERMINAL, NOT_CONFIRMED, agrees, finish, note, print_results
 from producers.cli.session import Report, open_session
 from producers.cli.snow_reading import valid_config
 
@@ -33,11 +33,11 @@ def carry_out(
         if not (writing and yes) or needs_a_key:
             plan = session.run([event.model_copy(update={"dry_run": True})], timeout)
             if not policy.enforcing:
-                note("Dry run: nothing was written. Set `mode: enforce` in the policy to act.")
+                note(DRY_RUN_MODE)
             if not writing or exit_status(plan.results, plan.errors) or _idle(plan):
                 _finish(plan, output)
             if not yes and not _confirmed(plan, event):
-                _finish(Report(errors=["not confirmed: nothing was written"]), output)
+                _finish(Report(errors=[NOT_CONFIRMED]), output)
             event = event.model_copy(update={"params": params | _key_params(plan, name)})
         report = session.run([event], timeout)
     _finish(report, output)
@@ -50,10 +50,9 @@ def _idle(plan: Report) -> bool:
 def _confirmed(plan: Report, event: Event) -> bool:
     with redirect_stdout(sys.stderr):  # Standard output is for the results.
         print_results(plan.results)
-        if not sys.stdin.isatty():
-            raise InvalidInput("nothing was written: without a terminal to ask at, give --yes")
-        print(f"\nType yes to do this on cluster {event.cluster}: ", end="", flush=True)
-    return sys.stdin.readline().strip() == "yes"
+    if not sys.stdin.isatty():
+        raise InvalidInput(NO_TERMINAL)
+    return agrees(f"do this on cluster {event.cluster}")
 
 
 def _key_params(plan: Report, cluster_name: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ from deadhead.processes import python, wait_for
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden
 from deadhead.sandbox.redis_server import RedisServer
-from producers.cli.output import console, print_results
+from producers.cli.output import console, print_results, print_table
 from producers.cli.session import await_events
 
 
@@ -51,6 +51,10 @@ class Stage:
         """Fails the demo unless `holds` comes true."""
         wait_for(holds, f"this to hold: {claim}")
         console().print(Text.assemble(("✓ ", "green"), claim))
+
+    def show_writes(self, namespace: str) -> None:
+        records = [each for each in self.ledger.audit.newest_first() if each.namespace == namespace][::-1]
+        print_table(("WRITE", "OBJECT", "RULE", "EVIDENCE"), [(r.verb, r.name, r.rule, r.evidence) for r in records])
 
     def submit(self, action: str, **fields: Any) -> list[Result]:
         """Sends an event as another system would, and prints what came of it."""

@@ -329,3 +329,10 @@ def test_render_and_diff_against_a_cluster(system, plane, admin, namespace, devi
             proxy.intercept = lambda r, code=code: status_reply(code) if "snowmachineconfigs" in r.path else None
             unknown = system.cli("snow", "diff", file)
             assert (unknown.status, unknown.stdout) == (1, "") and str(code) in unknown.stderr
+
+
+def test_credentials_go_to_no_namespace_that_the_policy_leaves_out(system, plane, namespace, device):
+    system.policy(snow={"namespaces": ["edge"]})
+    system.worker(env=device.env)
+    assert "not in snow.namespaces" in failure(do(system, "snow.apply", cluster_file(namespace)))
+    assert not plane.writes(namespace)

@@ -24,7 +24,7 @@ def run(
     """Sweep once through the real chains, then exit: the CronJob form."""
     from deadhead.events import sweeps
     from deadhead.policy import load_policy
-    from producers.cli.output import finish, note
+    from producers.cli.output import DRY_RUN_MODE, finish, note
     from producers.cli.session import open_session
 
     policy = load_policy()
@@ -35,5 +35,5 @@ def run(
         ]
         report = session.run(events, timeout)
     if not policy.enforcing and report.results:
-        note("Dry run: nothing was written. Set `mode: enforce` in the policy to act.")
+        note(DRY_RUN_MODE)
     finish(report.results, report.errors, output)

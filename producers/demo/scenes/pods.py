@@ -7,7 +7,6 @@ from deadhead.kube.objects import POD
 from deadhead.processes import wait_for
 from deadhead.protection import KEEP
 from deadhead.sandbox.admin import EVICTED
-from producers.cli.output import print_table
 from producers.demo.stage import Stage
 
 ORDER = 10
@@ -33,10 +32,7 @@ def play(stage: Stage) -> None:
     began = time.monotonic()
     wait_for(lambda: not admin.get(pod), "the evicted pod to go", interval=0.005)
     stage.say(f"A pod was evicted, and gone {time.monotonic() - began:.2f} s later. The audit log has:")
-    records = reversed([each for each in stage.ledger.audit.newest_first() if each.namespace == "apps"])
-    print_table(
-        ("WRITE", "POD", "RULE", "EVIDENCE"), [(each.verb, each.name, each.rule, each.evidence) for each in records]
-    )
+    stage.show_writes("apps")
     stage.say("\nThese are dead too, and stay:")
     stage.submit("pods.collect", cluster="default")
     stage.check(

@@ -6,7 +6,6 @@ from deadhead.gardener.shoots import SHOOT
 from deadhead.processes import wait_for
 from deadhead.protection import KEEP
 from deadhead.sandbox.garden import plant_shoot
-from producers.cli.output import print_table
 from producers.demo.stage import Stage
 
 ORDER = 20
@@ -23,10 +22,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
 def play(stage: Stage) -> None:
     stage.title("Stale shoots (Gardener is a stand-in; its confirmation rule is enforced by admission)")
     wait_for(lambda: "forgotten" not in stage.admin.names(SHOOT, "garden-dev"), "the stale shoot to go")
-    records = reversed([each for each in stage.ledger.audit.newest_first() if each.namespace == "garden-dev"])
-    print_table(
-        ("WRITE", "SHOOT", "RULE", "EVIDENCE"), [(each.verb, each.name, each.rule, each.evidence) for each in records]
-    )
+    stage.show_writes("garden-dev")
     stage.say("\nThese are as old, and stay:")
     stage.submit("shoot.retire", namespace="garden-dev")
     stage.check(
