@@ -1,7 +1,7 @@
 """Finding the orphans among 2,000 labelled objects: `deadhead prune --dry-run` against Tanka's kubectl commands.
 
-Deadhead is timed as a whole command, which reads the YAML and starts its own Redis and worker. For Tanka, only
-kubectl is timed, with a warm discovery cache.
+For Tanka, only kubectl is timed, with a warm discovery cache. The target is for Deadhead's whole command, which also
+starts its own Redis and worker. The search alone, from reading the YAML to the orphans, is shown beside it.
 """
 
 import json
@@ -14,12 +14,18 @@ import yaml
 
 from benchmarks.measure import alternate, sandbox, target, timed
 from deadhead.binaries import fetch_binary
+from deadhead.kube.fleet import connect
 from deadhead.kube.objects import Obj
+from deadhead.policy import ClusterAccess, Environments
 from deadhead.processes import python
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.tanka.desired import Desired
+from deadhead.tanka.orphans import Rule
 from deadhead.tanka.ownership import LAST_APPLIED
 from deadhead.tanka.request import LABEL
+from deadhead.tanka.search import search
+from deadhead.tanka.sources import load
 
 OBJECTS = 2000
 ORPHANS = 100
@@ -70,6 +76,14 @@ def _with_deadhead(desired: Path, env: dict[str, str]) -> set[str]:
     return {each["uid"] for each in report["results"] if each["outcome"] == "would-delete"}
 
 
+def _with_the_search_alone(plane: ControlPlane, desired: Path) -> set[str]:
+    cluster, limits = connect("sandbox", ClusterAccess(kubeconfig=plane.kubeconfig)), Environments()
+    discovery = cluster.discovery()
+    rule = Rule(Desired.on(discovery, load(desired).objects, ENVIRONMENT, limits), limits, everywhere=False)
+    found = search(cluster, discovery, rule.desired, limits)
+    return {obj["metadata"]["uid"] for _, obj in found.labelled if rule.judge(obj)}
+
+
 def main() -> None:
     with sandbox() as plane:
         for number in range(NAMESPACES):
@@ -99,8 +113,10 @@ def main() -> None:
             {
                 "kubectl": case(lambda: _with_kubectl(plane, desired, env)),
                 "deadhead": case(lambda: _with_deadhead(desired, env)),
+                "search alone": case(lambda: _with_the_search_alone(plane, desired)),
             }
         )
+    print(f"  the search alone is {seconds['kubectl'] / seconds['search alone']:.3g} times faster than kubectl")
     target("times faster than kubectl", seconds["kubectl"] / seconds["deadhead"], at_least=3)
 
 

@@ -32,6 +32,7 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BLANK = re.compile(r"[ \t\r\n]*")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_NO_SUCH_NUMBER = "JSON has no infinity and no NaN; quote the value if it is text"
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGGED: dict[str, set[type]] = {"int": {int}, "float": {int, float}, "bool": {bool}, "null": {type(None)}}
 
@@ -67,15 +68,20 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
         # Files that were joined each bring their byte order mark.
         return _YamlReader(text.replace("\n\ufeff", "\n"), source, as_text).documents()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        too_deep = "nesting depth" in str(error.problem)  # The scanner reads ahead, and may meet its own limit first.
-        problem = _TOO_DEEP if too_deep else f"not valid YAML or JSON: {error.problem}"
-        raise InvalidInput(f"{source}:{line}: {problem}") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        raise InvalidInput(f"{source}:{line + 1}: {_syntax_problem(str(error.problem), text, line)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1 if error.character >= 0 else 1
         raise InvalidInput(f"{source}:{line}: not valid YAML or JSON: {error.reason}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInput(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def _syntax_problem(problem: str, text: str, line: int) -> str:
+    if "nesting depth" in problem:  # The scanner reads ahead, and may meet its own limit first.
+        return _TOO_DEEP
+    tabbed = re.match(r" *\t", text.split("\n", line)[-1])
+    return f"not valid YAML or JSON: {problem}{' (indent with spaces, not tabs)' if tabbed else ''}"
 
 
 def _plain_scalar(text: str) -> Any:
@@ -105,7 +111,7 @@ class _JsonReader:
     def documents(self, text: str) -> list[Document]:
         """One value or several, as jq prints them. Raises JSONDecodeError for any other text."""
         decoder = json.JSONDecoder(
-            object_pairs_hook=tuple, parse_int=_Number, parse_float=_Number, parse_constant=_Number
+            object_pairs_hook=tuple, parse_int=_Number, parse_float=_Number, parse_constant=self.not_finite
         )
         found, start, end = [], 0, 0
         while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
@@ -121,6 +127,9 @@ class _JsonReader:
 
     def refuse(self, problem: str) -> InvalidInput:
         return InvalidInput(f"{self.source}:{self.line}: {problem}")
+
+    def not_finite(self, _word: str) -> None:
+        raise self.refuse(_NO_SUCH_NUMBER)
 
     def value(self, parsed: Any, depth: int, as_text: bool = False) -> Any:
         if depth > MAX_DEPTH:
@@ -205,7 +214,7 @@ class _YamlReader:
         if tag and type(value) not in _TAGGED[tag]:
             raise self.refuse(event, f"the value is not a !!{tag}")
         if _NOT_FINITE.fullmatch(event.value):
-            raise self.refuse(event, "JSON has no infinity and no NaN; quote the value if it is text")
+            raise self.refuse(event, _NO_SUCH_NUMBER)
         return value
 
     def alias(self, event: Any, depth: int) -> Any:

@@ -128,7 +128,7 @@ def _lines(obj: Obj, path: Path, before: dict[Path, Any], after: dict[Path, Any]
     if is_secret(obj) and any(path[: len(part)] == part for part in _SECRET_PARTS):
         return [f"{sign} {_spelled(path)}: {MASK}" for sign, _ in sides]
     if all(isinstance(value, str) for _, value in sides) and any("\n" in value for _, value in sides):
-        old, new = (side[path].split("\n") if path in side else [] for side in (before, after))
+        old, new = (str(side[path]).split("\n") if path in side else [] for side in (before, after))
         hunks = list(difflib.unified_diff(old, new, n=2))[2:]
         return [f"  {_spelled(path)}:", *("    …" if line[0] == "@" else f"{line[0]}   {line[1:]}" for line in hunks)]
     return [f"{sign} {_spelled(path)}: {_text(value)}" for sign, value in sides]

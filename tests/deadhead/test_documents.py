@@ -99,7 +99,7 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
     [
         ("a: 1\na: 2", "f:2: the key 'a' appears twice"),
         ('{"a": 1, "a": 2}', "f:1: the key 'a' appears twice"),
-        ("a: 1\n\tb: 2", "f:2: not valid YAML or JSON"),
+        ("a:\n\tb: 2", "f:2: not valid YAML or JSON.*not tabs"),
         ('{"a": 1,\n"b": [2}', "f:2: not valid YAML or JSON"),
         ("a: 1\nb: \x1b[0m", "f:2: not valid YAML or JSON"),
         ("a: *hunter2", "f:1: an alias refers to nothing"),
@@ -108,6 +108,7 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
         ("a: !!int hunter2", "f:1: the value is not a !!int"),
         ("a: !!binary hunter2", "must be base64"),
         ("a: .inf", "no infinity"),
+        ('{"a": NaN}', "no NaN"),
         ("[a]: 1", "a key must be text"),
         ("<<: 1", "needs a mapping"),
         (b"a: \xe9t\xe9", "not UTF-8 or UTF-16"),

@@ -127,6 +127,19 @@ def test_what_changes_after_the_search_is_judged_again(system, admin, env, proxy
     assert len(lists) > 40 and all("PartialObjectMetadataList" in call.headers["accept"] for call in lists)
 
 
+def test_an_orphan_with_a_finalizer_is_never_counted_as_gone(system, admin, env):
+    _, held = env.plant(*env.maps("wanted"), env("ConfigMap", "held", metadata={"finalizers": ["example.com/hold"]}))
+    system.policy(environments={})
+    system.worker()
+
+    event = env.send("prune", env.maps("wanted"))
+
+    waiting = system.until(event, lambda status: status.state is State.WAITING)
+    assert env.outcomes(waiting) == {"held": "deleting"} and "example.com/hold" in env.told(waiting)["held"]
+    admin.patch(held, {"metadata": {"finalizers": None}})
+    assert env.outcomes(system.settled(event)) == {"held": "deleted"}
+
+
 def test_a_failed_lookup_of_what_is_desired_deletes_nothing(system, plane, env, proxy):
     """Field fault 1."""
     env.plant(*env.maps("a", "b", "c", "orphan"))
