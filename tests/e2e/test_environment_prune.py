@@ -31,7 +31,7 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     env.kubectl_apply([desired[0], env("StatefulSet", "old-store", spec=workload()), *env.maps("client-side")])
     env.kubectl_apply([env("Deployment", "server-side", spec=workload())], "--server-side", "--field-manager=tanka")
     env.kubectl_apply(env.maps("not-tankas"), "--server-side")
-    parent, owner = env.plant(*env.maps("wanted", "owner"))
+    parent, owner, pod = env.plant(*env.maps("wanted", "owner"), env("Pod", "pod", spec=workload()["template"]["spec"]))
     inherited = {"annotations": {LAST_APPLIED: "{}"}, "ownerReferences": owned_by(parent, controller=True)}
     admin.create(env("Service", "child", metadata=inherited, spec={"ports": [{"port": 80}]}))
     storage = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/data"}}
@@ -52,11 +52,12 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
 
     plan, status = env.prune(desired, dry_run=True), env.prune(desired)
 
-    deleted = ["old-note", "old-store", "server-side", "client-side"]
+    deleted = ["old-note", "old-store", "server-side", "pod", "client-side"]
     kept = dict.fromkeys(["child", "owner", "marked", "b", billing, volume], "kept")
     assert env.outcomes(plan) == kept | dict.fromkeys(deleted, "would-delete")
     assert (env.outcomes(status), status.errors) == (kept | dict.fromkeys(deleted, "deleted"), [])
     assert [each.name for each in system.audit()] == deleted
+    assert system.ledger.shelves.backups.get(pod["metadata"]["uid"])["manifest"]["spec"] == pod["spec"]
     told = env.told(status)
     assert "controlled by ConfigMap wanted" in told["child"] and "/dependant, which is desired" in told["owner"]
     assert "outside the scope" in told["b"] and "cluster-scoped" in told[billing]
