@@ -1,13 +1,15 @@
 """Finding the orphans among 2,000 labelled objects: `deadhead prune --dry-run` against Tanka's kubectl commands.
 
-For Tanka, only kubectl is timed, with a warm discovery cache. The target is for Deadhead's whole command, which also
-starts its own Redis and worker. The search alone, from reading the YAML to the orphans, is shown beside it.
+For Tanka, only kubectl is timed, with a warm discovery cache. Deadhead is timed three ways: the search alone, from
+reading the YAML to the orphans; the whole command with a worker running; and the command that first starts its own
+Redis and worker.
 """
 
 import json
 import os
 import subprocess
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
@@ -16,10 +18,12 @@ from benchmarks.measure import alternate, sandbox, target, timed
 from deadhead.binaries import fetch_binary
 from deadhead.kube.fleet import connect
 from deadhead.kube.objects import Obj
+from deadhead.ledger import Ledger
 from deadhead.policy import ClusterAccess, Environments
-from deadhead.processes import python
+from deadhead.processes import Process, python
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.sandbox.redis_server import RedisServer
 from deadhead.tanka.desired import Desired
 from deadhead.tanka.orphans import Rule
 from deadhead.tanka.ownership import LAST_APPLIED
@@ -85,7 +89,7 @@ def _with_the_search_alone(plane: ControlPlane, desired: Path) -> set[str]:
 
 
 def main() -> None:
-    with sandbox() as plane:
+    with sandbox() as plane, ExitStack() as stack:
         for number in range(NAMESPACES):
             plane.admin.namespace(f"team-{number}")
         manifests = [_manifest(number) for number in range(OBJECTS)]
@@ -100,6 +104,11 @@ def main() -> None:
             "XDG_STATE_HOME": str(plane.folder / "state"),
         }
         _output([fetch_binary("kubectl"), f"--cache-dir={plane.folder / 'kubectl'}", "api-resources"], env)
+        redis = stack.enter_context(RedisServer(plane.folder / "redis"))
+        deployed = env | {"DEADHEAD_REDIS_URL": redis.url}
+        worker = Process("the worker", python("workers", "worker"), plane.folder / "worker.log", deployed)
+        stack.callback(worker.kill)
+        worker.wait_until(Ledger.open(redis.url).roster.workers)
 
         def case(find: Callable[[], set[str]]) -> Callable[[], float]:
             def checked() -> None:
@@ -112,12 +121,14 @@ def main() -> None:
         seconds = alternate(
             {
                 "kubectl": case(lambda: _with_kubectl(plane, desired, env)),
-                "deadhead": case(lambda: _with_deadhead(desired, env)),
-                "search alone": case(lambda: _with_the_search_alone(plane, desired)),
+                "the search alone": case(lambda: _with_the_search_alone(plane, desired)),
+                "the command, with a worker running": case(lambda: _with_deadhead(desired, deployed)),
+                "the command, starting its own worker": case(lambda: _with_deadhead(desired, env)),
             }
         )
-    print(f"  the search alone is {seconds['kubectl'] / seconds['search alone']:.3g} times faster than kubectl")
-    target("times faster than kubectl", seconds["kubectl"] / seconds["deadhead"], at_least=3)
+    kubectl = seconds.pop("kubectl")
+    for way, its in seconds.items():
+        target(f"{way}: times faster than kubectl", kubectl / its, at_least=3)
 
 
 if __name__ == "__main__":
