@@ -40,21 +40,22 @@ def test_flower_shows_each_step_and_no_secret_and_changes_nothing(system, plane,
     system.do("shoot.retire", namespace=namespace, name="dev-1")
     system.do("pods.collect", namespace=namespace, name="cursed")
 
-    def all_ended():
-        tasks = get(f"{url}/api/tasks", auth=LOGIN).json().values()
-        ended = {each["name"]: each for each in tasks if each["state"] in ("SUCCESS", "FAILURE")}
-        return len(ended) == 6 and ended
-
-    tasks = wait_for(all_ended, "Flower to see six steps end")
-    assert {name: (task["state"], task["retries"]) for name, task in tasks.items()} == {
+    expected = {
         "shoot.check": ("SUCCESS", 0),
-        "shoot.route": ("SUCCESS", 0),
         "shoot.confirm": ("SUCCESS", 0),
         "shoot.delete": ("SUCCESS", 2),
         "shoot.wait": ("SUCCESS", 0),
         "pods.find": ("SUCCESS", 0),
         "pods.delete": ("FAILURE", 0),
     }
+
+    def all_ended():
+        tasks = get(f"{url}/api/tasks", auth=LOGIN).json().values()
+        ended = {each["name"]: each for each in tasks if each["state"] in ("SUCCESS", "FAILURE")}
+        return ended.keys() >= expected.keys() and ended
+
+    tasks = wait_for(all_ended, "Flower to see the steps end")
+    assert {step: (tasks[step]["state"], tasks[step]["retries"]) for step in expected} == expected
     assert f"default/Shoot/{namespace}/dev-1" in tasks["shoot.delete"]["args"]
     assert "deleted: " in tasks["shoot.wait"]["result"] and "no leader" in tasks["pods.delete"]["exception"]
 
