@@ -29,7 +29,7 @@ def main() -> None:
         def deadhead() -> None:
             event = system.send("pods.collect")
             while not system.ledger.status(event, brief=True).settled:
-                time.sleep(0.05)
+                time.sleep(0.2)
 
         def on_a_fresh_fleet(work: Callable[[], object]) -> Callable[[], float]:
             def case() -> float:

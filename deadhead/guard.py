@@ -1,8 +1,10 @@
 """The one door for writes: protection, mode, approval, pause, budget, the audit record, and only then the call."""
 
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import structlog
 
@@ -26,8 +28,8 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
+_WEBHOOK = {"apiVersion": "", "kind": "Webhook", "metadata": {}}
 _BEYOND_RESTORING = ("shoot.retire", "pods.collect")
-_WARNINGS: dict[str, Topic] = {"warn": "warned", "hibernate": "hibernated"}
 
 
 class Withheld(DeadheadError):
@@ -56,6 +58,17 @@ class Guard:
         self.dry_run = job.event.dry_run or not policy.enforcing
         self.notices: list[Notice] = []
         """The warnings given and the breakers tripped, which no result shows."""
+        self._results: deque[tuple[str, str]] = deque()
+        """Of calls that have ended. They reach the audit log with the next record, or when the step ends."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._ledger.audit.conclude(self._take_results())
+        except DeadheadError as error:  # The writes have happened, and the step must still say how they went.
+            log.error("results are missing from the audit log", error=str(error))
 
     def delete(
         self, cluster: Cluster, resource: Resource, obj: Obj, why: Verdict, charged_as: Obj | None = None
@@ -91,7 +104,9 @@ class Guard:
 
     def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
         """A patch that tells an owner of an expiry to come. It takes no place in the budget."""
-        return self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
+        warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
+        self._notice(Write(cluster, obj, "warn", why), "warned", why.reason)
+        return warned
 
     def patch(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
@@ -118,7 +133,7 @@ class Guard:
 
     def announce(self, cluster: Cluster, summary: str, call: Callable[[], T]) -> T:
         """Lets `call` tell people what has happened. A pause does not silence that."""
-        write = Write(cluster, {"kind": "Webhook", "metadata": {}}, "notify", Verdict(False, "notify", summary))
+        write = Write(cluster, _WEBHOOK, "notify", Verdict(False, "notify", summary))
         self._stop_a_dry_run(write)
         return self._make(write, call, pausable=False)
 
@@ -152,7 +167,7 @@ class Guard:
     def _make(self, write: Write, call: Callable[[], T], charge: Charge | None = None, pausable: bool = True) -> T:
         record = self._record(write)
         write.cluster.transport.wait_for_turn()
-        admission = self._ledger.brakes.admit(record, self._job.claim, charge, pausable=pausable)
+        admission = self._ledger.brakes.admit(record, self._job.claim, charge, self._take_results(), pausable=pausable)
         if admission.held:
             if admission.tripped:
                 self._notice(write, "breaker-tripped", admission.held)
@@ -171,8 +186,6 @@ class Guard:
             self._conclude(admission.record_id, record, f"unknown: {error}")
             raise
         self._conclude(admission.record_id, record, "accepted")
-        if topic := _WARNINGS.get(write.verb):
-            self._notice(write, topic, write.why.reason)
         return reply
 
     def _notice(self, write: Write, topic: Topic, reason: str) -> None:
@@ -180,11 +193,15 @@ class Guard:
         self.notices.append(Notice.about(result, topic))
 
     def _conclude(self, record_id: str, record: Record, result: str) -> None:
-        log.info("audit", **record.model_dump(exclude={"id", "time", "result"}), id=record_id, result=result)
-        try:
-            self._ledger.audit.conclude(record_id, shorten(result))
-        except DeadheadError as error:  # The write has happened, and the caller must learn how it went.
-            log.error("the result is missing from the audit log", id=record_id, error=str(error))
+        self._results.append((record_id, shorten(result)))
+        log.info("audit", **vars(record) | {"id": record_id, "result": result})
+
+    def _take_results(self) -> list[tuple[str, str]]:
+        taken = []
+        with suppress(IndexError):  # A batch's threads share the guard.
+            while True:
+                taken.append(self._results.popleft())
+        return taken
 
     def _back_up(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
         if backups.is_secret(obj):

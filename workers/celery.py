@@ -1,5 +1,6 @@
 """The Celery app that `celery -A workers` finds: one task for each step, and the one public task."""
 
+import gc
 import json
 import os
 import socket
@@ -140,6 +141,8 @@ def _prepare(sender: Any, **_: Any) -> None:
         _or_exit(lambda: Vitals(process, worker, dispatcher, QUEUE)).attach(app)
 
     def ready(**_: Any) -> None:
+        gc.freeze()  # What was loaded stays for good, and collections during a long list need not walk it.
+        gc.set_threshold(20_000)
         dispatcher.start()
         log.info("worker ready", **worker.model_dump(exclude={"seen", "crew"}))
 

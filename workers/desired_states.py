@@ -5,7 +5,7 @@ from typing import Any
 from deadhead.errors import DeadheadError, InvalidInput
 from deadhead.guard import Withheld
 from deadhead.kube.discovery import Discovery
-from deadhead.ledger.jobs import LIFETIME
+from deadhead.ledger.records import LIFETIME
 from deadhead.outcomes import Outcome
 from deadhead.policy import Environments
 from deadhead.tanka.desired import Desired

@@ -8,7 +8,7 @@ import structlog
 
 from deadhead.errors import ClaimLost, Conflict, DeadheadError, Gone, InvalidInput, Permanent, Transient
 from deadhead.guard import Withheld
-from deadhead.ledger.job import LEASE, UNDO, Job, State
+from deadhead.ledger.job import LEASE, MAX_CRASHES, UNDO, Job, State
 from deadhead.outcomes import Outcome, tally
 from deadhead.text import shorten
 from deadhead.times import MINUTE
@@ -49,7 +49,8 @@ def execute(runtime: Runtime, step: Step, job_id: str, claim: str) -> Ending:
     job = jobs.begin(job_id, claim, lambda job: remaining_steps(job)[0] is step)
     run = Run(runtime, job)
     with structlog.contextvars.bound_contextvars(job=job.id, step=step.name), renewing(jobs, job):
-        outcome = _attempt(run, step)
+        with run.guard:
+            outcome = _attempt(run, step)
         if isinstance(outcome, Rest) and outcome.state is State.HELD and runtime.ledger.brakes.just_released():
             outcome = Rest(State.HELD, run.now() + 1)
         news.gather(run)
@@ -92,6 +93,8 @@ def _attempt(run: Run, step: Step) -> Next | Failure:
 
 
 def _work(run: Run, step: Step) -> Next:
+    if run.job.crashes >= MAX_CRASHES:
+        raise Permanent(run.job.problem)
     if run.job.step != UNDO:
         _check_scope(run)
     for _ in range(CONFLICT_REREADS):

@@ -18,7 +18,7 @@ from deadhead.kyma.provisioner import Unknown
 from deadhead.kyma.records import Deprovisioning, Phase, Route, Target
 from deadhead.kyma.runtimes import RUNTIME, stands_for
 from deadhead.ledger.job import State
-from deadhead.ledger.jobs import LIFETIME
+from deadhead.ledger.records import LIFETIME
 from deadhead.outcomes import Outcome, Verdict
 from deadhead.times import format_time
 from workers.retirement import departure, judge, require_same_route, spare

@@ -83,8 +83,7 @@ class Run:
     def start(self, event: Event) -> None:
         """Starts another job, whose results count as this one's."""
         child = event.model_copy(update={"dry_run": self.event.dry_run})
-        if report := self.ledger.jobs.accept(child, self._origin):
-            self.findings.children.append(report)
+        self.ledger.jobs.accept_child(self.job, child, self._origin)
 
     def start_at(self, event: Event, obj: Obj, verdict: Verdict) -> None:
         """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
@@ -96,9 +95,7 @@ class Run:
 
     def start_batch(self, step: str, data: dict[str, Any]) -> None:
         """Hands a share of the work to a job of its own, which starts at `step` with `data`."""
-        batch = self.ledger.jobs.accept_batch(self.job, step, data)
-        self.job.batches.append(batch.id)
-        self.findings.children += batch.reports
+        self.job.batches.append(self.ledger.jobs.accept_batch(self.job, step, data))
 
     @property
     def _origin(self) -> Origin:

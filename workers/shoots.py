@@ -14,6 +14,7 @@ from deadhead.kube.objects import Obj, terminating
 from deadhead.kyma.marks import outline
 from deadhead.kyma.records import Phase
 from deadhead.ledger.job import State
+from deadhead.notices import Notice
 from deadhead.outcomes import Outcome, Verdict
 from deadhead.surveys import shoot_survey
 from deadhead.times import format_duration, parse_time
@@ -40,7 +41,8 @@ def route(run: Run) -> Next:
     kyma.choose_route(run)
     assert run.policy.shoots
     staged = run.policy.shoots.warn_for or run.policy.shoots.hibernate_for
-    return Proceed() if staged and not run.params(RetireParams).now and not kyma.recall(run) else _on_its_route(run)
+    early = run.params(RetireParams).now and run.policy.shoots.allow_early
+    return Proceed() if staged and not early and not kyma.recall(run) else _on_its_route(run)
 
 
 @step("shoot.stage", attempts=8, backoff="1s")
@@ -54,7 +56,11 @@ def stage(run: Run) -> Next:
     if current.changes:
         verdict = kyma.vet_route(run, shoot, verdict)
         run.guard.prepare(run.cluster, SHOOT, shoot, current.changes, current.name, verdict)
-    raise run.keep(shoot, Verdict(False, f"shoot.{current.name}", f"{verdict.reason}; {current}", current.until))
+    stop = run.keep(shoot, Verdict(False, f"shoot.{current.name}", f"{verdict.reason}; {current}", current.until))
+    # Not tied to the patch, whose answer may be lost: a stage is announced until the job has slept in it.
+    if str(current) not in run.job.reason:
+        run.guard.notices.append(Notice.about(stop.result, "warned" if current.name == "warn" else "hibernated"))
+    raise stop
 
 
 @step("shoot.confirm", attempts=8, backoff="1s")
@@ -112,7 +118,7 @@ def withdraw(run: Run) -> Next:
     if shoot and run.event.uid in (None, shoot["metadata"]["uid"]):
         cancelled = run.job.closing is State.CANCELLED
         take_back(run, shoot, Verdict(False, f"job.{run.job.closing}", run.job.reason), stages=cancelled)
-        if cancelled:
+        if cancelled and not run.guard.dry_run:
             run.ledger.shelves.approvals.drop(shoot["metadata"]["uid"])
             if (work := kyma.recall(run)) and work.finished:
                 kyma.forget(run, work)

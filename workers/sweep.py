@@ -139,6 +139,11 @@ def _earlier_batches_settled(run: Run) -> bool:
     """Keeps repeated sweeps from piling up batches for the same objects."""
     jobs = run.ledger.jobs
     earlier = [batch for batch in map(jobs.get, run.job.batches) if batch and not batch.state.ended]
+    if run.job.crew and earlier:
+        # A command's worker takes no other command's batch, so one that was left behind would never end.
+        live = {worker.crew for worker in run.ledger.roster.workers()}
+        for batch in earlier:
+            batch.state = batch.state if batch.crew in live else State.PARKED
     if any(batch.state in (State.QUEUED, State.RUNNING) and not (batch.polls or batch.problem) for batch in earlier):
         return False
     for batch in earlier:

@@ -1,7 +1,6 @@
 """Reads from one cluster. Writes are in `writes`, which only the guard may import."""
 
 import hashlib
-import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,12 +8,11 @@ from pathlib import Path
 from deadhead.errors import Expired, Gone, NotServed, Permanent, Transient
 from deadhead.kube.discovery import Discovery, discover
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, dig
-from deadhead.kube.transport import JSON, READ_TIMEOUT, Query, Transport
+from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
 
 PAGE_SIZE = 500
 RELISTS = 3
 DISCOVERY_LIFETIME = 30
-_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
@@ -32,7 +30,7 @@ class Cluster:
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """The object, or None if the server says that it does not exist. Any doubt is an error."""
         try:
-            obj = self.read(resource.path(namespace, name), accept=_METADATA if metadata_only else JSON)
+            obj = self.read(resource.path(namespace, name), accept=METADATA if metadata_only else JSON)
         except Gone:
             return None
         except NotServed:
@@ -98,10 +96,10 @@ class Cluster:
             "resourceVersion": since,
             "allowWatchBookmarks": "true",
             "labelSelector": selector,
-            "timeoutSeconds": math.ceil(deadline * 0.75),
+            "timeoutSeconds": max(1, int(deadline * 0.75)),
         }
         self.transport.wait_for_turn()
-        accept = _METADATA if metadata_only else JSON
+        accept = METADATA if metadata_only else JSON
         for change in self.transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
             if change["type"] == "ERROR":
                 raise self.transport.failure(change["object"].get("code", 500), change["object"])

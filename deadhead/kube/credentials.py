@@ -2,7 +2,8 @@
 
 import os
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,26 @@ from deadhead.errors import InvalidInput, Transient
 from deadhead.kube.objects import dig
 
 POOL_SIZE = 64
+TOKEN_RECHECK = 5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Login:
     server: str
     pool: urllib3.PoolManager
     ca_file: str | None
     configuration: Any
+    _headers: dict[str, str] = field(default_factory=dict, repr=False)
+    _fresh_until: float = 0
 
+    @property
     def headers(self) -> dict[str, str]:
-        # The package renews an expired exec or service-account token on this call.
-        token = self.configuration.get_api_key_with_prefix("BearerToken")
-        return {"Authorization": token.strip()} if token else {}
+        # On this call the package renews an expired token, and spends as much CPU as a request does.
+        if time.monotonic() > self._fresh_until:
+            token = self.configuration.get_api_key_with_prefix("BearerToken")
+            self._headers = {"Authorization": token.strip()} if token else {}
+            self._fresh_until = time.monotonic() + TOKEN_RECHECK
+        return self._headers
 
 
 class Credentials:

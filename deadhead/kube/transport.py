@@ -18,6 +18,7 @@ from deadhead.text import shorten, without_credentials
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 30
 JSON = "application/json"
+METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 Query = Mapping[str, str | int | None]
 
@@ -78,7 +79,7 @@ class Transport:
                     method,
                     login.server + self._prefix + path,
                     body=None if body is None else orjson.dumps(body),
-                    headers={"User-Agent": "deadhead", **headers, **login.headers()},
+                    headers={"User-Agent": "deadhead", **headers, **login.headers},
                     timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
                     retries=False,
                     redirect=False,

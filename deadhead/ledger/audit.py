@@ -1,6 +1,6 @@
 """The audit log. A write has two entries: its record, made before the call, and its result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -39,17 +39,20 @@ class Audit:
     def __init__(self, store: Store) -> None:
         self._store, self._redis = store, store.redis
 
-    def conclude(self, record_id: str, result: str) -> None:
-        self._redis.xadd(AUDIT, {"of": record_id, "result": result}, maxlen=MAX_ENTRIES)
+    def conclude(self, results: Sequence[tuple[str, str]]) -> None:
+        """Adds results, each with the id of its record."""
+        for record_id, result in results:
+            self._redis.xadd(AUDIT, {"of": record_id, "result": result})
 
     def note(self, sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> None:
         """Records what a person did to Deadhead itself: a pause, a release or an approval."""
         fields = {"job": "", "action": "", "kind": "", "rule": "operator", **about}
         record = Record(sender=sender, verb=verb, cluster=cluster or "*", evidence=evidence, **fields)
-        self.conclude(self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)}), "accepted")
+        self.conclude([(self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)}), "accepted")])
 
     def trim(self, keep_for: float) -> None:
         self._redis.xtrim(AUDIT, minid=max(0, int((self._store.now() - keep_for) * 1000)), approximate=False)
+        self._redis.xtrim(AUDIT, maxlen=MAX_ENTRIES)
 
     def last_id(self) -> str:
         return next((entry_id for entry_id, _ in self._redis.xrevrange(AUDIT, count=1)), "0-0")

@@ -1,5 +1,6 @@
 """Pauses, budgets and breakers. One script checks them all and writes the audit record, so no worker races another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from deadhead.errors import ClaimLost
@@ -15,6 +16,7 @@ RELEASE_MEMORY = 10
 _ADMIT = """
 local claims, pauses, breakers, window, counter, audit = unpack(KEYS)
 local job, claim, cluster, record, budget, member, limit, now, per, deletes = unpack(ARGV)
+for i = 11, #ARGV, 2 do redis.call('XADD', audit, '*', 'of', ARGV[i], 'result', ARGV[i + 1]) end
 if redis.call('HGET', claims, job) ~= claim then return {'lost', ''} end
 if cluster ~= '' then
   local pause = redis.call('HGET', pauses, '*') or redis.call('HGET', pauses, cluster)
@@ -68,7 +70,16 @@ class Brakes:
         self._admit = store.redis.register_script(_ADMIT)
         self._refund = store.redis.register_script(_REFUND)
 
-    def admit(self, record: Record, claim: str, charge: Charge | None, *, pausable: bool = True) -> Admission:
+    def admit(
+        self,
+        record: Record,
+        claim: str,
+        charge: Charge | None,
+        results: Sequence[tuple[str, str]] = (),
+        *,
+        pausable: bool = True,
+    ) -> Admission:
+        """`results` of earlier records ride along, which halves a batch's round trips."""
         terms = charge or Charge("", "", 0, 0, False)
         answer, detail = self._admit(
             [CLAIMS, key("pauses"), key("breakers"), *_keys(terms), AUDIT],
@@ -76,6 +87,7 @@ class Brakes:
                 *(record.job, claim, record.cluster if pausable else ""),
                 record.model_dump_json(exclude_defaults=True),
                 *(terms.budget, terms.uid, terms.limit, self._store.now(), terms.per, int(terms.deletes)),
+                *(part for pair in results for part in pair),
             ],
         )
         match answer:

@@ -94,6 +94,8 @@ class Job(BaseModel):
     polls: int = 0
     crashes: int = 0
     parkings: int = 0
+    lethal: bool = False
+    """It was parked for killing its workers."""
 
     uid: str | None = None
     policy: str = ""
@@ -142,8 +144,13 @@ class Job(BaseModel):
         """Takes in an event. Returns the report that will answer it, if its sender follows the job."""
         self.crew = origin.crew
         under_way = self.state.active and (self.started or self.step != self.start or self.polls > 0)
-        if under_way:
+        # A batch or a request is done once. Any other job may have read too early for this event.
+        once_more = under_way and not (self.start or self.number)
+        answered_later = once_more and not (self.polls or self.problem)
+        if once_more and (origin.followed or not self.again):
             self.again = origin.sender
+        if origin.followed and not answered_later:
+            self.sender = origin.sender
         if self.state.active:
             if self.state is State.WAITING or (origin.fresh and self.state is State.RETRYING):
                 self.due = now
@@ -151,14 +158,14 @@ class Job(BaseModel):
                 self.attempts = 0
         elif self.state is State.PARKED and not origin.followed:
             # The watcher repeats itself, so it earns a parked job one more pass per cool-off.
-            if self.crashes < MAX_CRASHES:
-                self.due = self.updated + min(MINUTE * 2 ** min(self.parkings - 1, 20), LONGEST_COOL_OFF)
+            doublings = 20 if self.lethal else min(self.parkings - 1, 20)
+            self.due = self.updated + min(MINUTE * 2**doublings, LONGEST_COOL_OFF)
         else:
             self.sender = origin.sender
             self.restart(now)
         if not origin.followed:
             return None
-        if under_way and not (self.polls or self.problem):
+        if answered_later:
             self.next_report = self.next_report or secrets.token_hex(10)
             return self.next_report
         self.reports = self.reports or [secrets.token_hex(10)]
@@ -173,18 +180,19 @@ class Job(BaseModel):
         self.state, self.step, self.due = State.QUEUED, self.start, now
         self.passes += 1
         self.attempts = self.polls = self.crashes = 0
-        self.problem, self.again, self.closing = "", "", None
+        self.problem, self.again, self.closing, self.lethal = "", "", None, False
 
     def lease(self, now: float) -> bool:
         """Makes a due job ready to be sent. False if it must not be sent now after all."""
         if self.state is State.RUNNING and self.started:
             self.crashes += 1
             self.problem = f"its worker was lost in {self.step or 'the first step'} ({self.crashes} of {MAX_CRASHES})"
-            if self.crashes >= MAX_CRASHES:
-                self.again = ""
-                self.park(self.problem, now)
+            # At the limit it is sent once more, for a worker to park it properly without running the step.
+            if self.crashes > MAX_CRASHES:
+                self.lethal = True
+                self.rest(State.PARKED)
                 return False
-            if self.crashes > 1:
+            if 1 < self.crashes < MAX_CRASHES:
                 # Scatter the jobs that died together, so that only the culprit dies again.
                 self.wait(State.RETRYING, now + random.uniform(0, LEASE))
                 return False
@@ -219,7 +227,8 @@ class Job(BaseModel):
             self.rest(State.PARKED)
         else:
             self.outcome, self.reason, self.problem = Outcome.FAILED, problem, problem
-            self._close(State.PARKED, now, undo=self.step != self.start and self.crashes < MAX_CRASHES)
+            self.lethal = self.crashes >= MAX_CRASHES
+            self._close(State.PARKED, now, undo=self.step != self.start)
 
     def cancel(self, by: str, now: float) -> None:
         self.outcome, self.reason, self.problem, self.again = Outcome.KEPT, f"cancelled by {by}", "", ""
@@ -228,8 +237,9 @@ class Job(BaseModel):
 
     def _close(self, state: State, now: float, undo: bool) -> None:
         self.wait(State.QUEUED, now)
-        if undo and self.event.spec.undoable and self.event.name:
-            self.step, self.closing, self.attempts, self.polls = UNDO, state, 0, 0
+        if undo and self.event.spec.undoable and self.event.name and not self.start:
+            self.step, self.closing = UNDO, state
+            self.attempts = self.polls = self.crashes = 0
         else:
             self.rest(state)
 

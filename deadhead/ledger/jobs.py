@@ -1,66 +1,28 @@
-"""Stores job records. Each change is one transaction over the record and every index that names it."""
+"""What senders, workers and operators do to jobs."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import orjson
-from pydantic import ValidationError
-
-from deadhead.errors import ClaimLost, InvalidInput, NewerFormat
+from deadhead.errors import ClaimLost, InvalidInput
 from deadhead.events import Event
 from deadhead.ledger.job import LEASE, Job, Origin, State, job_id
+from deadhead.ledger.records import LIFETIME, Change, Records
 from deadhead.ledger.reports import Findings, Reports
 from deadhead.ledger.roster import Roster
-from deadhead.ledger.store import CLAIMS, FORMAT, LANES, RUNNING, Commands, Store, key
+from deadhead.ledger.store import FORMAT, Commands, Store, key
 from deadhead.ledger.stream import arrival_number
 from deadhead.outcomes import Outcome, Result, tally
 from deadhead.text import shorten
-from deadhead.times import DAY, HOUR
-
-LIFETIME = 30 * DAY
-"""Of a job that has not ended, counted from its due time or its last change."""
-ENDED_LIFETIME = HOUR
-FOLLOWED_LIFETIME = DAY
-
-T = TypeVar("T")
 
 Transition = Callable[[Job, float], list[tuple[str, dict[str, Any]]]]
 """Moves a job on at a given time. Returns the step and data of each job that is to start with that move."""
 
 
-@dataclass
-class Change:
-    """A job inside its transaction. Commands given to `pipe` take effect with it, or not at all."""
-
-    job: Job
-    pipe: Commands
-    now: float
-    line: list[tuple[str, float]] = field(default_factory=list)
-
-
-class Jobs:
+class Jobs(Records):
     def __init__(self, store: Store, reports: Reports, roster: Roster) -> None:
-        self._store, self._redis, self._reports, self._roster = store, store.redis, reports, roster
-
-    def get(self, job: str) -> Job | None:
-        raw = self._redis.get(key("job", job))
-        return _decode(raw) if raw else None
-
-    def having(self, *states: State) -> Iterator[Job]:
-        for state in states:
-            ids = iter(self._redis.zrange(key("jobs", state), 0, -1))
-            while chunk := list(islice(ids, 500)):
-                found = (_decode(raw) for raw in self._redis.mget([key("job", each) for each in chunk]) if raw)
-                yield from (job for job in found if job.state is state)
-
-    def counts(self) -> dict[State, int]:
-        pipe = self._redis.pipeline(transaction=False)
-        for state in State:
-            pipe.zcount(key("jobs", state), self._store.now(), "+inf")
-        return dict(zip(State, pipe.execute(), strict=True))
+        super().__init__(store, reports)
+        self._roster = roster
 
     def accept(
         self, event: Event, origin: Origin, entry_id: str = "", also: Callable[[Commands], None] | None = None
@@ -83,16 +45,29 @@ class Jobs:
 
         return self.change(new.id, take_in, new)
 
-    def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> Job:
-        """Records a share of `parent`'s work, which starts at `step` with `data`."""
-        new = self._new(parent.event, secrets.token_hex(8), start=step)
+    def accept_child(self, parent: Job, event: Event, origin: Origin) -> None:
+        """Records an event that a step of `parent` sends. Its results count as the parent's."""
 
-        def take_in(change: Change) -> Job:
-            change.job.hear(Origin(sender=parent.sender, crew=parent.crew), change.now)
-            change.job.data, change.job.policy = data, parent.policy
-            return change.job
+        def take_in(change: Change) -> None:
+            if report := change.job.hear(origin, change.now):
+                self._reports.adopt(change.pipe, parent, report)
 
-        return self.change(new.id, take_in, new)
+        new = self._new(event)
+        self.change(new.id, take_in, new, parent=parent)
+
+    def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> str:
+        """Records a share of `parent`'s work, which starts at `step` with `data`. Returns its id."""
+
+        def hand_over(change: Change) -> str:
+            if change.job.claim != parent.claim:
+                raise ClaimLost(parent.id)
+            batch = self._start_beside(change, parent.event, step, data, policy=parent.policy)
+            change.job.batches = [*change.job.batches, batch.id]
+            for report in batch.reports:
+                self._reports.adopt(change.pipe, change.job, report)
+            return batch.id
+
+        return self.change(parent.id, hand_over)
 
     def put_to_sleep(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> None:
         """Gives an object its due time without running a task for it."""
@@ -143,12 +118,7 @@ class Jobs:
             job.news = dict(ran.news)
             _summarise(job, list(findings.results.values()))
             for step, data in transition(job, change.now):
-                event = job.event.model_copy(update={"fingerprint": None})
-                sequel = self._new(event, secrets.token_hex(8), start=step, sender=job.sender, crew=job.crew)
-                unborn = sequel.model_copy()
-                sequel.restart(change.now)
-                sequel.data = data
-                self._save(Change(sequel, change.pipe, change.now), unborn)
+                self._start_beside(change, job.event.model_copy(update={"fingerprint": None}), step, data)
             job.updated = change.now
             self._reports.add(change.pipe, job, findings)
             self._roster.count(change.pipe, ran, job, findings)
@@ -178,7 +148,9 @@ class Jobs:
 
         def hold(change: Change) -> bool:
             job = change.job
-            if job.state is State.RETRYING and not job.closing:
+            if job.state is State.RETRYING and not (
+                job.closing or job.event.dry_run or job.start.startswith("notify.")
+            ):
                 job.rest(State.HELD)
                 job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""
                 self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))
@@ -211,26 +183,14 @@ class Jobs:
         record = self.get(job)
         return any([stopped, *(self.cancel(batch, by) for batch in (record.batches if record else ()))])
 
-    def change(self, job: str, edit: Callable[[Change], T], new: Job | None = None, line_of: str | None = None) -> T:
-        """Runs `edit` on the stored job, or on `new`, again and again until no one else has interfered."""
-        watched = [key("job", job), *([key("line", line_of)] if line_of else [])]
-
-        def attempt(pipe: Commands) -> T:
-            raw = pipe.get(watched[0])
-            record = _decode(raw) if raw else new and new.model_copy(deep=True)
-            if record is None:
-                raise ClaimLost(f"there is no job {job}")
-            line = pipe.zrange(watched[1], 0, -1, withscores=True) if line_of else []
-            before = record.model_copy()
-            pipe.multi()
-            change = Change(record, pipe, self._store.now(), line)
-            answer = edit(change)
-            if _encode(record) != raw:
-                self._save(change, before)
-            return answer
-
-        result: T = self._redis.transaction(attempt, *watched, value_from_callable=True)
-        return result
+    def _start_beside(self, change: Change, event: Event, step: str, data: dict[str, Any], policy: str = "") -> Job:
+        """Starts a new job in the transaction of the one that it comes from."""
+        unborn = self._new(event, secrets.token_hex(8), start=step, policy=policy)
+        job = unborn.model_copy()
+        job.hear(Origin(sender=change.job.sender, crew=change.job.crew), change.now)
+        job.data = data
+        self._save(Change(job, change.pipe, change.now), unborn)
+        return job
 
     def _if_present(self, job: str, edit: Callable[[Change], bool]) -> bool:
         try:
@@ -241,60 +201,6 @@ class Jobs:
     def _new(self, event: Event, salt: str = "", **fields: Any) -> Job:
         stored = event.model_copy(update={"idempotency_key": None})
         return Job(format=FORMAT, id=job_id(event, salt), event=stored, **fields)
-
-    def _save(self, change: Change, before: Job) -> None:
-        job, pipe, now = change.job, change.pipe, change.now
-        if job.state is not before.state:
-            job.updated = now
-            pipe.zrem(key("jobs", before.state), job.id)
-        if job.state.ended:
-            lifetime = FOLLOWED_LIFETIME if job.reports else ENDED_LIFETIME
-        else:
-            lifetime = LIFETIME + int(max(0, (job.due or now) - now))
-        pipe.set(key("job", job.id), _encode(job), ex=lifetime)
-        pipe.zadd(key("jobs", job.state), {job.id: now + lifetime})
-        if job.state is not before.state:
-            pipe.zremrangebyscore(key("jobs", job.state), "-inf", now)
-        _index_due_time(pipe, job, before)
-        _index_claim(pipe, job, before)
-        _index_line(pipe, job, before)
-        if job.passes != before.passes:
-            self._reports.clear(pipe, job)
-        self._reports.show(pipe, job)
-
-
-def _index_due_time(pipe: Commands, job: Job, before: Job) -> None:
-    if before.due is not None and (job.due is None or job.lane != before.lane):
-        pipe.zrem(key("due", before.lane), job.id)
-    if job.due is not None:
-        pipe.zadd(key("due", job.lane), {job.id: job.due})
-        pipe.zadd(LANES, {job.lane: job.due}, lt=True)
-    if job.state is not State.RUNNING and (job.due is not None or before.state is State.RUNNING):
-        # Wakes one dispatcher: there is a new due time, or a free slot.
-        bell = key("bell", job.crew)
-        pipe.lpush(bell, 1).ltrim(bell, 0, 0).expire(bell, 60)
-
-
-def _index_claim(pipe: Commands, job: Job, before: Job) -> None:
-    if before.claim and (not job.claim or job.lane != before.lane):
-        pipe.hdel(CLAIMS, job.id).zrem(RUNNING, f"{before.lane} {job.id}")
-    if job.claim:
-        pipe.hset(CLAIMS, job.id, job.claim).zadd(RUNNING, {f"{job.lane} {job.id}": job.due})
-
-
-def _place_in_line(job: Job) -> tuple[str, int] | None:
-    """A running job is at the head of its target's line, and waiting requests follow in their order."""
-    if job.event.name and not job.start and (job.claim or (job.number and job.state.active)):
-        return f"{job.crew}|{job.id}", 0 if job.claim else job.number
-    return None
-
-
-def _index_line(pipe: Commands, job: Job, before: Job) -> None:
-    was, place = _place_in_line(before), _place_in_line(job)
-    if was and was != place:
-        pipe.zrem(key("line", job.target), was[0])
-    if place and was != place:
-        pipe.zadd(key("line", job.target), dict([place])).expire(key("line", job.target), LIFETIME)
 
 
 def _raise_mark(change: Change, mark: str) -> None:
@@ -309,17 +215,3 @@ def _summarise(job: Job, results: list[Result]) -> None:
         job.outcome, job.reason = None, shorten("; ".join([tally(results), *(each.reason for each in trouble[:1])]))
     elif results and (job.outcome, results[0].outcome) != (Outcome.DELETED, Outcome.GONE):
         job.outcome, job.reason = results[0].outcome, shorten(results[0].reason)
-
-
-def _encode(job: Job) -> str:
-    return job.model_dump_json(exclude_defaults=True)
-
-
-def _decode(raw: str) -> Job:
-    try:
-        job = Job.model_validate_json(raw)
-        if job.format == FORMAT:
-            return job
-    except ValidationError:
-        pass
-    raise NewerFormat(f"job {orjson.loads(raw).get('id')} was written by a later version: upgrade Deadhead")

@@ -41,7 +41,6 @@ class Findings:
 
     results: dict[str, Result] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
-    children: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
@@ -117,8 +116,10 @@ class Reports:
         for report in job.reports:
             if fields:
                 pipe.hset(key("findings", report), mapping=fields)
-            if findings.children:
-                pipe.sadd(key("children", report), *findings.children)
+
+    def adopt(self, pipe: Commands, parent: Job, child_report: str) -> None:
+        for report in parent.reports:
+            pipe.sadd(key("children", report), child_report).expire(key("children", report), OPEN_LIFETIME)
 
     def clear(self, pipe: Commands, job: Job) -> None:
         """A new pass starts with a clean page, unless it goes on with what a batch or request has left."""

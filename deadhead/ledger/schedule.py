@@ -7,7 +7,8 @@ import structlog
 
 from deadhead.errors import ClaimLost, NewerFormat
 from deadhead.ledger.job import Job
-from deadhead.ledger.jobs import Change, Jobs
+from deadhead.ledger.jobs import Jobs
+from deadhead.ledger.records import Change
 from deadhead.ledger.roster import Roster
 from deadhead.ledger.store import LANES, RUNNING, Store, key
 from deadhead.ledger.stream import Stream, arrival_number

@@ -70,6 +70,8 @@ def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worke
         report.results += status.results
         report.errors += status.errors
         report.details |= status.details
+        if status.state is State.CANCELLED:
+            report.errors.append(f"event {event_id} was cancelled")
         if not status.settled:
             job = f"job {status.job}" if status.job else f"event {event_id}"
             report.errors.append(f"{job} is still {status.state} after {format_duration(timeout)}")
@@ -154,8 +156,8 @@ class Session:
     def _loose_ends(self) -> bool:
         """Steps under way, and the notifications and undo steps that follow a job."""
         return any(
-            job.crew == self._crew and (job.started or job.closing or job.start)
-            for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED)
+            job.crew == self._crew and (job.started or job.closing or job.start.startswith("notify."))
+            for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED, State.RETRYING)
         )
 
 

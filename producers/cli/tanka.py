@@ -19,7 +19,17 @@ from deadhead.tanka.environment import Environment
 from deadhead.tanka.sources import INDEX, Source, load
 from deadhead.text import counted, printable, without_credentials
 from producers.cli.app import Format
-from producers.cli.output import console, finish, note, object_name, print_table
+from producers.cli.output import (
+    DRY_RUN_MODE,
+    NO_TERMINAL,
+    NOT_CONFIRMED,
+    agrees,
+    console,
+    finish,
+    note,
+    object_name,
+    print_table,
+)
 from producers.cli.session import Report, open_session
 
 _DIFF_COLOURS = {"+": "green", "-": "red"}
@@ -59,17 +69,17 @@ def carry_out(
             _finish(send(False), output)
         plan = send(True)
         if not policy.enforcing:
-            note("Dry run: nothing is written. Set `mode: enforce` in the policy to act.")
+            note(DRY_RUN_MODE)
         doomed = [each for each in plan.results if each.outcome is Outcome.WOULD_DELETE]
         idle = action == "environment.prune" and not doomed
         # A plan that was cut short has no `asOf`.
         if dry_run or not policy.enforcing or idle or "asOf" not in plan.details or _has_failed(plan):
             _finish(plan, output)
         if not sys.stdin.isatty():
-            plan.errors.append("nothing was written: without a terminal to ask at, give --yes")
+            plan.errors.append(NO_TERMINAL)
             _finish(plan, output, bad_usage=True)
         if not _confirmed(plan, action, len(doomed), session.fleet[cluster]):
-            _finish(Report(errors=["not confirmed: nothing was written"]), output)
+            _finish(Report(errors=[NOT_CONFIRMED]), output)
         report = send(False, uids=[each.uid for each in doomed], asOf=plan.details["asOf"])
     if report.details.get("searched") and not report.errors:
         report.results += _vanished(doomed, report.results)
@@ -113,9 +123,7 @@ def _confirmed(plan: Report, action: str, deletions: int, cluster: Cluster) -> b
     server, context = _place(cluster)
     work = ["apply this"] if action == "environment.apply" else []
     work += [f"delete {counted(deletions, 'object')}"] if deletions else []
-    question = f"Type yes to {' and '.join(work)} on cluster {cluster.name} ({server}, context {context}): "
-    print(f"\n{printable(question)}", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip() == "yes"
+    return agrees(f"{' and '.join(work)} on cluster {cluster.name} ({server}, context {context})")
 
 
 def _vanished(doomed: list[Result], results: list[Result]) -> list[Result]:

@@ -122,3 +122,15 @@ def test_each_common_mistake_gives_one_message(system, plane, tmp_path):
         worker = system.start("worker", python("celery", "-A", "workers", "worker"), env)
         wait_for(lambda worker=worker: worker.exit_status, "the worker to exit")
         assert message in worker.output() and "Traceback" not in worker.output()
+
+
+def test_a_batch_that_one_run_left_behind_does_not_block_the_next(system, admin, namespace):
+    pod = admin.pod(namespace, "web", EVICTED)
+    system.policy(pods={})
+    system.ledger.brakes.pause(None, "paused")
+    assert system.cli("run").status == 3
+    system.cli("resume")
+
+    system.cli("run", "--timeout", "60s")
+
+    assert not admin.get(pod)

@@ -11,7 +11,7 @@ from deadhead.processes import wait_for
 from deadhead.protection import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import REFUSAL, plant_shoot, remove_shoot
-from deadhead.sandbox.web import Reply, WebServer
+from deadhead.sandbox.web import CUT, Reply, WebServer
 from deadhead.times import format_time
 from tests.harness import outcomes
 
@@ -202,3 +202,19 @@ def test_notifications_are_retried_summed_up_and_never_hold_a_deletion(system, a
     posted = {each["involvedObject"]["name"]: each["reason"] for each in admin.cluster.list(EVENT, namespace)}
     assert posted == {"stale": "Retired", "refused": "RetirementFailed"}
     assert "s3cret" not in worker.output() + str(system.audit())
+    assert "unknown: the webhook answered 503" in {each.result for each in system.audit()}
+
+
+def test_a_warning_whose_answer_is_lost_is_posted_and_no_sender_skips_it(system, admin, namespace, proxy, stale):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    proxy.intercept = lambda request: proxy.forward(request) and CUT if request.method == "PATCH" else None
+    system.policy(shoots=stale | {"warnFor": "1h"}, via=proxy)
+    system.worker()
+
+    status = system.do(
+        "shoot.retire", namespace=namespace, name="dev-1", uid=shoot["metadata"]["uid"], params={"now": True}
+    )
+
+    assert outcomes(status) == {"dev-1": "kept"} and WARNED_AT in annotations(admin.get(shoot))
+    [posted] = wait_for(lambda: list(admin.cluster.list(EVENT, namespace)), "the warning")
+    assert "to be deleted at" in posted["message"]

@@ -61,7 +61,7 @@ def test_a_worker_that_lost_its_claim_cannot_write(ledger, admit):
 
 def test_a_record_shows_its_result_until_it_is_trimmed(ledger, admit, clock):
     first, _second = admit("a"), admit("b")
-    ledger.audit.conclude(first.record_id, "accepted")
+    ledger.audit.conclude([(first.record_id, "accepted")])
     ledger.audit.trim(3600)
     assert [(each.uid, each.result) for each in ledger.audit.newest_first()] == [("b", "unknown"), ("a", "accepted")]
     assert next(ledger.audit.follow("0-0")).uid == "a"

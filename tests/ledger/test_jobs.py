@@ -83,15 +83,17 @@ def test_a_renewed_lease_holds(ledger, take, clock):
         assert not take()
 
 
-def test_a_job_that_kills_its_worker_is_parked_and_the_watcher_does_not_revive_it(ledger, take, clock):
+def test_a_job_that_kills_every_worker_is_parked_and_the_watcher_revives_it_only_hours_later(ledger, take, clock):
     ledger.jobs.accept(event(), FROM_WATCHER)
     runs = 0
     for _ in range(20):
         runs += len([begin(ledger, job) for job in take()])
         ledger.jobs.accept(event(), FROM_WATCHER)
-        clock.now += 3600
+        clock.now += 600
     [parked] = ledger.jobs.having(State.PARKED)
-    assert runs == MAX_CRASHES and "its worker was lost" in parked.problem
+    assert runs == MAX_CRASHES + 1 and "its worker was lost" in parked.problem
+    clock.now += 6 * 3600
+    assert take()
 
 
 def test_events_for_a_running_job_make_it_run_once_more(ledger, take):
@@ -218,3 +220,41 @@ def test_nothing_about_an_ended_job_is_kept_for_ever(ledger, take, clock):
     lasting = {name for name in ledger.store.redis.scan_iter() if ledger.store.redis.ttl(name) < 0}
     # The first is pruned by its scores, and the second has a field for each action and outcome.
     assert lasting == {"deadhead:jobs:finished", "deadhead:outcomes"}
+
+
+def test_a_cancelled_sweep_starts_nothing_more_and_takes_its_batches_with_it(ledger, take):
+    ledger.jobs.accept(event(None, "pods.collect"), FROM_A_SCRIPT, "1-0")
+    sweep = begin(ledger, take()[0])
+    batch = ledger.jobs.accept_batch(sweep, "pods.delete", {})
+    ledger.cancel("1-0", "a test")
+    with pytest.raises(ClaimLost):
+        ledger.jobs.accept_batch(sweep, "pods.delete", {})
+    with pytest.raises(ClaimLost):
+        ledger.jobs.accept_child(sweep, event(), FROM_A_SCRIPT)
+    assert ledger.jobs.get(batch).state is State.CANCELLED and not take()
+
+
+def test_a_sender_who_joins_the_watchers_sweep_sees_its_batches(ledger, take):
+    ledger.jobs.accept(event(None, "pods.collect"), FROM_WATCHER)
+    ledger.jobs.accept(event(None, "pods.collect"), FROM_A_SCRIPT, "1-0")
+    sweep = begin(ledger, take()[0])
+    ledger.jobs.accept_batch(sweep, "pods.delete", {})
+    end(ledger, sweep)
+    assert ledger.status("1-0").state is State.QUEUED and take()[0].sender == "ci"
+
+
+def test_a_request_that_is_retried_while_it_runs_still_runs_once(ledger, take):
+    ledger.jobs.accept(request("a"), FROM_A_SCRIPT, "1-0")
+    job = begin(ledger, take()[0])
+    ledger.jobs.retry(job.id, Origin(sender="cli", fresh=True))
+    assert end(ledger, job).state is State.FINISHED
+
+
+def test_a_notification_is_not_held_by_a_pause_and_cancelling_it_undoes_nothing(ledger, take):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    ledger.jobs.end_step(take()[0], Findings(), lambda job, _: job.rest(State.FINISHED) or [("notify.webhook", {})])
+    delivery = end(ledger, take()[0], lambda job, now: job.wait(State.RETRYING, now + 100))
+    ledger.jobs.hold_retries(None, "paused")
+    assert ledger.jobs.get(delivery.id).state is State.RETRYING
+    ledger.jobs.cancel(delivery.id, "a test")
+    assert ledger.jobs.get(delivery.id).state is State.CANCELLED

@@ -78,7 +78,7 @@ def approve(
 ) -> None:
     """Let a shoot's retirement go on. The approval is for that very shoot, not a later one of its name."""
     from deadhead.ledger.job import State
-    from deadhead.ledger.jobs import LIFETIME
+    from deadhead.ledger.records import LIFETIME
     from deadhead.text import printable
     from producers.cli.session import open_ledger, sender
 
@@ -113,4 +113,4 @@ def _say_what_is_left(ledger: "Ledger") -> None:
     for budget in ledger.brakes.breakers():
         note(f"The {budget} breaker is still tripped: `deadhead resume --budget {budget}` clears it.")
     if not ledger.roster.workers():
-        note("No worker is running: work goes on when one starts, or with the next `deadhead run`.")
+        note("No worker is running: start one, or repeat the command whose work was held.")

@@ -50,7 +50,6 @@ def submit(
 ) -> None:
     """Enqueue one event for the running workers, and print its id."""
     from deadhead.documents import read_bytes
-    from deadhead.ledger.job import State
     from deadhead.submission import Submission
     from producers.cli.output import finish, note
     from producers.cli.session import await_events, open_ledger, sender
@@ -79,8 +78,6 @@ def submit(
             print(event_id)
             return
         report = await_events(ledger, [event_id], timeout)
-        if (status := ledger.status(event_id, brief=True)) and status.state is State.CANCELLED:
-            report.errors.append(f"event {event_id} was cancelled")
     finish(report.results, report.errors, output, id=event_id)
 
 
