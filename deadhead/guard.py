@@ -1,8 +1,7 @@
 """The one door for writes: protection, mode, approval, pause, budget, the audit record, and only then the call."""
 
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -19,6 +18,7 @@ from deadhead.ledger.brakes import Charge
 from deadhead.ledger.job import Job
 from deadhead.notices import Notice, Topic
 from deadhead.outcomes import Outcome, Result, Verdict, result_for
+from deadhead.permits import Permits
 from deadhead.policy import Policy
 from deadhead.protection import cascade_objection, objection, stands_for_a_cluster
 from deadhead.redaction import without_secret_values
@@ -58,23 +58,26 @@ class Guard:
         self.dry_run = job.event.dry_run or not policy.enforcing
         self.notices: list[Notice] = []
         """The warnings given and the breakers tripped, which no result shows."""
-        self._results: deque[tuple[str, str]] = deque()
-        """Of calls that have ended. They reach the audit log with the next record, or when the step ends."""
+        self._permits = Permits(ledger, job.claim)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self._ledger.audit.conclude(self._take_results())
-        except DeadheadError as error:  # The writes have happened, and the step must still say how they went.
-            log.error("results are missing from the audit log", error=str(error))
+        self._permits.flush()
+
+    def expecting(self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict]]) -> AbstractContextManager[None]:
+        """Lets `delete` be quicker for these, by asking pause and budget about them together."""
+        if self.dry_run or self._job.event.action != "pods.collect" or cluster.transport.capped:
+            deletions = []
+        writes = (Write(cluster, obj, _deletion(why), why) for obj, why in deletions)
+        return self._permits.ahead([(self._record(each), self._charge(each.obj, deletes=True)) for each in writes])
 
     def delete(
         self, cluster: Cluster, resource: Resource, obj: Obj, why: Verdict, charged_as: Obj | None = None
     ) -> Obj:
         """Deletes `obj` if it is still as it was read. `charged_as` is the shoot that a Runtime stands for."""
-        write = Write(cluster, obj, "force-delete" if why.force else "delete", why)
+        write = Write(cluster, obj, _deletion(why), why)
         self.vet(cluster, obj, why)
         if charged_as:
             self.vet(cluster, charged_as, why)
@@ -165,9 +168,9 @@ class Guard:
             raise self._withheld(write.cluster, write.obj, Outcome.DONE, reason)
 
     def _make(self, write: Write, call: Callable[[], T], charge: Charge | None = None, pausable: bool = True) -> T:
-        record = self._record(write)
         write.cluster.transport.wait_for_turn()
-        admission = self._ledger.brakes.admit(record, self._job.claim, charge, self._take_results(), pausable=pausable)
+        permit = self._permits.take(self._record(write), charge, pausable)
+        admission = permit.admission
         if admission.held:
             if admission.tripped:
                 self._notice(write, "breaker-tripped", admission.held)
@@ -180,28 +183,17 @@ class Guard:
                 # A shoot's status changes all the time; its place in the budget outlasts that.
                 routine = isinstance(refusal, Conflict) and charge.budget == "shoots" and charge.deletes
                 self._ledger.brakes.refund(charge, release=not routine)
-            self._conclude(admission.record_id, record, f"refused: {refusal}")
+            self._permits.conclude(permit, f"refused: {refusal}")
             raise
         except DeadheadError as error:
-            self._conclude(admission.record_id, record, f"unknown: {error}")
+            self._permits.conclude(permit, f"unknown: {error}")
             raise
-        self._conclude(admission.record_id, record, "accepted")
+        self._permits.conclude(permit, "accepted")
         return reply
 
     def _notice(self, write: Write, topic: Topic, reason: str) -> None:
         result = result_for(self._job.event.action, write.cluster.name, write.obj, Outcome.KEPT, reason)
         self.notices.append(Notice.about(result, topic))
-
-    def _conclude(self, record_id: str, record: Record, result: str) -> None:
-        self._results.append((record_id, shorten(result)))
-        log.info("audit", **vars(record) | {"id": record_id, "result": result})
-
-    def _take_results(self) -> list[tuple[str, str]]:
-        taken = []
-        with suppress(IndexError):  # A batch's threads share the guard.
-            while True:
-                taken.append(self._results.popleft())
-        return taken
 
     def _back_up(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
         if backups.is_secret(obj):
@@ -249,6 +241,10 @@ class Guard:
         self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, due: float | None = None
     ) -> Withheld:
         return Withheld(result_for(self._job.event.action, cluster.name, obj, outcome, reason), due)
+
+
+def _deletion(why: Verdict) -> str:
+    return "force-delete" if why.force else "delete"
 
 
 def _discreetly(call: Callable[[], T], obj: Obj) -> T:

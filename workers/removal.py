@@ -22,6 +22,7 @@ from workers.chain import STUCK_RECHECK, Next, Poll, Proceed, Rest
 from workers.run import Run
 
 THREADS = 4
+HANDFUL = 10
 REREADS = 5
 FAILURES_BEFORE_BACKOFF = 8
 
@@ -60,7 +61,9 @@ def remove(run: Run, judge: Judge, *, in_order: bool = False, reread: bool = Fal
     doomed = [Doomed.load(each) for each in run.data.get("doomed", ())]
     waited = run.job.attempts > 0 or (run.job.passes > 1 and bool(run.job.start))
     removal = _Removal(run, judge, reread or waited or run.policy_changed, in_order)
-    left = each_of(removal.attempt, doomed, in_order)
+    size = HANDFUL if len(doomed) > THREADS * HANDFUL and not removal.reread else 1
+    handfuls = [doomed[first : first + size] for first in range(0, len(doomed), size)]
+    left = [each for handful in each_of(removal.attempt, handfuls, in_order) for each in handful]
     each_of(removal.look_for, removal.unconfirmed)
     # What failed goes last, so that it cannot keep the others from being tried.
     untried = [each for each in left if in_order or each not in removal.failed]
@@ -120,9 +123,16 @@ class _Removal:
         self.errors: list[DeadheadError] = []
         self.held = ""
 
-    def attempt(self, doomed: Doomed) -> Doomed | None:
-        """Returns `doomed` if it is still to be deleted."""
+    def attempt(self, handful: list[Doomed]) -> list[Doomed]:
+        """Returns those that are still to be deleted."""
         if self.held or len(self.errors) >= self.tolerance:
+            return handful
+        expected = [(each.obj, each.why) for each in handful] if len(handful) > 1 else []
+        with self.run.guard.expecting(self.run.cluster, expected):
+            return [each for each in handful if self._attempt(each)]
+
+    def _attempt(self, doomed: Doomed) -> Doomed | None:
+        if len(self.errors) >= self.tolerance:
             return doomed
         try:
             self._delete(doomed)

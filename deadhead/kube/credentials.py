@@ -16,6 +16,30 @@ POOL_SIZE = 64
 TOKEN_RECHECK = 5
 
 
+class _Connection(urllib3.connection.HTTPSConnection):
+    """Sends a request's headers and body together. Apart, they cost both ends a second wake-up."""
+
+    _unsent: list[bytes] | None = None
+
+    def request(self, *arguments: Any, **options: Any) -> None:
+        self._unsent = unsent = []
+        try:
+            super().request(*arguments, **options)
+        finally:
+            self._unsent = None
+        super().send(b"".join(unsent))
+
+    def send(self, data: Any) -> None:
+        if self._unsent is None:
+            super().send(data)
+        else:
+            self._unsent.append(data)
+
+
+class _Pool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _Connection
+
+
 @dataclass
 class Login:
     server: str
@@ -93,6 +117,7 @@ class Credentials:
             raise Transient(f"the login plugin {plugin} of {paths[0]} gave no credentials")
         configuration.connection_pool_maxsize = POOL_SIZE
         pool = client.rest.RESTClientObject(configuration).pool_manager
+        pool.pool_classes_by_scheme = {"http": urllib3.HTTPConnectionPool, "https": _Pool}
         return Login(configuration.host, pool, configuration.ssl_ca_cert, configuration)
 
 

@@ -27,6 +27,7 @@ class Transport:
     def __init__(self, name: str, credentials: Credentials, rate: float | None = None, prefix: str = "") -> None:
         self.name, self.credentials, self._prefix = name, credentials, prefix
         self._interval = 1 / rate if rate else 0
+        self.capped = bool(rate)
         self._next_slot = 0.0
         self._lock = threading.Lock()
 

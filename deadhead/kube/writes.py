@@ -2,6 +2,7 @@
 
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.transport import METADATA
 
 MANAGER = "deadhead"
 
@@ -14,7 +15,7 @@ def _as_read(obj: Obj) -> Obj:
 def delete(cluster: Cluster, resource: Resource, obj: Obj, *, force: bool = False) -> Obj:
     options = {"preconditions": _as_read(obj), "propagationPolicy": "Background"}
     body = options | {"gracePeriodSeconds": 0} if force else options
-    return cluster.transport.request("DELETE", resource.path_of(obj), body=body)
+    return cluster.transport.request("DELETE", resource.path_of(obj), body=body, accept=METADATA)
 
 
 def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresource: str = "") -> Obj:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import orjson
+
 from deadhead.errors import ClaimLost
 from deadhead.ledger.audit import Record
 from deadhead.ledger.store import AUDIT, CLAIMS, Store, key
@@ -14,29 +16,34 @@ RELEASE_MEMORY = 10
 # A charge is a member of the budget's window, dated by its latest write. Its counter is the number of
 # deletions that may have happened under it, so it is refunded only if every one of them was refused.
 _ADMIT = """
-local claims, pauses, breakers, window, counter, audit = unpack(KEYS)
-local job, claim, cluster, record, budget, member, limit, now, per, deletes = unpack(ARGV)
-for i = 11, #ARGV, 2 do redis.call('XADD', audit, '*', 'of', ARGV[i], 'result', ARGV[i + 1]) end
-if redis.call('HGET', claims, job) ~= claim then return {'lost', ''} end
-if cluster ~= '' then
-  local pause = redis.call('HGET', pauses, '*') or redis.call('HGET', pauses, cluster)
+local claims, pauses, breakers, window, audit = unpack(KEYS)
+local ask, counters = cjson.decode(ARGV[1]), ARGV[2]
+for _, result in ipairs(ask.results) do redis.call('XADD', audit, '*', 'of', result[1], 'result', result[2]) end
+if redis.call('HGET', claims, ask.job) ~= ask.claim then return {} end
+local pause = ask.cluster ~= '' and (redis.call('HGET', pauses, '*') or redis.call('HGET', pauses, ask.cluster))
+
+local function admit(uid, record)
   if pause then return {'paused', pause} end
-end
-if budget ~= '' then
-  redis.call('ZREMRANGEBYSCORE', window, '-inf', now - per)
-  if not redis.call('ZSCORE', window, member) then
-    if redis.call('HEXISTS', breakers, budget) == 1 then return {'over budget', ''} end
-    if redis.call('ZCARD', window) >= tonumber(limit) then
-      redis.call('HSET', breakers, budget, now)
-      return {'tripped', ''}
+  if ask.budget ~= '' then
+    if not redis.call('ZSCORE', window, uid) then
+      if redis.call('HEXISTS', breakers, ask.budget) == 1 then return {'over budget', ''} end
+      if redis.call('ZCARD', window) >= ask.limit then
+        redis.call('HSET', breakers, ask.budget, ask.now)
+        return {'tripped', ''}
+      end
     end
+    redis.call('ZADD', window, ask.now, uid)
+    redis.call('INCRBY', counters .. uid, ask.deletes and 1 or 0)
+    redis.call('EXPIRE', counters .. uid, math.ceil(ask.per))
   end
-  redis.call('ZADD', window, now, member)
-  redis.call('EXPIRE', window, math.ceil(per))
-  redis.call('INCRBY', counter, deletes)
-  redis.call('EXPIRE', counter, math.ceil(per))
+  return {'admitted', redis.call('XADD', audit, '*', 'json', record)}
 end
-return {'admitted', redis.call('XADD', audit, '*', 'json', record)}
+
+local answers = {}
+redis.call('ZREMRANGEBYSCORE', window, '-inf', ask.now - ask.per)
+for i, write in ipairs(ask.writes) do answers[i] = admit(write[1], write[2]) end
+redis.call('EXPIRE', window, math.ceil(ask.per))
+return answers
 """
 _REFUND = """
 if redis.call('EXISTS', KEYS[2]) == 1 and redis.call('DECRBY', KEYS[2], ARGV[2]) <= 0 and ARGV[3] == '1' then
@@ -72,37 +79,35 @@ class Brakes:
 
     def admit(
         self,
-        record: Record,
         claim: str,
-        charge: Charge | None,
+        writes: Sequence[tuple[Record, Charge | None]],
         results: Sequence[tuple[str, str]] = (),
         *,
         pausable: bool = True,
-    ) -> Admission:
-        """`results` of earlier records ride along, which halves a batch's round trips."""
-        terms = charge or Charge("", "", 0, 0, False)
-        answer, detail = self._admit(
-            [CLAIMS, key("pauses"), key("breakers"), *_keys(terms), AUDIT],
-            [
-                *(record.job, claim, record.cluster if pausable else ""),
-                record.model_dump_json(exclude_defaults=True),
-                *(terms.budget, terms.uid, terms.limit, self._store.now(), terms.per, int(terms.deletes)),
-                *(part for pair in results for part in pair),
+    ) -> list[Admission]:
+        """Answers for writes of one job, cluster and budget. `results` of earlier records ride along."""
+        first, terms = writes[0][0], writes[0][1] or Charge("", "", 0, 0, False)
+        request = {
+            "job": first.job,
+            "claim": claim,
+            "cluster": first.cluster if pausable else "",
+            "now": self._store.now(),
+            **vars(terms),
+            "writes": [
+                (charge.uid if charge else "", each.model_dump_json(exclude_defaults=True)) for each, charge in writes
             ],
-        )
-        match answer:
-            case "admitted":
-                return Admission(record_id=detail)
-            case "lost":
-                raise ClaimLost(record.job)
-            case "paused":
-                return Admission(held=detail)
-        reason = f"the {terms.budget} budget of {terms.limit:,} is spent: see `deadhead audit`, then run"
-        return Admission(held=f"{reason} `deadhead resume --budget {terms.budget}`", tripped=answer == "tripped")
+            "results": results,
+        }
+        keys = [CLAIMS, key("pauses"), key("breakers"), key("budget", terms.budget), AUDIT]
+        answers = self._admit(keys, [orjson.dumps(request), key("charge", "")])
+        if not answers:
+            raise ClaimLost(first.job)
+        return [_admission(answer, detail, terms) for answer, detail in answers]
 
     def refund(self, charge: Charge, *, release: bool = True) -> None:
         """Takes back one admission that is known to have deleted nothing."""
-        self._refund(_keys(charge), [charge.uid, int(charge.deletes), int(release)])
+        keys = [key("budget", charge.budget), key("charge", charge.uid)]
+        self._refund(keys, [charge.uid, int(charge.deletes), int(release)])
 
     def pause(self, cluster: str | None, reason: str) -> None:
         self._redis.hset(key("pauses"), cluster or EVERYWHERE, reason)
@@ -137,5 +142,10 @@ class Brakes:
         return bool(self._redis.exists(key("released")))
 
 
-def _keys(charge: Charge) -> list[str]:
-    return [key("budget", charge.budget), key("charge", charge.uid)]
+def _admission(answer: str, detail: str, terms: Charge) -> Admission:
+    if answer == "admitted":
+        return Admission(record_id=detail)
+    if answer == "paused":
+        return Admission(held=detail)
+    reason = f"the {terms.budget} budget of {terms.limit:,} is spent: see `deadhead audit`, then run"
+    return Admission(held=f"{reason} `deadhead resume --budget {terms.budget}`", tripped=answer == "tripped")

@@ -16,7 +16,7 @@ def admit(ledger):
     def admit(uid, cluster="garden", claim="claim"):
         fields = {"sender": "ci", "job": "job", "action": "shoot.retire", "verb": "delete", "kind": "Shoot"}
         record = Record(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
-        return ledger.brakes.admit(record, claim, charge(uid))
+        return ledger.brakes.admit(claim, [(record, charge(uid))])[0]
 
     return admit
 
