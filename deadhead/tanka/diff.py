@@ -24,7 +24,11 @@ MASK = "***"
 Path = tuple[str, ...]
 
 _LAST_APPLIED = ("f:metadata", "f:annotations", f"f:{LAST_APPLIED}")
-_SECRET_PARTS = (("f:data",), ("f:stringData",), ("f:metadata", "f:annotations"))
+# All else in a Secret is masked, since a misspelt or wrongly indented `stringData` holds its values too.
+_SHOWN_OF_A_SECRET = (
+    *((f"f:{key}",) for key in ("apiVersion", "kind", "type", "immutable")),
+    *(("f:metadata", f"f:{key}") for key in ("name", "namespace", "labels", "finalizers", "ownerReferences")),
+)
 _AMOUNTS = {"f:limits", "f:requests", "f:hard", "f:capacity"}
 _UNITS: dict[str, Decimal] = {"": Decimal(1), "m": Decimal("0.001")} | {
     unit: Decimal(base) ** power
@@ -125,7 +129,7 @@ def _amount(quantity: object) -> Decimal | None:
 
 def _lines(obj: Obj, path: Path, before: dict[Path, Any], after: dict[Path, Any]) -> list[str]:
     sides = [(sign, leaves[path]) for sign, leaves in (("-", before), ("+", after)) if path in leaves]
-    if is_secret(obj) and any(path[: len(part)] == part for part in _SECRET_PARTS):
+    if _is_hidden(obj, path):
         return [f"{sign} {_spelled(path)}: {MASK}" for sign, _ in sides]
     if all(isinstance(value, str) for _, value in sides) and any("\n" in value for _, value in sides):
         old, new = (str(side[path]).split("\n") if path in side else [] for side in (before, after))
@@ -149,9 +153,15 @@ def _text(value: object) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
 
 
+def _is_hidden(obj: Obj, path: Path) -> bool:
+    shown = any(path[: len(part)] == part for part in _SHOWN_OF_A_SECRET)
+    return path == _LAST_APPLIED or (is_secret(obj) and not shown)
+
+
 def _masked(manifest: Obj) -> Obj:
-    notes = {key: MASK if is_secret(manifest) or key == LAST_APPLIED else v for key, v in annotations(manifest).items()}
-    shown = manifest | {"metadata": manifest["metadata"] | ({"annotations": notes} if notes else {})}
-    if is_secret(manifest):
-        shown |= {part: dict.fromkeys(manifest[part], MASK) for part in ("data", "stringData") if manifest.get(part)}
-    return shown
+    def mask(value: Any, path: Path) -> Any:
+        if isinstance(value, dict):
+            return {key: mask(inner, (*path, f"f:{key}")) for key, inner in value.items()}
+        return MASK if _is_hidden(manifest, path) else value
+
+    return {key: mask(value, (f"f:{key}",)) for key, value in manifest.items()}

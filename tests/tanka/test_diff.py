@@ -71,3 +71,21 @@ def test_long_text_is_compared_line_by_line(env):
     [live] = env.plant(env("ConfigMap", "a", data={"conf": text}))
     lines = diff(env("ConfigMap", "a", data={"conf": text.replace("line 50", "new")}), live).lines
     assert ([line for line in lines if line[0] != " "], len(lines)) == (["-   line 50", "+   new"], 8)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"stringdata": {"password": "hunter2"}},
+        {"password": "hunter2"},
+        {"spec": {"data": [{"password": "hunter2"}]}},
+        {"metadata": {"name": "db", "stringData": {"password": "hunter2"}}},
+    ],
+)
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_misplaced_value_of_a_secret_is_masked(slip, exists):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}}
+    shown = "\n".join(diff(secret | slip | {"type": "Opaque"}, secret if exists else None).lines)
+    assert "hunter2" not in shown
+    assert "***" in shown
+    assert "Opaque" in shown
