@@ -90,7 +90,7 @@ def _belonging(rendered: _Rendered, environment: Environment) -> list[Manifest]:
             label = labels(manifest.obj).get(LABEL)
             if label is None and (foreign or mixed) and not entry:
                 raise manifest.refusal(f"has no {LABEL} label, and stands among objects of other environments")
-            if label == environment.label or (label is None and (entry == environment.entry or not (foreign or mixed))):
+            if label == environment.label or (label is None and entry in ("", environment.entry)):
                 chosen.append(manifest)
     if rendered.manifests and not chosen:
         raise InvalidInput(f"none of the objects belongs to {environment.name}, whose label is {environment.label}")
@@ -112,6 +112,9 @@ def _read_folder(folder: Path) -> _Rendered:
     files = set(_files(folder, set()))
     indexes = {file: index for file in files if file.name == INDEX and (index := _read_index(file)) is not None}
     entries = {file.parent / name: entry for file, index in indexes.items() for name, entry in index.items()}
+    # A name that starts with a dot is passed over, unless Tanka has written it: its object would be pruned.
+    below = {file: file.relative_to(folder).parts for file in entries if file.is_relative_to(folder)}
+    files |= {file for file, parts in below.items() if ".." not in parts and _is_hidden(parts) and file.exists()}
     wanted = sorted(file for file in files - indexes.keys() if file.suffix.lower() in SUFFIXES or file in entries)
     too_large = InvalidInput(f"the manifests in {folder} are larger than the limit of {MAX_BYTES // 2**20} MiB")
     if sum(file.stat().st_size for file in wanted) > MAX_BYTES:
@@ -123,6 +126,10 @@ def _read_folder(folder: Path) -> _Rendered:
             raise too_large
         rendered.by_entry.setdefault(entries.get(file, ""), []).extend(extract(documents))
     return rendered
+
+
+def _is_hidden(parts: tuple[str, ...]) -> bool:
+    return any(part.startswith(".") for part in parts)
 
 
 def _read_index(file: Path) -> dict[str, str] | None:

@@ -140,6 +140,23 @@ def test_an_export_is_read_whole(tmp_path):
         load(export)
 
 
+def test_a_listed_file_is_read_though_its_name_starts_with_a_dot(tmp_path):
+    files = {"a.yaml": "a", ".b.yaml": "b", ".deep/c.yaml": "c", "../outside.yaml": "d"}
+    for file, name in (files | {".unlisted.yaml": "e"}).items():
+        write(tmp_path / "export" / file, manifest("ConfigMap", name))
+    write(tmp_path / "export/manifest.json", dict.fromkeys(files, "main.jsonnet"))
+    assert names(load(tmp_path / "export")) == list("abc")
+
+
+def test_an_unlabelled_export_of_another_environment_is_not_adopted(project):
+    """Its objects would get this environment's label, and make orphans of all the real ones."""
+    export = write(project / "export/a.yaml", bare("a")).parent
+    write(export / "manifest.json", {"a.yaml": "environments/default/main.jsonnet"})
+    assert load(export, project / "environments/default").label == DEFAULT
+    with pytest.raises(InvalidInput, match="none of the objects belongs to environments/prod/eu"):
+        load(export, project / "environments/prod/eu")
+
+
 def test_a_folder_past_the_limit_is_refused_unread(tmp_path):
     for name in ("a.yaml", "b.yaml"):
         os.truncate(write(tmp_path / name, {}), 40 * 2**20)
