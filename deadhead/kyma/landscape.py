@@ -63,7 +63,7 @@ class Landscape:
     def route(self, shoot: Obj) -> Deprovisioning | Verdict | None:
         """The way through Kyma; or why the shoot must stay; or None for a shoot that is not Kyma's."""
         if self._broker and (instances := self.instances(shoot)):
-            return self._unless_disputed(Deprovisioning(route=Route.BROKER, shoot=shoot, targets=instances))
+            return self._unless_barred(Deprovisioning(route=Route.BROKER, shoot=shoot, targets=instances))
         if self.settings.runtimes_cluster and (through_runtimes := self._through_runtimes(shoot)):
             return through_runtimes
         if self._provisioner and marks.provisioner_id(shoot) and marks.account(shoot):
@@ -81,7 +81,7 @@ class Landscape:
         current = self.instances(work.shoot) if work.route is Route.BROKER else work.targets
         fresh = {"operation": "", "phase": Phase.NEW, "words": ""}
         left = [each.model_copy(update=fresh) for each in current if each.id not in asked]
-        return self._unless_disputed(work.model_copy(update={"targets": [*asked.values(), *left]}))
+        return self._unless_barred(work.model_copy(update={"targets": [*asked.values(), *left]}))
 
     def progress(self, work: Deprovisioning, target: Target) -> Progress:
         match work.route:
@@ -99,14 +99,25 @@ class Landscape:
         return [instance for instance in found if marks.matches(shoot, instance)]
 
     def _through_runtimes(self, shoot: Obj) -> Deprovisioning | Verdict | None:
-        targets = []
-        for runtime in runtimes_of(shoot, self.control_plane, self.settings.runtimes_namespace):
+        if not (runtimes := self._runtimes(shoot)):
+            return None
+        targets = [Target(id=each["metadata"]["name"], shoot_name=shoot["metadata"]["name"]) for each in runtimes]
+        work = Deprovisioning(route=Route.RUNTIME, shoot=shoot, targets=targets)
+        return self._protection(runtimes) or self._unless_disputed(work)
+
+    def _runtimes(self, shoot: Obj) -> list[Obj]:
+        return runtimes_of(shoot, self.control_plane, self.settings.runtimes_namespace)
+
+    def _protection(self, runtimes: list[Obj]) -> Verdict | None:
+        for runtime in runtimes:
             if found := objection(self._policy, "shoot.retire", runtime, time.time()):
                 return Verdict(False, found.rule, f"{describe(runtime)} stands for it: {found.reason}", found.due)
-            targets.append(Target(id=runtime["metadata"]["name"], shoot_name=shoot["metadata"]["name"]))
-        if not targets:
-            return None
-        return self._unless_disputed(Deprovisioning(route=Route.RUNTIME, shoot=shoot, targets=targets))
+        return None
+
+    def _unless_barred(self, work: Deprovisioning) -> Deprovisioning | Verdict:
+        """The broker deletes an instance's Runtime, so a protected one bars that route too."""
+        at_risk = work.route is Route.BROKER and self.settings.runtimes_cluster and work.having(Phase.NEW)
+        return self._protection(self._runtimes(work.shoot) if at_risk else []) or self._unless_disputed(work)
 
     def _unless_disputed(self, work: Deprovisioning) -> Deprovisioning | Verdict:
         """A copied annotation, or a namesake in another project, must not get some other shoot deleted."""
@@ -119,6 +130,8 @@ class Landscape:
                 itself = (namespace, target.shoot_name) == (metadata["namespace"], metadata["name"])
                 if not itself and (rival := garden.get(shoots, namespace, target.shoot_name, metadata_only=True)):
                     return Verdict(False, "kyma.disputed", f"{work.name(target)} may belong to {describe(rival)}")
+            if target.shoot_name != metadata["name"] and (owner := _anywhere(garden, shoots, target.shoot_name)):
+                return Verdict(False, "kyma.disputed", f"{work.name(target)} may belong to {owner}")
         return work
 
     def _why_no_route(self, shoot: Obj) -> str:
@@ -133,6 +146,17 @@ class Landscape:
         if settings.provisioner_url:
             reasons.append(f"the Provisioner needs the annotation {marks.PROVISIONER_ID} and the label {marks.ACCOUNT}")
         return "; ".join(reasons) or "shoots.kyma sets no route"
+
+
+def _anywhere(garden: Cluster, shoots: Resource, name: str) -> str | None:
+    """A shoot of this name in any project. One that we may not look for is not known to be absent."""
+    try:
+        found = garden.list(shoots, fields=f"metadata.name={name}", metadata_only=True)
+        return next(map(describe, found), None)
+    except Permanent as error:
+        if error.status != 403:
+            raise
+        return f"a shoot {name} in a project that may not be listed"
 
 
 def _still_set(value: T | None, key: str) -> T:

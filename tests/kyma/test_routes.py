@@ -94,6 +94,24 @@ def test_a_copied_id_or_a_namesake_gets_no_other_shoot_deleted(admin, namespace,
     assert route(copy) == route(namesake) == route(namesake, ["runtimesCluster"]) == "kyma.disputed"
 
 
+def test_an_id_copied_from_a_project_outside_the_policy_is_disputed(admin, namespace, broker, proxy, route):
+    marks = {MANAGER_ID: "runtime-far"}
+    broker.add(plant_shoot(admin, admin.namespace(f"{namespace}-far"), "far", annotations=marks))
+    copy = plant_shoot(admin, namespace, "copy", annotations=marks)
+    assert route(copy, ["brokerUrl"]) == "kyma.disputed"
+
+    forbidden = Reply(403, {"kind": "Status", "reason": "Forbidden", "message": "forbidden", "code": 403})
+    proxy.intercept = lambda call: forbidden if "fieldSelector" in call.query else None
+    assert route(copy, ["brokerUrl"], via=proxy) == "kyma.disputed"
+
+
+def test_a_protected_runtime_bars_the_broker_too(admin, namespace, broker, route):
+    InfrastructureManager(admin, namespace, namespace).add("dev", annotations={"deadhead.io/keep": "true"})
+    broker.add(shoot := plant_shoot(admin, namespace, "dev", annotations={MANAGER_ID: "runtime-dev"}))
+
+    assert route(shoot) == "protect.keep"
+
+
 def test_a_cluster_that_serves_no_runtimes_is_a_failed_lookup(admin, namespace, proxy, route):
     proxy.intercept = lambda _: Reply(404, b"404 page not found")
 
