@@ -1,5 +1,5 @@
 # For the `ttl` section, with `includeResources: [configmaps, deployments, services]`. Keep the two in step.
-# `patch` and Events are for deleteNotification, and `create` is for `deadhead restore`.
+# `patch` and Events are for deleteNotification, and `deadhead restore` needs `create` and `patch`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: deadhead-ttl}
