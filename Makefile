@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint chaos bench wheel-check
+.PHONY: install bytecode demo test lint chaos bench wheel-check
 
 install: .venv/.has-dev
 
@@ -14,11 +14,15 @@ $(BIN)/pip:
 	$(PIP) --editable '.[$*]'
 	touch $@
 
-demo: .venv/.has-sandbox
+# Each process that is started would compile the source again where PYTHONDONTWRITEBYTECODE is set.
+bytecode: | $(BIN)/pip
+	@$(BIN)/python -m compileall -q deadhead producers workers
+
+demo: .venv/.has-sandbox bytecode
 	$(BIN)/deadhead demo
 
-test: install
-	$(BIN)/pytest -n 3 --dist loadfile
+test: install bytecode
+	$(BIN)/pytest -n 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,10 +30,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: install
+chaos: install bytecode
 	$(BIN)/python -m tests.chaos
 
-bench: .venv/.has-bench
+bench: .venv/.has-bench bytecode
 	$(BIN)/python -m benchmarks
 
 # The demo from a built wheel, in a folder from which the checkout cannot be imported.

@@ -34,7 +34,7 @@ def littered(tmp_path_factory):
         yield plane
 
 
-@pytest.mark.parametrize("text", policies())
+@pytest.mark.parametrize("text", list(policies()))
 def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered, redis_server, tmp_path):
     """Field fault 6."""
     (tmp_path / "deadhead.yaml").write_text(text)

@@ -31,12 +31,14 @@ class Rig:
 
     def amid_a_write(self, strike, applied=None):
         """Strikes during one of the wave's first writes, before or after the server has it."""
-        proxy, struck, writes = self.world.proxy, threading.Event(), itertools.count()
+        proxy, writes = self.world.proxy, itertools.count()
+        started, struck = threading.Event(), threading.Event()
         chosen, applied = self.dice.randrange(2, 8), self.dice.random() < 0.5 if applied is None else applied
 
         def intercept(request):
             if request.method == "GET" or next(writes) != chosen:
                 return None
+            started.wait(120)
             reply = proxy.forward(request) if applied else None
             strike()
             struck.set()
@@ -44,6 +46,7 @@ class Rig:
 
         proxy.intercept = intercept
         self.start_wave()
+        started.set()
         assert struck.wait(120), "the wave made too few writes"
         proxy.intercept = lambda _: None
 
