@@ -6,7 +6,7 @@
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from deadhead import backups
@@ -47,7 +47,7 @@ class Doomed:
         if marks := {name: value for name, value in annotations(self.obj).items() if name in (KEEP, KEEP_UNTIL)}:
             slim["annotations"] = marks
         address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
-        return {"resource": address, "metadata": slim, "why": asdict(self.why), "deletedAt": self.deleted_at}
+        return {"resource": address, "metadata": slim, "why": dict(vars(self.why)), "deletedAt": self.deleted_at}
 
     @staticmethod
     def load(stored: Obj) -> "Doomed":

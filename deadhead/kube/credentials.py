@@ -10,40 +10,17 @@ from typing import Any
 import urllib3
 
 from deadhead.errors import InvalidInput, Transient
+from deadhead.kube.connections import open_pool
 from deadhead.kube.objects import dig
 
-POOL_SIZE = 64
 TOKEN_RECHECK = 5
-
-
-class _Connection(urllib3.connection.HTTPSConnection):
-    """Sends a request's headers and body together. Apart, they cost both ends a second wake-up."""
-
-    _unsent: list[bytes] | None = None
-
-    def request(self, *arguments: Any, **options: Any) -> None:
-        self._unsent = unsent = []
-        try:
-            super().request(*arguments, **options)
-        finally:
-            self._unsent = None
-        super().send(b"".join(unsent))
-
-    def send(self, data: Any) -> None:
-        if self._unsent is None:
-            super().send(data)
-        else:
-            self._unsent.append(data)
-
-
-class _Pool(urllib3.HTTPSConnectionPool):
-    ConnectionCls = _Connection
 
 
 @dataclass
 class Login:
     server: str
-    pool: urllib3.PoolManager
+    pool: urllib3.HTTPConnectionPool
+    root: str
     ca_file: str | None
     configuration: Any
     _headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -115,10 +92,11 @@ class Credentials:
             raise InvalidInput(f"the kubeconfig {paths[0]} names no server")
         if plugin := _silent_plugin(paths, self._context, configuration):
             raise Transient(f"the login plugin {plugin} of {paths[0]} gave no credentials")
-        configuration.connection_pool_maxsize = POOL_SIZE
-        pool = client.rest.RESTClientObject(configuration).pool_manager
-        pool.pool_classes_by_scheme = {"http": urllib3.HTTPConnectionPool, "https": _Pool}
-        return Login(configuration.host, pool, configuration.ssl_ca_cert, configuration)
+        try:
+            connections, root = open_pool(configuration)
+        except urllib3.exceptions.HTTPError:
+            raise InvalidInput(f"the server in the kubeconfig {paths[0]} is not an http or https URL") from None
+        return Login(configuration.host, connections, root, configuration.ssl_ca_cert, configuration)
 
 
 def _silent_plugin(paths: list[Path], context: str | None, configuration: Any) -> str | None:

@@ -78,12 +78,13 @@ class Transport:
             try:
                 response = login.pool.urlopen(
                     method,
-                    login.server + self._prefix + path,
+                    login.root + self._prefix + path,
                     body=None if body is None else orjson.dumps(body),
                     headers={"User-Agent": "deadhead", **headers, **login.headers},
                     timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
                     retries=False,
                     redirect=False,
+                    assert_same_host=False,
                     preload_content=False,
                 )
             except urllib3.exceptions.SSLError:

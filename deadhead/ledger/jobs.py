@@ -83,8 +83,10 @@ class Jobs(Records):
             else:
                 job.hear(origin, change.now)
 
-        new = self._new(event)
-        self.change(new.id, settle, new)
+        new = self._new(event, crew=origin.crew)
+        # At a resync nearly every object sleeps until that very moment already.
+        if self._redis.zscore(key("due", new.lane), new.id) != until:
+            self.change(new.id, settle, new)
 
     def begin(self, job: str, claim: str, at_this_step: Callable[[Job], bool]) -> Job:
         """Takes the step for this worker. A late or repeated message finds its claim spent."""

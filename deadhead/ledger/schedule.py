@@ -1,5 +1,7 @@
 """Picks which due jobs run next. Jobs wait in lanes, one for each cluster and action, and lanes take turns."""
 
+import secrets
+import time
 from collections import Counter
 from dataclasses import dataclass
 
@@ -16,6 +18,7 @@ from deadhead.ledger.stream import Stream, arrival_number
 log = structlog.get_logger()
 
 TURN_RECHECK = 0.1
+ANSWER_WITHIN = 3
 SLOTS_PER_BATCH = 4
 CLUSTER_SHARE = 3
 """In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
@@ -96,6 +99,17 @@ class Schedule:
 
     def wait_for_bell(self, crew: str, seconds: float) -> None:
         self._store.redis.blpop([key("bell", crew)], timeout=max(seconds, 0.01))
+
+    def answers(self) -> bool:
+        """Whether a regular worker is there right now. The roster would vouch for one that died seconds ago."""
+        if all(worker.crew for worker in self._roster.workers()):
+            return False
+        redis, bell, ring = self._store.redis, key("bell", ""), secrets.token_hex(4)
+        redis.pipeline().lpush(bell, ring).ltrim(bell, 0, 0).expire(bell, 60).execute()
+        deadline = time.monotonic() + ANSWER_WITHIN
+        while (unheard := redis.lindex(bell, 0) == ring) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return not unheard
 
     def overdue(self) -> tuple[int, float | None]:
         """How many jobs are due and have no worker, and since when the oldest has been."""

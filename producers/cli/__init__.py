@@ -9,9 +9,24 @@ from producers.cli import commands
 from producers.cli.app import app
 from producers.plugins import modules_of
 
+_ORDER = (
+    "demo plan run up watch api doctor submit jobs explain audit pause resume approve retry cancel restore "
+    "apply prune tree resources schema"
+)
+
+
+def _arrange_help() -> None:
+    """Commands in the order in which people meet them, each with its whole first line."""
+    rank = {name: place for place, name in enumerate(_ORDER.split())}
+    for each in app.registered_commands:
+        assert each.callback and each.callback.__doc__
+        each.name, each.short_help = each.name or each.callback.__name__, each.callback.__doc__.splitlines()[0]
+    app.registered_commands.sort(key=lambda each: rank.get(each.name or "", len(rank)))
+
 
 def main() -> None:
     modules_of(commands)
+    _arrange_help()
     for stop in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that children are stopped and files removed.
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:

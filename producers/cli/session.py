@@ -102,7 +102,7 @@ class Session:
             if fingerprints[cluster]:
                 dry_run = event.dry_run or not self.policy.enforcing
                 ready.append(event.model_copy(update={"fingerprint": fingerprints[cluster], "dry_run": dry_run}))
-        if ready and not self._worker and not any(not worker.crew for worker in self.ledger.roster.workers()):
+        if ready and not self._worker and not self.ledger.schedule.answers():
             self._start_worker()
         try:
             report = await_events(self.ledger, [self._send(event) for event in ready], timeout, self._worker)

@@ -64,6 +64,8 @@ class Watcher:
             self._ticked = time.monotonic()
             try:
                 self.outlet.flush()
+                if self._ticked - self._roll_called < ROLL_CALL:
+                    continue
                 self._call_roll()
                 if (current := self.ledger.store.epoch()) != epoch:
                     log.warning("Redis may have lost data: sweeping again")
@@ -84,13 +86,11 @@ class Watcher:
 
     def _call_roll(self) -> None:
         """So that a watch that has never synced shows in the metrics, and one that is no longer wanted does not."""
-        if self._ticked - self._roll_called >= ROLL_CALL:
-            # An optional kind that we may not watch must not make its whole cluster look silent.
-            expected = [each.source for each in self.followers if each.obstacle or not each.problem]
-            for cluster in self.clusters:
-                sources = {str(each.resource) for each in expected if each.cluster == cluster}
-                self.ledger.roster.watching(cluster, sources)
-            self._roll_called = self._ticked
+        # An optional kind that we may not watch must not make its whole cluster look silent.
+        expected = [each.source for each in self.followers if each.obstacle or not each.problem]
+        for cluster in self.clusters:
+            self.ledger.roster.watching(cluster, {str(each.resource) for each in expected if each.cluster == cluster})
+        self._roll_called = self._ticked
 
     def _require_credentials(self) -> None:
         """One bad kubeconfig is reported and retried like a dead cluster; with no good one, there is no point."""

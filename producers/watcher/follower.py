@@ -146,6 +146,8 @@ class Follower(threading.Thread):
     def _entry(self, obj: Obj) -> tuple[Hashable, Event | None]:
         if (mark := self.source.mark(obj)) is None:
             return None, None
+        if (known := self._known.get(obj["metadata"]["uid"])) and known[0] == mark:
+            return known
         try:
             return mark, self.source.event(obj)
         except ValueError:  # No event can spell its name, but a sweep will find it.

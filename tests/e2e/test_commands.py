@@ -51,12 +51,13 @@ def test_a_temporary_worker_leaves_other_work_alone_and_a_time_out_is_a_failure(
     plant_shoot(admin, namespace, "slow", finalizers=["gardener"])
     admin.pod(namespace, "web", EVICTED)
     system.policy(shoots=stale)
+    system.worker().kill()
     theirs = system.send("pods.collect", namespace=namespace)
 
     command = system.cli("run", "--timeout", "4s", "-o", "json")
 
     assert (command.status, command.outcomes) == (1, {"slow": "deleting"})
-    assert system.ledger.stream.holds(theirs) and not system.ledger.roster.workers()
+    assert system.ledger.stream.holds(theirs) and not any(each.crew for each in system.ledger.roster.workers())
 
 
 def test_a_worker_on_another_cluster_refuses_the_command(system, managed_plane, admin, namespace):

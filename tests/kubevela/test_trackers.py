@@ -4,6 +4,8 @@ import base64
 import gzip
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from deadhead.errors import Permanent
 from deadhead.kubevela import compression
@@ -120,6 +122,12 @@ def test_inflation_stops_at_the_limit(method):
 def test_the_version_switch(versions, expected):
     answers = {each: predates_trackers({"metadata": {"annotations": {VERSION: each}}}) for each in versions.split(" ")}
     assert answers == dict.fromkeys(answers, expected)
+
+
+@given(st.text() | st.text("v0123.-+rcx~"))
+def test_any_version_is_older_newer_or_unknown(version):
+    answer = predates_trackers({"metadata": {"annotations": {VERSION: version}}})
+    assert answer is None or (isinstance(answer, bool) and version.removeprefix("v")[0].isdigit())
 
 
 PLACES = [
