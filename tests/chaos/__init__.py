@@ -2,7 +2,7 @@
 
 import random
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from deadhead.errors import Transient
 from deadhead.ledger.job import State
@@ -17,11 +17,17 @@ def run(folder, seed, shoots, pods, patience, faults=FAULTS):
     with ExitStack() as stack:
         world = World(folder, stack, -(-shoots // len(faults)), -(-pods // len(faults)), len(faults))
         rig = Rig(world, random.Random(seed), stack)
+
+        def wave_is_gone():
+            rig.supervise()
+            with suppress(Transient):  # An API server that has just started turns lists away for a moment.
+                return not world.left()
+
         for fault in faults:
             fault(rig)
             ended = time.monotonic()
             try:
-                wait_for(lambda: rig.supervise() or not world.left(), "the wave to go", patience, interval=0.5)
+                wait_for(wave_is_gone, "the wave to go", patience, interval=0.5)
             except Transient:
                 jobs = [
                     (j.target, j.state, j.step, j.problem)
