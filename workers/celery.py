@@ -66,6 +66,9 @@ app.conf.update(
     task_acks_late=False,
     task_ignore_result=True,
     worker_prefetch_multiplier=1,
+    # A full worker must leave a message to one with a free slot. It is woken by the event that ends a task,
+    # which a command's lone worker does not send.
+    worker_disable_prefetch=not settings.crew,
     worker_send_task_events=not settings.crew,
     worker_redirect_stdouts=False,
     broker_pool_limit=64,
