@@ -10,7 +10,7 @@ from deadhead.processes import wait_for
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import install_garden, plant_shoot
 
-SHOOTS, RESYNCS, PERIOD, QUIET = 10_000, 3, 30, 15
+SHOOTS, RESYNCS, PERIOD, QUIET = 10_000, 3, 30, 10
 
 
 def main() -> None:
@@ -28,11 +28,12 @@ def main() -> None:
             wait_for(done, "a sweep", 120, interval=1)
             return time.monotonic(), cpu_seconds(*processes), redis_megabytes(system)
 
-        began, cpu_before, memory_before = after_sweep(1)
+        # The first sweep writes every job, and may run into the first resync.
+        began, cpu_before, memory_before = after_sweep(2)
         assert jobs.counts()[State.SLEEPING] == SHOOTS
         time.sleep(QUIET)
         quiet_share = (cpu_seconds(*processes) - cpu_before) / QUIET
-        ended, cpu_after, memory_after = after_sweep(1 + RESYNCS)
+        ended, cpu_after, memory_after = after_sweep(2 + RESYNCS)
     per_resync = (cpu_after - cpu_before - quiet_share * (ended - began)) / RESYNCS
     print(f"  between resyncs: {quiet_share:.2%} of a core; one resync: {per_resync:.2f} s of CPU")
     print(f"  Redis: {memory_before:.1f} MB, and {memory_after:.1f} MB after {RESYNCS} resyncs")
