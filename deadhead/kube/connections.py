@@ -24,7 +24,8 @@ class _Connection(urllib3.connection.HTTPSConnection):
     _unsent: list[bytes] | None = None
 
     def request(self, *arguments: Any, **options: Any) -> None:
-        self._unsent = unsent = []
+        unsent: list[bytes] = []
+        self._unsent = unsent
         try:
             super().request(*arguments, **options)
         finally:
