@@ -4,8 +4,6 @@ import base64
 import gzip
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from deadhead.errors import Permanent
 from deadhead.kubevela import compression
@@ -103,9 +101,10 @@ def test_corrupt_data_is_refused(packed, error):
 
 
 @pytest.mark.parametrize("method", ["gzip", "zstd"])
-def test_inflation_stops_at_the_limit(method):
-    bomb = compressed(["0" * compression.MAX_INFLATED_BYTES], method)
-    with pytest.raises(Permanent, match="inflates past the limit of 64 MiB"):
+def test_inflation_stops_at_the_limit(method, monkeypatch):
+    monkeypatch.setattr(compression, "MAX_INFLATED_BYTES", 2**20)
+    bomb = compressed(["0" * 2**20], method)
+    with pytest.raises(Permanent, match="inflates past the limit of 1 MiB"):
         managed_resources(tracker("t", compression=bomb))
 
 
@@ -114,20 +113,14 @@ def test_inflation_stops_at_the_limit(method):
     [
         ("v1.2.0-beta.3 v1.2.0-rc.0", True),  # 10
         ("v1.2.0-rc.1 1.2 v1.10.0-alpha.1", False),  # 10
-        ("v1.1.0 1 1.1.99+x 1.2.0beta 1.2.0-rc 1.2.0-7 1.2.0-rc.1.x 1.2-RC.2", True),
-        ("1.2.0-rc.1+x 1.2.0-rc.10 1.2.0-rc.1.0 1.2.0-rc.x 1.2.0-rc1 1.2.0.0-alpha 1.2.0.1 2", False),
-        ("UNKNOWN master V1.1.0 1..2 1.1. 1.1\n", None),
+        ("v1.1.0 1 1.1.99+x 1.2.0beta 1.2.0-rc 1.2.0-7 1.2.0-rc.1.x 1.2.0-rc.0.9 1.2-RC.2", True),
+        ("1.2.0-rc.1+x 1.2.0-rc.10 1.2.0-rc.1.0 1.2.0-rc.2.x 1.2.0-rc.x 1.2.0-rc1 1.2.0.0-alpha 1.2.0.1 2", False),
+        ("UNKNOWN master V1.1.0 1..2 1.1. 1.1\n \u0661.\u0661 " + "1" * 5000, None),
     ],
 )
 def test_the_version_switch(versions, expected):
     answers = {each: predates_trackers({"metadata": {"annotations": {VERSION: each}}}) for each in versions.split(" ")}
     assert answers == dict.fromkeys(answers, expected)
-
-
-@given(st.text() | st.text("v0123.-+rcx~"))
-def test_any_version_is_older_newer_or_unknown(version):
-    answer = predates_trackers({"metadata": {"annotations": {VERSION: version}}})
-    assert answer is None or (isinstance(answer, bool) and version.removeprefix("v")[0].isdigit())
 
 
 PLACES = [
