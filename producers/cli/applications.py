@@ -70,7 +70,8 @@ def filter_of(
     api_version: str | None,
     newest: bool,
 ) -> Filter:
-    if any(value is not None and not value.strip() for value in (cluster, namespace, kind, api_version)):
+    stated = cluster, namespace, kind, api_version, *(components or ())
+    if any(value is not None and not value.strip() for value in stated):
         raise InvalidInput("a filter is blank: give it a value, or leave it out")
     return Filter(cluster or "", namespace or "", tuple(components or ()), kind or "", api_version or "", newest)
 

@@ -2,14 +2,16 @@
 
 import json
 import re
+import signal
 
 import pytest
 import yaml
 
 from deadhead.kube.objects import POD, labels
 from deadhead.kubevela.nodes import walk
+from deadhead.kubevela.trackers import APPLICATION
+from deadhead.policy import load_policy
 from deadhead.processes import wait_for
-from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.kubevela import (
     CRASHING,
     READY,
@@ -22,7 +24,10 @@ from deadhead.sandbox.kubevela import (
     service,
 )
 from deadhead.sandbox.proxy import status_reply
-from tests.harness import deadhead, outcomes
+from producers.cli import main
+from producers.watcher import Watcher
+from producers.watcher.feeds import applications
+from tests.harness import Command, deadhead, outcomes
 
 HOSTILE = '\x1b[2J[bold red]x[/]"] --> evil\n%%{init}%% <b> `a` #35; direction TB \u202e'
 
@@ -30,6 +35,23 @@ HOSTILE = '\x1b[2J[bold red]x[/]"] --> evil\n%%{init}%% <b> `a` #35; direction T
 @pytest.fixture(autouse=True)
 def _kubevela(admin):
     install_kubevela(admin)
+
+
+@pytest.fixture
+def cli(plane, namespace, tmp_path, monkeypatch, capsys):
+    """Asks about an application of the test's namespace, without the cost of starting a process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
+
+    def cli(*arguments):
+        capsys.readouterr()
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            patch.setattr("sys.argv", ["deadhead", *arguments, "-n", namespace])
+            patch.setattr(signal, "signal", lambda *_: None)
+            main()
+        return Command(ended.value.code, *capsys.readouterr())
+
+    return cli
 
 
 def secret_entry(admin, namespace):
@@ -42,7 +64,7 @@ def secret_entry(admin, namespace):
     return entry(admin.create(secret), raw=secret)
 
 
-def test_a_tree_across_two_api_servers(plane, managed_plane, namespace, tmp_path):
+def test_a_tree_across_two_api_servers(plane, managed_plane, namespace, tmp_path, cli):
     edge = managed_plane.admin
     edge.namespace(namespace)
     stateful = deployment(namespace, "db") | {"kind": "StatefulSet"}
@@ -60,11 +82,9 @@ def test_a_tree_across_two_api_servers(plane, managed_plane, namespace, tmp_path
     clusters = {"hub": {"kubeconfig": str(plane.kubeconfig)}, "edge": {"kubeconfig": str(managed_plane.kubeconfig)}}
     (tmp_path / "deadhead.yaml").write_text(yaml.safe_dump({"clusters": clusters}))
 
-    def run(command, *flags):
-        return deadhead(command, "shop", "-n", namespace, "--cluster", "hub", *flags, cwd=tmp_path)
-
-    tree, pods = run("tree", "-o", "json"), run("resources", "--show", "pods", "--component", "db")
-    live = run("resources", "--show", "live", "--target-cluster", "local", "-o", "json")
+    tree = deadhead("tree", "shop", "-n", namespace, "--cluster", "hub", "-o", "json", cwd=tmp_path)
+    pods = cli("resources", "shop", "--cluster", "hub", "--show", "pods", "--component", "db")
+    live = cli("resources", "shop", "--cluster", "hub", "--show", "live", "--target-cluster", "local", "-o", "json")
     edge.delete(node)
 
     assert (tree.status, tree.json["errors"], tree.json["worstHealth"]) == (0, [], "UnHealthy")
@@ -84,15 +104,12 @@ def test_a_tree_across_two_api_servers(plane, managed_plane, namespace, tmp_path
     assert plane.writes(namespace) == []
 
 
-def test_text_from_the_cluster_stays_text_and_a_missing_object_exits_1(plane, admin, namespace):
+def test_text_from_the_cluster_stays_text_and_a_missing_object_exits_1(admin, namespace, cli):
     pod = admin.pod(namespace, "web", {"phase": "Unknown", "message": HOSTILE})
     entries = [entry(pod, component=HOSTILE), entry(service(namespace, "gone"), name="[red]\x1b[31m")]
     plant_application(admin, namespace, "shop", entries)
 
-    def run(command, *flags):
-        return deadhead(command, "shop", "-n", namespace, *flags, env={"KUBECONFIG": str(plane.kubeconfig)})
-
-    drawn, mermaid, table = run("tree"), run("tree", "-o", "mermaid"), run("resources")
+    drawn, mermaid, table = cli("tree", "shop"), cli("tree", "shop", "-o", "mermaid"), cli("resources", "shop")
 
     assert (drawn.status, mermaid.status, table.status) == (1, 1, 0)
     for each in (drawn, mermaid, table):
@@ -105,7 +122,7 @@ def test_text_from_the_cluster_stays_text_and_a_missing_object_exits_1(plane, ad
     assert "direction TB" not in mermaid.stdout
 
 
-def test_the_tables_of_manifests_services_and_events(plane, admin, namespace):
+def test_the_tables_of_manifests_services_and_events(admin, namespace, cli):
     web = admin.create(service(namespace, "web"))
     subject = {"kind": "Service"} | {key: web["metadata"][key] for key in ("namespace", "name", "uid")}
     event = {"involvedObject": subject, "type": "Warning", "reason": "Odd", "message": "see\x1b[2J"}
@@ -113,7 +130,7 @@ def test_the_tables_of_manifests_services_and_events(plane, admin, namespace):
     plant_application(admin, namespace, "shop", [entry(web), entry(service(namespace, "old"), deleted=True)])
 
     def rows(*flags):
-        done = deadhead("resources", "shop", "-n", namespace, *flags, env={"KUBECONFIG": str(plane.kubeconfig)})
+        done = cli("resources", "shop", *flags)
         assert done.status == 0
         return [" ".join(line.split()[1:]) for line in done.stdout.splitlines()[1:]]
 
@@ -131,44 +148,20 @@ def test_the_tables_of_manifests_services_and_events(plane, admin, namespace):
         (["tree", "absent", "-o", "json"], 1, '"list": [],\n  "errors": [\n    "cluster default has no application'),
         (["tree", "a/b"], 2, "is not an object name"),
         (["resources", "shop", "--events", "web"], 2, "KIND/NAME"),
+        (["resources", "shop", "--events", "pod/web", "--show", "pods"], 2, "not both"),
+        (["resources", "shop", "--show", "pods", "--kind", "Job"], 2, "do not go with"),
+        (["tree", "shop", "--kind", ""], 2, "a filter is blank"),
+        (["tree", "shop", "--component", "web", "--component", ""], 2, "a filter is blank"),
     ],
 )
-def test_a_wrong_question_gets_a_clear_answer(plane, arguments, status, words):
-    done = deadhead(*arguments, env={"KUBECONFIG": str(plane.kubeconfig)})
+def test_a_wrong_question_gets_a_clear_answer(cli, arguments, status, words):
+    done = cli(*arguments)
     assert done.status == status and words in done.stdout + done.stderr
 
 
-def test_the_watcher_keeps_a_tree_current_and_it_goes_with_its_application(system, admin, namespace):
-    def stored():
-        return system.ledger.shelves.trees.get(f"default/{namespace}/shop")
-
-    def names():
-        return [row["name"] for row in (stored() or {}).get("list", ())]
-
-    system.policy("dry-run", applications={"syncPeriod": "1h"})
-    system.worker()
-    watcher = system.watcher()
-    wait_for(lambda: watcher.output().count('"synced"') == 2, "both watches")
-    application = plant_application(admin, namespace, "shop")
-    assert wait_for(stored, "the empty tree")["list"] == []
-
-    tracker = plant_tracker(admin, application, managedResources=[entry(admin.pod(namespace, "web", READY))])
-    wait_for(lambda: names() == ["web"], "the tracker to be noticed")
-    assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", stored()["time"]) and stored()["errors"] == []
-    admin.delete(tracker)
-    wait_for(lambda: names() == [], "the tracker's end to be noticed")
-    admin.delete(application)
-    wait_for(lambda: stored() is None, "the tree to go")
-
-
-def test_the_watcher_sweeps_on_its_period(system):
-    system.policy(applications={"syncPeriod": "200ms"})
-    system.watcher()
-    wait_for(lambda: sum(not each.name for each in system.events()) > 5, "more sweeps than the first lists send")
-    assert {each.action for each in system.events()} == {"application.tree"}
-
-
-def test_a_sweep_stores_partial_trees_drops_stale_ones_and_no_secret_reaches_redis(system, admin, namespace, proxy):
+def test_a_sweep_and_then_the_watcher_keep_the_stored_trees_current(system, admin, namespace, proxy):
+    for leftover in admin.cluster.list(APPLICATION, metadata_only=True):
+        admin.delete(leftover)
     plant_application(admin, namespace, "whole", [secret_entry(admin, namespace)])
     plant_application(admin, namespace, "partial", [entry(service(namespace, "gone"))])
     shelf = system.ledger.shelves.trees
@@ -176,7 +169,9 @@ def test_a_sweep_stores_partial_trees_drops_stale_ones_and_no_secret_reaches_red
         shelf.put(name, {}, 600)
     faults = [status_reply(500)]
     proxy.intercept = lambda request: faults.pop() if "whole" in request.target and faults else None
-    system.policy(applications={}, via=proxy)
+    system.policy(
+        "dry-run", applications={"syncPeriod": "1h"}, via=proxy, retries={"tree.collect": {"backoff": "50ms"}}
+    )
     system.worker()
 
     with system.ledger.store.redis.monitor() as monitor:
@@ -190,21 +185,58 @@ def test_a_sweep_stores_partial_trees_drops_stale_ones_and_no_secret_reaches_red
     assert shelf.get(f"default/{namespace}/partial")["list"][0]["resourceTree"]["missing"]
     assert "resourceTree" in json.dumps(commands) and not re.search("hunter2|aHVudGVyMg", json.dumps(commands))
 
+    def stored():
+        return shelf.get(f"default/{namespace}/shop")
 
-def test_on_upstreams_definitions(upstream_data, tmp_path):
-    with ControlPlane(tmp_path / "plane") as plane:
-        admin = plane.admin
-        for path in (upstream_data / "kubevela").glob("*.yaml"):
-            admin.install(yaml.load(path.read_bytes(), yaml.CSafeLoader))
-        manifests = [service("default", name) for name in ("plain", "gzip", "zstd")]
-        plain, *packed = [entry(admin.create(each), raw=each) for each in manifests]
-        application = plant_application(admin, "default", "shop", packed[1:])
-        plant_tracker(admin, application, 0, managedResources=[plain], compression={})
-        application = admin.patch(application, {"spec": {"components": [{"name": "web", "type": "webservice"}]}})
-        plant_tracker(admin, application, 2, compression=compressed(packed[:1], "gzip"))
+    def names():
+        return [row["name"] for row in stored()["list"]]
 
-        tree = deadhead("tree", "shop", "-o", "json", env={"KUBECONFIG": str(plane.kubeconfig)})
+    watcher = system.watcher()
+    wait_for(lambda: watcher.output().count('"synced"') == 2, "both watches")
+    application = plant_application(admin, namespace, "shop")
+    assert wait_for(stored, "the empty tree")["list"] == []
+    tracker = plant_tracker(admin, application, managedResources=[entry(admin.pod(namespace, "web", READY))])
+    wait_for(lambda: names() == ["web"], "the tracker to be noticed")
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", stored()["time"]) and stored()["errors"] == []
+    admin.delete(tracker)
+    wait_for(lambda: names() == [], "the tracker's end to be noticed")
+    admin.delete(application)
+    wait_for(lambda: stored() is None, "the tree to go")
 
-    assert tree.status == 0
+
+def test_the_watcher_sweeps_on_its_period_and_is_ready_where_only_prism_shows_trackers(system, proxy):
+    proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/resourcetrackers") else None
+    system.policy(applications={"syncPeriod": "100ms"}, via=proxy)
+    watcher = Watcher(load_policy(system.policy_file), system.ledger)
+
+    applications.watch(watcher)
+    try:
+        wait_for(lambda: not watcher.obstacles(), "the watcher to be ready")
+        wait_for(lambda: sum(not each.name for each in system.events()) > 3, "more sweeps than the first list sends")
+    finally:
+        watcher.stopping.set()
+        for follower in watcher.followers:
+            follower.stop()
+
+    assert {each.action for each in system.events()} == {"application.tree"}
+
+
+def test_on_upstreams_definitions(upstream_data, managed_plane, namespace, cli, monkeypatch):
+    """On the second server, as the first has the stand-in's definitions under the same names."""
+    admin = managed_plane.admin
+    for path in (upstream_data / "kubevela").glob("*.yaml"):
+        admin.install(yaml.load(path.read_bytes(), yaml.CSafeLoader))
+    manifests = [service(admin.namespace(namespace), name) for name in ("plain", "gzip", "zstd")]
+    plain, *packed = [entry(admin.create(each), raw=each) for each in manifests]
+    application = plant_application(admin, namespace, "shop", packed[1:])
+    plant_tracker(admin, application, 0, managedResources=[plain], compression={})
+    changes = {"components": [{"name": "web", "type": "webservice"}], "notInTheSchema": True}
+    application = admin.patch(application, {"spec": changes})
+    plant_tracker(admin, application, 2, compression=compressed(packed[:1], "gzip"))
+    monkeypatch.setenv("KUBECONFIG", str(managed_plane.kubeconfig))
+
+    tree = cli("tree", "shop", "-o", "json")
+
+    assert tree.status == 0 and "notInTheSchema" not in application["spec"]
     rows = [(row["resourceTree"]["name"], row["latest"]) for row in tree.json["list"]]
     assert rows == [("zstd", False), ("plain", False), ("gzip", True)]

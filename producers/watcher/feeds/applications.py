@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Hashable
+from dataclasses import replace
 
 import structlog
 
@@ -30,9 +31,11 @@ def watch(watcher: Watcher) -> None:
     def of_tracker(tracker: Obj) -> Event:
         return about(labels(tracker)[APP_NAMESPACE], labels(tracker)[APP_NAME])
 
+    applications = Source(settings.cluster, APPLICATION, sweep, _version, of_application, metadata_only=True)
+    watcher.follow(applications)
+    # Optional, since the workers can read trackers through prism where we may not watch them.
     owned = f"{APP_NAME},{APP_NAMESPACE}"
-    watcher.follow(Source(settings.cluster, APPLICATION, sweep, _version, of_application, metadata_only=True))
-    watcher.follow(Source(settings.cluster, TRACKER, sweep, _version, of_tracker, selector=owned, metadata_only=True))
+    watcher.follow(replace(applications, resource=TRACKER, event=of_tracker, selector=owned, optional=True))
     threading.Thread(target=_repeat, args=(watcher, sweep, settings.sync_period), name="trees", daemon=True).start()
 
 
