@@ -8,7 +8,6 @@ from dataclasses import replace
 import pytest
 
 from deadhead.errors import DeadheadError, InvalidInput
-from deadhead.kube.cluster import PAGE_SIZE
 from deadhead.kube.fleet import connect
 from deadhead.kube.objects import CONFIG_MAP, EVENT, SECRET, Resource
 from deadhead.kubevela import trees
@@ -351,10 +350,12 @@ def test_each_kind_is_listed_once_however_many_objects_there_are(admin, namespac
         )
 
 
-def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace, tree_of, proxy):
+def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace, tree_of, proxy, monkeypatch):
+    for module in ("deadhead.kube.cluster", "deadhead.kubevela.reader"):
+        monkeypatch.setattr(f"{module}.PAGE_SIZE", 10)
     web, run = workload(admin, namespace, "web"), admin.create(job(namespace, "run"))
     admin.pod(namespace, "run-pod", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))
-    crowd = in_parallel(lambda n: admin.pod(namespace, f"other-{n}", labels={"app": "other"}), range(PAGE_SIZE + 50))
+    in_parallel(lambda n: admin.pod(namespace, f"other-{n}", labels={"app": "other"}), range(25))
     pages = []
 
     def measure(request):
@@ -364,11 +365,8 @@ def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace
         return reply
 
     proxy.intercept = measure
-    try:
-        assert shape(tree_of(plant_application(admin, namespace, "one", [entry(web)]))) == ["web(web-rs(web-pod))"]
-        assert pages == [1]
-        assert [each.query["resourceVersion"] for each in proxy.calls if each.path.endswith("/pods")] == [["0"]]
-        both = tree_of(plant_application(admin, namespace, "two", [entry(web), entry(run)]))
-        assert (shape(both), pages) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, PAGE_SIZE, 1, 1])
-    finally:
-        in_parallel(admin.delete, crowd)
+    assert shape(tree_of(plant_application(admin, namespace, "one", [entry(web)]))) == ["web(web-rs(web-pod))"]
+    assert pages == [1]
+    assert [each.query["resourceVersion"] for each in proxy.calls if each.path.endswith("/pods")] == [["0"]]
+    both = tree_of(plant_application(admin, namespace, "two", [entry(web), entry(run)]))
+    assert (shape(both), pages) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, 10, 1, 1])
