@@ -4,7 +4,8 @@ from deadhead.kube.objects import Obj
 from deadhead.snow import hosts
 from deadhead.snow.bundles import Bundle, Distro
 from deadhead.snow.cluster_rules import minor_version, semantic_version
-from deadhead.snow.specs import ClusterSpec, MachineSpec, Nodes, WorkerGroup
+from deadhead.snow.cluster_specs import ClusterSpec, Nodes, WorkerGroup
+from deadhead.snow.machine_specs import MachineSpec
 
 CIPHER = "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"
 PROVIDER_ID = "aws-snow:////'{{ ds.meta_data.instance_id }}'"

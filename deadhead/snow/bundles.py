@@ -7,9 +7,9 @@ from typing import Any
 from deadhead.errors import InvalidInput
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, dig
+from deadhead.snow.cluster_specs import ClusterSpec
 from deadhead.snow.kinds import BUNDLES, DISTRO_RELEASE, EKSA_RELEASE, SYSTEM_NAMESPACE
 from deadhead.snow.live import find
-from deadhead.snow.specs import ClusterSpec
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections import Counter
 from deadhead.documents import read_bytes
 from deadhead.errors import InvalidInput
 from deadhead.snow.addresses import parse_address
+from deadhead.snow.cluster_specs import ClusterSpec, ControlPlane, Nodes, Rollout, WorkerGroup
 from deadhead.snow.manifest import is_object_name
 from deadhead.snow.problems import Problem, Problems, one_of, required, under, warning
-from deadhead.snow.specs import ClusterSpec, ControlPlane, Nodes, Rollout, WorkerGroup
 
 WORKERS = "workerNodeGroupConfigurations"
 

@@ -8,10 +8,12 @@ from typing import Any
 from deadhead.documents import read_file
 from deadhead.errors import InvalidInput
 from deadhead.kube.objects import Obj, Resource, dig
+from deadhead.snow.cluster_specs import Cilium, ClusterSpec, Cni
 from deadhead.snow.kinds import CLUSTER, DATACENTER, GROUP, IP_POOL, MACHINE_CONFIG
+from deadhead.snow.machine_specs import DatacenterSpec, MachineSpec, PoolSpec
 from deadhead.snow.manifest import Manifest, Spec, is_object_name, read_manifest
+from deadhead.snow.parts import Ref
 from deadhead.snow.problems import Problem, Problems, about
-from deadhead.snow.specs import Cilium, ClusterSpec, Cni, DatacenterSpec, MachineSpec, PoolSpec, Ref
 
 AS_TEXT = frozenset({"kubernetesVersion", "kubeVersion"})
 """The keys whose unquoted `1.30` must not become 1.3."""

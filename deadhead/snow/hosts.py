@@ -7,8 +7,9 @@ import yaml
 from deadhead.kube.objects import Obj
 from deadhead.snow.addresses import host_and_port
 from deadhead.snow.bundles import Bundle, Distro
+from deadhead.snow.cluster_specs import ClusterSpec, Mirror
+from deadhead.snow.machine_specs import MachineSpec
 from deadhead.snow.network_rules import mirror_ca
-from deadhead.snow.specs import ClusterSpec, MachineSpec, Mirror
 
 BOOTSTRAP = "/etc/eks/bootstrap.sh"
 KUBE_VIP_PATH = "/etc/kubernetes/manifests/kube-vip.yaml"

@@ -5,9 +5,7 @@ import ssl
 from collections import Counter
 
 from deadhead.snow.addresses import is_host, is_port, parse_address, parse_network, position
-from deadhead.snow.manifest import is_object_name
-from deadhead.snow.problems import Problem, Problems, one_of, required, under, warning
-from deadhead.snow.specs import (
+from deadhead.snow.machine_specs import (
     AddressRange,
     Bottlerocket,
     DatacenterSpec,
@@ -17,6 +15,8 @@ from deadhead.snow.specs import (
     PoolSpec,
     Volume,
 )
+from deadhead.snow.manifest import is_object_name
+from deadhead.snow.problems import Problem, Problems, one_of, required, under, warning
 
 INTERFACES = "network.directNetworkInterfaces"
 MAX_INTERFACES = 8

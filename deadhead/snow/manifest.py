@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from deadhead.errors import InvalidInput
 from deadhead.kube.objects import Obj, Resource
 from deadhead.schema import nearest
+from deadhead.snow.parts import Metadata, Part
 from deadhead.snow.problems import Problem, Problems, about, refuse_errors, under
-from deadhead.snow.specs import Metadata, Part
 from deadhead.text import shorten
 
 MAX_OBJECT_BYTES = 2**18

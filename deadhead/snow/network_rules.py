@@ -6,8 +6,8 @@ from pathlib import Path
 
 from deadhead.errors import InvalidInput
 from deadhead.snow.addresses import is_host, is_port, parse_address, parse_network
+from deadhead.snow.cluster_specs import ClusterNetwork, ClusterSpec, Mirror, Proxy
 from deadhead.snow.problems import Problem, Problems, one_of, required, under, warning
-from deadhead.snow.specs import ClusterNetwork, ClusterSpec, Mirror, Proxy
 
 ENDPOINT = "controlPlaneConfiguration.endpoint.host"
 MIRROR_CA_VARIABLE = "EKSA_REGISTRY_MIRROR_CA"

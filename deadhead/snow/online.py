@@ -12,10 +12,10 @@ from deadhead.snow.addresses import may_be_dialled
 from deadhead.snow.config import Config
 from deadhead.snow.devices import Device, Devices, read_ports
 from deadhead.snow.kinds import GROUP
+from deadhead.snow.machine_specs import MachineSpec
 from deadhead.snow.manifest import Manifest
 from deadhead.snow.network_rules import ENDPOINT
 from deadhead.snow.problems import Problem, Problems, about, warning
-from deadhead.snow.specs import MachineSpec
 
 OLDEST_SOFTWARE = 102
 FEWEST_VCPUS = 2

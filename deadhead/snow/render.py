@@ -9,12 +9,14 @@ from deadhead.kube.objects import Obj, Resource, describe, dig, labels
 from deadhead.snow import kinds
 from deadhead.snow.bootstrap import control_plane_config, etcd_config, worker_config
 from deadhead.snow.bundles import Bundles, Distro
+from deadhead.snow.cluster_specs import ClusterSpec, WorkerGroup
 from deadhead.snow.config import Config
 from deadhead.snow.credentials import credentials_secret
 from deadhead.snow.hosts import split_image
 from deadhead.snow.live import find
+from deadhead.snow.machine_specs import MachineSpec
 from deadhead.snow.naming import template_name
-from deadhead.snow.specs import ClusterSpec, MachineSpec, Ref, WorkerGroup
+from deadhead.snow.parts import Ref
 
 _CLUSTER_NAME = "cluster.x-k8s.io/cluster-name"
 _CLUSTER_NAMESPACE = f"cluster.{kinds.GROUP}/cluster-namespace"

@@ -9,6 +9,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, annotations
 from deadhead.snow.bundles import Bundle, Bundles, live_bundles
 from deadhead.snow.cluster_rules import minor_version
+from deadhead.snow.cluster_specs import ClusterSpec
 from deadhead.snow.comparison import Difference, differences
 from deadhead.snow.config import Config
 from deadhead.snow.facts import version_change
@@ -16,7 +17,6 @@ from deadhead.snow.kinds import CLUSTER, GROUP, IP_POOL
 from deadhead.snow.live import find
 from deadhead.snow.manifest import Manifest, live_spec
 from deadhead.snow.problems import Problem, Problems, about
-from deadhead.snow.specs import ClusterSpec
 
 
 @dataclass(frozen=True)

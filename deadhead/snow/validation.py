@@ -9,8 +9,8 @@ from deadhead.snow.config import Config
 from deadhead.snow.kinds import DATACENTER, IP_POOL, MACHINE_CONFIG
 from deadhead.snow.machine_rules import INTERFACES, check_datacenter, check_machine, check_pool
 from deadhead.snow.network_rules import check_networking
+from deadhead.snow.parts import Ref
 from deadhead.snow.problems import Problem, Problems, about, one_of, required, under, warning
-from deadhead.snow.specs import Ref
 
 
 def check_config(config: Config) -> list[Problem]:
