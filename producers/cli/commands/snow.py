@@ -37,22 +37,6 @@ def validate(
     snow_reading.validate(file, output, online=online, probe=not skip_ip_check)
 
 
-@snow.command(epilog="Example: deadhead snow render cluster.yaml --bundles bundles.yaml")
-def render(
-    file: ClusterFile,
-    bundles: BundlesFile = None,
-    offline: Offline = False,
-    show_secrets: ShowSecrets = False,
-    cluster: ClusterOption = None,
-    output: Output = Format.TABLE,
-    _policy: PolicyFile = None,
-) -> None:
-    """Print the cluster's Cluster API objects (v1beta1) as YAML, or with -o json as a List."""
-    from producers.cli import snow_reading
-
-    snow_reading.render(snow_reading.Sources(file, bundles, cluster, offline=offline), output, reveal=show_secrets)
-
-
 @snow.command(epilog="Example: deadhead snow diff cluster.yaml -o json")
 def diff(
     file: ClusterFile,
@@ -61,14 +45,24 @@ def diff(
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    """Say whether the file calls for an upgrade, and give every reason."""
+    """Say whether the file calls for an upgrade, and why."""
     from producers.cli import snow_reading
 
     snow_reading.diff(file, bundles, cluster, output)
 
 
-@snow.command(epilog="Example: deadhead snow facts cluster.yaml --bundles bundles.yaml")
-def facts(
+@snow.command(
+    "facts",
+    help="Describe the provider. Prints its version, environment, manifests, deployments and resource types.",
+    epilog="Example: deadhead snow facts cluster.yaml --bundles bundles.yaml",
+)
+@snow.command(
+    "render",
+    help="Print the cluster's Cluster API objects (v1beta1). They are YAML, or with -o json a List.",
+    epilog="Example: deadhead snow render cluster.yaml --bundles bundles.yaml",
+)
+def render_or_facts(
+    context: typer.Context,
     file: ClusterFile,
     bundles: BundlesFile = None,
     offline: Offline = False,
@@ -77,14 +71,24 @@ def facts(
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    """Print the provider's version, environment, manifests, deployments and resource types."""
-    from producers.cli import snow_reading
+    from producers.cli.snow_reading import Sources, facts, render
 
-    snow_reading.facts(snow_reading.Sources(file, bundles, cluster, offline=offline), output, reveal=show_secrets)
+    show = render if context.command.name == "render" else facts
+    show(Sources(file, bundles, cluster, offline=offline), output, reveal=show_secrets)
 
 
-@snow.command(epilog="Example: deadhead snow apply cluster.yaml --yes")
-def apply(
+@snow.command(
+    "delete",
+    help="Delete the Snow configs that no Cluster uses. Machine configs go first, then the datacenter config.",
+    epilog="Example: deadhead snow delete cluster.yaml --dry-run",
+)
+@snow.command(
+    "apply",
+    help="Write the Secret and the Snow configs, where they differ.",
+    epilog="Example: deadhead snow apply cluster.yaml --yes",
+)
+def apply_or_delete(
+    context: typer.Context,
     file: ClusterFile,
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -93,23 +97,6 @@ def apply(
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    """Write the credentials Secret and the Snow configs, where they differ."""
     from producers.cli.snow_writing import carry_out
 
-    carry_out("snow.apply", file, cluster, output, dry_run=dry_run, yes=yes, timeout=timeout)
-
-
-@snow.command(epilog="Example: deadhead snow delete cluster.yaml --dry-run")
-def delete(
-    file: ClusterFile,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    cluster: ClusterOption = None,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    output: Output = Format.TABLE,
-    _policy: PolicyFile = None,
-) -> None:
-    """Delete the machine configs and then the datacenter config, unless a Cluster still uses them."""
-    from producers.cli.snow_writing import carry_out
-
-    carry_out("snow.delete", file, cluster, output, dry_run=dry_run, yes=yes, timeout=timeout)
+    carry_out(f"snow.{context.command.name}", file, cluster, output, dry_run=dry_run, yes=yes, timeout=timeout)
