@@ -1,7 +1,10 @@
 """The devices' credentials and certificates, and the Secrets that hold them. No message here quotes either."""
 
 import configparser
+import io
+import json
 import os
+import re
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,27 +31,29 @@ class Login:
 
 @dataclass(frozen=True)
 class Credentials:
-    ini: bytes = field(repr=False)
-    certificates: bytes = field(repr=False)
+    ini: str = field(repr=False)
+    certificates: str = field(repr=False)
 
     def secret_data(self) -> dict[str, str]:
         """Encoded twice: the Secret's values are themselves base64, which is what the provider expects."""
-        files = (self.ini, self.certificates)
+        files = (self.ini.encode(), self.certificates.encode())
         return {key: b64encode(b64encode(content)).decode() for key, content in zip(SECRET_KEYS, files, strict=True)}
 
     def logins(self) -> dict[str, Login]:
         """By device address."""
-        parser = configparser.ConfigParser(interpolation=None, strict=False)
+        parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#", ";"))
         try:
-            parser.read_string(self.ini.decode("utf-8-sig"))
-        except (configparser.Error, UnicodeError):
-            raise InvalidInput(f"the file in {CREDENTIALS_VARIABLE} is not an INI file in UTF-8") from None
+            parser.read_string(self.ini)
+        except configparser.ParsingError as error:
+            line = error.lineno if isinstance(error, configparser.MissingSectionHeaderError) else error.errors[0][0]
+            raise InvalidInput(f"the file in {CREDENTIALS_VARIABLE} is not an INI file: see line {line}") from None
         logins = {}
         for device in filter(parse_address, parser.sections()):
-            values = [parser[device].get(key, "") for key in _LOGIN_KEYS]
+            values = [parser[device].get(key, "").strip("\"'") for key in _LOGIN_KEYS]
             for key, value in zip(_LOGIN_KEYS, values, strict=True):
-                if not (value and value.isascii() and value.isprintable()):
-                    raise InvalidInput(f"the file in {CREDENTIALS_VARIABLE} has no usable {key} for {device}")
+                if not re.fullmatch("[!-~]+", value):
+                    fault = "is not one word of ASCII" if value else "is missing"
+                    raise InvalidInput(f"in the file in {CREDENTIALS_VARIABLE}, the {key} of {device} {fault}")
             logins[device] = Login(*values[:2])
         if not logins:
             raise InvalidInput(f"the file in {CREDENTIALS_VARIABLE} has no section named by a device's IP address")
@@ -87,15 +92,20 @@ def decoded(value: str) -> str:
         raise InvalidInput("the credentials Secret is not encoded twice in base64") from None
 
 
-def _read(variable: str) -> bytes:
+def _read(variable: str) -> str:
+    """The text goes into the Secret, so the provider too gets a clean file, however this one was saved."""
     # The value is not quoted back: a common slip is to put the credentials themselves there.
     try:
         with Path(os.environ[variable]).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InvalidInput(f"cannot read the file in {variable}: {error.strerror}") from None
-    if not content.strip():
-        raise InvalidInput(f"the file in {variable} is empty")
     if len(content) > MAX_FILE_BYTES:
         raise InvalidInput(f"the file in {variable} is larger than the limit of {MAX_FILE_BYTES // 2**10} KiB")
-    return content
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except UnicodeError:
+        raise InvalidInput(f"the file in {variable} is not UTF-8 or UTF-16 text") from None
+    if not text.strip():
+        raise InvalidInput(f"the file in {variable} is empty")
+    return text.replace("\ufeff", "")  # Files that were joined each bring their byte order mark.

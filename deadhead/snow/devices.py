@@ -142,9 +142,9 @@ class Devices:
         self._logins, self._ports = credentials.logins(), read_ports()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         try:
-            self._tls.load_verify_locations(cadata=credentials.certificates.decode("ascii", "ignore"))
+            self._tls.load_verify_locations(cadata=credentials.certificates.encode("ascii", "ignore").decode())
         except (ssl.SSLError, ValueError):
-            raise InvalidInput(f"the file in {CA_VARIABLE} holds no PEM certificates") from None
+            raise InvalidInput(f"the file in {CA_VARIABLE} holds no PEM certificate, or a damaged one") from None
 
     def at(self, address: str) -> Device:
         if not may_be_dialled(address):

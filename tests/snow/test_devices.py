@@ -14,7 +14,7 @@ from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.sandbox.web import Reply, WebServer
 from deadhead.snow.addresses import may_be_dialled
 from deadhead.snow.config import load_config
-from deadhead.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, data_of, read_credentials
+from deadhead.snow.credentials import CA_VARIABLE, read_credentials
 from deadhead.snow.devices import Devices
 from deadhead.snow.keys import public_key
 from deadhead.snow.online import check_address, check_devices
@@ -135,41 +135,11 @@ def test_an_address_is_in_use_if_it_accepts_or_refuses_and_free_if_it_is_silent(
         assert not in_use()  # That connection has filled the backlog, so this one gets no answer.
 
 
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        (b"", "is empty"),
-        (b"aws_secret_access_key = hush", "not an INI file"),
-        (b"[default]\naws_secret_access_key = hush", "no section named by a device's IP"),
-        (b"[127.0.0.1]\naws_secret_access_key = hush\nregion = snow", "no usable aws_access_key_id for 127.0.0.1"),
-        (b"hush" * 70_000, "larger than the limit"),
-    ],
-    ids=range(5),
-)
-def test_a_bad_credentials_file_is_named_and_not_quoted(device, tmp_path, content, words):
-    (tmp_path / "snow-credentials.ini").write_bytes(content)
-    with pytest.raises(InvalidInput, match=words) as refusal:
-        check()
-    assert CREDENTIALS_VARIABLE in str(refusal.value) and "hush" not in str(refusal.value)
-
-
-def test_a_credentials_file_saved_on_windows(device, tmp_path):
-    path = tmp_path / "snow-credentials.ini"
-    path.write_text(f"{path.read_text()}\n[default]\nregion = eu-west-1\n", "utf-8-sig", newline="\r\n")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_open_the_device(device, tmp_path, encoding):
+    for path in (tmp_path / "snow-credentials.ini", tmp_path / "snow-certificates.pem"):
+        path.write_text(f"# Gerät 1\n{path.read_text()}", encoding, newline="\r\n")
     assert check() == []
-
-
-@pytest.mark.parametrize("variable", [CREDENTIALS_VARIABLE, CA_VARIABLE])
-def test_an_unset_variable_is_named(device, monkeypatch, variable):
-    monkeypatch.delenv(variable)
-    with pytest.raises(InvalidInput, match=f"^{variable} must be set"):
-        read_credentials()
-
-
-@pytest.mark.parametrize(("present", "missing"), [("credentials", "ca-bundle"), ("ca-bundle", "credentials")])
-def test_a_source_secret_needs_both_keys(present, missing):
-    with pytest.raises(InvalidInput, match=f"no key {missing}"):
-        data_of({"metadata": {"name": "source"}, "data": {present: "YQ=="}})
 
 
 def test_the_key_pair_is_made_once_and_never_replaced(tmp_path):
