@@ -10,6 +10,7 @@ from deadhead.kube.objects import Obj, dig
 from deadhead.snow.cluster_specs import ClusterSpec
 from deadhead.snow.kinds import BUNDLES, DISTRO_RELEASE, EKSA_RELEASE, SYSTEM_NAMESPACE
 from deadhead.snow.live import find
+from deadhead.text import shorten
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Bundles:
 def given_bundles(objects: Sequence[Obj], cluster: Cluster | None = None) -> Bundles:
     found = [each for each in objects if each.get("kind") == BUNDLES.kind]
     if len(found) != 1:
-        raise InvalidInput(f"a bundles file holds one Bundles object, and this one holds {len(found)}")
+        kinds = shorten(", ".join(repr(each.get("kind")) for each in objects), 200) or "nothing"
+        raise InvalidInput(f"a bundles file holds one object of kind 'Bundles', and this one holds {kinds}")
     return Bundles(found[0], objects, cluster)
 
 

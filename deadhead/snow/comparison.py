@@ -8,6 +8,9 @@ from typing import Any
 
 from deadhead.text import shorten
 
+USERS_MAPS = ("sysctlSettings", "bootKernelParameters")
+"""Their keys are the user's, and count even with an empty value: `nosmt: []` is a boot flag."""
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -42,7 +45,7 @@ def pruned(value: Any) -> Any:
     if isinstance(value, list):
         return [pruned(item) for item in value]
     if isinstance(value, dict):
-        inner = {key: pruned(item) for key, item in value.items()}
+        inner = {key: item if key in USERS_MAPS else pruned(item) for key, item in value.items()}
         return {key: item for key, item in inner.items() if item is not False and item not in (None, "", [], {})}
     return value
 

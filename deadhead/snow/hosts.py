@@ -4,6 +4,7 @@ import json
 
 import yaml
 
+from deadhead.errors import InvalidInput
 from deadhead.kube.objects import Obj
 from deadhead.snow.addresses import host_and_port
 from deadhead.snow.bundles import Bundle, Distro
@@ -34,6 +35,8 @@ _KUBE_VIP_SETTINGS = {
 
 def split_image(uri: str) -> Obj:
     repository, _, tag = uri.rpartition(":")
+    if not (repository and tag) or "/" in tag:
+        raise InvalidInput(f"the image {uri!r:.200} in the bundles has no tag")
     return {"imageRepository": repository, "imageTag": tag}
 
 

@@ -10,6 +10,7 @@ from deadhead.snow import kinds
 from deadhead.snow.bootstrap import control_plane_config, etcd_config, worker_config
 from deadhead.snow.bundles import Bundles, Distro
 from deadhead.snow.cluster_specs import ClusterSpec, WorkerGroup
+from deadhead.snow.comparison import USERS_MAPS
 from deadhead.snow.config import Config
 from deadhead.snow.credentials import credentials_secret
 from deadhead.snow.hosts import split_image
@@ -21,8 +22,7 @@ from deadhead.snow.parts import Ref
 _CLUSTER_NAME = "cluster.x-k8s.io/cluster-name"
 _CLUSTER_NAMESPACE = f"cluster.{kinds.GROUP}/cluster-namespace"
 _GROUP_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
-# Their schemas require these even when empty, or their keys are the user's.
-_KEPT_AS_IS = ("ami", "endpoints", "selector", "sysctlSettings", "bootKernelParameters")
+_KEPT_AS_IS = ("ami", "endpoints", "selector", *USERS_MAPS)  # Their schemas require the first three, even empty.
 
 
 class Renderer:

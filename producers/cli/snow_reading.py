@@ -129,6 +129,7 @@ def diff(file: Path, bundles: Path | None, cluster_name: str | None, output: For
             print(f"\nAn upgrade is needed, for {counted(len(upgrade.reasons), 'reason')}.")
         else:
             print("The configs do not differ." if upgrade.unknown else "No upgrade is needed.")
+            note("The Cluster's own fields, such as its version and counts, were not compared.")
         if change := upgrade.version_change:
             print(printable(f"Component {change['component']}: {change['oldVersion']} -> {change['newVersion']}"))
         for problem in upgrade.forbidden:

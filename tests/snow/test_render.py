@@ -16,6 +16,8 @@ NO_PROXY = ["10.1.0.0/16", "10.96.0.0/12", ".corp", "localhost", "127.0.0.1", ".
 PROXY = {"httpProxy": "http://a:b%40@proxy:1", "httpsProxy": "proxy:2", "noProxy": [".corp"]}
 MIRROR = {"endpoint": "mirror", "caCertContent": "CA", "insecureSkipVerify": True}
 BEHIND_BOTH = {"cluster.proxyConfiguration": PROXY, "cluster.registryMirrorConfiguration": MIRROR}
+BOOT = "workers.hostOSConfiguration.bottlerocketConfiguration.boot"
+BOOT_FLAG = bottlerocket("workers") | {f"{BOOT}.bootKernelParameters": {"nosmt": []}}
 
 
 def render(edits=None, live=None):
@@ -187,6 +189,20 @@ def test_what_cannot_be_rendered_is_refused_by_name(edits, name):
         render(edits)
 
 
+@pytest.mark.parametrize("uri", ["images.example/kube-apiserver", "images.example:5000/kube-apiserver"])
+def test_an_image_without_a_tag_gives_no_version(uri):
+    bundles, release = bundles_file()
+    release["status"]["components"][0]["assets"][0]["image"]["uri"] = uri
+    with pytest.raises(InvalidInput, match=f"{uri}' in the bundles has no tag"):
+        Renderer(load_config(edited()), given_bundles([bundles, release])).workers()
+
+
+def test_a_misspelt_bundles_kind_is_shown():
+    bundles, release = bundles_file()
+    with pytest.raises(InvalidInput, match="this one holds 'bundles', 'Release'"):
+        given_bundles([bundles | {"kind": "bundles"}, release])
+
+
 @pytest.mark.parametrize(
     ("before", "after", "numbers"),
     [
@@ -204,6 +220,9 @@ def test_what_cannot_be_rendered_is_refused_by_name(edits, name):
         ({"workers.containersVolume.size": 9}, {}, "1112"),
         ({"workers.nonRootVolumes": VOLUMES}, {"workers.nonRootVolumes": VOLUMES[:1]}, "1112"),
         ({"cluster.registryMirrorConfiguration": MIRROR}, {}, "1121"),
+        (bottlerocket("workers"), BOOT_FLAG, "1121"),
+        (BOOT_FLAG, bottlerocket("workers"), "1121"),
+        (BOOT_FLAG, BOOT_FLAG, "1111"),
     ],
 )
 def test_only_a_changed_template_gets_the_next_number(before, after, numbers):
