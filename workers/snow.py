@@ -26,6 +26,7 @@ from workers.removal import Doomed, await_gone, remove
 from workers.run import Run
 
 STUCK_AFTER = 2 * MINUTE
+SUPERSEDED = "superseded by a later request for this cluster"
 
 patient_step = partial(step, attempts=30, backoff="5s", growth=1)
 
@@ -93,7 +94,6 @@ def find_configs(run: Run) -> Next:
 
 @patient_step("snow.remove")
 def remove_configs(run: Run) -> Next:
-    _stop_if_superseded(run, "arrived")
     try:
         return remove(run, partial(_judge, run), in_order=True, reread=True)
     except Transient:
@@ -113,7 +113,8 @@ def _stored_config(run: Run, superseded_once: str) -> Config:
     allowed = run.policy.snow and run.policy.snow.namespaces
     if allowed and run.event.namespace not in allowed:
         raise InvalidInput(f"namespace {run.event.namespace} is not in snow.namespaces")
-    _stop_if_superseded(run, superseded_once)
+    if run.ledger.jobs.newer_request(run.job, superseded_once):
+        raise Withheld(run.job.result(Outcome.KEPT, SUPERSEDED))
     config = load_config(run.ledger.shelves.manifests.get(run.event.params["manifests"]))
     refuse_errors(config.misreadings())
     if (config.namespace, config.name) != (run.event.namespace, run.event.name):
@@ -125,11 +126,6 @@ def _config_to_apply(run: Run) -> Config:
     config = _stored_config(run, superseded_once="started")
     refuse_errors(check_config(config))
     return config
-
-
-def _stop_if_superseded(run: Run, mark: str) -> None:
-    if run.ledger.jobs.newer_request(run.job, mark):
-        raise Withheld(run.job.result(Outcome.KEPT, "superseded by a later request for this cluster"))
 
 
 def _make(run: Run, change: Change) -> None:
@@ -185,6 +181,8 @@ def _judge(run: Run, resource: Resource, obj: Obj) -> Verdict:
         return Verdict(False, "snow.in-use", f"still used by {', '.join(f'Cluster {name}' for name in users)}")
     if resource.kind == DATACENTER.kind and (refused := run.data["refused"] + _failed(run)):
         return Verdict(False, "snow.order", f"machine config {refused[0]} has to go first, and could not be deleted")
+    if run.ledger.jobs.newer_request(run.job, "arrived"):  # Asked last, as close to the deletion as can be.
+        return Verdict(False, "snow.superseded", SUPERSEDED)
     return _unused(run)
 
 

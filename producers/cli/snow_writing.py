@@ -34,17 +34,22 @@ def carry_out(
             plan = session.run([event.model_copy(update={"dry_run": True})], timeout)
             if not policy.enforcing:
                 note(DRY_RUN_MODE)
-            if not writing or exit_status(plan.results, plan.errors) or _idle(plan):
+            if not writing or exit_status(plan.results, plan.errors) or _all_kept_or_gone(plan):
                 _finish(plan, output)
-            if not yes and not _confirmed(plan, event):
+            # An apply that changes nothing is still sent: it is what calls off an earlier delete that is held.
+            if not (yes or _all_unchanged(plan) or _confirmed(plan, event)):
                 _finish(Report(errors=[NOT_CONFIRMED]), output)
             event = event.model_copy(update={"params": params | _key_params(plan, name)})
         report = session.run([event], timeout)
     _finish(report, output)
 
 
-def _idle(plan: Report) -> bool:
-    return all(each.outcome in (Outcome.KEPT, Outcome.GONE) or each.reason == "unchanged" for each in plan.results)
+def _all_kept_or_gone(plan: Report) -> bool:
+    return all(each.outcome in (Outcome.KEPT, Outcome.GONE) for each in plan.results)
+
+
+def _all_unchanged(plan: Report) -> bool:
+    return all(each.reason == "unchanged" for each in plan.results)
 
 
 def _confirmed(plan: Report, event: Event) -> bool:
