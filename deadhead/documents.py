@@ -33,6 +33,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _BLANK = re.compile(r"[ \t\r\n]*")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _NO_SUCH_NUMBER = "JSON has no infinity and no NaN; quote the value if it is text"
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u3000]"
+_NOT_A_SPACE = "a no-break or other special space stands for a plain one; replace it"
+_SLIPS = {
+    r" *```": "a Markdown code fence; remove the lines with ```",
+    rf"(?:[ -]*|.*:){_ODD_SPACE}": _NOT_A_SPACE,
+    r"\s*/[/*]": "a comment must start with #",
+}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TAGGED: dict[str, set[type]] = {"int": {int}, "float": {int, float}, "bool": {bool}, "null": {type(None)}}
 
@@ -68,8 +75,8 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
         # Files that were joined each bring their byte order mark.
         return _YamlReader(text.replace("\n\ufeff", "\n"), source, as_text).documents()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
-        raise InvalidInput(f"{source}:{line + 1}: {_syntax_problem(str(error.problem), text, line)}") from None
+        line, problem = _syntax_problem(error, text)
+        raise InvalidInput(f"{source}:{line + 1}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(0, text.find(chr(error.character)))) + 1 if error.character >= 0 else 1
         raise InvalidInput(f"{source}:{line}: not valid YAML or JSON: {error.reason}") from None
@@ -77,11 +84,18 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
         raise InvalidInput(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
 
 
-def _syntax_problem(problem: str, text: str, line: int) -> str:
-    if "nesting depth" in problem:  # The scanner reads ahead, and may meet its own limit first.
-        return _TOO_DEEP
-    tabbed = re.match(r" *\t", text.split("\n", line)[-1])
-    return f"not valid YAML or JSON: {problem}{' (indent with spaces, not tabs)' if tabbed else ''}"
+def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    """The line and the cause. The parser may notice a slip only on the line after it."""
+    line = error.problem_mark.line if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # The scanner reads ahead, and may meet its own limit first.
+        return line, _TOO_DEEP
+    lines = text.split("\n", line + 1)
+    for number in (line, line - 1):
+        for pattern, cause in _SLIPS.items():
+            if 0 <= number < len(lines) and re.match(pattern, lines[number]):
+                return number, f"not valid YAML or JSON: {cause} ({error.problem})"
+    tabbed = isinstance(error, yaml.scanner.ScannerError) and re.match(r" *\t", text.split("\n", line)[-1])
+    return line, f"not valid YAML or JSON: {error.problem}{' (indent with spaces, not tabs)' if tabbed else ''}"
 
 
 def _plain_scalar(text: str) -> Any:
@@ -236,6 +250,8 @@ class _YamlReader:
             if key is None or isinstance(key, dict | list):
                 raise self.refuse(event, "a key must be text")
             key = key if isinstance(key, str) else json.dumps(key)
+            if not getattr(event, "style", None) and not key.isascii() and re.match(_ODD_SPACE, key):
+                raise self.refuse(event, _NOT_A_SPACE)  # Valid YAML, but the key is not where it seems to be.
             value = self.node(next(self.events), depth + 1, key in self.as_text)
             if key == "<<" and not getattr(event, "style", None):
                 for defaults in value if isinstance(value, list) else [value]:

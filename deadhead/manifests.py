@@ -93,8 +93,10 @@ def _checked(obj: Obj, position: str) -> Manifest:
     manifest = Manifest(obj, position)
     for field in ("name", "namespace"):
         value = metadata.get(field) or ""
-        if value in (".", "..") or "/" in value or value.isspace():
-            raise manifest.refusal(f"has a metadata.{field} that no cluster accepts")
+        if value in (".", "..") or "/" in value or value != value.strip() or not value.isprintable():
+            raise manifest.refusal(
+                f"has a metadata.{field} that no cluster accepts: look for a slash, or a stray character"
+            )
     maps = {f"metadata.{field}": metadata.get(field) for field in ("labels", "annotations")}
     if (obj["apiVersion"], obj["kind"]) == ("v1", "Secret"):
         maps |= {field: obj.get(field) for field in ("data", "stringData")}

@@ -33,6 +33,7 @@ HEAD = {"apiVersion": "example.com/v1", "kind": "Sample", "metadata": {"name": "
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(-1e15, 1e15) | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=20,
 )
 
 
@@ -74,6 +75,10 @@ def test_how_a_file_was_saved_changes_nothing(text, encoding, newline):
     assert values(text.replace("\n", newline).encode(encoding)) == [{"a": "é\nx\n"}, {"b": 1}]
 
 
+def test_a_special_space_or_a_fence_inside_a_value_is_text():
+    assert values('a: \xa0b\n"\xa0c": |\n  ```\n  \xa0d:\xa0e') == [{"a": "\xa0b", "\xa0c": "```\n\xa0d:\xa0e"}]
+
+
 def test_documents_know_their_line():
     assert [each.position for each in read_bytes(b"# a\na: 1\n---\n\nb: 2\n", "f")] == ["f:2", "f:5"]
     assert [each.position for each in read_bytes(b'\n{"a":\n1}\n\n[2]', "f")] == ["f:2", "f:5"]
@@ -101,6 +106,14 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
         ('{"a": 1, "a": 2}', "f:1: the key 'a' appears twice"),
         ("a:\n\tb: 2", "f:2: not valid YAML or JSON.*not tabs"),
         ('{"a": 1,\n"b": [2}', "f:2: not valid YAML or JSON"),
+        ('{\n\t"a": "1"\n\t"b": 2}', r"f:3: not valid YAML or JSON: [^(]*$"),
+        ("```yaml\na: 1\n```", "f:1: .*a Markdown code fence"),
+        ('{"a": 1}\n```', "f:2: .*a Markdown code fence"),
+        ("a:\n\xa0\xa0b: 1", "f:2: a no-break"),
+        ("a:\n\xa0\xa0- b\nc: 1", "f:2: .*a no-break"),
+        ("a:\xa01\nb: 1", "f:1: .*a no-break"),
+        ('{\n\xa0\xa0"a": 1}', "f:2: a no-break"),
+        ('{\n  // note\n  "a": 1}', "f:2: .*a comment must start with #"),
         ("a: 1\nb: \x1b[0m", "f:2: not valid YAML or JSON"),
         ("a: *hunter2", "f:1: an alias refers to nothing"),
         ("a: &a [*a]", "f:1: an alias refers to nothing"),

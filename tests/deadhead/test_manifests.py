@@ -41,6 +41,8 @@ def test_objects_are_found(value, objects):
         (A | {"metadata": []}, "needs metadata.name"),
         (A | {"metadata": {"generateName": "a-"}}, "generateName cannot be applied"),
         (manifest("ConfigMap", "a/b"), "metadata.name that no cluster accepts"),
+        (manifest("ConfigMap", "a "), "metadata.name that no cluster accepts"),
+        (manifest("ConfigMap", "a\u200b"), "metadata.name that no cluster accepts"),
         (manifest("ConfigMap", "a", namespace=".."), "metadata.namespace that no cluster accepts"),
         (manifest("ConfigMap", "a", namespace=7), "metadata.namespace as text"),
         (manifest("ConfigMap", "a", label=True), "metadata.labels.tanka.dev/environment as text"),
