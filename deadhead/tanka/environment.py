@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from deadhead.documents import read_file
 from deadhead.errors import InvalidInput
@@ -25,6 +25,13 @@ class _Lenient(Strict):
     """The file is Tanka's, and has keys that only Tanka needs."""
 
     model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, given: Any) -> Any:
+        """As Go reads JSON. An `apiserver` that was ignored would let any cluster pass."""
+        known = {str(field.alias).lower(): field.alias for field in cls.model_fields.values()}
+        return {known.get(key.lower(), key): v for key, v in given.items()} if isinstance(given, dict) else given
 
 
 class ResourceDefaults(_Lenient):

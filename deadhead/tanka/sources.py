@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import orjson
@@ -15,6 +16,7 @@ from deadhead.manifests import Manifest, extract
 from deadhead.schema import nearest
 from deadhead.tanka.environment import Environment, entry_of, read_static
 from deadhead.tanka.request import LABEL, desired_state, is_environment
+from deadhead.text import counted
 
 INDEX = "manifest.json"
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -26,43 +28,35 @@ class Source:
     label: str
     objects: list[Obj]
     environment: Environment | None
-    missing: list[Path]
-    """Files that an export once had, by its index."""
 
 
-@dataclass
-class _Rendered:
-    by_entry: dict[str, list[Manifest]] = field(default_factory=dict)
-    """By the Jsonnet file that an export's index gives as their origin; blank if there is none."""
-    missing: list[Path] = field(default_factory=list)
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [manifest for its in self.by_entry.values() for manifest in its]
+_Rendered = dict[str, list[Manifest]]
+"""By the Jsonnet file that an export's index gives as their origin; blank if there is none."""
 
 
 def load(path: Path, env: Path | None = None, name: str | None = None) -> Source:
     """`env` is the environment's folder, and `name` tells inline environments apart."""
     rendered = _read(path)
-    if env is None or not rendered.manifests:
-        return Source(*desired_state(rendered.manifests), None, rendered.missing)
+    manifests = list(chain(*rendered.values()))
+    if env is None or not manifests:
+        return Source(*desired_state(manifests), None)
     folder, entry = entry_of(env)
     if (spec_file := folder / "spec.json").exists():
         environment = read_static(spec_file, entry)
         if name not in (None, environment.name):
             raise InvalidInput(f"the environment in {env} is named {environment.name}, not {name}")
-    elif any(is_environment(each.obj) for each in rendered.manifests):
-        environment, rendered = _inline(rendered.manifests, entry, name)
+    elif any(is_environment(each.obj) for each in manifests):
+        environment, rendered = _inline(manifests, entry, name)
     elif name:
         # The spec is in Jsonnet, so the label can only pick from what Tanka has rendered already.
         environment = Environment.of({}, name, entry, name)
-        return Source(*desired_state(_belonging(rendered, environment)), environment, rendered.missing)
+        return Source(*desired_state(_belonging(rendered, environment)), environment)
     else:
         raise InvalidInput(f"{env} has no spec.json; if its environment is inline, give its name with --name")
     if not environment.spec.inject_labels:
         raise InvalidInput(f"{environment.name} does not set spec.injectLabels, and needs it to tell its objects apart")
     chosen = [Manifest(environment.render(each.obj), each.position) for each in _belonging(rendered, environment)]
-    return Source(*desired_state(chosen), environment, rendered.missing)
+    return Source(*desired_state(chosen), environment)
 
 
 def _inline(manifests: list[Manifest], entry: str, name: str | None) -> tuple[Environment, _Rendered]:
@@ -77,31 +71,31 @@ def _inline(manifests: list[Manifest], entry: str, name: str | None) -> tuple[En
         raise InvalidInput(f"{len(chosen)} environments are mixed; choose one with --name: {', '.join(names[:10])}")
     obj, position = chosen[0].obj, chosen[0].position
     inside = extract([Document({"data": obj.get("data") or {}}, position)])
-    return Environment.of(obj, obj["metadata"]["name"], entry, position), _Rendered({"": inside})
+    return Environment.of(obj, obj["metadata"]["name"], entry, position), {"": inside}
 
 
 def _belonging(rendered: _Rendered, environment: Environment) -> list[Manifest]:
     """Leaves out what belongs to another environment. Where that cannot be told, nothing is guessed."""
-    mixed = len(rendered.by_entry.keys() - {""}) > 1
-    foreign = any(labels(each.obj).get(LABEL) not in (None, environment.label) for each in rendered.manifests)
+    mixed = len(rendered.keys() - {""}) > 1
+    foreign = any(labels(each.obj).get(LABEL) not in (None, environment.label) for each in chain(*rendered.values()))
     chosen = []
-    for entry, manifests in rendered.by_entry.items():
+    for entry, manifests in rendered.items():
         for manifest in manifests:
             label = labels(manifest.obj).get(LABEL)
             if label is None and (foreign or mixed) and not entry:
                 raise manifest.refusal(f"has no {LABEL} label, and stands among objects of other environments")
             if label == environment.label or (label is None and entry in ("", environment.entry)):
                 chosen.append(manifest)
-    if rendered.manifests and not chosen:
+    if any(rendered.values()) and not chosen:
         raise InvalidInput(f"none of the objects belongs to {environment.name}, whose label is {environment.label}")
     return chosen
 
 
 def _read(path: Path) -> _Rendered:
     if path == STANDARD_INPUT:
-        return _Rendered({"": extract(read_bytes(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input"))})
+        return {"": extract(read_bytes(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input"))}
     if not path.is_dir():
-        return _Rendered({"": extract(read_file(path))})
+        return {"": extract(read_file(path))}
     try:
         return _read_folder(path)
     except OSError as error:
@@ -115,17 +109,27 @@ def _read_folder(folder: Path) -> _Rendered:
     # A name that starts with a dot is passed over, unless Tanka has written it: its object would be pruned.
     below = {file: file.relative_to(folder).parts for file in entries if file.is_relative_to(folder)}
     files |= {file for file, parts in below.items() if ".." not in parts and _is_hidden(parts) and file.exists()}
+    if missing := sorted(entries.keys() - files):
+        raise _partial(f"{INDEX} lists {counted(len(missing), 'file')} that the folder lacks, such as {missing[0]}")
     wanted = sorted(file for file in files - indexes.keys() if file.suffix.lower() in SUFFIXES or file in entries)
     too_large = InvalidInput(f"the manifests in {folder} are larger than the limit of {MAX_BYTES // 2**20} MiB")
     if sum(file.stat().st_size for file in wanted) > MAX_BYTES:
         raise too_large
-    rendered, expanded = _Rendered(missing=sorted(entries.keys() - files)), 0
+    rendered: _Rendered = {}
+    expanded = 0
     for file in wanted:
         documents = read_file(file)
         if (expanded := expanded + sum(len(orjson.dumps(each.value)) for each in documents)) > MAX_BYTES:
             raise too_large
-        rendered.by_entry.setdefault(entries.get(file, ""), []).extend(extract(documents))
+        if not (manifests := extract(documents)) and file in entries:
+            raise _partial(f"{INDEX} lists {file}, which holds no object")
+        rendered.setdefault(entries.get(file, ""), []).extend(manifests)
     return rendered
+
+
+def _partial(problem: str) -> InvalidInput:
+    """What a copy has lost would look like an orphan."""
+    return InvalidInput(f"the export is incomplete: {problem}; export or copy it again")
 
 
 def _is_hidden(parts: tuple[str, ...]) -> bool:
@@ -135,6 +139,8 @@ def _is_hidden(parts: tuple[str, ...]) -> bool:
 def _read_index(file: Path) -> dict[str, str] | None:
     """None if the file only has the name of one."""
     match read_file(file):
+        case []:
+            raise _partial(f"{file} is empty")
         case [Document(dict() as index)] if "kind" not in index and all(isinstance(v, str) for v in index.values()):
             return index
     return None

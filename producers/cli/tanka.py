@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
@@ -16,7 +15,7 @@ from deadhead.kube.fleet import Fleet
 from deadhead.outcomes import Outcome, Result
 from deadhead.policy import Policy, load_policy
 from deadhead.tanka.environment import Environment
-from deadhead.tanka.sources import INDEX, Source, load
+from deadhead.tanka.sources import Source
 from deadhead.text import counted, printable, without_credentials
 from producers.cli.app import Format
 from producers.cli.output import (
@@ -33,15 +32,6 @@ from producers.cli.output import (
 from producers.cli.session import Report, open_session
 
 _DIFF_COLOURS = {"+": "green", "-": "red"}
-
-
-def read_source(path: Path, env: Path | None, name: str | None) -> Source:
-    if name is not None and env is None:
-        raise typer.BadParameter("--name needs --env")
-    source = load(path, env, name)
-    if missing := source.missing:
-        note(f"{INDEX} lists {counted(len(missing), 'file')} that the folder lacks, such as {missing[0]}")
-    return source
 
 
 def carry_out(

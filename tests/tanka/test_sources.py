@@ -70,6 +70,7 @@ def test_a_label_field_must_end_at_a_value(field):
         ({"apiServer": "10.0.0.1"}, True),
         ({"apiServer": "https://10.0.0.1:443/"}, True),
         ({"apiServer": "https://10.0.0.12"}, False),
+        ({"apiserver": "https://10.0.0.12"}, False),
         ({"apiServer": "https://10.0.0"}, False),
         ({"apiServer": "https://10.0.0.1:6443"}, False),
         ({"contextNames": ["dev", "prod-.*"]}, True),
@@ -125,7 +126,7 @@ def test_an_export_is_read_whole(tmp_path):
     files = {"a.yaml": "a", "deep/er/b.YML": "b", "c.json": "c", "d.k8s": "d", "../elsewhere/e.yaml": "e"}
     for file, name in files.items():
         write(export / file, manifest("ConfigMap", name))
-    write(export / "manifest.json", dict.fromkeys(["a.yaml", "d.k8s", "lost.yaml"], "main.jsonnet"))
+    write(export / "manifest.json", dict.fromkeys(["a.yaml", "d.k8s"], "main.jsonnet"))
     write(export / "deep/manifest.json", manifest("ConfigMap", "f"))
     write(export / ".github/ci.yaml", {"on": "push"})
     write(export / "README.md", "notes")
@@ -134,14 +135,42 @@ def test_an_export_is_read_whole(tmp_path):
 
     source = load(export)
 
-    assert (source.label, names(source), source.missing) == ("env", list("abcdef"), [export / "lost.yaml"])
+    assert (source.label, names(source)) == ("env", list("abcdef"))
     (export / "dangling").symlink_to(tmp_path / "nowhere")
     with pytest.raises(InvalidInput, match=r"cannot read .*dangling"):
         load(export)
 
 
+@pytest.mark.parametrize(
+    ("file", "left", "message"),
+    [
+        ("b.yaml", None, r"lists 1 file that the folder lacks, such as .*b\.yaml"),
+        (".c.yaml", None, "lists 1 file that the folder lacks"),
+        ("b.yaml", "", r"b\.yaml, which holds no object"),
+        ("b.yaml", "apiVersion:", r"b\.yaml, which holds no object"),
+        ("manifest.json", "", r"manifest\.json is empty"),
+        ("manifest.json", '{"a.yaml": "main', "not valid YAML or JSON"),
+    ],
+)
+def test_a_partial_copy_of_an_export_is_refused(tmp_path, file, left, message):
+    files = [write(tmp_path / name, manifest("ConfigMap", name)).name for name in ("a.yaml", "b.yaml", ".c.yaml")]
+    write(tmp_path / "manifest.json", dict.fromkeys(files, "main.jsonnet"))
+    (tmp_path / file).unlink()
+    if left is not None:
+        (tmp_path / file).write_text(left)
+    with pytest.raises(InvalidInput, match=message):
+        load(tmp_path)
+
+
+def test_an_index_cannot_bring_in_a_file_from_outside(tmp_path):
+    write(tmp_path / "outside.yaml", manifest("ConfigMap", "a"))
+    write(tmp_path / "export/manifest.json", {"../outside.yaml": "main.jsonnet"})
+    with pytest.raises(InvalidInput, match="that the folder lacks"):
+        load(tmp_path / "export")
+
+
 def test_a_listed_file_is_read_though_its_name_starts_with_a_dot(tmp_path):
-    files = {"a.yaml": "a", ".b.yaml": "b", ".deep/c.yaml": "c", "../outside.yaml": "d"}
+    files = {"a.yaml": "a", ".b.yaml": "b", ".deep/c.yaml": "c"}
     for file, name in (files | {".unlisted.yaml": "e"}).items():
         write(tmp_path / "export" / file, manifest("ConfigMap", name))
     write(tmp_path / "export/manifest.json", dict.fromkeys(files, "main.jsonnet"))

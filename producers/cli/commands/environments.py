@@ -1,5 +1,6 @@
 """apply and prune: Tanka environments."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -38,49 +39,60 @@ AllowMassDelete = Annotated[
 ]
 
 
-@app.command(epilog="Example: deadhead apply exported/ --env environments/prod --prune")
-def apply(
-    path: Manifests,
-    env: Env = None,
-    name: Name = None,
-    force: Annotated[bool, typer.Option("--force", help="Take over fields that another manager has set.")] = False,
-    prune: Annotated[bool, typer.Option("--prune", help="Prune once every object is applied.")] = False,
-    everywhere: Everywhere = False,
-    allow_mass_delete: AllowMassDelete = False,
-    cluster: ClusterOption = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    output: Output = Format.TABLE,
-    _policy: PolicyFile = None,
-) -> None:
+@dataclass
+class _Command:
+    """Typer reads the flags from the fields, and runs a command by making an instance."""
+
+    path: Manifests
+    env: Env = None
+    name: Name = None
+    everywhere: Everywhere = False
+    allow_mass_delete: AllowMassDelete = False
+    cluster: ClusterOption = None
+    dry_run: DryRun = False
+    yes: Yes = False
+    timeout: Timeout = DEFAULT_TIMEOUT
+    output: Output = Format.TABLE
+    _policy: PolicyFile = None
+
+    def send(self, action: str, **flags: bool) -> None:
+        from deadhead.tanka.sources import load
+        from producers.cli.tanka import carry_out
+
+        if self.name is not None and self.env is None:
+            raise typer.BadParameter("--name needs --env")
+        source = load(self.path, self.env, self.name)
+        flags |= {"everywhere": self.everywhere, "allowMassDelete": self.allow_mass_delete}
+        carry_out(
+            action,
+            source,
+            flags,
+            self.cluster,
+            dry_run=self.dry_run,
+            yes=self.yes,
+            timeout=self.timeout,
+            output=self.output,
+        )
+
+
+@app.command("apply", epilog="Example: deadhead apply exported/ --env environments/prod --prune")
+@dataclass
+class Apply(_Command):
     """Apply a Tanka environment, server-side and in Tanka's order."""
-    from producers.cli.tanka import carry_out, read_source
 
-    if (everywhere or allow_mass_delete) and not prune:
-        raise typer.BadParameter("--everywhere and --allow-mass-delete need --prune")
-    params = {"force": force, "prune": prune, "everywhere": everywhere, "allowMassDelete": allow_mass_delete}
-    source = read_source(path, env, name)
-    carry_out("environment.apply", source, params, cluster, dry_run=dry_run, yes=yes, timeout=timeout, output=output)
+    force: Annotated[bool, typer.Option("--force", help="Take over fields that another manager has set.")] = False
+    prune: Annotated[bool, typer.Option("--prune", help="Prune once every object is applied.")] = False
+
+    def __post_init__(self) -> None:
+        if (self.everywhere or self.allow_mass_delete) and not self.prune:
+            raise typer.BadParameter("--everywhere and --allow-mass-delete need --prune")
+        self.send("environment.apply", force=self.force, prune=self.prune)
 
 
-@app.command(epilog="Example: deadhead prune exported/ --dry-run")
-def prune(
-    path: Manifests,
-    env: Env = None,
-    name: Name = None,
-    everywhere: Everywhere = False,
-    allow_mass_delete: AllowMassDelete = False,
-    cluster: ClusterOption = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    timeout: Timeout = DEFAULT_TIMEOUT,
-    output: Output = Format.TABLE,
-    _policy: PolicyFile = None,
-) -> None:
+@app.command("prune", epilog="Example: deadhead prune exported/ --dry-run")
+@dataclass
+class Prune(_Command):
     """Delete what has left a Tanka environment."""
-    from producers.cli.tanka import carry_out, read_source
 
-    params = {"everywhere": everywhere, "allowMassDelete": allow_mass_delete}
-    source = read_source(path, env, name)
-    carry_out("environment.prune", source, params, cluster, dry_run=dry_run, yes=yes, timeout=timeout, output=output)
+    def __post_init__(self) -> None:
+        self.send("environment.prune")
