@@ -6,7 +6,7 @@ from workers.applying import apply_all, preview, unapplied
 from workers.chain import Chain, Next, Proceed, Rest, step
 from workers.desired_states import SUPERSEDED, claim_newest, desired_state, options, outdated, superseded
 from workers.pruning import Pruning
-from workers.removal import Doomed, await_gone, remove
+from workers.removal import Doomed, await_gone
 from workers.run import Run
 
 STUCK_AFTER = 2 * MINUTE
@@ -29,16 +29,15 @@ def apply(run: Run) -> Next:
 
 @step("environment.find", attempts=6, backoff="1s")
 def find(run: Run) -> Next:
-    desired, discovery = desired_state(run)
-    pruning = Pruning(run, desired)
+    pruning = Pruning(run)
     if run.guard.dry_run:
-        pruning.show(pruning.find(discovery))
+        pruning.show(pruning.find())
         return Rest()
     if superseded(run) or outdated(run):
         return _give_way(run)
     # A later pass goes on with what the first has found, so it deletes nothing that was not shown.
     if "doomed" not in run.data:
-        doomed = [each.stored() for each in pruning.find(discovery)]
+        doomed = [each.stored() for each in pruning.find()]
         claim_newest(run)
         run.data.update(doomed=doomed, going=sorted(pruning.going))
     return Proceed() if run.data["doomed"] or run.data.get("leaving") else Rest()
@@ -46,8 +45,7 @@ def find(run: Run) -> Next:
 
 @step("environment.delete", attempts=8, backoff="1s")
 def delete(run: Run) -> Next:
-    desired, _ = desired_state(run)
-    return remove(run, Pruning(run, desired).judge_again, in_order=True, reread=True)
+    return Pruning(run).delete()
 
 
 @step("environment.verify", attempts=8, backoff="1s")

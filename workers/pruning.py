@@ -2,30 +2,32 @@
 
 from deadhead.errors import Permanent, Transient
 from deadhead.guard import Withheld
-from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CRD, Obj, Resource, describe, describe_finalizers, terminating
 from deadhead.outcomes import Outcome, Verdict
 from deadhead.protection import contents, objection
-from deadhead.tanka.desired import Desired, defined_by, is_a
+from deadhead.tanka.desired import defined_by, is_a
 from deadhead.tanka.order import apply_order
-from deadhead.tanka.orphans import Rule, dependants, holds_others, is_mass_deletion, owners
-from deadhead.tanka.search import Found, search
-from workers.desired_states import SUPERSEDED, limits, options, refusal, superseded
-from workers.removal import Doomed
+from deadhead.tanka.orphans import Rule, dependants, holds_others, is_mass_deletion
+from deadhead.tanka.search import Found, owners_above, search
+from workers.chain import Next
+from workers.desired_states import SUPERSEDED, desired_state, limits, options, refusal, superseded
+from workers.removal import Doomed, remove
 from workers.run import Run
 
 
 class Pruning:
-    def __init__(self, run: Run, desired: Desired) -> None:
+    def __init__(self, run: Run) -> None:
         self.run, self.options = run, options(run)
+        desired, self.discovery = desired_state(run)
         self.rule = Rule(desired, limits(run), self.options.everywhere)
         self.going: set[str] = set(run.data.get("going", ()))
         """The UIDs of the doomed, and of what the garbage collector will take with them."""
+        self.owning: dict[str, Obj] = {}
+        """The UIDs of those that own something that must stay, directly or not, each with one such object."""
 
-    def find(self, discovery: Discovery) -> list[Doomed]:
+    def find(self) -> list[Doomed]:
         """The doomed, in the order of their deletion. Every other orphan is reported, with why it stays."""
-        run = self.run
-        found = search(run.cluster, discovery, self.rule.desired, self.rule.limits)
+        run, found = self.run, self._search()
         run.findings.errors += [f"incomplete: {gap}" for gap in sorted(found.gaps)]
         run.findings.details["searched"] = True
         doomed = sorted(self._orphans(found), key=lambda each: apply_order(each.obj), reverse=True)
@@ -49,11 +51,37 @@ class Pruning:
                 self.run.findings.add(stop.result)
         self.run.findings.details["asOf"] = self.run.job.number
 
-    def judge_again(self, _resource: Resource, obj: Obj) -> Verdict | None:
+    def delete(self) -> Next:
+        if self.run.data.get("doomed") and not superseded(self.run):
+            self._search()  # The job may have waited, and an orphan shows no sign of having become an owner.
+        return remove(self.run, self._judge_again, in_order=True, reread=True)
+
+    def _search(self) -> Found:
+        cluster = self.run.cluster
+        found = search(cluster, self.discovery, self.rule.desired, self.rule.limits)
+        orphans = [obj for _, obj in found.labelled if (verdict := self.rule.judge(obj)) and verdict.delete]
+        staying = [*found.desired, *filter(self._protection, orphans)]
+        self.owning = owners_above(cluster, self.discovery, staying) if orphans else {}
+        return found
+
+    def _protection(self, obj: Obj) -> Verdict | None:
+        return objection(self.run.policy, self.run.event.action, obj, self.run.now())
+
+    def _ownership(self, obj: Obj) -> Verdict | None:
+        if not (owned := self.owning.get(obj["metadata"]["uid"])):
+            return None
+        why = "protected" if self.rule.judge(owned) else "desired"
+        return Verdict(False, "tanka.owns", f"it would take with it {describe(owned)}, which is {why}")
+
+    def _judge_again(self, _resource: Resource, obj: Obj) -> Verdict | None:
         if superseded(self.run):
             return Verdict(False, "tanka.superseded", SUPERSEDED)
         verdict = self.rule.judge(obj)
-        if verdict and verdict.delete and holds_others(obj):
+        if not verdict or not verdict.delete:
+            return verdict
+        if ownership := self._ownership(obj):
+            return ownership
+        if holds_others(obj):
             inside = contents(self.run.cluster, obj)
             # By now the rest has had its turn. Whatever of it is still here and not leaving was kept.
             leaving = self.going & {each["metadata"].get("uid") for each in inside if terminating(each)}
@@ -63,7 +91,6 @@ class Pruning:
     def _orphans(self, found: Found) -> list[Doomed]:
         run, doomed = self.run, []
         known = {obj["metadata"].get("uid") for obj in found.desired}
-        needed_by = {uid: obj for obj in found.desired for uid in owners(obj)}
         shown = None if self.options.uids is None else set(self.options.uids)
         for resource, obj in found.labelled:
             uid = obj["metadata"]["uid"]
@@ -73,10 +100,8 @@ class Pruning:
                 run.report(obj, Outcome.KEPT, verdict.reason)
             elif terminating(obj):
                 run.report(obj, Outcome.DELETING, f"an orphan that is being deleted; {describe_finalizers(obj)}")
-            elif protection := objection(run.policy, run.event.action, obj, run.now()):
-                run.report(obj, Outcome.KEPT, protection.reason)
-            elif uid in needed_by:
-                run.report(obj, Outcome.KEPT, f"it owns {describe(needed_by[uid])}, which is desired")
+            elif obstacle := self._protection(obj) or self._ownership(obj):
+                run.report(obj, Outcome.KEPT, obstacle.reason)
             elif shown is not None and uid not in shown:
                 run.report(obj, Outcome.KEPT, "an orphan that was not in the confirmed plan")
             else:

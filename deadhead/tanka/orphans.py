@@ -87,13 +87,13 @@ def is_mass_deletion(doomed: int, size: int) -> bool:
     return doomed > FEW and doomed * 2 > size
 
 
-def owners(obj: Obj) -> set[str]:
+def _owners(obj: Obj) -> set[str]:
     return {reference["uid"] for reference in obj["metadata"].get("ownerReferences") or ()}
 
 
 def dependants(objects: list[Obj], uids: set[str]) -> set[str]:
     """The UIDs of the `objects` that the garbage collector deletes once those with `uids` are gone."""
-    waiting = {obj["metadata"].get("uid"): its for obj in objects if (its := owners(obj))}
+    waiting = {obj["metadata"].get("uid"): its for obj in objects if (its := _owners(obj))}
     found: set[str] = set()
     gone = set(uids)
     while more := {uid for uid, its in waiting.items() if uid not in found and its <= gone}:

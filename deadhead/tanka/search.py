@@ -1,6 +1,8 @@
-"""Lists what carries an environment's label, in every kind at once, and looks up what is desired."""
+"""Lists what carries an environment's label, in every kind at once, and looks up what is desired and its owners."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from deadhead.errors import DeadheadError, Permanent, Transient
@@ -35,7 +37,7 @@ def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Env
             return _list(cluster, resource, desired, limits, found.gaps)
         except DeadheadError as error:
             if (resource.group, resource.kind) in desired_kinds and not isinstance(error, Permanent):
-                raise Transient(f"nothing is pruned: cannot look up the desired {resource}: {error}") from None
+                raise Transient(f"the prune stops: cannot look up the desired {resource}: {error}") from None
             if resource.namespaced or allows_cluster_kind(limits, resource.kind):
                 found.gaps.append(f"cannot list {resource}: {error}")
             return []
@@ -70,13 +72,46 @@ def _list(cluster: Cluster, resource: Resource, desired: Desired, limits: Enviro
         return objects
 
 
+def owners_above(cluster: Cluster, discovery: Discovery, objects: list[Obj]) -> dict[str, Obj]:
+    """The UID of each owner of `objects`, and of theirs in turn, with one of `objects` that would go with it."""
+    found: dict[str, Obj] = {}
+    climbing = [(obj, obj) for obj in objects]
+    while climbing:
+        obj, start = climbing.pop()
+        for reference in obj["metadata"].get("ownerReferences") or ():
+            if reference["uid"] not in found:
+                found[reference["uid"]] = start
+                with _vital(f"{reference['kind']} {reference['name']}, which owns {describe(obj)}"):
+                    owner = _owner(cluster, discovery, obj, reference)
+                climbing += [(owner, start)] if owner else []
+    return found
+
+
+def _owner(cluster: Cluster, discovery: Discovery, obj: Obj, reference: Obj) -> Obj | None:
+    """In any version, since a reference outlives the one that it was written in."""
+    group, namespace = reference["apiVersion"].rpartition("/")[0], obj["metadata"].get("namespace")
+    for resource in discovery.resources:
+        if (resource.group, resource.kind) == (group, reference["kind"]) and (namespace or not resource.namespaced):
+            return cluster.get(resource, namespace, reference["name"], metadata_only=True)
+    for api_version, problem in discovery.broken.items():
+        if api_version.rpartition("/")[0] == group:
+            raise Transient(problem)
+    return None
+
+
 def _look_up(cluster: Cluster, wanted: Wanted) -> Obj | None:
     if wanted.awaits_its_crd:
         return None  # The list has looked for it under any other version.
-    problem = f"nothing is pruned: cannot look up the desired {describe(wanted.manifest)}"
-    try:
+    with _vital(f"the desired {describe(wanted.manifest)}"):
         return wanted.read(cluster, metadata_only=True)
+
+
+@contextmanager
+def _vital(what: str) -> Iterator[None]:
+    """For a lookup without which no orphan is safe to delete."""
+    try:
+        yield
     except Permanent as error:
-        raise Permanent(f"{problem}: {error}", error.status) from None
+        raise Permanent(f"the prune stops: cannot look up {what}: {error}", error.status) from None
     except DeadheadError as error:
-        raise Transient(f"{problem}: {error}") from None
+        raise Transient(f"the prune stops: cannot look up {what}: {error}") from None
