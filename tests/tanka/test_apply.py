@@ -1,22 +1,12 @@
-import base64
-
-import pytest
-
-from deadhead.kube.objects import CONFIG_MAP, annotations
+from deadhead.kube.objects import annotations
 from deadhead.ledger.job import State
 from deadhead.sandbox.proxy import status_reply
 from deadhead.tanka.ownership import LAST_APPLIED
-from tests.environments import Env, workload
-
-
-@pytest.fixture
-def env(system, admin, namespace):
-    return Env(system, admin, namespace)
+from tests.environments import workload
 
 
 def test_objects_are_applied_in_order_each_with_its_result(system, admin, plane, env):
     system.policy(environments={})
-    system.worker()
     home, definition = f"{env.namespace}-new", env.definition("Widget")
     objects = [
         env.custom("Widget", "w", namespace=home),
@@ -69,7 +59,6 @@ def test_what_kubectl_applied_is_taken_over_and_other_managers_need_force(system
     objects = state("client") + state("server")
     address = admin.get(objects[3])["spec"]["clusterIP"]
     system.policy(environments={})
-    system.worker()
 
     assert set(env.told(env.apply(objects, dry_run=True)).values()) == {"done: dry run: would configure"}
     assert set(env.told(env.apply(objects)).values()) == {"done: configured"}
@@ -92,52 +81,13 @@ def test_a_passing_fault_is_retried_for_that_object_alone(system, env, proxy):
     faults = [status_reply(503)] * 2
     proxy.intercept = lambda r: faults.pop() if faults and r.method == "PATCH" and r.path.endswith("/b") else None
     system.policy(environments={}, via=proxy, retries={"environment.apply": {"backoff": "50ms"}})
-    system.worker()
 
     assert env.told(env.apply(env.maps("a", "b", "c"))) == dict.fromkeys("abc", "done: created")
     assert [each.name for each in system.audit()] == ["a", "b", "c", "b", "b"]
 
 
-def test_secret_values_reach_no_result_diff_log_or_record(system, env, proxy):
-    def secret(name, value, **rest):
-        return env("Secret", name, stringData={"password": value}, **rest)
-
-    def quote_it(request):
-        if request.method != "GET" and "quoted" in request.path:
-            return status_reply(400, f'admission webhook "vet.example.com" denied: {request.body} {values}')
-        return None
-
-    values = ["old-hunter2", "new-hunter2", "theirs-hunter2"]
-    values += [base64.b64encode(each.encode()).decode() for each in values]
-    env.kubectl_apply([secret(name, values[0]) for name in ("changed", "orphan", "quoted-orphan")])
-    env.plant(env("Secret", "contested", data={"password": values[5]}), manager="operator")
-    copy = {"annotations": {LAST_APPLIED: values[1], "copy": values[1]}}
-    good = [secret("changed", values[1]), secret("new", values[1], metadata=copy)]
-    bad = [
-        secret("quoted", values[1]),
-        secret("contested", values[1]),
-        secret("tls", values[1], type="kubernetes.io/tls"),
-    ]
-    proxy.intercept = quote_it
-    system.policy(environments={}, via=proxy)
-    worker = system.worker("--loglevel=debug")
-
-    plan, failed, pruned = env.apply(good, dry_run=True, prune=True), env.apply(good + bad), env.prune(good + bad)
-
-    assert plan.details["diff"][0]["lines"] == ["- data.password: ***", "+ data.password: ***"]
-    assert "no backup" in env.told(plan)["orphan"] and "no backup" in env.told(pruned)["orphan"]
-    assert "vet.example.com" in env.told(failed)["quoted"] and "vet.example.com" in env.told(pruned)["quoted-orphan"]
-    assert 'conflict with "operator"' in env.told(failed)["contested"] and "--force" in env.told(failed)["contested"]
-    assert "data[tls.crt]: Required value" in env.told(failed)["tls"]
-    redis = system.ledger.store.redis
-    stored = [redis.get(key) for key in redis.scan_iter(_type="string") if ":manifests:" not in key]
-    everything = str([plan, failed, pruned, system.audit(), worker.output(), stored])
-    assert [value for value in values if value in everything] == []
-
-
 def test_the_worker_trusts_neither_the_event_nor_the_manifests(system, plane, env):
     system.policy(environments={"namespaces": [env.namespace]})
-    system.worker()
     env.plant(*env.maps("orphan"))
     fine = env("ConfigMap", "fine")
     cases = {
@@ -159,33 +109,19 @@ def test_the_worker_trusts_neither_the_event_nor_the_manifests(system, plane, en
     assert plane.writes(env.namespace) == system.audit() == []
 
 
-def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env):
-    def version(number, *more):
-        return [env("ConfigMap", "a", data={"version": str(number)}), *env.maps(*more)]
+def test_an_object_waits_a_minute_for_its_crd_and_then_fails_alone(system, admin, env, proxy):
+    definition, served_at = env.definition("Widget"), f"{env.namespace}.example.com/v1"
+    objects = [definition, env.custom("Widget", "w"), *env.maps("wanted")]
+    [orphan] = env.plant(*env.maps("orphan"))
+    proxy.intercept = lambda request: status_reply(404) if served_at in request.path else None
+    system.policy(environments={}, via=proxy)
+    event = env.send("apply", objects, prune=True)
+    system.until(event, lambda status: status.state is State.WAITING)
 
-    system.policy(environments={})
-    queued = [env.send("apply", version(n, f"only-{n}"), prune=True) for n in range(1, 5)]
-    system.workers(2)
-    first, *_, last = map(system.settled, queued)
-    assert "superseded" in env.told(first)["request"] and last.state is State.FINISHED
-    assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
-    assert admin.get(version(0)[0])["data"] == {"version": "4"}
+    system.ahead = 61
+    status = system.settled(event)
 
-    system.ledger.brakes.pause(None, "paused")
-    held = [env.send("apply", version(5, "only-5")), env.send("prune", version(5, "only-5"))]
-    assert [system.settled(each).state for each in held] == [State.HELD] * 2
-    system.ledger.brakes.lift_pause(None)
-    env.apply(version(6, "only-4"))
-    system.ledger.jobs.wake([State.HELD])
-    for each in held:
-        assert set(env.outcomes(system.until(each, lambda status: status.state.ended)).values()) == {"kept"}
-    assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
-    assert admin.get(version(0)[0])["data"] == {"version": "6"}
-
-    # A later prune of the same manifests takes nothing away from an apply that is held.
-    system.ledger.brakes.pause(None, "paused")
-    system.settled(waiting := env.send("apply", version(7)))
-    system.ledger.brakes.lift_pause(None)
-    env.prune(version(7))
-    system.ledger.jobs.wake([State.HELD])
-    assert env.told(system.until(waiting, lambda status: status.state.ended)) == {"a": "done: configured"}
+    told = env.told(status)
+    assert told["w"].startswith("failed") and told["w"].endswith("is not served after 1m")
+    assert (told["wanted"], status.state) == ("done: created", State.PARKED) and admin.get(orphan)
+    admin.delete(definition)

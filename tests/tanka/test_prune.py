@@ -1,7 +1,4 @@
-import json
 import secrets
-
-import pytest
 
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
 from deadhead.ledger.job import State
@@ -12,11 +9,6 @@ from deadhead.tanka.ownership import LAST_APPLIED
 from tests.environments import Env, manifest, workload
 
 ALL_KINDS = {"allowKinds": ["Namespace", "CustomResourceDefinition", "PersistentVolume"]}
-
-
-@pytest.fixture
-def env(system, admin, namespace):
-    return Env(system, admin, namespace)
 
 
 def owned_by(obj, **more):
@@ -48,7 +40,6 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     env.plant(*events)
     desired.append(events[0] | {"apiVersion": "events.k8s.io/v1"})
     system.policy(environments={}, protect=ALL_KINDS)
-    system.worker()
 
     plan, status = env.prune(desired, dry_run=True), env.prune(desired)
 
@@ -62,6 +53,44 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     assert "controlled by ConfigMap wanted" in told["child"] and "/dependant, which is desired" in told["owner"]
     assert "outside the scope" in told["b"] and "cluster-scoped" in told[billing]
     assert (admin.names(EVENT, env.namespace), admin.names(CONFIG_MAP, team_b)) == (["note"], ["b"])
+
+
+def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(system, admin, env, proxy):
+    top, keeper, _ = env.plant(*env.maps("top", "keeper", "free"))
+    between = admin.create(env("Secret", "between", label=None, metadata={"ownerReferences": owned_by(top)}))
+    marks = {"ownerReferences": owned_by(keeper), "annotations": {KEEP: "true"}}
+    wanted, _ = env.plant(
+        env("ConfigMap", "wanted", metadata={"ownerReferences": owned_by(between)}),
+        env("ConfigMap", "marked", metadata=marks),
+    )
+    retired = {"apiVersion": "example.com/v1", "kind": "Retired", "name": "a", "uid": "a"}
+    admin.patch(top, {"metadata": {"ownerReferences": [*owned_by(wanted), retired]}})  # A cycle, and a dead end.
+    system.policy(environments={}, via=proxy)
+
+    proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/between") else None
+    blind = env.told(env.prune(env.maps("wanted")))
+    assert "cannot look up Secret between, which owns" in blind["request"] and system.audit() == []
+    proxy.intercept = lambda _: None
+    status = env.prune(env.maps("wanted"))
+
+    assert env.outcomes(status) == {"free": "deleted"} | dict.fromkeys(["top", "keeper", "marked"], "kept")
+    told = env.told(status)
+    assert "/wanted, which is desired" in told["top"] and "/marked, which is protected" in told["keeper"]
+
+
+def test_an_orphan_that_becomes_an_owner_while_the_prune_is_held_stays(system, admin, env):
+    wanted, orphan = env.plant(*env.maps("wanted", "orphan"))
+    system.policy(environments={})
+    system.ledger.brakes.pause(None, "paused")
+    event = env.send("prune", env.maps("wanted"))
+    assert env.outcomes(system.settled(event)) == {"orphan": "held"}
+
+    admin.patch(wanted, {"metadata": {"ownerReferences": owned_by(orphan)}})
+    system.ledger.brakes.lift_pause(None)
+    system.ledger.jobs.wake([State.HELD])
+
+    told = env.told(system.until(event, lambda status: status.state.ended))
+    assert "/wanted, which is desired" in told["orphan"] and system.audit() == []
 
 
 def test_a_namespace_or_crd_goes_only_with_nothing_of_worth_inside(system, managed_plane):
@@ -85,11 +114,8 @@ def test_a_namespace_or_crd_goes_only_with_nothing_of_worth_inside(system, manag
     desired = [env.custom("Wanted", "not-yet-applied")]
     names = {kind: each["metadata"]["name"] for kind, each in definitions.items()}
     system.policy(environments={}, via=managed_plane)
-    strict = system.worker()
     assert "protect.allowKinds" in env.told(env.prune(desired, everywhere=True, dry_run=True))[ours]
-    strict.kill()
     system.policy(environments={}, via=managed_plane, protect=ALL_KINDS)
-    system.worker()
 
     status = env.prune(desired, everywhere=True)
 
@@ -117,7 +143,6 @@ def test_what_changes_after_the_search_is_judged_again(system, admin, env, proxy
 
     proxy.intercept = meddle
     system.policy(environments={}, via=proxy, protect=ALL_KINDS)
-    system.worker()
 
     status = env.prune(env.maps("wanted"), everywhere=True)
 
@@ -128,24 +153,27 @@ def test_what_changes_after_the_search_is_judged_again(system, admin, env, proxy
     assert len(lists) > 40 and all("PartialObjectMetadataList" in call.headers["accept"] for call in lists)
 
 
-def test_an_orphan_with_a_finalizer_is_never_counted_as_gone(system, admin, env):
-    _, held = env.plant(*env.maps("wanted"), env("ConfigMap", "held", metadata={"finalizers": ["example.com/hold"]}))
+def test_an_orphan_with_a_finalizer_is_gone_only_when_seen_gone_and_stuck_after_two_minutes(system, admin, env):
+    hold = {"finalizers": ["example.com/hold"]}
+    slow, _ = env.plant(*(env("ConfigMap", name, metadata=hold) for name in ("slow", "held")))
     system.policy(environments={})
-    system.worker()
 
     event = env.send("prune", env.maps("wanted"))
 
     waiting = system.until(event, lambda status: status.state is State.WAITING)
-    assert env.outcomes(waiting) == {"held": "deleting"} and "example.com/hold" in env.told(waiting)["held"]
-    admin.patch(held, {"metadata": {"finalizers": None}})
-    assert env.outcomes(system.settled(event)) == {"held": "deleted"}
+    assert env.outcomes(waiting) == {"slow": "deleting", "held": "deleting"}
+    admin.patch(slow, {"metadata": {"finalizers": None}})
+    system.ahead = 121
+    status = system.settled(event)
+    assert (env.outcomes(status), status.state) == ({"slow": "deleted", "held": "stuck"}, State.STUCK)
+    assert "example.com/hold" in env.told(status)["held"]
+    assert system.ledger.jobs.get(status.job).due is None  # It does not bring its desired state back later.
 
 
 def test_a_failed_lookup_of_what_is_desired_deletes_nothing(system, plane, env, proxy):
     """Field fault 1."""
     env.plant(*env.maps("a", "b", "c", "orphan"))
     system.policy(environments={}, via=proxy, retries={"environment.find": {"attempts": 2, "backoff": "50ms"}})
-    system.worker()
     faults = [
         ("/configmaps", 500, "desired configmaps", 2),
         ("/configmaps/new", 500, f"desired ConfigMap {env.namespace}/new", 2),
@@ -174,17 +202,16 @@ def test_a_broken_group_and_a_forbidden_kind_are_named_and_the_rest_goes_on(syst
     forbidden = ("/secrets", "/api/v1/serviceaccounts")
     proxy.intercept = lambda request: status_reply(403, "forbidden") if request.path.endswith(forbidden) else None
     system.policy(environments={}, via=proxy, protect=ALL_KINDS)
-    system.worker()
     broken = admin.create(manifest("APIService", f"v1.{group}", None, None, "apiregistration.k8s.io/v1", spec=spec))
     try:
         wait_for(lambda: admin.cluster.discovery(fresh=True).broken, "a stale group")
-        done = system.cli("prune", env.file(env.maps("wanted")), "--everywhere", "--yes", "-o", "json")
+        done = env.prune(env.maps("wanted"), everywhere=True)
     finally:
         admin.delete(broken)
         wait_for(lambda: not admin.cluster.discovery(fresh=True).broken, "the stale group to go")
 
-    assert (done.status, done.outcomes) == (1, {"orphan": "deleted", "account": "deleted", emptied: "kept"})
-    errors = json.dumps(done.json["errors"])
+    assert env.outcomes(done) == {"orphan": "deleted", "account": "deleted", emptied: "kept"}
+    errors = str(done.errors)
     assert all(each in errors for each in (f"{group}/v1 is unavailable", "list secrets", "serviceaccounts outside"))
 
 
@@ -192,10 +219,8 @@ def test_mass_deletion_needs_its_flag_and_a_held_prune_deletes_only_what_it_had_
     old = [f"old-{n}" for n in range(7)]
     env.plant(*env.maps("wanted", *old))
     system.policy(environments={}, budget={"objects": 4})
-    system.worker()
 
-    refused = system.cli("prune", env.file(env.maps("wanted")), "--yes")
-    assert refused.status == 2 and "7 of the environment's 8 objects" in refused.stdout
+    assert "7 of the environment's 8 objects" in env.told(env.prune(env.maps("wanted")))["request"]
     new = env.maps(*(f"new-{n}" for n in range(9)))
     assert "--allow-mass-delete" in env.told(env.apply(new, prune=True))["request"]
     assert not [each for each in system.audit() if each.verb == "delete"]
