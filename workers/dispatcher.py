@@ -3,11 +3,14 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import structlog
 
 from deadhead.errors import DeadheadError, InvalidInput, NewerFormat
 from deadhead.ledger.job import Job, Origin
+from deadhead.ledger.records import Edit
 from deadhead.ledger.roster import Worker
 from deadhead.ledger.stream import Entry
 from workers.run import Runtime
@@ -35,14 +38,13 @@ class Dispatcher:
     def stop(self) -> None:
         self._stopping.set()
 
-    def take_in(self, block: float = 1) -> None:
+    def take_in(self, block: float = 5) -> None:
         entries = self._ledger.stream.read(self._worker.name, block)
         if entries:
             self._ledger.store.check_format()
-        for entry in entries:
-            self._record(entry)
+            self._record(entries)
 
-    def dispatch(self, block: float = 1) -> None:
+    def dispatch(self, block: float = 2) -> None:
         schedule = self._ledger.schedule
         due = schedule.take(self._worker.crew, several_clusters=len(self._policy.clusters) > 1)
         for job in due.jobs:
@@ -51,7 +53,20 @@ class Dispatcher:
         if due.idle_for and block:
             schedule.wait_for_bell(self._worker.crew, min(due.idle_for, block))
 
-    def _record(self, entry: Entry) -> None:
+    def _record(self, entries: list[Entry]) -> None:
+        jobs = self._ledger.jobs
+        arrivals = [arrival for entry in entries if (arrival := self._arrival(entry))]
+        with suppress(NewerFormat):
+            jobs.change_all(arrivals)
+            return
+        for arrival in arrivals:
+            try:
+                jobs.change_all([arrival])
+            except NewerFormat as error:  # Its entry stays pending, for a newer worker to reclaim.
+                log.error(str(error))
+
+    def _arrival(self, entry: Entry) -> Edit[None] | None:
+        """None for an entry that is refused or repeats another. It is settled here."""
         ledger = self._ledger
         try:
             event = entry.event()
@@ -60,16 +75,13 @@ class Dispatcher:
         except InvalidInput as error:
             log.warning("event refused", id=entry.id, reason=str(error))
             ledger.stream.bury(entry, str(error))
-            return
+            return None
         if first != entry.id:
             ledger.reports.alias(entry.id, first)
             ledger.stream.acknowledge(entry.id)
-            return
+            return None
         origin = Origin(sender=entry.sender, fresh=entry.fresh)
-        try:
-            ledger.jobs.accept(event, origin, entry.id, lambda pipe: ledger.stream.acknowledge(entry.id, pipe))
-        except NewerFormat as error:  # The entry stays pending, for a newer worker to reclaim.
-            log.error(str(error))
+        return ledger.jobs.arrival(event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id))
 
     def _beat(self) -> None:
         ledger = self._ledger
@@ -81,8 +93,7 @@ class Dispatcher:
         self._format_known = True
         ledger.roster.report_in(self._worker)
         if not self._worker.crew:
-            for entry in ledger.stream.reclaim(self._worker.name):
-                self._record(entry)
+            self._record(ledger.stream.reclaim(self._worker.name))
         if not self._worker.crew or len(ledger.roster.workers()) == 1:
             ledger.audit.trim(self._policy.retention.audit)
         self._stopping.wait(HEARTBEAT)

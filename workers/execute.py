@@ -1,6 +1,7 @@
 """Runs one step under its claim, and turns however it ends into the job's next state."""
 
 import random
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,12 +98,13 @@ def _work(run: Run, step: Step) -> Next:
         raise Permanent(run.job.problem)
     if run.job.step != UNDO:
         _check_scope(run)
-    for _ in range(CONFLICT_REREADS):
-        try:
-            return step.work(run)
-        except (Conflict, Gone):
-            continue  # Each step reads before it writes, so this decides again.
-    return step.work(run)
+    try:
+        for _ in range(CONFLICT_REREADS):
+            with suppress(Conflict, Gone):  # Each step reads before it writes, so it decides again.
+                return step.work(run)
+        return step.work(run)
+    finally:
+        run.flush()
 
 
 def _check_scope(run: Run) -> None:

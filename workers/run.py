@@ -10,10 +10,13 @@ from deadhead.kube.fleet import Fleet
 from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.job import Job, Origin
+from deadhead.ledger.records import Edit
 from deadhead.ledger.reports import Findings
 from deadhead.outcomes import Outcome, Result, Verdict, result_for
 from deadhead.policy import Policy
 from deadhead.schema import Strict, validate
+
+RECORDED_TOGETHER = 100
 
 Params = TypeVar("Params", bound=Strict)
 
@@ -38,6 +41,7 @@ class Run:
         self.policy_changed = job.policy != runtime.policy.digest
         """Whether the step before this one decided under another policy."""
         job.policy = runtime.policy.digest
+        self._unrecorded: list[Edit[None]] = []
 
     @property
     def cluster(self) -> Cluster:
@@ -83,7 +87,7 @@ class Run:
     def start(self, event: Event) -> None:
         """Starts another job, whose results count as this one's."""
         child = event.model_copy(update={"dry_run": self.event.dry_run})
-        self.ledger.jobs.accept_child(self.job, child, self._origin)
+        self._record(self.ledger.jobs.child(self.job, child, self._origin))
 
     def start_at(self, event: Event, obj: Obj, verdict: Verdict) -> None:
         """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
@@ -91,11 +95,21 @@ class Run:
         if self.job.reports:
             self.findings.add(result)
         if verdict.due and not self.event.dry_run:
-            self.ledger.jobs.put_to_sleep(event, self._origin, verdict.due, result, self.job.policy)
+            self._record(self.ledger.jobs.sleeper(event, self._origin, verdict.due, result, self.job.policy))
 
     def start_batch(self, step: str, data: dict[str, Any]) -> None:
         """Hands a share of the work to a job of its own, which starts at `step` with `data`."""
         self.job.batches.append(self.ledger.jobs.accept_batch(self.job, step, data))
+
+    def flush(self) -> None:
+        """Records the jobs that `start` and `start_at` have gathered."""
+        edits, self._unrecorded = self._unrecorded, []
+        self.ledger.jobs.change_all(edits, parent=self.job)
+
+    def _record(self, edit: Edit[None]) -> None:
+        self._unrecorded.append(edit)
+        if len(self._unrecorded) == RECORDED_TOGETHER:
+            self.flush()
 
     @property
     def _origin(self) -> Origin:

@@ -7,7 +7,7 @@ from typing import Any
 from deadhead.errors import ClaimLost, InvalidInput
 from deadhead.events import Event
 from deadhead.ledger.job import LEASE, Job, Origin, State, job_id
-from deadhead.ledger.records import LIFETIME, Change, Records
+from deadhead.ledger.records import LIFETIME, Change, Edit, Records
 from deadhead.ledger.reports import Findings, Reports
 from deadhead.ledger.roster import Roster
 from deadhead.ledger.store import FORMAT, Commands, Store, key
@@ -24,28 +24,31 @@ class Jobs(Records):
         super().__init__(store, reports)
         self._roster = roster
 
-    def accept(
-        self, event: Event, origin: Origin, entry_id: str = "", also: Callable[[Commands], None] | None = None
-    ) -> str | None:
-        """Records an event. Returns the report that will answer it, if its sender follows the job."""
+    def accept(self, event: Event, origin: Origin, entry_id: str = "") -> None:
+        """Records an event that is not on the stream."""
+        self.change_all([self.arrival(event, origin, entry_id)])
+
+    def arrival(
+        self, event: Event, origin: Origin, entry_id: str, also: Callable[[Commands], None] | None = None
+    ) -> Edit[None]:
+        """Records an event, and links `entry_id` to the report that will answer it."""
         request = event.spec.request
         new = self._new(event, entry_id if request else "", number=arrival_number(entry_id) if request else 0)
 
-        def take_in(change: Change) -> str | None:
+        def take_in(change: Change) -> None:
             if also:
                 also(change.pipe)
             if request and change.job.passes:  # The entry was read twice; a request runs once.
-                return None
+                return
             report = change.job.hear(origin, change.now)
             if report and entry_id:
                 self._reports.link(change.pipe, entry_id, report)
             if request and not event.dry_run:
                 _raise_mark(change, "arrived")
-            return report
 
-        return self.change(new.id, take_in, new)
+        return Edit(new.id, take_in, new)
 
-    def accept_child(self, parent: Job, event: Event, origin: Origin) -> None:
+    def child(self, parent: Job, event: Event, origin: Origin) -> Edit[None]:
         """Records an event that a step of `parent` sends. Its results count as the parent's."""
 
         def take_in(change: Change) -> None:
@@ -53,7 +56,7 @@ class Jobs(Records):
                 self._reports.adopt(change.pipe, parent, report)
 
         new = self._new(event)
-        self.change(new.id, take_in, new, parent=parent)
+        return Edit(new.id, take_in, new)
 
     def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> str:
         """Records a share of `parent`'s work, which starts at `step` with `data`. Returns its id."""
@@ -69,7 +72,7 @@ class Jobs(Records):
 
         return self.change(parent.id, hand_over)
 
-    def put_to_sleep(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> None:
+    def sleeper(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> Edit[None]:
         """Gives an object its due time without running a task for it."""
 
         def settle(change: Change) -> None:
@@ -84,9 +87,7 @@ class Jobs(Records):
                 job.hear(origin, change.now)
 
         new = self._new(event, crew=origin.crew)
-        # At a resync nearly every object sleeps until that very moment already.
-        if self._redis.zscore(key("due", new.lane), new.id) != until:
-            self.change(new.id, settle, new)
+        return Edit(new.id, settle, new)
 
     def begin(self, job: str, claim: str, at_this_step: Callable[[Job], bool]) -> Job:
         """Takes the step for this worker. A late or repeated message finds its claim spent."""

@@ -1,9 +1,9 @@
 """Stores job records. Each change is one transaction over the record and every index that names it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import orjson
 from pydantic import ValidationError
@@ -12,6 +12,7 @@ from deadhead.errors import ClaimLost, NewerFormat
 from deadhead.ledger.job import Job, State
 from deadhead.ledger.reports import Reports
 from deadhead.ledger.store import CLAIMS, FORMAT, LANES, RUNNING, Commands, Store, key
+from deadhead.ledger.transaction import COMMIT, Transaction
 from deadhead.times import DAY, HOUR
 
 LIFETIME = 30 * DAY
@@ -29,12 +30,21 @@ class Change:
     job: Job
     pipe: Commands
     now: float
-    line: list[tuple[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Edit(Generic[T]):
+    job: str
+    make: Callable[[Change], T]
+    """May run more than once. It gives the job's fields new values, and changes none in place."""
+    new: Job | None = None
+    """What it is made on if there is no such job yet."""
 
 
 class Records:
     def __init__(self, store: Store, reports: Reports) -> None:
         self._store, self._redis, self._reports = store, store.redis, reports
+        self._commit = store.redis.register_script(COMMIT)
 
     def get(self, job: str) -> Job | None:
         raw = self._redis.get(key("job", job))
@@ -53,42 +63,49 @@ class Records:
             pipe.zcount(key("jobs", state), self._store.now(), "+inf")
         return dict(zip(State, pipe.execute(), strict=True))
 
-    def change(
-        self,
-        job: str,
-        edit: Callable[[Change], T],
-        new: Job | None = None,
-        *,
-        line_of: str | None = None,
-        parent: Job | None = None,
-    ) -> T:
-        """Runs `edit` on the stored job, or on `new`, again and again until no one else has interfered.
+    def change(self, job: str, make: Callable[[Change], T]) -> T:
+        return self.change_all([Edit(job, make)])[0]
 
-        `line_of` names a target whose line `edit` needs. With a `parent`, nothing happens unless its claim holds.
-        """
-        watched = [key("job", job), *([key("line", line_of)] if line_of else [])]
-        watched += [key("job", parent.id)] if parent else []
-
-        def attempt(pipe: Commands) -> T:
-            if parent and pipe.hget(CLAIMS, parent.id) != parent.claim:
+    def change_all(self, edits: Sequence[Edit[T]], parent: Job | None = None) -> list[T]:
+        """Makes the edits in order, again and again until no one has interfered. A `parent`'s claim must hold."""
+        while edits:
+            pipe: Commands = Transaction()
+            answers = self._draft(pipe, edits)
+            if parent:
+                pipe.provided("HGET", CLAIMS, parent.id, answers=parent.claim)
+            if pipe.commit(self._commit):
+                return answers
+            if parent and self._redis.hget(CLAIMS, parent.id) != parent.claim:
                 raise ClaimLost(parent.id)
-            raw = pipe.get(watched[0])
-            record = _decode(raw) if raw else new and new.model_copy(deep=True)
-            if record is None:
-                raise ClaimLost(f"there is no job {job}")
-            line = pipe.zrange(watched[1], 0, -1, withscores=True) if line_of else []
-            before = record.model_copy()
-            pipe.multi()
-            change = Change(record, pipe, self._store.now(), line)
-            answer = edit(change)
-            if _encode(record) != raw:
-                self._save(change, before)
-            return answer
+            if half := len(edits) // 2:  # So that one busy job cannot hold up the others.
+                return self.change_all(edits[:half], parent) + self.change_all(edits[half:], parent)
+        return []
 
-        result: T = self._redis.transaction(attempt, *watched, value_from_callable=True)
-        return result
+    def crews_ahead(self, change: Change) -> list[str]:
+        """The crew of each job before this one in its target's line."""
+        job = change.job
+        query = "ZRANGEBYSCORE", key("line", job.target), "-inf", f"({job.number or 1}"
+        names = self._redis.execute_command(*query)
+        change.pipe.provided(*query, answers=names)
+        return [crew for crew, other in (name.split("|") for name in names) if other != job.id]
 
-    def _save(self, change: Change, before: Job) -> None:
+    def _draft(self, pipe: Commands, edits: Sequence[Edit[T]]) -> list[T]:
+        ids = list({edit.job for edit in edits})
+        stored = dict(zip(ids, self._redis.mget([key("job", each) for each in ids]), strict=True))
+        for job, raw in stored.items():
+            pipe.provided("GET", key("job", job), answers=raw)
+        answers = []
+        for edit in edits:
+            if not (before := _decode(raw) if (raw := stored[edit.job]) else edit.new):
+                raise ClaimLost(f"there is no job {edit.job}")
+            change = Change(before.model_copy(), pipe, self._store.now())
+            answers.append(edit.make(change))
+            if not raw or vars(change.job) != vars(before):
+                stored[edit.job] = self._save(change, before)
+        return answers
+
+    def _save(self, change: Change, before: Job) -> str:
+        """Returns the record as it will be stored."""
         job, pipe, now = change.job, change.pipe, change.now
         if job.state is not before.state:
             job.updated = now
@@ -97,7 +114,8 @@ class Records:
             lifetime = FOLLOWED_LIFETIME if job.reports else ENDED_LIFETIME
         else:
             lifetime = LIFETIME + int(max(0, (job.due or now) - now))
-        pipe.set(key("job", job.id), _encode(job), ex=lifetime)
+        raw = job.model_dump_json(exclude_defaults=True)
+        pipe.set(key("job", job.id), raw, ex=lifetime)
         pipe.zadd(key("jobs", job.state), {job.id: now + lifetime})
         if job.state is not before.state:
             pipe.zremrangebyscore(key("jobs", job.state), "-inf", now)
@@ -107,6 +125,7 @@ class Records:
         if job.passes != before.passes:
             self._reports.clear(pipe, job)
         self._reports.show(pipe, job)
+        return raw
 
 
 def _index_due_time(pipe: Commands, job: Job, before: Job) -> None:
@@ -143,10 +162,6 @@ def _index_line(pipe: Commands, job: Job, before: Job) -> None:
         pipe.zrem(key("line", job.target), was[0])
     if place and was != place:
         pipe.zadd(key("line", job.target), dict([place])).expire(key("line", job.target), LIFETIME)
-
-
-def _encode(job: Job) -> str:
-    return job.model_dump_json(exclude_defaults=True)
 
 
 def _decode(raw: str) -> Job:

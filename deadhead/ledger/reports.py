@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -113,9 +114,10 @@ class Reports:
             **{f"error {error}": "" for error in findings.errors},
             **{f"detail {name}": orjson.dumps(value) for name, value in findings.details.items()},
         }
-        for report in job.reports:
-            if fields:
-                pipe.hset(key("findings", report), mapping=fields)
+        pairs = iter(fields.items())
+        while share := dict(islice(pairs, 1000)):
+            for report in job.reports:
+                pipe.hset(key("findings", report), mapping=share)
 
     def adopt(self, pipe: Commands, parent: Job, child_report: str) -> None:
         for report in parent.reports:

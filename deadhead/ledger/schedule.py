@@ -126,22 +126,17 @@ class Schedule:
             job = change.job
             if job.due is None or job.due > change.now:
                 return None
-            if too_early or any(
-                score < (job.number or 1) and other != job.id and (not crew or others_crew in live)
-                for (others_crew, other), score in ((name.split("|"), score) for name, score in change.line)
-            ):
+            # Another worker may still be recording an earlier request.
+            oldest = self._stream.oldest() if job.number and "" in live else None
+            too_early = oldest is not None and arrival_number(oldest) < job.number
+            if too_early or any(not crew or theirs in live for theirs in self._jobs.crews_ahead(change)):
                 job.due = change.now + TURN_RECHECK
                 return None
             job.crew = crew
             return job if job.lease(change.now) else None
 
         try:
-            if not (found := self._jobs.get(job_id)):
-                raise ClaimLost(job_id)
-            # Another worker may still be recording an earlier request.
-            oldest = self._stream.oldest() if found.number and "" in live else None
-            too_early = oldest is not None and arrival_number(oldest) < found.number
-            return self._jobs.change(job_id, take, line_of=found.target)
+            return self._jobs.change(job_id, take)
         except ClaimLost:
             self._store.redis.zrem(key("due", lane.name), job_id)
         except NewerFormat as error:

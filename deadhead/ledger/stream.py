@@ -120,7 +120,7 @@ class Stream:
     def reclaim(self, consumer: str) -> list[Entry]:
         """Entries that a worker read and never recorded."""
         try:
-            reply = self._redis.xautoclaim(EVENTS, GROUP, consumer, ABANDONED_AFTER * 1000, count=1000)
+            reply = self._redis.xautoclaim(EVENTS, GROUP, consumer, ABANDONED_AFTER * 1000, count=500)
             for other in self._redis.xinfo_consumers(EVENTS, GROUP):
                 if not other["pending"] and other["idle"] > DAY * 1000:
                     self._redis.xgroup_delconsumer(EVENTS, GROUP, other["name"])

@@ -46,7 +46,8 @@ class Timetable:
             outcome=Outcome.KEPT,
             reason="waiting for the next object to be due",
         )
-        self._ledger.jobs.put_to_sleep(alarm, Origin(sender=WATCHER), self.first() or now, asleep, policy)
+        jobs = self._ledger.jobs
+        jobs.change_all([jobs.sleeper(alarm, Origin(sender=WATCHER), self.first() or now, asleep, policy)])
 
     def take(self, size: int) -> Iterator[list[str]]:
         """What is due, in shares. A share is given out again unless the caller comes back for the next."""

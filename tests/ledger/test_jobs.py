@@ -3,6 +3,7 @@ import pytest
 from deadhead.errors import ClaimLost, NewerFormat
 from deadhead.events import Event
 from deadhead.ledger.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_id
+from deadhead.ledger.records import Edit
 from deadhead.ledger.reports import Findings
 from deadhead.ledger.roster import Worker
 from deadhead.outcomes import Outcome
@@ -230,7 +231,7 @@ def test_a_cancelled_sweep_starts_nothing_more_and_takes_its_batches_with_it(led
     with pytest.raises(ClaimLost):
         ledger.jobs.accept_batch(sweep, "pods.delete", {})
     with pytest.raises(ClaimLost):
-        ledger.jobs.accept_child(sweep, event(), FROM_A_SCRIPT)
+        ledger.jobs.change_all([ledger.jobs.child(sweep, event(), FROM_A_SCRIPT)], parent=sweep)
     assert ledger.jobs.get(batch).state is State.CANCELLED and not take()
 
 
@@ -258,3 +259,44 @@ def test_a_notification_is_not_held_by_a_pause_and_cancelling_it_undoes_nothing(
     assert ledger.jobs.get(delivery.id).state is State.RETRYING
     ledger.jobs.cancel(delivery.id, "a test")
     assert ledger.jobs.get(delivery.id).state is State.CANCELLED
+
+
+def test_a_hundred_events_are_recorded_in_two_round_trips(ledger, monkeypatch):
+    ledger.jobs.accept(event("warm-up"), FROM_WATCHER)
+    redis, trips = ledger.store.redis, []
+    send = redis.execute_command
+    with monkeypatch.context() as patch:
+        patch.setattr(redis, "execute_command", lambda *words, **more: trips.append(words[0]) or send(*words, **more))
+        ledger.jobs.change_all([ledger.jobs.arrival(event(f"s{n % 50}"), FROM_A_SCRIPT, f"{n}-0") for n in range(100)])
+
+    assert trips == ["MGET", "EVALSHA"] and ledger.jobs.counts()[State.QUEUED] == 51
+    assert ledger.status("3-0").job == ledger.status("53-0").job == job_id(event("s3"))
+
+
+def test_an_edit_that_another_overtakes_is_made_again_and_the_others_once(ledger):
+    ids = [job_id(event(name)) for name in "abc"]
+    for name in "abc":
+        ledger.jobs.accept(event(name), FROM_WATCHER)
+    rivals = [lambda: ledger.jobs.change(ids[1], count)] * 3
+
+    def count(change):
+        change.job.polls += 1
+        change.pipe.incr(f"made:{change.job.id}")
+
+    def overtaken(change):
+        rivals and rivals.pop()()
+        count(change)
+
+    ledger.jobs.change_all([Edit(ids[0], count), Edit(ids[1], overtaken), Edit(ids[2], count)])
+
+    assert [ledger.jobs.get(each).polls for each in ids] == [1, 4, 1]
+    assert ledger.store.redis.mget([f"made:{each}" for each in ids]) == ["1", "4", "1"]
+
+
+def test_a_step_can_report_more_results_than_a_script_takes_arguments(ledger, take):
+    ledger.jobs.accept(event(None), FROM_A_SCRIPT, "1-0")
+    job, findings = take()[0], Findings()
+    for number in range(4500):
+        findings.add(job.result(Outcome.KEPT, "young").model_copy(update={"name": f"s{number}"}))
+    end(ledger, job, findings=findings)
+    assert len(ledger.status("1-0").results) == 4500
