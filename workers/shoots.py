@@ -33,7 +33,10 @@ def check(run: Run) -> Next:
         return Proceed(poll)
     judge(run, shoot)
     run.data["shoot"] = outline(shoot)
-    return Proceed(wait) if terminating(shoot) and not work else Proceed()
+    if terminating(shoot) and not work:
+        return Proceed(wait)
+    assert run.policy.shoots
+    return Proceed() if run.policy.shoots.kyma else route.work(run)  # With no one to ask, routing needs no task.
 
 
 @step("shoot.route", attempts=8, backoff="1s")
@@ -42,7 +45,7 @@ def route(run: Run) -> Next:
     assert run.policy.shoots
     staged = run.policy.shoots.warn_for or run.policy.shoots.hibernate_for
     early = run.params(RetireParams).now and run.policy.shoots.allow_early
-    return Proceed() if staged and not early and not kyma.recall(run) else _on_its_route(run)
+    return Proceed(stage) if staged and not early and not kyma.recall(run) else _on_its_route(run)
 
 
 @step("shoot.stage", attempts=8, backoff="1s")
