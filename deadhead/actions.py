@@ -49,11 +49,13 @@ class Action:
     """A request carries a desired state: it is never merged with another, and runs in order of arrival."""
     undoable: bool = False
     """Its chain has a step that takes back half-done work when the job is cancelled or parked."""
+    periodic: bool = False
+    """It runs again after each period, whatever came of the last pass."""
 
 
 ACTIONS = {
     "shoot.retire": Action("shoots", "Shoot", RetireParams, undoable=True),
-    "seed.care": Action("seeds", "Seed", namespaced=False),
+    "seed.care": Action("seeds", "Seed", namespaced=False, periodic=True),
     "pods.collect": Action("pods", "Pod", CollectParams),
     "application.tree": Action("applications", "Application"),
     "environment.apply": Action("environments", "Environment", ApplyParams, namespaced=False, request=True),

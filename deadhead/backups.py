@@ -3,6 +3,7 @@
 from deadhead.kube.objects import Obj, dig
 
 SECRET_NOTICE = "no backup: Secret data is never saved"
+BEYOND_RESTORING = ("shoot.retire", "pods.collect")
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")

@@ -29,7 +29,6 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 _WEBHOOK = {"apiVersion": "", "kind": "Webhook", "metadata": {}}
-_BEYOND_RESTORING = ("shoot.retire", "pods.collect")
 
 
 class Withheld(DeadheadError):
@@ -58,7 +57,8 @@ class Guard:
         self.dry_run = job.event.dry_run or not policy.enforcing
         self.notices: list[Notice] = []
         """The warnings given and the breakers tripped, which no result shows."""
-        self._permits = Permits(ledger, job.claim)
+        self._permits = Permits(ledger, job)
+        self._backs_up = job.event.action not in backups.BEYOND_RESTORING
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +68,7 @@ class Guard:
 
     def expecting(self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict]]) -> AbstractContextManager[None]:
         """Lets `delete` be quicker for these, by asking pause and budget about them together."""
-        if self.dry_run or self._job.event.action != "pods.collect" or cluster.transport.capped:
+        if self.dry_run or self._backs_up or cluster.transport.capped:  # A permit would wait too long for its use.
             deletions = []
         writes = (Write(cluster, obj, _deletion(why), why) for obj, why in deletions)
         return self._permits.ahead([(self._record(each), self._charge(each.obj, deletes=True)) for each in writes])
@@ -81,7 +81,7 @@ class Guard:
         self.vet(cluster, obj, why)
         if charged_as:
             self.vet(cluster, charged_as, why)
-        if self._job.event.action not in _BEYOND_RESTORING:
+        if self._backs_up:
             self._back_up(cluster, resource, obj)
         charge = self._charge(charged_as or obj, deletes=True)
         return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge)

@@ -12,6 +12,7 @@ from deadhead.errors import DeadheadError
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.brakes import Admission, Charge
+from deadhead.ledger.job import Job
 from deadhead.text import shorten
 
 log = structlog.get_logger()
@@ -31,8 +32,8 @@ class Permit:
 class Permits:
     """One step's. A batch's threads share it."""
 
-    def __init__(self, ledger: Ledger, claim: str) -> None:
-        self._ledger, self._claim = ledger, claim
+    def __init__(self, ledger: Ledger, job: Job) -> None:
+        self._ledger, self._job = ledger, job
         self._results: deque[tuple[str, str]] = deque()
         self._ahead: dict[str | None, Permit] = {}
         self._too_slow = False
@@ -70,7 +71,7 @@ class Permits:
 
     def _ask(self, writes: Sequence[tuple[Record, Charge | None]], pausable: bool) -> list[Permit]:
         asked_at = time.monotonic()
-        admissions = self._ledger.brakes.admit(self._claim, writes, self._take_results(), pausable=pausable)
+        admissions = self._ledger.brakes.admit(self._job, writes, self._take_results(), pausable=pausable)
         return [Permit(*write, admission, asked_at) for write, admission in zip(writes, admissions, strict=True)]
 
     def _give_back(self, permit: Permit, keep_its_place: bool = False) -> None:

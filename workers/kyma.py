@@ -163,9 +163,6 @@ def _delete_runtime(run: Run, kyma: Landscape, shoot: Obj, work: Deprovisioning,
     if runtime is None or not stands_for(runtime, work.shoot):
         return ""
     if not terminating(runtime):
-        # The guard sees to a pause of the Runtime's cluster, and the shoot's must count too.
-        if pause := run.ledger.brakes.pauses().get(run.job.cluster):
-            raise Withheld(run.result(shoot, Outcome.HELD, pause))
         work.since = run.now()
         _remember(run, work)
         try:

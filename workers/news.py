@@ -3,13 +3,12 @@
 import os
 from typing import Any
 
-from deadhead.ledger.job import Job, State
+from deadhead.ledger.job import EVENTS_STEP, WEBHOOK_STEP, Job, State
 from deadhead.notices import Notice, Topic
 from deadhead.outcomes import Outcome
 from deadhead.policy import Policy
 from workers.run import Run
 
-WEBHOOK_STEP, EVENTS_STEP = "notify.webhook", "notify.events"
 WEBHOOK_VARIABLE = "DEADHEAD_WEBHOOK_URL"
 
 _TOPICS: dict[Outcome, Topic] = {Outcome.DELETED: "deleted", Outcome.FAILED: "failed", Outcome.STUCK: "stuck"}
@@ -18,7 +17,7 @@ _TOPICS: dict[Outcome, Topic] = {Outcome.DELETED: "deleted", Outcome.FAILED: "fa
 def gather(run: Run) -> None:
     """Adds this step's news to the job's. A later result about an object replaces an earlier one."""
     job = run.job
-    if run.guard.dry_run or job.start in (WEBHOOK_STEP, EVENTS_STEP):
+    if run.guard.dry_run or job.delivers_news:
         return
     for notice in run.guard.notices:
         job.news[f"{notice.topic} {notice.subject}"] = notice
@@ -27,8 +26,8 @@ def gather(run: Run) -> None:
         # What is stuck is looked at again and again, and is news only the first time.
         if result.outcome is Outcome.STUCK and (job.outcome is Outcome.STUCK or not job.event.name):
             continue
-        # So is a seed's failure, which comes back each period.
-        if job.event.action == "seed.care" and result.outcome is job.outcome:
+        # So is a failure that comes back each period.
+        if job.event.spec.periodic and result.outcome is job.outcome:
             continue
         if topic := _TOPICS.get(result.outcome):
             job.news[subject] = Notice.about(result, topic)
@@ -64,4 +63,4 @@ def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
 
 def _announces_failures(policy: Policy, job: Job) -> bool:
     real = policy.enforcing and not job.event.dry_run
-    return bool(policy.notify) and real and job.start not in (WEBHOOK_STEP, EVENTS_STEP)
+    return bool(policy.notify) and real and not job.delivers_news

@@ -8,11 +8,12 @@ import httpx
 from deadhead import notices
 from deadhead.errors import Conflict, Permanent, Transient
 from deadhead.kube.objects import EVENT, Obj
+from deadhead.ledger.job import EVENTS_STEP, WEBHOOK_STEP
 from deadhead.notices import Notice
 from deadhead.outcomes import Verdict
 from deadhead.policy import Notify
 from workers.chain import Next, Rest, step
-from workers.news import EVENTS_STEP, WEBHOOK_STEP, WEBHOOK_VARIABLE
+from workers.news import WEBHOOK_VARIABLE
 from workers.run import Run
 
 TIMEOUT = 10

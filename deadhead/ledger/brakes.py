@@ -7,6 +7,7 @@ import orjson
 
 from deadhead.errors import ClaimLost
 from deadhead.ledger.audit import Record
+from deadhead.ledger.job import Job
 from deadhead.ledger.store import AUDIT, CLAIMS, Store, key
 
 BUDGETS = ("shoots", "pods", "objects")
@@ -20,7 +21,8 @@ local claims, pauses, breakers, window, audit = unpack(KEYS)
 local ask, counters = cjson.decode(ARGV[1]), ARGV[2]
 for _, result in ipairs(ask.results) do redis.call('XADD', audit, '*', 'of', result[1], 'result', result[2]) end
 if redis.call('HGET', claims, ask.job) ~= ask.claim then return {} end
-local pause = ask.cluster ~= '' and (redis.call('HGET', pauses, '*') or redis.call('HGET', pauses, ask.cluster))
+local pause
+for _, cluster in ipairs(ask.clusters) do pause = pause or redis.call('HGET', pauses, cluster) end
 
 local function admit(uid, record)
   if pause then return {'paused', pause} end
@@ -79,18 +81,19 @@ class Brakes:
 
     def admit(
         self,
-        claim: str,
+        job: Job,
         writes: Sequence[tuple[Record, Charge | None]],
         results: Sequence[tuple[str, str]] = (),
         *,
         pausable: bool = True,
     ) -> list[Admission]:
-        """Answers for writes of one job, cluster and budget. `results` of earlier records ride along."""
+        """Answers for writes to one cluster, in one budget. `results` of earlier records ride along."""
         first, terms = writes[0][0], writes[0][1] or Charge("", "", 0, 0, False)
         request = {
-            "job": first.job,
-            "claim": claim,
-            "cluster": first.cluster if pausable else "",
+            "job": job.id,
+            "claim": job.claim,
+            # They differ for a shoot's Runtime, and a pause of either holds its deletion.
+            "clusters": [EVERYWHERE, first.cluster, job.cluster] if pausable else [],
             "now": self._store.now(),
             **vars(terms),
             "writes": [
@@ -101,7 +104,7 @@ class Brakes:
         keys = [CLAIMS, key("pauses"), key("breakers"), key("budget", terms.budget), AUDIT]
         answers = self._admit(keys, [orjson.dumps(request), key("charge", "")])
         if not answers:
-            raise ClaimLost(first.job)
+            raise ClaimLost(job.id)
         return [_admission(answer, detail, terms) for answer, detail in answers]
 
     def refund(self, charge: Charge, *, release: bool = True) -> None:

@@ -16,6 +16,7 @@ from deadhead.times import HOUR, MINUTE
 
 WATCHER = "watcher"
 UNDO = "undo"
+WEBHOOK_STEP, EVENTS_STEP = "notify.webhook", "notify.events"
 LEASE = 10
 MAX_CRASHES = 4
 LONGEST_COOL_OFF = 6 * HOUR
@@ -125,6 +126,10 @@ class Job(BaseModel):
     @property
     def lane(self) -> str:
         return "|".join((self.crew, self.cluster, self.event.action, self.start))
+
+    @property
+    def delivers_news(self) -> bool:
+        return self.start in (WEBHOOK_STEP, EVENTS_STEP)
 
     def result(self, outcome: Outcome, reason: str) -> Result:
         """A result about the job's own target."""

@@ -152,7 +152,7 @@ class Jobs(Records):
         def hold(change: Change) -> bool:
             job = change.job
             if job.state is State.RETRYING and not (
-                job.closing or job.event.dry_run or job.start.startswith("notify.")
+                job.closing or job.event.dry_run or job.delivers_news
             ):
                 job.rest(State.HELD)
                 job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""

@@ -1,6 +1,6 @@
 """Finds, in the audit log, the backups that `deadhead restore` is asked for."""
 
-from deadhead.backups import SECRET_NOTICE
+from deadhead.backups import BEYOND_RESTORING, SECRET_NOTICE
 from deadhead.errors import InvalidInput
 from deadhead.events import Event
 from deadhead.ledger import Ledger
@@ -43,6 +43,6 @@ def restorations(
 def _why_no_backup(record: Record) -> str:
     if record.kind == "Secret":
         return SECRET_NOTICE
-    if record.action in ("shoot.retire", "pods.collect"):
+    if record.action in BEYOND_RESTORING:
         return f"no backup: what {record.action} deletes cannot come back"
     return "its backup has expired (retention.backups)"

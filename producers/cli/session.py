@@ -156,7 +156,7 @@ class Session:
     def _loose_ends(self) -> bool:
         """Steps under way, and the notifications and undo steps that follow a job."""
         return any(
-            job.crew == self._crew and (job.started or job.closing or job.start.startswith("notify."))
+            job.crew == self._crew and (job.started or job.closing or job.delivers_news)
             for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED, State.RETRYING)
         )
 

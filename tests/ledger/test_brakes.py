@@ -1,8 +1,10 @@
 import pytest
 
 from deadhead.errors import ClaimLost
+from deadhead.events import Event
 from deadhead.ledger.audit import Record
 from deadhead.ledger.brakes import Charge
+from deadhead.ledger.job import Job
 
 
 def charge(uid):
@@ -13,10 +15,11 @@ def charge(uid):
 def admit(ledger):
     ledger.store.redis.hset("deadhead:claims", "job", "claim")
 
-    def admit(uid, cluster="garden", claim="claim"):
+    def admit(uid, cluster="garden", claim="claim", jobs_cluster=None):
         fields = {"sender": "ci", "job": "job", "action": "shoot.retire", "verb": "delete", "kind": "Shoot"}
         record = Record(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
-        return ledger.brakes.admit(claim, [(record, charge(uid))])[0]
+        job = Job(format=1, id="job", claim=claim, event=Event(action="shoot.retire", cluster=jobs_cluster or cluster))
+        return ledger.brakes.admit(job, [(record, charge(uid))])[0]
 
     return admit
 
@@ -75,3 +78,9 @@ def test_a_charge_counts_from_its_latest_write(admit, clock):
         assert not admit("a").held and not admit("b").held
         clock.now += pause
     assert admit("c").held
+
+
+def test_a_pause_of_a_jobs_cluster_holds_its_writes_to_another(ledger, admit):
+    ledger.brakes.pause("garden", "paused")
+    assert admit("a", cluster="kcp", jobs_cluster="garden").held == "paused"
+    assert not admit("a", cluster="kcp").held
