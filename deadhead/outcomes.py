@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.text import shorten
 
@@ -60,9 +60,16 @@ class Result(BaseModel):
     reason: str
 
 
+class ObjectResult(Result):
+    """Within a step, a result keeps its API group, which tells namesakes such as two Gateways apart."""
+
+    group: str = Field(exclude=True)
+
+
 def result_for(action: str, cluster: str, obj: dict[str, Any], outcome: Outcome, reason: str) -> Result:
     metadata = obj["metadata"]
-    return Result(
+    return ObjectResult(
+        group=obj.get("apiVersion", "").rpartition("/")[0],
         action=action,
         cluster=cluster,
         kind=obj["kind"],

@@ -37,7 +37,7 @@ class Run:
         self.policy, self.ledger, self.fleet = runtime.policy, runtime.ledger, runtime.fleet
         self.job, self.event = job, job.event
         self.guard = Guard(runtime.policy, runtime.ledger, job)
-        self.findings = Findings()
+        self.findings = Findings(target=job.result(Outcome.DONE, ""))
         self.policy_changed = job.policy != runtime.policy.digest
         """Whether the step before this one decided under another policy."""
         job.policy = runtime.policy.digest

@@ -151,9 +151,7 @@ class Jobs(Records):
 
         def hold(change: Change) -> bool:
             job = change.job
-            if job.state is State.RETRYING and not (
-                job.closing or job.event.dry_run or job.delivers_news
-            ):
+            if job.state is State.RETRYING and not (job.closing or job.event.dry_run or job.delivers_news):
                 job.rest(State.HELD)
                 job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""
                 self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from deadhead.ledger.job import Job, State
 from deadhead.ledger.store import Commands, Store, key
-from deadhead.outcomes import Outcome, Result
+from deadhead.outcomes import ObjectResult, Outcome, Result
 from deadhead.times import DAY
 
 LIFETIME = DAY
@@ -43,13 +43,18 @@ class Findings:
     results: dict[str, Result] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    target: Result | None = None
+    """Any result about the job's own target, whose group an event does not name."""
 
     @staticmethod
     def of(result: Result) -> "Findings":
         return Findings({_subject(result): result})
 
     def add(self, result: Result) -> None:
-        self.results[_subject(result)] = result
+        subject = _subject(result)
+        if isinstance(result, ObjectResult) and result.group and not (self.target and subject == _subject(self.target)):
+            subject += f" {result.group}"
+        self.results[subject] = result
 
 
 class Status(BaseModel):

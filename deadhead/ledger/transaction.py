@@ -26,8 +26,10 @@ return 1
 """
 
 
-class Transaction(CoreCommands):  # type: ignore[misc]
+class Transaction(CoreCommands):
     """Takes commands as a pipeline does. Lua limits each to 8,000 words."""
+
+    _event_dispatcher: Any = None  # redis-py's protocol asks for one, and these commands do not use it.
 
     def __init__(self) -> None:
         self._conditions: list[tuple[object, ...]] = []

@@ -6,7 +6,7 @@ from deadhead.ledger.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_
 from deadhead.ledger.records import Edit
 from deadhead.ledger.reports import Findings
 from deadhead.ledger.roster import Worker
-from deadhead.outcomes import Outcome
+from deadhead.outcomes import Outcome, result_for
 
 FROM_WATCHER, FROM_A_SCRIPT = Origin(sender=WATCHER), Origin(sender="ci")
 
@@ -300,3 +300,20 @@ def test_a_step_can_report_more_results_than_a_script_takes_arguments(ledger, ta
         findings.add(job.result(Outcome.KEPT, "young").model_copy(update={"name": f"s{number}"}))
     end(ledger, job, findings=findings)
     assert len(ledger.status("1-0").results) == 4500
+
+
+def test_namesakes_in_two_api_groups_each_have_their_result_and_the_jobs_target_has_one(ledger, take):
+    def about(api_version, kind, outcome):
+        obj = {"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "ns", "name": "dev-1"}}
+        return result_for("shoot.retire", "garden", obj, outcome, api_version)
+
+    ledger.jobs.accept(event(), FROM_A_SCRIPT, "1-0")
+    job = take()[0]
+    findings = Findings(target=job.result(Outcome.DONE, ""))
+    findings.add(about("networking.istio.io/v1", "Gateway", Outcome.FAILED))
+    findings.add(about("gateway.networking.k8s.io/v1", "Gateway", Outcome.DONE))
+    findings.add(about("core.gardener.cloud/v1beta1", "Shoot", Outcome.DELETING))
+    findings.add(job.result(Outcome.DELETED, "seen gone"))
+    end(ledger, job, findings=findings)
+
+    assert [each.outcome for each in ledger.status("1-0").results] == ["done", "failed", "deleted"]
