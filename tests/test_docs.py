@@ -49,7 +49,7 @@ def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered, redis
     policy = load_policy(tmp_path / "deadhead.yaml")
     env = {"KUBECONFIG": str(littered.kubeconfig), "DEADHEAD_REDIS_URL": redis_server.url}
 
-    command = deadhead("run", "--timeout", "5s", "-o", "json", env=env, cwd=tmp_path)
+    command = deadhead("run", "-o", "json", env=env, cwd=tmp_path)
 
     assert not policy.enforcing and command.status != 2 and not littered.writes()
     assert list(command.outcomes.values()).count("would-delete") >= (50 if policy.pods or policy.ttl else 0)

@@ -145,7 +145,6 @@ def _prepare(sender: Any, **_: Any) -> None:
 
     def ready(**_: Any) -> None:
         gc.freeze()  # What was loaded stays for good, and collections during a long list need not walk it.
-        gc.set_threshold(20_000)
         dispatcher.start()
         log.info("worker ready", **worker.model_dump(exclude={"seen", "crew"}))
 

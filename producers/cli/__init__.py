@@ -1,5 +1,7 @@
 """The `deadhead` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -25,6 +27,8 @@ def _arrange_help() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # Imports and long lists make many objects and little garbage.
+    atexit.register(gc.freeze)  # The last collection would take a tenth of a short command's time.
     modules_of(commands)
     _arrange_help()
     for stop in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that children are stopped and files removed.
