@@ -8,7 +8,7 @@ from deadhead.gardener.seeds_health import MANAGED_RESOURCE
 from deadhead.gardener.shoots import SHOOT
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CRD, EVENT, POD, Resource
-from deadhead.kubevela.trackers import APPLICATION, TRACKER
+from deadhead.kubevela.trackers import APPLICATION, PRISM_TRACKER, TRACKER
 from deadhead.kyma.runtimes import RUNTIME
 from deadhead.policy import Policy
 from deadhead.snow import kinds as snow
@@ -48,7 +48,8 @@ def needs(policy: Policy, cluster: str, discovery: Discovery) -> Iterator[Need]:
     yield from _seeds(policy, cluster)
     if cluster in policy.clusters_of("applications"):
         yield Need("applications", APPLICATION, READING)
-        yield Need("applications", TRACKER, ("list", "watch"))
+        prism = any(each.group == PRISM_TRACKER.group for each in discovery.resources)
+        yield Need("applications", TRACKER, ("list", "watch"), optional=prism)
     if cluster in policy.clusters_of("environments"):
         yield Need("environments", _EVERY_KIND, ("list",), optional=True)
     if cluster in policy.clusters_of("snow"):
