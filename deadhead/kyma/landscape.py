@@ -8,12 +8,13 @@ from typing import TypeVar
 from deadhead.errors import Permanent
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.fleet import Fleet
-from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.objects import Obj, describe
 from deadhead.kyma import marks
 from deadhead.kyma.broker import Broker
 from deadhead.kyma.database import Database
 from deadhead.kyma.provisioner import Provisioner
 from deadhead.kyma.records import Deprovisioning, Phase, Progress, Route, Target
+from deadhead.kyma.rivals import rival
 from deadhead.kyma.runtimes import RUNTIME, deletion_progress, runtimes_of
 from deadhead.kyma.settings import Kyma
 from deadhead.outcomes import Verdict
@@ -22,6 +23,7 @@ from deadhead.protection import objection
 
 T = TypeVar("T")
 
+_NO_KYMA = Kyma()
 _connecting = threading.Lock()
 
 
@@ -32,9 +34,6 @@ def _clients(settings: Kyma) -> tuple[Broker | None, Provisioner | None]:
         Broker(settings.broker_url, settings) if settings.broker_url else None,
         Provisioner(settings.provisioner_url, settings) if settings.provisioner_url else None,
     )
-
-
-_NO_KYMA = Kyma()
 
 
 class Landscape:
@@ -67,9 +66,8 @@ class Landscape:
         if self.settings.runtimes_cluster and (through_runtimes := self._through_runtimes(shoot)):
             return through_runtimes
         if self._provisioner and marks.provisioner_id(shoot) and marks.account(shoot):
-            return Deprovisioning(
-                route=Route.PROVISIONER, shoot=shoot, targets=[Target(id=marks.provisioner_id(shoot))]
-            )
+            targets = [Target(id=marks.provisioner_id(shoot))]
+            return self._unless_disputed(Deprovisioning(route=Route.PROVISIONER, shoot=shoot, targets=targets))
         if marks.id_marks(shoot):
             return Verdict(False, "kyma.no-route", f"Kyma manages it, and {self._why_no_route(shoot)}")
         return None
@@ -120,18 +118,10 @@ class Landscape:
         return self._protection(self._runtimes(work.shoot) if at_risk else []) or self._unless_disputed(work)
 
     def _unless_disputed(self, work: Deprovisioning) -> Deprovisioning | Verdict:
-        """A copied annotation, or a namesake in another project, must not get some other shoot deleted."""
-        metadata, garden = work.shoot["metadata"], self._fleet[self._shoots.cluster]
-        shoots = Resource(work.shoot["apiVersion"], work.shoot["kind"], "shoots")
+        garden = self._fleet[self._shoots.cluster]
         for target in work.having(Phase.NEW):
-            if not target.shoot_name or (target.shoot_name == metadata["name"] and marks.runtime_ids(work.shoot)):
-                continue
-            for namespace in self._shoots.namespaces:
-                itself = (namespace, target.shoot_name) == (metadata["namespace"], metadata["name"])
-                if not itself and (rival := garden.get(shoots, namespace, target.shoot_name, metadata_only=True)):
-                    return Verdict(False, "kyma.disputed", f"{work.name(target)} may belong to {describe(rival)}")
-            if target.shoot_name != metadata["name"] and (owner := _anywhere(garden, shoots, target.shoot_name)):
-                return Verdict(False, "kyma.disputed", f"{work.name(target)} may belong to {owner}")
+            if other := rival(garden, self._shoots.namespaces, work.shoot, target.shoot_name):
+                return Verdict(False, "kyma.disputed", f"{work.name(target)} may belong to {other}")
         return work
 
     def _why_no_route(self, shoot: Obj) -> str:
@@ -146,17 +136,6 @@ class Landscape:
         if settings.provisioner_url:
             reasons.append(f"the Provisioner needs the annotation {marks.PROVISIONER_ID} and the label {marks.ACCOUNT}")
         return "; ".join(reasons) or "shoots.kyma sets no route"
-
-
-def _anywhere(garden: Cluster, shoots: Resource, name: str) -> str | None:
-    """A shoot of this name in any project. One that we may not look for is not known to be absent."""
-    try:
-        found = garden.list(shoots, fields=f"metadata.name={name}", metadata_only=True)
-        return next(map(describe, found), None)
-    except Permanent as error:
-        if error.status != 403:
-            raise
-        return f"a shoot {name} in a project that may not be listed"
 
 
 def _still_set(value: T | None, key: str) -> T:

@@ -12,6 +12,7 @@ from deadhead.kyma.settings import Kyma
 from deadhead.policy import Policy
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.kyma import Broker
+from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.runtimes import InfrastructureManager
 from deadhead.sandbox.web import Reply
 from deadhead.schema import validate
@@ -41,7 +42,8 @@ def route(plane, admin, namespace, broker):
     return route
 
 
-OLD, NEW, NO_ROUTE = {PROVISIONER_ID: "R1"}, {MANAGER_ID: "R1"}, "kyma.no-route"
+OLD, NEW = {PROVISIONER_ID: "R1"}, {MANAGER_ID: "R1"}
+NO_ROUTE, DISPUTED = "kyma.no-route", "kyma.disputed"
 
 
 @pytest.mark.parametrize(
@@ -71,13 +73,17 @@ OLD, NEW, NO_ROUTE = {PROVISIONER_ID: "R1"}, {MANAGER_ID: "R1"}, "kyma.no-route"
     ],
 )
 def test_routes(admin, namespace, broker, route, marks, account, instances, runtimes, keys, expected):
-    """This broker ignores the filters, so each match is our own."""
-    rows = [{"instanceID": f"i{n}", "runtimeID": id, "shootName": name} for n, (id, name) in enumerate(instances)]
+    """This broker ignores the filters, so each match is our own. The name "dev" is made unique in the garden."""
+    named = {"dev": f"dev-{namespace}", "dev-2": f"dev-{namespace}-2"}
+    rows = [
+        {"instanceID": f"i{n}", "runtimeID": id, "shootName": named.get(name, name)}
+        for n, (id, name) in enumerate(instances)
+    ]
     broker.intercept = lambda _: Reply(200, {"data": rows, "totalCount": len(rows)})
     manager = InfrastructureManager(admin, namespace, namespace)
     for name, shoot_name, runtime_id in runtimes:
-        manager.add(shoot_name, name, labels={RUNTIME_ID: runtime_id})
-    shoot = plant_shoot(admin, namespace, "dev", annotations=marks, labels={"account": account})
+        manager.add(named.get(shoot_name, shoot_name), named.get(name, name), labels={RUNTIME_ID: runtime_id})
+    shoot = plant_shoot(admin, namespace, named["dev"], annotations=marks, labels={"account": account})
 
     assert route(shoot, keys) == expected
     assert all("" not in call.query.get("runtime_id", ()) for call in broker.calls)
@@ -85,24 +91,34 @@ def test_routes(admin, namespace, broker, route, marks, account, instances, runt
 
 def test_a_copied_id_or_a_namesake_gets_no_other_shoot_deleted(admin, namespace, broker, route):
     InfrastructureManager(admin, namespace, namespace).add("prod")
-    marks = {MANAGER_ID: "runtime-prod"}
-    broker.add(original := plant_shoot(admin, namespace, "prod", annotations=marks))
-    copy = plant_shoot(admin, namespace, "copy", annotations=marks)
+    marks = {"annotations": {PROVISIONER_ID: "runtime-prod"}, "labels": {"account": "a"}}
+    broker.add(original := plant_shoot(admin, namespace, "prod", **marks))
     namesake = plant_shoot(admin, admin.namespace(f"{namespace}-b"), "prod")
 
-    assert route(original) == "broker instance-prod"
-    assert route(copy) == route(namesake) == route(namesake, ["runtimesCluster"]) == "kyma.disputed"
+    def routes(shoot):
+        return [route(shoot, [key]) for key in ALL]
+
+    assert routes(original) == ["broker instance-prod", "runtime runtime-prod", "provisioner runtime-prod"]
+    assert routes(namesake) == [DISPUTED, DISPUTED, "direct"]
+    assert routes(plant_shoot(admin, namespace, "copy", **marks)) == [DISPUTED, NO_ROUTE, DISPUTED]
+    assert routes(admin.patch(namesake, {"metadata": marks})) == [DISPUTED] * 3
 
 
-def test_an_id_copied_from_a_project_outside_the_policy_is_disputed(admin, namespace, broker, proxy, route):
-    marks = {MANAGER_ID: "runtime-far"}
-    broker.add(plant_shoot(admin, admin.namespace(f"{namespace}-far"), "far", annotations=marks))
-    copy = plant_shoot(admin, namespace, "copy", annotations=marks)
-    assert route(copy, ["brokerUrl"]) == "kyma.disputed"
+def test_a_rival_outside_the_policys_projects_counts_and_so_does_not_being_allowed_to_look(
+    admin, namespace, broker, proxy, route
+):
+    far, lone, marks = f"far-{namespace}", f"lone-{namespace}", {MANAGER_ID: f"runtime-far-{namespace}"}
+    broker.add(plant_shoot(admin, admin.namespace(far), far, annotations=marks))
+    broker.add(by_name := plant_shoot(admin, namespace, lone))
+    broker.add(by_id := plant_shoot(admin, namespace, "usual", annotations={MANAGER_ID: "runtime-usual"}))
+    copy, namesake = plant_shoot(admin, namespace, "copy", annotations=marks), plant_shoot(admin, namespace, far)
 
-    forbidden = Reply(403, {"kind": "Status", "reason": "Forbidden", "message": "forbidden", "code": 403})
-    proxy.intercept = lambda call: forbidden if "fieldSelector" in call.query else None
-    assert route(copy, ["brokerUrl"], via=proxy) == "kyma.disputed"
+    def routes():
+        return [route(shoot, ["brokerUrl"], via=proxy) for shoot in (copy, namesake, by_name, by_id)]
+
+    assert routes() == [DISPUTED, DISPUTED, f"broker instance-{lone}", "broker instance-usual"]
+    proxy.intercept = lambda call: status_reply(403, "forbidden") if call.path.endswith("v1beta1/shoots") else None
+    assert routes() == [DISPUTED, DISPUTED, DISPUTED, "broker instance-usual"]
 
 
 def test_a_protected_runtime_bars_the_broker_too(admin, namespace, broker, route):

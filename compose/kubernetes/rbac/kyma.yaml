@@ -1,4 +1,5 @@
 # For shoots.kyma.runtimesCluster. The broker and the Provisioner need nothing beyond shoots.yaml.
+# A shoot that Kyma knows by its name alone is kept, unless you also grant `list` on shoots in all namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: deadhead-kyma}

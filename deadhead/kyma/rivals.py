@@ -1,0 +1,31 @@
+"""Whether what Kyma would remove may belong to another shoot: ids get copied, and names repeat across projects."""
+
+from collections.abc import Iterator
+
+from deadhead.errors import Permanent
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kyma.marks import runtime_ids
+
+
+def rival(garden: Cluster, projects: list[str], shoot: Obj, named: str) -> str | None:
+    """Describes the other shoot. `named` is the shoot's name in Kyma's record, or empty if that has none."""
+    ids = set(runtime_ids(shoot))
+    if ids and named in ("", shoot["metadata"]["name"]):
+        places = [each for each in projects if not named or each != shoot["metadata"]["namespace"]]
+        others = (each for project in places for each in _others(garden, project, shoot, named))
+        return next((describe(each) for each in others if ids & set(runtime_ids(each))), None)
+    # Id and name do not vouch for each other, so the name must be unique in the whole garden.
+    try:
+        return next(map(describe, _others(garden, None, shoot, named)), None)
+    except Permanent as error:
+        if error.status != 403:
+            raise
+        return f"a shoot {named} in a project that may not be listed"
+
+
+def _others(garden: Cluster, project: str | None, shoot: Obj, name: str) -> Iterator[Obj]:
+    shoots, fields = Resource(shoot["apiVersion"], shoot["kind"], "shoots"), f"metadata.name={name}" if name else None
+    for each in garden.list(shoots, project, fields=fields, metadata_only=True):
+        if any(each["metadata"][key] != shoot["metadata"][key] for key in ("namespace", "name")):
+            yield each
