@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from pydantic import BaseModel, Field
 
 from deadhead.errors import Permanent, Transient
-from deadhead.kyma.credentials import Tokens, read_secret
+from deadhead.kyma.credentials import Tokens, read_token
 from deadhead.kyma.records import Phase, Progress, Target
 from deadhead.kyma.service import Answer, Service
 from deadhead.kyma.settings import Kyma
@@ -48,7 +48,7 @@ class Broker:
     def instances(self, runtime_ids: list[str], shoot_name: str) -> list[Target]:
         """Those with one of the ids or, given none, with about that name: the broker reads it as a pattern."""
         wanted = {"runtime_id": runtime_ids} if runtime_ids else {"shoot": [shoot_name]}
-        token = read_secret(self._lookup_token_file) if self._lookup_token_file else ""
+        token = read_token(self._lookup_token_file) if self._lookup_token_file else ""
         found: dict[str, Target] = {}
         for number in count(1):
             query = urlencode(wanted | {"state": "all", "op_detail": "last", "page": number}, doseq=True)

@@ -1,6 +1,8 @@
 """Secrets, read at each use so that they can be rotated, and the broker's OAuth2 token."""
 
+import json
 import os
+import re
 import threading
 import time
 from base64 import b64encode
@@ -17,22 +19,30 @@ from deadhead.times import HOUR
 CLIENT_SECRET = "DEADHEAD_KYMA_CLIENT_SECRET"
 RENEW_AT = 0.9
 """The share of its lifetime after which a token is replaced."""
+_TOKEN = r"^[!-~]+$"
 
 
 def read_secret(path: Path) -> str:
     try:
-        secret = path.read_text(encoding="utf-8-sig").strip()
+        data = path.read_bytes()
+        secret = data.decode(json.detect_encoding(data)).strip()
     except OSError as error:
         raise Permanent(f"cannot read the secret in {path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise Permanent(f"{path} is not UTF-8 text") from None
+        raise Permanent(f"{path} is not UTF-8 or UTF-16 text") from None
     if not secret or not secret.isprintable():
         raise Permanent(f"{path} must hold the secret on one line, and nothing else")
     return secret
 
 
+def read_token(path: Path) -> str:
+    if not re.fullmatch(_TOKEN, token := read_secret(path)):
+        raise Permanent(f"{path} must hold the token alone: visible ASCII characters, and no space")
+    return token
+
+
 class _Grant(BaseModel):
-    access_token: str = Field(pattern=r"^[!-~]+$")
+    access_token: str = Field(pattern=_TOKEN)
     expires_in: float | None = None
 
 

@@ -31,13 +31,19 @@ class Database:
         except ImportError:
             raise Permanent("shoots.kyma.databaseUrl needs Deadhead's `postgres` extra") from None
         password = read_secret(self._password_file) if self._password_file else None
+        seconds, milliseconds = math.ceil(self._timeout), math.ceil(self._timeout * 1000)
         try:
             with psycopg.connect(
-                self._url, password=password, connect_timeout=math.ceil(self._timeout), row_factory=dict_row
+                self._url,
+                password=password,
+                row_factory=dict_row,
+                connect_timeout=seconds,
+                # The server enforces the statement's limit. These two end the wait if the server itself is lost.
+                keepalives_idle=seconds,
+                tcp_user_timeout=milliseconds,
             ) as connection:
                 connection.read_only = True
-                limit = str(math.ceil(self._timeout * 1000))
-                connection.execute("SELECT set_config('statement_timeout', %s, true)", [limit])
+                connection.execute("SELECT set_config('statement_timeout', %s, true)", [str(milliseconds)])
                 if connection.execute(_HAS_NAMES).fetchone():
                     query = f"{_WITH_NAMES} {_BY_ID if runtime_ids else _BY_NAME}"
                 elif runtime_ids:

@@ -50,7 +50,10 @@ class Answer:
         message = f"{self.service} answered {self.status}: {self.quote(words)}"
         if 300 <= self.status < 500 and self.status not in (408, 429):
             return Permanent(message, self.status)
-        return Transient(message, min(int(self.retry_after), HOUR) if self.retry_after.isdecimal() else 0)
+        try:
+            return Transient(message, min(urllib3.Retry().parse_retry_after(self.retry_after), HOUR))
+        except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+            return Transient(message)
 
 
 class Service:

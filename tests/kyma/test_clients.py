@@ -1,3 +1,5 @@
+import re
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,11 +36,11 @@ def server():
 
 @pytest.fixture
 def ask(server):
-    def ask(call, *replies, timeout="30s"):
+    def ask(call, *replies):
         """The replies come in turn, and the last one for ever."""
         server.calls.clear()
         server.script = lambda _: replies[min(len(server.calls), len(replies)) - 1]
-        return CALLS[call](server.url, Kyma(timeout=timeout))
+        return CALLS[call](server.url, Kyma())
 
     return ask
 
@@ -99,16 +101,16 @@ def test_a_bad_answer_is_classed_and_never_read_as_empty(ask, server, call, repl
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_silence_a_closed_port_and_retry_after(ask, server, call):
+def test_silence_a_closed_port_and_retry_after(ask, call):
     """Known answer 12."""
-    server.script = lambda _: (time.sleep(1), CUT)[1]
-    with pytest.raises(Transient, match="no answer in time"):
-        CALLS[call](server.url, Kyma(timeout="50ms"))
+    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(Transient, match="no answer in time"):
+        CALLS[call](f"http://127.0.0.1:{mute.getsockname()[1]}", Kyma(timeout="50ms"))
     with pytest.raises(Transient, match="Connection refused"):
         CALLS[call](f"http://127.0.0.1:{free_port()}", Kyma())
-    with pytest.raises(Transient) as failure:
-        ask(call, Reply(429, headers={"Retry-After": "7"}))
-    assert failure.value.retry_after == 7
+    for header, seconds in {"7": 7, "Fri, 01 Jan 2999 00:00:00 GMT": 3600, "soon": 0}.items():
+        with pytest.raises(Transient) as failure:
+            ask(call, Reply(429, headers={"Retry-After": header}))
+        assert failure.value.retry_after == seconds
 
 
 @pytest.mark.parametrize(
@@ -234,12 +236,21 @@ def test_secret_files_are_read_at_each_use(broker, tokens, tmp_path, monkeypatch
     assert client.deprovision(INSTANCE) == "op-1"
 
 
-@pytest.mark.parametrize("content", [None, b"", b"two\nlines", b"\xff\xfes\x00"])
-def test_a_bad_secret_file_is_named(tmp_path, content):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_secret_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    (tmp_path / "secret").write_bytes("pässword 1 \r\n\r\n".encode(encoding))
+    assert read_secret(tmp_path / "secret") == "pässword 1"
+
+
+@pytest.mark.parametrize(
+    "content", [None, b"", b"s3cret\ns3cret", b"s3cret\xe4", "“s3cret”".encode(), b"Bearer s3cret"]
+)
+def test_a_bad_token_file_is_named_and_not_quoted(server, tmp_path, content):
     if content is not None:
-        (tmp_path / "secret").write_bytes(content)
-    with pytest.raises(match=str(tmp_path)):
-        read_secret(tmp_path / "secret")
+        (tmp_path / "token").write_bytes(content)
+    with pytest.raises(Permanent, match=re.escape(str(tmp_path))) as failure:
+        CALLS["lookup"](server.url, Kyma(broker_url=server.url, lookup_token_file=tmp_path / "token"))
+    assert "s3cret" not in str(failure.value)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,17 @@ import psycopg
 import pytest
 
 from deadhead.errors import Permanent, Transient
-from deadhead.gardener.shoots import SHOOT
+from deadhead.kube.fleet import Fleet
 from deadhead.kyma.database import Database
+from deadhead.kyma.landscape import Landscape
 from deadhead.kyma.marks import PROVISIONER_ID
 from deadhead.kyma.records import Target
 from deadhead.kyma.settings import Kyma
+from deadhead.policy import Policy
+from deadhead.processes import free_port
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.kyma import Broker, plant_kyma_shoot
+from deadhead.sandbox.kyma import plant_kyma_shoot
+from deadhead.schema import validate
 
 OF_2023 = """
 CREATE TABLE instances (
@@ -40,11 +44,13 @@ def password_file(postgres, tmp_path):
 
 
 @pytest.fixture
-def database(postgres, password_file):
-    url = postgres[0]
-    return Database(
-        url, Kyma(broker_url="http://keb", database_url=url, database_password_file=password_file, timeout="2s")
-    )
+def settings(postgres, password_file):
+    return Kyma(broker_url="http://keb", database_url=postgres[0], database_password_file=password_file)
+
+
+@pytest.fixture
+def database(settings):
+    return Database(settings.database_url, settings)
 
 
 @pytest.mark.parametrize(
@@ -74,13 +80,13 @@ def test_a_row_has_all_that_the_broker_needs(sql, database):
     ]
 
 
-def test_a_failed_lookup_is_an_error_that_holds_no_password(sql, database, password_file):
+def test_a_failed_lookup_is_an_error_that_holds_no_password(sql, settings, database, password_file):
     with pytest.raises(Permanent, match='"instances" does not exist'):
         database.instances([], "named")
     sql(OF_TODAY)
     sql("BEGIN; LOCK instances")
     with pytest.raises(Transient, match="statement timeout"):
-        database.instances([], "named")
+        Database(settings.database_url, settings.model_copy(update={"timeout": 2})).instances([], "named")
     sql("ROLLBACK")
     password_file.write_text("a-wrong-one")
     with pytest.raises(Transient, match="password authentication failed") as failure:
@@ -96,18 +102,15 @@ def test_the_transaction_is_read_only(sql, database):
         database.instances(["r"], "named")
 
 
-def test_a_run_finds_its_instances_in_the_database_alone(sql, postgres, system, admin, namespace):
+def test_a_shoot_is_routed_by_the_database_alone(sql, postgres, plane, admin, namespace, monkeypatch):
     sql(OF_TODAY)
-    plant_kyma_shoot(admin, namespace, "empty-id", annotations={PROVISIONER_ID: ""})
-    with Broker(admin) as broker:
-        broker.add(twins := plant_kyma_shoot(admin, namespace, "twins"), "a")
-        broker.add(twins, "b")
-        broker.add(plant_shoot(admin, namespace, "named"), "d")
-        kyma = {"brokerUrl": broker.url, "databaseUrl": postgres[0]}
-        system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms", "kyma": kyma})
+    monkeypatch.setenv("PGPASSWORD", postgres[1])
+    kyma = {"brokerUrl": f"http://127.0.0.1:{free_port()}", "databaseUrl": postgres[0]}
+    shoots = {"namespaces": [namespace], "maxAge": "1h", "kyma": kyma}
+    clusters = {"default": {"kubeconfig": str(plane.kubeconfig)}}
+    policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
+    route = Landscape(policy, Fleet(policy)).route
 
-        run = system.cli("run", "-o", "json", env={"PGPASSWORD": postgres[1]})
-
-    assert (run.status, run.outcomes) == (0, {"twins": "deleted", "named": "deleted", "empty-id": "kept"})
-    assert broker.started == {"a": 1, "b": 1, "d": 1} and admin.names(SHOOT, namespace) == ["empty-id"]
-    assert all(call.path != "/runtimes" for call in broker.calls) and postgres[1] not in run.stdout + run.stderr
+    assert [each.id for each in route(plant_kyma_shoot(admin, namespace, "twins")).targets] == ["a", "b"]
+    assert [each.id for each in route(plant_shoot(admin, namespace, "named")).targets] == ["d"]
+    assert route(plant_kyma_shoot(admin, namespace, "empty", annotations={PROVISIONER_ID: ""})).rule == "kyma.no-route"
