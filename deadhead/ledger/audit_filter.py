@@ -1,13 +1,13 @@
 """Picks records from the audit log, in the same way for the command and the HTTP API."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from pydantic import BaseModel
 
 from deadhead.ledger.audit import Record
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(BaseModel):
     """A record must equal every field that is given. A kind may be in any case, as for kubectl."""
 
     cluster: str | None = None
@@ -15,16 +15,14 @@ class Filter:
     kind: str | None = None
     name: str | None = None
     uid: str | None = None
-    job: str | None = None
     action: str | None = None
     sender: str | None = None
 
-    def matches(self, record: Record) -> bool:
-        return all(
-            wanted.casefold() == record.kind.casefold() if field == "kind" else wanted == getattr(record, field)
-            for field, wanted in vars(self).items()
-            if wanted is not None
-        )
-
     def select(self, records: Iterable[Record]) -> Iterator[Record]:
-        return filter(self.matches, records)
+        wanted = self.model_dump(include=set(Filter.model_fields) - {"kind"}, exclude_none=True)
+        return (
+            record
+            for record in records
+            if wanted.items() <= vars(record).items()
+            and (self.kind is None or self.kind.casefold() == record.kind.casefold())
+        )

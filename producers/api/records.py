@@ -12,23 +12,19 @@ from deadhead.schema import ClusterName, Duration, Name, Namespace
 from producers.api.door import Calling, Served
 from producers.api.problems import documented
 
+RESULT_LAG_MS = 15 * 60 * 1000
+
 router = APIRouter(prefix="/v1")
 
 
-class AuditQuery(BaseModel):
+class AuditQuery(Filter):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    cluster: str | None = None
-    namespace: str | None = None
-    kind: str | None = None
-    name: str | None = None
-    uid: str | None = None
     job: str | None = None
-    action: str | None = None
-    sender: str | None = None
+    """The id of a job or of an event. The jobs that it started count too."""
     since: Duration | None = None
     """How far back to look, as in 24h."""
-    before: Annotated[str, Field(pattern=r"^[0-9]{1,20}-[0-9]{1,20}$")] | None = None
+    before: Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")] | None = None
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
@@ -51,12 +47,18 @@ def tree(service: Served, caller: Calling, cluster: ClusterName, namespace: Name
 @router.get("/audit")
 def audit(service: Served, caller: Calling, query: Annotated[AuditQuery, Query()]) -> AuditPage:
     """Writes, newest first, within the caller's actions and clusters."""
-    since = 0 if query.since is None else service.ledger.store.now() - query.since
-    records = service.ledger.audit.newest_first(since)
-    if before := query.before:
-        records = dropwhile(lambda record: _position(record.id) >= _position(before), records)
-    wanted = Filter(**query.model_dump(exclude={"since", "before", "limit"})).select(records)
-    found = list(islice((each for each in wanted if caller.may(each.action, each.cluster)), query.limit + 1))
+    ledger, before = service.ledger, _position(query.before) if query.before else None
+    since = 0 if query.since is None else ledger.store.now() - query.since
+    # A write's result is a later entry than its record, so a page is read from a little after its start.
+    records = ledger.audit.newest_first(since, until=str(before[0] + RESULT_LAG_MS) if before else "+")
+    if before:
+        records = dropwhile(lambda record: _position(record.id) >= before, records)
+    if query.job is not None:
+        jobs = ledger.jobs_of(query.job)
+        records = (each for each in records if each.job in jobs)
+    found = list(
+        islice((each for each in query.select(records) if caller.may(each.action, each.cluster)), query.limit + 1)
+    )
     page = found[: query.limit]
     return AuditPage(records=page, next=page[-1].id if len(found) > len(page) else None)
 

@@ -36,6 +36,7 @@ def create_app(service: Service) -> FastAPI:
         # These two pages would run another site's scripts with this API as their origin.
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,  # Behind a TLS proxy, the redirect would send the token to a plain http URL.
     )
     app.state.service = service
     for router in (jobs.router, records.router):
@@ -64,9 +65,9 @@ def serve(host: str, port: int) -> None:
     app = create_app(Service(policy, Ledger.open(settings.required_redis_url()), tokens))
     config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
     server = uvicorn.Server(config)
-    for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
-        signal.signal(stop, server.handle_exit)
     with _listen(host, port) as listener:
+        for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
+            signal.signal(stop, server.handle_exit)
         log.info("api ready", host=host, port=port, tokens=bool(tokens))
         server.run([listener])
 

@@ -1,11 +1,15 @@
 """`deadhead api` as a process, on a real Redis. No worker runs: `take_in` does what one does with an entry."""
 
 import json
+import socket
+import threading
 from contextlib import contextmanager
 
 import httpx
 import pytest
+import uvicorn
 
+from deadhead.errors import DeadheadError, InvalidInput
 from deadhead.events import MAX_EVENT_BYTES, Event
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
@@ -13,11 +17,13 @@ from deadhead.ledger.job import Origin, State
 from deadhead.ledger.reports import Findings
 from deadhead.ledger.store import AUDIT, EVENTS, key
 from deadhead.outcomes import Outcome
+from deadhead.policy import Policy
 from deadhead.processes import Process, free_port, python
 from deadhead.sandbox.redis_server import RedisServer
-from producers.api.door import MAX_BODY_BYTES
+from deadhead.schema import validate
+from producers.api.door import MAX_BODY_BYTES, Service
 from producers.api.jobs import MAX_BACKLOG
-from tests.harness import deadhead
+from producers.api.server import create_app, serve
 
 POLICY = {
     "clusters": {"eu": {}, "us": {}, "garden": {}},
@@ -40,17 +46,8 @@ def token(name):
     return {"Authorization": f"Bearer {name}-0123456789abcdef"}
 
 
-@contextmanager
-def serving(folder, redis_url, **env):
-    (folder / "policy.json").write_text(json.dumps(POLICY))
-    port = free_port()
-    env |= {"DEADHEAD_REDIS_URL": redis_url, "DEADHEAD_POLICY": str(folder / "policy.json")}
-    with Process("api", python("producers", "api", "--port", port), folder / "api.log", env) as process:
-        process.wait_until(lambda: "api ready" in process.output())
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http:
-            yield http
-    assert process.exit_status == 0
-    assert "Traceback" not in process.output() and "0123456789abcdef" not in process.output()
+def client_at(port, **options):
+    return httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False, **options)
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +64,19 @@ def http(shared_redis, tmp_path_factory):
         for name, (actions, clusters) in GRANTS.items()
     ]
     (folder / "tokens.json").write_text(json.dumps({"tokens": grants}))
-    with serving(folder, shared_redis.url, DEADHEAD_API_TOKENS_FILE=str(folder / "tokens.json")) as http:
-        http.headers.update(token("root"))
-        yield http
+    (folder / "policy.json").write_text(json.dumps(POLICY))
+    env = {
+        "DEADHEAD_REDIS_URL": shared_redis.url,
+        "DEADHEAD_POLICY": str(folder / "policy.json"),
+        "DEADHEAD_API_TOKENS_FILE": str(folder / "tokens.json"),
+    }
+    port = free_port()
+    with Process("api", python("producers", "api", "--port", port), folder / "api.log", env) as process:
+        process.wait_until(lambda: "api ready" in process.output())
+        with client_at(port, headers=token("root")) as http:
+            yield http
+    assert process.exit_status == 0
+    assert "Traceback" not in process.output() and "0123456789abcdef" not in process.output()
 
 
 @pytest.fixture
@@ -77,6 +84,18 @@ def ledger(shared_redis):
     ledger = Ledger.open(shared_redis.url)
     ledger.store.redis.flushall()
     return ledger
+
+
+@contextmanager
+def in_a_thread(service):
+    server = uvicorn.Server(uvicorn.Config(create_app(service), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener, client_at(listener.getsockname()[1]) as http:
+        (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
+        try:
+            yield http
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def post(http, event, name="root", key=None):
@@ -121,6 +140,7 @@ def test_every_route_under_v1_needs_a_token_and_is_described(http, ledger):
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
     body = paths["/v1/events"]["post"]["requestBody"]["content"]["application/json"]["schema"]
     assert {"action", "manifests"} < body["properties"].keys()
+    assert http.get("/v1/audit/").status_code == 404, "and no redirect"
     assert http.get("/healthz", headers={"Authorization": ""}).status_code == 200
     assert "deadhead_redis_up 1" in http.get("/metrics", headers={"Authorization": ""}).text
     assert ledger.stream.backlog() == 0
@@ -245,11 +265,14 @@ def test_a_tree_needs_its_action_and_cluster(http, ledger):
 
 def test_the_audit_log_is_filtered_paged_and_limited_to_the_token(http, ledger):
     rows = [("old", "eu", "Pod"), ("a", "eu", "Pod"), ("b", "us", "Pod"), ("c", "eu", "Secret"), ("d", "eu", "Pod")]
+    event_id = post(http, PODS).json()["id"]
+    jobs, ids = {"c": take_in(ledger, event_id).id}, {}
     for name, cluster, kind in rows:
         action = "pods.collect" if kind == "Pod" else "object.expire"
-        fixed = {"sender": "ci", "job": "j", "verb": "delete", "rule": "r", "evidence": "e"}
+        fixed = {"sender": "ci", "job": jobs.get(name, "j"), "verb": "delete", "rule": "r", "evidence": "e"}
         record = Record(action=action, cluster=cluster, kind=kind, name=name, **fixed)
-        ledger.store.redis.xadd(AUDIT, {"json": record.model_dump_json()}, "9-0" if name == "old" else "*")
+        ids[name] = ledger.store.redis.xadd(AUDIT, {"json": record.model_dump_json()}, "9-0" if name == "old" else "*")
+    ledger.audit.conclude([(ids["a"], "accepted")])
 
     def page(caller, **query):
         found = http.get("/v1/audit", params=query, headers=token(caller)).json()
@@ -260,7 +283,9 @@ def test_the_audit_log_is_filtered_paged_and_limited_to_the_token(http, ledger):
     assert page("us", cluster="eu") == page("root", name="") == ("", None)
     names, cursor = page("eu", limit=2)
     assert (names, page("eu", limit=2, before=cursor)) == ("d c", ("a old", None))
-    for wrong in ({"clutser": "eu"}, {"since": "3"}, {"limit": 1001}, {"before": "x"}):
+    assert http.get("/v1/audit", params={"before": ids["b"]}).json()["records"][0]["result"] == "accepted"
+    assert page("root", job=event_id) == page("root", job=jobs["c"]) == ("c", None)
+    for wrong in ({"clutser": "eu"}, {"since": "3"}, {"limit": 1001}, {"before": "9" * 20 + "-0"}):
         reply = http.get("/v1/audit", params=wrong)
         assert reply.status_code == 422 and reply.json()["detail"].startswith(*wrong)
 
@@ -280,9 +305,10 @@ def test_a_full_backlog_refuses_new_events_and_still_answers_a_repeated_one(http
     assert post(http, PODS, key="new").status_code == 202
 
 
-def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server, tmp_path):
+def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server):
     pages = [{"Host": "rebound.example:80"}, {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}]
-    with serving(tmp_path, redis_server.url) as http:
+    service = Service(validate(Policy, POLICY, "policy"), Ledger.open(redis_server.url), tokens=None)
+    with in_a_thread(service) as http:
         for host in ("localhost:1", "[::1]:1", "127.0.0.1"):
             accepted = http.post("/v1/events", json=PODS, headers={"Host": host, "Idempotency-Key": "k"})
             assert accepted.status_code == 202
@@ -291,11 +317,8 @@ def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server, 
             assert http.post("/v1/events", json=PODS, headers=headers).status_code == 403
             assert http.post(f"{location}/cancel", headers=headers).status_code == 403
             assert http.get("/v1/audit", headers=headers).status_code == 403
-        [(_, fields)] = Ledger.open(redis_server.url).store.redis.xrange(EVENTS)
+        [(_, fields)] = service.ledger.store.redis.xrange(EVENTS)
         assert (fields["sender"], json.loads(fields["json"])["idempotencyKey"]) == ("http", "k")
-
-        taken = deadhead("api", "--port", http.base_url.port, env={"DEADHEAD_REDIS_URL": redis_server.url})
-        assert taken.status == 1 and "cannot listen on 127.0.0.1" in taken.stderr
 
         redis_server.stop()
         for reply in (http.get("/healthz"), http.get(location), http.post("/v1/events", json=PODS)):
@@ -304,7 +327,10 @@ def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server, 
         assert (http.get("/healthz").status_code, http.get(location).json()["state"]) == (200, "queued")
 
 
-def test_it_refuses_to_listen_beyond_loopback_without_tokens(tmp_path):
-    """No Redis is named, so it could not come to listen even if this check were broken."""
-    refused = deadhead("api", "--host", "0.0.0.0", cwd=tmp_path)
-    assert refused.status == 2 and "without tokens: set DEADHEAD_API_TOKENS_FILE" in refused.stderr
+def test_it_says_why_it_does_not_listen(shared_redis, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidInput, match="without tokens: set DEADHEAD_API_TOKENS_FILE"):
+        serve("0.0.0.0", free_port())  # No Redis is named, so it could not listen even if this check were broken.
+    monkeypatch.setenv("DEADHEAD_REDIS_URL", shared_redis.url)
+    with socket.create_server(("127.0.0.1", 0)) as rival, pytest.raises(DeadheadError, match="cannot listen on 127"):
+        serve(*rival.getsockname())
