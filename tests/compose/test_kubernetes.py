@@ -1,38 +1,67 @@
-"""The manifests on a real API server. There is no kubelet, so the containers' commands run as local processes."""
+"""The manifests on a real API server, and each chain's demo scene under the account's token with only its own roles."""
 
+import importlib
 import os
 import re
 import subprocess
 import sys
-from base64 import b64decode
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+import yaml
 
 from deadhead.binaries import find_binary
-from deadhead.kube.objects import CONFIG_MAP, POD, SECRET, Resource
-from deadhead.processes import Process, free_port, wait_for
+from deadhead.kube.objects import POD, Resource
+from deadhead.policy import load_policy
+from deadhead.processes import Process, python, wait_for
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.control_plane import ControlPlane
-from tests.compose.accounts import ROOT, account_kubeconfig, kubectl
+from producers.demo.stage import Stage
+from producers.doctor.clusters import examine_clusters
+from tests.compose.containers import Container
 from tests.monitoring import answers
 
+ROOT = Path(__file__).parents[2]
+RBAC = ROOT / "compose/kubernetes/rbac"
 TOKENS = "tokens: [{name: ci, token: 0123456789abcdef, actions: [pods.collect], clusters: [default]}]"
+ROLES = {
+    "pods": ["pods"],
+    "shoots": ["shoots"],
+    "seeds": ["seeds", "pods"],
+    "tree": ["applications"],
+    "environment": ["environments"],
+    "snow": ["snow"],
+    "ttl": ["ttl"],
+    "kyma": ["shoots", "kyma"],
+}
+
+
+def kubectl(plane, *arguments):
+    flags = [f"--kubeconfig={plane.admin.kubeconfig}", f"--cache-dir={plane.folder / 'kubectl'}"]
+    return subprocess.check_output([find_binary("kubectl"), *flags, *arguments], text=True)
 
 
 @pytest.fixture(scope="module")
-def deployed(tmp_path_factory):
-    """A cluster of its own, after the commands in the docs."""
+def stage(tmp_path_factory):
+    """A cluster of its own, after the commands in the docs. Its processes have the account's token."""
     folder = tmp_path_factory.mktemp("deployed")
     (folder / "compose").symlink_to(ROOT / "compose")
     (folder / "api-tokens.yaml").write_text(TOKENS)
     script = re.search(r"## Kubernetes.*?```sh\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)[1]
-    with ControlPlane(folder / "plane", controllers=True) as plane:
+    with ExitStack() as stack:
+        stage = Stage(folder, stack)
         path = f"{find_binary('kubectl').parent}{os.pathsep}{os.environ['PATH']}"
-        env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(plane.admin.kubeconfig)}
+        env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(stage.admin.kubeconfig)}
         done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-        yield plane
+        token = kubectl(stage.plane, "create", "token", "deadhead", "-n", "deadhead").strip()
+        stage.env["KUBECONFIG"] = str(stage.plane.kubeconfig_for("account", credentials={"token": token}))
+        yield stage
+
+
+@pytest.fixture
+def deployed(stage):
+    return stage.plane
 
 
 def pods_of(plane):
@@ -68,43 +97,7 @@ def test_the_autoscaler_is_accepted_and_names_the_workers(deployed):
     assert cluster.get(Resource(target["apiVersion"], target["kind"], "deployments"), "deadhead", target["name"])
 
 
-class Container:
-    """A pod's container as a process: on loopback and free ports, with its volumes in a folder."""
-
-    def __init__(self, cluster, pod, folder, redis_port):
-        [self.spec] = pod["containers"]
-        secret = {k: b64decode(v).decode() for k, v in cluster.get(SECRET, "deadhead", "deadhead")["data"].items()}
-        self.port, self.env = free_port(), {}
-        self._swaps = {
-            "@redis:6379": f"@127.0.0.1:{redis_port}",
-            "0.0.0.0": "127.0.0.1",
-            "/etc/": f"{folder}/etc/",
-        }
-        for mount in self.spec["volumeMounts"]:
-            [volume] = (each for each in pod["volumes"] if each["name"] == mount["name"])
-            files = {item["path"]: secret[item["key"]] for item in volume.get("secret", {}).get("items", ())}
-            if "configMap" in volume:
-                files = cluster.get(CONFIG_MAP, "deadhead", volume["configMap"]["name"])["data"]
-            (place := folder / mount["mountPath"].lstrip("/")).mkdir(parents=True)
-            for name, text in files.items():
-                (place / name).write_text(text)
-        for each in self.spec["env"]:
-            reference = each.get("valueFrom", {}).get("secretKeyRef")
-            self.env[each["name"]] = secret[reference["key"]] if reference else self._local(each["value"])
-        self.command = [self._local(each) for each in self.spec["command"]]
-
-    def _local(self, text):
-        text = re.sub(rf"(^|=){self.spec['ports'][0]['containerPort']}$", rf"\g<1>{self.port}", text)
-        for old, new in self._swaps.items():
-            text = text.replace(old, new)
-        return re.sub(r"\$\((\w+)\)", lambda found: self.env[found[1]], text)
-
-    def passes_its_probes(self):
-        probes = [self.spec[f"{kind}Probe"].get("httpGet") for kind in ("startup", "liveness", "readiness")]
-        return all(answers(f"http://127.0.0.1:{self.port}{probe['path']}") for probe in probes if probe)
-
-
-def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(deployed, tmp_path, request):
+def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(stage, deployed, tmp_path, request):
     def start(name, command, env):
         process = Process(name, command, tmp_path / f"{name}.log", env)
         request.addfinalizer(process.kill)
@@ -116,7 +109,8 @@ def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(deployed, 
     server = start("redis", [find_binary("redis-server"), *redis.command[1:], *local], {})
     server.wait_until(lambda: "Ready to accept" in server.output())
     dead = deployed.admin.pod("default", "web", EVICTED)
-    account = {"KUBECONFIG": str(account_kubeconfig(deployed))}
+    request.addfinalizer(lambda: kubectl(deployed, "delete", "pod", "web", "-n", "default", "--force"))
+    account = {"KUBECONFIG": stage.env["KUBECONFIG"]}
     containers = {name: Container(cluster, pod, tmp_path / name, redis.port) for name, pod in pods.items()}
     processes = {
         name: start(name, [Path(sys.executable).with_name(each.command[0]), *each.command[1:]], each.env | account)
@@ -130,3 +124,71 @@ def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(deployed, 
     flower = containers["flower"]
     tasks = f"http://127.0.0.1:{flower.port}/tasks"
     assert answers(tasks, 401) and answers(tasks, auth=("admin", flower.env["FLOWER_PASSWORD"]))
+
+
+def test_every_role_has_a_scene():
+    assert {path.stem for path in RBAC.iterdir()} == {"base"}.union(*ROLES.values())
+
+
+def scene_of(name):
+    return importlib.import_module(f"producers.demo.scenes.{name}")
+
+
+def write_policy(stage, path, sections):
+    clusters = {"default": {"kubeconfig": stage.env["KUBECONFIG"]}}
+    path.write_text(yaml.safe_dump({"mode": "enforce", "clusters": clusters, **sections}))
+    return load_policy(path)
+
+
+@contextmanager
+def running(stage, name, command, policy_file):
+    process = Process(name, command, stage.folder / f"{name}.log", stage.env | {"DEADHEAD_POLICY": str(policy_file)})
+    try:
+        yield process
+    finally:
+        process.kill()
+
+
+@contextmanager
+def granted(stage, roles, project):
+    file = stage.folder / "roles.yaml"
+    file.write_text("---\n".join((RBAC / f"{role}.yaml").read_text() for role in roles).replace("garden-dev", project))
+    kubectl(stage.plane, "apply", "-f", file)
+    try:
+        yield
+    finally:
+        kubectl(stage.plane, "delete", "-f", file)
+
+
+def play_with_its_roles(stage, name, sections, worker):
+    policy = write_policy(stage, stage.policy_file, sections)
+
+    def complaints():
+        return [each.detail for each in examine_clusters(policy) if each.status != "ok"]
+
+    wait_for(lambda: any("not permitted" in each for each in complaints()), f"doctor to miss the roles of {name}", 90)
+    with granted(stage, ROLES[name], policy.shoots.namespaces[0] if policy.shoots else ""), ExitStack() as stack:
+        wait_for(lambda: not complaints(), f"doctor to be content with the roles of {name}", 90)
+        worker.wait_until(stage.ledger.roster.workers)
+        since = {worker: len(worker.output())}
+        if name not in ("environment", "snow"):
+            since[stack.enter_context(running(stage, name, python("producers", "watch"), stage.policy_file))] = 0
+        stack.callback(lambda: print(*(each.output()[-4000:] for each in since)))
+
+        scene_of(name).play(stage)
+
+        assert not [each.name for each, start in since.items() if "answered 403" in each.output()[start:]], name
+        stack.close()
+        stage.ledger.store.redis.flushall()  # None of its jobs may wake once its roles are gone.
+
+
+@pytest.mark.parametrize("names", [[name for name in ROLES if name != "kyma"], ["kyma"]], ids=["others", "kyma"])
+def test_a_chain_needs_its_roles_and_no_more(stage, names, request):
+    """The scenes take turns on one worker. Kyma's has another, as its policy would send all shoots through Kyma."""
+    kubectl(stage.plane, "delete", "-f", RBAC / "pods.yaml")
+    request.addfinalizer(lambda: kubectl(stage.plane, "apply", "-f", RBAC / "pods.yaml"))
+    sections, whole = {name: scene_of(name).prepare(stage) for name in names}, stage.folder / "whole.yaml"
+    write_policy(stage, whole, {key: value for each in sections.values() for key, value in each.items()})
+    with running(stage, "worker", python("workers", "worker", "--without-mingle"), whole) as worker:
+        for name in names:
+            play_with_its_roles(stage, name, sections[name], worker)

@@ -6,6 +6,7 @@ from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint
 from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import Reply
 from producers.doctor.ledger import examine_ledger
+from tests.producers.commands import invoke
 
 
 def problems(done):
@@ -30,7 +31,7 @@ def test_a_sound_system_passes_and_only_questions_are_asked(system, admin, names
         system.policy(via=proxy, shoots=shoots)
         system.worker()
         system.watcher()
-        done = system.cli("doctor", "-o", "json", env={"DEADHEAD_KYMA_CLIENT_SECRET": tokens.secret})
+        done = invoke(system, "doctor", "-o", "json", env={"DEADHEAD_KYMA_CLIENT_SECRET": tokens.secret})
 
         assert (done.status, problems(done)) == (0, [])
         checked = {each["check"] for each in done.json["checks"]}
@@ -41,7 +42,7 @@ def test_a_sound_system_passes_and_only_questions_are_asked(system, admin, names
         assert {each.method for each in broker.calls} == {"GET"} and not provisioner.started
 
         provisioner.fail_next(Reply(502, {}))
-        done = system.cli("doctor", "-o", "json", env={"DEADHEAD_KYMA_CLIENT_SECRET": "stale-secret"})
+        done = invoke(system, "doctor", "-o", "json", env={"DEADHEAD_KYMA_CLIENT_SECRET": "stale-secret"})
     expect(problems(done), ("failed broker", "401", "brokerUrl"), ("failed provisioner", "502"))
     assert done.status == 1 and "stale-secret" not in done.stdout + done.stderr
 
@@ -65,7 +66,7 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
     shoots = {"cluster": "bare", "namespaces": [namespace], "maxAge": "1d"}
     system.policy("dry-run", clusters=clusters, pods={"clusters": ["guest"]}, shoots=shoots)
 
-    done = system.cli("doctor", "-o", "json")
+    done = invoke(system, "doctor", "-o", "json")
 
     assert done.status == 1
     expect(

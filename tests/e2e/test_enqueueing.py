@@ -21,6 +21,7 @@ from deadhead.ledger.store import EVENTS
 from deadhead.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from tests.harness import outcomes
+from tests.producers.commands import invoke
 
 PAGE = Path(__file__).parents[2] / "docs" / "enqueueing.md"
 
@@ -128,7 +129,7 @@ def test_whatever_is_wrong_on_the_stream_is_a_dead_letter_and_stops_nothing(syst
     letters = system.ledger.stream.dead_letters()
     assert [letter.id for letter in letters] == ids and namespace in letters[0].json
     assert all((letter.reason + letter.sender).isprintable() for letter in letters)
-    listed = system.cli("jobs", "--state", "parked", "-o", "json")
+    listed = invoke(system, "jobs", "--state", "parked", "-o", "json")
     assert all(event_id in listed.stdout for event_id in ids)
 
     client = Client(system.env["DEADHEAD_REDIS_URL"])
@@ -154,7 +155,7 @@ def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
 
     with Celery(broker=system.env["DEADHEAD_REDIS_URL"], set_as_current=False) as app:
         ids.append(app.send_task("deadhead.submit", [json.dumps(event)], queue="deadhead").id)
-    ids.append(system.cli("submit", "pods.collect", "-n", namespace, "--idempotency-key", "once").stdout.strip())
+    ids.append(invoke(system, "submit", "pods.collect", "-n", namespace, "--idempotency-key", "once").stdout.strip())
 
     assert outcomes(first) == {"first": "deleted"}
     assert [client.job(each).wait(60) for each in ids] == [first] * 5
@@ -168,23 +169,23 @@ def test_a_dead_letter_that_is_sent_again_keeps_its_key(system):
     refused = client.submit("seed.care", idempotency_key="k").id
     stream.bury(stream.get(refused), "seed.care is off")
 
-    again = system.cli("retry", refused).stdout.split()[-1]
+    again = invoke(system, "retry", refused).stdout.split()[-1]
 
     assert client.submit("seed.care", idempotency_key="k").id == again != refused
 
 
-def test_submit_carries_a_local_policys_mode_and_needs_no_policy(system, admin, namespace, tmp_path):
+def test_submit_carries_a_local_policys_mode_and_needs_no_policy(system, plane, admin, namespace, tmp_path):
     pod = admin.pod(namespace, "web", EVICTED)
     web = ("submit", "pods.collect", "web", "-n", namespace, "--wait", "-o", "json")
-    system.policy(pods={})
-    late = system.cli(*web, "--dry-run", "--timeout", "100ms")
+    system.policy(via=plane, pods={})
+    late = invoke(system, *web, "--dry-run", "--timeout", "100ms")
     assert late.status == 1 and "No worker is running" in late.stderr and "still queued" in late.json["errors"][0]
     assert system.events()[0].fingerprint
     system.worker()
     assert outcomes(system.settled(late.json["id"])) == {"web": "would-delete"}
 
-    system.policy("dry-run", pods={})
-    assert system.cli(*web).outcomes == {"web": "would-delete"} and admin.get(pod)
+    system.policy("dry-run", via=plane, pods={})
+    assert invoke(system, *web).outcomes == {"web": "would-delete"} and admin.get(pod)
     unknown = system.cli(*web, "--cluster", "mars")
     assert unknown.status == 2 and "unknown cluster mars" in unknown.stderr
 
@@ -194,5 +195,5 @@ def test_submit_carries_a_local_policys_mode_and_needs_no_policy(system, admin, 
     assert refused.status == 1 and "unknown cluster mars" in refused.json["errors"][0]
     params = json.dumps({"pods": [{"namespace": namespace, "name": "web"}]})
     yaml = "action: pods.collect\r\n".encode("utf-16")
-    done = system.cli("submit", "-f", "-", "--params", params, "--wait", "-o", "json", env=bare, stdin=yaml)
+    done = invoke(system, "submit", "-f", "-", "--params", params, "--wait", "-o", "json", env=bare, stdin=yaml)
     assert (done.status, done.outcomes) == (0, {"web": "deleted"})

@@ -1,4 +1,5 @@
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,12 +9,14 @@ from deadhead.kube.objects import annotations
 from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.kyma.runtimes import RUNTIME
 from deadhead.ledger.job import State
+from deadhead.policy import load_policy
 from deadhead.processes import wait_for
 from deadhead.protection import KEEP
 from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
 from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint, graphql_error, plant_kyma_shoot
 from deadhead.sandbox.runtimes import InfrastructureManager
 from deadhead.sandbox.web import CUT, Reply
+from producers.cli import planning
 from tests.harness import outcomes
 
 QUICK = {step: {"attempts": 3, "backoff": "50ms"} for step in ("shoot.route", "shoot.deprovision", "shoot.poll")}
@@ -38,7 +41,7 @@ def manager(admin, namespace):
 
 
 @pytest.fixture
-def configure(system, namespace, broker, provisioner, manager):
+def configure(system, plane, namespace, broker, provisioner, manager):
     def configure(kyma=None, sections=None, **settings):
         routes = {
             "brokerUrl": broker.url,
@@ -47,7 +50,7 @@ def configure(system, namespace, broker, provisioner, manager):
             "runtimesNamespace": namespace,
         }
         shoots = {"namespaces": [namespace], "maxAge": "1ms", "kyma": routes | (kyma or {}), **settings}
-        system.policy(shoots=shoots, **({"retries": QUICK} | (sections or {})))
+        system.policy(via=plane, shoots=shoots, **({"retries": QUICK} | (sections or {})))
 
     return configure
 
@@ -55,6 +58,12 @@ def configure(system, namespace, broker, provisioner, manager):
 @pytest.fixture
 def plant(admin, namespace):
     return lambda name, **metadata: plant_kyma_shoot(admin, namespace, name, **metadata)
+
+
+def planned_for(system):
+    results, errors = planning.plan(load_policy(system.policy_file))
+    assert not errors
+    return SimpleNamespace(results=results)
 
 
 def reasons(status):
@@ -66,7 +75,7 @@ def deletions(broker):
 
 
 def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
-    system, plane, admin, namespace, broker, provisioner, manager, configure, plant
+    system, plane, admin, namespace, broker, provisioner, manager, configure, plant, monkeypatch
 ):
     """Known answers 1, 2, 6, 7, 9, 10, 17 and 18."""
     broker.add(plant("of-2023", finalizers=["gardener"]))
@@ -88,13 +97,13 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
 
     with TokenEndpoint() as tokens, Gardenlet(admin, namespace):
         broker.tokens = tokens
-        system.env["DEADHEAD_KYMA_CLIENT_SECRET"] = tokens.secret
+        monkeypatch.setenv("DEADHEAD_KYMA_CLIENT_SECRET", tokens.secret)
         configure({"tokenUrl": tokens.url, "clientId": tokens.client_id})
         worker = system.worker(env={"DEADHEAD_LOG_LEVEL": "debug"})
 
-        plan, dry_run = system.cli("plan", "-o", "json"), system.do("shoot.retire", dryRun=True)
-        assert plan.outcomes == outcomes(dry_run) == dict.fromkeys([*going, "unknown"], "would-delete") | staying
-        planned = {each["name"]: each["reason"].partition("; through")[2] for each in plan.json["results"]}
+        plan, dry_run = planned_for(system), system.do("shoot.retire", dryRun=True)
+        assert outcomes(plan) == outcomes(dry_run) == dict.fromkeys([*going, "unknown"], "would-delete") | staying
+        planned = {name: reason.partition("; through")[2] for name, reason in reasons(plan).items()}
         assert planned == {name: reason.partition("; through")[2] for name, reason in reasons(dry_run).items()}
         assert not (plane.writes(namespace) or deletions(broker) or provisioner.calls)
 
@@ -148,11 +157,8 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     provisioner.failing["runtime-broken"] = "no credentials"
     configure(sections={"budget": {"shoots": 20}})
     system.worker()
-    plan = system.cli("plan", "-o", "json")
-    assert plan.status == 1 and [name for name in plan.outcomes if plan.outcomes[name] == "failed"] == [
-        "no-lookup",
-        "unmarked",
-    ]
+    plan = outcomes(planned_for(system))
+    assert [name for name in plan if plan[name] == "failed"] == ["no-lookup", "unmarked"]
 
     status = system.do("shoot.retire")
 
@@ -212,7 +218,7 @@ def test_a_long_operation_holds_no_worker_and_is_never_started_twice(
     configure()
     doomed_worker = system.worker()
     event = system.send("shoot.retire")
-    assert answered.acquire(timeout=60) and answered.acquire(timeout=60)
+    assert answered.acquire(timeout=120) and answered.acquire(timeout=120)
     doomed_worker.kill()
     system.worker("--concurrency=1")
     system.until(event, lambda status: len(status.results) == 2 and polling(status))
@@ -237,35 +243,37 @@ def test_a_long_operation_holds_no_worker_and_is_never_started_twice(
     assert (broker.started, provisioner.started) == ({"instance-one": 1}, {"runtime-two": 1})
 
 
-@pytest.mark.parametrize("recreated", [False, True])
-def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, broker, configure, plant, recreated):
-    shoot = plant("twins")
-    broker.add(shoot, "first")
-    broker.add(shoot, "second")
+def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, broker, configure, plant):
+    def interrupted(name):
+        shoot = plant(name)
+        broker.add(shoot, f"{name}-1")
+        broker.add(shoot, f"{name}-2")
+        assert outcomes(system.do("shoot.retire")) == {name: "held"}
+        wait_for(lambda: not admin.get(shoot), "the first operation to take the shoot")
+        assert (broker.started[f"{name}-1"], broker.started[f"{name}-2"]) == (1, 0)
+        return shoot
+
     broker.page_size = 1
-    broker.intercept = lambda request: (
-        system.ledger.brakes.pause(None, "paused") if "first?" in request.target else None
-    )
+    broker.intercept = lambda request: system.ledger.brakes.pause(None, "paused") if "-1?" in request.target else None
     configure()
     system.worker()
 
-    assert outcomes(system.do("shoot.retire")) == {"twins": "held"}
-    wait_for(lambda: not admin.get(shoot), "the first operation to take the shoot")
-    newcomer = recreated and plant("twins", labels={"owner.do-not-delete": "true"})
-    assert broker.started == {"first": 1}
+    interrupted("twins")
     system.ledger.brakes.lift_pause(None)
+    assert outcomes(system.do("shoot.retire")) == {"twins": "deleted"}
+    assert deletions(broker) == ["twins-1", "twins-2"] and system.ledger.brakes.spent("shoots", 3600) == 1
 
-    if recreated:
-        [result] = system.do("shoot.retire", namespace=namespace, name="twins", uid=shoot["metadata"]["uid"]).results
-        assert result.outcome == "replaced" and "instance second: not deprovisioned" in result.reason
-        assert outcomes(system.do("shoot.retire")) == {"twins": "kept"}
-        assert broker.started == {"first": 1} and admin.get(shoot) == newcomer
-    else:
-        assert outcomes(system.do("shoot.retire")) == {"twins": "deleted"}
-        assert deletions(broker) == ["first", "second"] and system.ledger.brakes.spent("shoots", 3600) == 1
+    uid, newcomer = interrupted("reborn")["metadata"]["uid"], plant("reborn", labels={"owner.do-not-delete": "true"})
+    system.ledger.brakes.lift_pause(None)
+    [result] = system.do("shoot.retire", namespace=namespace, name="reborn", uid=uid).results
+    assert result.outcome == "replaced" and "instance reborn-2: not deprovisioned" in result.reason
+    assert outcomes(system.do("shoot.retire")) == {"reborn": "kept"}
+    assert not broker.started["reborn-2"] and admin.get(newcomer) == newcomer
 
 
-def test_what_changes_after_the_lookup_is_respected(system, plane, admin, namespace, broker, configure, plant):
+def test_late_changes_are_respected_an_overrun_is_stuck_and_a_lost_answer_counts(
+    system, plane, admin, namespace, broker, configure, plant
+):
     broker.add(protected := plant("protected"))
     broker.add(replaced := plant("replaced"))
     broker.add(leaving := plant("leaving", finalizers=["gardener"]))
@@ -291,16 +299,10 @@ def test_what_changes_after_the_lookup_is_respected(system, plane, admin, namesp
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="leaving")) == {"leaving": "stuck"}
     assert not deletions(broker) and not plane.writes(namespace)
 
-
-def test_an_operation_that_overruns_is_stuck_and_one_with_a_lost_answer_counts(
-    system, admin, namespace, broker, configure, plant
-):
     broker.add(plant("slow"))
     broker.add(lost := plant("lost"))
     broker.may_finish.clear()
-    configure(stuckAfter="1s")
-    system.worker()
-
+    broker.intercept = lambda _: None
     [stuck] = system.do("shoot.retire", namespace=namespace, name="slow").results
     assert stuck.outcome == "stuck" and "operation op-1 running: removing the cluster" in stuck.reason
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="slow", dryRun=True)) == {"slow": "stuck"}

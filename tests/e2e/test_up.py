@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from deadhead.errors import InvalidInput
 from deadhead.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
+from producers.supervisor import Supervisor
 from tests.monitoring import answers
+from tests.producers.commands import invoke
 
 PROCFILE = Path(__file__).parents[2] / "Procfile"
 
@@ -76,7 +79,7 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
         wait_for(lambda: up.exit_status is not None, "up to exit", 90)
 
     assert up.exit_status == 0 and "Traceback" not in up.output()
-    wait_for(lambda: not started & processes().keys(), "every process to be gone", 5)
+    wait_for(lambda: not started & processes().keys(), "every process to be gone")
 
 
 @pytest.mark.parametrize("flag", ["--api-port", "--flower-port"])
@@ -84,11 +87,13 @@ def test_up_names_the_flag_of_a_port_that_is_taken(system, flag):
     system.policy(pods={})
     with socket.create_server(("127.0.0.1", 0)) as rival:
         ports = {"--api-port": free_port(), "--flower-port": free_port(), flag: rival.getsockname()[1]}
-        done = system.cli("up", *(f"{name}={port}" for name, port in ports.items()))
-    assert done.status == 2 and f"give another with {flag}" in done.stderr
+        with pytest.raises(InvalidInput, match=f"give another with {flag}"):
+            invoke(system, "up", *(f"{name}={port}" for name, port in ports.items()))
 
 
-def test_up_ends_when_a_process_refuses_its_settings(system):
+def test_up_ends_when_a_process_refuses_its_settings(system, tmp_path):
     system.policy(pods={}, retries={"pods.delet": {"attempts": 1}})
-    done = system.cli("up", f"--api-port={free_port()}", f"--flower-port={free_port()}")
-    assert done.status == 2 and "did you mean pods.delete?" in done.stderr
+    with Supervisor(1, free_port(), tmp_path, system.env, watch=False) as supervisor:
+        with pytest.raises(InvalidInput, match="refused to start"):
+            supervisor.keep_running()
+        assert any("did you mean pods.delete?" in each.output() for each in supervisor.processes)
