@@ -31,7 +31,11 @@ def _installed_in(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RATTLER_CACHE_DIR", os.environ.get("RATTLER_CACHE_DIR", str(downloads)))
         patch.setenv("XDG_CACHE_HOME", str(folder))
-        return fetch_binary("initdb").parent
+        mask = os.umask(0o022)  # Another user will run them.
+        try:
+            return fetch_binary("initdb").parent
+        finally:
+            os.umask(mask)
 
 
 @pytest.fixture(scope="session")
@@ -45,6 +49,7 @@ def postgres():
         else:
             programs, uid, gid = fetch_binary("initdb").parent, os.getuid(), os.getgid()
         (folder / "password").write_text(PASSWORD)
+        os.chown(folder / "password", uid, gid)
 
         def command(program, *arguments):
             head = [sys.executable, "-c", _AS_USER, uid, gid, programs / program, "-D", folder / "data"]
