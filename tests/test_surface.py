@@ -64,7 +64,7 @@ def python_names():
 def surface():
     chains()
     lines = [*python_names(), *keys(Policy, "policy"), *keys(Event, "event"), *(f"step {name}" for name in STEPS)]
-    for path, command in all_commands():
+    for path, command in [*all_commands(), ("deadhead", typer.main.get_command(app))]:
         lines += [path, *(f"{path} {' '.join(each.opts)}" for each in command.params)]
     for name, action in ACTIONS.items():
         lines += [f"action {name}", *keys(action.params, f"action {name} params")]

@@ -53,7 +53,7 @@ def job_json(job: Job) -> Obj:
 
 def print_jobs(jobs: Iterable[Job]) -> None:
     rows = [
-        (job.id, job.state, job.step or job.event.action, job.cluster, _subject(job), shown["due"], shown["reason"])
+        (job.id, job.state, _work(job), job.cluster, _subject(job), shown["due"], shown["reason"])
         for job in jobs
         if (shown := job_json(job))
     ]
@@ -121,10 +121,15 @@ def print_records(records: Iterable[Record]) -> None:
     print_table(("TIME", "SENDER", "JOB", "WRITE", "CLUSTER", "OBJECT", "RESULT", "WHY"), map(record_row, records))
 
 
+def _work(job: Job) -> str:
+    """The step at which it stands, or the action if its pass is over."""
+    return job.step if job.step and not (job.state.ended or job.state is State.SLEEPING) else job.event.action
+
+
 def _subject(job: Job) -> str:
     if job.event.name:
         return object_name(job.event.kind, job.event.namespace, job.event.name)
-    scope = "a batch" if job.start or job.event.params else "all"
+    scope = "a batch" if job.start or any(isinstance(each, list) for each in job.event.params.values()) else "all"
     return f"{scope} in {job.event.namespace}" if job.event.namespace else scope
 
 

@@ -85,6 +85,7 @@ class Session:
         self._crew = ""
         self._worker: Process | None = None
         self._requests: list[str] = []
+        self._warned = False
 
     def run(self, events: Sequence[Event], timeout: float) -> Report:
         """Sends `events` and waits for them. A cluster that cannot be reached is an error, and the rest go on."""
@@ -102,8 +103,8 @@ class Session:
             if fingerprints[cluster]:
                 dry_run = event.dry_run or not self.policy.enforcing
                 ready.append(event.model_copy(update={"fingerprint": fingerprints[cluster], "dry_run": dry_run}))
-        if ready and not self._worker and not self.ledger.schedule.answers():
-            self._start_worker()
+        if ready and not self._worker:
+            self._find_worker()
         try:
             report = await_events(self.ledger, [self._send(event) for event in ready], timeout, self._worker)
         except (KeyboardInterrupt, SystemExit):
@@ -128,6 +129,15 @@ class Session:
             for event_id in self._requests:
                 if (status := self.ledger.status(event_id, brief=True)) and not status.settled:
                     self.ledger.cancel(event_id, "the end of its command")
+
+    def _find_worker(self) -> None:
+        if not self.ledger.schedule.answers():
+            self._start_worker()
+        elif not self._warned and self.ledger.roster.policies().keys() - {self.policy.digest}:
+            self._warned = True
+            note(
+                "The running workers have another policy than this command, and theirs decides: see `deadhead doctor`."
+            )
 
     def _start_worker(self) -> None:
         self._crew = secrets.token_hex(4)

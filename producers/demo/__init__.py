@@ -1,6 +1,7 @@
 """The demo: real processes on a sandbox fleet, one scene for each chain, each checked against the cluster."""
 
 import shlex
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from deadhead.binaries import find_binary
 from deadhead.errors import InvalidInput
 from deadhead.metrics import watched_clusters
 from deadhead.policy import load_policy
@@ -46,11 +48,18 @@ def play(keep: bool, only: list[str]) -> None:
             scene.play(stage)
         print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")
         if keep:
-            print(f"\nFlower: {supervisor.flower_url}\nLogs:   {folder}\n\nIn another terminal:")
-            for name, value in stage.env.items():
-                print(f"  export {name}={shlex.quote(value)}")
-            print("\nCtrl-C stops everything.", flush=True)
+            _invite(stage, supervisor.flower_url)
             supervisor.keep_running()
+
+
+def _invite(stage: Stage, flower_url: str) -> None:
+    tools = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
+    print(f"\nFlower: {flower_url}\nLogs:   {stage.folder}\n\nIn another terminal:")
+    print(f'  export PATH={shlex.quote(tools)}:"$PATH"')
+    for name, value in stage.env.items():
+        print(f"  export {name}={shlex.quote(value)}")
+    print("\nThen try `deadhead plan`, `deadhead audit` or `kubectl get shoots -A`.")
+    print("`celery -A workers worker` adds a worker. Ctrl-C stops everything.", flush=True)
 
 
 def _merge(policy: dict[str, Any], addition: dict[str, Any]) -> None:

@@ -1,4 +1,5 @@
 import stat
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from deadhead.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.proxy import status_reply
-from tests.harness import outcomes
+from tests.harness import deadhead, outcomes
 
 
 @pytest.fixture
@@ -21,13 +22,16 @@ def test_plan_and_a_dry_run_agree_and_write_nothing_even_where_workers_enforce(s
     plant_shoot(admin, namespace, "stale")
     plant_shoot(admin, namespace, "owned", labels={"owner.do-not-delete": "true"})
     admin.pod(namespace, "evicted", {"reason": "Evicted \x1b[2J[bold]"})
-    system.policy(shoots=stale, pods={})
+    plant_shoot(admin, admin.namespace(f"{namespace}-theirs"), "not-in-the-plan")
+    system.policy(shoots=stale | {"namespaces": [namespace, f"{namespace}-theirs"]}, pods={})
     system.worker()
     system.policy("dry-run", shoots=stale, pods={})
 
     for command in (system.cli("plan", "-o", "json", env={"DEADHEAD_REDIS_URL": ""}), system.cli("run", "-o", "json")):
         ours = {each["name"]: each["outcome"] for each in command.json["results"] if each["namespace"] == namespace}
         assert (command.status, ours) == (0, {"stale": "would-delete", "owned": "kept", "evicted": "would-delete"})
+        assert "not-in-the-plan" not in command.outcomes
+    assert "The running workers have another policy" in command.stderr
     assert "Evicted \\x1b[2J[bold]" in system.cli("plan").stdout
     assert not plane.writes(namespace) and not system.audit() and not system.ledger.brakes.spent("shoots", 3600)
 
@@ -96,6 +100,11 @@ def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system
     assert admin.get(shoots[1]) == shoots[1] and not system.ledger.stream.dead_letters()
     assert "deleted" in system.cli("jobs", events[0]).stdout and system.cli("jobs", "nope").status == 2
     wait_for(lambda: len(follower.output().splitlines()) == 2, "the confirmation and the deletion to be followed")
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads(Path(__file__).parents[2].joinpath("pyproject.toml").read_text())["project"]
+    assert deadhead("--version").stdout == f"deadhead {project['version']}\n"
 
 
 def test_each_common_mistake_gives_one_message(system, plane, tmp_path):

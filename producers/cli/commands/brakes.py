@@ -60,10 +60,11 @@ def resume(
             hint = "; the pause of every cluster is lifted without --cluster" if "*" in brakes.pauses() else ""
             raise InvalidInput(f"cluster {cluster} has no pause of its own{hint}")
         if budget:
+            what = f"Opened a new window for the {budget} budget"
             brakes.reset(budget)
         else:
+            what = "Lifted the pause" if brakes.pauses() else "Nothing was paused"
             brakes.lift_pause(cluster)
-        what = f"Opened a new window for the {budget} budget" if budget else "Lifted the pause"
         ledger.audit.note(sender(), "resume", what.lower(), cluster)
         woken = ledger.jobs.wake([State.HELD], lambda job: cluster in (None, job.cluster))
         print(f"{what}; {counted(woken, 'held job')} will be checked again.")

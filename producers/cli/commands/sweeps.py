@@ -24,6 +24,7 @@ def run(
     """Sweep once through the real chains, then exit: the CronJob form."""
     from deadhead.events import sweeps
     from deadhead.policy import load_policy
+    from deadhead.surveys import shoot_survey
     from producers.cli.output import DRY_RUN_MODE, finish, note
     from producers.cli.session import open_session
 
@@ -31,7 +32,11 @@ def run(
     with open_session(policy) as session:
         only = cluster and session.fleet[cluster].name
         events = [
-            each.model_copy(update={"dry_run": dry_run}) for each in sweeps(policy) if only in (None, each.cluster)
+            each.model_copy(update={"dry_run": dry_run, "namespace": namespace})
+            for each in sweeps(policy)
+            if only in (None, each.cluster)
+            # Running workers may have a wider policy, and must not take shoots that this one's plan never showed.
+            for namespace in (shoot_survey(policy).namespaces if each.action == "shoot.retire" else [None])
         ]
         report = session.run(events, timeout)
     if not policy.enforcing and report.results:
