@@ -7,7 +7,7 @@ from deadhead.ledger.audit import Audit
 from deadhead.ledger.brakes import Brakes
 from deadhead.ledger.job import State
 from deadhead.ledger.jobs import Jobs
-from deadhead.ledger.reports import Reports, Status
+from deadhead.ledger.reports import May, Reports, Status
 from deadhead.ledger.roster import Roster
 from deadhead.ledger.schedule import Schedule
 from deadhead.ledger.shelf import Shelves
@@ -34,16 +34,16 @@ class Ledger:
         store.check_format()
         return Ledger(store)
 
-    def status(self, event_id: str, *, brief: bool = False) -> Status | None:
+    def status(self, event_id: str, *, brief: bool = False, may: May | None = None) -> Status | None:
         """What has come of the event with this stream id. None if it is unknown, or too long ago."""
         # In this order, because an entry leaves the stream in the transaction that writes its receipt.
         event_id = self.reports.first_id(event_id)
         if self.stream.holds(event_id):
             return Status(id=event_id, state=State.QUEUED)
         if (first := self.reports.first_id(event_id)) != event_id:
-            return self.status(first, brief=brief)
+            return self.status(first, brief=brief, may=may)
         if report := self.reports.report_of(event_id):
-            return self.reports.status(event_id, report, brief=brief)
+            return self.reports.status(event_id, report, brief=brief, may=may)
         refusals = (letter.reason for letter in self.stream.dead_letters() if letter.id == event_id)
         return next((Status(id=event_id, state=State.PARKED, errors=[reason]) for reason in refusals), None)
 

@@ -1,6 +1,6 @@
 """What a sender sees of its event: the results of one pass of a job, and of the jobs that it started."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -16,6 +16,9 @@ from deadhead.times import DAY
 LIFETIME = DAY
 """Counted from the job's end. Until then a report lasts as long as a held job does."""
 OPEN_LIFETIME = 30 * DAY
+
+May = Callable[[str, str], bool]
+"""Whether the findings of a job with this action and cluster may be shown."""
 
 # The state of several jobs together is the first of these that any of them is in.
 _PRECEDENCE = (
@@ -103,12 +106,13 @@ class Reports:
     def show(self, pipe: Commands, job: Job) -> None:
         problem = job.result(Outcome.FAILED, job.problem).model_dump_json() if job.problem else ""
         lifetime = LIFETIME if job.state.ended else OPEN_LIFETIME
+        head = {"job": job.id, "action": job.event.action, "cluster": job.cluster}
         for report in job.reports:
-            pipe.hset(key("report", report), mapping={"job": job.id, "state": job.state, "problem": problem})
+            pipe.hset(key("report", report), mapping=head | {"state": job.state, "problem": problem})
             for part in ("report", "findings", "children"):
                 pipe.expire(key(part, report), lifetime)
         if job.next_report:
-            pipe.hset(key("report", job.next_report), mapping={"job": job.id, "state": State.QUEUED})
+            pipe.hset(key("report", job.next_report), mapping=head | {"state": State.QUEUED})
             pipe.expire(key("report", job.next_report), OPEN_LIFETIME)
 
     def add(self, pipe: Commands, job: Job, findings: Findings) -> None:
@@ -149,13 +153,15 @@ class Reports:
             level = list(set().union(*replies[1::2]) - found.keys())
         return found
 
-    def status(self, entry_id: str, report: str, *, brief: bool = False) -> Status | None:
+    def status(self, entry_id: str, report: str, *, brief: bool = False, may: May | None = None) -> Status | None:
         """None once the report has expired. A `brief` one has no findings, and is cheap to poll."""
         if not (heads := self.states([report])):
             return None
         present = {head["state"] for head in heads.values()}
         state = next(state for state in _PRECEDENCE if state in present)
         status = Status(id=entry_id, job=heads[report].get("job"), state=state)
+        if may:
+            heads = {name: head for name, head in heads.items() if may(head.get("action", ""), head.get("cluster", ""))}
         if not brief:
             self._fill(status, heads)
         return status

@@ -69,10 +69,9 @@ def submit(
 def status(service: Served, caller: Calling, id: str) -> Job:
     """Where the work stands, by the id that any way of enqueueing has answered with."""
     _subject(service, caller, id)
-    if not (found := service.ledger.status(id)):
-        raise _no_such_job()
     # A job may start others, with other actions and on other clusters.
-    found.results = [each for each in found.results if caller.may(each.action, each.cluster)]
+    if not (found := service.ledger.status(id, may=caller.may)):
+        raise _no_such_job()
     return Job(**dict(found), is_settled=found.settled)
 
 

@@ -242,17 +242,21 @@ def test_a_job_is_seen_and_cancelled_only_within_a_tokens_limits(http, ledger):
     assert http.post(f"/v1/jobs/{refused}/cancel").status_code == 409
 
 
-def test_results_from_another_cluster_are_left_out(http, ledger):
+def test_nothing_that_a_job_outside_the_tokens_limits_has_found_is_shown(http, ledger):
     location = post(http, PODS).headers["Location"]
-    job, findings = take_in(ledger, location.rpartition("/")[2]), Findings()
-    for cluster in ("eu", "us"):
-        findings.add(job.result(Outcome.DELETED, "").model_copy(update={"cluster": cluster}))
-    ledger.reports.add(ledger.store.redis, job, findings)
+    parent = take_in(ledger, event_id := location.rpartition("/")[2])
+    child = ledger.jobs.child(parent, Event(action="pods.collect", cluster="us"), Origin(sender="root"))
+    ledger.jobs.change_all([child], parent=parent)
+    for job in map(ledger.jobs.get, ledger.jobs_of(event_id)):
+        findings = Findings(errors=[job.cluster], details={job.cluster: 1})
+        findings.add(job.result(Outcome.DELETED, ""))
+        ledger.reports.add(ledger.store.redis, job, findings)
 
     def clusters(name):
-        return [each["cluster"] for each in http.get(location, headers=token(name)).json()["results"]]
+        status = http.get(location, headers=token(name)).json()
+        return [each["cluster"] for each in status["results"]], status["errors"], sorted(status["details"])
 
-    assert (clusters("root"), clusters("eu")) == (["eu", "us"], ["eu"])
+    assert (clusters("root"), clusters("eu")) == ((["eu", "us"],) * 3, (["eu"],) * 3)
 
 
 def test_a_tree_needs_its_action_and_cluster(http, ledger):
