@@ -137,8 +137,7 @@ def _triage(run: Run, survey: Survey, obj: Obj, verdict: Verdict, keep: Keep | N
 
 def _earlier_batches_settled(run: Run) -> bool:
     """Keeps repeated sweeps from piling up batches for the same objects."""
-    jobs = run.ledger.jobs
-    earlier = [batch for batch in map(jobs.get, run.job.batches) if batch and not batch.state.ended]
+    earlier = [batch for batch in map(run.ledger.jobs.get, run.job.batches) if batch and not batch.state.ended]
     if run.job.crew and earlier:
         # A command's worker takes no other command's batch, so one that was left behind would never end.
         live = {worker.crew for worker in run.ledger.roster.workers()}
@@ -148,6 +147,6 @@ def _earlier_batches_settled(run: Run) -> bool:
         return False
     for batch in earlier:
         if not batch.state.active:
-            jobs.cancel(batch.id, "a later sweep, which looks at its objects again")
+            run.ledger.controls.cancel(batch.id, "a later sweep, which looks at its objects again")
     run.job.batches = [batch.id for batch in earlier if batch.state.active]
     return True

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from deadhead.ledger.audit import Audit
 from deadhead.ledger.brakes import Brakes
+from deadhead.ledger.controls import Controls
 from deadhead.ledger.job import State
 from deadhead.ledger.jobs import Jobs
 from deadhead.ledger.reports import May, Reports, Status
@@ -22,6 +23,7 @@ class Ledger:
         self.reports = Reports(store)
         self.roster = Roster(store)
         self.jobs = Jobs(store, self.reports, self.roster)
+        self.controls = Controls(self.jobs, self.reports)
         self.schedule = Schedule(store, self.jobs, self.stream, self.roster)
         self.audit = Audit(store)
         self.brakes = Brakes(store)
@@ -63,4 +65,4 @@ class Ledger:
                 return True
         report = self.reports.report_of(event_id)
         heads = self.reports.states([report] if report else []).values()
-        return sum(self.jobs.cancel(head["job"], by) for head in heads if not State(head["state"]).ended) > 0
+        return sum(self.controls.cancel(head["job"], by) for head in heads if not State(head["state"]).ended) > 0

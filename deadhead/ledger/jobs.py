@@ -1,10 +1,10 @@
-"""What senders, workers and operators do to jobs."""
+"""What senders and workers do to jobs."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from deadhead.errors import ClaimLost, InvalidInput
+from deadhead.errors import ClaimLost
 from deadhead.events import Event
 from deadhead.ledger.job import LEASE, Job, Origin, State, job_id
 from deadhead.ledger.records import LIFETIME, Change, Edit, Records
@@ -136,54 +136,6 @@ class Jobs(Records):
         """Whether a later request for the same target has `arrived`, or has `started`."""
         return bool((self._redis.zscore(key("latest", job.target), mark) or 0) > job.number)
 
-    def wake(self, states: Sequence[State], wanted: Callable[[Job], bool] = lambda _: True) -> int:
-        """Starts a new pass of the resting jobs in `states` that are `wanted`. Returns how many."""
-
-        def restart(change: Change) -> bool:
-            if resting := change.job.state in states:
-                change.job.restart(change.now)
-            return resting
-
-        return sum(self._if_present(job.id, restart) for job in self.having(*states) if wanted(job))
-
-    def hold_retries(self, cluster: str | None, reason: str) -> None:
-        """Shows a pause on the jobs that are in a backoff; others meet it at their next write."""
-
-        def hold(change: Change) -> bool:
-            job = change.job
-            if job.state is State.RETRYING and not (job.closing or job.event.dry_run or job.delivers_news):
-                job.rest(State.HELD)
-                job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""
-                self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))
-            return True
-
-        for job in self.having(State.RETRYING):
-            if cluster in (None, job.cluster):
-                self._if_present(job.id, hold)
-
-    def retry(self, job: str, origin: Origin) -> str | None:
-        def again(change: Change) -> str | None:
-            if change.job.state.ended:
-                raise InvalidInput(f"job {job} is {change.job.state}: submit its event again")
-            return change.job.hear(origin, change.now)
-
-        return self.change(job, again)
-
-    def cancel(self, job: str, by: str) -> bool:
-        """False if the job had ended already. Its batches are cancelled with it."""
-
-        def stop(change: Change) -> bool:
-            job = change.job
-            if job.state.ended or job.closing is State.CANCELLED:
-                return False
-            job.cancel(by, change.now)
-            self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.KEPT, job.reason)))
-            return True
-
-        stopped = self._if_present(job, stop)
-        record = self.get(job)
-        return any([stopped, *(self.cancel(batch, by) for batch in (record.batches if record else ()))])
-
     def _start_beside(self, change: Change, event: Event, step: str, data: dict[str, Any], policy: str = "") -> Job:
         """Starts a new job in the transaction of the one that it comes from."""
         unborn = self._new(event, secrets.token_hex(8), start=step, policy=policy)
@@ -192,12 +144,6 @@ class Jobs(Records):
         job.data = data
         self._save(Change(job, change.pipe, change.now), unborn)
         return job
-
-    def _if_present(self, job: str, edit: Callable[[Change], bool]) -> bool:
-        try:
-            return self.change(job, edit)
-        except ClaimLost:
-            return False
 
     def _new(self, event: Event, salt: str = "", **fields: Any) -> Job:
         stored = event.model_copy(update={"idempotency_key": None})

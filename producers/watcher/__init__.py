@@ -51,7 +51,7 @@ class Watcher:
         """Until `stopping` is set."""
         epoch = self.ledger.store.epoch()
         self._require_credentials()
-        self.ledger.jobs.wake(
+        self.ledger.controls.wake(
             [State.SLEEPING, State.HELD], lambda job: job.cluster in self.clusters and job.policy != self.policy.digest
         )
         for feed in modules_of(feeds):

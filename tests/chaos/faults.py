@@ -27,7 +27,7 @@ class Rig:
         ledger.brakes.pause(None, "planting")
         self.world.plant_wave()
         ledger.brakes.lift_pause(None)
-        ledger.jobs.wake([State.HELD])
+        ledger.controls.wake([State.HELD])
 
     def amid_a_write(self, strike, applied=None):
         """Strikes during one of the wave's first writes, before or after the server has it."""

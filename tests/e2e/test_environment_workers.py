@@ -70,7 +70,7 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     assert [system.settled(each).state for each in held] == [State.HELD] * 2
     system.ledger.brakes.lift_pause(None)
     env.apply(version(6, "only-4"))
-    system.ledger.jobs.wake([State.HELD])
+    system.ledger.controls.wake([State.HELD])
     for each in held:
         assert set(env.outcomes(system.until(each, lambda status: status.state.ended)).values()) == {"kept"}
     assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
@@ -81,5 +81,5 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     system.settled(waiting := env.send("apply", version(7)))
     system.ledger.brakes.lift_pause(None)
     env.prune(version(7))
-    system.ledger.jobs.wake([State.HELD])
+    system.ledger.controls.wake([State.HELD])
     assert env.told(system.until(waiting, lambda status: status.state.ended)) == {"a": "done: configured"}

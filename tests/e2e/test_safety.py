@@ -100,7 +100,7 @@ def test_without_redis_nothing_is_deleted(system, admin, namespace, proxy, redis
     assert outcomes(system.do("pods.collect", namespace=namespace)) == {"web": "held"}
     proxy.intercept = kill_redis_during_the_check
     system.ledger.brakes.lift_pause(None)
-    system.ledger.jobs.wake([State.HELD])
+    system.ledger.controls.wake([State.HELD])
 
     assert killed.wait(30)
     wait_for(lambda: worker.output().count("cannot use Redis") >= 2, "the worker to give up")
@@ -153,7 +153,7 @@ def test_staged_retirement_and_each_way_to_stop_it(system, admin, namespace, sta
     job = wait_for(
         lambda: [j for j in system.ledger.jobs.having(*everything) if j.event.name == "cancelled"], "its job"
     )
-    system.ledger.jobs.cancel(job[0].id, "a test")
+    system.ledger.controls.cancel(job[0].id, "a test")
     wait_for(lambda: not admin.get(shoots["doomed"]), "the deletion")
     time.sleep(2)
 

@@ -244,7 +244,7 @@ def test_an_apply_that_changes_nothing_still_calls_off_a_held_delete(served, pla
 
     assert served.cli("snow", "apply", save(served.folder / "c.yaml", objects)).status == 0
     served.ledger.brakes.lift_pause(None)
-    served.ledger.jobs.wake([State.HELD])
+    served.ledger.controls.wake([State.HELD])
 
     status = served.until(delete, lambda status: status.state is State.FINISHED)
     assert [verb for verb, *_ in plane.writes(namespace)] == ["create"] * 4
@@ -261,7 +261,7 @@ def test_a_pause_holds_the_key_import_and_a_held_apply_never_undoes_a_later_one(
     served.ledger.brakes.lift_pause(None)
     later = edited({"cp.amiID": "ami-later"}, namespace)
     do(served, "snow.apply", later)
-    served.ledger.jobs.wake([State.HELD])
+    served.ledger.controls.wake([State.HELD])
 
     status = served.until(held, lambda status: status.state is State.FINISHED)
     assert any("superseded" in each.reason for each in status.results)

@@ -148,7 +148,7 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
                 self.ledger.brakes.pause(None, "paused")
             else:
                 self.ledger.brakes.lift_pause(None)
-                self.ledger.jobs.wake([State.HELD])
+                self.ledger.controls.wake([State.HELD])
 
         @invariant()
         def every_deletion_was_right(self):

@@ -54,7 +54,7 @@ def test_audit_backups_brakes_and_trees_open_whole(ledger):
 
 
 def test_jobs_go_on(ledger, clock):
-    assert ledger.jobs.wake([State.HELD]) == 2
+    assert ledger.controls.wake([State.HELD]) == 2
     clock.now += 15 * 86400
     ledger.roster.report_in(Worker(name="w", slots=16, policy="", mode="enforce"))
     jobs = {job.event.name: job for job in ledger.schedule.take("", several_clusters=False).jobs}

@@ -137,9 +137,9 @@ def test_only_a_command_cuts_a_backoff_short(ledger, take):
 def test_a_pause_shows_on_a_job_in_its_backoff_and_a_release_starts_it_at_once(ledger, take):
     ledger.jobs.accept(event(), FROM_A_SCRIPT, "1-0")
     end(ledger, take()[0], lambda job, now: job.wait(State.RETRYING, now + 100))
-    ledger.jobs.hold_retries("garden", "paused")
+    ledger.controls.hold_retries("garden", "paused")
     assert [(each.outcome, each.reason) for each in ledger.status("1-0").results] == [("held", "paused")]
-    assert ledger.jobs.wake([State.HELD]) == 1 and take()
+    assert ledger.controls.wake([State.HELD]) == 1 and take()
 
 
 def test_the_watcher_revives_a_parked_job_after_a_cool_off_that_doubles(ledger, take, clock):
@@ -247,7 +247,7 @@ def test_a_sender_who_joins_the_watchers_sweep_sees_its_batches(ledger, take):
 def test_a_request_that_is_retried_while_it_runs_still_runs_once(ledger, take):
     ledger.jobs.accept(request("a"), FROM_A_SCRIPT, "1-0")
     job = begin(ledger, take()[0])
-    ledger.jobs.retry(job.id, Origin(sender="cli", fresh=True))
+    ledger.controls.retry(job.id, Origin(sender="cli", fresh=True))
     assert end(ledger, job).state is State.FINISHED
 
 
@@ -255,9 +255,9 @@ def test_a_notification_is_not_held_by_a_pause_and_cancelling_it_undoes_nothing(
     ledger.jobs.accept(event(), FROM_WATCHER)
     ledger.jobs.end_step(take()[0], Findings(), lambda job, _: job.rest(State.FINISHED) or [("notify.webhook", {})])
     delivery = end(ledger, take()[0], lambda job, now: job.wait(State.RETRYING, now + 100))
-    ledger.jobs.hold_retries(None, "paused")
+    ledger.controls.hold_retries(None, "paused")
     assert ledger.jobs.get(delivery.id).state is State.RETRYING
-    ledger.jobs.cancel(delivery.id, "a test")
+    ledger.controls.cancel(delivery.id, "a test")
     assert ledger.jobs.get(delivery.id).state is State.CANCELLED
 
 

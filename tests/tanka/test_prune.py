@@ -87,7 +87,7 @@ def test_an_orphan_that_becomes_an_owner_while_the_prune_is_held_stays(system, a
 
     admin.patch(wanted, {"metadata": {"ownerReferences": owned_by(orphan)}})
     system.ledger.brakes.lift_pause(None)
-    system.ledger.jobs.wake([State.HELD])
+    system.ledger.controls.wake([State.HELD])
 
     told = env.told(system.until(event, lambda status: status.state.ended))
     assert "/wanted, which is desired" in told["orphan"] and system.audit() == []
@@ -230,7 +230,7 @@ def test_mass_deletion_needs_its_flag_and_a_held_prune_deletes_only_what_it_had_
     admin.delete(env.maps("old-0")[0])
     env.plant(*env.maps("old-0", "latecomer"))
     system.ledger.brakes.reset("objects")
-    system.ledger.jobs.wake([State.HELD])
+    system.ledger.controls.wake([State.HELD])
 
     status = system.until(event, lambda status: status.state.ended)
     assert env.outcomes(status) == dict.fromkeys(["wanted", *old], "deleted") | {"old-0": "replaced"}

@@ -37,7 +37,7 @@ def pause(
         ledger.brakes.pause(cluster, why)
         print(f"Paused {f'cluster {cluster}' if cluster else 'every cluster'}. `deadhead resume` lifts it.", flush=True)
         ledger.audit.note(sender(), "pause", why, cluster)
-        ledger.jobs.hold_retries(cluster, why)
+        ledger.controls.hold_retries(cluster, why)
 
 
 @app.command(epilog="Example: deadhead resume --budget shoots")
@@ -66,7 +66,7 @@ def resume(
             what = "Lifted the pause" if brakes.pauses() else "Nothing was paused"
             brakes.lift_pause(cluster)
         ledger.audit.note(sender(), "resume", what.lower(), cluster)
-        woken = ledger.jobs.wake([State.HELD], lambda job: cluster in (None, job.cluster))
+        woken = ledger.controls.wake([State.HELD], lambda job: cluster in (None, job.cluster))
         print(f"{what}; {counted(woken, 'held job')} will be checked again.")
         _say_what_is_left(ledger)
 
@@ -101,7 +101,7 @@ def approve(
         ledger.audit.note(sender(), "approve", job.reason, job.cluster, **about)
         ledger.shelves.approvals.put(uid, sender(), LIFETIME)
         ledger.brakes.note_release()
-        ledger.jobs.wake([State.HELD], lambda each: each.target == job.target)
+        ledger.controls.wake([State.HELD], lambda each: each.target == job.target)
         print(printable(f"Approved Shoot {job.event.namespace}/{name} ({uid}). It is checked again first."))
         _say_what_is_left(ledger)
 

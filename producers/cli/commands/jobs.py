@@ -63,7 +63,7 @@ def retry(ids: Ids = None, parked: Annotated[bool, typer.Option("--parked", help
                 raise InvalidInput(f"{any_id} has ended: submit its event again")
             for job in found:
                 if not job.state.ended:
-                    ledger.jobs.retry(job.id, Origin(sender=sender(), fresh=True))
+                    ledger.controls.retry(job.id, Origin(sender=sender(), fresh=True))
                     print(f"Retrying job {job.id}")
 
 
@@ -84,7 +84,7 @@ def cancel(ids: Ids = None) -> None:
             if any_id in letters:
                 ledger.stream.drop_dead_letter(any_id)
                 print(f"Discarded event {any_id}")
-            elif ledger.jobs.cancel(any_id, sender()) or ledger.cancel(any_id, sender()):
+            elif ledger.controls.cancel(any_id, sender()) or ledger.cancel(any_id, sender()):
                 print(f"Cancelled {any_id}")
             elif ledger.jobs.get(any_id) or ledger.status(any_id, brief=True):
                 print(f"{any_id} had ended already")
