@@ -6,7 +6,7 @@ from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint
 from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import Reply
 from producers.doctor.ledger import examine_ledger
-from tests.producers.commands import invoke
+from tests.commands import invoke
 
 
 def problems(done):

@@ -20,8 +20,8 @@ from deadhead.kube.objects import POD
 from deadhead.ledger.store import EVENTS
 from deadhead.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
+from tests.commands import invoke
 from tests.harness import outcomes
-from tests.producers.commands import invoke
 
 PAGE = Path(__file__).parents[2] / "docs" / "enqueueing.md"
 

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pty
@@ -10,32 +9,13 @@ import yaml
 from deadhead.kube.objects import CONFIG_MAP
 from deadhead.processes import python, wait_for
 from deadhead.sandbox.proxy import status_reply
-from producers.cli import main
+from tests.commands import invoke
 from tests.environments import Env, manifest
-from tests.harness import Command
 
 
 @pytest.fixture
 def env(system, admin, namespace):
     return Env(system, admin, namespace)
-
-
-@pytest.fixture
-def in_process(system, monkeypatch, capsys):
-    """As `system.cli`, without the cost of a process."""
-
-    def run(*arguments, stdin=b""):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ending:
-            for name, value in system.env.items():
-                patch.setenv(name, value)
-            patch.setattr("sys.argv", ["deadhead", *arguments])
-            patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-            patch.setattr("signal.signal", lambda *_: None)
-            capsys.readouterr()
-            main()
-        return Command(ending.value.code, *capsys.readouterr())
-
-    return run
 
 
 def at_a_terminal(system, *arguments, answer, meanwhile=lambda: None):
@@ -89,7 +69,7 @@ def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admi
     assert admin.names(CONFIG_MAP, env.namespace) == ["replaced", "unseen", "wanted"]
 
 
-def test_nothing_is_written_without_a_flag_that_is_needed_or_without_enforce(system, plane, env, proxy, in_process):
+def test_nothing_is_written_without_a_flag_that_is_needed_or_without_enforce(system, plane, env, proxy):
     env.plant(env("ConfigMap", "a", data={"colour": "red"}), *env.maps("orphan"))
     shown = yaml.safe_dump(env("ConfigMap", "a", data={"colour": "\x1b[2Jblue\nsky"})).encode("utf-16")
     system.policy(environments={}, via=proxy)
@@ -99,21 +79,19 @@ def test_nothing_is_written_without_a_flag_that_is_needed_or_without_enforce(sys
     assert unasked.status == 2 and "give --yes" in unasked.stderr
     assert "-   red\n+   \\x1b[2Jblue\n" in unasked.stdout and "would-delete" in unasked.stdout
     system.policy("dry-run", environments={}, via=proxy)
-    dry = in_process("apply", "-", "--prune", "--yes", "-o", "json", stdin=shown)
+    dry = invoke(system, "apply", "-", "--prune", "--yes", "-o", "json", stdin=shown)
     assert (dry.status, dry.outcomes, len(dry.json["diff"])) == (0, {"a": "done", "orphan": "would-delete"}, 1)
     proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/secrets") else None
-    incomplete = in_process("prune", "-", stdin=shown)
+    incomplete = invoke(system, "prune", "-", stdin=shown)
     assert incomplete.status == 1 and "incomplete: cannot list secrets" in incomplete.stderr
     system.policy(environments={}, via=proxy)
     env.plant(*env.maps(*"bcdef"))
-    refused = in_process("prune", "-", "--yes", stdin=shown)
+    refused = invoke(system, "prune", "-", "--yes", stdin=shown)
     assert refused.status == 2 and "6 of the environment's 7 objects" in refused.stdout
     assert plane.writes(env.namespace) == []
 
 
-def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(
-    system, admin, plane, proxy, namespace, in_process
-):
+def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(system, admin, plane, proxy, namespace):
     folder = system.folder / "environments" / namespace
     folder.mkdir(parents=True)
     (system.folder / "jsonnetfile.json").write_text("{}")
@@ -123,9 +101,9 @@ def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(
     clusters = {"other": {"kubeconfig": str(proxy.kubeconfig)}, "right": {}}
     system.policy(clusters=clusters, environments={"clusters": [*clusters]})
 
-    wrong = in_process("apply", "-", "--env", str(folder), "--cluster=other", "--yes", stdin=evaluated)
+    wrong = invoke(system, "apply", "-", "--env", str(folder), "--cluster=other", "--yes", stdin=evaluated)
     assert (wrong.status, proxy.calls) == (2, []) and "wrong cluster" in wrong.stderr
-    done = in_process("apply", "-", "--env", str(folder), "--yes", "-o", "json", stdin=evaluated)
+    done = invoke(system, "apply", "-", "--env", str(folder), "--yes", "-o", "json", stdin=evaluated)
     assert (done.status, done.json["results"][0]["cluster"]) == (0, "right")
     assert admin.names(CONFIG_MAP, namespace) == ["a"]
 
@@ -140,7 +118,7 @@ def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(
         (["apply", "-", "--everywhere"], "need --prune"),
     ],
 )
-def test_bad_input_exits_with_2_and_sends_nothing(system, in_process, arguments, message):
+def test_bad_input_exits_with_2_and_sends_nothing(system, arguments, message):
     system.policy(environments={})
-    done = in_process(*arguments, "--yes")
+    done = invoke(system, *arguments, "--yes")
     assert (done.status, system.events()) == (2, []) and message in done.stderr

@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 
 import pytest
 import yaml
@@ -24,10 +23,10 @@ from deadhead.sandbox.kubevela import (
     service,
 )
 from deadhead.sandbox.proxy import status_reply
-from producers.cli import main
 from producers.watcher import Watcher
 from producers.watcher.feeds import applications
-from tests.harness import Command, deadhead, outcomes
+from tests.commands import in_process
+from tests.harness import deadhead, outcomes
 
 HOSTILE = '\x1b[2J[bold red]x[/]"] --> evil\n%%{init}%% <b> `a` #35; direction TB \u202e'
 
@@ -38,20 +37,11 @@ def _kubevela(admin):
 
 
 @pytest.fixture
-def cli(plane, namespace, tmp_path, monkeypatch, capsys):
+def cli(plane, namespace, tmp_path, monkeypatch):
     """Asks about an application of the test's namespace, without the cost of starting a process."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
-
-    def cli(*arguments):
-        capsys.readouterr()
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
-            patch.setattr("sys.argv", ["deadhead", *arguments, "-n", namespace])
-            patch.setattr(signal, "signal", lambda *_: None)
-            main()
-        return Command(ended.value.code, *capsys.readouterr())
-
-    return cli
+    return lambda *arguments: in_process(*arguments, "-n", namespace)
 
 
 def secret_entry(admin, namespace):

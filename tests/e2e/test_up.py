@@ -11,8 +11,8 @@ from deadhead.errors import InvalidInput
 from deadhead.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from producers.supervisor import Supervisor
+from tests.commands import invoke
 from tests.monitoring import answers
-from tests.producers.commands import invoke
 
 PROCFILE = Path(__file__).parents[2] / "Procfile"
 
@@ -87,8 +87,8 @@ def test_up_names_the_flag_of_a_port_that_is_taken(system, flag):
     system.policy(pods={})
     with socket.create_server(("127.0.0.1", 0)) as rival:
         ports = {"--api-port": free_port(), "--flower-port": free_port(), flag: rival.getsockname()[1]}
-        with pytest.raises(InvalidInput, match=f"give another with {flag}"):
-            invoke(system, "up", *(f"{name}={port}" for name, port in ports.items()))
+        refused = invoke(system, "up", *(f"{name}={port}" for name, port in ports.items()))
+        assert refused.status == 2 and f"give another with {flag}" in refused.stderr
 
 
 def test_up_ends_when_a_process_refuses_its_settings(system, tmp_path):

@@ -5,15 +5,13 @@ from base64 import b64decode
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from deadhead.errors import InvalidInput, Transient
 from deadhead.sandbox.proxy import FaultProxy, status_reply
 from deadhead.sandbox.snow import bundles_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.snow import kinds
-from producers.cli.commands.snow import snow as commands
-from tests.harness import Command, deadhead
+from tests.commands import in_process
+from tests.harness import deadhead
 from tests.snow.files import CP, edited, save
 
 GENERATED = ("CAPI_CLUSTER", "CONTROL_PLANE", "MACHINE_DEPLOYMENT", "CONFIG_TEMPLATE", "MACHINE_TEMPLATE")
@@ -28,8 +26,7 @@ def device(tmp_path, monkeypatch):
 
 
 def snow(*arguments, env=None):
-    done = CliRunner().invoke(commands, list(map(str, arguments)), env=env, catch_exceptions=False)
-    return Command(done.exit_code, done.stdout, done.stderr)
+    return in_process("snow", *arguments, env=env)
 
 
 def test_validate_as_a_command(tmp_path, device):
@@ -75,8 +72,8 @@ def test_render_and_diff_against_a_cluster(plane, admin, namespace, device, tmp_
     file = save(tmp_path / "c.yaml", edited(ref, namespace))
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig))
 
-    with pytest.raises(InvalidInput, match="there is no Secret"):
-        snow("render", file)
+    refused = snow("render", file)
+    assert refused.status == 2 and "there is no Secret" in refused.stderr
     first = snow("render", file, "--show-secrets", "-o", "json", env=device.env).json["items"]
     for name in GENERATED:
         admin.define(getattr(kinds, name))
@@ -97,5 +94,5 @@ def test_render_and_diff_against_a_cluster(plane, admin, namespace, device, tmp_
         monkeypatch.setenv("KUBECONFIG", str(proxy.kubeconfig))
         for code in (500, 404):
             proxy.intercept = lambda r, code=code: status_reply(code) if "snowmachineconfigs" in r.path else None
-            with pytest.raises(Transient, match=str(code)):
-                snow("diff", file)
+            failed = snow("diff", file)
+            assert failed.status == 1 and str(code) in failed.stderr
