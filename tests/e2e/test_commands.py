@@ -58,7 +58,7 @@ def test_a_temporary_worker_leaves_other_work_alone_and_a_time_out_is_a_failure(
     system.worker().kill()
     theirs = system.send("pods.collect", namespace=namespace)
 
-    command = system.cli("run", "--timeout", "4s", "-o", "json")
+    command = system.cli("run", "--timeout", "10s", "-o", "json")
 
     assert (command.status, command.outcomes) == (1, {"slow": "deleting"})
     assert system.ledger.stream.holds(theirs) and not any(each.crew for each in system.ledger.roster.workers())

@@ -1,3 +1,4 @@
+import signal
 import time
 
 from deadhead.kube.objects import POD
@@ -107,10 +108,11 @@ def test_a_failing_pod_is_retried_then_parked_and_holds_up_no_other(system, admi
 
 
 def test_a_storm_travels_in_batches_and_our_deletions_cause_no_events(system, admin, namespace):
-    system.policy(pods={})
-    pods = in_parallel(lambda n: admin.pod(namespace, f"p{n}"), range(600))
-    system.watcher()
-    in_parallel(lambda pod: admin.set_status(pod, EVICTED), pods)
+    system.policy(pods={}, watch={"deadline": "10m"})
+    watcher = system.watcher()
+    watcher.send(signal.SIGSTOP)  # It then meets them all at once, however slowly this machine evicts.
+    in_parallel(lambda n: admin.pod(namespace, f"p{n}", EVICTED), range(600))
+    watcher.send(signal.SIGCONT)
 
     def named():
         return sum(len(each.params.get("pods", ())) + (each.namespace == namespace) for each in system.events())

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from deadhead.errors import ClaimLost, Transient
 from deadhead.events import Event
@@ -33,6 +33,7 @@ from workers.run import Runtime
 BUDGET, WINDOW = 2, 600
 NAMES = st.sampled_from("abcd")
 KINDS = st.sampled_from([POD, SHOOT])
+FAULTS = st.sampled_from([None, None, None, "kill before", "kill after", "lose the reply", "protect"])
 ACTIONS = {POD: "pods.collect", SHOOT: "shoot.retire"}
 
 
@@ -107,11 +108,11 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
             self.ledger.roster.report_in(self.worker)
             self.dispatcher.dispatch(block=0)
 
-        @rule(
-            picks=st.lists(st.integers(0, 7), min_size=3, max_size=12),
-            repeat=st.booleans(),
-            fault=st.sampled_from([None, None, None, "kill before", "kill after", "lose the reply", "protect"]),
-        )
+        @initialize(picks=st.lists(st.integers(0, 7), min_size=12, max_size=18), fault=FAULTS)
+        def get_under_way(self, picks, fault):
+            self.deliver(picks, False, fault)
+
+        @rule(picks=st.lists(st.integers(0, 7), min_size=3, max_size=12), repeat=st.booleans(), fault=FAULTS)
         def deliver(self, picks, repeat, fault):
             for number, pick in enumerate(picks):
                 if self.messages:
@@ -154,5 +155,21 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
         def every_deletion_was_right(self):
             assert not self.faults, self.faults
 
-    run_state_machine_as_test(History, settings=settings(max_examples=20, stateful_step_count=30))
+        def teardown(self):
+            """No work is lost: once the faults end and a person releases the brakes, all that is unprotected goes."""
+            in_the_history = len(deletions_seen)
+            for _ in range(6):
+                self.pass_time(WINDOW + 1)
+                for budget in ("pods", "shoots"):
+                    self.ledger.brakes.reset(budget)
+                self.pause_or_resume(False)
+                self.ledger.controls.wake([State.PARKED])
+                self.dispatch()
+                while self.messages:
+                    self.deliver([0], False, None)
+            del deletions_seen[in_the_history:]
+            self.every_deletion_was_right()
+            assert {each for each, obj in self.objects.items() if admin.get(obj)} == self.protected
+
+    run_state_machine_as_test(History, settings=settings(max_examples=30, stateful_step_count=30))
     assert deletions_seen.count(POD) >= 10 and deletions_seen.count(SHOOT) >= 10, "the histories were too tame"
