@@ -16,6 +16,7 @@ from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane
 
 STALE = LIVE = 5000
+CLOSE_ROUNDS = 7
 
 
 def main() -> None:
@@ -40,18 +41,21 @@ def main() -> None:
 
             return case
 
-        cases = {
-            "deadhead": deadhead,
-            "the floor": lambda: _bare(plane, threads=16),
-            "one by one": lambda: _bare(plane, threads=1),
+        def beside(others: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+            cases = {name: on_a_fresh_fleet(work) for name, work in {"deadhead": deadhead, **others}.items()}
+            seconds = alternate(cases, rounds)
+            return {name: seconds["deadhead"] / seconds[name] for name in others}
+
+        # The floor is close, so it takes more rounds to tell a difference from noise.
+        ratios = beside({"the floor": lambda: _bare(plane, threads=16)}, CLOSE_ROUNDS)
+        print(f"  jobs for each sweep: {(sum(system.ledger.jobs.counts().values()) - 1) / CLOSE_ROUNDS + 1:.0f}")
+        target("times the floor", ratios["the floor"], at_most=1.25)
+        loops = {
+            "the one-by-one loop": lambda: _bare(plane, threads=1),
             "kubectl": lambda: subprocess.run(kubectl, check=True, stdout=subprocess.DEVNULL),
         }
-        seconds = alternate({name: on_a_fresh_fleet(work) for name, work in cases.items()})
-        ours, tasks = seconds["deadhead"], sum(system.ledger.jobs.counts().values())
-        print(f"  jobs for each sweep: {(tasks - 1) / 3 + 1:.0f}")
-    target("times the floor", ours / seconds["the floor"], at_most=1.25)
-    target("times the one-by-one loop", ours / seconds["one by one"], at_most=1)
-    target("times kubectl", ours / seconds["kubectl"], at_most=1)
+        for name, ratio in beside(loops, 3).items():
+            target(f"times {name}", ratio, at_most=1)
 
 
 def _bare(plane: ControlPlane, threads: int) -> None:
