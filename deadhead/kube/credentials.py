@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ class Login:
     configuration: Any
     _headers: dict[str, str] = field(default_factory=dict, repr=False)
     _fresh_until: float = 0
+
+    @cached_property
+    def host(self) -> str:
+        return urllib3.util.parse_url(self.server).netloc or ""
 
     @property
     def headers(self) -> dict[str, str]:

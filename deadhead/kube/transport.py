@@ -52,13 +52,13 @@ class Transport:
     ) -> Obj:
         headers = {"Accept": accept, "Content-Type": content_type}
         with self._network_errors():
-            data = self._open(method, path, query, body, headers, timeout).data
-        return self._parse(data)
+            data = self._open(method, path, query, body, headers, timeout, whole=True).data
+        return self._parse(data or b"")
 
     def stream(self, path: str, query: Query, *, accept: str, timeout: float) -> Iterator[Obj]:
         """The reply's JSON lines as they arrive. Silence for `timeout` is a failure."""
         with self._network_errors():
-            response = self._open("GET", path, query, None, {"Accept": accept}, timeout)
+            response = self._open("GET", path, query, None, {"Accept": accept}, timeout, whole=False)
             try:
                 unfinished = b""
                 while chunk := response.read1(2**16):
@@ -69,7 +69,15 @@ class Transport:
                 response.release_conn()
 
     def _open(
-        self, method: str, path: str, query: Query | None, body: object, headers: dict[str, str], timeout: float
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: object,
+        headers: dict[str, str],
+        timeout: float,
+        *,
+        whole: bool,
     ) -> urllib3.BaseHTTPResponse:
         if parameters := urlencode({key: value for key, value in (query or {}).items() if value is not None}):
             path += f"?{parameters}"
@@ -80,19 +88,21 @@ class Transport:
                     method,
                     login.root + self._prefix + path,
                     body=None if body is None else orjson.dumps(body),
-                    headers={"User-Agent": "deadhead", **headers, **login.headers},
+                    headers={"Host": login.host, "User-Agent": "deadhead", **headers, **login.headers},
                     timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
                     retries=False,
                     redirect=False,
                     assert_same_host=False,
-                    preload_content=False,
+                    preload_content=whole,
                 )
             except urllib3.exceptions.SSLError:
                 self.credentials.forget(login)  # A certificate may have been rotated.
                 raise
             if 200 <= response.status < 300:
                 return response
-            failure = self.failure(response.status, _status(response.data), response.headers.get("Retry-After", ""))
+            failure = self.failure(
+                response.status, _status(response.data or b""), response.headers.get("Retry-After", "")
+            )
             if response.status != 401:
                 break
             self.credentials.forget(login)

@@ -63,7 +63,7 @@ def serve(host: str, port: int) -> None:
     if not (tokens or is_loopback(host)):
         raise InvalidInput(f"refusing to listen on {host!r} without tokens: set DEADHEAD_API_TOKENS_FILE")
     app = create_app(Service(policy, Ledger.open(settings.required_redis_url()), tokens))
-    config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
+    config = uvicorn.Config(app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=10)
     server = uvicorn.Server(config)
     with _listen(host, port) as listener:
         for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
