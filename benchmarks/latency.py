@@ -17,7 +17,9 @@ from deadhead.sandbox.garden import install_garden, plant_shoot
 from deadhead.times import parse_time
 
 SAMPLES, WARM_UP = 200, 5
-MAX_AGE, SHOOTS_PER_SECOND = 3, 10
+MAX_AGE = 3
+SHOOTS_PER_SECOND = (3, 10)
+"""The second is about all that one worker can do."""
 
 
 def main() -> None:
@@ -33,8 +35,8 @@ def main() -> None:
         system.watcher()
         delays = _evictions(admin)
         kopf.kill()
-        first_writes = _first_writes(admin)
-    for name, samples in (*delays.items(), ("shoots", first_writes)):
+        first_writes = {f"{rate} shoots a second": _first_writes(admin, rate) for rate in SHOOTS_PER_SECOND}
+    for name, samples in (delays | first_writes).items():
         print(f"  {name}: p50 {percentile(samples, 50) * 1000:.1f} ms, p99 {percentile(samples, 99) * 1000:.1f} ms")
     target(
         "evicted to gone, p50 over kopf's",
@@ -42,7 +44,8 @@ def main() -> None:
         at_most=3,
     )
     target("evicted to gone, p99 in ms", percentile(delays["deadhead"], 99) * 1000, at_most=250)
-    target("stale to first write, p99 in s", percentile(first_writes, 99), at_most=1)
+    for load, samples in first_writes.items():
+        target(f"stale to first write at {load}, p99 in s", percentile(samples, 99), at_most=1)
 
 
 def _evictions(admin: Admin) -> dict[str, list[float]]:
@@ -58,12 +61,12 @@ def _evictions(admin: Admin) -> dict[str, list[float]]:
     return {name: samples[WARM_UP:] for name, samples in delays.items()}
 
 
-def _first_writes(admin: Admin) -> list[float]:
+def _first_writes(admin: Admin, rate: int) -> list[float]:
     """A creation time has whole seconds, so each second's shoots turn stale together."""
     changes, delays = _observe(admin, SHOOT, "MODIFIED"), {}
     for number in range(SAMPLES):
-        plant_shoot(admin, "garden-dev", f"s{number}")
-        time.sleep(1 / SHOOTS_PER_SECOND)
+        plant_shoot(admin, "garden-dev", f"s{rate}-{number}")
+        time.sleep(1 / rate)
     while len(delays) < SAMPLES:
         seen, shoot = changes.get(timeout=60)
         stale_at = parse_time(shoot["metadata"]["creationTimestamp"]) + MAX_AGE
