@@ -115,7 +115,8 @@ class Jobs(Records):
 
         def conclude(change: Change) -> Job:
             job = change.job
-            if job.claim != ran.claim:
+            # If Redis's reply was lost, this runs a second time, and must not move the job on again.
+            if (job.claim, job.started) != (ran.claim, ran.started):
                 raise ClaimLost(job.id)
             job.data, job.uid, job.policy, job.batches = ran.data, ran.uid, ran.policy, ran.batches
             job.news = dict(ran.news)

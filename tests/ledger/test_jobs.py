@@ -6,6 +6,7 @@ from deadhead.ledger.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_
 from deadhead.ledger.records import Edit
 from deadhead.ledger.reports import Findings
 from deadhead.ledger.roster import Worker
+from deadhead.ledger.transaction import Transaction
 from deadhead.outcomes import Outcome, result_for
 
 FROM_WATCHER, FROM_A_SCRIPT = Origin(sender=WATCHER), Origin(sender="ci")
@@ -317,3 +318,14 @@ def test_namesakes_in_two_api_groups_each_have_their_result_and_the_jobs_target_
     end(ledger, job, findings=findings)
 
     assert [each.outcome for each in ledger.status("1-0").results] == ["done", "failed", "deleted"]
+
+
+def test_a_steps_end_whose_reply_is_lost_moves_the_job_on_once(ledger, take, clock, monkeypatch):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    job, commit = begin(ledger, take()[0]), Transaction.commit
+    with monkeypatch.context() as patch, pytest.raises(ClaimLost):
+        patch.setattr(Transaction, "commit", lambda *both: commit(*both) and commit(*both))  # As redis-py repeats it.
+        end(ledger, job, lambda job, now: job.advance(job.step + "next", now))
+
+    clock.now += LEASE + 1
+    assert [(each.step, each.crashes) for each in take()] == [("next", 0)]
