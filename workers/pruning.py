@@ -59,9 +59,10 @@ class Pruning:
     def _search(self) -> Found:
         cluster = self.run.cluster
         found = search(cluster, self.discovery, self.rule.desired, self.rule.limits)
-        orphans = [obj for _, obj in found.labelled if (verdict := self.rule.judge(obj)) and verdict.delete]
-        staying = [*found.desired, *filter(self._protection, orphans)]
-        self.owning = owners_above(cluster, self.discovery, staying) if orphans else {}
+        undesired = [(obj, verdict) for _, obj in found.labelled if (verdict := self.rule.judge(obj))]
+        if self.run.data.get("doomed") or any(verdict.delete for _, verdict in undesired):
+            staying = [*found.desired, *(obj for obj, _ in undesired if self._protection(obj))]
+            self.owning = owners_above(cluster, self.discovery, staying)
         return found
 
     def _protection(self, obj: Obj) -> Verdict | None:

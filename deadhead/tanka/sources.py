@@ -129,7 +129,7 @@ def _read_folder(folder: Path) -> _Rendered:
 
 def _partial(problem: str) -> InvalidInput:
     """What a copy has lost would look like an orphan."""
-    return InvalidInput(f"the export is incomplete: {problem}; export or copy it again")
+    return InvalidInput(f"the export is incomplete: {problem}; export or copy it again, or mend {INDEX}")
 
 
 def _is_hidden(parts: tuple[str, ...]) -> bool:

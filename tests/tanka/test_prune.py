@@ -1,5 +1,7 @@
 import secrets
 
+import pytest
+
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
 from deadhead.ledger.job import State
 from deadhead.processes import wait_for
@@ -58,7 +60,7 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
 def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(system, admin, env, proxy):
     top, keeper, _ = env.plant(*env.maps("top", "keeper", "free"))
     between = admin.create(env("Secret", "between", label=None, metadata={"ownerReferences": owned_by(top)}))
-    marks = {"ownerReferences": owned_by(keeper), "annotations": {KEEP: "true"}}
+    marks = {"ownerReferences": [owned_by(keeper)[0] | {"controller": True}], "annotations": {KEEP: "true"}}
     wanted, _ = env.plant(
         env("ConfigMap", "wanted", metadata={"ownerReferences": owned_by(between)}),
         env("ConfigMap", "marked", metadata=marks),
@@ -78,14 +80,16 @@ def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(syst
     assert "/wanted, which is desired" in told["top"] and "/marked, which is protected" in told["keeper"]
 
 
-def test_an_orphan_that_becomes_an_owner_while_the_prune_is_held_stays(system, admin, env):
-    wanted, orphan = env.plant(*env.maps("wanted", "orphan"))
-    system.policy(environments={})
+@pytest.mark.parametrize("listable", [True, False])
+def test_an_orphan_that_becomes_an_owner_while_the_prune_is_held_stays(system, admin, env, proxy, listable):
+    wanted, orphan = env.plant(env("ConfigMap", "wanted"), env("Secret", "orphan"))
+    system.policy(environments={}, via=proxy)
     system.ledger.brakes.pause(None, "paused")
     event = env.send("prune", env.maps("wanted"))
     assert env.outcomes(system.settled(event)) == {"orphan": "held"}
 
     admin.patch(wanted, {"metadata": {"ownerReferences": owned_by(orphan)}})
+    proxy.intercept = lambda request: None if listable or not request.path.endswith("/secrets") else status_reply(403)
     system.ledger.brakes.lift_pause(None)
     system.ledger.controls.wake([State.HELD])
 
