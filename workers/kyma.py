@@ -163,13 +163,15 @@ def _delete_runtime(run: Run, kyma: Landscape, shoot: Obj, work: Deprovisioning,
     if runtime is None or not stands_for(runtime, work.shoot):
         return ""
     if not terminating(runtime):
-        work.since = run.now()
+        asked_before, work.since = work.since, run.now()
         _remember(run, work)
         try:
             run.guard.delete(kyma.control_plane, RUNTIME, runtime, why, charged_as=shoot)
         except Gone:
             return ""
         except Withheld as stop:
+            if not asked_before:
+                forget(run, work)
             reason = f"{describe(runtime)} stands for it: {stop}"
             raise Withheld(run.result(shoot, stop.result.outcome, reason), stop.due) from None
     return str(runtime["metadata"]["uid"])

@@ -10,11 +10,13 @@ from deadhead.kyma.marks import runtime_ids
 
 def rival(garden: Cluster, projects: list[str], shoot: Obj, named: str) -> str | None:
     """Describes the other shoot. `named` is the shoot's name in Kyma's record, or empty if that has none."""
-    ids = set(runtime_ids(shoot))
-    if ids and named in ("", shoot["metadata"]["name"]):
-        places = [each for each in projects if not named or each != shoot["metadata"]["namespace"]]
-        others = (each for project in places for each in _others(garden, project, shoot, named))
-        return next((describe(each) for each in others if ids & set(runtime_ids(each))), None)
+    ids, its_own = set(runtime_ids(shoot)), named == shoot["metadata"]["name"]
+    if ids:
+        places = [each for each in projects if not its_own or each != shoot["metadata"]["namespace"]]
+        others = (each for project in places for each in _others(garden, project, shoot, named if its_own else ""))
+        sharer = next((describe(each) for each in others if ids & set(runtime_ids(each))), None)
+        if sharer or its_own or not named:
+            return sharer
     # Id and name do not vouch for each other, so the name must be unique in the whole garden.
     try:
         return next(map(describe, _others(garden, None, shoot, named)), None)

@@ -357,7 +357,7 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_can_fail(
         system.ledger.brakes.pause(cluster, "paused")
         assert outcomes(system.do("shoot.retire")) == {"precious": "kept", "hangs": "held", "one-too-many": "held"}
         system.ledger.store.redis.delete("deadhead:pauses")
-    assert not plane.writes(namespace)
+    assert not plane.writes(namespace) and not system.ledger.shelves.operations.names()
 
     event = system.send("shoot.retire", namespace=namespace, name="hangs")
     system.until(event, lambda status: outcomes(status) == {"hangs": "deleting"})

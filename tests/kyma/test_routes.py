@@ -3,6 +3,7 @@ import yaml
 
 from deadhead.errors import InvalidInput, NotServed
 from deadhead.gardener.seeds_health import MANAGED_RESOURCE
+from deadhead.gardener.shoots import CONFIRMATION
 from deadhead.kube.fleet import Fleet
 from deadhead.kyma.landscape import Landscape
 from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
@@ -102,6 +103,18 @@ def test_a_copied_id_or_a_namesake_gets_no_other_shoot_deleted(admin, namespace,
     assert routes(namesake) == [DISPUTED, DISPUTED, "direct"]
     assert routes(plant_shoot(admin, namespace, "copy", **marks)) == [DISPUTED, NO_ROUTE, DISPUTED]
     assert routes(admin.patch(namesake, {"metadata": marks})) == [DISPUTED] * 3
+
+
+def test_a_shared_id_is_disputed_when_kyma_names_a_third_shoot(admin, namespace, broker, route):
+    marks = {"annotations": {MANAGER_ID: f"runtime-was-{namespace}"}}
+    broker.add(renamed := plant_shoot(admin, namespace, f"was-{namespace}", **marks))
+    admin.patch(renamed, {"metadata": {"annotations": {CONFIRMATION: "true"}}})
+    admin.delete(renamed)
+    stale = plant_shoot(admin, namespace, "stale", **marks)
+    assert route(stale, ["brokerUrl"]) == f"broker instance-was-{namespace}"
+
+    plant_shoot(admin, namespace, "young", **marks)
+    assert route(stale, ["brokerUrl"]) == DISPUTED
 
 
 def test_a_rival_outside_the_policys_projects_counts_and_so_does_not_being_allowed_to_look(
