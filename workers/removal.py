@@ -155,7 +155,8 @@ class _Removal:
         for attempt in range(REREADS):
             if attempt or self.reread:
                 doomed = self._judged_again(doomed)
-                if terminating(doomed.obj) and not doomed.why.force:
+                # A server that died half-way through a pod's deletion finishes it only if it is asked again.
+                if terminating(doomed.obj) and not doomed.why.force and not _pod_leaving_now(doomed, doomed.obj):
                     return self._accepted(doomed, doomed.obj)
             try:
                 reply = run.guard.delete(run.cluster, doomed.resource, doomed.obj, doomed.why)
@@ -181,7 +182,7 @@ class _Removal:
 
     def _accepted(self, doomed: Doomed, reply: Obj) -> None:
         """Accepted is not gone. Only a pod's reply can prove it; anything else is looked up."""
-        if str(doomed.resource) == str(POD) and "metadata" in reply and leaving_now(reply):
+        if _pod_leaving_now(doomed, reply):
             _seen_gone(self.run, doomed)
         elif self.in_order:
             self.look_for(doomed)
@@ -198,6 +199,10 @@ class _Removal:
             return _seen_gone(run, doomed)
         self.leaving.append(replace(doomed, deleted_at=run.now()))
         return run.report(obj, Outcome.DELETING, f"{doomed.why.reason}; {describe_finalizers(obj)}")
+
+
+def _pod_leaving_now(doomed: Doomed, obj: Obj) -> bool:
+    return str(doomed.resource) == str(POD) and "metadata" in obj and leaving_now(obj)
 
 
 def _seen_gone(run: Run, doomed: Doomed) -> None:

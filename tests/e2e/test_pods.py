@@ -7,6 +7,8 @@ from deadhead.processes import wait_for
 from deadhead.protection import KEEP
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.proxy import status_reply
+from deadhead.sandbox.web import CUT, Reply
+from deadhead.times import format_time
 from tests.harness import outcomes
 
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
@@ -123,3 +125,21 @@ def test_a_storm_travels_in_batches_and_our_deletions_cause_no_events(system, ad
     wait_for(lambda: not admin.names(POD, namespace), "the pods to go", 90)
     time.sleep(1.5)
     assert sum(system.ledger.jobs.counts().values()) < 150
+
+
+def test_a_deletion_that_the_server_left_half_done_is_finished(system, admin, namespace, proxy):
+    """It marks the pod, and removes it in a second write. The proxy shows the state between the two."""
+    pod = admin.pod(namespace, "web", EVICTED)
+    marks = {"deletionTimestamp": format_time(time.time()), "deletionGracePeriodSeconds": 0}
+
+    def die_half_way(request):
+        if sum(call.method == "DELETE" for call in proxy.calls) != 1:
+            return None
+        return CUT if request.method == "DELETE" else Reply(200, pod | {"metadata": pod["metadata"] | marks})
+
+    proxy.intercept = die_half_way
+    system.policy(pods={}, via=proxy)
+    system.worker()
+
+    assert outcomes(system.do("pods.collect", namespace=namespace)) == {"web": "deleted"}
+    assert not admin.get(pod)
