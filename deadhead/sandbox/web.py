@@ -91,7 +91,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def serve(self) -> None:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        if len(body := self.rfile.read(length)) < length:
+            raise ConnectionError
         request = Request(self.command, self.path, {name.lower(): value for name, value in self.headers.items()}, body)
         self.server.calls.append(request)
         reply = self.server.answer(request)
