@@ -70,6 +70,9 @@ def kill_workers_inside_a_step(rig):
 def _strand_messages(rig):
     """Stops the workers from consuming, so that the next steps' messages wait in the queue."""
     rig.amid_a_write(lambda: rig.celery.control.cancel_consumer(QUEUE), applied=True)
+    # A worker may carry out two commands in either order, so the next must wait for this one.
+    inspect = rig.celery.control.inspect(limit=len(rig.workers), timeout=10)
+    wait_for(lambda: list((inspect.active_queues() or {}).values()) == [[]] * len(rig.workers), "them to stop", 60)
     wait_for(lambda: rig.world.ledger.store.redis.llen(QUEUE), "messages in the queue", 60)
 
 
