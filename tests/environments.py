@@ -1,24 +1,14 @@
-"""Tanka environments for tests, the real kubectl, and a way to run their steps without a worker."""
+"""Tanka environments for tests, and the real kubectl."""
 
 import json
 import secrets
 import subprocess
-import time
 from tempfile import TemporaryDirectory
 
 import yaml
 
 from deadhead.binaries import fetch_binary
-from deadhead.kube.fleet import Fleet
-from deadhead.ledger import Ledger
-from deadhead.ledger.roster import Worker
-from deadhead.policy import load_policy
 from deadhead.tanka.request import LABEL, prepare
-from tests.harness import System
-from workers.chain import STEPS, remaining_steps
-from workers.dispatcher import Dispatcher
-from workers.execute import execute
-from workers.run import Runtime
 
 KINDS = {
     "Deployment": "apps/v1",
@@ -46,36 +36,6 @@ def kubectl(kubeconfig, *arguments, stdin=""):
         done = subprocess.run(command, input=stdin.encode(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode()
-
-
-class InProcess(System):
-    """Dispatches and runs jobs while a test waits for them: without Celery, and on a clock that can be put `ahead`."""
-
-    def __init__(self, plane, redis_url, folder):
-        super().__init__(plane, redis_url, folder, stack=None)
-        self.plane, self.ahead = plane, 0
-        self.ledger = Ledger.open(redis_url, lambda: time.time() + self.ahead)
-
-    def policy(self, via=None, **sections):
-        super().policy(via=via or self.plane, **sections)
-        policy = load_policy(self.policy_file)
-        self.runtime = Runtime(policy, self.ledger, Fleet(policy))
-
-    def until(self, event_id, reached, timeout=120):
-        return super().until(event_id, lambda status: reached(status) or self._work(), timeout)
-
-    def _work(self):
-        worker = Worker(name="test", slots=1, policy=self.runtime.policy.digest, mode="enforce")
-        self.ledger.roster.report_in(worker)
-        dispatcher = Dispatcher(self.runtime, worker, self._run_chain)
-        dispatcher.take_in(block=0.001)
-        dispatcher.dispatch(block=0)
-
-    def _run_chain(self, job):
-        name = remaining_steps(job)[0].name
-        while name:
-            ending = execute(self.runtime, STEPS[name], job.id, job.claim)
-            name = name if ending.failure and ending.failure.in_celery else ending.next_step
 
 
 class Env:

@@ -1,14 +1,17 @@
 """Deadhead as its users run it: a policy file, separate processes, and events on a real Redis."""
 
 import json
+import math
 import os
 import subprocess
+import time
 from dataclasses import dataclass
 
 import yaml
 
 from deadhead.events import Event
 from deadhead.ledger import Ledger
+from deadhead.ledger.job import State
 from deadhead.processes import Process, python, wait_for
 
 
@@ -103,6 +106,16 @@ class System:
 
     def do(self, action, **fields):
         return self.settled(self.send(action, **fields))
+
+    def rest(self):
+        """Waits until only time or a person can change any job."""
+
+        def quiet():
+            jobs = self.ledger.jobs.having(*State)
+            busy = (job.state.active or (job.due or math.inf) <= time.time() for job in jobs)
+            return not self.ledger.stream.backlog() and not any(busy)
+
+        wait_for(lambda: quiet() and quiet(), "the workers to rest", 90)
 
     def audit(self):
         return list(reversed(list(self.ledger.audit.newest_first())))

@@ -28,8 +28,11 @@ class Dispatcher:
         self._format_known = True
         self.last_round = time.monotonic()
 
-    def start(self) -> None:
+    def join(self) -> None:
         self._ledger.roster.report_in(self._worker)
+
+    def start(self) -> None:
+        self.join()
         # A command's temporary worker leaves the stream to the regular ones.
         loops = [self._beat, self.dispatch] + ([] if self._worker.crew else [self.take_in])
         for loop in loops:

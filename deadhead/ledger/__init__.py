@@ -30,7 +30,7 @@ class Ledger:
         self.shelves = Shelves(store)
 
     @staticmethod
-    def open(url: str, clock: Callable[[], float] = time.time) -> "Ledger":
+    def open(url: str, clock: Callable[[], float] = lambda: time.time()) -> "Ledger":
         """Fails at once if Redis cannot be reached or holds a newer format."""
         store = Store(connect(url), clock)
         store.check_format()

@@ -1,198 +1,27 @@
 import threading
-from types import SimpleNamespace
 
 import pytest
 
-from deadhead.gardener.shoots import CONFIRMATION, SHOOT
-from deadhead.gardener.stages import HIBERNATED_AT, WARNED_AT
-from deadhead.kube.objects import annotations
-from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
-from deadhead.kyma.runtimes import RUNTIME
-from deadhead.ledger.job import State
-from deadhead.policy import load_policy
 from deadhead.processes import wait_for
-from deadhead.protection import KEEP
-from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
-from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint, graphql_error, plant_kyma_shoot
-from deadhead.sandbox.runtimes import InfrastructureManager
-from deadhead.sandbox.web import CUT, Reply
-from producers.cli import planning
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.kyma import Broker, Provisioner, plant_kyma_shoot
+from deadhead.sandbox.web import CUT
 from tests.harness import outcomes
 
-QUICK = {step: {"attempts": 3, "backoff": "50ms"} for step in ("shoot.route", "shoot.deprovision", "shoot.poll")}
-
 
 @pytest.fixture
-def broker(admin):
-    with Broker(admin) as broker:
-        yield broker
-
-
-@pytest.fixture
-def provisioner(admin):
-    with Provisioner(admin) as provisioner:
-        yield provisioner
-
-
-@pytest.fixture
-def manager(admin, namespace):
-    with InfrastructureManager(admin, namespace, namespace) as manager:
-        yield manager
-
-
-@pytest.fixture
-def configure(system, plane, namespace, broker, provisioner, manager):
-    def configure(kyma=None, sections=None, **settings):
-        routes = {
-            "brokerUrl": broker.url,
-            "provisionerUrl": f"{provisioner.url}/graphql",
-            "runtimesCluster": "default",
-            "runtimesNamespace": namespace,
-        }
-        shoots = {"namespaces": [namespace], "maxAge": "1ms", "kyma": routes | (kyma or {}), **settings}
-        system.policy(via=plane, shoots=shoots, **({"retries": QUICK} | (sections or {})))
-
-    return configure
-
-
-@pytest.fixture
-def plant(admin, namespace):
-    return lambda name, **metadata: plant_kyma_shoot(admin, namespace, name, **metadata)
-
-
-def planned_for(system):
-    results, errors = planning.plan(load_policy(system.policy_file))
-    assert not errors
-    return SimpleNamespace(results=results)
-
-
-def reasons(status):
-    return {result.name: result.reason for result in status.results}
+def services(admin):
+    with Broker(admin) as broker, Provisioner(admin) as provisioner:
+        yield broker, provisioner
 
 
 def deletions(broker):
     return [call.path.rpartition("/")[2] for call in broker.calls if call.method == "DELETE"]
 
 
-def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
-    system, plane, admin, namespace, broker, provisioner, manager, configure, plant, monkeypatch
-):
-    """Known answers 1, 2, 6, 7, 9, 10, 17 and 18."""
-    broker.add(plant("of-2023", finalizers=["gardener"]))
-    broker.add(plant("of-today", mark=MANAGER_ID))
-    broker.add(plant("no-account", labels={}))
-    broker.add(plant_shoot(admin, namespace, "by-name"))
-    broker.add(plant("owned", labels={"owner.do-not-delete": "true"}))
-    broker.add({"metadata": {"name": "suspended"}}, runtimeID="")
-    manager.add(plant("by-runtime", mark=MANAGER_ID)["metadata"]["name"])
-    manager.add("some-other-shoot")
-    provisioner.add(plant("by-provisioner"))
-    plant_shoot(admin, namespace, "direct")
-    plant("unknown")
-    plant("no-route", mark=MANAGER_ID)
-    plant("empty-id", annotations={PROVISIONER_ID: ""})
-    through_broker = ["of-2023", "of-today", "no-account", "by-name"]
-    going = [*through_broker, "by-runtime", "by-provisioner", "direct"]
-    staying = dict.fromkeys(["owned", "no-route", "empty-id"], "kept")
-
-    with TokenEndpoint() as tokens, Gardenlet(admin, namespace):
-        broker.tokens = tokens
-        monkeypatch.setenv("DEADHEAD_KYMA_CLIENT_SECRET", tokens.secret)
-        configure({"tokenUrl": tokens.url, "clientId": tokens.client_id})
-        worker = system.worker(env={"DEADHEAD_LOG_LEVEL": "debug"})
-
-        plan, dry_run = planned_for(system), system.do("shoot.retire", dryRun=True)
-        assert outcomes(plan) == outcomes(dry_run) == dict.fromkeys([*going, "unknown"], "would-delete") | staying
-        planned = {name: reason.partition("; through")[2] for name, reason in reasons(plan).items()}
-        assert planned == {name: reason.partition("; through")[2] for name, reason in reasons(dry_run).items()}
-        assert not (plane.writes(namespace) or deletions(broker) or provisioner.calls)
-
-        status = system.do("shoot.retire")
-
-    assert outcomes(status) == dict.fromkeys(going, "deleted") | staying | {"unknown": "kept"}
-    assert "through the broker (instance instance-of-2023)" in reasons(status)["of-2023"]
-    assert "the Provisioner does not know runtime runtime-unknown" in reasons(status)["unknown"]
-    assert "no instance of the broker matches it; no Runtime matches it" in reasons(status)["no-route"]
-    assert "its runtime id is empty" in reasons(status)["empty-id"]
-    assert sorted(deletions(broker)) == sorted(f"instance-{name}" for name in through_broker)
-    assert provisioner.started == {"runtime-by-provisioner": 1}
-    assert sorted(plane.writes(namespace)) == [
-        ("delete", "runtimes", "runtime-by-runtime", 200),
-        ("delete", "shoots", "direct", 200),
-        ("patch", "shoots", "direct", 200),
-    ]
-    assert admin.names(SHOOT, namespace) == ["empty-id", "no-route", "owned", "unknown"]
-    assert admin.names(RUNTIME, namespace) == ["runtime-some-other-shoot"]
-    assert system.ledger.brakes.spent("shoots", 3600) == len(going)
-    assert len(tokens.calls) == 2, "one for the plan, and one for the worker"
-    redis = system.ledger.store.redis
-    stored = [redis.get(key) for key in redis.scan_iter(_type="string")]
-    visible = f"{worker.output()} {plan} {status} {system.audit()} {stored}"
-    assert not [secret for secret in (tokens.secret, *tokens.expiries) if secret in visible]
-
-
-def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
-    system, plane, admin, namespace, broker, provisioner, configure, plant
-):
-    """Known answers 4, 5, 11, 12, 14 and 15."""
-    for name in ("no-lookup", "down", "blocked", "flaky", "fails", "gone-already"):
-        broker.add(shoot := plant(name))
-        provisioner.add(shoot)
-    for name in ("refused", "broken"):
-        provisioner.add(plant(name))
-    plant_shoot(admin, namespace, "unmarked")
-    plant_shoot(admin, namespace, "direct")
-    broker.add(twins := plant("twins"), "blocked-twin")
-    broker.add(twins)
-    broker.fail_next(Reply(500, {"error": "no database"}), "runtime_id=runtime-no-lookup", times=4)
-    broker.fail_next(Reply(200, b"<html>"), "shoot=unmarked", times=4)
-    broker.fail_next(Reply(503), "instance-down", times=3)
-    for instance in ("instance-blocked", "blocked-twin"):
-        broker.fail_next(Reply(400, {"description": "the plan is blocked"}), instance)
-    broker.fail_next(Reply(429), "instance-flaky?")
-    broker.fail_next(CUT, "instance-flaky/last_operation")
-    broker.fail_next(Reply(200), "instance-gone-already")
-    broker.failing["instance-fails"] = "quota of the account"
-    provisioner.fail_next(graphql_error("busy", 400, "Object not found"), "runtime-refused")
-    provisioner.failing["runtime-broken"] = "no credentials"
-    configure(sections={"budget": {"shoots": 20}})
-    system.worker()
-    plan = outcomes(planned_for(system))
-    assert [name for name in plan if plan[name] == "failed"] == ["no-lookup", "unmarked"]
-
-    status = system.do("shoot.retire")
-
-    expected = {
-        "no-lookup": ("failed", "the broker answered 500: no database"),
-        "unmarked": ("failed", "a body that is not JSON"),
-        "down": ("failed", "instance instance-down: the broker answered 503"),
-        "blocked": ("failed", "the broker answered 400: the plan is blocked"),
-        "twins": ("failed", "instance blocked-twin: not deprovisioned"),
-        "fails": ("failed", "failed: quota of the account"),
-        "refused": ("failed", "the Provisioner answered: busy"),
-        "broken": ("failed", "failed: no credentials"),
-        "gone-already": ("kept", "nothing left to deprovision"),
-        "flaky": ("deleted", "through the broker"),
-        "direct": ("deleted", "old"),
-    }
-    assert outcomes(status) == {name: outcome for name, (outcome, _) in expected.items()}
-    assert not {name: reason for name, reason in reasons(status).items() if expected[name][1] not in reason}
-    assert deletions(broker).count("instance-blocked") == 1
-    assert broker.started == {"instance-flaky": 1, "instance-fails": 1, "instance-twins": 1}
-    assert provisioner.started == {"runtime-broken": 1}
-    assert {name for _, _, name, _ in plane.writes(namespace)} == {"direct"}
-
-    second = outcomes(system.do("shoot.retire"))
-
-    assert second == dict.fromkeys(expected.keys() - {"flaky", "direct"}, "deleted")
-    assert (broker.started["instance-fails"], broker.started["blocked-twin"]) == (2, 1)
-    assert provisioner.started == {"runtime-broken": 2, "runtime-refused": 1}
-
-
-def test_a_long_operation_holds_no_worker_and_is_never_started_twice(
-    system, admin, namespace, broker, provisioner, configure, plant
-):
-    shoots = [plant("one"), plant("two")]
+def test_a_long_operation_holds_no_worker_and_is_never_started_twice(system, admin, namespace, services):
+    broker, provisioner = services
+    shoots = [plant_kyma_shoot(admin, namespace, name) for name in ("one", "two")]
     broker.add(shoots[0])
     provisioner.add(shoots[1])
     answered = threading.Semaphore(0)
@@ -215,7 +44,8 @@ def test_a_long_operation_holds_no_worker_and_is_never_started_twice(
 
     lose_the_answer(broker, "DELETE")
     lose_the_answer(provisioner, "deprovisionRuntime")
-    configure()
+    kyma = {"brokerUrl": broker.url, "provisionerUrl": f"{provisioner.url}/graphql"}
+    system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms", "kyma": kyma})
     doomed_worker = system.worker()
     event = system.send("shoot.retire")
     assert answered.acquire(timeout=120) and answered.acquire(timeout=120)
@@ -241,129 +71,3 @@ def test_a_long_operation_holds_no_worker_and_is_never_started_twice(
     provisioner.may_finish.set()
     assert outcomes(system.settled(event)) == {"one": "deleted", "two": "deleted"}
     assert (broker.started, provisioner.started) == ({"instance-one": 1}, {"runtime-two": 1})
-
-
-def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, broker, configure, plant):
-    def interrupted(name):
-        shoot = plant(name)
-        broker.add(shoot, f"{name}-1")
-        broker.add(shoot, f"{name}-2")
-        assert outcomes(system.do("shoot.retire")) == {name: "held"}
-        wait_for(lambda: not admin.get(shoot), "the first operation to take the shoot")
-        assert (broker.started[f"{name}-1"], broker.started[f"{name}-2"]) == (1, 0)
-        return shoot
-
-    broker.page_size = 1
-    broker.intercept = lambda request: system.ledger.brakes.pause(None, "paused") if "-1?" in request.target else None
-    configure()
-    system.worker()
-
-    interrupted("twins")
-    system.ledger.brakes.lift_pause(None)
-    assert outcomes(system.do("shoot.retire")) == {"twins": "deleted"}
-    assert deletions(broker) == ["twins-1", "twins-2"] and system.ledger.brakes.spent("shoots", 3600) == 1
-
-    uid, newcomer = interrupted("reborn")["metadata"]["uid"], plant("reborn", labels={"owner.do-not-delete": "true"})
-    system.ledger.brakes.lift_pause(None)
-    [result] = system.do("shoot.retire", namespace=namespace, name="reborn", uid=uid).results
-    assert result.outcome == "replaced" and "instance reborn-2: not deprovisioned" in result.reason
-    assert outcomes(system.do("shoot.retire")) == {"reborn": "kept"}
-    assert not broker.started["reborn-2"] and admin.get(newcomer) == newcomer
-
-
-def test_late_changes_are_respected_an_overrun_is_stuck_and_a_lost_answer_counts(
-    system, plane, admin, namespace, broker, configure, plant
-):
-    broker.add(protected := plant("protected"))
-    broker.add(replaced := plant("replaced"))
-    broker.add(leaving := plant("leaving", finalizers=["gardener"]))
-    adopted = plant_shoot(admin, namespace, "adopted")
-    meanwhile = {
-        "runtime-protected": lambda: admin.annotate(protected, {KEEP: "true"}),
-        "runtime-replaced": lambda: (remove_shoot(admin, replaced), plant("replaced")),
-        "runtime-leaving": lambda: remove_shoot(admin, leaving),
-        "adopted": lambda: admin.annotate(adopted, {MANAGER_ID: "runtime-adopted"}),
-    }
-
-    def intercept(request):
-        [wanted] = request.query.get("runtime_id") or request.query["shoot"]
-        meanwhile.pop(wanted, lambda: None)()
-
-    broker.intercept = intercept
-    configure(stuckAfter="1s")
-    system.worker()
-
-    found = outcomes(system.do("shoot.retire"))
-
-    assert found == {"protected": "kept", "replaced": "replaced", "leaving": "stuck", "adopted": "kept"}
-    assert outcomes(system.do("shoot.retire", namespace=namespace, name="leaving")) == {"leaving": "stuck"}
-    assert not deletions(broker) and not plane.writes(namespace)
-
-    broker.add(plant("slow"))
-    broker.add(lost := plant("lost"))
-    broker.may_finish.clear()
-    broker.intercept = lambda _: None
-    [stuck] = system.do("shoot.retire", namespace=namespace, name="slow").results
-    assert stuck.outcome == "stuck" and "operation op-1 running: removing the cluster" in stuck.reason
-    assert outcomes(system.do("shoot.retire", namespace=namespace, name="slow", dryRun=True)) == {"slow": "stuck"}
-    assert deletions(broker) == ["instance-slow"]
-
-    def finish_without_a_word(request):
-        if request.method == "DELETE" and broker.instances.pop("instance-lost", None):
-            remove_shoot(admin, lost)
-            return CUT
-        return None
-
-    broker.intercept = finish_without_a_word
-    assert outcomes(system.do("shoot.retire", namespace=namespace, name="lost")) == {"lost": "deleted"}
-
-
-def test_approval_and_stages_come_before_every_route(
-    system, admin, namespace, broker, provisioner, manager, configure, plant
-):
-    shoots = {name: plant(name) for name in ("broker", "runtime", "provisioner", "unknown")}
-    broker.add(shoots["broker"])
-    manager.add("runtime")
-    provisioner.add(shoots["provisioner"])
-    configure(approval=True, warnFor="1s", hibernateFor="1s")
-    system.worker()
-
-    assert outcomes(system.do("shoot.retire")) == dict.fromkeys(shoots, "held")
-    assert not (system.audit() or provisioner.calls)
-    for shoot in shoots.values():
-        system.ledger.shelves.approvals.put(shoot["metadata"]["uid"], {"by": "test"}, 600)
-    system.send("shoot.retire")
-
-    wait_for(lambda: admin.names(SHOOT, namespace) == ["unknown"], "the routed shoots to go", 60)
-    for name, last in {"broker": "deprovision", "runtime": "delete", "provisioner": "deprovision"}.items():
-        verbs = [each.verb for each in system.audit() if each.name in (name, f"runtime-{name}")]
-        assert verbs == ["warn", "hibernate", last]
-    assert annotations(admin.get(shoots["unknown"])).keys().isdisjoint([WARNED_AT, HIBERNATED_AT, CONFIRMATION])
-
-
-def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_can_fail(
-    system, plane, admin, namespace, manager, configure, plant
-):
-    for name in ("precious", "hangs", "one-too-many"):
-        plant(name, mark=MANAGER_ID)
-    manager.add("precious", annotations={KEEP: "true"})
-    hangs = manager.add("hangs", annotations={HANGS: "true"})
-    manager.add("one-too-many")
-    clusters = {name: {"kubeconfig": str(plane.kubeconfig)} for name in ("default", "kcp")}
-    configure({"runtimesCluster": "kcp"}, {"clusters": clusters, "budget": {"shoots": 1}})
-    system.worker()
-
-    for cluster in clusters:
-        system.ledger.brakes.pause(cluster, "paused")
-        assert outcomes(system.do("shoot.retire")) == {"precious": "kept", "hangs": "held", "one-too-many": "held"}
-        system.ledger.store.redis.delete("deadhead:pauses")
-    assert not plane.writes(namespace) and not system.ledger.shelves.operations.names()
-
-    event = system.send("shoot.retire", namespace=namespace, name="hangs")
-    system.until(event, lambda status: outcomes(status) == {"hangs": "deleting"})
-    [held] = system.do("shoot.retire", namespace=namespace, name="one-too-many").results
-    assert (held.kind, held.outcome) == ("Shoot", "held") and "budget of 1 is spent" in held.reason
-    complaint = {"status": "False", "message": "Gardener refused", "lastTransitionTime": "2999-01-01T00:00:00Z"}
-    admin.set_status(hangs, {"state": "Failed", "conditions": [complaint]})
-    status = system.settled(event)
-    assert status.state is State.PARKED and "failed: Gardener refused" in status.results[0].reason

@@ -94,3 +94,24 @@ def test_a_worker_refuses_a_newer_format_and_loses_nothing(system, admin, namesp
     assert admin.get(pod) and system.ledger.stream.holds(event)
     redis.set("deadhead:format", 1)
     assert outcomes(system.settled(event)) == {"web": "deleted"}
+
+
+def test_without_redis_nothing_is_deleted(system, admin, namespace, proxy, redis_server):
+    pod, killed = admin.pod(namespace, "web", EVICTED), threading.Event()
+
+    def kill_redis_during_the_check(request):
+        if not killed.is_set() and request.path.endswith("/web"):
+            redis_server.kill()
+            killed.set()
+
+    system.policy(pods={}, via=proxy)
+    worker = system.worker()
+    system.ledger.brakes.pause(None, "paused")
+    assert outcomes(system.do("pods.collect", namespace=namespace)) == {"web": "held"}
+    proxy.intercept = kill_redis_during_the_check
+    system.ledger.brakes.lift_pause(None)
+    system.ledger.controls.wake([State.HELD])
+
+    assert killed.wait(30)
+    wait_for(lambda: worker.output().count("cannot use Redis") >= 2, "the worker to give up")
+    assert admin.get(pod) and all(call.method == "GET" for call in proxy.calls)

@@ -2,6 +2,9 @@ import signal
 import threading
 import time
 
+import pytest
+
+from deadhead.gardener.shoots import SHOOT
 from deadhead.kube.objects import POD
 from deadhead.ledger.job import State
 from deadhead.processes import wait_for
@@ -117,3 +120,70 @@ def test_requests_per_second_caps_reads_and_writes_alike(system, admin, namespac
     assert not admin.names(POD, namespace) and len(arrivals) > 50
     # A busy machine can only make a request later.
     assert all(moment - began >= n / rate for n, moment in enumerate(sorted(arrivals)))
+
+
+def test_the_watcher_has_an_evicted_pod_collected_by_a_prefork_worker(system, admin, namespace):
+    system.policy(pods={})
+    assert "2 (prefork)" in system.worker("--pool=prefork", "--concurrency=2").output()
+    system.watcher()
+    pod = admin.pod(namespace, "web", {"phase": "Running"})
+    admin.set_status(pod, EVICTED)
+    wait_for(lambda: not admin.get(pod), "the pod to go")
+    assert {each.sender for each in system.audit() if each.namespace == namespace} == {"watcher"}
+
+
+def test_a_storm_travels_in_batches_and_our_deletions_cause_no_events(system, admin, namespace):
+    system.policy(pods={}, watch={"deadline": "10m"})
+    watcher = system.watcher()
+    watcher.send(signal.SIGSTOP)  # It then meets them all at once, however slowly this machine evicts.
+    in_parallel(lambda n: admin.pod(namespace, f"p{n}", EVICTED), range(600))
+    watcher.send(signal.SIGCONT)
+
+    def named():
+        return sum(len(each.params.get("pods", ())) + (each.namespace == namespace) for each in system.events())
+
+    wait_for(lambda: named() == 600, "an event for every pod")
+    assert len(system.events()) < 150
+    system.worker()
+    wait_for(lambda: not admin.names(POD, namespace), "the pods to go", 90)
+    time.sleep(1.5)
+    assert sum(system.ledger.jobs.counts().values()) < 150
+
+
+@pytest.fixture
+def stale(namespace):
+    return {"namespaces": [namespace], "maxAge": "1ms"}
+
+
+def test_three_workers_and_duplicate_events_delete_exactly_the_budget(system, plane, admin, namespace, stale):
+    for number in range(12):
+        plant_shoot(admin, namespace, f"s{number}")
+    in_parallel(lambda number: admin.pod(namespace, f"p{number}", EVICTED), range(60))
+    system.policy(shoots=stale, pods={}, budget={"shoots": 5, "pods": 25})
+    system.workers(3)
+
+    events = [
+        system.send(action, namespace=namespace, **fields)
+        for _ in range(3)
+        for action, fields in [
+            *(("shoot.retire", {"name": f"s{number}"}) for number in range(12)),
+            *(("pods.collect", {"name": f"p{number}"}) for number in range(0, 60, 3)),
+            ("shoot.retire", {}),
+            ("pods.collect", {}),
+        ]
+    ]
+    for event in events:
+        system.settled(event)
+
+    left = list(admin.cluster.list(SHOOT, namespace))
+    assert (len(left), len(admin.names(POD, namespace))) == (7, 35)
+    assert {name for _, _, name, _ in plane.writes(namespace)}.isdisjoint(admin.names(SHOOT, namespace))
+    assert system.cli("jobs", "-o", "json").json["breakers"].keys() == {"shoots", "pods"}
+
+    assert "still tripped" in system.cli("resume").stderr
+    wait_for(lambda: not any(system.ledger.jobs.having(State.QUEUED, State.RUNNING)), "the jobs to be held again")
+    assert len(admin.names(SHOOT, namespace)) == 7
+    system.cli("resume", "--budget", "shoots")
+    wait_for(lambda: len(admin.names(SHOOT, namespace)) == 2, "five more shoots to go")
+    wait_for(lambda: not any(system.ledger.jobs.having(State.QUEUED, State.RUNNING)), "the rest to be held")
+    assert (len(admin.names(SHOOT, namespace)), len(admin.names(POD, namespace))) == (2, 35)

@@ -1,0 +1,65 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from deadhead.policy import Policy, load_policy
+from deadhead.sandbox.admin import EVICTED, in_parallel
+from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.sandbox.garden import install_garden, plant_shoot
+from tests.harness import deadhead
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def policies():
+    for page in PAGES:
+        for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S)):
+            if yaml.safe_load(block).keys() & Policy.model_fields.keys():
+                yield pytest.param(block, id=f"{page.name}-{number}")
+    for shipped in sorted((ROOT / "compose").rglob("deadhead.yaml")):
+        yield pytest.param(shipped.read_text(), id=str(shipped.relative_to(ROOT)))
+
+
+@pytest.fixture(scope="module")
+def littered(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("littered"), audit=True) as plane:
+        install_garden(plane.admin)
+        project, marks = plane.admin.namespace("garden-dev"), {"janitor/expires": "2020-01-01"}
+        in_parallel(lambda n: plane.admin.pod(project, f"p{n}", EVICTED, annotations=marks), range(50))
+        in_parallel(lambda n: plant_shoot(plane.admin, project, f"s{n}"), range(50))
+        yield plane
+
+
+@pytest.mark.parametrize("text", list(policies()))
+def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered, redis_server, tmp_path):
+    """Field fault 6."""
+    (tmp_path / "deadhead.yaml").write_text(text)
+    kubeconfig = json.loads(littered.kubeconfig.read_text())
+    for access in yaml.safe_load(text).get("clusters", {}).values():
+        kubeconfig["contexts"].append(kubeconfig["contexts"][0] | {"name": access.get("context", str(id(access)))})
+        if "kubeconfig" in access:
+            assert not Path(access["kubeconfig"]).is_absolute()
+            (tmp_path / access["kubeconfig"]).write_text(json.dumps(kubeconfig))
+    if rules := yaml.safe_load(text).get("ttl", {}).get("rulesFile"):
+        (tmp_path / rules).write_text("rules: [{id: all, resources: ['*'], jmespath: metadata, ttl: 1s}]")
+    policy = load_policy(tmp_path / "deadhead.yaml")
+    env = {"KUBECONFIG": str(littered.kubeconfig), "DEADHEAD_REDIS_URL": redis_server.url}
+
+    command = deadhead("run", "-o", "json", env=env, cwd=tmp_path)
+
+    assert not policy.enforcing and command.status != 2 and not littered.writes()
+    assert list(command.outcomes.values()).count("would-delete") >= (50 if policy.pods or policy.ttl else 0)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

@@ -1,0 +1,172 @@
+"""The same system as in `harness`, on threads of the test's own process: no Celery, and a clock that can be moved."""
+
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, suppress
+from unittest.mock import patch
+
+import structlog
+
+from deadhead.errors import ClaimLost, DeadheadError
+from deadhead.kube.fleet import Fleet
+from deadhead.ledger.roster import Worker
+from deadhead.policy import load_policy
+from deadhead.processes import wait_for
+from producers.watcher import Watcher
+from tests.commands import invoke
+from tests.harness import System
+from workers.chain import STEPS, remaining_steps
+from workers.dispatcher import Dispatcher
+from workers.execute import execute
+from workers.run import Runtime
+
+SLOTS = 16
+LONGEST_COUNTDOWN = 0.1
+
+
+class InProcess(System):
+    def __init__(self, plane, redis_url, folder, stack):
+        self._ahead, self._workers, real_time = 0, [], time.time
+        stack.enter_context(patch("time.time", lambda: real_time() + self._ahead))
+        super().__init__(plane, redis_url, folder, stack)
+        stack.enter_context(patch.dict(os.environ, self.env))
+        self.log = folder / "threads.log"
+        file = self.log.open("a")  # Left open for the watches that end after the test.
+        structlog.configure(
+            [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()],
+            logger_factory=structlog.WriteLoggerFactory(file),
+            cache_logger_on_first_use=False,
+        )
+        stack.callback(lambda: print(self.log.read_text()[-6000:]))
+
+    def worker(self, env=None):
+        os.environ.update(env or {})
+        self._workers.append(ThreadWorker(self, f"worker-{len(self._workers)}"))
+        self._stack.callback(self._workers[-1].stop)
+        return self._workers[-1]
+
+    def serve(self, *arguments, **sections):
+        """As after a restart with this policy."""
+        self.stop_workers()
+        self.policy(*arguments, **sections)
+        return self.worker()
+
+    def stop_workers(self):
+        for worker in self._workers:
+            worker.stop()
+
+    def watcher(self, *clusters):
+        watcher = ThreadWatcher(self, clusters)
+        self._stack.callback(watcher.stop)
+        return watcher
+
+    def cli(self, *arguments, env=None, stdin=b""):
+        with chdir(self.folder):
+            return invoke(self, *arguments, env=env, stdin=stdin)
+
+    def skip(self, seconds):
+        """Moves the clock between two steps, so that no lease runs out. The API server's clock stays behind."""
+        for worker in self._workers:
+            worker.turn.acquire()
+        wait_for(lambda: not any(worker.running for worker in self._workers), "the steps under way to end")
+        self._ahead += seconds
+        for worker in self._workers:
+            worker.turn.release()
+
+
+class ThreadWorker:
+    """Runs the real dispatcher and steps, and plays Celery's part between them."""
+
+    def __init__(self, system, name):
+        self._system, self._name = system, name
+        self.turn, self.running, self._stopping = threading.Lock(), set(), threading.Event()
+        self.before_step = lambda step: None
+        self.reload()
+        self._pool = ThreadPoolExecutor(SLOTS)
+        self._dispatch()
+        self._loops = [threading.Thread(target=self._repeat, args=[each]) for each in (self._take_in, self._wait)]
+        for loop in self._loops:
+            loop.start()
+
+    def reload(self):
+        """The next step runs under the policy file as it is now, as it would on another worker."""
+        policy = load_policy(self._system.policy_file)
+        self._runtime = Runtime(policy, self._system.ledger, Fleet(policy))
+        self._record = Worker(name=self._name, slots=SLOTS, policy=policy.digest, mode=policy.mode)
+        self._dispatcher = Dispatcher(self._runtime, self._record, self._send)
+        self._dispatcher.join()
+
+    def output(self):
+        return self._system.log.read_text()
+
+    def stop(self):
+        if not self._stopping.is_set():
+            self._stopping.set()
+            for loop in self._loops:
+                loop.join()
+            self._pool.shutdown()
+            with suppress(DeadheadError):
+                self._system.ledger.roster.sign_off(self._name)
+
+    def _repeat(self, work):
+        while not self._stopping.is_set():
+            try:
+                work()
+            except DeadheadError:
+                self._stopping.wait(0.05)
+
+    def _take_in(self):
+        self._dispatcher.take_in(block=0.05)
+
+    def _wait(self):
+        self._system.ledger.schedule.wait_for_bell("", 0.05)
+        self._dispatch()
+
+    def _dispatch(self):
+        with self.turn:
+            self._system.ledger.roster.report_in(self._record)
+            self._dispatcher.dispatch(block=0)
+
+    def _send(self, job):
+        self.running.add(job.claim)
+        self._pool.submit(self._run_chain, job)
+
+    def _run_chain(self, job):
+        try:
+            name = remaining_steps(job)[0].name
+            while name:
+                self.before_step(name)
+                ending = execute(self._runtime, STEPS[name], job.id, job.claim)
+                if ending.failure and ending.failure.in_celery:
+                    time.sleep(min(ending.failure.delay, LONGEST_COUNTDOWN))
+                else:
+                    name = ending.next_step
+        except ClaimLost:
+            pass
+        except Exception:
+            structlog.get_logger().exception("the chain broke")
+        finally:
+            self.running.discard(job.claim)
+
+
+class ThreadWatcher:
+    def __init__(self, system, clusters):
+        self._system, self.watcher = system, Watcher(load_policy(system.policy_file), system.ledger, clusters)
+        synced = self.output().count('"synced"')
+        self._thread = threading.Thread(target=self.watcher.run)
+        self._thread.start()
+        self.wait_until(lambda: self.output().count('"synced"') > synced)
+
+    def output(self):
+        return self._system.log.read_text()
+
+    def wait_until(self, ready):
+        wait_for(ready, "the watcher")
+
+    def stop(self):
+        self.watcher.stopping.set()
+        self._thread.join()
+        for follower in self.watcher.followers:
+            follower.stop()
