@@ -32,6 +32,11 @@ class CollectParams(Strict):
     """Look at just these pods, in one job."""
 
 
+class CareParams(Strict):
+    health_only: bool = False
+    """Check the seed's health once. Collect no pods, and do not come back after the period."""
+
+
 class RestoreParams(Strict):
     backups: Annotated[list[Token], Field(min_length=1, max_length=10_000)]
     """The UIDs that the objects had."""
@@ -55,7 +60,7 @@ class Action:
 
 ACTIONS = {
     "shoot.retire": Action("shoots", "Shoot", RetireParams, undoable=True),
-    "seed.care": Action("seeds", "Seed", namespaced=False, periodic=True),
+    "seed.care": Action("seeds", "Seed", CareParams, namespaced=False, periodic=True),
     "pods.collect": Action("pods", "Pod", CollectParams),
     "application.tree": Action("applications", "Application"),
     "environment.apply": Action("environments", "Environment", ApplyParams, namespaced=False, request=True),

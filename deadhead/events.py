@@ -77,8 +77,6 @@ class Event(Strict):
         """This event with its cluster filled in, if the policy allows the action there."""
         section = self.spec.section
         clusters = policy.clusters_of(section) if section else list(policy.clusters)
-        if section == "pods":
-            clusters = policy.pod_clusters
         if not clusters:
             raise InvalidInput(f"{self.action} is off: the policy has no `{section}` section")
         if self.cluster in clusters:
@@ -109,7 +107,7 @@ def read_json(raw: bytes | str) -> object:
 def sweeps(policy: Policy) -> list[Event]:
     """One event for each action and cluster that the policy has switched on."""
     return [
-        Event(action=name, cluster=cluster)
+        Event(action=name, cluster=cluster, params={"healthOnly": True} if action.periodic else {})
         for name, action in ACTIONS.items()
         if action.section and not action.request
         for cluster in policy.clusters_of(action.section)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import structlog
 
 from deadhead import backups
 from deadhead.errors import Conflict, DeadheadError, Gone, Permanent
+from deadhead.foresight import approval_command, foresee
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, Obj, Resource, describe
@@ -20,13 +21,16 @@ from deadhead.notices import Notice, Topic
 from deadhead.outcomes import Outcome, Result, Verdict, result_for
 from deadhead.permits import Permits
 from deadhead.policy import Policy
-from deadhead.protection import cascade_objection, objection, stands_for_a_cluster
+from deadhead.protection import stands_for_a_cluster
 from deadhead.redaction import without_secret_values
 from deadhead.text import shorten
 
 log = structlog.get_logger()
 
 T = TypeVar("T")
+
+First = Callable[[], object] | None
+"""Runs once the write is admitted and on record, just before its call. If it fails, so does the write."""
 
 _WEBHOOK = {"apiVersion": "", "kind": "Webhook", "metadata": {}}
 
@@ -78,7 +82,7 @@ class Guard:
     ) -> Obj:
         """Deletes `obj` if it is still as it was read. `charged_as` is the shoot that a Runtime stands for."""
         write = Write(cluster, obj, _deletion(why), why)
-        self.vet(cluster, obj, why)
+        self.vet(cluster, obj, replace(why, approval=False) if charged_as else why)
         if charged_as:
             self.vet(cluster, charged_as, why)
         if self._backs_up:
@@ -86,11 +90,13 @@ class Guard:
         charge = self._charge(charged_as or obj, deletes=True)
         return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge)
 
-    def prepare(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
+    def prepare(
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict, first: First = None
+    ) -> Obj:
         """A patch on the way to deleting `obj`. It meets every check that the deletion will."""
         self.vet(cluster, obj, why)
         write, charge = Write(cluster, obj, verb, why), self._charge(obj, deletes=False)
-        return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge)
+        return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
 
     def deprovision(self, cluster: Cluster, shoot: Obj, verb: str, why: Verdict, call: Callable[[], T]) -> T:
         """Lets `call` ask another service to delete `shoot`."""
@@ -142,32 +148,25 @@ class Guard:
 
     def vet(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
         """Raises Withheld if `obj` is protected or waits for approval, or if this is a dry run."""
-        if not why.delete:
-            raise self._withheld(cluster, obj, Outcome.KEPT, why.reason, why.due)
-        now = self._ledger.store.now()
-        found = objection(self._policy, self._job.event.action, obj, now)
-        if found := found or cascade_objection(self._policy, cluster, obj, now):
-            raise self._withheld(cluster, obj, Outcome.KEPT, found.reason, found.due)
-        if self.dry_run:
-            notice = f" ({backups.SECRET_NOTICE})" if backups.is_secret(obj) else ""
-            raise self._withheld(cluster, obj, Outcome.WOULD_DELETE, why.reason + notice)
-        if self._awaits_approval(obj):
-            metadata = obj["metadata"]
-            command = f"deadhead approve {metadata['name']} -n {metadata['namespace']}"
-            raise self._withheld(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{command}`")
-
-    def _awaits_approval(self, obj: Obj) -> bool:
-        needed = obj["kind"] == "Shoot" and self._policy.shoots and self._policy.shoots.approval
-        return bool(
-            needed and stands_for_a_cluster(obj) and not self._ledger.shelves.approvals.get(obj["metadata"]["uid"])
-        )
+        result, why = foresee(self._policy, self._job.event.action, cluster, obj, why, self._ledger.store.now())
+        if self.dry_run or not why.delete:
+            raise Withheld(result, None if why.delete else why.due)
+        if why.approval and not self._ledger.shelves.approvals.get(obj["metadata"]["uid"]):
+            raise self._withheld(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`")
 
     def _stop_a_dry_run(self, write: Write) -> None:
         if self.dry_run:
             reason = f"dry run: would {write.verb}: {write.why.reason}"
             raise self._withheld(write.cluster, write.obj, Outcome.DONE, reason)
 
-    def _make(self, write: Write, call: Callable[[], T], charge: Charge | None = None, pausable: bool = True) -> T:
+    def _make(
+        self,
+        write: Write,
+        call: Callable[[], T],
+        charge: Charge | None = None,
+        pausable: bool = True,
+        first: First = None,
+    ) -> T:
         write.cluster.transport.wait_for_turn()
         permit = self._permits.take(self._record(write), charge, pausable)
         admission = permit.admission
@@ -177,6 +176,8 @@ class Guard:
                 log.error("breaker tripped", reason=admission.held)
             raise self._withheld(write.cluster, write.obj, Outcome.HELD, admission.held)
         try:
+            if first:
+                first()
             reply = _discreetly(call, write.obj)
         except (Permanent, Conflict, Gone) as refusal:
             if charge:

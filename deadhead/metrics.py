@@ -39,7 +39,7 @@ def backlog(ledger: Ledger) -> tuple[int, float]:
 
 
 def watched_clusters(policy: Policy) -> list[str]:
-    return list(dict.fromkeys([*(each.cluster for each in sweeps(policy) if each.cluster), *policy.pod_clusters]))
+    return list(dict.fromkeys(each.cluster for each in sweeps(policy) if each.cluster))
 
 
 def _work(ledger: Ledger) -> Iterator[Metric]:

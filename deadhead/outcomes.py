@@ -43,6 +43,10 @@ class Verdict:
     """When time alone will change this verdict."""
     force: bool = False
     """Delete with no grace period."""
+    approval: bool = False
+    """A person must approve the deletion."""
+    first: str = ""
+    """What comes before the deletion, and when, for people."""
 
 
 class Result(BaseModel):

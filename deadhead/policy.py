@@ -152,8 +152,8 @@ class Policy(Strict):
 
     @model_validator(mode="after")
     def _clusters_are_defined(self) -> Self:
-        used = [(section, name) for section in _SECTIONS for name in self.clusters_of(section)]
-        used += [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
+        used = [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
+        used += [(section, name) for section in _SECTIONS for name in self.clusters_of(section)]
         if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
             used.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
         for section, name in used:
@@ -164,14 +164,10 @@ class Policy(Strict):
     def clusters_of(self, section: str) -> list[str]:
         """The clusters that a section covers; none if it is off."""
         settings = getattr(self, section)
-        if settings is None:
-            return []
-        return list(dict.fromkeys(settings.clusters)) if hasattr(settings, "clusters") else [settings.cluster]
-
-    @property
-    def pod_clusters(self) -> list[str]:
-        """Seed care collects pods on its members, with or without a `pods` section."""
-        return list(dict.fromkeys([*self.clusters_of("pods"), *(self.seeds.members.values() if self.seeds else ())]))
+        names = [] if settings is None else getattr(settings, "clusters", None) or [settings.cluster]
+        if section == "pods" and self.seeds:  # Seed care collects on its members, with or without that section.
+            names = [*names, *self.seeds.members.values()]
+        return list(dict.fromkeys(names))
 
     @property
     def enforcing(self) -> bool:

@@ -1,16 +1,20 @@
 """Which objects each deleting action looks at, and by which rule. The watcher, `plan` and the chains share it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deadhead.actions import ACTIONS
 from deadhead.errors import DeadheadError, InvalidInput
 from deadhead.events import Event
+from deadhead.foresight import foresee
 from deadhead.gardener.pods import judge_pod
 from deadhead.gardener.shoots import SHOOT, judge_shoot
+from deadhead.gardener.stages import current_stage
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import POD, Obj, Resource
-from deadhead.outcomes import Verdict
+from deadhead.kube.fleet import Fleet
+from deadhead.kube.objects import POD, Obj, Resource, terminating
+from deadhead.kyma.landscape import Landscape
+from deadhead.outcomes import Result, Verdict
 from deadhead.policy import Pods, Policy
 from deadhead.protection import protected
 from deadhead.ttl.claims import Context, live_context
@@ -28,10 +32,20 @@ class Survey:
     namespaces: tuple[str, ...] = ()
     """Empty for all of them."""
     metadata_only: bool = False
+    look_ahead: Callable[[Fleet, Obj, Verdict, float], Verdict] | None = None
+    """Adds to a verdict what the chain's later steps will find out. It may ask other systems."""
 
     def judge(self, obj: Obj, now: float) -> Verdict | None:
         """None for an object that the rule is not about."""
         return protected(self.rule(obj, now), self.policy, self.action, obj, now)
+
+    def foresee(self, fleet: Fleet, cluster: Cluster, obj: Obj, now: float) -> tuple[Result, Verdict] | None:
+        """None for an object that the rule is not about."""
+        if not (verdict := self.judge(obj, now)):
+            return None
+        if verdict.delete and self.look_ahead and not terminating(obj):
+            verdict = self.look_ahead(fleet, obj, verdict, now)
+        return foresee(self.policy, self.action, cluster, obj, verdict, now)
 
     def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
         if namespace and not self.resource.namespaced:
@@ -62,9 +76,20 @@ def shoot_survey(policy: Policy, early: bool = False) -> Survey:
     settings = policy.shoots
     assert settings, "events are placed before they reach a rule"
     namespaces = tuple(dict.fromkeys(settings.namespaces))
-    return Survey(
-        policy, "shoot.retire", SHOOT, lambda shoot, now: judge_shoot(shoot, settings, now, early), namespaces
-    )
+
+    def look_ahead(fleet: Fleet, shoot: Obj, verdict: Verdict, now: float) -> Verdict:
+        if isinstance(route := Landscape(policy, fleet).route(shoot), Verdict):
+            return route
+        stage = None if early and settings.allow_early else current_stage(shoot, settings, now)
+        if stage and not stage.changes:
+            return Verdict(False, f"shoot.{stage.name}", f"{verdict.reason}; {stage}", stage.until)
+        reason = route.explain(verdict.reason) if route else verdict.reason
+        return replace(verdict, reason=reason, first=stage.outlook if stage else "")
+
+    def rule(shoot: Obj, now: float) -> Verdict:
+        return judge_shoot(shoot, settings, now, early)
+
+    return Survey(policy, "shoot.retire", SHOOT, rule, namespaces, look_ahead=look_ahead)
 
 
 def ttl_survey(policy: Policy, resource: Resource, context: Context) -> Survey:
@@ -97,7 +122,7 @@ def surveys(policy: Policy, cluster: Cluster, errors: list[str]) -> list[Survey]
     found = []
     if cluster.name in policy.clusters_of("shoots"):
         found.append(shoot_survey(policy))
-    if cluster.name in policy.pod_clusters:
+    if cluster.name in policy.clusters_of("pods"):
         found.append(pod_survey(policy))
     if cluster.name in policy.clusters_of("ttl"):
         try:

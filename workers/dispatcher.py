@@ -1,5 +1,6 @@
 """The loops beside the pool in every worker: events become jobs, and due jobs become Celery chains."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from functools import partial
 import structlog
 
 from deadhead.errors import DeadheadError, InvalidInput, NewerFormat
-from deadhead.ledger.job import Job, Origin
+from deadhead.ledger.job import Job, Origin, State
 from deadhead.ledger.records import Edit
 from deadhead.ledger.roster import Worker
 from deadhead.ledger.stream import Entry
@@ -29,7 +30,10 @@ class Dispatcher:
         self.last_round = time.monotonic()
 
     def join(self) -> None:
+        """Reports in, and has every resting job decided again that another policy has decided."""
         self._ledger.roster.report_in(self._worker)
+        if not self._worker.crew:
+            self._ledger.controls.wake([State.SLEEPING, State.HELD], lambda job: job.policy != self._policy.digest)
 
     def start(self) -> None:
         self.join()
@@ -97,8 +101,8 @@ class Dispatcher:
         ledger.roster.report_in(self._worker)
         if not self._worker.crew:
             self._record(ledger.stream.reclaim(self._worker.name))
-        if not self._worker.crew or len(ledger.roster.workers()) == 1:
-            ledger.audit.trim(self._policy.retention.audit)
+        # A command's policy is not the fleet's, and has no say in how long the fleet keeps its records.
+        ledger.audit.trim(math.inf if self._worker.crew else self._policy.retention.audit)
         self._stopping.wait(HEARTBEAT)
 
     def _repeat(self, loop: Callable[[], None]) -> None:

@@ -37,6 +37,13 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Dropped:
+    """The policy no longer covers the job."""
+
+    undo: bool
+
+
+@dataclass(frozen=True)
 class Ending:
     summary: str
     next_step: str | None = None
@@ -61,6 +68,7 @@ def execute(runtime: Runtime, step: Step, job_id: str, claim: str) -> Ending:
             return news.deliveries(runtime.policy, stored)
 
         after = jobs.end_step(job, run.findings, transition)
+        news.remember(run)
         failure = outcome if isinstance(outcome, Failure) else None
         ending = Ending(_summary(run, outcome), after.step if after.claim and not failure else None, failure)
         if failure:
@@ -70,7 +78,7 @@ def execute(runtime: Runtime, step: Step, job_id: str, claim: str) -> Ending:
         return ending
 
 
-def _attempt(run: Run, step: Step) -> Next | Failure:
+def _attempt(run: Run, step: Step) -> Next | Dropped | Failure:
     try:
         return _work(run, step)
     except ClaimLost:
@@ -93,11 +101,11 @@ def _attempt(run: Run, step: Step) -> Next | Failure:
     return Failure(failed, delay)
 
 
-def _work(run: Run, step: Step) -> Next:
+def _work(run: Run, step: Step) -> Next | Dropped:
     if run.job.crashes >= MAX_CRASHES:
         raise Permanent(run.job.problem)
-    if run.job.step != UNDO:
-        _check_scope(run)
+    if run.job.step != UNDO and (dropped := _out_of_scope(run)):
+        return dropped
     try:
         for _ in range(CONFLICT_REREADS):
             with suppress(Conflict, Gone):  # Each step reads before it writes, so it decides again.
@@ -107,19 +115,21 @@ def _work(run: Run, step: Step) -> Next:
         run.flush()
 
 
-def _check_scope(run: Run) -> None:
+def _out_of_scope(run: Run) -> Dropped | None:
     """The job may be older than this worker's policy, or come from someone who means another cluster."""
     try:
         run.event.placed(run.policy)
     except InvalidInput as error:
-        raise Withheld(run.job.result(Outcome.KEPT, str(error))) from None
+        run.conclude(Outcome.KEPT, str(error))
+        return Dropped(undo=run.job.cluster in run.fleet)
     if run.event.fingerprint and not run.cluster.has_fingerprint(run.event.fingerprint):
         raise Permanent(
             f"refused: the worker's cluster {run.job.cluster} is not the one that the sender has under that name"
         )
+    return None
 
 
-def _move(job: Job, outcome: Next | Failure, now: float) -> None:
+def _move(job: Job, outcome: Next | Dropped | Failure, now: float) -> None:
     if not isinstance(outcome, Failure) and not job.closing:
         job.problem = ""
     match outcome:
@@ -134,6 +144,8 @@ def _move(job: Job, outcome: Next | Failure, now: float) -> None:
         case _ if job.closing:
             job.problem = job.reason if job.closing is State.PARKED else ""
             job.rest(job.closing)
+        case Dropped(undo):
+            job.close(State.FINISHED, now, undo)
         case Poll(after):
             job.wait(State.WAITING, now + (min(0.25 * 1.5 ** min(job.polls, 20), MINUTE) if after is None else after))
             job.polls, job.attempts, job.crashes = job.polls + 1, 0, 0
@@ -145,7 +157,7 @@ def _move(job: Job, outcome: Next | Failure, now: float) -> None:
             job.rest(State.FINISHED)
 
 
-def _summary(run: Run, outcome: Next | Failure) -> str:
+def _summary(run: Run, outcome: Next | Dropped | Failure) -> str:
     """One line, for the log and for Flower."""
     results = list(run.findings.results.values())
     if isinstance(outcome, Failure):

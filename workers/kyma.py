@@ -6,10 +6,12 @@ again, and the service names the same operation; and no instance is forgotten wh
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from deadhead.errors import Gone, Permanent, Transient
 from deadhead.events import Event
 from deadhead.gardener.shoots import SHOOT
+from deadhead.gardener.stages import Stage
 from deadhead.guard import Withheld
 from deadhead.kube.objects import Obj, describe, terminating
 from deadhead.kyma.landscape import Landscape
@@ -64,17 +66,20 @@ def choose_route(run: Run) -> None:
     run.data["kyma"] = found.model_dump(mode="json") if found else None
 
 
-def vet_route(run: Run, shoot: Obj, verdict: Verdict) -> Verdict:
-    """Keeps us from warning of, or hibernating for, a deletion that the Provisioner cannot make."""
-    if not (work := _chosen(run)):
-        return verdict
-    verdict = replace(verdict, reason=work.explain(verdict.reason))
-    if work.route is Route.PROVISIONER:
-        run.guard.vet(run.cluster, shoot, verdict)
-        try:
-            Landscape(run.policy, run.fleet).provisioner.last_operation(work.targets[0].id, account(shoot))
-        except Unknown:
-            raise _unknown_to_the_provisioner(run, shoot, work) from None
+def begin_stage(run: Run, shoot: Obj, stage: Stage, verdict: Verdict) -> Verdict:
+    """Never for a deletion that the Provisioner cannot make. It stores every call, so the guard admits that too."""
+    assert stage.changes
+    work, look_up = _chosen(run), None
+    verdict = replace(verdict, reason=work.explain(verdict.reason)) if work else verdict
+    if work and work.route is Route.PROVISIONER:
+        look_up = partial(
+            Landscape(run.policy, run.fleet).provisioner.last_operation, work.targets[0].id, account(shoot)
+        )
+    try:
+        run.guard.prepare(run.cluster, SHOOT, shoot, stage.changes, stage.name, verdict, look_up)
+    except Unknown:
+        assert work
+        raise _unknown_to_the_provisioner(run, shoot, work) from None
     return verdict
 
 

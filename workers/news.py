@@ -4,12 +4,15 @@ import os
 from typing import Any
 
 from deadhead.ledger.job import EVENTS_STEP, WEBHOOK_STEP, Job, State
+from deadhead.ledger.records import LIFETIME
 from deadhead.notices import Notice, Topic
 from deadhead.outcomes import Outcome
 from deadhead.policy import Policy
 from workers.run import Run
 
 WEBHOOK_VARIABLE = "DEADHEAD_WEBHOOK_URL"
+POLLS_BEFORE_NEWS = 5
+"""News waits this many looks, some three seconds, for objects that are slow to go."""
 
 _TOPICS: dict[Outcome, Topic] = {Outcome.DELETED: "deleted", Outcome.FAILED: "failed", Outcome.STUCK: "stuck"}
 
@@ -24,7 +27,9 @@ def gather(run: Run) -> None:
     for subject, result in run.findings.results.items() if run.policy.notify else ():
         job.news.pop(subject, None)
         # What is stuck is looked at again and again, and is news only the first time.
-        if result.outcome is Outcome.STUCK and (job.outcome is Outcome.STUCK or not job.event.name):
+        if result.outcome is Outcome.STUCK and (
+            job.outcome is Outcome.STUCK or run.ledger.shelves.stuck.get(result.uid or subject)
+        ):
             continue
         # So is a failure that comes back each period.
         if job.event.spec.periodic and result.outcome is job.outcome:
@@ -33,9 +38,16 @@ def gather(run: Run) -> None:
             job.news[subject] = Notice.about(result, topic)
 
 
+def remember(run: Run) -> None:
+    """Once the news is stored, so that a crash can repeat an announcement but not lose one."""
+    for subject, result in run.findings.results.items() if run.policy.notify and not run.guard.dry_run else ():
+        if result.outcome is Outcome.STUCK:
+            run.ledger.shelves.stuck.put(result.uid or subject, True, LIFETIME)
+
+
 def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
     """Once the pass has ended: the step and data of each job that is to deliver its news."""
-    if job.state.active:
+    if job.state.active and job.polls < POLLS_BEFORE_NEWS:
         return []
     notices, job.news = list(job.news.values()), {}
     if job.state is State.PARKED:

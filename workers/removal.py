@@ -47,7 +47,8 @@ class Doomed:
         if marks := {name: value for name, value in annotations(self.obj).items() if name in (KEEP, KEEP_UNTIL)}:
             slim["annotations"] = marks
         address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
-        return {"resource": address, "metadata": slim, "why": dict(vars(self.why)), "deletedAt": self.deleted_at}
+        why = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
+        return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at}
 
     @staticmethod
     def load(stored: Obj) -> "Doomed":
@@ -57,10 +58,11 @@ class Doomed:
 
 
 def remove(run: Run, judge: Judge, *, in_order: bool = False, reread: bool = False) -> Next:
-    """Works through the doomed. Each is judged again if it has changed, if the job has waited, or with `reread`."""
+    """Works through the doomed. Each is judged again if it has changed, or with `reread`."""
     doomed = [Doomed.load(each) for each in run.data.get("doomed", ())]
-    waited = run.job.attempts > 0 or (run.job.passes > 1 and bool(run.job.start))
-    removal = _Removal(run, judge, reread or waited or run.policy_changed, in_order)
+    # A verdict is good for one attempt, and only under the policy that gave it.
+    outdated = run.data.pop("judgedUnder", None) != run.policy.digest
+    removal = _Removal(run, judge, reread or outdated, in_order)
     size = HANDFUL if len(doomed) > THREADS * HANDFUL and not removal.reread else 1
     handfuls = [doomed[first : first + size] for first in range(0, len(doomed), size)]
     left = [each for handful in each_of(removal.attempt, handfuls, in_order) for each in handful]
@@ -82,6 +84,7 @@ def remove(run: Run, judge: Judge, *, in_order: bool = False, reread: bool = Fal
 def await_gone(run: Run, patience: float, escalate: Judge | None = None) -> Next:
     """Polls the leaving until they are gone or `patience` has run out. `escalate` may order a forced deletion."""
     stuck = []
+    own_job = run.job.step == run.job.start
 
     def look(doomed: Doomed) -> Doomed | None:
         obj = _read(run, doomed)
@@ -95,21 +98,20 @@ def await_gone(run: Run, patience: float, escalate: Judge | None = None) -> Next
         waited = run.now() - doomed.deleted_at
         # Force leaves only finalizers in the way, and they have had their time.
         if doomed.why.force or (waited > patience and not (why and why.due)):
-            stuck.append(doomed)
             reason = f"{doomed.why.reason}; not gone after {format_duration(waited)}; {describe_finalizers(obj)}"
             run.report(obj, Outcome.STUCK, reason)
-            return doomed
+            stuck.append((doomed, run.result(obj, Outcome.STUCK, reason)))
+            return doomed if own_job else None
         run.report(obj, Outcome.DELETING, f"{doomed.why.reason}; {describe_finalizers(obj)}")
         return doomed
 
     left = each_of(look, [Doomed.load(each) for each in run.data.get("leaving", ())])
     run.data["leaving"] = [each.stored() for each in left]
-    if len(left) > len(stuck):
-        return Poll()
-    if not stuck:
-        return Proceed()
-    # A request is not looked at again by itself, as that would bring back its desired state.
-    return Rest(State.STUCK, None if run.event.spec.request else run.now() + STUCK_RECHECK)
+    for doomed, result in stuck:
+        if own_job:
+            return Rest(State.STUCK, run.now() + min(max((run.now() - doomed.deleted_at) / 2, 5), STUCK_RECHECK))
+        run.follow_up({"leaving": [doomed.stored()]}, result)
+    return Poll() if left else Proceed()
 
 
 class _Removal:

@@ -38,8 +38,6 @@ class Run:
         self.job, self.event = job, job.event
         self.guard = Guard(runtime.policy, runtime.ledger, job)
         self.findings = Findings(target=job.result(Outcome.DONE, ""))
-        self.policy_changed = job.policy != runtime.policy.digest
-        """Whether the step before this one decided under another policy."""
         job.policy = runtime.policy.digest
         self._unrecorded: list[Edit[None]] = []
 
@@ -94,12 +92,19 @@ class Run:
         result = self.result(obj, Outcome.KEPT, verdict.reason)
         if self.job.reports:
             self.findings.add(result)
-        if verdict.due and not self.event.dry_run:
-            self._record(self.ledger.jobs.sleeper(event, self._origin, verdict.due, result, self.job.policy))
+        if verdict.due:
+            self.wake_at(event, verdict.due, result)
+
+    def wake_at(self, event: Event, due: float, result: Result) -> None:
+        if not self.event.dry_run:
+            self._record(self.ledger.jobs.sleeper(event, self._origin, due, result, self.job.policy))
 
     def start_batch(self, step: str, data: dict[str, Any]) -> None:
         """Hands a share of the work to a job of its own, which starts at `step` with `data`."""
         self.job.batches.append(self.ledger.jobs.accept_batch(self.job, step, data))
+
+    def follow_up(self, data: dict[str, Any], stuck: Result) -> None:
+        self._record(self.ledger.jobs.follow_up(self.job, self._origin, self.job.step, data, stuck))
 
     def flush(self) -> None:
         """Records the jobs that `start` and `start_at` have gathered."""

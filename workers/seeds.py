@@ -6,6 +6,7 @@ A step whose attempts are used up reports that and lets the cycle go on, so a se
 from contextlib import suppress
 from dataclasses import asdict
 
+from deadhead.actions import CareParams
 from deadhead.errors import Conflict, Gone, InvalidInput, Permanent, Transient
 from deadhead.events import Event
 from deadhead.gardener.seeds import SEED, condition_patch, grace_ends, next_condition
@@ -28,14 +29,14 @@ def check(run: Run) -> Next:
     settings = _settings(run)
     if not run.event.name:
         for name in settings.members:
-            run.start(Event(action="seed.care", cluster=run.job.cluster, name=name))
+            run.start(Event(action="seed.care", cluster=run.job.cluster, name=name, params=run.event.params))
         return Rest()
     member = _member(run)
     try:
         run.read(SEED, metadata_only=True)
     except _FAILURES as error:
         _retry_or_report(run, check, error)
-        return Rest(State.SLEEPING, run.now() + settings.sync_period)
+        return _come_back(run, run.now() + settings.sync_period)
     run.data["health"] = asdict(check_health(member, settings.namespaces))
     return Proceed()
 
@@ -58,13 +59,23 @@ def collect(run: Run) -> Next:
     member, health = _member(run), Health(**run.data["health"])
     if health.status == "Unknown":
         run.findings.errors.append(f"seed {run.event.name}: {health.message}")
-    if health.status != "Unknown" or _answers(member):
+    if not run.params(CareParams).health_only and (health.status != "Unknown" or _answers(member)):
         run.start(Event(action="pods.collect", cluster=member.name))
     period_ends = run.now() + _settings(run).sync_period
-    return Rest(State.SLEEPING, min(period_ends, run.data.get("graceEnds") or period_ends))
+    return _come_back(run, min(period_ends, run.data.get("graceEnds") or period_ends))
 
 
 Chain("seed.care", check, patch, collect)
+
+
+def _come_back(run: Run, until: float) -> Next:
+    """A seed has one periodic job. Any other, such as one for a UID, runs once and leaves the rest to that one."""
+    periodic = Event(action="seed.care", cluster=run.job.cluster, name=run.event.name)
+    if run.event == periodic:
+        return Rest(State.SLEEPING, until)
+    if not run.params(CareParams).health_only:
+        run.wake_at(periodic, until, run.job.result(Outcome.KEPT, "waiting for the next period"))
+    return Rest()
 
 
 def _patch(run: Run, health: Health) -> None:

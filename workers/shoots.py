@@ -31,6 +31,11 @@ def check(run: Run) -> Next:
     shoot, work = kyma.shoot_or_outline(run), kyma.recall(run)
     if work and not work.having(Phase.NEW, Phase.FAILED):
         return Proceed(poll)
+    if run.guard.dry_run:
+        survey = shoot_survey(run.policy, run.params(RetireParams).now)
+        foreseen = survey.foresee(run.fleet, run.cluster, shoot, run.now())
+        assert foreseen
+        raise Withheld(foreseen[0], foreseen[1].due)
     judge(run, shoot)
     run.data["shoot"] = outline(shoot)
     if terminating(shoot) and not work:
@@ -57,8 +62,7 @@ def stage(run: Run) -> Next:
     if not (current := current_stage(shoot, run.policy.shoots, run.now())):
         return _on_its_route(run)
     if current.changes:
-        verdict = kyma.vet_route(run, shoot, verdict)
-        run.guard.prepare(run.cluster, SHOOT, shoot, current.changes, current.name, verdict)
+        verdict = kyma.begin_stage(run, shoot, current, verdict)
     stop = run.keep(shoot, Verdict(False, f"shoot.{current.name}", f"{verdict.reason}; {current}", current.until))
     # Not tied to the patch, whose answer may be lost: a stage is announced until the job has slept in it.
     if str(current) not in run.job.reason:
@@ -119,7 +123,7 @@ def wait(run: Run) -> Next:
 def withdraw(run: Run) -> Next:
     shoot = run.cluster.get(SHOOT, run.event.namespace, run.event.name or "")
     if shoot and run.event.uid in (None, shoot["metadata"]["uid"]):
-        cancelled = run.job.closing is State.CANCELLED
+        cancelled = run.job.closing is not State.PARKED
         take_back(run, shoot, Verdict(False, f"job.{run.job.closing}", run.job.reason), stages=cancelled)
         if cancelled and not run.guard.dry_run:
             run.ledger.shelves.approvals.drop(shoot["metadata"]["uid"])

@@ -37,7 +37,7 @@ def by_name(run: Run, survey: Survey, otherwise: str, keep: Keep | None = None) 
     obj = run.read(survey.resource, metadata_only=survey.metadata_only)
     verdict = survey.judge(obj, run.now()) or Verdict(False, "", otherwise)
     if verdict.delete:
-        run.data["doomed"] = [Doomed(survey.resource, obj, verdict).stored()]
+        run.data.update(_judged(run, [Doomed(survey.resource, obj, verdict).stored()]))
         return Proceed()
     if not keep:
         raise run.keep(obj, verdict)
@@ -47,7 +47,7 @@ def by_name(run: Run, survey: Survey, otherwise: str, keep: Keep | None = None) 
 
 def by_names(run: Run, addresses: list[Address], survey_of: SurveyOf, find: Step, keep: Keep | None = None) -> Next:
     judged = look_up(run, addresses, survey_of, find)
-    run.data["doomed"] = [doomed for each in judged if (doomed := _triage(run, *each, keep))]
+    run.data.update(_judged(run, [doomed for each in judged if (doomed := _triage(run, *each, keep))]))
     return Proceed() if run.data["doomed"] else Rest()
 
 
@@ -60,10 +60,10 @@ def sweep(run: Run, surveys: Sequence[Survey], delete: Step, keep: Keep | None =
         if doomed := _triage(run, *each, keep):
             batch.append(doomed)
         if len(batch) == BATCH_SIZE:
-            run.start_batch(delete.name, {"doomed": batch})
+            run.start_batch(delete.name, _judged(run, batch))
             batch = []
     if batch:
-        run.start_batch(delete.name, {"doomed": batch})
+        run.start_batch(delete.name, _judged(run, batch))
     return Rest()
 
 
@@ -150,3 +150,7 @@ def _earlier_batches_settled(run: Run) -> bool:
             run.ledger.controls.cancel(batch.id, "a later sweep, which looks at its objects again")
     run.job.batches = [batch.id for batch in earlier if batch.state.active]
     return True
+
+
+def _judged(run: Run, doomed: list[Obj]) -> Obj:
+    return {"doomed": doomed, "judgedUnder": run.policy.digest}

@@ -28,9 +28,10 @@ def judge_shoot(shoot: Obj, settings: Shoots, now: float, early: bool = False) -
         return Verdict(False, "shoot.age", "its creation time cannot be read")
     stale_at, limit = created + settings.max_age, format_duration(settings.max_age)
     if now >= stale_at:
-        return Verdict(True, "shoot.stale", f"{format_duration(now - created)} old, and the limit is {limit}")
+        reason = f"{format_duration(now - created)} old, and the limit is {limit}"
+        return Verdict(True, "shoot.stale", reason, approval=settings.approval)
     if early and settings.allow_early:
-        return Verdict(True, "shoot.early", "its sender asked to retire it before its age")
+        return Verdict(True, "shoot.early", "its sender asked to retire it before its age", approval=settings.approval)
     if early:
         return Verdict(False, "shoot.young", f"younger than {limit}, and shoots.allowEarly is off")
     return Verdict(False, "shoot.young", f"younger than {limit} until {format_time(stale_at)}", stale_at)

@@ -27,6 +27,13 @@ class Stage:
         done = {"warn": "warned", "hibernate": "hibernated"}[self.name]
         return f"{done}; to be deleted at {format_time(self.deletion_at)}"
 
+    @property
+    def outlook(self) -> str:
+        """For a stage that has not started."""
+        done = {"warn": "warned", "hibernate": "hibernated"}[self.name]
+        later = f", and hibernated at {format_time(self.until)}" if self.until < self.deletion_at else ""
+        return f"it is {done}{later}; to be deleted at {format_time(self.deletion_at)}"
+
 
 def hibernated(shoot: Obj) -> bool:
     return dig(shoot, "spec", "hibernation", "enabled") is True

@@ -51,7 +51,7 @@ class Audit:
         self.conclude([(self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)}), "accepted")])
 
     def trim(self, keep_for: float) -> None:
-        self._redis.xtrim(AUDIT, minid=max(0, int((self._store.now() - keep_for) * 1000)), approximate=False)
+        self._redis.xtrim(AUDIT, minid=int(max(0, self._store.now() - keep_for) * 1000), approximate=False)
         self._redis.xtrim(AUDIT, maxlen=MAX_ENTRIES)
 
     def last_id(self) -> str:

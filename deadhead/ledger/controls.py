@@ -28,7 +28,11 @@ class Controls:
 
         def hold(change: Change) -> bool:
             job = change.job
-            if job.state is State.RETRYING and not (job.closing or job.event.dry_run or job.delivers_news):
+            if job.state is not State.RETRYING or job.closing or job.event.dry_run or job.delivers_news:
+                return False
+            if job.event.spec.undoable and job.step != job.start:
+                job.due = change.now  # Its step meets the pause, and takes back what it has prepared.
+            else:
                 job.rest(State.HELD)
                 job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""
                 self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))

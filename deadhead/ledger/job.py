@@ -233,14 +233,14 @@ class Job(BaseModel):
         else:
             self.outcome, self.reason, self.problem = Outcome.FAILED, problem, problem
             self.lethal = self.crashes >= MAX_CRASHES
-            self._close(State.PARKED, now, undo=self.step != self.start)
+            self.close(State.PARKED, now, undo=self.step != self.start)
 
     def cancel(self, by: str, now: float) -> None:
         self.outcome, self.reason, self.problem, self.again = Outcome.KEPT, f"cancelled by {by}", "", ""
         # A write may be in the air, and the undo step should see it.
-        self._close(State.CANCELLED, now + 1 if self.started else now, undo=True)
+        self.close(State.CANCELLED, now + 1 if self.started else now, undo=True)
 
-    def _close(self, state: State, now: float, undo: bool) -> None:
+    def close(self, state: State, now: float, undo: bool) -> None:
         self.wait(State.QUEUED, now)
         if undo and self.event.spec.undoable and self.event.name and not self.start:
             self.step, self.closing = UNDO, state

@@ -1,5 +1,6 @@
 """What senders and workers do to jobs."""
 
+import hashlib
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -57,6 +58,20 @@ class Jobs(Records):
 
         new = self._new(event)
         return Edit(new.id, take_in, new)
+
+    def follow_up(self, parent: Job, origin: Origin, step: str, data: dict[str, Any], stuck: Result) -> Edit[None]:
+        """Gives a stuck object a job that starts at `step`. It has one, however often it is found."""
+
+        def take_in(change: Change) -> None:
+            if report := change.job.hear(origin, change.now):
+                self._reports.adopt(change.pipe, parent, report)
+            change.job.data, change.job.outcome = change.job.data or data, stuck.outcome
+
+        event = parent.event
+        if not event.spec.request:  # The rest of the event is about other objects too.
+            event = Event(action=event.action, cluster=event.cluster, fingerprint=event.fingerprint)
+        name = hashlib.sha256(f"stuck {parent.cluster} {stuck.uid}".encode()).hexdigest()[:20]
+        return Edit(name, take_in, Job(format=FORMAT, id=name, event=event, start=step, reason=stuck.reason))
 
     def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> str:
         """Records a share of `parent`'s work, which starts at `step` with `data`. Returns its id."""

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from deadhead.errors import ClaimLost, NewerFormat
 from deadhead.ledger.job import Job, State
 from deadhead.ledger.reports import Reports
+from deadhead.ledger.shelf import MANIFEST_LIFETIME
 from deadhead.ledger.store import CLAIMS, FORMAT, LANES, RUNNING, Commands, Store, key
 from deadhead.ledger.transaction import COMMIT, Transaction
 from deadhead.times import DAY, HOUR
@@ -84,10 +85,26 @@ class Records:
     def crews_ahead(self, change: Change) -> list[str]:
         """The crew of each job before this one in its target's line."""
         job = change.job
-        query = "ZRANGEBYSCORE", key("line", job.target), "-inf", f"({job.number or 1}"
-        names = self._redis.execute_command(*query)
-        change.pipe.provided(*query, answers=names)
+        names = self._members(change, key("line", job.target), below=job.number or 1)
         return [crew for crew, other in (name.split("|") for name in names) if other != job.id]
+
+    def _members(self, change: Change, name: str, below: int) -> list[str]:
+        """Of a sorted set. The change takes effect only if they are still the same."""
+        query = "ZRANGEBYSCORE", name, "-inf", f"({below}"
+        members: list[str] = self._redis.execute_command(*query)
+        change.pipe.provided(*query, answers=members)
+        return members
+
+    def _keep_manifests(self, change: Change, digest: str, lifetime: int) -> None:
+        """They last as long as any job needs them, and a day more at most, since they may hold Secrets."""
+        job, pipe = change.job, change.pipe
+        manifests, users = key("manifests", digest), key("manifest-users", digest)
+        if not job.state.ended:
+            pipe.zadd(users, {job.id: 0}).expire(users, lifetime).expire(manifests, lifetime, gt=True)
+            return
+        if set(self._members(change, users, below=1)) <= {job.id}:
+            pipe.expire(manifests, MANIFEST_LIFETIME)
+        pipe.zrem(users, job.id)
 
     def _draft(self, pipe: Commands, edits: Sequence[Edit[T]]) -> list[T]:
         ids = list({edit.job for edit in edits})
@@ -122,6 +139,8 @@ class Records:
         _index_due_time(pipe, job, before)
         _index_claim(pipe, job, before)
         _index_line(pipe, job, before)
+        if job.number and "manifests" in job.event.params:
+            self._keep_manifests(change, job.event.params["manifests"], lifetime)
         if job.passes != before.passes:
             self._reports.clear(pipe, job)
         self._reports.show(pipe, job)

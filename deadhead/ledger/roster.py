@@ -89,6 +89,8 @@ class Roster:
             del counts[Outcome.FAILED]
         if before.polls:  # Counted at the first look.
             del counts[Outcome.DELETING]
+        if before.outcome is Outcome.STUCK:
+            del counts[Outcome.STUCK]
         for outcome, count in counts.items():
             pipe.hincrby(key("outcomes"), f"{action} {outcome}", count)
         if retried:

@@ -37,18 +37,20 @@ class Manifests:
     """The desired states that requests refer to, by digest, so that they travel in no event or task."""
 
     def __init__(self, store: Store) -> None:
-        self._shelf = Shelf(store, "manifests")
+        self._redis, self._shelf = store.redis, Shelf(store, "manifests")
 
     def put(self, manifests: list[dict[str, Any]]) -> str:
         digest = hashlib.sha256(orjson.dumps(manifests, option=orjson.OPT_SORT_KEYS)).hexdigest()
-        self._shelf.put(digest, manifests, MANIFEST_LIFETIME)
+        name = key("manifests", digest)  # A job may already keep them for longer.
+        pipe = self._redis.pipeline().set(name, orjson.dumps(manifests), ex=MANIFEST_LIFETIME, nx=True)
+        pipe.expire(name, MANIFEST_LIFETIME, gt=True).execute()
         return digest
 
     def get(self, digest: str) -> list[dict[str, Any]]:
         manifests: list[dict[str, Any]] | None = self._shelf.get(digest)
         if manifests is None:
             kept = format_duration(MANIFEST_LIFETIME)
-            raise Permanent(f"the manifests {digest[:12]} are not stored (they are kept for {kept}): send them again")
+            raise Permanent(f"the manifests {digest[:12]} are not stored (they wait {kept} for a job): send them again")
         return manifests
 
 
@@ -63,5 +65,7 @@ class Shelves:
         """Deprovisionings under way, by the shoot's UID."""
         self.backups = Shelf(store, "backup")
         """By the deleted object's UID."""
+        self.stuck = Shelf(store, "stuck")
+        """The UIDs of the objects that have been announced as stuck."""
         self.trees = Shelf(store, "tree")
         """By `cluster/namespace/name`."""

@@ -33,6 +33,7 @@ def main() -> None:
     _arrange_help()
     for stop in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that children are stopped and files removed.
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A script starts `deadhead up &` with it ignored.
     try:
         app(prog_name="deadhead")
     except DeadheadError as error:

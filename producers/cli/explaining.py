@@ -12,7 +12,7 @@ from deadhead.kube.fleet import Fleet
 from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.job import Job, State, job_id
+from deadhead.ledger.job import Job, State
 from deadhead.outcomes import Outcome, Result, result_for
 from deadhead.policy import Policy
 from deadhead.protection import objection
@@ -125,14 +125,11 @@ def _fate(policy: Policy, ledger: Ledger, cluster: Cluster, resource: Resource, 
     reason = protection.reason if protection else "no rule of this policy is about it"
     fate = result_for("", cluster.name, obj, Outcome.KEPT, reason)
     for survey in surveys(policy, cluster, found.errors):
-        if str(survey.resource) == str(resource) and (foreseen := foresee(survey, cluster, obj)):
+        if str(survey.resource) == str(resource) and (foreseen := foresee(survey, cluster, obj, Fleet(policy))):
             fate, verdict = foreseen
-            own = ledger.jobs.get(job_id(survey.event(cluster.name, obj))) if fate.action == "shoot.retire" else None
             if not verdict.delete:
                 change = f"that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
                 fate = fate.model_copy(update={"reason": f"{fate.reason}; {change}"})
-            elif own and own.state is State.SLEEPING and own.uid == uid:  # In a stage of its retirement.
-                return fate.model_copy(update={"outcome": Outcome.KEPT, "reason": own.reason})
             elif not policy.enforcing:
                 fate = fate.model_copy(update={"reason": f"{fate.reason}; it stays while the mode is dry-run"})
             if verdict.delete or verdict.due:

@@ -37,10 +37,7 @@ def job_json(job: Job) -> Obj:
         "state": job.state,
         "action": event.action,
         "cluster": job.cluster,
-        "kind": event.kind,
-        "namespace": event.namespace,
-        "name": event.name,
-        "uid": event.uid or job.uid,
+        **_about(job),
         "dryRun": event.dry_run,
         "sender": job.sender,
         "step": job.step or None,
@@ -126,9 +123,17 @@ def _work(job: Job) -> str:
     return job.step if job.step and not (job.state.ended or job.state is State.SLEEPING) else job.event.action
 
 
+def _about(job: Job) -> Obj:
+    event, objects = job.event, [*job.data.get("doomed", ()), *job.data.get("leaving", ())]
+    if job.start and len(objects) == 1:
+        names = {key: objects[0]["metadata"].get(key) for key in ("namespace", "name", "uid")}
+        return {"kind": objects[0]["resource"][1], **names}
+    return {"kind": event.kind, "namespace": event.namespace, "name": event.name, "uid": event.uid or job.uid}
+
+
 def _subject(job: Job) -> str:
-    if job.event.name:
-        return object_name(job.event.kind, job.event.namespace, job.event.name)
+    if (about := _about(job))["name"]:
+        return object_name(about["kind"], about["namespace"], about["name"])
     scope = "a batch" if job.start or any(isinstance(each, list) for each in job.event.params.values()) else "all"
     return f"{scope} in {job.event.namespace}" if job.event.namespace else scope
 

@@ -107,10 +107,12 @@ class Session:
             self._find_worker()
         try:
             report = await_events(self.ledger, [self._send(event) for event in ready], timeout, self._worker)
-        except (KeyboardInterrupt, SystemExit):
-            self._cancel_requests()
-            raise
+        finally:
+            cancelled = self._cancel_requests()
         report.errors[:0] = errors
+        report.errors += [
+            f"event {each} must not run after its command has ended: it is cancelled" for each in cancelled
+        ]
         return report
 
     def _send(self, event: Event) -> str:
@@ -123,12 +125,15 @@ class Session:
             self._requests.append(event_id)
         return event_id
 
-    def _cancel_requests(self) -> None:
+    def _cancel_requests(self) -> list[str]:
         """A desired state must not be applied at some later time, long after its command has given up."""
+        cancelled = []
         with suppress(DeadheadError):
             for event_id in self._requests:
-                if (status := self.ledger.status(event_id, brief=True)) and not status.settled:
-                    self.ledger.cancel(event_id, "the end of its command")
+                status = self.ledger.status(event_id, brief=True)
+                if status and not status.settled and self.ledger.cancel(event_id, "the end of its command"):
+                    cancelled.append(event_id)
+        return cancelled
 
     def _find_worker(self) -> None:
         if not self.ledger.schedule.answers():
@@ -151,7 +156,6 @@ class Session:
         self._worker.wait_until(lambda: any(each.crew == self._crew for each in self.ledger.roster.workers()))
 
     def _stop_worker(self, worker: Process) -> None:
-        self._cancel_requests()
         with suppress(DeadheadError):
             deadline = time.monotonic() + 10
             while worker.exit_status is None and time.monotonic() < deadline and self._loose_ends():

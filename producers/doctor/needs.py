@@ -42,7 +42,7 @@ class Need:
 
 
 def needs(policy: Policy, cluster: str, discovery: Discovery) -> Iterator[Need]:
-    if cluster in policy.pod_clusters:
+    if cluster in policy.clusters_of("pods"):
         yield Need("pods", POD, (*READING, "delete"))
     yield from _shoots(policy, cluster)
     yield from _seeds(policy, cluster)

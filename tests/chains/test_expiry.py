@@ -11,6 +11,7 @@ from deadhead.processes import wait_for
 from deadhead.protection import KEEP
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.proxy import status_reply
+from deadhead.sandbox.web import Reply, WebServer
 from deadhead.surveys import ttl_alarm
 from deadhead.times import format_time, parse_time
 from deadhead.ttl.claims import CLAIM
@@ -179,12 +180,14 @@ def test_objects_that_expire_together_go_in_batches_without_a_list(system, admin
     in_parallel(lambda n: plant(admin, namespace, f"c{n}", {EXPIRES: moment}), range(250))
 
     system.do("object.expire", namespace=namespace, params={"kind": "ConfigMap"})
-    system.skip(3600)
+    system.skip(3400)
+    system.rest()
+    assert len(admin.names(CONFIG_MAP, namespace)) == 250
+    system.skip(200)
     wait_for(lambda: not admin.names(CONFIG_MAP, namespace), "all to expire", 90)
 
     deletions = [each for each in system.audit() if each.verb == "delete"]
     assert len(deletions) == 250 and len({each.job for each in deletions}) <= 3
-    assert min(each.time for each in deletions) >= moment
     assert sum(call.path.endswith("/configmaps") for call in proxy.calls) == 1
 
 
@@ -337,3 +340,53 @@ def test_namespaces_and_deployments_with_the_real_controllers(system, managed_pl
     assert outcomes(status) == {preview: "deleted", guarded: "kept", replicas: "kept"}
     assert {preview, guarded, home} & set(admin.names(NAMESPACE)) == {guarded, home}
     assert (preview, "ExpiryTimeReached") in notices(admin, "default")
+
+
+def test_a_batch_that_is_retried_under_another_policy_is_judged_again(system, admin, namespace, proxy):
+    doomed = plant(admin, namespace, "old", PAST)
+    proxy.intercept = lambda request: status_reply(503) if request.method == "DELETE" else None
+    settings = {"via": proxy, "retries": {"expire.delete": {"backoff": "1m"}}}
+    system.serve(ttl={}, **settings)
+    event = system.send("object.expire", namespace=namespace, params={"kind": "ConfigMap"})
+    system.until(event, lambda status: status.state is State.RETRYING)
+    [batch] = system.ledger.jobs.having(State.RETRYING)
+
+    proxy.intercept = lambda _: status_reply(503)
+    system.serve(ttl={"excludeNamespaces": [namespace]}, **settings)
+    system.skip(70)
+    wait_for(lambda: system.ledger.jobs.get(batch.id).attempts == 2, "one more attempt to fail")
+    proxy.intercept = lambda _: None
+    system.cli("retry", batch.id)
+
+    assert outcomes(system.settled(event)) == {"old": "kept"} and admin.get(doomed)
+
+
+def test_what_is_stuck_is_announced_once_and_listed_by_name_until_it_is_gone(system, admin, namespace):
+    stuck = plant(admin, namespace, "held", PAST, metadata={"finalizers": ["example.com/hold"]})
+    plant(admin, namespace, "free", PAST)
+    ttl = {"includeNamespaces": [namespace], "includeResources": ["configmaps"], "stuckAfter": "1h"}
+
+    def listed():
+        system.rest()
+        return [(job["state"], job["kind"], job["name"]) for job in system.cli("jobs", "-o", "json").json["jobs"]]
+
+    with WebServer(lambda _: Reply(200)) as hook:
+        system.policy(ttl=ttl, notify={})
+        system.worker(env={"DEADHEAD_WEBHOOK_URL": hook.url})
+        event = system.send("object.expire")
+        wait_for(lambda: hook.calls, "the other object's deletion to be announced")
+        system.skip(3601)
+        assert outcomes(system.settled(event)) == {"free": "deleted", "held": "stuck"}
+
+        for stuck_after in ("1h", "2h"):
+            system.serve(ttl=ttl | {"stuckAfter": stuck_after}, notify={})
+            system.skip(7200)
+            system.do("object.expire")
+            assert listed() == [("stuck", "ConfigMap", "held")]
+        explained = system.cli("explain", "configmap/held", "-n", namespace, "-o", "json")
+        assert explained.outcomes == {"held": "stuck"}
+
+        admin.patch(stuck, {"metadata": {"finalizers": None}})
+        system.skip(600)
+        assert listed() == []
+    assert [call.json()["counts"] for call in hook.calls] == [{"deleted": 1}, {"stuck": 1}, {"deleted": 1}]

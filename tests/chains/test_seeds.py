@@ -196,3 +196,34 @@ def test_a_silent_member_becomes_unknown_and_delays_no_other_seed(
     assert unknown["message"].startswith(f"failed listing ManagedResources in namespace {namespace}: ")
     assert becomes(admin, forbidden, "Unknown") and outcomes(status)["evicted"] == "deleted"
     assert len(status.errors) == 3, "two health checks, and one collection"
+
+
+@pytest.mark.parametrize("on_the_member", [False, True])
+def test_plan_and_run_of_one_cluster_cover_what_is_on_that_cluster(
+    system, member, namespace, seed, configure, on_the_member
+):
+    pod = member.admin.pod(namespace, "evicted", EVICTED)
+    configure()
+    system.worker()
+    flags = ("--cluster", seed["metadata"]["name"] if on_the_member else "garden", "-o", "json")
+
+    plan, run = system.cli("plan", *flags), system.cli("run", *flags)
+    system.skip(7200)
+    system.rest()
+
+    assert plan.outcomes == ({"evicted": "would-delete"} if on_the_member else {})
+    assert run.outcomes == ({"evicted": "deleted"} if on_the_member else {seed["metadata"]["name"]: "done"})
+    assert bool(member.admin.get(pod)) != on_the_member
+
+
+def test_a_seed_has_one_periodic_job_whoever_asks(system, seed, configure):
+    configure()
+    system.worker()
+    name = seed["metadata"]["name"]
+
+    for flags in ([], ["--uid", seed["metadata"]["uid"]]):
+        assert system.cli("submit", "seed.care", name, "--wait", *flags).status == 0
+        [periodic] = system.ledger.jobs.having(State.SLEEPING)
+    system.do("seed.care", name=name)
+
+    assert [job.id for job in system.ledger.jobs.having(State.SLEEPING)] == [periodic.id]

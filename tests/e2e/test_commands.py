@@ -144,3 +144,14 @@ def test_a_batch_that_one_run_left_behind_does_not_block_the_next(system, admin,
     system.cli("run", "--timeout", "60s")
 
     assert not admin.get(pod)
+
+
+def test_a_command_never_trims_the_audit_log_and_a_regular_worker_does(system):
+    system.cli("pause")
+    system.policy(pods={}, retention={"audit": "1ms"})
+
+    system.cli("run", "--dry-run")
+
+    assert [each.verb for each in system.audit()] == ["pause"]
+    system.worker()
+    wait_for(lambda: not system.audit(), "the record to be trimmed")

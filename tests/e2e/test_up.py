@@ -58,7 +58,9 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
     system.policy(pods={})
     api, flower = free_port(), free_port()
     env = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path), "DEADHEAD_HEALTH_PORT": str(free_port())}
-    with system.start("up", python("producers", "up", f"--api-port={api}", f"--flower-port={flower}"), env) as up:
+    # As a script starts it in the background: with SIGINT ignored.
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *python("producers", "up")]
+    with system.start("up", [*command, f"--api-port={api}", f"--flower-port={flower}"], env) as up:
 
         def serving():
             return answers(f"http://127.0.0.1:{api}/healthz") and answers(f"http://127.0.0.1:{flower}/tasks")

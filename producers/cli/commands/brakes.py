@@ -66,7 +66,8 @@ def resume(
             what = "Lifted the pause" if brakes.pauses() else "Nothing was paused"
             brakes.lift_pause(cluster)
         ledger.audit.note(sender(), "resume", what.lower(), cluster)
-        woken = ledger.controls.wake([State.HELD], lambda job: cluster in (None, job.cluster))
+        paused = brakes.pauses()  # A job may have been held by the pause of another cluster than its own.
+        woken = ledger.controls.wake([State.HELD], lambda job: job.cluster not in paused)
         print(f"{what}; {counted(woken, 'held job')} will be checked again.")
         _say_what_is_left(ledger)
 

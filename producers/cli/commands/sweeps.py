@@ -23,6 +23,7 @@ def run(
 ) -> None:
     """Sweep once through the real chains, then exit: the CronJob form."""
     from deadhead.events import sweeps
+    from deadhead.foresight import with_budgets
     from deadhead.policy import load_policy
     from deadhead.surveys import shoot_survey
     from producers.cli.output import DRY_RUN_MODE, finish, note
@@ -41,4 +42,4 @@ def run(
         report = session.run(events, timeout)
     if not policy.enforcing and report.results:
         note(DRY_RUN_MODE)
-    finish(report.results, report.errors, output)
+    finish(with_budgets(policy, report.results), report.errors, output)

@@ -19,7 +19,7 @@ def watch(watcher: Watcher) -> None:
         verdict = None if leaving_now(pod) else survey.judge(pod, time.time())
         return (verdict.rule, verdict.due) if verdict and (verdict.delete or verdict.due) else None
 
-    for cluster in watcher.policy.pod_clusters:
+    for cluster in watcher.policy.clusters_of("pods"):
         sweep, event = survey.sweep(cluster), partial(survey.event, cluster)
         watcher.follow(Source(cluster, POD, sweep, mark, event, deletions_matter=False, bundle=_bundle))
 

@@ -312,3 +312,29 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_can_fail(
     admin.set_status(hangs, {"state": "Failed", "conditions": [complaint]})
     status = system.settled(event)
     assert status.state is State.PARKED and "failed: Gardener refused" in status.results[0].reason
+
+
+def test_resuming_kymas_cluster_releases_the_jobs_that_its_pause_held(system, plane, manager, configure, plant):
+    manager.add(plant("dev-1", mark=MANAGER_ID)["metadata"]["name"])
+    clusters = {name: {"kubeconfig": str(plane.kubeconfig)} for name in ("default", "kcp")}
+    configure({"runtimesCluster": "kcp"}, {"clusters": clusters})
+    system.worker()
+    system.cli("pause", "--cluster", "kcp")
+    event = system.send("shoot.retire")
+    assert outcomes(system.settled(event)) == {"dev-1": "held"}
+
+    system.cli("resume", "--cluster", "kcp")
+
+    assert outcomes(system.settled(event)) == {"dev-1": "deleted"}
+
+
+@pytest.mark.parametrize("stages", [{}, {"warnFor": "1h"}, {"hibernateFor": "1h"}])
+@pytest.mark.parametrize("limit", ["pause", "budget"])
+def test_the_provisioner_is_not_called_for_a_shoot_that_is_held(system, provisioner, configure, plant, stages, limit):
+    provisioner.add(plant("dev-1"))
+    configure(sections={"budget": {"shoots": int(limit == "pause")}}, **stages)
+    system.worker()
+    if limit == "pause":
+        system.cli("pause")
+
+    assert outcomes(system.do("shoot.retire")) == {"dev-1": "held"} and not provisioner.calls

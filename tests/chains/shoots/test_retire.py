@@ -1,6 +1,10 @@
+import re
+import time
+
 import pytest
 
 from deadhead.gardener.shoots import CONFIRMATION, SHOOT
+from deadhead.gardener.stages import hibernated
 from deadhead.kube.objects import annotations
 from deadhead.ledger.job import State
 from deadhead.processes import wait_for
@@ -175,3 +179,63 @@ def test_a_list_that_fails_starts_nothing(system, plane, admin, namespace, proxy
     status = system.do("shoot.retire")
 
     assert "answered 500" in status.errors[0] and not (status.results or plane.writes(namespace))
+
+
+def test_the_plan_says_what_comes_before_a_deletion_and_when(system, admin, namespace, start):
+    for number in range(3):
+        plant_shoot(admin, namespace, f"dev-{number}")
+    shoots = {"namespaces": [namespace], "maxAge": "1ms"}
+
+    def reasons(**sections):
+        system.serve(**sections)
+        answers = [
+            system.cli(*command, "-o", "json").json["results"][0]
+            for command in (["plan"], ["run", "--dry-run"], ["explain", "shoot/dev-0", "-n", namespace])
+        ]
+        assert {each["outcome"] for each in answers} == {"would-delete"}
+        return [each["reason"] for each in answers]
+
+    assert not any(";" in each for each in reasons(shoots=shoots))
+    for reason in reasons(shoots=shoots | {"approval": True}):
+        assert f"first it waits for `deadhead approve dev-0 -n {namespace}`" in reason
+    for reason in reasons(shoots=shoots | {"warnFor": "1d", "hibernateFor": "2d"}):
+        deletion = re.search(r"first it is warned, and hibernated at \S+; to be deleted at (\S+)", reason)[1]
+        assert parse_time(deletion) == pytest.approx(time.time() + 3 * 86400, abs=300)
+    for reason in reasons(shoots=shoots, budget={"shoots": 2})[:2]:
+        assert "the shoots budget lets 2 of these 3 go in 1h" in reason
+
+
+def test_a_pause_during_the_deletions_backoff_withdraws_the_confirmation(system, admin, namespace, proxy, start):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    proxy.intercept = lambda request: status_reply(503) if request.method == "DELETE" else None
+    start(via=proxy, retries={"shoot.delete": {"backoff": "1h"}})
+    event = system.send("shoot.retire", namespace=namespace, name="dev-1")
+    system.until(event, lambda status: status.state is State.RETRYING)
+    assert CONFIRMATION in annotations(admin.get(shoot))
+
+    system.cli("pause")
+
+    assert outcomes(system.settled(event)) == {"dev-1": "held"} and not annotations(admin.get(shoot))
+    proxy.intercept = lambda _: None
+    system.cli("resume")
+    assert outcomes(system.settled(event)) == {"dev-1": "deleted"}
+
+
+@pytest.mark.parametrize("change", ["no section", "another cluster", "another namespace"])
+def test_a_shoot_that_the_policy_no_longer_covers_loses_our_marks_and_wakes(system, admin, namespace, start, change):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    start(hibernateFor="2d")
+    system.do("shoot.retire", namespace=namespace, name="dev-1")
+    assert hibernated(admin.get(shoot))
+    shoots = {"namespaces": [namespace], "maxAge": "1ms"}
+    policies = {
+        "no section": {"pods": {}},
+        "another cluster": {"clusters": {"default": {}, "other": {}}, "shoots": shoots | {"cluster": "other"}},
+        "another namespace": {"shoots": shoots | {"namespaces": ["garden-other"]}},
+    }
+
+    system.serve(**policies[change])
+    system.rest()
+
+    assert not (hibernated(admin.get(shoot)) or annotations(admin.get(shoot)))
+    assert [job.outcome for job in system.ledger.jobs.having(*State) if not job.start] == ["kept"]

@@ -1,5 +1,7 @@
 from deadhead.kube.objects import CONFIG_MAP
 from deadhead.ledger.job import State
+from deadhead.sandbox.proxy import status_reply
+from deadhead.times import DAY
 
 
 def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env):
@@ -33,3 +35,34 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     env.prune(version(7))
     system.ledger.controls.wake([State.HELD])
     assert env.told(system.until(waiting, lambda status: status.state.ended)) == {"a": "done: configured"}
+
+
+def test_a_command_that_times_out_cancels_its_request(system, admin, env, proxy):
+    [orphan] = env.plant(*env.maps("orphan"))
+    proxy.intercept = lambda request: status_reply(503) if request.method == "DELETE" else None
+    system.serve(environments={}, via=proxy, retries={"environment.delete": {"backoff": "1m"}})
+
+    command = system.cli("prune", env.file(env.maps("wanted")), "--yes", "--timeout", "2s")
+    proxy.intercept = lambda _: None
+    system.skip(600)
+    system.rest()
+
+    assert command.status == 1 and "it is cancelled" in command.stderr and admin.get(orphan)
+
+
+def test_manifests_last_as_long_as_any_job_that_needs_them(system, env):
+    env.plant(*env.maps("orphan"))
+    system.serve(environments={})
+    system.cli("pause")
+    redis = system.ledger.store.redis
+
+    def lifetime(pattern):
+        return max(redis.ttl(name) for name in redis.scan_iter(f"deadhead:{pattern}"))
+
+    held = env.prune(env.maps("wanted"))
+    env.prune(env.maps("wanted"), dry_run=True)  # It sends the same manifests, and ends.
+
+    assert held.state is State.HELD and lifetime("manifests:*") >= lifetime(f"job:{held.job}") - 1 > 29 * DAY
+    system.cli("resume")
+    system.rest()
+    assert DAY - 600 < lifetime("manifests:*") <= DAY
