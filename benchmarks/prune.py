@@ -16,10 +16,10 @@ import yaml
 
 from benchmarks.measure import alternate, sandbox, target, timed
 from deadhead.binaries import fetch_binary
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.policy import ClusterAccess, Environments
+from deadhead.policy import Environments
 from deadhead.processes import Process, python
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
@@ -81,7 +81,7 @@ def _with_deadhead(desired: Path, env: dict[str, str]) -> set[str]:
 
 
 def _with_the_search_alone(plane: ControlPlane, desired: Path) -> set[str]:
-    cluster, limits = connect("sandbox", ClusterAccess(kubeconfig=plane.kubeconfig)), Environments()
+    cluster, limits = Cluster.connect("sandbox", plane.kubeconfig), Environments()
     discovery = cluster.discovery()
     rule = Rule(Desired.on(discovery, load(desired).objects, ENVIRONMENT, limits), limits, everywhere=False)
     found = search(cluster, discovery, rule.desired, limits)

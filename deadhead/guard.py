@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self, TypeVar
 
 import structlog
@@ -13,6 +14,11 @@ from deadhead.foresight import approval_command, foresee
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, Obj, Resource, describe
+from deadhead.kyma import writes as kyma
+from deadhead.kyma.broker import Broker
+from deadhead.kyma.marks import account
+from deadhead.kyma.provisioner import Provisioner
+from deadhead.kyma.records import Target
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.brakes import Charge
@@ -23,7 +29,10 @@ from deadhead.permits import Permits
 from deadhead.policy import Policy
 from deadhead.protection import stands_for_a_cluster
 from deadhead.redaction import without_secret_values
+from deadhead.snow import writes as snow
+from deadhead.snow.devices import Device
 from deadhead.text import shorten
+from deadhead.webhook import writes as webhook
 
 log = structlog.get_logger()
 
@@ -72,7 +81,7 @@ class Guard:
 
     def expecting(self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict]]) -> AbstractContextManager[None]:
         """Lets `delete` be quicker for these, by asking pause and budget about them together."""
-        if self.dry_run or self._backs_up or cluster.transport.capped:  # A permit would wait too long for its use.
+        if self.dry_run or self._backs_up or cluster.rate_limited:  # A permit would wait too long for its use.
             deletions = []
         writes = (Write(cluster, obj, _deletion(why), why) for obj, why in deletions)
         return self._permits.ahead([(self._record(each), self._charge(each.obj, deletes=True)) for each in writes])
@@ -98,10 +107,25 @@ class Guard:
         write, charge = Write(cluster, obj, verb, why), self._charge(obj, deletes=False)
         return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
 
-    def deprovision(self, cluster: Cluster, shoot: Obj, verb: str, why: Verdict, call: Callable[[], T]) -> T:
-        """Lets `call` ask another service to delete `shoot`."""
+    def deprovision(
+        self, cluster: Cluster, shoot: Obj, why: Verdict, service: Broker | Provisioner, target: Target, first: First
+    ) -> str:
+        """Asks Kyma to delete `shoot`. Returns the operation's id, which is empty if nothing was left to do."""
         self.vet(cluster, shoot, why)
-        return self._make(Write(cluster, shoot, verb, why), call, self._charge(shoot, deletes=True))
+        if isinstance(service, Broker):
+            call = partial(kyma.deprovision_instance, service, target)
+        else:
+            call = partial(kyma.deprovision_runtime, service, target.id, account(shoot))
+        return self._make(Write(cluster, shoot, "deprovision", why), call, self._charge(shoot, True), first=first)
+
+    def import_key(self, cluster: Cluster, key: Obj, why: Verdict, device: Device, name: str, public: str) -> None:
+        self._call(cluster, key, "import", why, lambda: snow.import_key(device, name, public))
+
+    def announce(self, cluster: Cluster, summary: str, url: str, message: Obj) -> None:
+        """Tells people what has happened. A pause does not silence that."""
+        write = Write(cluster, _WEBHOOK, "notify", Verdict(False, "notify", summary))
+        self._stop_a_dry_run(write)
+        self._make(write, lambda: webhook.post(url, message), pausable=False)
 
     def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
         """Takes back a `prepare`. Only a dry run stops it."""
@@ -113,38 +137,34 @@ class Guard:
 
     def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
         """A patch that tells an owner of an expiry to come. It takes no place in the budget."""
-        warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
+        warned = self._call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
         self._notice(Write(cluster, obj, "warn", why), "warned", why.reason)
         return warned
 
     def patch(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
     ) -> Obj:
-        return self.call(cluster, obj, "patch", why, lambda: writes.patch(cluster, resource, obj, changes, subresource))
+        return self._call(
+            cluster, obj, "patch", why, lambda: writes.patch(cluster, resource, obj, changes, subresource)
+        )
 
     def apply(
         self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str, force: bool = False
     ) -> Obj:
-        return self.call(
+        return self._call(
             cluster, manifest, "apply", why, lambda: writes.apply(cluster, resource, manifest, manager, force=force)
         )
 
     def create(
         self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str = writes.MANAGER
     ) -> Obj:
-        return self.call(cluster, manifest, "create", why, lambda: writes.create(cluster, resource, manifest, manager))
+        return self._call(cluster, manifest, "create", why, lambda: writes.create(cluster, resource, manifest, manager))
 
-    def call(self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T]) -> T:
+    def _call(self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T]) -> T:
         """Any write about `obj` that deletes nothing."""
         write = Write(cluster, obj, verb, why)
         self._stop_a_dry_run(write)
         return self._make(write, call)
-
-    def announce(self, cluster: Cluster, summary: str, call: Callable[[], T]) -> T:
-        """Lets `call` tell people what has happened. A pause does not silence that."""
-        write = Write(cluster, _WEBHOOK, "notify", Verdict(False, "notify", summary))
-        self._stop_a_dry_run(write)
-        return self._make(write, call, pausable=False)
 
     def vet(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
         """Raises Withheld if `obj` is protected or waits for approval, or if this is a dry run."""
@@ -167,7 +187,7 @@ class Guard:
         pausable: bool = True,
         first: First = None,
     ) -> T:
-        write.cluster.transport.wait_for_turn()
+        write.cluster.wait_for_turn()
         permit = self._permits.take(self._record(write), charge, pausable)
         admission = permit.admission
         if admission.held:

@@ -66,7 +66,7 @@ class Env:
 
     def plant(self, *objects, manager="tanka"):
         """Applies server-side, as `tk apply` has done before."""
-        transport, kind = self.admin.cluster.transport, "application/apply-patch+yaml"
+        transport, kind = self.admin.transport, "application/apply-patch+yaml"
         query = {"fieldManager": manager, "force": "true"}
         return [
             transport.request("PATCH", self.admin.resource_of(each).path_of(each), query, each, content_type=kind)

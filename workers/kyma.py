@@ -147,18 +147,15 @@ def _ask_for(run: Run, shoot: Obj, work: Deprovisioning, target: Target, why: Ve
         work.since = run.now()
         _remember(run, work)
 
-    def call() -> None:
+    def asking() -> None:
         work.since = run.now()
         _remember(run, work)
-        if work.route is Route.BROKER:
-            noted(kyma.broker.deprovision(target))
-        else:
-            noted(kyma.provisioner.deprovision(target.id, account(work.shoot)))
 
     if work.route is Route.RUNTIME:
         noted(_delete_runtime(run, kyma, shoot, work, target, why))
     else:
-        run.guard.deprovision(run.cluster, shoot, "deprovision", why, call)
+        service = kyma.broker if work.route is Route.BROKER else kyma.provisioner
+        noted(run.guard.deprovision(run.cluster, shoot, why, service, target, asking))
 
 
 def _delete_runtime(run: Run, kyma: Landscape, shoot: Obj, work: Deprovisioning, target: Target, why: Verdict) -> str:

@@ -3,11 +3,9 @@
 import os
 from contextlib import suppress
 
-import httpx
-
 from deadhead import notices
-from deadhead.errors import Conflict, Permanent, Transient
-from deadhead.kube.objects import EVENT, Obj
+from deadhead.errors import Conflict, Transient
+from deadhead.kube.objects import EVENT
 from deadhead.ledger.job import EVENTS_STEP, WEBHOOK_STEP
 from deadhead.notices import Notice
 from deadhead.outcomes import Verdict
@@ -15,8 +13,6 @@ from deadhead.policy import Notify
 from workers.chain import Next, Rest, step
 from workers.news import WEBHOOK_VARIABLE
 from workers.run import Run
-
-TIMEOUT = 10
 
 
 @step(EVENTS_STEP, attempts=8, backoff="2s")
@@ -33,7 +29,7 @@ def call_webhook(run: Run) -> Next:
     settings, action = run.policy.notify or Notify(), run.event.action
     plain = notices.plain_message(run.job.id, action, _notices(run))
     message = notices.slack_message(action, _notices(run)) if settings.format == "slack" else plain
-    run.guard.announce(run.cluster, plain["summary"], lambda: _post(_url(settings), message))
+    run.guard.announce(run.cluster, plain["summary"], _url(settings), message)
     return Rest()
 
 
@@ -48,18 +44,3 @@ def _url(settings: Notify) -> str:
         return settings.webhook_url_file.read_text("utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise Transient(f"cannot read {settings.webhook_url_file}: {error.strerror}") from None
-
-
-def _post(url: str, message: Obj) -> None:
-    """Its errors quote neither the URL, which is a secret, nor the reply, which may repeat it."""
-    try:
-        reply = httpx.post(url, json=message, timeout=TIMEOUT)
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol):
-        raise Permanent("the webhook's URL is not an http or https URL") from None
-    except httpx.HTTPError as error:
-        raise Transient(f"cannot reach the webhook ({type(error).__name__})") from None
-    problem, wait = f"the webhook answered {reply.status_code}", reply.headers.get("Retry-After", "")
-    if reply.status_code in (408, 429) or reply.is_server_error:
-        raise Transient(problem, min(int(wait), 3600) if wait.isdecimal() else 0)
-    if not reply.is_success:
-        raise Permanent(problem, reply.status_code)

@@ -159,9 +159,7 @@ def _import_default_key(run: Run, config: Config) -> None:
         key = {"apiVersion": "ec2", "kind": "KeyPair", "metadata": {"name": f"{name}@{address}"}}
         why = Verdict(False, "snow.default-key", "the device lacks the cluster's default SSH key")
         with _past_a_dry_run(run):
-            run.guard.call(
-                run.cluster, key, "import", why, partial(devices.at(address).import_key, name, public_key or "")
-            )
+            run.guard.import_key(run.cluster, key, why, devices.at(address), name, public_key or "")
             run.report(key, Outcome.DONE, "imported")
 
 

@@ -6,26 +6,54 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from deadhead.errors import Expired, Gone, NotServed, Permanent, Transient
+from deadhead.kube.credentials import Credentials
 from deadhead.kube.discovery import Discovery, discover
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, dig
 from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
+from deadhead.text import without_credentials
 
 PAGE_SIZE = 500
 RELISTS = 3
 DISCOVERY_LIFETIME = 30
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class Cluster:
-    """Every object that it returns has its real `apiVersion` and `kind`, in lists too."""
+    """Offers no way to write. Every object that it returns has its real `apiVersion` and `kind`, in lists too."""
 
     def __init__(self, transport: Transport) -> None:
-        self.name, self.transport = transport.name, transport
+        self.name, self._transport = transport.name, transport
+        self.rate_limited, self.wait_for_turn = transport.capped, transport.wait_for_turn
         self._discovery: tuple[float, Discovery] | None = None
 
+    @staticmethod
+    def connect(name: str, kubeconfig: Path | None, context: str | None = None, rate: float | None = None) -> "Cluster":
+        """Nothing is read or dialled before the first request."""
+        return Cluster(Transport(name, Credentials(kubeconfig, context), rate))
+
+    def behind(self, name: str, prefix: str) -> "Cluster":
+        """Another cluster, which this one proxies under `prefix`. Its requests count against this one's rate."""
+        proxied = Cluster(Transport(name, self._transport.credentials, prefix=prefix))
+        proxied.wait_for_turn = self.wait_for_turn
+        return proxied
+
+    def server(self) -> str:
+        """Its URL. Loads the credentials, and fails if there are none."""
+        return without_credentials(self._transport.credentials.login().server)
+
+    def context(self) -> str | None:
+        return self._transport.credentials.context_name()
+
+    def allows(self, attributes: Obj) -> bool:
+        """As `kubectl auth can-i`. The server answers this POST and stores nothing."""
+        self.wait_for_turn()
+        review = self._transport.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": attributes}})
+        return bool(dig(review, "status", "allowed"))
+
     def read(self, path: str, query: Query | None = None, accept: str = JSON, timeout: float = READ_TIMEOUT) -> Obj:
-        self.transport.wait_for_turn()
-        return self.transport.request("GET", path, query, accept=accept, timeout=timeout)
+        self.wait_for_turn()
+        return self._transport.request("GET", path, query, accept=accept, timeout=timeout)
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """The object, or None if the server says that it does not exist. Any doubt is an error."""
@@ -98,11 +126,11 @@ class Cluster:
             "labelSelector": selector,
             "timeoutSeconds": max(1, int(deadline * 0.75)),
         }
-        self.transport.wait_for_turn()
+        self.wait_for_turn()
         accept = METADATA if metadata_only else JSON
-        for change in self.transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
+        for change in self._transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
             if change["type"] == "ERROR":
-                raise self.transport.failure(change["object"].get("code", 500), change["object"])
+                raise self._transport.failure(change["object"].get("code", 500), change["object"])
             yield change["type"], _typed(change["object"], resource)
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
@@ -123,7 +151,7 @@ class Cluster:
             system = self.get(NAMESPACE, None, "kube-system")
         except Permanent:
             system = None
-        login = self.transport.credentials.login()
+        login = self._transport.credentials.login()
         authority = b"".join(Path(login.ca_file).read_bytes().split()) if login.ca_file else login.server.encode()
         return f"{dig(system, 'metadata', 'uid') or ''}/{hashlib.sha256(authority).hexdigest()[:16]}"
 

@@ -15,25 +15,25 @@ def _as_read(obj: Obj) -> Obj:
 def delete(cluster: Cluster, resource: Resource, obj: Obj, *, force: bool = False) -> Obj:
     options = {"preconditions": _as_read(obj), "propagationPolicy": "Background"}
     body = options | {"gracePeriodSeconds": 0} if force else options
-    return cluster.transport.request("DELETE", resource.path_of(obj), body=body, accept=METADATA)
+    return cluster._transport.request("DELETE", resource.path_of(obj), body=body, accept=METADATA)
 
 
 def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
     """A JSON merge patch, which both CRDs and aggregated APIs accept."""
     body = changes | {"metadata": changes.get("metadata", {}) | _as_read(obj)}
     path = resource.path_of(obj) + (f"/{subresource}" if subresource else "")
-    return cluster.transport.request(
+    return cluster._transport.request(
         "PATCH", path, {"fieldManager": MANAGER}, body, content_type="application/merge-patch+json"
     )
 
 
 def apply(cluster: Cluster, resource: Resource, manifest: Obj, manager: str, *, force: bool = False) -> Obj:
     query = {"fieldManager": manager, "force": "true" if force else None, "fieldValidation": "Strict"}
-    return cluster.transport.request(
+    return cluster._transport.request(
         "PATCH", resource.path_of(manifest), query, manifest, content_type="application/apply-patch+yaml"
     )
 
 
 def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = MANAGER) -> Obj:
     path = resource.path(manifest["metadata"].get("namespace"))
-    return cluster.transport.request("POST", path, {"fieldManager": manager}, manifest)
+    return cluster._transport.request("POST", path, {"fieldManager": manager}, manifest)

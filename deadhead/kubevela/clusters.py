@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
-from deadhead.kube.transport import Transport
 
 HUB = "local"
 GATEWAY = Resource("cluster.core.oam.dev/v1alpha1", "ClusterGateway", "clustergateways", namespaced=False)
@@ -39,16 +38,6 @@ def by_cluster(rows: list[Obj], work: Callable[[str, list[Obj]], list[T]]) -> li
     return [next(answers[row["cluster"]]) for row in rows]
 
 
-class _Gateway(Transport):
-    def __init__(self, hub: Transport, name: str) -> None:
-        super().__init__(name, hub.credentials, prefix=f"{GATEWAY.path(None, name)}/proxy")
-        self._hub = hub
-
-    def wait_for_turn(self) -> None:
-        """These requests go to the hub, so they count against its rate."""
-        self._hub.wait_for_turn()
-
-
 @lru_cache(maxsize=1024)  # So that a worker does not repeat discovery for each application.
 def _behind_gateway(hub: Cluster, name: str) -> Cluster:
-    return Cluster(_Gateway(hub.transport, name))
+    return hub.behind(name, f"{GATEWAY.path(None, name)}/proxy")

@@ -6,13 +6,12 @@ from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel, Field
 
-from deadhead.errors import Permanent, Transient
+from deadhead.errors import Transient
 from deadhead.kyma.credentials import Tokens, read_token
 from deadhead.kyma.records import Phase, Progress, Target
 from deadhead.kyma.service import Answer, Service
 from deadhead.kyma.settings import Kyma
 
-SERVICE_ID = "47c9dcbf-ff30-448e-ab36-d3bad66ba281"
 API_VERSION = {"X-Broker-API-Version": "2.14"}
 
 _PHASES = {"in progress": Phase.RUNNING, "succeeded": Phase.SUCCEEDED, "failed": Phase.FAILED}
@@ -28,10 +27,6 @@ class _Instance(BaseModel):
 class _Page(BaseModel):
     data: list[_Instance] | None
     total: int = Field(alias="totalCount")
-
-
-class _Accepted(BaseModel):
-    operation: str = Field(min_length=1)
 
 
 class _LastOperation(BaseModel):
@@ -63,19 +58,9 @@ class Broker:
                 break
         return list(found.values())
 
-    def deprovision(self, instance: Target) -> str:
-        """The operation's id, which is the same one while it runs. Empty if the instance is gone already."""
-        if not instance.plan_id:
-            raise Permanent("it has no plan id, which the broker requires")
-        query = urlencode({"service_id": SERVICE_ID, "plan_id": instance.plan_id, "accepts_incomplete": "true"})
-        answer = self._request("DELETE", f"{_path(instance)}?{query}", API_VERSION)
-        if answer.status in (200, 410) and isinstance(answer.json, dict):
-            return ""
-        return answer.read(_Accepted, 200 if answer.status == 200 else 202).operation
-
     def progress(self, instance: Target) -> Progress:
         query = urlencode({"operation": instance.operation})
-        answer = self._request("GET", f"{_path(instance)}/last_operation?{query}", API_VERSION)
+        answer = self._request("GET", f"{instance_path(instance)}/last_operation?{query}", API_VERSION)
         if answer.status == 410 and isinstance(answer.json, dict):
             return Progress(Phase.SUCCEEDED)
         if answer.status in (400, 404) and isinstance(answer.json, dict):
@@ -94,5 +79,5 @@ class Broker:
         return send(self._tokens.current(refused=token)) if answer.status == 401 else answer
 
 
-def _path(instance: Target) -> str:
+def instance_path(instance: Target) -> str:
     return f"/oauth/v2/service_instances/{quote(instance.id, safe='')}"

@@ -1,6 +1,5 @@
 """The Provisioner's GraphQL API. It stores the tenant of every call, so a dry run makes none, not even a query."""
 
-from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 import orjson
@@ -14,7 +13,6 @@ from deadhead.kyma.settings import Kyma
 from deadhead.text import shorten
 
 _OPERATION = "{ id operation state message lastError { errMessage } }"
-DEPROVISION = "mutation ($id: String!) { result: deprovisionRuntime(id: $id) }"
 OPERATION_STATUS = f"query ($id: String!) {{ result: runtimeOperationStatus(id: $id) {_OPERATION} }}"
 RUNTIME_STATUS = f"query ($id: String!) {{ result: runtimeStatus(id: $id) {{ lastOperationStatus {_OPERATION} }} }}"
 
@@ -44,10 +42,6 @@ class _Runtime(BaseModel):
     result: _RuntimeStatus | None
 
 
-class _Started(BaseModel):
-    result: str = Field(min_length=1)
-
-
 class _Status(BaseModel):
     result: Operation
 
@@ -59,14 +53,6 @@ class Provisioner:
     def last_operation(self, runtime_id: str, tenant: str) -> Operation | None:
         status = self._ask(RUNTIME_STATUS, runtime_id, tenant, _Runtime).result
         return status.last if status else None
-
-    def deprovision(self, runtime_id: str, tenant: str) -> str:
-        """The operation's id. One that runs or has succeeded is taken over, as a repeat would start another."""
-        with suppress(Unknown):  # The mutation has the last word on that.
-            last = self.last_operation(runtime_id, tenant)
-            if last and last.id and last.operation.startswith("Deprovision") and last.state != "Failed":
-                return last.id
-        return self._ask(DEPROVISION, runtime_id, tenant, _Started).result
 
     def progress(self, operation_id: str, tenant: str) -> Progress:
         try:

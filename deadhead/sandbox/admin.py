@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from deadhead.errors import Conflict, DeadheadError
 from deadhead.kube import writes
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.credentials import Credentials
 from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, Resource
-from deadhead.policy import ClusterAccess
+from deadhead.kube.transport import Transport
 from deadhead.processes import wait_for
 
 T = TypeVar("T")
@@ -21,7 +22,8 @@ EVICTED = {"phase": "Failed", "reason": "Evicted"}
 class Admin:
     def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
-        self.cluster = connect("sandbox", ClusterAccess(kubeconfig=kubeconfig))
+        self.transport = Transport("sandbox", Credentials(kubeconfig, None))
+        self.cluster = Cluster(self.transport)
 
     def resource_of(self, obj: Obj) -> Resource:
         return self.cluster.resource(obj["apiVersion"], obj["kind"])
@@ -38,7 +40,7 @@ class Admin:
 
     def patch(self, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
         path = self.resource_of(obj).path_of(obj) + (f"/{subresource}" if subresource else "")
-        return self.cluster.transport.request("PATCH", path, body=changes, content_type="application/merge-patch+json")
+        return self.transport.request("PATCH", path, body=changes, content_type="application/merge-patch+json")
 
     def annotate(self, obj: Obj, annotations: dict[str, str | None]) -> Obj:
         return self.patch(obj, {"metadata": {"annotations": annotations}})
@@ -47,7 +49,7 @@ class Admin:
         return self.patch(obj, {"status": status}, "status")
 
     def delete(self, obj: Obj, **options: object) -> Obj:
-        return self.cluster.transport.request("DELETE", self.resource_of(obj).path_of(obj), body=options)
+        return self.transport.request("DELETE", self.resource_of(obj).path_of(obj), body=options)
 
     def namespace(self, name: str, **metadata: object) -> str:
         with suppress(Conflict):

@@ -5,7 +5,6 @@ no chain of credentials, and no way to fall back on a metadata service.
 """
 
 import ssl
-from base64 import b64encode
 from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import urlencode
@@ -53,10 +52,6 @@ class Device:
 
     def has_key(self, name: str) -> bool:
         return name in self._listed("DescribeKeyPairs", {"KeyName.1": name}, "keySet", "keyName")
-
-    def import_key(self, name: str, public_key: str) -> None:
-        """A write: call it through the guard."""
-        self._ec2("ImportKeyPair", {"KeyName": name, "PublicKeyMaterial": b64encode(public_key.encode()).decode()})
 
     def instance_types(self) -> dict[str, str | None]:
         """Each with its default number of vCPUs, if the device gives one."""

@@ -148,7 +148,7 @@ def _cluster_if_any(name: str | None) -> Cluster | None:
     policy = load_policy()
     cluster = _cluster(policy, name)
     try:
-        cluster.transport.credentials.login()
+        cluster.server()
     except InvalidInput as error:
         if name or policy.clusters[cluster.name] != ClusterAccess():
             raise

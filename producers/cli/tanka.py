@@ -93,8 +93,7 @@ def _cluster_for(policy: Policy, action: str, environment: Environment | None, a
 
 
 def _place(cluster: Cluster) -> tuple[str, str | None]:
-    credentials = cluster.transport.credentials
-    return without_credentials(credentials.login().server), credentials.context_name()
+    return cluster.server(), cluster.context()
 
 
 def _has_failed(report: Report) -> bool:

@@ -13,8 +13,6 @@ from deadhead.text import counted, shorten
 from producers.doctor.findings import Finding
 from producers.doctor.needs import READING, Need, needs
 
-# The server answers this question and stores nothing, so it is no write.
-_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PATIENCE = 10
 
 
@@ -77,6 +75,4 @@ def _allowed(cluster: Cluster, need: Need) -> bool:
         "subresource": need.subresource,
         "namespace": need.namespace,
     }
-    cluster.transport.wait_for_turn()
-    review = cluster.transport.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": attributes}})
-    return bool(review.get("status", {}).get("allowed"))
+    return cluster.allows(attributes)

@@ -97,7 +97,7 @@ class Watcher:
         problems = []
         for name in self.clusters:
             try:
-                self.fleet[name].transport.credentials.login()
+                self.fleet[name].server()
                 return
             except InvalidInput as error:
                 problems.append(error)

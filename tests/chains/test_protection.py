@@ -1,9 +1,9 @@
 import pytest
 
 from deadhead.errors import Transient
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CRD, NAMESPACE, Resource
-from deadhead.policy import ClusterAccess, Policy, Protect
+from deadhead.policy import Policy, Protect
 from deadhead.protection import KEEP, KEEP_UNTIL, cascade_objection, objection
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.proxy import status_reply
@@ -63,6 +63,6 @@ def test_a_crd_is_kept_for_what_it_holds(admin, namespace):
 
 def test_a_namespace_that_cannot_be_read_whole_does_not_count_as_empty(admin, namespace, proxy):
     proxy.intercept = lambda request: status_reply(503) if request.path.endswith("/secrets") else None
-    cluster = connect("default", ClusterAccess(kubeconfig=proxy.kubeconfig))
+    cluster = Cluster.connect("default", proxy.kubeconfig)
     with pytest.raises(Transient):
         cascade_objection(POLICY, cluster, admin.cluster.get(NAMESPACE, None, namespace), NOW)

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SECRET
-from deadhead.policy import ClusterAccess, Watch
+from deadhead.policy import Watch
 from deadhead.processes import wait_for
 from deadhead.surveys import ttl_alarm
 from producers.watcher.follower import Follower, Source
@@ -19,7 +19,7 @@ def follow(ledger):
     started = []
 
     def follow(source, kubeconfig):
-        cluster = connect("default", ClusterAccess(kubeconfig=kubeconfig))
+        cluster = Cluster.connect("default", kubeconfig)
         started.append(Follower(source, cluster, Watch.model_validate({"resync": "100ms"}), ledger, Outlet(ledger)))
         started[-1].start()
         return started[-1]

@@ -61,7 +61,7 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
             }
             policy = validate(Policy, policy, "policy")
             self.runtime = Runtime(policy, self.ledger, Fleet(policy))
-            transport = self.runtime.fleet["default"].transport
+            transport = self.runtime.fleet["default"]._transport
             self.real_request, transport.request = transport.request, self.request
             self.worker = Worker(name="w", slots=4, policy=policy.digest, mode="enforce")
             self.dispatcher = Dispatcher(self.runtime, self.worker, self.send)

@@ -8,15 +8,14 @@ import pytest
 from deadhead.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
 from deadhead.kube import cluster as reads
 from deadhead.kube import writes
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, POD, Resource
-from deadhead.policy import ClusterAccess
 from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import CUT, Reply
 
 
 def at(kubeconfig, **access):
-    return connect("garden", ClusterAccess(kubeconfig=kubeconfig, **access))
+    return Cluster.connect("garden", kubeconfig, **access)
 
 
 @pytest.fixture

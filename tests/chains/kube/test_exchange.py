@@ -10,9 +10,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from deadhead.errors import Transient
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE
-from deadhead.policy import ClusterAccess
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'
@@ -42,7 +41,7 @@ def serve():
 
 @pytest.fixture
 def cluster_at(plane):
-    return lambda url, **more: connect("c", ClusterAccess(kubeconfig=plane.kubeconfig_for("guest", server=url, **more)))
+    return lambda url, **more: Cluster.connect("c", plane.kubeconfig_for("guest", server=url, **more))
 
 
 def once(reply):
@@ -104,7 +103,7 @@ def test_through_a_proxys_tunnel(serve, plane, tmp_path):
     asked, config = [], json.loads(plane.kubeconfig.read_text())
     config["clusters"][0]["cluster"]["proxy-url"] = serve(tunnel)[0]
     (tmp_path / "config").write_text(json.dumps(config))
-    cluster = connect("c", ClusterAccess(kubeconfig=tmp_path / "config"))
+    cluster = Cluster.connect("c", tmp_path / "config")
 
     assert cluster.get(NAMESPACE, None, "default") and not cluster.get(NAMESPACE, None, "absent")
     assert asked == [[b"CONNECT", urlsplit(plane.url).netloc.encode()]]

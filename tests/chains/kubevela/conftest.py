@@ -4,18 +4,17 @@ import time
 
 import pytest
 
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kubevela import trees
 from deadhead.kubevela.clusters import Clusters
 from deadhead.kubevela.entries import Filter
-from deadhead.policy import ClusterAccess
 from deadhead.sandbox.kubevela import install_kubevela
 
 
 @pytest.fixture
 def clusters(admin, proxy):
     install_kubevela(admin)
-    return Clusters(connect("hub", ClusterAccess(kubeconfig=proxy.kubeconfig)), {})
+    return Clusters(Cluster.connect("hub", proxy.kubeconfig), {})
 
 
 @pytest.fixture

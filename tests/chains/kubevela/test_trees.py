@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from deadhead.errors import DeadheadError, InvalidInput
-from deadhead.kube.fleet import connect
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CONFIG_MAP, EVENT, SECRET, Resource
 from deadhead.kubevela import trees
 from deadhead.kubevela.clusters import Clusters
@@ -16,7 +16,6 @@ from deadhead.kubevela.entries import Filter
 from deadhead.kubevela.nodes import NO_TIME, walk
 from deadhead.kubevela.rules import RULES_LABEL
 from deadhead.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
-from deadhead.policy import ClusterAccess
 from deadhead.processes import free_port, wait_for
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.kubevela import (
@@ -251,13 +250,13 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
     entries += [entry(bare(SECRET, namespace, "key")), gone | {"kind": "Unheard", "name": "odd"}]
     application = plant_application(admin, namespace, "shop", entries)
     plant_tracker(admin, application, 0, compression={"type": "zstd", "data": "AAAA"})
-    guest = connect("hub", ClusterAccess(kubeconfig=plane.kubeconfig_for("guest")))
+    guest = Cluster.connect("hub", plane.kubeconfig_for("guest"))
     nowhere = plane.kubeconfig_for("guest", server=f"http://127.0.0.1:{free_port()}")
     binding = admin.create(rbac | {"kind": "ClusterRoleBinding"} | grant)
 
     def once_granted():
         try:
-            return tree_of(application, Clusters(guest, {"dead": connect("dead", ClusterAccess(kubeconfig=nowhere))}))
+            return tree_of(application, Clusters(guest, {"dead": Cluster.connect("dead", nowhere)}))
         except DeadheadError:
             return None
 
@@ -308,7 +307,7 @@ def test_30_a_cluster_is_the_policys_or_else_behind_the_gateway(
     near = admin.create(bare(CONFIG_MAP, namespace, "settings"))
     places = ("example", "local", "direct", "unknown", "../../api")
     application = plant_application(admin, namespace, "shop", [entry(near, cluster=name) for name in places])
-    fleet = {"direct": connect("direct", ClusterAccess(kubeconfig=managed_plane.kubeconfig))}
+    fleet = {"direct": Cluster.connect("direct", managed_plane.kubeconfig)}
 
     def gateway(request):
         """A stand-in for cluster-gateway, which swaps the hub's credentials for the cluster's."""

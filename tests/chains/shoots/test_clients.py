@@ -8,11 +8,12 @@ import pytest
 
 from deadhead.errors import Permanent, Transient
 from deadhead.kyma import provisioner as documents
-from deadhead.kyma.broker import SERVICE_ID, Broker
+from deadhead.kyma.broker import Broker
 from deadhead.kyma.credentials import CLIENT_SECRET, read_secret
 from deadhead.kyma.provisioner import Provisioner, Unknown
 from deadhead.kyma.records import Phase, Progress, Target
 from deadhead.kyma.settings import Kyma
+from deadhead.kyma.writes import DEPROVISION, SERVICE_ID, deprovision_instance, deprovision_runtime
 from deadhead.processes import free_port
 from deadhead.sandbox import kyma as stand_ins
 from deadhead.sandbox.kyma import graphql_error
@@ -21,9 +22,9 @@ from deadhead.sandbox.web import CUT, Reply, WebServer
 INSTANCE = Target(id="instance-a", plan_id="plan-1", operation="op-1")
 CALLS = {
     "lookup": lambda url, settings: Broker(url, settings).instances(["runtime-a"], "a"),
-    "deprovision": lambda url, settings: Broker(url, settings).deprovision(INSTANCE),
+    "deprovision": lambda url, settings: deprovision_instance(Broker(url, settings), INSTANCE),
     "last_operation": lambda url, settings: Broker(url, settings).progress(INSTANCE),
-    "deprovisionRuntime": lambda url, settings: Provisioner(url, settings).deprovision("runtime-a", "tenant"),
+    "deprovisionRuntime": lambda url, settings: deprovision_runtime(Provisioner(url, settings), "runtime-a", "tenant"),
     "runtimeOperationStatus": lambda url, settings: Provisioner(url, settings).progress("op-1", "tenant"),
 }
 
@@ -177,11 +178,13 @@ def test_the_brokers_requests(broker):
 
     assert [each.id for each in found] == ["instance-a", "b/../c?", "d"]
     assert [(call.query["page"], call.query["state"]) for call in broker.calls] == [(["1"], ["all"]), (["2"], ["all"])]
-    assert client.deprovision(found[1]) == client.deprovision(found[1]) == "op-1" and broker.started == {"b/../c?": 1}
+    assert deprovision_instance(client, found[1]) == deprovision_instance(
+        client, found[1]
+    ) == "op-1" and broker.started == {"b/../c?": 1}
     assert broker.calls[-1].query == {"service_id": [SERVICE_ID], "plan_id": ["plan-1"], "accepts_incomplete": ["true"]}
     assert broker.calls[-1].headers["x-broker-api-version"] == "2.14"
     with pytest.raises(Permanent, match="no plan id"):
-        client.deprovision(Target(id="d"))
+        deprovision_instance(client, Target(id="d"))
 
 
 def test_a_token_is_shared_and_renewed_when_refused_or_old(broker, tokens):
@@ -206,7 +209,7 @@ def test_a_token_is_shared_and_renewed_when_refused_or_old(broker, tokens):
 def test_trouble_with_tokens_names_its_cause_and_no_secret(broker, tokens, monkeypatch):
     def failure(kind):
         with pytest.raises(kind) as raised:
-            client_of(broker).deprovision(INSTANCE)
+            deprovision_instance(client_of(broker), INSTANCE)
         return str(raised.value)
 
     tokens.fail_next(Reply(503))
@@ -233,7 +236,7 @@ def test_secret_files_are_read_at_each_use(broker, tokens, tmp_path, monkeypatch
         lookup.write_text(f"{token}\n")
         tokens.expiries = {token: float("inf")}
         assert client.instances([], "a") and not tokens.calls
-    assert client.deprovision(INSTANCE) == "op-1"
+    assert deprovision_instance(client, INSTANCE) == "op-1"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -271,7 +274,7 @@ def test_the_provisioner_starts_no_second_operation(ask, kind, state, operation)
 
 def test_our_documents_run_against_upstreams_schema_with_the_id_as_a_variable(upstream_data, server):
     schema = graphql.build_schema((upstream_data / "kyma" / "schema.graphql").read_text())
-    for document in (documents.DEPROVISION, documents.OPERATION_STATUS, documents.RUNTIME_STATUS):
+    for document in (DEPROVISION, documents.OPERATION_STATUS, documents.RUNTIME_STATUS):
         assert graphql.validate(schema, graphql.parse(document)) == []
     done = {"operation": "Provision", "state": "Succeeded"}
     fields = {
@@ -286,6 +289,6 @@ def test_our_documents_run_against_upstreams_schema_with_the_id_as_a_variable(up
 
     server.script, client, awkward = execute, Provisioner(server.url, Kyma()), 'a") } \\ #'
 
-    assert client.deprovision(awkward, "account-1") == f"operation on {awkward}"
+    assert deprovision_runtime(client, awkward, "account-1") == f"operation on {awkward}"
     assert client.progress(awkward, "account-1") == Progress(Phase.SUCCEEDED, awkward)
     assert server.calls[-1].headers["tenant"] == "account-1"

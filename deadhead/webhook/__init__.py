@@ -1,0 +1,1 @@
+"""The webhook that tells people."""

@@ -1,0 +1,66 @@
+"""A module that writes past the guard must not pass `make lint`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from deadhead.kube.cluster import Cluster
+from deadhead.kyma.broker import Broker
+from deadhead.kyma.provisioner import Provisioner
+from deadhead.snow.devices import Device
+
+ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
+ROGUES = {
+    "from deadhead.kube import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.kyma import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.snow import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.webhook import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.kube.transport import Transport\n": "requests to a cluster BROKEN",
+    "from deadhead.kyma.service import Service\n": "requests to Kyma BROKEN",
+    "import httpx\n": "an HTTP library BROKEN",
+    "import urllib3\n": "an HTTP library BROKEN",
+}
+
+
+@pytest.fixture
+def lint(tmp_path):
+    for package in ("deadhead", "producers", "workers"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+
+    def lint(source, tool, *arguments):
+        (tmp_path / "workers" / "rogue.py").write_text(source)
+        env = os.environ | {"PYTHONPATH": str(tmp_path), "COLUMNS": "200"}
+        done = subprocess.run([BIN / tool, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
+        return done.returncode, done.stdout
+
+    return lint
+
+
+def test_no_import_leads_to_a_write(lint):
+    assert lint("", "lint-imports", "--no-cache")[0] == 0
+    for source, complaint in ROGUES.items():
+        status, output = lint(source, "lint-imports", "--no-cache")
+        assert status == 1 and complaint in output, source
+
+
+@pytest.mark.parametrize("call", ["cluster._transport.request", "broker._request", "provisioner._ask", "device._ec2"])
+def test_no_private_member_does(lint, call):
+    status, output = lint(f"def rogue({call.partition('.')[0]}):\n    {call}('DELETE', '/')\n", "ruff", "check")
+    assert status == 1 and "SLF001" in output
+
+
+def test_the_clients_offer_nothing_but_reads():
+    offered = {each: {name for name in dir(each) if name[0] != "_"} for each in (Cluster, Broker, Provisioner, Device)}
+    cluster = {"connect", "behind", "server", "context", "allows", "fingerprint", "has_fingerprint"}
+    assert offered == {
+        Cluster: cluster | {"read", "get", "list", "version", "watch", "discovery", "resource"},
+        Broker: {"instances", "progress"},
+        Provisioner: {"last_operation", "progress"},
+        Device: {"has_image", "has_key", "instance_types", "describe"},
+    }
+    assert not hasattr(Cluster.connect("any", None), "transport")
