@@ -4,11 +4,11 @@ import time
 
 from benchmarks.measure import sandbox, target
 from benchmarks.rig import cpu_seconds, redis_megabytes, running
-from deadhead.ledger.job import State
-from deadhead.policy import Watch
-from deadhead.processes import wait_for
+from deadhead.base.processes import wait_for
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import install_garden, plant_shoot
+from deadhead.schema.policy.general import Watch
 
 SHOOTS, RESYNCS, PERIOD, QUIET = 10_000, 3, 30, 10
 

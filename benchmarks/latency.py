@@ -8,13 +8,13 @@ from pathlib import Path
 
 from benchmarks.measure import percentile, sandbox, target
 from benchmarks.rig import running
-from deadhead.errors import Transient
-from deadhead.gardener.shoots import SHOOT
+from deadhead.base.errors import Transient
+from deadhead.base.processes import python
+from deadhead.base.times import parse_time
+from deadhead.features.shoots.rules import SHOOT
 from deadhead.kube.objects import POD, Obj, Resource
-from deadhead.processes import python
 from deadhead.sandbox.admin import EVICTED, Admin
 from deadhead.sandbox.garden import install_garden, plant_shoot
-from deadhead.times import parse_time
 
 SAMPLES, WARM_UP = 200, 5
 MAX_AGE = 3

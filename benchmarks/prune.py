@@ -15,21 +15,21 @@ from pathlib import Path
 import yaml
 
 from benchmarks.measure import alternate, sandbox, target, timed
-from deadhead.binaries import fetch_binary
+from deadhead.base.binaries import fetch_binary
+from deadhead.base.processes import Process, python
+from deadhead.features.tanka.desired import Desired
+from deadhead.features.tanka.orphans import Rule
+from deadhead.features.tanka.ownership import LAST_APPLIED
+from deadhead.features.tanka.request import LABEL
+from deadhead.features.tanka.search import search
+from deadhead.features.tanka.sources import load
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.policy import Environments
-from deadhead.processes import Process, python
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.redis_server import RedisServer
-from deadhead.tanka.desired import Desired
-from deadhead.tanka.orphans import Rule
-from deadhead.tanka.ownership import LAST_APPLIED
-from deadhead.tanka.request import LABEL
-from deadhead.tanka.search import search
-from deadhead.tanka.sources import load
+from deadhead.schema.policy.environments import Environments
 
 OBJECTS = 2000
 ORPHANS = 100
@@ -108,7 +108,7 @@ def main() -> None:
         deployed = env | {"DEADHEAD_REDIS_URL": redis.url}
         worker = Process("the worker", python("workers", "worker"), plane.folder / "worker.log", deployed)
         stack.callback(worker.kill)
-        worker.wait_until(Ledger.open(redis.url).roster.workers)
+        worker.wait_until(Ledger.open(redis.url).workers.alive)
 
         def case(find: Callable[[], set[str]]) -> Callable[[], float]:
             def checked() -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 
+from deadhead.base.processes import Process, wait_for
 from deadhead.kube.objects import POD, Obj
-from deadhead.processes import Process, wait_for
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.redis_server import RedisServer
 from tests.harness import System

@@ -4,7 +4,7 @@ import time
 
 from benchmarks.measure import alternate, sandbox, target
 from benchmarks.rig import clone_pods, peak_megabytes, running
-from deadhead.processes import wait_for
+from deadhead.base.processes import wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane
 
@@ -24,7 +24,7 @@ def main() -> None:
 
             def swept() -> bool:
                 busy = any(count for state, count in ledger.jobs.counts().items() if state.active)
-                return ledger.roster.outcomes().get(("pods.collect", "deleted")) == size // STALE_SHARE and not busy
+                return ledger.workers.outcomes().get(("pods.collect", "deleted")) == size // STALE_SHARE and not busy
 
             wait_for(swept, "the sweep", 900)
             seconds = time.perf_counter() - began

@@ -10,7 +10,7 @@ import urllib3
 
 from benchmarks.measure import alternate, sandbox, target, timed
 from benchmarks.rig import clone_pods, running
-from deadhead.binaries import fetch_binary
+from deadhead.base.binaries import fetch_binary
 from deadhead.kube.objects import POD
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane

@@ -9,15 +9,15 @@ from pathlib import Path
 import yaml
 
 from benchmarks.measure import percentile, sandbox, target
+from deadhead.base.processes import Process, python, wait_for
+from deadhead.base.times import format_time
+from deadhead.features.expiry.scopes import due_event
+from deadhead.features.expiry.ttl.rules import EXPIRES, TTL
 from deadhead.kube.objects import CONFIG_MAP, Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.timetable import Timetable
-from deadhead.processes import Process, python, wait_for
+from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.sandbox.admin import Admin, in_parallel
 from deadhead.sandbox.redis_server import RedisServer
-from deadhead.surveys import ttl_alarm
-from deadhead.times import format_time
-from deadhead.ttl.rules import EXPIRES, TTL
 
 SLEEPERS = 10_000
 IDLE = 15
@@ -38,14 +38,14 @@ def main() -> None:
         }
         command = python("celery", "-A", "workers", "worker", "--without-mingle")
         worker = stack.enter_context(Process("worker", command, folder / "worker.log", env))
-        worker.wait_until(ledger.roster.workers)
+        worker.wait_until(ledger.workers.alive)
         stack.enter_context(Process("watcher", python("producers", "watch"), folder / "watcher.log", env))
         time.sleep(IDLE)  # The first sweeps.
 
         empty_memory, empty_cpu = _memory(ledger), _idle_cpu(worker)
         namespace = admin.namespace("sleepers")
         in_parallel(lambda n: _plant(admin, namespace, f"preview-{n}", {TTL: f"{86_400 + n}s"}), range(SLEEPERS))
-        wait_for(lambda: Timetable(ledger, ttl_alarm("default")).count() == SLEEPERS, "the due times", 600)
+        wait_for(lambda: DueTimes(ledger, due_event("default")).count() == SLEEPERS, "the due times", 600)
         time.sleep(3)
         tasks, cpu = _tasks(ledger), _idle_cpu(worker)
         target(f"MB of Redis for {SLEEPERS:,} sleeping objects", (_memory(ledger) - empty_memory) / 1e6, at_most=20)

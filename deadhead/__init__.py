@@ -16,25 +16,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from deadhead.base.errors import DeadheadError, InvalidInput, Transient
     from deadhead.client import Client, JobHandle
-    from deadhead.errors import DeadheadError, InvalidInput, Transient
-    from deadhead.ledger.job import State
-    from deadhead.ledger.reports import Status
-    from deadhead.outcomes import Outcome, Result
+    from deadhead.ledger.queue.job import State
+    from deadhead.ledger.results import Status
+    from deadhead.schema.results import Outcome, Result
 else:
     # Every process imports this package, and `deadhead --help` must not pay for Redis and pydantic.
-    _HOMES = {
-        "client": ("Client", "JobHandle"),
-        "errors": ("DeadheadError", "InvalidInput", "Transient"),
-        "ledger.job": ("State",),
-        "ledger.reports": ("Status",),
-        "outcomes": ("Outcome", "Result"),
-    }
+    _HOMES = ("base.errors", "schema.results", "ledger", "client")
 
     def __getattr__(name):
-        for module, names in _HOMES.items():
-            if name in names:
-                return getattr(import_module(f"deadhead.{module}"), name)
+        for home in _HOMES if name in __all__ else ():
+            if offered := getattr(import_module(f"deadhead.{home}"), name, None):
+                return offered
         raise AttributeError(f"module 'deadhead' has no attribute {name!r}")
 
     def __dir__():

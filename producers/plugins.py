@@ -1,4 +1,4 @@
-"""Commands, feeds and demo scenes are one module each, found by the folder that they are in."""
+"""Commands and demo scenes are one module each, found by the folder that they are in."""
 
 import importlib
 import pkgutil

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn, Self
 
-from deadhead.errors import InvalidInput
-from deadhead.processes import Process, python
+from deadhead.base.errors import InvalidInput
+from deadhead.base.processes import Process, python
 from producers.cli.output import note
 
 MISCONFIGURED = 2

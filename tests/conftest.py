@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, settings
 from deadhead.ledger import Ledger
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden
-from deadhead.sandbox.proxy import FaultProxy
 from deadhead.sandbox.redis_server import RedisServer
 from tests.harness import System
+from tests.proxy import FaultProxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

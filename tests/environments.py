@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from deadhead.binaries import fetch_binary
-from deadhead.tanka.request import LABEL, prepare
+from deadhead.base.binaries import fetch_binary
+from deadhead.features.tanka.request import LABEL, prepare
 
 KINDS = {
     "Deployment": "apps/v1",
@@ -84,7 +84,7 @@ class Env:
 
     def send(self, verb, objects, dry_run=False, **params):
         _, name, checked = prepare(objects)
-        params["manifests"] = self.system.ledger.shelves.manifests.put(checked)
+        params["manifests"] = self.system.ledger.blobs.manifests.put(checked)
         return self.system.send(f"environment.{verb}", name=name, dryRun=dry_run, params=params)
 
     def apply(self, objects, **params):

@@ -9,10 +9,16 @@ from dataclasses import dataclass
 
 import yaml
 
-from deadhead.events import Event
+from deadhead.base.processes import Process, python, wait_for
 from deadhead.ledger import Ledger
-from deadhead.ledger.job import State
-from deadhead.processes import Process, python, wait_for
+from deadhead.ledger.queue.job import Job
+from deadhead.schema.events import Event
+
+_AT_ONE_MOMENT = """
+local found = {redis.call('XLEN', 'deadhead:events')}
+for _, name in ipairs(redis.call('KEYS', 'deadhead:job:*')) do found[#found + 1] = redis.call('GET', name) end
+return found
+"""
 
 
 @dataclass
@@ -111,11 +117,11 @@ class System:
         """Waits until only time or a person can change any job."""
 
         def quiet():
-            jobs = self.ledger.jobs.having(*State)
-            busy = (job.state.active or (job.due or math.inf) <= time.time() for job in jobs)
-            return not self.ledger.stream.backlog() and not any(busy)
+            backlog, *records = self.ledger.store.redis.eval(_AT_ONE_MOMENT, 0)
+            jobs = map(Job.model_validate_json, records)
+            return not backlog and not any(job.state.active or (job.due or math.inf) <= time.time() for job in jobs)
 
-        wait_for(lambda: quiet() and quiet(), "the workers to rest", 90)
+        wait_for(quiet, "the workers to rest", 90)
 
     def audit(self):
         return list(reversed(list(self.ledger.audit.newest_first())))

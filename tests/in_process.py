@@ -9,18 +9,18 @@ from unittest.mock import patch
 
 import structlog
 
-from deadhead.errors import ClaimLost, DeadheadError
-from deadhead.kube.fleet import Fleet
-from deadhead.ledger.roster import Worker
-from deadhead.policy import load_policy
-from deadhead.processes import wait_for
+from deadhead.base.errors import ClaimLost, DeadheadError
+from deadhead.base.processes import wait_for
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.ledger.workers import Worker
+from deadhead.schema.policy import load_policy
 from producers.watcher import Watcher
 from tests.commands import invoke
 from tests.harness import System
-from workers.chain import STEPS, remaining_steps
-from workers.dispatcher import Dispatcher
-from workers.execute import execute
-from workers.run import Runtime
+from workers.chains import CHAINS
+from workers.engine.chain import Chains
+from workers.engine.dispatcher import Dispatcher
+from workers.engine.execute import Runtime, execute
 
 SLOTS = 16
 LONGEST_COUNTDOWN = 0.1
@@ -93,7 +93,7 @@ class ThreadWorker:
     def reload(self):
         """The next step runs under the policy file as it is now, as it would on another worker."""
         policy = load_policy(self._system.policy_file)
-        self._runtime = Runtime(policy, self._system.ledger, Fleet(policy))
+        self._runtime = Runtime(Snapshot.of(policy), self._system.ledger, Chains(CHAINS))
         self._record = Worker(name=self._name, slots=SLOTS, policy=policy.digest, mode=policy.mode)
         self._dispatcher = Dispatcher(self._runtime, self._record, self._send)
         self._dispatcher.join()
@@ -108,7 +108,7 @@ class ThreadWorker:
                 loop.join()
             self._pool.shutdown()
             with suppress(DeadheadError):
-                self._system.ledger.roster.sign_off(self._name)
+                self._system.ledger.workers.sign_off(self._name)
 
     def _repeat(self, work):
         while not self._stopping.is_set():
@@ -121,12 +121,12 @@ class ThreadWorker:
         self._dispatcher.take_in(block=0.05)
 
     def _wait(self):
-        self._system.ledger.schedule.wait_for_bell("", 0.05)
+        self._system.ledger.scheduler.wait_for_wake_up("", 0.05)
         self._dispatch()
 
     def _dispatch(self):
         with self.turn:
-            self._system.ledger.roster.report_in(self._record)
+            self._system.ledger.workers.report_in(self._record)
             self._dispatcher.dispatch(block=0)
 
     def _send(self, job):
@@ -135,10 +135,10 @@ class ThreadWorker:
 
     def _run_chain(self, job):
         try:
-            name = remaining_steps(job)[0].name
+            name = self._runtime.chains.remaining(job)[0].name
             while name:
                 self.before_step(name)
-                ending = execute(self._runtime, STEPS[name], job.id, job.claim)
+                ending = execute(self._runtime, name, job.id, job.claim)
                 if ending.failure and ending.failure.in_celery:
                     time.sleep(min(ending.failure.delay, LONGEST_COUNTDOWN))
                 else:
@@ -153,7 +153,10 @@ class ThreadWorker:
 
 class ThreadWatcher:
     def __init__(self, system, clusters):
-        self._system, self.watcher = system, Watcher(load_policy(system.policy_file), system.ledger, clusters)
+        self._system, self.watcher = (
+            system,
+            Watcher(Snapshot.of(load_policy(system.policy_file)), system.ledger, clusters),
+        )
         synced = self.output().count('"synced"')
         self._thread = threading.Thread(target=self.watcher.run)
         self._thread.start()
@@ -168,5 +171,3 @@ class ThreadWatcher:
     def stop(self):
         self.watcher.stopping.set()
         self._thread.join()
-        for follower in self.watcher.followers:
-            follower.stop()

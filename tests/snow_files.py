@@ -4,8 +4,9 @@ import copy
 
 import yaml
 
+from deadhead.features.snow.kinds import BUNDLES, DISTRO_RELEASE, IP_POOL, SYSTEM_NAMESPACE
+from deadhead.kube.objects import Obj
 from deadhead.sandbox.snow import cluster_file, manifest
-from deadhead.snow.kinds import IP_POOL
 
 CP = "controlPlaneConfiguration"
 GROUP = "workerNodeGroupConfigurations.0"
@@ -69,3 +70,41 @@ class Live:
             if (obj["apiVersion"], obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"]) == address:
                 return obj
         return None
+
+
+def bundles_file(name: str = "bundles-1", version: str = "v1.0.2") -> list[Obj]:
+    """A Bundles object for Kubernetes 1.30, and the Release that it names."""
+
+    def image(path: str, tag: str = version) -> Obj:
+        return {"uri": f"images.example/{path}:{tag}", "imageDigest": f"sha256:{path}-{tag}"}
+
+    def component(name: str, repository: str, tag: str) -> Obj:
+        asset = {"name": f"{name}-image", "image": image(f"{repository}/{name}", tag)}
+        return {"name": name, "gitTag": tag, "assets": [asset]}
+
+    snow = {
+        "version": version,
+        "manager": image("manager"),
+        "kubeVip": image("kube-vip", "v0.8.0"),
+        "bottlerocketBootstrapSnow": image("bootstrap-snow"),
+        "components": {"uri": "https://files.example/infrastructure-components.yaml"},
+        "metadata": {"uri": "https://files.example/metadata.yaml"},
+    }
+    entry = {
+        "kubeVersion": "1.30",
+        "eksD": {"name": "kubernetes-1-30"},
+        "snow": snow,
+        "bottlerocketHostContainers": {each: image(each.lower()) for each in ("admin", "control", "kubeadmBootstrap")},
+    }
+    etcd = component("etcd", "etcd-io", "v3.5.12")
+    etcd["assets"].append({"arch": ["amd64"], "archive": {"uri": "https://files.example/etcd-amd64.tar.gz"}})
+    components = [
+        component("kube-apiserver", "kubernetes", "v1.30.4"),
+        component("pause", "kubernetes", "3.9"),
+        component("coredns", "coredns", "v1.11.1"),
+        etcd,
+    ]
+    return [
+        manifest(BUNDLES, SYSTEM_NAMESPACE, name, {"versionsBundles": [entry]}),
+        manifest(DISTRO_RELEASE, SYSTEM_NAMESPACE, "kubernetes-1-30", {}) | {"status": {"components": components}},
+    ]

@@ -1,4 +1,4 @@
-"""The Celery app, the dispatcher, and one module of steps for each chain."""
+"""What runs in a Celery worker: the chains, the engine that runs their steps, and the guard that makes their writes."""
 
 import gc
 

@@ -10,33 +10,30 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
-import structlog
 from celery import Celery, Task, chain, signals
 from celery.exceptions import Ignore, Retry
 
-from deadhead.errors import ClaimLost, DeadheadError, InvalidInput
-from deadhead.kube.fleet import Fleet
+from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput
+from deadhead.base.logs import configure_logging, log
+from deadhead.base.settings import Settings
+from deadhead.base.text import printable
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
-from deadhead.ledger.job import Job
-from deadhead.ledger.roster import Worker
-from deadhead.logs import configure_logging
-from deadhead.policy import load_policy
-from deadhead.schema import nearest
-from deadhead.settings import Settings
-from deadhead.text import printable
-from workers.broker import broker_url
-from workers.chain import STEPS, Step, chains, remaining_steps
-from workers.dispatcher import Dispatcher
-from workers.execute import execute
-from workers.health import Vitals
-from workers.run import Runtime
-
-log = structlog.get_logger()
+from deadhead.ledger.queue.job import Job
+from deadhead.ledger.workers import Worker
+from deadhead.schema.fields import nearest
+from deadhead.schema.policy import load_policy
+from workers.chains import CHAINS
+from workers.engine.chain import Chains
+from workers.engine.compat import broker_url, skip_to
+from workers.engine.dispatcher import Dispatcher
+from workers.engine.execute import Runtime, execute
+from workers.engine.health import Health
 
 T = TypeVar("T")
 
-settings = Settings()
-QUEUE = f"deadhead.{settings.crew}" if settings.crew else "deadhead"
+settings, chains = Settings(), Chains(CHAINS)
+QUEUE = f"deadhead.{settings.group}" if settings.group else "deadhead"
 
 
 def _or_exit(make: Callable[[], T]) -> T:
@@ -68,8 +65,8 @@ app.conf.update(
     worker_prefetch_multiplier=1,
     # A full worker must leave a message to one with a free slot. It is woken by the event that ends a task,
     # which a command's lone worker does not send.
-    worker_disable_prefetch=not settings.crew,
-    worker_send_task_events=not settings.crew,
+    worker_disable_prefetch=not settings.group,
+    worker_send_task_events=not settings.group,
     worker_redirect_stdouts=False,
     broker_pool_limit=64,
     broker_connection_retry_on_startup=True,
@@ -81,9 +78,9 @@ app.conf.update(
 @cache
 def runtime() -> Runtime:
     policy = load_policy()
-    for name in policy.retries.keys() - STEPS.keys():
-        raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(STEPS))})")
-    return Runtime(policy, Ledger.open(settings.required_redis_url()), Fleet(policy))
+    for name in policy.retries.keys() - chains.steps.keys():
+        raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(chains.steps))})")
+    return Runtime(Snapshot.of(policy), Ledger.open(settings.required_redis_url()), chains)
 
 
 # No job record stands behind this message yet, so it is acknowledged late.
@@ -97,7 +94,7 @@ def submit(task: Task, event: object) -> str:
     return event_id
 
 
-def _register(step: Step) -> None:
+def _register(step: str) -> None:
     def run(task: Task, _object: str, job_id: str, claim: str) -> str:
         try:
             ending = execute(runtime(), step, job_id, claim)
@@ -107,17 +104,15 @@ def _register(step: Step) -> None:
             if failure.in_celery:
                 raise task.retry(exc=failure.error, countdown=failure.delay)
             raise failure.error if failure.delay is None else Retry(exc=failure.error, when=failure.delay)
-        later = task.request.chain or []  # Celery keeps the steps to come in reverse.
-        while later and later[-1]["task"] != ending.next_step:
-            later.pop()
+        skip_to(task, ending.next_step)
         return ending.summary
 
-    app.task(name=step.name, bind=True, max_retries=None, throws=(DeadheadError,))(run)
+    app.task(name=step, bind=True, max_retries=None, throws=(DeadheadError,))(run)
 
 
 def send(job: Job) -> None:
     try:
-        steps = remaining_steps(job)
+        steps = chains.remaining(job)
     except KeyError:  # Its lease runs out, and a newer worker takes it.
         log.error("this version lacks the job's step: upgrade Deadhead", job=job.id, step=job.step)
         return
@@ -135,28 +130,27 @@ def _prepare(sender: Any, **_: Any) -> None:
     process = _or_exit(runtime)
     if sender.hostname.startswith("celery@"):  # The default would give all workers on a host one name.
         sender.hostname = f"deadhead-{os.getpid()}@{socket.gethostname()}"
-    policy = process.policy
+    policy = process.snapshot.policy
     worker = Worker(
-        name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, crew=settings.crew
+        name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, group=settings.group
     )
     dispatcher = Dispatcher(process, worker, send)
-    if not settings.crew:
-        _or_exit(lambda: Vitals(process, worker, dispatcher, QUEUE)).attach(app)
+    if not settings.group:
+        _or_exit(lambda: Health(process, worker, dispatcher, QUEUE)).attach(app)
 
     def ready(**_: Any) -> None:
         gc.freeze()  # What was loaded stays for good, and collections during a long list need not walk it.
         dispatcher.start()
-        log.info("worker ready", **worker.model_dump(exclude={"seen", "crew"}))
+        log.info("worker ready", **worker.model_dump(exclude={"seen", "group"}))
 
     def gone(**_: Any) -> None:
         with suppress(DeadheadError):
-            process.ledger.roster.sign_off(worker.name)
+            process.ledger.workers.sign_off(worker.name)
 
     signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: dispatcher.stop(), weak=False)
     signals.worker_shutdown.connect(gone, weak=False)
 
 
-chains()
-for _step in STEPS.values():
+for _step in chains.steps:
     _register(_step)

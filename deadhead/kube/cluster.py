@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from deadhead.errors import Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.errors import Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.text import without_credentials
 from deadhead.kube.credentials import Credentials
 from deadhead.kube.discovery import Discovery, discover
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, dig
 from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
-from deadhead.text import without_credentials
 
 PAGE_SIZE = 500
 RELISTS = 3

@@ -10,7 +10,7 @@ from typing import Any
 
 import urllib3
 
-from deadhead.errors import InvalidInput, Transient
+from deadhead.base.errors import InvalidInput, Transient
 from deadhead.kube.connections import open_pool
 from deadhead.kube.objects import dig
 

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from deadhead.errors import DeadheadError, NotServed, Transient
+from deadhead.base.errors import DeadheadError, NotServed, Transient
 from deadhead.kube.objects import Obj, Resource, dig
 
 AGGREGATED = (
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,"
     "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"
 )
+_ALIASES = {"events.k8s.io": ("",), "extensions": ("apps", "networking.k8s.io")}
+"""Groups that serve the very objects of other groups."""
 
 Fetch = Callable[[str, str], Obj]
 
@@ -28,6 +30,12 @@ class Discovery:
         for resource in self.resources:
             first.setdefault(str(resource), resource)
         return [resource for resource in first.values() if resource.verbs.issuperset(verbs)]
+
+    def deletable(self) -> list[Resource]:
+        """What can be listed and deleted, each kind under one group."""
+        served = self.preferred("list", "delete")
+        present = {(each.group, each.plural) for each in served}
+        return [each for each in served if present.isdisjoint((g, each.plural) for g in _ALIASES.get(each.group, ()))]
 
     def find(self, api_version: str, kind: str) -> Resource:
         for resource in self.resources:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import printable, shorten
+from deadhead.base.times import format_time
 
 Obj = dict[str, Any]
 
@@ -46,6 +48,7 @@ NAMESPACE = Resource("v1", "Namespace", "namespaces", namespaced=False)
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 SECRET = Resource("v1", "Secret", "secrets")
 EVENT = Resource("v1", "Event", "events")
+API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
 CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
 
 
@@ -77,12 +80,39 @@ def terminating(obj: Obj) -> bool:
     return bool(obj["metadata"].get("deletionTimestamp"))
 
 
-def describe(obj: Obj) -> str:
+def leaving_now(pod: Obj) -> bool:
+    """Whether the server removes the pod in the very request that gave it this state."""
+    metadata = pod["metadata"]
+    return metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
+
+
+def object_name(kind: str, namespace: str | None, name: str | None) -> str:
     """`Pod shop/web-0`."""
-    metadata = obj["metadata"]
-    return f"{obj['kind']} {'/'.join(filter(None, (metadata.get('namespace'), metadata.get('name'))))}"
+    return f"{kind} {'/'.join(filter(None, (namespace, name)))}".strip()
+
+
+def describe(obj: Obj) -> str:
+    return object_name(obj["kind"], obj["metadata"].get("namespace"), obj["metadata"].get("name"))
 
 
 def describe_finalizers(obj: Obj) -> str:
     finalizers = obj["metadata"].get("finalizers") or dig(obj, "spec", "finalizers")
     return f"finalizers: {', '.join(finalizers)}" if finalizers else "no finalizers"
+
+
+def event_about(obj: Obj, name: str, severity: str, reason: str, message: str, now: float) -> Obj:
+    """A Kubernetes Event. Give a repeat the same name, and the server keeps one."""
+    about = {key: obj["metadata"][key] for key in ("namespace", "name", "uid") if key in obj["metadata"]}
+    return {
+        "apiVersion": EVENT.api_version,
+        "kind": EVENT.kind,
+        "metadata": {"namespace": about.get("namespace", "default"), "name": name},
+        "involvedObject": {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **about},
+        "type": severity,
+        "reason": reason,
+        "message": shorten(printable(message)),
+        "source": {"component": "deadhead"},
+        "count": 1,
+        "firstTimestamp": format_time(now),
+        "lastTimestamp": format_time(now),
+    }

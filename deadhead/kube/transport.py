@@ -10,10 +10,10 @@ from urllib.parse import urlencode
 import orjson
 import urllib3
 
-from deadhead.errors import Conflict, DeadheadError, Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.text import shorten, without_credentials
 from deadhead.kube.credentials import Credentials
 from deadhead.kube.objects import Obj, dig
-from deadhead.text import shorten, without_credentials
 
 CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 30

@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable
 
 from deadhead.ledger.audit import Audit
-from deadhead.ledger.brakes import Brakes
-from deadhead.ledger.controls import Controls
-from deadhead.ledger.job import State
-from deadhead.ledger.jobs import Jobs
-from deadhead.ledger.reports import May, Reports, Status
-from deadhead.ledger.roster import Roster
-from deadhead.ledger.schedule import Schedule
-from deadhead.ledger.shelf import Shelves
-from deadhead.ledger.store import Store, connect
+from deadhead.ledger.blobs import Blobs
+from deadhead.ledger.connection import Store, connect
+from deadhead.ledger.limits import Limits
+from deadhead.ledger.queue.controls import Controls
+from deadhead.ledger.queue.job import State
+from deadhead.ledger.queue.jobs import Jobs
+from deadhead.ledger.queue.scheduler import Scheduler
+from deadhead.ledger.results import May, Reports, Status
 from deadhead.ledger.stream import Stream
+from deadhead.ledger.workers import Workers
 
 
 class Ledger:
@@ -21,13 +21,13 @@ class Ledger:
         self.store = store
         self.stream = Stream(store)
         self.reports = Reports(store)
-        self.roster = Roster(store)
-        self.jobs = Jobs(store, self.reports, self.roster)
+        self.workers = Workers(store)
+        self.jobs = Jobs(store, self.reports, self.workers)
         self.controls = Controls(self.jobs, self.reports)
-        self.schedule = Schedule(store, self.jobs, self.stream, self.roster)
+        self.scheduler = Scheduler(store, self.jobs, self.stream, self.workers)
         self.audit = Audit(store)
-        self.brakes = Brakes(store)
-        self.shelves = Shelves(store)
+        self.limits = Limits(store)
+        self.blobs = Blobs(store)
 
     @staticmethod
     def open(url: str, clock: Callable[[], float] = lambda: time.time()) -> "Ledger":

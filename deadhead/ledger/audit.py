@@ -1,12 +1,12 @@
 """The audit log. A write has two entries: its record, made before the call, and its result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
-from deadhead.ledger.store import AUDIT, Store
-from deadhead.times import format_time
+from deadhead.base.times import format_time
+from deadhead.ledger.connection import AUDIT, Store
 
 MAX_ENTRIES = 2_000_000
 UNKNOWN = "unknown"
@@ -35,6 +35,27 @@ class Record(BaseModel):
         return self.verb.endswith(("delete", "deprovision")) and not self.result.startswith("refused")
 
 
+class Filter(BaseModel):
+    """A record must equal every field that is given. A kind may be in any case, as for kubectl."""
+
+    cluster: str | None = None
+    namespace: str | None = None
+    kind: str | None = None
+    name: str | None = None
+    uid: str | None = None
+    action: str | None = None
+    sender: str | None = None
+
+    def select(self, records: Iterable[Record]) -> Iterator[Record]:
+        wanted = self.model_dump(include=set(Filter.model_fields) - {"kind"}, exclude_none=True)
+        return (
+            record
+            for record in records
+            if wanted.items() <= vars(record).items()
+            and (self.kind is None or self.kind.casefold() == record.kind.casefold())
+        )
+
+
 class Audit:
     def __init__(self, store: Store) -> None:
         self._store, self._redis = store, store.redis
@@ -60,7 +81,7 @@ class Audit:
     def newest_first(self, since: float = 0, until: str = "+") -> Iterator[Record]:
         results: dict[str, str] = {}
         upper = until
-        while page := self._redis.xrevrange(AUDIT, upper, max(0, int(since * 1000)), count=1000):
+        while page := self._redis.xrevrange(AUDIT, upper, str(max(0, int(since * 1000))), count=1000):
             for entry_id, fields in page:
                 if "of" in fields:
                     results.setdefault(fields["of"], fields["result"])

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import redis
 
-from deadhead.errors import InvalidInput, Transient
-from deadhead.events import Event, parse_event
-from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Commands, Store, key
-from deadhead.text import printable, shorten
-from deadhead.times import DAY
+from deadhead.base.errors import InvalidInput, Transient
+from deadhead.base.text import printable, shorten
+from deadhead.base.times import DAY
+from deadhead.ledger.connection import DEAD_LETTERS, EVENTS, Pipeline, Store, key
+from deadhead.schema.events import Event, parse_event
 
 GROUP = "workers"
 ABANDONED_AFTER = 10
@@ -98,7 +98,7 @@ class Stream:
             return entry_id
         ours = f"{entry_id} {_mark(event)}"
         first = self._redis.set(_idempotency_key(event), ours, nx=True, get=True, ex=IDEMPOTENCY_LIFETIME)
-        return _first_id(first or ours, event)
+        return _first_id(str(first or ours), event)
 
     def knows_key(self, event: Event) -> bool:
         """Whether appending this event would add nothing."""
@@ -129,7 +129,7 @@ class Stream:
             return []
         return [_entry(*each) for each in reply[1] if each[1]]
 
-    def acknowledge(self, entry_id: str, pipe: Commands = None) -> None:
+    def acknowledge(self, entry_id: str, pipe: Pipeline | None = None) -> None:
         commands = self._redis.pipeline() if pipe is None else pipe
         commands.xack(EVENTS, GROUP, entry_id).xdel(EVENTS, entry_id)
         if pipe is None:
@@ -159,7 +159,7 @@ class Stream:
         """The id of the oldest entry that has no job yet."""
         return next((entry_id for entry_id, _ in self._redis.xrange(EVENTS, count=1)), None)
 
-    def bury(self, entry: Entry, reason: str) -> None:
+    def dead_letter(self, entry: Entry, reason: str) -> None:
         letter = {
             "id": entry.id,
             "sender": entry.sender,

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from deadhead.errors import InvalidInput
-from deadhead.events import Event, parse_event
+from deadhead.base.errors import InvalidInput
 from deadhead.ledger import Ledger
-from deadhead.ledger.reports import OPEN_LIFETIME
-from deadhead.ledger.shelf import Shelf
-from deadhead.policy import Policy
+from deadhead.ledger.blobs import BlobStore
+from deadhead.ledger.results import OPEN_LIFETIME
+from deadhead.schema.events import Event, parse_event
+from deadhead.schema.policy import Policy
 
 
 class Subject(NamedTuple):
@@ -19,7 +19,7 @@ class Subject(NamedTuple):
 class Subjects:
     def __init__(self, ledger: Ledger, policy: Policy) -> None:
         self._ledger, self._policy = ledger, policy
-        self._notes = Shelf(ledger.store, "subject")
+        self._notes = BlobStore(ledger.store, "subject")
 
     def note(self, event_id: str, subject: Subject) -> None:
         """A status can outlast both the entry and the job that would tell."""
@@ -32,7 +32,7 @@ class Subjects:
             return Subject(*noted)
         with suppress(InvalidInput):
             if event := self._event(event_id):
-                return Subject(event.action, event.cluster or event.placed(self._policy).cluster or "")
+                return Subject(event.action, event.cluster or event.with_cluster(self._policy).cluster or "")
         return None
 
     def _event(self, event_id: str) -> Event | None:

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from deadhead.errors import Conflict, DeadheadError
+from deadhead.base.errors import Conflict, DeadheadError
+from deadhead.base.processes import wait_for
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.credentials import Credentials
 from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, Resource
 from deadhead.kube.transport import Transport
-from deadhead.processes import wait_for
 
 T = TypeVar("T")
 

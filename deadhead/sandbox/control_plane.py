@@ -9,9 +9,9 @@ import orjson
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from deadhead.binaries import find_binary
+from deadhead.base.binaries import find_binary
+from deadhead.base.processes import Process, free_port
 from deadhead.kube.objects import NAMESPACE, Obj
-from deadhead.processes import Process, free_port
 from deadhead.sandbox.admin import Admin
 
 CONTROLLERS = (

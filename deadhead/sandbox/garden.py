@@ -1,14 +1,16 @@
-"""A stand-in for Gardener: Shoots as a CRD, its confirmation rule as real admission, and a gardenlet's finalizer."""
+"""A stand-in for Gardener: its kinds as CRDs, its confirmation rule as real admission, and a gardenlet's finalizer."""
 
 import threading
 from contextlib import suppress
 from itertools import chain
 from typing import Self
 
-from deadhead.errors import DeadheadError, Permanent
-from deadhead.gardener.shoots import CONFIRMATION, SHOOT
+from deadhead.base.errors import DeadheadError, Permanent
+from deadhead.base.processes import wait_for
+from deadhead.features.seeds.conditions import SEED
+from deadhead.features.seeds.health import MANAGED_RESOURCE
+from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
 from deadhead.kube.objects import Obj, annotations, terminating
-from deadhead.processes import wait_for
 from deadhead.sandbox.admin import Admin
 
 REFUSAL = "sandbox.deadhead.io/refusal"
@@ -91,3 +93,35 @@ class Gardenlet:
         with suppress(DeadheadError):
             if not self._stopped.is_set():
                 self._admin.patch(shoot, {"metadata": {"uid": shoot["metadata"]["uid"], "finalizers": None}})
+
+
+def install_seeds(admin: Admin) -> None:
+    admin.define(SEED)
+    admin.define(MANAGED_RESOURCE)
+
+
+def plant_seed(admin: Admin, name: str) -> Obj:
+    """With the one condition that its gardenlet would have written."""
+    seed = admin.create({"apiVersion": SEED.api_version, "kind": SEED.kind, "metadata": {"name": name}})
+    return admin.set_status(seed, {"conditions": [{"type": "GardenletReady", "status": "True"}]})
+
+
+def plant_component(admin: Admin, namespace: str, name: str, complaint: str = "") -> Obj:
+    """A ManagedResource that counts towards its seed's health."""
+    head = {"apiVersion": MANAGED_RESOURCE.api_version, "kind": MANAGED_RESOURCE.kind}
+    body = {"metadata": {"namespace": namespace, "name": name}, "spec": {"class": "seed", "secretRefs": []}}
+    return report_health(admin, admin.create(head | body), complaint)
+
+
+def report_health(admin: Admin, component: Obj, complaint: str = "") -> Obj:
+    """Writes the status that Gardener's resource manager would: healthy, unless there is a `complaint`."""
+    moment = component["metadata"]["creationTimestamp"]
+    usual = {"reason": "AsExpected", "message": "As expected.", "lastTransitionTime": moment, "lastUpdateTime": moment}
+    sick = {"status": "False", "reason": "DeploymentUnhealthy", "message": complaint}
+    conditions = [
+        usual | {"type": "ResourcesApplied", "status": "True"},
+        usual | {"type": "ResourcesHealthy"} | (sick if complaint else {"status": "True"}),
+        usual | {"type": "ResourcesProgressing", "status": "False"},
+    ]
+    status = {"observedGeneration": component["metadata"]["generation"], "conditions": conditions}
+    return admin.set_status(component, status)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 import orjson
 import zstandard
 
+from deadhead.features.kubevela.trackers import APP_NAME, APP_NAMESPACE, APP_REVISION, APP_UID, APPLICATION, TRACKER
 from deadhead.kube.objects import Obj, Resource
-from deadhead.kubevela.trackers import APP_NAME, APP_NAMESPACE, APP_REVISION, APP_UID, APPLICATION, TRACKER
 from deadhead.sandbox.admin import Admin
 
 READY = {

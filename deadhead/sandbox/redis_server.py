@@ -3,8 +3,8 @@
 import socket
 from pathlib import Path
 
-from deadhead.binaries import find_binary
-from deadhead.processes import Process, free_port
+from deadhead.base.binaries import find_binary
+from deadhead.base.processes import Process, free_port
 
 
 class RedisServer(Process):

@@ -1,8 +1,13 @@
 """Small CRDs in place of EKS Anywhere's, and a cluster file and bundles to use with them."""
 
+from deadhead.features.snow.kinds import (
+    CLUSTER,
+    DATACENTER,
+    IP_POOL,
+    MACHINE_CONFIG,
+)
 from deadhead.kube.objects import Obj, Resource
 from deadhead.sandbox.admin import Admin
-from deadhead.snow.kinds import BUNDLES, CLUSTER, DATACENTER, DISTRO_RELEASE, IP_POOL, MACHINE_CONFIG, SYSTEM_NAMESPACE
 
 
 def install_snow(admin: Admin) -> None:
@@ -47,42 +52,4 @@ def cluster_file(namespace: str, name: str = "edge") -> list[Obj]:
         manifest(DATACENTER, namespace, name, {}),
         machine_config("cp"),
         machine_config("workers"),
-    ]
-
-
-def bundles_file(name: str = "bundles-1", version: str = "v1.0.2") -> list[Obj]:
-    """A Bundles object for Kubernetes 1.30, and the Release that it names."""
-
-    def image(path: str, tag: str = version) -> Obj:
-        return {"uri": f"images.example/{path}:{tag}", "imageDigest": f"sha256:{path}-{tag}"}
-
-    def component(name: str, repository: str, tag: str) -> Obj:
-        asset = {"name": f"{name}-image", "image": image(f"{repository}/{name}", tag)}
-        return {"name": name, "gitTag": tag, "assets": [asset]}
-
-    snow = {
-        "version": version,
-        "manager": image("manager"),
-        "kubeVip": image("kube-vip", "v0.8.0"),
-        "bottlerocketBootstrapSnow": image("bootstrap-snow"),
-        "components": {"uri": "https://files.example/infrastructure-components.yaml"},
-        "metadata": {"uri": "https://files.example/metadata.yaml"},
-    }
-    entry = {
-        "kubeVersion": "1.30",
-        "eksD": {"name": "kubernetes-1-30"},
-        "snow": snow,
-        "bottlerocketHostContainers": {each: image(each.lower()) for each in ("admin", "control", "kubeadmBootstrap")},
-    }
-    etcd = component("etcd", "etcd-io", "v3.5.12")
-    etcd["assets"].append({"arch": ["amd64"], "archive": {"uri": "https://files.example/etcd-amd64.tar.gz"}})
-    components = [
-        component("kube-apiserver", "kubernetes", "v1.30.4"),
-        component("pause", "kubernetes", "3.9"),
-        component("coredns", "coredns", "v1.11.1"),
-        etcd,
-    ]
-    return [
-        manifest(BUNDLES, SYSTEM_NAMESPACE, name, {"versionsBundles": [entry]}),
-        manifest(DISTRO_RELEASE, SYSTEM_NAMESPACE, "kubernetes-1-30", {}) | {"status": {"components": components}},
     ]

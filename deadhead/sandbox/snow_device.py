@@ -19,8 +19,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE
 from deadhead.sandbox.web import Reply, Request, WebServer
-from deadhead.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE
 
 _AUTHORIZATION = re.compile(r"AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)")
 

@@ -6,16 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, Header, HTTPException, Response
 from pydantic import BaseModel, Field
 
-from deadhead.errors import InvalidInput
-from deadhead.events import MAX_EVENT_BYTES, read_json
-from deadhead.json_schemas import submission_schema
-from deadhead.ledger.job import State
-from deadhead.ledger.reports import Status
+from deadhead.base.errors import InvalidInput
+from deadhead.client.submission import Submission
+from deadhead.ledger.queue.job import State
+from deadhead.ledger.results import Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.ledger.subjects import Subject
-from deadhead.metrics import backlog
-from deadhead.submission import Submission
-from producers.api.door import Calling, JsonBody, Served, Service
+from deadhead.monitoring.metrics import backlog
+from deadhead.schema.events import MAX_EVENT_BYTES, read_json
+from deadhead.schema.json_schemas import submission_schema
+from producers.api.auth import Calling, JsonBody, Served, Service
 from producers.api.problems import documented
 from producers.api.tokens import ALL, ANYONE, Caller
 
@@ -108,7 +108,7 @@ def _permitted(service: Service, caller: Caller, submission: Submission) -> Subm
     if not (caller.may(action, cluster) if cluster else caller.may_use(action)):
         raise refusal
     try:
-        submission = submission.placed(service.policy)
+        submission = submission.with_cluster(service.policy)
     except InvalidInput:
         if ALL in caller.clusters:
             raise

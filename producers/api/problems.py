@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import structlog
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from deadhead.errors import InvalidInput
-from deadhead.text import printable, shorten
-
-log = structlog.get_logger()
+from deadhead.base.errors import InvalidInput
+from deadhead.base.logs import log
+from deadhead.base.text import printable, shorten
 
 _MEANINGS = {
     400: "The body is not JSON.",

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from deadhead.ledger.audit import Record
-from deadhead.ledger.audit_filter import Filter
-from deadhead.schema import ClusterName, Duration, Name, Namespace
-from producers.api.door import Calling, Served
+from deadhead.ledger.audit import Filter, Record
+from deadhead.schema.fields import ClusterName, Duration, Name, Namespace
+from producers.api.auth import Calling, Served
 from producers.api.problems import documented
 
 RESULT_LAG_MS = 15 * 60 * 1000
@@ -39,7 +38,7 @@ def tree(service: Served, caller: Calling, cluster: ClusterName, namespace: Name
     """The tree that `application.tree` last stored for an application."""
     if not caller.may("application.tree", cluster):
         raise HTTPException(403, f"{caller.name} may not use application.tree on {cluster}")
-    if (stored := service.ledger.shelves.trees.get(f"{cluster}/{namespace}/{name}")) is None:
+    if (stored := service.ledger.blobs.trees.get(f"{cluster}/{namespace}/{name}")) is None:
         raise HTTPException(404, "no tree is stored for this application: submit application.tree")
     return stored
 

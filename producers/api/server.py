@@ -4,21 +4,19 @@ import signal
 import socket
 from pathlib import Path
 
-import structlog
 import uvicorn
 from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 
-from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.logs import log
+from deadhead.base.settings import Settings
 from deadhead.ledger import Ledger
-from deadhead.metrics import CONTENT_TYPE, exposition
-from deadhead.policy import load_policy
-from deadhead.settings import Settings
+from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
+from deadhead.schema.policy import load_policy
 from producers.api import jobs, problems, records
-from producers.api.door import Served, Service, is_loopback, keep_out_web_pages
+from producers.api.auth import Served, Service, is_loopback, keep_out_web_pages
 from producers.api.tokens import Tokens
-
-log = structlog.get_logger()
 
 
 class ApiSettings(Settings):

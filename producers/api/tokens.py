@@ -8,12 +8,12 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from deadhead.actions import ACTIONS
-from deadhead.documents import read_file
-from deadhead.errors import InvalidInput
-from deadhead.policy import Policy
-from deadhead.schema import Strict, nearest, validate
-from deadhead.submission import Sender
+from deadhead.base.documents import read_file
+from deadhead.base.errors import InvalidInput
+from deadhead.client.submission import Sender
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.fields import Strict, nearest, validate
+from deadhead.schema.policy import Policy
 
 ALL = "*"
 

@@ -5,8 +5,8 @@ import gc
 import signal
 import sys
 
-from deadhead.errors import DeadheadError, InvalidInput
-from deadhead.text import printable
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.text import printable
 from producers.cli import commands
 from producers.cli.app import app
 from producers.plugins import modules_of

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from deadhead.errors import InvalidInput
-from deadhead.times import parse_duration
+from deadhead.base.errors import InvalidInput
+from deadhead.base.times import parse_duration
 
 app = typer.Typer(
     help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead plan",

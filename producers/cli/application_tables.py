@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from deadhead.kube.objects import Obj, describe, dig
-from deadhead.kubevela.health import health_of
-from deadhead.kubevela.info import additional_info
-from deadhead.kubevela.trees import last_seen
-from producers.cli.output import object_name, print_table
+from deadhead.features.kubevela.health import health_of
+from deadhead.features.kubevela.info import additional_info
+from deadhead.features.kubevela.trees import last_seen
+from deadhead.kube.objects import Obj, describe, dig, object_name
+from producers.cli.output import print_table
 from producers.cli.tree_drawing import spell_info
 
 

@@ -6,15 +6,14 @@ from typing import NoReturn
 
 import typer
 
-from deadhead.errors import DeadheadError, InvalidInput
-from deadhead.kube.fleet import Fleet
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.features.kubevela import resources, trees
+from deadhead.features.kubevela.clusters import Clusters
+from deadhead.features.kubevela.entries import Filter, Listing
+from deadhead.fleet.snapshot import load_snapshot
 from deadhead.kube.objects import Obj
-from deadhead.kubevela import resources, trees
-from deadhead.kubevela.clusters import Clusters
-from deadhead.kubevela.entries import Filter
-from deadhead.kubevela.listing import Listing
-from deadhead.policy import Policy, load_policy
-from deadhead.schema import Name, Namespace, Strict, validate
+from deadhead.schema.fields import Name, Namespace, Strict, validate
+from deadhead.schema.policy import Policy
 from producers.cli.output import note, print_json
 
 
@@ -26,9 +25,8 @@ class _Address(Strict):
 class Inquiry:
     def __init__(self, hub: str | None, namespace: str | None, name: str, only: Filter) -> None:
         self._address = validate(_Address, {"namespace": namespace, "application": name}, "arguments")
-        policy = load_policy()
-        fleet = Fleet(policy)
-        self._clusters, self._only = Clusters(fleet[hub or _hub_of(policy)], fleet), only
+        snapshot, self._only = load_snapshot(), only
+        self._clusters = Clusters(snapshot.cluster(hub or _hub_of(snapshot.policy)), snapshot.clusters)
 
     def tree(self) -> Listing:
         return self._ask(lambda app: trees.expand(self._clusters, self._roots(app), self._only, time.time()))

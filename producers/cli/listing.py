@@ -2,26 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from typing import NoReturn
 
-from deadhead.errors import InvalidInput
-from deadhead.kube.objects import Obj
+import typer
+
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import printable, shorten
+from deadhead.base.times import format_time
+from deadhead.kube.objects import Obj, object_name
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.job import Job, State
+from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.stream import DeadLetter
-from deadhead.schema import nearest
-from deadhead.text import shorten
-from deadhead.times import format_time
+from deadhead.operations.explain import Explanation
+from deadhead.operations.jobs import unknown
+from deadhead.schema.fields import nearest
+from deadhead.schema.results import Outcome, result_for
 from producers.cli.app import Format
-from producers.cli.output import note, object_name, print_json, print_results, print_table
+from producers.cli.output import note, print_json, print_results, print_table
 
 ROWS = 200
-
-
-def unknown(any_id: str) -> InvalidInput:
-    return InvalidInput(
-        f"no job or event has the id {any_id!r:.60}; one that has ended is remembered for a day at most"
-    )
 
 
 def parse_states(names: Sequence[str] | None) -> list[State]:
@@ -64,7 +64,7 @@ def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: 
     )
     jobs = [job for job in ledger.jobs.having(*wanted) if cluster in (None, job.cluster)]
     letters = ledger.stream.dead_letters() if not cluster and State.PARKED in wanted else []
-    pauses, breakers = ledger.brakes.pauses(), ledger.brakes.breakers()
+    pauses, breakers = ledger.limits.pauses(), ledger.limits.breakers()
     if output is Format.JSON:
         print_json(
             {
@@ -124,11 +124,11 @@ def _work(job: Job) -> str:
 
 
 def _about(job: Job) -> Obj:
-    event, objects = job.event, [*job.data.get("doomed", ()), *job.data.get("leaving", ())]
-    if job.start and len(objects) == 1:
-        names = {key: objects[0]["metadata"].get(key) for key in ("namespace", "name", "uid")}
-        return {"kind": objects[0]["resource"][1], **names}
-    return {"kind": event.kind, "namespace": event.namespace, "name": event.name, "uid": event.uid or job.uid}
+    """The job's target, or the one object that is left of its batch."""
+    about = job.result(Outcome.DONE, "")
+    if job.start and len(objects := job.objects) == 1:
+        about = result_for(about.action, about.cluster, objects[0].obj, about.outcome, "")
+    return about.model_dump(include={"kind", "namespace", "name", "uid"})
 
 
 def _subject(job: Job) -> str:
@@ -141,3 +141,29 @@ def _subject(job: Job) -> str:
 def _print_letters(letters: list[DeadLetter]) -> None:
     rows = [(each.id, format_time(each.time), each.sender, shorten(each.json, 80), each.reason) for each in letters]
     print_table(("DEAD LETTER", "TIME", "SENDER", "EVENT", "REASON"), rows)
+
+
+def show_explanation(found: Explanation, output: Format) -> NoReturn:
+    if output is Format.JSON:
+        print_json(
+            {
+                "results": [result.model_dump() for result in found.results],
+                "errors": found.errors,
+                "jobs": [job_json(job) for job in found.jobs],
+                "records": [record.model_dump() for record in reversed(found.writes)],
+            }
+        )
+    else:
+        for result in found.results:
+            print(
+                printable(f"{result.subject} on {result.cluster}: {result.outcome}") + f"\n  {printable(result.reason)}"
+            )
+        if found.jobs:
+            print()
+            print_jobs(found.jobs)
+        if found.writes:
+            print()
+            print_records(reversed(found.writes))
+        for error in found.errors:
+            note(f"deadhead: {error}")
+    raise typer.Exit(1 if found.errors else 0)

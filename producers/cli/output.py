@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from deadhead.outcomes import Outcome, Result, exit_status, tally
-from deadhead.text import printable
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import printable
+from deadhead.schema.results import Outcome, Result, exit_status, tally
 from producers.cli.app import Format
 
 ROWS_PER_GROUP = 50
 NO_TERMINAL = "nothing was written: without a terminal to ask at, give --yes"
-NOT_CONFIRMED = "not confirmed: nothing was written"
 DRY_RUN_MODE = "Dry run: nothing was written. Set `mode: enforce` in the policy to act."
 
 COLOURS = {
@@ -42,6 +42,8 @@ def note(message: str) -> None:
 
 
 def agrees(to: str) -> bool:
+    if not sys.stdin.isatty():
+        raise InvalidInput(NO_TERMINAL)
     print(f"\nType yes to {printable(to)}: ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip() == "yes"
 
@@ -64,18 +66,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def object_name(kind: str, namespace: str | None, name: str | None) -> str:
-    return f"{kind} {'/'.join(filter(None, (namespace, name)))}".strip()
-
-
 def print_results(results: Sequence[Result], errors: Sequence[str] = ()) -> None:
     shown: Counter[tuple[str, Outcome]] = Counter()
     rows = []
     for result in results:
         shown[result.kind, result.outcome] += 1
         if shown[result.kind, result.outcome] <= ROWS_PER_GROUP:
-            name = object_name(result.kind, result.namespace, result.name)
-            rows.append((result.outcome, result.cluster, name, result.reason))
+            rows.append((result.outcome, result.cluster, result.subject, result.reason))
     if rows:
         print_table(("OUTCOME", "CLUSTER", "OBJECT", "REASON"), rows)
     hidden = f" ({len(results) - len(rows):,} not shown; -o json lists all)" if len(rows) < len(results) else ""

@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from deadhead.binaries import find_binary
-from deadhead.errors import DeadheadError, Transient
+from deadhead.base.binaries import find_binary
+from deadhead.base.errors import DeadheadError, Transient
+from deadhead.base.processes import wait_for
 from deadhead.ledger import Ledger
-from deadhead.processes import wait_for
 
 LONGEST_SOCKET_PATH = 100
 
@@ -32,17 +32,17 @@ def private_redis() -> Iterator[str]:
         short = f"deadhead-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
         socket = _own_folder(Path(tempfile.gettempdir(), short)) / "redis.sock"
     url = f"unix://{quote(str(socket))}"
-    with (folder / "door.lock").open("w") as door, (folder / "users.lock").open("w") as users:
-        fcntl.flock(door, fcntl.LOCK_EX)
+    with (folder / "door.lock").open("w") as gate, (folder / "users.lock").open("w") as users:
+        fcntl.flock(gate, fcntl.LOCK_EX)
         fcntl.flock(users, fcntl.LOCK_SH)
         if not _answers(url):
             _start(folder, socket)
             wait_for(lambda: _answers(url), f"redis-server to start (see {folder / 'redis.log'})")
-        fcntl.flock(door, fcntl.LOCK_UN)
+        fcntl.flock(gate, fcntl.LOCK_UN)
         try:
             yield url
         finally:
-            fcntl.flock(door, fcntl.LOCK_EX)
+            fcntl.flock(gate, fcntl.LOCK_EX)
             with suppress(BlockingIOError, FileNotFoundError, ProcessLookupError):
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _answers(url):

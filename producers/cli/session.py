@@ -6,23 +6,23 @@ import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from deadhead.errors import DeadheadError, InvalidInput
-from deadhead.events import Event
-from deadhead.kube.fleet import Fleet
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.processes import Process, python
+from deadhead.base.settings import Settings
+from deadhead.base.times import format_duration
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.job import Origin, State
-from deadhead.outcomes import Result
-from deadhead.policy import Policy
-from deadhead.processes import Process, python
-from deadhead.settings import Settings
-from deadhead.times import format_duration
-from producers.cli.output import console, note
+from deadhead.ledger.queue.job import Origin, State
+from deadhead.schema.events import Event
+from deadhead.schema.results import Result
+from producers.cli.output import DRY_RUN_MODE, console, note
 from producers.cli.private_redis import private_redis, state_folder
 
 
@@ -48,6 +48,8 @@ class Report:
     results: list[Result] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    planned: list[Result] = field(default_factory=list)
+    """The results of the plan that was confirmed for it."""
 
 
 def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worker: Process | None = None) -> Report:
@@ -79,10 +81,10 @@ def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worke
 
 
 class Session:
-    def __init__(self, policy: Policy, ledger: Ledger, stack: ExitStack) -> None:
-        self.policy, self.ledger, self.fleet = policy, ledger, Fleet(policy)
+    def __init__(self, snapshot: Snapshot, ledger: Ledger, stack: ExitStack) -> None:
+        self.snapshot, self.policy, self.ledger = snapshot, snapshot.policy, ledger
         self._stack = stack
-        self._crew = ""
+        self._group = ""
         self._worker: Process | None = None
         self._requests: list[str] = []
         self._warned = False
@@ -91,10 +93,10 @@ class Session:
         """Sends `events` and waits for them. A cluster that cannot be reached is an error, and the rest go on."""
         ready, errors = [], []
         fingerprints: dict[str, str | None] = {}
-        for event in (each.placed(self.policy) for each in events):
+        for event in (each.with_cluster(self.policy) for each in events):
             if (cluster := event.cluster or "") not in fingerprints:
                 try:
-                    fingerprints[cluster] = self.fleet[cluster].fingerprint()
+                    fingerprints[cluster] = self.snapshot.cluster(cluster).fingerprint()
                 except DeadheadError as error:
                     if len({each.cluster for each in events}) == 1 and isinstance(error, InvalidInput):
                         raise
@@ -115,10 +117,35 @@ class Session:
         ]
         return report
 
+    def plan_confirm_send(
+        self,
+        event: Event,
+        timeout: float,
+        *,
+        yes: bool,
+        worth_sending: Callable[[Report], bool],
+        confirm: Callable[[Report], bool],
+        bind: Callable[[Report], Obj],
+        needs_plan: bool = False,
+    ) -> Report:
+        """A dry run, a question, and then the request, with the params by which `bind` ties it to that plan."""
+        writing = self.policy.enforcing and not event.dry_run
+        if writing and yes and not needs_plan:
+            return self.run([event], timeout)
+        plan = self.run([event.model_copy(update={"dry_run": True})], timeout)
+        if not self.policy.enforcing:
+            note(DRY_RUN_MODE)
+        if not (writing and worth_sending(plan)):
+            return plan
+        if not (yes or confirm(plan)):
+            return Report(errors=["not confirmed: nothing was written"])
+        report = self.run([event.model_copy(update={"params": event.params | bind(plan)})], timeout)
+        return replace(report, planned=plan.results)
+
     def _send(self, event: Event) -> str:
-        if self._crew:
+        if self._group:
             event_id = self.ledger.stream.next_id()
-            self.ledger.jobs.accept(event, Origin(sender=sender(), crew=self._crew, fresh=True), event_id)
+            self.ledger.jobs.accept(event, Origin(sender=sender(), group=self._group, fresh=True), event_id)
         else:
             event_id = self.ledger.stream.append(event, sender(), fresh=True)
         if event.spec.request:
@@ -136,24 +163,24 @@ class Session:
         return cancelled
 
     def _find_worker(self) -> None:
-        if not self.ledger.schedule.answers():
+        if not self.ledger.scheduler.answers():
             self._start_worker()
-        elif not self._warned and self.ledger.roster.policies().keys() - {self.policy.digest}:
+        elif not self._warned and self.ledger.workers.policies().keys() - {self.policy.digest}:
             self._warned = True
             note(
                 "The running workers have another policy than this command, and theirs decides: see `deadhead doctor`."
             )
 
     def _start_worker(self) -> None:
-        self._crew = secrets.token_hex(4)
+        self._group = secrets.token_hex(4)
         # A CronJob's log should hold the worker's lines; a person sees the results instead.
         log = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "worker.log")
         command = python("workers", "--quiet", "worker", "--without-mingle", "--without-gossip", "--without-heartbeat")
         self._worker = Process(
-            "the worker", command, log if sys.stderr.isatty() else None, {"DEADHEAD_CREW": self._crew}
+            "the worker", command, log if sys.stderr.isatty() else None, {"DEADHEAD_CREW": self._group}
         )
         self._stack.callback(self._stop_worker, self._worker)
-        self._worker.wait_until(lambda: any(each.crew == self._crew for each in self.ledger.roster.workers()))
+        self._worker.wait_until(lambda: any(each.group == self._group for each in self.ledger.workers.alive()))
 
     def _stop_worker(self, worker: Process) -> None:
         with suppress(DeadheadError):
@@ -163,19 +190,19 @@ class Session:
         # Between steps it holds nothing, and a step that is cut short is run again by the next worker.
         worker.kill()
         with suppress(DeadheadError):
-            for each in self.ledger.roster.workers():
-                if each.crew == self._crew:
-                    self.ledger.roster.sign_off(each.name)
+            for each in self.ledger.workers.alive():
+                if each.group == self._group:
+                    self.ledger.workers.sign_off(each.name)
 
     def _loose_ends(self) -> bool:
         """Steps under way, and the notifications and undo steps that follow a job."""
         return any(
-            job.crew == self._crew and (job.started or job.closing or job.delivers_news)
+            job.group == self._group and (job.started or job.closing or job.is_delivery)
             for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED, State.RETRYING)
         )
 
 
 @contextmanager
-def open_session(policy: Policy) -> Iterator[Session]:
+def open_session(snapshot: Snapshot) -> Iterator[Session]:
     with open_ledger() as ledger, ExitStack() as stack:
-        yield Session(policy, ledger, stack)
+        yield Session(snapshot, ledger, stack)

@@ -7,21 +7,23 @@ from pathlib import Path
 import typer
 import yaml
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import counted, printable
+from deadhead.features.snow import credentials
+from deadhead.features.snow.bundles import given_bundles, live_bundles
+from deadhead.features.snow.config import Config, load_config, read_objects
+from deadhead.features.snow.facts import provider_facts
+from deadhead.features.snow.live import keep_generated_keys
+from deadhead.features.snow.problems import Problem
+from deadhead.features.snow.render import Renderer
+from deadhead.features.snow.upgrade import check_upgrade
+from deadhead.features.snow.validation import check_config
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.fleet import Fleet
 from deadhead.kube.objects import SECRET, Obj, dig
-from deadhead.policy import ClusterAccess, Policy, Snow, load_policy
-from deadhead.snow import credentials
-from deadhead.snow.bundles import given_bundles, live_bundles
-from deadhead.snow.config import Config, load_config, read_objects
-from deadhead.snow.facts import provider_facts
-from deadhead.snow.live import keep_generated_keys
-from deadhead.snow.problems import Problem
-from deadhead.snow.render import Renderer
-from deadhead.snow.upgrade import check_upgrade
-from deadhead.snow.validation import check_config
-from deadhead.text import counted, printable
+from deadhead.schema.policy import Policy, load_policy
+from deadhead.schema.policy.general import ClusterAccess
+from deadhead.schema.policy.snow import Snow
 from producers.cli.app import Format
 from producers.cli.output import note, print_json, print_table
 
@@ -35,8 +37,8 @@ def validate(file: Path, output: Format, *, online: bool, probe: bool) -> None:
     if online and invalid:
         note("The devices were not asked, since the file has errors.")
     elif online:
-        from deadhead.snow.devices import Devices
-        from deadhead.snow.online import check_address, check_devices
+        from deadhead.features.snow.devices import Devices
+        from deadhead.features.snow.online import check_address, check_devices
 
         problems += check_devices(config, Devices(credentials.read_credentials()))
         problems += check_address(config) if probe else ()
@@ -140,7 +142,7 @@ def diff(file: Path, bundles: Path | None, cluster_name: str | None, output: For
 
 
 def _cluster(policy: Policy, name: str | None) -> Cluster:
-    return Fleet(policy)[name or (policy.snow or Snow()).cluster]
+    return Snapshot.of(policy).cluster(name or (policy.snow or Snow()).cluster)
 
 
 def _cluster_if_any(name: str | None) -> Cluster | None:

@@ -3,32 +3,22 @@
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
-from typing import Any, NoReturn
+from functools import partial
+from typing import NoReturn
 
 import typer
 from rich.text import Text
 
-from deadhead.errors import InvalidInput
-from deadhead.events import Event
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import counted, printable, without_credentials
+from deadhead.features.tanka.environment import Environment
+from deadhead.features.tanka.sources import Source
+from deadhead.fleet.snapshot import Snapshot, load_snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.fleet import Fleet
-from deadhead.outcomes import Outcome, Result
-from deadhead.policy import Policy, load_policy
-from deadhead.tanka.environment import Environment
-from deadhead.tanka.sources import Source
-from deadhead.text import counted, printable, without_credentials
+from deadhead.schema.events import Event
+from deadhead.schema.results import Outcome, Result
 from producers.cli.app import Format
-from producers.cli.output import (
-    DRY_RUN_MODE,
-    NO_TERMINAL,
-    NOT_CONFIRMED,
-    agrees,
-    console,
-    finish,
-    note,
-    object_name,
-    print_table,
-)
+from producers.cli.output import NO_TERMINAL, agrees, console, finish, note, print_table
 from producers.cli.session import Report, open_session
 
 _DIFF_COLOURS = {"+": "green", "-": "red"}
@@ -45,77 +35,67 @@ def carry_out(
     timeout: float,
     output: Format,
 ) -> NoReturn:
-    policy = load_policy()
-    cluster = _cluster_for(policy, action, source.environment, cluster)
-    with open_session(policy) as session:
-        params = {"manifests": session.ledger.shelves.manifests.put(source.objects)}
-
-        def send(dry_run: bool, **more: Any) -> Report:
-            given = params | {flag: True for flag in flags if flags[flag]} | more
-            event = Event(action=action, cluster=cluster, name=source.label, dry_run=dry_run, params=given)
-            return session.run([event], timeout)
-
-        if yes and policy.enforcing and not dry_run:
-            _finish(send(False), output)
-        plan = send(True)
-        if not policy.enforcing:
-            note(DRY_RUN_MODE)
-        doomed = [each for each in plan.results if each.outcome is Outcome.WOULD_DELETE]
-        idle = action == "environment.prune" and not doomed
-        # A plan that was cut short has no `asOf`.
-        if dry_run or not policy.enforcing or idle or "asOf" not in plan.details or _has_failed(plan):
-            _finish(plan, output)
-        if not sys.stdin.isatty():
-            plan.errors.append(NO_TERMINAL)
-            _finish(plan, output, bad_usage=True)
-        if not _confirmed(plan, action, len(doomed), session.fleet[cluster]):
-            _finish(Report(errors=[NOT_CONFIRMED]), output)
-        report = send(False, uids=[each.uid for each in doomed], asOf=plan.details["asOf"])
+    snapshot = load_snapshot()
+    target = snapshot.cluster(_cluster_for(snapshot, action, source.environment, cluster))
+    with open_session(snapshot) as session:
+        params = {"manifests": session.ledger.blobs.manifests.put(source.objects)} | {
+            k: v for k, v in flags.items() if v
+        }
+        report = session.plan_confirm_send(
+            Event(action=action, cluster=target.name, name=source.label, dry_run=dry_run, params=params),
+            timeout,
+            yes=yes,
+            worth_sending=partial(_worth_sending, action),
+            confirm=partial(_confirmed, action, target, output),
+            bind=lambda plan: {"uids": [each.uid for each in _orphans(plan.results)], "asOf": plan.details["asOf"]},
+        )
     if report.details.get("searched") and not report.errors:
-        report.results += _vanished(doomed, report.results)
+        report.results += _vanished(_orphans(report.planned), report.results)
     _finish(report, output)
 
 
-def _cluster_for(policy: Policy, action: str, environment: Environment | None, asked: str | None) -> str:
+def _cluster_for(snapshot: Snapshot, action: str, environment: Environment | None, asked: str | None) -> str:
     """The cluster that was asked for, or the only one that the policy and the environment's spec both allow."""
     spec = environment.spec if environment else None
-    candidates = [asked] if asked else policy.clusters_of("environments")
+    candidates = [asked] if asked else snapshot.policy.clusters_of("environments")
     probe = Event(action=action, name="any", params={"manifests": "0" * 64})
     if environment and spec and (spec.api_server or spec.context_names) and candidates:
-        fleet = Fleet(policy)
-        places = {name: _place(fleet[name]) for name in candidates}
+        places = {each.name: (each.server(), each.context()) for each in map(snapshot.cluster, candidates)}
         if not (matching := [name for name in candidates if spec.names(*places[name])]):
             wanted = without_credentials(spec.api_server or f"a context like {' or '.join(spec.context_names or ())}")
             found = "; ".join(f"{name} is {server} (context {context})" for name, (server, context) in places.items())
             raise InvalidInput(f"wrong cluster: {environment.name} is for {wanted}, but {found}")
         asked = matching[0] if len(matching) == 1 else None
-    return str(probe.model_copy(update={"cluster": asked}).placed(policy).cluster)
+    return str(probe.model_copy(update={"cluster": asked}).with_cluster(snapshot.policy).cluster)
 
 
-def _place(cluster: Cluster) -> tuple[str, str | None]:
-    return cluster.server(), cluster.context()
+def _orphans(results: list[Result]) -> list[Result]:
+    return [each for each in results if each.outcome is Outcome.WOULD_DELETE]
 
 
-def _has_failed(report: Report) -> bool:
-    """Whether the request as a whole has, and not just one of its objects."""
-    return any((each.kind, each.outcome) == ("Environment", Outcome.FAILED) for each in report.results)
+def _worth_sending(action: str, plan: Report) -> bool:
+    """Not if the plan was cut short, and so has no `asOf`, or if the request as a whole has failed."""
+    failed = any((each.kind, each.outcome) == ("Environment", Outcome.FAILED) for each in plan.results)
+    return "asOf" in plan.details and not failed and (action == "environment.apply" or bool(_orphans(plan.results)))
 
 
-def _confirmed(plan: Report, action: str, deletions: int, cluster: Cluster) -> bool:
+def _confirmed(action: str, cluster: Cluster, output: Format, plan: Report) -> bool:
+    if not sys.stdin.isatty():  # Then the plan is the result.
+        plan.errors.append(NO_TERMINAL)
+        _finish(plan, output, bad_usage=True)
     with redirect_stdout(sys.stderr):  # Standard output is for the results.
         _print_diff(plan)
         # Every row, however many: only what was shown may be deleted.
-        rows = [(each.outcome, object_name(each.kind, each.namespace, each.name), each.reason) for each in plan.results]
-        print_table(("PLAN", "OBJECT", "REASON"), rows)
+        print_table(("PLAN", "OBJECT", "REASON"), [(each.outcome, each.subject, each.reason) for each in plan.results])
     for error in plan.errors:
         note(f"deadhead: {error}")
-    server, context = _place(cluster)
+    deletions = len(_orphans(plan.results))
     work = ["apply this"] if action == "environment.apply" else []
     work += [f"delete {counted(deletions, 'object')}"] if deletions else []
-    return agrees(f"{' and '.join(work)} on cluster {cluster.name} ({server}, context {context})")
+    return agrees(f"{' and '.join(work)} on cluster {cluster.name} ({cluster.server()}, context {cluster.context()})")
 
 
-def _vanished(doomed: list[Result], results: list[Result]) -> list[Result]:
+def _vanished(orphans: list[Result], results: list[Result]) -> list[Result]:
     """What was in the plan, and was no longer an orphan when the answer came."""
     seen = {each.uid for each in results}
     names = {(each.kind, each.namespace, each.name) for each in results}
@@ -125,7 +105,7 @@ def _vanished(doomed: list[Result], results: list[Result]) -> list[Result]:
             if (each.kind, each.namespace, each.name) in names
             else {"outcome": Outcome.GONE, "reason": "it has left the cluster or the environment since the plan"}
         )
-        for each in doomed
+        for each in orphans
         if each.uid not in seen
     ]
 

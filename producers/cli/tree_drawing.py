@@ -7,12 +7,12 @@ from itertools import count
 from rich.text import Text
 from rich.tree import Tree
 
-from deadhead.kube.objects import Obj
-from deadhead.kubevela.clusters import HUB
-from deadhead.kubevela.health import Code
-from deadhead.kubevela.listing import Listing
-from deadhead.text import printable
-from producers.cli.output import console, object_name
+from deadhead.base.text import printable
+from deadhead.features.kubevela.clusters import HUB
+from deadhead.features.kubevela.entries import Listing
+from deadhead.features.kubevela.health import Code
+from deadhead.kube.objects import Obj, object_name
+from producers.cli.output import console
 
 COLOURS: dict[str, str] = {
     Code.HEALTHY: "green",

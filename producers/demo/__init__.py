@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
-from deadhead.binaries import find_binary
-from deadhead.errors import InvalidInput
-from deadhead.metrics import watched_clusters
-from deadhead.policy import load_policy
-from deadhead.processes import free_port
-from deadhead.schema import nearest
+from deadhead.base.binaries import find_binary
+from deadhead.base.errors import InvalidInput
+from deadhead.base.processes import free_port
+from deadhead.features import watched_clusters
+from deadhead.schema.fields import nearest
+from deadhead.schema.policy import load_policy
 from producers.demo import scenes
 from producers.demo.stage import Stage
 from producers.plugins import modules_of
@@ -43,7 +43,7 @@ def play(keep: bool, only: list[str]) -> None:
         print(f"Starting {'a watcher, ' if watch else ''}two workers and Flower", flush=True)
         supervisor = stack.enter_context(Supervisor(2, free_port(), folder, stage.env, watch=watch))
         for process in supervisor.processes:
-            process.wait_until(lambda: len(stage.ledger.roster.workers()) == 2)
+            process.wait_until(lambda: len(stage.ledger.workers.alive()) == 2)
         for scene in chosen:
             scene.play(stage)
         print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")

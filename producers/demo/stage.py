@@ -10,14 +10,14 @@ from typing import Any
 
 from rich.text import Text
 
-from deadhead.errors import DeadheadError
-from deadhead.events import Event
+from deadhead.base.errors import DeadheadError
+from deadhead.base.processes import python, wait_for
 from deadhead.ledger import Ledger
-from deadhead.outcomes import Result
-from deadhead.processes import python, wait_for
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden
 from deadhead.sandbox.redis_server import RedisServer
+from deadhead.schema.events import Event
+from deadhead.schema.results import Result
 from producers.cli.output import console, print_results, print_table
 from producers.cli.session import await_events
 

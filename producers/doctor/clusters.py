@@ -4,25 +4,35 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from deadhead.errors import DeadheadError
+from deadhead.base.errors import DeadheadError
+from deadhead.base.text import counted, shorten
+from deadhead.features import FEATURES, permissions
+from deadhead.features.contract import READ, Permission, View
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.fleet import Fleet
-from deadhead.policy import Policy
-from deadhead.text import counted, shorten
-from producers.doctor.findings import Finding
-from producers.doctor.needs import READING, Need, needs
+from deadhead.schema.policy import Policy
+from producers.doctor import Finding
 
 _PATIENCE = 10
 
 
-def examine_clusters(policy: Policy) -> Iterator[Finding]:
+def examine_clusters(snapshot: Snapshot) -> Iterator[Finding]:
     with ThreadPoolExecutor(8) as pool:
-        for findings in pool.map(lambda cluster: list(_examine(policy, cluster)), Fleet(policy).values()):
+        for findings in pool.map(lambda cluster: list(_examine(snapshot, cluster)), snapshot.clusters.values()):
             yield from findings
 
 
-def _examine(policy: Policy, cluster: Cluster) -> Iterator[Finding]:
+def examine_services(policy: Policy) -> Iterator[Finding]:
+    for probe in (probe for feature in FEATURES for probe in feature.probes(policy)):
+        try:
+            probe.call()
+            yield Finding("ok", probe.name, "it answers a look-up")
+        except DeadheadError as error:
+            yield Finding("failed", probe.name, str(error), f"check the network, and {probe.keys}")
+
+
+def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     check = f"cluster {cluster.name}"
     try:
         version = cluster.read("/version", timeout=_PATIENCE).get("gitVersion")
@@ -30,14 +40,14 @@ def _examine(policy: Policy, cluster: Cluster) -> Iterator[Finding]:
         yield Finding("ok", check, f"Kubernetes {version}")
         for problem in discovery.broken.values():
             yield Finding("warning", check, problem, "mend or remove its APIService: until then, its kinds are unknown")
-        wanted = list(needs(policy, cluster.name, discovery))
+        wanted = permissions(View(snapshot, cluster.name, discovery))
         yield from _unserved(check, wanted, discovery)
-        yield from _permissions(check, wanted, cluster, policy)
+        yield from _permissions(check, wanted, cluster, snapshot.policy)
     except DeadheadError as error:
         yield Finding("failed", check, str(error), f"check the network, and the kubeconfig of clusters.{cluster.name}")
 
 
-def _unserved(check: str, wanted: list[Need], discovery: Discovery) -> Iterator[Finding]:
+def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Iterator[Finding]:
     served = {(each.api_version, each.plural) for each in discovery.resources}
     missing = {
         each.resource: each.section
@@ -49,14 +59,14 @@ def _unserved(check: str, wanted: list[Need], discovery: Discovery) -> Iterator[
         yield Finding("failed", check, f"it does not serve {resource} in {resource.api_version}", remedy)
 
 
-def _permissions(check: str, wanted: list[Need], cluster: Cluster, policy: Policy) -> Iterator[Finding]:
+def _permissions(check: str, wanted: list[Permission], cluster: Cluster, policy: Policy) -> Iterator[Finding]:
     questions = [replace(need, verbs=(verb,)) for need in wanted for verb in need.verbs]
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(lambda question: _allowed(cluster, question), questions))
     denied: dict[tuple[str, bool], dict[str, list[str]]] = {}
     for need in (question for question, allowed in zip(questions, answers, strict=True) if not allowed):
         [verb] = need.verbs
-        needed_now = not need.optional and (policy.enforcing or verb in READING)
+        needed_now = not need.optional and (policy.enforcing or verb in READ)
         denied.setdefault((need.section, needed_now), {}).setdefault(str(need), []).append(verb)
     for (section, needed_now), verbs in denied.items():
         listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)
@@ -67,7 +77,7 @@ def _permissions(check: str, wanted: list[Need], cluster: Cluster, policy: Polic
         yield Finding("ok", check, f"it grants the {counted(len(questions), 'permission')} that this policy needs")
 
 
-def _allowed(cluster: Cluster, need: Need) -> bool:
+def _allowed(cluster: Cluster, need: Permission) -> bool:
     attributes = {
         "verb": need.verbs[0],
         "group": need.resource.group,

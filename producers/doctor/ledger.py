@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from deadhead.errors import DeadheadError
+from deadhead.base.errors import DeadheadError
+from deadhead.base.settings import Settings
+from deadhead.base.text import counted
+from deadhead.base.times import MINUTE, format_duration
+from deadhead.features import watched_clusters
 from deadhead.ledger import Ledger
-from deadhead.ledger.brakes import EVERYWHERE
-from deadhead.ledger.job import State
-from deadhead.ledger.server import server_setup
-from deadhead.metrics import backlog, watched_clusters
-from deadhead.policy import Policy
-from deadhead.settings import Settings
-from deadhead.text import counted
-from deadhead.times import MINUTE, format_duration
+from deadhead.ledger.limits import EVERYWHERE
+from deadhead.ledger.queue.job import State
+from deadhead.monitoring.metrics import backlog
+from deadhead.schema.policy import Policy
 from producers.cli.session import open_ledger
-from producers.doctor.findings import Finding
+from producers.doctor import Finding
 
 OLDEST_REDIS = 7
 TOO_LONG = 5 * MINUTE
@@ -34,7 +34,7 @@ def examine_ledger(policy: Policy) -> Iterator[Finding]:
 
 
 def _server(ledger: Ledger) -> Iterator[Finding]:
-    if not (setup := server_setup(ledger.store)):
+    if not (setup := ledger.store.setup()):
         remedy = "see for yourself that it has `appendonly yes` and `maxmemory-policy noeviction`"
         yield Finding("warning", "redis", "it answers, but will not say how it is set up", remedy)
         return
@@ -52,7 +52,7 @@ def _server(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
-    groups, (waiting, age) = ledger.roster.policies(), backlog(ledger)
+    groups, (waiting, age) = ledger.workers.policies(), backlog(ledger)
     queue = f"the backlog is {waiting:,}, and its oldest has waited {format_duration(age)}"
     if not groups:
         # Commands bring a worker of their own, so an idle system may do without.
@@ -81,7 +81,7 @@ def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
 
 
 def _watchers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
-    syncs, now = ledger.roster.syncs(), ledger.store.now()
+    syncs, now = ledger.workers.syncs(), ledger.store.now()
     for name in watched_clusters(policy):
         ages = {source: now - moment for (cluster, source), moment in syncs.items() if cluster == name}
         silent = sorted(source for source, age in ages.items() if age > TOO_LONG)
@@ -94,10 +94,10 @@ def _watchers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
 
 
 def _held_up(ledger: Ledger) -> Iterator[Finding]:
-    for cluster, reason in ledger.brakes.pauses().items():
+    for cluster, reason in ledger.limits.pauses().items():
         flag = "" if cluster == EVERYWHERE else f" --cluster {cluster}"
         yield Finding("warning", "brakes", reason, f"run `deadhead resume{flag}`")
-    for budget in ledger.brakes.breakers():
+    for budget in ledger.limits.breakers():
         remedy = f"read `deadhead audit`, then run `deadhead resume --budget {budget}`"
         yield Finding("warning", "brakes", f"the {budget} budget is spent", remedy)
     counts = ledger.jobs.counts()

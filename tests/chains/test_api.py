@@ -9,19 +9,19 @@ import httpx
 import pytest
 import uvicorn
 
-from deadhead.errors import DeadheadError, InvalidInput
-from deadhead.events import MAX_EVENT_BYTES, Event
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.processes import Process, free_port, python
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.job import Origin, State
-from deadhead.ledger.reports import Findings
-from deadhead.ledger.store import AUDIT, EVENTS, key
-from deadhead.outcomes import Outcome
-from deadhead.policy import Policy
-from deadhead.processes import Process, free_port, python
+from deadhead.ledger.connection import AUDIT, EVENTS, key
+from deadhead.ledger.queue.job import Origin, State, new_job
+from deadhead.ledger.results import Findings
 from deadhead.sandbox.redis_server import RedisServer
-from deadhead.schema import validate
-from producers.api.door import MAX_BODY_BYTES, Service
+from deadhead.schema.events import MAX_EVENT_BYTES, Event
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy
+from deadhead.schema.results import Outcome
+from producers.api.auth import MAX_BODY_BYTES, Service
 from producers.api.jobs import MAX_BACKLOG
 from producers.api.server import create_app, serve
 
@@ -196,7 +196,7 @@ def test_manifests_may_be_large_and_are_stored_only_for_a_caller_who_may_send_th
     assert post(http, request, "us").status_code == 403
     assert ledger.store.redis.keys() == []
     event = ledger.stream.get(post(http, request, "eu").json()["id"]).event()
-    assert (event.name, ledger.shelves.manifests.get(event.params["manifests"])) == ("shop", manifests)
+    assert (event.name, ledger.blobs.manifests.get(event.params["manifests"])) == ("shop", manifests)
 
 
 def test_each_token_has_idempotency_keys_of_its_own(http, ledger):
@@ -220,7 +220,7 @@ def test_a_job_is_seen_and_cancelled_only_within_a_tokens_limits(http, ledger):
     take_in(ledger, recorded)
     ledger.store.redis.delete(key("job", take_in(ledger, outlived).id))
     for event_id in (refused, garbage):
-        ledger.stream.bury(ledger.stream.get(event_id), "refused")
+        ledger.stream.dead_letter(ledger.stream.get(event_id), "refused")
     ledger.reports.alias("a-celery-task", recorded)
     expected = {
         unplaced: ["root", "eu"],
@@ -245,7 +245,7 @@ def test_a_job_is_seen_and_cancelled_only_within_a_tokens_limits(http, ledger):
 def test_nothing_that_a_job_outside_the_tokens_limits_has_found_is_shown(http, ledger):
     location = post(http, PODS).headers["Location"]
     parent = take_in(ledger, event_id := location.rpartition("/")[2])
-    child = ledger.jobs.child(parent, Event(action="pods.collect", cluster="us"), Origin(sender="root"))
+    child = ledger.jobs.child(parent, Origin(sender="root"), new_job(Event(action="pods.collect", cluster="us")))
     ledger.jobs.change_all([child], parent=parent)
     for job in map(ledger.jobs.get, ledger.jobs_of(event_id)):
         findings = Findings(errors=[job.cluster], details={job.cluster: 1})
@@ -260,7 +260,7 @@ def test_nothing_that_a_job_outside_the_tokens_limits_has_found_is_shown(http, l
 
 
 def test_a_tree_needs_its_action_and_cluster(http, ledger):
-    ledger.shelves.trees.put("eu/shop/web", {"nodes": [1]}, 60)
+    ledger.blobs.trees.put("eu/shop/web", {"nodes": [1]}, 60)
     assert http.get("/v1/trees/eu/shop/web").json() == {"nodes": [1]}
     assert who_sees(http, "/v1/trees/eu/shop/web") == ["root", "eu"]
     assert http.get("/v1/trees/eu/shop/other").status_code == 404
@@ -336,5 +336,8 @@ def test_it_says_why_it_does_not_listen(shared_redis, tmp_path, monkeypatch):
     with pytest.raises(InvalidInput, match="without tokens: set DEADHEAD_API_TOKENS_FILE"):
         serve("0.0.0.0", free_port())  # No Redis is named, so it could not listen even if this check were broken.
     monkeypatch.setenv("DEADHEAD_REDIS_URL", shared_redis.url)
-    with socket.create_server(("127.0.0.1", 0)) as rival, pytest.raises(DeadheadError, match="cannot listen on 127"):
-        serve(*rival.getsockname())
+    with (
+        socket.create_server(("127.0.0.1", 0)) as other_owner,
+        pytest.raises(DeadheadError, match="cannot listen on 127"),
+    ):
+        serve(*other_owner.getsockname())

@@ -109,10 +109,10 @@ def test_manifests_name_their_request_and_travel_outside_the_event(client, ledge
     job = client.submit("environment.apply", manifests=[MAP], params={"prune": True})
     event = ledger.stream.get(job.id).event()
     assert (event.namespace, event.name, event.params["prune"]) == (None, "shop", True)
-    assert ledger.shelves.manifests.get(event.params["manifests"]) == [MAP]
+    assert ledger.blobs.manifests.get(event.params["manifests"]) == [MAP]
 
     event = ledger.stream.get(client.submit("snow.delete", manifests=[SNOW]).id).event()
-    [stored] = ledger.shelves.manifests.get(event.params["manifests"])
+    [stored] = ledger.blobs.manifests.get(event.params["manifests"])
     assert (event.namespace, event.name, stored["kind"]) == ("edge", "ship", "Cluster")
     assert "s3cret" not in str(stored)
 

@@ -4,19 +4,19 @@ import time
 import pytest
 import yaml
 
+from deadhead.base.processes import wait_for
+from deadhead.base.times import format_time, parse_time
+from deadhead.features.expiry.scopes import due_event
+from deadhead.features.expiry.ttl.claims import CLAIM
+from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, Resource, annotations
-from deadhead.ledger.job import State
-from deadhead.ledger.timetable import Timetable
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP
+from deadhead.ledger.queue.due_times import DueTimes
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import Reply, WebServer
-from deadhead.surveys import ttl_alarm
-from deadhead.times import format_time, parse_time
-from deadhead.ttl.claims import CLAIM
-from deadhead.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
 from tests.harness import outcomes
+from tests.proxy import status_reply
 
 ROLE = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
@@ -112,7 +112,7 @@ def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
     assert system.cli("plan", "-o", "json").outcomes == expected("would-delete")
     assert outcomes(system.do("object.expire", dryRun=True)) == expected("would-delete")
     assert plane.writes(namespace) == []
-    assert Timetable(system.ledger, ttl_alarm("default")).count() == 0
+    assert DueTimes(system.ledger, due_event("default")).count() == 0
 
     done = system.cli("run", "-o", "json")
 
@@ -127,7 +127,7 @@ def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
     ]
     deletions = {each.name: each for each in system.audit() if each.verb == "delete"}
     assert deletions["by-rule"].rule == "ttl.rule.tidy"
-    assert system.ledger.shelves.backups.get(deletions["old"].uid)["manifest"]["data"] == {"a": "b"}
+    assert system.ledger.blobs.backups.get(deletions["old"].uid)["manifest"]["data"] == {"a": "b"}
     assert len(system.audit()) == len(plane.writes(namespace))
 
 
@@ -162,7 +162,7 @@ def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, name
     watcher = system.watcher()
     watcher.wait_until(lambda: watcher.output().count('"synced"') == 3)
     in_parallel(lambda n: plant(admin, namespace, f"c{n}", {TTL: "1w"}), range(100))
-    wait_for(lambda: Timetable(system.ledger, ttl_alarm("default")).count() == 100, "a due time for each", 60)
+    wait_for(lambda: DueTimes(system.ledger, due_event("default")).count() == 100, "a due time for each", 60)
     settle(system)
     idle_from = len(proxy.calls)
 
@@ -229,7 +229,6 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
 
 
 def test_a_broken_group_and_a_forbidden_kind_are_named_and_stop_nothing(system, admin, namespace, proxy):
-    """Field fault 8."""
     group = f"g{secrets.token_hex(4)}.example.com"
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
     spec["service"] = {"namespace": namespace, "name": "absent"}

@@ -1,19 +1,18 @@
 import time
 
+from deadhead.base.times import format_time
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import POD
-from deadhead.ledger.job import State
-from deadhead.protection import KEEP
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import CUT, Reply
-from deadhead.times import format_time
 from tests.harness import outcomes
+from tests.proxy import status_reply
 
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
 
 
 def test_a_sweep_deletes_the_dead_and_says_why_others_stay(system, admin, namespace):
-    """Field faults 9 and 10."""
     admin.pod(namespace, "preempting", {"phase": "Failed", "reason": "Preempting"})
     admin.pod(namespace, "disrupted", {"phase": "Succeeded", "conditions": DISRUPTED})
     admin.pod(namespace, "running", {"phase": "Running", "conditions": DISRUPTED})
@@ -79,7 +78,7 @@ def test_pods_that_change_after_the_list_are_judged_again(system, admin, namespa
 
     assert outcomes(status) == {"replaced": "replaced", "protected": "kept", "touched": "deleted", "vanished": "gone"}
     assert admin.names(POD, namespace) == ["protected", "replaced"]
-    assert system.ledger.brakes.spent("pods", 3600) == 1
+    assert system.ledger.limits.spent("pods", 3600) == 1
 
 
 def test_a_failing_pod_is_retried_then_parked_and_holds_up_no_other(system, admin, namespace, proxy):

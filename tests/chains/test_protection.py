@@ -1,13 +1,14 @@
 import pytest
 
-from deadhead.errors import Transient
+from deadhead.base.errors import Transient
+from deadhead.base.times import parse_time
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL, cascade_objection, objection
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CRD, NAMESPACE, Resource
-from deadhead.policy import Policy, Protect
-from deadhead.protection import KEEP, KEEP_UNTIL, cascade_objection, objection
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.proxy import status_reply
-from deadhead.times import parse_time
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.general import Protect
+from tests.proxy import status_reply
 
 NOW = parse_time("2030-01-01")
 POLICY = Policy(protect=Protect(namespaces=["vault", "prod-*"], allow_kinds=["Namespace", "CustomResourceDefinition"]))

@@ -3,9 +3,9 @@
 import secrets
 
 from deadhead import Client
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import annotations
-from deadhead.ledger.job import State
-from deadhead.protection import KEEP, KEEP_UNTIL
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.snow import cluster_file, install_snow
@@ -54,7 +54,7 @@ def test_each_deleting_action_respects_dry_run_pause_and_protection(system, plan
     system.policy(**sections)
     system.worker()
     expect(send_each(dry_run=True), "would-delete")
-    system.ledger.brakes.pause(None, "paused")
+    system.ledger.limits.pause(None, "paused")
     events = send_each()
     expect(events, "held")
     assert not plane.writes(namespace)

@@ -3,16 +3,16 @@ import time
 
 import pytest
 
-from deadhead.gardener.shoots import SHOOT
-from deadhead.gardener.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, hibernated
+from deadhead.base.processes import wait_for
+from deadhead.base.times import format_time
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, hibernated
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import EVENT, POD, annotations
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP, KEEP_UNTIL
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import REFUSAL, plant_shoot, remove_shoot
 from deadhead.sandbox.web import CUT, Reply, WebServer
-from deadhead.times import format_time
 from tests.harness import outcomes
 
 
@@ -29,7 +29,7 @@ def test_a_pause_stops_a_batch_half_way_and_each_pod_is_checked_again(system, ad
         with lock:
             deletes.extend([request] * (request.method == "DELETE"))
             if len(deletes) == 10 and request.method == "DELETE":
-                system.ledger.brakes.pause("default", "paused for a test")
+                system.ledger.limits.pause("default", "paused for a test")
 
     proxy.intercept = pause_at_the_tenth
     system.policy(pods={}, via=proxy)

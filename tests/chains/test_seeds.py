@@ -7,16 +7,16 @@ from itertools import islice
 
 import pytest
 
-from deadhead.gardener.seeds import SEED
+from deadhead.base.processes import wait_for
+from deadhead.base.times import parse_time
+from deadhead.features.seeds.conditions import SEED
 from deadhead.kube.objects import POD, condition
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.proxy import FaultProxy, status_reply
-from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed, report_health
+from deadhead.sandbox.garden import install_seeds, plant_component, plant_seed, report_health
 from deadhead.sandbox.web import CUT, Reply
-from deadhead.times import parse_time
 from tests.harness import outcomes
+from tests.proxy import FaultProxy, status_reply
 
 HEALTH = "SeedSystemComponentsHealthy"
 
@@ -79,7 +79,7 @@ def patches(plane, seed):
 def test_the_watcher_takes_a_seed_through_its_threshold_until_it_is_deleted(
     system, plane, admin, member, namespace, seed, configure
 ):
-    """Known answers 1 and 16. The period is an hour, so each change comes from an event or from the threshold."""
+    """The period is an hour, so each change comes from an event or from the threshold."""
     component = plant_component(member.admin, namespace, "etcd-druid")
     member.admin.pod(namespace, "evicted", EVICTED)
     member.admin.pod(namespace, "running", {"phase": "Running"})
@@ -110,7 +110,6 @@ def test_the_watcher_takes_a_seed_through_its_threshold_until_it_is_deleted(
 def test_each_period_checks_again_and_outlasts_a_garden_that_is_down(
     system, plane, admin, member, namespace, seed, proxy, configure
 ):
-    """Known answer 3."""
     component = plant_component(member.admin, namespace, "etcd-druid")
     configure(proxy, syncPeriod="200ms", conditionType="SeenByDeadhead")
     system.worker()
@@ -150,9 +149,9 @@ def test_a_dry_run_a_failed_patch_a_pause_and_a_racing_writer(
         assert outcomes(system.do("seed.care", name=name)) == {name: "failed", pod: "deleted"}
 
     member.admin.pod(namespace, "fourth", EVICTED)
-    system.ledger.brakes.pause("garden", "paused")
+    system.ledger.limits.pause("garden", "paused")
     assert outcomes(system.do("seed.care", name=name)) == {name: "held", "fourth": "deleted"}
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
 
     def race(request):
         if request.method == "PATCH":

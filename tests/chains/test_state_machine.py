@@ -10,25 +10,25 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from deadhead.errors import ClaimLost, Transient
-from deadhead.events import Event
-from deadhead.gardener.shoots import SHOOT
-from deadhead.kube.fleet import Fleet
+from deadhead.base.errors import ClaimLost, Transient
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.fleet.protection import KEEP
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import POD
 from deadhead.ledger import Ledger
-from deadhead.ledger.job import LEASE, State
-from deadhead.ledger.roster import Worker
-from deadhead.ledger.store import Store, connect
-from deadhead.policy import Policy
-from deadhead.protection import KEEP
+from deadhead.ledger.connection import Store, connect
+from deadhead.ledger.queue.job import LEASE, State
+from deadhead.ledger.workers import Worker
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.schema import validate
+from deadhead.schema.events import Event
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy
 from tests.clock import Clock
-from workers.chain import STEPS, remaining_steps
-from workers.dispatcher import Dispatcher
-from workers.execute import execute
-from workers.run import Runtime
+from workers.chains import CHAINS
+from workers.engine.chain import Chains
+from workers.engine.dispatcher import Dispatcher
+from workers.engine.execute import Runtime, execute
 
 BUDGET, WINDOW = 2, 600
 NAMES = st.sampled_from("abcd")
@@ -60,8 +60,8 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
                 "pods": {},
             }
             policy = validate(Policy, policy, "policy")
-            self.runtime = Runtime(policy, self.ledger, Fleet(policy))
-            transport = self.runtime.fleet["default"]._transport
+            self.runtime = Runtime(Snapshot.of(policy), self.ledger, Chains(CHAINS))
+            transport = self.runtime.snapshot.cluster("default")._transport
             self.real_request, transport.request = transport.request, self.request
             self.worker = Worker(name="w", slots=4, policy=policy.digest, mode="enforce")
             self.dispatcher = Dispatcher(self.runtime, self.worker, self.send)
@@ -73,7 +73,7 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
                 self.event(kind, None, False)
 
         def send(self, job):
-            self.messages.append((remaining_steps(job)[0], job.id, job.claim))
+            self.messages.append((self.runtime.chains.remaining(job)[0].name, job.id, job.claim))
 
         def request(self, method, path, *arguments, **options):
             fault = self.fault if method != "GET" else None
@@ -105,7 +105,7 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
             self.dispatch()
 
         def dispatch(self):
-            self.ledger.roster.report_in(self.worker)
+            self.ledger.workers.report_in(self.worker)
             self.dispatcher.dispatch(block=0)
 
         @initialize(picks=st.lists(st.integers(0, 7), min_size=12, max_size=18), fault=FAULTS)
@@ -122,7 +122,7 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
                     with suppress(ClaimLost, Killed):
                         ending = execute(self.runtime, *message)
                         if ending.next_step:
-                            self.messages.append((STEPS[ending.next_step], *message[1:]))
+                            self.messages.append((ending.next_step, *message[1:]))
                         elif ending.failure and ending.failure.in_celery:
                             self.messages.append(message)
                     self.dispatch()
@@ -146,9 +146,9 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
         def pause_or_resume(self, paused):
             self.paused = paused
             if paused:
-                self.ledger.brakes.pause(None, "paused")
+                self.ledger.limits.pause(None, "paused")
             else:
-                self.ledger.brakes.lift_pause(None)
+                self.ledger.limits.lift_pause(None)
                 self.ledger.controls.wake([State.HELD])
 
         @invariant()
@@ -161,7 +161,7 @@ def test_no_history_deletes_what_is_unaudited_protected_or_over_budget(plane, ad
             for _ in range(6):
                 self.pass_time(WINDOW + 1)
                 for budget in ("pods", "shoots"):
-                    self.ledger.brakes.reset(budget)
+                    self.ledger.limits.reset(budget)
                 self.pause_or_resume(False)
                 self.ledger.controls.wake([State.PARKED])
                 self.dispatch()

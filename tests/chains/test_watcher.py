@@ -3,14 +3,14 @@ import time
 
 import pytest
 
-from deadhead.gardener.shoots import CONFIRMATION, SHOOT
-from deadhead.ledger.job import State
-from deadhead.processes import free_port, wait_for
-from deadhead.protection import KEEP
+from deadhead.base.processes import free_port, wait_for
+from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
+from deadhead.fleet.protection import KEEP
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot, remove_shoot
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import Reply
+from tests.proxy import status_reply
 
 
 @pytest.fixture
@@ -40,7 +40,6 @@ def test_only_a_change_that_can_alter_a_decision_is_an_event(system, admin, name
 
 
 def test_a_silent_watch_is_given_up_and_what_it_missed_is_done(system, admin, namespace, shoots, proxy):
-    """Field fault 12."""
     over = threading.Event()
 
     def silence():
@@ -58,7 +57,6 @@ def test_a_silent_watch_is_given_up_and_what_it_missed_is_done(system, admin, na
 
 
 def test_an_expired_watch_lists_again_and_tells_of_the_missed_deletion(system, admin, namespace, shoots, proxy):
-    """Field fault 13."""
     shoot, gap = plant_shoot(admin, namespace, "dev-1"), []
 
     def expire():
@@ -76,7 +74,6 @@ def test_an_expired_watch_lists_again_and_tells_of_the_missed_deletion(system, a
 
 
 def test_a_new_token_is_used_without_a_restart(system, plane, admin, namespace, proxy, tmp_path):
-    """Field fault 14."""
     token, refused = tmp_path / "token", set()
     token.write_text(plane.tokens["deadhead"])
     proxy.intercept = lambda request: status_reply(401) if request.headers["authorization"] in refused else None

@@ -4,9 +4,9 @@ import random
 import time
 from contextlib import ExitStack, suppress
 
-from deadhead.errors import Transient
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
+from deadhead.base.errors import Transient
+from deadhead.base.processes import wait_for
+from deadhead.ledger.queue.job import State
 from tests.chaos.faults import FAULTS, Rig
 from tests.chaos.world import World
 

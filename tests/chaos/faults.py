@@ -7,10 +7,10 @@ import time
 
 from celery import Celery
 
-from deadhead.ledger.job import LEASE, State
-from deadhead.processes import wait_for
-from deadhead.sandbox.proxy import status_reply
+from deadhead.base.processes import wait_for
+from deadhead.ledger.queue.job import LEASE, State
 from deadhead.sandbox.web import CUT
+from tests.proxy import status_reply
 
 QUEUE = "deadhead"
 
@@ -24,9 +24,9 @@ class Rig:
     def start_wave(self):
         """Planted under a pause, so that all of it is in flight at once."""
         ledger = self.world.ledger
-        ledger.brakes.pause(None, "planting")
+        ledger.limits.pause(None, "planting")
         self.world.plant_wave()
-        ledger.brakes.lift_pause(None)
+        ledger.limits.lift_pause(None)
         ledger.controls.wake([State.HELD])
 
     def amid_a_write(self, strike, applied=None):

@@ -4,19 +4,18 @@ import json
 from collections import Counter
 
 from deadhead import Client
-from deadhead.gardener.shoots import SHOOT
+from deadhead.features.shoots.kyma.marks import MANAGER_ID
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.features.tanka.request import LABEL
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import CONFIG_MAP, POD
-from deadhead.kyma.marks import MANAGER_ID
-from deadhead.protection import KEEP
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden, plant_shoot
-from deadhead.sandbox.kyma import Broker, Provisioner, plant_kyma_shoot
-from deadhead.sandbox.proxy import FaultProxy
+from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, plant_kyma_shoot
 from deadhead.sandbox.redis_server import RedisServer
-from deadhead.sandbox.runtimes import InfrastructureManager
-from deadhead.tanka.request import LABEL
 from tests.harness import System
+from tests.proxy import FaultProxy
 
 PROJECT, APPS, SHOP = "garden-dev", "apps", "shop"
 ORPHANS = 4
@@ -100,8 +99,8 @@ class World:
         made += Counter(subject.partition("-")[2] for subject in started.elements())
         if unaudited := made - recorded:
             yield f"deletions without an audit record: {unaudited}"
-        if self.ledger.brakes.breakers():
-            yield f"a budget was overcharged: {self.ledger.brakes.breakers()}"
+        if self.ledger.limits.breakers():
+            yield f"a budget was overcharged: {self.ledger.limits.breakers()}"
 
     def summary(self):
         kinds = Counter(obj["kind"] for obj in self.doomed.values())

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.objects import POD
-from deadhead.ledger.job import State
-from deadhead.processes import free_port, python, wait_for
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.proxy import status_reply
 from tests.harness import deadhead, outcomes
+from tests.proxy import status_reply
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_plan_and_a_dry_run_agree_and_write_nothing_even_where_workers_enforce(s
         assert "not-in-the-plan" not in command.outcomes
     assert "The running workers have another policy" in command.stderr
     assert "Evicted \\x1b[2J[bold]" in system.cli("plan").stdout
-    assert not plane.writes(namespace) and not system.audit() and not system.ledger.brakes.spent("shoots", 3600)
+    assert not plane.writes(namespace) and not system.audit() and not system.ledger.limits.spent("shoots", 3600)
 
 
 def test_run_brings_its_own_redis_and_worker_and_keeps_its_budget_and_audit(system, admin, namespace, stale, tmp_path):
@@ -61,7 +61,7 @@ def test_a_temporary_worker_leaves_other_work_alone_and_a_time_out_is_a_failure(
     command = system.cli("run", "--timeout", "10s", "-o", "json")
 
     assert (command.status, command.outcomes) == (1, {"slow": "deleting"})
-    assert system.ledger.stream.holds(theirs) and not any(each.crew for each in system.ledger.roster.workers())
+    assert system.ledger.stream.holds(theirs) and not any(each.group for each in system.ledger.workers.alive())
 
 
 def test_a_worker_on_another_cluster_refuses_the_command(system, managed_plane, admin, namespace):
@@ -84,7 +84,7 @@ def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system
     refused = system.send("pods.collect", idempotencyKey="k")
     for event in [*events, refused]:
         system.settled(event)
-    follower = system.start("audit", python("producers", "audit", "--follow", "--kind", "shoot"))
+    reflector = system.start("audit", python("producers", "audit", "--follow", "--kind", "shoot"))
 
     listed = system.cli("jobs", "-o", "json").json
     assert [(job["state"], "not today" in job["reason"]) for job in listed["jobs"]] == [("parked", True)] * 2
@@ -99,7 +99,7 @@ def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system
     assert outcomes(system.until(events[0], lambda status: status.state is State.FINISHED)) == {"retried": "deleted"}
     assert admin.get(shoots[1]) == shoots[1] and not system.ledger.stream.dead_letters()
     assert "deleted" in system.cli("jobs", events[0]).stdout and system.cli("jobs", "nope").status == 2
-    wait_for(lambda: len(follower.output().splitlines()) == 2, "the confirmation and the deletion to be followed")
+    wait_for(lambda: len(reflector.output().splitlines()) == 2, "the confirmation and the deletion to be followed")
 
 
 def test_the_version_is_the_projects():
@@ -137,7 +137,7 @@ def test_each_common_mistake_gives_one_message(system, plane, tmp_path):
 def test_a_batch_that_one_run_left_behind_does_not_block_the_next(system, admin, namespace):
     pod = admin.pod(namespace, "web", EVICTED)
     system.policy(pods={})
-    system.ledger.brakes.pause(None, "paused")
+    system.ledger.limits.pause(None, "paused")
     assert system.cli("run").status == 3
     system.cli("resume")
 

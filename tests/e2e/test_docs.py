@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deadhead.policy import Policy, load_policy
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden, plant_shoot
+from deadhead.schema.policy import Policy, load_policy
 from tests.harness import deadhead
 
 ROOT = Path(__file__).parents[2]
@@ -36,7 +36,6 @@ def littered(tmp_path_factory):
 
 @pytest.mark.parametrize("text", list(policies()))
 def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered, redis_server, tmp_path):
-    """Field fault 6."""
     (tmp_path / "deadhead.yaml").write_text(text)
     kubeconfig = json.loads(littered.kubeconfig.read_text())
     for access in yaml.safe_load(text).get("clusters", {}).values():

@@ -1,12 +1,13 @@
 import secrets
 
-from deadhead.ledger.roster import Worker
-from deadhead.policy import Pods, Policy
+from deadhead.ledger.workers import Worker
 from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import Reply
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.pods import Pods
 from producers.doctor.ledger import examine_ledger
 from tests.commands import invoke
+from tests.proxy import status_reply
 
 
 def problems(done):
@@ -52,7 +53,7 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
     redis.config_set("appendonly", "no")
     redis.config_set("maxmemory-policy", "allkeys-lru")
     system.send("pods.collect")
-    system.ledger.brakes.pause("guest", "paused for an incident")
+    system.ledger.limits.pause("guest", "paused for an incident")
 
     def hide_groups(request):
         return Reply(200, {"kind": "APIGroupDiscoveryList", "items": []}) if request.path == "/apis" else None
@@ -99,10 +100,10 @@ def test_workers_with_another_policy_are_named(ledger, redis_server, monkeypatch
     monkeypatch.setenv("DEADHEAD_REDIS_URL", redis_server.url)
     policy = Policy(pods=Pods())
 
-    def after_joining(name, digest, crew=""):
-        ledger.roster.report_in(Worker(name=name, slots=16, policy=digest, mode="dry-run", crew=crew))
+    def after_joining(name, digest, group=""):
+        ledger.workers.report_in(Worker(name=name, slots=16, policy=digest, mode="dry-run", group=group))
         return [f"{each.status}: {each.detail}" for each in examine_ledger(policy) if each.check == "workers"]
 
-    expect(after_joining("temporary", "other", crew="c1"), ("warning: none is alive",))
+    expect(after_joining("temporary", "other", group="c1"), ("warning: none is alive",))
     expect(after_joining("old", "0ld"), ("warning", "differs from 0ld (dry-run) on old"))
     expect(after_joining("new", policy.digest), ("failed: their policies differ", "on new", "on old"))

@@ -14,12 +14,12 @@ import pytest
 from celery import Celery
 
 from deadhead import Client, State
-from deadhead.binaries import find_binary
-from deadhead.events import MAX_EVENT_BYTES, Event, parse_event
+from deadhead.base.binaries import find_binary
+from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.objects import POD
-from deadhead.ledger.store import EVENTS
-from deadhead.processes import free_port, python, wait_for
+from deadhead.ledger.connection import EVENTS
 from deadhead.sandbox.admin import EVICTED
+from deadhead.schema.events import MAX_EVENT_BYTES, Event, parse_event
 from tests.commands import invoke
 from tests.harness import outcomes
 
@@ -167,7 +167,7 @@ def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
 def test_a_dead_letter_that_is_sent_again_keeps_its_key(system):
     client, stream = Client(system.env["DEADHEAD_REDIS_URL"]), system.ledger.stream
     refused = client.submit("seed.care", idempotency_key="k").id
-    stream.bury(stream.get(refused), "seed.care is off")
+    stream.dead_letter(stream.get(refused), "seed.care is off")
 
     again = invoke(system, "retry", refused).stdout.split()[-1]
 

@@ -3,11 +3,11 @@ import sys
 
 import httpx
 
-from deadhead.processes import free_port, python, wait_for
+from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.proxy import status_reply
 from tests.monitoring import answers, get
+from tests.proxy import status_reply
 
 LOGIN = ("admin", "letmein")
 

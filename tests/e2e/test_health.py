@@ -5,18 +5,18 @@ import time
 import pytest
 from celery import Celery
 
-from deadhead.processes import free_port, python, wait_for
+from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.proxy import status_reply
 from producers.watcher import ROLL_CALL
 from tests.monitoring import answers, get, health_url, log_lines, samples
+from tests.proxy import status_reply
 
 # A worker that is impatient, and whose event loop hangs on request.
 IMPATIENT = """
-import time, deadhead.health
+import time, deadhead.monitoring.health
 from celery.worker.control import control_command
-deadhead.health.STALLED_AFTER = 4
+deadhead.monitoring.health.STALLED_AFTER = 4
 control_command(name="hang")(lambda state: time.sleep(600))
 import workers.__main__
 """
@@ -84,11 +84,11 @@ def test_the_watcher_shows_the_backlog_and_the_cluster_that_never_synced(system,
     proxy.intercept = lambda _: status_reply(503)
     clusters = {"good": {"kubeconfig": str(plane.kubeconfig)}, "down": {"kubeconfig": str(proxy.kubeconfig)}}
     system.policy(clusters=clusters, pods={"clusters": ["good", "down"]})
-    system.ledger.roster.synced("good", "dropped.example.com")
+    system.ledger.workers.synced("good", "dropped.example.com")
     began = time.time()
     url = health_url(system.watcher())
 
-    wait_for(lambda: ("good", "dropped.example.com") not in system.ledger.roster.syncs(), "the roll call")
+    wait_for(lambda: ("good", "dropped.example.com") not in system.ledger.workers.syncs(), "the roll call")
     found = samples(get(f"{url}/metrics").text)
     assert found["last_sync_timestamp_seconds good"] > began and found["last_sync_timestamp_seconds down"] == 0
     assert found["backlog"] >= 1 and 0 < found["backlog_age_seconds"] < time.time() - began
@@ -146,8 +146,8 @@ def test_workers_whose_policies_differ_say_so(system):
 @pytest.mark.parametrize(("port", "complaint"), [("taken", "Address already in use"), ("80800", "not a port")])
 def test_a_health_port_that_cannot_be_had_is_a_clear_error(system, port, complaint):
     system.policy(pods={})
-    with socket.create_server(("127.0.0.1", 0)) as rival:
-        port = port.replace("taken", str(rival.getsockname()[1]))
+    with socket.create_server(("127.0.0.1", 0)) as other_owner:
+        port = port.replace("taken", str(other_owner.getsockname()[1]))
         worker = system.start("worker", python("workers", "worker"), {"DEADHEAD_HEALTH_PORT": port})
         assert wait_for(lambda: worker.exit_status, "the worker to exit", 60) == 2
     assert complaint in worker.output() and "Traceback" not in worker.output()
@@ -160,7 +160,7 @@ def test_a_forbidden_kind_that_might_expire_does_not_make_its_cluster_silent(sys
     watcher.wait_until(lambda: "answered 403" in watcher.output())
 
     def settled():
-        syncs = system.ledger.roster.syncs()
+        syncs = system.ledger.workers.syncs()
         return ("default", "configmaps") in syncs and all(syncs.values())
 
     time.sleep(ROLL_CALL + 1)

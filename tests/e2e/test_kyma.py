@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from deadhead.processes import wait_for
+from deadhead.base.processes import wait_for
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.kyma import Broker, Provisioner, plant_kyma_shoot
 from deadhead.sandbox.web import CUT

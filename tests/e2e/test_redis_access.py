@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from deadhead import Client, State, Transient
-from deadhead.processes import free_port, python, wait_for
+from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.redis_server import RedisServer
 from tests.harness import System, outcomes

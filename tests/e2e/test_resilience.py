@@ -3,17 +3,17 @@ import time
 
 from celery import Celery
 
-from deadhead.ledger.job import MAX_CRASHES, State
-from deadhead.processes import wait_for
+from deadhead.base.processes import wait_for
+from deadhead.ledger.queue.job import MAX_CRASHES, State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import Reply, WebServer
 from tests.harness import outcomes
+from tests.proxy import status_reply
 
 
 def test_a_message_sent_twice_gives_one_deletion_notification_and_charge(system, plane, admin, namespace, proxy):
-    """Field fault 15. The long delay is a due time, so no visibility time-out applies to it."""
+    """The long delay is a due time, so no visibility time-out applies to it."""
     shoot, copies = plant_shoot(admin, namespace, "dev-1"), []
     outside = Celery(broker=system.env["DEADHEAD_REDIS_URL"])
 
@@ -36,11 +36,10 @@ def test_a_message_sent_twice_gives_one_deletion_notification_and_charge(system,
     assert copies and not admin.get(shoot)
     assert [verb for verb, *_ in plane.writes(namespace)] == ["patch", "delete"]
     assert [call.json()["counts"] for call in hook.calls] == [{"deleted": 1}]
-    assert system.ledger.brakes.spent("shoots", 3600) == 1
+    assert system.ledger.limits.spent("shoots", 3600) == 1
 
 
 def test_a_worker_that_holds_messages_survives_two_redis_restarts(system, admin, namespace, proxy, redis_server):
-    """Field fault 16."""
     pods = [admin.pod(namespace, f"p{number}", EVICTED) for number in range(4)]
     healthy = threading.Event()
     # Each retry's countdown is a message that the worker holds unacknowledged.
@@ -106,10 +105,10 @@ def test_without_redis_nothing_is_deleted(system, admin, namespace, proxy, redis
 
     system.policy(pods={}, via=proxy)
     worker = system.worker()
-    system.ledger.brakes.pause(None, "paused")
+    system.ledger.limits.pause(None, "paused")
     assert outcomes(system.do("pods.collect", namespace=namespace)) == {"web": "held"}
     proxy.intercept = kill_redis_during_the_check
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
     system.ledger.controls.wake([State.HELD])
 
     assert killed.wait(30)

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from deadhead.gardener.shoots import SHOOT
+from deadhead.base.processes import wait_for
+from deadhead.features.shoots.rules import SHOOT
 from deadhead.kube.objects import POD
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import plant_shoot
 from tests.harness import outcomes
@@ -48,7 +48,7 @@ def test_sigterm_finishes_the_step_and_the_next_worker_does_the_rest(system, pla
         assert worker.exit_status is None and answers(f"{url}/healthz")
 
     wait_for(lambda: worker.exit_status is not None, "the worker to exit")
-    assert worker.exit_status == 0 and not system.ledger.roster.workers()
+    assert worker.exit_status == 0 and not system.ledger.workers.alive()
     assert [(each.verb, each.result) for each in system.audit()] == [("confirm", "accepted")]
     job = system.ledger.jobs.get(system.ledger.status(event).job)
     assert (job.step, job.started, job.crashes) == ("shoot.delete", False, 0)
@@ -89,7 +89,7 @@ def test_a_cluster_that_hangs_starves_no_other(system, plane, admin, namespace, 
         assert outcomes(system.do("shoot.retire")) == {"dev-1": "deleted"}
         assert outcomes(system.do("pods.collect", cluster="default", namespace=namespace)) == {"web": "deleted"}
         # No slot came free by a time-out.
-        assert len(gate.held) == 12 and not system.ledger.roster.retries()
+        assert len(gate.held) == 12 and not system.ledger.workers.retries()
 
 
 def test_a_shoot_does_not_wait_for_a_pod_storm_on_its_own_cluster(system, admin, namespace, proxy):

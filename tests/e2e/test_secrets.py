@@ -1,8 +1,8 @@
 import base64
 
-from deadhead.sandbox.proxy import status_reply
-from deadhead.tanka.ownership import LAST_APPLIED
+from deadhead.features.tanka.ownership import LAST_APPLIED
 from tests.environments import Env
+from tests.proxy import status_reply
 
 
 def test_secret_values_reach_no_result_diff_log_or_record(system, admin, namespace, proxy):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from deadhead.errors import InvalidInput
-from deadhead.processes import free_port, python, wait_for
+from deadhead.base.errors import InvalidInput
+from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from producers.supervisor import Supervisor
 from tests.commands import invoke
@@ -47,7 +47,7 @@ def test_honcho_runs_the_procfile(system, admin, namespace):
     }
     command = python("honcho", "--app-root", system.folder, "--procfile", PROCFILE, "start", "--concurrency=worker=2")
     with system.start("honcho", command, env) as honcho:
-        honcho.wait_until(lambda: len(system.ledger.roster.workers()) == 2)
+        honcho.wait_until(lambda: len(system.ledger.workers.alive()) == 2)
         honcho.wait_until(lambda: answers(f"http://127.0.0.1:{api}/healthz"))
         honcho.wait_until(lambda: answers(f"http://127.0.0.1:{flower}/tasks"))
         assert collects_a_pod(admin, namespace, "web")
@@ -87,8 +87,8 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
 @pytest.mark.parametrize("flag", ["--api-port", "--flower-port"])
 def test_up_names_the_flag_of_a_port_that_is_taken(system, flag):
     system.policy(pods={})
-    with socket.create_server(("127.0.0.1", 0)) as rival:
-        ports = {"--api-port": free_port(), "--flower-port": free_port(), flag: rival.getsockname()[1]}
+    with socket.create_server(("127.0.0.1", 0)) as other_owner:
+        ports = {"--api-port": free_port(), "--flower-port": free_port(), flag: other_owner.getsockname()[1]}
         refused = invoke(system, "up", *(f"{name}={port}" for name, port in ports.items()))
         assert refused.status == 2 and f"give another with {flag}" in refused.stderr
 

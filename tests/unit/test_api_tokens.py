@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from deadhead.errors import InvalidInput
-from deadhead.policy import Policy
-from producers.api.door import is_loopback
+from deadhead.base.errors import InvalidInput
+from deadhead.schema.policy import Policy
+from producers.api.auth import is_loopback
 from producers.api.tokens import Tokens
 
 SECRET = "s3cret-s3cret-s3cret"

@@ -5,8 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deadhead.documents import MAX_BYTES, MAX_DEPTH, read_bytes, read_file
-from deadhead.errors import InvalidInput
+from deadhead.base.documents import MAX_BYTES, MAX_DEPTH, read_bytes, read_file
+from deadhead.base.errors import InvalidInput
 from tests.environments import kubectl
 
 SCALARS = """

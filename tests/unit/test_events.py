@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deadhead.actions import ACTIONS
-from deadhead.errors import InvalidInput
-from deadhead.events import Event, parse_event
-from deadhead.ledger.job import job_id
+from deadhead.base.errors import InvalidInput
+from deadhead.ledger.queue.job import job_id
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.events import Event, parse_event
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),

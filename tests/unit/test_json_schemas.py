@@ -1,10 +1,10 @@
 import json
 import re
 
-from deadhead.actions import ACTIONS
-from deadhead.json_schemas import event_schema, policy_schema
-from deadhead.policy import Policy
-from deadhead.schema import validate
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.fields import validate
+from deadhead.schema.json_schemas import event_schema, policy_schema
+from deadhead.schema.policy import Policy
 
 
 def defaults(schema):

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
+from deadhead.features.shoots.kyma.broker import Broker
+from deadhead.features.shoots.kyma.provisioner import Provisioner
+from deadhead.features.snow.devices import Device
 from deadhead.kube.cluster import Cluster
-from deadhead.kyma.broker import Broker
-from deadhead.kyma.provisioner import Provisioner
-from deadhead.snow.devices import Device
 
 ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
 ROGUES = {
     "from deadhead.kube import writes\n": "Only the guard writes BROKEN",
-    "from deadhead.kyma import writes\n": "Only the guard writes BROKEN",
-    "from deadhead.snow import writes\n": "Only the guard writes BROKEN",
-    "from deadhead.webhook import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.features.shoots.kyma import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.features.snow import writes\n": "Only the guard writes BROKEN",
+    "from deadhead.monitoring import writes\n": "Only the guard writes BROKEN",
     "from deadhead.kube.transport import Transport\n": "requests to a cluster BROKEN",
-    "from deadhead.kyma.service import Service\n": "requests to Kyma BROKEN",
+    "from deadhead.features.shoots.kyma.service import Service\n": "requests to Kyma BROKEN",
     "import httpx\n": "an HTTP library BROKEN",
     "import urllib3\n": "an HTTP library BROKEN",
 }
@@ -33,7 +33,7 @@ def lint(tmp_path):
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
 
     def lint(source, tool, *arguments):
-        (tmp_path / "workers" / "rogue.py").write_text(source)
+        (tmp_path / "workers" / "chains" / "rogue.py").write_text(source)
         env = os.environ | {"PYTHONPATH": str(tmp_path), "COLUMNS": "200"}
         done = subprocess.run([BIN / tool, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
         return done.returncode, done.stdout

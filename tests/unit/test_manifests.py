@@ -1,8 +1,8 @@
 import pytest
 
-from deadhead.documents import Document
-from deadhead.errors import InvalidInput
-from deadhead.manifests import extract, refuse_duplicates
+from deadhead.base.documents import Document
+from deadhead.base.errors import InvalidInput
+from deadhead.kube.manifests import extract, refuse_duplicates
 from tests.environments import manifest
 
 A, B = manifest("ConfigMap", "a"), manifest("Deployment", "b")
@@ -16,8 +16,8 @@ def listed(*items, kind="List"):
 @pytest.mark.parametrize(
     ("value", "objects"),
     [
-        ({"app": {"web": A, "off": None, "__ksonnet": "x"}}, [A]),  # Known answer 6
-        (listed(A, B), [A, B]),  # Known answer 8
+        ({"app": {"web": A, "off": None, "__ksonnet": "x"}}, [A]),
+        (listed(A, B), [A, B]),
         (listed(listed(A, kind="ConfigMapList"), B), [A, B]),
         (listed(A, kind="Bundle") | {"metadata": {"name": "named"}}, [A]),
         ({"a.b": A, "a": {"b": B}}, [A, B]),
@@ -33,8 +33,8 @@ def test_objects_are_found(value, objects):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ({"web": B, "note": {"text": "hunter2"}}, r"f:1 at \.note: not a Kubernetes manifest"),  # Known answer 7
-        (B | {"kind": 3}, "f:1: not a Kubernetes manifest: it needs `kind` as text"),  # Known answer 7
+        ({"web": B, "note": {"text": "hunter2"}}, r"f:1 at \.note: not a Kubernetes manifest"),
+        (B | {"kind": 3}, "f:1: not a Kubernetes manifest: it needs `kind` as text"),
         ([A, None], r"f:1 at \[1\]: not a Kubernetes manifest"),
         ("hunter2", "needs `apiVersion` and `kind`"),
         (listed(A, {"metadata": {}}), r"at \.items\[1\]: not a Kubernetes manifest"),

@@ -1,8 +1,9 @@
 import pytest
 
-from deadhead.errors import InvalidInput
-from deadhead.events import sweeps
-from deadhead.policy import load_policy
+from deadhead.base.errors import InvalidInput
+from deadhead.features import sweeps
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.schema.policy import load_policy
 
 SHOOTS = "shoots:\n  namespaces: [garden-dev]\n  maxAge: 24h\n"
 
@@ -20,7 +21,9 @@ def test_without_a_file_it_is_a_dry_run_of_pods(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     policy = load_policy()
     assert not policy.enforcing
-    assert [(each.action, each.cluster) for each in sweeps(policy)] == [("pods.collect", "default")]
+    assert [(each.action, each.cluster) for each in sweeps(Snapshot.of(policy), "default")] == [
+        ("pods.collect", "default")
+    ]
 
 
 def test_a_named_file_that_is_missing_is_no_default(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
 from deadhead.kube.objects import POD
 from deadhead.kube.selectors import Selector
 

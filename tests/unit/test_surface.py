@@ -11,14 +11,15 @@ import typer.main
 from pydantic import BaseModel
 
 import deadhead
-from deadhead.actions import ACTIONS
-from deadhead.events import Event
-from deadhead.policy import Policy
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.events import Event
+from deadhead.schema.policy import Policy
 from producers.api.server import create_app
 from producers.cli import commands
 from producers.cli.app import app
 from producers.plugins import modules_of
-from workers.chain import STEPS, chains
+from workers.chains import CHAINS
+from workers.engine.chain import Chains
 
 SNAPSHOT = Path(__file__).parents[1] / "surface.txt"
 
@@ -62,8 +63,8 @@ def python_names():
 
 
 def surface():
-    chains()
-    lines = [*python_names(), *keys(Policy, "policy"), *keys(Event, "event"), *(f"step {name}" for name in STEPS)]
+    steps = Chains(CHAINS).steps
+    lines = [*python_names(), *keys(Policy, "policy"), *keys(Event, "event"), *(f"step {name}" for name in steps)]
     for path, command in [*all_commands(), ("deadhead", typer.main.get_command(app))]:
         lines += [path, *(f"{path} {' '.join(each.opts)}" for each in command.params)]
     for name, action in ACTIONS.items():

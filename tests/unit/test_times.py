@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deadhead.errors import InvalidInput
-from deadhead.times import format_duration, format_time, parse_duration, parse_time
+from deadhead.base.errors import InvalidInput
+from deadhead.base.times import format_duration, format_time, parse_duration, parse_time
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ class _Command:
     _policy: PolicyFile = None
 
     def send(self, action: str, **flags: bool) -> None:
-        from deadhead.tanka.sources import load
+        from deadhead.features.tanka.sources import load
         from producers.cli.tanka import carry_out
 
         if self.name is not None and self.env is None:

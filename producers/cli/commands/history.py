@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
 from producers.cli.app import (
     DEFAULT_TIMEOUT,
     ClusterOption,
@@ -42,8 +42,8 @@ def audit(
     import time
     from itertools import chain, islice
 
-    from deadhead.ledger.audit_filter import Filter
-    from deadhead.text import printable
+    from deadhead.base.text import printable
+    from deadhead.ledger.audit import Filter
     from producers.cli.listing import print_records, record_row
     from producers.cli.output import note, print_json
     from producers.cli.session import open_ledger
@@ -78,13 +78,14 @@ def explain(
     _policy: PolicyFile = None,
 ) -> None:
     """Say why an object was deleted, or why it is kept and when that will change."""
-    from deadhead.policy import load_policy
-    from producers.cli import explaining
+    from deadhead.fleet.snapshot import load_snapshot
+    from deadhead.operations.explain import Subject, explain
+    from producers.cli.listing import show_explanation
     from producers.cli.session import open_ledger
 
-    policy, wanted = load_policy(), explaining.Subject.parse(subject, namespace)
+    snapshot, wanted = load_snapshot(), Subject.parse(subject, namespace)
     with open_ledger() as ledger:
-        explaining.show(explaining.explain(policy, ledger, wanted, cluster), output)
+        show_explanation(explain(snapshot, ledger, wanted, cluster), output)
 
 
 @app.command(epilog="Example: deadhead restore configmap/settings -n shop")
@@ -99,16 +100,16 @@ def restore(
     _policy: PolicyFile = None,
 ) -> None:
     """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
-    from deadhead.policy import load_policy
-    from producers.cli.explaining import Subject
+    from deadhead.fleet.snapshot import load_snapshot
+    from deadhead.operations.explain import Subject
+    from deadhead.operations.restore import restorations
     from producers.cli.output import finish
-    from producers.cli.restoring import restorations
     from producers.cli.session import open_session
 
     if (subject is None) == (job is None):
         raise InvalidInput("give either KIND/NAME or --job")
     wanted = None if subject is None else Subject.parse(subject, namespace)
-    with open_session(load_policy()) as session:
+    with open_session(load_snapshot()) as session:
         events, without_backup = restorations(session.ledger, wanted, job, cluster, namespace)
         report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
     finish(report.results + without_backup, report.errors, output)

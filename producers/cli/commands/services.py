@@ -1,10 +1,11 @@
-"""watch and up: the processes that keep running."""
+"""watch, up, api, doctor and demo: running the system itself."""
 
 from typing import Annotated
 
 import typer
 
-from producers.cli.app import PolicyFile, app
+from deadhead.base.errors import DeadheadError
+from producers.cli.app import Format, Output, PolicyFile, app
 
 
 @app.command(epilog="Example: deadhead watch --cluster garden")
@@ -17,20 +18,18 @@ def watch(
     """Put an event on Redis for each change that matters."""
     import signal
 
-    import structlog
-
-    from deadhead.health import HealthServer
+    from deadhead.base.logs import configure_logging, log
+    from deadhead.base.settings import Settings
+    from deadhead.fleet.snapshot import load_snapshot
     from deadhead.ledger import Ledger
-    from deadhead.logs import configure_logging
-    from deadhead.policy import load_policy
-    from deadhead.settings import Settings
+    from deadhead.monitoring.health import HealthServer
     from producers.watcher import Watcher
 
     configure_logging()
-    watcher = Watcher(load_policy(), Ledger.open(Settings().required_redis_url()), clusters or ())
-    health = HealthServer(watcher.ledger, watcher.policy, watcher.stalls, watcher.obstacles)
+    watcher = Watcher(load_snapshot(), Ledger.open(Settings().required_redis_url()), clusters or ())
+    health = HealthServer(watcher.ledger, watcher.snapshot.policy, watcher.liveness, watcher.readiness)
     health.start()
-    structlog.get_logger().info("watcher started", health=health.url)
+    log.info("watcher started", health=health.url)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: watcher.stopping.set())
     watcher.run()
@@ -44,8 +43,8 @@ def up(
     _policy: PolicyFile = None,
 ) -> None:
     """Run the watcher, a worker, the HTTP API and Flower on this machine, and restart whichever exits."""
-    from deadhead.metrics import watched_clusters
-    from deadhead.policy import load_policy
+    from deadhead.features import watched_clusters
+    from deadhead.schema.policy import load_policy
     from producers.cli.output import note
     from producers.cli.session import open_ledger
     from producers.supervisor import Supervisor, require_free
@@ -60,3 +59,56 @@ def up(
             supervisor.keep_running()
         except KeyboardInterrupt:
             note("Stopping once the steps under way have ended. Ctrl-C again stops at once.")
+
+
+@app.command(epilog="Example: deadhead api --port 8080")
+def api(
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs DEADHEAD_API_TOKENS_FILE.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,
+    _policy: PolicyFile = None,
+) -> None:
+    """Serve the HTTP API: enqueue, follow and cancel jobs, read trees and the audit log."""
+    from deadhead.base.logs import configure_logging
+    from producers.api.server import serve
+
+    configure_logging()
+    serve(host, port)
+
+
+@app.command(epilog="Example: deadhead doctor -o json")
+def doctor(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
+    """Check Redis, workers, clusters, CRDs, permissions and the broker, and say how to mend each."""
+    from dataclasses import asdict
+
+    from deadhead.fleet.snapshot import load_snapshot
+    from producers.cli.output import print_json, print_table
+    from producers.doctor.clusters import examine_clusters, examine_services
+    from producers.doctor.ledger import examine_ledger
+
+    snapshot = load_snapshot()
+    findings = [*examine_ledger(snapshot.policy), *examine_clusters(snapshot), *examine_services(snapshot.policy)]
+    if output is Format.JSON:
+        print_json({"checks": [asdict(each) for each in findings]})
+    else:
+        rows: list[tuple[str, str, str]] = []
+        for each in findings:
+            rows.append((each.status, each.check, each.detail))
+            if each.remedy:
+                rows.append(("", "", f"-> {each.remedy}"))
+        print_table(("STATUS", "CHECK", "DETAIL"), rows)
+    raise typer.Exit(int(any(each.status == "failed" for each in findings)))
+
+
+@app.command(epilog="Example: deadhead demo --keep")
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Stay up afterwards, until Ctrl-C.")] = False,
+    scenes: Annotated[list[str] | None, typer.Option("--scene", help="Play only this scene. Repeatable.")] = None,
+) -> None:
+    """Run the whole system on a sandbox fleet. It never touches your own clusters."""
+    try:
+        from producers.demo import play
+    except ModuleNotFoundError as error:
+        raise DeadheadError(f"the demo needs Deadhead's `sandbox` extra ({error.name} is missing)") from None
+    play(keep, scenes or [])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
 from producers.cli.app import (
     DEFAULT_TIMEOUT,
     ClusterOption,
@@ -22,7 +22,7 @@ from producers.cli.app import (
 )
 
 if TYPE_CHECKING:
-    from deadhead.submission import Submission
+    from deadhead.client.submission import Submission
 
 
 class SchemaName(StrEnum):
@@ -49,8 +49,8 @@ def submit(
     _policy: PolicyFile = None,
 ) -> None:
     """Enqueue one event for the running workers, and print its id."""
-    from deadhead.documents import read_bytes
-    from deadhead.submission import Submission
+    from deadhead.base.documents import read_bytes
+    from deadhead.client.submission import Submission
     from producers.cli.output import finish, note
     from producers.cli.session import await_events, open_ledger, sender
 
@@ -70,7 +70,7 @@ def submit(
     submission = _under_local_policy(Submission.read(event))
     with open_ledger() as ledger:
         event_id = submission.send(ledger, sender(), fresh=wait)
-        if not any(not worker.crew for worker in ledger.roster.workers()):
+        if not any(not worker.group for worker in ledger.workers.alive()):
             note(f"No worker is running: event {event_id} waits for one.")
         if not wait:
             if output is Format.JSON:
@@ -84,14 +84,14 @@ def submit(
 @app.command(epilog="Example: deadhead schema policy > deadhead.schema.json")
 def schema(of: Annotated[SchemaName, typer.Argument(metavar="event|policy")]) -> None:
     """Print the JSON Schema of an event, or of the policy file."""
-    from deadhead.json_schemas import event_schema, policy_schema
+    from deadhead.schema.json_schemas import event_schema, policy_schema
     from producers.cli.output import print_json
 
     print_json(event_schema() if of is SchemaName.EVENT else policy_schema())
 
 
 def _event_in(file: Path) -> dict[str, Any]:
-    from deadhead.documents import MAX_BYTES, read_bytes, read_file
+    from deadhead.base.documents import MAX_BYTES, read_bytes, read_file
 
     if str(file) == "-":
         return _mapping(read_bytes(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input"), "standard input")
@@ -106,20 +106,20 @@ def _mapping(documents: list[Any], source: str) -> dict[str, Any]:
 
 def _under_local_policy(submission: "Submission") -> "Submission":
     """With a policy, the event carries its mode and its idea of the cluster, as every command's does."""
-    from deadhead.policy import DEFAULT_FILE, load_policy
-    from deadhead.settings import Settings
+    from deadhead.base.settings import Settings
+    from deadhead.schema.policy import DEFAULT_FILE, load_policy
     from producers.cli.output import note
 
     if not (Settings().policy or DEFAULT_FILE.exists()):
         return submission
 
-    from deadhead.kube.fleet import Fleet
+    from deadhead.fleet.snapshot import Snapshot
 
     policy = load_policy()
-    submission = submission.placed(policy)
+    submission = submission.with_cluster(policy)
     if not policy.enforcing:
         note("Dry run: nothing will be written. Set `mode: enforce` in the policy to act.")
     return submission.having(
-        fingerprint=Fleet(policy)[submission.event.cluster or ""].fingerprint(),
+        fingerprint=Snapshot.of(policy).cluster(submission.event.cluster or "").fingerprint(),
         dry_run=submission.event.dry_run or not policy.enforcing,
     )

@@ -6,11 +6,11 @@ from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Ou
 @app.command(epilog="Example: deadhead plan -o json")
 def plan(cluster: ClusterOption = None, output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
     """Show what the policy would do now, and why. Writes nothing and needs no Redis."""
-    from deadhead.policy import load_policy
-    from producers.cli import planning
+    from deadhead.fleet.snapshot import load_snapshot
+    from deadhead.operations.plan import plan
     from producers.cli.output import finish
 
-    finish(*planning.plan(load_policy(), cluster), output)
+    finish(*plan(load_snapshot(), cluster), output)
 
 
 @app.command(epilog="Example: deadhead run --timeout 10m")
@@ -22,24 +22,16 @@ def run(
     _policy: PolicyFile = None,
 ) -> None:
     """Sweep once through the real chains, then exit: the CronJob form."""
-    from deadhead.events import sweeps
-    from deadhead.foresight import with_budgets
-    from deadhead.policy import load_policy
-    from deadhead.surveys import shoot_survey
+    from deadhead.features import sweeps
+    from deadhead.fleet.foresight import with_budgets
+    from deadhead.fleet.snapshot import load_snapshot
     from producers.cli.output import DRY_RUN_MODE, finish, note
     from producers.cli.session import open_session
 
-    policy = load_policy()
-    with open_session(policy) as session:
-        only = cluster and session.fleet[cluster].name
-        events = [
-            each.model_copy(update={"dry_run": dry_run, "namespace": namespace})
-            for each in sweeps(policy)
-            if only in (None, each.cluster)
-            # Running workers may have a wider policy, and must not take shoots that this one's plan never showed.
-            for namespace in (shoot_survey(policy).namespaces if each.action == "shoot.retire" else [None])
-        ]
-        report = session.run(events, timeout)
-    if not policy.enforcing and report.results:
+    snapshot = load_snapshot()
+    events = [event for each in snapshot.chosen(cluster) for event in sweeps(snapshot, each.name)]
+    with open_session(snapshot) as session:
+        report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
+    if not snapshot.policy.enforcing and report.results:
         note(DRY_RUN_MODE)
-    finish(with_budgets(policy, report.results), report.errors, output)
+    finish(with_budgets(snapshot.policy, report.results), report.errors, output)

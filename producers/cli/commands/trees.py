@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
 from producers.cli.app import ClusterOption, Format, NamespaceOption, Output, PolicyFile, app
 
 

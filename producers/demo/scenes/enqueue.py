@@ -8,8 +8,8 @@ import orjson
 from celery import Celery
 
 from deadhead import Client, Outcome, State
-from deadhead.processes import Process, free_port, python
-from deadhead.protection import KEEP
+from deadhead.base.processes import Process, free_port, python
+from deadhead.fleet.protection import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.cli.output import print_table
 from producers.demo.stage import Stage

@@ -4,8 +4,8 @@ from typing import Any
 
 import yaml
 
+from deadhead.features.tanka.request import LABEL
 from deadhead.kube.objects import CONFIG_MAP, Obj
-from deadhead.tanka.request import LABEL
 from producers.demo.stage import Stage
 
 ORDER = 60

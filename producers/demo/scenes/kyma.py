@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from deadhead.gardener.shoots import SHOOT
-from deadhead.kyma.marks import MANAGER_ID
-from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint, plant_kyma_shoot
-from deadhead.sandbox.runtimes import InfrastructureManager
+from deadhead.features.shoots.kyma.marks import MANAGER_ID
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, TokenEndpoint, plant_kyma_shoot
 from deadhead.sandbox.web import Reply
 from producers.cli.output import print_table
 from producers.demo.stage import Stage

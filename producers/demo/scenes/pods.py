@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
+from deadhead.base.processes import wait_for
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import POD
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.demo.stage import Stage
 

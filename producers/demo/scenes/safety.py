@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from deadhead.gardener.shoots import SHOOT
+from deadhead.base.processes import wait_for
+from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import annotations
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP_UNTIL
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.times import DAY, HOUR, format_time
 from producers.cli.listing import print_jobs
 from producers.demo.stage import Stage
 
@@ -25,7 +25,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
 def play(stage: Stage) -> None:
     admin, ledger = stage.admin, stage.ledger
     stage.title("The budget, and why a shoot is kept")
-    left = BUDGET - ledger.brakes.spent("shoots", HOUR)
+    left = BUDGET - ledger.limits.spent("shoots", HOUR)
     stage.say(f"{left + 3} shoots turn stale at once, and {left} of this hour's {BUDGET} deletions are left.")
     for number in range(left + 3):
         plant_shoot(admin, PROJECT, f"ci-{number}")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from deadhead.gardener.shoots import SHOOT
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP
+from deadhead.base.processes import wait_for
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.fleet.protection import KEEP
 from deadhead.sandbox.garden import plant_shoot
 from producers.demo.stage import Stage
 

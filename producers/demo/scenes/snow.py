@@ -4,12 +4,12 @@ from typing import Any
 
 import yaml
 
+from deadhead.features.snow import prepare as prepare_request
+from deadhead.features.snow.kinds import DATACENTER, MACHINE_CONFIG
 from deadhead.kube.objects import Obj
-from deadhead.outcomes import Outcome, Result
 from deadhead.sandbox.snow import cluster_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
-from deadhead.snow.kinds import DATACENTER, MACHINE_CONFIG
-from deadhead.snow.request import prepare as prepare_request
+from deadhead.schema.results import Outcome, Result
 from producers.demo.stage import Stage
 
 ORDER = 70
@@ -50,5 +50,5 @@ def play(stage: Stage) -> None:
 
 def _send(stage: Stage, action: str, objects: list[Obj]) -> list[Result]:
     namespace, name, manifests = prepare_request(objects)
-    params = {"manifests": stage.ledger.shelves.manifests.put(manifests)}
+    params = {"manifests": stage.ledger.blobs.manifests.put(manifests)}
     return stage.submit(action, namespace=namespace, name=name, params=params)

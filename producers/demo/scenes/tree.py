@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD, Obj, labels
-from deadhead.processes import wait_for
 from deadhead.sandbox.kubevela import CRASHING, READY, deployment, entry, install_kubevela, plant_application, service
 from producers.demo.stage import Stage
 
@@ -35,7 +35,7 @@ def play(stage: Stage) -> None:
     stage.submit("application.tree", namespace=NAMESPACE, name="shop")
 
     def worst_by_root() -> list[str]:
-        tree = stage.ledger.shelves.trees.get(f"default/{NAMESPACE}/shop")
+        tree = stage.ledger.blobs.trees.get(f"default/{NAMESPACE}/shop")
         return [row["resourceTree"]["worstHealth"] for row in tree["list"]] if tree else []
 
     stage.check(

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
+from deadhead.base.processes import wait_for
+from deadhead.base.times import parse_time
+from deadhead.features.expiry.ttl.rules import NOTIFIED, TTL
 from deadhead.kube.objects import CONFIG_MAP, Obj
-from deadhead.processes import wait_for
-from deadhead.times import parse_time
-from deadhead.ttl.rules import NOTIFIED, TTL
 from producers.demo.stage import Stage
 
 ORDER = 80
@@ -33,7 +33,7 @@ def play(stage: Stage) -> None:
     stage.check(
         "pr-9 has left a backup, and the others are still there",
         lambda: (
-            stage.ledger.shelves.backups.get(brief["metadata"]["uid"])
+            stage.ledger.blobs.backups.get(brief["metadata"]["uid"])
             and admin.names(CONFIG_MAP, NAMESPACE) == ["fixtures", "mistyped", "pr-7", "pr-8"]
         ),
     )

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from deadhead.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
+from deadhead.base.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
 from deadhead.kube import cluster as reads
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, POD, Resource
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.web import CUT, Reply
+from tests.proxy import status_reply
 
 
 def at(kubeconfig, **access):

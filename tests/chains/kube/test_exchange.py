@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from deadhead.errors import Transient
+from deadhead.base.errors import Transient
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE
 

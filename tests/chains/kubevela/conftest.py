@@ -4,10 +4,10 @@ import time
 
 import pytest
 
+from deadhead.features.kubevela import trees
+from deadhead.features.kubevela.clusters import Clusters
+from deadhead.features.kubevela.entries import Filter
 from deadhead.kube.cluster import Cluster
-from deadhead.kubevela import trees
-from deadhead.kubevela.clusters import Clusters
-from deadhead.kubevela.entries import Filter
 from deadhead.sandbox.kubevela import install_kubevela
 
 

@@ -6,11 +6,10 @@ import re
 import pytest
 import yaml
 
+from deadhead.base.processes import wait_for
+from deadhead.features.kubevela.nodes import walk
+from deadhead.features.kubevela.trackers import APPLICATION
 from deadhead.kube.objects import POD, labels
-from deadhead.kubevela.nodes import walk
-from deadhead.kubevela.trackers import APPLICATION
-from deadhead.policy import load_policy
-from deadhead.processes import wait_for
 from deadhead.sandbox.kubevela import (
     CRASHING,
     READY,
@@ -22,11 +21,9 @@ from deadhead.sandbox.kubevela import (
     plant_tracker,
     service,
 )
-from deadhead.sandbox.proxy import status_reply
-from producers.watcher import Watcher
-from producers.watcher.feeds import applications
 from tests.commands import in_process
 from tests.harness import deadhead, outcomes
+from tests.proxy import status_reply
 
 HOSTILE = '\x1b[2J[bold red]x[/]"] --> evil\n%%{init}%% <b> `a` #35; direction TB \u202e'
 
@@ -154,7 +151,7 @@ def test_a_sweep_and_then_the_watcher_keep_the_stored_trees_current(system, admi
         admin.delete(leftover)
     plant_application(admin, namespace, "whole", [secret_entry(admin, namespace)])
     plant_application(admin, namespace, "partial", [entry(service(namespace, "gone"))])
-    shelf = system.ledger.shelves.trees
+    shelf = system.ledger.blobs.trees
     for name in (f"default/{namespace}/left", "default/elsewhere/other"):
         shelf.put(name, {}, 600)
     faults = [status_reply(500)]
@@ -197,16 +194,10 @@ def test_a_sweep_and_then_the_watcher_keep_the_stored_trees_current(system, admi
 def test_the_watcher_sweeps_on_its_period_and_is_ready_where_only_prism_shows_trackers(system, proxy):
     proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/resourcetrackers") else None
     system.policy(applications={"syncPeriod": "100ms"}, via=proxy)
-    watcher = Watcher(load_policy(system.policy_file), system.ledger)
+    watcher = system.watcher().watcher
 
-    applications.watch(watcher)
-    try:
-        wait_for(lambda: not watcher.obstacles(), "the watcher to be ready")
-        wait_for(lambda: sum(not each.name for each in system.events()) > 3, "more sweeps than the first list sends")
-    finally:
-        watcher.stopping.set()
-        for follower in watcher.followers:
-            follower.stop()
+    wait_for(lambda: not watcher.readiness(), "the watcher to be ready")
+    wait_for(lambda: sum(not each.name for each in system.events()) > 3, "more sweeps than the first list sends")
 
     assert {each.action for each in system.events()} == {"application.tree"}
 

@@ -4,10 +4,10 @@ from contextlib import nullcontext
 
 import pytest
 
-from deadhead.errors import Permanent
-from deadhead.kubevela import resources
-from deadhead.kubevela.entries import Filter
-from deadhead.kubevela.trackers import (
+from deadhead.base.errors import Permanent
+from deadhead.features.kubevela import resources
+from deadhead.features.kubevela.entries import Filter
+from deadhead.features.kubevela.trackers import (
     APP_NAME,
     APP_REVISION,
     COMPONENT,
@@ -16,9 +16,9 @@ from deadhead.kubevela.trackers import (
     PUBLISH_VERSION,
     find_trackers,
 )
-from deadhead.kubevela.versions import VERSION
+from deadhead.features.kubevela.versions import VERSION
 from deadhead.sandbox.kubevela import deployment, entry, manifest, plant_application, plant_tracker, service
-from deadhead.sandbox.proxy import status_reply
+from tests.proxy import status_reply
 
 
 def kinds(listing):

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import pytest
 
-from deadhead.errors import DeadheadError, InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.processes import free_port, wait_for
+from deadhead.features.kubevela import trees
+from deadhead.features.kubevela.clusters import Clusters
+from deadhead.features.kubevela.entries import Filter
+from deadhead.features.kubevela.nodes import NO_TIME, walk
+from deadhead.features.kubevela.rules import RULES_LABEL
+from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CONFIG_MAP, EVENT, SECRET, Resource
-from deadhead.kubevela import trees
-from deadhead.kubevela.clusters import Clusters
-from deadhead.kubevela.entries import Filter
-from deadhead.kubevela.nodes import NO_TIME, walk
-from deadhead.kubevela.rules import RULES_LABEL
-from deadhead.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
-from deadhead.processes import free_port, wait_for
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.kubevela import (
     CRASHING,
@@ -28,7 +28,7 @@ from deadhead.sandbox.kubevela import (
     plant_tracker,
     service,
 )
-from deadhead.sandbox.proxy import FaultProxy, status_reply
+from tests.proxy import FaultProxy, status_reply
 
 HELM_RELEASE = Resource("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases")
 GATEWAY = "/apis/cluster.core.oam.dev/v1alpha1/clustergateways"
@@ -98,8 +98,8 @@ def test_13_14_15_a_child_needs_an_owner_and_endpoints_go_by_name(admin, namespa
         admin.pod(namespace, f"{name}-0", labels={"app": app}, **owned_by(made))
     admin.pod(namespace, "stray-pod", labels={"app": "web"})
     marks = {"labels": {"app": "cronJob1"}}
-    schedule = {"schedule": "0 0 1 1 *", "jobTemplate": {"metadata": marks, "spec": job(namespace, "x")["spec"]}}
-    nightly = admin.create(manifest(Resource("batch/v1", "CronJob", ""), namespace, "nightly", schedule))
+    scheduler = {"schedule": "0 0 1 1 *", "jobTemplate": {"metadata": marks, "spec": job(namespace, "x")["spec"]}}
+    nightly = admin.create(manifest(Resource("batch/v1", "CronJob", ""), namespace, "nightly", scheduler))
     admin.create(job(namespace, "nightly-1", **marks, **owned_by(nightly)))
     admin.create(job(namespace, "stray-job", **marks))
     front = admin.create(service(namespace, "front"))
@@ -350,7 +350,7 @@ def test_each_kind_is_listed_once_however_many_objects_there_are(admin, namespac
 
 
 def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace, tree_of, proxy, monkeypatch):
-    for module in ("deadhead.kube.cluster", "deadhead.kubevela.reader"):
+    for module in ("deadhead.kube.cluster", "deadhead.features.kubevela.reader"):
         monkeypatch.setattr(f"{module}.PAGE_SIZE", 10)
     web, run = workload(admin, namespace, "web"), admin.create(job(namespace, "run"))
     admin.pod(namespace, "run-pod", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))

@@ -2,7 +2,7 @@ import fakeredis
 import pytest
 
 from deadhead.ledger import Ledger
-from deadhead.ledger.store import Store, connect
+from deadhead.ledger.connection import Store, connect
 from tests.clock import Clock
 
 

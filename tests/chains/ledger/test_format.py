@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from deadhead.ledger.job import State
-from deadhead.ledger.roster import Worker
-from workers.chain import remaining_steps
-from workers.removal import Doomed
+from deadhead.fleet.batch import Candidate
+from deadhead.ledger.queue.job import State
+from deadhead.ledger.workers import Worker
+from workers.chains import CHAINS
+from workers.engine.chain import Chains
 
 SAMPLE = json.loads((Path(__file__).parents[2] / "ledger" / "format-1.json").read_text())
 
@@ -47,20 +48,20 @@ def test_events_keep_their_status(ledger):
 def test_audit_backups_brakes_and_trees_open_whole(ledger):
     [record] = ledger.audit.newest_first()
     assert (record.verb, record.name, record.rule, record.result) == ("delete", "b", "tanka.orphan", "accepted")
-    assert ledger.shelves.backups.get(record.uid)["manifest"]["data"] == {"k": "v"}
-    assert (list(ledger.brakes.pauses()), list(ledger.brakes.breakers())) == (["default"], ["objects"])
-    assert ledger.brakes.spent("objects", 3600) == 1
-    assert ledger.shelves.trees.get("default/shop/web")["list"] == []
+    assert ledger.blobs.backups.get(record.uid)["manifest"]["data"] == {"k": "v"}
+    assert (list(ledger.limits.pauses()), list(ledger.limits.breakers())) == (["default"], ["objects"])
+    assert ledger.limits.spent("objects", 3600) == 1
+    assert ledger.blobs.trees.get("default/shop/web")["list"] == []
 
 
 def test_jobs_go_on(ledger, clock):
     assert ledger.controls.wake([State.HELD]) == 2
     clock.now += 15 * 86400
-    ledger.roster.report_in(Worker(name="w", slots=16, policy="", mode="enforce"))
-    jobs = {job.event.name: job for job in ledger.schedule.take("", several_clusters=False).jobs}
+    ledger.workers.report_in(Worker(name="w", slots=16, policy="", mode="enforce"))
+    jobs = {job.event.name: job for job in ledger.scheduler.take("", several_clusters=False).jobs}
 
-    steps = {name: remaining_steps(job)[0].name for name, job in jobs.items()}
+    steps = {name: Chains(CHAINS).remaining(job)[0].name for name, job in jobs.items()}
     assert steps == {"young": "shoot.check", "early": "shoot.check", "shop": "environment.find", None: "expire.find"}
-    assert ledger.shelves.approvals.get(jobs["early"].event.uid)
-    assert [Doomed.load(each).obj["metadata"]["name"] for each in jobs["shop"].data["doomed"]] == ["a"]
-    assert len(ledger.shelves.manifests.get(jobs["shop"].event.params["manifests"])) == 1
+    assert ledger.blobs.approvals.get(jobs["early"].event.uid)
+    assert [Candidate.load(each).obj["metadata"]["name"] for each in jobs["shop"].data["doomed"]] == ["a"]
+    assert len(ledger.blobs.manifests.get(jobs["shop"].event.params["manifests"])) == 1

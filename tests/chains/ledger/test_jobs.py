@@ -1,13 +1,14 @@
 import pytest
 
-from deadhead.errors import ClaimLost, NewerFormat
-from deadhead.events import Event
-from deadhead.ledger.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_id
-from deadhead.ledger.records import Edit
-from deadhead.ledger.reports import Findings
-from deadhead.ledger.roster import Worker
-from deadhead.ledger.transaction import Transaction
-from deadhead.outcomes import Outcome, result_for
+from deadhead.base.errors import ClaimLost, NewerFormat
+from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_id, new_job
+from deadhead.ledger.queue.requests import Request
+from deadhead.ledger.queue.storage import Edit
+from deadhead.ledger.queue.transaction import Transaction
+from deadhead.ledger.results import Findings
+from deadhead.ledger.workers import Worker
+from deadhead.schema.events import Event
+from deadhead.schema.results import Outcome, result_for
 
 FROM_WATCHER, FROM_A_SCRIPT = Origin(sender=WATCHER), Origin(sender="ci")
 
@@ -22,9 +23,9 @@ def request(digit):
 
 @pytest.fixture
 def take(ledger):
-    def take(crew="", slots=16, several_clusters=False):
-        ledger.roster.report_in(Worker(name=f"w{crew}", slots=slots, policy="", mode="enforce", crew=crew))
-        return ledger.schedule.take(crew, several_clusters=several_clusters).jobs
+    def take(group="", slots=16, several_clusters=False):
+        ledger.workers.report_in(Worker(name=f"w{group}", slots=slots, policy="", mode="enforce", group=group))
+        return ledger.scheduler.take(group, several_clusters=several_clusters).jobs
 
     return take
 
@@ -169,7 +170,7 @@ def test_requests_are_never_merged_and_run_in_order_of_arrival(ledger, take, clo
     seen = []
     for _ in range(3):
         [job] = take()
-        seen.append((job.number, ledger.jobs.newer_request(job, "arrived")))
+        seen.append((job.number, Request(ledger.store, job).superseded(deleting=True)))
         end(ledger, begin(ledger, job))
         clock.now += 1
     assert seen == [(1000, True), (2000, True), (3000, False)] and not take()
@@ -196,7 +197,7 @@ def test_lanes_take_turns_and_one_cluster_never_has_every_slot(ledger, take):
 
 def test_a_temporary_worker_takes_only_its_commands_jobs_and_leaves_them_to_others(ledger, take, clock):
     ledger.jobs.accept(event("theirs"), FROM_WATCHER)
-    ledger.jobs.accept(event("ours"), Origin(sender="cli", crew="c1"))
+    ledger.jobs.accept(event("ours"), Origin(sender="cli", group="c1"))
     assert [job.event.name for job in take("c1")] == ["ours"]
     [theirs] = take()
     end(ledger, theirs)
@@ -232,7 +233,7 @@ def test_a_cancelled_sweep_starts_nothing_more_and_takes_its_batches_with_it(led
     with pytest.raises(ClaimLost):
         ledger.jobs.accept_batch(sweep, "pods.delete", {})
     with pytest.raises(ClaimLost):
-        ledger.jobs.change_all([ledger.jobs.child(sweep, event(), FROM_A_SCRIPT)], parent=sweep)
+        ledger.jobs.change_all([ledger.jobs.child(sweep, FROM_A_SCRIPT, new_job(event()))], parent=sweep)
     assert ledger.jobs.get(batch).state is State.CANCELLED and not take()
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from deadhead.errors import ClaimLost
-from deadhead.events import Event
+from deadhead.base.errors import ClaimLost
 from deadhead.ledger.audit import Record
-from deadhead.ledger.brakes import Charge
-from deadhead.ledger.job import Job
+from deadhead.ledger.limits import Charge
+from deadhead.ledger.queue.job import Job
+from deadhead.schema.events import Event
 
 
 def charge(uid):
@@ -19,7 +19,7 @@ def admit(ledger):
         fields = {"sender": "ci", "job": "job", "action": "shoot.retire", "verb": "delete", "kind": "Shoot"}
         record = Record(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
         job = Job(format=1, id="job", claim=claim, event=Event(action="shoot.retire", cluster=jobs_cluster or cluster))
-        return ledger.brakes.admit(job, [(record, charge(uid))])[0]
+        return ledger.limits.admit(job, [(record, charge(uid))])[0]
 
     return admit
 
@@ -30,9 +30,9 @@ def test_an_object_is_charged_once_and_the_first_over_budget_trips_the_breaker(l
     assert [each.tripped for each in answers] == [False, False, False, True, False, False]
     assert [each.uid for each in ledger.audit.newest_first()] == list("bbaa")
     clock.now += 1000
-    ledger.brakes.lift_pause(None)
+    ledger.limits.lift_pause(None)
     assert admit("c").held, "neither time nor a plain resume clears a breaker"
-    ledger.brakes.reset("shoots")
+    ledger.limits.reset("shoots")
     assert not admit("c").held
 
 
@@ -45,15 +45,15 @@ def test_the_window_slides(admit, clock):
 def test_a_charge_is_refunded_only_if_no_deletion_under_it_can_have_worked(ledger, admit):
     for uid in "abb":
         admit(uid)
-    ledger.brakes.refund(charge("a"))
-    ledger.brakes.refund(charge("b"))
-    assert ledger.brakes.spent("shoots", 100) == 1
+    ledger.limits.refund(charge("a"))
+    ledger.limits.refund(charge("b"))
+    assert ledger.limits.spent("shoots", 100) == 1
 
 
 def test_a_pause_holds_its_cluster_and_costs_no_budget(ledger, admit):
-    ledger.brakes.pause("garden", "paused: incident")
+    ledger.limits.pause("garden", "paused: incident")
     assert (admit("a").held, admit("b", "other").held) == ("paused: incident", "")
-    assert ledger.brakes.spent("shoots", 100) == 1
+    assert ledger.limits.spent("shoots", 100) == 1
 
 
 def test_a_worker_that_lost_its_claim_cannot_write(ledger, admit):
@@ -81,6 +81,6 @@ def test_a_charge_counts_from_its_latest_write(admit, clock):
 
 
 def test_a_pause_of_a_jobs_cluster_holds_its_writes_to_another(ledger, admit):
-    ledger.brakes.pause("garden", "paused")
+    ledger.limits.pause("garden", "paused")
     assert admit("a", cluster="kcp", jobs_cluster="garden").held == "paused"
     assert not admit("a", cluster="kcp").held

@@ -8,8 +8,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from deadhead.binaries import fetch_binary
-from deadhead.processes import Process, free_port
+from deadhead.base.binaries import fetch_binary
+from deadhead.base.processes import Process, free_port
 
 PASSWORD = "p@ss/word 1"
 

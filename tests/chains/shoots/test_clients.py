@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 import graphql
 import pytest
 
-from deadhead.errors import Permanent, Transient
-from deadhead.kyma import provisioner as documents
-from deadhead.kyma.broker import Broker
-from deadhead.kyma.credentials import CLIENT_SECRET, read_secret
-from deadhead.kyma.provisioner import Provisioner, Unknown
-from deadhead.kyma.records import Phase, Progress, Target
-from deadhead.kyma.settings import Kyma
-from deadhead.kyma.writes import DEPROVISION, SERVICE_ID, deprovision_instance, deprovision_runtime
-from deadhead.processes import free_port
+from deadhead.base.errors import Permanent, Transient
+from deadhead.base.processes import free_port
+from deadhead.features.shoots.kyma import provisioner as documents
+from deadhead.features.shoots.kyma.broker import Broker
+from deadhead.features.shoots.kyma.credentials import CLIENT_SECRET, read_secret
+from deadhead.features.shoots.kyma.provisioner import Provisioner, Unknown
+from deadhead.features.shoots.kyma.records import Phase, Progress, Target
+from deadhead.features.shoots.kyma.writes import DEPROVISION, SERVICE_ID, deprovision_instance, deprovision_runtime
 from deadhead.sandbox import kyma as stand_ins
 from deadhead.sandbox.kyma import graphql_error
 from deadhead.sandbox.web import CUT, Reply, WebServer
+from deadhead.schema.policy.kyma import Kyma
 
 INSTANCE = Target(id="instance-a", plan_id="plan-1", operation="op-1")
 CALLS = {
@@ -103,7 +103,6 @@ def test_a_bad_answer_is_classed_and_never_read_as_empty(ask, server, call, repl
 
 @pytest.mark.parametrize("call", CALLS)
 def test_silence_a_closed_port_and_retry_after(ask, call):
-    """Known answer 12."""
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(Transient, match="no answer in time"):
         CALLS[call](f"http://127.0.0.1:{mute.getsockname()[1]}", Kyma(timeout="50ms"))
     with pytest.raises(Transient, match="Connection refused"):
@@ -118,7 +117,7 @@ def test_silence_a_closed_port_and_retry_after(ask, call):
     ("call", "reply", "answer"),
     [
         ("deprovision", Reply(202, {"operation": "op-9"}), "op-9"),
-        ("deprovision", Reply(200, {}), ""),  # Known answer 13
+        ("deprovision", Reply(200, {}), ""),
         ("deprovision", Reply(410, {}), ""),
         ("last_operation", Reply(200, {"state": "in progress"}), Progress(Phase.RUNNING)),  # 16
         ("last_operation", Reply(200, {"state": "succeeded"}), Progress(Phase.SUCCEEDED)),  # 16
@@ -146,7 +145,7 @@ def test_good_answers(ask, call, reply, answer):
 @pytest.mark.parametrize(
     ("call", "replies", "failure"),
     [
-        ("deprovision", [Reply(400, {"description": "blocked"})], Permanent),  # Known answer 15
+        ("deprovision", [Reply(400, {"description": "blocked"})], Permanent),
         ("deprovision", [Reply(202, {})], Transient),
         ("last_operation", [Reply(200, {"state": "pondering"})], Transient),
         ("lookup", [Reply(200, {})], Transient),
@@ -169,7 +168,6 @@ def test_refusals_and_partial_answers(ask, call, replies, failure):
 
 
 def test_the_brokers_requests(broker):
-    """Known answer 14."""
     for instance in ("b/../c?", "d"):
         broker.add({"metadata": {"name": "a"}}, instance)
     broker.page_size, client = 2, client_of(broker)

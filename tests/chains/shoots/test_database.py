@@ -1,18 +1,18 @@
 import psycopg
 import pytest
 
-from deadhead.errors import Permanent, Transient
-from deadhead.kube.fleet import Fleet
-from deadhead.kyma.database import Database
-from deadhead.kyma.landscape import Landscape
-from deadhead.kyma.marks import PROVISIONER_ID
-from deadhead.kyma.records import Target
-from deadhead.kyma.settings import Kyma
-from deadhead.policy import Policy
-from deadhead.processes import free_port
+from deadhead.base.errors import Permanent, Transient
+from deadhead.base.processes import free_port
+from deadhead.features.shoots.kyma.database import Database
+from deadhead.features.shoots.kyma.marks import PROVISIONER_ID
+from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.router import Router
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.kyma import plant_kyma_shoot
-from deadhead.schema import validate
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.kyma import Kyma
 
 OF_2023 = """
 CREATE TABLE instances (
@@ -109,7 +109,7 @@ def test_a_shoot_is_routed_by_the_database_alone(sql, postgres, plane, admin, na
     shoots = {"namespaces": [namespace], "maxAge": "1h", "kyma": kyma}
     clusters = {"default": {"kubeconfig": str(plane.kubeconfig)}}
     policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
-    route = Landscape(policy, Fleet(policy)).route
+    route = Router(Snapshot.of(policy)).route
 
     assert [each.id for each in route(plant_kyma_shoot(admin, namespace, "twins")).targets] == ["a", "b"]
     assert [each.id for each in route(plant_shoot(admin, namespace, "named")).targets] == ["d"]

@@ -2,20 +2,27 @@ from types import SimpleNamespace
 
 import pytest
 
-from deadhead.gardener.shoots import CONFIRMATION, SHOOT
-from deadhead.gardener.stages import HIBERNATED_AT, WARNED_AT
+from deadhead.base.processes import wait_for
+from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
+from deadhead.features.shoots.kyma.runtimes import RUNTIME
+from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
+from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
+from deadhead.fleet.protection import KEEP
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import annotations
-from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
-from deadhead.kyma.runtimes import RUNTIME
-from deadhead.ledger.job import State
-from deadhead.policy import load_policy
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP
+from deadhead.ledger.queue.job import State
+from deadhead.operations import plan as planning
 from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
-from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint, graphql_error, plant_kyma_shoot
-from deadhead.sandbox.runtimes import InfrastructureManager
+from deadhead.sandbox.kyma import (
+    Broker,
+    InfrastructureManager,
+    Provisioner,
+    TokenEndpoint,
+    graphql_error,
+    plant_kyma_shoot,
+)
 from deadhead.sandbox.web import CUT, Reply
-from producers.cli import planning
+from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
 
 QUICK = {step: {"attempts": 3, "backoff": "50ms"} for step in ("shoot.route", "shoot.deprovision", "shoot.poll")}
@@ -60,7 +67,7 @@ def plant(admin, namespace):
 
 
 def planned_for(system):
-    results, errors = planning.plan(load_policy(system.policy_file))
+    results, errors = planning.plan(Snapshot.of(load_policy(system.policy_file)))
     assert not errors
     return SimpleNamespace(results=results)
 
@@ -76,7 +83,6 @@ def deletions(broker):
 def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
     system, plane, admin, namespace, broker, provisioner, manager, configure, plant, monkeypatch
 ):
-    """Known answers 1, 2, 6, 7, 9, 10, 17 and 18."""
     broker.add(plant("of-2023", finalizers=["gardener"]))
     broker.add(plant("of-today", mark=MANAGER_ID))
     broker.add(plant("no-account", labels={}))
@@ -122,7 +128,7 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
     ]
     assert admin.names(SHOOT, namespace) == ["empty-id", "no-route", "owned", "unknown"]
     assert admin.names(RUNTIME, namespace) == ["runtime-some-other-shoot"]
-    assert system.ledger.brakes.spent("shoots", 3600) == len(going)
+    assert system.ledger.limits.spent("shoots", 3600) == len(going)
     assert len(tokens.calls) == 1, "a process shares one token"
     redis = system.ledger.store.redis
     stored = [redis.get(key) for key in redis.scan_iter(_type="string")]
@@ -133,7 +139,6 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
 def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     system, plane, admin, namespace, broker, provisioner, configure, plant
 ):
-    """Known answers 4, 5, 11, 12, 14 and 15."""
     for name in ("no-lookup", "down", "blocked", "flaky", "fails", "gone-already"):
         broker.add(shoot := plant(name))
         provisioner.add(shoot)
@@ -199,17 +204,17 @@ def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, b
         return shoot
 
     broker.page_size = 1
-    broker.intercept = lambda request: system.ledger.brakes.pause(None, "paused") if "-1?" in request.target else None
+    broker.intercept = lambda request: system.ledger.limits.pause(None, "paused") if "-1?" in request.target else None
     configure()
     system.worker()
 
     interrupted("twins")
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
     assert outcomes(system.do("shoot.retire")) == {"twins": "deleted"}
-    assert deletions(broker) == ["twins-1", "twins-2"] and system.ledger.brakes.spent("shoots", 3600) == 1
+    assert deletions(broker) == ["twins-1", "twins-2"] and system.ledger.limits.spent("shoots", 3600) == 1
 
     uid, newcomer = interrupted("reborn")["metadata"]["uid"], plant("reborn", labels={"owner.do-not-delete": "true"})
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
     [result] = system.do("shoot.retire", namespace=namespace, name="reborn", uid=uid).results
     assert result.outcome == "replaced" and "instance reborn-2: not deprovisioned" in result.reason
     assert outcomes(system.do("shoot.retire")) == {"reborn": "kept"}
@@ -276,7 +281,7 @@ def test_approval_and_stages_come_before_every_route(
     assert outcomes(system.do("shoot.retire")) == dict.fromkeys(shoots, "held")
     assert not (system.audit() or provisioner.calls)
     for shoot in shoots.values():
-        system.ledger.shelves.approvals.put(shoot["metadata"]["uid"], {"by": "test"}, 600)
+        system.ledger.blobs.approvals.put(shoot["metadata"]["uid"], {"by": "test"}, 600)
     system.send("shoot.retire")
 
     wait_for(lambda: admin.names(SHOOT, namespace) == ["unknown"], "the routed shoots to go", 60)
@@ -299,10 +304,10 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_can_fail(
     system.worker()
 
     for cluster in clusters:
-        system.ledger.brakes.pause(cluster, "paused")
+        system.ledger.limits.pause(cluster, "paused")
         assert outcomes(system.do("shoot.retire")) == {"precious": "kept", "hangs": "held", "one-too-many": "held"}
         system.ledger.store.redis.delete("deadhead:pauses")
-    assert not plane.writes(namespace) and not system.ledger.shelves.operations.names()
+    assert not plane.writes(namespace) and not system.ledger.blobs.operations.names()
 
     event = system.send("shoot.retire", namespace=namespace, name="hangs")
     system.until(event, lambda status: outcomes(status) == {"hangs": "deleting"})

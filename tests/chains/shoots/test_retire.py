@@ -3,16 +3,16 @@ import time
 
 import pytest
 
-from deadhead.gardener.shoots import CONFIRMATION, SHOOT
-from deadhead.gardener.stages import hibernated
+from deadhead.base.processes import wait_for
+from deadhead.base.times import parse_time
+from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
+from deadhead.features.shoots.stages import hibernated
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import annotations
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.garden import REFUSAL, Gardenlet, plant_shoot, remove_shoot
-from deadhead.sandbox.proxy import status_reply
-from deadhead.times import parse_time
 from tests.harness import outcomes
+from tests.proxy import status_reply
 
 
 @pytest.fixture
@@ -58,7 +58,6 @@ def test_a_sweep_keeps_what_is_protected_or_out_of_scope(system, admin, namespac
 
 @pytest.mark.parametrize("before", ["PATCH", "DELETE"])
 def test_a_recreated_shoot_is_left_alone(system, admin, namespace, proxy, start, before):
-    """Field fault 2."""
     shoot, second = plant_shoot(admin, namespace, "dev-1"), []
     proxy.intercept = once(
         before, lambda: (remove_shoot(admin, shoot), second.append(plant_shoot(admin, namespace, "dev-1")))
@@ -78,7 +77,7 @@ def test_a_status_change_is_read_and_decided_again(system, admin, namespace, pro
     start(via=proxy, retries={"shoot.delete": {"attempts": 1}})
 
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "deleted"}
-    assert system.ledger.brakes.spent("shoots", 3600) == 1
+    assert system.ledger.limits.spent("shoots", 3600) == 1
 
 
 def test_a_shoot_protected_meanwhile_loses_our_confirmation(system, admin, namespace, proxy, start):
@@ -88,13 +87,12 @@ def test_a_shoot_protected_meanwhile_loses_our_confirmation(system, admin, names
 
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "kept"}
     assert annotations(admin.get(shoot)) == {KEEP: "true"}
-    assert system.ledger.brakes.spent("shoots", 3600) == 0
+    assert system.ledger.limits.spent("shoots", 3600) == 0
 
 
 def test_a_refusal_is_shown_ends_the_retries_and_withdraws_only_our_confirmation(
     system, plane, admin, namespace, start
 ):
-    """Field fault 11."""
     ours = plant_shoot(admin, namespace, "ours", annotations={REFUSAL: "the seed is full"})
     theirs = plant_shoot(admin, namespace, "theirs", annotations={REFUSAL: "the seed is full", CONFIRMATION: "1"})
     start()
@@ -108,7 +106,7 @@ def test_a_refusal_is_shown_ends_the_retries_and_withdraws_only_our_confirmation
         ("delete", "shoots", "ours", 403),
         ("patch", "shoots", "ours", 200),
     ]
-    assert system.ledger.brakes.spent("shoots", 3600) == 0
+    assert system.ledger.limits.spent("shoots", 3600) == 0
 
 
 def test_used_up_attempts_park_the_job_and_withdraw_the_confirmation(system, admin, namespace, proxy, start):
@@ -137,7 +135,6 @@ def test_dual_approval_is_held_until_the_second_person_deletes(system, admin, na
 
 
 def test_a_shoot_that_hangs_is_deleting_then_stuck_and_keeps_its_finalizer(system, admin, namespace, start):
-    """Field fault 7."""
     shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
     admin.set_status(shoot, {"lastOperation": {"type": "Delete", "state": "Processing", "progress": 40}})
     start(stuckAfter="3s")

@@ -1,22 +1,21 @@
 import pytest
 import yaml
 
-from deadhead.errors import InvalidInput, NotServed
-from deadhead.gardener.seeds_health import MANAGED_RESOURCE
-from deadhead.gardener.shoots import CONFIRMATION
-from deadhead.kube.fleet import Fleet
-from deadhead.kyma.landscape import Landscape
-from deadhead.kyma.marks import MANAGER_ID, PROVISIONER_ID
-from deadhead.kyma.records import Deprovisioning, Phase
-from deadhead.kyma.runtimes import RUNTIME, RUNTIME_ID, deletion_progress
-from deadhead.kyma.settings import Kyma
-from deadhead.policy import Policy
+from deadhead.base.errors import InvalidInput, NotServed
+from deadhead.features.seeds.health import MANAGED_RESOURCE
+from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
+from deadhead.features.shoots.kyma.records import Deprovisioning, Phase
+from deadhead.features.shoots.kyma.router import Router
+from deadhead.features.shoots.kyma.runtimes import RUNTIME, RUNTIME_ID, deletion_progress
+from deadhead.features.shoots.rules import CONFIRMATION
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.kyma import Broker
-from deadhead.sandbox.proxy import status_reply
-from deadhead.sandbox.runtimes import InfrastructureManager
+from deadhead.sandbox.kyma import Broker, InfrastructureManager
 from deadhead.sandbox.web import Reply
-from deadhead.schema import validate
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.kyma import Kyma
+from tests.proxy import status_reply
 
 ALL = ("brokerUrl", "runtimesCluster", "provisionerUrl")
 
@@ -35,7 +34,7 @@ def route(plane, admin, namespace, broker):
         shoots = {"namespaces": [namespace, f"{namespace}-b"], "maxAge": "1h"} | kyma
         clusters = {"default": {"kubeconfig": str(via.kubeconfig)}}
         policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
-        found = Landscape(policy, Fleet(policy)).route(shoot)
+        found = Router(Snapshot.of(policy)).route(shoot)
         if isinstance(found, Deprovisioning):
             return " ".join([found.route, *(target.id for target in found.targets)])
         return found.rule if found else "direct"
@@ -60,7 +59,7 @@ NO_ROUTE, DISPUTED = "kyma.no-route", "kyma.disputed"
         (NEW, "a", [("R2", "dev")], [("r2", "dev", "R2")], ALL, NO_ROUTE),
         (OLD, "a", [], [("r1", "dev", "")], ALL, "runtime r1"),
         (NEW, "a", [], [("renamed", "dev", "R1")], ALL, "runtime renamed"),
-        ({}, "", [], [("r1", "dev", "R1")], ALL, "runtime r1"),  # Known answer 17
+        ({}, "", [], [("r1", "dev", "R1")], ALL, "runtime r1"),
         ({}, "", [], [("dev", "x", "R1")], ALL, "direct"),  # 18
         (NEW, "a", [], [("r1", "x", "R1")], ALL, NO_ROUTE),
         ({MANAGER_ID: "../?"}, "a", [], [], ALL, NO_ROUTE),

@@ -6,20 +6,19 @@ from pathlib import Path
 import pytest
 import yaml
 
+from deadhead.base.processes import python, wait_for
+from deadhead.features.snow import kinds, prepare
+from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import SECRET
-from deadhead.ledger.job import State
-from deadhead.processes import python, wait_for
-from deadhead.protection import KEEP
+from deadhead.ledger.queue.job import State
 from deadhead.sandbox.control_plane import ControlPlane
-from deadhead.sandbox.proxy import status_reply
 from deadhead.sandbox.snow import cluster_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
-from deadhead.snow import kinds
-from deadhead.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE
-from deadhead.snow.request import prepare
 from tests.harness import outcomes
+from tests.proxy import status_reply
 from tests.snow_files import DNI, STATIC, edited, save
-from workers.chain import chains
+from workers.chains.snow import APPLY, DELETE
 
 KEYLESS = {"cp.sshKeyName": None, "workers.sshKeyName": None}
 
@@ -49,7 +48,7 @@ def served(system, device):
 
 def send(system, action, objects, params=None, **fields):
     namespace, name, manifests = prepare(objects)
-    params = {"manifests": system.ledger.shelves.manifests.put(manifests), **(params or {})}
+    params = {"manifests": system.ledger.blobs.manifests.put(manifests), **(params or {})}
     return system.send(action, **({"namespace": namespace, "name": name, "params": params} | fields))
 
 
@@ -135,7 +134,7 @@ def test_the_worker_checks_again_and_writes_nothing_when_it_refuses(served, plan
     metadata = {"namespace": namespace, "name": "database"}
     admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"credentials": "x"}})
     admin.create(edited({"pool.pools.0.ipEnd": "127.0.1.99"}, namespace)[4])
-    elsewhere = served.ledger.shelves.manifests.put(edited({"cp./metadata.namespace": "kube-public"}, namespace))
+    elsewhere = served.ledger.blobs.manifests.put(edited({"cp./metadata.namespace": "kube-public"}, namespace))
 
     for action, edits, fields, words in [
         ("snow.apply", {"cp.osFamily": "plan9"}, {}, "edge-cp: spec.osFamily"),
@@ -219,19 +218,19 @@ def test_a_worker_without_credentials_deletes_through_faults(system, admin, name
 
 
 def test_every_step_is_tried_30_times_5_seconds_apart():
-    steps = chains()["snow.apply"].steps + chains()["snow.delete"].steps
+    steps = APPLY.steps + DELETE.steps
     assert {(each.attempts, each.backoff, each.growth) for each in steps} == {(30, 5, 1)}
 
 
 def test_an_apply_that_changes_nothing_still_calls_off_a_held_delete(served, plane, namespace):
     objects = cluster_file(namespace)
     do(served, "snow.apply", objects)
-    served.ledger.brakes.pause(None, "maintenance")
+    served.ledger.limits.pause(None, "maintenance")
     delete = send(served, "snow.delete", objects)
     assert set(outcomes(served.settled(delete)).values()) == {"held"}
 
     assert served.cli("snow", "apply", save(served.folder / "c.yaml", objects)).status == 0
-    served.ledger.brakes.lift_pause(None)
+    served.ledger.limits.lift_pause(None)
     served.ledger.controls.wake([State.HELD])
 
     status = served.until(delete, lambda status: status.state is State.FINISHED)
@@ -241,12 +240,12 @@ def test_an_apply_that_changes_nothing_still_calls_off_a_held_delete(served, pla
 
 def test_a_pause_holds_the_key_import_and_a_held_apply_never_undoes_a_later_one(served, admin, namespace, device):
     do(served, "snow.apply", edited(namespace=namespace))
-    served.ledger.brakes.pause(None, "maintenance")
+    served.ledger.limits.pause(None, "maintenance")
     key = {"sshPublicKey": f"ssh-rsa {'A' * 200}"}
     held = send(served, "snow.apply", edited(KEYLESS, namespace), key)
     assert outcomes(served.settled(held))["eksa-default-edge@127.0.0.1"] == "held"
 
-    served.ledger.brakes.lift_pause(None)
+    served.ledger.limits.lift_pause(None)
     later = edited({"cp.amiID": "ami-later"}, namespace)
     do(served, "snow.apply", later)
     served.ledger.controls.wake([State.HELD])

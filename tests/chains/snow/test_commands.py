@@ -6,13 +6,13 @@ from base64 import b64decode
 import pytest
 import yaml
 
-from deadhead.sandbox.proxy import FaultProxy, status_reply
-from deadhead.sandbox.snow import bundles_file, install_snow
+from deadhead.features.snow import kinds
+from deadhead.sandbox.snow import install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
-from deadhead.snow import kinds
 from tests.commands import in_process
 from tests.harness import deadhead
-from tests.snow_files import CP, edited, save
+from tests.proxy import FaultProxy, status_reply
+from tests.snow_files import CP, bundles_file, edited, save
 
 GENERATED = ("CAPI_CLUSTER", "CONTROL_PLANE", "MACHINE_DEPLOYMENT", "CONFIG_TEMPLATE", "MACHINE_TEMPLATE")
 

@@ -9,15 +9,15 @@ import botocore.parsers
 import botocore.session
 import pytest
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
+from deadhead.features.snow.addresses import may_be_dialled
+from deadhead.features.snow.config import load_config
+from deadhead.features.snow.credentials import CA_VARIABLE, read_credentials
+from deadhead.features.snow.devices import Devices
+from deadhead.features.snow.keys import public_key
+from deadhead.features.snow.online import check_address, check_devices
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.sandbox.web import Reply, WebServer
-from deadhead.snow.addresses import may_be_dialled
-from deadhead.snow.config import load_config
-from deadhead.snow.credentials import CA_VARIABLE, read_credentials
-from deadhead.snow.devices import Devices
-from deadhead.snow.keys import public_key
-from deadhead.snow.online import check_address, check_devices
 from tests.snow_files import CP, edited
 
 HERE = {f"cluster.{CP}.endpoint.host": "127.0.0.1"}

@@ -1,8 +1,8 @@
+from deadhead.features.tanka.ownership import LAST_APPLIED
 from deadhead.kube.objects import annotations
-from deadhead.ledger.job import State
-from deadhead.sandbox.proxy import status_reply
-from deadhead.tanka.ownership import LAST_APPLIED
+from deadhead.ledger.queue.job import State
 from tests.environments import workload
+from tests.proxy import status_reply
 
 
 def test_objects_are_applied_in_order_each_with_its_result(system, admin, plane, env):
@@ -101,7 +101,7 @@ def test_the_worker_trusts_neither_the_event_nor_the_manifests(system, plane, en
     }
     for message, stored in cases.items():
         for action in ("environment.apply", "environment.prune"):
-            params = {"manifests": system.ledger.shelves.manifests.put(stored), "everywhere": True}
+            params = {"manifests": system.ledger.blobs.manifests.put(stored), "everywhere": True}
             status = system.do(action, name=env.label, params=params)
             assert status.state is State.PARKED and message in env.told(status)["request"]
     expired = system.do("environment.prune", name=env.label, params={"manifests": "0" * 64})

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 import yaml
 
+from deadhead.base.processes import python, wait_for
 from deadhead.kube.objects import CONFIG_MAP
-from deadhead.processes import python, wait_for
-from deadhead.sandbox.proxy import status_reply
 from tests.commands import invoke
 from tests.environments import manifest
+from tests.proxy import status_reply
 
 
 def at_a_terminal(system, *arguments, answer, meanwhile=lambda: None):
@@ -106,7 +106,7 @@ def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(syste
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["prune", "-"], "--dangerous-allow-redirect"),  # Known answer 14 differs.
+        (["prune", "-"], "--dangerous-allow-redirect"),
         (["prune", "-", "--target", "statefulset/.*"], "No such option"),  # So do 16 to 18.
         (["prune", "-", "--name", "shop"], "--name needs --env"),
         (["prune", ""], "is blank"),

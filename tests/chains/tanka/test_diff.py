@@ -2,9 +2,9 @@
 
 import pytest
 
-from deadhead.errors import Conflict
+from deadhead.base.errors import Conflict
+from deadhead.features.tanka.diff import diff
 from deadhead.kube import writes
-from deadhead.tanka.diff import diff
 from tests.environments import Env, workload
 
 CONTAINER = "spec.template.spec.containers[name=app]"

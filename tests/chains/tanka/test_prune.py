@@ -2,13 +2,13 @@ import secrets
 
 import pytest
 
+from deadhead.base.processes import wait_for
+from deadhead.features.tanka.ownership import LAST_APPLIED
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
-from deadhead.ledger.job import State
-from deadhead.processes import wait_for
-from deadhead.protection import KEEP
-from deadhead.sandbox.proxy import status_reply
-from deadhead.tanka.ownership import LAST_APPLIED
+from deadhead.ledger.queue.job import State
 from tests.environments import Env, manifest, workload
+from tests.proxy import status_reply
 
 ALL_KINDS = {"allowKinds": ["Namespace", "CustomResourceDefinition", "PersistentVolume"]}
 
@@ -19,7 +19,6 @@ def owned_by(obj, **more):
 
 
 def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, env):
-    """Known answer 15, and field faults 3, 4 and 5."""
     team_b, billing, volume = admin.namespace(f"{env.namespace}-b"), f"{env.namespace}-billing", f"{env.namespace}-pv"
     desired = [env("StatefulSet", "live-store", spec=workload()), *env.maps("wanted", "dependant")]
     env.kubectl_apply([desired[0], env("StatefulSet", "old-store", spec=workload()), *env.maps("client-side")])
@@ -50,7 +49,7 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     assert env.outcomes(plan) == kept | dict.fromkeys(deleted, "would-delete")
     assert (env.outcomes(status), status.errors) == (kept | dict.fromkeys(deleted, "deleted"), [])
     assert [each.name for each in system.audit()] == deleted
-    assert system.ledger.shelves.backups.get(pod["metadata"]["uid"])["manifest"]["spec"] == pod["spec"]
+    assert system.ledger.blobs.backups.get(pod["metadata"]["uid"])["manifest"]["spec"] == pod["spec"]
     told = env.told(status)
     assert "controlled by ConfigMap wanted" in told["child"] and "/dependant, which is desired" in told["owner"]
     assert "outside the scope" in told["b"] and "cluster-scoped" in told[billing]
@@ -84,13 +83,13 @@ def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(syst
 def test_an_orphan_that_becomes_an_owner_while_the_prune_is_held_stays(system, admin, env, proxy, listable):
     wanted, orphan = env.plant(env("ConfigMap", "wanted"), env("Secret", "orphan"))
     system.serve(environments={}, via=proxy)
-    system.ledger.brakes.pause(None, "paused")
+    system.ledger.limits.pause(None, "paused")
     event = env.send("prune", env.maps("wanted"))
     assert env.outcomes(system.settled(event)) == {"orphan": "held"}
 
     admin.patch(wanted, {"metadata": {"ownerReferences": owned_by(orphan)}})
     proxy.intercept = lambda request: None if listable or not request.path.endswith("/secrets") else status_reply(403)
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
     system.ledger.controls.wake([State.HELD])
 
     told = env.told(system.until(event, lambda status: status.state.ended))
@@ -175,7 +174,6 @@ def test_an_orphan_with_a_finalizer_is_gone_only_when_seen_gone_and_stuck_after_
 
 
 def test_a_failed_lookup_of_what_is_desired_deletes_nothing(system, plane, env, proxy):
-    """Field fault 1."""
     env.plant(*env.maps("a", "b", "c", "orphan"))
     system.serve(environments={}, via=proxy, retries={"environment.find": {"attempts": 2, "backoff": "50ms"}})
     faults = [
@@ -196,7 +194,6 @@ def test_a_failed_lookup_of_what_is_desired_deletes_nothing(system, plane, env, 
 
 
 def test_a_broken_group_and_a_forbidden_kind_are_named_and_the_rest_goes_on(system, admin, env, proxy):
-    """Field fault 8."""
     group, emptied = f"metrics.{env.namespace}.example.com", f"{env.namespace}-empty"
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
     spec |= {"service": {"namespace": env.namespace, "name": "absent"}, "insecureSkipTLSVerify": True}
@@ -233,7 +230,7 @@ def test_mass_deletion_needs_its_flag_and_a_held_prune_deletes_only_what_it_had_
     assert sorted(env.outcomes(system.settled(event)).values()) == ["deleted"] * 4 + ["held"] * 4
     admin.delete(env.maps("old-0")[0])
     env.plant(*env.maps("old-0", "latecomer"))
-    system.ledger.brakes.reset("objects")
+    system.ledger.limits.reset("objects")
     system.ledger.controls.wake([State.HELD])
 
     status = system.until(event, lambda status: status.state.ended)

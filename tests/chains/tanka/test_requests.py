@@ -1,7 +1,7 @@
+from deadhead.base.times import DAY
 from deadhead.kube.objects import CONFIG_MAP
-from deadhead.ledger.job import State
-from deadhead.sandbox.proxy import status_reply
-from deadhead.times import DAY
+from deadhead.ledger.queue.job import State
+from tests.proxy import status_reply
 
 
 def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env):
@@ -17,10 +17,10 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
     assert admin.get(version(0)[0])["data"] == {"version": "4"}
 
-    system.ledger.brakes.pause(None, "paused")
+    system.ledger.limits.pause(None, "paused")
     held = [env.send("apply", version(5, "only-5")), env.send("prune", version(5, "only-5"))]
     assert [system.settled(each).state for each in held] == [State.HELD] * 2
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
     env.apply(version(6, "only-4"))
     system.ledger.controls.wake([State.HELD])
     for each in held:
@@ -29,9 +29,9 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     assert admin.get(version(0)[0])["data"] == {"version": "6"}
 
     # A later prune of the same manifests takes nothing away from an apply that is held.
-    system.ledger.brakes.pause(None, "paused")
+    system.ledger.limits.pause(None, "paused")
     system.settled(waiting := env.send("apply", version(7)))
-    system.ledger.brakes.lift_pause(None)
+    system.ledger.limits.lift_pause(None)
     env.prune(version(7))
     system.ledger.controls.wake([State.HELD])
     assert env.told(system.until(waiting, lambda status: status.state.ended)) == {"a": "done: configured"}

@@ -3,8 +3,8 @@
 import re
 from base64 import b64decode
 
+from deadhead.base.processes import free_port
 from deadhead.kube.objects import CONFIG_MAP, SECRET
-from deadhead.processes import free_port
 from tests.monitoring import answers
 
 

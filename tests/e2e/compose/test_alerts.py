@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from deadhead.metrics import exposition
-from deadhead.policy import Pods, Policy
+from deadhead.monitoring.metrics import exposition
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.pods import Pods
 
 ROOT = Path(__file__).parents[3]
 METRIC = r"\bdeadhead_[a-z_]+"

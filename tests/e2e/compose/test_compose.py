@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from deadhead.binaries import fetch_binary
-from deadhead.policy import load_policy
+from deadhead.base.binaries import fetch_binary
+from deadhead.schema.policy import load_policy
 
 COMPOSE = Path(__file__).parents[3] / "compose"
 

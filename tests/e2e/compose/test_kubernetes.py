@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deadhead.binaries import find_binary
+from deadhead.base.binaries import find_binary
+from deadhead.base.processes import Process, python, wait_for
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import POD, Resource
-from deadhead.policy import load_policy
-from deadhead.processes import Process, python, wait_for
 from deadhead.sandbox.admin import EVICTED
+from deadhead.schema.policy import load_policy
 from producers.demo.stage import Stage
 from producers.doctor.clusters import examine_clusters
 from tests.e2e.compose.containers import Container
@@ -164,12 +165,12 @@ def play_with_its_roles(stage, name, sections, worker):
     policy = write_policy(stage, stage.policy_file, sections)
 
     def complaints():
-        return [each.detail for each in examine_clusters(policy) if each.status != "ok"]
+        return [each.detail for each in examine_clusters(Snapshot.of(policy)) if each.status != "ok"]
 
     wait_for(lambda: any("not permitted" in each for each in complaints()), f"doctor to miss the roles of {name}", 90)
     with granted(stage, ROLES[name], policy.shoots.namespaces[0] if policy.shoots else ""), ExitStack() as stack:
         wait_for(lambda: not complaints(), f"doctor to be content with the roles of {name}", 90)
-        worker.wait_until(stage.ledger.roster.workers)
+        worker.wait_until(stage.ledger.workers.alive)
         since = {worker: len(worker.output())}
         if name not in ("environment", "snow"):
             since[stack.enter_context(running(stage, name, python("producers", "watch"), stage.policy_file))] = 0

@@ -1,15 +1,15 @@
 import pytest
 import yaml
 
-from deadhead.errors import InvalidInput, Transient
+from deadhead.base.errors import InvalidInput, Transient
+from deadhead.base.times import DAY, HOUR, parse_time
+from deadhead.features.expiry import scopes
+from deadhead.features.expiry.ttl import claims
+from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, POD, SECRET, Resource
-from deadhead.policy import load_policy
-from deadhead.surveys import ttl_survey
-from deadhead.times import DAY, HOUR, parse_time
-from deadhead.ttl import claims
-from deadhead.ttl.rule_file import Rule
-from deadhead.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL, WARN, expirable
+from deadhead.schema.policy import load_policy
+from deadhead.schema.policy.ttl_rules import Rule
 
 BORN = parse_time("2030-01-01T00:00:00Z")
 REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
@@ -39,7 +39,7 @@ def policy(tmp_path):
 
 
 def judge(policy, obj, age=0, resource=CONFIG_MAP, context=None):
-    return ttl_survey(policy, resource, context).judge(obj, BORN + age)
+    return scopes.scope(policy, resource, context).judge(obj, BORN + age)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
 
     def seen(marks, age):
         verdict = judge(policy, thing(marks), age)
-        return verdict.rule == WARN, verdict.due - BORN
+        return verdict.warn, verdict.due - BORN
 
     assert seen({TTL: "1h"}, 0) == (False, 3000)
     assert seen({TTL: "1h"}, 3000) == (True, HOUR)
@@ -193,7 +193,7 @@ def test_the_kinds_that_can_expire(policy, lists, covered):
         Resource("argoproj.io/v1", "Application", "applications", True, verbs),
         Resource("core.oam.dev/v1", "Application", "applications", True, verbs),
     ]
-    assert " ".join(map(str, expirable(Discovery(served), policy(**lists).ttl))) == covered
+    assert " ".join(map(str, scopes.kinds(policy(**lists), Discovery(served)))) == covered
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import pytest
 
-from deadhead.kubevela.health import health_of
-from deadhead.kubevela.info import YEAR, additional_info, age
-from deadhead.times import DAY, HOUR, format_time
+from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.features.kubevela.health import health_of
+from deadhead.features.kubevela.info import YEAR, additional_info, age
 
 GROUPS = {
     "apps/v1": "ReplicaSet Deployment StatefulSet DaemonSet",

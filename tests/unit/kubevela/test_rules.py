@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
+from deadhead.features.kubevela.queries import Query, children_query, requests_for
+from deadhead.features.kubevela.rules import BUILT_IN, FORMAT_LABEL, Link, with_custom_rules
 from deadhead.kube.objects import POD
 from deadhead.kube.selectors import Requirement, Selector
-from deadhead.kubevela.rules import BUILT_IN, FORMAT_LABEL, Link, with_custom_rules
-from deadhead.kubevela.wants import Want, children_wanted, queries_for
 
 STATEFUL = """
 - parentResourceType: {group: apps, kind: StatefulSet}
@@ -59,9 +59,9 @@ def parent(selector=None, api_version="apps/v1"):
 
 
 def test_16_flux_children_are_sought_everywhere_by_label():
-    want = children_wanted(parent(api_version="helm.toolkit.fluxcd.io/v2"), Link.FLUX, POD)
-    assert (want.namespace, want.owner) == (None, "")
-    assert str(want.selector) == "helm.toolkit.fluxcd.io/name=test-helm,helm.toolkit.fluxcd.io/namespace=test-ns"
+    query = children_query(parent(api_version="helm.toolkit.fluxcd.io/v2"), Link.FLUX, POD)
+    assert (query.namespace, query.owner) == (None, "")
+    assert str(query.selector) == "helm.toolkit.fluxcd.io/name=test-helm,helm.toolkit.fluxcd.io/namespace=test-ns"
 
 
 @pytest.mark.parametrize(
@@ -77,14 +77,14 @@ def test_16_flux_children_are_sought_everywhere_by_label():
     ],
 )
 def test_a_selector_never_stands_in_for_an_owner(stated, expected):
-    want = children_wanted(parent(stated), Link.SELECTOR, POD)
-    assert (str(want.selector), want.owner, want.namespace) == (expected, "u", "test-ns")
+    query = children_query(parent(stated), Link.SELECTOR, POD)
+    assert (str(query.selector), query.owner, query.namespace) == (expected, "u", "test-ns")
 
 
 @pytest.mark.parametrize("stated", [{"a": "b,c=d"}, {"a": 1}, ["a"], {"matchExpressions": [{"operator": "Near"}]}])
 def test_a_bad_selector_is_refused(stated):
     with pytest.raises(InvalidInput):
-        children_wanted(parent(stated), Link.SELECTOR, POD)
+        children_query(parent(stated), Link.SELECTOR, POD)
 
 
 KEYS, VALUES = st.sampled_from("abc"), st.sampled_from(["", "x", "y", "z" * 3000])
@@ -93,12 +93,14 @@ REQUIREMENTS = st.builds(Requirement, KEYS, st.sampled_from(["In", "In", "NotIn"
 
 @given(st.lists(st.lists(REQUIREMENTS, max_size=3), min_size=1, max_size=5), st.dictionaries(KEYS, VALUES))
 def test_merged_queries_lose_no_object(requirements, labels):
-    wants = [Want(POD, "n", owner="u", selector=Selector(tuple(each))) for each in requirements]
-    wanted = any(want.selector.matches(labels) for want in wants)
-    assert any(query.matches(labels) for query in queries_for(wants)) >= wanted
+    queries = [Query(POD, "n", owner="u", selector=Selector(tuple(each))) for each in requirements]
+    wanted = any(query.selector.matches(labels) for query in queries)
+    assert any(request.matches(labels) for request in requests_for(queries)) >= wanted
 
 
 @pytest.mark.parametrize(("count", "expected"), [(2, "app in (web-0,web-1),tier=x"), (2000, "app,tier=x")])
 def test_many_selectors_become_one_short_query(count, expected):
-    wants = [Want(POD, "n", owner="u", selector=Selector.parse(f"app=web-{n},tier=x,own{n}=y")) for n in range(count)]
-    assert [str(query) for query in queries_for(wants)] == [expected]
+    queries = [
+        Query(POD, "n", owner="u", selector=Selector.parse(f"app=web-{n},tier=x,own{n}=y")) for n in range(count)
+    ]
+    assert [str(request) for request in requests_for(queries)] == [expected]

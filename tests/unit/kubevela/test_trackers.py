@@ -5,13 +5,13 @@ import gzip
 
 import pytest
 
-from deadhead.errors import Permanent
-from deadhead.kubevela import compression
-from deadhead.kubevela.compression import managed_resources
-from deadhead.kubevela.entries import Filter, tracked
-from deadhead.kubevela.redaction import REDACTED, redacted
-from deadhead.kubevela.trackers import APP_UID, PUBLISH_VERSION, classify
-from deadhead.kubevela.versions import VERSION, predates_trackers
+from deadhead.base.errors import Permanent
+from deadhead.features.kubevela import compression
+from deadhead.features.kubevela.compression import managed_resources
+from deadhead.features.kubevela.entries import Filter, tracked
+from deadhead.features.kubevela.redaction import REDACTED, redacted
+from deadhead.features.kubevela.trackers import APP_UID, PUBLISH_VERSION, classify
+from deadhead.features.kubevela.versions import VERSION, predates_trackers
 from deadhead.sandbox.kubevela import compressed
 
 WEB = {"kind": "Service", "namespace": "default", "name": "web", "apiVersion": "v1", "component": "web"}

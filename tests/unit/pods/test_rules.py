@@ -1,7 +1,7 @@
 import pytest
 
-from deadhead.gardener.pods import judge_pod
-from deadhead.times import format_time
+from deadhead.base.times import format_time
+from deadhead.features.pods import judge_pod
 
 NOW = 2_000_000_000
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]

@@ -1,8 +1,8 @@
 import pytest
 
-from deadhead.gardener.seeds import condition_patch, grace_ends, next_condition
-from deadhead.gardener.seeds_health import Health, assess
-from deadhead.times import format_time
+from deadhead.base.times import format_time
+from deadhead.features.seeds.conditions import condition_patch, grace_ends, next_condition
+from deadhead.features.seeds.health import Health, assess
 
 NOW = 1_800_000_000
 KIND = "SeedSystemComponentsHealthy"
@@ -44,7 +44,7 @@ BOTH_FALSE = {"Healthy": "False", "Applied": "False"}
 @pytest.mark.parametrize(
     ("resource", "reason", "message"),
     [
-        (component({"Applied": "True"}), "MissingManagedResourceCondition", MISSING),  # Known answer 10
+        (component({"Applied": "True"}), "MissingManagedResourceCondition", MISSING),
         (component(BOTH_FALSE), "AppliedReason", "Applied words"),  # 11
         (component(BOTH_FALSE, observed=0), "OutdatedStatus", OUTDATED),  # 12
         (component({"Applied": "True", "Healthy": "Unknown"}), "HealthyReason", "Healthy words"),  # 13
@@ -66,7 +66,7 @@ def test_the_first_fault_of_the_first_failing_component_decides(resource, reason
 @pytest.mark.parametrize(
     ("resources", "source"),
     [
-        ([component(FINE)], "1 ManagedResource with a class"),  # Known answer 2
+        ([component(FINE)], "1 ManagedResource with a class"),
         ([component(FINE), component(BOTH_FALSE, spec={})], "1 ManagedResource with a class"),  # 15
         ([component(dict.fromkeys(FINE, "Progressing"))], "1 ManagedResource with a class"),
         ([], "0 ManagedResources with a class: is this the right cluster, and are these the right namespaces?"),
@@ -79,7 +79,7 @@ def test_without_a_fault_the_seed_is_healthy(resources, source):
 @pytest.mark.parametrize(
     ("before", "health", "threshold", "status"),
     [
-        (seed(stored("True")), FAILING, 0, "False"),  # Known answer 4
+        (seed(stored("True")), FAILING, 0, "False"),
         (seed(stored("True")), FAILING, 60, "Progressing"),  # 4
         (seed(stored("Progressing", 30)), FAILING, 60, "Progressing"),  # 5
         (seed(stored("Progressing", 90)), FAILING, 60, "False"),  # 5
@@ -106,7 +106,7 @@ def test_the_threshold(before, health, threshold, status):
 @pytest.mark.parametrize(
     ("before", "renewed"),
     [
-        (stored("False"), set()),  # Known answer 3
+        (stored("False"), set()),
         (stored("False", codes=[]), set()),
         (stored("Progressing"), {"lastTransitionTime"}),
         (stored("False", message="other"), {"lastUpdateTime"}),

@@ -1,9 +1,9 @@
 import pytest
 
-from deadhead.gardener.shoots import judge_shoot
-from deadhead.gardener.stages import HIBERNATED_AT, WARNED_AT, current_stage
-from deadhead.policy import Shoots
-from deadhead.times import DAY, HOUR, format_time
+from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.features.shoots.rules import judge_shoot
+from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, current_stage
+from deadhead.schema.policy.shoots import Shoots
 
 NOW = 2_000_000_000
 SETTINGS = Shoots(namespaces=["garden-dev"], max_age="24h", warn_for="2h", hibernate_for="1d")

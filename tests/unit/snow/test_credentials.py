@@ -2,8 +2,8 @@ from base64 import b64decode
 
 import pytest
 
-from deadhead.errors import InvalidInput
-from deadhead.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Login, data_of, read_credentials
+from deadhead.base.errors import InvalidInput
+from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Login, data_of, read_credentials
 
 CLEAN = "[127.0.0.1]\naws_access_key_id = id\naws_secret_access_key = hush#=\nregion = snow\n"
 

@@ -3,11 +3,11 @@
 import pytest
 import yaml
 
-from deadhead.sandbox.snow import bundles_file, cluster_file
-from deadhead.snow.bundles import given_bundles
-from deadhead.snow.config import load_config
-from deadhead.snow.render import Renderer
-from tests.snow_files import Live
+from deadhead.features.snow.bundles import given_bundles
+from deadhead.features.snow.config import load_config
+from deadhead.features.snow.render import Renderer
+from deadhead.sandbox.snow import cluster_file
+from tests.snow_files import Live, bundles_file
 
 SECRET_DATA = {"credentials": "Y3JlZHM=", "ca-bundle": "Y2VydHM="}
 

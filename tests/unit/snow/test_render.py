@@ -2,13 +2,12 @@ import tomllib
 
 import pytest
 
-from deadhead.errors import InvalidInput, Permanent
+from deadhead.base.errors import InvalidInput, Permanent
+from deadhead.features.snow.bundles import given_bundles
+from deadhead.features.snow.config import load_config
+from deadhead.features.snow.render import Renderer
 from deadhead.kube.objects import dig
-from deadhead.sandbox.snow import bundles_file
-from deadhead.snow.bundles import given_bundles
-from deadhead.snow.config import load_config
-from deadhead.snow.render import Renderer
-from tests.snow_files import CP, DNI, EXTERNAL_ETCD, GROUP, RANGE, STATIC, Live, bottlerocket, edited
+from tests.snow_files import CP, DNI, EXTERNAL_ETCD, GROUP, RANGE, STATIC, Live, bottlerocket, bundles_file, edited
 
 TAINT = {"key": "gpu", "effect": "PreferNoSchedule"}
 VOLUMES = [{"deviceName": f"/dev/sd{letter}", "size": 10} for letter in "cd"]

@@ -1,13 +1,13 @@
 import pytest
 
-from deadhead.sandbox.snow import bundles_file, manifest
-from deadhead.snow.bundles import given_bundles
-from deadhead.snow.config import load_config
-from deadhead.snow.facts import provider_facts
-from deadhead.snow.kinds import EKSA_RELEASE
-from deadhead.snow.live import keep_generated_keys
-from deadhead.snow.upgrade import check_upgrade
-from tests.snow_files import CP, DNI, RANGE, STATIC, Live, edited
+from deadhead.features.snow.bundles import given_bundles
+from deadhead.features.snow.config import load_config
+from deadhead.features.snow.facts import provider_facts
+from deadhead.features.snow.kinds import EKSA_RELEASE
+from deadhead.features.snow.live import keep_generated_keys
+from deadhead.features.snow.upgrade import check_upgrade
+from deadhead.sandbox.snow import manifest
+from tests.snow_files import CP, DNI, RANGE, STATIC, Live, bundles_file, edited
 
 TWO = ["127.0.0.1", "127.0.0.2"]
 VOLUME = {"deviceName": "/dev/sdc", "size": 10}

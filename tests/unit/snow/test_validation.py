@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deadhead.errors import InvalidInput
-from deadhead.snow.config import load_config, read_objects
-from deadhead.snow.request import prepare
-from deadhead.snow.validation import check_config
+from deadhead.base.errors import InvalidInput
+from deadhead.features.snow import prepare
+from deadhead.features.snow.config import load_config, read_objects
+from deadhead.features.snow.validation import check_config
 from tests.snow_files import CP, DNI, EXTERNAL_ETCD, GROUP, POOL_REF, RANGE, STATIC, bottlerocket, edited
 
 HOST = "cp.hostOSConfiguration"
@@ -257,7 +257,7 @@ def test_a_request_holds_what_the_cluster_refers_to_and_no_secret():
 
 
 def test_preparing_a_request_imports_nothing_heavy():
-    script = "import sys, deadhead.snow.request; print({'kubernetes', 'celery', 'botocore'} & set(sys.modules))"
+    script = "import sys, deadhead.features.snow; print({'kubernetes', 'celery', 'botocore'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

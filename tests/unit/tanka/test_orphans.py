@@ -1,12 +1,12 @@
 import pytest
 
-from deadhead.errors import InvalidInput
+from deadhead.base.errors import InvalidInput
+from deadhead.features.tanka.desired import Desired
+from deadhead.features.tanka.orphans import Rule, is_mass_deletion
+from deadhead.features.tanka.ownership import LAST_APPLIED
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource
-from deadhead.policy import Environments
-from deadhead.tanka.desired import Desired
-from deadhead.tanka.orphans import Rule, is_mass_deletion
-from deadhead.tanka.ownership import LAST_APPLIED
+from deadhead.schema.policy.environments import Environments
 from tests.environments import KINDS, manifest
 
 DISCOVERY = Discovery([CONFIG_MAP, NAMESPACE, Resource(KINDS["ClusterRole"], "ClusterRole", "clusterroles", False)])

@@ -4,10 +4,10 @@ import os
 import pytest
 import yaml
 
-from deadhead.errors import InvalidInput
-from deadhead.tanka.environment import Environment, Spec
-from deadhead.tanka.request import LABEL, prepare
-from deadhead.tanka.sources import load
+from deadhead.base.errors import InvalidInput
+from deadhead.features.tanka.environment import Environment, Spec
+from deadhead.features.tanka.request import LABEL, prepare
+from deadhead.features.tanka.sources import load
 from tests.environments import manifest
 
 DEFAULT = "ef8004c80176691d8a0f3688c077aa401e0b6083174fa72e"
@@ -45,7 +45,6 @@ def label_from(fields, name="environments/another-nice-go-test", labels=None):
 
 
 def test_the_label_is_tankas():
-    """Known answers 1 to 4."""
     project = {"project": "an-equally-nice-project"}
     assert label_from([], "environments/a-nice-go-test") == "b06c09644f3892f5ac20e067d88b9decd7ce4a759a029e48"
     assert label_from([".metadata.name"]) == "fbb18730a5fcb147b253a16a0fefe303c826a4bf83acd668"
@@ -59,7 +58,6 @@ def test_the_label_is_tankas():
 
 @pytest.mark.parametrize("field", [".metadata", ".metadata.name.nonExistent", ".metadata.labels.absent"])
 def test_a_label_field_must_end_at_a_value(field):
-    """Known answer 5."""
     with pytest.raises(InvalidInput, match="is no text, number or boolean"):
         label_from([field])
 
@@ -86,9 +84,9 @@ def test_which_cluster_a_spec_names(spec, named):
 @pytest.mark.parametrize(
     ("given", "ordered"),
     [
-        ("Service:a/a Deployment:a/a CustomResourceDefinition:a/a", [2, 0, 1]),  # Known answer 11
-        ("B:a/a C:a/a A:a/a APIService:a/a", [3, 2, 0, 1]),  # Known answer 12
-        ("ConfigMap:b/a ConfigMap:a/b ConfigMap:a/a", [2, 1, 0]),  # Known answer 13
+        ("Service:a/a Deployment:a/a CustomResourceDefinition:a/a", [2, 0, 1]),
+        ("B:a/a C:a/a A:a/a APIService:a/a", [3, 2, 0, 1]),
+        ("ConfigMap:b/a ConfigMap:a/b ConfigMap:a/a", [2, 1, 0]),
     ],
 )
 def test_the_order_is_tankas(given, ordered):
@@ -104,7 +102,7 @@ def nested(levels):
 @pytest.mark.parametrize(
     ("manifests", "message"),
     [
-        ([], "empty"),  # Known answer 14 differs: Tanka would prune everything.
+        ([], "empty"),  # Tanka would prune everything.
         ([None, {"apiVersion": "v1", "kind": "List", "items": []}], "empty"),
         ({}, "must be a list"),
         ([bare("a", label="x"), bare("b")], r"manifests\[1\]: ConfigMap b has no tanka.dev/environment label"),
@@ -212,7 +210,6 @@ def test_one_environment_is_picked_from_a_mixed_export(project):
 
 
 def test_evaluated_jsonnet_gets_namespace_label_and_defaults(project):
-    """Known answers 9 and 10."""
     defaults = {"annotations": {"a": "default", "b": "default"}, "labels": {"team": "x"}}
     spec = {"spec": {"injectLabels": True, "namespace": "tanka", "resourceDefaults": defaults}}
     env = write(project / "environments/default/spec.json", spec).parent

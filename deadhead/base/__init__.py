@@ -1,0 +1,1 @@
+"""What every layer uses: errors, times, text, logs, YAML, settings and processes."""

@@ -1,0 +1,31 @@
+"""What a process learns from its environment. Everything else is in the policy."""
+
+from pathlib import Path
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from deadhead.base.errors import InvalidInput
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="DEADHEAD_", env_ignore_empty=True)
+
+    policy: Path | None = None
+    redis_url: str | None = Field(default=None, repr=False)
+    group: str = Field(default="", validation_alias="DEADHEAD_CREW")
+    """The worker group. A command sets it for its temporary worker, which then takes that command's jobs alone."""
+    health_host: str = "127.0.0.1"
+    health_port: str = "0"
+    """0 takes any free port, so that the processes on one host never want the same."""
+
+    def required_redis_url(self) -> str:
+        if not self.redis_url:
+            raise InvalidInput("DEADHEAD_REDIS_URL is not set: name a Redis, as in redis://localhost:6379/0")
+        return self.redis_url
+
+    def health_address(self) -> tuple[str, int]:
+        port = self.health_port.strip()
+        if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+            raise InvalidInput(f"DEADHEAD_HEALTH_PORT is {port!r:.40}, not a port from 0 to 65535")
+        return self.health_host.strip() or "127.0.0.1", int(port)

@@ -1,0 +1,119 @@
+"""What a feature is: pure functions of a policy snapshot. They describe work, and start none.
+
+`plan`, `run`, `explain`, `doctor` and the watcher loop over FEATURES and call these. What a feature writes is in its
+chain, in `workers/chains`, which judges by the same scopes.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from deadhead.fleet.scope import Scope
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import Obj, Resource
+from deadhead.schema.events import Event
+from deadhead.schema.policy import Policy
+
+READ = ("get", "list", "watch")
+EVERY_KIND = Resource("*/*", "*", "*")
+
+Bundle = Callable[[list[Event]], Event]
+"""Makes one event of up to a batch of events that share their action and cluster."""
+
+
+@dataclass(frozen=True)
+class View:
+    """One cluster of a snapshot."""
+
+    snapshot: Snapshot
+    cluster: str
+    discovery: Discovery = field(default_factory=Discovery)
+    """What it serves. Filled in for `permissions`, and for a feature that is about `any_kind`."""
+
+    @property
+    def policy(self) -> Policy:
+        return self.snapshot.policy
+
+
+@dataclass(frozen=True)
+class Watch:
+    resource: Resource
+    sweep: Event
+    """Sent after each list, to cover whatever happened unseen."""
+    change_key: Callable[[Obj], Hashable] = lambda _: None
+    """All of an object that can alter a decision. An event is sent when it changes, unless it is None."""
+    event: Callable[[Obj], Event | None] = lambda _: None
+    namespace: str | None = None
+    selector: str | None = None
+    metadata_only: bool = False
+    deletions_matter: bool = True
+    """If not, only the list's version is needed, and the objects are left to the sweep."""
+    bundle: Bundle | None = None
+    overdue: Callable[[Any], bool] | None = None
+    """Whether a change key shows work left undone. If given, the periodic list is made only while one does."""
+    optional: bool = False
+    """If so, the watcher is ready even while it is forbidden to watch this."""
+    period: float | None = None
+    """The sweep is also sent this often."""
+    rediscover: bool = False
+    """A change to it may change which kinds the cluster serves."""
+
+
+@dataclass(frozen=True)
+class Permission:
+    resource: Resource
+    verbs: tuple[str, ...]
+    """Empty where the kind must be served, but only a request will say in which namespace."""
+    namespace: str | None = None
+    subresource: str = ""
+    optional: bool = False
+    """The feature does its main work without it."""
+    section: str = ""
+    """The part of the policy that calls for it, if not the feature's whole section. Its last word names the role."""
+
+    def __str__(self) -> str:
+        what = "every kind" if self.resource == EVERY_KIND else str(self.resource)
+        return "/".join(filter(None, (what, self.subresource))) + (f" in {self.namespace}" if self.namespace else "")
+
+
+class Probe(NamedTuple):
+    """A harmless call to an outside service, with the credentials that the chain uses."""
+
+    name: str
+    keys: str
+    """Where the policy sets it up."""
+    call: Callable[[], object]
+
+
+def _nothing(_: object) -> tuple[()]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Feature:
+    section: str
+    """The section of the policy that switches it on and names its clusters."""
+    permissions: Callable[[View], Iterable[Permission]]
+    other_clusters: Callable[[Policy], Iterable[str]] = _nothing
+    """Clusters that it reaches beside those on which its events arrive."""
+    sweeps: Callable[[View], Iterable[Event]] = _nothing
+    """What `run` sends: events that look at everything once, and write to this cluster alone."""
+    scopes: Callable[[View], Iterable[Scope]] = _nothing
+    """What it deletes by itself, and by which rule."""
+    watches: Callable[[View], Iterable[Watch]] = _nothing
+    any_kind: bool = False
+    probes: Callable[[Policy], Iterable[Probe]] = _nothing
+    prepare: Callable[[list[Obj]], tuple[str | None, str, list[Obj]]] | None = None
+    """For requests: checks a sender's manifests, and gives the event's namespace and name, and what to store."""
+
+    def acts_on(self, policy: Policy, cluster: str) -> bool:
+        own = policy.clusters_of(self.section)
+        return cluster in own or (bool(own) and cluster in self.other_clusters(policy))
+
+    def scopes_on(self, snapshot: Snapshot, cluster: Cluster, errors: list[str]) -> list[Scope]:
+        """API groups that did not answer are added to `errors`."""
+        discovery = cluster.discovery(fresh=True) if self.any_kind else Discovery()
+        errors += [f"cluster {cluster.name}: {problem}" for problem in discovery.broken.values()]
+        return list(self.scopes(View(snapshot, cluster.name, discovery)))

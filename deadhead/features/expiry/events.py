@@ -1,0 +1,20 @@
+"""The Kubernetes Events and the annotation by which owners learn of an expiry, in kube-janitor's words."""
+
+import hashlib
+
+from deadhead.base.times import format_time
+from deadhead.features.expiry.ttl.rules import BY_DATE, NOTIFIED, NOTIFIED_FOR
+from deadhead.kube.objects import Obj, describe, event_about
+from deadhead.schema.results import Verdict
+
+
+def notice(obj: Obj, why: Verdict, now: float) -> Obj:
+    """The Event for a warning or a deletion. Its name follows from what it says, so it is posted once."""
+    reason = "DeleteNotification" if why.warn else "ExpiryTimeReached" if why.rule == BY_DATE else "TimeToLiveExpired"
+    digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {why.due}".encode()).hexdigest()[:20]
+    return event_about(obj, f"deadhead-{digest}", "Normal", reason, f"{describe(obj)} {why.reason}", now)
+
+
+def warned(why: Verdict) -> Obj:
+    """The patch that records a warning."""
+    return {"metadata": {"annotations": {NOTIFIED: "yes", NOTIFIED_FOR: format_time(why.due or 0)}}}

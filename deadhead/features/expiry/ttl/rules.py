@@ -1,0 +1,109 @@
+"""When an object expires, by kube-janitor's annotations and rules."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from deadhead.base.times import format_time, parse_time
+from deadhead.features.expiry.ttl.claims import CLAIM, Context
+from deadhead.kube.objects import (
+    Obj,
+    Resource,
+    annotations,
+    controller,
+    describe_finalizers,
+    terminating,
+)
+from deadhead.schema.policy.ttl import Ttl
+from deadhead.schema.policy.ttl_rules import EXPIRY_FORMS, TO_THE_SECOND, TTL_FORMS, parse_moment, parse_ttl
+from deadhead.schema.results import Verdict
+
+TTL = "janitor/ttl"
+EXPIRES = "janitor/expires"
+NOTIFIED = "janitor/notified"
+NOTIFIED_FOR = "deadhead.io/notified-for"
+"""The expiry that the last warning named, so that another expiry gets another warning."""
+
+BY_DATE = "ttl.expires"
+BY_RULE = "ttl.rule."
+
+_COPIED_FROM = {("apps/v1", "ReplicaSet"): "Deployment", ("discovery.k8s.io/v1", "EndpointSlice"): "Endpoints"}
+
+
+@dataclass(frozen=True)
+class _Limit:
+    rule: str
+    source: str
+    at: float = math.inf
+
+
+def judge_expiry(obj: Obj, resource: Resource, settings: Ttl, context: Context, now: float) -> Verdict | None:
+    """None for an object that has no TTL or expiry, or that the lists leave out."""
+    metadata = obj["metadata"]
+    if not settings.covers_namespace(metadata.get("namespace") or metadata["name"]):
+        return None
+    limits = sorted(_limits(obj, resource, settings, context), key=lambda limit: limit.at)
+    if not limits:
+        return None
+    if terminating(obj):
+        return Verdict(False, "ttl.terminating", f"already being deleted; {describe_finalizers(obj)}")
+    first, sources = limits[0], "; ".join(limit.source for limit in limits)
+    if first.at == math.inf:
+        return Verdict(False, first.rule, f"never expires: {sources}")
+    expiry = format_time(first.at)
+    if now >= first.at:
+        return Verdict(True, first.rule, f"expired at {expiry}: {first.source}")
+    reason = f"expires at {expiry}: {sources}"
+    if not settings.delete_notification or annotations(obj).get(NOTIFIED_FOR) == expiry:
+        return Verdict(False, first.rule, reason, first.at)
+    if now < (warn_at := first.at - settings.delete_notification):
+        return Verdict(False, first.rule, reason, warn_at)
+    return Verdict(False, "ttl.warn", reason, first.at, warn=True)
+
+
+def needs_context(resource: Resource, settings: Ttl) -> bool:
+    return str(resource) == str(CLAIM) and any(rule.reads_context for rule in settings.rules_for(CLAIM.plural))
+
+
+def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> Iterator[_Limit]:
+    marks, owner = annotations(obj), controller(obj)
+    ttl, expires = marks.get(TTL), marks.get(EXPIRES)
+    copied = owner and owner.get("kind") == _COPIED_FROM.get((resource.api_version, resource.kind))
+    if owner and copied and (ttl or expires):
+        # The copy stays when the original is extended or removed.
+        yield _Limit("ttl.copied", f"its annotations are copies, and it goes with {owner['kind']} {owner.get('name')}")
+        return
+    if ttl:
+        yield _by_age(obj, settings, ttl, "ttl.annotation", f"{TTL} is")
+    elif limit := _by_rule(obj, resource, settings, context):
+        yield limit
+    if expires and (moment := parse_moment(expires)) is not None:
+        yield _Limit(BY_DATE, f"{EXPIRES} is {expires}", moment)
+    elif expires:
+        yield _Limit("ttl.invalid", f"{EXPIRES} is {expires!r:.80}, which is not in the form {EXPIRY_FORMS}")
+
+
+def _by_rule(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> _Limit | None:
+    for rule in settings.rules_for(resource.plural):
+        seen = obj | {"_context": context(obj) if rule.reads_context and str(resource) == str(CLAIM) else {}}
+        try:
+            matches = rule.matches(seen)
+        except (ValueError, TypeError) as error:
+            # It may have been the rule that spares this object. Its message would quote the object, even a Secret.
+            return _Limit("ttl.invalid", f"rule {rule.id} fails on it ({type(error).__name__})")
+        if matches:
+            return _by_age(obj, settings, rule.ttl, BY_RULE + rule.id, f"rule {rule.id} gives it")
+    return None
+
+
+def _by_age(obj: Obj, settings: Ttl, ttl: str, rule: str, says: str) -> _Limit:
+    if (seconds := parse_ttl(ttl)) is None:
+        return _Limit("ttl.invalid", f"{says} {ttl!r:.80}, which is not {TTL_FORMS}")
+    source = f"{says} {ttl.strip():.80}"
+    if (start := parse_time(obj["metadata"].get("creationTimestamp"))) is None:
+        return _Limit("ttl.invalid", f"{source}, but it has no creation time")
+    name = settings.deployment_time_annotation
+    deployed = parse_moment(annotations(obj).get(name, ""), (TO_THE_SECOND,)) if name else None
+    if deployed and deployed > start:
+        return _Limit(rule, f"{source}, counted from {name}", deployed + seconds)
+    return _Limit(rule, source, start + seconds)

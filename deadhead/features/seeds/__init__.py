@@ -1,0 +1,53 @@
+"""Gardener's seeds: a health condition on each, and the collection of its dead pods."""
+
+from collections.abc import Hashable, Iterator
+
+from deadhead.features.contract import READ, Feature, Permission, View, Watch
+from deadhead.features.seeds.conditions import SEED
+from deadhead.features.seeds.health import MANAGED_RESOURCE, fault, is_system_component
+from deadhead.kube.objects import Obj, dig
+from deadhead.schema.events import Event
+from deadhead.schema.policy import switched_on
+
+
+def _sweeps(view: View) -> Iterator[Event]:
+    if view.cluster == switched_on(view.policy.seeds).cluster:  # Each member's pods have a sweep of their own.
+        yield Event(action="seed.care", cluster=view.cluster, params={"healthOnly": True})
+
+
+def _watches(view: View) -> Iterator[Watch]:
+    settings = switched_on(view.policy.seeds)
+    sweep = Event(action="seed.care", cluster=settings.cluster)
+    care = {name: sweep.model_copy(update={"name": name}) for name in settings.members}
+
+    def change_key(seed: Obj) -> Hashable:
+        """Not its conditions: answering each write of ours, or of a gardenlet, would never end."""
+        state = dig(seed, "status", "lastOperation", "state")
+        return (seed["metadata"].get("generation"), state) if seed["metadata"]["name"] in care else None
+
+    if view.cluster == settings.cluster:
+        yield Watch(SEED, sweep, change_key, lambda seed: care[seed["metadata"]["name"]])
+    for name, member in settings.members.items():
+        if member == view.cluster:
+            yield from (_components(care[name], namespace) for namespace in settings.namespaces)
+
+
+def _components(care: Event, namespace: str) -> Watch:
+    def change_key(resource: Obj) -> Hashable:
+        return (fault(resource) or "healthy") if is_system_component(resource) else None
+
+    return Watch(MANAGED_RESOURCE, care, change_key, lambda _: care, namespace)
+
+
+def _permissions(view: View) -> Iterator[Permission]:
+    settings = switched_on(view.policy.seeds)
+    if view.cluster == settings.cluster:
+        yield Permission(SEED, READ)
+        yield Permission(SEED, ("patch",), subresource="status")
+    if view.cluster in settings.members.values():
+        yield from (Permission(MANAGED_RESOURCE, ("list", "watch"), each) for each in settings.namespaces)
+
+
+FEATURE = Feature(
+    "seeds", _permissions, lambda policy: switched_on(policy.seeds).members.values(), _sweeps, watches=_watches
+)

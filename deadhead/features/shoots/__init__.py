@@ -1,0 +1,80 @@
+"""Stale Gardener shoots, which go directly or through Kyma."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from deadhead.features.contract import READ, Feature, Permission, View, Watch
+from deadhead.features.shoots.kyma.marks import routing
+from deadhead.features.shoots.kyma.probes import probes
+from deadhead.features.shoots.kyma.router import Router
+from deadhead.features.shoots.kyma.runtimes import RUNTIME
+from deadhead.features.shoots.rules import SHOOT, deletion_failed, judge_shoot
+from deadhead.features.shoots.stages import current_stage, staged, woken
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL
+from deadhead.fleet.scope import Scope
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.objects import EVENT, Obj, annotations, labels, terminating
+from deadhead.kube.selectors import Selector
+from deadhead.schema.events import Event
+from deadhead.schema.policy import Policy, switched_on
+from deadhead.schema.results import Verdict
+
+
+def scope(snapshot: Snapshot, early: bool = False) -> Scope:
+    """`early` is a sender's wish to retire a shoot before its age."""
+    settings = switched_on(snapshot.policy.shoots)
+
+    def rule(shoot: Obj, now: float) -> Verdict:
+        return judge_shoot(shoot, settings, now, early)
+
+    def look_ahead(shoot: Obj, verdict: Verdict, now: float) -> Verdict:
+        if isinstance(route := Router(snapshot).route(shoot), Verdict):
+            return route
+        stage = current_stage(shoot, settings, now) if staged(settings, early) else None
+        if stage and not stage.changes:
+            return stage.keeps(verdict)
+        reason = route.explain(verdict.reason) if route else verdict.reason
+        return replace(verdict, reason=reason, first=stage.outlook if stage else "")
+
+    namespaces = tuple(dict.fromkeys(settings.namespaces))
+    return Scope(snapshot.policy, "shoot.retire", SHOOT, rule, namespaces, look_ahead=look_ahead)
+
+
+def _scopes(view: View) -> list[Scope]:
+    return [scope(view.snapshot)] if view.cluster == switched_on(view.policy.shoots).cluster else []
+
+
+def _sweeps(view: View) -> list[Event]:
+    """One for each project: running workers may have a wider policy, and must take nothing that this plan lacks."""
+    return [each.sweep(view.cluster, namespace) for each in _scopes(view) for namespace in each.namespaces]
+
+
+def _watches(view: View) -> Iterator[Watch]:
+    selector = Selector.parse(switched_on(view.policy.shoots).selector)
+
+    def change_key(shoot: Obj) -> Hashable:
+        """Not its age, which is a due time, and nothing that we write ourselves."""
+        marks = annotations(shoot)
+        protection = marks.get(KEEP), marks.get(KEEP_UNTIL), selector.matches(labels(shoot)), woken(shoot)
+        return hash((*protection, routing(shoot), terminating(shoot), deletion_failed(shoot)))
+
+    for sweep in _sweeps(view):
+        yield Watch(SHOOT, sweep, change_key, partial(scope(view.snapshot).event, view.cluster), sweep.namespace)
+
+
+def _permissions(view: View) -> Iterator[Permission]:
+    for sweep in _sweeps(view):
+        yield Permission(SHOOT, (*READ, "patch", "delete"), sweep.namespace)
+        if view.policy.notify and view.policy.notify.events:
+            yield Permission(EVENT, ("create",), sweep.namespace)
+    if (kyma := switched_on(view.policy.shoots).kyma) and view.cluster == kyma.runtimes_cluster:
+        yield Permission(RUNTIME, ("get", "list", "delete"), kyma.runtimes_namespace, section="shoots.kyma")
+
+
+def _control_plane(policy: Policy) -> list[str]:
+    kyma = switched_on(policy.shoots).kyma
+    return [kyma.runtimes_cluster] if kyma and kyma.runtimes_cluster else []
+
+
+FEATURE = Feature("shoots", _permissions, _control_plane, _sweeps, _scopes, _watches, probes=probes)

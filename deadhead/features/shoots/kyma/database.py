@@ -1,0 +1,57 @@
+"""The instance lookup in the broker's PostgreSQL database, in a read-only transaction."""
+
+import math
+
+from deadhead.base.errors import Permanent, Transient
+from deadhead.base.text import shorten
+from deadhead.features.shoots.kyma.credentials import read_secret
+from deadhead.features.shoots.kyma.records import Target
+from deadhead.schema.policy.kyma import Kyma
+
+_COLUMNS = "SELECT i.instance_id AS id, i.runtime_id, i.service_plan_id AS plan_id"
+_SHOOT_NAME = "o.data::json ->> 'shoot_name'"
+_WITH_NAMES = (
+    f"{_COLUMNS}, coalesce({_SHOOT_NAME}, '') AS shoot_name"
+    " FROM instances i LEFT JOIN operations o ON o.id = i.last_operation_id"
+)
+_BY_ID = "WHERE i.runtime_id = ANY(%(ids)s) ORDER BY 1"
+_BY_NAME = f"WHERE {_SHOOT_NAME} = %(name)s ORDER BY 1"
+_HAS_NAMES = "SELECT 1 FROM pg_attribute WHERE attrelid = 'instances'::regclass AND attname = 'last_operation_id'"
+
+
+class Database:
+    def __init__(self, url: str, settings: Kyma) -> None:
+        self._url, self._password_file, self._timeout = url, settings.database_password_file, settings.timeout
+
+    def instances(self, runtime_ids: list[str], shoot_name: str) -> list[Target]:
+        """Those with one of the ids or, given none, with that name. The tables of 2023 lead to no name."""
+        try:
+            import psycopg
+            from psycopg.rows import dict_row
+        except ImportError:
+            raise Permanent("shoots.kyma.databaseUrl needs Deadhead's `postgres` extra") from None
+        password = read_secret(self._password_file) if self._password_file else None
+        seconds, milliseconds = math.ceil(self._timeout), math.ceil(self._timeout * 1000)
+        try:
+            with psycopg.connect(
+                self._url,
+                password=password,
+                row_factory=dict_row,
+                connect_timeout=seconds,
+                # The server enforces the statement's limit. These two end the wait if the server itself is lost.
+                keepalives_idle=seconds,
+                tcp_user_timeout=milliseconds,
+            ) as connection:
+                connection.read_only = True
+                connection.execute("SELECT set_config('statement_timeout', %s, true)", [str(milliseconds)])
+                if connection.execute(_HAS_NAMES).fetchone():
+                    query = f"{_WITH_NAMES} {_BY_ID if runtime_ids else _BY_NAME}"
+                elif runtime_ids:
+                    query = f"{_COLUMNS} FROM instances i {_BY_ID}"
+                else:
+                    return []
+                return [Target(**row) for row in connection.execute(query, {"ids": runtime_ids, "name": shoot_name})]
+        except psycopg.Error as error:
+            words = shorten(str(error).partition("\n")[0])
+            failure = Permanent if isinstance(error, psycopg.ProgrammingError) else Transient
+            raise failure(f"cannot look up instances in the broker's database: {words}") from None

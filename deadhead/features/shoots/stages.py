@@ -1,0 +1,95 @@
+"""Staged retirement: warn, hibernate, delete. The stage is written on the shoot, where its owner sees it."""
+
+from dataclasses import dataclass
+
+from deadhead.base.times import format_time, parse_time
+from deadhead.kube.objects import Obj, annotations, dig
+from deadhead.schema.policy.shoots import Shoots
+from deadhead.schema.results import Topic, Verdict
+
+WARNED_AT = "deadhead.io/warned-at"
+HIBERNATED_AT = "deadhead.io/hibernated-at"
+ALREADY_HIBERNATED = "deadhead.io/already-hibernated"
+"""The owner had hibernated the shoot, so taking our stage back must not wake it."""
+WOKEN_AT = "deadhead.io/woken-at"
+
+_MARKS = (WARNED_AT, HIBERNATED_AT, ALREADY_HIBERNATED)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    until: float
+    deletion_at: float
+    changes: Obj | None
+    """The patch that starts it, unless it has started."""
+
+    @property
+    def topic(self) -> Topic:
+        return "warned" if self.name == "warn" else "hibernated"
+
+    @property
+    def outlook(self) -> str:
+        """What lies ahead, before it has started."""
+        later = f", and hibernated at {format_time(self.until)}" if self.until < self.deletion_at else ""
+        return f"it is {self.topic}{later}; to be deleted at {format_time(self.deletion_at)}"
+
+    def keeps(self, stale: Verdict) -> Verdict:
+        """The verdict while it lasts."""
+        reason = f"{stale.reason}; {self.topic}; to be deleted at {format_time(self.deletion_at)}"
+        return Verdict(False, f"shoot.{self.name}", reason, self.until)
+
+
+def hibernated(shoot: Obj) -> bool:
+    return dig(shoot, "spec", "hibernation", "enabled") is True
+
+
+def staged(settings: Shoots, early: bool) -> bool:
+    return bool(settings.warn_for or settings.hibernate_for) and not (early and settings.allow_early)
+
+
+def current_stage(shoot: Obj, settings: Shoots, now: float) -> Stage | None:
+    """Where a stale shoot stands. None once nothing is left before its deletion."""
+    # Marks hold whole seconds; rounding up keeps a stage from ending early.
+    start = int(now) + 1
+    if settings.warn_for:
+        since = _marked(shoot, WARNED_AT)
+        until = (since or start) + settings.warn_for
+        if now < until:
+            changes = None if since else {"metadata": {"annotations": {WARNED_AT: format_time(start)}}}
+            return Stage("warn", until, until + settings.hibernate_for, changes)
+    if settings.hibernate_for:
+        since = _marked(shoot, HIBERNATED_AT)
+        until = (since or start) + settings.hibernate_for
+        if now < until:
+            marks = {HIBERNATED_AT: format_time(start), ALREADY_HIBERNATED: "true" if hibernated(shoot) else None}
+            hibernation = {"metadata": {"annotations": marks}, "spec": {"hibernation": {"enabled": True}}}
+            return Stage("hibernate", until, until, None if since else hibernation)
+    return None
+
+
+def woken(shoot: Obj) -> str | None:
+    """Why the shoot counts as woken from our hibernation, which stops its retirement."""
+    if WOKEN_AT in annotations(shoot) or (_marked(shoot, HIBERNATED_AT) and not hibernated(shoot)):
+        return f"woken during its retirement; remove the annotation {WOKEN_AT} to let that start again"
+    return None
+
+
+def unstaging(shoot: Obj, now: float) -> Obj | None:
+    """The patch that takes back our stages, if the shoot is in one."""
+    if not (_marked(shoot, WARNED_AT) or _marked(shoot, HIBERNATED_AT)):
+        return None
+    marks: dict[str, str | None] = dict.fromkeys(_MARKS)
+    changes: Obj = {"metadata": {"annotations": marks}}
+    if woken(shoot):
+        marks[WOKEN_AT] = annotations(shoot).get(WOKEN_AT, format_time(now))
+    elif _marked(shoot, HIBERNATED_AT) and ALREADY_HIBERNATED not in annotations(shoot):
+        changes["spec"] = {"hibernation": {"enabled": False}}
+    return changes
+
+
+def _marked(shoot: Obj, mark: str) -> float | None:
+    """A mark older than the shoot was copied from another one, and counts for nothing."""
+    moment = parse_time(annotations(shoot).get(mark))
+    created = parse_time(shoot["metadata"].get("creationTimestamp"))
+    return moment if moment and created and moment > created else None

@@ -1,0 +1,66 @@
+"""The objects that one job is deleting, as its record holds them."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+from pydantic import Field, PlainSerializer, PlainValidator
+
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL
+from deadhead.kube.objects import Obj, Resource, annotations
+from deadhead.schema.fields import StepData
+from deadhead.schema.results import Verdict
+
+
+class Address(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+
+    @staticmethod
+    def of(obj: Obj) -> "Address":
+        return Address(obj["apiVersion"], obj["kind"], obj["metadata"].get("namespace"), obj["metadata"]["name"])
+
+
+@dataclass(frozen=True)
+class Candidate:
+    resource: Resource
+    obj: Obj
+    why: Verdict
+    deleted_at: float = 0
+
+    @property
+    def uid(self) -> str:
+        return str(self.obj["metadata"]["uid"])
+
+    def stored(self) -> Obj:
+        """Just enough to delete it: the preconditions make sure that the rest is as it was judged."""
+        resource, metadata = self.resource, self.obj["metadata"]
+        slim = {name: metadata[name] for name in ("namespace", "name", "uid", "resourceVersion") if name in metadata}
+        if marks := {name: value for name, value in annotations(self.obj).items() if name in (KEEP, KEEP_UNTIL)}:
+            slim["annotations"] = marks
+        address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
+        why = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
+        return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at}
+
+    @staticmethod
+    def load(stored: "Obj | Candidate") -> "Candidate":
+        if isinstance(stored, Candidate):
+            return stored
+        resource = Resource(*stored["resource"])
+        obj = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": stored["metadata"]}
+        return Candidate(resource, obj, Verdict(**stored["why"]), stored["deletedAt"])
+
+
+_Stored = Annotated[Candidate, PlainValidator(Candidate.load), PlainSerializer(Candidate.stored)]
+
+
+class Batch(StepData):
+    addresses: list[Address] = Field(default=[])
+    """Still to be read and judged."""
+    candidates: list[_Stored] = Field(default=[], alias="doomed")
+    """Still to be deleted."""
+    judged_under: str = ""
+    """The digest of the policy that gave their verdicts, until the first attempt on them."""
+    leaving: list[_Stored] = Field(default=[])
+    """Deleted, and still there."""

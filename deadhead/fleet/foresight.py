@@ -1,0 +1,50 @@
+"""Says what would happen to an object. `plan`, `explain`, a dry run and the guard all ask here."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from deadhead.base.times import format_duration
+from deadhead.fleet import backups
+from deadhead.fleet.protection import cascade_objection, objection
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, describe_finalizers, terminating
+from deadhead.schema.policy import Policy
+from deadhead.schema.results import Outcome, Result, Verdict, result_for
+
+
+def foresee(
+    policy: Policy, action: str, cluster: Cluster, obj: Obj, verdict: Verdict, now: float
+) -> tuple[Result, Verdict]:
+    """The result to show, and the verdict once protection has had its say."""
+    if verdict.delete:
+        verdict = objection(policy, action, obj, now) or cascade_objection(policy, cluster, obj, now) or verdict
+    outcome, reason = Outcome.KEPT, verdict.reason
+    if verdict.delete and terminating(obj) and not verdict.force:
+        reason = f"already being deleted; {describe_finalizers(obj)}"
+    elif verdict.delete:
+        outcome = Outcome.WOULD_DELETE
+        reason += f" ({backups.SECRET_NOTICE})" if backups.is_secret(obj) else ""
+        first = filter(None, (verdict.approval and f"it waits for `{approval_command(obj)}`", verdict.first))
+        reason += "".join(f"; {'then' if place else 'first'} {each}" for place, each in enumerate(first))
+    return result_for(action, cluster.name, obj, outcome, reason), verdict
+
+
+def approval_command(obj: Obj) -> str:
+    return f"deadhead approve {obj['metadata']['name']} -n {obj['metadata']['namespace']}"
+
+
+def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
+    """Where more would be deleted than a budget allows, each of those results says so."""
+    budgets = [
+        each.outcome is Outcome.WOULD_DELETE and {"Shoot": "shoots", "Pod": "pods"}.get(each.kind, "objects")
+        for each in results
+    ]
+    counts, per = Counter(budgets), format_duration(policy.budget.per)
+
+    def noted(result: Result, budget: str) -> Result:
+        if counts[budget] <= (limit := getattr(policy.budget, budget)):
+            return result
+        note = f"the {budget} budget lets {limit:,} of these {counts[budget]:,} go in {per}, and holds the rest"
+        return result.model_copy(update={"reason": f"{result.reason}; {note}"})
+
+    return [noted(each, budget) if budget else each for each, budget in zip(results, budgets, strict=True)]

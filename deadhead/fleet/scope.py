@@ -1,0 +1,57 @@
+"""Which objects a deleting action looks at, and by which rule. The watcher, `plan` and the chains share it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from deadhead.fleet.foresight import foresee
+from deadhead.fleet.protection import protected
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource, terminating
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.events import Event
+from deadhead.schema.policy import Policy
+from deadhead.schema.results import Result, Verdict
+
+
+@dataclass(frozen=True)
+class Scope:
+    policy: Policy
+    action: str
+    resource: Resource
+    rule: Callable[[Obj, float], Verdict | None]
+    namespaces: tuple[str, ...] = ()
+    """Empty for all of them."""
+    metadata_only: bool = False
+    look_ahead: Callable[[Obj, Verdict, float], Verdict] | None = None
+    """Adds to a verdict what the chain's later steps will find out. It may ask other systems."""
+
+    def judge(self, obj: Obj, now: float) -> Verdict | None:
+        """None for an object that the rule is not about."""
+        return protected(self.rule(obj, now), self.policy, self.action, obj, now)
+
+    def foresee(self, cluster: Cluster, obj: Obj, now: float) -> tuple[Result, Verdict] | None:
+        """What would happen to `obj`, or None if the rule is not about it."""
+        if not (verdict := self.judge(obj, now)):
+            return None
+        if verdict.delete and self.look_ahead and not terminating(obj):
+            verdict = self.look_ahead(obj, verdict, now)
+        return foresee(self.policy, self.action, cluster, obj, verdict, now)
+
+    def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
+        if namespace and not self.resource.namespaced:
+            return
+        for each in [namespace] if namespace else self.namespaces or [None]:
+            yield from cluster.list(self.resource, each, metadata_only=self.metadata_only)
+
+    def event(self, cluster: str, obj: Obj) -> Event:
+        """The event that asks for `obj` to be looked at."""
+        return self._event(cluster, obj["metadata"].get("namespace"), obj["metadata"]["name"])
+
+    def sweep(self, cluster: str, namespace: str | None = None) -> Event:
+        """The event that asks for all objects of this kind to be looked at."""
+        return self._event(cluster, namespace, None)
+
+    def _event(self, cluster: str, namespace: str | None, name: str | None) -> Event:
+        kind = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
+        params = {} if ACTIONS[self.action].kind else kind
+        return Event(action=self.action, cluster=cluster, namespace=namespace, name=name, params=params)

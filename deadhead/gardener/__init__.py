@@ -1,1 +1,0 @@
-"""Gardener: the rules for shoots, seeds and dead pods."""

@@ -1,1 +1,0 @@
-"""KubeVela: what an application has dispatched, and the tree of objects beneath it. It only reads."""

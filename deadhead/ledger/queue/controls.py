@@ -1,0 +1,72 @@
+"""What operators do to jobs: wake, hold, retry and cancel them."""
+
+from collections.abc import Callable, Sequence
+
+from deadhead.base.errors import ClaimLost, InvalidInput
+from deadhead.ledger.queue.job import Job, Origin, State
+from deadhead.ledger.queue.storage import Change, Storage
+from deadhead.ledger.results import Findings, Reports
+from deadhead.schema.results import Outcome
+
+
+class Controls:
+    def __init__(self, jobs: Storage, reports: Reports) -> None:
+        self._jobs, self._reports = jobs, reports
+
+    def wake(self, states: Sequence[State], wanted: Callable[[Job], bool] = lambda _: True) -> int:
+        """Starts a new pass of the resting jobs in `states` that are `wanted`. Returns how many."""
+
+        def restart(change: Change) -> bool:
+            if resting := change.job.state in states:
+                change.job.restart(change.now)
+            return resting
+
+        return sum(self._if_present(job.id, restart) for job in self._jobs.having(*states) if wanted(job))
+
+    def hold_retries(self, cluster: str | None, reason: str) -> None:
+        """Shows a pause on the jobs that are in a backoff; others meet it at their next write."""
+
+        def hold(change: Change) -> bool:
+            job = change.job
+            if job.state is not State.RETRYING or job.closing or job.event.dry_run or job.is_delivery:
+                return False
+            if job.event.spec.undoable and job.step != job.start:
+                job.due = change.now  # Its step meets the pause, and takes back what it has prepared.
+            else:
+                job.rest(State.HELD)
+                job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""
+                self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))
+            return True
+
+        for job in self._jobs.having(State.RETRYING):
+            if cluster in (None, job.cluster):
+                self._if_present(job.id, hold)
+
+    def retry(self, job: str, origin: Origin) -> str | None:
+        def again(change: Change) -> str | None:
+            if change.job.state.ended:
+                raise InvalidInput(f"job {job} is {change.job.state}: submit its event again")
+            return change.job.on_event(origin, change.now)
+
+        return self._jobs.change(job, again)
+
+    def cancel(self, job: str, by: str) -> bool:
+        """False if the job had ended already. Its batches are cancelled with it."""
+
+        def stop(change: Change) -> bool:
+            job = change.job
+            if job.state.ended or job.closing is State.CANCELLED:
+                return False
+            job.cancel(by, change.now)
+            self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.KEPT, job.reason)))
+            return True
+
+        stopped = self._if_present(job, stop)
+        record = self._jobs.get(job)
+        return any([stopped, *(self.cancel(batch, by) for batch in (record.batches if record else ()))])
+
+    def _if_present(self, job: str, edit: Callable[[Change], bool]) -> bool:
+        try:
+            return self._jobs.change(job, edit)
+        except ClaimLost:
+            return False

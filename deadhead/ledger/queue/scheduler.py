@@ -1,0 +1,142 @@
+"""Picks which due jobs run next. Jobs wait in lanes, one for each cluster and action, and lanes take turns."""
+
+import secrets
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from deadhead.base.errors import ClaimLost, NewerFormat
+from deadhead.base.logs import log
+from deadhead.ledger.connection import LANES, RUNNING, Store, key
+from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.jobs import Jobs
+from deadhead.ledger.queue.storage import Change
+from deadhead.ledger.stream import Stream, arrival_number
+from deadhead.ledger.workers import Workers
+
+TURN_RECHECK = 0.1
+ANSWER_WITHIN = 3
+SLOTS_PER_BATCH = 4
+CLUSTER_SHARE = 3
+"""In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
+
+# Returns the next due time, the jobs in flight, and then each lane that has due jobs with the first of them.
+_PEEK = """
+local now, lanes = ARGV[1], {}
+for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
+  local head = redis.call('ZRANGE', ARGV[3] .. lane, 0, 0, 'WITHSCORES')
+  if #head == 0 then
+    redis.call('ZREM', KEYS[1], lane)
+  else
+    redis.call('ZADD', KEYS[1], head[2], lane)
+    lanes[#lanes + 1] = {lane, redis.call('ZRANGEBYSCORE', ARGV[3] .. lane, '-inf', now, 'LIMIT', 0, ARGV[2])}
+  end
+end
+local later = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
+return {later[2] or '', redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf'), lanes}
+"""
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    group: str
+    cluster: str
+    batches: bool
+
+    @staticmethod
+    def named(name: str) -> "Lane":
+        group, cluster, _action, batches = name.split("|")
+        return Lane(name, group, cluster, bool(batches))
+
+
+@dataclass(frozen=True)
+class Round:
+    jobs: list[Job]
+    """Leased, and to be sent at once."""
+    idle_for: float
+    """How long there is no point in asking again, unless the bell rings."""
+
+
+class Scheduler:
+    def __init__(self, store: Store, jobs: Jobs, stream: Stream, workers: Workers) -> None:
+        self._store, self._jobs, self._stream, self._workers = store, jobs, stream, workers
+        self._peek = store.redis.register_script(_PEEK)
+
+    def take(self, group: str, *, several_clusters: bool) -> Round:
+        """Leases as many due jobs as the crew's live workers have free slots."""
+        workers = self._workers.alive()
+        slots = sum(worker.slots for worker in workers if worker.group == group)
+        live = {worker.group for worker in workers}
+
+        def ours(lane: Lane) -> bool:
+            # Regular workers inherit what a command's temporary worker has left behind.
+            return lane.group == group or (not group and lane.group not in live)
+
+        now = self._store.now()
+        later, running, waiting = self._peek([LANES, RUNNING], [repr(now), min(slots, 32), key("due", "")])
+        busy = Counter(lane for each in running if ours(lane := Lane.named(each.split()[0])))
+        due = {lane: ids for name, ids in waiting if ids and ours(lane := Lane.named(name))}
+        leased, moved = [], False
+        while due and (free := slots - busy.total()) > 0:
+            lane = min(due, key=busy.__getitem__)
+            in_cluster = sum(count for each, count in busy.items() if each.cluster == lane.cluster)
+            if (several_clusters and in_cluster >= CLUSTER_SHARE * free) or (
+                lane.batches and busy[lane] >= max(1, slots // SLOTS_PER_BATCH)
+            ):
+                del due[lane]
+                continue
+            moved = True
+            if job := self._lease(lane, due[lane].pop(0), group, live):
+                leased.append(job)
+                busy[lane] += 1
+            if not due[lane]:
+                del due[lane]
+        return Round(leased, 0 if moved else float(later or "inf") - now)
+
+    def wait_for_wake_up(self, group: str, seconds: float) -> None:
+        self._store.redis.blpop([key("bell", group)], timeout=max(seconds, 0.01))
+
+    def answers(self) -> bool:
+        """Whether a regular worker is there right now. The roster would vouch for one that died seconds ago."""
+        if all(worker.group for worker in self._workers.alive()):
+            return False
+        redis, wake_up, ring = self._store.redis, key("bell", ""), secrets.token_hex(4)
+        redis.pipeline().lpush(wake_up, ring).ltrim(wake_up, 0, 0).expire(wake_up, 60).execute()
+        deadline = time.monotonic() + ANSWER_WITHIN
+        while (unheard := redis.lindex(wake_up, 0) == ring) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return not unheard
+
+    def overdue(self) -> tuple[int, float | None]:
+        """How many jobs are due and have no worker, and since when the oldest has been."""
+        redis, now = self._store.redis, self._store.now()
+        pipe = redis.pipeline(transaction=False)
+        for lane in redis.zrangebyscore(LANES, "-inf", now):
+            pipe.zcount(key("due", lane), "-inf", now)
+            pipe.zrangebyscore(key("due", lane), "-inf", now, start=0, num=1, withscores=True)
+        replies = pipe.execute()
+        return sum(replies[::2]), min((head[0][1] for head in replies[1::2] if head), default=None)
+
+    def _lease(self, lane: Lane, job_id: str, group: str, live: set[str]) -> Job | None:
+        def take(change: Change) -> Job | None:
+            job = change.job
+            if job.due is None or job.due > change.now:
+                return None
+            # Another worker may still be recording an earlier request.
+            oldest = self._stream.oldest() if job.number and "" in live else None
+            too_early = oldest is not None and arrival_number(oldest) < job.number
+            if too_early or any(not group or theirs in live for theirs in self._jobs.groups_ahead(change)):
+                job.due = change.now + TURN_RECHECK
+                return None
+            job.group = group
+            return job if job.lease(change.now) else None
+
+        try:
+            return self._jobs.change(job_id, take)
+        except ClaimLost:
+            self._store.redis.zrem(key("due", lane.name), job_id)
+        except NewerFormat as error:
+            log.error(str(error))
+            self._store.redis.zadd(key("due", lane.name), {job_id: self._store.now() + 5}, xx=True)
+        return None

@@ -1,0 +1,193 @@
+"""Stores job records. Each change is one transaction over the record and every index that names it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, TypeVar
+
+import orjson
+from pydantic import ValidationError
+
+from deadhead.base.errors import ClaimLost, NewerFormat
+from deadhead.base.times import DAY, HOUR
+from deadhead.ledger.blobs import MANIFEST_LIFETIME
+from deadhead.ledger.connection import CLAIMS, FORMAT, LANES, RUNNING, Store, key
+from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.queue.transaction import COMMIT, Transaction
+from deadhead.ledger.results import Reports
+
+LIFETIME = 30 * DAY
+"""Of a job that has not ended, counted from its due time or its last change."""
+ENDED_LIFETIME = HOUR
+FOLLOWED_LIFETIME = DAY
+
+T = TypeVar("T")
+
+
+@dataclass
+class Change:
+    """A job inside its transaction. Transaction given to `pipe` take effect with it, or not at all."""
+
+    job: Job
+    pipe: Transaction
+    now: float
+
+
+@dataclass(frozen=True)
+class Edit(Generic[T]):
+    job: str
+    make: Callable[[Change], T]
+    """May run more than once. It gives the job's fields new values, and changes none in place."""
+    new: Job | None = None
+    """What it is made on if there is no such job yet."""
+
+
+class Storage:
+    def __init__(self, store: Store, reports: Reports) -> None:
+        self._store, self._redis, self._reports = store, store.redis, reports
+        self._commit = store.redis.register_script(COMMIT)
+
+    def get(self, job: str) -> Job | None:
+        raw = self._redis.get(key("job", job))
+        return _decode(raw) if raw else None
+
+    def having(self, *states: State) -> Iterator[Job]:
+        for state in states:
+            ids = iter(self._redis.zrange(key("jobs", state), 0, -1))
+            while chunk := list(islice(ids, 500)):
+                found = (_decode(raw) for raw in self._redis.mget([key("job", each) for each in chunk]) if raw)
+                yield from (job for job in found if job.state is state)
+
+    def counts(self) -> dict[State, int]:
+        pipe = self._redis.pipeline(transaction=False)
+        for state in State:
+            pipe.zcount(key("jobs", state), self._store.now(), "+inf")
+        return dict(zip(State, pipe.execute(), strict=True))
+
+    def change(self, job: str, make: Callable[[Change], T]) -> T:
+        return self.change_all([Edit(job, make)])[0]
+
+    def change_all(self, edits: Sequence[Edit[T]], parent: Job | None = None) -> list[T]:
+        """Makes the edits in order, again and again until no one has interfered. A `parent`'s claim must hold."""
+        while edits:
+            pipe = Transaction()
+            answers = self._draft(pipe, edits)
+            if parent:
+                pipe.provided("HGET", CLAIMS, parent.id, answers=parent.claim)
+            if pipe.commit(self._commit):
+                return answers
+            if parent and self._redis.hget(CLAIMS, parent.id) != parent.claim:
+                raise ClaimLost(parent.id)
+            if half := len(edits) // 2:  # So that one busy job cannot hold up the others.
+                return self.change_all(edits[:half], parent) + self.change_all(edits[half:], parent)
+        return []
+
+    def groups_ahead(self, change: Change) -> list[str]:
+        """The crew of each job before this one in its target's line."""
+        job = change.job
+        names = self._members(change, key("line", job.target), below=job.number or 1)
+        return [group for group, other in (name.split("|") for name in names) if other != job.id]
+
+    def _members(self, change: Change, name: str, below: int) -> list[str]:
+        """Of a sorted set. The change takes effect only if they are still the same."""
+        query = "ZRANGEBYSCORE", name, "-inf", f"({below}"
+        members: list[str] = self._redis.execute_command(*query)
+        change.pipe.provided(*query, answers=members)
+        return members
+
+    def _keep_manifests(self, change: Change, digest: str, lifetime: int) -> None:
+        """They last as long as any job needs them, and a day more at most, since they may hold Secrets."""
+        job, pipe = change.job, change.pipe
+        manifests, users = key("manifests", digest), key("manifest-users", digest)
+        if not job.state.ended:
+            pipe.zadd(users, {job.id: 0}).expire(users, lifetime).expire(manifests, lifetime, gt=True)
+            return
+        if set(self._members(change, users, below=1)) <= {job.id}:
+            pipe.expire(manifests, MANIFEST_LIFETIME)
+        pipe.zrem(users, job.id)
+
+    def _draft(self, pipe: Transaction, edits: Sequence[Edit[T]]) -> list[T]:
+        ids = list({edit.job for edit in edits})
+        stored = dict(zip(ids, self._redis.mget([key("job", each) for each in ids]), strict=True))
+        for job, raw in stored.items():
+            pipe.provided("GET", key("job", job), answers=raw)
+        answers = []
+        for edit in edits:
+            if not (before := _decode(raw) if (raw := stored[edit.job]) else edit.new):
+                raise ClaimLost(f"there is no job {edit.job}")
+            change = Change(before.model_copy(), pipe, self._store.now())
+            answers.append(edit.make(change))
+            if not raw or vars(change.job) != vars(before):
+                stored[edit.job] = self._save(change, before)
+        return answers
+
+    def _save(self, change: Change, before: Job) -> str:
+        """Returns the record as it will be stored."""
+        job, pipe, now = change.job, change.pipe, change.now
+        if job.state is not before.state:
+            job.updated = now
+            pipe.zrem(key("jobs", before.state), job.id)
+        if job.state.ended:
+            lifetime = FOLLOWED_LIFETIME if job.reports else ENDED_LIFETIME
+        else:
+            lifetime = LIFETIME + int(max(0, (job.due or now) - now))
+        raw = job.model_dump_json(exclude_defaults=True)
+        pipe.set(key("job", job.id), raw, ex=lifetime)
+        pipe.zadd(key("jobs", job.state), {job.id: now + lifetime})
+        if job.state is not before.state:
+            pipe.zremrangebyscore(key("jobs", job.state), "-inf", now)
+        _index_due_time(pipe, job, before)
+        _index_claim(pipe, job, before)
+        _index_queue(pipe, job, before)
+        if job.number and "manifests" in job.event.params:
+            self._keep_manifests(change, job.event.params["manifests"], lifetime)
+        if job.passes != before.passes:
+            self._reports.clear(pipe, job)
+        self._reports.show(pipe, job)
+        return raw
+
+
+def _index_due_time(pipe: Transaction, job: Job, before: Job) -> None:
+    if before.due is not None and (job.due is None or job.lane != before.lane):
+        pipe.zrem(key("due", before.lane), job.id)
+    if job.due is not None:
+        pipe.zadd(key("due", job.lane), {job.id: job.due})
+        pipe.zadd(LANES, {job.lane: job.due}, lt=True)
+        if job.group:  # Where only commands run, no worker ever comes to empty the lane.
+            pipe.expire(key("due", job.lane), LIFETIME)
+    if job.state is not State.RUNNING and (job.due is not None or before.state is State.RUNNING):
+        # Wakes one dispatcher: there is a new due time, or a free slot.
+        wake_up = key("bell", job.group)
+        pipe.lpush(wake_up, 1).ltrim(wake_up, 0, 0).expire(wake_up, 60)
+
+
+def _index_claim(pipe: Transaction, job: Job, before: Job) -> None:
+    if before.claim and (not job.claim or job.lane != before.lane):
+        pipe.hdel(CLAIMS, job.id).zrem(RUNNING, f"{before.lane} {job.id}")
+    if job.claim and job.due:
+        pipe.hset(CLAIMS, job.id, job.claim).zadd(RUNNING, {f"{job.lane} {job.id}": job.due})
+
+
+def _place_in_queue(job: Job) -> tuple[str, int] | None:
+    """A running job is at the head of its target's line, and waiting requests follow in their order."""
+    if job.event.name and not job.start and (job.claim or (job.number and job.state.active)):
+        return f"{job.group}|{job.id}", 0 if job.claim else job.number
+    return None
+
+
+def _index_queue(pipe: Transaction, job: Job, before: Job) -> None:
+    was, place = _place_in_queue(before), _place_in_queue(job)
+    if was and was != place:
+        pipe.zrem(key("line", job.target), was[0])
+    if place and was != place:
+        pipe.zadd(key("line", job.target), dict([place])).expire(key("line", job.target), LIFETIME)
+
+
+def _decode(raw: str) -> Job:
+    try:
+        job = Job.model_validate_json(raw)
+        if job.format == FORMAT:
+            return job
+    except ValidationError:
+        pass
+    raise NewerFormat(f"job {orjson.loads(raw).get('id')} was written by a later version: upgrade Deadhead")

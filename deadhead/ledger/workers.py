@@ -1,0 +1,109 @@
+"""Who is alive, and the running totals that metrics are made of."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from pydantic import BaseModel, Field
+
+from deadhead.base.times import DAY
+from deadhead.ledger.connection import DEAD_LETTERS, Pipeline, Store, key
+from deadhead.ledger.queue.job import Job
+from deadhead.ledger.results import Findings
+from deadhead.schema.results import Outcome
+
+SILENT_AFTER = 10
+
+
+class Worker(BaseModel, serialize_by_alias=True, validate_by_name=True):
+    name: str
+    slots: int
+    policy: str
+    mode: str
+    group: str = Field(default="", alias="crew")
+    health: str = ""
+    """The URL of its health check."""
+    seen: float = 0
+
+
+class Workers:
+    def __init__(self, store: Store) -> None:
+        self._store, self._redis = store, store.redis
+
+    def report_in(self, worker: Worker) -> None:
+        seen = worker.model_copy(update={"seen": self._store.now()})
+        self._redis.pipeline().hset(key("workers"), worker.name, seen.model_dump_json()).expire(
+            key("workers"), DAY
+        ).execute()
+
+    def sign_off(self, name: str) -> None:
+        self._redis.hdel(key("workers"), name)
+
+    def alive(self) -> list[Worker]:
+        """The live ones."""
+        everyone = [Worker.model_validate_json(raw) for raw in self._redis.hvals(key("workers"))]
+        cutoff = self._store.now() - SILENT_AFTER
+        if silent := [worker.name for worker in everyone if worker.seen < cutoff]:
+            self._redis.hdel(key("workers"), *silent)
+        return [worker for worker in everyone if worker.seen >= cutoff]
+
+    def policies(self) -> dict[str, list[Worker]]:
+        """The live workers by the digest of their policy. A command's temporary worker is not one of them."""
+        groups: dict[str, list[Worker]] = {}
+        for worker in sorted(self.alive(), key=lambda each: each.name):
+            if not worker.group:
+                groups.setdefault(worker.policy, []).append(worker)
+        return groups
+
+    def undelivered(self, queue: str) -> int:
+        """The messages on a Celery queue that no worker has taken."""
+        return int(self._redis.llen(queue))
+
+    def dead_letter_count(self) -> int:
+        return int(self._redis.xlen(DEAD_LETTERS))
+
+    def watching(self, cluster: str, sources: Collection[str]) -> None:
+        """Forgets the cluster's other sources, and enters those not yet heard from with the time 0."""
+        pipe = self._redis.pipeline()
+        for known, source in self.syncs():
+            if known == cluster and source not in sources:
+                pipe.zrem(key("syncs"), f"{cluster} {source}")
+        for source in sources:
+            pipe.zadd(key("syncs"), {f"{cluster} {source}": 0}, nx=True)
+        pipe.expire(key("syncs"), DAY).execute()
+
+    def synced(self, cluster: str, source: str) -> None:
+        """Notes that a watcher has just heard from this cluster."""
+        now = self._store.now()
+        pipe = self._redis.pipeline().zadd(key("syncs"), {f"{cluster} {source}": now})
+        pipe.zremrangebyscore(key("syncs"), "(0", now - DAY).execute()
+
+    def syncs(self) -> dict[tuple[str, str], float]:
+        """When each cluster and source was last heard from; 0 if not within the past day."""
+        pairs = self._redis.zrange(key("syncs"), 0, -1, withscores=True)
+        return {_pair(name): moment for name, moment in pairs}
+
+    def count(self, pipe: Pipeline, before: Job, after: Job, findings: Findings) -> None:
+        action, retried = after.event.action, after.attempts > before.attempts
+        counts = Counter(result.outcome for result in findings.results.values())
+        if retried:  # Not the last word.
+            del counts[Outcome.FAILED]
+        if before.polls:  # Counted at the first look.
+            del counts[Outcome.DELETING]
+        if before.outcome is Outcome.STUCK:
+            del counts[Outcome.STUCK]
+        for outcome, count in counts.items():
+            pipe.hincrby(key("outcomes"), f"{action} {outcome}", count)
+        if retried:
+            pipe.hincrby(key("retries"), action, 1)
+
+    def outcomes(self) -> dict[tuple[str, str], int]:
+        """Totals by action and outcome."""
+        return {_pair(name): int(count) for name, count in self._redis.hgetall(key("outcomes")).items()}
+
+    def retries(self) -> dict[str, int]:
+        """Totals by action."""
+        return {action: int(count) for action, count in self._redis.hgetall(key("retries")).items()}
+
+
+def _pair(name: str) -> tuple[str, str]:
+    return name.partition(" ")[::2]

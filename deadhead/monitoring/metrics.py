@@ -1,0 +1,99 @@
+"""Prometheus metrics. All come from the ledger, so they are fleet-wide, and every process serves the same ones."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from deadhead.base.errors import Transient
+from deadhead.features import watched_clusters
+from deadhead.ledger import Ledger
+from deadhead.ledger.limits import BUDGETS, EVERYWHERE
+from deadhead.ledger.stream import arrival_number
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.policy import Policy
+from deadhead.schema.results import Outcome
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def exposition(ledger: Ledger, policy: Policy) -> bytes:
+    """The body of /metrics. While Redis is away it holds `deadhead_redis_up 0` alone: unknown is not zero."""
+    try:
+        families, up = [*_work(ledger), *_limits(ledger, policy), *_processes(ledger, policy)], 1
+    except Transient:
+        families, up = [], 0
+    return generate_latest(_Snapshot([_gauge("redis_up", "1 if this process can use Redis.", up), *families]))
+
+
+def backlog(ledger: Ledger) -> tuple[int, float]:
+    """How many events and due jobs wait for a worker, and for how long the oldest has."""
+    now, (due, since) = ledger.store.now(), ledger.scheduler.overdue()
+    unread = ledger.stream.oldest()
+    oldest = min(since or now, arrival_number(unread) / 1e6 if unread else now)
+    return due + ledger.stream.backlog(), max(0, now - oldest)
+
+
+def _work(ledger: Ledger) -> Iterator[Metric]:
+    # Counters start at zero, or `increase` would miss the first failure.
+    outcomes = dict.fromkeys(product(ACTIONS, map(str, Outcome)), 0) | ledger.workers.outcomes()
+    yield _by("action outcome", "outcomes_total", "Results that steps have reported.", outcomes)
+    retries = dict.fromkeys(ACTIONS, 0) | ledger.workers.retries()
+    yield _by("action", "retries_total", "Failed steps that were given another attempt.", retries)
+    yield _by("state", "jobs", "Jobs in each state, parked and stuck among them.", ledger.jobs.counts())
+    size, age = backlog(ledger)
+    yield _gauge("backlog", "Events and due jobs that wait for a worker.", size)
+    yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has waited.", age)
+    yield _gauge("dead_letters", "Refused events that are on record.", ledger.workers.dead_letter_count())
+
+
+def _limits(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
+    limits = {each: getattr(policy.budget, each) for each in BUDGETS}
+    tripped, pauses = ledger.limits.breakers(), ledger.limits.pauses()
+    left = {
+        each: 0 if each in tripped else max(0, limit - ledger.limits.spent(each, policy.budget.per))
+        for each, limit in limits.items()
+    }
+    yield _by("budget", "budget_limit", "Deletions allowed in one window.", limits)
+    yield _by("budget", "budget_left", "Deletions that the budget still allows.", left)
+    breakers = {each: each in tripped for each in BUDGETS}
+    yield _by("budget", "breaker_tripped", "1 from overspending until `deadhead resume --budget`.", breakers)
+    paused = {each: each in pauses or EVERYWHERE in pauses for each in policy.clusters}
+    yield _by("cluster", "paused", "1 while writes to the cluster are paused.", paused)
+
+
+def _processes(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
+    syncs = ledger.workers.syncs()
+    stalest = {
+        name: min((moment for (cluster, _), moment in syncs.items() if cluster == name), default=0)
+        for name in watched_clusters(policy)
+    }
+    meaning = "When a watcher last heard from the cluster, going by its stalest watch. 0 if never."
+    yield _by("cluster", "last_sync_timestamp_seconds", meaning, stalest)
+    policies = ledger.workers.policies()
+    yield _gauge("workers", "Live workers.", sum(map(len, policies.values())))
+    yield _gauge("worker_policies", "Different policies among the live workers.", len(policies))
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"deadhead_{name}", meaning, value)
+
+
+def _by(labels: str, name: str, meaning: str, values: Mapping[Any, float]) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"deadhead_{name}", meaning, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key if isinstance(key, tuple) else [str(key)], value)
+    return family
+
+
+@dataclass
+class _Snapshot(Collector):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families

@@ -1,0 +1,130 @@
+"""Why an object went or stays: the rule's verdict now, the jobs about it, and the audit log."""
+
+import time
+from dataclasses import dataclass, field
+from itertools import islice
+
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.times import format_duration
+from deadhead.features import features_on
+from deadhead.fleet.protection import objection
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource, object_name, terminating
+from deadhead.ledger import Ledger
+from deadhead.ledger.audit import Record
+from deadhead.ledger.queue.job import Job, State
+from deadhead.operations.plan import foreseen
+from deadhead.schema.results import Outcome, Result, result_for
+
+WRITES_SHOWN = 20
+_NEVER = "; time alone will not change that"
+_UNDER_WAY = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An object as a person names it: `shoot/dev-1`, `configmaps/settings`."""
+
+    kind: str
+    name: str
+    namespace: str | None
+
+    @staticmethod
+    def parse(text: str, namespace: str | None) -> "Subject":
+        kind, _, name = text.partition("/")
+        if not kind.strip() or not name.strip() or "/" in name:
+            raise InvalidInput(f"{text!r:.80} is not KIND/NAME, such as shoot/dev-1")
+        return Subject(kind, name, namespace)
+
+    def __str__(self) -> str:
+        return object_name(self.kind, self.namespace, self.name)
+
+    def is_in(self, record: Record) -> bool:
+        kind = record.kind.lower()
+        spellings = (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
+        same_place = record.name == self.name and self.namespace in (None, record.namespace)
+        return same_place and self.kind.lower().partition(".")[0] in spellings
+
+
+@dataclass
+class Explanation:
+    results: list[Result] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    writes: list[Record] = field(default_factory=list)
+    """Newest first."""
+
+
+def explain(snapshot: Snapshot, ledger: Ledger, subject: Subject, only: str | None) -> Explanation:
+    records = (each for each in ledger.audit.newest_first() if subject.is_in(each) and only in (None, each.cluster))
+    found = Explanation(writes=list(islice(records, WRITES_SHOWN)))
+    for cluster in snapshot.chosen(only):
+        try:
+            live = _live_objects(cluster, subject)
+            for resource, obj in live:
+                found.results.append(_fate(snapshot, ledger, cluster, resource, obj, found))
+        except InvalidInput:
+            raise
+        except DeadheadError as error:
+            found.errors.append(str(error))
+            continue
+        deletions = [each for each in found.writes if each.cluster == cluster.name and each.may_have_deleted]
+        if deletions and not live:
+            found.results.append(_deleted(ledger, deletions[0]))
+    if not found.results and not found.errors:
+        found.errors.append(f"{subject} does not exist, and the audit log has no deletion of it")
+    return found
+
+
+def _live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource, Obj]]:
+    resources = cluster.discovery().named(subject.kind)
+    if subject.namespace is None and any(resource.namespaced for resource in resources):
+        raise InvalidInput(f"a {resources[0].kind} has a namespace: give it with -n")
+    return [(each, obj) for each in resources if (obj := cluster.get(each, subject.namespace, subject.name))]
+
+
+def _fate(
+    snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, found: Explanation
+) -> Result:
+    """What the rules say, unless a job is already at work on it."""
+    uid, fate = obj["metadata"]["uid"], _by_the_rules(snapshot, cluster, resource, obj, found.errors)
+    jobs = [
+        job
+        for job in ledger.jobs.having(*_UNDER_WAY)
+        if job.cluster == cluster.name and uid in (job.uid, job.event.uid, *(each.uid for each in job.objects))
+    ]
+    found.jobs += jobs
+    if not jobs or (fate.outcome is Outcome.KEPT and fate.action and not terminating(obj)):
+        return fate
+    job, outcomes = jobs[0], {State.HELD: Outcome.HELD, State.STUCK: Outcome.STUCK, State.WAITING: Outcome.DELETING}
+    outcome = outcomes.get(job.state, Outcome.FAILED)
+    return result_for(job.event.action, cluster.name, obj, outcome, job.problem or job.reason)
+
+
+def _by_the_rules(snapshot: Snapshot, cluster: Cluster, resource: Resource, obj: Obj, errors: list[str]) -> Result:
+    policy, now = snapshot.policy, time.time()
+    features = features_on(policy, cluster.name)
+    scopes = (scope for feature in features for scope in feature.scopes_on(snapshot, cluster, errors))
+    protection = objection(policy, "", obj, now)
+    reason = protection.reason if protection else "no rule of this policy is about it"
+    fate = result_for("", cluster.name, obj, Outcome.KEPT, reason)
+    for result, verdict in filter(
+        None, (foreseen(each, cluster, obj) for each in scopes if str(each.resource) == str(resource))
+    ):
+        if verdict.delete:
+            remark = "" if policy.enforcing else "; it stays while the mode is dry-run"
+        else:
+            remark = f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
+        fate = result.model_copy(update={"reason": result.reason + remark})
+        if verdict.delete or verdict.due:
+            break
+    return fate
+
+
+def _deleted(ledger: Ledger, record: Record) -> Result:
+    reason = f"{record.evidence} (rule {record.rule}; asked for by {record.sender} at {record.time}; job {record.job})"
+    if record.uid and ledger.blobs.backups.get(record.uid):
+        reason += "; `deadhead restore` can bring it back"
+    about = record.model_dump(include={"action", "cluster", "kind", "namespace", "name", "uid"})
+    return Result(outcome=Outcome.DELETED, reason=reason, **about)

@@ -1,0 +1,43 @@
+"""Retry and cancel, by the id of a job, of an event, or of a dead letter. Each says what it did."""
+
+from deadhead.base.errors import InvalidInput
+from deadhead.ledger import Ledger
+from deadhead.ledger.queue.job import Origin
+from deadhead.ledger.stream import DeadLetter
+from deadhead.schema.events import parse_event
+
+
+def retry(ledger: Ledger, by: str, any_id: str) -> list[str]:
+    if letter := _dead_letter(ledger, any_id):
+        event_id = ledger.stream.append(parse_event(letter.json), by)
+        ledger.stream.drop_dead_letter(any_id)
+        return [f"Sent again as event {event_id}"]
+    if not (found := [job for job in map(ledger.jobs.get, ledger.jobs_of(any_id)) if job]):
+        raise unknown(any_id)
+    if not (unfinished := [job for job in found if not job.state.ended]):
+        raise InvalidInput(f"{any_id} has ended: submit its event again")
+    for job in unfinished:
+        ledger.controls.retry(job.id, Origin(sender=by, fresh=True))
+    return [f"Retrying job {job.id}" for job in unfinished]
+
+
+def cancel(ledger: Ledger, by: str, any_id: str) -> str:
+    if _dead_letter(ledger, any_id):
+        ledger.stream.drop_dead_letter(any_id)
+        return f"Discarded event {any_id}"
+    if ledger.controls.cancel(any_id, by) or ledger.cancel(any_id, by):
+        return f"Cancelled {any_id}"
+    if ledger.jobs.get(any_id) or ledger.status(any_id, brief=True):
+        return f"{any_id} had ended already"
+    raise unknown(any_id)
+
+
+def unknown(any_id: str) -> InvalidInput:
+    return InvalidInput(
+        f"no job or event has the id {any_id!r:.60}; one that has ended is remembered for a day at most"
+    )
+
+
+def _dead_letter(ledger: Ledger, any_id: str) -> DeadLetter | None:
+    """Only an event's id has a hyphen."""
+    return next((each for each in ledger.stream.dead_letters() if each.id == any_id), None) if "-" in any_id else None

@@ -1,0 +1,56 @@
+"""What the policy would do now, by the scopes that the chains use."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.features import features_on
+from deadhead.fleet.foresight import with_budgets
+from deadhead.fleet.scope import Scope
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj
+from deadhead.schema.results import Outcome, Result, Verdict, result_for
+
+
+def plan(snapshot: Snapshot, only: str | None = None) -> tuple[list[Result], list[str]]:
+    clusters = snapshot.chosen(only)
+    with ThreadPoolExecutor(8) as pool:
+        plans = list(pool.map(lambda cluster: _plan_cluster(snapshot, cluster, len(clusters) == 1), clusters))
+    errors = dict.fromkeys(error for _, each in plans for error in each)
+    return with_budgets(snapshot.policy, [result for each, _ in plans for result in each]), list(errors)
+
+
+def foreseen(scope: Scope, cluster: Cluster, obj: Obj) -> tuple[Result, Verdict] | None:
+    """One object's trouble is its own result, and hides no other's."""
+    try:
+        return scope.foresee(cluster, obj, time.time())
+    except DeadheadError as error:
+        return result_for(scope.action, cluster.name, obj, Outcome.FAILED, str(error)), Verdict(False, "", str(error))
+
+
+def _plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool) -> tuple[list[Result], list[str]]:
+    results: list[Result] = []
+    errors: list[str] = []
+
+    @contextmanager
+    def noting_errors() -> Iterator[None]:
+        try:
+            yield
+        except DeadheadError as error:
+            if alone and isinstance(error, InvalidInput):
+                raise
+            errors.append(str(error))
+
+    for feature in features_on(snapshot.policy, cluster.name):
+        with noting_errors(), ThreadPoolExecutor(16) as pool:
+            for scope in feature.scopes_on(snapshot, cluster, errors):
+                with noting_errors():
+                    # Looking ahead may wait for another service. Anything else is judged as it is listed.
+                    each = pool.map if scope.look_ahead else map
+                    for found in each(partial(foreseen, scope, cluster), scope.objects(cluster)):
+                        results += found[:1] if found else ()
+    return results, errors

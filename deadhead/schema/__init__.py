@@ -1,0 +1,1 @@
+"""What users write and read: the policy, events, actions and results."""

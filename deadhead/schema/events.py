@@ -1,0 +1,104 @@
+"""An event is a hint: it names an action and an object, never a decision."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+import orjson
+from pydantic import Field, field_validator, model_validator
+
+from deadhead.base.errors import InvalidInput
+from deadhead.schema.actions import ACTIONS, Action
+from deadhead.schema.fields import ClusterName, Name, Namespace, Strict, Token, nearest, validate
+from deadhead.schema.policy import Policy
+
+MAX_EVENT_BYTES = 2**20
+
+
+class Event(Strict):
+    """Asks for an action on an object, a namespace or a cluster. The workers' policy decides what is done."""
+
+    version: Literal[1] = 1
+    action: Annotated[str, Field(json_schema_extra={"enum": [*ACTIONS]})]
+    cluster: ClusterName | None = None
+    """May be left out where the policy gives the action one cluster."""
+    namespace: Namespace | None = None
+    name: Name | None = None
+    """Without it, the whole namespace or cluster is swept."""
+    uid: Token | None = None
+    """Act on this object only, not on a later one of the same name."""
+    idempotency_key: Token | None = None
+    """For a day, the same event with the same key is the same job."""
+    dry_run: bool = False
+    """Write nothing, even if the policy enforces."""
+    params: dict[str, Any] = Field(default={})
+    fingerprint: Token | None = None
+    """Which cluster the sender means. A worker that knows another under that name refuses."""
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _known_version(cls, version: object) -> object:
+        if type(version) is not int or version != 1:
+            raise ValueError("unknown version (this Deadhead reads version 1)")
+        return version
+
+    @field_validator("action")
+    @classmethod
+    def _known_action(cls, action: str) -> str:
+        if action not in ACTIONS:
+            raise ValueError(f"unknown action {action!r:.60} ({nearest(action, list(ACTIONS))})")
+        return action
+
+    @model_validator(mode="after")
+    def _fits_its_action(self) -> Self:
+        validate(self.spec.params, self.params, "params")
+        if self.name and not self.namespace and self.spec.namespaced:
+            raise ValueError(f"namespace: {self.action} needs one with a name")
+        if self.namespace and self.spec.namespaced is False:
+            raise ValueError(f"namespace: {self.action} takes none")
+        if not self.name and (self.uid or self.spec.request):
+            raise ValueError(f"name: is required with {'a uid' if self.uid else self.action}")
+        if self.params.get("now") and not self.uid:
+            raise ValueError("uid: is required with params.now")
+        return self
+
+    @property
+    def spec(self) -> Action:
+        return ACTIONS[self.action]
+
+    @property
+    def kind(self) -> str:
+        return self.spec.kind or str(self.params.get("kind", ""))
+
+    def to_json(self) -> str:
+        fields = {"version": 1} | self.model_dump(exclude_defaults=True)
+        return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
+
+    def with_cluster(self, policy: Policy) -> "Event":
+        """This event with its cluster filled in, if the policy allows the action there."""
+        section = self.spec.section
+        clusters = policy.clusters_of(section) if section else list(policy.clusters)
+        if not clusters:
+            raise InvalidInput(f"{self.action} is off: the policy has no `{section}` section")
+        if self.cluster in clusters:
+            return self
+        if self.cluster:
+            what = f"{self.action} is not on for" if self.cluster in policy.clusters else "unknown"
+            raise InvalidInput(f"{what} cluster {self.cluster} ({nearest(self.cluster, clusters)})")
+        if len(clusters) > 1:
+            raise InvalidInput(f"{self.action} needs a cluster: one of {', '.join(clusters)}")
+        return self.model_copy(update={"cluster": clusters[0]})
+
+
+def parse_event(raw: bytes | str) -> Event:
+    if len(raw) > MAX_EVENT_BYTES:
+        raise InvalidInput(f"event: larger than the limit of {MAX_EVENT_BYTES // 2**20} MiB")
+    return validate(Event, read_json(raw), "event")
+
+
+def read_json(raw: bytes | str) -> object:
+    try:
+        return orjson.loads(raw if isinstance(raw, str) else raw.decode(json.detect_encoding(raw)))
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"event: not UTF-8 text (byte {error.start})") from None
+    except orjson.JSONDecodeError as error:
+        raise InvalidInput(f"event: not JSON, or nested too deeply: {error}") from None

@@ -1,0 +1,9 @@
+"""The `applications` section."""
+
+from deadhead.base.times import MINUTE
+from deadhead.schema.fields import ClusterName, Period, Strict
+
+
+class Applications(Strict):
+    cluster: ClusterName = "default"
+    sync_period: Period = 5 * MINUTE

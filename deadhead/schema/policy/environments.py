@@ -1,0 +1,33 @@
+"""The `environments` section, and the `params` of `environment.apply` and `environment.prune`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from deadhead.schema.fields import Clusters, Digest, Kind, NamespacePattern, Strict, Token
+
+MAX_OBJECTS = 20_000
+
+
+class Environments(Strict):
+    clusters: Clusters = Field(default=["default"])
+    namespaces: Annotated[list[NamespacePattern], Field(min_length=1)] | None = None
+    cluster_kinds: list[Kind] | None = None
+
+
+class PruneParams(Strict):
+    manifests: Digest
+    everywhere: bool = False
+    """Also delete orphans that are cluster-scoped, or in a namespace that the manifests do not use."""
+    allow_mass_delete: bool = False
+    uids: Annotated[list[Token], Field(max_length=MAX_OBJECTS)] | None = None
+    """Delete no orphans but these: the ones that a dry run has shown."""
+    as_of: Annotated[int, Field(ge=0)] | None = None
+    """From the `details` of that dry run. The request is refused if other manifests have come in since."""
+
+
+class ApplyParams(PruneParams):
+    force: bool = False
+    """Take over fields that another manager has set."""
+    prune: bool = False
+    """Prune once every object is applied."""

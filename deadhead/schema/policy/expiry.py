@@ -1,0 +1,38 @@
+"""The `params` of `object.expire`."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from deadhead.schema.fields import BATCH_SIZE, Namespace, Strict
+
+# Wider than the policy's kinds and names: a CRD's kind may hold a hyphen, and a Role's name nearly anything.
+AnyKind = Annotated[str, Field(pattern=r"^[A-Za-z][-A-Za-z0-9]{0,62}$")]
+AnyName = Annotated[str, Field(pattern=r"^[^/%]+$", max_length=2000)]
+ApiVersion = Annotated[str, Field(pattern=r"^([-a-z0-9.]{1,253}/)?[-a-z0-9]{1,63}$")]
+
+
+class ObjectName(Strict):
+    api_version: ApiVersion
+    kind: AnyKind
+    namespace: Namespace | None = None
+    name: AnyName
+
+
+class ExpireParams(Strict):
+    kind: AnyKind | None = None
+    """Required with a name. Without a name, only this kind is swept."""
+    api_version: ApiVersion | None = None
+    """Needed only where two API groups have that kind."""
+    objects: Annotated[list[ObjectName], Field(min_length=1, max_length=BATCH_SIZE)] | None = None
+    """Look at just these objects, in one job."""
+    due: bool = False
+    """Look at the objects whose time has come. Deadhead sends this to itself."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.api_version and not self.kind:
+            raise ValueError("apiVersion needs a kind")
+        if sum(map(bool, (self.kind, self.objects, self.due))) > 1:
+            raise ValueError("give only one of kind, objects and due")
+        return self

@@ -1,0 +1,55 @@
+"""The sections that belong to no one feature."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from deadhead.base.times import DAY, HOUR, MINUTE
+from deadhead.schema.fields import File, NamespacePattern, Period, Strict
+
+Count = Annotated[int, Field(ge=0)]
+
+
+class ClusterAccess(Strict):
+    kubeconfig: File | None = None
+    context: Annotated[str, Field(pattern=r"\S")] | None = None
+    requests_per_second: Annotated[float, Field(gt=0)] | None = None
+    """A cap for each process."""
+
+
+class Protect(Strict):
+    namespaces: list[NamespacePattern] = Field(default=[])
+    allow_kinds: list[Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"]] = (
+        Field(default=[])
+    )
+
+
+class Budget(Strict):
+    shoots: Count = 10
+    pods: Count = 20_000
+    objects: Count = 500
+    per: Period = HOUR
+
+
+class Retention(Strict):
+    audit: Period = 30 * DAY
+    backups: Period = 7 * DAY
+
+
+class Retry(Strict):
+    attempts: Annotated[int, Field(ge=1, le=1000)] | None = None
+    backoff: Period | None = None
+
+
+class Watch(Strict):
+    resync: Period = 10 * MINUTE
+    deadline: Period = 20
+    """How long a watch may stay silent before it is opened again."""
+
+
+class Notify(Strict):
+    events: bool = True
+    """Post Kubernetes Events on shoots."""
+    webhook_url_file: File | None = None
+    """A webhook's URL is its secret, so it is read from here or from DEADHEAD_WEBHOOK_URL."""
+    format: Literal["json", "slack"] = "json"

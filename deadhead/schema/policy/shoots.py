@@ -1,0 +1,23 @@
+"""The `shoots` section, and the `params` of `shoot.retire`."""
+
+from deadhead.base.times import HOUR
+from deadhead.schema.fields import ClusterName, Duration, LabelSelector, Namespaces, Period, Strict
+from deadhead.schema.policy.kyma import Kyma
+
+
+class Shoots(Strict):
+    cluster: ClusterName = "default"
+    namespaces: Namespaces
+    max_age: Period
+    selector: LabelSelector = "owner.do-not-delete!=true"
+    stuck_after: Period = 2 * HOUR
+    allow_early: bool = False
+    approval: bool = False
+    warn_for: Duration = 0
+    hibernate_for: Duration = 0
+    kyma: Kyma | None = None
+
+
+class RetireParams(Strict):
+    now: bool = False
+    """Retire the shoot before its age. Needs the event's `uid`, and `shoots.allowEarly` in the policy."""

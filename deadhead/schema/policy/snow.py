@@ -1,0 +1,23 @@
+"""The `snow` section, and the `params` of `snow.apply` and `snow.delete`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from deadhead.schema.fields import ClusterName, Digest, Namespaces, Strict
+
+
+class Snow(Strict):
+    cluster: ClusterName = "default"
+    namespaces: Namespaces | None = None
+    """Limits where configs, and with them the devices' credentials, may be written or deleted."""
+
+
+class SnowApplyParams(Strict):
+    manifests: Digest
+    ssh_public_key: Annotated[str, Field(pattern=r"^ssh-rsa [A-Za-z0-9+/]{100,3000}={0,2}$")] | None = None
+    """Imported on the devices that lack the cluster's default key. One line, without a comment."""
+
+
+class SnowDeleteParams(Strict):
+    manifests: Digest

@@ -1,1 +1,0 @@
-"""EKS Anywhere on Snow: validation, generated objects and upgrade detection."""

@@ -1,1 +1,0 @@
-"""Tanka: environments, their order of apply, and their orphans."""

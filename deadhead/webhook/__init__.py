@@ -1,1 +1,0 @@
-"""The webhook that tells people."""

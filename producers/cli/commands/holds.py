@@ -1,0 +1,80 @@
+"""pause, resume and approve: what holds work, and what lets it go on."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deadhead.base.text import counted, printable
+from producers.cli.app import ClusterOption, NamespaceOption, PolicyFile, app
+
+if TYPE_CHECKING:
+    from deadhead.ledger import Ledger
+
+
+class Budget(StrEnum):
+    SHOOTS = "shoots"
+    PODS = "pods"
+    OBJECTS = "objects"
+
+
+@app.command(epilog='Example: deadhead pause --cluster garden --reason "incident review"')
+def pause(
+    cluster: ClusterOption = None,
+    reason: Annotated[str, typer.Option(help="Shown on everything that is held.")] = "",
+    _policy: PolicyFile = None,
+) -> None:
+    """Hold every write, on one cluster or on all, until `deadhead resume`."""
+    from deadhead.fleet.snapshot import load_snapshot
+    from deadhead.operations import holds
+    from producers.cli.session import open_ledger, sender
+
+    if cluster:  # A misspelt name would pause nothing. Pausing everything needs no policy, even a broken one.
+        load_snapshot().cluster(cluster)
+    with open_ledger() as ledger:
+        holds.pause(ledger, sender(), cluster, reason)
+        print(f"Paused {f'cluster {cluster}' if cluster else 'every cluster'}. `deadhead resume` lifts it.")
+
+
+@app.command(epilog="Example: deadhead resume --budget shoots")
+def resume(
+    cluster: ClusterOption = None,
+    budget: Annotated[
+        Budget | None, typer.Option(help="Clear this breaker and open a new window, instead of lifting a pause.")
+    ] = None,
+) -> None:
+    """Lift pauses, or clear a tripped budget. Held jobs are checked again and go on."""
+    from deadhead.operations import holds
+    from producers.cli.session import open_ledger, sender
+
+    with open_ledger() as ledger:
+        what, woken = holds.resume(ledger, sender(), cluster, budget)
+        print(f"{what}; {counted(woken, 'held job')} will be checked again.")
+        _say_what_is_left(ledger)
+
+
+@app.command(epilog="Example: deadhead approve dev-1 -n garden-dev")
+def approve(
+    name: Annotated[str, typer.Argument(metavar="SHOOT", help="The name of a shoot that waits for approval.")],
+    namespace: NamespaceOption = None,
+    uid: Annotated[str | None, typer.Option(help="Refuse unless the waiting shoot has this UID.")] = None,
+) -> None:
+    """Let a shoot's retirement go on. The approval is for that very shoot, not a later one of its name."""
+    from deadhead.operations import holds
+    from producers.cli.session import open_ledger, sender
+
+    with open_ledger() as ledger:
+        held = holds.approve(ledger, sender(), name.removeprefix("shoot/").removeprefix("Shoot/"), namespace, uid)
+        print(printable(f"Approved {held.subject} ({held.uid}). It is checked again first."))
+        _say_what_is_left(ledger)
+
+
+def _say_what_is_left(ledger: "Ledger") -> None:
+    from producers.cli.output import note
+
+    for cluster, why in ledger.limits.pauses().items():
+        note(f"Still {why} ({'every cluster' if cluster == '*' else cluster})")
+    for budget in ledger.limits.breakers():
+        note(f"The {budget} breaker is still tripped: `deadhead resume --budget {budget}` clears it.")
+    if not ledger.workers.alive():
+        note("No worker is running: start one, or repeat the command whose work was held.")

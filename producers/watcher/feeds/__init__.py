@@ -1,1 +1,0 @@
-"""One module for each chain that reacts to changes. Its `watch(watcher)` says what to follow."""

@@ -1,0 +1,186 @@
+"""shoot.retire: check, route, stage, have the shoot deleted, and wait until it is gone.
+
+check ─> route ─> stage ─┬─> confirm ─────> delete ─┬─> wait     directly
+                         └─> deprovision ─> poll ───┘            through Kyma
+"""
+
+from dataclasses import replace
+
+from deadhead.base.errors import Conflict, Gone, Permanent
+from deadhead.base.times import parse_time
+from deadhead.features.shoots import rules
+from deadhead.features.shoots.kyma.marks import outline
+from deadhead.features.shoots.kyma.records import Phase
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.features.shoots.stages import current_stage, staged
+from deadhead.kube.objects import terminating
+from deadhead.ledger.queue.job import State
+from deadhead.schema.policy import switched_on
+from deadhead.schema.policy.shoots import RetireParams
+from deadhead.schema.results import Notice, Outcome, Verdict
+from workers.chains.shoots import kyma
+from workers.chains.shoots.verdicts import Retirement, Stale, departed, judge, scope, stale_shoot, take_back
+from workers.deletion.find import keep_asleep
+from workers.deletion.verify import not_gone_yet
+from workers.engine.chain import Chain
+from workers.engine.context import Context
+from workers.engine.step import Continue, Done, Next, step
+from workers.guard import WriteDenied
+
+
+@step("shoot.check", Retirement)
+def check(ctx: Context[Retirement]) -> Next:
+    if not ctx.event.name:
+        return _sweep(ctx)
+    if isinstance(shoot := kyma.shoot_or_outline(ctx), Done):
+        return shoot
+    if (work := kyma.recall(ctx)) and not work.having(Phase.NEW, Phase.FAILED):
+        return Continue(poll)
+    if ctx.guard.dry_run and (foreseen := scope(ctx).foresee(ctx.cluster, shoot, ctx.now())):
+        return Done(foreseen[0], foreseen[1].due)
+    leaving = terminating(shoot) and not work
+    if not (leaving and ctx.data.asked) and isinstance(kept := judge(ctx, shoot), Done):
+        return kept
+    ctx.data.shoot = outline(shoot)
+    if leaving:
+        return Continue(wait)
+    return kyma.choose_route(ctx) if _no_one_to_ask(ctx) else Continue()
+
+
+@step("shoot.route", Retirement)
+def route(ctx: Context[Retirement]) -> Next:
+    return kyma.choose_route(ctx)
+
+
+@step("shoot.stage", Retirement)
+def stage(ctx: Context[Retirement]) -> Next:
+    if isinstance(found := stale_shoot(ctx), Done):
+        return found
+    shoot, why = found
+    if terminating(shoot):
+        return Continue(wait)
+    if not (current := current_stage(shoot, switched_on(ctx.policy.shoots), ctx.now())):
+        return Continue()
+    if current.changes:
+        why = replace(why, reason=ctx.data.kyma.explain(why.reason)) if ctx.data.kyma else why
+        ctx.data.staging = True  # A patch whose answer is lost may have worked.
+        if kept := kyma.begin_stage(ctx, shoot, current.name, current.changes, why):
+            return kept
+    result = ctx.result(shoot, Outcome.KEPT, current.keeps(why).reason)
+    if ctx.data.staging or ctx.job.crashes:
+        ctx.guard.notices.append(Notice.about(result, current.topic))
+    return Done(result, current.until)
+
+
+@step("shoot.confirm", Retirement)
+def confirm(ctx: Context[Retirement]) -> Next:
+    return found if isinstance(found := _confirmed_shoot(ctx), Done) else Continue()
+
+
+@step("shoot.delete", Retirement, backoff="2s")
+def delete(ctx: Context[Retirement]) -> Next:
+    if isinstance(found := _confirmed_shoot(ctx), Done):
+        return found
+    shoot, why = found
+    if terminating(shoot):
+        return Continue()
+    asked_before, ctx.data.asked = ctx.data.asked, True  # A call that times out may have worked.
+    try:
+        ctx.guard.delete(ctx.cluster, SHOOT, shoot, why)
+    except (Conflict, Gone, Permanent, WriteDenied) as refusal:
+        ctx.data.asked = asked_before
+        if isinstance(refusal, WriteDenied):
+            take_back(ctx, shoot, Verdict(False, "shoot.withheld", str(refusal)), stages=False)
+        if rules.DUAL_APPROVAL_REFUSAL not in str(refusal):
+            raise
+        command = f"kubectl delete shoot {ctx.event.name} -n {ctx.event.namespace}"
+        return ctx.done(Outcome.HELD, f"confirmed; dual approval applies, so a second person must run `{command}`")
+    return Continue()
+
+
+@step("shoot.deprovision", Retirement, backoff="2s")
+def deprovision(ctx: Context[Retirement]) -> Next:
+    return kyma.ask(ctx)
+
+
+@step("shoot.poll", Retirement, attempts=20, backoff="2s", observes=True)
+def poll(ctx: Context[Retirement]) -> Next:
+    if isinstance(work := kyma.follow(ctx), Continue | Done):
+        return work
+    if not work.having(Phase.NEW, Phase.RUNNING):
+        raise Permanent(work.describe(Phase.FAILED))
+    return _not_gone_yet(ctx, work.since, work.describe(Phase.NEW, Phase.RUNNING, Phase.FAILED))
+
+
+@step("shoot.wait", Retirement, attempts=20, backoff="2s", observes=True)
+def wait(ctx: Context[Retirement]) -> Next:
+    ctx.data.asked = True
+    if isinstance(shoot := departed(ctx, ctx.read(SHOOT)), Done):
+        return shoot
+    ctx.data.since = parse_time(shoot["metadata"].get("deletionTimestamp")) or ctx.data.since or ctx.now()
+    return _not_gone_yet(ctx, ctx.data.since, rules.describe_deletion(shoot), hopeless=rules.deletion_failed(shoot))
+
+
+@step("shoot.withdraw", Retirement)
+def withdraw(ctx: Context[Retirement]) -> Next:
+    """A parked job may be retried, so its stages and its approval stay."""
+    shoot = ctx.cluster.get(SHOOT, ctx.event.namespace, ctx.event.name or "")
+    if shoot and ctx.event.uid in (None, shoot["metadata"]["uid"]):
+        for_good = ctx.job.closing is not State.PARKED
+        take_back(ctx, shoot, Verdict(False, f"job.{ctx.job.closing}", ctx.job.reason), stages=for_good)
+        if for_good and not ctx.guard.dry_run:
+            ctx.blobs.approvals.drop(shoot["metadata"]["uid"])
+            if (work := kyma.recall(ctx)) and work.finished:
+                kyma.forget(ctx, work)
+    return Done()
+
+
+def _no_one_to_ask(ctx: Context[Retirement]) -> bool:
+    """Then choosing the route needs no task of its own."""
+    return not switched_on(ctx.policy.shoots).kyma
+
+
+def _unstaged(ctx: Context[Retirement]) -> bool:
+    return not staged(switched_on(ctx.policy.shoots), ctx.params(RetireParams).now) or bool(kyma.recall(ctx))
+
+
+RETIRE = Chain(
+    "shoot.retire",
+    check.may_branch(poll, wait),
+    route.skip_if(_no_one_to_ask),
+    stage.skip_if(_unstaged).may_branch(wait),
+    confirm.skip_if(lambda ctx: ctx.data.kyma),
+    delete.skip_if(lambda ctx: ctx.data.kyma),
+    deprovision.skip_if(lambda ctx: not ctx.data.kyma),
+    poll.skip_if(lambda ctx: not ctx.data.kyma),
+    wait,
+    undo=withdraw,
+)
+
+
+def _not_gone_yet(ctx: Context[Retirement], since: float, words: str, hopeless: bool = False) -> Next:
+    patience = 0 if hopeless else switched_on(ctx.policy.shoots).stuck_after
+    outcome = not_gone_yet(ctx, ctx.job.result(Outcome.DELETING, ""), since, patience, words)
+    return Done() if ctx.guard.dry_run else outcome
+
+
+def _confirmed_shoot(ctx: Context[Retirement]) -> Stale | Done:
+    found = stale_shoot(ctx)
+    if isinstance(found, Done) or terminating(found.shoot) or rules.confirmed(found.shoot):
+        return found
+    shoot, why = found
+    return Stale(ctx.guard.prepare(ctx.cluster, SHOOT, shoot, rules.confirmation(shoot), "confirm", why), why)
+
+
+def _sweep(ctx: Context[Retirement]) -> Next:
+    """Each shoot gets a job of its own, as one may take an hour and fail by itself."""
+    shoots, listed = scope(ctx), set()
+    for shoot in shoots.objects(ctx.cluster, ctx.event.namespace):
+        listed.add(shoot["metadata"]["uid"])
+        if (verdict := shoots.judge(shoot, ctx.now())) and not verdict.delete and not rules.bears_our_marks(shoot):
+            keep_asleep(ctx, shoots, shoot, verdict)
+        else:
+            ctx.children.start(shoots.event(ctx.job.cluster, shoot))
+    for event in kyma.left_behind(ctx, listed):
+        ctx.children.start(event)
+    return Done()

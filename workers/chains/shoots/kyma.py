@@ -1,0 +1,180 @@
+"""The Kyma steps of shoot.retire. Their memory is one record for each shoot UID, which all jobs share.
+
+The record is stored before the first call and again after each answer. So a call whose answer was lost is made
+again, and the service names the same operation; and no instance is forgotten when the shoot vanishes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from deadhead.base.errors import Gone, Permanent, Transient
+from deadhead.base.times import format_time
+from deadhead.features.shoots.kyma.marks import account
+from deadhead.features.shoots.kyma.provisioner import Unknown
+from deadhead.features.shoots.kyma.records import Deprovisioning, Phase, Route, Target
+from deadhead.features.shoots.kyma.router import Router
+from deadhead.features.shoots.kyma.runtimes import RUNTIME, stands_for
+from deadhead.features.shoots.rules import SHOOT
+from deadhead.kube.objects import Obj, terminating
+from deadhead.ledger.queue.job import State
+from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.schema.events import Event
+from deadhead.schema.policy import switched_on
+from deadhead.schema.results import Outcome, Verdict
+from workers.chains.shoots.verdicts import Retirement, departed, judge, rerouted, spare
+from workers.engine.context import Context
+from workers.engine.step import Continue, Done, Next
+from workers.guard import WriteDenied, services
+
+
+def recall(ctx: Context[Retirement], uid: str | None = None) -> Deprovisioning | None:
+    uid = uid or ctx.event.uid or ctx.job.uid
+    stored = ctx.blobs.operations.get(uid) if uid else None
+    return Deprovisioning.model_validate(stored) if stored else None
+
+
+def forget(ctx: Context[Retirement], work: Deprovisioning) -> None:
+    if not ctx.guard.dry_run:
+        ctx.blobs.operations.drop(work.shoot["metadata"]["uid"])
+
+
+def shoot_or_outline(ctx: Context[Retirement]) -> Obj | Done:
+    """The shoot, or what is remembered of it if it has vanished with its deprovisioning unfinished."""
+    found = ctx.read(SHOOT)
+    if not (isinstance(found, Done) and found.result and (work := recall(ctx)) and not work.finished):
+        return departed(ctx, found)
+    if found.result.outcome is Outcome.GONE:
+        return work.shoot | {"metadata": work.shoot["metadata"] | {"deletionTimestamp": format_time(work.since)}}
+    # What is left in Kyma may stand for the newcomer now.
+    return ctx.done(Outcome.REPLACED, f"{found.result.reason}; {work.describe(Phase.NEW, Phase.RUNNING, Phase.FAILED)}")
+
+
+def choose_route(ctx: Context[Retirement]) -> Next:
+    router, shoot, earlier = Router(ctx.snapshot), ctx.data.shoot, recall(ctx)
+    if earlier and not (earlier.begun or terminating(shoot)):
+        forget(ctx, earlier)
+        earlier = None
+    found = router.route_again(earlier) if earlier else router.route(shoot)
+    if isinstance(found, Verdict):
+        return spare(ctx, shoot_or_outline(ctx), found)
+    if found and earlier:
+        _remember(ctx, found)
+    ctx.data.kyma = found
+    return Continue()
+
+
+def begin_stage(ctx: Context[Retirement], shoot: Obj, verb: str, changes: Obj, why: Verdict) -> Done | None:
+    """Never for a deletion that the Provisioner cannot make. It stores every call, so the guard admits that too."""
+    work, look_up = ctx.data.kyma, None
+    if work and work.route is Route.PROVISIONER:
+        look_up = partial(Router(ctx.snapshot).provisioner.last_operation, work.targets[0].id, account(shoot))
+    try:
+        ctx.guard.prepare(ctx.cluster, SHOOT, shoot, changes, verb, why, look_up)
+    except Unknown:
+        assert work
+        return _unknown_to_the_provisioner(ctx, shoot, work)
+    return None
+
+
+def ask(ctx: Context[Retirement]) -> Next:
+    """Asks for each target that has no operation yet. One that fails does not keep the others from being asked for."""
+    work, setbacks = recall(ctx) or ctx.data.kyma, []
+    assert work, "only a shoot with a route through Kyma comes here"
+    work = work.model_copy(deep=True)
+    for target in work.having(Phase.NEW):
+        if isinstance(found := judge(ctx, shoot_or_outline(ctx)), Done):
+            return found
+        if terminating(found.shoot) and not work.since:
+            return Continue()  # Someone else came first.
+        if not work.begun and (again := rerouted(ctx, found.shoot)):
+            return again
+        ctx.data.why = work.why = work.explain(found.why.reason)
+        try:
+            _ask_for(ctx, found.shoot, work, target, replace(found.why, reason=work.why))
+        except Unknown:
+            return _unknown_to_the_provisioner(ctx, found.shoot, work)
+        except WriteDenied as denial:
+            about = "" if denial.result.kind == SHOOT.kind else f"{denial.result.subject} stands for it: "
+            return Done(ctx.result(found.shoot, denial.result.outcome, f"{about}{denial}"), denial.due)
+        except Permanent as refusal:
+            target.phase, target.words = Phase.FAILED, str(refusal)
+            _remember(ctx, work)
+        except Transient as setback:
+            setbacks.append(Transient(f"{work.name(target)}: {setback}", setback.retry_after))
+    if setbacks:
+        raise max(setbacks, key=lambda each: each.retry_after)
+    return Continue()
+
+
+def follow(ctx: Context[Retirement]) -> Deprovisioning | Continue | Done:
+    """The deprovisioning, with the latest word on each running operation, until it is finished."""
+    if not (work := recall(ctx)):
+        return Continue()
+    ctx.data.why, router = work.why, Router(ctx.snapshot)
+    for target in [] if ctx.guard.dry_run else work.having(Phase.RUNNING):
+        progress = router.progress(work, target)
+        target.phase, target.words = progress.phase, progress.words
+        if target.phase is not Phase.RUNNING:
+            _remember(ctx, work)
+    if work.finished and not work.begun:
+        forget(ctx, work)
+        ctx.data.asked = True  # A call whose answer was lost may have done it all.
+        if isinstance(shoot := shoot_or_outline(ctx), Done):
+            return shoot
+        if not terminating(shoot):
+            return ctx.kept(shoot, Verdict(False, "kyma.nothing-left", "Kyma had nothing left to deprovision for it"))
+    return Continue() if work.finished else work
+
+
+def left_behind(ctx: Context[Retirement], listed: set[str]) -> Iterator[Event]:
+    """The events of unfinished deprovisionings whose shoots a sweep no longer finds among the `listed` UIDs."""
+    if not switched_on(ctx.policy.shoots).kyma or ctx.guard.dry_run:
+        return
+    for job in ctx.children.siblings(*(state for state in State if not state.ended and state is not State.SLEEPING)):
+        uid = job.event.uid or job.uid
+        if ctx.event.namespace in (None, job.event.namespace) and uid and uid not in listed and recall(ctx, uid):
+            yield job.event
+
+
+def _ask_for(ctx: Context[Retirement], shoot: Obj, work: Deprovisioning, target: Target, why: Verdict) -> None:
+    router = Router(ctx.snapshot)
+    if work.route is Route.RUNTIME:
+        operation = _delete_runtime(ctx, router, shoot, work, target, why)
+    else:
+        service, first = router.broker if work.route is Route.BROKER else router.provisioner, partial(_asked, ctx, work)
+        operation = services.deprovision(ctx.guard, ctx.cluster, shoot, why, service, target, first)
+    target.operation, target.phase = operation, Phase.RUNNING if operation else Phase.SUCCEEDED
+    _asked(ctx, work)
+
+
+def _delete_runtime(
+    ctx: Context[Retirement], router: Router, shoot: Obj, work: Deprovisioning, target: Target, why: Verdict
+) -> str:
+    """The Runtime's UID, which serves as the operation's id. Empty if there is no such Runtime any more."""
+    ctx.guard.check(ctx.cluster, shoot, why)
+    runtime = router.runtime(target)
+    if runtime is None or not stands_for(runtime, work.shoot):
+        return ""
+    if not terminating(runtime):
+        try:
+            ctx.guard.delete(router.control_plane, RUNTIME, runtime, why, shoot, first=partial(_asked, ctx, work))
+        except Gone:
+            return ""
+    return str(runtime["metadata"]["uid"])
+
+
+def _asked(ctx: Context[Retirement], work: Deprovisioning) -> None:
+    work.since = ctx.now()
+    _remember(ctx, work)
+
+
+def _remember(ctx: Context[Retirement], work: Deprovisioning) -> None:
+    if not ctx.guard.dry_run:
+        ctx.blobs.operations.put(work.shoot["metadata"]["uid"], work.model_dump(mode="json"), LIFETIME)
+
+
+def _unknown_to_the_provisioner(ctx: Context[Retirement], shoot: Obj, work: Deprovisioning) -> Done:
+    forget(ctx, work)
+    reason = f"Kyma manages it, and the Provisioner does not know {work.name(work.targets[0])}"
+    return spare(ctx, shoot, Verdict(False, "kyma.unknown", reason))

@@ -1,0 +1,88 @@
+"""What every step of shoot.retire does first: read the shoot and decide again, taking back our marks if it stays."""
+
+from typing import NamedTuple
+
+from pydantic import Field
+
+from deadhead.features import shoots
+from deadhead.features.shoots.kyma.marks import routing
+from deadhead.features.shoots.kyma.records import Deprovisioning
+from deadhead.features.shoots.rules import SHOOT, withdrawal
+from deadhead.features.shoots.stages import unstaging
+from deadhead.fleet.scope import Scope
+from deadhead.kube.objects import Obj, terminating
+from deadhead.schema.fields import StepData
+from deadhead.schema.policy.shoots import RetireParams
+from deadhead.schema.results import Outcome, Verdict
+from workers.engine.context import Context
+from workers.engine.step import Done
+
+
+class Retirement(StepData):
+    shoot: Obj = Field(default={})
+    """Its outline, as it was when its route was chosen."""
+    kyma: Deprovisioning | None = None
+    """What to deprovision, or None for the direct route."""
+    why: str = "seen gone"
+    staging: bool = False
+    """A stage has been begun, and is still to be announced."""
+    asked: bool | None = None
+    since: float | None = None
+
+
+class Stale(NamedTuple):
+    shoot: Obj
+    why: Verdict
+
+
+def scope(ctx: Context[Retirement]) -> Scope:
+    return shoots.scope(ctx.snapshot, ctx.params(RetireParams).now)
+
+
+def stale_shoot(ctx: Context[Retirement]) -> Stale | Done:
+    """The shoot and why it must go, once it has a route. Done if it need not go, or not that way."""
+    found = judge(ctx, departed(ctx, ctx.read(SHOOT)))
+    return found if isinstance(found, Done) else rerouted(ctx, found.shoot) or found
+
+
+def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
+    if isinstance(shoot, Done):
+        return shoot
+    verdict = scope(ctx).judge(shoot, ctx.now())
+    assert verdict, "every shoot gets a verdict"
+    if not verdict.delete:
+        return spare(ctx, shoot, verdict)
+    ctx.data.why = verdict.reason
+    return Stale(shoot, verdict)
+
+
+def rerouted(ctx: Context[Retirement], shoot: Obj) -> Done | None:
+    """The job starts again if what chose its route has changed."""
+    if routing(shoot) == routing(ctx.data.shoot) or terminating(shoot):
+        return None
+    why = Verdict(False, "kyma.changed", "its runtime id or account has just changed", ctx.now() + 1)
+    take_back(ctx, shoot, why, stages=False)
+    return ctx.kept(shoot, why)
+
+
+def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Done:
+    """Leaves the shoot as it was before we touched it."""
+    if isinstance(shoot, Done):
+        return shoot
+    take_back(ctx, shoot, why, stages=True)
+    return ctx.kept(shoot, why)
+
+
+def departed(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
+    """Once we have asked for its deletion, a shoot that is no longer there counts as deleted."""
+    return ctx.done(Outcome.DELETED, ctx.data.why) if isinstance(shoot, Done) and ctx.data.asked else shoot
+
+
+def take_back(ctx: Context[Retirement], shoot: Obj, why: Verdict, *, stages: bool) -> None:
+    """Withdraws our confirmation and, with `stages`, our warning and hibernation."""
+    if terminating(shoot) or ctx.guard.dry_run:
+        return
+    if changes := withdrawal(shoot):
+        shoot = ctx.guard.undo(ctx.cluster, SHOOT, shoot, changes, "withdraw", why)
+    if stages and (changes := unstaging(shoot, ctx.now())):
+        ctx.guard.undo(ctx.cluster, SHOOT, shoot, changes, "unstage", why)

@@ -1,0 +1,120 @@
+"""Finds what must go: by one name, by a bundle of names, or by a sweep that lists and hands out batches."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from deadhead.base.errors import Permanent, Transient
+from deadhead.fleet.batch import Address, Batch, Candidate
+from deadhead.fleet.scope import Scope
+from deadhead.kube.objects import Obj
+from deadhead.schema.fields import BATCH_SIZE, StepData
+from deadhead.schema.results import Outcome, Verdict
+from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
+from workers.engine.context import Context
+from workers.engine.step import Continue, Done, Next, RequeueAfter, Step
+
+Judged = tuple[Scope, Obj, Verdict]
+Keep = Callable[[Obj, Verdict], None]
+"""Takes care of an object that stays for now. Without one, each such object sleeps in a job of its own."""
+ScopeOf = Callable[[str, str], Scope | None]
+"""The scope for an apiVersion and a kind, if there is one."""
+
+
+def by_name(ctx: Context[Batch], scope: Scope, otherwise: str, keep: Keep | None = None) -> Next:
+    """`otherwise` is the reason for keeping an object that the rule is not about."""
+    if isinstance(obj := ctx.read(scope.resource, metadata_only=scope.metadata_only), Done):
+        return obj
+    verdict = scope.judge(obj, ctx.now()) or Verdict(False, "", otherwise)
+    return _take(ctx, [(scope, obj, verdict)], keep) if verdict.delete or keep else ctx.kept(obj, verdict)
+
+
+def by_names(
+    ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, find: Step[Any], keep: Keep | None = None
+) -> Next:
+    return _take(ctx, look_up(ctx, addresses, scope_of, find), keep)
+
+
+def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete: Step[Any], keep: Keep | None = None) -> Next:
+    """The first batches run while the lists go on."""
+    if not ctx.children.settle_earlier_batches():
+        return RequeueAfter(0.25)
+    ctx.children.follow_up_again()
+    candidates = _candidates(ctx, _listed(ctx, scopes), keep)
+    while share := list(islice(candidates, BATCH_SIZE)):
+        ctx.children.start_batch(delete, Batch(candidates=share, judged_under=ctx.policy.digest))
+    return Done()
+
+
+def keep_asleep(ctx: Context[StepData], scope: Scope, obj: Obj, verdict: Verdict) -> None:
+    """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
+    result = ctx.result(obj, Outcome.KEPT, verdict.reason)
+    if ctx.job.reports:
+        ctx.findings.add(result)
+    if verdict.due:
+        ctx.children.start_later(scope.event(ctx.job.cluster, obj), verdict.due, result)
+
+
+def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, again: Step[Any]) -> list[Judged]:
+    """Reads and judges each. Those that cannot be read now hold up no others: a batch at `again` retries them."""
+    addresses = [each for each in addresses if ctx.event.namespace in (None, each.namespace)]
+    scope_of = cache(scope_of)
+    unread: list[Address] = []
+    errors: list[Transient] = []
+    failures: Counter[str] = Counter()
+
+    def look(address: Address) -> Judged | None:
+        if failures[address.api_version] >= FAILURES_BEFORE_BACKOFF:
+            unread.append(address)
+            return None
+        try:
+            if not (scope := scope_of(address.api_version, address.kind)):
+                return None
+            obj = ctx.cluster.get(scope.resource, address.namespace, address.name, metadata_only=scope.metadata_only)
+            return (scope, obj, verdict) if obj and (verdict := scope.judge(obj, ctx.now())) else None
+        except Permanent as error:
+            ctx.findings.errors.append(str(error))
+        except Transient as error:
+            failures[address.api_version] += 1
+            errors.append(error)
+            unread.append(address)
+        return None
+
+    judged = each_of(look, addresses)
+    if unread and len(unread) == len(addresses):
+        raise errors[0]
+    if unread:
+        ctx.children.start_batch(again, Batch(addresses=unread))
+    return judged
+
+
+def _listed(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Judged]:
+    """Each object once, whatever groups serve it. Among several kinds, one that fails is named and passed over."""
+    seen: set[str] = set()
+    for scope in scopes:
+        try:
+            for obj in scope.objects(ctx.cluster, ctx.event.namespace):
+                if (verdict := scope.judge(obj, ctx.now())) and obj["metadata"]["uid"] not in seen:
+                    seen.add(obj["metadata"]["uid"])
+                    yield scope, obj, verdict
+        except (Permanent, Transient) as error:
+            if len(scopes) == 1:
+                raise
+            ctx.findings.errors.append(f"{scope.resource}: {error}")
+
+
+def _take(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None) -> Next:
+    ctx.data.candidates, ctx.data.judged_under = list(_candidates(ctx, judged, keep)), ctx.policy.digest
+    return Continue()
+
+
+def _candidates(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None) -> Iterator[Candidate]:
+    for scope, obj, verdict in judged:
+        if verdict.delete:
+            yield Candidate(scope.resource, obj, verdict)
+        elif keep:
+            keep(obj, verdict)
+        else:
+            keep_asleep(ctx, scope, obj, verdict)

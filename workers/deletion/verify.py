@@ -1,0 +1,83 @@
+"""Waits until what was deleted is gone. What overstays is stuck, and keeps a job until it goes."""
+
+import math
+from dataclasses import replace
+
+from deadhead.base.errors import NotServed
+from deadhead.base.times import MINUTE, format_duration
+from deadhead.fleet import backups
+from deadhead.fleet.batch import Batch, Candidate
+from deadhead.kube.objects import CRD, Obj, describe_finalizers
+from deadhead.schema.fields import StepData
+from deadhead.schema.results import Outcome, Result
+from workers.deletion import Judge, each_of
+from workers.engine.context import Context
+from workers.engine.step import Continue, Done, Next, RequeueAfter
+
+FIRST_RECHECK, LONGEST_RECHECK = 5, 10 * MINUTE
+
+
+def not_gone_yet(
+    ctx: Context[StepData], about: Result, since: float, patience: float, words: str
+) -> RequeueAfter | Done:
+    """Reports an object as deleting or, once `patience` has run out, as stuck. `about` has why it was deleted."""
+    waited = max(ctx.now() - since, 0)
+    stuck = waited >= patience
+    overdue = f"not gone after {format_duration(waited)}" if stuck else ""
+    reason = "; ".join(filter(None, (about.reason, overdue, words)))
+    result = about.model_copy(update={"outcome": Outcome.STUCK if stuck else Outcome.DELETING, "reason": reason})
+    ctx.findings.add(result)
+    return Done(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_RECHECK)) if stuck else RequeueAfter()
+
+
+def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = None) -> Next:
+    """Looks at each of the batch's `leaving`. `escalate` may order a forced deletion."""
+
+    def look(candidate: Candidate) -> tuple[Candidate, Next] | None:
+        if not (obj := still_there(ctx, candidate)):
+            return None
+        why = escalate(candidate.resource, obj) if escalate and not candidate.why.force else None
+        if why and why.force:
+            ctx.guard.delete(ctx.cluster, candidate.resource, obj, why)
+            return replace(candidate, why=why), RequeueAfter()
+        # Force leaves only finalizers in the way, and they have had their time. One that is still to come is awaited.
+        limit = 0 if candidate.why.force else math.inf if why and why.due else patience
+        about = ctx.result(obj, Outcome.DELETING, candidate.why.reason)
+        return candidate, not_gone_yet(ctx, about, candidate.deleted_at, limit, describe_finalizers(obj))
+
+    looks, ctx.data.leaving = each_of(look, ctx.data.leaving), []
+    for candidate, outcome in looks:
+        if ctx.job.start == ctx.job.step:  # This is the job of one stuck object.
+            ctx.data.leaving = [candidate]
+            return outcome
+        if isinstance(outcome, Done) and outcome.result:
+            ctx.children.follow_up(outcome.result, Batch(leaving=[candidate]))
+        else:
+            ctx.data.leaving.append(candidate)
+    return RequeueAfter() if ctx.data.leaving else Continue()
+
+
+def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
+    """The object, or None after reporting it as deleted."""
+    obj = read_again(ctx, candidate)
+    if obj and obj["metadata"]["uid"] == candidate.uid:
+        return obj
+    report_gone(ctx, candidate)
+    return None
+
+
+def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
+    notice = f" ({backups.SECRET_NOTICE})" if backups.is_secret(candidate.obj) else ""
+    ctx.report(candidate.obj, Outcome.DELETED, candidate.why.reason + notice)
+
+
+def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
+    resource, metadata = candidate.resource, candidate.obj["metadata"]
+    try:
+        return ctx.cluster.get(resource, metadata.get("namespace"), metadata["name"])
+    except NotServed:
+        # Objects go with their CRD, and only its absence proves that.
+        undefined = "." in resource.group and ctx.cluster.get(CRD, None, str(resource)) is None
+        if undefined and resource.api_version not in ctx.cluster.discovery(fresh=True).broken:
+            return None
+        raise

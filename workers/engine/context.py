@@ -1,0 +1,63 @@
+"""What a step works with. It can read clusters and blobs, start jobs and report; only its guard can write."""
+
+from typing import Generic, TypeVar
+
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource
+from deadhead.ledger import Ledger
+from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.requests import Request
+from deadhead.ledger.results import Findings
+from deadhead.schema.fields import StepData, Strict, validate
+from deadhead.schema.results import Outcome, Result, Verdict, result_for
+from workers.engine.children import Children
+from workers.engine.step import Done
+from workers.guard import Guard
+
+Data_co = TypeVar("Data_co", bound=StepData, covariant=True)
+Params = TypeVar("Params", bound=Strict)
+
+
+class Context(Generic[Data_co]):
+    """One step of one job."""
+
+    def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co]) -> None:
+        self.snapshot, self.policy, self.now = snapshot, snapshot.policy, ledger.store.now
+        self.job, self.event, self.data = job, job.event, data.model_validate(job.data)
+        self.guard = Guard(self.policy, ledger, job)
+        self.blobs, self.children, self.request = ledger.blobs, Children(ledger, job), Request(ledger.store, job)
+        self.findings = Findings(target=job.result(Outcome.DONE, ""))
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.snapshot.cluster(self.job.cluster)
+
+    def params(self, model: type[Params]) -> Params:
+        return validate(model, self.event.params, "params")
+
+    def read(self, resource: Resource, *, metadata_only: bool = False) -> Obj | Done:
+        """The job's object as it is now; or the end of the pass, if it is gone or another has its name."""
+        obj = self.cluster.get(resource, self.event.namespace, self.event.name or "", metadata_only=metadata_only)
+        if obj is None:
+            return self.done(Outcome.GONE, "it does not exist")
+        uid = obj["metadata"]["uid"]
+        if not self.job.step and not self.event.uid and self.job.uid != uid:
+            self.job.uid, self.data = uid, type(self.data)()  # A pass starts afresh with the object that it finds.
+        if uid != (self.event.uid or self.job.uid):
+            return self.done(Outcome.REPLACED, f"another object, {uid}, has its name now")
+        return obj
+
+    def result(self, obj: Obj, outcome: Outcome, reason: str) -> Result:
+        return result_for(self.event.action, self.job.cluster, obj, outcome, reason)
+
+    def report(self, obj: Obj, outcome: Outcome, reason: str) -> None:
+        self.findings.add(self.result(obj, outcome, reason))
+
+    def done(self, outcome: Outcome, reason: str) -> Done:
+        """With a result about the job's own target."""
+        return Done(self.job.result(outcome, reason))
+
+    def kept(self, obj: Obj, verdict: Verdict) -> Done:
+        """The job sleeps until the verdict is due to change."""
+        return Done(self.result(obj, Outcome.KEPT, verdict.reason), verdict.due)

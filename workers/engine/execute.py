@@ -1,0 +1,194 @@
+"""Runs one step under its claim, and turns however it ends into the job's next state."""
+
+import random
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import structlog
+
+from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput, Permanent, Transient, retry_on_conflict
+from deadhead.base.logs import log
+from deadhead.base.text import shorten
+from deadhead.base.times import MINUTE
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.ledger import Ledger
+from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, UNDO, Job, State
+from deadhead.ledger.results import Findings
+from deadhead.schema.results import Outcome, tally
+from workers.engine import notifications
+from workers.engine.chain import Chains
+from workers.engine.context import Context
+from workers.engine.leases import renewing
+from workers.engine.step import Continue, Done, Next, Refused, RequeueAfter, Step
+from workers.guard import WriteDenied
+
+LONGEST_CELERY_RETRY = 3
+"""A longer backoff is a due time: a countdown sits in one worker's memory and takes up a slot."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a worker process has."""
+
+    snapshot: Snapshot
+    ledger: Ledger
+    chains: Chains
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: DeadheadError
+    delay: float | None
+    """Until the next attempt; None if there will be none."""
+
+    @property
+    def in_celery(self) -> bool:
+        return self.delay is not None and self.delay <= LONGEST_CELERY_RETRY
+
+
+class Overruled(Enum):
+    """The step did not run, because of a policy that its job has not met before."""
+
+    REWIND = auto()
+    UNDO = auto()
+
+
+@dataclass(frozen=True)
+class Ending:
+    summary: str
+    next_step: str | None = None
+    """Set if the chain goes on under the same claim."""
+    failure: Failure | None = None
+
+
+def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
+    """Raises ClaimLost if the job is not, or no longer, this message's to run."""
+    jobs, policy = runtime.ledger.jobs, runtime.snapshot.policy
+    job = jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job)[0].name == name)
+    step, *later = runtime.chains.remaining(job)
+    ctx = Context(runtime.snapshot, runtime.ledger, job, step.data)
+    with structlog.contextvars.bound_contextvars(job=job.id, step=name), renewing(jobs, job):
+        with ctx.guard:
+            outcome = _attempt(ctx, step, later)
+        if isinstance(outcome, Done) and outcome.result:
+            ctx.findings.add(outcome.result)
+            if outcome.result.outcome is Outcome.HELD:
+                outcome = Done(outcome.result, ctx.now() + 1 if runtime.ledger.limits.just_released() else None)
+        job.data = ctx.data.stored()
+        notifications.gather(ctx)
+
+        def transition(stored: Job, now: float) -> list[tuple[str, dict[str, Any]]]:
+            _move(stored, outcome, now)
+            return notifications.deliveries(policy, stored)
+
+        after = jobs.end_step(job, ctx.findings, transition)
+        notifications.remember(ctx)
+        failure = outcome if isinstance(outcome, Failure) else None
+        ending = Ending(_summary(ctx.findings, failure), after.step if after.claim and not failure else None, failure)
+        if failure:
+            log.warning("step failed", object=job.target, error=ending.summary, retry_in=failure.delay)
+        elif ctx.findings.results or ctx.findings.errors:
+            log.info("step done", object=job.target, result=ending.summary)
+        return ending
+
+
+def _attempt(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next | Overruled | Failure:
+    try:
+        return _overruled(ctx, step) or _work(ctx, step, later)
+    except ClaimLost:
+        raise
+    except WriteDenied as denial:
+        return Done(denial.result, denial.due)
+    except Refused as refusal:
+        ctx.findings.details["refused"] = str(refusal)
+        return ctx.done(Outcome.FAILED, str(refusal)) if ctx.guard.dry_run else Failure(refusal, None)
+    except (Permanent, InvalidInput) as error:
+        return Failure(error, None)
+    except DeadheadError as error:
+        failed = error
+    except Exception as error:
+        log.exception("unexpected error")
+        failed = Transient(f"unexpected {type(error).__name__}; the worker's log has the details")
+    delay = step.delay(ctx.policy, ctx.job.attempts + 1)
+    if delay is not None:
+        delay = max(delay * random.uniform(1, 1.1), getattr(failed, "retry_after", 0))
+    return Failure(failed, delay)
+
+
+def _overruled(ctx: Context[Any], step: Step[Any]) -> Overruled | Done | None:
+    """The job may be older than this worker's policy, or come from someone who means another cluster."""
+    job = ctx.job
+    earlier_policy, job.policy = job.policy, ctx.policy.digest
+    if job.crashes >= MAX_CRASHES:
+        raise Permanent(job.problem)
+    if job.step == UNDO:
+        return None
+    try:
+        job.event.with_cluster(ctx.policy)
+    except InvalidInput as error:
+        ctx.findings.add(job.result(Outcome.KEPT, str(error)))
+        return Overruled.UNDO if job.cluster in ctx.policy.clusters else Done()
+    if earlier_policy != job.policy and job.step != job.start and not step.observes:
+        return Overruled.REWIND
+    if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
+        problem = f"the worker's cluster {job.cluster} is not the one that the sender has under that name"
+        raise Permanent(f"refused: {problem}")
+    return None
+
+
+def _work(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next:
+    """A Continue that it returns names its step."""
+    try:
+        outcome = retry_on_conflict(lambda _: step.work(ctx))
+    finally:
+        ctx.children.flush()
+    if not isinstance(outcome, Continue):
+        return outcome
+    if outcome.to:
+        assert outcome.to in step.branches, f"{step.name} has not declared its branch to {outcome.to.name}"
+        return outcome
+    return next((Continue(each) for each in later if not each.skipped(ctx)), Done())
+
+
+def _move(job: Job, outcome: Next | Overruled | Failure, now: float) -> None:
+    if not isinstance(outcome, Failure) and not job.closing:
+        job.problem = ""
+    match outcome:
+        case Failure(error, None):
+            job.park(shorten(str(error)), now)
+        case Failure(error, delay) if delay is not None:
+            job.attempts, job.problem = job.attempts + 1, shorten(str(error))
+            if outcome.in_celery:
+                job.started, job.due = False, now + delay + LEASE
+            else:
+                job.wait(State.RETRYING, now + delay)
+        case _ if job.closing:
+            job.problem = job.reason if job.closing is State.PARKED else ""
+            job.rest(job.closing)
+        case Overruled.REWIND:
+            job.rewind(now)
+        case Overruled.UNDO:
+            job.close(State.FINISHED, now, undo=True)
+        case RequeueAfter(seconds):
+            pause = min(0.25 * 1.5 ** min(job.polls, 20), MINUTE) if seconds is None else seconds
+            job.wait(State.WAITING, now + pause)
+            job.polls, job.attempts, job.crashes = job.polls + 1, 0, 0
+        case Continue(to) if to:
+            job.advance(to.name, now)
+        case Done(result, until) if result and result.outcome in (Outcome.HELD, Outcome.STUCK):
+            job.rest(State(result.outcome), until)
+        case Done(_, until) if until and not job.event.dry_run:
+            job.rest(State.SLEEPING, until)
+        case _:
+            job.rest(State.FINISHED)
+
+
+def _summary(findings: Findings, failure: Failure | None) -> str:
+    """One line, for the log and for Flower."""
+    results = list(findings.results.values())
+    if failure:
+        return shorten(str(failure.error))
+    if len(results) == 1:
+        return shorten(f"{results[0].outcome}: {results[0].reason}")
+    return shorten("; ".join(filter(None, [tally(results), *findings.errors]))) or "ok"

@@ -1,0 +1,64 @@
+"""Gathers what a pass has to announce, so that a batch makes one summary however many steps it takes."""
+
+import os
+from typing import Any
+
+from deadhead.ledger.queue.job import EVENTS_STEP, WEBHOOK_STEP, Job, State
+from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.schema.policy import Policy
+from deadhead.schema.results import Notice, Outcome, Topic
+from workers.engine.context import Context
+from workers.engine.delivery import WEBHOOK_VARIABLE, Delivery
+
+POLLS_BEFORE_DELIVERY = 5
+"""Notices wait this many looks, some three seconds, for objects that are slow to go."""
+
+_TOPICS: dict[Outcome, Topic] = {Outcome.DELETED: "deleted", Outcome.FAILED: "failed", Outcome.STUCK: "stuck"}
+
+
+def gather(ctx: Context[Any]) -> None:
+    """Adds this step's notices to the job's. A later result about an object replaces an earlier one."""
+    job = ctx.job
+    if ctx.guard.dry_run or job.is_delivery:
+        return
+    for notice in ctx.guard.notices:
+        job.notices[f"{notice.topic} {notice.subject}"] = notice
+    for subject, result in ctx.findings.results.items() if ctx.policy.notify else ():
+        job.notices.pop(subject, None)
+        # What is stuck, and a failure that comes back each period, are announced only the first time.
+        if result.outcome is job.outcome and (job.event.spec.periodic or result.outcome is Outcome.STUCK):
+            continue
+        if result.outcome is Outcome.STUCK and ctx.blobs.stuck.get(result.uid or subject):
+            continue
+        if topic := _TOPICS.get(result.outcome):
+            job.notices[subject] = Notice.about(result, topic)
+
+
+def remember(ctx: Context[Any]) -> None:
+    """Call once the notices are stored, so that a crash can repeat an announcement but not lose one."""
+    for subject, result in ctx.findings.results.items() if ctx.policy.notify and not ctx.guard.dry_run else ():
+        if result.outcome is Outcome.STUCK:
+            ctx.blobs.stuck.put(result.uid or subject, True, LIFETIME)
+
+
+def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
+    """Once the pass has ended or drags on: the step and data of each job that is to deliver its notices."""
+    if job.state.active and job.polls < POLLS_BEFORE_DELIVERY:
+        return []
+    notices, job.notices, notify, action = list(job.notices.values()), {}, policy.notify, job.event.spec
+    if job.state is State.PARKED:
+        real = policy.enforcing and not job.event.dry_run and not job.is_delivery
+        if job.parkings > 1:  # Its failure has been announced.
+            notices = [each for each in notices if each.topic != "failed"]
+        elif notify and real and not any(each.topic == "failed" for each in notices):
+            notices.append(Notice.about(job.result(Outcome.FAILED, job.problem), "failed"))
+    # A warning that no one can see is none, so it is posted even without a `notify` section.
+    posted = [
+        each
+        for each in notices
+        if each.topic in action.event_reasons and each.kind == action.kind and each.name and each.uid
+        if (notify.events if notify else each.topic in ("warned", "hibernated"))
+    ]
+    hooked = notices if notify and (notify.webhook_url_file or os.environ.get(WEBHOOK_VARIABLE)) else []
+    shares = ((EVENTS_STEP, posted), (WEBHOOK_STEP, hooked))
+    return [(step, Delivery(notices=share).stored()) for step, share in shares if share]

@@ -1,0 +1,243 @@
+"""Makes every write: protection, mode, approval, pause, budget, the audit record, and only then the call."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+from deadhead.base.errors import Conflict, DeadheadError, Gone, Permanent
+from deadhead.base.logs import log
+from deadhead.base.text import shorten
+from deadhead.fleet import backups
+from deadhead.fleet.foresight import approval_command, foresee
+from deadhead.fleet.protection import budget_of
+from deadhead.kube import writes
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.ledger import Ledger
+from deadhead.ledger.audit import Record
+from deadhead.ledger.limits import Charge
+from deadhead.ledger.queue.job import Job
+from deadhead.schema.policy import Policy
+from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
+from workers.guard.permits import Permits
+from workers.guard.redaction import without_secret_values
+
+T = TypeVar("T")
+
+First = Callable[[], object] | None
+"""Runs once the write is admitted and on record, just before its call. If it fails, so does the write."""
+
+
+class WriteDenied(DeadheadError):
+    """The guard did not make the write. `result` says why."""
+
+    def __init__(self, result: Result, due: float | None = None) -> None:
+        super().__init__(result.reason)
+        self.result, self.due = result, due
+
+
+@dataclass(frozen=True)
+class Write:
+    """What the audit record is about."""
+
+    cluster: Cluster
+    obj: Obj
+    verb: str
+    why: Verdict
+
+
+class Guard:
+    """Makes one job's writes. Each method either makes its call, or raises WriteDenied, or fails."""
+
+    def __init__(self, policy: Policy, ledger: Ledger, job: Job) -> None:
+        self._policy, self._ledger, self._job = policy, ledger, job
+        self.dry_run = job.event.dry_run or not policy.enforcing
+        self.notices: list[Notice] = []
+        """The warnings given and the breakers tripped, which no result shows."""
+        self._permits = Permits(ledger, job)
+        self._backs_up = job.event.spec.backs_up
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._permits.flush()
+
+    def expecting(self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict]]) -> AbstractContextManager[None]:
+        """Lets `delete` be quicker for these, by asking pause and budget about them together."""
+        if self.dry_run or self._backs_up or cluster.rate_limited:  # A permit would wait too long for its use.
+            deletions = []
+        writes = (Write(cluster, obj, _deletion(why), why) for obj, why in deletions)
+        return self._permits.ahead([(self._record(each), self._charge(each.obj, deletes=True)) for each in writes])
+
+    def delete(
+        self,
+        cluster: Cluster,
+        resource: Resource,
+        obj: Obj,
+        why: Verdict,
+        charged_as: Obj | None = None,
+        first: First = None,
+    ) -> Obj:
+        """Deletes `obj` if it is still as it was read. `charged_as` is another object that goes with it."""
+        write = Write(cluster, obj, _deletion(why), why)
+        self.check(cluster, obj, replace(why, approval=False) if charged_as else why)
+        if charged_as:
+            self.check(cluster, charged_as, why)
+        if self._backs_up:
+            self._back_up(cluster, resource, obj)
+        charge = self._charge(charged_as or obj, deletes=True)
+        return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge, first=first)
+
+    def prepare(
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict, first: First = None
+    ) -> Obj:
+        """A patch on the way to deleting `obj`. It meets every check that the deletion will."""
+        self.check(cluster, obj, why)
+        write, charge = Write(cluster, obj, verb, why), self._charge(obj, deletes=False)
+        return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
+
+    def delete_through(
+        self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T], first: First
+    ) -> T:
+        """Lets `call` ask another service to delete `obj`."""
+        self.check(cluster, obj, why)
+        return self._make(Write(cluster, obj, verb, why), call, self._charge(obj, deletes=True), first=first)
+
+    def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
+        """Takes back a `prepare`. Only a dry run stops it."""
+        undone = self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
+        self._ledger.limits.refund(self._charge(obj, deletes=False))
+        return undone
+
+    def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
+        """A patch that tells an owner of an expiry to come. It takes no place in the budget."""
+        warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
+        self._notice(Write(cluster, obj, "warn", why), "warned", why.reason)
+        return warned
+
+    def patch(
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
+    ) -> Obj:
+        return self.call(cluster, obj, "patch", why, lambda: writes.patch(cluster, resource, obj, changes, subresource))
+
+    def apply(
+        self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str, force: bool = False
+    ) -> Obj:
+        return self.call(
+            cluster, manifest, "apply", why, lambda: writes.apply(cluster, resource, manifest, manager, force=force)
+        )
+
+    def create(
+        self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str = writes.MANAGER
+    ) -> Obj:
+        return self.call(cluster, manifest, "create", why, lambda: writes.create(cluster, resource, manifest, manager))
+
+    def call(
+        self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T], pausable: bool = True
+    ) -> T:
+        """Any write about `obj` that deletes nothing."""
+        write = Write(cluster, obj, verb, why)
+        if self.dry_run:
+            raise self._denied(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {why.reason}")
+        return self._make(write, call, pausable=pausable)
+
+    def check(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
+        """Raises WriteDenied if `obj` is protected or waits for approval, or if this is a dry run."""
+        result, why = foresee(self._policy, self._job.event.action, cluster, obj, why, self._ledger.store.now())
+        if self.dry_run or not why.delete:
+            raise WriteDenied(result, None if why.delete else why.due)
+        if why.approval and not self._ledger.blobs.approvals.get(obj["metadata"]["uid"]):
+            raise self._denied(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`")
+
+    def _make(
+        self,
+        write: Write,
+        call: Callable[[], T],
+        charge: Charge | None = None,
+        pausable: bool = True,
+        first: First = None,
+    ) -> T:
+        write.cluster.wait_for_turn()
+        permit = self._permits.take(self._record(write), charge, pausable)
+        admission = permit.admission
+        if admission.held:
+            if admission.tripped:
+                self._notice(write, "breaker-tripped", admission.held)
+                log.error("breaker tripped", reason=admission.held)
+            raise self._denied(write.cluster, write.obj, Outcome.HELD, admission.held)
+        try:
+            if first:
+                first()
+            reply = _discreetly(call, write.obj)
+        except (Permanent, Conflict, Gone) as refusal:
+            if charge:
+                # A deletion that was prepared keeps its place in the budget when the object merely changes.
+                routine = isinstance(refusal, Conflict) and self._job.event.spec.undoable and charge.deletes
+                self._ledger.limits.refund(charge, release=not routine)
+            self._permits.conclude(permit, f"refused: {refusal}")
+            raise
+        except DeadheadError as error:
+            self._permits.conclude(permit, f"unknown: {error}")
+            raise
+        self._permits.conclude(permit, "accepted")
+        return reply
+
+    def _notice(self, write: Write, topic: Topic, reason: str) -> None:
+        result = result_for(self._job.event.action, write.cluster.name, write.obj, Outcome.KEPT, reason)
+        self.notices.append(Notice.about(result, topic))
+
+    def _back_up(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
+        if backups.is_secret(obj):
+            return
+        metadata = obj["metadata"]
+        whole = cluster.get(resource, metadata.get("namespace"), metadata["name"])
+        if whole is None:
+            raise Gone(f"{describe(obj)} is gone")
+        if any(whole["metadata"][field] != metadata[field] for field in ("uid", "resourceVersion")):
+            raise Conflict(f"{describe(obj)} has changed")
+        backup = {
+            "cluster": cluster.name,
+            "action": self._job.event.action,
+            "managedFields": backups.field_owners(whole),
+            "manifest": backups.restorable(whole),
+        }
+        self._ledger.blobs.backups.put(metadata["uid"], backup, self._policy.retention.backups)
+
+    def _charge(self, obj: Obj, deletes: bool) -> Charge:
+        budget, limits = budget_of(obj), self._policy.budget
+        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes)
+
+    def _record(self, write: Write) -> Record:
+        metadata = write.obj["metadata"]
+        return Record(
+            sender=self._job.sender,
+            job=self._job.id,
+            action=self._job.event.action,
+            verb=write.verb,
+            cluster=write.cluster.name,
+            kind=write.obj["kind"],
+            namespace=metadata.get("namespace"),
+            name=metadata.get("name"),
+            uid=metadata.get("uid"),
+            rule=write.why.rule,
+            evidence=shorten(write.why.reason),
+        )
+
+    def _denied(self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str) -> WriteDenied:
+        return WriteDenied(result_for(self._job.event.action, cluster.name, obj, outcome, reason))
+
+
+def _deletion(why: Verdict) -> str:
+    return "force-delete" if why.force else "delete"
+
+
+def _discreetly(call: Callable[[], T], obj: Obj) -> T:
+    """An error goes on to results, logs and the audit record, so a Secret's values are taken out here."""
+    try:
+        return call()
+    except DeadheadError as error:
+        if backups.is_secret(obj):
+            error.args = (without_secret_values(str(error)),)
+        raise

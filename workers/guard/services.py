@@ -1,0 +1,37 @@
+"""The writes to systems other than Kubernetes, each by way of the guard."""
+
+from functools import partial
+
+from deadhead.features.shoots.kyma import writes as kyma
+from deadhead.features.shoots.kyma.broker import Broker
+from deadhead.features.shoots.kyma.marks import account
+from deadhead.features.shoots.kyma.provisioner import Provisioner
+from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.snow import writes as snow
+from deadhead.features.snow.devices import Device
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj
+from deadhead.monitoring import writes as webhook
+from deadhead.schema.results import Verdict
+from workers.guard import First, Guard
+
+
+def deprovision(
+    guard: Guard, garden: Cluster, shoot: Obj, why: Verdict, service: Broker | Provisioner, target: Target, first: First
+) -> str:
+    """Asks Kyma to delete `shoot`. Returns the operation's id, which is empty if nothing was left to do."""
+    if isinstance(service, Broker):
+        call = partial(kyma.deprovision_instance, service, target)
+    else:
+        call = partial(kyma.deprovision_runtime, service, target.id, account(shoot))
+    return guard.delete_through(garden, shoot, "deprovision", why, call, first)
+
+
+def import_key(guard: Guard, cluster: Cluster, key: Obj, why: Verdict, device: Device, name: str, public: str) -> None:
+    guard.call(cluster, key, "import", why, lambda: snow.import_key(device, name, public))
+
+
+def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, message: Obj) -> None:
+    """Tells people what has happened. A pause does not silence that."""
+    about, why = {"apiVersion": "", "kind": "Webhook", "metadata": {}}, Verdict(False, "notify", summary)
+    guard.call(cluster, about, "notify", why, lambda: webhook.post(url, message), pausable=False)
