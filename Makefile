@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile
 
-.PHONY: install bytecode demo test lint chaos bench wheel-check
+.PHONY: install bytecode demo test e2e lint chaos bench wheel-check
 
 install: .venv/.has-dev
 
@@ -22,7 +23,10 @@ demo: .venv/.has-sandbox bytecode
 	$(BIN)/deadhead demo
 
 test: install bytecode
-	$(BIN)/pytest -n 4 --dist loadfile
+	$(PYTEST) tests/unit tests/chains tests/e2e/test_each_chain.py
+
+e2e: install bytecode
+	$(PYTEST) tests/e2e --ignore tests/e2e/test_each_chain.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,6 +19,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """What a test needs is fetched, so a skip is a failure unless its reason starts with "unavoidable"."""
+    report = yield
+    if report.skipped and not report.longrepr[2].startswith("Skipped: unavoidable"):
+        report.outcome, report.longrepr = "failed", f"this skip could have been avoided: {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
     """No test can find the user's own cluster, Redis or policy."""
@@ -86,5 +95,5 @@ def upstream_data():
     """Upstream's CRDs, schema and golden files, which are not part of this project."""
     folder = Path(os.environ.get("UPSTREAM_DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not folder.is_dir():
-        pytest.skip("upstream's CRDs and golden files are absent: set UPSTREAM_DATA to their folder")
+        pytest.skip("unavoidable: upstream's CRDs and golden files are absent: set UPSTREAM_DATA to their folder")
     return folder

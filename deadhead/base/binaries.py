@@ -15,6 +15,7 @@ _PACKAGES = {
     "redis": (("redis-server 8.*",), ("redis-server",)),
     "postgresql": (("postgresql",), ("initdb", "postgres")),
     "compose": (("docker-compose",), ("docker-compose",)),
+    "curl": (("curl", "openssl"), ("curl", "openssl")),
 }
 
 

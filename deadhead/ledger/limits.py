@@ -27,12 +27,15 @@ for _, cluster in ipairs(ask.clusters) do pause = pause or redis.call('HGET', pa
 local function admit(uid, record)
   if pause then return {'paused', pause} end
   if ask.budget ~= '' then
-    if not redis.call('ZSCORE', window, uid) then
-      if redis.call('HEXISTS', breakers, ask.budget) == 1 then return {'over budget', ''} end
-      if redis.call('ZCARD', window) >= ask.limit then
-        redis.call('HSET', breakers, ask.budget, ask.now)
-        return {'tripped', ''}
-      end
+    local tripped, used = redis.call('HEXISTS', breakers, ask.budget) == 1, redis.call('ZCARD', window)
+    local refused = tripped or used >= ask.limit
+    if redis.call('ZSCORE', window, uid) then
+      -- A place that was only reserved is lost if the limit has been lowered since.
+      refused = used > ask.limit and redis.call('GET', counters .. uid) == '0'
+    end
+    if refused then
+      redis.call('HSETNX', breakers, ask.budget, ask.now)
+      return {tripped and 'over budget' or 'tripped', ''}
     end
     redis.call('ZADD', window, ask.now, uid)
     redis.call('INCRBY', counters .. uid, ask.deletes and 1 or 0)

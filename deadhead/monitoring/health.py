@@ -25,7 +25,7 @@ class HealthServer(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(self, ledger: Ledger, policy: Policy, liveness: Problems, readiness: Problems) -> None:
-        """`stalls` are what a restart would mend. `obstacles` lie outside the process, and fail /readyz alone."""
+        """`liveness` gives what a restart would mend. What `readiness` gives lies outside, and fails /readyz alone."""
         self._ledger, self._policy, self._liveness, self._readiness = ledger, policy, liveness, readiness
         host, port = Settings().health_address()
         if ":" in host:

@@ -102,7 +102,7 @@ def _read(body: bytes, key: str | None) -> Submission:
 
 
 def _permitted(service: Service, caller: Caller, submission: Submission) -> Submission:
-    """Placed on its cluster. A refusal names no cluster that the caller has not named."""
+    """With its cluster filled in. A refusal names no cluster that the caller has not named."""
     action, cluster = submission.event.action, submission.event.cluster
     refusal = HTTPException(403, f"{caller.name} may not use {action}{f' on {cluster}' if cluster else ''}")
     if not (caller.may(action, cluster) if cluster else caller.may_use(action)):

@@ -1,4 +1,4 @@
-"""Redis, and what it knows of workers, watchers and brakes."""
+"""Redis, and what it knows of workers, watchers and limits."""
 
 from collections.abc import Iterator
 

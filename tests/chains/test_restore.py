@@ -1,14 +1,10 @@
-"""The guard holds for every chain, whoever sends the event."""
+"""What was deleted comes back from its backup."""
 
 import secrets
 
-from deadhead import Client
-from deadhead.fleet.protection import KEEP, KEEP_UNTIL
+from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import annotations
 from deadhead.ledger.queue.job import State
-from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.snow import cluster_file, install_snow
 from tests.environments import Env, workload
 from tests.harness import outcomes
 
@@ -16,52 +12,6 @@ from tests.harness import outcomes
 def expired(namespace, name, **marks):
     metadata = {"namespace": namespace, "name": name, "annotations": {"janitor/expires": "2020-01-01", **marks}}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "b"}}
-
-
-def test_each_deleting_action_respects_dry_run_pause_and_protection(system, plane, admin, namespace):
-    install_snow(admin)
-    env, snow = Env(system, admin, namespace), cluster_file(namespace)
-    wanted = env.maps("wanted")
-    env.plant(*wanted)
-    pairs = {
-        "pods.collect": [admin.pod(namespace, name, EVICTED) for name in ("pod", "kept-pod")],
-        "shoot.retire": [plant_shoot(admin, namespace, name) for name in ("shoot", "kept-shoot")],
-        "object.expire": [admin.create(expired(namespace, name)) for name in ("expired", "kept-expired")],
-        "environment.prune": env.plant(*env.maps("orphan", "kept-orphan")),
-        "snow.delete": [admin.create(each) for each in snow[2:]],
-    }
-    for _, protected in pairs.values():
-        admin.annotate(protected, {KEEP: "true"})
-    client = Client(system.env["DEADHEAD_REDIS_URL"])
-
-    def send_each(**fields):
-        about = {"environment.prune": {"manifests": wanted}, "snow.delete": {"manifests": snow}}
-        return {name: client.submit(name, **about.get(name, {"namespace": namespace}), **fields).id for name in pairs}
-
-    def expect(events, outcome):
-        for action, pair in pairs.items():
-            found = outcomes(system.settled(events[action]))
-            doomed, protected = (found.get(each["metadata"]["name"]) for each in pair)
-            assert doomed == outcome and protected in ("kept", outcome == "held" and "held"), (action, found)
-
-    shoots = {"namespaces": [namespace], "maxAge": "1ms"}
-    sections = {"shoots": shoots, "pods": {}, "environments": {}, "snow": {}, "ttl": {}}
-    system.policy("dry-run", **sections)
-    worker = system.worker()
-    expect(send_each(dry_run=False), "would-delete")
-    worker.stop()
-
-    system.policy(**sections)
-    system.worker()
-    expect(send_each(dry_run=True), "would-delete")
-    system.ledger.limits.pause(None, "paused")
-    events = send_each()
-    expect(events, "held")
-    assert not plane.writes(namespace)
-
-    system.cli("resume")
-    expect(events, "deleted")
-    assert all(admin.get(protected) and not admin.get(doomed) for doomed, protected in pairs.values())
 
 
 def comparable(obj):

@@ -6,10 +6,13 @@ import pytest
 from deadhead.base.processes import free_port, wait_for
 from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
 from deadhead.fleet.protection import KEEP
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot, remove_shoot
 from deadhead.sandbox.web import Reply
+from deadhead.schema.policy import load_policy
 from tests.proxy import status_reply
 
 
@@ -129,3 +132,22 @@ def test_two_watchers_resyncs_and_a_new_policy(system, plane, admin, namespace, 
 
     wait_for(lambda: not admin.get(shoot), "the shoot to go under the new policy")
     assert [verb for verb, *_ in plane.writes(namespace)] == ["patch", "delete"]
+
+
+def test_a_new_snapshot_stops_the_watches_that_are_no_longer_wanted_and_starts_the_others(system, admin, namespace):
+    system.policy(pods={}, ttl={"includeResources": ["configmaps"]})
+    watcher = system.watcher().watcher
+    wait_for(lambda: len(watcher.reflectors) == 4, "discovery")
+    before = watcher.reflectors
+    watcher.reconcile("default")
+    assert watcher.reflectors == before
+
+    system.policy(shoots={"namespaces": [namespace], "maxAge": "1d"}, watch={"deadline": "1s"})
+    watcher.snapshot = Snapshot.of(load_policy(system.policy_file))
+    watcher.reconcile("default")
+
+    assert [each.watch.resource for each in watcher.reflectors] == [SHOOT]
+    wait_for(lambda: not watcher.readiness(), "the new watch to sync")
+    admin.pod(namespace, "evicted", EVICTED)
+    wait_for(lambda: not next(each for each in before if each.watch.resource == POD).is_alive(), "the old one to end")
+    assert "evicted" not in [each.name for each in system.events()]

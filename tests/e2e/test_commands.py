@@ -11,6 +11,7 @@ from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from tests.harness import deadhead, outcomes
 from tests.proxy import status_reply
+from tests.samples import SAMPLES
 
 
 @pytest.fixture
@@ -155,3 +156,14 @@ def test_a_command_never_trims_the_audit_log_and_a_regular_worker_does(system):
     assert [each.verb for each in system.audit()] == ["pause"]
     system.worker()
     wait_for(lambda: not system.audit(), "the record to be trimmed")
+
+
+def test_where_only_commands_run_the_next_one_sees_that_what_was_stuck_has_gone(system, admin, namespace):
+    [stuck, _] = SAMPLES["object.expire"](system, admin, namespace).plant(finalizers=["example.com/hold"])
+    system.policy(ttl={"includeNamespaces": [namespace], "includeResources": ["configmaps"], "stuckAfter": "1s"})
+    assert system.cli("run", "-o", "json").outcomes == {"a": "stuck", "b": "stuck"}
+
+    admin.patch(stuck, {"metadata": {"finalizers": None}})
+
+    assert system.cli("run", "-o", "json").outcomes == {"a": "deleted", "b": "stuck"}
+    assert [job["name"] for job in system.cli("jobs", "-o", "json").json["jobs"]] == ["b"]

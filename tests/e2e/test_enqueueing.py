@@ -5,12 +5,10 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from celery import Celery
 
 from deadhead import Client, State
@@ -36,14 +34,14 @@ def examples():
     return found
 
 
-@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("openssl")), reason="the examples need curl and openssl")
 def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
     system.policy(pods={}, environments={})
     system.worker()
     blocks, port = examples(), free_port()
     (shim := tmp_path / "deadhead").write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
     shim.chmod(0o755)
-    path = os.pathsep.join([str(tmp_path), str(find_binary("redis-server").parent), os.environ["PATH"]])
+    tools = [str(find_binary(name).parent) for name in ("redis-server", "curl", "openssl")]
+    path = os.pathsep.join([str(tmp_path), *tools, os.environ["PATH"]])
     env = system.env | {"PATH": path, "no_proxy": "*"}
 
     def command(heading):

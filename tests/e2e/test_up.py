@@ -53,7 +53,7 @@ def test_honcho_runs_the_procfile(system, admin, namespace):
         assert collects_a_pod(admin, namespace, "web")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="finds child processes in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="unavoidable: finds child processes in /proc")
 def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, namespace, tmp_path):
     system.policy(pods={})
     api, flower = free_port(), free_port()

@@ -83,8 +83,8 @@ def holds_others(obj: Obj) -> bool:
     return is_a(NAMESPACE, obj) or is_a(CRD, obj)
 
 
-def is_mass_deletion(doomed: int, size: int) -> bool:
-    return doomed > FEW and doomed * 2 > size
+def is_mass_deletion(orphans: int, size: int) -> bool:
+    return orphans > FEW and orphans * 2 > size
 
 
 def _owners(obj: Obj) -> set[str]:

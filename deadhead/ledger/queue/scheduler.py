@@ -55,7 +55,7 @@ class Round:
     jobs: list[Job]
     """Leased, and to be sent at once."""
     idle_for: float
-    """How long there is no point in asking again, unless the bell rings."""
+    """How long there is no point in asking again, unless a wake-up comes."""
 
 
 class Scheduler:
@@ -64,7 +64,7 @@ class Scheduler:
         self._peek = store.redis.register_script(_PEEK)
 
     def take(self, group: str, *, several_clusters: bool) -> Round:
-        """Leases as many due jobs as the crew's live workers have free slots."""
+        """Leases as many due jobs as the group's live workers have free slots."""
         workers = self._workers.alive()
         slots = sum(worker.slots for worker in workers if worker.group == group)
         live = {worker.group for worker in workers}
@@ -98,13 +98,13 @@ class Scheduler:
         self._store.redis.blpop([key("bell", group)], timeout=max(seconds, 0.01))
 
     def answers(self) -> bool:
-        """Whether a regular worker is there right now. The roster would vouch for one that died seconds ago."""
+        """Whether a regular worker is there right now. A heartbeat would vouch for one that died seconds ago."""
         if all(worker.group for worker in self._workers.alive()):
             return False
-        redis, wake_up, ring = self._store.redis, key("bell", ""), secrets.token_hex(4)
-        redis.pipeline().lpush(wake_up, ring).ltrim(wake_up, 0, 0).expire(wake_up, 60).execute()
+        redis, wake_up, token = self._store.redis, key("bell", ""), secrets.token_hex(4)
+        redis.pipeline().lpush(wake_up, token).ltrim(wake_up, 0, 0).expire(wake_up, 60).execute()
         deadline = time.monotonic() + ANSWER_WITHIN
-        while (unheard := redis.lindex(wake_up, 0) == ring) and time.monotonic() < deadline:
+        while (unheard := redis.lindex(wake_up, 0) == token) and time.monotonic() < deadline:
             time.sleep(0.01)
         return not unheard
 

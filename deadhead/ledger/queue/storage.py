@@ -83,7 +83,7 @@ class Storage:
         return []
 
     def groups_ahead(self, change: Change) -> list[str]:
-        """The crew of each job before this one in its target's line."""
+        """The worker group of each job before this one in its target's queue."""
         job = change.job
         names = self._members(change, key("line", job.target), below=job.number or 1)
         return [group for group, other in (name.split("|") for name in names) if other != job.id]
@@ -169,7 +169,7 @@ def _index_claim(pipe: Transaction, job: Job, before: Job) -> None:
 
 
 def _place_in_queue(job: Job) -> tuple[str, int] | None:
-    """A running job is at the head of its target's line, and waiting requests follow in their order."""
+    """A running job is at the head of its target's queue, and waiting requests follow in their order."""
     if job.event.name and not job.start and (job.claim or (job.number and job.state.active)):
         return f"{job.group}|{job.id}", 0 if job.claim else job.number
     return None

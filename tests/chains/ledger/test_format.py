@@ -45,7 +45,7 @@ def test_events_keep_their_status(ledger):
     }
 
 
-def test_audit_backups_brakes_and_trees_open_whole(ledger):
+def test_audit_backups_limits_and_trees_open_whole(ledger):
     [record] = ledger.audit.newest_first()
     assert (record.verb, record.name, record.rule, record.result) == ("delete", "b", "tanka.orphan", "accepted")
     assert ledger.blobs.backups.get(record.uid)["manifest"]["data"] == {"k": "v"}

@@ -168,7 +168,6 @@ def test_a_sender_retires_a_shoot_early_only_where_the_policy_allows(system, adm
 
 
 def test_a_list_that_fails_starts_nothing(system, plane, admin, namespace, proxy, start):
-    """Kyma's known answer 3."""
     plant_shoot(admin, namespace, "dev-1")
     proxy.intercept = lambda request: status_reply(500) if request.path.endswith("/shoots") else None
     start(via=proxy, retries={"shoot.check": {"attempts": 1}})

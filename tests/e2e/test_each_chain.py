@@ -1,0 +1,18 @@
+"""Each chain once as Celery tasks in a worker process. `make test` runs this file, and `make e2e` the others."""
+
+import pytest
+
+from tests.samples import SAMPLES
+
+
+@pytest.mark.parametrize("action", SAMPLES)
+def test_a_worker_process_carries_it_out(action, system, admin, namespace):
+    sample = SAMPLES[action](system, admin, namespace)
+    system.policy(**sample.sections())
+    objects = sample.plant()
+    system.worker(env=sample.env)
+
+    status = system.settled(sample.send())
+
+    assert not status.errors and {each.outcome for each in status.results} <= {"deleted", "gone", "done", "kept"}
+    assert sample.worked(objects)
