@@ -65,8 +65,9 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, a
         status_reply(503) if call.method == "DELETE" and call.path.split("/")[-3] in down else None
     )
     events = [shoots.send(), reaches(slow.send(), State.WAITING), reaches(orphans.send(), State.HELD)]
-    events += [reaches(configs.send(), State.HELD), reaches(events[0], State.RETRYING)]
-    assert all(CONFIRMATION in annotations(admin.get(each)) for each in planted[shoots])
+    events.append(reaches(configs.send(), State.HELD))
+    wait_for(lambda: all(CONFIRMATION in annotations(admin.get(each)) for each in planted[shoots]), "confirmations")
+    reaches(events[0], State.RETRYING)
     planted[warned] = warned.plant()
     events += [reaches(pods.send(), State.RETRYING), reaches(warned.send(), State.SLEEPING)]
     assert all(WARNED_AT in annotations(admin.get(each)) for each in planted[warned])
