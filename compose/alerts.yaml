@@ -47,10 +47,39 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Workers decide by different policies. `deadhead doctor` names them.
+          summary: Workers have different policies, so work waits. `deadhead doctor` names them.
       - alert: DeadheadLeftPaused
         expr: max by (cluster) (deadhead_paused) == 1
         for: 1d
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ $labels.cluster }} has been paused for a day.
+      - alert: DeadheadEditNotAdopted
+        expr: max(deadhead_unadopted_edits) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy or tokens file is broken, and writes may be held. `deadhead doctor` says where.
+      - alert: DeadheadLedgerLost
+        expr: max(deadhead_ledger_lost) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Redis has lost data, and all deletions are held until `deadhead resume`.
+      - alert: DeadheadRedisFilling
+        expr: max(deadhead_redis_memory_ratio) >= 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis is at {{ $value | humanizePercentage }} of maxmemory. Intake is slowed, and stops at 90%.
+      - alert: DeadheadRedisUnreplicated
+        expr: max(deadhead_redis_unreplicated) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of Redis answers, so writes are held.
+      - alert: DeadheadClockSkew
+        expr: max(deadhead_clock_skew_seconds) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A process's clock is {{ $value | humanizeDuration }} from Redis's. `deadhead doctor` names it.

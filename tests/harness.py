@@ -4,6 +4,7 @@ import json
 import math
 import os
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 
@@ -82,6 +83,11 @@ class System:
     def worker(self, *flags, env=None):
         return self.workers(1, *flags, env=env)[0]
 
+    def skewed(self, seconds, module, *arguments):
+        """Starts `workers` or `producers` on a host whose clock is that far ahead."""
+        script = f"import time; real = time.time; time.time = lambda: real() + {seconds}; import {module}.__main__"
+        return self.start(f"skewed-{module}", [sys.executable, "-P", "-c", script, *arguments])
+
     def watcher(self, *flags, env=None):
         process = self.start("watcher", python("producers", "watch", *flags), env)
         process.wait_until(lambda: '"synced"' in process.output())
@@ -122,6 +128,11 @@ class System:
             return not backlog and not any(job.state.active or (job.due or math.inf) <= time.time() for job in jobs)
 
         wait_for(quiet, "the workers to rest", 90)
+
+    def start_afresh(self):
+        """Empties Redis, and tells the running processes that this is no loss."""
+        self.ledger.store.redis.flushall()
+        self.ledger.continuity.accept_loss()
 
     def audit(self):
         return list(reversed(list(self.ledger.audit.newest_first())))

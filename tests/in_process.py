@@ -9,9 +9,11 @@ from unittest.mock import patch
 
 import structlog
 
+from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import ClaimLost, DeadheadError
 from deadhead.base.processes import wait_for
-from deadhead.fleet.snapshot import Snapshot
+from deadhead.fleet.snapshot import Snapshot, follow_policy
+from deadhead.ledger import Ledger
 from deadhead.ledger.workers import Worker
 from deadhead.schema.policy import load_policy
 from producers.watcher import Watcher
@@ -24,12 +26,17 @@ from workers.engine.execute import Runtime, execute
 
 SLOTS = 16
 LONGEST_COUNTDOWN = 0.1
+HEARTBEAT = 0.2
 
 
 class InProcess(System):
     def __init__(self, plane, redis_url, folder, stack):
         self._ahead, self._workers, real_time = 0, [], time.time
         stack.enter_context(patch("time.time", lambda: real_time() + self._ahead))
+        real_now = RemoteClock.now
+        stack.enter_context(
+            patch.object(RemoteClock, "now", lambda clock: (now := real_now(clock)) and now + self._ahead)
+        )
         super().__init__(plane, redis_url, folder, stack)
         stack.enter_context(patch.dict(os.environ, self.env))
         self.log = folder / "threads.log"
@@ -67,11 +74,13 @@ class InProcess(System):
             return invoke(self, *arguments, env=env, stdin=stdin)
 
     def skip(self, seconds):
-        """Moves the clock between two steps, so that no lease runs out. The API server's clock stays behind."""
+        """Moves every clock that Deadhead reads, between two steps so that no lease runs out."""
         for worker in self._workers:
             worker.turn.acquire()
         wait_for(lambda: not any(worker.running for worker in self._workers), "the steps under way to end")
         self._ahead += seconds
+        for worker in self._workers:
+            worker.beat()
         for worker in self._workers:
             worker.turn.release()
 
@@ -83,20 +92,23 @@ class ThreadWorker:
         self._system, self._name = system, name
         self.turn, self.running, self._stopping = threading.Lock(), set(), threading.Event()
         self.before_step = lambda step: None
-        self.reload()
-        self._pool = ThreadPoolExecutor(SLOTS)
+        ledger = Ledger.open(system.env["DEADHEAD_REDIS_URL"])
+        self._runtime = Runtime(follow_policy(), ledger, Chains(CHAINS))
+        self._dispatcher = Dispatcher(self._runtime, Worker(name=name, slots=SLOTS, policy="", mode=""), self._send)
+        self._pool, self._beaten = ThreadPoolExecutor(SLOTS), 0
         self._dispatch()
         self._loops = [threading.Thread(target=self._repeat, args=[each]) for each in (self._take_in, self._wait)]
         for loop in self._loops:
             loop.start()
 
     def reload(self):
-        """The next step runs under the policy file as it is now, as it would on another worker."""
-        policy = load_policy(self._system.policy_file)
-        self._runtime = Runtime(Snapshot.of(policy), self._system.ledger, Chains(CHAINS))
-        self._record = Worker(name=self._name, slots=SLOTS, policy=policy.digest, mode=policy.mode)
-        self._dispatcher = Dispatcher(self._runtime, self._record, self._send)
-        self._dispatcher.join()
+        """Adopts the policy file as it is now, without waiting for it to settle."""
+        self._runtime.policy.current = Snapshot.of(load_policy(self._system.policy_file))
+        self.beat()
+
+    def beat(self):
+        if not self._stopping.is_set():
+            self._dispatcher.beat()
 
     def output(self):
         return self._system.log.read_text()
@@ -126,7 +138,9 @@ class ThreadWorker:
 
     def _dispatch(self):
         with self.turn:
-            self._system.ledger.workers.report_in(self._record)
+            if time.monotonic() - self._beaten > HEARTBEAT:
+                self.beat()
+                self._beaten = time.monotonic()
             self._dispatcher.dispatch(block=0)
 
     def _send(self, job):
@@ -155,7 +169,7 @@ class ThreadWatcher:
     def __init__(self, system, clusters):
         self._system, self.watcher = (
             system,
-            Watcher(Snapshot.of(load_policy(system.policy_file)), system.ledger, clusters),
+            Watcher(follow_policy(), Ledger.open(system.env["DEADHEAD_REDIS_URL"]), clusters),
         )
         synced = self.output().count('"synced"')
         self._thread = threading.Thread(target=self.watcher.run)

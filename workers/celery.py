@@ -3,8 +3,8 @@
 import gc
 import json
 import os
-import socket
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -17,15 +17,17 @@ from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput
 from deadhead.base.logs import configure_logging, log
 from deadhead.base.settings import Settings
 from deadhead.base.text import printable
-from deadhead.fleet.snapshot import Snapshot
+from deadhead.fleet.snapshot import follow_policy
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.scheduler import celery_queue
 from deadhead.ledger.workers import Worker
+from deadhead.monitoring.health import process_name
 from deadhead.schema.fields import nearest
-from deadhead.schema.policy import load_policy
+from deadhead.schema.policy import Policy
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
-from workers.engine.compat import broker_url, skip_to
+from workers.engine.compat import broker_settings, skip_to
 from workers.engine.dispatcher import Dispatcher
 from workers.engine.execute import Runtime, execute
 from workers.engine.health import Health
@@ -33,7 +35,7 @@ from workers.engine.health import Health
 T = TypeVar("T")
 
 settings, chains = Settings(), Chains(CHAINS)
-QUEUE = f"deadhead.{settings.group}" if settings.group else "deadhead"
+QUEUE = celery_queue(settings.group)
 
 
 def _or_exit(make: Callable[[], T]) -> T:
@@ -53,8 +55,9 @@ os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
 os.environ.setdefault("FLOWER_READ_ONLY", "true")
 os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,result,retries,received,worker,exception")
 
-app = Celery("deadhead", broker=broker_url(_or_exit(settings.required_redis_url)))
+app = Celery("deadhead")
 app.conf.update(
+    _or_exit(lambda: broker_settings(settings.required_redis_url())),
     task_default_queue=QUEUE,
     # Celery cannot tell `--pool prefork` from its own default, and would let this setting win.
     worker_pool="prefork" if any(each.endswith("prefork") for each in sys.argv) else "threads",
@@ -71,16 +74,18 @@ app.conf.update(
     broker_pool_limit=64,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
-    broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5, "visibility_timeout": 60},
+    broker_channel_error_retry=True,
 )
+
+
+def _check_step_names(policy: Policy) -> None:
+    for name in policy.retries.keys() - chains.steps.keys():
+        raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(chains.steps))})")
 
 
 @cache
 def runtime() -> Runtime:
-    policy = load_policy()
-    for name in policy.retries.keys() - chains.steps.keys():
-        raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(chains.steps))})")
-    return Runtime(Snapshot.of(policy), Ledger.open(settings.required_redis_url()), chains)
+    return Runtime(follow_policy(_check_step_names), Ledger.open(settings.required_redis_url()), chains)
 
 
 # No job record stands behind this message yet, so it is acknowledged late.
@@ -102,7 +107,8 @@ def _register(step: str) -> None:
             raise Ignore from None
         if failure := ending.failure:
             if failure.in_celery:
-                raise task.retry(exc=failure.error, countdown=failure.delay)
+                time.sleep(failure.delay or 0)  # A countdown would be a moment by this host's clock.
+                raise task.retry(exc=failure.error, countdown=0)
             raise failure.error if failure.delay is None else Retry(exc=failure.error, when=failure.delay)
         skip_to(task, ending.next_step)
         return ending.summary
@@ -125,11 +131,16 @@ def _log_our_way(**_: Any) -> None:
     configure_logging()
 
 
+@signals.worker_process_init.connect
+def _prepare_a_prefork_child(**_: Any) -> None:
+    runtime().policy.start()
+
+
 @signals.worker_init.connect
 def _prepare(sender: Any, **_: Any) -> None:
     process = _or_exit(runtime)
     if sender.hostname.startswith("celery@"):  # The default would give all workers on a host one name.
-        sender.hostname = f"deadhead-{os.getpid()}@{socket.gethostname()}"
+        sender.hostname = process_name("deadhead")
     policy = process.snapshot.policy
     worker = Worker(
         name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, group=settings.group
@@ -140,8 +151,9 @@ def _prepare(sender: Any, **_: Any) -> None:
 
     def ready(**_: Any) -> None:
         gc.freeze()  # What was loaded stays for good, and collections during a long list need not walk it.
+        process.policy.start()
         dispatcher.start()
-        log.info("worker ready", **worker.model_dump(exclude={"seen", "group"}))
+        log.info("worker ready", **worker.model_dump(exclude={"seen", "group", "problem", "skew"}))
 
     def gone(**_: Any) -> None:
         with suppress(DeadheadError):

@@ -13,6 +13,7 @@ _KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*
 _PACKAGES = {
     "kubernetes": (_KUBERNETES, ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")),
     "redis": (("redis-server 8.*",), ("redis-server",)),
+    "redis-6": (("redis-server 6.2.*",), ("redis-server",)),
     "postgresql": (("postgresql",), ("initdb", "postgres")),
     "compose": (("docker-compose",), ("docker-compose",)),
     "curl": (("curl", "openssl"), ("curl", "openssl")),
@@ -27,9 +28,11 @@ def find_binary(name: str) -> Path:
     return fetch_binary(name)
 
 
-def fetch_binary(name: str) -> Path:
-    """The conda-forge build, whatever the machine has."""
-    group, specs = next((group, specs) for group, (specs, names) in _PACKAGES.items() if name in names)
+def fetch_binary(name: str, wanted: str = "") -> Path:
+    """The conda-forge build, whatever the machine has. `wanted` picks among the groups that have it."""
+    group, specs = next(
+        (group, specs) for group, (specs, names) in _PACKAGES.items() if name in names and wanted in ("", group)
+    )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "deadhead")
     prefix, complete = cache / group, cache / f"{group}.complete"
     cache.mkdir(parents=True, exist_ok=True)

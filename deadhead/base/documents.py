@@ -18,6 +18,9 @@ from deadhead.base.errors import InvalidInput
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100
+MAX_DOCUMENTS = 100_000
+BYTES_PER_COLLECTION = 24
+"""`{}` takes thirty times its size in memory. No large manifest is nearly as dense as this in mappings and lists."""
 MAX_ALIASED_BYTES = 16 * 2**20
 
 _WORDS: dict[str, bool | None] = {
@@ -63,6 +66,7 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
     """The documents that are not empty. Values of the keys in `as_text` stay as typed: `1.30`, not 1.3."""
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{source} is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    refuse_if_dense(data, source, MAX_BYTES)
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -82,6 +86,19 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
         raise InvalidInput(f"{source}:{line}: not valid YAML or JSON: {error.reason}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInput(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def refuse_if_dense(data: bytes, source: str, max_bytes: int) -> None:
+    """Counts, since parsing is what would cost too much."""
+    limit = max_bytes // BYTES_PER_COLLECTION
+    if len(data) > limit and data.count(b"{") + data.count(b"[") > limit:
+        raise InvalidInput(f"{source} has more than the limit of {limit:,} mappings and lists")
+
+
+def _add(found: list[Document], document: Document) -> None:
+    if len(found) == MAX_DOCUMENTS:
+        raise InvalidInput(f"{document.position}: more than the limit of {MAX_DOCUMENTS:,} documents")
+    found.append(document)
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
@@ -127,7 +144,8 @@ class _JsonReader:
         decoder = json.JSONDecoder(
             object_pairs_hook=tuple, parse_int=_Number, parse_float=_Number, parse_constant=self.not_finite
         )
-        found, start, end = [], 0, 0
+        found: list[Document] = []
+        start = end = 0
         while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
             self.line += text.count("\n", start, blank.end())
             if text[start := blank.end()] not in "{[":
@@ -136,7 +154,7 @@ class _JsonReader:
                 value, end = decoder.raw_decode(text, start)
             except RecursionError:
                 raise self.refuse(_TOO_DEEP) from None
-            found.append(Document(self.value(value, 1), f"{self.source}:{self.line}"))
+            _add(found, Document(self.value(value, 1), f"{self.source}:{self.line}"))
         return found
 
     def refuse(self, problem: str) -> InvalidInput:
@@ -172,13 +190,13 @@ class _YamlReader:
         self.size = self.aliased = self.deepest = 0
 
     def documents(self) -> list[Document]:
-        found = []
+        found: list[Document] = []
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self.anchors.clear()
                 first = next(self.events)
                 if (value := self.node(first, 1)) is not None:
-                    found.append(Document(value, self.position(first)))
+                    _add(found, Document(value, self.position(first)))
         return found
 
     def position(self, event: Any) -> str:

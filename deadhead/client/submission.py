@@ -16,7 +16,7 @@ from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 
-_PREPARE = {
+PREPARE = {
     name: each.prepare
     for name, action in ACTIONS.items()
     for each in FEATURES
@@ -48,8 +48,8 @@ class Submission:
             return Submission(validate(Event, data, "event"))
         fields = dict(data)
         given, params = fields.pop("manifests"), fields.get("params", {})
-        if not (prepare := _PREPARE.get(str(fields.get("action")))):
-            raise InvalidInput(f"manifests: only these actions take them: {', '.join(_PREPARE)}")
+        if not (prepare := PREPARE.get(str(fields.get("action")))):
+            raise InvalidInput(f"manifests: only these actions take them: {', '.join(PREPARE)}")
         if not isinstance(params, dict) or "manifests" in params:
             raise InvalidInput("params: beside manifests, must be a mapping that has no key manifests")
         namespace, name, manifests = prepare(_plain_list(given))
@@ -70,8 +70,11 @@ class Submission:
         """The event's id."""
         event = self.event
         if self.manifests is not None:
-            event = self.having(params=event.params | {"manifests": ledger.blobs.manifests.put(self.manifests)}).event
-        return ledger.stream.append(event, sender, fresh=fresh)
+            manifests = ledger.blobs.manifests
+            # A key that was used before makes no job, whatever comes with it.
+            digest = (manifests.digest if ledger.stream.knows_key(event) else manifests.put)(self.manifests)
+            event = self.having(params=event.params | {"manifests": digest}).event
+        return ledger.send(event, sender, fresh=fresh)
 
 
 def _plain_list(manifests: object) -> list[Any]:

@@ -26,6 +26,12 @@ def permissions(view: View) -> list[Permission]:
     return [replace(each, section=each.section or one.section) for one in features for each in one.permissions(view)]
 
 
+def caused_by(policy: Policy, event: Event) -> list[tuple[str, str]]:
+    return [
+        each for feature in FEATURES if feature.section == event.spec.section for each in feature.causes(policy, event)
+    ]
+
+
 def watched_clusters(policy: Policy) -> list[str]:
     snapshot = Snapshot.of(policy)
     return [cluster for cluster in policy.clusters if sweeps(snapshot, cluster)]

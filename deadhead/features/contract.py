@@ -105,6 +105,8 @@ class Feature:
     watches: Callable[[View], Iterable[Watch]] = _nothing
     any_kind: bool = False
     probes: Callable[[Policy], Iterable[Probe]] = _nothing
+    causes: Callable[[Policy, Event], Iterable[tuple[str, str]]] = lambda *_: ()
+    """The other actions that an event has carried out, each with its cluster. A token must cover them too."""
     prepare: Callable[[list[Obj]], tuple[str | None, str, list[Obj]]] | None = None
     """For requests: checks a sender's manifests, and gives the event's namespace and name, and what to store."""
 

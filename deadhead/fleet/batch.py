@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from deadhead.fleet.protection import KEEP, KEEP_UNTIL
-from deadhead.kube.objects import Obj, Resource, annotations
+from deadhead.fleet.protection import keep_marks
+from deadhead.kube.objects import Obj, Resource
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Verdict
 
@@ -37,8 +37,7 @@ class Candidate:
         """Just enough to delete it: the preconditions make sure that the rest is as it was judged."""
         resource, metadata = self.resource, self.obj["metadata"]
         slim = {name: metadata[name] for name in ("namespace", "name", "uid", "resourceVersion") if name in metadata}
-        if marks := {name: value for name, value in annotations(self.obj).items() if name in (KEEP, KEEP_UNTIL)}:
-            slim["annotations"] = marks
+        slim |= keep_marks(self.obj)
         address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
         why = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
         return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at}

@@ -2,31 +2,39 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from deadhead.base.times import format_duration
 from deadhead.fleet import backups
-from deadhead.fleet.protection import cascade_objection, objection
-from deadhead.kube.cluster import Cluster
+from deadhead.fleet.dependents import Cascade, Dependents
+from deadhead.fleet.protection import objection
 from deadhead.kube.objects import Obj, describe_finalizers, terminating
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
 
-def foresee(
-    policy: Policy, action: str, cluster: Cluster, obj: Obj, verdict: Verdict, now: float
-) -> tuple[Result, Verdict]:
-    """The result to show, and the verdict once protection has had its say."""
-    if verdict.delete:
-        verdict = objection(policy, action, obj, now) or cascade_objection(policy, cluster, obj, now) or verdict
+class Foresight(NamedTuple):
+    result: Result
+    verdict: Verdict
+    """Once protection has had its say."""
+    cascade: Cascade = Cascade()
+
+
+def foresee(policy: Policy, action: str, dependents: Dependents, obj: Obj, verdict: Verdict, now: float) -> Foresight:
+    verdict = (verdict.delete and objection(policy, action, obj, now)) or verdict
+    cascade = dependents.of(obj, policy, now) if verdict.delete else Cascade()
+    verdict = cascade.objection or verdict
     outcome, reason = Outcome.KEPT, verdict.reason
     if verdict.delete and terminating(obj) and not verdict.force:
         reason = f"already being deleted; {describe_finalizers(obj)}"
     elif verdict.delete:
         outcome = Outcome.WOULD_DELETE
-        reason += f" ({backups.SECRET_NOTICE})" if backups.is_secret(obj) else ""
+        reason += (f" ({backups.SECRET_NOTICE})" if backups.is_secret(obj) else "") + str(cascade)
         first = filter(None, (verdict.approval and f"it waits for `{approval_command(obj)}`", verdict.first))
         reason += "".join(f"; {'then' if place else 'first'} {each}" for place, each in enumerate(first))
-    return result_for(action, cluster.name, obj, outcome, reason), verdict
+    return Foresight(
+        result_for(action, dependents.cluster.name, obj, outcome, reason, cascade.counts), verdict, cascade
+    )
 
 
 def approval_command(obj: Obj) -> str:

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from deadhead.fleet.foresight import foresee
+from deadhead.fleet.dependents import Dependents
+from deadhead.fleet.foresight import Foresight, foresee
 from deadhead.fleet.protection import protected
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
-from deadhead.schema.results import Result, Verdict
+from deadhead.schema.results import Verdict
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,13 @@ class Scope:
         """None for an object that the rule is not about."""
         return protected(self.rule(obj, now), self.policy, self.action, obj, now)
 
-    def foresee(self, cluster: Cluster, obj: Obj, now: float) -> tuple[Result, Verdict] | None:
+    def foresee(self, dependents: Dependents, obj: Obj, now: float) -> Foresight | None:
         """What would happen to `obj`, or None if the rule is not about it."""
         if not (verdict := self.judge(obj, now)):
             return None
         if verdict.delete and self.look_ahead and not terminating(obj):
             verdict = self.look_ahead(obj, verdict, now)
-        return foresee(self.policy, self.action, cluster, obj, verdict, now)
+        return foresee(self.policy, self.action, dependents, obj, verdict, now)
 
     def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
         if namespace and not self.resource.namespaced:

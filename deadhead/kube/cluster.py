@@ -28,9 +28,11 @@ class Cluster:
         self._discovery: tuple[float, Discovery] | None = None
 
     @staticmethod
-    def connect(name: str, kubeconfig: Path | None, context: str | None = None, rate: float | None = None) -> "Cluster":
-        """Nothing is read or dialled before the first request."""
-        return Cluster(Transport(name, Credentials(kubeconfig, context), rate))
+    def connect(
+        name: str, kubeconfig: Path | None, context: str | None = None, rate: float | None = None, follow: bool = False
+    ) -> "Cluster":
+        """Nothing is read or dialled before the first request. With `follow`, a changed kubeconfig is read again."""
+        return Cluster(Transport(name, Credentials(kubeconfig, context, follow), rate))
 
     def behind(self, name: str, prefix: str) -> "Cluster":
         """Another cluster, which this one proxies under `prefix`. Its requests count against this one's rate."""
@@ -44,6 +46,14 @@ class Cluster:
 
     def context(self) -> str | None:
         return self._transport.credentials.context_name()
+
+    def time(self) -> float | None:
+        """The latest that it can be by the API server's clock, whose replies give whole seconds, if any."""
+        return None if (now := self._transport.clock.now()) is None else now + 1
+
+    def passed(self, now: float) -> float:
+        """The moment that has passed both by the caller's clock and by the cluster's."""
+        return min(now, self.time() or now)
 
     def allows(self, attributes: Obj) -> bool:
         """As `kubectl auth can-i`. The server answers this POST and stores nothing."""

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 
 import urllib3
 
-from deadhead.base.errors import InvalidInput, Transient
+from deadhead.base.errors import DeadheadError, InvalidInput, Transient
+from deadhead.base.reloading import versions
 from deadhead.kube.connections import open_pool
 from deadhead.kube.objects import dig
 
@@ -44,13 +46,19 @@ class Login:
 class Credentials:
     """Loaded at first use, and again when the server stops accepting them."""
 
-    def __init__(self, kubeconfig: Path | None, context: str | None) -> None:
+    def __init__(self, kubeconfig: Path | None, context: str | None, follow: bool = False) -> None:
         self._kubeconfig, self._context = kubeconfig, context
+        self._followed = [kubeconfig] if follow and kubeconfig else []
+        self._versions = versions(self._followed)
         self._lock = threading.Lock()
         self._login: Login | None = None
 
     def login(self) -> Login:
         with self._lock:
+            if self._followed and (found := versions(self._followed)) != self._versions:
+                self._versions = found
+                with suppress(DeadheadError):  # It may be half written, and the old one may still be good.
+                    self._login = self._load()
             self._login = self._login or self._load()
             return self._login
 

@@ -43,8 +43,8 @@ class Reply:
         ends_with_the_connection = self.status >= 200 and not self._headers.keys() & _FRAMING
         if not (self._complete or ends_with_the_connection):
             raise ProtocolError("the connection was closed before the reply had ended")
-        retry_after = {"Retry-After": self._headers.get(b"retry-after", b"").decode("latin-1")}
-        return HTTPResponse(b"".join(self._body), retry_after, self.status, preload_content=False)
+        headers = {name: self._headers.get(name.encode(), b"").decode("latin-1") for name in ("retry-after", "date")}
+        return HTTPResponse(b"".join(self._body), headers, self.status, preload_content=False)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._headers[name.lower()] = value

@@ -4,12 +4,15 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
 import orjson
 import urllib3
 
+from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.text import shorten, without_credentials
 from deadhead.kube.credentials import Credentials
@@ -27,7 +30,7 @@ class Transport:
     def __init__(self, name: str, credentials: Credentials, rate: float | None = None, prefix: str = "") -> None:
         self.name, self.credentials, self._prefix = name, credentials, prefix
         self._interval = 1 / rate if rate else 0
-        self.capped = bool(rate)
+        self.capped, self.clock = bool(rate), RemoteClock(resolution=1)
         self._next_slot = 0.0
         self._lock = threading.Lock()
 
@@ -98,6 +101,8 @@ class Transport:
             except urllib3.exceptions.SSLError:
                 self.credentials.forget(login)  # A certificate may have been rotated.
                 raise
+            if moment := _http_date(response.headers.get("Date", "")):
+                self.clock.observe(moment)
             if 200 <= response.status < 300:
                 return response
             failure = self.failure(
@@ -134,6 +139,11 @@ class Transport:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             server = without_credentials(self.credentials.login().server)
             raise Transient(f"cannot reach cluster {self.name} at {server}: {_cause(error)}") from None
+
+
+@lru_cache(maxsize=8)
+def _http_date(text: str) -> float | None:
+    return mktime_tz(parts) if (parts := parsedate_tz(text)) else None
 
 
 def _status(data: bytes) -> Obj:

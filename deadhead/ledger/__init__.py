@@ -1,19 +1,23 @@
 """What Deadhead remembers. Only this package knows Redis and its keys, and each key has a bound or an expiry."""
 
-import time
 from collections.abc import Callable
 
 from deadhead.ledger.audit import Audit
 from deadhead.ledger.blobs import Blobs
-from deadhead.ledger.connection import Store, connect
+from deadhead.ledger.connection import connect
+from deadhead.ledger.continuity import Continuity
 from deadhead.ledger.limits import Limits
+from deadhead.ledger.policies import Policies
 from deadhead.ledger.queue.controls import Controls
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.scheduler import Scheduler
 from deadhead.ledger.results import May, Reports, Status
+from deadhead.ledger.store import Store
 from deadhead.ledger.stream import Stream
-from deadhead.ledger.workers import Workers
+from deadhead.ledger.workers import Worker, Workers
+from deadhead.schema.events import Event
+from deadhead.schema.policy import Policy
 
 
 class Ledger:
@@ -26,15 +30,35 @@ class Ledger:
         self.controls = Controls(self.jobs, self.reports)
         self.scheduler = Scheduler(store, self.jobs, self.stream, self.workers)
         self.audit = Audit(store)
-        self.limits = Limits(store)
+        self.continuity = Continuity(store)
+        self.limits = Limits(store, self.continuity)
+        self.policies = Policies(store, self.workers)
         self.blobs = Blobs(store)
 
     @staticmethod
-    def open(url: str, clock: Callable[[], float] = lambda: time.time()) -> "Ledger":
-        """Fails at once if Redis cannot be reached or holds a newer format."""
+    def open(url: str, clock: Callable[[], float] | None = None) -> "Ledger":
+        """Fails at once if Redis cannot be reached, is of the wrong kind, or holds a newer format."""
         store = Store(connect(url), clock)
-        store.check_format()
+        store.check_server()
         return Ledger(store)
+
+    def send(self, event: Event, sender: str, *, fresh: bool = False) -> str:
+        """Appends to the stream, and again if a failover has lost that. Refused while Redis is nearly full."""
+        if not self.stream.knows_key(event):
+            self.store.require_room()
+        event_id = self.stream.append(event, sender, fresh=fresh)
+        if self.continuity.replicated() or self.status(event_id, brief=True):
+            return event_id
+        return self.stream.append(event, sender, fresh=fresh)
+
+    def beat(self, process: Worker) -> None:
+        """Every second, by each process that keeps running."""
+        self.store.check_format()
+        self.workers.report_in(process)
+        self.continuity.check()
+
+    def wake_outdated(self, policy: Policy) -> None:
+        self.controls.wake([State.SLEEPING, State.HELD], lambda job: self.policies.outdated(job, policy))
 
     def status(self, event_id: str, *, brief: bool = False, may: May | None = None) -> Status | None:
         """What has come of the event with this stream id. None if it is unknown, or too long ago."""

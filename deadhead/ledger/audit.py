@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from deadhead.base.times import format_time
-from deadhead.ledger.connection import AUDIT, Store
+from deadhead.ledger.store import AUDIT, TRIMMED, Store
 
 MAX_ENTRIES = 2_000_000
 UNKNOWN = "unknown"
@@ -27,6 +27,8 @@ class Record(BaseModel):
     uid: str | None = None
     rule: str
     evidence: str
+    dependents: dict[str, int] = {}
+    """How many objects of each kind go with it."""
     result: str = UNKNOWN
     """Stays unknown if the worker died during the call."""
 
@@ -72,7 +74,9 @@ class Audit:
         self.conclude([(self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)}), "accepted")])
 
     def trim(self, keep_for: float) -> None:
-        self._redis.xtrim(AUDIT, minid=int(max(0, self._store.now() - keep_for) * 1000), approximate=False)
+        if (before := int(max(0, self._store.now() - keep_for) * 1000)) > int(self._redis.get(TRIMMED) or 0):
+            # So that no process takes a trimmed entry for a lost one.
+            self._redis.pipeline().set(TRIMMED, before).xtrim(AUDIT, minid=before, approximate=False).execute()
         self._redis.xtrim(AUDIT, maxlen=MAX_ENTRIES)
 
     def last_id(self) -> str:

@@ -6,11 +6,34 @@ from typing import Any
 
 import orjson
 
-from deadhead.base.errors import Permanent
+from deadhead.base.errors import Permanent, Transient
 from deadhead.base.times import DAY, format_duration
-from deadhead.ledger.connection import Store, key
+from deadhead.ledger.store import Store, key
 
-MANIFEST_LIFETIME = DAY
+MANIFEST_LIFETIME, MANIFEST_MEGABYTES = DAY, 256
+
+# Redis expires a value without a word, so each has a time at which to check whether it is still there.
+_PUT_WITHIN = """
+local blob, sizes, checks = unpack(KEYS)
+local now, lifetime = tonumber(redis.call('TIME')[1]), tonumber(ARGV[2])
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', now, 'LIMIT', 0, 1000)) do
+  local left = redis.call('TTL', name)
+  if left >= 0 then
+    redis.call('ZADD', checks, now + math.min(left, 3600) + 1, name)
+  else
+    redis.call('HINCRBY', sizes, 'total', 0 - redis.call('HGET', sizes, name))
+    redis.call('HDEL', sizes, name)
+    redis.call('ZREM', checks, name)
+  end
+end
+local growth = #ARGV[1] - (redis.call('HGET', sizes, blob) or 0)
+if growth > 0 and growth + (redis.call('HGET', sizes, 'total') or 0) > tonumber(ARGV[3]) then return 0 end
+redis.call('SET', blob, ARGV[1], 'EX', math.max(lifetime, redis.call('TTL', blob)))
+redis.call('HSET', sizes, blob, #ARGV[1])
+redis.call('HINCRBY', sizes, 'total', growth)
+redis.call('ZADD', checks, now + lifetime + 1, blob)
+return 1
+"""
 
 
 class BlobStore:
@@ -33,17 +56,39 @@ class BlobStore:
         self._redis.delete(key(self._topic, name))
 
 
+class Capped(BlobStore):
+    """Its values together have a limit, which is at most a quarter of Redis's `maxmemory`."""
+
+    def __init__(self, store: Store, topic: str) -> None:
+        super().__init__(store, topic)
+        self._store, self._put = store, store.redis.register_script(_PUT_WITHIN)
+
+    def limit(self, megabytes: int) -> int:
+        return min(megabytes * 2**20, self._store.server().maxmemory // 4 or 2**60)
+
+    def put_within(self, megabytes: int, name: str, value: object, keep_for: float) -> bool:
+        """False if it does not fit. A value that is there already lasts at least as long as it would have."""
+        keys = [key(self._topic, name), key(f"{self._topic}-sizes"), key(f"{self._topic}-checks")]
+        return bool(self._put(keys, [orjson.dumps(value), math.ceil(keep_for), self.limit(megabytes)]))
+
+
 class Manifests:
     """The desired states that requests refer to, by digest, so that they travel in no event or task."""
 
     def __init__(self, store: Store) -> None:
-        self._redis, self._blobs = store.redis, BlobStore(store, "manifests")
+        self._store, self._blobs = store, Capped(store, "manifests")
+
+    @staticmethod
+    def digest(manifests: list[dict[str, Any]]) -> str:
+        return hashlib.sha256(orjson.dumps(manifests, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
     def put(self, manifests: list[dict[str, Any]]) -> str:
-        digest = hashlib.sha256(orjson.dumps(manifests, option=orjson.OPT_SORT_KEYS)).hexdigest()
-        name = key("manifests", digest)  # A job may already keep them for longer.
-        pipe = self._redis.pipeline().set(name, orjson.dumps(manifests), ex=MANIFEST_LIFETIME, nx=True)
-        pipe.expire(name, MANIFEST_LIFETIME, gt=True).execute()
+        self._store.require_room()
+        if not self._blobs.put_within(
+            MANIFEST_MEGABYTES, digest := self.digest(manifests), manifests, MANIFEST_LIFETIME
+        ):
+            limit = self._blobs.limit(MANIFEST_MEGABYTES) / 2**20
+            raise Transient(f"stored manifests would pass their limit of {limit:.0f} MiB; each is kept for a day", 60)
         return digest
 
     def get(self, digest: str) -> list[dict[str, Any]]:
@@ -61,7 +106,7 @@ class Blobs:
         """By the approved object's UID."""
         self.operations = BlobStore(store, "operation")
         """Deletions that another service is carrying out, by the object's UID."""
-        self.backups = BlobStore(store, "backup")
+        self.backups = Capped(store, "backup")
         """By the deleted object's UID."""
         self.stuck = BlobStore(store, "stuck")
         """The UIDs of the objects that have been announced as stuck."""

@@ -7,26 +7,42 @@ import orjson
 
 from deadhead.base.errors import ClaimLost
 from deadhead.ledger.audit import Record
-from deadhead.ledger.connection import AUDIT, CLAIMS, Store, key
+from deadhead.ledger.continuity import BEHIND, LOST, LOST_REASON, UNREPLICATED, Continuity
 from deadhead.ledger.queue.job import Job
+from deadhead.ledger.store import AUDIT, BREAKERS, CLAIMS, PAUSES, WORKERS, Store, key
+from deadhead.ledger.workers import SILENT_AFTER
 
 BUDGETS = ("shoots", "pods", "objects")
 EVERYWHERE = "*"
 RELEASE_MEMORY = 10
+_MARK = {"of": "-", "result": ""}
+"""A pause and a trip leave this in the audit stream, so that their loss is noticed. It is the result of no record."""
 
 # A charge is a member of the budget's window, dated by its latest write. Its counter is the number of
 # deletions that may have happened under it, so it is refunded only if every one of them was refused.
-_ADMIT = """
-local claims, pauses, breakers, window, audit = unpack(KEYS)
+_ADMIT = (
+    BEHIND
+    + """
+local claims, pauses, breakers, window, audit, workers, lost = unpack(KEYS)
 local ask, counters = cjson.decode(ARGV[1]), ARGV[2]
+if behind(ask.known) then return 'behind' end
 for _, result in ipairs(ask.results) do redis.call('XADD', audit, '*', 'of', result[1], 'result', result[2]) end
 if redis.call('HGET', claims, ask.job) ~= ask.claim then return {} end
 local pause
 for _, cluster in ipairs(ask.clusters) do pause = pause or redis.call('HGET', pauses, cluster) end
+local disputed = false
+for _, record in ipairs(#ask.clusters > 0 and redis.call('HVALS', workers) or {}) do
+  local worker = cjson.decode(record)
+  if worker.crew == '' and worker.seen >= ask.aliveSince then
+    disputed = disputed or worker.policy ~= ask.policy or (worker.problem or '') ~= ''
+  end
+end
 
 local function admit(uid, record)
+  if disputed then return {'disputed', ''} end
   if pause then return {'paused', pause} end
   if ask.budget ~= '' then
+    if redis.call('EXISTS', lost) == 1 then return {'lost', ''} end
     local tripped, used = redis.call('HEXISTS', breakers, ask.budget) == 1, redis.call('ZCARD', window)
     local refused = tripped or used >= ask.limit
     if redis.call('ZSCORE', window, uid) then
@@ -35,6 +51,7 @@ local function admit(uid, record)
     end
     if refused then
       redis.call('HSETNX', breakers, ask.budget, ask.now)
+      if not tripped then redis.call('XADD', audit, '*', 'of', '-', 'result', '') end
       return {tripped and 'over budget' or 'tripped', ''}
     end
     redis.call('ZADD', window, ask.now, uid)
@@ -50,6 +67,7 @@ for i, write in ipairs(ask.writes) do answers[i] = admit(write[1], write[2]) end
 redis.call('EXPIRE', window, math.ceil(ask.per))
 return answers
 """
+)
 _REFUND = """
 if redis.call('EXISTS', KEYS[2]) == 1 and redis.call('DECRBY', KEYS[2], ARGV[2]) <= 0 and ARGV[3] == '1' then
   redis.call('DEL', KEYS[2])
@@ -74,11 +92,15 @@ class Admission:
     held: str = ""
     """Why not, if not."""
     tripped: bool = False
+    disputed: bool = False
+    """Not every live worker has the job's policy."""
+    passing: bool = False
+    """The hold will end without a person."""
 
 
 class Limits:
-    def __init__(self, store: Store) -> None:
-        self._store, self._redis = store, store.redis
+    def __init__(self, store: Store, continuity: Continuity) -> None:
+        self._store, self._redis, self._continuity = store, store.redis, continuity
         self._admit = store.redis.register_script(_ADMIT)
         self._refund = store.redis.register_script(_REFUND)
 
@@ -91,24 +113,47 @@ class Limits:
         pausable: bool = True,
     ) -> list[Admission]:
         """Answers for writes to one cluster, in one budget. `results` of earlier records ride along."""
-        first, terms = writes[0][0], writes[0][1] or Charge("", "", 0, 0, False)
+        continuity, first, terms = self._continuity, writes[0][0], writes[0][1] or Charge("", "", 0, 0, False)
+        unreplicated = Admission(held=UNREPLICATED, passing=True)
+        if pausable and continuity.unreplicated and not results:
+            return [unreplicated] * len(writes)
+        if not continuity.known.epoch:
+            continuity.check()
         request = {
             "job": job.id,
             "claim": job.claim,
+            "policy": job.policy,
             # They differ for a shoot's Runtime, and a pause of either holds its deletion.
             "clusters": [EVERYWHERE, first.cluster, job.cluster] if pausable else [],
-            "now": self._store.now(),
+            "now": (now := self._store.now()),
+            "aliveSince": now - SILENT_AFTER,
+            "known": {"epoch": continuity.known.epoch, "entry": continuity.known.entry},
             **vars(terms),
             "writes": [
                 (charge.uid if charge else "", each.model_dump_json(exclude_defaults=True)) for each, charge in writes
             ],
             "results": results,
         }
-        keys = [CLAIMS, key("pauses"), key("breakers"), key("budget", terms.budget), AUDIT]
+        keys = [CLAIMS, PAUSES, BREAKERS, key("budget", terms.budget), AUDIT, WORKERS, LOST]
         answers = self._admit(keys, [orjson.dumps(request), key("charge", "")])
+        if answers == "behind":
+            continuity.check()
+            return self.admit(job, writes, results, pausable=pausable)
         if not answers:
             raise ClaimLost(job.id)
-        return [_admission(answer, detail, terms) for answer, detail in answers]
+        admissions = [_admission(answer, detail, terms) for answer, detail in answers]
+        if any(each.tripped for each in admissions):
+            continuity.check()
+        recorded = [
+            (each.record_id, charge) for each, (_, charge) in zip(admissions, writes, strict=True) if not each.held
+        ]
+        if not recorded or not pausable or continuity.confirm(recorded[-1][0]):
+            return admissions
+        for record_id, charge in recorded:
+            self._redis.xadd(AUDIT, {"of": record_id, "result": f"refused: {UNREPLICATED}"})
+            if charge:
+                self.refund(charge)
+        return [each if each.held else unreplicated for each in admissions]
 
     def refund(self, charge: Charge, *, release: bool = True) -> None:
         """Takes back one admission that is known to have deleted nothing."""
@@ -116,25 +161,25 @@ class Limits:
         self._refund(keys, [charge.uid, int(charge.deletes), int(release)])
 
     def pause(self, cluster: str | None, reason: str) -> None:
-        self._redis.hset(key("pauses"), cluster or EVERYWHERE, reason)
+        self._redis.pipeline().hset(PAUSES, cluster or EVERYWHERE, reason).xadd(AUDIT, _MARK).execute()
 
     def pauses(self) -> dict[str, str]:
-        return dict(self._redis.hgetall(key("pauses")))
+        return dict(self._redis.hgetall(PAUSES))
 
     def lift_pause(self, cluster: str | None) -> None:
         """Without a cluster, every pause."""
         if cluster:
-            self._redis.hdel(key("pauses"), cluster)
+            self._redis.hdel(PAUSES, cluster)
         else:
-            self._redis.delete(key("pauses"))
+            self._redis.delete(PAUSES)
         self.note_release()
 
     def breakers(self) -> dict[str, float]:
         """The tripped ones, each with its time."""
-        return {budget: float(moment) for budget, moment in self._redis.hgetall(key("breakers")).items()}
+        return {budget: float(moment) for budget, moment in self._redis.hgetall(BREAKERS).items()}
 
     def reset(self, budget: str) -> None:
-        self._redis.pipeline().hdel(key("breakers"), budget).delete(key("budget", budget)).execute()
+        self._redis.pipeline().hdel(BREAKERS, budget).delete(key("budget", budget)).execute()
         self.note_release()
 
     def spent(self, budget: str, per: float) -> int:
@@ -153,5 +198,9 @@ def _admission(answer: str, detail: str, terms: Charge) -> Admission:
         return Admission(record_id=detail)
     if answer == "paused":
         return Admission(held=detail)
+    if answer == "lost":
+        return Admission(held=LOST_REASON)
+    if answer == "disputed":
+        return Admission(held="the workers' policies differ", disputed=True)
     reason = f"the {terms.budget} budget of {terms.limit:,} is spent: see `deadhead audit`, then run"
     return Admission(held=f"{reason} `deadhead resume --budget {terms.budget}`", tripped=answer == "tripped")

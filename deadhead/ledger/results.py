@@ -9,8 +9,9 @@ import orjson
 from pydantic import BaseModel
 
 from deadhead.base.times import DAY
-from deadhead.ledger.connection import Pipeline, Store, key
+from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.store import Store, key
 from deadhead.schema.results import ObjectResult, Outcome, Result
 
 LIFETIME = DAY
@@ -86,6 +87,11 @@ class Reports:
 
     def link(self, pipe: Pipeline, entry_id: str, report: str) -> None:
         pipe.set(key("receipt", entry_id), report, ex=OPEN_LIFETIME)
+        pipe.hset(key("report", report), "entry", entry_id).expire(key("report", report), OPEN_LIFETIME)
+
+    def forget(self, pipe: Pipeline, report: str) -> None:
+        entry_id = self._redis.hget(key("report", report), "entry") or ""
+        pipe.delete(*(key(part, report) for part in ("report", "findings", "children")), key("receipt", entry_id))
 
     def alias(self, entry_id: str, first_id: str) -> None:
         """Makes an event answer with the report of the earlier one whose idempotency key it repeats."""

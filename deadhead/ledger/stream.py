@@ -12,7 +12,8 @@ import redis
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import DAY
-from deadhead.ledger.connection import DEAD_LETTERS, EVENTS, Pipeline, Store, key
+from deadhead.ledger.connection import Pipeline
+from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Store, key
 from deadhead.schema.events import Event, parse_event
 
 GROUP = "workers"
@@ -109,13 +110,16 @@ class Stream:
         script = "local id = redis.call('XADD', KEYS[1], '*', 'json', '') redis.call('XDEL', KEYS[1], id) return id"
         return str(self._redis.eval(script, 1, EVENTS))
 
-    def read(self, consumer: str, block: float) -> list[Entry]:
+    def read(self, consumer: str, block: float, *, pending: bool = False) -> list[Entry]:
+        """New entries; or, with `pending`, those that this consumer has read and not acknowledged."""
         try:
-            reply = self._redis.xreadgroup(GROUP, consumer, {EVENTS: ">"}, count=100, block=int(block * 1000))
+            reply = self._redis.xreadgroup(
+                GROUP, consumer, {EVENTS: "0" if pending else ">"}, count=100, block=int(block * 1000) or None
+            )
         except redis.ResponseError as error:
             self._create_group(error)
             return []
-        return [_entry(*each) for _, entries in reply or () for each in entries]
+        return [_entry(*each) for _, entries in reply or () for each in entries if each[1]]
 
     def reclaim(self, consumer: str) -> list[Entry]:
         """Entries that a worker read and never recorded."""
@@ -169,9 +173,9 @@ class Stream:
         pipe = self._redis.pipeline()
         pipe.xadd(DEAD_LETTERS, letter, maxlen=MAX_DEAD_LETTERS, approximate=False)
         self.acknowledge(entry.id, pipe)
-        with suppress(InvalidInput):  # It made no job, so its key is free for a mended event.
+        with suppress(InvalidInput):  # It makes no job, so its key is free for a mended event.
             if (event := entry.event()).idempotency_key:
-                pipe.eval(_RELEASE, 1, _idempotency_key(event), entry.id)
+                self._redis.eval(_RELEASE, 1, _idempotency_key(event), entry.id)
         pipe.execute()
 
     def dead_letters(self) -> list[DeadLetter]:

@@ -6,12 +6,14 @@ from collections.abc import Collection
 from pydantic import BaseModel, Field
 
 from deadhead.base.times import DAY
-from deadhead.ledger.connection import DEAD_LETTERS, Pipeline, Store, key
+from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.results import Findings
+from deadhead.ledger.store import DEAD_LETTERS, WORKERS, Store, key
 from deadhead.schema.results import Outcome
 
 SILENT_AFTER = 10
+_OTHERS = key("processes")
 
 
 class Worker(BaseModel, serialize_by_alias=True, validate_by_name=True):
@@ -23,6 +25,10 @@ class Worker(BaseModel, serialize_by_alias=True, validate_by_name=True):
     health: str = ""
     """The URL of its health check."""
     seen: float = 0
+    problem: str = ""
+    """Why it is not sure of its policy."""
+    skew: float = 0
+    """How far its clock is ahead of Redis's."""
 
 
 class Workers:
@@ -30,21 +36,34 @@ class Workers:
         self._store, self._redis = store, store.redis
 
     def report_in(self, worker: Worker) -> None:
-        seen = worker.model_copy(update={"seen": self._store.now()})
-        self._redis.pipeline().hset(key("workers"), worker.name, seen.model_dump_json()).expire(
-            key("workers"), DAY
-        ).execute()
+        """The watcher and the API report in too, with no slots."""
+        seen = worker.model_copy(update={"seen": self._store.now(), "skew": self._store.skew()})
+        where = WORKERS if worker.slots else _OTHERS
+        self._redis.pipeline().hset(where, worker.name, seen.model_dump_json()).expire(where, DAY).execute()
 
     def sign_off(self, name: str) -> None:
-        self._redis.hdel(key("workers"), name)
+        self._redis.hdel(WORKERS, name)
 
-    def alive(self) -> list[Worker]:
-        """The live ones."""
-        everyone = [Worker.model_validate_json(raw) for raw in self._redis.hvals(key("workers"))]
+    def alive(self, where: str = WORKERS) -> list[Worker]:
+        everyone = [Worker.model_validate_json(raw) for raw in self._redis.hvals(where)]
         cutoff = self._store.now() - SILENT_AFTER
         if silent := [worker.name for worker in everyone if worker.seen < cutoff]:
-            self._redis.hdel(key("workers"), *silent)
+            self._redis.hdel(where, *silent)
         return [worker for worker in everyone if worker.seen >= cutoff]
+
+    def processes(self) -> list[Worker]:
+        """The live workers, watchers and APIs."""
+        return self.alive() + self.alive(_OTHERS)
+
+    def dispute(self, digest: str | None = None) -> str:
+        """Why the regular workers have no one policy, or not that one. Empty if they have."""
+        groups = self.policies()
+        if unsure := next((each for group in groups.values() for each in group if each.problem), None):
+            return f"worker {unsure.name} is not sure of its policy: {unsure.problem}"
+        if len(groups.keys() | {digest} - {None}) > 1:
+            named = "; ".join(f"{name} on {', '.join(each.name for each in group)}" for name, group in groups.items())
+            return f"the workers' policies differ: {named}" + ("" if digest in (None, *groups) else f"; {digest} here")
+        return ""
 
     def policies(self) -> dict[str, list[Worker]]:
         """The live workers by the digest of their policy. A command's temporary worker is not one of them."""

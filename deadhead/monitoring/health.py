@@ -1,5 +1,6 @@
 """Serves /healthz, /readyz and /metrics for the watcher and the worker."""
 
+import os
 import socket
 import threading
 from collections.abc import Callable
@@ -8,12 +9,14 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
 from deadhead.base.text import printable
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
-from deadhead.schema.policy import Policy
 
 STALLED_AFTER = 45
 """Seconds without progress before /healthz fails. Celery may wait 32 before it reconnects to a Redis that is back."""
@@ -21,10 +24,23 @@ STALLED_AFTER = 45
 Problems = Callable[[], list[str]]
 
 
+def own_warnings(ledger: Ledger, *files: Reloader[Any]) -> list[str]:
+    """What is wrong with this process's clock or files."""
+    return list(
+        filter(
+            None, [skew_warning("this host's", ledger.store.skew()), *(each.problem for each in files if each.broken)]
+        )
+    )
+
+
+def process_name(role: str) -> str:
+    return f"{role}-{os.getpid()}@{socket.gethostname()}"
+
+
 class HealthServer(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, ledger: Ledger, policy: Policy, liveness: Problems, readiness: Problems) -> None:
+    def __init__(self, ledger: Ledger, policy: Reloader[Snapshot], liveness: Problems, readiness: Problems) -> None:
         """`liveness` gives what a restart would mend. What `readiness` gives lies outside, and fails /readyz alone."""
         self._ledger, self._policy, self._liveness, self._readiness = ledger, policy, liveness, readiness
         host, port = Settings().health_address()
@@ -46,12 +62,12 @@ class HealthServer(ThreadingTCPServer):
         try:
             match path:
                 case "/metrics":
-                    return 200, exposition(self._ledger, self._policy)
+                    return 200, exposition(self._ledger, self._policy.current.policy)
                 case "/healthz":
                     problems = self._liveness()
                 case "/readyz":
                     self._ledger.store.check_format()
-                    problems = self._liveness() + self._readiness()
+                    problems = self._liveness() + self._readiness() + own_warnings(self._ledger, self._policy)
                 case _:
                     return 404, b"try /healthz, /readyz or /metrics\n"
         except DeadheadError as error:

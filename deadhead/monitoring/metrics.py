@@ -24,7 +24,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 def exposition(ledger: Ledger, policy: Policy) -> bytes:
     """The body of /metrics. While Redis is away it holds `deadhead_redis_up 0` alone: unknown is not zero."""
     try:
-        families, up = [*_work(ledger), *_limits(ledger, policy), *_processes(ledger, policy)], 1
+        families, up = [*_work(ledger), *_limits(ledger, policy), *_processes(ledger, policy), *_redis(ledger)], 1
     except Transient:
         families, up = [], 0
     return generate_latest(_Snapshot([_gauge("redis_up", "1 if this process can use Redis.", up), *families]))
@@ -77,6 +77,27 @@ def _processes(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     policies = ledger.workers.policies()
     yield _gauge("workers", "Live workers.", sum(map(len, policies.values())))
     yield _gauge("worker_policies", "Different policies among the live workers.", len(policies))
+    processes = ledger.workers.processes()
+    unsure = sum(bool(each.problem) for each in processes)
+    yield _gauge("unadopted_edits", "Processes whose policy or tokens file has changed, or is broken.", unsure)
+    skew = max(abs(each) for each in (ledger.store.skew(), *(each.skew for each in processes)))
+    yield _gauge(
+        "clock_skew_seconds", "The largest difference between a live process's clock and Redis's.", round(skew)
+    )
+
+
+def _redis(ledger: Ledger) -> Iterator[Metric]:
+    yield _gauge(
+        "redis_memory_ratio",
+        "Redis's memory as a share of its maxmemory; 0 if it has none.",
+        ledger.store.server().fullness,
+    )
+    yield _gauge(
+        "ledger_lost",
+        "1 from when Redis is found to have lost data until `deadhead resume`.",
+        bool(ledger.continuity.lost()),
+    )
+    yield _gauge("redis_unreplicated", "1 while Redis has replicas and none answers.", ledger.continuity.unreplicated)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

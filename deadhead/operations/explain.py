@@ -1,12 +1,13 @@
 """Why an object went or stays: the rule's verdict now, the jobs about it, and the audit log."""
 
-import time
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.times import format_duration
 from deadhead.features import features_on
+from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -15,6 +16,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.plan import foreseen
+from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
 
 WRITES_SHOWN = 20
@@ -54,11 +56,16 @@ class Explanation:
     jobs: list[Job] = field(default_factory=list)
     writes: list[Record] = field(default_factory=list)
     """Newest first."""
+    notes: list[str] = field(default_factory=list)
 
 
-def explain(snapshot: Snapshot, ledger: Ledger, subject: Subject, only: str | None) -> Explanation:
+def explain(local: Snapshot, ledger: Ledger, subject: Subject, only: str | None) -> Explanation:
+    """By the policy that the workers have, if they agree on one."""
+    in_use = ledger.policies.in_use(local.policy)
+    snapshot = Snapshot(_with_local_files(in_use[0], local.policy), local.clusters) if len(in_use) == 1 else local
     records = (each for each in ledger.audit.newest_first() if subject.is_in(each) and only in (None, each.cluster))
     found = Explanation(writes=list(islice(records, WRITES_SHOWN)))
+    found.notes += filter(None, [ledger.policies.remark(local.policy)])
     for cluster in snapshot.chosen(only):
         try:
             live = _live_objects(cluster, subject)
@@ -77,6 +84,16 @@ def explain(snapshot: Snapshot, ledger: Ledger, subject: Subject, only: str | No
     return found
 
 
+def _with_local_files(theirs: Policy, local: Policy) -> Policy:
+    """A published policy has only the names of its secrets' files."""
+    if not (theirs.shoots and theirs.shoots.kyma and local.shoots and local.shoots.kyma):
+        return theirs
+    kyma = theirs.shoots.kyma.model_copy(
+        update={name: each for name, each in local.shoots.kyma if isinstance(each, Path)}
+    )
+    return theirs.model_copy(update={"shoots": theirs.shoots.model_copy(update={"kyma": kyma})})
+
+
 def _live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource, Obj]]:
     resources = cluster.discovery().named(subject.kind)
     if subject.namespace is None and any(resource.namespaced for resource in resources):
@@ -88,7 +105,7 @@ def _fate(
     snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, found: Explanation
 ) -> Result:
     """What the rules say, unless a job is already at work on it."""
-    uid, fate = obj["metadata"]["uid"], _by_the_rules(snapshot, cluster, resource, obj, found.errors)
+    uid, fate = obj["metadata"]["uid"], _by_the_rules(snapshot, ledger, cluster, resource, obj, found.errors)
     jobs = [
         job
         for job in ledger.jobs.having(*_UNDER_WAY)
@@ -102,16 +119,19 @@ def _fate(
     return result_for(job.event.action, cluster.name, obj, outcome, job.problem or job.reason)
 
 
-def _by_the_rules(snapshot: Snapshot, cluster: Cluster, resource: Resource, obj: Obj, errors: list[str]) -> Result:
-    policy, now = snapshot.policy, time.time()
+def _by_the_rules(
+    snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, errors: list[str]
+) -> Result:
+    policy, now, dependents = snapshot.policy, cluster.passed(ledger.store.now()), Dependents(cluster)
     features = features_on(policy, cluster.name)
     scopes = (scope for feature in features for scope in feature.scopes_on(snapshot, cluster, errors))
     protection = objection(policy, "", obj, now)
     reason = protection.reason if protection else "no rule of this policy is about it"
     fate = result_for("", cluster.name, obj, Outcome.KEPT, reason)
-    for result, verdict in filter(
-        None, (foreseen(each, cluster, obj) for each in scopes if str(each.resource) == str(resource))
-    ):
+    answers = (
+        foreseen(each, dependents, ledger.store.now, obj) for each in scopes if str(each.resource) == str(resource)
+    )
+    for result, verdict, _ in filter(None, answers):
         if verdict.delete:
             remark = "" if policy.enforcing else "; it stays while the mode is dry-run"
         else:
@@ -126,5 +146,5 @@ def _deleted(ledger: Ledger, record: Record) -> Result:
     reason = f"{record.evidence} (rule {record.rule}; asked for by {record.sender} at {record.time}; job {record.job})"
     if record.uid and ledger.blobs.backups.get(record.uid):
         reason += "; `deadhead restore` can bring it back"
-    about = record.model_dump(include={"action", "cluster", "kind", "namespace", "name", "uid"})
+    about = record.model_dump(include={"action", "cluster", "kind", "namespace", "name", "uid", "dependents"})
     return Result(outcome=Outcome.DELETED, reason=reason, **about)

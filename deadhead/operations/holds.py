@@ -3,21 +3,24 @@
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
 from deadhead.ledger import Ledger
+from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.limits import EVERYWHERE
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.storage import LIFETIME
 from deadhead.schema.results import Outcome, Result
 
 
-def pause(ledger: Ledger, by: str, cluster: str | None, reason: str) -> None:
+def pause(ledger: Ledger, by: str, cluster: str | None, reason: str) -> bool:
+    """False if Redis has replicas and none has the pause yet."""
     why = shorten(printable(f"paused by {by}{': ' if reason else ''}{reason}"), 300)
     ledger.limits.pause(cluster, why)
     ledger.audit.note(by, "pause", why, cluster)
     ledger.controls.hold_retries(cluster, why)
+    return ledger.continuity.replicated()
 
 
 def resume(ledger: Ledger, by: str, cluster: str | None, budget: str | None) -> tuple[str, int]:
-    """Lifts pauses, or clears a budget's breaker. Returns what it did, and how many held jobs it woke."""
+    """Lifts pauses and the hold after lost data, or clears a breaker. Says what it did, and how many jobs it woke."""
     if budget and cluster:
         raise InvalidInput("a budget is fleet-wide: give --budget or --cluster, not both")
     pauses = ledger.limits.pauses()
@@ -29,6 +32,8 @@ def resume(ledger: Ledger, by: str, cluster: str | None, budget: str | None) -> 
         ledger.limits.reset(budget)
     else:
         what = "Lifted the pause" if pauses else "Nothing was paused"
+        if not cluster and ledger.continuity.accept_loss():
+            what = f"Accepted that Redis has lost data{', and lifted the pause' if pauses else ''}"
         ledger.limits.lift_pause(cluster)
     ledger.audit.note(by, "resume", what.lower(), cluster)
     pauses = ledger.limits.pauses()  # A job may have been held by the pause of another cluster than its own.
@@ -56,3 +61,8 @@ def approve(ledger: Ledger, by: str, name: str, namespace: str | None, uid: str 
     ledger.limits.note_release()
     ledger.controls.wake([State.HELD], lambda each: each.target == waiting[0].target)
     return held
+
+
+def fleet_holds(ledger: Ledger) -> list[str]:
+    """What holds work that no one has asked to hold."""
+    return list(filter(None, [LOST_REASON if ledger.continuity.lost() else "", ledger.workers.dispute()]))

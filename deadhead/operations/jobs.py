@@ -9,7 +9,7 @@ from deadhead.schema.events import parse_event
 
 def retry(ledger: Ledger, by: str, any_id: str) -> list[str]:
     if letter := _dead_letter(ledger, any_id):
-        event_id = ledger.stream.append(parse_event(letter.json), by)
+        event_id = ledger.send(parse_event(letter.json), by)
         ledger.stream.drop_dead_letter(any_id)
         return [f"Sent again as event {event_id}"]
     if not (found := [job for job in map(ledger.jobs.get, ledger.jobs_of(any_id)) if job]):

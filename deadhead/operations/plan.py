@@ -1,14 +1,15 @@
 """What the policy would do now, by the scopes that the chains use."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features import features_on
-from deadhead.fleet.foresight import with_budgets
+from deadhead.fleet.dependents import Dependents
+from deadhead.fleet.foresight import Foresight, with_budgets
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -24,17 +25,19 @@ def plan(snapshot: Snapshot, only: str | None = None) -> tuple[list[Result], lis
     return with_budgets(snapshot.policy, [result for each, _ in plans for result in each]), list(errors)
 
 
-def foreseen(scope: Scope, cluster: Cluster, obj: Obj) -> tuple[Result, Verdict] | None:
+def foreseen(scope: Scope, dependents: Dependents, now: Callable[[], float], obj: Obj) -> Foresight | None:
     """One object's trouble is its own result, and hides no other's."""
     try:
-        return scope.foresee(cluster, obj, time.time())
+        return scope.foresee(dependents, obj, dependents.cluster.passed(now()))
     except DeadheadError as error:
-        return result_for(scope.action, cluster.name, obj, Outcome.FAILED, str(error)), Verdict(False, "", str(error))
+        result = result_for(scope.action, dependents.cluster.name, obj, Outcome.FAILED, str(error))
+        return Foresight(result, Verdict(False, "", str(error)))
 
 
 def _plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool) -> tuple[list[Result], list[str]]:
     results: list[Result] = []
     errors: list[str] = []
+    dependents = Dependents(cluster)
 
     @contextmanager
     def noting_errors() -> Iterator[None]:
@@ -51,6 +54,6 @@ def _plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool) -> tuple[li
                 with noting_errors():
                     # Looking ahead may wait for another service. Anything else is judged as it is listed.
                     each = pool.map if scope.look_ahead else map
-                    for found in each(partial(foreseen, scope, cluster), scope.objects(cluster)):
-                        results += found[:1] if found else ()
+                    for found in each(partial(foreseen, scope, dependents, time.time), scope.objects(cluster)):
+                        results += [found.result] if found else []
     return results, errors

@@ -14,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
+    PlainSerializer,
     ValidationError,
     ValidationInfo,
     WithJsonSchema,
@@ -69,6 +70,15 @@ def _shaped(pattern: str, what: str) -> AfterValidator:
     return _Shape(check, pattern)
 
 
+def is_published(info: ValidationInfo) -> bool:
+    """Whether the value is as a worker has published it, and not as a person writes it."""
+    return bool(info.context and info.context.get("published"))
+
+
+def _duration(value: object, info: ValidationInfo) -> object:
+    return value if is_published(info) else parse_duration(value)
+
+
 def _above_zero(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("must be above zero")
@@ -87,7 +97,7 @@ def _from_policy_folder(value: object, info: ValidationInfo) -> Path:
 
 
 Duration = Annotated[
-    float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string", "examples": ["90m", "1h30m"]})
+    float, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["90m", "1h30m"]})
 ]
 Period = Annotated[Duration, AfterValidator(_above_zero)]
 Namespace = Annotated[
@@ -102,17 +112,18 @@ Token = Annotated[str, _shaped(r"[!-~]{1,255}", "1 to 255 visible ASCII characte
 Digest = Annotated[str, _shaped(r"[0-9a-f]{64}", "the SHA-256 digest of stored manifests")]
 Url = Annotated[str, _shaped(r"https?://[^\s/@?#]+(/[^\s#]*)?", "an http or https URL without credentials")]
 LabelSelector = Annotated[str, AfterValidator(_selector)]
-File = Annotated[Path, BeforeValidator(_from_policy_folder)]
+# Hosts keep their files in different folders, so only the name counts when policies are compared.
+File = Annotated[Path, BeforeValidator(_from_policy_folder), PlainSerializer(lambda path: path.name, when_used="json")]
 Clusters = Annotated[list[ClusterName], Field(min_length=1)]
 Namespaces = Annotated[list[Namespace], Field(min_length=1)]
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def validate(model: type[Model], data: object, source: str, folder: Path | None = None) -> Model:
+def validate(model: type[Model], data: object, source: str, **context: object) -> Model:
     """`data` as `model`, or one error that lists everything wrong with it."""
     try:
-        return model.model_validate(data, by_name=False, context={"folder": folder or Path()})
+        return model.model_validate(data, by_name=False, context=context)
     except ValidationError as error:
         problems = "; ".join(_describe(model, problem) for problem in error.errors()[:20])
         raise InvalidInput(shorten(f"{source}: {problems}", 2000)) from None

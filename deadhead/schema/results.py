@@ -65,10 +65,15 @@ class Result(BaseModel):
     uid: str | None = None
     outcome: Outcome
     reason: str
+    dependents: dict[str, int] = {}
+    """How many objects of each kind go with it, where it is or would be deleted."""
 
     @property
     def subject(self) -> str:
         return object_name(self.kind, self.namespace, self.name)
+
+    def __hash__(self) -> int:
+        return hash((self.action, self.cluster, self.subject, self.outcome))
 
 
 class ObjectResult(Result):
@@ -77,7 +82,14 @@ class ObjectResult(Result):
     group: str = Field(exclude=True)
 
 
-def result_for(action: str, cluster: str, obj: dict[str, Any], outcome: Outcome, reason: str) -> Result:
+def result_for(
+    action: str,
+    cluster: str,
+    obj: dict[str, Any],
+    outcome: Outcome,
+    reason: str,
+    dependents: dict[str, int] | None = None,
+) -> Result:
     metadata = obj["metadata"]
     return ObjectResult(
         group=obj.get("apiVersion", "").rpartition("/")[0],
@@ -89,6 +101,7 @@ def result_for(action: str, cluster: str, obj: dict[str, Any], outcome: Outcome,
         uid=metadata.get("uid"),
         outcome=outcome,
         reason=shorten(reason, 4000),
+        dependents=dependents or {},
     )
 
 
@@ -105,7 +118,7 @@ def exit_status(results: Iterable[Result], errors: Iterable[str]) -> int:
     return 3 if Outcome.HELD in outcomes else 0
 
 
-Topic = Literal["warned", "hibernated", "deleted", "stuck", "failed", "breaker-tripped"]
+Topic = Literal["warned", "hibernated", "deleted", "stuck", "failed", "breaker-tripped", "data-lost"]
 
 
 class Notice(BaseModel):
@@ -119,7 +132,7 @@ class Notice(BaseModel):
 
     @staticmethod
     def about(result: Result, topic: Topic) -> "Notice":
-        return Notice(topic=topic, **result.model_dump(exclude={"action", "outcome"}))
+        return Notice(topic=topic, **result.model_dump(exclude={"action", "outcome", "dependents"}))
 
     @property
     def subject(self) -> str:

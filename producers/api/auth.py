@@ -9,8 +9,12 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
+from deadhead.base.reloading import Reloader
+from deadhead.client.submission import PREPARE
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.ledger.subjects import Subjects
+from deadhead.schema.events import MAX_EVENT_BYTES
 from deadhead.schema.policy import Policy
 from producers.api.tokens import ANYONE, Caller, Tokens
 
@@ -19,13 +23,17 @@ MAX_BODY_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class Service:
-    policy: Policy
+    local: Reloader[Snapshot]
     ledger: Ledger
-    tokens: Tokens | None
+    tokens: Reloader[Tokens] | None
+
+    def policies(self) -> list[Policy]:
+        """Those that it answers by: the workers', and several only while they disagree."""
+        return self.ledger.policies.in_use(self.local.current.policy)
 
     @property
     def subjects(self) -> Subjects:
-        return Subjects(self.ledger, self.policy)
+        return Subjects(self.ledger, self.policies()[0])
 
 
 def is_loopback(host: str) -> bool:
@@ -55,11 +63,15 @@ async def keep_out_web_pages(request: Request, service: Served) -> None:
 
 
 async def _caller(
-    service: Served, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+    request: Request,
+    service: Served,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Caller:
     if not service.tokens:
         return ANYONE
-    if bearer and (caller := service.tokens.caller(bearer.credentials)):
+    if service.tokens.broken and request.method != "GET":  # The edit may have been meant to withdraw a token.
+        raise HTTPException(503, "the tokens file is broken; the API's log says how", {"Retry-After": "10"})
+    if bearer and (caller := service.tokens.current.caller(bearer.credentials)):
         return caller
     problem = "this token is unknown" if bearer else "send a token, as in: Authorization: Bearer TOKEN"
     raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
@@ -68,17 +80,18 @@ async def _caller(
 Calling = Annotated[Caller, Depends(_caller)]
 
 
-async def _json_body(request: Request, _admitted: Calling) -> bytes:
+async def _json_body(request: Request, caller: Calling) -> bytes:
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "send the event with Content-Type: application/json")
-    too_large = HTTPException(413, f"the body is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+    limit = MAX_BODY_BYTES if any(map(caller.may_use, PREPARE)) else MAX_EVENT_BYTES  # Only manifests are large.
+    too_large = HTTPException(413, f"the body is larger than the limit of {limit // 2**20} MiB")
+    if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > MAX_BODY_BYTES:
+            if len(body) > limit:
                 raise too_large
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short") from None

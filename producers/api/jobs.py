@@ -1,27 +1,48 @@
 """Submit an event, follow its job, cancel it."""
 
 import hashlib
+import json
+import threading
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, Header, HTTPException, Response
 from pydantic import BaseModel, Field
 
+from deadhead.base.documents import refuse_if_dense
 from deadhead.base.errors import InvalidInput
-from deadhead.client.submission import Submission
+from deadhead.client.submission import PREPARE, Submission
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.results import Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.ledger.subjects import Subject
 from deadhead.monitoring.metrics import backlog
-from deadhead.schema.events import MAX_EVENT_BYTES, read_json
+from deadhead.schema.events import MAX_EVENT_BYTES, Event, read_json
 from deadhead.schema.json_schemas import submission_schema
-from producers.api.auth import Calling, JsonBody, Served, Service
+from producers.api.auth import MAX_BODY_BYTES, Calling, JsonBody, Served, Service
+from producers.api.permissions import permitted
 from producers.api.problems import documented
 from producers.api.tokens import ALL, ANYONE, Caller
 
 MAX_BACKLOG = 10_000
+SMALL_BODY = 2**16
+
+_one_large_body = threading.Lock()
+"""Parsing holds the interpreter anyway. In turn, bodies take less memory, and a repeated key is seen in time."""
 
 router = APIRouter(prefix="/v1")
+
+
+class _Flags(msgspec.Struct):
+    prune: bool = False
+
+
+class _Head(msgspec.Struct):
+    action: str = ""
+    cluster: str | None = None
+    params: _Flags = msgspec.field(default_factory=_Flags)
 
 
 class Accepted(BaseModel):
@@ -50,17 +71,9 @@ def submit(
     idempotency_key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
 ) -> Accepted:
     """Enqueues an event. The same event with the same Idempotency-Key is answered with the same id."""
-    submission = _permitted(service, caller, _read(body, idempotency_key))
-    if (key := submission.event.idempotency_key) and caller is not ANYONE:
-        submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
-    event, ledger = submission.event, service.ledger
-    if backlog(ledger)[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):
-        raise HTTPException(429, f"{MAX_BACKLOG:,} events and jobs are waiting for a worker", {"Retry-After": "10"})
-    try:
-        event_id = submission.send(ledger, caller.name)
-    except KeyReused:
-        raise HTTPException(409, f"the idempotency key {key} was used for another event") from None
-    service.subjects.note(event_id, Subject(event.action, event.cluster or ""))
+    with _one_large_body if len(body) > SMALL_BODY else nullcontext():
+        _check_head(service, caller, body)
+        event_id = _enqueue(service, caller, _read(body, idempotency_key))
     response.headers["Location"] = f"{router.prefix}/jobs/{event_id}"
     return Accepted(id=event_id)
 
@@ -87,6 +100,38 @@ def cancel(service: Served, caller: Calling, id: str) -> Job:
     return job
 
 
+def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
+    submission = replace(submission, event=permitted(service.policies(), caller, submission.event))
+    if (key := submission.event.idempotency_key) and caller is not ANYONE:
+        submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
+    event, ledger = submission.event, service.ledger
+    if backlog(ledger)[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):
+        raise HTTPException(429, f"{MAX_BACKLOG:,} events and jobs are waiting for a worker", {"Retry-After": "10"})
+    try:
+        event_id = submission.send(ledger, caller.name)
+    except KeyReused:
+        raise HTTPException(409, f"the idempotency key {key} was used for another event") from None
+    service.subjects.note(event_id, Subject(event.action, event.cluster or ""))
+    return event_id
+
+
+def _check_head(service: Service, caller: Caller, body: bytes) -> None:
+    """Applies the token's limits to a large body without building its manifests."""
+    if len(body) <= SMALL_BODY:
+        return
+    with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):  # `_read` says what is wrong with it.
+        head = msgspec.json.decode(body.decode(json.detect_encoding(body)), type=_Head)
+        if head.action in PREPARE:
+            fields = {"action": head.action, "cluster": head.cluster, "params": msgspec.to_builtins(head.params)}
+            permitted(service.policies(), caller, Event.model_construct(**fields))
+        elif len(body) > MAX_EVENT_BYTES:
+            raise HTTPException(413, f"without manifests, the limit is {MAX_EVENT_BYTES // 2**20} MiB")
+    try:
+        refuse_if_dense(body, "the body", MAX_BODY_BYTES)
+    except InvalidInput as error:
+        raise HTTPException(413, str(error)) from None
+
+
 def _read(body: bytes, key: str | None) -> Submission:
     try:
         data = read_json(body)
@@ -99,24 +144,6 @@ def _read(body: bytes, key: str | None) -> Submission:
             raise InvalidInput("the header Idempotency-Key and the event's idempotencyKey differ")
         data["idempotencyKey"] = key
     return Submission.read(data)
-
-
-def _permitted(service: Service, caller: Caller, submission: Submission) -> Submission:
-    """With its cluster filled in. A refusal names no cluster that the caller has not named."""
-    action, cluster = submission.event.action, submission.event.cluster
-    refusal = HTTPException(403, f"{caller.name} may not use {action}{f' on {cluster}' if cluster else ''}")
-    if not (caller.may(action, cluster) if cluster else caller.may_use(action)):
-        raise refusal
-    try:
-        submission = submission.with_cluster(service.policy)
-    except InvalidInput:
-        if ALL in caller.clusters:
-            raise
-        problem = f"is not on for cluster {cluster}" if cluster else "needs a cluster that the policy has it on for"
-        raise InvalidInput(f"{action} {problem}") from None
-    if not caller.may(action, submission.event.cluster or ""):
-        raise refusal
-    return submission
 
 
 def _subject(service: Service, caller: Caller, event_id: str) -> Subject | None:

@@ -21,7 +21,7 @@ _MEANINGS = {
     415: "The body is not application/json.",
     422: "The event or a parameter is wrong.",
     429: "Too much work is waiting. Try again after Retry-After seconds.",
-    503: "Redis cannot be used. Try again after Retry-After seconds.",
+    503: "Redis cannot be used or is full. Try again after Retry-After seconds.",
 }
 
 
@@ -40,4 +40,6 @@ async def answer(_request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, InvalidInput):
         return JSONResponse({"detail": printable(error)}, 422)
     log.error(str(error))
-    return JSONResponse({"detail": "Redis cannot be used now; the API's log says why"}, 503, {"Retry-After": "5"})
+    wait = getattr(error, "retry_after", 0)  # Set where Redis answers, and has no room.
+    detail = printable(error) if wait else "Redis cannot be used now; the API's log says why"
+    return JSONResponse({"detail": detail}, 503, {"Retry-After": f"{wait or 5:.0f}"})

@@ -2,7 +2,11 @@
 
 import signal
 import socket
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from fastapi import Depends, FastAPI, Response
@@ -10,10 +14,13 @@ from fastapi.exceptions import RequestValidationError
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.logs import log
+from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
+from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.ledger import Ledger
+from deadhead.ledger.workers import Worker
+from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
-from deadhead.schema.policy import load_policy
 from producers.api import jobs, problems, records
 from producers.api.auth import Served, Service, is_loopback, keep_out_web_pages
 from producers.api.tokens import Tokens
@@ -44,23 +51,33 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
-def health(service: Served) -> dict[str, str]:
-    """200 while events can be taken in. Needs no token."""
+def health(service: Served) -> dict[str, Any]:
+    """200 while events can be taken in, with any `warnings`. Needs no token."""
     service.ledger.store.check_format()
-    return {"status": "ok"}
+    # Anyone may ask, so what is wrong with a file is left to the log.
+    files = {"policy": service.local, "tokens": service.tokens}
+    warnings = [f"the {name} file is broken" for name, each in files.items() if each and each.broken]
+    warnings += own_warnings(service.ledger)
+    if service.ledger.workers.policies().keys() - {service.local.current.policy.digest}:
+        warnings.append("the local policy file differs from a running worker's policy, and the workers' counts")
+    return {"status": "ok"} | ({"warnings": warnings} if warnings else {})
 
 
 def metrics(service: Served) -> Response:
     """Fleet-wide counts for Prometheus. Needs no token."""
-    return Response(exposition(service.ledger, service.policy), media_type=CONTENT_TYPE)
+    return Response(exposition(service.ledger, service.local.current.policy), media_type=CONTENT_TYPE)
 
 
 def serve(host: str, port: int) -> None:
-    settings, policy = ApiSettings(), load_policy()
-    tokens = Tokens(settings.api_tokens_file, policy) if settings.api_tokens_file else None
+    settings, local = ApiSettings(), follow_policy()
+    tokens = _follow_tokens(settings.api_tokens_file, local) if settings.api_tokens_file else None
     if not (tokens or is_loopback(host)):
         raise InvalidInput(f"refusing to listen on {host!r} without tokens: set DEADHEAD_API_TOKENS_FILE")
-    app = create_app(Service(policy, Ledger.open(settings.required_redis_url()), tokens))
+    app = create_app(service := Service(local, Ledger.open(settings.required_redis_url()), tokens))
+    local.start()
+    if tokens:
+        tokens.start()
+    threading.Thread(target=_keep_beating, args=[service], name="heartbeat", daemon=True).start()
     config = uvicorn.Config(app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=10)
     server = uvicorn.Server(config)
     with _listen(host, port) as listener:
@@ -68,6 +85,25 @@ def serve(host: str, port: int) -> None:
             signal.signal(stop, server.handle_exit)
         log.info("api ready", host=host, port=port, tokens=bool(tokens))
         server.run([listener])
+
+
+def _follow_tokens(path: Path, local: Reloader[Snapshot]) -> Reloader[Tokens]:
+    return Reloader(lambda _: Tokens(path, local.current.policy), lambda _: [path] * local.current.policy.reload)
+
+
+def _keep_beating(service: Service) -> None:
+    ledger, remarked = service.ledger, ""
+    while True:
+        policy = service.local.current.policy
+        problem = service.local.problem or (service.tokens.problem if service.tokens else "")
+        with suppress(DeadheadError):  # /healthz tells of that.
+            ledger.beat(
+                Worker(name=process_name("api"), slots=0, policy=policy.digest, mode=policy.mode, problem=problem)
+            )
+            if (remark := ledger.policies.remark(policy)) not in ("", remarked):
+                log.warning(remark)
+            remarked = remark
+        time.sleep(1)
 
 
 def _listen(host: str, port: int) -> socket.socket:

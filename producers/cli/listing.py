@@ -15,6 +15,7 @@ from deadhead.ledger.audit import Record
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.stream import DeadLetter
 from deadhead.operations.explain import Explanation
+from deadhead.operations.holds import fleet_holds
 from deadhead.operations.jobs import unknown
 from deadhead.schema.fields import nearest
 from deadhead.schema.results import Outcome, result_for
@@ -65,12 +66,14 @@ def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: 
     jobs = [job for job in ledger.jobs.having(*wanted) if cluster in (None, job.cluster)]
     letters = ledger.stream.dead_letters() if not cluster and State.PARKED in wanted else []
     pauses, breakers = ledger.limits.pauses(), ledger.limits.breakers()
+    holds = fleet_holds(ledger)
     if output is Format.JSON:
         print_json(
             {
                 "jobs": [job_json(job) for job in jobs],
                 "deadLetters": [asdict(letter) | {"time": format_time(letter.time)} for letter in letters],
                 "pauses": pauses,
+                "holds": holds,
                 "breakers": {budget: format_time(moment) for budget, moment in breakers.items()},
             }
         )
@@ -84,6 +87,8 @@ def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: 
         print("No jobs.")
     if len(jobs) > ROWS:
         note(f"{len(jobs) - ROWS:,} more jobs are not shown; -o json lists all.")
+    for hold in holds:
+        note(f"Work is held: {hold}.")
     for where, why in pauses.items():
         note(f"{'Every cluster' if where == '*' else f'Cluster {where}'} is {why}")
     for budget, moment in breakers.items():
@@ -149,6 +154,7 @@ def show_explanation(found: Explanation, output: Format) -> NoReturn:
             {
                 "results": [result.model_dump() for result in found.results],
                 "errors": found.errors,
+                "notes": found.notes,
                 "jobs": [job_json(job) for job in found.jobs],
                 "records": [record.model_dump() for record in reversed(found.writes)],
             }
@@ -166,4 +172,6 @@ def show_explanation(found: Explanation, output: Format) -> NoReturn:
             print_records(reversed(found.writes))
         for error in found.errors:
             note(f"deadhead: {error}")
+    for remark in found.notes:
+        note(f"Note: {remark}.")
     raise typer.Exit(1 if found.errors else 0)

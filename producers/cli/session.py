@@ -147,7 +147,7 @@ class Session:
             event_id = self.ledger.stream.next_id()
             self.ledger.jobs.accept(event, Origin(sender=sender(), group=self._group, fresh=True), event_id)
         else:
-            event_id = self.ledger.stream.append(event, sender(), fresh=True)
+            event_id = self.ledger.send(event, sender(), fresh=True)
         if event.spec.request:
             self._requests.append(event_id)
         return event_id
@@ -165,6 +165,8 @@ class Session:
     def _find_worker(self) -> None:
         if not self.ledger.scheduler.answers():
             self._start_worker()
+        elif dispute := self.ledger.workers.dispute():
+            note(f"Work waits: {dispute}.")
         elif not self._warned and self.ledger.workers.policies().keys() - {self.policy.digest}:
             self._warned = True
             note(

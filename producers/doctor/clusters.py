@@ -1,9 +1,11 @@
 """Each cluster: whether it answers, serves the kinds that the policy is about, and allows what the chains will ask."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError
 from deadhead.base.text import counted, shorten
 from deadhead.features import FEATURES, permissions
@@ -38,6 +40,8 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
         version = cluster.read("/version", timeout=_PATIENCE).get("gitVersion")
         discovery = cluster.discovery()
         yield Finding("ok", check, f"Kubernetes {version}")
+        if warning := skew_warning("its", (cluster.time() or time.time()) - time.time(), "this host's"):
+            yield Finding("warning", check, warning, "synchronise the clocks: an age must have passed by the slower")
         for problem in discovery.broken.values():
             yield Finding("warning", check, problem, "mend or remove its APIService: until then, its kinds are unknown")
         wanted = permissions(View(snapshot, cluster.name, discovery))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError
 from deadhead.base.settings import Settings
 from deadhead.base.text import counted
@@ -10,12 +11,12 @@ from deadhead.features import watched_clusters
 from deadhead.ledger import Ledger
 from deadhead.ledger.limits import EVERYWHERE
 from deadhead.ledger.queue.job import State
+from deadhead.ledger.store import FULL, TIGHT
 from deadhead.monitoring.metrics import backlog
 from deadhead.schema.policy import Policy
 from producers.cli.session import open_ledger
-from producers.doctor import Finding
+from producers.doctor import Finding, Status
 
-OLDEST_REDIS = 7
 TOO_LONG = 5 * MINUTE
 
 
@@ -26,6 +27,7 @@ def examine_ledger(policy: Policy) -> Iterator[Finding]:
     try:
         with open_ledger() as ledger:
             yield from _server(ledger)
+            yield from _processes(ledger)
             yield from _workers(ledger, policy)
             yield from _watchers(ledger, policy)
             yield from _held_up(ledger)
@@ -34,21 +36,47 @@ def examine_ledger(policy: Policy) -> Iterator[Finding]:
 
 
 def _server(ledger: Ledger) -> Iterator[Finding]:
-    if not (setup := ledger.store.setup()):
+    if not (server := ledger.store.server()).version:
         remedy = "see for yourself that it has `appendonly yes` and `maxmemory-policy noeviction`"
         yield Finding("warning", "redis", "it answers, but will not say how it is set up", remedy)
         return
     faults = []
-    if int(setup.version.partition(".")[0]) < OLDEST_REDIS:
-        faults.append((f"version {setup.version} is too old", f"upgrade to Redis {OLDEST_REDIS} or later"))
-    if not setup.append_only:
-        faults.append(("no append-only file: a crash loses jobs, audit records and pauses", "set `appendonly yes`"))
-    if setup.eviction != "noeviction":
-        detail = f"eviction policy {setup.eviction}: when memory is short it drops jobs and budgets"
-        faults.append((detail, "set `maxmemory-policy noeviction`"))
-    yield from (Finding("failed", "redis", *fault) for fault in faults)
-    if not faults:
-        yield Finding("ok", "redis", f"version {setup.version}, append-only file, noeviction")
+    if not server.append_only:
+        status: Status = "warning" if server.replicas else "failed"
+        detail = "no append-only file: a crash loses jobs, audit records and pauses"
+        faults.append(
+            Finding(
+                status, "redis", detail + " unless a replica takes over" * bool(server.replicas), "set `appendonly yes`"
+            )
+        )
+    if server.maxmemory_policy != "noeviction":
+        detail = f"eviction policy {server.maxmemory_policy}: when memory is short it drops jobs and budgets"
+        faults.append(Finding("failed", "redis", detail, "set `maxmemory-policy noeviction`"))
+    if server.fullness >= TIGHT:
+        status, effect = (
+            ("failed", "new work is refused") if server.fullness >= FULL else ("warning", "intake is slowed")
+        )
+        detail = f"its memory is {server.fullness:.0%} of maxmemory, so {effect}"
+        faults.append(Finding(status, "redis", detail, "raise `maxmemory`, or shorten `retention` in the policy"))
+    if not ledger.continuity.replicated():
+        faults.append(
+            Finding("failed", "redis", "no replica answers, so writes are held", "mend or remove the replicas")
+        )
+    if ledger.continuity.lost():
+        remedy = "see what `deadhead audit` and `deadhead jobs` still have, then run `deadhead resume`"
+        faults.append(Finding("failed", "redis", "it has lost data, so all deletions are held", remedy))
+    yield from faults or [Finding("ok", "redis", f"version {server.version}, append-only file, noeviction")]
+
+
+def _processes(ledger: Ledger) -> Iterator[Finding]:
+    processes = ledger.workers.processes()
+    for whose, skew in [("this host's", ledger.store.skew()), *((f"{each.name}'s", each.skew) for each in processes)]:
+        if warning := skew_warning(whose, skew):
+            yield Finding("failed", "clock", warning, "synchronise the clocks: Deadhead goes by Redis's")
+    for each in processes:
+        if each.problem:
+            remedy = "mend the file: no write is made while a worker's is in doubt"
+            yield Finding("failed", "policy", f"{each.name}: {each.problem}", remedy)
 
 
 def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
@@ -64,9 +92,9 @@ def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
     described = "; ".join(
         f"{digest} ({group[0].mode}) on {', '.join(each.name for each in group)}" for digest, group in groups.items()
     )
-    remedy = "give all of them the same policy and restart them: a process reads it only at its start"
+    remedy = "give all of them the same policy, and restart them unless it has `reload: true`"
     if len(groups) > 1:
-        yield Finding("failed", "workers", f"their policies differ: {described}", remedy)
+        yield Finding("failed", "workers", f"their policies differ, so work waits: {described}", remedy)
     elif policy.digest not in groups:
         yield Finding("warning", "workers", f"this policy is {policy.digest}, and differs from {described}", remedy)
     else:

@@ -19,7 +19,7 @@ MAX_BACKLOG = 100_000
 
 class Publisher:
     def __init__(self, ledger: Ledger) -> None:
-        self._stream, self.synced = ledger.stream, ledger.workers.synced
+        self._stream, self._store, self.synced = ledger.stream, ledger.store, ledger.workers.synced
         self._lock = threading.Lock()
         self._recent: dict[object, deque[float]] = {}
         self._gathered: dict[object, tuple[float, Bundle, list[Event]]] = {}
@@ -28,6 +28,7 @@ class Publisher:
     def send(self, event: Event, bundle: Bundle | None = None) -> None:
         if self._full:  # The reflector will list and sweep again, so nothing is lost.
             raise Transient(f"over {MAX_BACKLOG:,} events are waiting in Redis: is a worker running?")
+        self._store.require_room()
         if not (bundle and event.name and self._gather(event, bundle)):
             self._stream.append(event, WATCHER)
 

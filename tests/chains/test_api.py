@@ -3,6 +3,8 @@
 import json
 import socket
 import threading
+import time
+import tracemalloc
 from contextlib import contextmanager
 
 import httpx
@@ -11,11 +13,15 @@ import uvicorn
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.processes import Process, free_port, python
+from deadhead.base.reloading import Reloader
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.connection import AUDIT, EVENTS, key
 from deadhead.ledger.queue.job import Origin, State, new_job
 from deadhead.ledger.results import Findings
+from deadhead.ledger.store import AUDIT, EVENTS, key
+from deadhead.ledger.workers import Worker
+from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.redis_server import RedisServer
 from deadhead.schema.events import MAX_EVENT_BYTES, Event
 from deadhead.schema.fields import validate
@@ -24,11 +30,14 @@ from deadhead.schema.results import Outcome
 from producers.api.auth import MAX_BODY_BYTES, Service
 from producers.api.jobs import MAX_BACKLOG
 from producers.api.server import create_app, serve
+from producers.api.tokens import Tokens
+from tests.environments import manifest
 
 POLICY = {
     "clusters": {"eu": {}, "us": {}, "garden": {}},
     "pods": {"clusters": ["eu", "us"]},
     "shoots": {"cluster": "garden", "namespaces": ["dev"], "maxAge": "1h"},
+    "seeds": {"cluster": "garden", "members": {"seed-eu": "eu", "seed-us": "us"}},
     "applications": {"cluster": "eu"},
     "environments": {"clusters": ["eu"]},
 }
@@ -38,6 +47,7 @@ GRANTS = {
     "us": (["*"], ["us"]),
     "pods": (["pods.collect"], ["*"]),
 }
+NARROW = {"applier": (["environment.apply"], ["eu"]), "carer": (["seed.care", "pods.collect"], ["garden", "eu"])}
 PODS = {"action": "pods.collect", "cluster": "eu"}
 JSON = {"Content-Type": "application/json"}
 
@@ -61,7 +71,7 @@ def http(shared_redis, tmp_path_factory):
     folder = tmp_path_factory.mktemp("api")
     grants = [
         {"name": name, "token": f"{name}-0123456789abcdef", "actions": actions, "clusters": clusters}
-        for name, (actions, clusters) in GRANTS.items()
+        for name, (actions, clusters) in (GRANTS | NARROW).items()
     ]
     (folder / "tokens.json").write_text(json.dumps({"tokens": grants}))
     (folder / "policy.json").write_text(json.dumps(POLICY))
@@ -157,7 +167,7 @@ def test_every_route_under_v1_needs_a_token_and_is_described(http, ledger):
         ("eu", {"action": "pods.collect"}, 422, "pods.collect needs a cluster that the policy has it on for"),
         ("root", {"action": "pods.collect"}, 422, "pods.collect needs a cluster: one of eu, us"),
         ("root", PODS | {"cluster": "gardn"}, 422, "unknown cluster gardn (known: eu, us)"),
-        ("root", {"action": "seed.care"}, 422, "seed.care is off: the policy has no `seeds` section"),
+        ("root", {"action": "object.expire"}, 422, "object.expire is off: the policy has no `ttl` section"),
         ("root", PODS | {"dryrun": True}, 422, "event: dryrun: unknown key (did you mean dryRun?)"),
         ("root", [PODS], 422, "event: must be a mapping of keys to values"),
     ],
@@ -311,7 +321,9 @@ def test_a_full_backlog_refuses_new_events_and_still_answers_a_repeated_one(http
 
 def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server):
     pages = [{"Host": "rebound.example:80"}, {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}]
-    service = Service(validate(Policy, POLICY, "policy"), Ledger.open(redis_server.url), tokens=None)
+    service = Service(
+        Reloader(lambda _: Snapshot.of(validate(Policy, POLICY, "policy"))), Ledger.open(redis_server.url), tokens=None
+    )
     with in_a_thread(service) as http:
         for host in ("localhost:1", "[::1]:1", "127.0.0.1"):
             accepted = http.post("/v1/events", json=PODS, headers={"Host": host, "Idempotency-Key": "k"})
@@ -341,3 +353,88 @@ def test_it_says_why_it_does_not_listen(shared_redis, tmp_path, monkeypatch):
         pytest.raises(DeadheadError, match="cannot listen on 127"),
     ):
         serve(*other_owner.getsockname())
+
+
+def test_a_token_must_cover_all_that_an_event_can_cause(http, ledger):
+    apply = {"action": "environment.apply", "manifests": [manifest("ConfigMap", "a")]}
+    care = {"action": "seed.care"}
+    answers = [
+        post(http, apply, "applier"),
+        post(http, apply | {"params": {"prune": True}}, "applier"),
+        post(http, care | {"name": "seed-eu"}, "carer"),
+        post(http, care | {"name": "seed-us"}, "carer"),
+        post(http, care, "carer"),
+        post(http, care | {"params": {"healthOnly": True}}, "carer"),
+    ]
+    assert [each.status_code for each in answers] == [202, 403, 202, 403, 403, 202]
+    assert "environment.prune" in answers[1].json()["detail"] and ledger.stream.backlog() == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "status"),
+    [
+        ("pods", {"action": "environment.apply"}, 413),
+        ("applier", {"action": "environment.prune"}, 403),
+        ("applier", {"action": "environment.apply", "cluster": "us"}, 403),
+        ("applier", {"action": "environment.apply", "params": {"prune": True}}, 403),
+        ("applier", {"action": "environment.apply"}, 413),
+        ("root", {"action": "pods.collect"}, 413),
+        ("root", {"action": 1}, 413),
+    ],
+)
+def test_a_large_body_is_refused_before_it_is_parsed(shared_redis, ledger, tmp_path, name, head, status):
+    body = b'{"manifests": [' + b"{}," * (MAX_BODY_BYTES // 3 - 100) + b"{}], " + json.dumps(head).encode()[1:]
+    actions, clusters = (GRANTS | NARROW)[name]
+    grant = {"name": name, "token": f"{name}-0123456789abcdef", "actions": actions, "clusters": clusters}
+    (tmp_path / "tokens").write_text(json.dumps({"tokens": [grant]}))
+    policy = validate(Policy, POLICY, "policy")
+    tokens = Reloader(lambda _: Tokens(tmp_path / "tokens", policy))
+    with in_a_thread(Service(Reloader(lambda _: Snapshot.of(policy)), ledger, tokens)) as http:
+        tracemalloc.start()
+        reply = http.post("/v1/events", content=body, headers=JSON | token(name))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert reply.status_code == status and peak < 6 * MAX_BODY_BYTES
+    assert not ledger.stream.backlog() and not ledger.store.redis.keys("deadhead:manifests*")
+
+
+def test_bodies_that_repeat_an_idempotency_key_are_not_stored(http, ledger):
+    def send(number):
+        large = manifest("ConfigMap", "a", data={"filler": f"{number:>{2**20}}"})
+        return post(http, {"action": "environment.apply", "manifests": [large]}, key="once").status_code
+
+    assert sorted(in_parallel(send, range(15))) == [202] + [409] * 14
+    assert len(ledger.store.redis.keys("deadhead:manifests:*")) == 1
+
+
+def test_stored_manifests_have_a_total(http, ledger):
+    def send(number):
+        large = manifest("ConfigMap", "a", data={"filler": f"{number:>{3 * 2**20}}"})
+        return post(http, {"action": "environment.apply", "manifests": [large]})
+
+    ledger.store.redis.config_set("maxmemory", 40 * 2**20)
+    try:
+        time.sleep(1.1)
+        *accepted, refused = map(send, (0, 1, 2, 2, 3))
+    finally:
+        ledger.store.redis.config_set("maxmemory", 0)
+    assert {each.status_code for each in accepted} == {202}
+    assert refused.status_code == 503 and "their limit of 10 MiB" in refused.json()["detail"]
+
+
+def test_it_answers_by_the_workers_policy_and_refuses_nothing_on_the_word_of_one(http, ledger):
+    def joins(name, **sections):
+        policy = validate(Policy, {"clusters": {"eu": {}, "new": {}}, **sections}, "policy")
+        ledger.policies.publish(policy)
+        ledger.workers.report_in(Worker(name=name, slots=1, policy=policy.digest, mode=policy.mode))
+
+    def answers():
+        return [
+            post(http, {"action": "pods.collect", "cluster": each}).status_code for each in ("eu", "us", "new", None)
+        ]
+
+    assert answers() == [202, 202, 422, 422] and "warnings" not in http.get("/healthz").json()
+    joins("old", pods={"clusters": ["eu"]})
+    assert answers() == [202, 422, 422, 202] and "differs" in http.get("/healthz").json()["warnings"][0]
+    joins("new", pods={"clusters": ["new"]})
+    assert answers() == [202, 422, 202, 503]

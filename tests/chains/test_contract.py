@@ -117,7 +117,7 @@ def test_a_policy_change_between_any_two_steps_is_obeyed(sample, system, admin):
             if next(arrivals):  # Else the chain has skipped that step.
                 changed_at.add(step.name)
                 assert admin.get(objects[0]) and not terminating(admin.get(objects[0])), (step.name, stricter)
-            system.ledger.store.redis.flushall()
+            system.start_afresh()
     assert changed_at
 
 

@@ -2,7 +2,8 @@ import pytest
 
 from deadhead.base.errors import Transient
 from deadhead.base.times import parse_time
-from deadhead.fleet.protection import KEEP, KEEP_UNTIL, cascade_objection, objection
+from deadhead.fleet.dependents import Dependents
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL, objection
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CRD, NAMESPACE, Resource
 from deadhead.sandbox.garden import plant_shoot
@@ -44,12 +45,16 @@ def test_what_is_protected(obj, rule):
     assert (found and found.rule) == rule
 
 
+def objection_to(cluster, holder):
+    return Dependents(cluster).of(holder, POLICY, NOW).objection
+
+
 def test_a_namespace_is_kept_for_what_it_holds(admin, namespace):
     holder = admin.cluster.get(NAMESPACE, None, namespace)
     admin.pod(namespace, "web")
-    assert cascade_objection(POLICY, admin.cluster, holder, NOW) is None
+    assert objection_to(admin.cluster, holder) is None
     plant_shoot(admin, namespace, "dev-1")
-    assert f"it holds Shoot {namespace}/dev-1" in cascade_objection(POLICY, admin.cluster, holder, NOW).reason
+    assert f"it holds Shoot {namespace}/dev-1" in objection_to(admin.cluster, holder).reason
 
 
 def test_a_crd_is_kept_for_what_it_holds(admin, namespace):
@@ -57,13 +62,13 @@ def test_a_crd_is_kept_for_what_it_holds(admin, namespace):
     admin.define(widgets)
     holder = admin.cluster.get(CRD, None, str(widgets))
     widget = admin.create(thing("Widget", namespace, api_version=widgets.api_version))
-    assert cascade_objection(POLICY, admin.cluster, holder, NOW) is None
+    assert objection_to(admin.cluster, holder) is None
     admin.annotate(widget, {KEEP: "true"})
-    assert "it holds Widget" in cascade_objection(POLICY, admin.cluster, holder, NOW).reason
+    assert "it holds Widget" in objection_to(admin.cluster, holder).reason
 
 
 def test_a_namespace_that_cannot_be_read_whole_does_not_count_as_empty(admin, namespace, proxy):
     proxy.intercept = lambda request: status_reply(503) if request.path.endswith("/secrets") else None
     cluster = Cluster.connect("default", proxy.kubeconfig)
     with pytest.raises(Transient):
-        cascade_objection(POLICY, cluster, admin.cluster.get(NAMESPACE, None, namespace), NOW)
+        objection_to(cluster, admin.cluster.get(NAMESPACE, None, namespace))

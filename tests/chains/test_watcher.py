@@ -143,8 +143,8 @@ def test_a_new_snapshot_stops_the_watches_that_are_no_longer_wanted_and_starts_t
     assert watcher.reflectors == before
 
     system.policy(shoots={"namespaces": [namespace], "maxAge": "1d"}, watch={"deadline": "1s"})
-    watcher.snapshot = Snapshot.of(load_policy(system.policy_file))
-    watcher.reconcile("default")
+    watcher.policy.current = Snapshot.of(load_policy(system.policy_file))
+    watcher.adopt(watcher.policy.current)
 
     assert [each.watch.resource for each in watcher.reflectors] == [SHOOT]
     wait_for(lambda: not watcher.readiness(), "the new watch to sync")

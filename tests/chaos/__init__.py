@@ -7,15 +7,15 @@ from contextlib import ExitStack, suppress
 from deadhead.base.errors import Transient
 from deadhead.base.processes import wait_for
 from deadhead.ledger.queue.job import State
-from tests.chaos.faults import FAULTS, Rig
+from tests.chaos.faults import Rig, exceed_the_budget
 from tests.chaos.world import World
 
 
-def run(folder, seed, shoots, pods, patience, faults=FAULTS):
-    """One wave of work for each fault. Returns the findings, and the seconds from each fault's end to its wave's."""
+def run(folder, seed, shoots, pods, patience, faults, sentinel=False):
+    """A wave of that size for each fault. Returns the findings, and the seconds from each fault's end to its wave's."""
     recoveries = {}
     with ExitStack() as stack:
-        world = World(folder, stack, -(-shoots // len(faults)), -(-pods // len(faults)), len(faults))
+        world = World(folder, stack, shoots, pods, faults.index(exceed_the_budget), sentinel)
         rig = Rig(world, random.Random(seed), stack)
 
         def wave_is_gone():

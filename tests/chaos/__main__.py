@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tests.chaos import run
+from tests.chaos.faults import FAULTS, SENTINEL_FAULTS
 
 RESUMES_WITHIN = 30
 # A hung request takes its whole time-out, so these are not interruptions that a lease bounds.
@@ -14,7 +15,12 @@ UNBOUNDED = {"spoil_the_network"}
 
 seed, folder = int(os.environ.get("SEED", 1)), Path(tempfile.mkdtemp(prefix="deadhead-chaos-"))
 print(f"seed {seed}", flush=True)
-findings, recoveries = run(folder, seed, shoots=500, pods=5000, patience=300)
+findings, recoveries = [], {}
+for name, faults in (("single", FAULTS), ("sentinel", SENTINEL_FAULTS)):
+    found, times = run(
+        folder / name, seed, shoots=56, pods=556, patience=300, faults=faults, sentinel=name == "sentinel"
+    )
+    findings, recoveries = findings + found, recoveries | times
 findings += [
     f"after {fault}, work took {seconds:.0f} s to finish"
     for fault, seconds in recoveries.items()

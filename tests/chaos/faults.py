@@ -4,12 +4,18 @@ import itertools
 import signal
 import threading
 import time
+from contextlib import suppress
 
 from celery import Celery
 
+from deadhead.base.errors import Transient
 from deadhead.base.processes import wait_for
+from deadhead.base.times import DAY
+from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.queue.job import LEASE, State
+from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import CUT
+from tests.chaos.world import PROD
 from tests.proxy import status_reply
 
 QUEUE = "deadhead"
@@ -19,7 +25,7 @@ class Rig:
     def __init__(self, world, dice, stack):
         self.world, self.dice, self.findings = world, dice, []
         self.workers, self.watcher = world.system.workers(2), world.system.watcher()
-        self.celery = stack.enter_context(Celery(broker=world.redis.url))
+        self.celery = stack.enter_context(Celery(broker=world.redis.url))  # Unused on Sentinel.
 
     def start_wave(self):
         """Planted under a pause, so that all of it is in flight at once."""
@@ -112,7 +118,74 @@ def wipe_redis(rig):
         rig.world.wiped_audit += [fields for _, fields in audit]
 
     rig.amid_a_write(wipe)
+    wait_for(rig.world.ledger.continuity.lost, "the loss to be noticed", 30)
+    time.sleep(2)  # For the writes that had been admitted before.
+    held = rig.world.left()
+    time.sleep(3)
+    if gone := held - rig.world.left():
+        rig.findings += [f"{name} went before `resume`" for name in gone if "-shoot-" not in name]
+    assert rig.world.system.cli("resume").status == 0
     rig.world.request_prune()  # A request lives in Redis alone, so its sender has to repeat it.
+
+
+def fill_redis(rig):
+    system, store = rig.world.system, rig.world.ledger.store
+    rig.amid_a_write(lambda: store.redis.config_set("maxmemory", store.server(fresh=True).used // 2))
+    time.sleep(3)
+    if system.cli("pause").status or system.cli("resume").status:
+        rig.findings.append("a full Redis cannot be paused and resumed")
+    time.sleep(3)
+    store.redis.config_set("maxmemory", 0)
+
+
+def kill_the_master(rig):
+    group = rig.world.redis
+    old = group.master
+    rig.amid_a_write(old.kill)
+    wait_for(lambda: group.master is not old, "the failover", 60)
+    old.start()
+
+
+def order_a_failover(rig):
+    """The old master goes on taking writes for a while, and its other replica confirms them."""
+    group = rig.world.redis
+    group.await_health()
+    old = group.master
+    rig.amid_a_write(lambda: group.sentinel().execute_command("SENTINEL", "FAILOVER", "ledger"))
+    wait_for(lambda: group.master is not old, "the failover", 60)
+
+
+def add_a_worker_that_is_a_day_ahead(rig):
+    """It stays for the faults that follow."""
+    rig.workers.append(worker := rig.world.system.skewed(DAY, "workers", "worker", "--without-mingle"))
+    worker.wait_until(lambda: "worker ready" in worker.output())
+    rig.start_wave()
+
+
+def roll_out_a_policy_that_protects_more(rig):
+    world, old = rig.world, list(rig.workers)
+    world.write_policy(protect=PROD)
+    rig.amid_a_write(lambda: rig.workers.append(world.system.worker()))
+    world.bystanders += [world.admin.pod(PROD, f"evidence-{number}", EVICTED) for number in range(20)]
+    time.sleep(3)
+    for worker in old:
+        worker.stop()
+        rig.workers.remove(worker)
+    rig.workers.append(world.system.worker())
+
+
+def exceed_the_budget(rig):
+    """The waves before have spent it exactly, so any charge that a fault lost or doubled shows here."""
+    world = rig.world
+    if tripped := world.ledger.limits.breakers():
+        rig.findings.append(f"a budget was overcharged: {tripped}")
+    surplus = world.plant_surplus()
+    with suppress(Transient):  # If they go instead, the audit log tells.
+        wait_for(lambda: len(world.ledger.limits.breakers()) == len(surplus), "the breakers to trip", 30)
+    for obj in surplus:
+        world.admin.delete(obj)
+    for budget in BUDGETS:
+        world.system.cli("resume", "--budget", budget)
 
 
 def restart_the_api_server(rig):
@@ -156,5 +229,10 @@ FAULTS = (
     kill_and_restart_redis,
     restart_the_api_server,
     spoil_the_network,
+    fill_redis,
+    roll_out_a_policy_that_protects_more,
+    add_a_worker_that_is_a_day_ahead,
+    exceed_the_budget,
     wipe_redis,  # Last, since it empties the budget's window too.
 )
+SENTINEL_FAULTS = (kill_the_master, order_a_failover, exceed_the_budget)

@@ -1,13 +1,15 @@
 """The fleet of a chaos run: what must go, what must not be touched, and the judgement."""
 
 import json
+import time
 from collections import Counter
 
 from deadhead import Client
+from deadhead.base.times import HOUR, format_time
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
 from deadhead.features.shoots.rules import SHOOT
 from deadhead.features.tanka.request import LABEL
-from deadhead.fleet.protection import KEEP
+from deadhead.fleet.protection import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import CONFIG_MAP, POD
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
@@ -16,21 +18,22 @@ from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, pl
 from deadhead.sandbox.redis_server import RedisServer
 from tests.harness import System
 from tests.proxy import FaultProxy
+from tests.redis_groups import SentinelGroup
 
-PROJECT, APPS, SHOP = "garden-dev", "apps", "shop"
+PROJECT, APPS, SHOP, PROD = "garden-dev", "apps", "shop", "prod"
 ORPHANS = 4
 PLACES = ((SHOOT, PROJECT), (POD, APPS), (CONFIG_MAP, SHOP))
 
 
 class World:
-    def __init__(self, folder, stack, shoots, pods, waves):
+    def __init__(self, folder, stack, shoots, pods, waves, sentinel):
         self.plane = stack.enter_context(ControlPlane(folder / "cluster", audit=True))
         self.admin, self._shoots, self._pods = self.plane.admin, shoots, pods
-        self.redis = RedisServer(folder / "redis")
-        stack.callback(self.redis.kill)
+        self.redis = (SentinelGroup if sentinel else RedisServer)(folder / "redis")
+        stack.callback(self.redis.close if sentinel else self.redis.kill)
         self.proxy = stack.enter_context(FaultProxy(self.plane))
         install_garden(self.admin)
-        for _, namespace in PLACES:
+        for namespace in (PROJECT, APPS, SHOP, PROD):
             self.admin.namespace(namespace)
         stack.enter_context(Gardenlet(self.admin, PROJECT))
         self.broker = stack.enter_context(Broker(self.admin, duration=1))
@@ -38,17 +41,23 @@ class World:
         self.manager = stack.enter_context(InfrastructureManager(self.admin, "kcp-system", PROJECT))
         self.system = System(self.plane, self.redis.url, folder, stack, quiet=True)
         self.ledger, self.client = self.system.ledger, Client(self.redis.url)
+        # Exactly enough: one object charged twice would leave another held.
+        self._budget = {"shoots": shoots * waves, "pods": pods * waves, "objects": (ORPHANS + 1) * waves}
+        self.doomed, self.bystanders, self.routes, self.wiped_audit = {}, [], {}, []
+        self._wave, self._desired = 0, []
+        self.write_policy()
+
+    def write_policy(self, protect=None):
         kyma = {"brokerUrl": self.broker.url, "provisionerUrl": self.provisioner.url, "runtimesCluster": "default"}
         self.system.policy(
             via=self.proxy,
             shoots={"namespaces": [PROJECT], "maxAge": "1ms", "kyma": kyma},
             pods={},
             environments={},
-            # Exactly enough: one object charged twice would leave another held.
-            budget={"shoots": shoots * waves, "pods": pods * waves, "objects": ORPHANS * waves},
+            ttl={"includeResources": ["configmaps"]},
+            budget=self._budget,
+            protect={"namespaces": [protect] if protect else []},
         )
-        self.doomed, self.bystanders, self.routes, self.wiped_audit = {}, [], {}, []
-        self._wave, self._desired = 0, []
 
     def plant_wave(self):
         self._wave += 1
@@ -57,6 +66,7 @@ class World:
         planted += in_parallel(lambda n: admin.pod(APPS, f"{wave}-pod-{n}", EVICTED), range(self._pods))
         self._desired = [_config_map(wave, f"{wave}-wanted-{n}") for n in range(ORPHANS)]
         planted += [admin.create(_config_map(wave, f"{wave}-orphan-{n}")) for n in range(ORPHANS)]
+        planted.append(self._expiring(f"{wave}-expired", "1s"))
         self.doomed |= {obj["metadata"]["name"]: obj for obj in planted}
         labelled = plant_shoot(admin, PROJECT, f"{wave}-labelled", labels={"owner.do-not-delete": "true"})
         self.broker.add(labelled)
@@ -67,8 +77,15 @@ class World:
             plant_shoot(admin, PROJECT, f"{wave}-annotated", annotations={KEEP: "true"}),
             admin.pod(APPS, f"{wave}-running", {"phase": "Running"}),
             admin.pod(APPS, f"{wave}-evidence", EVICTED, annotations={KEEP: "true"}),
+            admin.pod(APPS, f"{wave}-dated", EVICTED, annotations={KEEP_UNTIL: format_time(time.time() + 12 * HOUR)}),
+            self._expiring(f"{wave}-young", "12h"),
         ]
         self.request_prune()
+
+    def plant_surplus(self):
+        """One for each budget. They are not among the doomed."""
+        shoot = plant_shoot(self.admin, PROJECT, "surplus")
+        return [shoot, self.admin.pod(APPS, "surplus", EVICTED), self._expiring("surplus", "1s")]
 
     def request_prune(self):
         self.client.submit("environment.prune", manifests=self._desired)
@@ -100,11 +117,15 @@ class World:
         if unaudited := made - recorded:
             yield f"deletions without an audit record: {unaudited}"
         if self.ledger.limits.breakers():
-            yield f"a budget was overcharged: {self.ledger.limits.breakers()}"
+            yield f"a breaker was left tripped: {self.ledger.limits.breakers()}"
 
     def summary(self):
         kinds = Counter(obj["kind"] for obj in self.doomed.values())
         return f"Gone: {dict(kinds)}, by {dict(Counter(self.routes.values()))}. Untouched: {len(self.bystanders)}."
+
+    def _expiring(self, name, ttl):
+        metadata = {"namespace": SHOP, "name": name, "annotations": {"janitor/ttl": ttl}}
+        return self.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 
     def _shoot(self, name, turn):
         """A label keeps it until Kyma knows it."""

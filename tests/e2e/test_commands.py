@@ -167,3 +167,8 @@ def test_where_only_commands_run_the_next_one_sees_that_what_was_stuck_has_gone(
 
     assert system.cli("run", "-o", "json").outcomes == {"a": "deleted", "b": "stuck"}
     assert [job["name"] for job in system.cli("jobs", "-o", "json").json["jobs"]] == ["b"]
+
+
+def test_a_pause_without_a_shared_redis_says_how_little_it_pauses(system, tmp_path):
+    command = system.cli("pause", env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path)})
+    assert command.stdout.startswith("Paused only this user's local runs") and len(command.stdout.splitlines()) == 1

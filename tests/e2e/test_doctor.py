@@ -106,4 +106,4 @@ def test_workers_with_another_policy_are_named(ledger, redis_server, monkeypatch
 
     expect(after_joining("temporary", "other", group="c1"), ("warning: none is alive",))
     expect(after_joining("old", "0ld"), ("warning", "differs from 0ld (dry-run) on old"))
-    expect(after_joining("new", policy.digest), ("failed: their policies differ", "on new", "on old"))
+    expect(after_joining("new", policy.digest), ("failed: their policies differ, so work waits", "on new", "on old"))

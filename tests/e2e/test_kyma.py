@@ -65,6 +65,8 @@ def test_a_long_operation_holds_no_worker_and_is_never_started_twice(system, adm
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="quick")) == {"quick": "deleted"}
 
     system.ledger.store.redis.flushall()
+    wait_for(system.ledger.continuity.lost, "the loss to be noticed")
+    system.cli("resume")
     event = system.send("shoot.retire")
     system.until(event, lambda status: len(status.results) == 2 and polling(status))
     broker.may_finish.set()

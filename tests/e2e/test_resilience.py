@@ -42,13 +42,15 @@ def test_a_message_sent_twice_gives_one_deletion_notification_and_charge(system,
 def test_a_worker_that_holds_messages_survives_two_redis_restarts(system, admin, namespace, proxy, redis_server):
     pods = [admin.pod(namespace, f"p{number}", EVICTED) for number in range(4)]
     healthy = threading.Event()
-    # Each retry's countdown is a message that the worker holds unacknowledged.
     proxy.intercept = lambda _: None if healthy.is_set() else status_reply(503)
     system.policy(pods={}, via=proxy, retries={"pods.find": {"attempts": 100, "backoff": "1s"}})
     worker = system.worker()
     for pod in pods:
         system.send("pods.collect", namespace=namespace, name=pod["metadata"]["name"])
-    wait_for(lambda: system.ledger.store.redis.hlen("unacked") >= 4, "the worker to hold messages")
+    with Celery(broker=system.env["DEADHEAD_REDIS_URL"]) as outside:
+        for _ in pods:  # A message with a countdown is held unacknowledged.
+            outside.send_task("deadhead.submit", [{"action": "pods.collect"}], queue="deadhead", countdown=3600)
+    wait_for(lambda: system.ledger.store.redis.hlen("deadhead:unacked") >= 4, "the worker to hold messages")
 
     for _ in range(2):
         redis_server.kill()

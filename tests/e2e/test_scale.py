@@ -187,3 +187,20 @@ def test_three_workers_and_duplicate_events_delete_exactly_the_budget(system, pl
     wait_for(lambda: len(admin.names(SHOOT, namespace)) == 2, "five more shoots to go")
     wait_for(lambda: not any(system.ledger.jobs.having(State.QUEUED, State.RUNNING)), "the rest to be held")
     assert (len(admin.names(SHOOT, namespace)), len(admin.names(POD, namespace))) == (2, 35)
+
+
+@pytest.mark.parametrize("pool", ["threads", "prefork"])
+def test_sigterm_stops_a_rate_capped_batch_after_the_writes_under_way(system, plane, admin, namespace, pool):
+    in_parallel(lambda n: admin.pod(namespace, f"p{n}", EVICTED), range(60))
+    system.policy(clusters={"default": {"requestsPerSecond": 2}}, pods={})
+    worker = system.worker(f"--pool={pool}", "--concurrency=2")
+    event = system.send("pods.collect", namespace=namespace)
+    wait_for(lambda: plane.writes(namespace), "the first deletion")
+
+    worker.send(signal.SIGTERM)
+
+    wait_for(lambda: worker.exit_status is not None, "the worker to stop")
+    assert len(admin.names(POD, namespace)) > 45 and not system.ledger.status(event).settled
+    system.policy(pods={})
+    system.worker()
+    assert list(outcomes(system.settled(event)).values()) == ["deleted"] * 60

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 import yaml
@@ -182,3 +183,19 @@ def test_any_input_is_read_as_json_values_or_refused(data):
         assert str(error).startswith("f")
     else:
         assert json.loads(json.dumps(found, allow_nan=False, ensure_ascii=False).encode()) == found
+
+
+@pytest.mark.parametrize("piece", [b"{}", b"{}\n", b"- {}\n", b"---\n{}\n", b"[],"])
+def test_a_huge_file_of_empty_collections_is_refused_before_it_is_parsed(piece):
+    data = piece * (60 * 2**20 // len(piece))
+    tracemalloc.start()
+    with pytest.raises(InvalidInput, match=r"more than the limit of [0-9,]+ mappings and lists"):
+        read_bytes(data, "f")
+    assert tracemalloc.get_traced_memory()[1] < 2**20
+    tracemalloc.stop()
+
+
+@pytest.mark.parametrize("piece", [b"{}", b"--- 1\n"])
+def test_there_is_a_limit_on_documents(piece):
+    with pytest.raises(InvalidInput, match="more than the limit of 100,000 documents"):
+        read_bytes(piece * 200_000, "f")

@@ -56,7 +56,7 @@ def test_no_private_member_does(lint, call):
 
 def test_the_clients_offer_nothing_but_reads():
     offered = {each: {name for name in dir(each) if name[0] != "_"} for each in (Cluster, Broker, Provisioner, Device)}
-    cluster = {"connect", "behind", "server", "context", "allows", "fingerprint", "has_fingerprint"}
+    cluster = {"connect", "behind", "server", "context", "allows", "time", "passed", "fingerprint", "has_fingerprint"}
     assert offered == {
         Cluster: cluster | {"read", "get", "list", "version", "watch", "discovery", "resource"},
         Broker: {"instances", "progress"},

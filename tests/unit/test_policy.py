@@ -1,9 +1,12 @@
+import json
+
 import pytest
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features import sweeps
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.schema.policy import load_policy
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy, load_policy
 
 SHOOTS = "shoots:\n  namespaces: [garden-dev]\n  maxAge: 24h\n"
 
@@ -72,3 +75,24 @@ def test_a_mistake_is_named(load, text, message):
     with pytest.raises(InvalidInput) as raised:
         load(text)
     assert message in str(raised.value)
+
+
+def test_a_published_policy_reads_back_as_it_was_in_whatever_folder_it_lay(tmp_path):
+    text = """
+        reload: true
+        shoots: {namespaces: [dev], maxAge: 90m, kyma: {brokerUrl: "http://broker", lookupTokenFile: token}}
+        ttl: {rulesFile: rules.yaml, deleteNotification: 3600, includeResources: "jobs, pods"}
+        notify: {webhookUrlFile: secrets/hook}
+        retention: {backupMegabytes: 5}
+    """
+    policies = []
+    for folder in (tmp_path / "a", tmp_path / "b"):
+        folder.mkdir()
+        (folder / "rules.yaml").write_text("rules: [{id: all, resources: [jobs], jmespath: spec, ttl: 1h}]")
+        (folder / "policy.yaml").write_text(text)
+        policies.append(load_policy(folder / "policy.yaml"))
+
+    read_back = validate(Policy, json.loads(json.dumps(policies[0].published())), "policy", published=True)
+
+    assert policies[0].digest == policies[1].digest == read_back.digest
+    assert (read_back.shoots.max_age, read_back.ttl) == (5400, policies[0].ttl)

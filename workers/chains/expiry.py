@@ -110,7 +110,7 @@ def _wake_the_due(ctx: Context[Expiring]) -> Next:
     due_times, ctx.job.batches = ctx.children.due_times(ctx.event), []
     for entries in due_times.take(BATCH_SIZE):
         ctx.children.start_batch(find, Batch(addresses=[Address(*orjson.loads(entry)) for entry in entries]))
-    return Done(until=due_times.first())
+    return Done(until=first - ctx.lag() if (first := due_times.first()) else None)
 
 
 @contextmanager
@@ -131,7 +131,7 @@ def _keeping(ctx: Context[Expiring]) -> Iterator[Keep]:
         if ctx.job.reports or ctx.event.name:
             ctx.report(obj, Outcome.KEPT, verdict.reason + ("; a warning is due" if verdict.warn else ""))
         if verdict.due:
-            times[orjson.dumps(list(Address.of(obj))).decode()] = verdict.due
+            times[orjson.dumps(list(Address.of(obj))).decode()] = verdict.due + ctx.lag()
         if verdict.warn:
             unwarned.append(Address.of(obj))
         if len(times) == BATCH_SIZE:

@@ -1,13 +1,17 @@
 """The jobs that a step starts, and the others that it may ask about."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
+from deadhead.base.errors import Transient
+from deadhead.base.processes import wait_for
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.ledger.queue.job import Job, Origin, State, new_job
 from deadhead.ledger.queue.storage import Edit
+from deadhead.ledger.store import TIGHT
 from deadhead.schema.events import Event
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Result
@@ -17,8 +21,8 @@ RECORDED_TOGETHER = 100
 
 
 class Children:
-    def __init__(self, ledger: Ledger, parent: Job) -> None:
-        self._ledger, self._jobs, self._parent = ledger, ledger.jobs, parent
+    def __init__(self, ledger: Ledger, parent: Job, lag: Callable[[], float]) -> None:
+        self._ledger, self._jobs, self._parent, self._lag = ledger, ledger.jobs, parent, lag
         self._origin = Origin(sender=parent.sender, group=parent.group, fresh=bool(parent.event.fingerprint))
         self._unrecorded: list[Edit[None]] = []
 
@@ -29,10 +33,11 @@ class Children:
     def start_later(self, event: Event, due: float, result: Result) -> None:
         """Lets the event's job sleep until then, showing `result`."""
         if not self._parent.event.dry_run:
-            self._record(self._jobs.sleeper(event, self._origin, due, result, self._parent.policy))
+            self._record(self._jobs.sleeper(event, self._origin, due + self._lag(), result, self._parent.policy))
 
     def start_batch(self, step: Step[Any], data: StepData) -> None:
         """Hands a share of the work to a job of its own, which starts at `step`."""
+        self._await_room()
         self._parent.batches.append(self._jobs.accept_batch(self._parent, step.name, data.stored()))
 
     def follow_up(self, stuck: Result, data: StepData) -> None:
@@ -87,4 +92,11 @@ class Children:
     def _record(self, edit: Edit[None]) -> None:
         self._unrecorded.append(edit)
         if len(self._unrecorded) == RECORDED_TOGETHER:
+            self._await_room()
             self.flush()
+
+    def _await_room(self) -> None:
+        """Where memory is short, a sweep starts jobs no faster than they are run, if there is a slot to run them."""
+        with suppress(Transient):
+            ledger = self._ledger
+            wait_for(lambda: ledger.store.server().fullness < TIGHT or not ledger.scheduler.overdue()[0], "room", 10)

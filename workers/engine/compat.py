@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from celery import bootsteps
 from celery.worker import state
 from kombu.transport import TRANSPORT_ALIASES, redis
+
+from deadhead.base.settings import Settings
+from deadhead.ledger.connection import Overcommitting, SentinelGroup, reconnecting
+from deadhead.ledger.store import key
 
 
 class Channel(redis.Channel):  # type: ignore[misc]
@@ -15,24 +19,57 @@ class Channel(redis.Channel):  # type: ignore[misc]
         # and dies of an AttributeError. A connection error is what Celery expects there, and survives.
         if self.connection is None or self.connection.client is None:
             raise ConnectionError("the connection to Redis is closed")
-        return super()._connparams(asynchronous)
+        params = super()._connparams(asynchronous)
+        return params | {"connection_class": reconnecting(params["connection_class"])}
+
+    def _get_client(self) -> Any:
+        return Overcommitting
+
+
+class SentinelChannel(Channel, redis.SentinelChannel):  # type: ignore[misc]
+    def _sentinel_managed_pool(self, asynchronous: bool = False) -> Any:
+        pool = super()._sentinel_managed_pool(asynchronous)
+        group = SentinelGroup.parse(Settings().required_redis_url())
+        assert group
+        pool.sentinel_manager.sentinels = group.sentinels().sentinels
+        return pool
 
 
 class Transport(redis.Transport):  # type: ignore[misc]
     Channel = Channel
 
 
+class SentinelTransport(redis.SentinelTransport):  # type: ignore[misc]
+    Channel = SentinelChannel
+
+
 TRANSPORT_ALIASES["redis"] = TRANSPORT_ALIASES["rediss"] = f"{__name__}:Transport"
+TRANSPORT_ALIASES["sentinel"] = f"{__name__}:SentinelTransport"
 
 
-def broker_url(redis_url: str) -> str:
-    """kombu spells a socket its own way, and checks no certificate unless it is told to."""
-    parts = urlsplit(redis_url)
-    if parts.scheme == "unix":
-        return f"redis+socket://{parts.netloc}{parts.path}?{parts.query.replace('db=', 'virtual_host=')}"
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
-        return f"{redis_url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
-    return redis_url
+def broker_settings(redis_url: str) -> dict[str, Any]:
+    """kombu spells a socket and a Sentinel group its own way, and checks no certificate unless it is told to."""
+    options: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 5, "visibility_timeout": 60}
+    # By default all apps on one Redis share these keys, and our time-out would repeat another app's tasks.
+    options |= {f"{name}_key": key(name) for name in ("unacked", "unacked_index", "unacked_mutex")}
+    settings: dict[str, Any] = {"broker_url": redis_url, "broker_transport_options": options}
+    if group := SentinelGroup.parse(redis_url):
+        login = ":".join(quote(group.options.get(each) or "", safe="") for each in ("username", "password"))
+        host, port = group.addresses[0]  # The channel asks them all.
+        settings["broker_url"] = (
+            f"sentinel://{login}@{f'[{host}]' if ':' in host else host}:{port}/{group.options.get('db', 0)}"
+        )
+        options |= {"master_name": group.master, "sentinel_kwargs": group.tls | {"password": group.sentinel_password}}
+        if group.tls:
+            settings["broker_use_ssl"] = {"ssl_cert_reqs": "required"} | {
+                k: v for k, v in group.tls.items() if k != "ssl"
+            }
+    elif (parts := urlsplit(redis_url)).scheme == "unix":
+        query = parts.query.replace("db=", "virtual_host=")
+        settings["broker_url"] = f"redis+socket://{parts.netloc}{parts.path}?{query}"
+    elif parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
+        settings["broker_url"] += f"{'&' if parts.query else '?'}ssl_cert_reqs=required"
+    return settings
 
 
 def skip_to(task: Any, step: str | None) -> None:

@@ -22,16 +22,28 @@ Params = TypeVar("Params", bound=Strict)
 class Context(Generic[Data_co]):
     """One step of one job."""
 
-    def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co]) -> None:
-        self.snapshot, self.policy, self.now = snapshot, snapshot.policy, ledger.store.now
+    def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co], guard: Guard) -> None:
+        self.snapshot, self.policy, self.guard, self._redis_time = snapshot, snapshot.policy, guard, ledger.store.now
         self.job, self.event, self.data = job, job.event, data.model_validate(job.data)
-        self.guard = Guard(self.policy, ledger, job)
-        self.blobs, self.children, self.request = ledger.blobs, Children(ledger, job), Request(ledger.store, job)
+        self.blobs, self.children, self.request = (
+            ledger.blobs,
+            Children(ledger, job, self.lag),
+            Request(ledger.store, job),
+        )
         self.findings = Findings(target=job.result(Outcome.DONE, ""))
 
     @property
     def cluster(self) -> Cluster:
         return self.snapshot.cluster(self.job.cluster)
+
+    def now(self) -> float:
+        """What has passed by Redis's clock and by the cluster's. This host's own has no say."""
+        return self._redis_time() - self.lag()
+
+    def lag(self) -> float:
+        """How far `now` is behind the clock of the work queue."""
+        cluster, now = self.snapshot.clusters.get(self.job.cluster), self._redis_time()
+        return now - cluster.passed(now) if cluster else 0
 
     def params(self, model: type[Params]) -> Params:
         return validate(model, self.event.params, "params")
@@ -49,7 +61,9 @@ class Context(Generic[Data_co]):
         return obj
 
     def result(self, obj: Obj, outcome: Outcome, reason: str) -> Result:
-        return result_for(self.event.action, self.job.cluster, obj, outcome, reason)
+        cascade = self.guard.cascades.get(obj["metadata"].get("uid"))
+        counts = cascade.counts if cascade and outcome in (Outcome.DELETED, Outcome.DELETING) else None
+        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts)
 
     def report(self, obj: Obj, outcome: Outcome, reason: str) -> None:
         self.findings.add(self.result(obj, outcome, reason))

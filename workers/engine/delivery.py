@@ -19,6 +19,8 @@ WEBHOOK_VARIABLE = "DEADHEAD_WEBHOOK_URL"
 
 class Delivery(StepData):
     notices: list[Notice]
+    action: str = ""
+    """What the message is about, if not its job's action."""
 
 
 @step(EVENTS_STEP, Delivery, backoff="2s")
@@ -36,7 +38,7 @@ def post_events(ctx: Context[Delivery]) -> Next:
 
 @step(WEBHOOK_STEP, Delivery, attempts=12, backoff="2s")
 def call_webhook(ctx: Context[Delivery]) -> Next:
-    settings, action = ctx.policy.notify or Notify(), ctx.event.action
+    settings, action = ctx.policy.notify or Notify(), ctx.data.action or ctx.event.action
     plain = plain_message(ctx.job.id, action, ctx.data.notices)
     message = slack_message(action, ctx.data.notices) if settings.format == "slack" else plain
     services.call_webhook(ctx.guard, ctx.cluster, plain["summary"], _url(settings), message)

@@ -1,14 +1,17 @@
 """Runs one step under its claim, and turns however it ends into the job's next state."""
 
+import ctypes
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
 import structlog
 
 from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput, Permanent, Transient, retry_on_conflict
 from deadhead.base.logs import log
+from deadhead.base.reloading import Reloader
 from deadhead.base.text import shorten
 from deadhead.base.times import MINUTE
 from deadhead.fleet.snapshot import Snapshot
@@ -21,19 +24,28 @@ from workers.engine.chain import Chains
 from workers.engine.context import Context
 from workers.engine.leases import renewing
 from workers.engine.step import Continue, Done, Next, Refused, RequeueAfter, Step
-from workers.guard import WriteDenied
+from workers.guard import Guard, WriteDenied
 
 LONGEST_CELERY_RETRY = 3
-"""A longer backoff is a due time: a countdown sits in one worker's memory and takes up a slot."""
+"""A longer backoff is a due time: a short one is waited out in the task, which takes up a slot."""
 
 
 @dataclass(frozen=True)
 class Runtime:
     """What a worker process has."""
 
-    snapshot: Snapshot
+    policy: Reloader[Snapshot]
     ledger: Ledger
     chains: Chains
+    stopping: ctypes.c_bool = field(default_factory=lambda: RawValue(ctypes.c_bool))
+    """In shared memory, since a prefork worker's children get no signal."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.policy.current
+
+    def interruption(self) -> str:
+        return "the worker is stopping" if self.stopping.value else self.policy.problem
 
 
 @dataclass(frozen=True)
@@ -48,8 +60,9 @@ class Failure:
 
 
 class Overruled(Enum):
-    """The step did not run, because of a policy that its job has not met before."""
+    """The step did not run to its end, because of the policy or the worker."""
 
+    WAIT = auto()
     REWIND = auto()
     UNDO = auto()
 
@@ -64,17 +77,16 @@ class Ending:
 
 def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
     """Raises ClaimLost if the job is not, or no longer, this message's to run."""
-    jobs, policy = runtime.ledger.jobs, runtime.snapshot.policy
+    ledger, jobs, snapshot = runtime.ledger, runtime.ledger.jobs, runtime.snapshot
     job = jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job)[0].name == name)
-    step, *later = runtime.chains.remaining(job)
-    ctx = Context(runtime.snapshot, runtime.ledger, job, step.data)
+    policy, (step, *later) = snapshot.policy, runtime.chains.remaining(job)
     with structlog.contextvars.bound_contextvars(job=job.id, step=name), renewing(jobs, job):
-        with ctx.guard:
-            outcome = _attempt(ctx, step, later)
-        if isinstance(outcome, Done) and outcome.result:
-            ctx.findings.add(outcome.result)
-            if outcome.result.outcome is Outcome.HELD:
-                outcome = Done(outcome.result, ctx.now() + 1 if runtime.ledger.limits.just_released() else None)
+        with Guard(policy, ledger, job, runtime.interruption) as guard:
+            ctx = Context(snapshot, ledger, job, step.data, guard)
+            in_doubt = runtime.interruption() or ledger.workers.dispute(policy.digest)
+            outcome = Overruled.WAIT if in_doubt else _attempt(ctx, step, later)
+        if isinstance(outcome, Done):
+            outcome = _concluded(runtime, ctx, outcome)
         job.data = ctx.data.stored()
         notifications.gather(ctx)
 
@@ -91,6 +103,24 @@ def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
         elif ctx.findings.results or ctx.findings.errors:
             log.info("step done", object=job.target, result=ending.summary)
         return ending
+
+
+def _concluded(runtime: Runtime, ctx: Context[Any], done: Done) -> Done | Overruled:
+    """With `until` on the work queue's clock."""
+    findings, now = ctx.findings, runtime.ledger.store.now()
+    if done.result:
+        findings.add(done.result)
+    until = done.until and done.until + ctx.lag()
+    if done.result and done.result.outcome is Outcome.HELD:
+        if ctx.guard.interrupted:
+            findings.results = {
+                name: each for name, each in findings.results.items() if each.outcome is not Outcome.HELD
+            }
+            return Overruled.WAIT
+        pause = 1 if runtime.ledger.limits.just_released() else ctx.guard.ask_again_in
+        until = pause and now + pause
+    # A new policy wakes the resting jobs, and has missed this one.
+    return Done(done.result, now if until and runtime.snapshot is not ctx.snapshot else until)
 
 
 def _attempt(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next | Overruled | Failure:
@@ -122,7 +152,7 @@ def _overruled(ctx: Context[Any], step: Step[Any]) -> Overruled | Done | None:
     earlier_policy, job.policy = job.policy, ctx.policy.digest
     if job.crashes >= MAX_CRASHES:
         raise Permanent(job.problem)
-    if job.step == UNDO:
+    if job.step == UNDO or job.is_delivery:
         return None
     try:
         job.event.with_cluster(ctx.policy)
@@ -152,9 +182,11 @@ def _work(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next:
 
 
 def _move(job: Job, outcome: Next | Overruled | Failure, now: float) -> None:
-    if not isinstance(outcome, Failure) and not job.closing:
+    if not isinstance(outcome, Failure) and not job.closing and outcome is not Overruled.WAIT:
         job.problem = ""
     match outcome:
+        case Overruled.WAIT:
+            job.wait(State.QUEUED, now + 1)
         case Failure(error, None):
             job.park(shorten(str(error)), now)
         case Failure(error, delay) if delay is not None:

@@ -22,8 +22,7 @@ class Health:
         self._ledger, self._worker, self._dispatcher, self._queue = runtime.ledger, worker, dispatcher, queue
         self._turned = self._kept_up = self._excused = time.monotonic()
         self._stopping = False
-        self._policies = {worker.policy}
-        self._server = HealthServer(runtime.ledger, runtime.snapshot.policy, self.liveness, self.readiness)
+        self._server = HealthServer(runtime.ledger, runtime.policy, self.liveness, self.readiness)
         worker.health = self._server.url
 
     def attach(self, app: Any) -> None:
@@ -59,18 +58,10 @@ class Health:
                 self._ledger.store.check_format()
                 if compat.tasks_taken() >= self._worker.slots or not self._ledger.workers.undelivered(self._queue):
                     self._note_keeping_up()
-                self._compare_policies()
             except DeadheadError:  # Nothing moves without Redis, and a restart would not bring it back.
                 self._excused = time.monotonic()
             except Exception:
                 log.exception("the health check failed, and goes on")
-
-    def _compare_policies(self) -> None:
-        groups = self._ledger.workers.policies()
-        if len(groups) > 1 and groups.keys() != self._policies:
-            workers = {digest: [each.name for each in group] for digest, group in groups.items()}
-            log.warning("workers' policies differ", policy=self._worker.policy, workers=workers)
-        self._policies = set(groups)
 
     def _note_turn(self) -> None:
         self._turned = time.monotonic()

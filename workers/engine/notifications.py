@@ -3,8 +3,11 @@
 import os
 from typing import Any
 
-from deadhead.ledger.queue.job import EVENTS_STEP, WEBHOOK_STEP, Job, State
+from deadhead.ledger.continuity import LOST_REASON
+from deadhead.ledger.queue.job import EVENTS_STEP, WEBHOOK_STEP, Job, State, new_job
 from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.schema.actions import ACTIONS
+from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Notice, Outcome, Topic
 from workers.engine.context import Context
@@ -59,6 +62,22 @@ def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
         if each.topic in action.event_reasons and each.kind == action.kind and each.name and each.uid
         if (notify.events if notify else each.topic in ("warned", "hibernated"))
     ]
-    hooked = notices if notify and (notify.webhook_url_file or os.environ.get(WEBHOOK_VARIABLE)) else []
+    hooked = notices if _has_a_webhook(policy) else []
     shares = ((EVENTS_STEP, posted), (WEBHOOK_STEP, hooked))
     return [(step, Delivery(notices=share).stored()) for step, share in shares if share]
+
+
+def of_lost_data(policy: Policy, since: float) -> Job | None:
+    """The job that announces it. Every job needs an action, so it borrows the first that needs no object."""
+    if not _has_a_webhook(policy):
+        return None
+    action = next(name for name, each in ACTIONS.items() if not each.request)
+    notice = Notice(
+        topic="data-lost", cluster="*", kind="Redis", namespace=None, name=None, uid=None, reason=LOST_REASON
+    )
+    data = Delivery(notices=[notice], action="ledger").stored()
+    return new_job(Event(action=action, cluster=next(iter(policy.clusters))), str(since), start=WEBHOOK_STEP, data=data)
+
+
+def _has_a_webhook(policy: Policy) -> bool:
+    return bool(policy.notify and (policy.notify.webhook_url_file or os.environ.get(WEBHOOK_VARIABLE)))

@@ -8,7 +8,9 @@ from typing import Self, TypeVar
 from deadhead.base.errors import Conflict, DeadheadError, Gone, Permanent
 from deadhead.base.logs import log
 from deadhead.base.text import shorten
+from deadhead.base.times import MINUTE
 from deadhead.fleet import backups
+from deadhead.fleet.dependents import Cascade, Dependents
 from deadhead.fleet.foresight import approval_command, foresee
 from deadhead.fleet.protection import budget_of
 from deadhead.kube import writes
@@ -22,6 +24,8 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
 from workers.guard.permits import Permits
 from workers.guard.redaction import without_secret_values
+
+REPLICA_RECHECK, BACKUP_RECHECK = 5, 10 * MINUTE
 
 T = TypeVar("T")
 
@@ -50,8 +54,16 @@ class Write:
 class Guard:
     """Makes one job's writes. Each method either makes its call, or raises WriteDenied, or fails."""
 
-    def __init__(self, policy: Policy, ledger: Ledger, job: Job) -> None:
-        self._policy, self._ledger, self._job = policy, ledger, job
+    def __init__(self, policy: Policy, ledger: Ledger, job: Job, interruption: Callable[[], str]) -> None:
+        """`interruption` says why this process must make no more writes for now."""
+        self._policy, self._ledger, self._job, self._interruption = policy, ledger, job, interruption
+        self.interrupted = False
+        """A write was denied for this worker's sake or its policy's. The job should simply be run again."""
+        self.ask_again_in: float | None = None
+        """Set by a hold that will end without a person."""
+        self.cascades: dict[str, Cascade] = {}
+        """What goes with each object that has passed `check`, by UID."""
+        self._dependents: dict[str, Dependents] = {}
         self.dry_run = job.event.dry_run or not policy.enforcing
         self.notices: list[Notice] = []
         """The warnings given and the breakers tripped, which no result shows."""
@@ -145,11 +157,22 @@ class Guard:
 
     def check(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
         """Raises WriteDenied if `obj` is protected or waits for approval, or if this is a dry run."""
-        result, why = foresee(self._policy, self._job.event.action, cluster, obj, why, self._ledger.store.now())
+        self._require_to_go_on(cluster, obj)
+        now = cluster.passed(self._ledger.store.now())
+        result, why, cascade = foresee(self._policy, self._job.event.action, self.dependents(cluster), obj, why, now)
         if self.dry_run or not why.delete:
             raise WriteDenied(result, None if why.delete else why.due)
+        self.cascades[obj["metadata"]["uid"]] = cascade
         if why.approval and not self._ledger.blobs.approvals.get(obj["metadata"]["uid"]):
             raise self._denied(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`")
+
+    def dependents(self, cluster: Cluster) -> Dependents:
+        return self._dependents.setdefault(cluster.name, Dependents(cluster))
+
+    def _require_to_go_on(self, cluster: Cluster, obj: Obj) -> None:
+        if reason := self._interruption():
+            self.interrupted = True
+            raise self._denied(cluster, obj, Outcome.HELD, reason)
 
     def _make(
         self,
@@ -159,10 +182,16 @@ class Guard:
         pausable: bool = True,
         first: First = None,
     ) -> T:
+        if pausable:
+            self._require_to_go_on(write.cluster, write.obj)
         write.cluster.wait_for_turn()
+        if pausable:
+            self._require_to_go_on(write.cluster, write.obj)
         permit = self._permits.take(self._record(write), charge, pausable)
         admission = permit.admission
         if admission.held:
+            self.interrupted |= admission.disputed
+            self.ask_again_in = REPLICA_RECHECK if admission.passing else self.ask_again_in
             if admission.tripped:
                 self._notice(write, "breaker-tripped", admission.held)
                 log.error("breaker tripped", reason=admission.held)
@@ -203,7 +232,11 @@ class Guard:
             "managedFields": backups.field_owners(whole),
             "manifest": backups.restorable(whole),
         }
-        self._ledger.blobs.backups.put(metadata["uid"], backup, self._policy.retention.backups)
+        stored, retention = self._ledger.blobs.backups, self._policy.retention
+        if not stored.put_within(retention.backup_megabytes, metadata["uid"], backup, retention.backups):
+            self.ask_again_in, limit = BACKUP_RECHECK, stored.limit(retention.backup_megabytes) / 2**20
+            reason = f"backups take all their {limit:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
+            raise self._denied(cluster, obj, Outcome.HELD, reason)
 
     def _charge(self, obj: Obj, deletes: bool) -> Charge:
         budget, limits = budget_of(obj), self._policy.budget
@@ -211,6 +244,7 @@ class Guard:
 
     def _record(self, write: Write) -> Record:
         metadata = write.obj["metadata"]
+        cascade = (write.why.delete and self.cascades.get(metadata.get("uid"))) or Cascade()
         return Record(
             sender=self._job.sender,
             job=self._job.id,
@@ -222,7 +256,8 @@ class Guard:
             name=metadata.get("name"),
             uid=metadata.get("uid"),
             rule=write.why.rule,
-            evidence=shorten(write.why.reason),
+            evidence=shorten(f"{write.why.reason}{cascade}"),
+            dependents=cascade.counts,
         )
 
     def _denied(self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str) -> WriteDenied:

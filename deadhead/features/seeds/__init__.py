@@ -7,7 +7,7 @@ from deadhead.features.seeds.conditions import SEED
 from deadhead.features.seeds.health import MANAGED_RESOURCE, fault, is_system_component
 from deadhead.kube.objects import Obj, dig
 from deadhead.schema.events import Event
-from deadhead.schema.policy import switched_on
+from deadhead.schema.policy import Policy, switched_on
 
 
 def _sweeps(view: View) -> Iterator[Event]:
@@ -48,6 +48,17 @@ def _permissions(view: View) -> Iterator[Permission]:
         yield from (Permission(MANAGED_RESOURCE, ("list", "watch"), each) for each in settings.namespaces)
 
 
+def _causes(policy: Policy, event: Event) -> Iterator[tuple[str, str]]:
+    for name, member in switched_on(policy.seeds).members.items():
+        if event.name in (None, name) and not event.params.get("healthOnly"):
+            yield "pods.collect", member
+
+
 FEATURE = Feature(
-    "seeds", _permissions, lambda policy: switched_on(policy.seeds).members.values(), _sweeps, watches=_watches
+    "seeds",
+    _permissions,
+    other_clusters=lambda policy: switched_on(policy.seeds).members.values(),
+    sweeps=_sweeps,
+    watches=_watches,
+    causes=_causes,
 )

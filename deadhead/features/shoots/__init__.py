@@ -11,10 +11,10 @@ from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
 from deadhead.features.shoots.rules import SHOOT, deletion_failed, judge_shoot
 from deadhead.features.shoots.stages import current_stage, staged, woken
-from deadhead.fleet.protection import KEEP, KEEP_UNTIL
+from deadhead.fleet.protection import keep_marks
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import EVENT, Obj, annotations, labels, terminating
+from deadhead.kube.objects import EVENT, Obj, labels, terminating
 from deadhead.kube.selectors import Selector
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
@@ -29,7 +29,7 @@ def scope(snapshot: Snapshot, early: bool = False) -> Scope:
         return judge_shoot(shoot, settings, now, early)
 
     def look_ahead(shoot: Obj, verdict: Verdict, now: float) -> Verdict:
-        if isinstance(route := Router(snapshot).route(shoot), Verdict):
+        if isinstance(route := Router(snapshot, now).route(shoot), Verdict):
             return route
         stage = current_stage(shoot, settings, now) if staged(settings, early) else None
         if stage and not stage.changes:
@@ -55,8 +55,7 @@ def _watches(view: View) -> Iterator[Watch]:
 
     def change_key(shoot: Obj) -> Hashable:
         """Not its age, which is a due time, and nothing that we write ourselves."""
-        marks = annotations(shoot)
-        protection = marks.get(KEEP), marks.get(KEEP_UNTIL), selector.matches(labels(shoot)), woken(shoot)
+        protection = str(keep_marks(shoot)), selector.matches(labels(shoot)), woken(shoot)
         return hash((*protection, routing(shoot), terminating(shoot), deletion_failed(shoot)))
 
     for sweep in _sweeps(view):

@@ -3,4 +3,9 @@
 from deadhead.features.contract import EVERY_KIND, Feature, Permission
 from deadhead.features.tanka.request import prepare
 
-FEATURE = Feature("environments", lambda _: [Permission(EVERY_KIND, ("list",), optional=True)], prepare=prepare)
+FEATURE = Feature(
+    "environments",
+    permissions=lambda _: [Permission(EVERY_KIND, ("list",), optional=True)],
+    causes=lambda _, event: [("environment.prune", event.cluster or "")] if event.params.get("prune") else [],
+    prepare=prepare,
+)

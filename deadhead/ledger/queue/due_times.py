@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from deadhead.base.times import DAY
 from deadhead.ledger import Ledger
-from deadhead.ledger.connection import key
 from deadhead.ledger.queue.job import WATCHER, Origin
+from deadhead.ledger.store import key
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.fleet.batch import Batch, Candidate
-from deadhead.ledger.connection import FORMAT
+from deadhead.ledger.store import FORMAT
 from deadhead.schema.events import Event
 from deadhead.schema.results import Notice, Outcome, Result
 

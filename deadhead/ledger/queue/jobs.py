@@ -6,10 +6,11 @@ from typing import Any
 
 from deadhead.base.errors import ClaimLost
 from deadhead.base.text import shorten
-from deadhead.ledger.connection import Pipeline, Store, key
+from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.queue.job import LEASE, Job, Origin, State, new_job
 from deadhead.ledger.queue.storage import LIFETIME, Change, Edit, Storage
 from deadhead.ledger.results import Findings, Reports
+from deadhead.ledger.store import Store, key
 from deadhead.ledger.stream import arrival_number
 from deadhead.ledger.workers import Workers
 from deadhead.schema.events import Event
@@ -58,6 +59,16 @@ class Jobs(Storage):
             change.job.data = change.job.data or new.data
 
         return Edit(new.id, take_in, new)
+
+    def start_once(self, new: Job, sender: str) -> None:
+        """Unless it has been started before."""
+
+        def start(change: Change) -> None:
+            if not change.job.passes:
+                change.job.on_event(Origin(sender=sender), change.now)
+                change.job.data = new.data
+
+        self.change_all([Edit(new.id, start, new)])
 
     def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> str:
         """Records a share of `parent`'s work, which starts at `step` with `data`. Returns its id."""

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from deadhead.ledger.blobs import BlobStore
-from deadhead.ledger.connection import Store, key
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.ledger.store import Store, key
 
 
 class Claim(NamedTuple):

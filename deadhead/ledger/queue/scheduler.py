@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.logs import log
-from deadhead.ledger.connection import LANES, RUNNING, Store, key
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.storage import Change
+from deadhead.ledger.store import LANES, RUNNING, Store, key
 from deadhead.ledger.stream import Stream, arrival_number
 from deadhead.ledger.workers import Workers
 
@@ -20,7 +20,7 @@ SLOTS_PER_BATCH = 4
 CLUSTER_SHARE = 3
 """In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
 
-# Returns the next due time, the jobs in flight, and then each lane that has due jobs with the first of them.
+# Returns the next due time, the jobs in flight, each lane that has due jobs with the first of them, and the messages.
 _PEEK = """
 local now, lanes = ARGV[1], {}
 for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
@@ -33,8 +33,13 @@ for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
   end
 end
 local later = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-return {later[2] or '', redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf'), lanes}
+local running = redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf')
+return {later[2] or '', running, lanes, redis.call('LLEN', KEYS[3])}
 """
+
+
+def celery_queue(group: str) -> str:
+    return f"deadhead.{group}" if group else "deadhead"
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ class Scheduler:
         self._peek = store.redis.register_script(_PEEK)
 
     def take(self, group: str, *, several_clusters: bool) -> Round:
-        """Leases as many due jobs as the group's live workers have free slots."""
+        """Leases as many due jobs as the group's live workers have free slots, and their Celery queue has room."""
         workers = self._workers.alive()
         slots = sum(worker.slots for worker in workers if worker.group == group)
         live = {worker.group for worker in workers}
@@ -74,7 +79,10 @@ class Scheduler:
             return lane.group == group or (not group and lane.group not in live)
 
         now = self._store.now()
-        later, running, waiting = self._peek([LANES, RUNNING], [repr(now), min(slots, 32), key("due", "")])
+        keys = [LANES, RUNNING, celery_queue(group)]
+        later, running, waiting, undelivered = self._peek(keys, [repr(now), min(slots, 32), key("due", "")])
+        if undelivered >= slots > 0:  # Their leases run out while no worker consumes, and each would be sent again.
+            return Round([], 0.25)
         busy = Counter(lane for each in running if ours(lane := Lane.named(each.split()[0])))
         due = {lane: ids for name, ids in waiting if ids and ours(lane := Lane.named(name))}
         leased, moved = [], False

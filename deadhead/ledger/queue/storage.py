@@ -11,15 +11,17 @@ from pydantic import ValidationError
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.times import DAY, HOUR
 from deadhead.ledger.blobs import MANIFEST_LIFETIME
-from deadhead.ledger.connection import CLAIMS, FORMAT, LANES, RUNNING, Store, key
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.queue.transaction import COMMIT, Transaction
 from deadhead.ledger.results import Reports
+from deadhead.ledger.store import CLAIMS, FORMAT, LANES, RUNNING, Store, key
 
 LIFETIME = 30 * DAY
 """Of a job that has not ended, counted from its due time or its last change."""
 ENDED_LIFETIME = HOUR
 FOLLOWED_LIFETIME = DAY
+LEAST_LIFETIME = 5
+"""Even where memory is short, a sender that waits gets to read its results."""
 
 T = TypeVar("T")
 
@@ -63,6 +65,20 @@ class Storage:
         for state in State:
             pipe.zcount(key("jobs", state), self._store.now(), "+inf")
         return dict(zip(State, pipe.execute(), strict=True))
+
+    def forget_ended(self, count: int) -> int:
+        """Frees memory by dropping ended jobs and their results early, the watcher's first. Returns how many."""
+        pipe, forgotten = Transaction(), 0
+        for index in (key("jobs", state) for state in State if state.ended):
+            for name in self._redis.zrange(index, 0, count - 1):
+                job = _decode(raw) if (raw := self._redis.get(key("job", name))) else None
+                if not job or (job.state.ended and job.updated < self._store.now() - LEAST_LIFETIME):
+                    pipe.provided("GET", key("job", name), answers=raw)
+                    pipe.delete(key("job", name)).zrem(index, name)
+                    for report in job.reports if job else ():
+                        self._reports.forget(pipe, report)
+                    forgotten += 1
+        return forgotten if pipe.commit(self._commit) else 0
 
     def change(self, job: str, make: Callable[[Change], T]) -> T:
         return self.change_all([Edit(job, make)])[0]

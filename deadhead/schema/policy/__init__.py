@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
@@ -32,6 +32,8 @@ Section = TypeVar("Section", bound=Strict)
 
 class Policy(Strict):
     mode: Literal["dry-run", "enforce"] = "dry-run"
+    reload: bool = False
+    """The watcher, workers and the API follow this file, and the files that it names."""
     clusters: Annotated[dict[ClusterName, ClusterAccess], Field(min_length=1)] = Field(
         default={"default": ClusterAccess()}
     )
@@ -48,6 +50,7 @@ class Policy(Strict):
     watch: Watch = Watch()
     retention: Retention = Retention()
     notify: Notify | None = None
+    _files: list[Path] = PrivateAttr(default=[])
 
     @model_validator(mode="before")
     @classmethod
@@ -81,11 +84,36 @@ class Policy(Strict):
     def enforcing(self) -> bool:
         return self.mode == "enforce"
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that it was read from."""
+        return self._files
+
     @cached_property
     def digest(self) -> str:
-        """Equal for processes that decide alike, wherever each keeps its kubeconfigs."""
-        paths = {"clusters": {"__all__": {"kubeconfig"}}}
-        return hashlib.sha256(self.model_dump_json(exclude=paths).encode()).hexdigest()[:12]
+        """Equal for processes that decide alike, wherever each keeps its files."""
+        left_out: dict[str, Any] = {"reload": True, "clusters": {"__all__": {"kubeconfig"}}}
+        if self.retention.backup_megabytes == Retention().backup_megabytes:  # A newer key changes no older digest.
+            left_out["retention"] = {"backup_megabytes"}
+        return hashlib.sha256(self.model_dump_json(exclude=left_out).encode()).hexdigest()[:12]
+
+    def decides_alike(self, other: "Policy", section: str | None) -> bool:
+        """Whether that section's verdicts are the same under both."""
+        keys = {"mode", "protect", section or "mode"}
+        same_clusters = not section or self.clusters_of(section) == other.clusters_of(section)
+        return same_clusters and self.model_dump_json(include=keys) == other.model_dump_json(include=keys)
+
+    def published(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @staticmethod
+    def read(path: Path) -> "Policy":
+        documents, files = read_file(path), [path.absolute()]
+        if len(documents) != 1:
+            raise InvalidInput(f"{path}: a policy is one YAML document, and this file holds {len(documents)}")
+        policy = validate(Policy, documents[0].value, str(path), folder=path.absolute().parent, files=files)
+        policy._files = files  # noqa: SLF001
+        return policy
 
 
 def switched_on(section: Section | None) -> Section:
@@ -106,9 +134,4 @@ def _first_blank(data: object) -> str | None:
 def load_policy(path: Path | None = None) -> Policy:
     """The policy at `path`, DEADHEAD_POLICY or ./deadhead.yaml. With none: dry run, pods only."""
     path = path or Settings().policy or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    if path is None:
-        return Policy(pods=Pods())
-    documents = read_file(path)
-    if len(documents) != 1:
-        raise InvalidInput(f"{path}: a policy is one YAML document, and this file holds {len(documents)}")
-    return validate(Policy, documents[0].value, str(path), path.absolute().parent)
+    return Policy.read(path) if path else Policy(pods=Pods())

@@ -34,6 +34,8 @@ class Budget(Strict):
 class Retention(Strict):
     audit: Period = 30 * DAY
     backups: Period = 7 * DAY
+    backup_megabytes: Annotated[int, Field(ge=1)] = 256
+    """What all backups together may take in Redis. A deletion whose backup does not fit is held."""
 
 
 class Retry(Strict):

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from deadhead.base.times import MINUTE
-from deadhead.schema.fields import Clusters, Duration, File, Namespace, Period, Strict, Token
+from deadhead.schema.fields import Clusters, Duration, File, Namespace, Period, Strict, Token, is_published
 from deadhead.schema.policy.ttl_rules import Rule, load_rules
 
 
@@ -30,13 +30,17 @@ def _plural(word: str) -> str:
     return word
 
 
-def _seconds(value: object) -> object:
+def _seconds(value: object, info: ValidationInfo) -> object:
     """The flag takes seconds, so here a bare number has one meaning."""
-    return f"{value}s" if re.fullmatch(r"[0-9]+", str(value)) else value
+    return f"{value}s" if re.fullmatch(r"[0-9]+", str(value)) and not is_published(info) else value
 
 
 def _load(value: object, info: ValidationInfo) -> tuple[Rule, ...]:
-    return load_rules(TypeAdapter(File).validate_python(value, context=info.context))
+    if is_published(info):
+        return TypeAdapter(tuple[Rule, ...]).validate_python(value)
+    path = TypeAdapter(File).validate_python(value, context=info.context)
+    (info.context or {}).get("files", []).append(path)
+    return load_rules(path)
 
 
 Plural = Annotated[str, AfterValidator(_plural)]

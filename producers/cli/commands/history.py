@@ -39,7 +39,6 @@ def audit(
     output: Output = Format.TABLE,
 ) -> None:
     """Show the writes that Deadhead made: who asked, by which rule, and with what result."""
-    import time
     from itertools import chain, islice
 
     from deadhead.base.text import printable
@@ -51,7 +50,7 @@ def audit(
     wanted = Filter(cluster=cluster, namespace=namespace, kind=kind, name=name, uid=uid, action=action, sender=sender)
     with open_ledger() as ledger:
         jobs, last = None if job is None else ledger.jobs_of(job), ledger.audit.last_id()
-        newest = ledger.audit.newest_first(time.time() - since if since is not None else 0, until=last)
+        newest = ledger.audit.newest_first(ledger.store.now() - since if since is not None else 0, until=last)
         matching = (each for each in wanted.select(newest) if jobs is None or each.job in jobs)
         records = list(islice(matching, limit or None))[::-1]
         if follow:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from deadhead.base.errors import DeadheadError
 from deadhead.base.text import counted, printable
 from producers.cli.app import ClusterOption, NamespaceOption, PolicyFile, app
 
@@ -25,15 +26,23 @@ def pause(
     _policy: PolicyFile = None,
 ) -> None:
     """Hold every write, on one cluster or on all, until `deadhead resume`."""
+    from deadhead.base.settings import Settings
     from deadhead.fleet.snapshot import load_snapshot
     from deadhead.operations import holds
     from producers.cli.session import open_ledger, sender
 
     if cluster:  # A misspelt name would pause nothing. Pausing everything needs no policy, even a broken one.
         load_snapshot().cluster(cluster)
+    private = not Settings().redis_url
     with open_ledger() as ledger:
-        holds.pause(ledger, sender(), cluster, reason)
-        print(f"Paused {f'cluster {cluster}' if cluster else 'every cluster'}. `deadhead resume` lifts it.")
+        replicated = holds.pause(ledger, sender(), cluster, reason)
+    where = f"cluster {cluster}" if cluster else "every cluster"
+    if private:
+        print(f"Paused only this user's local runs on {where}: set DEADHEAD_REDIS_URL to pause a running Deadhead.")
+    else:
+        print(f"Paused {where}. `deadhead resume` lifts it.")
+    if not replicated:
+        raise DeadheadError("no replica of Redis has the pause yet, so a failover could lose it: run this again")
 
 
 @app.command(epilog="Example: deadhead resume --budget shoots")
@@ -70,8 +79,11 @@ def approve(
 
 
 def _say_what_is_left(ledger: "Ledger") -> None:
+    from deadhead.operations.holds import fleet_holds
     from producers.cli.output import note
 
+    for hold in fleet_holds(ledger):
+        note(f"Work is still held: {hold}.")
     for cluster, why in ledger.limits.pauses().items():
         note(f"Still {why} ({'every cluster' if cluster == '*' else cluster})")
     for budget in ledger.limits.breakers():

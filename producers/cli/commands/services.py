@@ -20,14 +20,14 @@ def watch(
 
     from deadhead.base.logs import configure_logging, log
     from deadhead.base.settings import Settings
-    from deadhead.fleet.snapshot import load_snapshot
+    from deadhead.fleet.snapshot import follow_policy
     from deadhead.ledger import Ledger
     from deadhead.monitoring.health import HealthServer
     from producers.watcher import Watcher
 
     configure_logging()
-    watcher = Watcher(load_snapshot(), Ledger.open(Settings().required_redis_url()), clusters or ())
-    health = HealthServer(watcher.ledger, watcher.snapshot.policy, watcher.liveness, watcher.readiness)
+    watcher = Watcher(follow_policy(), Ledger.open(Settings().required_redis_url()), clusters or ())
+    health = HealthServer(watcher.ledger, watcher.policy, watcher.liveness, watcher.readiness)
     health.start()
     log.info("watcher started", health=health.url)
     for stop in (signal.SIGINT, signal.SIGTERM):
@@ -51,7 +51,9 @@ def up(
 
     policy = load_policy()
     require_free({"--flower-port": flower_port, "--api-port": api_port})
-    supervisor = Supervisor(workers, flower_port, api_port=api_port, watch=bool(watched_clusters(policy)))
+    supervisor = Supervisor(
+        workers, flower_port, api_port=api_port, watch=policy.reload or bool(watched_clusters(policy))
+    )
     with open_ledger(), supervisor:
         places = f"Flower: {supervisor.flower_url}  API: http://127.0.0.1:{api_port}"
         note(f"Running in {policy.mode} mode. {places}  Ctrl-C stops everything.")

@@ -2,7 +2,8 @@ import fakeredis
 import pytest
 
 from deadhead.ledger import Ledger
-from deadhead.ledger.connection import Store, connect
+from deadhead.ledger.connection import connect
+from deadhead.ledger.store import Store
 from tests.clock import Clock
 
 

@@ -1,3 +1,5 @@
+import time
+
 import psycopg
 import pytest
 
@@ -109,7 +111,7 @@ def test_a_shoot_is_routed_by_the_database_alone(sql, postgres, plane, admin, na
     shoots = {"namespaces": [namespace], "maxAge": "1h", "kyma": kyma}
     clusters = {"default": {"kubeconfig": str(plane.kubeconfig)}}
     policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
-    route = Router(Snapshot.of(policy)).route
+    route = Router(Snapshot.of(policy), time.time()).route
 
     assert [each.id for each in route(plant_kyma_shoot(admin, namespace, "twins")).targets] == ["a", "b"]
     assert [each.id for each in route(plant_shoot(admin, namespace, "named")).targets] == ["d"]

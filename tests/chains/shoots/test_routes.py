@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import yaml
 
@@ -34,7 +36,7 @@ def route(plane, admin, namespace, broker):
         shoots = {"namespaces": [namespace, f"{namespace}-b"], "maxAge": "1h"} | kyma
         clusters = {"default": {"kubeconfig": str(via.kubeconfig)}}
         policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
-        found = Router(Snapshot.of(policy)).route(shoot)
+        found = Router(Snapshot.of(policy), time.time()).route(shoot)
         if isinstance(found, Deprovisioning):
             return " ".join([found.route, *(target.id for target in found.targets)])
         return found.rule if found else "direct"

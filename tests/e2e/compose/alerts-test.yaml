@@ -16,6 +16,11 @@ tests:
       - {series: 'deadhead_jobs{state="sleeping"}', values: 9x30}
       - {series: deadhead_worker_policies, values: 2x5 1x25}
       - {series: 'deadhead_paused{cluster="garden"}', values: 1x30}
+      - {series: deadhead_unadopted_edits, values: 0x29 1}
+      - {series: deadhead_ledger_lost, values: 0x30}
+      - {series: deadhead_redis_memory_ratio, values: 0.6x30}
+      - {series: deadhead_redis_unreplicated, values: 0x29 1}
+      - {series: deadhead_clock_skew_seconds, values: 5x30}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
   - name: nothing is
@@ -32,6 +37,11 @@ tests:
       - {series: 'deadhead_jobs{state="stuck"}', values: 1x1500}
       - {series: deadhead_worker_policies, values: 2x1500}
       - {series: 'deadhead_paused{cluster="garden"}', values: 1x1500}
+      - {series: deadhead_unadopted_edits, values: 1x1500}
+      - {series: deadhead_ledger_lost, values: 1x1500}
+      - {series: deadhead_redis_memory_ratio, values: 0.7x1500}
+      - {series: deadhead_redis_unreplicated, values: 1x1500}
+      - {series: deadhead_clock_skew_seconds, values: 6x1500}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 25h
@@ -45,3 +55,8 @@ tests:
           - {labels: '{alertname="DeadheadJobsNeedAttention"}', value: 1}
           - {labels: '{alertname="DeadheadPoliciesDiffer"}', value: 1}
           - {labels: '{alertname="DeadheadLeftPaused"}', value: 1}
+          - {labels: '{alertname="DeadheadEditNotAdopted"}', value: 1}
+          - {labels: '{alertname="DeadheadLedgerLost"}', value: 1}
+          - {labels: '{alertname="DeadheadRedisFilling"}', value: 1}
+          - {labels: '{alertname="DeadheadRedisUnreplicated"}', value: 1}
+          - {labels: '{alertname="DeadheadClockSkew"}', value: 1}

@@ -181,6 +181,7 @@ def play_with_its_roles(stage, name, sections, worker):
         assert not [each.name for each, start in since.items() if "answered 403" in each.output()[start:]], name
         stack.close()
         stage.ledger.store.redis.flushall()  # None of its jobs may wake once its roles are gone.
+        stage.ledger.continuity.accept_loss()
 
 
 @pytest.mark.parametrize("names", [[name for name in ROLES if name != "kyma"], ["kyma"]], ids=["others", "kyma"])

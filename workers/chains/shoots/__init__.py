@@ -36,8 +36,8 @@ def check(ctx: Context[Retirement]) -> Next:
         return shoot
     if (work := kyma.recall(ctx)) and not work.having(Phase.NEW, Phase.FAILED):
         return Continue(poll)
-    if ctx.guard.dry_run and (foreseen := scope(ctx).foresee(ctx.cluster, shoot, ctx.now())):
-        return Done(foreseen[0], foreseen[1].due)
+    if ctx.guard.dry_run and (foreseen := scope(ctx).foresee(ctx.guard.dependents(ctx.cluster), shoot, ctx.now())):
+        return Done(foreseen.result, foreseen.verdict.due)
     leaving = terminating(shoot) and not work
     if not (leaving and ctx.data.asked) and isinstance(kept := judge(ctx, shoot), Done):
         return kept

@@ -51,7 +51,7 @@ def shoot_or_outline(ctx: Context[Retirement]) -> Obj | Done:
 
 
 def choose_route(ctx: Context[Retirement]) -> Next:
-    router, shoot, earlier = Router(ctx.snapshot), ctx.data.shoot, recall(ctx)
+    router, shoot, earlier = Router(ctx.snapshot, ctx.now()), ctx.data.shoot, recall(ctx)
     if earlier and not (earlier.begun or terminating(shoot)):
         forget(ctx, earlier)
         earlier = None
@@ -68,7 +68,9 @@ def begin_stage(ctx: Context[Retirement], shoot: Obj, verb: str, changes: Obj, w
     """Never for a deletion that the Provisioner cannot make. It stores every call, so the guard admits that too."""
     work, look_up = ctx.data.kyma, None
     if work and work.route is Route.PROVISIONER:
-        look_up = partial(Router(ctx.snapshot).provisioner.last_operation, work.targets[0].id, account(shoot))
+        look_up = partial(
+            Router(ctx.snapshot, ctx.now()).provisioner.last_operation, work.targets[0].id, account(shoot)
+        )
     try:
         ctx.guard.prepare(ctx.cluster, SHOOT, shoot, changes, verb, why, look_up)
     except Unknown:
@@ -111,7 +113,7 @@ def follow(ctx: Context[Retirement]) -> Deprovisioning | Continue | Done:
     """The deprovisioning, with the latest word on each running operation, until it is finished."""
     if not (work := recall(ctx)):
         return Continue()
-    ctx.data.why, router = work.why, Router(ctx.snapshot)
+    ctx.data.why, router = work.why, Router(ctx.snapshot, ctx.now())
     for target in [] if ctx.guard.dry_run else work.having(Phase.RUNNING):
         progress = router.progress(work, target)
         target.phase, target.words = progress.phase, progress.words
@@ -138,7 +140,7 @@ def left_behind(ctx: Context[Retirement], listed: set[str]) -> Iterator[Event]:
 
 
 def _ask_for(ctx: Context[Retirement], shoot: Obj, work: Deprovisioning, target: Target, why: Verdict) -> None:
-    router = Router(ctx.snapshot)
+    router = Router(ctx.snapshot, ctx.now())
     if work.route is Route.RUNTIME:
         operation = _delete_runtime(ctx, router, shoot, work, target, why)
     else:

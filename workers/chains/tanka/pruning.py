@@ -6,7 +6,8 @@ from deadhead.features.tanka.order import apply_order
 from deadhead.features.tanka.orphans import Rule, dependants, holds_others, is_mass_deletion
 from deadhead.features.tanka.search import Found, owners_above, search
 from deadhead.fleet.batch import Candidate
-from deadhead.fleet.protection import contents, objection
+from deadhead.fleet.contents import contents
+from deadhead.fleet.protection import objection
 from deadhead.kube.objects import CRD, Obj, Resource, describe, describe_finalizers, terminating
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict

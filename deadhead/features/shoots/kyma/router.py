@@ -1,7 +1,6 @@
 """One Kyma installation: which route retires a shoot, and how an operation stands. Nothing here deletes."""
 
 import threading
-import time
 from functools import cache
 from typing import TypeVar
 
@@ -37,8 +36,8 @@ def _clients(settings: Kyma) -> tuple[Broker | None, Provisioner | None]:
 
 
 class Router:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._shoots = snapshot, switched_on(snapshot.policy.shoots)
+    def __init__(self, snapshot: Snapshot, now: float) -> None:
+        self._snapshot, self._now, self._shoots = snapshot, now, switched_on(snapshot.policy.shoots)
         self.settings = self._shoots.kyma or _NO_KYMA
         with _connecting:
             self._broker, self._provisioner = _clients(self.settings)
@@ -107,7 +106,7 @@ class Router:
 
     def _protection(self, runtimes: list[Obj]) -> Verdict | None:
         for runtime in runtimes:
-            if found := objection(self._snapshot.policy, "shoot.retire", runtime, time.time()):
+            if found := objection(self._snapshot.policy, "shoot.retire", runtime, self.control_plane.passed(self._now)):
                 return Verdict(False, found.rule, f"{describe(runtime)} stands for it: {found.reason}", found.due)
         return None
 

@@ -1,0 +1,44 @@
+"""What a Namespace or a CRD holds. Unlike its dependents, that must be known in full before it may go."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from deadhead.base.errors import NotServed, Permanent, Transient
+from deadhead.fleet.protection import type_of
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import CRD, Obj, Resource, describe, dig
+
+
+def contents(cluster: Cluster, holder: Obj) -> list[Obj]:
+    """The metadata of everything that would go with a Namespace or CRD. Fails unless the answer is complete."""
+    name = holder["metadata"]["name"]
+    if type_of(holder) == ("", "Namespace"):
+        discovery = cluster.discovery(fresh=True)
+        if discovery.broken:
+            raise Transient(f"cannot tell what namespace {name} holds: {'; '.join(discovery.broken.values())}")
+        places = [(each, name) for each in discovery.deletable() if each.namespaced]
+    elif type_of(holder) == (CRD.group, CRD.kind):
+        places = [(each, None) for each in _served_by(cluster.get(CRD, None, name))]
+    else:
+        return []
+
+    def read(place: tuple[Resource, str | None]) -> list[Obj]:
+        try:
+            return list(cluster.list(*place, metadata_only=True))
+        except NotServed as error:
+            raise Transient(f"cannot tell what {describe(holder)} holds: {error}") from None
+        except Permanent as error:
+            raise Permanent(f"cannot tell what {describe(holder)} holds: {error}", error.status) from None
+
+    with ThreadPoolExecutor(8) as pool:
+        return [obj for found in pool.map(read, places) for obj in found]
+
+
+def _served_by(definition: Obj | None) -> list[Resource]:
+    if definition is None:
+        return []
+    spec = definition["spec"]
+    served = [version["name"] for version in spec["versions"] if version.get("served")]
+    if not served:
+        raise Permanent(f"cannot tell what {describe(definition)} holds: it serves no version")
+    kind, plural = dig(spec, "names", "kind"), dig(spec, "names", "plural")
+    return [Resource(f"{spec['group']}/{served[0]}", kind, plural, spec["scope"] == "Namespaced")]

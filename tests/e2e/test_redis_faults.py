@@ -1,0 +1,136 @@
+"""Worker processes on a Redis that is full, demoted, shared, or of the wrong kind."""
+
+import time
+
+import pytest
+from celery import Celery
+
+from deadhead import Client, Transient
+from deadhead.base.binaries import fetch_binary, find_binary
+from deadhead.base.processes import free_port, python, wait_for
+from deadhead.kube.objects import POD
+from deadhead.ledger import Ledger
+from deadhead.ledger.queue.job import LEASE, State
+from deadhead.sandbox.admin import EVICTED
+from tests.harness import outcomes
+from tests.monitoring import get, health_url, samples
+from tests.redis_groups import replica_of
+
+
+def test_at_maxmemory_workers_live_and_start_pause_works_and_work_drains(system, admin, namespace):
+    redis = system.ledger.store.redis
+    for number in range(20):
+        admin.pod(namespace, f"p{number}", EVICTED)
+    system.policy(pods={})
+    old = system.worker()
+    system.cli("pause")
+    event = system.send("pods.collect", namespace=namespace)
+    system.settled(event)
+    redis.set("filler", "x" * 2**23)
+    redis.config_set("maxmemory", 2**23)
+
+    new = system.worker()
+    assert system.cli("pause", "--reason", "it is full").status == 0
+    doctor = system.cli("doctor")
+    with Client(system.env["DEADHEAD_REDIS_URL"]) as client, pytest.raises(Transient, match="takes no new work"):
+        client.submit("pods.collect")
+
+    assert "it is full" in system.cli("jobs", "-o", "json").json["pauses"]["*"]
+    assert doctor.status == 1 and "of maxmemory, so new work is refused" in doctor.stdout
+    assert samples(get(f"{health_url(new)}/metrics").text)["redis_memory_ratio"] > 1
+    system.cli("resume")
+    wait_for(lambda: not admin.names(POD, namespace), "the held work to drain")
+    assert (old.exit_status, new.exit_status) == (None, None) and sum(
+        each.verb == "delete" for each in system.audit()
+    ) == 20
+
+
+def test_a_flood_of_events_is_taken_in_no_faster_than_it_fits(system, admin, namespace):
+    redis, count, peaks = system.ledger.store.redis, 5000, []
+    system.policy(pods={})
+    system.worker()
+    limit = system.ledger.store.server(fresh=True).used + 6 * 2**20  # A third of what their jobs would take at once.
+    redis.config_set("maxmemory", limit)
+    pod = admin.pod(namespace, "last", EVICTED)
+
+    for number in range(count):
+        system.send("pods.collect", namespace=namespace, name=f"p{number}")
+    system.send("pods.collect", namespace=namespace, name="last")
+
+    def drained():
+        peaks.append(system.ledger.store.server(fresh=True).used)
+        return not admin.get(pod) and system.ledger.workers.outcomes().get(("pods.collect", "gone")) == count
+
+    wait_for(drained, "every event to be worked on", 200, interval=0.2)
+    assert max(peaks) < limit
+
+
+def test_every_process_reconnects_after_redis_was_a_replica(system, admin, namespace, redis_server, tmp_path):
+    redis = system.ledger.store.redis
+    system.policy(pods={})
+    processes = [system.worker(), system.watcher()]
+    with replica_of(redis_server, tmp_path / "other") as other:
+        Ledger.open(other.url).store.redis.execute_command("REPLICAOF", "NO", "ONE")
+        before = {each["id"] for each in redis.client_list() if each["cmd"] in ("xreadgroup", "brpop", "blpop")}
+        redis.execute_command("REPLICAOF", "127.0.0.1", other.port)
+        for process in processes:
+            process.wait_until(lambda process=process: "read-only replica" in process.output())
+        assert len(before) >= 2 and before.isdisjoint(each["id"] for each in redis.client_list())
+        redis.execute_command("REPLICAOF", "NO", "ONE")
+
+    pod = admin.pod(namespace, "web", EVICTED)
+    wait_for(lambda: not admin.get(pod), "the pod to go", 90)
+    assert [each.exit_status for each in processes] == [None, None]
+
+
+def test_another_celery_apps_unacknowledged_task_is_left_alone(system, admin, namespace):
+    redis, url = system.ledger.store.redis, system.env["DEADHEAD_REDIS_URL"]
+    with Celery(broker=url) as other, other.connection_for_read() as theirs:
+        other.send_task("their.task", queue="theirs", countdown=150)
+        theirs.SimpleQueue("theirs").get(timeout=10)  # Their worker holds it until it is due.
+        [tag] = redis.hkeys("unacked")
+        redis.zincrby("unacked_index", -100, tag)  # It has done so for longer than our time-out.
+        admin.pod(namespace, "web", EVICTED)
+        system.policy(pods={})
+        system.worker()
+
+        task = other.send_task(
+            "deadhead.submit", [{"action": "pods.collect", "namespace": namespace}], queue="deadhead"
+        )
+
+        assert outcomes(system.settled(task.id)) == {"web": "deleted"}
+        assert redis.hkeys("unacked") == [tag] and not redis.llen("theirs")
+
+
+def test_celerys_queue_stays_bounded_while_no_worker_consumes(system, namespace):
+    system.policy(pods={})
+    system.worker("--concurrency=4")
+    with Celery(broker=system.env["DEADHEAD_REDIS_URL"]) as outside:
+        outside.control.cancel_consumer("deadhead", reply=True, limit=1, timeout=30)
+        events = [system.send("pods.collect", namespace=namespace, name=f"p{number}") for number in range(20)]
+        time.sleep(2 * LEASE + 3)
+
+        assert 0 < system.ledger.workers.undelivered("deadhead") < 8
+        outside.control.add_consumer("deadhead")
+    assert {system.settled(each).state for each in events} == {State.FINISHED}
+
+
+@pytest.mark.parametrize("kind", ["cluster", "cluster, database 1", "6.2"])
+def test_a_redis_of_the_wrong_kind_is_refused_at_the_start_by_name(system, tmp_path, kind):
+    port, program = (
+        free_port(),
+        fetch_binary("redis-server", "redis-6") if kind == "6.2" else find_binary("redis-server"),
+    )
+    flags = [] if kind == "6.2" else ["--cluster-enabled", "yes", "--cluster-port", free_port()]
+    server = system.start("redis", [program, "--bind", "127.0.0.1", "--port", port, "--dir", tmp_path, *flags])
+    server.wait_until(lambda: "Ready to accept" in server.output())
+    env = {"DEADHEAD_REDIS_URL": f"redis://127.0.0.1:{port}/{int('database' in kind)}"}
+    complaint = "Redis 6.2" if kind == "6.2" else "Redis Cluster is not supported"
+    system.policy(pods={})
+
+    worker = system.start("worker", python("workers", "worker"), env)
+
+    for command in (["watch"], ["api", "--port", free_port()], ["run"], ["pause"], ["doctor"]):
+        done = system.cli(*command, env=env)
+        assert done.status in (1, 2) and complaint in done.stdout + done.stderr, command
+    assert wait_for(lambda: worker.exit_status, "the worker to refuse") == 2 and complaint in worker.output()

@@ -1,0 +1,68 @@
+"""Every process on a Sentinel group, through a real failover."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from deadhead import Client, InvalidInput, Transient
+from deadhead.base.processes import free_port, python, wait_for
+from deadhead.sandbox.admin import EVICTED
+from tests.e2e.test_redis_access import SECRET, certificate
+from tests.harness import System
+from tests.monitoring import answers, get
+from tests.redis_groups import SentinelGroup
+
+
+@pytest.mark.parametrize("secured", ["TLS and a password", "a password that only the servers ask for"])
+def test_a_failover_needs_no_restart_and_no_person(secured, plane, admin, namespace, tmp_path):
+    tls = "TLS" in secured
+    with ExitStack() as stack:
+        pem = certificate(tmp_path, "redis") if tls else None
+        group = stack.enter_context(SentinelGroup(tmp_path / "redis", SECRET, pem, sentinels_ask=tls))
+        system, api, flower = System(plane, group.url, tmp_path, stack), free_port(), free_port()
+        client = stack.enter_context(Client(group.url))
+        system.policy(pods={}, clusters={"default": {}, "other": {}})
+        system.start("api", python("producers", "api", "--port", api))
+        system.start("flower", python("workers", "flower", f"--port={flower}"), {"FLOWER_UNAUTHENTICATED_API": "true"})
+        system.worker()
+        system.watcher()
+        assert system.cli("pause", "--cluster", "other").status == 0
+
+        def collects(name):
+            pod = admin.pod(namespace, name, EVICTED)
+            wait_for(lambda: not admin.get(pod), f"the pod {name} to go", 90)
+
+            def shown():
+                assert client.submit("pods.collect", namespace=namespace, name=f"no-{name}").wait(60).results
+                tasks = f"http://127.0.0.1:{flower}/api/tasks"
+                return answers(tasks) and f"no-{name}" in get(tasks).text
+
+            wait_for(shown, "Flower to show a task", 90, interval=1)
+            assert answers(f"http://127.0.0.1:{api}/healthz")
+
+        collects("before")
+        group.sentinels[0].kill()
+        (old := group.master).kill()
+        wait_for(lambda: group.master is not old, "the failover", 60)
+        collects("after")
+
+        assert list(system.ledger.limits.pauses()) == ["other"] and not system.ledger.continuity.lost()
+        assert {each.name for each in system.audit() if each.namespace == namespace} == {"before", "after"}
+        assert all(each.exit_status is None and "s3cret" not in each.output() for each in system.processes)
+
+        for url, cause in (
+            (group.url.replace("s3cret", "s3cret-not"), "invalid username"),
+            (group.url.replace("=ledger", "=typo"), "typo"),
+        ):
+            with pytest.raises(Transient, match=cause) as refusal:
+                Client(url)
+            assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["sentinel://127.0.0.1:1/0", "sentinel://:s3cret@/0?master=a", "sentinel://h:x?master=a"]
+)
+def test_a_malformed_sentinel_url_is_refused(url):
+    with pytest.raises(InvalidInput, match="DEADHEAD_REDIS_URL") as refusal:
+        Client(url)
+    assert "s3cret" not in str(refusal.value)

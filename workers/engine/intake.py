@@ -1,0 +1,84 @@
+"""Turns the events on the stream into jobs: only while the workers agree on the policy, and slowly if Redis is full."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+from deadhead.base.errors import InvalidInput, NewerFormat
+from deadhead.base.logs import log
+from deadhead.ledger.queue.job import Origin, State
+from deadhead.ledger.queue.storage import Edit
+from deadhead.ledger.store import TIGHT
+from deadhead.ledger.stream import Entry
+from deadhead.schema.policy import Policy
+from workers.engine.execute import Runtime
+
+IN_FLIGHT = 200
+"""Where memory is short, an event waits while this many jobs are unfinished. A job is ten times its size."""
+_RESTING = (State.SLEEPING, State.PARKED, State.STUCK)
+
+
+class Intake:
+    def __init__(self, runtime: Runtime, consumer: str) -> None:
+        self._runtime, self._ledger, self._consumer = runtime, runtime.ledger, consumer
+        self._resting: int | None = None
+        """The jobs that were at rest when memory ran short, and which no wait would end."""
+        self._busy = False
+
+    def take_in(self, block: float) -> None:
+        if self._has_room():
+            entries = self._ledger.stream.read(self._consumer, block)
+            self._busy = len(entries) > 10
+            self._record(entries)
+        else:
+            time.sleep(0.1)
+
+    def reclaim(self, *, own: bool = False) -> None:
+        """Takes over what another worker read and never recorded; or, with `own`, what this one did."""
+        stream = self._ledger.stream
+        self._record(stream.read(self._consumer, 0, pending=True) if own else stream.reclaim(self._consumer))
+
+    def _has_room(self) -> bool:
+        store, jobs = self._ledger.store, self._ledger.jobs
+        if store.server(fresh=self._busy and bool(store.server().maxmemory)).fullness < TIGHT:
+            self._resting = None
+            return True
+        jobs.forget_ended(IN_FLIGHT)
+        counts = jobs.counts()
+        if self._resting is None:
+            self._resting = sum(counts[state] for state in _RESTING)
+        return sum(count for state, count in counts.items() if not state.ended) < self._resting + IN_FLIGHT
+
+    def _record(self, entries: list[Entry]) -> None:
+        """Entries that are left unrecorded stay pending, and are reclaimed."""
+        policy, jobs = self._runtime.snapshot.policy, self._ledger.jobs
+        if not entries or self._runtime.policy.problem or self._ledger.workers.dispute(policy.digest):
+            return
+        self._ledger.store.check_format()
+        arrivals = [arrival for entry in entries if (arrival := self._arrival(entry, policy))]
+        with suppress(NewerFormat):
+            jobs.change_all(arrivals)
+            return
+        for arrival in arrivals:
+            try:
+                jobs.change_all([arrival])
+            except NewerFormat as error:  # For a newer worker to reclaim.
+                log.error(str(error))
+
+    def _arrival(self, entry: Entry, policy: Policy) -> Edit[None] | None:
+        """None for an entry that is refused or repeats another. It is settled here."""
+        ledger = self._ledger
+        try:
+            event = entry.event()
+            first = ledger.stream.first_with_key(event, entry.id)
+            event = event.with_cluster(policy)
+        except InvalidInput as error:
+            log.warning("event refused", id=entry.id, reason=str(error))
+            ledger.stream.dead_letter(entry, str(error))
+            return None
+        if first != entry.id:
+            ledger.reports.alias(entry.id, first)
+            ledger.stream.acknowledge(entry.id)
+            return None
+        origin = Origin(sender=entry.sender, fresh=entry.fresh)
+        return ledger.jobs.arrival(event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id))
