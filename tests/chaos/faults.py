@@ -11,6 +11,7 @@ from celery import Celery
 from deadhead.base.errors import Transient
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY
+from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.queue.job import LEASE, State
 from deadhead.sandbox.admin import EVICTED
@@ -183,7 +184,7 @@ def exceed_the_budget(rig):
     with suppress(Transient):  # If they go instead, the audit log tells.
         wait_for(lambda: len(world.ledger.limits.breakers()) == len(surplus), "the breakers to trip", 30)
     for obj in surplus:
-        world.admin.delete(obj)
+        world.admin.delete(world.admin.annotate(obj, {CONFIRMATION: "true"}))
     for budget in BUDGETS:
         world.system.cli("resume", "--budget", budget)
 
