@@ -12,7 +12,8 @@ def printable(text: object) -> str:
 
 
 def shorten(text: str, limit: int = 1000) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    """Cuts out the middle, since a long refusal ends with its cause."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[len(text) - (limit - 1) // 2 :]}"
 
 
 def without_credentials(url: str) -> str:

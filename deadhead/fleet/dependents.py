@@ -17,7 +17,7 @@ from deadhead.base.errors import DeadheadError, Permanent, Transient
 from deadhead.fleet.contents import contents
 from deadhead.fleet.protection import keep_marks, objection, precious, type_of
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import EVENT, POD, Obj, Resource, describe
+from deadhead.kube.objects import EVENT, POD, Obj, Resource, cache_key, describe
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
@@ -115,7 +115,7 @@ def _beneath(owned: dict[str, list[Obj]], roots: list[Obj], enough: Callable[[It
     waiting = list(going)
     while waiting:
         for each in owned.get(waiting.pop(), ()):
-            if (uid := each["metadata"]["uid"]) not in going and enough(ref["uid"] in going for ref in _owners(each)):
+            if (uid := cache_key(each)) not in going and enough(ref["uid"] in going for ref in _owners(each)):
                 going.add(uid)
                 waiting.append(uid)
                 yield each

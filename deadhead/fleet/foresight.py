@@ -7,7 +7,7 @@ from typing import NamedTuple
 from deadhead.base.times import format_duration
 from deadhead.fleet import backups
 from deadhead.fleet.dependents import Cascade, Dependents
-from deadhead.fleet.protection import objection
+from deadhead.fleet.protection import protected
 from deadhead.kube.objects import Obj, describe_finalizers, terminating
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
@@ -21,7 +21,7 @@ class Foresight(NamedTuple):
 
 
 def foresee(policy: Policy, action: str, dependents: Dependents, obj: Obj, verdict: Verdict, now: float) -> Foresight:
-    verdict = (verdict.delete and objection(policy, action, obj, now)) or verdict
+    verdict = (verdict.delete and protected(verdict, policy, action, obj, now)) or verdict
     cascade = dependents.of(obj, policy, now) if verdict.delete else Cascade()
     verdict = cascade.objection or verdict
     outcome, reason = Outcome.KEPT, verdict.reason

@@ -4,16 +4,18 @@ import hashlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from deadhead.base.errors import Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.text import without_credentials
 from deadhead.kube.credentials import Credentials
 from deadhead.kube.discovery import Discovery, discover
-from deadhead.kube.objects import NAMESPACE, Obj, Resource, dig
+from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, dig
 from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
 
 PAGE_SIZE = 500
 RELISTS = 3
+THROTTLED_PAGE_WAIT = 60
 DISCOVERY_LIFETIME = 30
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
@@ -45,7 +47,13 @@ class Cluster:
         return without_credentials(self._transport.credentials.login().server)
 
     def context(self) -> str | None:
-        return self._transport.credentials.context_name()
+        """The kubeconfig's. The in-cluster account has none."""
+        return self._transport.credentials.login().context.name
+
+    def whereabouts(self) -> str:
+        """What a person checks before a write."""
+        account = f"context {context}" if (context := self.context()) else "in-cluster account"
+        return f"cluster {self.name} ({self.server()}, {account})"
 
     def time(self) -> float | None:
         """The latest that it can be by the API server's clock, whose replies give whole seconds, if any."""
@@ -105,18 +113,16 @@ class Cluster:
                     raise
                 continue
             for obj in page["items"] or ():
-                metadata = obj["metadata"]
-                identity = metadata.get("uid") or f"{metadata.get('namespace')}/{metadata.get('name')}"
-                if identity not in seen:
-                    seen.add(identity)
-                    yield _typed(obj, resource)
+                if (key := cache_key(_typed(obj, resource))) not in seen:
+                    seen.add(key)
+                    yield obj
             if not (token := dig(page, "metadata", "continue")):
                 return
 
     def version(self, resource: Resource, namespace: str | None = None) -> str:
-        """The version from which a watch sees every later change."""
+        """The version from which a watch sees every later change. Empty for an aggregated API that has none."""
         page = self._page(resource, namespace, {"limit": 1}, True, READ_TIMEOUT)
-        return str(page["metadata"]["resourceVersion"])
+        return str(dig(page, "metadata", "resourceVersion") or "")
 
     def watch(
         self,
@@ -156,13 +162,15 @@ class Cluster:
             return self.discovery(fresh=True).find(api_version, kind)
 
     def fingerprint(self) -> str:
-        """The UID of kube-system and a digest of the CA. Either is blank where we may not see it."""
+        """The UID of kube-system, if we may see it, and a digest of the CA and the server's path."""
         try:
             system = self.get(NAMESPACE, None, "kube-system")
         except Permanent:
             system = None
         login = self._transport.credentials.login()
-        authority = b"".join(Path(login.ca_file).read_bytes().split()) if login.ca_file else login.server.encode()
+        # One gateway may serve many clusters, each under its path.
+        authority, path = b"".join(login.tls.authorities.split()), urlsplit(login.server).path.rstrip("/")
+        authority = authority + path.encode() if authority else login.server.rstrip("/").encode()
         return f"{dig(system, 'metadata', 'uid') or ''}/{hashlib.sha256(authority).hexdigest()[:16]}"
 
     def has_fingerprint(self, fingerprint: str) -> bool:
@@ -172,10 +180,18 @@ class Cluster:
     def _page(
         self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool, timeout: float
     ) -> Obj:
-        try:
-            page = self.read(resource.path(namespace), query, _METADATA_LIST if metadata_only else JSON, timeout)
-        except (NotServed, Gone):
-            raise self._not_served(resource) from None
+        """Asked for again after a 429 that says when, since giving up would cost the server the whole list again."""
+        page, patience = None, float(THROTTLED_PAGE_WAIT)
+        while page is None:
+            try:
+                page = self.read(resource.path(namespace), query, _METADATA_LIST if metadata_only else JSON, timeout)
+            except (NotServed, Gone):
+                raise self._not_served(resource) from None
+            except Transient as error:
+                if error.status != 429 or not 0 < error.retry_after <= patience:
+                    raise
+                patience -= error.retry_after
+                time.sleep(error.retry_after)
         if "items" not in page:
             raise Transient(f"cluster {self.name} answered with something other than a list of {resource}")
         return page
@@ -186,4 +202,5 @@ class Cluster:
 
 def _typed(obj: Obj, resource: Resource) -> Obj:
     obj["apiVersion"], obj["kind"] = resource.api_version, resource.kind
+    obj.setdefault("metadata", {})
     return obj

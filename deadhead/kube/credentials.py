@@ -1,50 +1,42 @@
-"""Turns a kubeconfig or the in-cluster account into a connection pool and a current token."""
+"""Turns a kubeconfig or the in-cluster account into a connection and current credentials."""
 
+import base64
+import math
 import os
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
-
-import urllib3
+from urllib.parse import quote, urlsplit
 
 from deadhead.base.errors import DeadheadError, InvalidInput, Transient
+from deadhead.base.http import HttpClient, Tls
+from deadhead.base.proxies import checked_proxy, is_loopback, proxy_for
 from deadhead.base.reloading import versions
-from deadhead.kube.connections import open_pool
-from deadhead.kube.objects import dig
+from deadhead.kube.exec_plugins import run_plugin
+from deadhead.kube.kubeconfig import Context, Kubeconfig, Server, User
 
-TOKEN_RECHECK = 5
+RECHECK = 5
+"""Seconds for which a token file is not read again, nor a plugin whose credentials had already expired run again."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Login:
-    server: str
-    pool: urllib3.HTTPConnectionPool
-    root: str
-    ca_file: str | None
-    configuration: Any
-    _headers: dict[str, str] = field(default_factory=dict, repr=False)
-    _fresh_until: float = 0
-
-    @cached_property
-    def host(self) -> str:
-        return urllib3.util.parse_url(self.server).netloc or ""
+    context: Context
+    tls: Tls
+    http: HttpClient
+    headers: list[tuple[str, str]] = field(repr=False)
+    renew_at: float
+    """By the monotonic clock."""
 
     @property
-    def headers(self) -> dict[str, str]:
-        # On this call the package renews an expired token, and spends as much CPU as a request does.
-        if time.monotonic() > self._fresh_until:
-            token = self.configuration.get_api_key_with_prefix("BearerToken")
-            self._headers = {"Authorization": token.strip()} if token else {}
-            self._fresh_until = time.monotonic() + TOKEN_RECHECK
-        return self._headers
+    def server(self) -> str:
+        return self.context.server.server
 
 
 class Credentials:
-    """Loaded at first use, and again when the server stops accepting them."""
+    """Loaded at first use, renewed when they expire, and loaded again when the server stops accepting them."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None, follow: bool = False) -> None:
         self._kubeconfig, self._context = kubeconfig, context
@@ -52,73 +44,117 @@ class Credentials:
         self._versions = versions(self._followed)
         self._lock = threading.Lock()
         self._login: Login | None = None
+        self._context_in_use = ""
+        self._failure, self._failed_at = "", -math.inf
 
     def login(self) -> Login:
+        asked_at = time.monotonic()
         with self._lock:
             if self._followed and (found := versions(self._followed)) != self._versions:
                 self._versions = found
                 with suppress(DeadheadError):  # It may be half written, and the old one may still be good.
-                    self._login = self._load()
-            self._login = self._login or self._load()
+                    self._login = _log_in(self._load(""))
+            if not self._login or time.monotonic() >= self._login.renew_at:
+                if asked_at < self._failed_at:  # Those who waited for a plugin that hung do not each run it again.
+                    raise Transient(self._failure)
+                try:
+                    context = self._login.context if self._login else self._load(self._context_in_use)
+                    self._login = _log_in(context, self._login)
+                except Transient as error:
+                    self._failure, self._failed_at = str(error), time.monotonic()
+                    raise
+            self._context_in_use = self._login.context.name or ""
             return self._login
-
-    def context_name(self) -> str | None:
-        """The kubeconfig context in use. The in-cluster account has none."""
-        from kubernetes import config
-
-        self.login()
-        files = os.pathsep.join(str(path) for path in self._paths() if path.is_file())
-        return self._context or (config.list_kube_config_contexts(files)[1]["name"] if files else None)
 
     def forget(self, stale: Login) -> None:
         with self._lock:
             if self._login is stale:
                 self._login = None
 
-    def _paths(self) -> list[Path]:
-        listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-        return [Path(path).expanduser() for path in listed.split(os.pathsep) if path]
-
-    def _load(self) -> Login:
-        # Imported late: it takes most of a second, which commands that need no cluster should not pay.
-        from kubernetes import client, config
-
-        configuration = client.Configuration()
-        listed, paths = self._kubeconfig or os.environ.get("KUBECONFIG"), self._paths()
-        try:
-            if any(path.is_file() for path in paths):
-                files = os.pathsep.join(map(str, paths))
-                config.load_kube_config(files, self._context, configuration, persist_config=False)
-            elif not listed and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(configuration)
-            else:
-                raise InvalidInput(f"no kubeconfig at {paths[0]}: set KUBECONFIG, or `clusters` in the policy")
-        except InvalidInput:
-            raise
-        except config.ConfigException as error:
-            raise InvalidInput(f"cannot use the kubeconfig {paths[0]}: {error}") from None
-        except OSError as error:
-            raise Transient(f"cannot read the credentials of {paths[0]}: {error.strerror}") from None
-        except Exception as error:  # The text of a YAML error quotes the file, tokens and all.
-            raise InvalidInput(f"{paths[0]} is not a valid kubeconfig ({type(error).__name__})") from None
-        if configuration.host == "http://localhost":  # The package's default, left when no server is named.
-            raise InvalidInput(f"the kubeconfig {paths[0]} names no server")
-        if plugin := _silent_plugin(paths, self._context, configuration):
-            raise Transient(f"the login plugin {plugin} of {paths[0]} gave no credentials")
-        try:
-            connections, root = open_pool(configuration)
-        except urllib3.exceptions.HTTPError:
-            raise InvalidInput(f"the server in the kubeconfig {paths[0]} is not an http or https URL") from None
-        return Login(configuration.host, connections, root, configuration.ssl_ca_cert, configuration)
+    def _load(self, in_use: str) -> Context:
+        """Stays with the context `in_use`, so that `kubectl config use-context` cannot redirect a running process."""
+        listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
+        paths = [Path(each).expanduser() for each in listed.split(os.pathsep) if each] or [Path.home() / ".kube/config"]
+        if files := [path for path in dict.fromkeys(paths) if path.exists()]:
+            kubeconfig = Kubeconfig(files)
+            return kubeconfig.context(self._context or (in_use if kubeconfig.has_context(in_use) else None))
+        if not listed and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:
+            return _in_cluster()
+        raise InvalidInput(f"no kubeconfig at {paths[0]}: set KUBECONFIG, or `clusters` in the policy")
 
 
-def _silent_plugin(paths: list[Path], context: str | None, configuration: Any) -> str | None:
-    """The package only logs an exec plugin's failure, and would go on as an anonymous user."""
-    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+def _in_cluster() -> Context:
+    # Imported late: it takes most of a second.
+    from kubernetes.client import Configuration
+    from kubernetes.config import ConfigException, incluster_config
 
-    if configuration.api_key or configuration.cert_file:
-        return None
-    merged = KubeConfigMerger(os.pathsep.join(map(str, paths))).config
-    user = KubeConfigLoader(merged, context).current_context["context"].get("user")
-    users = (each.value if hasattr(each, "value") else each for each in merged.value.get("users") or ())
-    return next((dig(each, "user", "exec", "command") for each in users if each.get("name") == user), None)
+    try:
+        incluster_config.load_incluster_config(found := Configuration())
+    except ConfigException as error:
+        raise InvalidInput(f"cannot use the in-cluster account: {error}") from None
+    server = Server.model_validate({"server": found.host, "certificate-authority": found.ssl_ca_cert})
+    return Context(None, server, User.model_validate({"tokenFile": incluster_config.SERVICE_TOKEN_FILENAME}))
+
+
+def _log_in(context: Context, before: Login | None = None) -> Login:
+    """Keeps the connections of `before`, unless the certificate has changed."""
+    server, user = context.server, context.user
+    tls = Tls(
+        server.pem("certificate_authority"),
+        server_name=server.tls_server_name,
+        insecure=server.insecure_skip_tls_verify,
+    )
+    authorization, lifetime = "", math.inf
+    if user.has_certificate:
+        tls = replace(tls, certificate=user.pem("client_certificate"), key=user.pem("client_key"))
+    if _in_the_clear(server.server):
+        pass  # As kubectl, no credentials go over a network in the clear.
+    elif user.token_file:
+        authorization, lifetime = f"Bearer {_read_token(user)}", RECHECK
+    elif user.token:
+        authorization = f"Bearer {user.token.strip()}"
+    elif user.username:
+        authorization = f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}"
+    elif user.exec and not user.has_certificate:
+        given = run_plugin(user.exec, server)
+        authorization = f"Bearer {given.token}" if given.token else ""
+        tls = replace(tls, certificate=given.certificate.encode(), key=given.key.encode())
+        lifetime = max(given.expires.timestamp() - time.time() - RECHECK, RECHECK) if given.expires else math.inf
+    http = before.http if before and before.tls == tls else _connect(context, tls)
+    headers = [("Authorization", authorization), *_impersonation(user)]
+    return Login(context, tls, http, [each for each in headers if each[1]], time.monotonic() + lifetime)
+
+
+def _in_the_clear(url: str) -> bool:
+    with suppress(ValueError):
+        return (parts := urlsplit(url)).scheme != "https" and not is_loopback(parts.hostname or "")
+    return True
+
+
+def _connect(context: Context, tls: Tls) -> HttpClient:
+    server = context.server
+    proxy = checked_proxy(server.proxy_url, "proxy-url") if server.proxy_url else proxy_for(server.server)
+    try:
+        return HttpClient(server.server.rstrip("/"), tls, proxy, gzip=not server.disable_compression)
+    except InvalidInput as error:
+        raise InvalidInput(f"the server of the kubeconfig's context {context.name} is {error}") from None
+
+
+def _read_token(user: User) -> str:
+    """The file wins over `token`, which stands in while it is missing or empty."""
+    try:
+        token, problem = Path(user.token_file).read_text(errors="replace").strip(), "it is empty"
+    except OSError as error:
+        token, problem = "", str(error.strerror)
+    if not (token or user.token):
+        raise Transient(f"cannot read the tokenFile {user.token_file}: {problem}")
+    return token or user.token.strip()
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    return [
+        ("Impersonate-User", user.as_user),
+        ("Impersonate-Uid", user.as_uid),
+        *(("Impersonate-Group", group) for group in user.as_groups),
+        *((f"Impersonate-Extra-{quote(key, '')}", each) for key, all_ in user.as_user_extra.items() for each in all_),
+    ]

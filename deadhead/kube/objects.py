@@ -59,6 +59,12 @@ def dig(obj: Any, *keys: str) -> Any:
     return obj
 
 
+def cache_key(obj: Obj) -> str:
+    """Its UID, or its name where an aggregated API gives it none."""
+    metadata = obj["metadata"]
+    return metadata.get("uid") or f"{obj['kind']}/{metadata.get('namespace')}/{metadata.get('name')}"
+
+
 def labels(obj: Obj) -> dict[str, str]:
     return obj["metadata"].get("labels") or {}
 

@@ -1,29 +1,43 @@
 """One HTTP request to an API server, with every failure classed."""
 
+import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from email.utils import mktime_tz, parsedate_tz
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any
 from urllib.parse import urlencode
 
 import orjson
-import urllib3
 
 from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.http import Response, Unreachable
+from deadhead.base.logs import log
 from deadhead.base.text import shorten, without_credentials
-from deadhead.kube.credentials import Credentials
+from deadhead.base.times import HOUR
+from deadhead.kube.credentials import Credentials, Login
 from deadhead.kube.objects import Obj, dig
 
-CONNECT_TIMEOUT = 5
 READ_TIMEOUT = 30
 JSON = "application/json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 Query = Mapping[str, str | int | None]
+
+_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def collect_warnings() -> Iterator[list[str]]:
+    """The servers' warnings about this thread's requests, which would otherwise be logged."""
+    before = _collected.set(warnings := list[str]())
+    try:
+        yield warnings
+    finally:
+        _collected.reset(before)
 
 
 class Transport:
@@ -53,67 +67,35 @@ class Transport:
         content_type: str = JSON,
         timeout: float = READ_TIMEOUT,
     ) -> Obj:
-        headers = {"Accept": accept, "Content-Type": content_type}
-        with self._network_errors():
-            data = self._open(method, path, query, body, headers, timeout, whole=True).data
-        return self._parse(data or b"")
+        """`body` goes as JSON, unless it is bytes."""
+        target, headers = self._target(path, query), [("Accept", accept), ("Content-Type", content_type)]
+        content = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
+        response = self._send(
+            lambda login: login.http.request(method, target, headers + login.headers, content, timeout=timeout)
+        )
+        return self._parse(response.body)
 
     def stream(self, path: str, query: Query, *, accept: str, timeout: float) -> Iterator[Obj]:
-        """The reply's JSON lines as they arrive. Silence for `timeout` is a failure."""
-        with self._network_errors():
-            response = self._open("GET", path, query, None, {"Accept": accept}, timeout, whole=False)
-            try:
-                unfinished = b""
-                while chunk := response.read1(2**16):
-                    *lines, unfinished = (unfinished + chunk).split(b"\n")
-                    yield from (self._parse(line) for line in lines if line.strip())
-            finally:
-                response.close()
-                response.release_conn()
+        """The reply's JSON lines as they arrive. It must end within `timeout`."""
+        target, chunks = self._target(path, query), iter(list[bytes]())
 
-    def _open(
-        self,
-        method: str,
-        path: str,
-        query: Query | None,
-        body: object,
-        headers: dict[str, str],
-        timeout: float,
-        *,
-        whole: bool,
-    ) -> urllib3.BaseHTTPResponse:
-        if parameters := urlencode({key: value for key, value in (query or {}).items() if value is not None}):
-            path += f"?{parameters}"
-        for _ in range(2):
-            login = self.credentials.login()
-            try:
-                response = login.pool.urlopen(
-                    method,
-                    login.root + self._prefix + path,
-                    body=None if body is None else orjson.dumps(body),
-                    headers={"Host": login.host, "User-Agent": "deadhead", **headers, **login.headers},
-                    timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
-                    retries=False,
-                    redirect=False,
-                    assert_same_host=False,
-                    preload_content=whole,
-                )
-            except urllib3.exceptions.SSLError:
-                self.credentials.forget(login)  # A certificate may have been rotated.
-                raise
-            if moment := _http_date(response.headers.get("Date", "")):
-                self.clock.observe(moment)
-            if 200 <= response.status < 300:
-                return response
-            failure = self.failure(
-                response.status, _status(response.data or b""), response.headers.get("Retry-After", "")
-            )
-            if response.status != 401:
-                break
-            self.credentials.forget(login)
-        raise failure
+        def begin(login: Login) -> Response:
+            nonlocal chunks
+            response, chunks = login.http.stream(target, [("Accept", accept), *login.headers], timeout=timeout)
+            if not response.ok:
+                response.body = b"".join(chunks)
+            return response
 
-    def failure(self, code: int, status: Obj, retry_after: str = "") -> DeadheadError:
+        self._send(begin)
+        unfinished = b""
+        try:
+            for chunk in chunks:
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield from (self._parse(line) for line in lines if line.strip())
+        except Unreachable as error:
+            raise self._unreachable(self.credentials.login(), error) from None
+
+    def failure(self, code: int, status: Obj, retry_after: float = 0) -> DeadheadError:
         words = shorten(str(status.get("message") or "no message"))
         message = f"cluster {self.name} answered {code}: {words}"
         if code == 404:
@@ -124,37 +106,59 @@ class Transport:
         if code == 410:
             return Expired(message)
         if code in (401, 408, 429) or code >= 500 or "not yet ready to handle request" in words:
-            return Transient(message, min(int(retry_after), 3600) if retry_after.isdecimal() else 0, code)
+            asked = dig(status, "details", "retryAfterSeconds")
+            return Transient(message, retry_after or (min(asked, HOUR) if isinstance(asked, int) else 0), code)
         return Permanent(message, code)
 
+    def _target(self, path: str, query: Query | None) -> str:
+        parameters = urlencode({key: value for key, value in query.items() if value is not None}) if query else ""
+        return f"{self._prefix}{path}?{parameters}" if parameters else self._prefix + path
+
+    def _send(self, send: Callable[[Login], Response]) -> Response:
+        """Once more after a 401, with credentials read anew."""
+        for _ in range(2):
+            try:
+                response = send(login := self.credentials.login())
+            except Unreachable as error:
+                raise self._unreachable(login, error) from None
+            self._take_note(response)
+            if response.ok:
+                return response
+            if response.status != 401:
+                break
+            self.credentials.forget(login)
+        raise self.failure(response.status, _status(response), response.retry_after)
+
+    def _take_note(self, response: Response) -> None:
+        if moment := response.date:
+            self.clock.observe(moment)
+        for header in response.headers.get("warning", ()):
+            for quoted in _WARNING.findall(header):
+                text = shorten(re.sub(r"\\(.)", r"\1", quoted))
+                _log_once(self.name, text) if (collected := _collected.get()) is None else collected.append(text)
+
+    def _unreachable(self, login: Login, error: Unreachable) -> Transient:
+        if error.in_tls:
+            self.credentials.forget(login)  # A certificate may have been rotated.
+        return Transient(f"cannot reach cluster {self.name} at {without_credentials(login.server)}: {error}")
+
     def _parse(self, data: bytes) -> Obj:
-        if not (parsed := _status(data)):
+        if not isinstance(parsed := Response(body=data).json(), dict) or not parsed:
             raise Transient(f"cluster {self.name} answered with something that is not a JSON object")
         return parsed
 
-    @contextmanager
-    def _network_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            server = without_credentials(self.credentials.login().server)
-            raise Transient(f"cannot reach cluster {self.name} at {server}: {_cause(error)}") from None
+
+def _status(response: Response) -> Obj:
+    """The server's Status, or one with the words of whatever answered in its place."""
+    if 300 <= response.status < 400:
+        target = without_credentials(response.header("location"))
+        return {"message": f"a redirect to {target or 'nowhere'}, which is not followed: check the kubeconfig's server"}
+    if isinstance(status := response.json(), dict) and status.get("message"):
+        return status
+    text = re.sub(r"<[^<>]*>", " ", response.body[:4096].decode(errors="replace"))
+    return (status if isinstance(status, dict) else {}) | {"message": shorten(" ".join(text.split()), 300)}
 
 
-@lru_cache(maxsize=8)
-def _http_date(text: str) -> float | None:
-    return mktime_tz(parts) if (parts := parsedate_tz(text)) else None
-
-
-def _status(data: bytes) -> Obj:
-    try:
-        parsed: Any = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
-
-
-def _cause(error: BaseException) -> str:
-    if isinstance(error.__cause__, OSError) and error.__cause__.strerror:
-        return error.__cause__.strerror
-    return "no answer in time" if isinstance(error, urllib3.exceptions.TimeoutError) else str(error)
+@lru_cache(maxsize=256)
+def _log_once(cluster: str, text: str) -> None:
+    log.warning(f"cluster {cluster} warns: {text}")

@@ -1,23 +1,29 @@
 """The call to the webhook. Only the guard may import this, and import-linter checks that."""
 
-import httpx
+from pathlib import Path
 
-from deadhead.base.errors import Permanent, Transient
+import orjson
+
+from deadhead.base.errors import InvalidInput, Permanent, Transient
+from deadhead.base.http import HttpClient, Tls, Unreachable
+from deadhead.base.proxies import proxy_for
 from deadhead.kube.objects import Obj
 
 TIMEOUT = 10
 
 
-def post(url: str, message: Obj) -> None:
+def post(url: str, ca_file: Path | None, message: Obj) -> None:
     """Its errors quote neither the URL, which is a secret, nor the reply, which may repeat it."""
     try:
-        reply = httpx.post(url, json=message, timeout=TIMEOUT)
-    except (httpx.InvalidURL, httpx.UnsupportedProtocol):
-        raise Permanent("the webhook's URL is not an http or https URL") from None
-    except httpx.HTTPError as error:
-        raise Transient(f"cannot reach the webhook ({type(error).__name__})") from None
-    problem, wait = f"the webhook answered {reply.status_code}", reply.headers.get("Retry-After", "")
-    if reply.status_code in (408, 429) or reply.is_server_error:
-        raise Transient(problem, min(int(wait), 3600) if wait.isdecimal() else 0)
-    if not reply.is_success:
-        raise Permanent(problem, reply.status_code)
+        http = HttpClient(url, Tls.also_trusting(ca_file), proxy_for(url, "ALL_PROXY"))
+        reply = http.request("POST", "", [("Content-Type", "application/json")], orjson.dumps(message), timeout=TIMEOUT)
+    except InvalidInput as error:
+        raise Permanent(f"cannot call the webhook: {error}") from None
+    except Unreachable as error:
+        cause = "its certificate is not trusted: see notify.caFile" if error.untrusted else error
+        raise Transient(f"cannot reach the webhook: {cause}") from None
+    problem = f"the webhook answered {reply.status}"
+    if reply.status in (408, 429) or reply.status >= 500:
+        raise Transient(problem, reply.retry_after)
+    if not reply.ok:
+        raise Permanent(problem, reply.status)

@@ -11,7 +11,7 @@ from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, object_name, terminating
+from deadhead.kube.objects import Obj, Resource, cache_key, object_name, terminating
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.queue.job import Job, State
@@ -105,7 +105,7 @@ def _fate(
     snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, found: Explanation
 ) -> Result:
     """What the rules say, unless a job is already at work on it."""
-    uid, fate = obj["metadata"]["uid"], _by_the_rules(snapshot, ledger, cluster, resource, obj, found.errors)
+    uid, fate = cache_key(obj), _by_the_rules(snapshot, ledger, cluster, resource, obj, found.errors)
     jobs = [
         job
         for job in ledger.jobs.having(*_UNDER_WAY)

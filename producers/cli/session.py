@@ -105,6 +105,8 @@ class Session:
             if fingerprints[cluster]:
                 dry_run = event.dry_run or not self.policy.enforcing
                 ready.append(event.model_copy(update={"fingerprint": fingerprints[cluster], "dry_run": dry_run}))
+        for name in dict.fromkeys(event.cluster or "" for event in ready if not event.dry_run):
+            note(f"Enforcing on {self.snapshot.cluster(name).whereabouts()}")
         if ready and not self._worker:
             self._find_worker()
         try:

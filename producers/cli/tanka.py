@@ -92,7 +92,7 @@ def _confirmed(action: str, cluster: Cluster, output: Format, plan: Report) -> b
     deletions = len(_orphans(plan.results))
     work = ["apply this"] if action == "environment.apply" else []
     work += [f"delete {counted(deletions, 'object')}"] if deletions else []
-    return agrees(f"{' and '.join(work)} on cluster {cluster.name} ({cluster.server()}, context {cluster.context()})")
+    return agrees(f"{' and '.join(work)} on {cluster.whereabouts()}")
 
 
 def _vanished(orphans: list[Result], results: list[Result]) -> list[Result]:

@@ -5,11 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
-from deadhead.base.errors import DeadheadError, Expired, Permanent
+from deadhead.base.errors import DeadheadError, Expired, Permanent, Transient
 from deadhead.base.logs import log
 from deadhead.features.contract import Watch
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import Obj, cache_key
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from producers.watcher.publisher import Publisher
@@ -46,23 +46,21 @@ class Reflector(threading.Thread):
     def run(self) -> None:
         backoff = FIRST_BACKOFF
         while not self._stopping.is_set():
-            began = time.monotonic()
+            began, asked = time.monotonic(), 0.0
             try:
                 self._watch_from(self._relist())
                 continue
             except Expired:
                 log.info("the watch expired: listing again", source=self.name)
             except DeadheadError as error:
-                if str(error) != self.problem:
-                    log.error(str(error), source=self.name, note="retrying")
-                self.problem = str(error)
-                self._forbidden = isinstance(error, Permanent) and error.status == 403
+                self._report(error)
+                asked = error.retry_after if isinstance(error, Transient) else 0
             except Exception as error:
                 log.exception("the watch failed, and goes on", source=self.name)
                 self.problem = type(error).__name__
             longest = LONGEST_BACKOFF_IF_FORBIDDEN if self._forbidden else LONGEST_BACKOFF
             backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, longest)
-            self._stopping.wait(backoff * random.uniform(0.5, 1))
+            self._stopping.wait(max(asked, backoff * random.uniform(0.5, 1)))
 
     def _relist(self) -> str:
         watch, before = self.watch, self._known
@@ -73,7 +71,7 @@ class Reflector(threading.Thread):
             listed = self.cluster.list(
                 watch.resource, watch.namespace, selector=watch.selector, metadata_only=watch.metadata_only
             )
-            known = {obj["metadata"]["uid"]: entry for obj in listed if (entry := self._entry(obj))[0] is not None}
+            known = {cache_key(obj): entry for obj in listed if (entry := self._entry(obj))[0] is not None}
         if watch.deletions_matter and self._listed:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
@@ -86,7 +84,7 @@ class Reflector(threading.Thread):
 
     def _watch_from(self, version: str) -> None:
         watch, resync_at = self.watch, time.monotonic() + self._settings.resync
-        if watch.resource.verbs and "watch" not in watch.resource.verbs:
+        if not version or (watch.resource.verbs and "watch" not in watch.resource.verbs):
             self._stopping.wait(self._settings.resync)
             return
         while not self._stopping.is_set():
@@ -95,25 +93,37 @@ class Reflector(threading.Thread):
                 if not watch.overdue or any(watch.overdue(change_key) for change_key, _ in self._known.values()):
                     return
                 resync_at = opened + self._settings.resync
-            for change, obj in self.cluster.watch(
-                watch.resource,
-                watch.namespace,
-                version,
-                deadline=max(min(self._settings.deadline, resync_at - opened), 2),
-                selector=watch.selector,
-                metadata_only=watch.metadata_only,
-            ):
-                if self._stopping.is_set():
-                    return
-                if change != "BOOKMARK":
-                    self._notice(obj, deleted=change == "DELETED")
-                    self._changed()
-                version = obj["metadata"]["resourceVersion"]
+            try:
+                for change, obj in self.cluster.watch(
+                    watch.resource,
+                    watch.namespace,
+                    version,
+                    deadline=max(min(self._settings.deadline, resync_at - opened), 2),
+                    selector=watch.selector,
+                    metadata_only=watch.metadata_only,
+                ):
+                    if self._stopping.is_set():
+                        return
+                    if change != "BOOKMARK":
+                        self._notice(obj, deleted=change == "DELETED")
+                        self._changed()
+                    version = obj["metadata"].get("resourceVersion") or version
+            except Transient as error:
+                if error.status != 429:
+                    raise
+                self._report(error)  # A server that sheds load is not helped by a list.
+                self._stopping.wait(error.retry_after or random.uniform(1, 2))
+                continue
             self._synced()
             self._stopping.wait(opened + FIRST_BACKOFF - time.monotonic())  # In case it ends at once, each time.
 
+    def _report(self, error: DeadheadError) -> None:
+        if str(error) != self.problem:
+            log.error(str(error), source=self.name, note="retrying")
+        self.problem, self._forbidden = str(error), isinstance(error, Permanent) and error.status == 403
+
     def _notice(self, obj: Obj, deleted: bool) -> None:
-        uid = obj["metadata"]["uid"]
+        uid = cache_key(obj)
         old_key, old_event = self._known.get(uid, (None, None))
         change_key, event = (None, old_event) if deleted else self._entry(obj)
         if event and change_key != old_key and (self.watch.deletions_matter or not deleted):
@@ -126,7 +136,7 @@ class Reflector(threading.Thread):
     def _entry(self, obj: Obj) -> tuple[Hashable, Event | None]:
         if (change_key := self.watch.change_key(obj)) is None:
             return None, None
-        if (known := self._known.get(obj["metadata"]["uid"])) and known[0] == change_key:
+        if (known := self._known.get(cache_key(obj))) and known[0] == change_key:
             return known
         try:
             return change_key, self.watch.event(obj)

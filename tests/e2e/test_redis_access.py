@@ -1,21 +1,17 @@
 """The client, the watcher and a worker on a Redis that has a password, TLS or a Unix socket."""
 
-import datetime
-import ipaddress
 import tempfile
 import traceback
 from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from deadhead import Client, State, Transient
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.redis_server import RedisServer
+from tests.certificates import Certificate
 from tests.harness import System, outcomes
 
 SECRET = "s3cret@/#?:%41"
@@ -24,16 +20,8 @@ PASSWORD = quote(SECRET, safe="")
 
 def certificate(folder, name, address="127.0.0.1"):
     """Its own authority, and good for `address` alone."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), datetime.timedelta(days=1)
-    signed = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (path := folder / f"{name}.pem").write_bytes(signed.public_bytes(pem) + private)
+    made, path = Certificate(folder, name, hosts=[address]), folder / f"{name}.pem"
+    path.write_bytes(made.file.read_bytes() + made.key_file.read_bytes())
     return path
 
 

@@ -21,8 +21,8 @@ ROGUES = {
     "from deadhead.monitoring import writes\n": "Only the guard writes BROKEN",
     "from deadhead.kube.transport import Transport\n": "requests to a cluster BROKEN",
     "from deadhead.features.shoots.kyma.service import Service\n": "requests to Kyma BROKEN",
-    "import httpx\n": "an HTTP library BROKEN",
-    "import urllib3\n": "an HTTP library BROKEN",
+    "import deadhead.base.http\n": "an HTTP client BROKEN",
+    "import pycurl\n": "one HTTP library BROKEN",
 }
 
 

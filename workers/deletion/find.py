@@ -9,7 +9,7 @@ from typing import Any
 from deadhead.base.errors import Permanent, Transient
 from deadhead.fleet.batch import Address, Batch, Candidate
 from deadhead.fleet.scope import Scope
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import Obj, cache_key
 from deadhead.schema.fields import BATCH_SIZE, StepData
 from deadhead.schema.results import Outcome, Verdict
 from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
@@ -96,8 +96,8 @@ def _listed(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Judged]:
     for scope in scopes:
         try:
             for obj in scope.objects(ctx.cluster, ctx.event.namespace):
-                if (verdict := scope.judge(obj, ctx.now())) and obj["metadata"]["uid"] not in seen:
-                    seen.add(obj["metadata"]["uid"])
+                if (verdict := scope.judge(obj, ctx.now())) and cache_key(obj) not in seen:
+                    seen.add(cache_key(obj))
                     yield scope, obj, verdict
         except (Permanent, Transient) as error:
             if len(scopes) == 1:

@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import Obj, Resource, cache_key
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.requests import Request
@@ -53,7 +53,7 @@ class Context(Generic[Data_co]):
         obj = self.cluster.get(resource, self.event.namespace, self.event.name or "", metadata_only=metadata_only)
         if obj is None:
             return self.done(Outcome.GONE, "it does not exist")
-        uid = obj["metadata"]["uid"]
+        uid = cache_key(obj)
         if not self.job.step and not self.event.uid and self.job.uid != uid:
             self.job.uid, self.data = uid, type(self.data)()  # A pass starts afresh with the object that it finds.
         if uid != (self.event.uid or self.job.uid):

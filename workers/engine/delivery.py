@@ -41,7 +41,7 @@ def call_webhook(ctx: Context[Delivery]) -> Next:
     settings, action = ctx.policy.notify or Notify(), ctx.data.action or ctx.event.action
     plain = plain_message(ctx.job.id, action, ctx.data.notices)
     message = slack_message(action, ctx.data.notices) if settings.format == "slack" else plain
-    services.call_webhook(ctx.guard, ctx.cluster, plain["summary"], _url(settings), message)
+    services.call_webhook(ctx.guard, ctx.cluster, plain["summary"], _url(settings), settings.ca_file, message)
     return Done()
 
 

@@ -1,6 +1,7 @@
 """The writes to systems other than Kubernetes, each by way of the guard."""
 
 from functools import partial
+from pathlib import Path
 
 from deadhead.features.shoots.kyma import writes as kyma
 from deadhead.features.shoots.kyma.broker import Broker
@@ -31,7 +32,7 @@ def import_key(guard: Guard, cluster: Cluster, key: Obj, why: Verdict, device: D
     guard.call(cluster, key, "import", why, lambda: snow.import_key(device, name, public))
 
 
-def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, message: Obj) -> None:
+def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, ca_file: Path | None, message: Obj) -> None:
     """Tells people what has happened. A pause does not silence that."""
     about, why = {"apiVersion": "", "kind": "Webhook", "metadata": {}}, Verdict(False, "notify", summary)
-    guard.call(cluster, about, "notify", why, lambda: webhook.post(url, message), pausable=False)
+    guard.call(cluster, about, "notify", why, lambda: webhook.post(url, ca_file, message), pausable=False)

@@ -10,17 +10,17 @@ from typing import Annotated
 from urllib.parse import urlencode
 from xml.etree import ElementTree
 
-import httpx
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from deadhead.base.errors import InvalidInput, Permanent, Transient
+from deadhead.base.http import HttpClient, Response, Tls, Unreachable
 from deadhead.features.snow.addresses import host_and_port, may_be_dialled
 from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Credentials, Login
 from deadhead.kube.objects import Obj
 
 EXTRA_NEEDED = "talking to a Snow device needs the extra: pip install 'deadhead[snow]'"
-TIMEOUT = httpx.Timeout(20, connect=5)
+TIMEOUT = 20
 MAX_PAGES = 100
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -44,7 +44,7 @@ def read_ports() -> Ports:
 
 
 class Device:
-    def __init__(self, address: str, login: Login, tls: ssl.SSLContext, ports: Ports) -> None:
+    def __init__(self, address: str, login: Login, tls: Tls, ports: Ports) -> None:
         self.address, self._login, self._tls, self._ports = address, login, tls, ports
 
     def has_image(self, image: str) -> bool:
@@ -62,12 +62,11 @@ class Device:
         """`DescribeDevice` or `DescribeDeviceSoftware`."""
         headers = {"Content-Type": "application/x-amz-json-1.1", "X-Amz-Target": f"SnowballDevice_20171127.{operation}"}
         response = self._post("snowballdevice", self._ports.device_port, headers, "{}")
-        if not response.is_success:
-            raise self._failure(operation, response.status_code)
-        try:
-            return dict(response.json())
-        except (ValueError, TypeError):
-            raise Transient(f"device {self.address} did not answer {operation} with a JSON object") from None
+        if not response.ok:
+            raise self._failure(operation, response.status)
+        if not isinstance(description := response.json(), dict):
+            raise Transient(f"device {self.address} did not answer {operation} with a JSON object")
+        return description
 
     def _listed(self, action: str, parameters: dict[str, str], collection: str, key: str) -> list[str | None]:
         try:
@@ -89,16 +88,16 @@ class Device:
         body = urlencode({"Action": action, "Version": "2016-11-15", **parameters})
         response = self._post("ec2", self._ports.ec2_port, headers, body)
         try:
-            reply = ElementTree.fromstring(response.content)
+            reply = ElementTree.fromstring(response.body)
         except ElementTree.ParseError:
             reply = ElementTree.Element("unreadable")
-        if not response.is_success:
-            raise self._failure(action, response.status_code, reply.findtext(".//{*}Code", ""))
+        if not response.ok:
+            raise self._failure(action, response.status, reply.findtext(".//{*}Code", ""))
         if not reply.tag.endswith(f"{action}Response"):
             raise Transient(f"device {self.address} did not answer {action} as EC2 does")
         return reply
 
-    def _post(self, service: str, port: int, headers: dict[str, str], body: str) -> httpx.Response:
+    def _post(self, service: str, port: int, headers: dict[str, str], body: str) -> Response:
         try:
             from botocore.auth import SigV4Auth
             from botocore.awsrequest import AWSRequest
@@ -109,12 +108,10 @@ class Device:
         request = AWSRequest("POST", f"https://{place}/", headers, body.encode())
         SigV4Auth(Keys(self._login.access_key, self._login.secret_key), service, "snow").add_auth(request)
         try:
-            signed = dict(request.headers)
-            return httpx.post(
-                request.url, content=body, headers=signed, verify=self._tls, timeout=TIMEOUT, trust_env=False
-            )
-        except httpx.HTTPError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            http = HttpClient(request.url, self._tls)
+            return http.request("POST", "", request.headers.items(), body.encode(), timeout=TIMEOUT)
+        except Unreachable as error:
+            if error.untrusted:
                 raise Permanent(f"the file in {CA_VARIABLE} does not vouch for device {place}: {error}") from None
             raise Transient(f"cannot reach device {place}: {error}") from None
 
@@ -135,9 +132,9 @@ class Devices:
 
     def __init__(self, credentials: Credentials) -> None:
         self._logins, self._ports = credentials.logins(), read_ports()
-        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._tls = Tls(credentials.certificates.encode("ascii", "ignore"))
         try:
-            self._tls.load_verify_locations(cadata=credentials.certificates.encode("ascii", "ignore").decode())
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=self._tls.authorities.decode())
         except (ssl.SSLError, ValueError):
             raise InvalidInput(f"the file in {CA_VARIABLE} holds no PEM certificate, or a damaged one") from None
 

@@ -1,9 +1,9 @@
 """The policy file: what Deadhead may touch, where, and how much of it. A section that is absent is off."""
 
 import hashlib
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -26,6 +26,12 @@ from deadhead.schema.policy.snow import Snow
 from deadhead.schema.policy.ttl import Ttl
 
 DEFAULT_FILE = Path("deadhead.yaml")
+_NEWER_KEYS = [
+    ("retention", "backup_megabytes"),
+    ("notify", "ca_file"),
+    ("shoots", "kyma", "ca_file"),
+]
+"""At their defaults they are no part of the digest, so that workers of two releases agree during an upgrade."""
 
 Section = TypeVar("Section", bound=Strict)
 
@@ -93,8 +99,10 @@ class Policy(Strict):
     def digest(self) -> str:
         """Equal for processes that decide alike, wherever each keeps its files."""
         left_out: dict[str, Any] = {"reload": True, "clusters": {"__all__": {"kubeconfig"}}}
-        if self.retention.backup_megabytes == Retention().backup_megabytes:  # A newer key changes no older digest.
-            left_out["retention"] = {"backup_megabytes"}
+        for *path, key in _NEWER_KEYS:
+            section = reduce(lambda parent, name: getattr(parent, name, None), path, cast(Any, self))
+            if section and getattr(section, key) == type(section).model_fields[key].default:
+                reduce(lambda inner, name: inner.setdefault(name, {}), path, left_out)[key] = True
         return hashlib.sha256(self.model_dump_json(exclude=left_out).encode()).hexdigest()[:12]
 
     def decides_alike(self, other: "Policy", section: str | None) -> bool:

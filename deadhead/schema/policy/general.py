@@ -54,4 +54,6 @@ class Notify(Strict):
     """Post Kubernetes Events on shoots."""
     webhook_url_file: File | None = None
     """A webhook's URL is its secret, so it is read from here or from DEADHEAD_WEBHOOK_URL."""
+    ca_file: File | None = None
+    """Authorities to trust beside the system's, for the webhook."""
     format: Literal["json", "slack"] = "json"

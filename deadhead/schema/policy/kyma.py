@@ -44,6 +44,8 @@ class Kyma(Strict):
     runtimes_cluster: ClusterName | None = None
     runtimes_namespace: Namespace = "kcp-system"
     provisioner_url: Url | None = None
+    ca_file: File | None = None
+    """Authorities to trust beside the system's, for the broker, its token endpoint and the Provisioner."""
     timeout: Period = 30
     """For each call to the broker, its database or the Provisioner."""
 

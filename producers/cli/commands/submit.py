@@ -119,7 +119,7 @@ def _under_local_policy(submission: "Submission") -> "Submission":
     submission = submission.with_cluster(policy)
     if not policy.enforcing:
         note("Dry run: nothing will be written. Set `mode: enforce` in the policy to act.")
-    return submission.having(
-        fingerprint=Snapshot.of(policy).cluster(submission.event.cluster or "").fingerprint(),
-        dry_run=submission.event.dry_run or not policy.enforcing,
-    )
+    cluster = Snapshot.of(policy).cluster(submission.event.cluster or "")
+    if not (dry_run := submission.event.dry_run or not policy.enforcing):
+        note(f"Enforcing on {cluster.whereabouts()}")
+    return submission.having(fingerprint=cluster.fingerprint(), dry_run=dry_run)

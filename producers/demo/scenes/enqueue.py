@@ -1,13 +1,14 @@
 """Other systems enqueue work in five ways, and none of them gets past the policy."""
 
 import secrets
+from functools import partial
 from typing import Any
 
-import httpx
 import orjson
 from celery import Celery
 
 from deadhead import Client, Outcome, State
+from deadhead.base.http import HttpClient
 from deadhead.base.processes import Process, free_port, python
 from deadhead.fleet.protection import KEEP
 from deadhead.sandbox.admin import EVICTED
@@ -32,10 +33,16 @@ def play(stage: Stage) -> None:
 
         event = {"action": "pods.collect", "cluster": "default", "namespace": "billing", "name": "ledger"}
         api.wait_until(lambda: "api ready" in api.output())
-        headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": "build-4711"}
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=30, trust_env=False) as http:
-            first, repeated = (http.post("/v1/events", json=event).json()["id"] for _ in range(2))
-            beyond = http.post("/v1/events", json={"action": "shoot.retire"})
+        headers = {
+            "Authorization": f"Bearer {token}",
+            "Idempotency-Key": "build-4711",
+            "Content-Type": "application/json",
+        }
+        post = partial(
+            HttpClient(f"http://127.0.0.1:{port}").request, "POST", "/v1/events", headers.items(), timeout=30
+        )
+        first, repeated = (post(orjson.dumps(event)).json()["id"] for _ in range(2))
+        beyond = post(orjson.dumps({"action": "shoot.retire"}))
         ids = {
             "Python": client.submit(event).id,
             "XADD": stage.ledger.stream.append_unchecked(orjson.dumps(event).decode(), "demo"),
@@ -51,7 +58,7 @@ def play(stage: Stage) -> None:
         kept = {result.outcome for result in answers.values()} == {Outcome.KEPT}
         stage.check("no sender gets past the policy", lambda: kept and stage.admin.get(pod))
         stage.check("an HTTP request sent twice with one Idempotency-Key is one job", lambda: first == repeated)
-        stage.check(f"a token has limits: {beyond.json()['detail']}", lambda: beyond.status_code == 403)
+        stage.check(f"a token has limits: {beyond.json()['detail']}", lambda: beyond.status == 403)
         typo = client.job(stage.ledger.stream.append_unchecked('{"action": "pods.colect"}', "demo")).wait(30)
         stage.check(f"a typo is a dead letter: {'; '.join(typo.errors)}", lambda: typo.state is State.PARKED)
 

@@ -1,15 +1,20 @@
 import json
+import os
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from deadhead.base.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
+from deadhead.base.errors import Conflict, DeadheadError, Gone, InvalidInput, NotServed, Permanent, Transient
+from deadhead.base.times import format_time
 from deadhead.kube import cluster as reads
-from deadhead.kube import writes
+from deadhead.kube import credentials, exec_plugins, writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, POD, Resource
+from deadhead.kube.transport import collect_warnings
+from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import CUT, Reply
 from tests.proxy import status_reply
 
@@ -161,3 +166,104 @@ def test_a_fingerprint_holds_across_rights_and_differs_across_clusters(plane, ma
     ours, guest, other = at(plane.kubeconfig), at(plane.kubeconfig_for("guest")), at(managed_plane.kubeconfig)
     assert guest.fingerprint().startswith("/") and ours.has_fingerprint(guest.fingerprint())
     assert not other.has_fingerprint(ours.fingerprint()) and not other.has_fingerprint(guest.fingerprint())
+
+
+def test_two_clusters_behind_one_gateway_have_two_fingerprints(plane, tmp_path):
+    def fingerprint(path):
+        config = plane.kubeconfig_for("guest").read_text().replace(plane.url, plane.url + path)
+        (tmp_path / "config").write_text(config)
+        return at(tmp_path / "config").fingerprint()
+
+    assert fingerprint("/clusters/a") == fingerprint("/clusters/a/") != fingerprint("/clusters/b")
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (
+            Reply(307, headers={"Location": "https://sso.test/login?state=s3cret"}),
+            "redirect to https://sso.test/login,",
+        ),
+        (Reply(503, b"upstream connect error\n"), "503: upstream connect error$"),
+        (Reply(502, b"<html><h1>Bad gateway</h1></html>"), "502: Bad gateway$"),
+        (status_reply(422, f"Invalid value: {'x' * 5000}: field is immutable"), "Invalid value.*field is immutable$"),
+    ],
+)
+def test_the_cause_of_a_refusal_is_shown(cluster, proxy, reply, cause):
+    proxy.intercept = lambda _: reply
+    with pytest.raises(DeadheadError, match=cause):
+        cluster.get(POD, "default", "web")
+
+
+def test_a_servers_warning_is_passed_on(plane):
+    cluster = at(plane.kubeconfig)
+    with collect_warnings() as warnings:
+        list(cluster.list(Resource("v1", "Endpoints", "endpoints")))
+    assert len(warnings) == 1 and "Endpoints is deprecated" in warnings[0]
+
+
+def test_a_throttled_page_is_asked_for_again_when_the_server_says(cluster, proxy, admin, namespace, monkeypatch):
+    monkeypatch.setattr(reads, "PAGE_SIZE", 2)
+    monkeypatch.setattr(reads, "time", SimpleNamespace(sleep=(waits := []).append))
+    for name in "abc":
+        admin.pod(namespace, name)
+    proxy.intercept = lambda _: status_reply(429, Retry_After="30") if len(proxy.calls) == 2 else None
+
+    assert len(list(cluster.list(POD, namespace))) == 3
+    assert waits == [30] and len(proxy.calls) == 3 and proxy.calls[1].target == proxy.calls[2].target
+
+
+def shell_plugin(script):
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}}
+
+
+def test_an_exec_token_is_used_until_it_expires(plane, tmp_path, monkeypatch):
+    status = {"token": plane.tokens["deadhead"], "expirationTimestamp": format_time(time.time() + 120)}
+    answer = json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status})
+    cluster = at(
+        plane.kubeconfig_for("deadhead", credentials=shell_plugin(f"echo >> {tmp_path}/runs; echo '{answer}'"))
+    )
+    for later, runs in ((0, 1), (60, 1), (121, 2)):
+        clock = SimpleNamespace(time=time.time, monotonic=lambda later=later: time.monotonic() + later)
+        monkeypatch.setattr(credentials, "time", clock)
+        assert all(in_parallel(lambda _: cluster.get(NAMESPACE, None, "default"), range(16)))
+        assert len((tmp_path / "runs").read_text()) == runs
+
+
+def test_an_exec_plugin_that_hangs_is_ended_with_its_children_and_run_once_for_all(plane, tmp_path, monkeypatch):
+    monkeypatch.setattr(exec_plugins, "TIMEOUT", 1)
+    os.mkfifo(held := tmp_path / "held")
+    reader = os.open(held, os.O_RDONLY | os.O_NONBLOCK)
+    cluster = at(plane.kubeconfig_for("deadhead", credentials=shell_plugin(f"(echo; sleep 3600) > {held} & wait")))
+
+    def read(_):
+        with pytest.raises(Transient, match="did not finish within 1 s"):
+            cluster.get(NAMESPACE, None, "default")
+
+    in_parallel(read, range(8))
+    os.set_blocking(reader, True)
+    with os.fdopen(reader) as pipe:
+        assert pipe.read() == "\n"  # It ends only when no process holds it.
+
+
+def test_a_refused_token_does_not_move_a_process_to_another_current_context(proxy, plane, tmp_path):
+    config = json.loads(proxy.kubeconfig.read_text())
+    cluster = at(proxy.kubeconfig)
+    cluster.get(NAMESPACE, None, "default")
+    config["contexts"].append({"name": "other", "context": config["contexts"][0]["context"]})
+    proxy.kubeconfig.write_text(json.dumps(config | {"current-context": "other"}))
+    proxy.intercept = lambda _: status_reply(401) if len(proxy.calls) == 2 else None
+
+    assert cluster.get(NAMESPACE, None, "default") and cluster.context() == "sandbox"
+
+
+def test_an_oidc_provider_is_refused_before_its_refresh_token_is_spent(plane):
+    provider = {"name": "oidc", "config": {"refresh-token": "s3cret", "id-token": "s3cret"}}
+    with pytest.raises(InvalidInput, match="use an exec plugin") as raised:
+        at(plane.kubeconfig_for("deadhead", credentials={"auth-provider": provider})).server()
+    assert "s3cret" not in str(raised.value)
+
+
+def test_no_token_goes_over_a_network_in_the_clear(plane):
+    login = credentials.Credentials(plane.kubeconfig_for("guest", server="http://api.corp.test"), None).login()
+    assert login.headers == []

@@ -1,17 +1,21 @@
 """Replies as a proxy or a failing server may send them, byte for byte."""
 
-import json
-import select
+import gzip
+import os
+import resource
+import signal
 import socket
 import threading
+import time
 from contextlib import ExitStack, suppress
-from urllib.parse import urlsplit
 
 import pytest
 
 from deadhead.base.errors import Transient
+from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import NAMESPACE
+from deadhead.kube.objects import NAMESPACE, POD
+from deadhead.sandbox.web import CUT, Reply, WebServer
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'
@@ -92,18 +96,59 @@ def test_a_token_cannot_add_a_header_and_is_not_quoted(serve, cluster_at):
     assert "s3cret" not in str(raised.value) and not any(received)
 
 
-def test_through_a_proxys_tunnel(serve, plane, tmp_path):
-    def tunnel(near):
-        asked.append(near.recv(4096).split()[:2])
-        with socket.create_connection(("127.0.0.1", urlsplit(plane.url).port)) as far:
-            near.sendall(OK + b"\r\n")
-            while data := (source := select.select([near, far], [], [])[0][0]).recv(2**16):
-                (far if source is near else near).sendall(data)
+def test_a_reply_that_drips_ends_at_the_deadline(serve, cluster_at):
+    def drip(connection):
+        connection.recv(4096)
+        with suppress(OSError):
+            connection.sendall(OK + b"Content-Length: 9999\r\n\r\n")
+            while connection.send(b" "):
+                time.sleep(0.05)
 
-    asked, config = [], json.loads(plane.kubeconfig.read_text())
-    config["clusters"][0]["cluster"]["proxy-url"] = serve(tunnel)[0]
-    (tmp_path / "config").write_text(json.dumps(config))
-    cluster = Cluster.connect("c", tmp_path / "config")
+    cluster = cluster_at(serve(drip)[0])
+    with pytest.raises(Transient, match="no answer in time"):
+        cluster.read("/", timeout=0.5)
+    with pytest.raises(Transient, match="no answer in time"):
+        list(cluster.watch(NAMESPACE, None, "1", deadline=0.5))
 
-    assert cluster.get(NAMESPACE, None, "default") and not cluster.get(NAMESPACE, None, "absent")
-    assert asked == [[b"CONNECT", urlsplit(plane.url).netloc.encode()]]
+
+def test_a_write_whose_reply_is_lost_on_a_kept_connection_is_not_sent_again(proxy, admin, namespace):
+    cluster, pod = Cluster.connect("c", proxy.kubeconfig), admin.pod(namespace, "web")
+    cluster.get(POD, namespace, "web")
+    proxy.intercept = lambda request: proxy.forward(request) and CUT
+    with pytest.raises(Transient, match="closed before"):
+        writes.delete(cluster, POD, pod)
+    assert [call.method for call in proxy.calls] == ["GET", "DELETE"]
+
+
+def test_a_reply_may_be_compressed(cluster_at):
+    def compress(request):
+        return Reply(200, gzip.compress(b'{"a":1}'), {"Content-Encoding": request.headers["accept-encoding"]})
+
+    with WebServer(compress) as server:
+        assert cluster_at(server.url).read("/") == {"a": 1}
+
+
+def test_a_watch_works_with_a_descriptor_past_1024(plane, admin, namespace):
+    since = admin.cluster.version(POD, namespace)
+    admin.pod(namespace, "web")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        while stack.enter_context(socket.socket()).fileno() < 1024:
+            pass
+        assert next(Cluster.connect("c", plane.kubeconfig).watch(POD, namespace, since, deadline=20))[0] == "ADDED"
+
+
+def test_ctrl_c_ends_a_request(serve, cluster_at):
+    def interrupt(connection):
+        connection.recv(4096)
+        os.kill(os.getpid(), signal.SIGINT)
+        connection.recv(1)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            cluster_at(serve(interrupt)[0]).read("/", timeout=3600)
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -8,7 +8,7 @@ from deadhead.features.tanka.search import Found, owners_above, search
 from deadhead.fleet.batch import Candidate
 from deadhead.fleet.contents import contents
 from deadhead.fleet.protection import objection
-from deadhead.kube.objects import CRD, Obj, Resource, describe, describe_finalizers, terminating
+from deadhead.kube.objects import CRD, Obj, Resource, cache_key, describe, describe_finalizers, terminating
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options
@@ -33,7 +33,7 @@ class Pruning:
         ctx.findings.errors += [f"incomplete: {gap}" for gap in sorted(found.gaps)]
         ctx.findings.details["searched"] = True
         orphans = sorted(self._orphans(found), key=lambda each: apply_order(each.obj), reverse=True)
-        self.going = {each.obj["metadata"]["uid"] for each in orphans if not holds_others(each.obj)}
+        self.going = {cache_key(each.obj) for each in orphans if not holds_others(each.obj)}
         orphans = [each for each in orphans if not holds_others(each.obj) or self._may_go_with_its_contents(each.obj)]
         # What this job has only just created says nothing about how much of the environment is lost.
         size = self.rule.size(obj for _, obj in found.labelled) - ctx.data.created
@@ -72,7 +72,7 @@ class Pruning:
         return objection(self.ctx.policy, self.ctx.event.action, obj, self.ctx.now())
 
     def _ownership(self, obj: Obj) -> Verdict | None:
-        if not (owned := self.owning.get(obj["metadata"]["uid"])):
+        if not (owned := self.owning.get(cache_key(obj))):
             return None
         why = "protected" if self.rule.judge(owned) else "desired"
         return Verdict(False, "tanka.owns", f"it would take with it {describe(owned)}, which is {why}")
@@ -97,7 +97,7 @@ class Pruning:
         known = {obj["metadata"].get("uid") for obj in found.desired}
         shown = None if self.options.uids is None else set(self.options.uids)
         for resource, obj in found.labelled:
-            uid = obj["metadata"]["uid"]
+            uid = cache_key(obj)
             if uid in known or not (verdict := self.rule.judge(obj)):
                 continue
             if not verdict.delete:

@@ -36,7 +36,7 @@ class _LastOperation(BaseModel):
 
 class Broker:
     def __init__(self, url: str, settings: Kyma) -> None:
-        self._service = Service("the broker", url.rstrip("/"), settings.timeout)
+        self._service = Service("the broker", url.rstrip("/"), settings)
         self._tokens = Tokens(settings.token_url, settings) if settings.token_url else None
         self._lookup_token_file = settings.lookup_token_file
 

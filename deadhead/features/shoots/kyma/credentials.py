@@ -50,7 +50,7 @@ class Tokens:
     """OAuth2 client credentials. All threads of a process share one token."""
 
     def __init__(self, url: str, settings: Kyma) -> None:
-        self._service, self._settings = Service("the token endpoint", url, settings.timeout), settings
+        self._service, self._settings = Service("the token endpoint", url, settings), settings
         self._lock = threading.Lock()
         self._token, self._renew_at = "", 0.0
 

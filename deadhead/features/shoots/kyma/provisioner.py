@@ -48,7 +48,7 @@ class _Status(BaseModel):
 
 class Provisioner:
     def __init__(self, url: str, settings: Kyma) -> None:
-        self._service = Service("the Provisioner", url, settings.timeout)
+        self._service = Service("the Provisioner", url, settings)
 
     def last_operation(self, runtime_id: str, tenant: str) -> Operation | None:
         status = self._ask(RUNTIME_STATUS, runtime_id, tenant, _Runtime).result

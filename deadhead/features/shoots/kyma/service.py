@@ -3,17 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import orjson
-import urllib3
 from pydantic import BaseModel, ValidationError
 
 from deadhead.base.errors import Permanent, Transient
+from deadhead.base.http import HttpClient, Tls, Unreachable
 from deadhead.base.text import shorten, without_credentials
-from deadhead.base.times import HOUR
 from deadhead.kube.objects import dig
-
-CONNECT_TIMEOUT = 5
-POOL_SIZE = 64
+from deadhead.schema.policy.kyma import Kyma
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,7 +20,7 @@ class Answer:
     status: int
     json: Any
     """None if the body is not JSON."""
-    retry_after: str
+    retry_after: float
     secrets: tuple[str, ...] = field(repr=False)
 
     def read(self, model: type[Model], status: int = 200, under: str = "") -> Model:
@@ -50,32 +46,24 @@ class Answer:
         message = f"{self.service} answered {self.status}: {self.quote(words)}"
         if 300 <= self.status < 500 and self.status not in (408, 429):
             return Permanent(message, self.status)
-        try:
-            return Transient(message, min(urllib3.Retry().parse_retry_after(self.retry_after), HOUR))
-        except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-            return Transient(message)
+        return Transient(message, self.retry_after)
 
 
 class Service:
     """Follows no redirect and repeats no request: the step's retry policy decides that."""
 
-    def __init__(self, name: str, url: str, timeout: float) -> None:
-        self._name, self._url = name, url
-        limits = urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout)
-        self._pool = urllib3.PoolManager(maxsize=POOL_SIZE, retries=False, timeout=limits)
+    def __init__(self, name: str, url: str, settings: Kyma) -> None:
+        self._name, self._url, self._settings = name, url, settings
+        self._http: HttpClient | None = None
 
     def request(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None = None, secrets: tuple[str, ...] = ()
     ) -> Answer:
-        headers = {"User-Agent": "deadhead", "Accept": "application/json"} | headers
+        http = self._http = self._http or HttpClient(self._url, Tls.also_trusting(self._settings.ca_file))
+        headers = {"Accept": "application/json"} | headers
         try:
-            response = self._pool.urlopen(method, self._url + path, body=body, headers=headers, redirect=False)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            late = isinstance(error, urllib3.exceptions.TimeoutError)
-            cause = getattr(error.__cause__, "strerror", None) or ("no answer in time" if late else error)
-            raise Transient(f"cannot reach {self._name} at {without_credentials(self._url)}: {cause}") from None
-        try:
-            parsed = orjson.loads(response.data)
-        except orjson.JSONDecodeError:
-            parsed = None
-        return Answer(self._name, response.status, parsed, response.headers.get("Retry-After", ""), secrets)
+            response = http.request(method, path, headers.items(), body, timeout=self._settings.timeout)
+        except Unreachable as error:
+            self._http = None if error.in_tls else http  # The CA file may have been renewed.
+            raise Transient(f"cannot reach {self._name} at {without_credentials(self._url)}: {error}") from None
+        return Answer(self._name, response.status, response.json(), response.retry_after, secrets)

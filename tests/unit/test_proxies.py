@@ -1,0 +1,27 @@
+import pytest
+
+from deadhead.base.proxies import checked_proxy, proxy_for
+
+
+@pytest.mark.parametrize(
+    ("url", "no_proxy", "direct"),
+    [
+        ("https://api.corp.test", "corp.test", True),
+        ("https://corp.test", "CORP.test", True),
+        ("https://api.corp.test", "*.corp.test", True),
+        ("https://corp.test", ".corp.test", False),
+        ("https://api.corp.test", "corp.test:443", True),
+        ("https://[fd00::1]:6443", "fd00::/8", True),
+        ("https://[fd00::1]:6443", "[fd00::1]:6443", True),
+        ("https://[::1]:6443", "", True),
+        ("https://localhost", "", True),
+    ],
+)
+def test_no_proxy(monkeypatch, url, no_proxy, direct):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert proxy_for(url) == ("" if direct else "http://proxy.test:3128")
+
+
+def test_a_proxy_without_a_port_has_its_schemes():
+    assert checked_proxy("http://me:pw@proxy.test/", "proxy-url") == "http://me:pw@proxy.test:80"
