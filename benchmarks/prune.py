@@ -19,12 +19,12 @@ from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, python
 from deadhead.features.tanka.desired import Desired
 from deadhead.features.tanka.orphans import Rule
-from deadhead.features.tanka.ownership import LAST_APPLIED
 from deadhead.features.tanka.request import LABEL
 from deadhead.features.tanka.search import search
 from deadhead.features.tanka.sources import load
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
+from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger import Ledger
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane

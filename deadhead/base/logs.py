@@ -12,6 +12,8 @@ from structlog.typing import EventDict, Processor
 from deadhead.base.text import printable
 
 log = structlog.get_logger()
+if not structlog.is_configured():  # Its default is standard output, where a command prints its results.
+    structlog.configure(logger_factory=structlog.WriteLoggerFactory(sys.stderr))
 
 
 def configure_logging() -> None:

@@ -72,6 +72,8 @@ class Permission:
     """The feature does its main work without it."""
     section: str = ""
     """The part of the policy that calls for it, if not the feature's whole section. Its last word names the role."""
+    otherwise: str = ""
+    """What to do where it cannot be granted."""
 
     def __str__(self) -> str:
         what = "every kind" if self.resource == EVERY_KIND else str(self.resource)

@@ -4,12 +4,16 @@ from deadhead.kube.objects import Obj, dig
 
 SECRET_NOTICE = "no backup: Secret data is never saved"
 
+SECRET_KINDS = {"Secret": "", "InternalSecret": "core.gardener.cloud", "ShootState": "core.gardener.cloud"}
+"""Each with its API group."""
+
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
 def is_secret(obj: Obj) -> bool:
-    return (obj["apiVersion"], obj["kind"]) == ("v1", "Secret")
+    """Whether its values must never be saved or shown."""
+    return (obj["kind"], obj["apiVersion"].rpartition("/")[0]) in SECRET_KINDS.items()
 
 
 def restorable(obj: Obj) -> Obj:

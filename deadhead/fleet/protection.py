@@ -68,7 +68,7 @@ def precious(resource: Resource) -> bool:
     return (resource.group, resource.kind) in _PRECIOUS | _CLUSTERS
 
 
-def _unidentified(obj: Obj) -> Verdict | None:
+def unidentified(obj: Obj) -> Verdict | None:
     """Some aggregated APIs leave these out, and a deletion without them could hit another object than was judged."""
     if lacking := " or ".join(key for key in ("uid", "resourceVersion") if not obj["metadata"].get(key)):
         return Verdict(False, "protect.identity", f"its server gives it no {lacking}, so it cannot be deleted safely")
@@ -79,4 +79,4 @@ def protected(verdict: Verdict | None, policy: Policy, action: str, obj: Obj, no
     """A rule's verdict, overruled where protection applies."""
     if verdict is None or not (verdict.delete or verdict.due):
         return verdict
-    return objection(policy, action, obj, now) or _unidentified(obj) or verdict
+    return objection(policy, action, obj, now) or unidentified(obj) or verdict

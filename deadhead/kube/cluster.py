@@ -85,6 +85,24 @@ class Cluster:
             raise Transient(f"cluster {self.name} answered with something other than {resource.kind} {name}")
         return _typed(obj, resource)
 
+    def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | None:
+        """What an owner reference of `obj` names: in any version, since it outlives the one that it was written in."""
+        group, namespace = reference["apiVersion"].rpartition("/")[0], obj["metadata"].get("namespace")
+        discovery = self.discovery()
+        for each in discovery.resources:
+            if (each.group, each.kind) == (group, reference["kind"]) and (namespace or not each.namespaced):
+                return self.get(each, namespace, reference["name"], metadata_only=metadata_only)
+        for api_version, problem in discovery.broken.items():
+            if api_version.rpartition("/")[0] == group:
+                raise Transient(problem)
+        return None
+
+    def try_patch(self, resource: Resource, obj: Obj, patch: bytes, content_type: str, query: Query) -> Obj:
+        """What that patch would make of `obj`. The server validates and admits it, and stores nothing."""
+        self.wait_for_turn()
+        query = {**query, "dryRun": "All"}
+        return self._transport.request("PATCH", resource.path_of(obj), query, patch, content_type=content_type)
+
     def list(
         self,
         resource: Resource,

@@ -46,13 +46,20 @@ class Discovery:
         raise NotServed(f"{kind} is not served in {api_version}", 404)
 
     def named(self, word: str) -> list[Resource]:
-        """The resources that a person may mean by `pod`, `Pods` or `shoots.core.gardener.cloud`."""
+        """The resources that a person may mean by `pod`, `Pods` or `shoots.core.gardener.cloud`.
+
+        Raises Transient if there are none, and a group that did not answer may have some.
+        """
         name, _, group = word.lower().partition(".")
-        return [
+        found = [
             resource
             for resource in self.preferred()
             if name in (resource.kind.lower(), resource.plural) and group in ("", resource.group)
         ]
+        down = [problem for version, problem in self.broken.items() if group in ("", version.rpartition("/")[0])]
+        if down and not found:
+            raise Transient(f"cannot look for {word:.80}: {'; '.join(down)}")
+        return found
 
 
 def discover(fetch: Fetch) -> Discovery:

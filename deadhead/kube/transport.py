@@ -4,9 +4,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import lru_cache
 from urllib.parse import urlencode
 
 import orjson
@@ -14,30 +11,17 @@ import orjson
 from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.http import Response, Unreachable
-from deadhead.base.logs import log
 from deadhead.base.text import shorten, without_credentials
 from deadhead.base.times import HOUR
 from deadhead.kube.credentials import Credentials, Login
 from deadhead.kube.objects import Obj, dig
+from deadhead.kube.server_warnings import pass_on
 
 READ_TIMEOUT = 30
 JSON = "application/json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 Query = Mapping[str, str | int | None]
-
-_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
-_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
-
-
-@contextmanager
-def collect_warnings() -> Iterator[list[str]]:
-    """The servers' warnings about this thread's requests, which would otherwise be logged."""
-    before = _collected.set(warnings := list[str]())
-    try:
-        yield warnings
-    finally:
-        _collected.reset(before)
 
 
 class Transport:
@@ -133,9 +117,7 @@ class Transport:
         if moment := response.date:
             self.clock.observe(moment)
         for header in response.headers.get("warning", ()):
-            for quoted in _WARNING.findall(header):
-                text = shorten(re.sub(r"\\(.)", r"\1", quoted))
-                _log_once(self.name, text) if (collected := _collected.get()) is None else collected.append(text)
+            pass_on(self.name, header)
 
     def _unreachable(self, login: Login, error: Unreachable) -> Transient:
         if error.in_tls:
@@ -157,8 +139,3 @@ def _status(response: Response) -> Obj:
         return status
     text = re.sub(r"<[^<>]*>", " ", response.body[:4096].decode(errors="replace"))
     return (status if isinstance(status, dict) else {}) | {"message": shorten(" ".join(text.split()), 300)}
-
-
-@lru_cache(maxsize=256)
-def _log_once(cluster: str, text: str) -> None:
-    log.warning(f"cluster {cluster} warns: {text}")

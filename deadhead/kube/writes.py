@@ -2,6 +2,7 @@
 
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.patches import APPLY, apply_body, apply_query
 from deadhead.kube.transport import METADATA
 
 MANAGER = "deadhead"
@@ -28,10 +29,8 @@ def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresou
 
 
 def apply(cluster: Cluster, resource: Resource, manifest: Obj, manager: str, *, force: bool = False) -> Obj:
-    query = {"fieldManager": manager, "force": "true" if force else None, "fieldValidation": "Strict"}
-    return cluster._transport.request(
-        "PATCH", resource.path_of(manifest), query, manifest, content_type="application/apply-patch+yaml"
-    )
+    path, query = resource.path_of(manifest), apply_query(manager, force)
+    return cluster._transport.request("PATCH", path, query, apply_body(manifest), content_type=APPLY)
 
 
 def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = MANAGER) -> Obj:

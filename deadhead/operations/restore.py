@@ -1,7 +1,7 @@
 """Finds, in the audit log, the backups that `deadhead restore` is asked for."""
 
 from deadhead.base.errors import InvalidInput
-from deadhead.fleet.backups import SECRET_NOTICE
+from deadhead.fleet.backups import SECRET_KINDS, SECRET_NOTICE
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Filter, Record
 from deadhead.operations.explain import Subject
@@ -41,7 +41,7 @@ def restorations(
 
 
 def _why_no_backup(record: Record) -> str:
-    if record.kind == "Secret":
+    if record.kind in SECRET_KINDS:
         return SECRET_NOTICE
     if not ACTIONS[record.action].backs_up:
         return f"no backup: what {record.action} deletes cannot come back"

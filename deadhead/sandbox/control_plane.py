@@ -16,6 +16,7 @@ from deadhead.sandbox.admin import Admin
 
 CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,endpointslice,endpoint"
+    ",clusterrole-aggregation"
 )
 USERS = ("admin", "deadhead", "guest")
 """`admin` plants and checks, `deadhead` is the product, and `guest` has only what a test grants."""
@@ -88,6 +89,7 @@ class ControlPlane:
             (each["verb"], target["resource"], target.get("name", ""), each["responseStatus"]["code"])
             for each in self.requests(namespace)
             if each["verb"] not in ("get", "list", "watch") and (target := each.get("objectRef"))
+            if "dryRun=All" not in each["requestURI"]
         ]
 
     def _start(self, binary: str, flags: Obj) -> Process:

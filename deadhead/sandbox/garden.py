@@ -1,7 +1,9 @@
-"""A stand-in for Gardener: its kinds as CRDs, its confirmation rule as real admission, and a gardenlet's finalizer."""
+"""A stand-in for Gardener: its kinds as CRDs, its rules as real admission, and a gardenlet's finalizer."""
 
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Self
 
@@ -9,8 +11,9 @@ from deadhead.base.errors import DeadheadError, Permanent
 from deadhead.base.processes import wait_for
 from deadhead.features.seeds.conditions import SEED
 from deadhead.features.seeds.health import MANAGED_RESOURCE
+from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE
 from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
-from deadhead.kube.objects import Obj, annotations, terminating
+from deadhead.kube.objects import API_SERVICE, Obj, annotations, terminating
 from deadhead.sandbox.admin import Admin
 
 REFUSAL = "sandbox.deadhead.io/refusal"
@@ -18,29 +21,44 @@ REFUSAL = "sandbox.deadhead.io/refusal"
 HANGS = "sandbox.deadhead.io/hangs"
 """The gardenlet stand-in never finishes deleting a shoot with this annotation."""
 
+_RBAC = "rbac.authorization.k8s.io"
 _MARKS = "oldObject.metadata.?annotations.orValue({})"
-_VALIDATIONS = [
-    {
-        "expression": f"{_MARKS}[?'{CONFIRMATION}'].orValue('') in ['true', 'True', 'TRUE', 't', 'T', '1']",
-        "message": f'must have a "{CONFIRMATION}" annotation to delete',
-        "reason": "Forbidden",
-    },
-    {
-        "expression": f"!('{REFUSAL}' in {_MARKS})",
-        "messageExpression": f"string(oldObject.metadata.annotations['{REFUSAL}'])",
-        "reason": "Forbidden",
-    },
+_OPERATION = "oldObject.?status.?lastOperation.?type.orValue('')"
+_STATE = "oldObject.?status.?lastOperation.?state.orValue('')"
+_WAS_ASLEEP = "oldObject.?spec.?hibernation.?enabled.orValue(false)"
+_FALLS_ASLEEP = f"object.?spec.?hibernation.?enabled.orValue(false) && !{_WAS_ASLEEP}"
+_UNFIT = "oldObject.?status.?constraints.orValue([]).exists(c, c.type == 'HibernationPossible' && c.status != 'True')"
+_ROTATION = "oldObject.?status.?credentials.?rotation.?etcdEncryptionKey.?phase.orValue('')"
+
+
+def _refusal(when: str, message: str, reason: str = "Forbidden") -> Obj:
+    return {"expression": f"!({when})", "message": message, "reason": reason}
+
+
+_ON_DELETE = [
+    _refusal(
+        f"!({_MARKS}[?'{CONFIRMATION}'].orValue('') in ['true', 'True', 'TRUE', 't', 'T', '1'])",
+        f'must have a "{CONFIRMATION}" annotation to delete',
+    ),
+    _refusal(f"'{REFUSAL}' in {_MARKS}", "refused")
+    | {"messageExpression": f"string(oldObject.metadata.annotations['{REFUSAL}'])"},
+    _refusal(
+        f"{_OPERATION} == 'Migrate' || {_OPERATION} == 'Restore' && {_STATE} != 'Succeeded'",
+        "cannot mark shoot for deletion during a migration",
+    ),
+    _refusal(f"{_WAS_ASLEEP} && {_UNFIT}", "'HibernationPossible' constraint is 'False'"),
+]
+_ON_UPDATE = [
+    _refusal(f"{_FALLS_ASLEEP} && {_UNFIT}", "'HibernationPossible' constraint is 'False'"),
+    _refusal(f"{_FALLS_ASLEEP} && {_ROTATION} in ['Preparing', 'Completing']", "an etcd key is rotating", "Invalid"),
+    _refusal(f"{_OPERATION} == 'Migrate' && object.?spec != oldObject.?spec", "cannot change the spec during Migrate"),
 ]
 
 
 def install_garden(admin: Admin) -> None:
     admin.define(SHOOT)
-    rule = {"apiGroups": [SHOOT.group], "apiVersions": ["*"], "operations": ["DELETE"], "resources": ["shoots"]}
-    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "shoot-deletion"}}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": _VALIDATIONS}
-    binding = {"policyName": "shoot-deletion", "validationActions": ["Deny"]}
-    admin.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
-    admin.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
+    _admit(admin, "shoot-update", "UPDATE", _ON_UPDATE)
+    _admit(admin, "shoot-deletion", "DELETE", _ON_DELETE)
     probe = plant_shoot(admin, "default", "admission-probe")
 
     def enforced() -> bool:
@@ -50,8 +68,63 @@ def install_garden(admin: Admin) -> None:
             return CONFIRMATION in str(refusal)
         return False
 
-    wait_for(enforced, "the confirmation rule to be enforced")
+    wait_for(enforced, "the admission rules to be enforced")
     remove_shoot(admin, probe)
+
+
+def plant_managed_seed(admin: Admin, shoot: Obj) -> Obj:
+    """From now on `shoot`, which must be in the namespace `garden`, cannot be deleted."""
+    admin.define(MANAGED_SEED)
+    name, head = shoot["metadata"]["name"], {"apiVersion": MANAGED_SEED.api_version, "kind": MANAGED_SEED.kind}
+    refusal = _refusal(f"oldObject.metadata.uid == '{shoot['metadata']['uid']}'", "still referenced by a managed seed")
+    _admit(admin, f"managed-seed-{name}", "DELETE", [refusal])
+    metadata = {"namespace": SEEDS_NAMESPACE, "name": f"seed-{name}"}
+    return admin.create(head | {"metadata": metadata, "spec": {"shoot": {"name": name}}})
+
+
+def add_project_member(admin: Admin, namespace: str, user: str) -> None:
+    """A member may do anything with shoots, and only read Events."""
+    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"namespace": namespace, "name": "project-member"}}
+    rules = [
+        {"apiGroups": [SHOOT.group], "resources": [SHOOT.plural], "verbs": ["*"]},
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["get", "list", "watch"]},
+    ]
+    role = {"apiGroup": _RBAC, "kind": "Role", "name": "project-member"}
+    admin.create(head | {"kind": "Role", "rules": rules})
+    admin.create(head | {"kind": "RoleBinding", "roleRef": role, "subjects": [{"kind": "User", "name": user}]})
+
+
+@contextmanager
+def outage(admin: Admin) -> Iterator[None]:
+    """Gardener's API server is down, and the rest of the cluster is not. Its Service does not exist meanwhile."""
+    group, version = SHOOT.api_version.split("/")
+    service = {
+        "apiVersion": API_SERVICE.api_version,
+        "kind": API_SERVICE.kind,
+        "metadata": {"name": f"{version}.{group}"},
+    }
+    unmanaged = {"labels": {"kube-aggregator.kubernetes.io/automanaged": None}}
+    admin.patch(service, {"metadata": unmanaged, "spec": {"service": {"namespace": "default", "name": "absent"}}})
+    wait_for(lambda: SHOOT.api_version in admin.cluster.discovery(fresh=True).broken, "the outage to show")
+    try:
+        yield
+    finally:
+        admin.delete(service)  # The API server registers its CRDs' group anew.
+        wait_for(
+            lambda: (
+                SHOOT in [replace(each, verbs=frozenset()) for each in admin.cluster.discovery(fresh=True).resources]
+            ),
+            "shoots",
+        )
+
+
+def _admit(admin: Admin, name: str, operation: str, validations: list[Obj]) -> None:
+    rule = {"apiGroups": [SHOOT.group], "apiVersions": ["*"], "operations": [operation], "resources": ["shoots"]}
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": validations}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    admin.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy})
+    admin.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
 
 
 def plant_shoot(admin: Admin, namespace: str, name: str, spec: Obj | None = None, **metadata: object) -> Obj:

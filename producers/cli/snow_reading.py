@@ -15,7 +15,7 @@ from deadhead.features.snow.config import Config, load_config, read_objects
 from deadhead.features.snow.facts import provider_facts
 from deadhead.features.snow.live import keep_generated_keys
 from deadhead.features.snow.problems import Problem
-from deadhead.features.snow.render import Renderer
+from deadhead.features.snow.render import Renderer, misfit
 from deadhead.features.snow.upgrade import check_upgrade
 from deadhead.features.snow.validation import check_config
 from deadhead.fleet.snapshot import Snapshot
@@ -100,6 +100,8 @@ class Sources:
 def render(sources: Sources, output: Format, *, reveal: bool) -> None:
     keep_generated_keys(sources.cluster, sources.config)
     renderer = Renderer(sources.config, sources.bundles, sources.cluster)
+    if problem := misfit(sources.config, sources.bundles):
+        note(f"{WARNING}: {problem}")
     # Against a cluster, a missing Secret is an error even if it would be masked. A preview can do without.
     data = sources.secret_data() if reveal or sources.cluster else {}
     objects = renderer.everything(data if reveal else dict.fromkeys(credentials.SECRET_KEYS, credentials.MASK))

@@ -10,7 +10,7 @@ from rich.tree import Tree
 from deadhead.base.text import printable
 from deadhead.features.kubevela.clusters import HUB
 from deadhead.features.kubevela.entries import Listing
-from deadhead.features.kubevela.health import Code
+from deadhead.features.kubevela.health.codes import Code
 from deadhead.kube.objects import Obj, object_name
 from producers.cli.output import console
 
@@ -102,3 +102,5 @@ def _marks(node: Obj, parent: Obj | None, row: Obj) -> Iterator[str]:
     if node.get("truncated"):
         yield "cut at the depth limit"
     yield from (f"cycle back to {name}" for name in node.get("cycles", ()))
+    for each in node.get("sharedLeafNodes", ()):
+        yield f"also owns {each['kind']} {each['name']}"

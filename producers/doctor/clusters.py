@@ -43,7 +43,12 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
         if warning := skew_warning("its", (cluster.time() or time.time()) - time.time(), "this host's"):
             yield Finding("warning", check, warning, "synchronise the clocks: an age must have passed by the slower")
         for problem in discovery.broken.values():
-            yield Finding("warning", check, problem, "mend or remove its APIService: until then, its kinds are unknown")
+            yield Finding(
+                "warning",
+                check,
+                problem,
+                "mend its APIService, or remove a dead one: until then, its kinds are unknown",
+            )
         wanted = permissions(View(snapshot, cluster.name, discovery))
         yield from _unserved(check, wanted, discovery)
         yield from _permissions(check, wanted, cluster, snapshot.policy)
@@ -59,6 +64,10 @@ def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Ite
         if not each.optional and (each.resource.api_version, each.resource.plural) not in served
     }
     for resource, section in missing.items():
+        if resource.api_version in discovery.broken:
+            problem = f"`{section}` needs {resource}, and {discovery.broken[resource.api_version]}"
+            yield Finding("failed", check, problem, "bring back the API server behind its APIService")
+            continue
         remedy = f"install its CRD, or point `{section}` at the cluster that has it"
         yield Finding("failed", check, f"it does not serve {resource} in {resource.api_version}", remedy)
 
@@ -76,6 +85,9 @@ def _permissions(check: str, wanted: list[Permission], cluster: Cluster, policy:
         listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)
         detail = f"`{section}` {'needs' if needed_now else 'may later need'} to {listed}"
         remedy = f"grant it: compose/kubernetes/rbac/{section.rpartition('.')[2]}.yaml is the model"
+        remedy = "; ".join(
+            dict.fromkeys([remedy, *(each.otherwise for each in wanted if each.otherwise and str(each) in verbs)])
+        )
         yield Finding("failed" if needed_now else "warning", check, f"not permitted: {detail}", remedy)
     if questions and not denied:
         yield Finding("ok", check, f"it grants the {counted(len(questions), 'permission')} that this policy needs")

@@ -60,7 +60,7 @@ def test_each_role_grants_what_its_feature_asks_for_and_no_more(system, admin, n
     for feature in FEATURES:
         sample = next(each for name, each in SAMPLES.items() if ACTIONS[name].section == feature.section)
         sections = sample(system, admin, namespace).sections() | {"notify": {}}
-        sections.get("shoots", {})["kyma"] = {"runtimesCluster": "default"}
+        sections.get("shoots", {}).update(namespaces=[namespace, "garden"], kyma={"runtimesCluster": "default"})
         view = View(Snapshot.of(validate(Policy, sections, "policy")), "default", admin.cluster.discovery())
         for each in feature.permissions(view):
             role = (each.section or feature.section).rpartition(".")[2]

@@ -10,6 +10,8 @@ from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, 
 from deadhead.fleet.protection import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import EVENT, POD, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.ledger.queue.jobs import Jobs
+from deadhead.operations import holds
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import REFUSAL, plant_shoot, remove_shoot
 from deadhead.sandbox.web import CUT, Reply, WebServer
@@ -167,3 +169,18 @@ def test_a_warning_whose_answer_is_lost_is_posted_and_no_sender_skips_it(system,
     assert outcomes(status) == {"dev-1": "kept"} and WARNED_AT in annotations(admin.get(shoot))
     [posted] = wait_for(lambda: list(admin.cluster.list(EVENT, namespace)), "the warning")
     assert "to be deleted at" in posted["message"]
+
+
+def test_a_resume_between_a_denial_and_its_record_is_not_missed(system, admin, namespace, monkeypatch):
+    pod, end_step = admin.pod(namespace, "dead", EVICTED), Jobs.end_step
+
+    def resume_first(jobs, ran, findings, transition):
+        if any(each.outcome == "held" for each in findings.results.values()):
+            holds.resume(system.ledger, "a test", None, None)
+        return end_step(jobs, ran, findings, transition)
+
+    monkeypatch.setattr(Jobs, "end_step", resume_first)
+    system.ledger.limits.pause(None, "paused for a test")
+    system.serve(pods={})
+    system.until(system.send("pods.collect", namespace=namespace, name="dead"), lambda status: status.state.ended)
+    assert not admin.get(pod)

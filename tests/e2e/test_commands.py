@@ -47,6 +47,7 @@ def test_run_brings_its_own_redis_and_worker_and_keeps_its_budget_and_audit(syst
 
     assert (first.status, sorted(first.outcomes.values())) == (3, ["deleted", "deleted", "held"])
     assert (second.status, list(second.outcomes.values())) == (3, ["held"]) and "local" in second.stderr
+    assert f"Enforcing on cluster default ({admin.cluster.server()}, context " in first.stderr
     assert len(system.cli("audit", "-o", "json", env=local).json["records"]) == 4
     state = tmp_path / "state" / "deadhead"
     assert stat.S_IMODE(state.stat().st_mode) == 0o700 and not (state / "redis.pid").exists()

@@ -1,6 +1,6 @@
 import base64
 
-from deadhead.features.tanka.ownership import LAST_APPLIED
+from deadhead.kube.provenance import LAST_APPLIED
 from tests.environments import Env
 from tests.proxy import status_reply
 

@@ -57,8 +57,9 @@ def test_no_private_member_does(lint, call):
 def test_the_clients_offer_nothing_but_reads():
     offered = {each: {name for name in dir(each) if name[0] != "_"} for each in (Cluster, Broker, Provisioner, Device)}
     cluster = {"connect", "behind", "server", "context", "allows", "time", "passed", "fingerprint", "has_fingerprint"}
+    reads = {"read", "get", "list", "version", "watch", "discovery", "resource", "owner", "whereabouts", "try_patch"}
     assert offered == {
-        Cluster: cluster | {"read", "get", "list", "version", "watch", "discovery", "resource"},
+        Cluster: cluster | reads,
         Broker: {"instances", "progress"},
         Provisioner: {"last_operation", "progress"},
         Device: {"has_image", "has_key", "instance_types", "describe"},

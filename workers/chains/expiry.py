@@ -11,7 +11,6 @@ from deadhead.base.logs import log
 from deadhead.features import expiry
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.events import notice, warned
-from deadhead.features.expiry.ttl.claims import live_context
 from deadhead.fleet.batch import Address, Batch, Candidate
 from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import EVENT, Obj, Resource, describe
@@ -146,7 +145,7 @@ def _keeping(ctx: Context[Expiring]) -> Iterator[Keep]:
 def _judge_again(ctx: Context[Expiring], resource: Resource, obj: Obj) -> Verdict | None:
     if not scopes.covers(ctx.policy, resource):
         return None
-    verdict = scopes.scope(ctx.policy, resource, live_context(ctx.cluster)).judge(obj, ctx.now())
+    verdict = scopes.scopes_on(ctx.policy, ctx.cluster)(resource).judge(obj, ctx.now())
     if verdict and verdict.due:
         with _keeping(ctx) as keep:
             keep(obj, verdict)
@@ -154,7 +153,7 @@ def _judge_again(ctx: Context[Expiring], resource: Resource, obj: Obj) -> Verdic
 
 
 def _scope_of(ctx: Context[Expiring]) -> ScopeOf:
-    context = live_context(ctx.cluster)
+    scope = scopes.scopes_on(ctx.policy, ctx.cluster)
 
     def scope_of(api_version: str, kind: str) -> Scope | None:
         try:
@@ -163,7 +162,7 @@ def _scope_of(ctx: Context[Expiring]) -> ScopeOf:
             return None
         kinds = scopes.kinds(ctx.policy, ctx.cluster.discovery())
         resource = next((each for each in kinds if (each.group, each.kind) == (group, kind)), None)
-        return scopes.scope(ctx.policy, resource, context) if resource else None
+        return scope(resource) if resource else None
 
     return scope_of
 

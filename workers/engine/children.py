@@ -23,7 +23,9 @@ RECORDED_TOGETHER = 100
 class Children:
     def __init__(self, ledger: Ledger, parent: Job, lag: Callable[[], float]) -> None:
         self._ledger, self._jobs, self._parent, self._lag = ledger, ledger.jobs, parent, lag
-        self._origin = Origin(sender=parent.sender, group=parent.group, fresh=bool(parent.event.fingerprint))
+        self._origin = Origin(
+            sender=parent.sender, group=parent.group, fresh=bool(parent.event.fingerprint), inherited=True
+        )
         self._unrecorded: list[Edit[None]] = []
 
     def start(self, event: Event) -> None:

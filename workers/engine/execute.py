@@ -96,6 +96,9 @@ def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
 
         after = jobs.end_step(job, ctx.findings, transition)
         notifications.remember(ctx)
+        # A release wakes only the jobs that are stored as held, so one that came just before has missed this one.
+        if after.state is State.HELD and not after.due and ledger.limits.just_released():
+            ledger.controls.wake_one(job.id, [State.HELD])
         failure = outcome if isinstance(outcome, Failure) else None
         ending = Ending(_summary(ctx.findings, failure), after.step if after.claim and not failure else None, failure)
         if failure:
@@ -188,6 +191,7 @@ def _move(job: Job, outcome: Next | Overruled | Failure, now: float) -> None:
         case Overruled.WAIT:
             job.wait(State.QUEUED, now + 1)
         case Failure(error, None):
+            job.refused |= isinstance(error, Permanent)
             job.park(shorten(str(error)), now)
         case Failure(error, delay) if delay is not None:
             job.attempts, job.problem = job.attempts + 1, shorten(str(error))
@@ -195,17 +199,17 @@ def _move(job: Job, outcome: Next | Overruled | Failure, now: float) -> None:
                 job.started, job.due = False, now + delay + LEASE
             else:
                 job.wait(State.RETRYING, now + delay)
-        case _ if job.closing:
+        case _ if job.closing and not isinstance(outcome, RequeueAfter):
             job.problem = job.reason if job.closing is State.PARKED else ""
             job.rest(job.closing)
         case Overruled.REWIND:
             job.rewind(now)
         case Overruled.UNDO:
             job.close(State.FINISHED, now, undo=True)
-        case RequeueAfter(seconds):
+        case RequeueAfter(seconds, problem):
             pause = min(0.25 * 1.5 ** min(job.polls, 20), MINUTE) if seconds is None else seconds
             job.wait(State.WAITING, now + pause)
-            job.polls, job.attempts, job.crashes = job.polls + 1, 0, 0
+            job.polls, job.attempts, job.crashes, job.problem = job.polls + 1, 0, 0, problem
         case Continue(to) if to:
             job.advance(to.name, now)
         case Done(result, until) if result and result.outcome in (Outcome.HELD, Outcome.STUCK):

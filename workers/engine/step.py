@@ -36,6 +36,8 @@ class RequeueAfter:
     """This step again later, without holding a worker. By default the pause grows from 0.25 s to a minute."""
 
     seconds: float | None = None
+    problem: str = ""
+    """What a person should know about the wait."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from deadhead.fleet import backups
 from deadhead.fleet.dependents import Cascade, Dependents
 from deadhead.fleet.foresight import approval_command, foresee
 from deadhead.fleet.protection import budget_of
+from deadhead.fleet.redaction import discreetly
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, describe
@@ -23,7 +24,6 @@ from deadhead.ledger.queue.job import Job
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
 from workers.guard.permits import Permits
-from workers.guard.redaction import without_secret_values
 
 REPLICA_RECHECK, BACKUP_RECHECK = 5, 10 * MINUTE
 
@@ -199,7 +199,7 @@ class Guard:
         try:
             if first:
                 first()
-            reply = _discreetly(call, write.obj)
+            reply = discreetly(call, write.obj)
         except (Permanent, Conflict, Gone) as refusal:
             if charge:
                 # A deletion that was prepared keeps its place in the budget when the object merely changes.
@@ -266,13 +266,3 @@ class Guard:
 
 def _deletion(why: Verdict) -> str:
     return "force-delete" if why.force else "delete"
-
-
-def _discreetly(call: Callable[[], T], obj: Obj) -> T:
-    """An error goes on to results, logs and the audit record, so a Secret's values are taken out here."""
-    try:
-        return call()
-    except DeadheadError as error:
-        if backups.is_secret(obj):
-            error.args = (without_secret_values(str(error)),)
-        raise

@@ -4,7 +4,9 @@ kind: ClusterRole
 metadata: {name: deadhead-shoots}
 rules:
   - {apiGroups: [core.gardener.cloud], resources: [shoots], verbs: [get, list, watch, patch, delete]}
-  # Only with notify.events.
+  # Only in the namespace garden, whose shoots may back seeds.
+  - {apiGroups: [seedmanagement.gardener.cloud], resources: [managedseeds], verbs: [list]}
+  # For notify.events, and for warnings where there is no `notify` section.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from deadhead.features.contract import READ, Feature, Permission, View
-from deadhead.features.expiry.scopes import kinds, read_beside, scope, warns
-from deadhead.features.expiry.ttl.claims import live_context
+from deadhead.features.expiry.scopes import kinds, read_beside, scopes_on, warns
 from deadhead.features.expiry.watches import watches
 from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import API_SERVICE, CRD, EVENT
@@ -12,8 +11,8 @@ from deadhead.schema.events import Event
 
 
 def _scopes(view: View) -> list[Scope]:
-    context = live_context(view.snapshot.cluster(view.cluster))
-    return [scope(view.policy, resource, context) for resource in kinds(view.policy, view.discovery)]
+    scope = scopes_on(view.policy, view.snapshot.cluster(view.cluster))
+    return [scope(resource) for resource in kinds(view.policy, view.discovery)]
 
 
 def _permissions(view: View) -> Iterator[Permission]:

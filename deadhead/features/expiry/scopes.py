@@ -1,9 +1,14 @@
 """Which kinds can expire under a policy, and by which rule. Whatever gives objects an expiry comes in here."""
 
+from collections.abc import Callable
+from functools import partial
+
 from deadhead.features.expiry.ttl import claims
+from deadhead.features.expiry.ttl.copies import Original, live_originals
 from deadhead.features.expiry.ttl.rules import BY_RULE, judge_expiry, needs_context
 from deadhead.fleet.batch import Candidate
 from deadhead.fleet.scope import Scope
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import NAMESPACE, Obj, Resource
 from deadhead.schema.events import Event
@@ -20,9 +25,16 @@ def kinds(policy: Policy, discovery: Discovery) -> list[Resource]:
     return [each for each in discovery.deletable() if covers(policy, each)]
 
 
-def scope(policy: Policy, resource: Resource, context: claims.Context) -> Scope:
+def scopes_on(policy: Policy, cluster: Cluster) -> Callable[[Resource], Scope]:
+    """They share what they read about other objects."""
+    return partial(scope, policy, context=claims.live_context(cluster), original=live_originals(cluster))
+
+
+def scope(policy: Policy, resource: Resource, context: claims.Context, original: Original = lambda *_: None) -> Scope:
+    """Without `original`, no annotation counts as a copy: that is for the watcher, which only asks for a look."""
+
     def rule(obj: Obj, now: float) -> Verdict | None:
-        return judge_expiry(obj, resource, _ttl(policy), context, now)
+        return judge_expiry(obj, resource, _ttl(policy), context, original, now)
 
     reads_body = any(each.reads_body for each in _ttl(policy).rules_for(resource.plural))
     return Scope(policy, "object.expire", resource, rule, metadata_only=not reads_body)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, NotServed
 from deadhead.features.kubevela.entries import Filter, type_of
-from deadhead.features.kubevela.health import HEALTH_RULES
+from deadhead.features.kubevela.health import has_health
 from deadhead.features.kubevela.queries import Query, children_query
 from deadhead.features.kubevela.reader import Answer, Reader, identity
 from deadhead.features.kubevela.rules import Child, GroupKind, Link, Rules, types_beneath
@@ -33,7 +33,7 @@ class Plan:
         """For all other kinds, Secrets among them, metadata is all that is asked for."""
         kind = resource.group, resource.kind
         links = {child.link for child in self.rules.get(kind, ())}
-        return self.whole_objects or kind in HEALTH_RULES or not links.isdisjoint((Link.SELECTOR, Link.JOB_TEMPLATE))
+        return self.whole_objects or has_health(*kind) or not links.isdisjoint((Link.SELECTOR, Link.JOB_TEMPLATE))
 
 
 @dataclass

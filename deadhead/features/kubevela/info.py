@@ -2,7 +2,8 @@
 
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.features.kubevela.entries import type_of
-from deadhead.features.kubevela.health import count, desired_replicas, true_condition
+from deadhead.features.kubevela.health.built_in import count, desired_replicas
+from deadhead.features.kubevela.health.codes import true_condition
 from deadhead.kube.objects import Obj, dig, terminating
 
 YEAR = 365 * DAY

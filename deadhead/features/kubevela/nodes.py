@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from deadhead.base.errors import DeadheadError
 from deadhead.features.kubevela.entries import Filter, address, present
 from deadhead.features.kubevela.graph import Graph
-from deadhead.features.kubevela.health import Code, Health, health_of, worst
+from deadhead.features.kubevela.health import health_of
+from deadhead.features.kubevela.health.codes import Code, Health, worst
 from deadhead.features.kubevela.info import additional_info
 from deadhead.features.kubevela.reader import identity
 from deadhead.kube.objects import Obj, describe
@@ -44,7 +45,10 @@ def missing(row: Obj) -> Branch:
 
 
 def grow(graph: Graph, cluster: str, root: Obj, max_depth: int, now: float) -> Branch:
-    """Breadth first, so that an object with several parents appears once, as near to the root as it can."""
+    """Breadth first, so that an object with several parents appears once, as near to the root as it can.
+
+    Its other parents link to it.
+    """
     errors: list[str] = []
     branch = Branch(_live_node(cluster, root, now, errors), errors, {identity(root): root})
     queue = deque([(root, branch.root, 0)])
@@ -57,6 +61,8 @@ def grow(graph: Graph, cluster: str, root: Obj, max_depth: int, now: float) -> B
             if identity(child) in branch.objects:
                 if _leads_to(graph, child, obj):
                     node.setdefault("cycles", []).append(describe(child))
+                elif identity(child) not in {each.get("uid") for each in node.get("leafNodes", ())}:
+                    node.setdefault("sharedLeafNodes", []).append(_link(cluster, child))
             elif depth == max_depth:
                 node["truncated"] = True
                 errors.append(f"the tree of {address(branch.root)} is cut at the depth limit of {max_depth}")
@@ -97,8 +103,12 @@ def _leads_to(graph: Graph, start: Obj, goal: Obj) -> bool:
     return identity(goal) in seen
 
 
+def _link(cluster: str, obj: Obj) -> Obj:
+    return _names(obj["metadata"] | {"cluster": cluster, "apiVersion": obj["apiVersion"], "kind": obj["kind"]})
+
+
 def _live_node(cluster: str, obj: Obj, now: float, errors: list[str]) -> Obj:
-    fields = obj["metadata"] | {"cluster": cluster, "apiVersion": obj["apiVersion"], "kind": obj["kind"]}
+    fields = obj["metadata"] | _link(cluster, obj)
     try:
         return _node(fields, health_of(obj)) | present({"additionalInfo": additional_info(obj, now)})
     except (AttributeError, KeyError, TypeError, ValueError):  # A custom resource may hold anything.
@@ -107,6 +117,9 @@ def _live_node(cluster: str, obj: Obj, now: float, errors: list[str]) -> Obj:
 
 
 def _node(fields: Obj, health: Health) -> Obj:
-    names = present({key: fields.get(key) for key in ("cluster", "apiVersion", "kind", "namespace", "name", "uid")})
     times = {key: fields.get(key) or NO_TIME for key in ("deletionTimestamp", "creationTimestamp")}
-    return names | {"healthStatus": health.to_json()} | times
+    return _names(fields) | {"healthStatus": health.to_json()} | times
+
+
+def _names(fields: Obj) -> Obj:
+    return present({key: fields.get(key) for key in ("cluster", "apiVersion", "kind", "namespace", "name", "uid")})

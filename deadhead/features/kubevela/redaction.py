@@ -5,6 +5,7 @@ from typing import Any
 from deadhead.base.documents import MAX_DEPTH
 from deadhead.base.errors import Permanent
 from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
+from deadhead.fleet.backups import SECRET_KINDS
 
 REDACTED = "<redacted>"
 
@@ -18,8 +19,8 @@ def redacted(value: Any, depth: int = 1) -> Any:
     if not isinstance(value, dict):
         return value
     copy = {key: REDACTED if "/last-applied" in key else redacted(each, depth + 1) for key, each in value.items()}
-    if copy.get("kind") == "Secret":
-        copy |= {key: _blanked(copy[key]) for key in ("data", "stringData") if key in copy}
+    if str(copy.get("kind")) in SECRET_KINDS:
+        copy |= {key: _blanked(copy[key]) for key in ("data", "stringData", "spec") if key in copy}
         # Many tools keep a copy of the manifest in an annotation of their own.
         if isinstance(metadata := copy.get("metadata"), dict) and "annotations" in metadata:
             metadata["annotations"] = _blanked(metadata["annotations"], (PUBLISH_VERSION, DEPLOY_VERSION))

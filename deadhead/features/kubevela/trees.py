@@ -9,7 +9,7 @@ from deadhead.features.kubevela import nodes
 from deadhead.features.kubevela.clusters import Clusters, by_cluster
 from deadhead.features.kubevela.entries import Filter, Listing, address, tracked, type_of
 from deadhead.features.kubevela.graph import Graph, Plan
-from deadhead.features.kubevela.health import Code, worst
+from deadhead.features.kubevela.health.codes import Code, worst
 from deadhead.features.kubevela.nodes import Branch
 from deadhead.features.kubevela.redaction import redacted
 from deadhead.features.kubevela.rules import rule_config_maps, with_custom_rules

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from deadhead.features.contract import READ, Feature, Permission, View, Watch
+from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE, backs_a_seed, key_rotation, migration
 from deadhead.features.shoots.kyma.marks import routing
 from deadhead.features.shoots.kyma.probes import probes
 from deadhead.features.shoots.kyma.router import Router
@@ -14,11 +15,13 @@ from deadhead.features.shoots.stages import current_stage, staged, woken
 from deadhead.fleet.protection import keep_marks
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import EVENT, Obj, labels, terminating
+from deadhead.kube.objects import EVENT, Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.results import Verdict
+
+_WITHOUT_EVENTS = "a project member cannot be given Events: warn by notify.webhookUrlFile, with notify.events: false"
 
 
 def scope(snapshot: Snapshot, early: bool = False) -> Scope:
@@ -26,14 +29,19 @@ def scope(snapshot: Snapshot, early: bool = False) -> Scope:
     settings = switched_on(snapshot.policy.shoots)
 
     def rule(shoot: Obj, now: float) -> Verdict:
-        return judge_shoot(shoot, settings, now, early)
+        verdict = judge_shoot(shoot, settings, now, early)
+        return (verdict.delete and backs_a_seed(snapshot.cluster(settings.cluster), shoot)) or verdict
 
     def look_ahead(shoot: Obj, verdict: Verdict, now: float) -> Verdict:
+        if busy := migration(shoot, now):
+            return busy
         if isinstance(route := Router(snapshot, now).route(shoot), Verdict):
             return route
         stage = current_stage(shoot, settings, now) if staged(settings, early) else None
         if stage and not stage.changes:
             return stage.keeps(verdict)
+        if stage and "spec" in (stage.changes or ()) and (busy := key_rotation(shoot, now)):
+            return busy
         reason = route.explain(verdict.reason) if route else verdict.reason
         return replace(verdict, reason=reason, first=stage.outlook if stage else "")
 
@@ -51,23 +59,32 @@ def _sweeps(view: View) -> list[Event]:
 
 
 def _watches(view: View) -> Iterator[Watch]:
-    selector = Selector.parse(switched_on(view.policy.shoots).selector)
+    settings = switched_on(view.policy.shoots)
+    selector = Selector.parse(settings.selector)
 
     def change_key(shoot: Obj) -> Hashable:
         """Not its age, which is a due time, and nothing that we write ourselves."""
-        protection = str(keep_marks(shoot)), selector.matches(labels(shoot)), woken(shoot)
-        return hash((*protection, routing(shoot), terminating(shoot), deletion_failed(shoot)))
+        protection = str(keep_marks(shoot)), selector.matches(labels(shoot)), woken(shoot, settings)
+        busy = (
+            bool(migration(shoot, 0)),
+            bool(key_rotation(shoot, 0)),
+            dig(shoot, "status", "lastHibernationTriggerTime"),
+        )
+        return hash((*protection, *busy, routing(shoot), terminating(shoot), deletion_failed(shoot)))
 
     for sweep in _sweeps(view):
         yield Watch(SHOOT, sweep, change_key, partial(scope(view.snapshot).event, view.cluster), sweep.namespace)
 
 
 def _permissions(view: View) -> Iterator[Permission]:
+    notify, settings = view.policy.notify, switched_on(view.policy.shoots)
     for sweep in _sweeps(view):
         yield Permission(SHOOT, (*READ, "patch", "delete"), sweep.namespace)
-        if view.policy.notify and view.policy.notify.events:
-            yield Permission(EVENT, ("create",), sweep.namespace)
-    if (kyma := switched_on(view.policy.shoots).kyma) and view.cluster == kyma.runtimes_cluster:
+        if notify.events if notify else staged(settings, early=False):
+            yield Permission(EVENT, ("create",), sweep.namespace, otherwise=_WITHOUT_EVENTS)
+        if sweep.namespace == SEEDS_NAMESPACE:
+            yield Permission(MANAGED_SEED, ("list",), sweep.namespace, optional=True)
+    if (kyma := settings.kyma) and view.cluster == kyma.runtimes_cluster:
         yield Permission(RUNTIME, ("get", "list", "delete"), kyma.runtimes_namespace, section="shoots.kyma")
 
 

@@ -21,7 +21,7 @@ def judge_shoot(shoot: Obj, settings: Shoots, now: float, early: bool = False) -
         return Verdict(False, "shoot.scope", "its namespace is not in shoots.namespaces")
     if not Selector.parse(settings.selector).matches(labels(shoot)):
         return Verdict(False, "shoot.selector", f"its labels do not match {settings.selector}")
-    if reason := woken(shoot):
+    if reason := woken(shoot, settings):
         return Verdict(False, "shoot.woken", reason)
     created = parse_time(shoot["metadata"].get("creationTimestamp"))
     if created is None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from deadhead.base.times import format_time, parse_time
+from deadhead.features.shoots.gardener import can_hibernate, woken_by_a_schedule
 from deadhead.kube.objects import Obj, annotations, dig
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.results import Topic, Verdict
@@ -11,9 +12,11 @@ WARNED_AT = "deadhead.io/warned-at"
 HIBERNATED_AT = "deadhead.io/hibernated-at"
 ALREADY_HIBERNATED = "deadhead.io/already-hibernated"
 """The owner had hibernated the shoot, so taking our stage back must not wake it."""
+STAYS_AWAKE = "deadhead.io/stays-awake"
+"""Gardener cannot hibernate the shoot, so that stage passes with it awake."""
 WOKEN_AT = "deadhead.io/woken-at"
 
-_MARKS = (WARNED_AT, HIBERNATED_AT, ALREADY_HIBERNATED)
+_MARKS = (WARNED_AT, HIBERNATED_AT, ALREADY_HIBERNATED, STAYS_AWAKE)
 
 
 @dataclass(frozen=True)
@@ -23,20 +26,25 @@ class Stage:
     deletion_at: float
     changes: Obj | None
     """The patch that starts it, unless it has started."""
+    awake: bool = False
 
     @property
     def topic(self) -> Topic:
-        return "warned" if self.name == "warn" else "hibernated"
+        return "warned" if self.name == "warn" or self.awake else "hibernated"
+
+    @property
+    def words(self) -> str:
+        return "left awake, as Gardener cannot hibernate it" if self.awake else self.topic
 
     @property
     def outlook(self) -> str:
         """What lies ahead, before it has started."""
         later = f", and hibernated at {format_time(self.until)}" if self.until < self.deletion_at else ""
-        return f"it is {self.topic}{later}; to be deleted at {format_time(self.deletion_at)}"
+        return f"it is {self.words}{later}; to be deleted at {format_time(self.deletion_at)}"
 
     def keeps(self, stale: Verdict) -> Verdict:
         """The verdict while it lasts."""
-        reason = f"{stale.reason}; {self.topic}; to be deleted at {format_time(self.deletion_at)}"
+        reason = f"{stale.reason}; {self.words}; to be deleted at {format_time(self.deletion_at)}"
         return Verdict(False, f"shoot.{self.name}", reason, self.until)
 
 
@@ -60,30 +68,42 @@ def current_stage(shoot: Obj, settings: Shoots, now: float) -> Stage | None:
             return Stage("warn", until, until + settings.hibernate_for, changes)
     if settings.hibernate_for:
         since = _marked(shoot, HIBERNATED_AT)
-        until = (since or start) + settings.hibernate_for
-        if now < until:
-            marks = {HIBERNATED_AT: format_time(start), ALREADY_HIBERNATED: "true" if hibernated(shoot) else None}
-            hibernation = {"metadata": {"annotations": marks}, "spec": {"hibernation": {"enabled": True}}}
-            return Stage("hibernate", until, until, None if since else hibernation)
+        if now < (until := (since or start) + settings.hibernate_for):
+            return _hibernation(shoot, until, None if since else start)
     return None
 
 
-def woken(shoot: Obj) -> str | None:
+def _hibernation(shoot: Obj, until: float, start: float | None) -> Stage:
+    """`start` is None once it has started. It is put to sleep again after a schedule has woken it."""
+    possible = hibernated(shoot) or can_hibernate(shoot)
+    awake = not possible or (start is None and STAYS_AWAKE in annotations(shoot))
+    changes: Obj = {} if awake or hibernated(shoot) else {"spec": {"hibernation": {"enabled": True}}}
+    if start:
+        marks = {ALREADY_HIBERNATED: hibernated(shoot), STAYS_AWAKE: awake}
+        marked = {HIBERNATED_AT: format_time(start)} | {key: "true" if on else None for key, on in marks.items()}
+        changes["metadata"] = {"annotations": marked}
+    return Stage("hibernate", until, until, changes or None, awake)
+
+
+def woken(shoot: Obj, settings: Shoots | None) -> str | None:
     """Why the shoot counts as woken from our hibernation, which stops its retirement."""
-    if WOKEN_AT in annotations(shoot) or (_marked(shoot, HIBERNATED_AT) and not hibernated(shoot)):
+    since, marks = _marked(shoot, HIBERNATED_AT), annotations(shoot)
+    awake_again = since and not hibernated(shoot) and STAYS_AWAKE not in marks
+    excused = settings and settings.ignore_scheduled_wake_ups and woken_by_a_schedule(shoot)
+    if WOKEN_AT in marks or (awake_again and not excused):
         return f"woken during its retirement; remove the annotation {WOKEN_AT} to let that start again"
     return None
 
 
-def unstaging(shoot: Obj, now: float) -> Obj | None:
+def unstaging(shoot: Obj, settings: Shoots | None, now: float) -> Obj | None:
     """The patch that takes back our stages, if the shoot is in one."""
     if not (_marked(shoot, WARNED_AT) or _marked(shoot, HIBERNATED_AT)):
         return None
     marks: dict[str, str | None] = dict.fromkeys(_MARKS)
     changes: Obj = {"metadata": {"annotations": marks}}
-    if woken(shoot):
+    if woken(shoot, settings):
         marks[WOKEN_AT] = annotations(shoot).get(WOKEN_AT, format_time(now))
-    elif _marked(shoot, HIBERNATED_AT) and ALREADY_HIBERNATED not in annotations(shoot):
+    elif _marked(shoot, HIBERNATED_AT) and annotations(shoot).keys().isdisjoint((ALREADY_HIBERNATED, STAYS_AWAKE)):
         changes["spec"] = {"hibernation": {"enabled": False}}
     return changes
 

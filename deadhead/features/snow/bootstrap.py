@@ -86,7 +86,8 @@ def etcd_config(spec: ClusterSpec, machine: MachineSpec, bundle: Bundle, distro:
 def _registration(nodes: Nodes, arguments: dict[str, str]) -> Obj:
     labels = ",".join(sorted(f"{key}={value}" for key, value in nodes.labels.items()))
     return {
-        "taints": [taint.written() for taint in nodes.taints],
+        # To kubeadm, an empty list means no taint, and none means its default one.
+        "taints": [taint.written() for taint in nodes.taints] if "taints" in nodes.model_fields_set else None,
         "kubeletExtraArgs": arguments | {"provider-id": PROVIDER_ID, "node-labels": labels},
     }
 

@@ -11,14 +11,16 @@ from pydantic import ValidationError
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten
+from deadhead.features.snow.kinds import CLUSTER
 from deadhead.features.snow.parts import Metadata, Part
 from deadhead.features.snow.problems import Problem, Problems, about, refuse_errors, under
 from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.schema.fields import nearest
 
 MAX_OBJECT_BYTES = 2**18
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
+_TOP_KEYS = ["apiVersion", "kind", "metadata", "spec", "status"]
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _EXPECTED = {
     "string_type": "must be text",
@@ -74,8 +76,10 @@ def read_manifest(resource: Resource, model: type[Spec], obj: Obj) -> Manifest[S
         raise InvalidInput(f"a {resource.kind} holds something that JSON cannot express") from None
     if size > MAX_OBJECT_BYTES:
         raise InvalidInput(f"a {resource.kind} is larger than the limit of {MAX_OBJECT_BYTES // 2**10} KiB")
-    metadata, problems = _read_part(Metadata, obj, "metadata")
-    spec, spec_problems = _read_part(model, obj, "spec")
+    strict = resource == CLUSTER  # Upstream parses the other kinds leniently.
+    metadata, problems = _read_part(Metadata, obj, "metadata", strict)
+    spec, spec_problems = _read_part(model, obj, "spec", strict)
+    problems += [_unknown(key, _TOP_KEYS, strict) for key in obj if key not in _TOP_KEYS]
     metadata.annotations.pop(LAST_APPLIED, None)
     if obj.get("apiVersion") != resource.api_version:
         problems.append(Problem("apiVersion", f"must be {resource.api_version}"))
@@ -93,7 +97,7 @@ def live_spec(model: type[Spec], obj: Obj) -> Spec:
     return spec
 
 
-def _read_part(model: type[Spec], obj: Obj, key: str) -> tuple[Spec, list[Problem]]:
+def _read_part(model: type[Spec], obj: Obj, key: str, strict: bool = False) -> tuple[Spec, list[Problem]]:
     """A field of the wrong type is reported and left out, so that the rules can still check the rest."""
     holder, problems = {key: copy.deepcopy(obj.get(key))}, []
     while True:
@@ -104,7 +108,7 @@ def _read_part(model: type[Spec], obj: Obj, key: str) -> tuple[Spec, list[Proble
                 problems.append(_describe(key, each))
                 _leave_out(holder, (key, *each["loc"]))
         else:
-            return part, [*problems, *under(key, _drop_unknown_keys(part))]
+            return part, [*problems, *under(key, _drop_unknown_keys(part, strict))]
 
 
 def _describe(key: str, error: Mapping[str, Any]) -> Problem:
@@ -121,19 +125,23 @@ def _leave_out(holder: Any, path: Sequence[str | int]) -> None:
     holder.pop(path[-1], None)
 
 
-def _drop_unknown_keys(part: Part) -> Problems:
+def _unknown(key: str, known: list[str], strict: bool) -> Problem:
+    # Upstream's command line reads `amiId` as `amiID` and an API server drops it, so neither can be assumed.
+    miscased = key.casefold() in (each.casefold() for each in known)
+    problem = "wrong case" if miscased else "unknown key" if strict else "unknown key, which is ignored"
+    return Problem(shorten(key, 80), f"{problem} ({nearest(key, known)})", warning=not (miscased or strict))
+
+
+def _drop_unknown_keys(part: Part, strict: bool) -> Problems:
     fields = {field.alias or name: name for name, field in type(part).model_fields.items()}
     extra, unread = part.model_extra or {}, part.unread.split()
     known = [*fields, *unread]
     for key in [key for key in extra if key not in unread]:
         del extra[key]
-        # Upstream's command line reads `amiId` as `amiID` and an API server drops it, so neither can be assumed.
-        miscased = key.casefold() in (each.casefold() for each in known)
-        problem = "wrong case" if miscased else "unknown key, which is ignored"
-        yield Problem(shorten(key, 80), f"{problem} ({nearest(key, known)})", warning=not miscased)
+        yield _unknown(key, known, strict)
     for key, name in fields.items():
         value = getattr(part, name)
         places = {f"{key}[{n}]": item for n, item in enumerate(value)} if isinstance(value, list) else {key: value}
         for place, inner in places.items():
             if isinstance(inner, Part):
-                yield from under(place, _drop_unknown_keys(inner))
+                yield from under(place, _drop_unknown_keys(inner, strict))

@@ -7,6 +7,7 @@ from deadhead.base.errors import InvalidInput, Permanent
 from deadhead.features.snow import kinds
 from deadhead.features.snow.bootstrap import control_plane_config, etcd_config, worker_config
 from deadhead.features.snow.bundles import Bundles, Distro
+from deadhead.features.snow.cluster_rules import semantic_version
 from deadhead.features.snow.cluster_specs import ClusterSpec, WorkerGroup
 from deadhead.features.snow.comparison import USERS_MAPS
 from deadhead.features.snow.config import Config
@@ -23,6 +24,19 @@ _CLUSTER_NAME = "cluster.x-k8s.io/cluster-name"
 _CLUSTER_NAMESPACE = f"cluster.{kinds.GROUP}/cluster-namespace"
 _GROUP_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
 _KEPT_AS_IS = ("ami", "endpoints", "selector", *USERS_MAPS)  # Their schemas require the first three, even empty.
+
+LAST_FITTING_RELEASE = (0, 19)
+
+
+def misfit(config: Config, bundles: Bundles) -> str | None:
+    """A warning, if the cluster's EKS Anywhere is newer than the one whose objects these are."""
+    version = config.spec.eksa_version or str(dig(bundles.management.entry, "eksa", "version") or "")
+    if (semantic_version(version) or ())[:2] <= LAST_FITTING_RELEASE:
+        return None
+    return (
+        f"these are the objects of EKS Anywhere v{'.'.join(map(str, LAST_FITTING_RELEASE))}, and the cluster has "
+        f"{version}: later releases label and taint the control plane, and set up a mirror in another format"
+    )
 
 
 class Renderer:
@@ -221,5 +235,9 @@ def _tidy(value: Any) -> Any:
         return [_tidy(item) for item in value]
     if not isinstance(value, dict):
         return value
+
+    def empty(key: str) -> tuple[object, ...]:
+        return (None,) if key == "taints" else (None, "", [], {})
+
     inner = {key: item if key in _KEPT_AS_IS else _tidy(item) for key, item in value.items()}
-    return {key: item for key, item in inner.items() if key in _KEPT_AS_IS or item not in (None, "", [], {})}
+    return {key: item for key, item in inner.items() if key in _KEPT_AS_IS or item not in empty(key)}

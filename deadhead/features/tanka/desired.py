@@ -62,7 +62,7 @@ class Desired:
                 manifest = _placed(manifest, resource.namespaced if isinstance(resource, Resource) else by_definition)
                 if problem := off_limits(limits, manifest):
                     raise InvalidInput(f"{describe(manifest)} is refused: {problem}")
-            objects.append(Wanted(_with_data_alone(manifest), resource, definition))
+            objects.append(Wanted(_ours_to_set(_with_data_alone(manifest)), resource, definition))
         refuse_duplicates(Manifest(each.manifest, f"manifests[{index}]") for index, each in enumerate(objects))
         return Desired(label, objects)
 
@@ -131,3 +131,14 @@ def _with_data_alone(manifest: Obj) -> Obj:
     encoded = {key: base64.b64encode(text.encode()).decode() for key, text in manifest["stringData"].items()}
     rest = {key: value for key, value in manifest.items() if key != "stringData"}
     return rest | {"data": (manifest.get("data") or {}) | encoded}
+
+
+def _ours_to_set(manifest: Obj) -> Obj:
+    """Without what the control plane overwrites, whatever a manifest says."""
+    aggregated = identity(manifest)[:2] == ("rbac.authorization.k8s.io", "ClusterRole") and manifest.get(
+        "aggregationRule"
+    )
+    metadata = {key: value for key, value in manifest["metadata"].items() if key != "managedFields"}
+    return {key: value for key, value in manifest.items() if not (aggregated and key == "rules")} | {
+        "metadata": metadata
+    }

@@ -11,7 +11,12 @@ _KINDS = """
 _RANKS = {kind: rank for rank, kind in enumerate(_KINDS.split())}
 
 
+def stage(obj: Obj) -> int:
+    """Custom resources share the last one."""
+    return _RANKS.get(obj["kind"], len(_RANKS))
+
+
 def apply_order(obj: Obj) -> tuple[int, str, str, str]:
     """A key to sort by."""
     metadata = obj["metadata"]
-    return _RANKS.get(obj["kind"], len(_RANKS)), obj["kind"], metadata.get("namespace") or "", metadata["name"]
+    return stage(obj), obj["kind"], metadata.get("namespace") or "", metadata["name"]

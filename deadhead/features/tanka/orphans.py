@@ -7,7 +7,8 @@ from deadhead.features.tanka.desired import Desired, is_a, off_limits
 from deadhead.features.tanka.ownership import directly_applied
 from deadhead.features.tanka.request import LABEL
 from deadhead.kube.manifests import identity
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, controller, describe, labels
+from deadhead.kube.objects import CRD, NAMESPACE, Obj, annotations, controller, describe, labels
+from deadhead.kube.provenance import LAST_APPLIED, applied_as_another
 from deadhead.schema.policy.environments import Environments
 from deadhead.schema.results import Verdict
 
@@ -25,10 +26,15 @@ class Rule:
 
     def judge(self, obj: Obj) -> Verdict | None:
         """None unless `obj` is an orphan."""
-        if not self.belongs(obj) or identity(obj) in self.desired.identities:
+        if labels(obj).get(LABEL) != self.desired.label or identity(obj) in self.desired.identities:
+            return None
+        if not (applied := directly_applied(obj)) and LAST_APPLIED not in annotations(obj):
             return None
         if owner := controller(obj):
             return Verdict(False, "tanka.controlled", f"it is controlled by {owner['kind']} {owner['name']}")
+        if not applied:
+            source = applied_as_another(obj) or "another object"
+            return Verdict(False, "tanka.copied", f"its label was not applied to it, but copied from {source}")
         if problem := self.out_of_scope(obj):
             return Verdict(False, "tanka.scope", f"an orphan outside the scope: {problem}")
         return Verdict(True, "tanka.orphan", "it has the environment's label, and is not in its manifests")

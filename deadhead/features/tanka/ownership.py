@@ -2,23 +2,31 @@
 
 from collections.abc import Iterable
 
+from deadhead.features.tanka.fields import declared, union
+from deadhead.features.tanka.request import LABEL
 from deadhead.fleet.backups import is_secret
-from deadhead.kube.objects import Obj, annotations, dig
+from deadhead.kube.objects import Obj, annotations, dig, labels
+from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, writers
 
 MANAGER = "tanka"
 CLIENT_SIDE = "kubectl-client-side-apply"
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _APPLIERS = (MANAGER, CLIENT_SIDE, "kustomize-controller")
-
-
-def entries(obj: Obj) -> list[Obj]:
-    return obj["metadata"].get("managedFields") or []
+_RECORD: Obj = {"f:metadata": {"f:annotations": {f"f:{LAST_APPLIED}": {}}}}
 
 
 def directly_applied(obj: Obj) -> bool:
-    """Tanka's test, which tells an applied object from one that has only inherited the label."""
-    return LAST_APPLIED in annotations(obj) or any(entry.get("manager") in _APPLIERS for entry in entries(obj))
+    """Whether its label came with an apply of this very object, and not from a controller that copies metadata."""
+    labellers = writers(obj, "labels", LABEL) or managed_fields(obj)
+    if any(entry.get("manager") in _APPLIERS for entry in labellers):
+        return True
+    if LAST_APPLIED not in annotations(obj) or applied_as_another(obj):
+        return False
+    # One that was restored from a backup has another manager. One that an operator has made or adopted has an owner.
+    if not (recorded := dig(last_applied(obj), "metadata")):
+        return not obj["metadata"].get("ownerReferences")
+    adopted = obj["metadata"].get("ownerReferences") and not dig(recorded, "ownerReferences")
+    return dig(recorded, "labels", LABEL) == labels(obj).get(LABEL) and not adopted
 
 
 def is_server_side(entry: Obj) -> bool:
@@ -38,32 +46,15 @@ def is_ours(entry: Obj) -> bool:
 
 
 def our_fields(obj: Obj) -> Obj:
-    """What Tanka has applied, either way. The server files a Secret's stringData under a field that it never keeps."""
-    fields = fields_of(filter(is_ours, entries(obj)))
-    if is_secret(obj) and "f:stringData" in fields:
-        _add(fields, {"f:data": fields.pop("f:stringData")})
+    """What Tanka has applied, either way. kubectl also owns the server's defaults, which its next apply would keep."""
+    by_kubectl = fields_of(filter(is_client_side, managed_fields(obj)))
+    if by_kubectl and (manifest := last_applied(obj)) and not is_secret(obj):
+        by_kubectl = union([declared(by_kubectl, manifest), _RECORD])
+    fields = union([by_kubectl, fields_of(filter(is_server_side, managed_fields(obj)))])
+    if is_secret(obj) and "f:stringData" in fields:  # The server files it under a field that it never keeps.
+        fields = union([{"f:data": fields.pop("f:stringData")}, fields])
     return fields
 
 
-def taken_over(obj: Obj) -> list[Obj] | None:
-    """Its managedFields with all of `our_fields` in one server-side entry. None if that is so already.
-
-    Without this, a changed field would conflict with kubectl, and a removed one would stay.
-    """
-    if not (ours := sorted(filter(is_ours, entries(obj)), key=is_client_side)):
-        return None
-    merged = ours[0] | {"manager": MANAGER, "operation": "Apply", "fieldsV1": our_fields(obj)}
-    return None if ours == [merged] else [merged, *(entry for entry in entries(obj) if not is_ours(entry))]
-
-
-def fields_of(some: Iterable[Obj]) -> Obj:
-    """The union of the entries' field sets."""
-    union: Obj = {}
-    for entry in some:
-        _add(union, entry.get("fieldsV1") or {})
-    return union
-
-
-def _add(union: Obj, fields: Obj) -> None:
-    for name, inner in fields.items():
-        _add(union.setdefault(name, {}), inner)
+def fields_of(entries: Iterable[Obj]) -> Obj:
+    return union(entry.get("fieldsV1") or {} for entry in entries)

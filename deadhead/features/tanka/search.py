@@ -11,7 +11,7 @@ from deadhead.features.tanka.request import LABEL
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import identity
-from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.objects import Obj, Resource, cache_key, describe
 from deadhead.schema.policy.environments import Environments
 
 THREADS = 8
@@ -50,8 +50,7 @@ def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Env
         unseen = [each for each in desired.objects if identity(each.manifest) not in by_identity]
         found.desired = [obj for obj in pool.map(lambda each: _look_up(cluster, each), unseen) if obj]
     found.desired += [obj for name, obj in by_identity.items() if name in desired.identities]
-    by_uid = {obj["metadata"].get("uid"): (resource, obj) for resource, obj in reversed(listed)}
-    found.labelled = [each for uid, each in by_uid.items() if uid]
+    found.labelled = list({cache_key(obj): (resource, obj) for resource, obj in reversed(listed)}.values())
     return found
 
 
@@ -72,7 +71,7 @@ def _list(cluster: Cluster, resource: Resource, desired: Desired, limits: Enviro
         return objects
 
 
-def owners_above(cluster: Cluster, discovery: Discovery, objects: list[Obj]) -> dict[str, Obj]:
+def owners_above(cluster: Cluster, objects: list[Obj]) -> dict[str, Obj]:
     """The UID of each owner of `objects`, and of theirs in turn, with one of `objects` that would go with it."""
     found: dict[str, Obj] = {}
     climbing = [(obj, obj) for obj in objects]
@@ -82,21 +81,9 @@ def owners_above(cluster: Cluster, discovery: Discovery, objects: list[Obj]) -> 
             if reference["uid"] not in found:
                 found[reference["uid"]] = start
                 with _vital(f"{reference['kind']} {reference['name']}, which owns {describe(obj)}"):
-                    owner = _owner(cluster, discovery, obj, reference)
+                    owner = cluster.owner(obj, reference, metadata_only=True)
                 climbing += [(owner, start)] if owner else []
     return found
-
-
-def _owner(cluster: Cluster, discovery: Discovery, obj: Obj, reference: Obj) -> Obj | None:
-    """In any version, since a reference outlives the one that it was written in."""
-    group, namespace = reference["apiVersion"].rpartition("/")[0], obj["metadata"].get("namespace")
-    for resource in discovery.resources:
-        if (resource.group, resource.kind) == (group, reference["kind"]) and (namespace or not resource.namespaced):
-            return cluster.get(resource, namespace, reference["name"], metadata_only=True)
-    for api_version, problem in discovery.broken.items():
-        if api_version.rpartition("/")[0] == group:
-            raise Transient(problem)
-    return None
 
 
 def _look_up(cluster: Cluster, wanted: Wanted) -> Obj | None:

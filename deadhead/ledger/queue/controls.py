@@ -15,13 +15,15 @@ class Controls:
 
     def wake(self, states: Sequence[State], wanted: Callable[[Job], bool] = lambda _: True) -> int:
         """Starts a new pass of the resting jobs in `states` that are `wanted`. Returns how many."""
+        return sum(self.wake_one(job.id, states) for job in self._jobs.having(*states) if wanted(job))
 
+    def wake_one(self, job: str, states: Sequence[State]) -> bool:
         def restart(change: Change) -> bool:
             if resting := change.job.state in states:
                 change.job.restart(change.now)
             return resting
 
-        return sum(self._if_present(job.id, restart) for job in self._jobs.having(*states) if wanted(job))
+        return self._if_present(job, restart)
 
     def hold_retries(self, cluster: str | None, reason: str) -> None:
         """Shows a pause on the jobs that are in a backoff; others meet it at their next write."""

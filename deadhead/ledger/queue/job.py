@@ -55,6 +55,8 @@ class Origin(BaseModel, frozen=True):
     """The worker group that is to run it: a command's temporary worker, or "" for the regular ones."""
     fresh: bool = False
     """A person is waiting, so a backoff is cut short."""
+    inherited: bool = False
+    """A sweep has found the object. Nobody has named it."""
 
     @property
     def followed(self) -> bool:
@@ -98,6 +100,8 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     parkings: int = 0
     lethal: bool = False
     """It was parked for killing its workers."""
+    refused: bool = False
+    """It was parked by a final refusal, and only sweeps have asked for it since."""
 
     uid: str | None = None
     policy: str = ""
@@ -173,7 +177,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
             doublings = 20 if self.lethal else min(self.parkings - 1, 20)
             self.due = self.updated + min(MINUTE * 2**doublings, LONGEST_COOL_OFF)
         else:
-            self.sender = origin.sender
+            self.sender, self.refused = origin.sender, self.refused and origin.inherited
             self.restart(now)
         if not origin.followed:
             return None
@@ -235,6 +239,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
         self.state, self.due, self.closing = state, until, None
         self.claim, self.started = "", False
         self.parkings = self.parkings + 1 if state is State.PARKED else 0
+        self.refused &= state is State.PARKED
         if state.ended or state is State.SLEEPING:
             self.data = {}
 

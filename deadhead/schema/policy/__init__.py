@@ -29,6 +29,7 @@ DEFAULT_FILE = Path("deadhead.yaml")
 _NEWER_KEYS = [
     ("retention", "backup_megabytes"),
     ("notify", "ca_file"),
+    ("shoots", "ignore_scheduled_wake_ups"),
     ("shoots", "kyma", "ca_file"),
 ]
 """At their defaults they are no part of the digest, so that workers of two releases agree during an upgrade."""

@@ -15,6 +15,8 @@ class Shoots(Strict):
     approval: bool = False
     warn_for: Duration = 0
     hibernate_for: Duration = 0
+    ignore_scheduled_wake_ups: bool = False
+    """Only a person's waking stops a retirement. A shoot that a hibernation schedule wakes is put to sleep again."""
     kyma: Kyma | None = None
 
 

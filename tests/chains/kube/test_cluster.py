@@ -13,7 +13,7 @@ from deadhead.kube import cluster as reads
 from deadhead.kube import credentials, exec_plugins, writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, POD, Resource
-from deadhead.kube.transport import collect_warnings
+from deadhead.kube.server_warnings import collect_warnings
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import CUT, Reply
 from tests.proxy import status_reply

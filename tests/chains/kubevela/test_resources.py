@@ -1,4 +1,4 @@
-"""The flat listings, on a real API server. Numbers in names are those of KubeVela's known answers."""
+"""The flat listings, on a real API server."""
 
 from contextlib import nullcontext
 
@@ -45,7 +45,7 @@ def web(admin, namespace):
 
 
 @pytest.mark.parametrize("code", [401, 403])
-def test_6_prism_stands_in_for_trackers_that_may_not_be_listed(admin, namespace, clusters, proxy, code):
+def test_prism_stands_in_for_trackers_that_may_not_be_listed(admin, namespace, clusters, proxy, code):
     application = plant_application(admin, namespace, "shop")
     admin.define(PRISM_TRACKER)
     admin.create(manifest(PRISM_TRACKER, namespace, "rt", {"type": "root"}, labels={APP_NAME: "shop"}))
@@ -59,7 +59,7 @@ def test_6_prism_stands_in_for_trackers_that_may_not_be_listed(admin, namespace,
 
 
 @pytest.mark.parametrize(("version", "revision"), [("v1.3.1", ""), ("v1.1.0", "shop-v7")])
-def test_11_both_paths_give_the_live_objects_and_share_one_filter(admin, namespace, clusters, web, version, revision):
+def test_both_paths_give_the_live_objects_and_share_one_filter(admin, namespace, clusters, web, version, revision):
     legacy = version == "v1.1.0"
     application = plant_application(admin, namespace, "shop", None if legacy else web, annotations={VERSION: version})
     if legacy:
@@ -89,7 +89,7 @@ def test_only_an_unknown_version_falls_back(admin, namespace, clusters, proxy, w
         assert (kinds(listing), len(listing.errors)) == (expected, errors)
 
 
-def test_12_applied_resources_are_filtered_and_kept_for_each_tracker(admin, namespace, clusters, web):
+def test_applied_resources_are_filtered_and_kept_for_each_tracker(admin, namespace, clusters, web):
     application = plant_application(admin, namespace, "shop")
     plant_tracker(admin, application, 0, managedResources=web)
 

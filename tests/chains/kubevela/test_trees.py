@@ -1,4 +1,4 @@
-"""Trees on a real API server. Numbers in names are those of KubeVela's known answers."""
+"""Trees on a real API server."""
 
 import json
 import time
@@ -91,7 +91,7 @@ def add_rule(admin, namespace, monkeypatch):
     return add_rule
 
 
-def test_13_14_15_a_child_needs_an_owner_and_endpoints_go_by_name(admin, namespace, tree_of):
+def test_a_child_needs_an_owner_and_endpoints_go_by_name(admin, namespace, tree_of):
     web = admin.create(deployment(namespace, "web"))
     for name, app, owners in (("a", "web", [web]), ("b", "web", [web]), ("stray", "web", []), ("other", "db", [web])):
         made = admin.create(replica_set(namespace, name, app, **owned_by(*owners)))
@@ -142,7 +142,7 @@ def test_flux_children_are_found_in_any_namespace_and_a_secrets_data_is_not_fetc
     ]
 
 
-def test_17_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, namespace, tree_of, add_rule):
+def test_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, namespace, tree_of, add_rule):
     rule = add_rule("apps", "Deployment", ("v2", "Pod"), ("v1", "ConfigMap"))
     one, two = (admin.create(deployment(namespace, name)) for name in ("one", "two"))
     admin.create(bare(CONFIG_MAP, namespace, "settings", **owned_by(two)))
@@ -154,7 +154,7 @@ def test_17_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, 
     assert shape(tree_of(application)) == ["one", "two"]
 
 
-def test_field_fault_17_cycles_end_and_are_marked(admin, namespace, tree_of, add_rule):
+def test_cycles_end_and_are_marked(admin, namespace, tree_of, add_rule):
     add_rule("", "ConfigMap", ("v1", "ConfigMap"))
     made = {name: admin.create(bare(CONFIG_MAP, namespace, name)) for name in "abcrxyz"}
     for name, owners in {"a": "b", "b": "a", "c": "c", "x": "ry", "y": "rx", "z": "rx"}.items():
@@ -166,6 +166,8 @@ def test_field_fault_17_cycles_end_and_are_marked(admin, namespace, tree_of, add
     assert {name: node["cycles"] for name, node in nodes_of(tree).items() if "cycles" in node} == {
         name: [f"ConfigMap {namespace}/{target}"] for name, target in ("ba", "cc", "xy", "yx")
     }
+    links = {name: node["sharedLeafNodes"] for name, node in nodes_of(tree).items() if "sharedLeafNodes" in node}
+    assert {name: [each["uid"] for each in its] for name, its in links.items()} == {"x": [made["z"]["metadata"]["uid"]]}
 
 
 def test_the_depth_limit_is_said_only_when_it_cuts(admin, namespace, tree_of, add_rule, monkeypatch):
@@ -208,7 +210,7 @@ def test_the_current_tracker_wins_and_a_kind_filter_prunes_and_saves_requests(ad
     assert not [call.path for call in proxy.calls if "pods" in call.path or "services" in call.path]
 
 
-def test_29_flattening_and_an_objects_events(admin, namespace, clusters):
+def test_flattening_and_an_objects_events(admin, namespace, clusters):
     owner = admin.create(replica_set(namespace, "rs", "web"))
     marks = {"labels": {"app": "web"}, **owned_by(owner)}
     first = admin.pod(namespace, "a", READY, **marks)
@@ -281,7 +283,7 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
     assert [error[: len(start)] for error, start in zip(tree.errors, starts, strict=True)] == starts
 
 
-def test_field_fault_8_an_unavailable_group_is_named(admin, namespace, tree_of, clusters):
+def test_an_unavailable_group_is_named(admin, namespace, tree_of, clusters):
     group = f"metrics.{namespace}.example.com"
     target = {"namespace": namespace, "name": "absent"}
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": target}
@@ -299,9 +301,7 @@ def test_field_fault_8_an_unavailable_group_is_named(admin, namespace, tree_of, 
     assert tree_of(application).errors == []
 
 
-def test_30_a_cluster_is_the_policys_or_else_behind_the_gateway(
-    admin, namespace, clusters, proxy, managed_plane, tree_of
-):
+def test_a_cluster_is_the_policys_or_else_behind_the_gateway(admin, namespace, clusters, proxy, managed_plane, tree_of):
     edge = managed_plane.admin
     far = edge.create(bare(CONFIG_MAP, edge.namespace(namespace), "settings"))
     near = admin.create(bare(CONFIG_MAP, namespace, "settings"))

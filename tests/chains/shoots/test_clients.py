@@ -105,7 +105,7 @@ def test_a_bad_answer_is_classed_and_never_read_as_empty(ask, server, call, repl
 def test_silence_a_closed_port_and_retry_after(ask, call):
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(Transient, match="no answer in time"):
         CALLS[call](f"http://127.0.0.1:{mute.getsockname()[1]}", Kyma(timeout="50ms"))
-    with pytest.raises(Transient, match="Connection refused"):
+    with pytest.raises(Transient, match="connection was refused"):
         CALLS[call](f"http://127.0.0.1:{free_port()}", Kyma())
     for header, seconds in {"7": 7, "Fri, 01 Jan 2999 00:00:00 GMT": 3600, "soon": 0}.items():
         with pytest.raises(Transient) as failure:
@@ -119,8 +119,8 @@ def test_silence_a_closed_port_and_retry_after(ask, call):
         ("deprovision", Reply(202, {"operation": "op-9"}), "op-9"),
         ("deprovision", Reply(200, {}), ""),
         ("deprovision", Reply(410, {}), ""),
-        ("last_operation", Reply(200, {"state": "in progress"}), Progress(Phase.RUNNING)),  # 16
-        ("last_operation", Reply(200, {"state": "succeeded"}), Progress(Phase.SUCCEEDED)),  # 16
+        ("last_operation", Reply(200, {"state": "in progress"}), Progress(Phase.RUNNING)),
+        ("last_operation", Reply(200, {"state": "succeeded"}), Progress(Phase.SUCCEEDED)),
         ("last_operation", Reply(200, {"state": "failed", "description": "no"}), Progress(Phase.FAILED, "no")),
         ("last_operation", Reply(404, {"description": "no"}), Progress(Phase.FAILED, "the broker answered 404: no")),
         ("lookup", page([], 0), []),
@@ -153,9 +153,9 @@ def test_good_answers(ask, call, reply, answer):
         ("lookup", [page(["a"], 2)], Transient),
         ("lookup", [page(["a"], 3), page(["c"], 2)], Transient),
         ("lookup", [page(["a"], 2), Reply(500)], Transient),
-        ("deprovisionRuntime", [graphql_error("no", 2, "err_db_not_found")], Unknown),  # 10
-        ("deprovisionRuntime", [graphql_error("no", 400, "Object not found")], Permanent),  # 11
-        ("deprovisionRuntime", [graphql_error("no", 500)], Transient),  # 12
+        ("deprovisionRuntime", [graphql_error("no", 2, "err_db_not_found")], Unknown),
+        ("deprovisionRuntime", [graphql_error("no", 400, "Object not found")], Permanent),
+        ("deprovisionRuntime", [graphql_error("no", 500)], Transient),
         ("deprovisionRuntime", [graphql_error("no", 1, "err_db_internal")], Transient),
         ("deprovisionRuntime", [Reply(422, {"errors": [{"message": "no"}]})], Transient),
         ("deprovisionRuntime", [result(None), result("")], Transient),

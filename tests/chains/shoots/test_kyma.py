@@ -10,7 +10,6 @@ from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
 from deadhead.fleet.protection import KEEP
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import annotations
-from deadhead.ledger.queue.job import State
 from deadhead.operations import plan as planning
 from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
 from deadhead.sandbox.kyma import (
@@ -291,7 +290,7 @@ def test_approval_and_stages_come_before_every_route(
     assert annotations(admin.get(shoots["unknown"])).keys().isdisjoint([WARNED_AT, HIBERNATED_AT, CONFIRMATION])
 
 
-def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_can_fail(
+def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_outlasts_a_failure(
     system, plane, admin, namespace, manager, configure, plant
 ):
     for name in ("precious", "hangs", "one-too-many"):
@@ -315,8 +314,10 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_can_fail(
     assert (held.kind, held.outcome) == ("Shoot", "held") and "budget of 1 is spent" in held.reason
     complaint = {"status": "False", "message": "Gardener refused", "lastTransitionTime": "2999-01-01T00:00:00Z"}
     admin.set_status(hangs, {"state": "Failed", "conditions": [complaint]})
-    status = system.settled(event)
-    assert status.state is State.PARKED and "failed: Gardener refused" in status.results[0].reason
+    status = system.until(event, lambda status: "Gardener refused" in status.results[0].reason)
+    assert outcomes(status) == {"hangs": "deleting"}
+    admin.patch(hangs, {"metadata": {"annotations": {HANGS: None}}})
+    assert outcomes(system.settled(event)) == {"hangs": "deleted"}
 
 
 def test_resuming_kymas_cluster_releases_the_jobs_that_its_pause_held(system, plane, manager, configure, plant):

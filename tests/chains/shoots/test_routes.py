@@ -62,7 +62,7 @@ NO_ROUTE, DISPUTED = "kyma.no-route", "kyma.disputed"
         (OLD, "a", [], [("r1", "dev", "")], ALL, "runtime r1"),
         (NEW, "a", [], [("renamed", "dev", "R1")], ALL, "runtime renamed"),
         ({}, "", [], [("r1", "dev", "R1")], ALL, "runtime r1"),
-        ({}, "", [], [("dev", "x", "R1")], ALL, "direct"),  # 18
+        ({}, "", [], [("dev", "x", "R1")], ALL, "direct"),
         (NEW, "a", [], [("r1", "x", "R1")], ALL, NO_ROUTE),
         ({MANAGER_ID: "../?"}, "a", [], [], ALL, NO_ROUTE),
         (OLD, "a", [], [], ALL, "provisioner R1"),
@@ -150,19 +150,21 @@ def test_a_cluster_that_serves_no_runtimes_is_a_failed_lookup(admin, namespace, 
 
 
 @pytest.mark.parametrize(
-    ("uid", "state", "complained_at", "phase"),
+    ("uid", "state", "complained_at", "phase", "quoted"),
     [
-        ("ours", "Terminating", "2030-01-03T00:00:00Z", Phase.RUNNING),
-        ("ours", "Failed", "2030-01-01T00:00:00Z", Phase.RUNNING),
-        ("ours", "Failed", "2030-01-03T00:00:00Z", Phase.FAILED),
-        ("another", "Ready", "", Phase.SUCCEEDED),
+        ("ours", "Terminating", "2030-01-03T00:00:00Z", Phase.RUNNING, False),
+        ("ours", "Failed", "2030-01-01T00:00:00Z", Phase.RUNNING, False),
+        ("ours", "Failed", "2030-01-03T00:00:00Z", Phase.RUNNING, True),
+        ("another", "Ready", "", Phase.SUCCEEDED, False),
     ],
 )
-def test_a_runtimes_deletion(uid, state, complained_at, phase):
-    status = {"state": state, "conditions": [{"status": "False", "lastTransitionTime": complained_at}]}
-    runtime = {"metadata": {"uid": uid, "deletionTimestamp": "2030-01-02T00:00:00Z"}, "status": status}
+def test_a_runtimes_deletion(uid, state, complained_at, phase, quoted):
+    complaint = {"status": "False", "lastTransitionTime": complained_at, "message": "refused"}
+    metadata = {"uid": uid, "deletionTimestamp": "2030-01-02T00:00:00Z"}
 
-    assert deletion_progress(runtime, "ours").phase is phase
+    progress = deletion_progress({"metadata": metadata, "status": {"state": state, "conditions": [complaint]}}, "ours")
+
+    assert (progress.phase, "refused" in repr(progress)) == (phase, quoted)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
-from deadhead.features.tanka.ownership import LAST_APPLIED
 from deadhead.kube.objects import annotations
+from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger.queue.job import State
 from tests.environments import workload
 from tests.proxy import status_reply

@@ -7,7 +7,7 @@ from deadhead.features.expiry import scopes
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, POD, SECRET, Resource
+from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, SECRET, Resource
 from deadhead.schema.policy import load_policy
 from deadhead.schema.policy.ttl_rules import Rule
 
@@ -23,7 +23,8 @@ def rule(name="r", resources=("*",), jmespath="metadata.name", ttl="1h", **extra
 def thing(marks=None, resource=CONFIG_MAP, **metadata):
     place = {"namespace": "shop"} if resource.namespaced else {}
     metadata = {"name": "x", "creationTimestamp": "2030-01-01T00:00:00Z", "annotations": marks, **place, **metadata}
-    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata}
+    stored = {"uid": "uid-x", "resourceVersion": "1"}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": stored | metadata}
 
 
 @pytest.fixture
@@ -142,7 +143,6 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
     [
         (CONFIG_MAP, {"deletionTimestamp": "2030-01-01T00:00:01Z"}, "ttl.terminating"),
         (CONFIG_MAP, {"creationTimestamp": None}, "ttl.invalid"),
-        (REPLICA_SET, {"ownerReferences": [{"kind": "Deployment", "name": "web", "controller": True}]}, "ttl.copied"),
         (SHOOT, {}, "protect.kind"),
         (NAMESPACE, {}, "protect.kind"),
         (claims.CLAIM, {}, "protect.kind"),
@@ -151,11 +151,6 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
 def test_what_stays_past_its_ttl(policy, resource, metadata, why):
     verdict = judge(policy(), thing({TTL: "1s"}, resource, **metadata), DAY, resource)
     assert (verdict.delete, verdict.rule, verdict.due) == (False, why, None)
-
-
-def test_a_pod_expires_by_its_own_annotation_even_with_a_controller(policy):
-    pod = thing({TTL: "1s"}, POD, ownerReferences=[{"kind": "ReplicaSet", "name": "web", "controller": True}])
-    assert judge(policy(), pod, DAY, POD).delete
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Numbers in comments are those of KubeVela's known answers."""
+import json
 
 import pytest
 
@@ -15,6 +15,9 @@ GROUPS = {
     "argoproj.io/v1alpha1": "Workflow",
     "helm.toolkit.fluxcd.io/v2": "HelmRelease",
     "source.toolkit.fluxcd.io/v1": "HelmRepository",
+    "kustomize.toolkit.fluxcd.io/v1": "Kustomization",
+    "cert-manager.io/v1": "Certificate",
+    "example.com/v1": "Widget",
 }
 DELETED = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
 
@@ -60,13 +63,13 @@ def strategy(kind, **fields):
 
 
 HEALTH = [
-    (pod("Running", conditions=having("Ready")), "Healthy|all containers are ready|"),  # 19
+    (pod("Running", conditions=having("Ready")), "Healthy|all containers are ready|"),
     (pod("Running", {"lastState": {"terminated": {}}}), "UnHealthy||"),
     (pod("Running", reason="ContainerCreating"), "Progressing|ContainerCreating|"),
-    (pod("Succeeded", reason="r", message="m"), "Healthy|r|m"),  # 20
+    (pod("Succeeded", reason="r", message="m"), "Healthy|r|m"),
     (pod("Pending", reason="r", message="m"), "Progressing||m"),
     (pod("Running", restart="Never", conditions=having("Ready")), "Progressing||"),
-    (pod("Failed", ended(reason="OOMKilled")), "UnHealthy||OOMKilled"),  # 21
+    (pod("Failed", ended(reason="OOMKilled")), "UnHealthy||OOMKilled"),
     (pod("Failed", ended(exitCode=189)), 'UnHealthy||container "nginx" failed with exit code 189'),
     (pod("Failed", ended(exitCode=1), inits=[ended(exitCode=0), ended(message="init")]), "UnHealthy||init"),
     (pod("Running", restart=None), "UnKnown|Running|"),
@@ -74,18 +77,18 @@ HEALTH = [
     (pod("Pending", waiting("ErrImagePull")), "UnHealthy|ErrImagePull|"),
     (pod("Pending", waiting("CreateContainerConfigError")), "UnHealthy|CreateContainerConfigError|"),
     (pod("Pending", waiting("ContainerCreating")), "Progressing||"),
-    (make("ReplicaSet", conditions=having("ReplicaFailure", reason="r", message="m")), "UnHealthy|r|m"),  # 22
+    (make("ReplicaSet", conditions=having("ReplicaFailure", reason="r", message="m")), "UnHealthy|r|m"),
     (make("ReplicaSet", THREE, availableReplicas=2), "Progressing||Waiting for rollout to finish: 2 out of 3 new"),
     (make("ReplicaSet", THREE, NEW, observedGeneration=1), "Progressing||Waiting for rollout to finish: observed"),
     (make("ReplicaSet"), "Healthy||"),
-    (make("PersistentVolumeClaim", phase="Bound"), "Healthy||"),  # 23
+    (make("PersistentVolumeClaim", phase="Bound"), "Healthy||"),
     (make("PersistentVolumeClaim", phase="Pending"), "Progressing||"),
     (make("PersistentVolumeClaim", phase="Lost"), "UnHealthy||"),
     (make("PersistentVolumeClaim"), "UnKnown||"),
-    (make("Service", BALANCER, loadBalancer={"ingress": [{"ip": "192.0.2.1"}]}), "Healthy||"),  # 24
+    (make("Service", BALANCER, loadBalancer={"ingress": [{"ip": "192.0.2.1"}]}), "Healthy||"),
     (make("Service", BALANCER), "Progressing||"),
     (make("Service"), "Healthy||"),
-    (make("HelmRelease", conditions=having("Ready", "False", message="some reason")), "UnHealthy||some reason"),  # 25
+    (make("HelmRelease", conditions=having("Ready", "False", message="some reason")), "UnHealthy||some reason"),
     (make("HelmRelease", conditions=having("Other")), "UnKnown||"),
     (make("HelmRelease", conditions=having("Ready", "Unknown")), "Progressing||"),
     (make("HelmRelease", conditions=having("Ready", message="m")), "Healthy||"),
@@ -133,6 +136,28 @@ HEALTH = [
     (make("Workflow", phase="Succeeded"), "Healthy||"),
     (make("Workflow", phase="Error", message="m"), "UnHealthy||m"),
     (make("Workflow", phase="Odd"), "UnKnown||"),
+    (
+        make(
+            "HorizontalPodAutoscaler", conditions=having("AbleToScale") + having("ScalingActive", "False", reason="X")
+        ),
+        "UnHealthy|X|",
+    ),
+    (make("HelmRepository", {"type": "oci"}), "Healthy||"),
+    (make("Kustomization", conditions=having("Ready", "False", reason="BuildFailed")), "UnHealthy|BuildFailed|"),
+    (make("Kustomization", {"suspend": True}, conditions=having("Ready")), "Progressing|Suspended|"),
+    (make("Certificate", conditions=having("Ready", "False")), "UnHealthy||"),
+    (make("Certificate"), "Progressing||its controller"),
+    (make("Widget"), "Healthy||"),
+    (make("Widget", colour="blue"), "UnKnown||its status follows"),
+    (make("Widget", None, {"generation": 2}, observedGeneration=1, phase="Ready"), "Progressing||the latest"),
+    (make("Widget", conditions=having("Ready") + having("Stalled")), "UnHealthy||"),
+    (make("Widget", conditions=having("Ready") + having("Reconciling")), "Progressing||"),
+    (make("Widget", conditions=having("Ready", "False", reason="Creating")), "Progressing|Creating|"),
+    (make("Widget", conditions=having("Ready") + having("Active", "False")), "Healthy||"),
+    (make("Widget", parents=[{"conditions": having("Accepted", "False")}]), "UnHealthy||"),
+    (make("Widget", phase="NOT_READY"), "UnHealthy|NOT_READY|"),
+    (make("Widget", phase="Running", history=[{"phase": "Failed"}]), "Healthy|Running|"),
+    (make("Widget", healthy=False), "Progressing||healthy is false"),
     (make("ConfigMap"), "Healthy||"),
     (make("ConfigMap", None, DELETED), "Progressing||Pending deletion"),
     (make("ConfigMap", None, DELETED | {"finalizers": ["argocd.argoproj.io/hook-finalizer"]}), "Healthy||"),
@@ -149,13 +174,13 @@ def test_health(obj, expected):
 @pytest.mark.parametrize(
     ("obj", "expected"),
     [
-        (pod("Pending", inits=[ended(exitCode=127)]), ("0/1", "Init:ExitCode:127", 0)),  # 26
+        (pod("Pending", inits=[ended(exitCode=127)]), ("0/1", "Init:ExitCode:127", 0)),
         (pod("Pending", inits=[ended(exitCode=127, signal=32)]), ("0/1", "Init:Signal:32", 0)),
         (pod("Pending", inits=[waiting()]), ("0/1", "Init:0/1", 0)),
         (pod("Pending", UP, inits=[ended(1, exitCode=0), UP, ended(5, exitCode=1)]), ("0/1", "Init:1/3", 3)),
         (pod("Pending", inits=[waiting("PodInitializing")]), ("0/1", "Init:0/1", 0)),
         (pod("Pending", inits=[waiting("CrashLoopBackOff")]), ("0/1", "Init:CrashLoopBackOff", 0)),
-        (pod("Running", metadata=DELETED), ("0/1", "Terminating", 0)),  # 27
+        (pod("Running", metadata=DELETED), ("0/1", "Terminating", 0)),
         (pod("Running", metadata=DELETED, reason="NodeLost"), ("0/1", "Unknown", 0)),
         (pod("Failed", reason="Evicted"), ("0/1", "Evicted", 0)),
         (pod("Running", UP, waiting("A"), waiting("B"), inits=[ended(9, exitCode=0)]), ("1/3", "A", 2)),
@@ -175,10 +200,10 @@ def test_a_pods_columns(obj, expected):
     [
         (
             make("Deployment", {"replicas": 1}, readyReplicas=1, updatedReplicas=1, availableReplicas=1),
-            {"Ready": "1/1", "Update": 1, "Available": 1, "Age": "<unknown>"},  # 28
+            {"Ready": "1/1", "Update": 1, "Available": 1, "Age": "<unknown>"},
         ),
         (make("StatefulSet"), {"Ready": "0/1", "Age": "<unknown>"}),
-        (make("Service", BALANCER, loadBalancer={"ingress": [{"ip": "a"}, {"ip": "b"}, {}]}), {"EIP": "b"}),  # 24
+        (make("Service", BALANCER, loadBalancer={"ingress": [{"ip": "a"}, {"ip": "b"}, {}]}), {"EIP": "b"}),
         (make("Service", BALANCER), {"EIP": "pending"}),
         (make("Service", BALANCER, loadBalancer={"ingress": [{"hostname": "h"}]}), {"EIP": "h"}),
         (make("Service"), {}),
@@ -195,3 +220,16 @@ def test_ages():
     expected |= {730 * DAY - 1: "729d", 733 * DAY: "2y3d", 8 * YEAR + DAY: "8y"}
     obj = {"metadata": {"creationTimestamp": format_time(1000)}}
     assert {seconds: age(obj, 1000 + seconds) for seconds in expected} == expected
+
+
+def test_against_what_argo_cds_contributors_expect(upstream_data):
+    named = ("fluxcd.io", "cert-manager.io", "crossplane.io", "upbound.io", "knative.dev", "keda.sh", "secrets.io")
+    read = {"Degraded": [], "Healthy": []}
+    for row in map(json.loads, (upstream_data / "argocd" / "health.jsonl").read_text().splitlines()):
+        obj = {"apiVersion": "", "kind": "", "metadata": {}} | row["object"]
+        read.get(row["health"], []).append(code := health_of(obj).code)
+        if obj["kind"] == "Rollout" or obj["apiVersion"].partition("/")[0].endswith(named):
+            assert (row["health"], code) != ("Degraded", "Healthy"), row["source"]
+    degraded, healthy = read.values()
+    assert degraded.count("Healthy") <= 0.1 * len(degraded)
+    assert healthy.count("Healthy") >= 0.7 * len(healthy) > 0 and healthy.count("UnHealthy") <= 0.05 * len(healthy)

@@ -1,5 +1,3 @@
-"""Numbers in names are those of KubeVela's known answers."""
-
 import json
 
 import pytest
@@ -35,7 +33,7 @@ def config_map(rules, form=""):
         (config_map(None), "no key named rules"),
     ],
 )
-def test_18_custom_rules_only_add_and_a_broken_config_map_is_named(broken, why):
+def test_custom_rules_only_add_and_a_broken_config_map_is_named(broken, why):
     warnings = []
     rules = with_custom_rules([broken, config_map(STATEFUL)], warnings)
     children = [(each.kind, each.link) for each in rules["apps", "StatefulSet"]]
@@ -58,7 +56,7 @@ def parent(selector=None, api_version="apps/v1"):
     return {"apiVersion": api_version, "kind": "Any", "metadata": metadata, "spec": {"selector": selector}}
 
 
-def test_16_flux_children_are_sought_everywhere_by_label():
+def test_flux_children_are_sought_everywhere_by_label():
     query = children_query(parent(api_version="helm.toolkit.fluxcd.io/v2"), Link.FLUX, POD)
     assert (query.namespace, query.owner) == (None, "")
     assert str(query.selector) == "helm.toolkit.fluxcd.io/name=test-helm,helm.toolkit.fluxcd.io/namespace=test-ns"

@@ -1,5 +1,3 @@
-"""Numbers in names and comments are those of KubeVela's known answers."""
-
 import base64
 import gzip
 
@@ -69,8 +67,8 @@ def test_classification(app, found, expected, error):
 @pytest.mark.parametrize(
     ("packed", "expected"),
     [
-        ({"type": "zstd", "data": GO_ZSTD}, [WEB]),  # 8
-        ({"type": "gzip", "data": GO_GZIP}, [WEB]),  # 9
+        ({"type": "zstd", "data": GO_ZSTD}, [WEB]),
+        ({"type": "gzip", "data": GO_GZIP}, [WEB]),
         (compressed([WEB] * 20_000, "zstd"), [WEB] * 20_000),
         (compressed(None, "zstd"), []),
         ({}, ["plain"]),
@@ -83,8 +81,8 @@ def test_entries_are_unpacked(packed, expected):
 @pytest.mark.parametrize(
     ("packed", "error"),
     [
-        ({"type": "invalid"}, "unsupported compression type: invalid"),  # 7
-        ({"type": "gzip", "data": "xxx"}, "cannot decode its gzip data"),  # 7
+        ({"type": "invalid"}, "unsupported compression type: invalid"),
+        ({"type": "gzip", "data": "xxx"}, "cannot decode its gzip data"),
         ({"type": "zstd"}, "cannot decode"),
         ({"type": "zstd", "data": ""}, "cannot decode"),
         ({"type": "zstd", "data": GO_GZIP}, "cannot decode"),
@@ -111,8 +109,8 @@ def test_inflation_stops_at_the_limit(method, monkeypatch):
 @pytest.mark.parametrize(
     ("versions", "expected"),
     [
-        ("v1.2.0-beta.3 v1.2.0-rc.0", True),  # 10
-        ("v1.2.0-rc.1 1.2 v1.10.0-alpha.1", False),  # 10
+        ("v1.2.0-beta.3 v1.2.0-rc.0", True),
+        ("v1.2.0-rc.1 1.2 v1.10.0-alpha.1", False),
         ("v1.1.0 1 1.1.99+x 1.2.0beta 1.2.0-rc 1.2.0-7 1.2.0-rc.1.x 1.2.0-rc.0.9 1.2-RC.2", True),
         ("1.2.0-rc.1+x 1.2.0-rc.10 1.2.0-rc.1.0 1.2.0-rc.2.x 1.2.0-rc.x 1.2.0-rc1 1.2.0.0-alpha 1.2.0.1 2", False),
         ("UNKNOWN master V1.1.0 1..2 1.1. 1.1\n \u0661.\u0661 " + "1" * 5000, None),

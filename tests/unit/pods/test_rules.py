@@ -29,6 +29,7 @@ def pod(deleted_ago=None, owner=None, **status):
         (pod(phase="Failed", owner=("apps/v1", "ReplicaSet", False)), None),
         (pod(phase="Failed", owner=("example.com/v1", "ReplicaSet", True)), None),
         (pod(phase="Failed", owner=("batch/v1", "Job", True)), None),
+        (pod(phase="Failed", reason="UnexpectedAdmissionError", owner=("batch/v1", "Job", True)), None),
     ],
 )
 def test_which_pods_are_dead(obj, rule):

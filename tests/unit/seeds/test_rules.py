@@ -45,10 +45,10 @@ BOTH_FALSE = {"Healthy": "False", "Applied": "False"}
     ("resource", "reason", "message"),
     [
         (component({"Applied": "True"}), "MissingManagedResourceCondition", MISSING),
-        (component(BOTH_FALSE), "AppliedReason", "Applied words"),  # 11
-        (component(BOTH_FALSE, observed=0), "OutdatedStatus", OUTDATED),  # 12
-        (component({"Applied": "True", "Healthy": "Unknown"}), "HealthyReason", "Healthy words"),  # 13
-        (component(FINE | {"Progressing": "True"}), "ProgressingReason", "Progressing words"),  # 14
+        (component(BOTH_FALSE), "AppliedReason", "Applied words"),
+        (component(BOTH_FALSE, observed=0), "OutdatedStatus", OUTDATED),
+        (component({"Applied": "True", "Healthy": "Unknown"}), "HealthyReason", "Healthy words"),
+        (component(FINE | {"Progressing": "True"}), "ProgressingReason", "Progressing words"),
         (component(FINE | {"Progressing": "Unknown"}), "ProgressingReason", "Progressing words"),
         (component(FINE | {"Applied": "Unknown"}), "AppliedReason", "Applied words"),
         (component(BOTH_FALSE, observed=0, reason="ApplyFailed"), "ApplyFailed", "Applied words"),
@@ -67,7 +67,7 @@ def test_the_first_fault_of_the_first_failing_component_decides(resource, reason
     ("resources", "source"),
     [
         ([component(FINE)], "1 ManagedResource with a class"),
-        ([component(FINE), component(BOTH_FALSE, spec={})], "1 ManagedResource with a class"),  # 15
+        ([component(FINE), component(BOTH_FALSE, spec={})], "1 ManagedResource with a class"),
         ([component(dict.fromkeys(FINE, "Progressing"))], "1 ManagedResource with a class"),
         ([], "0 ManagedResources with a class: is this the right cluster, and are these the right namespaces?"),
     ],
@@ -80,20 +80,20 @@ def test_without_a_fault_the_seed_is_healthy(resources, source):
     ("before", "health", "threshold", "status"),
     [
         (seed(stored("True")), FAILING, 0, "False"),
-        (seed(stored("True")), FAILING, 60, "Progressing"),  # 4
-        (seed(stored("Progressing", 30)), FAILING, 60, "Progressing"),  # 5
-        (seed(stored("Progressing", 90)), FAILING, 60, "False"),  # 5
+        (seed(stored("True")), FAILING, 60, "Progressing"),
+        (seed(stored("Progressing", 30)), FAILING, 60, "Progressing"),
+        (seed(stored("Progressing", 90)), FAILING, 60, "False"),
         (seed(stored("Progressing", 60)), FAILING, 60, "Progressing"),
         (seed(stored("Progressing", 0)), FAILING, 0, "False"),
         (seed(stored("Progressing", 90), operation_age=59), FAILING, 60, "Progressing"),
         (seed(stored("Progressing", 90, reason="bar")), FAILING, 60, "False"),
-        (seed(stored("False"), operation_age=59), FAILING, 60, "Progressing"),  # 6
-        (seed(stored("False"), operation_age=61), FAILING, 60, "False"),  # 6
+        (seed(stored("False"), operation_age=59), FAILING, 60, "Progressing"),
+        (seed(stored("False"), operation_age=61), FAILING, 60, "False"),
         (seed(stored("False"), operation_age=59, state="Error"), FAILING, 60, "False"),
-        (seed(stored("False", reason="bar")), FAILING, 60, "Progressing"),  # 7
+        (seed(stored("False", reason="bar")), FAILING, 60, "Progressing"),
         (seed(stored("False", reason="bar")), FAILING, 0, "False"),
-        (seed(stored("False", 1, message="other")), FAILING, 60, "False"),  # 8
-        (seed(operation_age=1), FAILING, 60, "False"),  # 9
+        (seed(stored("False", 1, message="other")), FAILING, 60, "False"),
+        (seed(operation_age=1), FAILING, 60, "False"),
         (seed(stored("Unknown"), operation_age=1), FAILING, 60, "False"),
         (seed(stored("False")), HEALTHY, 60, "True"),
         (seed(stored("True")), UNREADABLE, 60, "Unknown"),

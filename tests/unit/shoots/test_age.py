@@ -43,5 +43,6 @@ def test_which_shoots_are_stale(obj, delete, due):
 )
 def test_each_stage_lasts_its_full_time(marks_ago, stage, starts):
     marks = {mark: format_time(NOW - ago) for mark, ago in marks_ago.items()}
-    found = current_stage(shoot(10 * DAY, annotations=marks), SETTINGS, NOW)
+    spec = {"hibernation": {"enabled": HIBERNATED_AT in marks}}
+    found = current_stage(shoot(10 * DAY, annotations=marks) | {"spec": spec}, SETTINGS, NOW)
     assert (found and found.name, found and bool(found.changes)) == (stage, starts)

@@ -5,7 +5,7 @@ import pytest
 from deadhead.base.errors import InvalidInput, Permanent
 from deadhead.features.snow.bundles import given_bundles
 from deadhead.features.snow.config import load_config
-from deadhead.features.snow.render import Renderer
+from deadhead.features.snow.render import Renderer, misfit
 from deadhead.kube.objects import dig
 from tests.snow_files import CP, DNI, EXTERNAL_ETCD, GROUP, RANGE, STATIC, Live, bottlerocket, bundles_file, edited
 
@@ -285,3 +285,14 @@ def test_the_objects_of_a_namesake_in_another_namespace_are_not_taken_over():
     live[0]["metadata"]["labels"]["cluster.anywhere.eks.amazonaws.com/cluster-namespace"] = "bank"
     with pytest.raises(Permanent, match="in namespace bank"):
         render(live=live)
+
+
+@pytest.mark.parametrize(("edits", "taints"), [({}, None), ({f"cluster.{CP}.taints": []}, [])])
+def test_no_taints_is_not_the_same_as_the_default_ones(edits, taints):
+    assert kubeadm(render(edits))[0]["initConfiguration"]["nodeRegistration"].get("taints") == taints
+
+
+@pytest.mark.parametrize(("version", "warned"), [("v0.19.11", False), ("v0.20.0", True), ("v1.0.0-dev", True)])
+def test_a_later_release_gets_a_warning(version, warned):
+    config = load_config(edited({"cluster.eksaVersion": version}))
+    assert (version in (misfit(config, given_bundles(bundles_file())) or "")) == warned

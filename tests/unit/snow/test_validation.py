@@ -288,3 +288,8 @@ def test_any_value_in_any_field_gets_a_verdict_and_never_a_crash(path, value):
         assert str(refusal)
     else:
         assert all(each.object and each.field and each.message for each in found)
+
+
+def test_an_unknown_key_of_a_cluster_is_an_error():
+    [found] = problems({"cluster.externalEtcdConfig": {"count": 3}})
+    assert found.field == "spec.externalEtcdConfig" and "did you mean externalEtcdConfiguration?" in found.message

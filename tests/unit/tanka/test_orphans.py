@@ -3,9 +3,9 @@ import pytest
 from deadhead.base.errors import InvalidInput
 from deadhead.features.tanka.desired import Desired
 from deadhead.features.tanka.orphans import Rule, is_mass_deletion
-from deadhead.features.tanka.ownership import LAST_APPLIED
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource
+from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.schema.policy.environments import Environments
 from tests.environments import KINDS, manifest
 

@@ -9,11 +9,12 @@ from dataclasses import replace
 from deadhead.base.errors import Conflict, Gone, Permanent
 from deadhead.base.times import parse_time
 from deadhead.features.shoots import rules
+from deadhead.features.shoots.gardener import key_rotation
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
 from deadhead.features.shoots.rules import SHOOT
-from deadhead.features.shoots.stages import current_stage, staged
-from deadhead.kube.objects import terminating
+from deadhead.features.shoots.stages import HIBERNATED_AT, current_stage, staged
+from deadhead.kube.objects import annotations, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.shoots import RetireParams
@@ -24,7 +25,7 @@ from workers.deletion.find import keep_asleep
 from workers.deletion.verify import not_gone_yet
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, step
+from workers.engine.step import Continue, Done, Next, RequeueAfter, step
 from workers.guard import WriteDenied
 
 
@@ -62,6 +63,10 @@ def stage(ctx: Context[Retirement]) -> Next:
     if not (current := current_stage(shoot, switched_on(ctx.policy.shoots), ctx.now())):
         return Continue()
     if current.changes:
+        if ctx.job.refused and ctx.data.refusal:
+            raise Permanent(ctx.data.refusal)
+        if "spec" in current.changes and (busy := key_rotation(shoot, ctx.now())):
+            return ctx.kept(shoot, busy)
         why = replace(why, reason=ctx.data.kyma.explain(why.reason)) if ctx.data.kyma else why
         ctx.data.staging = True  # A patch whose answer is lost may have worked.
         if kept := kyma.begin_stage(ctx, shoot, current.name, current.changes, why):
@@ -123,11 +128,14 @@ def wait(ctx: Context[Retirement]) -> Next:
 
 @step("shoot.withdraw", Retirement)
 def withdraw(ctx: Context[Retirement]) -> Next:
-    """A parked job may be retried, so its stages and its approval stay."""
+    """A job that only ran out of attempts keeps its stages. A parked one keeps its approval, as it may be retried."""
     shoot = ctx.cluster.get(SHOOT, ctx.event.namespace, ctx.event.name or "")
     if shoot and ctx.event.uid in (None, shoot["metadata"]["uid"]):
-        for_good = ctx.job.closing is not State.PARKED
-        take_back(ctx, shoot, Verdict(False, f"job.{ctx.job.closing}", ctx.job.reason), stages=for_good)
+        for_good, why = ctx.job.closing is not State.PARKED, Verdict(False, f"job.{ctx.job.closing}", ctx.job.reason)
+        if ctx.job.refused and HIBERNATED_AT in annotations(shoot):
+            ctx.data.refusal = f"{why.reason}; its stages are taken back, and `deadhead retry` starts them again"
+        if busy := take_back(ctx, shoot, why, stages=for_good or ctx.job.refused):
+            return RequeueAfter(problem=busy.reason)
         if for_good and not ctx.guard.dry_run:
             ctx.blobs.approvals.drop(shoot["metadata"]["uid"])
             if (work := kyma.recall(ctx)) and work.finished:

@@ -45,7 +45,8 @@ def shoot_or_outline(ctx: Context[Retirement]) -> Obj | Done:
     if not (isinstance(found, Done) and found.result and (work := recall(ctx)) and not work.finished):
         return departed(ctx, found)
     if found.result.outcome is Outcome.GONE:
-        return work.shoot | {"metadata": work.shoot["metadata"] | {"deletionTimestamp": format_time(work.since)}}
+        gone = {"deletionTimestamp": format_time(work.since), "resourceVersion": "gone"}
+        return work.shoot | {"metadata": work.shoot["metadata"] | gone}
     # What is left in Kyma may stand for the newcomer now.
     return ctx.done(Outcome.REPLACED, f"{found.result.reason}; {work.describe(Phase.NEW, Phase.RUNNING, Phase.FAILED)}")
 

@@ -1,10 +1,12 @@
 """What every step of shoot.retire does first: read the shoot and decide again, taking back our marks if it stays."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic import Field
 
 from deadhead.features import shoots
+from deadhead.features.shoots.gardener import migration
 from deadhead.features.shoots.kyma.marks import routing
 from deadhead.features.shoots.kyma.records import Deprovisioning
 from deadhead.features.shoots.rules import SHOOT, withdrawal
@@ -26,6 +28,8 @@ class Retirement(StepData):
     why: str = "seen gone"
     staging: bool = False
     """A stage has been begun, and is still to be announced."""
+    refusal: str = ""
+    """Why its stages were taken back. They do not start again until someone asks for this very shoot."""
     asked: bool | None = None
     since: float | None = None
 
@@ -52,6 +56,9 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
     assert verdict, "every shoot gets a verdict"
     if not verdict.delete:
         return spare(ctx, shoot, verdict)
+    if not terminating(shoot) and (busy := migration(shoot, ctx.now())):
+        take_back(ctx, shoot, busy, stages=False)
+        return ctx.kept(shoot, busy)
     ctx.data.why = verdict.reason
     return Stale(shoot, verdict)
 
@@ -69,7 +76,8 @@ def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Done:
     """Leaves the shoot as it was before we touched it."""
     if isinstance(shoot, Done):
         return shoot
-    take_back(ctx, shoot, why, stages=True)
+    if busy := take_back(ctx, shoot, why, stages=True):
+        why = replace(busy, reason=f"{why.reason}; {busy.reason}")
     return ctx.kept(shoot, why)
 
 
@@ -78,11 +86,14 @@ def departed(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
     return ctx.done(Outcome.DELETED, ctx.data.why) if isinstance(shoot, Done) and ctx.data.asked else shoot
 
 
-def take_back(ctx: Context[Retirement], shoot: Obj, why: Verdict, *, stages: bool) -> None:
-    """Withdraws our confirmation and, with `stages`, our warning and hibernation."""
+def take_back(ctx: Context[Retirement], shoot: Obj, why: Verdict, *, stages: bool) -> Verdict | None:
+    """Withdraws our confirmation and, with `stages`, our warning and hibernation. Says why, if that must wait."""
     if terminating(shoot) or ctx.guard.dry_run:
-        return
+        return None
     if changes := withdrawal(shoot):
         shoot = ctx.guard.undo(ctx.cluster, SHOOT, shoot, changes, "withdraw", why)
-    if stages and (changes := unstaging(shoot, ctx.now())):
+    if stages and (changes := unstaging(shoot, ctx.policy.shoots, ctx.now())):
+        if "spec" in changes and (busy := migration(shoot, ctx.now())):
+            return replace(busy, reason=f"still hibernated: {busy.reason}")
         ctx.guard.undo(ctx.cluster, SHOOT, shoot, changes, "unstage", why)
+    return None

@@ -1,17 +1,14 @@
 """environment.apply and environment.prune: make a cluster match what Tanka has rendered."""
 
-from deadhead.base.times import MINUTE
 from deadhead.schema.results import Outcome
 from workers.chains.tanka.applying import apply_all, preview, unapplied
 from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options, stale_plan
-from workers.chains.tanka.pruning import Pruning
+from workers.chains.tanka.pruning import STUCK_AFTER, Pruning
 from workers.deletion import nothing_leaving, nothing_to_delete
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next, step
-
-STUCK_AFTER = 2 * MINUTE
 
 
 @step("environment.apply", Progress, attempts=6)

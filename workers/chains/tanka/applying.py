@@ -1,26 +1,32 @@
 """Applies an environment's objects in order, each with a result of its own."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from deadhead.base.errors import Conflict, DeadheadError, Gone, InvalidInput, NotServed, Permanent, Transient
+from deadhead.base.errors import DeadheadError, InvalidInput, NotServed, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import counted
 from deadhead.base.times import MINUTE, format_duration
 from deadhead.features.tanka.desired import Desired, Wanted
-from deadhead.features.tanka.diff import diff
-from deadhead.features.tanka.ownership import MANAGER, taken_over
+from deadhead.features.tanka.diff import changes
+from deadhead.features.tanka.forecast import forecast
+from deadhead.features.tanka.handover import handover
+from deadhead.features.tanka.ownership import MANAGER
+from deadhead.features.tanka.refusals import Final, by_a_webhook_that_is_down, classed, in_conflict, may_cure
+from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
+from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import Progress, options
-from workers.deletion import FAILURES_BEFORE_BACKOFF, THREADS
+from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
 from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next, RequeueAfter
 from workers.guard import WriteDenied
 
 CRD_PATIENCE = MINUTE
-FORCE_HINT = "--force takes the fields over"
+SETTLING = 10
+"""Seconds after a change for which a refusal is tried again: admission sees new objects a little late."""
 
 _DESIRED = Verdict(False, "tanka.apply", "it is in the environment's manifests")
-_TAKEOVER = Verdict(False, "tanka.takeover", f"what kubectl applied client-side now belongs to {MANAGER}")
+_TAKEOVER = Verdict(False, "tanka.takeover", f"the fields that kubectl would replace or remove now belong to {MANAGER}")
 
 
 def unapplied(ctx: Context[Progress], desired: Desired) -> dict[int, Wanted]:
@@ -29,66 +35,57 @@ def unapplied(ctx: Context[Progress], desired: Desired) -> dict[int, Wanted]:
 
 
 def apply_all(ctx: Context[Progress], desired: Desired) -> Next:
-    force, data = options(ctx).force, ctx.data
+    force, data, began = options(ctx).force, ctx.data, ctx.now()
     errors: list[Transient] = []
-    refused, data.refused = set(data.refused), []
+    refused, data.refused, curable, awaited = set(data.refused), [], set[int](), False
     for position, wanted in unapplied(ctx, desired).items():
-        if position in refused or len(errors) >= FAILURES_BEFORE_BACKOFF:
+        # The rest of the apply may be what brings a webhook back.
+        if (
+            position in refused
+            or sum(not by_a_webhook_that_is_down(each) for each in errors) >= FAILURES_BEFORE_BACKOFF
+        ):
             continue
         try:
-            if _apply(ctx, wanted, force):
-                data.applied.append(position)
-            elif errors:
+            if not retry_on_conflict(partial(_apply, ctx, wanted, force)):
+                awaited = True
                 break
-            else:
-                data.refused = sorted(refused)
-                return RequeueAfter()
+            data.applied.append(position)
         except WriteDenied as denial:
             for each in unapplied(ctx, desired).values():
                 ctx.report(each.manifest, Outcome.HELD, str(denial))
             return Done(ctx.result(wanted.manifest, Outcome.HELD, str(denial)))
         except (Permanent, InvalidInput) as error:
             ctx.report(wanted.manifest, Outcome.FAILED, str(error))
-            refused.add(position)
-        except (Transient, Conflict, Gone) as error:
+            (curable if isinstance(error, Permanent) else refused).add(position)
+        except Transient as error:
             ctx.report(wanted.manifest, Outcome.FAILED, str(error))
-            errors.append(Transient(f"{describe(wanted.manifest)}: {error}", getattr(error, "retry_after", 0)))
-    data.waiting_since = 0
+            errors.append(Transient(f"{describe(wanted.manifest)}: {error}", error.retry_after))
+    data.waiting_since = data.waiting_since if awaited else 0
     if errors:
         raise errors[0]
-    if refused:
-        raise Permanent(_shortfall(ctx, len(refused), desired))
+    if awaited or (curable and began < data.changed_at + SETTLING):
+        data.refused = sorted(refused)
+        return RequeueAfter()
+    if refused or curable:
+        raise Permanent(_shortfall(ctx, len(refused | curable), desired))
     return Continue()
 
 
 def preview(ctx: Context[Progress], desired: Desired) -> Next:
-    """The dry run of `apply_all`: it only reads. The diff goes into the details."""
-
-    def read(wanted: Wanted) -> Obj | DeadheadError | None:
-        try:
-            return None if wanted.awaits_its_crd else wanted.read(ctx.cluster)
-        except (Permanent, InvalidInput) as error:
-            return error
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        found = list(pool.map(read, desired.objects))
-    force, diffs, failures = options(ctx).force, [], 0
-    for manifest, live in zip((each.manifest for each in desired.objects), found, strict=True):
-        if isinstance(live, DeadheadError):
-            ctx.report(manifest, Outcome.FAILED, str(live))
-            failures += 1
-            continue
-        change = diff(manifest, live)
-        if change.lines:
-            diffs.append({"object": describe(manifest), "lines": change.lines})
-        theirs = "; ".join(f'"{manager}" ({", ".join(paths)})' for manager, paths in change.conflicts.items())
-        if theirs and not force:
-            ctx.report(live or manifest, Outcome.FAILED, f"dry run: would conflict with {theirs}; {FORCE_HINT}")
+    """The dry run of `apply_all`: nothing is stored. The diff goes into the details."""
+    force = options(ctx).force
+    forecasts = each_of(lambda wanted: forecast(ctx.cluster, wanted, force, ctx.policy.enforcing), desired.objects)
+    changing, failures = [each.wanted.manifest for each in forecasts if each.lines], 0
+    for each in forecasts:
+        obj, refusal = each.live or each.wanted.manifest, each.refusal
+        if refusal and not any(may_cure(other, each.wanted, refusal) for other in changing):
+            ctx.report(obj, Outcome.FAILED, f"dry run: {refusal}")
             failures += 1
         else:
-            verb = "would create" if live is None else "would configure" if change.lines else "unchanged"
-            taken = f", taking over from {theirs}" if theirs else ""
-            ctx.report(live or manifest, Outcome.DONE, f"dry run: {verb}{taken}")
+            ctx.report(
+                obj, Outcome.DONE, _told(f"dry run: {', '.join([each.verb, *each.remarks])}", obj, each.warnings)
+            )
+    diffs = [{"object": describe(each.wanted.manifest), "lines": each.lines} for each in forecasts if each.lines]
     ctx.findings.details |= {"diff": diffs, "asOf": ctx.job.number}
     if failures:
         ctx.findings.errors.append(f"dry run: {_shortfall(ctx, failures, desired)}")
@@ -100,10 +97,15 @@ def _shortfall(ctx: Context[Progress], failures: int, desired: Desired) -> str:
     return f"{failures:,} of {counted(len(desired.objects), 'object')} cannot be applied{consequence}"
 
 
-def _apply(ctx: Context[Progress], wanted: Wanted, force: bool) -> bool:
+def _told(verb: str, obj: Obj, warnings: list[str]) -> str:
+    """A warning about a Secret may quote it."""
+    return verb + "".join(f"; warning: {'withheld' if is_secret(obj) else each}" for each in warnings)
+
+
+def _apply(ctx: Context[Progress], wanted: Wanted, force: bool, _again: bool) -> bool:
     """False if its CRD is applied, and the server needs a moment to serve it."""
     try:
-        resource, live = wanted.resource, wanted.read(ctx.cluster, metadata_only=True)
+        resource, live = wanted.resource, wanted.read(ctx.cluster)
     except NotServed:
         if not wanted.definition:
             raise
@@ -111,27 +113,22 @@ def _apply(ctx: Context[Progress], wanted: Wanted, force: bool) -> bool:
         return False
     if live and terminating(live):
         raise Transient(f"it is being deleted, and can be made again once it is gone; {describe_finalizers(live)}")
-    if live and (entries := taken_over(live)):
-        ctx.guard.patch(ctx.cluster, resource, live, {"metadata": {"managedFields": entries}}, _TAKEOVER)
+    handed = handover(wanted.manifest, live)
+    if handed.conflicts and not force:
+        raise in_conflict(handed.conflicts)
+    if live and handed.managed_fields:
+        first = handed.emptied | {"metadata": {"managedFields": handed.managed_fields}}
+        ctx.guard.patch(ctx.cluster, resource, live, first, _TAKEOVER)
     try:
-        applied = ctx.guard.apply(ctx.cluster, resource, wanted.manifest, _DESIRED, MANAGER, force)
-    except (Conflict, Gone, Transient) as error:
-        raise _classed(error, wanted.manifest) from None
+        with collect_warnings() as warnings:
+            applied = ctx.guard.apply(ctx.cluster, resource, handed.manifest, _DESIRED, MANAGER, force)
+    except DeadheadError as error:
+        raise classed(error, wanted) from None
+    verb = "created" if live is None else "configured" if changes(live, applied) else "unchanged"
     ctx.data.created += live is None
-    same = live and applied["metadata"].get("resourceVersion") == live["metadata"].get("resourceVersion")
-    ctx.report(applied, Outcome.DONE, "created" if live is None else "unchanged" if same else "configured")
+    ctx.data.changed_at = ctx.data.changed_at if verb == "unchanged" else ctx.now()
+    ctx.report(applied, Outcome.DONE, _told(verb, applied, warnings))
     return True
-
-
-def _classed(error: DeadheadError, manifest: Obj) -> DeadheadError:
-    """Three refusals of an apply are final, though their status says otherwise."""
-    if isinstance(error, Gone):
-        return Permanent(f"namespace {manifest['metadata'].get('namespace')} does not exist")
-    if isinstance(error, Conflict) and "Apply failed with" in str(error):
-        return Permanent(f"{' '.join(str(error).split())}; {FORCE_HINT}")
-    if isinstance(error, Conflict) and "resourceVersion" in manifest["metadata"]:
-        return Permanent(f"{error}; take metadata.resourceVersion out of the manifest")
-    return Permanent(str(error)) if "failed to create typed patch object" in str(error) else error
 
 
 def _require_progress(ctx: Context[Progress], definition: Obj, manifest: Obj) -> None:
@@ -140,7 +137,7 @@ def _require_progress(ctx: Context[Progress], definition: Obj, manifest: Obj) ->
     if live is None or not any(each["name"] == version and each["served"] for each in live["spec"]["versions"]):
         raise Permanent(f"{manifest['kind']} is not served in {manifest['apiVersion']}: see {describe(definition)}")
     if (names := condition(live, "NamesAccepted")) and names["status"] == "False":
-        raise Permanent(f"{describe(definition)} is not established: {names.get('message')}")
+        raise Final(f"{describe(definition)} is not established: {names.get('message')}")
     ctx.data.waiting_since = ctx.data.waiting_since or ctx.now()
     if ctx.now() - ctx.data.waiting_since > CRD_PATIENCE:
-        raise Permanent(f"{describe(definition)} is not served after {format_duration(CRD_PATIENCE)}")
+        raise Final(f"{describe(definition)} is not served after {format_duration(CRD_PATIENCE)}")

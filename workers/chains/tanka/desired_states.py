@@ -19,8 +19,9 @@ class Progress(Batch):
     applied: list[int] = Field(default=[])
     """The positions of the objects that are done, so that a later attempt goes on with the rest."""
     refused: list[int] = Field(default=[])
-    """Those that are not tried again while we only wait for a CRD."""
+    """Those that are not tried again while we wait for others."""
     waiting_since: float = 0
+    changed_at: float = 0
     created: int = 0
     going: list[str] | None = None
     """Once the orphans are found: their UIDs, and those of what the garbage collector will take with them."""

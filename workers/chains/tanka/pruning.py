@@ -1,21 +1,26 @@
 """Decides which of an environment's orphans are deleted, once for all of them and again just before each."""
 
 from deadhead.base.errors import Permanent, Transient
+from deadhead.base.times import MINUTE, parse_time
 from deadhead.features.tanka.desired import defined_by, is_a
-from deadhead.features.tanka.order import apply_order
+from deadhead.features.tanka.order import apply_order, stage
 from deadhead.features.tanka.orphans import Rule, dependants, holds_others, is_mass_deletion
 from deadhead.features.tanka.search import Found, owners_above, search
 from deadhead.fleet.batch import Candidate
 from deadhead.fleet.contents import contents
-from deadhead.fleet.protection import objection
+from deadhead.fleet.protection import objection, unidentified
 from deadhead.kube.objects import CRD, Obj, Resource, cache_key, describe, describe_finalizers, terminating
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options
 from workers.deletion.delete import remove
+from workers.deletion.verify import still_there
 from workers.engine.context import Context
-from workers.engine.step import Done, Next, Refused
+from workers.engine.step import Continue, Done, Next, Refused, RequeueAfter
 from workers.guard import WriteDenied
+
+STUCK_AFTER = 2 * MINUTE
+LONGEST_PAUSE = 2
 
 
 class Pruning:
@@ -24,6 +29,7 @@ class Pruning:
         desired, self.discovery = desired_state(ctx)
         self.rule = Rule(desired, switched_on(ctx.policy.environments), self.options.everywhere)
         self.going: set[str] = set(ctx.data.going or ())
+        self._terminating: list[Candidate] = []
         self.owning: dict[str, Obj] = {}
         """The UIDs of those that own something that must stay, directly or not, each with one such object."""
 
@@ -42,7 +48,8 @@ class Pruning:
                 ctx.report(each.obj, Outcome.KEPT, "an orphan, kept without --allow-mass-delete")
             problem = f"{len(orphans):,} of the environment's {size:,} objects would be deleted, which is over half"
             raise Refused(f"nothing is pruned: {problem}; check the manifests, or give --allow-mass-delete")
-        return orphans
+        ctx.data.leaving = [each for each in self._terminating if orphans and stage(each.obj) > stage(orphans[-1].obj)]
+        return self._unless_barred(orphans)
 
     def show(self, orphans: list[Candidate]) -> Done:
         """The dry run. The guard has the last word on each."""
@@ -55,9 +62,36 @@ class Pruning:
         return Done()
 
     def delete(self) -> Next:
-        if not self.ctx.request.superseded(deleting=True):
-            self._search()  # The job may have waited, and an orphan shows no sign of having become an owner.
-        return remove(self.ctx, self._judge_again, in_order=True, reread=True)
+        """Each stage is gone before the next is touched: an object's finalizer may need its operator."""
+        ctx, data, searched = self.ctx, self.ctx.data, False
+        data.leaving = [each for each in data.leaving if still_there(ctx, each)]
+        data.candidates = self._unless_barred(data.candidates)
+        while data.candidates:
+            current = stage(data.candidates[0].obj)
+            if any(stage(each.obj) > current for each in data.leaving):
+                return RequeueAfter(min(0.25 * (ctx.job.polls + 1), LONGEST_PAUSE))
+            if not (searched or ctx.request.superseded(deleting=True)):
+                self._search()  # The job may have waited, and an orphan shows no sign of having become an owner.
+            later, searched = [each for each in data.candidates if stage(each.obj) != current], True
+            data.candidates = [each for each in data.candidates if stage(each.obj) == current]
+            try:
+                outcome = remove(ctx, self._judge_again, in_order=True, reread=True)
+            finally:
+                data.candidates += later
+            if isinstance(outcome, Done) and outcome.result:
+                for each in later:
+                    ctx.report(each.obj, Outcome.HELD, outcome.result.reason)
+                return outcome
+        return Continue()
+
+    def _unless_barred(self, orphans: list[Candidate]) -> list[Candidate]:
+        """Those of a later stage than one that is stuck are reported, and left out."""
+        stuck = [each.obj for each in self.ctx.data.leaving if self.ctx.now() - each.deleted_at >= STUCK_AFTER]
+        if not (first := max(stuck, key=stage, default=None)):
+            return orphans
+        for each in (each for each in orphans if stage(each.obj) < stage(first)):
+            self.ctx.report(each.obj, Outcome.KEPT, f"an orphan that {describe(first)}, which is stuck, may still need")
+        return [each for each in orphans if stage(each.obj) >= stage(first)]
 
     def _search(self) -> Found:
         cluster = self.ctx.cluster
@@ -65,7 +99,7 @@ class Pruning:
         undesired = [(obj, verdict) for _, obj in found.labelled if (verdict := self.rule.judge(obj))]
         if self.ctx.data.candidates or any(verdict.delete for _, verdict in undesired):
             staying = [*found.desired, *(obj for obj, _ in undesired if self._protection(obj))]
-            self.owning = owners_above(cluster, self.discovery, staying)
+            self.owning = owners_above(cluster, staying)
         return found
 
     def _protection(self, obj: Obj) -> Verdict | None:
@@ -104,7 +138,9 @@ class Pruning:
                 ctx.report(obj, Outcome.KEPT, verdict.reason)
             elif terminating(obj):
                 ctx.report(obj, Outcome.DELETING, f"an orphan that is being deleted; {describe_finalizers(obj)}")
-            elif obstacle := self._protection(obj) or self._ownership(obj):
+                since = parse_time(obj["metadata"]["deletionTimestamp"]) or ctx.now()
+                self._terminating.append(Candidate(resource, obj, verdict, since))
+            elif obstacle := self._protection(obj) or unidentified(obj) or self._ownership(obj):
                 ctx.report(obj, Outcome.KEPT, obstacle.reason)
             elif shown is not None and uid not in shown:
                 ctx.report(obj, Outcome.KEPT, "an orphan that was not in the confirmed plan")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.expiry.ttl.claims import CLAIM, Context
+from deadhead.features.expiry.ttl.copies import Original
 from deadhead.kube.objects import (
     Obj,
     Resource,
     annotations,
-    controller,
     describe_finalizers,
     terminating,
 )
@@ -27,8 +27,6 @@ NOTIFIED_FOR = "deadhead.io/notified-for"
 BY_DATE = "ttl.expires"
 BY_RULE = "ttl.rule."
 
-_COPIED_FROM = {("apps/v1", "ReplicaSet"): "Deployment", ("discovery.k8s.io/v1", "EndpointSlice"): "Endpoints"}
-
 
 @dataclass(frozen=True)
 class _Limit:
@@ -37,12 +35,14 @@ class _Limit:
     at: float = math.inf
 
 
-def judge_expiry(obj: Obj, resource: Resource, settings: Ttl, context: Context, now: float) -> Verdict | None:
+def judge_expiry(
+    obj: Obj, resource: Resource, settings: Ttl, context: Context, original: Original, now: float
+) -> Verdict | None:
     """None for an object that has no TTL or expiry, or that the lists leave out."""
     metadata = obj["metadata"]
     if not settings.covers_namespace(metadata.get("namespace") or metadata["name"]):
         return None
-    limits = sorted(_limits(obj, resource, settings, context), key=lambda limit: limit.at)
+    limits = sorted(_limits(obj, resource, settings, context, original), key=lambda limit: limit.at)
     if not limits:
         return None
     if terminating(obj):
@@ -65,14 +65,12 @@ def needs_context(resource: Resource, settings: Ttl) -> bool:
     return str(resource) == str(CLAIM) and any(rule.reads_context for rule in settings.rules_for(CLAIM.plural))
 
 
-def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> Iterator[_Limit]:
-    marks, owner = annotations(obj), controller(obj)
-    ttl, expires = marks.get(TTL), marks.get(EXPIRES)
-    copied = owner and owner.get("kind") == _COPIED_FROM.get((resource.api_version, resource.kind))
-    if owner and copied and (ttl or expires):
-        # The copy stays when the original is extended or removed.
-        yield _Limit("ttl.copied", f"its annotations are copies, and it goes with {owner['kind']} {owner.get('name')}")
-        return
+def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context, original: Original) -> Iterator[_Limit]:
+    ttl, expires = annotations(obj).get(TTL), annotations(obj).get(EXPIRES)
+    for key in (key for key, value in ((TTL, ttl), (EXPIRES, expires)) if value):
+        if source := original(obj, key):
+            yield _Limit("ttl.copied", f"its {key} counts as a copy from {source}")
+            return
     if ttl:
         yield _by_age(obj, settings, ttl, "ttl.annotation", f"{TTL} is")
     elif limit := _by_rule(obj, resource, settings, context):

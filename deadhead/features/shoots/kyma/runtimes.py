@@ -35,9 +35,9 @@ def deletion_progress(runtime: Obj | None, uid: str) -> Progress:
         for each in dig(runtime, "status", "conditions") or ()
         if each.get("status") == "False" and each.get("lastTransitionTime", "") >= deleted_at
     ]
-    if state == "Failed" and complaints:
-        return Progress(Phase.FAILED, shorten("; ".join(complaints)))
-    return Progress(Phase.RUNNING, f"state {state or 'unknown'}, {describe_finalizers(runtime)}")
+    # Its manager keeps trying, so Failed is not the end.
+    words = [f"state {state or 'unknown'}, {describe_finalizers(runtime)}", *(complaints if state == "Failed" else ())]
+    return Progress(Phase.RUNNING, shorten("; ".join(words)))
 
 
 def _could_be_a_name(runtime_id: str) -> bool:

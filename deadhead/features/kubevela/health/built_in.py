@@ -1,54 +1,17 @@
-"""One object's health: KubeVela's codes and rules, and Argo's rules where KubeVela only ever says Healthy."""
+"""The health of Kubernetes' own kinds: KubeVela's rules, and Argo's where KubeVela only ever says Healthy."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Callable
 
 import orjson
 
-from deadhead.base.text import shorten
-from deadhead.features.kubevela.entries import type_of
-from deadhead.kube.objects import Obj, annotations, condition, dig, terminating
+from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, as_stated, progressing, true_condition
+from deadhead.kube.objects import Obj, annotations, condition, dig
 
-
-class Code(StrEnum):
-    """From best to worst."""
-
-    HEALTHY = "Healthy"
-    PROGRESSING = "Progressing"
-    UNKNOWN = "UnKnown"
-    UNHEALTHY = "UnHealthy"
-
-
-@dataclass(frozen=True)
-class Health:
-    code: Code
-    reason: str | None = None
-    message: str | None = None
-
-    def to_json(self) -> Obj:
-        reason, message = (shorten(str(text or "")) for text in (self.reason, self.message))
-        return {"statusCode": self.code.value, "reason": reason, "message": message}
-
-
-HEALTHY = Health(Code.HEALTHY)
-
-_ARGO_HOOK = "argocd.argoproj.io/hook-finalizer"
+_AUTOSCALER_RESTS = ("ScalingDisabled", "BackoffDownscale", "BackoffUpscale", "BackoffBoth")
 _AUTOSCALER_FAILURES = {
     "AbleToScale": ("FailedGetScale", "FailedUpdateScale"),
     "ScalingActive": ("FailedGetResourceMetric", "InvalidSelector"),
 }
-
-
-def health_of(obj: Obj) -> Health:
-    if terminating(obj) and _ARGO_HOOK not in (obj["metadata"].get("finalizers") or ()):
-        return _progressing("Pending deletion")
-    rule = HEALTH_RULES.get(type_of(obj))
-    return rule(obj) if rule else HEALTHY
-
-
-def worst(codes: Iterable[str]) -> str:
-    return max(map(Code, set(codes)), key=list(Code).index, default=Code.HEALTHY).value
 
 
 def count(obj: Obj, field: str) -> int:
@@ -60,19 +23,6 @@ def desired_replicas(obj: Obj) -> int:
     return 1 if replicas is None else int(replicas)
 
 
-def true_condition(obj: Obj, kind: str) -> Obj | None:
-    found = condition(obj, kind)
-    return found if found and found.get("status") == "True" else None
-
-
-def _progressing(message: str | None) -> Health:
-    return Health(Code.PROGRESSING, message=message)
-
-
-def _as_stated(code: Code, source: Obj) -> Health:
-    return Health(code, source.get("reason"), source.get("message"))
-
-
 def _unobserved(obj: Obj) -> bool:
     return bool(obj["metadata"].get("generation", 0) > count(obj, "observedGeneration"))
 
@@ -81,11 +31,11 @@ def _short_of(obj: Obj, wanted: int, **fields: str) -> Health | None:
     """Progressing, by the first of the status `fields` that is below `wanted`."""
     for field, what in fields.items():
         if count(obj, field) < wanted:
-            return _progressing(f"Waiting for rollout to finish: {count(obj, field)} out of {wanted} {what}...")
+            return progressing(f"Waiting for rollout to finish: {count(obj, field)} out of {wanted} {what}...")
     return None
 
 
-_UNOBSERVED = _progressing("Waiting for rollout to finish: the latest generation has not been observed")
+_UNOBSERVED = progressing("Waiting for rollout to finish: the latest generation has not been observed")
 
 
 def _pod(pod: Obj) -> Health:
@@ -94,20 +44,20 @@ def _pod(pod: Obj) -> Health:
     for container in containers if restarts == "Always" else ():
         reason = dig(container, "state", "waiting", "reason") or ""
         if reason.startswith("Err") or reason.endswith(("Error", "BackOff")):
-            return _as_stated(Code.UNHEALTHY, container["state"]["waiting"])
+            return as_stated(Code.UNHEALTHY, container["state"]["waiting"])
     match phase, restarts:
         case "Succeeded", _:
-            return _as_stated(Code.HEALTHY, status)
+            return as_stated(Code.HEALTHY, status)
         case "Pending", _:
-            return _progressing(status.get("message"))
+            return progressing(status.get("message"))
         case "Failed", _:
             return Health(Code.UNHEALTHY, message=status.get("message") or _why_it_failed(status))
         case "Running", "Always" if true_condition(pod, "Ready"):
             return Health(Code.HEALTHY, "all containers are ready")
         case "Running", "Always" if any(dig(each, "lastState", "terminated") is not None for each in containers):
-            return _as_stated(Code.UNHEALTHY, status)
+            return as_stated(Code.UNHEALTHY, status)
         case "Running", "Always" | "OnFailure" | "Never":
-            return _as_stated(Code.PROGRESSING, status)
+            return as_stated(Code.PROGRESSING, status)
     return Health(Code.UNKNOWN, phase, status.get("message"))
 
 
@@ -123,11 +73,11 @@ def _why_it_failed(status: Obj) -> str:
 
 def _replica_set(obj: Obj) -> Health:
     if _unobserved(obj):
-        return _progressing(  # Upstream's words, slip and all.
+        return progressing(  # Upstream's words, slip and all.
             "Waiting for rollout to finish: observed replica set generation less then desired generation"
         )
     if failure := true_condition(obj, "ReplicaFailure"):
-        return _as_stated(Code.UNHEALTHY, failure)
+        return as_stated(Code.UNHEALTHY, failure)
     wanted = dig(obj, "spec", "replicas") or 0
     return _short_of(obj, wanted, availableReplicas="new replicas are available") or HEALTHY
 
@@ -138,12 +88,12 @@ def _deployment(obj: Obj) -> Health:
     if _unobserved(obj):
         return _UNOBSERVED
     if (progress := condition(obj, "Progressing")) and progress.get("reason") == "ProgressDeadlineExceeded":
-        return _as_stated(Code.UNHEALTHY, progress)
+        return as_stated(Code.UNHEALTHY, progress)
     if waiting := _short_of(obj, desired_replicas(obj), updatedReplicas="replicas are updated"):
         return waiting
     updated = count(obj, "updatedReplicas")
     if (old := count(obj, "replicas") - updated) > 0:
-        return _progressing(f"Waiting for rollout to finish: {old} old replicas are still there...")
+        return progressing(f"Waiting for rollout to finish: {old} old replicas are still there...")
     return _short_of(obj, updated, availableReplicas="updated replicas are available") or HEALTHY
 
 
@@ -158,7 +108,7 @@ def _stateful_set(obj: Obj) -> Health:
         return _short_of(obj, wanted, updatedReplicas="pods are updated") or HEALTHY
     revision = dig(obj, "status", "updateRevision")
     if strategy.get("type") != "OnDelete" and revision != dig(obj, "status", "currentRevision"):
-        return _progressing(f"Waiting for rollout to finish: not every pod is at revision {revision}...")
+        return progressing(f"Waiting for rollout to finish: not every pod is at revision {revision}...")
     return HEALTHY
 
 
@@ -174,7 +124,7 @@ def _daemon_set(obj: Obj) -> Health:
 
 def _job(obj: Obj) -> Health:
     if failed := true_condition(obj, "Failed"):
-        return _as_stated(Code.UNHEALTHY, failed)
+        return as_stated(Code.UNHEALTHY, failed)
     if suspended := true_condition(obj, "Suspended"):
         return Health(Code.PROGRESSING, "Suspended", suspended.get("message"))
     return HEALTHY if true_condition(obj, "Complete") else Health(Code.PROGRESSING)
@@ -195,43 +145,34 @@ def _claim(obj: Obj) -> Health:
 
 def _autoscaler(obj: Obj) -> Health:
     in_v1 = annotations(obj).get("autoscaling.alpha.kubernetes.io/conditions")
-    for each in dig(obj, "status", "conditions") or orjson.loads(in_v1 or "[]"):
-        if each.get("reason") in _AUTOSCALER_FAILURES.get(each.get("type"), ()):
-            return _as_stated(Code.UNHEALTHY, each)
+    conditions = dig(obj, "status", "conditions") or orjson.loads(in_v1 or "[]")
+    for each in conditions:
+        # A workload that is scaled to zero switches its autoscaler off, which is no fault.
+        failing = each.get("status") == "False" and each.get("reason") not in _AUTOSCALER_RESTS
+        if each.get("type") in _AUTOSCALER_FAILURES and (
+            failing or each.get("reason") in _AUTOSCALER_FAILURES[each["type"]]
+        ):
+            return as_stated(Code.UNHEALTHY, each)
+    for each in conditions:
         if each.get("type") in ("AbleToScale", "ScalingLimited") and each.get("status") == "True":
-            return _as_stated(Code.HEALTHY, each)
-    return _progressing("Waiting to autoscale")
+            return as_stated(Code.HEALTHY, each)
+    return progressing("Waiting to autoscale")
 
 
 def _api_service(obj: Obj) -> Health:
     code = Code.HEALTHY if true_condition(obj, "Available") else Code.PROGRESSING
-    return _as_stated(code, condition(obj, "Available") or {})
+    return as_stated(code, condition(obj, "Available") or {})
 
 
-def _workflow(obj: Obj) -> Health:
-    codes = {
-        "Pending": Code.PROGRESSING,
-        "Running": Code.PROGRESSING,
-        "Succeeded": Code.HEALTHY,
-        "Failed": Code.UNHEALTHY,
-        "Error": Code.UNHEALTHY,
-    }
-    phase = dig(obj, "status", "phase") or "Pending"
-    return Health(codes.get(phase, Code.UNKNOWN), message=dig(obj, "status", "message"))
+def _disruption_budget(obj: Obj) -> Health:
+    """Having no pod to spare is no fault. Having too few is."""
+    failed = [each for each in dig(obj, "status", "conditions") or () if each.get("reason") == "SyncFailed"]
+    if failed or count(obj, "currentHealthy") < count(obj, "desiredHealthy"):
+        return as_stated(Code.UNHEALTHY, failed[0] if failed else condition(obj, "DisruptionAllowed") or {})
+    return HEALTHY
 
 
-def _helm_repository(obj: Obj) -> Health:
-    if not (ready := condition(obj, "Ready")):
-        return Health(Code.UNKNOWN)
-    codes = {"True": Code.HEALTHY, "Unknown": Code.PROGRESSING}
-    return Health(codes.get(ready.get("status", ""), Code.UNHEALTHY), message=ready.get("message"))
-
-
-def _helm_release(obj: Obj) -> Health:
-    return HEALTHY if true_condition(obj, "Ready") else _helm_repository(obj)
-
-
-HEALTH_RULES: dict[tuple[str, str], Callable[[Obj], Health]] = {
+BUILT_IN: dict[tuple[str, str], Callable[[Obj], Health]] = {
     ("", "Pod"): _pod,
     ("", "Service"): _service,
     ("", "PersistentVolumeClaim"): _claim,
@@ -243,7 +184,5 @@ HEALTH_RULES: dict[tuple[str, str], Callable[[Obj], Health]] = {
     ("networking.k8s.io", "Ingress"): _has_address,
     ("autoscaling", "HorizontalPodAutoscaler"): _autoscaler,
     ("apiregistration.k8s.io", "APIService"): _api_service,
-    ("argoproj.io", "Workflow"): _workflow,
-    ("helm.toolkit.fluxcd.io", "HelmRelease"): _helm_release,
-    ("source.toolkit.fluxcd.io", "HelmRepository"): _helm_repository,
+    ("policy", "PodDisruptionBudget"): _disruption_budget,
 }

@@ -1,0 +1,54 @@
+"""Whether an annotation was put on an object, or only copied to it. A copy stays when the original is extended."""
+
+import json
+from collections.abc import Callable
+
+from deadhead.base.errors import Permanent
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import POD, Obj, annotations, dig
+from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, written_together
+
+Original = Callable[[Obj, str], str | None]
+"""Given an object and one of its annotations: the object that this was copied from, if it was."""
+
+
+def live_originals(cluster: Cluster) -> Original:
+    """Reads each owner once."""
+    owners: dict[str, Obj | None] = {}
+
+    def owner_of(obj: Obj, reference: Obj) -> Obj | None:
+        if reference["uid"] not in owners:
+            try:
+                owners[reference["uid"]] = cluster.owner(obj, reference)
+            except Permanent:
+                owners[reference["uid"]] = None
+        return owners[reference["uid"]]
+
+    def original(obj: Obj, key: str) -> str | None:
+        recorded = dig(last_applied(obj), "metadata", "annotations", key) == annotations(obj)[key]
+        if another := applied_as_another(obj):
+            if recorded or written_together(obj, ("annotations", key), ("annotations", LAST_APPLIED)):
+                return another
+        elif recorded:
+            return None
+        for reference in obj["metadata"].get("ownerReferences") or ():
+            if _comes_from(owner_of(obj, reference), obj, key):
+                return f"{reference['kind']} {reference['name']}"
+        return None
+
+    return original
+
+
+def _comes_from(owner: Obj | None, obj: Obj, key: str) -> bool:
+    by_its_maker, value = written_together(obj, ("annotations", key), ("ownerReferences",)), annotations(obj)[key]
+    if owner is None:  # In doubt it stays, except that a pod's annotations come from a template.
+        return by_its_maker and obj["kind"] != POD.kind
+    # A template in the owner is meant for this object, unless this object only hands the template on.
+    handed_on = max((_spec(each.get("fieldsV1"), "f:").count(f'"f:{key}"') for each in managed_fields(obj)), default=0)
+    if _spec(owner).count(json.dumps({key: value})[1:-1]) > handed_on:
+        return False
+    return by_its_maker or annotations(owner).get(key) == value
+
+
+def _spec(obj: Obj | None, prefix: str = "") -> str:
+    return json.dumps(dig(obj, f"{prefix}spec"))

@@ -1,0 +1,30 @@
+"""Each service has a CA file of its own, so that trusting one changes nothing for another."""
+
+import pytest
+
+from deadhead.base.errors import Transient
+from deadhead.features.shoots.kyma.broker import Broker
+from deadhead.monitoring.writes import post
+from deadhead.sandbox.web import Reply, WebServer
+from deadhead.schema.policy.kyma import Kyma
+from tests.certificates import Certificate
+
+CALLS = {
+    "kyma": lambda url, ca_file: Broker(url, Kyma(ca_file=ca_file)).instances(["runtime-a"], "a"),
+    "webhook": lambda url, ca_file: post(url, ca_file, {}),
+}
+
+
+@pytest.mark.parametrize("service", CALLS)
+def test_a_service_trusts_its_own_ca_file_and_no_other(tmp_path, service):
+    own, other = Certificate(tmp_path, "own"), Certificate(tmp_path, "other")
+    tls = Certificate(tmp_path, "server", own, ["127.0.0.1"]).for_a_server()
+
+    with WebServer(lambda _: Reply(200, {"data": [], "totalCount": 0}), tls=tls) as server:
+        CALLS[service](server.url, own.file)
+        calls = len(server.calls)
+        for ca_file in (None, other.file):
+            with pytest.raises(Transient, match="certificate"):
+                CALLS[service](server.url, ca_file)
+
+    assert len(server.calls) == calls > 0
