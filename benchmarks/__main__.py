@@ -2,7 +2,7 @@
 
 import importlib
 
-for name in ("startup", "latency", "sweep", "tree", "prune", "ttl", "idle", "size", "scaling"):
+for name in ("startup", "latency", "sweep", "tree", "prune", "ttl", "idle", "size", "scaling", "fleet", "isolation"):
     case = importlib.import_module(f"benchmarks.{name}")
     print(f"\n{name}: {case.__doc__}", flush=True)
     case.main()

@@ -11,8 +11,7 @@ from benchmarks.rig import running
 from deadhead.base.errors import Transient
 from deadhead.base.processes import python
 from deadhead.base.times import parse_time
-from deadhead.features.shoots.rules import SHOOT
-from deadhead.kube.objects import POD, Obj, Resource
+from deadhead.kube.objects import POD, SHOOT, Obj, Resource
 from deadhead.sandbox.admin import EVICTED, Admin
 from deadhead.sandbox.garden import install_garden, plant_shoot
 
@@ -49,7 +48,7 @@ def main() -> None:
 
 
 def _evictions(admin: Admin) -> dict[str, list[float]]:
-    deletions = _observe(admin, POD, "DELETED")
+    deletions = observe(admin, POD, "DELETED")
     delays: dict[str, list[float]] = {"deadhead": [], "kopf": []}
     for number in range(WARM_UP + SAMPLES):
         for namespace, samples in delays.items():
@@ -63,7 +62,7 @@ def _evictions(admin: Admin) -> dict[str, list[float]]:
 
 def _first_writes(admin: Admin, rate: int) -> list[float]:
     """A creation time has whole seconds, so each second's shoots turn stale together."""
-    changes, delays = _observe(admin, SHOOT, "MODIFIED"), {}
+    changes, delays = observe(admin, SHOOT, "MODIFIED"), {}
     for number in range(SAMPLES):
         plant_shoot(admin, "garden-dev", f"s{rate}-{number}")
         time.sleep(1 / rate)
@@ -74,7 +73,7 @@ def _first_writes(admin: Admin, rate: int) -> list[float]:
     return list(delays.values())
 
 
-def _observe(admin: Admin, resource: Resource, wanted: str) -> queue.Queue[tuple[float, Obj]]:
+def observe(admin: Admin, resource: Resource, wanted: str) -> queue.Queue[tuple[float, Obj]]:
     seen: queue.Queue[tuple[float, Obj]] = queue.Queue()
     changes = admin.cluster.watch(resource, None, admin.cluster.version(resource), deadline=900, metadata_only=True)
 

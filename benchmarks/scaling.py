@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.measure import alternate, sandbox, target, timed
 from benchmarks.rig import running
 from deadhead.base.processes import wait_for
-from deadhead.features.shoots.rules import SHOOT
+from deadhead.kube.objects import SHOOT
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden

@@ -19,6 +19,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The {{ $labels.budget }} budget is spent, and deletions are held. Read `deadhead audit`.
+      - alert: DeadheadClusterBreakerTripped
+        expr: max by (budget, cluster) (deadhead_cluster_breaker_tripped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Cluster {{ $labels.cluster }} has spent its own {{ $labels.budget }} budget. Read `deadhead audit`.
       - alert: DeadheadBudgetLow
         expr: max by (budget) (deadhead_budget_left > 0) / max by (budget) (deadhead_budget_limit) < 0.2
         labels: {severity: warning}

@@ -96,8 +96,10 @@ class ThreadWorker:
         self._runtime = Runtime(follow_policy(), ledger, Chains(CHAINS))
         self._dispatcher = Dispatcher(self._runtime, Worker(name=name, slots=SLOTS, policy="", mode=""), self._send)
         self._pool, self._beaten = ThreadPoolExecutor(SLOTS), 0
+        self._runtime.clusters.start(meet=True)
         self._dispatch()
-        self._loops = [threading.Thread(target=self._repeat, args=[each]) for each in (self._take_in, self._wait)]
+        loops = self._take_in, self._wait, lambda: self._dispatcher.tend(0.05)
+        self._loops = [threading.Thread(target=self._repeat, args=[each]) for each in loops]
         for loop in self._loops:
             loop.start()
 
@@ -119,6 +121,7 @@ class ThreadWorker:
             for loop in self._loops:
                 loop.join()
             self._pool.shutdown()
+            self._runtime.clusters.stop()
             with suppress(DeadheadError):
                 self._system.ledger.workers.sign_off(self._name)
 

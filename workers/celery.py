@@ -133,7 +133,7 @@ def _log_our_way(**_: Any) -> None:
 
 @signals.worker_process_init.connect
 def _prepare_a_prefork_child(**_: Any) -> None:
-    runtime().policy.start()
+    runtime().after_fork().start(meet=True)
 
 
 @signals.worker_init.connect
@@ -151,7 +151,9 @@ def _prepare(sender: Any, **_: Any) -> None:
 
     def ready(**_: Any) -> None:
         gc.freeze()  # What was loaded stays for good, and collections during a long list need not walk it.
-        process.policy.start()
+        # Celery's loop gives up the GIL often for each message, and waits this long for it beside a busy thread.
+        sys.setswitchinterval(0.0005)
+        process.clusters.start(meet=not settings.group)
         dispatcher.start()
         log.info("worker ready", **worker.model_dump(exclude={"seen", "group", "problem", "skew"}))
 

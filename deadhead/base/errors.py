@@ -28,6 +28,17 @@ class Transient(DeadheadError):
         self.retry_after, self.status = retry_after, status
 
 
+class NoAnswer(Transient):
+    """A cluster could not be reached, or its reply did not come whole."""
+
+    def __init__(self, message: str, cluster: str, timed_out: bool) -> None:
+        super().__init__(message)
+        self.cluster, self.timed_out = cluster, timed_out
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:  # Celery pickles what a task raises.
+        return type(self), (str(self), self.cluster, self.timed_out)
+
+
 class Conflict(DeadheadError):
     """The object is no longer as we read it: read again and decide again."""
 

@@ -1,9 +1,10 @@
 """The registry of features. Each folder holds one: its rules, its clients, and its entry in the terms of `contract`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from deadhead.features import expiry, kubevela, pods, seeds, shoots, snow, tanka
-from deadhead.features.contract import Feature, Permission, View
+from deadhead.features.contract import Feature, Permission, View, Watch
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -21,6 +22,10 @@ def sweeps(snapshot: Snapshot, cluster: str) -> list[Event]:
     ]
 
 
+def watches(view: View) -> list[Watch]:
+    return [each for feature in features_on(view.policy, view.cluster) for each in feature.watches(view)]
+
+
 def permissions(view: View) -> list[Permission]:
     features = features_on(view.policy, view.cluster)
     return [replace(each, section=each.section or one.section) for one in features for each in one.permissions(view)]
@@ -32,6 +37,6 @@ def caused_by(policy: Policy, event: Event) -> list[tuple[str, str]]:
     ]
 
 
-def watched_clusters(policy: Policy) -> list[str]:
-    snapshot = Snapshot.of(policy)
-    return [cluster for cluster in policy.clusters if sweeps(snapshot, cluster)]
+def watched_clusters(policy: Policy, discovered: Iterable[str] = ()) -> list[str]:
+    snapshot, names = Snapshot(policy, {}), [*policy.named_clusters, *filter(policy.source_of, discovered)]
+    return [cluster for cluster in dict.fromkeys(names) if sweeps(snapshot, cluster)]

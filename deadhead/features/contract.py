@@ -49,10 +49,15 @@ class Watch:
     selector: str | None = None
     metadata_only: bool = False
     deletions_matter: bool = True
+    lists: bool = True
     """If not, only the list's version is needed, and the objects are left to the sweep."""
     bundle: Bundle | None = None
-    overdue: Callable[[Any], bool] | None = None
-    """Whether a change key shows work left undone. If given, the periodic list is made only while one does."""
+    overdue: Callable[[Any], bool] = lambda _: False
+    """Whether a change key shows work left undone, which calls for another list and sweep."""
+    resyncs: bool = True
+    """If not, even an explicit `watch.resync` brings a list only while work is overdue."""
+    one_of_many: bool = False
+    """A cluster has dozens of these. So it is renewed seldom, and sweeps only if it has seen something to do."""
     optional: bool = False
     """If so, the watcher is ready even while it is forbidden to watch this."""
     period: float | None = None
@@ -113,8 +118,8 @@ class Feature:
     """For requests: checks a sender's manifests, and gives the event's namespace and name, and what to store."""
 
     def acts_on(self, policy: Policy, cluster: str) -> bool:
-        own = policy.clusters_of(self.section)
-        return cluster in own or (bool(own) and cluster in self.other_clusters(policy))
+        switched_on = bool(policy.clusters_of(self.section))
+        return switched_on and (policy.covers(self.section, cluster) or cluster in self.other_clusters(policy))
 
     def scopes_on(self, snapshot: Snapshot, cluster: Cluster, errors: list[str]) -> list[Scope]:
         """API groups that did not answer are added to `errors`."""

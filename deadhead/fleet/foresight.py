@@ -48,11 +48,15 @@ def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
         for each in results
     ]
     counts, per = Counter(budgets), format_duration(policy.budget.per)
+    by_cluster = Counter(zip(budgets, (each.cluster for each in results), strict=True))
 
     def noted(result: Result, budget: str) -> Result:
-        if counts[budget] <= (limit := getattr(policy.budget, budget)):
+        limit, count, whose = getattr(policy.budget, budget), counts[budget], "the"
+        if (own := getattr(policy.budget.per_cluster, budget)) is not None and by_cluster[budget, result.cluster] > own:
+            limit, count, whose = own, by_cluster[budget, result.cluster], "its cluster's"
+        if count <= limit:
             return result
-        note = f"the {budget} budget lets {limit:,} of these {counts[budget]:,} go in {per}, and holds the rest"
+        note = f"{whose} {budget} budget lets {limit:,} of these {count:,} go in {per}, and holds the rest"
         return result.model_copy(update={"reason": f"{result.reason}; {note}"})
 
     return [noted(each, budget) if budget else each for each, budget in zip(results, budgets, strict=True)]

@@ -1,7 +1,6 @@
 """What is never deleted, whatever a rule says."""
 
-from fnmatch import fnmatchcase
-
+from deadhead.base.patterns import matches
 from deadhead.base.times import format_time, parse_time
 from deadhead.kube.objects import POD, Obj, Resource
 from deadhead.schema.policy import Policy
@@ -49,7 +48,7 @@ def objection(policy: Policy, action: str, obj: Obj, now: float, *, by_kind: boo
         # Whoever wrote "True" or "yes" did not mean "delete".
         if its.get(KEEP, "false").strip().lower() != "false":
             return Verdict(False, "protect.keep", f"{_PLACES[place]} {KEEP}")
-    if namespace and any(fnmatchcase(namespace, each) for each in ("kube-system", *policy.protect.namespaces)):
+    if namespace and matches(namespace, ("kube-system", *policy.protect.namespaces)):
         return Verdict(False, "protect.namespace", f"namespace {namespace} is protected")
     if by_kind and type_of(obj) in _PRECIOUS and obj["kind"] not in policy.protect.allow_kinds:
         return Verdict(False, "protect.kind", f"a {obj['kind']} is kept unless protect.allowKinds names it")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from deadhead.base.patterns import matches, places
 from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.foresight import Foresight, foresee
 from deadhead.fleet.protection import protected
@@ -21,7 +22,7 @@ class Scope:
     resource: Resource
     rule: Callable[[Obj, float], Verdict | None]
     namespaces: tuple[str, ...] = ()
-    """Empty for all of them."""
+    """Names or patterns. Empty for all of them."""
     metadata_only: bool = False
     look_ahead: Callable[[Obj, Verdict, float], Verdict] | None = None
     """Adds to a verdict what the chain's later steps will find out. It may ask other systems."""
@@ -41,8 +42,12 @@ class Scope:
     def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
         if namespace and not self.resource.namespaced:
             return
-        for each in [namespace] if namespace else self.namespaces or [None]:
-            yield from cluster.list(self.resource, each, metadata_only=self.metadata_only)
+        for place in [namespace] if namespace else places(self.namespaces) or [None]:
+            listed = cluster.list(self.resource, place, metadata_only=self.metadata_only)
+            yield from listed if place or not self.namespaces else filter(self.holds, listed)
+
+    def holds(self, obj: Obj) -> bool:
+        return matches(obj["metadata"].get("namespace", ""), self.namespaces)
 
     def event(self, cluster: str, obj: Obj) -> Event:
         """The event that asks for `obj` to be looked at."""

@@ -1,24 +1,57 @@
 """Reads from one cluster. Writes are in `writes`, which only the guard may import."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import urlsplit
 
-from deadhead.base.errors import Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.errors import DeadheadError, Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.text import without_credentials
-from deadhead.kube.credentials import Credentials
+from deadhead.kube.credentials import Credentials, Issue, IssuedCredentials
 from deadhead.kube.discovery import Discovery, discover
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, dig
-from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
+from deadhead.kube.queries import (
+    METADATA_LIST,
+    PAGE_SIZE,
+    change_in,
+    checked_page,
+    not_served,
+    pause_before_repeating,
+    typed,
+    watch_query,
+)
+from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport, Turns
 
-PAGE_SIZE = 500
+if TYPE_CHECKING:
+    from deadhead.kube.async_cluster import AsyncCluster
+
 RELISTS = 3
-THROTTLED_PAGE_WAIT = 60
+PROBE_TIMEOUT = 5
 DISCOVERY_LIFETIME = 30
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+
+
+@dataclass(frozen=True)
+class Contact:
+    """What the last probe of a cluster found."""
+
+    at: float
+    """By the monotonic clock."""
+    problem: str = ""
+    fingerprint: str = ""
+    """As last seen, even if this probe has failed."""
+    address: str = ""
+    """Its server and CA."""
+
+    @cached_property
+    def marks(self) -> set[str]:
+        """Two clusters that share one of these are the same."""
+        return {self.fingerprint.partition("/")[0], self.address} - {""}
 
 
 class Cluster:
@@ -28,6 +61,8 @@ class Cluster:
         self.name, self._transport = transport.name, transport
         self.rate_limited, self.wait_for_turn = transport.capped, transport.wait_for_turn
         self._discovery: tuple[float, Discovery] | None = None
+        self.contact: Contact | None = None
+        self._probing = threading.Lock()
 
     @staticmethod
     def connect(
@@ -35,6 +70,27 @@ class Cluster:
     ) -> "Cluster":
         """Nothing is read or dialled before the first request. With `follow`, a changed kubeconfig is read again."""
         return Cluster(Transport(name, Credentials(kubeconfig, context, follow), rate))
+
+    @staticmethod
+    def with_issued(name: str, issue: Issue, rate: float | None = None) -> "Cluster":
+        return Cluster(Transport(name, IssuedCredentials(issue), rate))
+
+    @staticmethod
+    def absent(name: str) -> "Cluster":
+        """Stands for one that is out of service. Every request fails."""
+
+        def issue() -> NoReturn:
+            raise Transient(f"cluster {name} is not in service")
+
+        return Cluster.with_issued(name, issue)
+
+    def share_rate(self, turns: Turns | None) -> None:
+        self._transport.turns = turns
+
+    def on_event_loop(self) -> "AsyncCluster":
+        from deadhead.kube.async_cluster import AsyncCluster  # Only the watcher pays for importing asyncio.
+
+        return AsyncCluster(self._transport)
 
     def behind(self, name: str, prefix: str) -> "Cluster":
         """Another cluster, which this one proxies under `prefix`. Its requests count against this one's rate."""
@@ -69,6 +125,11 @@ class Cluster:
         review = self._transport.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": attributes}})
         return bool(dig(review, "status", "allowed"))
 
+    def request_credentials(self, path: str, request: Obj, timeout: float) -> Obj:
+        """A POST to a subresource that issues them and stores nothing."""
+        self.wait_for_turn()
+        return self._transport.request("POST", path, body=request, timeout=timeout)
+
     def read(self, path: str, query: Query | None = None, accept: str = JSON, timeout: float = READ_TIMEOUT) -> Obj:
         self.wait_for_turn()
         return self._transport.request("GET", path, query, accept=accept, timeout=timeout)
@@ -80,10 +141,10 @@ class Cluster:
         except Gone:
             return None
         except NotServed:
-            raise self._not_served(resource) from None
+            raise not_served(self.name, resource) from None
         if dig(obj, "metadata", "name") != name:
             raise Transient(f"cluster {self.name} answered with something other than {resource.kind} {name}")
-        return _typed(obj, resource)
+        return typed(obj, resource)
 
     def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | None:
         """What an owner reference of `obj` names: in any version, since it outlives the one that it was written in."""
@@ -131,15 +192,15 @@ class Cluster:
                     raise
                 continue
             for obj in page["items"] or ():
-                if (key := cache_key(_typed(obj, resource))) not in seen:
+                if (key := cache_key(typed(obj, resource))) not in seen:
                     seen.add(key)
                     yield obj
             if not (token := dig(page, "metadata", "continue")):
                 return
 
-    def version(self, resource: Resource, namespace: str | None = None) -> str:
+    def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
         """The version from which a watch sees every later change. Empty for an aggregated API that has none."""
-        page = self._page(resource, namespace, {"limit": 1}, True, READ_TIMEOUT)
+        page = self._page(resource, namespace, {"limit": 1}, True, timeout)
         return str(dig(page, "metadata", "resourceVersion") or "")
 
     def watch(
@@ -153,19 +214,10 @@ class Cluster:
         metadata_only: bool = False,
     ) -> Iterator[tuple[str, Obj]]:
         """Changes and bookmarks after `since`. The server is asked to end the watch before `deadline`."""
-        query: Query = {
-            "watch": "true",
-            "resourceVersion": since,
-            "allowWatchBookmarks": "true",
-            "labelSelector": selector,
-            "timeoutSeconds": max(1, int(deadline * 0.75)),
-        }
+        query, accept = watch_query(since, selector, deadline * 0.75), METADATA if metadata_only else JSON
         self.wait_for_turn()
-        accept = METADATA if metadata_only else JSON
-        for change in self._transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
-            if change["type"] == "ERROR":
-                raise self._transport.failure(change["object"].get("code", 500), change["object"])
-            yield change["type"], _typed(change["object"], resource)
+        for line in self._transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
+            yield change_in(line, resource, self._transport)
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
         if fresh or not self._discovery or time.monotonic() - self._discovery[0] > DISCOVERY_LIFETIME:
@@ -179,11 +231,27 @@ class Cluster:
         except (NotServed, Transient):
             return self.discovery(fresh=True).find(api_version, kind)
 
-    def fingerprint(self) -> str:
+    def probe(self, timeout: float = PROBE_TIMEOUT, unless_within: float = 0) -> Contact:
+        """Asks who it is. Those who come while another asks get that one's answer."""
+        cutoff = time.monotonic() - unless_within
+        with self._probing:
+            if (before := self.contact) and before.at >= cutoff:
+                return before
+            problem, fingerprint, address = "", before.fingerprint if before else "", before.address if before else ""
+            try:
+                login = self._transport.credentials.login()
+                address = f"{login.server.rstrip('/')} {hashlib.sha256(login.tls.authorities.strip()).hexdigest()}"
+                fingerprint = self.fingerprint(timeout)
+            except DeadheadError as error:
+                problem = str(error)
+            self.contact = Contact(time.monotonic(), problem, fingerprint, address)
+            return self.contact
+
+    def fingerprint(self, timeout: float = READ_TIMEOUT) -> str:
         """The UID of kube-system, if we may see it, and a digest of the CA and the server's path."""
         try:
-            system = self.get(NAMESPACE, None, "kube-system")
-        except Permanent:
+            system = self.read(NAMESPACE.path(None, "kube-system"), timeout=timeout)
+        except (Permanent, Gone):
             system = None
         login = self._transport.credentials.login()
         # One gateway may serve many clusters, each under its path.
@@ -198,27 +266,12 @@ class Cluster:
     def _page(
         self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool, timeout: float
     ) -> Obj:
-        """Asked for again after a 429 that says when, since giving up would cost the server the whole list again."""
-        page, patience = None, float(THROTTLED_PAGE_WAIT)
-        while page is None:
+        accept, waited = METADATA_LIST if metadata_only else JSON, 0.0
+        while True:
             try:
-                page = self.read(resource.path(namespace), query, _METADATA_LIST if metadata_only else JSON, timeout)
+                return checked_page(self.read(resource.path(namespace), query, accept, timeout), self.name, resource)
             except (NotServed, Gone):
-                raise self._not_served(resource) from None
+                raise not_served(self.name, resource) from None
             except Transient as error:
-                if error.status != 429 or not 0 < error.retry_after <= patience:
-                    raise
-                patience -= error.retry_after
-                time.sleep(error.retry_after)
-        if "items" not in page:
-            raise Transient(f"cluster {self.name} answered with something other than a list of {resource}")
-        return page
-
-    def _not_served(self, resource: Resource) -> NotServed:
-        return NotServed(f"cluster {self.name} does not serve {resource} in {resource.api_version}", 404)
-
-
-def _typed(obj: Obj, resource: Resource) -> Obj:
-    obj["apiVersion"], obj["kind"] = resource.api_version, resource.kind
-    obj.setdefault("metadata", {})
-    return obj
+                time.sleep(pause := pause_before_repeating(error, waited))
+                waited += pause

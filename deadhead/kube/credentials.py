@@ -3,8 +3,10 @@
 import base64
 import math
 import os
+import random
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +21,10 @@ from deadhead.kube.kubeconfig import Context, Kubeconfig, Server, User
 
 RECHECK = 5
 """Seconds for which a token file is not read again, nor a plugin whose credentials had already expired run again."""
+RENEWAL_RETRY = 30
+
+Issue = Callable[[], tuple[Context, float]]
+"""Gets credentials, and says for how many seconds they are good."""
 
 
 @dataclass(frozen=True)
@@ -54,33 +60,71 @@ class Credentials:
                 self._versions = found
                 with suppress(DeadheadError):  # It may be half written, and the old one may still be good.
                     self._login = _log_in(self._load(""))
-            if not self._login or time.monotonic() >= self._login.renew_at:
+            if not (login := self._login) or time.monotonic() >= login.renew_at:
                 if asked_at < self._failed_at:  # Those who waited for a plugin that hung do not each run it again.
                     raise Transient(self._failure)
                 try:
-                    context = self._login.context if self._login else self._load(self._context_in_use)
-                    self._login = _log_in(context, self._login)
+                    login = self._login = _log_in(login.context if login else self._load(self._context_in_use), login)
                 except Transient as error:
                     self._failure, self._failed_at = str(error), time.monotonic()
                     raise
-            self._context_in_use = self._login.context.name or ""
-            return self._login
+            self._context_in_use = login.context.name or ""
+            return login
+
+    def at_hand(self) -> Login | None:
+        """The login, if there is nothing to read or run for it."""
+        login, unchanged = self._login, versions(self._followed) == self._versions
+        return login if login and unchanged and time.monotonic() < login.renew_at else None
 
     def forget(self, stale: Login) -> None:
-        with self._lock:
-            if self._login is stale:
-                self._login = None
+        """Takes no lock, which a plugin may hold for long. At worst a new login is made twice."""
+        if self._login is stale:
+            self._login = None
 
     def _load(self, in_use: str) -> Context:
         """Stays with the context `in_use`, so that `kubectl config use-context` cannot redirect a running process."""
         listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
         paths = [Path(each).expanduser() for each in listed.split(os.pathsep) if each] or [Path.home() / ".kube/config"]
         if files := [path for path in dict.fromkeys(paths) if path.exists()]:
-            kubeconfig = Kubeconfig(files)
+            kubeconfig = Kubeconfig.read(files)
             return kubeconfig.context(self._context or (in_use if kubeconfig.has_context(in_use) else None))
         if not listed and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:
             return _in_cluster()
         raise InvalidInput(f"no kubeconfig at {paths[0]}: set KUBECONFIG, or `clusters` in the policy")
+
+
+class IssuedCredentials(Credentials):
+    """From a hub, and in memory only. They are renewed well before they expire, and serve on while that fails."""
+
+    def __init__(self, issue: Issue) -> None:
+        super().__init__(None, None)
+        self._issue, self._expires_at = issue, 0.0
+
+    def login(self) -> Login:
+        with self._lock:
+            before, now = self._login, time.monotonic()
+            if before and now < before.renew_at:
+                return before
+            try:
+                if now < self._failed_at + 1:
+                    raise Transient(self._failure)
+                login = self._renewed(before)
+            except DeadheadError as error:
+                if not before or now >= self._expires_at:
+                    raise Transient(str(error)) from None
+                login = replace(before, renew_at=min(now + RENEWAL_RETRY, self._expires_at))
+            self._login = login
+            return login
+
+    def _renewed(self, before: Login | None) -> Login:
+        try:
+            context, lifetime = self._issue()
+        except DeadheadError as error:
+            self._failure, self._failed_at = str(error), time.monotonic()
+            raise
+        self._expires_at = (now := time.monotonic()) + lifetime
+        # Scattered, so that a fleet which joined together is not renewed together.
+        return replace(_log_in(context, before), renew_at=now + max(lifetime * random.uniform(0.5, 0.75), 1))
 
 
 def _in_cluster() -> Context:

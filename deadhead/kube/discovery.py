@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from deadhead.base.errors import DeadheadError, NotServed, Transient
 from deadhead.kube.objects import Obj, Resource, dig
 
+ROOTS = ("/api", "/apis")
 AGGREGATED = (
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,"
     "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"
@@ -64,7 +65,7 @@ class Discovery:
 
 def discover(fetch: Fetch) -> Discovery:
     found = Discovery()
-    for root in ("/api", "/apis"):
+    for root in ROOTS:
         reply = fetch(root, AGGREGATED)
         if reply.get("kind") == "APIGroupDiscoveryList":
             _read_aggregated(reply, found)

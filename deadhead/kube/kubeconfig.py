@@ -5,14 +5,14 @@ spends refresh tokens, writes keys to temporary files and quotes tokens in its e
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, ValidationInfo, model_validator
 
-from deadhead.base.documents import read_file
+from deadhead.base.documents import read_bytes, read_file
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.kube.objects import Obj
 
@@ -143,14 +143,21 @@ Section = TypeVar("Section", bound=_Section)
 class Kubeconfig:
     """The first file that sets the current context, or that has an entry of some name, wins."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._files, self.current = files, ""
+    def __init__(self, configs: Mapping[Path, Obj]) -> None:
+        self._files, self.current = list(configs), ""
         self._entries: dict[tuple[str, str], tuple[Path, Obj]] = {}
-        for file in files:
-            config = _read(file)
+        for file, config in configs.items():
             self.current = self.current or str(config.get("current-context") or "")
             for key, entry in _entries(file, config).items():
                 self._entries.setdefault(key, (file, entry))
+
+    @staticmethod
+    def read(files: Sequence[Path]) -> "Kubeconfig":
+        return Kubeconfig({file: read_config(file) for file in files})
+
+    def all_of(self, kind: str) -> dict[str, Any]:
+        """The users, clusters or contexts as they are written, by name."""
+        return {name: entry.get(kind) for (its_kind, name), (_, entry) in self._entries.items() if its_kind == kind}
 
     def has_context(self, name: str) -> bool:
         return ("context", name) in self._entries
@@ -178,9 +185,11 @@ class Kubeconfig:
             raise InvalidInput(": ".join(filter(None, words))) from None
 
 
-def _read(file: Path) -> Obj:
+def read_config(file: Path, data: bytes | None = None) -> Obj:
+    """With `data`, `file` only names it in errors."""
+    as_text = ("name", "current-context")
     try:
-        documents = read_file(file, as_text=("name", "current-context"))
+        documents = read_file(file, as_text) if data is None else read_bytes(data, str(file), as_text)
     except InvalidInput as error:
         raise InvalidInput(f"not a valid kubeconfig: {error}") from None
     config = documents[0].value if documents else {}

@@ -46,6 +46,7 @@ class Resource:
 POD = Resource("v1", "Pod", "pods")
 NAMESPACE = Resource("v1", "Namespace", "namespaces", namespaced=False)
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
+SHOOT = Resource("core.gardener.cloud/v1beta1", "Shoot", "shoots")
 SECRET = Resource("v1", "Secret", "secrets")
 EVENT = Resource("v1", "Event", "events")
 API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)

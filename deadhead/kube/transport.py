@@ -4,12 +4,13 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import orjson
 
 from deadhead.base.clocks import RemoteClock
-from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NoAnswer, NotServed, Permanent, Transient
 from deadhead.base.http import Response, Unreachable
 from deadhead.base.text import shorten, without_credentials
 from deadhead.base.times import HOUR
@@ -22,6 +23,8 @@ JSON = "application/json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 Query = Mapping[str, str | int | None]
+Turns = Callable[[str, float], float]
+"""Books a cluster's next turn among all processes, given the time between two. Returns how long to wait for it."""
 
 
 class Transport:
@@ -31,14 +34,22 @@ class Transport:
         self.capped, self.clock = bool(rate), RemoteClock(resolution=1)
         self._next_slot = 0.0
         self._lock = threading.Lock()
+        self.turns: Turns | None = None
 
     def wait_for_turn(self) -> None:
         """Keeps to the cluster's request rate. Apart from `request`, so that the guard can wait first."""
         if self._interval:
-            with self._lock:
-                slot = max(self._next_slot, time.monotonic())
-                self._next_slot = slot + self._interval
-            time.sleep(max(0, slot - time.monotonic()))
+            time.sleep(self.book_turn())
+
+    def book_turn(self) -> float:
+        """How long to wait. While Redis is away, each process keeps to the rate by itself."""
+        with suppress(Transient):
+            if self.turns:
+                return self.turns(self.name, self._interval)
+        with self._lock:
+            slot = max(self._next_slot, time.monotonic())
+            self._next_slot = slot + self._interval
+        return max(0, slot - time.monotonic())
 
     def request(
         self,
@@ -52,16 +63,16 @@ class Transport:
         timeout: float = READ_TIMEOUT,
     ) -> Obj:
         """`body` goes as JSON, unless it is bytes."""
-        target, headers = self._target(path, query), [("Accept", accept), ("Content-Type", content_type)]
+        target, headers = self.target(path, query), [("Accept", accept), ("Content-Type", content_type)]
         content = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
         response = self._send(
             lambda login: login.http.request(method, target, headers + login.headers, content, timeout=timeout)
         )
-        return self._parse(response.body)
+        return self.parse(response.body)
 
     def stream(self, path: str, query: Query, *, accept: str, timeout: float) -> Iterator[Obj]:
         """The reply's JSON lines as they arrive. It must end within `timeout`."""
-        target, chunks = self._target(path, query), iter(list[bytes]())
+        target, chunks = self.target(path, query), iter(list[bytes]())
 
         def begin(login: Login) -> Response:
             nonlocal chunks
@@ -75,9 +86,9 @@ class Transport:
         try:
             for chunk in chunks:
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
-                yield from (self._parse(line) for line in lines if line.strip())
+                yield from (self.parse(line) for line in lines if line.strip())
         except Unreachable as error:
-            raise self._unreachable(self.credentials.login(), error) from None
+            raise self.unreachable(self.credentials.login(), error) from None
 
     def failure(self, code: int, status: Obj, retry_after: float = 0) -> DeadheadError:
         words = shorten(str(status.get("message") or "no message"))
@@ -94,24 +105,28 @@ class Transport:
             return Transient(message, retry_after or (min(asked, HOUR) if isinstance(asked, int) else 0), code)
         return Permanent(message, code)
 
-    def _target(self, path: str, query: Query | None) -> str:
+    def target(self, path: str, query: Query | None) -> str:
         parameters = urlencode({key: value for key, value in query.items() if value is not None}) if query else ""
         return f"{self._prefix}{path}?{parameters}" if parameters else self._prefix + path
 
     def _send(self, send: Callable[[Login], Response]) -> Response:
-        """Once more after a 401, with credentials read anew."""
-        for _ in range(2):
+        for last in (False, True):
             try:
                 response = send(login := self.credentials.login())
             except Unreachable as error:
-                raise self._unreachable(login, error) from None
-            self._take_note(response)
-            if response.ok:
-                return response
-            if response.status != 401:
+                raise self.unreachable(login, error) from None
+            if self.accepts(login, response, last):
                 break
+        return response
+
+    def accepts(self, login: Login, response: Response, last: bool) -> bool:
+        """Raises a refusal. False after a first 401: the caller asks once more, with credentials read anew."""
+        self._take_note(response)
+        if response.status == 401:
             self.credentials.forget(login)
-        raise self.failure(response.status, _status(response), response.retry_after)
+        if not response.ok and (last or response.status != 401):
+            raise self.failure(response.status, _status(response), response.retry_after)
+        return response.ok
 
     def _take_note(self, response: Response) -> None:
         if moment := response.date:
@@ -119,12 +134,13 @@ class Transport:
         for header in response.headers.get("warning", ()):
             pass_on(self.name, header)
 
-    def _unreachable(self, login: Login, error: Unreachable) -> Transient:
+    def unreachable(self, login: Login, error: Unreachable) -> Transient:
         if error.in_tls:
             self.credentials.forget(login)  # A certificate may have been rotated.
-        return Transient(f"cannot reach cluster {self.name} at {without_credentials(login.server)}: {error}")
+        place = f"cluster {self.name} at {without_credentials(login.server)}"
+        return NoAnswer(f"cannot reach {place}: {error}", self.name, error.timed_out)
 
-    def _parse(self, data: bytes) -> Obj:
+    def parse(self, data: bytes) -> Obj:
         if not isinstance(parsed := Response(body=data).json(), dict) or not parsed:
             raise Transient(f"cluster {self.name} answered with something that is not a JSON object")
         return parsed

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from deadhead.ledger.audit import Audit
 from deadhead.ledger.blobs import Blobs
+from deadhead.ledger.clusters import Clusters
 from deadhead.ledger.connection import connect
 from deadhead.ledger.continuity import Continuity
 from deadhead.ledger.limits import Limits
@@ -15,6 +16,7 @@ from deadhead.ledger.queue.scheduler import Scheduler
 from deadhead.ledger.results import May, Reports, Status
 from deadhead.ledger.store import Store
 from deadhead.ledger.stream import Stream
+from deadhead.ledger.watchers import Watchers
 from deadhead.ledger.workers import Worker, Workers
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -26,6 +28,8 @@ class Ledger:
         self.stream = Stream(store)
         self.reports = Reports(store)
         self.workers = Workers(store)
+        self.watchers = Watchers(store)
+        self.clusters = Clusters(store)
         self.jobs = Jobs(store, self.reports, self.workers)
         self.controls = Controls(self.jobs, self.reports)
         self.scheduler = Scheduler(store, self.jobs, self.stream, self.workers)

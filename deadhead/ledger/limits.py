@@ -23,7 +23,7 @@ _MARK = {"of": "-", "result": ""}
 _ADMIT = (
     BEHIND
     + """
-local claims, pauses, breakers, window, audit, workers, lost = unpack(KEYS)
+local claims, pauses, breakers, window, audit, workers, lost, own_window = unpack(KEYS)
 local ask, counters = cjson.decode(ARGV[1]), ARGV[2]
 if behind(ask.known) then return 'behind' end
 for _, result in ipairs(ask.results) do redis.call('XADD', audit, '*', 'of', result[1], 'result', result[2]) end
@@ -38,22 +38,29 @@ for _, record in ipairs(#ask.clusters > 0 and redis.call('HVALS', workers) or {}
   end
 end
 
+local function refusal(uid, charges, breaker, limit)
+  local tripped, used = redis.call('HEXISTS', breakers, breaker) == 1, redis.call('ZCARD', charges)
+  local refused = tripped or used >= limit
+  if redis.call('ZSCORE', charges, uid) then
+    -- A place that was only reserved is lost if the limit has been lowered since.
+    refused = used > limit and redis.call('GET', counters .. uid) == '0'
+  end
+  if not refused then return end
+  redis.call('HSETNX', breakers, breaker, ask.now)
+  if not tripped then redis.call('XADD', audit, '*', 'of', '-', 'result', '') end
+  return {tripped and 'over budget' or 'tripped', breaker}
+end
+
 local function admit(uid, record)
   if disputed then return {'disputed', ''} end
   if pause then return {'paused', pause} end
   if ask.budget ~= '' then
     if redis.call('EXISTS', lost) == 1 then return {'lost', ''} end
-    local tripped, used = redis.call('HEXISTS', breakers, ask.budget) == 1, redis.call('ZCARD', window)
-    local refused = tripped or used >= ask.limit
-    if redis.call('ZSCORE', window, uid) then
-      -- A place that was only reserved is lost if the limit has been lowered since.
-      refused = used > ask.limit and redis.call('GET', counters .. uid) == '0'
-    end
-    if refused then
-      redis.call('HSETNX', breakers, ask.budget, ask.now)
-      if not tripped then redis.call('XADD', audit, '*', 'of', '-', 'result', '') end
-      return {tripped and 'over budget' or 'tripped', ''}
-    end
+    local limited = ask.cluster_limit ~= cjson.null
+    local refused = limited and refusal(uid, own_window, ask.budget .. '/' .. ask.cluster, ask.cluster_limit)
+    refused = refused or refusal(uid, window, ask.budget, ask.limit)
+    if refused then return refused end
+    if limited then redis.call('ZADD', own_window, ask.now, uid) end
     redis.call('ZADD', window, ask.now, uid)
     redis.call('INCRBY', counters .. uid, ask.deletes and 1 or 0)
     redis.call('EXPIRE', counters .. uid, math.ceil(ask.per))
@@ -62,9 +69,9 @@ local function admit(uid, record)
 end
 
 local answers = {}
-redis.call('ZREMRANGEBYSCORE', window, '-inf', ask.now - ask.per)
+for _, each in ipairs({window, own_window}) do redis.call('ZREMRANGEBYSCORE', each, '-inf', ask.now - ask.per) end
 for i, write in ipairs(ask.writes) do answers[i] = admit(write[1], write[2]) end
-redis.call('EXPIRE', window, math.ceil(ask.per))
+for _, each in ipairs({window, own_window}) do redis.call('EXPIRE', each, math.ceil(ask.per)) end
 return answers
 """
 )
@@ -72,6 +79,7 @@ _REFUND = """
 if redis.call('EXISTS', KEYS[2]) == 1 and redis.call('DECRBY', KEYS[2], ARGV[2]) <= 0 and ARGV[3] == '1' then
   redis.call('DEL', KEYS[2])
   redis.call('ZREM', KEYS[1], ARGV[1])
+  redis.call('ZREM', KEYS[3], ARGV[1])
 end
 """
 
@@ -84,6 +92,12 @@ class Charge:
     per: float
     deletes: bool
     """False for a write that only prepares a deletion, and reserves its place in the budget."""
+    cluster: str = ""
+    cluster_limit: int | None = None
+
+    @property
+    def cluster_window(self) -> str:
+        return key("budget", f"{self.budget}/{self.cluster}")
 
 
 @dataclass(frozen=True)
@@ -134,7 +148,7 @@ class Limits:
             ],
             "results": results,
         }
-        keys = [CLAIMS, PAUSES, BREAKERS, key("budget", terms.budget), AUDIT, WORKERS, LOST]
+        keys = [CLAIMS, PAUSES, BREAKERS, key("budget", terms.budget), AUDIT, WORKERS, LOST, terms.cluster_window]
         answers = self._admit(keys, [orjson.dumps(request), key("charge", "")])
         if answers == "behind":
             continuity.check()
@@ -157,7 +171,7 @@ class Limits:
 
     def refund(self, charge: Charge, *, release: bool = True) -> None:
         """Takes back one admission that is known to have deleted nothing."""
-        keys = [key("budget", charge.budget), key("charge", charge.uid)]
+        keys = [key("budget", charge.budget), key("charge", charge.uid), charge.cluster_window]
         self._refund(keys, [charge.uid, int(charge.deletes), int(release)])
 
     def pause(self, cluster: str | None, reason: str) -> None:
@@ -175,11 +189,11 @@ class Limits:
         self.note_release()
 
     def breakers(self) -> dict[str, float]:
-        """The tripped ones, each with its time."""
+        """The tripped ones, each with its time. A cluster's own is named `BUDGET/CLUSTER`."""
         return {budget: float(moment) for budget, moment in self._redis.hgetall(BREAKERS).items()}
 
-    def reset(self, budget: str) -> None:
-        self._redis.pipeline().hdel(BREAKERS, budget).delete(key("budget", budget)).execute()
+    def reset(self, breaker: str) -> None:
+        self._redis.pipeline().hdel(BREAKERS, breaker).delete(key("budget", breaker)).execute()
         self.note_release()
 
     def spent(self, budget: str, per: float) -> int:
@@ -202,5 +216,10 @@ def _admission(answer: str, detail: str, terms: Charge) -> Admission:
         return Admission(held=LOST_REASON)
     if answer == "disputed":
         return Admission(held="the workers' policies differ", disputed=True)
-    reason = f"the {terms.budget} budget of {terms.limit:,} is spent: see `deadhead audit`, then run"
-    return Admission(held=f"{reason} `deadhead resume --budget {terms.budget}`", tripped=answer == "tripped")
+    limit, whose = (terms.limit, "") if detail == terms.budget else (terms.cluster_limit, f" for {terms.cluster}")
+    reason = f"the {terms.budget} budget of {limit:,}{whose} is spent: see `deadhead audit`, then run"
+    return Admission(held=f"{reason} `{resume_command(detail)}`", tripped=answer == "tripped")
+
+
+def resume_command(breaker: str) -> str:
+    return f"deadhead resume --budget {breaker.replace('/', ' --cluster ')}"

@@ -49,4 +49,4 @@ class Policies:
         if job.policy == policy.digest:
             return False
         earlier = self.get(job.policy) if job.state is State.SLEEPING else None
-        return not (earlier and earlier.decides_alike(policy, job.event.spec.section))
+        return not (earlier and earlier.decides_alike(policy, job.event.spec.section, job.cluster))

@@ -34,6 +34,7 @@ RUNNING = key("running")
 WORKERS = key("workers")
 PAUSES = key("pauses")
 BREAKERS = key("breakers")
+FAILING = key("failing")
 
 
 class Server(BaseModel):

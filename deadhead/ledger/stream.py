@@ -14,6 +14,7 @@ from deadhead.base.text import printable, shorten
 from deadhead.base.times import DAY
 from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Store, key
+from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event, parse_event
 
 GROUP = "workers"
@@ -37,6 +38,27 @@ return redis.call('XDEL', KEYS[1], ARGV[2])
 _RELEASE = """
 if string.match(redis.call('GET', KEYS[1]) or '', '^%S+') == ARGV[1] then redis.call('DEL', KEYS[1]) end
 """
+# Sorts a stretch of the stream by action and cluster. What cannot be read here gets the action `?`.
+_SURVEY = """
+local lanes, found, last = {}, {}, ARGV[1]
+for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '(' .. last, '+', 'COUNT', ARGV[2])) do
+  local fields, lane = entry[2], '?'
+  last = entry[1]
+  for at = 1, #fields, 2 do
+    if fields[at] == 'json' then
+      local read, event = pcall(cjson.decode, fields[at + 1])
+      if read and type(event) == 'table' and type(event.action) == 'string' then
+        lane = string.sub(event.action .. ' ' .. tostring(event.cluster), 1, 300)
+      end
+    end
+  end
+  lanes[lane] = lanes[lane] or {}
+  table.insert(lanes[lane], last)
+end
+for lane, ids in pairs(lanes) do table.insert(found, {lane, table.concat(ids, ' ')}) end
+return {last, found}
+"""
+READ_AT_ONCE, SURVEYED_AT_ONCE = 100, 5000
 _FIELDS = {"json", "sender", "fresh"}
 _ID = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
 
@@ -80,6 +102,8 @@ class Stream:
     def __init__(self, store: Store) -> None:
         self._redis = store.redis
         self._append_once = store.redis.register_script(_APPEND_ONCE)
+        self._survey = store.redis.register_script(_SURVEY)
+        self._no_request_until = "0-0"
 
     def append(self, event: Event, sender: str, *, fresh: bool = False) -> str:
         """The entry's id; for an idempotency key that was seen before, the id of its first entry."""
@@ -114,7 +138,7 @@ class Stream:
         """New entries; or, with `pending`, those that this consumer has read and not acknowledged."""
         try:
             reply = self._redis.xreadgroup(
-                GROUP, consumer, {EVENTS: "0" if pending else ">"}, count=100, block=int(block * 1000) or None
+                GROUP, consumer, {EVENTS: "0" if pending else ">"}, count=READ_AT_ONCE, block=int(block * 1000) or None
             )
         except redis.ResponseError as error:
             self._create_group(error)
@@ -132,6 +156,30 @@ class Stream:
             self._create_group(error)
             return []
         return [_entry(*each) for each in reply[1] if each[1]]
+
+    def survey(self, after: str) -> tuple[str, dict[str, list[str]]]:
+        """Looks at the next entries without taking them. Returns the last one's id, and all ids by `ACTION CLUSTER`."""
+        last, lanes = self._survey([EVENTS], [after, SURVEYED_AT_ONCE])
+        return last, {lane: ids.split() for lane, ids in lanes}
+
+    def take(self, consumer: str, entry_ids: list[str]) -> list[Entry]:
+        """Reads these out of turn, unless another worker has."""
+        script = "return redis.call('XCLAIM', KEYS[1], unpack(ARGV))"
+        unread = [GROUP, consumer, ABANDONED_AFTER * 1000, *entry_ids, "FORCE"]
+        claimed = self._redis.eval(script, 1, EVENTS, *unread) if entry_ids else []
+        return [_entry(name, dict(zip(each[::2], each[1::2], strict=True))) for name, each in claimed]
+
+    def has_request_before(self, number: int) -> bool:
+        """Whether a request that arrived before this one has no job yet. No stretch without one is looked at twice."""
+        while arrival_number(after := self._no_request_until) < number:
+            last, lanes = self.survey(after)
+            actions = ((ACTIONS.get(lane.partition(" ")[0]), ids[0]) for lane, ids in lanes.items())
+            if firsts := [arrival_number(first) for action, first in actions if not action or action.request]:
+                return min(firsts) < number
+            if not lanes:
+                break
+            self._no_request_until = last
+        return False
 
     def acknowledge(self, entry_id: str, pipe: Pipeline | None = None) -> None:
         commands = self._redis.pipeline() if pipe is None else pipe

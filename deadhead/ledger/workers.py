@@ -1,7 +1,6 @@
 """Who is alive, and the running totals that metrics are made of."""
 
 from collections import Counter
-from collections.abc import Collection
 
 from pydantic import BaseModel, Field
 
@@ -79,27 +78,6 @@ class Workers:
 
     def dead_letter_count(self) -> int:
         return int(self._redis.xlen(DEAD_LETTERS))
-
-    def watching(self, cluster: str, sources: Collection[str]) -> None:
-        """Forgets the cluster's other sources, and enters those not yet heard from with the time 0."""
-        pipe = self._redis.pipeline()
-        for known, source in self.syncs():
-            if known == cluster and source not in sources:
-                pipe.zrem(key("syncs"), f"{cluster} {source}")
-        for source in sources:
-            pipe.zadd(key("syncs"), {f"{cluster} {source}": 0}, nx=True)
-        pipe.expire(key("syncs"), DAY).execute()
-
-    def synced(self, cluster: str, source: str) -> None:
-        """Notes that a watcher has just heard from this cluster."""
-        now = self._store.now()
-        pipe = self._redis.pipeline().zadd(key("syncs"), {f"{cluster} {source}": now})
-        pipe.zremrangebyscore(key("syncs"), "(0", now - DAY).execute()
-
-    def syncs(self) -> dict[tuple[str, str], float]:
-        """When each cluster and source was last heard from; 0 if not within the past day."""
-        pairs = self._redis.zrange(key("syncs"), 0, -1, withscores=True)
-        return {_pair(name): moment for name, moment in pairs}
 
     def count(self, pipe: Pipeline, before: Job, after: Job, findings: Findings) -> None:
         action, retried = after.event.action, after.attempts > before.attempts

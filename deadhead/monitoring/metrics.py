@@ -62,16 +62,22 @@ def _limits(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     yield _by("budget", "budget_left", "Deletions that the budget still allows.", left)
     breakers = {each: each in tripped for each in BUDGETS}
     yield _by("budget", "breaker_tripped", "1 from overspending until `deadhead resume --budget`.", breakers)
-    paused = {each: each in pauses or EVERYWHERE in pauses for each in policy.clusters}
+    own = {tuple(each.split("/")): 1 for each in tripped if "/" in each}
+    yield _by("budget cluster", "cluster_breaker_tripped", "1 while a cluster's own budget holds it.", own)
+    known = [
+        *policy.named_clusters,
+        *filter(policy.source_of, [*pauses, *(name for name, _ in ledger.watchers.syncs())]),
+    ]
+    paused = {each: each in pauses or EVERYWHERE in pauses for each in known}
     yield _by("cluster", "paused", "1 while writes to the cluster are paused.", paused)
+    yield _gauge("failing_clusters", "Clusters that workers have set aside.", len(ledger.clusters.failing()))
 
 
 def _processes(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
-    syncs = ledger.workers.syncs()
-    stalest = {
-        name: min((moment for (cluster, _), moment in syncs.items() if cluster == name), default=0)
-        for name in watched_clusters(policy)
-    }
+    heard: dict[str, float] = {}
+    for (cluster, _), moment in ledger.watchers.syncs().items():
+        heard[cluster] = min(moment, heard.get(cluster, moment))
+    stalest = {name: heard.get(name, 0) for name in watched_clusters(policy, heard)}
     meaning = "When a watcher last heard from the cluster, going by its stalest watch. 0 if never."
     yield _by("cluster", "last_sync_timestamp_seconds", meaning, stalest)
     policies = ledger.workers.policies()

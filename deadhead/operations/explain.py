@@ -1,13 +1,15 @@
 """Why an object went or stays: the rule's verdict now, the jobs about it, and the audit log."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput, Transient
+from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration
 from deadhead.features import features_on
 from deadhead.fleet.dependents import Dependents
+from deadhead.fleet.membership import Progress, across
 from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -15,7 +17,9 @@ from deadhead.kube.objects import Obj, Resource, cache_key, object_name, termina
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.queue.job import Job, State
+from deadhead.operations.clusters import contact_problem, find_twins
 from deadhead.operations.plan import foreseen
+from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
 
@@ -59,26 +63,37 @@ class Explanation:
     notes: list[str] = field(default_factory=list)
 
 
-def explain(local: Snapshot, ledger: Ledger, subject: Subject, only: str | None) -> Explanation:
+def explain(
+    local: Snapshot, ledger: Ledger, subject: Subject, only: str | None, progress: Progress | None = None
+) -> Explanation:
     """By the policy that the workers have, if they agree on one."""
     in_use = ledger.policies.in_use(local.policy)
-    snapshot = Snapshot(_with_local_files(in_use[0], local.policy), local.clusters) if len(in_use) == 1 else local
-    records = (each for each in ledger.audit.newest_first() if subject.is_in(each) and only in (None, each.cluster))
-    found = Explanation(writes=list(islice(records, WRITES_SHOWN)))
+    snapshot = replace(local, policy=_with_local_files(in_use[0], local.policy)) if len(in_use) == 1 else local
+    records = (
+        each for each in ledger.audit.newest_first() if subject.is_in(each) and matches(each.cluster, [only or "*"])
+    )
+    found = Explanation(writes=list(islice(records, WRITES_SHOWN)), errors=local.gaps(only))
     found.notes += filter(None, [ledger.policies.remark(local.policy)])
-    for cluster in snapshot.chosen(only):
+    deletions = {each.cluster: each for each in reversed(found.writes) if each.may_have_deleted}
+    departed = only in deletions and only not in local.clusters and local.policy.source_of(only or "")
+    clusters = [] if departed else local.chosen(only)
+
+    def look(cluster: Cluster) -> list[Result]:
         try:
-            live = _live_objects(cluster, subject)
-            for resource, obj in live:
-                found.results.append(_fate(snapshot, ledger, cluster, resource, obj, found))
+            if len(clusters) > 1 and (problem := contact_problem(cluster)):
+                raise Transient(problem)
+            if live := _live_objects(cluster, subject):
+                find_twins(snapshot, [cluster.name])
+                return [_fate(snapshot, ledger, cluster, resource, obj, found) for resource, obj in live]
         except InvalidInput:
             raise
         except DeadheadError as error:
-            found.errors.append(str(error))
-            continue
-        deletions = [each for each in found.writes if each.cluster == cluster.name and each.may_have_deleted]
-        if deletions and not live:
-            found.results.append(_deleted(ledger, deletions[0]))
+            found.errors.append(str(error) if cluster.name in str(error) else f"cluster {cluster.name}: {error}")
+            return []
+        return [_deleted(ledger, deletions[cluster.name])] if cluster.name in deletions else []
+
+    found.results += [result for results in across(clusters, look, progress) for result in results]
+    found.results += [_deleted(ledger, each) for name, each in deletions.items() if name not in local.clusters]
     if not found.results and not found.errors:
         found.errors.append(f"{subject} does not exist, and the audit log has no deletion of it")
     return found
@@ -133,7 +148,8 @@ def _by_the_rules(
     )
     for result, verdict, _ in filter(None, answers):
         if verdict.delete:
-            remark = "" if policy.enforcing else "; it stays while the mode is dry-run"
+            why = snapshot.why_dry_run(cluster.name, ACTIONS[result.action].section)
+            remark = f"; it stays while {why if policy.enforcing else 'the mode is dry-run'}" if why else ""
         else:
             remark = f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
         fate = result.model_copy(update={"reason": result.reason + remark})

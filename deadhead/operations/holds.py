@@ -4,7 +4,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
 from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
-from deadhead.ledger.limits import EVERYWHERE
+from deadhead.ledger.limits import EVERYWHERE, resume_command
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.storage import LIFETIME
 from deadhead.schema.results import Outcome, Result
@@ -21,15 +21,19 @@ def pause(ledger: Ledger, by: str, cluster: str | None, reason: str) -> bool:
 
 def resume(ledger: Ledger, by: str, cluster: str | None, budget: str | None) -> tuple[str, int]:
     """Lifts pauses and the hold after lost data, or clears a breaker. Says what it did, and how many jobs it woke."""
-    if budget and cluster:
-        raise InvalidInput("a budget is fleet-wide: give --budget or --cluster, not both")
-    pauses = ledger.limits.pauses()
-    if cluster and cluster not in pauses:
+    pauses, breakers = ledger.limits.pauses(), ledger.limits.breakers()
+    if budget and cluster and f"{budget}/{cluster}" not in breakers:
+        hint = "the fleet's is cleared with --budget alone"
+        raise InvalidInput(f"cluster {cluster} has no tripped {budget} breaker of its own: {hint}")
+    if cluster and not budget and cluster not in pauses:
         hint = "; the pause of every cluster is lifted without --cluster" if EVERYWHERE in pauses else ""
+        hint += "".join(f"; run `{resume_command(each)}`" for each in breakers if each.endswith(f"/{cluster}"))
         raise InvalidInput(f"cluster {cluster} has no pause of its own{hint}")
     if budget:
-        what = f"Opened a new window for the {budget} budget"
-        ledger.limits.reset(budget)
+        what = f"Opened a new window for the {budget} budget{f' of {cluster}' if cluster else ''}"
+        all_of_them = [budget, *(each for each in breakers if each.startswith(f"{budget}/"))]
+        for breaker in [f"{budget}/{cluster}"] if cluster else all_of_them:
+            ledger.limits.reset(breaker)
     else:
         what = "Lifted the pause" if pauses else "Nothing was paused"
         if not cluster and ledger.continuity.accept_loss():

@@ -7,21 +7,24 @@ from contextlib import contextmanager
 from functools import partial
 
 from deadhead.base.errors import DeadheadError, InvalidInput
-from deadhead.features import features_on
+from deadhead.features import features_on, sweeps
 from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.foresight import Foresight, with_budgets
+from deadhead.fleet.membership import Progress, across
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
+from deadhead.operations.clusters import contact_problem
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
 
-def plan(snapshot: Snapshot, only: str | None = None) -> tuple[list[Result], list[str]]:
+def plan(
+    snapshot: Snapshot, only: str | None = None, progress: Progress | None = None
+) -> tuple[list[Result], list[str]]:
     clusters = snapshot.chosen(only)
-    with ThreadPoolExecutor(8) as pool:
-        plans = list(pool.map(lambda cluster: _plan_cluster(snapshot, cluster, len(clusters) == 1), clusters))
-    errors = dict.fromkeys(error for _, each in plans for error in each)
+    plans = across(clusters, lambda cluster: _plan_cluster(snapshot, cluster, len(clusters) == 1), progress)
+    errors = dict.fromkeys([*snapshot.gaps(only), *(error for _, each in plans for error in each)])
     return with_budgets(snapshot.policy, [result for each, _ in plans for result in each]), list(errors)
 
 
@@ -48,7 +51,10 @@ def _plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool) -> tuple[li
                 raise
             errors.append(str(error))
 
-    for feature in features_on(snapshot.policy, cluster.name):
+    features = features_on(snapshot.policy, cluster.name)
+    if not alone and sweeps(snapshot, cluster.name) and (problem := contact_problem(cluster)):
+        return [], [problem]
+    for feature in features:
         with noting_errors(), ThreadPoolExecutor(16) as pool:
             for scope in feature.scopes_on(snapshot, cluster, errors):
                 with noting_errors():

@@ -1,5 +1,6 @@
 """A real etcd, kube-apiserver and, if asked for, controller manager, on loopback. There is no kubelet."""
 
+import base64
 import secrets
 from contextlib import ExitStack
 from pathlib import Path
@@ -72,6 +73,14 @@ class ControlPlane:
         }
         suffix = f"-{secrets.token_hex(4)}" if server or credentials else ""
         return self._write(f"{user}{suffix}.kubeconfig", orjson.dumps(config))
+
+    def inline_kubeconfig(self, token: str | None = None) -> Obj:
+        """One that names no file, as a Secret's must."""
+        config: Obj = orjson.loads(self.kubeconfig.read_bytes())
+        authority = base64.b64encode(self.ca_file.read_bytes()).decode()
+        config["clusters"][0]["cluster"] = {"server": self.url, "certificate-authority-data": authority}
+        config["users"][0]["user"]["token"] = token or self.tokens["deadhead"]
+        return config
 
     @property
     def ca_file(self) -> Path:

@@ -12,8 +12,8 @@ from deadhead.base.processes import wait_for
 from deadhead.features.seeds.conditions import SEED
 from deadhead.features.seeds.health import MANAGED_RESOURCE
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE
-from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
-from deadhead.kube.objects import API_SERVICE, Obj, annotations, terminating
+from deadhead.features.shoots.rules import CONFIRMATION
+from deadhead.kube.objects import API_SERVICE, SHOOT, Obj, annotations, terminating
 from deadhead.sandbox.admin import Admin
 
 REFUSAL = "sandbox.deadhead.io/refusal"

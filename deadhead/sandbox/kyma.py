@@ -14,8 +14,7 @@ from urllib.parse import parse_qs, unquote, unquote_plus
 from deadhead.base.errors import Conflict, DeadheadError, Gone, Transient
 from deadhead.features.shoots.kyma.marks import ACCOUNT, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, RUNTIME_ID
-from deadhead.features.shoots.rules import SHOOT
-from deadhead.kube.objects import Obj, annotations, terminating
+from deadhead.kube.objects import SHOOT, Obj, annotations, terminating
 from deadhead.sandbox.admin import Admin
 from deadhead.sandbox.garden import HANGS, plant_shoot, remove_shoot
 from deadhead.sandbox.web import Reply, Request, WebServer

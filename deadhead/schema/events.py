@@ -7,6 +7,7 @@ import orjson
 from pydantic import Field, field_validator, model_validator
 
 from deadhead.base.errors import InvalidInput
+from deadhead.base.patterns import is_pattern, matches
 from deadhead.schema.actions import ACTIONS, Action
 from deadhead.schema.fields import ClusterName, Name, Namespace, Strict, Token, nearest, validate
 from deadhead.schema.policy import Policy
@@ -76,15 +77,16 @@ class Event(Strict):
     def with_cluster(self, policy: Policy) -> "Event":
         """This event with its cluster filled in, if the policy allows the action there."""
         section = self.spec.section
-        clusters = policy.clusters_of(section) if section else list(policy.clusters)
-        if not clusters:
+        if not (patterns := policy.clusters_of(section)):
             raise InvalidInput(f"{self.action} is off: the policy has no `{section}` section")
-        if self.cluster in clusters:
+        if self.cluster and policy.covers(section, self.cluster):
             return self
+        clusters = [name for name in policy.named_clusters if matches(name, patterns)]
+        clusters += [each for each in patterns if policy.source_of(each) or (is_pattern(each) and policy.discover)]
         if self.cluster:
-            what = f"{self.action} is not on for" if self.cluster in policy.clusters else "unknown"
+            what = f"{self.action} is not on for" if policy.covers(None, self.cluster) else "unknown"
             raise InvalidInput(f"{what} cluster {self.cluster} ({nearest(self.cluster, clusters)})")
-        if len(clusters) > 1:
+        if len(clusters) != 1 or is_pattern(clusters[0]):
             raise InvalidInput(f"{self.action} needs a cluster: one of {', '.join(clusters)}")
         return self.model_copy(update={"cluster": clusters[0]})
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +27,7 @@ from deadhead.base.times import parse_duration
 from deadhead.kube.selectors import Selector
 
 BATCH_SIZE = 200
+CLUSTER_NAME = r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}"
 
 
 class Strict(BaseModel):
@@ -106,7 +107,9 @@ Namespace = Annotated[
 NamespacePattern = Annotated[str, _shaped(r"[-a-z0-9*?]{1,63}", "a namespace or a pattern such as prod-*")]
 # Wider than a DNS name, since RBAC objects have names such as system:Node.
 Name = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_.:@+=]{0,252}", "an object name")]
-ClusterName = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}", "a cluster name")]
+ClusterName = Annotated[str, _shaped(CLUSTER_NAME, "a cluster name")]
+ClusterPattern = Annotated[str, _shaped(r"[A-Za-z0-9*?][-A-Za-z0-9_.*?]{0,252}", "a cluster name or a pattern")]
+SourceName = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_]{0,62}", "a name without dots")]
 Kind = Annotated[str, _shaped(r"[A-Z][A-Za-z0-9]{0,62}", "a kind, such as ConfigMap")]
 Token = Annotated[str, _shaped(r"[!-~]{1,255}", "1 to 255 visible ASCII characters")]
 Digest = Annotated[str, _shaped(r"[0-9a-f]{64}", "the SHA-256 digest of stored manifests")]
@@ -114,10 +117,23 @@ Url = Annotated[str, _shaped(r"https?://[^\s/@?#]+(/[^\s#]*)?", "an http or http
 LabelSelector = Annotated[str, AfterValidator(_selector)]
 # Hosts keep their files in different folders, so only the name counts when policies are compared.
 File = Annotated[Path, BeforeValidator(_from_policy_folder), PlainSerializer(lambda path: path.name, when_used="json")]
-Clusters = Annotated[list[ClusterName], Field(min_length=1)]
-Namespaces = Annotated[list[Namespace], Field(min_length=1)]
+Clusters = Annotated[list[ClusterPattern], Field(min_length=1)]
+Namespaces = Annotated[list[NamespacePattern], Field(min_length=1)]
+Mode = Literal["dry-run", "enforce"]
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def newer(default: Any) -> Any:
+    """A key that the first release lacks. At its default it is left out of the digest, so two releases can agree."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
+class Section(Strict):
+    """A feature's part of the policy."""
+
+    mode: Mode | None = newer(None)
+    """`dry-run` keeps this section from writing. `enforce` lifts nothing."""
 
 
 def validate(model: type[Model], data: object, source: str, **context: object) -> Model:

@@ -10,9 +10,10 @@ from pydantic import AfterValidator, Field
 
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
+from deadhead.base.patterns import matches
 from deadhead.client.submission import Sender
 from deadhead.schema.actions import ACTIONS
-from deadhead.schema.fields import Strict, nearest, validate
+from deadhead.schema.fields import Clusters, Strict, nearest, validate
 from deadhead.schema.policy import Policy
 
 ALL = "*"
@@ -28,7 +29,7 @@ class Caller:
         return bool({action, ALL} & self.actions)
 
     def may(self, action: str, cluster: str) -> bool:
-        return self.may_use(action) and bool({cluster, ALL} & self.clusters)
+        return self.may_use(action) and (ALL in self.clusters or (cluster != ALL and matches(cluster, self.clusters)))
 
 
 ANYONE = Caller("http", frozenset({ALL}), frozenset({ALL}))
@@ -45,7 +46,7 @@ class _Grant(Strict):
     name: Sender
     token: Annotated[str, AfterValidator(_secret), Field(repr=False)]
     actions: Annotated[list[str], Field(min_length=1)]
-    clusters: Annotated[list[str], Field(min_length=1)]
+    clusters: Clusters
 
 
 class _TokensFile(Strict):
@@ -57,7 +58,8 @@ class Tokens:
         self._callers: dict[bytes, Caller] = {}
         for grant in _grants(path):
             _check_names(f"{path}: {grant.name}: unknown action", grant.actions, list(ACTIONS))
-            _check_names(f"{path}: {grant.name}: unknown cluster", grant.clusters, list(policy.clusters))
+            unknown = [each for each in grant.clusters if not policy.may_have(each)]
+            _check_names(f"{path}: {grant.name}: unknown cluster", unknown, list(policy.clusters))
             caller = Caller(grant.name, frozenset(grant.actions), frozenset(grant.clusters))
             if other := self.caller(grant.token):
                 raise InvalidInput(f"{path}: {other.name} and {grant.name} have the same token")

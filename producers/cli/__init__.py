@@ -12,8 +12,8 @@ from producers.cli.app import app
 from producers.plugins import modules_of
 
 _ORDER = (
-    "demo plan run up watch api doctor submit jobs explain audit pause resume approve retry cancel restore "
-    "apply prune tree resources schema"
+    "demo plan run up watch api clusters doctor submit jobs explain audit pause resume approve retry cancel "
+    "restore apply prune tree resources schema"
 )
 
 

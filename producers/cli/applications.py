@@ -10,10 +10,10 @@ from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features.kubevela import resources, trees
 from deadhead.features.kubevela.clusters import Clusters
 from deadhead.features.kubevela.entries import Filter, Listing
-from deadhead.fleet.snapshot import load_snapshot
 from deadhead.kube.objects import Obj
 from deadhead.schema.fields import Name, Namespace, Strict, validate
 from deadhead.schema.policy import Policy
+from producers.cli.fleet import load_snapshot
 from producers.cli.output import note, print_json
 
 

@@ -16,13 +16,17 @@ from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.processes import Process, python
 from deadhead.base.settings import Settings
 from deadhead.base.times import format_duration
+from deadhead.fleet.membership import across
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import Origin, State
+from deadhead.operations.clusters import contact_problem, find_twins
 from deadhead.schema.events import Event
 from deadhead.schema.results import Result
-from producers.cli.output import DRY_RUN_MODE, console, note
+from producers.cli.fleet import progress
+from producers.cli.output import DRY_RUN_MODE, note
 from producers.cli.private_redis import private_redis, state_folder
 
 
@@ -56,14 +60,14 @@ def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worke
     """Waits until each event's jobs have finished, are held, or sleep. Past `timeout`, that is an error."""
     deadline, pause = time.monotonic() + timeout, 0.02
     waiting = list(event_ids)
-    with console(stderr=True).status("Working") as progress:
+    with progress("Working", "sweeps") as show:
         while waiting and time.monotonic() < deadline:
             time.sleep(pause := min(pause * 1.2, 0.25))
             if worker:
                 worker.check()
             statuses = [ledger.status(each, brief=True) for each in waiting]
             waiting = [status.id for status in statuses if status and not status.settled]
-            progress.update(f"Working: {len(event_ids) - len(waiting)} of {len(event_ids)} done")
+            show(len(event_ids) - len(waiting), len(event_ids))
     report = Report()
     for event_id in event_ids:
         if not (status := ledger.status(event_id)):
@@ -87,26 +91,23 @@ class Session:
         self._group = ""
         self._worker: Process | None = None
         self._requests: list[str] = []
-        self._warned = False
+        self._warned, self._said = False, {""}
 
     def run(self, events: Sequence[Event], timeout: float) -> Report:
         """Sends `events` and waits for them. A cluster that cannot be reached is an error, and the rest go on."""
-        ready, errors = [], []
-        fingerprints: dict[str, str | None] = {}
-        for event in (each.with_cluster(self.policy) for each in events):
-            if (cluster := event.cluster or "") not in fingerprints:
-                try:
-                    fingerprints[cluster] = self.snapshot.cluster(cluster).fingerprint()
-                except DeadheadError as error:
-                    if len({each.cluster for each in events}) == 1 and isinstance(error, InvalidInput):
-                        raise
-                    fingerprints[cluster] = None
-                    errors.append(str(error))
-            if fingerprints[cluster]:
-                dry_run = event.dry_run or not self.policy.enforcing
-                ready.append(event.model_copy(update={"fingerprint": fingerprints[cluster], "dry_run": dry_run}))
+        events = [each.with_cluster(self.policy) for each in events]
+        fingerprints, errors = self._fingerprints(list(dict.fromkeys(each.cluster or "" for each in events)))
+        find_twins(self.snapshot, fingerprints)
+        ready = [
+            each.model_copy(update={"fingerprint": found, "dry_run": each.dry_run or bool(self._why_dry_run(each))})
+            for each in events
+            if (found := fingerprints.get(each.cluster or ""))
+        ]
         for name in dict.fromkeys(event.cluster or "" for event in ready if not event.dry_run):
             note(f"Enforcing on {self.snapshot.cluster(name).whereabouts()}")
+        for why in {self._why_dry_run(each) for each in ready} - self._said if self.policy.enforcing else ():
+            note(f"Dry run where {why}.")
+            self._said.add(why)
         if ready and not self._worker:
             self._find_worker()
         try:
@@ -131,7 +132,8 @@ class Session:
         needs_plan: bool = False,
     ) -> Report:
         """A dry run, a question, and then the request, with the params by which `bind` ties it to that plan."""
-        writing = self.policy.enforcing and not event.dry_run
+        find_twins(self.snapshot, [event.cluster or ""])
+        writing = not (event.dry_run or self._why_dry_run(event))
         if writing and yes and not needs_plan:
             return self.run([event], timeout)
         plan = self.run([event.model_copy(update={"dry_run": True})], timeout)
@@ -143,6 +145,24 @@ class Session:
             return Report(errors=["not confirmed: nothing was written"])
         report = self.run([event.model_copy(update={"params": event.params | bind(plan)})], timeout)
         return replace(report, planned=plan.results)
+
+    def _why_dry_run(self, event: Event) -> str:
+        return self.snapshot.why_dry_run(event.cluster or "", event.spec.section)
+
+    def _fingerprints(self, names: list[str]) -> tuple[dict[str, str], list[str]]:
+        """Of the clusters that answer, and what is wrong with the others."""
+        if len(names) == 1:
+            try:
+                return {names[0]: self.snapshot.cluster(names[0]).fingerprint()}, []
+            except InvalidInput:
+                raise
+            except DeadheadError as error:
+                return {}, [str(error)]
+        clusters = [self.snapshot.clusters.get(name) or Cluster.absent(name) for name in names]
+        with progress("Connecting") as show:
+            problems = across(clusters, contact_problem, show)
+        found = {each.name: each.contact.fingerprint for each in clusters if each.contact and not each.contact.problem}
+        return found, list(filter(None, problems))
 
     def _send(self, event: Event) -> str:
         if self._group:

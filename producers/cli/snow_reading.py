@@ -18,13 +18,13 @@ from deadhead.features.snow.problems import Problem
 from deadhead.features.snow.render import Renderer, misfit
 from deadhead.features.snow.upgrade import check_upgrade
 from deadhead.features.snow.validation import check_config
-from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SECRET, Obj, dig
 from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.policy.snow import Snow
 from producers.cli.app import Format
+from producers.cli.fleet import load_snapshot
 from producers.cli.output import note, print_json, print_table
 
 WARNING = "warning"
@@ -144,7 +144,7 @@ def diff(file: Path, bundles: Path | None, cluster_name: str | None, output: For
 
 
 def _cluster(policy: Policy, name: str | None) -> Cluster:
-    return Snapshot.of(policy).cluster(name or (policy.snow or Snow()).cluster)
+    return load_snapshot(policy).cluster(name or (policy.snow or Snow()).cluster)
 
 
 def _cluster_if_any(name: str | None) -> Cluster | None:
@@ -154,7 +154,7 @@ def _cluster_if_any(name: str | None) -> Cluster | None:
     try:
         cluster.server()
     except InvalidInput as error:
-        if name or policy.clusters[cluster.name] != ClusterAccess():
+        if name or policy.clusters.get(cluster.name) != ClusterAccess():
             raise
         note(f"{WARNING}: no cluster is read, so names are those of a new cluster ({error})")
         return None

@@ -10,11 +10,11 @@ from deadhead.base.errors import InvalidInput
 from deadhead.features.snow import prepare
 from deadhead.features.snow.config import read_objects
 from deadhead.features.snow.keys import private_key_path, public_key
-from deadhead.fleet.snapshot import load_snapshot
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.results import Outcome, exit_status
 from producers.cli.app import Format
+from producers.cli.fleet import load_snapshot
 from producers.cli.output import agrees, finish, note, print_results
 from producers.cli.session import Report, open_session
 from producers.cli.snow_reading import valid_config

@@ -13,11 +13,12 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import counted, printable, without_credentials
 from deadhead.features.tanka.environment import Environment
 from deadhead.features.tanka.sources import Source
-from deadhead.fleet.snapshot import Snapshot, load_snapshot
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 from producers.cli.app import Format
+from producers.cli.fleet import load_snapshot
 from producers.cli.output import NO_TERMINAL, agrees, console, finish, note, print_table
 from producers.cli.session import Report, open_session
 
@@ -57,7 +58,9 @@ def carry_out(
 def _cluster_for(snapshot: Snapshot, action: str, environment: Environment | None, asked: str | None) -> str:
     """The cluster that was asked for, or the only one that the policy and the environment's spec both allow."""
     spec = environment.spec if environment else None
-    candidates = [asked] if asked else snapshot.policy.clusters_of("environments")
+    candidates = (
+        [asked] if asked else [each for each in snapshot.clusters if snapshot.policy.covers("environments", each)]
+    )
     probe = Event(action=action, name="any", params={"manifests": "0" * 64})
     if environment and spec and (spec.api_server or spec.context_names) and candidates:
         places = {each.name: (each.server(), each.context()) for each in map(snapshot.cluster, candidates)}

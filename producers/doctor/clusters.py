@@ -1,28 +1,32 @@
 """Each cluster: whether it answers, serves the kinds that the policy is about, and allows what the chains will ask."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from deadhead.base.clocks import skew_warning
-from deadhead.base.errors import DeadheadError
+from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.text import counted, shorten
 from deadhead.features import FEATURES, permissions
 from deadhead.features.contract import READ, Permission, View
+from deadhead.fleet.membership import Progress, across
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
+from deadhead.operations.clusters import clusters, contact_problem
 from deadhead.schema.policy import Policy
 from producers.doctor import Finding
 
 _PATIENCE = 10
 
 
-def examine_clusters(snapshot: Snapshot) -> Iterator[Finding]:
-    with ThreadPoolExecutor(8) as pool:
-        for findings in pool.map(lambda cluster: list(_examine(snapshot, cluster)), snapshot.clusters.values()):
-            yield from findings
+def examine_clusters(snapshot: Snapshot, progress: Progress) -> Iterator[Finding]:
+    for findings in across(snapshot.clusters.values(), lambda each: list(_examine(snapshot, each)), progress):
+        yield from findings
+    if snapshot.policy.discover:
+        yield from _sources(snapshot)
 
 
 def examine_services(policy: Policy) -> Iterator[Finding]:
@@ -34,9 +38,27 @@ def examine_services(policy: Policy) -> Iterator[Finding]:
             yield Finding("failed", probe.name, str(error), f"check the network, and {probe.keys}")
 
 
+def _sources(snapshot: Snapshot) -> Iterator[Finding]:
+    statuses = clusters(snapshot)
+    for name in snapshot.policy.discover:
+        states = Counter(each.state for each in statuses if snapshot.policy.source_of(each.name) == name)
+        check, found = f"discover.{name}", ", ".join(f"{count:,} {state}" for state, count in states.items())
+        if problem := snapshot.problems.get(name):
+            yield Finding("failed", check, problem, "check that it exists, and the right to list and watch it")
+        else:
+            yield Finding("ok", check, found) if found else Finding("warning", check, "it has no cluster")
+    for each in statuses:
+        if each.state == "refused":
+            yield Finding("warning", f"cluster {each.name}", f"refused: {each.reason}", "mend it, or deselect it")
+        elif each.state == "ready" and each.reason:
+            yield Finding("warning", f"cluster {each.name}", each.reason, "give it one name: the stricter mode holds")
+
+
 def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     check = f"cluster {cluster.name}"
     try:
+        if snapshot.policy.discover and (problem := contact_problem(cluster)):
+            raise Transient(problem)
         version = cluster.read("/version", timeout=_PATIENCE).get("gitVersion")
         discovery = cluster.discovery()
         yield Finding("ok", check, f"Kubernetes {version}")
@@ -53,7 +75,9 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
         yield from _unserved(check, wanted, discovery)
         yield from _permissions(check, wanted, cluster, snapshot.policy)
     except DeadheadError as error:
-        yield Finding("failed", check, str(error), f"check the network, and the kubeconfig of clusters.{cluster.name}")
+        source = snapshot.policy.source_of(cluster.name)
+        access = f"what discover.{source} gives for it" if source else f"the kubeconfig of clusters.{cluster.name}"
+        yield Finding("failed", check, str(error), f"check the network, and {access}")
 
 
 def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Iterator[Finding]:
@@ -79,7 +103,8 @@ def _permissions(check: str, wanted: list[Permission], cluster: Cluster, policy:
     denied: dict[tuple[str, bool], dict[str, list[str]]] = {}
     for need in (question for question, allowed in zip(questions, answers, strict=True) if not allowed):
         [verb] = need.verbs
-        needed_now = not need.optional and (policy.enforcing or verb in READ)
+        writes = not policy.why_dry_run(cluster.name, need.section.partition(".")[0])
+        needed_now = not need.optional and (writes or verb in READ)
         denied.setdefault((need.section, needed_now), {}).setdefault(str(need), []).append(verb)
     for (section, needed_now), verbs in denied.items():
         listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)

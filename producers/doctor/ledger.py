@@ -1,5 +1,6 @@
 """Redis, and what it knows of workers, watchers and limits."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from deadhead.base.clocks import skew_warning
@@ -8,8 +9,9 @@ from deadhead.base.settings import Settings
 from deadhead.base.text import counted
 from deadhead.base.times import MINUTE, format_duration
 from deadhead.features import watched_clusters
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
-from deadhead.ledger.limits import EVERYWHERE
+from deadhead.ledger.limits import EVERYWHERE, resume_command
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.store import FULL, TIGHT
 from deadhead.monitoring.metrics import backlog
@@ -20,7 +22,7 @@ from producers.doctor import Finding, Status
 TOO_LONG = 5 * MINUTE
 
 
-def examine_ledger(policy: Policy) -> Iterator[Finding]:
+def examine_ledger(snapshot: Snapshot) -> Iterator[Finding]:
     if not Settings().redis_url:
         remedy = "set it to a Redis that every process shares, unless all of them run on this machine"
         yield Finding("warning", "redis", "DEADHEAD_REDIS_URL is not set, so the private Redis is used", remedy)
@@ -28,8 +30,8 @@ def examine_ledger(policy: Policy) -> Iterator[Finding]:
         with open_ledger() as ledger:
             yield from _server(ledger)
             yield from _processes(ledger)
-            yield from _workers(ledger, policy)
-            yield from _watchers(ledger, policy)
+            yield from _workers(ledger, snapshot.policy)
+            yield from _watchers(ledger, snapshot)
             yield from _held_up(ledger)
     except DeadheadError as error:
         yield Finding("failed", "redis", str(error), "check DEADHEAD_REDIS_URL, and that the server runs")
@@ -108,10 +110,12 @@ def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
         )
 
 
-def _watchers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
-    syncs, now = ledger.workers.syncs(), ledger.store.now()
-    for name in watched_clusters(policy):
-        ages = {source: now - moment for (cluster, source), moment in syncs.items() if cluster == name}
+def _watchers(ledger: Ledger, snapshot: Snapshot) -> Iterator[Finding]:
+    by_cluster, now = defaultdict[str, dict[str, float]](dict), ledger.store.now()
+    for (cluster, source), moment in ledger.watchers.syncs().items():
+        by_cluster[cluster][source] = max(0, now - moment)
+    for name in watched_clusters(snapshot.policy, snapshot.clusters):
+        ages = by_cluster[name]
         silent = sorted(source for source, age in ages.items() if age > TOO_LONG)
         if ages and not silent:
             yield Finding("ok", "watcher", f"heard from {name} {format_duration(max(ages.values()))} ago")
@@ -126,7 +130,7 @@ def _held_up(ledger: Ledger) -> Iterator[Finding]:
         flag = "" if cluster == EVERYWHERE else f" --cluster {cluster}"
         yield Finding("warning", "brakes", reason, f"run `deadhead resume{flag}`")
     for budget in ledger.limits.breakers():
-        remedy = f"read `deadhead audit`, then run `deadhead resume --budget {budget}`"
+        remedy = f"read `deadhead audit`, then run `{resume_command(budget)}`"
         yield Finding("warning", "brakes", f"the {budget} budget is spent", remedy)
     counts = ledger.jobs.counts()
     for state in (State.PARKED, State.STUCK):

@@ -1,165 +1,220 @@
-"""Turns changes in clusters into events. It decides nothing, so a second watcher does no harm.
+"""Turns changes in clusters into events. It decides nothing, so two watchers on one cluster do no harm.
 
-The features say which watches they want. This compares them with those that run, and starts and stops the difference.
+All watches run on one event loop. What may block, such as a call to Redis, is handed to a thread.
 """
 
-import itertools
+import asyncio
+import math
+import secrets
 import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.logs import log
 from deadhead.base.reloading import Reloader
-from deadhead.features import features_on
-from deadhead.features.contract import View, Watch
+from deadhead.features import watches
+from deadhead.features.contract import View
+from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.discovery import Discovery
 from deadhead.ledger import Ledger
+from deadhead.ledger.queue.job import State
+from deadhead.ledger.watchers import Peer
 from deadhead.ledger.workers import Worker
 from deadhead.monitoring.health import STALLED_AFTER, process_name
 from deadhead.schema.policy import Policy
-from producers.watcher.discovery import Discoverer
+from producers.watcher.cluster import ClusterWatcher
 from producers.watcher.publisher import Publisher
 from producers.watcher.reflector import Reflector
+from producers.watcher.sharing import share_of
 
-TICK = 0.5
-BEAT, ROLL_CALL = 2, 10
-"""In ticks."""
+TICK, BEAT, ROLL_CALL = 0.25, 1, 5
+"""In seconds."""
+
+T = TypeVar("T")
 
 
 class Watcher:
     def __init__(self, policy: Reloader[Snapshot], ledger: Ledger, only: Sequence[str] = ()) -> None:
-        """`only` names this watcher's share of the clusters."""
-        self.policy, self.snapshot, self.ledger, self.publisher = policy, policy.current, ledger, Publisher(ledger)
-        self._only = [self.snapshot.cluster(name).name for name in only]
-        self._reflectors: dict[Hashable, Reflector] = {}
-        self._discoverers: dict[str, Discoverer] = {}
-        self._lock = threading.RLock()
-        self.stopping = threading.Event()
-        self._ticked, self._started = time.monotonic(), False
+        """`only` names this watcher's clusters. Without it, the watchers share the fleet out."""
+        self.policy, self.fleet, self.ledger = policy, Fleet(policy, ledger.clusters.book_turn), ledger
+        for name in only:
+            if not policy.current.policy.may_have(name):
+                policy.current.cluster(name)
+        self._only, self._name = tuple(only), f"{process_name('watcher')}-{secrets.token_hex(4)}"
+        self.snapshot, self.publisher, self.stopping = self.fleet.current, Publisher(ledger), threading.Event()
+        self._watchers: dict[str, ClusterWatcher] = {}
+        self._peers: frozenset[Peer] = frozenset()
+        self._starting, self._redis_thread = asyncio.Semaphore(CLUSTERS_AT_ONCE), ThreadPoolExecutor(1)
+        self._ticked, self._started, self._synced = time.monotonic(), False, False
+        self._done_at: dict[object, float] = {"revive": time.monotonic()}
+        self._adopted: Hashable = None
         self._ledger_seen: Hashable = None
         self._in_force: Policy | None = None
 
     @property
     def clusters(self) -> list[str]:
-        return [name for name in self.snapshot.clusters if name in self._only or not self._only]
+        return list(self._watchers)
 
     @property
     def reflectors(self) -> list[Reflector]:
-        with self._lock:
-            return list(self._reflectors.values())
-
-    def reconcile(self, cluster: str) -> None:
-        """Makes the cluster's running watches the wanted ones."""
-        with self._lock:
-            wanted = {} if self.stopping.is_set() or cluster not in self.clusters else self._wanted(cluster)
-            if not any(watch.rediscover for watch in wanted.values()):
-                if discoverer := self._discoverers.pop(cluster, None):
-                    discoverer.stop()
-            elif cluster not in self._discoverers:
-                self._discoverers[cluster] = Discoverer(self, cluster)
-                self._discoverers[cluster].start()
-            for key, reflector in list(self._reflectors.items()):
-                if reflector.cluster.name == cluster and key not in wanted:
-                    self._reflectors.pop(key).stop()
-            for key in wanted.keys() - self._reflectors.keys():
-                changed = self._discoverers[cluster].look_again if wanted[key].rediscover else None
-                place = self.snapshot.cluster(cluster)
-                self._reflectors[key] = Reflector(wanted[key], place, self.snapshot.policy, self.publisher, changed)
-                self._reflectors[key].start()
-
-    def adopt(self, snapshot: Snapshot) -> None:
-        """Starts anew only the watches that the change bears on."""
-        with self._lock:
-            before, self.snapshot = self.snapshot, snapshot
-            for key, reflector in list(self._reflectors.items()):
-                moved = snapshot.clusters.get(reflector.cluster.name) is not reflector.cluster
-                alike = snapshot.policy.decides_alike(before.policy, reflector.watch.sweep.spec.section)
-                if moved or not alike or snapshot.policy.watch != before.policy.watch:
-                    self._reflectors.pop(key).stop()
-            for cluster in {*before.clusters, *snapshot.clusters}:
-                self.reconcile(cluster)
+        return [each for watcher in list(self._watchers.values()) for each in watcher.reflectors]
 
     def run(self) -> None:
         """Until `stopping` is set."""
-        policy = self.snapshot.policy
-        self._require_credentials()
-        self._beat()
-        self.ledger.wake_outdated(policy)
-        self.adopt(self.snapshot)
-        if not (self.reflectors or policy.reload):
-            raise InvalidInput(f"the policy has nothing to watch on {', '.join(self.clusters)}")
-        log.info("watching", clusters=self.clusters, mode=policy.mode)
-        self.policy.start()
-        self._started, complaint = True, ""
-        ticks = itertools.count()
-        while not self.stopping.wait(TICK):
-            self._ticked = time.monotonic()
-            if self.policy.current is not self.snapshot:
-                self.adopt(self.policy.current)
-            try:
-                self._turn(next(ticks))
-                complaint = ""
-            except DeadheadError as error:
-                if str(error) != complaint:
-                    log.error(complaint := str(error))
-        self.adopt(self.snapshot)
+        self._require_work()
+        self.ledger.wake_outdated(self.snapshot.policy)
+        self.fleet.start()
+        try:
+            asyncio.run(self._run())
+        finally:
+            self.fleet.stop()
+            with suppress(DeadheadError):
+                self.ledger.watchers.sign_off(self._name)
 
     def liveness(self) -> list[str]:
         idle = time.monotonic() - self._ticked > STALLED_AFTER
         return [f"the watcher's loop has not turned for {STALLED_AFTER} s"] if idle else []
 
     def readiness(self) -> list[str]:
-        problems = [f"{each.name}: {each.unready}" for each in self.reflectors if each.unready]
-        return problems if self._started else ["starting"]
+        """One discovered cluster's trouble does not make the watcher of a whole fleet unready."""
+        snapshot, problems = self.snapshot, list(self.snapshot.problems.values())
+        if not self._started or snapshot.policy.discover.keys() - snapshot.listed - snapshot.problems.keys():
+            return ["starting"]
+        for name, watcher in list(self._watchers.items()):
+            if name not in snapshot.members:
+                problems += [f"{each.name}: {each.unready}" for each in watcher.reflectors if each.unready]
+            if watcher.starting and not problems:
+                problems.append(f"{name}: not synced yet")
+        return problems
 
-    def _wanted(self, cluster: str) -> dict[Hashable, Watch]:
-        """By what tells one watch from another."""
-        discoverer, policy = self._discoverers.get(cluster), self.snapshot.policy
-        view = View(self.snapshot, cluster, discoverer.discovery if discoverer else Discovery())
-        watches = (watch for feature in features_on(policy, cluster) for watch in feature.watches(view))
-        return {(cluster, each.resource, each.namespace, each.sweep.to_json()): each for each in watches}
+    async def _run(self) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(CLUSTERS_AT_ONCE))
+        complaint = ""
+        while not self.stopping.is_set():
+            self._ticked = time.monotonic()
+            try:
+                await self._turn()
+                complaint = ""
+            except DeadheadError as error:
+                if str(error) != complaint:
+                    log.error(complaint := str(error))
+            await self._adopt()
+            await asyncio.sleep(TICK)
+        await asyncio.gather(*(each.close() for each in self._watchers.values()))
 
-    def _turn(self, tick: int) -> None:
-        if tick % BEAT == 0:
-            self._beat()
-        self.publisher.flush()
-        for reflector in self.reflectors:
-            reflector.sweep_if_due()
-        if tick % ROLL_CALL == 0:
-            self._call_roll()
+    async def _turn(self) -> None:
+        if self._is_due("beat", BEAT) or self.fleet.current.listed != self.snapshot.listed:
+            await self._beat()
+        await self.publisher.flush()
+        news = not self._synced and self._started and not any(each.starting for each in self._watchers.values())
+        if self._is_due("roll call", BEAT if not self._synced else ROLL_CALL) or news:
+            await self._call_roll()
+        if news and not self.readiness():
+            self._synced = True
+            log.info("synced", clusters=len(self._watchers))
+        if self._is_due("revive", self.snapshot.policy.watch.resync):
+            await self._revive()
 
-    def _beat(self) -> None:
+    async def _adopt(self) -> None:
+        """Makes the clusters that are watched this watcher's share, and disturbs none that stays."""
+        snapshot, before = self.fleet.current, self.clusters
+        if snapshot is self.snapshot and self._peers == self._adopted:
+            return
+        self.snapshot, self._adopted = snapshot, self._peers
+        share = share_of(self._peer(), self._peers, snapshot)
+        for name, watcher in list(self._watchers.items()):
+            if name not in share or watcher.cluster is not snapshot.clusters[name]:
+                await self._watchers.pop(name).close()
+        for name in share:
+            if name in self._watchers:
+                self._watchers[name].adopt(snapshot)
+            else:
+                self._watchers[name] = ClusterWatcher(snapshot, name, self.publisher, self._starting)
+        if self.clusters != before or not self._started:
+            log.info("watching", clusters=self.clusters[:20], count=len(share), mode=snapshot.policy.mode)
+            self._synced = False
+        self._started = True
+
+    def _peer(self) -> Peer:
+        snapshot = self.fleet.current
+        return Peer(name=self._name, policy=snapshot.policy.digest, only=self._only, sources=snapshot.listed)
+
+    async def _beat(self) -> None:
         """Sweeps again where events may have been lost with Redis's data, or ended under an older policy."""
+        seen, in_force = await self._in_thread(self._report_in)
+        before, ours = self._in_force, self.snapshot.policy
+        if lost := self._ledger_seen not in (None, seen):
+            log.warning("Redis may have lost data: sweeping again")
+        for each in self.reflectors if lost or in_force is not before else ():
+            place = each.watch.sweep.spec.section, each.watch.sweep.cluster or ""
+            changed = before and in_force and not in_force.decides_alike(before, *place)
+            if (lost or changed) and (each.worth_a_sweep or (in_force and not in_force.decides_alike(ours, *place))):
+                await self.publisher.send(each.watch.sweep)
+        self._ledger_seen, self._in_force = seen, in_force
+
+    def _report_in(self) -> tuple[Hashable, Policy | None]:
         ledger, policy = self.ledger, self.snapshot.policy
         name, problem = process_name("watcher"), self.policy.problem
         ledger.beat(Worker(name=name, slots=0, policy=policy.digest, mode=policy.mode, problem=problem))
-        seen, digests = (ledger.continuity.gaps, ledger.store.server().run_id), list(ledger.workers.policies())
-        before, in_force = self._in_force, ledger.policies.get(digests[0]) if len(digests) == 1 else self._in_force
-        sweeps = {each.watch.sweep.to_json(): each.watch.sweep for each in self.reflectors}.values()
-        if lost := self._ledger_seen not in (None, seen):
-            log.warning("Redis may have lost data: sweeping again")
-        for sweep in sweeps if lost or in_force is not before else ():
-            if lost or (before and in_force and not in_force.decides_alike(before, sweep.spec.section)):
-                self.publisher.send(sweep)
-        self._ledger_seen, self._in_force = seen, in_force
+        self._peers, digests = ledger.watchers.report_in(self._peer()), list(ledger.workers.policies())
+        in_force = ledger.policies.get(digests[0]) if len(digests) == 1 else self._in_force
+        return (ledger.continuity.gaps, ledger.store.server().run_id), in_force
 
-    def _call_roll(self) -> None:
+    async def _call_roll(self) -> None:
         """So that a watch that has never synced shows in the metrics, and one that is no longer wanted does not."""
-        # An optional kind that we may not watch must not make its whole cluster look silent.
-        expected = [each for each in self.reflectors if each.unready or not each.problem]
-        for cluster in self.clusters:
-            resources = {str(each.watch.resource) for each in expected if each.cluster.name == cluster}
-            self.ledger.workers.watching(cluster, resources)
+        snapshot, ours, heard = self.snapshot, set(self._watchers), dict[tuple[str, str], float]()
+        for name, watcher in self._watchers.items():
+            for each in watcher.reflectors:
+                # An optional kind that we may not watch must not make its whole cluster look silent.
+                if each.unready or not (each.problem or each.watch.one_of_many):
+                    place = name, str(each.watch.resource)
+                    heard[place] = min(each.heard, heard.get(place, math.inf))
 
-    def _require_credentials(self) -> None:
+        def speaks_for(cluster: str) -> bool:
+            away = snapshot.policy.source_of(cluster) in snapshot.listed and cluster not in snapshot.clusters
+            return away or cluster in ours
+
+        def note() -> None:
+            offset = self.ledger.store.now() - time.monotonic()
+            self.ledger.watchers.note({place: at and int(at + offset) + 1 for place, at in heard.items()}, speaks_for)
+
+        await self._in_thread(note)
+
+    async def _revive(self) -> None:
+        """A parked job is overdue work that no watch shows."""
+        parked = await self._in_thread(
+            lambda: {(job.cluster, job.event.action) for job in self.ledger.jobs.having(State.PARKED)}
+        )
+        for each in self.reflectors if parked else ():
+            sweep = each.watch.sweep
+            if (sweep.cluster, sweep.action) in parked and each.worth_a_sweep and not each.problem:
+                await self.publisher.send(sweep)
+
+    def _is_due(self, what: str, period: float) -> bool:
+        if due := time.monotonic() - self._done_at.get(what, -math.inf) >= period:
+            self._done_at[what] = time.monotonic()
+        return due
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._redis_thread, work)
+
+    def _require_work(self) -> None:
         """One bad kubeconfig is reported and retried like a dead cluster; with no good one, there is no point."""
-        problems = []
-        for name in self.clusters:
+        snapshot, problems = self.snapshot, []
+        if snapshot.policy.discover:
+            return
+        names = share_of(self._peer(), frozenset(), snapshot)
+        for name in names:
             try:
-                self.snapshot.cluster(name).server()
-                return
+                snapshot.cluster(name).server()
+                break
             except InvalidInput as error:
                 problems.append(error)
-        raise problems[0]
+        else:
+            raise problems[0]
+        if not snapshot.policy.reload and not any(watches(View(snapshot, name)) for name in names):
+            raise InvalidInput(f"the policy has nothing to watch on {', '.join(names)}")

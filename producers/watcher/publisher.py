@@ -1,8 +1,12 @@
 """Puts the watcher's events on the stream: each at once in calm times, and bundled in a storm."""
 
-import threading
+import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 from deadhead.base.errors import Transient
 from deadhead.features.contract import Bundle
@@ -15,41 +19,60 @@ STORM_EVENTS, STORM_WINDOW = 20, 0.5
 """So many events of one action and cluster, within so many seconds, begin a storm."""
 BUNDLE_WAIT = 0.5
 MAX_BACKLOG = 100_000
+"""For the events that come in storms. Others go on to twice that."""
+
+T = TypeVar("T")
 
 
 class Publisher:
     def __init__(self, ledger: Ledger) -> None:
-        self._stream, self._store, self.synced = ledger.stream, ledger.store, ledger.workers.synced
-        self._lock = threading.Lock()
+        self._stream, self._store, self._threads = ledger.stream, ledger.store, ThreadPoolExecutor(4)
         self._recent: dict[object, deque[float]] = {}
         self._gathered: dict[object, tuple[float, Bundle, list[Event]]] = {}
-        self._full = False
+        self._backlog, self._failure, self._failed_at = 0, "", 0.0
 
-    def send(self, event: Event, bundle: Bundle | None = None) -> None:
-        if self._full:  # The reflector will list and sweep again, so nothing is lost.
+    async def send(self, event: Event, bundle: Bundle | None = None) -> None:
+        """If it fails, the reflector lists and sweeps again, so nothing is lost."""
+        if self._backlog > MAX_BACKLOG * (1 if bundle else 2):
             raise Transient(f"over {MAX_BACKLOG:,} events are waiting in Redis: is a worker running?")
-        self._store.require_room()
-        if not (bundle and event.name and self._gather(event, bundle)):
-            self._stream.append(event, WATCHER)
+        if self._failure or not (bundle and event.name and self._gather(event, bundle)):
+            await self._call(lambda: self._append(event))
 
-    def flush(self) -> None:
+    async def flush(self) -> None:
         """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""
-        self._full = self._stream.backlog() > MAX_BACKLOG
-        with self._lock:
-            for lane, (since, bundle, events) in list(self._gathered.items()):
-                overdue = time.monotonic() - since >= BUNDLE_WAIT
-                while len(events) >= (1 if overdue else BATCH_SIZE):
-                    self._stream.append(bundle(events[:BATCH_SIZE]), WATCHER)
-                    del events[:BATCH_SIZE]
-                if not events:
-                    del self._gathered[lane]
+        self._backlog, now = await self._call(self._stream.backlog), time.monotonic()
+        self._recent = {lane: times for lane, times in self._recent.items() if now - times[-1] < STORM_WINDOW}
+        for lane, (since, bundle, events) in list(self._gathered.items()):
+            while len(events) >= (1 if now - since >= BUNDLE_WAIT else BATCH_SIZE):
+                share = events[:BATCH_SIZE]
+                await self._call(partial(self._append, bundle(share)))
+                del events[: len(share)]
+            if not events:
+                del self._gathered[lane]
+
+    def _append(self, event: Event) -> None:
+        self._store.require_room()
+        self._stream.append(event, WATCHER)
+
+    async def _call(self, work: Callable[[], T]) -> T:
+        def attempt() -> T:
+            if self._failure and asked_at < self._failed_at:  # Thousands must not each wait for their own time-out.
+                raise Transient(self._failure)
+            try:
+                answer, self._failure = work(), ""
+            except Transient as error:
+                self._failure, self._failed_at = str(error), time.monotonic()
+                raise
+            return answer
+
+        asked_at = time.monotonic()
+        return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)
 
     def _gather(self, event: Event, bundle: Bundle) -> bool:
         lane, now = (event.action, event.cluster, bundle), time.monotonic()
-        with self._lock:
-            recent = self._recent.setdefault(lane, deque(maxlen=STORM_EVENTS))
-            recent.append(now)
-            storm = len(recent) == STORM_EVENTS and now - recent[0] < STORM_WINDOW
-            if storm:
-                self._gathered.setdefault(lane, (now, bundle, []))[2].append(event)
-            return storm
+        recent = self._recent.setdefault(lane, deque(maxlen=STORM_EVENTS))
+        recent.append(now)
+        storm = len(recent) == STORM_EVENTS and now - recent[0] < STORM_WINDOW
+        if storm:
+            self._gathered.setdefault(lane, (now, bundle, []))[2].append(event)
+        return storm

@@ -1,137 +1,179 @@
 """Lists one resource, watches it from that list's version, and speaks only of changes that matter."""
 
+import asyncio
+import math
 import random
-import threading
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 
-from deadhead.base.errors import DeadheadError, Expired, Permanent, Transient
+from deadhead.base.errors import DeadheadError, Expired, NoAnswer, Permanent, Transient
 from deadhead.base.logs import log
+from deadhead.base.times import HOUR, MINUTE
 from deadhead.features.contract import Watch
-from deadhead.kube.cluster import Cluster
+from deadhead.kube.async_cluster import AsyncCluster
 from deadhead.kube.objects import Obj, cache_key
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from producers.watcher.publisher import Publisher
 
+NOT_SYNCED = "not synced yet"
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10
 LONGEST_BACKOFF_IF_FORBIDDEN = 300
+LONGEST_WATCH = 10 * MINUTE
+SAFETY_SWEEP = 6 * HOUR, 12 * HOUR
+"""Some time in this range, even an unbroken watch is listed again."""
 
 
-class Reflector(threading.Thread):
+class Reflector:
     def __init__(
-        self, watch: Watch, cluster: Cluster, policy: Policy, publisher: Publisher, changed: Callable[[], None] | None
+        self,
+        watch: Watch,
+        cluster: AsyncCluster,
+        policy: Policy,
+        publisher: Publisher,
+        changed: Callable[[], None] | None = None,
     ) -> None:
-        """`changed` is called after each list and each change."""
-        super().__init__(name=f"{cluster.name}/{watch.resource}", daemon=True)
-        self.watch, self.cluster, self._settings, self._publisher = watch, cluster, policy.watch, publisher
-        self._changed, self._swept = changed or (lambda: None), time.monotonic()
-        self._stopping = threading.Event()
+        """Starts on the running loop. `changed` is called after each list and each change."""
+        self.watch, self._cluster, self._settings, self._publisher = watch, cluster, policy.watch, publisher
+        self.name, self._changed, self._version = f"{cluster.name}/{watch.resource}", changed, ""
+        self._enforcing = not policy.why_dry_run(watch.sweep.cluster or "", watch.sweep.spec.section)
         self._known: dict[str, tuple[Hashable, Event | None]] = {}
-        self.problem = "not synced yet"
+        self.problem, self.heard = NOT_SYNCED, 0.0
+        """`heard` goes by the monotonic clock."""
         self._listed = self._forbidden = False
+        self.task = asyncio.create_task(self._run())
 
     @property
     def unready(self) -> str:
         return "" if self._forbidden and self.watch.optional else self.problem
 
+    @property
+    def worth_a_sweep(self) -> bool:
+        return bool(self._known) or not self.watch.one_of_many
+
     def stop(self) -> None:
-        self._stopping.set()
+        self.task.cancel()
 
-    def sweep_if_due(self) -> None:
-        if self.watch.period and time.monotonic() - self._swept >= self.watch.period:
-            self._publisher.send(self.watch.sweep)
-            self._swept = time.monotonic()
+    async def _run(self) -> None:
+        periodic = asyncio.create_task(self._sweep_every(self.watch.period)) if self.watch.period else None
+        try:
+            await self._list_and_watch()
+        finally:
+            if periodic:
+                periodic.cancel()
 
-    def run(self) -> None:
+    async def _sweep_every(self, period: float) -> None:
+        while True:
+            await asyncio.sleep(period)
+            with suppress(DeadheadError):
+                await self._publisher.send(self.watch.sweep)
+
+    async def _list_and_watch(self) -> None:
         backoff = FIRST_BACKOFF
-        while not self._stopping.is_set():
-            began, asked = time.monotonic(), 0.0
+        while True:
+            began, asked, unreachable = time.monotonic(), 0.0, False
             try:
-                self._watch_from(self._relist())
+                await self._relist()
+                await self._watch_until_resync()
                 continue
             except Expired:
                 log.info("the watch expired: listing again", source=self.name)
             except DeadheadError as error:
                 self._report(error)
-                asked = error.retry_after if isinstance(error, Transient) else 0
+                asked, unreachable = (
+                    error.retry_after if isinstance(error, Transient) else 0,
+                    isinstance(error, NoAnswer),
+                )
             except Exception as error:
                 log.exception("the watch failed, and goes on", source=self.name)
                 self.problem = type(error).__name__
             longest = LONGEST_BACKOFF_IF_FORBIDDEN if self._forbidden else LONGEST_BACKOFF
             backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, longest)
-            self._stopping.wait(max(asked, backoff * random.uniform(0.5, 1)))
+            await asyncio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
+            if unreachable:
+                await self._cluster.until_it_answers()
 
-    def _relist(self) -> str:
-        watch, before = self.watch, self._known
-        # Taken first: a change during the list is then seen twice, and never missed.
-        version = self.cluster.version(watch.resource, watch.namespace)
-        known = {}
-        if watch.deletions_matter or watch.overdue:
-            listed = self.cluster.list(
-                watch.resource, watch.namespace, selector=watch.selector, metadata_only=watch.metadata_only
-            )
-            known = {cache_key(obj): entry for obj in listed if (entry := self._entry(obj))[0] is not None}
+    async def _relist(self) -> None:
+        watch, before, known = self.watch, self._known, dict[str, tuple[Hashable, Event | None]]()
+        if watch.lists:
+            pages = self._cluster.pages(watch.resource, watch.namespace, watch.selector, watch.metadata_only)
+            async for self._version, page in pages:
+                known |= {cache_key(obj): entry for obj in page if (entry := self._entry(obj))[0] is not None}
+        else:
+            self._version = await self._cluster.version(watch.resource, watch.namespace)
         if watch.deletions_matter and self._listed:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
-                    self._publisher.send(event, watch.bundle)
-        self._publisher.send(watch.sweep)
+                    await self._publisher.send(event, watch.bundle)
+        if known or not watch.one_of_many:
+            await self._publisher.send(watch.sweep)
         self._known, self._listed = known, True
         self._synced()
-        self._changed()
-        return version
+        if self._changed:
+            self._changed()
 
-    def _watch_from(self, version: str) -> None:
-        watch, resync_at = self.watch, time.monotonic() + self._settings.resync
-        if not version or (watch.resource.verbs and "watch" not in watch.resource.verbs):
-            self._stopping.wait(self._settings.resync)
+    async def _watch_until_resync(self) -> None:
+        resource, settings = self.watch.resource, self._settings
+        if not self._version or (resource.verbs and "watch" not in resource.verbs):
+            await asyncio.sleep(settings.resync)
             return
-        while not self._stopping.is_set():
-            opened = time.monotonic()
-            if opened >= resync_at:
-                if not watch.overdue or any(watch.overdue(change_key) for change_key, _ in self._known.values()):
-                    return
-                resync_at = opened + self._settings.resync
+        explicit, safety_sweep = "resync" in settings.model_fields_set, time.monotonic() + random.uniform(*SAFETY_SWEEP)
+        while True:
+            await self._watch_until(time.monotonic() + settings.resync * (1 if explicit else random.uniform(0.75, 1)))
+            # A dry run leaves all its work undone, and another list would not change that.
+            overdue = (explicit or self._enforcing) and any(self.watch.overdue(key) for key, _ in self._known.values())
+            if overdue or (self.watch.resyncs if explicit else time.monotonic() > safety_sweep):
+                return
+
+    async def _watch_until(self, end: float) -> None:
+        watch, settings = self.watch, self._settings
+        # If the connection dies in silence, the cluster's other watches notice.
+        seldom = watch.one_of_many and "deadline" not in settings.model_fields_set
+        while (opened := time.monotonic()) < end:
+            seconds = int(min(LONGEST_WATCH if seldom else settings.deadline * 0.75, math.ceil(end - opened))) or 1
             try:
-                for change, obj in self.cluster.watch(
+                await self._cluster.watch(
                     watch.resource,
                     watch.namespace,
-                    version,
-                    deadline=max(min(self._settings.deadline, resync_at - opened), 2),
+                    self._version,
+                    self._on_changes,
+                    seconds=seconds,
                     selector=watch.selector,
                     metadata_only=watch.metadata_only,
-                ):
-                    if self._stopping.is_set():
-                        return
-                    if change != "BOOKMARK":
-                        self._notice(obj, deleted=change == "DELETED")
-                        self._changed()
-                    version = obj["metadata"].get("resourceVersion") or version
+                )
+            except NoAnswer as error:  # A proxy may cut a watch that is idle, and it can go on where it was.
+                if error.timed_out or time.monotonic() - opened < 2 * LONGEST_BACKOFF:
+                    raise
+                continue
             except Transient as error:
                 if error.status != 429:
                     raise
                 self._report(error)  # A server that sheds load is not helped by a list.
-                self._stopping.wait(error.retry_after or random.uniform(1, 2))
+                await asyncio.sleep(error.retry_after or random.uniform(1, 2))
                 continue
             self._synced()
-            self._stopping.wait(opened + FIRST_BACKOFF - time.monotonic())  # In case it ends at once, each time.
+            await asyncio.sleep(opened + FIRST_BACKOFF - time.monotonic())  # In case it ends at once, each time.
 
-    def _report(self, error: DeadheadError) -> None:
-        if str(error) != self.problem:
-            log.error(str(error), source=self.name, note="retrying")
-        self.problem, self._forbidden = str(error), isinstance(error, Permanent) and error.status == 403
+    async def _on_changes(self, changes: list[tuple[str, Obj]]) -> None:
+        self._synced()
+        for change, obj in changes:
+            if change != "BOOKMARK":
+                await self._notice(obj, deleted=change == "DELETED")
+            self._version = obj["metadata"].get("resourceVersion") or self._version
 
-    def _notice(self, obj: Obj, deleted: bool) -> None:
+    async def _notice(self, obj: Obj, deleted: bool) -> None:
         uid = cache_key(obj)
         old_key, old_event = self._known.get(uid, (None, None))
         change_key, event = (None, old_event) if deleted else self._entry(obj)
         if event and change_key != old_key and (self.watch.deletions_matter or not deleted):
-            self._publisher.send(event, self.watch.bundle)
+            await self._publisher.send(event, self.watch.bundle)
         if change_key is None:
             self._known.pop(uid, None)
         else:
             self._known[uid] = change_key, event
+        if self._changed:
+            self._changed()
 
     def _entry(self, obj: Obj) -> tuple[Hashable, Event | None]:
         if (change_key := self.watch.change_key(obj)) is None:
@@ -143,8 +185,12 @@ class Reflector(threading.Thread):
         except ValueError:  # No event can spell its name, but a sweep will find it.
             return change_key, self.watch.sweep
 
+    def _report(self, error: DeadheadError) -> None:
+        if str(error) != self.problem:
+            log.error(str(error), source=self.name, note="retrying")
+        self.problem, self._forbidden = str(error), isinstance(error, Permanent) and error.status == 403
+
     def _synced(self) -> None:
         if self.problem:
             log.info("synced", source=self.name)
-        self.problem, self._forbidden = "", False
-        self._publisher.synced(self.cluster.name, str(self.watch.resource))
+        self.problem, self._forbidden, self.heard = "", False, time.monotonic()

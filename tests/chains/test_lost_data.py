@@ -5,8 +5,7 @@ import signal
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.features.shoots.rules import SHOOT
-from deadhead.kube.objects import POD
+from deadhead.kube.objects import POD, SHOOT
 from deadhead.ledger import Ledger
 from deadhead.monitoring.metrics import exposition
 from deadhead.sandbox.admin import EVICTED

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 import time
@@ -11,7 +12,8 @@ from deadhead.features.expiry.scopes import due_event
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SECRET
 from deadhead.sandbox.web import Reply
-from deadhead.schema.policy import Policy
+from deadhead.schema.policy import Policy, general
+from producers.watcher import reflector as reflector_module
 from producers.watcher.publisher import Publisher
 from producers.watcher.reflector import Reflector
 from tests.proxy import status_reply
@@ -21,19 +23,31 @@ WATCH = Watch(SECRET, due_event("default"))
 
 @pytest.fixture
 def follow(ledger):
-    started = []
+    loop, started = asyncio.new_event_loop(), []
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+
+    async def start(watch, kubeconfig, changed, settings):
+        cluster = Cluster.connect("default", kubeconfig).on_event_loop()
+        policy = Policy(mode="enforce", pods={}, ttl={}, watch=settings)
+        started.append((cluster, Reflector(watch, cluster, policy, Publisher(ledger), changed)))
+        return started[-1][1]
+
+    async def stop():
+        for cluster, reflector in started:
+            reflector.stop()
+            await asyncio.wait([reflector.task])
+            await cluster.close()
 
     def follow(watch, kubeconfig, changed=None, resync="100ms"):
-        cluster = Cluster.connect("default", kubeconfig)
-        policy = Policy.model_validate({"watch": {"resync": resync}})
-        started.append(Reflector(watch, cluster, policy, Publisher(ledger), changed))
-        started[-1].start()
-        return started[-1]
+        settings = general.Watch(resync=resync) if resync else general.Watch.model_construct(set(), resync=0.5)
+        return asyncio.run_coroutine_threadsafe(start(watch, kubeconfig, changed, settings), loop).result()
 
     yield follow
-    for reflector in started:
-        reflector.stop()
-        reflector.join()
+    asyncio.run_coroutine_threadsafe(stop(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
 
 
 @pytest.mark.parametrize("optional", [True, False])
@@ -45,7 +59,7 @@ def test_a_forbidden_kind_fails_readiness_unless_it_is_optional(follow, plane, o
 def test_a_kind_that_cannot_be_watched_is_swept_again_and_again(follow, proxy, ledger):
     lists = threading.Semaphore(0)
     unwatchable = replace(SECRET, verbs=frozenset({"list", "delete"}))
-    follow(replace(WATCH, resource=unwatchable, overdue=lambda _: False), proxy.kubeconfig, lists.release)
+    follow(replace(WATCH, resource=unwatchable, resyncs=False), proxy.kubeconfig, lists.release)
     assert all(lists.acquire(timeout=30) for _ in range(3))
     assert ledger.stream.backlog() >= 3
     assert not any("watch" in call.query for call in proxy.calls)
@@ -66,11 +80,27 @@ def test_a_throttled_watch_waits_and_resumes_without_a_list(follow, proxy, names
     proxy.intercept = throttle
     follow(replace(WATCH, namespace=namespace), proxy.kubeconfig, resync="1h")
     wait_for(lambda: len(opened) >= 3, "three watches")
-    assert opened[2] - opened[0] >= 2 and all("watch" in call.query for call in proxy.calls[2:])
+    assert opened[2] - opened[0] >= 2 and all("watch" in call.query for call in proxy.calls[1:])
 
 
 def test_a_kind_with_no_resource_version_and_no_uid_is_listed_again_and_again(follow, proxy):
     lists = threading.Semaphore(0)
     proxy.intercept = lambda _: Reply(body={"items": [{"metadata": {"name": "a", "namespace": "b"}}]})
-    reflector = follow(replace(WATCH, overdue=lambda _: False), proxy.kubeconfig, lists.release)
+    reflector = follow(replace(WATCH, resyncs=False), proxy.kubeconfig, lists.release)
     assert all(lists.acquire(timeout=30) for _ in range(3)) and not reflector.problem
+
+
+@pytest.mark.parametrize(
+    ("overdue", "safety_sweep", "again"), [(False, 3600, False), (True, 3600, True), (False, 0, True)]
+)
+def test_by_default_an_unbroken_watch_is_listed_again_only_for_overdue_work_or_the_safety_sweep(
+    follow, proxy, admin, namespace, monkeypatch, overdue, safety_sweep, again
+):
+    monkeypatch.setattr(reflector_module, "SAFETY_SWEEP", (safety_sweep, safety_sweep))
+    admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": "a"}})
+    watch = replace(WATCH, namespace=namespace, change_key=lambda _: 1, overdue=lambda _: overdue)
+
+    follow(watch, proxy.kubeconfig, resync=None)
+
+    wait_for(lambda: sum("watch" in call.query for call in proxy.calls) >= 3, "three periods")
+    assert (sum("watch" not in call.query for call in proxy.calls) > 1) == again

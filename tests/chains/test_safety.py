@@ -5,10 +5,9 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, hibernated
 from deadhead.fleet.protection import KEEP, KEEP_UNTIL
-from deadhead.kube.objects import EVENT, POD, annotations
+from deadhead.kube.objects import EVENT, POD, SHOOT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.operations import holds

@@ -17,11 +17,10 @@ from deadhead.base.errors import ClaimLost, Transient
 from deadhead.base.reloading import Reloader
 from deadhead.base.times import DAY
 from deadhead.client.submission import Submission
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.features.tanka.request import LABEL
 from deadhead.fleet.protection import KEEP
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import CONFIG_MAP, POD
+from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger import Ledger
 from deadhead.ledger.connection import connect

@@ -4,10 +4,10 @@ import time
 import pytest
 
 from deadhead.base.processes import free_port, wait_for
-from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
+from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.fleet.protection import KEEP
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import POD
+from deadhead.kube.objects import SHOOT
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot, remove_shoot
@@ -139,15 +139,12 @@ def test_a_new_snapshot_stops_the_watches_that_are_no_longer_wanted_and_starts_t
     watcher = system.watcher().watcher
     wait_for(lambda: len(watcher.reflectors) == 4, "discovery")
     before = watcher.reflectors
-    watcher.reconcile("default")
-    assert watcher.reflectors == before
 
     system.policy(shoots={"namespaces": [namespace], "maxAge": "1d"}, watch={"deadline": "1s"})
-    watcher.policy.current = Snapshot.of(load_policy(system.policy_file))
-    watcher.adopt(watcher.policy.current)
+    watcher.policy.current = Snapshot.of(load_policy(system.policy_file), watcher.policy.current)
 
-    assert [each.watch.resource for each in watcher.reflectors] == [SHOOT]
+    wait_for(lambda: [each.watch.resource for each in watcher.reflectors] == [SHOOT], "the new watch alone")
     wait_for(lambda: not watcher.readiness(), "the new watch to sync")
     admin.pod(namespace, "evicted", EVICTED)
-    wait_for(lambda: not next(each for each in before if each.watch.resource == POD).is_alive(), "the old one to end")
+    wait_for(lambda: all(each.task.done() for each in before), "the old ones to end")
     assert "evicted" not in [each.name for each in system.events()]

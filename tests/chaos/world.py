@@ -7,10 +7,9 @@ from collections import Counter
 from deadhead import Client
 from deadhead.base.times import HOUR, format_time
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.features.tanka.request import LABEL
 from deadhead.fleet.protection import KEEP, KEEP_UNTIL
-from deadhead.kube.objects import CONFIG_MAP, POD
+from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden, plant_shoot

@@ -84,11 +84,11 @@ def test_the_watcher_shows_the_backlog_and_the_cluster_that_never_synced(system,
     proxy.intercept = lambda _: status_reply(503)
     clusters = {"good": {"kubeconfig": str(plane.kubeconfig)}, "down": {"kubeconfig": str(proxy.kubeconfig)}}
     system.policy(clusters=clusters, pods={"clusters": ["good", "down"]})
-    system.ledger.workers.synced("good", "dropped.example.com")
+    system.ledger.watchers.note({("good", "dropped.example.com"): time.time()}, lambda _: False)
     began = time.time()
     url = health_url(system.watcher())
 
-    wait_for(lambda: ("good", "dropped.example.com") not in system.ledger.workers.syncs(), "the roll call")
+    wait_for(lambda: ("good", "dropped.example.com") not in system.ledger.watchers.syncs(), "the roll call")
     found = samples(get(f"{url}/metrics").text)
     assert found["last_sync_timestamp_seconds good"] > began and found["last_sync_timestamp_seconds down"] == 0
     assert found["backlog"] >= 1 and 0 < found["backlog_age_seconds"] < time.time() - began
@@ -160,8 +160,8 @@ def test_a_forbidden_kind_that_might_expire_does_not_make_its_cluster_silent(sys
     watcher.wait_until(lambda: "answered 403" in watcher.output())
 
     def settled():
-        syncs = system.ledger.workers.syncs()
-        return ("default", "configmaps") in syncs and all(syncs.values())
+        syncs = system.ledger.watchers.syncs()
+        return ("default", "customresourcedefinitions.apiextensions.k8s.io") in syncs and all(syncs.values())
 
     time.sleep(ROLL_CALL + 1)
     wait_for(settled, "every source that is expected to have synced")

@@ -5,8 +5,7 @@ import time
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.features.shoots.rules import SHOOT
-from deadhead.kube.objects import POD
+from deadhead.kube.objects import POD, SHOOT
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import plant_shoot

@@ -57,3 +57,13 @@ def test_only_loopback_counts_as_loopback():
     loopback = ["127.0.0.1", "127.8.8.8", "::1", "localhost", "LOCALHOST"]
     others = ["", "0.0.0.0", "::", "0", "192.0.2.1", "localhost.example", "127.0.0.1.example"]
     assert list(filter(is_loopback, loopback + others)) == loopback
+
+
+def test_a_tokens_clusters_take_patterns(tmp_path):
+    (tmp_path / "tokens").write_text(granting(GRANT | {"clusters": ["lab.team-*", "?efault", "lab.one"]}))
+    policy = Policy(clusters={"default": {}}, discover={"lab": {"folder": "fleet"}})
+
+    caller = Tokens(tmp_path / "tokens", policy).caller(SECRET)
+
+    asked = ("lab.team-a", "default", "lab.one", "lab.other", "*")
+    assert [caller.may("pods.collect", each) for each in asked] == [True, True, True, False, False]

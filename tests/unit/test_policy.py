@@ -96,3 +96,38 @@ def test_a_published_policy_reads_back_as_it_was_in_whatever_folder_it_lay(tmp_p
 
     assert policies[0].digest == policies[1].digest == read_back.digest
     assert (read_back.shoots.max_age, read_back.ttl) == (5400, policies[0].ttl)
+
+
+LAB = {"lab": {"folder": "fleet"}}
+
+
+@pytest.mark.parametrize(
+    ("policy", "complaint"),
+    [
+        ({"discover": {"a": {}}}, "exactly one of gardener, secrets and folder"),
+        ({"discover": {"a.b": {"folder": "x"}}}, "a name without dots"),
+        ({"discover": {"a": {"secrets": {"namespace": "x"}}}}, "selector: is required"),
+        ({"discover": {"a": {"gardener": {"cluster": "gardn", "namespaces": ["x"]}}}}, "has none named gardn"),
+        ({"discover": LAB, "clusters": {"lab.a": {}}}, "belong to discover.lab"),
+        ({"discover": LAB, "pods": {"clusters": ["lbb.*"]}}, "no cluster matches lbb.* .did you mean lab"),
+        ({"pods": {"clusters": ["edge-*"]}}, "no cluster matches edge-"),
+        ({"pods": {"mode": "dryrun"}}, "pods.mode"),
+        ({"budget": {"perCluster": {"per": "1h"}}}, "unknown key"),
+    ],
+)
+def test_a_fleet_that_cannot_be_meant_is_refused(policy, complaint):
+    with pytest.raises(InvalidInput, match=complaint):
+        validate(Policy, policy, "policy")
+
+
+def test_a_published_policy_has_the_same_clusters():
+    for written in ({}, {"clusters": {"default": {}}}):
+        policy = validate(Policy, {"discover": LAB, "pods": {"clusters": ["*"]}, **written}, "policy")
+        read = validate(Policy, policy.published(), "policy", published=True)
+        assert (read.digest, read.covers("pods", "default")) == (policy.digest, bool(written))
+
+
+def test_pods_that_only_seed_care_collects_follow_its_mode():
+    seeds = {"members": {"a": "seed"}, "mode": "dry-run"}
+    policy = Policy(mode="enforce", clusters={"default": {}, "seed": {}}, pods={}, seeds=seeds)
+    assert [policy.why_dry_run(each, "pods") for each in ("default", "seed")] == ["", "`seeds.mode` is dry-run"]

@@ -113,4 +113,5 @@ def _answers(member: Cluster) -> bool:
 
 
 def _member(ctx: Context[Care]) -> Cluster:
-    return ctx.snapshot.cluster(switched_on(ctx.policy.seeds).members[ctx.event.name or ""])
+    name = switched_on(ctx.policy.seeds).members[ctx.event.name or ""]
+    return ctx.snapshot.clusters.get(name) or Cluster.absent(name)

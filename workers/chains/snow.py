@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from deadhead.base.errors import Gone, InvalidInput, Permanent, Transient
+from deadhead.base.patterns import matches
 from deadhead.base.times import MINUTE
 from deadhead.features.snow.changes import Change, config_change, secret_change
 from deadhead.features.snow.config import Config, load_config
@@ -130,7 +131,7 @@ DELETE = Chain("snow.delete", find_configs, remove_configs.skip_if(nothing_to_de
 
 def _stored_config(ctx: Context[StepData], *, deleting: bool) -> Config | Done:
     allowed = switched_on(ctx.policy.snow).namespaces
-    if allowed and ctx.event.namespace not in allowed:
+    if allowed and not matches(ctx.event.namespace or "", allowed):
         raise InvalidInput(f"namespace {ctx.event.namespace} is not in snow.namespaces")
     if ctx.request.superseded(deleting=deleting):
         return ctx.done(Outcome.KEPT, SUPERSEDED)

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from deadhead.base.errors import Permanent, Transient
+from deadhead.base.errors import NoAnswer, Permanent, Transient
 from deadhead.fleet.batch import Address, Batch, Candidate
 from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import Obj, cache_key
@@ -100,7 +100,7 @@ def _listed(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Judged]:
                     seen.add(cache_key(obj))
                     yield scope, obj, verdict
         except (Permanent, Transient) as error:
-            if len(scopes) == 1:
+            if len(scopes) == 1 or (isinstance(error, NoAnswer) and ctx.cluster.probe().problem):
                 raise
             ctx.findings.errors.append(f"{scope.resource}: {error}")
 

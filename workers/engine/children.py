@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from deadhead.base.errors import Transient
@@ -23,14 +24,20 @@ RECORDED_TOGETHER = 100
 class Children:
     def __init__(self, ledger: Ledger, parent: Job, lag: Callable[[], float]) -> None:
         self._ledger, self._jobs, self._parent, self._lag = ledger, ledger.jobs, parent, lag
-        self._origin = Origin(
-            sender=parent.sender, group=parent.group, fresh=bool(parent.event.fingerprint), inherited=True
-        )
         self._unrecorded: list[Edit[None]] = []
+
+    @cached_property
+    def _origin(self) -> Origin:
+        parent = self._parent
+        fresh = bool(parent.event.fingerprint)
+        return Origin(sender=parent.sender, group=parent.group, fresh=fresh, inherited=True, at=parent.asked)
 
     def start(self, event: Event) -> None:
         """Starts another job, whose results count as this one's."""
-        self._adopt(new_job(event.model_copy(update={"dry_run": self._parent.event.dry_run})))
+        job, origin = new_job(event.model_copy(update={"dry_run": self._parent.event.dry_run})), self._origin
+        if job.cluster != self._parent.cluster:
+            origin = origin.model_copy(update={"at": self._ledger.store.now()})
+        self._record(self._jobs.child(self._parent, origin, job))
 
     def start_later(self, event: Event, due: float, result: Result) -> None:
         """Lets the event's job sleep until then, showing `result`."""
@@ -58,7 +65,7 @@ class Children:
                 self._adopt(job)
 
     def due_times(self, event: Event) -> DueTimes:
-        return DueTimes(self._ledger, event)
+        return DueTimes(self._ledger, event, self._parent.asked)
 
     def siblings(self, *states: State) -> Iterator[Job]:
         """The jobs of this action and cluster that are no dry runs."""

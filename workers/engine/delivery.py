@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from deadhead.base.errors import Conflict, Transient
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import EVENT, event_about
 from deadhead.ledger.queue.job import EVENTS_STEP, WEBHOOK_STEP
 from deadhead.monitoring.messages import plain_message, slack_message
@@ -41,7 +42,8 @@ def call_webhook(ctx: Context[Delivery]) -> Next:
     settings, action = ctx.policy.notify or Notify(), ctx.data.action or ctx.event.action
     plain = plain_message(ctx.job.id, action, ctx.data.notices)
     message = slack_message(action, ctx.data.notices) if settings.format == "slack" else plain
-    services.call_webhook(ctx.guard, ctx.cluster, plain["summary"], _url(settings), settings.ca_file, message)
+    cluster = ctx.snapshot.clusters.get(ctx.job.cluster) or Cluster.absent(ctx.job.cluster)
+    services.call_webhook(ctx.guard, cluster, plain["summary"], _url(settings), settings.ca_file, message)
     return Done()
 
 

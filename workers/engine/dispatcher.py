@@ -1,4 +1,4 @@
-"""The loops beside the pool in every worker: a heartbeat, intake, and the sending of due jobs as Celery chains.
+"""The loops beside the pool in every worker: heartbeat, intake, the sending of due jobs, and the care of the fleet.
 
 While the live workers do not agree on one policy, only the heartbeat goes on. Events and jobs wait where they are.
 """
@@ -33,13 +33,14 @@ class Dispatcher:
         with suppress(DeadheadError):  # The loop says what is wrong.
             self.beat()
         # A command's temporary worker leaves the stream to the regular ones.
-        loops = [self._keep_beating, self.dispatch] + ([] if self._worker.group else [self.take_in])
+        loops = [self._keep_beating, self.dispatch] + ([] if self._worker.group else [self.take_in]) + [self.tend]
         for loop in loops:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
     def stop(self) -> None:
         self._runtime.stopping.value = True
         self._stopping.set()
+        self._runtime.clusters.stop()
 
     def beat(self) -> None:
         ledger, worker = self._ledger, self._worker
@@ -73,6 +74,11 @@ class Dispatcher:
         self.last_round = time.monotonic()
         if idle_for and block:
             scheduler.wait_for_wake_up(group, min(idle_for, block))
+
+    def tend(self, pause: float = 0.5) -> None:
+        if not self.dispute:
+            self._runtime.clusters.tend()
+        self._stopping.wait(pause)
 
     def _keep_house(self, policy: Policy) -> None:
         ledger = self._ledger

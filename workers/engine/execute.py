@@ -4,16 +4,26 @@ import ctypes
 import random
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
 import structlog
 
-from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput, Permanent, Transient, retry_on_conflict
+from deadhead.base.errors import (
+    ClaimLost,
+    DeadheadError,
+    InvalidInput,
+    NoAnswer,
+    Permanent,
+    Transient,
+    retry_on_conflict,
+)
 from deadhead.base.logs import log
 from deadhead.base.reloading import Reloader
 from deadhead.base.text import shorten
 from deadhead.base.times import MINUTE
+from deadhead.fleet.membership import Fleet
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, UNDO, Job, State
@@ -21,6 +31,7 @@ from deadhead.ledger.results import Findings
 from deadhead.schema.results import Outcome, tally
 from workers.engine import notifications
 from workers.engine.chain import Chains
+from workers.engine.clusters import Clusters, Obstacle
 from workers.engine.context import Context
 from workers.engine.leases import renewing
 from workers.engine.step import Continue, Done, Next, Refused, RequeueAfter, Step
@@ -28,6 +39,7 @@ from workers.guard import Guard, WriteDenied
 
 LONGEST_CELERY_RETRY = 3
 """A longer backoff is a due time: a short one is waited out in the task, which takes up a slot."""
+OUT_OF_SERVICE_RECHECK = 10 * MINUTE
 
 
 @dataclass(frozen=True)
@@ -40,9 +52,19 @@ class Runtime:
     stopping: ctypes.c_bool = field(default_factory=lambda: RawValue(ctypes.c_bool))
     """In shared memory, since a prefork worker's children get no signal."""
 
+    @cached_property
+    def clusters(self) -> Clusters:
+        return Clusters(Fleet(self.policy, self.ledger.clusters.book_turn), self.ledger)
+
+    def after_fork(self) -> Clusters:
+        """The parent's threads have not come along, and its connections are not ours to use."""
+        self.policy.current = Snapshot.of(self.policy.current.policy)
+        vars(self).pop("clusters", None)
+        return self.clusters
+
     @property
     def snapshot(self) -> Snapshot:
-        return self.policy.current
+        return self.clusters.fleet.current
 
     def interruption(self) -> str:
         return "the worker is stopping" if self.stopping.value else self.policy.problem
@@ -56,15 +78,21 @@ class Failure:
 
     @property
     def in_celery(self) -> bool:
-        return self.delay is not None and self.delay <= LONGEST_CELERY_RETRY
+        return self.delay is not None and self.delay <= LONGEST_CELERY_RETRY and not self.hung_on
+
+    @property
+    def hung_on(self) -> str:
+        """The cluster that has kept the step waiting in vain."""
+        return self.error.cluster if isinstance(self.error, NoAnswer) and self.error.timed_out else ""
 
 
 class Overruled(Enum):
-    """The step did not run to its end, because of the policy or the worker."""
+    """The step did not run to its end, because of the policy, the fleet or the worker."""
 
     WAIT = auto()
     REWIND = auto()
     UNDO = auto()
+    DROP = auto()
 
 
 @dataclass(frozen=True)
@@ -81,10 +109,10 @@ def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
     job = jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job)[0].name == name)
     policy, (step, *later) = snapshot.policy, runtime.chains.remaining(job)
     with structlog.contextvars.bound_contextvars(job=job.id, step=name), renewing(jobs, job):
-        with Guard(policy, ledger, job, runtime.interruption) as guard:
+        with Guard(snapshot, ledger, job, runtime.interruption) as guard:
             ctx = Context(snapshot, ledger, job, step.data, guard)
             in_doubt = runtime.interruption() or ledger.workers.dispute(policy.digest)
-            outcome = Overruled.WAIT if in_doubt else _attempt(ctx, step, later)
+            outcome = Overruled.WAIT if in_doubt else _attempt(runtime, ctx, step, later)
         if isinstance(outcome, Done):
             outcome = _concluded(runtime, ctx, outcome)
         job.data = ctx.data.stored()
@@ -101,6 +129,8 @@ def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
             ledger.controls.wake_one(job.id, [State.HELD])
         failure = outcome if isinstance(outcome, Failure) else None
         ending = Ending(_summary(ctx.findings, failure), after.step if after.claim and not failure else None, failure)
+        if failure and failure.hung_on:
+            ledger.clusters.set_aside(failure.hung_on)
         if failure:
             log.warning("step failed", object=job.target, error=ending.summary, retry_in=failure.delay)
         elif ctx.findings.results or ctx.findings.errors:
@@ -123,11 +153,15 @@ def _concluded(runtime: Runtime, ctx: Context[Any], done: Done) -> Done | Overru
         pause = 1 if runtime.ledger.limits.just_released() else ctx.guard.ask_again_in
         until = pause and now + pause
     # A new policy wakes the resting jobs, and has missed this one.
-    return Done(done.result, now if until and runtime.snapshot is not ctx.snapshot else until)
+    return Done(done.result, now if until and runtime.snapshot.policy is not ctx.policy else until)
 
 
-def _attempt(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next | Overruled | Failure:
+def _attempt(
+    runtime: Runtime, ctx: Context[Any], step: Step[Any], later: list[Step[Any]]
+) -> Next | Overruled | Failure:
     try:
+        if obstacle := runtime.clusters.obstacle(ctx.snapshot, ctx.job):
+            return _obstructed(ctx, obstacle)
         return _overruled(ctx, step) or _work(ctx, step, later)
     except ClaimLost:
         raise
@@ -149,6 +183,16 @@ def _attempt(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next
     return Failure(failed, delay)
 
 
+def _obstructed(ctx: Context[Any], obstacle: Obstacle) -> Overruled | Next:
+    if obstacle.what == "wait":
+        return Overruled.WAIT
+    if obstacle.what == "drop":
+        ctx.findings.add(ctx.job.result(Outcome.KEPT, obstacle.reason))
+        return Overruled.DROP
+    ctx.guard.ask_again_in = OUT_OF_SERVICE_RECHECK
+    return RequeueAfter(problem=obstacle.reason) if ctx.job.closing else ctx.done(Outcome.HELD, obstacle.reason)
+
+
 def _overruled(ctx: Context[Any], step: Step[Any]) -> Overruled | Done | None:
     """The job may be older than this worker's policy, or come from someone who means another cluster."""
     job = ctx.job
@@ -161,7 +205,7 @@ def _overruled(ctx: Context[Any], step: Step[Any]) -> Overruled | Done | None:
         job.event.with_cluster(ctx.policy)
     except InvalidInput as error:
         ctx.findings.add(job.result(Outcome.KEPT, str(error)))
-        return Overruled.UNDO if job.cluster in ctx.policy.clusters else Done()
+        return Overruled.UNDO if job.cluster in ctx.snapshot.clusters else Done()
     if earlier_policy != job.policy and job.step != job.start and not step.observes:
         return Overruled.REWIND
     if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
@@ -190,6 +234,8 @@ def _move(job: Job, outcome: Next | Overruled | Failure, now: float) -> None:
     match outcome:
         case Overruled.WAIT:
             job.wait(State.QUEUED, now + 1)
+        case Overruled.DROP:
+            job.drop(job.reason)
         case Failure(error, None):
             job.refused |= isinstance(error, Permanent)
             job.park(shorten(str(error)), now)

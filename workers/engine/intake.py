@@ -1,6 +1,10 @@
-"""Turns the events on the stream into jobs: only while the workers agree on the policy, and slowly if Redis is full."""
+"""Turns the events on the stream into jobs: only while the workers agree on the policy, and slowly if Redis is full.
+
+The stream is read in order. Behind a storm, the events of other actions and clusters are also taken out of turn.
+"""
 
 import time
+from collections import deque
 from contextlib import suppress
 from functools import partial
 
@@ -9,12 +13,13 @@ from deadhead.base.logs import log
 from deadhead.ledger.queue.job import Origin, State
 from deadhead.ledger.queue.storage import Edit
 from deadhead.ledger.store import TIGHT
-from deadhead.ledger.stream import Entry
+from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, Entry, arrival_number
 from deadhead.schema.policy import Policy
 from workers.engine.execute import Runtime
 
 IN_FLIGHT = 200
 """Where memory is short, an event waits while this many jobs are unfinished. A job is ten times its size."""
+SURVEYS = 40
 _RESTING = (State.SLEEPING, State.PARKED, State.STUCK)
 
 
@@ -24,19 +29,47 @@ class Intake:
         self._resting: int | None = None
         """The jobs that were at rest when memory ran short, and which no wait would end."""
         self._busy = False
+        self._surveyed, self._ahead = "0-0", dict[str, deque[str]]()
+        """The ids of the unread entries, by action and cluster."""
 
     def take_in(self, block: float) -> None:
         if self._has_room():
             entries = self._ledger.stream.read(self._consumer, block)
             self._busy = len(entries) > 10
+            if len(entries) == READ_AT_ONCE:
+                self._record(self._out_of_turn(entries[-1].id))
+            else:
+                self._ahead.clear()
             self._record(entries)
+            if sum(map(len, self._ahead.values())) > SURVEYED_AT_ONCE:
+                time.sleep(0.1)  # Jobs are recorded far faster than they are run, and the steps need the core.
         else:
-            time.sleep(0.1)
+            time.sleep(0.25)
 
     def reclaim(self, *, own: bool = False) -> None:
         """Takes over what another worker read and never recorded; or, with `own`, what this one did."""
         stream = self._ledger.stream
         self._record(stream.read(self._consumer, 0, pending=True) if own else stream.reclaim(self._consumer))
+
+    def _out_of_turn(self, read_until: str) -> list[Entry]:
+        """From the shortest lanes first. The longest is left to the reading in order."""
+        stream, lanes, head = self._ledger.stream, self._ahead, _order(read_until)
+        self._surveyed = max(self._surveyed, read_until, key=_order)
+        for _ in range(SURVEYS):
+            self._surveyed, found = stream.survey(self._surveyed)
+            for lane, ids in found.items():
+                lanes.setdefault(lane, deque()).extend(ids)
+            if sum(map(len, found.values())) < SURVEYED_AT_ONCE:
+                break
+        for lane, waiting in list(lanes.items()):
+            while waiting and _order(waiting[0]) <= head:
+                waiting.popleft()
+            if not waiting:
+                del lanes[lane]
+        # Of two that are as long, the newer goes first: a burst over many clusters is a storm too.
+        others = sorted(lanes.values(), key=len, reverse=True)[1:][::-1][:READ_AT_ONCE]
+        share = READ_AT_ONCE // max(1, len(others))
+        return stream.take(self._consumer, [each.popleft() for each in others for _ in range(min(share, len(each)))])
 
     def _has_room(self) -> bool:
         store, jobs = self._ledger.store, self._ledger.jobs
@@ -80,5 +113,10 @@ class Intake:
             ledger.reports.alias(entry.id, first)
             ledger.stream.acknowledge(entry.id)
             return None
-        origin = Origin(sender=entry.sender, fresh=entry.fresh)
+        at = arrival_number(entry.id) / 1e6 if policy.source_of(event.cluster or "") else 0
+        origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at)
         return ledger.jobs.arrival(event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id))
+
+
+def _order(entry_id: str) -> tuple[int, ...]:
+    return tuple(map(int, entry_id.split("-")))

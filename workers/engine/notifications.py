@@ -50,7 +50,7 @@ def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
         return []
     notices, job.notices, notify, action = list(job.notices.values()), {}, policy.notify, job.event.spec
     if job.state is State.PARKED:
-        real = policy.enforcing and not job.event.dry_run and not job.is_delivery
+        real = not (policy.why_dry_run(job.cluster, action.section) or job.event.dry_run or job.is_delivery)
         if job.parkings > 1:  # Its failure has been announced.
             notices = [each for each in notices if each.topic != "failed"]
         elif notify and real and not any(each.topic == "failed" for each in notices):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self, TypeVar
 
 from deadhead.base.errors import Conflict, DeadheadError, Gone, Permanent
@@ -14,14 +15,14 @@ from deadhead.fleet.dependents import Cascade, Dependents
 from deadhead.fleet.foresight import approval_command, foresee
 from deadhead.fleet.protection import budget_of
 from deadhead.fleet.redaction import discreetly
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, describe
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.limits import Charge
-from deadhead.ledger.queue.job import Job
-from deadhead.schema.policy import Policy
+from deadhead.ledger.queue.job import WEBHOOK_STEP, Job
 from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
 from workers.guard.permits import Permits
 
@@ -54,9 +55,10 @@ class Write:
 class Guard:
     """Makes one job's writes. Each method either makes its call, or raises WriteDenied, or fails."""
 
-    def __init__(self, policy: Policy, ledger: Ledger, job: Job, interruption: Callable[[], str]) -> None:
+    def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, interruption: Callable[[], str]) -> None:
         """`interruption` says why this process must make no more writes for now."""
-        self._policy, self._ledger, self._job, self._interruption = policy, ledger, job, interruption
+        self._snapshot, self._policy = snapshot, snapshot.policy
+        self._ledger, self._job, self._interruption = ledger, job, interruption
         self.interrupted = False
         """A write was denied for this worker's sake or its policy's. The job should simply be run again."""
         self.ask_again_in: float | None = None
@@ -64,11 +66,17 @@ class Guard:
         self.cascades: dict[str, Cascade] = {}
         """What goes with each object that has passed `check`, by UID."""
         self._dependents: dict[str, Dependents] = {}
-        self.dry_run = job.event.dry_run or not policy.enforcing
         self.notices: list[Notice] = []
         """The warnings given and the breakers tripped, which no result shows."""
         self._permits = Permits(ledger, job)
         self._backs_up = job.event.spec.backs_up
+
+    @cached_property
+    def dry_run(self) -> bool:
+        """On the job's own cluster."""
+        if self._job.start == WEBHOOK_STEP:  # It tells of what was done, or of the whole fleet.
+            return self._job.event.dry_run or not self._policy.enforcing
+        return self._job.event.dry_run or bool(self._why_dry_run(self._job.cluster))
 
     def __enter__(self) -> Self:
         return self
@@ -151,7 +159,7 @@ class Guard:
     ) -> T:
         """Any write about `obj` that deletes nothing."""
         write = Write(cluster, obj, verb, why)
-        if self.dry_run:
+        if self._dry_run_on(cluster):
             raise self._denied(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {why.reason}")
         return self._make(write, call, pausable=pausable)
 
@@ -160,11 +168,24 @@ class Guard:
         self._require_to_go_on(cluster, obj)
         now = cluster.passed(self._ledger.store.now())
         result, why, cascade = foresee(self._policy, self._job.event.action, self.dependents(cluster), obj, why, now)
-        if self.dry_run or not why.delete:
+        if self._dry_run_on(cluster) or not why.delete:
             raise WriteDenied(result, None if why.delete else why.due)
         self.cascades[obj["metadata"]["uid"]] = cascade
         if why.approval and not self._ledger.blobs.approvals.get(obj["metadata"]["uid"]):
             raise self._denied(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`")
+
+    def require_enforcing(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
+        """For the stages before a deletion that will be made on another cluster."""
+        if reason := self._why_dry_run(cluster.name):
+            raise self._denied(
+                self._snapshot.cluster(self._job.cluster), obj, Outcome.WOULD_DELETE, f"{why.reason}; {reason}"
+            )
+
+    def _dry_run_on(self, cluster: Cluster) -> bool:
+        return self.dry_run or (cluster.name != self._job.cluster and bool(self._why_dry_run(cluster.name)))
+
+    def _why_dry_run(self, cluster: str) -> str:
+        return self._snapshot.why_dry_run(cluster, self._job.event.spec.section)
 
     def dependents(self, cluster: Cluster) -> Dependents:
         return self._dependents.setdefault(cluster.name, Dependents(cluster))
@@ -240,7 +261,8 @@ class Guard:
 
     def _charge(self, obj: Obj, deletes: bool) -> Charge:
         budget, limits = budget_of(obj), self._policy.budget
-        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes)
+        own = self._job.cluster, getattr(limits.per_cluster, budget)
+        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes, *own)
 
     def _record(self, write: Write) -> Record:
         metadata = write.obj["metadata"]

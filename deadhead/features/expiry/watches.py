@@ -14,8 +14,10 @@ from deadhead.schema.events import Event
 
 def watches(view: View) -> Iterator[Watch]:
     due = scopes.due_event(view.cluster)
-    for resource in (CRD, API_SERVICE):
-        yield Watch(resource, due, metadata_only=True, overdue=lambda _: False, optional=True, rediscover=True)
+    for each in (CRD, API_SERVICE):
+        yield Watch(
+            each, due, metadata_only=True, lists=False, resyncs=False, one_of_many=True, optional=True, rediscover=True
+        )
     for resource in scopes.kinds(view.policy, view.discovery):
         users = scopes.read_beside(view.policy, resource)
         # Only a worker finds out whether a claim is used. The watcher speaks if the verdict changes in any case.
@@ -43,6 +45,8 @@ def _own(view: View, cases: list[Scope]) -> Watch:
         deletions_matter=False,
         bundle=_bundle,
         overdue=overdue,
+        resyncs=False,
+        one_of_many=True,
         optional=True,
     )
 
@@ -53,7 +57,7 @@ def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
         scope.sweep(cluster),
         change_key=lambda obj: claims.claims_of(user, obj) or None,
         event=lambda obj: scope.sweep(cluster, obj["metadata"]["namespace"]),
-        overdue=lambda _: False,
+        resyncs=False,
     )
 
 

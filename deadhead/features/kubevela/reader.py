@@ -10,8 +10,9 @@ from deadhead.base.errors import DeadheadError, NotServed, Transient
 from deadhead.features.kubevela.entries import type_of
 from deadhead.features.kubevela.queries import ANY, Query, Request, requests_for
 from deadhead.features.kubevela.rules import Child
-from deadhead.kube.cluster import PAGE_SIZE, Cluster
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, labels
+from deadhead.kube.queries import PAGE_SIZE
 
 LISTS_AT_ONCE = 8
 MAX_NARROW_QUERIES = 8

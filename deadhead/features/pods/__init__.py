@@ -53,8 +53,11 @@ def _watches(view: View) -> Iterator[Watch]:
         verdict = None if leaving_now(pod) else pods.judge(pod, time.time())
         return (verdict.rule, verdict.due) if verdict and (verdict.delete or verdict.due) else None
 
-    event = partial(pods.event, view.cluster)
-    yield Watch(POD, pods.sweep(view.cluster), change_key, event, deletions_matter=False, bundle=_bundle)
+    def overdue(key: tuple[str, float | None]) -> bool:
+        return key[1] is None or key[1] < time.time() - view.policy.watch.resync
+
+    sweep, event = pods.sweep(view.cluster), partial(pods.event, view.cluster)
+    yield Watch(POD, sweep, change_key, event, deletions_matter=False, lists=False, bundle=_bundle, overdue=overdue)
 
 
 def _bundle(events: list[Event]) -> Event:

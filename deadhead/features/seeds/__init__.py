@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 
+from deadhead.base.patterns import matches, places
 from deadhead.features.contract import READ, Feature, Permission, View, Watch
 from deadhead.features.seeds.conditions import SEED
 from deadhead.features.seeds.health import MANAGED_RESOURCE, fault, is_system_component
@@ -29,14 +30,15 @@ def _watches(view: View) -> Iterator[Watch]:
         yield Watch(SEED, sweep, change_key, lambda seed: care[seed["metadata"]["name"]])
     for name, member in settings.members.items():
         if member == view.cluster:
-            yield from (_components(care[name], namespace) for namespace in settings.namespaces)
+            yield from _components(care[name], settings.namespaces)
 
 
-def _components(care: Event, namespace: str) -> Watch:
+def _components(care: Event, namespaces: list[str]) -> list[Watch]:
     def change_key(resource: Obj) -> Hashable:
-        return (fault(resource) or "healthy") if is_system_component(resource) else None
+        counts = is_system_component(resource) and matches(resource["metadata"]["namespace"], namespaces)
+        return (fault(resource) or "healthy") if counts else None
 
-    return Watch(MANAGED_RESOURCE, care, change_key, lambda _: care, namespace)
+    return [Watch(MANAGED_RESOURCE, care, change_key, lambda _: care, place) for place in places(namespaces)]
 
 
 def _permissions(view: View) -> Iterator[Permission]:
@@ -45,7 +47,7 @@ def _permissions(view: View) -> Iterator[Permission]:
         yield Permission(SEED, READ)
         yield Permission(SEED, ("patch",), subresource="status")
     if view.cluster in settings.members.values():
-        yield from (Permission(MANAGED_RESOURCE, ("list", "watch"), each) for each in settings.namespaces)
+        yield from (Permission(MANAGED_RESOURCE, ("list", "watch"), each) for each in places(settings.namespaces))
 
 
 def _causes(policy: Policy, event: Event) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from deadhead.base.errors import DeadheadError
+from deadhead.base.patterns import matches, places
 from deadhead.base.text import counted
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, condition, describe, dig
@@ -68,14 +69,15 @@ def assess(resources: Iterable[Obj]) -> Health:
     return next(filter(None, map(fault, components)), healthy)
 
 
-def check_health(member: Cluster, namespaces: Iterable[str]) -> Health:
+def check_health(member: Cluster, namespaces: list[str]) -> Health:
     resources: list[Obj] = []
-    for namespace in dict.fromkeys(namespaces):
+    for namespace in places(namespaces):
         try:
             listed = member.list(MANAGED_RESOURCE, namespace, timeout=PATIENCE)
             # In a fixed order, so that the reason changes only when something has.
-            resources += sorted(listed, key=lambda resource: resource["metadata"]["name"])
+            ordered = sorted(listed, key=lambda each: (each["metadata"]["namespace"], each["metadata"]["name"]))
+            resources += [each for each in ordered if matches(each["metadata"]["namespace"], namespaces)]
         except DeadheadError as error:
-            message = f"failed listing ManagedResources in namespace {namespace}: {error}"
+            message = f"failed listing ManagedResources in namespace {namespace or ', '.join(namespaces)}: {error}"
             return Health("Unknown", "ConditionCheckError", message)
     return assess(resources)

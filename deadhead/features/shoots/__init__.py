@@ -1,21 +1,25 @@
 """Stale Gardener shoots, which go directly or through Kyma."""
 
-from collections.abc import Hashable, Iterator
+import math
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from deadhead.base.patterns import matches, places
+from deadhead.base.times import parse_time
 from deadhead.features.contract import READ, Feature, Permission, View, Watch
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE, backs_a_seed, key_rotation, migration
 from deadhead.features.shoots.kyma.marks import routing
 from deadhead.features.shoots.kyma.probes import probes
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
-from deadhead.features.shoots.rules import SHOOT, deletion_failed, judge_shoot
+from deadhead.features.shoots.rules import deletion_failed, judge_shoot
 from deadhead.features.shoots.stages import current_stage, staged, woken
 from deadhead.fleet.protection import keep_marks
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import EVENT, Obj, dig, labels, terminating
+from deadhead.kube.objects import EVENT, SHOOT, Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
@@ -55,25 +59,32 @@ def _scopes(view: View) -> list[Scope]:
 
 def _sweeps(view: View) -> list[Event]:
     """One for each project: running workers may have a wider policy, and must take nothing that this plan lacks."""
-    return [each.sweep(view.cluster, namespace) for each in _scopes(view) for namespace in each.namespaces]
+    return [each.sweep(view.cluster, namespace) for each in _scopes(view) for namespace in places(each.namespaces)]
 
 
 def _watches(view: View) -> Iterator[Watch]:
     settings = switched_on(view.policy.shoots)
-    selector = Selector.parse(settings.selector)
+    selector, shoots = Selector.parse(settings.selector), scope(view.snapshot)
 
-    def change_key(shoot: Obj) -> Hashable:
-        """Not its age, which is a due time, and nothing that we write ourselves."""
-        protection = str(keep_marks(shoot)), selector.matches(labels(shoot)), woken(shoot, settings)
+    def change_key(shoot: Obj) -> tuple[int, float] | None:
+        """Nothing that we write ourselves. With it goes the time at which the shoot is stale."""
+        if not shoots.holds(shoot):
+            return None
+        marks, selected, awake = keep_marks(shoot), selector.matches(labels(shoot)), woken(shoot, settings)
         busy = (
             bool(migration(shoot, 0)),
             bool(key_rotation(shoot, 0)),
             dig(shoot, "status", "lastHibernationTriggerTime"),
         )
-        return hash((*protection, *busy, routing(shoot), terminating(shoot), deletion_failed(shoot)))
+        facts = str(marks), selected, awake, *busy, routing(shoot), terminating(shoot), deletion_failed(shoot)
+        created = parse_time(shoot["metadata"].get("creationTimestamp")) if selected and not (marks or awake) else None
+        return hash(facts), (created or math.inf) + settings.max_age
+
+    def overdue(key: tuple[int, float]) -> bool:
+        return key[1] + settings.warn_for + settings.hibernate_for < time.time() - view.policy.watch.resync
 
     for sweep in _sweeps(view):
-        yield Watch(SHOOT, sweep, change_key, partial(scope(view.snapshot).event, view.cluster), sweep.namespace)
+        yield Watch(SHOOT, sweep, change_key, partial(shoots.event, view.cluster), sweep.namespace, overdue=overdue)
 
 
 def _permissions(view: View) -> Iterator[Permission]:
@@ -82,8 +93,8 @@ def _permissions(view: View) -> Iterator[Permission]:
         yield Permission(SHOOT, (*READ, "patch", "delete"), sweep.namespace)
         if notify.events if notify else staged(settings, early=False):
             yield Permission(EVENT, ("create",), sweep.namespace, otherwise=_WITHOUT_EVENTS)
-        if sweep.namespace == SEEDS_NAMESPACE:
-            yield Permission(MANAGED_SEED, ("list",), sweep.namespace, optional=True)
+        if sweep.namespace in (SEEDS_NAMESPACE, None) and matches(SEEDS_NAMESPACE, settings.namespaces):
+            yield Permission(MANAGED_SEED, ("list",), SEEDS_NAMESPACE, optional=True)
     if (kyma := settings.kyma) and view.cluster == kyma.runtimes_cluster:
         yield Permission(RUNTIME, ("get", "list", "delete"), kyma.runtimes_namespace, section="shoots.kyma")
 

@@ -1,13 +1,12 @@
 """When a shoot is stale, how its deletion is confirmed, and when that deletion hangs."""
 
+from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, woken
-from deadhead.kube.objects import Obj, Resource, annotations, describe_finalizers, dig, labels
+from deadhead.kube.objects import Obj, annotations, describe_finalizers, dig, labels
 from deadhead.kube.selectors import Selector
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.results import Verdict
-
-SHOOT = Resource("core.gardener.cloud/v1beta1", "Shoot", "shoots")
 
 CONFIRMATION = "confirmation.gardener.cloud/deletion"
 CONFIRMED_BY_US = "deadhead.io/confirmed"
@@ -17,7 +16,7 @@ DUAL_APPROVAL_REFUSAL = "another subject must perform the deletion"
 
 def judge_shoot(shoot: Obj, settings: Shoots, now: float, early: bool = False) -> Verdict:
     """`early` is a sender's wish to retire the shoot before its age."""
-    if shoot["metadata"].get("namespace") not in settings.namespaces:
+    if not matches(shoot["metadata"].get("namespace", ""), settings.namespaces):
         return Verdict(False, "shoot.scope", "its namespace is not in shoots.namespaces")
     if not Selector.parse(settings.selector).matches(labels(shoot)):
         return Verdict(False, "shoot.selector", f"its labels do not match {settings.selector}")

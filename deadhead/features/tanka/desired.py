@@ -2,10 +2,10 @@
 
 import base64
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from deadhead.base.errors import InvalidInput, NotServed, Transient
+from deadhead.base.patterns import matches
 from deadhead.features.tanka.request import prepare
 from deadhead.fleet.backups import is_secret
 from deadhead.kube.cluster import Cluster
@@ -94,7 +94,7 @@ def namespace_of(obj: Obj) -> str | None:
 def off_limits(limits: Environments, obj: Obj) -> str | None:
     """Why the policy lets no environment touch `obj`."""
     namespace = namespace_of(obj)
-    if namespace and limits.namespaces and not any(fnmatchcase(namespace, each) for each in limits.namespaces):
+    if namespace and limits.namespaces and not matches(namespace, limits.namespaces):
         return f"namespace {namespace} is not in the policy's environments.namespaces"
     if not obj["metadata"].get("namespace") and not allows_cluster_kind(limits, obj["kind"]):
         return f"{obj['kind']} is cluster-scoped, and not in the policy's environments.clusterKinds"

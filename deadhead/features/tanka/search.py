@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
+from deadhead.base.patterns import is_pattern
 from deadhead.features.tanka.desired import Desired, Wanted, allows_cluster_kind
 from deadhead.features.tanka.request import LABEL
 from deadhead.kube.cluster import Cluster
@@ -64,7 +65,7 @@ def _list(cluster: Cluster, resource: Resource, desired: Desired, limits: Enviro
         if error.status != 403 or not resource.namespaced:
             raise
         # The worker may have its rights in some namespaces only.
-        named = limits.namespaces if limits.namespaces and not set("".join(limits.namespaces)) & set("*?") else None
+        named = limits.namespaces if limits.namespaces and not any(map(is_pattern, limits.namespaces)) else None
         objects = [obj for namespace in sorted(named or desired.namespaces) for obj in within(namespace)]
         if not named:
             gaps.append(f"cannot list {resource} outside the environment's namespaces: {error}")

@@ -67,6 +67,17 @@ class Controls:
         record = self._jobs.get(job)
         return any([stopped, *(self.cancel(batch, by) for batch in (record.batches if record else ()))])
 
+    def drop(self, job: str, reason: str, provided: Callable[[Job], bool]) -> bool:
+        """For a job whose cluster is no more."""
+
+        def end(change: Change) -> bool:
+            if dropped := not change.job.state.ended and provided(change.job):
+                change.job.drop(reason)
+                self._reports.add(change.pipe, change.job, Findings.of(change.job.result(Outcome.KEPT, reason)))
+            return dropped
+
+        return self._if_present(job, end)
+
     def _if_present(self, job: str, edit: Callable[[Change], bool]) -> bool:
         try:
             return self._jobs.change(job, edit)

@@ -26,8 +26,9 @@ return redis.call('SMEMBERS', KEYS[2])
 
 
 class DueTimes:
-    def __init__(self, ledger: Ledger, event: Event) -> None:
-        """`alarm` is the event of the job that calls `take`."""
+    def __init__(self, ledger: Ledger, event: Event, asked: float = 0) -> None:
+        """`event` is that of the job that calls `take`."""
+        self._origin = Origin(sender=WATCHER, at=asked)
         self._ledger, self._redis, self._event = ledger, ledger.store.redis, event
         self._key = key("timetable", event.action, event.cluster or "")
         self._taken = key("timetable-taken", event.action, event.cluster or "")
@@ -47,7 +48,7 @@ class DueTimes:
             reason="waiting for the next object to be due",
         )
         jobs = self._ledger.jobs
-        jobs.change_all([jobs.sleeper(event, Origin(sender=WATCHER), self.first() or now, asleep, policy)])
+        jobs.change_all([jobs.sleeper(event, self._origin, self.first() or now, asleep, policy)])
 
     def take(self, size: int) -> Iterator[list[str]]:
         """What is due, in shares. A share is given out again unless the caller comes back for the next."""

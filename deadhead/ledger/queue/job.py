@@ -57,6 +57,8 @@ class Origin(BaseModel, frozen=True):
     """A person is waiting, so a backoff is cut short."""
     inherited: bool = False
     """A sweep has found the object. Nobody has named it."""
+    at: float = 0
+    """When it was asked. Only for a discovered cluster, whose name may have meant another since."""
 
     @property
     def followed(self) -> bool:
@@ -78,6 +80,8 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     group: str = Field(default="", alias="crew")
     number: int = 0
     """A request's place in the order of arrival."""
+    asked: float = 0
+    """The latest `Origin.at`."""
     start: str = ""
     """The step at which a batch starts. Other jobs start at the head of their chain."""
 
@@ -136,6 +140,12 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     def is_delivery(self) -> bool:
         return self.start in (WEBHOOK_STEP, EVENTS_STEP)
 
+    def predates(self, moment: float) -> bool:
+        """Whether it was meant for the cluster that had its cluster's name until then."""
+        # A command names its cluster by fingerprint, and a sweep covers whatever was dropped.
+        a_sweep = self.sender == WATCHER and not (self.event.name or self.start) and self.state.active
+        return self.asked < moment and not (self.event.fingerprint or a_sweep or self.start == WEBHOOK_STEP)
+
     @property
     def objects(self) -> list[Candidate]:
         """Those of its batch that are not yet gone."""
@@ -158,7 +168,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
 
     def on_event(self, origin: Origin, now: float) -> str | None:
         """Takes in an event. Returns the report that will answer it, if its sender follows the job."""
-        self.group = origin.group
+        self.group, self.asked = origin.group, max(self.asked, origin.at)
         under_way = self.state.active and (self.started or self.step != self.start or self.polls > 0)
         # A batch or a request is done once. Any other job may have read too early for this event.
         once_more = under_way and not (self.start or self.number)
@@ -256,6 +266,11 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
         self.outcome, self.reason, self.problem, self.again = Outcome.KEPT, f"cancelled by {by}", "", ""
         # A write may be in the air, and the undo step should see it.
         self.close(State.CANCELLED, now + 1 if self.started else now, undo=True)
+
+    def drop(self, reason: str) -> None:
+        """Ends it with no undo step, since its cluster is no more."""
+        self.outcome, self.reason, self.problem, self.notices = Outcome.KEPT, reason, "", {}
+        self.rest(State.CANCELLED)
 
     def close(self, state: State, now: float, undo: bool) -> None:
         self.wait(State.QUEUED, now)

@@ -76,7 +76,7 @@ class Jobs(Storage):
         def hand_over(change: Change) -> str:
             if change.job.claim != parent.claim:
                 raise ClaimLost(parent.id)
-            batch = self._start_beside(change, parent.event, step, data, policy=parent.policy)
+            batch = self._start_beside(change, parent.event, step, data, parent.asked, parent.policy)
             change.job.batches = [*change.job.batches, batch.id]
             for report in batch.reports:
                 self._reports.adopt(change.pipe, change.job, report)
@@ -89,6 +89,7 @@ class Jobs(Storage):
 
         def settle(change: Change) -> None:
             job = change.job
+            job.asked = max(job.asked, origin.at)
             if job.state is State.SLEEPING and job.due:
                 job.due, job.policy, job.group = min(job.due, until), policy, origin.group
             elif job.state.ended:
@@ -129,10 +130,10 @@ class Jobs(Storage):
             if (job.claim, job.started) != (ran.claim, ran.started):
                 raise ClaimLost(job.id)
             job.data, job.uid, job.policy, job.batches = ran.data, ran.uid, ran.policy, ran.batches
-            job.notices = dict(ran.notices)
+            job.notices, job.asked = dict(ran.notices), max(job.asked, ran.asked)
             _summarise(job, list(findings.results.values()))
             for step, data in transition(job, change.now):
-                self._start_beside(change, job.event.model_copy(update={"fingerprint": None}), step, data)
+                self._start_beside(change, job.event.model_copy(update={"fingerprint": None}), step, data, ran.asked)
             job.updated = change.now
             self._reports.add(change.pipe, job, findings)
             self._workers.count(change.pipe, ran, job, findings)
@@ -143,11 +144,13 @@ class Jobs(Storage):
 
         return self.change(ran.id, conclude)
 
-    def _start_beside(self, change: Change, event: Event, step: str, data: dict[str, Any], policy: str = "") -> Job:
+    def _start_beside(
+        self, change: Change, event: Event, step: str, data: dict[str, Any], at: float, policy: str = ""
+    ) -> Job:
         """Starts a new job in the transaction of the one that it comes from."""
         unborn = new_job(event, secrets.token_hex(8), start=step, policy=policy)
         job = unborn.model_copy()
-        job.on_event(Origin(sender=change.job.sender, group=change.job.group), change.now)
+        job.on_event(Origin(sender=change.job.sender, group=change.job.group, at=at), change.now)
         job.data = data
         self._save(Change(job, change.pipe, change.now), unborn)
         return job

@@ -10,8 +10,8 @@ from deadhead.base.logs import log
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.storage import Change
-from deadhead.ledger.store import LANES, RUNNING, Store, key
-from deadhead.ledger.stream import Stream, arrival_number
+from deadhead.ledger.store import FAILING, LANES, RUNNING, Store, key
+from deadhead.ledger.stream import Stream
 from deadhead.ledger.workers import Workers
 
 TURN_RECHECK = 0.1
@@ -19,8 +19,11 @@ ANSWER_WITHIN = 3
 SLOTS_PER_BATCH = 4
 CLUSTER_SHARE = 3
 """In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
+SLOTS_PER_FAILING = 8
+"""All failing clusters together get one slot in so many."""
 
-# Returns the next due time, the jobs in flight, each lane that has due jobs with the first of them, and the messages.
+# Returns the next due time, the jobs in flight, each lane that has due jobs with the first of them, the number of
+# messages, and the failing clusters.
 _PEEK = """
 local now, lanes = ARGV[1], {}
 for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
@@ -34,7 +37,7 @@ for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
 end
 local later = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
 local running = redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf')
-return {later[2] or '', running, lanes, redis.call('LLEN', KEYS[3])}
+return {later[2] or '', running, lanes, redis.call('LLEN', KEYS[3]), redis.call('ZRANGEBYSCORE', KEYS[4], now, '+inf')}
 """
 
 
@@ -79,16 +82,20 @@ class Scheduler:
             return lane.group == group or (not group and lane.group not in live)
 
         now = self._store.now()
-        keys = [LANES, RUNNING, celery_queue(group)]
-        later, running, waiting, undelivered = self._peek(keys, [repr(now), min(slots, 32), key("due", "")])
+        keys = [LANES, RUNNING, celery_queue(group), FAILING]
+        later, running, waiting, undelivered, aside = self._peek(keys, [repr(now), min(slots, 32), key("due", "")])
         if undelivered >= slots > 0:  # Their leases run out while no worker consumes, and each would be sent again.
             return Round([], 0.25)
         busy = Counter(lane for each in running if ours(lane := Lane.named(each.split()[0])))
         due = {lane: ids for name, ids in waiting if ids and ours(lane := Lane.named(name))}
-        leased, moved = [], False
+        leased, moved, failing = [], False, set(aside if several_clusters else ())
         while due and (free := slots - busy.total()) > 0:
             lane = min(due, key=busy.__getitem__)
             in_cluster = sum(count for each, count in busy.items() if each.cluster == lane.cluster)
+            in_failing = sum(count for each, count in busy.items() if each.cluster in failing)
+            if lane.cluster in failing and in_failing >= max(1, slots // SLOTS_PER_FAILING):
+                due = {each: ids for each, ids in due.items() if each.cluster not in failing}
+                continue
             if (several_clusters and in_cluster >= CLUSTER_SHARE * free) or (
                 lane.batches and busy[lane] >= max(1, slots // SLOTS_PER_BATCH)
             ):
@@ -101,6 +108,14 @@ class Scheduler:
             if not due[lane]:
                 del due[lane]
         return Round(leased, 0 if moved else float(later or "inf") - now)
+
+    def running(self) -> dict[str, str]:
+        """The cluster of each job in flight."""
+        entries = (each.split() for each in self._store.redis.zrangebyscore(RUNNING, self._store.now(), "+inf"))
+        return {job: Lane.named(lane).cluster for lane, job in entries}
+
+    def clusters_with_due_jobs(self) -> set[str]:
+        return {Lane.named(each).cluster for each in self._store.redis.zrangebyscore(LANES, 0, self._store.now())}
 
     def wait_for_wake_up(self, group: str, seconds: float) -> None:
         self._store.redis.blpop([key("bell", group)], timeout=max(seconds, 0.01))
@@ -132,8 +147,7 @@ class Scheduler:
             if job.due is None or job.due > change.now:
                 return None
             # Another worker may still be recording an earlier request.
-            oldest = self._stream.oldest() if job.number and "" in live else None
-            too_early = oldest is not None and arrival_number(oldest) < job.number
+            too_early = job.number and "" in live and self._stream.has_request_before(job.number)
             if too_early or any(not group or theirs in live for theirs in self._jobs.groups_ahead(change)):
                 job.due = change.now + TURN_RECHECK
                 return None

@@ -70,8 +70,10 @@ class Storage:
         """Frees memory by dropping ended jobs and their results early, the watcher's first. Returns how many."""
         pipe, forgotten = Transaction(), 0
         for index in (key("jobs", state) for state in State if state.ended):
-            for name in self._redis.zrange(index, 0, count - 1):
-                job = _decode(raw) if (raw := self._redis.get(key("job", name))) else None
+            names = self._redis.zrange(index, 0, count - 1)
+            records = self._redis.mget([key("job", each) for each in names]) if names else []
+            for name, raw in zip(names, records, strict=True):
+                job = _decode(raw) if raw else None
                 if not job or (job.state.ended and job.updated < self._store.now() - LEAST_LIFETIME):
                     pipe.provided("GET", key("job", name), answers=raw)
                     pipe.delete(key("job", name)).zrem(index, name)

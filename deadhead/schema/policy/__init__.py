@@ -1,22 +1,29 @@
 """The policy file: what Deadhead may touch, where, and how much of it. A section that is absent is off."""
 
 import hashlib
-from functools import cached_property, reduce
+import re
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
+from deadhead.base.patterns import is_pattern, matches
 from deadhead.base.settings import Settings
 from deadhead.schema.fields import (
     ClusterName,
+    Mode,
+    Section,
+    SourceName,
     Strict,
     nearest,
+    newer,
     validate,
 )
 from deadhead.schema.policy.applications import Applications
+from deadhead.schema.policy.discover import Source
 from deadhead.schema.policy.environments import Environments
 from deadhead.schema.policy.general import Budget, ClusterAccess, Notify, Protect, Retention, Retry, Watch
 from deadhead.schema.policy.pods import Pods
@@ -26,24 +33,19 @@ from deadhead.schema.policy.snow import Snow
 from deadhead.schema.policy.ttl import Ttl
 
 DEFAULT_FILE = Path("deadhead.yaml")
-_NEWER_KEYS = [
-    ("retention", "backup_megabytes"),
-    ("notify", "ca_file"),
-    ("shoots", "ignore_scheduled_wake_ups"),
-    ("shoots", "kyma", "ca_file"),
-]
-"""At their defaults they are no part of the digest, so that workers of two releases agree during an upgrade."""
 
-Section = TypeVar("Section", bound=Strict)
+Part = TypeVar("Part", bound=Strict)
 
 
 class Policy(Strict):
-    mode: Literal["dry-run", "enforce"] = "dry-run"
+    mode: Mode = "dry-run"
+    """A ceiling: a section, cluster or source may say `dry-run`, and none can lift one."""
     reload: bool = False
     """The watcher, workers and the API follow this file, and the files that it names."""
     clusters: Annotated[dict[ClusterName, ClusterAccess], Field(min_length=1)] = Field(
         default={"default": ClusterAccess()}
     )
+    discover: dict[SourceName, Source] = newer({})
     protect: Protect = Protect()
     budget: Budget = Budget()
     shoots: Shoots | None = None
@@ -69,26 +71,81 @@ class Policy(Strict):
 
     @model_validator(mode="after")
     def _clusters_are_defined(self) -> Self:
-        used = [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
-        sections = [name for name, value in self if hasattr(value, "cluster") or hasattr(value, "clusters")]
-        used += [(section, name) for section in sections for name in self.clusters_of(section)]
-        if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
-            used.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
-        for section, name in used:
-            if name not in self.clusters:
-                raise ValueError(f"{section}: no cluster is named {name} ({nearest(name, list(self.clusters))})")
+        for name in self.clusters:
+            if source := self.source_of(name):
+                raise ValueError(f"clusters.{name}: names that start with {source}. belong to discover.{source}")
+        for name, each in self.discover.items():
+            if each.hub and each.hub not in self.clusters:
+                problem = f"`clusters` has none named {each.hub} ({nearest(each.hub, list(self.clusters))})"
+                raise ValueError(f"discover.{name}: {problem}")
+        for place, name in self._cluster_names():
+            if not self.may_have(name):
+                known = [*self.named_clusters, *(f"{source}.*" for source in self.discover)]
+                problem = f"matches {name}" if is_pattern(name) else f"is named {name}"
+                raise ValueError(f"{place}: no cluster {problem} ({nearest(name, known)})")
         return self
 
-    def clusters_of(self, section: str) -> list[str]:
-        """The clusters that a section covers; none if it is off."""
+    def _cluster_names(self) -> list[tuple[str, str]]:
+        """Each name or pattern that a section uses, with its place."""
+        used = [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
+        used += [(key, name) for key, value in self if isinstance(value, Section) for name in self.clusters_of(key)]
+        if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
+            used.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
+        return used
+
+    @property
+    def named_clusters(self) -> dict[str, ClusterAccess]:
+        """Beside `discover`, the current context is a cluster only if something asks for it: `*` does not."""
+        if not self.discover or "clusters" in self.model_fields_set:
+            return self.clusters
+        used = [name for _, name in self._cluster_names()] + [each.hub for each in self.discover.values()]
+        return self.clusters if "default" in used else {}
+
+    def source_of(self, cluster: str) -> str | None:
+        """The source that a cluster of this name would come from."""
+        source, dot, _ = cluster.partition(".")
+        return source if dot and source in self.discover else None
+
+    def may_have(self, pattern: str) -> bool:
+        """Whether a cluster has, or could be discovered under, a name that fits."""
+        start = re.split(r"[*?]", pattern)[0]
+        open_ended = is_pattern(pattern) and any(f"{source}.".startswith(start) for source in self.discover)
+        return open_ended or bool(self.source_of(start)) or any(matches(name, [pattern]) for name in self.clusters)
+
+    def clusters_of(self, section: str | None) -> list[str]:
+        """The names and patterns of the clusters that a section covers; none if it is off."""
+        return list(dict.fromkeys(name for _, names in self._coverage(section) for name in names))
+
+    def covers(self, section: str | None, cluster: str) -> bool:
+        known = cluster in self.named_clusters or self.source_of(cluster)
+        return bool(known) and matches(cluster, self.clusters_of(section))
+
+    def why_dry_run(self, cluster: str, section: str | None = None) -> str:
+        """The key that keeps a section from writing to a cluster. Empty if none does."""
+        source, access = self.source_of(cluster), self.clusters.get(cluster)
+        modes = {
+            "mode": self.mode,
+            f"clusters.{cluster}.mode": access.mode if access else None,
+            f"discover.{source}.mode": self.discover[source].mode if source else None,
+        }
+        for key, names in self._coverage(section) if section else ():
+            if key == section != "pods" or matches(cluster, names):
+                modes[f"{key}.mode"] = getattr(self, key).mode
+        return next((f"`{key}` is dry-run" for key, mode in modes.items() if mode == "dry-run"), "")
+
+    def _coverage(self, section: str | None) -> list[tuple[str, list[str]]]:
+        """The sections that switch on this one's work, each with its clusters."""
+        if section is None:
+            return [("", ["*"])]
         settings = getattr(self, section)
-        names = [] if settings is None else getattr(settings, "clusters", None) or [settings.cluster]
+        found = [(section, getattr(settings, "clusters", None) or [settings.cluster])] if settings else []
         if section == "pods" and self.seeds:  # Seed care collects on its members, with or without that section.
-            names = [*names, *self.seeds.members.values()]
-        return list(dict.fromkeys(names))
+            found.append(("seeds", list(self.seeds.members.values())))
+        return found
 
     @property
     def enforcing(self) -> bool:
+        """Whether anything can be written at all."""
         return self.mode == "enforce"
 
     @property
@@ -100,20 +157,22 @@ class Policy(Strict):
     def digest(self) -> str:
         """Equal for processes that decide alike, wherever each keeps its files."""
         left_out: dict[str, Any] = {"reload": True, "clusters": {"__all__": {"kubeconfig"}}}
-        for *path, key in _NEWER_KEYS:
-            section = reduce(lambda parent, name: getattr(parent, name, None), path, cast(Any, self))
-            if section and getattr(section, key) == type(section).model_fields[key].default:
-                reduce(lambda inner, name: inner.setdefault(name, {}), path, left_out)[key] = True
+        if not self.named_clusters:
+            left_out["clusters"] = True
         return hashlib.sha256(self.model_dump_json(exclude=left_out).encode()).hexdigest()[:12]
 
-    def decides_alike(self, other: "Policy", section: str | None) -> bool:
-        """Whether that section's verdicts are the same under both."""
-        keys = {"mode", "protect", section or "mode"}
-        same_clusters = not section or self.clusters_of(section) == other.clusters_of(section)
-        return same_clusters and self.model_dump_json(include=keys) == other.model_dump_json(include=keys)
+    def decides_alike(self, other: "Policy", section: str | None, cluster: str) -> bool:
+        """Whether that section's verdicts on that cluster are the same under both."""
+
+        def terms(policy: Policy) -> object:
+            settings = section and getattr(policy, section)
+            rules = settings and settings.model_dump_json(exclude={"clusters"})
+            return policy.covers(section, cluster), policy.why_dry_run(cluster, section), policy.protect, rules
+
+        return self is other or terms(self) == terms(other)
 
     def published(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True)
+        return self.model_dump(mode="json", exclude_none=True, exclude=None if self.named_clusters else {"clusters"})
 
     @staticmethod
     def read(path: Path) -> "Policy":
@@ -125,7 +184,7 @@ class Policy(Strict):
         return policy
 
 
-def switched_on(section: Section | None) -> Section:
+def switched_on(section: Part | None) -> Part:
     """For code that runs only where its section is there."""
     assert section is not None
     return section

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from deadhead.schema.fields import Clusters, Digest, Kind, NamespacePattern, Strict, Token
+from deadhead.schema.fields import Clusters, Digest, Kind, Namespaces, Section, Strict, Token
 
 MAX_OBJECTS = 20_000
 
 
-class Environments(Strict):
+class Environments(Section):
     clusters: Clusters = Field(default=["default"])
-    namespaces: Annotated[list[NamespacePattern], Field(min_length=1)] | None = None
+    namespaces: Namespaces | None = None
     cluster_kinds: list[Kind] | None = None
 
 

@@ -5,16 +5,19 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from deadhead.base.times import DAY, HOUR, MINUTE
-from deadhead.schema.fields import File, NamespacePattern, Period, Strict
+from deadhead.schema.fields import File, Mode, NamespacePattern, Period, Strict, newer
 
 Count = Annotated[int, Field(ge=0)]
+Rate = Annotated[float, Field(gt=0)]
 
 
 class ClusterAccess(Strict):
     kubeconfig: File | None = None
     context: Annotated[str, Field(pattern=r"\S")] | None = None
-    requests_per_second: Annotated[float, Field(gt=0)] | None = None
-    """A cap for each process."""
+    requests_per_second: Rate | None = None
+    """A cap for all processes together."""
+    mode: Mode | None = newer(None)
+    """`dry-run` keeps everything from writing to this cluster. `enforce` lifts nothing."""
 
 
 class Protect(Strict):
@@ -24,17 +27,25 @@ class Protect(Strict):
     )
 
 
+class ClusterBudget(Strict):
+    shoots: Count | None = None
+    pods: Count | None = None
+    objects: Count | None = None
+
+
 class Budget(Strict):
     shoots: Count = 10
     pods: Count = 20_000
     objects: Count = 500
     per: Period = HOUR
+    per_cluster: ClusterBudget = newer(ClusterBudget.model_construct())
+    """What each cluster may take of these. Its breaker holds that cluster alone."""
 
 
 class Retention(Strict):
     audit: Period = 30 * DAY
     backups: Period = 7 * DAY
-    backup_megabytes: Annotated[int, Field(ge=1)] = 256
+    backup_megabytes: Annotated[int, Field(ge=1)] = newer(256)
     """What all backups together may take in Redis. A deletion whose backup does not fit is held."""
 
 
@@ -45,6 +56,7 @@ class Retry(Strict):
 
 class Watch(Strict):
     resync: Period = 10 * MINUTE
+    """How often to list and sweep again. Unless it is given, that happens only where work is overdue."""
     deadline: Period = 20
     """How long a watch may stay silent before it is opened again."""
 
@@ -54,6 +66,6 @@ class Notify(Strict):
     """Post Kubernetes Events on shoots."""
     webhook_url_file: File | None = None
     """A webhook's URL is its secret, so it is read from here or from DEADHEAD_WEBHOOK_URL."""
-    ca_file: File | None = None
+    ca_file: File | None = newer(None)
     """Authorities to trust beside the system's, for the webhook."""
     format: Literal["json", "slack"] = "json"

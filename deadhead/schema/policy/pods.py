@@ -5,10 +5,18 @@ from typing import Annotated
 from pydantic import Field
 
 from deadhead.base.times import MINUTE
-from deadhead.schema.fields import BATCH_SIZE, Clusters, Name, Namespace, Period, Strict
+from deadhead.schema.fields import (
+    BATCH_SIZE,
+    Clusters,
+    Name,
+    Namespace,
+    Period,
+    Section,
+    Strict,
+)
 
 
-class Pods(Strict):
+class Pods(Section):
     clusters: Clusters = Field(default=["default"])
     stuck_after: Period = 5 * MINUTE
 

@@ -4,10 +4,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-from deadhead.schema.fields import ClusterName, Duration, Kind, Name, Namespaces, Period, Strict
+from deadhead.schema.fields import (
+    ClusterName,
+    Duration,
+    Kind,
+    Name,
+    Namespaces,
+    Period,
+    Section,
+    Strict,
+)
 
 
-class Seeds(Strict):
+class Seeds(Section):
     cluster: ClusterName = "default"
     members: Annotated[dict[Name, ClusterName], Field(min_length=1)]
     sync_period: Period = 30

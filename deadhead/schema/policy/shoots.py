@@ -1,11 +1,20 @@
 """The `shoots` section, and the `params` of `shoot.retire`."""
 
 from deadhead.base.times import HOUR
-from deadhead.schema.fields import ClusterName, Duration, LabelSelector, Namespaces, Period, Strict
+from deadhead.schema.fields import (
+    ClusterName,
+    Duration,
+    LabelSelector,
+    Namespaces,
+    Period,
+    Section,
+    Strict,
+    newer,
+)
 from deadhead.schema.policy.kyma import Kyma
 
 
-class Shoots(Strict):
+class Shoots(Section):
     cluster: ClusterName = "default"
     namespaces: Namespaces
     max_age: Period
@@ -15,7 +24,7 @@ class Shoots(Strict):
     approval: bool = False
     warn_for: Duration = 0
     hibernate_for: Duration = 0
-    ignore_scheduled_wake_ups: bool = False
+    ignore_scheduled_wake_ups: bool = newer(False)
     """Only a person's waking stops a retirement. A shoot that a hibernation schedule wakes is put to sleep again."""
     kyma: Kyma | None = None
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from deadhead.schema.fields import ClusterName, Digest, Namespaces, Strict
+from deadhead.schema.fields import ClusterName, Digest, Namespaces, Section, Strict
 
 
-class Snow(Strict):
+class Snow(Section):
     cluster: ClusterName = "default"
     namespaces: Namespaces | None = None
     """Limits where configs, and with them the devices' credentials, may be written or deleted."""

@@ -15,8 +15,18 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from deadhead.base.patterns import matches
 from deadhead.base.times import MINUTE
-from deadhead.schema.fields import Clusters, Duration, File, Namespace, Period, Strict, Token, is_published
+from deadhead.schema.fields import (
+    Clusters,
+    Duration,
+    File,
+    NamespacePattern,
+    Period,
+    Section,
+    Token,
+    is_published,
+)
 from deadhead.schema.policy.ttl_rules import Rule, load_rules
 
 
@@ -45,7 +55,7 @@ def _load(value: object, info: ValidationInfo) -> tuple[Rule, ...]:
 
 Plural = Annotated[str, AfterValidator(_plural)]
 Plurals = Annotated[list[Plural], BeforeValidator(_split, json_schema_input_type=list[str] | str)]
-NamespaceList = Annotated[list[Namespace], BeforeValidator(_split, json_schema_input_type=list[str] | str)]
+NamespaceList = Annotated[list[NamespacePattern], BeforeValidator(_split, json_schema_input_type=list[str] | str)]
 Seconds = Annotated[Duration, BeforeValidator(_seconds), WithJsonSchema({"type": ["string", "integer"]})]
 # The policy holds the rules and not their path, so that its digest follows what they say.
 RulesFile = Annotated[
@@ -55,7 +65,7 @@ RulesFile = Annotated[
 ]
 
 
-class Ttl(Strict):
+class Ttl(Section):
     clusters: Clusters = Field(default=["default"])
     rules: RulesFile = Field(default_factory=tuple, alias="rulesFile")
     """The path of a kube-janitor rule file."""
@@ -80,4 +90,4 @@ class Ttl(Strict):
 
 
 def _listed(word: str, included: list[str], excluded: list[str]) -> bool:
-    return ("all" in included or word in included) and word not in excluded
+    return ("all" in included or matches(word, included)) and not matches(word, excluded)

@@ -77,14 +77,16 @@ def explain(
     _policy: PolicyFile = None,
 ) -> None:
     """Say why an object was deleted, or why it is kept and when that will change."""
-    from deadhead.fleet.snapshot import load_snapshot
     from deadhead.operations.explain import Subject, explain
+    from producers.cli.fleet import load_snapshot, progress
     from producers.cli.listing import show_explanation
     from producers.cli.session import open_ledger
 
     snapshot, wanted = load_snapshot(), Subject.parse(subject, namespace)
     with open_ledger() as ledger:
-        show_explanation(explain(snapshot, ledger, wanted, cluster), output)
+        with progress("Looking") as show:
+            explanation = explain(snapshot, ledger, wanted, cluster, show)
+        show_explanation(explanation, output)
 
 
 @app.command(epilog="Example: deadhead restore configmap/settings -n shop")
@@ -99,9 +101,9 @@ def restore(
     _policy: PolicyFile = None,
 ) -> None:
     """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
-    from deadhead.fleet.snapshot import load_snapshot
     from deadhead.operations.explain import Subject
     from deadhead.operations.restore import restorations
+    from producers.cli.fleet import load_snapshot
     from producers.cli.output import finish
     from producers.cli.session import open_session
 

@@ -27,12 +27,17 @@ def pause(
 ) -> None:
     """Hold every write, on one cluster or on all, until `deadhead resume`."""
     from deadhead.base.settings import Settings
-    from deadhead.fleet.snapshot import load_snapshot
+    from deadhead.fleet.snapshot import Snapshot
     from deadhead.operations import holds
+    from deadhead.schema.policy import load_policy
+    from producers.cli.fleet import load_snapshot
     from producers.cli.session import open_ledger, sender
 
     if cluster:  # A misspelt name would pause nothing. Pausing everything needs no policy, even a broken one.
-        load_snapshot().cluster(cluster)
+        policy = load_policy()
+        snapshot = load_snapshot(policy) if policy.source_of(cluster) else Snapshot.of(policy)
+        if cluster not in snapshot.members and policy.source_of(cluster) not in snapshot.problems:
+            snapshot.cluster(cluster)
     private = not Settings().redis_url
     with open_ledger() as ledger:
         replicated = holds.pause(ledger, sender(), cluster, reason)
@@ -49,7 +54,7 @@ def pause(
 def resume(
     cluster: ClusterOption = None,
     budget: Annotated[
-        Budget | None, typer.Option(help="Clear this breaker and open a new window, instead of lifting a pause.")
+        Budget | None, typer.Option(help="Clear this breaker, or that cluster's own, instead of lifting a pause.")
     ] = None,
 ) -> None:
     """Lift pauses, or clear a tripped budget. Held jobs are checked again and go on."""
@@ -79,6 +84,7 @@ def approve(
 
 
 def _say_what_is_left(ledger: "Ledger") -> None:
+    from deadhead.ledger.limits import resume_command
     from deadhead.operations.holds import fleet_holds
     from producers.cli.output import note
 
@@ -87,6 +93,6 @@ def _say_what_is_left(ledger: "Ledger") -> None:
     for cluster, why in ledger.limits.pauses().items():
         note(f"Still {why} ({'every cluster' if cluster == '*' else cluster})")
     for budget in ledger.limits.breakers():
-        note(f"The {budget} breaker is still tripped: `deadhead resume --budget {budget}` clears it.")
+        note(f"The {budget} breaker is still tripped: `{resume_command(budget)}` clears it.")
     if not ledger.workers.alive():
         note("No worker is running: start one, or repeat the command whose work was held.")

@@ -11,12 +11,14 @@ from producers.cli.app import Format, Output, PolicyFile, app
 @app.command(epilog="Example: deadhead watch --cluster garden")
 def watch(
     clusters: Annotated[
-        list[str] | None, typer.Option("--cluster", help="Watch only this cluster of the policy. Repeatable.")
+        list[str] | None, typer.Option("--cluster", help="Watch only this cluster, or those that match. Repeatable.")
     ] = None,
     _policy: PolicyFile = None,
 ) -> None:
     """Put an event on Redis for each change that matters."""
+    import resource
     import signal
+    from contextlib import suppress
 
     from deadhead.base.logs import configure_logging, log
     from deadhead.base.settings import Settings
@@ -26,6 +28,8 @@ def watch(
     from producers.watcher import Watcher
 
     configure_logging()
+    with suppress(ValueError):  # Each cluster takes a few descriptors, and the soft limit is often 1,024.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     watcher = Watcher(follow_policy(), Ledger.open(Settings().required_redis_url()), clusters or ())
     health = HealthServer(watcher.ledger, watcher.policy, watcher.liveness, watcher.readiness)
     health.start()
@@ -52,7 +56,10 @@ def up(
     policy = load_policy()
     require_free({"--flower-port": flower_port, "--api-port": api_port})
     supervisor = Supervisor(
-        workers, flower_port, api_port=api_port, watch=policy.reload or bool(watched_clusters(policy))
+        workers,
+        flower_port,
+        api_port=api_port,
+        watch=bool(policy.reload or policy.discover or watched_clusters(policy)),
     )
     with open_ledger(), supervisor:
         places = f"Flower: {supervisor.flower_url}  API: http://127.0.0.1:{api_port}"
@@ -84,13 +91,15 @@ def doctor(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
     """Check Redis, workers, clusters, CRDs, permissions and the broker, and say how to mend each."""
     from dataclasses import asdict
 
-    from deadhead.fleet.snapshot import load_snapshot
+    from producers.cli.fleet import load_snapshot, progress
     from producers.cli.output import print_json, print_table
     from producers.doctor.clusters import examine_clusters, examine_services
     from producers.doctor.ledger import examine_ledger
 
     snapshot = load_snapshot()
-    findings = [*examine_ledger(snapshot.policy), *examine_clusters(snapshot), *examine_services(snapshot.policy)]
+    findings = list(examine_ledger(snapshot))
+    with progress("Checking") as show:
+        findings += [*examine_clusters(snapshot, show), *examine_services(snapshot.policy)]
     if output is Format.JSON:
         print_json({"checks": [asdict(each) for each in findings]})
     else:

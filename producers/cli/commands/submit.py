@@ -113,13 +113,17 @@ def _under_local_policy(submission: "Submission") -> "Submission":
     if not (Settings().policy or DEFAULT_FILE.exists()):
         return submission
 
-    from deadhead.fleet.snapshot import Snapshot
+    from deadhead.operations.clusters import find_twins
+    from producers.cli.fleet import load_snapshot
 
-    policy = load_policy()
-    submission = submission.with_cluster(policy)
+    submission = submission.with_cluster(policy := load_policy())
     if not policy.enforcing:
         note("Dry run: nothing will be written. Set `mode: enforce` in the policy to act.")
-    cluster = Snapshot.of(policy).cluster(submission.event.cluster or "")
-    if not (dry_run := submission.event.dry_run or not policy.enforcing):
+    snapshot, event = load_snapshot(policy), submission.event
+    cluster = snapshot.cluster(event.cluster or "")
+    find_twins(snapshot, [cluster.name])
+    if (why := snapshot.why_dry_run(cluster.name, event.spec.section)) and policy.enforcing:
+        note(f"Dry run: nothing will be written, as {why}.")
+    if not (dry_run := event.dry_run or bool(why)):
         note(f"Enforcing on {cluster.whereabouts()}")
     return submission.having(fingerprint=cluster.fingerprint(), dry_run=dry_run)

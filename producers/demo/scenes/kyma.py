@@ -3,7 +3,7 @@
 from typing import Any
 
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
-from deadhead.features.shoots.rules import SHOOT
+from deadhead.kube.objects import SHOOT
 from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, TokenEndpoint, plant_kyma_shoot
 from deadhead.sandbox.web import Reply
 from producers.cli.output import print_table

@@ -4,9 +4,8 @@ from typing import Any
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.fleet.protection import KEEP_UNTIL
-from deadhead.kube.objects import annotations
+from deadhead.kube.objects import SHOOT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.garden import plant_shoot
 from producers.cli.listing import print_jobs

@@ -3,8 +3,8 @@
 from typing import Any
 
 from deadhead.base.processes import wait_for
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.fleet.protection import KEEP
+from deadhead.kube.objects import SHOOT
 from deadhead.sandbox.garden import plant_shoot
 from producers.demo.stage import Stage
 

@@ -5,11 +5,11 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
-from deadhead.features.shoots.rules import CONFIRMATION, SHOOT
+from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
 from deadhead.fleet.protection import KEEP
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import annotations
+from deadhead.kube.objects import SHOOT, annotations
 from deadhead.operations import plan as planning
 from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
 from deadhead.sandbox.kyma import (

@@ -12,9 +12,8 @@ from deadhead.features.shoots import rules
 from deadhead.features.shoots.gardener import key_rotation
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.features.shoots.stages import HIBERNATED_AT, current_stage, staged
-from deadhead.kube.objects import annotations, terminating
+from deadhead.kube.objects import SHOOT, annotations, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.shoots import RetireParams

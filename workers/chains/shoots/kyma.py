@@ -15,8 +15,7 @@ from deadhead.features.shoots.kyma.provisioner import Unknown
 from deadhead.features.shoots.kyma.records import Deprovisioning, Phase, Route, Target
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, stands_for
-from deadhead.features.shoots.rules import SHOOT
-from deadhead.kube.objects import Obj, terminating
+from deadhead.kube.objects import SHOOT, Obj, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.storage import LIFETIME
 from deadhead.schema.events import Event
@@ -68,6 +67,8 @@ def choose_route(ctx: Context[Retirement]) -> Next:
 def begin_stage(ctx: Context[Retirement], shoot: Obj, verb: str, changes: Obj, why: Verdict) -> Done | None:
     """Never for a deletion that the Provisioner cannot make. It stores every call, so the guard admits that too."""
     work, look_up = ctx.data.kyma, None
+    if work and work.route is Route.RUNTIME:
+        ctx.guard.require_enforcing(Router(ctx.snapshot, ctx.now()).control_plane, shoot, why)
     if work and work.route is Route.PROVISIONER:
         look_up = partial(
             Router(ctx.snapshot, ctx.now()).provisioner.last_operation, work.targets[0].id, account(shoot)

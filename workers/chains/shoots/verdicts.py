@@ -9,10 +9,10 @@ from deadhead.features import shoots
 from deadhead.features.shoots.gardener import migration
 from deadhead.features.shoots.kyma.marks import routing
 from deadhead.features.shoots.kyma.records import Deprovisioning
-from deadhead.features.shoots.rules import SHOOT, withdrawal
+from deadhead.features.shoots.rules import withdrawal
 from deadhead.features.shoots.stages import unstaging
 from deadhead.fleet.scope import Scope
-from deadhead.kube.objects import Obj, terminating
+from deadhead.kube.objects import SHOOT, Obj, terminating
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.shoots import RetireParams
 from deadhead.schema.results import Outcome, Verdict

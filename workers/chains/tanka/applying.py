@@ -73,8 +73,8 @@ def apply_all(ctx: Context[Progress], desired: Desired) -> Next:
 
 def preview(ctx: Context[Progress], desired: Desired) -> Next:
     """The dry run of `apply_all`: nothing is stored. The diff goes into the details."""
-    force = options(ctx).force
-    forecasts = each_of(lambda wanted: forecast(ctx.cluster, wanted, force, ctx.policy.enforcing), desired.objects)
+    force, must_write = options(ctx).force, not ctx.snapshot.why_dry_run(ctx.job.cluster, "environments")
+    forecasts = each_of(lambda wanted: forecast(ctx.cluster, wanted, force, must_write), desired.objects)
     changing, failures = [each.wanted.manifest for each in forecasts if each.lines], 0
     for each in forecasts:
         obj, refusal = each.live or each.wanted.manifest, each.refusal

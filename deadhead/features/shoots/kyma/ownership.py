@@ -3,18 +3,24 @@
 from collections.abc import Iterator
 
 from deadhead.base.errors import Permanent
+from deadhead.base.patterns import matches, places
 from deadhead.features.shoots.kyma.marks import runtime_ids
-from deadhead.features.shoots.rules import SHOOT
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, describe
+from deadhead.kube.objects import SHOOT, Obj, describe
 
 
 def other_owner(garden: Cluster, projects: list[str], shoot: Obj, named: str) -> str | None:
     """Describes the other shoot. `named` is the shoot's name in Kyma's record, or empty if that has none."""
     ids, its_own = set(runtime_ids(shoot)), named == shoot["metadata"]["name"]
     if ids:
-        places = [each for each in projects if not its_own or each != shoot["metadata"]["namespace"]]
-        others = (each for project in places for each in _others(garden, project, shoot, named if its_own else ""))
+        own_project = shoot["metadata"]["namespace"] if its_own else ""
+        others = (
+            each
+            for project in places(projects)
+            if project != own_project
+            for each in _others(garden, project, shoot, named if its_own else "")
+            if matches(each["metadata"]["namespace"], projects)
+        )
         sharer = next((describe(each) for each in others if ids & set(runtime_ids(each))), None)
         if sharer or its_own or not named:
             return sharer

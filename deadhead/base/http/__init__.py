@@ -6,6 +6,7 @@ memory. No error quotes a URL or a header, since either may be a secret.
 
 import io
 import math
+import os
 import select
 import socket
 import ssl
@@ -28,7 +29,8 @@ from deadhead.base.errors import InvalidInput, Permanent, Transient
 from deadhead.base.times import HOUR
 
 CONNECT_TIMEOUT = 5
-IDLE_CONNECTIONS = 64
+IDLE_CONNECTIONS = 128
+"""For the whole process, however many servers it speaks to."""
 DEAD_PEER = 10
 """Seconds after which a connection whose packets go unanswered is given up."""
 
@@ -54,6 +56,7 @@ class Unreachable(Transient):
 
     def __init__(self, code: int, detail: str) -> None:
         super().__init__(_CAUSES.get(code, detail))
+        self.timed_out = code == pycurl.E_OPERATION_TIMEDOUT
         self.untrusted = code == pycurl.E_PEER_FAILED_VERIFICATION
         self.in_tls = self.untrusted or code in _TLS_FAILURES or "SSL" in detail
 
@@ -143,15 +146,11 @@ class HttpClient:
             self._url = parts._replace(netloc=f"{tls.server_name}:{port}").geturl()
             self._options[pycurl.CONNECT_TO] = [f"::{host}:{port}"]
             self._headers.append(f"Host: {parts.netloc.rpartition('@')[2]}".encode())
-        self._idle: deque[pycurl.Curl] = deque(maxlen=IDLE_CONNECTIONS)
 
     def request(
         self, method: str, path: str = "", headers: Headers = (), body: bytes | None = None, *, timeout: float
     ) -> Response:
-        try:
-            curl = self._idle.pop()
-        except IndexError:
-            curl = self._handle()
+        curl = self._idle_handle() or self._handle()
         head, content, response = io.BytesIO(), io.BytesIO(), Response()
         self._prepare(curl, method, path, headers, body, head.write, content.write)
         curl.setopt(pycurl.TIMEOUT_MS, max(1, int(timeout * 1000)))
@@ -165,7 +164,8 @@ class HttpClient:
         response.read_head(curl.getinfo(pycurl.RESPONSE_CODE), head.getvalue())
         response.body = content.getvalue()
         content.close()  # The idle handle still refers to it.
-        self._idle.append(curl)
+        with _idle_lock:
+            _idle.append((self, curl))
         return response
 
     def stream(self, path: str, headers: Headers, *, timeout: float) -> tuple[Response, Iterator[bytes]]:
@@ -175,11 +175,26 @@ class HttpClient:
         next(chunks)
         return response, chunks
 
+    def handle_for_get(
+        self, path: str, headers: Headers, on_head: Callable[[bytes], object], on_body: Callable[[bytes], object]
+    ) -> pycurl.Curl:
+        """For the caller to drive."""
+        self._prepare(curl := self._handle(), "GET", path, headers, None, on_head, on_body)
+        return curl
+
+    def _idle_handle(self) -> pycurl.Curl | None:
+        with _idle_lock:
+            for place, (client, curl) in enumerate(reversed(_idle), 1):
+                if client is self:
+                    del _idle[-place]
+                    return curl
+        return None
+
     def _chunks(self, path: str, headers: Headers, timeout: float, response: Response) -> Iterator[bytes]:
         """An empty one first, once the head is in `response`."""
         head, arrived = io.BytesIO(), deque[bytes]()
-        with closing(self._handle()) as curl, closing(pycurl.CurlMulti()) as multi:
-            self._prepare(curl, "GET", path, headers, None, head.write, arrived.append)
+        curl = self.handle_for_get(path, headers, head.write, arrived.append)
+        with closing(curl), closing(pycurl.CurlMulti()) as multi:
             advance = _driver(multi)
             multi.add_handle(curl)
             while timeout > 0:
@@ -224,6 +239,11 @@ class HttpClient:
         # libcurl sends again when a kept connection ends without a reply, though a write may have been carried out.
         attempts = iter([pycurl.PREREQFUNC_OK] * (2 if method == "GET" else 1))
         curl.setopt(pycurl.PREREQFUNCTION, lambda *_: next(attempts, pycurl.PREREQFUNC_ABORT))
+
+
+_idle = deque[tuple[HttpClient, pycurl.Curl]](maxlen=IDLE_CONNECTIONS)
+_idle_lock = threading.Lock()
+os.register_at_fork(before=_idle_lock.acquire, after_in_parent=_idle_lock.release, after_in_child=_idle_lock.release)
 
 
 def _options(tls: Tls, proxy: str) -> dict[int, Any]:
