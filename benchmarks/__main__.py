@@ -2,7 +2,20 @@
 
 import importlib
 
-for name in ("startup", "latency", "sweep", "tree", "prune", "ttl", "idle", "size", "scaling", "fleet", "isolation"):
+for name in (
+    "startup",
+    "latency",
+    "sweep",
+    "tree",
+    "prune",
+    "ttl",
+    "rules",
+    "idle",
+    "size",
+    "scaling",
+    "fleet",
+    "isolation",
+):
     case = importlib.import_module(f"benchmarks.{name}")
     print(f"\n{name}: {case.__doc__}", flush=True)
     case.main()

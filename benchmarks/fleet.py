@@ -66,14 +66,14 @@ def _measure(plane: ControlPlane, count: int, *sections: str) -> Cost:
         simulator = system.start("simulator", command, {"PYTHONPATH": str(Path(__file__).parents[1])})
         simulator.wait_until(lambda: "serving" in simulator.output())
         began, watcher = time.monotonic(), system.start("watcher", python("producers", "watch"))
-        wait_for(lambda: f'{{"clusters":{count},"event":"synced"' in watcher.output(), "the fleet to sync", 300, 0.25)
+        wait_for(lambda: f'{{"clusters":{count},"event":"every watch' in watcher.output(), "the fleet to sync", 300, 0.25)
         synced_in, cpu_to_sync = time.monotonic() - began, cpu_seconds(watcher)
         time.sleep(SETTLING)
         before = cpu_seconds(watcher)
         time.sleep(IDLE)
         idle_share, log = (cpu_seconds(watcher) - before) / IDLE, watcher.output()
         assert '"level":"error"' not in log, log[log.index('"level":"error"') - 500 :][:1000]
-        watches, threads = log.count('"event":"synced"') - 1, len(list(Path(f"/proc/{watcher.pid}/task").iterdir()))
+        watches, threads = log.count('"event":"synced"'), len(list(Path(f"/proc/{watcher.pid}/task").iterdir()))
         cost = Cost(watches, synced_in, cpu_to_sync, idle_share, peak_megabytes(watcher), threads, _sockets(watcher))
     print(f"  1 real and {count - 1} simulated, {' and '.join(sections)}: {cost}", flush=True)
     return cost

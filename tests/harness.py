@@ -49,6 +49,11 @@ def outcomes(status):
     return {result.name: result.outcome for result in status.results}
 
 
+def start_afresh(ledger):
+    """Empties Redis, and in the same breath tells the running processes that this is no loss."""
+    ledger.store.redis.pipeline().flushall().set("deadhead:lost-accepted", 2**40).execute()
+
+
 class System:
     def __init__(self, plane, redis_url, folder, stack, quiet=False):
         self.folder, self.ledger, self._stack = folder, Ledger.open(redis_url), stack
@@ -130,9 +135,7 @@ class System:
         wait_for(quiet, "the workers to rest", 90)
 
     def start_afresh(self):
-        """Empties Redis, and tells the running processes that this is no loss."""
-        self.ledger.store.redis.flushall()
-        self.ledger.continuity.accept_loss()
+        start_afresh(self.ledger)
 
     def audit(self):
         return list(reversed(list(self.ledger.audit.newest_first())))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -31,6 +32,7 @@ class View:
     cluster: str
     discovery: Discovery = field(default_factory=Discovery)
     """What it serves. Filled in for `permissions`, and for a feature that is about `any_kind`."""
+    clocks: Clocks = field(default_factory=Clocks)
 
     @property
     def policy(self) -> Policy:
@@ -43,7 +45,7 @@ class Watch:
     sweep: Event
     """Sent after each list, to cover whatever happened unseen."""
     change_key: Callable[[Obj], Hashable] = lambda _: None
-    """All of an object that can alter a decision. An event is sent when it changes, unless it is None."""
+    """All of an object that can alter a decision. None for an object of no interest."""
     event: Callable[[Obj], Event | None] = lambda _: None
     namespace: str | None = None
     selector: str | None = None
@@ -52,6 +54,10 @@ class Watch:
     lists: bool = True
     """If not, only the list's version is needed, and the objects are left to the sweep."""
     bundle: Bundle | None = None
+    matters: Callable[[Any, Any], bool] = lambda _, new: new is not None
+    """Whether a change from one key to another calls for the event."""
+    stops: Callable[[Any, Any], list[str]] = lambda *_: []
+    """The object's clocks that such a change stops. A worker might look too late to see it."""
     overdue: Callable[[Any], bool] = lambda _: False
     """Whether a change key shows work left undone, which calls for another list and sweep."""
     resyncs: bool = True
@@ -85,6 +91,13 @@ class Permission:
         return "/".join(filter(None, (what, self.subresource))) + (f" in {self.namespace}" if self.namespace else "")
 
 
+class Gap(NamedTuple):
+    """Something that the policy asks for, and a cluster cannot give."""
+
+    problem: str
+    is_an_error: bool
+
+
 class Probe(NamedTuple):
     """A harmless call to an outside service, with the credentials that the chain uses."""
 
@@ -111,6 +124,7 @@ class Feature:
     """What it deletes by itself, and by which rule."""
     watches: Callable[[View], Iterable[Watch]] = _nothing
     any_kind: bool = False
+    gaps: Callable[[View], Iterable[Gap]] = _nothing
     probes: Callable[[Policy], Iterable[Probe]] = _nothing
     causes: Callable[[Policy, Event], Iterable[tuple[str, str]]] = lambda *_: ()
     """The other actions that an event has carried out, each with its cluster. A token must cover them too."""
@@ -121,8 +135,9 @@ class Feature:
         switched_on = bool(policy.clusters_of(self.section))
         return switched_on and (policy.covers(self.section, cluster) or cluster in self.other_clusters(policy))
 
-    def scopes_on(self, snapshot: Snapshot, cluster: Cluster, errors: list[str]) -> list[Scope]:
-        """API groups that did not answer are added to `errors`."""
-        discovery = cluster.discovery(fresh=True) if self.any_kind else Discovery()
-        errors += [f"cluster {cluster.name}: {problem}" for problem in discovery.broken.values()]
-        return list(self.scopes(View(snapshot, cluster.name, discovery)))
+    def scopes_on(self, snapshot: Snapshot, cluster: Cluster, errors: list[str], clocks: Clocks) -> list[Scope]:
+        """API groups that did not answer, and kinds that are not there, are added to `errors`."""
+        view = View(snapshot, cluster.name, cluster.discovery(fresh=True) if self.any_kind else Discovery(), clocks)
+        errors += [f"cluster {cluster.name}: {problem}" for problem in view.discovery.broken.values()]
+        errors += [each.problem for each in self.gaps(view) if each.is_an_error]
+        return list(self.scopes(view))

@@ -40,6 +40,7 @@ class Candidate:
         slim |= keep_marks(self.obj)
         address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
         why = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
+        why |= {"approval": True} if self.why.approval else {}
         return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at}
 
     @staticmethod

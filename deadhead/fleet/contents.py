@@ -7,6 +7,8 @@ from deadhead.fleet.protection import type_of
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CRD, Obj, Resource, describe, dig
 
+_IN_EVERY_NAMESPACE = {("", "ServiceAccount", "default"), ("", "ConfigMap", "kube-root-ca.crt")}
+
 
 def contents(cluster: Cluster, holder: Obj) -> list[Obj]:
     """The metadata of everything that would go with a Namespace or CRD. Fails unless the answer is complete."""
@@ -42,3 +44,7 @@ def _served_by(definition: Obj | None) -> list[Resource]:
         raise Permanent(f"cannot tell what {describe(definition)} holds: it serves no version")
     kind, plural = dig(spec, "names", "kind"), dig(spec, "names", "plural")
     return [Resource(f"{spec['group']}/{served[0]}", kind, plural, spec["scope"] == "Namespaced")]
+
+
+def comes_with_a_namespace(obj: Obj) -> bool:
+    return (*type_of(obj), obj["metadata"]["name"]) in _IN_EVERY_NAMESPACE

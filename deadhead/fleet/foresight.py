@@ -1,7 +1,9 @@
 """Says what would happen to an object. `plan`, `explain`, a dry run and the guard all ask here."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from deadhead.base.times import format_duration
@@ -9,6 +11,7 @@ from deadhead.fleet import backups
 from deadhead.fleet.dependents import Cascade, Dependents
 from deadhead.fleet.protection import protected
 from deadhead.kube.objects import Obj, describe_finalizers, terminating
+from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
@@ -24,7 +27,7 @@ def foresee(policy: Policy, action: str, dependents: Dependents, obj: Obj, verdi
     verdict = (verdict.delete and protected(verdict, policy, action, obj, now)) or verdict
     cascade = dependents.of(obj, policy, now) if verdict.delete else Cascade()
     verdict = cascade.objection or verdict
-    outcome, reason = Outcome.KEPT, verdict.reason
+    outcome, reason, shown = Outcome.KEPT, verdict.reason, verdict
     if verdict.delete and terminating(obj) and not verdict.force:
         reason = f"already being deleted; {describe_finalizers(obj)}"
     elif verdict.delete:
@@ -32,13 +35,18 @@ def foresee(policy: Policy, action: str, dependents: Dependents, obj: Obj, verdi
         reason += (f" ({backups.SECRET_NOTICE})" if backups.is_secret(obj) else "") + str(cascade)
         first = filter(None, (verdict.approval and f"it waits for `{approval_command(obj)}`", verdict.first))
         reason += "".join(f"; {'then' if place else 'first'} {each}" for place, each in enumerate(first))
-    return Foresight(
-        result_for(action, dependents.cluster.name, obj, outcome, reason, cascade.counts), verdict, cascade
-    )
+        if closed := policy.closed(dependents.cluster.name, ACTIONS[action].section, verdict.rule, now):
+            outcome, reason, shown = Outcome.HELD, f"{reason}; {closed.reason}", replace(verdict, deadline=closed.opens)
+    result = result_for(action, dependents.cluster.name, obj, outcome, reason, cascade.counts, shown)
+    return Foresight(result, verdict, cascade)
 
 
 def approval_command(obj: Obj) -> str:
-    return f"deadhead approve {obj['metadata']['name']} -n {obj['metadata']['namespace']}"
+    metadata = obj["metadata"]
+    subject = metadata["name"] if obj["kind"] == "Shoot" else f"{obj['kind'].lower()}/{metadata['name']}"
+    return shlex.join(
+        ["deadhead", "approve", subject, *(["-n", metadata["namespace"]] if "namespace" in metadata else [])]
+    )
 
 
 def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
@@ -49,11 +57,15 @@ def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
     ]
     counts, per = Counter(budgets), format_duration(policy.budget.per)
     by_cluster = Counter(zip(budgets, (each.cluster for each in results), strict=True))
+    by_rule = Counter(each.rule for each, budget in zip(results, budgets, strict=True) if budget)
 
     def noted(result: Result, budget: str) -> Result:
         limit, count, whose = getattr(policy.budget, budget), counts[budget], "the"
         if (own := getattr(policy.budget.per_cluster, budget)) is not None and by_cluster[budget, result.cluster] > own:
             limit, count, whose = own, by_cluster[budget, result.cluster], "its cluster's"
+        rule = policy.rule_named(result.rule or "")
+        if rule and (own := rule.limit(budget)) is not None and by_rule[result.rule] > own:
+            limit, count, whose = own, by_rule[result.rule], "its rule's"
         if count <= limit:
             return result
         note = f"{whose} {budget} budget lets {limit:,} of these {count:,} go in {per}, and holds the rest"

@@ -26,6 +26,8 @@ class Scope:
     metadata_only: bool = False
     look_ahead: Callable[[Obj, Verdict, float], Verdict] | None = None
     """Adds to a verdict what the chain's later steps will find out. It may ask other systems."""
+    remarks: Callable[[Obj, float], list[str]] = lambda *_: []
+    """Why each rule for its kind does not match an object."""
 
     def judge(self, obj: Obj, now: float) -> Verdict | None:
         """None for an object that the rule is not about."""

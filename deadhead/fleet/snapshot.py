@@ -56,9 +56,9 @@ class Snapshot:
         """Why `chosen` may lack some."""
         return list(self.problems.values()) if not only or is_pattern(only) else []
 
-    def why_dry_run(self, cluster: str, section: str | None = None) -> str:
+    def why_dry_run(self, cluster: str, section: str | None = None, rule: str = "") -> str:
         """Empty if the section may write there. One cluster under two names has the stricter mode of the two."""
-        if why := self.policy.why_dry_run(cluster, section):
+        if why := self.policy.why_dry_run(cluster, section, rule):
             return why
         twin = next(self.twins(cluster, self.in_dry_run), None)
         return f"it is the same cluster as {twin}, where {self.policy.why_dry_run(twin)}" if twin else ""

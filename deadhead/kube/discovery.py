@@ -47,16 +47,25 @@ class Discovery:
         raise NotServed(f"{kind} is not served in {api_version}", 404)
 
     def named(self, word: str) -> list[Resource]:
-        """The resources that a person may mean by `pod`, `Pods` or `shoots.core.gardener.cloud`.
+        """The resources that a person may mean by `pod`, `Pods`, `po` or `shoots.core.gardener.cloud`.
 
         Raises Transient if there are none, and a group that did not answer may have some.
         """
         name, _, group = word.lower().partition(".")
-        found = [
-            resource
-            for resource in self.preferred()
-            if name in (resource.kind.lower(), resource.plural) and group in ("", resource.group)
-        ]
+        versions = {(str(each), each.api_version.rpartition("/")[2]) for each in self.resources}
+
+        def in_group(each: Resource) -> bool:
+            """Also as `v1.batch`, or by the start of the group's name."""
+            version, _, rest = group.partition(".")
+            versioned = (str(each), version) in versions and rest == each.group
+            return not group or versioned or f"{each.group}.".startswith(f"{group}.")
+
+        served = list(filter(in_group, self.preferred()))
+        found = [each for each in served if name in (each.kind.lower(), each.plural)]
+        found = (
+            [each for each in found if each.group == group] if group in {each.group for each in found} - {""} else found
+        )
+        found = found or [each for each in served if name in each.aliases]
         down = [problem for version, problem in self.broken.items() if group in ("", version.rpartition("/")[0])]
         if down and not found:
             raise Transient(f"cannot look for {word:.80}: {'; '.join(down)}")
@@ -84,7 +93,7 @@ def _read_aggregated(reply: Obj, found: Discovery) -> None:
                 found.broken[api_version] = f"API group {api_version} is unavailable"
                 continue
             found.resources += [
-                Resource(api_version, kind, each["resource"], each["scope"] == "Namespaced", frozenset(each["verbs"]))
+                _resource(api_version, kind, each["resource"], each["scope"] == "Namespaced", each)
                 for each in version.get("resources") or ()
                 if (kind := dig(each, "responseKind", "kind")) and each.get("verbs")
             ]
@@ -98,7 +107,7 @@ def _read_one_by_one(fetch: Fetch, root: str, reply: Obj, found: Discovery) -> N
             found.broken[api_version] = f"API group {api_version} is unavailable: {error}"
             return []
         return [
-            Resource(api_version, each["kind"], each["name"], each["namespaced"], frozenset(each.get("verbs") or ()))
+            _resource(api_version, each["kind"], each["name"], each["namespaced"], each)
             for each in listed
             if "/" not in each["name"]
         ]
@@ -106,6 +115,12 @@ def _read_one_by_one(fetch: Fetch, root: str, reply: Obj, found: Discovery) -> N
     with ThreadPoolExecutor(8) as pool:
         for resources in pool.map(read, _api_versions(reply)):
             found.resources += resources
+
+
+def _resource(api_version: str, kind: str, plural: str, namespaced: bool, entry: Obj) -> Resource:
+    aliases = entry.get("singularResource") or entry.get("singularName"), *(entry.get("shortNames") or ())
+    verbs = frozenset(entry.get("verbs") or ())
+    return Resource(api_version, kind, plural, namespaced, verbs, tuple(filter(None, aliases)))
 
 
 def _api_versions(reply: Obj) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Objects are plain JSON. This names their types and reads their common fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
@@ -21,6 +21,8 @@ class Resource:
     namespaced: bool = True
     verbs: frozenset[str] = frozenset()
     """Known only when the resource came from discovery."""
+    aliases: tuple[str, ...] = field(default=(), compare=False)
+    """Its singular and short names. Likewise."""
 
     @property
     def group(self) -> str:

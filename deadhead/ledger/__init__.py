@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 
+from deadhead.base.patterns import matches
+from deadhead.fleet.clocks import WARNINGS
 from deadhead.ledger.audit import Audit
 from deadhead.ledger.blobs import Blobs
+from deadhead.ledger.clocks import keep_only
 from deadhead.ledger.clusters import Clusters
 from deadhead.ledger.connection import connect
 from deadhead.ledger.continuity import Continuity
+from deadhead.ledger.dry_runs import DryRuns
 from deadhead.ledger.limits import Limits
 from deadhead.ledger.policies import Policies
 from deadhead.ledger.queue.controls import Controls
@@ -34,6 +38,7 @@ class Ledger:
         self.controls = Controls(self.jobs, self.reports)
         self.scheduler = Scheduler(store, self.jobs, self.stream, self.workers)
         self.audit = Audit(store)
+        self.dry_runs = DryRuns(store)
         self.continuity = Continuity(store)
         self.limits = Limits(store, self.continuity)
         self.policies = Policies(store, self.workers)
@@ -63,6 +68,16 @@ class Ledger:
 
     def wake_outdated(self, policy: Policy) -> None:
         self.controls.wake([State.SLEEPING, State.HELD], lambda job: self.policies.outdated(job, policy))
+
+    def forget_clocks(self, policy: Policy) -> None:
+        """Those of rules that the policy no longer has."""
+
+        def in_use(cluster: str, meaning: str) -> bool:
+            ours = [each for each in policy.rules if matches(cluster, each.clusters)]
+            warns = any(each.warn_for for each in ours) or bool(policy.ttl and policy.ttl.warn_for)
+            return warns if meaning == WARNINGS else any(each.meaning == meaning for each in ours)
+
+        keep_only(self.store, in_use)
 
     def status(self, event_id: str, *, brief: bool = False, may: May | None = None) -> Status | None:
         """What has come of the event with this stream id. None if it is unknown, or too long ago."""

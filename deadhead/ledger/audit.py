@@ -90,7 +90,7 @@ class Audit:
                 if "of" in fields:
                     results.setdefault(fields["of"], fields["result"])
                 else:
-                    yield _record(entry_id, fields, results.pop(entry_id, UNKNOWN))
+                    yield read_record(entry_id, fields, results.pop(entry_id, UNKNOWN))
             upper = f"({page[-1][0]}"
 
     def follow(self, after: str) -> Iterator[Record]:
@@ -103,15 +103,15 @@ class Audit:
                     if "of" not in fields:
                         waiting[entry_id] = fields
                     elif fields["of"] in waiting:
-                        yield _record(fields["of"], waiting.pop(fields["of"]), fields["result"])
+                        yield read_record(fields["of"], waiting.pop(fields["of"]), fields["result"])
             for overdue in [each for each in waiting if _moment(each) < self._store.now() - _LONGEST_CALL]:
-                yield _record(overdue, waiting.pop(overdue), UNKNOWN)
+                yield read_record(overdue, waiting.pop(overdue), UNKNOWN)
 
 
 def _moment(entry_id: str) -> float:
     return int(entry_id.partition("-")[0]) / 1000
 
 
-def _record(entry_id: str, fields: dict[str, str], result: str) -> Record:
+def read_record(entry_id: str, fields: dict[str, str], result: str) -> Record:
     update = {"id": entry_id, "time": format_time(_moment(entry_id)), "result": result}
     return Record.model_validate_json(fields["json"]).model_copy(update=update)

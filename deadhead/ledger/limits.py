@@ -15,16 +15,16 @@ from deadhead.ledger.workers import SILENT_AFTER
 BUDGETS = ("shoots", "pods", "objects")
 EVERYWHERE = "*"
 RELEASE_MEMORY = 10
-_MARK = {"of": "-", "result": ""}
-"""A pause and a trip leave this in the audit stream, so that their loss is noticed. It is the result of no record."""
+PAUSE_ENDS = key("pause-ends")
 
+# A pause and a trip leave an entry `of -` in the audit stream, so that their loss is noticed.
 # A charge is a member of the budget's window, dated by its latest write. Its counter is the number of
 # deletions that may have happened under it, so it is refunded only if every one of them was refused.
 _ADMIT = (
     BEHIND
     + """
-local claims, pauses, breakers, window, audit, workers, lost, own_window = unpack(KEYS)
-local ask, counters = cjson.decode(ARGV[1]), ARGV[2]
+local claims, pauses, breakers, audit, workers, lost = unpack(KEYS)
+local ask, counters, windows = cjson.decode(ARGV[1]), ARGV[2], ARGV[3]
 if behind(ask.known) then return 'behind' end
 for _, result in ipairs(ask.results) do redis.call('XADD', audit, '*', 'of', result[1], 'result', result[2]) end
 if redis.call('HGET', claims, ask.job) ~= ask.claim then return {} end
@@ -38,7 +38,8 @@ for _, record in ipairs(#ask.clusters > 0 and redis.call('HVALS', workers) or {}
   end
 end
 
-local function refusal(uid, charges, breaker, limit)
+local function refusal(uid, breaker, limit)
+  local charges = windows .. breaker
   local tripped, used = redis.call('HEXISTS', breakers, breaker) == 1, redis.call('ZCARD', charges)
   local refused = tripped or used >= limit
   if redis.call('ZSCORE', charges, uid) then
@@ -56,12 +57,11 @@ local function admit(uid, record)
   if pause then return {'paused', pause} end
   if ask.budget ~= '' then
     if redis.call('EXISTS', lost) == 1 then return {'lost', ''} end
-    local limited = ask.cluster_limit ~= cjson.null
-    local refused = limited and refusal(uid, own_window, ask.budget .. '/' .. ask.cluster, ask.cluster_limit)
-    refused = refused or refusal(uid, window, ask.budget, ask.limit)
-    if refused then return refused end
-    if limited then redis.call('ZADD', own_window, ask.now, uid) end
-    redis.call('ZADD', window, ask.now, uid)
+    for _, each in ipairs(ask.limits) do
+      local refused = refusal(uid, each[1], each[2])
+      if refused then return refused end
+    end
+    for _, each in ipairs(ask.limits) do redis.call('ZADD', windows .. each[1], ask.now, uid) end
     redis.call('INCRBY', counters .. uid, ask.deletes and 1 or 0)
     redis.call('EXPIRE', counters .. uid, math.ceil(ask.per))
   end
@@ -69,18 +69,33 @@ local function admit(uid, record)
 end
 
 local answers = {}
-for _, each in ipairs({window, own_window}) do redis.call('ZREMRANGEBYSCORE', each, '-inf', ask.now - ask.per) end
+for _, each in ipairs(ask.limits) do redis.call('ZREMRANGEBYSCORE', windows .. each[1], '-inf', ask.now - ask.per) end
 for i, write in ipairs(ask.writes) do answers[i] = admit(write[1], write[2]) end
-for _, each in ipairs({window, own_window}) do redis.call('EXPIRE', each, math.ceil(ask.per)) end
+for _, each in ipairs(ask.limits) do redis.call('EXPIRE', windows .. each[1], math.ceil(ask.per)) end
 return answers
 """
 )
 _REFUND = """
-if redis.call('EXISTS', KEYS[2]) == 1 and redis.call('DECRBY', KEYS[2], ARGV[2]) <= 0 and ARGV[3] == '1' then
-  redis.call('DEL', KEYS[2])
-  redis.call('ZREM', KEYS[1], ARGV[1])
-  redis.call('ZREM', KEYS[3], ARGV[1])
+if redis.call('EXISTS', KEYS[1]) == 1 and redis.call('DECRBY', KEYS[1], ARGV[2]) <= 0 and ARGV[3] == '1' then
+  redis.call('DEL', KEYS[1])
+  for at = 2, #KEYS do redis.call('ZREM', KEYS[at], ARGV[1]) end
 end
+"""
+# A pause never shortens one that is there: that may be someone else's, for an incident.
+_PAUSE = """
+local pauses, ends, audit = unpack(KEYS)
+local cluster, reason, ending = ARGV[1], ARGV[2], tonumber(ARGV[3])
+local paused, ended = redis.call('HEXISTS', pauses, cluster) == 1, tonumber(redis.call('ZSCORE', ends, cluster))
+if paused and ending and (not ended or ended > ending) then return 0 end
+redis.call('HSET', pauses, cluster, reason)
+if ending then redis.call('ZADD', ends, ARGV[3], cluster) else redis.call('ZREM', ends, cluster) end
+redis.call('XADD', audit, '*', 'of', '-', 'result', '')
+return 1
+"""
+_END_PAUSES = """
+local over = redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', ARGV[1])
+for _, cluster in ipairs(over) do redis.call('HDEL', KEYS[1], cluster) redis.call('ZREM', KEYS[2], cluster) end
+return over
 """
 
 
@@ -92,12 +107,12 @@ class Charge:
     per: float
     deletes: bool
     """False for a write that only prepares a deletion, and reserves its place in the budget."""
-    cluster: str = ""
-    cluster_limit: int | None = None
+    narrower: tuple[tuple[str, int], ...] = ()
+    """The breakers of its rule and its cluster, each with its limit."""
 
     @property
-    def cluster_window(self) -> str:
-        return key("budget", f"{self.budget}/{self.cluster}")
+    def limits(self) -> dict[str, int]:
+        return dict(self.narrower) | ({self.budget: self.limit} if self.budget else {})
 
 
 @dataclass(frozen=True)
@@ -142,14 +157,14 @@ class Limits:
             "now": (now := self._store.now()),
             "aliveSince": now - SILENT_AFTER,
             "known": {"epoch": continuity.known.epoch, "entry": continuity.known.entry},
-            **vars(terms),
+            **vars(terms) | {"limits": list(terms.limits.items())},
             "writes": [
                 (charge.uid if charge else "", each.model_dump_json(exclude_defaults=True)) for each, charge in writes
             ],
             "results": results,
         }
-        keys = [CLAIMS, PAUSES, BREAKERS, key("budget", terms.budget), AUDIT, WORKERS, LOST, terms.cluster_window]
-        answers = self._admit(keys, [orjson.dumps(request), key("charge", "")])
+        keys = [CLAIMS, PAUSES, BREAKERS, AUDIT, WORKERS, LOST]
+        answers = self._admit(keys, [orjson.dumps(request), key("charge", ""), key("budget", "")])
         if answers == "behind":
             continuity.check()
             return self.admit(job, writes, results, pausable=pausable)
@@ -171,11 +186,18 @@ class Limits:
 
     def refund(self, charge: Charge, *, release: bool = True) -> None:
         """Takes back one admission that is known to have deleted nothing."""
-        keys = [key("budget", charge.budget), key("charge", charge.uid), charge.cluster_window]
+        keys = [key("charge", charge.uid), *(key("budget", each) for each in charge.limits)]
         self._refund(keys, [charge.uid, int(charge.deletes), int(release)])
 
-    def pause(self, cluster: str | None, reason: str) -> None:
-        self._redis.pipeline().hset(PAUSES, cluster or EVERYWHERE, reason).xadd(AUDIT, _MARK).execute()
+    def pause(self, cluster: str | None, reason: str, until: float | None = None) -> bool:
+        """False if a longer one stands, and is left as it is."""
+        return bool(self._redis.eval(_PAUSE, 3, PAUSES, PAUSE_ENDS, AUDIT, cluster or EVERYWHERE, reason, until or ""))
+
+    def end_pauses(self) -> list[str]:
+        """Lifts those whose time is up, and names them."""
+        if over := list(self._redis.eval(_END_PAUSES, 2, PAUSES, PAUSE_ENDS, repr(self._store.now()))):
+            self.note_release()
+        return over
 
     def pauses(self) -> dict[str, str]:
         return dict(self._redis.hgetall(PAUSES))
@@ -183,13 +205,13 @@ class Limits:
     def lift_pause(self, cluster: str | None) -> None:
         """Without a cluster, every pause."""
         if cluster:
-            self._redis.hdel(PAUSES, cluster)
+            self._redis.pipeline().hdel(PAUSES, cluster).zrem(PAUSE_ENDS, cluster).execute()
         else:
-            self._redis.delete(PAUSES)
+            self._redis.delete(PAUSES, PAUSE_ENDS)
         self.note_release()
 
     def breakers(self) -> dict[str, float]:
-        """The tripped ones, each with its time. A cluster's own is named `BUDGET/CLUSTER`."""
+        """The tripped ones, each with its time. A cluster's own is `BUDGET/CLUSTER`, and a rule's has its name."""
         return {budget: float(moment) for budget, moment in self._redis.hgetall(BREAKERS).items()}
 
     def reset(self, breaker: str) -> None:
@@ -216,8 +238,9 @@ def _admission(answer: str, detail: str, terms: Charge) -> Admission:
         return Admission(held=LOST_REASON)
     if answer == "disputed":
         return Admission(held="the workers' policies differ", disputed=True)
-    limit, whose = (terms.limit, "") if detail == terms.budget else (terms.cluster_limit, f" for {terms.cluster}")
-    reason = f"the {terms.budget} budget of {limit:,}{whose} is spent: see `deadhead audit`, then run"
+    budget, _, cluster = detail.partition("/")
+    whose = f" for {cluster}" if cluster else ""
+    reason = f"the {budget} budget of {terms.limits[detail]:,}{whose} is spent: see `deadhead audit`, then run"
     return Admission(held=f"{reason} `{resume_command(detail)}`", tripped=answer == "tripped")
 
 

@@ -238,7 +238,7 @@ class Stream:
                 self._redis.xdel(DEAD_LETTERS, position)
 
     def _create_group(self, cause: redis.ResponseError) -> None:
-        if not str(cause).startswith(("NOGROUP", "UNBLOCKED")):
+        if not str(cause).startswith(("NOGROUP", "UNBLOCKED", "no such key")):
             raise cause
         try:
             self._redis.xgroup_create(EVENTS, GROUP, id="0", mkstream=True)

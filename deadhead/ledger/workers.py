@@ -1,6 +1,7 @@
 """Who is alive, and the running totals that metrics are made of."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from pydantic import BaseModel, Field
 
@@ -12,6 +13,7 @@ from deadhead.ledger.store import DEAD_LETTERS, WORKERS, Store, key
 from deadhead.schema.results import Outcome
 
 SILENT_AFTER = 10
+RULE_RESULTS = key("rule-results")
 _OTHERS = key("processes")
 
 
@@ -90,12 +92,25 @@ class Workers:
             del counts[Outcome.STUCK]
         for outcome, count in counts.items():
             pipe.hincrby(key("outcomes"), f"{action} {outcome}", count)
+        # What would be deleted is counted with the dry runs, once for each object.
+        counted = counts.keys() & {Outcome.DELETED, Outcome.HELD, Outcome.STUCK, Outcome.FAILED}
+        ruled = (each for each in findings.results.values() if each.rule and each.outcome in counted)
+        for name, count in Counter(f"{each.rule} {each.cluster} {each.outcome}" for each in ruled).items():
+            pipe.hincrby(RULE_RESULTS, name, count)
         if retried:
             pipe.hincrby(key("retries"), action, 1)
 
     def outcomes(self) -> dict[tuple[str, str], int]:
         """Totals by action and outcome."""
         return {_pair(name): int(count) for name, count in self._redis.hgetall(key("outcomes")).items()}
+
+    def rule_results(self) -> dict[tuple[str, ...], int]:
+        """Totals by rule, cluster and outcome."""
+        return {tuple(name.split(" ")): int(count) for name, count in self._redis.hgetall(RULE_RESULTS).items()}
+
+    def forget_totals(self, clusters: Collection[str]) -> None:
+        if names := [" ".join(each) for each in self.rule_results() if each[1] in clusters]:
+            self._redis.hdel(RULE_RESULTS, *names)
 
     def retries(self) -> dict[str, int]:
         """Totals by action."""

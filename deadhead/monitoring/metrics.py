@@ -42,6 +42,8 @@ def _work(ledger: Ledger) -> Iterator[Metric]:
     # Counters start at zero, or `increase` would miss the first failure.
     outcomes = dict.fromkeys(product(ACTIONS, map(str, Outcome)), 0) | ledger.workers.outcomes()
     yield _by("action outcome", "outcomes_total", "Results that steps have reported.", outcomes)
+    meaning = "What became of the objects that a rule decided on. `would-delete` counts each object once."
+    yield _by("rule cluster outcome", "rule_results_total", meaning, ledger.workers.rule_results())
     retries = dict.fromkeys(ACTIONS, 0) | ledger.workers.retries()
     yield _by("action", "retries_total", "Failed steps that were given another attempt.", retries)
     yield _by("state", "jobs", "Jobs in each state, parked and stuck among them.", ledger.jobs.counts())
@@ -60,7 +62,7 @@ def _limits(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     }
     yield _by("budget", "budget_limit", "Deletions allowed in one window.", limits)
     yield _by("budget", "budget_left", "Deletions that the budget still allows.", left)
-    breakers = {each: each in tripped for each in BUDGETS}
+    breakers = {each: each in tripped for each in (*BUDGETS, *(name for name in tripped if "/" not in name))}
     yield _by("budget", "breaker_tripped", "1 from overspending until `deadhead resume --budget`.", breakers)
     own = {tuple(each.split("/")): 1 for each in tripped if "/" in each}
     yield _by("budget cluster", "cluster_breaker_tripped", "1 while a cluster's own budget holds it.", own)

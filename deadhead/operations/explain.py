@@ -14,8 +14,10 @@ from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, cache_key, object_name, terminating
+from deadhead.kube.well_known import SHORT_NAMES
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
+from deadhead.ledger.clocks import StoredClocks
 from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.clusters import contact_problem, find_twins
 from deadhead.operations.plan import foreseen
@@ -46,11 +48,12 @@ class Subject:
     def __str__(self) -> str:
         return object_name(self.kind, self.namespace, self.name)
 
-    def is_in(self, record: Record) -> bool:
+    def is_in(self, record: Record | Result) -> bool:
         kind = record.kind.lower()
         spellings = (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
         same_place = record.name == self.name and self.namespace in (None, record.namespace)
-        return same_place and self.kind.lower().partition(".")[0] in spellings
+        word = self.kind.lower().partition(".")[0]
+        return same_place and (word in spellings or SHORT_NAMES.get(word) == record.kind)
 
 
 @dataclass
@@ -131,36 +134,42 @@ def _fate(
         return fate
     job, outcomes = jobs[0], {State.HELD: Outcome.HELD, State.STUCK: Outcome.STUCK, State.WAITING: Outcome.DELETING}
     outcome = outcomes.get(job.state, Outcome.FAILED)
-    return result_for(job.event.action, cluster.name, obj, outcome, job.problem or job.reason)
+    return fate.model_copy(
+        update={"action": job.event.action, "outcome": outcome, "reason": job.problem or job.reason, "dependents": {}}
+    )
 
 
 def _by_the_rules(
     snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, errors: list[str]
 ) -> Result:
     policy, now, dependents = snapshot.policy, cluster.passed(ledger.store.now()), Dependents(cluster)
-    features = features_on(policy, cluster.name)
-    scopes = (scope for feature in features for scope in feature.scopes_on(snapshot, cluster, errors))
+    clocks = StoredClocks(ledger.store, cluster.name, writing=False)
+    scopes = [
+        scope
+        for feature in features_on(policy, cluster.name)
+        for scope in feature.scopes_on(snapshot, cluster, errors, clocks)
+        if str(scope.resource) == str(resource)
+    ]
     protection = objection(policy, "", obj, now)
     reason = protection.reason if protection else "no rule of this policy is about it"
     fate = result_for("", cluster.name, obj, Outcome.KEPT, reason)
-    answers = (
-        foreseen(each, dependents, ledger.store.now, obj) for each in scopes if str(each.resource) == str(resource)
-    )
+    answers = (foreseen(each, dependents, ledger.store.now, obj) for each in scopes)
     for result, verdict, _ in filter(None, answers):
         if verdict.delete:
-            why = snapshot.why_dry_run(cluster.name, ACTIONS[result.action].section)
+            why = snapshot.why_dry_run(cluster.name, ACTIONS[result.action].section, verdict.rule)
             remark = f"; it stays while {why if policy.enforcing else 'the mode is dry-run'}" if why else ""
         else:
             remark = f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
         fate = result.model_copy(update={"reason": result.reason + remark})
         if verdict.delete or verdict.due:
             break
-    return fate
+    remarks = [remark for each in scopes for remark in each.remarks(obj, now)]
+    return fate.model_copy(update={"reason": "; ".join([fate.reason, *remarks])})
 
 
 def _deleted(ledger: Ledger, record: Record) -> Result:
     reason = f"{record.evidence} (rule {record.rule}; asked for by {record.sender} at {record.time}; job {record.job})"
     if record.uid and ledger.blobs.backups.get(record.uid):
         reason += "; `deadhead restore` can bring it back"
-    about = record.model_dump(include={"action", "cluster", "kind", "namespace", "name", "uid", "dependents"})
+    about = record.model_dump(include={"action", "cluster", "kind", "namespace", "name", "uid", "dependents", "rule"})
     return Result(outcome=Outcome.DELETED, reason=reason, **about)

@@ -1,69 +1,110 @@
 """Pause, resume and approve: what holds work, and what lets it go on. `by` is the name that the audit log shows."""
 
+from collections.abc import Iterator
+
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
+from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
-from deadhead.ledger.limits import EVERYWHERE, resume_command
-from deadhead.ledger.queue.job import State
+from deadhead.ledger.limits import BUDGETS, EVERYWHERE, resume_command
+from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.queue.storage import LIFETIME
-from deadhead.schema.results import Outcome, Result
+from deadhead.operations.explain import Subject
+from deadhead.schema.fields import nearest
+from deadhead.schema.results import Outcome, Result, result_for
 
 
-def pause(ledger: Ledger, by: str, cluster: str | None, reason: str) -> bool:
+def pause(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None = None) -> bool:
     """False if Redis has replicas and none has the pause yet."""
-    why = shorten(printable(f"paused by {by}{': ' if reason else ''}{reason}"), 300)
-    ledger.limits.pause(cluster, why)
+    if until and until <= ledger.store.now():
+        raise InvalidInput(f"{format_time(until)} has passed already")
+    ending = f" until {format_time(until)}" if until else ""
+    why = shorten(printable(f"paused by {by}{ending}{': ' if reason else ''}{reason}"), 300)
+    if not ledger.limits.pause(cluster, why, until):
+        standing = ledger.limits.pauses().get(cluster or EVERYWHERE)
+        raise InvalidInput(f"it is already {standing}, which lasts longer and stays: resume first to replace it")
     ledger.audit.note(by, "pause", why, cluster)
     ledger.controls.hold_retries(cluster, why)
     return ledger.continuity.replicated()
 
 
-def resume(ledger: Ledger, by: str, cluster: str | None, budget: str | None) -> tuple[str, int]:
+def resume(
+    ledger: Ledger, by: str, cluster: str | None, budget: str | None, only_global: bool = False
+) -> tuple[str, int]:
     """Lifts pauses and the hold after lost data, or clears a breaker. Says what it did, and how many jobs it woke."""
-    pauses, breakers = ledger.limits.pauses(), ledger.limits.breakers()
-    if budget and cluster and f"{budget}/{cluster}" not in breakers:
-        hint = "the fleet's is cleared with --budget alone"
-        raise InvalidInput(f"cluster {cluster} has no tripped {budget} breaker of its own: {hint}")
-    if cluster and not budget and cluster not in pauses:
-        hint = "; the pause of every cluster is lifted without --cluster" if EVERYWHERE in pauses else ""
-        hint += "".join(f"; run `{resume_command(each)}`" for each in breakers if each.endswith(f"/{cluster}"))
-        raise InvalidInput(f"cluster {cluster} has no pause of its own{hint}")
-    if budget:
-        what = f"Opened a new window for the {budget} budget{f' of {cluster}' if cluster else ''}"
-        all_of_them = [budget, *(each for each in breakers if each.startswith(f"{budget}/"))]
-        for breaker in [f"{budget}/{cluster}"] if cluster else all_of_them:
-            ledger.limits.reset(breaker)
-    else:
-        what = "Lifted the pause" if pauses else "Nothing was paused"
-        if not cluster and ledger.continuity.accept_loss():
-            what = f"Accepted that Redis has lost data{', and lifted the pause' if pauses else ''}"
-        ledger.limits.lift_pause(cluster)
-    ledger.audit.note(by, "resume", what.lower(), cluster)
+    if only_global and (cluster or budget):
+        raise InvalidInput("--only-global goes with neither --cluster nor --budget")
+    what = _clear(ledger, budget, cluster) if budget else _lift(ledger, EVERYWHERE if only_global else cluster)
+    ledger.audit.note(by, "resume", what[0].lower() + what[1:], cluster)
     pauses = ledger.limits.pauses()  # A job may have been held by the pause of another cluster than its own.
     return what, ledger.controls.wake([State.HELD], lambda job: job.cluster not in pauses)
 
 
-def approve(ledger: Ledger, by: str, name: str, namespace: str | None, uid: str | None) -> Result:
-    """Approves the one waiting shoot that matches, by its UID. Returns the result with which it waited."""
+def _clear(ledger: Ledger, budget: str, cluster: str | None) -> str:
+    breakers = ledger.limits.breakers()
+    if budget not in (known := [*BUDGETS, *(each for each in breakers if "/" not in each and each not in BUDGETS)]):
+        raise InvalidInput(f"no budget or tripped rule is named {budget} ({nearest(budget, known)})")
+    if cluster and f"{budget}/{cluster}" not in breakers:
+        hint = "the fleet's is cleared with --budget alone"
+        raise InvalidInput(f"cluster {cluster} has no tripped {budget} breaker of its own: {hint}")
+    all_of_them = [budget, *(each for each in breakers if each.startswith(f"{budget}/"))]
+    for breaker in [f"{budget}/{cluster}"] if cluster else all_of_them:
+        ledger.limits.reset(breaker)
+    return f"Opened a new window for the {budget} budget{f' of {cluster}' if cluster else ''}"
+
+
+def _lift(ledger: Ledger, cluster: str | None) -> str:
+    pauses = ledger.limits.pauses()
+    if cluster and cluster != EVERYWHERE and cluster not in pauses:
+        hint = "; the pause of every cluster is lifted without --cluster" if EVERYWHERE in pauses else ""
+        hint += "".join(
+            f"; run `{resume_command(each)}`" for each in ledger.limits.breakers() if each.endswith(f"/{cluster}")
+        )
+        raise InvalidInput(f"cluster {cluster} has no pause of its own{hint}")
+    lifted = " and ".join(
+        f"the pause of {'every cluster' if name == EVERYWHERE else name} ({why})"
+        for name, why in pauses.items()
+        if cluster in (None, name)
+    )
+    accepted = not cluster and ledger.continuity.accept_loss()
+    ledger.limits.lift_pause(cluster)
+    if accepted:
+        return f"Accepted that Redis has lost data{f', and lifted {lifted}' if lifted else ''}"
+    return f"Lifted {lifted}" if lifted else "There was no pause of every cluster" if cluster else "Nothing was paused"
+
+
+def awaiting_approval(ledger: Ledger) -> Iterator[tuple[Job, Result]]:
+    for job in ledger.jobs.having(State.HELD, State.QUEUED, State.RUNNING):
+        if job.event.spec.undoable and job.outcome is Outcome.HELD and (job.event.uid or job.uid):
+            yield job, job.result(Outcome.HELD, job.reason)
+        for each in job.objects if not job.event.dry_run else ():
+            if each.why.approval and not each.deleted_at:
+                yield (
+                    job,
+                    result_for(job.event.action, job.cluster, each.obj, Outcome.HELD, each.why.reason, why=each.why),
+                )
+
+
+def approve(ledger: Ledger, by: str, subject: Subject, uid: str | None, cluster: str | None = None) -> Result:
+    """Approves the one waiting object that matches, by its UID. Returns the result with which it waited."""
     waiting = [
-        job
-        for job in ledger.jobs.having(State.HELD, State.QUEUED, State.RUNNING)
-        if (job.event.action, job.event.name, job.outcome) == ("shoot.retire", name, Outcome.HELD)
-        and namespace in (None, job.event.namespace)
-        and (job.event.uid or job.uid)
-        and uid in (None, job.event.uid or job.uid)
+        (job, each)
+        for job, each in awaiting_approval(ledger)
+        if subject.is_in(each) and uid in (None, each.uid) and cluster in (None, each.cluster)
     ]
-    if not (uids := {job.event.uid or job.uid or "" for job in waiting}):
-        raise InvalidInput(f"no shoot {name} is waiting for approval: see `deadhead jobs --state held`")
+    name = f"{subject.kind.lower()} {subject.name}"
+    if not (uids := {each.uid or "" for _, each in waiting}):
+        raise InvalidInput(f"no {name} is waiting for approval: see `deadhead jobs --state held`")
     if len(uids) > 1:
-        raise InvalidInput(f"several shoots named {name} are waiting: give -n or --uid ({', '.join(sorted(uids))})")
-    held = waiting[0].result(Outcome.HELD, waiting[0].reason)
+        choice = f"give -n, --cluster or --uid ({', '.join(sorted(uids))})"
+        raise InvalidInput(f"several {subject.kind.lower()}s named {subject.name} are waiting: {choice}")
+    held, jobs = waiting[0][1], {job.id for job, _ in waiting}
     about = held.model_dump(include={"kind", "namespace", "name", "uid"})
     ledger.audit.note(by, "approve", held.reason, held.cluster, **about)
     ledger.blobs.approvals.put(uids.pop(), by, LIFETIME)
     ledger.limits.note_release()
-    ledger.controls.wake([State.HELD], lambda each: each.target == waiting[0].target)
+    ledger.controls.wake([State.HELD], lambda each: each.id in jobs)
     return held
 
 

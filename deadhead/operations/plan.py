@@ -8,6 +8,7 @@ from functools import partial
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features import features_on, sweeps
+from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.foresight import Foresight, with_budgets
 from deadhead.fleet.membership import Progress, across
@@ -18,12 +19,16 @@ from deadhead.kube.objects import Obj
 from deadhead.operations.clusters import contact_problem
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
+ClocksOf = Callable[[str], Clocks]
+
 
 def plan(
-    snapshot: Snapshot, only: str | None = None, progress: Progress | None = None
+    snapshot: Snapshot, only: str | None = None, progress: Progress | None = None, clocks: ClocksOf = lambda _: Clocks()
 ) -> tuple[list[Result], list[str]]:
     clusters = snapshot.chosen(only)
-    plans = across(clusters, lambda cluster: _plan_cluster(snapshot, cluster, len(clusters) == 1), progress)
+    plans = across(
+        clusters, lambda cluster: plan_cluster(snapshot, cluster, len(clusters) == 1, clocks(cluster.name)), progress
+    )
     errors = dict.fromkeys([*snapshot.gaps(only), *(error for _, each in plans for error in each)])
     return with_budgets(snapshot.policy, [result for each, _ in plans for result in each]), list(errors)
 
@@ -37,7 +42,7 @@ def foreseen(scope: Scope, dependents: Dependents, now: Callable[[], float], obj
         return Foresight(result, Verdict(False, "", str(error)))
 
 
-def _plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool) -> tuple[list[Result], list[str]]:
+def plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool, clocks: Clocks) -> tuple[list[Result], list[str]]:
     results: list[Result] = []
     errors: list[str] = []
     dependents = Dependents(cluster)
@@ -56,7 +61,7 @@ def _plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool) -> tuple[li
         return [], [problem]
     for feature in features:
         with noting_errors(), ThreadPoolExecutor(16) as pool:
-            for scope in feature.scopes_on(snapshot, cluster, errors):
+            for scope in feature.scopes_on(snapshot, cluster, errors, clocks):
                 with noting_errors():
                     # Looking ahead may wait for another service. Anything else is judged as it is listed.
                     each = pool.map if scope.look_ahead else map

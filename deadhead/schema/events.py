@@ -78,7 +78,9 @@ class Event(Strict):
         """This event with its cluster filled in, if the policy allows the action there."""
         section = self.spec.section
         if not (patterns := policy.clusters_of(section)):
-            raise InvalidInput(f"{self.action} is off: the policy has no `{section}` section")
+            raise InvalidInput(
+                f"{self.action} is off: the policy has no `{section}` section" + " and no rules" * (section == "ttl")
+            )
         if self.cluster and policy.covers(section, self.cluster):
             return self
         clusters = [name for name in policy.named_clusters if matches(name, patterns)]

@@ -109,8 +109,14 @@ NamespacePattern = Annotated[str, _shaped(r"[-a-z0-9*?]{1,63}", "a namespace or 
 Name = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_.:@+=]{0,252}", "an object name")]
 ClusterName = Annotated[str, _shaped(CLUSTER_NAME, "a cluster name")]
 ClusterPattern = Annotated[str, _shaped(r"[A-Za-z0-9*?][-A-Za-z0-9_.*?]{0,252}", "a cluster name or a pattern")]
-SourceName = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_]{0,62}", "a name without dots")]
 Kind = Annotated[str, _shaped(r"[A-Z][A-Za-z0-9]{0,62}", "a kind, such as ConfigMap")]
+KindName = Annotated[
+    str,
+    _shaped(
+        r"(?![Aa][Ll][Ll]$)[A-Za-z][-A-Za-z0-9.]{0,320}", "one kind, such as Job or jobs.batch: there is no wildcard"
+    ),
+]
+ShortName = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_]{0,62}", "a name without dots or spaces")]
 Token = Annotated[str, _shaped(r"[!-~]{1,255}", "1 to 255 visible ASCII characters")]
 Digest = Annotated[str, _shaped(r"[0-9a-f]{64}", "the SHA-256 digest of stored manifests")]
 Url = Annotated[str, _shaped(r"https?://[^\s/@?#]+(/[^\s#]*)?", "an http or https URL without credentials")]
@@ -127,13 +133,6 @@ Model = TypeVar("Model", bound=BaseModel)
 def newer(default: Any) -> Any:
     """A key that the first release lacks. At its default it is left out of the digest, so two releases can agree."""
     return Field(default=default, exclude_if=lambda value: value == default)
-
-
-class Section(Strict):
-    """A feature's part of the policy."""
-
-    mode: Mode | None = newer(None)
-    """`dry-run` keeps this section from writing. `enforce` lifts nothing."""
 
 
 def validate(model: type[Model], data: object, source: str, **context: object) -> Model:

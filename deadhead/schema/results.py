@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.base.text import shorten
+from deadhead.base.times import format_time
 from deadhead.kube.objects import object_name
 
 
@@ -25,7 +26,7 @@ class Outcome(StrEnum):
     WOULD_DELETE = "would-delete"
     KEPT = "kept"
     HELD = "held"
-    """By a pause, a budget or an approval."""
+    """By a pause, a budget, a schedule or an approval."""
     DONE = "done"
     """Work that deletes nothing."""
     FAILED = "failed"
@@ -50,6 +51,12 @@ class Verdict:
     """A person must approve the deletion."""
     first: str = ""
     """What comes before the deletion, and when, for people."""
+    deadline: float | None = None
+    """When the object goes, if nothing changes."""
+    promised_for: float | None = None
+    """With `warn`: the expiry whose warning must stand for `warnFor`."""
+    trial: "Verdict | None" = None
+    """What a rule in dry run would do, where one that enforces has the say."""
 
 
 class Result(BaseModel):
@@ -67,6 +74,10 @@ class Result(BaseModel):
     reason: str
     dependents: dict[str, int] = {}
     """How many objects of each kind go with it, where it is or would be deleted."""
+    rule: str | None = None
+    """The rule that decided, if one did."""
+    due: str | None = None
+    """When it will be deleted, or a schedule lets it be, if nothing changes."""
 
     @property
     def subject(self) -> str:
@@ -89,6 +100,7 @@ def result_for(
     outcome: Outcome,
     reason: str,
     dependents: dict[str, int] | None = None,
+    why: Verdict | None = None,
 ) -> Result:
     metadata = obj["metadata"]
     return ObjectResult(
@@ -102,6 +114,8 @@ def result_for(
         outcome=outcome,
         reason=shorten(reason, 4000),
         dependents=dependents or {},
+        rule=(why and why.rule) or None,
+        due=format_time(why.deadline) if why and why.deadline else None,
     )
 
 
@@ -132,7 +146,7 @@ class Notice(BaseModel):
 
     @staticmethod
     def about(result: Result, topic: Topic) -> "Notice":
-        return Notice(topic=topic, **result.model_dump(exclude={"action", "outcome", "dependents"}))
+        return Notice(topic=topic, **result.model_dump(include=set(Notice.model_fields)))
 
     @property
     def subject(self) -> str:

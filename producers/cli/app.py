@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from deadhead.base.errors import InvalidInput
-from deadhead.base.times import parse_duration
+from deadhead.base.times import parse_duration, parse_time
 
 app = typer.Typer(
     help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead plan",
@@ -45,6 +45,12 @@ def duration(text: str | float) -> float:
         return text if isinstance(text, float) else parse_duration(text)
     except InvalidInput as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def moment(text: str | float) -> float:
+    if (found := text if isinstance(text, float) else parse_time(text)) is None or not 0 < found < 253_370_000_000:
+        raise typer.BadParameter(f"{text!r:.60} is not a time, such as 2030-01-31T18:00:00Z")
+    return found
 
 
 def _use_policy(path: Path | None) -> None:

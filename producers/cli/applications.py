@@ -26,7 +26,7 @@ class Inquiry:
     def __init__(self, hub: str | None, namespace: str | None, name: str, only: Filter) -> None:
         self._address = validate(_Address, {"namespace": namespace, "application": name}, "arguments")
         snapshot, self._only = load_snapshot(), only
-        self._clusters = Clusters(snapshot.cluster(hub or _hub_of(snapshot.policy)), snapshot.clusters)
+        self._clusters = Clusters.of(snapshot, hub or _hub_of(snapshot.policy))
 
     def tree(self) -> Listing:
         return self._ask(lambda app: trees.expand(self._clusters, self._roots(app), self._only, time.time()))

@@ -2,13 +2,14 @@
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches
 from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
+from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.membership import Fleet, Progress, Turns
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.policy import Policy, load_policy
@@ -37,6 +38,32 @@ def progress(doing: str, what: str = "clusters") -> Iterator[Progress]:
                 told = time.monotonic()
 
         yield show
+
+
+@contextmanager
+def stored_clocks(policy: Policy) -> Iterator[Callable[[str], Clocks]]:
+    """Each cluster's, if the policy has any and a Redis can be reached. Without them, every clock starts now."""
+    needed = any(each.counts_from_first_match or each.warn_for for each in policy.rules) or (
+        policy.ttl and policy.ttl.warn_for
+    )
+    with ExitStack() as stack:
+        store = None
+        if needed:
+            from deadhead.ledger.clocks import StoredClocks
+            from producers.cli.private_redis import state_folder
+            from producers.cli.session import open_ledger
+
+            with suppress(DeadheadError):
+                store = (
+                    stack.enter_context(open_ledger()).store
+                    if Settings().redis_url or state_folder().exists()
+                    else None
+                )
+            if not store:
+                note(
+                    "No Redis is at hand, so clocks that run from a first match or a warning are shown as starting now."
+                )
+        yield lambda name: StoredClocks(store, name, writing=False, sweeping=True) if store else Clocks()
 
 
 def note_absent(snapshot: Snapshot, only: str | None) -> None:

@@ -67,6 +67,6 @@ def _merge(policy: dict[str, Any], addition: dict[str, Any]) -> None:
         if isinstance(value, dict):
             _merge(policy.setdefault(name, {}), value)
         elif isinstance(value, list):
-            policy[name] = list(dict.fromkeys([*policy.get(name, ()), *value]))
+            policy[name] = [*policy.get(name, ()), *(each for each in value if each not in policy.get(name, ()))]
         else:
             policy[name] = value

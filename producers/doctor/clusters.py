@@ -9,8 +9,8 @@ from dataclasses import replace
 from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.text import counted, shorten
-from deadhead.features import FEATURES, permissions
-from deadhead.features.contract import READ, Permission, View
+from deadhead.features import FEATURES, features_on, permissions
+from deadhead.features.contract import EVERY_KIND, READ, Permission, View
 from deadhead.fleet.membership import Progress, across
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -22,7 +22,7 @@ from producers.doctor import Finding
 _PATIENCE = 10
 
 
-def examine_clusters(snapshot: Snapshot, progress: Progress) -> Iterator[Finding]:
+def examine_clusters(snapshot: Snapshot, progress: Progress | None = None) -> Iterator[Finding]:
     for findings in across(snapshot.clusters.values(), lambda each: list(_examine(snapshot, each)), progress):
         yield from findings
     if snapshot.policy.discover:
@@ -71,7 +71,9 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
                 problem,
                 "mend its APIService, or remove a dead one: until then, its kinds are unknown",
             )
-        wanted = permissions(View(snapshot, cluster.name, discovery))
+        wanted = permissions(view := View(snapshot, cluster.name, discovery))
+        for gap in (gap for feature in features_on(snapshot.policy, cluster.name) for gap in feature.gaps(view)):
+            yield Finding("failed" if gap.is_an_error else "warning", check, gap.problem, "mend the rule's `kinds`")
         yield from _unserved(check, wanted, discovery)
         yield from _permissions(check, wanted, cluster, snapshot.policy)
     except DeadheadError as error:
@@ -85,7 +87,9 @@ def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Ite
     missing = {
         each.resource: each.section
         for each in wanted
-        if not each.optional and (each.resource.api_version, each.resource.plural) not in served
+        if not each.optional
+        and each.resource != EVERY_KIND
+        and (each.resource.api_version, each.resource.plural) not in served
     }
     for resource, section in missing.items():
         if resource.api_version in discovery.broken:
@@ -103,13 +107,17 @@ def _permissions(check: str, wanted: list[Permission], cluster: Cluster, policy:
     denied: dict[tuple[str, bool], dict[str, list[str]]] = {}
     for need in (question for question, allowed in zip(questions, answers, strict=True) if not allowed):
         [verb] = need.verbs
-        writes = not policy.why_dry_run(cluster.name, need.section.partition(".")[0])
+        writes = not policy.why_dry_run(
+            cluster.name, {"rules": None}.get(section := need.section.partition(".")[0], section)
+        )
         needed_now = not need.optional and (writes or verb in READ)
         denied.setdefault((need.section, needed_now), {}).setdefault(str(need), []).append(verb)
     for (section, needed_now), verbs in denied.items():
         listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)
         detail = f"`{section}` {'needs' if needed_now else 'may later need'} to {listed}"
-        remedy = f"grant it: compose/kubernetes/rbac/{section.rpartition('.')[2]}.yaml is the model"
+        remedy = (
+            f"grant it: compose/kubernetes/rbac/{section.rpartition('.')[2].replace('rules', 'ttl')}.yaml is the model"
+        )
         remedy = "; ".join(
             dict.fromkeys([remedy, *(each.otherwise for each in wanted if each.otherwise and str(each) in verbs)])
         )

@@ -115,7 +115,10 @@ class Watcher:
             await self._call_roll()
         if news and not self.readiness():
             self._synced = True
-            log.info("synced", clusters=len(self._watchers))
+            if self._watchers:
+                log.info("every watch has started", clusters=len(self._watchers))
+            else:
+                log.info("synced", source="no cluster")
         if self._is_due("revive", self.snapshot.policy.watch.resync):
             await self._revive()
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from deadhead.base.errors import Transient
 from deadhead.features.contract import Bundle
 from deadhead.ledger import Ledger
+from deadhead.ledger.clocks import stop_clocks
 from deadhead.ledger.queue.job import WATCHER
 from deadhead.schema.events import Event
 from deadhead.schema.fields import BATCH_SIZE
@@ -37,6 +38,10 @@ class Publisher:
             raise Transient(f"over {MAX_BACKLOG:,} events are waiting in Redis: is a worker running?")
         if self._failure or not (bundle and event.name and self._gather(event, bundle)):
             await self._call(lambda: self._append(event))
+
+    async def stop_clocks(self, cluster: str, uid: str, clocks: list[str]) -> None:
+        """The one thing that a watcher does by itself, as it can only delay a deletion."""
+        await self._call(partial(stop_clocks, self._store, cluster, uid, clocks))
 
     async def flush(self) -> None:
         """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""

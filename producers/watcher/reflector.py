@@ -67,7 +67,8 @@ class Reflector:
         while True:
             await asyncio.sleep(period)
             with suppress(DeadheadError):
-                await self._publisher.send(self.watch.sweep)
+                if self.worth_a_sweep:
+                    await self._publisher.send(self.watch.sweep)
 
     async def _list_and_watch(self) -> None:
         backoff = FIRST_BACKOFF
@@ -102,6 +103,9 @@ class Reflector:
                 known |= {cache_key(obj): entry for obj in page if (entry := self._entry(obj))[0] is not None}
         else:
             self._version = await self._cluster.version(watch.resource, watch.namespace)
+        for uid, (old_key, _) in before.items():
+            if clocks := watch.stops(old_key, known[uid][0] if uid in known else None):
+                await self._publisher.stop_clocks(self._cluster.name, uid, clocks)
         if watch.deletions_matter and self._listed:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
@@ -166,8 +170,11 @@ class Reflector:
         uid = cache_key(obj)
         old_key, old_event = self._known.get(uid, (None, None))
         change_key, event = (None, old_event) if deleted else self._entry(obj)
-        if event and change_key != old_key and (self.watch.deletions_matter or not deleted):
-            await self._publisher.send(event, self.watch.bundle)
+        if change_key != old_key:
+            if clocks := self.watch.stops(old_key, change_key):
+                await self._publisher.stop_clocks(self._cluster.name, uid, clocks)
+            if event and (self.watch.deletions_matter if deleted else self.watch.matters(old_key, change_key)):
+                await self._publisher.send(event, self.watch.bundle)
         if change_key is None:
             self._known.pop(uid, None)
         else:

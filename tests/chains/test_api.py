@@ -32,6 +32,7 @@ from producers.api.jobs import MAX_BACKLOG
 from producers.api.server import create_app, serve
 from producers.api.tokens import Tokens
 from tests.environments import manifest
+from tests.harness import start_afresh
 
 POLICY = {
     "clusters": {"eu": {}, "us": {}, "garden": {}},
@@ -50,6 +51,11 @@ GRANTS = {
 NARROW = {"applier": (["environment.apply"], ["eu"]), "carer": (["seed.care", "pods.collect"], ["garden", "eu"])}
 PODS = {"action": "pods.collect", "cluster": "eu"}
 JSON = {"Content-Type": "application/json"}
+
+
+def stored_for_senders(ledger):
+    """All but what the API's own heartbeat writes."""
+    return set(ledger.store.redis.keys()) - {key(each) for each in ("format", "processes", "epoch", "lost-accepted")}
 
 
 def token(name):
@@ -92,7 +98,7 @@ def http(shared_redis, tmp_path_factory):
 @pytest.fixture
 def ledger(shared_redis):
     ledger = Ledger.open(shared_redis.url)
-    ledger.store.redis.flushall()
+    start_afresh(ledger)
     return ledger
 
 
@@ -204,7 +210,7 @@ def test_manifests_may_be_large_and_are_stored_only_for_a_caller_who_may_send_th
     request = {"action": "environment.apply", "manifests": manifests}
 
     assert post(http, request, "us").status_code == 403
-    assert ledger.store.redis.keys() == []
+    assert not stored_for_senders(ledger)
     event = ledger.stream.get(post(http, request, "eu").json()["id"]).event()
     assert (event.name, ledger.blobs.manifests.get(event.params["manifests"])) == ("shop", manifests)
 

@@ -2,25 +2,27 @@
 
 import re
 import secrets
+import time
 from collections import Counter
 from itertools import count
 
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import HOUR
+from deadhead.base.times import HOUR, format_time
 from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import terminating
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.web import Reply, WebServer
 from deadhead.schema.actions import ACTIONS
 from tests.samples import SAMPLES, Deleting
+from tests.samples.expiry import Ruled
 from workers.chains import CHAINS
 
 
-@pytest.fixture(params=[action for action, sample in SAMPLES.items() if issubclass(sample, Deleting)])
+@pytest.fixture(params=[*(each for each in SAMPLES.values() if issubclass(each, Deleting)), Ruled])
 def sample(request, system, admin, namespace):
-    return SAMPLES[request.param](system, admin, namespace)
+    return request.param(system, admin, namespace)
 
 
 def fates(objects, status):
@@ -71,6 +73,18 @@ def test_a_pause_holds_every_write_until_it_is_lifted(sample, system, plane, nam
     assert fates(objects, system.settled(event)) == ["deleted", "deleted"] and sample.worked(objects)
 
 
+def test_a_closed_schedule_holds_every_deletion_until_it_opens(sample, system, admin):
+    objects, until = sample.plant(), format_time(time.time() + HOUR)
+    system.serve(**sample.sections(), schedule={"freezes": [{"from": "2020-01-01", "until": until}]})
+    event = sample.send()
+
+    assert fates(objects, status := system.settled(event)) == ["held", "held"] and until in str(status.results)
+    assert not any(terminating(admin.get(each)) for each in objects)
+    system.skip(HOUR + 1)
+    system.rest()
+    assert sample.worked(objects)
+
+
 def test_the_budget_holds_what_is_past_it(sample, system, admin):
     objects = sample.plant()
     system.serve(**sample.sections(), budget={sample.budget: 1})
@@ -89,7 +103,7 @@ def stricter_policies(sample):
     yield sections | {"mode": "dry-run"}
     yield sections | {"budget": {sample.budget: 0}}
     yield {"retries": {}}  # Its section is gone.
-    yield from ({name: settings | other} for other in sample.sparing())
+    yield from ({name: [settings[0] | other] if name == "rules" else settings | other} for other in sample.sparing())
 
 
 def test_a_policy_change_between_any_two_steps_is_obeyed(sample, system, admin):

@@ -214,7 +214,7 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
         return f"{result.outcome}: {result.reason}"
 
     assert ask("late", kind="ConfigMap").startswith("kept: expires at")
-    assert ask("plain", kind="ConfigMap") == "kept: no TTL applies to it"
+    assert ask("plain", kind="ConfigMap") == "kept: no TTL or rule applies to it"
     assert ask("absent", kind="ConfigMap") == "gone: it does not exist"
     assert ask("secret", kind="Secret") == "kept: the ttl section does not cover secrets"
     assert ask("plain") == "failed: params.kind is required with a name"

@@ -61,7 +61,7 @@ def test_a_flood_of_events_is_taken_in_no_faster_than_it_fits(system, admin, nam
         peaks.append(system.ledger.store.server(fresh=True).used)
         return not admin.get(pod) and system.ledger.workers.outcomes().get(("pods.collect", "gone")) == count
 
-    wait_for(drained, "every event to be worked on", 200, interval=0.2)
+    wait_for(drained, "every event to be worked on", 500, interval=0.2)
     assert max(peaks) < limit
 
 

@@ -14,3 +14,16 @@ class Expired(Deleting, action="object.expire"):
         metadata |= {"namespace": self.namespace, "annotations": {"janitor/expires": "2020-01-01"}}
         head = {"apiVersion": "v1", "kind": "ConfigMap"}
         return [self.admin.create(head | {"metadata": metadata | {"name": name}}) for name in "ab"]
+
+
+class Ruled(Expired):
+    """The same objects, by a rule of the policy."""
+
+    def sections(self):
+        since = "timestamp(object.metadata.annotations['janitor/expires'] + 'T00:00:00Z')"
+        return {
+            "rules": [{"name": "old", "kinds": ["cm"], "namespaces": [self.namespace], "since": since, "after": "1d"}]
+        }
+
+    def sparing(self):
+        return [{"when": "false"}, {"warnFor": "1d"}, {"approval": True}, {"mode": "dry-run"}, {"budget": 0}]

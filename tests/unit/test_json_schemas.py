@@ -33,5 +33,5 @@ def test_the_policy_schemas_defaults_can_be_written_into_a_policy_and_change_not
 
     assert spelled_out == validate(Policy, {name: {} for name in names}, "policy")
     assert defaults(sections["budget"])["per"] == "1h"
-    assert sections["shoots"]["required"] == ["namespaces", "maxAge"]
+    assert sections["shoots"]["required"] == ["namespaces"]
     assert '"null"' not in json.dumps(sections)

@@ -29,14 +29,14 @@ def collect(ctx: Context[Tree]) -> Next:
         return _start_one_job_each(ctx)
     if isinstance(application := _application(ctx), Done):
         return application
-    ctx.data.roots = trees.collect(Clusters(ctx.cluster, ctx.snapshot.clusters), application, Filter()).to_json()
+    ctx.data.roots = trees.collect(Clusters.of(ctx.snapshot, ctx.job.cluster), application, Filter()).to_json()
     return Continue()
 
 
 @step("tree.expand", Tree, attempts=5)
 def expand(ctx: Context[Tree]) -> Next:
     now, roots = ctx.now(), Listing(ctx.data.roots["list"], ctx.data.roots["errors"])
-    tree = trees.expand(Clusters(ctx.cluster, ctx.snapshot.clusters), roots, Filter(), now)
+    tree = trees.expand(Clusters.of(ctx.snapshot, ctx.job.cluster), roots, Filter(), now)
     ctx.data.tree = {"time": format_time(now)} | tree.to_json()
     return Continue()
 

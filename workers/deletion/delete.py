@@ -29,10 +29,10 @@ def remove(ctx: Context[Batch], judge: Judge, *, in_order: bool = False, reread:
     # What failed goes last, so that it cannot keep the others from being tried.
     batch.candidates = left if in_order else sorted(left, key=lambda each: each.uid in removal.failed)
     batch.leaving = list({each.uid: each for each in batch.leaving + removal.leaving}.values())
-    if removal.held:
+    if first_hold := next(iter(removal.held.values()), None):
         for each in left:
-            ctx.report(each.obj, Outcome.HELD, removal.held.reason)
-        return Done(removal.held)
+            ctx.report(each.obj, Outcome.HELD, (hold := removal.hold_on(each) or first_hold).reason, each.why, hold.due)
+        return Done(first_hold)
     if removal.failed:
         raise next(iter(removal.failed.values()))
     return Continue()
@@ -45,11 +45,15 @@ class _Removal:
         self.unconfirmed: list[Candidate] = []
         self.leaving: list[Candidate] = []
         self.failed: dict[str, Transient] = {}
-        self.held: Result | None = None
+        self.held: dict[str, Result] = {}
+        """By rule, so that one rule's hold is no other's. Where each needs an approval, by UID."""
+
+    def hold_on(self, candidate: Candidate) -> Result | None:
+        return self.held.get(candidate.uid if candidate.why.approval else candidate.why.rule)
 
     def attempt(self, handful: list[Candidate]) -> list[Candidate]:
         """Returns those that are still to be deleted."""
-        if self.held or len(self.failed) >= self.tolerance:
+        if (self.held and self.in_order) or all(map(self.hold_on, handful)) or len(self.failed) >= self.tolerance:
             return handful
         expected = [(each.obj, each.why) for each in handful] if len(handful) > 1 else []
         with self.ctx.guard.expecting(self.ctx.cluster, expected):
@@ -59,12 +63,12 @@ class _Removal:
         try:
             retry_on_conflict(partial(self._delete, candidate))
         except WriteDenied as denial:
-            if denial.result.outcome is Outcome.HELD:
-                self.held = denial.result
+            if denial.result.outcome is Outcome.HELD and not denial.foreseen:
+                self.held[candidate.uid if candidate.why.approval else candidate.why.rule] = denial.result
                 return False
             self.ctx.findings.add(denial.result)
         except (Permanent, Transient) as error:
-            self.ctx.report(candidate.obj, Outcome.FAILED, str(error))
+            self.ctx.report(candidate.obj, Outcome.FAILED, str(error), candidate.why)
             if isinstance(error, Transient):
                 self.failed[candidate.uid] = error
         return candidate.uid not in self.failed
@@ -96,7 +100,7 @@ class _Removal:
             return Candidate(candidate.resource, obj, why)
         if terminating(obj):
             return Candidate(candidate.resource, obj, replace(candidate.why, force=False))
-        return ctx.result(obj, Outcome.KEPT, why.reason if why else "it has changed, and no rule is about it now")
+        return ctx.result(obj, Outcome.KEPT, why.reason if why else "it has changed, and no rule is about it now", why)
 
     def _accepted(self, candidate: Candidate, reply: Obj) -> None:
         """Accepted is not gone. Only a pod's reply can prove it; anything else is looked up."""
@@ -114,7 +118,7 @@ class _Removal:
             obj = candidate.obj
         if obj:
             self.leaving.append(replace(candidate, deleted_at=self.ctx.now()))
-            self.ctx.report(obj, Outcome.DELETING, f"{candidate.why.reason}; {describe_finalizers(obj)}")
+            self.ctx.report(obj, Outcome.DELETING, f"{candidate.why.reason}; {describe_finalizers(obj)}", candidate.why)
 
 
 def _leaves_at_once(candidate: Candidate, obj: Obj) -> bool:

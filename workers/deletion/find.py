@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -50,7 +51,7 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete: Step[Any], keep:
 
 def keep_asleep(ctx: Context[StepData], scope: Scope, obj: Obj, verdict: Verdict) -> None:
     """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
-    result = ctx.result(obj, Outcome.KEPT, verdict.reason)
+    result = ctx.result(obj, Outcome.KEPT, verdict.reason, verdict)
     if ctx.job.reports:
         ctx.findings.add(result)
     if verdict.due:
@@ -112,6 +113,8 @@ def _take(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None) -> N
 
 def _candidates(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None) -> Iterator[Candidate]:
     for scope, obj, verdict in judged:
+        if verdict.delete and verdict.warn and not ctx.guard.in_dry_run(ctx.cluster, verdict):
+            verdict = replace(verdict, delete=False)
         if verdict.delete:
             yield Candidate(scope.resource, obj, verdict)
         elif keep:

@@ -42,7 +42,7 @@ def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = No
             return replace(candidate, why=why), RequeueAfter()
         # Force leaves only finalizers in the way, and they have had their time. One that is still to come is awaited.
         limit = 0 if candidate.why.force else math.inf if why and why.due else patience
-        about = ctx.result(obj, Outcome.DELETING, candidate.why.reason)
+        about = ctx.result(obj, Outcome.DELETING, candidate.why.reason, candidate.why)
         return candidate, not_gone_yet(ctx, about, candidate.deleted_at, limit, describe_finalizers(obj))
 
     looks, ctx.data.leaving = each_of(look, ctx.data.leaving), []
@@ -68,7 +68,7 @@ def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
 
 def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
     notice = f" ({backups.SECRET_NOTICE})" if backups.is_secret(candidate.obj) else ""
-    ctx.report(candidate.obj, Outcome.DELETED, candidate.why.reason + notice)
+    ctx.report(candidate.obj, Outcome.DELETED, candidate.why.reason + notice, candidate.why)
 
 
 def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:

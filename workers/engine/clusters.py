@@ -85,7 +85,9 @@ class Clusters:
         """Every half second, in the process that dispatches."""
         snapshot, before = self.fleet.current, self._tended
         if snapshot is not before:
-            self._untidy |= bool(before.members.keys() - snapshot.members.keys() or snapshot.listed - before.listed)
+            if left := before.members.keys() - snapshot.members.keys():
+                self._ledger.workers.forget_totals(left)
+            self._untidy |= bool(left or snapshot.listed - before.listed)
             if back := (snapshot.clusters.keys() & snapshot.members.keys()) - before.clusters.keys():
                 self._ledger.controls.wake([State.HELD], lambda job: job.cluster in back and bool(job.due))
             self._tended = snapshot

@@ -6,6 +6,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, cache_key
 from deadhead.ledger import Ledger
+from deadhead.ledger.clocks import StoredClocks
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.results import Findings
@@ -23,7 +24,7 @@ class Context(Generic[Data_co]):
     """One step of one job."""
 
     def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co], guard: Guard) -> None:
-        self.snapshot, self.policy, self.guard, self._redis_time = snapshot, snapshot.policy, guard, ledger.store.now
+        self.snapshot, self.policy, self.guard, self._store = snapshot, snapshot.policy, guard, ledger.store
         self.job, self.event, self.data = job, job.event, data.model_validate(job.data)
         self.blobs, self.children, self.request = (
             ledger.blobs,
@@ -38,11 +39,11 @@ class Context(Generic[Data_co]):
 
     def now(self) -> float:
         """What has passed by Redis's clock and by the cluster's. This host's own has no say."""
-        return self._redis_time() - self.lag()
+        return self._store.now() - self.lag()
 
     def lag(self) -> float:
         """How far `now` is behind the clock of the work queue."""
-        cluster, now = self.snapshot.clusters.get(self.job.cluster), self._redis_time()
+        cluster, now = self.snapshot.clusters.get(self.job.cluster), self._store.now()
         return now - cluster.passed(now) if cluster else 0
 
     def params(self, model: type[Params]) -> Params:
@@ -60,13 +61,21 @@ class Context(Generic[Data_co]):
             return self.done(Outcome.REPLACED, f"another object, {uid}, has its name now")
         return obj
 
-    def result(self, obj: Obj, outcome: Outcome, reason: str) -> Result:
+    def result(self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None) -> Result:
         cascade = self.guard.cascades.get(obj["metadata"].get("uid"))
         counts = cascade.counts if cascade and outcome in (Outcome.DELETED, Outcome.DELETING) else None
-        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts)
+        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts, why)
 
-    def report(self, obj: Obj, outcome: Outcome, reason: str) -> None:
-        self.findings.add(self.result(obj, outcome, reason))
+    def report(
+        self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None, due: str | None = None
+    ) -> None:
+        result = self.result(obj, outcome, reason, why)
+        self.findings.add(result.model_copy(update={"due": due}) if due else result)
+
+    def clocks(self, sweeping: bool) -> StoredClocks:
+        """A sender's dry run starts none. Under a policy in dry run they run, or nothing would ever be due."""
+        writing = not self.event.dry_run or bool(self.snapshot.why_dry_run(self.job.cluster, self.event.spec.section))
+        return StoredClocks(self._store, self.job.cluster, writing=writing, sweeping=sweeping)
 
     def done(self, outcome: Outcome, reason: str) -> Done:
         """With a result about the job's own target."""
@@ -74,4 +83,4 @@ class Context(Generic[Data_co]):
 
     def kept(self, obj: Obj, verdict: Verdict) -> Done:
         """The job sleeps until the verdict is due to change."""
-        return Done(self.result(obj, Outcome.KEPT, verdict.reason), verdict.due)
+        return Done(self.result(obj, Outcome.KEPT, verdict.reason, verdict), verdict.due)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from deadhead.base.errors import DeadheadError, NewerFormat
 from deadhead.base.logs import log
-from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.workers import Worker
 from deadhead.schema.policy import Policy
 from workers.engine import notifications
@@ -48,6 +48,9 @@ class Dispatcher:
         worker.policy, worker.mode = policy.digest, policy.mode
         ledger.policies.publish(policy)
         ledger.beat(worker)
+        for cluster in ledger.limits.end_pauses():
+            ledger.audit.note("deadhead", "resume", "the pause has ended by itself", cluster)
+            ledger.controls.wake([State.HELD])
         if (dispute := worker.problem or ledger.workers.dispute(policy.digest)) != self.dispute:
             log.warning(f"{dispute}; work waits" if dispute else "the policy is settled", policy=policy.digest)
         self.dispute = dispute
@@ -84,6 +87,7 @@ class Dispatcher:
         ledger = self._ledger
         if self._settled_on != policy.digest:
             self._intake.reclaim(own=True)
+            ledger.forget_clocks(policy)
             ledger.wake_outdated(policy)
             self._settled_on = policy.digest
         self._intake.reclaim()

@@ -150,6 +150,8 @@ def _concluded(runtime: Runtime, ctx: Context[Any], done: Done) -> Done | Overru
                 name: each for name, each in findings.results.items() if each.outcome is not Outcome.HELD
             }
             return Overruled.WAIT
+        if ctx.guard.dry_run and not ctx.guard.ask_again_in:  # It has only foreseen a closed schedule.
+            return Done()
         pause = 1 if runtime.ledger.limits.just_released() else ctx.guard.ask_again_in
         until = pause and now + pause
     # A new policy wakes the resting jobs, and has missed this one.
@@ -166,6 +168,9 @@ def _attempt(
     except ClaimLost:
         raise
     except WriteDenied as denial:
+        if denial.foreseen and denial.result.outcome is Outcome.HELD:
+            ctx.findings.add(denial.result)
+            return Done()
         return Done(denial.result, denial.due)
     except Refused as refusal:
         ctx.findings.details["refused"] = str(refusal)

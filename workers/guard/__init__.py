@@ -1,7 +1,8 @@
 """Makes every write: protection, mode, approval, pause, budget, the audit record, and only then the call."""
 
+import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
@@ -9,16 +10,16 @@ from typing import Self, TypeVar
 from deadhead.base.errors import Conflict, DeadheadError, Gone, Permanent
 from deadhead.base.logs import log
 from deadhead.base.text import shorten
-from deadhead.base.times import MINUTE
+from deadhead.base.times import DAY, MINUTE
 from deadhead.fleet import backups
 from deadhead.fleet.dependents import Cascade, Dependents
-from deadhead.fleet.foresight import approval_command, foresee
+from deadhead.fleet.foresight import Foresight, approval_command, foresee
 from deadhead.fleet.protection import budget_of
 from deadhead.fleet.redaction import discreetly
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.objects import Obj, Resource, describe, terminating
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.limits import Charge
@@ -37,9 +38,10 @@ First = Callable[[], object] | None
 class WriteDenied(DeadheadError):
     """The guard did not make the write. `result` says why."""
 
-    def __init__(self, result: Result, due: float | None = None) -> None:
+    def __init__(self, result: Result, due: float | None = None, foreseen: bool = False) -> None:
+        """`foreseen` in a dry run, where even `held` is only what would happen."""
         super().__init__(result.reason)
-        self.result, self.due = result, due
+        self.result, self.due, self.foreseen = result, due, foreseen
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Guard:
         self.cascades: dict[str, Cascade] = {}
         """What goes with each object that has passed `check`, by UID."""
         self._dependents: dict[str, Dependents] = {}
+        self._modes: dict[tuple[str, str], str] = {}
+        self._dry_runs: list[Record] = []
         self.notices: list[Notice] = []
         """The warnings given and the breakers tripped, which no result shows."""
         self._permits = Permits(ledger, job)
@@ -83,13 +87,19 @@ class Guard:
 
     def __exit__(self, *_: object) -> None:
         self._permits.flush()
+        with suppress(DeadheadError):  # The next sweep finds them again.
+            self._ledger.dry_runs.note(self._dry_runs, self._policy.retention.audit)
 
     def expecting(self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict]]) -> AbstractContextManager[None]:
         """Lets `delete` be quicker for these, by asking pause and budget about them together."""
-        if self.dry_run or self._backs_up or cluster.rate_limited:  # A permit would wait too long for its use.
+        # Past a rate limit a permit would wait too long for its use, and past a closed schedule it would get none.
+        closed = self._policy.closed(cluster.name, self._job.event.spec.section, "", self._ledger.store.now())
+        if self.dry_run or self._backs_up or cluster.rate_limited or closed:
             deletions = []
         writes = (Write(cluster, obj, _deletion(why), why) for obj, why in deletions)
-        return self._permits.ahead([(self._record(each), self._charge(each.obj, deletes=True)) for each in writes])
+        return self._permits.ahead(
+            [(self._record(each), self._charge(each.obj, each.why, deletes=True)) for each in writes]
+        )
 
     def delete(
         self,
@@ -107,15 +117,15 @@ class Guard:
             self.check(cluster, charged_as, why)
         if self._backs_up:
             self._back_up(cluster, resource, obj)
-        charge = self._charge(charged_as or obj, deletes=True)
+        charge = self._charge(charged_as or obj, why, deletes=True)
         return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge, first=first)
 
     def prepare(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict, first: First = None
     ) -> Obj:
         """A patch on the way to deleting `obj`. It meets every check that the deletion will."""
-        self.check(cluster, obj, why)
-        write, charge = Write(cluster, obj, verb, why), self._charge(obj, deletes=False)
+        self.check(cluster, obj, why, scheduled=verb != "warn")
+        write, charge = Write(cluster, obj, verb, why), self._charge(obj, why, deletes=False)
         return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
 
     def delete_through(
@@ -123,12 +133,13 @@ class Guard:
     ) -> T:
         """Lets `call` ask another service to delete `obj`."""
         self.check(cluster, obj, why)
-        return self._make(Write(cluster, obj, verb, why), call, self._charge(obj, deletes=True), first=first)
+        return self._make(Write(cluster, obj, verb, why), call, self._charge(obj, why, deletes=True), first=first)
 
     def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
         """Takes back a `prepare`. Only a dry run stops it."""
         undone = self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
-        self._ledger.limits.refund(self._charge(obj, deletes=False))
+        charge, rules = self._charge(obj, why, deletes=False), self._policy.rule_names
+        self._ledger.limits.refund(replace(charge, narrower=(*charge.narrower, *((name, 0) for name in rules))))
         return undone
 
     def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
@@ -159,33 +170,54 @@ class Guard:
     ) -> T:
         """Any write about `obj` that deletes nothing."""
         write = Write(cluster, obj, verb, why)
-        if self._dry_run_on(cluster):
+        if self.in_dry_run(cluster, why):
             raise self._denied(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {why.reason}")
         return self._make(write, call, pausable=pausable)
 
-    def check(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
-        """Raises WriteDenied if `obj` is protected or waits for approval, or if this is a dry run."""
+    def check(self, cluster: Cluster, obj: Obj, why: Verdict, scheduled: bool = True) -> None:
+        """Raises WriteDenied if `obj` is protected or waits for approval or a schedule, or if this is a dry run."""
         self._require_to_go_on(cluster, obj)
-        now = cluster.passed(self._ledger.store.now())
-        result, why, cascade = foresee(self._policy, self._job.event.action, self.dependents(cluster), obj, why, now)
-        if self._dry_run_on(cluster) or not why.delete:
-            raise WriteDenied(result, None if why.delete else why.due)
+        result, why, cascade = self.foresee(cluster, obj, why)
+        if (dry_run := self.in_dry_run(cluster, why)) or not why.delete:
+            raise WriteDenied(result, None if why.delete else why.due, dry_run)
+        assert not why.warn, "its warning has not stood yet"
         self.cascades[obj["metadata"]["uid"]] = cascade
         if why.approval and not self._ledger.blobs.approvals.get(obj["metadata"]["uid"]):
-            raise self._denied(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`")
+            raise self._denied(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`", why)
+        now, section = self._ledger.store.now(), self._job.event.spec.section
+        for name in dict.fromkeys((cluster.name, self._job.cluster)) if scheduled else ():
+            if closed := self._policy.closed(name, section, why.rule, now):
+                self._ask_again(closed.opens - now if closed.opens else DAY)
+                reason = f"{why.reason}; {closed.reason}"
+                raise self._denied(cluster, obj, Outcome.HELD, reason, replace(why, deadline=closed.opens))
+
+    def foresee(self, cluster: Cluster, obj: Obj, why: Verdict) -> Foresight:
+        """What the policy's own dry run keeps from being deleted is put on record."""
+        now = cluster.passed(self._ledger.store.now())
+        found = foresee(self._policy, self._job.event.action, self.dependents(cluster), obj, why, now)
+        if found.verdict.delete and not terminating(obj) and self._why_dry_run(cluster.name, why.rule):
+            self.cascades[obj["metadata"]["uid"]] = found.cascade
+            self._dry_runs.append(self._record(Write(cluster, obj, "would-delete", found.verdict)))
+        return found
 
     def require_enforcing(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
         """For the stages before a deletion that will be made on another cluster."""
         if reason := self._why_dry_run(cluster.name):
-            raise self._denied(
-                self._snapshot.cluster(self._job.cluster), obj, Outcome.WOULD_DELETE, f"{why.reason}; {reason}"
-            )
+            own = self._snapshot.cluster(self._job.cluster)
+            raise self._denied(own, obj, Outcome.WOULD_DELETE, f"{why.reason}; {reason}", why)
 
-    def _dry_run_on(self, cluster: Cluster) -> bool:
-        return self.dry_run or (cluster.name != self._job.cluster and bool(self._why_dry_run(cluster.name)))
+    def in_dry_run(self, cluster: Cluster, why: Verdict) -> bool:
+        if self.dry_run or self._job.start == WEBHOOK_STEP:
+            return self.dry_run
+        return bool(self._why_dry_run(cluster.name, why.rule))
 
-    def _why_dry_run(self, cluster: str) -> str:
-        return self._snapshot.why_dry_run(cluster, self._job.event.spec.section)
+    def _why_dry_run(self, cluster: str, rule: str = "") -> str:
+        if (cluster, rule) not in self._modes:
+            self._modes[cluster, rule] = self._snapshot.why_dry_run(cluster, self._job.event.spec.section, rule)
+        return self._modes[cluster, rule]
+
+    def _ask_again(self, seconds: float) -> None:
+        self.ask_again_in = min(max(seconds, 0.01), self.ask_again_in or math.inf)
 
     def dependents(self, cluster: Cluster) -> Dependents:
         return self._dependents.setdefault(cluster.name, Dependents(cluster))
@@ -212,11 +244,12 @@ class Guard:
         admission = permit.admission
         if admission.held:
             self.interrupted |= admission.disputed
-            self.ask_again_in = REPLICA_RECHECK if admission.passing else self.ask_again_in
+            if admission.passing:
+                self._ask_again(REPLICA_RECHECK)
             if admission.tripped:
                 self._notice(write, "breaker-tripped", admission.held)
                 log.error("breaker tripped", reason=admission.held)
-            raise self._denied(write.cluster, write.obj, Outcome.HELD, admission.held)
+            raise self._denied(write.cluster, write.obj, Outcome.HELD, admission.held, write.why)
         try:
             if first:
                 first()
@@ -259,10 +292,14 @@ class Guard:
             reason = f"backups take all their {limit:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
             raise self._denied(cluster, obj, Outcome.HELD, reason)
 
-    def _charge(self, obj: Obj, deletes: bool) -> Charge:
-        budget, limits = budget_of(obj), self._policy.budget
-        own = self._job.cluster, getattr(limits.per_cluster, budget)
-        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes, *own)
+    def _charge(self, obj: Obj, why: Verdict, deletes: bool) -> Charge:
+        budget, limits, rule = budget_of(obj), self._policy.budget, self._policy.rule_named(why.rule)
+        own = {
+            why.rule: rule and rule.limit(budget),
+            f"{budget}/{self._job.cluster}": getattr(limits.per_cluster, budget),
+        }
+        narrower = tuple((breaker, limit) for breaker, limit in own.items() if limit is not None)
+        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes, narrower)
 
     def _record(self, write: Write) -> Record:
         metadata = write.obj["metadata"]
@@ -282,8 +319,10 @@ class Guard:
             dependents=cascade.counts,
         )
 
-    def _denied(self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str) -> WriteDenied:
-        return WriteDenied(result_for(self._job.event.action, cluster.name, obj, outcome, reason))
+    def _denied(
+        self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None
+    ) -> WriteDenied:
+        return WriteDenied(result_for(self._job.event.action, cluster.name, obj, outcome, reason, why=why))
 
 
 def _deletion(why: Verdict) -> str:

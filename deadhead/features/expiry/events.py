@@ -7,14 +7,19 @@ from deadhead.features.expiry.ttl.rules import BY_DATE, NOTIFIED, NOTIFIED_FOR
 from deadhead.kube.objects import Obj, describe, event_about
 from deadhead.schema.results import Verdict
 
+WARNED_FOR = "deadhead.io/warned-for"
+"""For people: the time of deletion that a warning named. What counts is the ledger's record, which no one can copy."""
+
 
 def notice(obj: Obj, why: Verdict, now: float) -> Obj:
     """The Event for a warning or a deletion. Its name follows from what it says, so it is posted once."""
     reason = "DeleteNotification" if why.warn else "ExpiryTimeReached" if why.rule == BY_DATE else "TimeToLiveExpired"
     digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {why.due}".encode()).hexdigest()[:20]
-    return event_about(obj, f"deadhead-{digest}", "Normal", reason, f"{describe(obj)} {why.reason}", now)
+    outlook = f"; to be deleted at {format_time(why.due or 0)}" if why.promised_for else ""
+    return event_about(obj, f"deadhead-{digest}", "Normal", reason, f"{describe(obj)} {why.reason}{outlook}", now)
 
 
 def warned(why: Verdict) -> Obj:
     """The patch that records a warning."""
-    return {"metadata": {"annotations": {NOTIFIED: "yes", NOTIFIED_FOR: format_time(why.due or 0)}}}
+    marks = {WARNED_FOR: format_time(why.due or 0)} if why.promised_for else {NOTIFIED_FOR: format_time(why.due or 0)}
+    return {"metadata": {"annotations": marks | ({NOTIFIED: "yes"} if why.rule.startswith("ttl.") else {})}}

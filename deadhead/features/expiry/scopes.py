@@ -1,67 +1,117 @@
-"""Which kinds can expire under a policy, and by which rule. Whatever gives objects an expiry comes in here."""
+"""Which kinds can expire on a cluster, and by what. Whatever gives objects an expiry comes in here."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
+from deadhead.base.patterns import matches
+from deadhead.features.contract import Gap, View
+from deadhead.features.expiry.rules.kinds import by_kind, resolve, rules_on
+from deadhead.features.expiry.rules.surroundings import Surroundings
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.copies import Original, live_originals
 from deadhead.features.expiry.ttl.rules import BY_RULE, judge_expiry, needs_context
+from deadhead.features.expiry.verdicts import Judge
 from deadhead.fleet.batch import Candidate
 from deadhead.fleet.scope import Scope
-from deadhead.kube.cluster import Cluster
-from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import NAMESPACE, Obj, Resource
 from deadhead.schema.events import Event
-from deadhead.schema.policy import Policy, switched_on
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import Rule
 from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.results import Verdict
 
 
-def covers(policy: Policy, resource: Resource) -> bool:
-    return (resource.namespaced or str(resource) == str(NAMESPACE)) and _ttl(policy).covers_resource(resource.plural)
+@dataclass(frozen=True)
+class Coverage:
+    """What applies to one kind."""
+
+    resource: Resource
+    ttl: Ttl | None
+    rules: list[Rule]
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """Where it need be listed. Empty for everywhere."""
+        if self.ttl or not self.resource.namespaced or not all(each.namespaces for each in self.rules):
+            return ()
+        return tuple(dict.fromkeys(name for each in self.rules for name in each.namespaces or ()))
+
+    @property
+    def metadata_only(self) -> bool:
+        by_ttl = self.ttl.rules_for(self.resource.plural) if self.ttl else []
+        return not any(each.reads_body for each in by_ttl) and not any(each.reads_body for each in self.rules)
+
+    @property
+    def warns(self) -> bool:
+        by_ttl = self.ttl and (self.ttl.delete_notification or self.ttl.warn_for)
+        return bool(by_ttl) or any(each.warn_for for each in self.rules)
+
+    @property
+    def read_beside(self) -> list[Resource]:
+        """The other kinds on which a TTL's verdict about this one can depend."""
+        return list(claims.USERS) if self.ttl and needs_context(self.resource, self.ttl) else []
+
+    def by_ttl(
+        self, context: claims.Context, original: Original = lambda *_: None
+    ) -> Callable[[Obj, float], Verdict | None] | None:
+        """Without `original`, no mark counts as a copy: that is for the watcher, which only asks for a look."""
+        ttl = self.ttl
+        return (lambda obj, now: judge_expiry(obj, self.resource, ttl, context, original, now)) if ttl else None
 
 
-def kinds(policy: Policy, discovery: Discovery) -> list[Resource]:
-    return [each for each in discovery.deletable() if covers(policy, each)]
+def coverage(view: View) -> list[Coverage]:
+    ttl, rules = view.policy.ttl, by_kind(rules_on(view.policy, view.cluster), view.discovery)
+    expiring = [
+        each
+        for each in (view.discovery.deletable() if ttl and matches(view.cluster, ttl.clusters) else ())
+        if ttl and (each.namespaced or str(each) == str(NAMESPACE)) and ttl.covers_resource(each.plural)
+    ]
+    return [
+        Coverage(each, ttl if each in expiring else None, rules.get(each, []))
+        for each in dict.fromkeys([*expiring, *rules])
+    ]
 
 
-def scopes_on(policy: Policy, cluster: Cluster) -> Callable[[Resource], Scope]:
+def scopes(view: View, early: bool = False) -> list[Scope]:
     """They share what they read about other objects."""
-    return partial(scope, policy, context=claims.live_context(cluster), original=live_originals(cluster))
+    cluster = view.snapshot.cluster(view.cluster)
+    context, original, around = claims.live_context(cluster), live_originals(cluster), Surroundings(cluster)
+
+    def scope(covered: Coverage) -> Scope:
+        resource, by_ttl = covered.resource, covered.by_ttl(context, original)
+        judge = Judge(view.policy, resource, by_ttl, covered.rules, around, view.clocks, early)
+        return Scope(
+            view.policy,
+            "object.expire",
+            resource,
+            judge,
+            covered.namespaces,
+            covered.metadata_only,
+            remarks=judge.remarks,
+        )
+
+    return [scope(each) for each in coverage(view)]
 
 
-def scope(policy: Policy, resource: Resource, context: claims.Context, original: Original = lambda *_: None) -> Scope:
-    """Without `original`, no annotation counts as a copy: that is for the watcher, which only asks for a look."""
-
-    def rule(obj: Obj, now: float) -> Verdict | None:
-        return judge_expiry(obj, resource, _ttl(policy), context, original, now)
-
-    reads_body = any(each.reads_body for each in _ttl(policy).rules_for(resource.plural))
-    return Scope(policy, "object.expire", resource, rule, metadata_only=not reads_body)
-
-
-def read_beside(policy: Policy, resource: Resource) -> list[Resource]:
-    """The other kinds on which a verdict about this one can depend."""
-    return list(claims.USERS) if needs_context(resource, _ttl(policy)) else []
+def unknown_kinds(view: View) -> list[Gap]:
+    """A rule for a pattern of clusters may name a kind that only some of them have."""
+    return [
+        Gap(f"rule {rule.name} on cluster {view.cluster}: {found}", view.cluster in rule.clusters)
+        for rule in rules_on(view.policy, view.cluster)
+        for word in rule.kinds
+        if isinstance(found := resolve(word, view.discovery), str)
+    ]
 
 
-def rests_on_others(policy: Policy, candidate: Candidate) -> bool:
-    """If so, an unchanged version of the object does not prove that its verdict still holds."""
-    return candidate.why.rule.startswith(BY_RULE) and bool(read_beside(policy, candidate.resource))
-
-
-def warns(policy: Policy) -> bool:
-    return bool(_ttl(policy).delete_notification)
+def needs_a_second_look(policy: Policy, candidate: Candidate) -> bool:
+    """Its verdict rests on whether a claim is used."""
+    return candidate.why.rule.startswith(BY_RULE) and bool(policy.ttl and needs_context(candidate.resource, policy.ttl))
 
 
 def stuck_after(policy: Policy) -> float:
-    return _ttl(policy).stuck_after
+    return (policy.ttl or Ttl()).stuck_after
 
 
 def due_event(cluster: str) -> Event:
     """The event of the one job that sleeps for all of a cluster's objects."""
     return Event(action="object.expire", cluster=cluster, params={"due": True})
-
-
-def _ttl(policy: Policy) -> Ttl:
-    return switched_on(policy.ttl)

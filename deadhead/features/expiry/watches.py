@@ -1,15 +1,35 @@
 """One watch on each kind that can expire, and two that notice when the cluster's kinds change."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from functools import partial
+from typing import Any, NamedTuple
 
+from deadhead.base.cel import NOW, EvaluationError
+from deadhead.base.patterns import places
 from deadhead.features.contract import View, Watch
 from deadhead.features.expiry import scopes
+from deadhead.features.expiry.rules.matching import stated_start
+from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
+from deadhead.fleet.clocks import WARNINGS, clock_name
+from deadhead.fleet.protection import keep_marks, objection, protected
 from deadhead.fleet.scope import Scope
-from deadhead.kube.objects import API_SERVICE, CRD, Obj, Resource
+from deadhead.fleet.selection import left_out
+from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, Obj, Resource, controller, labels, terminating
 from deadhead.schema.events import Event
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
+
+
+class Key(NamedTuple):
+    """All of an object that can alter its verdict, as far as the object alone tells."""
+
+    looks: tuple[float | None, ...]
+    """By its TTL, whatever uses it."""
+    matches: tuple[Any, ...]
+    """For each rule: None if it does not match, the time of expiry if that is plain, or else something that varies."""
+    protection: str
 
 
 def watches(view: View) -> Iterator[Watch]:
@@ -18,37 +38,94 @@ def watches(view: View) -> Iterator[Watch]:
         yield Watch(
             each, due, metadata_only=True, lists=False, resyncs=False, one_of_many=True, optional=True, rediscover=True
         )
-    for resource in scopes.kinds(view.policy, view.discovery):
-        users = scopes.read_beside(view.policy, resource)
-        # Only a worker finds out whether a claim is used. The watcher speaks if the verdict changes in any case.
-        contexts = (claims.MOUNTED, claims.REFERENCED, claims.UNUSED) if users else ({},)
-        cases = [scopes.scope(view.policy, resource, partial(_given, context)) for context in contexts]
-        yield _own(view, cases)
-        yield from (_users(cases[0], view.cluster, user) for user in users)
+    for covered in scopes.coverage(view):
+        scope = Scope(view.policy, "object.expire", covered.resource, lambda *_: None)
+        yield from (_own(view, covered, scope, place) for place in places(covered.namespaces) or [None])
+        yield from (_users(scope, view.cluster, user) for user in covered.read_beside)
+        if covered.resource.namespaced and (readers := [each for each in covered.rules if each.reads_namespace]):
+            yield _namespaces(scope, view.cluster, readers)
 
 
-def _own(view: View, cases: list[Scope]) -> Watch:
-    def change_key(obj: Obj) -> tuple[float | None, ...] | None:
-        times = tuple(_next_look(case, obj) for case in cases)
-        return times if any(each is not None for each in times) else None
+def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> Watch:
+    policy, resource, rules = view.policy, covered.resource, covered.rules
+    # Only a worker finds out whether a claim is used. The watcher speaks if the verdict changes in any case.
+    contexts = (claims.MOUNTED, claims.REFERENCED, claims.UNUSED) if covered.read_beside else ({},)
+    cases = [case for each in contexts if (case := covered.by_ttl(partial(_given, each)))]
+    remembers = covered.warns or any(each.counts_from_first_match for each in rules)
 
-    def overdue(times: tuple[float | None, ...]) -> bool:
-        return any(each is not None and each < time.time() - view.policy.watch.resync for each in times)
+    def next_look(obj: Obj, now: float) -> Iterator[float | None]:
+        """Below zero for "now", and None for "never"."""
+        for case in cases:
+            if verdict := protected(case(obj, now), policy, scope.action, obj, now):
+                yield -1 if verdict.delete else -verdict.due if verdict.due and verdict.warn else verdict.due
+            else:
+                yield None
 
-    scope = cases[0]
+    def change_key(obj: Obj) -> Key | None:
+        looks, matches = tuple(next_look(obj, time.time())), tuple(_match(rule, obj) for rule in rules)
+        if all(each is None for each in (*looks, *matches)):
+            return None
+        return Key(looks, matches, str(keep_marks(obj)) if rules and objection(policy, "", obj, time.time()) else "")
+
+    def matters(old: Key | None, new: Key | None) -> bool:
+        """A later expiry needs no event, as the look at the earlier one finds it. A Lease's moves all the time."""
+        if not (old and new) or (old.looks, old.protection) != (new.looks, new.protection):
+            return new is not None
+        pairs = zip(old.matches, new.matches, strict=True)
+        return any(
+            after < before if _are_times(before, after) else after not in (before, None) for before, after in pairs
+        )
+
+    def stops(old: Key | None, new: Key | None) -> list[str]:
+        if not (old and remembers):
+            return []
+        ended = [rule for at, rule in enumerate(rules) if old.matches[at] is not None and not (new and new.matches[at])]
+        meanings = [each.meaning for each in ended if each.counts_from_first_match]
+        if covered.warns and (not new or new.protection):
+            meanings.append(WARNINGS)
+        return [clock_name(each, resource) for each in meanings]
+
+    def overdue(key: Key) -> bool:
+        times = [each for each in key.looks if each is not None]
+        for rule, match in zip(rules, key.matches, strict=True):
+            if isinstance(match, float) and not (key.protection or rule.mode == "dry-run"):
+                times.append(match + rule.warn_for)
+        return any(each < time.time() - policy.watch.resync for each in times)
+
     return Watch(
-        scope.resource,
+        resource,
         scope.sweep(view.cluster),
         change_key,
         partial(_event, scope, view.cluster),
-        metadata_only=scope.metadata_only,
+        namespace,
+        metadata_only=covered.metadata_only,
         deletions_matter=False,
         bundle=_bundle,
+        matters=matters,
+        stops=stops,
         overdue=overdue,
         resyncs=False,
         one_of_many=True,
-        optional=True,
+        optional=bool(covered.ttl),
+        period=min((each.recheck for each in rules if each.reads(NOW) or each.empty), default=None),
     )
+
+
+def _match(rule: Rule, obj: Obj) -> Hashable:
+    if terminating(obj) or left_out(rule, obj):
+        return None
+    data, owner = {"object": obj}, "" if rule.owned else (controller(obj) or {}).get("uid", "")
+    if rule.reads(NOW) or rule.reads(NAMESPACE_OBJECT):
+        return owner, *(each.digest(data) for each in (rule.condition, rule.start) if each)
+    with suppress(EvaluationError):
+        if not rule.condition or rule.condition.holds(data):
+            end = 0 if rule.counts_from_first_match else stated_start(rule, obj, None, 0) + rule.after
+            return end if end and not (owner or rule.namespace_selector or rule.empty) else (owner, end)
+    return None
+
+
+def _are_times(*matches: Hashable) -> bool:
+    return all(isinstance(each, float) for each in matches)
 
 
 def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
@@ -61,17 +138,24 @@ def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
     )
 
 
+def _namespaces(scope: Scope, cluster: str, readers: list[Rule]) -> Watch:
+    expressions = [each for rule in readers for each in (rule.condition, rule.start) if each]
+
+    def change_key(namespace: Obj) -> Hashable:
+        return str(labels(namespace)), *(each.digest({NAMESPACE_OBJECT: namespace}) for each in expressions)
+
+    return Watch(
+        NAMESPACE,
+        scope.sweep(cluster),
+        change_key,
+        lambda namespace: scope.sweep(cluster, namespace["metadata"]["name"]),
+        matters=lambda old, new: bool(old and new),
+        resyncs=False,
+    )
+
+
 def _given(context: Obj, _claim: Obj) -> Obj:
     return context
-
-
-def _next_look(scope: Scope, obj: Obj) -> float | None:
-    """When a worker must look at `obj`: below zero for "now", and None for "never"."""
-    if not (verdict := scope.judge(obj, time.time())):
-        return None
-    if verdict.delete:
-        return -1
-    return -verdict.due if verdict.due and verdict.warn else verdict.due
 
 
 def _event(scope: Scope, cluster: str, obj: Obj) -> Event:

@@ -1,13 +1,15 @@
 """How the clusters that a tracker names are reached."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
 
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
+from deadhead.schema.policy.applications import HealthCheck
 
 HUB = "local"
 GATEWAY = Resource("cluster.core.oam.dev/v1alpha1", "ClusterGateway", "clustergateways", namespaced=False)
@@ -20,6 +22,12 @@ T = TypeVar("T")
 class Clusters:
     hub: Cluster
     fleet: Mapping[str, Cluster]
+    checks: Sequence[HealthCheck] = ()
+
+    @staticmethod
+    def of(snapshot: Snapshot, hub: str) -> "Clusters":
+        settings = snapshot.policy.applications
+        return Clusters(snapshot.cluster(hub), snapshot.clusters, settings.health_checks if settings else ())
 
     def named(self, name: str) -> Cluster:
         """The hub, else the policy's cluster of that name, else the way through the hub's cluster gateway."""

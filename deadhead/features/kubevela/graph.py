@@ -1,15 +1,17 @@
 """Reads, on one cluster, the roots and everything beneath them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, NotServed
 from deadhead.features.kubevela.entries import Filter, type_of
-from deadhead.features.kubevela.health import has_health
+from deadhead.features.kubevela.health import check_for, has_health
 from deadhead.features.kubevela.queries import Query, children_query
 from deadhead.features.kubevela.reader import Answer, Reader, identity
 from deadhead.features.kubevela.rules import Child, GroupKind, Link, Rules, types_beneath
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.schema.policy.applications import HealthCheck
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Plan:
     max_depth: int
     only: Filter
     whole_objects: bool = False
+    checks: Sequence[HealthCheck] = ()
 
     def leads_to_match(self, kind: GroupKind) -> bool:
         """Whether an object of this kind, or anything beneath it, could pass the filter."""
@@ -33,7 +36,8 @@ class Plan:
         """For all other kinds, Secrets among them, metadata is all that is asked for."""
         kind = resource.group, resource.kind
         links = {child.link for child in self.rules.get(kind, ())}
-        return self.whole_objects or has_health(*kind) or not links.isdisjoint((Link.SELECTOR, Link.JOB_TEMPLATE))
+        judged = has_health(*kind) or bool(check_for(kind, self.checks))
+        return self.whole_objects or judged or not links.isdisjoint((Link.SELECTOR, Link.JOB_TEMPLATE))
 
 
 @dataclass
@@ -47,7 +51,7 @@ class Graph:
     """Raises if the cluster cannot be reached at all. Any later failure stays with the objects that it concerns."""
 
     def __init__(self, name: str, cluster: Cluster, rows: list[Obj], plan: Plan) -> None:
-        self._name, self._plan = name, plan
+        self._name, self._plan, self.checks = name, plan, plan.checks
         self._reader = Reader(cluster, rows, plan.needs_body)
         self.unavailable = list(self._reader.discovery.broken.values())
         self._rules = {

@@ -50,7 +50,7 @@ def grow(graph: Graph, cluster: str, root: Obj, max_depth: int, now: float) -> B
     Its other parents link to it.
     """
     errors: list[str] = []
-    branch = Branch(_live_node(cluster, root, now, errors), errors, {identity(root): root})
+    branch = Branch(_live_node(graph, cluster, root, now, errors), errors, {identity(root): root})
     queue = deque([(root, branch.root, 0)])
     while queue:
         obj, node, depth = queue.popleft()
@@ -68,7 +68,7 @@ def grow(graph: Graph, cluster: str, root: Obj, max_depth: int, now: float) -> B
                 errors.append(f"the tree of {address(branch.root)} is cut at the depth limit of {max_depth}")
             else:
                 branch.objects[identity(child)] = child
-                node.setdefault("leafNodes", []).append(leaf := _live_node(cluster, child, now, errors))
+                node.setdefault("leafNodes", []).append(leaf := _live_node(graph, cluster, child, now, errors))
                 queue.append((child, leaf, depth + 1))
     return branch
 
@@ -107,10 +107,10 @@ def _link(cluster: str, obj: Obj) -> Obj:
     return _names(obj["metadata"] | {"cluster": cluster, "apiVersion": obj["apiVersion"], "kind": obj["kind"]})
 
 
-def _live_node(cluster: str, obj: Obj, now: float, errors: list[str]) -> Obj:
+def _live_node(graph: Graph, cluster: str, obj: Obj, now: float, errors: list[str]) -> Obj:
     fields = obj["metadata"] | _link(cluster, obj)
     try:
-        return _node(fields, health_of(obj)) | present({"additionalInfo": additional_info(obj, now)})
+        return _node(fields, health_of(obj, graph.checks)) | present({"additionalInfo": additional_info(obj, now)})
     except (AttributeError, KeyError, TypeError, ValueError):  # A custom resource may hold anything.
         errors.append(f"{address(fields)} has a malformed status")
         return _node(fields, Health(Code.UNKNOWN, "Malformed", "its status cannot be read"))

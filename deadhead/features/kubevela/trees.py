@@ -87,7 +87,12 @@ def last_seen(event: Obj) -> str:
 def _expand(clusters: Clusters, roots: Listing, only: Filter, now: float) -> tuple[Listing, dict[tuple[str, str], Obj]]:
     """The tree, and its objects by cluster and UID."""
     tree = Listing([], list(roots.errors))
-    plan = Plan(with_custom_rules(_custom_rules(clusters, tree.errors), tree.warnings), _max_depth(), only)
+    plan = Plan(
+        with_custom_rules(_custom_rules(clusters, tree.errors), tree.warnings),
+        _max_depth(),
+        only,
+        checks=clusters.checks,
+    )
     codes = [Code.UNKNOWN.value] if tree.errors else []
     rows = [row for row in roots.items if plan.leads_to_match(type_of(row))]
     branches = by_cluster(rows, lambda name, share: _branches(clusters, name, share, plan, now))

@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
+from deadhead.base.cel import NOW, EvaluationError, Expression
 from deadhead.base.patterns import matches, places
-from deadhead.base.times import parse_time
 from deadhead.features.contract import READ, Feature, Permission, View, Watch
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE, backs_a_seed, key_rotation, migration
 from deadhead.features.shoots.kyma.marks import routing
@@ -18,11 +19,13 @@ from deadhead.features.shoots.rules import deletion_failed, judge_shoot
 from deadhead.features.shoots.stages import current_stage, staged, woken
 from deadhead.fleet.protection import keep_marks
 from deadhead.fleet.scope import Scope
+from deadhead.fleet.selection import left_out
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import EVENT, SHOOT, Obj, dig, labels, terminating
+from deadhead.kube.objects import EVENT, NAMESPACE, SHOOT, Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT
 from deadhead.schema.results import Verdict
 
 _WITHOUT_EVENTS = "a project member cannot be given Events: warn by notify.webhookUrlFile, with notify.events: false"
@@ -31,9 +34,10 @@ _WITHOUT_EVENTS = "a project member cannot be given Events: warn by notify.webho
 def scope(snapshot: Snapshot, early: bool = False) -> Scope:
     """`early` is a sender's wish to retire a shoot before its age."""
     settings = switched_on(snapshot.policy.shoots)
+    project = cache(lambda name: snapshot.cluster(settings.cluster).get(NAMESPACE, None, name))
 
     def rule(shoot: Obj, now: float) -> Verdict:
-        verdict = judge_shoot(shoot, settings, now, early)
+        verdict = judge_shoot(shoot, settings, now, early, project)
         return (verdict.delete and backs_a_seed(snapshot.cluster(settings.cluster), shoot)) or verdict
 
     def look_ahead(shoot: Obj, verdict: Verdict, now: float) -> Verdict:
@@ -41,13 +45,16 @@ def scope(snapshot: Snapshot, early: bool = False) -> Scope:
             return busy
         if isinstance(route := Router(snapshot, now).route(shoot), Verdict):
             return route
-        stage = current_stage(shoot, settings, now) if staged(settings, early) else None
+        own = settings.under(verdict.rule)
+        stage = current_stage(shoot, own, now) if staged(own, early) else None
         if stage and not stage.changes:
             return stage.keeps(verdict)
         if stage and "spec" in (stage.changes or ()) and (busy := key_rotation(shoot, now)):
             return busy
         reason = route.explain(verdict.reason) if route else verdict.reason
-        return replace(verdict, reason=reason, first=stage.outlook if stage else "")
+        return replace(
+            verdict, reason=reason, first=stage.outlook if stage else "", deadline=stage.deletion_at if stage else None
+        )
 
     namespaces = tuple(dict.fromkeys(settings.namespaces))
     return Scope(snapshot.policy, "shoot.retire", SHOOT, rule, namespaces, look_ahead=look_ahead)
@@ -67,7 +74,7 @@ def _watches(view: View) -> Iterator[Watch]:
     selector, shoots = Selector.parse(settings.selector), scope(view.snapshot)
 
     def change_key(shoot: Obj) -> tuple[int, float] | None:
-        """Nothing that we write ourselves. With it goes the time at which the shoot is stale."""
+        """Nothing that we write ourselves. With it goes the time at which the shoot should be gone."""
         if not shoots.holds(shoot):
             return None
         marks, selected, awake = keep_marks(shoot), selector.matches(labels(shoot)), woken(shoot, settings)
@@ -77,21 +84,35 @@ def _watches(view: View) -> Iterator[Watch]:
             dig(shoot, "status", "lastHibernationTriggerTime"),
         )
         facts = str(marks), selected, awake, *busy, routing(shoot), terminating(shoot), deletion_failed(shoot)
-        created = parse_time(shoot["metadata"].get("creationTimestamp")) if selected and not (marks or awake) else None
-        return hash(facts), (created or math.inf) + settings.max_age
+        ruled = [
+            left_out(each, shoot) or (each.condition and _outcome(each.condition, shoot)) for each in settings.rules
+        ]
+        goes = None if marks else judge_shoot(shoot, settings, 0).deadline
+        return hash((*facts, *ruled)), goes or math.inf
 
     def overdue(key: tuple[int, float]) -> bool:
-        return key[1] + settings.warn_for + settings.hibernate_for < time.time() - view.policy.watch.resync
+        return key[1] < time.time() - view.policy.watch.resync
 
     for sweep in _sweeps(view):
         yield Watch(SHOOT, sweep, change_key, partial(shoots.event, view.cluster), sweep.namespace, overdue=overdue)
 
 
+def _outcome(condition: Expression, shoot: Obj) -> object:
+    """Where the shoot alone does not settle it, all that it reads of the shoot."""
+    if not (condition.reads(NOW) or condition.reads(NAMESPACE_OBJECT)):
+        with suppress(EvaluationError):
+            return condition.holds({"object": shoot})
+    return condition.digest({"object": shoot})
+
+
 def _permissions(view: View) -> Iterator[Permission]:
     notify, settings = view.policy.notify, switched_on(view.policy.shoots)
+    names = ["", *(each.name for each in settings.rules)]
+    if _sweeps(view) and any(each.condition and each.condition.reads(NAMESPACE_OBJECT) for each in settings.rules):
+        yield Permission(NAMESPACE, ("get",))
     for sweep in _sweeps(view):
         yield Permission(SHOOT, (*READ, "patch", "delete"), sweep.namespace)
-        if notify.events if notify else staged(settings, early=False):
+        if notify.events if notify else any(staged(settings.under(each), early=False) for each in names):
             yield Permission(EVENT, ("create",), sweep.namespace, otherwise=_WITHOUT_EVENTS)
         if sweep.namespace in (SEEDS_NAMESPACE, None) and matches(SEEDS_NAMESPACE, settings.namespaces):
             yield Permission(MANAGED_SEED, ("list",), SEEDS_NAMESPACE, optional=True)

@@ -1,12 +1,22 @@
 """When a shoot is stale, how its deletion is confirmed, and when that deletion hangs."""
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from deadhead.base.cel import NOW, EvaluationError
+from deadhead.base.errors import Permanent
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, woken
+from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import Obj, annotations, describe_finalizers, dig, labels
 from deadhead.kube.selectors import Selector
-from deadhead.schema.policy.shoots import Shoots
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT
+from deadhead.schema.policy.shoots import ShootRule, Shoots
 from deadhead.schema.results import Verdict
+
+NamespaceOf = Callable[[str], Obj | None]
 
 CONFIRMATION = "confirmation.gardener.cloud/deletion"
 CONFIRMED_BY_US = "deadhead.io/confirmed"
@@ -14,7 +24,9 @@ CONFIRMED_BY_US = "deadhead.io/confirmed"
 DUAL_APPROVAL_REFUSAL = "another subject must perform the deletion"
 
 
-def judge_shoot(shoot: Obj, settings: Shoots, now: float, early: bool = False) -> Verdict:
+def judge_shoot(
+    shoot: Obj, settings: Shoots, now: float, early: bool = False, namespace: NamespaceOf = lambda _: None
+) -> Verdict:
     """`early` is a sender's wish to retire the shoot before its age."""
     if not matches(shoot["metadata"].get("namespace", ""), settings.namespaces):
         return Verdict(False, "shoot.scope", "its namespace is not in shoots.namespaces")
@@ -22,18 +34,51 @@ def judge_shoot(shoot: Obj, settings: Shoots, now: float, early: bool = False) -
         return Verdict(False, "shoot.selector", f"its labels do not match {settings.selector}")
     if reason := woken(shoot, settings):
         return Verdict(False, "shoot.woken", reason)
-    created = parse_time(shoot["metadata"].get("creationTimestamp"))
+    recheck, rule = math.inf, None
+    try:
+        for rule in settings.rules:
+            if (when := rule.condition) and (when.reads(NOW) or when.reads(NAMESPACE_OBJECT)):
+                recheck = min(recheck, now + rule.recheck)
+            if _matches(rule, shoot, namespace, now):
+                kept = Verdict(False, rule.name, f"rule {rule.name} keeps it")
+                verdict = kept if rule.keep else by_age(shoot, settings, rule.name, now, early)
+                break
+        else:
+            verdict = by_age(shoot, settings, "", now, early)
+    except (EvaluationError, Permanent) as error:  # It may have been the rule that keeps this shoot.
+        assert rule
+        verdict = Verdict(False, rule.name, f"rule {rule.name} fails on it: {error}")
+    return verdict if verdict.delete or recheck >= (verdict.due or math.inf) else replace(verdict, due=recheck)
+
+
+def by_age(shoot: Obj, section: Shoots, rule: str, now: float, early: bool) -> Verdict:
+    """Under the rule of that name, if any."""
+    settings, created = section.under(rule), parse_time(shoot["metadata"].get("creationTimestamp"))
+    if settings.max_age is None:
+        return Verdict(False, "shoot.unmatched", "no rule matches it, and there is no shoots.maxAge")
     if created is None:
-        return Verdict(False, "shoot.age", "its creation time cannot be read")
-    stale_at, limit = created + settings.max_age, format_duration(settings.max_age)
+        return Verdict(False, rule or "shoot.age", "its creation time cannot be read")
+    stale_at, limit = created + settings.max_age, format_duration(settings.max_age) + f" by rule {rule}" * bool(rule)
     if now >= stale_at:
         reason = f"{format_duration(now - created)} old, and the limit is {limit}"
-        return Verdict(True, "shoot.stale", reason, approval=settings.approval)
+        return Verdict(True, rule or "shoot.stale", reason, approval=settings.approval)
     if early and settings.allow_early:
-        return Verdict(True, "shoot.early", "its sender asked to retire it before its age", approval=settings.approval)
+        reason = "its sender asked to retire it before its age"
+        return Verdict(True, rule or "shoot.early", reason, approval=settings.approval)
     if early:
-        return Verdict(False, "shoot.young", f"younger than {limit}, and shoots.allowEarly is off")
-    return Verdict(False, "shoot.young", f"younger than {limit} until {format_time(stale_at)}", stale_at)
+        return Verdict(False, rule or "shoot.young", f"younger than {limit}, and shoots.allowEarly is off")
+    reason, goes = (
+        f"younger than {limit} until {format_time(stale_at)}",
+        stale_at + settings.warn_for + settings.hibernate_for,
+    )
+    return Verdict(False, rule or "shoot.young", reason, stale_at, deadline=goes)
+
+
+def _matches(rule: ShootRule, shoot: Obj, namespace: NamespaceOf, now: float) -> bool:
+    if left_out(rule, shoot) or not (when := rule.condition):
+        return not left_out(rule, shoot)
+    project = namespace(shoot["metadata"]["namespace"]) if when.reads(NAMESPACE_OBJECT) else None
+    return when.holds({"object": shoot, NAMESPACE_OBJECT: project}, now)
 
 
 def confirmed(shoot: Obj) -> bool:

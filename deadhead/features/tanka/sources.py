@@ -160,3 +160,8 @@ def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _files(Path(entry.path), seen)
         elif entry.is_file():
             yield Path(entry.path)
+
+
+def read_manifests(path: Path) -> list[Manifest]:
+    """Of a file, a folder or standard input, whatever environment they belong to."""
+    return list(chain(*_read(path).values()))

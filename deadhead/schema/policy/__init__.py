@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -15,8 +16,7 @@ from deadhead.base.settings import Settings
 from deadhead.schema.fields import (
     ClusterName,
     Mode,
-    Section,
-    SourceName,
+    ShortName,
     Strict,
     nearest,
     newer,
@@ -25,8 +25,11 @@ from deadhead.schema.fields import (
 from deadhead.schema.policy.applications import Applications
 from deadhead.schema.policy.discover import Source
 from deadhead.schema.policy.environments import Environments
-from deadhead.schema.policy.general import Budget, ClusterAccess, Notify, Protect, Retention, Retry, Watch
+from deadhead.schema.policy.general import Budget, ClusterAccess, Limits, Notify, Protect, Retention, Retry, Watch
 from deadhead.schema.policy.pods import Pods
+from deadhead.schema.policy.rules import BaseRule, Rule
+from deadhead.schema.policy.schedule import Closed, Schedule, closed
+from deadhead.schema.policy.section import Section
 from deadhead.schema.policy.seeds import Seeds
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.policy.snow import Snow
@@ -45,7 +48,8 @@ class Policy(Strict):
     clusters: Annotated[dict[ClusterName, ClusterAccess], Field(min_length=1)] = Field(
         default={"default": ClusterAccess()}
     )
-    discover: dict[SourceName, Source] = newer({})
+    schedule: Schedule | None = newer(None)
+    discover: dict[ShortName, Source] = newer({})
     protect: Protect = Protect()
     budget: Budget = Budget()
     shoots: Shoots | None = None
@@ -55,6 +59,8 @@ class Policy(Strict):
     environments: Environments | None = None
     snow: Snow | None = None
     ttl: Ttl | None = None
+    rules: list[Rule] = newer([])
+    """For any kind. They run as `object.expire`, and the earliest due time wins."""
     retries: dict[str, Retry] = Field(default={})
     watch: Watch = Watch()
     retention: Retention = Retention()
@@ -85,10 +91,22 @@ class Policy(Strict):
                 raise ValueError(f"{place}: no cluster {problem} ({nearest(name, known)})")
         return self
 
+    @model_validator(mode="after")
+    def _rules_can_be_told_apart(self) -> Self:
+        rules: list[BaseRule] = [*self.rules, *(self.shoots.rules if self.shoots else ())]
+        for name, count in Counter(each.name for each in rules).items():
+            if count > 1:
+                raise ValueError(f"two rules are named {name}")
+        for rule in rules:
+            if rule.budget is not None and rule.name in Limits.model_fields:
+                raise ValueError(f"rule {rule.name} has a budget, and needs another name than that of the fleet's")
+        return self
+
     def _cluster_names(self) -> list[tuple[str, str]]:
         """Each name or pattern that a section uses, with its place."""
         used = [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
-        used += [(key, name) for key, value in self if isinstance(value, Section) for name in self.clusters_of(key)]
+        used += [(key, name) for key, value in self if isinstance(value, Section) for name in _clusters_in(value)]
+        used += [(f"rules.{rule.name}", name) for rule in self.rules for name in rule.clusters]
         if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
             used.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
         return used
@@ -113,35 +131,61 @@ class Policy(Strict):
         return open_ended or bool(self.source_of(start)) or any(matches(name, [pattern]) for name in self.clusters)
 
     def clusters_of(self, section: str | None) -> list[str]:
-        """The names and patterns of the clusters that a section covers; none if it is off."""
-        return list(dict.fromkeys(name for _, names in self._coverage(section) for name in names))
+        """The names and patterns of the clusters on which a section's action is on; none if it is off."""
+        return list(dict.fromkeys(name for *_, names in self._coverage(section) for name in names))
 
     def covers(self, section: str | None, cluster: str) -> bool:
         known = cluster in self.named_clusters or self.source_of(cluster)
         return bool(known) and matches(cluster, self.clusters_of(section))
 
-    def why_dry_run(self, cluster: str, section: str | None = None) -> str:
-        """The key that keeps a section from writing to a cluster. Empty if none does."""
-        source, access = self.source_of(cluster), self.clusters.get(cluster)
-        modes = {
-            "mode": self.mode,
-            f"clusters.{cluster}.mode": access.mode if access else None,
-            f"discover.{source}.mode": self.discover[source].mode if source else None,
-        }
-        for key, names in self._coverage(section) if section else ():
-            if key == section != "pods" or matches(cluster, names):
-                modes[f"{key}.mode"] = getattr(self, key).mode
-        return next((f"`{key}` is dry-run" for key, mode in modes.items() if mode == "dry-run"), "")
+    @property
+    def rule_names(self) -> list[str]:
+        return list(self._rules)
 
-    def _coverage(self, section: str | None) -> list[tuple[str, list[str]]]:
-        """The sections that switch on this one's work, each with its clusters."""
+    def rule_named(self, name: str) -> BaseRule | None:
+        return self._rules.get(name)
+
+    def why_dry_run(self, cluster: str, section: str | None = None, rule: str = "") -> str:
+        """The key that keeps a section, or one of its rules, from writing to a cluster. Empty if none does."""
+        levels = self._levels(cluster, section, rule)
+        return next((f"`{key}mode` is dry-run" for key, each in levels if each.mode == "dry-run"), "")
+
+    def closed(self, cluster: str, section: str | None, rule: str, now: float) -> Closed | None:
+        """None while every schedule that applies is open."""
+        levels = self._levels(cluster, section, rule)
+        return closed([(f"{key}schedule", each.schedule) for key, each in levels if each.schedule], now)
+
+    @cached_property
+    def _rules(self) -> dict[str, BaseRule]:
+        return {each.name: each for each in (*self.rules, *(self.shoots.rules if self.shoots else ()))}
+
+    def _levels(self, cluster: str, section: str | None, rule: str) -> list[tuple[str, "Section | Policy"]]:
+        """The parts of the policy that have a say, each with the start of its keys."""
+        found: list[tuple[str, Section | Policy | None]] = [
+            ("", self),
+            (f"clusters.{cluster}.", self.clusters.get(cluster)),
+        ]
+        found.append((f"discover.{(source := self.source_of(cluster))}.", self.discover.get(source or "")))
+        if section == "ttl":  # `rules` run as its action, but are no part of it.
+            by_rules = rule in self._rules if rule else any(matches(cluster, each.clusters) for each in self.rules)
+            found.append(("ttl.", None if by_rules else self.ttl))
+        elif section:
+            covering = self._coverage(section)
+            found += [
+                (f"{key}.", each) for key, each, names in covering if section != "pods" or matches(cluster, names)
+            ]
+        found.append((f"{'shoots.' * (section == 'shoots')}rules.{rule}.", self._rules.get(rule)))
+        return [(key, each) for key, each in found if each]
+
+    def _coverage(self, section: str | None) -> list[tuple[str, Section | None, list[str]]]:
+        """The parts that switch on a section's action, each with its key and clusters."""
         if section is None:
-            return [("", ["*"])]
+            return [("", None, ["*"])]
         settings = getattr(self, section)
-        found = [(section, getattr(settings, "clusters", None) or [settings.cluster])] if settings else []
+        found = [(section, settings, _clusters_in(settings))] if settings else []
         if section == "pods" and self.seeds:  # Seed care collects on its members, with or without that section.
-            found.append(("seeds", list(self.seeds.members.values())))
-        return found
+            found.append(("seeds", self.seeds, list(self.seeds.members.values())))
+        return found + [("rules", each, each.clusters) for each in self.rules if section == "ttl"]
 
     @property
     def enforcing(self) -> bool:
@@ -167,6 +211,10 @@ class Policy(Strict):
         def terms(policy: Policy) -> object:
             settings = section and getattr(policy, section)
             rules = settings and settings.model_dump_json(exclude={"clusters"})
+            if section == "ttl":
+                ours = [each for each in policy.rules if matches(cluster, each.clusters)]
+                listed = settings and matches(cluster, settings.clusters)
+                rules = rules, listed, [each.model_dump_json(exclude={"clusters"}) for each in ours]
             return policy.covers(section, cluster), policy.why_dry_run(cluster, section), policy.protect, rules
 
         return self is other or terms(self) == terms(other)
@@ -190,8 +238,12 @@ def switched_on(section: Part | None) -> Part:
     return section
 
 
+def _clusters_in(section: Any) -> list[str]:
+    return list(getattr(section, "clusters", None) or [section.cluster])
+
+
 def _first_blank(data: object) -> str | None:
-    for key, value in data.items() if isinstance(data, dict) else ():
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ():
         if value is None:
             return str(key)
         if inner := _first_blank(value):

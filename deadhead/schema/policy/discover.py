@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from deadhead.schema.fields import ClusterName, File, LabelSelector, Mode, Namespace, Namespaces, Strict, Token
 from deadhead.schema.policy.general import Rate
+from deadhead.schema.policy.section import Section
 
 
 class GardenerShoots(Strict):
@@ -34,7 +35,7 @@ class Secrets(Strict):
         return self
 
 
-class Source(Strict):
+class Source(Section):
     gardener: GardenerShoots | None = None
     """Each shoot is the cluster SOURCE.NAMESPACE.SHOOT."""
     secrets: Secrets | None = None

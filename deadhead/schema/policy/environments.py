@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from deadhead.schema.fields import Clusters, Digest, Kind, Namespaces, Section, Strict, Token
+from deadhead.schema.fields import Clusters, Digest, Kind, Namespaces, Strict, Token
+from deadhead.schema.policy.section import Section
 
 MAX_OBJECTS = 20_000
 

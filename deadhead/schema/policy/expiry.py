@@ -28,6 +28,8 @@ class ExpireParams(Strict):
     """Look at just these objects, in one job."""
     due: bool = False
     """Look at the objects whose time has come. Deadhead sends this to itself."""
+    now: bool = False
+    """Skip the wait and the warning. Needs the event's `uid`, and `allowEarly` on a rule that matches."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

@@ -5,19 +5,18 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from deadhead.base.times import DAY, HOUR, MINUTE
-from deadhead.schema.fields import File, Mode, NamespacePattern, Period, Strict, newer
+from deadhead.schema.fields import File, NamespacePattern, Period, Strict, newer
+from deadhead.schema.policy.section import Section
 
 Count = Annotated[int, Field(ge=0)]
 Rate = Annotated[float, Field(gt=0)]
 
 
-class ClusterAccess(Strict):
+class ClusterAccess(Section):
     kubeconfig: File | None = None
     context: Annotated[str, Field(pattern=r"\S")] | None = None
     requests_per_second: Rate | None = None
     """A cap for all processes together."""
-    mode: Mode | None = newer(None)
-    """`dry-run` keeps everything from writing to this cluster. `enforce` lifts nothing."""
 
 
 class Protect(Strict):
@@ -27,7 +26,7 @@ class Protect(Strict):
     )
 
 
-class ClusterBudget(Strict):
+class Limits(Strict):
     shoots: Count | None = None
     pods: Count | None = None
     objects: Count | None = None
@@ -38,7 +37,7 @@ class Budget(Strict):
     pods: Count = 20_000
     objects: Count = 500
     per: Period = HOUR
-    per_cluster: ClusterBudget = newer(ClusterBudget.model_construct())
+    per_cluster: Limits = newer(Limits.model_construct())
     """What each cluster may take of these. Its breaker holds that cluster alone."""
 
 

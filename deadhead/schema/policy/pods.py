@@ -11,9 +11,9 @@ from deadhead.schema.fields import (
     Name,
     Namespace,
     Period,
-    Section,
     Strict,
 )
+from deadhead.schema.policy.section import Section
 
 
 class Pods(Section):

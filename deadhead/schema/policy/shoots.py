@@ -1,23 +1,42 @@
 """The `shoots` section, and the `params` of `shoot.retire`."""
 
-from deadhead.base.times import HOUR
+from functools import cached_property
+from typing import Self
+
+from pydantic import model_validator
+
+from deadhead.base.times import HOUR, MINUTE
 from deadhead.schema.fields import (
     ClusterName,
     Duration,
     LabelSelector,
     Namespaces,
     Period,
-    Section,
     Strict,
     newer,
 )
 from deadhead.schema.policy.kyma import Kyma
+from deadhead.schema.policy.rules import BaseRule
+from deadhead.schema.policy.section import Section
+
+
+class ShootRule(BaseRule):
+    """The keys that it leaves out are the section's."""
+
+    recheck: Period = 10 * MINUTE
+    keep: bool = False
+    max_age: Period | None = None
+    warn_for: Duration | None = None
+    hibernate_for: Duration | None = None
+    approval: bool | None = None
+    allow_early: bool | None = None
 
 
 class Shoots(Section):
     cluster: ClusterName = "default"
     namespaces: Namespaces
-    max_age: Period
+    max_age: Period | None = None
+    """May be left out beside `rules`. A shoot that no rule matches is then kept."""
     selector: LabelSelector = "owner.do-not-delete!=true"
     stuck_after: Period = 2 * HOUR
     allow_early: bool = False
@@ -27,6 +46,31 @@ class Shoots(Section):
     ignore_scheduled_wake_ups: bool = newer(False)
     """Only a person's waking stops a retirement. A shoot that a hibernation schedule wakes is put to sleep again."""
     kyma: Kyma | None = None
+    rules: list[ShootRule] = newer([])
+    """The first that matches decides."""
+
+    @model_validator(mode="after")
+    def _has_an_age(self) -> Self:
+        if self.max_age is None and not self.rules:
+            raise ValueError("maxAge: is required")
+        for rule in self.rules:
+            if rule.keep and rule.max_age:
+                raise ValueError(f"rule {rule.name} has both `keep` and `maxAge`")
+            if not (rule.keep or rule.max_age or self.max_age):
+                raise ValueError(f"rule {rule.name} needs `maxAge` or `keep: true`")
+        return self
+
+    def under(self, rule: str) -> "Shoots":
+        """With the keys of the rule of that name, if there is one."""
+        return self._by_rule.get(rule, self)
+
+    @cached_property
+    def _by_rule(self) -> dict[str, "Shoots"]:
+        keys = ("max_age", "warn_for", "hibernate_for", "approval", "allow_early")
+        return {
+            rule.name: self.model_copy(update={key: value for key, value in rule if key in keys and value is not None})
+            for rule in self.rules
+        }
 
 
 class RetireParams(Strict):

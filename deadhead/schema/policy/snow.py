@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from deadhead.schema.fields import ClusterName, Digest, Namespaces, Section, Strict
+from deadhead.schema.fields import ClusterName, Digest, Namespaces, Strict
+from deadhead.schema.policy.section import Section
 
 
 class Snow(Section):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     AfterValidator,
@@ -23,10 +23,11 @@ from deadhead.schema.fields import (
     File,
     NamespacePattern,
     Period,
-    Section,
     Token,
     is_published,
+    newer,
 )
+from deadhead.schema.policy.section import Section
 from deadhead.schema.policy.ttl_rules import Rule, load_rules
 
 
@@ -78,6 +79,10 @@ class Ttl(Section):
     delete_notification: Seconds = 0
     """How long before its expiry an object gets a warning."""
     stuck_after: Period = 5 * MINUTE
+    warn_for: Duration = newer(0)
+    """Nothing expires until its warning has stood this long."""
+    formats: Annotated[list[Literal["janitor", "kyverno"]], Field(min_length=1)] = newer(["janitor"])
+    """Whose marks on objects are read."""
 
     def covers_resource(self, plural: str) -> bool:
         return _listed(plural, self.include_resources, self.exclude_resources)

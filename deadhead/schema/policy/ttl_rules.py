@@ -23,6 +23,7 @@ from deadhead.base.times import DAY, HOUR, MINUTE
 from deadhead.kube.objects import Obj, dig
 
 _KEYS = ("id", "resources", "jmespath", "ttl")
+CONTEXT_KEYS = ("pvc_is_not_mounted", "pvc_is_not_referenced")
 _EVERYTHING = "@"
 _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata", "_context"}
 # In these nodes only the first child sees the object; the others see what it returns.
@@ -114,7 +115,21 @@ def _rule(entry: object, where: str) -> Rule:
         _check_functions(jmespath.compile(expression).parsed)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{where}: jmespath is not valid: {str(error).splitlines()[0].rstrip(':')}") from None
-    return Rule(name, tuple(resources), expression, ttl)
+    rule = Rule(name, tuple(resources), expression, ttl)
+    # What is not there is null, and `!null` matches everything.
+    for key in sorted(set(_context_keys(jmespath.compile(expression).parsed))):
+        if key not in CONTEXT_KEYS or not rule.covers("persistentvolumeclaims"):
+            known = f"only persistentvolumeclaims have a _context, with {' and '.join(CONTEXT_KEYS)}"
+            raise InvalidInput(f"{where}: _context.{key:.60} does not exist: {known}")
+    return rule
+
+
+def _context_keys(node: Any) -> Iterator[str]:
+    children = _children(node)
+    if node["type"] in _CHAINED and children[0] == {"type": "field", "children": [], "value": "_context"}:
+        yield from (key for key in _top_level_fields(children[1]) if key != _EVERYTHING) if children[1:] else ()
+    for child in children:
+        yield from _context_keys(child)
 
 
 def _children(node: Any) -> list[Any]:

@@ -36,6 +36,9 @@ def audit(
     ] = None,
     limit: Annotated[int, typer.Option(min=0, help="The newest so many; 0 for all.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", help="Go on with new writes, a line each.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what a dry run would have deleted, instead.")
+    ] = False,
     output: Output = Format.TABLE,
 ) -> None:
     """Show the writes that Deadhead made: who asked, by which rule, and with what result."""
@@ -47,10 +50,13 @@ def audit(
     from producers.cli.output import note, print_json
     from producers.cli.session import open_ledger
 
+    if dry_run and follow:
+        raise InvalidInput("--follow is for real writes: leave out --dry-run")
     wanted = Filter(cluster=cluster, namespace=namespace, kind=kind, name=name, uid=uid, action=action, sender=sender)
     with open_ledger() as ledger:
         jobs, last = None if job is None else ledger.jobs_of(job), ledger.audit.last_id()
-        newest = ledger.audit.newest_first(ledger.store.now() - since if since is not None else 0, until=last)
+        oldest = ledger.store.now() - since if since is not None else 0
+        newest = ledger.dry_runs.newest_first(oldest) if dry_run else ledger.audit.newest_first(oldest, until=last)
         matching = (each for each in wanted.select(newest) if jobs is None or each.job in jobs)
         records = list(islice(matching, limit or None))[::-1]
         if follow:
@@ -65,7 +71,7 @@ def audit(
             if next(matching, None):
                 note(f"These are the newest {limit}; --limit 0 shows all.")
         else:
-            print("No write matches.")
+            print("No verdict matches." if dry_run else "No write matches.")
 
 
 @app.command(epilog="Example: deadhead explain shoot/dev-1 -n garden-dev")

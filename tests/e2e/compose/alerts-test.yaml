@@ -30,6 +30,7 @@ tests:
       - {series: deadhead_workers, values: 0x1500}
       - {series: 'deadhead_breaker_tripped{budget="shoots", instance="a"}', values: 1x1500}
       - {series: 'deadhead_breaker_tripped{budget="shoots", instance="b"}', values: 1x1500}
+      - {series: 'deadhead_cluster_breaker_tripped{budget="pods", cluster="edge"}', values: 1x1500}
       - {series: 'deadhead_budget_left{budget="pods"}', values: 1x1500}
       - {series: 'deadhead_budget_limit{budget="pods"}', values: 10x1500}
       - {series: deadhead_backlog_age_seconds, values: 0+60x1500}
@@ -47,6 +48,7 @@ tests:
         eval_time: 25h
         exp_samples:
           - {labels: '{alertname="DeadheadDown"}', value: 1}
+          - {labels: '{alertname="DeadheadClusterBreakerTripped"}', value: 1}
           - {labels: '{alertname="DeadheadNoWorker"}', value: 1}
           - {labels: '{alertname="DeadheadBreakerTripped"}', value: 1}
           - {labels: '{alertname="DeadheadBudgetLow"}', value: 1}

@@ -3,9 +3,12 @@ import yaml
 
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.times import DAY, HOUR, parse_time
+from deadhead.features.contract import View
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
+from deadhead.fleet.scope import Scope
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, SECRET, Resource
 from deadhead.schema.policy import load_policy
@@ -40,7 +43,8 @@ def policy(tmp_path):
 
 
 def judge(policy, obj, age=0, resource=CONFIG_MAP, context=None):
-    return scopes.scope(policy, resource, context).judge(obj, BORN + age)
+    rule = scopes.Coverage(resource, policy.ttl, []).by_ttl(context)
+    return Scope(policy, "object.expire", resource, rule).judge(obj, BORN + age)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +192,8 @@ def test_the_kinds_that_can_expire(policy, lists, covered):
         Resource("argoproj.io/v1", "Application", "applications", True, verbs),
         Resource("core.oam.dev/v1", "Application", "applications", True, verbs),
     ]
-    assert " ".join(map(str, scopes.kinds(policy(**lists), Discovery(served)))) == covered
+    view = View(Snapshot.of(policy(**lists)), "default", Discovery(served))
+    assert " ".join(str(each.resource) for each in scopes.coverage(view)) == covered
 
 
 @pytest.mark.parametrize(
@@ -248,7 +253,7 @@ def test_a_bad_rule_file_stops_the_start(policy, rules, words):
         ({"rules": "rules.yaml"}, None),
         ({"excludeResources": ["Secret"]}, "not a plural name"),
         ({"excludeResources": ["deployments.apps"]}, "not a plural name"),
-        ({"excludeNamespaces": ["prod-*"]}, "not a namespace"),
+        ({"excludeNamespaces": ["Prod"]}, "not a namespace"),
         ({"deleteNotification": -5}, "not a duration"),
     ],
 )

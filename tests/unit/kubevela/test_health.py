@@ -5,6 +5,7 @@ import pytest
 from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.features.kubevela.health import health_of
 from deadhead.features.kubevela.info import YEAR, additional_info, age
+from deadhead.schema.policy.applications import HealthCheck
 
 GROUPS = {
     "apps/v1": "ReplicaSet Deployment StatefulSet DaemonSet",
@@ -233,3 +234,25 @@ def test_against_what_argo_cds_contributors_expect(upstream_data):
     degraded, healthy = read.values()
     assert degraded.count("Healthy") <= 0.1 * len(degraded)
     assert healthy.count("Healthy") >= 0.7 * len(healthy) > 0 and healthy.count("UnHealthy") <= 0.05 * len(healthy)
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [
+        ({"phase": "Serving"}, "Healthy"),
+        ({"phase": "Ready"}, "Progressing"),
+        ({"phase": "Odd"}, "UnHealthy"),
+        ({"phase": "Odd", "busy": True}, "Progressing"),
+        ({"phase": "Serving", "observedGeneration": 1}, "Progressing"),
+        ({"other": 1}, "UnKnown"),
+    ],
+)
+def test_a_health_check_decides_before_the_conventions(status, code):
+    expressions = {
+        "current": "status.phase == 'Serving'",
+        "failed": "status.phase == 'Odd'",
+        "inProgress": "has(status.busy)",
+    }
+    check = HealthCheck.model_validate({"apiVersion": "example.com/v1", "kind": "Database", **expressions})
+    obj = {"apiVersion": "example.com/v2", "kind": "Database", "metadata": {"generation": 2}, "status": status}
+    assert health_of(obj, [check]).code == code

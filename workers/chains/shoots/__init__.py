@@ -37,6 +37,7 @@ def check(ctx: Context[Retirement]) -> Next:
     if (work := kyma.recall(ctx)) and not work.having(Phase.NEW, Phase.FAILED):
         return Continue(poll)
     if ctx.guard.dry_run and (foreseen := scope(ctx).foresee(ctx.guard.dependents(ctx.cluster), shoot, ctx.now())):
+        ctx.guard.foresee(ctx.cluster, shoot, foreseen.verdict)
         return Done(foreseen.result, foreseen.verdict.due)
     leaving = terminating(shoot) and not work
     if not (leaving and ctx.data.asked) and isinstance(kept := judge(ctx, shoot), Done):
@@ -59,7 +60,7 @@ def stage(ctx: Context[Retirement]) -> Next:
     shoot, why = found
     if terminating(shoot):
         return Continue(wait)
-    if not (current := current_stage(shoot, switched_on(ctx.policy.shoots), ctx.now())):
+    if not (current := current_stage(shoot, switched_on(ctx.policy.shoots).under(why.rule), ctx.now())):
         return Continue()
     if current.changes:
         if ctx.job.refused and ctx.data.refusal:
@@ -70,7 +71,7 @@ def stage(ctx: Context[Retirement]) -> Next:
         ctx.data.staging = True  # A patch whose answer is lost may have worked.
         if kept := kyma.begin_stage(ctx, shoot, current.name, current.changes, why):
             return kept
-    result = ctx.result(shoot, Outcome.KEPT, current.keeps(why).reason)
+    result = ctx.result(shoot, Outcome.KEPT, current.keeps(why).reason, current.keeps(why))
     if ctx.data.staging or ctx.job.crashes:
         ctx.guard.notices.append(Notice.about(result, current.topic))
     return Done(result, current.until)
@@ -148,7 +149,9 @@ def _no_one_to_ask(ctx: Context[Retirement]) -> bool:
 
 
 def _unstaged(ctx: Context[Retirement]) -> bool:
-    return not staged(switched_on(ctx.policy.shoots), ctx.params(RetireParams).now) or bool(kyma.recall(ctx))
+    return not staged(switched_on(ctx.policy.shoots).under(ctx.data.rule), ctx.params(RetireParams).now) or bool(
+        kyma.recall(ctx)
+    )
 
 
 RETIRE = Chain(

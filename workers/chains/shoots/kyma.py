@@ -21,7 +21,7 @@ from deadhead.ledger.queue.storage import LIFETIME
 from deadhead.schema.events import Event
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
-from workers.chains.shoots.verdicts import Retirement, departed, judge, rerouted, spare
+from workers.chains.shoots.verdicts import VANISHED, Retirement, departed, judge, rerouted, spare
 from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next
 from workers.guard import WriteDenied, services
@@ -44,7 +44,7 @@ def shoot_or_outline(ctx: Context[Retirement]) -> Obj | Done:
     if not (isinstance(found, Done) and found.result and (work := recall(ctx)) and not work.finished):
         return departed(ctx, found)
     if found.result.outcome is Outcome.GONE:
-        gone = {"deletionTimestamp": format_time(work.since), "resourceVersion": "gone"}
+        gone = {"deletionTimestamp": format_time(work.since), "resourceVersion": VANISHED}
         return work.shoot | {"metadata": work.shoot["metadata"] | gone}
     # What is left in Kyma may stand for the newcomer now.
     return ctx.done(Outcome.REPLACED, f"{found.result.reason}; {work.describe(Phase.NEW, Phase.RUNNING, Phase.FAILED)}")

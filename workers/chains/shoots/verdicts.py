@@ -19,6 +19,9 @@ from deadhead.schema.results import Outcome, Verdict
 from workers.engine.context import Context
 from workers.engine.step import Done
 
+VANISHED = "gone"
+"""The resourceVersion of a shoot of which only the outline is left."""
+
 
 class Retirement(StepData):
     shoot: Obj = Field(default={})
@@ -26,6 +29,8 @@ class Retirement(StepData):
     kyma: Deprovisioning | None = None
     """What to deprovision, or None for the direct route."""
     why: str = "seen gone"
+    rule: str = ""
+    """The one by which it is stale, and which has chosen its stages."""
     staging: bool = False
     """A stage has been begun, and is still to be announced."""
     refusal: str = ""
@@ -52,14 +57,20 @@ def stale_shoot(ctx: Context[Retirement]) -> Stale | Done:
 def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
     if isinstance(shoot, Done):
         return shoot
-    verdict = scope(ctx).judge(shoot, ctx.now())
+    verdict, named = scope(ctx).judge(shoot, ctx.now()), ctx.policy.rule_named
+    if named(ctx.data.rule) and shoot["metadata"].get("resourceVersion") == VANISHED:  # No `when` can read it now.
+        verdict = Verdict(True, ctx.data.rule, ctx.data.why)
     assert verdict, "every shoot gets a verdict"
     if not verdict.delete:
         return spare(ctx, shoot, verdict)
     if not terminating(shoot) and (busy := migration(shoot, ctx.now())):
         take_back(ctx, shoot, busy, stages=False)
         return ctx.kept(shoot, busy)
-    ctx.data.why = verdict.reason
+    if ctx.job.step and named(verdict.rule) is not named(ctx.data.rule) and not terminating(shoot):
+        changed = Verdict(False, "shoot.changed", "another rule has just come to match it", ctx.now() + 1)
+        take_back(ctx, shoot, changed, stages=False)
+        return ctx.kept(shoot, changed)
+    ctx.data.why, ctx.data.rule = verdict.reason, verdict.rule
     return Stale(shoot, verdict)
 
 
@@ -83,7 +94,9 @@ def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Done:
 
 def departed(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
     """Once we have asked for its deletion, a shoot that is no longer there counts as deleted."""
-    return ctx.done(Outcome.DELETED, ctx.data.why) if isinstance(shoot, Done) and ctx.data.asked else shoot
+    if not (isinstance(shoot, Done) and ctx.data.asked):
+        return shoot
+    return Done(ctx.job.result(Outcome.DELETED, ctx.data.why).model_copy(update={"rule": ctx.data.rule or None}))
 
 
 def take_back(ctx: Context[Retirement], shoot: Obj, why: Verdict, *, stages: bool) -> Verdict | None:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable
 
 from deadhead.base.errors import Permanent
+from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import POD, Obj, annotations, dig
+from deadhead.kube.objects import POD, Obj, dig
 from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, written_together
 
 Original = Callable[[Obj, str], str | None]
@@ -25,29 +26,30 @@ def live_originals(cluster: Cluster) -> Original:
         return owners[reference["uid"]]
 
     def original(obj: Obj, key: str) -> str | None:
-        recorded = dig(last_applied(obj), "metadata", "annotations", key) == annotations(obj)[key]
+        place = "labels" if key == KYVERNO_TTL else "annotations"
+        recorded = dig(last_applied(obj), "metadata", place, key) == obj["metadata"][place][key]
         if another := applied_as_another(obj):
-            if recorded or written_together(obj, ("annotations", key), ("annotations", LAST_APPLIED)):
+            if recorded or written_together(obj, (place, key), ("annotations", LAST_APPLIED)):
                 return another
         elif recorded:
             return None
         for reference in obj["metadata"].get("ownerReferences") or ():
-            if _comes_from(owner_of(obj, reference), obj, key):
+            if _comes_from(owner_of(obj, reference), obj, place, key):
                 return f"{reference['kind']} {reference['name']}"
         return None
 
     return original
 
 
-def _comes_from(owner: Obj | None, obj: Obj, key: str) -> bool:
-    by_its_maker, value = written_together(obj, ("annotations", key), ("ownerReferences",)), annotations(obj)[key]
+def _comes_from(owner: Obj | None, obj: Obj, place: str, key: str) -> bool:
+    by_its_maker, value = written_together(obj, (place, key), ("ownerReferences",)), obj["metadata"][place][key]
     if owner is None:  # In doubt it stays, except that a pod's annotations come from a template.
         return by_its_maker and obj["kind"] != POD.kind
     # A template in the owner is meant for this object, unless this object only hands the template on.
     handed_on = max((_spec(each.get("fieldsV1"), "f:").count(f'"f:{key}"') for each in managed_fields(obj)), default=0)
     if _spec(owner).count(json.dumps({key: value})[1:-1]) > handed_on:
         return False
-    return by_its_maker or annotations(owner).get(key) == value
+    return by_its_maker or dig(owner, "metadata", place, key) == value
 
 
 def _spec(obj: Obj | None, prefix: str = "") -> str:

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from deadhead.base.times import format_time, parse_time
+from deadhead.features.expiry.ttl import kyverno
 from deadhead.features.expiry.ttl.claims import CLAIM, Context
 from deadhead.features.expiry.ttl.copies import Original
+from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
 from deadhead.kube.objects import (
     Obj,
     Resource,
     annotations,
     describe_finalizers,
+    labels,
     terminating,
 )
 from deadhead.schema.policy.ttl import Ttl
@@ -52,13 +55,13 @@ def judge_expiry(
         return Verdict(False, first.rule, f"never expires: {sources}")
     expiry = format_time(first.at)
     if now >= first.at:
-        return Verdict(True, first.rule, f"expired at {expiry}: {first.source}")
+        return Verdict(True, first.rule, f"expired at {expiry}: {first.source}", deadline=first.at)
     reason = f"expires at {expiry}: {sources}"
     if not settings.delete_notification or annotations(obj).get(NOTIFIED_FOR) == expiry:
-        return Verdict(False, first.rule, reason, first.at)
+        return Verdict(False, first.rule, reason, first.at, deadline=first.at)
     if now < (warn_at := first.at - settings.delete_notification):
-        return Verdict(False, first.rule, reason, warn_at)
-    return Verdict(False, "ttl.warn", reason, first.at, warn=True)
+        return Verdict(False, first.rule, reason, warn_at, deadline=first.at)
+    return Verdict(False, "ttl.warn", reason, first.at, warn=True, deadline=first.at)
 
 
 def needs_context(resource: Resource, settings: Ttl) -> bool:
@@ -66,7 +69,10 @@ def needs_context(resource: Resource, settings: Ttl) -> bool:
 
 
 def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context, original: Original) -> Iterator[_Limit]:
-    ttl, expires = annotations(obj).get(TTL), annotations(obj).get(EXPIRES)
+    if "kyverno" in settings.formats and KYVERNO_TTL in labels(obj):
+        yield _by_kyvernos_label(obj, original)
+    marks = annotations(obj) if "janitor" in settings.formats else {}
+    ttl, expires = marks.get(TTL), marks.get(EXPIRES)
     for key in (key for key, value in ((TTL, ttl), (EXPIRES, expires)) if value):
         if source := original(obj, key):
             yield _Limit("ttl.copied", f"its {key} counts as a copy from {source}")
@@ -79,6 +85,17 @@ def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context, origi
         yield _Limit(BY_DATE, f"{EXPIRES} is {expires}", moment)
     elif expires:
         yield _Limit("ttl.invalid", f"{EXPIRES} is {expires!r:.80}, which is not in the form {EXPIRY_FORMS}")
+
+
+def _by_kyvernos_label(obj: Obj, original: Original) -> _Limit:
+    source = f"{KYVERNO_TTL} is {labels(obj)[KYVERNO_TTL]:.80}"
+    if copied_from := original(obj, KYVERNO_TTL):
+        return _Limit("ttl.copied", f"its {KYVERNO_TTL} counts as a copy from {copied_from}")
+    if annotations(obj).get(kyverno.PROPAGATION) == "Orphan":
+        return _Limit("ttl.invalid", f"{source}, but {kyverno.PROPAGATION} is Orphan, and its dependents would go")
+    if (moment := kyverno.expiry(obj)) is None:
+        return _Limit("ttl.invalid", f"{source}, which is not {kyverno.FORMS}")
+    return _Limit("ttl.kyverno", source, moment)
 
 
 def _by_rule(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> _Limit | None:

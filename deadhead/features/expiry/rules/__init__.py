@@ -1,0 +1,1 @@
+"""The policy's own rules, for any kind."""

@@ -1,0 +1,90 @@
+"""Whether one rule matches one object, and when its time is up."""
+
+import re
+from datetime import datetime
+
+from deadhead.base.cel import EvaluationError
+from deadhead.base.times import format_duration, format_time, parse_time
+from deadhead.features.expiry.rules.surroundings import Surroundings, Unanswered
+from deadhead.fleet.clocks import Clocks
+from deadhead.fleet.selection import left_out
+from deadhead.kube.objects import Obj, cache_key, labels
+from deadhead.kube.selectors import Selector
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
+from deadhead.schema.results import Verdict
+
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)")
+
+
+def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
+    """Why it does not match. Raises EvaluationError or Unanswered if that cannot be told."""
+    if why := left_out(rule, obj):
+        return why
+    namespace = around.namespace_of(obj) if rule.reads_namespace else None
+    if rule.namespace_selector and not (
+        namespace and Selector.parse(rule.namespace_selector).matches(labels(namespace))
+    ):
+        return f"the namespace's labels do not match {rule.namespace_selector}"
+    if rule.condition and not rule.condition.holds({"object": obj, NAMESPACE_OBJECT: namespace}, now):
+        return "`when` is false"
+    if not rule.owned and (owner := around.living_controller(obj)):
+        return f"it is left to its controller, {owner}, as the rule does not say `owned: true`"
+    if rule.empty and (occupant := around.occupant(obj["metadata"]["name"])):
+        return f"it holds {occupant}"
+    return ""
+
+
+def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> float:
+    """By `since`, or else the object's creation."""
+    if not rule.start:
+        value: object = obj["metadata"].get("creationTimestamp")
+    else:
+        value = rule.start.value({"object": obj, NAMESPACE_OBJECT: namespace}, now)
+    if isinstance(value, str) and _RFC_3339.fullmatch(value):
+        value = parse_time(value.upper())
+    else:
+        value = value.timestamp() if isinstance(value, datetime) else None
+    if not value or value <= 0:  # A Go program writes the year 1, or 1970, for "never".
+        raise EvaluationError(
+            "`since` gives no timestamp or RFC 3339 text" if rule.start else "it has no creation time"
+        )
+    return value
+
+
+def judge_by_rule(
+    rule: Rule, obj: Obj, around: Surroundings, clocks: Clocks, clock: str, now: float, early: bool
+) -> Verdict | None:
+    """None if it does not match. `clock` is the name of this rule's for this kind."""
+    try:
+        if mismatch(rule, obj, around, now):
+            if rule.counts_from_first_match:
+                clocks.stop(clock, cache_key(obj))
+            return None
+        if rule.counts_from_first_match:
+            reading, origin = clocks.read(clock, cache_key(obj)), "it was first seen to match"
+            start = reading.since if reading else clocks.start(clock, cache_key(obj), now)
+            start = start if rule.after else min(start, now)
+        else:
+            start = stated_start(rule, obj, around.namespace_of(obj) if rule.reads_namespace else None, now)
+            origin = "the time that `since` gives" if rule.since else "its creation"
+    except (EvaluationError, Unanswered) as error:
+        if rule.counts_from_first_match:
+            clocks.stop(clock, cache_key(obj))
+        again = now + rule.recheck if isinstance(error, Unanswered) else None
+        return Verdict(False, rule.name, f"rule {rule.name} fails on it: {error}", again)
+    if early and rule.allow_early:
+        return Verdict(
+            True,
+            rule.name,
+            f"its sender asked for it to go now, as rule {rule.name} allows",
+            approval=rule.approval,
+            deadline=now,
+        )
+    end = start + rule.after
+    source = f"rule {rule.name} gives it {format_duration(rule.after)} from {origin}, {format_time(start)}"
+    if now >= end:
+        return Verdict(
+            True, rule.name, f"expired at {format_time(end)}: {source}", approval=rule.approval, deadline=end
+        )
+    refusal = ", and does not have `allowEarly`" * early
+    return Verdict(False, rule.name, f"expires at {format_time(end)}: {source}{refusal}", end, deadline=end)

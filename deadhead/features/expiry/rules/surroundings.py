@@ -1,0 +1,67 @@
+"""What a rule may ask about an object beyond itself. Each answer is read once, and a failure is never read as "no"."""
+
+from functools import cache
+
+from deadhead.base.errors import DeadheadError, Permanent, Transient
+from deadhead.fleet.contents import comes_with_a_namespace
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import NAMESPACE, Obj, controller, describe
+
+_LIKELY = ("pods", "deployments", "services", "secrets")
+
+
+class Unanswered(Exception):
+    """The object stays, and this says why."""
+
+
+class Surroundings:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._owners = cluster, dict[str, bool]()
+        self._namespace, self.occupant = cache(self._read_namespace), cache(self._first_occupant)
+
+    def namespace_of(self, obj: Obj) -> Obj | None:
+        """A Namespace's is itself, and any other cluster-scoped object has none."""
+        if not (name := obj["metadata"].get("namespace")):
+            return obj if (obj["apiVersion"], obj["kind"]) == (NAMESPACE.api_version, NAMESPACE.kind) else None
+        if isinstance(found := self._namespace(name), str):
+            raise Unanswered(found)
+        return found
+
+    def living_controller(self, obj: Obj) -> str | None:
+        if not (reference := controller(obj)):
+            return None
+        name, uid = f"{reference['kind']} {reference['name']}", reference["uid"]
+        if uid not in self._owners:
+            try:
+                owner = self._cluster.owner(obj, reference, metadata_only=True)
+                self._owners[uid] = bool(owner and owner["metadata"].get("uid") == uid)
+            except Permanent:
+                self._owners[uid] = True
+        return name if self._owners[uid] else None
+
+    def _read_namespace(self, name: str) -> Obj | str:
+        try:
+            return self._cluster.get(NAMESPACE, None, name) or f"its namespace {name} is gone"
+        except Permanent as error:
+            return f"cannot read its namespace: {error}"
+
+    def _first_occupant(self, namespace: str) -> str | None:
+        """Most namespaces are settled by the first kind or two."""
+        discovery = self._cluster.discovery()
+        kinds = sorted(
+            (each for each in discovery.deletable() if each.namespaced), key=lambda e: e.plural not in _LIKELY
+        )
+        try:
+            inside = (
+                obj
+                for kind in kinds
+                if kind.plural != "events"
+                for obj in self._cluster.list(kind, namespace, metadata_only=True)
+            )
+            if found := next((each for each in inside if not comes_with_a_namespace(each)), None):
+                return describe(found)
+            if discovery.broken:
+                raise Transient("; ".join(discovery.broken.values()))
+        except DeadheadError as error:
+            raise Unanswered(f"cannot tell what it holds: {error}") from None
+        return None

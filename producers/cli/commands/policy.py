@@ -1,0 +1,67 @@
+"""policy check, test and rules: work on a policy with no cluster and no Redis."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from deadhead.base.errors import InvalidInput
+from producers.cli.app import ClusterOption, Format, Output, PolicyFile, app, moment
+
+policy = typer.Typer(help="Check and try out a policy, offline.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(policy, name="policy")
+
+
+@policy.command(epilog="Example: deadhead policy check deadhead.yaml")
+def check(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Validate a policy, its expressions and its rule file."""
+    from deadhead.base.text import counted
+    from deadhead.schema.policy import load_policy
+    from producers.cli.output import note, print_json
+
+    if not (found := load_policy(file)).files:
+        raise InvalidInput("there is no policy to check: name a FILE, or set DEADHEAD_POLICY")
+    if output is Format.JSON:
+        print_json({"digest": found.digest, "mode": found.mode, "rules": found.rule_names})
+    else:
+        print(f"{found.files[0].name} is valid: mode {found.mode}, {counted(len(found.rule_names), 'rule')}.")
+    note("Whether a cluster serves each kind, and allows the work, is for `deadhead doctor` to check.")
+
+
+@policy.command(epilog="Example: deadhead policy test manifests/ --at 2030-01-31T18:00:00Z")
+def test(
+    path: Annotated[Path, typer.Argument(help="A file or folder of manifests, or - for standard input.")],
+    at: Annotated[float | None, typer.Option(parser=moment, metavar="TIME", help="Judge them at this time.")] = None,
+    cluster: ClusterOption = None,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Judge manifests as `plan` would. Without --cluster, every rule applies."""
+    from deadhead.features.tanka.sources import read_manifests
+    from deadhead.fleet.snapshot import Snapshot
+    from deadhead.operations.offline import judge_offline
+    from deadhead.schema.policy import load_policy
+    from producers.cli.output import finish
+
+    found = load_policy()
+    if cluster and not found.covers(None, cluster):
+        Snapshot.of(found).cluster(cluster)
+    if not (manifests := [each.obj for each in read_manifests(path)]):
+        raise InvalidInput(f"{path} holds no manifest")
+    finish(judge_offline(found, manifests, cluster, at), [], output)
+
+
+@policy.command(epilog="Example: deadhead policy rules finished-jobs")
+def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """Print the built-in rules, or one of them, ready to be copied into a policy."""
+    from deadhead.schema.fields import nearest
+    from deadhead.schema.policy.rules import BUILT_IN, built_in_rules
+
+    if name and name not in built_in_rules():
+        raise InvalidInput(f"there is no built-in rule {name} ({nearest(name, list(built_in_rules()))})")
+    blocks = BUILT_IN.read_text().strip().split("\n\n")
+    print("\n\n".join(each for each in blocks if not name or f"- name: {name}\n" in each))

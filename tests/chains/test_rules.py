@@ -1,0 +1,275 @@
+"""Rules on a real API server: their clocks, warnings and limits."""
+
+import time
+
+import pytest
+
+from deadhead.base.processes import wait_for
+from deadhead.base.times import DAY, HOUR, format_time, parse_time
+from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
+from deadhead.fleet.protection import KEEP
+from deadhead.kube.objects import EVENT, annotations
+from deadhead.ledger.queue.job import State
+from deadhead.monitoring.metrics import exposition
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.schema.policy import load_policy
+from tests.harness import outcomes
+
+IDLE = "object.data.state == 'idle'"
+
+
+@pytest.fixture
+def rule(namespace):
+    return lambda **keys: {"name": "r", "kinds": ["cm"], "namespaces": [namespace], "after": "0s", **keys}
+
+
+@pytest.fixture
+def plant(admin, namespace):
+    def plant(name="a", state="idle", **metadata):
+        head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name, **metadata}}
+        return admin.create(head | {"data": {"state": state}})
+
+    return plant
+
+
+@pytest.fixture
+def sweep(system, namespace):
+    return lambda: system.do("object.expire", namespace=namespace, params={"kind": "ConfigMap"})
+
+
+@pytest.fixture
+def later(system):
+    def later(seconds):
+        system.rest()
+        system.skip(seconds)
+        system.rest()
+
+    return later
+
+
+def due(status):
+    [result] = status.results
+    return parse_time(result.due)
+
+
+def freeze(hours):
+    return {"freezes": [{"from": "2020-01-01", "until": format_time(time.time() + hours * HOUR), "reason": "audit"}]}
+
+
+def test_a_first_match_survives_restarts_and_starts_again_with_a_new_meaning(
+    system, admin, namespace, rule, plant, sweep, later
+):
+    obj = plant(state="busy")
+    system.serve(rules=[rule(when=IDLE, after="2h")])
+    assert not sweep().results
+    later(DAY)
+    admin.patch(obj, {"data": {"state": "idle"}})
+    first = due(sweep())
+    assert abs(first - time.time() - 2 * HOUR) < 60
+    later(HOUR)
+
+    system.serve(rules=[rule(when=IDLE, after="3h", name="renamed")])
+    assert due(sweep()) == first + HOUR
+    for command in (["plan"], ["explain", "cm/a", "-n", namespace]):
+        assert parse_time(system.cli(*command, "-o", "json").json["results"][0]["due"]) == first + HOUR
+    system.serve(rules=[rule(when=f"{IDLE} && true", after="3h")])
+    system.serve(rules=[rule(when=IDLE, after="3h")])
+    assert due(sweep()) >= first + 2 * HOUR
+
+    later(2.9 * HOUR)
+    assert admin.get(obj)
+    later(0.2 * HOUR)
+    assert not admin.get(obj) and system.ledger.blobs.backups.get(obj["metadata"]["uid"])
+
+
+def test_the_watcher_restarts_a_clock_whose_match_ends_while_no_worker_looks(system, admin, rule, plant, later):
+    system.serve(rules=[rule(when=IDLE, after="2h")])
+    watcher, redis = system.watcher().watcher, system.ledger.store.redis
+    wait_for(lambda: not watcher.readiness(), "the watches")
+    obj, control = plant(), plant("control")
+    wait_for(lambda: [redis.hlen(each) for each in redis.keys("deadhead:clock:*")] == [2], "both clocks")
+    later(1.5 * HOUR)
+    system.stop_workers()
+
+    for state in ("busy", "idle"):
+        admin.patch(obj, {"data": {"state": state}})
+    wait_for(system.events, "its event")
+    system.worker()
+    later(HOUR)
+
+    assert admin.get(obj) and not admin.get(control)
+
+
+def test_a_namespaces_labels_and_the_time_are_followed(system, admin, namespace, rule, plant):
+    soon = f"object.metadata.name == 'timed' && now > timestamp('{format_time(time.time() + 5)}')"
+    system.serve(rules=[rule(namespaceSelector="tier=dev"), rule(name="t", when=soon, recheck="1s")])
+    timed, obj = plant("timed"), plant()
+    system.watcher()
+
+    wait_for(lambda: not admin.get(timed), "the time to come")
+    assert admin.get(obj)
+    system.serve(rules=[rule(namespaceSelector="tier=dev")])
+    admin.patch(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
+        {"metadata": {"labels": {"tier": "dev"}}},
+    )
+    wait_for(lambda: not admin.get(obj), "the label to count")
+
+
+def test_only_a_living_controller_keeps_its_objects(system, namespace, rule, plant, sweep):
+    boss = plant("boss", state="busy")["metadata"]
+    for name, uid in (("owned", boss["uid"]), ("orphan", "of-an-earlier-boss")):
+        plant(
+            name,
+            ownerReferences=[{"apiVersion": "v1", "kind": "ConfigMap", "name": "boss", "uid": uid, "controller": True}],
+        )
+    system.serve(rules=[rule(when=IDLE)])
+
+    assert outcomes(sweep()) == {"orphan": "deleted"}
+    assert "left to its controller, ConfigMap boss" in system.cli("explain", "cm/owned", "-n", namespace).stdout
+    system.serve(rules=[rule(when=IDLE, owned=True)])
+    assert outcomes(sweep()) == {"owned": "deleted"}
+
+
+def test_a_cluster_scoped_kind_and_one_that_is_not_served(system, admin, namespace):
+    role = admin.create(
+        {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "ClusterRole",
+            "metadata": {"name": namespace, "labels": {"of": namespace}},
+        }
+    )
+    kinds = ["clusterroles.v1.rbac.authorization.k8s.io", "Jbo"]
+    system.serve(rules=[{"name": "r", "kinds": kinds, "selector": f"of={namespace}", "after": "0s"}])
+
+    command = system.cli("run", "-o", "json")
+
+    assert command.outcomes == {namespace: "deleted"} and not admin.get(role)
+    assert command.json["errors"] == ["rule r on cluster default: no kind Jbo is served (did you mean Job?)"]
+    assert system.cli("doctor").status == 1
+
+
+@pytest.mark.parametrize("by", ["rule", "ttl"])
+@pytest.mark.parametrize("missed_by", ["a pause", "a dry run", "protection"])
+def test_nothing_goes_until_its_warning_has_stood(system, admin, namespace, rule, plant, sweep, later, by, missed_by):
+    ttl = {"includeResources": ["configmaps"], "includeNamespaces": [namespace], "warnFor": "4h"}
+    sections = {"ttl": ttl} if by == "ttl" else {"rules": [rule(after="1h", warnFor="4h")]}
+    obj = plant(annotations={"janitor/ttl": "1h"})
+    system.serve("dry-run" if missed_by == "a dry run" else "enforce", **sections)
+    if missed_by == "a pause":
+        system.cli("pause")
+    sweep()
+    if missed_by == "protection":
+        admin.annotate(obj, {KEEP: "true"})
+    later(DAY)
+
+    system.serve(**sections)
+    admin.annotate(obj, {KEEP: None})
+    system.cli("resume")
+    sweep()
+    later(3.9 * HOUR)
+
+    promised = parse_time(annotations(admin.get(obj))["deadhead.io/warned-for"])
+    assert 0 < promised - time.time() < 0.2 * HOUR
+    assert any(
+        f"to be deleted at {format_time(promised)}" in each["message"] for each in admin.cluster.list(EVENT, namespace)
+    )
+    later(0.2 * HOUR)
+    assert not admin.get(obj)
+
+
+def test_a_freeze_holds_the_deletion_but_not_the_warning_and_opens_by_itself(system, admin, rule, plant, sweep, later):
+    obj = plant()
+    system.serve(rules=[rule(warnFor="1h")], schedule=(frozen := freeze(5)))
+    sweep()
+    later(2 * HOUR)
+
+    [held] = sweep().results
+    assert (held.outcome, held.due) == ("held", frozen["freezes"][0]["until"]) and "a freeze (audit)" in held.reason
+    assert [each.verb for each in system.audit()] == ["create", "warn"]
+    assert system.cli("plan").status == system.cli("run", "--dry-run").status == 3
+    later(3.1 * HOUR)
+    assert not admin.get(obj) and not list(system.ledger.jobs.having(State.HELD))
+
+
+def test_one_rules_limits_hold_no_other(system, admin, namespace, rule, plant, sweep):
+    limits = {
+        "budgeted": {"budget": 1},
+        "approved": {"approval": True},
+        "trial": {"mode": "dry-run"},
+        "frozen": {"schedule": freeze(5)},
+        "free": {},
+    }
+    objects = {f"{name}-{n}": plant(f"{name}-{n}", labels={"by": name}) for name in limits for n in "12"}
+    system.serve(rules=[rule(name=name, selector=f"by={name}", **keys) for name, keys in limits.items()])
+
+    def left():
+        system.rest()
+        return sorted(name.partition("-")[0] for name, each in objects.items() if admin.get(each))
+
+    for _ in range(2):
+        assert outcomes(sweep())["trial-1"] == "would-delete"
+    assert left() == ["approved", "approved", "budgeted", "frozen", "frozen", "trial", "trial"]
+    assert system.cli("approve", "cm/approved-1", "-n", namespace).status == 0
+    assert system.cli("approve", "cm/frozen-1", "-n", namespace).status == 2
+    assert system.cli("resume", "--budget", "budgeted").status == 0
+    assert left() == ["approved", "frozen", "frozen", "trial", "trial"] and admin.get(objects["approved-2"])
+    recorded = system.cli("audit", "--dry-run", "-o", "json").json["records"]
+    assert sorted((each["name"], each["rule"]) for each in recorded) == [("trial-1", "trial"), ("trial-2", "trial")]
+    metrics = exposition(system.ledger, load_policy()).decode()
+    for name, outcome in (("trial", "would-delete"), ("free", "deleted")):
+        assert f'deadhead_rule_results_total{{cluster="default",outcome="{outcome}",rule="{name}"}} 2' in metrics
+
+
+@pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "kept")])
+def test_a_sender_may_skip_the_wait_only_where_the_rule_allows(system, namespace, rule, plant, allowed, outcome):
+    system.serve(rules=[rule(after="3d", warnFor="1d", allowEarly=allowed)])
+    fields = {"namespace": namespace, "name": "a", "params": {"kind": "ConfigMap", "now": True}}
+    uid = plant()["metadata"]["uid"]
+
+    assert outcomes(system.do("object.expire", uid="another", **fields)) == {"a": "replaced"}
+    assert outcomes(system.do("object.expire", uid=uid, **fields)) == {"a": outcome}
+
+
+def test_a_pause_can_end_by_itself_and_never_shortens_another(system, admin, rule, plant, sweep, later):
+    obj = plant()
+    system.serve(rules=[rule()])
+    system.cli("pause", "--cluster", "default", "--for", "2h", "--reason", "deploy")
+    system.cli("pause", "--reason", "incident")
+    assert system.cli("pause", "--for", "1h").status == system.cli("pause", "--until", "2020-01-01").status == 2
+    assert outcomes(sweep()) == {"a": "held"}
+
+    assert (
+        "Lifted the pause of every cluster" in (said := system.cli("resume", "--only-global").stdout)
+        and "incident" in said
+    )
+    later(HOUR)
+    assert admin.get(obj) and list(system.ledger.limits.pauses()) == ["default"]
+    later(1.1 * HOUR)
+    assert not admin.get(obj) and not system.ledger.limits.pauses()
+
+
+def test_a_shoot_rules_stages_hold_and_a_schedule_holds_its_hibernation(system, admin, namespace, later):
+    staged, direct = (plant_shoot(admin, namespace, name, labels={"kind": name}) for name in ("staged", "direct"))
+    ci = {"name": "ci", "selector": "kind=staged", "warnFor": "1h", "hibernateFor": "1d", "schedule": freeze(5)}
+    system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms", "rules": [ci]})
+
+    assert outcomes(system.do("shoot.retire")) == {"staged": "kept", "direct": "deleted"} and not admin.get(direct)
+    later(2 * HOUR)
+    assert annotations(admin.get(staged)).keys() & {WARNED_AT, HIBERNATED_AT} == {WARNED_AT}
+    later(4 * HOUR)
+    assert HIBERNATED_AT in annotations(admin.get(staged))
+    later(1.1 * DAY)
+    assert not admin.get(staged) and system.audit()[-1].rule == "ci"
+
+
+def test_a_shoot_that_comes_under_a_rule_with_stages_half_way_gets_them(system, admin, namespace):
+    shoot, rules = plant_shoot(admin, namespace, "a"), [{"name": "careful", "selector": "careful", "warnFor": "1d"}]
+    worker = system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms", "rules": rules})
+    worker.before_step = lambda step: (
+        step == "shoot.confirm" and admin.patch(shoot, {"metadata": {"labels": {"careful": ""}}})
+    )
+
+    system.do("shoot.retire")
+
+    wait_for(lambda: WARNED_AT in annotations(admin.get(shoot)), "its warning")
