@@ -66,7 +66,9 @@ def _measure(plane: ControlPlane, count: int, *sections: str) -> Cost:
         simulator = system.start("simulator", command, {"PYTHONPATH": str(Path(__file__).parents[1])})
         simulator.wait_until(lambda: "serving" in simulator.output())
         began, watcher = time.monotonic(), system.start("watcher", python("producers", "watch"))
-        wait_for(lambda: f'{{"clusters":{count},"event":"every watch' in watcher.output(), "the fleet to sync", 300, 0.25)
+        wait_for(
+            lambda: f'{{"clusters":{count},"event":"every watch' in watcher.output(), "the fleet to sync", 300, 0.25
+        )
         synced_in, cpu_to_sync = time.monotonic() - began, cpu_seconds(watcher)
         time.sleep(SETTLING)
         before = cpu_seconds(watcher)

@@ -45,7 +45,7 @@ class Scope:
         if namespace and not self.resource.namespaced:
             return
         for place in [namespace] if namespace else places(self.namespaces) or [None]:
-            listed = cluster.list(self.resource, place, metadata_only=self.metadata_only)
+            listed = cluster.list(self.resource, place, metadata_only=self.metadata_only, ahead=True)
             yield from listed if place or not self.namespaces else filter(self.holds, listed)
 
     def holds(self, obj: Obj) -> bool:

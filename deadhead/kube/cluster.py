@@ -3,9 +3,10 @@
 import hashlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import urlsplit
@@ -173,30 +174,39 @@ class Cluster:
         fields: str | None = None,
         metadata_only: bool = False,
         cached: bool = False,
+        ahead: bool = False,
         timeout: float = READ_TIMEOUT,
     ) -> Iterator[Obj]:
         """Each object once, a page in memory at a time. Ends only if the list is complete.
 
         `cached` takes the server's watch cache, which may lag and may not page: for showing, never for deciding.
+        With `ahead`, the next page is fetched while the caller works on this one.
         """
         query = {"labelSelector": selector, "fieldSelector": fields, "limit": PAGE_SIZE}
         query["resourceVersion"] = "0" if cached else None
         seen: set[str] = set()
-        token, relists = None, 0
-        while True:
-            try:
-                page = self._page(resource, namespace, query | {"continue": token}, metadata_only, timeout)
-            except Expired:
-                token, relists = None, relists + 1
-                if relists > RELISTS:
-                    raise
-                continue
-            for obj in page["items"] or ():
-                if (key := cache_key(typed(obj, resource))) not in seen:
-                    seen.add(key)
-                    yield obj
-            if not (token := dig(page, "metadata", "continue")):
-                return
+        fetch: Callable[[], Obj] = partial(self._page, resource, namespace, query, metadata_only, timeout)
+        first, relists = fetch, 0
+        with ThreadPoolExecutor(1) as pool:
+            while True:
+                try:
+                    page = fetch()
+                except Expired:
+                    fetch, relists = first, relists + 1
+                    if relists > RELISTS:
+                        raise
+                    continue
+                if token := dig(page, "metadata", "continue"):
+                    fetch = partial(
+                        self._page, resource, namespace, query | {"continue": token}, metadata_only, timeout
+                    )
+                    fetch = pool.submit(fetch).result if ahead else fetch
+                for obj in page["items"] or ():
+                    if (key := cache_key(typed(obj, resource))) not in seen:
+                        seen.add(key)
+                        yield obj
+                if not token:
+                    return
 
     def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
         """The version from which a watch sees every later change. Empty for an aggregated API that has none."""

@@ -1,5 +1,6 @@
 import secrets
 
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger.workers import Worker
 from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint
 from deadhead.sandbox.web import Reply
@@ -8,7 +9,6 @@ from deadhead.schema.policy.pods import Pods
 from producers.doctor.ledger import examine_ledger
 from tests.commands import invoke
 from tests.proxy import status_reply
-from deadhead.fleet.snapshot import Snapshot
 
 
 def problems(done):
@@ -103,7 +103,9 @@ def test_workers_with_another_policy_are_named(ledger, redis_server, monkeypatch
 
     def after_joining(name, digest, group=""):
         ledger.workers.report_in(Worker(name=name, slots=16, policy=digest, mode="dry-run", group=group))
-        return [f"{each.status}: {each.detail}" for each in examine_ledger(Snapshot.of(policy)) if each.check == "workers"]
+        return [
+            f"{each.status}: {each.detail}" for each in examine_ledger(Snapshot.of(policy)) if each.check == "workers"
+        ]
 
     expect(after_joining("temporary", "other", group="c1"), ("warning: none is alive",))
     expect(after_joining("old", "0ld"), ("warning", "differs from 0ld (dry-run) on old"))
