@@ -2,20 +2,9 @@
 
 import importlib
 
-for name in (
-    "startup",
-    "latency",
-    "sweep",
-    "tree",
-    "prune",
-    "ttl",
-    "rules",
-    "idle",
-    "size",
-    "scaling",
-    "fleet",
-    "isolation",
-):
+CASES = "startup latency sweep tree prune ttl rules scan idle size scaling fleet isolation"
+
+for name in CASES.split():
     case = importlib.import_module(f"benchmarks.{name}")
     print(f"\n{name}: {case.__doc__}", flush=True)
     case.main()

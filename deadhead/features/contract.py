@@ -56,8 +56,8 @@ class Watch:
     bundle: Bundle | None = None
     matters: Callable[[Any, Any], bool] = lambda _, new: new is not None
     """Whether a change from one key to another calls for the event."""
-    stops: Callable[[Any, Any], list[str]] = lambda *_: []
-    """The object's clocks that such a change stops. A worker might look too late to see it."""
+    stops: Callable[[str, Any, Any], dict[str, list[str]]] = lambda *_: {}
+    """Given a UID and such a change: the entries that it stops, by their clock. A worker might look too late."""
     overdue: Callable[[Any], bool] = lambda _: False
     """Whether a change key shows work left undone, which calls for another list and sweep."""
     resyncs: bool = True

@@ -22,7 +22,7 @@ class Clocks:
     def read(self, clock: str, uid: str) -> Reading | None:
         return None
 
-    def start(self, clock: str, uid: str, now: float) -> float:
+    def start(self, clock: str, uid: str, now: float, about: str = "") -> float:
         """Returns when it has started."""
         return min(now, self._latest)
 

@@ -107,6 +107,9 @@ class Cluster:
         """The kubeconfig's. The in-cluster account has none."""
         return self._transport.credentials.login().context.name
 
+    def default_namespace(self) -> str:
+        return self._transport.credentials.login().context.namespace
+
     def whereabouts(self) -> str:
         """What a person checks before a write."""
         account = f"context {context}" if (context := self.context()) else "in-cluster account"

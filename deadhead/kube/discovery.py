@@ -38,6 +38,15 @@ class Discovery:
         present = {(each.group, each.plural) for each in served}
         return [each for each in served if present.isdisjoint((g, each.plural) for g in _ALIASES.get(each.group, ()))]
 
+    def stored(self) -> list[Resource]:
+        """What can be listed and may refer to another object: not Events, and nothing that is computed on request."""
+        passing = ("events", "events.events.k8s.io", "componentstatuses")
+        return [each for each in self.preferred("list") if str(each) not in passing and not _is_metrics(each.group)]
+
+    def gaps(self) -> list[str]:
+        """Why `stored` may lack some."""
+        return [problem for version, problem in self.broken.items() if not _is_metrics(version.rpartition("/")[0])]
+
     def find(self, api_version: str, kind: str) -> Resource:
         for resource in self.resources:
             if (resource.api_version, resource.kind) == (api_version, kind):
@@ -70,6 +79,10 @@ class Discovery:
         if down and not found:
             raise Transient(f"cannot look for {word:.80}: {'; '.join(down)}")
         return found
+
+
+def _is_metrics(group: str) -> bool:
+    return f".{group}".endswith(".metrics.k8s.io")
 
 
 def discover(fetch: Fetch) -> Discovery:

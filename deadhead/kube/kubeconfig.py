@@ -127,6 +127,7 @@ class User(_Section):
 class _Context(_Section):
     cluster: str
     user: str = ""
+    namespace: str = "default"
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,7 @@ class Context:
     """None for the in-cluster account."""
     server: Server
     user: User
+    namespace: str = "default"
 
 
 Section = TypeVar("Section", bound=_Section)
@@ -167,7 +169,7 @@ class Kubeconfig:
             raise InvalidInput(f"the kubeconfig {self._files[0]} has no current-context: name one in the policy")
         chosen = self._section("context", name, _Context)
         user = self._section("user", chosen.user, User) if chosen.user else User.model_validate({})
-        return Context(name, self._section("cluster", chosen.cluster, Server), user)
+        return Context(name, self._section("cluster", chosen.cluster, Server), user, chosen.namespace)
 
     def _section(self, kind: str, name: str, model: type[Section]) -> Section:
         if (kind, name) not in self._entries:
@@ -187,7 +189,7 @@ class Kubeconfig:
 
 def read_config(file: Path, data: bytes | None = None) -> Obj:
     """With `data`, `file` only names it in errors."""
-    as_text = ("name", "current-context")
+    as_text = ("name", "namespace", "current-context")
     try:
         documents = read_file(file, as_text) if data is None else read_bytes(data, str(file), as_text)
     except InvalidInput as error:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Mapping
 
 from deadhead.base.times import DAY
 from deadhead.fleet.clocks import Clocks, Reading
@@ -31,10 +31,10 @@ class StoredClocks(Clocks):
         since, _, about = stored.partition(" ")
         return Reading(float(since), about)
 
-    def start(self, clock: str, uid: str, now: float) -> float:
+    def start(self, clock: str, uid: str, now: float, about: str = "") -> float:
         """By Redis's clock, which `now` never passes."""
         since = round(max(now, self._store.now()), 3)
-        self._change(clock, lambda name: self._changes.hsetnx(name, uid, since).sadd(_INDEX, name))
+        self._change(clock, lambda name: self._changes.hsetnx(name, uid, f"{since} {about}".strip()).sadd(_INDEX, name))
         return since
 
     def restart(self, clock: str, uid: str, about: str) -> None:
@@ -74,10 +74,11 @@ class StoredClocks(Clocks):
         return key("clock", self._cluster, clock)
 
 
-def stop_clocks(store: Store, cluster: str, uid: str, clocks: Iterable[str]) -> None:
+def stop_clocks(store: Store, cluster: str, entries: Mapping[str, Collection[str]]) -> None:
+    """`entries` are by the clock's name."""
     pipe = store.redis.pipeline(transaction=False)
-    for clock in clocks:
-        pipe.hdel(key("clock", cluster, clock), uid)
+    for clock, its_entries in entries.items():
+        pipe.hdel(key("clock", cluster, clock), *its_entries)
     pipe.execute()
 
 

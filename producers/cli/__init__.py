@@ -12,7 +12,7 @@ from producers.cli.app import app
 from producers.plugins import modules_of
 
 _ORDER = (
-    "demo plan run up watch api clusters doctor submit jobs explain audit pause resume approve retry cancel "
+    "demo scan plan run up watch api clusters doctor submit jobs explain audit pause resume approve retry cancel "
     "restore apply prune tree resources schema"
 )
 

@@ -11,7 +11,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.times import parse_duration, parse_time
 
 app = typer.Typer(
-    help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead plan",
+    help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead scan",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -1,5 +1,6 @@
 """Results on standard output, notes on standard error. Whatever came from a cluster is printed as plain text."""
 
+import csv
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -50,6 +51,15 @@ def agrees(to: str) -> bool:
 
 def print_json(value: object) -> None:
     print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A cell that a spreadsheet would take for a formula gets an apostrophe in front."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(headings)
+    for row in rows:
+        cells = (printable("" if cell is None else cell) for cell in row)
+        writer.writerow(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell for cell in cells)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

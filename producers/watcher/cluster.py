@@ -78,7 +78,10 @@ class ClusterWatcher:
         listed = watches(view)
         if listed and all(each.one_of_many for each in listed):  # One must be renewed often, to notice a dead server.
             listed[0] = replace(listed[0], one_of_many=False)
-        wanted = {(each.resource, each.namespace, each.one_of_many, each.sweep.to_json()): each for each in listed}
+        wanted = {
+            (each.resource, each.namespace, each.one_of_many, each.change_key.__qualname__, each.sweep.to_json()): each
+            for each in listed
+        }
         for key in self._reflectors.keys() - wanted.keys():
             self._reflectors.pop(key).stop()
         for key, watch in wanted.items():

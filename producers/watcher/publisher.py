@@ -39,9 +39,9 @@ class Publisher:
         if self._failure or not (bundle and event.name and self._gather(event, bundle)):
             await self._call(lambda: self._append(event))
 
-    async def stop_clocks(self, cluster: str, uid: str, clocks: list[str]) -> None:
+    async def stop_clocks(self, cluster: str, entries: dict[str, list[str]]) -> None:
         """The one thing that a watcher does by itself, as it can only delay a deletion."""
-        await self._call(partial(stop_clocks, self._store, cluster, uid, clocks))
+        await self._call(partial(stop_clocks, self._store, cluster, entries))
 
     async def flush(self) -> None:
         """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""

@@ -104,8 +104,8 @@ class Reflector:
         else:
             self._version = await self._cluster.version(watch.resource, watch.namespace)
         for uid, (old_key, _) in before.items():
-            if clocks := watch.stops(old_key, known[uid][0] if uid in known else None):
-                await self._publisher.stop_clocks(self._cluster.name, uid, clocks)
+            if clocks := watch.stops(uid, old_key, known[uid][0] if uid in known else None):
+                await self._publisher.stop_clocks(self._cluster.name, clocks)
         if watch.deletions_matter and self._listed:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
@@ -171,8 +171,8 @@ class Reflector:
         old_key, old_event = self._known.get(uid, (None, None))
         change_key, event = (None, old_event) if deleted else self._entry(obj)
         if change_key != old_key:
-            if clocks := self.watch.stops(old_key, change_key):
-                await self._publisher.stop_clocks(self._cluster.name, uid, clocks)
+            if clocks := self.watch.stops(uid, old_key, change_key):
+                await self._publisher.stop_clocks(self._cluster.name, clocks)
             if event and (self.watch.deletions_matter if deleted else self.watch.matters(old_key, change_key)):
                 await self._publisher.send(event, self.watch.bundle)
         if change_key is None:

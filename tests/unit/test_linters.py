@@ -58,7 +58,15 @@ def test_the_clients_offer_nothing_but_reads():
     offered = {each: {name for name in dir(each) if name[0] != "_"} for each in (Cluster, Broker, Provisioner, Device)}
     cluster = {"connect", "behind", "server", "context", "allows", "time", "passed", "fingerprint", "has_fingerprint"}
     reads = {"read", "get", "list", "version", "watch", "discovery", "resource", "owner", "whereabouts", "try_patch"}
-    cluster |= {"absent", "with_issued", "share_rate", "on_event_loop", "probe", "request_credentials"}
+    cluster |= {
+        "absent",
+        "with_issued",
+        "share_rate",
+        "on_event_loop",
+        "probe",
+        "request_credentials",
+        "default_namespace",
+    }
     assert offered == {
         Cluster: cluster | reads,
         Broker: {"instances", "progress"},

@@ -13,13 +13,15 @@ from deadhead.base.logs import log
 from deadhead.base.times import format_time
 from deadhead.features import expiry
 from deadhead.features.contract import View
-from deadhead.features.expiry import scopes
+from deadhead.features.expiry import scopes, unused
 from deadhead.features.expiry.events import notice, warned
+from deadhead.features.expiry.unused.search import rest_left
 from deadhead.fleet.batch import Address, Batch, Candidate
 from deadhead.fleet.clocks import WARNINGS, clock_name
 from deadhead.fleet.scope import Scope
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import EVENT, Obj, Resource, cache_key, describe
+from deadhead.ledger.queue.job import WATCHER
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome, Verdict
@@ -34,6 +36,7 @@ from workers.guard import WriteDenied
 
 SECOND_LOOK = 10
 """A verdict that rests on other objects is given twice, this far apart: a claim is unused while its pod is replaced."""
+_MAY_BE_UNUSED = {each.kind for each in unused.KINDS}
 
 
 class Expiring(Batch):
@@ -49,6 +52,10 @@ def find(ctx: Context[Expiring]) -> Next:
     if params.due and not ctx.data.addresses:
         return _wake_the_due(ctx)
     named = ctx.data.addresses or bundle
+    # Pods come and go all the time, and each may call for a search of the whole cluster.
+    unattended = ctx.job.sender == WATCHER and not (named or ctx.event.name) and params.kind in _MAY_BE_UNUSED
+    if unattended and (rest := rest_left(ctx.cluster)):
+        return RequeueAfter(rest)
     with _looking(ctx, sweeping=not (named or ctx.event.name)) as look:
         if named:
             return by_names(ctx, named, look.scope_of, find, look.keep)

@@ -6,7 +6,7 @@ from deadhead.base.patterns import places
 from deadhead.features.contract import EVERY_KIND, READ, Feature, Permission, View
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.watches import watches
-from deadhead.kube.objects import API_SERVICE, CRD, EVENT, NAMESPACE
+from deadhead.kube.objects import API_SERVICE, CRD, EVENT, NAMESPACE, POD
 from deadhead.schema.events import Event
 
 
@@ -20,6 +20,17 @@ def _permissions(view: View) -> Iterator[Permission]:
         yield from (Permission(other, ("list", "watch")) for other in each.read_beside)
         if any(rule.reads_namespace for rule in each.rules):
             yield Permission(NAMESPACE, READ, section="rules")
+        if any(rule.unused for rule in each.rules):
+            yield Permission(
+                EVERY_KIND,
+                ("list",),
+                section="rules",
+                otherwise="`unused` finds nothing unless it can search every kind",
+            )
+            yield from (
+                Permission(POD, ("list", "watch"), place, section="rules")
+                for place in places(each.namespaces) or [None]
+            )
         if str(each.resource) == str(NAMESPACE) and NAMESPACE.kind in view.policy.protect.allow_kinds:
             yield Permission(
                 EVERY_KIND,

@@ -75,7 +75,11 @@ def coverage(view: View) -> list[Coverage]:
 def scopes(view: View, early: bool = False) -> list[Scope]:
     """They share what they read about other objects."""
     cluster = view.snapshot.cluster(view.cluster)
-    context, original, around = claims.live_context(cluster), live_originals(cluster), Surroundings(cluster)
+    context, original, around = (
+        claims.live_context(cluster),
+        live_originals(cluster),
+        Surroundings(cluster, view.policy),
+    )
 
     def scope(covered: Coverage) -> Scope:
         resource, by_ttl = covered.resource, covered.by_ttl(context, original)

@@ -12,7 +12,7 @@ from deadhead.features.expiry.rules.matching import judge_by_rule, mismatch
 from deadhead.features.expiry.rules.surroundings import Surroundings, Unanswered
 from deadhead.fleet.clocks import WARNINGS, Clocks, clock_name
 from deadhead.fleet.protection import objection
-from deadhead.kube.objects import Obj, Resource, cache_key, describe_finalizers, terminating
+from deadhead.kube.objects import SECRET, Obj, Resource, cache_key, describe_finalizers, terminating
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.policy.ttl import Ttl
@@ -37,7 +37,7 @@ class Judge:
         found += [
             judge_by_rule(rule, obj, self.around, self.clocks, clock, now, self.early) for rule, clock in self._clocked
         ]
-        verdicts = [each for each in found if each]
+        verdicts = [self._opted_in(each) for each in found if each]
         verdict = self._earliest(verdicts) if len(verdicts) > 1 else verdicts[0] if verdicts else None
         if verdict and terminating(obj):
             return Verdict(False, verdict.rule, f"already being deleted; {describe_finalizers(obj)}")
@@ -61,6 +61,14 @@ class Judge:
 
     def _terms(self, name: str) -> Rule | Ttl:
         return next((each for each in self.rules if each.name == name), None) or switched_on(self.policy.ttl)
+
+    def _opted_in(self, verdict: Verdict) -> Verdict:
+        if self.resource.kind != SECRET.kind or SECRET.kind in self.policy.protect.allow_kinds or not verdict.deadline:
+            return verdict
+        if not any(each.name == verdict.rule and each.unused for each in self.rules):
+            return verdict
+        reason = "it is unreferenced, but a Secret has no backup, and is kept unless protect.allowKinds names it"
+        return Verdict(False, verdict.rule, reason)
 
     def _earliest(self, verdicts: list[Verdict]) -> Verdict:
         """A rule in dry run never stands in the way of one that enforces."""

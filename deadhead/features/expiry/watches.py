@@ -1,25 +1,31 @@
 """One watch on each kind that can expire, and two that notice when the cluster's kinds change."""
 
+import re
+import sys
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+import orjson
+
 from deadhead.base.cel import NOW, EvaluationError
-from deadhead.base.patterns import places
+from deadhead.base.patterns import matches, places
 from deadhead.features.contract import View, Watch
 from deadhead.features.expiry import scopes
-from deadhead.features.expiry.rules.matching import stated_start
+from deadhead.features.expiry.rules.matching import entry_by_name, stated_start
 from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
 from deadhead.fleet.clocks import WARNINGS, clock_name
 from deadhead.fleet.protection import keep_marks, objection, protected
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.selection import left_out
-from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, Obj, Resource, controller, labels, terminating
+from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, POD, Obj, Resource, controller, labels, terminating
 from deadhead.schema.events import Event
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
+
+_NAMED = re.compile(r'"(name|secretName|claimName|serviceAccountName)":"([-a-z0-9.]+)"')
 
 
 class Key(NamedTuple):
@@ -27,9 +33,10 @@ class Key(NamedTuple):
 
     looks: tuple[float | None, ...]
     """By its TTL, whatever uses it."""
-    matches: tuple[Any, ...]
+    by_rule: tuple[Any, ...]
     """For each rule: None if it does not match, the time of expiry if that is plain, or else something that varies."""
     protection: str
+    name: str
 
 
 def watches(view: View) -> Iterator[Watch]:
@@ -44,6 +51,8 @@ def watches(view: View) -> Iterator[Watch]:
         yield from (_users(scope, view.cluster, user) for user in covered.read_beside)
         if covered.resource.namespaced and (readers := [each for each in covered.rules if each.reads_namespace]):
             yield _namespaces(scope, view.cluster, readers)
+        if searching := [each for each in covered.rules if each.unused]:
+            yield from _pods_beside(scope, view.cluster, searching)
 
 
 def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> Watch:
@@ -62,32 +71,38 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
                 yield None
 
     def change_key(obj: Obj) -> Key | None:
-        looks, matches = tuple(next_look(obj, time.time())), tuple(_match(rule, obj) for rule in rules)
-        if all(each is None for each in (*looks, *matches)):
+        looks, by_rule = tuple(next_look(obj, time.time())), tuple(_match(rule, obj) for rule in rules)
+        if all(each is None for each in (*looks, *by_rule)):
             return None
-        return Key(looks, matches, str(keep_marks(obj)) if rules and objection(policy, "", obj, time.time()) else "")
+        protection = str(keep_marks(obj)) if rules and objection(policy, "", obj, time.time()) else ""
+        return Key(looks, by_rule, protection, entry_by_name(obj["metadata"].get("namespace"), obj["metadata"]["name"]))
 
     def matters(old: Key | None, new: Key | None) -> bool:
         """A later expiry needs no event, as the look at the earlier one finds it. A Lease's moves all the time."""
         if not (old and new) or (old.looks, old.protection) != (new.looks, new.protection):
             return new is not None
-        pairs = zip(old.matches, new.matches, strict=True)
+        pairs = zip(old.by_rule, new.by_rule, strict=True)
         return any(
             after < before if _are_times(before, after) else after not in (before, None) for before, after in pairs
         )
 
-    def stops(old: Key | None, new: Key | None) -> list[str]:
+    def stops(uid: str, old: Key | None, new: Key | None) -> dict[str, list[str]]:
         if not (old and remembers):
-            return []
-        ended = [rule for at, rule in enumerate(rules) if old.matches[at] is not None and not (new and new.matches[at])]
+            return {}
+        ended = [rule for at, rule in enumerate(rules) if old.by_rule[at] is not None and not (new and new.by_rule[at])]
         meanings = [each.meaning for each in ended if each.counts_from_first_match]
         if covered.warns and (not new or new.protection):
             meanings.append(WARNINGS)
-        return [clock_name(each, resource) for each in meanings]
+        return {clock_name(each, resource): [uid, old.name] for each in meanings}
+
+    def event(obj: Obj) -> Event:
+        """One search answers for all objects, so it is worth a sweep."""
+        searches = any(each.unused and not left_out(each, obj) for each in rules)
+        return scope.sweep(view.cluster) if searches else _event(scope, view.cluster, obj)
 
     def overdue(key: Key) -> bool:
         times = [each for each in key.looks if each is not None]
-        for rule, match in zip(rules, key.matches, strict=True):
+        for rule, match in zip(rules, key.by_rule, strict=True):
             if isinstance(match, float) and not (key.protection or rule.mode == "dry-run"):
                 times.append(match + rule.warn_for)
         return any(each < time.time() - policy.watch.resync for each in times)
@@ -96,7 +111,7 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         resource,
         scope.sweep(view.cluster),
         change_key,
-        partial(_event, scope, view.cluster),
+        event,
         namespace,
         metadata_only=covered.metadata_only,
         deletions_matter=False,
@@ -107,7 +122,7 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         resyncs=False,
         one_of_many=True,
         optional=bool(covered.ttl),
-        period=min((each.recheck for each in rules if each.reads(NOW) or each.empty), default=None),
+        period=min((each.period for each in rules if each.period), default=None),
     )
 
 
@@ -124,8 +139,8 @@ def _match(rule: Rule, obj: Obj) -> Hashable:
     return None
 
 
-def _are_times(*matches: Hashable) -> bool:
-    return all(isinstance(each, float) for each in matches)
+def _are_times(*found: Hashable) -> bool:
+    return all(isinstance(each, float) for each in found)
 
 
 def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
@@ -136,6 +151,27 @@ def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
         event=lambda obj: scope.sweep(cluster, obj["metadata"]["namespace"]),
         resyncs=False,
     )
+
+
+def _pods_beside(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watch]:
+    """A pod may come and go between two searches, as a Job's does. What it names is not unused."""
+    namespaces = [name for each in rules for name in each.namespaces or ()]
+    clocks = [clock_name(each.meaning, scope.resource) for each in rules]
+
+    def change_key(pod: Obj) -> tuple[str, ...] | None:
+        if not matches(namespace := pod["metadata"]["namespace"], namespaces):
+            return None
+        names = {each for _, each in _NAMED.findall(orjson.dumps(pod.get("spec")).decode())}
+        return tuple(sorted(sys.intern(entry_by_name(namespace, each)) for each in names)) or None
+
+    def stops(_uid: str, old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> dict[str, list[str]]:
+        return {clock: list({*(old or ()), *(new or ())}) for clock in clocks}
+
+    sweep = scope.sweep(cluster)
+    for place in places(namespaces):
+        yield Watch(
+            POD, sweep, change_key, lambda _: sweep, place, matters=lambda *_: False, stops=stops, resyncs=False
+        )
 
 
 def _namespaces(scope: Scope, cluster: str, readers: list[Rule]) -> Watch:

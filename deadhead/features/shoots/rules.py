@@ -7,7 +7,7 @@ from dataclasses import replace
 from deadhead.base.cel import NOW, EvaluationError
 from deadhead.base.errors import Permanent
 from deadhead.base.patterns import matches
-from deadhead.base.times import format_duration, format_time, parse_time
+from deadhead.base.times import MINUTE, format_duration, format_time, parse_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, woken
 from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import Obj, annotations, describe_finalizers, dig, labels
@@ -16,6 +16,7 @@ from deadhead.schema.policy.rules import NAMESPACE_OBJECT
 from deadhead.schema.policy.shoots import ShootRule, Shoots
 from deadhead.schema.results import Verdict
 
+RECHECK = 10 * MINUTE
 NamespaceOf = Callable[[str], Obj | None]
 
 CONFIRMATION = "confirmation.gardener.cloud/deletion"
@@ -38,7 +39,7 @@ def judge_shoot(
     try:
         for rule in settings.rules:
             if (when := rule.condition) and (when.reads(NOW) or when.reads(NAMESPACE_OBJECT)):
-                recheck = min(recheck, now + rule.recheck)
+                recheck = min(recheck, now + (rule.recheck or RECHECK))
             if _matches(rule, shoot, namespace, now):
                 kept = Verdict(False, rule.name, f"rule {rule.name} keeps it")
                 verdict = kept if rule.keep else by_age(shoot, settings, rule.name, now, early)

@@ -102,5 +102,4 @@
     !has(object.metadata.ownerReferences)
     && !object.metadata.?annotations[?'argocd.argoproj.io/tracking-id'].hasValue()
     && !object.metadata.?labels.orValue({}).exists(key, key.matches('argoproj.io/instance$|fluxcd.io/name$'))
-  recheck: 1h
   after: 7d

@@ -9,6 +9,7 @@ from deadhead.schema.fields import File, NamespacePattern, Period, Strict, newer
 from deadhead.schema.policy.section import Section
 
 Count = Annotated[int, Field(ge=0)]
+OptedIn = Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "Secret"]
 Rate = Annotated[float, Field(gt=0)]
 
 
@@ -21,9 +22,8 @@ class ClusterAccess(Section):
 
 class Protect(Strict):
     namespaces: list[NamespacePattern] = Field(default=[])
-    allow_kinds: list[Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"]] = (
-        Field(default=[])
-    )
+    allow_kinds: list[OptedIn] = Field(default=[])
+    """Secret counts only for `unused` rules: other rules and TTLs need no opt-in for it."""
 
 
 class Limits(Strict):

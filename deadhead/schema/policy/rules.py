@@ -1,6 +1,7 @@
 """The `rules` of the policy: which objects of any kind go, and when."""
 
 import hashlib
+import re
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -9,7 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from deadhead.base.cel import NOW, Expression, compiled
 from deadhead.base.documents import read_file
-from deadhead.base.times import MINUTE
+from deadhead.base.times import HOUR, MINUTE
 from deadhead.schema.fields import (
     Clusters,
     Duration,
@@ -27,6 +28,7 @@ from deadhead.schema.policy.section import Section
 BUILT_IN = Path(__file__).with_name("built_in_rules.yaml")
 NAMESPACE_OBJECT = "namespaceObject"
 _VARIABLES = ("object", NAMESPACE_OBJECT, NOW)
+_MAY_BE_UNUSED = r"((configmap|secret|persistentvolumeclaim|serviceaccount)s?|cm|pvc|sa)(\.v1\.)?"
 _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata"}
 
 Condition = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a boolean").text)]
@@ -47,7 +49,7 @@ class BaseRule(Section):
     selector: LabelSelector | None = None
     when: Condition | None = None
     """CEL over `object`, `namespaceObject` and `now`. Only `true` matches."""
-    recheck: Period = MINUTE
+    recheck: Period | None = None
     """How often to look again, where a match can change with no change to the object."""
     budget: Count | Limits | None = None
     """How many it may delete in `budget.per`. Its breaker holds this rule alone."""
@@ -73,6 +75,8 @@ class Rule(BaseRule):
     namespace_selector: LabelSelector | None = None
     empty: bool = False
     """Match only a Namespace that holds nothing but what every Namespace does."""
+    unused: bool = False
+    """Match only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
     owned: bool = False
     """Match an object that a living controller owns, too."""
     since: Time | None = None
@@ -96,6 +100,14 @@ class Rule(BaseRule):
     @model_validator(mode="after")
     def _says_what_it_selects(self) -> Self:
         narrows = self.condition and (self.condition.reads("object") or self.condition.reads(NAMESPACE_OBJECT))
+        if self.unused and not self.namespaces:
+            raise ValueError(
+                "unused: needs `namespaces`, since no search sees a program read an object through the API"
+            )
+        if self.unused and self.since:
+            raise ValueError("since: an unused object's clock starts when it is first seen unreferenced")
+        if self.unused and not all(re.fullmatch(_MAY_BE_UNUSED, each.lower()) for each in self.kinds):
+            raise ValueError("unused: is for ConfigMaps, Secrets, PersistentVolumeClaims and ServiceAccounts")
         if not (narrows or self.namespaces or self.selector or self.namespace_selector or self.empty):
             raise ValueError(f'{self.name} selects every object of its kinds: narrow it, or say `namespaces: ["*"]`')
         if self.empty and not {each.lower() for each in self.kinds} <= {"namespace", "namespaces", "ns"}:
@@ -108,14 +120,21 @@ class Rule(BaseRule):
 
     @cached_property
     def counts_from_first_match(self) -> bool:
-        return not self.since and bool(self.when or self.empty)
+        return not self.since and bool(self.when or self.empty or self.unused)
 
     @cached_property
     def meaning(self) -> str:
         """Changes when it may match other objects, which starts its clocks again."""
-        keys = {"namespaces", "exclude_namespaces", "namespace_selector", "selector", "empty", "owned"}
+        keys = {"namespaces", "exclude_namespaces", "namespace_selector", "selector", "empty", "unused", "owned"}
         spelt = self.model_dump_json(include=keys, exclude_defaults=True) + (self.when or "").strip()
         return hashlib.sha256(spelt.encode()).hexdigest()[:16]
+
+    @property
+    def period(self) -> float | None:
+        """How often its kinds are swept, where no watch shows that a match has begun."""
+        if self.unused or self.empty:  # A search is dear.
+            return self.recheck or HOUR
+        return self.recheck or (MINUTE if self.reads(NOW) else None)
 
     def reads(self, variable: str) -> bool:
         return any(each and each.reads(variable) for each in (self.condition, self.start))
@@ -127,4 +146,4 @@ class Rule(BaseRule):
     @cached_property
     def reads_body(self) -> bool:
         fields = (each.paths.get("object", {}) for each in (self.condition, self.start) if each)
-        return any(each is None or not each.keys() <= _IN_METADATA_REPLIES for each in fields)
+        return self.unused or any(each is None or not each.keys() <= _IN_METADATA_REPLIES for each in fields)

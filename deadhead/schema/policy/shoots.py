@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from deadhead.base.times import HOUR, MINUTE
+from deadhead.base.times import HOUR
 from deadhead.schema.fields import (
     ClusterName,
     Duration,
@@ -23,7 +23,6 @@ from deadhead.schema.policy.section import Section
 class ShootRule(BaseRule):
     """The keys that it leaves out are the section's."""
 
-    recheck: Period = 10 * MINUTE
     keep: bool = False
     max_age: Period | None = None
     warn_for: Duration | None = None

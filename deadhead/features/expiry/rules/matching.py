@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from deadhead.base.cel import EvaluationError
-from deadhead.base.times import format_duration, format_time, parse_time
+from deadhead.base.times import MINUTE, format_duration, format_time, parse_time
 from deadhead.features.expiry.rules.surroundings import Surroundings, Unanswered
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.selection import left_out
@@ -12,6 +12,8 @@ from deadhead.kube.objects import Obj, cache_key, labels
 from deadhead.kube.selectors import Selector
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
 from deadhead.schema.results import Verdict
+
+ASK_AGAIN = 10 * MINUTE
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)")
 
@@ -27,10 +29,14 @@ def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
         return f"the namespace's labels do not match {rule.namespace_selector}"
     if rule.condition and not rule.condition.holds({"object": obj, NAMESPACE_OBJECT: namespace}, now):
         return "`when` is false"
-    if not rule.owned and (owner := around.living_controller(obj)):
+    if not (rule.owned or rule.unused) and (owner := around.living_controller(obj)):
         return f"it is left to its controller, {owner}, as the rule does not say `owned: true`"
     if rule.empty and (occupant := around.occupant(obj["metadata"]["name"])):
         return f"it holds {occupant}"
+    if rule.unused and (usage := around.usage_of(obj)).verdict != "unreferenced":
+        if usage.incomplete:
+            raise Unanswered(str(usage))
+        return str(usage)
     return ""
 
 
@@ -51,27 +57,39 @@ def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> flo
     return value
 
 
+def entry_by_name(namespace: str | None, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
 def judge_by_rule(
     rule: Rule, obj: Obj, around: Surroundings, clocks: Clocks, clock: str, now: float, early: bool
 ) -> Verdict | None:
     """None if it does not match. `clock` is the name of this rule's for this kind."""
+    uid = cache_key(obj)
+    # A pod names what it uses, and that is all the watcher has to stop a clock by.
+    entry = entry_by_name(obj["metadata"].get("namespace"), obj["metadata"]["name"]) if rule.unused else uid
     try:
         if mismatch(rule, obj, around, now):
             if rule.counts_from_first_match:
-                clocks.stop(clock, cache_key(obj))
+                clocks.stop(clock, entry)
             return None
         if rule.counts_from_first_match:
-            reading, origin = clocks.read(clock, cache_key(obj)), "it was first seen to match"
-            start = reading.since if reading else clocks.start(clock, cache_key(obj), now)
+            origin = f"when it was first seen {'unreferenced' if rule.unused else 'to match'}"
+            if (reading := clocks.read(clock, entry)) and rule.unused and reading.about != uid:
+                clocks.stop(clock, entry)
+                reading = None
+            start = reading.since if reading else clocks.start(clock, entry, now, uid if rule.unused else "")
             start = start if rule.after else min(start, now)
         else:
             start = stated_start(rule, obj, around.namespace_of(obj) if rule.reads_namespace else None, now)
             origin = "the time that `since` gives" if rule.since else "its creation"
-    except (EvaluationError, Unanswered) as error:
+    except Unanswered as error:
+        clocks.read(clock, entry)  # Or a sweep would take its object to be gone.
+        return Verdict(False, rule.name, f"rule {rule.name} keeps it; {error}", now + ASK_AGAIN)
+    except EvaluationError as error:
         if rule.counts_from_first_match:
-            clocks.stop(clock, cache_key(obj))
-        again = now + rule.recheck if isinstance(error, Unanswered) else None
-        return Verdict(False, rule.name, f"rule {rule.name} fails on it: {error}", again)
+            clocks.stop(clock, entry)
+        return Verdict(False, rule.name, f"rule {rule.name} fails on it: {error}")
     if early and rule.allow_early:
         return Verdict(
             True,
@@ -82,6 +100,7 @@ def judge_by_rule(
         )
     end = start + rule.after
     source = f"rule {rule.name} gives it {format_duration(rule.after)} from {origin}, {format_time(start)}"
+    source += f"; {around.usage_of(obj).evidence}" if rule.unused else ""
     if now >= end:
         return Verdict(
             True, rule.name, f"expired at {format_time(end)}: {source}", approval=rule.approval, deadline=end

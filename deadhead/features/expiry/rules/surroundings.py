@@ -1,22 +1,30 @@
 """What a rule may ask about an object beyond itself. Each answer is read once, and a failure is never read as "no"."""
 
+import threading
 from functools import cache
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
+from deadhead.features.expiry.rules.kinds import rules_on
+from deadhead.features.expiry.unused import Usage
+from deadhead.features.expiry.unused.search import Search
 from deadhead.fleet.contents import comes_with_a_namespace
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj, controller, describe
+from deadhead.kube.selectors import Selector
+from deadhead.schema.policy import Policy
 
 _LIKELY = ("pods", "deployments", "services", "secrets")
 
 
 class Unanswered(Exception):
-    """The object stays, and this says why."""
+    """The object stays, and this says why. Its clock runs on, since nothing has shown that its match has ended."""
 
 
 class Surroundings:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._owners = cluster, dict[str, bool]()
+    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+        self._cluster, self._policy, self._owners = cluster, policy, dict[str, bool]()
+        self._search: Search | None = None
+        self._searching = threading.Lock()
         self._namespace, self.occupant = cache(self._read_namespace), cache(self._first_occupant)
 
     def namespace_of(self, obj: Obj) -> Obj | None:
@@ -38,6 +46,17 @@ class Surroundings:
             except Permanent:
                 self._owners[uid] = True
         return name if self._owners[uid] else None
+
+    def usage_of(self, obj: Obj) -> Usage:
+        with self._searching:
+            if not self._search:
+                rules = [each for each in rules_on(self._policy, self._cluster.name) if each.unused]
+                selectors = [Selector.parse(each.selector) for each in rules if each.selector]
+                familiar = {requirement.key for each in selectors for requirement in each.requirements}
+                self._search = Search(
+                    self._cluster, [name for each in rules for name in each.namespaces or ()], familiar
+                )
+        return self._search.usage_of(obj)
 
     def _read_namespace(self, name: str) -> Obj | str:
         try:

@@ -42,6 +42,11 @@ def claims_of(resource: Resource, user: Obj) -> frozenset[str]:
     return frozenset(names)
 
 
+def spellings(name: str) -> set[str]:
+    """How `claims_of` may give it."""
+    return {name, re.sub(r"-[0-9]+$", _ANY_ORDINAL, name)}
+
+
 def live_context(cluster: Cluster) -> Context:
     """Lists each kind of user once for each namespace. A list that fails raises: it never reads as "unused"."""
 
@@ -51,8 +56,7 @@ def live_context(cluster: Cluster) -> Context:
 
     def context(claim: Obj) -> Obj:
         namespace, name = claim["metadata"]["namespace"], claim["metadata"]["name"]
-        spellings = {name, re.sub(r"-[0-9]+$", _ANY_ORDINAL, name)}
-        user = next((resource for resource in USERS if spellings & in_use(resource, namespace)), None)
+        user = next((resource for resource in USERS if spellings(name) & in_use(resource, namespace)), None)
         return UNUSED if user is None else MOUNTED if user == POD else REFERENCED
 
     return context

@@ -1,0 +1,118 @@
+"""One search of a cluster, which answers for every ConfigMap, Secret, claim and ServiceAccount that it had."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from deadhead.base.errors import DeadheadError
+from deadhead.base.patterns import matches, places
+from deadhead.base.text import shorten
+from deadhead.features.expiry.ttl.claims import CLAIM
+from deadhead.features.expiry.unused import KINDS, Usage
+from deadhead.features.expiry.unused.indirect import Indirect, is_custom
+from deadhead.features.expiry.unused.signs import sign_of_use
+from deadhead.features.expiry.unused.words import field_naming, first_word, searchable, words_in
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource, cache_key, describe, dig
+
+THREADS = 4
+REST = 9
+"""After a search, the watcher's next one waits this many times as long as it took."""
+
+_rested_at = WeakKeyDictionary[Cluster, float]()
+
+
+def rest_left(cluster: Cluster) -> float:
+    return max(0, _rested_at.get(cluster, 0) - time.monotonic())
+
+
+@dataclass
+class _Target:
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    usage: Usage | None = None
+
+
+class Search:
+    def __init__(self, cluster: Cluster, namespaces: Sequence[str], familiar: Collection[str]) -> None:
+        """Answers for the objects in `namespaces`, which may be patterns. `familiar` are label and annotation keys."""
+        self._cluster, self._familiar, began = cluster, familiar, time.monotonic()
+        self._targets: dict[str, _Target] = {}
+        self._by_word = defaultdict[bytes, defaultdict[str, list[_Target]]](lambda: defaultdict(list))
+        self._indirect, self._lock = Indirect(), threading.Lock()
+        discovery = cluster.discovery(fresh=True)
+        self.gaps = discovery.gaps()
+        for kind in (each for each in KINDS if any(str(each) == str(served) for served in discovery.resources)):
+            self._find_targets(kind, namespaces)
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(self._search, kinds := discovery.stored()))
+        self._kinds = len(kinds)
+        _rested_at[cluster] = (ended := time.monotonic()) + REST * (ended - began)
+
+    def usage_of(self, obj: Obj) -> Usage:
+        if not (target := self._targets.get(cache_key(obj))):
+            return Usage("unknown", self.gaps[0] if self.gaps else "it is newer than the search", incomplete=True)
+        found = [each for each in (target.usage, self._indirect.use_of(obj), sign_of_use(obj, self._familiar)) if each]
+        if found:
+            return next((each for each in found if each.verdict == "used"), found[0])
+        if self.gaps:
+            more = f", and {len(self.gaps) - 1} more" * (len(self.gaps) > 1)
+            return Usage("unknown", f"{min(self.gaps)}{more}", incomplete=True)
+        return Usage("unreferenced", f"no object of the cluster's {self._kinds} kinds names it")
+
+    def _find_targets(self, kind: Resource, namespaces: Sequence[str]) -> None:
+        try:
+            for obj in (
+                obj for place in places(namespaces) for obj in self._cluster.list(kind, place, metadata_only=True)
+            ):
+                if matches(namespace := obj["metadata"]["namespace"], namespaces):
+                    target = self._targets[cache_key(obj)] = _Target(
+                        kind.kind, namespace, obj["metadata"]["name"], cache_key(obj)
+                    )
+                    self._by_word[first_word(target.name)][namespace].append(target)
+        except DeadheadError as error:
+            self.gaps.append(_gap(kind, error))
+
+    def _search(self, resource: Resource) -> None:
+        try:
+            for obj in self._cluster.list(resource):
+                words = words_in(obj := searchable(obj))
+                with self._lock:
+                    self._indirect.take_in(resource, obj, words)
+                    for word in [each for each in words if self._by_word.get(each)]:
+                        self._follow(resource, obj, words, self._by_word[word])
+        except DeadheadError as error:
+            if (gap := _gap(resource, error)) not in self.gaps:
+                self.gaps.append(gap)
+
+    def _follow(self, resource: Resource, obj: Obj, words: set[bytes], namesakes: dict[str, list[_Target]]) -> None:
+        own, uid, custom = obj["metadata"].get("namespace"), cache_key(obj), is_custom(resource)
+        near = namesakes.keys() & {own, *map(bytes.decode, words)} if own else set(namesakes)
+        for namespace in list(namesakes) if custom else near:
+            for target in namesakes[namespace]:
+                if target.uid == uid or _is_its_volume(obj, target) or (target.usage and namespace not in near):
+                    continue
+                if field := field_naming(obj, target.name):
+                    where = f"by {describe(obj)}, in {shorten(field, 200)}"
+                    # Some add-ons look a name up in their own namespace, as Istio does for a Gateway.
+                    target.usage = Usage("used", where) if namespace in near else Usage("unknown", f"perhaps {where}")
+            if not (left := [each for each in namesakes[namespace] if not each.usage or each.usage.verdict != "used"]):
+                del namesakes[namespace]
+            else:
+                namesakes[namespace] = left
+
+
+def _is_its_volume(obj: Obj, target: _Target) -> bool:
+    """Every bound claim is named by its volume."""
+    claim = dig(obj, "spec", "claimRef") if (obj["kind"], target.kind) == ("PersistentVolume", CLAIM.kind) else None
+    return bool(claim and (claim.get("namespace"), claim.get("name")) == (target.namespace, target.name))
+
+
+def _gap(resource: Resource, error: DeadheadError) -> str:
+    return f"{resource} cannot be listed: {shorten(str(error), 200)}"

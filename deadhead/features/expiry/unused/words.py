@@ -1,0 +1,81 @@
+"""Finds names in an object: in any key or text, however that is quoted or encoded. A match by accident only keeps."""
+
+import base64
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+import orjson
+
+from deadhead.fleet.backups import is_secret
+from deadhead.kube.objects import Obj
+
+LARGEST_RELEASE = 32 * 2**20
+
+_ONLY_NAMES = bytes(each if each in b"abcdefghijklmnopqrstuvwxyz0123456789-" else 32 for each in range(256))
+_ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[abfnrtv])|%[0-9a-fA-F]{2}")
+
+
+def searchable(obj: Obj) -> Obj:
+    """Without managedFields, which outlive what they name, and with its base64 decoded."""
+    found = obj | {"metadata": {key: value for key, value in obj["metadata"].items() if key != "managedFields"}}
+    field = "data" if is_secret(obj) else "binaryData"
+    if isinstance(encoded := obj.get(field), dict):
+        found[field] = {key: _decoded(value) for key, value in encoded.items()}
+    return found
+
+
+def words_in(value: object) -> set[bytes]:
+    """A dot ends a word, and a hyphen inside one does not: `app-config-2` does not name `app-config`."""
+    text = _with_escapes_apart(orjson.dumps(value))
+    return {each.strip(b"-") for each in set(text.translate(_ONLY_NAMES).split())}
+
+
+def first_word(name: str) -> bytes:
+    return name.partition(".")[0].encode()
+
+
+def field_naming(value: Any, name: str, path: str = "") -> str | None:
+    """The path of the first key or text that has the name."""
+    for place, inner in _children(value, path):
+        if isinstance(inner, dict | list):
+            if found := field_naming(inner, name, place):
+                return found
+        elif name in (text := str(inner)) and _pattern(name).search(_with_escapes_apart(text.encode(errors="replace"))):
+            return place
+    keys = value if isinstance(value, dict) else ()
+    # `configMap` is no mention of `config`.
+    named = (key for key in keys if name in key and not (key.isalpha() and key != name))
+    return next((path or key for key in named if _pattern(name).search(_with_escapes_apart(key.encode()))), None)
+
+
+def _children(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        return ((f"{path}.{key}" if path else key, inner) for key, inner in value.items())
+    return ((f"{path}[{at}]", inner) for at, inner in enumerate(value))
+
+
+@lru_cache(maxsize=1024)
+def _pattern(name: str) -> re.Pattern[bytes]:
+    return re.compile(rb"(?<![-a-z0-9])-*%s-*(?![-a-z0-9])" % re.escape(name.encode()))
+
+
+def _with_escapes_apart(text: bytes) -> bytes:
+    """Every way, as the `n` of `\\name` may end a line or start a name."""
+    if b"%" in text:
+        text += b" " + unquote_to_bytes(text)
+    return text + b" " + _ESCAPE.sub(b" ", text) if b"\\" in text or b"%" in text else text
+
+
+def _decoded(value: object) -> str:
+    """A Helm release is in base64 once more, and gzipped. A rollback needs what it names."""
+    data = b""
+    with suppress(ValueError, TypeError, zlib.error):
+        data = base64.b64decode(str(value))
+        if data.startswith(b"H4sI"):
+            data = zlib.decompressobj(wbits=31).decompress(base64.b64decode(data), LARGEST_RELEASE)
+    return data.decode("latin-1")

@@ -1,0 +1,35 @@
+"""The first thing to run on a cluster: what is left over, with no policy."""
+
+from typing import Any
+
+from deadhead.kube.objects import CONFIG_MAP
+from producers.demo.stage import Stage
+
+ORDER = 5
+
+
+def prepare(stage: Stage) -> dict[str, Any]:
+    admin, namespace = stage.admin, stage.admin.namespace("attic")
+
+    def create(api_version: str, kind: str, name: str, labels: dict[str, str] | None = None, **body: object) -> None:
+        metadata = {"namespace": namespace, "name": name, "labels": labels}
+        admin.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, **body})
+
+    for name in ("report-settings", "web-config-7f9c"):
+        create("v1", "ConfigMap", name)
+    create("v1", "ConfigMap", "sales-dashboard", {"grafana_dashboard": "1"})
+    container = {"name": "report", "image": "report", "envFrom": [{"configMapRef": {"name": "report-settings"}}]}
+    job = {"template": {"spec": {"containers": [container], "restartPolicy": "Never"}}}
+    create(
+        "batch/v1", "CronJob", "report", spec={"schedule": "@monthly", "suspend": True, "jobTemplate": {"spec": job}}
+    )
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "500Gi"}}}
+    create("v1", "PersistentVolumeClaim", "old-exports", spec=claim)
+    create("v1", "Service", "storefront", spec={"selector": {"app": "storefront"}, "ports": [{"port": 80}]})
+    return {}
+
+
+def play(stage: Stage) -> None:
+    stage.title("A scan: a CronJob's config and a dashboard are not called unused")
+    stage.command("scan", "-n", "attic", "--cluster", "default")
+    stage.check("it has deleted nothing", lambda: len(stage.admin.names(CONFIG_MAP, "attic")) == 3)
