@@ -173,7 +173,12 @@ def test_every_route_under_v1_needs_a_token_and_is_described(http, ledger):
         ("eu", {"action": "pods.collect"}, 422, "pods.collect needs a cluster that the policy has it on for"),
         ("root", {"action": "pods.collect"}, 422, "pods.collect needs a cluster: one of eu, us"),
         ("root", PODS | {"cluster": "gardn"}, 422, "unknown cluster gardn (known: eu, us)"),
-        ("root", {"action": "object.expire"}, 422, "object.expire is off: the policy has no `ttl` section"),
+        (
+            "root",
+            {"action": "object.expire"},
+            422,
+            "object.expire is off: the policy has no `ttl` section and no rules",
+        ),
         ("root", PODS | {"dryrun": True}, 422, "event: dryrun: unknown key (did you mean dryRun?)"),
         ("root", [PODS], 422, "event: must be a mapping of keys to values"),
     ],

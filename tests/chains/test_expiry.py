@@ -216,7 +216,7 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     assert ask("late", kind="ConfigMap").startswith("kept: expires at")
     assert ask("plain", kind="ConfigMap") == "kept: no TTL or rule applies to it"
     assert ask("absent", kind="ConfigMap") == "gone: it does not exist"
-    assert ask("secret", kind="Secret") == "kept: the ttl section does not cover secrets"
+    assert ask("secret", kind="Secret") == "kept: neither the ttl section nor a rule covers secrets"
     assert ask("plain") == "failed: params.kind is required with a name"
     assert ask("plain", kind="Nothing").startswith("failed: cluster default serves no kind Nothing")
     assert "set params.apiVersion" in ask("twin", kind="Twin")

@@ -10,7 +10,9 @@ from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
 from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import EVENT, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.ledger.queue.jobs import Jobs
 from deadhead.monitoring.metrics import exposition
+from deadhead.operations import holds
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
@@ -219,6 +221,27 @@ def test_one_rules_limits_hold_no_other(system, admin, namespace, rule, plant, s
     metrics = exposition(system.ledger, load_policy()).decode()
     for name, outcome in (("trial", "would-delete"), ("free", "deleted")):
         assert f'deadhead_rule_results_total{{cluster="default",outcome="{outcome}",rule="{name}"}} 2' in metrics
+
+
+def test_a_resume_is_not_missed_by_a_job_that_also_waits_for_a_schedule(system, admin, rule, plant, sweep, monkeypatch):
+    end_step = Jobs.end_step
+
+    def resume_first(jobs, ran, findings, transition):
+        if system.ledger.limits.breakers():
+            holds.resume(system.ledger, "a test", None, "budgeted")
+        return end_step(jobs, ran, findings, transition)
+
+    monkeypatch.setattr(Jobs, "end_step", resume_first)
+    *budgeted, frozen = (plant(name, labels={"by": name[0]}) for name in ("b1", "b2", "f"))
+    system.serve(
+        rules=[
+            rule(name="budgeted", selector="by=b", budget=1),
+            rule(name="frozen", selector="by=f", schedule=freeze(5)),
+        ]
+    )
+    sweep()
+    wait_for(lambda: not any(map(admin.get, budgeted)), "both to be deleted")
+    assert admin.get(frozen)
 
 
 @pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "kept")])

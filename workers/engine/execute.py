@@ -125,7 +125,8 @@ def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
         after = jobs.end_step(job, ctx.findings, transition)
         notifications.remember(ctx)
         # A release wakes only the jobs that are stored as held, so one that came just before has missed this one.
-        if after.state is State.HELD and not after.due and ledger.limits.just_released():
+        looks_again_soon = after.due and after.due <= ledger.store.now() + 1
+        if after.state is State.HELD and not looks_again_soon and ledger.limits.just_released():
             ledger.controls.wake_one(job.id, [State.HELD])
         failure = outcome if isinstance(outcome, Failure) else None
         ending = Ending(_summary(ctx.findings, failure), after.step if after.claim and not failure else None, failure)

@@ -150,6 +150,7 @@ def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
         change_key=lambda obj: claims.claims_of(user, obj) or None,
         event=lambda obj: scope.sweep(cluster, obj["metadata"]["namespace"]),
         resyncs=False,
+        one_of_many=True,
     )
 
 
@@ -170,7 +171,15 @@ def _pods_beside(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watc
     sweep = scope.sweep(cluster)
     for place in places(namespaces):
         yield Watch(
-            POD, sweep, change_key, lambda _: sweep, place, matters=lambda *_: False, stops=stops, resyncs=False
+            POD,
+            sweep,
+            change_key,
+            lambda _: sweep,
+            place,
+            matters=lambda *_: False,
+            stops=stops,
+            resyncs=False,
+            one_of_many=True,
         )
 
 
@@ -187,6 +196,7 @@ def _namespaces(scope: Scope, cluster: str, readers: list[Rule]) -> Watch:
         lambda namespace: scope.sweep(cluster, namespace["metadata"]["name"]),
         matters=lambda old, new: bool(old and new),
         resyncs=False,
+        one_of_many=True,
     )
 
 

@@ -202,8 +202,11 @@ def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, b
         assert (broker.started[f"{name}-1"], broker.started[f"{name}-2"]) == (1, 0)
         return shoot
 
-    broker.page_size = 1
-    broker.intercept = lambda request: system.ledger.limits.pause(None, "paused") if "-1?" in request.target else None
+    def pause_at_the_first(request):
+        if "-1?" in request.target:
+            system.ledger.limits.pause(None, "paused")
+
+    broker.page_size, broker.intercept = 1, pause_at_the_first
     configure()
     system.worker()
 
