@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 
@@ -29,6 +30,8 @@ def _arrange_help() -> None:
 def main() -> None:
     gc.set_threshold(20_000)  # Imports and long lists make many objects and little garbage.
     atexit.register(gc.freeze)  # The last collection would take a tenth of a short command's time.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that cannot show a name.
     modules_of(commands)
     _arrange_help()
     for stop in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that children are stopped and files removed.

@@ -115,10 +115,10 @@ class Watcher:
             await self._call_roll()
         if news and not self.readiness():
             self._synced = True
-            if self._watchers:
+            if self.reflectors:
                 log.info("every watch has started", clusters=len(self._watchers))
             else:
-                log.info("synced", source="no cluster")
+                log.info("synced", source="nothing to watch yet")
         if self._is_due("revive", self.snapshot.policy.watch.resync):
             await self._revive()
 
