@@ -90,10 +90,8 @@ def _print_tables(totals: list[Obj], results: list[Result]) -> None:
         print()
     others = [each for each in results if each.rule == UNUSED and each.outcome is Outcome.KEPT]
     used = sum(each.reason.startswith("used") for each in others)
-    print(f"{counted(len(found), 'object')} could go, {len(later):,} more in time, and {len(loose):,} dangle.")
-    print(
-        f"Of the other ConfigMaps, Secrets, claims and accounts, {used:,} are used and {len(others) - used:,} unknown."
-    )
+    print(f"{counted(len(found), 'object')} could go, {len(later):,} more in time. Dangling: {len(loose):,}.")
+    print(f"The other ConfigMaps, Secrets, claims and accounts: {used:,} used, {len(others) - used:,} unknown.")
     print("Nothing was written. `-o json` lists all with their evidence, and `-o policy` prints a policy for them.")
 
 

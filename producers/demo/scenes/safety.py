@@ -6,7 +6,7 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import SHOOT, annotations
-from deadhead.ledger.queue.job import State
+from deadhead.ledger.queue.job import Job, State
 from deadhead.sandbox.garden import plant_shoot
 from producers.cli.listing import print_jobs
 from producers.demo.stage import Stage
@@ -29,8 +29,12 @@ def play(stage: Stage) -> None:
     for number in range(left + 3):
         plant_shoot(admin, PROJECT, f"ci-{number}")
     plant_shoot(admin, PROJECT, "release-test", annotations={KEEP_UNTIL: format_time(ledger.store.now() + 3 * DAY)})
-    wait_for(lambda: len(admin.names(SHOOT, PROJECT)) == 4 and ledger.jobs.counts()[State.HELD] == 3, "the breaker")
-    print_jobs(ledger.jobs.having(State.HELD))
+
+    def held() -> list[Job]:
+        return [job for job in ledger.jobs.having(State.HELD) if job.event.namespace == PROJECT]
+
+    wait_for(lambda: len(admin.names(SHOOT, PROJECT)) == 4 and len(held()) == 3, "the breaker")
+    print_jobs(held())
     stage.command("explain", "shoot/release-test", "-n", PROJECT, "--cluster", "default")
     stage.check(
         "three shoots over budget are held, and not even annotated",
