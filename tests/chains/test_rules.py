@@ -215,7 +215,9 @@ def test_one_rules_limits_hold_no_other(system, admin, namespace, rule, plant, s
     assert system.cli("approve", "cm/approved-1", "-n", namespace).status == 0
     assert system.cli("approve", "cm/frozen-1", "-n", namespace).status == 2
     assert system.cli("resume", "--budget", "budgeted").status == 0
-    assert left() == ["approved", "frozen", "frozen", "trial", "trial"] and admin.get(objects["approved-2"])
+    # A job that is held just after a release looks again a second later.
+    wait_for(lambda: left() == ["approved", "frozen", "frozen", "trial", "trial"], "the two that were released")
+    assert admin.get(objects["approved-2"])
     recorded = system.cli("audit", "--dry-run", "-o", "json").json["records"]
     assert sorted((each["name"], each["rule"]) for each in recorded) == [("trial-1", "trial"), ("trial-2", "trial")]
     metrics = exposition(system.ledger, load_policy()).decode()

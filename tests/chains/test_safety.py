@@ -99,7 +99,10 @@ def test_staged_retirement_and_each_way_to_stop_it(system, admin, namespace, sta
     admin.patch(shoots["labelled"], {"metadata": {"labels": {"owner.do-not-delete": "true"}}})
     everything = [state for state in State if not state.ended]
     job = wait_for(
-        lambda: [j for j in system.ledger.jobs.having(*everything) if j.event.name == "cancelled"], "its job"
+        lambda: [
+            j for j in system.ledger.jobs.having(*everything) if j.event.name == "cancelled" and not j.is_delivery
+        ],
+        "its job",
     )
     system.ledger.controls.cancel(job[0].id, "a test")
     wait_for(lambda: [name for name in shoots if HIBERNATED_AT in marks(name)] == ["doomed"], "our marks to go")
