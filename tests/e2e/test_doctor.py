@@ -32,7 +32,8 @@ def test_a_sound_system_passes_and_only_questions_are_asked(system, admin, names
         shoots = {"namespaces": [namespace], "maxAge": "1d", "kyma": kyma | {"provisionerUrl": provisioner.url}}
         system.policy(via=proxy, shoots=shoots)
         system.worker()
-        system.watcher()
+        watcher = system.watcher()
+        watcher.wait_until(lambda: "every watch has started" in watcher.output())
         done = invoke(system, "doctor", "-o", "json", env={"DEADHEAD_KYMA_CLIENT_SECRET": tokens.secret})
 
         assert (done.status, problems(done)) == (0, [])
