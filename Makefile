@@ -26,6 +26,9 @@ test: install bytecode
 	$(PYTEST) tests/unit tests/chains tests/e2e/test_each_chain.py
 
 e2e: install bytecode
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null || { \
+	  echo 'The browser tests need Chromium on PATH. Install its package, or on Debian, without root:'; \
+	  echo '  PATH=$$(.ci/chromium):$$PATH make e2e'; exit 1; }
 	$(PYTEST) tests/e2e --ignore tests/e2e/test_each_chain.py
 
 lint: install

@@ -3,17 +3,20 @@
 import signal
 import socket
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.processes import Process, python
+from deadhead.base.times import DAY
+from deadhead.ledger import Ledger
+from producers.cli.connection import sender
 from producers.cli.output import note
 
 MISCONFIGURED = 2
-PATIENCE = 40
+STOP_TIMEOUT = 40
 """For the steps under way at the end."""
 LONGEST_PAUSE = 30
 
@@ -29,14 +32,17 @@ class Supervisor:
         api_port: int | None = None,
         watch: bool = True,
     ) -> None:
-        self.flower_url = f"http://127.0.0.1:{flower_port}"
+        self.flower_url, self._api_url = f"http://127.0.0.1:{flower_port}", f"http://127.0.0.1:{api_port}"
         # A fixed health port could serve only one of them.
-        self._logs, self._env = logs, {**(env or {}), "DEADHEAD_HEALTH_PORT": "0"}
+        self._logs, self._env = (
+            logs,
+            {**(env or {}), "DEADHEAD_HEALTH_PORT": "0", "DEADHEAD_FLOWER_URL": self.flower_url},
+        )
         self._commands = {
             **({"watcher": python("producers", "watch")} if watch else {}),
             **{f"worker-{n + 1}": python("workers", "--quiet", "worker", "--without-mingle") for n in range(workers)},
             **({"api": python("producers", "api", f"--port={api_port}")} if api_port else {}),
-            "flower": python("workers", "flower", f"--port={flower_port}"),
+            "flower": python("workers", "flower", f"--port={flower_port}", "--logging=error"),
         }
         self.processes: list[Process] = []
 
@@ -51,7 +57,17 @@ class Supervisor:
                 whatever_happens.callback(process.kill)
                 process.send(signal.SIGTERM)
             for process in self.processes:
-                process.wait_or_kill(PATIENCE)
+                process.wait_or_kill(STOP_TIMEOUT)
+
+    @contextmanager
+    def console_link(self, ledger: Ledger) -> Iterator[str]:
+        """It signs in with every right, until this ends."""
+        key = ledger.sessions.issue_key(sender(), 30 * DAY)
+        try:
+            yield f"{self._api_url}/sign-in?key={key}"
+        finally:
+            with suppress(DeadheadError):
+                ledger.sessions.withdraw_key(key)
 
     def keep_running(self) -> NoReturn:
         """Fails if a process refuses its first start. One that keeps exiting is started ever less often."""

@@ -79,7 +79,9 @@ class System:
         return process
 
     def workers(self, count, *flags, env=None):
-        command = python("celery", "-A", "workers", "worker", "--without-mingle", *flags)
+        # Celery's own command would take the code in the working folder before that on PYTHONPATH.
+        app = ["workers"] if "PYTHONPATH" in (env or {}) else ["celery", "-A", "workers"]
+        command = python(*app, "worker", "--without-mingle", *flags)
         started = [self.start("worker", command, env) for _ in range(count)]
         for process in started:
             process.wait_until(lambda process=process: "worker ready" in process.output())

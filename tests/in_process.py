@@ -98,7 +98,7 @@ class ThreadWorker:
         self._pool, self._beaten = ThreadPoolExecutor(SLOTS), 0
         self._runtime.clusters.start(meet=True)
         self._dispatch()
-        loops = self._take_in, self._wait, lambda: self._dispatcher.tend(0.05)
+        loops = self._take_in, self._wait, lambda: self._dispatcher.tend(0.05), lambda: self._dispatcher.notify(0.05)
         self._loops = [threading.Thread(target=self._repeat, args=[each]) for each in loops]
         for loop in self._loops:
             loop.start()
@@ -107,6 +107,10 @@ class ThreadWorker:
         """Adopts the policy file as it is now, without waiting for it to settle."""
         self._runtime.policy.current = Snapshot.of(load_policy(self._system.policy_file))
         self.beat()
+
+    def clusters(self):
+        """Those that it knows to be awake."""
+        return list(self._runtime.clusters.fleet.current.clusters)
 
     def beat(self):
         if not self._stopping.is_set():

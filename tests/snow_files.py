@@ -6,7 +6,8 @@ import yaml
 
 from deadhead.features.snow.kinds import BUNDLES, DISTRO_RELEASE, IP_POOL, SYSTEM_NAMESPACE
 from deadhead.kube.objects import Obj
-from deadhead.sandbox.snow import cluster_file, manifest
+from deadhead.sandbox.admin import manifest
+from deadhead.sandbox.snow import cluster_file
 
 CP = "controlPlaneConfiguration"
 GROUP = "workerNodeGroupConfigurations.0"

@@ -2,4 +2,4 @@
 
 import gc
 
-gc.set_threshold(20_000)  # Imports and long lists make many objects and little garbage.
+gc.set_threshold(200_000)  # Above what a page of a list takes: it makes many objects and no cycles.

@@ -27,7 +27,7 @@ from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
-from workers.engine.compat import broker_settings, skip_to
+from workers.engine.compat import SUBMIT, broker_settings, skip_to
 from workers.engine.dispatcher import Dispatcher
 from workers.engine.execute import Runtime, execute
 from workers.engine.health import Health
@@ -89,7 +89,7 @@ def runtime() -> Runtime:
 
 
 # No job record stands behind this message yet, so it is acknowledged late.
-@app.task(name="deadhead.submit", bind=True, acks_late=True)
+@app.task(name=SUBMIT, bind=True, acks_late=True)
 def submit(task: Task, event: object) -> str:
     """The way in for other Celery apps. It only appends to the stream, where the event is checked."""
     ledger = runtime().ledger
@@ -122,7 +122,8 @@ def send(job: Job) -> None:
     except KeyError:  # Its lease runs out, and a newer worker takes it.
         log.error("this version lacks the job's step: upgrade Deadhead", job=job.id, step=job.step)
         return
-    first, *rest = (app.signature(step.name, (job.target, job.id, job.claim), immutable=True) for step in steps)
+    arguments = job.label, job.id, job.claim
+    first, *rest = (app.signature(step.name, arguments, immutable=True) for step in steps)
     chain(first.set(retries=job.attempts), *rest).apply_async()
 
 

@@ -16,6 +16,7 @@ _PACKAGES = {
     "redis-6": (("redis-server 6.2.*",), ("redis-server",)),
     "postgresql": (("postgresql",), ("initdb", "postgres")),
     "compose": (("docker-compose",), ("docker-compose",)),
+    "helm": (("kubernetes-helm",), ("helm",)),
     "curl": (("curl", "openssl"), ("curl", "openssl")),
 }
 

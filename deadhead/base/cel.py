@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
 from typing import Any, Literal
@@ -38,7 +38,7 @@ class Expression:
     def __init__(self, text: str, variables: tuple[str, ...], gives: Gives) -> None:
         if not text.strip() or len(text) > LONGEST:
             raise InvalidInput("is blank" if not text.strip() else f"is longer than {LONGEST:,} characters")
-        self.text, self._variables, self._gives = text, variables, gives
+        self.text, self.variables, self._gives = text, variables, gives
         self.paths: Paths = {}
         self._literals: list[tuple[int, str]] = []
         self._results: dict[bytes, object] = {}
@@ -67,19 +67,27 @@ class Expression:
             raise EvaluationError(f"it gives {'null' if value is None else type(value).__name__}, not {self._gives}")
         return value
 
+    def is_plainly_false(self, data: Mapping[str, Any], now: float) -> bool:
+        """For `any_of`. Not if it reads a null, which one part may see where another has it dropped."""
+        spelt = orjson.dumps(needed := _projected(data, self.paths))
+        return b":null" not in spelt and self._result(needed, spelt, now) is False
+
     def value(self, data: Mapping[str, Any], now: float = 0) -> object:
         """Converting a whole object costs twenty times the evaluation, so the library gets only what is read."""
         needed = _projected(data, self.paths)
-        if rb"\u0000" in (spelt := orjson.dumps(needed)):
-            raise EvaluationError("a text that it reads holds a NUL, at which the library would cut it")
+        if isinstance(result := self._result(needed, orjson.dumps(needed), now), EvaluationError):
+            raise EvaluationError(*result.args)
+        return result
+
+    def _result(self, needed: dict[str, Any], spelt: bytes, now: float) -> object:
+        if rb"\u0000" in spelt:
+            return EvaluationError("a text that it reads holds a NUL, at which the library would cut it")
         if NOW in self.paths:
-            result = self._evaluate(needed | {NOW: datetime.fromtimestamp(now, UTC)})
-        elif (result := self._results.get(key := hashlib.blake2b(spelt, digest_size=16).digest(), self)) is self:
+            return self._evaluate(needed | {NOW: datetime.fromtimestamp(now, UTC)})
+        if (result := self._results.get(key := hashlib.blake2b(spelt, digest_size=16).digest(), self)) is self:
             if len(self._results) >= REMEMBERED:
                 self._results = {}
             result = self._results[key] = self._evaluate(needed)
-        if isinstance(result, EvaluationError):
-            raise EvaluationError(*result.args)
         return result
 
     def _evaluate(self, data: dict[str, Any]) -> object:
@@ -100,7 +108,7 @@ class Expression:
             return token[0]
         names = re.findall(r"\w+", token["chain"])
         function = names.pop() if token["call"] else ""
-        if names and names[0] in self._variables:
+        if names and names[0] in self.variables:
             _note(self.paths, names)
         calls = {"duration": _OUR_DURATION, "timestamp": "timestamp", "matches": "''.matches"}
         if function in calls and (argument := _LITERAL_ARGUMENT.match(token.string, token.end())):
@@ -109,6 +117,14 @@ class Expression:
 
 
 compiled: Callable[[str, tuple[str, ...], Gives], Expression] = lru_cache(maxsize=4096)(Expression)
+
+
+def any_of(conditions: Sequence[Expression]) -> Expression | None:
+    """One that is false only where each of them is. None if that would be past a limit."""
+    try:
+        return compiled("||".join(f"({each.text}\n)" for each in conditions), conditions[0].variables, "a boolean")
+    except InvalidInput:
+        return None
 
 
 def _note(paths: Paths, names: list[str]) -> None:

@@ -20,6 +20,10 @@ class InvalidInput(DeadheadError, ValueError):
     """A policy, event, file or flag is wrong. Commands exit with status 2."""
 
 
+class NotFound(InvalidInput):
+    """What was named is not there, or is none of the caller's business."""
+
+
 class Transient(DeadheadError):
     """Worth another try. A write that ends so may or may not have happened."""
 
@@ -80,3 +84,7 @@ def retry_on_conflict(attempt: Callable[[bool], T]) -> T:
         return attempt(True)
     except Conflict as error:
         raise Transient(f"it keeps changing: {error}") from None
+
+
+class Refused(InvalidInput):
+    """The request is wrong in itself. A real one is parked, where an operator sees it; a dry run only says so."""

@@ -1,7 +1,9 @@
 """Lists of names in which `*` stands for any characters, and `?` for one."""
 
+import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import lru_cache
 
 
 def is_pattern(word: str) -> bool:
@@ -9,7 +11,12 @@ def is_pattern(word: str) -> bool:
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, each) if is_pattern(each) else name == each for each in patterns)
+    return bool(_any_of(tuple(patterns)).fullmatch(name))
+
+
+@lru_cache(maxsize=4096)
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(translate(each) if is_pattern(each) else re.escape(each) for each in patterns) or "(?!)")
 
 
 def places(namespaces: Iterable[str]) -> list[str | None]:

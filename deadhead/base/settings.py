@@ -1,5 +1,6 @@
 """What a process learns from its environment. Everything else is in the policy."""
 
+import os
 from pathlib import Path
 
 from pydantic import Field
@@ -29,3 +30,8 @@ class Settings(BaseSettings):
         if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
             raise InvalidInput(f"DEADHEAD_HEALTH_PORT is {port!r:.40}, not a port from 0 to 65535")
         return self.health_host.strip() or "127.0.0.1", int(port)
+
+
+def state_folder() -> Path:
+    """Of the private Redis."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "deadhead")

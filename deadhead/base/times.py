@@ -37,8 +37,8 @@ def parse_duration(text: object) -> float:
     return sum(parts)
 
 
-def format_duration(seconds: float) -> str:
-    """The two largest units, rounded down: `2d3h`, `5m`."""
+def format_duration(seconds: float, units: int = 2) -> str:
+    """The largest `units`, rounded down: `2d3h`, `5m`."""
     if 0 < seconds < 1:
         return f"{int(seconds * 1000)}ms"
     rest = max(int(seconds), 0)
@@ -47,7 +47,7 @@ def format_duration(seconds: float) -> str:
         count, rest = divmod(rest, size)
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts[:2]) or "0s"
+    return "".join(parts[:units]) or "0s"
 
 
 def parse_time(text: object) -> float | None:

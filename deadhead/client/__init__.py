@@ -1,19 +1,32 @@
-"""Enqueues work from Python. It needs Redis alone: no policy, no kubeconfig and no Celery."""
+"""Enqueues work and operates Deadhead from Python. It needs Redis alone: no policy, kubeconfig or Celery."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any, Self
 
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.settings import Settings
+from deadhead.base.times import parse_duration
 from deadhead.client.submission import Sender, Submission
 from deadhead.ledger import Ledger
+from deadhead.ledger.audit import Filter
 from deadhead.ledger.results import Status
+from deadhead.operations import approvals, holds, jobs, via_worker
+from deadhead.operations.clusters import known_clusters
+from deadhead.operations.report import By, in_json, report
+from deadhead.operations.restore import restoration
+from deadhead.operations.subjects import Subject
 from deadhead.schema.fields import Strict, validate
+from deadhead.schema.results import Result
 
 
 class _Identity(Strict):
     sender: Sender
+
+
+class _Grouping(Strict):
+    by: By
 
 
 class JobHandle:
@@ -28,7 +41,7 @@ class JobHandle:
 
     def status(self) -> Status:
         """Where the work stands now. Raises InvalidInput if Redis does not know the id."""
-        if not (status := self._ledger.status(self.id)):
+        if not (status := self._ledger.status(self.id) or self._ledger.job_status(self.id)):
             raise InvalidInput(f"no job is known by the id {self.id!r:.80}: results are kept for a day")
         return status
 
@@ -40,7 +53,7 @@ class JobHandle:
         deadline, pause = time.monotonic() + timeout, 0.01
         while True:
             try:
-                status = self._ledger.status(self.id, brief=True)
+                status = self._ledger.status(self.id, brief=True) or self._ledger.job_status(self.id)
                 if status and status.settled and (status := self.status()).settled:
                     return status
                 standing = f"is still {status.state}" if status else "is unknown"
@@ -52,7 +65,7 @@ class JobHandle:
 
     def cancel(self) -> bool:
         """Stops the job before its next write. False if it had ended already."""
-        if self._ledger.cancel(self.id, self._sender):
+        if jobs.stop(self._ledger, self._sender, self.id):
             return True
         self.status()  # An unknown id must not pass for an ended job.
         return False
@@ -95,8 +108,110 @@ class Client:
         return self.job(Submission.read(event).send(self._ledger, self._sender))
 
     def job(self, id: str) -> JobHandle:
-        """A handle for the id that any way of enqueueing has answered with."""
+        """A handle for the id that any way of enqueueing has answered with, or for one from `jobs`."""
         return JobHandle(self._ledger, id, self._sender)
+
+    def jobs(self, *states: str, cluster: str | None = None) -> Iterator[dict[str, Any]]:
+        """As in `deadhead jobs -o json`, read as they are asked for. By default, all that have not ended."""
+        found = (job for _, job in self._ledger.jobs.in_order(jobs.parse_states(states)))
+        return (jobs.job_json(job) for job in found if cluster in (None, job.cluster))
+
+    def retry(self, id: str, reason: str = "") -> None:
+        """Starts a job again now, with fresh attempts."""
+        jobs.retry(self._ledger, self._sender, id, reason)
+
+    def cancel(self, id: str, reason: str = "") -> None:
+        """Stops a job before its next write."""
+        jobs.cancel(self._ledger, self._sender, id, reason)
+
+    def clusters(self) -> list[dict[str, str]]:
+        """The fleet, as the workers and watchers last saw it."""
+        return [asdict(each) for each in known_clusters(self._ledger, self._ledger.policies.in_force())]
+
+    def report(
+        self,
+        *,
+        since: str = "1d",
+        upcoming: str = "7d",
+        by: str = "cluster",
+        cluster: str | None = None,
+        namespace: str | None = None,
+        owner: str | None = None,
+        rule: str | None = None,
+    ) -> dict[str, Any]:
+        """As `deadhead report -o json` prints it."""
+        wanted = Filter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
+        now, grouping = self._ledger.store.now(), validate(_Grouping, {"by": by}, "report").by
+        start, end = now - parse_duration(since), now + parse_duration(upcoming)
+        rows = report(self._ledger, self._ledger.policies.in_force(), start, end, wanted)
+        return in_json(rows, grouping, start, end, 0)
+
+    def approvals(self) -> list[Result]:
+        """What waits for approval."""
+        return [*approvals.awaiting_approval(self._ledger)]
+
+    def explain(
+        self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None
+    ) -> dict[str, Any]:
+        """As `deadhead explain -o json` prints it. It waits for a worker to look."""
+        subject, policy = Subject(kind, name, namespace, cluster), self._ledger.policies.in_force()
+        return via_worker.explanation(self._ledger, policy, self._sender, subject)
+
+    def postpone(
+        self,
+        kind: str,
+        name: str,
+        duration: str,
+        *,
+        namespace: str | None = None,
+        cluster: str | None = None,
+        uid: str | None = None,
+        reason: str = "",
+    ) -> JobHandle:
+        """Has a worker keep the object for `duration` from now, such as "3d". It voids an approval."""
+        subject, policy = Subject(kind, name, namespace, cluster, uid), self._ledger.policies.in_force()
+        return self.job(self._ledger.send(via_worker.postponement(policy, subject, duration, reason), self._sender))
+
+    def approve(
+        self,
+        kind: str,
+        name: str,
+        *,
+        namespace: str | None = None,
+        cluster: str | None = None,
+        uid: str | None = None,
+        reason: str = "",
+    ) -> Result:
+        """Lets a deletion go on, and lifts a rejection. Give the `uid` that was shown."""
+        return approvals.approve(self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid)], reason)[0]
+
+    def reject(
+        self,
+        kind: str,
+        name: str,
+        reason: str,
+        *,
+        namespace: str | None = None,
+        cluster: str | None = None,
+        uid: str | None = None,
+    ) -> Result:
+        """Keeps an object that waits to be deleted, until someone approves."""
+        return approvals.reject(self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid)], reason)[0]
+
+    def restore(self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None) -> JobHandle:
+        """Has a worker make a deleted object again from its backup."""
+        event = restoration(self._ledger, Subject(kind, name, namespace, cluster))
+        return self.job(self._ledger.send(event, self._sender))
+
+    def pause(self, *, cluster: str | None = None, duration: str | None = None, reason: str = "") -> None:
+        """Holds every write, on one cluster or on all."""
+        holds.require_known(self._ledger, self._ledger.policies.in_force(), cluster)
+        until = holds.ending(self._ledger, None if duration is None else parse_duration(duration), None)
+        holds.pause_replicated(self._ledger, self._sender, cluster, reason, until)
+
+    def resume(self, *, cluster: str | None = None, budget: str | None = None, only_global: bool = False) -> None:
+        """Lifts pauses, or clears a tripped budget."""
+        holds.resume(self._ledger, self._sender, cluster, budget, only_global)
 
     def close(self) -> None:
         self._ledger.store.redis.close()

@@ -1,11 +1,14 @@
 """The registry of features. Each folder holds one: its rules, its clients, and its entry in the terms of `contract`."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from deadhead.features import expiry, kubevela, pods, seeds, shoots, snow, tanka
-from deadhead.features.contract import Feature, Permission, View, Watch
+from deadhead.features.contract import Feature, View, Watch
+from deadhead.fleet.clocks import Clocks
+from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Resource
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 
@@ -22,13 +25,16 @@ def sweeps(snapshot: Snapshot, cluster: str) -> list[Event]:
     ]
 
 
+def scopes_about(
+    snapshot: Snapshot, cluster: Cluster, resource: Resource, errors: list[str], clocks: Clocks | None = None
+) -> list[Scope]:
+    features = features_on(snapshot.policy, cluster.name)
+    scopes = (scope for each in features for scope in each.scopes_on(snapshot, cluster, errors, clocks or Clocks()))
+    return [each for each in scopes if str(each.resource) == str(resource)]
+
+
 def watches(view: View) -> list[Watch]:
     return [each for feature in features_on(view.policy, view.cluster) for each in feature.watches(view)]
-
-
-def permissions(view: View) -> list[Permission]:
-    features = features_on(view.policy, view.cluster)
-    return [replace(each, section=each.section or one.section) for one in features for each in one.permissions(view)]
 
 
 def caused_by(policy: Policy, event: Event) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ chain, in `workers/chains`, which judges by the same scopes.
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from deadhead.fleet.clocks import Clocks
@@ -58,6 +58,8 @@ class Watch:
     """Whether a change from one key to another calls for the event."""
     stops: Callable[[str, Any, Any], dict[str, list[str]]] = lambda *_: {}
     """Given a UID and such a change: the entries that it stops, by their clock. A worker might look too late."""
+    lists_upcoming: bool = False
+    """An object that loses its key is taken off the list of upcoming deletions, as no job may learn its UID."""
     overdue: Callable[[Any], bool] = lambda _: False
     """Whether a change key shows work left undone, which calls for another list and sweep."""
     resyncs: bool = True
@@ -76,15 +78,26 @@ class Watch:
 class Permission:
     resource: Resource
     verbs: tuple[str, ...]
-    """Empty where the kind must be served, but only a request will say in which namespace."""
     namespace: str | None = None
     subresource: str = ""
     optional: bool = False
     """The feature does its main work without it."""
     section: str = ""
-    """The part of the policy that calls for it, if not the feature's whole section. Its last word names the role."""
+    """The part of the policy that calls for it, if not the feature's whole section."""
     otherwise: str = ""
     """What to do where it cannot be granted."""
+    rule: str = ""
+    """The rule whose mode decides on its writes."""
+    by_request: bool = False
+    """Only a request will say whether and where it is needed. A role grants it, and `doctor` does not ask for it."""
+
+    def verbs_in_force(self, policy: Policy, cluster: str) -> tuple[str, ...]:
+        """Without those that a dry run does not use."""
+        section = self.section.partition(".")[0]
+        if section == "discover" or self.by_request:
+            return self.verbs
+        dry_run = policy.why_dry_run(cluster, "ttl" if section == "rules" else section, self.rule)
+        return tuple(verb for verb in self.verbs if verb in READ or not dry_run)
 
     def __str__(self) -> str:
         what = "every kind" if self.resource == EVERY_KIND else str(self.resource)
@@ -116,6 +129,7 @@ class Feature:
     section: str
     """The section of the policy that switches it on and names its clusters."""
     permissions: Callable[[View], Iterable[Permission]]
+    _: KW_ONLY
     other_clusters: Callable[[Policy], Iterable[str]] = _nothing
     """Clusters that it reaches beside those on which its events arrive."""
     sweeps: Callable[[View], Iterable[Event]] = _nothing
@@ -124,6 +138,10 @@ class Feature:
     """What it deletes by itself, and by which rule."""
     watches: Callable[[View], Iterable[Watch]] = _nothing
     any_kind: bool = False
+    kinds_in: Callable[[Policy, str, Callable[[], Discovery]], Iterable[Resource]] = lambda *_: ()
+    """For `any_kind`: what stands for a cluster's discovery when roles are printed. It asks only if it must."""
+    left_to_grant: str = ""
+    """What its requests need beside `permissions`, and no policy tells."""
     gaps: Callable[[View], Iterable[Gap]] = _nothing
     probes: Callable[[Policy], Iterable[Probe]] = _nothing
     causes: Callable[[Policy, Event], Iterable[tuple[str, str]]] = lambda *_: ()

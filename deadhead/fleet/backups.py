@@ -1,8 +1,14 @@
 """The manifest that is saved before an object is deleted, and from which it can be made again."""
 
-from deadhead.kube.objects import Obj, dig
+from collections import Counter
+
+from deadhead.fleet.contents import comes_with_a_namespace, contents
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import EVENT, Obj, cache_key, controller, dig, group_of, terminating
+from deadhead.kube.sizes import freed_by, has_finished
 
 SECRET_NOTICE = "no backup: Secret data is never saved"
+RESTORED_GATE = "deadhead.io/restored"
 
 SECRET_KINDS = {"Secret": "", "InternalSecret": "core.gardener.cloud", "ShootState": "core.gardener.cloud"}
 """Each with its API group."""
@@ -13,7 +19,46 @@ _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 def is_secret(obj: Obj) -> bool:
     """Whether its values must never be saved or shown."""
-    return (obj["kind"], obj["apiVersion"].rpartition("/")[0]) in SECRET_KINDS.items()
+    return (obj["kind"], group_of(obj["apiVersion"])) in SECRET_KINDS.items()
+
+
+def backup_of(cluster: Cluster, obj: Obj, action: str) -> tuple[Obj, dict[str, int]]:
+    """With what its deletion frees. That of a Namespace or CRD holds its contents, but what controllers make."""
+    inside = contents(cluster, obj, lambda kind: kind.kind != EVENT.kind and SECRET_KINDS.get(kind.kind) != kind.group)
+    leaves = [each for each in inside if each["kind"] in ("Pod", "PersistentVolumeClaim")]
+    freed = dict(sum((Counter(freed_by(each)) for each in (obj, *leaves)), Counter[str]()))
+    selecting = {
+        each["metadata"]["name"] for each in inside if each["kind"] == "Service" and dig(each, "spec", "selector")
+    }
+
+    def comes_by_itself(each: Obj) -> bool:
+        endpoints = each["kind"] == "Endpoints" and each["metadata"]["name"] in selecting
+        return endpoints or each["kind"] == EVENT.kind or bool(controller(each)) or comes_with_a_namespace(each)
+
+    own = {cache_key(each): each for each in inside if not (comes_by_itself(each) or terminating(each))}
+    backup = {"cluster": cluster.name, "action": action, **_saved(obj)}
+    if own:
+        backup["contents"] = {uid: _saved(each) for uid, each in own.items() if not is_secret(each)}
+        backup["secrets"] = len(own) - len(backup["contents"])
+    return backup, freed
+
+
+def hold_back(saved: Obj) -> str:
+    """Keeps work that had finished from running again, and says how. An older backup does not say whether it had."""
+    manifest = saved["manifest"]
+    match (manifest["apiVersion"], manifest["kind"]) if saved.get("finished", True) else None:
+        case "batch/v1", "Job":
+            manifest["spec"]["suspend"] = True
+            return "suspended, so that it does not run again until spec.suspend is false"
+        case "v1", "Pod" if manifest["spec"].get("restartPolicy") != "Always":
+            manifest["spec"].pop("nodeName", None)
+            manifest["spec"]["schedulingGates"] = [{"name": RESTORED_GATE}]
+            return f"it does not run again until its scheduling gate {RESTORED_GATE} is removed"
+    return ""
+
+
+def _saved(obj: Obj) -> Obj:
+    return {"managedFields": field_owners(obj), "finished": has_finished(obj), "manifest": restorable(obj)}
 
 
 def restorable(obj: Obj) -> Obj:

@@ -28,10 +28,16 @@ class Candidate:
     obj: Obj
     why: Verdict
     deleted_at: float = 0
+    held: str = ""
+    """Why, if it is."""
 
     @property
     def uid(self) -> str:
         return str(self.obj["metadata"]["uid"])
+
+    @property
+    def place(self) -> tuple[Resource, str | None, str]:
+        return self.resource, self.obj["metadata"].get("namespace"), self.obj["metadata"]["name"]
 
     def stored(self) -> Obj:
         """Just enough to delete it: the preconditions make sure that the rest is as it was judged."""
@@ -40,8 +46,9 @@ class Candidate:
         slim |= keep_marks(self.obj)
         address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
         why = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
-        why |= {"approval": True} if self.why.approval else {}
-        return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at}
+        why |= {name: value for name in ("approval", "owner") if (value := getattr(self.why, name))}
+        held = {"held": self.held} if self.held else {}
+        return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at} | held
 
     @staticmethod
     def load(stored: "Obj | Candidate") -> "Candidate":
@@ -49,7 +56,7 @@ class Candidate:
             return stored
         resource = Resource(*stored["resource"])
         obj = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": stored["metadata"]}
-        return Candidate(resource, obj, Verdict(**stored["why"]), stored["deletedAt"])
+        return Candidate(resource, obj, Verdict(**stored["why"]), stored["deletedAt"], stored.get("held", ""))
 
 
 _Stored = Annotated[Candidate, PlainValidator(Candidate.load), PlainSerializer(Candidate.stored)]

@@ -1,7 +1,8 @@
 """What the garbage collector would delete with an object: all that it owns, to any depth.
 
 Owner references point upwards, so this lists the metadata of every kind: in the owner's namespace, or everywhere for
-a cluster-scoped owner. A batch scans each place once. Jobs that wait for the same scan share it.
+a cluster-scoped owner. A batch scans each place once. Jobs that wait for the same scan share it. Most kinds have
+nothing that is owned, and a scan leaves those out if a recent one, begun after its job fell due, has found so.
 """
 
 import math
@@ -10,19 +11,28 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from weakref import WeakValueDictionary
+from itertools import compress
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
 from deadhead.fleet.contents import contents
-from deadhead.fleet.protection import keep_marks, objection, precious, type_of
+from deadhead.fleet.protection import keep_marks, objection, precious
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import EVENT, POD, Obj, Resource, cache_key, describe
+from deadhead.kube.objects import EVENT, POD, Obj, Resource, cache_key, describe, terminating, type_of
+from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
 THREADS = 8
 NAMED = 5
+SURVEY_GOOD_FOR = 10
+MANY_NAMESPACES = 3
+"""From this many on, it pays to ask once which kinds have no objects at all."""
+
+Rejected = Callable[[str], str | None]
+"""Why an approver has refused the deletion of a UID, if one has."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,17 @@ class _Scan:
     failure: DeadheadError | None = None
 
 
+@dataclass(frozen=True)
+class _Survey:
+    """What a scan of all kinds has found in one place."""
+
+    began: float
+    kinds: list[Resource]
+    """Those with an object that has an owner."""
+    unseen: list[str]
+
+
+_surveys = WeakKeyDictionary[Cluster, dict[str | None, _Survey]]()
 _scans: WeakValueDictionary[tuple[Cluster, str | None], _Scan] = WeakValueDictionary()
 _scans_lock = threading.Lock()
 
@@ -58,16 +79,27 @@ _scans_lock = threading.Lock()
 class Dependents:
     """One batch's view of one cluster. It uses no scan that began before the batch did."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster, self._since = cluster, time.monotonic()
+    def __init__(self, cluster: Cluster, rejected: Rejected = lambda _: None, due_for: float = 0) -> None:
+        """`due_for` is the seconds since the job fell due."""
+        self.cluster, self._rejected, self._since = cluster, rejected, time.monotonic()
+        self._asked = self._since - due_for
         self._scans: dict[str | None, _Scan] = {}
+        self._empty: tuple[float, set[Resource]] | None = None
+        self._empty_lock = threading.Lock()
+
+    def rejection(self, obj: Obj) -> Verdict | None:
+        reason = None if terminating(obj) else self._rejected(obj["metadata"].get("uid", ""))
+        return Verdict(False, "protect.rejected", reason) if reason else None
+
+    def unless_rejected(self, obj: Obj, verdict: Verdict) -> Verdict:
+        return ((verdict.delete or verdict.deadline) and self.rejection(obj)) or verdict
 
     def of(self, obj: Obj, policy: Policy, now: float) -> Cascade:
         if type_of(obj) == (POD.group, POD.kind):
             return Cascade()
         inside = contents(self.cluster, obj)
         for each in inside:
-            if found := objection(policy, "", each, now):
+            if found := objection(policy, "", each, now) or self.rejection(each):
                 return _barred("holds", each, found)
         scan = self._scan(obj["metadata"].get("namespace"))
         with scan.lock:
@@ -78,25 +110,64 @@ class Dependents:
             ephemeral = type_of(each) == ("", "PersistentVolumeClaim") and all(
                 ref["kind"] == POD.kind for ref in _owners(each)
             )
-            if found := objection(policy, "", each, now, by_kind=not ephemeral):
+            if found := objection(policy, "", each, now, by_kind=not ephemeral) or self.rejection(each):
                 return _barred("owns", each, found)
         going = Counter(each["kind"] for each in (*inside, *_beneath(owned, roots, all)) if each["kind"] != EVENT.kind)
         return Cascade(dict(sorted(going.items())), unseen)
+
+    def counts_for(self, obj: Obj, policy: Policy, then: float) -> dict[str, int]:
+        """Of what would go with it at a later time, for a message that is worth giving without them."""
+        try:
+            return self.of(obj, policy, then).counts
+        except DeadheadError:
+            return {}
 
     def _scan(self, namespace: str | None) -> _Scan:
         with _scans_lock:
             scan = self._scans[namespace] = _scans.setdefault((self.cluster, namespace), _Scan())
         with scan.lock:
             if scan.began < self._since:
-                began, scan.failure = time.monotonic(), None
+                (began, empty), scan.failure = self._empty_kinds(), None
                 try:
-                    scan.owned, scan.unseen = _list_owned(self.cluster, namespace)
+                    scan.owned, scan.unseen = self._look(namespace, began, empty)
                 except DeadheadError as error:
                     scan.failure = error
                 scan.began = began
             if scan.failure:
                 raise scan.failure
         return scan
+
+    def _empty_kinds(self) -> tuple[float, set[Resource]]:
+        """Those that a scan can leave out, and the time from which that scan then dates."""
+        with self._empty_lock:
+            now = time.monotonic()
+            if len(self._scans) < MANY_NAMESPACES:
+                return now, set()
+            if not self._empty or self._empty[0] < now - SURVEY_GOOD_FOR:
+                self._empty = now, _without_objects(self.cluster)
+            return self._empty
+
+    def _look(
+        self, namespace: str | None, began: float, empty: set[Resource]
+    ) -> tuple[dict[str, list[Obj]], list[str]]:
+        cluster, survey, now = self.cluster, _surveys.get(self.cluster, {}).get(namespace), time.monotonic()
+        if survey and survey.began >= max(self._asked, now - SURVEY_GOOD_FOR):
+            found, unseen = _list_owned(cluster, survey.kinds, namespace)
+            return _by_owner(found), survey.unseen + unseen
+        discovery = cluster.discovery(fresh=True)
+        # There are very many Events, and they expire by themselves.
+        kinds = [
+            each for each in discovery.deletable() if (each.namespaced or not namespace) and each.kind != EVENT.kind
+        ]
+        kinds = sorted((each for each in kinds if each not in empty), key=precious, reverse=True)
+        found, unseen = _list_owned(cluster, kinds, namespace)
+        survey = _Survey(began, list(found), [*discovery.broken, *unseen])
+        with _scans_lock:
+            recent = {
+                place: its for place, its in _surveys.get(cluster, {}).items() if its.began > now - SURVEY_GOOD_FOR
+            }
+            _surveys[cluster] = recent | {namespace: survey}
+        return _by_owner(found), survey.unseen
 
 
 def _barred(how: str, dependent: Obj, why: Verdict) -> Cascade:
@@ -121,15 +192,15 @@ def _beneath(owned: dict[str, list[Obj]], roots: list[Obj], enough: Callable[[It
                 yield each
 
 
-def _list_owned(cluster: Cluster, namespace: str | None) -> tuple[dict[str, list[Obj]], list[str]]:
-    discovery = cluster.discovery(fresh=True)
-    # There are very many Events, and they expire by themselves.
-    kinds = [each for each in discovery.deletable() if (each.namespaced or not namespace) and each.kind != EVENT.kind]
-    kinds.sort(key=precious, reverse=True)
+def _list_owned(
+    cluster: Cluster, kinds: list[Resource], namespace: str | None
+) -> tuple[dict[Resource, list[Obj]], list[str]]:
+    """The objects that have an owner, and the kinds that could not be listed."""
 
     def read(resource: Resource, last_try: bool = False) -> list[Obj] | None:
         try:
-            return [_slim(each) for each in cluster.list(resource, namespace, metadata_only=True) if _owners(each)]
+            with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+                return [_slim(each) for each in cluster.list(resource, namespace, metadata_only=True) if _owners(each)]
         except Permanent:
             return None
         except Transient as error:
@@ -138,13 +209,31 @@ def _list_owned(cluster: Cluster, namespace: str | None) -> tuple[dict[str, list
                 raise Transient(f"cannot look for dependents among {resource}: {error}", error.retry_after) from None
             return None if last_try else read(resource, last_try=True)
 
-    owned: dict[str, list[Obj]] = {}
     with ThreadPoolExecutor(THREADS) as pool:
-        lists = list(pool.map(read, kinds))
-    for obj in (obj for found in lists for obj in found or ()):
+        lists = dict(zip(kinds, pool.map(read, kinds), strict=True))
+    return {kind: its for kind, its in lists.items() if its}, [str(kind) for kind, its in lists.items() if its is None]
+
+
+def _without_objects(cluster: Cluster) -> set[Resource]:
+    """In any doubt a kind is not among them, and each namespace's own list shows what is wrong."""
+
+    def has_none(resource: Resource) -> bool:
+        with suppress(DeadheadError), collect_warnings():
+            return not any(cluster.list(resource, metadata_only=True, page_size=1))
+        return False
+
+    with suppress(DeadheadError), ThreadPoolExecutor(THREADS) as pool:
+        kinds = [each for each in cluster.discovery().deletable() if each.namespaced]
+        return set(compress(kinds, pool.map(has_none, kinds)))
+    return set()
+
+
+def _by_owner(lists: dict[Resource, list[Obj]]) -> dict[str, list[Obj]]:
+    owned: dict[str, list[Obj]] = {}
+    for obj in (obj for found in lists.values() for obj in found):
         for reference in _owners(obj):
             owned.setdefault(reference["uid"], []).append(obj)
-    return owned, [*discovery.broken, *(str(each) for each, found in zip(kinds, lists, strict=True) if found is None)]
+    return owned
 
 
 def _slim(obj: Obj) -> Obj:

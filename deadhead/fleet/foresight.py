@@ -1,6 +1,5 @@
 """Says what would happen to an object. `plan`, `explain`, a dry run and the guard all ask here."""
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from deadhead.base.times import format_duration
 from deadhead.fleet import backups
 from deadhead.fleet.dependents import Cascade, Dependents
+from deadhead.fleet.owners import approval_command, known_owner
 from deadhead.fleet.protection import protected
 from deadhead.kube.objects import Obj, describe_finalizers, terminating
 from deadhead.schema.actions import ACTIONS
@@ -24,7 +24,10 @@ class Foresight(NamedTuple):
 
 
 def foresee(policy: Policy, action: str, dependents: Dependents, obj: Obj, verdict: Verdict, now: float) -> Foresight:
-    verdict = (verdict.delete and protected(verdict, policy, action, obj, now)) or verdict
+    owner = verdict.owner or known_owner(policy, dependents.cluster, obj)
+    verdict = dependents.unless_rejected(
+        obj, (verdict.delete and protected(verdict, policy, action, obj, now)) or verdict
+    )
     cascade = dependents.of(obj, policy, now) if verdict.delete else Cascade()
     verdict = cascade.objection or verdict
     outcome, reason, shown = Outcome.KEPT, verdict.reason, verdict
@@ -37,16 +40,8 @@ def foresee(policy: Policy, action: str, dependents: Dependents, obj: Obj, verdi
         reason += "".join(f"; {'then' if place else 'first'} {each}" for place, each in enumerate(first))
         if closed := policy.closed(dependents.cluster.name, ACTIONS[action].section, verdict.rule, now):
             outcome, reason, shown = Outcome.HELD, f"{reason}; {closed.reason}", replace(verdict, deadline=closed.opens)
-    result = result_for(action, dependents.cluster.name, obj, outcome, reason, cascade.counts, shown)
+    result = result_for(action, dependents.cluster.name, obj, outcome, reason, cascade.counts, shown, owner)
     return Foresight(result, verdict, cascade)
-
-
-def approval_command(obj: Obj) -> str:
-    metadata = obj["metadata"]
-    subject = metadata["name"] if obj["kind"] == "Shoot" else f"{obj['kind'].lower()}/{metadata['name']}"
-    return shlex.join(
-        ["deadhead", "approve", subject, *(["-n", metadata["namespace"]] if "namespace" in metadata else [])]
-    )
 
 
 def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:

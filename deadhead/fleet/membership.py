@@ -9,9 +9,10 @@ from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.fleet.sources import Member
 from deadhead.fleet.sources.follower import Follower
-from deadhead.kube.cluster import Cluster
+from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster
 
 CLUSTERS_AT_ONCE = 32
+CONTACT_TIMEOUT = 2 * PROBE_TIMEOUT
 
 T = TypeVar("T")
 Turns = Callable[[str, float], float]
@@ -104,3 +105,8 @@ def across(clusters: Iterable[Cluster], work: Callable[[Cluster], T], progress: 
         return [each.result() for each in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def contact_problem(cluster: Cluster) -> str:
+    """Asks once in a command's life, so that a cluster which hangs costs it one short wait."""
+    return cluster.probe(CONTACT_TIMEOUT, unless_within=float("inf")).problem

@@ -1,8 +1,10 @@
 """What is never deleted, whatever a rule says."""
 
+from dataclasses import replace
+
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_time, parse_time
-from deadhead.kube.objects import POD, Obj, Resource
+from deadhead.kube.objects import POD, Obj, Resource, type_of
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
@@ -17,10 +19,6 @@ _PRECIOUS = {
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
 }
 _CLUSTERS = {("core.gardener.cloud", "Shoot"), ("infrastructuremanager.kyma-project.io", "Runtime")}
-
-
-def type_of(obj: Obj) -> tuple[str, str]:
-    return obj["apiVersion"].rpartition("/")[0], obj["kind"]
 
 
 def stands_for_a_cluster(obj: Obj) -> bool:
@@ -63,6 +61,11 @@ def objection(policy: Policy, action: str, obj: Obj, now: float, *, by_kind: boo
     return None
 
 
+def postponed_until(obj: Obj) -> float:
+    """0 if it never was."""
+    return max((parse_time(its.get(KEEP_UNTIL)) or 0 for its in keep_marks(obj).values()), default=0)
+
+
 def precious(resource: Resource) -> bool:
     return (resource.group, resource.kind) in _PRECIOUS | _CLUSTERS
 
@@ -78,4 +81,7 @@ def protected(verdict: Verdict | None, policy: Policy, action: str, obj: Obj, no
     """A rule's verdict, overruled where protection applies."""
     if verdict is None or not (verdict.delete or verdict.due):
         return verdict
-    return objection(policy, action, obj, now) or unidentified(obj) or verdict
+    found = objection(policy, action, obj, now)
+    if found and found.due and (verdict.delete or verdict.deadline):  # Its warning is given anew once that has passed.
+        return replace(found, deadline=max(verdict.deadline or 0, found.due + verdict.warn_for + verdict.hibernate_for))
+    return found or unidentified(obj) or verdict

@@ -26,8 +26,11 @@ class Scope:
     metadata_only: bool = False
     look_ahead: Callable[[Obj, Verdict, float], Verdict] | None = None
     """Adds to a verdict what the chain's later steps will find out. It may ask other systems."""
-    remarks: Callable[[Obj, float], list[str]] = lambda *_: []
-    """Why each rule for its kind does not match an object."""
+    mismatches: Callable[[Obj, float], dict[str, str]] = lambda *_: {}
+    """Why each rule for its kind does not match an object, by the rule's name."""
+
+    def remarks(self, obj: Obj, now: float) -> list[str]:
+        return [f"rule {name} does not match: {why}" for name, why in self.mismatches(obj, now).items()]
 
     def judge(self, obj: Obj, now: float) -> Verdict | None:
         """None for an object that the rule is not about."""

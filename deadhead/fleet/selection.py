@@ -1,8 +1,7 @@
 """The part of a rule that selects by names and labels alone."""
 
 from deadhead.base.patterns import matches
-from deadhead.fleet.protection import type_of
-from deadhead.kube.objects import Obj, labels
+from deadhead.kube.objects import Obj, labels, type_of
 from deadhead.kube.selectors import Selector
 from deadhead.schema.policy.rules import BaseRule
 

@@ -24,6 +24,8 @@ from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transpo
 
 READS_AT_ONCE = 8
 PROBE_TIMEOUT, LONGEST_BACKOFF = 5, 10
+LEAST_GRACE = 1
+"""How long past its end a watch is waited for, before it counts as broken."""
 LONGEST_LINE = 64 * 2**20
 
 
@@ -69,7 +71,7 @@ class AsyncCluster:
                 raise Transient(f"cluster {self.name} sent a line of over {LONGEST_LINE // 2**20} MiB")
             await on_changes([change_in(transport.parse(each), resource, transport) for each in lines if each.strip()])
 
-        query, grace = watch_query(since, selector, seconds), min(max(1, seconds / 3), 5)
+        query, grace = watch_query(since, selector, seconds), max(LEAST_GRACE, min(seconds / 3, 5))
         await self._get(resource.path(namespace), query, METADATA if metadata_only else JSON, seconds + grace, consume)
 
     async def discovery(self) -> Discovery:

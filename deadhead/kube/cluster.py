@@ -15,7 +15,7 @@ from deadhead.base.errors import DeadheadError, Expired, Gone, NotServed, Perman
 from deadhead.base.text import without_credentials
 from deadhead.kube.credentials import Credentials, Issue, IssuedCredentials
 from deadhead.kube.discovery import Discovery, discover
-from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, dig
+from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, dig, group_of
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
@@ -26,7 +26,8 @@ from deadhead.kube.queries import (
     typed,
     watch_query,
 )
-from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport, Turns
+from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Parse, Query, Transport, Turns
+from deadhead.kube.unparsed import Unparsed, parse_only_metadata
 
 if TYPE_CHECKING:
     from deadhead.kube.async_cluster import AsyncCluster
@@ -134,9 +135,16 @@ class Cluster:
         self.wait_for_turn()
         return self._transport.request("POST", path, body=request, timeout=timeout)
 
-    def read(self, path: str, query: Query | None = None, accept: str = JSON, timeout: float = READ_TIMEOUT) -> Obj:
+    def read(
+        self,
+        path: str,
+        query: Query | None = None,
+        accept: str = JSON,
+        timeout: float = READ_TIMEOUT,
+        parse: Parse | None = None,
+    ) -> Obj:
         self.wait_for_turn()
-        return self._transport.request("GET", path, query, accept=accept, timeout=timeout)
+        return self._transport.request("GET", path, query, accept=accept, timeout=timeout, parse=parse)
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """The object, or None if the server says that it does not exist. Any doubt is an error."""
@@ -150,15 +158,27 @@ class Cluster:
             raise Transient(f"cluster {self.name} answered with something other than {resource.kind} {name}")
         return typed(obj, resource)
 
+    def confirm_not_installed(self, resource: Resource) -> None:
+        """A 404 may also come from a proxy, or mean that the objects are served in another version."""
+        discovery = self.discovery(fresh=True)
+        for api_version, reason in discovery.broken.items():
+            if api_version.startswith(f"{resource.group}/"):
+                raise Transient(reason)
+        versions = [each.api_version for each in discovery.resources if str(each) == str(resource)]
+        if resource.api_version in versions:
+            raise Transient(f"cluster {self.name} lists {resource}, and answered 404 for them")
+        if versions:
+            raise NotServed(f"cluster {self.name} serves {resource} in {versions[0]}, not {resource.api_version}", 404)
+
     def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | None:
         """What an owner reference of `obj` names: in any version, since it outlives the one that it was written in."""
-        group, namespace = reference["apiVersion"].rpartition("/")[0], obj["metadata"].get("namespace")
+        group, namespace = group_of(reference["apiVersion"]), obj["metadata"].get("namespace")
         discovery = self.discovery()
         for each in discovery.resources:
             if (each.group, each.kind) == (group, reference["kind"]) and (namespace or not each.namespaced):
                 return self.get(each, namespace, reference["name"], metadata_only=metadata_only)
         for api_version, problem in discovery.broken.items():
-            if api_version.rpartition("/")[0] == group:
+            if group_of(api_version) == group:
                 raise Transient(problem)
         return None
 
@@ -178,17 +198,20 @@ class Cluster:
         metadata_only: bool = False,
         cached: bool = False,
         ahead: bool = False,
+        page_size: int | None = None,
         timeout: float = READ_TIMEOUT,
+        parse: Parse | None = None,
     ) -> Iterator[Obj]:
         """Each object once, a page in memory at a time. Ends only if the list is complete.
 
         `cached` takes the server's watch cache, which may lag and may not page: for showing, never for deciding.
         With `ahead`, the next page is fetched while the caller works on this one.
         """
-        query = {"labelSelector": selector, "fieldSelector": fields, "limit": PAGE_SIZE}
+        query = {"labelSelector": selector, "fieldSelector": fields, "limit": page_size or PAGE_SIZE}
         query["resourceVersion"] = "0" if cached else None
         seen: set[str] = set()
-        fetch: Callable[[], Obj] = partial(self._page, resource, namespace, query, metadata_only, timeout)
+        page_of = partial(self._page, resource, namespace, metadata_only=metadata_only, timeout=timeout, parse=parse)
+        fetch: Callable[[], Obj] = partial(page_of, query)
         first, relists = fetch, 0
         with ThreadPoolExecutor(1) as pool:
             while True:
@@ -200,9 +223,7 @@ class Cluster:
                         raise
                     continue
                 if token := dig(page, "metadata", "continue"):
-                    fetch = partial(
-                        self._page, resource, namespace, query | {"continue": token}, metadata_only, timeout
-                    )
+                    fetch = partial(page_of, query | {"continue": token})
                     fetch = pool.submit(fetch).result if ahead else fetch
                 for obj in page["items"] or ():
                     if (key := cache_key(typed(obj, resource))) not in seen:
@@ -210,6 +231,12 @@ class Cluster:
                         yield obj
                 if not token:
                     return
+
+    def unparsed(
+        self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False
+    ) -> Iterator[Unparsed]:
+        listed = self.list(resource, namespace, metadata_only=metadata_only, ahead=True, parse=parse_only_metadata)
+        return map(Unparsed.of, listed)
 
     def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
         """The version from which a watch sees every later change. Empty for an aggregated API that has none."""
@@ -277,12 +304,19 @@ class Cluster:
         return our_uid == uid if our_uid and uid else our_ca == ca
 
     def _page(
-        self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool, timeout: float
+        self,
+        resource: Resource,
+        namespace: str | None,
+        query: Query,
+        metadata_only: bool,
+        timeout: float,
+        parse: Parse | None = None,
     ) -> Obj:
         accept, waited = METADATA_LIST if metadata_only else JSON, 0.0
         while True:
             try:
-                return checked_page(self.read(resource.path(namespace), query, accept, timeout), self.name, resource)
+                page = self.read(resource.path(namespace), query, accept, timeout, parse)
+                return checked_page(page, self.name, resource)
             except (NotServed, Gone):
                 raise not_served(self.name, resource) from None
             except Transient as error:

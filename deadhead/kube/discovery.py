@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, NotServed, Transient
-from deadhead.kube.objects import Obj, Resource, dig
+from deadhead.kube.objects import Obj, Resource, dig, group_of
 
 ROOTS = ("/api", "/apis")
 AGGREGATED = (
@@ -45,7 +45,7 @@ class Discovery:
 
     def gaps(self) -> list[str]:
         """Why `stored` may lack some."""
-        return [problem for version, problem in self.broken.items() if not _is_metrics(version.rpartition("/")[0])]
+        return [problem for version, problem in self.broken.items() if not _is_metrics(group_of(version))]
 
     def find(self, api_version: str, kind: str) -> Resource:
         for resource in self.resources:
@@ -75,7 +75,7 @@ class Discovery:
             [each for each in found if each.group == group] if group in {each.group for each in found} - {""} else found
         )
         found = found or [each for each in served if name in each.aliases]
-        down = [problem for version, problem in self.broken.items() if group in ("", version.rpartition("/")[0])]
+        down = [problem for version, problem in self.broken.items() if group in ("", group_of(version))]
         if down and not found:
             raise Transient(f"cannot look for {word:.80}: {'; '.join(down)}")
         return found

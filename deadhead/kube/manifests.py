@@ -10,7 +10,7 @@ from typing import Any
 from deadhead.base.documents import Document
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten
-from deadhead.kube.objects import Obj, describe, dig
+from deadhead.kube.objects import Obj, describe, dig, type_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def extract(documents: Iterable[Document]) -> list[Manifest]:
 def identity(obj: Obj) -> tuple[str, str, str, str]:
     """Group, kind, namespace and name: the same in every version of an API."""
     metadata = obj["metadata"]
-    return obj["apiVersion"].rpartition("/")[0], obj["kind"], metadata.get("namespace") or "", metadata["name"]
+    return *type_of(obj), metadata.get("namespace") or "", metadata["name"]
 
 
 def refuse_duplicates(manifests: Iterable[Manifest]) -> None:

@@ -1,6 +1,7 @@
 """Objects are plain JSON. This names their types and reads their common fields."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -9,6 +10,9 @@ from deadhead.base.text import printable, shorten
 from deadhead.base.times import format_time
 
 Obj = dict[str, Any]
+
+DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+LABEL_VALUE = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,12 @@ class Resource:
 
     @property
     def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
+        return group_of(self.api_version)
+
+    @property
+    def is_custom(self) -> bool:
+        """Its group is none of Kubernetes' own."""
+        return "." in self.group and not self.group.endswith(".k8s.io")
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
@@ -37,12 +46,17 @@ class Resource:
         if self.namespaced and (namespace is not None or name is not None):
             parts += ["namespaces", namespace or ""]
         parts += [self.plural] if name is None else [self.plural, name]
-        if any(part.strip() in ("", ".", "..") or "/" in part for part in parts):
+        if None in (segments := list(map(_segment, parts))):
             raise InvalidInput(f"{self.kind} {name!r} in namespace {namespace!r} is not a valid address")
-        return "/" + "/".join(quote(part, safe=":") for part in parts)
+        return "/" + "/".join(filter(None, segments))
 
     def path_of(self, obj: Obj) -> str:
         return self.path(obj["metadata"].get("namespace"), obj["metadata"].get("name") or "")
+
+
+@lru_cache(1024)
+def _segment(part: str) -> str | None:
+    return None if part.strip() in ("", ".", "..") or "/" in part else quote(part, safe=":")
 
 
 POD = Resource("v1", "Pod", "pods")
@@ -53,6 +67,19 @@ SECRET = Resource("v1", "Secret", "secrets")
 EVENT = Resource("v1", "Event", "events")
 API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
 CRD = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False)
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def type_of(obj: Obj) -> tuple[str, str]:
+    """Its group and its kind."""
+    return group_of(obj["apiVersion"]), obj["kind"]
+
+
+def is_a(resource: Resource, obj: Obj) -> bool:
+    return type_of(obj) == (resource.group, resource.kind)
 
 
 def dig(obj: Any, *keys: str) -> Any:
@@ -89,6 +116,11 @@ def terminating(obj: Obj) -> bool:
     return bool(obj["metadata"].get("deletionTimestamp"))
 
 
+def proves_gone(reply: Obj, uid: str) -> bool:
+    """The API server answers a DELETE with a Status that has the UID only once the object has left its storage."""
+    return (reply.get("kind"), reply.get("status"), dig(reply, "details", "uid")) == ("Status", "Success", uid)
+
+
 def leaving_now(pod: Obj) -> bool:
     """Whether the server removes the pod in the very request that gave it this state."""
     metadata = pod["metadata"]
@@ -109,9 +141,11 @@ def describe_finalizers(obj: Obj) -> str:
     return f"finalizers: {', '.join(finalizers)}" if finalizers else "no finalizers"
 
 
-def event_about(obj: Obj, name: str, severity: str, reason: str, message: str, now: float) -> Obj:
-    """A Kubernetes Event. Give a repeat the same name, and the server keeps one."""
+def event_about(obj: Obj, name: str, severity: str, reason: str, message: str, now: float, inside: bool = False) -> Obj:
+    """A Kubernetes Event. Give a repeat the same name, and the server keeps one. A Namespace's may be `inside` it."""
     about = {key: obj["metadata"][key] for key in ("namespace", "name", "uid") if key in obj["metadata"]}
+    if (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace") and inside:
+        about["namespace"] = about["name"]
     return {
         "apiVersion": EVENT.api_version,
         "kind": EVENT.kind,

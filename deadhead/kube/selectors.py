@@ -7,13 +7,14 @@ from functools import lru_cache
 from typing import Any
 
 from deadhead.base.errors import InvalidInput
+from deadhead.kube.objects import LABEL_VALUE
 
-_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}"
+_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{LABEL_VALUE}"
+_VALUES = rf"{LABEL_VALUE}(?:\s*,\s*{LABEL_VALUE})*"
 _REQUIREMENT = re.compile(
     rf"""\s*(?: !\s*(?P<absent>{_KEY})
-              | (?P<key>{_KEY}) (?: \s*(?P<sign>==|=|!=)\s*(?P<value>{_WORD})?
-                                  | \s+(?P<set>in|notin)\s*\(\s*(?P<values>{_WORD}(?:\s*,\s*{_WORD})*)\s*\) )?
+              | (?P<key>{_KEY}) (?: \s*(?P<sign>==|=|!=)\s*(?P<value>{LABEL_VALUE})?
+                                  | \s+(?P<set>in|notin)\s*\(\s*(?P<values>{_VALUES})\s*\) )?
          )\s*(?P<end>,|\Z)""",
     re.VERBOSE,
 )

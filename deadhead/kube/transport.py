@@ -22,6 +22,7 @@ READ_TIMEOUT = 30
 JSON = "application/json"
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
+Parse = Callable[[bytes], Obj]
 Query = Mapping[str, str | int | None]
 Turns = Callable[[str, float], float]
 """Books a cluster's next turn among all processes, given the time between two. Returns how long to wait for it."""
@@ -61,6 +62,7 @@ class Transport:
         accept: str = JSON,
         content_type: str = JSON,
         timeout: float = READ_TIMEOUT,
+        parse: Parse | None = None,
     ) -> Obj:
         """`body` goes as JSON, unless it is bytes."""
         target, headers = self.target(path, query), [("Accept", accept), ("Content-Type", content_type)]
@@ -68,7 +70,7 @@ class Transport:
         response = self._send(
             lambda login: login.http.request(method, target, headers + login.headers, content, timeout=timeout)
         )
-        return self.parse(response.body)
+        return (parse or self.parse)(response.body)
 
     def stream(self, path: str, query: Query, *, accept: str, timeout: float) -> Iterator[Obj]:
         """The reply's JSON lines as they arrive. It must end within `timeout`."""

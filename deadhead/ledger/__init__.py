@@ -12,14 +12,18 @@ from deadhead.ledger.connection import connect
 from deadhead.ledger.continuity import Continuity
 from deadhead.ledger.dry_runs import DryRuns
 from deadhead.ledger.limits import Limits
+from deadhead.ledger.outbox import Outbox
 from deadhead.ledger.policies import Policies
 from deadhead.ledger.queue.controls import Controls
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.scheduler import Scheduler
+from deadhead.ledger.rejections import Rejections
 from deadhead.ledger.results import May, Reports, Status
+from deadhead.ledger.sessions import Sessions
 from deadhead.ledger.store import Store
-from deadhead.ledger.stream import Stream
+from deadhead.ledger.stream import Stream, arrival_number
+from deadhead.ledger.upcoming import Upcoming
 from deadhead.ledger.watchers import Watchers
 from deadhead.ledger.workers import Worker, Workers
 from deadhead.schema.events import Event
@@ -43,6 +47,10 @@ class Ledger:
         self.limits = Limits(store, self.continuity)
         self.policies = Policies(store, self.workers)
         self.blobs = Blobs(store)
+        self.upcoming = Upcoming(store)
+        self.rejections = Rejections(store)
+        self.outbox = Outbox(store)
+        self.sessions = Sessions(store)
 
     @staticmethod
     def open(url: str, clock: Callable[[], float] | None = None) -> "Ledger":
@@ -91,6 +99,19 @@ class Ledger:
             return self.reports.status(event_id, report, brief=brief, may=may)
         refusals = (letter.reason for letter in self.stream.dead_letters() if letter.id == event_id)
         return next((Status(id=event_id, state=State.PARKED, errors=[reason]) for reason in refusals), None)
+
+    def job_status(self, job_id: str, may: May | None = None) -> Status | None:
+        """By a job's own id. One that no sender follows has no results."""
+        if not (job := self.jobs.get(job_id)):
+            return None
+        report = self.reports.status(job_id, job.reports[0], may=may) if job.reports else None
+        return report or Status(id=job_id, job=job_id, state=job.state, errors=list(filter(None, [job.problem])))
+
+    def backlog(self) -> tuple[int, float]:
+        """How many events and due jobs wait for a worker, and for how long the oldest has."""
+        now, (due, since), unread = self.store.now(), self.scheduler.overdue(), self.stream.oldest()
+        oldest = min(since or now, arrival_number(unread) / 1e6 if unread else now)
+        return due + self.stream.backlog(), max(0, now - oldest)
 
     def jobs_of(self, any_id: str) -> set[str]:
         """The ids of a job, or of an event's job, and of those that it started."""

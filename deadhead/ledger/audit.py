@@ -1,40 +1,45 @@
 """The audit log. A write has two entries: its record, made before the call, and its result."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile, islice
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from deadhead.base.times import format_time
+from deadhead.base.times import MINUTE, format_time
+from deadhead.ledger.audit_index import NameIndex
 from deadhead.ledger.store import AUDIT, TRIMMED, Store
+from deadhead.schema.results import About
 
 MAX_ENTRIES = 2_000_000
 UNKNOWN = "unknown"
 _LONGEST_CALL = 150
+_RESULT_LAG = 15 * MINUTE
+"""A write's result is a later entry than its record, by at most this much."""
+_DELETIONS = "delete", "deprovision"
+_CONCLUDE = "for at = 1, #ARGV, 2 do redis.call('XADD', KEYS[1], '*', 'of', ARGV[at], 'result', ARGV[at + 1]) end"
 
 
-class Record(BaseModel):
+class Record(About):
     id: str = ""
     time: str = ""
     sender: str
     job: str
     action: str
     verb: str
-    cluster: str
-    kind: str
-    namespace: str | None = None
-    name: str | None = None
-    uid: str | None = None
     rule: str
     evidence: str
-    dependents: dict[str, int] = {}
+    dependents: dict[str, int] = Field(default={})
     """How many objects of each kind go with it."""
+    freed: dict[str, int] = Field(default={})
+    """The storage, CPU and memory that it had asked for."""
     result: str = UNKNOWN
     """Stays unknown if the worker died during the call."""
 
     @property
     def may_have_deleted(self) -> bool:
-        return self.verb.endswith(("delete", "deprovision")) and not self.result.startswith("refused")
+        return self.verb.endswith(_DELETIONS) and not self.result.startswith("refused")
 
 
 class Filter(BaseModel):
@@ -47,25 +52,38 @@ class Filter(BaseModel):
     uid: str | None = None
     action: str | None = None
     sender: str | None = None
+    owner: str | None = None
+    rule: str | None = None
+    verb: str | None = None
+    """`delete` stands for `force-delete` and `deprovision` too."""
+
+    def admits(self, about: About) -> bool:
+        """What is no record has no sender or verb, and is admitted whatever they are."""
+        for name, value in vars(self).items():
+            its = about.place if name == "namespace" else getattr(about, name, value)
+            if value is not None and name in Filter.model_fields and not _same(name, value, its):
+                return False
+        return True
 
     def select(self, records: Iterable[Record]) -> Iterator[Record]:
-        wanted = self.model_dump(include=set(Filter.model_fields) - {"kind"}, exclude_none=True)
-        return (
-            record
-            for record in records
-            if wanted.items() <= vars(record).items()
-            and (self.kind is None or self.kind.casefold() == record.kind.casefold())
-        )
+        return filter(self.admits, records)
+
+
+def _same(field: str, wanted: str, found: str | None) -> bool:
+    if field == "kind":
+        return wanted.casefold() == (found or "").casefold()
+    return wanted == found or ((field, wanted) == ("verb", "delete") and (found or "").endswith(_DELETIONS))
 
 
 class Audit:
     def __init__(self, store: Store) -> None:
-        self._store, self._redis = store, store.redis
+        self._store, self._redis, self.names = store, store.redis, NameIndex(store)
+        self._conclude = store.redis.register_script(_CONCLUDE)
 
     def conclude(self, results: Sequence[tuple[str, str]]) -> None:
         """Adds results, each with the id of its record."""
-        for record_id, result in results:
-            self._redis.xadd(AUDIT, {"of": record_id, "result": result})
+        if results:
+            self._conclude([AUDIT], [word for each in results for word in each])
 
     def note(self, sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> None:
         """Records what a person did to Deadhead itself: a pause, a release or an approval."""
@@ -93,6 +111,32 @@ class Audit:
                     yield read_record(entry_id, fields, results.pop(entry_id, UNKNOWN))
             upper = f"({page[-1][0]}"
 
+    def search(
+        self, wanted: Filter, since: float = 0, until: float | None = None, before: str | None = None
+    ) -> Iterator[Record]:
+        """Newest first, to the end of the second `until`, and `before` a record's id. A name is looked up."""
+        end = end_position(until, before)
+        if wanted.name:
+            ids = (each for each in self.names.ids_of(wanted.name) if (since * 1000, 0) <= position(each) < end)
+            return map(self._with_result, wanted.select(self._read(ids)))
+        records = self.newest_first(since, "+" if end[0] == math.inf else str(int(end[0] + _RESULT_LAG * 1000)))
+        return wanted.select(dropwhile(lambda each: position(each.id) >= end, records))
+
+    def _read(self, ids: Iterator[str]) -> Iterator[Record]:
+        while share := list(islice(ids, 32)):
+            pipe = self._redis.pipeline(transaction=False)
+            for each in share:
+                pipe.xrange(AUDIT, each, each)
+            yield from (read_record(found[0][0], found[0][1], UNKNOWN) for found in pipe.execute() if found)
+
+    def _with_result(self, record: Record) -> Record:
+        lower, upper, count = record.id, str(int((_moment(record.id) + _RESULT_LAG) * 1000)), 8
+        while page := self._redis.xrange(AUDIT, f"({lower}", upper, count=(count := min(2 * count, 1000))):
+            if result := next((fields["result"] for _, fields in page if fields.get("of") == record.id), None):
+                return record.model_copy(update={"result": result})
+            lower = page[-1][0]
+        return record
+
     def follow(self, after: str) -> Iterator[Record]:
         """Each write recorded after the id `after`, as soon as its result is known or overdue. Never ends."""
         waiting: dict[str, dict[str, str]] = {}
@@ -106,6 +150,17 @@ class Audit:
                         yield read_record(fields["of"], waiting.pop(fields["of"]), fields["result"])
             for overdue in [each for each in waiting if _moment(each) < self._store.now() - _LONGEST_CALL]:
                 yield read_record(overdue, waiting.pop(overdue), UNKNOWN)
+
+
+def position(entry_id: str) -> tuple[float, int]:
+    milliseconds, _, number = entry_id.partition("-")
+    return int(milliseconds), int(number)
+
+
+def end_position(until: float | None, before: str | None) -> tuple[float, int]:
+    """The first that is past the second `until`, or no longer `before` that id."""
+    by_time = math.inf if until is None else (int(until) + 1) * 1000, 0
+    return min(position(before), by_time) if before else by_time
 
 
 def _moment(entry_id: str) -> float:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -14,8 +15,8 @@ MANIFEST_LIFETIME, MANIFEST_MEGABYTES = DAY, 256
 
 # Redis expires a value without a word, so each has a time at which to check whether it is still there.
 _PUT_WITHIN = """
-local blob, sizes, checks = unpack(KEYS)
-local now, lifetime = tonumber(redis.call('TIME')[1]), tonumber(ARGV[2])
+local sizes, checks = KEYS[1], KEYS[2]
+local now, lifetime, limit = tonumber(redis.call('TIME')[1]), tonumber(ARGV[1]), tonumber(ARGV[2])
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', now, 'LIMIT', 0, 1000)) do
   local left = redis.call('TTL', name)
   if left >= 0 then
@@ -26,13 +27,16 @@ for _, name in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', now, 'LIMIT', 
     redis.call('ZREM', checks, name)
   end
 end
-local growth = #ARGV[1] - (redis.call('HGET', sizes, blob) or 0)
-if growth > 0 and growth + (redis.call('HGET', sizes, 'total') or 0) > tonumber(ARGV[3]) then return 0 end
-redis.call('SET', blob, ARGV[1], 'EX', math.max(lifetime, redis.call('TTL', blob)))
-redis.call('HSET', sizes, blob, #ARGV[1])
-redis.call('HINCRBY', sizes, 'total', growth)
-redis.call('ZADD', checks, now + lifetime + 1, blob)
-return 1
+for at = 3, #KEYS do
+  local blob, value = KEYS[at], ARGV[at]
+  local growth = #value - (redis.call('HGET', sizes, blob) or 0)
+  if growth > 0 and growth + (redis.call('HGET', sizes, 'total') or 0) > limit then return at - 3 end
+  redis.call('SET', blob, value, 'EX', math.max(lifetime, redis.call('TTL', blob)))
+  redis.call('HSET', sizes, blob, #value)
+  redis.call('HINCRBY', sizes, 'total', growth)
+  redis.call('ZADD', checks, now + lifetime + 1, blob)
+end
+return #KEYS - 2
 """
 
 
@@ -47,6 +51,9 @@ class BlobStore:
         """None if there is none."""
         raw = self._redis.get(key(self._topic, name))
         return None if raw is None else orjson.loads(raw)
+
+    def has(self, name: str) -> bool:
+        return bool(self._redis.exists(key(self._topic, name)))
 
     def names(self) -> set[str]:
         prefix = key(self._topic, "")
@@ -66,10 +73,10 @@ class Capped(BlobStore):
     def limit(self, megabytes: int) -> int:
         return min(megabytes * 2**20, self._store.server().maxmemory // 4 or 2**60)
 
-    def put_within(self, megabytes: int, name: str, value: object, keep_for: float) -> bool:
-        """False if it does not fit. A value that is there already lasts at least as long as it would have."""
-        keys = [key(self._topic, name), key(f"{self._topic}-sizes"), key(f"{self._topic}-checks")]
-        return bool(self._put(keys, [orjson.dumps(value), math.ceil(keep_for), self.limit(megabytes)]))
+    def put_within(self, megabytes: int, values: Mapping[str, object], keep_for: float) -> int:
+        """How many of them fit, in their order. One that is there already lasts at least as long as it would have."""
+        keys = [key(f"{self._topic}-sizes"), key(f"{self._topic}-checks"), *(key(self._topic, each) for each in values)]
+        return int(self._put(keys, [math.ceil(keep_for), self.limit(megabytes), *map(orjson.dumps, values.values())]))
 
 
 class Manifests:
@@ -84,9 +91,8 @@ class Manifests:
 
     def put(self, manifests: list[dict[str, Any]]) -> str:
         self._store.require_room()
-        if not self._blobs.put_within(
-            MANIFEST_MEGABYTES, digest := self.digest(manifests), manifests, MANIFEST_LIFETIME
-        ):
+        digest = self.digest(manifests)
+        if not self._blobs.put_within(MANIFEST_MEGABYTES, {digest: manifests}, MANIFEST_LIFETIME):
             limit = self._blobs.limit(MANIFEST_MEGABYTES) / 2**20
             raise Transient(f"stored manifests would pass their limit of {limit:.0f} MiB; each is kept for a day", 60)
         return digest
@@ -110,5 +116,9 @@ class Blobs:
         """By the deleted object's UID."""
         self.stuck = BlobStore(store, "stuck")
         """The UIDs of the objects that have been announced as stuck."""
+        self.asked = BlobStore(store, "approval-asked")
+        """What an approver is asked about each UID, and whether that has been announced."""
+        self.fleet = BlobStore(store, "fleet")
+        """Its clusters, as a worker last saw them."""
         self.trees = BlobStore(store, "tree")
         """By `cluster/namespace/name`."""

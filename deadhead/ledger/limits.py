@@ -9,7 +9,7 @@ from deadhead.base.errors import ClaimLost
 from deadhead.ledger.audit import Record
 from deadhead.ledger.continuity import BEHIND, LOST, LOST_REASON, UNREPLICATED, Continuity
 from deadhead.ledger.queue.job import Job
-from deadhead.ledger.store import AUDIT, BREAKERS, CLAIMS, PAUSES, WORKERS, Store, key
+from deadhead.ledger.store import AUDIT, BREAKERS, CLAIMS, PAUSES, RELEASED, WORKERS, Store, key
 from deadhead.ledger.workers import SILENT_AFTER
 
 BUDGETS = ("shoots", "pods", "objects")
@@ -189,6 +189,10 @@ class Limits:
         keys = [key("charge", charge.uid), *(key("budget", each) for each in charge.limits)]
         self._refund(keys, [charge.uid, int(charge.deletes), int(release)])
 
+    def may_have_deleted(self, uid: str) -> bool:
+        """Whether a deletion of it was admitted within the budget's window, and not refused."""
+        return int(self._redis.get(key("charge", uid)) or 0) > 0
+
     def pause(self, cluster: str | None, reason: str, until: float | None = None) -> bool:
         """False if a longer one stands, and is left as it is."""
         return bool(self._redis.eval(_PAUSE, 3, PAUSES, PAUSE_ENDS, AUDIT, cluster or EVERYWHERE, reason, until or ""))
@@ -222,11 +226,8 @@ class Limits:
         return int(self._redis.zcount(key("budget", budget), f"({self._store.now() - per}", "+inf"))
 
     def note_release(self) -> None:
-        self._redis.set(key("released"), 1, ex=RELEASE_MEMORY)
-
-    def just_released(self) -> bool:
-        """A job that is being held right now may have been missed by that release, and must look again."""
-        return bool(self._redis.exists(key("released")))
+        """Call before the held jobs are woken. It is for those that are not yet stored as held."""
+        self._redis.set(RELEASED, 1, ex=RELEASE_MEMORY)
 
 
 def _admission(answer: str, detail: str, terms: Charge) -> Admission:

@@ -35,6 +35,13 @@ class Policies:
         found = (local if digest == local.digest else self.get(digest) or local for digest in self._workers.policies())
         return list(found) or [local]
 
+    def in_force(self, local: Policy | None = None) -> Policy | None:
+        """For reading what workers have stored: theirs, or else `local` if that is from a file."""
+        theirs = (
+            local if local and digest == local.digest else self.get(digest) for digest in self._workers.policies()
+        )
+        return next(theirs, None) or (local if local and local.files else None)
+
     def remark(self, local: Policy) -> str:
         """What to tell someone who has the `local` policy. Empty if that is the one in force."""
         if dispute := self._workers.dispute():

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from deadhead.base.times import DAY
 from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.store import Store, key
 from deadhead.schema.results import ObjectResult, Outcome, Result
 
@@ -39,6 +40,11 @@ _PRECEDENCE = (
 
 def _subject(result: Result) -> str:
     return f"{result.cluster}/{result.kind}/{result.namespace or ''}/{result.name or ''}"
+
+
+def _of_entry(entry_id: str) -> list[str]:
+    """The keys that lead from an event's id to its report, and say who may read that."""
+    return [key(each, entry_id) for each in ("receipt", "subject", "subject-namespace")]
 
 
 @dataclass
@@ -91,7 +97,7 @@ class Reports:
 
     def forget(self, pipe: Pipeline, report: str) -> None:
         entry_id = self._redis.hget(key("report", report), "entry") or ""
-        pipe.delete(*(key(part, report) for part in ("report", "findings", "children")), key("receipt", entry_id))
+        pipe.delete(*(key(part, report) for part in ("report", "findings", "children")), *_of_entry(entry_id))
 
     def alias(self, entry_id: str, first_id: str) -> None:
         """Makes an event answer with the report of the earlier one whose idempotency key it repeats."""
@@ -110,7 +116,7 @@ class Reports:
         found: str | None = self._redis.get(key("receipt", entry_id))
         return found
 
-    def show(self, pipe: Pipeline, job: Job) -> None:
+    def show(self, pipe: Transaction, job: Job) -> None:
         problem = job.result(Outcome.FAILED, job.problem).model_dump_json() if job.problem else ""
         lifetime = LIFETIME if job.state.ended else OPEN_LIFETIME
         head: Fields = {"job": job.id, "action": job.event.action, "cluster": job.cluster}
@@ -118,6 +124,8 @@ class Reports:
             pipe.hset(key("report", report), mapping=head | {"state": job.state, "problem": problem})
             for part in ("report", "findings", "children"):
                 pipe.expire(key(part, report), lifetime)
+            if job.state.ended:
+                pipe.read("HGET", key("report", report), "entry", then=self._expire_with_its_report)
         if job.next_report:
             pipe.hset(key("report", job.next_report), mapping=head | {"state": State.QUEUED})
             pipe.expire(key("report", job.next_report), OPEN_LIFETIME)
@@ -172,6 +180,13 @@ class Reports:
         if not brief:
             self._fill(status, heads)
         return status
+
+    def _expire_with_its_report(self, entry_id: str | None) -> None:
+        if entry_id:
+            pipe = self._redis.pipeline()
+            for name in _of_entry(entry_id):
+                pipe.expire(name, LIFETIME)
+            pipe.execute()
 
     def _fill(self, status: Status, heads: dict[str, dict[str, str]]) -> None:
         pipe = self._redis.pipeline(transaction=False)

@@ -35,6 +35,7 @@ WORKERS = key("workers")
 PAUSES = key("pauses")
 BREAKERS = key("breakers")
 FAILING = key("failing")
+RELEASED = key("released")
 
 
 class Server(BaseModel):

@@ -5,12 +5,12 @@ from collections.abc import Collection
 
 from pydantic import BaseModel, Field
 
-from deadhead.base.times import DAY
+from deadhead.base.times import DAY, format_time
 from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.results import Findings
 from deadhead.ledger.store import DEAD_LETTERS, WORKERS, Store, key
-from deadhead.schema.results import Outcome
+from deadhead.schema.results import Outcome, Result
 
 SILENT_AFTER = 10
 RULE_RESULTS = key("rule-results")
@@ -46,7 +46,10 @@ class Workers:
         self._redis.hdel(WORKERS, name)
 
     def alive(self, where: str = WORKERS) -> list[Worker]:
-        everyone = [Worker.model_validate_json(raw) for raw in self._redis.hvals(where)]
+        return self.alive_among(self._redis.hvals(where), where)
+
+    def alive_among(self, records: list[str], where: str = WORKERS) -> list[Worker]:
+        everyone = [Worker.model_validate_json(raw) for raw in records]
         cutoff = self._store.now() - SILENT_AFTER
         if silent := [worker.name for worker in everyone if worker.seen < cutoff]:
             self._redis.hdel(where, *silent)
@@ -56,9 +59,9 @@ class Workers:
         """The live workers, watchers and APIs."""
         return self.alive() + self.alive(_OTHERS)
 
-    def dispute(self, digest: str | None = None) -> str:
+    def dispute(self, digest: str | None = None, records: list[str] | None = None) -> str:
         """Why the regular workers have no one policy, or not that one. Empty if they have."""
-        groups = self.policies()
+        groups = self.policies(records)
         if unsure := next((each for group in groups.values() for each in group if each.problem), None):
             return f"worker {unsure.name} is not sure of its policy: {unsure.problem}"
         if len(groups.keys() | {digest} - {None}) > 1:
@@ -66,10 +69,11 @@ class Workers:
             return f"the workers' policies differ: {named}" + ("" if digest in (None, *groups) else f"; {digest} here")
         return ""
 
-    def policies(self) -> dict[str, list[Worker]]:
+    def policies(self, records: list[str] | None = None) -> dict[str, list[Worker]]:
         """The live workers by the digest of their policy. A command's temporary worker is not one of them."""
         groups: dict[str, list[Worker]] = {}
-        for worker in sorted(self.alive(), key=lambda each: each.name):
+        alive = self.alive() if records is None else self.alive_among(records)
+        for worker in sorted(alive, key=lambda each: each.name):
             if not worker.group:
                 groups.setdefault(worker.policy, []).append(worker)
         return groups
@@ -99,6 +103,26 @@ class Workers:
             pipe.hincrby(RULE_RESULTS, name, count)
         if retried:
             pipe.hincrby(key("retries"), action, 1)
+        if counts[Outcome.DELETED]:
+            self._count_by_day(
+                pipe, action, [each for each in findings.results.values() if each.outcome is Outcome.DELETED]
+            )
+
+    def _count_by_day(self, pipe: Pipeline, action: str, deleted: list[Result]) -> None:
+        """Twice, so that only those who are limited to some namespaces have to read the larger hash."""
+        for by_namespace in (False, True):
+            name = _deletions_key(format_time(self._store.now())[:10], by_namespace)
+            places = Counter(f"{action} {each.cluster} {(each.place or '') * by_namespace}" for each in deleted)
+            for place, count in places.items():
+                pipe.hincrby(name, place, count)
+            pipe.expire(name, 15 * DAY)
+
+    def deletions(self, day: str, by_namespace: bool) -> list[tuple[list[str], int]]:
+        """Each count with its action, cluster and namespace."""
+        return [
+            (place.split(" "), int(count))
+            for place, count in self._redis.hgetall(_deletions_key(day, by_namespace)).items()
+        ]
 
     def outcomes(self) -> dict[tuple[str, str], int]:
         """Totals by action and outcome."""
@@ -115,6 +139,10 @@ class Workers:
     def retries(self) -> dict[str, int]:
         """Totals by action."""
         return {action: int(count) for action, count in self._redis.hgetall(key("retries")).items()}
+
+
+def _deletions_key(day: str, by_namespace: bool) -> str:
+    return key("deletions-by-namespace" if by_namespace else "deletions", day)
 
 
 def _pair(name: str) -> tuple[str, str]:

@@ -13,7 +13,6 @@ from deadhead.base.errors import Transient
 from deadhead.features import watched_clusters
 from deadhead.ledger import Ledger
 from deadhead.ledger.limits import BUDGETS, EVERYWHERE
-from deadhead.ledger.stream import arrival_number
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome
@@ -30,14 +29,6 @@ def exposition(ledger: Ledger, policy: Policy) -> bytes:
     return generate_latest(_Snapshot([_gauge("redis_up", "1 if this process can use Redis.", up), *families]))
 
 
-def backlog(ledger: Ledger) -> tuple[int, float]:
-    """How many events and due jobs wait for a worker, and for how long the oldest has."""
-    now, (due, since) = ledger.store.now(), ledger.scheduler.overdue()
-    unread = ledger.stream.oldest()
-    oldest = min(since or now, arrival_number(unread) / 1e6 if unread else now)
-    return due + ledger.stream.backlog(), max(0, now - oldest)
-
-
 def _work(ledger: Ledger) -> Iterator[Metric]:
     # Counters start at zero, or `increase` would miss the first failure.
     outcomes = dict.fromkeys(product(ACTIONS, map(str, Outcome)), 0) | ledger.workers.outcomes()
@@ -47,7 +38,7 @@ def _work(ledger: Ledger) -> Iterator[Metric]:
     retries = dict.fromkeys(ACTIONS, 0) | ledger.workers.retries()
     yield _by("action", "retries_total", "Failed steps that were given another attempt.", retries)
     yield _by("state", "jobs", "Jobs in each state, parked and stuck among them.", ledger.jobs.counts())
-    size, age = backlog(ledger)
+    size, age = ledger.backlog()
     yield _gauge("backlog", "Events and due jobs that wait for a worker.", size)
     yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has waited.", age)
     yield _gauge("dead_letters", "Refused events that are on record.", ledger.workers.dead_letter_count())
@@ -87,7 +78,9 @@ def _processes(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     yield _gauge("worker_policies", "Different policies among the live workers.", len(policies))
     processes = ledger.workers.processes()
     unsure = sum(bool(each.problem) for each in processes)
-    yield _gauge("unadopted_edits", "Processes whose policy or tokens file has changed, or is broken.", unsure)
+    yield _gauge(
+        "processes_with_stale_config", "Processes whose policy or tokens file has changed, or is broken.", unsure
+    )
     skew = max(abs(each) for each in (ledger.store.skew(), *(each.skew for each in processes)))
     yield _gauge(
         "clock_skew_seconds", "The largest difference between a live process's clock and Redis's.", round(skew)

@@ -3,24 +3,27 @@
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration
-from deadhead.features import features_on
+from deadhead.features import scopes_about
 from deadhead.fleet.dependents import Dependents
-from deadhead.fleet.membership import Progress, across
+from deadhead.fleet.membership import Progress, across, contact_problem
+from deadhead.fleet.owners import known_owner
 from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, cache_key, object_name, terminating
-from deadhead.kube.well_known import SHORT_NAMES
+from deadhead.kube.objects import Obj, Resource, cache_key, terminating
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import Filter, Record
 from deadhead.ledger.clocks import StoredClocks
 from deadhead.ledger.queue.job import Job, State
-from deadhead.operations.clusters import contact_problem, find_twins
+from deadhead.operations.clusters import find_twins
+from deadhead.operations.jobs import job_json
 from deadhead.operations.plan import foreseen
+from deadhead.operations.subjects import Subject
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
@@ -28,32 +31,6 @@ from deadhead.schema.results import Outcome, Result, result_for
 WRITES_SHOWN = 20
 _NEVER = "; time alone will not change that"
 _UNDER_WAY = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
-
-
-@dataclass(frozen=True)
-class Subject:
-    """An object as a person names it: `shoot/dev-1`, `configmaps/settings`."""
-
-    kind: str
-    name: str
-    namespace: str | None
-
-    @staticmethod
-    def parse(text: str, namespace: str | None) -> "Subject":
-        kind, _, name = text.partition("/")
-        if not kind.strip() or not name.strip() or "/" in name:
-            raise InvalidInput(f"{text!r:.80} is not KIND/NAME, such as shoot/dev-1")
-        return Subject(kind, name, namespace)
-
-    def __str__(self) -> str:
-        return object_name(self.kind, self.namespace, self.name)
-
-    def is_in(self, record: Record | Result) -> bool:
-        kind = record.kind.lower()
-        spellings = (kind, f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
-        same_place = record.name == self.name and self.namespace in (None, record.namespace)
-        word = self.kind.lower().partition(".")[0]
-        return same_place and (word in spellings or SHORT_NAMES.get(word) == record.kind)
 
 
 @dataclass
@@ -65,6 +42,21 @@ class Explanation:
     """Newest first."""
     notes: list[str] = field(default_factory=list)
 
+    def in_json(self) -> dict[str, Any]:
+        return {
+            "results": [result.model_dump() for result in self.results],
+            "errors": self.errors,
+            "notes": self.notes,
+            "jobs": [job_json(job) for job in self.jobs],
+            "records": [record.model_dump() for record in reversed(self.writes)],
+        }
+
+
+def history(ledger: Ledger, subject: Subject, only: str | None) -> list[Record]:
+    """The newest records about it."""
+    records = (each for each in ledger.audit.search(Filter(name=subject.name)) if subject.is_in(each))
+    return list(islice((each for each in records if matches(each.cluster, [only or "*"])), WRITES_SHOWN))
+
 
 def explain(
     local: Snapshot, ledger: Ledger, subject: Subject, only: str | None, progress: Progress | None = None
@@ -72,10 +64,7 @@ def explain(
     """By the policy that the workers have, if they agree on one."""
     in_use = ledger.policies.in_use(local.policy)
     snapshot = replace(local, policy=_with_local_files(in_use[0], local.policy)) if len(in_use) == 1 else local
-    records = (
-        each for each in ledger.audit.newest_first() if subject.is_in(each) and matches(each.cluster, [only or "*"])
-    )
-    found = Explanation(writes=list(islice(records, WRITES_SHOWN)), errors=local.gaps(only))
+    found = Explanation(writes=history(ledger, subject, only), errors=local.gaps(only))
     found.notes += filter(None, [ledger.policies.remark(local.policy)])
     deletions = {each.cluster: each for each in reversed(found.writes) if each.may_have_deleted}
     departed = only in deletions and only not in local.clusters and local.policy.source_of(only or "")
@@ -87,7 +76,7 @@ def explain(
                 raise Transient(problem)
             if live := _live_objects(cluster, subject):
                 find_twins(snapshot, [cluster.name])
-                return [_fate(snapshot, ledger, cluster, resource, obj, found) for resource, obj in live]
+                return [_outlook(snapshot, ledger, cluster, resource, obj, found) for resource, obj in live]
         except InvalidInput:
             raise
         except DeadheadError as error:
@@ -119,40 +108,36 @@ def _live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource, Ob
     return [(each, obj) for each in resources if (obj := cluster.get(each, subject.namespace, subject.name))]
 
 
-def _fate(
+def _outlook(
     snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, found: Explanation
 ) -> Result:
     """What the rules say, unless a job is already at work on it."""
-    uid, fate = cache_key(obj), _by_the_rules(snapshot, ledger, cluster, resource, obj, found.errors)
-    jobs = [
-        job
-        for job in ledger.jobs.having(*_UNDER_WAY)
-        if job.cluster == cluster.name and uid in (job.uid, job.event.uid, *(each.uid for each in job.objects))
-    ]
+    uid, ruled = cache_key(obj), _by_the_rules(snapshot, ledger, cluster, resource, obj, found.errors)
+    under_way = (job for job in ledger.jobs.having(*_UNDER_WAY) if not job.event.spec.right)
+    jobs = [job for job in under_way if job.cluster == cluster.name and job.is_about(uid)]
     found.jobs += jobs
-    if not jobs or (fate.outcome is Outcome.KEPT and fate.action and not terminating(obj)):
-        return fate
+    if not jobs or (ruled.outcome is Outcome.KEPT and ruled.action and not terminating(obj)):
+        return ruled
     job, outcomes = jobs[0], {State.HELD: Outcome.HELD, State.STUCK: Outcome.STUCK, State.WAITING: Outcome.DELETING}
-    outcome = outcomes.get(job.state, Outcome.FAILED)
-    return fate.model_copy(
-        update={"action": job.event.action, "outcome": outcome, "reason": job.problem or job.reason, "dependents": {}}
-    )
+    outcome, noted = outcomes.get(job.state, Outcome.FAILED), ledger.upcoming.get(uid)
+    own = next((each.held for each in job.objects if each.uid == uid and outcome is Outcome.HELD), "")
+    # What a batch says may be about another team's object.
+    shared = f"its batch, job {job.id}, is {job.state}" if len(job.objects) > 1 else job.problem or job.reason
+    reason, due = own or shared, noted.due if noted and noted.outcome is outcome else None
+    dependents = ruled.dependents if outcome is Outcome.HELD else {}
+    changes = {"action": job.event.action, "outcome": outcome, "reason": reason, "due": due, "dependents": dependents}
+    return ruled.model_copy(update=changes)
 
 
 def _by_the_rules(
     snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, errors: list[str]
 ) -> Result:
-    policy, now, dependents = snapshot.policy, cluster.passed(ledger.store.now()), Dependents(cluster)
-    clocks = StoredClocks(ledger.store, cluster.name, writing=False)
-    scopes = [
-        scope
-        for feature in features_on(policy, cluster.name)
-        for scope in feature.scopes_on(snapshot, cluster, errors, clocks)
-        if str(scope.resource) == str(resource)
-    ]
+    policy, now = snapshot.policy, cluster.passed(ledger.store.now())
+    dependents = Dependents(cluster, ledger.rejections.reader())
+    scopes = scopes_about(snapshot, cluster, resource, errors, StoredClocks(ledger.store, cluster.name, writing=False))
     protection = objection(policy, "", obj, now)
     reason = protection.reason if protection else "no rule of this policy is about it"
-    fate = result_for("", cluster.name, obj, Outcome.KEPT, reason)
+    ruled = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=known_owner(policy, cluster, obj))
     answers = (foreseen(each, dependents, ledger.store.now, obj) for each in scopes)
     for result, verdict, _ in filter(None, answers):
         if verdict.delete:
@@ -160,16 +145,17 @@ def _by_the_rules(
             remark = f"; it stays while {why if policy.enforcing else 'the mode is dry-run'}" if why else ""
         else:
             remark = f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
-        fate = result.model_copy(update={"reason": result.reason + remark})
+        ahead = dependents.counts_for(obj, policy, verdict.deadline) if verdict.deadline and not verdict.delete else {}
+        ruled = result.model_copy(update={"reason": result.reason + remark, "dependents": result.dependents or ahead})
         if verdict.delete or verdict.due:
             break
     remarks = [remark for each in scopes for remark in each.remarks(obj, now)]
-    return fate.model_copy(update={"reason": "; ".join([fate.reason, *remarks])})
+    return ruled.model_copy(update={"reason": "; ".join([ruled.reason, *remarks])})
 
 
 def _deleted(ledger: Ledger, record: Record) -> Result:
     reason = f"{record.evidence} (rule {record.rule}; asked for by {record.sender} at {record.time}; job {record.job})"
     if record.uid and ledger.blobs.backups.get(record.uid):
         reason += "; `deadhead restore` can bring it back"
-    about = record.model_dump(include={"action", "cluster", "kind", "namespace", "name", "uid", "dependents", "rule"})
+    about = record.model_dump(include={"action", "dependents", "rule"}) | record.about()
     return Result(outcome=Outcome.DELETED, reason=reason, **about)

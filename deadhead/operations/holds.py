@@ -1,18 +1,15 @@
-"""Pause, resume and approve: what holds work, and what lets it go on. `by` is the name that the audit log shows."""
+"""Pause and resume: what holds work, and what lets it go on. `by` is the name that the audit log shows."""
 
-from collections.abc import Iterator
-
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.limits import BUDGETS, EVERYWHERE, resume_command
-from deadhead.ledger.queue.job import Job, State
-from deadhead.ledger.queue.storage import LIFETIME
-from deadhead.operations.explain import Subject
+from deadhead.ledger.queue.job import State
+from deadhead.operations.clusters import known_clusters
 from deadhead.schema.fields import nearest
-from deadhead.schema.results import Outcome, Result, result_for
+from deadhead.schema.policy import Policy
 
 
 def pause(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None = None) -> bool:
@@ -29,10 +26,33 @@ def pause(ledger: Ledger, by: str, cluster: str | None, reason: str, until: floa
     return ledger.continuity.replicated()
 
 
+def pause_replicated(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None) -> str:
+    """Says what it did."""
+    if not pause(ledger, by, cluster, reason, until):
+        raise Transient("no replica of Redis has the pause yet, so a failover could lose it: ask again", 1)
+    where = f"cluster {cluster}" if cluster else "every cluster"
+    return f"Paused {where}{f' until {format_time(until)}' if until else ''}"
+
+
+def ending(ledger: Ledger, length: float | None, until: float | None) -> float | None:
+    if length is not None and until:
+        raise InvalidInput("give `for` or `until`, not both")
+    return until if length is None else ledger.store.now() + length
+
+
+def require_known(ledger: Ledger, policy: Policy | None, cluster: str | None) -> None:
+    """A misspelt name would pause nothing."""
+    names = [each.name for each in known_clusters(ledger, policy)]
+    if cluster and names and cluster not in names:
+        raise InvalidInput(f"unknown cluster {cluster:.80} (see the list of clusters)")
+
+
 def resume(
     ledger: Ledger, by: str, cluster: str | None, budget: str | None, only_global: bool = False
 ) -> tuple[str, int]:
     """Lifts pauses and the hold after lost data, or clears a breaker. Says what it did, and how many jobs it woke."""
+    if any(each is not None and not each.strip() for each in (cluster, budget)):
+        raise InvalidInput("a blank cluster or budget names none: leave both out to lift every pause")
     if only_global and (cluster or budget):
         raise InvalidInput("--only-global goes with neither --cluster nor --budget")
     what = _clear(ledger, budget, cluster) if budget else _lift(ledger, EVERYWHERE if only_global else cluster)
@@ -72,40 +92,6 @@ def _lift(ledger: Ledger, cluster: str | None) -> str:
     if accepted:
         return f"Accepted that Redis has lost data{f', and lifted {lifted}' if lifted else ''}"
     return f"Lifted {lifted}" if lifted else "There was no pause of every cluster" if cluster else "Nothing was paused"
-
-
-def awaiting_approval(ledger: Ledger) -> Iterator[tuple[Job, Result]]:
-    for job in ledger.jobs.having(State.HELD, State.QUEUED, State.RUNNING):
-        if job.event.spec.undoable and job.outcome is Outcome.HELD and (job.event.uid or job.uid):
-            yield job, job.result(Outcome.HELD, job.reason)
-        for each in job.objects if not job.event.dry_run else ():
-            if each.why.approval and not each.deleted_at:
-                yield (
-                    job,
-                    result_for(job.event.action, job.cluster, each.obj, Outcome.HELD, each.why.reason, why=each.why),
-                )
-
-
-def approve(ledger: Ledger, by: str, subject: Subject, uid: str | None, cluster: str | None = None) -> Result:
-    """Approves the one waiting object that matches, by its UID. Returns the result with which it waited."""
-    waiting = [
-        (job, each)
-        for job, each in awaiting_approval(ledger)
-        if subject.is_in(each) and uid in (None, each.uid) and cluster in (None, each.cluster)
-    ]
-    name = f"{subject.kind.lower()} {subject.name}"
-    if not (uids := {each.uid or "" for _, each in waiting}):
-        raise InvalidInput(f"no {name} is waiting for approval: see `deadhead jobs --state held`")
-    if len(uids) > 1:
-        choice = f"give -n, --cluster or --uid ({', '.join(sorted(uids))})"
-        raise InvalidInput(f"several {subject.kind.lower()}s named {subject.name} are waiting: {choice}")
-    held, jobs = waiting[0][1], {job.id for job, _ in waiting}
-    about = held.model_dump(include={"kind", "namespace", "name", "uid"})
-    ledger.audit.note(by, "approve", held.reason, held.cluster, **about)
-    ledger.blobs.approvals.put(uids.pop(), by, LIFETIME)
-    ledger.limits.note_release()
-    ledger.controls.wake([State.HELD], lambda each: each.id in jobs)
-    return held
 
 
 def fleet_holds(ledger: Ledger) -> list[str]:

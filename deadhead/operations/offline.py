@@ -11,14 +11,12 @@ from deadhead.fleet.foresight import with_budgets
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig
-from deadhead.kube.well_known import CLUSTER_SCOPED, SHORT_NAMES, plural_of
+from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig, is_a, type_of
+from deadhead.kube.well_known import CLUSTER_SCOPED, SHORT_NAMES, VERBS, plural_of
 from deadhead.operations.plan import plan_cluster
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.results import Outcome, Result, result_for
-
-_VERBS = frozenset({"get", "list", "delete"})
 
 
 def judge_offline(policy: Policy, manifests: list[Obj], cluster: str | None, at: float | None) -> list[Result]:
@@ -27,7 +25,7 @@ def judge_offline(policy: Policy, manifests: list[Obj], cluster: str | None, at:
     name, now = cluster or "default", time.time()
     place = _Manifests(name, manifests, min(now, at or now), at or now)
     snapshot, clocks = Snapshot(policy, {name: place}), Clocks(latest=now)
-    results = plan_cluster(snapshot, place, True, clocks)[0]
+    results = plan_cluster(snapshot, place, True, clocks, {})[0]
     judged = {each.uid for each in results}
     scopes = [scope for each in features_on(policy, name) for scope in each.scopes_on(snapshot, place, [], clocks)]
     for obj in place.objects:
@@ -82,7 +80,7 @@ class _Manifests(Cluster):
 
     def _stored(self, number: int, manifest: Obj, created: float) -> Obj:
         """With what an API server would add."""
-        group, kind = manifest["apiVersion"].rpartition("/")[0], manifest["kind"]
+        group, kind = type_of(manifest)
         given = {key: value for key, value in manifest["metadata"].items() if value is not None}
         definition = self._definitions.get((group, kind), {})
         namespaced = kind not in CLUSTER_SCOPED and definition.get("scope") != "Cluster"
@@ -92,7 +90,7 @@ class _Manifests(Cluster):
         ]
         plural = dig(definition, "names", "plural") or plural_of(kind)
         self._kinds.setdefault(
-            (group, kind), Resource(manifest["apiVersion"], kind, plural, namespaced, _VERBS, tuple(aliases))
+            (group, kind), Resource(manifest["apiVersion"], kind, plural, namespaced, VERBS, tuple(aliases))
         )
         added = {"uid": f"manifest-{number}", "resourceVersion": "1", "creationTimestamp": format_time(created)}
         metadata = added | {"namespace": "default"} | given
@@ -107,6 +105,5 @@ class _Manifests(Cluster):
 
     def list(self, resource: Resource, namespace: str | None = None, **_: Any) -> Iterator[Obj]:
         for each in self.objects:
-            same_kind = (each["apiVersion"].rpartition("/")[0], each["kind"]) == (resource.group, resource.kind)
-            if same_kind and namespace in (None, each["metadata"].get("namespace")):
+            if is_a(resource, each) and namespace in (None, each["metadata"].get("namespace")):
                 yield each

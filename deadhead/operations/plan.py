@@ -1,7 +1,7 @@
 """What the policy would do now, by the scopes that the chains use."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -11,23 +11,29 @@ from deadhead.features import features_on, sweeps
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.foresight import Foresight, with_budgets
-from deadhead.fleet.membership import Progress, across
+from deadhead.fleet.membership import Progress, across, contact_problem
 from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
-from deadhead.operations.clusters import contact_problem
+from deadhead.ledger import Ledger
+from deadhead.ledger.clocks import StoredClocks
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
-
-ClocksOf = Callable[[str], Clocks]
 
 
 def plan(
-    snapshot: Snapshot, only: str | None = None, progress: Progress | None = None, clocks: ClocksOf = lambda _: Clocks()
+    snapshot: Snapshot, only: str | None = None, progress: Progress | None = None, ledger: Ledger | None = None
 ) -> tuple[list[Result], list[str]]:
-    clusters = snapshot.chosen(only)
+    """Without a ledger, every clock starts now and nothing is rejected."""
+    clusters, rejected = snapshot.chosen(only), ledger.rejections.reasons() if ledger else {}
+
+    def clocks(name: str) -> Clocks:
+        return StoredClocks(ledger.store, name, writing=False, sweeping=True) if ledger else Clocks()
+
     plans = across(
-        clusters, lambda cluster: plan_cluster(snapshot, cluster, len(clusters) == 1, clocks(cluster.name)), progress
+        clusters,
+        lambda cluster: plan_cluster(snapshot, cluster, len(clusters) == 1, clocks(cluster.name), rejected),
+        progress,
     )
     errors = dict.fromkeys([*snapshot.gaps(only), *(error for _, each in plans for error in each)])
     return with_budgets(snapshot.policy, [result for each, _ in plans for result in each]), list(errors)
@@ -42,10 +48,12 @@ def foreseen(scope: Scope, dependents: Dependents, now: Callable[[], float], obj
         return Foresight(result, Verdict(False, "", str(error)))
 
 
-def plan_cluster(snapshot: Snapshot, cluster: Cluster, alone: bool, clocks: Clocks) -> tuple[list[Result], list[str]]:
+def plan_cluster(
+    snapshot: Snapshot, cluster: Cluster, alone: bool, clocks: Clocks, rejected: Mapping[str, str]
+) -> tuple[list[Result], list[str]]:
     results: list[Result] = []
     errors: list[str] = []
-    dependents = Dependents(cluster)
+    dependents = Dependents(cluster, rejected.get)
 
     @contextmanager
     def noting_errors() -> Iterator[None]:

@@ -1,10 +1,13 @@
 """Finds, in the audit log, the backups that `deadhead restore` is asked for."""
 
-from deadhead.base.errors import InvalidInput
+from collections.abc import Iterable, Iterator
+
+from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.fleet.backups import SECRET_KINDS, SECRET_NOTICE
+from deadhead.kube.objects import group_of
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Filter, Record
-from deadhead.operations.explain import Subject
+from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
@@ -13,31 +16,59 @@ ACTION = "object.restore"
 
 
 def restorations(
-    ledger: Ledger, subject: Subject | None, job: str | None, cluster: str | None, namespace: str | None
+    ledger: Ledger,
+    subject: Subject | None,
+    job: str | None = None,
+    wanted: Filter | None = None,
+    visible: Visible = everything,
 ) -> tuple[list[Event], list[Result]]:
     """An event for each cluster, and a failure for each object that cannot come back."""
     jobs = ledger.jobs_of(job) if job else set()
-    latest: dict[tuple[str | None, ...], Record] = {}
-    for record in Filter(cluster=cluster, namespace=namespace).select(ledger.audit.newest_first()):
-        if record.may_have_deleted and (subject.is_in(record) if subject else record.job in jobs):
-            latest.setdefault((record.cluster, record.kind, record.namespace, record.name), record)
-    if not latest:
-        raise InvalidInput(f"the audit log has no deletion {f'of {subject}' if subject else f'by job {job}'}")
+    deletions = (
+        each
+        for each in ledger.audit.search(Filter(name=subject.name) if subject else wanted or Filter())
+        if each.may_have_deleted
+        and visible(each.action, each)
+        and (subject.is_in(each) if subject else each.job in jobs)
+    )
+    if not (latest := list(_latest(ledger, deletions, subject))):
+        raise NotFound(f"the audit log has no deletion {f'of {subject}' if subject else f'by job {job}'}")
     if subject and len(latest) > 1:
-        places = ", ".join(f"{each.cluster}/{each.namespace or ''}" for each in latest.values())
-        raise InvalidInput(f"{subject} was deleted in several places ({places}): give --cluster or -n")
+        places = ", ".join(f"{each.cluster}/{each.namespace or ''}" for each, _ in latest)
+        raise InvalidInput(f"{subject} was deleted in several places ({places}): give --cluster, -n or KIND.GROUP")
     backups: dict[str, list[str]] = {}
     lost = []
-    for record in latest.values():  # Newest first, which undoes a prune's reverse order.
-        if record.uid and ledger.blobs.backups.get(record.uid):
+    for record, backed_up in latest:  # Newest first, which undoes a prune's reverse order.
+        if record.uid and backed_up:
             backups.setdefault(record.cluster, []).append(record.uid)
         else:
-            about = record.model_dump(include={"cluster", "kind", "namespace", "name", "uid"})
-            lost.append(Result(action=ACTION, outcome=Outcome.FAILED, reason=_why_no_backup(record), **about))
+            lost.append(Result(action=ACTION, outcome=Outcome.FAILED, reason=_why_no_backup(record), **record.about()))
     events = [
         Event(action=ACTION, cluster=name, name="restore", params={"backups": uids}) for name, uids in backups.items()
     ]
     return events, lost
+
+
+def restoration(ledger: Ledger, subject: Subject, visible: Visible = everything) -> Event:
+    events, lost = restorations(ledger, subject, visible=visible)
+    if not events:
+        raise NotFound(lost[0].reason)
+    return events[0]
+
+
+def _latest(ledger: Ledger, deletions: Iterable[Record], subject: Subject | None) -> Iterator[tuple[Record, bool]]:
+    """The newest of each object, and whether it has a backup. Only that tells namesakes in two API groups apart."""
+    groups: dict[tuple[str | None, ...], list[str | None]] = {}
+    for record in deletions:
+        backup = ledger.blobs.backups.get(record.uid or "")
+        version = backup["manifest"]["apiVersion"] if backup else None
+        if subject and version and not subject.in_group(version):
+            continue
+        group = version and group_of(version)
+        newer = groups.setdefault((record.cluster, record.kind, record.namespace, record.name), [])
+        if not newer or not (group is None or None in newer or group in newer):
+            newer.append(group)
+            yield record, bool(backup)
 
 
 def _why_no_backup(record: Record) -> str:

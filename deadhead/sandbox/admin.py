@@ -12,6 +12,7 @@ from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.credentials import Credentials
 from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, Resource
+from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.transport import Transport
 
 T = TypeVar("T")
@@ -29,7 +30,8 @@ class Admin:
         return self.cluster.resource(obj["apiVersion"], obj["kind"])
 
     def create(self, manifest: Obj) -> Obj:
-        return writes.create(self.cluster, self.resource_of(manifest), manifest, "sandbox")
+        with collect_warnings():  # They would be about the sandbox's props.
+            return writes.create(self.cluster, self.resource_of(manifest), manifest, "sandbox")
 
     def get(self, obj: Obj) -> Obj | None:
         """Whatever has the name of `obj` now."""
@@ -96,3 +98,8 @@ class Admin:
 def in_parallel(work: Callable[[T], Obj], items: Iterable[T]) -> list[Obj]:
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(work, items))
+
+
+def manifest(resource: Resource, namespace: str | None, name: str, spec: Obj, **metadata: object) -> Obj:
+    head = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return head | {"metadata": {"namespace": namespace, "name": name, **metadata}, "spec": spec}

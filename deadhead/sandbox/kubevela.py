@@ -9,7 +9,7 @@ import zstandard
 
 from deadhead.features.kubevela.trackers import APP_NAME, APP_NAMESPACE, APP_REVISION, APP_UID, APPLICATION, TRACKER
 from deadhead.kube.objects import Obj, Resource
-from deadhead.sandbox.admin import Admin
+from deadhead.sandbox.admin import Admin, manifest
 
 READY = {
     "phase": "Running",
@@ -30,11 +30,6 @@ _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
 def install_kubevela(admin: Admin) -> None:
     admin.define(APPLICATION)
     admin.define(TRACKER)
-
-
-def manifest(resource: Resource, namespace: str | None, name: str, spec: Obj, **metadata: object) -> Obj:
-    head = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return head | {"metadata": {"namespace": namespace, "name": name, **metadata}, "spec": spec}
 
 
 def deployment(namespace: str, name: str, replicas: int = 1) -> Obj:

@@ -6,18 +6,13 @@ from deadhead.features.snow.kinds import (
     IP_POOL,
     MACHINE_CONFIG,
 )
-from deadhead.kube.objects import Obj, Resource
-from deadhead.sandbox.admin import Admin
+from deadhead.kube.objects import Obj
+from deadhead.sandbox.admin import Admin, manifest
 
 
 def install_snow(admin: Admin) -> None:
     for resource in (CLUSTER, DATACENTER, MACHINE_CONFIG, IP_POOL):
         admin.define(resource)
-
-
-def manifest(resource: Resource, namespace: str, name: str, spec: Obj) -> Obj:
-    metadata = {"name": name, "namespace": namespace}
-    return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": spec}
 
 
 def cluster_file(namespace: str, name: str = "edge") -> list[Obj]:

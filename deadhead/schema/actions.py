@@ -9,6 +9,7 @@ from pydantic import Field
 from deadhead.schema.fields import Strict, Token
 from deadhead.schema.policy.environments import ApplyParams, PruneParams
 from deadhead.schema.policy.expiry import ExpireParams
+from deadhead.schema.policy.owners import ExplainParams, PostponeParams
 from deadhead.schema.policy.pods import CollectParams
 from deadhead.schema.policy.seeds import CareParams
 from deadhead.schema.policy.shoots import RetireParams
@@ -41,6 +42,10 @@ class Action:
     """It runs again after each period, whatever came of the last pass."""
     backs_up: bool = True
     """What it deletes is saved first, and can be restored."""
+    by_time: bool = False
+    """Its objects have a time at which they go, which the list of upcoming deletions shows."""
+    right: str = ""
+    """Over HTTP it takes this right in a token's `can`, and no `actions` cover it. It is about one named object."""
     api_version: str = ""
     event_reasons: Mapping[Topic, str] = field(default_factory=dict)
     """Notices on these topics are also posted as Kubernetes Events, on the object of that `api_version` and `kind`."""
@@ -62,6 +67,7 @@ ACTIONS = {
         "Shoot",
         RetireParams,
         undoable=True,
+        by_time=True,
         backs_up=False,
         api_version="core.gardener.cloud/v1beta1",
         event_reasons=_RETIREMENT,
@@ -73,6 +79,8 @@ ACTIONS = {
     "environment.prune": Action("environments", "Environment", PruneParams, namespaced=False, request=True),
     "snow.apply": Action("snow", "Cluster", SnowApplyParams, request=True),
     "snow.delete": Action("snow", "Cluster", SnowDeleteParams, request=True),
-    "object.expire": Action("ttl", params=ExpireParams, namespaced=None),
+    "object.expire": Action("ttl", params=ExpireParams, namespaced=None, by_time=True),
     "object.restore": Action(None, "Backup", RestoreParams, namespaced=False, request=True),
+    "object.postpone": Action(None, params=PostponeParams, namespaced=None, right="postpone"),
+    "object.explain": Action(None, params=ExplainParams, namespaced=None, right="read"),
 }

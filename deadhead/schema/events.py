@@ -4,15 +4,17 @@ import json
 from typing import Annotated, Any, Literal, Self
 
 import orjson
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationInfo, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.patterns import is_pattern, matches
 from deadhead.schema.actions import ACTIONS, Action
 from deadhead.schema.fields import ClusterName, Name, Namespace, Strict, Token, nearest, validate
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.expiry import AnyName
 
 MAX_EVENT_BYTES = 2**20
+_ANY_NAME = TypeAdapter[str](AnyName, config={"defer_build": True})
 
 
 class Event(Strict):
@@ -49,6 +51,13 @@ class Event(Strict):
             raise ValueError(f"unknown action {action!r:.60} ({nearest(action, list(ACTIONS))})")
         return action
 
+    @field_validator("name", mode="wrap")
+    @classmethod
+    def _any_name_for_an_owner(cls, name: object, usual: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
+        """An owner must be able to postpone whatever a sweep can delete."""
+        asks = name and "action" in info.data and ACTIONS[info.data["action"]].right
+        return _ANY_NAME.validate_python(name, strict=True) if asks else usual(name)
+
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
         validate(self.spec.params, self.params, "params")
@@ -56,7 +65,7 @@ class Event(Strict):
             raise ValueError(f"namespace: {self.action} needs one with a name")
         if self.namespace and self.spec.namespaced is False:
             raise ValueError(f"namespace: {self.action} takes none")
-        if not self.name and (self.uid or self.spec.request):
+        if not self.name and (self.uid or self.spec.request or self.spec.right):
             raise ValueError(f"name: is required with {'a uid' if self.uid else self.action}")
         if self.params.get("now") and not self.uid:
             raise ValueError("uid: is required with params.now")
@@ -99,10 +108,10 @@ def parse_event(raw: bytes | str) -> Event:
     return validate(Event, read_json(raw), "event")
 
 
-def read_json(raw: bytes | str) -> object:
+def read_json(raw: bytes | str, what: str = "event") -> object:
     try:
         return orjson.loads(raw if isinstance(raw, str) else raw.decode(json.detect_encoding(raw)))
     except UnicodeDecodeError as error:
-        raise InvalidInput(f"event: not UTF-8 text (byte {error.start})") from None
+        raise InvalidInput(f"{what}: not UTF-8 text (byte {error.start})") from None
     except orjson.JSONDecodeError as error:
-        raise InvalidInput(f"event: not JSON, or nested too deeply: {error}") from None
+        raise InvalidInput(f"{what}: not JSON, or nested too deeply: {error}") from None

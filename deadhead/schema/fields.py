@@ -1,9 +1,13 @@
 """The strict base of everything that users write, its field types, and errors that name the key."""
 
+import ast
 import difflib
+import inspect
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -23,7 +27,8 @@ from pydantic.alias_generators import to_camel
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten, without_credentials
-from deadhead.base.times import parse_duration
+from deadhead.base.times import parse_duration, parse_time
+from deadhead.kube.objects import DNS_LABEL
 from deadhead.kube.selectors import Selector
 
 BATCH_SIZE = 200
@@ -40,9 +45,26 @@ class Strict(BaseModel):
         extra="forbid",
         frozen=True,
         strict=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        """Describes fields by their docstrings. `use_attribute_docstrings` would read the source at every start."""
+        found = handler(core_schema)
+        properties = handler.resolve_ref_schema(found)["properties"]
+        for model in (each for each in reversed(cls.__mro__) if issubclass(each, Strict)):
+            for name, text in _attribute_docstrings(model):
+                properties.get(cls.model_fields[name].alias, {})["description"] = text
+        return found
+
+
+def _attribute_docstrings(model: type) -> Iterator[tuple[str, str]]:
+    [definition] = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    for pair in pairwise(ast.iter_child_nodes(definition)):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                yield name, inspect.cleandoc(text)
 
 
 class StepData(BaseModel, alias_generator=to_camel, validate_by_name=True, defer_build=True):
@@ -80,6 +102,12 @@ def _duration(value: object, info: ValidationInfo) -> object:
     return value if is_published(info) else parse_duration(value)
 
 
+def _moment(value: object) -> float:
+    if (found := parse_time(value)) is None or not 0 < found < 253_370_000_000:
+        raise ValueError(f"{value!r:.60} is not a time, such as 2030-01-31T18:00:00Z")
+    return found
+
+
 def _above_zero(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("must be above zero")
@@ -100,10 +128,9 @@ def _from_policy_folder(value: object, info: ValidationInfo) -> Path:
 Duration = Annotated[
     float, BeforeValidator(_duration), WithJsonSchema({"type": "string", "examples": ["90m", "1h30m"]})
 ]
+Moment = Annotated[float, BeforeValidator(_moment), WithJsonSchema({"type": "string", "format": "date-time"})]
 Period = Annotated[Duration, AfterValidator(_above_zero)]
-Namespace = Annotated[
-    str, _shaped(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a namespace: lower-case letters, digits and hyphens")
-]
+Namespace = Annotated[str, _shaped(DNS_LABEL, "a namespace: lower-case letters, digits and hyphens")]
 NamespacePattern = Annotated[str, _shaped(r"[-a-z0-9*?]{1,63}", "a namespace or a pattern such as prod-*")]
 # Wider than a DNS name, since RBAC objects have names such as system:Node.
 Name = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_.:@+=]{0,252}", "an object name")]
@@ -116,7 +143,9 @@ KindName = Annotated[
         r"(?![Aa][Ll][Ll]$)[A-Za-z][-A-Za-z0-9.]{0,320}", "one kind, such as Job or jobs.batch: there is no wildcard"
     ),
 ]
-ShortName = Annotated[str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_]{0,62}", "a name without dots or spaces")]
+ShortName = Annotated[
+    str, _shaped(r"[A-Za-z0-9][-A-Za-z0-9_]{0,62}", "a name of up to 63 ASCII letters, digits, - and _")
+]
 Token = Annotated[str, _shaped(r"[!-~]{1,255}", "1 to 255 visible ASCII characters")]
 Digest = Annotated[str, _shaped(r"[0-9a-f]{64}", "the SHA-256 digest of stored manifests")]
 Url = Annotated[str, _shaped(r"https?://[^\s/@?#]+(/[^\s#]*)?", "an http or https URL without credentials")]
@@ -126,6 +155,8 @@ File = Annotated[Path, BeforeValidator(_from_policy_folder), PlainSerializer(lam
 Clusters = Annotated[list[ClusterPattern], Field(min_length=1)]
 Namespaces = Annotated[list[NamespacePattern], Field(min_length=1)]
 Mode = Literal["dry-run", "enforce"]
+_UNION_MEMBERS = ("constrained-int", "Limits")
+"""Pydantic names the member of a union in an error's path."""
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -152,7 +183,7 @@ def nearest(word: str, choices: list[str]) -> str:
 
 
 def _describe(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
-    path = [str(part) for part in problem["loc"] if part != "[key]"]
+    path = [str(part) for part in problem["loc"] if part != "[key]" and part not in _UNION_MEMBERS]
     match problem["type"]:
         case "extra_forbidden":
             message = f"unknown key ({nearest(path[-1], _keys_at(model, path[:-1]))})"

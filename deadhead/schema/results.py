@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
-from deadhead.kube.objects import object_name
+from deadhead.kube.objects import group_of, object_name
 
 
 class Outcome(StrEnum):
@@ -57,19 +57,43 @@ class Verdict:
     """With `warn`: the expiry whose warning must stand for `warnFor`."""
     trial: "Verdict | None" = None
     """What a rule in dry run would do, where one that enforces has the say."""
+    warn_for: float = 0
+    """How long its owner's warning must have stood."""
+    hibernate_for: float = 0
+    owner: str | None = None
+    """Set where only an outline of the object travels on."""
 
 
-class Result(BaseModel):
-    """What became of one object."""
+class About(BaseModel):
+    """The object that a result, a record or a notice is about."""
 
-    model_config = ConfigDict(frozen=True)
-
-    action: str
     cluster: str
     kind: str
     namespace: str | None = None
     name: str | None = None
     uid: str | None = None
+    owner: str | None = None
+    """By the policy's `owners.from`."""
+
+    @property
+    def subject(self) -> str:
+        return object_name(self.kind, self.namespace, self.name)
+
+    @property
+    def place(self) -> str | None:
+        """Its namespace. A Namespace counts as being in itself."""
+        return self.namespace or (self.name if self.kind == "Namespace" else None)
+
+    def about(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in About.model_fields}
+
+
+class Result(About):
+    """What became of one object."""
+
+    model_config = ConfigDict(frozen=True)
+
+    action: str
     outcome: Outcome
     reason: str
     dependents: dict[str, int] = {}
@@ -79,10 +103,6 @@ class Result(BaseModel):
     due: str | None = None
     """When it will be deleted, or a schedule lets it be, if nothing changes."""
 
-    @property
-    def subject(self) -> str:
-        return object_name(self.kind, self.namespace, self.name)
-
     def __hash__(self) -> int:
         return hash((self.action, self.cluster, self.subject, self.outcome))
 
@@ -90,7 +110,11 @@ class Result(BaseModel):
 class ObjectResult(Result):
     """Within a step, a result keeps its API group, which tells namesakes such as two Gateways apart."""
 
-    group: str = Field(exclude=True)
+    api_version: str = Field(exclude=True)
+
+    @property
+    def group(self) -> str:
+        return group_of(self.api_version)
 
 
 def result_for(
@@ -101,10 +125,12 @@ def result_for(
     reason: str,
     dependents: dict[str, int] | None = None,
     why: Verdict | None = None,
+    owner: str | None = None,
 ) -> Result:
     metadata = obj["metadata"]
     return ObjectResult(
-        group=obj.get("apiVersion", "").rpartition("/")[0],
+        api_version=obj.get("apiVersion", ""),
+        owner=(why and why.owner) or owner,
         action=action,
         cluster=cluster,
         kind=obj["kind"],
@@ -132,22 +158,35 @@ def exit_status(results: Iterable[Result], errors: Iterable[str]) -> int:
     return 3 if Outcome.HELD in outcomes else 0
 
 
-Topic = Literal["warned", "hibernated", "deleted", "stuck", "failed", "breaker-tripped", "data-lost"]
+Topic = Literal[
+    "warned", "approval", "hibernated", "deleted", "stuck", "failed", "breaker-tripped", "data-lost", "digest"
+]
 
 
-class Notice(BaseModel):
+class Notice(About):
     topic: Topic
-    cluster: str
-    kind: str
-    namespace: str | None
-    name: str | None
-    uid: str | None
     reason: str
-
-    @staticmethod
-    def about(result: Result, topic: Topic) -> "Notice":
-        return Notice(topic=topic, **result.model_dump(include=set(Notice.model_fields)))
+    rule: str | None = None
+    due: str | None = None
+    dependents: dict[str, int] = {}
+    command: str | None = None
+    """What postpones or approves the deletion."""
+    link: str | None = None
+    promised: bool = False
+    """`warnFor` counts from its delivery."""
+    posted: float = 0
+    routed: list[str] = []
+    """The destinations to which it was posted."""
 
     @property
-    def subject(self) -> str:
-        return object_name(self.kind, self.namespace, self.name)
+    def advice(self) -> str:
+        """For the end of an Event's message."""
+        going = ", ".join(f"{count:,} {kind}" for kind, count in self.dependents.items())
+        parts = (going and f"takes with it {going}", self.owner and f"owner {self.owner}")
+        return "".join(
+            f"; {each}" for each in (*parts, self.command and f"to postpone: {self.command}", self.link) if each
+        )
+
+    @staticmethod
+    def of(result: Result, topic: Topic, **more: Any) -> "Notice":
+        return Notice(topic=topic, **result.model_dump(include=set(Notice.model_fields)) | more)

@@ -1,39 +1,14 @@
-"""What a request passes before a route sees it: who is calling, and how much they send."""
+"""Who is calling, and whether they have a route's right."""
 
 import ipaddress
 import re
-from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from starlette.requests import ClientDisconnect
 
-from deadhead.base.reloading import Reloader
-from deadhead.client.submission import PREPARE
-from deadhead.fleet.snapshot import Snapshot
-from deadhead.ledger import Ledger
-from deadhead.ledger.subjects import Subjects
-from deadhead.schema.events import MAX_EVENT_BYTES
-from deadhead.schema.policy import Policy
-from producers.api.tokens import ANYONE, Caller, Tokens
-
-MAX_BODY_BYTES = 8 * 2**20
-
-
-@dataclass(frozen=True)
-class Service:
-    local: Reloader[Snapshot]
-    ledger: Ledger
-    tokens: Reloader[Tokens] | None
-
-    def policies(self) -> list[Policy]:
-        """Those that it answers by: the workers', and several only while they disagree."""
-        return self.ledger.policies.in_use(self.local.current.policy)
-
-    @property
-    def subjects(self) -> Subjects:
-        return Subjects(self.ledger, self.policies()[0])
+from producers.api.service import Served
+from producers.api.tokens import ANYONE, Caller, Right
 
 
 def is_loopback(host: str) -> bool:
@@ -41,14 +16,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-Served = Annotated[Service, Depends(_service)]
 
 
 async def keep_out_web_pages(request: Request, service: Served) -> None:
@@ -80,22 +47,11 @@ async def _caller(
 Calling = Annotated[Caller, Depends(_caller)]
 
 
-async def _json_body(request: Request, caller: Calling) -> bytes:
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "send the event with Content-Type: application/json")
-    limit = MAX_BODY_BYTES if any(map(caller.may_use, PREPARE)) else MAX_EVENT_BYTES  # Only manifests are large.
-    too_large = HTTPException(413, f"the body is larger than the limit of {limit // 2**20} MiB")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    return bytes(body)
+def needs(*rights: Right) -> Any:
+    """A dependency that takes any one of them."""
 
+    async def check(caller: Calling) -> None:
+        if caller.can.isdisjoint(rights):
+            raise HTTPException(403, f"the token of {caller.name} lacks the right `{rights[0]}`")
 
-JsonBody = Annotated[bytes, Depends(_json_body)]
+    return Depends(check)

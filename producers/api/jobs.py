@@ -8,23 +8,26 @@ from dataclasses import replace
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, Header, HTTPException, Response
+from fastapi import APIRouter, Header, HTTPException, Query, Response
 from pydantic import BaseModel, Field
 
 from deadhead.base.documents import refuse_if_dense
 from deadhead.base.errors import InvalidInput
 from deadhead.client.submission import PREPARE, Submission
+from deadhead.ledger.event_scopes import EventScope
+from deadhead.ledger.queue.job import Job as StoredJob
 from deadhead.ledger.queue.job import State
-from deadhead.ledger.results import Status
+from deadhead.ledger.results import May, Status
 from deadhead.ledger.stream import KeyReused
-from deadhead.ledger.subjects import Subject
-from deadhead.monitoring.metrics import backlog
+from deadhead.operations.jobs import is_wholly_visible, stop
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, read_json
 from deadhead.schema.json_schemas import submission_schema
-from producers.api.auth import MAX_BODY_BYTES, Calling, JsonBody, Served, Service
+from producers.api.auth import Calling
+from producers.api.bodies import MAX_BODY_BYTES, JsonBody
 from producers.api.permissions import permitted
 from producers.api.problems import documented
-from producers.api.tokens import ALL, ANYONE, Caller
+from producers.api.service import Served, Service
+from producers.api.tokens import ALL, ANYONE, Caller, Right
 
 MAX_BACKLOG = 10_000
 SMALL_BODY = 2**16
@@ -74,26 +77,32 @@ def submit(
     with _one_large_body if len(body) > SMALL_BODY else nullcontext():
         _check_head(service, caller, body)
         event_id = _enqueue(service, caller, _read(body, idempotency_key))
-    response.headers["Location"] = f"{router.prefix}/jobs/{event_id}"
+    response.headers["Location"] = f"{service.root_path}{router.prefix}/jobs/{event_id}"
     return Accepted(id=event_id)
 
 
 @router.get("/jobs/{id}", responses=documented(404))
 def status(service: Served, caller: Calling, id: str) -> Job:
-    """Where the work stands, by the id that any way of enqueueing has answered with."""
-    _subject(service, caller, id)
+    """Where the work stands, by the id that any way of enqueueing has answered with, or one from the list of jobs."""
+    ledger = service.ledger
+    if not _listed_job(service, caller, id, "read", "operate"):
+        _subject(service, caller, id, caller.may_follow)
     # A job may start others, with other actions and on other clusters.
-    if not (found := service.ledger.status(id, may=caller.may)):
+    if not (found := ledger.status(id, may=caller.may_follow) or ledger.job_status(id, caller.may_follow)):
         raise _no_such_job()
+    found.results = [each for each in found.results if caller.has_namespace(each.place) or not each.name]
+    found.details.pop("explanation", None)  # /v1/explain gives each caller its own part of that.
     return Job(**dict(found), is_settled=found.settled)
 
 
 @router.post("/jobs/{id}/cancel", responses=documented(404, 409))
-def cancel(service: Served, caller: Calling, id: str) -> Job:
+def cancel(service: Served, caller: Calling, id: str, reason: Annotated[str, Query(max_length=300)] = "") -> Job:
     """Stops the job before its next write. Cancelling twice is harmless."""
-    if subject := _subject(service, caller, id):
-        service.subjects.note(id, subject)
-    stopped = service.ledger.cancel(id, caller.name)
+    if not _listed_job(service, caller, id, "operate") and (
+        subject := _subject(service, caller, id, caller.may_cancel)
+    ):
+        service.event_scopes.note(id, subject)
+    stopped = stop(service.ledger, caller.name, id, reason)
     job = status(service, caller, id)
     if not stopped and job.settled and job.state is not State.CANCELLED:
         raise HTTPException(409, f"the job is {job.state}: nothing is left to cancel")
@@ -105,13 +114,13 @@ def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
     if (key := submission.event.idempotency_key) and caller is not ANYONE:
         submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
     event, ledger = submission.event, service.ledger
-    if backlog(ledger)[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):
+    if ledger.backlog()[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):
         raise HTTPException(429, f"{MAX_BACKLOG:,} events and jobs are waiting for a worker", {"Retry-After": "10"})
     try:
         event_id = submission.send(ledger, caller.name)
     except KeyReused:
         raise HTTPException(409, f"the idempotency key {key} was used for another event") from None
-    service.subjects.note(event_id, Subject(event.action, event.cluster or ""))
+    service.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", event.namespace))
     return event_id
 
 
@@ -146,10 +155,20 @@ def _read(body: bytes, key: str | None) -> Submission:
     return Submission.read(data)
 
 
-def _subject(service: Service, caller: Caller, event_id: str) -> Subject | None:
+def _listed_job(service: Service, caller: Caller, id: str, *rights: Right) -> StoredJob | None:
+    """A job's own id takes one of these rights."""
+    if (job := service.ledger.jobs.get(id)) and (
+        caller.can.isdisjoint(rights) or not is_wholly_visible(job, caller.concerns)
+    ):
+        raise _no_such_job()
+    return job
+
+
+def _subject(service: Service, caller: Caller, event_id: str, may: May) -> EventScope | None:
     """A job outside the caller's limits looks like none. Without a subject, only an unlimited caller sees it."""
-    subject = service.subjects.of(event_id)
-    if not caller.may(*(subject or (ALL, ALL))):
+    subject = service.event_scopes.of(event_id)
+    action, cluster, namespace = subject or (ALL, ALL, None)
+    if not (may(action, cluster) and caller.has_namespace(namespace)):
         raise _no_such_job()
     return subject
 

@@ -7,14 +7,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
 
 _MEANINGS = {
     400: "The body is not JSON.",
     401: "The token is missing or unknown.",
-    403: "The token does not cover this action or cluster.",
+    403: "The token lacks the right, or does not cover this action, cluster or namespace.",
     404: "There is none, or none that the token covers.",
     409: "The idempotency key belongs to another event, or the job has ended.",
     413: "The body is too large.",
@@ -33,13 +33,19 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
 
 
-async def answer(_request: Request, error: Exception) -> JSONResponse:
+def classified(error: Exception) -> tuple[int, str, dict[str, str]]:
+    """The status, the words and the headers for it."""
     if isinstance(error, RequestValidationError):
         faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
         error = InvalidInput(shorten("; ".join(faults)))
     if isinstance(error, InvalidInput):
-        return JSONResponse({"detail": printable(error)}, 422)
+        return 404 if isinstance(error, NotFound) else 422, printable(error), {}
     log.error(str(error))
     wait = getattr(error, "retry_after", 0)  # Set where Redis answers, and has no room.
     detail = printable(error) if wait else "Redis cannot be used now; the API's log says why"
-    return JSONResponse({"detail": detail}, 503, {"Retry-After": f"{wait or 5:.0f}"})
+    return 503, detail, {"Retry-After": f"{wait or 5:.0f}"}
+
+
+async def answer(_request: Request, error: Exception) -> JSONResponse:
+    status, detail, headers = classified(error)
+    return JSONResponse({"detail": detail}, status, headers)

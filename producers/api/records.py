@@ -1,17 +1,18 @@
 """Read what the chains have stored: resource trees and the audit log."""
 
-from itertools import dropwhile, islice
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.ledger.audit import Filter, Record
-from deadhead.schema.fields import ClusterName, Duration, Name, Namespace
-from producers.api.auth import Calling, Served
+from deadhead.operations import history
+from deadhead.schema.fields import ClusterName, Duration, Moment, Name, Namespace
+from deadhead.schema.results import About
+from producers.api.auth import Calling
 from producers.api.problems import documented
-
-RESULT_LAG_MS = 15 * 60 * 1000
+from producers.api.service import Served
 
 router = APIRouter(prefix="/v1")
 
@@ -23,6 +24,7 @@ class AuditQuery(Filter):
     """The id of a job or of an event. The jobs that it started count too."""
     since: Duration | None = None
     """How far back to look, as in 24h."""
+    until: Moment | None = None
     before: Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")] | None = None
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
@@ -36,7 +38,7 @@ class AuditPage(BaseModel):
 @router.get("/trees/{cluster}/{namespace}/{name}", responses=documented(404))
 def tree(service: Served, caller: Calling, cluster: ClusterName, namespace: Namespace, name: Name) -> Any:
     """The tree that `application.tree` last stored for an application."""
-    if not caller.may("application.tree", cluster):
+    if not (caller.may_read("application.tree", cluster) and caller.has_namespace(namespace)):
         raise HTTPException(403, f"{caller.name} may not use application.tree on {cluster}")
     if (stored := service.ledger.blobs.trees.get(f"{cluster}/{namespace}/{name}")) is None:
         raise HTTPException(404, "no tree is stored for this application: submit application.tree")
@@ -45,22 +47,12 @@ def tree(service: Served, caller: Calling, cluster: ClusterName, namespace: Name
 
 @router.get("/audit")
 def audit(service: Served, caller: Calling, query: Annotated[AuditQuery, Query()]) -> AuditPage:
-    """Writes, newest first, within the caller's actions and clusters."""
-    ledger, before = service.ledger, _position(query.before) if query.before else None
-    since = 0 if query.since is None else ledger.store.now() - query.since
-    # A write's result is a later entry than its record, so a page is read from a little after its start.
-    records = ledger.audit.newest_first(since, until=str(before[0] + RESULT_LAG_MS) if before else "+")
-    if before:
-        records = dropwhile(lambda record: _position(record.id) >= before, records)
-    if query.job is not None:
-        jobs = ledger.jobs_of(query.job)
-        records = (each for each in records if each.job in jobs)
-    found = list(
-        islice((each for each in query.select(records) if caller.may(each.action, each.cluster)), query.limit + 1)
-    )
+    """Writes, newest first, within the caller's actions, clusters and namespaces."""
+
+    def readable(action: str, about: About) -> bool:
+        return caller.may_read(action, about.cluster) and caller.has_namespace(about.place)
+
+    records = history.records(service.ledger, query, query.since, query.until, query.before, query.job, readable)
+    found = list(islice(records, query.limit + 1))
     page = found[: query.limit]
     return AuditPage(records=page, next=page[-1].id if len(found) > len(page) else None)
-
-
-def _position(record_id: str) -> list[int]:
-    return [int(part) for part in record_id.split("-")]

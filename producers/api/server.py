@@ -1,5 +1,6 @@
 """Puts the routes together, and listens where it is safe to."""
 
+import re
 import signal
 import socket
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 import uvicorn
 from fastapi import Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.logs import log
@@ -21,21 +23,26 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.workers import Worker
 from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
-from producers.api import jobs, problems, records
-from producers.api.auth import Served, Service, is_loopback, keep_out_web_pages
+from producers.api import jobs, operations, problems, records
+from producers.api.auth import is_loopback, keep_out_web_pages
+from producers.api.service import Served, Service
 from producers.api.tokens import Tokens
+from producers.console import add_console
 
 
 class ApiSettings(Settings):
     api_tokens_file: Path | None = None
+    flower_url: str = ""
+    """Where people reach Flower, for the console's links."""
 
 
 def create_app(service: Service) -> FastAPI:
+    root_path = service.root_path
     app = FastAPI(
         title="Deadhead",
         version="1",
-        summary="Enqueue, follow and cancel jobs, and read stored trees and the audit log.",
-        dependencies=[Depends(keep_out_web_pages)],
+        summary="Enqueue and follow jobs; see what goes and why; postpone, approve, pause and restore.",
+        root_path=root_path,
         exception_handlers={DeadheadError: problems.answer, RequestValidationError: problems.answer},
         generate_unique_id_function=lambda route: route.name,
         # These two pages would run another site's scripts with this API as their origin.
@@ -44,10 +51,14 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,  # Behind a TLS proxy, the redirect would send the token to a plain http URL.
     )
     app.state.service = service
-    for router in (jobs.router, records.router):
-        app.include_router(router, responses=problems.documented(401, 403, 422, 503))
-    app.get("/healthz", responses=problems.documented(503))(health)
-    app.get("/metrics", response_class=Response)(metrics)
+    not_for_pages = [Depends(keep_out_web_pages)]
+    for router in (jobs.router, records.router, operations.router):
+        app.include_router(router, dependencies=not_for_pages, responses=problems.documented(401, 403, 422, 503))
+    app.get("/healthz", dependencies=not_for_pages, responses=problems.documented(503))(health)
+    app.get("/metrics", dependencies=not_for_pages, response_class=Response)(metrics)
+    add_console(app)
+    if root_path:  # Relative links need the slash.
+        app.add_api_route("", lambda: RedirectResponse(f"{root_path}/"), include_in_schema=False)
     return app
 
 
@@ -68,12 +79,23 @@ def metrics(service: Served) -> Response:
     return Response(exposition(service.ledger, service.local.current.policy), media_type=CONTENT_TYPE)
 
 
-def serve(host: str, port: int) -> None:
+def serve(host: str, port: int, root_path: str = "") -> None:
     settings, local = ApiSettings(), follow_policy()
     tokens = _follow_tokens(settings.api_tokens_file, local) if settings.api_tokens_file else None
     if not (tokens or is_loopback(host)):
         raise InvalidInput(f"refusing to listen on {host!r} without tokens: set DEADHEAD_API_TOKENS_FILE")
-    app = create_app(service := Service(local, Ledger.open(settings.required_redis_url()), tokens))
+    if not re.fullmatch(r"(https?://[^\s?#]+)?", settings.flower_url):
+        raise InvalidInput("DEADHEAD_FLOWER_URL is not an http or https URL")
+    if not re.fullmatch(r"(/[-\w.~]+)*/?", root_path, re.ASCII):
+        raise InvalidInput(f"--root-path: {root_path!r:.60} is not a path, such as /deadhead")
+    service = Service(
+        local,
+        Ledger.open(settings.required_redis_url()),
+        tokens,
+        settings.flower_url.rstrip("/"),
+        root_path.rstrip("/"),
+    )
+    app = create_app(service)
     local.start()
     if tokens:
         tokens.start()

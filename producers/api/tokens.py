@@ -1,39 +1,86 @@
-"""The tokens file: who may call the API, for which actions, on which clusters."""
+"""The tokens file: who may call the API, for which actions, with which rights, and where."""
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
 from deadhead.base.patterns import matches
 from deadhead.client.submission import Sender
+from deadhead.operations.restore import ACTION as RESTORE
 from deadhead.schema.actions import ACTIONS
-from deadhead.schema.fields import Clusters, Strict, nearest, validate
+from deadhead.schema.fields import Clusters, Namespaces, Strict, nearest, validate
 from deadhead.schema.policy import Policy
+from deadhead.schema.results import About
 
 ALL = "*"
+Right = Literal["read", "postpone", "approve", "operate"]
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
     actions: frozenset[str]
+    """What it may enqueue. If there are any, its rights reach no other work either."""
     clusters: frozenset[str]
+    can: frozenset[Right] = frozenset()
+    namespaces: tuple[str, ...] | None = None
+    digest: str = field(default="", repr=False)
+    """Of its token."""
+
+    @property
+    def is_unlimited(self) -> bool:
+        return self.has_all_of(ALL)
+
+    def has_all_of(self, cluster: str) -> bool:
+        """Every action and namespace."""
+        return self.concerns(ALL, About(cluster=cluster, kind=""))
 
     def may_use(self, action: str) -> bool:
-        return bool({action, ALL} & self.actions)
+        right = _right_for(action)
+        return right in self.can if right else bool({action, ALL} & self.actions)
 
     def may(self, action: str, cluster: str) -> bool:
-        return self.may_use(action) and (ALL in self.clusters or (cluster != ALL and matches(cluster, self.clusters)))
+        return self.may_use(action) and self.has_cluster(cluster)
+
+    def may_read(self, action: str, cluster: str) -> bool:
+        """What it may send, it may follow. With `read`, it may follow all that concerns it."""
+        own = self.may_use(action) or (action == RESTORE and "operate" in self.can)
+        return self.has_cluster(cluster) and (own or ("read" in self.can and self._has_action(action)))
+
+    def may_cancel(self, action: str, cluster: str) -> bool:
+        return self.has_cluster(cluster) and (
+            self.may_use(action) or ("operate" in self.can and self._has_action(action))
+        )
+
+    def may_follow(self, action: str, cluster: str) -> bool:
+        return self.may_read(action, cluster) or self.may_cancel(action, cluster)
+
+    def concerns(self, action: str, about: About) -> bool:
+        return self._has_action(action) and self.has_cluster(about.cluster) and self.has_namespace(about.place)
+
+    def has_cluster(self, cluster: str) -> bool:
+        return ALL in self.clusters or (cluster != ALL and matches(cluster, self.clusters))
+
+    def has_namespace(self, namespace: str | None) -> bool:
+        """None stands for what is in no namespace, or in several."""
+        return self.namespaces is None or bool(namespace and matches(namespace, self.namespaces))
+
+    def _has_action(self, action: str) -> bool:
+        return not self.actions or bool({action, ALL} & self.actions or _right_for(action))
 
 
-ANYONE = Caller("http", frozenset({ALL}), frozenset({ALL}))
+ANYONE = Caller("http", frozenset({ALL}), frozenset({ALL}), frozenset(get_args(Right)))
 """The caller of an API that has no tokens."""
+
+
+def _right_for(action: str) -> str:
+    return ACTIONS[action].right if action in ACTIONS else ""
 
 
 def _secret(token: str) -> str:
@@ -45,8 +92,16 @@ def _secret(token: str) -> str:
 class _Grant(Strict):
     name: Sender
     token: Annotated[str, AfterValidator(_secret), Field(repr=False)]
-    actions: Annotated[list[str], Field(min_length=1)]
-    clusters: Clusters
+    actions: Annotated[list[str], Field(min_length=1)] = Field(default=[])
+    clusters: Clusters = Field(default=[ALL])
+    can: Annotated[list[Right], Field(min_length=1)] = Field(default=[])
+    namespaces: Namespaces = Field(default=[])
+
+    @model_validator(mode="after")
+    def _grants_something(self) -> Self:
+        if not self.can and (missing := sorted({"actions", "clusters"} - self.model_fields_set)):
+            raise ValueError("; ".join(f"{key}: is required" for key in missing) + ", unless it has `can`")
+        return self
 
 
 class _TokensFile(Strict):
@@ -57,10 +112,21 @@ class Tokens:
     def __init__(self, path: Path, policy: Policy) -> None:
         self._callers: dict[bytes, Caller] = {}
         for grant in _grants(path):
-            _check_names(f"{path}: {grant.name}: unknown action", grant.actions, list(ACTIONS))
+            _check_names(
+                f"{path}: {grant.name}: unknown action",
+                grant.actions,
+                [each for each in ACTIONS if not _right_for(each)],
+            )
             unknown = [each for each in grant.clusters if not policy.may_have(each)]
             _check_names(f"{path}: {grant.name}: unknown cluster", unknown, list(policy.clusters))
-            caller = Caller(grant.name, frozenset(grant.actions), frozenset(grant.clusters))
+            caller = Caller(
+                grant.name,
+                frozenset(grant.actions),
+                frozenset(grant.clusters),
+                frozenset(grant.can),
+                tuple(grant.namespaces) or None,
+                _digest(grant.token).hex(),
+            )
             if other := self.caller(grant.token):
                 raise InvalidInput(f"{path}: {other.name} and {grant.name} have the same token")
             if any(each.name == caller.name for each in self._callers.values()):
@@ -69,6 +135,9 @@ class Tokens:
 
     def caller(self, token: str) -> Caller | None:
         return self._callers.get(_digest(token))
+
+    def named(self, name: str) -> Caller | None:
+        return next((each for each in self._callers.values() if each.name == name), None)
 
 
 def _grants(path: Path) -> list[_Grant]:

@@ -3,14 +3,37 @@
 import os
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.times import parse_duration, parse_time
 
+TASKS = {
+    "Look first, with no writes": "scan plan policy clusters doctor demo",
+    "Run it": "run up watch api console",
+    "See what went, and what will": "report explain audit jobs",
+    "Hold it, or take something back": "pause resume postpone approve reject restore retry cancel",
+    "Tanka, KubeVela and Snow": "apply prune tree resources snow",
+    "For programs": "submit schema",
+}
+
+
+class _ByTask(TyperGroup):
+    """Lists the commands by what people come to do, each with its whole first line."""
+
+    def format_commands(self, _context: Any, formatter: Any) -> None:
+        for task, names in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(f"{each:9}", (self.commands[each].help or "").partition("\n")[0]) for each in names.split()]
+                )
+
+
 app = typer.Typer(
+    cls=_ByTask,
     help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead scan",
     no_args_is_help=True,
     add_completion=False,
@@ -38,6 +61,12 @@ def _before_any_command(
 class Format(StrEnum):
     TABLE = "table"
     JSON = "json"
+
+
+class Sheet(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
 
 
 def duration(text: str | float) -> float:
@@ -72,6 +101,8 @@ PolicyFile = Annotated[
     ),
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="table for people, json for programs.")]
+SheetOutput = Annotated[Sheet, typer.Option("--output", "-o", help="table for people, json and csv for programs.")]
+Reason = Annotated[str, typer.Option("--reason", help="Why, for the audit log.")]
 Timeout = Annotated[float, typer.Option("--timeout", parser=duration, metavar="DURATION", help="How long to wait.")]
 ClusterOption = Annotated[
     str | None, typer.Option("--cluster", callback=_not_blank, help="A cluster, by its name in the policy.")

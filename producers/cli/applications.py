@@ -9,7 +9,8 @@ import typer
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features.kubevela import resources, trees
 from deadhead.features.kubevela.clusters import Clusters
-from deadhead.features.kubevela.entries import Filter, Listing
+from deadhead.features.kubevela.entries import Filter
+from deadhead.features.kubevela.listing import Listing
 from deadhead.kube.objects import Obj
 from deadhead.schema.fields import Name, Namespace, Strict, validate
 from deadhead.schema.policy import Policy

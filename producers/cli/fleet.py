@@ -2,18 +2,21 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches
 from deadhead.base.reloading import Reloader
-from deadhead.base.settings import Settings
-from deadhead.fleet.clocks import Clocks
+from deadhead.base.settings import Settings, state_folder
 from deadhead.fleet.membership import Fleet, Progress, Turns
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.policy import Policy, load_policy
 from producers.cli.output import console, note
+
+if TYPE_CHECKING:
+    from deadhead.ledger import Ledger
 
 PROGRESS_EVERY = 2
 
@@ -41,29 +44,19 @@ def progress(doing: str, what: str = "clusters") -> Iterator[Progress]:
 
 
 @contextmanager
-def stored_clocks(policy: Policy) -> Iterator[Callable[[str], Clocks]]:
-    """Each cluster's, if the policy has any and a Redis can be reached. Without them, every clock starts now."""
-    needed = any(each.counts_from_first_match or each.warn_for for each in policy.rules) or (
-        policy.ttl and policy.ttl.warn_for
-    )
+def ledger_at_hand(policy: Policy) -> Iterator["Ledger | None"]:
+    """For its clocks and rejections, if the policy can have any and a Redis can be reached."""
+    clocked = any(each.counts_from_first_match or each.warn_for for each in policy.rules)
     with ExitStack() as stack:
-        store = None
-        if needed:
-            from deadhead.ledger.clocks import StoredClocks
-            from producers.cli.private_redis import state_folder
-            from producers.cli.session import open_ledger
+        ledger = None
+        if (policy.rules or policy.ttl or policy.shoots) and (Settings().redis_url or state_folder().exists()):
+            from producers.cli.connection import open_ledger
 
             with suppress(DeadheadError):
-                store = (
-                    stack.enter_context(open_ledger()).store
-                    if Settings().redis_url or state_folder().exists()
-                    else None
-                )
-            if not store:
-                note(
-                    "No Redis is at hand, so clocks that run from a first match or a warning are shown as starting now."
-                )
-        yield lambda name: StoredClocks(store, name, writing=False, sweeping=True) if store else Clocks()
+                ledger = stack.enter_context(open_ledger())
+        if not ledger and (clocked or (policy.ttl and policy.ttl.warn_for)):
+            note("No Redis is at hand, so clocks that run from a first match or a warning are shown as starting now.")
+        yield ledger
 
 
 def note_absent(snapshot: Snapshot, only: str | None) -> None:

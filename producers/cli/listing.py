@@ -1,70 +1,47 @@
-"""How jobs, dead letters and audit records are shown."""
+"""How jobs are shown, with what holds them and what is said of their objects."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import islice
 from typing import NoReturn
 
 import typer
 
-from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import format_time
-from deadhead.kube.objects import Obj, object_name
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
+from deadhead.ledger.limits import resume_command
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.stream import DeadLetter
 from deadhead.operations.explain import Explanation
 from deadhead.operations.holds import fleet_holds
-from deadhead.operations.jobs import unknown
-from deadhead.schema.fields import nearest
-from deadhead.schema.results import Outcome, result_for
+from deadhead.operations.jobs import job_json, job_subject, unknown
 from producers.cli.app import Format
-from producers.cli.output import note, print_json, print_results, print_table
+from producers.cli.output import note, print_entry, print_json, print_results, print_table
+from producers.cli.records import print_records
 
 ROWS = 200
 
 
-def parse_states(names: Sequence[str] | None) -> list[State]:
-    for name in set(names or ()) - set(State):
-        raise InvalidInput(f"--state: unknown state {name} ({nearest(name, list(State))})")
-    return [State(name) for name in names or ()]
-
-
-def job_json(job: Job) -> Obj:
-    event = job.event
-    return {
-        "id": job.id,
-        "state": job.state,
-        "action": event.action,
-        "cluster": job.cluster,
-        **_about(job),
-        "dryRun": event.dry_run,
-        "sender": job.sender,
-        "step": job.step or None,
-        "attempts": job.attempts,
-        "due": format_time(job.due) if job.due and job.state is not State.RUNNING else None,
-        "outcome": job.outcome,
-        "reason": job.problem or job.reason,
-    }
-
-
 def print_jobs(jobs: Iterable[Job]) -> None:
     rows = [
-        (job.id, job.state, _work(job), job.cluster, _subject(job), shown["due"], shown["reason"])
+        (job.id, job.state, _work(job), job.cluster, job_subject(shown), shown["due"], shown["reason"])
         for job in jobs
         if (shown := job_json(job))
     ]
-    print_table(("JOB", "STATE", "WORK", "CLUSTER", "OBJECT", "DUE", "REASON"), rows)
+    if not sys.stdout.isatty():
+        print_table(("JOB", "STATE", "WORK", "CLUSTER", "OBJECT", "DUE", "REASON"), rows)
+        return
+    for job_id, state, work, cluster, subject, due, reason in rows:  # A table would fold the ids.
+        head = [(job_id, "dim"), (state, "bold"), (subject, ""), (f"on {cluster}", "dim")]
+        print_entry(head, f"{work}{f', due {due}' if due else ''}{f': {reason}' if reason else ''}")
 
 
 def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: Format) -> None:
-    # What needs a person comes first.
-    wanted = states or sorted(
-        (state for state in reversed(State) if not state.ended), key=lambda s: s is State.SLEEPING
-    )
-    jobs = [job for job in ledger.jobs.having(*wanted) if cluster in (None, job.cluster)]
-    letters = ledger.stream.dead_letters() if not cluster and State.PARKED in wanted else []
+    found = (job for _, job in ledger.jobs.in_order(states) if cluster in (None, job.cluster))
+    jobs = list(found if output is Format.JSON else islice(found, ROWS + 1))
+    letters = ledger.stream.dead_letters() if not cluster and State.PARKED in states else []
     pauses, breakers = ledger.limits.pauses(), ledger.limits.breakers()
     holds = fleet_holds(ledger)
     if output is Format.JSON:
@@ -86,7 +63,7 @@ def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: 
     if not jobs and not letters:
         print("No jobs.")
     if len(jobs) > ROWS:
-        note(f"{len(jobs) - ROWS:,} more jobs are not shown; -o json lists all.")
+        note(f"These are the first {ROWS}; -o json lists all.")
     for hold in holds:
         note(f"Work is held: {hold}.")
     for where, why in pauses.items():
@@ -113,34 +90,20 @@ def show_one(ledger: Ledger, any_id: str, output: Format) -> None:
         print_results(status.results, status.errors)
 
 
-def record_row(record: Record) -> tuple[str, ...]:
-    name = object_name(record.kind, record.namespace, record.name)
-    why = f"{record.rule}: {record.evidence}"
-    return record.time, record.sender, record.job, record.verb, record.cluster, name, shorten(record.result, 200), why
-
-
-def print_records(records: Iterable[Record]) -> None:
-    print_table(("TIME", "SENDER", "JOB", "WRITE", "CLUSTER", "OBJECT", "RESULT", "WHY"), map(record_row, records))
+def say_what_is_left(ledger: Ledger, workers: bool = True) -> None:
+    for hold in fleet_holds(ledger):
+        note(f"Work is still held: {hold}.")
+    for cluster, why in ledger.limits.pauses().items():
+        note(f"Still {why} ({'every cluster' if cluster == '*' else cluster})")
+    for budget in ledger.limits.breakers():
+        note(f"The {budget} breaker is still tripped: `{resume_command(budget)}` clears it.")
+    if workers and not ledger.workers.alive():
+        note("No worker is running: start one, or repeat the command whose work was held.")
 
 
 def _work(job: Job) -> str:
     """The step at which it stands, or the action if its pass is over."""
     return job.step if job.step and not (job.state.ended or job.state is State.SLEEPING) else job.event.action
-
-
-def _about(job: Job) -> Obj:
-    """The job's target, or the one object that is left of its batch."""
-    about = job.result(Outcome.DONE, "")
-    if job.start and len(objects := job.objects) == 1:
-        about = result_for(about.action, about.cluster, objects[0].obj, about.outcome, "")
-    return about.model_dump(include={"kind", "namespace", "name", "uid"})
-
-
-def _subject(job: Job) -> str:
-    if (about := _about(job))["name"]:
-        return object_name(about["kind"], about["namespace"], about["name"])
-    scope = "a batch" if job.start or any(isinstance(each, list) for each in job.event.params.values()) else "all"
-    return f"{scope} in {job.event.namespace}" if job.event.namespace else scope
 
 
 def _print_letters(letters: list[DeadLetter]) -> None:
@@ -150,20 +113,12 @@ def _print_letters(letters: list[DeadLetter]) -> None:
 
 def show_explanation(found: Explanation, output: Format) -> NoReturn:
     if output is Format.JSON:
-        print_json(
-            {
-                "results": [result.model_dump() for result in found.results],
-                "errors": found.errors,
-                "notes": found.notes,
-                "jobs": [job_json(job) for job in found.jobs],
-                "records": [record.model_dump() for record in reversed(found.writes)],
-            }
-        )
+        print_json(found.in_json())
     else:
         for result in found.results:
-            print(
-                printable(f"{result.subject} on {result.cluster}: {result.outcome}") + f"\n  {printable(result.reason)}"
-            )
+            owner = f" (owner {result.owner})" if result.owner else ""
+            print(printable(f"{result.subject} on {result.cluster}{owner}: {result.outcome}"))
+            print(f"  {printable(result.reason)}")
         if found.jobs:
             print()
             print_jobs(found.jobs)

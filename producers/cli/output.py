@@ -9,11 +9,12 @@ from typing import NoReturn
 import orjson
 import typer
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from deadhead.base.errors import InvalidInput
-from deadhead.base.text import printable
+from deadhead.base.text import printable, spreadsheet_cell
 from deadhead.schema.results import Outcome, Result, exit_status, tally
 from producers.cli.app import Format
 
@@ -54,20 +55,19 @@ def print_json(value: object) -> None:
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A cell that a spreadsheet would take for a formula gets an apostrophe in front."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(headings)
     for row in rows:
-        cells = (printable("" if cell is None else cell) for cell in row)
-        writer.writerow(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell for cell in cells)
+        writer.writerow(map(spreadsheet_cell, row))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], drop_empty: bool = False) -> None:
     """The last column wraps. A cell that is an Outcome is coloured."""
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
+    table, rows = Table(box=None, pad_edge=False, header_style="bold"), list(rows)
+    kept = [at for at in range(len(headings)) if not drop_empty or any(row[at] for row in rows)]
+    for at in kept:
+        table.add_column(headings[at], overflow="fold")
+    for row in ([row[at] for at in kept] for row in rows):
         styles = (COLOURS.get(cell, "") if isinstance(cell, Outcome) else "" for cell in row)
         table.add_row(*(Text(printable(cell or ""), style) for cell, style in zip(row, styles, strict=True)))
     out = console()
@@ -76,15 +76,23 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def print_entry(head: Iterable[tuple[str, str]], details: str) -> None:
+    """For a terminal: a line of words, each with its style, and below it an indented paragraph if there is one."""
+    out = console()
+    out.print(Text("  ").join(Text(printable(words), style) for words, style in head if words))
+    if details:
+        out.print(Padding(Text(printable(details)), (0, 0, 0, 4), expand=False))
+
+
 def print_results(results: Sequence[Result], errors: Sequence[str] = ()) -> None:
     shown: Counter[tuple[str, Outcome]] = Counter()
     rows = []
     for result in results:
         shown[result.kind, result.outcome] += 1
         if shown[result.kind, result.outcome] <= ROWS_PER_GROUP:
-            rows.append((result.outcome, result.cluster, result.subject, result.reason))
+            rows.append((result.outcome, result.cluster, result.subject, result.owner, result.reason))
     if rows:
-        print_table(("OUTCOME", "CLUSTER", "OBJECT", "REASON"), rows)
+        print_table(("OUTCOME", "CLUSTER", "OBJECT", "OWNER", "REASON"), rows, drop_empty=True)
     hidden = f" ({len(results) - len(rows):,} not shown; -o json lists all)" if len(rows) < len(results) else ""
     if results or not errors:
         print(f"\n{tally(results)}{hidden}" if results else "Nothing to do.")

@@ -14,13 +14,10 @@ from urllib.parse import quote
 from deadhead.base.binaries import find_binary
 from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.processes import wait_for
+from deadhead.base.settings import state_folder
 from deadhead.ledger import Ledger
 
 LONGEST_SOCKET_PATH = 100
-
-
-def state_folder() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "deadhead")
 
 
 @contextmanager

@@ -7,13 +7,12 @@ from collections.abc import Callable
 import yaml
 
 from deadhead.base.errors import DeadheadError, InvalidInput
-from deadhead.base.text import counted
+from deadhead.base.text import amount, counted
 from deadhead.features.expiry.scan import DANGLING, UNUSED, Scan, scan
 from deadhead.features.expiry.scan.proposal import PREFACE, proposal
-from deadhead.fleet.membership import across
+from deadhead.fleet.membership import across, contact_problem
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj
-from deadhead.operations.clusters import contact_problem
 from deadhead.schema.fields import Namespace, Strict, validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result
@@ -90,7 +89,8 @@ def _print_tables(totals: list[Obj], results: list[Result]) -> None:
         print()
     others = [each for each in results if each.rule == UNUSED and each.outcome is Outcome.KEPT]
     used = sum(each.reason.startswith("used") for each in others)
-    print(f"{counted(len(found), 'object')} could go, {len(later):,} more in time. Dangling: {len(loose):,}.")
+    print(f"{counted(len(found), 'object')} could go now, and {len(later):,} more once old enough.")
+    print(f"Dangling: {len(loose):,}.")
     print(f"The other ConfigMaps, Secrets, claims and accounts: {used:,} used, {len(others) - used:,} unknown.")
     print("Nothing was written. `-o json` lists all with their evidence, and `-o policy` prints a policy for them.")
 
@@ -106,14 +106,7 @@ def _total(row: Obj) -> tuple[object, ...]:
         row["namespace"],
         row["kind"],
         f"{row['objects']:,}",
-        _size(row["storageBytes"]),
+        row["storageBytes"] and amount(row["storageBytes"]),
         cpu,
-        _size(row["memoryBytes"]),
+        row["memoryBytes"] and amount(row["memoryBytes"]),
     )
-
-
-def _size(count: int) -> str:
-    unit, factor = next(
-        ((unit, 1024**power) for power, unit in ((4, "Ti"), (3, "Gi"), (2, "Mi")) if count >= 1024**power), ("Ki", 1024)
-    )
-    return f"{count / factor:.4g}{unit}" if count else ""

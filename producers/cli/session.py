@@ -1,7 +1,5 @@
 """How a command gets work done: through Redis and the chains, with a worker of its own if none answers."""
 
-import getpass
-import os
 import secrets
 import sys
 import tempfile
@@ -14,37 +12,19 @@ from typing import Any
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.processes import Process, python
-from deadhead.base.settings import Settings
 from deadhead.base.times import format_duration
-from deadhead.fleet.membership import across
+from deadhead.fleet.membership import across, contact_problem
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import Origin, State
-from deadhead.operations.clusters import contact_problem, find_twins
+from deadhead.ledger.queue.job import Origin, State, route_job_id
+from deadhead.operations.clusters import find_twins
 from deadhead.schema.events import Event
 from deadhead.schema.results import Result
+from producers.cli.connection import open_ledger, sender
 from producers.cli.fleet import progress
 from producers.cli.output import DRY_RUN_MODE, note
-from producers.cli.private_redis import private_redis, state_folder
-
-
-def sender() -> str:
-    with suppress(KeyError, OSError):
-        return f"cli:{getpass.getuser()}"
-    return "cli"
-
-
-@contextmanager
-def open_ledger() -> Iterator[Ledger]:
-    """On the Redis that DEADHEAD_REDIS_URL names, else on the private one, which children then find there too."""
-    with ExitStack() as stack:
-        if not (url := Settings().redis_url):
-            url = os.environ["DEADHEAD_REDIS_URL"] = stack.enter_context(private_redis())
-            stack.callback(os.environ.pop, "DEADHEAD_REDIS_URL")
-            note(f"DEADHEAD_REDIS_URL is not set: budget, pause and audit are local to {state_folder()}")
-        yield Ledger.open(url)
 
 
 @dataclass
@@ -220,7 +200,10 @@ class Session:
 
     def _loose_ends(self) -> bool:
         """Steps under way, and the notifications and undo steps that follow a job."""
-        return any(
+        senders = map(
+            self.ledger.jobs.get, map(route_job_id, self.ledger.outbox.in_use() if self.policy.enforcing else ())
+        )
+        return any(not job or job.state is not State.PARKED for job in senders) or any(
             job.group == self._group and (job.started or job.closing or job.is_delivery)
             for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED, State.RETRYING)
         )

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features.snow import prepare
+from deadhead.features.snow.changes import UNCHANGED
 from deadhead.features.snow.config import read_objects
 from deadhead.features.snow.keys import private_key_path, public_key
 from deadhead.schema.events import Event
@@ -44,7 +45,7 @@ def _worth_sending(plan: Report) -> bool:
 
 def _confirmed(event: Event, plan: Report) -> bool:
     # An apply that changes nothing is still sent: it is what calls off an earlier delete that is held.
-    if all(each.reason == "unchanged" for each in plan.results):
+    if all(each.reason == UNCHANGED for each in plan.results):
         return True
     with redirect_stdout(sys.stderr):  # Standard output is for the results.
         print_results(plan.results)

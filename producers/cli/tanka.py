@@ -2,26 +2,33 @@
 
 import sys
 from collections.abc import Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 from rich.text import Text
 
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.settings import Settings
 from deadhead.base.text import counted, printable, without_credentials
 from deadhead.features.tanka.environment import Environment
+from deadhead.features.tanka.pruning import PRUNE, plan_prune
 from deadhead.features.tanka.sources import Source
+from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.schema.events import Event
+from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome, Result
 from producers.cli.app import Format
-from producers.cli.fleet import load_snapshot
-from producers.cli.output import NO_TERMINAL, agrees, console, finish, note, print_table
-from producers.cli.session import Report, open_session
+from producers.cli.fleet import ledger_at_hand, load_snapshot
+from producers.cli.output import DRY_RUN_MODE, NO_TERMINAL, agrees, console, finish, note, print_table
 
+if TYPE_CHECKING:
+    from producers.cli.session import Report
+
+_ANY_DIGEST = "0" * 64
 _DIFF_COLOURS = {"+": "green", "-": "red"}
 
 
@@ -38,10 +45,14 @@ def carry_out(
 ) -> NoReturn:
     snapshot = load_snapshot()
     target = snapshot.cluster(_cluster_for(snapshot, action, source.environment, cluster))
+    flags = {name: value for name, value in flags.items() if value}
+    if action == PRUNE and dry_run and not Settings().redis_url:
+        with suppress(DeadheadError):  # A worker tries again, and reports a refusal in full.
+            _plan_here(snapshot, target, source, flags, output)
+    from producers.cli.session import open_session
+
     with open_session(snapshot) as session:
-        params = {"manifests": session.ledger.blobs.manifests.put(source.objects)} | {
-            k: v for k, v in flags.items() if v
-        }
+        params = {"manifests": session.ledger.blobs.manifests.put(source.objects), **flags}
         report = session.plan_confirm_send(
             Event(action=action, cluster=target.name, name=source.label, dry_run=dry_run, params=params),
             timeout,
@@ -55,13 +66,26 @@ def carry_out(
     _finish(report, output)
 
 
+def _plan_here(
+    snapshot: Snapshot, cluster: Cluster, source: Source, flags: Mapping[str, bool], output: Format
+) -> NoReturn:
+    """Starting a Redis and a worker would take longer than the search."""
+    policy, options = snapshot.policy, ApplyParams.model_validate({"manifests": _ANY_DIGEST, **flags})
+    with ledger_at_hand(policy) as ledger:
+        rejected = ledger.rejections.reasons() if ledger else {}
+    results, errors = plan_prune(policy, Dependents(cluster, rejected.get), source.label, source.objects, options)
+    if not policy.enforcing:
+        note(DRY_RUN_MODE)
+    finish(results, errors, output)
+
+
 def _cluster_for(snapshot: Snapshot, action: str, environment: Environment | None, asked: str | None) -> str:
     """The cluster that was asked for, or the only one that the policy and the environment's spec both allow."""
     spec = environment.spec if environment else None
     candidates = (
         [asked] if asked else [each for each in snapshot.clusters if snapshot.policy.covers("environments", each)]
     )
-    probe = Event(action=action, name="any", params={"manifests": "0" * 64})
+    probe = Event(action=action, name="any", params={"manifests": _ANY_DIGEST})
     if environment and spec and (spec.api_server or spec.context_names) and candidates:
         places = {each.name: (each.server(), each.context()) for each in map(snapshot.cluster, candidates)}
         if not (matching := [name for name in candidates if spec.names(*places[name])]):
@@ -76,13 +100,13 @@ def _orphans(results: list[Result]) -> list[Result]:
     return [each for each in results if each.outcome is Outcome.WOULD_DELETE]
 
 
-def _worth_sending(action: str, plan: Report) -> bool:
+def _worth_sending(action: str, plan: "Report") -> bool:
     """Not if the plan was cut short, and so has no `asOf`, or if the request as a whole has failed."""
     failed = any((each.kind, each.outcome) == ("Environment", Outcome.FAILED) for each in plan.results)
     return "asOf" in plan.details and not failed and (action == "environment.apply" or bool(_orphans(plan.results)))
 
 
-def _confirmed(action: str, cluster: Cluster, output: Format, plan: Report) -> bool:
+def _confirmed(action: str, cluster: Cluster, output: Format, plan: "Report") -> bool:
     if not sys.stdin.isatty():  # Then the plan is the result.
         plan.errors.append(NO_TERMINAL)
         _finish(plan, output, bad_usage=True)
@@ -113,7 +137,7 @@ def _vanished(orphans: list[Result], results: list[Result]) -> list[Result]:
     ]
 
 
-def _print_diff(report: Report) -> None:
+def _print_diff(report: "Report") -> None:
     out = console()
     for change in report.details.get("diff", ()):
         out.print(Text(printable(change["object"]), "bold"), soft_wrap=True)
@@ -121,7 +145,7 @@ def _print_diff(report: Report) -> None:
         out.print(Text("\n").join(lines), end="\n\n", soft_wrap=True)
 
 
-def _finish(report: Report, output: Format, *, bad_usage: bool = False) -> NoReturn:
+def _finish(report: "Report", output: Format, *, bad_usage: bool = False) -> NoReturn:
     if output is Format.TABLE:
         _print_diff(report)
     try:

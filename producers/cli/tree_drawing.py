@@ -9,8 +9,8 @@ from rich.tree import Tree
 
 from deadhead.base.text import printable
 from deadhead.features.kubevela.clusters import HUB
-from deadhead.features.kubevela.entries import Listing
 from deadhead.features.kubevela.health.codes import Code
+from deadhead.features.kubevela.listing import Listing
 from deadhead.kube.objects import Obj, object_name
 from producers.cli.output import console
 

@@ -41,20 +41,22 @@ def play(keep: bool, only: list[str]) -> None:
         stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
         watch = bool(watched_clusters(load_policy(stage.policy_file)))
         print(f"Starting {'a watcher, ' if watch else ''}two workers and Flower", flush=True)
-        supervisor = stack.enter_context(Supervisor(2, free_port(), folder, stage.env, watch=watch))
+        supervisor = stack.enter_context(
+            Supervisor(2, free_port(), folder, stage.env, api_port=free_port() if keep else None, watch=watch)
+        )
         for process in supervisor.processes:
             process.wait_until(lambda: len(stage.ledger.workers.alive()) == 2)
         for scene in chosen:
             scene.play(stage)
         print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")
         if keep:
-            _invite(stage, supervisor.flower_url)
+            _invite(stage, supervisor.flower_url, stack.enter_context(supervisor.console_link(stage.ledger)))
             supervisor.keep_running()
 
 
-def _invite(stage: Stage, flower_url: str) -> None:
+def _invite(stage: Stage, flower_url: str, console_link: str) -> None:
     tools = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
-    print(f"\nFlower: {flower_url}\nLogs:   {stage.folder}\n\nIn another terminal:")
+    print(f"\nConsole: {console_link}\nFlower:  {flower_url}\nLogs:    {stage.folder}\n\nIn another terminal:")
     print(f'  export PATH={shlex.quote(tools)}:"$PATH"')
     for name, value in stage.env.items():
         print(f"  export {name}={shlex.quote(value)}")

@@ -23,11 +23,11 @@ from producers.cli.session import await_events
 
 
 class Stage:
-    def __init__(self, folder: Path, stack: ExitStack) -> None:
+    def __init__(self, folder: Path, stack: ExitStack, *, audit: bool = False) -> None:
         """What a scene enters on `stack` lasts as long as the demo."""
         self.folder, self.stack = folder, stack
         redis = stack.enter_context(RedisServer(folder / "redis"))
-        self.plane = stack.enter_context(ControlPlane(folder / "cluster", controllers=True))
+        self.plane = stack.enter_context(ControlPlane(folder / "cluster", controllers=True, audit=audit))
         self.admin, self.ledger = self.plane.admin, Ledger.open(redis.url)
         install_garden(self.admin)
         stack.enter_context(Gardenlet(self.admin))

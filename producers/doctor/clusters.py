@@ -9,17 +9,18 @@ from dataclasses import replace
 from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.text import counted, shorten
-from deadhead.features import FEATURES, features_on, permissions
-from deadhead.features.contract import EVERY_KIND, READ, Permission, View
-from deadhead.fleet.membership import Progress, across
+from deadhead.features import FEATURES, features_on
+from deadhead.features.contract import EVERY_KIND, Permission, View
+from deadhead.fleet.membership import Progress, across, contact_problem
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.operations.clusters import clusters, contact_problem
+from deadhead.operations.clusters import clusters
+from deadhead.operations.permissions import permissions
 from deadhead.schema.policy import Policy
 from producers.doctor import Finding
 
-_PATIENCE = 10
+_TIMEOUT = 10
 
 
 def examine_clusters(snapshot: Snapshot, progress: Progress | None = None) -> Iterator[Finding]:
@@ -59,7 +60,7 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     try:
         if snapshot.policy.discover and (problem := contact_problem(cluster)):
             raise Transient(problem)
-        version = cluster.read("/version", timeout=_PATIENCE).get("gitVersion")
+        version = cluster.read("/version", timeout=_TIMEOUT).get("gitVersion")
         discovery = cluster.discovery()
         yield Finding("ok", check, f"Kubernetes {version}")
         if warning := skew_warning("its", (cluster.time() or time.time()) - time.time(), "this host's"):
@@ -101,23 +102,18 @@ def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Ite
 
 
 def _permissions(check: str, wanted: list[Permission], cluster: Cluster, policy: Policy) -> Iterator[Finding]:
-    questions = [replace(need, verbs=(verb,)) for need in wanted for verb in need.verbs]
+    questions = [replace(need, verbs=(verb,)) for need in wanted if not need.by_request for verb in need.verbs]
     with ThreadPoolExecutor(8) as pool:
         answers = list(pool.map(lambda question: _allowed(cluster, question), questions))
-    denied: dict[tuple[str, bool], dict[str, list[str]]] = {}
+    denied: dict[tuple[str, bool], dict[str, dict[str, None]]] = {}
     for need in (question for question, allowed in zip(questions, answers, strict=True) if not allowed):
         [verb] = need.verbs
-        writes = not policy.why_dry_run(
-            cluster.name, {"rules": None}.get(section := need.section.partition(".")[0], section)
-        )
-        needed_now = not need.optional and (writes or verb in READ)
-        denied.setdefault((need.section, needed_now), {}).setdefault(str(need), []).append(verb)
+        needed_now = not need.optional and bool(need.verbs_in_force(policy, cluster.name))
+        denied.setdefault((need.section, needed_now), {}).setdefault(str(need), {})[verb] = None
     for (section, needed_now), verbs in denied.items():
         listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)
         detail = f"`{section}` {'needs' if needed_now else 'may later need'} to {listed}"
-        remedy = (
-            f"grant it: compose/kubernetes/rbac/{section.rpartition('.')[2].replace('rules', 'ttl')}.yaml is the model"
-        )
+        remedy = f"grant it: `deadhead policy rbac --cluster {cluster.name}` prints the roles"
         remedy = "; ".join(
             dict.fromkeys([remedy, *(each.otherwise for each in wanted if each.otherwise and str(each) in verbs)])
         )

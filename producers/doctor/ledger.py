@@ -14,9 +14,8 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.limits import EVERYWHERE, resume_command
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.store import FULL, TIGHT
-from deadhead.monitoring.metrics import backlog
 from deadhead.schema.policy import Policy
-from producers.cli.session import open_ledger
+from producers.cli.connection import open_ledger
 from producers.doctor import Finding, Status
 
 TOO_LONG = 5 * MINUTE
@@ -82,7 +81,7 @@ def _processes(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
-    groups, (waiting, age) = ledger.workers.policies(), backlog(ledger)
+    groups, (waiting, age) = ledger.workers.policies(), ledger.backlog()
     queue = f"the backlog is {waiting:,}, and its oldest has waited {format_duration(age)}"
     if not groups:
         # Commands bring a worker of their own, so an idle system may do without.

@@ -31,7 +31,7 @@ from producers.watcher.publisher import Publisher
 from producers.watcher.reflector import Reflector
 from producers.watcher.sharing import share_of
 
-TICK, BEAT, ROLL_CALL = 0.25, 1, 5
+TICK, BEAT, STATUS_PERIOD = 0.25, 1, 5
 """In seconds."""
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class Watcher:
         self._peers: frozenset[Peer] = frozenset()
         self._starting, self._redis_thread = asyncio.Semaphore(CLUSTERS_AT_ONCE), ThreadPoolExecutor(1)
         self._ticked, self._started, self._synced = time.monotonic(), False, False
-        self._done_at: dict[object, float] = {"revive": time.monotonic()}
+        self._done_at: dict[object, float] = {"parked": time.monotonic()}
         self._adopted: Hashable = None
         self._ledger_seen: Hashable = None
         self._in_force: Policy | None = None
@@ -110,17 +110,17 @@ class Watcher:
         if self._is_due("beat", BEAT) or self.fleet.current.listed != self.snapshot.listed:
             await self._beat()
         await self.publisher.flush()
-        news = not self._synced and self._started and not any(each.starting for each in self._watchers.values())
-        if self._is_due("roll call", BEAT if not self._synced else ROLL_CALL) or news:
-            await self._call_roll()
-        if news and not self.readiness():
+        all_started = not self._synced and self._started and not any(each.starting for each in self._watchers.values())
+        if self._is_due("status", BEAT if not self._synced else STATUS_PERIOD) or all_started:
+            await self._report_watches()
+        if all_started and not self.readiness():
             self._synced = True
             if self.reflectors:
                 log.info("every watch has started", clusters=len(self._watchers))
             else:
                 log.info("synced", source="nothing to watch yet")
-        if self._is_due("revive", self.snapshot.policy.watch.resync):
-            await self._revive()
+        if self._is_due("parked", self.snapshot.policy.watch.resync):
+            await self._retry_parked()
 
     async def _adopt(self) -> None:
         """Makes the clusters that are watched this watcher's share, and disturbs none that stays."""
@@ -148,7 +148,7 @@ class Watcher:
 
     async def _beat(self) -> None:
         """Sweeps again where events may have been lost with Redis's data, or ended under an older policy."""
-        seen, in_force = await self._in_thread(self._report_in)
+        seen, in_force = await self._in_thread(self._heartbeat)
         before, ours = self._in_force, self.snapshot.policy
         if lost := self._ledger_seen not in (None, seen):
             log.warning("Redis may have lost data: sweeping again")
@@ -159,7 +159,7 @@ class Watcher:
                 await self.publisher.send(each.watch.sweep)
         self._ledger_seen, self._in_force = seen, in_force
 
-    def _report_in(self) -> tuple[Hashable, Policy | None]:
+    def _heartbeat(self) -> tuple[Hashable, Policy | None]:
         ledger, policy = self.ledger, self.snapshot.policy
         name, problem = process_name("watcher"), self.policy.problem
         ledger.beat(Worker(name=name, slots=0, policy=policy.digest, mode=policy.mode, problem=problem))
@@ -167,7 +167,7 @@ class Watcher:
         in_force = ledger.policies.get(digests[0]) if len(digests) == 1 else self._in_force
         return (ledger.continuity.gaps, ledger.store.server().run_id), in_force
 
-    async def _call_roll(self) -> None:
+    async def _report_watches(self) -> None:
         """So that a watch that has never synced shows in the metrics, and one that is no longer wanted does not."""
         snapshot, ours, heard = self.snapshot, set(self._watchers), dict[tuple[str, str], float]()
         for name, watcher in self._watchers.items():
@@ -187,7 +187,7 @@ class Watcher:
 
         await self._in_thread(note)
 
-    async def _revive(self) -> None:
+    async def _retry_parked(self) -> None:
         """A parked job is overdue work that no watch shows."""
         parked = await self._in_thread(
             lambda: {(job.cluster, job.event.action) for job in self.ledger.jobs.having(State.PARKED)}

@@ -28,6 +28,7 @@ T = TypeVar("T")
 class Publisher:
     def __init__(self, ledger: Ledger) -> None:
         self._stream, self._store, self._threads = ledger.stream, ledger.store, ThreadPoolExecutor(4)
+        self._upcoming, self._rejections, self._gone = ledger.upcoming, ledger.rejections, list[str]()
         self._recent: dict[object, deque[float]] = {}
         self._gathered: dict[object, tuple[float, Bundle, list[Event]]] = {}
         self._backlog, self._failure, self._failed_at = 0, "", 0.0
@@ -40,11 +41,24 @@ class Publisher:
             await self._call(lambda: self._append(event))
 
     async def stop_clocks(self, cluster: str, entries: dict[str, list[str]]) -> None:
-        """The one thing that a watcher does by itself, as it can only delay a deletion."""
+        """A watcher does this by itself, as it can only delay a deletion."""
         await self._call(partial(stop_clocks, self._store, cluster, entries))
+
+    async def forget(self, uids: list[str]) -> None:
+        """Takes objects that have gone, or that no rule is about any more, off the list of upcoming deletions."""
+        if uids:
+            await self._call(partial(self._upcoming.change, forgotten=uids))
+
+    def note_gone(self, uid: str) -> None:
+        """The next flush forgets it, and its rejection."""
+        self._gone.append(uid)
 
     async def flush(self) -> None:
         """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""
+        while gone := self._gone[:1000]:
+            await self.forget(gone)
+            await self._call(partial(self._rejections.lift, *gone))
+            del self._gone[: len(gone)]
         self._backlog, now = await self._call(self._stream.backlog), time.monotonic()
         self._recent = {lane: times for lane, times in self._recent.items() if now - times[-1] < STORM_WINDOW}
         for lane, (since, bundle, events) in list(self._gathered.items()):

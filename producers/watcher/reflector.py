@@ -106,6 +106,7 @@ class Reflector:
         for uid, (old_key, _) in before.items():
             if clocks := watch.stops(uid, old_key, known[uid][0] if uid in known else None):
                 await self._publisher.stop_clocks(self._cluster.name, clocks)
+        await self._publisher.forget(list(before.keys() - known.keys()) if watch.lists_upcoming else [])
         if watch.deletions_matter and self._listed:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
@@ -173,6 +174,8 @@ class Reflector:
         if change_key != old_key:
             if clocks := self.watch.stops(uid, old_key, change_key):
                 await self._publisher.stop_clocks(self._cluster.name, clocks)
+            if change_key is None and self.watch.lists_upcoming:
+                self._publisher.note_gone(uid) if deleted else await self._publisher.forget([uid])
             if event and (self.watch.deletions_matter if deleted else self.watch.matters(old_key, change_key)):
                 await self._publisher.send(event, self.watch.bundle)
         if change_key is None:

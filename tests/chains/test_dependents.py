@@ -6,9 +6,12 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
+from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.protection import KEEP, KEEP_UNTIL
+from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource
 from deadhead.sandbox.admin import EVICTED
+from deadhead.schema.policy import load_policy
 from tests.environments import workload
 from tests.harness import outcomes
 from tests.proxy import status_reply
@@ -136,6 +139,30 @@ def test_a_batch_scans_once_and_names_the_kinds_that_it_cannot_see(system, admin
         assert "cannot look for dependents among secrets" in record.evidence and str(widgets) in record.evidence
 
 
+def test_a_recent_scan_spares_the_kinds_with_nothing_owned_only_for_a_job_that_was_due_before_it(
+    system, namespace, make, proxy, monkeypatch
+):
+    system.policy(via=proxy)
+    snapshot, owner = Snapshot.of(load_policy(system.policy_file)), make("owner")
+    make("first", owner)
+
+    def counts(due_for):
+        return Dependents(snapshot.cluster("default"), due_for=due_for).of(owner, snapshot.policy, time.time()).counts
+
+    monkeypatch.setattr("deadhead.fleet.dependents.SURVEY_GOOD_FOR", 3600)
+    assert counts(due_for=0) == {"ConfigMap": 1}
+    make("second", owner)
+    proxy.calls.clear()
+    assert counts(due_for=60) == {"ConfigMap": 2}
+    assert [call.path.rpartition("/")[2] for call in proxy.calls] == ["configmaps"]
+
+    make("of-a-new-kind", owner, kind="Secret")
+    assert counts(due_for=0) == {"ConfigMap": 2, "Secret": 1}
+    make("of-another", owner, kind="ServiceAccount")
+    monkeypatch.setattr("deadhead.fleet.dependents.SURVEY_GOOD_FOR", 0)
+    assert counts(due_for=60) == {"ConfigMap": 2, "Secret": 1, "ServiceAccount": 1}
+
+
 @pytest.mark.parametrize("fault", [429, 500, 503])
 def test_a_passing_failure_of_the_scan_delays_the_deletion(system, admin, namespace, make, ttl, proxy, fault):
     make("data", owner := make("owner", annotations=EXPIRED), kind="PersistentVolumeClaim")
@@ -170,3 +197,34 @@ def test_a_deletion_whose_backup_does_not_fit_is_held_until_there_is_room(system
     system.skip(600)
     system.rest()
     assert not admin.names(CONFIG_MAP, namespace)
+
+
+@pytest.mark.parametrize("may_list_everywhere", [True, False])
+def test_across_many_namespaces_a_kind_without_objects_is_asked_for_once(
+    system, admin, namespace, proxy, define, monkeypatch, may_list_everywhere
+):
+    monkeypatch.setattr("deadhead.fleet.dependents.SURVEY_GOOD_FOR", 3600)
+
+    def create(resource, place, **metadata):
+        metadata = {"namespace": place, "name": "a", **metadata}
+        return admin.create({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata})
+
+    rare, unused = define("Rare"), define("Unused")
+    owners = [create(CONFIG_MAP, admin.namespace(f"{namespace}-{number}")) for number in range(6)]
+    last = owners[-1]["metadata"]
+    create(
+        rare,
+        last["namespace"],
+        ownerReferences=[{"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": last["uid"]}],
+    )
+    if not may_list_everywhere:
+        proxy.intercept = lambda call: status_reply(403) if call.path in (rare.path(), unused.path()) else None
+    system.policy(via=proxy)
+    snapshot = Snapshot.of(load_policy(system.policy_file))
+    dependents = Dependents(snapshot.cluster("default"))
+
+    found = [dependents.of(each, snapshot.policy, time.time()) for each in owners]
+
+    assert [each.counts for each in found] == [{}] * 5 + [{"Rare": 1}] and str(rare) not in found[-1].unseen
+    asked = sum(call.path.endswith(f"/{unused.plural}") for call in proxy.calls)
+    assert asked == (3 if may_list_everywhere else 7)

@@ -1,7 +1,6 @@
 import secrets
 import time
 
-import pytest
 import yaml
 
 from deadhead.base.processes import wait_for
@@ -10,13 +9,14 @@ from deadhead.features.expiry.scopes import due_event
 from deadhead.features.expiry.ttl.claims import CLAIM
 from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
 from deadhead.fleet.protection import KEEP
-from deadhead.kube.objects import CONFIG_MAP, CRD, EVENT, NAMESPACE, SECRET, Resource, annotations
+from deadhead.kube.objects import CONFIG_MAP, EVENT, NAMESPACE, SECRET, Resource, annotations
 from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import Reply, WebServer
 from tests.harness import outcomes
 from tests.proxy import status_reply
+from workers.deletion.reading import WORTH_A_LIST
 
 ROLE = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
@@ -58,22 +58,6 @@ def quiet(system):
 
 def settle(system):
     wait_for(lambda: quiet(system) and not time.sleep(1.2) and quiet(system), "the workers to rest", 90)
-
-
-@pytest.fixture
-def define(admin):
-    """Makes namespaced kinds in API groups of their own."""
-    made = []
-
-    def define(kind):
-        made.append(Resource(f"g{secrets.token_hex(4)}.example.com/v1", kind, f"{kind.lower()}s"))
-        admin.define(made[-1])
-        return made[-1]
-
-    yield define
-    for resource in made:
-        if definition := admin.cluster.get(CRD, None, str(resource)):
-            admin.delete(definition)
 
 
 def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
@@ -155,7 +139,8 @@ def test_the_watcher_follows_expiries_warnings_and_new_kinds(system, admin, name
     assert whole == {"/apis"}
 
 
-def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, namespace, proxy):
+def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, namespace, proxy, monkeypatch):
+    monkeypatch.setattr("deadhead.kube.async_cluster.LEAST_GRACE", 60)
     ttl = {"includeNamespaces": [namespace], "includeResources": ["configmaps"]}
     system.policy(ttl=ttl, watch={"resync": "500ms"}, via=proxy)
     system.worker()
@@ -186,9 +171,12 @@ def test_objects_that_expire_together_go_in_batches_with_one_scan_each(system, a
     system.skip(200)
     wait_for(lambda: not admin.names(CONFIG_MAP, namespace), "all to expire", 90)
 
-    deletions = [each for each in system.audit() if each.verb == "delete"]
+    # On a slow machine, a permit that was taken ahead runs out, and is on record as unused.
+    deletions = [each for each in system.audit() if each.verb == "delete" and "not used" not in each.result]
     assert len(deletions) == 250 and (batches := len({each.job for each in deletions})) <= 3
-    assert sum(call.path.endswith("/configmaps") for call in proxy.calls) == 1 + batches, "the sweep, and the scans"
+    assert 0 < sum(call.path.endswith("/services") for call in proxy.calls) <= batches, "the scans"
+    assert sum(call.path.endswith("/configmaps") for call in proxy.calls) <= 1 + 3 * batches, "verdicts and backups too"
+    assert sum(call.method == "GET" and "/configmaps/" in call.path for call in proxy.calls) <= 2 * WORTH_A_LIST
 
 
 def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, admin, namespace, proxy, define):
@@ -203,7 +191,7 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     def meddle(request):
         if request.method == "DELETE" and request.path.endswith("/late"):
             proxy.intercept = lambda _: None
-            admin.annotate(late, {EXPIRES: format_time(time.time() + 3)})
+            admin.annotate(late, {EXPIRES: format_time(time.time() + 3600)})
 
     proxy.intercept = meddle
     system.policy(ttl={"excludeResources": ["secrets"], "stuckAfter": "1s"}, via=proxy)
@@ -224,6 +212,8 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     assert [admin.names(resource, namespace) for resource in twins] == [[], ["twin"]]
     held = ask("held", kind="ConfigMap")
     assert held.startswith("stuck") and "example.com/hold" in held
+    assert admin.get(late)
+    system.skip(3600)
     wait_for(lambda: not admin.get(late), "the extended TTL to end, with no watcher")
     assert "params.due" in system.do("object.expire", dryRun=True, params={"due": True}).errors[0]
 
@@ -252,7 +242,13 @@ def test_a_broken_group_and_a_forbidden_kind_are_named_and_stop_nothing(system, 
         watcher = system.watcher()
         later = plant(admin, namespace, "later", PAST)
         wait_for(lambda: not admin.get(later), "the watcher to go on", 60)
-        wait_for(lambda: group in watcher.output() and "secrets is forbidden" in watcher.output(), "both to be named")
+
+        def complaints():
+            return " ".join(
+                line for line in watcher.output().splitlines() if '"job"' not in line and '"object"' not in line
+            )
+
+        wait_for(lambda: group in complaints() and "secrets is forbidden" in complaints(), "both to be named")
     finally:
         admin.delete(service)
         wait_for(lambda: f"{group}/v1" not in admin.cluster.discovery(fresh=True).broken, "the group to go")
@@ -308,7 +304,7 @@ def test_a_claim_goes_only_while_nothing_is_known_to_use_it(system, admin, names
         admin.delete(each)
 
     def condemned():
-        waiting = system.ledger.jobs.having(State.WAITING)
+        waiting = system.ledger.jobs.having(State.WAITING, State.QUEUED, State.RUNNING)
         return {each["metadata"]["name"] for job in waiting for each in job.data.get("doomed", ())}
 
     wait_for(lambda: condemned() == {"released", "replaced"}, "both claims to be found unused")

@@ -6,7 +6,7 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD, SHOOT
-from deadhead.ledger import Ledger
+from deadhead.ledger import Ledger, continuity
 from deadhead.monitoring.metrics import exposition
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
@@ -25,7 +25,7 @@ def checks(system, status):
 
 
 @pytest.mark.parametrize("loss", ["a wipe", "an old dump"])
-def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(system, admin, namespace, loss):
+def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(system, admin, namespace, later, loss):
     redis, limits = system.ledger.store.redis, system.ledger.limits
     for number in range(12):
         plant_shoot(admin, namespace, f"s{number}")
@@ -56,7 +56,7 @@ def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(s
         assert admin.get(pod)
 
         assert "Accepted that Redis has lost data" in system.cli("resume").stdout
-        system.rest()
+        later(1)
     assert not admin.get(pod) and len(admin.names(SHOOT, namespace)) == 7
     assert sum("data-lost" in call.json()["counts"] for call in hook.calls) == 1
     assert [each.verb for each in system.audit() if each.rule == "ledger.lost"] == ["hold"]
@@ -64,7 +64,7 @@ def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(s
 
 @pytest.fixture
 def redis_server(tmp_path):
-    with RedisServer(tmp_path / "redis", "--enable-debug-command", "local") as server:
+    with RedisServer(tmp_path / "redis", "--enable-debug-command", "local", "--appendfsync", "always") as server:
         yield server
 
 
@@ -98,8 +98,11 @@ def test_a_process_that_was_away_when_a_loss_was_accepted_does_not_hold_work_aga
     assert ledger.continuity.lost()
 
 
-def test_while_no_replica_answers_writes_are_held_and_then_go_on(system, admin, namespace, redis_server, tmp_path):
+def test_while_no_replica_answers_writes_are_held_and_then_go_on(
+    system, admin, namespace, redis_server, tmp_path, monkeypatch
+):
     with replica_of(redis_server, tmp_path / "replica") as replica:
+        monkeypatch.setattr(continuity, "REPLICA_WAIT_MS", 8000)  # While it is meant to answer.
         system.ledger.store.redis.config_set("appendonly", "no")
         system.serve(pods={}, budget={"pods": 2})
         admin.pod(namespace, "first", EVICTED)
@@ -107,6 +110,7 @@ def test_while_no_replica_answers_writes_are_held_and_then_go_on(system, admin, 
         assert "no append-only file" in checks(system, "warning") and not checks(system, "failed")
         admin.pod(namespace, "second", EVICTED)
 
+        monkeypatch.setattr(continuity, "REPLICA_WAIT_MS", 1000)
         replica.send(signal.SIGSTOP)
         [held] = system.do("pods.collect", namespace=namespace).results
         pause = system.cli("pause")

@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from deadhead.base.times import format_time
 from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import POD
@@ -31,7 +33,7 @@ def test_a_sweep_deletes_the_dead_and_says_why_others_stay(system, admin, namesp
 
 
 def test_a_terminating_pod_sleeps_until_it_is_stuck_and_is_then_forced(system, admin, namespace):
-    system.policy(pods={"stuckAfter": "2s"})
+    system.policy(pods={"stuckAfter": "1h"})
     system.worker()
     pod = admin.pod(namespace, "web", {"phase": "Running"}, node="lost")
     admin.delete(pod, gracePeriodSeconds=2)
@@ -39,18 +41,20 @@ def test_a_terminating_pod_sleeps_until_it_is_stuck_and_is_then_forced(system, a
     event = system.send("pods.collect", namespace=namespace, name="web")
 
     assert outcomes(system.until(event, lambda status: status.state is State.SLEEPING)) == {"web": "kept"}
+    system.skip(3700)
     assert outcomes(system.until(event, lambda status: status.state is State.FINISHED)) == {"web": "deleted"}
     assert [each.verb for each in system.audit()] == ["force-delete"]
 
 
 def test_a_finalizer_makes_a_pod_deleting_and_then_stuck(system, admin, namespace):
     pod = admin.pod(namespace, "web", EVICTED, finalizers=["example.com/hold"])
-    system.policy(pods={"stuckAfter": "2s"})
+    system.policy(pods={"stuckAfter": "1h"})
     system.worker()
 
     event = system.send("pods.collect", namespace=namespace)
 
     system.until(event, lambda status: outcomes(status) == {"web": "deleting"})
+    system.skip(3700)
     [result] = system.settled(event).results
     assert result.outcome == "stuck" and "example.com/hold" in result.reason
     assert admin.get(pod)["metadata"]["finalizers"] == ["example.com/hold"]
@@ -112,3 +116,28 @@ def test_a_deletion_that_the_server_left_half_done_is_finished(system, admin, na
 
     assert outcomes(system.do("pods.collect", namespace=namespace)) == {"web": "deleted"}
     assert not admin.get(pod)
+
+
+@pytest.mark.parametrize("named_by", [(), ("name",), ("name", "uid")])
+def test_a_pod_whose_deletion_lost_its_answer_counts_as_deleted(system, admin, namespace, proxy, named_by):
+    pod = admin.pod(namespace, "web", EVICTED)
+    proxy.intercept = lambda request: proxy.forward(request) and CUT if request.method == "DELETE" else None
+    system.policy(pods={}, via=proxy, retries={"pods.delete": {"backoff": "100ms"}})
+    system.worker()
+
+    status = system.do("pods.collect", namespace=namespace, **{key: pod["metadata"][key] for key in named_by})
+
+    assert outcomes(status) == {"web": "deleted"}
+
+
+def test_a_pod_that_is_named_with_its_uid_takes_one_task_and_is_judged_in_it(system, admin, namespace):
+    pods = {"dead": admin.pod(namespace, "dead", EVICTED), "alive": admin.pod(namespace, "alive", {"phase": "Running"})}
+    system.policy(pods={})
+    system.worker().before_step = (steps := []).append
+
+    found = {}
+    for name, pod in pods.items():
+        found |= outcomes(system.do("pods.collect", namespace=namespace, name=name, uid=pod["metadata"]["uid"]))
+
+    assert found == {"dead": "deleted", "alive": "kept"} and steps == ["pods.delete"] * 2
+    assert admin.names(POD, namespace) == ["alive"]

@@ -97,6 +97,7 @@ def test_by_default_an_unbroken_watch_is_listed_again_only_for_overdue_work_or_t
     follow, proxy, admin, namespace, monkeypatch, overdue, safety_sweep, again
 ):
     monkeypatch.setattr(reflector_module, "SAFETY_SWEEP", (safety_sweep, safety_sweep))
+    monkeypatch.setattr("deadhead.kube.async_cluster.LEAST_GRACE", 60)
     admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": "a"}})
     watch = replace(WATCH, namespace=namespace, change_key=lambda _: 1, overdue=lambda _: overdue)
 

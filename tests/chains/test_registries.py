@@ -37,7 +37,7 @@ def test_every_action_has_one_chain_one_sample_and_its_feature():
 
 def test_every_folder_is_registered_under_one_name():
     names = modules_in(features) - {"contract"}
-    assert names == modules_in(workers.chains) - {"restore"}
+    assert names == modules_in(workers.chains) - {"restore", "owners"}
     for name in names:
         feature = importlib.import_module(f"deadhead.features.{name}").FEATURE
         chains = [each for each in vars(getattr(workers.chains, name)).values() if isinstance(each, Chain)]

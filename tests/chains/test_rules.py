@@ -16,37 +16,9 @@ from deadhead.operations import holds
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
+from tests.proxy import status_reply
 
 IDLE = "object.data.state == 'idle'"
-
-
-@pytest.fixture
-def rule(namespace):
-    return lambda **keys: {"name": "r", "kinds": ["cm"], "namespaces": [namespace], "after": "0s", **keys}
-
-
-@pytest.fixture
-def plant(admin, namespace):
-    def plant(name="a", state="idle", **metadata):
-        head = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name, **metadata}}
-        return admin.create(head | {"data": {"state": state}})
-
-    return plant
-
-
-@pytest.fixture
-def sweep(system, namespace):
-    return lambda: system.do("object.expire", namespace=namespace, params={"kind": "ConfigMap"})
-
-
-@pytest.fixture
-def later(system):
-    def later(seconds):
-        system.rest()
-        system.skip(seconds)
-        system.rest()
-
-    return later
 
 
 def due(status):
@@ -106,11 +78,14 @@ def test_a_namespaces_labels_and_the_time_are_followed(system, admin, namespace,
     soon = f"object.metadata.name == 'timed' && now > timestamp('{format_time(time.time() + 5)}')"
     system.serve(rules=[rule(namespaceSelector="tier=dev"), rule(name="t", when=soon, recheck="1s")])
     timed, obj = plant("timed"), plant()
-    system.watcher()
+    watcher = system.watcher()
 
     wait_for(lambda: not admin.get(timed), "the time to come")
-    assert admin.get(obj)
+    watcher.stop()
     system.serve(rules=[rule(namespaceSelector="tier=dev")])
+    watcher = system.watcher().watcher
+    wait_for(lambda: not watcher.readiness(), "every watch"), system.rest()
+    assert admin.get(obj)
     admin.patch(
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
         {"metadata": {"labels": {"tier": "dev"}}},
@@ -220,6 +195,8 @@ def test_one_rules_limits_hold_no_other(system, admin, namespace, rule, plant, s
     assert admin.get(objects["approved-2"])
     recorded = system.cli("audit", "--dry-run", "-o", "json").json["records"]
     assert sorted((each["name"], each["rule"]) for each in recorded) == [("trial-1", "trial"), ("trial-2", "trial")]
+    assert system.cli("audit", "--verb", "would-delete", "--rule", "trial", "-o", "json").json["records"] == recorded
+    assert not system.cli("audit", "--dry-run", "--rule", "free", "-o", "json").json["records"]
     metrics = exposition(system.ledger, load_policy()).decode()
     for name, outcome in (("trial", "would-delete"), ("free", "deleted")):
         assert f'deadhead_rule_results_total{{cluster="default",outcome="{outcome}",rule="{name}"}} 2' in metrics
@@ -298,3 +275,17 @@ def test_a_shoot_that_comes_under_a_rule_with_stages_half_way_gets_them(system, 
     system.do("shoot.retire")
 
     wait_for(lambda: WARNED_AT in annotations(admin.get(shoot)), "its warning")
+
+
+def test_an_owner_whose_add_on_is_down_holds_up_only_its_own_objects(
+    system, namespace, rule, plant, sweep, proxy, define
+):
+    boss = define("Boss")
+    reference = {"apiVersion": boss.api_version, "kind": "Boss", "name": "b", "uid": "1", "controller": True}
+    plant("owned", ownerReferences=[reference]), plant("free")
+    proxy.intercept = lambda request: status_reply(503) if request.path.endswith("/b") else None
+    system.serve(rules=[rule()], via=proxy)
+
+    status = sweep()
+
+    assert outcomes(status) == {"owned": "kept", "free": "deleted"} and "Boss b, cannot be read" in str(status.results)

@@ -10,10 +10,11 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import parse_time
 from deadhead.features.seeds.conditions import SEED
+from deadhead.features.seeds.health import check_health
 from deadhead.kube.objects import POD, condition
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.garden import install_seeds, plant_component, plant_seed, report_health
+from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed, report_health
 from deadhead.sandbox.web import CUT, Reply
 from tests.harness import outcomes
 from tests.proxy import FaultProxy, status_reply
@@ -89,6 +90,7 @@ def test_the_watcher_takes_a_seed_through_its_threshold_until_it_is_deleted(
 
     becomes(admin, seed, "True")
     wait_for(lambda: member.admin.names(POD, namespace) == ["running"], "the evicted pod to go")
+    system.rest()
     report_health(member.admin, component, "no replicas")
     _, progressing, failed = islice(history(admin, seed), 3)
 
@@ -101,6 +103,7 @@ def test_the_watcher_takes_a_seed_through_its_threshold_until_it_is_deleted(
     assert admin.get(seed)["status"]["conditions"][0] == seed["status"]["conditions"][0]
     assert patches(plane, seed) == [("patch", "seeds", seed["metadata"]["name"], 200)] * 4
 
+    system.rest()
     job = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep")
     admin.delete(seed)
     wait_for(lambda: system.ledger.jobs.get(job.id).state is State.FINISHED, "the job to end")
@@ -165,17 +168,22 @@ def test_a_dry_run_a_failed_patch_a_pause_and_a_racing_writer(
 
 
 def test_a_silent_member_becomes_unknown_and_delays_no_other_seed(
-    system, managed_plane, admin, member, namespace, seed, configure
+    system, managed_plane, admin, member, namespace, seed, configure, monkeypatch
 ):
     silent, forbidden = plant_seed(admin, f"a-{namespace}"), plant_seed(admin, f"b-{namespace}")
     fall_silent = threading.Event()
 
     def stall():
-        """Keeps the check waiting for as long as the test likes, and only then lets its patience run out."""
-        while not fall_silent.wait(0.1):
-            yield b" "
+        yield b" "
         time.sleep(60)
 
+    def check_when_told(cluster, namespaces):
+        """Keeps the silent member's step busy for as long as the test likes, and only then lets its time run out."""
+        if cluster.name == silent["metadata"]["name"]:
+            fall_silent.wait(60)
+        return check_health(cluster, namespaces)
+
+    monkeypatch.setattr("workers.chains.seeds.check_health", check_when_told)
     member.admin.pod(namespace, "evicted", EVICTED)
     member.intercept = lambda request: None if "managedresources" in request.path else status_reply(403)
     with Member(managed_plane, namespace) as hanging, Member(managed_plane, namespace) as refusing:

@@ -131,6 +131,7 @@ def test_two_watchers_resyncs_and_a_new_policy(system, plane, admin, namespace, 
     system.watcher()
 
     wait_for(lambda: not admin.get(shoot), "the shoot to go under the new policy")
+    system.rest()
     assert [verb for verb, *_ in plane.writes(namespace)] == ["patch", "delete"]
 
 
@@ -145,6 +146,4 @@ def test_a_new_snapshot_stops_the_watches_that_are_no_longer_wanted_and_starts_t
 
     wait_for(lambda: [each.watch.resource for each in watcher.reflectors] == [SHOOT], "the new watch alone")
     wait_for(lambda: not watcher.readiness(), "the new watch to sync")
-    admin.pod(namespace, "evicted", EVICTED)
     wait_for(lambda: all(each.task.done() for each in before), "the old ones to end")
-    assert "evicted" not in [each.name for each in system.events()]

@@ -1,3 +1,4 @@
+import json
 import stat
 import tomllib
 from pathlib import Path
@@ -101,7 +102,8 @@ def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system
     assert outcomes(system.until(events[0], lambda status: status.state is State.FINISHED)) == {"retried": "deleted"}
     assert admin.get(shoots[1]) == shoots[1] and not system.ledger.stream.dead_letters()
     assert "deleted" in system.cli("jobs", events[0]).stdout and system.cli("jobs", "nope").status == 2
-    wait_for(lambda: len(reflector.output().splitlines()) == 2, "the confirmation and the deletion to be followed")
+    wait_for(lambda: "  delete  " in reflector.output(), "the deletion to be followed")
+    assert [line.split()[3] for line in reflector.output().splitlines()] == ["cancel", "retry", "confirm", "delete"]
 
 
 def test_the_version_is_the_projects():
@@ -173,3 +175,24 @@ def test_where_only_commands_run_the_next_one_sees_that_what_was_stuck_has_gone(
 def test_a_pause_without_a_shared_redis_says_how_little_it_pauses(system, tmp_path):
     command = system.cli("pause", env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path)})
     assert command.stdout.startswith("Paused only this user's local runs") and len(command.stdout.splitlines()) == 1
+
+
+def test_explain_answers_for_the_clusters_that_work_and_names_the_one_that_does_not(system, plane, admin, namespace):
+    admin.pod(namespace, "evicted", EVICTED)
+    dead = plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}")
+    clusters = {"lost": {"kubeconfig": str(dead)}, "sound": {"kubeconfig": str(plane.kubeconfig_for("deadhead"))}}
+    system.policy(clusters=clusters, pods={"clusters": list(clusters)})
+
+    answer = system.cli("explain", "po/evicted", "-n", namespace, "-o", "json").json
+
+    assert [(each["cluster"], each["outcome"]) for each in answer["results"]] == [("sound", "would-delete")]
+    assert len(answer["errors"]) == 1 and "cluster lost" in answer["errors"][0]
+
+
+def test_a_terminal_that_cannot_show_a_name_gets_its_escape(tmp_path):
+    (tmp_path / "deadhead.yaml").write_text("pods: {}")
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "café"}}
+    command = deadhead(
+        "policy", "test", "-", env={"PYTHONIOENCODING": "ascii"}, stdin=json.dumps(role).encode(), cwd=tmp_path
+    )
+    assert command.status == 0 and r"ClusterRole caf\xe9" in command.stdout

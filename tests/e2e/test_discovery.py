@@ -24,8 +24,17 @@ def member(managed_plane, namespace):
 def collected(member, namespace, name, within=30):
     pod = member.admin.pod(namespace, name, EVICTED)
     wait_for(lambda: not member.admin.get(pod), f"pod {name} to go", within)
-    deletions = (each for each in member.requests(namespace) if each["verb"] == "delete")
-    return wait_for(lambda: [each["user"]["username"] for each in deletions if each["objectRef"]["name"] == name], "it")
+
+    def deleters():
+        deletions = (each for each in member.requests(namespace) if each["verb"] == "delete")
+        accepted = (each for each in deletions if each.get("responseStatus", {}).get("code") == 200)
+        return [each["user"]["username"] for each in accepted if each["objectRef"]["name"] == name]
+
+    return wait_for(deleters, "the API server to log the deletion")
+
+
+def watched(system, cluster):
+    return any(name == cluster for name, _ in system.ledger.watchers.syncs())
 
 
 def stored_anywhere(system, secret):
@@ -55,10 +64,11 @@ def test_a_secrets_cluster_joins_has_its_token_rotated_and_leaves(system, admin,
     system.cli("pause", "--cluster", "capi.a")
     pod = member.admin.pod(namespace, "held", EVICTED)
     [job] = wait_for(lambda: list(system.ledger.jobs.having(State.HELD)), "a held job")
+    wait_for(lambda: watched(system, "capi.a"), "its watches to show")
     admin.delete(secret)
 
     wait_for(lambda: system.ledger.jobs.get(job.id).state is State.CANCELLED, "its job to end")
-    wait_for(lambda: not any(name == "capi.a" for name, _ in system.ledger.watchers.syncs()), "its watches to end")
+    wait_for(lambda: not watched(system, "capi.a"), "its watches to end")
     assert system.cli("explain", "pod/first", "-n", namespace, "-o", "json").outcomes == {"first": "deleted"}
     assert member.admin.delete(pod) and not stored_anywhere(system, token)
 
@@ -66,13 +76,10 @@ def test_a_secrets_cluster_joins_has_its_token_rotated_and_leaves(system, admin,
 def test_a_shoot_joins_sleeps_and_wakes_and_a_dead_watchers_share_is_taken_over(
     system, admin, member, namespace, proxy
 ):
-    issued = []
-
     def issue(request):
         """A stand-in for the subresource, which a CRD cannot have."""
         if not request.path.endswith("/adminkubeconfig"):
             return None
-        issued.append(request)
         config = base64.b64encode(json.dumps(member.inline_kubeconfig()).encode()).decode()
         return Reply(201, {"status": {"kubeconfig": config, "expirationTimestamp": format_time(time.time() + 600)}})
 
@@ -86,8 +93,9 @@ def test_a_shoot_joins_sleeps_and_wakes_and_a_dead_watchers_share_is_taken_over(
 
     shoot = plant_shoot(admin, namespace, "a")
     collected(member, namespace, "joined")
+    wait_for(lambda: watched(system, name), "its watches to show")
     admin.patch(shoot, {"spec": {"hibernation": {"enabled": True}}})
-    wait_for(lambda: not any(each == name for each, _ in system.ledger.watchers.syncs()), "its watches to end")
+    wait_for(lambda: not watched(system, name), "its watches to end")
     assert "asleep" in system.cli("clusters").stdout
     admin.patch(shoot, {"spec": {"hibernation": {"enabled": False}}})
     collected(member, namespace, "woken")

@@ -51,7 +51,9 @@ def test_a_pasted_example_prints_a_plan_and_writes_nothing(text, littered, redis
     command = deadhead("run", "-o", "json", env=env, cwd=tmp_path)
 
     assert not policy.enforcing and command.status != 2 and not littered.writes()
-    assert list(command.outcomes.values()).count("would-delete") >= (50 if policy.pods or policy.ttl else 0)
+    doomed = {each["name"] for each in command.json["results"] if each["outcome"] == "would-delete"}
+    covers_pods = policy.clusters_of("pods") or (policy.ttl and policy.ttl.covers_resource("pods"))
+    assert doomed == {f"p{number}" for number in range(50) if covers_pods}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,6 +9,7 @@ from deadhead.schema.policy.pods import Pods
 from producers.doctor.ledger import examine_ledger
 from tests.commands import invoke
 from tests.proxy import status_reply
+from tests.rights import guest_may
 
 
 def problems(done):
@@ -81,10 +82,24 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
         ("warning watcher", "guest"),
         ("warning brakes", "an incident", "deadhead resume --cluster guest"),
         ("failed cluster bare", "does not serve shoots.core.gardener.cloud", "CRD"),
-        ("failed cluster guest", "needs to get, list, watch pods", "rbac/pods.yaml"),
+        ("failed cluster guest", "needs to get, list, watch pods", "deadhead policy rbac --cluster guest"),
         ("warning cluster guest", "may later need to delete pods"),
         ("failed cluster lost", "nowhere.yaml"),
     )
+
+
+def test_namespaces_cannot_expire_under_an_account_that_cannot_list_what_they_hold(system, plane, admin, namespace):
+    verbs = ["get", "list", "watch", "create", "patch", "delete"]
+    rules = [{"apiGroups": [""], "resources": ["namespaces", "events"], "verbs": verbs}]
+    clusters = {"default": {"kubeconfig": str(plane.kubeconfig_for("guest"))}}
+
+    def failures(**more):
+        system.policy(clusters=clusters, ttl={"includeResources": ["namespaces"]}, **more)
+        return [each for each in problems(invoke(system, "doctor", "-o", "json")) if each.startswith("failed cluster")]
+
+    with guest_may(admin, namespace, rules):
+        expect(failures(protect={"allowKinds": ["Namespace"]}), ("list", "only if all that it holds can be listed"))
+        assert not failures()
 
 
 def test_without_redis_the_clusters_are_still_checked_and_their_words_stay_text(system, redis_server, proxy):

@@ -44,7 +44,6 @@ def test_flower_shows_each_step_and_no_secret_and_changes_nothing(system, plane,
         "shoot.check": ("SUCCESS", 0),
         "shoot.confirm": ("SUCCESS", 0),
         "shoot.delete": ("SUCCESS", 2),
-        "shoot.wait": ("SUCCESS", 0),
         "pods.find": ("SUCCESS", 0),
         "pods.delete": ("FAILURE", 0),
     }
@@ -57,7 +56,19 @@ def test_flower_shows_each_step_and_no_secret_and_changes_nothing(system, plane,
     tasks = wait_for(all_ended, "Flower to see the steps end")
     assert {step: (tasks[step]["state"], tasks[step]["retries"]) for step in expected} == expected
     assert f"default/Shoot/{namespace}/dev-1" in tasks["shoot.delete"]["args"]
-    assert "deleted: " in tasks["shoot.wait"]["result"] and "no leader" in tasks["pods.delete"]["exception"]
+    assert "deleted: " in tasks["shoot.delete"]["result"] and "no leader" in tasks["pods.delete"]["exception"]
+
+    admin.pod(namespace, "sound", EVICTED), system.do("pods.collect", namespace=namespace)
+    admin.pod(namespace, "denied", EVICTED), admin.pod(namespace, "fine", EVICTED)
+    proxy.intercept = lambda call: status_reply(403, "not yours") if call.path.endswith("denied") else None
+    system.do("pods.collect", namespace=namespace)
+
+    def batch():
+        ended = get(f"{url}/api/tasks?state=SUCCESS", auth=LOGIN).json().values()
+        return next((each for each in ended if "denied" in each["args"] and each["name"] == "pods.delete"), None)
+
+    assert f"default/Pod/{namespace}/cursed, {namespace}/denied, {namespace}/fine" in wait_for(batch, "it")["args"]
+    assert batch()["result"].startswith(f"'failed: Pod {namespace}/denied") and "2 deleted" in batch()["result"]
 
     wait_for(lambda: "conf" in get(f"{url}/api/workers?refresh=1&workername={name}", auth=LOGIN).text, "its settings")
     pages = ["/workers", f"/worker/{name}", "/broker", "/api/workers", "/api/tasks", "/metrics"]

@@ -8,7 +8,7 @@ from celery import Celery
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from producers.watcher import ROLL_CALL
+from producers.watcher import STATUS_PERIOD
 from tests.monitoring import answers, get, health_url, log_lines, samples
 from tests.proxy import status_reply
 
@@ -76,8 +76,12 @@ def test_every_process_serves_the_fleets_metrics_on_a_port_of_its_own(system, ad
         found = samples(get(f"{url}/metrics").text)
         assert {name: found[name] for name in expected} == expected
         assert [get(url + path).status_code for path in ("/healthz", "/readyz", "/")] == [200, 200, 404]
-    failures = [line for each in workers for line in log_lines(each) if line["event"] == "step failed"]
-    assert [(line["job"], line["step"]) for line in failures] == [(failed.job, "pods.delete")] * 3
+
+    def failures():
+        lines = (line for each in workers for line in log_lines(each))
+        return [(line["job"], line["step"]) for line in lines if line["event"] == "step failed"]
+
+    wait_for(lambda: failures() == [(failed.job, "pods.delete")] * 3, "a line for each attempt")
 
 
 def test_the_watcher_shows_the_backlog_and_the_cluster_that_never_synced(system, plane, proxy):
@@ -88,7 +92,13 @@ def test_the_watcher_shows_the_backlog_and_the_cluster_that_never_synced(system,
     began = time.time()
     url = health_url(system.watcher())
 
-    wait_for(lambda: ("good", "dropped.example.com") not in system.ledger.watchers.syncs(), "the roll call")
+    def reported():
+        syncs = system.ledger.watchers.syncs()
+        return (
+            ("good", "dropped.example.com") not in syncs and syncs.get(("good", "pods")) and ("down", "pods") in syncs
+        )
+
+    wait_for(reported, "the state of the watches")
     found = samples(get(f"{url}/metrics").text)
     assert found["last_sync_timestamp_seconds good"] > began and found["last_sync_timestamp_seconds down"] == 0
     assert found["backlog"] >= 1 and 0 < found["backlog_age_seconds"] < time.time() - began
@@ -125,7 +135,7 @@ def test_a_lost_redis_is_no_reason_to_restart_and_a_hung_event_loop_is(system, r
     redis_server.start()
     wait_for(lambda: control.ping(timeout=0.5), "the worker to reconnect", 60)
     time.sleep(5)
-    assert answers(f"{url}/healthz")
+    wait_for(lambda: answers(f"{url}/healthz"), "the check to pass")
 
     control.broadcast("hang")
     wait_for(lambda: "event loop has not turned" in get(f"{url}/healthz").text, "the check to fail")
@@ -163,5 +173,5 @@ def test_a_forbidden_kind_that_might_expire_does_not_make_its_cluster_silent(sys
         syncs = system.ledger.watchers.syncs()
         return ("default", "customresourcedefinitions.apiextensions.k8s.io") in syncs and all(syncs.values())
 
-    time.sleep(ROLL_CALL + 1)
+    time.sleep(STATUS_PERIOD + 1)
     wait_for(settled, "every source that is expected to have synced")

@@ -69,6 +69,8 @@ def test_every_process_reconnects_after_redis_was_a_replica(system, admin, names
     redis = system.ledger.store.redis
     system.policy(pods={})
     processes = [system.worker(), system.watcher()]
+    system.do("pods.collect")  # Other tests' pods. A deletion during the switch would be lost data, and hold the rest.
+    system.rest()
     with replica_of(redis_server, tmp_path / "other") as other:
         Ledger.open(other.url).store.redis.execute_command("REPLICAOF", "NO", "ONE")
         before = {each["id"] for each in redis.client_list() if each["cmd"] in ("xreadgroup", "brpop", "blpop")}

@@ -65,7 +65,8 @@ def test_every_process_follows_the_files_and_a_broken_edit_holds_writes(system, 
     files.update(deadhead=first | {"pods": {}}, tokens=tokens("new"), cluster=proxy.kubeconfig.read_text())
 
     wait_for(lambda: not admin.names(POD, namespace), "the new section to be watched and carried out")
-    assert (post("old"), post("new")) == (401, 202) and any(call.method == "DELETE" for call in proxy.calls)
+    wait_for(lambda: post("new") == 202, "the API to take the new token")
+    assert post("old") == 401 and any(call.method == "DELETE" for call in proxy.calls)
     synced = [line["source"] for line in log_lines(watcher) if line["event"] == "synced"]
     assert synced == ["default/shoots.core.gardener.cloud", "default/pods"]
 

@@ -115,4 +115,5 @@ def test_without_redis_nothing_is_deleted(system, admin, namespace, proxy, redis
 
     assert killed.wait(30)
     wait_for(lambda: worker.output().count("cannot use Redis") >= 2, "the worker to give up")
+    worker.kill()
     assert admin.get(pod) and all(call.method == "GET" for call in proxy.calls)

@@ -57,13 +57,16 @@ def test_sigterm_finishes_the_step_and_the_next_worker_does_the_rest(system, pla
     assert plane.writes(namespace) == [("patch", "shoots", "dev-1", 200), ("delete", "shoots", "dev-1", 200)]
 
 
-def test_workers_share_the_work_and_none_is_done_twice(system, plane, admin, namespace):
+def test_workers_share_the_work_and_none_is_done_twice(system, plane, admin, namespace, proxy):
     names = [f"p{n}" for n in range(40)]
     in_parallel(lambda name: admin.pod(namespace, name, EVICTED), names)
-    system.policy(pods={})
+    system.policy(pods={}, via=proxy)
     workers = system.workers(2, "--concurrency=2")
 
-    for event in [system.send("pods.collect", namespace=namespace, name=name) for name in names]:
+    with Gate(proxy, lambda request: request.method == "DELETE") as gate:
+        events = [system.send("pods.collect", namespace=namespace, name=name) for name in names]
+        wait_for(lambda: len(gate.held) > 2, "more deletions under way than one worker has slots")
+    for event in events:
         system.settled(event)
 
     assert all(any(line["event"] == "audit" for line in log_lines(each)) for each in workers)
@@ -80,7 +83,7 @@ def test_a_cluster_that_hangs_starves_no_other(system, plane, admin, namespace, 
     )
     system.worker()
 
-    with Gate(proxy, lambda _: True) as gate:
+    with Gate(proxy, lambda request: "/pods/" in request.path) as gate:
         for n in range(60):
             system.send("pods.collect", cluster="slow", namespace=namespace, name=f"p{n}")
         wait_for(lambda: len(gate.held) >= 12, "the slow cluster to fill its share of the 16 slots")
@@ -146,7 +149,7 @@ def test_a_storm_travels_in_batches_and_our_deletions_cause_no_events(system, ad
     system.worker()
     wait_for(lambda: not admin.names(POD, namespace), "the pods to go", 90)
     time.sleep(1.5)
-    assert sum(system.ledger.jobs.counts().values()) < 150
+    assert system.ledger.store.redis.xinfo_stream("deadhead:events")["entries-added"] < 150
 
 
 @pytest.fixture

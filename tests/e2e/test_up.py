@@ -1,10 +1,12 @@
 import os
+import re
 import signal
 import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from deadhead.base.errors import InvalidInput
@@ -67,6 +69,15 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
 
         up.wait_until(serving)
         assert collects_a_pod(admin, namespace, "first")
+
+        link = re.search(r"Console: (\S+)", up.output())[1]
+        with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+            assert "Enforcing" in browser.get(link).text
+            assert (
+                browser.get(f"http://127.0.0.1:{api}/v1/jobs", headers={"Sec-Fetch-Site": "same-origin"}).status_code
+                == 403
+            )
+        assert "celery.chord" not in up.output() and "Inspect method" not in up.output()
 
         first = children(up.pid)
         assert len(first) == 4

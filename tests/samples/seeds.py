@@ -1,5 +1,5 @@
 from deadhead.kube.objects import condition
-from deadhead.sandbox.garden import install_seeds, plant_component, plant_seed
+from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed
 from tests.samples import Sample
 
 

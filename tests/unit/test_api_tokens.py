@@ -4,8 +4,9 @@ import pytest
 
 from deadhead.base.errors import InvalidInput
 from deadhead.schema.policy import Policy
+from deadhead.schema.results import About
 from producers.api.auth import is_loopback
-from producers.api.tokens import Tokens
+from producers.api.tokens import Caller, Tokens
 
 SECRET = "s3cret-s3cret-s3cret"
 GRANT = {"name": "ci", "token": SECRET, "actions": ["pods.collect"], "clusters": ["default"]}
@@ -67,3 +68,9 @@ def test_a_tokens_clusters_take_patterns(tmp_path):
 
     asked = ("lab.team-a", "default", "lab.one", "lab.other", "*")
     assert [caller.may("pods.collect", each) for each in asked] == [True, True, True, False, False]
+
+
+def test_a_custom_resource_called_namespace_is_where_it_is():
+    team = Caller("team", frozenset(), frozenset("*"), frozenset({"approve"}), ("shop",))
+    assert team.concerns("object.expire", About(cluster="c", kind="Namespace", namespace="shop", name="pay"))
+    assert not team.concerns("object.expire", About(cluster="c", kind="Namespace", namespace="pay", name="shop"))

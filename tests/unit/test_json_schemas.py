@@ -35,3 +35,8 @@ def test_the_policy_schemas_defaults_can_be_written_into_a_policy_and_change_not
     assert defaults(sections["budget"])["per"] == "1h"
     assert sections["shoots"]["required"] == ["namespaces"]
     assert '"null"' not in json.dumps(sections)
+
+
+def test_a_fields_docstring_describes_it_also_where_it_is_inherited():
+    rule = policy_schema()["properties"]["rules"]["items"]["properties"]
+    assert rule["warnFor"]["description"].startswith("Nothing goes until") and "CEL" in rule["when"]["description"]

@@ -60,6 +60,8 @@ def test_the_clients_offer_nothing_but_reads():
     reads = {"read", "get", "list", "version", "watch", "discovery", "resource", "owner", "whereabouts", "try_patch"}
     cluster |= {
         "absent",
+        "confirm_not_installed",
+        "unparsed",
         "with_issued",
         "share_rate",
         "on_event_loop",

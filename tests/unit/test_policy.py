@@ -62,9 +62,14 @@ def test_a_file_saved_on_windows_reads_the_same(load, encoding):
         ("shoots: {maxAge: 1h}", "shoots.namespaces: is required"),
         ("environments:\n  namespaces:", "environments.namespaces: has no value"),
         ("protect: {namespaces: ['vault, prod']}", "is not a namespace or a pattern"),
+        (
+            "rules: [{name: 预览, kinds: [Job], after: 1d}]",
+            "rules.0.name: '预览' is not a name of up to 63 ASCII letters",
+        ),
         ("pods: {clusters: [defualt]}", "pods: no cluster is named defualt (did you mean default?)"),
         ("mode: enforced", "mode: Input should be 'dry-run' or 'enforce'"),
         ("budget: {shoots: -1}", "budget.shoots"),
+        ("rules: [{use: finished-jobs, budget: '5'}]", "rules.0.budget: Input should be a valid integer"),
         ("# nothing yet", "this file holds 0"),
         ("pods: {}\n---\nmode: enforce", "this file holds 2"),
         ("- pods", "must be a mapping"),
@@ -105,7 +110,7 @@ LAB = {"lab": {"folder": "fleet"}}
     ("policy", "complaint"),
     [
         ({"discover": {"a": {}}}, "exactly one of gardener, secrets and folder"),
-        ({"discover": {"a.b": {"folder": "x"}}}, "a name without dots"),
+        ({"discover": {"a.b": {"folder": "x"}}}, "'a.b' is not a name of up to 63 ASCII letters"),
         ({"discover": {"a": {"secrets": {"namespace": "x"}}}}, "selector: is required"),
         ({"discover": {"a": {"gardener": {"cluster": "gardn", "namespaces": ["x"]}}}}, "has none named gardn"),
         ({"discover": LAB, "clusters": {"lab.a": {}}}, "belong to discover.lab"),

@@ -15,8 +15,9 @@ from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from producers.api.server import create_app
+from producers.api.service import Service
 from producers.cli import commands
-from producers.cli.app import app
+from producers.cli.app import TASKS, app
 from producers.plugins import modules_of
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
@@ -69,7 +70,7 @@ def surface():
         lines += [path, *(f"{path} {' '.join(each.opts)}" for each in command.params)]
     for name, action in ACTIONS.items():
         lines += [f"action {name}", *keys(action.params, f"action {name} params")]
-    routes = create_app(None).openapi()["paths"]
+    routes = create_app(Service(None, None, None)).openapi()["paths"]
     return sorted({*lines, *(f"http {method.upper()} {path}" for path in routes for method in routes[path])})
 
 
@@ -80,6 +81,10 @@ def test_the_public_surface_is_as_recorded():
 def test_every_command_has_help_with_an_example():
     for path, command in all_commands():
         assert command.help and f"Example: {path}" in command.epilog.replace("\n", " ").replace("| ", "Example: "), path
+
+
+def test_the_help_lists_each_command_under_one_task():
+    assert sorted(" ".join(TASKS.values()).split()) == sorted(typer.main.get_command(app).commands)
 
 
 def test_a_short_flag_means_the_same_everywhere():

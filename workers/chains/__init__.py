@@ -1,6 +1,6 @@
 """The registry of chains: one module or folder for each feature, under the feature's name."""
 
-from workers.chains import expiry, kubevela, pods, restore, seeds, shoots, snow, tanka
+from workers.chains import expiry, kubevela, owners, pods, restore, seeds, shoots, snow, tanka
 
 CHAINS = (
     shoots.RETIRE,
@@ -13,4 +13,6 @@ CHAINS = (
     snow.DELETE,
     expiry.EXPIRE,
     restore.RESTORE,
+    owners.POSTPONE,
+    owners.EXPLAIN,
 )

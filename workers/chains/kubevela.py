@@ -6,7 +6,8 @@ from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time
 from deadhead.features.kubevela import nodes, trees
 from deadhead.features.kubevela.clusters import Clusters
-from deadhead.features.kubevela.entries import Filter, Listing
+from deadhead.features.kubevela.entries import Filter
+from deadhead.features.kubevela.listing import Listing
 from deadhead.features.kubevela.trackers import APPLICATION
 from deadhead.kube.objects import Obj
 from deadhead.schema.events import Event

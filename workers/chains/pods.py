@@ -10,7 +10,7 @@ from workers.deletion.find import by_name, by_names, sweep
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Next, step
+from workers.engine.step import Continue, Next, step
 
 
 @step("pods.find", Batch)
@@ -27,6 +27,10 @@ def find(ctx: Context[Batch]) -> Next:
 
 @step("pods.delete", Batch)
 def delete(ctx: Context[Batch]) -> Next:
+    if not ctx.job.step:  # The job has taken the shortcut.
+        found = find.work(ctx)
+        if not isinstance(found, Continue) or nothing_to_delete(ctx):
+            return found
     return remove(ctx, _judge(ctx))
 
 
@@ -35,7 +39,14 @@ def verify(ctx: Context[Batch]) -> Next:
     return await_gone(ctx, (ctx.policy.pods or Pods()).stuck_after, escalate=_judge(ctx))
 
 
-COLLECT = Chain("pods.collect", find, delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving))
+COLLECT = Chain(
+    "pods.collect",
+    find,
+    delete.skip_if(nothing_to_delete),
+    verify.skip_if(nothing_leaving),
+    # Whoever knows a pod's UID has found it. Reading it again needs no task of its own.
+    shortcut=lambda event: delete if event.name and event.uid else None,
+)
 
 
 def _judge(ctx: Context[Batch]) -> Judge:

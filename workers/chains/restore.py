@@ -5,9 +5,11 @@ from functools import partial
 from pydantic import Field
 
 from deadhead.base.errors import Conflict, Gone, NotServed, Permanent, Transient, retry_on_conflict
+from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time
+from deadhead.fleet.backups import SECRET_NOTICE, hold_back
 from deadhead.fleet.protection import KEEP_UNTIL
-from deadhead.kube.objects import CRD, NAMESPACE, Obj
+from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, terminating
 from deadhead.schema.actions import RestoreParams
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Verdict
@@ -16,8 +18,10 @@ from workers.engine.context import Context
 from workers.engine.step import Done, Next, step
 from workers.guard import WriteDenied
 
-REPRIEVE = DAY
+KEEP_RESTORED_FOR = DAY
 """An expired object is still expired when it is back, and would go again at once."""
+_ORDER = {NAMESPACE.kind: 0, CRD.kind: 0, POD.kind: 2}
+"""A pod is refused until its account is there."""
 _EXISTS = Outcome.KEPT, "an object of that name exists, and is left as it is"
 
 
@@ -32,9 +36,12 @@ def restore(ctx: Context[Restoring]) -> Next:
         backup = ctx.blobs.backups.get(uid)
         if backup and backup["cluster"] == ctx.job.cluster:
             backups[uid] = backup
+            backups |= {
+                inner: {"action": backup["action"]} | each for inner, each in backup.get("contents", {}).items()
+            }
         else:
             ctx.findings.errors.append(f"there is no backup of {uid} from cluster {ctx.job.cluster}")
-    holders_first = sorted(backups, key=lambda uid: backups[uid]["manifest"]["kind"] not in (NAMESPACE.kind, CRD.kind))
+    holders_first = sorted(backups, key=lambda uid: _ORDER.get(backups[uid]["manifest"]["kind"], 1))
     for uid in (each for each in holders_first if each not in ctx.data.done):
         manifest = backups[uid]["manifest"]
         try:
@@ -46,8 +53,12 @@ def restore(ctx: Context[Restoring]) -> Next:
         except Conflict:
             ctx.report(manifest, *_EXISTS)
         except (Permanent, Gone) as error:
-            if isinstance(error, NotServed) and ctx.job.attempts < 3 and not ctx.guard.dry_run:
-                raise Transient(str(error)) from None  # Its CRD may have been restored a moment ago.
+            if (
+                (isinstance(error, NotServed) or manifest["kind"] == POD.kind)
+                and ctx.job.attempts < 3
+                and not ctx.guard.dry_run
+            ):
+                raise Transient(str(error)) from None  # Its CRD or namespace may have been restored a moment ago.
             ctx.report(manifest, Outcome.FAILED, str(error))
         ctx.data.done.append(uid)
     return Done()
@@ -60,10 +71,16 @@ def _recreate(ctx: Context[Restoring], uid: str, backup: Obj) -> tuple[Outcome, 
     manifest, reason = backup["manifest"], f"restored from the backup of {uid}"
     metadata, resource = manifest["metadata"], ctx.cluster.resource(manifest["apiVersion"], manifest["kind"])
     read = partial(ctx.cluster.get, resource, metadata.get("namespace"), metadata["name"], metadata_only=True)
-    if read():
-        return _EXISTS
+    if live := read():
+        return (
+            (Outcome.FAILED, "it is still being deleted: try again once it has gone") if terminating(live) else _EXISTS
+        )
+    if lost := backup.get("secrets"):
+        reason += f", with what it held but {counted(lost, 'Secret')} ({SECRET_NOTICE})"
+    if held_back := hold_back(backup):
+        reason += f"; {held_back}"
     if backup["action"] == "object.expire":
-        until = format_time(ctx.now() + REPRIEVE)
+        until = format_time(ctx.now() + KEEP_RESTORED_FOR)
         metadata["annotations"] = metadata.get("annotations", {}) | {KEEP_UNTIL: until}
         reason += f"; annotated {KEEP_UNTIL} {until}, so change its expiry before then"
     why = Verdict(False, "restore", reason)
@@ -74,5 +91,8 @@ def _recreate(ctx: Context[Restoring], uid: str, backup: Obj) -> tuple[Outcome, 
         if backup["managedFields"] and (live := read() if has_changed else created):
             ctx.guard.patch(ctx.cluster, resource, live, {"metadata": {"managedFields": backup["managedFields"]}}, why)
 
-    retry_on_conflict(hand_back)
+    try:
+        retry_on_conflict(hand_back)
+    except (Permanent, Transient, WriteDenied) as error:  # It is back, and a repeat would leave it as it is.
+        reason += f"; its fields could not be handed back to their managers: {error}"
     return Outcome.DONE, reason

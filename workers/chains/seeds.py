@@ -7,7 +7,7 @@ import math
 
 from deadhead.base.errors import InvalidInput, Permanent, Transient, retry_on_conflict
 from deadhead.features.seeds.conditions import SEED, condition_patch, grace_ends, next_condition
-from deadhead.features.seeds.health import PATIENCE, Health, check_health
+from deadhead.features.seeds.health import MEMBER_TIMEOUT, Health, check_health
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD
 from deadhead.schema.events import Event
@@ -106,7 +106,7 @@ def _retry_or_report(ctx: Context[Care], failed: Step[Care], error: Exception) -
 def _answers(member: Cluster) -> bool:
     """A collection on a cluster that is down would only keep a command waiting. The next period tries again."""
     try:
-        member.read(POD.path(), {"limit": 1}, timeout=PATIENCE)
+        member.read(POD.path(), {"limit": 1}, timeout=MEMBER_TIMEOUT)
     except _FAILURES:
         return False
     return True

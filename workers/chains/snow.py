@@ -10,7 +10,7 @@ from pydantic import Field
 from deadhead.base.errors import Gone, InvalidInput, Permanent, Transient
 from deadhead.base.patterns import matches
 from deadhead.base.times import MINUTE
-from deadhead.features.snow.changes import Change, config_change, secret_change
+from deadhead.features.snow.changes import UNCHANGED, Change, config_change, secret_change
 from deadhead.features.snow.config import Config, load_config
 from deadhead.features.snow.credentials import credentials_secret, read_credentials
 from deadhead.features.snow.devices import Devices
@@ -20,7 +20,7 @@ from deadhead.features.snow.manifest import Manifest
 from deadhead.features.snow.problems import refuse_errors
 from deadhead.features.snow.upgrade import check_upgrade, forbidden_pool_changes
 from deadhead.features.snow.validation import check_config
-from deadhead.fleet.batch import Batch, Candidate
+from deadhead.fleet.batch import Batch
 from deadhead.kube.objects import SECRET, Obj, Resource, describe, describe_finalizers, terminating
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy import switched_on
@@ -37,7 +37,7 @@ from workers.guard import WriteDenied, services
 STUCK_AFTER = 2 * MINUTE
 SUPERSEDED = "superseded by a later request for this cluster"
 
-patient_step = partial(step, attempts=30, backoff="5s", growth=1)
+retrying_step = partial(step, attempts=30, backoff="5s", growth=1)
 
 
 class Removal(Batch):
@@ -52,10 +52,11 @@ def applying_step(name: str) -> Callable[[Callable[[Context[StepData], Config], 
         if isinstance(config := _stored_config(ctx, deleting=False), Done):
             return config
         refuse_errors(check_config(config))
+        _claim(ctx, absent=False)
         work(ctx, config)
         return Continue()
 
-    return lambda work: patient_step(name, StepData)(partial(run, work))
+    return lambda work: retrying_step(name, StepData)(partial(run, work))
 
 
 @applying_step("snow.validate")
@@ -92,17 +93,18 @@ def apply_configs(ctx: Context[StepData], config: Config) -> None:
 APPLY = Chain("snow.apply", validate, store_credentials, check, apply_configs)
 
 
-@patient_step("snow.find", Removal)
+@retrying_step("snow.find", Removal)
 def find_configs(ctx: Context[Removal]) -> Next:
     if isinstance(config := _stored_config(ctx, deleting=True), Done):
         return config
     parts: list[Manifest[Any]] = [*config.machines.values(), *filter(None, [config.datacenter])]
     if not parts:
         raise InvalidInput(f"the manifests hold none of the Snow configs that {config.cluster} refers to")
+    _claim(ctx, absent=True)
     ctx.data = Removal(leaving=[], refused=[])
     for part in parts:
         if obj := find(ctx.cluster, part.resource, config.namespace, part.name):
-            ctx.data.candidates.append(Candidate(part.resource, obj, _unused(ctx)))
+            ctx.data.candidates.append(ctx.candidate(part.resource, obj, _unused(ctx)))
         else:
             ctx.report(part.written(config.namespace), Outcome.GONE, "it does not exist")
     for ref in filter(None, [*config.spec.machine_refs().values(), config.spec.datacenter_ref]):
@@ -112,7 +114,7 @@ def find_configs(ctx: Context[Removal]) -> Next:
     return Continue()
 
 
-@patient_step("snow.remove", Removal)
+@retrying_step("snow.remove", Removal)
 def remove_configs(ctx: Context[Removal]) -> Next:
     try:
         return remove(ctx, partial(_judge, ctx), in_order=True, reread=True)
@@ -121,7 +123,7 @@ def remove_configs(ctx: Context[Removal]) -> Next:
         raise
 
 
-@patient_step("snow.verify", Removal, observes=True)
+@retrying_step("snow.verify", Removal, observes=True)
 def verify(ctx: Context[Removal]) -> Next:
     return await_gone(ctx, STUCK_AFTER)
 
@@ -135,8 +137,6 @@ def _stored_config(ctx: Context[StepData], *, deleting: bool) -> Config | Done:
         raise InvalidInput(f"namespace {ctx.event.namespace} is not in snow.namespaces")
     if ctx.request.superseded(deleting=deleting):
         return ctx.done(Outcome.KEPT, SUPERSEDED)
-    if not ctx.guard.dry_run:
-        ctx.request.claim(absent=deleting)
     config = load_config(ctx.blobs.manifests.get(ctx.request.digest))
     refuse_errors(config.misreadings())
     if (config.namespace, config.name) != (ctx.event.namespace, ctx.event.name):
@@ -144,12 +144,18 @@ def _stored_config(ctx: Context[StepData], *, deleting: bool) -> Config | Done:
     return config
 
 
+def _claim(ctx: Context[StepData], *, absent: bool) -> None:
+    """Only once it is known to be sound: a request that is refused must not supersede an earlier one."""
+    if not ctx.guard.dry_run:
+        ctx.request.claim(absent=absent)
+
+
 def _make(ctx: Context[StepData], change: Change) -> None:
     live, why = change.live, Verdict(False, "snow.apply", change.reason)
     if live and terminating(live):
         raise Transient(f"{describe(live)} is being deleted; {describe_finalizers(live)}")
     if live and not change.patch:
-        ctx.report(live, Outcome.DONE, "unchanged")
+        ctx.report(live, Outcome.DONE, UNCHANGED)
         return
     with _past_a_dry_run(ctx):
         if live:

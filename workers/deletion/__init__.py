@@ -10,7 +10,7 @@ from deadhead.kube.objects import Obj, Resource
 from deadhead.schema.results import Verdict
 from workers.engine.context import Context
 
-THREADS = 4
+THREADS, HANDFUL = 4, 10
 FAILURES_BEFORE_BACKOFF = 8
 
 Item = TypeVar("Item")
@@ -26,6 +26,12 @@ def nothing_to_delete(ctx: Context[Batch]) -> bool:
 
 def nothing_leaving(ctx: Context[Batch]) -> bool:
     return not ctx.data.leaving
+
+
+def in_handfuls(items: list[Item]) -> list[list[Item]]:
+    """Shares for which to take permits together, where there are enough items to keep each thread busy."""
+    size = HANDFUL if len(items) > THREADS * HANDFUL else 1
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def each_of(work: Callable[[Item], Left | None], items: list[Item], in_order: bool = False) -> list[Left]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -14,6 +15,7 @@ from deadhead.kube.objects import Obj, cache_key
 from deadhead.schema.fields import BATCH_SIZE, StepData
 from deadhead.schema.results import Outcome, Verdict
 from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
+from workers.deletion.reading import WORTH_A_LIST, Place, read_together
 from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next, RequeueAfter, Step
 
@@ -27,8 +29,9 @@ ScopeOf = Callable[[str, str], Scope | None]
 def by_name(ctx: Context[Batch], scope: Scope, otherwise: str, keep: Keep | None = None) -> Next:
     """`otherwise` is the reason for keeping an object that the rule is not about."""
     if isinstance(obj := ctx.read(scope.resource, metadata_only=scope.metadata_only), Done):
-        return obj
-    verdict = scope.judge(obj, ctx.now()) or Verdict(False, "", otherwise)
+        ours = ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.uid)
+        return ctx.done(Outcome.DELETED, "gone after a deletion whose answer was lost") if ours else obj
+    verdict = ctx.unless_rejected(obj, scope.judge(obj, ctx.now()) or Verdict(False, "", otherwise))
     return _take(ctx, [(scope, obj, verdict)], keep) if verdict.delete or keep else ctx.kept(obj, verdict)
 
 
@@ -52,6 +55,7 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete: Step[Any], keep:
 def keep_asleep(ctx: Context[StepData], scope: Scope, obj: Obj, verdict: Verdict) -> None:
     """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
     result = ctx.result(obj, Outcome.KEPT, verdict.reason, verdict)
+    ctx.outlook.note(result, obj)
     if ctx.job.reports:
         ctx.findings.add(result)
     if verdict.due:
@@ -65,6 +69,7 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, ag
     unread: list[Address] = []
     errors: list[Transient] = []
     failures: Counter[str] = Counter()
+    listed = _listed_among(ctx, addresses, scope_of)
 
     def look(address: Address) -> Judged | None:
         if failures[address.api_version] >= FAILURES_BEFORE_BACKOFF:
@@ -73,8 +78,10 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, ag
         try:
             if not (scope := scope_of(address.api_version, address.kind)):
                 return None
-            obj = ctx.cluster.get(scope.resource, address.namespace, address.name, metadata_only=scope.metadata_only)
-            return (scope, obj, verdict) if obj and (verdict := scope.judge(obj, ctx.now())) else None
+            place = scope.resource, address.namespace, address.name
+            obj = listed.get(place) or ctx.cluster.get(*place, metadata_only=scope.metadata_only)
+            verdict = obj and scope.judge(obj, ctx.now())
+            return (scope, obj, ctx.unless_rejected(obj, verdict)) if obj and verdict else None
         except Permanent as error:
             ctx.findings.errors.append(str(error))
         except Transient as error:
@@ -91,15 +98,27 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, ag
     return judged
 
 
+def _listed_among(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf) -> dict[Place, Obj]:
+    found: dict[Place, Obj] = {}
+    for kind, count in Counter(each[:2] for each in addresses).items():
+        with suppress(Permanent, Transient):  # The look at each of them says so.
+            if count >= WORTH_A_LIST and (scope := scope_of(*kind)):
+                places = ((scope.resource, each.namespace, each.name) for each in addresses if each[:2] == kind)
+                found |= read_together(ctx.cluster, places, metadata_only=scope.metadata_only)
+    return found
+
+
 def _listed(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Judged]:
     """Each object once, whatever groups serve it. Among several kinds, one that fails is named and passed over."""
     seen: set[str] = set()
     for scope in scopes:
         try:
+            began = ctx.now() + ctx.lag()
             for obj in scope.objects(ctx.cluster, ctx.event.namespace):
                 if (verdict := scope.judge(obj, ctx.now())) and cache_key(obj) not in seen:
                     seen.add(cache_key(obj))
-                    yield scope, obj, verdict
+                    yield scope, obj, ctx.unless_rejected(obj, verdict)
+            ctx.outlook.swept(scope, ctx.job.cluster, ctx.event.namespace, began)
         except (Permanent, Transient) as error:
             if len(scopes) == 1 or (isinstance(error, NoAnswer) and ctx.cluster.probe().problem):
                 raise
@@ -116,7 +135,7 @@ def _candidates(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None
         if verdict.delete and verdict.warn and not ctx.guard.in_dry_run(ctx.cluster, verdict):
             verdict = replace(verdict, delete=False)
         if verdict.delete:
-            yield Candidate(scope.resource, obj, verdict)
+            yield ctx.candidate(scope.resource, obj, verdict)
         elif keep:
             keep(obj, verdict)
         else:

@@ -72,9 +72,9 @@ def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
 
 
 def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
-    resource, metadata = candidate.resource, candidate.obj["metadata"]
+    resource = candidate.resource
     try:
-        return ctx.cluster.get(resource, metadata.get("namespace"), metadata["name"])
+        return ctx.cluster.get(*candidate.place)
     except NotServed:
         # Objects go with their CRD, and only its absence proves that.
         undefined = "." in resource.group and ctx.cluster.get(CRD, None, str(resource)) is None

@@ -1,20 +1,29 @@
 """A chain: the steps of one action in their order. What is wrong with one fails at import."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from deadhead.ledger.queue.job import UNDO, Job
 from deadhead.schema.actions import ACTIONS
+from deadhead.schema.events import Event
 from workers.engine.delivery import DELIVERIES
 from workers.engine.step import Step
 
 
 class Chain:
     def __init__(
-        self, action: str, *steps: Step[Any], undo: Step[Any] | None = None, beside: Sequence[Step[Any]] = ()
+        self,
+        action: str,
+        *steps: Step[Any],
+        undo: Step[Any] | None = None,
+        beside: Sequence[Step[Any]] = (),
+        shortcut: Callable[[Event], Step[Any] | None] = lambda _: None,
     ) -> None:
-        """`undo` runs before a half-done job is parked or dropped. A step `beside` the chain has jobs of its own."""
-        self.action, self.steps, self.undo = action, steps, undo
+        """`undo` runs before a half-done job is parked or dropped. A step `beside` the chain has jobs of its own.
+
+        `shortcut` may name a later step at which an event's passes begin.
+        """
+        self.action, self.steps, self.undo, self.shortcut = action, steps, undo, shortcut
         self.every_step = (*steps, *beside, *([undo] if undo else []))
         self._names = [each.name for each in steps]
         if len({each.name for each in self.every_step}) < len(self.every_step):
@@ -39,9 +48,13 @@ class Chains:
             if self.steps.setdefault(each.name, each).work is not each.work:
                 raise ValueError(f"two steps are named {each.name}")
 
-    def remaining(self, job: Job) -> tuple[Step[Any], ...]:
-        """From the job's present step to the end. Raises KeyError for a step that this version lacks."""
+    def remaining(self, job: Job, sent: str = "") -> tuple[Step[Any], ...]:
+        """From the job's present step to the end. Raises KeyError for a step that this version lacks.
+
+        `sent` is the step that a message names. The first release takes no shortcut.
+        """
         chain = self._by_action[job.event.action]
         if job.step == UNDO and chain.undo:
             return (chain.undo,)
-        return chain.starting_at(self.steps[job.step] if job.step else chain.steps[0])
+        shortcut = sent != chain.steps[0].name and chain.shortcut(job.event)
+        return chain.starting_at(self.steps[job.step] if job.step else shortcut or chain.steps[0])

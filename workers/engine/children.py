@@ -49,9 +49,9 @@ class Children:
         self._await_room()
         self._parent.batches.append(self._jobs.accept_batch(self._parent, step.name, data.stored()))
 
-    def follow_up(self, stuck: Result, data: StepData) -> None:
-        """Gives a stuck object a job that starts at the present step. It has one, however often it is found."""
-        event, step = self._parent.event, self._parent.step
+    def follow_up(self, stuck: Result, data: StepData, at: Step[Any] | None = None) -> None:
+        """Gives a stuck object a job that starts at the present step, or `at` another. It has only ever one."""
+        event, step = self._parent.event, at.name if at else self._parent.step
         if not event.spec.request:  # The rest of the event is about other objects too.
             event = Event(action=event.action, cluster=event.cluster, fingerprint=event.fingerprint)
         job = new_job(event, start=step, data=data.stored(), outcome=stuck.outcome, reason=stuck.reason)

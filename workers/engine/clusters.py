@@ -16,7 +16,7 @@ from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet, across
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster, Contact
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import WEBHOOK_STEP, Job, State
+from deadhead.ledger.queue.job import Job, State
 
 SAME_FOR = 5
 """Seconds for which a cluster is taken to be the one that it was."""
@@ -57,7 +57,7 @@ class Clusters:
     def obstacle(self, snapshot: Snapshot, job: Job) -> Obstacle | None:
         """Why a step cannot run on its cluster now. Once there is none, the snapshot knows that cluster's mode."""
         name, source = job.cluster, snapshot.policy.source_of(job.cluster)
-        if not snapshot.policy.discover or job.start == WEBHOOK_STEP:
+        if not snapshot.policy.discover or job.is_message:
             return None
         if not (cluster := snapshot.clusters.get(name)):
             if member := snapshot.members.get(name):
@@ -168,11 +168,12 @@ class Clusters:
         """Those of the clusters that have left, or have been made again."""
         jobs = defaultdict[str, list[Job]](list)
         for job in self._ledger.jobs.having(*UNFINISHED):
-            if snapshot.policy.source_of(job.cluster) in snapshot.listed and job.start != WEBHOOK_STEP:
+            if snapshot.policy.source_of(job.cluster) in snapshot.listed and not job.is_message:
                 jobs[job.cluster].append(job)
         for name, its_jobs in jobs.items():
             if name not in snapshot.members and self.fleet.has_left(name):
                 self._drop(its_jobs, _left(name), None)
+                self._ledger.upcoming.forget_cluster(name)
             elif (cluster := snapshot.clusters.get(name)) and (since := self._since.get(cluster, (None, 0))[1]):
                 self._drop(its_jobs, _made_again(name), since)
 

@@ -6,14 +6,33 @@ from urllib.parse import quote, urlsplit
 
 from celery import bootsteps
 from celery.worker import state
-from kombu.transport import TRANSPORT_ALIASES, redis
+from kombu.transport import TRANSPORT_ALIASES, redis, virtual
 
 from deadhead.base.settings import Settings
 from deadhead.ledger.connection import Overcommitting, SentinelGroup, reconnecting
 from deadhead.ledger.store import key
 
+SUBMIT = "deadhead.submit"
+
+
+class QoS(redis.QoS):  # type: ignore[misc]
+    """kombu copies each message to Redis until it is acknowledged. A step's job record already does that job."""
+
+    def append(self, message: Any, delivery_tag: str) -> None:
+        _keeper(message).append(self, message, delivery_tag)
+
+    def ack(self, delivery_tag: str) -> None:
+        _keeper(self._delivered.get(delivery_tag)).ack(self, delivery_tag)
+
+
+def _keeper(message: Any) -> Any:
+    is_a_step = message and (message.headers or {}).get("task", SUBMIT) != SUBMIT
+    return virtual.QoS if is_a_step else redis.QoS
+
 
 class Channel(redis.Channel):  # type: ignore[misc]
+    QoS = QoS
+
     def _connparams(self, asynchronous: bool = False) -> Any:
         # After a lost connection kombu 5.7 still tries to acknowledge or restore the messages that it holds,
         # and dies of an AttributeError. A connection error is what Celery expects there, and survives.

@@ -1,7 +1,10 @@
 """What a step works with. It can read clusters and blobs, start jobs and report; only its guard can write."""
 
+from dataclasses import replace
 from typing import Generic, TypeVar
 
+from deadhead.fleet.batch import Candidate
+from deadhead.fleet.owners import known_owner
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, cache_key
@@ -10,9 +13,12 @@ from deadhead.ledger.clocks import StoredClocks
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.results import Findings
+from deadhead.operations.explain import Explanation, explain
+from deadhead.operations.subjects import Subject
 from deadhead.schema.fields import StepData, Strict, validate
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 from workers.engine.children import Children
+from workers.engine.outlook import Outlook
 from workers.engine.step import Done
 from workers.guard import Guard
 
@@ -31,7 +37,9 @@ class Context(Generic[Data_co]):
             Children(ledger, job, self.lag),
             Request(ledger.store, job),
         )
-        self.findings = Findings(target=job.result(Outcome.DONE, ""))
+        self.findings, self._ledger = Findings(target=job.result(Outcome.DONE, "")), ledger
+        self.outbox = ledger.outbox
+        self.outlook = Outlook(ledger.upcoming, self.policy.digest, self._remembers and job.event.spec.by_time)
 
     @property
     def cluster(self) -> Cluster:
@@ -54,7 +62,7 @@ class Context(Generic[Data_co]):
         obj = self.cluster.get(resource, self.event.namespace, self.event.name or "", metadata_only=metadata_only)
         if obj is None:
             return self.done(Outcome.GONE, "it does not exist")
-        uid = cache_key(obj)
+        uid, self.job.owner = cache_key(obj), known_owner(self.policy, self.cluster, obj)
         if not self.job.step and not self.event.uid and self.job.uid != uid:
             self.job.uid, self.data = uid, type(self.data)()  # A pass starts afresh with the object that it finds.
         if uid != (self.event.uid or self.job.uid):
@@ -64,7 +72,21 @@ class Context(Generic[Data_co]):
     def result(self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None) -> Result:
         cascade = self.guard.cascades.get(obj["metadata"].get("uid"))
         counts = cascade.counts if cascade and outcome in (Outcome.DELETED, Outcome.DELETING) else None
-        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts, why)
+        owner = None if why and why.owner else self.owner(obj)
+        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts, why, owner)
+
+    def owner(self, obj: Obj) -> str | None:
+        return known_owner(self.policy, self.cluster, obj) if self.policy.owners else None
+
+    def candidate(self, resource: Resource, obj: Obj, why: Verdict, deleted_at: float = 0) -> Candidate:
+        owner = self.owner(obj)
+        return Candidate(resource, obj, replace(why, owner=owner) if owner else why, deleted_at)
+
+    def unless_rejected(self, obj: Obj, verdict: Verdict) -> Verdict:
+        return self.guard.dependents(self.cluster).unless_rejected(obj, verdict)
+
+    def explain(self, subject: Subject) -> Explanation:
+        return explain(self.snapshot, self._ledger, subject, self.job.cluster)
 
     def report(
         self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None, due: str | None = None
@@ -73,9 +95,12 @@ class Context(Generic[Data_co]):
         self.findings.add(result.model_copy(update={"due": due}) if due else result)
 
     def clocks(self, sweeping: bool) -> StoredClocks:
-        """A sender's dry run starts none. Under a policy in dry run they run, or nothing would ever be due."""
-        writing = not self.event.dry_run or bool(self.snapshot.why_dry_run(self.job.cluster, self.event.spec.section))
-        return StoredClocks(self._store, self.job.cluster, writing=writing, sweeping=sweeping)
+        return StoredClocks(self._store, self.job.cluster, writing=self._remembers, sweeping=sweeping)
+
+    @property
+    def _remembers(self) -> bool:
+        """A sender's dry run starts no clock. Under a policy in dry run they run, or nothing would ever be due."""
+        return not self.event.dry_run or bool(self.snapshot.why_dry_run(self.job.cluster, self.event.spec.section))
 
     def done(self, outcome: Outcome, reason: str) -> Done:
         """With a result about the job's own target."""

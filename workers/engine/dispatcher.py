@@ -1,4 +1,4 @@
-"""The loops beside the pool in every worker: heartbeat, intake, the sending of due jobs, and the care of the fleet.
+"""The loops beside the pool in every worker: heartbeat, intake, the sending of due jobs, the fleet, and routes.
 
 While the live workers do not agree on one policy, only the heartbeat goes on. Events and jobs wait where they are.
 """
@@ -13,19 +13,21 @@ from deadhead.base.errors import DeadheadError, NewerFormat
 from deadhead.base.logs import log
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.workers import Worker
+from deadhead.operations.clusters import publish_clusters
 from deadhead.schema.policy import Policy
 from workers.engine import notifications
 from workers.engine.execute import Runtime
 from workers.engine.intake import Intake
+from workers.engine.routing import tend_routes
 
-HEARTBEAT = 1
+HEARTBEAT, PUBLISH_CLUSTERS_EVERY = 1, 5
 
 
 class Dispatcher:
     def __init__(self, runtime: Runtime, worker: Worker, send: Callable[[Job], None]) -> None:
         self._runtime, self._ledger, self._worker, self._send = runtime, runtime.ledger, worker, send
         self._intake, self._stopping = Intake(runtime, worker.name), threading.Event()
-        self._format_known, self._settled_on = True, ""
+        self._format_known, self._settled_on, self._publish_at = True, "", 0.0
         self.dispute = ""
         self.last_round = time.monotonic()
 
@@ -33,8 +35,8 @@ class Dispatcher:
         with suppress(DeadheadError):  # The loop says what is wrong.
             self.beat()
         # A command's temporary worker leaves the stream to the regular ones.
-        loops = [self._keep_beating, self.dispatch] + ([] if self._worker.group else [self.take_in]) + [self.tend]
-        for loop in loops:
+        loops = [self._keep_beating, self.dispatch] + ([] if self._worker.group else [self.take_in])
+        for loop in [*loops, self.tend, self.notify]:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
     def stop(self) -> None:
@@ -81,6 +83,14 @@ class Dispatcher:
     def tend(self, pause: float = 0.5) -> None:
         if not self.dispute:
             self._runtime.clusters.tend()
+            if not self._worker.group and time.monotonic() > self._publish_at:
+                publish_clusters(self._ledger, self._runtime.snapshot)
+                self._publish_at = time.monotonic() + PUBLISH_CLUSTERS_EVERY
+        self._stopping.wait(pause)
+
+    def notify(self, pause: float = 1) -> None:
+        if not self.dispute and (policy := self._runtime.snapshot.policy).enforcing:
+            tend_routes(self._ledger, policy, self._worker.group)
         self._stopping.wait(pause)
 
     def _keep_house(self, policy: Policy) -> None:
@@ -92,8 +102,10 @@ class Dispatcher:
             self._settled_on = policy.digest
         self._intake.reclaim()
         ledger.audit.trim(policy.retention.audit)
-        if (since := ledger.continuity.lost()) and (announcement := notifications.of_lost_data(policy, since)):
-            ledger.jobs.start_once(announcement, "deadhead")
+        ledger.audit.names.extend()
+        ledger.upcoming.forget_overdue()
+        if since := ledger.continuity.lost():
+            notifications.announce_lost_data(ledger, policy, since)
 
     def _keep_beating(self) -> None:
         try:

@@ -16,6 +16,7 @@ from deadhead.base.errors import (
     InvalidInput,
     NoAnswer,
     Permanent,
+    Refused,
     Transient,
     retry_on_conflict,
 )
@@ -27,14 +28,16 @@ from deadhead.fleet.membership import Fleet
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, UNDO, Job, State
+from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
+from deadhead.ledger.store import WORKERS
 from deadhead.schema.results import Outcome, tally
 from workers.engine import notifications
 from workers.engine.chain import Chains
 from workers.engine.clusters import Clusters, Obstacle
 from workers.engine.context import Context
 from workers.engine.leases import renewing
-from workers.engine.step import Continue, Done, Next, Refused, RequeueAfter, Step
+from workers.engine.step import Continue, Done, Next, RequeueAfter, Step
 from workers.guard import Guard, WriteDenied
 
 LONGEST_CELERY_RETRY = 3
@@ -106,28 +109,31 @@ class Ending:
 def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
     """Raises ClaimLost if the job is not, or no longer, this message's to run."""
     ledger, jobs, snapshot = runtime.ledger, runtime.ledger.jobs, runtime.snapshot
-    job = jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job)[0].name == name)
-    policy, (step, *later) = snapshot.policy, runtime.chains.remaining(job)
+    rejected, workers = ledger.rejections.reader(), list[str]()
+
+    def look_around(pipe: Transaction) -> None:
+        rejected.read_with(pipe)
+        pipe.read("HVALS", WORKERS, then=workers.extend)
+
+    job = jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job, name)[0].name == name, look_around)
+    policy, (step, *later) = snapshot.policy, runtime.chains.remaining(job, name)
     with structlog.contextvars.bound_contextvars(job=job.id, step=name), renewing(jobs, job):
-        with Guard(snapshot, ledger, job, runtime.interruption) as guard:
+        with Guard(snapshot, ledger, job, rejected, runtime.interruption) as guard:
             ctx = Context(snapshot, ledger, job, step.data, guard)
-            in_doubt = runtime.interruption() or ledger.workers.dispute(policy.digest)
+            in_doubt = runtime.interruption() or ledger.workers.dispute(policy.digest, workers)
             outcome = Overruled.WAIT if in_doubt else _attempt(runtime, ctx, step, later)
         if isinstance(outcome, Done):
             outcome = _concluded(runtime, ctx, outcome)
         job.data = ctx.data.stored()
+        ctx.outlook.close(ctx.findings.results.values())
         notifications.gather(ctx)
 
         def transition(stored: Job, now: float) -> list[tuple[str, dict[str, Any]]]:
             _move(stored, outcome, now)
-            return notifications.deliveries(policy, stored)
+            return notifications.deliveries(ledger, policy, stored)
 
         after = jobs.end_step(job, ctx.findings, transition)
         notifications.remember(ctx)
-        # A release wakes only the jobs that are stored as held, so one that came just before has missed this one.
-        looks_again_soon = after.due and after.due <= ledger.store.now() + 1
-        if after.state is State.HELD and not looks_again_soon and ledger.limits.just_released():
-            ledger.controls.wake_one(job.id, [State.HELD])
         failure = outcome if isinstance(outcome, Failure) else None
         ending = Ending(_summary(ctx.findings, failure), after.step if after.claim and not failure else None, failure)
         if failure and failure.hung_on:
@@ -153,8 +159,7 @@ def _concluded(runtime: Runtime, ctx: Context[Any], done: Done) -> Done | Overru
             return Overruled.WAIT
         if ctx.guard.dry_run and not ctx.guard.ask_again_in:  # It has only foreseen a closed schedule.
             return Done()
-        pause = 1 if runtime.ledger.limits.just_released() else ctx.guard.ask_again_in
-        until = pause and now + pause
+        until = ctx.guard.ask_again_in and now + ctx.guard.ask_again_in
     # A new policy wakes the resting jobs, and has missed this one.
     return Done(done.result, now if until and runtime.snapshot.policy is not ctx.policy else until)
 
@@ -279,4 +284,6 @@ def _summary(findings: Findings, failure: Failure | None) -> str:
         return shorten(str(failure.error))
     if len(results) == 1:
         return shorten(f"{results[0].outcome}: {results[0].reason}")
-    return shorten("; ".join(filter(None, [tally(results), *findings.errors]))) or "ok"
+    trouble = [each for outcome in (Outcome.FAILED, Outcome.STUCK) for each in results if each.outcome is outcome]
+    first = [f"{each.outcome}: {each.subject}: {shorten(each.reason, 200)}" for each in trouble[:2]]
+    return shorten("; ".join(filter(None, [*first, *findings.errors, tally(results)]))) or "ok"

@@ -18,7 +18,7 @@ from deadhead.schema.policy import Policy
 from workers.engine.execute import Runtime
 
 IN_FLIGHT = 200
-"""Where memory is short, an event waits while this many jobs are unfinished. A job is ten times its size."""
+"""Where memory is short, an event waits while this many jobs are unfinished. A job is four to seven times its size."""
 SURVEYS = 40
 _RESTING = (State.SLEEPING, State.PARKED, State.STUCK)
 

@@ -1,31 +1,41 @@
-"""Keeps a running step's lease alive. If the process dies or freezes, the lease ends and the job is due again."""
+"""Keeps running steps' leases alive. If the process dies or freezes, they end and the jobs are due again."""
 
+import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
-from deadhead.base.errors import DeadheadError
 from deadhead.ledger.queue.job import LEASE, Job
 from deadhead.ledger.queue.jobs import Jobs
 
 LONGEST_STEP = 30 * 60
-_INTERVAL = LEASE / 4
+"""A step that hangs must lose its job, as the threads pool has no time limit."""
+_INTERVAL = LEASE / 8
+
+_running: dict[object, tuple[Jobs, Job, float]] = {}
 
 
 @contextmanager
 def renewing(jobs: Jobs, job: Job) -> Iterator[None]:
-    ended = threading.Event()
-
-    def renew() -> None:
-        # Not for ever: a step that hangs must lose its job, as the threads pool has no time limit.
-        for _ in range(int(LONGEST_STEP / _INTERVAL)):
-            if ended.wait(_INTERVAL):
-                return
-            with suppress(DeadheadError):
-                jobs.renew(job.id, job.claim)
-
-    threading.Thread(target=renew, name=f"lease-{job.id}", daemon=True).start()
+    _start_renewing(os.getpid())
+    _running[step := object()] = jobs, job, time.monotonic()
     try:
         yield
     finally:
-        ended.set()
+        del _running[step]
+
+
+@cache
+def _start_renewing(_process: int) -> None:
+    threading.Thread(target=_renew, name="leases", daemon=True).start()
+
+
+def _renew() -> None:
+    while True:
+        time.sleep(_INTERVAL)
+        for jobs, job, began in list(_running.values()):
+            if _INTERVAL < time.monotonic() - began < LONGEST_STEP:
+                with suppress(Exception):  # Whatever is wrong, its step meets it too. The others must go on.
+                    jobs.renew(job.id, job.claim)

@@ -3,11 +3,13 @@
 import os
 from typing import Any
 
+from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.queue.job import EVENTS_STEP, WEBHOOK_STEP, Job, State, new_job
 from deadhead.ledger.queue.storage import LIFETIME
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
+from deadhead.schema.fields import StepData
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Notice, Outcome, Topic
 from workers.engine.context import Context
@@ -24,8 +26,9 @@ def gather(ctx: Context[Any]) -> None:
     job = ctx.job
     if ctx.guard.dry_run or job.is_delivery:
         return
-    for notice in ctx.guard.notices:
-        job.notices[f"{notice.topic} {notice.subject}"] = notice
+    for notice in ctx.guard.notices.given:
+        if not (notice.topic == "approval" and (ctx.blobs.asked.get(notice.uid or "") or {}).get("announced")):
+            job.notices[f"{notice.topic} {notice.subject}"] = notice
     for subject, result in ctx.findings.results.items() if ctx.policy.notify else ():
         job.notices.pop(subject, None)
         # What is stuck, and a failure that comes back each period, are announced only the first time.
@@ -34,7 +37,7 @@ def gather(ctx: Context[Any]) -> None:
         if result.outcome is Outcome.STUCK and ctx.blobs.stuck.get(result.uid or subject):
             continue
         if topic := _TOPICS.get(result.outcome):
-            job.notices[subject] = Notice.about(result, topic)
+            job.notices[subject] = Notice.of(result, topic)
 
 
 def remember(ctx: Context[Any]) -> None:
@@ -42,9 +45,15 @@ def remember(ctx: Context[Any]) -> None:
     for subject, result in ctx.findings.results.items() if ctx.policy.notify and not ctx.guard.dry_run else ():
         if result.outcome is Outcome.STUCK:
             ctx.blobs.stuck.put(result.uid or subject, True, LIFETIME)
+    gone = [each.uid for each in ctx.findings.results.values() if each.uid and each.outcome is Outcome.DELETED]
+    if gone and ctx.policy.notify and ctx.policy.notify.warns:
+        ctx.outbox.drop_receipt(*gone)
+    for notice in (each for each in ctx.guard.notices.given if each.topic == "approval"):
+        asked = notice.model_dump(include={"reason", "rule", "dependents"}) | {"announced": bool(ctx.policy.notify)}
+        ctx.blobs.asked.put(notice.uid or "", asked | {"at": ctx.now()}, LIFETIME)
 
 
-def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
+def deliveries(ledger: Ledger, policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
     """Once the pass has ended or drags on: the step and data of each job that is to deliver its notices."""
     if job.state.active and job.polls < POLLS_BEFORE_DELIVERY:
         return []
@@ -54,7 +63,7 @@ def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
         if job.parkings > 1:  # Its failure has been announced.
             notices = [each for each in notices if each.topic != "failed"]
         elif notify and real and not any(each.topic == "failed" for each in notices):
-            notices.append(Notice.about(job.result(Outcome.FAILED, job.problem), "failed"))
+            notices.append(Notice.of(job.result(Outcome.FAILED, job.problem), "failed"))
     # A warning that no one can see is none, so it is posted even without a `notify` section.
     posted = [
         each
@@ -62,21 +71,27 @@ def deliveries(policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:
         if each.topic in action.event_reasons and each.kind == action.kind and each.name and each.uid
         if (notify.events if notify else each.topic in ("warned", "hibernated"))
     ]
+    if notify:  # Before the job is stored, so that a crash can repeat a message but not lose one.
+        ledger.outbox.post(notify, notices)
     hooked = notices if _has_a_webhook(policy) else []
     shares = ((EVENTS_STEP, posted), (WEBHOOK_STEP, hooked))
     return [(step, Delivery(notices=share).stored()) for step, share in shares if share]
 
 
-def of_lost_data(policy: Policy, since: float) -> Job | None:
-    """The job that announces it. Every job needs an action, so it borrows the first that needs no object."""
-    if not _has_a_webhook(policy):
-        return None
+def announce_lost_data(ledger: Ledger, policy: Policy, since: float) -> None:
+    notices = [Notice(topic="data-lost", cluster="*", kind="Redis", reason=LOST_REASON)]
+    if _has_a_webhook(policy):
+        job = message_job(policy, WEBHOOK_STEP, Delivery(notices=notices, action="ledger"), str(since))
+        ledger.jobs.start_once(job, "deadhead")
+    if policy.notify and policy.routes and not ledger.blobs.stuck.get(mark := f"ledger-{since}"):
+        ledger.outbox.post(policy.notify, notices)
+        ledger.blobs.stuck.put(mark, True, LIFETIME)
+
+
+def message_job(policy: Policy, step: str, data: StepData, salt: str = "") -> Job:
+    """One that comes from no other. Every job needs an action, so it borrows the first that needs no object."""
     action = next(name for name, each in ACTIONS.items() if not each.request)
-    notice = Notice(
-        topic="data-lost", cluster="*", kind="Redis", namespace=None, name=None, uid=None, reason=LOST_REASON
-    )
-    data = Delivery(notices=[notice], action="ledger").stored()
-    return new_job(Event(action=action, cluster=next(iter(policy.clusters))), str(since), start=WEBHOOK_STEP, data=data)
+    return new_job(Event(action=action, cluster=next(iter(policy.clusters))), salt, start=step, data=data.stored())
 
 
 def _has_a_webhook(policy: Policy) -> bool:

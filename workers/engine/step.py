@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from deadhead.base.errors import InvalidInput
 from deadhead.base.times import MINUTE, parse_duration
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy import Policy
@@ -50,10 +49,6 @@ class Done:
 
 
 Next = Continue | RequeueAfter | Done
-
-
-class Refused(InvalidInput):
-    """The request is wrong in itself. A real one is parked, where an operator sees it; a dry run only says so."""
 
 
 @dataclass(frozen=True)

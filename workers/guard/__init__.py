@@ -1,31 +1,33 @@
 """Makes every write: protection, mode, approval, pause, budget, the audit record, and only then the call."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Self, TypeVar
 
 from deadhead.base.errors import Conflict, DeadheadError, Gone, Permanent
 from deadhead.base.logs import log
-from deadhead.base.text import shorten
-from deadhead.base.times import DAY, MINUTE
-from deadhead.fleet import backups
-from deadhead.fleet.dependents import Cascade, Dependents
-from deadhead.fleet.foresight import Foresight, approval_command, foresee
-from deadhead.fleet.protection import budget_of
+from deadhead.base.times import MINUTE
+from deadhead.fleet.clocks import WARNINGS, clock_name
+from deadhead.fleet.contents import has_contents
+from deadhead.fleet.dependents import Rejected
 from deadhead.fleet.redaction import discreetly
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, describe, terminating
+from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
+from deadhead.ledger.clocks import stop_clocks
 from deadhead.ledger.limits import Charge
-from deadhead.ledger.queue.job import WEBHOOK_STEP, Job
-from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
+from deadhead.ledger.queue.job import Job, State
+from deadhead.schema.results import Notice, Outcome, Verdict
+from workers.guard.backups import Backups
+from workers.guard.checks import Checks, WriteDenied
 from workers.guard.permits import Permits
+from workers.guard.records import Write, charge_for, record_of
+
+__all__ = ["First", "Guard", "WriteDenied"]
 
 REPLICA_RECHECK, BACKUP_RECHECK = 5, 10 * MINUTE
 
@@ -35,52 +37,15 @@ First = Callable[[], object] | None
 """Runs once the write is admitted and on record, just before its call. If it fails, so does the write."""
 
 
-class WriteDenied(DeadheadError):
-    """The guard did not make the write. `result` says why."""
-
-    def __init__(self, result: Result, due: float | None = None, foreseen: bool = False) -> None:
-        """`foreseen` in a dry run, where even `held` is only what would happen."""
-        super().__init__(result.reason)
-        self.result, self.due, self.foreseen = result, due, foreseen
-
-
-@dataclass(frozen=True)
-class Write:
-    """What the audit record is about."""
-
-    cluster: Cluster
-    obj: Obj
-    verb: str
-    why: Verdict
-
-
-class Guard:
+class Guard(Checks):
     """Makes one job's writes. Each method either makes its call, or raises WriteDenied, or fails."""
 
-    def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, interruption: Callable[[], str]) -> None:
-        """`interruption` says why this process must make no more writes for now."""
-        self._snapshot, self._policy = snapshot, snapshot.policy
-        self._ledger, self._job, self._interruption = ledger, job, interruption
-        self.interrupted = False
-        """A write was denied for this worker's sake or its policy's. The job should simply be run again."""
-        self.ask_again_in: float | None = None
-        """Set by a hold that will end without a person."""
-        self.cascades: dict[str, Cascade] = {}
-        """What goes with each object that has passed `check`, by UID."""
-        self._dependents: dict[str, Dependents] = {}
-        self._modes: dict[tuple[str, str], str] = {}
-        self._dry_runs: list[Record] = []
-        self.notices: list[Notice] = []
-        """The warnings given and the breakers tripped, which no result shows."""
-        self._permits = Permits(ledger, job)
-        self._backs_up = job.event.spec.backs_up
-
-    @cached_property
-    def dry_run(self) -> bool:
-        """On the job's own cluster."""
-        if self._job.start == WEBHOOK_STEP:  # It tells of what was done, or of the whole fleet.
-            return self._job.event.dry_run or not self._policy.enforcing
-        return self._job.event.dry_run or bool(self._why_dry_run(self._job.cluster))
+    def __init__(
+        self, snapshot: Snapshot, ledger: Ledger, job: Job, rejected: Rejected, interruption: Callable[[], str]
+    ) -> None:
+        super().__init__(snapshot, ledger, job, rejected, interruption)
+        self._backups = Backups(ledger.blobs.backups, snapshot.policy.retention, job.event.action)
+        self._backs_up, self._permits = job.event.spec.backs_up, Permits(ledger, job)
 
     def __enter__(self) -> Self:
         return self
@@ -90,16 +55,26 @@ class Guard:
         with suppress(DeadheadError):  # The next sweep finds them again.
             self._ledger.dry_runs.note(self._dry_runs, self._policy.retention.audit)
 
-    def expecting(self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict]]) -> AbstractContextManager[None]:
-        """Lets `delete` be quicker for these, by asking pause and budget about them together."""
-        # Past a rate limit a permit would wait too long for its use, and past a closed schedule it would get none.
+    def expecting(
+        self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict, Obj | None]]
+    ) -> AbstractContextManager[None]:
+        """Lets `delete` be quicker for these, by backing them up and asking pause and budget about them together.
+
+        Each comes with all of its object, if the caller has read that.
+        """
+        # Past a closed schedule a permit would get no use.
         closed = self._policy.closed(cluster.name, self._job.event.spec.section, "", self._ledger.store.now())
-        if self.dry_run or self._backs_up or cluster.rate_limited or closed:
+        if self.dry_run or cluster.rate_limited or closed:
             deletions = []
-        writes = (Write(cluster, obj, _deletion(why), why) for obj, why in deletions)
-        return self._permits.ahead(
-            [(self._record(each), self._charge(each.obj, each.why, deletes=True)) for each in writes]
-        )
+        if self._backs_up and deletions:
+            deletions = self._backed_up(cluster, deletions)
+        return self._ahead([Write(cluster, obj, _deletion(why), why) for obj, why, _ in deletions], charged=True)
+
+    def expecting_to_create(
+        self, cluster: Cluster, manifests: Sequence[tuple[Obj, Verdict]]
+    ) -> AbstractContextManager[None]:
+        real = (Write(cluster, obj, "create", why) for obj, why in manifests if not self.in_dry_run(cluster, why))
+        return self._ahead(list(real), charged=False)
 
     def delete(
         self,
@@ -109,14 +84,19 @@ class Guard:
         why: Verdict,
         charged_as: Obj | None = None,
         first: First = None,
+        whole: Obj | None = None,
     ) -> Obj:
-        """Deletes `obj` if it is still as it was read. `charged_as` is another object that goes with it."""
+        """Deletes `obj` if it is still as it was read. `charged_as` is another object that goes with it.
+
+        `whole` is all of `obj`, for its backup, if the caller has read that.
+        """
         write = Write(cluster, obj, _deletion(why), why)
-        self.check(cluster, obj, replace(why, approval=False) if charged_as else why)
+        self.check(cluster, obj, replace(why, approval=False, warn_for=0) if charged_as else why)
         if charged_as:
             self.check(cluster, charged_as, why)
-        if self._backs_up:
-            self._back_up(cluster, resource, obj)
+        if self._backs_up and (no_room := self._backups.save(cluster, resource, obj, whole)):
+            self.ask_again_in = BACKUP_RECHECK
+            raise self._denied(cluster, obj, Outcome.HELD, no_room)
         charge = self._charge(charged_as or obj, why, deletes=True)
         return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge, first=first)
 
@@ -125,6 +105,8 @@ class Guard:
     ) -> Obj:
         """A patch on the way to deleting `obj`. It meets every check that the deletion will."""
         self.check(cluster, obj, why, scheduled=verb != "warn")
+        if verb == "warn":
+            self._ledger.outbox.drop_receipt(obj["metadata"]["uid"])
         write, charge = Write(cluster, obj, verb, why), self._charge(obj, why, deletes=False)
         return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
 
@@ -142,11 +124,26 @@ class Guard:
         self._ledger.limits.refund(replace(charge, narrower=(*charge.narrower, *((name, 0) for name in rules))))
         return undone
 
-    def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
+    def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, notice: Notice) -> Obj:
         """A patch that tells an owner of an expiry to come. It takes no place in the budget."""
+        if notice.promised:  # Should this notice be lost, the receipt for an earlier one must not count.
+            self._ledger.outbox.drop_receipt(obj["metadata"]["uid"])
         warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
-        self._notice(Write(cluster, obj, "warn", why), "warned", why.reason)
+        self.notices.given.append(notice)
         return warned
+
+    def postpone(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
+        """It can only delay a deletion, so no pause holds it."""
+        return self.call(cluster, obj, "postpone", why, lambda: writes.patch(cluster, resource, obj, changes), False)
+
+    def void_decisions(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
+        """Its approval and its warning count no more, and the jobs that wait with it look again."""
+        ledger, uid = self._ledger, obj["metadata"]["uid"]
+        ledger.blobs.approvals.drop(uid)
+        ledger.blobs.asked.drop(uid)
+        ledger.outbox.drop_receipt(uid)
+        stop_clocks(ledger.store, cluster.name, {clock_name(WARNINGS, resource): [uid]})
+        ledger.controls.wake([State.HELD], lambda job: job.is_about(uid))
 
     def patch(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
@@ -174,58 +171,40 @@ class Guard:
             raise self._denied(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {why.reason}")
         return self._make(write, call, pausable=pausable)
 
-    def check(self, cluster: Cluster, obj: Obj, why: Verdict, scheduled: bool = True) -> None:
-        """Raises WriteDenied if `obj` is protected or waits for approval or a schedule, or if this is a dry run."""
-        self._require_to_go_on(cluster, obj)
-        result, why, cascade = self.foresee(cluster, obj, why)
-        if (dry_run := self.in_dry_run(cluster, why)) or not why.delete:
-            raise WriteDenied(result, None if why.delete else why.due, dry_run)
-        assert not why.warn, "its warning has not stood yet"
-        self.cascades[obj["metadata"]["uid"]] = cascade
-        if why.approval and not self._ledger.blobs.approvals.get(obj["metadata"]["uid"]):
-            raise self._denied(cluster, obj, Outcome.HELD, f"{why.reason}; waiting for `{approval_command(obj)}`", why)
-        now, section = self._ledger.store.now(), self._job.event.spec.section
-        for name in dict.fromkeys((cluster.name, self._job.cluster)) if scheduled else ():
-            if closed := self._policy.closed(name, section, why.rule, now):
-                self._ask_again(closed.opens - now if closed.opens else DAY)
-                reason = f"{why.reason}; {closed.reason}"
-                raise self._denied(cluster, obj, Outcome.HELD, reason, replace(why, deadline=closed.opens))
+    def deleted_unanswered(self, uid: str | None) -> bool:
+        """For an object that is gone: whether that is the work of an attempt that crashed, or lost its answer."""
+        return bool(uid and (self._job.crashes or self._job.attempts) and self._ledger.limits.may_have_deleted(uid))
 
-    def foresee(self, cluster: Cluster, obj: Obj, why: Verdict) -> Foresight:
-        """What the policy's own dry run keeps from being deleted is put on record."""
-        now = cluster.passed(self._ledger.store.now())
-        found = foresee(self._policy, self._job.event.action, self.dependents(cluster), obj, why, now)
-        if found.verdict.delete and not terminating(obj) and self._why_dry_run(cluster.name, why.rule):
-            self.cascades[obj["metadata"]["uid"]] = found.cascade
-            self._dry_runs.append(self._record(Write(cluster, obj, "would-delete", found.verdict)))
-        return found
+    def _backed_up(
+        self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict, Obj | None]]
+    ) -> list[tuple[Obj, Verdict, Obj | None]]:
+        """Whatever stands in the way of the others, `delete` meets it again and says so."""
+        passed = []
+        for obj, why, whole in deletions:
+            with suppress(DeadheadError):
+                if whole and not has_contents(whole):
+                    self.check(cluster, obj, why)
+                    passed.append(whole)
+        with suppress(DeadheadError):
+            self._backups.save_all(cluster, passed)
+        return [each for each in deletions if self._backups.has(each[0])]
 
-    def require_enforcing(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
-        """For the stages before a deletion that will be made on another cluster."""
-        if reason := self._why_dry_run(cluster.name):
-            own = self._snapshot.cluster(self._job.cluster)
-            raise self._denied(own, obj, Outcome.WOULD_DELETE, f"{why.reason}; {reason}", why)
+    def _ahead(self, expected: list[Write], charged: bool) -> AbstractContextManager[None]:
+        # Past a rate limit a permit would wait too long for its use.
+        return self._permits.ahead(
+            [
+                (self._record(each), self._charge(each.obj, each.why, deletes=True) if charged else None)
+                for each in expected
+                if not each.cluster.rate_limited
+            ]
+        )
 
-    def in_dry_run(self, cluster: Cluster, why: Verdict) -> bool:
-        if self.dry_run or self._job.start == WEBHOOK_STEP:
-            return self.dry_run
-        return bool(self._why_dry_run(cluster.name, why.rule))
+    def _charge(self, obj: Obj, why: Verdict, deletes: bool) -> Charge:
+        return charge_for(self._policy, self._job, obj, why, deletes)
 
-    def _why_dry_run(self, cluster: str, rule: str = "") -> str:
-        if (cluster, rule) not in self._modes:
-            self._modes[cluster, rule] = self._snapshot.why_dry_run(cluster, self._job.event.spec.section, rule)
-        return self._modes[cluster, rule]
-
-    def _ask_again(self, seconds: float) -> None:
-        self.ask_again_in = min(max(seconds, 0.01), self.ask_again_in or math.inf)
-
-    def dependents(self, cluster: Cluster) -> Dependents:
-        return self._dependents.setdefault(cluster.name, Dependents(cluster))
-
-    def _require_to_go_on(self, cluster: Cluster, obj: Obj) -> None:
-        if reason := self._interruption():
-            self.interrupted = True
-            raise self._denied(cluster, obj, Outcome.HELD, reason)
+    def _record(self, write: Write) -> Record:
+        uid = write.obj["metadata"].get("uid")
+        return record_of(self._policy, self._job, write, self.cascades.get(uid), self._backups.freed.get(uid))
 
     def _make(
         self,
@@ -247,7 +226,10 @@ class Guard:
             if admission.passing:
                 self._ask_again(REPLICA_RECHECK)
             if admission.tripped:
-                self._notice(write, "breaker-tripped", admission.held)
+                tripped = Verdict(False, write.why.rule, admission.held, owner=permit.record.owner)
+                self.notices.given.append(
+                    self.notices.draft(self.dependents(write.cluster), write.obj, "breaker-tripped", tripped)
+                )
                 log.error("breaker tripped", reason=admission.held)
             raise self._denied(write.cluster, write.obj, Outcome.HELD, admission.held, write.why)
         try:
@@ -266,63 +248,6 @@ class Guard:
             raise
         self._permits.conclude(permit, "accepted")
         return reply
-
-    def _notice(self, write: Write, topic: Topic, reason: str) -> None:
-        result = result_for(self._job.event.action, write.cluster.name, write.obj, Outcome.KEPT, reason)
-        self.notices.append(Notice.about(result, topic))
-
-    def _back_up(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
-        if backups.is_secret(obj):
-            return
-        metadata = obj["metadata"]
-        whole = cluster.get(resource, metadata.get("namespace"), metadata["name"])
-        if whole is None:
-            raise Gone(f"{describe(obj)} is gone")
-        if any(whole["metadata"][field] != metadata[field] for field in ("uid", "resourceVersion")):
-            raise Conflict(f"{describe(obj)} has changed")
-        backup = {
-            "cluster": cluster.name,
-            "action": self._job.event.action,
-            "managedFields": backups.field_owners(whole),
-            "manifest": backups.restorable(whole),
-        }
-        stored, retention = self._ledger.blobs.backups, self._policy.retention
-        if not stored.put_within(retention.backup_megabytes, metadata["uid"], backup, retention.backups):
-            self.ask_again_in, limit = BACKUP_RECHECK, stored.limit(retention.backup_megabytes) / 2**20
-            reason = f"backups take all their {limit:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
-            raise self._denied(cluster, obj, Outcome.HELD, reason)
-
-    def _charge(self, obj: Obj, why: Verdict, deletes: bool) -> Charge:
-        budget, limits, rule = budget_of(obj), self._policy.budget, self._policy.rule_named(why.rule)
-        own = {
-            why.rule: rule and rule.limit(budget),
-            f"{budget}/{self._job.cluster}": getattr(limits.per_cluster, budget),
-        }
-        narrower = tuple((breaker, limit) for breaker, limit in own.items() if limit is not None)
-        return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes, narrower)
-
-    def _record(self, write: Write) -> Record:
-        metadata = write.obj["metadata"]
-        cascade = (write.why.delete and self.cascades.get(metadata.get("uid"))) or Cascade()
-        return Record(
-            sender=self._job.sender,
-            job=self._job.id,
-            action=self._job.event.action,
-            verb=write.verb,
-            cluster=write.cluster.name,
-            kind=write.obj["kind"],
-            namespace=metadata.get("namespace"),
-            name=metadata.get("name"),
-            uid=metadata.get("uid"),
-            rule=write.why.rule,
-            evidence=shorten(f"{write.why.reason}{cascade}"),
-            dependents=cascade.counts,
-        )
-
-    def _denied(
-        self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None
-    ) -> WriteDenied:
-        return WriteDenied(result_for(self._job.event.action, cluster.name, obj, outcome, reason, why=why))
 
 
 def _deletion(why: Verdict) -> str:

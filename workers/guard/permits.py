@@ -32,11 +32,11 @@ class Permits:
     def __init__(self, ledger: Ledger, job: Job) -> None:
         self._ledger, self._job = ledger, job
         self._results: deque[tuple[str, str]] = deque()
-        self._ahead: dict[str | None, Permit] = {}
+        self._ahead: dict[object, Permit] = {}
         self._too_slow = False
 
     def take(self, record: Record, charge: Charge | None, pausable: bool) -> Permit:
-        if permit := self._ahead.pop(record.uid, None):
+        if permit := self._ahead.pop(_about(record), None):
             if permit.record == record and time.monotonic() - permit.asked_at < GOOD_FOR:
                 return permit
             self._too_slow = True
@@ -47,12 +47,12 @@ class Permits:
     def ahead(self, writes: Sequence[tuple[Record, Charge | None]]) -> Iterator[None]:
         """Takes several permits in one round trip, which would otherwise cost as much as each call."""
         permits = self._ask(writes, True) if writes and not self._too_slow else []
-        self._ahead |= {permit.record.uid: permit for permit in permits}
+        self._ahead |= {_about(permit.record): permit for permit in permits}
         try:
             yield
         finally:
             for permit in permits:
-                if self._ahead.pop(permit.record.uid, None):
+                if self._ahead.pop(_about(permit.record), None):
                     self._give_back(permit)
 
     def conclude(self, permit: Permit, result: str) -> None:
@@ -83,3 +83,8 @@ class Permits:
             while True:
                 taken.append(self._results.popleft())
         return taken
+
+
+def _about(record: Record) -> object:
+    """What is yet to be created has no UID."""
+    return record.uid or (record.kind, record.namespace, record.name)

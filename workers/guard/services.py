@@ -1,5 +1,6 @@
 """The writes to systems other than Kubernetes, each by way of the guard."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -33,6 +34,14 @@ def import_key(guard: Guard, cluster: Cluster, key: Obj, why: Verdict, device: D
 
 
 def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, ca_file: Path | None, message: Obj) -> None:
+    _tell(guard, cluster, summary, lambda: webhook.post(url, ca_file, message))
+
+
+def call_apprise(guard: Guard, cluster: Cluster, url: str, title: str, body: str) -> None:
+    _tell(guard, cluster, title, lambda: webhook.through_apprise(url, title, body))
+
+
+def _tell(guard: Guard, cluster: Cluster, summary: str, call: Callable[[], None]) -> None:
     """Tells people what has happened. A pause does not silence that."""
     about, why = {"apiVersion": "", "kind": "Webhook", "metadata": {}}, Verdict(False, "notify", summary)
-    guard.call(cluster, about, "notify", why, lambda: webhook.post(url, ca_file, message), pausable=False)
+    guard.call(cluster, about, "notify", why, call, pausable=False)

@@ -309,3 +309,7 @@ def _moment(text: str) -> float | None:
         return parsedate_to_datetime(text).timestamp()
     except (ValueError, OverflowError):
         return None
+
+
+def is_retryable(status: int) -> bool:
+    return status >= 500 or status in (408, 429)

@@ -11,12 +11,13 @@ WARNED_FOR = "deadhead.io/warned-for"
 """For people: the time of deletion that a warning named. What counts is the ledger's record, which no one can copy."""
 
 
-def notice(obj: Obj, why: Verdict, now: float) -> Obj:
+def notice(obj: Obj, why: Verdict, now: float, advice: str = "") -> Obj:
     """The Event for a warning or a deletion. Its name follows from what it says, so it is posted once."""
     reason = "DeleteNotification" if why.warn else "ExpiryTimeReached" if why.rule == BY_DATE else "TimeToLiveExpired"
     digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {why.due}".encode()).hexdigest()[:20]
     outlook = f"; to be deleted at {format_time(why.due or 0)}" if why.promised_for else ""
-    return event_about(obj, f"deadhead-{digest}", "Normal", reason, f"{describe(obj)} {why.reason}{outlook}", now)
+    message = f"{describe(obj)} {why.reason}{outlook}{advice}"
+    return event_about(obj, f"deadhead-{digest}", "Normal", reason, message, now, inside=why.warn)
 
 
 def warned(why: Verdict) -> Obj:

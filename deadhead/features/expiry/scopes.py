@@ -14,6 +14,7 @@ from deadhead.features.expiry.verdicts import Judge
 from deadhead.fleet.batch import Candidate
 from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import NAMESPACE, Obj, Resource
+from deadhead.kube.sizes import has_a_size
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
@@ -90,8 +91,8 @@ def scopes(view: View, early: bool = False) -> list[Scope]:
             resource,
             judge,
             covered.namespaces,
-            covered.metadata_only,
-            remarks=judge.remarks,
+            covered.metadata_only and not has_a_size(resource.api_version, resource.kind),
+            mismatches=judge.mismatches,
         )
 
     return [scope(each) for each in coverage(view)]

@@ -9,7 +9,9 @@ from functools import cached_property
 from deadhead.base.cel import EvaluationError
 from deadhead.base.times import format_time
 from deadhead.features.expiry.rules.matching import judge_by_rule, mismatch
-from deadhead.features.expiry.rules.surroundings import Surroundings, Unanswered
+from deadhead.features.expiry.rules.prefilter import Prefilter
+from deadhead.features.expiry.rules.surroundings import Surroundings
+from deadhead.features.expiry.unanswered import ASK_AGAIN, Unanswered
 from deadhead.fleet.clocks import WARNINGS, Clocks, clock_name
 from deadhead.fleet.protection import objection
 from deadhead.kube.objects import SECRET, Obj, Resource, cache_key, describe_finalizers, terminating
@@ -33,27 +35,40 @@ class Judge:
     """A sender has asked for the object to go now."""
 
     def __call__(self, obj: Obj, now: float) -> Verdict | None:
-        found = [self.by_ttl(obj, now)] if self.by_ttl else []
-        found += [
-            judge_by_rule(rule, obj, self.around, self.clocks, clock, now, self.early) for rule, clock in self._clocked
-        ]
+        found = [self._ttl_verdict(obj, now)]
+        ruled_out, uid = self._prefilter.ruled_out(obj, now), cache_key(obj)
+        for name, rule, clock in self._clocked:
+            if name not in ruled_out:
+                found.append(judge_by_rule(rule, obj, self.around, self.clocks, clock, now, self.early))
+            elif rule.counts_from_first_match:
+                self.clocks.stop(clock, uid)
         verdicts = [self._opted_in(each) for each in found if each]
         verdict = self._earliest(verdicts) if len(verdicts) > 1 else verdicts[0] if verdicts else None
         if verdict and terminating(obj):
             return Verdict(False, verdict.rule, f"already being deleted; {describe_finalizers(obj)}")
         return self._once_warned(verdict, obj, now) if self._warns else verdict
 
-    def remarks(self, obj: Obj, now: float) -> list[str]:
-        found = []
+    def mismatches(self, obj: Obj, now: float) -> dict[str, str]:
+        found = {}
         for rule in self.rules:
             with suppress(EvaluationError, Unanswered):  # The verdict shows those.
                 if why := mismatch(rule, obj, self.around, now):
-                    found.append(f"rule {rule.name} does not match: {why}")
+                    found[rule.name] = why
         return found
 
+    def _ttl_verdict(self, obj: Obj, now: float) -> Verdict | None:
+        try:
+            return self.by_ttl(obj, now) if self.by_ttl else None
+        except Unanswered as error:
+            return Verdict(False, "ttl.unanswered", f"its TTL may be a copy; {error}", now + ASK_AGAIN)
+
     @cached_property
-    def _clocked(self) -> list[tuple[Rule, str]]:
-        return [(each, clock_name(each.meaning, self.resource)) for each in self.rules]
+    def _clocked(self) -> list[tuple[str, Rule, str]]:
+        return [(each.name, each, clock_name(each.meaning, self.resource)) for each in self.rules]
+
+    @cached_property
+    def _prefilter(self) -> Prefilter:
+        return Prefilter([each for each in self.rules if not each.unused])
 
     @cached_property
     def _warns(self) -> bool:
@@ -86,12 +101,16 @@ class Judge:
         """A warning counts for the expiry that it named, and not for an object that has been protected since."""
         clock, uid = clock_name(WARNINGS, self.resource), cache_key(obj)
         terms = self._terms(verdict.rule) if verdict and verdict.deadline else None
-        if not (verdict and verdict.deadline and terms and terms.warn_for) or objection(self.policy, "", obj, now):
+        if not (verdict and (expiry := verdict.deadline) and terms and terms.warn_for):
             self.clocks.stop(clock, uid)
             return verdict
         if self.early and isinstance(terms, Rule) and terms.allow_early:
             return verdict
-        expiry, warning = verdict.deadline, self.clocks.read(clock, uid)
+        verdict = replace(verdict, warn_for=terms.warn_for)
+        if objection(self.policy, "", obj, now):
+            self.clocks.stop(clock, uid)
+            return verdict
+        warning = self.clocks.read(clock, uid)
         if warning and warning.about == format_time(expiry):
             if now >= (goes := max(expiry, warning.since + terms.warn_for)):
                 return verdict

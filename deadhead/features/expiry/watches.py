@@ -48,10 +48,11 @@ def watches(view: View) -> Iterator[Watch]:
     for covered in scopes.coverage(view):
         scope = Scope(view.policy, "object.expire", covered.resource, lambda *_: None)
         yield from (_own(view, covered, scope, place) for place in places(covered.namespaces) or [None])
-        yield from (_users(scope, view.cluster, user) for user in covered.read_beside)
+        searching = [each for each in covered.rules if each.unused]
+        yield from (_users(scope, view.cluster, user, bool(searching)) for user in covered.read_beside)
         if covered.resource.namespaced and (readers := [each for each in covered.rules if each.reads_namespace]):
             yield _namespaces(scope, view.cluster, readers)
-        if searching := [each for each in covered.rules if each.unused]:
+        if searching:
             yield from _pods_beside(scope, view.cluster, searching)
 
 
@@ -118,6 +119,7 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         bundle=_bundle,
         matters=matters,
         stops=stops,
+        lists_upcoming=True,
         overdue=overdue,
         resyncs=False,
         one_of_many=True,
@@ -143,12 +145,12 @@ def _are_times(*found: Hashable) -> bool:
     return all(isinstance(each, float) for each in found)
 
 
-def _users(scope: Scope, cluster: str, user: Resource) -> Watch:
+def _users(scope: Scope, cluster: str, user: Resource, searches: bool) -> Watch:
     return Watch(
         user,
         scope.sweep(cluster),
         change_key=lambda obj: claims.claims_of(user, obj) or None,
-        event=lambda obj: scope.sweep(cluster, obj["metadata"]["namespace"]),
+        event=lambda obj: _throttled(scope.sweep(cluster, obj["metadata"]["namespace"]), searches),
         resyncs=False,
         one_of_many=True,
     )
@@ -168,7 +170,7 @@ def _pods_beside(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watc
     def stops(_uid: str, old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> dict[str, list[str]]:
         return {clock: list({*(old or ()), *(new or ())}) for clock in clocks}
 
-    sweep = scope.sweep(cluster)
+    sweep = _throttled(scope.sweep(cluster))
     for place in places(namespaces):
         yield Watch(
             POD,
@@ -181,6 +183,11 @@ def _pods_beside(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watc
             resyncs=False,
             one_of_many=True,
         )
+
+
+def _throttled(sweep: Event, searches: bool = True) -> Event:
+    """Pods come and go all the time, and each may call for a search of the whole cluster."""
+    return sweep.model_copy(update={"params": sweep.params | {"throttled": True}}) if searches else sweep
 
 
 def _namespaces(scope: Scope, cluster: str, readers: list[Rule]) -> Watch:

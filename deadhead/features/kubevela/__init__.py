@@ -38,4 +38,10 @@ def _permissions(view: View) -> list[Permission]:
     return [Permission(APPLICATION, READ), Permission(TRACKER, ("list", "watch"), optional=prism)]
 
 
-FEATURE = Feature("applications", _permissions, sweeps=lambda view: [_event(view)], watches=_watches)
+FEATURE = Feature(
+    "applications",
+    _permissions,
+    sweeps=lambda view: [_event(view)],
+    watches=_watches,
+    left_to_grant="get and list on the kinds that your applications deploy",
+)

@@ -1,14 +1,14 @@
 """What trackers say an application has dispatched, as rows with upstream's AppliedResource fields."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from deadhead.base.errors import Permanent
 from deadhead.features.kubevela.clusters import HUB
 from deadhead.features.kubevela.compression import managed_resources
 from deadhead.features.kubevela.trackers import APP_REVISION, DEPLOY_VERSION, PUBLISH_VERSION, Trackers, name_of
-from deadhead.kube.objects import Obj, annotations, dig, labels
+from deadhead.kube.objects import Obj, annotations, dig, labels, type_of
 
 _REQUIRED = ("apiVersion", "kind", "name")
 _OPTIONAL = ("cluster", "component", "trait", "namespace", "uid", "resourceVersion")
@@ -47,11 +47,6 @@ class Entry:
         """The controller's own idea of "the same object"."""
         row = self.row
         return row["cluster"], *type_of(row), row.get("namespace", ""), row["name"]
-
-
-def type_of(obj: Obj) -> tuple[str, str]:
-    """The group and the kind of an object, a row or a node."""
-    return obj["apiVersion"].rpartition("/")[0], obj["kind"]
 
 
 def address(row: Obj) -> str:
@@ -116,20 +111,3 @@ def _entry(reference: Obj) -> Entry:
     stated["deployVersion"] = deployed if isinstance(deployed, str) else None
     stated["deleted"] = reference.get("deleted") is True
     return Entry({"cluster": HUB, "component": "", "trait": ""} | present(stated), raw)
-
-
-@dataclass
-class Listing:
-    """What every listing answers with."""
-
-    items: list[Obj] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    """Why it is incomplete."""
-    warnings: list[str] = field(default_factory=list)
-    """What KubeVela would pass over too."""
-    worst_health: str = ""
-    """Of a tree."""
-
-    def to_json(self) -> Obj:
-        extras = present({"warnings": self.warnings, "worstHealth": self.worst_health})
-        return {"list": self.items, "errors": list(dict.fromkeys(self.errors))} | extras

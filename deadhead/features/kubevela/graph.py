@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, NotServed
-from deadhead.features.kubevela.entries import Filter, type_of
+from deadhead.features.kubevela.entries import Filter
 from deadhead.features.kubevela.health import check_for, has_health
 from deadhead.features.kubevela.queries import Query, children_query
-from deadhead.features.kubevela.reader import Answer, Reader, identity
+from deadhead.features.kubevela.reader import Answer, Reader
 from deadhead.features.kubevela.rules import Child, GroupKind, Link, Rules, types_beneath
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.objects import Obj, Resource, cache_key, describe, group_of, type_of
 from deadhead.schema.policy.applications import HealthCheck
 
 
@@ -26,7 +26,7 @@ class Plan:
 
     def leads_to_match(self, kind: GroupKind) -> bool:
         """Whether an object of this kind, or anything beneath it, could pass the filter."""
-        only, group = self.only, self.only.api_version.rpartition("/")[0]
+        only, group = self.only, group_of(self.only.api_version)
         return any(
             only.kind in ("", each[1]) and (not only.api_version or group == each[0])
             for each in (kind, *types_beneath(self.rules, kind))
@@ -69,13 +69,13 @@ class Graph:
         self.roots = [self._answers[root] if isinstance(root, Query) else root for root in roots]
 
     def children(self, obj: Obj) -> list[Obj]:
-        parent = self._parents.get(identity(obj))
+        parent = self._parents.get(cache_key(obj))
         answers = [self._answers[query] for query in parent.queries] if parent else []
         return [child for answer in answers if isinstance(answer, list) for child in answer]
 
     def errors_beneath(self, obj: Obj) -> list[str]:
         """Why some of its children are unknown."""
-        parent = self._parents[identity(obj)]
+        parent = self._parents[cache_key(obj)]
         return parent.errors + [
             f"cannot list {query.resource} in {query.namespace or 'all namespaces'} on cluster {self._name}: {answer}"
             for query in parent.queries
@@ -103,9 +103,9 @@ class Graph:
                     self._want_children(obj, depth)
 
     def _want_children(self, obj: Obj, depth: int) -> None:
-        if (known := self._parents.get(identity(obj))) and known.depth <= depth:
+        if (known := self._parents.get(cache_key(obj))) and known.depth <= depth:
             return
-        parent = self._parents[identity(obj)] = _Parent(depth)
+        parent = self._parents[cache_key(obj)] = _Parent(depth)
         for child in self._rules.get(type_of(obj), ()):
             try:
                 if child not in self._resources:

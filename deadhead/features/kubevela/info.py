@@ -1,10 +1,9 @@
 """A node's `additionalInfo`: the columns that `kubectl get` shows for the kind."""
 
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
-from deadhead.features.kubevela.entries import type_of
 from deadhead.features.kubevela.health.built_in import count, desired_replicas
 from deadhead.features.kubevela.health.codes import true_condition
-from deadhead.kube.objects import Obj, dig, terminating
+from deadhead.kube.objects import Obj, dig, terminating, type_of
 
 YEAR = 365 * DAY
 

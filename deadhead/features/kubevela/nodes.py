@@ -10,8 +10,7 @@ from deadhead.features.kubevela.graph import Graph
 from deadhead.features.kubevela.health import health_of
 from deadhead.features.kubevela.health.codes import Code, Health, worst
 from deadhead.features.kubevela.info import additional_info
-from deadhead.features.kubevela.reader import identity
-from deadhead.kube.objects import Obj, describe
+from deadhead.kube.objects import Obj, cache_key, describe
 
 NO_TIME = "0001-01-01T00:00:00Z"
 
@@ -50,7 +49,7 @@ def grow(graph: Graph, cluster: str, root: Obj, max_depth: int, now: float) -> B
     Its other parents link to it.
     """
     errors: list[str] = []
-    branch = Branch(_live_node(graph, cluster, root, now, errors), errors, {identity(root): root})
+    branch = Branch(_live_node(graph, cluster, root, now, errors), errors, {cache_key(root): root})
     queue = deque([(root, branch.root, 0)])
     while queue:
         obj, node, depth = queue.popleft()
@@ -58,16 +57,16 @@ def grow(graph: Graph, cluster: str, root: Obj, max_depth: int, now: float) -> B
             node["incomplete"] = True
             errors += problems
         for child in graph.children(obj):
-            if identity(child) in branch.objects:
+            if cache_key(child) in branch.objects:
                 if _leads_to(graph, child, obj):
                     node.setdefault("cycles", []).append(describe(child))
-                elif identity(child) not in {each.get("uid") for each in node.get("leafNodes", ())}:
+                elif cache_key(child) not in {each.get("uid") for each in node.get("leafNodes", ())}:
                     node.setdefault("sharedLeafNodes", []).append(_link(cluster, child))
             elif depth == max_depth:
                 node["truncated"] = True
                 errors.append(f"the tree of {address(branch.root)} is cut at the depth limit of {max_depth}")
             else:
-                branch.objects[identity(child)] = child
+                branch.objects[cache_key(child)] = child
                 node.setdefault("leafNodes", []).append(leaf := _live_node(graph, cluster, child, now, errors))
                 queue.append((child, leaf, depth + 1))
     return branch
@@ -95,12 +94,12 @@ def prune(node: Obj, only: Filter) -> bool:
 
 
 def _leads_to(graph: Graph, start: Obj, goal: Obj) -> bool:
-    seen, stack = {identity(start)}, [start]
-    while stack and identity(goal) not in seen:
-        new = {identity(child): child for child in graph.children(stack.pop()) if identity(child) not in seen}
+    seen, stack = {cache_key(start)}, [start]
+    while stack and cache_key(goal) not in seen:
+        new = {cache_key(child): child for child in graph.children(stack.pop()) if cache_key(child) not in seen}
         seen |= new.keys()
         stack += new.values()
-    return identity(goal) in seen
+    return cache_key(goal) in seen
 
 
 def _link(cluster: str, obj: Obj) -> Obj:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features.kubevela.entries import type_of
 from deadhead.features.kubevela.rules import Link
-from deadhead.kube.objects import Obj, Resource, dig
+from deadhead.kube.objects import Obj, Resource, dig, type_of
 from deadhead.kube.selectors import Requirement, Selector
 
 MAX_SELECTOR_LENGTH = 4000

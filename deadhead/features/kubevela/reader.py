@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import islice
 
 from deadhead.base.errors import DeadheadError, NotServed, Transient
-from deadhead.features.kubevela.entries import type_of
 from deadhead.features.kubevela.queries import ANY, Query, Request, requests_for
 from deadhead.features.kubevela.rules import Child
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, labels
+from deadhead.kube.objects import Obj, Resource, cache_key, labels, type_of
 from deadhead.kube.queries import PAGE_SIZE
+from deadhead.kube.server_warnings import collect_warnings
 
 LISTS_AT_ONCE = 8
 MAX_NARROW_QUERIES = 8
@@ -21,16 +21,11 @@ Answer = list[Obj] | DeadheadError
 Place = tuple[Resource, str | None]
 
 
-def identity(obj: Obj) -> str:
-    metadata = obj["metadata"]
-    return str(metadata.get("uid") or (*type_of(obj), metadata.get("namespace"), metadata["name"]))
-
-
 class _Index:
     """Objects of one kind by name, by owner and by label."""
 
     def __init__(self, objects: Iterable[Obj]) -> None:
-        unique = {identity(obj): obj for obj in objects}.values()
+        unique = {cache_key(obj): obj for obj in objects}.values()
         self._objects = sorted(unique, key=lambda obj: (obj["metadata"]["name"], obj["metadata"].get("namespace", "")))
 
     def find(self, query: Query) -> list[Obj]:
@@ -102,7 +97,8 @@ class Reader:
 
     def _answer(self, place: Place, queries: list[Query]) -> dict[Query, Answer]:
         try:
-            index = self._whole.get(place) or self._fetch(place, requests_for(queries))
+            with collect_warnings():  # That Endpoints are deprecated is no news to one who asked for a tree.
+                index = self._whole.get(place) or self._fetch(place, requests_for(queries))
             return {query: index.find(query) for query in queries}
         except DeadheadError as error:
             return dict.fromkeys(queries, error)

@@ -2,17 +2,9 @@
 
 from deadhead.base.errors import DeadheadError, NotServed, Permanent, Transient
 from deadhead.features.kubevela.clusters import Clusters, by_cluster
-from deadhead.features.kubevela.entries import (
-    Entry,
-    Filter,
-    Listing,
-    address,
-    first_of_each,
-    from_status,
-    present,
-    tracked,
-)
+from deadhead.features.kubevela.entries import Entry, Filter, address, first_of_each, from_status, present, tracked
 from deadhead.features.kubevela.graph import Graph, Plan
+from deadhead.features.kubevela.listing import Listing
 from deadhead.features.kubevela.nodes import cannot_read
 from deadhead.features.kubevela.reader import Answer
 from deadhead.features.kubevela.redaction import redacted

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from deadhead.base.documents import read_bytes
 from deadhead.base.errors import InvalidInput
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import CONFIG_MAP, Obj, describe, dig, labels
+from deadhead.kube.objects import CONFIG_MAP, Obj, describe, dig, group_of, labels
 from deadhead.schema.fields import validate
 
 RULES_LABEL = "rules.oam.dev/resources"
@@ -44,7 +44,7 @@ class Child:
 
     @property
     def type(self) -> GroupKind:
-        return self.api_version.rpartition("/")[0], self.kind
+        return group_of(self.api_version), self.kind
 
 
 Rules = dict[GroupKind, tuple[Child, ...]]

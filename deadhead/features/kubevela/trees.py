@@ -7,14 +7,15 @@ from dataclasses import replace
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features.kubevela import nodes
 from deadhead.features.kubevela.clusters import Clusters, by_cluster
-from deadhead.features.kubevela.entries import Filter, Listing, address, tracked, type_of
+from deadhead.features.kubevela.entries import Filter, address, tracked
 from deadhead.features.kubevela.graph import Graph, Plan
 from deadhead.features.kubevela.health.codes import Code, worst
+from deadhead.features.kubevela.listing import Listing
 from deadhead.features.kubevela.nodes import Branch
 from deadhead.features.kubevela.redaction import redacted
 from deadhead.features.kubevela.rules import rule_config_maps, with_custom_rules
 from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION, find_trackers
-from deadhead.kube.objects import EVENT, Obj, annotations, dig
+from deadhead.kube.objects import EVENT, Obj, annotations, dig, type_of
 
 DEPTH_VARIABLE = "KUBEVELA_QUERYTREE_MAXDEPTH"
 DEFAULT_DEPTH, DEEPEST = 5, 50

@@ -10,7 +10,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, condition, describe, dig
 
 MANAGED_RESOURCE = Resource("resources.gardener.cloud/v1alpha1", "ManagedResource", "managedresources")
-PATIENCE = 5
+MEMBER_TIMEOUT = 5
 """How long a member may stay silent. It is short, as the wait takes up a worker's slot."""
 
 _BAD_STATUSES = {
@@ -73,7 +73,7 @@ def check_health(member: Cluster, namespaces: list[str]) -> Health:
     resources: list[Obj] = []
     for namespace in places(namespaces):
         try:
-            listed = member.list(MANAGED_RESOURCE, namespace, timeout=PATIENCE)
+            listed = member.list(MANAGED_RESOURCE, namespace, timeout=MEMBER_TIMEOUT)
             # In a fixed order, so that the reason changes only when something has.
             ordered = sorted(listed, key=lambda each: (each["metadata"]["namespace"], each["metadata"]["name"]))
             resources += [each for each in ordered if matches(each["metadata"]["namespace"], namespaces)]

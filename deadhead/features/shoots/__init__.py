@@ -94,7 +94,15 @@ def _watches(view: View) -> Iterator[Watch]:
         return key[1] < time.time() - view.policy.watch.resync
 
     for sweep in _sweeps(view):
-        yield Watch(SHOOT, sweep, change_key, partial(shoots.event, view.cluster), sweep.namespace, overdue=overdue)
+        yield Watch(
+            SHOOT,
+            sweep,
+            change_key,
+            partial(shoots.event, view.cluster),
+            sweep.namespace,
+            overdue=overdue,
+            lists_upcoming=True,
+        )
 
 
 def _outcome(condition: Expression, shoot: Obj) -> object:
@@ -125,4 +133,12 @@ def _control_plane(policy: Policy) -> list[str]:
     return [kyma.runtimes_cluster] if kyma and kyma.runtimes_cluster else []
 
 
-FEATURE = Feature("shoots", _permissions, _control_plane, _sweeps, _scopes, _watches, probes=probes)
+FEATURE = Feature(
+    "shoots",
+    _permissions,
+    other_clusters=_control_plane,
+    sweeps=_sweeps,
+    scopes=_scopes,
+    watches=_watches,
+    probes=probes,
+)

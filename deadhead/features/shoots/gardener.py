@@ -40,15 +40,21 @@ def backs_a_seed(garden: Cluster, shoot: Obj) -> Verdict | None:
     if shoot["metadata"].get("namespace") != SEEDS_NAMESPACE:
         return None
     try:
-        seeds = list(garden.list(MANAGED_SEED, SEEDS_NAMESPACE))
-    except NotServed:
-        return None
+        seeds = _managed_seeds(garden)
     except Permanent as error:
         return Verdict(False, "shoot.seed", f"it may back a seed, and ManagedSeeds cannot be listed: {error}")
     for seed in seeds:
         if dig(seed, "spec", "shoot", "name") == shoot["metadata"]["name"]:
             return Verdict(False, "shoot.seed", f"it backs the ManagedSeed {seed['metadata']['name']}")
     return None
+
+
+def _managed_seeds(garden: Cluster) -> list[Obj]:
+    try:
+        return list(garden.list(MANAGED_SEED, SEEDS_NAMESPACE))
+    except NotServed:
+        garden.confirm_not_installed(MANAGED_SEED)
+        return []
 
 
 def woken_by_a_schedule(shoot: Obj) -> bool:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from deadhead.base.cel import NOW, EvaluationError
 from deadhead.base.errors import Permanent
 from deadhead.base.patterns import matches
 from deadhead.base.times import MINUTE, format_duration, format_time, parse_time
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, woken
+from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, staged, woken
 from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import Obj, annotations, describe_finalizers, dig, labels
 from deadhead.kube.selectors import Selector
@@ -60,9 +61,12 @@ def by_age(shoot: Obj, section: Shoots, rule: str, now: float, early: bool) -> V
     if created is None:
         return Verdict(False, rule or "shoot.age", "its creation time cannot be read")
     stale_at, limit = created + settings.max_age, format_duration(settings.max_age) + f" by rule {rule}" * bool(rule)
+    stages: dict[str, Any] = (
+        {"warn_for": settings.warn_for, "hibernate_for": settings.hibernate_for} if staged(settings, early) else {}
+    )
     if now >= stale_at:
         reason = f"{format_duration(now - created)} old, and the limit is {limit}"
-        return Verdict(True, rule or "shoot.stale", reason, approval=settings.approval)
+        return Verdict(True, rule or "shoot.stale", reason, approval=settings.approval, **stages)
     if early and settings.allow_early:
         reason = "its sender asked to retire it before its age"
         return Verdict(True, rule or "shoot.early", reason, approval=settings.approval)
@@ -72,12 +76,14 @@ def by_age(shoot: Obj, section: Shoots, rule: str, now: float, early: bool) -> V
         f"younger than {limit} until {format_time(stale_at)}",
         stale_at + settings.warn_for + settings.hibernate_for,
     )
-    return Verdict(False, rule or "shoot.young", reason, stale_at, deadline=goes)
+    return Verdict(False, rule or "shoot.young", reason, stale_at, deadline=goes, **stages)
 
 
 def _matches(rule: ShootRule, shoot: Obj, namespace: NamespaceOf, now: float) -> bool:
-    if left_out(rule, shoot) or not (when := rule.condition):
-        return not left_out(rule, shoot)
+    if left_out(rule, shoot):
+        return False
+    if not (when := rule.condition):
+        return True
     project = namespace(shoot["metadata"]["namespace"]) if when.reads(NAMESPACE_OBJECT) else None
     return when.holds({"object": shoot, NAMESPACE_OBJECT: project}, now)
 

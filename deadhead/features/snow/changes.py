@@ -9,6 +9,9 @@ from deadhead.features.snow.manifest import Manifest, live_spec
 from deadhead.features.snow.upgrade import config_reasons
 from deadhead.kube.objects import SECRET, Obj, Resource, describe
 
+UNCHANGED = "unchanged"
+"""The reason in the result of an object that needs no write."""
+
 
 @dataclass(frozen=True)
 class Change:

@@ -8,11 +8,10 @@ from deadhead.base.errors import InvalidInput
 from deadhead.features.snow.addresses import parse_address
 from deadhead.features.snow.cluster_specs import ClusterSpec, ControlPlane, Nodes, Rollout, WorkerGroup
 from deadhead.features.snow.manifest import is_object_name
-from deadhead.features.snow.problems import Problem, Problems, one_of, required, under, warning
+from deadhead.features.snow.problems import NO_EFFECT, Problem, Problems, one_of, required, under, warning
+from deadhead.kube.objects import LABEL_VALUE
 
 WORKERS = "workerNodeGroupConfigurations"
-
-_LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
 def minor_version(text: str) -> tuple[int, int] | None:
@@ -53,7 +52,7 @@ def check_cluster(spec: ClusterSpec, self_managed: bool) -> Problems:
     if spec.etcd_encryption is not None:
         yield Problem("etcdEncryption", "is not supported on Snow")
     if spec.network.dns:
-        yield warning("clusterNetwork.dns", "has no effect: it reaches no generated object")
+        yield warning("clusterNetwork.dns", NO_EFFECT)
 
 
 def _versions(spec: ClusterSpec) -> Problems:
@@ -140,9 +139,9 @@ def _worker_group(group: WorkerGroup) -> Problems:
 def _nodes(nodes: Nodes) -> Problems:
     for key, value in nodes.labels.items():
         prefix, slash, word = key.rpartition("/")
-        if not re.fullmatch(_LABEL_WORD, word) or (slash and not is_object_name(prefix)):
+        if not re.fullmatch(LABEL_VALUE, word) or (slash and not is_object_name(prefix)):
             yield Problem("labels", f"{key!r:.80} is not a valid label key")
-        if value and not re.fullmatch(_LABEL_WORD, value):
+        if value and not re.fullmatch(LABEL_VALUE, value):
             yield Problem("labels", f"{value!r:.80} is not a valid label value")
     for index, taint in enumerate(nodes.taints):
         yield from required(f"taints[{index}].key", taint.key)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import ssl
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -109,3 +110,11 @@ def _read(variable: str) -> str:
     if not text.strip():
         raise InvalidInput(f"the file in {variable} is empty")
     return text.replace("\ufeff", "")  # Files that were joined each bring their byte order mark.
+
+
+def holds_certificates(pem: str) -> bool:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError, TypeError):
+        return False
+    return True

@@ -4,7 +4,6 @@ botocore only signs the requests. No session or client of its is made, so it has
 no chain of credentials, and no way to fall back on a metadata service.
 """
 
-import ssl
 from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import urlencode
@@ -14,9 +13,9 @@ from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from deadhead.base.errors import InvalidInput, Permanent, Transient
-from deadhead.base.http import HttpClient, Response, Tls, Unreachable
+from deadhead.base.http import HttpClient, Response, Tls, Unreachable, is_retryable
 from deadhead.features.snow.addresses import host_and_port, may_be_dialled
-from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Credentials, Login
+from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Credentials, Login, holds_certificates
 from deadhead.kube.objects import Obj
 
 EXTRA_NEEDED = "talking to a Snow device needs the extra: pip install 'deadhead[snow]'"
@@ -118,7 +117,7 @@ class Device:
     def _failure(self, action: str, status: int, code: str = "") -> Permanent | Transient:
         """Only the code is passed on, since a complaint about a signature may quote the access key."""
         message = f"device {self.address} answered {action} with {status} {code:.80}".strip()
-        if status >= 500 or status in (408, 429):
+        if is_retryable(status):
             return Transient(message)
         return (_NoSuchThing if code == "400" or code.endswith(".NotFound") else Permanent)(message, status)
 
@@ -133,10 +132,8 @@ class Devices:
     def __init__(self, credentials: Credentials) -> None:
         self._logins, self._ports = credentials.logins(), read_ports()
         self._tls = Tls(credentials.certificates.encode("ascii", "ignore"))
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=self._tls.authorities.decode())
-        except (ssl.SSLError, ValueError):
-            raise InvalidInput(f"the file in {CA_VARIABLE} holds no PEM certificate, or a damaged one") from None
+        if not holds_certificates(self._tls.authorities.decode()):
+            raise InvalidInput(f"the file in {CA_VARIABLE} holds no PEM certificate, or a damaged one")
 
     def at(self, address: str) -> Device:
         if not may_be_dialled(address):

@@ -1,6 +1,6 @@
 """Reads from a management cluster, on which some of the kinds may not be installed."""
 
-from deadhead.base.errors import NotServed, Transient
+from deadhead.base.errors import NotServed
 from deadhead.features.snow.config import Config
 from deadhead.features.snow.kinds import CLUSTER, DATACENTER, MACHINE_CONFIG
 from deadhead.kube.cluster import Cluster
@@ -14,7 +14,7 @@ def find(cluster: Cluster | None, resource: Resource, namespace: str, name: str)
     try:
         return cluster.get(resource, namespace, name)
     except NotServed:
-        _confirm_not_installed(cluster, resource)
+        cluster.confirm_not_installed(resource)
         return None
 
 
@@ -24,7 +24,7 @@ def clusters_using(cluster: Cluster, obj: Obj) -> list[str]:
     try:
         neighbours = list(cluster.list(CLUSTER, metadata["namespace"]))
     except NotServed:
-        _confirm_not_installed(cluster, CLUSTER)
+        cluster.confirm_not_installed(CLUSTER)
         return []
     return [each["metadata"]["name"] for each in neighbours if (obj["kind"], metadata["name"]) in _references(each)]
 
@@ -47,16 +47,3 @@ def _references(cluster: Obj) -> set[tuple[str, str]]:
         *((MACHINE_CONFIG, dig(each, "machineGroupRef")) for each in users),
     ]
     return {(dig(ref, "kind") or resource.kind, dig(ref, "name")) for resource, ref in refs}
-
-
-def _confirm_not_installed(cluster: Cluster, resource: Resource) -> None:
-    """A 404 may also come from a proxy, or mean that the objects are served in another version."""
-    discovery = cluster.discovery(fresh=True)
-    for api_version, reason in discovery.broken.items():
-        if api_version.startswith(f"{resource.group}/"):
-            raise Transient(reason)
-    versions = [each.api_version for each in discovery.resources if str(each) == str(resource)]
-    if resource.api_version in versions:
-        raise Transient(f"cluster {cluster.name} lists {resource}, and answered 404 for them")
-    if versions:
-        raise NotServed(f"cluster {cluster.name} serves {resource} in {versions[0]}, not {resource.api_version}", 404)

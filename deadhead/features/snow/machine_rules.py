@@ -1,10 +1,10 @@
 """The offline rules for a SnowDatacenterConfig, a SnowMachineConfig and a SnowIPPool."""
 
 import re
-import ssl
 from collections import Counter
 
 from deadhead.features.snow.addresses import is_host, is_port, parse_address, parse_network, position
+from deadhead.features.snow.credentials import holds_certificates
 from deadhead.features.snow.machine_specs import (
     AddressRange,
     Bottlerocket,
@@ -16,12 +16,10 @@ from deadhead.features.snow.machine_specs import (
     Volume,
 )
 from deadhead.features.snow.manifest import is_object_name
-from deadhead.features.snow.problems import Problem, Problems, one_of, required, under, warning
+from deadhead.features.snow.problems import NO_EFFECT, Problem, Problems, one_of, required, under, warning
 
 INTERFACES = "network.directNetworkInterfaces"
 MAX_INTERFACES = 8
-
-_NO_EFFECT = "has no effect: it reaches no generated object"
 
 
 def check_datacenter(spec: DatacenterSpec) -> Problems:
@@ -103,25 +101,17 @@ def _host_os(host: HostOs, bottlerocket: bool) -> Problems:
             name, _, port = server.rpartition(":")
             if not (is_host(server) or (is_host(name) and is_port(port))):
                 yield Problem("ntpConfiguration.servers", f"{server!r:.80} is not a host")
-        yield warning("ntpConfiguration", _NO_EFFECT)
+        yield warning("ntpConfiguration", NO_EFFECT)
     for index, bundle in enumerate(host.cert_bundles):
         yield from required(f"certBundles[{index}].name", bundle.name)
-        if not _holds_certificates(bundle.data):
+        if not holds_certificates(bundle.data):
             yield Problem(f"certBundles[{index}].data", "is not a PEM certificate")
     if host.cert_bundles:
-        yield Problem("certBundles", _NO_EFFECT if bottlerocket else "is for Bottlerocket only", warning=bottlerocket)
+        yield Problem("certBundles", NO_EFFECT if bottlerocket else "is for Bottlerocket only", warning=bottlerocket)
     if host.bottlerocket_configuration:
         if not bottlerocket:
             yield Problem("bottlerocketConfiguration", "is for Bottlerocket only")
         yield from under("bottlerocketConfiguration", _bottlerocket(host.bottlerocket_configuration))
-
-
-def _holds_certificates(pem: str) -> bool:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
-    except (ssl.SSLError, ValueError, TypeError):
-        return False
-    return True
 
 
 def _bottlerocket(settings: Bottlerocket) -> Problems:
@@ -137,7 +127,7 @@ def _bottlerocket(settings: Bottlerocket) -> Problems:
                 yield Problem("kubernetes.clusterDNSIPs", f"{address!r:.80} is not an IP address")
         if (kubernetes.max_pods or 0) < 0:
             yield Problem("kubernetes.maxPods", "must not be negative")
-        yield warning("kubernetes", _NO_EFFECT)
+        yield warning("kubernetes", NO_EFFECT)
 
 
 def _address_range(addresses: AddressRange) -> Problems:

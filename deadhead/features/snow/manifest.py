@@ -14,14 +14,13 @@ from deadhead.base.text import shorten
 from deadhead.features.snow.kinds import CLUSTER
 from deadhead.features.snow.parts import Metadata, Part
 from deadhead.features.snow.problems import Problem, Problems, about, refuse_errors, under
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import DNS_LABEL, Obj, Resource
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.schema.fields import nearest
 
 MAX_OBJECT_BYTES = 2**18
 
 _TOP_KEYS = ["apiVersion", "kind", "metadata", "spec", "status"]
-_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _EXPECTED = {
     "string_type": "must be text",
     "int_type": "must be a whole number, without quotes or a unit",
@@ -66,7 +65,7 @@ class Manifest(Generic[Spec]):
 
 
 def is_object_name(name: str) -> bool:
-    return len(name) <= 253 and re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name) is not None
+    return len(name) <= 253 and re.fullmatch(rf"{DNS_LABEL}(\.{DNS_LABEL})*", name) is not None
 
 
 def read_manifest(resource: Resource, model: type[Spec], obj: Obj) -> Manifest[Spec]:
@@ -83,7 +82,7 @@ def read_manifest(resource: Resource, model: type[Spec], obj: Obj) -> Manifest[S
     metadata.annotations.pop(LAST_APPLIED, None)
     if obj.get("apiVersion") != resource.api_version:
         problems.append(Problem("apiVersion", f"must be {resource.api_version}"))
-    if metadata.namespace and not re.fullmatch(_LABEL, metadata.namespace):
+    if metadata.namespace and not re.fullmatch(DNS_LABEL, metadata.namespace):
         problems.append(Problem("metadata.namespace", "must be lower-case letters, digits and hyphens"))
     manifest = Manifest(resource, metadata, spec, [])
     manifest.problems += about(manifest, problems + spec_problems)

@@ -50,3 +50,6 @@ def required(field: str, value: object) -> Problems:
 def refuse_errors(problems: Iterable[Problem]) -> None:
     if errors := [str(each) for each in problems if not each.warning]:
         raise InvalidInput(shorten("; ".join(errors), 4000))
+
+
+NO_EFFECT = "has no effect: it reaches no generated object"

@@ -8,4 +8,5 @@ FEATURE = Feature(
     permissions=lambda _: [Permission(EVERY_KIND, ("list",), optional=True)],
     causes=lambda _, event: [("environment.prune", event.cluster or "")] if event.params.get("prune") else [],
     prepare=prepare,
+    left_to_grant="get, create, patch and delete on the kinds that your environments hold",
 )

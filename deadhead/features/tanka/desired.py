@@ -11,7 +11,7 @@ from deadhead.fleet.backups import is_secret
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import Manifest, identity, refuse_duplicates
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, describe, dig
+from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, describe, dig, is_a
 from deadhead.schema.policy.environments import Environments
 
 
@@ -74,10 +74,6 @@ class Desired:
     def namespaces(self) -> set[str]:
         """Those that it puts objects in, and those that it declares."""
         return {namespace for each in self.objects if (namespace := namespace_of(each.manifest))}
-
-
-def is_a(resource: Resource, obj: Obj) -> bool:
-    return identity(obj)[:2] == (resource.group, resource.kind)
 
 
 def defined_by(definition: Obj) -> tuple[str, str]:

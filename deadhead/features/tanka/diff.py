@@ -5,9 +5,8 @@ managedFields, it works out which leaves would go because we set them last time,
 """
 
 import difflib
-import re
+import math
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
 import yaml
@@ -17,6 +16,7 @@ from deadhead.features.tanka.ownership import fields_of, is_ours, is_server_side
 from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import Obj, annotations
 from deadhead.kube.provenance import LAST_APPLIED, last_applied, managed_fields
+from deadhead.kube.sizes import quantity
 
 MASK = "***"
 
@@ -27,11 +27,6 @@ _SHOWN_OF_A_SECRET = (
     *(("f:metadata", f"f:{key}") for key in ("name", "namespace", "labels", "finalizers", "ownerReferences")),
 )
 _AMOUNTS = {"f:limits", "f:requests", "f:hard", "f:capacity"}
-_UNITS: dict[str, Decimal] = {"": Decimal(1), "m": Decimal("0.001")} | {
-    unit: Decimal(base) ** power
-    for base, units in ((1000, "k M G T P E"), (1024, "Ki Mi Gi Ti Pi Ei"))
-    for power, unit in enumerate(units.split(), 1)
-}
 
 
 @dataclass
@@ -98,15 +93,10 @@ def diff(manifest: Obj, live: Obj | None) -> Diff:
 
 
 def _same(path: Path, before: Any, after: Any) -> bool:
-    if _AMOUNTS.intersection(path[-2:-1]) and (amount := _amount(before)) is not None:
-        return amount == _amount(after)
-    return as_text(before) == as_text(after)
-
-
-def _amount(quantity: object) -> Decimal | None:
     """The server respells quantities: 0.5 becomes 500m."""
-    found = re.fullmatch(r"(\d{1,30}(?:\.\d{0,30})?)([A-Za-z]*)", str(quantity))
-    return Decimal(found[1]) * _UNITS[found[2]] if found and found[2] in _UNITS else None
+    if _AMOUNTS.intersection(path[-2:-1]) and (amount := quantity(before)):
+        return math.isclose(amount, quantity(after), rel_tol=1e-14)
+    return as_text(before) == as_text(after)
 
 
 def _lines(obj: Obj, path: Path, before: dict[Path, Any], after: dict[Path, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from deadhead.features.tanka.fields import Path, children, leaves, owns, set_of, spelled, union, without
 from deadhead.features.tanka.ownership import MANAGER, fields_of, is_client_side, is_ours, our_fields
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import Obj, group_of
 from deadhead.kube.provenance import managed_fields
 
 Conflicts = dict[str, list[str]]
@@ -109,7 +109,7 @@ def _emptied(wanted: Obj, live: Obj, ours: Obj, theirs: Obj) -> Obj:
 
 
 def _is_built_in(manifest: Obj) -> bool:
-    return "." not in manifest["apiVersion"].rpartition("/")[0]
+    return "." not in group_of(manifest["apiVersion"])
 
 
 def _without_nulls(value: Any) -> Any:

@@ -3,23 +3,21 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from deadhead.features.tanka.desired import Desired, is_a, off_limits
+from deadhead.features.tanka.desired import Desired, off_limits
 from deadhead.features.tanka.ownership import directly_applied
 from deadhead.features.tanka.request import LABEL
+from deadhead.fleet.contents import comes_with_a_namespace
 from deadhead.kube.manifests import identity
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, annotations, controller, describe, labels
+from deadhead.kube.objects import NAMESPACE, Obj, annotations, controller, describe, is_a, labels, type_of
 from deadhead.kube.provenance import LAST_APPLIED, applied_as_another
 from deadhead.schema.policy.environments import Environments
 from deadhead.schema.results import Verdict
 
 FEW = 5
 
-# What the control plane puts into every namespace.
-_FURNITURE = {("", "ServiceAccount", "default"), ("", "ConfigMap", "kube-root-ca.crt")}
-
 
 @dataclass(frozen=True)
-class Rule:
+class OrphanRule:
     desired: Desired
     limits: Environments
     everywhere: bool
@@ -66,27 +64,21 @@ class Rule:
                 return Verdict(False, "tanka.holds", f"it holds {describe(manifest)}, which is desired")
         return None
 
-    def stranger_inside(self, contents: list[Obj], going: Collection[str], gone: Collection[str]) -> Verdict | None:
+    def unpruned_inside(self, contents: list[Obj], going: Collection[str], gone: Collection[str]) -> Verdict | None:
         """Why a holder must stay for `contents` that are neither `going` nor left behind by the `gone`."""
-        accounted = {*going, *dependants(contents, {*going, *gone})}
+        accounted = {*going, *dependents_of(contents, {*going, *gone})}
         for obj in contents:
             if obj["metadata"].get("uid") not in accounted and not self._comes_unasked(obj):
                 return Verdict(False, "tanka.holds", f"it holds {describe(obj)}, which is not being pruned")
         return None
 
     def _comes_unasked(self, obj: Obj) -> bool:
-        group, kind, _, name = identity(obj)
+        group, kind = type_of(obj)
         if directly_applied(obj):
             return False
         # Endpoints have their Service's labels, but no owner.
         our_endpoints = (group, kind) == ("", "Endpoints") and labels(obj).get(LABEL) == self.desired.label
-        return (
-            our_endpoints or (group, kind, name) in _FURNITURE or (kind == "Event" and group in ("", "events.k8s.io"))
-        )
-
-
-def holds_others(obj: Obj) -> bool:
-    return is_a(NAMESPACE, obj) or is_a(CRD, obj)
+        return our_endpoints or comes_with_a_namespace(obj) or (kind == "Event" and group in ("", "events.k8s.io"))
 
 
 def is_mass_deletion(orphans: int, size: int) -> bool:
@@ -97,7 +89,7 @@ def _owners(obj: Obj) -> set[str]:
     return {reference["uid"] for reference in obj["metadata"].get("ownerReferences") or ()}
 
 
-def dependants(objects: list[Obj], uids: set[str]) -> set[str]:
+def dependents_of(objects: list[Obj], uids: set[str]) -> set[str]:
     """The UIDs of the `objects` that the garbage collector deletes once those with `uids` are gone."""
     waiting = {obj["metadata"].get("uid"): its for obj in objects if (its := _owners(obj))}
     found: set[str] = set()

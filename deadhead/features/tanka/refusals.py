@@ -14,7 +14,7 @@ _UNREADABLE = ("failed to create typed patch object", "failed to convert")
 _ABOUT_ITS_NAMESPACE = ("Namespace", "ResourceQuota", "LimitRange")
 
 
-class Final(InvalidInput):
+class Terminal(InvalidInput):
     """Neither a moment nor another object would cure it."""
 
 
@@ -26,17 +26,17 @@ def classed(error: DeadheadError, wanted: Wanted) -> DeadheadError:
     if isinstance(error, Gone):
         return Permanent(str(error), 404)
     if isinstance(error, Conflict) and "Apply failed with" in str(error):
-        return Final(f"{' '.join(str(error).split())}; {FORCE_HINT}")
+        return Terminal(f"{' '.join(str(error).split())}; {FORCE_HINT}")
     if isinstance(error, Conflict) and (stale := [key for key in ("resourceVersion", "uid") if key in metadata]):
-        return Final(f"{error}; take metadata.{stale[0]} out of the manifest")
+        return Terminal(f"{error}; take metadata.{stale[0]} out of the manifest")
     if any(words in str(error) for words in _UNREADABLE):
-        return Permanent(str(error)) if wanted.definition else Final(str(error))
+        return Permanent(str(error)) if wanted.definition else Terminal(str(error))
     return error
 
 
-def in_conflict(conflicts: Conflicts) -> Final:
+def in_conflict(conflicts: Conflicts) -> Terminal:
     theirs = "; ".join(f'"{manager}" ({", ".join(paths)})' for manager, paths in conflicts.items())
-    return Final(f"conflict with {theirs}; {FORCE_HINT}")
+    return Terminal(f"conflict with {theirs}; {FORCE_HINT}")
 
 
 def by_a_webhook_that_is_down(error: DeadheadError) -> bool:
@@ -46,7 +46,7 @@ def by_a_webhook_that_is_down(error: DeadheadError) -> bool:
 def may_cure(other: Obj, wanted: Wanted, refusal: DeadheadError) -> bool:
     """Whether writing `other` first may take the refusal away: it is the CRD, rules the namespace, or is named."""
     manifest, words = wanted.manifest, str(refusal).lower()
-    if isinstance(refusal, Final) or other["kind"] == manifest["kind"]:
+    if isinstance(refusal, Terminal) or other["kind"] == manifest["kind"]:
         return False
     if wanted.definition and other["metadata"]["name"] == wanted.definition["metadata"]["name"]:
         return True

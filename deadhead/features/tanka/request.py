@@ -11,12 +11,10 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import counted
 from deadhead.features.tanka.order import apply_order
 from deadhead.kube.manifests import Manifest, extract, identity, refuse_duplicates
-from deadhead.kube.objects import Obj, labels
+from deadhead.kube.objects import LABEL_VALUE, Obj, labels
 from deadhead.schema.policy.environments import MAX_OBJECTS
 
 LABEL = "tanka.dev/environment"
-
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
 def prepare(manifests: list[Obj]) -> tuple[str | None, str, list[Obj]]:
@@ -57,7 +55,7 @@ def _label_of(manifest: Manifest) -> str:
         raise manifest.refusal("is a Tanka environment itself: give what `tk show` renders, or name it with --env")
     if not (label := labels(manifest.obj).get(LABEL)):
         raise manifest.refusal(f"has no {LABEL} label: render it with spec.injectLabels, or give --env")
-    if not _LABEL_VALUE.fullmatch(label):
+    if not re.fullmatch(LABEL_VALUE, label):
         raise manifest.refusal(f"has a {LABEL} label that is not a valid label value")
     return label
 

@@ -13,6 +13,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import identity
 from deadhead.kube.objects import Obj, Resource, cache_key, describe
+from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.policy.environments import Environments
 
 THREADS = 8
@@ -57,7 +58,8 @@ def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Env
 
 def _list(cluster: Cluster, resource: Resource, desired: Desired, limits: Environments, gaps: list[str]) -> list[Obj]:
     def within(namespace: str | None) -> list[Obj]:
-        return list(cluster.list(resource, namespace, selector=f"{LABEL}={desired.label}", metadata_only=True))
+        with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+            return list(cluster.list(resource, namespace, selector=f"{LABEL}={desired.label}", metadata_only=True))
 
     try:
         return within(None)

@@ -9,15 +9,16 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, Field
 
+from deadhead.base.text import printable, shorten
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.fleet.batch import Batch, Candidate
 from deadhead.ledger.store import FORMAT
 from deadhead.schema.events import Event
-from deadhead.schema.results import Notice, Outcome, Result
+from deadhead.schema.results import About, Notice, Outcome, Result, result_for
 
 WATCHER = "watcher"
 UNDO = "undo"
-WEBHOOK_STEP, EVENTS_STEP = "notify.webhook", "notify.events"
+WEBHOOK_STEP, ROUTE_STEP, EVENTS_STEP = "notify.webhook", "notify.route", "notify.events"
 LEASE = 10
 MAX_CRASHES = 4
 LONGEST_COOL_OFF = 6 * HOUR
@@ -70,6 +71,11 @@ def job_id(event: Event, salt: str = "") -> str:
     return hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
 
 
+def route_job_id(destination: str) -> str:
+    """Each destination has one job, so its messages leave one at a time."""
+    return hashlib.sha256(f"{ROUTE_STEP} {destination}".encode()).hexdigest()[:20]
+
+
 class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     """A pass is one run through the chain. A job has many passes, one at a time."""
 
@@ -98,6 +104,8 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
 
     claim: str = ""
     started: bool = False
+    fell_due: float = 0
+    """When the work under this claim did."""
     attempts: int = 0
     polls: int = 0
     crashes: int = 0
@@ -108,6 +116,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     """It was parked by a final refusal, and only sweeps have asked for it since."""
 
     uid: str | None = None
+    owner: str | None = None
     policy: str = ""
     data: dict[str, Any] = Field(default_factory=dict)
     """What one step leaves for the next."""
@@ -133,24 +142,54 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
         return "/".join(filter(None, (self.cluster, event.kind, event.namespace, event.name)))
 
     @property
+    def label(self) -> str:
+        """Its target, or the first objects of its batch, for Flower."""
+        if not (named := self.named if (self.start or self.event.params) and not self.event.name else []):
+            return self.target
+        kinds = "+".join(dict.fromkeys(each.kind for each in named))
+        names = ", ".join("/".join(filter(None, (each.namespace, each.name))) for each in named[:3])
+        return printable(shorten(f"{self.cluster}/{kinds}/{names}", 200)) + f" and {len(named) - 3} more" * (
+            len(named) > 3
+        )
+
+    @property
     def lane(self) -> str:
         return "|".join((self.group, self.cluster, self.event.action, self.start))
 
     @property
     def is_delivery(self) -> bool:
-        return self.start in (WEBHOOK_STEP, EVENTS_STEP)
+        return self.is_message or self.start == EVENTS_STEP
+
+    @property
+    def is_message(self) -> bool:
+        """It tells people of what was done, or of the whole fleet, and needs no cluster."""
+        return self.start in (WEBHOOK_STEP, ROUTE_STEP)
 
     def predates(self, moment: float) -> bool:
         """Whether it was meant for the cluster that had its cluster's name until then."""
         # A command names its cluster by fingerprint, and a sweep covers whatever was dropped.
         a_sweep = self.sender == WATCHER and not (self.event.name or self.start) and self.state.active
-        return self.asked < moment and not (self.event.fingerprint or a_sweep or self.start == WEBHOOK_STEP)
+        return self.asked < moment and not (self.event.fingerprint or a_sweep or self.is_message)
 
     @property
     def objects(self) -> list[Candidate]:
         """Those of its batch that are not yet gone."""
         batch = Batch.model_validate(self.data)
         return batch.candidates + batch.leaving
+
+    @property
+    def named(self) -> list[About]:
+        """Those of its batch or bundle, if it has one."""
+        batch, params, cluster = Batch.model_validate(self.data), self.event.params, self.cluster
+        if judged := batch.candidates + batch.leaving:
+            return [result_for("", cluster, each.obj, Outcome.DONE, "", why=each.why) for each in judged]
+        bundle = [each._asdict() for each in batch.addresses] or params.get("objects") or params.get("pods") or ()
+        return [
+            About(**{"cluster": cluster, "kind": self.event.kind, **each}) for each in bundle if not self.is_delivery
+        ]
+
+    def is_about(self, uid: str) -> bool:
+        return uid in (self.uid, self.event.uid, *(each.uid for each in self.objects))
 
     def result(self, outcome: Outcome, reason: str) -> Result:
         """A result about the job's own target."""
@@ -162,6 +201,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
             namespace=event.namespace,
             name=event.name,
             uid=event.uid or self.uid,
+            owner=self.owner,
             outcome=outcome,
             reason=reason,
         )
@@ -222,6 +262,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
                 # Scatter the jobs that died together, so that only the culprit dies again.
                 self.wait(State.RETRYING, now + random.uniform(0, LEASE))
                 return False
+        self.fell_due = self.due or now
         if not self.state.active:
             self.restart(now)
         self.state, self.due = State.RUNNING, now + LEASE
@@ -240,14 +281,14 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     def wait(self, state: State, until: float) -> None:
         """Frees the worker, to go on at the same step."""
         self.state, self.due = state, until
-        self.claim, self.started = "", False
+        self.claim, self.started, self.fell_due = "", False, 0
         if self.next_report:  # This pass may take an hour, and a sender should see how it goes.
             self.reports, self.next_report = [*self.reports, self.next_report], ""
 
     def rest(self, state: State, until: float | None = None) -> None:
         """Ends the pass."""
         self.state, self.due, self.closing = state, until, None
-        self.claim, self.started = "", False
+        self.claim, self.started, self.fell_due = "", False, 0
         self.parkings = self.parkings + 1 if state is State.PARKED else 0
         self.refused &= state is State.PARKED
         if state.ended or state is State.SLEEPING:

@@ -1,5 +1,6 @@
 """What senders and workers do to jobs."""
 
+import math
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 from deadhead.base.errors import ClaimLost
 from deadhead.base.text import shorten
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import LEASE, Job, Origin, State, new_job
+from deadhead.ledger.queue.job import LEASE, WATCHER, Job, Origin, State, new_job
 from deadhead.ledger.queue.storage import LIFETIME, Change, Edit, Storage
+from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings, Reports
-from deadhead.ledger.store import Store, key
+from deadhead.ledger.store import RELEASED, Store, key
 from deadhead.ledger.stream import arrival_number
 from deadhead.ledger.workers import Workers
 from deadhead.schema.events import Event
@@ -70,6 +72,20 @@ class Jobs(Storage):
 
         self.change_all([Edit(new.id, start, new)])
 
+    def keep_going(self, new: Job) -> None:
+        """Starts it unless it is under way. One that is parked gets a pass after each cool-off, and each new policy."""
+
+        def start(change: Change) -> None:
+            job = change.job
+            adopted = job.group != new.group and job.group and not job.claim  # Its command may have ended.
+            if job.state is State.PARKED and job.policy != new.policy:
+                job.restart(change.now)
+            if adopted or not (job.state.active or job.due):
+                job.on_event(Origin(sender=WATCHER, group=new.group), change.now)
+                job.data = job.data or new.data
+
+        self.change_all([Edit(new.id, start, new)])
+
     def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> str:
         """Records a share of `parent`'s work, which starts at `step` with `data`. Returns its id."""
 
@@ -102,7 +118,13 @@ class Jobs(Storage):
         new = new_job(event, group=origin.group)
         return Edit(new.id, settle, new)
 
-    def begin(self, job: str, claim: str, at_this_step: Callable[[Job], bool]) -> Job:
+    def begin(
+        self,
+        job: str,
+        claim: str,
+        at_this_step: Callable[[Job], bool],
+        also: Callable[[Transaction], None] | None = None,
+    ) -> Job:
         """Takes the step for this worker. A late or repeated message finds its claim spent."""
 
         def take(change: Change) -> Job:
@@ -110,9 +132,11 @@ class Jobs(Storage):
             if job.claim != claim or job.started or not at_this_step(job):
                 raise ClaimLost(job.id)
             job.started, job.due = True, change.now + LEASE
+            if also:
+                also(change.pipe)
             return job
 
-        return self.change(job, take)
+        return self.change_unread(job, take)
 
     def renew(self, job: str, claim: str) -> None:
         def extend(change: Change) -> None:
@@ -130,11 +154,13 @@ class Jobs(Storage):
             if (job.claim, job.started) != (ran.claim, ran.started):
                 raise ClaimLost(job.id)
             job.data, job.uid, job.policy, job.batches = ran.data, ran.uid, ran.policy, ran.batches
-            job.notices, job.asked = dict(ran.notices), max(job.asked, ran.asked)
+            job.owner, job.notices, job.asked = ran.owner, dict(ran.notices), max(job.asked, ran.asked)
             _summarise(job, list(findings.results.values()))
             for step, data in transition(job, change.now):
                 self._start_beside(change, job.event.model_copy(update={"fingerprint": None}), step, data, ran.asked)
             job.updated = change.now
+            if job.state is State.HELD:
+                self._allow_for_a_release(change)
             self._reports.add(change.pipe, job, findings)
             self._workers.count(change.pipe, ran, job, findings)
             if job.again and not job.state.active:
@@ -142,7 +168,13 @@ class Jobs(Storage):
                 job.go_again(change.now)
             return job
 
-        return self.change(ran.id, conclude)
+        return self.change_unread(ran.id, conclude)
+
+    def _allow_for_a_release(self, change: Change) -> None:
+        """One that came while the step ran has missed the job, which therefore looks again."""
+        change.pipe.provided("GET", RELEASED, answers=(released := self._redis.get(RELEASED)))
+        if released:
+            change.job.due = min(change.job.due or math.inf, change.now + 1)
 
     def _start_beside(
         self, change: Change, event: Event, step: str, data: dict[str, Any], at: float, policy: str = ""

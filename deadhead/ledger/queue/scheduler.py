@@ -10,12 +10,14 @@ from deadhead.base.logs import log
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.storage import Change
-from deadhead.ledger.store import FAILING, LANES, RUNNING, Store, key
+from deadhead.ledger.store import FAILING, LANES, RUNNING, WORKERS, Store, key
 from deadhead.ledger.stream import Stream
 from deadhead.ledger.workers import Workers
 
 TURN_RECHECK = 0.1
 ANSWER_WITHIN = 3
+PER_LANE = 16
+"""So many of a lane's jobs are leased in one round, at most."""
 SLOTS_PER_BATCH = 4
 CLUSTER_SHARE = 3
 """In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
@@ -23,7 +25,7 @@ SLOTS_PER_FAILING = 8
 """All failing clusters together get one slot in so many."""
 
 # Returns the next due time, the jobs in flight, each lane that has due jobs with the first of them, the number of
-# messages, and the failing clusters.
+# messages, the failing clusters, and the workers.
 _PEEK = """
 local now, lanes = ARGV[1], {}
 for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
@@ -37,7 +39,8 @@ for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
 end
 local later = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
 local running = redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf')
-return {later[2] or '', running, lanes, redis.call('LLEN', KEYS[3]), redis.call('ZRANGEBYSCORE', KEYS[4], now, '+inf')}
+local failing = redis.call('ZRANGEBYSCORE', KEYS[4], now, '+inf')
+return {later[2] or '', running, lanes, redis.call('LLEN', KEYS[3]), failing, redis.call('HVALS', KEYS[5])}
 """
 
 
@@ -73,7 +76,9 @@ class Scheduler:
 
     def take(self, group: str, *, several_clusters: bool) -> Round:
         """Leases as many due jobs as the group's live workers have free slots, and their Celery queue has room."""
-        workers = self._workers.alive()
+        now, keys = self._store.now(), [LANES, RUNNING, celery_queue(group), FAILING, WORKERS]
+        later, running, waiting, undelivered, aside, records = self._peek(keys, [repr(now), PER_LANE, key("due", "")])
+        workers = self._workers.alive_among(records)
         slots = sum(worker.slots for worker in workers if worker.group == group)
         live = {worker.group for worker in workers}
 
@@ -81,9 +86,6 @@ class Scheduler:
             # Regular workers inherit what a command's temporary worker has left behind.
             return lane.group == group or (not group and lane.group not in live)
 
-        now = self._store.now()
-        keys = [LANES, RUNNING, celery_queue(group), FAILING]
-        later, running, waiting, undelivered, aside = self._peek(keys, [repr(now), min(slots, 32), key("due", "")])
         if undelivered >= slots > 0:  # Their leases run out while no worker consumes, and each would be sent again.
             return Round([], 0.25)
         busy = Counter(lane for each in running if ours(lane := Lane.named(each.split()[0])))
@@ -155,7 +157,7 @@ class Scheduler:
             return job if job.lease(change.now) else None
 
         try:
-            return self._jobs.change(job_id, take)
+            return self._jobs.change_unread(job_id, take)
         except ClaimLost:
             self._store.redis.zrem(key("due", lane.name), job_id)
         except NewerFormat as error:

@@ -1,8 +1,10 @@
 """Stores job records. Each change is one transaction over the record and every index that names it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Generic, TypeVar
 
 import orjson
@@ -22,17 +24,22 @@ ENDED_LIFETIME = HOUR
 FOLLOWED_LIFETIME = DAY
 LEAST_LIFETIME = 5
 """Even where memory is short, a sender that waits gets to read its results."""
+REMEMBERED, LONGEST_REMEMBERED = 1000, 8000
+"""How many of the records that it wrote a process keeps, and up to which length."""
 
 T = TypeVar("T")
+Records = dict[str, str | None]
 
 
 @dataclass
 class Change:
-    """A job inside its transaction. Transaction given to `pipe` take effect with it, or not at all."""
+    """A job inside its transaction. Commands given to `pipe` take effect with it, or not at all."""
 
     job: Job
     pipe: Transaction
     now: float
+    guessed: bool = False
+    """Nothing was read for it. The commit fails if a guess was wrong."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +55,34 @@ class Storage:
     def __init__(self, store: Store, reports: Reports) -> None:
         self._store, self._redis, self._reports = store, store.redis, reports
         self._commit = store.redis.register_script(COMMIT)
+        self._written: dict[str, str] = {}
 
     def get(self, job: str) -> Job | None:
         raw = self._redis.get(key("job", job))
         return _decode(raw) if raw else None
 
     def having(self, *states: State) -> Iterator[Job]:
+        """The indexes are read together, so a job that moves from one of `states` to another is not missed."""
+        pipe = self._redis.pipeline(transaction=False)  # A full Redis refuses MULTI.
         for state in states:
-            ids = iter(self._redis.zrange(key("jobs", state), 0, -1))
-            while chunk := list(islice(ids, 500)):
-                found = (_decode(raw) for raw in self._redis.mget([key("job", each) for each in chunk]) if raw)
-                yield from (job for job in found if job.state is state)
+            pipe.zrange(key("jobs", state), 0, -1)
+        ids = chain.from_iterable(pipe.execute())
+        while chunk := list(islice(ids, 500)):
+            found = (_decode(raw) for raw in self._redis.mget([key("job", each) for each in chunk]) if raw)
+            yield from (job for job in found if job.state in states)
+
+    def in_order(self, states: Sequence[State], after: str = "") -> Iterator[tuple[str, Job]]:
+        """Read as they are asked for, each with its position. They go on past the position `after`."""
+        past_state, past_score, past_id = after.split(":") if after else (states[0], "-inf", "")
+        for state in states[[*map(str, states)].index(past_state) :]:
+            past, ties = (float(past_score), past_id) if state == past_state else (-math.inf, ""), 0
+            while page := self._redis.zrangebyscore(key("jobs", state), past[0], "+inf", ties, 128, withscores=True):
+                records = self._redis.mget([key("job", name) for name, _ in page])
+                for (name, score), raw in zip(page, records, strict=True):
+                    if raw and (score, name) > past and (job := _decode(raw)).state is state:
+                        yield f"{state}:{score!r}:{name}", job
+                ties = sum(score == page[-1][1] for _, score in page) + ties * (page[-1][1] == past[0])
+                past = max(past, page[-1][::-1])
 
     def counts(self) -> dict[State, int]:
         pipe = self._redis.pipeline(transaction=False)
@@ -85,14 +109,25 @@ class Storage:
     def change(self, job: str, make: Callable[[Change], T]) -> T:
         return self.change_all([Edit(job, make)])[0]
 
+    def change_unread(self, job: str, make: Callable[[Change], T]) -> T:
+        """First tries the record as this process last wrote it, which is seldom out of date for a job under way."""
+        if raw := self._written.get(job):
+            pipe, stored = Transaction(), Records({job: raw})
+            with suppress(ClaimLost):
+                [answer] = self._draft(pipe, [Edit(job, make)], stored, guessed=True)
+                if pipe.writes and self._commit_draft(pipe, stored):
+                    return answer
+        return self.change(job, make)
+
     def change_all(self, edits: Sequence[Edit[T]], parent: Job | None = None) -> list[T]:
         """Makes the edits in order, again and again until no one has interfered. A `parent`'s claim must hold."""
         while edits:
-            pipe = Transaction()
-            answers = self._draft(pipe, edits)
+            pipe, ids = Transaction(), list({edit.job for edit in edits})
+            stored = dict(zip(ids, self._redis.mget([key("job", each) for each in ids]), strict=True))
+            answers = self._draft(pipe, edits, stored)
             if parent:
                 pipe.provided("HGET", CLAIMS, parent.id, answers=parent.claim)
-            if pipe.commit(self._commit):
+            if self._commit_draft(pipe, stored):
                 return answers
             if parent and self._redis.hget(CLAIMS, parent.id) != parent.claim:
                 raise ClaimLost(parent.id)
@@ -109,7 +144,7 @@ class Storage:
     def _members(self, change: Change, name: str, below: int) -> list[str]:
         """Of a sorted set. The change takes effect only if they are still the same."""
         query = "ZRANGEBYSCORE", name, "-inf", f"({below}"
-        members: list[str] = self._redis.execute_command(*query)
+        members: list[str] = [] if change.guessed else self._redis.execute_command(*query)
         change.pipe.provided(*query, answers=members)
         return members
 
@@ -124,16 +159,25 @@ class Storage:
             pipe.expire(manifests, MANIFEST_LIFETIME)
         pipe.zrem(users, job.id)
 
-    def _draft(self, pipe: Transaction, edits: Sequence[Edit[T]]) -> list[T]:
-        ids = list({edit.job for edit in edits})
-        stored = dict(zip(ids, self._redis.mget([key("job", each) for each in ids]), strict=True))
+    def _commit_draft(self, pipe: Transaction, records: Records) -> bool:
+        if not pipe.commit(self._commit):
+            return False
+        if len(self._written) > REMEMBERED:
+            self._written = {}
+        self._written.update(
+            {job: raw if raw and len(raw) < LONGEST_REMEMBERED else "" for job, raw in records.items()}
+        )
+        return True
+
+    def _draft(self, pipe: Transaction, edits: Sequence[Edit[T]], stored: Records, guessed: bool = False) -> list[T]:
+        """Replaces each of the `stored` records with what the edits make of it."""
         for job, raw in stored.items():
             pipe.provided("GET", key("job", job), answers=raw)
         answers = []
         for edit in edits:
             if not (before := _decode(raw) if (raw := stored[edit.job]) else edit.new):
                 raise ClaimLost(f"there is no job {edit.job}")
-            change = Change(before.model_copy(), pipe, self._store.now())
+            change = Change(before.model_copy(), pipe, self._store.now(), guessed)
             answers.append(edit.make(change))
             if not raw or vars(change.job) != vars(before):
                 stored[edit.job] = self._save(change, before)

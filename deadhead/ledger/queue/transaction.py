@@ -3,29 +3,27 @@
 WATCH and MULTI would do the same, in three round trips for each job. This takes two, for any number of jobs.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
+
+import orjson
 
 if TYPE_CHECKING:
     from deadhead.ledger.connection import Pipeline as Commands
 else:
     from redis.commands.core import CoreCommands as Commands
 
-# Each command is its length and its words. The first ARGV[1] are reads, each followed by the reply that it must give.
+# One argument in JSON, since redis-py takes longer to encode a command's words than Redis does to run it.
 COMMIT = """
-local at = 2
-local function run()
-  local first = at + 1
-  at = first + tonumber(ARGV[at])
-  return redis.call(unpack(ARGV, first, at - 1))
-end
-for _ = 1, tonumber(ARGV[1]) do
-  local reply = run() or ''
+local conditions, writes, reads = unpack(cjson.decode(ARGV[1]))
+for _, condition in ipairs(conditions) do
+  local reply = redis.call(unpack(condition[1])) or ''
   if type(reply) == 'table' then reply = table.concat(reply, ' ') end
-  if reply ~= ARGV[at] then return 0 end
-  at = at + 1
+  if reply ~= condition[2] then return false end
 end
-while at <= #ARGV do run() end
-return 1
+for _, command in ipairs(writes) do redis.call(unpack(command)) end
+for at, command in ipairs(reads) do reads[at] = redis.call(unpack(command)) end
+return reads
 """
 
 
@@ -35,18 +33,28 @@ class Transaction(Commands):
     _event_dispatcher: Any = None  # redis-py's protocol asks for one, and these commands do not use it.
 
     def __init__(self) -> None:
-        self._conditions: list[tuple[object, ...]] = []
-        self._writes: list[object] = []
+        self.writes: list[tuple[object, ...]] = []
+        self._conditions: list[tuple[tuple[str, ...], str]] = []
+        self._reads: dict[tuple[str, ...], Callable[[Any], object]] = {}
 
     def provided(self, *command: str, answers: str | list[str] | None) -> None:
-        reply = " ".join(answers) if isinstance(answers, list) else answers or ""
-        self._conditions.append((len(command), *command, reply))
+        self._conditions.append((command, " ".join(answers) if isinstance(answers, list) else answers or ""))
+
+    def read(self, *command: str, then: Callable[[Any], object]) -> None:
+        """Saves a round trip: `then` gets the reply, once the writes have taken effect."""
+        self._reads[command] = then
 
     def execute_command(self, *command: object, **_: Any) -> Self:
-        self._writes += (len(command), *command)
+        self.writes.append(command)
         return self
 
     def commit(self, script: Any) -> bool:
         """False if a condition failed, and nothing was written. `script` is COMMIT, registered."""
-        conditions = (word for condition in self._conditions for word in condition)
-        return not self._writes or bool(script(args=[len(self._conditions), *conditions, *self._writes]))
+        if not self.writes:
+            return True
+        replies = script(args=[orjson.dumps([self._conditions, self.writes, list(self._reads)], default=bytes.decode)])
+        if replies is None:
+            return False
+        for then, reply in zip(self._reads.values(), replies, strict=True):
+            then(reply)
+        return True

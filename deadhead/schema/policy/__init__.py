@@ -25,7 +25,9 @@ from deadhead.schema.fields import (
 from deadhead.schema.policy.applications import Applications
 from deadhead.schema.policy.discover import Source
 from deadhead.schema.policy.environments import Environments
-from deadhead.schema.policy.general import Budget, ClusterAccess, Limits, Notify, Protect, Retention, Retry, Watch
+from deadhead.schema.policy.general import Budget, ClusterAccess, Limits, Protect, Retention, Retry, Watch
+from deadhead.schema.policy.notify import Notify, Route
+from deadhead.schema.policy.owners import Owners
 from deadhead.schema.policy.pods import Pods
 from deadhead.schema.policy.rules import BaseRule, Rule
 from deadhead.schema.policy.schedule import Closed, Schedule, closed
@@ -64,6 +66,7 @@ class Policy(Strict):
     retries: dict[str, Retry] = Field(default={})
     watch: Watch = Watch()
     retention: Retention = Retention()
+    owners: Owners | None = newer(None)
     notify: Notify | None = None
     _files: list[Path] = PrivateAttr(default=[])
 
@@ -92,6 +95,12 @@ class Policy(Strict):
         return self
 
     @model_validator(mode="after")
+    def _owners_can_be_found(self) -> Self:
+        if any(each.owners for each in self.routes) and not (self.owners and self.owners.sources):
+            raise ValueError("notify.routes: a route names owners, and owners.from does not say where to find them")
+        return self
+
+    @model_validator(mode="after")
     def _rules_can_be_told_apart(self) -> Self:
         rules: list[BaseRule] = [*self.rules, *(self.shoots.rules if self.shoots else ())]
         for name, count in Counter(each.name for each in rules).items():
@@ -107,6 +116,7 @@ class Policy(Strict):
         used = [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
         used += [(key, name) for key, value in self if isinstance(value, Section) for name in _clusters_in(value)]
         used += [(f"rules.{rule.name}", name) for rule in self.rules for name in rule.clusters]
+        used += [(f"notify.routes.{at}", name) for at, route in enumerate(self.routes) for name in route.clusters or ()]
         if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
             used.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
         return used
@@ -137,6 +147,10 @@ class Policy(Strict):
     def covers(self, section: str | None, cluster: str) -> bool:
         known = cluster in self.named_clusters or self.source_of(cluster)
         return bool(known) and matches(cluster, self.clusters_of(section))
+
+    @property
+    def routes(self) -> list[Route]:
+        return self.notify.routes if self.notify else []
 
     @property
     def rule_names(self) -> list[str]:
@@ -215,7 +229,8 @@ class Policy(Strict):
                 ours = [each for each in policy.rules if matches(cluster, each.clusters)]
                 listed = settings and matches(cluster, settings.clusters)
                 rules = rules, listed, [each.model_dump_json(exclude={"clusters"}) for each in ours]
-            return policy.covers(section, cluster), policy.why_dry_run(cluster, section), policy.protect, rules
+            dry_run, owners = policy.why_dry_run(cluster, section), policy.owners and policy.owners.sources
+            return policy.covers(section, cluster), dry_run, policy.protect, rules, owners or None
 
         return self is other or terms(self) == terms(other)
 

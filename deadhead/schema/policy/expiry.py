@@ -28,6 +28,8 @@ class ExpireParams(Strict):
     """Look at just these objects, in one job."""
     due: bool = False
     """Look at the objects whose time has come. Deadhead sends this to itself."""
+    throttled: bool = False
+    """Keep to the pause between searches for unused objects. Deadhead sends this to itself."""
     now: bool = False
     """Skip the wait and the warning. Needs the event's `uid`, and `allowEarly` on a rule that matches."""
 

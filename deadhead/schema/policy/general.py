@@ -58,13 +58,3 @@ class Watch(Strict):
     """How often to list and sweep again. Unless it is given, that happens only where work is overdue."""
     deadline: Period = 20
     """How long a watch may stay silent before it is opened again."""
-
-
-class Notify(Strict):
-    events: bool = True
-    """Post Kubernetes Events on shoots."""
-    webhook_url_file: File | None = None
-    """A webhook's URL is its secret, so it is read from here or from DEADHEAD_WEBHOOK_URL."""
-    ca_file: File | None = newer(None)
-    """Authorities to trust beside the system's, for the webhook."""
-    format: Literal["json", "slack"] = "json"

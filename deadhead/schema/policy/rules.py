@@ -59,8 +59,11 @@ class BaseRule(Section):
         return None if self.when is None else compiled(self.when, _VARIABLES, "a boolean")
 
     def limit(self, budget: str) -> int | None:
-        limit: int | None = getattr(self.budget, budget) if isinstance(self.budget, Limits) else self.budget
-        return limit
+        """Of a mapping that leaves this budget out, its smallest number: whoever wrote one meant a limit."""
+        if not isinstance(self.budget, Limits):
+            return self.budget
+        given: dict[str, int] = self.budget.model_dump(exclude_none=True)
+        return given.get(budget, min(given.values(), default=None))
 
 
 class Rule(BaseRule):

@@ -54,6 +54,9 @@ def _zone(name: str) -> str:
     return name
 
 
+Timezone = Annotated[str, AfterValidator(_zone)]
+
+
 def _moment(text: str) -> str:
     try:
         if 1970 < datetime.fromisoformat(text).year < 9999:
@@ -75,13 +78,12 @@ class Freeze(Strict):
     def span(self, zone: ZoneInfo) -> tuple[float, float]:
         start, end = datetime.fromisoformat(self.start), datetime.fromisoformat(self.until)
         end += timedelta(days=len(self.until) <= len("2030-12-20"))
-        return start.replace(tzinfo=start.tzinfo or zone).timestamp(), end.replace(
-            tzinfo=end.tzinfo or zone
-        ).timestamp()
+        start, end = (each.replace(tzinfo=each.tzinfo or zone) for each in (start, end))
+        return start.timestamp(), end.timestamp()
 
 
 class Schedule(Strict):
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: Timezone = "UTC"
     windows: Annotated[list[Annotated[str, AfterValidator(_window)]], Field(min_length=1)] | None = None
     """Without them, it is open whenever there is no freeze."""
     freezes: list[Freeze] = Field(default=[])

@@ -30,9 +30,15 @@ def audit(
     uid: Annotated[str | None, typer.Option(help="An object's UID.")] = None,
     action: Annotated[str | None, typer.Option(help="An action, such as pods.collect.")] = None,
     sender: Annotated[str | None, typer.Option(help="Who asked, such as watcher.")] = None,
+    owner: Annotated[str | None, typer.Option(help="An owner.")] = None,
+    rule: Annotated[str | None, typer.Option(help="A rule.")] = None,
+    verb: Annotated[str | None, typer.Option(help="A write, such as warn. delete is every way of deleting.")] = None,
     job: JobOption = None,
     since: Annotated[
         float | None, typer.Option(parser=duration, metavar="DURATION", help="No older than this.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME|DURATION", help="No later than this time, or than this long ago.")
     ] = None,
     limit: Annotated[int, typer.Option(min=0, help="The newest so many; 0 for all.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", help="Go on with new writes, a line each.")] = False,
@@ -45,21 +51,41 @@ def audit(
     from itertools import chain, islice
 
     from deadhead.base.text import printable
-    from deadhead.ledger.audit import Filter
-    from producers.cli.listing import print_records, record_row
+    from deadhead.base.times import parse_time
+    from deadhead.ledger.audit import Filter, position
+    from deadhead.operations import history
+    from producers.cli.connection import open_ledger
     from producers.cli.output import note, print_json
-    from producers.cli.session import open_ledger
+    from producers.cli.records import print_records, record_row, require_known_cluster
 
+    if dry_run and verb not in (None, "delete", history.VERDICT):
+        raise InvalidInput("a dry run records only what it would delete: leave out --verb")
+    dry_run |= verb == history.VERDICT
     if dry_run and follow:
         raise InvalidInput("--follow is for real writes: leave out --dry-run")
-    wanted = Filter(cluster=cluster, namespace=namespace, kind=kind, name=name, uid=uid, action=action, sender=sender)
+    if until and follow:
+        raise InvalidInput("--follow has no end: leave out --until")
+    wanted = Filter(
+        cluster=cluster,
+        namespace=namespace,
+        kind=kind,
+        name=name,
+        uid=uid,
+        action=action,
+        sender=sender,
+        owner=owner,
+        rule=rule,
+        verb=history.VERDICT if dry_run else verb,
+    )
     with open_ledger() as ledger:
-        jobs, last = None if job is None else ledger.jobs_of(job), ledger.audit.last_id()
-        oldest = ledger.store.now() - since if since is not None else 0
-        newest = ledger.dry_runs.newest_first(oldest) if dry_run else ledger.audit.newest_first(oldest, until=last)
-        matching = (each for each in wanted.select(newest) if jobs is None or each.job in jobs)
-        records = list(islice(matching, limit or None))[::-1]
+        last = ledger.audit.last_id()
+        end = None if until is None else parse_time(until) or ledger.store.now() - duration(until)
+        found = history.records(ledger, wanted, since, end, job=job)
+        matching = (each for each in found if not follow or position(each.id) <= position(last))
+        if not (records := list(islice(matching, limit or None))[::-1]):
+            require_known_cluster(ledger, cluster)
         if follow:
+            jobs = None if job is None else ledger.jobs_of(job)
             later = (each for each in wanted.select(ledger.audit.follow(last)) if jobs is None or each.job in jobs)
             for record in chain(records, later):
                 line = record.model_dump_json() if output is Format.JSON else printable("  ".join(record_row(record)))
@@ -83,10 +109,11 @@ def explain(
     _policy: PolicyFile = None,
 ) -> None:
     """Say why an object was deleted, or why it is kept and when that will change."""
-    from deadhead.operations.explain import Subject, explain
+    from deadhead.operations.explain import explain
+    from deadhead.operations.subjects import Subject
+    from producers.cli.connection import open_ledger
     from producers.cli.fleet import load_snapshot, progress
     from producers.cli.listing import show_explanation
-    from producers.cli.session import open_ledger
 
     snapshot, wanted = load_snapshot(), Subject.parse(subject, namespace)
     with open_ledger() as ledger:
@@ -107,16 +134,17 @@ def restore(
     _policy: PolicyFile = None,
 ) -> None:
     """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
-    from deadhead.operations.explain import Subject
+    from deadhead.ledger.audit import Filter
     from deadhead.operations.restore import restorations
+    from deadhead.operations.subjects import Subject
     from producers.cli.fleet import load_snapshot
     from producers.cli.output import finish
     from producers.cli.session import open_session
 
     if (subject is None) == (job is None):
         raise InvalidInput("give either KIND/NAME or --job")
-    wanted = None if subject is None else Subject.parse(subject, namespace)
+    wanted = None if subject is None else Subject.parse(subject, namespace, cluster)
     with open_session(load_snapshot()) as session:
-        events, without_backup = restorations(session.ledger, wanted, job, cluster, namespace)
+        events, without_backup = restorations(session.ledger, wanted, job, Filter(cluster=cluster, namespace=namespace))
         report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
     finish(report.results + without_backup, report.errors, output)

@@ -1,16 +1,13 @@
-"""pause, resume and approve: what holds work, and what lets it go on."""
+"""pause and resume: what holds work, and what lets it go on."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.text import counted, printable
 from deadhead.base.times import format_time
-from producers.cli.app import ClusterOption, NamespaceOption, PolicyFile, app, duration, moment
-
-if TYPE_CHECKING:
-    from deadhead.ledger import Ledger
+from producers.cli.app import ClusterOption, PolicyFile, app, duration, moment
 
 
 @app.command(epilog='Example: deadhead pause --cluster garden --reason "incident review"')
@@ -28,8 +25,8 @@ def pause(
     from deadhead.fleet.snapshot import Snapshot
     from deadhead.operations import holds
     from deadhead.schema.policy import load_policy
+    from producers.cli.connection import open_ledger, sender
     from producers.cli.fleet import load_snapshot
-    from producers.cli.session import open_ledger, sender
 
     if length is not None and until:
         raise InvalidInput("give --for or --until, not both")
@@ -62,43 +59,10 @@ def resume(
 ) -> None:
     """Lift pauses, or clear a tripped budget. Held jobs are checked again and go on."""
     from deadhead.operations import holds
-    from producers.cli.session import open_ledger, sender
+    from producers.cli.connection import open_ledger, sender
+    from producers.cli.listing import say_what_is_left
 
     with open_ledger() as ledger:
         what, woken = holds.resume(ledger, sender(), cluster, budget, only_global)
         print(printable(f"{what}; {counted(woken, 'held job')} will be checked again."))
-        _say_what_is_left(ledger)
-
-
-@app.command(epilog="Example: deadhead approve dev-1 -n garden-dev")
-def approve(
-    name: Annotated[str, typer.Argument(metavar="SHOOT", help="KIND/NAME, or the name of a shoot.")],
-    namespace: NamespaceOption = None,
-    cluster: ClusterOption = None,
-    uid: Annotated[str | None, typer.Option(help="Refuse unless the waiting object has this UID.")] = None,
-) -> None:
-    """Let a deletion go on. The approval is for that very object, not a later one of its name."""
-    from deadhead.operations import holds
-    from deadhead.operations.explain import Subject
-    from producers.cli.session import open_ledger, sender
-
-    with open_ledger() as ledger:
-        subject = Subject.parse(name if "/" in name else f"shoot/{name}", namespace)
-        held = holds.approve(ledger, sender(), subject, uid, cluster)
-        print(printable(f"Approved {held.subject} ({held.uid}). It is checked again first."))
-        _say_what_is_left(ledger)
-
-
-def _say_what_is_left(ledger: "Ledger") -> None:
-    from deadhead.ledger.limits import resume_command
-    from deadhead.operations.holds import fleet_holds
-    from producers.cli.output import note
-
-    for hold in fleet_holds(ledger):
-        note(f"Work is still held: {hold}.")
-    for cluster, why in ledger.limits.pauses().items():
-        note(f"Still {why} ({'every cluster' if cluster == '*' else cluster})")
-    for budget in ledger.limits.breakers():
-        note(f"The {budget} breaker is still tripped: `{resume_command(budget)}` clears it.")
-    if not ledger.workers.alive():
-        note("No worker is running: start one, or repeat the command whose work was held.")
+        say_what_is_left(ledger)

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from deadhead.base.errors import InvalidInput
-from producers.cli.app import ClusterOption, Format, Output, app
+from deadhead.base.text import printable
+from producers.cli.app import ClusterOption, Format, Output, Reason, app
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID...", help="Ids of jobs, or of events on the stream.")]
 
@@ -27,10 +28,11 @@ def jobs(
     output: Output = Format.TABLE,
 ) -> None:
     """List jobs and dead-lettered events, or show one."""
+    from deadhead.operations.jobs import parse_states
     from producers.cli import listing
-    from producers.cli.session import open_ledger
+    from producers.cli.connection import open_ledger
 
-    chosen = listing.parse_states(states)
+    chosen = parse_states(states)
     with open_ledger() as ledger:
         if any_id is None:
             listing.show_jobs(ledger, chosen, cluster, output)
@@ -39,30 +41,34 @@ def jobs(
 
 
 @app.command(epilog="Example: deadhead retry --parked")
-def retry(ids: Ids = None, parked: Annotated[bool, typer.Option("--parked", help="Every parked job.")] = False) -> None:
+def retry(
+    ids: Ids = None,
+    parked: Annotated[bool, typer.Option("--parked", help="Every parked job.")] = False,
+    reason: Reason = "",
+) -> None:
     """Start a job again now with fresh attempts, or send a dead-lettered event again."""
     from deadhead.ledger.queue.job import State
     from deadhead.operations.jobs import retry
-    from producers.cli.session import open_ledger, sender
+    from producers.cli.connection import open_ledger, sender
 
     if not ids and not parked:
         raise InvalidInput("give the id of a job or an event, or --parked")
     with open_ledger() as ledger:
         for any_id in [*(ids or ()), *(job.id for job in ledger.jobs.having(State.PARKED) if parked)]:
-            print(*retry(ledger, sender(), any_id), sep="\n")
+            print(*retry(ledger, sender(), any_id, reason), sep="\n")
 
 
 @app.command(epilog="Example: deadhead cancel 4f7a39c387fe3ec54ebf")
-def cancel(ids: Ids = None) -> None:
+def cancel(ids: Ids = None, reason: Reason = "") -> None:
     """Stop a job and take back what it has set, or discard a dead-lettered event.
 
     A later event starts the work anew. To keep an object for good, annotate it deadhead.io/keep=true.
     """
     from deadhead.operations.jobs import cancel
-    from producers.cli.session import open_ledger, sender
+    from producers.cli.connection import open_ledger, sender
 
     if not ids:
         raise InvalidInput("give the id of a job or an event")
     with open_ledger() as ledger:
         for any_id in ids:
-            print(cancel(ledger, sender(), any_id))
+            print(printable(cancel(ledger, sender(), any_id, reason)))

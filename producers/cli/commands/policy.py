@@ -1,4 +1,4 @@
-"""policy check, test and rules: work on a policy with no cluster and no Redis."""
+"""policy check, test, rules and rbac: work on a policy with no cluster and no Redis."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,11 @@ import typer
 from deadhead.base.errors import InvalidInput
 from producers.cli.app import ClusterOption, Format, Output, PolicyFile, app, moment
 
-policy = typer.Typer(help="Check and try out a policy, offline.", no_args_is_help=True, rich_markup_mode=None)
+policy = typer.Typer(
+    help="Check a policy, try it on manifests, and print the roles that it needs.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 app.add_typer(policy, name="policy")
 
 
@@ -41,7 +45,7 @@ def test(
     _policy: PolicyFile = None,
 ) -> None:
     """Judge manifests as `plan` would. Without --cluster, every rule applies."""
-    from deadhead.features.tanka.sources import read_manifests
+    from deadhead.features.tanka.export import read_manifests
     from deadhead.fleet.snapshot import Snapshot
     from deadhead.operations.offline import judge_offline
     from deadhead.schema.policy import load_policy
@@ -65,3 +69,36 @@ def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) 
         raise InvalidInput(f"there is no built-in rule {name} ({nearest(name, list(built_in_rules()))})")
     blocks = BUILT_IN.read_text().strip().split("\n\n")
     print("\n\n".join(each for each in blocks if not name or f"- name: {name}\n" in each))
+
+
+@policy.command(epilog="Example: deadhead policy rbac --dependents --restore | kubectl apply -f -")
+def rbac(
+    cluster: ClusterOption = None,
+    account: Annotated[
+        str, typer.Option("--service-account", metavar="NAMESPACE/NAME", help="Whom to bind them to.")
+    ] = "deadhead/deadhead",
+    namespaced: Annotated[
+        bool, typer.Option("--namespaced", help="Print only Roles, or say why that cannot be.")
+    ] = False,
+    dependents: Annotated[
+        bool,
+        typer.Option("--dependents", help="Add `list` on every kind, Secrets too, to see what goes with an object."),
+    ] = False,
+    restore: Annotated[bool, typer.Option("--restore", help="Add what `deadhead restore` needs.")] = False,
+    _policy: PolicyFile = None,
+) -> None:
+    """Print the least roles that the policy needs on one cluster, with their bindings."""
+    import yaml
+
+    from deadhead.operations import roles
+    from deadhead.schema.policy import load_policy
+    from producers.cli.fleet import load_snapshot
+    from producers.cli.output import note
+
+    found = load_policy()
+    name = roles.chosen_cluster(found, cluster)
+    needs = roles.Needs(found, name, lambda: load_snapshot(found).cluster(name).discovery())
+    grants = needs.grants(namespaced=namespaced, dependents=dependents, restore=restore)
+    print(yaml.safe_dump_all(roles.manifests(grants, account), sort_keys=False, default_flow_style=None), end="")
+    for remark in needs.remarks(dependents=dependents, restore=restore):
+        note(remark)

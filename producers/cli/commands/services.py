@@ -46,11 +46,11 @@ def up(
     api_port: Annotated[int, typer.Option(min=1, max=65535, help="The HTTP API's port on loopback.")] = 8080,
     _policy: PolicyFile = None,
 ) -> None:
-    """Run the watcher, a worker, the HTTP API and Flower on this machine, and restart whichever exits."""
+    """Run the watcher, a worker, the API with its console, and Flower on this machine, and restart whichever exits."""
     from deadhead.features import watched_clusters
     from deadhead.schema.policy import load_policy
+    from producers.cli.connection import open_ledger
     from producers.cli.output import note
-    from producers.cli.session import open_ledger
     from producers.supervisor import Supervisor, require_free
 
     policy = load_policy()
@@ -61,9 +61,10 @@ def up(
         api_port=api_port,
         watch=bool(policy.reload or policy.discover or watched_clusters(policy)),
     )
-    with open_ledger(), supervisor:
+    with open_ledger() as ledger, supervisor, supervisor.console_link(ledger) as link:
         places = f"Flower: {supervisor.flower_url}  API: http://127.0.0.1:{api_port}"
         note(f"Running in {policy.mode} mode. {places}  Ctrl-C stops everything.")
+        note(f"Console: {link}")
         try:
             supervisor.keep_running()
         except KeyboardInterrupt:
@@ -76,14 +77,27 @@ def api(
         str, typer.Option(help="The address to listen on. Any but loopback needs DEADHEAD_API_TOKENS_FILE.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,
+    root_path: Annotated[str, typer.Option(help="A prefix that a proxy passes on, such as /deadhead.")] = "",
     _policy: PolicyFile = None,
 ) -> None:
-    """Serve the HTTP API: enqueue, follow and cancel jobs, read trees and the audit log."""
+    """Serve the HTTP API and the console."""
     from deadhead.base.logs import configure_logging
     from producers.api.server import serve
 
     configure_logging()
-    serve(host, port)
+    serve(host, port, root_path)
+
+
+@app.command(epilog="Example: deadhead console --url https://deadhead.example.com")
+def console(
+    url: Annotated[str, typer.Option(help="Where `deadhead api` is reached.")] = "http://127.0.0.1:8080",
+) -> None:
+    """Print a link that signs you in to the console with every right, for 12 hours."""
+    from deadhead.base.times import HOUR
+    from producers.cli.connection import open_ledger, sender
+
+    with open_ledger() as ledger:
+        print(f"{url.rstrip('/')}/sign-in?key={ledger.sessions.issue_key(sender(), 12 * HOUR)}")
 
 
 @app.command(epilog="Example: deadhead doctor -o json")

@@ -51,8 +51,9 @@ def submit(
     """Enqueue one event for the running workers, and print its id."""
     from deadhead.base.documents import read_bytes
     from deadhead.client.submission import Submission
+    from producers.cli.connection import open_ledger, sender
     from producers.cli.output import finish, note
-    from producers.cli.session import await_events, open_ledger, sender
+    from producers.cli.session import await_events
 
     if action is None and file is None:
         raise InvalidInput("name an action, such as pods.collect, or give an event with --file")

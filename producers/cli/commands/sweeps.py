@@ -9,12 +9,12 @@ from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Ou
 def plan(cluster: ClusterOption = None, output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
     """Show what the policy would do now, and why. Writes nothing and needs no Redis."""
     from deadhead.operations.plan import plan
-    from producers.cli.fleet import load_snapshot, note_absent, progress, stored_clocks
+    from producers.cli.fleet import ledger_at_hand, load_snapshot, note_absent, progress
     from producers.cli.output import finish
 
     note_absent(snapshot := load_snapshot(), cluster)
-    with stored_clocks(snapshot.policy) as clocks, progress("Planning") as show:
-        results, errors = plan(snapshot, cluster, show, clocks)
+    with ledger_at_hand(snapshot.policy) as ledger, progress("Planning") as show:
+        results, errors = plan(snapshot, cluster, show, ledger)
     finish(results, errors, output)
 
 

@@ -30,12 +30,17 @@ def play(stage: Stage) -> None:
         began = time.monotonic()
         wait_for(lambda: not edge.admin.get(pod), "the new cluster's dead pod to go")
         stage.say(f"The pod was gone {time.monotonic() - began:.1f} s later.")
+        wait_for(lambda: _is_watched(stage), "its watches to show")
         stage.command("clusters")
         stage.admin.delete(secret)
         stage.check(
             "without its Secret it is no longer watched, and its audit record stays",
             lambda: (
-                all(name != "capi.edge-1" for name, _ in stage.ledger.watchers.syncs())
+                not _is_watched(stage)
                 and any(each.cluster == "capi.edge-1" for each in stage.ledger.audit.newest_first())
             ),
         )
+
+
+def _is_watched(stage: Stage) -> bool:
+    return any(name == "capi.edge-1" for name, _ in stage.ledger.watchers.syncs())

@@ -4,6 +4,7 @@ from typing import Any
 
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
 from deadhead.kube.objects import SHOOT
+from deadhead.ledger.audit import Record
 from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, TokenEndpoint, plant_kyma_shoot
 from deadhead.sandbox.web import Reply
 from producers.cli.output import print_table
@@ -46,16 +47,17 @@ def prepare(stage: Stage) -> dict[str, Any]:
 def play(stage: Stage) -> None:
     stage.title("Kyma's shoots (the broker, the infrastructure manager and the Provisioner are stand-ins)")
     stage.check("each shoot that has a route is gone", lambda: stage.admin.names(SHOOT, PROJECT) == ["orphan"])
-    records = [each for each in stage.ledger.audit.newest_first() if each.namespace in (PROJECT, "kcp-system")][::-1]
+
+    def records() -> list[Record]:
+        return [each for each in stage.ledger.audit.newest_first() if each.namespace in (PROJECT, "kcp-system")][::-1]
+
+    def calls() -> list[str]:
+        return [each.result.partition(":")[0] for each in records() if each.name == "trial"]
+
+    stage.check("the broker's failed call was made again", lambda: calls() == ["unknown", "accepted"])
     print_table(
         ("WRITE", "OBJECT", "RESULT", "EVIDENCE"),
-        [(each.verb, f"{each.kind} {each.name}", each.result, each.evidence) for each in records],
-    )
-    stage.check(
-        "the broker's failed call was made again",
-        lambda: (
-            [str(each.result).partition(":")[0] for each in records if each.name == "trial"] == ["unknown", "accepted"]
-        ),
+        [(each.verb, f"{each.kind} {each.name}", each.result, each.evidence) for each in records()],
     )
     stage.say("\nThis one is Kyma's too, so it is never deleted directly:")
     results = stage.submit("shoot.retire", namespace=PROJECT, name="orphan")

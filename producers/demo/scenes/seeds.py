@@ -6,7 +6,7 @@ from deadhead.base.processes import wait_for
 from deadhead.features.seeds.conditions import SEED
 from deadhead.features.seeds.health import MANAGED_RESOURCE
 from deadhead.kube.objects import condition, dig
-from deadhead.sandbox.garden import install_seeds, plant_component, plant_seed, report_health
+from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed, report_health
 from producers.cli.output import print_table
 from producers.demo.stage import Stage
 

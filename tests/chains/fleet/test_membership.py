@@ -138,7 +138,10 @@ def test_watchers_share_the_fleet_and_leave_named_clusters_to_the_one_that_names
     def shared_out(*watchers):
         return sorted(name for each in watchers for name in each.clusters) == sorted(names)
 
-    wait_for(lambda: shared_out(first, second, pinned) and first.clusters and second.clusters, "shares")
+    wait_for(
+        lambda: shared_out(first, second, pinned) and first.clusters and second.clusters and len(pinned.clusters) == 10,
+        "shares",
+    )
     assert sorted(pinned.clusters) == [f"lab.c1{number}" for number in range(10)]
     kept = first.reflectors
     threads[1].stop()

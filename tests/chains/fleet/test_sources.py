@@ -162,8 +162,9 @@ def test_credentials_are_renewed_before_they_expire_and_serve_on_while_that_fail
     plant_shoot(admin, namespace, "dev")
     system.policy(via=garden, discover={"dev": {"gardener": {"namespaces": [namespace]}}})
     cluster, garden.lifetime = load_snapshot().cluster(f"dev.{namespace}.dev"), 12
+    began = time.monotonic()
     cluster.read("/version")
-    began, garden.refusal = time.monotonic(), status_reply(500)
+    garden.refusal = status_reply(500)
 
     wait_for(lambda: cluster.read("/version") and len(garden.issued) == 2, "a renewal")
 
@@ -177,12 +178,11 @@ def test_a_hibernated_shoots_work_waits_and_its_watches_stop(system, admin, memb
     shoot, name = plant_shoot(admin, namespace, "dev"), f"dev.{namespace}.dev"
     source = {"gardener": {"namespaces": [namespace]}, "mode": "enforce"}
     system.policy(via=garden, discover={"dev": source}, pods={"clusters": ["dev.*"]})
-    system.worker()
-    watcher = system.watcher().watcher
-    wait_for(lambda: name in watcher.clusters, "the shoot to join")
+    worker, watcher = system.worker(), system.watcher().watcher
+    wait_for(lambda: name in watcher.clusters and name in worker.clusters(), "the shoot to join")
 
     admin.patch(shoot, {"spec": {"hibernation": {"enabled": True}}})
-    wait_for(lambda: name not in watcher.clusters, "its watches to stop")
+    wait_for(lambda: name not in [*watcher.clusters, *worker.clusters()], "its watches and its work to stop")
     pod = evict("web")
     event = system.send("pods.collect", cluster=name, namespace=namespace, name="web")
     [held] = system.settled(event).results

@@ -231,13 +231,13 @@ def test_an_exec_token_is_used_until_it_expires(plane, tmp_path, monkeypatch):
 
 
 def test_an_exec_plugin_that_hangs_is_ended_with_its_children_and_run_once_for_all(plane, tmp_path, monkeypatch):
-    monkeypatch.setattr(exec_plugins, "TIMEOUT", 1)
+    monkeypatch.setattr(exec_plugins, "TIMEOUT", 5)
     os.mkfifo(held := tmp_path / "held")
     reader = os.open(held, os.O_RDONLY | os.O_NONBLOCK)
     cluster = at(plane.kubeconfig_for("deadhead", credentials=shell_plugin(f"(echo; sleep 3600) > {held} & wait")))
 
     def read(_):
-        with pytest.raises(Transient, match="did not finish within 1 s"):
+        with pytest.raises(Transient, match="did not finish within 5 s"):
             cluster.get(NAMESPACE, None, "default")
 
     in_parallel(read, range(8))

@@ -17,7 +17,8 @@ from deadhead.features.kubevela.trackers import (
     find_trackers,
 )
 from deadhead.features.kubevela.versions import VERSION
-from deadhead.sandbox.kubevela import deployment, entry, manifest, plant_application, plant_tracker, service
+from deadhead.sandbox.admin import manifest
+from deadhead.sandbox.kubevela import deployment, entry, plant_application, plant_tracker, service
 from tests.proxy import status_reply
 
 

@@ -17,18 +17,10 @@ from deadhead.features.kubevela.rules import RULES_LABEL
 from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CONFIG_MAP, EVENT, SECRET, Resource
-from deadhead.sandbox.admin import in_parallel
-from deadhead.sandbox.kubevela import (
-    CRASHING,
-    READY,
-    deployment,
-    entry,
-    manifest,
-    plant_application,
-    plant_tracker,
-    service,
-)
+from deadhead.sandbox.admin import in_parallel, manifest
+from deadhead.sandbox.kubevela import CRASHING, READY, deployment, entry, plant_application, plant_tracker, service
 from tests.proxy import FaultProxy, status_reply
+from tests.rights import guest_may
 
 HELM_RELEASE = Resource("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases")
 GATEWAY = "/apis/cluster.core.oam.dev/v1alpha1/clustergateways"
@@ -243,10 +235,7 @@ def test_flattening_and_an_objects_events(admin, namespace, clusters):
 
 def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace, plane, tree_of):
     readable = ["applications", "resourcetrackers", "deployments", "replicasets", "services"]
-    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": namespace}}
     rules = [{"apiGroups": ["*"], "resources": readable, "verbs": ["get", "list"]}]
-    admin.create(rbac | {"kind": "ClusterRole", "rules": rules})
-    grant = {"roleRef": {"kind": "ClusterRole", "name": namespace}, "subjects": [{"kind": "User", "name": "guest"}]}
     gone = entry(service(namespace, "gone"))
     entries = [entry(workload(admin, namespace, "web")), gone, gone | {"name": "far", "cluster": "dead"}]
     entries += [entry(bare(SECRET, namespace, "key")), gone | {"kind": "Unheard", "name": "odd"}]
@@ -254,7 +243,6 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
     plant_tracker(admin, application, 0, compression={"type": "zstd", "data": "AAAA"})
     guest = Cluster.connect("hub", plane.kubeconfig_for("guest"))
     nowhere = plane.kubeconfig_for("guest", server=f"http://127.0.0.1:{free_port()}")
-    binding = admin.create(rbac | {"kind": "ClusterRoleBinding"} | grant)
 
     def once_granted():
         try:
@@ -262,10 +250,8 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
         except DeadheadError:
             return None
 
-    try:
+    with guest_may(admin, namespace, rules):
         tree = wait_for(once_granted, "the role to take effect")
-    finally:
-        admin.delete(binding)
 
     assert shape(tree) == ["web(web-rs)", "gone", "far", "key", "odd"]
     nodes = nodes_of(tree)

@@ -1,6 +1,8 @@
 import pytest
 
 from deadhead.base.errors import ClaimLost, NewerFormat
+from deadhead.base.times import DAY
+from deadhead.ledger.event_scopes import EventScope, EventScopes
 from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_id, new_job
 from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.queue.storage import Edit
@@ -8,6 +10,7 @@ from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
 from deadhead.ledger.workers import Worker
 from deadhead.schema.events import Event
+from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, result_for
 
 FROM_WATCHER, FROM_A_SCRIPT = Origin(sender=WATCHER), Origin(sender="ci")
@@ -48,6 +51,27 @@ def test_duplicates_share_a_job_but_a_dry_run_or_other_params_do_not(ledger):
     ):
         ledger.jobs.accept(each, FROM_WATCHER)
     assert ledger.jobs.counts()[State.QUEUED] == 3
+
+
+def test_a_listing_misses_no_job_that_moves_to_a_state_already_read(ledger, take):
+    ledger.jobs.accept(event("moves"), FROM_WATCHER)
+    [running] = take()
+    ledger.jobs.accept(event("stays"), FROM_WATCHER)
+    listing = ledger.jobs.having(State.QUEUED, State.RUNNING)
+    first = next(listing)
+    end(ledger, begin(ledger, running), lambda job, now: job.wait(State.QUEUED, now))
+    assert [job.event.name for job in (first, *listing)] == ["stays", "moves"]
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_job_that_is_held_just_after_a_release_looks_again(ledger, take, clock, released):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    running = begin(ledger, take()[0])
+    if released:
+        ledger.limits.lift_pause(None)
+    end(ledger, running, lambda job, now: job.rest(State.HELD))
+    clock.now += 1
+    assert len(take()) == released
 
 
 def test_jobs_on_one_target_take_turns(ledger, take, clock):
@@ -330,3 +354,15 @@ def test_a_steps_end_whose_reply_is_lost_moves_the_job_on_once(ledger, take, clo
 
     clock.now += LEASE + 1
     assert [(each.step, each.crashes) for each in take()] == [("next", 0)]
+
+
+def test_all_that_an_event_leaves_behind_goes_with_its_report(ledger, take, clock):
+    redis = ledger.store.redis
+    ledger.jobs.accept(event(), FROM_A_SCRIPT, "5-0")
+    EventScopes(ledger, Policy()).note("5-0", EventScope("shoot.retire", "garden", "ns"))
+
+    end(ledger, begin(ledger, take()[0]))
+
+    assert [0 < redis.ttl(each) <= DAY for each in redis.keys("*:5-0")] == [True] * 3
+    clock.now += 60
+    assert ledger.jobs.forget_ended(10) == 1 and not redis.keys("*:5-0")

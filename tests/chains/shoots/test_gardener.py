@@ -12,6 +12,7 @@ from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import Resource, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.garden import REFUSAL, add_project_member, outage, plant_managed_seed, plant_shoot
+from deadhead.sandbox.web import Reply
 from tests.environments import Env
 
 MIGRATING = {"lastOperation": {"type": "Migrate", "state": "Succeeded"}}
@@ -57,6 +58,18 @@ def test_a_shoot_that_backs_a_seed_is_kept_untouched(system, admin, namespace, s
 
     assert done[0].reason == planned[0]["reason"] == f"it backs the ManagedSeed seed-{namespace}"
     assert admin.get(seed) == seed
+
+
+def test_a_404_for_managed_seeds_that_are_installed_is_no_proof_of_none(system, admin, namespace, proxy):
+    seed = plant_shoot(admin, admin.namespace("garden"), namespace)
+    plant_managed_seed(admin, seed)
+    proxy.intercept = lambda request: Reply(404, b"not found") if request.path.endswith("/managedseeds") else None
+    retries = {"shoot.check": {"attempts": 1}}
+    system.serve(shoots={"namespaces": ["garden"], "maxAge": "1ms"}, via=proxy, retries=retries)
+
+    [result] = system.do("shoot.retire", namespace="garden", name=namespace).results
+
+    assert "answered 404" in result.reason and admin.get(seed) == seed
 
 
 def test_a_final_refusal_takes_back_every_stage_until_a_person_asks_again(

@@ -192,9 +192,12 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     assert provisioner.started == {"runtime-broken": 2, "runtime-refused": 1}
 
 
-def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, broker, configure, plant):
+@pytest.mark.parametrize(
+    "rules", [{}, {"rules": [{"name": "kept", "when": "object.spec.purpose == 'x'", "keep": True}]}]
+)
+def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, broker, configure, plant, rules):
     def interrupted(name):
-        shoot = plant(name)
+        shoot = admin.patch(plant(name), {"spec": {"purpose": "evaluation"}})
         broker.add(shoot, f"{name}-1")
         broker.add(shoot, f"{name}-2")
         assert outcomes(system.do("shoot.retire")) == {name: "held"}
@@ -207,7 +210,7 @@ def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, b
             system.ledger.limits.pause(None, "paused")
 
     broker.page_size, broker.intercept = 1, pause_at_the_first
-    configure()
+    configure(**rules)
     system.worker()
 
     interrupted("twins")

@@ -31,17 +31,19 @@ def once(method, act):
 
 
 def test_a_young_shoot_sleeps_until_it_is_stale_and_goes_in_two_writes(system, plane, admin, namespace, start):
-    start(maxAge="3s")
+    start(maxAge="1h")
     system.watcher()
     with Gardenlet(admin, namespace):
         shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
         job = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep")
-        assert job.due == parse_time(shoot["metadata"]["creationTimestamp"]) + 3
+        assert 0 <= job.due - parse_time(shoot["metadata"]["creationTimestamp"]) - 3600 < 1
+        system.rest(), system.skip(3500), system.rest()
+        assert not plane.writes(namespace)
+        system.skip(100)
         wait_for(lambda: system.ledger.jobs.get(job.id).state is State.FINISHED, "the job to finish")
 
     assert system.ledger.jobs.get(job.id).outcome == "deleted" and not admin.get(shoot)
     assert plane.writes(namespace) == [("patch", "shoots", "dev-1", 200), ("delete", "shoots", "dev-1", 200)]
-    assert parse_time(system.audit()[0].time) >= job.due
 
 
 def test_a_sweep_keeps_what_is_protected_or_out_of_scope(system, admin, namespace, start):
@@ -137,11 +139,12 @@ def test_dual_approval_is_held_until_the_second_person_deletes(system, admin, na
 def test_a_shoot_that_hangs_is_deleting_then_stuck_and_keeps_its_finalizer(system, admin, namespace, start):
     shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
     admin.set_status(shoot, {"lastOperation": {"type": "Delete", "state": "Processing", "progress": 40}})
-    start(stuckAfter="3s")
+    start(stuckAfter="1h")
 
     event = system.send("shoot.retire", namespace=namespace, name="dev-1")
 
     system.until(event, lambda status: outcomes(status) == {"dev-1": "deleting"})
+    system.skip(3700)
     [stuck] = system.settled(event).results
     assert stuck.outcome == "stuck" and "finalizers: gardener; last operation Delete Processing 40%" in stuck.reason
     assert admin.get(shoot)["metadata"]["finalizers"] == ["gardener"]

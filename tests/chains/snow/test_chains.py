@@ -18,7 +18,6 @@ from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from tests.harness import outcomes
 from tests.proxy import status_reply
 from tests.snow_files import DNI, STATIC, edited, save
-from workers.chains.snow import APPLY, DELETE
 
 KEYLESS = {"cp.sshKeyName": None, "workers.sshKeyName": None}
 
@@ -217,9 +216,15 @@ def test_a_worker_without_credentials_deletes_through_faults(system, admin, name
     }
 
 
-def test_every_step_is_tried_30_times_5_seconds_apart():
-    steps = APPLY.steps + DELETE.steps
-    assert {(each.attempts, each.backoff, each.growth) for each in steps} == {(30, 5, 1)}
+def test_a_request_that_is_refused_supersedes_none(served, admin, namespace):
+    served.ledger.limits.pause(None, "maintenance")
+    served.settled(sound := send(served, "snow.apply", cluster_file(namespace)))
+    assert "devices" in failure(do(served, "snow.apply", edited({"cp.devices": []}, namespace)))
+    served.ledger.limits.lift_pause(None)
+    served.ledger.controls.wake([State.HELD])
+
+    served.until(sound, lambda status: status.state is State.FINISHED)
+    assert admin.names(kinds.MACHINE_CONFIG, namespace) == ["edge-cp", "edge-workers"]
 
 
 def test_an_apply_that_changes_nothing_still_calls_off_a_held_delete(served, plane, namespace):

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from deadhead.base.processes import python, wait_for
+from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import CONFIG_MAP
 from tests.commands import invoke
 from tests.environments import manifest
@@ -84,6 +85,19 @@ def test_nothing_is_written_without_a_flag_that_is_needed_or_without_enforce(sys
     refused = invoke(system, "prune", "-", "--yes", stdin=shown)
     assert refused.status == 2 and "6 of the environment's 7 objects" in refused.stdout
     assert plane.writes(env.namespace) == []
+
+
+def test_a_prunes_dry_run_needs_no_redis_and_answers_as_a_worker_does(system, plane, env, tmp_path):
+    wanted, kept = env.maps("a", "b", "c", "d"), env("ConfigMap", "kept", metadata={"annotations": {KEEP: "true"}})
+    env.plant(*wanted, kept, *env.maps("orphan"), env("Secret", "key"))
+    system.serve(environments={})
+    arguments = "prune", env.file(wanted), "--dry-run", "-o", "json"
+
+    alone = invoke(system, *arguments, env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path / "state")})
+
+    assert alone.outcomes == {"kept": "kept", "orphan": "would-delete", "key": "would-delete"}
+    assert (alone.status, alone.json) == ((by_a_worker := invoke(system, *arguments)).status, by_a_worker.json)
+    assert not (tmp_path / "state").exists() and not plane.writes(env.namespace)
 
 
 def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(system, admin, plane, proxy, namespace):

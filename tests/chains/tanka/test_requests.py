@@ -42,12 +42,13 @@ def test_a_command_that_times_out_cancels_its_request(system, admin, env, proxy)
     proxy.intercept = lambda request: status_reply(503) if request.method == "DELETE" else None
     system.serve(environments={}, via=proxy, retries={"environment.delete": {"backoff": "1m"}})
 
-    command = system.cli("prune", env.file(env.maps("wanted")), "--yes", "--timeout", "2s")
+    command = system.cli("prune", env.file(env.maps("wanted")), "--yes", "--timeout", "10s")
     proxy.intercept = lambda _: None
     system.skip(600)
     system.rest()
 
     assert command.status == 1 and "it is cancelled" in command.stderr and admin.get(orphan)
+    assert any(call.method == "DELETE" for call in proxy.calls)
 
 
 def test_manifests_last_as_long_as_any_job_that_needs_them(system, env):

@@ -11,6 +11,7 @@ from deadhead.base.times import DAY, HOUR, format_time, parse_time
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import built_in_rules
+from tests.clock import Clock
 from tests.commands import in_process
 
 AT = "2099-01-10T00:00:00Z"
@@ -56,7 +57,9 @@ def owner(kind, controller=True):
 
 
 @pytest.fixture
-def judge(tmp_path):
+def judge(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time", Clock())  # A reason may name the present.
+
     def judge(policy, *objects, flags=("--at", AT)):
         allowed = {"protect": {"allowKinds": ["Namespace", "PersistentVolume"]}}
         (tmp_path / "policy.yaml").write_text(json.dumps(allowed | policy))
@@ -194,6 +197,7 @@ def rule(**keys):
         ),
         ({"warnFor": "2d"}, "would-delete", "first it is warned; to be deleted at 2099-01-12T00:00:00Z"),
         ({"approval": True}, "would-delete", "`deadhead approve configmap/x -n shop`"),
+        ({"budget": {"pods": 0}}, "would-delete", "its rule's objects budget lets 0"),
         ({"budget": 0}, "would-delete", "its rule's objects budget lets 0"),
         ({"schedule": {"windows": ["Mon"]}}, "held", "it opens at 2099-01-12T00:00:00Z"),
     ],
@@ -201,6 +205,27 @@ def rule(**keys):
 def test_one_rule(judge, keys, outcome, words):
     found = judge({"rules": [rule(**keys)]}, thing("ConfigMap"))
     assert found["outcome"] == outcome and words in found["reason"]
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "object.metadata.name == 'x'",
+        "object.metadata.name == 'y' // or not",
+        "object.spec.size > 1",
+        "has(object.spec.empty)",
+        "!has(object.spec.empty)",
+        "object.spec.empty == null",
+        "object.nope == 1",
+        "object.spec.size",
+    ],
+)
+def test_a_rule_judges_the_same_beside_others_that_do_not_match(judge, when):
+    subject = thing("ConfigMap", {"size": 2, "empty": None})
+    never = ("size(object.spec) == 9", "object.kind == 'Pod'", "object.metadata.name == 'z'")
+    others = [rule(name=f"other-{place}", when=each) for place, each in enumerate(never)]
+    alone, beside = (judge({"rules": [rule(when=when), *more]}, subject) for more in ([], others))
+    assert beside["outcome"] == alone["outcome"] and alone["reason"] in beside["reason"]
 
 
 def test_the_earliest_wins_but_never_a_dry_run_over_one_that_enforces_and_an_error_is_shown(judge):

@@ -6,7 +6,7 @@ from deadhead.features.snow.facts import provider_facts
 from deadhead.features.snow.kinds import EKSA_RELEASE
 from deadhead.features.snow.live import keep_generated_keys
 from deadhead.features.snow.upgrade import check_upgrade
-from deadhead.sandbox.snow import manifest
+from deadhead.sandbox.admin import manifest
 from tests.snow_files import CP, DNI, RANGE, STATIC, Live, bundles_file, edited
 
 TWO = ["127.0.0.1", "127.0.0.2"]

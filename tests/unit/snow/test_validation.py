@@ -245,6 +245,7 @@ def test_a_request_holds_what_the_cluster_refers_to_and_no_secret():
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"credentials": "hush"}}
     edits = {
         "cluster.licenseToken": "hush",
+        "cluster.clusterNetwork.cniConfig.cilium.helmValues": {"tls": {"key": "hush"}},
         "cluster.proxyConfiguration": {"httpProxy": "http://me:hush@proxy:1", "httpsProxy": "https://hush@proxy:2"},
         "cluster.packages.controller.env": ["TOKEN=hush"],
         "cluster./metadata.annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hush"},

@@ -2,7 +2,7 @@ import pytest
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features.tanka.desired import Desired
-from deadhead.features.tanka.orphans import Rule, is_mass_deletion
+from deadhead.features.tanka.orphans import OrphanRule, is_mass_deletion
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource
 from deadhead.kube.provenance import LAST_APPLIED
@@ -17,7 +17,7 @@ def desired(*objects, **limits):
 
 
 def rule(everywhere=False, **limits):
-    return Rule(desired(manifest("ConfigMap", "wanted")), Environments(**limits), everywhere)
+    return OrphanRule(desired(manifest("ConfigMap", "wanted")), Environments(**limits), everywhere)
 
 
 def live(kind="ConfigMap", name="x", namespace="shop", label="env", by="tanka", owners=(), **metadata):
@@ -84,7 +84,7 @@ def test_only_its_own_objects_make_an_environment_large():
     ],
 )
 def test_what_keeps_a_namespace(inside, kept_for):
-    verdict = rule().stranger_inside(inside, {"doomed"}, ())
+    verdict = rule().unpruned_inside(inside, {"doomed"}, ())
     assert (verdict and verdict.reason) == (kept_for and f"it holds {kept_for}, which is not being pruned")
 
 

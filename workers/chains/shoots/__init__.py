@@ -13,13 +13,13 @@ from deadhead.features.shoots.gardener import key_rotation
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
 from deadhead.features.shoots.stages import HIBERNATED_AT, current_stage, staged
-from deadhead.kube.objects import SHOOT, annotations, terminating
+from deadhead.kube.objects import SHOOT, annotations, proves_gone, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.shoots import RetireParams
-from deadhead.schema.results import Notice, Outcome, Verdict
+from deadhead.schema.results import Outcome, Verdict
 from workers.chains.shoots import kyma
-from workers.chains.shoots.verdicts import Retirement, Stale, departed, judge, scope, stale_shoot, take_back
+from workers.chains.shoots.verdicts import Retirement, Stale, deleted, departed, judge, scope, stale_shoot, take_back
 from workers.deletion.find import keep_asleep
 from workers.deletion.verify import not_gone_yet
 from workers.engine.chain import Chain
@@ -73,7 +73,10 @@ def stage(ctx: Context[Retirement]) -> Next:
             return kept
     result = ctx.result(shoot, Outcome.KEPT, current.keeps(why).reason, current.keeps(why))
     if ctx.data.staging or ctx.job.crashes:
-        ctx.guard.notices.append(Notice.about(result, current.topic))
+        told = replace(current.keeps(why), warn_for=why.warn_for if current.name == "warn" else 0)
+        ctx.guard.notices.given.append(
+            ctx.guard.notices.draft(ctx.guard.dependents(ctx.cluster), shoot, current.topic, told)
+        )
     return Done(result, current.until)
 
 
@@ -91,7 +94,7 @@ def delete(ctx: Context[Retirement]) -> Next:
         return Continue()
     asked_before, ctx.data.asked = ctx.data.asked, True  # A call that times out may have worked.
     try:
-        ctx.guard.delete(ctx.cluster, SHOOT, shoot, why)
+        reply = ctx.guard.delete(ctx.cluster, SHOOT, shoot, why)
     except (Conflict, Gone, Permanent, WriteDenied) as refusal:
         ctx.data.asked = asked_before
         if isinstance(refusal, WriteDenied):
@@ -100,7 +103,7 @@ def delete(ctx: Context[Retirement]) -> Next:
             raise
         command = f"kubectl delete shoot {ctx.event.name} -n {ctx.event.namespace}"
         return ctx.done(Outcome.HELD, f"confirmed; dual approval applies, so a second person must run `{command}`")
-    return Continue()
+    return deleted(ctx) if proves_gone(reply, shoot["metadata"]["uid"]) else Continue()
 
 
 @step("shoot.deprovision", Retirement, backoff="2s")
@@ -184,13 +187,14 @@ def _confirmed_shoot(ctx: Context[Retirement]) -> Stale | Done:
 
 def _sweep(ctx: Context[Retirement]) -> Next:
     """Each shoot gets a job of its own, as one may take an hour and fail by itself."""
-    shoots, listed = scope(ctx), set()
+    shoots, listed, began = scope(ctx), set(), ctx.now() + ctx.lag()
     for shoot in shoots.objects(ctx.cluster, ctx.event.namespace):
         listed.add(shoot["metadata"]["uid"])
         if (verdict := shoots.judge(shoot, ctx.now())) and not verdict.delete and not rules.bears_our_marks(shoot):
-            keep_asleep(ctx, shoots, shoot, verdict)
+            keep_asleep(ctx, shoots, shoot, ctx.unless_rejected(shoot, verdict))
         else:
             ctx.children.start(shoots.event(ctx.job.cluster, shoot))
+    ctx.outlook.swept(shoots, ctx.job.cluster, ctx.event.namespace, began)
     for event in kyma.left_behind(ctx, listed):
         ctx.children.start(event)
     return Done()

@@ -58,10 +58,11 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
     if isinstance(shoot, Done):
         return shoot
     verdict, named = scope(ctx).judge(shoot, ctx.now()), ctx.policy.rule_named
-    if named(ctx.data.rule) and shoot["metadata"].get("resourceVersion") == VANISHED:  # No `when` can read it now.
+    by_rules = ctx.data.rule and ctx.policy.shoots and ctx.policy.shoots.rules
+    if by_rules and shoot["metadata"].get("resourceVersion") == VANISHED:  # No `when` can read it now.
         verdict = Verdict(True, ctx.data.rule, ctx.data.why)
     assert verdict, "every shoot gets a verdict"
-    if not verdict.delete:
+    if not (verdict := ctx.unless_rejected(shoot, verdict)).delete:
         return spare(ctx, shoot, verdict)
     if not terminating(shoot) and (busy := migration(shoot, ctx.now())):
         take_back(ctx, shoot, busy, stages=False)
@@ -94,8 +95,11 @@ def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Done:
 
 def departed(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
     """Once we have asked for its deletion, a shoot that is no longer there counts as deleted."""
-    if not (isinstance(shoot, Done) and ctx.data.asked):
-        return shoot
+    ours = isinstance(shoot, Done) and (ctx.data.asked or ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.uid))
+    return deleted(ctx) if ours else shoot
+
+
+def deleted(ctx: Context[Retirement]) -> Done:
     return Done(ctx.job.result(Outcome.DELETED, ctx.data.why).model_copy(update={"rule": ctx.data.rule or None}))
 
 

@@ -1,9 +1,10 @@
 """environment.apply and environment.prune: make a cluster match what Tanka has rendered."""
 
+from deadhead.features.tanka.pruning import STUCK_AFTER
 from deadhead.schema.results import Outcome
 from workers.chains.tanka.applying import apply_all, preview, unapplied
 from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options, stale_plan
-from workers.chains.tanka.pruning import STUCK_AFTER, Pruning
+from workers.chains.tanka.pruning import Pruning
 from workers.deletion import nothing_leaving, nothing_to_delete
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
@@ -39,7 +40,7 @@ def find(ctx: Context[Progress]) -> Next:
     if ctx.data.going is None:
         ctx.data.candidates = pruning.find()
         ctx.request.claim()
-        ctx.data.going = sorted(pruning.going)
+        ctx.data.going = sorted(pruning.orphans.going)
     return Continue()
 
 

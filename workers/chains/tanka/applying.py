@@ -10,7 +10,7 @@ from deadhead.features.tanka.diff import changes
 from deadhead.features.tanka.forecast import forecast
 from deadhead.features.tanka.handover import handover
 from deadhead.features.tanka.ownership import MANAGER
-from deadhead.features.tanka.refusals import Final, by_a_webhook_that_is_down, classed, in_conflict, may_cure
+from deadhead.features.tanka.refusals import Terminal, by_a_webhook_that_is_down, classed, in_conflict, may_cure
 from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
 from deadhead.kube.server_warnings import collect_warnings
@@ -21,7 +21,7 @@ from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next, RequeueAfter
 from workers.guard import WriteDenied
 
-CRD_PATIENCE = MINUTE
+CRD_TIMEOUT = MINUTE
 SETTLING = 10
 """Seconds after a change for which a refusal is tried again: admission sees new objects a little late."""
 
@@ -137,7 +137,7 @@ def _require_progress(ctx: Context[Progress], definition: Obj, manifest: Obj) ->
     if live is None or not any(each["name"] == version and each["served"] for each in live["spec"]["versions"]):
         raise Permanent(f"{manifest['kind']} is not served in {manifest['apiVersion']}: see {describe(definition)}")
     if (names := condition(live, "NamesAccepted")) and names["status"] == "False":
-        raise Final(f"{describe(definition)} is not established: {names.get('message')}")
+        raise Terminal(f"{describe(definition)} is not established: {names.get('message')}")
     ctx.data.waiting_since = ctx.data.waiting_since or ctx.now()
-    if ctx.now() - ctx.data.waiting_since > CRD_PATIENCE:
-        raise Final(f"{describe(definition)} is not served after {format_duration(CRD_PATIENCE)}")
+    if ctx.now() - ctx.data.waiting_since > CRD_TIMEOUT:
+        raise Terminal(f"{describe(definition)} is not served after {format_duration(CRD_TIMEOUT)}")

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import InvalidInput, Refused
 from deadhead.features.tanka.desired import Desired
 from deadhead.fleet.batch import Batch
 from deadhead.kube.discovery import Discovery
@@ -10,7 +10,7 @@ from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome
 from workers.engine.context import Context
-from workers.engine.step import Done, Refused
+from workers.engine.step import Done
 
 SUPERSEDED = "superseded by a newer request for this environment"
 

@@ -1,11 +1,13 @@
 """Which of a cluster's kinds the words in a rule mean."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
-from deadhead.base.errors import Transient
+from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.patterns import matches
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
+from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
@@ -25,8 +27,7 @@ def resolve(word: str, discovery: Discovery) -> Resource | str:
             return f"no API group that answers serves {word}"
         hint = nearest(word, [each.kind for each in discovery.resources])
         return f"no kind {word} is served" + f" ({hint})" * hint.endswith("?")
-    own = "." not in found[0].group or found[0].group.endswith(".k8s.io")
-    if len(found) > 1 and not own:
+    if len(found) > 1 and found[0].is_custom:
         return f"{word} may mean {' or '.join(map(str, found))}: spell it so"
     return found[0] if found[0].verbs >= {"list", "delete"} else f"{found[0]} cannot be listed and deleted"
 
@@ -39,3 +40,21 @@ def by_kind(rules: list[Rule], discovery: Discovery) -> dict[Resource, list[Rule
             if isinstance(kind, Resource):
                 found.setdefault(kind, []).append(rule)
     return found
+
+
+def kinds_in(policy: Policy, cluster: str, discover: Callable[[], Discovery]) -> list[Resource]:
+    """Those that the policy may mean. A TTL covers kinds that are yet to come, in any API group."""
+    known = Discovery(list(RESOURCES))
+    words = [word for rule in rules_on(policy, cluster) for word in rule.kinds]
+    if strange := [word for word in words if isinstance(resolve(word, known), str)]:
+        try:
+            served = discover()
+        except DeadheadError as error:
+            raise InvalidInput(f"only the cluster knows the kind {strange[0]}: {error}") from None
+        for found in (resolve(word, served) for word in strange):
+            if isinstance(found, str):
+                raise InvalidInput(f"cluster {cluster}: {found}")
+            known.resources.append(found)
+    plurals = {"*" if each == "all" else each for each in (policy.ttl.include_resources if policy.ttl else ())}
+    plurals -= {each.plural for each in RESOURCES}
+    return [*known.resources, *(Resource("*/*", f"any {each}", each, verbs=VERBS) for each in sorted(plurals))]

@@ -4,16 +4,15 @@ import re
 from datetime import datetime
 
 from deadhead.base.cel import EvaluationError
-from deadhead.base.times import MINUTE, format_duration, format_time, parse_time
-from deadhead.features.expiry.rules.surroundings import Surroundings, Unanswered
+from deadhead.base.times import format_duration, format_time, parse_time
+from deadhead.features.expiry.rules.surroundings import Surroundings
+from deadhead.features.expiry.unanswered import ASK_AGAIN, Unanswered
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import Obj, cache_key, labels
 from deadhead.kube.selectors import Selector
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
 from deadhead.schema.results import Verdict
-
-ASK_AGAIN = 10 * MINUTE
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)")
 

@@ -5,6 +5,7 @@ from functools import cache
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
 from deadhead.features.expiry.rules.kinds import rules_on
+from deadhead.features.expiry.unanswered import Unanswered, read_owner
 from deadhead.features.expiry.unused import Usage
 from deadhead.features.expiry.unused.search import Search
 from deadhead.fleet.contents import comes_with_a_namespace
@@ -16,16 +17,13 @@ from deadhead.schema.policy import Policy
 _LIKELY = ("pods", "deployments", "services", "secrets")
 
 
-class Unanswered(Exception):
-    """The object stays, and this says why. Its clock runs on, since nothing has shown that its match has ended."""
-
-
 class Surroundings:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self._cluster, self._policy, self._owners = cluster, policy, dict[str, bool]()
         self._search: Search | None = None
         self._searching = threading.Lock()
         self._namespace, self.occupant = cache(self._read_namespace), cache(self._first_occupant)
+        self._discovery = cache(lambda: cluster.discovery(fresh=True))
 
     def namespace_of(self, obj: Obj) -> Obj | None:
         """A Namespace's is itself, and any other cluster-scoped object has none."""
@@ -41,7 +39,7 @@ class Surroundings:
         name, uid = f"{reference['kind']} {reference['name']}", reference["uid"]
         if uid not in self._owners:
             try:
-                owner = self._cluster.owner(obj, reference, metadata_only=True)
+                owner = read_owner(self._cluster, obj, reference, metadata_only=True)
                 self._owners[uid] = bool(owner and owner["metadata"].get("uid") == uid)
             except Permanent:
                 self._owners[uid] = True
@@ -66,7 +64,7 @@ class Surroundings:
 
     def _first_occupant(self, namespace: str) -> str | None:
         """Most namespaces are settled by the first kind or two."""
-        discovery = self._cluster.discovery()
+        discovery = self._discovery()
         kinds = sorted(
             (each for each in discovery.deletable() if each.namespaced), key=lambda e: e.plural not in _LIKELY
         )

@@ -27,7 +27,6 @@ from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
 UNUSED, DANGLING = "unused", "dangling"
 _SEARCHED = {each.kind for each in unused.KINDS}
-_NOT_MATCHED = f"rule {UNUSED} does not match: "
 
 
 @dataclass
@@ -68,13 +67,14 @@ def _policy(own: Policy, cluster: str, namespace: str | None) -> Policy:
 
 def _judged(scope: Scope, dependents: Dependents, obj: Obj, now: float) -> Result | None:
     try:
-        if foreseen := scope.foresee(dependents, obj, now):
-            return foreseen.result
-        remarks = (each.removeprefix(_NOT_MATCHED) for each in scope.remarks(obj, now) if each.startswith(_NOT_MATCHED))
-        why = Verdict(False, UNUSED, next(remarks, "")) if scope.resource.kind in _SEARCHED else None
+        usage = scope.mismatches(obj, now).get(UNUSED) if scope.resource.kind in _SEARCHED else None
+        if not usage:
+            foreseen = scope.foresee(dependents, obj, now)
+            return foreseen.result if foreseen else None
+        why = Verdict(False, UNUSED, usage)
     except DeadheadError as error:
         why = Verdict(False, "", f"unknown: {error}")
-    return result_for(scope.action, dependents.cluster.name, obj, Outcome.KEPT, why.reason, why=why) if why else None
+    return result_for(scope.action, dependents.cluster.name, obj, Outcome.KEPT, why.reason, why=why)
 
 
 def _as_far_as_seen(scope: Scope, cluster: Recorded) -> Iterator[Obj]:

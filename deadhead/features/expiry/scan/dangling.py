@@ -8,7 +8,6 @@ from typing import Any
 
 from deadhead.base.errors import DeadheadError
 from deadhead.features.expiry.ttl.claims import USERS
-from deadhead.features.expiry.unused.indirect import is_custom
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, Obj, dig, labels
 from deadhead.kube.selectors import Selector
@@ -87,18 +86,23 @@ class _Targets:
         )
 
     def _selects_nothing(self, obj: Obj, selector: Selector) -> str | None:
-        by_label = self._label_sets(obj["metadata"]["namespace"])
         narrowest = next((each for each in selector.requirements if each.operator == "In"), None)
         keys = [(narrowest.key, value) for value in narrowest.values] if narrowest else [None]
-        if any(selector.matches(each) for key in keys for each in by_label.get(key, ())):
-            return None
+        for of_templates in (False, True):
+            by_label = self._label_sets(obj["metadata"]["namespace"], of_templates)
+            if any(selector.matches(each) for key in keys for each in by_label.get(key, ())):
+                return None
         return f"no pod or pod template has the labels {selector}"
 
-    def _read_label_sets(self, namespace: str) -> dict[tuple[str, str] | None, list[dict[str, str]]]:
-        """Those of pods and templates: by each label, and all of them under None."""
-        found = [labels(each) for each in self._cluster.list(POD, namespace, metadata_only=True)]
-        for resource in self._cluster.discovery().stored():
-            if resource.namespaced and (resource.kind in _WITH_TEMPLATES or is_custom(resource)):
+    def _read_label_sets(
+        self, namespace: str, of_templates: bool
+    ) -> dict[tuple[str, str] | None, list[dict[str, str]]]:
+        """Those of pods or of templates: by each label, and all of them under None."""
+        found = (
+            [] if of_templates else [labels(each) for each in self._cluster.list(POD, namespace, metadata_only=True)]
+        )
+        for resource in self._cluster.discovery().stored() if of_templates else ():
+            if resource.namespaced and (resource.kind in _WITH_TEMPLATES or resource.is_custom):
                 found += [
                     each for obj in self._cluster.list(resource, namespace) for each in _templates_in(obj.get("spec"))
                 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from deadhead.base.errors import Permanent
 from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
+from deadhead.features.expiry.unanswered import read_owner
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, Obj, dig
 from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, written_together
@@ -20,7 +21,7 @@ def live_originals(cluster: Cluster) -> Original:
     def owner_of(obj: Obj, reference: Obj) -> Obj | None:
         if reference["uid"] not in owners:
             try:
-                owners[reference["uid"]] = cluster.owner(obj, reference)
+                owners[reference["uid"]] = read_owner(cluster, obj, reference)
             except Permanent:
                 owners[reference["uid"]] = None
         return owners[reference["uid"]]

@@ -12,13 +12,10 @@ from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.unused import Usage
 from deadhead.kube.objects import Obj, Resource, describe, dig, labels
 from deadhead.kube.selectors import Selector
+from deadhead.kube.unparsed import Unparsed
 
 _PLACEHOLDER = re.compile(r"\$\{[^}]*\}")
 _USERS = {(each.group, each.kind): each for each in claims.USERS}
-
-
-def is_custom(resource: Resource) -> bool:
-    return "." in resource.group and not resource.group.endswith(".k8s.io")
 
 
 class Indirect:
@@ -33,7 +30,10 @@ class Indirect:
         self._parameter_kinds: dict[str, str] = {}
         self._bindings: list[Obj] = []
 
-    def take_in(self, resource: Resource, obj: Obj, words: set[bytes]) -> None:
+    def take_in(self, resource: Resource, listed: Unparsed) -> None:
+        if resource.namespaced and not (resource.is_custom or b"Claim" in listed.text):
+            return
+        obj = listed.parsed()
         namespace, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         if user := _USERS.get((resource.group, resource.kind)):
             self._claims |= {(namespace, each): describe(obj) for each in claims.claims_of(user, obj)}
@@ -43,9 +43,9 @@ class Indirect:
             self._parameter_kinds[name] = dig(obj, "spec", "paramKind", "kind")
         elif resource.kind.endswith("AdmissionPolicyBinding") and dig(obj, "spec", "paramRef", "selector") is not None:
             self._bindings.append(obj)
-        elif is_custom(resource):
+        elif resource.is_custom:
             self._custom[namespace][name] = resource.kind
-            found = _selectors_in(obj.get("spec")) if b"match" in words else ()
+            found = _selectors_in(obj.get("spec")) if b'"match' in listed.text else ()
             self._selectors[namespace] += [(each, describe(obj)) for each in found]
         if not resource.namespaced and isinstance(parameters := obj.get("parameters"), dict):
             templated = (text for key, text in parameters.items() if key.endswith("secret-name") and "${" in str(text))

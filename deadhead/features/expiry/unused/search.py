@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from weakref import WeakKeyDictionary
 
 from deadhead.base.errors import DeadheadError
@@ -13,21 +13,24 @@ from deadhead.base.patterns import matches, places
 from deadhead.base.text import shorten
 from deadhead.features.expiry.ttl.claims import CLAIM
 from deadhead.features.expiry.unused import KINDS, Usage
-from deadhead.features.expiry.unused.indirect import Indirect, is_custom
+from deadhead.features.expiry.unused.indirect import Indirect
 from deadhead.features.expiry.unused.signs import sign_of_use
 from deadhead.features.expiry.unused.words import field_naming, first_word, searchable, words_in
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, cache_key, describe, dig
+from deadhead.kube.queries import PAGE_SIZE
+from deadhead.kube.server_warnings import collect_warnings
+from deadhead.kube.unparsed import Unparsed
 
 THREADS = 4
-REST = 9
+COOLDOWN_FACTOR = 9
 """After a search, the watcher's next one waits this many times as long as it took."""
 
-_rested_at = WeakKeyDictionary[Cluster, float]()
+_cool_at = WeakKeyDictionary[Cluster, float]()
 
 
-def rest_left(cluster: Cluster) -> float:
-    return max(0, _rested_at.get(cluster, 0) - time.monotonic())
+def cooldown_left(cluster: Cluster) -> float:
+    return max(0, _cool_at.get(cluster, 0) - time.monotonic())
 
 
 @dataclass
@@ -44,7 +47,8 @@ class Search:
         """Answers for the objects in `namespaces`, which may be patterns. `familiar` are label and annotation keys."""
         self._cluster, self._familiar, began = cluster, familiar, time.monotonic()
         self._targets: dict[str, _Target] = {}
-        self._by_word = defaultdict[bytes, defaultdict[str, list[_Target]]](lambda: defaultdict(list))
+        self._by_word: dict[bytes, dict[bytes, list[_Target]]] = {}
+        """Those not yet seen to be used, by the first word of the name and then by namespace."""
         self._indirect, self._lock = Indirect(), threading.Lock()
         discovery = cluster.discovery(fresh=True)
         self.gaps = discovery.gaps()
@@ -53,11 +57,13 @@ class Search:
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(self._search, kinds := discovery.stored()))
         self._kinds = len(kinds)
-        _rested_at[cluster] = (ended := time.monotonic()) + REST * (ended - began)
+        _cool_at[cluster] = (ended := time.monotonic()) + COOLDOWN_FACTOR * (ended - began)
 
     def usage_of(self, obj: Obj) -> Usage:
         if not (target := self._targets.get(cache_key(obj))):
             return Usage("unknown", self.gaps[0] if self.gaps else "it is newer than the search", incomplete=True)
+        if target.usage and target.usage.verdict == "used":
+            return target.usage
         found = [each for each in (target.usage, self._indirect.use_of(obj), sign_of_use(obj, self._familiar)) if each]
         if found:
             return next((each for each in found if each.verdict == "used"), found[0])
@@ -75,30 +81,34 @@ class Search:
                     target = self._targets[cache_key(obj)] = _Target(
                         kind.kind, namespace, obj["metadata"]["name"], cache_key(obj)
                     )
-                    self._by_word[first_word(target.name)][namespace].append(target)
+                    self._by_word.setdefault(first_word(target.name), {}).setdefault(namespace.encode(), []).append(
+                        target
+                    )
         except DeadheadError as error:
             self.gaps.append(_gap(kind, error))
 
     def _search(self, resource: Resource) -> None:
         try:
-            for obj in self._cluster.list(resource):
-                words = words_in(obj := searchable(obj))
-                with self._lock:
-                    self._indirect.take_in(resource, obj, words)
-                    for word in [each for each in words if self._by_word.get(each)]:
-                        self._follow(resource, obj, words, self._by_word[word])
+            listed = self._cluster.unparsed(resource)
+            with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+                while page := list(islice(listed, PAGE_SIZE)):
+                    with self._lock:  # For each object, the threads would spend their time handing it over.
+                        for each in map(searchable, page):
+                            self._indirect.take_in(resource, each)
+                            for word in self._by_word.keys() & (words := words_in(each.text)):
+                                self._follow(resource, each, words, word)
         except DeadheadError as error:
             if (gap := _gap(resource, error)) not in self.gaps:
                 self.gaps.append(gap)
 
-    def _follow(self, resource: Resource, obj: Obj, words: set[bytes], namesakes: dict[str, list[_Target]]) -> None:
-        own, uid, custom = obj["metadata"].get("namespace"), cache_key(obj), is_custom(resource)
-        near = namesakes.keys() & {own, *map(bytes.decode, words)} if own else set(namesakes)
+    def _follow(self, resource: Resource, listed: Unparsed, words: set[bytes], word: bytes) -> None:
+        namesakes, uid, custom = self._by_word[word], cache_key(listed.outline), resource.is_custom
+        near = namesakes.keys() & words if resource.namespaced else set(namesakes)
         for namespace in list(namesakes) if custom else near:
             for target in namesakes[namespace]:
-                if target.uid == uid or _is_its_volume(obj, target) or (target.usage and namespace not in near):
+                if target.uid == uid or (target.usage and namespace not in near):
                     continue
-                if field := field_naming(obj, target.name):
+                if not _is_its_volume(obj := listed.parsed(), target) and (field := field_naming(obj, target.name)):
                     where = f"by {describe(obj)}, in {shorten(field, 200)}"
                     # Some add-ons look a name up in their own namespace, as Istio does for a Gateway.
                     target.usage = Usage("used", where) if namespace in near else Usage("unknown", f"perhaps {where}")
@@ -106,6 +116,8 @@ class Search:
                 del namesakes[namespace]
             else:
                 namesakes[namespace] = left
+        if not namesakes:
+            del self._by_word[word]
 
 
 def _is_its_volume(obj: Obj, target: _Target) -> bool:

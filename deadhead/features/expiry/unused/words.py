@@ -5,34 +5,36 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import orjson
 
 from deadhead.fleet.backups import is_secret
-from deadhead.kube.objects import Obj
+from deadhead.kube.unparsed import Unparsed
 
 LARGEST_RELEASE = 32 * 2**20
 
 _ONLY_NAMES = bytes(each if each in b"abcdefghijklmnopqrstuvwxyz0123456789-" else 32 for each in range(256))
-_ESCAPE = re.compile(rb"\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[abfnrtv])|%[0-9a-fA-F]{2}")
+# Each starts with a literal, which lets the search skip ahead.
+_ESCAPE = re.compile(rb"\\\\*(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[abfnrtv])")
+_OUTER_HYPHEN = re.compile(rb"-(?: |(?<= -))")
+_PERCENT = re.compile(rb"%[0-9a-fA-F]{2}")
 
 
-def searchable(obj: Obj) -> Obj:
-    """Without managedFields, which outlive what they name, and with its base64 decoded."""
-    found = obj | {"metadata": {key: value for key, value in obj["metadata"].items() if key != "managedFields"}}
-    field = "data" if is_secret(obj) else "binaryData"
-    if isinstance(encoded := obj.get(field), dict):
-        found[field] = {key: _decoded(value) for key, value in encoded.items()}
-    return found
+def searchable(listed: Unparsed) -> Unparsed:
+    """With its base64 decoded. It has no managedFields, which outlive what they name."""
+    field = "data" if is_secret(listed.outline) else "binaryData"
+    if b'"%s"' % field.encode() in listed.text and isinstance(encoded := (obj := listed.parsed()).get(field), dict):
+        return Unparsed.of(obj | {field: {key: _decoded(value) for key, value in encoded.items()}})
+    return listed
 
 
-def words_in(value: object) -> set[bytes]:
+def words_in(spelt: bytes) -> set[bytes]:
     """A dot ends a word, and a hyphen inside one does not: `app-config-2` does not name `app-config`."""
-    text = _with_escapes_apart(orjson.dumps(value))
-    return {each.strip(b"-") for each in set(text.translate(_ONLY_NAMES).split())}
+    text = b" %s " % _with_escapes_apart(spelt).translate(_ONLY_NAMES)
+    words = set(text.split())
+    return {each.strip(b"-") for each in words} if _OUTER_HYPHEN.search(text) else words
 
 
 def first_word(name: str) -> bytes:
@@ -43,14 +45,14 @@ def field_naming(value: Any, name: str, path: str = "") -> str | None:
     """The path of the first key or text that has the name."""
     for place, inner in _children(value, path):
         if isinstance(inner, dict | list):
-            if found := field_naming(inner, name, place):
+            if name.encode() in orjson.dumps(inner) and (found := field_naming(inner, name, place)):
                 return found
-        elif name in (text := str(inner)) and _pattern(name).search(_with_escapes_apart(text.encode(errors="replace"))):
+        elif name in (text := str(inner)) and _names(text, name):
             return place
     keys = value if isinstance(value, dict) else ()
     # `configMap` is no mention of `config`.
     named = (key for key in keys if name in key and not (key.isalpha() and key != name))
-    return next((path or key for key in named if _pattern(name).search(_with_escapes_apart(key.encode()))), None)
+    return next((path or key for key in named if _names(key, name)), None)
 
 
 def _children(value: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -59,16 +61,18 @@ def _children(value: Any, path: str) -> Iterator[tuple[str, Any]]:
     return ((f"{path}[{at}]", inner) for at, inner in enumerate(value))
 
 
-@lru_cache(maxsize=1024)
-def _pattern(name: str) -> re.Pattern[bytes]:
-    return re.compile(rb"(?<![-a-z0-9])-*%s-*(?![-a-z0-9])" % re.escape(name.encode()))
+def _names(text: str, name: str) -> bool:
+    if "." not in name:
+        return name.encode() in words_in(text.encode(errors="replace"))
+    pattern = rb"(?<![-a-z0-9])-*%s-*(?![-a-z0-9])" % re.escape(name.encode())
+    return bool(re.search(pattern, _with_escapes_apart(text.encode(errors="replace"))))
 
 
 def _with_escapes_apart(text: bytes) -> bytes:
     """Every way, as the `n` of `\\name` may end a line or start a name."""
     if b"%" in text:
         text += b" " + unquote_to_bytes(text)
-    return text + b" " + _ESCAPE.sub(b" ", text) if b"\\" in text or b"%" in text else text
+    return text + b" " + _PERCENT.sub(b" ", _ESCAPE.sub(b" ", text)) if b"\\" in text or b"%" in text else text
 
 
 def _decoded(value: object) -> str:

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from deadhead.base.cel import EvaluationError
-from deadhead.features.kubevela.entries import type_of
 from deadhead.features.kubevela.health.built_in import BUILT_IN
 from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing
 from deadhead.features.kubevela.health.conventions import unobserved
 from deadhead.features.kubevela.health.projects import rule_for
 from deadhead.fleet.backups import SECRET_KINDS
-from deadhead.kube.objects import Obj, terminating
+from deadhead.kube.objects import Obj, group_of, terminating, type_of
 from deadhead.schema.policy.applications import HealthCheck, health_expression
 
 _ARGO_HOOK = "argocd.argoproj.io/hook-finalizer"
@@ -33,7 +32,7 @@ def has_health(group: str, kind: str) -> bool:
 
 def check_for(kind: tuple[str, str], checks: Sequence[HealthCheck]) -> HealthCheck | None:
     """In any version, as with Flux."""
-    return next((each for each in checks if (each.api_version.rpartition("/")[0], each.kind) == kind), None)
+    return next((each for each in checks if (group_of(each.api_version), each.kind) == kind), None)
 
 
 def _by_check(obj: Obj, check: HealthCheck) -> Health:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from deadhead.base.errors import Permanent, Transient
-from deadhead.base.http import HttpClient, Tls, Unreachable
+from deadhead.base.http import HttpClient, Tls, Unreachable, is_retryable
 from deadhead.base.text import shorten, without_credentials
 from deadhead.kube.objects import dig
 from deadhead.schema.policy.kyma import Kyma
@@ -44,7 +44,7 @@ class Answer:
         body = self.json if isinstance(self.json, dict) else {}
         words = body.get("description") or body.get("Description") or body.get("error") or "no message"
         message = f"{self.service} answered {self.status}: {self.quote(words)}"
-        if 300 <= self.status < 500 and self.status not in (408, 429):
+        if self.status >= 300 and not is_retryable(self.status):
             return Permanent(message, self.status)
         return Transient(message, self.retry_after)
 

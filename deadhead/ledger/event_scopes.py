@@ -1,4 +1,4 @@
-"""Which action and cluster an event's id stands for: what a token's limits are checked against."""
+"""Which action, cluster and namespace an event's id stands for: what a token's limits are checked against."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -11,28 +11,33 @@ from deadhead.schema.events import Event, parse_event
 from deadhead.schema.policy import Policy
 
 
-class Subject(NamedTuple):
+class EventScope(NamedTuple):
     action: str
     cluster: str
+    namespace: str | None = None
 
 
-class Subjects:
+class EventScopes:
     def __init__(self, ledger: Ledger, policy: Policy) -> None:
         self._ledger, self._policy = ledger, policy
-        self._notes = BlobStore(ledger.store, "subject")
+        self._notes, self._places = BlobStore(ledger.store, "subject"), BlobStore(ledger.store, "subject-namespace")
 
-    def note(self, event_id: str, subject: Subject) -> None:
+    def note(self, event_id: str, scope: EventScope) -> None:
         """A status can outlast both the entry and the job that would tell."""
-        self._notes.put(self._ledger.reports.first_id(event_id), list(subject), OPEN_LIFETIME)
+        self._notes.put(event_id := self._ledger.reports.first_id(event_id), scope[:2], OPEN_LIFETIME)
+        if scope.namespace:  # Apart, since the first release reads the note as a pair.
+            self._places.put(event_id, scope.namespace, OPEN_LIFETIME)
 
-    def of(self, event_id: str) -> Subject | None:
+    def of(self, event_id: str) -> EventScope | None:
         """None if the id is unknown, or its event is not one that the policy can place."""
         event_id = self._ledger.reports.first_id(event_id)
         if noted := self._notes.get(event_id):
-            return Subject(*noted)
+            return EventScope(noted[0], noted[1], self._places.get(event_id))
         with suppress(InvalidInput):
             if event := self._event(event_id):
-                return Subject(event.action, event.cluster or event.with_cluster(self._policy).cluster or "")
+                return EventScope(
+                    event.action, event.cluster or event.with_cluster(self._policy).cluster or "", event.namespace
+                )
         return None
 
     def _event(self, event_id: str) -> Event | None:

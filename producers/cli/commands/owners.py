@@ -1,0 +1,95 @@
+"""postpone, approve and reject: what people say about a deletion that lies ahead."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import printable
+from producers.cli.app import (
+    DEFAULT_TIMEOUT,
+    ClusterOption,
+    Format,
+    NamespaceOption,
+    Output,
+    PolicyFile,
+    Reason,
+    Timeout,
+    app,
+)
+
+if TYPE_CHECKING:
+    from deadhead.operations.subjects import Subject
+
+Names = Annotated[list[str], typer.Argument(metavar="KIND/NAME...", help="A bare name is that of a shoot.")]
+Uid = Annotated[str | None, typer.Option("--uid", help="Refuse unless the object has this UID.")]
+
+
+@app.command(epilog="Example: deadhead postpone deployment/web -n preview-12 --for 3d")
+def postpone(
+    name: Annotated[str, typer.Argument(metavar="KIND/NAME")],
+    length: Annotated[str, typer.Option("--for", metavar="DURATION", help="From now, up to owners.maxPostpone.")],
+    namespace: NamespaceOption = None,
+    cluster: ClusterOption = None,
+    uid: Uid = None,
+    reason: Reason = "",
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Keep an object for longer. It is warned again before it goes, and needs a new approval."""
+    from deadhead.operations.via_worker import postponement
+    from producers.cli.fleet import load_snapshot
+    from producers.cli.output import DRY_RUN_MODE, finish, note
+    from producers.cli.session import open_session
+
+    snapshot, [subject] = load_snapshot(), _subjects([name], namespace, cluster, uid)
+    event = postponement(snapshot.policy, subject, length, reason)
+    with open_session(snapshot) as session:
+        report = session.run([event], timeout)
+    if not snapshot.policy.enforcing:
+        note(DRY_RUN_MODE)
+    finish(report.results, report.errors, output)
+
+
+@app.command(epilog="Example: deadhead approve dev-1 dev-2 -n garden-dev")
+def approve(
+    name: Names, namespace: NamespaceOption = None, cluster: ClusterOption = None, uid: Uid = None, reason: Reason = ""
+) -> None:
+    """Let deletions go on, or lift a rejection. It is for that very object, not a later one of its name."""
+    from deadhead.operations import approvals
+    from producers.cli.connection import open_ledger, sender
+    from producers.cli.listing import say_what_is_left
+
+    with open_ledger() as ledger:
+        for each in approvals.approve(ledger, sender(), _subjects(name, namespace, cluster, uid), reason):
+            print(printable(f"Approved {each.subject} ({each.uid}). It is checked again first."))
+        say_what_is_left(ledger)
+
+
+@app.command(epilog='Example: deadhead reject shoot/dev-1 -n garden-dev --reason "still in use"')
+def reject(
+    name: Names,
+    reason: Annotated[str, typer.Option(help="Why. It is shown wherever the object is.")],
+    namespace: NamespaceOption = None,
+    cluster: ClusterOption = None,
+    uid: Uid = None,
+) -> None:
+    """Refuse a deletion that waits for approval or lies ahead. That stands until `deadhead approve`."""
+    from deadhead.operations import approvals
+    from producers.cli.connection import open_ledger, sender
+
+    with open_ledger() as ledger:
+        for each in approvals.reject(ledger, sender(), _subjects(name, namespace, cluster, uid), reason):
+            print(printable(f"Rejected the deletion of {each.subject} ({each.uid}). `deadhead approve` lifts that."))
+
+
+def _subjects(names: list[str], namespace: str | None, cluster: str | None, uid: str | None) -> list["Subject"]:
+    from deadhead.operations.subjects import Subject
+
+    if uid is not None and (len(names) > 1 or not uid.strip()):
+        raise InvalidInput("--uid takes one UID, and goes with one object")
+    return [
+        Subject.parse(each if "/" in each else f"shoot/{each}", namespace, cluster, uid)
+        for each in dict.fromkeys(names)
+    ]

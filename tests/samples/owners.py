@@ -1,0 +1,33 @@
+from tests.samples import Sample
+
+
+class Postponed(Sample, action="object.postpone"):
+    def sections(self):
+        return {}
+
+    def plant(self):
+        return [self.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata})]
+
+    @property
+    def metadata(self):
+        return {"namespace": self.namespace, "name": "a"}
+
+    def fields(self):
+        return self.metadata | {"params": {"kind": "cm", "for": "1h"}}
+
+    def worked(self, objects):
+        return all(
+            "deadhead.io/keep-until" in self.admin.get(each)["metadata"].get("annotations", {}) for each in objects
+        )
+
+
+class Explained(Postponed, action="object.explain"):
+    def fields(self):
+        return self.metadata | {"params": {"kind": "cm"}}
+
+    def send(self, **more):
+        self.sent = super().send(**more)
+        return self.sent
+
+    def worked(self, objects):
+        return objects[0]["metadata"]["uid"] in str(self.system.ledger.status(self.sent).details)

@@ -1,0 +1,51 @@
+"""Saves each object before it is deleted, exactly as the deletion's preconditions name it."""
+
+from collections.abc import Sequence
+
+from deadhead.base.errors import Conflict, Gone
+from deadhead.fleet.backups import backup_of, is_secret
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.ledger.blobs import Capped
+from deadhead.schema.policy.general import Retention
+
+
+class Backups:
+    """One step's."""
+
+    def __init__(self, stored: Capped, retention: Retention, action: str) -> None:
+        self._stored, self._retention, self._action = stored, retention, action
+        self._saved: set[tuple[str, str]] = set()
+        self.freed: dict[str, dict[str, int]] = {}
+        """What the deletion of each saved object frees, by UID."""
+
+    def save(self, cluster: Cluster, resource: Resource, obj: Obj, whole: Obj | None) -> str:
+        """Says why not, if there is no room."""
+        if is_secret(obj) or self.has(obj):
+            return ""
+        whole = whole or cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
+        if whole is None:
+            raise Gone(f"{describe(obj)} is gone")
+        if _version(whole) != _version(obj):
+            raise Conflict(f"{describe(obj)} has changed")
+        self.save_all(cluster, [whole])
+        if self.has(obj):
+            return ""
+        limit = self._stored.limit(self._retention.backup_megabytes) / 2**20
+        return f"backups take all their {limit:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
+
+    def save_all(self, cluster: Cluster, objects: Sequence[Obj]) -> None:
+        """As many as fit, in one round trip."""
+        objects, backups = [each for each in objects if not is_secret(each)], {}
+        for obj in objects:
+            uid = obj["metadata"]["uid"]
+            backups[uid], self.freed[uid] = backup_of(cluster, obj, self._action)
+        fitted = self._stored.put_within(self._retention.backup_megabytes, backups, self._retention.backups)
+        self._saved.update(map(_version, objects[:fitted]))
+
+    def has(self, obj: Obj) -> bool:
+        return _version(obj) in self._saved
+
+
+def _version(obj: Obj) -> tuple[str, str]:
+    return obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
