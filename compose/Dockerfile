@@ -1,14 +1,16 @@
-# From the checkout's root: docker build -f compose/Dockerfile -t deadhead:0.1.0 .
-FROM python:3.11-slim AS build
+# From the checkout's root: docker build -f compose/Dockerfile -t deadhead:0.2.0 .
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY deadhead deadhead
 COPY producers producers
 COPY workers workers
-RUN python -m venv /opt/deadhead \
-    && /opt/deadhead/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres,snow]'
+RUN python3 -m venv /opt/deadhead \
+    && /opt/deadhead/bin/pip install --no-cache-dir --constraint constraints.txt '.[apprise,postgres,snow]'
 
-FROM python:3.11-slim
+FROM ${BASE}
 RUN useradd --uid 10001 --no-create-home --home-dir /tmp deadhead
 COPY --from=build /opt/deadhead /opt/deadhead
 ENV PATH=/opt/deadhead/bin:$PATH PYTHONUNBUFFERED=1

@@ -1,8 +1,9 @@
-# Needs the Secret `deadhead` (see docs/operating.md). Then: kubectl apply -k compose/kubernetes
+# Needs the Secret `deadhead` (see docs/deploying.md). Then: kubectl apply -k compose/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
+  - account.yaml
   - redis.yaml
   - watcher.yaml
   - worker.yaml
@@ -15,4 +16,4 @@ resources:
 configMapGenerator:
   - {name: deadhead-policy, namespace: deadhead, files: [deadhead.yaml]}
 images:
-  - {name: deadhead, newName: deadhead, newTag: 0.1.0}
+  - {name: deadhead, newName: deadhead, newTag: 0.2.0}

@@ -1,10 +1,7 @@
-"""The first release, run from git, leaves work half done, and this version finishes it."""
+"""The first release, run from git, leaves work half done, and this version finishes it: after it, or beside it."""
 
-import io
-import subprocess
-import tarfile
+import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -12,29 +9,24 @@ from deadhead.base.processes import python, wait_for
 from deadhead.base.times import format_time
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import WARNED_AT
-from deadhead.kube.objects import annotations
+from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.sandbox.admin import EVICTED
+from deadhead.sandbox.garden import plant_shoot
 from tests.harness import outcomes
 from tests.proxy import status_reply
+from tests.receivers import Hooks
+from tests.release import check_out
 from tests.samples import SAMPLES
-
-RELEASE = "d621d3b"
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    """The environment under which a process runs the release."""
-    command = ["git", "archive", RELEASE, "deadhead", "producers", "workers"]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip("unavoidable: this checkout lacks the first release's commit")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return {"PYTHONPATH": str(folder)}
+    return check_out(tmp_path_factory.mktemp("release")) or pytest.skip("unavoidable: the release's commit is not here")
 
 
-def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, admin, namespace, proxy):
+@pytest.mark.parametrize("overlap", [False, True], ids=["after-it", "beside-it"])
+def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, admin, namespace, proxy, overlap):
     def sample(action, name):
         return SAMPLES[action](system, admin, admin.namespace(f"{namespace}-{name}"))
 
@@ -75,12 +67,14 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, a
     metadata = {"namespace": slow.namespace, "name": "later", "annotations": due}
     planted[slow].append(admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
     system.do("object.expire", namespace=slow.namespace, name="later", params={"kind": "ConfigMap"})
-    old.kill()
+    old.send(signal.SIGSTOP) if overlap else old.kill()
     events.append(unread.send())
     assert not any(each.worked(objects) for each, objects in planted.items())
 
     proxy.intercept = lambda _: None
     system.worker()
+    if overlap:
+        old.send(signal.SIGCONT)
     for each in planted[slow][:2]:
         admin.patch(each, {"metadata": {"finalizers": None}})
 
@@ -94,3 +88,43 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, a
         status = system.until(event, lambda status: status.state is State.FINISHED)
         assert "deleted" in outcomes(status).values() and "failed" not in outcomes(status).values()
     assert list(system.ledger.workers.policies()) == [digest], "an unchanged policy has the digest that it had"
+
+
+def test_both_versions_share_the_work_of_a_rollout_and_lose_none(release, system, plane, admin, namespace, tmp_path):
+    def wave(name):
+        for number in range(6):
+            admin.pod(namespace, f"{name}-{number}", EVICTED)
+            plant_shoot(admin, namespace, f"{name}-{number}")
+            metadata = {"namespace": namespace, "name": f"{name}-{number}", "annotations": {"janitor/ttl": "2s"}}
+            admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+
+    def left():
+        return [name for kind in (POD, SHOOT, CONFIG_MAP) for name in admin.names(kind, namespace)]
+
+    with Hooks(tmp_path) as hooks:
+        system.policy(
+            pods={},
+            shoots={"namespaces": [namespace], "maxAge": "1ms", "warnFor": "2s", "hibernateFor": "1s"},
+            ttl={"includeResources": ["configmaps"], "includeNamespaces": [namespace]},
+            notify={},
+            budget={"shoots": 100},
+        )
+        system.env["DEADHEAD_WEBHOOK_URL"] = f"{hooks.url}/all/"
+        old = [system.worker(env=release), system.watcher(env=release)]
+        wave("before")
+        new = [system.worker(), system.watcher()]
+        wave("during")
+        wait_for(lambda: all('"audit"' in each[0].output() for each in (old, new)), "both workers to write", 60)
+        wave("later")
+        for each in old:
+            each.stop()
+
+        wait_for(lambda: not left(), "every wave to go", 120, interval=0.5)
+
+        def announced():
+            return sum(message["counts"].get("deleted", 0) for message in hooks.messages("all"))
+
+        wait_for(lambda: announced() >= 3 * 18, "each deletion to be announced", 60)
+    deleted = [each.uid for each in system.audit() if each.namespace == namespace and each.may_have_deleted]
+    assert len(set(deleted)) == 3 * 18 and not list(system.ledger.jobs.having(State.PARKED))
+    assert not system.ledger.workers.dead_letter_count()

@@ -16,7 +16,7 @@ tests:
       - {series: 'deadhead_jobs{state="sleeping"}', values: 9x30}
       - {series: deadhead_worker_policies, values: 2x5 1x25}
       - {series: 'deadhead_paused{cluster="garden"}', values: 1x30}
-      - {series: deadhead_unadopted_edits, values: 0x29 1}
+      - {series: deadhead_processes_with_stale_config, values: 0x29 1}
       - {series: deadhead_ledger_lost, values: 0x30}
       - {series: deadhead_redis_memory_ratio, values: 0.6x30}
       - {series: deadhead_redis_unreplicated, values: 0x29 1}
@@ -38,7 +38,7 @@ tests:
       - {series: 'deadhead_jobs{state="stuck"}', values: 1x1500}
       - {series: deadhead_worker_policies, values: 2x1500}
       - {series: 'deadhead_paused{cluster="garden"}', values: 1x1500}
-      - {series: deadhead_unadopted_edits, values: 1x1500}
+      - {series: deadhead_processes_with_stale_config, values: 1x1500}
       - {series: deadhead_ledger_lost, values: 1x1500}
       - {series: deadhead_redis_memory_ratio, values: 0.7x1500}
       - {series: deadhead_redis_unreplicated, values: 1x1500}
@@ -62,3 +62,14 @@ tests:
           - {labels: '{alertname="DeadheadRedisFilling"}', value: 1}
           - {labels: '{alertname="DeadheadRedisUnreplicated"}', value: 1}
           - {labels: '{alertname="DeadheadClockSkew"}', value: 1}
+  - name: the scrape has a label `cluster` of its own, and a healthy cluster must not hide a silent one
+    interval: 1m
+    input_series:
+      - {series: 'deadhead_last_sync_timestamp_seconds{cluster="ops", exported_cluster="garden"}', values: 0+60x30}
+      - {series: 'deadhead_last_sync_timestamp_seconds{cluster="ops", exported_cluster="edge"}', values: 0x30}
+    alert_rule_test:
+      - alertname: DeadheadClusterSilent
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ops, exported_cluster: edge}
+            exp_annotations: {summary: No watcher has heard from cluster edge lately. Its /readyz says why.}

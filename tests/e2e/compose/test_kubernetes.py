@@ -1,30 +1,19 @@
-"""The manifests on a real API server, and each chain's demo scene under the account's token with only its own roles."""
+"""The kustomize folder on a real API server, and the demo scene of each chain with only its own roles."""
 
-import importlib
-import os
-import re
-import subprocess
-import sys
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
-import yaml
 
-from deadhead.base.binaries import find_binary
-from deadhead.base.processes import Process, python, wait_for
+from deadhead.base.processes import python, wait_for
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import POD, Resource
+from deadhead.kube.objects import Resource
 from deadhead.sandbox.admin import EVICTED
-from deadhead.schema.policy import load_policy
-from producers.demo.stage import Stage
 from producers.doctor.clusters import examine_clusters
-from tests.e2e.compose.containers import Container
+from tests.e2e.compose.containers import pods_in, run_pods
+from tests.e2e.compose.deploying import ROOT, deployed_as_documented, kubectl, running, scene_of, write_policy
 from tests.monitoring import answers
 
-ROOT = Path(__file__).parents[3]
 RBAC = ROOT / "compose/kubernetes/rbac"
-TOKENS = "tokens: [{name: ci, token: 0123456789abcdef, actions: [pods.collect], clusters: [default]}]"
 ROLES = {
     "pods": ["pods"],
     "shoots": ["shoots"],
@@ -37,26 +26,9 @@ ROLES = {
 }
 
 
-def kubectl(plane, *arguments):
-    flags = [f"--kubeconfig={plane.admin.kubeconfig}", f"--cache-dir={plane.folder / 'kubectl'}"]
-    return subprocess.check_output([find_binary("kubectl"), *flags, *arguments], text=True)
-
-
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
-    """A cluster of its own, after the commands in the docs. Its processes have the account's token."""
-    folder = tmp_path_factory.mktemp("deployed")
-    (folder / "compose").symlink_to(ROOT / "compose")
-    (folder / "api-tokens.yaml").write_text(TOKENS)
-    script = re.search(r"## Kubernetes.*?```sh\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)[1]
-    with ExitStack() as stack:
-        stage = Stage(folder, stack)
-        path = f"{find_binary('kubectl').parent}{os.pathsep}{os.environ['PATH']}"
-        env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(stage.admin.kubeconfig)}
-        done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
-        token = kubectl(stage.plane, "create", "token", "deadhead", "-n", "deadhead").strip()
-        stage.env["KUBECONFIG"] = str(stage.plane.kubeconfig_for("account", credentials={"token": token}))
+    with deployed_as_documented("Kustomize", tmp_path_factory.mktemp("deployed")) as stage:
         yield stage
 
 
@@ -65,18 +37,8 @@ def deployed(stage):
     return stage.plane
 
 
-def pods_of(plane):
-    def all_five():
-        pods = {
-            pod["metadata"]["labels"]["component"]: pod["spec"] for pod in plane.admin.cluster.list(POD, "deadhead")
-        }
-        return len(pods) == 5 and pods
-
-    return wait_for(all_five, "the restricted namespace to admit every pod", 90)
-
-
 def test_the_account_has_only_what_the_shipped_policy_needs(deployed):
-    pods = pods_of(deployed)
+    pods = pods_in(deployed)
     with_token = {name for name, spec in pods.items() if spec.get("automountServiceAccountToken", True)}
     assert with_token == {"watcher", "worker"}
 
@@ -99,55 +61,20 @@ def test_the_autoscaler_is_accepted_and_names_the_workers(deployed):
 
 
 def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(stage, deployed, tmp_path, request):
-    def start(name, command, env):
-        process = Process(name, command, tmp_path / f"{name}.log", env)
-        request.addfinalizer(process.kill)
-        return process
-
-    pods, cluster = pods_of(deployed), deployed.admin.cluster
-    redis = Container(cluster, pods.pop("redis"), tmp_path / "redis", 0)
-    local = ["--bind", "127.0.0.1", "--port", redis.port, "--dir", tmp_path]
-    server = start("redis", [find_binary("redis-server"), *redis.command[1:], *local], {})
-    server.wait_until(lambda: "Ready to accept" in server.output())
     dead = deployed.admin.pod("default", "web", EVICTED)
     request.addfinalizer(lambda: kubectl(deployed, "delete", "pod", "web", "-n", "default", "--force"))
-    account = {"KUBECONFIG": stage.env["KUBECONFIG"]}
-    containers = {name: Container(cluster, pod, tmp_path / name, redis.port) for name, pod in pods.items()}
-    processes = {
-        name: start(name, [Path(sys.executable).with_name(each.command[0]), *each.command[1:]], each.env | account)
-        for name, each in containers.items()
-    }
+    with ExitStack() as stack:
+        containers = run_pods(stage, tmp_path, stack)
 
-    for name, container in containers.items():
-        processes[name].wait_until(container.passes_its_probes)
-    processes["worker"].wait_until(lambda: "would-delete" in processes["worker"].output())
-    assert deployed.admin.get(dead)
-    flower = containers["flower"]
-    tasks = f"http://127.0.0.1:{flower.port}/tasks"
-    assert answers(tasks, 401) and answers(tasks, auth=("admin", flower.env["FLOWER_PASSWORD"]))
+        worker, flower = containers["worker"].process, containers["flower"]
+        worker.wait_until(lambda: "would-delete" in worker.output())
+        assert deployed.admin.get(dead)
+        tasks = f"http://127.0.0.1:{flower.port}/tasks"
+        assert answers(tasks, 401) and answers(tasks, auth=("admin", flower.env["FLOWER_PASSWORD"]))
 
 
 def test_every_role_has_a_scene():
     assert {path.stem for path in RBAC.iterdir()} == {"base"}.union(*ROLES.values())
-
-
-def scene_of(name):
-    return importlib.import_module(f"producers.demo.scenes.{name}")
-
-
-def write_policy(stage, path, sections):
-    clusters = {"default": {"kubeconfig": stage.env["KUBECONFIG"]}}
-    path.write_text(yaml.safe_dump({"mode": "enforce", "clusters": clusters, **sections}))
-    return load_policy(path)
-
-
-@contextmanager
-def running(stage, name, command, policy_file):
-    process = Process(name, command, stage.folder / f"{name}.log", stage.env | {"DEADHEAD_POLICY": str(policy_file)})
-    try:
-        yield process
-    finally:
-        process.kill()
 
 
 @contextmanager

@@ -1,0 +1,143 @@
+{{- $name := include "deadhead.fullname" . }}
+{{- $policy := include "deadhead.policy" . | fromJson }}
+{{- $commands := dict
+  "watcher" (list "deadhead" "watch")
+  "worker" (list "celery" "-A" "workers" "--quiet" "worker")
+  "api" (list "deadhead" "api" "--host=0.0.0.0" "--port=8080")
+  "flower" (list "celery" "-A" "workers" "flower" "--address=0.0.0.0" "--port=5555" "--purge_offline_workers=600") }}
+{{- range $component, $command := ternary $commands (omit $commands "flower") .Values.flower.enabled }}
+{{- $values := get $.Values $component }}
+{{- $port := get (dict "api" 8080 "flower" 5555) $component | default 9090 }}
+{{- $reachesClusters := has $component (list "watcher" "worker") }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "deadhead.metadata" (list $ $component) | nindent 2 }}
+spec:
+  {{- if not (and (eq $component "worker") $.Values.autoscaling.enabled) }}
+  replicas: {{ dig "replicas" 1 $values | int }}
+  {{- end }}
+  {{- if eq $component "watcher" }}
+  # It is unready while any cluster is away, which must not hold up a rollout.
+  strategy: {type: Recreate}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "deadhead.selector" (list $ $component) | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "deadhead.selector" (list $ $component) | nindent 8 }}
+      annotations:
+        {{- if and (ne $component "flower") (not $policy.reload) }}
+        checksum/policy: {{ include (print $.Template.BasePath "/policy.yaml") $ | sha256sum | quote }}
+        {{- end }}
+        {{- with $.Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      {{- if $reachesClusters }}
+      serviceAccountName: {{ include "deadhead.serviceAccount" $ }}
+      {{- else }}
+      automountServiceAccountToken: false
+      {{- end }}
+      {{- if eq $component "worker" }}
+      terminationGracePeriodSeconds: 120
+      {{- end }}
+      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
+      {{- include "deadhead.placement" $ | nindent 6 }}
+      containers:
+        - name: {{ $component }}
+          image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: {{ toJson $command }}
+          {{ include "deadhead.containerSecurity" $ }}
+          env:
+            {{- if $.Values.redis.enabled }}
+            - {{ include "deadhead.redisPassword" $ }}
+            - {name: DEADHEAD_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@{{ $name }}-redis:6379/0"}
+            {{- else }}
+            - {name: DEADHEAD_REDIS_URL, valueFrom: {secretKeyRef: {{ toJson $.Values.redis.urlSecret }} }}
+            {{- end }}
+            {{- if eq $component "flower" }}
+            - {name: FLOWER_PASSWORD, valueFrom: {secretKeyRef: {{ toJson $values.passwordSecret }} }}
+            - {name: FLOWER_BASIC_AUTH, value: "admin:$(FLOWER_PASSWORD)"}
+            {{- else }}
+            - {name: DEADHEAD_POLICY, value: /etc/deadhead/deadhead.yaml}
+            {{- end }}
+            {{- if eq $component "api" }}
+            - {name: DEADHEAD_API_TOKENS_FILE, value: /etc/deadhead-api/tokens.yaml}
+            {{- with $values.flowerUrl }}
+            - {name: DEADHEAD_FLOWER_URL, value: {{ quote . }}}
+            {{- end }}
+            {{- end }}
+            {{- if $reachesClusters }}
+            - {name: DEADHEAD_HEALTH_HOST, value: 0.0.0.0}
+            - {name: DEADHEAD_HEALTH_PORT, value: "9090"}
+            {{- range $.Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $port }}}
+          {{- $health := printf "httpGet: {path: %s, port: http}" (ternary "/healthcheck" "/healthz" (eq $component "flower")) }}
+          {{- /* The API's /healthz needs Redis, which a restart would not bring back. */}}
+          {{- $alive := ternary "tcpSocket: {port: http}" $health (eq $component "api") }}
+          startupProbe: { {{ $alive }}, periodSeconds: 2, failureThreshold: 60}
+          livenessProbe: { {{ $alive }}, timeoutSeconds: 5}
+          readinessProbe: { {{ ternary "httpGet: {path: /readyz, port: http}" $health $reachesClusters }}, timeoutSeconds: 5}
+          resources: {{ toJson $values.resources }}
+          # No subPath, or the kubelet would not bring edits in.
+          volumeMounts:
+            {{- if ne $component "flower" }}
+            - {name: policy, mountPath: /etc/deadhead}
+            {{- end }}
+            {{- if eq $component "api" }}
+            - {name: tokens, mountPath: /etc/deadhead-api}
+            {{- end }}
+            {{- range $number, $secret := ternary $.Values.secrets list $reachesClusters }}
+            - {name: secret-{{ $number }}, mountPath: /etc/deadhead/secrets/{{ $secret }}}
+            {{- end }}
+            {{- if $.Values.redis.tlsSecret }}
+            - {name: redis-tls, mountPath: /etc/deadhead-redis}
+            {{- end }}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        {{- if ne $component "flower" }}
+        - {name: policy, configMap: {name: {{ $name }}-policy}}
+        {{- end }}
+        {{- with $values.tokensSecret }}
+        - {name: tokens, secret: {secretName: {{ quote .name }}, items: [{key: {{ quote .key }}, path: tokens.yaml}]}}
+        {{- end }}
+        {{- range $number, $secret := ternary $.Values.secrets list $reachesClusters }}
+        - {name: secret-{{ $number }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
+        {{- with $.Values.redis.tlsSecret }}
+        - {name: redis-tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        - {name: tmp, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "deadhead.metadata" (list $ $component) | nindent 2 }}
+spec:
+  selector:
+    {{- include "deadhead.selector" (list $ $component) | nindent 4 }}
+  ports:
+    - {name: http, port: {{ $port }}}
+{{- if and $.Values.podDisruptionBudget.enabled (ne $component "flower") }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "deadhead.metadata" (list $ $component) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "deadhead.selector" (list $ $component) | nindent 6 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,114 @@
+image:
+  # Build it from compose/Dockerfile, and push it to your registry.
+  repository: deadhead
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The policy, as a map or as text (`--set-file policy=deadhead.yaml`). Its cluster `default` is this one.
+# Left out, it is a dry run of `pods`. It has no default here, since Helm would merge that into yours.
+policy:
+# Files that the policy names, by their name: `ttl.rulesFile: rules.yaml` reads `files."rules.yaml"`.
+files: {}
+# Existing Secrets with kubeconfigs, webhook URLs and the like. The policy names a key as `secrets/SECRET/KEY`.
+secrets: []
+# For the watcher and the workers, as in a container.
+env: []
+
+rbac:
+  # Grants what `deadhead policy rbac` prints. A dry run may only read.
+  create: true
+  # The name that this cluster has in the policy.
+  cluster: default
+  # `list` on every kind, Secrets too. Without it, a protected object keeps its owner only if its kind can be listed.
+  dependents: false
+  # What `deadhead restore` needs: `create` and `patch` on the kinds that can expire.
+  restore: false
+  # Further rules for the whole cluster, and by namespace: for the kinds of your environments and applications.
+  rules: []
+  namespaceRules: {}
+
+serviceAccount:
+  create: true
+  # By default the release's full name.
+  name: ""
+  annotations: {}
+
+redis:
+  # For an outside Redis or Sentinel group, switch this off. DEADHEAD_REDIS_URL is then read from `urlSecret`.
+  enabled: true
+  urlSecret: {name: deadhead, key: redis-url}
+  # An existing Secret with certificates, which the URL names as /etc/deadhead-redis/KEY.
+  tlsSecret: ""
+  # The rest is about the chart's own. Its password goes into a URL, so keep to letters and digits.
+  passwordSecret: {name: deadhead, key: redis-password}
+  image: redis:8
+  maxmemory: 1gb
+  storage: 5Gi
+  storageClassName: ""
+  resources: {requests: {cpu: 100m, memory: 256Mi}}
+
+watcher:
+  replicas: 1
+  resources: {requests: {cpu: 50m, memory: 160Mi}, limits: {memory: 1Gi}}
+
+worker:
+  replicas: 2
+  resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 1Gi}}
+
+api:
+  replicas: 1
+  tokensSecret: {name: deadhead, key: api-tokens.yaml}
+  # Where people reach Flower, for the console's links.
+  flowerUrl: ""
+  resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}
+
+flower:
+  enabled: true
+  # Its user is `admin`.
+  passwordSecret: {name: deadhead, key: flower-password}
+  resources: {requests: {cpu: 50m, memory: 256Mi}, limits: {memory: 1Gi}}
+
+# For every pod.
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+# A drain takes one watcher, worker and API at a time.
+podDisruptionBudget:
+  enabled: true
+
+# Only Deadhead's own pods reach its Redis. `from` lists the peers that reach the API, Flower and the metrics: all, if empty.
+networkPolicy:
+  enabled: true
+  from: []
+
+# To the API and its console.
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  annotations: {}
+
+# Scales the workers on `deadhead_backlog`. An adapter must serve that as an external metric.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  backlogPerWorker: 50
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
