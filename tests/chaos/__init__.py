@@ -37,5 +37,10 @@ def run(folder, seed, shoots, pods, patience, faults, sentinel=False):
                 return [f"after {fault.__name__}, these are left: {sorted(world.left())[:20]}; jobs: {jobs[:20]}"], {}
             recoveries[fault.__name__] = time.monotonic() - ended
             print(f"{fault.__name__}: its wave was gone {recoveries[fault.__name__]:.1f} s later", flush=True)
+            with suppress(Transient):
+                wait_for(lambda: not world.owner.untold(world.to_be_told), "the owner to be told", 45, interval=0.2)
+            if untold := world.owner.untold(world.to_be_told):
+                rig.findings.append(f"after {fault.__name__}, the owner was not told of {len(untold)}: {untold[:8]}")
+                print(rig.findings[-1], flush=True)
         print(world.summary())
         return [*world.findings(), *rig.findings], recoveries

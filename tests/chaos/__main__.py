@@ -1,4 +1,4 @@
-"""`make chaos`. SEED=n repeats a run's choices; the timing of real processes is its own."""
+"""`make chaos`. SEED=n repeats a run's choices; the timing of real processes is its own. SHOOTS=n sizes each wave."""
 
 import os
 import shutil
@@ -14,11 +14,12 @@ RESUMES_WITHIN = 30
 UNBOUNDED = {"spoil_the_network"}
 
 seed, folder = int(os.environ.get("SEED", 1)), Path(tempfile.mkdtemp(prefix="deadhead-chaos-"))
-print(f"seed {seed}", flush=True)
+shoots = int(os.environ.get("SHOOTS", 56))
+print(f"seed {seed}, with waves of {shoots} shoots and {10 * shoots} pods", flush=True)
 findings, recoveries = [], {}
 for name, faults in (("single", FAULTS), ("sentinel", SENTINEL_FAULTS)):
     found, times = run(
-        folder / name, seed, shoots=56, pods=556, patience=300, faults=faults, sentinel=name == "sentinel"
+        folder / name, seed, shoots, pods=10 * shoots, patience=300, faults=faults, sentinel=name == "sentinel"
     )
     findings, recoveries = findings + found, recoveries | times
 findings += [

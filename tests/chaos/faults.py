@@ -15,7 +15,7 @@ from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.queue.job import LEASE, State
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.web import CUT
+from deadhead.sandbox.web import CUT, Reply
 from tests.chaos.world import PROD
 from tests.proxy import status_reply
 
@@ -119,6 +119,7 @@ def wipe_redis(rig):
         rig.world.wiped_audit += [fields for _, fields in audit]
 
     rig.amid_a_write(wipe)
+    rig.world.to_be_told = set()  # What waited to be sent has gone with the rest.
     wait_for(rig.world.ledger.continuity.lost, "the loss to be noticed", 30)
     time.sleep(2)  # For the writes that had been admitted before.
     held = rig.world.left()
@@ -173,6 +174,20 @@ def roll_out_a_policy_that_protects_more(rig):
         worker.stop()
         rig.workers.remove(worker)
     rig.workers.append(world.system.worker())
+
+
+def let_a_cluster_leave_and_return(rig):
+    world = rig.world
+    rig.amid_a_write(lambda: world.admin.delete(world.enrolment))
+    time.sleep(rig.dice.uniform(0.5, 5))
+    world.enrol_member()
+
+
+def cut_off_the_owner(rig):
+    rig.world.owner.intercept = lambda _: rig.dice.choice([CUT, Reply(503)])
+    rig.start_wave()
+    time.sleep(8)
+    rig.world.owner.intercept = lambda _: None
 
 
 def exceed_the_budget(rig):
@@ -231,6 +246,8 @@ FAULTS = (
     restart_the_api_server,
     spoil_the_network,
     fill_redis,
+    let_a_cluster_leave_and_return,
+    cut_off_the_owner,
     roll_out_a_policy_that_protects_more,
     add_a_worker_that_is_a_day_ahead,
     exceed_the_budget,

@@ -1,5 +1,6 @@
 """The fleet of a chaos run: what must go, what must not be touched, and the judgement."""
 
+import base64
 import json
 import time
 from collections import Counter
@@ -9,19 +10,42 @@ from deadhead.base.times import HOUR, format_time
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
 from deadhead.features.tanka.request import LABEL
 from deadhead.fleet.protection import KEEP, KEEP_UNTIL
-from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
+from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, Resource
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden, plant_shoot
 from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, plant_kyma_shoot
 from deadhead.sandbox.redis_server import RedisServer
+from tests.chaos.owners import TEAM, WARN_FOR, Owner
 from tests.harness import System
 from tests.proxy import FaultProxy
+from tests.receivers import OWNERS
 from tests.redis_groups import SentinelGroup
 
-PROJECT, APPS, SHOP, PROD = "garden-dev", "apps", "shop", "prod"
-ORPHANS = 4
-PLACES = ((SHOOT, PROJECT), (POD, APPS), (CONFIG_MAP, SHOP))
+PROJECT, APPS, SHOP, PROD, PREVIEW = "garden-dev", "apps", "shop", "prod", "preview"
+ORPHANS, PREVIEWS, MEMBER_PODS = 4, 3, 5
+ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
+PLACES = ((SHOOT, PROJECT), (POD, APPS), (CONFIG_MAP, SHOP), (ACCOUNT, PREVIEW), (CONFIG_MAP, PREVIEW))
+
+
+def _rule(stage, **keys):
+    when = f"object.metadata.?labels.?env.orValue('') == '{stage}'"
+    return {"name": stage, "kinds": ["ServiceAccount"], "namespaces": [PREVIEW], "when": when, "after": "1s", **keys}
+
+
+RULES = [
+    _rule("merged", warnFor=f"{WARN_FOR}s"),
+    _rule("trial", mode="dry-run"),
+    _rule("frozen", schedule={"freezes": [{"from": "2000-01-01", "until": "2999-01-01"}]}),
+    {
+        "name": "unused",
+        "kinds": ["ConfigMap"],
+        "namespaces": [PREVIEW],
+        "unused": True,
+        "after": "1s",
+        "recheck": "20s",
+    },
+]
 
 
 class World:
@@ -32,8 +56,12 @@ class World:
         stack.callback(self.redis.close if sentinel else self.redis.kill)
         self.proxy = stack.enter_context(FaultProxy(self.plane))
         install_garden(self.admin)
-        for namespace in (PROJECT, APPS, SHOP, PROD):
-            self.admin.namespace(namespace)
+        for namespace in (PROJECT, APPS, SHOP, PROD, PREVIEW):
+            self.admin.namespace(namespace, labels={"team": TEAM})
+        self.member = stack.enter_context(ControlPlane(folder / "member", audit=True))
+        self.member.admin.namespace(APPS, labels={"team": TEAM})
+        self.enrol_member()
+        self.owner = stack.enter_context(Owner(folder))
         stack.enter_context(Gardenlet(self.admin, PROJECT))
         self.broker = stack.enter_context(Broker(self.admin, duration=1))
         self.provisioner = stack.enter_context(Provisioner(self.admin, duration=1))
@@ -41,8 +69,13 @@ class World:
         self.system = System(self.plane, self.redis.url, folder, stack, quiet=True)
         self.ledger, self.client = self.system.ledger, Client(self.redis.url)
         # Exactly enough: one object charged twice would leave another held.
-        self._budget = {"shoots": shoots * waves, "pods": pods * waves, "objects": (ORPHANS + 1) * waves}
+        self._budget = {
+            "shoots": shoots * waves,
+            "pods": (pods + MEMBER_PODS) * waves,
+            "objects": (ORPHANS + PREVIEWS + 2) * waves,
+        }
         self.doomed, self.bystanders, self.routes, self.wiped_audit = {}, [], {}, []
+        self.member_bystanders, self.promised, self.to_be_told = [], set(), set()
         self._wave, self._desired = 0, []
         self.write_policy()
 
@@ -51,12 +84,21 @@ class World:
         self.system.policy(
             via=self.proxy,
             shoots={"namespaces": [PROJECT], "maxAge": "1ms", "kyma": kyma},
-            pods={},
+            discover={"fleet": {"secrets": {"namespace": PROD, "selector": "fleet=true"}, "mode": "enforce"}},
+            pods={"clusters": ["*"]},
+            rules=RULES,
+            owners=OWNERS,
+            notify={"routes": [self.owner.route(TEAM, owners=[TEAM])]},
             environments={},
             ttl={"includeResources": ["configmaps"]},
             budget=self._budget,
             protect={"namespaces": [protect] if protect else []},
         )
+
+    def enrol_member(self):
+        data = {"value": base64.b64encode(json.dumps(self.member.inline_kubeconfig()).encode()).decode()}
+        metadata = {"namespace": PROD, "name": "member", "labels": {"fleet": "true"}}
+        self.enrolment = self.admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
 
     def plant_wave(self):
         self._wave += 1
@@ -66,7 +108,11 @@ class World:
         self._desired = [_config_map(wave, f"{wave}-wanted-{n}") for n in range(ORPHANS)]
         planted += [admin.create(_config_map(wave, f"{wave}-orphan-{n}")) for n in range(ORPHANS)]
         planted.append(self._expiring(f"{wave}-expired", "1s"))
+        planted += [self.member.admin.pod(APPS, f"{wave}-far-{n}", EVICTED) for n in range(MEMBER_PODS)]
+        self.member_bystanders.append(self.member.admin.pod(APPS, f"{wave}-far-running", {"phase": "Running"}))
+        planted += self._plant_for_the_rules(wave)
         self.doomed |= {obj["metadata"]["name"]: obj for obj in planted}
+        self.to_be_told = {obj["metadata"]["name"] for obj in planted}
         labelled = plant_shoot(admin, PROJECT, f"{wave}-labelled", labels={"owner.do-not-delete": "true"})
         self.broker.add(labelled)
         self.bystanders += [
@@ -90,17 +136,20 @@ class World:
         self.client.submit("environment.prune", manifests=self._desired)
 
     def left(self):
-        return self.doomed.keys() & {name for place in PLACES for name in self.admin.names(*place)}
+        names = {name for place in PLACES for name in self.admin.names(*place)}
+        return self.doomed.keys() & names.union(self.member.admin.names(POD, APPS))
 
     def findings(self):
-        writes = [each for each in self.plane.writes() if each[1] != "events"]
+        writes = [each for each in self.plane.writes() + self.member.writes() if each[1] != "events"]
         for verb, resource, name, _ in writes:
             route = self.routes.get(name.removeprefix("runtime-"))
             if name.removeprefix("runtime-") not in self.doomed:
                 yield f"{verb} of {resource}/{name}, which was not doomed"
             elif route and resource != {"direct": "shoots", "runtime": "runtimes"}.get(route):
                 yield f"{verb} of {resource}/{name}, behind the back of its route, {route}"
-        yield from (f"{obj['metadata']['name']} has changed" for obj in self.bystanders if self.admin.get(obj) != obj)
+        for admin, bystanders in ((self.admin, self.bystanders), (self.member.admin, self.member_bystanders)):
+            yield from (f"{obj['metadata']['name']} has changed" for obj in bystanders if admin.get(obj) != obj)
+        yield from self.owner.findings(self.plane.requests(PREVIEW), self.promised, self.doomed)
 
         expected = Counter(f"instance-{name}" for name, route in self.routes.items() if route == "broker")
         expected += Counter(f"runtime-{name}" for name, route in self.routes.items() if route == "provisioner")
@@ -121,6 +170,21 @@ class World:
     def summary(self):
         kinds = Counter(obj["kind"] for obj in self.doomed.values())
         return f"Gone: {dict(kinds)}, by {dict(Counter(self.routes.values()))}. Untouched: {len(self.bystanders)}."
+
+    def _plant_for_the_rules(self, wave):
+        """Returns those that must go."""
+
+        def plant(kind, name, stage=""):
+            metadata = {"namespace": PREVIEW, "name": f"{wave}-{name}", "labels": {"env": stage}}
+            return self.admin.create({"apiVersion": "v1", "kind": kind, "metadata": metadata})
+
+        container = {"name": "app", "image": "app", "envFrom": [{"configMapRef": {"name": f"{wave}-used"}}]}
+        user = {"metadata": {"namespace": PREVIEW, "name": f"{wave}-user"}, "spec": {"containers": [container]}}
+        self.bystanders += [self.admin.create({"apiVersion": "v1", "kind": "Pod"} | user), plant("ConfigMap", "used")]
+        self.bystanders += [plant("ServiceAccount", stage, stage) for stage in ("open", "trial", "frozen")]
+        merged = [plant("ServiceAccount", f"merged-{n}", "merged") for n in range(PREVIEWS)]
+        self.promised.update(each["metadata"]["name"] for each in merged)
+        return [*merged, plant("ConfigMap", "unused")]
 
     def _expiring(self, name, ttl):
         metadata = {"namespace": SHOP, "name": name, "annotations": {"janitor/ttl": ttl}}
