@@ -2,7 +2,8 @@
 
 import importlib
 
-CASES = "startup latency sweep tree prune ttl rules scan idle size scaling fleet isolation"
+CASES = """startup latency sweep expiry shoots backlog tree prune ttl rules scan pages idle size scaling fleet isolation
+soak"""
 
 for name in CASES.split():
     case = importlib.import_module(f"benchmarks.{name}")

@@ -9,6 +9,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import install_garden, plant_shoot
 from deadhead.schema.policy.general import Watch
+from producers.watcher.reflector import SAFETY_SWEEP
 
 SHOOTS, RESYNCS, PERIOD, QUIET = 10_000, 3, 30, 10
 
@@ -37,7 +38,8 @@ def main() -> None:
     per_resync = (cpu_after - cpu_before - quiet_share * (ended - began)) / RESYNCS
     print(f"  between resyncs: {quiet_share:.2%} of a core; one resync: {per_resync:.2f} s of CPU")
     print(f"  Redis: {memory_before:.1f} MB, and {memory_after:.1f} MB after {RESYNCS} resyncs")
-    target("% of a core at the default resync period", 100 * (quiet_share + per_resync / Watch().resync), at_most=2)
+    target("% of a core, with the default safety sweep", 100 * (quiet_share + per_resync / SAFETY_SWEEP[0]), at_most=2)
+    target("% of a core, with a resync each ten minutes", 100 * (quiet_share + per_resync / Watch().resync), at_most=2)
     target("Redis after the resyncs over Redis before", memory_after / memory_before, at_most=1.02)
 
 

@@ -18,7 +18,6 @@ from deadhead.sandbox.garden import install_garden, plant_shoot
 SAMPLES, WARM_UP = 200, 5
 MAX_AGE = 3
 SHOOTS_PER_SECOND = (3, 10)
-"""The second is about all that one worker can do."""
 
 
 def main() -> None:
@@ -40,7 +39,7 @@ def main() -> None:
     target(
         "evicted to gone, p50 over kopf's",
         percentile(delays["deadhead"], 50) / percentile(delays["kopf"], 50),
-        at_most=3,
+        at_most=1.7,
     )
     target("evicted to gone, p99 in ms", percentile(delays["deadhead"], 99) * 1000, at_most=250)
     for load, samples in first_writes.items():

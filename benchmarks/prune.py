@@ -1,8 +1,8 @@
 """Finding the orphans among 2,000 labelled objects: `deadhead prune --dry-run` against Tanka's kubectl commands.
 
 For Tanka, only kubectl is timed, with a warm discovery cache. Deadhead is timed three ways: the search alone, from
-reading the YAML to the orphans; the whole command with a worker running; and the command that first starts its own
-Redis and worker.
+reading the YAML to the orphans; the whole command with a worker running; and the command with no Redis
+or worker.
 """
 
 import json
@@ -18,7 +18,7 @@ from benchmarks.measure import alternate, sandbox, target, timed
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, python
 from deadhead.features.tanka.desired import Desired
-from deadhead.features.tanka.orphans import Rule
+from deadhead.features.tanka.orphans import OrphanRule
 from deadhead.features.tanka.request import LABEL
 from deadhead.features.tanka.search import search
 from deadhead.features.tanka.sources import load
@@ -83,7 +83,7 @@ def _with_deadhead(desired: Path, env: dict[str, str]) -> set[str]:
 def _with_the_search_alone(plane: ControlPlane, desired: Path) -> set[str]:
     cluster, limits = Cluster.connect("sandbox", plane.kubeconfig), Environments()
     discovery = cluster.discovery()
-    rule = Rule(Desired.on(discovery, load(desired).objects, ENVIRONMENT, limits), limits, everywhere=False)
+    rule = OrphanRule(Desired.on(discovery, load(desired).objects, ENVIRONMENT, limits), limits, everywhere=False)
     found = search(cluster, discovery, rule.desired, limits)
     return {obj["metadata"]["uid"] for _, obj in found.labelled if rule.judge(obj)}
 
@@ -123,12 +123,12 @@ def main() -> None:
                 "kubectl": case(lambda: _with_kubectl(plane, desired, env)),
                 "the search alone": case(lambda: _with_the_search_alone(plane, desired)),
                 "the command, with a worker running": case(lambda: _with_deadhead(desired, deployed)),
-                "the command, starting its own worker": case(lambda: _with_deadhead(desired, env)),
+                "the command alone": case(lambda: _with_deadhead(desired, env)),
             }
         )
     kubectl = seconds.pop("kubectl")
     for way, its in seconds.items():
-        target(f"{way}: times faster than kubectl", kubectl / its, at_least=3)
+        target(f"{way}: times faster than kubectl", kubectl / its, at_least=5 if way == "the command alone" else 3)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import urllib3
 
 from deadhead.base.processes import Process, wait_for
 from deadhead.kube.objects import POD, Obj
@@ -25,8 +26,14 @@ def running(plane: ControlPlane, **policy: object) -> Iterator[tuple[System, Red
     folder = plane.folder / secrets.token_hex(4)
     with RedisServer(folder) as redis, ExitStack() as stack:
         system = System(plane, redis.url, folder, stack, quiet=True)
-        system.policy(budget=NO_LIMITS, **policy)
+        system.policy(**{"budget": NO_LIMITS} | policy)
         yield system, redis
+
+
+def bare_client(plane: ControlPlane, threads: int) -> urllib3.PoolManager:
+    """For a floor: Deadhead's account, and none of its code."""
+    headers = {"Authorization": f"Bearer {plane.tokens['deadhead']}", "Content-Type": "application/json"}
+    return urllib3.PoolManager(maxsize=threads, ca_certs=str(plane.ca_file), headers=headers)
 
 
 def cpu_seconds(*processes: Process) -> float:

@@ -1,4 +1,4 @@
-"""Deprovisioning 500 shoots through a broker stand-in that answers in 200 ms, at 1, 2 and 4 workers."""
+"""Deprovisioning 500 shoots through a broker stand-in that answers in 200 ms, at 1, 4 and 8 workers."""
 
 import time
 from functools import partial
@@ -19,9 +19,9 @@ def main() -> None:
     with sandbox() as plane:
         install_garden(plane.admin)
         # One round: the broker's latency sets the pace, and a round takes minutes.
-        seconds = alternate({f"{n} workers": partial(_retire, plane, n) for n in (1, 2, 4)}, rounds=1)
-    print(f"  speed-up at 2 workers: {seconds['1 workers'] / seconds['2 workers']:.2f}")
+        seconds = alternate({f"{n} workers": partial(_retire, plane, n) for n in (1, 4, 8)}, rounds=1)
     target("speed-up at 4 workers", seconds["1 workers"] / seconds["4 workers"], at_least=3.5)
+    target("speed-up at 8 workers", seconds["1 workers"] / seconds["8 workers"], at_least=7)
 
 
 def _retire(plane: ControlPlane, workers: int) -> float:

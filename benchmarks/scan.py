@@ -42,7 +42,7 @@ def main() -> None:
         _plant(plane.admin, range(SMALL))
         small = alternate({"scan of 2,000": lambda: timed(lambda: scan(SMALL))})["scan of 2,000"]
         _plant(plane.admin, range(SMALL, LARGE))
-        times = alternate({"scan": lambda: timed(lambda: scan(LARGE)), "kubectl": lambda: timed(get)})
+        times = alternate({"scan": lambda: timed(lambda: scan(LARGE)), "kubectl": lambda: timed(get)}, rounds=9)
     target("kubectl's time over the scan's", times["kubectl"] / times["scan"], at_least=3)
     target("the scan's peak memory in MB", max(peaks), at_most=300)
     target("ten times the objects, in time", times["scan"] / small, at_most=12)

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import orjson
-import urllib3
 
 from benchmarks.measure import alternate, sandbox, target, timed
-from benchmarks.rig import clone_pods, running
+from benchmarks.rig import bare_client, clone_pods, running
 from deadhead.base.binaries import fetch_binary
 from deadhead.kube.objects import POD
 from deadhead.sandbox.admin import EVICTED
@@ -49,7 +48,7 @@ def main() -> None:
         # The floor is close, so it takes more rounds to tell a difference from noise.
         ratios = beside({"the floor": lambda: _bare(plane, threads=16)}, CLOSE_ROUNDS)
         print(f"  jobs for each sweep: {(sum(system.ledger.jobs.counts().values()) - 1) / CLOSE_ROUNDS + 1:.0f}")
-        target("times the floor", ratios["the floor"], at_most=1.25)
+        target("times the floor", ratios["the floor"], at_most=1.1)
         loops = {
             "the one-by-one loop": lambda: _bare(plane, threads=1),
             "kubectl": lambda: subprocess.run(kubectl, check=True, stdout=subprocess.DEVNULL),
@@ -60,9 +59,7 @@ def main() -> None:
 
 def _bare(plane: ControlPlane, threads: int) -> None:
     """A paged list and plain DELETEs, with no precondition, guard or record."""
-    headers = {"Authorization": f"Bearer {plane.tokens['deadhead']}"}
-    http = urllib3.PoolManager(maxsize=threads, ca_certs=str(plane.ca_file), headers=headers)
-    paths, token = [], ""
+    http, paths, token = bare_client(plane, threads), [], ""
     while token is not None:
         page = orjson.loads(
             http.request("GET", f"{plane.url}/api/v1/pods", fields={"limit": 500, "continue": token}).data

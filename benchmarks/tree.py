@@ -10,13 +10,13 @@ from benchmarks.measure import alternate, sandbox, target, timed
 from deadhead.base.processes import wait_for
 from deadhead.features.kubevela import nodes, trees
 from deadhead.features.kubevela.clusters import Clusters
-from deadhead.features.kubevela.entries import Filter, type_of
+from deadhead.features.kubevela.entries import Filter
 from deadhead.features.kubevela.health import health_of
 from deadhead.features.kubevela.info import additional_info
 from deadhead.features.kubevela.rules import BUILT_IN, Link, rule_config_maps
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.credentials import Credentials
-from deadhead.kube.objects import POD, Obj, labels
+from deadhead.kube.objects import POD, Obj, labels, type_of
 from deadhead.kube.selectors import Selector
 from deadhead.kube.transport import Transport
 from deadhead.sandbox.admin import Admin, in_parallel

@@ -1,15 +1,11 @@
-"""What 10,000 sleeping objects cost, and how soon an object goes after its expiry. Needs Linux, for /proc."""
+"""What 10,000 sleeping objects cost, and how soon an object goes after its expiry."""
 
-import os
 import threading
 import time
-from contextlib import ExitStack
-from pathlib import Path
-
-import yaml
 
 from benchmarks.measure import percentile, sandbox, target
-from deadhead.base.processes import Process, python, wait_for
+from benchmarks.rig import cpu_seconds, redis_megabytes, running
+from deadhead.base.processes import Process, wait_for
 from deadhead.base.times import format_time
 from deadhead.features.expiry.scopes import due_event
 from deadhead.features.expiry.ttl.rules import EXPIRES, TTL
@@ -17,7 +13,6 @@ from deadhead.kube.objects import CONFIG_MAP, Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.sandbox.admin import Admin, in_parallel
-from deadhead.sandbox.redis_server import RedisServer
 
 SLEEPERS = 10_000
 IDLE = 15
@@ -26,29 +21,18 @@ TOGETHER = (100, 500)
 
 
 def main() -> None:
-    with sandbox() as plane, ExitStack() as stack:
-        admin, folder = plane.admin, plane.folder
-        redis = stack.enter_context(RedisServer(folder / "redis"))
-        ledger = Ledger.open(redis.url)
-        (folder / "policy.yaml").write_text(yaml.safe_dump({"mode": "enforce", "ttl": {}, "budget": {"objects": 5000}}))
-        env = {
-            "DEADHEAD_POLICY": str(folder / "policy.yaml"),
-            "DEADHEAD_REDIS_URL": redis.url,
-            "KUBECONFIG": str(plane.kubeconfig),
-        }
-        command = python("celery", "-A", "workers", "worker", "--without-mingle")
-        worker = stack.enter_context(Process("worker", command, folder / "worker.log", env))
-        worker.wait_until(ledger.workers.alive)
-        stack.enter_context(Process("watcher", python("producers", "watch"), folder / "watcher.log", env))
+    with sandbox() as plane, running(plane, ttl={}) as (system, _):
+        admin, ledger, worker = plane.admin, system.ledger, system.worker()
+        system.watcher()
         time.sleep(IDLE)  # The first sweeps.
 
-        empty_memory, empty_cpu = _memory(ledger), _idle_cpu(worker)
+        empty_memory, empty_cpu = redis_megabytes(system), _idle_cpu(worker)
         namespace = admin.namespace("sleepers")
         in_parallel(lambda n: _plant(admin, namespace, f"preview-{n}", {TTL: f"{86_400 + n}s"}), range(SLEEPERS))
         wait_for(lambda: DueTimes(ledger, due_event("default")).count() == SLEEPERS, "the due times", 600)
         time.sleep(3)
         tasks, cpu = _tasks(ledger), _idle_cpu(worker)
-        target(f"MB of Redis for {SLEEPERS:,} sleeping objects", (_memory(ledger) - empty_memory) / 1e6, at_most=20)
+        target(f"MB of Redis for {SLEEPERS:,} sleeping objects", redis_megabytes(system) - empty_memory, at_most=20)
         target(f"jobs that ran in {IDLE} s of sleep", _tasks(ledger) - tasks, at_most=0)
         print(f"  worker CPU in {IDLE} s: {cpu:.2f} s with them, {empty_cpu:.2f} s without")
 
@@ -81,22 +65,14 @@ def _plant(admin: Admin, namespace: str, name: str, marks: dict[str, str]) -> Ob
     return admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 
 
-def _memory(ledger: Ledger) -> int:
-    return int(ledger.store.redis.info("memory")["used_memory"])
-
-
 def _tasks(ledger: Ledger) -> int:
     return sum(job.passes for job in ledger.jobs.having(*ledger.jobs.counts()))
 
 
 def _idle_cpu(process: Process) -> float:
-    def used() -> float:
-        user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    before = used()
+    before = cpu_seconds(process)
     time.sleep(IDLE)
-    return used() - before
+    return cpu_seconds(process) - before
 
 
 if __name__ == "__main__":
