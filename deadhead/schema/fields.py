@@ -155,7 +155,7 @@ File = Annotated[Path, BeforeValidator(_from_policy_folder), PlainSerializer(lam
 Clusters = Annotated[list[ClusterPattern], Field(min_length=1)]
 Namespaces = Annotated[list[NamespacePattern], Field(min_length=1)]
 Mode = Literal["dry-run", "enforce"]
-_UNION_MEMBERS = ("constrained-int", "Limits")
+_UNION_MEMBERS = ("Count", "Limits")
 """Pydantic names the member of a union in an error's path."""
 
 Model = TypeVar("Model", bound=BaseModel)

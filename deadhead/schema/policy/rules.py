@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from deadhead.base.cel import NOW, Expression, compiled
 from deadhead.base.documents import read_file
@@ -33,6 +33,11 @@ _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata"}
 
 Condition = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a boolean").text)]
 Time = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a time").text)]
+# Chosen by its shape, so that an error speaks only of the form that was meant.
+RuleBudget = Annotated[
+    Annotated[Count, Tag("Count")] | Annotated[Limits, Tag("Limits")],
+    Discriminator(lambda value: "Limits" if isinstance(value, dict | Limits) else "Count"),
+]
 
 
 @cache
@@ -51,7 +56,7 @@ class BaseRule(Section):
     """CEL over `object`, `namespaceObject` and `now`. Only `true` matches."""
     recheck: Period | None = None
     """How often to look again, where a match can change with no change to the object."""
-    budget: Count | Limits | None = None
+    budget: RuleBudget | None = None
     """How many it may delete in `budget.per`. Its breaker holds this rule alone."""
 
     @cached_property
