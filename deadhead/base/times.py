@@ -21,6 +21,7 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})\s*([a-zA-Z]+)\s*")
+RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)")
 
 
 def parse_duration(text: object) -> float:

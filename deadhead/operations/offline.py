@@ -4,26 +4,27 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from deadhead.base.times import format_time
+from deadhead.base.times import RFC_3339, format_time, parse_time
 from deadhead.features import features_on
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.foresight import with_budgets
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.manifests import Manifest
 from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig, is_a, type_of
-from deadhead.kube.well_known import CLUSTER_SCOPED, SHORT_NAMES, VERBS, plural_of
+from deadhead.kube.well_known import CLUSTER_SCOPED, RESOURCES, SHORT_NAMES, VERBS, plural_of
 from deadhead.operations.plan import plan_cluster
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.results import Outcome, Result, result_for
 
 
-def judge_offline(policy: Policy, manifests: list[Obj], cluster: str | None, at: float | None) -> list[Result]:
+def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None, at: float | None) -> list[Result]:
     """A clock that runs from a first match, and an age where there is no creation time, start at the present."""
     policy = _offline(policy, cluster)
     name, now = cluster or "default", time.time()
-    place = _Manifests(name, manifests, min(now, at or now), at or now)
+    place = _Manifests(name, [_admitted(each) for each in manifests], min(now, at or now), at or now)
     snapshot, clocks = Snapshot(policy, {name: place}), Clocks(latest=now)
     results = plan_cluster(snapshot, place, True, clocks, {})[0]
     judged = {each.uid for each in results}
@@ -36,6 +37,18 @@ def judge_offline(policy: Policy, manifests: list[Obj], cluster: str | None, at:
             reason = "; ".join(remarks) or "no rule of this policy is about it"
             results.append(result_for("", name, obj, Outcome.KEPT, reason))
     return with_budgets(policy, results)
+
+
+def _admitted(manifest: Manifest) -> Obj:
+    """A verdict on what no cluster could hold would mislead: a `namespace` is not protected as a Namespace is."""
+    (group, kind), metadata = type_of(manifest.obj), manifest.obj["metadata"]
+    for known in RESOURCES:
+        if known.kind != kind and (known.group, known.kind.lower()) == (group, kind.lower()):
+            raise manifest.refusal(f"has a kind that no cluster serves: write {known.kind}")
+    for field in ("creationTimestamp", "deletionTimestamp"):
+        if (text := metadata.get(field)) is not None and (parse_time(text) is None or not RFC_3339.fullmatch(text)):
+            raise manifest.refusal(f"needs metadata.{field} as a time such as 2030-01-31T18:00:00Z")
+    return manifest.obj
 
 
 def _offline(policy: Policy, cluster: str | None) -> Policy:

@@ -54,7 +54,7 @@ def test(
     found = load_policy()
     if cluster and not found.covers(None, cluster):
         Snapshot.of(found).cluster(cluster)
-    if not (manifests := [each.obj for each in read_manifests(path)]):
+    if not (manifests := read_manifests(path)):
         raise InvalidInput(f"{path} holds no manifest")
     finish(judge_offline(found, manifests, cluster, at), [], output)
 

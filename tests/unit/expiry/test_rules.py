@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from deadhead.base.errors import InvalidInput
 from deadhead.base.times import DAY, HOUR, format_time, parse_time
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
@@ -295,6 +296,39 @@ def test_what_policy_check_refuses(tmp_path, policy, complaint):
     command = in_process("policy", "check", tmp_path / "policy.yaml")
 
     assert command.status == 2 and complaint in command.stderr
+
+
+@pytest.mark.parametrize(
+    ("budget", "complaint"),
+    [
+        ("20", "budget: Input should be a valid integer"),
+        (-1, "budget: Input should be greater than or equal to 0"),
+        ({"pods": "3"}, "budget.pods: Input should be a valid integer"),
+        ({"pod": 3}, "budget.pod: unknown key (did you mean pods?)"),
+    ],
+)
+def test_a_bad_budget_gets_one_complaint(budget, complaint):
+    with pytest.raises(InvalidInput) as refusal:
+        validate(Policy, {"rules": [rule(budget=budget)]}, "it")
+    assert str(refusal.value) == f"it: rules.0.{complaint}"
+
+
+@pytest.mark.parametrize(
+    ("obj", "complaint"),
+    [
+        (thing("namespace"), "write Namespace"),
+        (thing("Configmap"), "write ConfigMap"),
+        (thing("ConfigMap", creationTimestamp="2020-01-01"), "needs metadata.creationTimestamp as a time"),
+        (thing("ConfigMap", creationTimestamp="2020-13-01T00:00:00Z"), "needs metadata.creationTimestamp as a time"),
+        (thing("ConfigMap", deletionTimestamp=5), "needs metadata.deletionTimestamp as a time"),
+    ],
+)
+def test_policy_test_refuses_what_no_cluster_could_hold(tmp_path, obj, complaint):
+    (tmp_path / "policy.yaml").write_text(json.dumps({"rules": [rule()]}))
+
+    command = in_process("policy", "test", "-", "--policy", tmp_path / "policy.yaml", stdin=json.dumps(obj).encode())
+
+    assert command.status == 2 and complaint in command.stderr and "standard input:1" in command.stderr
 
 
 def test_a_published_policy_keeps_its_rules():

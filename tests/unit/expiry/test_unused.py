@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from deadhead.base.errors import InvalidInput
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.manifests import Manifest
 from deadhead.kube.objects import Resource
 from deadhead.operations.offline import judge_offline
 from deadhead.schema.fields import validate
@@ -59,7 +60,8 @@ def config_map(name):
 
 
 def deleted(*manifests):
-    return [each.name for each in judge_offline(POLICY, list(manifests), None, None) if each.outcome == "would-delete"]
+    given = [Manifest(each, "a test") for each in manifests]
+    return [each.name for each in judge_offline(POLICY, given, None, None) if each.outcome == "would-delete"]
 
 
 @settings(max_examples=500)

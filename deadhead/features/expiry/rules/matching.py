@@ -1,10 +1,9 @@
 """Whether one rule matches one object, and when its time is up."""
 
-import re
 from datetime import datetime
 
 from deadhead.base.cel import EvaluationError
-from deadhead.base.times import format_duration, format_time, parse_time
+from deadhead.base.times import RFC_3339, format_duration, format_time, parse_time
 from deadhead.features.expiry.rules.surroundings import Surroundings
 from deadhead.features.expiry.unanswered import ASK_AGAIN, Unanswered
 from deadhead.fleet.clocks import Clocks
@@ -13,8 +12,6 @@ from deadhead.kube.objects import Obj, cache_key, labels
 from deadhead.kube.selectors import Selector
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
 from deadhead.schema.results import Verdict
-
-_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[-+]\d\d:\d\d)")
 
 
 def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
@@ -45,7 +42,7 @@ def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> flo
         value: object = obj["metadata"].get("creationTimestamp")
     else:
         value = rule.start.value({"object": obj, NAMESPACE_OBJECT: namespace}, now)
-    if isinstance(value, str) and _RFC_3339.fullmatch(value):
+    if isinstance(value, str) and RFC_3339.fullmatch(value):
         value = parse_time(value.upper())
     else:
         value = value.timestamp() if isinstance(value, datetime) else None
