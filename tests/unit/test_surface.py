@@ -42,7 +42,12 @@ def keys(model, prefix):
         for name, inner in node.get("properties", {}).items():
             yield f"{path}.{name}"
             yield from walk(inner, f"{path}.{name}")
-        for inner in (*node.get("anyOf", ()), *node.get("oneOf", ()), node.get("items"), node.get("additionalProperties")):
+        for inner in (
+            *node.get("anyOf", ()),
+            *node.get("oneOf", ()),
+            node.get("items"),
+            node.get("additionalProperties"),
+        ):
             if isinstance(inner, dict):
                 yield from walk(inner, path)
 
