@@ -159,7 +159,7 @@ class Scheduler:
         try:
             return self._jobs.change_unread(job_id, take)
         except ClaimLost:
-            self._store.redis.zrem(key("due", lane.name), job_id)
+            self._jobs.forget_due_time(lane.name, job_id)
         except NewerFormat as error:
             log.error(str(error))
             self._store.redis.zadd(key("due", lane.name), {job_id: self._store.now() + 5}, xx=True)

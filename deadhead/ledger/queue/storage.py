@@ -106,6 +106,13 @@ class Storage:
                     forgotten += 1
         return forgotten if pipe.commit(self._commit) else 0
 
+    def forget_due_time(self, lane: str, job: str) -> None:
+        """Of a job whose record is lost. One that has been made again meanwhile would never run without it."""
+        pipe = Transaction()
+        pipe.provided("GET", key("job", job), answers=None)
+        pipe.zrem(key("due", lane), job)
+        pipe.commit(self._commit)
+
     def change(self, job: str, make: Callable[[Change], T]) -> T:
         return self.change_all([Edit(job, make)])[0]
 

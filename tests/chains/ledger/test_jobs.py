@@ -74,6 +74,26 @@ def test_a_job_that_is_held_just_after_a_release_looks_again(ledger, take, clock
     assert len(take()) == released
 
 
+@pytest.mark.parametrize("made_again", [False, True])
+def test_a_due_time_goes_with_its_lost_record_unless_the_job_is_made_again(ledger, take, monkeypatch, made_again):
+    ledger.jobs.accept(event(), FROM_WATCHER)
+    ledger.store.redis.delete(f"deadhead:job:{job_id(event())}")
+    change_unread = ledger.jobs.change_unread
+
+    def interrupted(job, make):
+        try:
+            return change_unread(job, make)
+        finally:
+            if made_again:
+                ledger.jobs.accept(event(), FROM_WATCHER)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger.jobs, "change_unread", interrupted)
+        assert take() == []
+
+    assert ledger.scheduler.overdue()[0] == len(take()) == made_again
+
+
 def test_jobs_on_one_target_take_turns(ledger, take, clock):
     for each in (event(), event(dry_run=True), event("other")):
         ledger.jobs.accept(each, FROM_WATCHER)
