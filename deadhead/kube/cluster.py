@@ -170,8 +170,11 @@ class Cluster:
         if versions:
             raise NotServed(f"cluster {self.name} serves {resource} in {versions[0]}, not {resource.api_version}", 404)
 
-    def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | None:
-        """What an owner reference of `obj` names: in any version, since it outlives the one that it was written in."""
+    def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False, proven: bool = False) -> Obj | None:
+        """What an owner reference of `obj` names: in any version, since it outlives the one that it was written in.
+
+        With `proven`, None is the server's word on that very object. Discovery can lag behind a CRD.
+        """
         group, namespace = group_of(reference["apiVersion"]), obj["metadata"].get("namespace")
         discovery = self.discovery()
         for each in discovery.resources:
@@ -180,6 +183,8 @@ class Cluster:
         for api_version, problem in discovery.broken.items():
             if group_of(api_version) == group:
                 raise Transient(problem)
+        if proven:
+            raise NotServed(f"cluster {self.name} does not serve {reference['kind']} in {reference['apiVersion']}", 404)
         return None
 
     def try_patch(self, resource: Resource, obj: Obj, patch: bytes, content_type: str, query: Query) -> Obj:

@@ -108,6 +108,14 @@ def test_only_a_living_controller_keeps_its_objects(system, namespace, rule, pla
     assert outcomes(sweep()) == {"owned": "deleted"}
 
 
+def test_a_controller_whose_kind_is_not_served_is_not_taken_for_gone(system, rule, plant, sweep):
+    reference = {"apiVersion": "late.example/v1", "kind": "Boss", "name": "b", "uid": "1", "controller": True}
+    plant("owned", ownerReferences=[reference]), plant("free")
+    system.serve(rules=[rule(when=IDLE)])
+
+    assert outcomes(sweep()) == {"free": "deleted"}
+
+
 def test_a_cluster_scoped_kind_and_one_that_is_not_served(system, admin, namespace):
     role = admin.create(
         {

@@ -15,7 +15,7 @@ ASK_AGAIN = 10 * MINUTE
 
 def read_owner(cluster: Cluster, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | None:
     try:
-        return cluster.owner(obj, reference, metadata_only=metadata_only)
+        return cluster.owner(obj, reference, metadata_only=metadata_only, proven=True)
     except Transient as error:
         # An add-on's API can be down for weeks. Any other failure is the API server's, and passes.
         if isinstance(error, NoAnswer) or not Resource(reference["apiVersion"], "", "").is_custom:
