@@ -11,7 +11,6 @@ from deadhead.base.times import DAY, format_duration
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, SHOOT, Obj, group_of
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.owners import Owners
 
 FRESH_FOR = 5
 """Seconds for which a namespace is not read again."""
@@ -51,7 +50,7 @@ def approval_command(obj: Obj, cluster: str = "") -> str:
 
 
 def postpone_command(policy: Policy, cluster: str, obj: Obj) -> str:
-    length = format_duration(min(SUGGESTED_DELAY, (policy.owners or Owners()).max_postpone))
+    length = format_duration(min(SUGGESTED_DELAY, policy.max_postpone))
     return shlex.join(["deadhead", "postpone", *_naming(obj), "--cluster", cluster, "--for", length])
 
 

@@ -14,7 +14,6 @@ from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.owners import Owners
 from deadhead.schema.results import About
 
 WORKER_TIMEOUT = 15
@@ -22,7 +21,7 @@ WORKER_TIMEOUT = 15
 
 def postponement(policy: Policy | None, subject: Subject, length: str, reason: str = "") -> Event:
     """Given a policy, it refuses at once what a worker would."""
-    if policy and parse_duration(length) > (limit := (policy.owners or Owners()).max_postpone):
+    if policy and parse_duration(length) > (limit := policy.max_postpone):
         raise InvalidInput(f"owners.maxPostpone allows at most {format_duration(limit)}")
     return _event(policy, "object.postpone", subject, {"for": length, "reason": reason})
 

@@ -14,7 +14,6 @@ from deadhead.operations import approvals, holds, jobs, via_worker
 from deadhead.operations.restore import restoration
 from deadhead.operations.subjects import Subject
 from deadhead.schema.fields import validate
-from deadhead.schema.policy.owners import Owners
 from deadhead.schema.results import Outcome
 from producers.api.permissions import require_cluster, require_object
 from producers.api.tokens import Right
@@ -29,7 +28,7 @@ router = APIRouter(route_class=PageRoute)
 def ask_to_postpone(visit: Visiting, named: Annotated[Named, Query()]) -> Response:
     visit.require("postpone")
     subject = require_object(policy := visit.service.policy, visit.caller, _shown(named))
-    return visit.page("postpone", subject=subject, limit=(policy.owners or Owners()).max_postpone)
+    return visit.page("postpone", subject=subject, limit=policy.max_postpone)
 
 
 @router.post("/postpone")

@@ -10,7 +10,7 @@ from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import Obj, Resource, annotations, cache_key, terminating
 from deadhead.operations.subjects import Subject
 from deadhead.schema.fields import StepData
-from deadhead.schema.policy.owners import ExplainParams, Owners, PostponeParams
+from deadhead.schema.policy.owners import ExplainParams, PostponeParams
 from deadhead.schema.results import Outcome, Verdict
 from workers.engine.chain import Chain
 from workers.engine.context import Context
@@ -19,7 +19,7 @@ from workers.engine.step import Done, Next, step
 
 @step("object.postpone", StepData)
 def postpone(ctx: Context[StepData]) -> Next:
-    params, limit = ctx.params(PostponeParams), (ctx.policy.owners or Owners()).max_postpone
+    params, limit = ctx.params(PostponeParams), ctx.policy.max_postpone
     if params.length > limit:
         return ctx.done(Outcome.FAILED, f"owners.maxPostpone allows at most {format_duration(limit)}")
     if isinstance(resource := _resource(ctx, params.kind), Done):

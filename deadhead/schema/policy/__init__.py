@@ -149,6 +149,10 @@ class Policy(Strict):
         return bool(known) and matches(cluster, self.clusters_of(section))
 
     @property
+    def max_postpone(self) -> float:
+        return (self.owners or Owners()).max_postpone
+
+    @property
     def routes(self) -> list[Route]:
         return self.notify.routes if self.notify else []
 
