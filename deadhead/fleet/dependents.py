@@ -153,7 +153,8 @@ class Dependents:
         cluster, survey, now = self.cluster, _surveys.get(self.cluster, {}).get(namespace), time.monotonic()
         if survey and survey.began >= max(self._asked, now - SURVEY_GOOD_FOR):
             found, unseen = _list_owned(cluster, survey.kinds, namespace)
-            return _by_owner(found), survey.unseen + unseen
+            if not unseen:  # Or the API server may have restarted, and forbid everything for a moment.
+                return _by_owner(found), survey.unseen
         discovery = cluster.discovery(fresh=True)
         # There are very many Events, and they expire by themselves.
         kinds = [

@@ -8,7 +8,7 @@ from deadhead.base.errors import DeadheadError, Gone, NoAnswer, NotServed, Trans
 from deadhead.base.http import Response, Unreachable
 from deadhead.base.http.multiplexer import Consumer, Multiplexer
 from deadhead.kube.credentials import Login
-from deadhead.kube.discovery import AGGREGATED, ROOTS, Discovery, discover
+from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, READYZ, Discovery, discover, readiness_check
 from deadhead.kube.objects import Obj, Resource, dig
 from deadhead.kube.queries import (
     METADATA_LIST,
@@ -75,14 +75,16 @@ class AsyncCluster:
         await self._get(resource.path(namespace), query, METADATA if metadata_only else JSON, seconds + grace, consume)
 
     async def discovery(self) -> Discovery:
-        roots = {root: await self._read(root, None, AGGREGATED) for root in ROOTS}
+        core = await self._read(CORE, None, AGGREGATED)
+        with readiness_check(self.name):
+            await self._get(READYZ, None, JSON, READ_TIMEOUT)
+        roots = {CORE: core, GROUPS: await self._read(GROUPS, None, AGGREGATED)}
 
-        def fetch(path: str, accept: str) -> Obj:
-            if path not in roots:  # A server without aggregated discovery is asked for each group.
-                self._transport.wait_for_turn()
-            return roots.get(path) or self._transport.request("GET", path, accept=accept)
+        def fetch(path: str) -> Obj:
+            self._transport.wait_for_turn()
+            return self._transport.request("GET", path)
 
-        return await asyncio.to_thread(discover, fetch)
+        return await asyncio.to_thread(discover, roots, fetch)
 
     async def until_it_answers(self) -> None:
         """However many watches have failed, one request at a time asks whether the cluster is back."""

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from deadhead.base.errors import DeadheadError, Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.text import without_credentials
 from deadhead.kube.credentials import Credentials, Issue, IssuedCredentials
-from deadhead.kube.discovery import Discovery, discover
+from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, READYZ, Discovery, discover, readiness_check
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, dig, group_of
 from deadhead.kube.queries import (
     METADATA_LIST,
@@ -266,7 +266,10 @@ class Cluster:
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
         if fresh or not self._discovery or time.monotonic() - self._discovery[0] > DISCOVERY_LIFETIME:
-            self._discovery = time.monotonic(), discover(lambda path, accept: self.read(path, accept=accept))
+            began, core = time.monotonic(), self.read(CORE, accept=AGGREGATED)
+            with readiness_check(self.name):
+                self.read(READYZ, parse=lambda _: {})
+            self._discovery = began, discover({CORE: core, GROUPS: self.read(GROUPS, accept=AGGREGATED)}, self.read)
         return self._discovery[1]
 
     def resource(self, api_version: str, kind: str) -> Resource:

@@ -1,13 +1,16 @@
 """Which resources a cluster serves, and which API groups could not say."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from deadhead.base.errors import DeadheadError, NotServed, Transient
+from deadhead.base.errors import DeadheadError, Gone, NotServed, Permanent, Transient
 from deadhead.kube.objects import Obj, Resource, dig, group_of
 
-ROOTS = ("/api", "/apis")
+ROOTS = CORE, GROUPS = "/api", "/apis"
+READYZ = "/readyz?exclude=etcd&exclude=etcd-readiness&exclude=kms-providers&exclude=shutdown"
+"""Without the checks that can fail long after the start, and take nothing out of discovery."""
 AGGREGATED = (
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,"
     "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json"
@@ -15,7 +18,7 @@ AGGREGATED = (
 _ALIASES = {"events.k8s.io": ("",), "extensions": ("apps", "networking.k8s.io")}
 """Groups that serve the very objects of other groups."""
 
-Fetch = Callable[[str, str], Obj]
+Fetch = Callable[[str], Obj]
 
 
 @dataclass
@@ -85,10 +88,26 @@ def _is_metrics(group: str) -> bool:
     return f".{group}".endswith(".metrics.k8s.io")
 
 
-def discover(fetch: Fetch) -> Discovery:
+@contextmanager
+def readiness_check(cluster: str) -> Iterator[None]:
+    """Around a request for READYZ. A server that is starting leaves add-ons' groups out of discovery, without a sign.
+
+    It belongs between CORE and GROUPS: until its authorizer has synced, such a server forbids everything.
+    """
+    try:
+        yield
+    except Transient as error:
+        if error.status != 500:
+            raise
+        raise Transient(f"cluster {cluster} is not ready, and may hide some kinds: see its /readyz?verbose") from None
+    except (Permanent, Gone):
+        pass  # Not every proxy lets it through.
+
+
+def discover(roots: Mapping[str, Obj], fetch: Fetch) -> Discovery:
+    """From the replies for ROOTS. `fetch` is for a server that does not aggregate, which is asked for each group."""
     found = Discovery()
-    for root in ROOTS:
-        reply = fetch(root, AGGREGATED)
+    for root, reply in roots.items():
         if reply.get("kind") == "APIGroupDiscoveryList":
             _read_aggregated(reply, found)
         elif reply.get("kind") in ("APIVersions", "APIGroupList"):
@@ -115,7 +134,7 @@ def _read_aggregated(reply: Obj, found: Discovery) -> None:
 def _read_one_by_one(fetch: Fetch, root: str, reply: Obj, found: Discovery) -> None:
     def read(api_version: str) -> list[Resource]:
         try:
-            listed = fetch(f"{root}/{api_version}", "application/json").get("resources") or ()
+            listed = fetch(f"{root}/{api_version}").get("resources") or ()
         except DeadheadError as error:
             found.broken[api_version] = f"API group {api_version} is unavailable: {error}"
             return []

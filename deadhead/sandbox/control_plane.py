@@ -58,7 +58,8 @@ class ControlPlane:
         self._stack.close()
 
     def wait_until_ready(self) -> None:
-        self.apiserver.wait_until(lambda: self.admin.cluster.get(NAMESPACE, None, "default"))
+        cluster = self.admin.cluster
+        self.apiserver.wait_until(lambda: cluster.discovery(fresh=True) and cluster.get(NAMESPACE, None, "default"))
 
     def kubeconfig_for(self, user: str, *, server: str | None = None, credentials: Obj | None = None) -> Path:
         """`server` is for a proxy in front, and `credentials` replaces the user's token."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import parse_qs, unquote, unquote_plus
 
-from deadhead.base.errors import Conflict, DeadheadError, Gone, NotServed, Transient
+from deadhead.base.errors import Conflict, DeadheadError, Gone, Transient
 from deadhead.features.shoots.kyma.marks import ACCOUNT, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, RUNTIME_ID
 from deadhead.kube.objects import SHOOT, Obj, annotations, terminating
@@ -128,7 +128,7 @@ class Deprovisioner(StandIn):
                 with suppress(Gone):
                     remove_shoot(self._admin, self._shoots[operation.subject])
                 operation.words, operation.state = "", "succeeded"
-            except (Transient, Conflict, NotServed):  # An API server that has just started has no CRDs yet.
+            except (Transient, Conflict):
                 time.sleep(0.2)
 
 

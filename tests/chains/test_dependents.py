@@ -163,6 +163,21 @@ def test_a_recent_scan_spares_the_kinds_with_nothing_owned_only_for_a_job_that_w
     assert counts(due_for=60) == {"ConfigMap": 2, "Secret": 1, "ServiceAccount": 1}
 
 
+def test_a_kind_that_a_recent_scan_could_list_is_not_given_up_at_one_refusal(system, make, proxy, monkeypatch):
+    monkeypatch.setattr("deadhead.fleet.dependents.SURVEY_GOOD_FOR", 3600)
+    system.policy(via=proxy)
+    snapshot, owner = Snapshot.of(load_policy(system.policy_file)), make("owner")
+    make("evidence", owner, annotations={KEEP: "true"})
+
+    def objection():
+        return Dependents(snapshot.cluster("default"), due_for=60).of(owner, snapshot.policy, time.time()).objection
+
+    assert objection()
+    refusals = iter([status_reply(403)])  # As from an API server whose authorizer has not synced.
+    proxy.intercept = lambda _: next(refusals, None)
+    assert objection()
+
+
 @pytest.mark.parametrize("fault", [429, 500, 503])
 def test_a_passing_failure_of_the_scan_delays_the_deletion(system, admin, namespace, make, ttl, proxy, fault):
     make("data", owner := make("owner", annotations=EXPIRED), kind="PersistentVolumeClaim")

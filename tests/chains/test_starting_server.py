@@ -1,0 +1,139 @@
+"""An API server that is starting answers for its own kinds, and leaves the add-ons' out of discovery."""
+
+import asyncio
+from base64 import b64encode
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+from deadhead.base.errors import DeadheadError, Transient
+from deadhead.fleet.protection import KEEP
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import NAMESPACE, Resource
+from deadhead.ledger.queue.job import State
+from deadhead.sandbox.admin import manifest
+from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.sandbox.web import CUT, Reply
+from tests.proxy import FaultProxy, status_reply
+
+WIDGET = Resource("example.com/v1", "Widget", "widgets")
+EXPIRED = {"janitor/expires": "2020-01-01"}
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("starting")) as plane:
+        plane.admin.define(WIDGET)
+        yield plane
+
+
+@contextmanager
+def starting(plane):
+    """That usually passes in a second. It lasts while etcd has a CRD and an APIService that cannot be decoded."""
+
+    def restart_after(operation, **fields):
+        plane.apiserver.kill()
+        for kind in ("apiextensions.k8s.io/customresourcedefinitions", "apiregistration.k8s.io/apiservices"):
+            entry = {"key": b64encode(f"/registry/{kind}/garbled".encode()).decode(), **fields}
+            httpx.post(f"{plane.etcd_url}/v3/kv/{operation}", json=entry, trust_env=False).raise_for_status()
+        plane.apiserver.start()
+
+    restart_after("put", value="AAAA")
+    plane.apiserver.wait_until(lambda: plane.admin.cluster.get(NAMESPACE, None, "default"))
+    try:
+        yield
+    finally:
+        restart_after("deleterange")
+        plane.wait_until_ready()
+
+
+def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_with_them(system, plane, admin):
+    def config(namespace, name, **metadata):
+        head = {"apiVersion": "v1", "kind": "ConfigMap"}
+        return admin.create(head | {"metadata": {"namespace": admin.namespace(namespace), "name": name, **metadata}})
+
+    def widget(namespace, name, spec=None, **metadata):
+        return admin.create(manifest(WIDGET, admin.namespace(namespace), name, spec or {}, **metadata))
+
+    config("unused", "stray")
+    widget("unused", "user", {"settings": config("unused", "mentioned")["metadata"]["name"]})
+    owner = config("owning", "owner", annotations=EXPIRED)
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}
+    widget("owning", "dependent", annotations={KEEP: "true"}, ownerReferences=[reference])
+    widget("owning", "due", annotations=EXPIRED)
+    widget("occupied", "occupant")
+    widget(admin.namespace("holding", annotations=EXPIRED), "held", annotations={KEEP: "true"})
+    system.serve(
+        rules=[
+            {"name": "unused", "kinds": ["cm"], "namespaces": ["unused"], "unused": True, "after": "0s"},
+            {"name": "empty", "kinds": ["ns"], "namespaces": ["occupied"], "empty": True, "after": "0s"},
+        ],
+        ttl={"includeResources": ["configmaps", "namespaces", "widgets"], "includeNamespaces": ["owning", "holding"]},
+        protect={"allowKinds": ["Namespace"]},
+    )
+    targets = [
+        ("ConfigMap", "unused", "mentioned"),
+        ("ConfigMap", "unused", "stray"),
+        ("ConfigMap", "owning", "owner"),
+        ("Namespace", None, "occupied"),
+        ("Namespace", None, "holding"),
+        ("Widget", "owning", "due"),
+    ]
+
+    with starting(plane):
+        events = [
+            system.send("object.expire", namespace=namespace, name=name, params={"kind": kind})
+            for kind, namespace, name in targets
+        ]
+        tried = [system.until(each, lambda status: status.settled or status.state == State.RETRYING) for each in events]
+
+        assert not system.audit()
+        assert all("cluster default is not ready" in str((each.results, each.errors)) for each in tried)
+
+    results = [each for event in events for each in system.settled(event).results]
+    assert {each.name: each.outcome for each in results} == {
+        **dict.fromkeys(("mentioned", "owner", "occupied", "holding"), "kept"),
+        **dict.fromkeys(("stray", "due"), "deleted"),
+    }
+
+
+def as_a_worker(kubeconfig):
+    return Cluster.connect("edge", kubeconfig).discovery()
+
+
+def as_the_watcher(kubeconfig):
+    async def discover():
+        cluster = Cluster.connect("edge", kubeconfig).on_event_loop()
+        try:
+            return await cluster.discovery()
+        finally:
+            await cluster.close()
+
+    return asyncio.run(discover())
+
+
+@pytest.mark.parametrize("discover", [as_a_worker, as_the_watcher])
+class TestDiscovery:
+    @pytest.mark.parametrize("reply", [Reply(500, b"[-]poststarthook/x failed"), status_reply(429), Reply(502), CUT])
+    def test_it_fails_unless_the_server_says_that_it_is_ready(self, discover, proxy, reply):
+        proxy.intercept = lambda request: reply if request.path == "/readyz" else None
+        with pytest.raises(Transient):
+            discover(proxy.kubeconfig)
+
+    @pytest.mark.parametrize("reply", [status_reply(403), Reply(404, b"404 page not found")])
+    def test_it_works_through_a_proxy_that_withholds_readyz(self, discover, proxy, reply):
+        proxy.intercept = lambda request: reply if request.path == "/readyz" else None
+        assert discover(proxy.kubeconfig).named("widget")
+
+    def test_an_authorizer_that_has_not_synced_is_not_taken_for_such_a_proxy(self, discover, proxy):
+        proxy.intercept = lambda _: status_reply(403) if len(proxy.calls) == 1 else None
+        with pytest.raises(DeadheadError, match="403"):
+            discover(proxy.kubeconfig)
+
+    def test_an_account_without_rights_may_ask_whether_it_is_ready(self, discover, plane):
+        answers = []
+        with FaultProxy(plane, "guest") as proxy:
+            proxy.intercept = lambda request: answers.append((request.path, proxy.forward(request).status))
+            discover(proxy.kubeconfig)
+        assert ("/readyz", 200) in answers
