@@ -52,8 +52,10 @@ def ledger_at_hand(policy: Policy) -> Iterator["Ledger | None"]:
         if (policy.rules or policy.ttl or policy.shoots) and (Settings().redis_url or state_folder().exists()):
             from producers.cli.connection import open_ledger
 
-            with suppress(DeadheadError):
+            try:
                 ledger = stack.enter_context(open_ledger())
+            except DeadheadError as error:
+                note(f"Rejections cannot be read, so what an approver has rejected may be shown as going: {error}")
         if not ledger and (clocked or (policy.ttl and policy.ttl.warn_for)):
             note("No Redis is at hand, so clocks that run from a first match or a warning are shown as starting now.")
         yield ledger

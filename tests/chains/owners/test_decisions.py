@@ -6,7 +6,7 @@ import time
 import pytest
 
 from deadhead import Client, InvalidInput
-from deadhead.base.processes import wait_for
+from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.features.shoots.stages import hibernated
 from deadhead.fleet.protection import KEEP_UNTIL
@@ -105,7 +105,9 @@ def test_several_shoots_are_announced_approved_and_rejected(system, admin, names
 
     kept = system.do("shoot.retire", namespace=namespace, name="c").results[0]
     assert kept.outcome == "kept" and "a customer is on it" in kept.reason
-    assert "a customer is on it" in system.cli("plan").stdout
+    assert "a customer is on it" in (planned := system.cli("plan")).stdout and "Rejections" not in planned.stderr
+    blind = system.cli("plan", env={"DEADHEAD_REDIS_URL": f"redis://:s3cret@127.0.0.1:{free_port()}"})
+    assert blind.status == 0 and "Rejections cannot be read" in blind.stderr and "s3cret" not in blind.stderr
     assert [each.name for each in client.approvals()] == ["d"]
     assert said(system, "approve") == [("cli", "a", "ticket 7"), ("cli", "b", "ticket 7")]
     assert said(system, "reject") == [("cli", "c", "a customer is on it")]
