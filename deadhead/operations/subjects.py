@@ -8,6 +8,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
 from deadhead.kube.objects import object_name
 from deadhead.kube.well_known import SHORT_NAMES
+from deadhead.ledger.audit import Filter
 from deadhead.schema.results import About
 
 Visible = Callable[[str, About], bool]
@@ -30,6 +31,10 @@ class Viewer(Protocol):
 
 def everything(_action: str, _about: About) -> bool:
     return True
+
+
+def narrowed(visible: Visible, wanted: Filter) -> Visible:
+    return lambda action, about: visible(action, about) and wanted.admits(about)
 
 
 def given_reason(text: str) -> str:

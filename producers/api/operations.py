@@ -10,10 +10,10 @@ from deadhead.ledger.audit import Filter
 from deadhead.operations import approvals, holds, jobs, report, via_worker
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.restore import restoration
-from deadhead.operations.subjects import Subject
+from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import ClusterName, Duration, KindName, Moment, Namespace, Period, Strict, Token
 from deadhead.schema.policy.expiry import AnyName
-from deadhead.schema.results import About, Result
+from deadhead.schema.results import Result
 from producers.api.auth import Calling, needs
 from producers.api.bodies import body_of, documented_body
 from producers.api.jobs import Accepted
@@ -129,11 +129,7 @@ class Results(BaseModel):
 @router.get("/jobs", dependencies=[needs("read")])
 def list_jobs(service: Served, caller: Calling, query: Annotated[JobsQuery, Query()]) -> dict[str, Any]:
     """A page of jobs. Those that need a person come first."""
-    wanted = query.wanted
-
-    def visible(action: str, about: About) -> bool:
-        return caller.concerns(action, about) and wanted.admits(about)
-
+    visible = narrowed(caller.concerns, query.wanted)
     found, after = jobs.page(service.ledger, jobs.parse_states(query.state), query.limit, query.after, visible)
     return {"jobs": found, "next": after}
 

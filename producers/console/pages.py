@@ -17,7 +17,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.operations import approvals, history, jobs, overview, report, via_worker
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.rules import readable, rule_summaries
-from deadhead.operations.subjects import Subject
+from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import Duration
 from deadhead.schema.results import About
 from producers.api.permissions import require_object
@@ -123,10 +123,7 @@ def one_object(visit: Visiting, named: Annotated[Named, Query()]) -> Response:
 def troubled_jobs(visit: Visiting, wanted: Filtered) -> Response:
     state = wanted.state
     ledger, caller = visit.service.ledger, visit.caller
-
-    def visible(action: str, about: About) -> bool:
-        return caller.concerns(action, about) and wanted.admits(about)
-
+    visible = narrowed(caller.concerns, wanted)
     found, after = jobs.page(ledger, jobs.parse_states([state]) if state else TROUBLED, PAGE, wanted.after, visible)
     letters = ledger.stream.dead_letters()[-PAGE:] if caller.is_unlimited and state in ("", State.PARKED) else []
     query = _query(wanted) | ({"state": state} if state else {})

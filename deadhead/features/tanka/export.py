@@ -14,13 +14,8 @@ from deadhead.base.text import counted
 from deadhead.kube.manifests import Manifest, extract
 
 INDEX = "manifest.json"
-
-
 SUFFIXES = (".yaml", ".yml", ".json")
-
-
 STANDARD_INPUT = Path("-")
-
 
 Rendered = dict[str, list[Manifest]]
 """By the Jsonnet file that an export's index gives as their origin; blank if there is none."""
