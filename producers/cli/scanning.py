@@ -61,7 +61,7 @@ def show(scans: list[Scan], policy: Policy, form: str) -> int:
         print_csv(_COLUMNS, ([getattr(each, column) for column in _COLUMNS] for each in results))
     elif form == "policy":
         print(PREFACE + yaml.safe_dump(proposal(results, policy), sort_keys=False, default_flow_style=None), end="")
-    else:
+    elif results or not errors:  # Or its zeros would pass for a clean cluster.
         _print_tables(totals, results)
     for error in errors if form != "json" else ():
         note(f"deadhead: {error}")

@@ -11,6 +11,7 @@ from deadhead.sandbox.control_plane import ControlPlane
 from tests.chains.unused.cases import CASES, DANGLING, HEALTHY
 from tests.chains.unused.manifests import CLUSTER_SCOPED, CM, PVC, VERSIONS, VOLUME, binding, obj, plant, pod
 from tests.commands import in_process
+from tests.proxy import FaultProxy, status_reply
 
 
 @pytest.fixture(scope="module")
@@ -148,3 +149,11 @@ def test_with_narrow_rights_it_says_what_it_could_not_see(littered):
 
     assert (command.status, command.outcomes) == (1, {"stray": "kept", "failed": "would-delete"})
     assert "unknown: " in command.stdout and "not allowed to list in all namespaces: " in command.json["errors"][0]
+
+
+def test_a_cluster_that_could_not_be_scanned_is_not_shown_as_clean(littered):
+    with FaultProxy(littered) as proxy:
+        proxy.intercept = lambda request: status_reply(500) if request.path == "/readyz" else None
+        command = in_process("scan", env={"KUBECONFIG": str(proxy.kubeconfig)})
+
+    assert (command.status, command.stdout) == (1, "") and "cluster default is not ready" in command.stderr
