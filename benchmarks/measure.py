@@ -1,8 +1,10 @@
 """What the benchmarks share. Each module here has a `main()`, and runs as `python -m benchmarks.NAME`."""
 
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +25,16 @@ def timed(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def peak_megabytes_of(command: Sequence[object], env: Mapping[str, str]) -> float:
+    """Through a small process, since Linux counts a parent's size in the peak of its child."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *map(str, command)], env=env, capture_output=True, check=True)
+    return int(done.stdout) * 1024 / 1e6
 
 
 def alternate(cases: dict[str, Callable[[], float]], rounds: int = 3, unit: str = "s") -> dict[str, float]:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from benchmarks.measure import alternate, sandbox, target, timed
+from benchmarks.measure import alternate, peak_megabytes_of, sandbox, target, timed
 from benchmarks.rig import clone_pods
 from deadhead.base.processes import python
 from deadhead.kube.objects import POD
@@ -28,21 +28,20 @@ def main() -> None:
         clone_pods(plane, "apps", {"phase": "Running"}, RUNNING)
         clone_pods(plane, "apps", {"phase": "Failed"}, FAILED)
         (policy := plane.folder / "deadhead.yaml").write_text(json.dumps({"rules": own + built_in}))
-        env, peaks = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "XDG_STATE_HOME": str(plane.folder)}, []
+        env = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "XDG_STATE_HOME": str(plane.folder)}
+        command = python("producers", "plan", "--policy", policy, "-o", "json")
 
         def plan() -> None:
-            command = python("producers", "plan", "--policy", policy, "-o", "json")
-            with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-                results = json.load(process.stdout)["results"]
-                peaks.append(os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6)
+            results = json.loads(subprocess.run(command, env=env, capture_output=True, check=True).stdout)["results"]
             assert sum(each["outcome"] == "would-delete" for each in results) == FAILED
 
         def bare_list() -> None:
             assert sum(1 for _ in plane.admin.cluster.list(POD)) == RUNNING + FAILED
 
         times = alternate({"list": lambda: timed(bare_list), "plan": lambda: timed(plan)})
+        peak = peak_megabytes_of(command, env)
     target("plan over the list", times["plan"] / times["list"], at_most=2)
-    target("plan's peak memory in MB", max(peaks), at_most=250)
+    target("plan's peak memory in MB", peak, at_most=250)
 
 
 if __name__ == "__main__":

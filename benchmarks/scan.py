@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from benchmarks.measure import alternate, sandbox, target, timed
+from benchmarks.measure import alternate, peak_megabytes_of, sandbox, target, timed
 from deadhead.base.binaries import find_binary
 from deadhead.base.processes import python
 from deadhead.kube.objects import Obj
@@ -16,15 +16,11 @@ SMALL, LARGE, APPS_PER_NAMESPACE = 200, 2000, 40
 
 def main() -> None:
     with sandbox() as plane:
-        env, peaks = os.environ | {"KUBECONFIG": str(plane.kubeconfig)}, []
+        env, scanning = os.environ | {"KUBECONFIG": str(plane.kubeconfig)}, python("producers", "scan", "-o", "json")
         kinds = ",".join(map(str, plane.admin.cluster.discovery().stored()))
 
         def scan(apps: int) -> None:
-            with subprocess.Popen(
-                python("producers", "scan", "-o", "json"), env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            ) as process:
-                output = process.stdout.read()
-                peaks.append(os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6)
+            output = subprocess.run(scanning, env=env, capture_output=True, check=True).stdout
             assert sum(each["objects"] for each in json.loads(output)["totals"]) == apps
 
         def get() -> None:
@@ -43,8 +39,9 @@ def main() -> None:
         small = alternate({"scan of 2,000": lambda: timed(lambda: scan(SMALL))})["scan of 2,000"]
         _plant(plane.admin, range(SMALL, LARGE))
         times = alternate({"scan": lambda: timed(lambda: scan(LARGE)), "kubectl": lambda: timed(get)}, rounds=9)
+        peak = peak_megabytes_of(scanning, env)
     target("kubectl's time over the scan's", times["kubectl"] / times["scan"], at_least=3)
-    target("the scan's peak memory in MB", max(peaks), at_most=300)
+    target("the scan's peak memory in MB", peak, at_most=300)
     target("ten times the objects, in time", times["scan"] / small, at_most=12)
 
 
