@@ -17,7 +17,10 @@ THREADS = 4
 
 
 class Recorded(Cluster):
-    """Where a kind may not be listed everywhere, it has what `fallback`, a namespace, holds."""
+    """Where a kind may not be listed everywhere, it has what `fallback`, a namespace, holds.
+
+    Of a secret it keeps the metadata and the type. Only `unparsed` gives the values, for which it lists them again.
+    """
 
     def __init__(
         self,
@@ -51,10 +54,11 @@ class Recorded(Cluster):
         for namespace in (None, self._fallback):
             try:
                 with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
-                    for entry in self._live.unparsed(resource, namespace, metadata_only=self._is_secret(resource)):
+                    for entry in self._live.unparsed(resource, namespace):
                         metadata = entry.outline["metadata"]
                         (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)  # Its text has it.
-                        by_namespace[metadata.get("namespace")][metadata["name"]] = entry
+                        kept = _without_values(entry) if self._is_secret(resource) else entry
+                        by_namespace[metadata.get("namespace")][metadata["name"]] = kept
             except DeadheadError as error:
                 self.failures.setdefault(str(resource), error)
                 if error.status == 403 and resource.namespaced:
@@ -70,11 +74,16 @@ class Recorded(Cluster):
     def unparsed(
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False
     ) -> Iterator[Unparsed]:
-        by_namespace = self._entries[str(resource)]
-        if self._is_secret(resource) and not metadata_only:  # Their values are kept nowhere.
+        if self._is_secret(resource) and not metadata_only:
             narrowed = str(resource) in self._narrowed
             yield from self._live.unparsed(resource, namespace or (self._fallback if narrowed else None))
-        elif namespace and resource.namespaced:
+            self._require_whole(resource, namespace)
+        else:
+            yield from self._recorded(resource, namespace)
+
+    def _recorded(self, resource: Resource, namespace: str | None) -> Iterator[Unparsed]:
+        by_namespace = self._entries[str(resource)]
+        if namespace and resource.namespaced:
             yield from by_namespace.get(namespace, {}).values()
         else:
             yield from (entry for entries in by_namespace.values() for entry in entries.values())
@@ -83,5 +92,8 @@ class Recorded(Cluster):
     def list(
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **_: Any
     ) -> Iterator[Obj]:
-        entries = self.unparsed(resource, namespace, metadata_only=metadata_only)
-        return (each.outline if metadata_only else each.parsed() for each in entries)
+        return (each.outline if metadata_only else each.parsed() for each in self._recorded(resource, namespace))
+
+
+def _without_values(secret: Unparsed) -> Unparsed:
+    return Unparsed.of(secret.outline | {"type": secret.parsed().get("type")})

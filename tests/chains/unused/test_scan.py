@@ -6,7 +6,9 @@ import io
 import pytest
 import yaml
 
-from deadhead.kube.objects import Resource
+from deadhead.kube.objects import SECRET, Resource
+from deadhead.kube.provenance import LAST_APPLIED
+from deadhead.kube.recorded import Recorded
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.chains.unused.cases import CASES, DANGLING, HEALTHY
 from tests.chains.unused.manifests import CLUSTER_SCOPED, CM, PVC, VERSIONS, VOLUME, binding, obj, plant, pod
@@ -157,3 +159,17 @@ def test_a_cluster_that_could_not_be_scanned_is_not_shown_as_clean(littered):
         command = in_process("scan", env={"KUBECONFIG": str(proxy.kubeconfig)})
 
     assert (command.status, command.stdout) == (1, "") and "cluster default is not ready" in command.stderr
+
+
+def test_no_value_of_a_secret_is_kept_and_they_are_listed_again_only_for_the_search(littered):
+    home, applied = littered.admin.namespace("values"), {"annotations": {LAST_APPLIED: '{"stringData":"hunter2"}'}}
+    plant(littered.admin, home, obj("Secret", "key", applied, type="example.com/key", stringData={"a": "hunter2"}))
+    recorded = Recorded(littered.admin.cluster, home, lambda each: each.kind == "Secret")
+
+    [kept] = recorded.list(SECRET, home)
+
+    assert (kept["type"], set(kept)) == ("example.com/key", {"apiVersion", "kind", "metadata", "type"})
+    assert "hunter2" not in str(kept)
+    with FaultProxy(littered) as proxy:
+        in_process("scan", env={"KUBECONFIG": str(proxy.kubeconfig)})
+    assert [each.path for each in proxy.calls].count(SECRET.path()) == 2
