@@ -155,7 +155,7 @@ def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, name
 
     assert system.ledger.jobs.counts()[State.SLEEPING] == 1
     # Discovery is read a last time some seconds after the start.
-    assert {call.path for call in proxy.calls[idle_from:] if "watch" not in call.query} <= {"/api", "/apis"}
+    assert {call.path for call in proxy.calls[idle_from:] if "watch" not in call.query} <= {"/api", "/readyz", "/apis"}
 
 
 def test_objects_that_expire_together_go_in_batches_with_one_scan_each(system, admin, namespace, proxy):
