@@ -15,6 +15,7 @@ from deadhead.ledger.workers import SILENT_AFTER
 BUDGETS = ("shoots", "pods", "objects")
 EVERYWHERE = "*"
 RELEASE_MEMORY = 10
+REFUND_MEMORY = 600
 PAUSE_ENDS = key("pause-ends")
 
 # A pause and a trip leave an entry `of -` in the audit stream, so that their loss is noticed.
@@ -75,12 +76,20 @@ for _, each in ipairs(ask.limits) do redis.call('EXPIRE', windows .. each[1], ma
 return answers
 """
 )
-_REFUND = """
-if redis.call('EXISTS', KEYS[1]) == 1 and redis.call('DECRBY', KEYS[1], ARGV[2]) <= 0 and ARGV[3] == '1' then
-  redis.call('DEL', KEYS[1])
-  for at = 2, #KEYS do redis.call('ZREM', KEYS[at], ARGV[1]) end
+_RELEASE = """
+local counter, uid, deletions, release = KEYS[1], ARGV[1], ARGV[2], ARGV[3] == '1'
+if redis.call('EXISTS', counter) == 1 and redis.call('DECRBY', counter, deletions) <= 0 and release then
+  redis.call('DEL', counter)
+  for at = 2, #KEYS do redis.call('ZREM', KEYS[at], uid) end
 end
 """
+# Two jobs can share a counter. So an admission is taken back once, though a lost reply makes the client ask twice,
+# and only from a Redis that has it, which a new master may not.
+_REFUND = f"""
+local entry = redis.call('XRANGE', '{AUDIT}', ARGV[4], ARGV[4])[1]
+if not entry or entry[2][2] ~= ARGV[5] then return end
+if not redis.call('SET', '{key("refunded")}:' .. ARGV[4], 1, 'NX', 'EX', {REFUND_MEMORY}) then return end
+{_RELEASE}"""
 # A pause never shortens one that is there: that may be someone else's, for an incident.
 _PAUSE = """
 local pauses, ends, audit = unpack(KEYS)
@@ -114,10 +123,17 @@ class Charge:
     def limits(self) -> dict[str, int]:
         return dict(self.narrower) | ({self.budget: self.limit} if self.budget else {})
 
+    @property
+    def keys(self) -> list[str]:
+        """Its counter, and then its windows."""
+        return [key("charge", self.uid), *(key("budget", each) for each in self.limits)]
+
 
 @dataclass(frozen=True)
 class Admission:
     record_id: str = ""
+    stored: str = ""
+    """The record's JSON. After a failover, its id alone may be another's."""
     held: str = ""
     """Why not, if not."""
     tripped: bool = False
@@ -131,7 +147,7 @@ class Limits:
     def __init__(self, store: Store, continuity: Continuity) -> None:
         self._store, self._redis, self._continuity = store, store.redis, continuity
         self._admit = store.redis.register_script(_ADMIT)
-        self._refund = store.redis.register_script(_REFUND)
+        self._refund, self._release = map(store.redis.register_script, (_REFUND, _RELEASE))
 
     def admit(
         self,
@@ -148,6 +164,9 @@ class Limits:
             return [unreplicated] * len(writes)
         if not continuity.known.epoch:
             continuity.check()
+        stored = [
+            (charge.uid if charge else "", each.model_dump_json(exclude_defaults=True)) for each, charge in writes
+        ]
         request = {
             "job": job.id,
             "claim": job.claim,
@@ -158,9 +177,7 @@ class Limits:
             "aliveSince": now - SILENT_AFTER,
             "known": {"epoch": continuity.known.epoch, "entry": continuity.known.entry},
             **vars(terms) | {"limits": list(terms.limits.items())},
-            "writes": [
-                (charge.uid if charge else "", each.model_dump_json(exclude_defaults=True)) for each, charge in writes
-            ],
+            "writes": stored,
             "results": results,
         }
         keys = [CLAIMS, PAUSES, BREAKERS, AUDIT, WORKERS, LOST]
@@ -170,24 +187,30 @@ class Limits:
             return self.admit(job, writes, results, pausable=pausable)
         if not answers:
             raise ClaimLost(job.id)
-        admissions = [_admission(answer, detail, terms) for answer, detail in answers]
+        admissions = [
+            _admission(answer, detail, terms, record)
+            for (answer, detail), (_, record) in zip(answers, stored, strict=True)
+        ]
         if any(each.tripped for each in admissions):
             continuity.check()
-        recorded = [
-            (each.record_id, charge) for each, (_, charge) in zip(admissions, writes, strict=True) if not each.held
-        ]
-        if not recorded or not pausable or continuity.confirm(recorded[-1][0]):
+        recorded = [(each, charge) for each, (_, charge) in zip(admissions, writes, strict=True) if not each.held]
+        if not recorded or not pausable or continuity.confirm(recorded[-1][0].record_id):
             return admissions
-        for record_id, charge in recorded:
-            self._redis.xadd(AUDIT, {"of": record_id, "result": f"refused: {UNREPLICATED}"})
+        for admission, charge in recorded:
+            self._redis.xadd(AUDIT, {"of": admission.record_id, "result": f"refused: {UNREPLICATED}"})
             if charge:
-                self.refund(charge)
+                self.refund(charge, admission)
         return [each if each.held else unreplicated for each in admissions]
 
-    def refund(self, charge: Charge, *, release: bool = True) -> None:
-        """Takes back one admission that is known to have deleted nothing."""
-        keys = [key("charge", charge.uid), *(key("budget", each) for each in charge.limits)]
-        self._refund(keys, [charge.uid, int(charge.deletes), int(release)])
+    def refund(self, charge: Charge, admission: Admission, *, release: bool = True) -> None:
+        """Takes back an admission that is known to have deleted nothing."""
+        self._refund(
+            charge.keys, [charge.uid, int(charge.deletes), int(release), admission.record_id, admission.stored]
+        )
+
+    def release(self, charge: Charge) -> None:
+        """Frees a place that was only reserved."""
+        self._release(charge.keys, [charge.uid, 0, 1])
 
     def may_have_deleted(self, uid: str) -> bool:
         """Whether a deletion of it was admitted within the budget's window, and not refused."""
@@ -230,9 +253,9 @@ class Limits:
         self._redis.set(RELEASED, 1, ex=RELEASE_MEMORY)
 
 
-def _admission(answer: str, detail: str, terms: Charge) -> Admission:
+def _admission(answer: str, detail: str, terms: Charge, stored: str) -> Admission:
     if answer == "admitted":
-        return Admission(record_id=detail)
+        return Admission(detail, stored)
     if answer == "paused":
         return Admission(held=detail)
     if answer == "lost":

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from celery import Celery
 
-from deadhead.base.errors import Transient
+from deadhead.base.errors import Gone, Transient
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY
 from deadhead.features.shoots.rules import CONFIRMATION
@@ -196,10 +196,13 @@ def exceed_the_budget(rig):
     if tripped := world.ledger.limits.breakers():
         rig.findings.append(f"a budget was overcharged: {tripped}")
     surplus = world.plant_surplus()
-    with suppress(Transient):  # If they go instead, the audit log tells.
+    with suppress(Transient):
         wait_for(lambda: len(world.ledger.limits.breakers()) == len(surplus), "the breakers to trip", 30)
     for obj in surplus:
-        world.admin.delete(world.admin.annotate(obj, {CONFIRMATION: "true"}))
+        try:
+            world.admin.delete(world.admin.annotate(obj, {CONFIRMATION: "true"}))
+        except Gone:
+            rig.findings.append(f"a {obj['kind']} went although its budget was spent")
     for budget in BUDGETS:
         world.system.cli("resume", "--budget", budget)
 

@@ -121,7 +121,7 @@ class Guard(Checks):
         """Takes back a `prepare`. Only a dry run stops it."""
         undone = self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
         charge, rules = self._charge(obj, why, deletes=False), self._policy.rule_names
-        self._ledger.limits.refund(replace(charge, narrower=(*charge.narrower, *((name, 0) for name in rules))))
+        self._ledger.limits.release(replace(charge, narrower=(*charge.narrower, *((name, 0) for name in rules))))
         return undone
 
     def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, notice: Notice) -> Obj:
@@ -240,7 +240,7 @@ class Guard(Checks):
             if charge:
                 # A deletion that was prepared keeps its place in the budget when the object merely changes.
                 routine = isinstance(refusal, Conflict) and self._job.event.spec.undoable and charge.deletes
-                self._ledger.limits.refund(charge, release=not routine)
+                self._ledger.limits.refund(charge, admission, release=not routine)
             self._permits.conclude(permit, f"refused: {refusal}")
             raise
         except DeadheadError as error:

@@ -75,7 +75,7 @@ class Permits:
         if not permit.admission.held:
             self.conclude(permit, "refused: the permit was not used")
             if permit.charge:
-                self._ledger.limits.refund(permit.charge, release=not keep_its_place)
+                self._ledger.limits.refund(permit.charge, permit.admission, release=not keep_its_place)
 
     def _take_results(self) -> list[tuple[str, str]]:
         taken = []

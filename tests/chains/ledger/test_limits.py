@@ -2,7 +2,7 @@ import pytest
 
 from deadhead.base.errors import ClaimLost
 from deadhead.ledger.audit import Record
-from deadhead.ledger.limits import Charge
+from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.queue.job import Job
 from deadhead.schema.events import Event
 
@@ -43,11 +43,27 @@ def test_the_window_slides(admit, clock):
 
 
 def test_a_charge_is_refunded_only_if_no_deletion_under_it_can_have_worked(ledger, admit):
-    for uid in "abb":
-        admit(uid)
-    ledger.limits.refund(charge("a"))
-    ledger.limits.refund(charge("b"))
+    only, first, second = map(admit, "abb")
+    ledger.limits.refund(charge("a"), only)
+    ledger.limits.refund(charge("b"), first)
     assert ledger.limits.spent("shoots", 100) == 1
+    ledger.limits.refund(charge("b"), second)
+    assert ledger.limits.spent("shoots", 100) == 0
+
+
+def test_a_refund_that_is_sent_twice_leaves_another_jobs_charge(ledger, admit):
+    refused, _accepted = admit("a"), admit("a")
+    for _ in range(2):
+        ledger.limits.refund(charge("a"), refused)
+    assert ledger.limits.spent("shoots", 100) == 1 and ledger.limits.may_have_deleted("a")
+
+
+@pytest.mark.parametrize("same_id", [False, True])
+def test_a_refund_of_what_only_the_old_master_admitted_leaves_another_jobs_charge(ledger, admit, same_id):
+    accepted = admit("a")
+    lost = Admission(accepted.record_id if same_id else "1-0", accepted.stored.replace('"job":"job"', '"job":"other"'))
+    ledger.limits.refund(charge("a"), lost)
+    assert ledger.limits.spent("shoots", 100) == 1 and ledger.limits.may_have_deleted("a")
 
 
 def test_a_pause_holds_its_cluster_and_costs_no_budget(ledger, admit):
