@@ -12,7 +12,7 @@ import orjson
 from benchmarks.measure import sandbox, target
 from benchmarks.rig import cpu_seconds, peak_megabytes, running
 from deadhead.base.processes import Process, free_port, python, wait_for
-from deadhead.kube.discovery import AGGREGATED, ROOTS
+from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.certificates import Certificate
 
@@ -55,7 +55,7 @@ def _measure(plane: ControlPlane, count: int, *sections: str) -> Cost:
     folder, port = plane.folder / secrets.token_hex(4), free_port()
     (fleet := folder / "fleet").mkdir(parents=True)
     Certificate(folder, "server", authority := Certificate(folder, "ca"), ["127.0.0.1"])
-    discovery = {root[1:]: plane.admin.cluster.read(root, accept=AGGREGATED) for root in ROOTS}
+    discovery = {root[1:]: plane.admin.cluster.read(root, accept=AGGREGATED) for root in (CORE, GROUPS)}
     (folder / "discovery.json").write_bytes(orjson.dumps(discovery))
     (fleet / "real.yaml").write_bytes(plane.kubeconfig.read_bytes())
     for number in range(count - 1):

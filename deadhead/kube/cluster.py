@@ -237,11 +237,8 @@ class Cluster:
                 if not token:
                     return
 
-    def unparsed(
-        self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False
-    ) -> Iterator[Unparsed]:
-        listed = self.list(resource, namespace, metadata_only=metadata_only, ahead=True, parse=parse_only_metadata)
-        return map(Unparsed.of, listed)
+    def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
+        return map(Unparsed.of, self.list(resource, namespace, ahead=True, parse=parse_only_metadata))
 
     def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
         """The version from which a watch sees every later change. Empty for an aggregated API that has none."""

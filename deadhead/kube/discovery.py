@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from deadhead.base.errors import DeadheadError, Gone, NotServed, Permanent, Transient
 from deadhead.kube.objects import Obj, Resource, dig, group_of
 
-ROOTS = CORE, GROUPS = "/api", "/apis"
+CORE, GROUPS = "/api", "/apis"
 READYZ = "/readyz?exclude=etcd&exclude=etcd-readiness&exclude=kms-providers&exclude=shutdown"
 """Without the checks that can fail long after the start, and take nothing out of discovery."""
 AGGREGATED = (
@@ -105,7 +105,7 @@ def readiness_check(cluster: str) -> Iterator[None]:
 
 
 def discover(roots: Mapping[str, Obj], fetch: Fetch) -> Discovery:
-    """From the replies for ROOTS. `fetch` is for a server that does not aggregate, which is asked for each group."""
+    """`roots` has the replies for CORE and GROUPS. `fetch` asks for each group, where those are not aggregated."""
     found = Discovery()
     for root, reply in roots.items():
         if reply.get("kind") == "APIGroupDiscoveryList":

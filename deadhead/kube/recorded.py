@@ -71,10 +71,8 @@ class Recorded(Cluster):
         if str(resource) in self.failures and not (str(resource) in self._narrowed and namespace == self._fallback):
             raise self.failures[str(resource)]
 
-    def unparsed(
-        self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False
-    ) -> Iterator[Unparsed]:
-        if self._is_secret(resource) and not metadata_only:
+    def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
+        if self._is_secret(resource):
             narrowed = str(resource) in self._narrowed
             yield from self._live.unparsed(resource, namespace or (self._fallback if narrowed else None))
             self._require_whole(resource, namespace)
