@@ -33,6 +33,25 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True)
+class Blocker:
+    """Says why a deletion that is due cannot be allowed yet, and what a person can do about that.
+
+    Whatever reads evidence makes one in place of the evidence that it could not read. Results, the report, the
+    metrics and messages show it.
+    """
+
+    cause: str
+    """A short name that is the same for every object that this blocks, such as `cannot-list:secrets`."""
+    problem: str
+    """What went wrong, for people. It may name objects and quote a server."""
+    remedy: str
+    """What to do. It depends on the cause alone, because it is also a label of a metric."""
+
+    def __str__(self) -> str:
+        return f"{self.problem}; to unblock it, {self.remedy}"
+
+
+@dataclass(frozen=True)
 class Verdict:
     """A rule's decision."""
 

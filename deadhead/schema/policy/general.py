@@ -1,16 +1,26 @@
 """The sections that belong to no one feature."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from deadhead.base.times import DAY, HOUR, MINUTE
+from deadhead.kube.objects import Resource
 from deadhead.schema.fields import File, NamespacePattern, Period, Strict, newer
 from deadhead.schema.policy.section import Section
+
+
+def _unlistable_kind(word: str) -> str:
+    if not re.fullmatch(r"\*|(\*\.)?[A-Za-z][-A-Za-z0-9.]{0,320}", word):
+        raise ValueError(f"{word!r:.80} is not a kind such as secrets, an API group such as *.example.com, or *")
+    return word
+
 
 Count = Annotated[int, Field(ge=0)]
 OptedIn = Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "Secret"]
 Rate = Annotated[float, Field(gt=0)]
+UnlistableKind = Annotated[str, AfterValidator(_unlistable_kind)]
 
 
 class ClusterAccess(Section):
@@ -23,7 +33,20 @@ class ClusterAccess(Section):
 class Protect(Strict):
     namespaces: list[NamespacePattern] = Field(default=[])
     allow_kinds: list[OptedIn] = Field(default=[])
-    """Secret counts only for `unused` rules: other rules and TTLs need no opt-in for it."""
+    """The kinds that may be deleted although a backup cannot bring back their data."""
+    ignore_unlistable: list[UnlistableKind] = newer([])
+    """Dependents and uses of these kinds may go unseen when they cannot be listed. `*` is every kind."""
+
+    def ignores_kind(self, resource: Resource) -> bool:
+        """Tell whether a deletion may go ahead although `resource` cannot be listed."""
+        names = (resource.plural, resource.kind.lower(), *resource.aliases)
+        spellings = {*names, *(f"{name}.{resource.group}" for name in names)}
+        listed = any(word.lower() in spellings for word in self.ignore_unlistable)
+        return listed or self.ignores_group(resource.group)
+
+    def ignores_group(self, group: str) -> bool:
+        """Tell whether every kind of an API group is ignored. The kinds of a group that is down are unknown."""
+        return any(word.lower() in ("*", f"*.{group}") for word in self.ignore_unlistable)
 
 
 class Limits(Strict):
