@@ -13,9 +13,9 @@ from benchmarks.rig import bare_client, running
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
 from deadhead.features.expiry.scopes import due_event
-from deadhead.features.expiry.ttl.rules import EXPIRES
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Obj, event_about
 from deadhead.ledger.queue.due_times import DueTimes
+from deadhead.safety.marks import JANITOR_EXPIRES
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.harness import System
@@ -46,7 +46,7 @@ def _expire(plane: ControlPlane, system: System, namespace: str) -> float:
     def deleted() -> int:
         return ledger.workers.outcomes().get(("object.expire", "deleted"), 0)
 
-    before, planted = deleted(), _plant(plane, namespace, {EXPIRES: format_time(due)})
+    before, planted = deleted(), _plant(plane, namespace, {JANITOR_EXPIRES: format_time(due)})
     wait_for(lambda: DueTimes(ledger, due_event("default")).count() == OBJECTS, "the due times", due - time.time())
     time.sleep(due - time.time())
     wait_for(lambda: deleted() == before + OBJECTS, "the deletions", 120, interval=0.02)

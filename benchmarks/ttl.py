@@ -8,10 +8,10 @@ from benchmarks.rig import cpu_seconds, redis_megabytes, running
 from deadhead.base.processes import Process, wait_for
 from deadhead.base.times import format_time
 from deadhead.features.expiry.scopes import due_event
-from deadhead.features.expiry.ttl.rules import EXPIRES, TTL
 from deadhead.kube.objects import CONFIG_MAP, Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.due_times import DueTimes
+from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL
 from deadhead.sandbox.admin import Admin, in_parallel
 
 SLEEPERS = 10_000
@@ -28,7 +28,9 @@ def main() -> None:
 
         empty_memory, empty_cpu = redis_megabytes(system), _idle_cpu(worker)
         namespace = admin.namespace("sleepers")
-        in_parallel(lambda n: _plant(admin, namespace, f"preview-{n}", {TTL: f"{86_400 + n}s"}), range(SLEEPERS))
+        in_parallel(
+            lambda n: _plant(admin, namespace, f"preview-{n}", {JANITOR_TTL: f"{86_400 + n}s"}), range(SLEEPERS)
+        )
         wait_for(lambda: DueTimes(ledger, due_event("default")).count() == SLEEPERS, "the due times", 600)
         time.sleep(3)
         tasks, cpu = _tasks(ledger), _idle_cpu(worker)
@@ -55,7 +57,7 @@ def _measure_delay(admin: Admin, what: str, offsets: list[int]) -> None:
                 return
 
     threading.Thread(target=observe, daemon=True).start()
-    in_parallel(lambda name: _plant(admin, namespace, name, {EXPIRES: format_time(expiries[name])}), expiries)
+    in_parallel(lambda name: _plant(admin, namespace, name, {JANITOR_EXPIRES: format_time(expiries[name])}), expiries)
     wait_for(lambda: len(delays) == len(expiries), what, 200)
     target(f"{what}: longest delay in s (median {percentile(delays, 50):.2f})", max(delays), at_most=2)
 

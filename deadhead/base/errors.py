@@ -47,6 +47,10 @@ class Conflict(DeadheadError):
     """The object is no longer as we read it: read again and decide again."""
 
 
+class OutdatedDecision(Conflict):
+    """The evidence behind a decision has grown too old, or a person has objected since: decide again."""
+
+
 class Permanent(DeadheadError):
     """Refused for good; the same request would be refused again."""
 

@@ -8,6 +8,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from deadhead.base.errors import InvalidInput
 
+ACCOUNT_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="DEADHEAD_", env_ignore_empty=True)
@@ -16,6 +18,8 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(default=None, repr=False)
     group: str = Field(default="", validation_alias="DEADHEAD_CREW")
     """The worker group. A command sets it for its temporary worker, which then takes that command's jobs alone."""
+    namespace: str = ""
+    """The namespace in which Deadhead itself is installed."""
     health_host: str = "127.0.0.1"
     health_port: str = "0"
     """0 takes any free port, so that the processes on one host never want the same."""
@@ -30,6 +34,14 @@ class Settings(BaseSettings):
         if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
             raise InvalidInput(f"DEADHEAD_HEALTH_PORT is {port!r:.40}, not a port from 0 to 65535")
         return self.health_host.strip() or "127.0.0.1", int(port)
+
+
+def own_namespaces() -> list[str]:
+    """Return the namespaces of this installation: the one that it is told of, and that of its service account."""
+    names = [Settings().namespace]
+    if ACCOUNT_NAMESPACE_FILE.is_file():
+        names.append(ACCOUNT_NAMESPACE_FILE.read_text())
+    return [name.strip() for name in names if name.strip()]
 
 
 def state_folder() -> Path:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from deadhead.features import expiry, kubevela, pods, seeds, shoots, snow, tanka
 from deadhead.features.contract import Feature, View, Watch
 from deadhead.fleet.clocks import Clocks
-from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Resource
+from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 

@@ -9,11 +9,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from deadhead.fleet.clocks import Clocks
-from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Obj, Resource
+from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 
@@ -58,6 +58,10 @@ class Watch:
     """Whether a change from one key to another calls for the event."""
     stops: Callable[[str, Any, Any], dict[str, list[str]]] = lambda *_: {}
     """Given a UID and such a change: the entries that it stops, by their clock. A worker might look too late."""
+    restarts: Callable[[Obj], tuple[str, str] | None] = lambda _: None
+    """Given an object that has come, changed or gone: the clock and the entry in it that start again, if any."""
+    witnesses: str = ""
+    """A name under which the watcher reports since when this watch has missed no change. Some clocks go by that."""
     lists_upcoming: bool = False
     """An object that loses its key is taken off the list of upcoming deletions, as no job may learn its UID."""
     overdue: Callable[[Any], bool] = lambda _: False

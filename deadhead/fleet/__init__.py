@@ -1,1 +1,1 @@
-"""A policy with its clusters, and what holds for every deletion on them: scope, protection and backups."""
+"""A policy with its clusters: who each cluster is, how clusters join and leave, and whom objects belong to."""

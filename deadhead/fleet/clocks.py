@@ -7,6 +7,8 @@ import math
 from typing import NamedTuple
 
 WARNINGS = "warned"
+LAST_USES = "used"
+"""The clock that a watcher restarts for a namespace, by its name, whenever anything in it changes."""
 
 
 class Reading(NamedTuple):
@@ -26,10 +28,17 @@ class Clocks:
         """Returns when it has started."""
         return min(now, self._latest)
 
+    def restart(self, clock: str, uid: str, about: str, since: float | None = None) -> None:
+        """Replace a reading, with the present time unless `since` gives another."""
+
+    def watched_since(self, subject: str) -> float | None:
+        """Return since when a watcher has followed `subject` with no gap, or None if none does now."""
+        return 0
+
     def stop(self, clock: str, uid: str) -> None:
         pass
 
 
 def clock_name(meaning: str, resource: object) -> str:
-    """`meaning` is a rule's, or WARNINGS."""
+    """`meaning` is a rule's, WARNINGS or LAST_USES."""
     return f"{meaning}:{resource}"

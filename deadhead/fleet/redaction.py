@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from deadhead.base.errors import DeadheadError
-from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import Obj
+from deadhead.kube.secrets import is_secret
 
 T = TypeVar("T")
 

@@ -63,20 +63,24 @@ class Snapshot:
         twin = next(self.twins(cluster, self.in_dry_run), None)
         return f"it is the same cluster as {twin}, where {self.policy.why_dry_run(twin)}" if twin else ""
 
+    def names_of(self, cluster: str) -> tuple[str, ...]:
+        """Return every name that the cluster has in this fleet, the given one first."""
+        return cluster, *self.twins(cluster, self.clusters)
+
     def twins(self, name: str, among: Iterable[str]) -> Iterator[str]:
-        """Its other names, as far as probes have shown. Two that the policy itself lists are left to it."""
+        """Find the cluster's other names, as far as probes have shown them."""
         own = self.clusters.get(name)
-        marks = own.contact.marks if own and own.contact else set()
-        for other in among if marks else ():
-            contact, discovered = self.clusters[other].contact, name in self.members or other in self.members
-            if other != name and discovered and contact and not marks.isdisjoint(contact.marks):
+        if not (own and own.contact):
+            return
+        for other in among:
+            contact = self.clusters[other].contact
+            if other != name and contact and own.contact.is_same_cluster(contact):
                 yield other
 
     @cached_property
     def in_dry_run(self) -> list[str]:
         """The clusters whose mode a twin would have to take."""
-        matters = self.policy.discover and self.policy.enforcing
-        return [name for name in self.clusters if self.policy.why_dry_run(name)] if matters else []
+        return [name for name in self.clusters if self.policy.why_dry_run(name)] if self.policy.enforcing else []
 
 
 def follow_policy(check: Callable[[Policy], None] = lambda _: None) -> Reloader[Snapshot]:

@@ -4,11 +4,12 @@ import asyncio
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from deadhead.base.errors import DeadheadError, Gone, NoAnswer, NotServed, Transient
+from deadhead.base.errors import DeadheadError, Gone, NoAnswer, NotServed, Permanent, Transient
 from deadhead.base.http import Response, Unreachable
 from deadhead.base.http.multiplexer import Consumer, Multiplexer
 from deadhead.kube.credentials import Login
 from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, READYZ, Discovery, discover, readiness_check
+from deadhead.kube.identity import SYSTEM_NAMESPACE_PATH, fingerprint_of
 from deadhead.kube.objects import Obj, Resource, dig
 from deadhead.kube.queries import (
     METADATA_LIST,
@@ -86,6 +87,14 @@ class AsyncCluster:
 
         return await asyncio.to_thread(discover, roots, fetch)
 
+    async def fingerprint(self) -> str:
+        """Ask the cluster who it is, as `Cluster.fingerprint` does."""
+        try:
+            system = await self._read(SYSTEM_NAMESPACE_PATH, None, JSON)
+        except (Permanent, Gone):
+            system = None
+        return fingerprint_of(await self._login(), system)
+
     async def until_it_answers(self) -> None:
         """However many watches have failed, one request at a time asks whether the cluster is back."""
         if not self._probe or self._probe.done():
@@ -140,7 +149,7 @@ class AsyncCluster:
                 response = await self._multiplexer.get(login.http, target, headers, timeout, consume)
             except Unreachable as error:
                 raise transport.unreachable(login, error) from None
-            if transport.accepts(login, response, last):
+            if transport.accepts(login, response, last, path):
                 break
         return response
 

@@ -6,16 +6,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
-from urllib.parse import urlsplit
 
 from deadhead.base.errors import DeadheadError, Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.text import without_credentials
+from deadhead.kube.completeness import left_out_of
 from deadhead.kube.credentials import Credentials, Issue, IssuedCredentials
-from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, READYZ, Discovery, discover, readiness_check
-from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, dig, group_of
+from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, Discovery, discover
+from deadhead.kube.identity import SYSTEM_NAMESPACE_PATH, fingerprint_of, same_cluster
+from deadhead.kube.kubeconfig import Context
+from deadhead.kube.objects import Obj, Resource, cache_key, dig, group_of
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
@@ -50,14 +52,23 @@ class Contact:
     address: str = ""
     """Its server and CA."""
 
-    @cached_property
-    def marks(self) -> set[str]:
-        """Two clusters that share one of these are the same."""
-        return {self.fingerprint.partition("/")[0], self.address} - {""}
+    @property
+    def uid(self) -> str:
+        """The UID of the cluster's kube-system, or an empty string if that has not been seen."""
+        return self.fingerprint.partition("/")[0]
+
+    def is_same_cluster(self, other: "Contact") -> bool:
+        """Compare by UID where both have one, since a gateway can serve several clusters at one address."""
+        if self.uid and other.uid:
+            return self.uid == other.uid
+        return bool(self.address) and self.address == other.address
 
 
 class Cluster:
     """Offers no way to write. Every object that it returns has its real `apiVersion` and `kind`, in lists too."""
+
+    is_live = True
+    """False for a recording or a set of manifests, whose contents do not grow old."""
 
     def __init__(self, transport: Transport) -> None:
         self.name, self._transport = transport.name, transport
@@ -65,6 +76,7 @@ class Cluster:
         self._discovery: tuple[float, Discovery] | None = None
         self.contact: Contact | None = None
         self._probing = threading.Lock()
+        self._identity: tuple[Context, str] | None = None
 
     @staticmethod
     def connect(
@@ -158,6 +170,14 @@ class Cluster:
             raise Transient(f"cluster {self.name} answered with something other than {resource.kind} {name}")
         return typed(obj, resource)
 
+    def find(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
+        """Read one object by a list, or else by a GET. Deadhead's roles grant `list` on more kinds than `get`."""
+        try:
+            listed = self.list(resource, namespace, fields=f"metadata.name={name}", metadata_only=metadata_only)
+            return next((obj for obj in listed if obj["metadata"].get("name") == name), None)
+        except Permanent:
+            return self.get(resource, namespace, name, metadata_only=metadata_only)
+
     def confirm_not_installed(self, resource: Resource) -> None:
         """A 404 may also come from a proxy, or mean that the objects are served in another version."""
         discovery = self.discovery(fresh=True)
@@ -179,7 +199,7 @@ class Cluster:
         discovery = self.discovery()
         for each in discovery.resources:
             if (each.group, each.kind) == (group, reference["kind"]) and (namespace or not each.namespaced):
-                return self.get(each, namespace, reference["name"], metadata_only=metadata_only)
+                return self.find(each, namespace, reference["name"], metadata_only=metadata_only)
         for api_version, problem in discovery.broken.items():
             if group_of(api_version) == group:
                 raise Transient(problem)
@@ -263,11 +283,17 @@ class Cluster:
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
         if fresh or not self._discovery or time.monotonic() - self._discovery[0] > DISCOVERY_LIFETIME:
-            began, core = time.monotonic(), self.read(CORE, accept=AGGREGATED)
-            with readiness_check(self.name):
-                self.read(READYZ, parse=lambda _: {})
-            self._discovery = began, discover({CORE: core, GROUPS: self.read(GROUPS, accept=AGGREGATED)}, self.read)
+            began = time.monotonic()
+            discovery = self._discover()
+            if left_out_of(discovery, self):
+                # Either a kind has just been installed, or the server is starting. A second look tells which.
+                discovery = self._discover()
+                discovery.broken |= left_out_of(discovery, self)
+            self._discovery = began, discovery
         return self._discovery[1]
+
+    def _discover(self) -> Discovery:
+        return discover({root: self.read(root, accept=AGGREGATED) for root in (CORE, GROUPS)}, self.read)
 
     def resource(self, api_version: str, kind: str) -> Resource:
         """Raises NotServed only on the word of a fresh discovery."""
@@ -293,20 +319,24 @@ class Cluster:
             return self.contact
 
     def fingerprint(self, timeout: float = READ_TIMEOUT) -> str:
-        """The UID of kube-system, if we may see it, and a digest of the CA and the server's path."""
+        """Ask the cluster who it is. The module `identity` describes the answer."""
         try:
-            system = self.read(NAMESPACE.path(None, "kube-system"), timeout=timeout)
+            system = self.read(SYSTEM_NAMESPACE_PATH, timeout=timeout)
         except (Permanent, Gone):
             system = None
         login = self._transport.credentials.login()
-        # One gateway may serve many clusters, each under its path.
-        authority, path = b"".join(login.tls.authorities.split()), urlsplit(login.server).path.rstrip("/")
-        authority = authority + path.encode() if authority else login.server.rstrip("/").encode()
-        return f"{dig(system, 'metadata', 'uid') or ''}/{hashlib.sha256(authority).hexdigest()[:16]}"
+        self._identity = login.context, fingerprint_of(login, system)
+        return self._identity[1]
+
+    def identity(self) -> str:
+        """Return the fingerprint, and ask for it only if the kubeconfig has been read anew since the last answer."""
+        known = self._identity
+        if known and known[0] is self._transport.credentials.login().context:
+            return known[1]
+        return self.fingerprint()
 
     def has_fingerprint(self, fingerprint: str) -> bool:
-        (our_uid, _, our_ca), (uid, _, ca) = self.fingerprint().partition("/"), fingerprint.partition("/")
-        return our_uid == uid if our_uid and uid else our_ca == ca
+        return same_cluster(self.fingerprint(), fingerprint)
 
     def _page(
         self,

@@ -17,6 +17,7 @@ AGGREGATED = (
 )
 _ALIASES = {"events.k8s.io": ("",), "extensions": ("apps", "networking.k8s.io")}
 """Groups that serve the very objects of other groups."""
+_COMPUTED_GROUPS = ("packages.operators.coreos.com", "subresources.kubevirt.io", "upload.cdi.kubevirt.io")
 
 Fetch = Callable[[str], Obj]
 
@@ -27,6 +28,8 @@ class Discovery:
     """Every version, the preferred one of each group first."""
     broken: dict[str, str] = field(default_factory=dict)
     """The API versions that did not answer, each with the reason."""
+    api_versions: set[str] = field(default_factory=set)
+    """Every API version that the server has named, also those with no resource."""
 
     def preferred(self, *verbs: str) -> list[Resource]:
         """One version of each resource that supports all of `verbs`."""
@@ -44,11 +47,11 @@ class Discovery:
     def stored(self) -> list[Resource]:
         """What can be listed and may refer to another object: not Events, and nothing that is computed on request."""
         passing = ("events", "events.events.k8s.io", "componentstatuses")
-        return [each for each in self.preferred("list") if str(each) not in passing and not _is_metrics(each.group)]
+        return [each for each in self.preferred("list") if str(each) not in passing and not stores_nothing(each.group)]
 
     def gaps(self) -> list[str]:
         """Why `stored` may lack some."""
-        return [problem for version, problem in self.broken.items() if not _is_metrics(group_of(version))]
+        return [problem for version, problem in self.broken.items() if not stores_nothing(group_of(version))]
 
     def find(self, api_version: str, kind: str) -> Resource:
         for resource in self.resources:
@@ -84,8 +87,9 @@ class Discovery:
         return found
 
 
-def _is_metrics(group: str) -> bool:
-    return f".{group}".endswith(".metrics.k8s.io")
+def stores_nothing(group: str) -> bool:
+    """Tell whether an API group computes its answers on request, so that no object can be lost with it."""
+    return f".{group}".endswith(".metrics.k8s.io") or group in _COMPUTED_GROUPS
 
 
 @contextmanager
@@ -121,6 +125,7 @@ def _read_aggregated(reply: Obj, found: Discovery) -> None:
     for group in reply.get("items") or ():
         for version in group.get("versions") or ():
             api_version = "/".join(filter(None, (dig(group, "metadata", "name"), version["version"])))
+            found.api_versions.add(api_version)
             if version.get("freshness") == "Stale":
                 found.broken[api_version] = f"API group {api_version} is unavailable"
                 continue
@@ -133,6 +138,7 @@ def _read_aggregated(reply: Obj, found: Discovery) -> None:
 
 def _read_one_by_one(fetch: Fetch, root: str, reply: Obj, found: Discovery) -> None:
     def read(api_version: str) -> list[Resource]:
+        found.api_versions.add(api_version)
         try:
             listed = fetch(f"{root}/{api_version}").get("resources") or ()
         except DeadheadError as error:

@@ -22,6 +22,8 @@ class Recorded(Cluster):
     Of a secret it keeps the metadata and the type. Only `unparsed` gives the values, for which it lists them again.
     """
 
+    is_live = False
+
     def __init__(
         self,
         live: Cluster,
@@ -30,6 +32,7 @@ class Recorded(Cluster):
         progress: Callable[[int, int], None] = lambda *_: None,
     ) -> None:
         self.name, self._live, self._fallback, self._found = live.name, live, fallback, live.discovery(fresh=True)
+        self.contact = live.contact
         self._entries = defaultdict[str, defaultdict[str | None, dict[str, Unparsed]]](lambda: defaultdict(dict))
         self.failures: dict[str, DeadheadError] = {}
         self._narrowed, self._is_secret = set[str](), is_secret
@@ -48,6 +51,8 @@ class Recorded(Cluster):
             self._require_whole(resource, namespace)
             return None
         return entry.outline if metadata_only else entry.parsed()
+
+    find = get
 
     def _record(self, resource: Resource) -> None:
         by_namespace = self._entries[str(resource)]

@@ -5,7 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from urllib.parse import urlencode
+from itertools import pairwise
+from urllib.parse import unquote, urlencode
 
 import orjson
 
@@ -17,6 +18,7 @@ from deadhead.base.times import HOUR
 from deadhead.kube.credentials import Credentials, Login
 from deadhead.kube.objects import Obj, dig
 from deadhead.kube.server_warnings import pass_on
+from deadhead.kube.well_known import plural_of
 
 READ_TIMEOUT = 30
 JSON = "application/json"
@@ -68,7 +70,7 @@ class Transport:
         target, headers = self.target(path, query), [("Accept", accept), ("Content-Type", content_type)]
         content = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
         response = self._send(
-            lambda login: login.http.request(method, target, headers + login.headers, content, timeout=timeout)
+            path, lambda login: login.http.request(method, target, headers + login.headers, content, timeout=timeout)
         )
         return (parse or self.parse)(response.body)
 
@@ -83,7 +85,7 @@ class Transport:
                 response.body = b"".join(chunks)
             return response
 
-        self._send(begin)
+        self._send(path, begin)
         unfinished = b""
         try:
             for chunk in chunks:
@@ -92,12 +94,16 @@ class Transport:
         except Unreachable as error:
             raise self.unreachable(self.credentials.login(), error) from None
 
-    def failure(self, code: int, status: Obj, retry_after: float = 0) -> DeadheadError:
+    def failure(self, code: int, status: Obj, retry_after: float = 0, path: str = "") -> DeadheadError:
         words = shorten(str(status.get("message") or "no message"))
         message = f"cluster {self.name} answered {code}: {words}"
         if code == 404:
-            # Only a Status that names the object proves it gone; a proxy or a missing CRD says 404 too.
-            return Gone(message) if dig(status, "details", "name") else NotServed(message, code)
+            if not dig(status, "details", "name"):  # A proxy or a missing CRD answers like this.
+                return NotServed(message, code)
+            if _names_an_object_in(path, status["details"]):
+                return Gone(message)
+            # A gateway in front of the cluster is speaking of an object of its own.
+            return Transient(message, status=code)
         if code == 409:
             return Conflict(message)
         if code == 410:
@@ -111,23 +117,23 @@ class Transport:
         parameters = urlencode({key: value for key, value in query.items() if value is not None}) if query else ""
         return f"{self._prefix}{path}?{parameters}" if parameters else self._prefix + path
 
-    def _send(self, send: Callable[[Login], Response]) -> Response:
+    def _send(self, path: str, send: Callable[[Login], Response]) -> Response:
         for last in (False, True):
             try:
                 response = send(login := self.credentials.login())
             except Unreachable as error:
                 raise self.unreachable(login, error) from None
-            if self.accepts(login, response, last):
+            if self.accepts(login, response, last, path):
                 break
         return response
 
-    def accepts(self, login: Login, response: Response, last: bool) -> bool:
+    def accepts(self, login: Login, response: Response, last: bool, path: str) -> bool:
         """Raises a refusal. False after a first 401: the caller asks once more, with credentials read anew."""
         self._take_note(response)
         if response.status == 401:
             self.credentials.forget(login)
         if not response.ok and (last or response.status != 401):
-            raise self.failure(response.status, _status(response), response.retry_after)
+            raise self.failure(response.status, _status(response), response.retry_after, path)
         return response.ok
 
     def _take_note(self, response: Response) -> None:
@@ -146,6 +152,17 @@ class Transport:
         if not isinstance(parsed := Response(body=data).json(), dict) or not parsed:
             raise Transient(f"cluster {self.name} answered with something that is not a JSON object")
         return parsed
+
+
+def _names_an_object_in(path: str, details: Obj) -> bool:
+    """Tell whether the details of a 404 name the object that `path` addresses, or the namespace that it is in."""
+    segments = [unquote(segment) for segment in path.split("/")]
+    # Servers give either the resource or the kind here, and some give neither.
+    kind = str(details.get("kind") or "").lower()
+    return any(
+        name == details["name"] and (not kind or plural in (kind, plural_of(kind)))
+        for plural, name in pairwise(segments)
+    )
 
 
 def _status(response: Response) -> Obj:

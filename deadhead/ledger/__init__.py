@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 from deadhead.base.patterns import matches
-from deadhead.fleet.clocks import WARNINGS
+from deadhead.fleet.clocks import LAST_USES, WARNINGS
 from deadhead.ledger.audit import Audit
 from deadhead.ledger.blobs import Blobs
+from deadhead.ledger.blockers import Blockers
 from deadhead.ledger.clocks import keep_only
 from deadhead.ledger.clusters import Clusters
 from deadhead.ledger.connection import connect
@@ -14,10 +15,12 @@ from deadhead.ledger.dry_runs import DryRuns
 from deadhead.ledger.limits import Limits
 from deadhead.ledger.outbox import Outbox
 from deadhead.ledger.policies import Policies
+from deadhead.ledger.postponements import Postponements
 from deadhead.ledger.queue.controls import Controls
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.scheduler import Scheduler
+from deadhead.ledger.records import StoredRecords
 from deadhead.ledger.rejections import Rejections
 from deadhead.ledger.results import May, Reports, Status
 from deadhead.ledger.sessions import Sessions
@@ -49,6 +52,8 @@ class Ledger:
         self.blobs = Blobs(store)
         self.upcoming = Upcoming(store)
         self.rejections = Rejections(store)
+        self.postponements = Postponements(store)
+        self.blockers = Blockers(store)
         self.outbox = Outbox(store)
         self.sessions = Sessions(store)
 
@@ -63,10 +68,19 @@ class Ledger:
         """Appends to the stream, and again if a failover has lost that. Refused while Redis is nearly full."""
         if not self.stream.knows_key(event):
             self.store.require_room()
+            self.postponements.accept(event)
         event_id = self.stream.append(event, sender, fresh=fresh)
         if self.continuity.replicated() or self.status(event_id, brief=True):
             return event_id
         return self.stream.append(event, sender, fresh=fresh)
+
+    def records(self) -> StoredRecords:
+        return StoredRecords(self.store, self.blobs, self.outbox, self.jobs)
+
+    def void_approvals(self, *uids: str) -> None:
+        """Forget what was asked and approved about these objects, so that a later deletion is asked for anew."""
+        self.blobs.asked.drop(*uids)
+        self.blobs.approvals.drop(*uids)
 
     def beat(self, process: Worker) -> None:
         """Every second, by each process that keeps running."""
@@ -83,6 +97,8 @@ class Ledger:
         def in_use(cluster: str, meaning: str) -> bool:
             ours = [each for each in policy.rules if matches(cluster, each.clusters)]
             warns = any(each.warn_for for each in ours) or bool(policy.ttl and policy.ttl.warn_for)
+            if meaning == LAST_USES:
+                return any(rule.empty for rule in ours)
             return warns if meaning == WARNINGS else any(each.meaning == meaning for each in ours)
 
         keep_only(self.store, in_use)

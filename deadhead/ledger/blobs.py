@@ -59,8 +59,8 @@ class BlobStore:
         prefix = key(self._topic, "")
         return {each.removeprefix(prefix) for each in self._redis.scan_iter(f"{prefix}*", count=5000)}
 
-    def drop(self, name: str) -> None:
-        self._redis.delete(key(self._topic, name))
+    def drop(self, *names: str) -> None:
+        self._redis.delete(*(key(self._topic, name) for name in names))
 
 
 class Capped(BlobStore):

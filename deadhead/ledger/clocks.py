@@ -20,6 +20,7 @@ class StoredClocks(Clocks):
         super().__init__()
         self._store, self._cluster, self._writing, self._sweeping = store, cluster, writing, sweeping
         self._whole: dict[str, dict[str, str]] = {}
+        self._watched: dict[str, float | None] = {}
         self._asked, self._running = Counter[str](), defaultdict[str, set[str]](set)
         self._changes, self._lock = store.redis.pipeline(transaction=False), threading.Lock()
 
@@ -37,9 +38,15 @@ class StoredClocks(Clocks):
         self._change(clock, lambda name: self._changes.hsetnx(name, uid, f"{since} {about}".strip()).sadd(_INDEX, name))
         return since
 
-    def restart(self, clock: str, uid: str, about: str) -> None:
-        stored = f"{self._store.now():.3f} {about}"
+    def restart(self, clock: str, uid: str, about: str, since: float | None = None) -> None:
+        stored = f"{since or self._store.now():.3f} {about}"
         self._change(clock, lambda name: self._changes.hset(name, uid, stored).sadd(_INDEX, name))
+
+    def watched_since(self, subject: str) -> float | None:
+        if subject not in self._watched:
+            stored = self._store.redis.get(watched_key(self._cluster, subject))
+            self._watched[subject] = None if stored is None else float(stored)
+        return self._watched[subject]
 
     def stop(self, clock: str, uid: str) -> None:
         if (whole := self._loaded(clock)) is None or whole.pop(uid, "") != "":
@@ -80,6 +87,19 @@ def stop_clocks(store: Store, cluster: str, entries: Mapping[str, Collection[str
     for clock, its_entries in entries.items():
         pipe.hdel(key("clock", cluster, clock), *its_entries)
     pipe.execute()
+
+
+def restart_clocks(store: Store, entries: Collection[tuple[str, str, str]]) -> None:
+    """Set clocks to the present. Each entry is a cluster, the name of a clock and a name in that clock."""
+    pipe = store.redis.pipeline(transaction=False)
+    for cluster, clock, entry in entries:
+        name = key("clock", cluster, clock)
+        pipe.hset(name, entry, f"{store.now():.3f}").expire(name, LIFETIME).sadd(_INDEX, name)
+    pipe.execute()
+
+
+def watched_key(cluster: str, subject: str) -> str:
+    return key("watched", cluster, subject)
 
 
 def keep_only(store: Store, in_use: Callable[[str, str], bool]) -> None:

@@ -156,8 +156,12 @@ class Limits:
         results: Sequence[tuple[str, str]] = (),
         *,
         pausable: bool = True,
+        names: Sequence[str] = (),
     ) -> list[Admission]:
-        """Answers for writes to one cluster, in one budget. `results` of earlier records ride along."""
+        """Answers for writes to one cluster, in one budget. `results` of earlier records ride along.
+
+        `names` are the further names of that cluster and of the job's. A pause under any of them holds the writes.
+        """
         continuity, first, terms = self._continuity, writes[0][0], writes[0][1] or Charge("", "", 0, 0, False)
         unreplicated = Admission(held=UNREPLICATED, passing=True)
         if pausable and continuity.unreplicated and not results:
@@ -172,7 +176,7 @@ class Limits:
             "claim": job.claim,
             "policy": job.policy,
             # They differ for a shoot's Runtime, and a pause of either holds its deletion.
-            "clusters": [EVERYWHERE, first.cluster, job.cluster] if pausable else [],
+            "clusters": [EVERYWHERE, first.cluster, job.cluster, *names] if pausable else [],
             "now": (now := self._store.now()),
             "aliveSince": now - SILENT_AFTER,
             "known": {"epoch": continuity.known.epoch, "entry": continuity.known.entry},
@@ -184,7 +188,7 @@ class Limits:
         answers = self._admit(keys, [orjson.dumps(request), key("charge", ""), key("budget", "")])
         if answers == "behind":
             continuity.check()
-            return self.admit(job, writes, results, pausable=pausable)
+            return self.admit(job, writes, results, pausable=pausable, names=names)
         if not answers:
             raise ClaimLost(job.id)
         admissions = [

@@ -1,58 +1,48 @@
 """The deletions that an approver has refused, by the object's UID. Each stands until it is approved or gone."""
 
-import math
-import time
-
 from deadhead.base.errors import InvalidInput
-from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.store import Store, key
 from deadhead.ledger.upcoming import Entry
 
 MAX_REJECTIONS = 10_000
-FRESH_FOR = 1
-"""Seconds for which a batch goes on with what it has read, as it does with a permit."""
-_REJECTIONS, _REASONS = key("rejections"), key("rejection-reasons")
+REASONS = key("rejection-reasons")
+"""The words of each rejection. They are empty from its lifting until a worker has taken it off the object."""
+_REJECTIONS = key("rejections")
+
+_FORGET_IF_LIFTED = "if redis.call('HGET', KEYS[1], ARGV[1]) == '' then redis.call('HDEL', KEYS[1], ARGV[1]) end"
 
 
 class Rejections:
+    """Part of the ledger. `approve` and `reject` write here, and every decision reads it by way of `StoredRecords`."""
+
     def __init__(self, store: Store) -> None:
         self._redis = store.redis
 
     def add(self, entry: Entry) -> None:
-        if self._redis.hlen(_REASONS) >= MAX_REJECTIONS:
+        if self._redis.hlen(_REJECTIONS) >= MAX_REJECTIONS:
             raise InvalidInput(f"{MAX_REJECTIONS:,} rejections stand: lift some, and annotate deadhead.io/keep instead")
         pipe, uid = self._redis.pipeline(), entry.uid or ""
-        pipe.hset(_REASONS, uid, entry.reason).hset(_REJECTIONS, uid, entry.model_dump_json()).execute()
+        pipe.hset(REASONS, uid, entry.reason).hset(_REJECTIONS, uid, entry.model_dump_json()).execute()
 
-    def lift(self, *uids: str) -> None:
-        self._redis.pipeline().hdel(_REASONS, *uids).hdel(_REJECTIONS, *uids).execute()
+    def lift(self, uid: str) -> None:
+        """Lift a rejection, and with it the annotation that says so, even before a worker has removed that."""
+        self._redis.pipeline().hset(REASONS, uid, "").hdel(_REJECTIONS, uid).execute()
+
+    def forget_if_lifted(self, uid: str) -> None:
+        self._redis.eval(_FORGET_IF_LIFTED, 1, REASONS, uid)
+
+    def forget(self, *uids: str) -> None:
+        """Forget the rejections of objects that have gone."""
+        self._redis.pipeline().hdel(REASONS, *uids).hdel(_REJECTIONS, *uids).execute()
 
     def standing(self) -> list[Entry]:
-        return [Entry.model_validate_json(each) for each in self._redis.hvals(_REJECTIONS)]
-
-    def reader(self) -> "Reader":
-        return Reader(self)
+        return [Entry.model_validate_json(stored) for stored in self._redis.hvals(_REJECTIONS)]
 
     def reasons(self) -> dict[str, str]:
-        return dict(self._redis.hgetall(_REASONS))
+        """Return the words of the rejections that stand."""
+        return {uid: words for uid, words in self._redis.hgetall(REASONS).items() if words}
 
-
-class Reader:
-    """One step's or command's view. It says why the deletion of a UID was refused, if it was."""
-
-    def __init__(self, rejections: Rejections) -> None:
-        self._rejections, self._reasons, self._read = rejections, dict[str, str](), -math.inf
-
-    def read_with(self, pipe: Transaction) -> None:
-        """Where none stands, as is usual, it then need not ask."""
-        asked_at = time.monotonic()
-
-        def note(any_stands: int) -> None:
-            self._read = -math.inf if any_stands else asked_at
-
-        pipe.read("EXISTS", _REASONS, then=note)
-
-    def __call__(self, uid: str) -> str | None:
-        if (now := time.monotonic()) - self._read > FRESH_FOR:
-            self._reasons, self._read = self._rejections.reasons(), now
-        return self._reasons.get(uid)
+    def words_of(self, uid: str) -> str | None:
+        """Return the words of one rejection: an empty string if it has been lifted, and None if there is none."""
+        words: str | None = self._redis.hget(REASONS, uid)
+        return words

@@ -2,6 +2,8 @@
 
 A hash holds the entries by UID. Sorted sets hold `TIME UID`, for all of them and for each cluster, namespace, owner
 and rule, so that a page costs the same however many there are.
+
+A blocked object has an entry too. Its time is that of its next look, at the latest.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,21 +14,27 @@ from pydantic import Field
 
 from deadhead.base.times import DAY, MINUTE, format_time
 from deadhead.ledger.store import TIGHT, Store, key
-from deadhead.schema.results import Result
+from deadhead.schema.results import Outcome, Result
 
 LIFETIME = 60 * DAY
 """Each object with a due time gets a look within 30 days."""
 OVERDUE = 10 * MINUTE
 """The look at its time would have renewed an entry that is this late."""
 _ENTRIES = key("upcoming")
+BLOCKED = f"{_ENTRIES}-by:outcome:blocked"
 _AT_ONCE = 500
 
 _FUNCTIONS = """
 local entries = KEYS[1]
 local function indexes(entry)
   local names = {entries .. '-by'}
-  for _, field in ipairs({'cluster', 'owner', 'rule'}) do
+  for _, field in ipairs({'cluster', 'owner'}) do
     if entry[field] then names[#names + 1] = entries .. '-by:' .. field .. ':' .. entry[field] end
+  end
+  if entry.outcome == 'blocked' then
+    names[#names + 1] = entries .. '-by:outcome:blocked'
+  elseif entry.rule then
+    names[#names + 1] = entries .. '-by:rule:' .. entry.rule
   end
   local place = entry.namespace or entry.kind == 'Namespace' and entry.name
   if place then names[#names + 1] = entries .. '-by:namespace:' .. place end
@@ -102,6 +110,9 @@ class Upcoming:
         while page := self._redis.zrangebylex(index, f"({after}", "+", 0, 128):
             after = page[-1]
             yield from self._load([each.partition(" ")[2] for each in page])
+
+    def blocked(self) -> Iterator[Entry]:
+        return (entry.model_copy(update={"due": None}) for entry in self.soonest_first(outcome=Outcome.BLOCKED))
 
     def count(self, rule: str) -> int:
         return int(self._redis.zcard(f"{_ENTRIES}-by:rule:{rule}"))

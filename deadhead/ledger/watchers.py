@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pydantic import BaseModel
 
 from deadhead.base.times import DAY
+from deadhead.ledger.clocks import watched_key
 from deadhead.ledger.store import Store, key
 from deadhead.ledger.workers import SILENT_AFTER
 
@@ -52,6 +53,13 @@ class Watchers:
         if newer := {" ".join(each): moment for each, moment in syncs.items() if moment > stored.get(each, -1)}:
             pipe.zadd(_SYNCS, dict(newer.items()), gt=True)
         pipe.zremrangebyscore(_SYNCS, "(0", self._store.now() - DAY).expire(_SYNCS, DAY).execute()
+
+    def note_unbroken(self, since: Mapping[tuple[str, str], float]) -> None:
+        """Say since when each subject has been watched on each cluster with no gap. That lapses unless renewed."""
+        pipe = self._redis.pipeline(transaction=False)
+        for (cluster, subject), moment in since.items():
+            pipe.set(watched_key(cluster, subject), repr(moment), ex=SILENT_AFTER)
+        pipe.execute()
 
     def syncs(self) -> Syncs:
         return {name.partition(" ")[::2]: at for name, at in self._redis.zrange(_SYNCS, 0, -1, withscores=True)}

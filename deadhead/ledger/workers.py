@@ -97,7 +97,7 @@ class Workers:
         for outcome, count in counts.items():
             pipe.hincrby(key("outcomes"), f"{action} {outcome}", count)
         # What would be deleted is counted with the dry runs, once for each object.
-        counted = counts.keys() & {Outcome.DELETED, Outcome.HELD, Outcome.STUCK, Outcome.FAILED}
+        counted = counts.keys() & {Outcome.DELETED, Outcome.HELD, Outcome.BLOCKED, Outcome.STUCK, Outcome.FAILED}
         ruled = (each for each in findings.results.values() if each.rule and each.outcome in counted)
         for name, count in Counter(f"{each.rule} {each.cluster} {each.outcome}" for each in ruled).items():
             pipe.hincrby(RULE_RESULTS, name, count)

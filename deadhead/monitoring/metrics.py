@@ -1,5 +1,6 @@
 """Prometheus metrics. All come from the ledger, so they are fleet-wide, and every process serves the same ones."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -38,6 +39,9 @@ def _work(ledger: Ledger) -> Iterator[Metric]:
     retries = dict.fromkeys(ACTIONS, 0) | ledger.workers.retries()
     yield _by("action", "retries_total", "Failed steps that were given another attempt.", retries)
     yield _by("state", "jobs", "Jobs in each state, parked and stuck among them.", ledger.jobs.counts())
+    blocked = Counter((entry.cluster, entry.cause or "", entry.remedy or "") for entry in ledger.upcoming.blocked())
+    meaning = "Objects that are due, and that missing evidence or a missing opt-in blocks."
+    yield _by("cluster cause remedy", "blocked_objects", meaning, blocked)
     size, age = ledger.backlog()
     yield _gauge("backlog", "Events and due jobs that wait for a worker.", size)
     yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has waited.", age)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.base.times import format_time
+from deadhead.kube.objects import group_of
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.storage import LIFETIME
@@ -45,14 +46,18 @@ def approve(
 ) -> list[Entry]:
     """All of them or none. It lifts a rejection too."""
     rejected = ledger.rejections.standing()
-    waiting = [*_held(ledger), *rejected]
+    waiting = [*(entry for entry in _held(ledger) if ledger.blobs.asked.has(entry.uid or "")), *rejected]
     state = "waiting for approval: see `deadhead jobs --state held`"
     chosen = [_the_one(each, waiting, visible, state) for each in subjects]
     for entry in chosen:
         uid = entry.uid or ""
         ledger.audit.note(by, "approve", given_reason(reason) or entry.reason, **entry.about())
-        ledger.blobs.approvals.put(uid, {"by": by, "at": ledger.store.now()}, LIFETIME)
-        ledger.rejections.lift(uid)
+        # An approval is for the rule and deadline that were asked about. With no question, it only lifts a rejection.
+        if asked := ledger.blobs.asked.get(uid):
+            ledger.blobs.approvals.put(uid, {"by": by, "at": ledger.store.now(), "terms": asked.get("terms")}, LIFETIME)
+        if ledger.rejections.words_of(uid):
+            ledger.rejections.lift(uid)
+            ledger.send(rejection_event(entry), by)
     _look_again(ledger, by, chosen)
     return chosen
 
@@ -74,9 +79,17 @@ def reject(
         ledger.rejections.add(entry)
         ledger.audit.note(by, "reject", reason, **entry.about())
         ledger.blobs.approvals.drop(entry.uid or "")
+        ledger.send(rejection_event(entry), by)
     ledger.upcoming.change(forgotten=[each.uid or "" for each in chosen])
     _look_again(ledger, by, chosen)
     return chosen
+
+
+def rejection_event(entry: Entry) -> Event:
+    """Make the event by which a worker writes a rejection on its object, or takes a lifted one off."""
+    kind = ".".join(filter(None, (entry.kind, group_of(entry.api_version))))
+    place = entry.model_dump(include={"cluster", "namespace", "name", "uid"})
+    return Event(action="rejection.write", **place, params={"kind": kind})
 
 
 def _held(ledger: Ledger, any_hold: bool = False) -> Iterator[Entry]:

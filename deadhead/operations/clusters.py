@@ -60,8 +60,9 @@ def known_clusters(ledger: Ledger, policy: Policy | None) -> list[ClusterStatus]
 def _as_last_seen(snapshot: Snapshot) -> list[ClusterStatus]:
     sharing = defaultdict[str, list[str]](list)
     for name, cluster in snapshot.clusters.items():
-        for mark in cluster.contact.marks if cluster.contact else ():
-            sharing[mark].append(name)
+        if cluster.contact:
+            for sign in filter(None, (cluster.contact.uid, cluster.contact.address)):
+                sharing[sign].append(name)
 
     def status(name: str) -> ClusterStatus:
         source, mode = (
@@ -72,7 +73,7 @@ def _as_last_seen(snapshot: Snapshot) -> list[ClusterStatus]:
             return ClusterStatus(name, source, snapshot.members[name].state, mode, snapshot.members[name].reason)
         if not (contact := snapshot.clusters[name].contact):
             return ClusterStatus(name, source, "unknown", mode, NOT_REACHED)
-        twins = sorted(snapshot.twins(name, {other for mark in contact.marks for other in sharing[mark]}))
+        twins = sorted(snapshot.twins(name, {*sharing[contact.uid], *sharing[contact.address]}))
         more = f" and {len(twins) - TWINS_SHOWN:,} more" * (len(twins) > TWINS_SHOWN)
         remarks = [contact.problem, f"the same cluster as {', '.join(twins[:TWINS_SHOWN])}{more}" if twins else ""]
         state = "failing" if contact.problem else "ready"

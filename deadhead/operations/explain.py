@@ -9,10 +9,8 @@ from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration
 from deadhead.features import scopes_about
-from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.membership import Progress, across, contact_problem
 from deadhead.fleet.owners import known_owner
-from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, cache_key, terminating
@@ -22,8 +20,13 @@ from deadhead.ledger.clocks import StoredClocks
 from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.clusters import find_twins
 from deadhead.operations.jobs import job_json
-from deadhead.operations.plan import foreseen
+from deadhead.operations.plan import decided
 from deadhead.operations.subjects import Subject
+from deadhead.safety.decider import Decider
+from deadhead.safety.decision import Decision, Stage
+from deadhead.safety.decision import State as DecisionState
+from deadhead.safety.protection import objection
+from deadhead.safety.wording import foreseen_result
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
@@ -116,7 +119,7 @@ def _outlook(
     under_way = (job for job in ledger.jobs.having(*_UNDER_WAY) if not job.event.spec.right)
     jobs = [job for job in under_way if job.cluster == cluster.name and job.is_about(uid)]
     found.jobs += jobs
-    if not jobs or (ruled.outcome is Outcome.KEPT and ruled.action and not terminating(obj)):
+    if not jobs or (ruled.outcome in (Outcome.KEPT, Outcome.BLOCKED) and ruled.action and not terminating(obj)):
         return ruled
     job, outcomes = jobs[0], {State.HELD: Outcome.HELD, State.STUCK: Outcome.STUCK, State.WAITING: Outcome.DELETING}
     outcome, noted = outcomes.get(job.state, Outcome.FAILED), ledger.upcoming.get(uid)
@@ -132,25 +135,49 @@ def _outlook(
 def _by_the_rules(
     snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, errors: list[str]
 ) -> Result:
-    policy, now = snapshot.policy, cluster.passed(ledger.store.now())
-    dependents = Dependents(cluster, ledger.rejections.reader())
+    policy, decider = snapshot.policy, Decider(snapshot, ledger.records(), ledger.store.now)
+    now = decider.now(cluster)
     scopes = scopes_about(snapshot, cluster, resource, errors, StoredClocks(ledger.store, cluster.name, writing=False))
     protection = objection(policy, "", obj, now)
     reason = protection.reason if protection else "no rule of this policy is about it"
     ruled = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=known_owner(policy, cluster, obj))
-    answers = (foreseen(each, dependents, ledger.store.now, obj) for each in scopes)
-    for result, verdict, _ in filter(None, answers):
-        if verdict.delete:
-            why = snapshot.why_dry_run(cluster.name, ACTIONS[result.action].section, verdict.rule)
-            remark = f"; it stays while {why if policy.enforcing else 'the mode is dry-run'}" if why else ""
-        else:
-            remark = f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
-        ahead = dependents.counts_for(obj, policy, verdict.deadline) if verdict.deadline and not verdict.delete else {}
-        ruled = result.model_copy(update={"reason": result.reason + remark, "dependents": result.dependents or ahead})
-        if verdict.delete or verdict.due:
+    for scope in scopes:
+        decision = decided(scope, decider, cluster, obj)
+        if not isinstance(decision, Decision):
+            ruled = decision or ruled
+            continue
+        verdict = decision.verdict
+        if verdict.deadline and not verdict.delete:
+            decision = _at_its_time(decider, cluster, decision)
+        ruled = foreseen_result(decision)
+        ruled = ruled.model_copy(update={"reason": ruled.reason + _what_lies_ahead(snapshot, decision, now)})
+        if verdict.delete or verdict.due or verdict.blocker:
             break
     remarks = [remark for each in scopes for remark in each.remarks(obj, now)]
     return ruled.model_copy(update={"reason": "; ".join([ruled.reason, *remarks])})
+
+
+def _at_its_time(decider: Decider, cluster: Cluster, decision: Decision) -> Decision:
+    """Add what would go with an object that is not due yet, or what would then keep or block it."""
+    verdict = decision.verdict
+    when_due = replace(verdict, delete=True)
+    then = decider.decide(decision.proposal.action, cluster, decision.obj, when_due, Stage.WARN, verdict.deadline)
+    if then.verdict.delete:
+        return replace(decision, dependents=then.dependents)
+    obstacle = then.verdict.blocker or then.verdict.reason
+    return replace(
+        decision, verdict=replace(verdict, reason=f"{verdict.reason}; as things stand it stays then: {obstacle}")
+    )
+
+
+def _what_lies_ahead(snapshot: Snapshot, decision: Decision, now: float) -> str:
+    verdict, proposal = decision.verdict, decision.proposal
+    if verdict.delete:
+        why = snapshot.why_dry_run(proposal.clusters[0], ACTIONS[proposal.action].section, verdict.rule)
+        return f"; it stays while {why if snapshot.policy.enforcing else 'the mode is dry-run'}" if why else ""
+    if decision.state in (DecisionState.BLOCKED, DecisionState.STUCK):
+        return ""
+    return f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
 
 
 def _deleted(ledger: Ledger, record: Record) -> Result:

@@ -7,14 +7,14 @@ from typing import Any
 from deadhead.base.times import RFC_3339, format_time, parse_time
 from deadhead.features import features_on
 from deadhead.fleet.clocks import Clocks
-from deadhead.fleet.foresight import with_budgets
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import Manifest
 from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig, is_a, type_of
 from deadhead.kube.well_known import CLUSTER_SCOPED, RESOURCES, SHORT_NAMES, VERBS, plural_of
-from deadhead.operations.plan import plan_cluster
+from deadhead.operations.budgets import with_budgets
+from deadhead.operations.plan import decider_for_a_plan, plan_cluster
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.results import Outcome, Result, result_for
@@ -26,7 +26,7 @@ def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None
     name, now = cluster or "default", time.time()
     place = _Manifests(name, [_admitted(each) for each in manifests], min(now, at or now), at or now)
     snapshot, clocks = Snapshot(policy, {name: place}), Clocks(latest=now)
-    results = plan_cluster(snapshot, place, True, clocks, {})[0]
+    results = plan_cluster(snapshot, decider_for_a_plan(snapshot, None), place, True, clocks)[0]
     judged = {each.uid for each in results}
     scopes = [scope for each in features_on(policy, name) for scope in each.scopes_on(snapshot, place, [], clocks)]
     for obj in place.objects:
@@ -68,8 +68,11 @@ def _offline(policy: Policy, cluster: str | None) -> Policy:
 class _Manifests(Cluster):
     """An owner or a namespace that is not among the manifests is taken to exist."""
 
+    is_live = False
+
     def __init__(self, name: str, manifests: list[Obj], created: float, at: float) -> None:
         self.name = name
+        self.contact = None
         definitions = [each.get("spec") or {} for each in manifests if each["kind"] == CRD.kind]
         self._definitions = {(each.get("group"), dig(each, "names", "kind")): each for each in definitions}
         self._kinds: dict[tuple[str, str], Resource] = {}

@@ -1,4 +1,4 @@
-"""What went and what will, and what is held, stuck or only dry. It reads the ledger alone."""
+"""What went and what will, and what is held, blocked, stuck or only dry. It reads the ledger alone."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.results import About, Outcome, result_for
 
 By = Literal["cluster", "namespace", "owner", "rule"]
-Status = Literal["deleted", "upcoming", "held", "stuck", "dry-run"]
+Status = Literal["deleted", "upcoming", "held", "blocked", "stuck", "dry-run"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 GROUPS_IN_A_SUMMARY = 10
 
@@ -49,6 +49,8 @@ def upcoming(ledger: Ledger, policy: Policy | None, wanted: Filter, after: str =
 
     narrowest = {"namespace": wanted.namespace, "owner": wanted.owner, "rule": wanted.rule, "cluster": wanted.cluster}
     for entry in ledger.upcoming.soonest_first(after, **narrowest):
+        if entry.outcome is Outcome.BLOCKED:  # It has no time to go.
+            continue
         dry_run = is_dry(entry.policy, ACTIONS[entry.action].section, entry.cluster, entry.rule or "")
         if dry_run is not None and wanted.admits(entry):
             yield entry.model_copy(update={"dry_run": True}) if dry_run else entry
@@ -72,7 +74,7 @@ def report(
     wanted: Filter | None = None,
     visible: Visible = everything,
 ) -> Iterator[Row]:
-    """Each object once, under the first that applies of stuck, held, deleted, upcoming and dry-run."""
+    """Each object once, under the first that applies of blocked, stuck, held, deleted, upcoming and dry-run."""
     wanted, seen, end = wanted or Filter(), set[str](), format_time(until)
     ahead = takewhile(lambda each: (each.due or "") <= end, upcoming(ledger, policy, wanted))
     deletions = (each for each in ledger.audit.newest_first(since) if each.may_have_deleted)
@@ -80,6 +82,7 @@ def report(
     jobs = ledger.jobs.having(State.STUCK, State.PARKED, State.HELD, State.QUEUED, State.RUNNING)
     waiting = (each for each in jobs if not each.state.active or each.outcome is Outcome.STUCK)
     rows = chain(
+        map(_blocked, ledger.upcoming.blocked()),
         (row for job in waiting for row in _waiting(ledger, job)),
         (_recorded(each, "deleted") for each in deletions),
         map(_ahead, ahead),
@@ -168,6 +171,10 @@ def _recorded(record: Record, status: Status) -> Row:
     doubt = "; its request got no answer, so it may not have gone" * record.result.startswith(UNKNOWN)
     fields = {"action": record.action, "rule": record.rule, "time": record.time, "freed": record.freed}
     return Row(status=status, reason=record.evidence + doubt, **fields, **record.about())
+
+
+def _blocked(entry: Entry) -> Row:
+    return Row(status="blocked", action=entry.action, rule=entry.rule, reason=entry.reason, **entry.about())
 
 
 def _ahead(entry: Entry) -> Row:

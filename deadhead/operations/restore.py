@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from deadhead.base.errors import InvalidInput, NotFound
-from deadhead.fleet.backups import SECRET_KINDS, SECRET_NOTICE
 from deadhead.kube.objects import group_of
+from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Filter, Record
 from deadhead.operations.subjects import Subject, Visible, everything
+from deadhead.safety.backups import SECRET_NOTICE
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result

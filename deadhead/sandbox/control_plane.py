@@ -17,7 +17,7 @@ from deadhead.sandbox.admin import Admin
 
 CONTROLLERS = (
     "deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,namespace,endpointslice,endpoint"
-    ",clusterrole-aggregation"
+    ",clusterrole-aggregation,persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume"
 )
 USERS = ("admin", "deadhead", "guest")
 """`admin` plants and checks, `deadhead` is the product, and `guest` has only what a test grants."""

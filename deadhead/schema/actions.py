@@ -83,4 +83,5 @@ ACTIONS = {
     "object.restore": Action(None, "Backup", RestoreParams, namespaced=False, request=True),
     "object.postpone": Action(None, params=PostponeParams, namespaced=None, right="postpone"),
     "object.explain": Action(None, params=ExplainParams, namespaced=None, right="read"),
+    "rejection.write": Action(None, params=ExplainParams, namespaced=None, right="approve"),
 }

@@ -1,5 +1,6 @@
 """What a rule decides about an object, what became of it, and what people are told."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ class Outcome(StrEnum):
     KEPT = "kept"
     HELD = "held"
     """By a pause, a budget, a schedule or an approval."""
+    BLOCKED = "blocked"
+    """Due, but evidence is missing or the policy lacks an opt-in. It is looked at again by itself."""
     DONE = "done"
     """Work that deletes nothing."""
     FAILED = "failed"
@@ -53,7 +56,7 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A rule's decision."""
+    """What the rules propose for one object. A feature makes it, and `deadhead.safety.decision` has the last word."""
 
     delete: bool
     rule: str
@@ -81,6 +84,21 @@ class Verdict:
     hibernate_for: float = 0
     owner: str | None = None
     """Set where only an outline of the object travels on."""
+    expiry: float | None = None
+    """When the rule's own time is up, whatever else delays the deletion. An approval is bound to this."""
+    early: bool = False
+    """A sender has asked for the deletion now, and the rule allows that."""
+    others: "tuple[Verdict, ...]" = ()
+    """The verdicts of the other rules that match, or that may. Their safeguards apply too."""
+    blocker: Blocker | None = None
+    """Set if the rule could not read what it needs to judge the object."""
+    read_at: float = math.inf
+    """When the rule began to read the other objects that this rests on, by the monotonic clock."""
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """The names of all rules whose safeguards apply."""
+        return self.rule, *(other.rule for other in self.others)
 
 
 class About(BaseModel):
@@ -121,6 +139,10 @@ class Result(About):
     """The rule that decided, if one did."""
     due: str | None = None
     """When it will be deleted, or a schedule lets it be, if nothing changes."""
+    cause: str | None = None
+    """For a blocked object: a short name for what blocks it, which other blocked objects may share."""
+    remedy: str | None = None
+    """For a blocked object: what would unblock it."""
 
     def __hash__(self) -> int:
         return hash((self.action, self.cluster, self.subject, self.outcome))
@@ -147,7 +169,10 @@ def result_for(
     owner: str | None = None,
 ) -> Result:
     metadata = obj["metadata"]
+    blocker = why.blocker if why and outcome is Outcome.BLOCKED else None
     return ObjectResult(
+        cause=blocker.cause if blocker else None,
+        remedy=blocker.remedy if blocker else None,
         api_version=obj.get("apiVersion", ""),
         owner=(why and why.owner) or owner,
         action=action,
@@ -164,6 +189,10 @@ def result_for(
     )
 
 
+def outcome_if_it_stays(verdict: Verdict) -> Outcome:
+    return Outcome.BLOCKED if verdict.blocker else Outcome.KEPT
+
+
 def tally(results: Iterable[Result]) -> str:
     """`3 deleted, 1 kept`."""
     counts = Counter(result.outcome for result in results)
@@ -174,11 +203,20 @@ def exit_status(results: Iterable[Result], errors: Iterable[str]) -> int:
     outcomes = {result.outcome for result in results}
     if any(errors) or outcomes & {Outcome.FAILED, Outcome.STUCK, Outcome.DELETING}:
         return 1
-    return 3 if Outcome.HELD in outcomes else 0
+    return 3 if outcomes & {Outcome.HELD, Outcome.BLOCKED} else 0
 
 
 Topic = Literal[
-    "warned", "approval", "hibernated", "deleted", "stuck", "failed", "breaker-tripped", "data-lost", "digest"
+    "warned",
+    "approval",
+    "hibernated",
+    "deleted",
+    "blocked",
+    "stuck",
+    "failed",
+    "breaker-tripped",
+    "data-lost",
+    "digest",
 ]
 
 

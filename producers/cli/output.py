@@ -28,6 +28,7 @@ COLOURS = {
     Outcome.WOULD_DELETE: "yellow",
     Outcome.DELETING: "yellow",
     Outcome.HELD: "magenta",
+    Outcome.BLOCKED: "magenta",
     Outcome.STUCK: "red",
     Outcome.FAILED: "red",
 }

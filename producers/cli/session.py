@@ -147,6 +147,7 @@ class Session:
     def _send(self, event: Event) -> str:
         if self._group:
             event_id = self.ledger.stream.next_id()
+            self.ledger.postponements.accept(event)
             self.ledger.jobs.accept(event, Origin(sender=sender(), group=self._group, fresh=True), event_id)
         else:
             event_id = self.ledger.send(event, sender(), fresh=True)

@@ -15,9 +15,9 @@ from deadhead.base.text import counted, printable, without_credentials
 from deadhead.features.tanka.environment import Environment
 from deadhead.features.tanka.pruning import PRUNE, plan_prune
 from deadhead.features.tanka.sources import Source
-from deadhead.fleet.dependents import Dependents
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
+from deadhead.operations.plan import decider_for_a_plan
 from deadhead.schema.events import Event
 from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome, Result
@@ -72,8 +72,8 @@ def _plan_here(
     """Starting a Redis and a worker would take longer than the search."""
     policy, options = snapshot.policy, ApplyParams.model_validate({"manifests": _ANY_DIGEST, **flags})
     with ledger_at_hand(policy) as ledger:
-        rejected = ledger.rejections.reasons() if ledger else {}
-    results, errors = plan_prune(policy, Dependents(cluster, rejected.get), source.label, source.objects, options)
+        decider = decider_for_a_plan(snapshot, ledger)
+        results, errors = plan_prune(policy, decider, cluster, source.label, source.objects, options)
     if not policy.enforcing:
         note(DRY_RUN_MODE)
     finish(results, errors, output)

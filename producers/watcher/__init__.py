@@ -45,7 +45,8 @@ class Watcher:
             if not policy.current.policy.may_have(name):
                 policy.current.cluster(name)
         self._only, self._name = tuple(only), f"{process_name('watcher')}-{secrets.token_hex(4)}"
-        self.snapshot, self.publisher, self.stopping = self.fleet.current, Publisher(ledger), threading.Event()
+        self.snapshot, self.stopping = self.fleet.current, threading.Event()
+        self.publisher = Publisher(ledger, lambda name: name in self.snapshot.policy.named_clusters)
         self._watchers: dict[str, ClusterWatcher] = {}
         self._peers: frozenset[Peer] = frozenset()
         self._starting, self._redis_thread = asyncio.Semaphore(CLUSTERS_AT_ONCE), ThreadPoolExecutor(1)
@@ -177,11 +178,18 @@ class Watcher:
                     place = name, str(each.watch.resource)
                     heard[place] = min(each.heard, heard.get(place, math.inf))
 
+        unbroken = {
+            (name, subject): since
+            for name, watcher in self._watchers.items()
+            for subject, since in watcher.unbroken_since().items()
+        }
+
         def speaks_for(cluster: str) -> bool:
             away = snapshot.policy.source_of(cluster) in snapshot.listed and cluster not in snapshot.clusters
             return away or cluster in ours
 
         def note() -> None:
+            self.ledger.watchers.note_unbroken(unbroken)
             offset = self.ledger.store.now() - time.monotonic()
             self.ledger.watchers.note({place: at and int(at + offset) + 1 for place, at in heard.items()}, speaks_for)
 

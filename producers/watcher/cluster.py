@@ -44,6 +44,14 @@ class ClusterWatcher:
             self._synced = all(each.problem != NOT_SYNCED for each in self.reflectors)
         return not self._synced
 
+    def unbroken_since(self) -> dict[str, float]:
+        """Return, for each subject whose watches all work now, since when none of them has missed a change."""
+        witnesses: dict[str, list[float | None]] = {}
+        for reflector in self.reflectors:
+            if subject := reflector.watch.witnesses:
+                witnesses.setdefault(subject, []).append(None if reflector.problem else reflector.unbroken_since)
+        return {subject: max(filter(None, times)) for subject, times in witnesses.items() if all(times)}
+
     def adopt(self, snapshot: Snapshot) -> None:
         """Starts anew only the watches that a new policy bears on."""
         before, policy = self._snapshot.policy, snapshot.policy

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from deadhead.base.errors import Transient
 from deadhead.features.contract import Bundle
+from deadhead.kube.async_cluster import AsyncCluster
 from deadhead.ledger import Ledger
-from deadhead.ledger.clocks import stop_clocks
+from deadhead.ledger.clocks import restart_clocks, stop_clocks
 from deadhead.ledger.queue.job import WATCHER
 from deadhead.schema.events import Event
 from deadhead.schema.fields import BATCH_SIZE
@@ -19,6 +20,7 @@ from deadhead.schema.fields import BATCH_SIZE
 STORM_EVENTS, STORM_WINDOW = 20, 0.5
 """So many events of one action and cluster, within so many seconds, begin a storm."""
 BUNDLE_WAIT = 0.5
+IDENTITY_GOOD_FOR = 1
 MAX_BACKLOG = 100_000
 """For the events that come in storms. Others go on to twice that."""
 
@@ -26,7 +28,14 @@ T = TypeVar("T")
 
 
 class Publisher:
-    def __init__(self, ledger: Ledger) -> None:
+    """The watcher's way to Redis. The watcher makes one, and all its reflectors share it."""
+
+    def __init__(self, ledger: Ledger, is_named: Callable[[str], bool] = lambda _: False) -> None:
+        """`is_named` tells whether the policy itself names a cluster. Events are bound to such a cluster's identity."""
+        self._ledger, self._is_named = ledger, is_named
+        self._identities: dict[str, tuple[AsyncCluster, float, str]] = {}
+        self._identifying = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self._uses: set[tuple[str, str, str]] = set()
         self._stream, self._store, self._threads = ledger.stream, ledger.store, ThreadPoolExecutor(4)
         self._upcoming, self._rejections, self._gone = ledger.upcoming, ledger.rejections, list[str]()
         self._recent: dict[object, deque[float]] = {}
@@ -40,14 +49,34 @@ class Publisher:
         if self._failure or not (bundle and event.name and self._gather(event, bundle)):
             await self._call(lambda: self._append(event))
 
+    async def identify(self, cluster: AsyncCluster) -> None:
+        """Ask a cluster who it is before it is listed. Its many watches share one answer for a while."""
+        if not self._is_named(cluster.name):
+            return
+        async with self._identifying[cluster.name]:
+            connection, asked_at, _ = self._identities.get(cluster.name, (None, 0, ""))
+            if connection is not cluster or time.monotonic() - asked_at > IDENTITY_GOOD_FOR:
+                self._identities[cluster.name] = cluster, time.monotonic(), await cluster.fingerprint()
+
+    async def now(self) -> float:
+        return await self._call(self._store.now)
+
+    def note_use(self, cluster: str, clock: str, entry: str) -> None:
+        """Have the next flush restart that clock. Uses come too often to write each by itself."""
+        self._uses.add((cluster, clock, entry))
+
     async def stop_clocks(self, cluster: str, entries: dict[str, list[str]]) -> None:
         """A watcher does this by itself, as it can only delay a deletion."""
         await self._call(partial(stop_clocks, self._store, cluster, entries))
 
     async def forget(self, uids: list[str]) -> None:
-        """Takes objects that have gone, or that no rule is about any more, off the list of upcoming deletions."""
+        """Takes objects that have gone, or that no rule is about any more, off the list of upcoming deletions.
+
+        An approval of theirs lapses too.
+        """
         if uids:
             await self._call(partial(self._upcoming.change, forgotten=uids))
+            await self._call(partial(self._ledger.void_approvals, *uids))
 
     def note_gone(self, uid: str) -> None:
         """The next flush forgets it, and its rejection."""
@@ -57,8 +86,11 @@ class Publisher:
         """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""
         while gone := self._gone[:1000]:
             await self.forget(gone)
-            await self._call(partial(self._rejections.lift, *gone))
+            await self._call(partial(self._rejections.forget, *gone))
             del self._gone[: len(gone)]
+        if uses := set(self._uses):
+            await self._call(partial(restart_clocks, self._store, uses))
+            self._uses -= uses
         self._backlog, now = await self._call(self._stream.backlog), time.monotonic()
         self._recent = {lane: times for lane, times in self._recent.items() if now - times[-1] < STORM_WINDOW}
         for lane, (since, bundle, events) in list(self._gathered.items()):
@@ -71,7 +103,8 @@ class Publisher:
 
     def _append(self, event: Event) -> None:
         self._store.require_room()
-        self._stream.append(event, WATCHER)
+        _, _, identity = self._identities.get(event.cluster or "", (None, 0, ""))
+        self._stream.append(event, WATCHER, identity=identity)
 
     async def _call(self, work: Callable[[], T]) -> T:
         def attempt() -> T:

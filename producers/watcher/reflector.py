@@ -42,6 +42,9 @@ class Reflector:
         self.problem, self.heard = NOT_SYNCED, 0.0
         """`heard` goes by the monotonic clock."""
         self._listed = self._forbidden = False
+        self.unbroken_since: float | None = None
+        """Since when, by Redis's clock, no change has been missed. Only a watch that is a witness keeps this."""
+        self._may_resume = False
         self.task = asyncio.create_task(self._run())
 
     @property
@@ -75,13 +78,18 @@ class Reflector:
         while True:
             began, asked, unreachable = time.monotonic(), 0.0, False
             try:
-                await self._relist()
+                if not self._may_resume:
+                    await self._relist()
                 await self._watch_until_resync()
+                self._may_resume = False
                 continue
             except Expired:
+                self._may_resume, self.unbroken_since = False, None
                 log.info("the watch expired: listing again", source=self.name)
             except DeadheadError as error:
                 self._report(error)
+                if not self._may_resume:
+                    self.unbroken_since = None
                 asked, unreachable = (
                     error.retry_after if isinstance(error, Transient) else 0,
                     isinstance(error, NoAnswer),
@@ -89,6 +97,7 @@ class Reflector:
             except Exception as error:
                 log.exception("the watch failed, and goes on", source=self.name)
                 self.problem = type(error).__name__
+                self._may_resume, self.unbroken_since = False, None
             longest = LONGEST_BACKOFF_IF_FORBIDDEN if self._forbidden else LONGEST_BACKOFF
             backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, longest)
             await asyncio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
@@ -97,6 +106,7 @@ class Reflector:
 
     async def _relist(self) -> None:
         watch, before, known = self.watch, self._known, dict[str, tuple[Hashable, Event | None]]()
+        await self._publisher.identify(self._cluster)
         if watch.lists:
             pages = self._cluster.pages(watch.resource, watch.namespace, watch.selector, watch.metadata_only)
             async for self._version, page in pages:
@@ -111,6 +121,10 @@ class Reflector:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
                     await self._publisher.send(event, watch.bundle)
+        if watch.witnesses and self._version:
+            # After an error it goes on from its last version, since a new list would hide what came and went.
+            self._may_resume = True
+            self.unbroken_since = self.unbroken_since or await self._publisher.now()
         if known or not watch.one_of_many:
             await self._publisher.send(watch.sweep)
         self._known, self._listed = known, True
@@ -168,6 +182,8 @@ class Reflector:
             self._version = obj["metadata"].get("resourceVersion") or self._version
 
     async def _notice(self, obj: Obj, deleted: bool) -> None:
+        if restarted := self.watch.restarts(obj):
+            self._publisher.note_use(self._cluster.name, *restarted)
         uid = cache_key(obj)
         old_key, old_event = self._known.get(uid, (None, None))
         change_key, event = (None, old_event) if deleted else self._entry(obj)

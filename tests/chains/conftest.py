@@ -3,14 +3,28 @@ from contextlib import ExitStack
 
 import pytest
 
+from deadhead import Client
 from deadhead.kube.objects import CRD, Resource
 from tests.in_process import InProcess
+from tests.receivers import Hooks
 
 
 @pytest.fixture
 def system(plane, redis_server, tmp_path):
     with ExitStack() as stack:
         yield InProcess(plane, redis_server.url, tmp_path, stack)
+
+
+@pytest.fixture
+def hooks(tmp_path):
+    with Hooks(tmp_path) as hooks:
+        yield hooks
+
+
+@pytest.fixture
+def client(system):
+    with Client(system.env["DEADHEAD_REDIS_URL"], sender="portal") as client:
+        yield client
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from email.utils import formatdate
 import pytest
 
 from deadhead.base.times import DAY, HOUR, format_time
-from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.workers import Worker
+from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import Reply

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.features.expiry.ttl.rules import EXPIRES
 from deadhead.kube import writes
 from deadhead.kube.objects import POD, SECRET
+from deadhead.safety.marks import JANITOR_EXPIRES
 from deadhead.sandbox.web import Reply
 from tests.environments import Env, workload
 from tests.harness import outcomes
 
-PAST = {EXPIRES: "2020-01-01"}
+PAST = {JANITOR_EXPIRES: "2020-01-01"}
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_copied_expiry_counts_for_nothing_and_an_objects_own_does(system, admi
     made_by_an_operator(env, "owner-gone", bare, **owned_by(parent | {"metadata": {"name": "gone", "uid": "gone"}}))
     admin.annotate(made_by_an_operator(env, "annotated-later", {"metadata": {}}, **owned_by(parent)), PAST)
     env.kubectl_apply([env("Secret", "applied", metadata={"annotations": PAST} | owned_by(parent))])
-    admin.annotate(parent, {EXPIRES: None})
+    admin.annotate(parent, {JANITOR_EXPIRES: None})
     system.serve(ttl={"includeResources": ["secrets"], "includeNamespaces": [env.namespace]})
 
     found = outcomes(system.do("object.expire", namespace=env.namespace))
@@ -77,13 +77,13 @@ def test_the_real_controllers_copy_to_a_replica_set_and_mean_a_template_for_its_
     spec["template"]["metadata"]["annotations"] = PAST
     deployment = admin.create(env("Deployment", "web", metadata={"annotations": PAST}, spec=spec))
     wait_for(lambda: admin.names(POD, namespace), "its pod")
-    admin.annotate(deployment, {EXPIRES: None})
+    admin.annotate(deployment, {JANITOR_EXPIRES: None})
     system.serve("dry-run", managed_plane, ttl={"includeResources": ["replicasets", "pods"]})
 
     found = {each.kind: (each.outcome, each.reason) for each in system.do("object.expire", namespace=namespace).results}
 
     assert found["Pod"][0] == "would-delete"
-    assert found["ReplicaSet"] == ("kept", f"never expires: its {EXPIRES} counts as a copy from Deployment web")
+    assert found["ReplicaSet"] == ("kept", f"never expires: its {JANITOR_EXPIRES} counts as a copy from Deployment web")
 
 
 @pytest.mark.parametrize("lacking", ["uid", "resourceVersion"])

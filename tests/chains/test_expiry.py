@@ -7,11 +7,11 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.expiry.scopes import due_event
 from deadhead.features.expiry.ttl.claims import CLAIM
-from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
-from deadhead.fleet.protection import KEEP
+from deadhead.features.expiry.ttl.rules import NOTIFIED
 from deadhead.kube.objects import CONFIG_MAP, EVENT, NAMESPACE, SECRET, Resource, annotations
 from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import Reply, WebServer
 from tests.harness import outcomes
@@ -22,7 +22,7 @@ ROLE = Resource("rbac.authorization.k8s.io/v1", "Role", "roles")
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
 REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
 STATEFUL_SET = Resource("apps/v1", "StatefulSet", "statefulsets")
-PAST = {EXPIRES: "2020-01-01"}
+PAST = {JANITOR_EXPIRES: "2020-01-01"}
 CLAIM_SPEC = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
 
@@ -61,16 +61,16 @@ def settle(system):
 
 
 def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
-    plant(admin, namespace, "old", {TTL: "1s"}, data={"a": "b"})
+    plant(admin, namespace, "old", {JANITOR_TTL: "1s"}, data={"a": "b"})
     plant(admin, namespace, "by-rule", data={"temporary": "yes"})
     plant(admin, namespace, "dated", PAST, SECRET)
     plant(admin, namespace, "odd name, é?", PAST, ROLE)
     plant(admin, namespace, "plain")
     kept = {
-        "young": {TTL: "1w"},
-        "soon": {TTL: "10m"},
-        "zero": {TTL: "0s"},
-        "invalid": {TTL: "1h30m"},
+        "young": {JANITOR_TTL: "1w"},
+        "soon": {JANITOR_TTL: "10m"},
+        "zero": {JANITOR_TTL: "0s"},
+        "invalid": {JANITOR_TTL: "1h30m"},
         "marked": PAST | {KEEP: "true"},
     }
     for name, marks in kept.items():
@@ -120,15 +120,18 @@ def test_the_watcher_follows_expiries_warnings_and_new_kinds(system, admin, name
     system.worker()
     system.watcher()
 
-    extended = plant(admin, namespace, "extended", {TTL: "1h"})
+    extended = plant(admin, namespace, "extended", {JANITOR_TTL: "1h"})
     first = wait_for(lambda: annotations(admin.get(extended)).get(NOTIFIED_FOR), "a warning")
-    admin.annotate(extended, {TTL: "90m"})
+    admin.annotate(extended, {JANITOR_TTL: "90m"})
     wait_for(lambda: annotations(admin.get(extended))[NOTIFIED_FOR] != first, "a second warning")
     assert annotations(admin.get(extended))[NOTIFIED] == "yes"
     assert notices(admin, namespace) == [("extended", "DeleteNotification")] * 2
 
     widget = define("Widget")
-    brief = [plant(admin, namespace, "new", {TTL: "3s"}, widget), plant(admin, namespace, "a b", {TTL: "3s"}, ROLE)]
+    brief = [
+        plant(admin, namespace, "new", {JANITOR_TTL: "3s"}, widget),
+        plant(admin, namespace, "a b", {JANITOR_TTL: "3s"}, ROLE),
+    ]
     wait_for(lambda: not any(map(admin.get, brief)), "both to expire", 60)
     born = {obj["metadata"]["name"]: parse_time(obj["metadata"]["creationTimestamp"]) for obj in brief}
     early = {each.name: parse_time(each.time) < born[each.name] + 3 for each in system.audit() if each.verb == "delete"}
@@ -146,7 +149,7 @@ def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, name
     system.worker()
     watcher = system.watcher()
     watcher.wait_until(lambda: watcher.output().count('"synced"') == 3)
-    in_parallel(lambda n: plant(admin, namespace, f"c{n}", {TTL: "1w"}), range(100))
+    in_parallel(lambda n: plant(admin, namespace, f"c{n}", {JANITOR_TTL: "1w"}), range(100))
     wait_for(lambda: DueTimes(system.ledger, due_event("default")).count() == 100, "a due time for each", 60)
     settle(system)
     idle_from = len(proxy.calls)
@@ -162,7 +165,7 @@ def test_objects_that_expire_together_go_in_batches_with_one_scan_each(system, a
     system.policy(ttl={}, via=proxy)
     system.worker()
     moment = format_time(time.time() + 3600)
-    in_parallel(lambda n: plant(admin, namespace, f"c{n}", {EXPIRES: moment}), range(250))
+    in_parallel(lambda n: plant(admin, namespace, f"c{n}", {JANITOR_EXPIRES: moment}), range(250))
 
     system.do("object.expire", namespace=namespace, params={"kind": "ConfigMap"})
     system.skip(3400)
@@ -191,7 +194,7 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     def meddle(request):
         if request.method == "DELETE" and request.path.endswith("/late"):
             proxy.intercept = lambda _: None
-            admin.annotate(late, {EXPIRES: format_time(time.time() + 3600)})
+            admin.annotate(late, {JANITOR_EXPIRES: format_time(time.time() + 3600)})
 
     proxy.intercept = meddle
     system.policy(ttl={"excludeResources": ["secrets"], "stuckAfter": "1s"}, via=proxy)
@@ -321,10 +324,10 @@ def test_namespaces_and_deployments_with_the_real_controllers(system, managed_pl
         admin.namespace(name, annotations=PAST)
     plant(admin, preview, "content")
     plant(admin, guarded, "content", {KEEP: "true"})
-    web = plant(admin, admin.namespace(home), "web", {TTL: "1s"}, DEPLOYMENT, spec=workload())
+    web = plant(admin, admin.namespace(home), "web", {JANITOR_TTL: "1s"}, DEPLOYMENT, spec=workload())
     [replicas] = wait_for(lambda: admin.names(REPLICA_SET, home), "a ReplicaSet")
-    admin.annotate(web, {TTL: None})
-    assert annotations(admin.cluster.get(REPLICA_SET, home, replicas))[TTL] == "1s"
+    admin.annotate(web, {JANITOR_TTL: None})
+    assert annotations(admin.cluster.get(REPLICA_SET, home, replicas))[JANITOR_TTL] == "1s"
     ttl = {"includeNamespaces": [preview, guarded, home]}
     system.policy(ttl=ttl, protect={"allowKinds": ["Namespace"]}, via=managed_plane)
     system.worker()

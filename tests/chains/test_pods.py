@@ -3,9 +3,9 @@ import time
 import pytest
 
 from deadhead.base.times import format_time
-from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import CUT, Reply
 from tests.harness import outcomes

@@ -3,9 +3,9 @@
 import secrets
 
 from deadhead.base.processes import wait_for
-from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import POD, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import KEEP_UNTIL
 from tests.environments import Env, workload
 from tests.harness import outcomes
 from tests.proxy import status_reply

@@ -7,12 +7,12 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time, parse_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
-from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import EVENT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.monitoring.metrics import exposition
 from deadhead.operations import holds
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes

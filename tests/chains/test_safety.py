@@ -6,11 +6,11 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, hibernated
-from deadhead.fleet.protection import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import EVENT, POD, SHOOT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.operations import holds
+from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import REFUSAL, plant_shoot, remove_shoot
 from deadhead.sandbox.web import CUT, Reply, WebServer

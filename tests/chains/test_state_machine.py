@@ -18,7 +18,6 @@ from deadhead.base.reloading import Reloader
 from deadhead.base.times import DAY
 from deadhead.client.submission import Submission
 from deadhead.features.tanka.request import LABEL
-from deadhead.fleet.protection import KEEP
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
 from deadhead.kube.provenance import LAST_APPLIED
@@ -29,6 +28,7 @@ from deadhead.ledger.queue.job import LEASE, State
 from deadhead.ledger.store import Store
 from deadhead.ledger.workers import Worker
 from deadhead.operations import holds
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.fields import validate

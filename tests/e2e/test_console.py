@@ -13,8 +13,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from deadhead.base.processes import free_port, python, wait_for
-from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import annotations
+from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.kubevela import entry, install_kubevela, plant_application, service
 from deadhead.sandbox.redis_server import RedisServer

@@ -1,3 +1,6 @@
+from deadhead.ledger.upcoming import Entry
+from deadhead.safety.marks import written_rejection
+from deadhead.schema.results import Outcome, result_for
 from tests.samples import Sample
 
 
@@ -31,3 +34,17 @@ class Explained(Postponed, action="object.explain"):
 
     def worked(self, objects):
         return objects[0]["metadata"]["uid"] in str(self.system.ledger.status(self.sent).details)
+
+
+class Rejected(Postponed, action="rejection.write"):
+    def plant(self):
+        [self.obj] = super().plant()
+        rejection = result_for(self.action, "default", self.obj, Outcome.KEPT, "rejected by ann")
+        self.system.ledger.rejections.add(Entry(**vars(rejection)))
+        return [self.obj]
+
+    def fields(self):
+        return self.metadata | {"uid": self.obj["metadata"]["uid"], "params": {"kind": "cm"}}
+
+    def worked(self, objects):
+        return all(written_rejection(self.admin.get(obj)) for obj in objects)

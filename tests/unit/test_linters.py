@@ -68,6 +68,9 @@ def test_the_clients_offer_nothing_but_reads():
         "probe",
         "request_credentials",
         "default_namespace",
+        "find",
+        "identity",
+        "is_live",
     }
     assert offered == {
         Cluster: cluster | reads,

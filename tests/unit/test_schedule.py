@@ -78,5 +78,5 @@ def test_every_level_can_close_it(level):
     fleet = {"clusters": {"default": at("cluster")}, "discover": {"lab": {"folder": "a", **at("source")}}}
     policy = validate(Policy, {"shoots": shoots, **fleet, **at("top")}, "it")
 
-    assert policy.closed("lab.a" if level == "source" else "default", "shoots", "r", parse_time("2030-12-24"))
-    assert not policy.closed("default", "shoots", "r", parse_time("2030-12-01"))
+    assert policy.closed(["lab.a" if level == "source" else "default"], "shoots", ["r"], parse_time("2030-12-24"))
+    assert not policy.closed(["default"], "shoots", ["r"], parse_time("2030-12-01"))

@@ -15,4 +15,5 @@ CHAINS = (
     restore.RESTORE,
     owners.POSTPONE,
     owners.EXPLAIN,
+    owners.WRITE_REJECTION,
 )

@@ -1,8 +1,8 @@
 """pods.collect: find dead pods, delete them in batches, and see them gone."""
 
 from deadhead.features import pods
-from deadhead.fleet.batch import Address, Batch
 from deadhead.kube.objects import POD
+from deadhead.safety.batch import Address, Batch
 from deadhead.schema.policy.pods import CollectParams, Pods
 from workers.deletion import Judge, nothing_leaving, nothing_to_delete
 from workers.deletion.delete import remove

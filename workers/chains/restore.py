@@ -7,9 +7,9 @@ from pydantic import Field
 from deadhead.base.errors import Conflict, Gone, NotServed, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time
-from deadhead.fleet.backups import SECRET_NOTICE, hold_back
-from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, terminating
+from deadhead.safety.backups import SECRET_NOTICE, hold_back
+from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.schema.actions import RestoreParams
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Verdict
@@ -34,13 +34,16 @@ def restore(ctx: Context[Restoring]) -> Next:
     backups = {}
     for uid in ctx.params(RestoreParams).backups:
         backup = ctx.blobs.backups.get(uid)
-        if backup and backup["cluster"] == ctx.job.cluster:
+        if not backup or backup["cluster"] != ctx.job.cluster:
+            ctx.findings.errors.append(f"there is no backup of {uid} from cluster {ctx.job.cluster}")
+        elif "identity" in backup and not ctx.cluster.has_fingerprint(backup["identity"]):
+            problem = f"the backup of {uid} is from another cluster than the one that is named {ctx.job.cluster} now"
+            ctx.findings.errors.append(f"{problem}: check the kubeconfig's context")
+        else:
             backups[uid] = backup
             backups |= {
                 inner: {"action": backup["action"]} | each for inner, each in backup.get("contents", {}).items()
             }
-        else:
-            ctx.findings.errors.append(f"there is no backup of {uid} from cluster {ctx.job.cluster}")
     holders_first = sorted(backups, key=lambda uid: _ORDER.get(backups[uid]["manifest"]["kind"], 1))
     for uid in (each for each in holders_first if each not in ctx.data.done):
         manifest = backups[uid]["manifest"]

@@ -1,7 +1,9 @@
 """snow.apply and snow.delete: the Snow configs of one EKS Anywhere cluster, on its management cluster."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,8 +22,8 @@ from deadhead.features.snow.manifest import Manifest
 from deadhead.features.snow.problems import refuse_errors
 from deadhead.features.snow.upgrade import check_upgrade, forbidden_pool_changes
 from deadhead.features.snow.validation import check_config
-from deadhead.fleet.batch import Batch
 from deadhead.kube.objects import SECRET, Obj, Resource, describe, describe_finalizers, terminating
+from deadhead.safety.batch import Batch
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.snow import SnowApplyParams
@@ -197,13 +199,14 @@ def _past_a_dry_run(ctx: Context[StepData]) -> Iterator[None]:
 
 
 def _judge(ctx: Context[Removal], resource: Resource, obj: Obj) -> Verdict:
+    read_at = time.monotonic()
     if users := clusters_using(ctx.cluster, obj):
         return Verdict(False, "snow.in-use", f"still used by {', '.join(f'Cluster {name}' for name in users)}")
     if resource.kind == DATACENTER.kind and (refused := ctx.data.refused + _failed(ctx)):
         return Verdict(False, "snow.order", f"machine config {refused[0]} has to go first, and could not be deleted")
     if ctx.request.superseded(deleting=True):  # Asked last, as close to the deletion as can be.
         return Verdict(False, "snow.superseded", SUPERSEDED)
-    return _unused(ctx)
+    return replace(_unused(ctx), read_at=read_at)
 
 
 def _unused(ctx: Context[Removal]) -> Verdict:

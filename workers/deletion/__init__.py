@@ -5,8 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from deadhead.fleet.batch import Batch
 from deadhead.kube.objects import Obj, Resource
+from deadhead.safety.batch import Batch
 from deadhead.schema.results import Verdict
 from workers.engine.context import Context
 

@@ -1,15 +1,19 @@
 """Deletes a batch's candidates through the guard. Those that are not gone at once become its `leaving`."""
 
+import math
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from deadhead.base.errors import Gone, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import shorten
-from deadhead.fleet.backups import is_secret
-from deadhead.fleet.batch import Batch, Candidate
 from deadhead.kube.objects import POD, Obj, describe_finalizers, leaving_now, proves_gone, terminating
-from deadhead.schema.results import Outcome, Result
+from deadhead.kube.secrets import is_secret
+from deadhead.safety.batch import Batch, Candidate
+from deadhead.safety.decision import Decision
+from deadhead.schema.results import Outcome, Result, outcome_if_it_stays
 from workers.deletion import FAILURES_BEFORE_BACKOFF, Judge, each_of, in_handfuls
 from workers.deletion.reading import Place, read_together
 from workers.deletion.verify import read_again, report_gone, still_there
@@ -17,14 +21,28 @@ from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next, Step
 from workers.guard import WriteDenied
 
+DECISION_REUSED_FOR = 1
+"""Seconds for which the decisions on a handful, made together for their permits, are not made again."""
+
+Denied = Callable[[Candidate, WriteDenied], None]
+"""Is told of each candidate that stays and leaves the batch, so that it can be looked at again later."""
+
 
 def remove(
-    ctx: Context[Batch], judge: Judge, *, in_order: bool = False, reread: bool = False, verify: Step[Any] | None = None
+    ctx: Context[Batch],
+    judge: Judge,
+    *,
+    in_order: bool = False,
+    reread: bool = False,
+    verify: Step[Any] | None = None,
+    denied: Denied = lambda *_: None,
 ) -> Next:
     """Each is judged again if it has changed, or with `reread`. While some are held, `verify` follows the rest."""
     batch, candidates = ctx.data, ctx.data.candidates
     # A verdict is good for one attempt, and only under the policy that gave it.
-    removal = _Removal(ctx, judge, reread or batch.judged_under != ctx.policy.digest, in_order)
+    reread = reread or batch.judged_under != ctx.policy.digest
+    reread = reread or any(candidate.must_be_judged_again for candidate in candidates)
+    removal = _Removal(ctx, judge, reread, in_order, denied)
     batch.judged_under = ""
     if not in_order and (removal.reread or ctx.event.spec.backs_up):
         wanted = (each.place for each in candidates if not is_secret(each.obj))
@@ -48,15 +66,24 @@ def remove(
 
 
 def _held(ctx: Context[Batch], candidate: Candidate, denial: WriteDenied) -> Candidate:
-    own = denial.result.uid == candidate.uid or not denial.closed
-    reason = denial.result.reason if own else f"{candidate.why.reason}; {denial.closed}"
-    ctx.report(candidate.obj, Outcome.HELD, reason, replace(candidate.why, deadline=None), denial.result.due)
+    """Report a candidate that stays in the batch. The denial may be of another that has the same rules."""
+    held = denial.result
+    reason = (
+        held.reason if held.uid == candidate.uid or not denial.closed else f"{candidate.why.reason}; {denial.closed}"
+    )
+    result = ctx.result(candidate.obj, held.outcome, reason, candidate.why)
+    ctx.findings.add(result.model_copy(update={"due": held.due, "cause": held.cause, "remedy": held.remedy}))
     return replace(candidate, held=shorten(reason))
 
 
 class _Removal:
-    def __init__(self, ctx: Context[Batch], judge: Judge, reread: bool, in_order: bool) -> None:
+    """One attempt on the candidates of a batch."""
+
+    def __init__(self, ctx: Context[Batch], judge: Judge, reread: bool, in_order: bool, denied: Denied) -> None:
         self.ctx, self.judge, self.reread, self.in_order = ctx, judge, reread, in_order
+        self.denied = denied
+        self.decided: dict[str, tuple[float, Decision]] = {}
+        """The decisions that were made ahead for a handful, by UID, each with its time by the monotonic clock."""
         self.tolerance = 1 if in_order else FAILURES_BEFORE_BACKOFF
         self.listed: dict[Place, Obj] = {}
         """As they were when this attempt began. A deletion's preconditions notice a later change."""
@@ -64,27 +91,45 @@ class _Removal:
         self.leaving: list[Candidate] = []
         self.failed: dict[str, Transient] = {}
         self.held: dict[str, WriteDenied] = {}
-        """By rule, so that one rule's hold is no other's. By UID where it waits for an approval or a warning."""
+        """By the names of its rules, so that one rule's hold is no other's. By UID where it holds one object alone."""
 
     def hold_on(self, candidate: Candidate) -> WriteDenied | None:
-        return self.held.get(candidate.uid) or self.held.get(candidate.why.rule)
+        return self.held.get(candidate.uid) or self.held.get(" ".join(candidate.why.rules))
 
     def attempt(self, handful: list[Candidate]) -> list[Candidate]:
         """Returns those that are still to be deleted."""
         if (self.held and self.in_order) or all(map(self.hold_on, handful)) or len(self.failed) >= self.tolerance:
             return handful
-        expected = [(each.obj, each.why, self.listed.get(each.place)) for each in handful] if len(handful) > 1 else []
+        expected = (
+            [(self._decide_ahead(one), self.listed.get(one.place)) for one in handful] if len(handful) > 1 else []
+        )
         with self.ctx.guard.expecting(self.ctx.cluster, expected):
             return [each for each in handful if len(self.failed) >= self.tolerance or not self._settled(each)]
+
+    def _decide_ahead(self, candidate: Candidate) -> Decision:
+        decision = self.ctx.decide(candidate.obj, candidate.why)
+        self.decided[candidate.uid] = time.monotonic(), decision
+        return decision
+
+    def _decide(self, candidate: Candidate) -> Decision:
+        made_at, decision = self.decided.pop(candidate.uid, (0, None))
+        if decision and decision.obj is candidate.obj and time.monotonic() - made_at < DECISION_REUSED_FOR:
+            return decision
+        return self.ctx.decide(candidate.obj, candidate.why)
 
     def _settled(self, candidate: Candidate) -> bool:
         try:
             retry_on_conflict(partial(self._delete, candidate))
         except WriteDenied as denial:
-            if denial.result.outcome is Outcome.HELD and not denial.foreseen:
-                self.held[candidate.uid if denial.alone else candidate.why.rule] = denial
+            if denial.holds:
+                self.held[candidate.uid if denial.alone else " ".join(candidate.why.rules)] = denial
                 return False
             self.ctx.findings.add(denial.result)
+            if denial.result.outcome is Outcome.STUCK and not denial.foreseen:
+                # It is terminating and may not be forced. The next step follows it, and forces it when that is safe.
+                self.leaving.append(replace(candidate, why=replace(candidate.why, force=False)))
+            else:
+                self.denied(candidate, denial)
         except (Permanent, Transient) as error:
             self.ctx.report(candidate.obj, Outcome.FAILED, str(error), candidate.why)
             if isinstance(error, Transient):
@@ -101,7 +146,7 @@ class _Removal:
             if terminating(found.obj) and not found.why.force and not _leaves_at_once(found, found.obj):
                 return self._accepted(found, found.obj)
         try:
-            reply = ctx.guard.delete(ctx.cluster, candidate.resource, candidate.obj, candidate.why, whole=whole)
+            reply = ctx.guard.delete(ctx.cluster, candidate.resource, self._decide(candidate), whole=whole)
         except Gone:
             return ctx.findings.add(self._missing(candidate, Outcome.GONE, "it no longer exists"))
         return self._accepted(candidate, reply)
@@ -117,8 +162,10 @@ class _Removal:
         if why and why.delete:
             return ctx.candidate(candidate.resource, obj, why)
         if terminating(obj):
-            return Candidate(candidate.resource, obj, replace(candidate.why, force=False))
-        return ctx.result(obj, Outcome.KEPT, why.reason if why else "it has changed, and no rule is about it now", why)
+            return Candidate(candidate.resource, obj, replace(candidate.why, force=False, read_at=math.inf))
+        if why:
+            return ctx.result(obj, outcome_if_it_stays(why), why.reason, why)
+        return ctx.result(obj, Outcome.KEPT, "it has changed, and no rule is about it now")
 
     def _missing(self, candidate: Candidate, outcome: Outcome, reason: str) -> Result:
         if self.ctx.guard.deleted_unanswered(candidate.uid):

@@ -9,9 +9,9 @@ from itertools import islice
 from typing import Any
 
 from deadhead.base.errors import NoAnswer, Permanent, Transient
-from deadhead.fleet.batch import Address, Batch, Candidate
-from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import Obj, cache_key
+from deadhead.safety.batch import Address, Batch, Candidate
+from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE, StepData
 from deadhead.schema.results import Outcome, Verdict
 from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
@@ -31,7 +31,7 @@ def by_name(ctx: Context[Batch], scope: Scope, otherwise: str, keep: Keep | None
     if isinstance(obj := ctx.read(scope.resource, metadata_only=scope.metadata_only), Done):
         ours = ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.uid)
         return ctx.done(Outcome.DELETED, "gone after a deletion whose answer was lost") if ours else obj
-    verdict = ctx.unless_rejected(obj, scope.judge(obj, ctx.now()) or Verdict(False, "", otherwise))
+    verdict = ctx.judge(scope, obj) or Verdict(False, "", otherwise)
     return _take(ctx, [(scope, obj, verdict)], keep) if verdict.delete or keep else ctx.kept(obj, verdict)
 
 
@@ -54,12 +54,12 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete: Step[Any], keep:
 
 def keep_asleep(ctx: Context[StepData], scope: Scope, obj: Obj, verdict: Verdict) -> None:
     """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
-    result = ctx.result(obj, Outcome.KEPT, verdict.reason, verdict)
+    result, due = ctx.stays(obj, verdict)
     ctx.outlook.note(result, obj)
     if ctx.job.reports:
         ctx.findings.add(result)
-    if verdict.due:
-        ctx.children.start_later(scope.event(ctx.job.cluster, obj), verdict.due, result)
+    if due:
+        ctx.children.start_later(scope.event(ctx.job.cluster, obj), due, result)
 
 
 def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, again: Step[Any]) -> list[Judged]:
@@ -80,8 +80,8 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, ag
                 return None
             place = scope.resource, address.namespace, address.name
             obj = listed.get(place) or ctx.cluster.get(*place, metadata_only=scope.metadata_only)
-            verdict = obj and scope.judge(obj, ctx.now())
-            return (scope, obj, ctx.unless_rejected(obj, verdict)) if obj and verdict else None
+            verdict = obj and ctx.judge(scope, obj)
+            return (scope, obj, verdict) if obj and verdict else None
         except Permanent as error:
             ctx.findings.errors.append(str(error))
         except Transient as error:
@@ -115,9 +115,9 @@ def _listed(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Judged]:
         try:
             began = ctx.now() + ctx.lag()
             for obj in scope.objects(ctx.cluster, ctx.event.namespace):
-                if (verdict := scope.judge(obj, ctx.now())) and cache_key(obj) not in seen:
+                if (verdict := ctx.judge(scope, obj)) and cache_key(obj) not in seen:
                     seen.add(cache_key(obj))
-                    yield scope, obj, ctx.unless_rejected(obj, verdict)
+                    yield scope, obj, verdict
             ctx.outlook.swept(scope, ctx.job.cluster, ctx.event.namespace, began)
         except (Permanent, Transient) as error:
             if len(scopes) == 1 or (isinstance(error, NoAnswer) and ctx.cluster.probe().problem):

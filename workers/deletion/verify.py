@@ -4,17 +4,20 @@ import math
 from dataclasses import replace
 
 from deadhead.base.errors import NotServed
-from deadhead.base.times import MINUTE, format_duration
-from deadhead.fleet import backups
-from deadhead.fleet.batch import Batch, Candidate
+from deadhead.base.times import MINUTE, format_duration, parse_time
 from deadhead.kube.objects import CRD, Obj, describe_finalizers
+from deadhead.kube.secrets import is_secret
+from deadhead.safety import backups
+from deadhead.safety.batch import Batch, Candidate
 from deadhead.schema.fields import StepData
-from deadhead.schema.results import Outcome, Result
+from deadhead.schema.results import Outcome, Result, Verdict
 from workers.deletion import Judge, each_of
 from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next, RequeueAfter
 
 FIRST_RECHECK, LONGEST_RECHECK = 5, 10 * MINUTE
+LONGEST_FORCE_RECHECK = MINUTE
+"""A workload is down while its pod waits to be forced, so that is looked at more often."""
 
 
 def not_gone_yet(
@@ -38,8 +41,7 @@ def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = No
             return None
         why = escalate(candidate.resource, obj) if escalate and not candidate.why.force else None
         if why and why.force:
-            ctx.guard.delete(ctx.cluster, candidate.resource, obj, why)
-            return replace(candidate, why=why), RequeueAfter()
+            return _force(ctx, candidate, obj, why)
         # Force leaves only finalizers in the way, and they have had their time. One that is still to come is awaited.
         limit = 0 if candidate.why.force else math.inf if why and why.due else patience
         about = ctx.result(obj, Outcome.DELETING, candidate.why.reason, candidate.why)
@@ -57,6 +59,19 @@ def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = No
     return RequeueAfter() if ctx.data.leaving else Continue()
 
 
+def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, why: Verdict) -> tuple[Candidate, Next]:
+    """Delete an object that has overstayed with no grace period. If the decision is against that, it is stuck."""
+    decision = ctx.decide(obj, why)
+    if decision.verdict.delete:
+        ctx.guard.delete(ctx.cluster, candidate.resource, decision)
+        return replace(candidate, why=why), RequeueAfter()
+    reason = decision.verdict.reason
+    result = ctx.result(obj, Outcome.STUCK, reason if reason.startswith(why.reason) else f"{why.reason}; {reason}", why)
+    ctx.findings.add(result)
+    waited = ctx.now() - (parse_time(obj["metadata"].get("deletionTimestamp")) or ctx.now())
+    return candidate, Done(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_FORCE_RECHECK))
+
+
 def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
     """The object, or None after reporting it as deleted."""
     obj = read_again(ctx, candidate)
@@ -67,7 +82,7 @@ def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
 
 
 def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
-    notice = f" ({backups.SECRET_NOTICE})" if backups.is_secret(candidate.obj) else ""
+    notice = f" ({backups.SECRET_NOTICE})" if is_secret(candidate.obj) else ""
     ctx.report(candidate.obj, Outcome.DELETED, candidate.why.reason + notice, candidate.why)
 
 

@@ -30,13 +30,20 @@ class Children:
     def _origin(self) -> Origin:
         parent = self._parent
         fresh = bool(parent.event.fingerprint)
-        return Origin(sender=parent.sender, group=parent.group, fresh=fresh, inherited=True, at=parent.asked)
+        return Origin(
+            sender=parent.sender,
+            group=parent.group,
+            fresh=fresh,
+            inherited=True,
+            at=parent.asked,
+            identity=parent.identity,
+        )
 
     def start(self, event: Event) -> None:
         """Starts another job, whose results count as this one's."""
         job, origin = new_job(event.model_copy(update={"dry_run": self._parent.event.dry_run})), self._origin
         if job.cluster != self._parent.cluster:
-            origin = origin.model_copy(update={"at": self._ledger.store.now()})
+            origin = origin.model_copy(update={"at": self._ledger.store.now(), "identity": ""})
         self._record(self._jobs.child(self._parent, origin, job))
 
     def start_later(self, event: Event, due: float, result: Result) -> None:
@@ -65,7 +72,7 @@ class Children:
                 self._adopt(job)
 
     def due_times(self, event: Event) -> DueTimes:
-        return DueTimes(self._ledger, event, self._parent.asked)
+        return DueTimes(self._ledger, event, self._parent.asked, self._parent.identity)
 
     def siblings(self, *states: State) -> Iterator[Job]:
         """The jobs of this action and cluster that are no dry runs."""

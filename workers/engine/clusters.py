@@ -38,7 +38,7 @@ class Clusters:
         self.fleet, self._ledger = fleet, ledger
         # Apart, so that those that hang do not keep one that joins waiting.
         self._first_probes, self._later_probes = (ThreadPoolExecutor(CLUSTERS_AT_ONCE // 2) for _ in range(2))
-        self._probing, self._vetted = WeakSet[Cluster](), WeakSet[Cluster]()
+        self._probing = WeakSet[Cluster]()
         self._since = WeakKeyDictionary[Cluster, tuple[Contact, float | None]]()
         self._tended, self._untidy = Snapshot(fleet.current.policy, {}), False
         self._running_since: dict[str, float] = {}
@@ -57,7 +57,7 @@ class Clusters:
     def obstacle(self, snapshot: Snapshot, job: Job) -> Obstacle | None:
         """Why a step cannot run on its cluster now. Once there is none, the snapshot knows that cluster's mode."""
         name, source = job.cluster, snapshot.policy.source_of(job.cluster)
-        if not snapshot.policy.discover or job.is_message:
+        if job.is_message or not (snapshot.policy.discover or len(snapshot.clusters) > 1):
             return None
         if not (cluster := snapshot.clusters.get(name)):
             if member := snapshot.members.get(name):
@@ -67,13 +67,11 @@ class Clusters:
             return Obstacle("wait") if source else None
         if snapshot.policy.discover.keys() - snapshot.listed - snapshot.problems.keys():  # Not yet tried.
             return Obstacle("wait")
-        may_have_a_twin = bool(snapshot.in_dry_run) and not snapshot.policy.why_dry_run(name)
-        if (source or may_have_a_twin) and (contact := self._contact(cluster)).problem:
+        if (source or not (cluster.contact and cluster.contact.fingerprint)) and (
+            contact := self._contact(cluster)
+        ).problem:
             raise Transient(contact.problem)
-        if may_have_a_twin and cluster not in self._vetted:
-            strangers = [each for each in map(snapshot.cluster, snapshot.in_dry_run) if not each.contact]
-            across(strangers, lambda each: each.probe(unless_within=math.inf))
-            self._vetted.add(cluster)
+        self._meet_possible_twins(snapshot)
         if (since := self._made_again(cluster) if source else 0) is None:
             return Obstacle("wait")
         if job.predates(since):
@@ -100,6 +98,13 @@ class Clusters:
             except DeadheadError:
                 self._untidy = True
                 raise
+
+    def _meet_possible_twins(self, snapshot: Snapshot) -> None:
+        """Ask once who the clusters are whose dry run, pause, schedule or budget would hold any twin of theirs."""
+        strangers = {name for name, other in snapshot.clusters.items() if not other.contact}
+        if strangers:
+            stricter = {*snapshot.in_dry_run, *self._ledger.limits.pauses(), *snapshot.policy.with_limits_of_their_own}
+            across(map(snapshot.cluster, strangers & stricter), lambda other: other.probe(unless_within=math.inf))
 
     def _contact(self, cluster: Cluster) -> Contact:
         failed = cluster.contact and cluster.contact.problem
@@ -129,8 +134,9 @@ class Clusters:
 
     def _meet(self) -> None:
         snapshot = self.fleet.current
-        names = dict.fromkeys([*snapshot.in_dry_run, *snapshot.members])
-        self._probe(snapshot, names, math.inf)
+        names = dict.fromkeys([*snapshot.in_dry_run, *snapshot.clusters])
+        if snapshot.policy.discover or len(names) > 1:
+            self._probe(snapshot, names, math.inf)
 
     def _probe_suspects(self, snapshot: Snapshot) -> None:
         running, now = self._ledger.scheduler.running(), time.monotonic()

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from deadhead.fleet.batch import Candidate
 from deadhead.fleet.owners import known_owner
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -15,9 +14,14 @@ from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.results import Findings
 from deadhead.operations.explain import Explanation, explain
 from deadhead.operations.subjects import Subject
+from deadhead.safety.batch import Candidate
+from deadhead.safety.decider import Decider
+from deadhead.safety.decision import Decision, Stage
+from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData, Strict, validate
-from deadhead.schema.results import Outcome, Result, Verdict, result_for
+from deadhead.schema.results import Outcome, Result, Verdict, outcome_if_it_stays, result_for
 from workers.engine.children import Children
+from workers.engine.lapses import ApprovalLapses
 from workers.engine.outlook import Outlook
 from workers.engine.step import Done
 from workers.guard import Guard
@@ -29,7 +33,10 @@ Params = TypeVar("Params", bound=Strict)
 class Context(Generic[Data_co]):
     """One step of one job."""
 
-    def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co], guard: Guard) -> None:
+    def __init__(
+        self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co], decider: Decider, guard: Guard
+    ) -> None:
+        self.decider = decider
         self.snapshot, self.policy, self.guard, self._store = snapshot, snapshot.policy, guard, ledger.store
         self.job, self.event, self.data = job, job.event, data.model_validate(job.data)
         self.blobs, self.children, self.request = (
@@ -39,7 +46,11 @@ class Context(Generic[Data_co]):
         )
         self.findings, self._ledger = Findings(target=job.result(Outcome.DONE, "")), ledger
         self.outbox = ledger.outbox
-        self.outlook = Outlook(ledger.upcoming, self.policy.digest, self._remembers and job.event.spec.by_time)
+        self.rejections = ledger.rejections
+        self.postponements = ledger.postponements
+        self.outlook = Outlook(ledger, self.policy.digest, self._remembers, job.event.spec.by_time)
+        has_approvals = self._remembers and job.event.spec.by_time and self.policy.asks_for_approval
+        self.lapses = ApprovalLapses(ledger, job.event.action, has_approvals)
 
     @property
     def cluster(self) -> Cluster:
@@ -70,8 +81,8 @@ class Context(Generic[Data_co]):
         return obj
 
     def result(self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None) -> Result:
-        cascade = self.guard.cascades.get(obj["metadata"].get("uid"))
-        counts = cascade.counts if cascade and outcome in (Outcome.DELETED, Outcome.DELETING) else None
+        went = outcome in (Outcome.DELETED, Outcome.DELETING)
+        counts = self.guard.dependents.get(obj["metadata"].get("uid")) if went else None
         owner = None if why and why.owner else self.owner(obj)
         return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts, why, owner)
 
@@ -82,8 +93,23 @@ class Context(Generic[Data_co]):
         owner = self.owner(obj)
         return Candidate(resource, obj, replace(why, owner=owner) if owner else why, deleted_at)
 
-    def unless_rejected(self, obj: Obj, verdict: Verdict) -> Verdict:
-        return self.guard.dependents(self.cluster).unless_rejected(obj, verdict)
+    def judge(self, scope: Scope, obj: Obj) -> Verdict | None:
+        """Ask the scope's rules about the object. Its own protection and people's objections overrule them."""
+        verdict = scope.judge(obj, self.now())
+        self.lapses.note(obj, verdict)
+        return verdict and self.decider.unless_objected_to(self.cluster, obj, verdict)
+
+    def decide(self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, at: float | None = None) -> Decision:
+        """Read the evidence about an object of the job's cluster, and get the Decision that the guard needs."""
+        return self.decider.decide(self.event.action, self.cluster, obj, verdict, stage, at)
+
+    def stays(self, obj: Obj, verdict: Verdict) -> tuple[Result, float | None]:
+        """Return the result for an object that is kept or blocked, and the time at which to look at it again."""
+        result = self.result(obj, outcome_if_it_stays(verdict), verdict.reason, verdict)
+        if not verdict.blocker:
+            return result, verdict.due
+        announce = not self.guard.in_dry_run(self.cluster, verdict)
+        return result, self.now() + self.guard.notices.note_blocked(result, announce)
 
     def explain(self, subject: Subject) -> Explanation:
         return explain(self.snapshot, self._ledger, subject, self.job.cluster)
@@ -108,4 +134,4 @@ class Context(Generic[Data_co]):
 
     def kept(self, obj: Obj, verdict: Verdict) -> Done:
         """The job sleeps until the verdict is due to change."""
-        return Done(self.result(obj, Outcome.KEPT, verdict.reason, verdict), verdict.due)
+        return Done(*self.stays(obj, verdict))

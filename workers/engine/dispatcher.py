@@ -14,6 +14,7 @@ from deadhead.base.logs import log
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.workers import Worker
 from deadhead.operations.clusters import publish_clusters
+from deadhead.safety.readings import forget_old_readings
 from deadhead.schema.policy import Policy
 from workers.engine import notifications
 from workers.engine.execute import Runtime
@@ -81,6 +82,7 @@ class Dispatcher:
             scheduler.wait_for_wake_up(group, min(idle_for, block))
 
     def tend(self, pause: float = 0.5) -> None:
+        forget_old_readings()
         if not self.dispute:
             self._runtime.clusters.tend()
             if not self._worker.group and time.monotonic() > self._publish_at:

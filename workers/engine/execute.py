@@ -26,11 +26,14 @@ from deadhead.base.text import shorten
 from deadhead.base.times import MINUTE
 from deadhead.fleet.membership import Fleet
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.identity import same_cluster
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, UNDO, Job, State
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
 from deadhead.ledger.store import WORKERS
+from deadhead.ledger.upcoming import BLOCKED
+from deadhead.safety.decider import Decider
 from deadhead.schema.results import Outcome, tally
 from workers.engine import notifications
 from workers.engine.chain import Chains
@@ -39,6 +42,7 @@ from workers.engine.context import Context
 from workers.engine.leases import renewing
 from workers.engine.step import Continue, Done, Next, RequeueAfter, Step
 from workers.guard import Guard, WriteDenied
+from workers.guard.notices import LONGEST_BACKOFF
 
 LONGEST_CELERY_RETRY = 3
 """A longer backoff is a due time: a short one is waited out in the task, which takes up a slot."""
@@ -109,23 +113,28 @@ class Ending:
 def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
     """Raises ClaimLost if the job is not, or no longer, this message's to run."""
     ledger, jobs, snapshot = runtime.ledger, runtime.ledger.jobs, runtime.snapshot
-    rejected, workers = ledger.rejections.reader(), list[str]()
+    records, workers, blocked_lists = ledger.records(), list[str](), list[int]()
 
     def look_around(pipe: Transaction) -> None:
-        rejected.read_with(pipe)
+        records.read_with(pipe)
+        pipe.read("EXISTS", BLOCKED, then=blocked_lists.append)
         pipe.read("HVALS", WORKERS, then=workers.extend)
 
     job = jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job, name)[0].name == name, look_around)
     policy, (step, *later) = snapshot.policy, runtime.chains.remaining(job, name)
     with structlog.contextvars.bound_contextvars(job=job.id, step=name), renewing(jobs, job):
-        with Guard(snapshot, ledger, job, rejected, runtime.interruption) as guard:
-            ctx = Context(snapshot, ledger, job, step.data, guard)
+        due_for = max(ledger.store.now() - job.fell_due, 0) if job.fell_due else 0
+        decider = Decider(snapshot, records, ledger.store.now, job_cluster=job.cluster, due_for=due_for)
+        with Guard(snapshot, ledger, job, decider, runtime.interruption) as guard:
+            ctx = Context(snapshot, ledger, job, step.data, decider, guard)
+            ctx.outlook.any_is_blocked = any(blocked_lists)
             in_doubt = runtime.interruption() or ledger.workers.dispute(policy.digest, workers)
             outcome = Overruled.WAIT if in_doubt else _attempt(runtime, ctx, step, later)
         if isinstance(outcome, Done):
             outcome = _concluded(runtime, ctx, outcome)
         job.data = ctx.data.stored()
         ctx.outlook.close(ctx.findings.results.values())
+        ctx.lapses.flush()
         notifications.gather(ctx)
 
         def transition(stored: Job, now: float) -> list[tuple[str, dict[str, Any]]]:
@@ -160,6 +169,10 @@ def _concluded(runtime: Runtime, ctx: Context[Any], done: Done) -> Done | Overru
         if ctx.guard.dry_run and not ctx.guard.ask_again_in:  # It has only foreseen a closed schedule.
             return Done()
         until = ctx.guard.ask_again_in and now + ctx.guard.ask_again_in
+    elif done.result and done.result.outcome is Outcome.BLOCKED:
+        if ctx.event.dry_run:  # Its sender has the answer.
+            return Done()
+        until = until or now + (ctx.guard.ask_again_in or LONGEST_BACKOFF)
     # A new policy wakes the resting jobs, and has missed this one.
     return Done(done.result, now if until and runtime.snapshot.policy is not ctx.policy else until)
 
@@ -222,7 +235,25 @@ def _overruled(ctx: Context[Any], step: Step[Any]) -> Overruled | Done | None:
     if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
         problem = f"the worker's cluster {job.cluster} is not the one that the sender has under that name"
         raise Permanent(f"refused: {problem}")
+    _bind_to_its_cluster(ctx)
     return None
+
+
+def _bind_to_its_cluster(ctx: Context[Any]) -> None:
+    """Refuse a job whose cluster is not the one that this worker has under that name, as after a change of context.
+
+    A job whose sender named no identity takes that of its first worker. `Clusters` looks after discovered clusters.
+    """
+    job = ctx.job
+    if job.cluster not in ctx.policy.named_clusters:
+        return
+    identity = ctx.cluster.identity()
+    job.identity = job.identity or identity
+    if not (same_cluster(job.identity, identity) or ctx.cluster.has_fingerprint(job.identity)):
+        raise Permanent(
+            f"refused: the worker's cluster {job.cluster} is not the one that this work was meant for. "
+            "Check that the watcher and every worker use the same kubeconfig context"
+        )
 
 
 def _work(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next:
@@ -271,6 +302,8 @@ def _move(job: Job, outcome: Next | Overruled | Failure, now: float) -> None:
             job.advance(to.name, now)
         case Done(result, until) if result and result.outcome in (Outcome.HELD, Outcome.STUCK):
             job.rest(State(result.outcome), until)
+        case Done(result, until) if result and result.outcome is Outcome.BLOCKED:
+            job.rest(State.HELD, until)
         case Done(_, until) if until and not job.event.dry_run:
             job.rest(State.SLEEPING, until)
         case _:
@@ -284,6 +317,7 @@ def _summary(findings: Findings, failure: Failure | None) -> str:
         return shorten(str(failure.error))
     if len(results) == 1:
         return shorten(f"{results[0].outcome}: {results[0].reason}")
-    trouble = [each for outcome in (Outcome.FAILED, Outcome.STUCK) for each in results if each.outcome is outcome]
+    needing_a_person = Outcome.FAILED, Outcome.STUCK, Outcome.BLOCKED
+    trouble = [each for outcome in needing_a_person for each in results if each.outcome is outcome]
     first = [f"{each.outcome}: {each.subject}: {shorten(each.reason, 200)}" for each in trouble[:2]]
     return shorten("; ".join(filter(None, [*first, *findings.errors, tally(results)]))) or "ok"

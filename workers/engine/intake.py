@@ -114,7 +114,8 @@ class Intake:
             ledger.stream.acknowledge(entry.id)
             return None
         at = arrival_number(entry.id) / 1e6 if policy.source_of(event.cluster or "") else 0
-        origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at)
+        origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at, identity=entry.identity)
+        ledger.postponements.accept(event)
         return ledger.jobs.arrival(event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id))
 
 

@@ -27,8 +27,7 @@ def gather(ctx: Context[Any]) -> None:
     if ctx.guard.dry_run or job.is_delivery:
         return
     for notice in ctx.guard.notices.given:
-        if not (notice.topic == "approval" and (ctx.blobs.asked.get(notice.uid or "") or {}).get("announced")):
-            job.notices[f"{notice.topic} {notice.subject}"] = notice
+        job.notices[f"{notice.topic} {notice.subject}"] = notice
     for subject, result in ctx.findings.results.items() if ctx.policy.notify else ():
         job.notices.pop(subject, None)
         # What is stuck, and a failure that comes back each period, are announced only the first time.
@@ -48,9 +47,7 @@ def remember(ctx: Context[Any]) -> None:
     gone = [each.uid for each in ctx.findings.results.values() if each.uid and each.outcome is Outcome.DELETED]
     if gone and ctx.policy.notify and ctx.policy.notify.warns:
         ctx.outbox.drop_receipt(*gone)
-    for notice in (each for each in ctx.guard.notices.given if each.topic == "approval"):
-        asked = notice.model_dump(include={"reason", "rule", "dependents"}) | {"announced": bool(ctx.policy.notify)}
-        ctx.blobs.asked.put(notice.uid or "", asked | {"at": ctx.now()}, LIFETIME)
+    ctx.guard.notices.remember_announcements()
 
 
 def deliveries(ledger: Ledger, policy: Policy, job: Job) -> list[tuple[str, dict[str, Any]]]:

@@ -1,16 +1,25 @@
-"""Makes every write: protection, mode, approval, pause, budget, the audit record, and only then the call."""
+"""Makes every write to an outside system.
 
-from collections.abc import Callable, Sequence
+The guard decides nothing about an object. To delete one, or to prepare that, a step hands it a `Decision` from
+`deadhead.safety`. If that allows the write and this is no dry run, the guard saves a backup, asks the ledger for a
+permit, and makes the call. The permit covers the workers' agreement, pauses and budgets, and leaves the audit record.
+
+A decision holds only while its evidence is recent. Just before the call, the guard refuses one that has grown old or
+that a person has objected to since. The step then reads and decides again, as it does after any conflict.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Self, TypeVar
 
-from deadhead.base.errors import Conflict, DeadheadError, Gone, Permanent
+from deadhead.base.errors import Conflict, DeadheadError, Gone, OutdatedDecision, Permanent
 from deadhead.base.logs import log
 from deadhead.base.times import MINUTE
 from deadhead.fleet.clocks import WARNINGS, clock_name
-from deadhead.fleet.contents import has_contents
-from deadhead.fleet.dependents import Rejected
 from deadhead.fleet.redaction import discreetly
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
@@ -20,7 +29,12 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.clocks import stop_clocks
 from deadhead.ledger.limits import Charge
-from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.job import State as JobState
+from deadhead.safety.contents import has_contents
+from deadhead.safety.decider import Decider
+from deadhead.safety.decision import Decision, State, blocked
+from deadhead.safety.gaps import TOO_SLOW
 from deadhead.schema.results import Notice, Outcome, Verdict
 from workers.guard.backups import Backups
 from workers.guard.checks import Checks, WriteDenied
@@ -30,6 +44,8 @@ from workers.guard.records import Write, charge_for, record_of
 __all__ = ["First", "Guard", "WriteDenied"]
 
 REPLICA_RECHECK, BACKUP_RECHECK = 5, 10 * MINUTE
+FRESH_READINGS = 4
+"""If an object's evidence has grown old this often in one step, it cannot be read fast enough."""
 
 T = TypeVar("T")
 
@@ -41,11 +57,14 @@ class Guard(Checks):
     """Makes one job's writes. Each method either makes its call, or raises WriteDenied, or fails."""
 
     def __init__(
-        self, snapshot: Snapshot, ledger: Ledger, job: Job, rejected: Rejected, interruption: Callable[[], str]
+        self, snapshot: Snapshot, ledger: Ledger, job: Job, decider: Decider, interruption: Callable[[], str]
     ) -> None:
-        super().__init__(snapshot, ledger, job, rejected, interruption)
-        self._backups = Backups(ledger.blobs.backups, snapshot.policy.retention, job.event.action)
-        self._backs_up, self._permits = job.event.spec.backs_up, Permits(ledger, job)
+        super().__init__(snapshot, ledger, job, interruption)
+        self._decider = decider
+        self._backups = Backups(ledger.blobs.backups, snapshot.policy, job.event.action)
+        self._backs_up = job.event.spec.backs_up
+        self._permits = Permits(ledger, job, decider.names_of)
+        self._outdated = Counter[str]()
 
     def __enter__(self) -> Self:
         return self
@@ -56,19 +75,25 @@ class Guard(Checks):
             self._ledger.dry_runs.note(self._dry_runs, self._policy.retention.audit)
 
     def expecting(
-        self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict, Obj | None]]
+        self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]
     ) -> AbstractContextManager[None]:
-        """Lets `delete` be quicker for these, by backing them up and asking pause and budget about them together.
+        """Let `delete` be quicker for these, by backing them up and asking pause and budget about them together.
 
-        Each comes with all of its object, if the caller has read that.
+        Each decision comes with all of its object, if the caller has read that. Whatever stands in the way of one,
+        `delete` meets it again and says so.
         """
-        # Past a closed schedule a permit would get no use.
-        closed = self._policy.closed(cluster.name, self._job.event.spec.section, "", self._ledger.store.now())
-        if self.dry_run or cluster.rate_limited or closed:
-            deletions = []
-        if self._backs_up and deletions:
-            deletions = self._backed_up(cluster, deletions)
-        return self._ahead([Write(cluster, obj, _deletion(why), why) for obj, why, _ in deletions], charged=True)
+        allowed = [
+            (decision, whole)
+            for decision, whole in deletions
+            if decision.state is State.ALLOWED and not self.in_dry_run(cluster, decision.verdict)
+        ]
+        if cluster.rate_limited:  # A permit would wait too long for its use.
+            allowed = []
+        if self._backs_up and allowed:
+            with suppress(DeadheadError):
+                self._backups.save_all(cluster, [whole for _, whole in allowed if whole and not has_contents(whole)])
+            allowed = [(decision, whole) for decision, whole in allowed if self._backups.has(decision.obj)]
+        return self._ahead([_deletion(cluster, decision) for decision, _ in allowed], charged=True)
 
     def expecting_to_create(
         self, cluster: Cluster, manifests: Sequence[tuple[Obj, Verdict]]
@@ -80,48 +105,49 @@ class Guard(Checks):
         self,
         cluster: Cluster,
         resource: Resource,
-        obj: Obj,
-        why: Verdict,
-        charged_as: Obj | None = None,
+        decision: Decision,
+        stands_for: Decision | None = None,
         first: First = None,
         whole: Obj | None = None,
     ) -> Obj:
-        """Deletes `obj` if it is still as it was read. `charged_as` is another object that goes with it.
+        """Delete the decision's object if it is still as it was read.
 
-        `whole` is all of `obj`, for its backup, if the caller has read that.
+        `stands_for` is the decision on a shoot that goes with the object. The shoot is then what is charged.
+        `whole` is all of the object, for its backup, if the caller has read that.
         """
-        write = Write(cluster, obj, _deletion(why), why)
-        self.check(cluster, obj, replace(why, approval=False, warn_for=0) if charged_as else why)
-        if charged_as:
-            self.check(cluster, charged_as, why)
+        obj, why = decision.obj, decision.verdict
+        self.check(cluster, decision)
+        if stands_for:
+            self.check(self._snapshot.cluster(self._job.cluster), stands_for)
+            decision = replace(decision, good_until=min(decision.good_until, stands_for.good_until))
         if self._backs_up and (no_room := self._backups.save(cluster, resource, obj, whole)):
-            self.ask_again_in = BACKUP_RECHECK
+            self.ask_again(BACKUP_RECHECK)
             raise self._denied(cluster, obj, Outcome.HELD, no_room)
-        charge = self._charge(charged_as or obj, why, deletes=True)
-        return self._make(write, lambda: writes.delete(cluster, resource, obj, force=why.force), charge, first=first)
+        charge = self._charge((stands_for or decision).obj, why.rules, deletes=True)
+        call = partial(writes.delete, cluster, resource, obj, force=why.force)
+        return self._make(_deletion(cluster, decision), call, charge, first=first)
 
     def prepare(
-        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict, first: First = None
+        self, cluster: Cluster, resource: Resource, decision: Decision, changes: Obj, verb: str, first: First = None
     ) -> Obj:
-        """A patch on the way to deleting `obj`. It meets every check that the deletion will."""
-        self.check(cluster, obj, why, scheduled=verb != "warn")
+        """Patch the decision's object on the way to its deletion. That takes its place in the budget already."""
+        self.check(cluster, decision)
+        obj, why = decision.obj, decision.verdict
         if verb == "warn":
-            self._ledger.outbox.drop_receipt(obj["metadata"]["uid"])
-        write, charge = Write(cluster, obj, verb, why), self._charge(obj, why, deletes=False)
+            self._ledger.outbox.drop_receipt(decision.uid)
+        write, charge = Write(cluster, obj, verb, why, decision), self._charge(obj, why.rules, deletes=False)
         return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
 
-    def delete_through(
-        self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T], first: First
-    ) -> T:
-        """Lets `call` ask another service to delete `obj`."""
-        self.check(cluster, obj, why)
-        return self._make(Write(cluster, obj, verb, why), call, self._charge(obj, why, deletes=True), first=first)
+    def delete_through(self, cluster: Cluster, decision: Decision, verb: str, call: Callable[[], T], first: First) -> T:
+        """Let `call` ask another service to delete the decision's object."""
+        self.check(cluster, decision)
+        charge = self._charge(decision.obj, decision.verdict.rules, deletes=True)
+        return self._make(Write(cluster, decision.obj, verb, decision.verdict, decision), call, charge, first=first)
 
     def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
-        """Takes back a `prepare`. Only a dry run stops it."""
+        """Take back a `prepare`. Only a dry run stops that."""
         undone = self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
-        charge, rules = self._charge(obj, why, deletes=False), self._policy.rule_names
-        self._ledger.limits.release(replace(charge, narrower=(*charge.narrower, *((name, 0) for name in rules))))
+        self._ledger.limits.release(self._charge(obj, self._policy.rule_names, deletes=False))
         return undone
 
     def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, notice: Notice) -> Obj:
@@ -132,18 +158,17 @@ class Guard(Checks):
         self.notices.given.append(notice)
         return warned
 
-    def postpone(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict) -> Obj:
-        """It can only delay a deletion, so no pause holds it."""
-        return self.call(cluster, obj, "postpone", why, lambda: writes.patch(cluster, resource, obj, changes), False)
+    def record_wish(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
+        """Write a person's postponement or rejection on the object. That deletes nothing, so no pause holds it."""
+        return self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
 
     def void_decisions(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
         """Its approval and its warning count no more, and the jobs that wait with it look again."""
         ledger, uid = self._ledger, obj["metadata"]["uid"]
-        ledger.blobs.approvals.drop(uid)
-        ledger.blobs.asked.drop(uid)
+        ledger.void_approvals(uid)
         ledger.outbox.drop_receipt(uid)
         stop_clocks(ledger.store, cluster.name, {clock_name(WARNINGS, resource): [uid]})
-        ledger.controls.wake([State.HELD], lambda job: job.is_about(uid))
+        ledger.controls.wake([JobState.HELD], lambda job: job.is_about(uid))
 
     def patch(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
@@ -175,36 +200,39 @@ class Guard(Checks):
         """For an object that is gone: whether that is the work of an attempt that crashed, or lost its answer."""
         return bool(uid and (self._job.crashes or self._job.attempts) and self._ledger.limits.may_have_deleted(uid))
 
-    def _backed_up(
-        self, cluster: Cluster, deletions: Sequence[tuple[Obj, Verdict, Obj | None]]
-    ) -> list[tuple[Obj, Verdict, Obj | None]]:
-        """Whatever stands in the way of the others, `delete` meets it again and says so."""
-        passed = []
-        for obj, why, whole in deletions:
-            with suppress(DeadheadError):
-                if whole and not has_contents(whole):
-                    self.check(cluster, obj, why)
-                    passed.append(whole)
-        with suppress(DeadheadError):
-            self._backups.save_all(cluster, passed)
-        return [each for each in deletions if self._backups.has(each[0])]
-
     def _ahead(self, expected: list[Write], charged: bool) -> AbstractContextManager[None]:
         # Past a rate limit a permit would wait too long for its use.
         return self._permits.ahead(
             [
-                (self._record(each), self._charge(each.obj, each.why, deletes=True) if charged else None)
+                (self._record(each), self._charge(each.obj, each.why.rules, deletes=True) if charged else None)
                 for each in expected
                 if not each.cluster.rate_limited
             ]
         )
 
-    def _charge(self, obj: Obj, why: Verdict, deletes: bool) -> Charge:
-        return charge_for(self._policy, self._job, obj, why, deletes)
+    def _charge(self, obj: Obj, rules: Iterable[str], deletes: bool) -> Charge:
+        # A cluster with several names has one budget, under the first of them in the alphabet.
+        cluster = min(self._decider.names_of(self._job.cluster))
+        return charge_for(self._policy, cluster, obj, rules, deletes)
 
     def _record(self, write: Write) -> Record:
-        uid = write.obj["metadata"].get("uid")
-        return record_of(self._policy, self._job, write, self.cascades.get(uid), self._backups.freed.get(uid))
+        return record_of(self._policy, self._job, write, self._backups.freed.get(write.obj["metadata"].get("uid")))
+
+    def _require_up_to_date(self, write: Write) -> None:
+        """Raise OutdatedDecision unless the write's evidence is still recent, and no one has objected since."""
+        if not (decision := write.decision):
+            return
+        if self._decider.records.objections() != decision.record.objections:
+            raise OutdatedDecision("a rejection or postponement has come in since it was decided on")
+        if time.monotonic() < decision.good_until:
+            return
+        self._outdated[decision.uid] += 1
+        if self._outdated[decision.uid] < FRESH_READINGS:
+            raise OutdatedDecision("its evidence has grown too old")
+        too_slow = replace(decision, state=State.BLOCKED, verdict=blocked(decision.verdict, TOO_SLOW))
+        denial = self._denial_of(write.cluster, too_slow)
+        denial.alone = False  # The other objects would each take as long to find that out.
+        raise denial
 
     def _make(
         self,
@@ -219,22 +247,23 @@ class Guard(Checks):
         write.cluster.wait_for_turn()
         if pausable:
             self._require_to_go_on(write.cluster, write.obj)
+        self._require_up_to_date(write)
         permit = self._permits.take(self._record(write), charge, pausable)
         admission = permit.admission
         if admission.held:
             self.interrupted |= admission.disputed
             if admission.passing:
-                self._ask_again(REPLICA_RECHECK)
+                self.ask_again(REPLICA_RECHECK)
+            denial = self._denied(write.cluster, write.obj, Outcome.HELD, admission.held, write.why)
             if admission.tripped:
-                tripped = Verdict(False, write.why.rule, admission.held, owner=permit.record.owner)
-                self.notices.given.append(
-                    self.notices.draft(self.dependents(write.cluster), write.obj, "breaker-tripped", tripped)
-                )
+                self.notices.note_tripped_breaker(write.obj, denial.result)
                 log.error("breaker tripped", reason=admission.held)
-            raise self._denied(write.cluster, write.obj, Outcome.HELD, admission.held, write.why)
+            raise denial
         try:
             if first:
                 first()
+            if write.decision and time.monotonic() > write.decision.good_until:  # The permit has taken a while.
+                raise OutdatedDecision("its evidence has grown too old")
             reply = discreetly(call, write.obj)
         except (Permanent, Conflict, Gone) as refusal:
             if charge:
@@ -250,5 +279,6 @@ class Guard(Checks):
         return reply
 
 
-def _deletion(why: Verdict) -> str:
-    return "force-delete" if why.force else "delete"
+def _deletion(cluster: Cluster, decision: Decision) -> Write:
+    verb = "force-delete" if decision.verdict.force else "delete"
+    return Write(cluster, decision.obj, verb, decision.verdict, decision)

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 
 from deadhead.base.errors import Conflict, Gone
-from deadhead.fleet.backups import backup_of, is_secret
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.secrets import is_secret
 from deadhead.ledger.blobs import Capped
-from deadhead.schema.policy.general import Retention
+from deadhead.safety.backups import backup_of
+from deadhead.schema.policy import Policy
 
 
 class Backups:
-    """One step's."""
+    """Saves the backups for one step. The guard makes it, and calls it before each deletion."""
 
-    def __init__(self, stored: Capped, retention: Retention, action: str) -> None:
-        self._stored, self._retention, self._action = stored, retention, action
+    def __init__(self, stored: Capped, policy: Policy, action: str) -> None:
+        self._stored, self._retention, self._action = stored, policy.retention, action
+        self._protect = policy.protect
         self._saved: set[tuple[str, str]] = set()
         self.freed: dict[str, dict[str, int]] = {}
         """What the deletion of each saved object frees, by UID."""
@@ -39,7 +41,7 @@ class Backups:
         objects, backups = [each for each in objects if not is_secret(each)], {}
         for obj in objects:
             uid = obj["metadata"]["uid"]
-            backups[uid], self.freed[uid] = backup_of(cluster, obj, self._action)
+            backups[uid], self.freed[uid] = backup_of(cluster, obj, self._action, self._protect)
         fitted = self._stored.put_within(self._retention.backup_megabytes, backups, self._retention.backups)
         self._saved.update(map(_version, objects[:fitted]))
 

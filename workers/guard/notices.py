@@ -1,59 +1,100 @@
-"""What the guard has to tell people, and the promise that an owner is warned before anything goes."""
+"""What a step has to tell people beside its results: warnings, requests for approval, and causes that block."""
 
+import threading
 from dataclasses import replace
 
-from deadhead.base.times import MINUTE, format_time
-from deadhead.fleet.dependents import Dependents
-from deadhead.fleet.owners import approval_command, console_link, hidden_owner, owner_of, postpone_command
+from deadhead.base.times import MINUTE
+from deadhead.fleet.owners import approval_command, console_link, owner_of, postpone_command
+from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import route_job_id
+from deadhead.ledger.blockers import KnownCause
+from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.safety.decision import Decision
+from deadhead.safety.records import approval_terms
 from deadhead.schema.policy import Policy
-from deadhead.schema.results import Notice, Outcome, Topic, Verdict, result_for
+from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
 
-DELIVERY_RECHECK = MINUTE
+SHORTEST_BACKOFF = 5
+LONGEST_BACKOFF = 10 * MINUTE
+"""The bounds on the time until a blocked object is looked at again."""
 
 
 class Notices:
-    """One step's."""
+    """Collects one step's notices. The guard makes it, and the engine posts what it holds when the step ends."""
 
-    def __init__(self, policy: Policy, ledger: Ledger, action: str) -> None:
-        self._policy, self._ledger, self._action = policy, ledger, action
+    def __init__(self, policy: Policy, ledger: Ledger, job: Job) -> None:
+        self._policy = policy
+        self._ledger = ledger
+        self._job = job
         self.given: list[Notice] = []
-        """What no result shows: warnings, stages, approvals that are wanted, and breakers that have tripped."""
+        self._questions: dict[str, dict[str, object]] = {}
+        """What an approver is asked about each UID, where that has not been announced yet."""
+        self._causes: dict[tuple[str, str], KnownCause] = {}
+        self._lock = threading.Lock()
 
-    def draft(self, dependents: Dependents, obj: Obj, topic: Topic, why: Verdict) -> Notice:
-        policy, cluster, counts, command = self._policy, dependents.cluster, {}, None
-        owner = why.owner
-        if topic != "breaker-tripped":
-            owner = owner or owner_of(policy, cluster, obj)
-            asks = topic == "approval"
-            command = approval_command(obj, cluster.name) if asks else postpone_command(policy, cluster.name, obj)
-            counts = dependents.counts_for(obj, policy, why.deadline or self._ledger.store.now())
-        result = result_for(self._action, cluster.name, obj, Outcome.KEPT, why.reason, counts, why, owner)
-        link, promised = console_link(policy, cluster.name, obj), topic == "warned" and why.warn_for > 0
-        return Notice.of(result, topic, command=command, link=link, promised=promised)
+    def draft(self, cluster: Cluster, decision: Decision, topic: Topic, why: Verdict) -> Notice:
+        """Word a notice about the decision's object. Raise Transient if its owner cannot be read for now."""
+        policy, obj = self._policy, decision.obj
+        owner = decision.owner or owner_of(policy, cluster, obj)
+        if topic == "approval":
+            command = approval_command(obj, cluster.name)
+        else:
+            command = postpone_command(policy, cluster.name, obj)
+        action = self._job.event.action
+        result = result_for(action, cluster.name, obj, Outcome.KEPT, why.reason, decision.dependents, why, owner)
+        link = console_link(policy, cluster.name, obj)
+        return Notice.of(result, topic, command=command, link=link, promised=topic == "warned" and why.warn_for > 0)
 
-    def unkept_promise(self, dependents: Dependents, obj: Obj, why: Verdict) -> Verdict | None:
-        """Where its owner has a route: why `obj` must wait for `warnFor`, and until when. It may give a new warning."""
-        if not (why.warn_for and (notify := self._policy.notify) and notify.warns):
-            return None
-        owner, now = owner_of(self._policy, dependents.cluster, obj), self._ledger.store.now()
-        soon = replace(why, owner=owner, due=now + min(why.warn_for, DELIVERY_RECHECK), deadline=None)
-        if refusal := hidden_owner(self._policy, dependents.cluster, obj):
-            return replace(soon, reason=f"its owner must be warned, and its namespace cannot be read: {refusal}")
-        about = result_for("", dependents.cluster.name, obj, Outcome.HELD, "", owner=owner)
-        if not (required := notify.must_be_warned(about)):
-            return None
-        receipt, whom = self._ledger.outbox.receipt(about.uid or ""), f"owner {owner}" if owner else "its route"
-        if not receipt or receipt.owner != owner or required - receipt.delivered.keys():
-            self.given.append(self.draft(dependents, obj, "warned", replace(soon, deadline=now + why.warn_for)))
-            return replace(soon, reason=f"no warning has reached {whom} yet, so one is sent first")
-        if pending := min((each for each in required if not receipt.delivered[each]), default=None):
-            sender = self._ledger.jobs.get(route_job_id(pending))
-            problem = f": {sender.problem}" if sender and sender.problem else " yet"
-            return replace(soon, reason=f"its warning has not been delivered to {whom}{problem}")
-        if now < (goes := (reached := max(receipt.delivered[each] for each in required)) + why.warn_for):
-            reason = f"its warning reached {whom} at {format_time(reached)}, and stands until {format_time(goes)}"
-            return replace(soon, reason=reason, due=goes, deadline=goes)
-        return None
+    def note_tripped_breaker(self, obj: Obj, held: Result) -> None:
+        link = console_link(self._policy, held.cluster, obj)
+        self.given.append(Notice.of(held, "breaker-tripped", due=None, link=link))
+
+    def ask_for_approval(self, cluster: Cluster, decision: Decision) -> None:
+        """Store what the approver is asked, and announce it unless that was done for the same rule and deadline."""
+        blobs, uid = self._ledger.blobs, decision.uid
+        if decision.record.approval:  # It was given for another rule or deadline.
+            self._ledger.void_approvals(uid)
+        notice = self.draft(cluster, decision, "approval", replace(decision.verdict, deadline=None))
+        terms = approval_terms(decision.obj, decision.verdict)
+        earlier = blobs.asked.get(uid) or {}
+        announced = bool(earlier.get("announced")) and earlier.get("terms", terms) == terms
+        question = notice.model_dump(include={"reason", "rule", "dependents"})
+        question |= {"terms": terms, "announced": announced, "at": self._ledger.store.now()}
+        blobs.asked.put(uid, question, LIFETIME)
+        if self._policy.notify and not announced:
+            self.given.append(notice)
+            self._questions[uid] = question
+
+    def note_blocked(self, result: Result, announce: bool) -> float:
+        """Note a blocked object, and return the seconds until its next look: half of its cause's age, within bounds.
+
+        With `announce`, a cause that is new on its cluster is announced once, however many objects it blocks.
+        """
+        cause = result.cluster, result.cause or ""
+        if self._job.event.dry_run:
+            return LONGEST_BACKOFF
+        with self._lock:
+            if cause not in self._causes:
+                announcer = self._job.id if announce and self._policy.notify else ""
+                self._causes[cause] = self._ledger.blockers.note(*cause, announcer)
+                if self._causes[cause].to_announce:
+                    self.given.append(_about_its_cause(result))
+        age = self._ledger.store.now() - self._causes[cause].since
+        return min(max(age / 2, SHORTEST_BACKOFF), LONGEST_BACKOFF)
+
+    def remember_announcements(self) -> None:
+        """Call this once the notices are stored, so that a crash can repeat an announcement but not lose one."""
+        for uid, question in self._questions.items():
+            if self._ledger.blobs.asked.has(uid):  # Its object may have been rescued in the meantime.
+                self._ledger.blobs.asked.put(uid, question | {"announced": True}, LIFETIME)
+        for cause, known in self._causes.items():
+            if known.to_announce:
+                self._ledger.blockers.note_announced(*cause)
+
+
+def _about_its_cause(blocked: Result) -> Notice:
+    """Word the one notice for a cause. It is for whoever runs the cluster, and names the first object as an example."""
+    reason = f"{blocked.subject} is blocked, and others may be: {blocked.reason}"
+    return Notice(topic="blocked", cluster=blocked.cluster, kind="Cause", name=blocked.cause, reason=reason)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -29,8 +29,9 @@ class Permit:
 class Permits:
     """One step's. A batch's threads share it."""
 
-    def __init__(self, ledger: Ledger, job: Job) -> None:
-        self._ledger, self._job = ledger, job
+    def __init__(self, ledger: Ledger, job: Job, names_of: Callable[[str], Sequence[str]]) -> None:
+        """`names_of` gives every name under which a write to a cluster can be paused."""
+        self._ledger, self._job, self._names_of = ledger, job, names_of
         self._results: deque[tuple[str, str]] = deque()
         self._ahead: dict[object, Permit] = {}
         self._too_slow = False
@@ -68,7 +69,8 @@ class Permits:
 
     def _ask(self, writes: Sequence[tuple[Record, Charge | None]], pausable: bool) -> list[Permit]:
         asked_at = time.monotonic()
-        admissions = self._ledger.limits.admit(self._job, writes, self._take_results(), pausable=pausable)
+        names = self._names_of(writes[0][0].cluster)
+        admissions = self._ledger.limits.admit(self._job, writes, self._take_results(), pausable=pausable, names=names)
         return [Permit(*write, admission, asked_at) for write, admission in zip(writes, admissions, strict=True)]
 
     def _give_back(self, permit: Permit, keep_its_place: bool = False) -> None:

@@ -1,16 +1,18 @@
 """A write as the ledger knows it: its audit record, and its charge to the budgets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from deadhead.base.text import shorten
-from deadhead.fleet.dependents import Cascade
 from deadhead.fleet.owners import known_owner
-from deadhead.fleet.protection import budget_of
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger.audit import Record
 from deadhead.ledger.limits import Charge
 from deadhead.ledger.queue.job import Job
+from deadhead.safety.decision import Decision
+from deadhead.safety.protection import budget_of
+from deadhead.safety.wording import what_goes_with_it
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
@@ -23,13 +25,12 @@ class Write:
     obj: Obj
     verb: str
     why: Verdict
+    decision: Decision | None = None
+    """The decision that allows it, if it deletes the object or prepares that."""
 
 
-def record_of(
-    policy: Policy, job: Job, write: Write, cascade: Cascade | None, freed: dict[str, int] | None = None
-) -> Record:
-    metadata, why = write.obj["metadata"], write.why
-    cascade = (why.delete and cascade) or Cascade()
+def record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> Record:
+    metadata, why, decision = write.obj["metadata"], write.why, write.decision
     return Record(
         sender=job.sender,
         job=job.id,
@@ -42,14 +43,16 @@ def record_of(
         uid=metadata.get("uid"),
         owner=why.owner or known_owner(policy, write.cluster, write.obj),
         rule=why.rule,
-        evidence=shorten(f"{why.reason}{cascade}"),
-        dependents=cascade.counts,
+        evidence=shorten(why.reason + (what_goes_with_it(decision) if decision else "")),
+        dependents=decision.dependents if decision else {},
         freed=freed or {},
     )
 
 
-def charge_for(policy: Policy, job: Job, obj: Obj, why: Verdict, deletes: bool) -> Charge:
-    budget, limits, rule = budget_of(obj), policy.budget, policy.rule_named(why.rule)
-    own = {why.rule: rule and rule.limit(budget), f"{budget}/{job.cluster}": getattr(limits.per_cluster, budget)}
+def charge_for(policy: Policy, cluster: str, obj: Obj, rules: Iterable[str], deletes: bool) -> Charge:
+    """Charge the fleet's budget, the cluster's, and that of each of the rules."""
+    budget, limits = budget_of(obj), policy.budget
+    own = {name: rule.limit(budget) for name in rules if (rule := policy.rule_named(name))}
+    own[f"{budget}/{cluster}"] = getattr(limits.per_cluster, budget)
     narrower = tuple((breaker, limit) for breaker, limit in own.items() if limit is not None)
     return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes, narrower)

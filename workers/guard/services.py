@@ -14,19 +14,20 @@ from deadhead.features.snow.devices import Device
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.monitoring import writes as webhook
+from deadhead.safety.decision import Decision
 from deadhead.schema.results import Verdict
 from workers.guard import First, Guard
 
 
 def deprovision(
-    guard: Guard, garden: Cluster, shoot: Obj, why: Verdict, service: Broker | Provisioner, target: Target, first: First
+    guard: Guard, garden: Cluster, decision: Decision, service: Broker | Provisioner, target: Target, first: First
 ) -> str:
-    """Asks Kyma to delete `shoot`. Returns the operation's id, which is empty if nothing was left to do."""
+    """Ask Kyma to delete the decision's shoot. Return the operation's id, or nothing if it had nothing to do."""
     if isinstance(service, Broker):
         call = partial(kyma.deprovision_instance, service, target)
     else:
-        call = partial(kyma.deprovision_runtime, service, target.id, account(shoot))
-    return guard.delete_through(garden, shoot, "deprovision", why, call, first)
+        call = partial(kyma.deprovision_runtime, service, target.id, account(decision.obj))
+    return guard.delete_through(garden, decision, "deprovision", call, first)
 
 
 def import_key(guard: Guard, cluster: Cluster, key: Obj, why: Verdict, device: Device, name: str, public: str) -> None:

@@ -3,12 +3,10 @@
 import hashlib
 
 from deadhead.base.times import format_time
-from deadhead.features.expiry.ttl.rules import BY_DATE, NOTIFIED, NOTIFIED_FOR
+from deadhead.features.expiry.ttl.rules import BY_DATE, NOTIFIED
 from deadhead.kube.objects import Obj, describe, event_about
+from deadhead.safety.marks import NOTIFIED_FOR, WARNED_FOR
 from deadhead.schema.results import Verdict
-
-WARNED_FOR = "deadhead.io/warned-for"
-"""For people: the time of deletion that a warning named. What counts is the ledger's record, which no one can copy."""
 
 
 def notice(obj: Obj, why: Verdict, now: float, advice: str = "") -> Obj:

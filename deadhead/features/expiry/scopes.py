@@ -1,22 +1,23 @@
 """Which kinds can expire on a cluster, and by what. Whatever gives objects an expiry comes in here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from deadhead.base.patterns import matches
 from deadhead.features.contract import Gap, View
 from deadhead.features.expiry.rules.kinds import by_kind, resolve, rules_on
-from deadhead.features.expiry.rules.surroundings import Surroundings
+from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.features.expiry.ttl import claims
-from deadhead.features.expiry.ttl.copies import Original, live_originals
+from deadhead.features.expiry.ttl.copies import copied_from
 from deadhead.features.expiry.ttl.rules import BY_RULE, judge_expiry, needs_context
 from deadhead.features.expiry.verdicts import Judge
-from deadhead.fleet.batch import Candidate
-from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import NAMESPACE, Obj, Resource
 from deadhead.kube.sizes import has_a_size
+from deadhead.safety.batch import Candidate
+from deadhead.safety.readings import Readings
+from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
-from deadhead.schema.policy import Policy
+from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.results import Verdict
@@ -52,12 +53,9 @@ class Coverage:
         """The other kinds on which a TTL's verdict about this one can depend."""
         return list(claims.USERS) if self.ttl and needs_context(self.resource, self.ttl) else []
 
-    def by_ttl(
-        self, context: claims.Context, original: Original = lambda *_: None
-    ) -> Callable[[Obj, float], Verdict | None] | None:
-        """Without `original`, no mark counts as a copy: that is for the watcher, which only asks for a look."""
-        ttl = self.ttl
-        return (lambda obj, now: judge_expiry(obj, self.resource, ttl, context, original, now)) if ttl else None
+    def by_ttl(self, obj: Obj, around: Surroundings, now: float) -> Verdict | None:
+        original = partial(copied_from, around)
+        return judge_expiry(obj, self.resource, switched_on(self.ttl), around.claim_context, original, now)
 
 
 def coverage(view: View) -> list[Coverage]:
@@ -73,18 +71,13 @@ def coverage(view: View) -> list[Coverage]:
     ]
 
 
-def scopes(view: View, early: bool = False) -> list[Scope]:
-    """They share what they read about other objects."""
-    cluster = view.snapshot.cluster(view.cluster)
-    context, original, around = (
-        claims.live_context(cluster),
-        live_originals(cluster),
-        Surroundings(cluster, view.policy),
-    )
+def scopes(view: View, early: bool = False, readings: Readings | None = None) -> list[Scope]:
+    """Make a scope for each kind. They share what they read of other objects: once, unless `readings` renews it."""
+    shared = readings or Readings.once(view.snapshot.cluster(view.cluster))
 
     def scope(covered: Coverage) -> Scope:
-        resource, by_ttl = covered.resource, covered.by_ttl(context, original)
-        judge = Judge(view.policy, resource, by_ttl, covered.rules, around, view.clocks, early)
+        resource, by_ttl = covered.resource, covered.by_ttl if covered.ttl else None
+        judge = Judge(view.policy, resource, by_ttl, covered.rules, shared, view.clocks, early)
         return Scope(
             view.policy,
             "object.expire",

@@ -1,4 +1,8 @@
-"""One verdict on an object, out of its TTL and all the rules for its kind, with the promise of `warnFor` kept."""
+"""One verdict on an object, out of its TTL and all the rules for its kind.
+
+The object goes at the earliest of their times, under the safeguards of all of them. It goes no sooner than `warnFor`
+after its warning, and no sooner than the time that an earlier warning has named.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,118 +12,169 @@ from functools import cached_property
 
 from deadhead.base.cel import EvaluationError
 from deadhead.base.times import format_time
-from deadhead.features.expiry.rules.matching import judge_by_rule, mismatch
+from deadhead.features.expiry.rules.matching import ASK_AGAIN, judge_by_rule, mismatch
 from deadhead.features.expiry.rules.prefilter import Prefilter
-from deadhead.features.expiry.rules.surroundings import Surroundings
-from deadhead.features.expiry.unanswered import ASK_AGAIN, Unanswered
+from deadhead.features.expiry.surroundings import Surroundings, Unanswered
+from deadhead.features.expiry.ttl.rules import INVALID
 from deadhead.fleet.clocks import WARNINGS, Clocks, clock_name
-from deadhead.fleet.protection import objection
-from deadhead.kube.objects import SECRET, Obj, Resource, cache_key, describe_finalizers, terminating
+from deadhead.kube.objects import Obj, Resource, cache_key, describe_finalizers, terminating
+from deadhead.safety.decision import blocked
+from deadhead.safety.gaps import TOO_SLOW
+from deadhead.safety.marks import announced_time
+from deadhead.safety.protection import EXPIRE, exempt_from_expiry, objection
+from deadhead.safety.readings import Readings
+from deadhead.safety.safeguards import under_every_safeguard
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
-from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.results import Verdict
+
+ByTtl = Callable[[Obj, Surroundings, float], Verdict | None]
 
 
 @dataclass(frozen=True)
 class Judge:
-    """For one kind on one cluster."""
+    """The rule of one kind's `Scope` on one cluster. `scopes` makes it."""
 
     policy: Policy
     resource: Resource
-    by_ttl: Callable[[Obj, float], Verdict | None] | None
+    by_ttl: ByTtl | None
     rules: list[Rule]
-    around: Surroundings
+    readings: Readings
     clocks: Clocks
     early: bool = False
     """A sender has asked for the object to go now."""
 
     def __call__(self, obj: Obj, now: float) -> Verdict | None:
-        found = [self._ttl_verdict(obj, now)]
-        ruled_out, uid = self._prefilter.ruled_out(obj, now), cache_key(obj)
-        for name, rule, clock in self._clocked:
-            if name not in ruled_out:
-                found.append(judge_by_rule(rule, obj, self.around, self.clocks, clock, now, self.early))
-            elif rule.counts_from_first_match:
-                self.clocks.stop(clock, uid)
-        verdicts = [self._opted_in(each) for each in found if each]
-        verdict = self._earliest(verdicts) if len(verdicts) > 1 else verdicts[0] if verdicts else None
+        around = Surroundings(self.readings, self.policy)
+        verdict = self._strictest(obj, around, now, self.early)
+        if verdict and verdict.early and verdict.warn_for:
+            verdict = self._strictest(obj, around, now, early=False)
+            refusal = "it cannot go early, since another rule that matches has `warnFor` and no `allowEarly`"
+            verdict = verdict and replace(verdict, reason=f"{verdict.reason}; {refusal}")
         if verdict and terminating(obj):
             return Verdict(False, verdict.rule, f"already being deleted; {describe_finalizers(obj)}")
-        return self._once_warned(verdict, obj, now) if self._warns else verdict
+        if self._warns:
+            verdict = self._once_warned(verdict, obj, now)
+        if verdict is None:
+            return None
+        verdict = _no_sooner_than_announced(verdict, obj, now)
+        if verdict.delete and around.too_slow:
+            return replace(blocked(verdict, TOO_SLOW), due=now + ASK_AGAIN)
+        return verdict if around.read_at == math.inf else replace(verdict, read_at=around.read_at)
 
     def mismatches(self, obj: Obj, now: float) -> dict[str, str]:
         found = {}
         for rule in self.rules:
             with suppress(EvaluationError, Unanswered):  # The verdict shows those.
-                if why := mismatch(rule, obj, self.around, now):
+                if why := mismatch(rule, obj, Surroundings(self.readings, self.policy), now):
                     found[rule.name] = why
         return found
 
-    def _ttl_verdict(self, obj: Obj, now: float) -> Verdict | None:
+    def _strictest(self, obj: Obj, around: Surroundings, now: float, early: bool) -> Verdict | None:
+        by_ttl = self._by_ttl(obj, around, now)
+        by_rules = self._by_rules(obj, around, now, early)
+        if not by_rules:
+            return by_ttl
+        if exemption := exempt_from_expiry(obj):
+            return exemption
+        # A TTL that cannot be read may have been meant to keep the object.
+        if by_ttl and (by_ttl.blocker or (by_ttl.rule == INVALID and not by_ttl.deadline)):
+            return by_ttl
+        verdicts = [by_ttl, *by_rules] if by_ttl else by_rules
+        return self._earliest(verdicts) if len(verdicts) > 1 else verdicts[0]
+
+    def _by_ttl(self, obj: Obj, around: Surroundings, now: float) -> Verdict | None:
         try:
-            return self.by_ttl(obj, now) if self.by_ttl else None
-        except Unanswered as error:
-            return Verdict(False, "ttl.unanswered", f"its TTL may be a copy; {error}", now + ASK_AGAIN)
+            verdict = self.by_ttl(obj, around, now) if self.by_ttl else None
+        except Unanswered as unanswered:
+            reason = f"its TTL cannot be told: {unanswered.blocker}"
+            return Verdict(False, "ttl.unanswered", reason, now + ASK_AGAIN, blocker=unanswered.blocker)
+        if verdict and verdict.deadline:
+            return replace(verdict, warn_for=switched_on(self.policy.ttl).warn_for, expiry=verdict.deadline)
+        return verdict
+
+    def _by_rules(self, obj: Obj, around: Surroundings, now: float, early: bool) -> list[Verdict]:
+        ruled_out, verdicts = self._prefilter.ruled_out(obj, now), []
+        for rule in self.rules:
+            if rule.name in ruled_out:
+                if rule.counts_from_first_match:
+                    self.clocks.stop(self._clock_names[rule.name], cache_key(obj))
+            elif verdict := judge_by_rule(rule, self.resource, obj, around, self.clocks, now, early):
+                verdicts.append(verdict)
+        return verdicts
 
     @cached_property
-    def _clocked(self) -> list[tuple[str, Rule, str]]:
-        return [(each.name, each, clock_name(each.meaning, self.resource)) for each in self.rules]
+    def _clock_names(self) -> dict[str, str]:
+        return {rule.name: clock_name(rule.meaning, self.resource) for rule in self.rules}
 
     @cached_property
     def _prefilter(self) -> Prefilter:
-        return Prefilter([each for each in self.rules if not each.unused])
+        return Prefilter([rule for rule in self.rules if not rule.unused])
 
     @cached_property
     def _warns(self) -> bool:
-        return any(each.warn_for for each in self.rules) or bool(self.by_ttl and self._terms("").warn_for)
+        ttl_warns = self.by_ttl and switched_on(self.policy.ttl).warn_for
+        return bool(ttl_warns) or any(rule.warn_for for rule in self.rules)
 
-    def _terms(self, name: str) -> Rule | Ttl:
-        return next((each for each in self.rules if each.name == name), None) or switched_on(self.policy.ttl)
-
-    def _opted_in(self, verdict: Verdict) -> Verdict:
-        if self.resource.kind != SECRET.kind or SECRET.kind in self.policy.protect.allow_kinds or not verdict.deadline:
-            return verdict
-        if not any(each.name == verdict.rule and each.unused for each in self.rules):
-            return verdict
-        reason = "it is unreferenced, but a Secret has no backup, and is kept unless protect.allowKinds names it"
-        return Verdict(False, verdict.rule, reason)
+    def _is_in_dry_run(self, verdict: Verdict) -> bool:
+        part = self.policy.rule_named(verdict.rule) or switched_on(self.policy.ttl)
+        return part.mode == "dry-run"
 
     def _earliest(self, verdicts: list[Verdict]) -> Verdict:
-        """A rule in dry run never stands in the way of one that enforces."""
-        timed = sorted((each for each in verdicts if each.deadline), key=lambda each: each.deadline or 0)
-        trials = [each for each in timed if self._terms(each.rule).mode == "dry-run"]
-        first = next((each for each in timed if each not in trials), timed[0] if timed else verdicts[0])
-        trial = trials[0] if trials and first not in trials and not first.delete else None
-        remarks = [each.reason for each in verdicts if not each.deadline and each is not first]
-        remarks += [f"in dry run, it {trial.reason}"] if trial else []
-        due = min((each.due for each in (first, trial) if each and each.due), default=None)
-        reason, trial = "; ".join([first.reason, *remarks]), trial if trial and trial.delete else None
-        return replace(first, reason=reason, due=first.due if first.warn else due, trial=trial)
+        """Pick the verdict that sets the time. A rule in dry run never stands in the way of one that enforces."""
+        timed = sorted((verdict for verdict in verdicts if verdict.deadline), key=lambda verdict: verdict.deadline or 0)
+        enforcing = [verdict for verdict in timed if not self._is_in_dry_run(verdict)]
+        unanswered = [verdict for verdict in verdicts if verdict.blocker]
+        first = (enforcing or timed or unanswered or verdicts)[0]
+        trials = [verdict for verdict in timed if self._is_in_dry_run(verdict)]
+        trial = trials[0] if trials and enforcing and not first.delete else None
+
+        others = [verdict for verdict in verdicts if verdict is not first]
+        remarks = [other.reason for other in others if not other.deadline]
+        if trial:
+            remarks.append(f"in dry run, it {trial.reason}")
+        due = first.due
+        if not (first.warn or first.delete):
+            due = min((verdict.due for verdict in (first, trial, *unanswered) if verdict and verdict.due), default=None)
+        reason = "; ".join([first.reason, *remarks])
+        winner = replace(first, reason=reason, due=due, trial=trial if trial and trial.delete else None)
+        # A TTL that never expires is no match, and brings no safeguard.
+        matching = [other for other in others if other.deadline or self.policy.rule_named(other.rule)]
+        return under_every_safeguard(winner, matching)
 
     def _once_warned(self, verdict: Verdict | None, obj: Obj, now: float) -> Verdict | None:
-        """A warning counts for the expiry that it named, and not for an object that has been protected since."""
+        """Keep the promise of `warnFor`. A warning counts for the expiry that it named, until a protection ends it."""
         clock, uid = clock_name(WARNINGS, self.resource), cache_key(obj)
-        terms = self._terms(verdict.rule) if verdict and verdict.deadline else None
-        if not (verdict and (expiry := verdict.deadline) and terms and terms.warn_for):
-            self.clocks.stop(clock, uid)
+        if verdict and verdict.early:
             return verdict
-        if self.early and isinstance(terms, Rule) and terms.allow_early:
+        if verdict and verdict.blocker:  # Nothing has shown that the warning has lapsed.
+            self.clocks.read(clock, uid)
             return verdict
-        verdict = replace(verdict, warn_for=terms.warn_for)
-        if objection(self.policy, "", obj, now):
+        expiry = verdict.deadline if verdict and verdict.warn_for else None
+        if not (verdict and expiry) or objection(self.policy, EXPIRE, obj, now):
             self.clocks.stop(clock, uid)
             return verdict
         warning = self.clocks.read(clock, uid)
         if warning and warning.about == format_time(expiry):
-            if now >= (goes := max(expiry, warning.since + terms.warn_for)):
+            goes = max(expiry, warning.since + verdict.warn_for)
+            if now >= goes:
                 return verdict
-            reason = (
-                f"{verdict.reason}; warned at {format_time(warning.since)}, and to be deleted at {format_time(goes)}"
+            outlook = f"warned at {format_time(warning.since)}, and to be deleted at {format_time(goes)}"
+            return replace(
+                verdict, delete=False, reason=f"{verdict.reason}; {outlook}", due=verdict.due or goes, deadline=goes
             )
-            return replace(verdict, delete=False, reason=reason, due=verdict.due or goes, deadline=goes)
-        if now < (warn_at := expiry - terms.warn_for):
+        if now < (warn_at := expiry - verdict.warn_for):
             return verdict if verdict.warn else replace(verdict, due=min(warn_at, verdict.due or math.inf))
-        goes = now + terms.warn_for
+        goes = max(now + verdict.warn_for, announced_time(obj))
         first = f"it is warned; to be deleted at {format_time(goes)}"
         return replace(verdict, warn=True, first=first, due=goes, deadline=goes, promised_for=expiry)
+
+
+def _no_sooner_than_announced(verdict: Verdict, obj: Obj, now: float) -> Verdict:
+    """Move a time back to the one that the object's owner has been told, and send no notification of the earlier."""
+    announced = announced_time(obj)
+    if verdict.early or not verdict.deadline or announced <= max(now, verdict.deadline):
+        return verdict
+    reason = f"{verdict.reason}; its deletion was announced for {format_time(announced)}"
+    due = announced if verdict.warn or not verdict.due else min(verdict.due, announced)
+    return replace(verdict, delete=False, warn=False, reason=reason, due=due, deadline=announced)

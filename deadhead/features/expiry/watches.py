@@ -6,6 +6,7 @@ import time
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import orjson
@@ -14,15 +15,22 @@ from deadhead.base.cel import NOW, EvaluationError
 from deadhead.base.patterns import matches, places
 from deadhead.features.contract import View, Watch
 from deadhead.features.expiry import scopes
-from deadhead.features.expiry.rules.matching import entry_by_name, stated_start
+from deadhead.features.expiry.rules.first_match import PODS_AS_USERS, entry_by_name
+from deadhead.features.expiry.rules.matching import stated_start
 from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
-from deadhead.fleet.clocks import WARNINGS, clock_name
-from deadhead.fleet.protection import keep_marks, objection, protected
-from deadhead.fleet.scope import Scope
+from deadhead.features.expiry.ttl.rules import judge_expiry
+from deadhead.fleet.clocks import LAST_USES, WARNINGS, clock_name
 from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, POD, Obj, Resource, controller, labels, terminating
+from deadhead.safety.contents import comes_with_a_namespace
+from deadhead.safety.marks import keep_marks
+from deadhead.safety.protection import objection, protected
+from deadhead.safety.safeguards import skipped_for_its_manager
+from deadhead.safety.scope import Scope
+from deadhead.safety.surveys import surveyed_kinds
 from deadhead.schema.events import Event
+from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
 
 _NAMED = re.compile(r'"(name|secretName|claimName|serviceAccountName)":"([-a-z0-9.]+)"')
@@ -53,20 +61,23 @@ def watches(view: View) -> Iterator[Watch]:
         if covered.resource.namespaced and (readers := [each for each in covered.rules if each.reads_namespace]):
             yield _namespaces(scope, view.cluster, readers)
         if searching:
-            yield from _pods_beside(scope, view.cluster, searching)
+            yield from _users_by_name(scope, view.cluster, searching)
+        if emptiness := [rule for rule in covered.rules if rule.empty]:
+            yield from _occupants(view, scope, emptiness)
 
 
 def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> Watch:
     policy, resource, rules = view.policy, covered.resource, covered.rules
     # Only a worker finds out whether a claim is used. The watcher speaks if the verdict changes in any case.
     contexts = (claims.MOUNTED, claims.REFERENCED, claims.UNUSED) if covered.read_beside else ({},)
-    cases = [case for each in contexts if (case := covered.by_ttl(partial(_given, each)))]
     remembers = covered.warns or any(each.counts_from_first_match for each in rules)
 
     def next_look(obj: Obj, now: float) -> Iterator[float | None]:
         """Below zero for "now", and None for "never"."""
-        for case in cases:
-            if verdict := protected(case(obj, now), policy, scope.action, obj, now):
+        for context in contexts if covered.ttl else ():
+            # No mark counts as a copy here. The watcher only asks for a look.
+            by_ttl = judge_expiry(obj, resource, switched_on(covered.ttl), partial(_given, context), _no_original, now)
+            if verdict := protected(by_ttl, policy, scope.action, obj, now):
                 yield -1 if verdict.delete else -verdict.due if verdict.due and verdict.warn else verdict.due
             else:
                 yield None
@@ -75,7 +86,7 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         looks, by_rule = tuple(next_look(obj, time.time())), tuple(_match(rule, obj) for rule in rules)
         if all(each is None for each in (*looks, *by_rule)):
             return None
-        protection = str(keep_marks(obj)) if rules and objection(policy, "", obj, time.time()) else ""
+        protection = str([*keep_marks(obj)]) if rules and objection(policy, "", obj, time.time()) else ""
         return Key(looks, by_rule, protection, entry_by_name(obj["metadata"].get("namespace"), obj["metadata"]["name"]))
 
     def matters(old: Key | None, new: Key | None) -> bool:
@@ -124,12 +135,13 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         resyncs=False,
         one_of_many=True,
         optional=bool(covered.ttl),
+        witnesses=str(resource) if any(rule.counts_from_first_match for rule in rules) else "",
         period=min((each.period for each in rules if each.period), default=None),
     )
 
 
 def _match(rule: Rule, obj: Obj) -> Hashable:
-    if terminating(obj) or left_out(rule, obj):
+    if terminating(obj) or left_out(rule, obj) or skipped_for_its_manager(obj, rule, rule.name):
         return None
     data, owner = {"object": obj}, "" if rule.owned else (controller(obj) or {}).get("uid", "")
     if rule.reads(NOW) or rule.reads(NAMESPACE_OBJECT):
@@ -156,24 +168,24 @@ def _users(scope: Scope, cluster: str, user: Resource, searches: bool) -> Watch:
     )
 
 
-def _pods_beside(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watch]:
-    """A pod may come and go between two searches, as a Job's does. What it names is not unused."""
-    namespaces = [name for each in rules for name in each.namespaces or ()]
-    clocks = [clock_name(each.meaning, scope.resource) for each in rules]
+def _users_by_name(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watch]:
+    """Watch pods and workloads, which may come and go between two searches. What one of them names is not unused."""
+    namespaces = [name for rule in rules for name in rule.namespaces or ()]
+    clocks = [clock_name(rule.meaning, scope.resource) for rule in rules]
 
-    def change_key(pod: Obj) -> tuple[str, ...] | None:
-        if not matches(namespace := pod["metadata"]["namespace"], namespaces):
+    def change_key(user: Obj) -> tuple[str, ...] | None:
+        if not matches(namespace := user["metadata"]["namespace"], namespaces):
             return None
-        names = {each for _, each in _NAMED.findall(orjson.dumps(pod.get("spec")).decode())}
-        return tuple(sorted(sys.intern(entry_by_name(namespace, each)) for each in names)) or None
+        names = {name for _, name in _NAMED.findall(orjson.dumps(user.get("spec")).decode())}
+        return tuple(sorted(sys.intern(entry_by_name(namespace, name)) for name in names)) or None
 
     def stops(_uid: str, old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> dict[str, list[str]]:
         return {clock: list({*(old or ()), *(new or ())}) for clock in clocks}
 
     sweep = _throttled(scope.sweep(cluster))
-    for place in places(namespaces):
+    for kind, place in product(claims.USERS, places(namespaces)):
         yield Watch(
-            POD,
+            kind,
             sweep,
             change_key,
             lambda _: sweep,
@@ -182,6 +194,29 @@ def _pods_beside(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watc
             stops=stops,
             resyncs=False,
             one_of_many=True,
+            witnesses=PODS_AS_USERS if kind == POD else "",
+        )
+
+
+def _occupants(view: View, scope: Scope, rules: list[Rule]) -> Iterator[Watch]:
+    """Watch every kind, since a namespace in which anything comes and goes between two looks is not empty."""
+    namespaces = [name for rule in rules for name in rule.namespaces or ["*"]]
+    clock = clock_name(LAST_USES, NAMESPACE)
+
+    def restarts(obj: Obj) -> tuple[str, str] | None:
+        namespace = obj["metadata"].get("namespace") or ""
+        return (clock, namespace) if matches(namespace, namespaces) and not comes_with_a_namespace(obj) else None
+
+    for kind in surveyed_kinds(view.discovery, namespace="any"):
+        yield Watch(
+            kind,
+            scope.sweep(view.cluster),
+            metadata_only=True,
+            lists=False,
+            restarts=restarts,
+            resyncs=False,
+            one_of_many=True,
+            optional=True,
         )
 
 
@@ -205,6 +240,10 @@ def _namespaces(scope: Scope, cluster: str, readers: list[Rule]) -> Watch:
         resyncs=False,
         one_of_many=True,
     )
+
+
+def _no_original(_obj: Obj, _key: str) -> None:
+    return None
 
 
 def _given(context: Obj, _claim: Obj) -> Obj:

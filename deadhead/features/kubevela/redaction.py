@@ -5,7 +5,7 @@ from typing import Any
 from deadhead.base.documents import MAX_DEPTH
 from deadhead.base.errors import Permanent
 from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
-from deadhead.fleet.backups import SECRET_KINDS
+from deadhead.kube.secrets import SECRET_KINDS
 
 REDACTED = "<redacted>"
 

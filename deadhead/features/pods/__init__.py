@@ -1,4 +1,4 @@
-"""Dead pods, by Gardener's rules. Unlike there, a disrupted pod must also have finished."""
+"""Dead pods, by Gardener's rules. Unlike there, a pod must have finished, unless it is stuck terminating."""
 
 import time
 from collections.abc import Hashable, Iterator
@@ -7,8 +7,8 @@ from functools import partial
 from deadhead.base.text import shorten
 from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.features.contract import READ, Feature, Permission, View, Watch
-from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import POD, Obj, condition, controller, dig, leaving_now
+from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.pods import Pods
@@ -27,10 +27,10 @@ def judge_pod(pod: Obj, stuck_after: float, now: float) -> Verdict | None:
         return Verdict(False, "pod.terminating", f"terminating; stuck after {format_time(stuck_at)}", stuck_at)
 
     reason, phase = dig(pod, "status", "reason") or "", dig(pod, "status", "phase")
+    if phase not in ("Succeeded", "Failed"):  # With the reason NodeLost, for one, it may still be running.
+        return None
     if reason.startswith("OutOf") or any(stale in reason for stale in _STALE_REASONS):
         return Verdict(True, "pod.stale", f"its status reason is {shorten(reason, 100)}")
-    if phase not in ("Succeeded", "Failed"):
-        return None
     if dig(condition(pod, "DisruptionTarget"), "status") == "True":
         return Verdict(True, "pod.disrupted", f"{phase} after a disruption")
     owner = controller(pod) or {}

@@ -17,12 +17,12 @@ from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
 from deadhead.features.shoots.rules import deletion_failed, judge_shoot
 from deadhead.features.shoots.stages import current_stage, staged, woken
-from deadhead.fleet.protection import keep_marks
-from deadhead.fleet.scope import Scope
 from deadhead.fleet.selection import left_out
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import EVENT, NAMESPACE, SHOOT, Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
+from deadhead.safety.marks import keep_marks
+from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT
@@ -45,8 +45,7 @@ def scope(snapshot: Snapshot, early: bool = False) -> Scope:
             return busy
         if isinstance(route := Router(snapshot, now).route(shoot), Verdict):
             return route
-        own = settings.under(verdict.rule)
-        stage = current_stage(shoot, own, now) if staged(own, early) else None
+        stage = current_stage(shoot, verdict, now)
         if stage and not stage.changes:
             return stage.keeps(verdict)
         if stage and "spec" in (stage.changes or ()) and (busy := key_rotation(shoot, now)):
@@ -77,7 +76,7 @@ def _watches(view: View) -> Iterator[Watch]:
         """Nothing that we write ourselves. With it goes the time at which the shoot should be gone."""
         if not shoots.holds(shoot):
             return None
-        marks, selected, awake = keep_marks(shoot), selector.matches(labels(shoot)), woken(shoot, settings)
+        marks, selected, awake = list(keep_marks(shoot)), selector.matches(labels(shoot)), woken(shoot, settings)
         busy = (
             bool(migration(shoot, 0)),
             bool(key_rotation(shoot, 0)),
@@ -120,7 +119,7 @@ def _permissions(view: View) -> Iterator[Permission]:
         yield Permission(NAMESPACE, ("get",))
     for sweep in _sweeps(view):
         yield Permission(SHOOT, (*READ, "patch", "delete"), sweep.namespace)
-        if notify.events if notify else any(staged(settings.under(each), early=False) for each in names):
+        if notify.events if notify else any(staged(settings.under(each)) for each in names):
             yield Permission(EVENT, ("create",), sweep.namespace, otherwise=_WITHOUT_EVENTS)
         if sweep.namespace in (SEEDS_NAMESPACE, None) and matches(SEEDS_NAMESPACE, settings.namespaces):
             yield Permission(MANAGED_SEED, ("list",), SEEDS_NAMESPACE, optional=True)

@@ -5,6 +5,7 @@ from deadhead.base.times import MINUTE, parse_time
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, dig
 from deadhead.kube.provenance import managed_fields
+from deadhead.safety.gaps import unreadable_kind
 from deadhead.schema.results import Verdict
 
 MANAGED_SEED = Resource("seedmanagement.gardener.cloud/v1alpha1", "ManagedSeed", "managedseeds")
@@ -42,7 +43,8 @@ def backs_a_seed(garden: Cluster, shoot: Obj) -> Verdict | None:
     try:
         seeds = _managed_seeds(garden)
     except Permanent as error:
-        return Verdict(False, "shoot.seed", f"it may back a seed, and ManagedSeeds cannot be listed: {error}")
+        blocker = unreadable_kind(MANAGED_SEED, SEEDS_NAMESPACE, error, excusable=False).blocker
+        return Verdict(False, "shoot.seed", f"it may back a seed: {blocker}", blocker=blocker)
     for seed in seeds:
         if dig(seed, "spec", "shoot", "name") == shoot["metadata"]["name"]:
             return Verdict(False, "shoot.seed", f"it backs the ManagedSeed {seed['metadata']['name']}")

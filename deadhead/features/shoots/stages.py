@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.shoots.gardener import can_hibernate, woken_by_a_schedule
 from deadhead.kube.objects import Obj, annotations, dig
+from deadhead.safety.marks import WARNED_FOR, announced_time
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.results import Topic, Verdict
 
@@ -16,7 +17,7 @@ STAYS_AWAKE = "deadhead.io/stays-awake"
 """Gardener cannot hibernate the shoot, so that stage passes with it awake."""
 WOKEN_AT = "deadhead.io/woken-at"
 
-_MARKS = (WARNED_AT, HIBERNATED_AT, ALREADY_HIBERNATED, STAYS_AWAKE)
+_MARKS = (WARNED_AT, WARNED_FOR, HIBERNATED_AT, ALREADY_HIBERNATED, STAYS_AWAKE)
 
 
 @dataclass(frozen=True)
@@ -52,23 +53,30 @@ def hibernated(shoot: Obj) -> bool:
     return dig(shoot, "spec", "hibernation", "enabled") is True
 
 
-def staged(settings: Shoots, early: bool) -> bool:
-    return bool(settings.warn_for or settings.hibernate_for) and not (early and settings.allow_early)
+def staged(terms: Shoots | Verdict) -> bool:
+    return bool(terms.warn_for or terms.hibernate_for)
 
 
-def current_stage(shoot: Obj, settings: Shoots, now: float) -> Stage | None:
-    """Where a stale shoot stands. None once nothing is left before its deletion."""
+def current_stage(shoot: Obj, stale: Verdict, now: float) -> Stage | None:
+    """Say where a stale shoot stands. Return None once nothing is left before its deletion.
+
+    A stage does not end so early that the shoot would go before the time that was announced.
+    """
     # Marks hold whole seconds; rounding up keeps a stage from ending early.
     start = int(now) + 1
-    if settings.warn_for:
+    announced = announced_time(shoot) if _marked(shoot, WARNED_AT) or _marked(shoot, HIBERNATED_AT) else 0
+    if stale.warn_for:
         since = _marked(shoot, WARNED_AT)
-        until = (since or start) + settings.warn_for
+        until = (since or start) + stale.warn_for
+        if not _marked(shoot, HIBERNATED_AT):
+            until = max(until, announced - stale.hibernate_for)
         if now < until:
-            changes = None if since else {"metadata": {"annotations": {WARNED_AT: format_time(start)}}}
-            return Stage("warn", until, until + settings.hibernate_for, changes)
-    if settings.hibernate_for:
+            goes = until + stale.hibernate_for
+            marks = {WARNED_AT: format_time(start), WARNED_FOR: format_time(goes)}
+            return Stage("warn", until, goes, None if since else {"metadata": {"annotations": marks}})
+    if stale.hibernate_for:
         since = _marked(shoot, HIBERNATED_AT)
-        if now < (until := (since or start) + settings.hibernate_for):
+        if now < (until := max((since or start) + stale.hibernate_for, announced)):
             return _hibernation(shoot, until, None if since else start)
     return None
 
@@ -80,7 +88,9 @@ def _hibernation(shoot: Obj, until: float, start: float | None) -> Stage:
     changes: Obj = {} if awake or hibernated(shoot) else {"spec": {"hibernation": {"enabled": True}}}
     if start:
         marks = {ALREADY_HIBERNATED: hibernated(shoot), STAYS_AWAKE: awake}
-        marked = {HIBERNATED_AT: format_time(start)} | {key: "true" if on else None for key, on in marks.items()}
+        marked = {HIBERNATED_AT: format_time(start), WARNED_FOR: format_time(until)} | {
+            key: "true" if on else None for key, on in marks.items()
+        }
         changes["metadata"] = {"annotations": marked}
     return Stage("hibernate", until, until, changes or None, awake)
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from deadhead.base.errors import InvalidInput, NotServed, Transient
 from deadhead.base.patterns import matches
 from deadhead.features.tanka.request import prepare
-from deadhead.fleet.backups import is_secret
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import Manifest, identity, refuse_duplicates
 from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, describe, dig, is_a
+from deadhead.kube.secrets import is_secret
 from deadhead.schema.policy.environments import Environments
 
 

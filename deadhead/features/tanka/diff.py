@@ -13,9 +13,9 @@ import yaml
 
 from deadhead.features.tanka.fields import Path, as_text, leaves, owns, spelled
 from deadhead.features.tanka.ownership import fields_of, is_ours, is_server_side, our_fields
-from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import Obj, annotations
 from deadhead.kube.provenance import LAST_APPLIED, last_applied, managed_fields
+from deadhead.kube.secrets import is_secret
 from deadhead.kube.sizes import quantity
 
 MASK = "***"

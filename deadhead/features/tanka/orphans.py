@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from deadhead.features.tanka.desired import Desired, off_limits
 from deadhead.features.tanka.ownership import directly_applied
 from deadhead.features.tanka.request import LABEL
-from deadhead.fleet.contents import comes_with_a_namespace
 from deadhead.kube.manifests import identity
 from deadhead.kube.objects import NAMESPACE, Obj, annotations, controller, describe, is_a, labels, type_of
 from deadhead.kube.provenance import LAST_APPLIED, applied_as_another
+from deadhead.safety.contents import comes_with_a_namespace
 from deadhead.schema.policy.environments import Environments
 from deadhead.schema.results import Verdict
 
-FEW = 5
+SMALLEST_MASS_DELETION = 3
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class OrphanRule:
 
 
 def is_mass_deletion(orphans: int, size: int) -> bool:
-    return orphans > FEW and orphans * 2 > size
+    return orphans >= SMALLEST_MASS_DELETION and orphans * 2 > size
 
 
 def _owners(obj: Obj) -> set[str]:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from deadhead.features.tanka.fields import declared, union
 from deadhead.features.tanka.request import LABEL
-from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import Obj, annotations, dig, labels
 from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, writers
+from deadhead.kube.secrets import is_secret
 
 MANAGER = "tanka"
 CLIENT_SIDE = "kubectl-client-side-apply"

@@ -1,8 +1,9 @@
 """Decides which of an environment's orphans must go: once for all of them, and again just before each."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from deadhead.base.errors import Permanent, Refused, Transient
 from deadhead.base.times import MINUTE, parse_time
@@ -10,15 +11,16 @@ from deadhead.features.tanka.desired import Desired, defined_by
 from deadhead.features.tanka.order import apply_order, stage
 from deadhead.features.tanka.orphans import OrphanRule, dependents_of, is_mass_deletion
 from deadhead.features.tanka.search import Found, owners_above, search
-from deadhead.fleet.batch import Candidate
-from deadhead.fleet.contents import contents, has_contents
-from deadhead.fleet.dependents import Dependents
-from deadhead.fleet.foresight import foresee
 from deadhead.fleet.owners import known_owner
-from deadhead.fleet.protection import objection, unidentified
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CRD, Obj, cache_key, describe, describe_finalizers, is_a, terminating
+from deadhead.safety.batch import Candidate
+from deadhead.safety.contents import contents, has_contents
+from deadhead.safety.decider import Decider
+from deadhead.safety.protection import objection, unidentified
+from deadhead.safety.readings import MAX_AGE
+from deadhead.safety.wording import foreseen_result
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
@@ -44,6 +46,8 @@ class Orphans:
     """Those that are being deleted already, and that others must wait for."""
     _owning: dict[str, Obj] = field(default_factory=dict)
     """The UIDs of those that own something that must stay, directly or not, each with one such object."""
+    _searched_at: float = -math.inf
+    """When the last search began, by the monotonic clock."""
 
     def find(self, created: int = 0) -> list[Candidate]:
         """In the order of their deletion. What was only just `created` says nothing about how much is lost."""
@@ -71,6 +75,7 @@ class Orphans:
         return [each for each in orphans if stage(each.obj) >= stage(first)]
 
     def search(self, some_must_go: bool = False) -> Found:
+        self._searched_at = time.monotonic()
         found = search(self.cluster, self.discovery, self.rule.desired, self.rule.limits)
         undesired = [(obj, verdict) for _, obj in found.labelled if (verdict := self.rule.judge(obj))]
         if some_must_go or any(verdict.delete for _, verdict in undesired):
@@ -82,10 +87,14 @@ class Orphans:
         verdict = self.rule.judge(obj)
         if not verdict or not verdict.delete:
             return verdict
+        # An orphan shows no sign of having become an owner, so that is evidence, and must be as recent as any.
+        if time.monotonic() - self._searched_at >= MAX_AGE:
+            self.search(some_must_go=True)
+        verdict = replace(verdict, read_at=self._searched_at)
         if ownership := self._ownership(obj):
             return ownership
         if has_contents(obj):
-            inside = contents(self.cluster, obj)
+            inside = contents(self.cluster, obj, self.policy.protect)
             # By now the rest has had its turn. Whatever of it is still here and not leaving was kept.
             leaving = self.going & {each["metadata"].get("uid") for each in inside if terminating(each)}
             return self._desired_inside(obj) or self.rule.unpruned_inside(inside, leaving, self.going) or verdict
@@ -125,7 +134,7 @@ class Orphans:
         try:
             found = self._desired_inside(holder)
             if not found:
-                inside = contents(self.cluster, holder)
+                inside = contents(self.cluster, holder, self.policy.protect)
                 found = self.rule.unpruned_inside(inside, self.going, ())
                 self.going |= dependents_of(inside, self.going)
         except (Transient, Permanent) as error:
@@ -141,10 +150,10 @@ class Orphans:
 
 
 def plan_prune(
-    policy: Policy, dependents: Dependents, label: str, manifests: list[Obj], options: ApplyParams
+    policy: Policy, decider: Decider, cluster: Cluster, label: str, manifests: list[Obj], options: ApplyParams
 ) -> tuple[list[Result], list[str]]:
     """What a worker's dry run would answer."""
-    cluster, limits, results, errors = dependents.cluster, switched_on(policy.environments), list[Result](), list[str]()
+    limits, results, errors = switched_on(policy.environments), list[Result](), list[str]()
 
     def now() -> float:
         return cluster.passed(time.time())
@@ -155,5 +164,5 @@ def plan_prune(
     discovery = cluster.discovery(fresh=True)
     rule = OrphanRule(Desired.on(discovery, manifests, label, limits), limits, options.everywhere)
     going = Orphans(cluster, discovery, policy, rule, options, now, report, errors).find()
-    results += [foresee(policy, PRUNE, dependents, each.obj, each.why, now()).result for each in going]
+    results += [foreseen_result(decider.decide(PRUNE, cluster, orphan.obj, orphan.why)) for orphan in going]
     return sorted(results, key=lambda each: (each.kind, each.namespace or "", each.name or "")), sorted(set(errors))

@@ -26,9 +26,9 @@ return redis.call('SMEMBERS', KEYS[2])
 
 
 class DueTimes:
-    def __init__(self, ledger: Ledger, event: Event, asked: float = 0) -> None:
+    def __init__(self, ledger: Ledger, event: Event, asked: float = 0, identity: str = "") -> None:
         """`event` is that of the job that calls `take`."""
-        self._origin = Origin(sender=WATCHER, at=asked)
+        self._origin = Origin(sender=WATCHER, at=asked, identity=identity)
         self._ledger, self._redis, self._event = ledger, ledger.store.redis, event
         self._key = key("timetable", event.action, event.cluster or "")
         self._taken = key("timetable-taken", event.action, event.cluster or "")

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import HOUR, MINUTE
-from deadhead.fleet.batch import Batch, Candidate
 from deadhead.ledger.store import FORMAT
+from deadhead.safety.batch import Batch, Candidate
 from deadhead.schema.events import Event
 from deadhead.schema.results import About, Notice, Outcome, Result, result_for
 
@@ -60,6 +60,8 @@ class Origin(BaseModel, frozen=True):
     """A sweep has found the object. Nobody has named it."""
     at: float = 0
     """When it was asked. Only for a discovered cluster, whose name may have meant another since."""
+    identity: str = ""
+    """The fingerprint of the cluster on which the sender saw the object, if the sender has access to it."""
 
     @property
     def followed(self) -> bool:
@@ -88,6 +90,8 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     """A request's place in the order of arrival."""
     asked: float = 0
     """The latest `Origin.at`."""
+    identity: str = ""
+    """The fingerprint of the cluster that it is for: its sender's, or else that of the first worker to run it."""
     start: str = ""
     """The step at which a batch starts. Other jobs start at the head of their chain."""
 
@@ -209,6 +213,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
     def on_event(self, origin: Origin, now: float) -> str | None:
         """Takes in an event. Returns the report that will answer it, if its sender follows the job."""
         self.group, self.asked = origin.group, max(self.asked, origin.at)
+        self.identity = origin.identity
         under_way = self.state.active and (self.started or self.step != self.start or self.polls > 0)
         # A batch or a request is done once. Any other job may have read too early for this event.
         once_more = under_way and not (self.start or self.number)
@@ -326,7 +331,7 @@ class Job(BaseModel, serialize_by_alias=True, validate_by_name=True):
         sender, next_report = self.again, self.next_report
         self.again = self.next_report = ""
         if self.state is State.PARKED and not next_report:
-            self.on_event(Origin(sender=WATCHER, group=self.group), now)
+            self.on_event(Origin(sender=WATCHER, group=self.group, identity=self.identity), now)
         else:
             self.sender = sender
             self.restart(now)

@@ -22,6 +22,9 @@ Transition = Callable[[Job, float], list[tuple[str, dict[str, Any]]]]
 """Moves a job on at a given time. Returns the step and data of each job that is to start with that move."""
 
 
+_NEED_A_PERSON = (Outcome.HELD, Outcome.BLOCKED, Outcome.STUCK, Outcome.FAILED)
+
+
 class Jobs(Storage):
     def __init__(self, store: Store, reports: Reports, workers: Workers) -> None:
         super().__init__(store, reports)
@@ -92,6 +95,7 @@ class Jobs(Storage):
         def hand_over(change: Change) -> str:
             if change.job.claim != parent.claim:
                 raise ClaimLost(parent.id)
+            change.job.identity = change.job.identity or parent.identity
             batch = self._start_beside(change, parent.event, step, data, parent.asked, parent.policy)
             change.job.batches = [*change.job.batches, batch.id]
             for report in batch.reports:
@@ -106,6 +110,7 @@ class Jobs(Storage):
         def settle(change: Change) -> None:
             job = change.job
             job.asked = max(job.asked, origin.at)
+            job.identity = origin.identity
             if job.state is State.SLEEPING and job.due:
                 job.due, job.policy, job.group = min(job.due, until), policy, origin.group
             elif job.state.ended:
@@ -155,6 +160,7 @@ class Jobs(Storage):
                 raise ClaimLost(job.id)
             job.data, job.uid, job.policy, job.batches = ran.data, ran.uid, ran.policy, ran.batches
             job.owner, job.notices, job.asked = ran.owner, dict(ran.notices), max(job.asked, ran.asked)
+            job.identity = job.identity or ran.identity
             _summarise(job, list(findings.results.values()))
             for step, data in transition(job, change.now):
                 self._start_beside(change, job.event.model_copy(update={"fingerprint": None}), step, data, ran.asked)
@@ -182,7 +188,8 @@ class Jobs(Storage):
         """Starts a new job in the transaction of the one that it comes from."""
         unborn = new_job(event, secrets.token_hex(8), start=step, policy=policy)
         job = unborn.model_copy()
-        job.on_event(Origin(sender=change.job.sender, group=change.job.group, at=at), change.now)
+        parent = change.job
+        job.on_event(Origin(sender=parent.sender, group=parent.group, at=at, identity=parent.identity), change.now)
         job.data = data
         self._save(Change(job, change.pipe, change.now), unborn)
         return job
@@ -191,7 +198,7 @@ class Jobs(Storage):
 def _summarise(job: Job, results: list[Result]) -> None:
     if len(results) > 1:
         # The count, and the reason of the one that most needs a person.
-        trouble = [each for each in results if each.outcome in (Outcome.HELD, Outcome.STUCK, Outcome.FAILED)]
+        trouble = [each for each in results if each.outcome in _NEED_A_PERSON]
         job.outcome, job.reason = None, shorten("; ".join([tally(results), *(each.reason for each in trouble[:1])]))
     elif results and (job.outcome, results[0].outcome) != (Outcome.DELETED, Outcome.GONE):
         job.outcome, job.reason = results[0].outcome, shorten(results[0].reason)

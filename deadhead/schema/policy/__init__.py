@@ -3,7 +3,9 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -12,7 +14,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
 from deadhead.base.patterns import is_pattern, matches
-from deadhead.base.settings import Settings
+from deadhead.base.settings import Settings, own_namespaces
 from deadhead.schema.fields import (
     ClusterName,
     Mode,
@@ -38,6 +40,7 @@ from deadhead.schema.policy.snow import Snow
 from deadhead.schema.policy.ttl import Ttl
 
 DEFAULT_FILE = Path("deadhead.yaml")
+SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 
 Part = TypeVar("Part", bound=Strict)
 
@@ -168,10 +171,31 @@ class Policy(Strict):
         levels = self._levels(cluster, section, rule)
         return next((f"`{key}mode` is dry-run" for key, each in levels if each.mode == "dry-run"), "")
 
-    def closed(self, cluster: str, section: str | None, rule: str, now: float) -> Closed | None:
-        """None while every schedule that applies is open."""
-        levels = self._levels(cluster, section, rule)
-        return closed([(f"{key}schedule", each.schedule) for key, each in levels if each.schedule], now)
+    def closed(self, clusters: Iterable[str], section: str | None, rules: Iterable[str], now: float) -> Closed | None:
+        """Return None while the schedules of all these clusters and rules are open."""
+        schedules = {
+            f"{key}schedule": part.schedule
+            for cluster, rule in product(clusters, rules)
+            for key, part in self._levels(cluster, section, rule)
+            if part.schedule
+        }
+        return closed(list(schedules.items()), now) if schedules else None
+
+    @cached_property
+    def protected_namespaces(self) -> tuple[str, ...]:
+        """The names and patterns of the namespaces in which nothing is deleted."""
+        return *SYSTEM_NAMESPACES, *own_namespaces(), *self.protect.namespaces
+
+    @property
+    def with_limits_of_their_own(self) -> list[str]:
+        """The named clusters that have a schedule or a budget of their own."""
+        budgeted = any(limit is not None for _, limit in self.budget.per_cluster)
+        return [name for name, access in self.named_clusters.items() if budgeted or access.schedule]
+
+    @cached_property
+    def asks_for_approval(self) -> bool:
+        parts = [*self.rules, *([self.shoots, *self.shoots.rules] if self.shoots else [])]
+        return any(getattr(part, "approval", False) for part in parts)
 
     @cached_property
     def _rules(self) -> dict[str, BaseRule]:

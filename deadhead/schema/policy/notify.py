@@ -85,7 +85,7 @@ class Notify(Strict):
         """The destinations that stand for its owner: those that name the owner, or else the namespace, or else all."""
         routes = self.routes_for(about, "warned")
         by_owner, by_namespace = ({name for name, each in routes if getattr(each, key)} for key in _NARROWEST_FIRST)
-        return by_owner or by_namespace or {name for name, _ in routes if about.owner}
+        return by_owner or by_namespace or {name for name, _ in routes}
 
     def destinations_of(self, notice: Notice) -> set[str]:
         return {name for name, _ in self.routes_for(notice, notice.topic)}

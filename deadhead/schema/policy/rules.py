@@ -21,6 +21,7 @@ from deadhead.schema.fields import (
     Period,
     ShortName,
     nearest,
+    newer,
 )
 from deadhead.schema.policy.general import Count, Limits
 from deadhead.schema.policy.section import Section
@@ -87,6 +88,10 @@ class Rule(BaseRule):
     """Match only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
     owned: bool = False
     """Match an object that a living controller owns, too."""
+    managed: bool = newer(False)
+    """Take what Argo CD or Flux would make again, too."""
+    skip_helm: bool = newer(False)
+    """Also leave alone what belongs to a live Helm release, or may be Argo CD 2's. Every built-in rule says this."""
     since: Time | None = None
     """CEL that gives the time from which `after` counts."""
     after: Duration
@@ -103,7 +108,12 @@ class Rule(BaseRule):
             return data
         if name not in built_in_rules():
             raise ValueError(f"use: there is no built-in rule {name!r:.60} ({nearest(name, list(built_in_rules()))})")
-        return built_in_rules()[name] | data
+        built_in = built_in_rules()[name]
+        rule = built_in | data
+        # Exclusions add up. A value that is no list is left for the field's own complaint.
+        if isinstance(data.get("excludeNamespaces"), list):
+            rule["excludeNamespaces"] = [*built_in.get("excludeNamespaces", ()), *data["excludeNamespaces"]]
+        return rule
 
     @model_validator(mode="after")
     def _says_what_it_selects(self) -> Self:
@@ -150,6 +160,11 @@ class Rule(BaseRule):
     @cached_property
     def reads_namespace(self) -> bool:
         return bool(self.namespace_selector) or self.reads(NAMESPACE_OBJECT)
+
+    @cached_property
+    def reads_status(self) -> bool:
+        fields = self.condition.paths.get("object", {}) if self.condition else {}
+        return fields is None or "status" in fields
 
     @cached_property
     def reads_body(self) -> bool:

@@ -83,6 +83,8 @@ class Ttl(Section):
     """Nothing expires until its warning has stood this long."""
     formats: Annotated[list[Literal["janitor", "kyverno"]], Field(min_length=1)] = newer(["janitor"])
     """Whose marks on objects are read."""
+    managed: bool = newer(False)
+    """Let the rule file take what Argo CD or Flux would make again, too. A TTL on an object applies either way."""
 
     def covers_resource(self, plural: str) -> bool:
         return _listed(plural, self.include_resources, self.exclude_resources)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.text import printable
 from producers.cli.app import (
     DEFAULT_TIMEOUT,
@@ -19,7 +19,11 @@ from producers.cli.app import (
 )
 
 if TYPE_CHECKING:
+    from deadhead.ledger import Ledger
     from deadhead.operations.subjects import Subject
+    from deadhead.schema.events import Event
+
+WRITE_TIMEOUT = 15
 
 Names = Annotated[list[str], typer.Argument(metavar="KIND/NAME...", help="A bare name is that of a shoot.")]
 Uid = Annotated[str | None, typer.Option("--uid", help="Refuse unless the object has this UID.")]
@@ -80,8 +84,30 @@ def reject(
     from producers.cli.connection import open_ledger, sender
 
     with open_ledger() as ledger:
-        for each in approvals.reject(ledger, sender(), _subjects(name, namespace, cluster, uid), reason):
-            print(printable(f"Rejected the deletion of {each.subject} ({each.uid}). `deadhead approve` lifts that."))
+        rejected = approvals.reject(ledger, sender(), _subjects(name, namespace, cluster, uid), reason)
+        for entry in rejected:
+            print(printable(f"Rejected the deletion of {entry.subject} ({entry.uid}). `deadhead approve` lifts that."))
+        _see_them_written(ledger, [approvals.rejection_event(entry) for entry in rejected])
+
+
+def _see_them_written(ledger: "Ledger", events: list["Event"]) -> None:
+    """Wait until the rejections are on their objects. If no worker is running, bring one, as `run` does."""
+    from producers.cli.connection import sender
+    from producers.cli.fleet import load_snapshot
+    from producers.cli.output import note
+    from producers.cli.session import await_events, open_session
+
+    try:
+        if ledger.workers.alive():
+            report = await_events(ledger, [ledger.send(event, sender(), fresh=True) for event in events], WRITE_TIMEOUT)
+        else:
+            with open_session(load_snapshot()) as session:
+                report = session.run(events, WRITE_TIMEOUT)
+        problems = [*report.errors, *(result.reason for result in report.results if result.outcome == "failed")]
+    except DeadheadError as error:
+        problems = [str(error)]
+    if problems:
+        note(f"The rejection holds, but is not written on the object yet: {problems[0]}")
 
 
 def _subjects(names: list[str], namespace: str | None, cluster: str | None, uid: str | None) -> list["Subject"]:

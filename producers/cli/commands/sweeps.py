@@ -28,7 +28,7 @@ def run(
 ) -> None:
     """Sweep once through the real chains, then exit: the CronJob form."""
     from deadhead.features import sweeps
-    from deadhead.fleet.foresight import with_budgets
+    from deadhead.operations.budgets import with_budgets
     from producers.cli.fleet import load_snapshot, note_absent
     from producers.cli.output import DRY_RUN_MODE, finish, note
     from producers.cli.session import open_session

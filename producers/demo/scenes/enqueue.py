@@ -10,7 +10,7 @@ from celery import Celery
 from deadhead import Client, Outcome, State
 from deadhead.base.http import HttpClient
 from deadhead.base.processes import Process, free_port, python
-from deadhead.fleet.protection import KEEP
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.cli.output import print_table
 from producers.demo.stage import Stage

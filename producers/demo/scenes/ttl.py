@@ -5,8 +5,9 @@ from typing import Any
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import parse_time
-from deadhead.features.expiry.ttl.rules import NOTIFIED, TTL
+from deadhead.features.expiry.ttl.rules import NOTIFIED
 from deadhead.kube.objects import CONFIG_MAP, Obj
+from deadhead.safety.marks import JANITOR_TTL
 from producers.demo.stage import Stage
 
 ORDER = 80
@@ -25,7 +26,7 @@ def play(stage: Stage) -> None:
     admin = stage.admin
     stage.title("Expiry by TTL")
     brief = _plant(stage, "pr-9", "2s")
-    stage.say(f"ConfigMap pr-9 has just been made with {TTL}: 2s. It sleeps beside these:")
+    stage.say(f"ConfigMap pr-9 has just been made with {JANITOR_TTL}: 2s. It sleeps beside these:")
     stage.submit("object.expire", cluster="default", namespace=NAMESPACE)
     wait_for(lambda: not admin.get(brief), "pr-9 to expire", interval=0.005)
     expiry = (parse_time(brief["metadata"]["creationTimestamp"]) or 0) + 2
@@ -46,5 +47,5 @@ def play(stage: Stage) -> None:
 
 
 def _plant(stage: Stage, name: str, ttl: str) -> Obj:
-    metadata = {"namespace": NAMESPACE, "name": name, "annotations": {TTL: ttl}}
+    metadata = {"namespace": NAMESPACE, "name": name, "annotations": {JANITOR_TTL: ttl}}
     return stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from deadhead.fleet.batch import Candidate
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.workers import Worker
+from deadhead.safety.batch import Candidate
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
 

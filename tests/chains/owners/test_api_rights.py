@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from deadhead.base.reloading import Reloader
-from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.fleet.snapshot import follow_policy
 from deadhead.kube.objects import annotations
+from deadhead.safety.marks import KEEP_UNTIL
 from producers.api.service import Service
 from producers.api.tokens import Tokens
 from tests.api import in_a_thread, token

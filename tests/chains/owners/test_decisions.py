@@ -5,22 +5,16 @@ import time
 
 import pytest
 
-from deadhead import Client, InvalidInput
+from deadhead import InvalidInput
 from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.features.shoots.stages import hibernated
-from deadhead.fleet.protection import KEEP_UNTIL
 from deadhead.kube.objects import NAMESPACE, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.garden import plant_shoot
 from tests.harness import outcomes
 from tests.receivers import OWNERS
-
-
-@pytest.fixture
-def client(system):
-    with Client(system.env["DEADHEAD_REDIS_URL"], sender="portal") as client:
-        yield client
 
 
 def said(system, verb):

@@ -6,11 +6,10 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
-from deadhead.features.expiry.ttl.rules import EXPIRES
 from deadhead.features.shoots.stages import WOKEN_AT, hibernated
-from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import Resource, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import JANITOR_EXPIRES, KEEP
 from deadhead.sandbox.garden import REFUSAL, add_project_member, outage, plant_managed_seed, plant_shoot
 from deadhead.sandbox.web import Reply
 from tests.environments import Env
@@ -166,7 +165,7 @@ def test_doctor_fails_if_a_project_members_warnings_cannot_arrive(system, admin,
 @pytest.mark.parametrize("kind", ["InternalSecret", "ShootState"])
 def test_gardeners_secrets_are_neither_shown_nor_saved(system, admin, namespace, kind):
     admin.define(resource := Resource("core.gardener.cloud/v1beta1", kind, f"{kind.lower()}s"))
-    env, marks = Env(system, admin, namespace), {"annotations": {EXPIRES: "2020-01-01"}}
+    env, marks = Env(system, admin, namespace), {"annotations": {JANITOR_EXPIRES: "2020-01-01"}}
     secret = env(
         kind, "ca-client", api=resource.api_version, metadata=marks, data={"a": "hunter2"}, spec={"a": "hunter2"}
     )

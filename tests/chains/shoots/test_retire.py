@@ -7,9 +7,9 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import parse_time
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import hibernated
-from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import REFUSAL, Gardenlet, plant_shoot, remove_shoot
 from tests.harness import outcomes
 from tests.proxy import status_reply

@@ -3,10 +3,10 @@ import secrets
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.fleet.protection import KEEP
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import KEEP
 from tests.environments import Env, manifest, workload
 from tests.proxy import status_reply
 

@@ -72,6 +72,13 @@ def judge(tmp_path, monkeypatch):
     return judge
 
 
+def initialising(container=None):
+    """Make a Pending pod whose init container runs."""
+    pending = pod("Pending", container)
+    pending["status"]["initContainerStatuses"] = [{"state": {"running": {"startedAt": LONG_AGO}}}]
+    return pending
+
+
 PULLING = {"state": {"waiting": {"reason": "ImagePullBackOff"}}}
 BUILT_IN = {
     "finished-jobs": (
@@ -97,10 +104,19 @@ BUILT_IN = {
         [pod("Succeeded", ended(LONG_AGO, 0))],
         [pod("Succeeded", ended(LATELY, 0)), pod("Succeeded", **owner("Workflow", False))],
     ),
-    "unpullable-pods": ([pod("Pending", PULLING)], [pod("Pending"), pod("Pending", PULLING, **owner("ReplicaSet"))]),
+    "unpullable-pods": (
+        [pod("Pending", PULLING)],
+        [pod("Pending"), pod("Pending", PULLING, **owner("ReplicaSet")), initialising(PULLING)],
+    ),
     "pending-pods": (
-        [pod("Pending")],
-        [pod("Running"), pod("Pending") | {"spec": {"schedulingGates": [{"name": "a"}]}}],
+        [pod("Pending"), pod("Pending") | {"spec": {"schedulerName": "default-scheduler"}}],
+        [
+            pod("Running"),
+            initialising(),
+            pod("Pending") | {"spec": {"schedulingGates": [{"name": "a"}]}},
+            pod("Pending") | {"spec": {"schedulerName": "volcano"}},
+            thing("Pod", status={"phase": "Pending", "nominatedNodeName": "node-1"}),
+        ],
     ),
     "orphaned-replicasets": (
         [thing("ReplicaSet", {"replicas": 0})],
@@ -108,13 +124,17 @@ BUILT_IN = {
     ),
     "released-volumes": (
         [thing("PersistentVolume", status={"phase": "Released"})],
-        [thing("PersistentVolume", status={"phase": "Available"})],
+        [
+            thing("PersistentVolume", status={"phase": "Available"}),
+            thing("PersistentVolume", {"persistentVolumeReclaimPolicy": "Delete"}, {"phase": "Released"}),
+        ],
     ),
     "stale-leases": (
         [thing("Lease", {"renewTime": LONG_AGO.replace("Z", ".000001Z")})],
         [
             thing("Lease"),
             thing("Lease", {"renewTime": LATELY}),
+            thing("Lease", {"renewTime": LONG_AGO, "leaseDurationSeconds": 10 * DAY}),
             thing("Lease", {"renewTime": LONG_AGO}, **owner("Node", False)),
         ],
     ),
@@ -128,9 +148,11 @@ BUILT_IN = {
 @pytest.mark.parametrize("name", built_in_rules())
 def test_each_built_in_rule_takes_and_spares(judge, name):
     taken, spared = BUILT_IN[name]
+    group = taken[0]["apiVersion"].rpartition("/")[0]
     gitops = (
         {"labels": {"kustomize.toolkit.fluxcd.io/name": "a"}},
-        {"annotations": {"argocd.argoproj.io/tracking-id": "a"}},
+        {"annotations": {"argocd.argoproj.io/tracking-id": f"a:{group}/{taken[0]['kind']}:shop/x"}},
+        {"labels": {"app.kubernetes.io/instance": "a"}},
     )
     spared = spared + [taken[0] | {"metadata": taken[0]["metadata"] | marks} for marks in gitops]
 
@@ -138,6 +160,24 @@ def test_each_built_in_rule_takes_and_spares(judge, name):
         found = [judge({"rules": rules}, each) for each in taken + spared]
         assert [each["outcome"] for each in found] == ["would-delete"] * len(taken) + ["kept"] * len(spared)
         assert found[0]["rule"] == name and not any("fails on it" in each["reason"] for each in found)
+
+
+def test_a_lease_is_not_stale_while_it_is_held(judge):
+    policy, renewed = {"rules": [{"use": "stale-leases", "after": "1h"}]}, format_time(parse_time(AT) - 2 * HOUR)
+
+    def outcome(held_for):
+        return judge(policy, thing("Lease", {"renewTime": renewed, "leaseDurationSeconds": held_for}))["outcome"]
+
+    assert [outcome(6 * HOUR), outcome(15)] == ["kept", "would-delete"]
+
+
+def test_exclusions_add_to_those_of_a_built_in_rule(judge):
+    policy = {"rules": [{"use": "empty-namespaces", "excludeNamespaces": ["x"]}]}
+    names = "x", "default", "kube-node-lease", "kube-flannel", "shop"
+
+    found = {name: judge(policy, thing("Namespace", name=name))["outcome"] for name in names}
+
+    assert found == dict.fromkeys(names, "kept") | {"shop": "would-delete"}
 
 
 def test_a_namespace_is_empty_with_only_what_each_has(judge):

@@ -5,12 +5,12 @@ from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.times import DAY, HOUR, parse_time
 from deadhead.features.contract import View
 from deadhead.features.expiry import scopes
-from deadhead.features.expiry.ttl import claims
-from deadhead.features.expiry.ttl.rules import EXPIRES, NOTIFIED, NOTIFIED_FOR, TTL
-from deadhead.fleet.scope import Scope
+from deadhead.features.expiry.ttl.rules import NOTIFIED, judge_expiry
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, SECRET, Resource
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, SECRET, Resource
+from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
+from deadhead.safety.scope import Scope
 from deadhead.schema.policy import load_policy
 from deadhead.schema.policy.ttl_rules import Rule
 
@@ -43,32 +43,34 @@ def policy(tmp_path):
 
 
 def judge(policy, obj, age=0, resource=CONFIG_MAP, context=None):
-    rule = scopes.Coverage(resource, policy.ttl, []).by_ttl(context)
+    def rule(obj, now):
+        return judge_expiry(obj, resource, policy.ttl, context, lambda *_: None, now)
+
     return Scope(policy, "object.expire", resource, rule).judge(obj, BORN + age)
 
 
 @pytest.mark.parametrize(
     ("marks", "lifetime"),
     [
-        ({TTL: "45s"}, 45),
-        ({TTL: "90m"}, 5400),
-        ({TTL: "08h"}, 8 * HOUR),
-        ({TTL: "3d"}, 3 * DAY),
-        ({TTL: "2w"}, 14 * DAY),
-        ({TTL: "1h\n"}, HOUR),
-        ({TTL: "\N{ARABIC-INDIC DIGIT FIVE}s"}, 5),
-        ({EXPIRES: "2030-01-01T01:00:07Z"}, HOUR + 7),
-        ({EXPIRES: "2030-01-01T01:00"}, HOUR),
-        ({EXPIRES: "2030-01-02"}, DAY),
-        ({EXPIRES: "2030-1-2"}, DAY),
-        ({TTL: "1h", EXPIRES: "2030-01-02"}, HOUR),
-        ({TTL: "1w", EXPIRES: "2030-01-02"}, DAY),
-        ({TTL: "forever", EXPIRES: "2030-01-02"}, DAY),
-        ({TTL: "soon", EXPIRES: "2030-01-02"}, DAY),
-        ({TTL: "1h", EXPIRES: "soon"}, HOUR),
-        ({TTL: "1h", "deployed": "2030-01-02T00:00:00Z"}, DAY + HOUR),
-        ({TTL: "1h", "deployed": "2020-01-02T00:00:00Z"}, HOUR),
-        ({TTL: "1h", "deployed": "2030-01-02"}, HOUR),
+        ({JANITOR_TTL: "45s"}, 45),
+        ({JANITOR_TTL: "90m"}, 5400),
+        ({JANITOR_TTL: "08h"}, 8 * HOUR),
+        ({JANITOR_TTL: "3d"}, 3 * DAY),
+        ({JANITOR_TTL: "2w"}, 14 * DAY),
+        ({JANITOR_TTL: "1h\n"}, HOUR),
+        ({JANITOR_TTL: "\N{ARABIC-INDIC DIGIT FIVE}s"}, 5),
+        ({JANITOR_EXPIRES: "2030-01-01T01:00:07Z"}, HOUR + 7),
+        ({JANITOR_EXPIRES: "2030-01-01T01:00"}, HOUR),
+        ({JANITOR_EXPIRES: "2030-01-02"}, DAY),
+        ({JANITOR_EXPIRES: "2030-1-2"}, DAY),
+        ({JANITOR_TTL: "1h", JANITOR_EXPIRES: "2030-01-02"}, HOUR),
+        ({JANITOR_TTL: "1w", JANITOR_EXPIRES: "2030-01-02"}, DAY),
+        ({JANITOR_TTL: "forever", JANITOR_EXPIRES: "2030-01-02"}, DAY),
+        ({JANITOR_TTL: "soon", JANITOR_EXPIRES: "2030-01-02"}, DAY),
+        ({JANITOR_TTL: "1h", JANITOR_EXPIRES: "soon"}, HOUR),
+        ({JANITOR_TTL: "1h", "deployed": "2030-01-02T00:00:00Z"}, DAY + HOUR),
+        ({JANITOR_TTL: "1h", "deployed": "2020-01-02T00:00:00Z"}, HOUR),
+        ({JANITOR_TTL: "1h", "deployed": "2030-01-02"}, HOUR),
     ],
 )
 def test_when_an_object_expires(policy, marks, lifetime):
@@ -80,16 +82,19 @@ def test_when_an_object_expires(policy, marks, lifetime):
 
 @pytest.mark.parametrize("ttl", ["forever", "FOREVER", "0s", "00w", "9" * 5000 + "w"], ids=lambda ttl: ttl[:9])
 def test_these_never_expire_and_beat_the_rules(policy, ttl):
-    verdict = judge(policy([rule()]), thing({TTL: ttl}), 10_000 * DAY)
+    verdict = judge(policy([rule()]), thing({JANITOR_TTL: ttl}), 10_000 * DAY)
     assert (verdict.delete, verdict.due) == (False, None)
     assert verdict.reason.startswith("never expires")
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [(TTL, each) for each in ("1h30m", "1.5h", "60", "1H", "1 h", " 1h", "-1h", "1ms", "1y", "forever ", "1h\n\n")]
+    [
+        (JANITOR_TTL, each)
+        for each in ("1h30m", "1.5h", "60", "1H", "1 h", " 1h", "-1h", "1ms", "1y", "forever ", "1h\n\n")
+    ]
     + [
-        (EXPIRES, each)
+        (JANITOR_EXPIRES, each)
         for each in (
             *("2020-01-01T00:00:00", "2020-01-01T00:00Z", "2020-01-01T00:00:00+00:00", "2020-01-01T00:00:00.5Z"),
             *("2020-01-01 00:00", "2020-02-30", "20200101", "01/02/2020", "2020-01-01\n"),
@@ -97,10 +102,10 @@ def test_these_never_expire_and_beat_the_rules(policy, ttl):
     ],
 )
 def test_an_invalid_value_keeps_and_names_the_accepted_forms(policy, name, value):
-    verdict = judge(policy([rule()] if name == TTL else None), thing({name: value}), 10_000 * DAY)
+    verdict = judge(policy([rule()] if name == JANITOR_TTL else None), thing({name: value}), 10_000 * DAY)
     assert (verdict.delete, verdict.due) == (False, None)
     assert repr(value) in verdict.reason
-    assert ("90m, or forever" if name == TTL else "2030-01-31T18:00 or 2030-01-31") in verdict.reason
+    assert ("90m, or forever" if name == JANITOR_TTL else "2030-01-31T18:00 or 2030-01-31") in verdict.reason
 
 
 def test_the_first_matching_rule_wins_and_an_empty_annotation_is_none(policy):
@@ -112,7 +117,7 @@ def test_the_first_matching_rule_wins_and_an_empty_annotation_is_none(policy):
             rule("later", ["configmaps"], "metadata.name == 'x'", "1s"),
         ]
     )
-    verdict = judge(policy, thing({TTL: ""}))
+    verdict = judge(policy, thing({JANITOR_TTL: ""}))
     assert (verdict.rule, verdict.due) == ("ttl.rule.named", BORN + 2 * HOUR)
     assert judge(policy, thing(labels={"a": "b"})).due is None
     assert judge(policy, thing(name="y")) is None
@@ -133,13 +138,13 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
         verdict = judge(policy, thing(marks), age)
         return verdict.warn, verdict.due - BORN
 
-    assert seen({TTL: "1h"}, 0) == (False, 3000)
-    assert seen({TTL: "1h"}, 3000) == (True, HOUR)
-    assert seen({TTL: "1h", NOTIFIED: "yes"}, 3000) == (True, HOUR)
-    assert seen({TTL: "1h"} | warned, 3000) == (False, HOUR)
-    assert seen({TTL: "2h"} | warned, 3000) == (False, 6600)
-    assert seen({TTL: "2h"} | warned, 6600) == (True, 2 * HOUR)
-    assert judge(policy, thing({TTL: "1h", "deadhead.io/keep": "true"}), 3000).rule == "protect.keep"
+    assert seen({JANITOR_TTL: "1h"}, 0) == (False, 3000)
+    assert seen({JANITOR_TTL: "1h"}, 3000) == (True, HOUR)
+    assert seen({JANITOR_TTL: "1h", NOTIFIED: "yes"}, 3000) == (True, HOUR)
+    assert seen({JANITOR_TTL: "1h"} | warned, 3000) == (False, HOUR)
+    assert seen({JANITOR_TTL: "2h"} | warned, 3000) == (False, 6600)
+    assert seen({JANITOR_TTL: "2h"} | warned, 6600) == (True, 2 * HOUR)
+    assert judge(policy, thing({JANITOR_TTL: "1h", "deadhead.io/keep": "true"}), 3000).rule == "protect.keep"
 
 
 @pytest.mark.parametrize(
@@ -149,11 +154,11 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
         (CONFIG_MAP, {"creationTimestamp": None}, "ttl.invalid"),
         (SHOOT, {}, "protect.kind"),
         (NAMESPACE, {}, "protect.kind"),
-        (claims.CLAIM, {}, "protect.kind"),
+        (CLAIM, {}, "protect.kind"),
     ],
 )
 def test_what_stays_past_its_ttl(policy, resource, metadata, why):
-    verdict = judge(policy(), thing({TTL: "1s"}, resource, **metadata), DAY, resource)
+    verdict = judge(policy(), thing({JANITOR_TTL: "1s"}, resource, **metadata), DAY, resource)
     assert (verdict.delete, verdict.rule, verdict.due) == (False, why, None)
 
 
@@ -167,8 +172,10 @@ def test_what_stays_past_its_ttl(policy, resource, metadata, why):
 )
 def test_the_namespace_lists_cover_namespaces_and_their_contents(policy, lists, covered):
     policy, names = policy(**lists), ["shop", "lab", "kube-system"]
-    assert [each for each in names if judge(policy, thing({TTL: "1s"}, namespace=each))] == covered
-    assert [each for each in names if judge(policy, thing({TTL: "1s"}, NAMESPACE, name=each), 0, NAMESPACE)] == covered
+    assert [each for each in names if judge(policy, thing({JANITOR_TTL: "1s"}, namespace=each))] == covered
+    assert [
+        each for each in names if judge(policy, thing({JANITOR_TTL: "1s"}, NAMESPACE, name=each), 0, NAMESPACE)
+    ] == covered
 
 
 @pytest.mark.parametrize(
@@ -220,7 +227,7 @@ def test_a_claim_whose_users_are_unknown_gets_no_verdict(policy):
 
     policy = policy([rule(jmespath="!(_context.pvc_is_not_mounted == `false`)")])
     with pytest.raises(Transient):
-        judge(policy, thing(resource=claims.CLAIM), DAY, claims.CLAIM, unknown)
+        judge(policy, thing(resource=CLAIM), DAY, CLAIM, unknown)
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,9 @@ def pod(deleted_ago=None, owner=None, **status):
 @pytest.mark.parametrize(
     ("obj", "rule"),
     [
-        *((pod(reason=reason), "pod.stale") for reason in STALE),
-        *((pod(reason=reason), None) for reason in ("Foo", None, "evicted", "RanOutOfCpu")),
+        *((pod(phase="Failed", reason=reason), "pod.stale") for reason in STALE),
+        *((pod(phase=phase, reason=reason), None) for reason in STALE for phase in ("Running", "Pending", "Unknown")),
+        *((pod(phase="Failed", reason=reason), None) for reason in ("Foo", None, "evicted", "RanOutOfCpu")),
         (pod(deleted_ago=360), "pod.stuck"),
         (pod(deleted_ago=360, reason="Evicted"), "pod.stuck"),
         (pod(phase="Succeeded", conditions=DISRUPTED), "pod.disrupted"),

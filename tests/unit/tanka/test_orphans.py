@@ -56,7 +56,8 @@ def test_the_rule(obj, options, expected):
 
 
 @pytest.mark.parametrize(
-    ("doomed", "size", "mass"), [(5, 6, False), (6, 7, True), (6, 11, True), (6, 12, False), (1001, 2000, True)]
+    ("doomed", "size", "mass"),
+    [(2, 2, False), (3, 5, True), (3, 6, False), (5, 6, True), (6, 11, True), (6, 12, False), (1001, 2000, True)],
 )
 def test_mass_deletion(doomed, size, mass):
     assert is_mass_deletion(doomed, size) is mass

@@ -8,9 +8,9 @@ from deadhead.base.errors import Conflict, Gone, InvalidInput, NotServed, Perman
 from deadhead.features import expiry
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.unused.search import cooldown_left
-from deadhead.fleet.batch import Address, Batch
-from deadhead.fleet.scope import Scope
 from deadhead.kube.objects import EVENT, describe
+from deadhead.safety.batch import Address, Batch, Candidate
+from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome
@@ -66,11 +66,14 @@ def delete(ctx: Context[Expiring]) -> Next:
         if (wait := data.second_look - ctx.now()) > 0:
             return RequeueAfter(wait)
     # An unchanged version of the object does not vouch for its namespace, its owner, its clock or its warning.
-    promised = bool(ctx.policy.ttl and ctx.policy.ttl.warn_for)
-    reread = second_look or promised or any(ctx.policy.rule_named(each.why.rule) for each in candidates)
+    reread = second_look or any(ctx.policy.rule_named(each.why.rule) for each in candidates)
     try:
-        with looking(ctx, warn) as look:
-            return remove(ctx, look.judge_again, reread=reread, verify=verify)
+        with looking(ctx, warn, deleting=True) as look:
+
+            def denied(candidate: Candidate, denial: WriteDenied) -> None:
+                look.stays_after_all(candidate.resource, candidate.obj, denial.result, denial.due)
+
+            return remove(ctx, look.judge_again, reread=reread, verify=verify, denied=denied)
     finally:
         went = {
             each.uid for each in ctx.findings.results.values() if each.outcome in (Outcome.DELETED, Outcome.DELETING)

@@ -7,9 +7,10 @@ from deadhead.base.errors import Conflict, Gone, Permanent, Transient
 from deadhead.base.logs import log
 from deadhead.base.times import format_time
 from deadhead.features.expiry.events import notice, warned
-from deadhead.fleet.batch import Candidate
 from deadhead.fleet.clocks import WARNINGS, clock_name
 from deadhead.kube.objects import EVENT, Obj, Resource, cache_key, describe
+from deadhead.safety.batch import Candidate
+from deadhead.safety.decision import Stage
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.expiry.judging import Expiring, Look
 from workers.engine.context import Context
@@ -17,8 +18,16 @@ from workers.guard import WriteDenied
 
 
 def give_warning(ctx: Context[Expiring], look: Look, resource: Resource, obj: Obj, why: Verdict) -> None:
+    """Warn of the deletion, unless the evidence shows that it would not be made."""
     told = replace(why, deadline=why.deadline or why.due, warn_for=why.warn_for if why.promised_for else 0)
-    warning = ctx.guard.notices.draft(ctx.guard.dependents(ctx.cluster), obj, "warned", told)
+    decision = ctx.decide(obj, replace(told, delete=True), Stage.WARN, at=told.deadline)
+    if not decision.verdict.delete:
+        result, due = ctx.stays(obj, decision.verdict)
+        ctx.findings.add(result)
+        ctx.outlook.note(result, obj)
+        look.stays_after_all(resource, obj, result, due)
+        return
+    warning = ctx.guard.notices.draft(ctx.cluster, decision, "warned", told)
     if obj["kind"] != EVENT.kind:
         with suppress(Conflict):
             ctx.guard.create(ctx.cluster, EVENT, notice(obj, why, ctx.now(), warning.advice), why)

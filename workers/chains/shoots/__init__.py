@@ -12,14 +12,25 @@ from deadhead.features.shoots import rules
 from deadhead.features.shoots.gardener import key_rotation
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
-from deadhead.features.shoots.stages import HIBERNATED_AT, current_stage, staged
+from deadhead.features.shoots.stages import HIBERNATED_AT, current_stage
 from deadhead.kube.objects import SHOOT, annotations, proves_gone, terminating
 from deadhead.ledger.queue.job import State
+from deadhead.safety.decision import Stage
+from deadhead.safety.wording import foreseen_result
 from deadhead.schema.policy import switched_on
-from deadhead.schema.policy.shoots import RetireParams
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.shoots import kyma
-from workers.chains.shoots.verdicts import Retirement, Stale, deleted, departed, judge, scope, stale_shoot, take_back
+from workers.chains.shoots.verdicts import (
+    Retirement,
+    Stale,
+    decided,
+    deleted,
+    departed,
+    judge,
+    scope,
+    stale_shoot,
+    take_back,
+)
 from workers.deletion.find import keep_asleep
 from workers.deletion.verify import not_gone_yet
 from workers.engine.chain import Chain
@@ -36,9 +47,9 @@ def check(ctx: Context[Retirement]) -> Next:
         return shoot
     if (work := kyma.recall(ctx)) and not work.having(Phase.NEW, Phase.FAILED):
         return Continue(poll)
-    if ctx.guard.dry_run and (foreseen := scope(ctx).foresee(ctx.guard.dependents(ctx.cluster), shoot, ctx.now())):
-        ctx.guard.foresee(ctx.cluster, shoot, foreseen.verdict)
-        return Done(foreseen.result, foreseen.verdict.due)
+    if ctx.guard.dry_run and (decision := scope(ctx).decide(ctx.decider, ctx.cluster, shoot)):
+        ctx.guard.note_dry_run(ctx.cluster, decision)
+        return Done(foreseen_result(decision), decision.verdict.due)
     leaving = terminating(shoot) and not work
     if not (leaving and ctx.data.asked) and isinstance(kept := judge(ctx, shoot), Done):
         return kept
@@ -60,7 +71,7 @@ def stage(ctx: Context[Retirement]) -> Next:
     shoot, why = found
     if terminating(shoot):
         return Continue(wait)
-    if not (current := current_stage(shoot, switched_on(ctx.policy.shoots).under(why.rule), ctx.now())):
+    if not (current := current_stage(shoot, why, ctx.now())):
         return Continue()
     if current.changes:
         if ctx.job.refused and ctx.data.refusal:
@@ -68,15 +79,16 @@ def stage(ctx: Context[Retirement]) -> Next:
         if "spec" in current.changes and (busy := key_rotation(shoot, ctx.now())):
             return ctx.kept(shoot, busy)
         why = replace(why, reason=ctx.data.kyma.explain(why.reason)) if ctx.data.kyma else why
+        if isinstance(decision := decided(ctx, shoot, why, Stage(current.name)), Done):
+            return decision
         ctx.data.staging = True  # A patch whose answer is lost may have worked.
-        if kept := kyma.begin_stage(ctx, shoot, current.name, current.changes, why):
+        if kept := kyma.begin_stage(ctx, decision, current.changes):
             return kept
     result = ctx.result(shoot, Outcome.KEPT, current.keeps(why).reason, current.keeps(why))
     if ctx.data.staging or ctx.job.crashes:
         told = replace(current.keeps(why), warn_for=why.warn_for if current.name == "warn" else 0)
-        ctx.guard.notices.given.append(
-            ctx.guard.notices.draft(ctx.guard.dependents(ctx.cluster), shoot, current.topic, told)
-        )
+        warning = ctx.guard.notices.draft(ctx.cluster, ctx.decide(shoot, why, Stage.WARN), current.topic, told)
+        ctx.guard.notices.given.append(warning)
     return Done(result, current.until)
 
 
@@ -92,9 +104,11 @@ def delete(ctx: Context[Retirement]) -> Next:
     shoot, why = found
     if terminating(shoot):
         return Continue()
+    if isinstance(decision := decided(ctx, shoot, why), Done):
+        return decision
     asked_before, ctx.data.asked = ctx.data.asked, True  # A call that times out may have worked.
     try:
-        reply = ctx.guard.delete(ctx.cluster, SHOOT, shoot, why)
+        reply = ctx.guard.delete(ctx.cluster, SHOOT, decision)
     except (Conflict, Gone, Permanent, WriteDenied) as refusal:
         ctx.data.asked = asked_before
         if isinstance(refusal, WriteDenied):
@@ -152,9 +166,7 @@ def _no_one_to_ask(ctx: Context[Retirement]) -> bool:
 
 
 def _unstaged(ctx: Context[Retirement]) -> bool:
-    return not staged(switched_on(ctx.policy.shoots).under(ctx.data.rule), ctx.params(RetireParams).now) or bool(
-        kyma.recall(ctx)
-    )
+    return not ctx.data.staged or bool(kyma.recall(ctx))
 
 
 RETIRE = Chain(
@@ -182,7 +194,9 @@ def _confirmed_shoot(ctx: Context[Retirement]) -> Stale | Done:
     if isinstance(found, Done) or terminating(found.shoot) or rules.confirmed(found.shoot):
         return found
     shoot, why = found
-    return Stale(ctx.guard.prepare(ctx.cluster, SHOOT, shoot, rules.confirmation(shoot), "confirm", why), why)
+    if isinstance(decision := decided(ctx, shoot, why), Done):
+        return decision
+    return Stale(ctx.guard.prepare(ctx.cluster, SHOOT, decision, rules.confirmation(shoot), "confirm"), why)
 
 
 def _sweep(ctx: Context[Retirement]) -> Next:
@@ -190,8 +204,8 @@ def _sweep(ctx: Context[Retirement]) -> Next:
     shoots, listed, began = scope(ctx), set(), ctx.now() + ctx.lag()
     for shoot in shoots.objects(ctx.cluster, ctx.event.namespace):
         listed.add(shoot["metadata"]["uid"])
-        if (verdict := shoots.judge(shoot, ctx.now())) and not verdict.delete and not rules.bears_our_marks(shoot):
-            keep_asleep(ctx, shoots, shoot, ctx.unless_rejected(shoot, verdict))
+        if (verdict := ctx.judge(shoots, shoot)) and not verdict.delete and not rules.bears_our_marks(shoot):
+            keep_asleep(ctx, shoots, shoot, verdict)
         else:
             ctx.children.start(shoots.event(ctx.job.cluster, shoot))
     ctx.outlook.swept(shoots, ctx.job.cluster, ctx.event.namespace, began)

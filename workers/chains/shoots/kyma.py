@@ -18,10 +18,11 @@ from deadhead.features.shoots.kyma.runtimes import RUNTIME, stands_for
 from deadhead.kube.objects import SHOOT, Obj, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.storage import LIFETIME
+from deadhead.safety.decision import Decision
 from deadhead.schema.events import Event
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
-from workers.chains.shoots.verdicts import VANISHED, Retirement, departed, judge, rerouted, spare
+from workers.chains.shoots.verdicts import VANISHED, Retirement, decided, departed, judge, rerouted, spare
 from workers.engine.context import Context
 from workers.engine.step import Continue, Done, Next
 from workers.guard import WriteDenied, services
@@ -64,17 +65,18 @@ def choose_route(ctx: Context[Retirement]) -> Next:
     return Continue()
 
 
-def begin_stage(ctx: Context[Retirement], shoot: Obj, verb: str, changes: Obj, why: Verdict) -> Done | None:
+def begin_stage(ctx: Context[Retirement], decision: Decision, changes: Obj) -> Done | None:
     """Never for a deletion that the Provisioner cannot make. It stores every call, so the guard admits that too."""
+    shoot, why = decision.obj, decision.verdict
     work, look_up = ctx.data.kyma, None
-    if work and work.route is Route.RUNTIME:
+    if work and work.route is Route.RUNTIME and why.delete:
         ctx.guard.require_enforcing(Router(ctx.snapshot, ctx.now()).control_plane, shoot, why)
     if work and work.route is Route.PROVISIONER:
         look_up = partial(
             Router(ctx.snapshot, ctx.now()).provisioner.last_operation, work.targets[0].id, account(shoot)
         )
     try:
-        ctx.guard.prepare(ctx.cluster, SHOOT, shoot, changes, verb, why, look_up)
+        ctx.guard.prepare(ctx.cluster, SHOOT, decision, changes, str(decision.proposal.stage), look_up)
     except Unknown:
         assert work
         return _unknown_to_the_provisioner(ctx, shoot, work)
@@ -94,13 +96,16 @@ def ask(ctx: Context[Retirement]) -> Next:
         if not work.begun and (again := rerouted(ctx, found.shoot)):
             return again
         ctx.data.why = work.why = work.explain(found.why.reason)
+        if isinstance(decision := decided(ctx, found.shoot, replace(found.why, reason=work.why)), Done):
+            return decision
         try:
-            _ask_for(ctx, found.shoot, work, target, replace(found.why, reason=work.why))
+            _ask_for(ctx, decision, work, target)
         except Unknown:
             return _unknown_to_the_provisioner(ctx, found.shoot, work)
         except WriteDenied as denial:
             about = "" if denial.result.kind == SHOOT.kind else f"{denial.result.subject} stands for it: "
-            return Done(ctx.result(found.shoot, denial.result.outcome, f"{about}{denial}"), denial.due)
+            result = ctx.result(found.shoot, denial.result.outcome, f"{about}{denial}")
+            return Done(result.model_copy(update=denial.result.model_dump(include={"cause", "remedy"})), denial.due)
         except Permanent as refusal:
             target.phase, target.words = Phase.FAILED, str(refusal)
             _remember(ctx, work)
@@ -141,28 +146,31 @@ def left_behind(ctx: Context[Retirement], listed: set[str]) -> Iterator[Event]:
             yield job.event
 
 
-def _ask_for(ctx: Context[Retirement], shoot: Obj, work: Deprovisioning, target: Target, why: Verdict) -> None:
+def _ask_for(ctx: Context[Retirement], decision: Decision, work: Deprovisioning, target: Target) -> None:
     router = Router(ctx.snapshot, ctx.now())
     if work.route is Route.RUNTIME:
-        operation = _delete_runtime(ctx, router, shoot, work, target, why)
+        operation = _delete_runtime(ctx, router, decision, work, target)
     else:
         service, first = router.broker if work.route is Route.BROKER else router.provisioner, partial(_asked, ctx, work)
-        operation = services.deprovision(ctx.guard, ctx.cluster, shoot, why, service, target, first)
+        operation = services.deprovision(ctx.guard, ctx.cluster, decision, service, target, first)
     target.operation, target.phase = operation, Phase.RUNNING if operation else Phase.SUCCEEDED
     _asked(ctx, work)
 
 
 def _delete_runtime(
-    ctx: Context[Retirement], router: Router, shoot: Obj, work: Deprovisioning, target: Target, why: Verdict
+    ctx: Context[Retirement], router: Router, on_the_shoot: Decision, work: Deprovisioning, target: Target
 ) -> str:
     """The Runtime's UID, which serves as the operation's id. Empty if there is no such Runtime any more."""
-    ctx.guard.check(ctx.cluster, shoot, why)
+    ctx.guard.check(ctx.cluster, on_the_shoot)
     runtime = router.runtime(target)
     if runtime is None or not stands_for(runtime, work.shoot):
         return ""
     if not terminating(runtime):
+        # The approval and the warning are the shoot's.
+        why = replace(on_the_shoot.verdict, approval=False, warn_for=0)
+        decision = ctx.decider.decide(ctx.event.action, router.control_plane, runtime, why)
         try:
-            ctx.guard.delete(router.control_plane, RUNTIME, runtime, why, shoot, first=partial(_asked, ctx, work))
+            ctx.guard.delete(router.control_plane, RUNTIME, decision, on_the_shoot, first=partial(_asked, ctx, work))
         except Gone:
             return ""
     return str(runtime["metadata"]["uid"])

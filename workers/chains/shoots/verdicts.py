@@ -10,9 +10,11 @@ from deadhead.features.shoots.gardener import migration
 from deadhead.features.shoots.kyma.marks import routing
 from deadhead.features.shoots.kyma.records import Deprovisioning
 from deadhead.features.shoots.rules import withdrawal
-from deadhead.features.shoots.stages import unstaging
-from deadhead.fleet.scope import Scope
+from deadhead.features.shoots.stages import staged, unstaging
 from deadhead.kube.objects import SHOOT, Obj, terminating
+from deadhead.safety.decision import Decision, Stage, State
+from deadhead.safety.protection import REJECTED_RULE
+from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.shoots import RetireParams
 from deadhead.schema.results import Outcome, Verdict
@@ -31,6 +33,8 @@ class Retirement(StepData):
     why: str = "seen gone"
     rule: str = ""
     """The one by which it is stale, and which has chosen its stages."""
+    staged: bool = True
+    """Whether the rules that match call for a warning or a hibernation."""
     staging: bool = False
     """A stage has been begun, and is still to be announced."""
     refusal: str = ""
@@ -57,22 +61,41 @@ def stale_shoot(ctx: Context[Retirement]) -> Stale | Done:
 def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
     if isinstance(shoot, Done):
         return shoot
-    verdict, named = scope(ctx).judge(shoot, ctx.now()), ctx.policy.rule_named
+    verdict, named = ctx.judge(scope(ctx), shoot), ctx.policy.rule_named
     by_rules = ctx.data.rule and ctx.policy.shoots and ctx.policy.shoots.rules
     if by_rules and shoot["metadata"].get("resourceVersion") == VANISHED:  # No `when` can read it now.
-        verdict = Verdict(True, ctx.data.rule, ctx.data.why)
+        verdict = ctx.decider.unless_objected_to(ctx.cluster, shoot, Verdict(True, ctx.data.rule, ctx.data.why))
     assert verdict, "every shoot gets a verdict"
-    if not (verdict := ctx.unless_rejected(shoot, verdict)).delete:
+    if verdict.blocker:  # Nothing has shown that it is to stay, so its stages go on.
+        take_back(ctx, shoot, verdict, stages=False)
+        return ctx.kept(shoot, verdict)
+    if not verdict.delete:
         return spare(ctx, shoot, verdict)
     if not terminating(shoot) and (busy := migration(shoot, ctx.now())):
         take_back(ctx, shoot, busy, stages=False)
         return ctx.kept(shoot, busy)
-    if ctx.job.step and named(verdict.rule) is not named(ctx.data.rule) and not terminating(shoot):
+    other_terms = named(verdict.rule) is not named(ctx.data.rule) or (staged(verdict) and not ctx.data.staged)
+    if ctx.job.step and other_terms and not terminating(shoot):
         changed = Verdict(False, "shoot.changed", "another rule has just come to match it", ctx.now() + 1)
         take_back(ctx, shoot, changed, stages=False)
         return ctx.kept(shoot, changed)
     ctx.data.why, ctx.data.rule = verdict.reason, verdict.rule
+    ctx.data.staged = staged(verdict)
     return Stale(shoot, verdict)
+
+
+def decided(ctx: Context[Retirement], shoot: Obj, why: Verdict, stage: Stage = Stage.DELETE) -> Decision | Done:
+    """Get the decision on a stale shoot. If what covers it or goes with it keeps it, take back our marks."""
+    decision = ctx.decide(shoot, why, stage)
+    if decision.state is not State.KEPT or ctx.guard.in_dry_run(ctx.cluster, why):
+        return decision
+    kept = decision.verdict
+    if kept.rule == why.rule:  # It only waits for the time that was announced.
+        take_back(ctx, shoot, kept, stages=False)
+        return ctx.kept(shoot, kept)
+    if kept.rule != REJECTED_RULE:
+        ctx.lapses.note(shoot, kept)
+    return spare(ctx, shoot, kept)
 
 
 def rerouted(ctx: Context[Retirement], shoot: Obj) -> Done | None:

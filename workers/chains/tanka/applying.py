@@ -11,8 +11,8 @@ from deadhead.features.tanka.forecast import forecast
 from deadhead.features.tanka.handover import handover
 from deadhead.features.tanka.ownership import MANAGER
 from deadhead.features.tanka.refusals import Terminal, by_a_webhook_that_is_down, classed, in_conflict, may_cure
-from deadhead.fleet.backups import is_secret
 from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
+from deadhead.kube.secrets import is_secret
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import Progress, options

@@ -4,8 +4,8 @@ from pydantic import Field
 
 from deadhead.base.errors import InvalidInput, Refused
 from deadhead.features.tanka.desired import Desired
-from deadhead.fleet.batch import Batch
 from deadhead.kube.discovery import Discovery
+from deadhead.safety.batch import Batch
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome

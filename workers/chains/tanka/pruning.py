@@ -3,8 +3,8 @@
 from deadhead.features.tanka.order import stage
 from deadhead.features.tanka.orphans import OrphanRule
 from deadhead.features.tanka.pruning import Orphans
-from deadhead.fleet.batch import Candidate
 from deadhead.kube.objects import Obj, Resource
+from deadhead.safety.batch import Candidate
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options
@@ -38,7 +38,7 @@ class Pruning:
         """The dry run. The guard has the last word on each."""
         for each in orphans:
             try:
-                self.ctx.guard.check(self.ctx.cluster, each.obj, each.why)
+                self.ctx.guard.check(self.ctx.cluster, self.ctx.decide(each.obj, each.why))
             except WriteDenied as denial:
                 self.ctx.findings.add(denial.result)
         self.ctx.findings.details["asOf"] = self.ctx.job.number
@@ -46,17 +46,14 @@ class Pruning:
 
     def delete(self) -> Next:
         """Each stage is gone before the next is touched: an object's finalizer may need its operator."""
-        ctx, data, searched = self.ctx, self.ctx.data, False
+        ctx, data = self.ctx, self.ctx.data
         data.leaving = [each for each in data.leaving if still_there(ctx, each)]
         data.candidates = self.orphans.unless_barred(data.candidates, data.leaving)
         while data.candidates:
             current = stage(data.candidates[0].obj)
             if any(stage(each.obj) > current for each in data.leaving):
                 return RequeueAfter(min(0.25 * (ctx.job.polls + 1), LONGEST_PAUSE))
-            if not (searched or ctx.request.superseded(deleting=True)):
-                # The job may have waited, and an orphan shows no sign of having become an owner.
-                self.orphans.search(some_must_go=True)
-            later, searched = [each for each in data.candidates if stage(each.obj) != current], True
+            later = [each for each in data.candidates if stage(each.obj) != current]
             data.candidates = [each for each in data.candidates if stage(each.obj) == current]
             try:
                 outcome = remove(ctx, self._judge_again, in_order=True, reread=True)

@@ -8,6 +8,7 @@ from deadhead.base.patterns import matches
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
+from deadhead.safety.protection import PROJECTS
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
@@ -29,6 +30,8 @@ def resolve(word: str, discovery: Discovery) -> Resource | str:
         return f"no kind {word} is served" + f" ({hint})" * hint.endswith("?")
     if len(found) > 1 and found[0].is_custom:
         return f"{word} may mean {' or '.join(map(str, found))}: spell it so"
+    if (found[0].group, found[0].kind) in PROJECTS:
+        return f"{found[0]} cannot be deleted, since a Project takes its Namespace unseen: write `kinds: [Namespace]`"
     return found[0] if found[0].verbs >= {"list", "delete"} else f"{found[0]} cannot be listed and deleted"
 
 

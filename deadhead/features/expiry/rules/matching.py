@@ -1,17 +1,21 @@
 """Whether one rule matches one object, and when its time is up."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from deadhead.base.cel import EvaluationError
-from deadhead.base.times import RFC_3339, format_duration, format_time, parse_time
-from deadhead.features.expiry.rules.surroundings import Surroundings
-from deadhead.features.expiry.unanswered import ASK_AGAIN, Unanswered
+from deadhead.base.times import MINUTE, RFC_3339, format_duration, format_time, parse_time
+from deadhead.features.expiry.rules.first_match import FirstMatch
+from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.selection import left_out
-from deadhead.kube.objects import Obj, cache_key, labels
+from deadhead.kube.objects import Obj, Resource, labels
 from deadhead.kube.selectors import Selector
+from deadhead.safety.safeguards import skipped_for_its_manager
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
 from deadhead.schema.results import Verdict
+
+ASK_AGAIN = 10 * MINUTE
 
 
 def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
@@ -30,8 +34,6 @@ def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
     if rule.empty and (occupant := around.occupant(obj["metadata"]["name"])):
         return f"it holds {occupant}"
     if rule.unused and (usage := around.usage_of(obj)).verdict != "unreferenced":
-        if usage.incomplete:
-            raise Unanswered(str(usage))
         return str(usage)
     return ""
 
@@ -53,53 +55,55 @@ def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> flo
     return value
 
 
-def entry_by_name(namespace: str | None, name: str) -> str:
-    return f"{namespace}/{name}"
-
-
 def judge_by_rule(
-    rule: Rule, obj: Obj, around: Surroundings, clocks: Clocks, clock: str, now: float, early: bool
+    rule: Rule, resource: Resource, obj: Obj, around: Surroundings, clocks: Clocks, now: float, early: bool
 ) -> Verdict | None:
-    """None if it does not match. `clock` is the name of this rule's for this kind."""
-    uid = cache_key(obj)
-    # A pod names what it uses, and that is all the watcher has to stop a clock by.
-    entry = entry_by_name(obj["metadata"].get("namespace"), obj["metadata"]["name"]) if rule.unused else uid
+    """Return None if the rule is known not to match. Any other verdict brings the rule's safeguards with it."""
+    clock = FirstMatch(clocks, rule, resource, obj) if rule.counts_from_first_match else None
+
+    def keeps(reason: str) -> Verdict:
+        return Verdict(False, rule.name, reason, approval=rule.approval, warn_for=rule.warn_for)
+
     try:
         if mismatch(rule, obj, around, now):
-            if rule.counts_from_first_match:
-                clocks.stop(clock, entry)
+            if clock:
+                clock.stop()
             return None
-        if rule.counts_from_first_match:
-            origin = f"when it was first seen {'unreferenced' if rule.unused else 'to match'}"
-            if (reading := clocks.read(clock, entry)) and rule.unused and reading.about != uid:
-                clocks.stop(clock, entry)
-                reading = None
-            start = reading.since if reading else clocks.start(clock, entry, now, uid if rule.unused else "")
-            start = start if rule.after else min(start, now)
-        else:
-            start = stated_start(rule, obj, around.namespace_of(obj) if rule.reads_namespace else None, now)
-            origin = "the time that `since` gives" if rule.since else "its creation"
-    except Unanswered as error:
-        clocks.read(clock, entry)  # Or a sweep would take its object to be gone.
-        return Verdict(False, rule.name, f"rule {rule.name} keeps it; {error}", now + ASK_AGAIN)
+        if skipped := skipped_for_its_manager(obj, rule, rule.name):
+            if clock:
+                clock.stop()
+            return keeps(skipped)
+        namespace = around.namespace_of(obj) if rule.reads_namespace else None
+        start = clock.started_at(namespace, now) if clock else stated_start(rule, obj, namespace, now)
+        use = f"; {around.usage_of(obj).evidence}" if rule.unused else ""
+    except Unanswered as unanswered:
+        # Nothing has shown that its match has ended, so its clock runs on.
+        if clock:
+            clock.keep_running()
+        blocked = keeps(f"rule {rule.name} cannot judge it: {unanswered.blocker}")
+        return replace(blocked, blocker=unanswered.blocker, due=now + ASK_AGAIN)
     except EvaluationError as error:
-        if rule.counts_from_first_match:
-            clocks.stop(clock, entry)
-        return Verdict(False, rule.name, f"rule {rule.name} fails on it: {error}")
+        if clock:
+            clock.stop()
+        return keeps(f"rule {rule.name} fails on it: {error}")
+
     if early and rule.allow_early:
-        return Verdict(
-            True,
-            rule.name,
-            f"its sender asked for it to go now, as rule {rule.name} allows",
-            approval=rule.approval,
-            deadline=now,
-        )
+        reason = f"its sender asked for it to go now, as rule {rule.name} allows"
+        return Verdict(True, rule.name, reason, approval=rule.approval, deadline=now, early=True)
+    expiry = start + rule.after
+    if clock and not rule.after:  # A clock starts by Redis's time, which `now` may not have reached.
+        start = min(start, now)
     end = start + rule.after
-    source = f"rule {rule.name} gives it {format_duration(rule.after)} from {origin}, {format_time(start)}"
-    source += f"; {around.usage_of(obj).evidence}" if rule.unused else ""
-    if now >= end:
-        return Verdict(
-            True, rule.name, f"expired at {format_time(end)}: {source}", approval=rule.approval, deadline=end
-        )
-    refusal = ", and does not have `allowEarly`" * early
-    return Verdict(False, rule.name, f"expires at {format_time(end)}: {source}{refusal}", end, deadline=end)
+    source = f"rule {rule.name} gives it {format_duration(rule.after)} from {_origin(rule)}, {format_time(start)}{use}"
+    if now < end:
+        refusal = ", and does not have `allowEarly`" if early else ""
+        return replace(keeps(f"expires at {format_time(end)}: {source}{refusal}"), due=end, deadline=end, expiry=expiry)
+    if clock and clock.blocker:
+        return replace(keeps(f"{source}; {clock.blocker}"), blocker=clock.blocker, due=now + ASK_AGAIN)
+    return replace(keeps(f"expired at {format_time(end)}: {source}"), delete=True, deadline=end, expiry=expiry)
+
+
+def _origin(rule: Rule) -> str:
+    if rule.counts_from_first_match:
+        return "when it was first seen unreferenced" if rule.unused else "when it was first seen to match"
+    return "the time that `since` gives" if rule.since else "its creation"

@@ -12,13 +12,15 @@ from deadhead.features.contract import View
 from deadhead.features.expiry import scopes, unused
 from deadhead.features.expiry.scan.dangling import dangling
 from deadhead.features.expiry.scan.totals import Totals
-from deadhead.fleet.backups import SECRET_KINDS
-from deadhead.fleet.dependents import Dependents
-from deadhead.fleet.scope import Scope
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.kube.recorded import Recorded
+from deadhead.kube.secrets import is_secret_kind
+from deadhead.safety.decider import Decider
+from deadhead.safety.records import Records
+from deadhead.safety.scope import Scope
+from deadhead.safety.wording import foreseen_result
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import OptedIn
@@ -39,12 +41,15 @@ class Scan:
 def scan(live: Cluster, own: Policy, namespace: str | None, progress: Callable[[int, int], None]) -> Scan:
     """Of the `own` policy, only the protected namespaces count."""
     fallback = namespace or live.default_namespace()
-    cluster = Recorded(live, fallback, lambda each: SECRET_KINDS.get(each.kind) == each.group, progress)
+    cluster = Recorded(live, fallback, is_secret_kind, progress)
     policy, found = _policy(own, live.name, namespace), Scan(errors=_unseen(cluster))
-    view, dependents = View(Snapshot(policy, {live.name: cluster}), live.name, cluster.discovery()), Dependents(cluster)
+    view = View(Snapshot(policy, {live.name: cluster}), live.name, cluster.discovery())
+    # The errors name what could not be listed. A finding is shown all the same, with the kinds that went unseen.
+    tolerant = policy.model_copy(update={"protect": policy.protect.model_copy(update={"ignore_unlistable": ["*"]})})
+    decider = Decider(Snapshot(tolerant, {live.name: cluster}), Records(), time.time)
     for scope in scopes.scopes(view):
         for obj in _as_far_as_seen(scope, cluster):
-            if result := _judged(scope, dependents, obj, cluster.passed(time.time())):
+            if result := _judged(scope, decider, cluster, obj):
                 found.results.append(result)
                 if result.outcome is Outcome.WOULD_DELETE:
                     found.totals.add(live.name, obj)
@@ -65,16 +70,18 @@ def _policy(own: Policy, cluster: str, namespace: str | None) -> Policy:
     return validate(Policy, {"clusters": {cluster: {}}, "rules": rules, "protect": protect}, "the scan")
 
 
-def _judged(scope: Scope, dependents: Dependents, obj: Obj, now: float) -> Result | None:
+def _judged(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Result | None:
     try:
-        usage = scope.mismatches(obj, now).get(UNUSED) if scope.resource.kind in _SEARCHED else None
+        usage = scope.mismatches(obj, decider.now(cluster)).get(UNUSED) if scope.resource.kind in _SEARCHED else None
         if not usage:
-            foreseen = scope.foresee(dependents, obj, now)
-            return foreseen.result if foreseen else None
+            decision = scope.decide(decider, cluster, obj)
+            if not (decision and decision.verdict.rule == UNUSED and decision.verdict.blocker):
+                return foreseen_result(decision) if decision else None
+            usage = f"unknown: {decision.verdict.blocker.problem}"
         why = Verdict(False, UNUSED, usage)
     except DeadheadError as error:
         why = Verdict(False, "", f"unknown: {error}")
-    return result_for(scope.action, dependents.cluster.name, obj, Outcome.KEPT, why.reason, why=why)
+    return result_for(scope.action, cluster.name, obj, Outcome.KEPT, why.reason, why=why)
 
 
 def _as_far_as_seen(scope: Scope, cluster: Recorded) -> Iterator[Obj]:

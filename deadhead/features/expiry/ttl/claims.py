@@ -2,14 +2,10 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 
-from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, Obj, Resource, dig
 
 Context = Callable[[Obj], Obj]
-
-CLAIM = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 _TEMPLATE = ("spec", "template", "spec")
 USERS = {
@@ -45,18 +41,3 @@ def claims_of(resource: Resource, user: Obj) -> frozenset[str]:
 def spellings(name: str) -> set[str]:
     """How `claims_of` may give it."""
     return {name, re.sub(r"-[0-9]+$", _ANY_ORDINAL, name)}
-
-
-def live_context(cluster: Cluster) -> Context:
-    """Lists each kind of user once for each namespace. A list that fails raises: it never reads as "unused"."""
-
-    @cache
-    def in_use(resource: Resource, namespace: str) -> set[str]:
-        return {name for user in cluster.list(resource, namespace) for name in claims_of(resource, user)}
-
-    def context(claim: Obj) -> Obj:
-        namespace, name = claim["metadata"]["namespace"], claim["metadata"]["name"]
-        user = next((resource for resource in USERS if spellings(name) & in_use(resource, namespace)), None)
-        return UNUSED if user is None else MOUNTED if user == POD else REFERENCED
-
-    return context

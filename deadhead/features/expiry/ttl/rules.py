@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.expiry.ttl import kyverno
-from deadhead.features.expiry.ttl.claims import CLAIM, Context
+from deadhead.features.expiry.ttl.claims import Context
 from deadhead.features.expiry.ttl.copies import Original
 from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
 from deadhead.kube.objects import (
+    CLAIM,
     Obj,
     Resource,
     annotations,
@@ -17,18 +18,17 @@ from deadhead.kube.objects import (
     labels,
     terminating,
 )
+from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
+from deadhead.safety.safeguards import RULE_FILE_PREFIX, skipped_for_its_manager
 from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.policy.ttl_rules import EXPIRY_FORMS, TO_THE_SECOND, TTL_FORMS, parse_moment, parse_ttl
 from deadhead.schema.results import Verdict
 
-TTL = "janitor/ttl"
-EXPIRES = "janitor/expires"
 NOTIFIED = "janitor/notified"
-NOTIFIED_FOR = "deadhead.io/notified-for"
-"""The expiry that the last warning named, so that another expiry gets another warning."""
 
+INVALID = "ttl.invalid"
 BY_DATE = "ttl.expires"
-BY_RULE = "ttl.rule."
+BY_RULE = RULE_FILE_PREFIX
 
 
 @dataclass(frozen=True)
@@ -72,19 +72,19 @@ def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context, origi
     if "kyverno" in settings.formats and KYVERNO_TTL in labels(obj):
         yield _by_kyvernos_label(obj, original)
     marks = annotations(obj) if "janitor" in settings.formats else {}
-    ttl, expires = marks.get(TTL), marks.get(EXPIRES)
-    for key in (key for key, value in ((TTL, ttl), (EXPIRES, expires)) if value):
+    ttl, expires = marks.get(JANITOR_TTL), marks.get(JANITOR_EXPIRES)
+    for key in (key for key, value in ((JANITOR_TTL, ttl), (JANITOR_EXPIRES, expires)) if value):
         if source := original(obj, key):
             yield _Limit("ttl.copied", f"its {key} counts as a copy from {source}")
             return
     if ttl:
-        yield _by_age(obj, settings, ttl, "ttl.annotation", f"{TTL} is")
+        yield _by_age(obj, settings, ttl, "ttl.annotation", f"{JANITOR_TTL} is")
     elif limit := _by_rule(obj, resource, settings, context):
         yield limit
     if expires and (moment := parse_moment(expires)) is not None:
-        yield _Limit(BY_DATE, f"{EXPIRES} is {expires}", moment)
+        yield _Limit(BY_DATE, f"{JANITOR_EXPIRES} is {expires}", moment)
     elif expires:
-        yield _Limit("ttl.invalid", f"{EXPIRES} is {expires!r:.80}, which is not in the form {EXPIRY_FORMS}")
+        yield _Limit(INVALID, f"{JANITOR_EXPIRES} is {expires!r:.80}, which is not in the form {EXPIRY_FORMS}")
 
 
 def _by_kyvernos_label(obj: Obj, original: Original) -> _Limit:
@@ -92,9 +92,9 @@ def _by_kyvernos_label(obj: Obj, original: Original) -> _Limit:
     if copied_from := original(obj, KYVERNO_TTL):
         return _Limit("ttl.copied", f"its {KYVERNO_TTL} counts as a copy from {copied_from}")
     if annotations(obj).get(kyverno.PROPAGATION) == "Orphan":
-        return _Limit("ttl.invalid", f"{source}, but {kyverno.PROPAGATION} is Orphan, and its dependents would go")
+        return _Limit(INVALID, f"{source}, but {kyverno.PROPAGATION} is Orphan, and its dependents would go")
     if (moment := kyverno.expiry(obj)) is None:
-        return _Limit("ttl.invalid", f"{source}, which is not {kyverno.FORMS}")
+        return _Limit(INVALID, f"{source}, which is not {kyverno.FORMS}")
     return _Limit("ttl.kyverno", source, moment)
 
 
@@ -105,7 +105,9 @@ def _by_rule(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> _
             matches = rule.matches(seen)
         except (ValueError, TypeError) as error:
             # It may have been the rule that spares this object. Its message would quote the object, even a Secret.
-            return _Limit("ttl.invalid", f"rule {rule.id} fails on it ({type(error).__name__})")
+            return _Limit(INVALID, f"rule {rule.id} fails on it ({type(error).__name__})")
+        if matches and (skipped := skipped_for_its_manager(obj, settings, BY_RULE + rule.id)):
+            return _Limit(BY_RULE + rule.id, skipped)
         if matches:
             return _by_age(obj, settings, rule.ttl, BY_RULE + rule.id, f"rule {rule.id} gives it")
     return None
@@ -113,10 +115,10 @@ def _by_rule(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> _
 
 def _by_age(obj: Obj, settings: Ttl, ttl: str, rule: str, says: str) -> _Limit:
     if (seconds := parse_ttl(ttl)) is None:
-        return _Limit("ttl.invalid", f"{says} {ttl!r:.80}, which is not {TTL_FORMS}")
+        return _Limit(INVALID, f"{says} {ttl!r:.80}, which is not {TTL_FORMS}")
     source = f"{says} {ttl.strip():.80}"
     if (start := parse_time(obj["metadata"].get("creationTimestamp"))) is None:
-        return _Limit("ttl.invalid", f"{source}, but it has no creation time")
+        return _Limit(INVALID, f"{source}, but it has no creation time")
     name = settings.deployment_time_annotation
     deployed = parse_moment(annotations(obj).get(name, ""), (TO_THE_SECOND,)) if name else None
     if deployed and deployed > start:

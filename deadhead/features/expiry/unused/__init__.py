@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from deadhead.features.expiry.ttl.claims import CLAIM
-from deadhead.kube.objects import CONFIG_MAP, SECRET, Resource
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET, Resource
+from deadhead.schema.results import Blocker
 
 SERVICE_ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 KINDS = (CONFIG_MAP, SECRET, CLAIM, SERVICE_ACCOUNT)
@@ -14,8 +14,8 @@ KINDS = (CONFIG_MAP, SECRET, CLAIM, SERVICE_ACCOUNT)
 class Usage:
     verdict: Literal["used", "unreferenced", "unknown"]
     evidence: str
-    incomplete: bool = False
-    """It is unknown only because the search could not see everything."""
+    blocker: Blocker | None = None
+    """Set if it is unknown only because the search could not see everything."""
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.evidence}"

@@ -10,7 +10,7 @@ from typing import Any
 from deadhead.base.errors import InvalidInput
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.unused import Usage
-from deadhead.kube.objects import Obj, Resource, describe, dig, labels
+from deadhead.kube.objects import CLAIM, Obj, Resource, describe, dig, labels
 from deadhead.kube.selectors import Selector
 from deadhead.kube.unparsed import Unparsed
 
@@ -37,7 +37,7 @@ class Indirect:
         namespace, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         if user := _USERS.get((resource.group, resource.kind)):
             self._claims |= {(namespace, each): describe(obj) for each in claims.claims_of(user, obj)}
-        elif resource.kind == claims.CLAIM.kind:
+        elif resource.kind == CLAIM.kind:
             self._claim_names |= {name, namespace, dig(obj, "spec", "volumeName") or name}
         elif resource.kind.endswith("AdmissionPolicy"):
             self._parameter_kinds[name] = dig(obj, "spec", "paramKind", "kind")
@@ -53,7 +53,7 @@ class Indirect:
 
     def use_of(self, obj: Obj) -> Usage | None:
         kind, namespace, name = obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"]
-        for spelling in claims.spellings(name) if kind == claims.CLAIM.kind else ():
+        for spelling in claims.spellings(name) if kind == CLAIM.kind else ():
             if user := self._claims.get((namespace, spelling)):
                 return Usage("used", f"by {user}, whose volumes or volumeClaimTemplates give that name")
         for binding in self._bindings:
@@ -84,7 +84,7 @@ class Indirect:
         for start, end in combinations(range(len(parts) + 1), 2) if custom else ():
             if its_kind := custom.get(stem := "-".join(parts[start:end])):
                 by_kind = parts[start - 1 : start] == [its_kind.lower()]
-                if by_kind or (kind != "ConfigMap" and (start == 0 or kind == claims.CLAIM.kind)):
+                if by_kind or (kind != "ConfigMap" and (start == 0 or kind == CLAIM.kind)):
                     return Usage("unknown", f"its name may be derived from that of {its_kind} {namespace}/{stem}")
         return None
 

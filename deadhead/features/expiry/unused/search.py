@@ -11,20 +11,25 @@ from weakref import WeakKeyDictionary
 from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches, places
 from deadhead.base.text import shorten
-from deadhead.features.expiry.ttl.claims import CLAIM
 from deadhead.features.expiry.unused import KINDS, Usage
 from deadhead.features.expiry.unused.indirect import Indirect
 from deadhead.features.expiry.unused.signs import sign_of_use
 from deadhead.features.expiry.unused.words import field_naming, first_word, searchable, words_in
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, cache_key, describe, dig
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import CLAIM, Obj, Resource, cache_key, describe, dig
 from deadhead.kube.queries import PAGE_SIZE
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.unparsed import Unparsed
+from deadhead.safety.gaps import blocker_among, failed_discovery, groups_that_are_down, unreadable_kind
+from deadhead.schema.policy.general import Protect
+from deadhead.schema.results import Blocker
 
 THREADS = 4
 COOLDOWN_FACTOR = 9
 """After a search, the watcher's next one waits this many times as long as it took."""
+
+NEWER_THAN_THE_SEARCH = Usage("unknown", "it is newer than the search")
 
 _cool_at = WeakKeyDictionary[Cluster, float]()
 
@@ -43,33 +48,41 @@ class _Target:
 
 
 class Search:
-    def __init__(self, cluster: Cluster, namespaces: Sequence[str], familiar: Collection[str]) -> None:
+    """One pass over every object of a cluster. `Surroundings` makes it, and asks it about each candidate."""
+
+    def __init__(
+        self, cluster: Cluster, namespaces: Sequence[str], familiar: Collection[str], protect: Protect
+    ) -> None:
         """Answers for the objects in `namespaces`, which may be patterns. `familiar` are label and annotation keys."""
         self._cluster, self._familiar, began = cluster, familiar, time.monotonic()
         self._targets: dict[str, _Target] = {}
         self._by_word: dict[bytes, dict[bytes, list[_Target]]] = {}
         """Those not yet seen to be used, by the first word of the name and then by namespace."""
         self._indirect, self._lock = Indirect(), threading.Lock()
-        discovery = cluster.discovery(fresh=True)
-        self.gaps = discovery.gaps()
+        try:
+            discovery = cluster.discovery(fresh=True)
+            self._gaps = groups_that_are_down(discovery)
+        except DeadheadError as error:
+            discovery = Discovery()
+            self._gaps = [failed_discovery(error)]
         for kind in (each for each in KINDS if any(str(each) == str(served) for served in discovery.resources)):
             self._find_targets(kind, namespaces)
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(self._search, kinds := discovery.stored()))
         self._kinds = len(kinds)
+        self._gaps = [gap for gap in self._gaps if not gap.is_ignored(protect)]
         _cool_at[cluster] = (ended := time.monotonic()) + COOLDOWN_FACTOR * (ended - began)
 
     def usage_of(self, obj: Obj) -> Usage:
         if not (target := self._targets.get(cache_key(obj))):
-            return Usage("unknown", self.gaps[0] if self.gaps else "it is newer than the search", incomplete=True)
+            return _incomplete(blocker_among(self._gaps)) if self._gaps else NEWER_THAN_THE_SEARCH
         if target.usage and target.usage.verdict == "used":
             return target.usage
         found = [each for each in (target.usage, self._indirect.use_of(obj), sign_of_use(obj, self._familiar)) if each]
         if found:
             return next((each for each in found if each.verdict == "used"), found[0])
-        if self.gaps:
-            more = f", and {len(self.gaps) - 1} more" * (len(self.gaps) > 1)
-            return Usage("unknown", f"{min(self.gaps)}{more}", incomplete=True)
+        if self._gaps:
+            return _incomplete(blocker_among(self._gaps))
         return Usage("unreferenced", f"no object of the cluster's {self._kinds} kinds names it")
 
     def _find_targets(self, kind: Resource, namespaces: Sequence[str]) -> None:
@@ -85,7 +98,7 @@ class Search:
                         target
                     )
         except DeadheadError as error:
-            self.gaps.append(_gap(kind, error))
+            self._gaps.append(unreadable_kind(kind, None, error))
 
     def _search(self, resource: Resource) -> None:
         try:
@@ -98,8 +111,7 @@ class Search:
                             for word in self._by_word.keys() & (words := words_in(each.text)):
                                 self._follow(resource, each, words, word)
         except DeadheadError as error:
-            if (gap := _gap(resource, error)) not in self.gaps:
-                self.gaps.append(gap)
+            self._gaps.append(unreadable_kind(resource, None, error))
 
     def _follow(self, resource: Resource, listed: Unparsed, words: set[bytes], word: bytes) -> None:
         namesakes, uid, custom = self._by_word[word], cache_key(listed.outline), resource.is_custom
@@ -126,5 +138,5 @@ def _is_its_volume(obj: Obj, target: _Target) -> bool:
     return bool(claim and (claim.get("namespace"), claim.get("name")) == (target.namespace, target.name))
 
 
-def _gap(resource: Resource, error: DeadheadError) -> str:
-    return f"{resource} cannot be listed: {shorten(str(error), 200)}"
+def _incomplete(blocker: Blocker) -> Usage:
+    return Usage("unknown", blocker.problem, blocker)

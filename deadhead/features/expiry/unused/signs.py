@@ -6,6 +6,7 @@ from deadhead.base.patterns import matches
 from deadhead.features.expiry.unused import Usage
 from deadhead.kube.objects import Obj, annotations, labels
 from deadhead.kube.provenance import LAST_APPLIED
+from deadhead.safety.managers import manager_of
 
 _READ_BY_NAME = {
     "ConfigMap": ("kube-root-ca.crt", "aws-auth", "istio-ca-root-cert", "openshift-service-ca.crt", "argocd-*"),
@@ -28,6 +29,8 @@ def sign_of_use(obj: Obj, familiar: Collection[str]) -> Usage | None:
     metadata = obj["metadata"]
     if owners := metadata.get("ownerReferences"):
         return Usage("used", f"owned by {owners[0].get('kind')} {owners[0].get('name')}, in metadata.ownerReferences")
+    if (manager := manager_of(obj)) and manager.certain:
+        return Usage("unknown", f"it is managed by {manager}")
     if metadata["namespace"].startswith("kube-") or matches(metadata["name"], _READ_BY_NAME.get(obj["kind"], ())):
         return Usage("unknown", "the platform reads such an object by its name")
     if obj["kind"] == "Secret" and not matches(obj.get("type") or "Opaque", _PLAIN_TYPES):

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 import orjson
 
-from deadhead.fleet.backups import is_secret
+from deadhead.kube.secrets import is_secret
 from deadhead.kube.unparsed import Unparsed
 
 LARGEST_RELEASE = 32 * 2**20

@@ -7,8 +7,8 @@ from deadhead.features.kubevela.health.built_in import BUILT_IN
 from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing
 from deadhead.features.kubevela.health.conventions import unobserved
 from deadhead.features.kubevela.health.projects import rule_for
-from deadhead.fleet.backups import SECRET_KINDS
 from deadhead.kube.objects import Obj, group_of, terminating, type_of
+from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.schema.policy.applications import HealthCheck, health_expression
 
 _ARGO_HOOK = "argocd.argoproj.io/hook-finalizer"

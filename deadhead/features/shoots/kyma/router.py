@@ -12,10 +12,10 @@ from deadhead.features.shoots.kyma.ownership import other_owner
 from deadhead.features.shoots.kyma.provisioner import Provisioner
 from deadhead.features.shoots.kyma.records import Deprovisioning, Phase, Progress, Route, Target
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, deletion_progress, runtimes_of
-from deadhead.fleet.protection import objection
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, describe
+from deadhead.safety.protection import objection
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.kyma import Kyma
 from deadhead.schema.results import Verdict

@@ -8,10 +8,10 @@ import httpx
 import pytest
 
 from deadhead.base.errors import DeadheadError, Transient
-from deadhead.fleet.protection import KEEP
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Resource
 from deadhead.ledger.queue.job import State
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import manifest
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.web import CUT, Reply

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from deadhead.base.patterns import matches, places
-from deadhead.fleet.dependents import Dependents
-from deadhead.fleet.foresight import Foresight, foresee
-from deadhead.fleet.protection import protected
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
+from deadhead.safety.decider import Decider
+from deadhead.safety.decision import Decision
+from deadhead.safety.protection import protected
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -36,13 +36,15 @@ class Scope:
         """None for an object that the rule is not about."""
         return protected(self.rule(obj, now), self.policy, self.action, obj, now)
 
-    def foresee(self, dependents: Dependents, obj: Obj, now: float) -> Foresight | None:
-        """What would happen to `obj`, or None if the rule is not about it."""
+    def decide(self, decider: Decider, cluster: Cluster, obj: Obj) -> Decision | None:
+        """Decide what would happen to the object, also in the chain's later steps. None if no rule is about it."""
+        now = decider.now(cluster)
         if not (verdict := self.judge(obj, now)):
             return None
+        verdict = decider.unless_objected_to(cluster, obj, verdict)
         if verdict.delete and self.look_ahead and not terminating(obj):
             verdict = self.look_ahead(obj, verdict, now)
-        return foresee(self.policy, self.action, dependents, obj, verdict, now)
+        return decider.decide(self.action, cluster, obj, verdict)
 
     def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
         if namespace and not self.resource.namespaced:

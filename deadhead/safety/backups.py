@@ -2,29 +2,23 @@
 
 from collections import Counter
 
-from deadhead.fleet.contents import comes_with_a_namespace, contents
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import EVENT, Obj, cache_key, controller, dig, group_of, terminating
+from deadhead.kube.objects import Obj, cache_key, controller, dig, terminating
+from deadhead.kube.secrets import is_secret, is_secret_kind
 from deadhead.kube.sizes import freed_by, has_finished
+from deadhead.safety.contents import comes_with_a_namespace, contents
+from deadhead.schema.policy.general import Protect
 
 SECRET_NOTICE = "no backup: Secret data is never saved"
 RESTORED_GATE = "deadhead.io/restored"
-
-SECRET_KINDS = {"Secret": "", "InternalSecret": "core.gardener.cloud", "ShootState": "core.gardener.cloud"}
-"""Each with its API group."""
 
 _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 
-def is_secret(obj: Obj) -> bool:
-    """Whether its values must never be saved or shown."""
-    return (obj["kind"], group_of(obj["apiVersion"])) in SECRET_KINDS.items()
-
-
-def backup_of(cluster: Cluster, obj: Obj, action: str) -> tuple[Obj, dict[str, int]]:
+def backup_of(cluster: Cluster, obj: Obj, action: str, protect: Protect) -> tuple[Obj, dict[str, int]]:
     """With what its deletion frees. That of a Namespace or CRD holds its contents, but what controllers make."""
-    inside = contents(cluster, obj, lambda kind: kind.kind != EVENT.kind and SECRET_KINDS.get(kind.kind) != kind.group)
+    inside = contents(cluster, obj, protect, whole=lambda kind: not is_secret_kind(kind))
     leaves = [each for each in inside if each["kind"] in ("Pod", "PersistentVolumeClaim")]
     freed = dict(sum((Counter(freed_by(each)) for each in (obj, *leaves)), Counter[str]()))
     selecting = {
@@ -33,10 +27,10 @@ def backup_of(cluster: Cluster, obj: Obj, action: str) -> tuple[Obj, dict[str, i
 
     def comes_by_itself(each: Obj) -> bool:
         endpoints = each["kind"] == "Endpoints" and each["metadata"]["name"] in selecting
-        return endpoints or each["kind"] == EVENT.kind or bool(controller(each)) or comes_with_a_namespace(each)
+        return endpoints or bool(controller(each)) or comes_with_a_namespace(each)
 
     own = {cache_key(each): each for each in inside if not (comes_by_itself(each) or terminating(each))}
-    backup = {"cluster": cluster.name, "action": action, **_saved(obj)}
+    backup = {"cluster": cluster.name, "identity": cluster.identity(), "action": action, **_saved(obj)}
     if own:
         backup["contents"] = {uid: _saved(each) for uid, each in own.items() if not is_secret(each)}
         backup["secrets"] = len(own) - len(backup["contents"])

@@ -1,12 +1,13 @@
 """The objects that one job is deleting, as its record holds them."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from deadhead.fleet.protection import keep_marks
 from deadhead.kube.objects import Obj, Resource
+from deadhead.safety.outlines import outline_of
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Verdict
 
@@ -40,15 +41,23 @@ class Candidate:
         return self.resource, self.obj["metadata"].get("namespace"), self.obj["metadata"]["name"]
 
     def stored(self) -> Obj:
-        """Just enough to delete it: the preconditions make sure that the rest is as it was judged."""
-        resource, metadata = self.resource, self.obj["metadata"]
-        slim = {name: metadata[name] for name in ("namespace", "name", "uid", "resourceVersion") if name in metadata}
-        slim |= keep_marks(self.obj)
-        address = [resource.api_version, resource.kind, resource.plural, resource.namespaced]
+        """Keep just enough to decide on it: the deletion's preconditions make sure that the rest has not changed."""
+        resource, outline = self.resource, outline_of(self.obj)
         why = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
         why |= {name: value for name in ("approval", "owner") if (value := getattr(self.why, name))}
-        held = {"held": self.held} if self.held else {}
-        return {"resource": address, "metadata": slim, "why": why, "deletedAt": self.deleted_at} | held
+        stored = {
+            "resource": [resource.api_version, resource.kind, resource.plural, resource.namespaced],
+            "metadata": outline["metadata"],
+            "why": why,
+            "deletedAt": self.deleted_at,
+        }
+        optional = {"spec": outline.get("spec"), "held": self.held, "judgeAgain": self.must_be_judged_again}
+        return stored | {name: value for name, value in optional.items() if value}
+
+    @property
+    def must_be_judged_again(self) -> bool:
+        """Whether its verdict rests on more than the object, so that an unchanged object does not vouch for it."""
+        return self.why.read_at != math.inf or bool(self.why.others or self.why.warn_for)
 
     @staticmethod
     def load(stored: "Obj | Candidate") -> "Candidate":
@@ -56,7 +65,11 @@ class Candidate:
             return stored
         resource = Resource(*stored["resource"])
         obj = {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": stored["metadata"]}
-        return Candidate(resource, obj, Verdict(**stored["why"]), stored["deletedAt"], stored.get("held", ""))
+        if "spec" in stored:
+            obj["spec"] = stored["spec"]
+        # What another process has read counts as too old to delete by.
+        why = Verdict(**stored["why"], read_at=-math.inf if stored.get("judgeAgain") else math.inf)
+        return Candidate(resource, obj, why, stored["deletedAt"], stored.get("held", ""))
 
 
 _Stored = Annotated[Candidate, PlainValidator(Candidate.load), PlainSerializer(Candidate.stored)]
@@ -67,7 +80,7 @@ class Batch(StepData):
     """Still to be read and judged."""
     candidates: list[_Stored] = Field(default=[], alias="doomed")
     """Still to be deleted."""
-    judged_under: str = ""
+    judged_under: str = Field(default="", alias="outlinedUnder")
     """The digest of the policy that gave their verdicts, until the first attempt on them."""
     leaving: list[_Stored] = Field(default=[])
     """Deleted, and still there."""

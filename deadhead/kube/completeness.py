@@ -1,0 +1,71 @@
+"""Checks that a discovery has left nothing out.
+
+For a moment after its start, an API server leaves custom resources and aggregated APIs out of discovery, and gives no
+sign of it. What those objects own, hold or use would then go unseen. The lists of CRDs and APIServices come from
+storage, so they show what discovery should have had.
+"""
+
+from typing import TYPE_CHECKING
+
+from deadhead.base.errors import Permanent, Transient
+from deadhead.kube.discovery import READYZ, Discovery, readiness_check
+from deadhead.kube.objects import API_SERVICE, CRD, Obj, Resource, condition, dig, labels, terminating
+
+if TYPE_CHECKING:
+    from deadhead.kube.cluster import Cluster
+
+_MADE_BY_THE_SERVER = "kube-aggregator.kubernetes.io/automanaged"
+
+
+def left_out_of(discovery: Discovery, cluster: "Cluster") -> dict[str, str]:
+    """Return the API versions that `discovery` should have and lacks, each with a reason.
+
+    Where the account may not list CRDs or APIServices, ask the server whether it is ready instead.
+    """
+    definitions = _listed(cluster, CRD)
+    services = _listed(cluster, API_SERVICE)
+    if definitions is None or services is None:
+        with readiness_check(cluster.name):
+            cluster.read(READYZ, parse=lambda _: {})
+    missing = [*_custom_resources(discovery, cluster, definitions or []), *_aggregated(discovery, services or [])]
+    return {
+        api_version: f"API group {api_version} is missing from discovery, as it is while an API server starts"
+        for api_version in missing
+        if api_version not in discovery.broken
+    }
+
+
+def _listed(cluster: "Cluster", resource: Resource) -> list[Obj] | None:
+    """Return None if the account may not list the kind."""
+    try:
+        return list(cluster.list(resource, metadata_only=True))
+    except Permanent:
+        return None
+    except Transient as error:
+        if not error.status:
+            raise
+        problem = f"cluster {cluster.name} may be hiding some kinds, since its {resource} cannot be listed: {error}"
+        raise Transient(problem, error.retry_after, error.status) from None
+
+
+def _custom_resources(discovery: Discovery, cluster: "Cluster", definitions: list[Obj]) -> list[str]:
+    discovered = {str(resource) for resource in discovery.resources}
+    names = {definition["metadata"]["name"] for definition in definitions if not terminating(definition)}
+    missing = []
+    for name in sorted(names - discovered):
+        definition = cluster.find(CRD, None, name)
+        # A CRD whose names were not accepted has no objects, and belongs in no discovery.
+        if definition and dig(condition(definition, "Established"), "status") == "True":
+            spec = definition["spec"]
+            missing += [f"{spec['group']}/{version['name']}" for version in spec["versions"] if version.get("served")]
+    return missing
+
+
+def _aggregated(discovery: Discovery, services: list[Obj]) -> list[str]:
+    missing = []
+    for service in services:
+        version, _, group = service["metadata"]["name"].partition(".")
+        api_version = f"{group}/{version}"
+        if _MADE_BY_THE_SERVER not in labels(service) and api_version not in discovery.api_versions:
+            missing.append(api_version)
+    return missing

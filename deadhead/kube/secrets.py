@@ -1,0 +1,14 @@
+"""The kinds whose values must never be saved or shown."""
+
+from deadhead.kube.objects import Obj, Resource, group_of
+
+SECRET_KINDS = {"Secret": "", "InternalSecret": "core.gardener.cloud", "ShootState": "core.gardener.cloud"}
+"""The API group of each such kind."""
+
+
+def is_secret(obj: Obj) -> bool:
+    return SECRET_KINDS.get(obj["kind"]) == group_of(obj["apiVersion"])
+
+
+def is_secret_kind(resource: Resource) -> bool:
+    return SECRET_KINDS.get(resource.kind) == resource.group

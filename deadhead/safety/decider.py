@@ -1,0 +1,110 @@
+"""Gathers what a decision needs, and asks for it. This is the only caller of `decide`."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from deadhead.base.errors import DeadheadError
+from deadhead.fleet.owners import hidden_owner, owner_of
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
+from deadhead.kube.objects import NAMESPACE, Obj, cache_key
+from deadhead.safety.decision import Decision, Proposal, Stage, decide
+from deadhead.safety.evidence import Evidence, EvidenceReader
+from deadhead.safety.gaps import Gap, unreadable_kind
+from deadhead.safety.protection import overruled
+from deadhead.safety.readings import Readings
+from deadhead.safety.records import Record, Records
+from deadhead.schema.results import Verdict
+
+COLLECT = "pods.collect"
+
+
+class Decider:
+    """Decides on objects for one step of a job or for one command. Threads may share it."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        records: Records,
+        clock: Callable[[], float],
+        *,
+        job_cluster: str | None = None,
+        due_for: float = 0,
+    ) -> None:
+        """`due_for` is the seconds since the job fell due. Evidence that others have read since then will do."""
+        self._snapshot = snapshot
+        self.records = records
+        self._clock = clock
+        self._job_cluster = job_cluster
+        self._not_before = time.monotonic() - due_for
+        self._readers: dict[str, EvidenceReader] = {}
+        self._names: dict[str, tuple[str, ...]] = {}
+        self._lock = threading.Lock()
+
+    def decide(
+        self,
+        action: str,
+        cluster: Cluster,
+        obj: Obj,
+        verdict: Verdict,
+        stage: Stage = Stage.DELETE,
+        at: float | None = None,
+    ) -> Decision:
+        """Decide on the present or, with `at`, on that later time if the cluster stays as it is."""
+        policy = self._snapshot.policy
+        evidence = self._evidence(action, cluster, obj, verdict)
+        owner = verdict.owner or self._owner(cluster, obj)
+        proposal = Proposal(action, self.names_of(cluster.name), verdict, stage, owner)
+
+        # The record is read after the evidence, which may have taken seconds.
+        uid = cache_key(obj)
+        routed = verdict.delete and verdict.warn_for and policy.notify and policy.notify.warns
+        approval = self.records.approval(uid) if verdict.delete and verdict.approval else None
+        record = Record(self.records.objections(), approval, self.records.delivery(uid) if routed else None)
+        return decide(proposal, evidence, record, policy, at or self.now(cluster))
+
+    def unless_objected_to(self, cluster: Cluster, obj: Obj, verdict: Verdict) -> Verdict:
+        """Overrule a verdict that a person has objected to. Like `protected`, this spares the reading of evidence."""
+        if not (verdict.delete or verdict.deadline):
+            return verdict
+        objection = self.records.objections().against(obj, self.names_of(cluster.name), self.now(cluster))
+        return overruled(verdict, objection) if objection else verdict
+
+    def now(self, cluster: Cluster) -> float:
+        return cluster.passed(self._clock())
+
+    def readings(self, cluster: Cluster) -> Readings:
+        """Return the readings behind this decider's evidence, for rules that read other objects too."""
+        return self._reader(cluster).readings
+
+    def names_of(self, cluster: str) -> tuple[str, ...]:
+        """Return each name whose pause and schedule bear on a write to the cluster, its own first."""
+        if cluster not in self._names:
+            clusters = dict.fromkeys((cluster, self._job_cluster or cluster))
+            self._names[cluster] = tuple(name for one in clusters for name in self._snapshot.names_of(one))
+        return self._names[cluster]
+
+    def _evidence(self, action: str, cluster: Cluster, obj: Obj, verdict: Verdict) -> Evidence:
+        if verdict.delete and action == COLLECT:
+            return self._reader(cluster).before_collecting(obj, verdict.force)
+        if verdict.delete:
+            return self._reader(cluster).before_deleting(obj)
+        if verdict.deadline and action != COLLECT:
+            return self._reader(cluster).ahead_of_time(obj)
+        return Evidence(obj)
+
+    def _reader(self, cluster: Cluster) -> EvidenceReader:
+        with self._lock:
+            if cluster.name not in self._readers:
+                self._readers[cluster.name] = EvidenceReader(Readings.recent(cluster, self._not_before))
+            return self._readers[cluster.name]
+
+    def _owner(self, cluster: Cluster, obj: Obj) -> str | Gap | None:
+        policy = self._snapshot.policy
+        try:
+            if refusal := hidden_owner(policy, cluster, obj):
+                raise refusal
+            return owner_of(policy, cluster, obj)
+        except DeadheadError as error:
+            return unreadable_kind(NAMESPACE, None, error.with_traceback(None), "get")

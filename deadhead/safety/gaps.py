@@ -1,0 +1,86 @@
+"""Evidence that could not be read, as a value: what is missing, why, and what would mend it."""
+
+from dataclasses import dataclass
+
+from deadhead.base.errors import DeadheadError
+from deadhead.base.text import shorten
+from deadhead.kube.discovery import Discovery, stores_nothing
+from deadhead.kube.objects import Resource, group_of
+from deadhead.safety.readings import LONGEST_READING, MAX_AGE
+from deadhead.schema.policy.general import Protect
+from deadhead.schema.results import Blocker
+
+TOO_SLOW = Blocker(
+    "slow-evidence",
+    f"reading its evidence takes so long that it is over {MAX_AGE} s old before the deletion can be sent",
+    "raise the cluster's requestsPerSecond, or name its largest kinds in protect.ignoreUnlistable",
+)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that a reader of evidence could not see. The decision blocks the deletion unless it is excused."""
+
+    blocker: Blocker
+    resource: Resource | None = None
+    """The kind that could not be read, if the gap is about one kind."""
+    group: str | None = None
+    """The API group whose kinds are unknown, if the gap is about a whole group."""
+    forbidden: bool = False
+
+    def is_ignored(self, protect: Protect) -> bool:
+        """Tell whether `protect.ignoreUnlistable` lets a deletion go ahead without this."""
+        if self.resource:
+            return protect.ignores_kind(self.resource)
+        return self.group is not None and protect.ignores_group(self.group)
+
+    def __str__(self) -> str:
+        return str(self.resource or self.group or self.blocker.cause)
+
+
+def unreadable_kind(
+    resource: Resource, namespace: str | None, error: DeadheadError, verb: str = "list", *, excusable: bool = True
+) -> Gap:
+    """Make the gap for a failed read. If it is not `excusable`, `protect.ignoreUnlistable` does not apply to it."""
+    where = f" in {namespace}" if namespace else ""
+    problem = f"cannot {verb} {resource}{where}: {shorten(str(error), 300)}"
+    forbidden = error.status == 403
+    if forbidden:
+        cause, remedy = f"forbidden:{resource}", f"grant `{verb}` on {resource}, as `deadhead policy rbac` does"
+    else:
+        cause, remedy = f"unavailable:{resource}", f"mend what keeps the cluster from serving {resource}"
+    if not excusable:
+        return Gap(Blocker(cause, problem, remedy))
+    remedy += f", or name {resource} in protect.ignoreUnlistable"
+    return Gap(Blocker(cause, problem, remedy), resource, forbidden=forbidden)
+
+
+def slow_kind(resource: Resource) -> Gap:
+    problem = f"the list of {resource} was not complete within the {LONGEST_READING} s that evidence may take"
+    return Gap(Blocker(TOO_SLOW.cause, problem, TOO_SLOW.remedy), resource)
+
+
+def failed_discovery(error: DeadheadError) -> Gap:
+    problem = f"cannot tell which kinds the cluster has: {shorten(str(error), 300)}"
+    return Gap(Blocker("no-discovery", problem, "wait for the API server, or see `deadhead doctor`"))
+
+
+def groups_that_are_down(discovery: Discovery) -> list[Gap]:
+    """Return a gap for each API group that did not answer, unless that group stores nothing."""
+    gaps = []
+    for api_version, problem in discovery.broken.items():
+        group = group_of(api_version)
+        remedy = f"bring back or remove the APIService of {group}, or name *.{group} in protect.ignoreUnlistable"
+        if not stores_nothing(group):
+            gaps.append(Gap(Blocker(f"unavailable:{group}", problem, remedy), group=group))
+    return gaps
+
+
+def blocker_among(gaps: list[Gap]) -> Blocker:
+    """Name the first of several gaps, and count the rest. The order makes the cause the same for every object."""
+    first, *others = sorted(set(gaps), key=lambda gap: (gap.blocker.cause, gap.blocker.problem))
+    if not others:
+        return first.blocker
+    names = ", ".join(str(gap) for gap in others[:5])
+    more = f" and {len(others) - 5} more" if len(others) > 5 else ""
+    return Blocker(first.blocker.cause, f"{first.blocker.problem} (also unseen: {names}{more})", first.blocker.remedy)

@@ -1,0 +1,121 @@
+"""The labels and annotations by which people keep an object, and those that Deadhead itself writes on it.
+
+People spell a keep mark in many ways, and none of them means "delete". So a key counts in any case and with any
+punctuation, as a label or as an annotation, and with any value but `false`.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from deadhead.base.times import parse_time
+from deadhead.kube.objects import Obj, annotations, labels
+
+KEEP = "deadhead.io/keep"
+KEEP_UNTIL = "deadhead.io/keep-until"
+REJECTED = "deadhead.io/rejected"
+"""An approver's rejection, after the UID that it is for. A copy on another object therefore counts for nothing."""
+WARNED_FOR = "deadhead.io/warned-for"
+"""The time of deletion that the last warning named."""
+NOTIFIED_FOR = "deadhead.io/notified-for"
+"""The expiry that the last of kube-janitor's notifications named."""
+JANITOR_TTL = "janitor/ttl"
+JANITOR_EXPIRES = "janitor/expires"
+
+_KEEP_KEY = re.compile(r"deadhead(io)?/?(keep|donotdelete).*|ownerdonotdelete")
+_HELM_POLICY_KEY = "helmsh/resourcepolicy"
+
+
+@dataclass(frozen=True)
+class KeepMark:
+    """One wish to keep an object. `keep_marks` finds them, and `protection` turns them into reasons."""
+
+    place: str
+    """Either `annotations` or `labels`."""
+    key: str
+    value: str
+
+    @property
+    def is_dated(self) -> bool:
+        return _plain(self.key).endswith(("until", "till"))
+
+    @property
+    def covers_others(self) -> bool:
+        """Whether the mark also keeps a Namespace's contents and an owner's dependents."""
+        return self.value.strip().lower() != "self"
+
+    def until(self, timezone: str = "UTC") -> float | None:
+        """Return when a dated mark ends, or None if its value is no time.
+
+        A date alone includes that whole day, both in UTC and in `timezone`.
+        """
+        with suppress(ValueError, OverflowError):
+            next_day = date.fromisoformat(self.value.strip()) + timedelta(days=1)
+            return max(datetime.combine(next_day, time(), zone).timestamp() for zone in (UTC, ZoneInfo(timezone)))
+        return parse_time(self.value)
+
+    def __str__(self) -> str:
+        verb = "annotated" if self.place == "annotations" else "labelled"
+        return f"{verb} {self.key}"
+
+
+def keep_marks(obj: Obj) -> Iterator[KeepMark]:
+    for place in ("annotations", "labels"):
+        for key, value in (obj["metadata"].get(place) or {}).items():
+            if _may_keep(key) and _says_keep(key, value):
+                yield KeepMark(place, key, value)
+
+
+def is_mark(key: str) -> bool:
+    """Tell whether a function of this module may read the label or annotation `key`."""
+    return _may_keep(key) or key in (REJECTED, WARNED_FOR, NOTIFIED_FOR, JANITOR_TTL, JANITOR_EXPIRES)
+
+
+def never_expires(obj: Obj) -> bool:
+    """Tell whether the object's own TTL is `forever` or zero, with no date of expiry beside it."""
+    ttl = annotations(obj).get(JANITOR_TTL) or labels(obj).get(JANITOR_TTL)
+    if not ttl or JANITOR_EXPIRES in annotations(obj):
+        return False
+    return bool(re.fullmatch(r"forever|0+[smhdw]?", ttl.strip().lower()))
+
+
+def postponed_until(obj: Obj) -> float:
+    """Return the end of the object's latest postponement, or 0 if it has never had one."""
+    return max((mark.until() or 0 for mark in keep_marks(obj) if mark.is_dated), default=0)
+
+
+def announced_time(obj: Obj) -> float:
+    """Return the latest time of deletion that the object's owner has been told, or 0 if there is none."""
+    return max(parse_time(annotations(obj).get(key)) or 0 for key in (WARNED_FOR, NOTIFIED_FOR))
+
+
+def written_rejection(obj: Obj) -> str | None:
+    """Return the words of the rejection that is written on the object, if it is for this very object."""
+    uid, _, words = annotations(obj).get(REJECTED, "").partition(" ")
+    return words if uid == obj["metadata"].get("uid") else None
+
+
+def rejection_patch(obj: Obj, words: str | None) -> Obj:
+    """Make the patch that writes a rejection on the object. Without `words`, the patch removes it."""
+    value = f"{obj['metadata']['uid']} {words}" if words else None
+    return {"metadata": {"annotations": {REJECTED: value}}}
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[-_.]", "", key.lower())
+
+
+@lru_cache(maxsize=8192)
+def _may_keep(key: str) -> bool:
+    return _plain(key) == _HELM_POLICY_KEY or bool(_KEEP_KEY.fullmatch(_plain(key)))
+
+
+def _says_keep(key: str, value: str) -> bool:
+    word = value.strip().lower()
+    if _plain(key) == _HELM_POLICY_KEY:
+        return word == "keep"
+    return word != "false"

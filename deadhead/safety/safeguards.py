@@ -1,0 +1,62 @@
+"""Combines the rules that match one object, and says which of them leave a managed object alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from deadhead.kube.objects import Obj
+from deadhead.safety.managers import Manager, System, manager_of
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import Rule
+from deadhead.schema.policy.ttl import Ttl
+from deadhead.schema.results import Verdict
+
+RULE_FILE_PREFIX = "ttl.rule."
+"""The names of the rules in a kube-janitor rule file start with this."""
+
+
+def under_every_safeguard(winner: Verdict, others: Sequence[Verdict]) -> Verdict:
+    """Put the verdict that sets the time under the safeguards of the other rules that match.
+
+    Their approval and their warning are merged here. Their schedules and budgets apply by way of `Verdict.rules`.
+    A rule in dry run and a rule that could not be evaluated count too: neither change may let more be deleted.
+    """
+    if not others:
+        return winner
+    matching = (winner, *others)
+    return replace(
+        winner,
+        others=tuple(others),
+        approval=any(verdict.approval for verdict in matching),
+        warn_for=max(verdict.warn_for for verdict in matching),
+        hibernate_for=max(verdict.hibernate_for for verdict in matching),
+    )
+
+
+def rule_behind(policy: Policy, rule_name: str) -> Rule | Ttl | None:
+    """Find the rule of that name, or the section that names its rule file. A TTL on an object has neither."""
+    if rule_name.startswith(RULE_FILE_PREFIX):
+        return policy.ttl
+    rule = policy.rule_named(rule_name)
+    return rule if isinstance(rule, Rule) else None
+
+
+def leaves_to(manager: Manager, rule: Rule | Ttl | None) -> bool:
+    """Tell whether the rule skips what `manager` manages. A TTL on the object is its author's word, and never does."""
+    if rule is None or rule.managed:
+        return False
+    return manager.recreates_by_itself or (isinstance(rule, Rule) and rule.skip_helm)
+
+
+def skipped_for_its_manager(obj: Obj, rule: Rule | Ttl, rule_name: str) -> str | None:
+    """Say why a rule skips the object, by its own marks. Whether a Helm release is installed takes evidence."""
+    manager = manager_of(obj)
+    if manager and manager.system is not System.HELM and leaves_to(manager, rule):
+        return left_to_its_manager(rule_name, "it", manager)
+    return None
+
+
+def left_to_its_manager(rule_name: str, what: str, manager: Manager) -> str:
+    """Word the reason. `what` is the managed object, as the subject of a sentence."""
+    key = "`ttl.managed: true`" if rule_name.startswith(RULE_FILE_PREFIX) else "`managed: true`"
+    name = rule_name.removeprefix(RULE_FILE_PREFIX)
+    return f"{what} is managed by {manager}, so rule {name} leaves it alone unless it has {key}"

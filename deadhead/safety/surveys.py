@@ -1,0 +1,159 @@
+"""Lists the metadata of every kind in one namespace or in the whole cluster.
+
+Owner references point upwards, so nothing less shows what an object owns. Every list here ends either complete or as
+a `Gap`. None of these functions raises an error for a request that fails.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from deadhead.base.errors import DeadheadError
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import EVENT, NAMESPACE, Obj, Resource, cache_key, is_a
+from deadhead.kube.server_warnings import collect_warnings
+from deadhead.safety.gaps import Gap, failed_discovery, groups_that_are_down, slow_kind, unreadable_kind
+from deadhead.safety.marks import keep_marks
+from deadhead.safety.outlines import outline_of, owner_references
+from deadhead.safety.readings import LONGEST_READING, MAX_AGE, Reading, Readings
+
+THREADS = 8
+MANY_NAMESPACES = 3
+"""From this many namespaces on, it pays to ask once which kinds have no objects anywhere."""
+REUSED_FOR = MAX_AGE / 2
+"""A survey takes over an earlier reading only if that is younger than this, so that the survey lasts a while."""
+
+
+@dataclass
+class Survey:
+    """The outlines of all objects in one place. `Surveyor` makes it, and the evidence about an object comes from it.
+
+    A survey of the whole cluster has only the objects that are owned or marked to be kept.
+    """
+
+    gaps: list[Gap] = field(default_factory=list)
+    objects: dict[str, Obj] = field(default_factory=dict)
+    """By UID."""
+    owned_by: dict[str, list[Obj]] = field(default_factory=lambda: defaultdict(list))
+    """By the UID of each owner."""
+    namespaces: dict[str, Obj] = field(default_factory=dict)
+    """By name."""
+
+    def add(self, obj: Obj) -> None:
+        self.objects[cache_key(obj)] = obj
+        for reference in owner_references(obj):
+            self.owned_by[reference["uid"]].append(obj)
+        if is_a(NAMESPACE, obj):
+            self.namespaces[obj["metadata"]["name"]] = obj
+
+
+class Surveyor:
+    """Makes the lists and surveys of one cluster, for one step or command."""
+
+    def __init__(self, readings: Readings) -> None:
+        self._readings = readings
+        self._cluster = readings.cluster
+        self._surveyed: set[str | None] = set()
+
+    def discovery(self, max_age: float | None = None) -> Reading[Discovery | Gap]:
+        def discover() -> Discovery | Gap:
+            try:
+                return self._cluster.discovery(fresh=True)
+            except DeadheadError as error:
+                return failed_discovery(error)
+
+        return self._readings.read("discovery", discover, max_age)
+
+    def outlines(
+        self, resource: Resource, namespace: str | None, deadline: float | None = None
+    ) -> Reading[list[Obj] | Gap]:
+        """List one kind in a namespace. Across all namespaces, leave out what is neither owned nor marked."""
+        reduce = outline_of if namespace else _outline_if_related
+        read = partial(self.listed, resource, namespace, reduce, deadline=deadline)
+        return self._readings.read(("list", str(resource), namespace), read, REUSED_FOR if deadline else None)
+
+    def listed(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        reduce: Callable[[Obj], Obj | None],
+        *,
+        metadata_only: bool = True,
+        deadline: float | None = None,
+    ) -> list[Obj] | Gap:
+        """List one kind now, and keep what `reduce` makes of each object."""
+        deadline = deadline or self._deadline()
+        if (time_left := deadline - time.monotonic()) <= 0:
+            return slow_kind(resource)
+        found = []
+        try:
+            with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+                timeout = min(time_left, LONGEST_READING) + 0.1
+                for obj in self._cluster.list(resource, namespace, metadata_only=metadata_only, timeout=timeout):
+                    if time.monotonic() > deadline:
+                        break
+                    if reduced := reduce(obj):
+                        found.append(reduced)
+        except DeadheadError as error:
+            if time.monotonic() <= deadline:
+                return unreadable_kind(resource, namespace, error)
+        return found if time.monotonic() <= deadline else slow_kind(resource)
+
+    def survey(self, namespace: str | None) -> Reading[Survey]:
+        """Survey one namespace or, given None, the whole cluster."""
+        return self._readings.combine(("survey", namespace), partial(self._survey, namespace))
+
+    def _survey(self, namespace: str | None) -> Reading[Survey]:
+        discovery = self.discovery(REUSED_FOR)
+        if isinstance(discovery.value, Gap):
+            return Reading(Survey([discovery.value]), discovery.began)
+        survey = Survey(groups_that_are_down(discovery.value))
+        kinds = surveyed_kinds(discovery.value, namespace)
+        began = discovery.began
+
+        self._surveyed.add(namespace)
+        if namespace and len(self._surveyed) >= MANY_NAMESPACES:
+            unused = self._readings.read("kinds without objects", partial(self._without_objects, kinds), REUSED_FOR)
+            kinds = [kind for kind in kinds if kind not in unused.value]
+            began = min(began, unused.began)
+
+        read = partial(self.outlines, namespace=namespace, deadline=self._deadline())
+        with ThreadPoolExecutor(THREADS) as pool:
+            # A recording answers from memory, where threads would only get in each other's way.
+            listings = list(pool.map(read, kinds) if self._cluster.is_live else map(read, kinds))
+        for listing in listings:
+            began = min(began, listing.began)
+            if isinstance(listing.value, Gap):
+                survey.gaps.append(listing.value)
+                continue
+            for obj in listing.value:
+                survey.add(obj)
+        return Reading(survey, began)
+
+    def _without_objects(self, kinds: list[Resource]) -> set[Resource]:
+        """Find the kinds that have no object in any namespace. In any doubt, a kind is not among them."""
+
+        def has_none(resource: Resource) -> bool:
+            with suppress(DeadheadError), collect_warnings():
+                return not any(self._cluster.list(resource, metadata_only=True, page_size=1, timeout=REUSED_FOR / 2))
+            return False
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            return {kind for kind, empty in zip(kinds, pool.map(has_none, kinds), strict=True) if empty}
+
+    def _deadline(self) -> float:
+        return time.monotonic() + LONGEST_READING if self._cluster.is_live else math.inf
+
+
+def surveyed_kinds(discovery: Discovery, namespace: str | None) -> list[Resource]:
+    """Return the kinds that can be deleted in that place. Events are left out: they are many, and expire anyway."""
+    return [kind for kind in discovery.deletable() if (kind.namespaced or not namespace) and kind.kind != EVENT.kind]
+
+
+def _outline_if_related(obj: Obj) -> Obj | None:
+    return outline_of(obj) if owner_references(obj) or any(keep_marks(obj)) else None

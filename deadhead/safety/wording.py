@@ -1,0 +1,63 @@
+"""Turns a Decision into the result that people read."""
+
+from dataclasses import replace
+
+from deadhead.fleet.owners import approval_command
+from deadhead.kube.objects import describe_finalizers, terminating
+from deadhead.kube.secrets import is_secret
+from deadhead.safety.backups import SECRET_NOTICE
+from deadhead.safety.decision import Decision, State
+from deadhead.schema.results import Outcome, Result, Verdict, result_for
+
+KINDS_NAMED = 5
+_OUTCOMES_THAT_STAY = {State.KEPT: Outcome.KEPT, State.BLOCKED: Outcome.BLOCKED, State.STUCK: Outcome.STUCK}
+
+
+def foreseen_result(decision: Decision) -> Result:
+    """Say what would happen, for `plan`, `explain` and a dry run."""
+    verdict, obj = decision.verdict, decision.obj
+    if decision.state in _OUTCOMES_THAT_STAY or decision.state is State.AWAITING_WARNING:
+        return denied_result(decision)
+    if terminating(obj) and not verdict.force:
+        return _result(decision, Outcome.KEPT, f"already being deleted; {describe_finalizers(obj)}", verdict)
+
+    reason = f"{verdict.reason} ({SECRET_NOTICE})" if is_secret(obj) else verdict.reason
+    reason += what_goes_with_it(decision)
+    approval = f"it waits for `{approval_command(obj)}`" if decision.state is State.AWAITING_APPROVAL else ""
+    if earlier_steps := [step for step in (approval, verdict.first) if step]:
+        reason += f"; first {'; then '.join(earlier_steps)}"
+    if closed := decision.closed:
+        return _result(decision, Outcome.HELD, f"{reason}; {closed.reason}", replace(verdict, deadline=closed.opens))
+    return _result(decision, Outcome.WOULD_DELETE, reason, verdict)
+
+
+def denied_result(decision: Decision) -> Result:
+    """Say why a real run makes no write."""
+    verdict = decision.verdict
+    if outcome := _OUTCOMES_THAT_STAY.get(decision.state):
+        return _result(decision, outcome, verdict.reason, verdict)
+    if decision.state is State.AWAITING_APPROVAL:
+        waits_for, goes = f"waiting for `{approval_command(decision.obj)}`", None
+    elif decision.state is State.AWAITING_SCHEDULE and decision.closed:
+        waits_for, goes = decision.closed.reason, decision.closed.opens
+    else:
+        waits_for, goes = decision.waits_for, verdict.deadline
+    return _result(decision, Outcome.HELD, f"{verdict.reason}; {waits_for}", replace(verdict, deadline=goes))
+
+
+def what_goes_with_it(decision: Decision) -> str:
+    """Word the end of a reason: the dependents, and the kinds among which none could be looked for."""
+    words = ""
+    if decision.dependents:
+        words += "; takes with it " + ", ".join(f"{count:,} {kind}" for kind, count in decision.dependents.items())
+    if decision.unseen:
+        words += "; cannot look for dependents among " + ", ".join(decision.unseen[:KINDS_NAMED])
+    if len(decision.unseen) > KINDS_NAMED:
+        words += f" and {len(decision.unseen) - KINDS_NAMED} more"
+    return words
+
+
+def _result(decision: Decision, outcome: Outcome, reason: str, why: Verdict) -> Result:
+    proposal = decision.proposal
+    action, cluster = proposal.action, proposal.clusters[0]
+    return result_for(action, cluster, decision.obj, outcome, reason, decision.dependents, why, decision.owner)

@@ -1,0 +1,104 @@
+"""What Argo CD, Flux or Helm manages is left to it. The releases are installed by the real helm."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from deadhead.base.binaries import fetch_binary
+from deadhead.kube.objects import SECRET, Resource
+from tests.chains.safety.objects import CONTAINERS, EXPIRED, by_name
+from tests.harness import outcomes
+
+JOB = Resource("batch/v1", "Job", "jobs")
+JOB_SPEC = {"template": {"spec": {"restartPolicy": "Never", "containers": CONTAINERS}}}
+FLUX = {"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io/namespace": "flux-system"}
+
+
+def tracked_by_argo_cd(kind, namespace, name):
+    return {"argocd.argoproj.io/tracking-id": f"shop:/{kind}:{namespace}/{name}"}
+
+
+@pytest.fixture
+def helm(plane, namespace, tmp_path):
+    def helm(*arguments):
+        place = [f"--kubeconfig={plane.admin.kubeconfig}", f"--namespace={namespace}"]
+        homes = {f"HELM_{kind}_HOME": str(tmp_path / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
+        done = subprocess.run([fetch_binary("helm"), *arguments, *place], env=homes, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return helm
+
+
+@pytest.fixture
+def install(helm, tmp_path):
+    """Installs a release that has one plain Job, with the release's name."""
+    chart = tmp_path / "chart"
+    (chart / "templates").mkdir(parents=True)
+    (chart / "Chart.yaml").write_text(yaml.safe_dump({"apiVersion": "v2", "name": "app", "version": "1.0.0"}))
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "{{ .Release.Name }}"}, "spec": JOB_SPEC}
+    (chart / "templates/job.yaml").write_text(json.dumps(job))
+    return lambda release: helm("install", release, chart)
+
+
+def test_a_rule_leaves_a_namespace_to_argo_cd_or_flux_unless_it_says_otherwise(system, admin, namespace, make, planned):
+    argo, flux, holding, control = (f"{namespace}-{end}" for end in ("argo", "flux", "holding", "control"))
+    admin.namespace(argo, annotations=tracked_by_argo_cd("Namespace", argo, argo))
+    admin.namespace(flux, labels=FLUX)
+    make("settings", namespace=admin.namespace(holding), labels=FLUX)
+    admin.namespace(control)
+    rule = {"name": "r", "kinds": ["Namespace"], "namespaces": [f"{namespace}-*"], "after": "0s"}
+    system.policy(rules=[rule | {"managed": True}], protect={"allowKinds": ["Namespace"]})
+    assert [result["outcome"] for result in planned().values()] == ["would-delete"] * 4
+    system.serve(rules=[rule], protect={"allowKinds": ["Namespace"]})
+
+    status = system.until(system.send("object.expire"), lambda status: len(status.results) == 4)
+
+    assert outcomes(status) == {argo: "kept", flux: "kept", holding: "kept", control: "deleting"}
+    results = by_name(status)
+    assert "managed by Argo CD's Application shop" in results[argo].reason
+    assert "managed by Flux's Kustomization flux-system/apps" in results[flux].reason
+    assert f"it holds ConfigMap {holding}/settings, which is managed by Flux" in results[holding].reason
+
+
+def test_a_ttl_on_the_object_is_its_authors_word_and_a_copied_mark_is_none(system, namespace, rule, plant, sweep, ttl):
+    plant("with-a-ttl", labels=FLUX, annotations=EXPIRED), plant("without", labels=FLUX)
+    plant("copy", annotations=tracked_by_argo_cd("ConfigMap", namespace, "original"))
+    plant("original", annotations=tracked_by_argo_cd("ConfigMap", namespace, "original"))
+    system.serve(rules=[rule()], ttl=ttl)
+
+    assert outcomes(sweep()) == {"with-a-ttl": "deleted", "without": "kept", "copy": "deleted", "original": "kept"}
+
+
+def test_finished_jobs_spares_what_would_be_made_and_run_again(system, admin, namespace, make, install):
+    install("live"), install("forgotten")
+    admin.delete(admin.cluster.get(SECRET, namespace, "sh.helm.release.v1.forgotten.v1"))
+    instance = {"labels": {"app.kubernetes.io/instance": "live"}}
+    for name, marks in (("argo", instance), ("hook", instance | {"annotations": {"helm.sh/hook": "post-install"}})):
+        make(name, kind="Job", api_version="batch/v1", spec=JOB_SPEC, **marks)
+    make("control", kind="Job", api_version="batch/v1", spec=JOB_SPEC)
+    long_ago = "2020-01-01T00:00:00Z"
+    conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
+    for job in admin.cluster.list(JOB, namespace):
+        admin.set_status(job, {"startTime": long_ago, "completionTime": long_ago, "conditions": conditions})
+    system.serve(rules=[{"use": "finished-jobs", "namespaces": [namespace]}])
+
+    results = by_name(system.do("object.expire"))
+
+    assert admin.names(JOB, namespace) == ["argo", "live"]
+    assert f"managed by Helm's release {namespace}/live" in results["live"].reason
+    scanned = system.cli("scan", "-n", namespace, "-o", "json").json["results"]
+    assert {result["name"]: result["outcome"] for result in scanned if result["kind"] == "Job"} == {
+        "argo": "kept",
+        "live": "kept",
+    }
+
+
+def test_a_release_record_is_never_deleted_alone(system, namespace, rule, make, install, helm):
+    install("shop"), make("control", kind="Secret")
+    system.serve(rules=[rule(kinds=["Secret"], managed=True)], protect={"allowKinds": ["Secret"]})
+
+    assert outcomes(system.do("object.expire")) == {"sh.helm.release.v1.shop.v1": "kept", "control": "deleted"}
+    assert "uninstalled" in helm("uninstall", "shop")

@@ -1,0 +1,222 @@
+"""Missing evidence blocks a deletion. That shows, and it ends when the cause does."""
+
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from deadhead.base.processes import free_port, wait_for
+from deadhead.base.times import HOUR, MINUTE
+from deadhead.kube.objects import API_SERVICE, CONFIG_MAP, CRD, SHOOT
+from deadhead.ledger.queue.job import State
+from deadhead.monitoring.metrics import exposition
+from deadhead.safety.marks import KEEP
+from deadhead.safety.readings import MAX_AGE
+from deadhead.sandbox.admin import in_parallel
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.web import CUT, Reply
+from deadhead.schema.policy import load_policy
+from tests.chains.safety.objects import CONTAINERS, EXPIRED, by_name, is_list_of
+from tests.environments import Env
+from tests.harness import outcomes
+from tests.monitoring import samples
+from tests.proxy import status_reply
+
+
+def failing(plural, reply, namespace=""):
+    return lambda call: reply if is_list_of(call, plural) and f"/{namespace}" in call.path else None
+
+
+@contextmanager
+def api_that_is_down(admin, group):
+    """Registers an aggregated API whose Service does not exist."""
+    spec = {"group": group, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100}
+    spec["service"] = {"namespace": "default", "name": "absent"}
+    head = {"apiVersion": API_SERVICE.api_version, "kind": API_SERVICE.kind}
+    service = admin.create(head | {"metadata": {"name": f"v1beta1.{group}"}, "spec": spec})
+    try:
+        wait_for(lambda: f"{group}/v1beta1" in admin.cluster.discovery(fresh=True).broken, "the outage to show")
+        yield
+    finally:
+        admin.delete(service)
+        wait_for(lambda: not admin.cluster.discovery(fresh=True).broken, "the outage to end")
+
+
+@pytest.mark.parametrize("reply", [status_reply(code) for code in (403, 404, 429, 500, 503)] + [CUT], ids=repr)
+def test_a_list_that_fails_blocks_until_it_works(system, admin, namespace, make, ttl, proxy, later, reply):
+    owner, plain = make("owner", annotations=EXPIRED), make("plain", annotations=EXPIRED)
+    make("evidence", owner, kind="ServiceAccount", annotations={KEEP: "true"})
+    elsewhere = admin.namespace(f"{namespace}-b")
+    make("control", namespace=elsewhere, annotations=EXPIRED)
+    proxy.intercept = failing("serviceaccounts", reply, f"{namespace}/")
+    system.serve(ttl=ttl | {"includeNamespaces": [namespace, elsewhere]}, via=proxy)
+
+    status = system.do("object.expire")
+
+    assert outcomes(status) == {"owner": "blocked", "plain": "blocked", "control": "deleted"}
+    assert f"cannot list serviceaccounts in {namespace}" in by_name(status)["owner"].reason
+    proxy.intercept = lambda _: None
+    later(MINUTE)
+    assert admin.get(owner) and not admin.get(plain) and not list(system.ledger.upcoming.blocked())
+
+
+def test_a_conversion_webhook_that_is_down_blocks_and_names_its_kind(system, admin, namespace, make, ttl, define):
+    widget = define("Widget")
+    owner = make("owner", annotations=EXPIRED)
+    dependent = make("kept", owner, kind=widget.kind, api_version=widget.api_version, annotations={KEEP: "true"})
+    definition = admin.cluster.get(CRD, None, str(widget))
+    [stored] = definition["spec"]["versions"]
+    webhook = {"clientConfig": {"url": f"https://127.0.0.1:{free_port()}/"}, "conversionReviewVersions": ["v1"]}
+    conversion = {"strategy": "Webhook", "webhook": webhook}
+    admin.patch(
+        definition,
+        {"spec": {"versions": [stored, stored | {"name": "v2", "storage": False}], "conversion": conversion}},
+    )
+    wait_for(lambda: f"{widget.group}/v2" in admin.cluster.discovery(fresh=True).api_versions, "the new version")
+    system.serve(ttl=ttl)
+
+    try:
+        [result] = system.do("object.expire", namespace=namespace).results
+    finally:
+        admin.patch(definition, {"spec": {"versions": [stored], "conversion": {"strategy": "None", "webhook": None}}})
+
+    assert result.outcome == "blocked" and str(widget) in result.reason
+    assert admin.get(owner) and admin.get(dependent)
+
+
+def test_a_metrics_api_that_is_down_blocks_nothing_and_any_other_does(system, admin, namespace, make, ttl):
+    system.serve(ttl=ttl)
+
+    def expire(name):
+        make(name, annotations=EXPIRED)
+        return by_name(system.do("object.expire", namespace=namespace, name=name, params={"kind": "cm"}))[name]
+
+    with api_that_is_down(admin, "metrics.k8s.io"), api_that_is_down(admin, "external.metrics.k8s.io"):
+        assert expire("a").outcome == "deleted"
+    with api_that_is_down(admin, "stores.example.com"):
+        assert (blocked := expire("b")).outcome == "blocked" and "stores.example.com" in blocked.remedy
+        system.serve(ttl=ttl, protect={"ignoreUnlistable": ["*.stores.example.com"]})
+        wait_for(lambda: not admin.names(CONFIG_MAP, namespace), "the policy's exception to let it go")
+
+
+@pytest.mark.parametrize("ignored", ["secrets", "Secret", "*"])
+def test_an_ignored_kind_may_go_unseen_and_the_audit_says_so(system, namespace, make, ttl, proxy, ignored):
+    make("free", annotations=EXPIRED)
+    make("evidence", make("owner", annotations=EXPIRED), annotations={KEEP: "true"})
+    proxy.intercept = failing("secrets", status_reply(403))
+    system.serve(ttl=ttl, via=proxy, protect={"ignoreUnlistable": [ignored]})
+
+    assert outcomes(system.do("object.expire", namespace=namespace)) == {"free": "deleted", "owner": "kept"}
+    assert system.audit()[-1].evidence.endswith("cannot look for dependents among secrets")
+
+
+@pytest.mark.parametrize(
+    ("plural", "code", "outcome"), [("pods", 403, "deleted"), ("pods", 500, "blocked"), ("secrets", 403, "blocked")]
+)
+def test_a_shoot_is_excused_only_what_gardener_forbids_to_project_members(
+    system, admin, namespace, proxy, plural, code, outcome
+):
+    plant_shoot(admin, namespace, "dev")
+    proxy.intercept = failing(plural, status_reply(code))
+    system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms"}, via=proxy)
+
+    assert outcomes(system.do("shoot.retire")) == {"dev": outcome}
+    assert bool(admin.names(SHOOT, namespace)) == (outcome == "blocked")
+
+
+def test_what_is_blocked_shows_everywhere_is_announced_once_and_goes_with_its_cause(
+    system, admin, namespace, make, ttl, proxy, hooks, later, planned
+):
+    in_parallel(lambda number: make(f"c{number}", annotations=EXPIRED), range(1000))
+    proxy.intercept = failing("secrets", status_reply(403))
+    system.serve(ttl=ttl, via=proxy, notify={"routes": [hooks.route("ops")]}, budget={"objects": 1000})
+    remedy = "grant `list` on secrets"
+
+    def metric():
+        found = samples(exposition(system.ledger, load_policy()).decode())
+        return {name: value for name, value in found.items() if name.startswith("blocked_objects")}
+
+    status = system.do("object.expire", namespace=namespace)
+
+    assert status.state is State.HELD and list(outcomes(status).values()) == ["blocked"] * 1000
+    [explained] = system.cli("explain", "cm/c7", "-n", namespace, "-o", "json").json["results"]
+    for result in (planned()["c7"], explained):
+        assert (result["outcome"], result["cause"]) == ("blocked", "forbidden:secrets")
+        assert remedy in result["remedy"] and remedy in result["reason"]
+    assert (plan := system.cli("plan")).status == 3 and remedy in plan.stdout
+    report = system.cli("report", "-o", "json").json
+    assert len(report["blocked"]) == 1000 and remedy in report["blocked"][0]["reason"]
+    [(labels, count)] = metric().items()
+    assert count == 1000 and "forbidden:secrets" in labels and remedy in labels
+
+    for _ in range(3):
+        later(HOUR / 4)
+    system.do("object.expire", namespace=namespace), system.rest()
+    [notice] = hooks.awaited("ops", "blocked")
+    assert remedy in notice["reason"] and len(hooks.messages("ops")) == 1
+
+    proxy.intercept = lambda _: None
+    later(11 * MINUTE)
+    assert not admin.names(CONFIG_MAP, namespace) and not metric()
+
+
+def test_a_blocked_object_is_looked_at_less_often_as_its_cause_lasts(system, namespace, make, ttl, proxy):
+    make("a", annotations=EXPIRED)
+    proxy.intercept = failing("secrets", status_reply(403))
+    system.serve(ttl=ttl, via=proxy)
+    system.do("object.expire", namespace=namespace)
+    waits = []
+
+    for seconds in (0, MINUTE, 10 * MINUTE, 50 * MINUTE):
+        system.skip(seconds), system.rest()
+        [job] = system.ledger.jobs.having(State.HELD)
+        waits.append(job.due - time.time())
+
+    assert waits[0] <= 15 < waits[1] < 3 * MINUTE < waits[2] < 9 * MINUTE < waits[3] <= 10 * MINUTE
+
+
+@pytest.mark.parametrize("details", [{"name": "prod", "kind": "clusters"}, {"name": "a", "kind": "clusters"}])
+def test_a_404_about_another_object_does_not_prove_this_one_gone(system, admin, namespace, make, ttl, proxy, details):
+    obj, control = make("a", annotations=EXPIRED), make("control", annotations=EXPIRED)
+    not_found = Reply(404, {"kind": "Status", "code": 404, "reason": "NotFound", "details": details})
+    proxy.intercept = lambda call: not_found if call.path.endswith("/configmaps/a") else None
+    system.serve(ttl=ttl, via=proxy, retries={"expire.delete": {"attempts": 2, "backoff": "100ms"}})
+
+    assert outcomes(system.do("object.expire", namespace=namespace)) == {"a": "failed", "control": "deleted"}
+    assert admin.get(obj) and not admin.get(control)
+
+
+def test_evidence_is_at_most_ten_seconds_old_when_the_deletion_is_sent(system, admin, namespace, make, proxy):
+    names = [f"c{number:03}x-{namespace}" for number in range(150)]
+    objects = in_parallel(make, names)
+    rule = {"name": "r", "kinds": ["cm"], "namespaces": [namespace], "unused": True, "after": "0s"}
+    cluster = {"kubeconfig": str(proxy.kubeconfig), "requestsPerSecond": 20}
+    first_deletion, evidence_is_old = threading.Lock(), threading.Event()
+
+    def rescue_two_in_mid_batch(call):
+        if call.method == "DELETE" and first_deletion.acquire(blocking=False):
+            volumes = [{"name": "v", "configMap": {"name": names[-1]}}]
+            make("user", kind="Pod", spec={"containers": CONTAINERS, "volumes": volumes})
+            make("evidence", objects[-2], kind="ServiceAccount", annotations={KEEP: "true"})
+            threading.Timer(MAX_AGE, evidence_is_old.set).start()
+        if call.method == "DELETE":
+            evidence_is_old.wait()
+
+    proxy.intercept = rescue_two_in_mid_batch
+    system.serve(rules=[rule], clusters={"default": cluster})
+
+    system.settled(system.send("object.expire", namespace=namespace, params={"kind": "cm"}), timeout=180)
+
+    assert admin.names(CONFIG_MAP, namespace) == names[-2:]
+
+
+def test_a_prune_on_a_stream_that_was_cut_off_is_a_mass_deletion(system, admin, namespace):
+    env = Env(system, admin, namespace)
+    env.plant(*(everything := env.maps(*"abcdef")))
+    system.serve(environments={})
+
+    refused = env.prune(everything[:1])
+
+    assert "mass deletion" in str(env.told(refused)) and len(admin.names(CONFIG_MAP, namespace)) == 6
+    assert env.outcomes(env.prune(everything[:3])) == dict.fromkeys("def", "deleted")
