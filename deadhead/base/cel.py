@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import orjson
 
+from deadhead.base.cel_fields import FieldRead, fields_read
+from deadhead.base.cel_syntax import syntax_tree
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten
 from deadhead.base.times import parse_duration
@@ -57,6 +59,11 @@ class Expression:
 
     def reads(self, variable: str) -> bool:
         return variable in self.paths
+
+    def fields_read(self, kind: str | None) -> list[FieldRead]:
+        """List the fields that it names where `object` is of that kind, or of any kind if None."""
+        objects = [name for name in self.variables if name != NOW]
+        return fields_read(syntax_tree(self._program.serialize()), objects, kind)
 
     def digest(self, data: Mapping[str, Any]) -> bytes:
         """Of all in `data` that it reads."""
