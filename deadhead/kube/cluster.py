@@ -28,6 +28,7 @@ from deadhead.kube.queries import (
     typed,
     watch_query,
 )
+from deadhead.kube.schemas import Schema, openapi
 from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Parse, Query, Transport, Turns
 from deadhead.kube.unparsed import Unparsed, parse_only_metadata
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 RELISTS = 3
 PROBE_TIMEOUT = 5
+SCHEMA_TIMEOUT = 10
 DISCOVERY_LIFETIME = 30
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -301,6 +303,14 @@ class Cluster:
             return self.discovery().find(api_version, kind)
         except (NotServed, Transient):
             return self.discovery(fresh=True).find(api_version, kind)
+
+    def schema(self, resource: Resource) -> Schema | None:
+        """Read a kind's schema from the OpenAPI document of its group and version, which can have megabytes.
+
+        Only a subclass that has no API server to ask returns None.
+        """
+        document = self.read(openapi.document_path(resource), timeout=SCHEMA_TIMEOUT)
+        return openapi.from_document(document, resource)
 
     def probe(self, timeout: float = PROBE_TIMEOUT, unless_within: float = 0) -> Contact:
         """Asks who it is. Those who come while another asks get that one's answer."""

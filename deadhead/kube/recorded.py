@@ -10,6 +10,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Obj, Resource
 from deadhead.kube.provenance import LAST_APPLIED
+from deadhead.kube.schemas import Schema
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.unparsed import Unparsed
 
@@ -45,6 +46,9 @@ class Recorded(Cluster):
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
         return self._found
+
+    def schema(self, resource: Resource) -> Schema | None:
+        return self._live.schema(resource)
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         if not (entry := self._entries[str(resource)].get(namespace if resource.namespaced else None, {}).get(name)):

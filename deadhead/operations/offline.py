@@ -12,6 +12,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import Manifest
 from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig, is_a, type_of
+from deadhead.kube.schemas import Schema, openapi
 from deadhead.kube.well_known import CLUSTER_SCOPED, RESOURCES, SHORT_NAMES, VERBS, plural_of
 from deadhead.operations.budgets import with_budgets
 from deadhead.operations.plan import decider_for_a_plan, plan_cluster
@@ -83,6 +84,10 @@ class _Manifests(Cluster):
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
         return Discovery(list(self._kinds.values()))
+
+    def schema(self, resource: Resource) -> Schema | None:
+        definition = self._definitions.get((resource.group, resource.kind))
+        return openapi.from_definition(definition, resource) if definition else None
 
     def get(self, resource: Resource, namespace: str | None, name: str, **_: Any) -> Obj | None:
         found = next((each for each in self.list(resource, namespace) if each["metadata"]["name"] == name), None)
