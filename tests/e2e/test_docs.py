@@ -8,20 +8,9 @@ import yaml
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden, plant_shoot
-from deadhead.schema.policy import Policy, load_policy
+from deadhead.schema.policy import load_policy
 from tests.harness import deadhead
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def policies():
-    for page in PAGES:
-        for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S)):
-            if yaml.safe_load(block).keys() & Policy.model_fields.keys():
-                yield pytest.param(block, id=f"{page.name}-{number}")
-    for shipped in sorted((ROOT / "compose").rglob("deadhead.yaml")):
-        yield pytest.param(shipped.read_text(), id=str(shipped.relative_to(ROOT)))
+from tests.policies import PAGES, policies
 
 
 @pytest.fixture(scope="module")

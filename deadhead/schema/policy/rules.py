@@ -64,6 +64,11 @@ class BaseRule(Section):
     def condition(self) -> Expression | None:
         return None if self.when is None else compiled(self.when, _VARIABLES, "a boolean")
 
+    @property
+    def expressions(self) -> dict[str, Expression]:
+        """Return the rule's CEL expressions by their keys."""
+        return {"when": self.condition} if self.condition else {}
+
     def limit(self, budget: str) -> int | None:
         """Of a mapping that leaves this budget out, its smallest number: whoever wrote one meant a limit."""
         if not isinstance(self.budget, Limits):
@@ -135,6 +140,10 @@ class Rule(BaseRule):
     @cached_property
     def start(self) -> Expression | None:
         return None if self.since is None else compiled(self.since, _VARIABLES, "a time")
+
+    @property
+    def expressions(self) -> dict[str, Expression]:
+        return super().expressions | ({"since": self.start} if self.start else {})
 
     @cached_property
     def counts_from_first_match(self) -> bool:

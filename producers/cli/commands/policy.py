@@ -22,13 +22,16 @@ def check(
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    """Validate a policy, its expressions and its rule file."""
+    """Validate a policy, its expressions, the fields that they read, and its rule file."""
     from deadhead.base.text import counted
+    from deadhead.safety.policy_fields import check_fields
     from deadhead.schema.policy import load_policy
     from producers.cli.output import note, print_json
 
     if not (found := load_policy(file)).files:
         raise InvalidInput("there is no policy to check: name a FILE, or set DEADHEAD_POLICY")
+    for remark in check_fields(found):
+        note(remark)
     if output is Format.JSON:
         print_json({"digest": found.digest, "mode": found.mode, "rules": found.rule_names})
     else:
@@ -48,10 +51,13 @@ def test(
     from deadhead.features.tanka.export import read_manifests
     from deadhead.fleet.snapshot import Snapshot
     from deadhead.operations.offline import judge_offline
+    from deadhead.safety.policy_fields import check_fields
     from deadhead.schema.policy import load_policy
-    from producers.cli.output import finish
+    from producers.cli.output import finish, note
 
     found = load_policy()
+    for remark in check_fields(found):
+        note(remark)
     if cluster and not found.covers(None, cluster):
         Snapshot.of(found).cluster(cluster)
     if not (manifests := read_manifests(path)):

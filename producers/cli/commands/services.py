@@ -108,12 +108,13 @@ def doctor(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
     from producers.cli.fleet import load_snapshot, progress
     from producers.cli.output import print_json, print_table
     from producers.doctor.clusters import examine_clusters, examine_services
+    from producers.doctor.fields import examine_fields
     from producers.doctor.ledger import examine_ledger
 
     snapshot = load_snapshot()
     findings = list(examine_ledger(snapshot))
     with progress("Checking") as show:
-        findings += [*examine_clusters(snapshot, show), *examine_services(snapshot.policy)]
+        findings += [*examine_clusters(snapshot, show), *examine_fields(snapshot), *examine_services(snapshot.policy)]
     if output is Format.JSON:
         print_json({"checks": [asdict(each) for each in findings]})
     else:

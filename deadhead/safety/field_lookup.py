@@ -1,0 +1,108 @@
+"""Looks up in a schema the fields that an expression reads, and says in words what is wrong with one."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from deadhead.base.cel_fields import FieldPath, Into, Membership, Step
+from deadhead.base.text import printable, shorten
+from deadhead.kube.schemas import FREE, SCALAR, Form, Schema
+from deadhead.schema.fields import nearest
+
+_SIMILARITY_OF_A_MISSPELLING = 0.75
+"""This is just low enough for one wrong or swapped letter in a name of four, such as `sepc`."""
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Says how far a schema could follow a path. `look_up` makes it, for the offline check and the cluster's."""
+
+    path: FieldPath
+    depth: int
+    """How many of the path's steps the schema has."""
+    reached: Schema
+    """The schema of the value that those steps lead to."""
+
+    @property
+    def is_found(self) -> bool:
+        return self.depth == len(self.path.steps)
+
+    @property
+    def is_undescribed(self) -> bool:
+        """Tell whether the path leads into a value about which the schema says nothing."""
+        return not self.is_found and self.reached.form is Form.OPEN_OBJECT
+
+    @property
+    def is_missing(self) -> bool:
+        return not self.is_found and not self.is_undescribed
+
+    @property
+    def is_plainly_a_mistake(self) -> bool:
+        """Tell whether the field is missing, and unlikely to be one that is merely newer than the schema."""
+        if not self.is_missing:
+            return False
+        if self.reached.form is not Form.OBJECT:
+            return True
+        known = [name.casefold() for name in self.reached.fields]
+        return bool(difflib.get_close_matches(self._name.casefold(), known, cutoff=_SIMILARITY_OF_A_MISSPELLING))
+
+    @property
+    def field(self) -> str:
+        """Spell the path up to the first step that was not found."""
+        return shorten(printable(self.path.first(self.depth + 1)), 300)
+
+    def complaint(self, kind: str) -> str:
+        """Say what is wrong with a missing field, in words that follow the name of a rule and its key."""
+        parent = shorten(printable(self.path.first(self.depth)), 300)
+        if self.reached.form is Form.LIST:
+            return f"reads {self.field}, but in {kind}, {parent} is a list: use an index, or a macro such as exists()"
+        if self.reached.form is Form.SCALAR:
+            return f"reads {self.field}, but in {kind}, {parent} is a scalar, which has no fields"
+        hint = shorten(printable(nearest(self._name, list(self.reached.fields))), 700)
+        return f"reads {self.field}, which {kind} does not have ({hint})"
+
+    @property
+    def _name(self) -> str:
+        step = self.path.steps[self.depth]
+        return step.name if isinstance(step, Membership) else str(step)
+
+
+def look_up(path: FieldPath, schema: Schema) -> Lookup:
+    reached = schema
+    for depth, step in enumerate(path.steps):
+        following = _follow(reached, step)
+        if following is None:
+            return Lookup(path, depth, reached)
+        reached = following
+    return Lookup(path, len(path.steps), reached)
+
+
+def best_alternative(lookups: Iterable[Lookup]) -> Lookup:
+    """Choose among the paths that one selection may follow. It is a mistake only if all of them are missing."""
+    return max(lookups, key=lambda lookup: (lookup.is_found, lookup.is_undescribed, lookup.depth))
+
+
+def _follow(schema: Schema, step: Step) -> Schema | None:
+    """Return the schema of the value that a step leads to, or None if the schema does not have that step."""
+    if schema.form is Form.FREE:
+        return FREE
+    if isinstance(step, Into):
+        return _enter(schema, step)
+    if schema.form is Form.MAP:
+        return schema.item
+    if isinstance(step, Membership):
+        return SCALAR if schema.form is Form.LIST else schema.fields.get(step.name)
+    return schema.fields.get(step)
+
+
+def _enter(schema: Schema, step: Into) -> Schema | None:
+    if schema.form is Form.LIST:
+        return schema.item
+    if step is Into.FLATTENING:
+        return schema
+    if schema.form is Form.OPEN_OBJECT:
+        return None  # It may even be a list.
+    if schema.form is Form.SCALAR or step is Into.ITERATION:
+        return SCALAR
+    # A computed key may select any field of an object.
+    return schema.item or FREE

@@ -1,0 +1,92 @@
+"""Checks the fields that a policy's expressions read with no cluster, for `policy check` and `policy test`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from deadhead.base.cel import Expression
+from deadhead.base.errors import InvalidInput
+from deadhead.kube.objects import NAMESPACE, SHOOT, Resource
+from deadhead.kube.schemas import ANY_KIND
+from deadhead.kube.schemas.offline import known_kind, offline_schema
+from deadhead.safety.field_lookup import Lookup, best_alternative, look_up
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT, BaseRule
+
+_Kinds = dict[str, Resource | None]
+"""A rule's kinds by name. One that only a cluster knows has None."""
+
+
+@dataclass(frozen=True)
+class _Remark:
+    text: str
+    is_an_error: bool
+
+
+def check_fields(policy: Policy) -> list[str]:
+    """Raise InvalidInput for the fields that are plainly wrong. Return notes on those that only a cluster can judge."""
+    remarks: dict[str, bool] = {}
+    for rule, kinds in _rules_with_kinds(policy):
+        for key, expression in rule.expressions.items():
+            for remark in _remarks(expression, kinds):
+                remarks[f"rule {rule.name}: `{key}` {remark.text}"] = remark.is_an_error
+    errors = [text for text, is_an_error in remarks.items() if is_an_error]
+    if errors:
+        raise InvalidInput("; ".join(errors))
+    return list(remarks)
+
+
+def _rules_with_kinds(policy: Policy) -> Iterator[tuple[BaseRule, _Kinds]]:
+    for rule in policy.rules:
+        kinds: _Kinds = {}
+        for word in rule.kinds:
+            resource = known_kind(word)
+            kinds[resource.kind if resource else word] = resource
+        yield rule, kinds
+    if policy.shoots:
+        for shoot_rule in policy.shoots.rules:
+            yield shoot_rule, {SHOOT.kind: SHOOT}
+
+
+def _remarks(expression: Expression, kinds: _Kinds) -> Iterator[_Remark]:
+    for kind, resource in kinds.items():
+        for read in expression.fields_read(resource.kind if resource else None):
+            # Common fields need no model, so a policy that reads no others does not wait for that import.
+            if any(look_up(path, ANY_KIND).is_found for path in read):
+                continue
+            lookups = []
+            for path in read:
+                subject = NAMESPACE if path.variable == NAMESPACE_OBJECT else resource
+                lookups.append(look_up(path, offline_schema(subject) if subject else ANY_KIND))
+            lookup = best_alternative(lookups)
+            if lookup.path.variable == NAMESPACE_OBJECT:
+                yield from _remarks_on(lookup, NAMESPACE.kind, {})
+            else:
+                yield from _remarks_on(lookup, kind, kinds)
+
+
+def _remarks_on(lookup: Lookup, kind: str, kinds: _Kinds) -> Iterator[_Remark]:
+    if lookup.is_found:
+        return
+    if lookup.is_undescribed:
+        text = f"reads {lookup.field} of {kind}, which will be checked against the cluster's schema"
+        yield _Remark(text, is_an_error=False)
+    elif other_kind := _kind_that_has(lookup, kinds):
+        # The rule would delete no object of this kind, and `!has()` of such a field is true for all of them.
+        problem = f"reads {lookup.field}, which {other_kind} has and {kind} does not"
+        remedy = f"give {kind} a rule of its own, or read the field only where object.kind == '{other_kind}'"
+        yield _Remark(f"{problem}: {remedy}", is_an_error=True)
+    elif lookup.is_plainly_a_mistake:
+        yield _Remark(lookup.complaint(kind), is_an_error=True)
+    else:
+        outlook = "The field may be newer than Deadhead, so it will be checked against the cluster"
+        text = f"{lookup.complaint(kind)}. {outlook}"
+        yield _Remark(text, is_an_error=False)
+
+
+def _kind_that_has(missing: Lookup, kinds: _Kinds) -> str | None:
+    """Name another of the rule's kinds that has the field which one of them lacks."""
+    field = missing.path.first(missing.depth + 1)
+    for kind, resource in kinds.items():
+        if resource and look_up(field, offline_schema(resource)).is_found:
+            return kind
+    return None
