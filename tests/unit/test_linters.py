@@ -71,6 +71,7 @@ def test_the_clients_offer_nothing_but_reads():
         "find",
         "identity",
         "is_live",
+        "schema",
     }
     assert offered == {
         Cluster: cluster | reads,
