@@ -6,7 +6,8 @@ from functools import partial
 
 from deadhead.base.text import shorten
 from deadhead.base.times import format_duration, format_time, parse_time
-from deadhead.features.contract import READ, Feature, Permission, View, Watch
+from deadhead.features.contract import Feature, View, Watch
+from deadhead.features.pods.permissions import permissions
 from deadhead.kube.objects import POD, Obj, condition, controller, dig, leaving_now
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
@@ -67,7 +68,7 @@ def _bundle(events: list[Event]) -> Event:
 
 FEATURE = Feature(
     "pods",
-    permissions=lambda _: [Permission(POD, (*READ, "delete"))],
+    permissions=permissions,
     sweeps=lambda view: [scope(view.policy).sweep(view.cluster)],
     scopes=lambda view: [scope(view.policy)],
     watches=_watches,

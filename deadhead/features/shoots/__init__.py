@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import cache, partial
 
 from deadhead.base.cel import NOW, EvaluationError, Expression
-from deadhead.base.patterns import matches, places
-from deadhead.features.contract import READ, Feature, Permission, View, Watch
-from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE, backs_a_seed, key_rotation, migration
+from deadhead.base.patterns import places
+from deadhead.features.contract import Feature, View, Watch
+from deadhead.features.shoots.gardener import backs_a_seed, key_rotation, migration
 from deadhead.features.shoots.kyma.marks import routing
 from deadhead.features.shoots.kyma.probes import probes
 from deadhead.features.shoots.kyma.router import Router
-from deadhead.features.shoots.kyma.runtimes import RUNTIME
+from deadhead.features.shoots.permissions import permissions
 from deadhead.features.shoots.rules import deletion_failed, judge_shoot
 from deadhead.features.shoots.stages import current_stage, staged, woken
 from deadhead.fleet.selection import left_out
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import EVENT, NAMESPACE, SHOOT, Obj, dig, labels, terminating
+from deadhead.kube.objects import NAMESPACE, SHOOT, Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
 from deadhead.safety.marks import keep_marks
 from deadhead.safety.scope import Scope
@@ -27,8 +27,6 @@ from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT
 from deadhead.schema.results import Verdict
-
-_WITHOUT_EVENTS = "a project member cannot be given Events: warn by notify.webhookUrlFile, with notify.events: false"
 
 
 def scope(snapshot: Snapshot, early: bool = False) -> Scope:
@@ -112,21 +110,6 @@ def _outcome(condition: Expression, shoot: Obj) -> object:
     return condition.digest({"object": shoot})
 
 
-def _permissions(view: View) -> Iterator[Permission]:
-    notify, settings = view.policy.notify, switched_on(view.policy.shoots)
-    names = ["", *(each.name for each in settings.rules)]
-    if _sweeps(view) and any(each.condition and each.condition.reads(NAMESPACE_OBJECT) for each in settings.rules):
-        yield Permission(NAMESPACE, ("get",))
-    for sweep in _sweeps(view):
-        yield Permission(SHOOT, (*READ, "patch", "delete"), sweep.namespace)
-        if notify.events if notify else any(staged(settings.under(each)) for each in names):
-            yield Permission(EVENT, ("create",), sweep.namespace, otherwise=_WITHOUT_EVENTS)
-        if sweep.namespace in (SEEDS_NAMESPACE, None) and matches(SEEDS_NAMESPACE, settings.namespaces):
-            yield Permission(MANAGED_SEED, ("list",), SEEDS_NAMESPACE, optional=True)
-    if (kyma := settings.kyma) and view.cluster == kyma.runtimes_cluster:
-        yield Permission(RUNTIME, ("get", "list", "delete"), kyma.runtimes_namespace, section="shoots.kyma")
-
-
 def _control_plane(policy: Policy) -> list[str]:
     kyma = switched_on(policy.shoots).kyma
     return [kyma.runtimes_cluster] if kyma and kyma.runtimes_cluster else []
@@ -134,7 +117,7 @@ def _control_plane(policy: Policy) -> list[str]:
 
 FEATURE = Feature(
     "shoots",
-    _permissions,
+    permissions,
     other_clusters=_control_plane,
     sweeps=_sweeps,
     scopes=_scopes,
