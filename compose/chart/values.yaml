@@ -7,6 +7,7 @@ image:
   pullSecrets: []
 
 # The policy, as a map or as text (`--set-file policy=deadhead.yaml`). Its cluster `default` is this one.
+# A change rolls the pods. A map gains the release's namespace in `protect.namespaces`.
 # Left out, it is a dry run of `pods`. It has no default here, since Helm would merge that into yours.
 policy:
 # Files that the policy names, by their name: `ttl.rulesFile: rules.yaml` reads `files."rules.yaml"`.
@@ -21,10 +22,14 @@ rbac:
   create: true
   # The name that this cluster has in the policy.
   cluster: default
-  # `list` on every kind, Secrets too. Without it, a protected object keeps its owner only if its kind can be listed.
-  dependents: false
-  # What `deadhead restore` needs: `create` and `patch` on the kinds that can expire.
-  restore: false
+  # `list` on all that can go with what the policy deletes, which lets the account read Secrets there.
+  # Without it, deletions are blocked, except for the kinds that the policy's protect.ignoreUnlistable names.
+  dependents: true
+  # What `deadhead restore` needs: `create` and `patch` on the kinds that can expire, and on what they hold.
+  restore: true
+  # A TTL on every kind, and the restore of a Namespace or CRD, need each custom kind by name. Helm reads the cluster's
+  # CRDs at each install and upgrade. For `helm template` and Argo CD, which cannot, list them here as PLURAL.GROUP.
+  customKinds: []
   # Further rules for the whole cluster, and by namespace: for the kinds of your environments and applications.
   rules: []
   namespaceRules: {}

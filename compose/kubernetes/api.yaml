@@ -1,7 +1,8 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: api, namespace: deadhead}
+metadata: {name: api, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
+  strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}}
   selector:
     matchLabels: {app: deadhead, component: api}
   template:
@@ -12,6 +13,18 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
+      # A pod with a faulty policy never starts, so the old pods stay.
+      initContainers:
+        - name: check-policy
+          image: deadhead
+          command: [deadhead, policy, check, /etc/deadhead/deadhead.yaml]
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: policy, mountPath: /etc/deadhead}
+            - {name: tokens, mountPath: /etc/deadhead-api}
       containers:
         - name: api
           image: deadhead
@@ -21,6 +34,7 @@ spec:
             - {name: REDIS_PASSWORD, valueFrom: {secretKeyRef: {name: deadhead, key: redis-password}}}
             - {name: DEADHEAD_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@redis:6379/0"}
             - {name: DEADHEAD_POLICY, value: /etc/deadhead/deadhead.yaml}
+            - {name: DEADHEAD_NAMESPACE, value: deadhead}
             - {name: DEADHEAD_API_TOKENS_FILE, value: /etc/deadhead-api/tokens.yaml}
           ports:
             - {name: http, containerPort: 8080}
@@ -29,9 +43,9 @@ spec:
           readinessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5}
           resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
             - {name: policy, mountPath: /etc/deadhead}
             - {name: tokens, mountPath: /etc/deadhead-api}
-            - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: policy, configMap: {name: deadhead-policy}}
         - {name: tokens, secret: {secretName: deadhead, items: [{key: api-tokens.yaml, path: tokens.yaml}]}}
@@ -39,7 +53,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: api, namespace: deadhead}
+metadata: {name: api, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   selector: {app: deadhead, component: api}
   ports:

@@ -6,7 +6,7 @@
 #     resources: {namespaced: false}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
-metadata: {name: worker, namespace: deadhead}
+metadata: {name: worker, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: worker}
   minReplicas: 2

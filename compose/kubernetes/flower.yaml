@@ -1,6 +1,6 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: flower, namespace: deadhead}
+metadata: {name: flower, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   selector:
     matchLabels: {app: deadhead, component: flower}
@@ -34,7 +34,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: flower, namespace: deadhead}
+metadata: {name: flower, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   selector: {app: deadhead, component: flower}
   ports:

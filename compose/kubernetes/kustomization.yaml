@@ -14,6 +14,6 @@ resources:
   - rbac/pods.yaml
 # Its name carries a digest, so a changed policy restarts every process that reads it.
 configMapGenerator:
-  - {name: deadhead-policy, namespace: deadhead, files: [deadhead.yaml]}
+  - {name: deadhead-policy, namespace: deadhead, files: [deadhead.yaml], options: {labels: {deadhead.io/keep: "true"}}}
 images:
   - {name: deadhead, newName: deadhead, newTag: 0.2.0}

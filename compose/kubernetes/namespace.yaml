@@ -2,4 +2,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: deadhead
-  labels: {pod-security.kubernetes.io/enforce: restricted, pod-security.kubernetes.io/warn: restricted}
+  labels:
+    deadhead.io/keep: "true"
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted

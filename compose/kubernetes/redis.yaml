@@ -1,6 +1,6 @@
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {name: redis, namespace: deadhead}
+metadata: {name: redis, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   serviceName: redis
   selector:
@@ -34,7 +34,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: redis, namespace: deadhead}
+metadata: {name: redis, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   selector: {app: deadhead, component: redis}
   ports:
@@ -43,7 +43,7 @@ spec:
 # Whoever can write to Redis can lift a pause or a budget. Other systems enqueue through the API.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {name: redis, namespace: deadhead}
+metadata: {name: redis, namespace: deadhead, labels: {deadhead.io/keep: "true"}}
 spec:
   podSelector:
     matchLabels: {app: deadhead, component: redis}

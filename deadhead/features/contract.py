@@ -4,21 +4,24 @@
 chain, in `workers/chains`, which judges by the same scopes.
 """
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, VOLUME, Obj, Resource
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 
 READ = ("get", "list", "watch")
-EVERY_KIND = Resource("*/*", "*", "*")
+EVERY_KIND = Resource("*/*", "*", "*", namespaced=False)
+EVERY_NAMESPACED_KIND = Resource("*/*", "*", "*")
+_SNAPSHOT_CONTENT = Resource("snapshot.storage.k8s.io/v1", "VolumeSnapshotContent", "volumesnapshotcontents", False)
 
 Bundle = Callable[[list[Event]], Event]
 """Makes one event of up to a batch of events that share their action and cluster."""
@@ -78,8 +81,23 @@ class Watch:
     """A change to it may change which kinds the cluster serves."""
 
 
+class Purpose(Enum):
+    """Why a feature asks for a Permission. Roles are narrowed by it, and `doctor` words its findings by it."""
+
+    WORK = auto()
+    """To find objects and act on them."""
+    EVIDENCE = auto()
+    """To read what must be known before a deletion. A dry run needs it too."""
+    DEPENDENTS = auto()
+    """The evidence about what goes with an object. `--no-dependents` leaves it out of the roles."""
+    RESTORE = auto()
+    """To recreate what was deleted. `--no-restore` leaves it out of the roles."""
+
+
 @dataclass(frozen=True)
 class Permission:
+    """A right that a feature asks for. `policy rbac` grants it, and `doctor` checks it."""
+
     resource: Resource
     verbs: tuple[str, ...]
     namespace: str | None = None
@@ -94,6 +112,39 @@ class Permission:
     """The rule whose mode decides on its writes."""
     by_request: bool = False
     """Only a request will say whether and where it is needed. A role grants it, and `doctor` does not ask for it."""
+    purpose: Purpose = Purpose.WORK
+    blocks: str = ""
+    """For evidence that only some deletions need: which ones, such as "forced deletions"."""
+
+    @property
+    def is_wildcard(self) -> bool:
+        return self.resource.plural == "*"
+
+    @property
+    def is_evidence(self) -> bool:
+        return self.purpose in (Purpose.EVIDENCE, Purpose.DEPENDENTS)
+
+    @property
+    def is_blocking(self) -> bool:
+        """Tell whether some deletion is blocked without it. CRDs and APIServices only serve to check discovery."""
+        return self.is_evidence and self.resource not in (CRD, API_SERVICE)
+
+    @property
+    def can_be_ignored(self) -> bool:
+        """Tell whether `protect.ignoreUnlistable` can stand in for it."""
+        return self.is_evidence and "get" not in self.verbs
+
+    @property
+    def object_name(self) -> str:
+        """Return the one object that it is about, if any. A Role can grant a right on its own Namespace by name."""
+        if self.namespace and str(self.resource) == str(NAMESPACE):
+            return self.namespace
+        return ""
+
+    def takes_contents(self, policy: Policy) -> bool:
+        """Tell whether it deletes Namespaces or CRDs, whose contents go with them."""
+        is_holder = str(self.resource) in (str(NAMESPACE), str(CRD))
+        return "delete" in self.verbs and is_holder and self.resource.kind in policy.protect.allow_kinds
 
     def verbs_in_force(self, policy: Policy, cluster: str) -> tuple[str, ...]:
         """Without those that a dry run does not use."""
@@ -101,11 +152,33 @@ class Permission:
         if section == "discover" or self.by_request:
             return self.verbs
         dry_run = policy.why_dry_run(cluster, "ttl" if section == "rules" else section, self.rule)
+        if dry_run and self.purpose is Purpose.RESTORE:
+            return ()
         return tuple(verb for verb in self.verbs if verb in READ or not dry_run)
 
     def __str__(self) -> str:
-        what = "every kind" if self.resource == EVERY_KIND else str(self.resource)
+        what = "every kind" if self.is_wildcard else str(self.resource)
         return "/".join(filter(None, (what, self.subresource))) + (f" in {self.namespace}" if self.namespace else "")
+
+
+def evidence_for(deletion: Permission) -> Iterator[Permission]:
+    """Yield the rights to read what the deletion of an object of any kind depends on.
+
+    Any kind can own the object or depend on it, so every kind is listed in its namespace. For a cluster-scoped object,
+    every kind is listed everywhere.
+    """
+    lists = replace(deletion, verbs=("list",), purpose=Purpose.DEPENDENTS)
+    if deletion.resource.namespaced:
+        yield replace(lists, resource=EVERY_NAMESPACED_KIND)
+        yield replace(deletion, resource=NAMESPACE, verbs=("get",), purpose=Purpose.EVIDENCE)
+    else:
+        yield replace(lists, resource=EVERY_KIND)
+
+    cluster_wide = replace(lists, namespace=None, optional=True)
+    yield replace(cluster_wide, resource=VOLUME, blocks="deletions that take a claim")
+    yield replace(cluster_wide, resource=_SNAPSHOT_CONTENT, blocks="deletions that take a volume snapshot")
+    yield replace(cluster_wide, resource=CRD)
+    yield replace(cluster_wide, resource=API_SERVICE)
 
 
 class Gap(NamedTuple):

@@ -122,6 +122,10 @@ class Cluster:
         """The kubeconfig's. The in-cluster account has none."""
         return self._transport.credentials.login().context.name
 
+    def access(self) -> Context:
+        """Return the kubeconfig's entries by which the cluster is reached."""
+        return self._transport.credentials.login().context
+
     def default_namespace(self) -> str:
         return self._transport.credentials.login().context.namespace
 

@@ -14,6 +14,8 @@ _NAMESPACED = {
     "networking.k8s.io/v1": "Ingress:ing NetworkPolicy:netpol",
     "policy/v1": "PodDisruptionBudget:pdb",
     "rbac.authorization.k8s.io/v1": "Role RoleBinding",
+    "resource.k8s.io/v1": "ResourceClaim ResourceClaimTemplate",
+    "storage.k8s.io/v1": "CSIStorageCapacity",
 }
 _CLUSTER_SCOPED = {
     "v1": "Namespace:ns Node:no PersistentVolume:pv",

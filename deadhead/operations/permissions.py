@@ -1,4 +1,7 @@
-"""What a policy needs on a cluster: for its features, for `owners` and for `discover`."""
+"""Collects what a policy needs on a cluster: for its features, for people's decisions, restores and `discover`.
+
+`deadhead policy rbac` turns the result into roles, and `deadhead doctor` asks the cluster about it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,17 +9,91 @@ from functools import partial
 
 from deadhead.base.patterns import places
 from deadhead.features import features_on
-from deadhead.features.contract import Permission, View
-from deadhead.kube.objects import NAMESPACE, SECRET, SHOOT
+from deadhead.features.contract import EVERY_KIND, Permission, Purpose, View
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import EVENT, NAMESPACE, SECRET, SHOOT, Resource
+from deadhead.kube.secrets import is_secret
+from deadhead.kube.well_known import RESOURCES
+from deadhead.safety.protection import stands_for_a_cluster
 from deadhead.schema.policy import Policy
 
-_POSTPONABLE = "shoots", "ttl", "rules"
+_DECIDED_BY_PEOPLE = ("shoots", "ttl", "rules")
+_BACKED_UP = ("ttl", "rules")
+"""Prune and Snow save backups too. They restore with the rights that they need to apply."""
+_BUILT_IN_GROUPS = {
+    *(known.group for known in RESOURCES),
+    "flowcontrol.apiserver.k8s.io",
+    "internal.apiserver.k8s.io",
+    "storagemigration.k8s.io",
+}
+"""No CRD defines the kinds of these. Other groups that end in k8s.io, such as the Gateway API's, come from CRDs."""
 
 
 def permissions(view: View) -> list[Permission]:
-    features = features_on(view.policy, view.cluster)
-    found = [replace(each, section=each.section or one.section) for one in features for each in one.permissions(view)]
-    return [*found, *_for_owners(view.policy, found), *_for_sources(view.policy, view.cluster)]
+    """Return all that the policy needs, except the lists that `protect.ignoreUnlistable` does without."""
+    needs = [
+        replace(need, section=need.section or feature.section)
+        for feature in features_on(view.policy, view.cluster)
+        for need in feature.permissions(view)
+    ]
+    deletions = [need for need in needs if "delete" in need.verbs]
+    for deletion in deletions:
+        if deletion.section in _DECIDED_BY_PEOPLE:
+            needs += _for_decisions(deletion)
+        if deletion.section in _BACKED_UP:
+            needs += _for_restore(view, deletion)
+    needs += _for_sources(view.policy, view.cluster)
+    return [need for need in dict.fromkeys(needs) if not (need.can_be_ignored and _is_ignored(view, need.resource))]
+
+
+def kind_by_kind(need: Permission, policy: Policy, discovery: Discovery) -> list[Permission]:
+    """Spell a permission on every kind as one for each kind that the cluster serves now."""
+    resources = discovery.stored()
+    if need.namespace or need.resource != EVERY_KIND:
+        resources = [resource for resource in resources if resource.namespaced]
+    if need.can_be_ignored:
+        resources = [resource for resource in resources if not policy.protect.ignores_kind(resource)]
+    return [
+        replace(need, resource=resource, verbs=tuple(verb for verb in need.verbs if verb in resource.verbs))
+        for resource in resources
+    ]
+
+
+def _is_ignored(view: View, resource: Resource) -> bool:
+    # Only discovery and the well-known kinds have short names, by which the policy may spell a kind.
+    namesakes = [known for known in (*view.discovery.resources, *RESOURCES) if str(known) == str(resource)]
+    return any(view.policy.protect.ignores_kind(spelling) for spelling in (resource, *namesakes))
+
+
+def _for_decisions(deletion: Permission) -> Iterator[Permission]:
+    if "patch" not in deletion.verbs:
+        why = "`postpone` and `reject` annotate the object"
+        yield replace(deletion, verbs=("patch",), optional=True, otherwise=why)
+
+
+def _for_restore(view: View, deletion: Permission) -> Iterator[Permission]:
+    """Yield the rights to recreate what `deletion` deletes. `patch` hands its fields back to their managers."""
+    restore = replace(deletion, verbs=("create", "patch"), optional=True, purpose=Purpose.RESTORE)
+    if _has_a_backup(deletion.resource):
+        yield restore
+    if not deletion.takes_contents(view.policy):
+        return
+
+    for resource in view.discovery.deletable():
+        if _may_hold(deletion.resource, resource) and _has_a_backup(resource) and not _is_ignored(view, resource):
+            # A restore first looks whether the name is taken.
+            yield replace(restore, resource=resource, verbs=("get", "create", "patch"))
+
+
+def _may_hold(holder: Resource, resource: Resource) -> bool:
+    if str(holder) == str(NAMESPACE):
+        return resource.namespaced
+    return resource.group not in _BUILT_IN_GROUPS
+
+
+def _has_a_backup(resource: Resource) -> bool:
+    outline = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return not (is_secret(outline) or stands_for_a_cluster(outline) or str(resource) == str(EVENT))
 
 
 def _for_sources(policy: Policy, hub: str) -> Iterator[Permission]:
@@ -25,19 +102,9 @@ def _for_sources(policy: Policy, hub: str) -> Iterator[Permission]:
         if source.hub == hub and source.secrets:
             yield needs(SECRET, ("list",), source.secrets.namespace)
             yield needs(SECRET, ("watch",), source.secrets.namespace, optional=True)
-        for place in places(source.gardener.namespaces) if source.hub == hub and source.gardener else ():
+        if source.hub == hub and source.gardener:
             role = "viewer" if policy.why_dry_run(f"{name}.") else "admin"
-            yield needs(SHOOT, ("list",), place)
-            yield needs(SHOOT, ("watch",), place, optional=True)
-            yield needs(SHOOT, ("create",), place, f"{role}kubeconfig")
-
-
-def _for_owners(policy: Policy, others: list[Permission]) -> Iterator[Permission]:
-    deleting = [each for each in others if "delete" in each.verbs and each.section in _POSTPONABLE]
-    for each in deleting if policy.owners else ():
-        if "patch" not in each.verbs:
-            yield replace(each, verbs=("patch",), optional=True, otherwise="`postpone` annotates the object")
-    if deleting and policy.owners and policy.owners.sources:
-        why = "without it, an object has an owner only by its own labels and annotations"
-        warns = policy.notify and policy.notify.warns
-        yield Permission(NAMESPACE, ("get",), optional=not warns, section=deleting[0].section, otherwise=why)
+            for place in places(source.gardener.namespaces):
+                yield needs(SHOOT, ("list",), place)
+                yield needs(SHOOT, ("watch",), place, optional=True)
+                yield needs(SHOOT, ("create",), place, f"{role}kubeconfig")

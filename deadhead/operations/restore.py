@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from deadhead.base.errors import InvalidInput, NotFound
-from deadhead.kube.objects import group_of
+from deadhead.kube.objects import Obj, group_of
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Filter, Record
@@ -14,6 +14,14 @@ from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 
 ACTION = "object.restore"
+MANIFEST_DETAIL = "manifest of "
+"""Starts the key of each detail in which a restore hands over a manifest that a person must apply."""
+
+
+def manifests_to_apply(details: Obj) -> list[Obj]:
+    """Return the roles and bindings that a restore was not allowed to create, with the roles first."""
+    manifests = [value for name, value in sorted(details.items()) if name.startswith(MANIFEST_DETAIL)]
+    return sorted(manifests, key=lambda manifest: "roleRef" in manifest)
 
 
 def restorations(

@@ -1,28 +1,37 @@
-"""The least RBAC that a policy needs on one cluster. The cluster is asked only about custom kinds."""
+"""Turns what a policy needs on one cluster into the least RBAC roles that grant it.
+
+In RBAC, `resources: ["*"]` also matches every subresource. `get` or `create` on it would allow `pods/exec`,
+`nodes/proxy` and `serviceaccounts/token`. So a wildcard is granted only for `list` and `watch`, which no subresource
+has, and every other verb names its kinds. Kubernetes' own kinds are known here. The cluster is asked for the others,
+but only if the policy can reach them.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import groupby, product
 from typing import NamedTuple
 
-from deadhead.base.errors import InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.patterns import is_pattern
 from deadhead.features import features_on
-from deadhead.features.contract import EVERY_KIND, Permission, View
+from deadhead.features.contract import Permission, Purpose, View
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import POD, Obj
-from deadhead.operations.permissions import permissions
+from deadhead.kube.objects import Obj, Resource
+from deadhead.operations.permissions import kind_by_kind, permissions
+from deadhead.safety.marks import KEEP
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 
 _RBAC = "rbac.authorization.k8s.io"
-_VERB_ORDER = "get", "list", "watch", "create", "patch", "delete"
-_BACKED_UP = "ttl", "rules"
+_VERB_ORDER = ("get", "list", "watch", "create", "patch", "delete")
+_WILDCARD_VERBS = ("list", "watch")
 
 
 class Grant(NamedTuple):
+    """One verb on one resource in one place. `Needs` makes grants, and `manifests` gathers them into roles."""
+
     namespace: str
     """Empty for everywhere."""
     group: str
@@ -31,12 +40,27 @@ class Grant(NamedTuple):
     verb: str
 
     def covers(self, other: "Grant") -> bool:
-        wildcards = "", "*", "*", "", "*"
-        return all(ours in (theirs, every) for ours, theirs, every in zip(self, other, wildcards, strict=True))
+        return self == other or self in other.broader()
+
+    def broader(self) -> set["Grant"]:
+        """Return every other grant that includes this one."""
+        wildcards = ("", "*", "*", "", "*")
+        choices = zip(self, wildcards, strict=True)
+        return {Grant(*fields) for fields in product(*choices)} - {self}
 
 
 FINGERPRINT = Grant("", "", "namespaces", "kube-system", "get")
 """The UID of kube-system tells a worker whether a command means the same cluster."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `deadhead policy rbac`, by which a person narrows the roles that `Needs` grants."""
+
+    namespaced: bool = False
+    dependents: bool = True
+    restore: bool = True
+    wildcards: bool = True
 
 
 def chosen_cluster(policy: Policy, name: str | None) -> str:
@@ -49,68 +73,171 @@ def chosen_cluster(policy: Policy, name: str | None) -> str:
 
 
 class Needs:
-    def __init__(self, policy: Policy, cluster: str, discover: Callable[[], Discovery]) -> None:
-        self._policy, self._cluster = policy, cluster
-        kinds = [kind for each in features_on(policy, cluster) for kind in each.kinds_in(policy, cluster, discover)]
-        self._asked = permissions(View(Snapshot(policy, {}), cluster, Discovery(kinds)))
-        self._deleting = [each for each in self._asked if "delete" in each.verbs and str(each.resource) != str(POD)]
-        self._restorable = [each for each in self._asked if "delete" in each.verbs and each.section in _BACKED_UP]
+    """What one policy needs on one cluster. `deadhead policy rbac` and the sandbox make one to get its grants."""
 
-    def grants(self, *, namespaced: bool = False, dependents: bool = False, restore: bool = False) -> list[Grant]:
-        wanted = list(self._asked)
-        if dependents:
-            wanted += [replace(each, resource=EVERY_KIND, verbs=("list",)) for each in self._deleting]
-        if restore:
-            wanted += [replace(each, verbs=("create", "patch")) for each in self._restorable]
-        if namespaced:
-            for each in wanted:
-                if not (each.namespace or each.optional) and any(self._granted(each)):
-                    raise InvalidInput(
-                        f"`{each.section}` needs {each} in the whole cluster, which no Role gives. "
-                        "Where it has `namespaces`, name each in full"
-                    )
-            wanted = [each for each in wanted if each.namespace]
-        found = {grant for each in wanted for grant in self._granted(each)} | (set() if namespaced else {FINGERPRINT})
-        return sorted(each for each in found if not any(other.covers(each) for other in found - {each}))
+    def __init__(self, policy: Policy, cluster: str, discover: Callable[[], Discovery], options: Options) -> None:
+        """Work out the needs. `discover` asks the cluster which kinds it serves, and is called only if that matters."""
+        self._policy = policy
+        self._cluster = cluster
+        self._options = options
+        self._discover = discover
+        self._unknown_kinds = ""
 
-    def remarks(self, *, dependents: bool, restore: bool) -> Iterator[str]:
-        """What the roles leave out."""
-        if any(each.verbs_in_force(self._policy, self._cluster) != each.verbs for each in self._asked):
+        features = features_on(policy, cluster)
+        kinds = [kind for feature in features for kind in feature.kinds_in(policy, cluster, discover)]
+        self._needs = self._needs_for(kinds)
+        self._names_served_kinds = any(map(self._reaches_unnamed_kinds, self._needs))
+        if self._names_served_kinds:
+            self._needs = self._needs_for([*kinds, *self._served_kinds()])
+
+    def grants(self) -> list[Grant]:
+        """Return the grants in order, without those that another one covers."""
+        wanted = [need for need in self._needs if self._is_chosen(need)]
+        if not self._options.wildcards:
+            wanted = self._without_wildcards(wanted)
+        if self._options.namespaced:
+            self._refuse_cluster_wide(wanted)
+            wanted = [need for need in wanted if need.namespace]
+
+        found = {grant for need in wanted for grant in self._granted(need)}
+        if not self._options.namespaced:
+            found.add(FINGERPRINT)
+        return sorted(grant for grant in found if found.isdisjoint(grant.broader()))
+
+    def remarks(self) -> Iterator[str]:
+        """Yield a sentence for each thing that the roles leave out, or allow beyond what a person may expect."""
+        if any(self._verbs(need) != need.verbs for need in self._needs):
             yield "What is in dry run may only read. Print the roles again when it is to enforce."
-        if self._deleting and not dependents:
-            yield "Without --dependents, a protected object does not keep its owner unless its kind can be listed."
-        if self._restorable and not restore:
-            yield "Without --restore, `deadhead restore` cannot bring anything back."
-        for each in features_on(self._policy, self._cluster):
-            if each.left_to_grant:
-                yield f"For `{each.section}`, also grant {each.left_to_grant}."
+        yield from self._remarks_on_lists()
+
+        if not self._options.restore and any(need.purpose is Purpose.RESTORE for need in self._needs):
+            yield "With --no-restore, `deadhead restore` cannot bring anything back."
+        if self._unknown_kinds:
+            yield (
+                "The roles may lack custom kinds, which then neither expire nor come back from a backup: "
+                f"{self._unknown_kinds}"
+            )
+        elif self._names_served_kinds or not self._options.wildcards:
+            yield "The roles name the kinds that the cluster serves now. Print them again when it gains a CRD."
+
+        for feature in features_on(self._policy, self._cluster):
+            if feature.left_to_grant:
+                yield f"For `{feature.section}`, also grant {feature.left_to_grant}."
+
+    def _remarks_on_lists(self) -> Iterator[str]:
+        grants = self.grants()
+        secret_lists = [grant for grant in grants if grant.covers(Grant(grant.namespace, "", "secrets", "", "list"))]
+        if secret_lists:
+            where = ", ".join(grant.namespace or "every namespace" for grant in secret_lists)
+            yield f"These roles can read the Secrets in {where}, since a list returns whole objects."
+        if self._policy.protect.ignore_unlistable and any(grant.resource == "*" for grant in secret_lists):
+            yield "A wildcard cannot leave out what protect.ignoreUnlistable names. --no-wildcards does."
+
+        left_out = [need for need in self._needs if need.purpose is Purpose.DEPENDENTS and not self._is_chosen(need)]
+        if left_out:
+            yield (
+                "With --no-dependents, deletions are blocked until you grant `list` on the kinds that can go with an "
+                "object, or name those kinds in protect.ignoreUnlistable."
+            )
+
+        if self._options.namespaced:
+            cluster_wide = [need for need in self._needs if self._is_chosen(need) and not need.namespace]
+            blocking = [need for need in cluster_wide if need.is_blocking and need.can_be_ignored]
+            consequences = {str(need): need.blocks or "deletions" for need in blocking}
+            for kind, blocked in consequences.items():
+                yield (
+                    f"No Role can list {kind} in the whole cluster, so {blocked} are blocked until you grant that, "
+                    "or name it in protect.ignoreUnlistable."
+                )
+
+    def _needs_for(self, kinds: list[Resource]) -> list[Permission]:
+        return permissions(View(Snapshot(self._policy, {}), self._cluster, Discovery(kinds)))
+
+    def _reaches_unnamed_kinds(self, need: Permission) -> bool:
+        """Tell whether `need` writes to kinds that the policy does not name, so that the cluster must name them."""
+        if "delete" not in need.verbs:
+            return False
+        restores = self._options.restore and "delete" in self._verbs(need)
+        return need.is_wildcard or (restores and need.takes_contents(self._policy))
+
+    def _served_kinds(self) -> list[Resource]:
+        try:
+            discovery = self._discover()
+        except DeadheadError as error:
+            self._unknown_kinds = str(error)
+            return []
+        self._unknown_kinds = "; ".join(discovery.gaps())
+        return discovery.resources
+
+    def _is_chosen(self, need: Permission) -> bool:
+        if need.purpose is Purpose.DEPENDENTS:
+            return self._options.dependents
+        if need.purpose is Purpose.RESTORE:
+            return self._options.restore
+        return True
+
+    def _without_wildcards(self, wanted: list[Permission]) -> list[Permission]:
+        named = [need for need in wanted if not need.is_wildcard]
+        # What a TTL on every kind deletes is among the named permissions already.
+        wildcards = [need for need in wanted if need.is_wildcard and "delete" not in need.verbs]
+        lists = [need for need in wildcards if "list" in need.verbs]
+        if not lists:
+            return named
+        try:
+            discovery = self._discover()
+        except DeadheadError as error:
+            raise InvalidInput(f"--no-wildcards needs the cluster to name its kinds: {error}") from None
+        if gaps := discovery.gaps():
+            raise InvalidInput(f"--no-wildcards needs the cluster to name all its kinds: {gaps[0]}")
+        for need in lists:
+            named += kind_by_kind(need, self._policy, discovery)
+        return named
+
+    def _refuse_cluster_wide(self, wanted: list[Permission]) -> None:
+        for need in wanted:
+            if not (need.namespace or need.optional) and any(self._granted(need)):
+                raise InvalidInput(
+                    f"`{need.section}` needs {need} in the whole cluster, which no Role gives. "
+                    "Where it has `namespaces`, name each in full"
+                )
+
+    def _verbs(self, need: Permission) -> tuple[str, ...]:
+        return need.verbs_in_force(self._policy, self._cluster)
 
     def _granted(self, need: Permission) -> Iterator[Grant]:
         resource = "/".join(filter(None, (need.resource.plural, need.subresource)))
-        for verb in need.verbs_in_force(self._policy, self._cluster):
-            yield Grant(need.namespace or "", need.resource.group, resource, "", verb)
+        for verb in self._verbs(need):
+            if verb in _WILDCARD_VERBS or not need.is_wildcard:
+                yield Grant(need.namespace or "", need.resource.group, resource, need.object_name, verb)
 
 
 def manifests(grants: Iterable[Grant], account: str) -> Iterator[Obj]:
+    """Yield a role and its binding for each place. `grants` must be sorted, and `account` is NAMESPACE/NAME."""
     if not (found := re.fullmatch(r"([-a-z0-9]+)/([-.a-z0-9]+)", account)):
         raise InvalidInput(f"{account!r:.80} is not a service account, such as deadhead/deadhead")
     home, name = found.groups()
-    for namespace, its in groupby(grants, lambda each: each.namespace):
-        kind, role = "Role" if namespace else "ClusterRole", name if home == name else f"{home}-{name}"
-        head = {"apiVersion": f"{_RBAC}/v1", "kind": kind}
-        metadata = {"name": role} | ({"namespace": namespace} if namespace else {})
-        yield head | {"metadata": metadata, "rules": list(_rules(its))}
-        yield head | {
-            "kind": f"{kind}Binding",
-            "metadata": dict(metadata),
+    role = name if home == name else f"{home}-{name}"
+    for namespace, grants_there in groupby(grants, lambda grant: grant.namespace):
+        kind = "Role" if namespace else "ClusterRole"
+        yield _head(kind, role, namespace) | {"rules": list(_rules(grants_there))}
+        yield _head(f"{kind}Binding", role, namespace) | {
             "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": role},
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
         }
 
 
+def _head(kind: str, name: str, namespace: str) -> Obj:
+    metadata: Obj = {"name": name}
+    if namespace:
+        metadata["namespace"] = namespace
+    metadata["labels"] = {KEEP: "true"}
+    return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata}
+
+
 def _rules(grants: Iterable[Grant]) -> Iterator[Obj]:
-    for (group, resource, name), its in groupby(grants, lambda each: each[1:4]):
-        verbs = sorted((each.verb for each in its), key=_VERB_ORDER.index)
-        yield {"apiGroups": [group], "resources": [resource], "verbs": verbs} | (
-            {"resourceNames": [name]} if name else {}
-        )
+    for (group, resource, name), alike in groupby(grants, lambda grant: (grant.group, grant.resource, grant.name)):
+        verbs = sorted((grant.verb for grant in alike), key=_VERB_ORDER.index)
+        rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs}
+        if name:
+            rule["resourceNames"] = [name]
+        yield rule

@@ -35,6 +35,10 @@ PROJECTS = {("project.openshift.io", "Project"), ("core.gardener.cloud", "Projec
 """Deleting one of these deletes a Namespace, which no owner reference shows."""
 
 
+def stands_for_a_cluster(obj: Obj) -> bool:
+    return type_of(obj) in _RETIRED_CLUSTERS | _OTHER_CLUSTERS
+
+
 def budget_of(obj: Obj) -> str:
     if type_of(obj) in _RETIRED_CLUSTERS:
         return "shoots"

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import orjson
 import typer
+import yaml
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
@@ -53,6 +54,11 @@ def agrees(to: str) -> bool:
 
 def print_json(value: object) -> None:
     print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def print_manifests(manifests: Iterable[object]) -> None:
+    """Print objects as YAML documents for kubectl. YAML escapes whatever a terminal could act on."""
+    print(yaml.safe_dump_all(manifests, explicit_start=True, explicit_end=True))
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -3,14 +3,11 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, Transient
-from deadhead.base.text import counted, shorten
 from deadhead.features import FEATURES, features_on
-from deadhead.features.contract import EVERY_KIND, Permission, View
+from deadhead.features.contract import Permission, View
 from deadhead.fleet.membership import Progress, across, contact_problem
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -19,6 +16,8 @@ from deadhead.operations.clusters import clusters
 from deadhead.operations.permissions import permissions
 from deadhead.schema.policy import Policy
 from producers.doctor import Finding
+from producers.doctor.proxies import examine_proxies
+from producers.doctor.rights import AccessReviews, examine_rights
 
 _TIMEOUT = 10
 
@@ -76,7 +75,9 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
         for gap in (gap for feature in features_on(snapshot.policy, cluster.name) for gap in feature.gaps(view)):
             yield Finding("failed" if gap.is_an_error else "warning", check, gap.problem, "mend the rule's `kinds`")
         yield from _unserved(check, wanted, discovery)
-        yield from _permissions(check, wanted, cluster, snapshot.policy)
+        reviews = AccessReviews(cluster)
+        yield from examine_rights(cluster, snapshot.policy, discovery, wanted, reviews)
+        yield from examine_proxies(cluster, wanted, reviews)
     except DeadheadError as error:
         source = snapshot.policy.source_of(cluster.name)
         access = f"what discover.{source} gives for it" if source else f"the kubeconfig of clusters.{cluster.name}"
@@ -86,11 +87,10 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
 def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Iterator[Finding]:
     served = {(each.api_version, each.plural) for each in discovery.resources}
     missing = {
-        each.resource: each.section
-        for each in wanted
-        if not each.optional
-        and each.resource != EVERY_KIND
-        and (each.resource.api_version, each.resource.plural) not in served
+        need.resource: need.section
+        for need in wanted
+        if not (need.optional or need.is_wildcard or need.is_evidence)
+        and (need.resource.api_version, need.resource.plural) not in served
     }
     for resource, section in missing.items():
         if resource.api_version in discovery.broken:
@@ -99,35 +99,3 @@ def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Ite
             continue
         remedy = f"install its CRD, or point `{section}` at the cluster that has it"
         yield Finding("failed", check, f"it does not serve {resource} in {resource.api_version}", remedy)
-
-
-def _permissions(check: str, wanted: list[Permission], cluster: Cluster, policy: Policy) -> Iterator[Finding]:
-    questions = [replace(need, verbs=(verb,)) for need in wanted if not need.by_request for verb in need.verbs]
-    with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(lambda question: _allowed(cluster, question), questions))
-    denied: dict[tuple[str, bool], dict[str, dict[str, None]]] = {}
-    for need in (question for question, allowed in zip(questions, answers, strict=True) if not allowed):
-        [verb] = need.verbs
-        needed_now = not need.optional and bool(need.verbs_in_force(policy, cluster.name))
-        denied.setdefault((need.section, needed_now), {}).setdefault(str(need), {})[verb] = None
-    for (section, needed_now), verbs in denied.items():
-        listed = shorten("; ".join(f"{', '.join(each)} {what}" for what, each in verbs.items()), 600)
-        detail = f"`{section}` {'needs' if needed_now else 'may later need'} to {listed}"
-        remedy = f"grant it: `deadhead policy rbac --cluster {cluster.name}` prints the roles"
-        remedy = "; ".join(
-            dict.fromkeys([remedy, *(each.otherwise for each in wanted if each.otherwise and str(each) in verbs)])
-        )
-        yield Finding("failed" if needed_now else "warning", check, f"not permitted: {detail}", remedy)
-    if questions and not denied:
-        yield Finding("ok", check, f"it grants the {counted(len(questions), 'permission')} that this policy needs")
-
-
-def _allowed(cluster: Cluster, need: Permission) -> bool:
-    attributes = {
-        "verb": need.verbs[0],
-        "group": need.resource.group,
-        "resource": need.resource.plural,
-        "subresource": need.subresource,
-        "namespace": need.namespace,
-    }
-    return cluster.allows(attributes)

@@ -70,7 +70,8 @@ def test_each_role_grants_what_its_feature_asks_for_and_no_more(system, admin, n
 
     assert asked.keys() == {path.stem for path in RBAC.iterdir()} - {"base"}
     for role, rights in asked.items():
-        assert rights <= granted(role), role
+        lists_every_kind = ("*", "*", "list") in granted(role)
+        assert all(verb == "list" and lists_every_kind for *_, verb in rights - granted(role)), role
         assert {verb for *_, verb in granted(role) - rights} <= further[role], role
 
 

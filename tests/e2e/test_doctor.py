@@ -84,6 +84,8 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
         ("failed cluster bare", "does not serve shoots.core.gardener.cloud", "CRD"),
         ("failed cluster guest", "needs to get, list, watch pods", "deadhead policy rbac --cluster guest"),
         ("warning cluster guest", "may later need to delete pods"),
+        ("warning cluster guest", "pods with ephemeral volumes are blocked"),
+        ("warning cluster guest", "forced deletions are blocked"),
         ("failed cluster lost", "nowhere.yaml"),
     )
 
@@ -98,8 +100,8 @@ def test_namespaces_cannot_expire_under_an_account_that_cannot_list_what_they_ho
         return [each for each in problems(invoke(system, "doctor", "-o", "json")) if each.startswith("failed cluster")]
 
     with guest_may(admin, namespace, rules):
-        expect(failures(protect={"allowKinds": ["Namespace"]}), ("list", "only if all that it holds can be listed"))
-        assert not failures()
+        expect(failures(protect={"allowKinds": ["Namespace"]}), ("cannot list", "deletions by `ttl` are blocked"))
+        assert not failures(protect={"allowKinds": ["Namespace"], "ignoreUnlistable": ["*"]})
 
 
 def test_without_redis_the_clusters_are_still_checked_and_their_words_stay_text(system, redis_server, proxy):

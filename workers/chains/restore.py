@@ -1,5 +1,6 @@
 """object.restore: makes objects again from their backups, and never overwrites one."""
 
+import re
 from functools import partial
 
 from pydantic import Field
@@ -7,7 +8,8 @@ from pydantic import Field
 from deadhead.base.errors import Conflict, Gone, NotServed, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time
-from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, terminating
+from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, describe, terminating, type_of
+from deadhead.operations.restore import MANIFEST_DETAIL
 from deadhead.safety.backups import SECRET_NOTICE, hold_back
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.schema.actions import RestoreParams
@@ -20,8 +22,10 @@ from workers.guard import WriteDenied
 
 KEEP_RESTORED_FOR = DAY
 """An expired object is still expired when it is back, and would go again at once."""
-_ORDER = {NAMESPACE.kind: 0, CRD.kind: 0, POD.kind: 2}
-"""A pod is refused until its account is there."""
+_ORDER = {NAMESPACE.kind: 0, CRD.kind: 0, POD.kind: 2, "RoleBinding": 2, "ClusterRoleBinding": 2}
+"""A pod is refused until its account is there, and a binding until its role is."""
+_RBAC_GROUP = "rbac.authorization.k8s.io"
+_ESCALATION = re.compile(r"attempting to grant RBAC permissions not currently held|must have cluster-admin privileges")
 _EXISTS = Outcome.KEPT, "an object of that name exists, and is left as it is"
 
 
@@ -62,12 +66,36 @@ def restore(ctx: Context[Restoring]) -> Next:
                 and not ctx.guard.dry_run
             ):
                 raise Transient(str(error)) from None  # Its CRD or namespace may have been restored a moment ago.
-            ctx.report(manifest, Outcome.FAILED, str(error))
+            ctx.report(manifest, Outcome.FAILED, _explain_refusal(ctx, manifest, error))
         ctx.data.done.append(uid)
     return Done()
 
 
 RESTORE = Chain("object.restore", restore)
+
+
+def _explain_refusal(ctx: Context[Restoring], manifest: Obj, error: Permanent | Gone) -> str:
+    """Say why an object did not come back. Hand over its manifest if only a person with more rights can apply it."""
+    verb = _missing_rbac_verb(manifest, error)
+    if verb is None:
+        return str(error)
+    ctx.findings.details[f"{MANIFEST_DETAIL}{describe(manifest)}"] = manifest
+    return (
+        f"{describe(manifest)} grants rights that Deadhead's account does not hold, and that account has no `{verb}`: "
+        f"apply the manifest that `deadhead restore` prints yourself ({error})"
+    )
+
+
+def _missing_rbac_verb(manifest: Obj, error: Permanent | Gone) -> str | None:
+    """Return `escalate` or `bind` if the lack of that verb is why the server refused a role or a binding."""
+    group, kind = type_of(manifest)
+    if group != _RBAC_GROUP:
+        return None
+    if kind in ("Role", "ClusterRole"):
+        return "escalate" if _ESCALATION.search(str(error)) else None
+    # Without `bind`, the server looks up the role to compare its rights, and answers 404 if that was refused too.
+    role_is_missing = isinstance(error, Gone) and f'{_RBAC_GROUP} "{manifest["roleRef"]["name"]}"' in str(error)
+    return "bind" if role_is_missing or _ESCALATION.search(str(error)) else None
 
 
 def _recreate(ctx: Context[Restoring], uid: str, backup: Obj) -> tuple[Outcome, str]:

@@ -30,6 +30,8 @@ class Dispatcher:
         self._intake, self._stopping = Intake(runtime, worker.name), threading.Event()
         self._format_known, self._settled_on, self._publish_at = True, "", 0.0
         self.dispute = ""
+        self.first_beat: float | None = None
+        """When the other workers could first see this one, by the monotonic clock."""
         self.last_round = time.monotonic()
 
     def start(self) -> None:
@@ -57,6 +59,7 @@ class Dispatcher:
         if (dispute := worker.problem or ledger.workers.dispute(policy.digest)) != self.dispute:
             log.warning(f"{dispute}; work waits" if dispute else "the policy is settled", policy=policy.digest)
         self.dispute = dispute
+        self.first_beat = self.first_beat or time.monotonic()
         if dispute:
             self._settled_on = ""
         elif worker.group:  # A command's policy is not the fleet's, and has no say in what the fleet keeps.

@@ -13,6 +13,7 @@ from deadhead.monitoring.health import STALLED_AFTER, HealthServer
 from workers.engine import compat
 from workers.engine.dispatcher import Dispatcher
 from workers.engine.execute import Runtime
+from workers.guard.permits import GOOD_FOR
 
 INTERVAL = 1
 
@@ -44,7 +45,15 @@ class Health:
         return [f"{sign} for {STALLED_AFTER} s" for sign, last in signs.items() if last < cutoff]
 
     def readiness(self) -> list[str]:
-        return ["stopping"] if self._stopping else []
+        """Report ready only once no worker can write under another policy, since a rollout ends on that word."""
+        if self._stopping:
+            return ["stopping"]
+        first_beat = self._dispatcher.first_beat
+        if first_beat is None:
+            return ["starting"]
+        if self._dispatcher.dispute and time.monotonic() - first_beat < GOOD_FOR:
+            return ["workers with another policy may still use the permits that they took ahead"]
+        return []
 
     def _start(self, **_: Any) -> None:
         self._excused = time.monotonic()

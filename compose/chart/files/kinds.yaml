@@ -27,6 +27,9 @@ kinds:
   - {group: policy, plural: poddisruptionbudgets, names: [poddisruptionbudget, pdb]}
   - {group: rbac.authorization.k8s.io, plural: roles, names: [role]}
   - {group: rbac.authorization.k8s.io, plural: rolebindings, names: [rolebinding]}
+  - {group: resource.k8s.io, plural: resourceclaims, names: [resourceclaim]}
+  - {group: resource.k8s.io, plural: resourceclaimtemplates, names: [resourceclaimtemplate]}
+  - {group: storage.k8s.io, plural: csistoragecapacities, names: [csistoragecapacity]}
   - {group: '', plural: namespaces, names: [namespace, ns], clusterScoped: true}
   - {group: '', plural: nodes, names: [node, 'no'], clusterScoped: true}
   - {group: '', plural: persistentvolumes, names: [persistentvolume, pv], clusterScoped: true}
@@ -44,6 +47,43 @@ kinds:
   - {group: storage.k8s.io, plural: csinodes, names: [csinode], clusterScoped: true}
   - {group: storage.k8s.io, plural: storageclasses, names: [storageclass, sc], clusterScoped: true}
   - {group: storage.k8s.io, plural: volumeattachments, names: [volumeattachment], clusterScoped: true}
+# The kinds of add-ons that are listed as evidence.
+otherEvidence:
+  - {group: snapshot.storage.k8s.io, plural: volumesnapshotcontents, names: [volumesnapshotcontent]}
+  - {group: core.gardener.cloud, plural: shoots, names: [shoot]}
+  - {group: core.gardener.cloud, plural: namespacedcloudprofiles, names: [namespacedcloudprofile]}
+  - {group: core.gardener.cloud, plural: quotas, names: [quota]}
+  - {group: core.gardener.cloud, plural: secretbindings, names: [secretbinding]}
+  - {group: operations.gardener.cloud, plural: bastions, names: [bastion]}
+  - {group: security.gardener.cloud, plural: credentialsbindings, names: [credentialsbinding]}
+  - {group: security.gardener.cloud, plural: workloadidentities, names: [workloadidentity]}
+  - {group: settings.gardener.cloud, plural: openidconnectpresets, names: [openidconnectpreset]}
+# What is listed in a shoot's project.
+listedByProjectMembers:
+  - configmaps
+  - secrets
+  - resourcequotas
+  - serviceaccounts
+  - roles.rbac.authorization.k8s.io
+  - rolebindings.rbac.authorization.k8s.io
+  - shoots.core.gardener.cloud
+  - namespacedcloudprofiles.core.gardener.cloud
+  - quotas.core.gardener.cloud
+  - secretbindings.core.gardener.cloud
+  - bastions.operations.gardener.cloud
+  - credentialsbindings.security.gardener.cloud
+  - workloadidentities.security.gardener.cloud
+  - openidconnectpresets.settings.gardener.cloud
+# What can use a claim.
+claimUsers: [pods, deployments.apps, statefulsets.apps, daemonsets.apps, jobs.batch, cronjobs.batch]
+# What has no backup, so that no role may create it for a restore.
+neverRestored:
+  - events
+  - secrets
+  - internalsecrets.core.gardener.cloud
+  - shoots.core.gardener.cloud
+  - shootstates.core.gardener.cloud
+  - runtimes.infrastructuremanager.kyma-project.io
 builtInRules:
   finished-jobs: {kinds: [Job]}
   failed-pods: {kinds: [Pod]}

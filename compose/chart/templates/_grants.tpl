@@ -5,8 +5,10 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{- $policy := include "deadhead.policy" . | fromJson }}
 {{- $cluster := .Values.rbac.cluster }}
 {{- $enforcing := and (eq (dig "mode" "" $policy) "enforce") (ne (dig "clusters" $cluster "mode" "" $policy) "dry-run") }}
-{{- $context := dict "policy" $policy "cluster" $cluster "enforcing" $enforcing "rbac" .Values.rbac "files" .Values.files
-  "known" (.Files.Get "files/kinds.yaml" | fromYaml) }}
+{{- $context := dict "policy" $policy "cluster" $cluster "enforcing" $enforcing "files" .Values.files
+  "known" (.Files.Get "files/kinds.yaml" | fromYaml)
+  "dependents" (dig "dependents" true .Values.rbac) "restore" (dig "restore" true .Values.rbac)
+  "custom" (include "deadhead.customKinds" (list $policy .Values.rbac) | fromYamlArray) }}
 {{- range list "shoots" "seeds" "pods" "requests" "ttl" "rules" "sources" }}
 {{- include (print "deadhead.grants." .) $context }}
 {{- end }}
@@ -32,40 +34,114 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{ regexFind "[1-9]" (compact . | join "") }}
 {{- end }}
 
-{{/* What goes with deleting one kind. Takes the context with `group`, `plural`, `in` and `writes`. */}}
-{{- define "deadhead.grants.deleting" -}}
-{{- include "deadhead.grant" (list (ternary "get list watch delete" "get list watch" .writes) .group .plural .in) }}
-{{- if and .writes (hasKey .policy "owners") }}{{ include "deadhead.grant" (list "patch" .group .plural .in) }}{{ end }}
-{{- if dig "owners" "from" list .policy }}{{ include "deadhead.grant" (list "get" "" "namespaces" nil) }}{{ end }}
-{{- if and .rbac.dependents (ne .plural "pods") }}{{ include "deadhead.grant" (list "list" "*" "*" .in) }}{{ end }}
+{{/*
+Takes the policy and the `rbac` values, and lists the custom kinds, if the policy can reach kinds that it does not name.
+Roles name these kinds one by one, since any verb but `list` and `watch` on "*" would also reach subresources such as
+pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has only rbac.customKinds.
+*/}}
+{{- define "deadhead.customKinds" -}}
+{{- $policy := first . }}
+{{- $included := regexFindAll "[^, ]+" (join "," (dig "ttl" "includeResources" "all" $policy)) -1 }}
+{{- $allowed := dig "protect" "allowKinds" list $policy }}
+{{- if or (and (hasKey $policy "ttl") (has "all" $included)) (has "Namespace" $allowed) (has "CustomResourceDefinition" $allowed) }}
+{{- range (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "").items }}
+{{- $names := concat (list (lower .spec.names.kind) .spec.names.singular) (.spec.names.shortNames | default list) }}
+- {{ dict "group" .spec.group "plural" .spec.names.plural "names" $names "clusterScoped" (eq .spec.scope "Cluster") | toJson }}
+{{- end }}
+{{- range (last .).customKinds }}
+{{- $word := splitn "." 2 . }}
+- {{ dict "group" $word._1 "plural" $word._0 "names" list | toJson }}
+{{- end }}
+{{- end }}
 {{- end }}
 
-{{/* The same, for a TTL or a rule. It also takes `warns`. */}}
-{{- define "deadhead.grants.expiring" -}}
-{{- include "deadhead.grants.deleting" . }}
-{{- if .writes }}
-{{- include "deadhead.grant" (list "create" "" "events" .in) }}
-{{- if .warns }}{{ include "deadhead.grant" (list "patch" .group .plural .in) }}{{ end }}
-{{- if .rbac.restore }}{{ include "deadhead.grant" (list "create patch" .group .plural .in) }}{{ end }}
+{{/* Takes the context and a kind, and is empty unless protect.ignoreUnlistable covers that kind. */}}
+{{- define "deadhead.ignores" -}}
+{{- $kind := last . }}
+{{- $spellings := list "*" (print "*." $kind.group) }}
+{{- range append $kind.names $kind.plural }}{{ $spellings = concat $spellings (list . (print . "." $kind.group)) }}{{ end }}
+{{- range dig "protect" "ignoreUnlistable" list (first .).policy }}
+{{- if has (lower .) $spellings }}yes{{ end }}
 {{- end }}
+{{- end }}
+
+{{/* Takes the context, verbs, a kind as PLURAL.GROUP or "*", and namespaces. Grants nothing on a kind that is ignored. */}}
+{{- define "deadhead.grant.evidence" -}}
+{{- $context := first . }}
+{{- $kind := dict "group" "*" "plural" "*" "names" list }}
+{{- range concat $context.known.kinds $context.known.otherEvidence }}
+{{- if eq (print .plural "." .group | trimSuffix ".") (index $ 2) }}{{ $kind = . }}{{ end }}
+{{- end }}
+{{- if and (eq $kind.plural "*") (ne (index . 2) "*") }}{{ fail (print "files/kinds.yaml lacks " (index . 2)) }}{{ end }}
+{{- if not (include "deadhead.ignores" (list $context $kind)) }}
+{{- include "deadhead.grant" (list (index . 1) $kind.group $kind.plural (index . 3)) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes namespaces, and grants `get` on the Namespaces themselves. A Role can do that for its own. */}}
+{{- define "deadhead.grant.ownNamespace" -}}
+{{- range include "deadhead.grant" (list "get" "" "namespaces" .) | fromYamlArray }}
+- {{ ternary . (merge (dict "resourceNames" (list .in)) .) (empty .in) | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* The evidence for deleting an object of any kind. Takes the context with `in` and `clusterScoped`. */}}
+{{- define "deadhead.grants.evidence" -}}
+{{- if not .clusterScoped }}{{ include "deadhead.grant.ownNamespace" .in }}{{ end }}
+{{- if .dependents }}
+{{- include "deadhead.grant.evidence" (list . "list" "*" .in) }}
+{{- range list "persistentvolumes" "volumesnapshotcontents.snapshot.storage.k8s.io" "customresourcedefinitions.apiextensions.k8s.io" "apiservices.apiregistration.k8s.io" }}
+{{- include "deadhead.grant.evidence" (list $ "list" . nil) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What a TTL or a rule needs on one kind. Takes the context with `group`, `plural`, `in` and `writes`. */}}
+{{- define "deadhead.grants.expiring" -}}
+{{- $verbs := "get list watch" }}
+{{- if .writes }}
+{{- $restorable := and .restore (not (has (print .plural "." .group | trimSuffix ".") .known.neverRestored)) }}
+{{- $verbs = print $verbs (ternary " create" "" $restorable) " patch delete" }}
+{{- end }}
+{{- include "deadhead.grant" (list $verbs .group .plural .in) }}
 {{- $holder := get (dict "namespaces" "Namespace" "customresourcedefinitions" "CustomResourceDefinition") .plural }}
-{{- if has $holder (dig "protect" "allowKinds" list .policy) }}{{ include "deadhead.grant" (list "list" "*" "*" nil) }}{{ end }}
+{{- if has $holder (dig "protect" "allowKinds" list .policy) }}
+{{- include "deadhead.grant.evidence" (list . "list" "*" nil) }}
+{{- if and .writes .restore }}{{ include "deadhead.grants.contents" . }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* What a TTL or a rule needs whatever the kind. Takes the context with `in`, `clusterScoped` and `writes`. */}}
+{{- define "deadhead.grants.besideExpiring" -}}
+{{- include "deadhead.grants.evidence" . }}
+{{- if .writes }}{{ include "deadhead.grant" (list "create" "" "events" .in) }}{{ end }}
 {{- include "deadhead.grant" (list "list watch" "apiextensions.k8s.io" "customresourcedefinitions" nil) }}
 {{- include "deadhead.grant" (list "list watch" "apiregistration.k8s.io" "apiservices" nil) }}
+{{- end }}
+
+{{/* What restores the contents of a Namespace or a CRD. Takes the context with the holder's `plural`. */}}
+{{- define "deadhead.grants.contents" -}}
+{{- $inNamespace := eq .plural "namespaces" }}
+{{- range ternary (concat .known.kinds .custom) .custom $inNamespace }}
+{{- $hasBackup := not (has (print .plural "." .group | trimSuffix ".") $.known.neverRestored) }}
+{{- if and $hasBackup (not (and $inNamespace .clusterScoped)) (not (include "deadhead.ignores" (list $ .))) }}
+{{- include "deadhead.grant" (list "get create patch" .group .plural nil) }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "deadhead.grants.shoots" -}}
 {{- with $shoots := .policy.shoots }}
 {{- $writes := and $.enforcing (ne (dig "mode" "" .) "dry-run") }}
 {{- if eq (.cluster | default "default") $.cluster }}
-{{- include "deadhead.grants.deleting" (merge (dict "group" "core.gardener.cloud" "plural" "shoots" "in" .namespaces "writes" $writes) $) }}
-{{- $stages := list .warnFor .hibernateFor }}
-{{- range .rules }}
-{{- $stages = concat $stages (list .warnFor .hibernateFor) }}
-{{- if contains "namespaceObject" (.when | default "") }}{{ include "deadhead.grant" (list "get" "" "namespaces" nil) }}{{ end }}
+{{- include "deadhead.grant" (list (ternary "get list watch patch delete" "get list watch" $writes) "core.gardener.cloud" "shoots" .namespaces) }}
+{{- include "deadhead.grant.ownNamespace" .namespaces }}
+{{- if $.dependents }}
+{{- range $.known.listedByProjectMembers }}{{ include "deadhead.grant.evidence" (list $ "list" . $shoots.namespaces) }}{{ end }}
 {{- end }}
+{{- $stages := list .warnFor .hibernateFor }}
+{{- range .rules }}{{ $stages = concat $stages (list .warnFor .hibernateFor) }}{{ end }}
 {{- if $writes }}
-{{- include "deadhead.grant" (list "patch" "core.gardener.cloud" "shoots" .namespaces) }}
 {{- if ternary (dig "notify" "events" true $.policy) (include "deadhead.lasts" $stages) (hasKey $.policy "notify") }}
 {{- include "deadhead.grant" (list "create" "" "events" .namespaces) }}
 {{- end }}
@@ -77,7 +153,7 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{- if eq (dig "kyma" "runtimesCluster" "" .) $.cluster }}
 {{- $in := list (.kyma.runtimesNamespace | default "kcp-system") }}
 {{- include "deadhead.grant" (list (ternary "get list delete" "get list" $writes) "infrastructuremanager.kyma-project.io" "runtimes" $in) }}
-{{- if $.rbac.dependents }}{{ include "deadhead.grant" (list "list" "*" "*" $in) }}{{ end }}
+{{- include "deadhead.grants.evidence" (merge (dict "in" $in) $) }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -107,6 +183,8 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{- end }}
 {{- if $modes }}
 {{- include "deadhead.grant" (list (ternary "get list watch delete" "get list watch" (and .enforcing (not (has "dry-run" $modes)))) "" "pods" nil) }}
+{{- range list "persistentvolumeclaims" "persistentvolumes" }}{{ include "deadhead.grant.evidence" (list $ "list" . nil) }}{{ end }}
+{{- include "deadhead.grant" (list "get" "" "nodes" nil) }}
 {{- end }}
 {{- end }}
 
@@ -120,7 +198,8 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{- include "deadhead.grant" (list "get list watch" "core.oam.dev" "applications" nil) }}
 {{- include "deadhead.grant" (list "list watch" "core.oam.dev" "resourcetrackers" nil) }}
 {{- end }}
-{{- if or $on.environments (and $on.snow .rbac.dependents) }}{{ include "deadhead.grant" (list "list" "*" "*" nil) }}{{ end }}
+{{- if $on.environments }}{{ include "deadhead.grant" (list "list" "*" "*" nil) }}{{ end }}
+{{- if or $on.environments $on.snow }}{{ include "deadhead.grants.evidence" . }}{{ end }}
 {{- if $on.snow }}
 {{- $group := "anywhere.eks.amazonaws.com" }}
 {{- range list "snowdatacenterconfigs" "snowmachineconfigs" }}{{ include "deadhead.grant" (list "get create patch delete" $group . nil) }}{{ end }}
@@ -134,20 +213,31 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{- define "deadhead.grants.ttl" -}}
 {{- $ttl := .policy.ttl | default dict }}
 {{- if and (hasKey .policy "ttl") (include "deadhead.matches" (list .cluster ($ttl.clusters | default (list "default")))) }}
-{{- $terms := dict "in" nil "writes" (and .enforcing (ne (dig "mode" "" $ttl) "dry-run"))
-  "warns" (include "deadhead.lasts" (list $ttl.warnFor $ttl.deleteNotification)) }}
+{{- $terms := dict "in" nil "writes" (and .enforcing (ne (dig "mode" "" $ttl) "dry-run")) }}
 {{- $included := regexFindAll "[^, ]+" (join "," ($ttl.includeResources | default "all")) -1 }}
 {{- $excluded := regexFindAll "[^, ]+" (join "," (dig "excludeResources" "events,controllerrevisions" $ttl)) -1 }}
-{{- range $plural := $included }}
-{{- $kind := dict "group" "*" "plural" (ternary "*" $plural (eq $plural "all")) }}
+{{- $kinds := list }}
+{{- range $plural := without $included "all" }}
+{{- $kind := dict "group" "*" "plural" $plural }}
 {{- range $.known.kinds }}{{ if eq .plural $plural }}{{ $kind = . }}{{ end }}{{ end }}
-{{- if and (not (has $plural $excluded)) (or (not $kind.clusterScoped) (eq $plural "namespaces")) }}
+{{- $kinds = append $kinds $kind }}
+{{- end }}
+{{- if has "all" $included }}
+{{- $kinds = concat $kinds .known.kinds .custom }}
+{{- include "deadhead.grant" (list "list watch" "*" "*" nil) }}
+{{- end }}
+{{- $scopes := list }}
+{{- range $kind := $kinds }}
+{{- if and (not (has $kind.plural $excluded)) (or (not $kind.clusterScoped) (eq $kind.plural "namespaces")) }}
 {{- include "deadhead.grants.expiring" (merge (dict) $terms $kind $) }}
+{{- $scopes = append $scopes (not (empty $kind.clusterScoped)) }}
 {{- end }}
 {{- end }}
+{{- range uniq $scopes }}{{ include "deadhead.grants.besideExpiring" (merge (dict "clusterScoped" .) $terms $) }}{{ end }}
 {{- if and (has "persistentvolumeclaims" $included) (contains "_context" (get .files ($ttl.rulesFile | default "") | toString)) }}
-{{- range $plural, $group := dict "pods" "" "deployments" "apps" "statefulsets" "apps" "daemonsets" "apps" "jobs" "batch" "cronjobs" "batch" }}
-{{- include "deadhead.grant" (list "list watch" $group $plural nil) }}
+{{- range .known.claimUsers }}
+{{- $word := splitn "." 2 . }}
+{{- include "deadhead.grant" (list "list watch" ($word._1 | default "") $word._0 nil) }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -160,11 +250,15 @@ The rules that the policy needs, each with the namespace that it is `in`. A test
 {{- range $rule.kinds }}
 {{- $kind := include "deadhead.kind" (list (lower .) $.known.kinds) | fromJson }}
 {{- $in := ternary nil $rule.namespaces (hasKey $kind "clusterScoped") }}
-{{- $terms := dict "in" $in "writes" (and $.enforcing (ne (dig "mode" "" $rule) "dry-run")) "warns" (include "deadhead.lasts" (list $rule.warnFor)) }}
-{{- include "deadhead.grants.expiring" (merge $terms $kind $) }}
-{{- if $rule.unused }}{{ include "deadhead.grant" (list "list watch" "" "pods" $in) }}{{ end }}
+{{- $terms := merge (dict "in" $in "writes" (and $.enforcing (ne (dig "mode" "" $rule) "dry-run"))) $kind $ }}
+{{- include "deadhead.grants.expiring" $terms }}
+{{- include "deadhead.grants.besideExpiring" $terms }}
+{{- if $rule.unused }}
+{{- range $.known.claimUsers }}{{ include "deadhead.grant.evidence" (list $ "list watch" . $in) }}{{ end }}
 {{- end }}
-{{- if or $rule.unused $rule.empty }}{{ include "deadhead.grant" (list "list" "*" "*" nil) }}{{ end }}
+{{- end }}
+{{- if $rule.unused }}{{ include "deadhead.grant.evidence" (list $ "list" "*" nil) }}{{ end }}
+{{- if $rule.empty }}{{ include "deadhead.grant.evidence" (list $ "list watch" "*" nil) }}{{ end }}
 {{- if or $rule.namespaceSelector (contains "namespaceObject" (print $rule.when $rule.since)) }}
 {{- include "deadhead.grant" (list "get list watch" "" "namespaces" nil) }}
 {{- end }}

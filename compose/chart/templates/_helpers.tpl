@@ -21,6 +21,7 @@ name: {{ compact (list (include "deadhead.fullname" $root) (last .)) | join "-" 
 namespace: {{ $root.Release.Namespace | quote }}
 labels:
   {{- include "deadhead.selector" . | nindent 2 }}
+  deadhead.io/keep: "true"
 {{- end }}
 
 {{/* Text stays as it is, since Helm's YAML reads some words otherwise than Deadhead's. */}}
@@ -28,8 +29,13 @@ labels:
 {{- if kindIs "string" .Values.policy -}}
 {{ .Values.policy }}
 {{- else -}}
-{{- $fallback := dict "mode" "dry-run" "pods" dict "protect" (dict "namespaces" (list .Release.Namespace)) -}}
-{{- $policy := deepCopy (.Values.policy | default $fallback) -}}
+{{- $policy := deepCopy (.Values.policy | default (dict "mode" "dry-run" "pods" dict)) -}}
+{{- /* A command that is given this policy elsewhere must spare Deadhead too. A malformed `protect` is left for the check. */ -}}
+{{- $protect := dig "protect" dict $policy -}}
+{{- if and (kindIs "map" $protect) (kindIs "slice" (dig "namespaces" list $protect)) -}}
+{{- $namespaces := append (dig "namespaces" list $protect) .Release.Namespace | uniq -}}
+{{- $policy = set $policy "protect" (set $protect "namespaces" $namespaces) -}}
+{{- end -}}
 {{ set $policy "reload" (dig "reload" true $policy) | toYaml }}
 {{- end }}
 {{- end }}
@@ -41,7 +47,40 @@ labels:
 {{- if not (has (dig "mode" "dry-run" $policy) (list "dry-run" "enforce")) -}}
 {{ fail (printf "policy.mode: is %v, not dry-run or enforce" $policy.mode) }}
 {{- end -}}
+{{- include "deadhead.checkKeys" (list "policy" $policy (.Files.Get "files/policy-keys.json" | fromJson)) -}}
 {{ toJson $policy }}
+{{- end }}
+
+{{/*
+Takes a path, the value there and the keys that it may have, and fails on any other key. That stops a misspelt key
+before Helm changes anything. Values and expressions are checked by `deadhead policy check`, as each pod starts.
+*/}}
+{{- define "deadhead.checkKeys" -}}
+{{- $path := index . 0 }}
+{{- $value := index . 1 }}
+{{- $allowed := index . 2 }}
+{{- if kindIs "slice" $value }}
+{{- range $position, $item := $value }}{{ include "deadhead.checkKeys" (list (print $path "." $position) $item $allowed) }}{{ end }}
+{{- else if and $allowed (kindIs "map" $value) }}
+{{- range $key, $inner := $value }}
+{{- if not (or (hasKey $allowed $key) (hasKey $allowed "*")) }}
+{{- fail (printf "%s.%s: is not a key there, which has %s" $path $key (keys $allowed | sortAlpha | join ", ")) }}
+{{- end }}
+{{- include "deadhead.checkKeys" (list (print $path "." $key) $inner (get $allowed (ternary $key "*" (hasKey $allowed $key)))) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "deadhead.policyData" -}}
+deadhead.yaml: {{ include "deadhead.policyFile" . | toJson }}
+{{- range $name, $content := .Values.files }}
+{{ quote $name }}: {{ ternary $content (toYaml $content) (kindIs "string" $content) | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* The name changes with the content, so a new policy rolls the pods and never alters the files of those that run. */}}
+{{- define "deadhead.policyName" -}}
+{{ include "deadhead.fullname" . }}-policy-{{ include "deadhead.policyData" . | sha256sum | trunc 10 }}
 {{- end }}
 
 {{- define "deadhead.placement" -}}
@@ -53,6 +92,25 @@ imagePullSecrets:
   {{- range .Values.image.pullSecrets }}
   - name: {{ quote . }}
   {{- end }}
+{{- end }}
+
+{{/* Takes a list of the root and a component. No mount has a subPath, or the kubelet would not bring in new Secrets. */}}
+{{- define "deadhead.volumeMounts" -}}
+{{- $values := (first .).Values }}
+{{- $component := last . -}}
+- {name: tmp, mountPath: /tmp}
+{{- if ne $component "flower" }}
+- {name: policy, mountPath: /etc/deadhead}
+{{- end }}
+{{- if eq $component "api" }}
+- {name: tokens, mountPath: /etc/deadhead-api}
+{{- end }}
+{{- range $number, $secret := ternary $values.secrets list (has $component (list "watcher" "worker")) }}
+- {name: secret-{{ $number }}, mountPath: /etc/deadhead/secrets/{{ $secret }}}
+{{- end }}
+{{- if $values.redis.tlsSecret }}
+- {name: redis-tls, mountPath: /etc/deadhead-redis}
+{{- end }}
 {{- end }}
 
 {{- define "deadhead.containerSecurity" -}}

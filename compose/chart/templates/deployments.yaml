@@ -1,5 +1,7 @@
 {{- $name := include "deadhead.fullname" . }}
-{{- $policy := include "deadhead.policy" . | fromJson }}
+{{- /* Rendering the policy refuses a mistake in it, also where rbac.create is off. */}}
+{{- $_ := include "deadhead.policy" . }}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
 {{- $commands := dict
   "watcher" (list "deadhead" "watch")
   "worker" (list "celery" "-A" "workers" "--quiet" "worker")
@@ -18,9 +20,10 @@ spec:
   {{- if not (and (eq $component "worker") $.Values.autoscaling.enabled) }}
   replicas: {{ dig "replicas" 1 $values | int }}
   {{- end }}
-  {{- if eq $component "watcher" }}
-  # It is unready while any cluster is away, which must not hold up a rollout.
-  strategy: {type: Recreate}
+  {{- if ne $component "flower" }}
+  # No old pod goes until a new one is ready, and `helm --wait` waits for every new one. All start at once, because
+  # nothing is written while workers with two policies are alive.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}}
   {{- end }}
   selector:
     matchLabels:
@@ -29,13 +32,7 @@ spec:
     metadata:
       labels:
         {{- include "deadhead.selector" (list $ $component) | nindent 8 }}
-      annotations:
-        {{- if and (ne $component "flower") (not $policy.reload) }}
-        checksum/policy: {{ include (print $.Template.BasePath "/policy.yaml") $ | sha256sum | quote }}
-        {{- end }}
-        {{- with $.Values.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+      annotations: {{ toJson $.Values.podAnnotations }}
     spec:
       {{- if $reachesClusters }}
       serviceAccountName: {{ include "deadhead.serviceAccount" $ }}
@@ -47,9 +44,22 @@ spec:
       {{- end }}
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
       {{- include "deadhead.placement" $ | nindent 6 }}
+      {{- if ne $component "flower" }}
+      # A pod with a faulty policy never starts, so the rollout fails and the old pods stay.
+      initContainers:
+        - name: check-policy
+          image: {{ quote $image }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [deadhead, policy, check, /etc/deadhead/deadhead.yaml]
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{ include "deadhead.containerSecurity" $ }}
+          resources: {{ toJson $values.resources }}
+          volumeMounts:
+            {{- include "deadhead.volumeMounts" (list $ $component) | nindent 12 }}
+      {{- end }}
       containers:
         - name: {{ $component }}
-          image: {{ printf "%s:%s" $.Values.image.repository ($.Values.image.tag | default $.Chart.AppVersion) | quote }}
+          image: {{ quote $image }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: {{ toJson $command }}
           {{ include "deadhead.containerSecurity" $ }}
@@ -65,6 +75,7 @@ spec:
             - {name: FLOWER_BASIC_AUTH, value: "admin:$(FLOWER_PASSWORD)"}
             {{- else }}
             - {name: DEADHEAD_POLICY, value: /etc/deadhead/deadhead.yaml}
+            - {name: DEADHEAD_NAMESPACE, value: {{ quote $.Release.Namespace }}}
             {{- end }}
             {{- if eq $component "api" }}
             - {name: DEADHEAD_API_TOKENS_FILE, value: /etc/deadhead-api/tokens.yaml}
@@ -86,26 +97,14 @@ spec:
           {{- $alive := ternary "tcpSocket: {port: http}" $health (eq $component "api") }}
           startupProbe: { {{ $alive }}, periodSeconds: 2, failureThreshold: 60}
           livenessProbe: { {{ $alive }}, timeoutSeconds: 5}
-          readinessProbe: { {{ ternary "httpGet: {path: /readyz, port: http}" $health $reachesClusters }}, timeoutSeconds: 5}
+          {{- /* The watcher's /readyz fails while any cluster is away, which must not fail the rollout of a policy. */}}
+          readinessProbe: { {{ ternary "httpGet: {path: /readyz, port: http}" $health (eq $component "worker") }}, timeoutSeconds: 5}
           resources: {{ toJson $values.resources }}
-          # No subPath, or the kubelet would not bring edits in.
           volumeMounts:
-            {{- if ne $component "flower" }}
-            - {name: policy, mountPath: /etc/deadhead}
-            {{- end }}
-            {{- if eq $component "api" }}
-            - {name: tokens, mountPath: /etc/deadhead-api}
-            {{- end }}
-            {{- range $number, $secret := ternary $.Values.secrets list $reachesClusters }}
-            - {name: secret-{{ $number }}, mountPath: /etc/deadhead/secrets/{{ $secret }}}
-            {{- end }}
-            {{- if $.Values.redis.tlsSecret }}
-            - {name: redis-tls, mountPath: /etc/deadhead-redis}
-            {{- end }}
-            - {name: tmp, mountPath: /tmp}
+            {{- include "deadhead.volumeMounts" (list $ $component) | nindent 12 }}
       volumes:
         {{- if ne $component "flower" }}
-        - {name: policy, configMap: {name: {{ $name }}-policy}}
+        - {name: policy, configMap: {name: {{ include "deadhead.policyName" $ }}}}
         {{- end }}
         {{- with $values.tokensSecret }}
         - {name: tokens, secret: {secretName: {{ quote .name }}, items: [{key: {{ quote .key }}, path: tokens.yaml}]}}

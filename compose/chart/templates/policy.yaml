@@ -1,9 +1,32 @@
+{{- $current := include "deadhead.policyName" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "deadhead.metadata" (list . "policy") | nindent 2 }}
+  {{- set (include "deadhead.metadata" (list . "policy") | fromYaml) "name" $current | toYaml | nindent 2 }}
+immutable: true
 data:
-  deadhead.yaml: {{ include "deadhead.policyFile" . | toJson }}
-  {{- range $name, $content := .Values.files }}
-  {{ quote $name }}: {{ ternary $content (toYaml $content) (kindIs "string" $content) | toJson }}
-  {{- end }}
+  {{- include "deadhead.policyData" . | nindent 2 }}
+
+{{- /*
+An earlier policy stays in the release for as long as a ReplicaSet has pods that mount it. If this upgrade fails, those
+pods can still be restarted or moved. A later upgrade finds it unused, and Helm then deletes it.
+*/}}
+{{- $inUse := list }}
+{{- range (lookup "apps/v1" "ReplicaSet" .Release.Namespace "").items }}
+{{- if and .spec.replicas (eq (dig "labels" "app.kubernetes.io/instance" "" .metadata) $.Release.Name) }}
+{{- range .spec.template.spec.volumes }}
+{{- $name := dig "configMap" "name" "" . }}
+{{- if hasPrefix (print (include "deadhead.fullname" $) "-policy") $name }}{{ $inUse = append $inUse $name }}{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $name := without (uniq $inUse) $current }}
+{{- with lookup "v1" "ConfigMap" $.Release.Namespace $name }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- set (include "deadhead.metadata" (list $ "policy") | fromYaml) "name" $name | toYaml | nindent 2 }}
+{{ pick . "immutable" "data" | toYaml }}
+{{- end }}
+{{- end }}

@@ -5,6 +5,7 @@ kind: ServiceAccount
 metadata:
   name: {{ $account }}
   namespace: {{ quote .Release.Namespace }}
+  labels: {deadhead.io/keep: "true"}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
 {{- end }}
 {{- if .Values.rbac.create }}
@@ -18,6 +19,7 @@ metadata:
 {{- range $namespace, $rules := $rulesIn }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 {{- $metadata := ternary (dict "name" $role) (dict "name" $role "namespace" $namespace) (empty $namespace) }}
+{{- $metadata = set $metadata "labels" (dict "deadhead.io/keep" "true") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}

@@ -2,7 +2,7 @@
 # one that may not be read, such as a Secret here, is an error in its tree.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: deadhead-applications}
+metadata: {name: deadhead-applications, labels: {deadhead.io/keep: "true"}}
 rules:
   - {apiGroups: [core.oam.dev], resources: [applications], verbs: [get, list, watch]}
   - {apiGroups: [core.oam.dev], resources: [resourcetrackers], verbs: [list, watch]}
@@ -16,7 +16,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: deadhead-applications}
+metadata: {name: deadhead-applications, labels: {deadhead.io/keep: "true"}}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: deadhead-applications}
 subjects:
   - {kind: ServiceAccount, name: deadhead, namespace: deadhead}

@@ -4,43 +4,61 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from deadhead.base.patterns import places
-from deadhead.features.contract import EVERY_KIND, READ, Permission, View
+from deadhead.features.contract import EVERY_KIND, READ, Permission, Purpose, View, evidence_for
 from deadhead.features.expiry import scopes
+from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import BY_RULE
-from deadhead.kube.objects import API_SERVICE, CRD, EVENT, NAMESPACE, POD
-
-_WITHOUT_A_SEARCH = "`unused` and `empty` find nothing unless they can search every kind"
+from deadhead.kube.objects import API_SERVICE, CRD, EVENT, NAMESPACE, Resource
+from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import Rule
 
 
 def permissions(view: View) -> list[Permission]:
-    return list(dict.fromkeys(_permissions(view)))
+    """Return what the policy's TTLs and rules need for each kind that they cover."""
+    needs: list[Permission] = []
+    for covered in scopes.coverage(view):
+        if covered.ttl:
+            warns = bool(covered.ttl.delete_notification or covered.ttl.warn_for)
+            deletion = Permission(covered.resource, (*READ, "delete"), section="ttl", rule=BY_RULE)
+            needs += _to_expire(view.policy, deletion, warns)
+            needs += [Permission(user, ("list", "watch")) for user in covered.read_beside]
+        for rule in covered.rules:
+            needs += _for_rule(view.policy, rule, covered.resource)
+
+    # The watcher follows these two kinds to learn when the cluster serves a new one.
+    section = "ttl" if view.policy.ttl else "rules"
+    for definitions in (CRD, API_SERVICE):
+        needs.append(Permission(definitions, ("list", "watch"), optional=True, section=section))
+    return list(dict.fromkeys(needs))
 
 
-def _permissions(view: View) -> Iterator[Permission]:
-    for each in scopes.coverage(view):
-        resource = each.resource
-        has_contents = resource.kind in {NAMESPACE.kind, CRD.kind} & set(view.policy.protect.allow_kinds)
-        if each.ttl:
-            warns = bool(each.ttl.delete_notification or each.ttl.warn_for)
-            yield from _to_expire(Permission(resource, READ, section="ttl", rule=BY_RULE), warns)
-            yield from (Permission(other, ("list", "watch")) for other in each.read_beside)
-        for rule in each.rules:
-            for place in (resource.namespaced and places(rule.namespaces or ())) or [None]:
-                yield from _to_expire(
-                    Permission(resource, READ, place, section="rules", rule=rule.name), rule.warn_for > 0
-                )
-                if rule.unused:
-                    yield Permission(POD, ("list", "watch"), place, section="rules")
-            if rule.reads_namespace:
-                yield Permission(NAMESPACE, READ, section="rules")
-            if rule.unused or rule.empty:
-                yield Permission(EVERY_KIND, ("list",), section="rules", otherwise=_WITHOUT_A_SEARCH)
-        if has_contents:
-            why = f"a {resource.kind} goes only if all that it holds can be listed"
-            yield Permission(EVERY_KIND, ("list",), section="ttl" if each.ttl else "rules", otherwise=why)
-    yield from (Permission(each, ("list", "watch"), optional=True) for each in (CRD, API_SERVICE))
+def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permission]:
+    namespaces: list[str | None] = [None]
+    if resource.namespaced and rule.namespaces:
+        namespaces = places(rule.namespaces)
+    search = Permission(EVERY_KIND, ("list",), section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
+
+    for namespace in namespaces:
+        deletion = Permission(resource, (*READ, "delete"), namespace, section="rules", rule=rule.name)
+        yield from _to_expire(policy, deletion, warns=rule.warn_for > 0)
+        if rule.unused:
+            # A use can begin and end between two searches, so the kinds that hold a pod spec are watched.
+            for user in claims.USERS:
+                yield replace(search, resource=user, verbs=("list", "watch"), namespace=namespace)
+
+    if rule.reads_namespace:
+        yield Permission(NAMESPACE, READ, section="rules")
+    if rule.unused:
+        yield search
+    if rule.empty:
+        yield replace(search, verbs=("list", "watch"))
 
 
-def _to_expire(reading: Permission, warns: bool) -> Iterator[Permission]:
-    yield replace(reading, verbs=(*READ, "delete", "patch") if warns else (*READ, "delete"))
-    yield replace(reading, resource=EVENT, verbs=("create",), optional=not warns)
+def _to_expire(policy: Policy, deletion: Permission, warns: bool) -> Iterator[Permission]:
+    yield deletion
+    if warns:
+        yield replace(deletion, verbs=("patch",))
+    yield replace(deletion, resource=EVENT, verbs=("create",), optional=not warns)
+    yield from evidence_for(deletion)
+    if deletion.takes_contents(policy):
+        yield replace(deletion, resource=EVERY_KIND, verbs=("list",), purpose=Purpose.EVIDENCE)

@@ -16,7 +16,7 @@ from deadhead.features.shoots.kyma.probes import probes
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.permissions import permissions
 from deadhead.features.shoots.rules import deletion_failed, judge_shoot
-from deadhead.features.shoots.stages import current_stage, staged, woken
+from deadhead.features.shoots.stages import current_stage, woken
 from deadhead.fleet.selection import left_out
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import NAMESPACE, SHOOT, Obj, dig, labels, terminating

@@ -3,28 +3,47 @@
 from collections.abc import Iterator
 
 from deadhead.base.patterns import matches, places
-from deadhead.features.contract import READ, Permission, View
+from deadhead.features.contract import READ, Permission, Purpose, View, evidence_for
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
 from deadhead.features.shoots.stages import staged
 from deadhead.kube.objects import EVENT, NAMESPACE, SHOOT
-from deadhead.schema.policy import switched_on
-from deadhead.schema.policy.rules import NAMESPACE_OBJECT
+from deadhead.safety.gardener import LISTED_BY_PROJECT_MEMBERS
+from deadhead.schema.policy import Policy, switched_on
 
 _WITHOUT_EVENTS = "a project member cannot be given Events: warn by notify.webhookUrlFile, with notify.events: false"
 
 
 def permissions(view: View) -> Iterator[Permission]:
-    notify, settings = view.policy.notify, switched_on(view.policy.shoots)
-    names = ["", *(each.name for each in settings.rules)]
-    projects = places(settings.namespaces) if view.cluster == settings.cluster else []
-    if projects and any(each.condition and each.condition.reads(NAMESPACE_OBJECT) for each in settings.rules):
-        yield Permission(NAMESPACE, ("get",))
-    for project in projects:
-        yield Permission(SHOOT, (*READ, "patch", "delete"), project)
-        if notify.events if notify else any(staged(settings.under(each)) for each in names):
-            yield Permission(EVENT, ("create",), project, otherwise=_WITHOUT_EVENTS)
-        if project in (SEEDS_NAMESPACE, None) and matches(SEEDS_NAMESPACE, settings.namespaces):
+    """Yield what the `shoots` section needs on this cluster, which may be the garden, Kyma's or both."""
+    settings = switched_on(view.policy.shoots)
+    if view.cluster == settings.cluster:
+        for project in places(settings.namespaces):
+            yield from _in_project(view.policy, project)
+        if matches(SEEDS_NAMESPACE, settings.namespaces):
             yield Permission(MANAGED_SEED, ("list",), SEEDS_NAMESPACE, optional=True)
-    if (kyma := settings.kyma) and view.cluster == kyma.runtimes_cluster:
-        yield Permission(RUNTIME, ("get", "list", "delete"), kyma.runtimes_namespace, section="shoots.kyma")
+
+    kyma = settings.kyma
+    if kyma and view.cluster == kyma.runtimes_cluster:
+        deletion = Permission(RUNTIME, ("get", "list", "delete"), kyma.runtimes_namespace, section="shoots.kyma")
+        yield deletion
+        yield from evidence_for(deletion)
+
+
+def _in_project(policy: Policy, project: str | None) -> Iterator[Permission]:
+    yield Permission(SHOOT, (*READ, "patch", "delete"), project)
+    if _posts_events(policy):
+        yield Permission(EVENT, ("create",), project, otherwise=_WITHOUT_EVENTS)
+
+    # A shoot's evidence is limited to what a member of its project may read.
+    yield Permission(NAMESPACE, ("get",), project, purpose=Purpose.EVIDENCE)
+    for resource in LISTED_BY_PROJECT_MEMBERS:
+        yield Permission(resource, ("list",), project, purpose=Purpose.DEPENDENTS)
+
+
+def _posts_events(policy: Policy) -> bool:
+    if policy.notify:
+        return policy.notify.events
+    settings = switched_on(policy.shoots)
+    rule_names = ["", *(rule.name for rule in settings.rules)]
+    return any(staged(settings.under(name)) for name in rule_names)

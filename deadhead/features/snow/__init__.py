@@ -1,6 +1,6 @@
 """EKS Anywhere on Snow devices: its configs, their rules, and the Cluster API objects that they stand for."""
 
-from deadhead.features.contract import Feature, Permission
+from deadhead.features.contract import Feature, Permission, evidence_for
 from deadhead.features.snow.config import select
 from deadhead.features.snow.kinds import (
     BUNDLES,
@@ -17,6 +17,7 @@ from deadhead.kube.objects import Obj, dig
 
 _PERMISSIONS = (
     *(Permission(each, ("get", "create", "patch", "delete"), by_request=True) for each in (DATACENTER, MACHINE_CONFIG)),
+    *evidence_for(Permission(MACHINE_CONFIG, ("delete",), by_request=True)),
     Permission(IP_POOL, ("get", "create", "patch"), optional=True, by_request=True),
     Permission(CLUSTER, ("get", "list"), optional=True, by_request=True),
     Permission(DISTRO_RELEASE, ("get",), SYSTEM_NAMESPACE, optional=True, by_request=True),

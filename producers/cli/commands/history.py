@@ -135,10 +135,10 @@ def restore(
 ) -> None:
     """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
     from deadhead.ledger.audit import Filter
-    from deadhead.operations.restore import restorations
+    from deadhead.operations.restore import manifests_to_apply, restorations
     from deadhead.operations.subjects import Subject
     from producers.cli.fleet import load_snapshot
-    from producers.cli.output import finish
+    from producers.cli.output import finish, print_manifests
     from producers.cli.session import open_session
 
     if (subject is None) == (job is None):
@@ -147,4 +147,7 @@ def restore(
     with open_session(load_snapshot()) as session:
         events, without_backup = restorations(session.ledger, wanted, job, Filter(cluster=cluster, namespace=namespace))
         report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
-    finish(report.results + without_backup, report.errors, output)
+    manifests = manifests_to_apply(report.details)
+    if manifests and output is not Format.JSON:
+        print_manifests(manifests)
+    finish(report.results + without_backup, report.errors, output, manifests=manifests)

@@ -1,5 +1,6 @@
 """policy check, test, rules and rbac: work on a policy with no cluster and no Redis."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -77,7 +78,7 @@ def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) 
     print("\n\n".join(each for each in blocks if not name or f"- name: {name}\n" in each))
 
 
-@policy.command(epilog="Example: deadhead policy rbac --dependents --restore | kubectl apply -f -")
+@policy.command(epilog="Example: deadhead policy rbac | kubectl apply -f -")
 def rbac(
     cluster: ClusterOption = None,
     account: Annotated[
@@ -88,9 +89,21 @@ def rbac(
     ] = False,
     dependents: Annotated[
         bool,
-        typer.Option("--dependents", help="Add `list` on every kind, Secrets too, to see what goes with an object."),
-    ] = False,
-    restore: Annotated[bool, typer.Option("--restore", help="Add what `deadhead restore` needs.")] = False,
+        typer.Option(
+            "--dependents/--no-dependents",
+            help="Grant `list` on all that can go with an object, Secrets too. Without it, deletions are blocked.",
+        ),
+    ] = True,
+    restore: Annotated[
+        bool, typer.Option("--restore/--no-restore", help="Grant what `deadhead restore` needs.")
+    ] = True,
+    wildcards: Annotated[
+        bool,
+        typer.Option(
+            "--wildcards/--no-wildcards",
+            help="Grant `list` on `*`, or on each kind that is served now and not in protect.ignoreUnlistable.",
+        ),
+    ] = True,
     _policy: PolicyFile = None,
 ) -> None:
     """Print the least roles that the policy needs on one cluster, with their bindings."""
@@ -103,8 +116,10 @@ def rbac(
 
     found = load_policy()
     name = roles.chosen_cluster(found, cluster)
-    needs = roles.Needs(found, name, lambda: load_snapshot(found).cluster(name).discovery())
-    grants = needs.grants(namespaced=namespaced, dependents=dependents, restore=restore)
-    print(yaml.safe_dump_all(roles.manifests(grants, account), sort_keys=False, default_flow_style=None), end="")
-    for remark in needs.remarks(dependents=dependents, restore=restore):
+    options = roles.Options(namespaced=namespaced, dependents=dependents, restore=restore, wildcards=wildcards)
+    discover = cache(lambda: load_snapshot(found).cluster(name).discovery())
+    needs = roles.Needs(found, name, discover, options)
+    manifests = roles.manifests(needs.grants(), account)
+    print(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), end="")
+    for remark in needs.remarks():
         note(remark)

@@ -40,4 +40,4 @@ def grants_in(text):
         for rule in role.get("rules", ())
         for words in product(rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""]), rule["verbs"])
     }
-    return {each for each in found if not any(other.covers(each) for other in found - {each})}
+    return {grant for grant in found if found.isdisjoint(grant.broader())}

@@ -1,6 +1,7 @@
 """There is no kubelet in the sandbox, so the containers' commands run as local processes."""
 
 import re
+import subprocess
 import sys
 from base64 import b64decode
 from pathlib import Path
@@ -34,6 +35,7 @@ def run_pods(stage, folder, stack):
 def run_containers(stage, pods, folder, stack, redis_port=0):
     containers = {name: Container(stage.admin.cluster, pod, folder / name, redis_port) for name, pod in pods.items()}
     for each in containers.values():
+        assert each.initialise() is None
         each.env["KUBECONFIG"] = stage.env["KUBECONFIG"]
         each.start(stack, [Path(sys.executable).with_name(each.command[0]), *each.command[1:]])
     for each in containers.values():
@@ -47,6 +49,7 @@ class Container:
     def __init__(self, cluster, pod, folder, redis_port):
         [self.spec], self._cluster, self._folder = pod["containers"], cluster, folder
         self._volumes = {each["name"]: each for each in pod["volumes"]}
+        self._init_containers = pod.get("initContainers", ())
         self.port, self.env = free_port(), {}
         self._swaps = {
             "@(deadhead-)?redis:6379": f"@127.0.0.1:{redis_port}",
@@ -59,6 +62,17 @@ class Container:
             found = each.get("valueFrom", {}).get("secretKeyRef")
             self.env[each["name"]] = self._secret(found["name"])[found["key"]] if found else self._local(each["value"])
         self.command = [self._local(each) for each in (*self.spec["command"], *self.spec.get("args", ()))]
+
+    def initialise(self):
+        """Runs the init containers, and returns what the first that fails has printed."""
+        for init in self._init_containers:
+            assert init["volumeMounts"] == self.spec["volumeMounts"] and "env" not in init
+            program, *arguments = map(self._local, init["command"])
+            command = [Path(sys.executable).with_name(program), *arguments]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            if done.returncode:
+                return done.stdout + done.stderr
+        return None
 
     def start(self, stack, command):
         self.process = Process(self.spec["name"], command, self._folder / "log", self.env)

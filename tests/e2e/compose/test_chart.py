@@ -1,16 +1,23 @@
 """What the chart renders. test_kubernetes.py installs it."""
 
+import json
 import subprocess
 
 import pytest
 import yaml
 
 from deadhead.base.binaries import find_binary
-from deadhead.kube.well_known import RESOURCES
+from deadhead.features.expiry.ttl.claims import USERS
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import Resource
+from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.operations import roles
+from deadhead.safety.gardener import LISTED_BY_PROJECT_MEMBERS
+from deadhead.safety.marks import KEEP
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import built_in_rules
 from tests.e2e.compose.charts import CHART, by_name, grants_in, helm, rendered, template
+from tests.e2e.compose.policy_keys import policy_keys
 
 CLAIM_RULES = "rules: [{id: c, resources: [persistentvolumeclaims], jmespath: _context.pvc_is_not_mounted, ttl: 1d}]"
 POLICIES = """
@@ -60,6 +67,21 @@ rules: [{name: a, kinds: [ns], selector: a=b, after: 3d}]
 ---
 rules: [{use: empty-namespaces}, {use: stale-leases}]
 ---
+protect: {allowKinds: [Namespace, CustomResourceDefinition], ignoreUnlistable: [Secret, pv, deploy, "*.batch"]}
+ttl: {excludeResources: [pods, widgets]}
+rules: [{name: a, kinds: [crd], selector: a=b, after: 3d}]
+---
+protect: {allowKinds: [CustomResourceDefinition]}
+rules: [{name: a, kinds: [crd, secrets], selector: a=b, after: 3d}]
+---
+protect: {ignoreUnlistable: [secrets, cm, pvc, jobs.batch, Bastion, "*.security.gardener.cloud"]}
+pods: {}
+shoots: {namespaces: [garden-a], maxAge: 1d}
+---
+protect: {ignoreUnlistable: ["*"], allowKinds: [Namespace]}
+snow: {}
+rules: [{use: empty-namespaces}, {name: a, kinds: [cm], namespaces: [a], unused: true, after: 7d}]
+---
 pods: {clusters: ["*.*"]}
 discover:
   a: {gardener: {namespaces: [garden-a]}}
@@ -71,14 +93,15 @@ discover:
 @pytest.mark.parametrize("text", POLICIES.split("---"), ids=lambda text: "+".join(yaml.safe_load(text)))
 def test_its_roles_are_those_that_policy_rbac_prints(text, tmp_path):
     (tmp_path / "rules.yaml").write_text(CLAIM_RULES)
-    for mode, more in (("dry-run", True), ("enforce", False), ("enforce", True)):
+    custom = [Resource("example.com/v1", kind, f"{kind.lower()}s", verbs=VERBS) for kind in ("Widget", "Gadget")]
+    for mode, narrowed in (("dry-run", {}), ("enforce", {}), ("enforce", {"dependents": False, "restore": False})):
         (file := tmp_path / "deadhead.yaml").write_text(f"mode: {mode}\n{text}")
-        extras = {"dependents": more, "restore": more}
-        least = roles.Needs(Policy.read(file), "default", pytest.fail).grants(**extras)
+        least = roles.Needs(Policy.read(file), "default", lambda: Discovery(custom), roles.Options(**narrowed)).grants()
+        rbac = narrowed | {"customKinds": [str(resource) for resource in custom]}
+        values = {"policy": yaml.safe_load(file.read_text()), "files": {"rules.yaml": CLAIM_RULES}, "rbac": rbac}
 
-        values = {"policy": yaml.safe_load(file.read_text()), "files": {"rules.yaml": CLAIM_RULES}, "rbac": extras}
-
-        assert grants_in(template(values)) == set(least), (mode, more)
+        assert grants_in(template(values)) == set(least), (mode, narrowed)
+        assert {grant.verb for grant in least if grant.resource == "*"} <= {"list", "watch"}
 
 
 def test_it_knows_the_kinds_that_deadhead_does():
@@ -87,6 +110,8 @@ def test_it_knows_the_kinds_that_deadhead_does():
     assert [(each["group"], each["plural"], each["names"], "clusterScoped" in each) for each in known["kinds"]] == [
         (each.group, each.plural, [each.kind.lower(), *each.aliases], not each.namespaced) for each in RESOURCES
     ]
+    assert known["listedByProjectMembers"] == [str(resource) for resource in LISTED_BY_PROJECT_MEMBERS]
+    assert known["claimUsers"] == [str(resource) for resource in USERS]
     assert known["builtInRules"] == {
         name: {key: rule[key] for key in ("kinds", "empty") if key in rule} for name, rule in built_in_rules().items()
     }
@@ -100,24 +125,67 @@ def test_it_renders_the_same_twice_and_makes_no_secret():
     assert helm("lint", "--strict", CHART, values=values).returncode == 0
 
 
-def test_a_policy_gains_nothing_from_the_default_one():
+def test_it_knows_the_keys_of_a_policy():
+    known = json.loads((CHART / "files/policy-keys.json").read_text())
+    assert known == policy_keys(), "write the file again, as tests/e2e/compose/policy_keys.py says"
+
+
+def mounted_policy(objects):
+    volumes = objects["Deployment", "deadhead-worker"]["spec"]["template"]["spec"]["volumes"]
+    [name] = [volume["configMap"]["name"] for volume in volumes if volume["name"] == "policy"]
+    return objects["ConfigMap", name]["data"]["deadhead.yaml"]
+
+
+def test_a_policy_gains_nothing_from_the_default_one_and_protects_its_own_namespace():
     def policy_in(values):
-        return yaml.safe_load(rendered(values)["ConfigMap", "deadhead-policy"]["data"]["deadhead.yaml"])
+        return yaml.safe_load(mounted_policy(rendered(values)))
 
     assert policy_in({})["mode"] == "dry-run"
     own = {"mode": "enforce", "ttl": {}, "budget": {"pods": 2_000_000}}
-    assert repr(policy_in({"policy": own})) == repr(dict(sorted((own | {"reload": True}).items())))
+    added = {"reload": True, "protect": {"namespaces": ["deadhead"]}}
+    assert repr(policy_in({"policy": own})) == repr(dict(sorted((own | added).items())))
+    for given in (["shop"], ["shop", "deadhead"]):
+        protect = policy_in({"policy": own | {"protect": {"namespaces": given, "allowKinds": ["Namespace"]}}})[
+            "protect"
+        ]
+        assert protect == {"namespaces": ["shop", "deadhead"], "allowKinds": ["Namespace"]}
 
 
-def test_a_policy_given_as_text_stays_as_it_is_and_restarts_pods_unless_it_reloads(tmp_path):
-    def render(text):
+def test_a_policy_given_as_text_stays_as_it_is_and_any_change_rolls_the_pods(tmp_path):
+    def render(text, **values):
         (tmp_path / "policy").write_bytes(text.encode())
-        objects = rendered({}, f"--set-file=policy={tmp_path / 'policy'}")
-        assert objects["ConfigMap", "deadhead-policy"]["data"]["deadhead.yaml"] == text
-        return objects["Deployment", "deadhead-worker"]
+        objects = rendered(values, f"--set-file=policy={tmp_path / 'policy'}")
+        assert mounted_policy(objects) == text
+        return [objects["Deployment", f"deadhead-{component}"] for component in ("watcher", "worker", "api")]
 
-    assert render("\ufeff# {{ 1 }} é\r\npods: {}\r\n") != render("ttl: {}")
-    assert render("reload: true\npods: {}") == render("reload: true\nttl: {}")
+    def all_differ(before, after):
+        return all(old != new for old, new in zip(before, after, strict=True))
+
+    assert all_differ(render("\ufeff# {{ 1 }} é\r\npods: {}\r\n"), render("ttl: {}"))
+    assert all_differ(render("reload: true\npods: {}"), render("reload: true\nttl: {}"))
+    assert all_differ(render("ttl: {}", files={"rules.yaml": "a"}), render("ttl: {}", files={"rules.yaml": "b"}))
+
+
+def kustomized():
+    return subprocess.check_output([find_binary("kubectl"), "kustomize", CHART.with_name("kubernetes")], text=True)
+
+
+def test_every_object_of_deadheads_own_is_kept_and_its_processes_know_their_namespace():
+    values = {part: {"enabled": True} for part in ("autoscaling", "serviceMonitor", "prometheusRule", "dashboard")}
+    values["ingress"] = {"enabled": True, "host": "deadhead.example.com"}
+    values["policy"] = "rules: [{use: finished-jobs, namespaces: [ci]}]"
+    folder = CHART.with_name("kubernetes")
+    optional = [path.read_text() for path in (folder / "autoscaling.yaml", *folder.glob("rbac/*.yaml"))]
+
+    told = []
+    for obj in filter(None, yaml.safe_load_all("\n---\n".join([template(values), kustomized(), *optional]))):
+        assert obj["metadata"]["labels"][KEEP] == "true"
+        if pod := obj.get("spec", {}).get("template"):
+            assert KEEP not in str(pod)
+            [container] = pod["spec"]["containers"]
+            if {"name": "DEADHEAD_NAMESPACE", "value": "deadhead"} in container["env"]:
+                told.append(container["name"])
+    assert sorted(told) == ["api", "api", "watcher", "watcher", "worker", "worker"]
 
 
 def test_an_outside_redis_is_named_by_a_secret_alone():
@@ -137,6 +205,10 @@ def test_an_outside_redis_is_named_by_a_secret_alone():
         ({"ingress": {"enabled": True}}, "ingress.host"),
         ({"policy": "pods: ["}, "policy:"),
         ({"policy": {"mode": "enforced", "pods": {}}}, "policy.mode: is enforced"),
+        ({"policy": {"protect": {"namespace": ["shop"]}}}, "policy.protect.namespace: is not a key"),
+        ({"policy": "clusters: {a: {kubeconfg: a}}", "rbac": {"create": False}}, "policy.clusters.a.kubeconfg"),
+        ({"policy": {"rules": [{"use": "finished-jobs", "aproval": True}]}}, "policy.rules.0.aproval"),
+        ({"rbac": {"customKinds": ["Certificate"]}}, "customKinds"),
         ({"policy": {"rules": [{"name": "a", "kinds": ["Certificate"]}]}}, "PLURAL.GROUP"),
     ],
 )
@@ -146,7 +218,7 @@ def test_a_mistake_is_refused_by_name(values, complaint):
 
 
 def test_the_kustomize_folder_runs_the_same_pods_with_the_same_rights():
-    built = subprocess.check_output([find_binary("kubectl"), "kustomize", CHART.with_name("kubernetes")], text=True)
+    built = kustomized()
     shipped = yaml.safe_load((CHART.with_name("kubernetes") / "deadhead.yaml").read_text())
     chart = template({"policy": shipped | {"mode": "enforce"}})
 
@@ -156,6 +228,8 @@ def test_the_kustomize_folder_runs_the_same_pods_with_the_same_rights():
             pod = each["spec"]["template"]["spec"]
             [container] = pod.pop("containers")
             container = {key: value for key, value in container.items() if key not in ("imagePullPolicy", "args")}
+            for init in pod.get("initContainers", ()):
+                init.pop("imagePullPolicy", None)
             volumes = [each["name"] for each in pod.pop("volumes", ())]
             settings = {key: value for key, value in pod.items() if value}
             found[container["name"]] = yaml.safe_dump([container, settings, volumes, each["spec"].get("strategy")])

@@ -1,21 +1,28 @@
 """The chart, installed by the real helm, and its processes under its service account."""
 
 import re
+import shutil
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import yaml
 
 from deadhead.base.processes import python, wait_for
-from deadhead.kube.objects import Resource
+from deadhead.kube.objects import Resource, terminating
 from deadhead.ledger import Ledger
-from deadhead.operations.roles import Grant
+from deadhead.operations.roles import Grant, Needs, Options
+from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import Reply, WebServer
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy
 from tests.e2e.compose.charts import CHART, grants_in, helm, template
 from tests.e2e.compose.containers import pods_in, run_containers, run_pods
 from tests.e2e.compose.deploying import ROOT, deployed_as_documented, kubectl, running, scene_of, write_policy
+from tests.harness import deadhead, start_afresh
 from tests.redis_groups import SentinelGroup
+from tests.rights import STATEFUL_SET, plant_stateful_set
 
 ACCOUNT = "system:serviceaccount:deadhead:deadhead"
 
@@ -26,9 +33,10 @@ def stage(tmp_path_factory):
         yield stage
 
 
-def upgrade(stage, values):
-    done = helm("upgrade", "deadhead", CHART, f"--kubeconfig={stage.admin.kubeconfig}", values=values)
+def upgrade(stage, values, *flags, chart=CHART):
+    done = helm("upgrade", "deadhead", chart, f"--kubeconfig={stage.admin.kubeconfig}", *flags, values=values)
     assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def may(stage, verb, resource):
@@ -39,29 +47,76 @@ def may(stage, verb, resource):
     ]
 
 
-def test_the_documented_values_run_and_go_from_dry_run_to_enforce_without_a_restart(stage, tmp_path):
-    [block] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+def test_the_documented_values_run_and_go_from_dry_run_to_enforce(stage, tmp_path):
+    block = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)[0]
     values = yaml.safe_load(block)
     values["policy"]["pods"] = {}
-    with ExitStack() as stack:
-        hooks = stack.enter_context(WebServer(lambda _: Reply()))
-        kubectl(stage.plane, "create", "secret", "generic", "hooks", "-n=deadhead", f"--from-literal=url={hooks.url}")
+
+    def restart(folder, stack):
         kubectl(stage.plane, "delete", "deployments", "--all", "-n=deadhead", "--cascade=foreground")
         upgrade(stage, values)
-        containers, dead = run_pods(stage, tmp_path, stack), stage.admin.pod("default", "web", EVICTED)
-        worker = containers["worker"].process
-        worker.wait_until(lambda: "would-delete" in worker.output())
-        assert stage.admin.get(dead) and not may(stage, "delete", "pods")
-        replica_sets = kubectl(stage.plane, "get", "replicasets", "-n=deadhead", "-o=name")
+        return run_pods(stage, tmp_path / folder, stack)
+
+    with WebServer(lambda _: Reply()) as hooks:
+        kubectl(stage.plane, "create", "secret", "generic", "hooks", "-n=deadhead", f"--from-literal=url={hooks.url}")
+        with ExitStack() as stack:
+            worker = restart("dry-run", stack)["worker"].process
+            dead = stage.admin.pod("default", "web", EVICTED)
+            worker.wait_until(lambda: "would-delete" in worker.output())
+            assert stage.admin.get(dead) and not may(stage, "delete", "pods")
 
         values["policy"]["mode"] = "enforce"
-        upgrade(stage, values)
-        for each in containers.values():
-            each.sync_volumes()
+        with ExitStack() as stack:
+            containers = restart("enforce", stack)
+            wait_for(lambda: not stage.admin.get(dead) and hooks.calls, "the pod to go, and the webhook to hear", 60)
+            assert not any("answered 403" in container.process.output() for container in containers.values())
 
-        wait_for(lambda: not stage.admin.get(dead) and hooks.calls, "the pod to go, and the webhook to hear of it", 60)
-        assert kubectl(stage.plane, "get", "replicasets", "-n=deadhead", "-o=name") == replica_sets
-        assert not any("answered 403" in each.process.output() for each in containers.values())
+
+def test_its_roles_name_the_clusters_custom_kinds_as_policy_rbac_does(stage):
+    stage.admin.define(Resource("example.com/v1", "Widget", "widgets"))
+    stage.admin.define(Resource("example.com/v1", "Zone", "zones", namespaced=False))
+    crds = [{"name": "old", "kinds": ["crd"], "selector": "old", "after": "1d"}]
+    for sections in ({"ttl": {}}, {"rules": crds, "protect": {"allowKinds": ["CustomResourceDefinition"]}}):
+        policy = {"mode": "enforce", **sections}
+        discovery = partial(stage.admin.cluster.discovery, fresh=True)
+        least = Needs(validate(Policy, policy, "policy"), "default", discovery, Options()).grants()
+
+        upgrade(stage, {"policy": policy})
+
+        assert grants_in(kubectl(stage.plane, "get", "clusterrole", "deadhead", "-o=yaml")) == set(least)
+        assert Grant("", "example.com", "widgets", "", "create") in least
+
+
+def test_values_reused_from_a_chart_whose_roles_were_off_stay_off_and_helm_says_what_that_blocks(stage, tmp_path):
+    earlier = shutil.copytree(CHART, tmp_path / "chart")
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())
+    defaults["rbac"] |= {"dependents": False, "restore": False}
+    del defaults["rbac"]["customKinds"]
+    (earlier / "values.yaml").write_text(yaml.safe_dump(defaults))
+    upgrade(stage, {"policy": {"mode": "enforce", "rules": [{"use": "finished-jobs"}], "pods": {}}}, chart=earlier)
+
+    notes = upgrade(stage, {}, "--reuse-values")
+
+    assert "BLOCKED" in notes and "--set rbac.dependents=true" in notes and "--set rbac.restore=true" in notes
+    wait_for(lambda: may(stage, "list", "persistentvolumeclaims") and not may(stage, "list", "secrets"), "the roles")
+    assert "BLOCKED" not in upgrade(stage, {}, "--reuse-values", "--set=rbac.dependents=true")
+    wait_for(lambda: may(stage, "list", "secrets"), "the lists to be granted")
+
+
+def test_under_its_default_roles_a_claim_that_is_marked_keeps_its_stateful_set(stage):
+    namespace = stage.admin.namespace("databases")
+    _, claim = plant_stateful_set(stage.admin, namespace, "marked", annotations={KEEP: "true"})
+    plant_stateful_set(stage.admin, namespace, "control")
+    policy = {"ttl": {"includeResources": ["statefulsets"]}, "protect": {"allowKinds": ["PersistentVolumeClaim"]}}
+    upgrade(stage, {"policy": policy | {"mode": "enforce"}})
+    wait_for(lambda: may(stage, "delete", "statefulsets.apps"), "the roles to be in force")
+    write_policy(stage, stage.policy_file, policy)
+
+    command = deadhead("run", "-o", "json", env=stage.env)
+
+    assert command.outcomes["control"] == "deleted"
+    assert stage.admin.names(STATEFUL_SET, namespace) == ["marked"] and not terminating(stage.admin.get(claim))
+    start_afresh(stage.ledger)  # None of its jobs may wake under the roles of another test.
 
 
 def test_its_pods_run_on_an_outside_sentinel_group(stage, tmp_path):
@@ -98,6 +153,7 @@ def test_the_chains_run_under_its_roles_and_use_each_verb(stage):
     sections = {name: scene_of(name).prepare(stage) for name in names}
     for each in sections.values():
         policy |= each
+    policy["pods"] = {"stuckAfter": "1s"}
     models = [ROOT / f"compose/kubernetes/rbac/{each}.yaml" for each in ("applications", "environments", "snow")]
     rules = [rule for each in models for rule in next(yaml.safe_load_all(each.read_text()))["rules"]]
     for each in ("eksa-system", "garden"):
@@ -114,6 +170,11 @@ def test_the_chains_run_under_its_roles_and_use_each_verb(stage):
         worker.wait_until(stage.ledger.workers.alive)
         for name in names:
             scene_of(name).play(stage)
+        # No scene restores an object, or forces a deletion.
+        stage.command("restore", "configmap/pr-9", "-n", "previews")
+        stuck = stage.admin.pod("apps", "stuck", {"phase": "Running"}, node="lost")
+        stage.admin.delete(stuck, gracePeriodSeconds=1)
+        wait_for(lambda: not stage.admin.get(stuck), "the pod of a node that is gone to be forced out", 60)
 
     requests = [each for each in stage.plane.requests()[earlier:] if each["user"]["username"] == ACCOUNT]
     assert not [each["requestURI"] for each in requests if each.get("responseStatus", {}).get("code") == 403]

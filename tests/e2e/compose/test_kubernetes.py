@@ -49,6 +49,9 @@ def test_the_account_has_only_what_the_shipped_policy_needs(deployed):
     assert rights("deadhead:deadhead") - rights("default:nobody") == {
         "namespaces [] [kube-system] [get]",
         "pods [] [] [get list watch delete]",
+        "persistentvolumeclaims [] [] [list]",
+        "persistentvolumes [] [] [list]",
+        "nodes [] [] [get]",
     }
 
 

@@ -1,0 +1,61 @@
+"""Gives the demo and the tests a service account that has only the roles that `deadhead policy rbac` prints."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from deadhead.base.processes import wait_for
+from deadhead.base.times import DAY
+from deadhead.kube.objects import Obj
+from deadhead.operations.roles import Grant, Needs, Options, manifests
+from deadhead.sandbox.admin import Admin
+from deadhead.sandbox.control_plane import ControlPlane
+from deadhead.schema.policy import Policy
+
+_HOME = "deadhead"
+
+
+def kubeconfig_with_roles(
+    plane: ControlPlane,
+    policy: Policy,
+    *,
+    cluster: str = "default",
+    options: Options | None = None,
+    also: Sequence[Grant] = (),
+) -> Path:
+    """Make a new service account with the policy's roles, and return its kubeconfig once the roles are in force.
+
+    `also` is for what no policy tells, such as the kinds of an environment. The namespaces of the Roles are created if
+    they are missing. Custom kinds must be installed first, since the roles name them.
+    """
+    admin = plane.admin
+    needs = Needs(policy, cluster, lambda: admin.cluster.discovery(fresh=True), options or Options())
+    grants = sorted({*needs.grants(), *also})
+
+    name = f"account-{secrets.token_hex(4)}"
+    metadata = {"namespace": admin.namespace(_HOME), "name": name}
+    account = admin.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    for manifest in manifests(grants, f"{_HOME}/{name}"):
+        if namespace := manifest["metadata"].get("namespace"):
+            admin.namespace(namespace)
+        admin.create(manifest)
+
+    user = f"system:serviceaccount:{_HOME}:{name}"
+    wait_for(lambda: all(_is_allowed(admin, user, grant) for grant in _samples(grants)), "the roles to be in force")
+
+    token_path = f"{admin.resource_of(account).path_of(account)}/token"
+    issued = admin.transport.request("POST", token_path, body={"spec": {"expirationSeconds": int(30 * DAY)}})
+    return plane.kubeconfig_for(name, credentials={"token": issued["status"]["token"]})
+
+
+def _samples(grants: list[Grant]) -> list[Grant]:
+    """Return one grant of each role. The authorizer learns of a role as a whole."""
+    return list({grant.namespace: grant for grant in grants}.values())
+
+
+def _is_allowed(admin: Admin, user: str, grant: Grant) -> bool:
+    resource, _, subresource = grant.resource.partition("/")
+    attributes = grant._asdict() | {"resource": resource, "subresource": subresource}
+    review: Obj = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "metadata": {}}
+    review["spec"] = {"user": user, "resourceAttributes": attributes}
+    return bool(admin.create(review)["status"]["allowed"])

@@ -1,0 +1,105 @@
+"""`helm upgrade --wait` with a new policy: the real helm and Deployment controller, and a stand-in for the kubelet."""
+
+from contextlib import ExitStack
+
+import pytest
+import yaml
+
+from deadhead.base.processes import free_port, wait_for
+from deadhead.kube.objects import CONFIG_MAP
+from deadhead.sandbox.admin import EVICTED
+from producers.demo.stage import Stage
+from tests.e2e.compose.charts import CHART, helm
+from tests.e2e.compose.deploying import ROOT, kubectl
+from tests.e2e.compose.kubelet import Kubelet
+from tests.monitoring import answers
+
+VALUES = {
+    "redis": {"enabled": False},
+    "worker": {"replicas": 1},
+    "api": {"replicas": 0},
+    "flower": {"enabled": False},
+    "podDisruptionBudget": {"enabled": False},  # The sandbox does not run its controller, for which helm would wait.
+}
+
+
+@pytest.fixture
+def stage(tmp_path):
+    with ExitStack() as stack:
+        stage = Stage(tmp_path, stack)
+        kubectl(stage.plane, "apply", "-f", ROOT / "compose/kubernetes/namespace.yaml")
+        redis_url = f"--from-literal=redis-url={stage.env['DEADHEAD_REDIS_URL']}"
+        kubectl(stage.plane, "create", "secret", "generic", "deadhead", "-n=deadhead", redis_url)
+        yield stage
+
+
+@pytest.fixture
+def kubelet(stage):
+    with Kubelet(stage, stage.folder / "pods", stage.stack) as kubelet:
+        yield kubelet
+
+
+@pytest.fixture
+def upgrade(stage):
+    """The policy is text that reloads, and one of its two clusters is away."""
+    away = stage.plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}").read_text()
+    clusters = {"default": {}, "away": {"kubeconfig": "away.yaml"}}
+
+    def upgrade(timeout="240s", **sections):
+        policy = {"mode": "enforce", "reload": True, "clusters": clusters, "pods": {"clusters": ["*"]}, **sections}
+        values = VALUES | {"policy": yaml.safe_dump(policy), "files": {"away.yaml": away}}
+        flags = ["--install", "--wait", f"--timeout={timeout}", f"--kubeconfig={stage.admin.kubeconfig}"]
+        return helm("upgrade", "deadhead", CHART, *flags, values=values)
+
+    return upgrade
+
+
+def policies_in(stage):
+    return {name for name in stage.admin.names(CONFIG_MAP, "deadhead") if name.startswith("deadhead-policy")}
+
+
+def test_a_namespace_is_protected_when_helm_returns_although_the_old_pods_still_run(stage, kubelet, upgrade):
+    admin = stage.admin
+    assert upgrade().returncode == 0
+    old = list(kubelet.containers.values())
+    [watcher] = [container for container in old if container.spec["name"] == "watcher"]
+    assert answers(f"http://127.0.0.1:{watcher.port}/readyz", 503)
+    before = admin.pod(admin.namespace("shop"), "before", EVICTED)
+    wait_for(lambda: not admin.get(before), "the first policy to delete a pod in that namespace", 60)
+
+    done = upgrade(protect={"namespaces": ["shop"]})
+
+    assert done.returncode == 0, done.stderr
+    protected = admin.pod("shop", "after", EVICTED)
+    control = admin.pod("default", "control", EVICTED)
+    assert "policies differ" in stage.ledger.workers.dispute()
+    wait_for(lambda: stage.ledger.store.redis.xlen("deadhead:events"), "the events to wait for one policy")
+    assert admin.get(protected) and admin.get(control)
+
+    for container in old:
+        container.process.kill()
+    wait_for(lambda: not admin.get(control), "the new policy to delete the other pod", 90)
+    assert admin.get(protected)
+
+
+def test_a_faulty_policy_fails_the_upgrade_and_the_old_pods_go_on_with_their_files(stage, kubelet, upgrade):
+    admin = stage.admin
+    assert upgrade().returncode == 0
+    running = set(kubelet.pods())
+    [first_policy] = policies_in(stage)
+    files = admin.cluster.get(CONFIG_MAP, "deadhead", first_policy)["data"]
+
+    failed = upgrade(timeout="10s", rules=[{"use": "finished-job", "name": "jobs", "kinds": ["Job"]}])
+
+    wait_for(lambda: len(kubelet.refusals) == 2, "the new pods' checks to end", 90)
+    assert failed.returncode == 1 and all("did you mean finished-jobs?" in said for said in kubelet.refusals.values())
+    assert running == set(kubelet.containers) <= set(kubelet.pods())
+    assert admin.cluster.get(CONFIG_MAP, "deadhead", first_policy)["data"] == files
+    dead = admin.pod("default", "dead", EVICTED)
+    wait_for(lambda: not admin.get(dead), "the old policy to go on working", 60)
+
+    # Going back needs no new pod. The next upgrade finds the faulty policy unused.
+    assert upgrade().returncode == 0
+    wait_for(lambda: set(kubelet.pods()) == running, "the pods of the faulty policy to go")
+    assert upgrade().returncode == 0
+    assert policies_in(stage) == {first_policy}
