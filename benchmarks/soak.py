@@ -13,6 +13,7 @@ import httpx
 from benchmarks.measure import sandbox, target
 from benchmarks.rig import NO_LIMITS, redis_megabytes, running
 from deadhead.base.errors import Transient
+from deadhead.base.local_secrets import api_token
 from deadhead.base.processes import Process, free_port, python, wait_for
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
 from deadhead.sandbox.admin import EVICTED, Admin
@@ -49,11 +50,12 @@ def main() -> None:
         with running(plane, notify={"routes": [route]}, **POLICY) as (system, _):
             system.ledger.store.redis.config_set("maxmemory", MAXMEMORY)
             port = free_port()
+            os.environ["XDG_STATE_HOME"] = str(plane.folder / "state")
             api = system.start("api", python("producers", "api", f"--port={port}"))
             processes = [system.worker(), system.watcher(), api]
             api.wait_until(lambda: answers(f"http://127.0.0.1:{port}/healthz"))
             samples, began = defaultdict[str, list[float]](list), time.monotonic()
-            with client_at(port) as http:
+            with client_at(port, headers={"Authorization": f"Bearer {api_token().value}"}) as http:
                 for second in range(MINUTES * 60):
                     _churn(plane.admin, http, second)
                     for what, value in _usage(system, processes) if second % 10 == 0 else ():

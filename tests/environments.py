@@ -84,8 +84,9 @@ class Env:
 
     def send(self, verb, objects, dry_run=False, **params):
         _, name, checked = prepare(objects)
-        params["manifests"] = self.system.ledger.blobs.manifests.put(checked)
-        return self.system.send(f"environment.{verb}", name=name, dryRun=dry_run, params=params)
+        with self.system.ledger.blobs.manifests.reserved(checked) as digest:
+            params["manifests"] = digest
+            return self.system.send(f"environment.{verb}", name=name, dryRun=dry_run, params=params)
 
     def apply(self, objects, **params):
         return self.system.settled(self.send("apply", objects, **params))

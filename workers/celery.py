@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from celery import Celery, Task, chain, signals
 from celery.exceptions import Ignore, Retry
 
 from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput
+from deadhead.base.local_secrets import FLOWER_USER, flower_has_own_login, flower_password
 from deadhead.base.logs import configure_logging, log
 from deadhead.base.settings import Settings
 from deadhead.base.text import printable
@@ -46,14 +48,27 @@ def _or_exit(make: Callable[[], T]) -> T:
         raise SystemExit(2 if isinstance(error, InvalidInput) else 1) from None
 
 
+def _give_flower_a_login() -> None:
+    """Make Flower ask for the generated password, unless the user has said how Flower is to be protected."""
+    login_in_flags = any(re.match(r"--(basic[-_])?auth=.", argument) for argument in sys.argv)
+    open_on_purpose = os.environ.get("FLOWER_UNAUTHENTICATED_API", "").lower() in ("true", "1")
+    if flower_has_own_login() or login_in_flags or open_on_purpose:
+        return
+    password = flower_password()
+    os.environ["FLOWER_BASIC_AUTH"] = f"{FLOWER_USER}:{password.value}"
+    print(f"Flower's user is {FLOWER_USER}, and its password is in {password.file}", file=sys.stderr)
+
+
 # Celery lets these outrank its settings, and on a shared host they belong to another app.
 for _name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
     os.environ.pop(f"CELERY_{_name}", None)
 
-# Flower's own defaults are every interface, and buttons that start tasks.
+# Flower's own defaults are every interface, no login, and buttons that start tasks.
 os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
 os.environ.setdefault("FLOWER_READ_ONLY", "true")
 os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,result,retries,received,worker,exception")
+if "flower" in sys.argv:
+    _or_exit(_give_flower_a_login)
 
 app = Celery("deadhead")
 app.conf.update(

@@ -45,5 +45,5 @@ def own_namespaces() -> list[str]:
 
 
 def state_folder() -> Path:
-    """Of the private Redis."""
+    """Return the folder of the private Redis, and of the generated token and password."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "deadhead")

@@ -1,6 +1,7 @@
 """What the client, `deadhead submit` and the HTTP API take: an event, and the manifests that a request needs."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -68,13 +69,14 @@ class Submission:
 
     def send(self, ledger: Ledger, sender: str, *, fresh: bool = False) -> str:
         """The event's id."""
-        event = self.event
-        if self.manifests is not None:
-            manifests = ledger.blobs.manifests
-            # A key that was used before makes no job, whatever comes with it.
-            digest = (manifests.digest if ledger.stream.knows_key(event) else manifests.put)(self.manifests)
-            event = self.having(params=event.params | {"manifests": digest}).event
-        return ledger.send(event, sender, fresh=fresh)
+        if self.manifests is None:
+            return ledger.send(self.event, sender, fresh=fresh)
+        store = ledger.blobs.manifests
+        # A key that was used before makes no job, whatever comes with it.
+        is_repeat = ledger.stream.knows_key(self.event)
+        with nullcontext(store.digest(self.manifests)) if is_repeat else store.reserved(self.manifests) as digest:
+            event = self.having(params=self.event.params | {"manifests": digest}).event
+            return ledger.send(event, sender, fresh=fresh)
 
 
 def _plain_list(manifests: object) -> list[Any]:

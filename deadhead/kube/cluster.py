@@ -126,6 +126,10 @@ class Cluster:
         """Return the kubeconfig's entries by which the cluster is reached."""
         return self._transport.credentials.login().context
 
+    def context_in_use(self) -> str:
+        """Return the context of the last login, without logging in. It is empty before the first request."""
+        return self._transport.credentials.context_in_use
+
     def default_namespace(self) -> str:
         return self._transport.credentials.login().context.namespace
 

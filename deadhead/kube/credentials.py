@@ -16,6 +16,7 @@ from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.http import HttpClient, Tls
 from deadhead.base.proxies import checked_proxy, is_loopback, proxy_for
 from deadhead.base.reloading import versions
+from deadhead.kube.contexts import inherited_context, kubeconfig_paths
 from deadhead.kube.exec_plugins import run_plugin
 from deadhead.kube.kubeconfig import Context, Kubeconfig, Server, User
 
@@ -45,12 +46,13 @@ class Credentials:
     """Loaded at first use, renewed when they expire, and loaded again when the server stops accepting them."""
 
     def __init__(self, kubeconfig: Path | None, context: str | None, follow: bool = False) -> None:
-        self._kubeconfig, self._context = kubeconfig, context
+        self._kubeconfig = kubeconfig
+        self._context = context or inherited_context(kubeconfig)
         self._followed = [kubeconfig] if follow and kubeconfig else []
         self._versions = versions(self._followed)
         self._lock = threading.Lock()
         self._login: Login | None = None
-        self._context_in_use = ""
+        self.context_in_use = ""
         self._failure, self._failed_at = "", -math.inf
 
     def login(self) -> Login:
@@ -64,11 +66,11 @@ class Credentials:
                 if asked_at < self._failed_at:  # Those who waited for a plugin that hung do not each run it again.
                     raise Transient(self._failure)
                 try:
-                    login = self._login = _log_in(login.context if login else self._load(self._context_in_use), login)
+                    login = self._login = _log_in(login.context if login else self._load(self.context_in_use), login)
                 except Transient as error:
                     self._failure, self._failed_at = str(error), time.monotonic()
                     raise
-            self._context_in_use = login.context.name or ""
+            self.context_in_use = login.context.name or ""
             return login
 
     def at_hand(self) -> Login | None:
@@ -83,9 +85,9 @@ class Credentials:
 
     def _load(self, in_use: str) -> Context:
         """Stays with the context `in_use`, so that `kubectl config use-context` cannot redirect a running process."""
-        listed = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "")
-        paths = [Path(each).expanduser() for each in listed.split(os.pathsep) if each] or [Path.home() / ".kube/config"]
-        if files := [path for path in dict.fromkeys(paths) if path.exists()]:
+        listed = self._kubeconfig or os.environ.get("KUBECONFIG")
+        paths = kubeconfig_paths(self._kubeconfig)
+        if files := [path for path in paths if path.exists()]:
             kubeconfig = Kubeconfig.read(files)
             return kubeconfig.context(self._context or (in_use if kubeconfig.has_context(in_use) else None))
         if not listed and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:

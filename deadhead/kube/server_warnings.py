@@ -1,7 +1,7 @@
 """An API server's Warning headers: logged once each, unless a caller collects them for its result."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -10,26 +10,43 @@ from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
 
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
-_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+Receiver = Callable[[str, str], None]
+"""Takes a cluster's name and the text of a warning."""
+_receiver: ContextVar[Receiver | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def divert_warnings(receiver: Receiver) -> Iterator[None]:
+    """Give the warnings about this thread's requests to `receiver`, and to nobody else."""
+    before = _receiver.set(receiver)
+    try:
+        yield
+    finally:
+        _receiver.reset(before)
 
 
 @contextmanager
 def collect_warnings() -> Iterator[list[str]]:
-    """Those about this thread's requests."""
-    before = _collected.set(warnings := list[str]())
-    try:
+    """Collect the warnings about this thread's requests, each once, instead of logging them."""
+    warnings: list[str] = []
+
+    def collect(_cluster: str, text: str) -> None:
+        if text not in warnings:
+            warnings.append(text)
+
+    with divert_warnings(collect):
         yield warnings
-    finally:
-        _collected.reset(before)
 
 
 def pass_on(cluster: str, header: str) -> None:
     for quoted in _WARNING.findall(header):
-        text = shorten(re.sub(r"\\(.)", r"\1", quoted))
-        if (collected := _collected.get()) is None:
-            _log_once(cluster, text)
-        elif text not in collected:
-            collected.append(text)
+        announce(cluster, shorten(re.sub(r"\\(.)", r"\1", quoted)))
+
+
+def announce(cluster: str, text: str) -> None:
+    """Hand one warning to this thread's receiver, or else to the log."""
+    receiver = _receiver.get() or _log_once
+    receiver(cluster, text)
 
 
 @lru_cache(maxsize=256)

@@ -2,16 +2,22 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import orjson
 
-from deadhead.base.errors import Permanent, Transient
-from deadhead.base.times import DAY, format_duration
-from deadhead.ledger.store import Store, key
+from deadhead.base.errors import DeadheadError, Permanent, Transient
+from deadhead.base.times import DAY
+from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Store, key
 
-MANIFEST_LIFETIME, MANIFEST_MEGABYTES = DAY, 256
+MANIFEST_MEGABYTES = 256
+MANIFEST_LIFETIME = DAY
+"""How long manifests wait for their sender, or for the retry of a dead letter."""
+QUEUED_MANIFEST_LIFETIME = 30 * DAY
+"""How long they wait for a worker to read their event."""
 
 # Redis expires a value without a word, so each has a time at which to check whether it is still there.
 _PUT_WITHIN = """
@@ -37,6 +43,47 @@ for at = 3, #KEYS do
   redis.call('ZADD', checks, now + lifetime + 1, blob)
 end
 return #KEYS - 2
+"""
+
+# One script decides and deletes, so no sender or job can come to need the manifests in between.
+RELEASE_MANIFESTS = f"""
+local function stream_mentions(stream, digest)
+  local entries = redis.call('XRANGE', stream, '-', '+', 'COUNT', 1000)
+  while #entries > 0 do
+    for _, entry in ipairs(entries) do
+      for _, field in ipairs(entry[2]) do
+        if string.find(field, digest, 1, true) then return true end
+      end
+    end
+    entries = redis.call('XRANGE', stream, '(' .. entries[#entries][1], '+', 'COUNT', 1000)
+  end
+  return false
+end
+
+local function release_manifests(digest)
+  local manifests = '{key("manifests", "")}' .. digest
+  local jobs = '{key("manifest-users", "")}' .. digest
+  local senders = '{key("manifest-senders", "")}' .. digest
+  local sizes, checks = '{key("manifests-sizes")}', '{key("manifests-checks")}'
+  if redis.call('EXISTS', manifests) == 0 then return end
+
+  for _, job in ipairs(redis.call('ZRANGE', jobs, 0, -1)) do
+    if redis.call('EXISTS', '{key("job", "")}' .. job) == 1 then return end
+  end
+  if stream_mentions('{EVENTS}', digest) then
+    return redis.call('EXPIRE', manifests, {QUEUED_MANIFEST_LIFETIME})
+  end
+  local reserved = redis.call('ZCOUNT', senders, redis.call('TIME')[1], '+inf') > 0
+  if reserved or stream_mentions('{DEAD_LETTERS}', digest) then
+    return redis.call('EXPIRE', manifests, {MANIFEST_LIFETIME})
+  end
+
+  redis.call('DEL', manifests, jobs, senders)
+  local size = redis.call('HGET', sizes, manifests)
+  if size then redis.call('HINCRBY', sizes, 'total', '-' .. size) end
+  redis.call('HDEL', sizes, manifests)
+  redis.call('ZREM', checks, manifests)
+end
 """
 
 
@@ -80,29 +127,62 @@ class Capped(BlobStore):
 
 
 class Manifests:
-    """The desired states that requests refer to, by digest, so that they travel in no event or task."""
+    """The desired states that requests refer to by digest, so that they travel in no event or task.
+
+    Senders store them, and the steps of `environment.*` and `snow.*` read them. They may hold Secrets, so they go as
+    soon as nothing needs them. Four things can need them: a sender that has reserved them, an event on the stream, a
+    job that has not ended, and a dead letter that can be retried. Whenever one of those ends, the manifests are
+    released, which deletes them unless another remains. Their expiry covers a sender that dies.
+    """
 
     def __init__(self, store: Store) -> None:
-        self._store, self._blobs = store, Capped(store, "manifests")
+        self._store = store
+        self._blobs = Capped(store, "manifests")
+        self._release = store.redis.register_script(f"{RELEASE_MANIFESTS} release_manifests(ARGV[1])")
 
     @staticmethod
     def digest(manifests: list[dict[str, Any]]) -> str:
         return hashlib.sha256(orjson.dumps(manifests, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
+    @contextmanager
+    def reserved(self, manifests: list[dict[str, Any]]) -> Iterator[str]:
+        """Store the manifests, and yield their digest. Send every event that refers to it inside the block."""
+        digest = self.digest(manifests)
+        senders = key("manifest-senders", digest)
+        sender = secrets.token_hex(8)
+        reservation = self._store.redis.pipeline()
+        reservation.zadd(senders, {sender: self._store.now() + MANIFEST_LIFETIME})
+        reservation.expire(senders, MANIFEST_LIFETIME)
+        reservation.execute()
+        try:
+            yield self.put(manifests)
+        finally:
+            with suppress(DeadheadError):  # The event may have been sent, and the reservation runs out by itself.
+                self._store.redis.zrem(senders, sender)
+                self.release(digest)
+
     def put(self, manifests: list[dict[str, Any]]) -> str:
+        """Store the manifests without reserving them, and return their digest."""
         self._store.require_room()
         digest = self.digest(manifests)
         if not self._blobs.put_within(MANIFEST_MEGABYTES, {digest: manifests}, MANIFEST_LIFETIME):
             limit = self._blobs.limit(MANIFEST_MEGABYTES) / 2**20
-            raise Transient(f"stored manifests would pass their limit of {limit:.0f} MiB; each is kept for a day", 60)
+            raise Transient(
+                f"stored manifests would pass their limit of {limit:.0f} MiB; they go when their jobs end", 60
+            )
         return digest
 
     def get(self, digest: str) -> list[dict[str, Any]]:
         manifests: list[dict[str, Any]] | None = self._blobs.get(digest)
         if manifests is None:
-            kept = format_duration(MANIFEST_LIFETIME)
-            raise Permanent(f"the manifests {digest[:12]} are not stored (they wait {kept} for a job): send them again")
+            raise Permanent(
+                f"the manifests {digest[:12]} are not stored (they go when their jobs end): send them again"
+            )
         return manifests
+
+    def release(self, digest: str) -> None:
+        """Delete the manifests, unless something still needs them."""
+        self._release(args=[digest])
 
 
 class Blobs:

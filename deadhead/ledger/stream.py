@@ -12,6 +12,7 @@ import redis
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import DAY
+from deadhead.ledger.blobs import Manifests
 from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Store, key
 from deadhead.schema.actions import ACTIONS
@@ -61,6 +62,7 @@ return {last, found}
 READ_AT_ONCE, SURVEYED_AT_ONCE = 100, 5000
 _FIELDS = {"json", "sender", "fresh", "identity"}
 _ID = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
+_MANIFESTS_DIGEST = re.compile(r'"manifests"\s*:\s*"([0-9a-f]{64})"')
 
 
 class KeyReused(InvalidInput):
@@ -103,6 +105,7 @@ def arrival_number(entry_id: str) -> int:
 class Stream:
     def __init__(self, store: Store) -> None:
         self._redis = store.redis
+        self._manifests = Manifests(store)
         self._append_once = store.redis.register_script(_APPEND_ONCE)
         self._survey = store.redis.register_script(_SURVEY)
         self._no_request_until = "0-0"
@@ -191,6 +194,11 @@ class Stream:
         if pipe is None:
             commands.execute()
 
+    def discard(self, entry: Entry) -> None:
+        """Remove an entry that makes no job, because it repeats another."""
+        self.acknowledge(entry.id)
+        self._release_manifests(entry.json)
+
     def get(self, entry_id: str) -> Entry | None:
         found = self._redis.xrange(EVENTS, entry_id, entry_id) if _ID.fullmatch(entry_id) else []
         return next((_entry(*each) for each in found), None)
@@ -201,9 +209,10 @@ class Stream:
     def withdraw(self, entry_id: str) -> bool:
         """Removes an entry that no worker has read. One that is being recorded right now is waited for."""
         for _ in range(50):
-            if not self.holds(entry_id):
+            if not (entry := self.get(entry_id)):
                 return False
             if self._redis.eval(_WITHDRAW, 1, EVENTS, GROUP, entry_id):
+                self._release_manifests(entry.json)
                 return True
             time.sleep(0.02)
         raise Transient(f"a worker has read event {entry_id} and not yet recorded it: try again")
@@ -229,6 +238,7 @@ class Stream:
             if (event := entry.event()).idempotency_key:
                 self._redis.eval(_RELEASE, 1, _idempotency_key(event), entry.id)
         pipe.execute()
+        self._release_manifests(entry.json)
 
     def dead_letters(self) -> list[DeadLetter]:
         return [
@@ -240,6 +250,12 @@ class Stream:
         for position, fields in self._redis.xrange(DEAD_LETTERS):
             if fields["id"] == entry_id:
                 self._redis.xdel(DEAD_LETTERS, position)
+                self._release_manifests(fields["json"])
+
+    def _release_manifests(self, event_json: str) -> None:
+        """Release the manifests of an event that has left without a job. Its text may be no valid event."""
+        if found := _MANIFESTS_DIGEST.search(event_json):
+            self._manifests.release(found[1])
 
     def _create_group(self, cause: redis.ResponseError) -> None:
         if not str(cause).startswith(("NOGROUP", "UNBLOCKED", "no such key")):

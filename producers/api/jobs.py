@@ -27,7 +27,7 @@ from producers.api.bodies import MAX_BODY_BYTES, JsonBody
 from producers.api.permissions import permitted
 from producers.api.problems import documented
 from producers.api.service import Served, Service
-from producers.api.tokens import ALL, ANYONE, Caller, Right
+from producers.api.tokens import ALL, Caller, Right
 
 MAX_BACKLOG = 10_000
 SMALL_BODY = 2**16
@@ -111,7 +111,7 @@ def cancel(service: Served, caller: Calling, id: str, reason: Annotated[str, Que
 
 def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
     submission = replace(submission, event=permitted(service.policies(), caller, submission.event))
-    if (key := submission.event.idempotency_key) and caller is not ANYONE:
+    if key := submission.event.idempotency_key:
         submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
     event, ledger = submission.event, service.ledger
     if ledger.backlog()[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):

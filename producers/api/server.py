@@ -1,5 +1,6 @@
 """Puts the routes together, and listens where it is safe to."""
 
+import ipaddress
 import re
 import signal
 import socket
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import Depends, FastAPI, Response
+from fastapi import FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 
 from deadhead.base.errors import DeadheadError, InvalidInput
+from deadhead.base.local_secrets import api_token
 from deadhead.base.logs import log
 from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
@@ -24,9 +26,8 @@ from deadhead.ledger.workers import Worker
 from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
 from producers.api import jobs, operations, problems, records
-from producers.api.auth import is_loopback, keep_out_web_pages
 from producers.api.service import Served, Service
-from producers.api.tokens import Tokens
+from producers.api.tokens import GeneratedToken, Tokens
 from producers.console import add_console
 
 
@@ -51,11 +52,10 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,  # Behind a TLS proxy, the redirect would send the token to a plain http URL.
     )
     app.state.service = service
-    not_for_pages = [Depends(keep_out_web_pages)]
     for router in (jobs.router, records.router, operations.router):
-        app.include_router(router, dependencies=not_for_pages, responses=problems.documented(401, 403, 422, 503))
-    app.get("/healthz", dependencies=not_for_pages, responses=problems.documented(503))(health)
-    app.get("/metrics", dependencies=not_for_pages, response_class=Response)(metrics)
+        app.include_router(router, responses=problems.documented(401, 403, 422, 503))
+    app.get("/healthz", responses=problems.documented(503))(health)
+    app.get("/metrics", response_class=Response)(metrics)
     add_console(app)
     if root_path:  # Relative links need the slash.
         app.add_api_route("", lambda: RedirectResponse(f"{root_path}/"), include_in_schema=False)
@@ -66,8 +66,8 @@ def health(service: Served) -> dict[str, Any]:
     """200 while events can be taken in, with any `warnings`. Needs no token."""
     service.ledger.store.check_format()
     # Anyone may ask, so what is wrong with a file is left to the log.
-    files = {"policy": service.local, "tokens": service.tokens}
-    warnings = [f"the {name} file is broken" for name, each in files.items() if each and each.broken]
+    files = {"policy": service.local.broken, "tokens": service.tokens.broken}
+    warnings = [f"the {name} file is broken" for name, broken in files.items() if broken]
     warnings += own_warnings(service.ledger)
     if service.ledger.workers.policies().keys() - {service.local.current.policy.digest}:
         warnings.append("the local policy file differs from a running worker's policy, and the workers' counts")
@@ -81,9 +81,12 @@ def metrics(service: Served) -> Response:
 
 def serve(host: str, port: int, root_path: str = "") -> None:
     settings, local = ApiSettings(), follow_policy()
-    tokens = _follow_tokens(settings.api_tokens_file, local) if settings.api_tokens_file else None
-    if not (tokens or is_loopback(host)):
-        raise InvalidInput(f"refusing to listen on {host!r} without tokens: set DEADHEAD_API_TOKENS_FILE")
+    if settings.api_tokens_file:
+        tokens = _follow_tokens(settings.api_tokens_file, local)
+    elif is_loopback(host):
+        tokens = _generate_token()
+    else:
+        raise InvalidInput(f"refusing to listen on {host!r} without a tokens file: set DEADHEAD_API_TOKENS_FILE")
     if not re.fullmatch(r"(https?://[^\s?#]+)?", settings.flower_url):
         raise InvalidInput("DEADHEAD_FLOWER_URL is not an http or https URL")
     if not re.fullmatch(r"(/[-\w.~]+)*/?", root_path, re.ASCII):
@@ -97,16 +100,28 @@ def serve(host: str, port: int, root_path: str = "") -> None:
     )
     app = create_app(service)
     local.start()
-    if tokens:
-        tokens.start()
+    tokens.start()
     threading.Thread(target=_keep_beating, args=[service], name="heartbeat", daemon=True).start()
     config = uvicorn.Config(app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=10)
     server = uvicorn.Server(config)
     with _listen(host, port) as listener:
         for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
             signal.signal(stop, server.handle_exit)
-        log.info("api ready", host=host, port=port, tokens=bool(tokens))
+        log.info("api ready", host=host, port=port)
         server.run([listener])
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _generate_token() -> Reloader[Tokens]:
+    token = api_token()
+    log.info("there is no tokens file, so callers need the generated token", file=str(token.file))
+    return Reloader(lambda _: GeneratedToken(token.value))
 
 
 def _follow_tokens(path: Path, local: Reloader[Snapshot]) -> Reloader[Tokens]:
@@ -117,7 +132,7 @@ def _keep_beating(service: Service) -> None:
     ledger, remarked = service.ledger, ""
     while True:
         policy = service.local.current.policy
-        problem = service.local.problem or (service.tokens.problem if service.tokens else "")
+        problem = service.local.problem or service.tokens.problem
         with suppress(DeadheadError):  # /healthz tells of that.
             ledger.beat(
                 Worker(name=process_name("api"), slots=0, policy=policy.digest, mode=policy.mode, problem=problem)

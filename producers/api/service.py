@@ -18,7 +18,7 @@ from producers.api.tokens import Caller, Tokens
 class Service:
     local: Reloader[Snapshot]
     ledger: Ledger
-    tokens: Reloader[Tokens] | None
+    tokens: Reloader[Tokens]
     flower_url: str = ""
     root_path: str = ""
 

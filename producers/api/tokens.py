@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
+from deadhead.base.local_secrets import SECRET_PATTERN
 from deadhead.base.patterns import matches
 from deadhead.client.submission import Sender
 from deadhead.operations.restore import ACTION as RESTORE
@@ -75,8 +76,9 @@ class Caller:
         return not self.actions or bool({action, ALL} & self.actions or _right_for(action))
 
 
-ANYONE = Caller("http", frozenset({ALL}), frozenset({ALL}), frozenset(get_args(Right)))
-"""The caller of an API that has no tokens."""
+def caller_with_every_right(name: str, digest: str = "") -> Caller:
+    """Describe the holder of the generated token, or of a sign-in link."""
+    return Caller(name, frozenset({ALL}), frozenset({ALL}), frozenset(get_args(Right)), digest=digest)
 
 
 def _right_for(action: str) -> str:
@@ -84,7 +86,7 @@ def _right_for(action: str) -> str:
 
 
 def _secret(token: str) -> str:
-    if not re.fullmatch(r"[-A-Za-z0-9._~+/=]{16,512}", token):
+    if not re.fullmatch(SECRET_PATTERN, token):
         raise ValueError("must be 16 to 512 letters, digits or -._~+/=, such as `openssl rand -hex 32` prints")
     return token
 
@@ -138,6 +140,14 @@ class Tokens:
 
     def named(self, name: str) -> Caller | None:
         return next((each for each in self._callers.values() if each.name == name), None)
+
+
+class GeneratedToken(Tokens):
+    """The one token of an API that has no tokens file. The server makes it at its start, and it has every right."""
+
+    def __init__(self, token: str) -> None:
+        digest = _digest(token)
+        self._callers = {digest: caller_with_every_right("http", digest.hex())}
 
 
 def _grants(path: Path) -> list[_Grant]:

@@ -49,7 +49,8 @@ def ledger_at_hand(policy: Policy) -> Iterator["Ledger | None"]:
     clocked = any(each.counts_from_first_match or each.warn_for for each in policy.rules)
     with ExitStack() as stack:
         ledger = None
-        if (policy.rules or policy.ttl or policy.shoots) and (Settings().redis_url or state_folder().exists()):
+        has_private_redis = (state_folder() / "users.lock").exists()
+        if (policy.rules or policy.ttl or policy.shoots) and (Settings().redis_url or has_private_redis):
             from producers.cli.connection import open_ledger
 
             try:

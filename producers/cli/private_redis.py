@@ -13,21 +13,23 @@ from urllib.parse import quote
 
 from deadhead.base.binaries import find_binary
 from deadhead.base.errors import DeadheadError, Transient
+from deadhead.base.local_secrets import private_folder
 from deadhead.base.processes import wait_for
 from deadhead.base.settings import state_folder
 from deadhead.ledger import Ledger
 
 LONGEST_SOCKET_PATH = 100
+UP_LOCK = "up.lock"
 
 
 @contextmanager
 def private_redis() -> Iterator[str]:
     """Its URL. Commands that overlap share one server, and the last to leave stops it."""
-    folder = _own_folder(state_folder())
+    folder = private_folder(state_folder())
     socket = folder / "redis.sock"
     if len(bytes(socket)) > LONGEST_SOCKET_PATH:
         short = f"deadhead-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
-        socket = _own_folder(Path(tempfile.gettempdir(), short)) / "redis.sock"
+        socket = private_folder(Path(tempfile.gettempdir(), short)) / "redis.sock"
     url = f"unix://{quote(str(socket))}"
     with (folder / "door.lock").open("w") as gate, (folder / "users.lock").open("w") as users:
         fcntl.flock(gate, fcntl.LOCK_EX)
@@ -47,17 +49,27 @@ def private_redis() -> Iterator[str]:
                     wait_for(lambda: not socket.exists(), "redis-server to stop")
 
 
-def _own_folder(folder: Path) -> Path:
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if folder.lstat().st_uid != os.getuid():
-            raise DeadheadError(f"{folder} belongs to another user")
-        folder.chmod(0o700)
-    except OSError as error:
-        raise DeadheadError(
-            f"cannot use {folder} ({error.strerror}): set DEADHEAD_REDIS_URL or XDG_STATE_HOME"
-        ) from None
-    return folder
+@contextmanager
+def mark_up_as_running() -> Iterator[None]:
+    """Let other commands see that `deadhead up` runs on the private Redis. The mark ends with the process."""
+    with (private_folder(state_folder()) / UP_LOCK).open("w") as mark:
+        fcntl.flock(mark, fcntl.LOCK_SH)
+        yield
+
+
+def up_is_running() -> bool:
+    """Tell whether this user's `deadhead up` runs on the private Redis."""
+    folder = state_folder()
+    if not (folder / UP_LOCK).exists():
+        return False
+    with (folder / "door.lock").open("w") as gate, (folder / UP_LOCK).open("w") as mark:
+        # Commands ask one at a time, so that none takes the other's attempt for the mark.
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _start(folder: Path, socket: Path) -> None:

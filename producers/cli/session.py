@@ -25,6 +25,7 @@ from deadhead.schema.results import Result
 from producers.cli.connection import open_ledger, sender
 from producers.cli.fleet import progress
 from producers.cli.output import DRY_RUN_MODE, note
+from producers.pinned_contexts import PinnedContexts
 
 
 @dataclass
@@ -181,9 +182,10 @@ class Session:
         # A CronJob's log should hold the worker's lines; a person sees the results instead.
         log = Path(self._stack.enter_context(tempfile.TemporaryDirectory()), "worker.log")
         command = python("workers", "--quiet", "worker", "--without-mingle", "--without-gossip", "--without-heartbeat")
-        self._worker = Process(
-            "the worker", command, log if sys.stderr.isatty() else None, {"DEADHEAD_CREW": self._group}
-        )
+        contexts = PinnedContexts()
+        contexts.pin(self.snapshot)
+        env = contexts.environment | {"DEADHEAD_CREW": self._group}
+        self._worker = Process("the worker", command, log if sys.stderr.isatty() else None, env)
         self._stack.callback(self._stop_worker, self._worker)
         self._worker.wait_until(lambda: any(each.group == self._group for each in self.ledger.workers.alive()))
 

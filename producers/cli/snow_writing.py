@@ -27,9 +27,9 @@ def carry_out(
     objects, snapshot = read_objects(file), load_snapshot()
     needs_a_key = action == "snow.apply" and bool(valid_config(objects).keyless)
     namespace, name, manifests = prepare(objects)
-    with open_session(snapshot) as session:
+    with open_session(snapshot) as session, session.ledger.blobs.manifests.reserved(manifests) as digest:
         request = {"action": action, "cluster": cluster, "namespace": namespace, "name": name, "dryRun": dry_run}
-        params = {"manifests": session.ledger.blobs.manifests.put(manifests)}
+        params = {"manifests": digest}
         event = validate(Event, request | {"params": params}, "the request").with_cluster(snapshot.policy)
         confirm, bind = partial(_confirmed, event), partial(_key_params, name)
         report = session.plan_confirm_send(

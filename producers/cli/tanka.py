@@ -51,8 +51,8 @@ def carry_out(
             _plan_here(snapshot, target, source, flags, output)
     from producers.cli.session import open_session
 
-    with open_session(snapshot) as session:
-        params = {"manifests": session.ledger.blobs.manifests.put(source.objects), **flags}
+    with open_session(snapshot) as session, session.ledger.blobs.manifests.reserved(source.objects) as digest:
+        params = {"manifests": digest, **flags}
         report = session.plan_confirm_send(
             Event(action=action, cluster=target.name, name=source.label, dry_run=dry_run, params=params),
             timeout,

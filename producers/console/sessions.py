@@ -3,7 +3,7 @@
 import hmac
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,7 +14,7 @@ from deadhead.base.times import HOUR
 from deadhead.ledger.sessions import digest
 from producers.api.bodies import read_body
 from producers.api.service import Served, Service
-from producers.api.tokens import ANYONE, Caller, Right
+from producers.api.tokens import Caller, Right, caller_with_every_right
 from producers.console.rendering import PageRoute, own_page, render, safe_page, see_other
 
 COOKIE, LIFETIME, LARGEST_FORM = "deadhead_session", 12 * HOUR, 2**16
@@ -53,7 +53,7 @@ def _visit(request: Request, service: Served) -> Visit:
     stored = service.ledger.sessions.get(session) if session else None
     if not (stored and (caller := _still_valid(service, session, stored))):
         raise HTTPException(401, "Your session has ended." if session else "")
-    if service.tokens and service.tokens.broken and request.method != "GET":
+    if service.tokens.broken and request.method != "GET":
         raise HTTPException(503, "The tokens file is broken, so nothing can be changed. The API's log says how.")
     back = safe_page(request.query_params.get("back", ""))
     visit = request.state.visit = Visit(
@@ -95,7 +95,7 @@ def follow_link(request: Request, service: Served, key: str = "") -> Response:
 @router.post("/sign-in")
 def sign_in(request: Request, service: Served, form: Form) -> Response:
     token, target = form.get("token", "").strip(), safe_page(form.get("next", ""))
-    caller = service.tokens.current.caller(token) if service.tokens else None
+    caller = service.tokens.current.caller(token)
     if not (caller and "read" in caller.can):
         problem = "This token lacks the right `read`, which the console needs." if caller else "This token is unknown."
         return render("sign_in", 401, problem=problem, next=target)
@@ -122,8 +122,8 @@ def _begin(request: Request, service: Service, target: str, record: Callable[[st
 
 def _still_valid(service: Service, session: str, stored: dict[str, str]) -> Caller | None:
     if "key" in stored:
-        return replace(ANYONE, name=stored["name"]) if service.ledger.sessions.holder_of(stored["key"]) else None
-    caller = service.tokens.current.named(stored["name"]) if service.tokens else None
+        return caller_with_every_right(stored["name"]) if service.ledger.sessions.holder_of(stored["key"]) else None
+    caller = service.tokens.current.named(stored["name"])
     proven = caller and hmac.compare_digest(stored["proof"], _signed(caller.digest, session))
     return caller if caller and proven and "read" in caller.can else None
 

@@ -1,5 +1,6 @@
 """The demo: real processes on a sandbox fleet, one scene for each chain, each checked against the cluster."""
 
+import os
 import shlex
 import sys
 import tempfile
@@ -31,6 +32,7 @@ def play(keep: bool, only: list[str]) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="deadhead-demo-")))
         print("Starting etcd, kube-apiserver, the controller manager and Redis on loopback", flush=True)
         stage = Stage(folder, stack)
+        os.environ["XDG_STATE_HOME"] = str(folder)  # The token and the password of the demo go when it ends.
         began = time.monotonic()
         policy: dict[str, Any] = {
             "mode": "enforce",
@@ -50,13 +52,16 @@ def play(keep: bool, only: list[str]) -> None:
             scene.play(stage)
         print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")
         if keep:
-            _invite(stage, supervisor.flower_url, stack.enter_context(supervisor.console_link(stage.ledger)))
+            _invite(stage, supervisor, stack.enter_context(supervisor.console_link(stage.ledger)))
             supervisor.keep_running()
 
 
-def _invite(stage: Stage, flower_url: str, console_link: str) -> None:
+def _invite(stage: Stage, supervisor: Supervisor, console_link: str) -> None:
     tools = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
-    print(f"\nConsole: {console_link}\nFlower:  {flower_url}\nLogs:    {stage.folder}\n\nIn another terminal:")
+    print(f"\nConsole: {console_link}\nFlower:  {supervisor.flower_url}\nLogs:    {stage.folder}\n")
+    for line in supervisor.describe_logins():
+        print(line)
+    print("\nIn another terminal:")
     print(f'  export PATH={shlex.quote(tools)}:"$PATH"')
     for name, value in stage.env.items():
         print(f"  export {name}={shlex.quote(value)}")

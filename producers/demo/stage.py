@@ -38,7 +38,7 @@ class Stage:
             "KUBECONFIG": str(self.plane.kubeconfig),
         }
         # The user's own settings, a webhook for one, have no place here.
-        for name in [name for name in os.environ if name.startswith(("DEADHEAD_", "EKSA_", "CELERY_"))]:
+        for name in [name for name in os.environ if name.startswith(("DEADHEAD_", "EKSA_", "CELERY_", "FLOWER_"))]:
             del os.environ[name]
 
     def title(self, text: str) -> None:

@@ -6,9 +6,8 @@ import yaml
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.expiry.scopes import due_event
-from deadhead.features.expiry.ttl.claims import CLAIM
 from deadhead.features.expiry.ttl.rules import NOTIFIED
-from deadhead.kube.objects import CONFIG_MAP, EVENT, NAMESPACE, SECRET, Resource, annotations
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, EVENT, NAMESPACE, SECRET, Resource, annotations
 from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR

@@ -172,9 +172,27 @@ def test_where_only_commands_run_the_next_one_sees_that_what_was_stuck_has_gone(
     assert [job["name"] for job in system.cli("jobs", "-o", "json").json["jobs"]] == ["b"]
 
 
-def test_a_pause_without_a_shared_redis_says_how_little_it_pauses(system, tmp_path):
-    command = system.cli("pause", env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path)})
-    assert command.stdout.startswith("Paused only this user's local runs") and len(command.stdout.splitlines()) == 1
+@pytest.mark.parametrize("command", ["pause", "resume", "console"])
+def test_a_command_for_a_running_deadhead_fails_where_it_would_reach_none(system, tmp_path, command):
+    refused = system.cli(command, env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path / "state")})
+
+    assert (refused.status, refused.stdout) == (2, "")
+    assert "Set DEADHEAD_REDIS_URL" in refused.stderr and ("--local" in refused.stderr) == (command != "console")
+    assert not (tmp_path / "state").exists()
+
+
+def test_a_local_pause_holds_local_runs_and_says_how_little_it_pauses(system, admin, namespace, stale, tmp_path):
+    plant_shoot(admin, namespace, "old")
+    system.policy(shoots=stale)
+    local = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path)}
+
+    assert "only for this user's" in system.cli("pause", "--local", env=local).stdout
+    assert system.cli("run", "-o", "json", env=local).outcomes == {"old": "held"}
+    assert "only for this user's" in system.cli("resume", "--local", env=local).stdout
+    assert system.cli("run", "-o", "json", env=local).outcomes == {"old": "deleted"}
+
+    assert system.cli("pause", "--local").status == 2, "DEADHEAD_REDIS_URL names another Redis"
+    assert not system.ledger.limits.pauses()
 
 
 def test_explain_answers_for_the_clusters_that_work_and_names_the_one_that_does_not(system, plane, admin, namespace):

@@ -12,6 +12,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from deadhead.base.local_secrets import flower_password
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.objects import annotations
 from deadhead.safety.marks import KEEP_UNTIL
@@ -283,7 +284,7 @@ def test_retry_cancel_and_the_link_to_flower(world, sign_in, browser):
     page = sign_in("admin")
     shown(page, "jobs", page.get_by_role("row").filter(has=page.get_by_role("link", name="held")))
     ours = page.get_by_role("row").filter(has=page.get_by_role("link", name="held"))
-    tasks = browser.new_page()
+    tasks = browser.new_page(http_credentials={"username": "admin", "password": flower_password().value})
     tasks.goto(ours.get_by_role("link", name="Flower").get_attribute("href"))
     expect(tasks.locator("#tasks-table tbody")).to_contain_text(f"{world.ours}/held")
     expect(tasks.locator("#tasks-table tbody")).not_to_contain_text(world.theirs)

@@ -69,6 +69,11 @@ def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
     api = system.start("api", command("HTTP"), env)
     api.wait_until(lambda: "api ready" in api.output())
     assert json.loads(collects("HTTP", "f", "ci"))["records"][0]["name"] == "f"
+    api.kill()
+    port = free_port()
+    api = system.start("api", python("producers", "api", "--port", port))
+    api.wait_until(lambda: "api ready" in api.output())
+    assert "jobs" in json.loads(run("Without a tokens file"))
 
     assert parse_event(blocks["The event"].pop(0)[1]).name == "web-0"
     run("The event")

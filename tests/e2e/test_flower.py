@@ -2,6 +2,7 @@ import secrets
 import sys
 
 import httpx
+import pytest
 
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
@@ -87,3 +88,15 @@ def test_flower_listens_on_loopback_unless_it_is_told_otherwise(system):
     process = system.start("options", [sys.executable, "-c", show])
     wait_for(lambda: process.exit_status is not None, "Flower's options", 60)
     assert "address: 127.0.0.1\n" in process.output()
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"),
+    [(["--basic-auth=me:mine"], {}), ([], {"FLOWER_BASIC_AUTH": "me:mine"}), ([], {"FLOWER_AUTH": ".*@example.com"})],
+)
+def test_no_password_is_generated_for_a_flower_with_a_login_of_its_own(system, tmp_path, flags, env):
+    show = "import os, workers.celery; print('login:', os.environ.get('FLOWER_BASIC_AUTH'))"
+    command = [sys.executable, "-c", show, "flower", *flags]
+    process = system.start("options", command, env | {"XDG_STATE_HOME": str(tmp_path / "state")})
+    wait_for(lambda: process.exit_status is not None, "Flower's options", 60)
+    assert f"login: {env.get('FLOWER_BASIC_AUTH')}\n" in process.output() and not (tmp_path / "state").exists()

@@ -2,6 +2,7 @@ import os
 import re
 import signal
 import socket
+import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -39,6 +40,22 @@ def collects_a_pod(admin, namespace, name):
     return wait_for(lambda: not admin.get(pod), "the pod to go", 90)
 
 
+def assert_only_the_generated_logins_work(parent, state_home, api, flower):
+    files = [state_home / "deadhead" / name for name in ("api-token", "flower-password")]
+    token, password = (file.read_text().strip() for file in files)
+    jobs = f"http://127.0.0.1:{api}/v1/jobs"
+    assert answers(jobs, 401) and answers(jobs, headers={"Authorization": f"Bearer {token}"})
+    for page in ("", "tasks", "broker", "api/tasks", "api/workers"):
+        url = f"http://127.0.0.1:{flower}/{page}"
+        assert answers(url, 401) and answers(url, 401, auth=("admin", token)) and answers(url, auth=("admin", password))
+
+    parent.wait_until(lambda: all(str(file) in parent.output() for file in files))
+    assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
+    command_lines = [Path(f"/proc/{pid}/cmdline").read_text() for pid in children(parent.pid)]
+    visible = str([parent.output(), command_lines])
+    assert token not in visible and password not in visible
+
+
 def test_honcho_runs_the_procfile(system, admin, namespace):
     system.policy(pods={})
     api, flower = free_port(), free_port()
@@ -46,12 +63,14 @@ def test_honcho_runs_the_procfile(system, admin, namespace):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "API_PORT": str(api),
         "FLOWER_PORT": str(flower),
+        "XDG_STATE_HOME": str(system.folder),
     }
     command = python("honcho", "--app-root", system.folder, "--procfile", PROCFILE, "start", "--concurrency=worker=2")
     with system.start("honcho", command, env) as honcho:
         honcho.wait_until(lambda: len(system.ledger.workers.alive()) == 2)
         honcho.wait_until(lambda: answers(f"http://127.0.0.1:{api}/healthz"))
-        honcho.wait_until(lambda: answers(f"http://127.0.0.1:{flower}/tasks"))
+        honcho.wait_until(lambda: answers(f"http://127.0.0.1:{flower}/healthcheck"))
+        assert_only_the_generated_logins_work(honcho, system.folder, api, flower)
         assert collects_a_pod(admin, namespace, "web")
 
 
@@ -65,18 +84,18 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
     with system.start("up", [*command, f"--api-port={api}", f"--flower-port={flower}"], env) as up:
 
         def serving():
-            return answers(f"http://127.0.0.1:{api}/healthz") and answers(f"http://127.0.0.1:{flower}/tasks")
+            return answers(f"http://127.0.0.1:{api}/healthz") and answers(f"http://127.0.0.1:{flower}/healthcheck")
 
         up.wait_until(serving)
+        assert_only_the_generated_logins_work(up, tmp_path, api, flower)
+        assert system.cli("pause", env=env).status == 0
+        assert "Lifted the pause of every cluster" in system.cli("resume", env=env).stdout
         assert collects_a_pod(admin, namespace, "first")
 
         link = re.search(r"Console: (\S+)", up.output())[1]
         with httpx.Client(follow_redirects=True, trust_env=False) as browser:
             assert "Enforcing" in browser.get(link).text
-            assert (
-                browser.get(f"http://127.0.0.1:{api}/v1/jobs", headers={"Sec-Fetch-Site": "same-origin"}).status_code
-                == 403
-            )
+            assert browser.get(f"http://127.0.0.1:{api}/v1/jobs").status_code == 401
         assert "celery.chord" not in up.output() and "Inspect method" not in up.output()
 
         first = children(up.pid)
@@ -85,6 +104,7 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
             os.kill(pid, signal.SIGKILL)
         up.wait_until(lambda: up.output().count("starting it again") == 4 and serving())
         assert collects_a_pod(admin, namespace, "second")
+        assert_only_the_generated_logins_work(up, tmp_path, api, flower)
 
         started = {*children(up.pid), int((tmp_path / "deadhead" / "redis.pid").read_text())}
         assert len(started) == 5
@@ -93,6 +113,7 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
 
     assert up.exit_status == 0 and "Traceback" not in up.output()
     wait_for(lambda: not started & processes().keys(), "every process to be gone")
+    assert system.cli("pause", env=env).status == 2
 
 
 @pytest.mark.parametrize("flag", ["--api-port", "--flower-port"])

@@ -5,7 +5,7 @@ import pytest
 from deadhead.base.errors import InvalidInput
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About
-from producers.api.auth import is_loopback
+from producers.api.server import is_loopback
 from producers.api.tokens import Caller, Tokens
 
 SECRET = "s3cret-s3cret-s3cret"

@@ -111,7 +111,7 @@ class Intake:
             return None
         if first != entry.id:
             ledger.reports.alias(entry.id, first)
-            ledger.stream.acknowledge(entry.id)
+            ledger.stream.discard(entry)
             return None
         at = arrival_number(entry.id) / 1e6 if policy.source_of(event.cluster or "") else 0
         origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at, identity=entry.identity)

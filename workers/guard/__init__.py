@@ -20,7 +20,7 @@ from deadhead.base.errors import Conflict, DeadheadError, Gone, OutdatedDecision
 from deadhead.base.logs import log
 from deadhead.base.times import MINUTE
 from deadhead.fleet.clocks import WARNINGS, clock_name
-from deadhead.fleet.redaction import discreetly
+from deadhead.fleet.redaction import redact_refusal
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
@@ -264,7 +264,7 @@ class Guard(Checks):
                 first()
             if write.decision and time.monotonic() > write.decision.good_until:  # The permit has taken a while.
                 raise OutdatedDecision("its evidence has grown too old")
-            reply = discreetly(call, write.obj)
+            reply = redact_refusal(call, write.obj, write.cluster)
         except (Permanent, Conflict, Gone) as refusal:
             if charge:
                 # A deletion that was prepared keeps its place in the budget when the object merely changes.

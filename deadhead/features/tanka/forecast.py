@@ -1,5 +1,6 @@
 """What applying one object would do, by the server's own dry run where the account may ask for one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import orjson
@@ -10,7 +11,7 @@ from deadhead.features.tanka.diff import changes, diff
 from deadhead.features.tanka.handover import Handover, applied_here, handover
 from deadhead.features.tanka.ownership import MANAGER
 from deadhead.features.tanka.refusals import by_a_webhook_that_is_down, classed, in_conflict
-from deadhead.fleet.redaction import discreetly
+from deadhead.fleet.redaction import redact_refusal
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
 from deadhead.kube.patches import APPLY, apply_body, apply_query
@@ -31,18 +32,22 @@ class Forecast:
         return "would create" if self.live is None else "would configure" if self.lines else "unchanged"
 
 
-def forecast(cluster: Cluster, wanted: Wanted, force: bool, must_write: bool) -> Forecast:
-    """`must_write` if this account will make the apply, so that its lack of the right is a refusal."""
+def forecast(cluster: Cluster, wanted: Wanted, force: bool, must_write: bool, names: Collection[str]) -> Forecast:
+    """Ask the server what an apply would do.
+
+    `must_write` is true if this account will make the apply, so that its lack of the right is a refusal.
+    `names` are those of the environment's objects. A refusal keeps them, since they show which object would cure it.
+    """
     found = Forecast(wanted)
     try:
         with collect_warnings() as found.warnings:
-            retry_on_conflict(lambda _: _foresee(cluster, found, force, must_write))
+            retry_on_conflict(lambda _: _foresee(cluster, found, force, must_write, names))
     except (Permanent, InvalidInput) as refusal:
         found.refusal = refusal
     return found
 
 
-def _foresee(cluster: Cluster, found: Forecast, force: bool, must_write: bool) -> None:
+def _foresee(cluster: Cluster, found: Forecast, force: bool, must_write: bool, names: Collection[str]) -> None:
     wanted = found.wanted
     live = None if wanted.awaits_its_crd else wanted.read(cluster)
     handed = handover(wanted.manifest, live)
@@ -57,7 +62,12 @@ def _foresee(cluster: Cluster, found: Forecast, force: bool, must_write: bool) -
     if wanted.awaits_its_crd:
         return
     try:
-        answer = discreetly(lambda: _ask(cluster, wanted.resource, handed, live, force), wanted.manifest)
+        answer = redact_refusal(
+            lambda: _ask(cluster, wanted.resource, handed, live, force),
+            wanted.manifest,
+            other_versions=[live] if live else [],
+            other_names=names,
+        )
     except DeadheadError as error:
         forbidden = error.status == 403 and (
             "cannot patch resource" in str(error) or "cannot create resource" in str(error)

@@ -12,7 +12,6 @@ from pydantic import ValidationError
 
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.times import DAY, HOUR
-from deadhead.ledger.blobs import MANIFEST_LIFETIME
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.queue.transaction import COMMIT, Transaction
 from deadhead.ledger.results import Reports
@@ -156,15 +155,14 @@ class Storage:
         return members
 
     def _keep_manifests(self, change: Change, digest: str, lifetime: int) -> None:
-        """They last as long as any job needs them, and a day more at most, since they may hold Secrets."""
+        """Keep a request's manifests for as long as its job lasts, and release them when the job ends."""
         job, pipe = change.job, change.pipe
         manifests, users = key("manifests", digest), key("manifest-users", digest)
         if not job.state.ended:
             pipe.zadd(users, {job.id: 0}).expire(users, lifetime).expire(manifests, lifetime, gt=True)
             return
-        if set(self._members(change, users, below=1)) <= {job.id}:
-            pipe.expire(manifests, MANIFEST_LIFETIME)
         pipe.zrem(users, job.id)
+        pipe.release_manifests(digest)
 
     def _commit_draft(self, pipe: Transaction, records: Records) -> bool:
         if not pipe.commit(self._commit):

@@ -8,20 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import orjson
 
+from deadhead.ledger.blobs import RELEASE_MANIFESTS
+
 if TYPE_CHECKING:
     from deadhead.ledger.connection import Pipeline as Commands
 else:
     from redis.commands.core import CoreCommands as Commands
 
 # One argument in JSON, since redis-py takes longer to encode a command's words than Redis does to run it.
-COMMIT = """
-local conditions, writes, reads = unpack(cjson.decode(ARGV[1]))
+COMMIT = f"""{RELEASE_MANIFESTS}
+local conditions, writes, reads, released = unpack(cjson.decode(ARGV[1]))
 for _, condition in ipairs(conditions) do
   local reply = redis.call(unpack(condition[1])) or ''
   if type(reply) == 'table' then reply = table.concat(reply, ' ') end
   if reply ~= condition[2] then return false end
 end
 for _, command in ipairs(writes) do redis.call(unpack(command)) end
+for _, digest in ipairs(released) do release_manifests(digest) end
 for at, command in ipairs(reads) do reads[at] = redis.call(unpack(command)) end
 return reads
 """
@@ -36,6 +39,7 @@ class Transaction(Commands):
         self.writes: list[tuple[object, ...]] = []
         self._conditions: list[tuple[tuple[str, ...], str]] = []
         self._reads: dict[tuple[str, ...], Callable[[Any], object]] = {}
+        self._released: list[str] = []
 
     def provided(self, *command: str, answers: str | list[str] | None) -> None:
         self._conditions.append((command, " ".join(answers) if isinstance(answers, list) else answers or ""))
@@ -43,6 +47,10 @@ class Transaction(Commands):
     def read(self, *command: str, then: Callable[[Any], object]) -> None:
         """Saves a round trip: `then` gets the reply, once the writes have taken effect."""
         self._reads[command] = then
+
+    def release_manifests(self, digest: str) -> None:
+        """Delete these manifests together with the writes, unless something still needs them afterwards."""
+        self._released.append(digest)
 
     def execute_command(self, *command: object, **_: Any) -> Self:
         self.writes.append(command)
@@ -52,7 +60,8 @@ class Transaction(Commands):
         """False if a condition failed, and nothing was written. `script` is COMMIT, registered."""
         if not self.writes:
             return True
-        replies = script(args=[orjson.dumps([self._conditions, self.writes, list(self._reads)], default=bytes.decode)])
+        parts = [self._conditions, self.writes, list(self._reads), self._released]
+        replies = script(args=[orjson.dumps(parts, default=bytes.decode)])
         if replies is None:
             return False
         for then, reply in zip(self._reads.values(), replies, strict=True):

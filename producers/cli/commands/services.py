@@ -47,23 +47,35 @@ def up(
     _policy: PolicyFile = None,
 ) -> None:
     """Run the watcher, a worker, the API with its console, and Flower on this machine, and restart whichever exits."""
+    from contextlib import nullcontext
+
+    from deadhead.base.logs import configure_logging
+    from deadhead.base.settings import Settings
     from deadhead.features import watched_clusters
-    from deadhead.schema.policy import load_policy
+    from deadhead.fleet.snapshot import follow_policy
     from producers.cli.connection import open_ledger
     from producers.cli.output import note
+    from producers.cli.private_redis import mark_up_as_running
     from producers.supervisor import Supervisor, require_free
 
-    policy = load_policy()
+    configure_logging()
+    followed = follow_policy()
+    policy = followed.current.policy
     require_free({"--flower-port": flower_port, "--api-port": api_port})
     supervisor = Supervisor(
         workers,
         flower_port,
         api_port=api_port,
         watch=bool(policy.reload or policy.discover or watched_clusters(policy)),
+        policy=followed,
     )
-    with open_ledger() as ledger, supervisor, supervisor.console_link(ledger) as link:
-        places = f"Flower: {supervisor.flower_url}  API: http://127.0.0.1:{api_port}"
+    mark = nullcontext() if Settings().redis_url else mark_up_as_running()
+    with open_ledger() as ledger, mark, supervisor, supervisor.console_link(ledger) as link:
+        followed.start()
+        places = f"Flower: {supervisor.flower_url}  API: {supervisor.api_url}"
         note(f"Running in {policy.mode} mode. {places}  Ctrl-C stops everything.")
+        for line in supervisor.describe_logins():
+            note(line)
         note(f"Console: {link}")
         try:
             supervisor.keep_running()
@@ -80,7 +92,7 @@ def api(
     root_path: Annotated[str, typer.Option(help="A prefix that a proxy passes on, such as /deadhead.")] = "",
     _policy: PolicyFile = None,
 ) -> None:
-    """Serve the HTTP API and the console."""
+    """Serve the HTTP API and the console. Without a tokens file it generates a token, and logs where that is."""
     from deadhead.base.logs import configure_logging
     from producers.api.server import serve
 
@@ -94,8 +106,9 @@ def console(
 ) -> None:
     """Print a link that signs you in to the console with every right, for 12 hours."""
     from deadhead.base.times import HOUR
-    from producers.cli.connection import open_ledger, sender
+    from producers.cli.connection import open_ledger, require_running_deadhead, sender
 
+    require_running_deadhead("console")
     with open_ledger() as ledger:
         print(f"{url.rstrip('/')}/sign-in?key={ledger.sessions.issue_key(sender(), 12 * HOUR)}")
 

@@ -50,5 +50,5 @@ def play(stage: Stage) -> None:
 
 def _send(stage: Stage, action: str, objects: list[Obj]) -> list[Result]:
     namespace, name, manifests = prepare_request(objects)
-    params = {"manifests": stage.ledger.blobs.manifests.put(manifests)}
-    return stage.submit(action, namespace=namespace, name=name, params=params)
+    with stage.ledger.blobs.manifests.reserved(manifests) as digest:
+        return stage.submit(action, namespace=namespace, name=name, params={"manifests": digest})

@@ -1,21 +1,20 @@
 """Where the API listens, and whom it answers at all."""
 
-import json
 import socket
 
 import pytest
 
 from deadhead.base.errors import DeadheadError, InvalidInput
-from deadhead.base.processes import free_port
+from deadhead.base.processes import free_port, python
 from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
-from deadhead.ledger.store import EVENTS
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from producers.api.server import serve
 from producers.api.service import Service
-from tests.api import in_a_thread
+from producers.api.tokens import GeneratedToken
+from tests.api import client_at, in_a_thread
 from tests.chains.api.callers import PODS, POLICY
 
 
@@ -36,22 +35,35 @@ def test_every_route_under_v1_needs_a_token_and_is_described(http, ledger):
     assert ledger.stream.backlog() == 0
 
 
-def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server):
-    pages = [{"Host": "rebound.example:80"}, {"Origin": "null"}, {"Sec-Fetch-Site": "cross-site"}]
-    service = Service(
-        Reloader(lambda _: Snapshot.of(validate(Policy, POLICY, "policy"))), Ledger.open(redis_server.url), tokens=None
-    )
+def test_without_a_tokens_file_only_the_generated_token_is_served_and_it_lasts(system, tmp_path):
+    system.policy(**POLICY)
+    file = tmp_path / "deadhead" / "api-token"
+    tokens = []
+    for _start in range(2):
+        port = free_port()
+        command = python("producers", "api", "--port", port)
+        with system.start("api", command, {"XDG_STATE_HOME": str(tmp_path)}) as api, client_at(port) as http:
+            api.wait_until(lambda api=api: "api ready" in api.output())
+            tokens.append(file.read_text().strip())
+            paths = http.get("/openapi.json").json()["paths"]
+            routes = [(method, path) for path in paths for method in paths[path]]
+            open_paths = {path for method, path in routes if http.request(method, path, json=PODS).status_code != 401}
+            assert open_paths == {"/healthz", "/metrics"}
+            assert "Sign in" in http.get("/history", follow_redirects=True).text
+
+            assert http.post("/v1/pause", json={}, headers={"Authorization": f"Bearer {tokens[0]}"}).is_success
+            assert "History" in http.post("/sign-in", data={"token": tokens[0]}, follow_redirects=True).text
+        assert str(file) in api.output() and tokens[0] not in api.output()
+    assert tokens[0] == tokens[1]
+    assert {record.sender for record in system.audit()} == {"http"}
+
+
+def test_it_answers_503_while_redis_is_away(redis_server):
+    policy = Reloader(lambda _: Snapshot.of(validate(Policy, POLICY, "policy")))
+    service = Service(policy, Ledger.open(redis_server.url), Reloader(lambda _: GeneratedToken("0123456789abcdef")))
     with in_a_thread(service) as http:
-        for host in ("localhost:1", "[::1]:1", "127.0.0.1"):
-            accepted = http.post("/v1/events", json=PODS, headers={"Host": host, "Idempotency-Key": "k"})
-            assert accepted.status_code == 202
-        location = accepted.headers["Location"]
-        for headers in pages:
-            assert http.post("/v1/events", json=PODS, headers=headers).status_code == 403
-            assert http.post(f"{location}/cancel", headers=headers).status_code == 403
-            assert http.get("/v1/audit", headers=headers).status_code == 403
-        [(_, fields)] = service.ledger.store.redis.xrange(EVENTS)
-        assert (fields["sender"], json.loads(fields["json"])["idempotencyKey"]) == ("http", "k")
+        http.headers["Authorization"] = "Bearer 0123456789abcdef"
+        location = http.post("/v1/events", json=PODS).headers["Location"]
 
         redis_server.stop()
         for reply in (http.get("/healthz"), http.get(location), http.post("/v1/events", json=PODS)):
@@ -62,7 +74,7 @@ def test_without_tokens_programs_are_served_and_web_pages_are_not(redis_server):
 
 def test_it_says_why_it_does_not_listen(shared_redis, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InvalidInput, match="without tokens: set DEADHEAD_API_TOKENS_FILE"):
+    with pytest.raises(InvalidInput, match="without a tokens file: set DEADHEAD_API_TOKENS_FILE"):
         serve("0.0.0.0", free_port())  # No Redis is named, so it could not listen even if this check were broken.
     monkeypatch.setenv("DEADHEAD_REDIS_URL", shared_redis.url)
     with (

@@ -66,4 +66,4 @@ def test_manifests_last_as_long_as_any_job_that_needs_them(system, env):
     assert held.state is State.HELD and lifetime("manifests:*") >= lifetime(f"job:{held.job}") - 1 > 29 * DAY
     system.cli("resume")
     system.rest()
-    assert DAY - 600 < lifetime("manifests:*") <= DAY
+    assert not redis.keys("deadhead:manifests:*")

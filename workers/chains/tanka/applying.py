@@ -11,6 +11,7 @@ from deadhead.features.tanka.forecast import forecast
 from deadhead.features.tanka.handover import handover
 from deadhead.features.tanka.ownership import MANAGER
 from deadhead.features.tanka.refusals import Terminal, by_a_webhook_that_is_down, classed, in_conflict, may_cure
+from deadhead.fleet.redaction import redact_warning
 from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.server_warnings import collect_warnings
@@ -74,7 +75,8 @@ def apply_all(ctx: Context[Progress], desired: Desired) -> Next:
 def preview(ctx: Context[Progress], desired: Desired) -> Next:
     """The dry run of `apply_all`: nothing is stored. The diff goes into the details."""
     force, must_write = options(ctx).force, not ctx.snapshot.why_dry_run(ctx.job.cluster, "environments")
-    forecasts = each_of(lambda wanted: forecast(ctx.cluster, wanted, force, must_write), desired.objects)
+    names = {wanted.manifest["metadata"]["name"] for wanted in desired.objects}
+    forecasts = each_of(lambda wanted: forecast(ctx.cluster, wanted, force, must_write, names), desired.objects)
     changing, failures = [each.wanted.manifest for each in forecasts if each.lines], 0
     for each in forecasts:
         obj, refusal = each.live or each.wanted.manifest, each.refusal
@@ -124,6 +126,8 @@ def _apply(ctx: Context[Progress], wanted: Wanted, force: bool, _again: bool) ->
             applied = ctx.guard.apply(ctx.cluster, resource, handed.manifest, _DESIRED, MANAGER, force)
     except DeadheadError as error:
         raise classed(error, wanted) from None
+    if live:  # The guard has not seen the values that this apply has replaced.
+        warnings = [redact_warning(warning, [live]) for warning in warnings]
     verb = "created" if live is None else "configured" if changes(live, applied) else "unchanged"
     ctx.data.created += live is None
     ctx.data.changed_at = ctx.data.changed_at if verb == "unchanged" else ctx.now()
