@@ -15,6 +15,7 @@ from deadhead.base.processes import wait_for
 from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.ledger import Ledger
 from deadhead.ledger.workers import Worker
+from deadhead.safety import readings
 from deadhead.schema.policy import load_policy
 from producers.watcher import Watcher
 from tests.commands import invoke
@@ -79,6 +80,8 @@ class InProcess(System):
             worker.turn.acquire()
         wait_for(lambda: not any(worker.running for worker in self._workers), "the steps under way to end")
         self._ahead += seconds
+        if seconds >= readings.MAX_AGE:  # Evidence ages by the monotonic clock, which cannot be moved.
+            readings._SHARED._slots.clear()
         for worker in self._workers:
             worker.beat()
         for worker in self._workers:

@@ -42,7 +42,9 @@ class Admin:
 
     def patch(self, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
         path = self.resource_of(obj).path_of(obj) + (f"/{subresource}" if subresource else "")
-        return self.transport.request("PATCH", path, body=changes, content_type="application/merge-patch+json")
+        # Without a manager, the server would go by the user agent, and record the change as Deadhead's own.
+        query = {"fieldManager": "sandbox-patch"}
+        return self.transport.request("PATCH", path, query, changes, content_type="application/merge-patch+json")
 
     def annotate(self, obj: Obj, annotations: dict[str, str | None]) -> Obj:
         return self.patch(obj, {"metadata": {"annotations": annotations}})

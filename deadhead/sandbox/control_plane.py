@@ -50,6 +50,7 @@ class ControlPlane:
             if self._controllers:
                 flags = {"kubeconfig": self.admin.kubeconfig, "secure-port": 0, "leader-elect": "false"}
                 fast = {"controllers": CONTROLLERS, "kube-api-qps": 500, "kube-api-burst": 500}
+                flags["pvclaimbinder-sync-period"] = "1s"
                 stack.callback(self._start("kube-controller-manager", flags | fast).kill)
             self._stack = stack.pop_all()
         return self

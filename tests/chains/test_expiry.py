@@ -83,7 +83,8 @@ def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
             "includeResources": kinds,
             "rulesFile": rules,
             "deleteNotification": "1h",
-        }
+        },
+        protect={"allowKinds": ["Secret"]},
     )
     system.worker()
     system.skip(1)
@@ -220,7 +221,7 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     assert "params.due" in system.do("object.expire", dryRun=True, params={"due": True}).errors[0]
 
 
-def test_a_broken_group_and_a_forbidden_kind_are_named_and_stop_nothing(system, admin, namespace, proxy):
+def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_stop_nothing(system, admin, namespace, proxy):
     group = f"g{secrets.token_hex(4)}.example.com"
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
     spec["service"] = {"namespace": namespace, "name": "absent"}
@@ -231,7 +232,8 @@ def test_a_broken_group_and_a_forbidden_kind_are_named_and_stop_nothing(system, 
         proxy.intercept = lambda r: status_reply(403, "secrets is forbidden") if "/secrets" in r.path else None
         plant(admin, namespace, "old", PAST, ROLE)
         plant(admin, namespace, "old", resource=EVENT, marks=PAST, involvedObject={"namespace": namespace})
-        system.policy(ttl={"includeNamespaces": [namespace], "excludeResources": []}, via=proxy)
+        protect = {"ignoreUnlistable": ["secrets", f"*.{group}"]}
+        system.policy(ttl={"includeNamespaces": [namespace], "excludeResources": []}, protect=protect, via=proxy)
         system.worker()
 
         status = system.do("object.expire", namespace=namespace)
@@ -295,7 +297,7 @@ def test_a_claim_goes_only_while_nothing_is_known_to_use_it(system, admin, names
 
     proxy.intercept = lambda r: status_reply(403, "pods is forbidden") if r.path.endswith("/pods") else None
     status = system.do("object.expire", namespace=namespace)
-    assert status.results == [] and "pods is forbidden" in status.errors[0]
+    assert [(result.outcome, result.cause) for result in status.results] == [("blocked", "forbidden:pods")] * 5
     proxy.intercept = lambda _: None
 
     watcher = system.watcher()

@@ -19,6 +19,7 @@ from deadhead.features.expiry.ttl.rules import INVALID
 from deadhead.fleet.clocks import WARNINGS, Clocks, clock_name
 from deadhead.kube.objects import Obj, Resource, cache_key, describe_finalizers, terminating
 from deadhead.safety.decision import blocked
+from deadhead.safety.fields import unknown_field
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.safety.marks import announced_time
 from deadhead.safety.protection import EXPIRE, exempt_from_expiry, objection
@@ -66,7 +67,7 @@ class Judge:
         found = {}
         for rule in self.rules:
             with suppress(EvaluationError, Unanswered):  # The verdict shows those.
-                if why := mismatch(rule, obj, Surroundings(self.readings, self.policy), now):
+                if why := mismatch(rule, self.resource, obj, Surroundings(self.readings, self.policy), now):
                     found[rule.name] = why
         return found
 
@@ -96,7 +97,8 @@ class Judge:
     def _by_rules(self, obj: Obj, around: Surroundings, now: float, early: bool) -> list[Verdict]:
         ruled_out, verdicts = self._prefilter.ruled_out(obj, now), []
         for rule in self.rules:
-            if rule.name in ruled_out:
+            # A misspelt field makes `when` false too, and the rule's safeguards must not be lost by that.
+            if rule.name in ruled_out and not unknown_field(around.cluster, self.resource, rule):
                 if rule.counts_from_first_match:
                     self.clocks.stop(self._clock_names[rule.name], cache_key(obj))
             elif verdict := judge_by_rule(rule, self.resource, obj, around, self.clocks, now, early):

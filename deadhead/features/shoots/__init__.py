@@ -21,6 +21,7 @@ from deadhead.fleet.selection import left_out
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import NAMESPACE, SHOOT, Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
+from deadhead.safety.fields import unknown_field
 from deadhead.safety.marks import keep_marks
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
@@ -35,8 +36,9 @@ def scope(snapshot: Snapshot, early: bool = False) -> Scope:
     project = cache(lambda name: snapshot.cluster(settings.cluster).get(NAMESPACE, None, name))
 
     def rule(shoot: Obj, now: float) -> Verdict:
-        verdict = judge_shoot(shoot, settings, now, early, project)
-        return (verdict.delete and backs_a_seed(snapshot.cluster(settings.cluster), shoot)) or verdict
+        garden = snapshot.cluster(settings.cluster)
+        verdict = judge_shoot(shoot, settings, now, early, project, partial(unknown_field, garden, SHOOT))
+        return (verdict.delete and backs_a_seed(garden, shoot)) or verdict
 
     def look_ahead(shoot: Obj, verdict: Verdict, now: float) -> Verdict:
         if busy := migration(shoot, now):

@@ -117,7 +117,7 @@ def test_a_rule_on_openshifts_projects_is_refused_in_favour_of_namespaces(system
     """A CRD stands in for OpenShift's API."""
     admin.define(project := Resource("project.openshift.io/v1", "Project", "projects", namespaced=False))
     admin.create({"apiVersion": project.api_version, "kind": "Project", "metadata": {"name": "kube-system"}})
-    system.policy(rules=[{"name": "r", "kinds": ["Project"], "after": "0s"}])
+    system.policy(rules=[{"name": "r", "kinds": ["Project"], "names": ["kube-*"], "after": "0s"}])
 
     plan = system.cli("plan", "-o", "json")
 

@@ -40,7 +40,7 @@ def api_that_is_down(admin, group):
         yield
     finally:
         admin.delete(service)
-        wait_for(lambda: not admin.cluster.discovery(fresh=True).broken, "the outage to end")
+        wait_for(lambda: f"{group}/v1beta1" not in admin.cluster.discovery(fresh=True).broken, "the outage to end")
 
 
 @pytest.mark.parametrize("reply", [status_reply(code) for code in (403, 404, 429, 500, 503)] + [CUT], ids=repr)
@@ -108,7 +108,8 @@ def test_an_ignored_kind_may_go_unseen_and_the_audit_says_so(system, namespace, 
     system.serve(ttl=ttl, via=proxy, protect={"ignoreUnlistable": [ignored]})
 
     assert outcomes(system.do("object.expire", namespace=namespace)) == {"free": "deleted", "owner": "kept"}
-    assert system.audit()[-1].evidence.endswith("cannot look for dependents among secrets")
+    [deletion] = [record for record in system.audit() if record.verb == "delete"]
+    assert deletion.evidence.endswith("cannot look for dependents among secrets")
 
 
 @pytest.mark.parametrize(
@@ -218,5 +219,5 @@ def test_a_prune_on_a_stream_that_was_cut_off_is_a_mass_deletion(system, admin, 
 
     refused = env.prune(everything[:1])
 
-    assert "mass deletion" in str(env.told(refused)) and len(admin.names(CONFIG_MAP, namespace)) == 6
+    assert "which is over half" in str(env.told(refused)) and len(admin.names(CONFIG_MAP, namespace)) == 6
     assert env.outcomes(env.prune(everything[:3])) == dict.fromkeys("def", "deleted")

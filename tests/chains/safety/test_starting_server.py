@@ -1,6 +1,7 @@
 """An API server that is starting answers for its own kinds, and leaves the add-ons' out of discovery."""
 
 import asyncio
+import json
 from base64 import b64encode
 from contextlib import contextmanager
 
@@ -8,6 +9,7 @@ import httpx
 import pytest
 
 from deadhead.base.errors import DeadheadError, Transient
+from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Resource
 from deadhead.ledger.queue.job import State
@@ -15,10 +17,11 @@ from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import manifest
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.web import CUT, Reply
+from tests.chains.safety.objects import EXPIRED, by_name
+from tests.harness import outcomes
 from tests.proxy import FaultProxy, status_reply
 
 WIDGET = Resource("example.com/v1", "Widget", "widgets")
-EXPIRED = {"janitor/expires": "2020-01-01"}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +51,10 @@ def starting(plane):
         plane.wait_until_ready()
 
 
-def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_with_them(system, plane, admin):
+def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_with_them(system, plane, admin, proxy):
+    """The proxy answers /readyz itself, as some gateways do."""
+    proxy.intercept = lambda request: Reply(200, b"ok") if request.path == "/readyz" else None
+
     def config(namespace, name, **metadata):
         head = {"apiVersion": "v1", "kind": "ConfigMap"}
         return admin.create(head | {"metadata": {"namespace": admin.namespace(namespace), "name": name, **metadata}})
@@ -71,6 +77,7 @@ def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_wi
         ],
         ttl={"includeResources": ["configmaps", "namespaces", "widgets"], "includeNamespaces": ["owning", "holding"]},
         protect={"allowKinds": ["Namespace"]},
+        via=proxy,
     )
     targets = [
         ("ConfigMap", "unused", "mentioned"),
@@ -89,13 +96,44 @@ def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_wi
         tried = [system.until(each, lambda status: status.settled or status.state == State.RETRYING) for each in events]
 
         assert not system.audit()
-        assert all("cluster default is not ready" in str((each.results, each.errors)) for each in tried)
+        assert all("cluster default may be hiding some kinds" in str((each.results, each.errors)) for each in tried)
 
     results = [each for event in events for each in system.settled(event).results]
     assert {each.name: each.outcome for each in results} == {
         **dict.fromkeys(("mentioned", "owner", "occupied", "holding"), "kept"),
         **dict.fromkeys(("stray", "due"), "deleted"),
     }
+
+
+def test_a_custom_resource_that_discovery_leaves_out_blocks_its_owner(system, admin, namespace, make, ttl, proxy, later):
+    owner, control = make("owner", annotations=EXPIRED), make("control", annotations=EXPIRED)
+    make("kept", owner, kind=WIDGET.kind, api_version=WIDGET.api_version, annotations={KEEP: "true"})
+
+    def without_widgets(request):
+        if request.path != "/apis":
+            return None
+        groups = json.loads(proxy.forward(request).body)
+        groups["items"] = [group for group in groups["items"] if group["metadata"]["name"] != WIDGET.group]
+        return Reply(200, groups)
+
+    proxy.intercept = without_widgets
+    system.serve(ttl=ttl, via=proxy)
+
+    results = by_name(system.do("object.expire", namespace=namespace))
+
+    assert results["owner"].outcome == "blocked" and "example.com/v1 is missing" in results["owner"].reason
+    proxy.intercept = lambda _: None
+    later(MINUTE)
+    assert admin.get(owner) and not admin.get(control)
+
+
+def test_a_server_that_serves_everything_is_cleaned_although_it_is_not_ready(system, namespace, make, ttl, proxy):
+    """That is how a server with a KMS v1 plugin that is down behaves."""
+    make("expired", annotations=EXPIRED)
+    proxy.intercept = lambda request: Reply(500, b"[-]kms-provider-0 failed") if request.path == "/readyz" else None
+    system.serve(ttl=ttl, via=proxy)
+
+    assert outcomes(system.do("object.expire", namespace=namespace)) == {"expired": "deleted"}
 
 
 def as_a_worker(kubeconfig):
@@ -114,7 +152,12 @@ def as_the_watcher(kubeconfig):
 
 
 @pytest.mark.parametrize("discover", [as_a_worker, as_the_watcher])
-class TestDiscovery:
+class TestDiscoveryWithoutTheRightToListCrds:
+    @pytest.fixture
+    def proxy(self, plane):
+        with FaultProxy(plane, "guest") as proxy:
+            yield proxy
+
     @pytest.mark.parametrize("reply", [Reply(500, b"[-]poststarthook/x failed"), status_reply(429), Reply(502), CUT])
     def test_it_fails_unless_the_server_says_that_it_is_ready(self, discover, proxy, reply):
         proxy.intercept = lambda request: reply if request.path == "/readyz" else None

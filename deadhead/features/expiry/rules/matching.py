@@ -11,6 +11,7 @@ from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import Obj, Resource, labels
 from deadhead.kube.selectors import Selector
+from deadhead.safety.fields import unknown_field
 from deadhead.safety.safeguards import skipped_for_its_manager
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
 from deadhead.schema.results import Verdict
@@ -18,8 +19,8 @@ from deadhead.schema.results import Verdict
 ASK_AGAIN = 10 * MINUTE
 
 
-def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
-    """Why it does not match. Raises EvaluationError or Unanswered if that cannot be told."""
+def mismatch(rule: Rule, resource: Resource, obj: Obj, around: Surroundings, now: float) -> str:
+    """Say why the rule does not match. Raise EvaluationError or Unanswered if that cannot be told."""
     if why := left_out(rule, obj):
         return why
     namespace = around.namespace_of(obj) if rule.reads_namespace else None
@@ -27,6 +28,8 @@ def mismatch(rule: Rule, obj: Obj, around: Surroundings, now: float) -> str:
         namespace and Selector.parse(rule.namespace_selector).matches(labels(namespace))
     ):
         return f"the namespace's labels do not match {rule.namespace_selector}"
+    if blocker := unknown_field(around.cluster, resource, rule):
+        raise Unanswered(blocker)
     if rule.condition and not rule.condition.holds({"object": obj, NAMESPACE_OBJECT: namespace}, now):
         return "`when` is false"
     if not (rule.owned or rule.unused) and (owner := around.living_controller(obj)):
@@ -65,7 +68,7 @@ def judge_by_rule(
         return Verdict(False, rule.name, reason, approval=rule.approval, warn_for=rule.warn_for)
 
     try:
-        if mismatch(rule, obj, around, now):
+        if mismatch(rule, resource, obj, around, now):
             if clock:
                 clock.stop()
             return None
