@@ -16,7 +16,7 @@ from deadhead.base.http import Response, Unreachable
 from deadhead.base.text import shorten, without_credentials
 from deadhead.base.times import HOUR
 from deadhead.kube.credentials import Credentials, Login
-from deadhead.kube.objects import Obj, dig
+from deadhead.kube.objects import RBAC_GROUP, Obj, dig
 from deadhead.kube.server_warnings import pass_on
 from deadhead.kube.well_known import plural_of
 
@@ -102,6 +102,8 @@ class Transport:
                 return NotServed(message, code)
             if _names_an_object_in(path, status["details"]):
                 return Gone(message)
+            if dig(status, "details", "group") == RBAC_GROUP:  # It refuses a binding whose role is missing like this.
+                return Permanent(message, code)
             # A gateway in front of the cluster is speaking of an object of its own.
             return Transient(message, status=code)
         if code == 409:

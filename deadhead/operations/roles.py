@@ -18,13 +18,12 @@ from deadhead.features import features_on
 from deadhead.features.contract import Permission, Purpose, View
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import RBAC_GROUP, Obj, Resource
 from deadhead.operations.permissions import kind_by_kind, permissions
 from deadhead.safety.marks import KEEP
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 
-_RBAC = "rbac.authorization.k8s.io"
 _VERB_ORDER = ("get", "list", "watch", "create", "patch", "delete")
 _WILDCARD_VERBS = ("list", "watch")
 
@@ -221,7 +220,7 @@ def manifests(grants: Iterable[Grant], account: str) -> Iterator[Obj]:
         kind = "Role" if namespace else "ClusterRole"
         yield _head(kind, role, namespace) | {"rules": list(_rules(grants_there))}
         yield _head(f"{kind}Binding", role, namespace) | {
-            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": role},
+            "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": role},
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
         }
 
@@ -231,7 +230,7 @@ def _head(kind: str, name: str, namespace: str) -> Obj:
     if namespace:
         metadata["namespace"] = namespace
     metadata["labels"] = {KEEP: "true"}
-    return {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata}
+    return {"apiVersion": f"{RBAC_GROUP}/v1", "kind": kind, "metadata": metadata}
 
 
 def _rules(grants: Iterable[Grant]) -> Iterator[Obj]:

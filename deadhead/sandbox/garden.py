@@ -11,7 +11,7 @@ from deadhead.base.errors import DeadheadError, Permanent
 from deadhead.base.processes import wait_for
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE
 from deadhead.features.shoots.rules import CONFIRMATION
-from deadhead.kube.objects import API_SERVICE, SHOOT, Obj, annotations, terminating
+from deadhead.kube.objects import API_SERVICE, RBAC_GROUP, SHOOT, Obj, annotations, terminating
 from deadhead.sandbox.admin import Admin
 
 REFUSAL = "sandbox.deadhead.io/refusal"
@@ -19,7 +19,6 @@ REFUSAL = "sandbox.deadhead.io/refusal"
 HANGS = "sandbox.deadhead.io/hangs"
 """The gardenlet stand-in never finishes deleting a shoot with this annotation."""
 
-_RBAC = "rbac.authorization.k8s.io"
 _MARKS = "oldObject.metadata.?annotations.orValue({})"
 _OPERATION = "oldObject.?status.?lastOperation.?type.orValue('')"
 _STATE = "oldObject.?status.?lastOperation.?state.orValue('')"
@@ -82,12 +81,12 @@ def plant_managed_seed(admin: Admin, shoot: Obj) -> Obj:
 
 def add_project_member(admin: Admin, namespace: str, user: str) -> None:
     """A member may do anything with shoots, and only read Events."""
-    head = {"apiVersion": f"{_RBAC}/v1", "metadata": {"namespace": namespace, "name": "project-member"}}
+    head = {"apiVersion": f"{RBAC_GROUP}/v1", "metadata": {"namespace": namespace, "name": "project-member"}}
     rules = [
         {"apiGroups": [SHOOT.group], "resources": [SHOOT.plural], "verbs": ["*"]},
         {"apiGroups": [""], "resources": ["events"], "verbs": ["get", "list", "watch"]},
     ]
-    role = {"apiGroup": _RBAC, "kind": "Role", "name": "project-member"}
+    role = {"apiGroup": RBAC_GROUP, "kind": "Role", "name": "project-member"}
     admin.create(head | {"kind": "Role", "rules": rules})
     admin.create(head | {"kind": "RoleBinding", "roleRef": role, "subjects": [{"kind": "User", "name": user}]})
 

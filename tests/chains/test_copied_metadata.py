@@ -63,7 +63,8 @@ def test_a_copied_expiry_counts_for_nothing_and_an_objects_own_does(system, admi
     admin.annotate(made_by_an_operator(env, "annotated-later", {"metadata": {}}, **owned_by(parent)), PAST)
     env.kubectl_apply([env("Secret", "applied", metadata={"annotations": PAST} | owned_by(parent))])
     admin.annotate(parent, {JANITOR_EXPIRES: None})
-    system.serve(ttl={"includeResources": ["secrets"], "includeNamespaces": [env.namespace]})
+    ttl = {"includeResources": ["secrets"], "includeNamespaces": [env.namespace]}
+    system.serve(ttl=ttl, protect={"allowKinds": ["Secret"]})
 
     found = outcomes(system.do("object.expire", namespace=env.namespace))
 

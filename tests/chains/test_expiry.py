@@ -221,7 +221,9 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     assert "params.due" in system.do("object.expire", dryRun=True, params={"due": True}).errors[0]
 
 
-def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_stop_nothing(system, admin, namespace, proxy):
+def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_stop_nothing(
+    system, admin, namespace, proxy
+):
     group = f"g{secrets.token_hex(4)}.example.com"
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
     spec["service"] = {"namespace": namespace, "name": "absent"}

@@ -25,13 +25,16 @@ def checks(system, status):
 
 
 @pytest.mark.parametrize("loss", ["a wipe", "an old dump"])
-def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(system, admin, namespace, later, loss):
+def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(
+    system, admin, managed_plane, namespace, later, loss
+):
     redis, limits = system.ledger.store.redis, system.ledger.limits
     for number in range(12):
         plant_shoot(admin, namespace, f"s{number}")
     pod = admin.pod(namespace, "web", EVICTED)
     with WebServer(lambda _: Reply(200)) as hook:
-        sections = {"clusters": {"default": {}, "other": {}}, "pods": {}, "notify": {"events": False}}
+        clusters = {"default": {}, "other": {"kubeconfig": str(managed_plane.kubeconfig)}}
+        sections = {"clusters": clusters, "pods": {}, "notify": {"events": False}}
         system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms"}, budget={"shoots": 5}, **sections)
         workers = [system.worker(env={"DEADHEAD_WEBHOOK_URL": hook.url}) for _ in range(2)]
         redis.save()

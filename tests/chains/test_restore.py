@@ -94,7 +94,7 @@ def test_a_namespace_comes_back_with_its_contents_but_secrets(system, managed_pl
         env("Secret", "login", stringData={"password": password}),
     )
     wait_for(lambda: admin.names(POD, name), "the Deployment's pod")
-    system.serve(ttl={}, protect={"allowKinds": ["Namespace"]}, via=managed_plane)
+    system.serve(ttl={}, protect={"allowKinds": ["Namespace", "Secret"]}, via=managed_plane)
     assert outcomes(system.settled(system.send("object.expire", name=name, params={"kind": "namespace"}), 120)) == {
         name: "deleted"
     }

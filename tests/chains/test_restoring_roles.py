@@ -47,13 +47,13 @@ def test_a_namespace_comes_back_and_only_what_would_escalate_is_left_to_a_person
     for obj in [*restorable, *mighty, admins, core | {"kind": "Secret", "stringData": {"password": password}}]:
         admin.create(obj)
     ttl = {"includeResources": ["namespaces"], "includeNamespaces": [namespace]}
-    serve_with_roles(system, plane, ttl=ttl, protect={"allowKinds": ["Namespace"]})
+    serve_with_roles(system, plane, ttl=ttl, protect={"allowKinds": ["Namespace", "Secret"]})
     deletion = system.send("object.expire", name=namespace, params={"kind": "namespace"})
     assert outcomes(system.settled(deletion, 120)) == {namespace: "deleted"}
 
     command = system.cli("restore", f"ns/{namespace}", "-o", "json")
 
-    assert command.status == 1 and all(map(admin.get, restorable))
+    assert command.status == 1 and all(map(admin.get, restorable)), command.stdout
     results = command.json["results"]
     failed = {(result["kind"], result["name"]): result["reason"] for result in results if result["outcome"] != "done"}
     assert failed.keys() == {("Role", "mighty"), ("RoleBinding", "mighty"), ("RoleBinding", "admins")}

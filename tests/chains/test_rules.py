@@ -291,9 +291,11 @@ def test_an_owner_whose_add_on_is_down_holds_up_only_its_own_objects(
     boss = define("Boss")
     reference = {"apiVersion": boss.api_version, "kind": "Boss", "name": "b", "uid": "1", "controller": True}
     plant("owned", ownerReferences=[reference]), plant("free")
-    proxy.intercept = lambda request: status_reply(503) if request.path.endswith("/b") else None
-    system.serve(rules=[rule()], via=proxy)
+    proxy.intercept = lambda request: status_reply(503) if request.path.endswith("/bosss") else None
+    system.serve(rules=[rule()], protect={"ignoreUnlistable": [str(boss)]}, via=proxy)
 
     status = sweep()
 
-    assert outcomes(status) == {"owned": "kept", "free": "deleted"} and "Boss b, cannot be read" in str(status.results)
+    assert outcomes(status) == {"owned": "blocked", "free": "deleted"} and "Boss b, cannot be read" in str(
+        status.results
+    )

@@ -72,6 +72,8 @@ def test_the_clients_offer_nothing_but_reads():
         "identity",
         "is_live",
         "schema",
+        "access",
+        "context_in_use",
     }
     assert offered == {
         Cluster: cluster | reads,

@@ -8,7 +8,7 @@ from pydantic import Field
 from deadhead.base.errors import Conflict, Gone, NotServed, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time
-from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, describe, terminating, type_of
+from deadhead.kube.objects import CRD, NAMESPACE, POD, RBAC_GROUP, Obj, describe, terminating, type_of
 from deadhead.operations.restore import MANIFEST_DETAIL
 from deadhead.safety.backups import SECRET_NOTICE, hold_back
 from deadhead.safety.marks import KEEP_UNTIL
@@ -24,7 +24,6 @@ KEEP_RESTORED_FOR = DAY
 """An expired object is still expired when it is back, and would go again at once."""
 _ORDER = {NAMESPACE.kind: 0, CRD.kind: 0, POD.kind: 2, "RoleBinding": 2, "ClusterRoleBinding": 2}
 """A pod is refused until its account is there, and a binding until its role is."""
-_RBAC_GROUP = "rbac.authorization.k8s.io"
 _ESCALATION = re.compile(r"attempting to grant RBAC permissions not currently held|must have cluster-admin privileges")
 _EXISTS = Outcome.KEPT, "an object of that name exists, and is left as it is"
 
@@ -89,12 +88,12 @@ def _explain_refusal(ctx: Context[Restoring], manifest: Obj, error: Permanent | 
 def _missing_rbac_verb(manifest: Obj, error: Permanent | Gone) -> str | None:
     """Return `escalate` or `bind` if the lack of that verb is why the server refused a role or a binding."""
     group, kind = type_of(manifest)
-    if group != _RBAC_GROUP:
+    if group != RBAC_GROUP:
         return None
     if kind in ("Role", "ClusterRole"):
         return "escalate" if _ESCALATION.search(str(error)) else None
     # Without `bind`, the server looks up the role to compare its rights, and answers 404 if that was refused too.
-    role_is_missing = isinstance(error, Gone) and f'{_RBAC_GROUP} "{manifest["roleRef"]["name"]}"' in str(error)
+    role_is_missing = error.status == 404 and f'{RBAC_GROUP} "{manifest["roleRef"]["name"]}"' in str(error)
     return "bind" if role_is_missing or _ESCALATION.search(str(error)) else None
 
 

@@ -10,7 +10,7 @@ from deadhead.features.tanka.request import prepare
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.manifests import Manifest, identity, refuse_duplicates
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, describe, dig, is_a
+from deadhead.kube.objects import CRD, NAMESPACE, RBAC_GROUP, Obj, Resource, describe, dig, is_a
 from deadhead.kube.secrets import is_secret
 from deadhead.schema.policy.environments import Environments
 
@@ -131,9 +131,7 @@ def _with_data_alone(manifest: Obj) -> Obj:
 
 def _ours_to_set(manifest: Obj) -> Obj:
     """Without what the control plane overwrites, whatever a manifest says."""
-    aggregated = identity(manifest)[:2] == ("rbac.authorization.k8s.io", "ClusterRole") and manifest.get(
-        "aggregationRule"
-    )
+    aggregated = identity(manifest)[:2] == (RBAC_GROUP, "ClusterRole") and manifest.get("aggregationRule")
     metadata = {key: value for key, value in manifest["metadata"].items() if key != "managedFields"}
     return {key: value for key, value in manifest.items() if not (aggregated and key == "rules")} | {
         "metadata": metadata

@@ -199,7 +199,7 @@ def test_the_current_tracker_wins_and_a_kind_filter_prunes_and_saves_requests(ad
     assert shape(tree_of(application, kind="Pod", api_version="v2")) == []
     proxy.calls.clear()
     assert shape(tree_of(application, kind="ReplicaSet")) == ["web(web-rs)"]
-    assert not [call.path for call in proxy.calls if "pods" in call.path or "services" in call.path]
+    assert not [call.path for call in proxy.calls if "/pods" in call.path or "/services" in call.path]
 
 
 def test_flattening_and_an_objects_events(admin, namespace, clusters):

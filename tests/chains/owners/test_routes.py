@@ -159,7 +159,7 @@ def test_a_dead_route_holds_only_its_owners_objects_and_its_mending_repeats_noth
     assert len(hooks.notices("all", "warned")) == 2 and len(hooks.notices("pay", "warned")) == 1
 
 
-def test_an_object_whose_owner_cannot_be_read_is_held(
+def test_an_object_whose_namespace_cannot_be_read_is_neither_warned_nor_deleted(
     system, admin, namespace, proxy, hooks, rule, plant, sweep, later
 ):
     label_namespace(admin, namespace, team="shop")
@@ -168,8 +168,13 @@ def test_an_object_whose_owner_cannot_be_read_is_held(
     system.serve(via=proxy, rules=[rule(warnFor="1h")], owners=OWNERS, notify={"routes": [route]})
     sweep(), later(HOUR + MINUTE)
 
-    [held] = system.ledger.jobs.having(State.HELD)
-    assert admin.get(obj) and "its owner must be warned, and its namespace cannot be read" in held.reason
+    [result] = sweep().results
+    assert admin.get(obj) and (result.outcome, result.cause) == ("blocked", "forbidden:namespaces")
+    proxy.intercept = lambda _: None
+    later(11 * MINUTE), hooks.awaited("shop", "warned")
+    assert admin.get(obj)
+    later(HOUR + MINUTE)
+    assert not admin.get(obj)
 
 
 def test_a_shoot_is_not_hibernated_before_its_owner_has_been_warned(system, admin, namespace, hooks, later):

@@ -117,7 +117,7 @@ def test_a_rule_on_openshifts_projects_is_refused_in_favour_of_namespaces(system
     """A CRD stands in for OpenShift's API."""
     admin.define(project := Resource("project.openshift.io/v1", "Project", "projects", namespaced=False))
     admin.create({"apiVersion": project.api_version, "kind": "Project", "metadata": {"name": "kube-system"}})
-    system.policy(rules=[{"name": "r", "kinds": ["Project"], "names": ["kube-*"], "after": "0s"}])
+    system.policy(rules=[{"name": "r", "kinds": ["Project"], "namespaces": ["*"], "after": "0s"}])
 
     plan = system.cli("plan", "-o", "json")
 
@@ -129,7 +129,7 @@ def test_a_crd_is_kept_for_what_it_holds(system, admin, make, define, planned):
     kept, free = define("Kept"), define("Free")
     make("a", kind=kept.kind, api_version=kept.api_version, annotations={KEEP: "true"})
     make("a", kind=free.kind, api_version=free.api_version)
-    rule = {"name": "r", "kinds": ["crd"], "names": [str(kept), str(free)], "after": "0s"}
+    rule = {"name": "r", "kinds": ["crd"], "when": f"object.metadata.name in {[str(kept), str(free)]}", "after": "0s"}
     system.policy(rules=[rule], protect={"allowKinds": [CRD.kind]})
 
     plan = planned()

@@ -105,7 +105,9 @@ def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_wi
     }
 
 
-def test_a_custom_resource_that_discovery_leaves_out_blocks_its_owner(system, admin, namespace, make, ttl, proxy, later):
+def test_a_custom_resource_that_discovery_leaves_out_blocks_its_owner(
+    system, admin, namespace, make, ttl, proxy, later
+):
     owner, control = make("owner", annotations=EXPIRED), make("control", annotations=EXPIRED)
     make("kept", owner, kind=WIDGET.kind, api_version=WIDGET.api_version, annotations={KEEP: "true"})
 

@@ -102,15 +102,16 @@ def test_an_object_with_no_owner_waits_until_a_route_has_its_warning(system, adm
     routes = [hooks.route("all"), hooks.route("shop", owners=["shop"])]
     system.serve(rules=[rule(warnFor="1h")], owners=OWNERS, notify={"routes": routes})
     sweep(), hooks.awaited("shop", "warned")
-    later(HOUR + MINUTE)
+    system.skip(HOUR + MINUTE)
 
-    assert admin.get(ownerless) and not admin.get(control)
+    wait_for(lambda: not admin.get(control), "the control to go")
+    assert admin.get(ownerless)
     assert "its warning has not been delivered" in by_name(sweep())["ownerless"].reason
     hooks.replies.clear()
-    wait_for(lambda: later(5 * MINUTE) or hooks.notices("all", "warned"), "a later try")
-    later(50 * MINUTE)
+    wait_for(lambda: system.skip(MINUTE) or time.sleep(0.2) or hooks.notices("all", "warned"), "a later try")
+    later(45 * MINUTE)
     assert admin.get(ownerless)
-    later(11 * MINUTE)
+    later(16 * MINUTE)
     assert not admin.get(ownerless)
 
 

@@ -169,7 +169,7 @@ def test_gardeners_secrets_are_neither_shown_nor_saved(system, admin, namespace,
     secret = env(
         kind, "ca-client", api=resource.api_version, metadata=marks, data={"a": "hunter2"}, spec={"a": "hunter2"}
     )
-    system.serve(environments={}, ttl={"includeResources": [resource.plural]})
+    system.serve(environments={}, ttl={"includeResources": [resource.plural]}, protect={"allowKinds": ["Secret"]})
 
     plan = env.apply([secret], dry_run=True)
     env.apply([secret])

@@ -39,15 +39,15 @@ def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admi
     [_, replaced, vanished, *_] = env.plant(*env.maps("wanted", "replaced", "vanished", "shown"), env("Secret", "key"))
     system.policy(environments={})
     system.worker()
-    file = env.file(env.maps("wanted"))
+    file, many = env.file(env.maps("wanted")), "--allow-mass-delete"
 
-    status, screen, _ = at_a_terminal(system, "prune", file, answer="y")
+    status, screen, _ = at_a_terminal(system, "prune", file, many, answer="y")
     assert (status, plane.writes(env.namespace)) == (1, [])
     assert "no backup" in screen and f"delete 4 objects on cluster default ({plane.url}, context sandbox)" in screen
 
     # The plan is older than a state that wants one of its orphans again.
     status, _, outcomes = at_a_terminal(
-        system, "prune", file, answer="yes", meanwhile=lambda: env.apply(env.maps("wanted", "shown"))
+        system, "prune", file, many, answer="yes", meanwhile=lambda: env.apply(env.maps("wanted", "shown"))
     )
     assert (status, outcomes) == (1, {env.label: "failed"})
 
@@ -56,7 +56,7 @@ def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admi
         admin.delete(vanished)
         env.plant(*env.maps("replaced", "unseen"))
 
-    status, _, outcomes = at_a_terminal(system, "apply", file, "--prune", answer="yes", meanwhile=meddle)
+    status, _, outcomes = at_a_terminal(system, "apply", file, "--prune", many, answer="yes", meanwhile=meddle)
     assert (status, outcomes) == (
         0,
         {"wanted": "done", "shown": "deleted", "key": "deleted"}

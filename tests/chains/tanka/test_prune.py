@@ -68,7 +68,7 @@ def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(syst
     admin.patch(top, {"metadata": {"ownerReferences": [*owned_by(wanted), retired]}})  # A cycle, and a dead end.
     system.serve(environments={}, via=proxy)
 
-    proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/between") else None
+    proxy.intercept = lambda request: status_reply(403) if "between" in request.target else None
     blind = env.told(env.prune(env.maps("wanted")))
     assert "cannot look up Secret between, which owns" in blind["request"] and system.audit() == []
     proxy.intercept = lambda _: None
@@ -120,7 +120,7 @@ def test_a_namespace_or_crd_goes_only_with_nothing_of_worth_inside(system, manag
     assert "protect.allowKinds" in env.told(env.prune(desired, everywhere=True, dry_run=True))[ours]
     system.serve(environments={}, via=managed_plane, protect=ALL_KINDS)
 
-    status = env.prune(desired, everywhere=True)
+    status = env.prune(desired, everywhere=True, allowMassDelete=True)
 
     assert env.outcomes(status) == {
         **dict.fromkeys(["web", "front", "old", ours, names["Unused"]], "deleted"),
@@ -147,7 +147,7 @@ def test_what_changes_after_the_search_is_judged_again(system, admin, env, proxy
     proxy.intercept = meddle
     system.serve(environments={}, via=proxy, protect=ALL_KINDS)
 
-    status = env.prune(env.maps("wanted"), everywhere=True)
+    status = env.prune(env.maps("wanted"), everywhere=True, allowMassDelete=True)
 
     assert env.outcomes(status) == {"z-first": "deleted", "replaced": "replaced", "moved": "kept", doomed_home: "kept"}
     assert "newcomer" in env.told(status)[doomed_home] and admin.get(moved)
@@ -193,7 +193,9 @@ def test_a_failed_lookup_of_what_is_desired_deletes_nothing(system, plane, env, 
     assert plane.writes(env.namespace) == []
 
 
-def test_a_broken_group_and_a_forbidden_kind_are_named_and_the_rest_goes_on(system, admin, env, proxy):
+def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_the_rest_goes_on(
+    system, admin, env, proxy
+):
     group, emptied = f"metrics.{env.namespace}.example.com", f"{env.namespace}-empty"
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
     spec |= {"service": {"namespace": env.namespace, "name": "absent"}, "insecureSkipTLSVerify": True}
@@ -202,7 +204,8 @@ def test_a_broken_group_and_a_forbidden_kind_are_named_and_the_rest_goes_on(syst
     )
     forbidden = ("/secrets", "/api/v1/serviceaccounts")
     proxy.intercept = lambda request: status_reply(403, "forbidden") if request.path.endswith(forbidden) else None
-    system.serve(environments={}, via=proxy, protect=ALL_KINDS)
+    unseen = {"ignoreUnlistable": ["secrets", f"*.{group}"]}
+    system.serve(environments={}, via=proxy, protect=ALL_KINDS | unseen)
     broken = admin.create(manifest("APIService", f"v1.{group}", None, None, "apiregistration.k8s.io/v1", spec=spec))
     try:
         wait_for(lambda: admin.cluster.discovery(fresh=True).broken, "a stale group")

@@ -9,7 +9,7 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
         return [env("ConfigMap", "a", data={"version": str(number)}), *env.maps(*more)]
 
     system.policy(environments={})
-    queued = [env.send("apply", version(n, f"only-{n}"), prune=True) for n in range(1, 5)]
+    queued = [env.send("apply", version(n, f"only-{n}"), prune=True, allowMassDelete=True) for n in range(1, 5)]
     system.worker()
     system.worker()
     first, *_, last = map(system.settled, queued)

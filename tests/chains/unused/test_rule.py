@@ -47,11 +47,11 @@ def test_it_searches_again_before_it_deletes_and_a_secret_needs_its_opt_in(syste
 
     status = system.do("object.expire")
 
-    assert (
-        set(outcomes(status).values()) == {"kept"} and "protect.allowKinds" in str(status.results) and admin.get(late)
-    )
+    assert outcomes(status) == {late["metadata"]["name"]: "kept", secret["metadata"]["name"]: "blocked"}
+    assert "protect.allowKinds" in str(status.results) and admin.get(late)
     system.serve(rules=[rule | {"after": "0s"}], protect={"allowKinds": [SECRET]})
-    assert outcomes(system.do("object.expire")) == {secret["metadata"]["name"]: "deleted"}
+    wait_for(lambda: not admin.get(secret), "the Secret to go under the new policy")
+    assert admin.get(late)
 
 
 def test_one_failed_list_keeps_it(system, admin, namespace, proxy, rule):
@@ -61,7 +61,7 @@ def test_one_failed_list_keeps_it(system, admin, namespace, proxy, rule):
 
     [result] = system.do("object.expire").results
 
-    assert "unknown: leases.coordination.k8s.io cannot be listed" in result.reason and admin.get(stray)
+    assert (result.outcome, result.cause) == ("blocked", "unavailable:leases.coordination.k8s.io") and admin.get(stray)
 
 
 def test_the_pause_after_a_slow_search_holds_up_no_expiry(system, admin, namespace, rule, monkeypatch):

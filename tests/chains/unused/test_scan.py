@@ -155,10 +155,12 @@ def test_with_narrow_rights_it_says_what_it_could_not_see(littered):
 
 def test_a_cluster_that_could_not_be_scanned_is_not_shown_as_clean(littered):
     with FaultProxy(littered) as proxy:
-        proxy.intercept = lambda request: status_reply(500) if request.path == "/readyz" else None
+        proxy.intercept = lambda request: (
+            status_reply(500) if request.path.endswith("/customresourcedefinitions") else None
+        )
         command = in_process("scan", env={"KUBECONFIG": str(proxy.kubeconfig)})
 
-    assert (command.status, command.stdout) == (1, "") and "cluster default is not ready" in command.stderr
+    assert (command.status, command.stdout) == (1, "") and "may be hiding some kinds" in command.stderr
 
 
 def test_no_value_of_a_secret_is_kept_and_they_are_listed_again_only_for_the_search(littered):

@@ -9,10 +9,9 @@ from typing import Any
 from deadhead.base.errors import DeadheadError
 from deadhead.features.expiry.ttl.claims import USERS
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import POD, Obj, dig, labels
+from deadhead.kube.objects import POD, RBAC_GROUP, Obj, dig, labels
 from deadhead.kube.selectors import Selector
 
-_RBAC = "rbac.authorization.k8s.io"
 _WITH_TEMPLATES = {each.kind for each in USERS} - {POD.kind} | {"ReplicaSet", "ReplicationController"}
 
 
@@ -23,8 +22,8 @@ def dangling(cluster: Cluster, namespace: str | None) -> Iterator[tuple[Obj, str
         "ingresses.networking.k8s.io": targets.of_ingress,
         "horizontalpodautoscalers.autoscaling": targets.of_autoscaler,
         "poddisruptionbudgets.policy": targets.of_budget,
-        f"rolebindings.{_RBAC}": targets.of_binding,
-        f"clusterrolebindings.{_RBAC}": targets.of_binding,
+        f"rolebindings.{RBAC_GROUP}": targets.of_binding,
+        f"clusterrolebindings.{RBAC_GROUP}": targets.of_binding,
     }
     for resource in cluster.discovery().preferred("list"):
         if (check := checks.get(str(resource))) and (resource.namespaced or not namespace):
@@ -72,7 +71,7 @@ class _Targets:
 
     def of_binding(self, binding: Obj) -> str | None:
         role, subjects = binding["roleRef"], binding.get("subjects") or ()
-        if self._is_gone(binding, f"{_RBAC}/v1", role["kind"], role["name"]):
+        if self._is_gone(binding, f"{RBAC_GROUP}/v1", role["kind"], role["name"]):
             return f"its {role['kind']} {role['name']} does not exist"
         for each in subjects:
             home = {"metadata": {"namespace": each.get("namespace") or binding["metadata"].get("namespace")}}

@@ -7,7 +7,7 @@ from deadhead.features.kubevela.health.built_in import BUILT_IN
 from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing
 from deadhead.features.kubevela.health.conventions import unobserved
 from deadhead.features.kubevela.health.projects import rule_for
-from deadhead.kube.objects import Obj, group_of, terminating, type_of
+from deadhead.kube.objects import RBAC_GROUP, Obj, group_of, terminating, type_of
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.schema.policy.applications import HealthCheck, health_expression
 
@@ -26,7 +26,7 @@ def health_of(obj: Obj, checks: Sequence[HealthCheck] = ()) -> Health:
 
 def has_health(group: str, kind: str) -> bool:
     """If not, its metadata is all that needs to be read."""
-    custom = "." in group and group != "rbac.authorization.k8s.io" and SECRET_KINDS.get(kind) != group
+    custom = "." in group and group != RBAC_GROUP and SECRET_KINDS.get(kind) != group
     return custom or (group, kind) in BUILT_IN
 
 
