@@ -22,7 +22,7 @@ SHOOTS, STEPS_PER_CHAIN = 300, 3
 def main() -> None:
     with sandbox() as plane:
         install_garden(plane.admin)
-        release = check_out(plane.folder / "release")
+        release = check_out(version="0.1", folder=plane.folder / "release")
         assert release, "this checkout lacks the first release's commit"
         steps: list[float] = []
         rates = alternate(

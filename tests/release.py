@@ -1,16 +1,16 @@
-"""The first release, from git, to run beside this one."""
+"""Earlier releases, from git, to run beside this version."""
 
 import io
 import subprocess
 import tarfile
 from pathlib import Path
 
-RELEASE = "d621d3b"
+RELEASES = {"0.1": "d621d3b", "0.2": "fbd4d83"}
 
 
-def check_out(folder):
+def check_out(folder, version):
     """The environment under which a process runs the release. None if this checkout lacks its commit."""
-    command = ["git", "archive", RELEASE, "deadhead", "producers", "workers"]
+    command = ["git", "archive", RELEASES[version], "deadhead", "producers", "workers"]
     archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
         return None

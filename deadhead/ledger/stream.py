@@ -60,7 +60,7 @@ for lane, ids in pairs(lanes) do table.insert(found, {lane, table.concat(ids, ' 
 return {last, found}
 """
 READ_AT_ONCE, SURVEYED_AT_ONCE = 100, 5000
-_FIELDS = {"json", "sender", "fresh", "identity"}
+_FIELDS = {"json", "sender", "fresh"}
 _ID = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
 _MANIFESTS_DIGEST = re.compile(r'"manifests"\s*:\s*"([0-9a-f]{64})"')
 
@@ -77,8 +77,6 @@ class Entry:
     fresh: bool
     fault: str = ""
     """What is wrong with its fields. `json` then lists them all."""
-    identity: str = ""
-    """The fingerprint of the cluster on which a watcher saw the change."""
 
     def event(self) -> Event:
         if self.fault:
@@ -110,11 +108,9 @@ class Stream:
         self._survey = store.redis.register_script(_SURVEY)
         self._no_request_until = "0-0"
 
-    def append(self, event: Event, sender: str, *, fresh: bool = False, identity: str = "") -> str:
+    def append(self, event: Event, sender: str, *, fresh: bool = False) -> str:
         """The entry's id; for an idempotency key that was seen before, the id of its first entry."""
         fields = {"json": event.to_json(), "sender": sender} | ({"fresh": "1"} if fresh else {})
-        if identity:
-            fields["identity"] = identity
         if not event.idempotency_key:
             return str(self._redis.xadd(EVENTS, fields))
         arguments = [_mark(event), IDEMPOTENCY_LIFETIME, *(part for pair in fields.items() for part in pair)]
@@ -274,7 +270,7 @@ def _entry(entry_id: str, fields: dict[str, str]) -> Entry:
     elif unknown := sorted(fields.keys() - _FIELDS):  # A dryRun beside the event must not be overlooked.
         fault = f"the entry has the unknown field {unknown[0]!r:.60}: the whole event belongs in the field json"
     else:
-        return Entry(entry_id, fields["json"], sender, "fresh" in fields, identity=fields.get("identity", "")[:300])
+        return Entry(entry_id, fields["json"], sender, "fresh" in fields)
     return Entry(entry_id, json.dumps(list(fields.items())), sender, fresh=False, fault=fault)
 
 

@@ -153,6 +153,8 @@ def _by_the_rules(
         ruled = ruled.model_copy(update={"reason": ruled.reason + _what_lies_ahead(snapshot, decision, now)})
         if verdict.delete or verdict.due or verdict.blocker:
             break
+    if ruled.remedy:  # The rules that do not match would only bury it.
+        return ruled
     remarks = [remark for each in scopes for remark in each.remarks(obj, now)]
     return ruled.model_copy(update={"reason": "; ".join([ruled.reason, *remarks])})
 

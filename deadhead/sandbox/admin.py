@@ -1,8 +1,8 @@
 """Plants and changes objects on the sandbox, as their owners would."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from deadhead.base.processes import wait_for
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.credentials import Credentials
-from deadhead.kube.objects import CRD, NAMESPACE, POD, Obj, Resource
+from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, POD, Obj, Resource
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.transport import Transport
 
@@ -66,6 +66,23 @@ class Admin:
         manifest = {"metadata": {"namespace": namespace, "name": name, **metadata}, "spec": spec}
         pod = writes.create(self.cluster, POD, manifest, "sandbox")
         return self.set_status(pod, status) if status else pod
+
+    @contextmanager
+    def api_that_is_down(self, group: str) -> Iterator[None]:
+        """Register an aggregated API whose Service does not exist, so that the API server dials nothing."""
+        spec: Obj = {"group": group, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100}
+        spec["service"] = {"namespace": "default", "name": "absent"}
+
+        def is_down() -> bool:
+            return f"{group}/v1beta1" in self.cluster.discovery(fresh=True).broken
+
+        service = self.create(manifest(API_SERVICE, None, f"v1beta1.{group}", spec))
+        try:
+            wait_for(is_down, f"the outage of {group} to show")
+            yield
+        finally:
+            self.delete(service)
+            wait_for(lambda: not is_down(), f"the outage of {group} to end")
 
     def define(self, resource: Resource) -> None:
         """Installs a small CRD that accepts any content and has a status subresource."""

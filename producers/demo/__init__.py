@@ -15,6 +15,7 @@ from deadhead.base.binaries import find_binary
 from deadhead.base.errors import InvalidInput
 from deadhead.base.processes import free_port
 from deadhead.features import watched_clusters
+from deadhead.sandbox.accounts import kubeconfig_with_roles
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import load_policy
 from producers.demo import scenes
@@ -34,13 +35,10 @@ def play(keep: bool, only: list[str]) -> None:
         stage = Stage(folder, stack)
         os.environ["XDG_STATE_HOME"] = str(folder)  # The token and the password of the demo go when it ends.
         began = time.monotonic()
-        policy: dict[str, Any] = {
-            "mode": "enforce",
-            "clusters": {"default": {"kubeconfig": str(stage.plane.kubeconfig)}},
-        }
+        policy: dict[str, Any] = {"mode": "enforce", "clusters": {"default": {}}}
         for scene in chosen:
             _merge(policy, scene.prepare(stage))
-        stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
+        _write_with_default_roles(stage, policy)
         watch = bool(watched_clusters(load_policy(stage.policy_file)))
         print(f"Starting {'a watcher, ' if watch else ''}two workers and Flower", flush=True)
         supervisor = stack.enter_context(
@@ -54,6 +52,15 @@ def play(keep: bool, only: list[str]) -> None:
         if keep:
             _invite(stage, supervisor, stack.enter_context(supervisor.console_link(stage.ledger)))
             supervisor.keep_running()
+
+
+def _write_with_default_roles(stage: Stage, policy: dict[str, Any]) -> None:
+    """Write the policy file. It reaches the cluster by a service account that has only this policy's roles."""
+    print("Granting a service account the roles that `deadhead policy rbac` prints", flush=True)
+    stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
+    kubeconfig = kubeconfig_with_roles(stage.plane, load_policy(stage.policy_file), also=stage.grants)
+    policy["clusters"]["default"]["kubeconfig"] = str(kubeconfig)
+    stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
 
 
 def _invite(stage: Stage, supervisor: Supervisor, console_link: str) -> None:

@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from rich.text import Text
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.processes import python, wait_for
+from deadhead.kube.objects import Resource
 from deadhead.ledger import Ledger
+from deadhead.operations.roles import Grant
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden
 from deadhead.sandbox.redis_server import RedisServer
@@ -32,6 +34,8 @@ class Stage:
         install_garden(self.admin)
         stack.enter_context(Gardenlet(self.admin))
         self.policy_file = folder / "deadhead.yaml"
+        self.grants: list[Grant] = []
+        """The rights that no policy tells, and that `deadhead policy rbac` leaves to its user to grant."""
         self.env = {
             "DEADHEAD_POLICY": str(self.policy_file),
             "DEADHEAD_REDIS_URL": redis.url,
@@ -40,6 +44,9 @@ class Stage:
         # The user's own settings, a webhook for one, have no place here.
         for name in [name for name in os.environ if name.startswith(("DEADHEAD_", "EKSA_", "CELERY_", "FLOWER_"))]:
             del os.environ[name]
+
+    def grant(self, namespace: str, verbs: Iterable[str], *resources: Resource) -> None:
+        self.grants += [Grant(namespace, kind.group, kind.plural, "", verb) for kind in resources for verb in verbs]
 
     def title(self, text: str) -> None:
         console().print(Text(f"\n== {text}", "bold cyan"))

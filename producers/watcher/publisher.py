@@ -104,7 +104,7 @@ class Publisher:
     def _append(self, event: Event) -> None:
         self._store.require_room()
         _, _, identity = self._identities.get(event.cluster or "", (None, 0, ""))
-        self._stream.append(event, WATCHER, identity=identity)
+        self._stream.append(event.model_copy(update={"fingerprint": identity or None}), WATCHER)
 
     async def _call(self, work: Callable[[], T]) -> T:
         def attempt() -> T:

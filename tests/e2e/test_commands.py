@@ -23,7 +23,7 @@ def stale(namespace):
 def test_plan_and_a_dry_run_agree_and_write_nothing_even_where_workers_enforce(system, plane, admin, namespace, stale):
     plant_shoot(admin, namespace, "stale")
     plant_shoot(admin, namespace, "owned", labels={"owner.do-not-delete": "true"})
-    admin.pod(namespace, "evicted", {"reason": "Evicted \x1b[2J[bold]"})
+    admin.pod(namespace, "evicted", {"phase": "Failed", "reason": "Evicted \x1b[2J[bold]"})
     plant_shoot(admin, admin.namespace(f"{namespace}-theirs"), "not-in-the-plan")
     system.policy(shoots=stale | {"namespaces": [namespace, f"{namespace}-theirs"]}, pods={})
     system.worker()

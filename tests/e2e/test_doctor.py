@@ -59,6 +59,8 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
     system.ledger.limits.pause("guest", "paused for an incident")
 
     def hide_groups(request):
+        if request.path.endswith(("/customresourcedefinitions", "/apiservices")):
+            return Reply(200, {"kind": "PartialObjectMetadataList", "metadata": {}, "items": []})
         return Reply(200, {"kind": "APIGroupDiscoveryList", "items": []}) if request.path == "/apis" else None
 
     proxy.intercept = hide_groups

@@ -14,14 +14,14 @@ from tests.redis_groups import SentinelGroup
 
 
 @pytest.mark.parametrize("secured", ["TLS and a password", "a password that only the servers ask for"])
-def test_a_failover_needs_no_restart_and_no_person(secured, plane, admin, namespace, tmp_path):
+def test_a_failover_needs_no_restart_and_no_person(secured, plane, managed_plane, admin, namespace, tmp_path):
     tls = "TLS" in secured
     with ExitStack() as stack:
         pem = certificate(tmp_path, "redis") if tls else None
         group = stack.enter_context(SentinelGroup(tmp_path / "redis", SECRET, pem, sentinels_ask=tls))
         system, api, flower = System(plane, group.url, tmp_path, stack), free_port(), free_port()
         client = stack.enter_context(Client(group.url))
-        system.policy(pods={}, clusters={"default": {}, "other": {}})
+        system.policy(pods={}, clusters={"default": {}, "other": {"kubeconfig": str(managed_plane.kubeconfig)}})
         system.start("api", python("producers", "api", "--port", api))
         system.start("flower", python("workers", "flower", f"--port={flower}"), {"FLOWER_UNAUTHENTICATED_API": "true"})
         system.worker()

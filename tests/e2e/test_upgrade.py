@@ -1,4 +1,4 @@
-"""The first release, run from git, leaves work half done, and this version finishes it: after it, or beside it."""
+"""An earlier release, run from git, leaves work half done, and this version finishes it: after it, or beside it."""
 
 import signal
 import time
@@ -10,6 +10,7 @@ from deadhead.base.times import format_time
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import WARNED_AT
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, annotations
+from deadhead.ledger.blobs import Manifests
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
@@ -20,13 +21,17 @@ from tests.release import check_out
 from tests.samples import SAMPLES
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    return check_out(tmp_path_factory.mktemp("release")) or pytest.skip("unavoidable: the release's commit is not here")
+@pytest.fixture
+def release(tmp_path, version):
+    return check_out(tmp_path / "release", version) or pytest.skip("unavoidable: the release's commit is not here")
 
 
-@pytest.mark.parametrize("overlap", [False, True], ids=["after-it", "beside-it"])
-def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, admin, namespace, proxy, overlap):
+@pytest.mark.parametrize(("version", "overlap"), [("0.1", False), ("0.2", True)], ids=["after-0.1", "beside-0.2"])
+def test_jobs_that_the_release_left_in_any_state_are_finished(
+    release, system, admin, namespace, proxy, overlap, monkeypatch
+):
+    monkeypatch.setattr(Manifests, "release", lambda *_: None)  # This process plays the release's senders.
+
     def sample(action, name):
         return SAMPLES[action](system, admin, admin.namespace(f"{namespace}-{name}"))
 
@@ -49,8 +54,8 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, a
     old = system.start("release", python("workers", "worker", "--without-mingle"), release)
     old.wait_until(lambda: "worker ready" in old.output())
     [digest] = system.ledger.workers.policies()
-    system.start("check", python("deadhead.surveys"), release).wait_or_kill(30)
-    assert system.processes[-1].exit_status == 0, "a module that only the release has is found"
+    system.start("check", python("deadhead.safety.decision"), release).wait_or_kill(30)
+    assert "No module named" in system.processes[-1].output(), "the release's processes run this version's code"
 
     down = (pods.namespace, shoots.namespace)
     proxy.intercept = lambda call: (
@@ -90,6 +95,7 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(release, system, a
     assert list(system.ledger.workers.policies()) == [digest], "an unchanged policy has the digest that it had"
 
 
+@pytest.mark.parametrize("version", ["0.2"])
 def test_both_versions_share_the_work_of_a_rollout_and_lose_none(release, system, plane, admin, namespace, tmp_path):
     def wave(name):
         for number in range(6):

@@ -10,7 +10,7 @@ from functools import partial
 
 from deadhead.base.errors import InvalidInput, NewerFormat
 from deadhead.base.logs import log
-from deadhead.ledger.queue.job import Origin, State
+from deadhead.ledger.queue.job import WATCHER, Origin, State
 from deadhead.ledger.queue.storage import Edit
 from deadhead.ledger.store import TIGHT
 from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, Entry, arrival_number
@@ -114,7 +114,12 @@ class Intake:
             ledger.stream.discard(entry)
             return None
         at = arrival_number(entry.id) / 1e6 if policy.source_of(event.cluster or "") else 0
-        origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at, identity=entry.identity)
+        identity = ""
+        if entry.sender == WATCHER and event.fingerprint:
+            # A command's fingerprint gives it a job of its own. The watcher's binds the job that all senders share.
+            identity = event.fingerprint
+            event = event.model_copy(update={"fingerprint": None})
+        origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at, identity=identity)
         ledger.postponements.accept(event)
         return ledger.jobs.arrival(event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id))
 

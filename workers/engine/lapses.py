@@ -4,7 +4,7 @@ import threading
 
 from deadhead.kube.objects import SHOOT, Obj, cache_key, is_a
 from deadhead.ledger import Ledger
-from deadhead.safety.protection import RETIRE
+from deadhead.safety.protection import REJECTED_RULE, RETIRE
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.results import Verdict
 
@@ -20,8 +20,11 @@ class ApprovalLapses:
         self._lock = threading.RLock()
 
     def note(self, obj: Obj, verdict: Verdict | None) -> None:
-        """Take the object as rescued if no rule matches it any more, or if it is protected."""
-        still_to_go = verdict and (verdict.delete or verdict.expiry or verdict.blocker)
+        """Take the object as rescued if no rule matches it any more, or if it is protected.
+
+        A rejection is an answer to the question, and leaves it standing for whoever approves after all.
+        """
+        still_to_go = verdict and (verdict.delete or verdict.expiry or verdict.blocker or verdict.rule == REJECTED_RULE)
         # Only shoot.retire asks for the approval of a Shoot, and that action is about nothing else.
         ours_to_judge = is_a(SHOOT, obj) == (self._action == RETIRE)
         if self._writing and ours_to_judge and not still_to_go:

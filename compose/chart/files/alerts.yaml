@@ -30,6 +30,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Less than a fifth of the {{ $labels.budget }} budget is left.
+      - alert: DeadheadDeletionsBlocked
+        expr: max by (cause, remedy, cluster, exported_cluster) (deadhead_blocked_objects) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Deletions on cluster {{ or $labels.exported_cluster $labels.cluster }} are blocked by {{ $labels.cause }}. To unblock them, {{ $labels.remedy }}.
       - alert: DeadheadBacklogOld
         expr: max(deadhead_backlog_age_seconds) > 300
         for: 5m

@@ -28,6 +28,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     namesake = _config_map(admin.namespace("other-team"), "theirs")
     namesake["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
     admin.create(namesake)
+    stage.grant("storefront", ("get", "create", "patch", "delete"), CONFIG_MAP)
     return {"environments": {"clusters": ["default"]}}
 
 

@@ -6,7 +6,7 @@ import yaml
 
 from deadhead.features.snow import prepare as prepare_request
 from deadhead.features.snow.kinds import DATACENTER, MACHINE_CONFIG
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import SECRET, Obj
 from deadhead.sandbox.snow import cluster_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.schema.results import Outcome, Result
@@ -19,6 +19,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     install_snow(stage.admin)
     stage.admin.namespace("snow")
     stage.env |= environment_for(stage.folder, [stage.stack.enter_context(SnowDevice(stage.folder))])
+    stage.grant("snow", ("get", "create", "patch"), SECRET)
     return {"snow": {"cluster": "default"}}
 
 

@@ -4,10 +4,12 @@ from typing import Any
 
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD, Obj, labels
+from deadhead.kube.well_known import RESOURCES
 from deadhead.sandbox.kubevela import CRASHING, READY, deployment, entry, install_kubevela, plant_application, service
 from producers.demo.stage import Stage
 
 ORDER = 50
+KINDS = ("Deployment", "ReplicaSet", "Pod", "Service", "Endpoints", "EndpointSlice")
 
 NAMESPACE = "storefront"
 
@@ -25,6 +27,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
 
     for pod in wait_for(all_pods, "the controller manager to make the pods"):
         admin.set_status(pod, READY if labels(pod)["app"] == "web" else CRASHING)
+    stage.grant(NAMESPACE, ("get", "list"), *(kind for kind in RESOURCES if kind.kind in KINDS))
     return {"applications": {}}
 
 

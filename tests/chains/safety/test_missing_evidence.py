@@ -2,13 +2,12 @@
 
 import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import HOUR, MINUTE
-from deadhead.kube.objects import API_SERVICE, CONFIG_MAP, CRD, SHOOT
+from deadhead.kube.objects import CONFIG_MAP, CRD, SHOOT
 from deadhead.ledger.queue.job import State
 from deadhead.monitoring.metrics import exposition
 from deadhead.safety.marks import KEEP
@@ -26,21 +25,6 @@ from tests.proxy import status_reply
 
 def failing(plural, reply, namespace=""):
     return lambda call: reply if is_list_of(call, plural) and f"/{namespace}" in call.path else None
-
-
-@contextmanager
-def api_that_is_down(admin, group):
-    """Registers an aggregated API whose Service does not exist."""
-    spec = {"group": group, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100}
-    spec["service"] = {"namespace": "default", "name": "absent"}
-    head = {"apiVersion": API_SERVICE.api_version, "kind": API_SERVICE.kind}
-    service = admin.create(head | {"metadata": {"name": f"v1beta1.{group}"}, "spec": spec})
-    try:
-        wait_for(lambda: f"{group}/v1beta1" in admin.cluster.discovery(fresh=True).broken, "the outage to show")
-        yield
-    finally:
-        admin.delete(service)
-        wait_for(lambda: f"{group}/v1beta1" not in admin.cluster.discovery(fresh=True).broken, "the outage to end")
 
 
 @pytest.mark.parametrize("reply", [status_reply(code) for code in (403, 404, 429, 500, 503)] + [CUT], ids=repr)
@@ -92,9 +76,9 @@ def test_a_metrics_api_that_is_down_blocks_nothing_and_any_other_does(system, ad
         make(name, annotations=EXPIRED)
         return by_name(system.do("object.expire", namespace=namespace, name=name, params={"kind": "cm"}))[name]
 
-    with api_that_is_down(admin, "metrics.k8s.io"), api_that_is_down(admin, "external.metrics.k8s.io"):
+    with admin.api_that_is_down("metrics.k8s.io"), admin.api_that_is_down("external.metrics.k8s.io"):
         assert expire("a").outcome == "deleted"
-    with api_that_is_down(admin, "stores.example.com"):
+    with admin.api_that_is_down("stores.example.com"):
         assert (blocked := expire("b")).outcome == "blocked" and "stores.example.com" in blocked.remedy
         system.serve(ttl=ttl, protect={"ignoreUnlistable": ["*.stores.example.com"]})
         wait_for(lambda: not admin.names(CONFIG_MAP, namespace), "the policy's exception to let it go")

@@ -10,6 +10,7 @@ tests:
       - {series: 'deadhead_breaker_tripped{budget="shoots"}', values: 0x30}
       - {series: 'deadhead_budget_left{budget="shoots"}', values: 2x30}
       - {series: 'deadhead_budget_limit{budget="shoots"}', values: 10x30}
+      - {series: 'deadhead_blocked_objects{cluster="edge", cause="no-discovery", remedy="wait"}', values: _x20 9x9}
       - {series: deadhead_backlog_age_seconds, values: 3x30}
       - {series: 'deadhead_last_sync_timestamp_seconds{cluster="garden"}', values: 0+60x30}
       - {series: 'deadhead_jobs{state="parked"}', values: 0x30}
@@ -33,6 +34,7 @@ tests:
       - {series: 'deadhead_cluster_breaker_tripped{budget="pods", cluster="edge"}', values: 1x1500}
       - {series: 'deadhead_budget_left{budget="pods"}', values: 1x1500}
       - {series: 'deadhead_budget_limit{budget="pods"}', values: 10x1500}
+      - {series: 'deadhead_blocked_objects{cluster="edge", cause="forbidden:secrets", remedy="grant"}', values: 9x1500}
       - {series: deadhead_backlog_age_seconds, values: 0+60x1500}
       - {series: 'deadhead_last_sync_timestamp_seconds{cluster="garden"}', values: 0x1500}
       - {series: 'deadhead_jobs{state="stuck"}', values: 1x1500}
@@ -52,6 +54,7 @@ tests:
           - {labels: '{alertname="DeadheadNoWorker"}', value: 1}
           - {labels: '{alertname="DeadheadBreakerTripped"}', value: 1}
           - {labels: '{alertname="DeadheadBudgetLow"}', value: 1}
+          - {labels: '{alertname="DeadheadDeletionsBlocked"}', value: 1}
           - {labels: '{alertname="DeadheadBacklogOld"}', value: 1}
           - {labels: '{alertname="DeadheadClusterSilent"}', value: 1}
           - {labels: '{alertname="DeadheadJobsNeedAttention"}', value: 1}

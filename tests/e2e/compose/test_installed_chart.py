@@ -172,7 +172,11 @@ def test_the_chains_run_under_its_roles_and_use_each_verb(stage):
             scene_of(name).play(stage)
         # No scene restores an object, or forces a deletion.
         stage.command("restore", "configmap/pr-9", "-n", "previews")
-        stuck = stage.admin.pod("apps", "stuck", {"phase": "Running"}, node="lost")
+        stateful_set, _ = plant_stateful_set(stage.admin, "apps", "db")
+        owners = [
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": stateful_set["metadata"]["uid"]}
+        ]
+        stuck = stage.admin.pod("apps", "stuck", {"phase": "Running"}, node="lost", ownerReferences=owners)
         stage.admin.delete(stuck, gracePeriodSeconds=1)
         wait_for(lambda: not stage.admin.get(stuck), "the pod of a node that is gone to be forced out", 60)
 

@@ -1,0 +1,71 @@
+"""Making things worse never deletes more, and that property needs each of the contract's six rules."""
+
+from unittest.mock import patch
+
+import pytest
+from hypothesis import Phase, given, settings
+
+from deadhead.safety.evidence import Seen
+from tests.worsening.cases import WORSENINGS, cases, check
+from tests.worsening.in_memory import losses_in
+
+EXAMPLES = 500
+
+SWITCHED_OFF = {
+    "1: a failed read holds": ("a read fails or is slow", "deadhead.safety.decision._gaps_in", lambda _: []),
+    "1: a misspelt field holds": (
+        "a misspelt field",
+        "deadhead.features.expiry.rules.matching.unknown_field",
+        lambda *_: None,
+    ),
+    "2: the strictest safeguard wins": (
+        "a safeguard",
+        "deadhead.features.expiry.verdicts.under_every_safeguard",
+        lambda winner, _: winner,
+    ),
+    "3: a keep mark counts however it is spelt": (
+        "a keep mark",
+        "deadhead.safety.marks._may_keep",
+        lambda key: key == "deadhead.io/keep",
+    ),
+    "3: a keep mark covers contents and dependents": (
+        "a keep mark",
+        "deadhead.safety.evidence._Inquiry.covers_of",
+        lambda *_: Seen(),
+    ),
+    "4: what goes with an object counts": (
+        "a keep mark",
+        "deadhead.safety.evidence._Inquiry.dependents_of",
+        lambda *_: Seen(),
+    ),
+    "4: a claim's volume counts": ("a keep mark", "deadhead.safety.evidence._STORAGE_OF", {}),
+    "5: what is managed is left alone": ("a manager", "deadhead.safety.managers._flux", lambda _: None),
+    "6: a clock counts only what was seen": (
+        "a read fails or is slow",
+        "deadhead.features.expiry.rules.first_match.FirstMatch._still_counts",
+        lambda *_: True,
+    ),
+}
+
+
+def the_property(worsening, **how):
+    @settings(**how)
+    @given(cases(worsening))
+    def holds(case):
+        check(case, losses_in)
+
+    return holds
+
+
+@pytest.mark.parametrize("worsening", WORSENINGS)
+def test_making_things_worse_never_deletes_more(worsening):
+    the_property(worsening, max_examples=EXAMPLES)()
+
+
+@pytest.mark.parametrize("rule", SWITCHED_OFF)
+def test_the_property_fails_when_a_rule_is_switched_off(rule):
+    worsening, target, replacement = SWITCHED_OFF[rule]
+    holds = the_property(worsening, max_examples=EXAMPLES, phases=[Phase.generate], report_multiple_bugs=False)
+
+    with patch(target, replacement), pytest.raises(AssertionError, match=r"more has gone|in spite of"):
+        holds()
