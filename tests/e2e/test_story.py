@@ -64,6 +64,7 @@ def test_warned_postponed_warned_again_approved_deleted_reported_restored(system
 
         assert re.search(r"^shop +1 +0 +0 +0 +0", run("deadhead report"), re.M)
         verbs = [each["verb"] for each in system.cli("audit", "--name", "web", "-o", "json").json["records"]]
+        verbs = [verb for verb in verbs if verb != "annotate"]  # A worker writes the rejection in its own time.
         assert [*dict.fromkeys(verbs)] == ["warn", "postpone", "reject", "approve", "delete"]
         assert "done" in run("deadhead restore") and admin.get(web)["spec"] == web["spec"]
     assert not examples

@@ -3,7 +3,7 @@
 from typing import Any
 
 from deadhead.base.processes import wait_for
-from deadhead.kube.objects import POD, Obj, labels
+from deadhead.kube.objects import CONFIG_MAP, POD, Obj, labels
 from deadhead.kube.well_known import RESOURCES
 from deadhead.sandbox.kubevela import CRASHING, READY, deployment, entry, install_kubevela, plant_application, service
 from producers.demo.stage import Stage
@@ -28,6 +28,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     for pod in wait_for(all_pods, "the controller manager to make the pods"):
         admin.set_status(pod, READY if labels(pod)["app"] == "web" else CRASHING)
     stage.grant(NAMESPACE, ("get", "list"), *(kind for kind in RESOURCES if kind.kind in KINDS))
+    stage.grant("vela-system", ["list"], CONFIG_MAP)
     return {"applications": {}}
 
 

@@ -1,0 +1,60 @@
+"""A worker whose policy was never checked deletes nothing by a misspelt field."""
+
+from deadhead.base.processes import wait_for
+from deadhead.kube.objects import CRD, SHOOT
+from deadhead.sandbox.garden import plant_shoot
+from tests.chains.safety.objects import by_name
+from tests.environments import workload
+from tests.harness import outcomes
+
+
+def test_an_owned_object_and_a_serving_deployment_are_blocked(system, admin, namespace, rule, make):
+    owned = make("owned", make("owner"), labels={"rule": "bare"})
+    serving = make("serving", kind="Deployment", api_version="apps/v1", spec=workload())
+    control = make("control", labels={"rule": "sound"})
+    rules = [
+        rule(name="bare", selector="rule=bare", when="!has(object.metadata.ownerRefrences)"),
+        rule(name="idle", kinds=["Deployment"], when="!has(object.spec.replica)"),
+        rule(name="sound", selector="rule=sound", when="!has(object.metadata.ownerReferences)"),
+    ]
+    system.serve(rules=rules)
+
+    results = by_name(system.do("object.expire", namespace=namespace))
+
+    assert admin.get(owned) and admin.get(serving) and not admin.get(control)
+    assert results["owned"].cause == "unknown-field:bare" and "ownerReferences" in results["owned"].reason
+    assert results["serving"].cause == "unknown-field:idle" and "replicas" in results["serving"].reason
+    assert system.cli("policy", "check").status == 2
+
+
+def test_a_production_shoot_is_blocked_until_the_rule_that_keeps_it_is_mended(system, admin, namespace):
+    admin.patch(plant_shoot(admin, namespace, "production"), {"spec": {"purpose": "production"}})
+    plant_shoot(admin, namespace, "dev")
+
+    def serve(field):
+        keeps = {"name": "production", "when": f"object.spec.?{field}.orValue('') == 'production'", "keep": True}
+        system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms", "rules": [keeps]})
+
+    serve("purpse")
+    assert outcomes(system.do("shoot.retire")) == {"production": "blocked", "dev": "blocked"}
+    serve("purpose")
+    wait_for(lambda: admin.names(SHOOT, namespace) == ["production"], "the other shoot to go")
+
+
+def test_a_custom_kind_is_checked_against_the_clusters_schema(system, admin, namespace, rule, make, define):
+    widget = define("Widget")
+    definition = admin.cluster.get(CRD, None, str(widget))
+    spec = {"type": "object", "properties": {"pinned": {"type": "boolean"}}}
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    admin.patch(definition, {"spec": {"versions": [definition["spec"]["versions"][0] | {"schema": schema}]}})
+    wait_for(lambda: "pinned" in str(admin.cluster.read(f"/openapi/v3/apis/{widget.api_version}")), "the schema")
+    for name, pinned in (("pinned", True), ("control", False)):
+        make(name, kind=widget.kind, api_version=widget.api_version, spec={"pinned": pinned})
+
+    system.serve(rules=[rule(kinds=[str(widget)], when="!object.spec.?pined.orValue(false)")])
+
+    assert system.cli("policy", "check").status == 0
+    assert outcomes(system.do("object.expire", namespace=namespace)) == {"pinned": "blocked", "control": "blocked"}
+    system.serve(rules=[rule(kinds=[str(widget)], when="!object.spec.?pinned.orValue(false)")])
+    system.do("object.expire", namespace=namespace)
+    assert admin.names(widget, namespace) == ["pinned"]
