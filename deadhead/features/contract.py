@@ -13,7 +13,7 @@ from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, VOLUME, Obj, Resource
+from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, SNAPSHOT_CONTENT, VOLUME, Obj, Resource
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -21,7 +21,6 @@ from deadhead.schema.policy import Policy
 READ = ("get", "list", "watch")
 EVERY_KIND = Resource("*/*", "*", "*", namespaced=False)
 EVERY_NAMESPACED_KIND = Resource("*/*", "*", "*")
-_SNAPSHOT_CONTENT = Resource("snapshot.storage.k8s.io/v1", "VolumeSnapshotContent", "volumesnapshotcontents", False)
 
 Bundle = Callable[[list[Event]], Event]
 """Makes one event of up to a batch of events that share their action and cluster."""
@@ -176,7 +175,7 @@ def evidence_for(deletion: Permission) -> Iterator[Permission]:
 
     cluster_wide = replace(lists, namespace=None, optional=True)
     yield replace(cluster_wide, resource=VOLUME, blocks="deletions that take a claim")
-    yield replace(cluster_wide, resource=_SNAPSHOT_CONTENT, blocks="deletions that take a volume snapshot")
+    yield replace(cluster_wide, resource=SNAPSHOT_CONTENT, blocks="deletions that take a volume snapshot")
     yield replace(cluster_wide, resource=CRD)
     yield replace(cluster_wide, resource=API_SERVICE)
 

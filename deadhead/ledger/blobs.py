@@ -198,6 +198,8 @@ class Blobs:
         """The UIDs of the objects that have been announced as stuck."""
         self.asked = BlobStore(store, "approval-asked")
         """What an approver is asked about each UID, and whether that has been announced."""
+        self.announced = BlobStore(store, "announced")
+        """The time of deletion that the last warning about each UID named. It is kept until that time."""
         self.fleet = BlobStore(store, "fleet")
         """Its clusters, as a worker last saw them."""
         self.trees = BlobStore(store, "tree")

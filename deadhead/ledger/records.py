@@ -50,6 +50,9 @@ class StoredRecords(Records):
         fields = stored if isinstance(stored, dict) else {}  # Release 0.1 stored only the approver's name.
         return Approval(fields.get("at", math.inf), fields.get("terms"))
 
+    def announced(self, uid: str) -> float:
+        return float(self._blobs.announced.get(uid) or 0)
+
     def delivery(self, uid: str) -> Delivery | None:
         if not (receipt := self._outbox.receipt(uid)):
             return None

@@ -1,7 +1,7 @@
 """The objects that one job is deleting, as its record holds them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator
@@ -31,6 +31,8 @@ class Candidate:
     deleted_at: float = 0
     held: str = ""
     """Why, if it is."""
+    dependents: dict[str, int] = field(default_factory=dict)
+    """Once it is deleted: how many objects of each kind go with it."""
 
     @property
     def uid(self) -> str:
@@ -51,7 +53,12 @@ class Candidate:
             "why": why,
             "deletedAt": self.deleted_at,
         }
-        optional = {"spec": outline.get("spec"), "held": self.held, "judgeAgain": self.must_be_judged_again}
+        optional = {
+            "spec": outline.get("spec"),
+            "held": self.held,
+            "dependents": self.dependents,
+            "judgeAgain": self.must_be_judged_again,
+        }
         return stored | {name: value for name, value in optional.items() if value}
 
     @property
@@ -69,7 +76,7 @@ class Candidate:
             obj["spec"] = stored["spec"]
         # What another process has read counts as too old to delete by.
         why = Verdict(**stored["why"], read_at=-math.inf if stored.get("judgeAgain") else math.inf)
-        return Candidate(resource, obj, why, stored["deletedAt"], stored.get("held", ""))
+        return Candidate(resource, obj, why, stored["deletedAt"], stored.get("held", ""), stored.get("dependents", {}))
 
 
 _Stored = Annotated[Candidate, PlainValidator(Candidate.load), PlainSerializer(Candidate.stored)]

@@ -12,7 +12,7 @@ from deadhead.kube.objects import NAMESPACE, Obj, cache_key
 from deadhead.safety.decision import Decision, Proposal, Stage, decide
 from deadhead.safety.evidence import Evidence, EvidenceReader
 from deadhead.safety.gaps import Gap, unreadable_kind
-from deadhead.safety.protection import overruled
+from deadhead.safety.protection import EXPIRE, overruled
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import Record, Records
 from deadhead.schema.results import Verdict
@@ -61,7 +61,9 @@ class Decider:
         uid = cache_key(obj)
         routed = verdict.delete and verdict.warn_for and policy.notify and policy.notify.warns
         approval = self.records.approval(uid) if verdict.delete and verdict.approval else None
-        record = Record(self.records.objections(), approval, self.records.delivery(uid) if routed else None)
+        delivery = self.records.delivery(uid) if routed else None
+        announced = self.records.announced(uid) if verdict.delete and action == EXPIRE and policy.warns_of_expiry else 0
+        record = Record(self.records.objections(), approval, delivery, announced)
         return decide(proposal, evidence, record, policy, at or self.now(cluster))
 
     def unless_objected_to(self, cluster: Cluster, obj: Obj, verdict: Verdict) -> Verdict:

@@ -18,13 +18,13 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from deadhead.base.times import MINUTE, format_time
-from deadhead.kube.objects import POD, SHOOT, Obj, annotations, controller, describe, dig, is_a
+from deadhead.kube.objects import CLAIM, POD, SHOOT, Obj, annotations, controller, describe, dig, is_a
 from deadhead.kube.secrets import is_secret
 from deadhead.safety import protection
 from deadhead.safety.evidence import Dependent, Evidence
 from deadhead.safety.gaps import Gap, blocker_among
 from deadhead.safety.gardener import is_forbidden_to_project_members
-from deadhead.safety.managers import Manager, System, manager_of
+from deadhead.safety.managers import Manager, System, installed_release_of, manager_of
 from deadhead.safety.marks import announced_time
 from deadhead.safety.outlines import ACCOUNT_OF_A_TOKEN, owner_references
 from deadhead.safety.readings import MAX_AGE
@@ -128,9 +128,9 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
     if danger := _danger_of_forcing(evidence):
         return stays(Verdict(False, verdict.rule, f"{verdict.reason}; {danger}"), State.STUCK)
 
-    announced = announced_time(obj)
+    announced, whose = max(_announcements(evidence, record))
     if now < announced and proposal.stage is Stage.DELETE and not (verdict.early or verdict.first or verdict.force):
-        reason = f"{verdict.reason}; its deletion was announced for {format_time(announced)}"
+        reason = f"{verdict.reason}; {whose} deletion was announced for {format_time(announced)}"
         return stays(Verdict(False, verdict.rule, reason, announced, deadline=announced))
 
     going = Counter(dependent.obj["kind"] for dependent in evidence.dependents.found if dependent.certain)
@@ -185,13 +185,17 @@ def _wishes(
     for dependent in evidence.dependents.found:
         wishes = (
             protection.wish_to_keep(policy, "", dependent.obj, now),
-            # On what a controller has made, that TTL may be a copy which has outlived its original.
-            protection.exempt_from_expiry(dependent.obj) if expiring and not controller(dependent.obj) else None,
+            protection.exempt_from_expiry(dependent.obj) if expiring and _has_its_own_ttl(dependent.obj) else None,
             objections.against(dependent.obj, proposal.clusters, now),
             *by_covers(dependent.covered_by if dependent.certain else ()),
         )
         for wish in filter(None, wishes):
             yield Verdict(False, "protect.cascade", f"{_naming(dependent)}: {wish.reason}", wish.due)
+
+
+def _has_its_own_ttl(obj: Obj) -> bool:
+    """What a controller has made may bear a copy of a TTL that has since changed. A claim's counts all the same."""
+    return is_a(CLAIM, obj) or not controller(obj)
 
 
 def _naming(dependent: Dependent) -> str:
@@ -228,9 +232,22 @@ def _managed_objects(evidence: Evidence) -> Iterator[tuple[str, Manager]]:
     if manager and (manager.system is not System.HELM or evidence.release_is_installed):
         yield "it", manager
     for dependent in evidence.dependents.found:
-        manager = manager_of(dependent.obj) if dependent.relation == "holds" else None
-        if manager and manager.recreates_by_itself:
+        if not dependent.is_held:
+            continue
+        manager = manager_of(dependent.obj)
+        if release := installed_release_of(dependent.obj):
+            yield f"{_naming(dependent)}, which", Manager(System.HELM, "release", release)
+        elif manager and manager.recreates_by_itself:
             yield f"{_naming(dependent)}, which", manager
+
+
+def _announcements(evidence: Evidence, record: Record) -> Iterator[tuple[float, str]]:
+    """Yield each time of deletion that an owner has been told, and whose deletion that is."""
+    yield max(announced_time(evidence.obj), record.announced), "its"
+    for dependent in evidence.dependents.found:
+        # A time that equals the object's own is a copy, as a Deployment makes for its ReplicaSets.
+        if dependent.certain and (announced := announced_time(dependent.obj)) > announced_time(evidence.obj):
+            yield announced, f"{_naming(dependent)}, whose"
 
 
 def _gaps_in(evidence: Evidence) -> list[Gap]:

@@ -19,24 +19,26 @@ from deadhead.kube.objects import (
     NAMESPACE,
     NODE,
     SECRET,
+    SNAPSHOT_CONTENT,
     VOLUME,
     Obj,
     Resource,
     cache_key,
+    describe,
     dig,
     group_of,
     is_a,
-    labels,
     type_of,
 )
-from deadhead.safety.contents import kinds_defined_by
+from deadhead.safety.contents import has_contents, kinds_defined_by
 from deadhead.safety.gaps import Gap, groups_that_are_down, unreadable_kind
-from deadhead.safety.managers import Manager, System, manager_of, release_recorded_by
+from deadhead.safety.managers import Manager, System, installed_release_of, manager_of
 from deadhead.safety.outlines import has_volume, may_have_a_twin, outline_of, owner_references
 from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Survey, Surveyor
 
 T = TypeVar("T")
+HOLDS = "holds"
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,16 @@ class Dependent:
 
     obj: Obj
     relation: str
-    """How it is tied to that object, as the verb of a sentence: `holds`, `owns` or `would erase`."""
+    """How it is tied to that object, as the verb of a sentence, such as `holds`, `owns` or `would erase`."""
     certain: bool = True
     """False if it has a further owner. It is then only at risk, since that owner may follow."""
     covered_by: tuple[Obj, ...] = ()
     """Its Namespace and its owners, where those may stay although it goes."""
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it goes because it is in a Namespace, or of a CRD, that goes."""
+        return self.relation.endswith(HOLDS)
 
 
 @dataclass(frozen=True)
@@ -85,10 +92,9 @@ class _Storage:
     policy: str
 
 
-_SNAPSHOT_CONTENT = Resource("snapshot.storage.k8s.io/v1", "VolumeSnapshotContent", "volumesnapshotcontents", False)
 _STORAGE_OF = {
     ("", CLAIM.kind): _Storage(VOLUME, "claimRef", "persistentVolumeReclaimPolicy"),
-    (_SNAPSHOT_CONTENT.group, "VolumeSnapshot"): _Storage(_SNAPSHOT_CONTENT, "volumeSnapshotRef", "deletionPolicy"),
+    (SNAPSHOT_CONTENT.group, "VolumeSnapshot"): _Storage(SNAPSHOT_CONTENT, "volumeSnapshotRef", "deletionPolicy"),
 }
 
 
@@ -148,14 +154,24 @@ class _Inquiry:
     def dependents_of(self, obj: Obj) -> Seen[Dependent]:
         namespace = obj["metadata"].get("namespace")
         survey = self._use(self._surveyor.survey(namespace))
-        contents = self._contents_of(obj)
-        roots = [obj, *contents.found]
-        certain = {cache_key(owned) for owned in _owned(survey, roots, all)}
-        dependents = [Dependent(held, "holds") for held in contents.found]
-        dependents += [Dependent(owned, "owns", cache_key(owned) in certain) for owned in _owned(survey, roots, any)]
+        gaps = list(survey.gaps)
+        contents: dict[str, list[Obj]] = {}
+
+        def contents_of(holder: Obj) -> list[Obj]:
+            if has_contents(holder) and cache_key(holder) not in contents:
+                seen = self._contents_of(holder)
+                contents[cache_key(holder)] = list(seen.found)
+                gaps.extend(seen.gaps)
+            return contents.get(cache_key(holder), [])
+
+        certain = {cache_key(going) for going, _ in _going_with(obj, survey, contents_of, all)}
+        dependents = [
+            Dependent(going, relation, cache_key(going) in certain)
+            for going, relation in _going_with(obj, survey, contents_of, any)
+        ]
         if not namespace:  # Only then can a dependent have a Namespace or an owner that the object does not share.
             dependents = [replace(one, covered_by=_covers_in(survey, one.obj)) for one in dependents]
-        return self._with_storage(obj, dependents, (*contents.gaps, *survey.gaps))
+        return self._with_storage(obj, dependents, tuple(gaps))
 
     def ephemeral_claims_of(self, pod: Obj) -> Seen[Dependent]:
         claims = self._use(self._surveyor.outlines(CLAIM, pod["metadata"]["namespace"]))
@@ -174,7 +190,7 @@ class _Inquiry:
             records = self._use(self._surveyor.outlines(driver, release.namespace or "default"))
             if isinstance(records, Gap):
                 answer = records
-            elif any(_is_a_live_record(record, release) for record in records):
+            elif any(installed_release_of(record) == release.name for record in records):
                 return True
         return answer
 
@@ -251,7 +267,9 @@ class _Inquiry:
             for volume in bound.get((metadata.get("namespace"), metadata["name"]), ()):
                 # A volume that was set aside for a claim by hand names no UID.
                 if volume["boundTo"].get("uid") in (None, metadata.get("uid")):
-                    erased.append(Dependent(volume, "would erase", going.certain))
+                    covers = self.covers_of(volume)
+                    gaps += covers.gaps
+                    erased.append(Dependent(volume, "would erase", going.certain, covers.found))
         known = {cache_key(dependent.obj) for dependent in dependents}
         return Seen((*dependents, *(one for one in erased if cache_key(one.obj) not in known)), gaps)
 
@@ -273,17 +291,27 @@ class _Inquiry:
         return by_name
 
 
-def _owned(survey: Survey, roots: list[Obj], enough: Callable[[Iterable[bool]], bool]) -> Iterator[Obj]:
-    """Follow owner references downwards. With `all` this finds what is collected, and with `any` what is at risk."""
-    going = {cache_key(root) for root in roots}
-    waiting = list(going)
+def _going_with(
+    root: Obj, survey: Survey, contents_of: Callable[[Obj], list[Obj]], enough: Callable[[Iterable[bool]], bool]
+) -> Iterator[tuple[Obj, str]]:
+    """Follow contents and owner references downwards, and yield each object with its `Dependent.relation`.
+
+    With `all` for `enough` this finds what is collected, and with `any` what is at risk.
+    """
+    going = {cache_key(root)}
+    waiting = [root]
     while waiting:
-        for obj in survey.owned_by.get(waiting.pop(), ()):
-            uid = cache_key(obj)
-            if uid not in going and enough(reference["uid"] in going for reference in owner_references(obj)):
-                going.add(uid)
-                waiting.append(uid)
-                yield obj
+        parent = waiting.pop()
+        holds = HOLDS if parent is root else f"takes with it {describe(parent)}, which {HOLDS}"
+        children = [(held, holds) for held in contents_of(parent)]
+        for owned in survey.owned_by.get(cache_key(parent), ()):
+            if enough(reference["uid"] in going for reference in owner_references(owned)):
+                children.append((owned, "owns"))
+        for child, relation in children:
+            if cache_key(child) not in going:
+                going.add(cache_key(child))
+                waiting.append(child)
+                yield child, relation
 
 
 def _covers_in(survey: Survey, obj: Obj) -> tuple[Obj, ...]:
@@ -298,9 +326,3 @@ def _covers_in(survey: Survey, obj: Obj) -> tuple[Obj, ...]:
             covers[uid] = owner
             references += owner_references(owner)
     return tuple(covers.values())
-
-
-def _is_a_live_record(record: Obj, release: Manager) -> bool:
-    """Tell whether the record is of an installed release. `helm uninstall --keep-history` leaves others behind."""
-    finished = labels(record).get("status") in ("uninstalled", "superseded")
-    return release_recorded_by(record) == release.name and not finished

@@ -9,7 +9,7 @@ from deadhead.base.text import printable, shorten
 from deadhead.kube.schemas import FREE, SCALAR, Form, Schema
 from deadhead.schema.fields import nearest
 
-_SIMILARITY_OF_A_MISSPELLING = 0.75
+SIMILARITY_OF_A_MISSPELLING = 0.75
 """This is just low enough for one wrong or swapped letter in a name of four, such as `sepc`."""
 
 
@@ -44,7 +44,7 @@ class Lookup:
         if self.reached.form is not Form.OBJECT:
             return True
         known = [name.casefold() for name in self.reached.fields]
-        return bool(difflib.get_close_matches(self._name.casefold(), known, cutoff=_SIMILARITY_OF_A_MISSPELLING))
+        return bool(difflib.get_close_matches(self._name.casefold(), known, cutoff=SIMILARITY_OF_A_MISSPELLING))
 
     @property
     def field(self) -> str:

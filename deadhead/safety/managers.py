@@ -75,6 +75,11 @@ def release_recorded_by(obj: Obj) -> str | None:
     return None
 
 
+def installed_release_of(obj: Obj) -> str | None:
+    """Name the release if the object is its present record. `helm uninstall --keep-history` leaves others behind."""
+    return None if labels(obj).get("status") in ("uninstalled", "superseded") else release_recorded_by(obj)
+
+
 def _argo_cd(obj: Obj) -> Manager | None:
     application = _tracking_application(obj) or labels(obj).get(_ARGO_INSTANCE)
     if not application and _INSTANCE in labels(obj) and argo_cd_has_written(obj):

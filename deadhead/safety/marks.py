@@ -77,9 +77,11 @@ def is_mark(key: str) -> bool:
 
 def never_expires(obj: Obj) -> bool:
     """Tell whether the object's own TTL is `forever` or zero, with no date of expiry beside it."""
-    ttl = annotations(obj).get(JANITOR_TTL) or labels(obj).get(JANITOR_TTL)
-    if not ttl or JANITOR_EXPIRES in annotations(obj):
-        return False
+    return has_an_endless_ttl(obj) and JANITOR_EXPIRES not in annotations(obj)
+
+
+def has_an_endless_ttl(obj: Obj) -> bool:
+    ttl = annotations(obj).get(JANITOR_TTL) or labels(obj).get(JANITOR_TTL) or ""
     return bool(re.fullmatch(r"forever|0+[smhdw]?", ttl.strip().lower()))
 
 

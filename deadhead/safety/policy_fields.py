@@ -9,6 +9,7 @@ from deadhead.kube.objects import NAMESPACE, SHOOT, Resource
 from deadhead.kube.schemas import ANY_KIND
 from deadhead.kube.schemas.offline import known_kind, offline_schema
 from deadhead.safety.field_lookup import Lookup, best_alternative, look_up
+from deadhead.safety.rule_file_fields import misspelt_field_in
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, BaseRule
 
@@ -30,6 +31,9 @@ def check_fields(policy: Policy) -> list[str]:
             for remark in _remarks(expression, kinds):
                 remarks[f"rule {rule.name}: `{key}` {remark.text}"] = remark.is_an_error
     errors = [text for text, is_an_error in remarks.items() if is_an_error]
+    for file_rule in policy.ttl.rules if policy.ttl else ():
+        if blocker := misspelt_field_in(file_rule):
+            errors.append(blocker.problem)
     if errors:
         raise InvalidInput("; ".join(errors))
     return list(remarks)

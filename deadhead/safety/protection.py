@@ -35,6 +35,11 @@ PROJECTS = {("project.openshift.io", "Project"), ("core.gardener.cloud", "Projec
 """Deleting one of these deletes a Namespace, which no owner reference shows."""
 
 
+def is_a_protection(rule_name: str | None) -> bool:
+    """Tell a reason to keep an object from a rule whose time has not come."""
+    return bool(rule_name and rule_name.startswith("protect."))
+
+
 def stands_for_a_cluster(obj: Obj) -> bool:
     return type_of(obj) in _RETIRED_CLUSTERS | _OTHER_CLUSTERS
 

@@ -90,6 +90,8 @@ class Record:
     objections: Objections = Objections()
     approval: Approval | None = None
     delivery: Delivery | None = None
+    announced: float = 0
+    """The time that its last warning named. The object bears that too, but a PUT can wipe its annotations."""
 
 
 class Records:
@@ -103,3 +105,6 @@ class Records:
 
     def delivery(self, uid: str) -> Delivery | None:
         return None
+
+    def announced(self, uid: str) -> float:
+        return 0

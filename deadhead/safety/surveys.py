@@ -152,7 +152,8 @@ class Surveyor:
 
 def surveyed_kinds(discovery: Discovery, namespace: str | None) -> list[Resource]:
     """Return the kinds that can be deleted in that place. Events are left out: they are many, and expire anyway."""
-    return [kind for kind in discovery.deletable() if (kind.namespaced or not namespace) and kind.kind != EVENT.kind]
+    kinds = [kind for kind in discovery.deletable() if kind.namespaced or not namespace]
+    return [kind for kind in kinds if kind.kind != EVENT.kind or kind.group not in ("", "events.k8s.io")]
 
 
 def _outline_if_related(obj: Obj) -> Obj | None:

@@ -44,7 +44,7 @@ class Blocker:
     """
 
     cause: str
-    """A short name that is the same for every object that this blocks, such as `cannot-list:secrets`."""
+    """A short name that is the same for every object that this blocks, such as `forbidden:secrets`."""
     problem: str
     """What went wrong, for people. It may name objects and quote a server."""
     remedy: str
@@ -88,6 +88,8 @@ class Verdict:
     """When the rule's own time is up, whatever else delays the deletion. An approval is bound to this."""
     early: bool = False
     """A sender has asked for the deletion now, and the rule allows that."""
+    exempts: bool = False
+    """The object has a TTL that never ends or cannot be read, so no entry of `rules` sets its time."""
     others: "tuple[Verdict, ...]" = ()
     """The verdicts of the other rules that match, or that may. Their safeguards apply too."""
     blocker: Blocker | None = None

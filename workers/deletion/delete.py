@@ -84,6 +84,8 @@ class _Removal:
         self.denied = denied
         self.decided: dict[str, tuple[float, Decision]] = {}
         """The decisions that were made ahead for a handful, by UID, each with its time by the monotonic clock."""
+        self.rules_of: dict[str, tuple[str, ...]] = {}
+        """All the rules of each object that was judged again, by UID. A stored candidate has only the first."""
         self.tolerance = 1 if in_order else FAILURES_BEFORE_BACKOFF
         self.listed: dict[Place, Obj] = {}
         """As they were when this attempt began. A deletion's preconditions notice a later change."""
@@ -91,7 +93,7 @@ class _Removal:
         self.leaving: list[Candidate] = []
         self.failed: dict[str, Transient] = {}
         self.held: dict[str, WriteDenied] = {}
-        """By the names of its rules, so that one rule's hold is no other's. By UID where it holds one object alone."""
+        """By UID. One that holds every object of the same rules is also here by their names."""
 
     def hold_on(self, candidate: Candidate) -> WriteDenied | None:
         return self.held.get(candidate.uid) or self.held.get(" ".join(candidate.why.rules))
@@ -122,7 +124,9 @@ class _Removal:
             retry_on_conflict(partial(self._delete, candidate))
         except WriteDenied as denial:
             if denial.holds:
-                self.held[candidate.uid if denial.alone else " ".join(candidate.why.rules)] = denial
+                self.held[candidate.uid] = denial
+                if not denial.alone:
+                    self.held[" ".join(self.rules_of.get(candidate.uid, candidate.why.rules))] = denial
                 return False
             self.ctx.findings.add(denial.result)
             if denial.result.outcome is Outcome.STUCK and not denial.foreseen:
@@ -142,6 +146,7 @@ class _Removal:
             if isinstance(found := self._judged_again(candidate, whole or read_again(ctx, candidate)), Result):
                 return ctx.findings.add(found)
             candidate, whole = found, found.obj
+            self.rules_of[candidate.uid] = candidate.why.rules
             # A server that died half-way through a pod's deletion finishes it only if it is asked again.
             if terminating(found.obj) and not found.why.force and not _leaves_at_once(found, found.obj):
                 return self._accepted(found, found.obj)
@@ -187,7 +192,8 @@ class _Removal:
         except (Transient, Permanent):
             obj = candidate.obj
         if obj:
-            self.leaving.append(replace(candidate, deleted_at=self.ctx.now()))
+            dependents = self.ctx.guard.dependents.get(candidate.uid, {})
+            self.leaving.append(replace(candidate, deleted_at=self.ctx.now(), dependents=dependents))
             self.ctx.report(obj, Outcome.DELETING, f"{candidate.why.reason}; {describe_finalizers(obj)}", candidate.why)
 
 

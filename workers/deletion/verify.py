@@ -37,6 +37,7 @@ def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = No
     """Looks at each of the batch's `leaving`. `escalate` may order a forced deletion."""
 
     def look(candidate: Candidate) -> tuple[Candidate, Next] | None:
+        ctx.guard.dependents.setdefault(candidate.uid, candidate.dependents)  # An earlier step has counted them.
         if not (obj := still_there(ctx, candidate)):
             return None
         why = escalate(candidate.resource, obj) if escalate and not candidate.why.force else None

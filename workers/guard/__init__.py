@@ -8,6 +8,7 @@ A decision holds only while its evidence is recent. Just before the call, the gu
 that a person has objected to since. The step then reads and decides again, as it does after any conflict.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -155,6 +156,9 @@ class Guard(Checks):
         if notice.promised:  # Should this notice be lost, the receipt for an earlier one must not count.
             self._ledger.outbox.drop_receipt(obj["metadata"]["uid"])
         warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
+        if why.promised_for and why.due:
+            remaining = max(why.due - self._decider.now(cluster), 1)
+            self._ledger.blobs.announced.put(obj["metadata"]["uid"], math.floor(why.due), remaining)
         self.notices.given.append(notice)
         return warned
 

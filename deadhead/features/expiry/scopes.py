@@ -5,7 +5,7 @@ from functools import partial
 
 from deadhead.base.patterns import matches
 from deadhead.features.contract import Gap, View
-from deadhead.features.expiry.rules.kinds import by_kind, resolve, rules_on
+from deadhead.features.expiry.rules.kinds import by_kind, resolve, rules_on, with_a_misspelling_of
 from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.copies import copied_from
@@ -77,7 +77,9 @@ def scopes(view: View, early: bool = False, readings: Readings | None = None) ->
 
     def scope(covered: Coverage) -> Scope:
         resource, by_ttl = covered.resource, covered.by_ttl if covered.ttl else None
-        judge = Judge(view.policy, resource, by_ttl, covered.rules, shared, view.clocks, early)
+        other_rules = [rule for rule in rules_on(view.policy, view.cluster) if rule not in covered.rules]
+        doubtful = with_a_misspelling_of(resource, other_rules, view.discovery)
+        judge = Judge(view.policy, resource, by_ttl, covered.rules, shared, view.clocks, early, doubtful)
         return Scope(
             view.policy,
             "object.expire",

@@ -5,7 +5,7 @@ after its warning, and no sooner than the time that an earlier warning has named
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,19 +15,21 @@ from deadhead.base.times import format_time
 from deadhead.features.expiry.rules.matching import ASK_AGAIN, judge_by_rule, mismatch
 from deadhead.features.expiry.rules.prefilter import Prefilter
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
-from deadhead.features.expiry.ttl.rules import INVALID
 from deadhead.fleet.clocks import WARNINGS, Clocks, clock_name
+from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import Obj, Resource, cache_key, describe_finalizers, terminating
 from deadhead.safety.decision import blocked
 from deadhead.safety.fields import unknown_field
 from deadhead.safety.gaps import TOO_SLOW
-from deadhead.safety.marks import announced_time
+from deadhead.safety.marks import announced_time, has_an_endless_ttl
 from deadhead.safety.protection import EXPIRE, exempt_from_expiry, objection
 from deadhead.safety.readings import Readings
 from deadhead.safety.safeguards import under_every_safeguard
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.results import Verdict
+
+MAY_MEAN_THIS_KIND = "names a kind that is not served and may mean this one, so its safeguards apply"
 
 ByTtl = Callable[[Obj, Surroundings, float], Verdict | None]
 
@@ -44,6 +46,8 @@ class Judge:
     clocks: Clocks
     early: bool = False
     """A sender has asked for the object to go now."""
+    doubtful: Sequence[Rule] = ()
+    """The rules that name a kind which is not served, and looks like this one. They delete nothing of this kind."""
 
     def __call__(self, obj: Obj, now: float) -> Verdict | None:
         around = Surroundings(self.readings, self.policy)
@@ -74,13 +78,21 @@ class Judge:
     def _strictest(self, obj: Obj, around: Surroundings, now: float, early: bool) -> Verdict | None:
         by_ttl = self._by_ttl(obj, around, now)
         by_rules = self._by_rules(obj, around, now, early)
+        if by_ttl or by_rules:
+            by_rules += [
+                _only_safeguards(rule, MAY_MEAN_THIS_KIND) for rule in self.doubtful if not left_out(rule, obj)
+            ]
         if not by_rules:
             return by_ttl
         if exemption := exempt_from_expiry(obj):
             return exemption
-        # A TTL that cannot be read may have been meant to keep the object.
-        if by_ttl and (by_ttl.blocker or (by_ttl.rule == INVALID and not by_ttl.deadline)):
+        is_exempt = has_an_endless_ttl(obj) or (by_ttl and by_ttl.exempts)
+        if by_ttl and (by_ttl.blocker or (is_exempt and not by_ttl.deadline)):
             return by_ttl
+        if is_exempt:
+            matching = {verdict.rule for verdict in by_rules}
+            rules = [rule for rule in (*self.rules, *self.doubtful) if rule.name in matching]
+            by_rules = [_only_safeguards(rule, "leaves its time to its TTL") for rule in rules]
         verdicts = [by_ttl, *by_rules] if by_ttl else by_rules
         return self._earliest(verdicts) if len(verdicts) > 1 else verdicts[0]
 
@@ -116,7 +128,7 @@ class Judge:
     @cached_property
     def _warns(self) -> bool:
         ttl_warns = self.by_ttl and switched_on(self.policy.ttl).warn_for
-        return bool(ttl_warns) or any(rule.warn_for for rule in self.rules)
+        return bool(ttl_warns) or any(rule.warn_for for rule in (*self.rules, *self.doubtful))
 
     def _is_in_dry_run(self, verdict: Verdict) -> bool:
         part = self.policy.rule_named(verdict.rule) or switched_on(self.policy.ttl)
@@ -170,6 +182,10 @@ class Judge:
         goes = max(now + verdict.warn_for, announced_time(obj))
         first = f"it is warned; to be deleted at {format_time(goes)}"
         return replace(verdict, warn=True, first=first, due=goes, deadline=goes, promised_for=expiry)
+
+
+def _only_safeguards(rule: Rule, why: str) -> Verdict:
+    return Verdict(False, rule.name, f"rule {rule.name} {why}", approval=rule.approval, warn_for=rule.warn_for)
 
 
 def _no_sooner_than_announced(verdict: Verdict, obj: Obj, now: float) -> Verdict:

@@ -193,6 +193,10 @@ class Policy(Strict):
         return [name for name, access in self.named_clusters.items() if budgeted or access.schedule]
 
     @cached_property
+    def warns_of_expiry(self) -> bool:
+        return bool(self.ttl and self.ttl.warn_for) or any(rule.warn_for for rule in self.rules)
+
+    @cached_property
     def asks_for_approval(self) -> bool:
         parts = [*self.rules, *([self.shoots, *self.shoots.rules] if self.shoots else [])]
         return any(getattr(part, "approval", False) for part in parts)

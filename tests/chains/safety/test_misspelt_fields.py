@@ -1,5 +1,10 @@
 """A worker whose policy was never checked deletes nothing by a misspelt field."""
 
+from contextlib import suppress
+
+import yaml
+
+from deadhead.base.errors import NotServed
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import CRD, SHOOT
 from deadhead.sandbox.garden import plant_shoot
@@ -47,7 +52,12 @@ def test_a_custom_kind_is_checked_against_the_clusters_schema(system, admin, nam
     spec = {"type": "object", "properties": {"pinned": {"type": "boolean"}}}
     schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
     admin.patch(definition, {"spec": {"versions": [definition["spec"]["versions"][0] | {"schema": schema}]}})
-    wait_for(lambda: "pinned" in str(admin.cluster.read(f"/openapi/v3/apis/{widget.api_version}")), "the schema")
+
+    def is_published():
+        with suppress(NotServed):
+            return "pinned" in str(admin.cluster.read(f"/openapi/v3/apis/{widget.api_version}"))
+
+    wait_for(is_published, "the schema")
     for name, pinned in (("pinned", True), ("control", False)):
         make(name, kind=widget.kind, api_version=widget.api_version, spec={"pinned": pinned})
 
@@ -58,3 +68,25 @@ def test_a_custom_kind_is_checked_against_the_clusters_schema(system, admin, nam
     system.serve(rules=[rule(kinds=[str(widget)], when="!object.spec.?pinned.orValue(false)")])
     system.do("object.expire", namespace=namespace)
     assert admin.names(widget, namespace) == ["pinned"]
+
+
+def test_a_rule_file_with_a_misspelt_field_is_refused_and_blocked(system, admin, make, ttl, sweep, later):
+    owned, control = make("owned", make("owner", kind="ServiceAccount")), make("control")
+
+    def serve(field):
+        bare = {"id": "bare", "resources": ["configmaps"], "jmespath": f"!(metadata.{field})", "ttl": "1s"}
+        (system.folder / "rules.yaml").write_text(yaml.safe_dump({"rules": [bare]}))
+        system.serve(ttl=ttl | {"rulesFile": "rules.yaml"}), later(2)
+
+    serve("ownerRefrences")
+    assert outcomes(sweep()) == {"owned": "blocked", "control": "blocked"}
+    assert "did you mean ownerReferences?" in system.cli("policy", "check").stderr
+    serve("ownerReferences"), sweep()
+    assert admin.get(owned) and not admin.get(control)
+
+
+def test_a_rule_with_a_misspelt_kind_still_brings_its_safeguards(system, rule, plant, sweep):
+    plant("guarded", labels={"careful": "yes"}), plant("control")
+    system.serve(rules=[rule(), rule(name="careful", kinds=["ConfigMapp"], selector="careful", approval=True)])
+
+    assert outcomes(sweep()) == {"guarded": "held", "control": "deleted"}

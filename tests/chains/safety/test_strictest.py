@@ -3,6 +3,7 @@
 import time
 
 import pytest
+import yaml
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time
@@ -164,3 +165,41 @@ class TestOneClusterUnderTwoNames:
 
         assert expire("prod", name="a", params={"kind": "cm"}) == {"a": "deleted"}
         assert expire("default") == {"b": "held"} and expire("other") == {"control": "deleted"}
+
+
+def test_an_announced_time_outlasts_the_objects_annotations(system, admin, namespace, rule, plant, sweep, later):
+    warned = plant("warned", labels={"careful": "yes"})
+    system.serve(rules=[rule(selector="careful", warnFor="1d"), rule(name="hasty", selector="!careful")])
+    sweep(), later(HOUR)
+
+    bare = {"metadata": {"namespace": namespace, "name": "warned"}}
+    admin.transport.request("PUT", admin.resource_of(warned).path_of(warned), body=bare)
+    plant("control")
+
+    assert outcomes(sweep()) == {"warned": "kept", "control": "deleted"}
+    later(24 * HOUR)
+    assert not admin.get(warned)
+
+
+def test_every_ttl_that_is_endless_or_unreadable_keeps_an_object_from_the_rules(system, rule, plant, ttl, sweep):
+    spares = {"id": "prod", "resources": ["configmaps"], "jmespath": "metadata.labels.env == 'prod'", "ttl": "forever"}
+    (system.folder / "rules.yaml").write_text(yaml.safe_dump({"rules": [spares]}))
+    plant("by-the-file", labels={"env": "prod"})
+    for name, value in (("endless", "forever"), ("unreadable", "90 days")):
+        plant(name, annotations={"janitor/ttl": value, "janitor/expires": "2999-01-01"})
+    plant("dated", annotations={"janitor/ttl": "forever"} | EXPIRED), plant("control")
+    system.serve(rules=[rule()], ttl=ttl | {"rulesFile": "rules.yaml"})
+
+    kept = dict.fromkeys(("by-the-file", "endless", "unreadable"), "kept")
+    assert outcomes(sweep()) == kept | {"dated": "deleted", "control": "deleted"}
+
+
+@pytest.mark.parametrize(
+    "safeguard", [{"budget": 0}, {"schedule": {"freezes": [{"from": "2020-01-01", "until": "2999-01-01"}]}}]
+)
+def test_one_rules_hold_is_not_that_of_the_other_objects_in_its_batch(system, rule, plant, ttl, sweep, safeguard):
+    plant("a-held", labels={"careful": "yes"}, annotations=EXPIRED)
+    others = [plant(f"other-{number}", annotations=EXPIRED)["metadata"]["name"] for number in range(8)]
+    system.serve(ttl=ttl, rules=[rule(selector="careful", **safeguard)])
+
+    assert outcomes(sweep()) == {"a-held": "held"} | dict.fromkeys(others, "deleted")

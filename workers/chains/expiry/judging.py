@@ -16,7 +16,7 @@ from deadhead.fleet.clocks import WARNINGS, clock_name
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Obj, Resource, cache_key
 from deadhead.safety.batch import Address, Batch
-from deadhead.safety.protection import REJECTED_RULE
+from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.policy.expiry import ExpireParams
@@ -92,14 +92,16 @@ class Look:
     def stays_after_all(self, resource: Resource, obj: Obj, result: Result, due: float | None) -> None:
         """Give a next look to an object that its rule would take, and that the evidence keeps or blocks.
 
-        No watch shows when what covers it or goes with it changes. Its warning and its approval lapse if it is kept.
+        No watch shows when what covers it or goes with it changes. Its warning and its approval lapse if it is
+        protected.
         """
         ctx = self._ctx
         if result.outcome is Outcome.BLOCKED:
             due = ctx.now() + ctx.guard.notices.note_blocked(result, announce=False)
         elif result.outcome is Outcome.KEPT and result.rule != REJECTED_RULE:
-            self.clocks.stop(clock_name(WARNINGS, resource), cache_key(obj))
-            ctx.lapses.note(obj, None)
+            if is_a_protection(result.rule):
+                self.clocks.stop(clock_name(WARNINGS, resource), cache_key(obj))
+                ctx.lapses.note(obj, None)
             due = min(due or math.inf, ctx.now() + KEPT_RECHECK)
         else:
             return

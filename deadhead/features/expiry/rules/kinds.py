@@ -1,5 +1,6 @@
 """Which of a cluster's kinds the words in a rule mean."""
 
+import difflib
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ from deadhead.base.patterns import matches
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
+from deadhead.safety.field_lookup import SIMILARITY_OF_A_MISSPELLING
 from deadhead.safety.protection import PROJECTS
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
@@ -43,6 +45,18 @@ def by_kind(rules: list[Rule], discovery: Discovery) -> dict[Resource, list[Rule
             if isinstance(kind, Resource):
                 found.setdefault(kind, []).append(rule)
     return found
+
+
+def with_a_misspelling_of(kind: Resource, rules: list[Rule], discovery: Discovery) -> list[Rule]:
+    """Find the rules that have a safeguard, and name a kind that is not served and is spelt nearly as this one is."""
+    spellings = [kind.kind.lower(), kind.plural, str(kind), *kind.aliases]
+
+    def is_a_misspelling(word: str) -> bool:
+        is_close = difflib.get_close_matches(word.lower(), spellings, cutoff=SIMILARITY_OF_A_MISSPELLING)
+        return bool(is_close) and isinstance(resolve(word, discovery), str)
+
+    safeguarded = [rule for rule in rules if rule.approval or rule.warn_for or rule.schedule or rule.budget is not None]
+    return [rule for rule in safeguarded if any(map(is_a_misspelling, rule.kinds))]
 
 
 def kinds_in(policy: Policy, cluster: str, discover: Callable[[], Discovery]) -> list[Resource]:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deadhead.base.times import format_time, parse_time
+from deadhead.features.expiry.surroundings import Unanswered
 from deadhead.features.expiry.ttl import kyverno
 from deadhead.features.expiry.ttl.claims import Context
 from deadhead.features.expiry.ttl.copies import Original
@@ -19,6 +20,7 @@ from deadhead.kube.objects import (
     terminating,
 )
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
+from deadhead.safety.rule_file_fields import misspelt_field_in
 from deadhead.safety.safeguards import RULE_FILE_PREFIX, skipped_for_its_manager
 from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.policy.ttl_rules import EXPIRY_FORMS, TO_THE_SECOND, TTL_FORMS, parse_moment, parse_ttl
@@ -36,6 +38,8 @@ class _Limit:
     rule: str
     source: str
     at: float = math.inf
+    is_endless: bool = False
+    """It says `forever`, or zero. Other limits have no end because they are invalid, copied or skipped."""
 
 
 def judge_expiry(
@@ -50,6 +54,12 @@ def judge_expiry(
         return None
     if terminating(obj):
         return Verdict(False, "ttl.terminating", f"already being deleted; {describe_finalizers(obj)}")
+    # A TTL that cannot be read may have been meant to keep the object.
+    exempts = any(limit.is_endless or limit.rule == INVALID for limit in limits)
+    return replace(_by_the_earliest(limits, obj, settings, now), exempts=exempts)
+
+
+def _by_the_earliest(limits: list[_Limit], obj: Obj, settings: Ttl, now: float) -> Verdict:
     first, sources = limits[0], "; ".join(limit.source for limit in limits)
     if first.at == math.inf:
         return Verdict(False, first.rule, f"never expires: {sources}")
@@ -100,6 +110,8 @@ def _by_kyvernos_label(obj: Obj, original: Original) -> _Limit:
 
 def _by_rule(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> _Limit | None:
     for rule in settings.rules_for(resource.plural):
+        if blocker := misspelt_field_in(rule):
+            raise Unanswered(blocker)
         seen = obj | {"_context": context(obj) if rule.reads_context and str(resource) == str(CLAIM) else {}}
         try:
             matches = rule.matches(seen)
@@ -117,6 +129,8 @@ def _by_age(obj: Obj, settings: Ttl, ttl: str, rule: str, says: str) -> _Limit:
     if (seconds := parse_ttl(ttl)) is None:
         return _Limit(INVALID, f"{says} {ttl!r:.80}, which is not {TTL_FORMS}")
     source = f"{says} {ttl.strip():.80}"
+    if seconds == math.inf:
+        return _Limit(rule, source, is_endless=True)
     if (start := parse_time(obj["metadata"].get("creationTimestamp"))) is None:
         return _Limit(INVALID, f"{source}, but it has no creation time")
     name = settings.deployment_time_annotation
