@@ -26,7 +26,8 @@ def main() -> None:
     built_in = [{"use": f"{name}-pods", "after": "1ms"} for name in ("failed", "succeeded", "pending", "unpullable")]
     with sandbox() as plane:
         clone_pods(plane, "apps", {"phase": "Running"}, RUNNING)
-        clone_pods(plane, "apps", {"phase": "Failed"}, FAILED)
+        # Beside the running pods they would be blocked: a list of 100,000 takes longer than evidence may.
+        clone_pods(plane, "jobs", {"phase": "Failed"}, FAILED)
         (policy := plane.folder / "deadhead.yaml").write_text(json.dumps({"rules": own + built_in}))
         env = os.environ | {"KUBECONFIG": str(plane.kubeconfig), "XDG_STATE_HOME": str(plane.folder)}
         command = python("producers", "plan", "--policy", policy, "-o", "json")

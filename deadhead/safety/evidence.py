@@ -195,7 +195,8 @@ class _Inquiry:
         return answer
 
     def _use(self, reading: Reading[T]) -> T:
-        self.began = min(self.began, reading.began)
+        if not isinstance(reading.value, Gap):
+            self.began = min(self.began, reading.began)
         return reading.value
 
     def _by_name(self, resource: Resource, name: str) -> Obj | Gap | None:

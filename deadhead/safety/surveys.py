@@ -127,10 +127,10 @@ class Surveyor:
             # A recording answers from memory, where threads would only get in each other's way.
             listings = list(pool.map(read, kinds) if self._cluster.is_live else map(read, kinds))
         for listing in listings:
-            began = min(began, listing.began)
-            if isinstance(listing.value, Gap):
+            if isinstance(listing.value, Gap):  # It has shown nothing that could grow old.
                 survey.gaps.append(listing.value)
                 continue
+            began = min(began, listing.began)
             for obj in listing.value:
                 survey.add(obj)
         return Reading(survey, began)

@@ -142,6 +142,7 @@ class Surroundings:
         return self._use(self._readings.read(key, attempt))
 
     def _use(self, reading: Reading[T]) -> T:
-        self.read_at = min(self.read_at, reading.began)
-        self.too_slow |= reading.too_slow
+        if not isinstance(reading.value, Gap):  # That blocks by itself, unless the policy lets its kind go unseen.
+            self.read_at = min(self.read_at, reading.began)
+            self.too_slow |= reading.too_slow
         return reading.value

@@ -205,3 +205,24 @@ def test_a_prune_on_a_stream_that_was_cut_off_is_a_mass_deletion(system, admin, 
 
     assert "which is over half" in str(env.told(refused)) and len(admin.names(CONFIG_MAP, namespace)) == 6
     assert env.outcomes(env.prune(everything[:3])) == dict.fromkeys("def", "deleted")
+
+
+@pytest.mark.parametrize(("ignored", "ending"), [([], ("blocked", "slow-evidence")), (["pods"], ("deleted", None))])
+def test_a_list_that_is_too_slow_blocks_unless_its_kind_is_ignored(
+    system, namespace, make, ttl, proxy, ignored, ending
+):
+    for number in range(30):
+        make(f"c{number}", annotations=EXPIRED)
+
+    def delay(call):
+        if is_list_of(call, "pods"):
+            time.sleep(MAX_AGE)
+        elif call.method == "DELETE":
+            time.sleep(0.5)  # So the batch outlasts its first evidence.
+
+    proxy.intercept = delay
+    system.serve(ttl=ttl, via=proxy, protect={"ignoreUnlistable": ignored})
+
+    results = system.do("object.expire", namespace=namespace).results
+
+    assert [(result.outcome, result.cause) for result in results] == [ending] * 30
