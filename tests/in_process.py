@@ -12,6 +12,7 @@ import structlog
 from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import ClaimLost, DeadheadError
 from deadhead.base.processes import wait_for
+from deadhead.fleet import owners
 from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.ledger import Ledger
 from deadhead.ledger.workers import Worker
@@ -82,6 +83,7 @@ class InProcess(System):
         self._ahead += seconds
         if seconds >= readings.MAX_AGE:  # Evidence ages by the monotonic clock, which cannot be moved.
             readings._SHARED._slots.clear()
+            owners._namespaces.clear()
         for worker in self._workers:
             worker.beat()
         for worker in self._workers:

@@ -209,7 +209,7 @@ def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_th
     broken = admin.create(manifest("APIService", f"v1.{group}", None, None, "apiregistration.k8s.io/v1", spec=spec))
     try:
         wait_for(lambda: admin.cluster.discovery(fresh=True).broken, "a stale group")
-        done = env.prune(env.maps("wanted"), everywhere=True)
+        done = env.prune(env.maps("wanted"), everywhere=True, allowMassDelete=True)
     finally:
         admin.delete(broken)
         wait_for(lambda: not admin.cluster.discovery(fresh=True).broken, "the stale group to go")
