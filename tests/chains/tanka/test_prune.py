@@ -214,7 +214,7 @@ def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_th
         admin.delete(broken)
         wait_for(lambda: not admin.cluster.discovery(fresh=True).broken, "the stale group to go")
 
-    assert env.outcomes(done) == {"orphan": "deleted", "account": "deleted", emptied: "kept"}
+    assert env.outcomes(done) == {"orphan": "deleted", "account": "deleted", emptied: "blocked"}
     errors = str(done.errors)
     assert all(each in errors for each in (f"{group}/v1 is unavailable", "list secrets", "serviceaccounts outside"))
 
