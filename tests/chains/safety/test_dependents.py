@@ -143,13 +143,14 @@ def test_a_volume_that_is_erased_with_its_claim_is_that_claims_dependent(system,
     admin.namespace(namespace)
     volumes = {"marked": ("Delete", {KEEP: "true"}), "plain": ("Delete", {}), "retained": ("Retain", {KEEP: "true"})}
     claims = {}
+    own_class = {"storageClassName": namespace}  # Or another test's pending claim could take a volume first.
     for name, (reclaim, marks) in volumes.items():
         metadata = {"name": f"{namespace}-{name}", "annotations": marks}
         storage = {"capacity": {"storage": "1Gi"}, "csi": {"driver": "absent.example.com", "volumeHandle": name}}
-        spec = storage | {"accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": reclaim}
+        spec = storage | own_class | {"accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": reclaim}
         admin.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
         claim = {"namespace": namespace, "name": name, "annotations": EXPIRED}
-        spec = CLAIM_SPEC | {"volumeName": metadata["name"]}
+        spec = CLAIM_SPEC | own_class | {"volumeName": metadata["name"]}
         claims[name] = admin.create({"apiVersion": "v1", "kind": CLAIM.kind, "metadata": claim, "spec": spec})
     wait_for(lambda: all(admin.get(claim)["status"]["phase"] == "Bound" for claim in claims.values()), "the binding")
     ttl = {"includeNamespaces": [namespace], "includeResources": [CLAIM.plural]}
