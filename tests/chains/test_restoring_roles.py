@@ -9,12 +9,12 @@ from deadhead.base.processes import wait_for
 from deadhead.kube.objects import CRD, Resource
 from deadhead.operations.roles import Options
 from deadhead.sandbox.admin import manifest
+from tests.chains.safety.objects import EXPIRED
 from tests.environments import workload
 from tests.harness import outcomes
 from tests.rights import serve_with_roles
 
 RBAC = "rbac.authorization.k8s.io"
-EXPIRED = {"janitor/expires": "2020-01-01"}
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,12 @@ def helm(plane, namespace, tmp_path):
     def helm(*arguments):
         place = [f"--kubeconfig={plane.admin.kubeconfig}", f"--namespace={namespace}"]
         homes = {f"HELM_{kind}_HOME": str(tmp_path / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
-        done = subprocess.run([fetch_binary("helm"), *arguments, *place], env=homes, capture_output=True, text=True)
+        done = subprocess.run(
+            [fetch_binary("helm"), *arguments, *place],
+            env=homes | {"HOME": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
