@@ -161,11 +161,6 @@ _UNION_MEMBERS = ("Count", "Limits")
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def newer(default: Any) -> Any:
-    """A key that the first release lacks. At its default it is left out of the digest, so two releases can agree."""
-    return Field(default=default, exclude_if=lambda value: value == default)
-
-
 def validate(model: type[Model], data: object, source: str, **context: object) -> Model:
     """`data` as `model`, or one error that lists everything wrong with it."""
     try:

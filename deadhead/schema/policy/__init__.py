@@ -21,7 +21,6 @@ from deadhead.schema.fields import (
     ShortName,
     Strict,
     nearest,
-    newer,
     validate,
 )
 from deadhead.schema.policy.applications import Applications
@@ -53,8 +52,8 @@ class Policy(Strict):
     clusters: Annotated[dict[ClusterName, ClusterAccess], Field(min_length=1)] = Field(
         default={"default": ClusterAccess()}
     )
-    schedule: Schedule | None = newer(None)
-    discover: dict[ShortName, Source] = newer({})
+    schedule: Schedule | None = None
+    discover: dict[ShortName, Source] = Field(default={})
     protect: Protect = Protect()
     budget: Budget = Budget()
     shoots: Shoots | None = None
@@ -64,12 +63,12 @@ class Policy(Strict):
     environments: Environments | None = None
     snow: Snow | None = None
     ttl: Ttl | None = None
-    rules: list[Rule] = newer([])
+    rules: list[Rule] = Field(default=[])
     """For any kind. They run as `object.expire`, and the earliest due time wins."""
     retries: dict[str, Retry] = Field(default={})
     watch: Watch = Watch()
     retention: Retention = Retention()
-    owners: Owners | None = newer(None)
+    owners: Owners | None = None
     notify: Notify | None = None
     _files: list[Path] = PrivateAttr(default=[])
 

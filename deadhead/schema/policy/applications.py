@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from deadhead.base.cel import Expression, compiled
 from deadhead.base.times import MINUTE
-from deadhead.schema.fields import ClusterName, Kind, Period, Strict, newer
+from deadhead.schema.fields import ClusterName, Kind, Period, Strict
 from deadhead.schema.policy.expiry import ApiVersion
 from deadhead.schema.policy.section import Section
 
@@ -33,4 +33,4 @@ class HealthCheck(Strict):
 class Applications(Section):
     cluster: ClusterName = "default"
     sync_period: Period = 5 * MINUTE
-    health_checks: list[HealthCheck] = newer([])
+    health_checks: list[HealthCheck] = Field(default=[])

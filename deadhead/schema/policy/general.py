@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from deadhead.base.times import DAY, HOUR, MINUTE
 from deadhead.kube.objects import Resource
-from deadhead.schema.fields import File, NamespacePattern, Period, Strict, newer
+from deadhead.schema.fields import File, NamespacePattern, Period, Strict
 from deadhead.schema.policy.section import Section
 
 
@@ -34,7 +34,7 @@ class Protect(Strict):
     namespaces: list[NamespacePattern] = Field(default=[])
     allow_kinds: list[OptedIn] = Field(default=[])
     """The kinds that may be deleted although a backup cannot bring back their data."""
-    ignore_unlistable: list[UnlistableKind] = newer([])
+    ignore_unlistable: list[UnlistableKind] = Field(default=[])
     """Dependents and uses of these kinds may go unseen when they cannot be listed. `*` is every kind."""
 
     def ignores_kind(self, resource: Resource) -> bool:
@@ -60,14 +60,14 @@ class Budget(Strict):
     pods: Count = 20_000
     objects: Count = 500
     per: Period = HOUR
-    per_cluster: Limits = newer(Limits.model_construct())
+    per_cluster: Limits = Limits()
     """What each cluster may take of these. Its breaker holds that cluster alone."""
 
 
 class Retention(Strict):
     audit: Period = 30 * DAY
     backups: Period = 7 * DAY
-    backup_megabytes: Annotated[int, Field(ge=1)] = newer(256)
+    backup_megabytes: Annotated[int, Field(ge=1)] = 256
     """What all backups together may take in Redis. A deletion whose backup does not fit is held."""
 
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from deadhead.schema.fields import ClusterName, File, Namespace, Period, Strict, Token, Url, newer
+from deadhead.schema.fields import ClusterName, File, Namespace, Period, Strict, Token, Url
 
 _NEEDS = {
     "token_url": ("broker_url", "client_id"),
@@ -44,7 +44,7 @@ class Kyma(Strict):
     runtimes_cluster: ClusterName | None = None
     runtimes_namespace: Namespace = "kcp-system"
     provisioner_url: Url | None = None
-    ca_file: File | None = newer(None)
+    ca_file: File | None = None
     """Authorities to trust beside the system's, for the broker, its token endpoint and the Provisioner."""
     timeout: Period = 30
     """For each call to the broker, its database or the Provisioner."""

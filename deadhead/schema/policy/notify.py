@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from deadhead.base.patterns import matches
-from deadhead.schema.fields import Clusters, File, Namespaces, Strict, Url, newer
+from deadhead.schema.fields import Clusters, File, Namespaces, Strict, Url
 from deadhead.schema.policy.schedule import Timezone
 from deadhead.schema.results import About, Notice, Topic
 
@@ -45,13 +45,13 @@ class Notify(Strict):
     """Post Kubernetes Events on shoots."""
     webhook_url_file: File | None = None
     """A webhook's URL is its secret, so it is read from here or from DEADHEAD_WEBHOOK_URL."""
-    ca_file: File | None = newer(None)
+    ca_file: File | None = None
     """Authorities to trust beside the system's, for the webhook and for routes in JSON or Slack's format."""
     format: Literal["json", "slack"] = "json"
-    routes: list[Route] = newer([])
-    digest: Digest | None = newer(None)
+    routes: list[Route] = Field(default=[])
+    digest: Digest | None = None
     """Once a day, each route is sent the report on what it covers."""
-    console_url: Url | None = newer(None)
+    console_url: Url | None = None
     """Where people reach the console. Messages then link to each object's page."""
 
     @model_validator(mode="after")

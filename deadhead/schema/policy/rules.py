@@ -21,7 +21,6 @@ from deadhead.schema.fields import (
     Period,
     ShortName,
     nearest,
-    newer,
 )
 from deadhead.schema.policy.general import Count, Limits
 from deadhead.schema.policy.section import Section
@@ -93,9 +92,9 @@ class Rule(BaseRule):
     """Match only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
     owned: bool = False
     """Match an object that a living controller owns, too."""
-    managed: bool = newer(False)
+    managed: bool = False
     """Take what Argo CD or Flux would make again, too."""
-    skip_helm: bool = newer(False)
+    skip_helm: bool = False
     """Also leave alone what belongs to a live Helm release, or may be Argo CD 2's. Every built-in rule says this."""
     since: Time | None = None
     """CEL that gives the time from which `after` counts."""

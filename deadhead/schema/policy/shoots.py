@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from deadhead.base.times import HOUR
 from deadhead.schema.fields import (
@@ -13,7 +13,6 @@ from deadhead.schema.fields import (
     Namespaces,
     Period,
     Strict,
-    newer,
 )
 from deadhead.schema.policy.kyma import Kyma
 from deadhead.schema.policy.rules import BaseRule
@@ -42,10 +41,10 @@ class Shoots(Section):
     approval: bool = False
     warn_for: Duration = 0
     hibernate_for: Duration = 0
-    ignore_scheduled_wake_ups: bool = newer(False)
+    ignore_scheduled_wake_ups: bool = False
     """Only a person's waking stops a retirement. A shoot that a hibernation schedule wakes is put to sleep again."""
     kyma: Kyma | None = None
-    rules: list[ShootRule] = newer([])
+    rules: list[ShootRule] = Field(default=[])
     """The first that matches decides."""
 
     @model_validator(mode="after")

@@ -25,7 +25,6 @@ from deadhead.schema.fields import (
     Period,
     Token,
     is_published,
-    newer,
 )
 from deadhead.schema.policy.section import Section
 from deadhead.schema.policy.ttl_rules import Rule, load_rules
@@ -79,11 +78,11 @@ class Ttl(Section):
     delete_notification: Seconds = 0
     """How long before its expiry an object gets a warning."""
     stuck_after: Period = 5 * MINUTE
-    warn_for: Duration = newer(0)
+    warn_for: Duration = 0
     """Nothing expires until its warning has stood this long."""
-    formats: Annotated[list[Literal["janitor", "kyverno"]], Field(min_length=1)] = newer(["janitor"])
+    formats: Annotated[list[Literal["janitor", "kyverno"]], Field(min_length=1)] = Field(default=["janitor"])
     """Whose marks on objects are read."""
-    managed: bool = newer(False)
+    managed: bool = False
     """Let the rule file take what Argo CD or Flux would make again, too. A TTL on an object applies either way."""
 
     def covers_resource(self, plural: str) -> bool:
