@@ -1,5 +1,5 @@
 # For `promtool test rules`. Two instances serve the same numbers, and each alert must fire once.
-rule_files: [../../../compose/alerts.yaml]
+rule_files: [../../../compose/chart/files/alerts.yaml]
 tests:
   - name: all is well
     interval: 1m

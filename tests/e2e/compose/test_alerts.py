@@ -23,7 +23,7 @@ def test_the_rules_use_only_metrics_that_are_served_and_the_docs_list_them_all(l
     def named(path):
         return set(re.findall(METRIC, (ROOT / path).read_text()))
 
-    assert set() < named("compose/alerts.yaml") | named("compose/kubernetes/autoscaling.yaml") <= served
+    assert set() < named("compose/chart/files/alerts.yaml") | named("compose/kubernetes/autoscaling.yaml") <= served
     assert named("docs/operating.md") == served
 
 

@@ -1,1 +1,0 @@
-chart/files/alerts.yaml
