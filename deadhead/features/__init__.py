@@ -1,8 +1,9 @@
 """The registry of features. Each folder holds one: its rules, its clients, and its entry in the terms of `contract`."""
 
+import importlib
+import pkgutil
 from collections.abc import Iterable
 
-from deadhead.features import expiry, kubevela, pods, seeds, shoots, snow, tanka
 from deadhead.features.contract import Feature, View, Watch
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.snapshot import Snapshot
@@ -10,9 +11,31 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Resource
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
-from deadhead.schema.policy import Policy
+from deadhead.schema.policy import FEATURE_SECTIONS, Policy
+from deadhead.schema.policy.registration import RegistrationError
 
-FEATURES = (shoots.FEATURE, seeds.FEATURE, pods.FEATURE, kubevela.FEATURE, tanka.FEATURE, snow.FEATURE, expiry.FEATURE)
+
+def _load_features() -> tuple[Feature, ...]:
+    """Import the feature that each section of the policy names. Refuse a folder that no section names."""
+    folders = {module.name for module in pkgutil.iter_modules(__path__) if module.ispkg}
+    registered = {section.feature_name for section in FEATURE_SECTIONS.values()}
+    if unregistered := sorted(folders - registered):
+        raise RegistrationError(f"deadhead/features/{unregistered[0]}/ is not registered: add its section to Policy")
+
+    features = []
+    for key, section in FEATURE_SECTIONS.items():
+        path = f"deadhead/features/{section.feature_name}/__init__.py"
+        if section.feature_name not in folders:
+            raise RegistrationError(f"Policy.{key} names the feature {section.feature_name}, but {path} is missing")
+        module = importlib.import_module(f"{__name__}.{section.feature_name}")
+        feature = getattr(module, "FEATURE", None)
+        if not isinstance(feature, Feature) or feature.section != key:
+            raise RegistrationError(f'{path} must define FEATURE = Feature("{key}", ...)')
+        features.append(feature)
+    return tuple(features)
+
+
+FEATURES = _load_features()
 
 
 def features_on(policy: Policy, cluster: str) -> list[Feature]:

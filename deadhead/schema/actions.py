@@ -1,24 +1,17 @@
-"""The registry of actions: what an event may ask for, and what the engine and the guard must know of each."""
+"""The registry of actions: those that the policy's sections declare, and those that belong to no feature."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, NoReturn
 
 from pydantic import Field
 
 from deadhead.schema.fields import Strict, Token
-from deadhead.schema.policy.environments import ApplyParams, PruneParams
-from deadhead.schema.policy.expiry import ExpireParams
+from deadhead.schema.policy import FEATURE_SECTIONS
+from deadhead.schema.policy.action import Action
 from deadhead.schema.policy.owners import ExplainParams, PostponeParams
-from deadhead.schema.policy.pods import CollectParams
-from deadhead.schema.policy.seeds import CareParams
-from deadhead.schema.policy.shoots import RetireParams
-from deadhead.schema.policy.snow import SnowApplyParams, SnowDeleteParams
-from deadhead.schema.results import Topic
+from deadhead.schema.policy.registration import RegistrationError
 
-
-class NoParams(Strict):
-    pass
+__all__ = ["ACTIONS", "Action", "RestoreParams"]
 
 
 class RestoreParams(Strict):
@@ -26,62 +19,33 @@ class RestoreParams(Strict):
     """The UIDs that the objects had."""
 
 
-@dataclass(frozen=True)
-class Action:
-    section: str | None
-    """The section of the policy that switches it on and names its clusters. None: any cluster."""
-    kind: str = ""
-    params: type[Strict] = NoParams
-    namespaced: bool | None = True
-    """Whether a name needs a namespace (True), takes none (False) or may have one (None)."""
-    request: bool = False
-    """A request carries a desired state: it is never merged with another, and runs in order of arrival."""
-    undoable: bool = False
-    """Its chain has a step that takes back half-done work when the job is cancelled or parked."""
-    periodic: bool = False
-    """It runs again after each period, whatever came of the last pass."""
-    backs_up: bool = True
-    """What it deletes is saved first, and can be restored."""
-    by_time: bool = False
-    """Its objects have a time at which they go, which the list of upcoming deletions shows."""
-    right: str = ""
-    """Over HTTP it takes this right in a token's `can`, and no `actions` cover it. It is about one named object."""
-    api_version: str = ""
-    event_reasons: Mapping[Topic, str] = field(default_factory=dict)
-    """Notices on these topics are also posted as Kubernetes Events, on the object of that `api_version` and `kind`."""
-
-
-_RETIREMENT: Mapping[Topic, str] = {
-    "warned": "RetirementScheduled",
-    "hibernated": "RetirementHibernation",
-    "deleted": "Retired",
-    "stuck": "RetirementStuck",
-    "failed": "RetirementFailed",
-    "breaker-tripped": "RetirementHeld",
-}
-
-
-ACTIONS = {
-    "shoot.retire": Action(
-        "shoots",
-        "Shoot",
-        RetireParams,
-        undoable=True,
-        by_time=True,
-        backs_up=False,
-        api_version="core.gardener.cloud/v1beta1",
-        event_reasons=_RETIREMENT,
-    ),
-    "seed.care": Action("seeds", "Seed", CareParams, namespaced=False, periodic=True),
-    "pods.collect": Action("pods", "Pod", CollectParams, backs_up=False),
-    "application.tree": Action("applications", "Application"),
-    "environment.apply": Action("environments", "Environment", ApplyParams, namespaced=False, request=True),
-    "environment.prune": Action("environments", "Environment", PruneParams, namespaced=False, request=True),
-    "snow.apply": Action("snow", "Cluster", SnowApplyParams, request=True),
-    "snow.delete": Action("snow", "Cluster", SnowDeleteParams, request=True),
-    "object.expire": Action("ttl", params=ExpireParams, namespaced=None, by_time=True),
+_WITHOUT_A_SECTION = {
     "object.restore": Action(None, "Backup", RestoreParams, namespaced=False, request=True),
     "object.postpone": Action(None, params=PostponeParams, namespaced=None, right="postpone"),
     "object.explain": Action(None, params=ExplainParams, namespaced=None, right="read"),
     "rejection.write": Action(None, params=ExplainParams, namespaced=None, right="approve"),
 }
+
+
+class _Actions(dict[str, Action]):
+    """Actions by name. Looking up an unknown one, as a chain without a declared action does, says what to add."""
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(f"no action is named {name}: declare it in `actions` of a section that is a field of Policy")
+
+
+def _collect_actions() -> dict[str, Action]:
+    declared = [
+        (name, replace(action, section=key))
+        for key, section in FEATURE_SECTIONS.items()
+        for name, action in section.actions.items()
+    ]
+    actions = _Actions()
+    for name, action in [*declared, *_WITHOUT_A_SECTION.items()]:
+        if name in actions:
+            raise RegistrationError(f"the action {name} is declared twice, first by Policy.{actions[name].section}")
+        actions[name] = action
+    return actions
+
+
+ACTIONS = _collect_actions()

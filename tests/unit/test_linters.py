@@ -32,8 +32,9 @@ def lint(tmp_path):
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
 
-    def lint(source, tool, *arguments):
-        (tmp_path / "workers" / "chains" / "rogue.py").write_text(source)
+    def lint(source, tool, *arguments, path="workers/chains/rogue.py"):
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text(source)
         env = os.environ | {"PYTHONPATH": str(tmp_path), "COLUMNS": "200"}
         done = subprocess.run([BIN / tool, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
         return done.returncode, done.stdout
@@ -46,6 +47,16 @@ def test_no_import_leads_to_a_write(lint):
     for source, complaint in ROGUES.items():
         status, output = lint(source, "lint-imports", "--no-cache")
         assert status == 1 and complaint in output, source
+
+
+def test_a_new_feature_is_under_the_contracts_without_being_named_in_them(lint):
+    def lint_imports(path, source):
+        return lint(source, "lint-imports", "--no-cache", path=path)
+
+    new_feature = "deadhead/features/rogue/__init__.py"
+    assert lint_imports(new_feature, "from deadhead.features.contract import Feature\n")[0] == 0
+    assert "their contract BROKEN" in lint_imports(new_feature, "from deadhead.features import pods\n")[1]
+    assert "names none BROKEN" in lint_imports("workers/engine/rogue.py", "from deadhead.features import rogue\n")[1]
 
 
 @pytest.mark.parametrize("call", ["cluster._transport.request", "broker._request", "provisioner._ask", "device._ec2"])

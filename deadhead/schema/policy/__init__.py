@@ -30,6 +30,7 @@ from deadhead.schema.policy.general import Budget, ClusterAccess, Limits, Protec
 from deadhead.schema.policy.notify import Notify, Route
 from deadhead.schema.policy.owners import Owners
 from deadhead.schema.policy.pods import Pods
+from deadhead.schema.policy.registration import feature_sections
 from deadhead.schema.policy.rules import BaseRule, Rule
 from deadhead.schema.policy.schedule import Closed, Schedule, closed
 from deadhead.schema.policy.section import Section
@@ -56,6 +57,7 @@ class Policy(Strict):
     discover: dict[ShortName, Source] = Field(default={})
     protect: Protect = Protect()
     budget: Budget = Budget()
+    # A field whose type is a FeatureSection registers that feature.
     shoots: Shoots | None = None
     seeds: Seeds | None = None
     pods: Pods | None = None
@@ -276,6 +278,10 @@ class Policy(Strict):
         policy = validate(Policy, documents[0].value, str(path), folder=path.absolute().parent, files=files)
         policy._files = files  # noqa: SLF001
         return policy
+
+
+FEATURE_SECTIONS = feature_sections(Policy)
+"""The registered features: the type of each one's section, by its key."""
 
 
 def switched_on(section: Part | None) -> Part:

@@ -1,14 +1,16 @@
 """The `applications` section."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
 from deadhead.base.cel import Expression, compiled
 from deadhead.base.times import MINUTE
 from deadhead.schema.fields import ClusterName, Kind, Period, Strict
+from deadhead.schema.policy.action import Action
 from deadhead.schema.policy.expiry import ApiVersion
-from deadhead.schema.policy.section import Section
+from deadhead.schema.policy.registration import FeatureSection
 
 _FIELDS = ("apiVersion", "kind", "metadata", "spec", "status", "data")
 
@@ -30,7 +32,10 @@ class HealthCheck(Strict):
     failed: Check | None = None
 
 
-class Applications(Section):
+class Applications(FeatureSection):
+    feature_name: ClassVar[str] = "kubevela"
+    actions: ClassVar[Mapping[str, Action]] = {"application.tree": Action(kind="Application")}
+
     cluster: ClusterName = "default"
     sync_period: Period = 5 * MINUTE
     health_checks: list[HealthCheck] = Field(default=[])

@@ -1,19 +1,15 @@
 """The `environments` section, and the `params` of `environment.apply` and `environment.prune`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from deadhead.schema.fields import Clusters, Digest, Kind, Namespaces, Strict, Token
-from deadhead.schema.policy.section import Section
+from deadhead.schema.policy.action import Action
+from deadhead.schema.policy.registration import FeatureSection
 
 MAX_OBJECTS = 20_000
-
-
-class Environments(Section):
-    clusters: Clusters = Field(default=["default"])
-    namespaces: Namespaces | None = None
-    cluster_kinds: list[Kind] | None = None
 
 
 class PruneParams(Strict):
@@ -32,3 +28,15 @@ class ApplyParams(PruneParams):
     """Take over fields that another manager has set."""
     prune: bool = False
     """Prune once every object is applied."""
+
+
+class Environments(FeatureSection):
+    feature_name: ClassVar[str] = "tanka"
+    actions: ClassVar[Mapping[str, Action]] = {
+        "environment.apply": Action(kind="Environment", params=ApplyParams, namespaced=False, request=True),
+        "environment.prune": Action(kind="Environment", params=PruneParams, namespaced=False, request=True),
+    }
+
+    clusters: Clusters = Field(default=["default"])
+    namespaces: Namespaces | None = None
+    cluster_kinds: list[Kind] | None = None

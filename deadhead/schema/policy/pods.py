@@ -1,6 +1,7 @@
 """The `pods` section, and the `params` of `pods.collect`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -13,12 +14,8 @@ from deadhead.schema.fields import (
     Period,
     Strict,
 )
-from deadhead.schema.policy.section import Section
-
-
-class Pods(Section):
-    clusters: Clusters = Field(default=["default"])
-    stuck_after: Period = 5 * MINUTE
+from deadhead.schema.policy.action import Action
+from deadhead.schema.policy.registration import FeatureSection
 
 
 class PodName(Strict):
@@ -29,3 +26,11 @@ class PodName(Strict):
 class CollectParams(Strict):
     pods: Annotated[list[PodName], Field(min_length=1, max_length=BATCH_SIZE)] | None = None
     """Look at just these pods, in one job."""
+
+
+class Pods(FeatureSection):
+    feature_name: ClassVar[str] = "pods"
+    actions: ClassVar[Mapping[str, Action]] = {"pods.collect": Action(kind="Pod", params=CollectParams, backs_up=False)}
+
+    clusters: Clusters = Field(default=["default"])
+    stuck_after: Period = 5 * MINUTE

@@ -1,6 +1,7 @@
 """The `seeds` section, and the `params` of `seed.care`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -13,18 +14,24 @@ from deadhead.schema.fields import (
     Period,
     Strict,
 )
-from deadhead.schema.policy.section import Section
+from deadhead.schema.policy.action import Action
+from deadhead.schema.policy.registration import FeatureSection
 
 
-class Seeds(Section):
+class CareParams(Strict):
+    health_only: bool = False
+    """Check the seed's health once. Collect no pods, and do not come back after the period."""
+
+
+class Seeds(FeatureSection):
+    feature_name: ClassVar[str] = "seeds"
+    actions: ClassVar[Mapping[str, Action]] = {
+        "seed.care": Action(kind="Seed", params=CareParams, namespaced=False, periodic=True)
+    }
+
     cluster: ClusterName = "default"
     members: Annotated[dict[Name, ClusterName], Field(min_length=1)]
     sync_period: Period = 30
     threshold: Duration = 0
     condition_type: Kind = "SeedSystemComponentsHealthy"
     namespaces: Namespaces = Field(default=["garden", "istio-system"])
-
-
-class CareParams(Strict):
-    health_only: bool = False
-    """Check the seed's health once. Collect no pods, and do not come back after the period."""

@@ -1,7 +1,8 @@
 """The `shoots` section, and the `params` of `shoot.retire`."""
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -14,9 +15,11 @@ from deadhead.schema.fields import (
     Period,
     Strict,
 )
+from deadhead.schema.policy.action import Action
 from deadhead.schema.policy.kyma import Kyma
+from deadhead.schema.policy.registration import FeatureSection
 from deadhead.schema.policy.rules import BaseRule
-from deadhead.schema.policy.section import Section
+from deadhead.schema.results import Topic
 
 
 class ShootRule(BaseRule):
@@ -30,7 +33,35 @@ class ShootRule(BaseRule):
     allow_early: bool | None = None
 
 
-class Shoots(Section):
+class RetireParams(Strict):
+    now: bool = False
+    """Retire the shoot before its age. Needs the event's `uid`, and `shoots.allowEarly` in the policy."""
+
+
+_EVENT_REASONS: Mapping[Topic, str] = {
+    "warned": "RetirementScheduled",
+    "hibernated": "RetirementHibernation",
+    "deleted": "Retired",
+    "stuck": "RetirementStuck",
+    "failed": "RetirementFailed",
+    "breaker-tripped": "RetirementHeld",
+}
+
+
+class Shoots(FeatureSection):
+    feature_name: ClassVar[str] = "shoots"
+    actions: ClassVar[Mapping[str, Action]] = {
+        "shoot.retire": Action(
+            kind="Shoot",
+            params=RetireParams,
+            undoable=True,
+            by_time=True,
+            backs_up=False,
+            api_version="core.gardener.cloud/v1beta1",
+            event_reasons=_EVENT_REASONS,
+        )
+    }
+
     cluster: ClusterName = "default"
     namespaces: Namespaces
     max_age: Period | None = None
@@ -69,8 +100,3 @@ class Shoots(Section):
             rule.name: self.model_copy(update={key: value for key, value in rule if key in keys and value is not None})
             for rule in self.rules
         }
-
-
-class RetireParams(Strict):
-    now: bool = False
-    """Retire the shoot before its age. Needs the event's `uid`, and `shoots.allowEarly` in the policy."""

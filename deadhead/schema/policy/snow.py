@@ -1,17 +1,13 @@
 """The `snow` section, and the `params` of `snow.apply` and `snow.delete`."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from deadhead.schema.fields import ClusterName, Digest, Namespaces, Strict
-from deadhead.schema.policy.section import Section
-
-
-class Snow(Section):
-    cluster: ClusterName = "default"
-    namespaces: Namespaces | None = None
-    """Limits where configs, and with them the devices' credentials, may be written or deleted."""
+from deadhead.schema.policy.action import Action
+from deadhead.schema.policy.registration import FeatureSection
 
 
 class SnowApplyParams(Strict):
@@ -22,3 +18,15 @@ class SnowApplyParams(Strict):
 
 class SnowDeleteParams(Strict):
     manifests: Digest
+
+
+class Snow(FeatureSection):
+    feature_name: ClassVar[str] = "snow"
+    actions: ClassVar[Mapping[str, Action]] = {
+        "snow.apply": Action(kind="Cluster", params=SnowApplyParams, request=True),
+        "snow.delete": Action(kind="Cluster", params=SnowDeleteParams, request=True),
+    }
+
+    cluster: ClusterName = "default"
+    namespaces: Namespaces | None = None
+    """Limits where configs, and with them the devices' credentials, may be written or deleted."""

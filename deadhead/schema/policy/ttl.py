@@ -1,8 +1,9 @@
 """The `ttl` section of the policy. Its keys are kube-janitor's flags."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -26,7 +27,9 @@ from deadhead.schema.fields import (
     Token,
     is_published,
 )
-from deadhead.schema.policy.section import Section
+from deadhead.schema.policy.action import Action
+from deadhead.schema.policy.expiry import ExpireParams
+from deadhead.schema.policy.registration import FeatureSection
 from deadhead.schema.policy.ttl_rules import Rule, load_rules
 
 
@@ -65,7 +68,12 @@ RulesFile = Annotated[
 ]
 
 
-class Ttl(Section):
+class Ttl(FeatureSection):
+    feature_name: ClassVar[str] = "expiry"
+    actions: ClassVar[Mapping[str, Action]] = {
+        "object.expire": Action(params=ExpireParams, namespaced=None, by_time=True)
+    }
+
     clusters: Clusters = Field(default=["default"])
     rules: RulesFile = Field(default_factory=tuple, alias="rulesFile")
     """The path of a kube-janitor rule file."""
