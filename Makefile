@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile
 
-.PHONY: install bytecode demo test e2e lint chaos bench wheel-check
+.PHONY: install bytecode demo test e2e lint generate chaos bench wheel-check
 
 install: .venv/.has-dev
 
@@ -36,6 +36,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The chart's data and the kustomize folder, after a change to the policy's schema, a feature's permissions or the chart.
+generate: install
+	$(BIN)/python -m compose.generator
 
 chaos: install bytecode
 	$(BIN)/python -m tests.chaos

@@ -8,9 +8,9 @@ from pathlib import Path
 RELEASES = {"0.1": "d621d3b", "0.2": "fbd4d83"}
 
 
-def check_out(folder, version):
+def check_out(folder, version, paths=("deadhead", "producers", "workers")):
     """The environment under which a process runs the release. None if this checkout lacks its commit."""
-    command = ["git", "archive", RELEASES[version], "deadhead", "producers", "workers"]
+    command = ["git", "archive", RELEASES[version], *paths]
     archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
         return None

@@ -204,10 +204,15 @@ class Needs:
         return need.verbs_in_force(self._policy, self._cluster)
 
     def _granted(self, need: Permission) -> Iterator[Grant]:
-        resource = "/".join(filter(None, (need.resource.plural, need.subresource)))
-        for verb in self._verbs(need):
-            if verb in _WILDCARD_VERBS or not need.is_wildcard:
-                yield Grant(need.namespace or "", need.resource.group, resource, need.object_name, verb)
+        return grants_for(need, self._policy, self._cluster)
+
+
+def grants_for(need: Permission, policy: Policy, cluster: str) -> Iterator[Grant]:
+    """Yield a grant for each verb of `need` that the policy's mode uses, and that a role may safely have."""
+    resource = "/".join(filter(None, (need.resource.plural, need.subresource)))
+    for verb in need.verbs_in_force(policy, cluster):
+        if verb in _WILDCARD_VERBS or not need.is_wildcard:
+            yield Grant(need.namespace or "", need.resource.group, resource, need.object_name, verb)
 
 
 def manifests(grants: Iterable[Grant], account: str) -> Iterator[Obj]:
@@ -218,7 +223,7 @@ def manifests(grants: Iterable[Grant], account: str) -> Iterator[Obj]:
     role = name if home == name else f"{home}-{name}"
     for namespace, grants_there in groupby(grants, lambda grant: grant.namespace):
         kind = "Role" if namespace else "ClusterRole"
-        yield _head(kind, role, namespace) | {"rules": list(_rules(grants_there))}
+        yield _head(kind, role, namespace) | {"rules": list(rules_for(grants_there))}
         yield _head(f"{kind}Binding", role, namespace) | {
             "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": role},
             "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
@@ -233,7 +238,8 @@ def _head(kind: str, name: str, namespace: str) -> Obj:
     return {"apiVersion": f"{RBAC_GROUP}/v1", "kind": kind, "metadata": metadata}
 
 
-def _rules(grants: Iterable[Grant]) -> Iterator[Obj]:
+def rules_for(grants: Iterable[Grant]) -> Iterator[Obj]:
+    """Yield one RBAC rule for each resource. `grants` must be sorted, and all in one place."""
     for (group, resource, name), alike in groupby(grants, lambda grant: (grant.group, grant.resource, grant.name)):
         verbs = sorted((grant.verb for grant in alike), key=_VERB_ORDER.index)
         rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs}

@@ -1,25 +1,75 @@
 {{/*
-The rules that the policy needs, each with the namespace that it is `in`. A test holds them to `deadhead policy rbac`.
+Works out the roles that the policy needs. A test holds them to `deadhead policy rbac`.
+
+No right is spelt here. files/rights.yaml has the rights for each "case", which is one thing that a policy can ask for,
+and is generated from the features' permissions. These templates find the cases in the policy, and call
+"deadhead.grant" for each. They all take a context, whose `granted` gathers the rules.
 */}}
+
+{{/* Lists the rules that the policy needs, each with the namespace that it is `in`. */}}
 {{- define "deadhead.grants" -}}
 {{- $policy := include "deadhead.policy" . | fromJson }}
 {{- $cluster := .Values.rbac.cluster }}
 {{- $enforcing := and (eq (dig "mode" "" $policy) "enforce") (ne (dig "clusters" $cluster "mode" "" $policy) "dry-run") }}
-{{- $context := dict "policy" $policy "cluster" $cluster "enforcing" $enforcing "files" .Values.files
+{{- $context := dict "policy" $policy "cluster" $cluster "enforcing" $enforcing "files" .Values.files "options" .Values.rbac
+  "rights" (.Files.Get "files/rights.yaml" | fromYaml)
   "known" (.Files.Get "files/kinds.yaml" | fromYaml)
-  "dependents" (dig "dependents" true .Values.rbac) "restore" (dig "restore" true .Values.rbac)
-  "custom" (include "deadhead.customKinds" (list $policy .Values.rbac) | fromYamlArray) }}
-{{- range list "shoots" "seeds" "pods" "requests" "ttl" "rules" "sources" }}
-{{- include (print "deadhead.grants." .) $context }}
+  "custom" (include "deadhead.customKinds" (list $policy .Values.rbac) | fromYamlArray)
+  "granted" dict }}
+{{- include "deadhead.grant" (list $context "always" dict) }}
+{{- range $part := list "sections" "shoots" "seeds" "ttl" "rules" "sources" }}
+{{- include (print "deadhead.grants." $part) $context }}
+{{- end }}
+{{- range $rule := $context.granted }}
+- {{ toJson $rule }}
 {{- end }}
 {{- end }}
 
-{{/* Takes verbs, an API group, a resource and namespaces. With a pattern among those, or none, it is for everywhere. */}}
+{{/*
+Grants the rights of one case. Takes the context, the name of the case, and its terms: the `namespaces` and `kinds` that
+the policy names there, and whether it `writes`.
+*/}}
 {{- define "deadhead.grant" -}}
-{{- $namespaces := index . 3 | default list }}
-{{- range ternary (list "") $namespaces (regexMatch "^$|[*?]" (join "" $namespaces)) }}
-- {{ dict "in" (toString .) "apiGroups" (list (index $ 1)) "resources" (list (index $ 2)) "verbs" (splitList " " (first $)) | toJson }}
+{{- $context := index . 0 }}
+{{- $case := index . 1 }}
+{{- $terms := index . 2 }}
+{{- $mode := ternary "dry-run" "enforce" (empty $terms.writes) }}
+{{- range $right := get $context.rights.cases $case | required (print "files/rights.yaml lacks the case " $case) }}
+  {{- $fitsMode := eq ($right.mode | default $mode) $mode }}
+  {{- $isChosen := dig ($right.option | default "") true $context.options }}
+  {{- $ownKind := dict "group" $right.group "plural" $right.resource "names" $right.ignorableAs }}
+  {{- $isIgnored := and $right.ignorableAs (include "deadhead.ignores" (list $context $ownKind)) }}
+  {{- if and $fitsMode $isChosen (not $isIgnored) }}
+    {{- $namespaces := list ($right.namespace | default "") }}
+    {{- if eq (first $namespaces) "$namespaces" }}
+      {{- /* With a pattern among the namespaces, or with none, the right is for the whole cluster. */}}
+      {{- $namespaces = ternary (list "") $terms.namespaces (regexMatch "^$|[*?]" (join "" $terms.namespaces)) }}
+    {{- end }}
+    {{- range $kind := ternary $terms.kinds (list $ownKind) (eq $right.resource "$kinds") }}
+      {{- $isForRestore := eq ($right.option | default "") "restore" }}
+      {{- if not (and $isForRestore (has (pick $kind "group" "plural") $context.known.neverRestored)) }}
+        {{- range $namespace := $namespaces }}
+          {{- include "deadhead.addRule" (list $context $right $kind (toString $namespace)) }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Adds the verbs of a right to the rule for a kind in a namespace. Takes the context, and those three. */}}
+{{- define "deadhead.addRule" -}}
+{{- $granted := (index . 0).granted }}
+{{- $right := index . 1 }}
+{{- $kind := index . 2 }}
+{{- $namespace := index . 3 }}
+{{- $rule := dict "in" $namespace "apiGroups" (list $kind.group) "resources" (list $kind.plural) }}
+{{- /* A Role can grant a right on its own Namespace by name. */}}
+{{- $name := $right.name | default (ternary $namespace "" (and (eq $kind.group "") (eq $kind.plural "namespaces"))) }}
+{{- if $name }}{{ $_ := set $rule "resourceNames" (list $name) }}{{ end }}
+{{- $key := toJson $rule }}
+{{- $verbs := concat (dig $key "verbs" list $granted) $right.verbs | uniq }}
+{{- $_ := set $granted $key (set $rule "verbs" $verbs) }}
 {{- end }}
 
 {{/* Takes a name and a list of patterns, and is empty unless one fits. */}}
@@ -65,207 +115,6 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- end }}
 {{- end }}
 
-{{/* Takes the context, verbs, a kind as PLURAL.GROUP or "*", and namespaces. Grants nothing on a kind that is ignored. */}}
-{{- define "deadhead.grant.evidence" -}}
-{{- $context := first . }}
-{{- $kind := dict "group" "*" "plural" "*" "names" list }}
-{{- range concat $context.known.kinds $context.known.otherEvidence }}
-{{- if eq (print .plural "." .group | trimSuffix ".") (index $ 2) }}{{ $kind = . }}{{ end }}
-{{- end }}
-{{- if and (eq $kind.plural "*") (ne (index . 2) "*") }}{{ fail (print "files/kinds.yaml lacks " (index . 2)) }}{{ end }}
-{{- if not (include "deadhead.ignores" (list $context $kind)) }}
-{{- include "deadhead.grant" (list (index . 1) $kind.group $kind.plural (index . 3)) }}
-{{- end }}
-{{- end }}
-
-{{/* Takes namespaces, and grants `get` on the Namespaces themselves. A Role can do that for its own. */}}
-{{- define "deadhead.grant.ownNamespace" -}}
-{{- range include "deadhead.grant" (list "get" "" "namespaces" .) | fromYamlArray }}
-- {{ ternary . (merge (dict "resourceNames" (list .in)) .) (empty .in) | toJson }}
-{{- end }}
-{{- end }}
-
-{{/* The evidence for deleting an object of any kind. Takes the context with `in` and `clusterScoped`. */}}
-{{- define "deadhead.grants.evidence" -}}
-{{- if not .clusterScoped }}{{ include "deadhead.grant.ownNamespace" .in }}{{ end }}
-{{- if .dependents }}
-{{- include "deadhead.grant.evidence" (list . "list" "*" .in) }}
-{{- range list "persistentvolumes" "volumesnapshotcontents.snapshot.storage.k8s.io" "customresourcedefinitions.apiextensions.k8s.io" "apiservices.apiregistration.k8s.io" }}
-{{- include "deadhead.grant.evidence" (list $ "list" . nil) }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{/* What a TTL or a rule needs on one kind. Takes the context with `group`, `plural`, `in` and `writes`. */}}
-{{- define "deadhead.grants.expiring" -}}
-{{- $verbs := "get list watch" }}
-{{- if .writes }}
-{{- $restorable := and .restore (not (has (print .plural "." .group | trimSuffix ".") .known.neverRestored)) }}
-{{- $verbs = print $verbs (ternary " create" "" $restorable) " patch delete" }}
-{{- end }}
-{{- include "deadhead.grant" (list $verbs .group .plural .in) }}
-{{- $holder := get (dict "namespaces" "Namespace" "customresourcedefinitions" "CustomResourceDefinition") .plural }}
-{{- if has $holder (dig "protect" "allowKinds" list .policy) }}
-{{- include "deadhead.grant.evidence" (list . "list" "*" nil) }}
-{{- if and .writes .restore }}{{ include "deadhead.grants.contents" . }}{{ end }}
-{{- end }}
-{{- end }}
-
-{{/* What a TTL or a rule needs whatever the kind. Takes the context with `in`, `clusterScoped` and `writes`. */}}
-{{- define "deadhead.grants.besideExpiring" -}}
-{{- include "deadhead.grants.evidence" . }}
-{{- if .writes }}{{ include "deadhead.grant" (list "create" "" "events" .in) }}{{ end }}
-{{- include "deadhead.grant" (list "list watch" "apiextensions.k8s.io" "customresourcedefinitions" nil) }}
-{{- include "deadhead.grant" (list "list watch" "apiregistration.k8s.io" "apiservices" nil) }}
-{{- end }}
-
-{{/* What restores the contents of a Namespace or a CRD. Takes the context with the holder's `plural`. */}}
-{{- define "deadhead.grants.contents" -}}
-{{- $inNamespace := eq .plural "namespaces" }}
-{{- range ternary (concat .known.kinds .custom) .custom $inNamespace }}
-{{- $hasBackup := not (has (print .plural "." .group | trimSuffix ".") $.known.neverRestored) }}
-{{- if and $hasBackup (not (and $inNamespace .clusterScoped)) (not (include "deadhead.ignores" (list $ .))) }}
-{{- include "deadhead.grant" (list "get create patch" .group .plural nil) }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{- define "deadhead.grants.shoots" -}}
-{{- with $shoots := .policy.shoots }}
-{{- $writes := and $.enforcing (ne (dig "mode" "" .) "dry-run") }}
-{{- if eq (.cluster | default "default") $.cluster }}
-{{- include "deadhead.grant" (list (ternary "get list watch patch delete" "get list watch" $writes) "core.gardener.cloud" "shoots" .namespaces) }}
-{{- include "deadhead.grant.ownNamespace" .namespaces }}
-{{- if $.dependents }}
-{{- range $.known.listedByProjectMembers }}{{ include "deadhead.grant.evidence" (list $ "list" . $shoots.namespaces) }}{{ end }}
-{{- end }}
-{{- $stages := list .warnFor .hibernateFor }}
-{{- range .rules }}{{ $stages = concat $stages (list .warnFor .hibernateFor) }}{{ end }}
-{{- if $writes }}
-{{- if ternary (dig "notify" "events" true $.policy) (include "deadhead.lasts" $stages) (hasKey $.policy "notify") }}
-{{- include "deadhead.grant" (list "create" "" "events" .namespaces) }}
-{{- end }}
-{{- end }}
-{{- if include "deadhead.matches" (list "garden" .namespaces) }}
-{{- include "deadhead.grant" (list "list" "seedmanagement.gardener.cloud" "managedseeds" (list "garden")) }}
-{{- end }}
-{{- end }}
-{{- if eq (dig "kyma" "runtimesCluster" "" .) $.cluster }}
-{{- $in := list (.kyma.runtimesNamespace | default "kcp-system") }}
-{{- include "deadhead.grant" (list (ternary "get list delete" "get list" $writes) "infrastructuremanager.kyma-project.io" "runtimes" $in) }}
-{{- include "deadhead.grants.evidence" (merge (dict "in" $in) $) }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{- define "deadhead.grants.seeds" -}}
-{{- with .policy.seeds }}
-{{- if eq (.cluster | default "default") $.cluster }}
-{{- include "deadhead.grant" (list "get list watch" "core.gardener.cloud" "seeds" nil) }}
-{{- if and $.enforcing (ne (dig "mode" "" .) "dry-run") }}
-{{- include "deadhead.grant" (list "patch" "core.gardener.cloud" "seeds/status" nil) }}
-{{- end }}
-{{- end }}
-{{- if has $.cluster (values .members) }}
-{{- include "deadhead.grant" (list "list watch" "resources.gardener.cloud" "managedresources" (.namespaces | default (list "garden" "istio-system"))) }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{/* Seed care collects pods on its members, with or without the `pods` section. */}}
-{{- define "deadhead.grants.pods" -}}
-{{- $modes := list }}
-{{- if and (hasKey .policy "pods") (include "deadhead.matches" (list .cluster (dig "pods" "clusters" (list "default") .policy))) }}
-{{- $modes = append $modes (dig "pods" "mode" "" .policy) }}
-{{- end }}
-{{- if has .cluster (values (dig "seeds" "members" dict .policy)) }}
-{{- $modes = append $modes (dig "seeds" "mode" "" .policy) }}
-{{- end }}
-{{- if $modes }}
-{{- include "deadhead.grant" (list (ternary "get list watch delete" "get list watch" (and .enforcing (not (has "dry-run" $modes)))) "" "pods" nil) }}
-{{- range list "persistentvolumeclaims" "persistentvolumes" }}{{ include "deadhead.grant.evidence" (list $ "list" . nil) }}{{ end }}
-{{- include "deadhead.grant" (list "get" "" "nodes" nil) }}
-{{- end }}
-{{- end }}
-
-{{/* Applications, environments and Snow also need what only their requests tell: see rbac.rules. */}}
-{{- define "deadhead.grants.requests" -}}
-{{- $on := dict }}
-{{- range $section, $settings := pick .policy "applications" "environments" "snow" }}
-{{- $on = set $on $section (include "deadhead.matches" (list $.cluster ($settings.clusters | default (list ($settings.cluster | default "default"))))) }}
-{{- end }}
-{{- if $on.applications }}
-{{- include "deadhead.grant" (list "get list watch" "core.oam.dev" "applications" nil) }}
-{{- include "deadhead.grant" (list "list watch" "core.oam.dev" "resourcetrackers" nil) }}
-{{- end }}
-{{- if $on.environments }}{{ include "deadhead.grant" (list "list" "*" "*" nil) }}{{ end }}
-{{- if or $on.environments $on.snow }}{{ include "deadhead.grants.evidence" . }}{{ end }}
-{{- if $on.snow }}
-{{- $group := "anywhere.eks.amazonaws.com" }}
-{{- range list "snowdatacenterconfigs" "snowmachineconfigs" }}{{ include "deadhead.grant" (list "get create patch delete" $group . nil) }}{{ end }}
-{{- include "deadhead.grant" (list "get create patch" $group "snowippools" nil) }}
-{{- include "deadhead.grant" (list "get list" $group "clusters" nil) }}
-{{- range list "bundles" "eksareleases" }}{{ include "deadhead.grant" (list "get" $group . (list "eksa-system")) }}{{ end }}
-{{- include "deadhead.grant" (list "get" "distro.eks.amazonaws.com" "releases" (list "eksa-system")) }}
-{{- end }}
-{{- end }}
-
-{{- define "deadhead.grants.ttl" -}}
-{{- $ttl := .policy.ttl | default dict }}
-{{- if and (hasKey .policy "ttl") (include "deadhead.matches" (list .cluster ($ttl.clusters | default (list "default")))) }}
-{{- $terms := dict "in" nil "writes" (and .enforcing (ne (dig "mode" "" $ttl) "dry-run")) }}
-{{- $included := regexFindAll "[^, ]+" (join "," ($ttl.includeResources | default "all")) -1 }}
-{{- $excluded := regexFindAll "[^, ]+" (join "," (dig "excludeResources" "events,controllerrevisions" $ttl)) -1 }}
-{{- $kinds := list }}
-{{- range $plural := without $included "all" }}
-{{- $kind := dict "group" "*" "plural" $plural }}
-{{- range $.known.kinds }}{{ if eq .plural $plural }}{{ $kind = . }}{{ end }}{{ end }}
-{{- $kinds = append $kinds $kind }}
-{{- end }}
-{{- if has "all" $included }}
-{{- $kinds = concat $kinds .known.kinds .custom }}
-{{- include "deadhead.grant" (list "list watch" "*" "*" nil) }}
-{{- end }}
-{{- $scopes := list }}
-{{- range $kind := $kinds }}
-{{- if and (not (has $kind.plural $excluded)) (or (not $kind.clusterScoped) (eq $kind.plural "namespaces")) }}
-{{- include "deadhead.grants.expiring" (merge (dict) $terms $kind $) }}
-{{- $scopes = append $scopes (not (empty $kind.clusterScoped)) }}
-{{- end }}
-{{- end }}
-{{- range uniq $scopes }}{{ include "deadhead.grants.besideExpiring" (merge (dict "clusterScoped" .) $terms $) }}{{ end }}
-{{- if and (has "persistentvolumeclaims" $included) (contains "_context" (get .files ($ttl.rulesFile | default "") | toString)) }}
-{{- range .known.claimUsers }}
-{{- $word := splitn "." 2 . }}
-{{- include "deadhead.grant" (list "list watch" ($word._1 | default "") $word._0 nil) }}
-{{- end }}
-{{- end }}
-{{- end }}
-{{- end }}
-
-{{- define "deadhead.grants.rules" -}}
-{{- range .policy.rules }}
-{{- $rule := mergeOverwrite (deepCopy (get $.known.builtInRules (.use | default "") | default dict)) . }}
-{{- if include "deadhead.matches" (list $.cluster ($rule.clusters | default (list "default"))) }}
-{{- range $rule.kinds }}
-{{- $kind := include "deadhead.kind" (list (lower .) $.known.kinds) | fromJson }}
-{{- $in := ternary nil $rule.namespaces (hasKey $kind "clusterScoped") }}
-{{- $terms := merge (dict "in" $in "writes" (and $.enforcing (ne (dig "mode" "" $rule) "dry-run"))) $kind $ }}
-{{- include "deadhead.grants.expiring" $terms }}
-{{- include "deadhead.grants.besideExpiring" $terms }}
-{{- if $rule.unused }}
-{{- range $.known.claimUsers }}{{ include "deadhead.grant.evidence" (list $ "list watch" . $in) }}{{ end }}
-{{- end }}
-{{- end }}
-{{- if $rule.unused }}{{ include "deadhead.grant.evidence" (list $ "list" "*" nil) }}{{ end }}
-{{- if $rule.empty }}{{ include "deadhead.grant.evidence" (list $ "list watch" "*" nil) }}{{ end }}
-{{- if or $rule.namespaceSelector (contains "namespaceObject" (print $rule.when $rule.since)) }}
-{{- include "deadhead.grant" (list "get list watch" "" "namespaces" nil) }}
-{{- end }}
-{{- end }}
-{{- end }}
-{{- end }}
-
 {{/* Takes a word and the known kinds. No cluster is asked, so any other kind must be spelt as PLURAL.GROUP. */}}
 {{- define "deadhead.kind" -}}
 {{- $word := splitn "." 2 (first .) }}
@@ -280,15 +129,161 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- $found | default (dict "group" $group "plural" $word._0) | toJson }}
 {{- end }}
 
+{{/* Takes the context and the key of a section, and is empty unless that section is on for this cluster. */}}
+{{- define "deadhead.covers" -}}
+{{- $context := first . }}
+{{- $key := last . }}
+{{- if hasKey $context.policy $key }}
+  {{- $settings := merge (dict) (get $context.policy $key | default dict) (get $context.rights.sectionDefaults $key) }}
+  {{- include "deadhead.matches" (list $context.cluster ($settings.clusters | default (list $settings.cluster))) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the context and a section or rule, and is empty unless that may write to this cluster. */}}
+{{- define "deadhead.writes" -}}
+{{- if and (first .).enforcing (ne (dig "mode" "" (last . | default dict)) "dry-run") }}yes{{ end }}
+{{- end }}
+
+{{/* Grants each section that is on the case of its name. A new feature needs nothing more in this file. */}}
+{{- define "deadhead.grants.sections" -}}
+{{- range $key, $defaults := .rights.sectionDefaults }}
+  {{- $settings := get $.policy $key | default dict }}
+  {{- $switches := list }}
+  {{- if include "deadhead.covers" (list $ $key) }}{{ $switches = append $switches $settings }}{{ end }}
+  {{- /* Seed care collects pods on its members, with or without the `pods` section. */}}
+  {{- if and (eq $key "pods") (has $.cluster (values (dig "seeds" "members" dict $.policy))) }}
+    {{- $switches = append $switches $.policy.seeds }}
+  {{- end }}
+  {{- $terms := dict "namespaces" ($settings.namespaces | default $defaults.namespaces) "writes" true }}
+  {{- range $switch := $switches }}
+    {{- if not (include "deadhead.writes" (list $ $switch)) }}{{ $_ := set $terms "writes" false }}{{ end }}
+  {{- end }}
+  {{- if $switches }}{{ include "deadhead.grant" (list $ $key $terms) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "deadhead.grants.shoots" -}}
+{{- with $shoots := .policy.shoots }}
+  {{- $writes := include "deadhead.writes" (list $ $shoots) }}
+  {{- if include "deadhead.covers" (list $ "shoots") }}
+    {{- $terms := dict "namespaces" $shoots.namespaces "writes" $writes }}
+    {{- /* Without a `notify` section, Events are posted only if a shoot is warned or hibernated first. */}}
+    {{- $stages := list $shoots.warnFor $shoots.hibernateFor }}
+    {{- range $rule := $shoots.rules }}{{ $stages = concat $stages (list $rule.warnFor $rule.hibernateFor) }}{{ end }}
+    {{- if ternary (dig "notify" "events" true $.policy) (include "deadhead.lasts" $stages) (hasKey $.policy "notify") }}
+      {{- include "deadhead.grant" (list $ "shoots.events" $terms) }}
+    {{- end }}
+    {{- if include "deadhead.matches" (list "garden" $shoots.namespaces) }}
+      {{- include "deadhead.grant" (list $ "shoots.gardenNamespace" $terms) }}
+    {{- end }}
+  {{- end }}
+  {{- if eq (dig "kyma" "runtimesCluster" "" $shoots) $.cluster }}
+    {{- $namespace := $shoots.kyma.runtimesNamespace | default $.rights.kymaDefaults.runtimesNamespace }}
+    {{- include "deadhead.grant" (list $ "shoots.kyma" (dict "namespaces" (list $namespace) "writes" $writes)) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "deadhead.grants.seeds" -}}
+{{- if has .cluster (values (dig "seeds" "members" dict .policy)) }}
+  {{- $namespaces := .policy.seeds.namespaces | default .rights.sectionDefaults.seeds.namespaces }}
+  {{- $writes := include "deadhead.writes" (list . .policy.seeds) }}
+  {{- include "deadhead.grant" (list . "seeds.member" (dict "namespaces" $namespaces "writes" $writes)) }}
+{{- end }}
+{{- end }}
+
+{{- define "deadhead.grants.ttl" -}}
+{{- if include "deadhead.covers" (list . "ttl") }}
+  {{- $ttl := .policy.ttl | default dict }}
+  {{- $defaults := .rights.sectionDefaults.ttl }}
+  {{- $writes := include "deadhead.writes" (list . $ttl) }}
+  {{- $included := regexFindAll "[^, ]+" (join "," (dig "includeResources" $defaults.includeResources $ttl)) -1 }}
+  {{- $excluded := regexFindAll "[^, ]+" (join "," (dig "excludeResources" $defaults.excludeResources $ttl)) -1 }}
+
+  {{- /* A plural that is none of Kubernetes' own may be in any API group. */}}
+  {{- $kinds := list }}
+  {{- range $plural := without $included "all" }}
+    {{- $kind := dict "group" "*" "plural" $plural }}
+    {{- range $known := $.known.kinds }}{{ if eq $known.plural $plural }}{{ $kind = $known }}{{ end }}{{ end }}
+    {{- $kinds = append $kinds $kind }}
+  {{- end }}
+  {{- if has "all" $included }}
+    {{- $kinds = concat $kinds .known.kinds .custom }}
+    {{- include "deadhead.grant" (list . "ttl.everyKind" (dict "writes" $writes)) }}
+  {{- end }}
+
+  {{- /* Of the cluster-scoped kinds, a TTL covers only Namespaces. */}}
+  {{- $namespaced := list }}
+  {{- range $kind := $kinds }}
+    {{- if not (has $kind.plural $excluded) }}
+      {{- if not $kind.clusterScoped }}
+        {{- $namespaced = append $namespaced $kind }}
+      {{- else if eq $kind.plural "namespaces" }}
+        {{- include "deadhead.grant" (list $ "ttl.namespaces" (dict "writes" $writes)) }}
+        {{- include "deadhead.grants.contents" (list $ $kind $writes) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- if $namespaced }}
+    {{- include "deadhead.grant" (list . "ttl.namespacedKinds" (dict "kinds" $namespaced "writes" $writes)) }}
+  {{- end }}
+
+  {{- $ruleFile := get .files ($ttl.rulesFile | default "") | toString }}
+  {{- if and (has "persistentvolumeclaims" $included) (contains "_context" $ruleFile) }}
+    {{- include "deadhead.grant" (list . "ttl.claimContext" (dict "writes" $writes)) }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "deadhead.grants.rules" -}}
+{{- range $written := .policy.rules }}
+  {{- $builtIn := get $.known.builtInRules ($written.use | default "") | default dict }}
+  {{- $rule := mergeOverwrite (deepCopy $builtIn) $written }}
+  {{- if include "deadhead.matches" (list $.cluster ($rule.clusters | default (list "default"))) }}
+    {{- $terms := dict "namespaces" $rule.namespaces "writes" (include "deadhead.writes" (list $ $rule)) }}
+    {{- range $word := $rule.kinds }}
+      {{- $kind := include "deadhead.kind" (list (lower $word) $.known.kinds) | fromJson }}
+      {{- $case := ternary "rule.namespacedKinds" "rule.clusterScopedKinds" (empty $kind.clusterScoped) }}
+      {{- include "deadhead.grant" (list $ $case (set $terms "kinds" (list $kind))) }}
+      {{- include "deadhead.grants.contents" (list $ $kind $terms.writes) }}
+    {{- end }}
+    {{- if $rule.unused }}{{ include "deadhead.grant" (list $ "rule.unused" $terms) }}{{ end }}
+    {{- if $rule.empty }}{{ include "deadhead.grant" (list $ "rule.empty" $terms) }}{{ end }}
+    {{- if or $rule.namespaceSelector (contains "namespaceObject" (print $rule.when $rule.since)) }}
+      {{- include "deadhead.grant" (list $ "rule.readsNamespace" $terms) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+Grants the rights to the contents of a Namespace or a CRD, if the policy allows deleting that kind. Takes the context,
+any kind that can expire, and whether the policy writes to it.
+*/}}
+{{- define "deadhead.grants.contents" -}}
+{{- $context := index . 0 }}
+{{- $holder := get (dict "namespaces" "Namespace" "customresourcedefinitions" "CustomResourceDefinition") (index . 1).plural }}
+{{- if has $holder (dig "protect" "allowKinds" list $context.policy) }}
+  {{- $isNamespace := eq $holder "Namespace" }}
+  {{- $kinds := list }}
+  {{- range $kind := ternary (concat $context.known.kinds $context.custom) $context.custom $isNamespace }}
+    {{- if not (or (and $isNamespace $kind.clusterScoped) (include "deadhead.ignores" (list $context $kind))) }}
+      {{- $kinds = append $kinds $kind }}
+    {{- end }}
+  {{- end }}
+  {{- include "deadhead.grant" (list $context "contents" (dict "kinds" $kinds "writes" (index . 2))) }}
+{{- end }}
+{{- end }}
+
+{{/* A source writes by its own mode, which is dry-run unless it says otherwise. The hub's mode does not count. */}}
 {{- define "deadhead.grants.sources" -}}
 {{- range $source := .policy.discover }}
-{{- with .secrets }}{{ if eq (.cluster | default "default") $.cluster }}
-{{- include "deadhead.grant" (list "list watch" "" "secrets" (list .namespace)) }}
-{{- end }}{{ end }}
-{{- with .gardener }}{{ if eq (.cluster | default "default") $.cluster }}
-{{- $role := ternary "admin" "viewer" (eq (print $.policy.mode $source.mode) "enforceenforce") }}
-{{- include "deadhead.grant" (list "list watch" "core.gardener.cloud" "shoots" .namespaces) }}
-{{- include "deadhead.grant" (list "create" "core.gardener.cloud" (printf "shoots/%skubeconfig" $role) .namespaces) }}
-{{- end }}{{ end }}
+  {{- $writes := and (eq (dig "mode" "" $.policy) "enforce") (eq (dig "mode" "" $source) "enforce") }}
+  {{- range $kind, $listed := pick $source "secrets" "gardener" }}
+    {{- if eq ($listed.cluster | default "default") $.cluster }}
+      {{- $namespaces := $listed.namespaces | default (list $listed.namespace) }}
+      {{- include "deadhead.grant" (list $ (print "discover." $kind) (dict "namespaces" $namespaces "writes" $writes)) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -9,8 +9,7 @@ metadata:
   annotations: {{ toJson .Values.serviceAccount.annotations }}
 {{- end }}
 {{- if .Values.rbac.create }}
-{{- $fingerprint := dict "apiGroups" (list "") "resources" (list "namespaces") "resourceNames" (list "kube-system") "verbs" (list "get") }}
-{{- $rulesIn := set (deepCopy .Values.rbac.namespaceRules) "" (prepend .Values.rbac.rules $fingerprint) }}
+{{- $rulesIn := set (deepCopy .Values.rbac.namespaceRules) "" .Values.rbac.rules }}
 {{- range include "deadhead.grants" . | fromYamlArray }}
 {{- $rulesIn = set $rulesIn .in (append (get $rulesIn .in | default list) (omit . "in")) }}
 {{- end }}

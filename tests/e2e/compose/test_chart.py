@@ -1,23 +1,18 @@
 """What the chart renders. test_kubernetes.py installs it."""
 
-import json
 import subprocess
 
 import pytest
 import yaml
 
 from deadhead.base.binaries import find_binary
-from deadhead.features.expiry.ttl.claims import USERS
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
-from deadhead.kube.well_known import RESOURCES, VERBS
+from deadhead.kube.well_known import VERBS
 from deadhead.operations import roles
-from deadhead.safety.gardener import LISTED_BY_PROJECT_MEMBERS
 from deadhead.safety.marks import KEEP
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.rules import built_in_rules
 from tests.e2e.compose.charts import CHART, by_name, grants_in, helm, rendered, template
-from tests.e2e.compose.policy_keys import policy_keys
 
 CLAIM_RULES = "rules: [{id: c, resources: [persistentvolumeclaims], jmespath: _context.pvc_is_not_mounted, ttl: 1d}]"
 POLICIES = """
@@ -82,6 +77,13 @@ protect: {ignoreUnlistable: ["*"], allowKinds: [Namespace]}
 snow: {}
 rules: [{use: empty-namespaces}, {name: a, kinds: [cm], namespaces: [a], unused: true, after: 7d}]
 ---
+ttl: {includeResources: []}
+---
+ttl: {includeResources: [events, pods], excludeResources: []}
+---
+environments: {namespaces: [a], mode: dry-run}
+snow: {namespaces: [b]}
+---
 pods: {clusters: ["*.*"]}
 discover:
   a: {gardener: {namespaces: [garden-a]}}
@@ -94,6 +96,7 @@ discover:
 def test_its_roles_are_those_that_policy_rbac_prints(text, tmp_path):
     (tmp_path / "rules.yaml").write_text(CLAIM_RULES)
     custom = [Resource("example.com/v1", kind, f"{kind.lower()}s", verbs=VERBS) for kind in ("Widget", "Gadget")]
+    custom.append(Resource("cluster.x-k8s.io/v1", "Cluster", "clusters", verbs=VERBS))
     for mode, narrowed in (("dry-run", {}), ("enforce", {}), ("enforce", {"dependents": False, "restore": False})):
         (file := tmp_path / "deadhead.yaml").write_text(f"mode: {mode}\n{text}")
         least = roles.Needs(Policy.read(file), "default", lambda: Discovery(custom), roles.Options(**narrowed)).grants()
@@ -104,30 +107,12 @@ def test_its_roles_are_those_that_policy_rbac_prints(text, tmp_path):
         assert {grant.verb for grant in least if grant.resource == "*"} <= {"list", "watch"}
 
 
-def test_it_knows_the_kinds_that_deadhead_does():
-    known = yaml.safe_load((CHART / "files/kinds.yaml").read_text())
-
-    assert [(each["group"], each["plural"], each["names"], "clusterScoped" in each) for each in known["kinds"]] == [
-        (each.group, each.plural, [each.kind.lower(), *each.aliases], not each.namespaced) for each in RESOURCES
-    ]
-    assert known["listedByProjectMembers"] == [str(resource) for resource in LISTED_BY_PROJECT_MEMBERS]
-    assert known["claimUsers"] == [str(resource) for resource in USERS]
-    assert known["builtInRules"] == {
-        name: {key: rule[key] for key in ("kinds", "empty") if key in rule} for name, rule in built_in_rules().items()
-    }
-
-
 def test_it_renders_the_same_twice_and_makes_no_secret():
     values = {each: {"enabled": True} for each in ("autoscaling", "serviceMonitor", "prometheusRule", "dashboard")}
 
     assert template(values) == template(values)
     assert "Secret" not in {kind for kind, _ in rendered(values)}
     assert helm("lint", "--strict", CHART, values=values).returncode == 0
-
-
-def test_it_knows_the_keys_of_a_policy():
-    known = json.loads((CHART / "files/policy-keys.json").read_text())
-    assert known == policy_keys(), "write the file again, as tests/e2e/compose/policy_keys.py says"
 
 
 def mounted_policy(objects):

@@ -1,0 +1,17 @@
+"""Writes the generated files into the checkout."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from compose.generator.chart_data import chart_data
+from compose.generator.kustomize import kustomize_folder
+
+
+def _write(files: Mapping[Path, str]) -> None:
+    for path, text in files.items():
+        path.write_text(text)
+
+
+# The kustomize folder is rendered from the chart, so the chart's data must be on disk first.
+_write(chart_data())
+_write(kustomize_folder())

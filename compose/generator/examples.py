@@ -1,0 +1,40 @@
+"""Small policies, and the permissions that the features ask for under them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from deadhead.base.errors import InvalidInput
+from deadhead.features.contract import Permission, View
+from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import Resource
+from deadhead.kube.well_known import RESOURCES
+from deadhead.operations.permissions import permissions
+from deadhead.schema.fields import validate
+from deadhead.schema.policy import Policy
+
+Settings = dict[str, Any]
+
+THIS_CLUSTER = "default"
+OTHER_CLUSTER = "other"
+
+LEAST_SETTINGS: dict[str, Settings] = {
+    "shoots": {"namespaces": ["garden-dev"], "maxAge": "1d"},
+    "seeds": {"members": {"seed": OTHER_CLUSTER}},
+    "ttl": {"includeResources": []},
+}
+"""The settings under which a section needs the least, for the sections where `{}` is invalid or needs more."""
+
+
+def example_policy(sections: Settings, mode: str = "enforce") -> Policy:
+    """Make a policy of `sections`. It posts no Events unless they say so."""
+    document = {"mode": mode, "clusters": {THIS_CLUSTER: {}, OTHER_CLUSTER: {}}, "notify": {"events": False}}
+    try:
+        return validate(Policy, document | sections, "an example policy")
+    except InvalidInput as error:
+        raise InvalidInput(f"{error}. A section's required keys go into LEAST_SETTINGS in {__file__}") from None
+
+
+def permissions_of(policy: Policy, served: Iterable[Resource] = RESOURCES) -> list[Permission]:
+    """Return what `policy` needs on this cluster, if the cluster serves these kinds."""
+    return permissions(View(Snapshot(policy, {}), THIS_CLUSTER, Discovery(list(served))))

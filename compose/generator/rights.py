@@ -1,0 +1,209 @@
+"""Works out the chart's table of rights from the features' permissions.
+
+Helm cannot run Python, and what a feature needs depends on the policy. So the work is split. A *case* is one thing
+that a policy can ask for, such as "a rule on a namespaced kind". This module finds the rights of each case by asking
+the features about a small example policy. The chart's `_grants.tpl` finds the cases in the user's policy.
+
+An example has placeholders where a user's policy has its own namespaces and kinds. They come out of the features'
+permissions unchanged, and the table marks them for the template to fill in. Each example is tried in dry run and
+enforcing, which tells the rights that only one of the modes needs.
+
+Every registered section gets a case under its key. A feature needs a further case, here and in the template, only if
+its permissions depend on a setting other than `cluster`, `clusters`, `namespaces` and `mode`.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from compose.generator.examples import (
+    LEAST_SETTINGS,
+    OTHER_CLUSTER,
+    THIS_CLUSTER,
+    Settings,
+    example_policy,
+    permissions_of,
+)
+from compose.generator.files import OneLine
+from deadhead.features.contract import Permission, Purpose
+from deadhead.kube.objects import Resource
+from deadhead.kube.well_known import RESOURCES, VERBS
+from deadhead.operations.roles import FINGERPRINT, grants_for
+from deadhead.schema.policy import FEATURE_SECTIONS
+
+_NAMESPACE = "placeholder"
+_NAMESPACED_KIND = Resource("placeholder.example/v1", "Placeholder", "placeholders", verbs=VERBS)
+_CLUSTER_SCOPED_KIND = Resource("placeholder.example/v1", "Placeholder", "placeholders", namespaced=False, verbs=VERBS)
+_ANY_KIND = Resource("*/*", "Any", "*", verbs=VERBS)
+_OPTIONS = {Purpose.DEPENDENTS: "dependents", Purpose.RESTORE: "restore"}
+_RULE_ON_UNUSED_CLAIMS = """
+rules: [{id: claims, resources: [persistentvolumeclaims], jmespath: _context.pvc_is_not_mounted, ttl: 1d}]
+"""
+
+LEGEND = """\
+`cases` has the rights for each thing that a policy can ask for, and templates/_grants.tpl picks those that apply.
+
+  resource     $kinds stands for each kind that the policy names there.
+  namespace    $namespaces stands for each that the policy names there. Without this key, a right is cluster-wide.
+  mode         Only this mode needs the right.
+  option       The right is left out if this key of the `rbac` values is false.
+  ignorableAs  The right is left out if protect.ignoreUnlistable has the resource, or one of these names.
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One thing that a policy can ask for. Its rights are those that `policy` needs and `baseline` does not."""
+
+    policy: Settings
+    baseline: Settings | None = None
+    served: Sequence[Resource] = tuple(RESOURCES)
+    """The kinds that the example's cluster serves."""
+
+
+class _Target(NamedTuple):
+    """A row of the table, without its verbs and mode."""
+
+    group: str
+    resource: str
+    namespace: str
+    option: str
+    ignorable_as: tuple[str, ...]
+
+
+def rights_by_case() -> dict[str, list[OneLine]]:
+    """Return the rows of each case. The case `always` has what every policy needs."""
+    always = OneLine(
+        group=FINGERPRINT.group, resource=FINGERPRINT.resource, name=FINGERPRINT.name, verbs=[FINGERPRINT.verb]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        rule_file = Path(folder, "rules.yaml")
+        rule_file.write_text(_RULE_ON_UNUSED_CLAIMS)
+        cases = _section_cases() | _gardener_cases() | _ttl_cases(rule_file) | _rule_cases() | _discovery_cases()
+        return {"always": [always]} | {name: _rows(case) for name, case in cases.items()}
+
+
+def names_of(resource: Resource) -> list[str]:
+    """Return the words beside its plural by which a policy may name a kind."""
+    known = next((known for known in RESOURCES if str(known) == str(resource)), resource)
+    return [known.kind.lower(), *known.aliases]
+
+
+def _section_cases() -> dict[str, Case]:
+    cases = {}
+    for key, section in FEATURE_SECTIONS.items():
+        settings = LEAST_SETTINGS.get(key, {})
+        if "namespaces" in section.model_fields:
+            settings = settings | {"namespaces": [_NAMESPACE]}
+        cases[key] = Case({key: settings})
+    return cases
+
+
+def _gardener_cases() -> dict[str, Case]:
+    def shoots(**settings: object) -> Settings:
+        return {"shoots": LEAST_SETTINGS["shoots"] | {"namespaces": [_NAMESPACE]} | settings}
+
+    kyma = {"runtimesCluster": THIS_CLUSTER, "runtimesNamespace": _NAMESPACE}
+    as_member = {"cluster": OTHER_CLUSTER, "members": {"seed": THIS_CLUSTER}, "namespaces": [_NAMESPACE]}
+    return {
+        "shoots.events": Case(shoots() | {"notify": {"events": True}}, baseline=shoots()),
+        "shoots.gardenNamespace": Case(shoots(namespaces=["garden*"]), baseline=shoots(namespaces=["garden-*"])),
+        "shoots.kyma": Case(shoots(cluster=OTHER_CLUSTER, kyma=kyma)),
+        # A member's pods are left to the case `pods`, since both sections decide on their mode.
+        "seeds.member": Case({"seeds": as_member}, baseline={"pods": {}}),
+    }
+
+
+def _ttl_cases(rule_file: Path) -> dict[str, Case]:
+    def ttl(resource: str, **settings: object) -> Settings:
+        return {"ttl": {"includeResources": [resource], **settings}}
+
+    claims = "persistentvolumeclaims"
+    return {
+        "ttl.namespacedKinds": Case(ttl(_NAMESPACED_KIND.plural), served=[_NAMESPACED_KIND]),
+        "ttl.namespaces": Case(ttl("namespaces")),
+        "ttl.everyKind": Case(ttl("all"), served=[_ANY_KIND]),
+        "ttl.claimContext": Case(ttl(claims, rulesFile=str(rule_file)), baseline=ttl(claims)),
+    }
+
+
+def _rule_cases() -> dict[str, Case]:
+    def rule(kind: str, **settings: object) -> Settings:
+        return {"rules": [{"name": "example", "kinds": [kind], "namespaces": [_NAMESPACE], "after": "1d", **settings}]}
+
+    return {
+        "rule.namespacedKinds": Case(rule("Placeholder"), served=[_NAMESPACED_KIND]),
+        "rule.clusterScopedKinds": Case(rule("Placeholder"), served=[_CLUSTER_SCOPED_KIND]),
+        "rule.unused": Case(rule("ConfigMap", unused=True), baseline=rule("ConfigMap")),
+        "rule.empty": Case(rule("Namespace", empty=True), baseline=rule("Namespace")),
+        "rule.readsNamespace": Case(rule("ConfigMap", namespaceSelector="a=b"), baseline=rule("ConfigMap")),
+        # A TTL or a rule may delete a Namespace or a CRD. The kinds are those of the objects that go with it.
+        "contents": Case(
+            rule("Namespace") | {"protect": {"allowKinds": ["Namespace"]}},
+            baseline=rule("Namespace"),
+            served=[*(known for known in RESOURCES if known.kind == "Namespace"), _NAMESPACED_KIND],
+        ),
+    }
+
+
+def _discovery_cases() -> dict[str, Case]:
+    sources = {"secrets": {"namespace": _NAMESPACE, "selector": "a=b"}, "gardener": {"namespaces": [_NAMESPACE]}}
+    return {
+        f"discover.{kind}": Case({"discover": {"example": {kind: settings, "mode": "enforce"}}})
+        for kind, settings in sources.items()
+    }
+
+
+def _rows(case: Case) -> list[OneLine]:
+    """Gather the verbs of a case into one row for each target and mode."""
+    in_dry_run = _rights(case, "dry-run")
+    when_enforcing = _rights(case, "enforce")
+
+    verbs: dict[tuple[_Target, str], list[str]] = {}
+    for right in dict.fromkeys([*when_enforcing, *in_dry_run]):
+        mode = ""
+        if right not in in_dry_run:
+            mode = "enforce"
+        elif right not in when_enforcing:
+            mode = "dry-run"
+        target, verb = right
+        verbs.setdefault((target, mode), []).append(verb)
+
+    rows = []
+    for (target, mode), its_verbs in verbs.items():
+        row = OneLine(group=target.group, resource=target.resource, verbs=its_verbs)
+        conditions = {
+            "namespace": target.namespace,
+            "mode": mode,
+            "option": target.option,
+            "ignorableAs": list(target.ignorable_as),
+        }
+        row.update({key: value for key, value in conditions.items() if value})
+        rows.append(row)
+    return rows
+
+
+def _rights(case: Case, mode: str) -> list[tuple[_Target, str]]:
+    def needed_by(sections: Settings) -> Iterator[tuple[_Target, str]]:
+        policy = example_policy(sections, mode)
+        for need in permissions_of(policy, case.served):
+            for grant in grants_for(need, policy, THIS_CLUSTER):
+                yield _target(need, grant.resource), grant.verb
+
+    baseline = set(needed_by(case.baseline or {}))
+    return [right for right in needed_by(case.policy) if right not in baseline]
+
+
+def _target(need: Permission, resource: str) -> _Target:
+    group = need.resource.group
+    if group == _NAMESPACED_KIND.group:
+        group = resource = "$kinds"
+    namespace = need.namespace or ""
+    if namespace == _NAMESPACE:
+        namespace = "$namespaces"
+    ignorable_as = []
+    if need.can_be_ignored:
+        ignorable_as = names_of(need.resource)
+    return _Target(group, resource, namespace, _OPTIONS.get(need.purpose, ""), tuple(ignorable_as))
