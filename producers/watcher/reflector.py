@@ -1,31 +1,36 @@
-"""Lists one resource, watches it from that list's version, and speaks only of changes that matter."""
+"""Turns the changes to one resource into events, for the changes that can alter a decision.
+
+The list-and-watch loop is in `deadhead.kube.reflector`. This module adds what a feature's `Watch` asks for. It keeps
+a change key for each object of interest, and sends the object's event when that key changes. After each list it sends
+a sweep, which covers whatever happened unseen. It lists again when a watch has broken or when work is overdue.
+"""
 
 import asyncio
-import math
 import random
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
-from deadhead.base.errors import DeadheadError, Expired, NoAnswer, Permanent, Transient
+from deadhead.base.errors import DeadheadError, Expired
 from deadhead.base.logs import log
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.features.contract import Watch
 from deadhead.kube.async_cluster import AsyncCluster
 from deadhead.kube.objects import Obj, cache_key
+from deadhead.kube.reflector import BaseReflector, is_forbidden
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from producers.watcher.publisher import Publisher
 
 NOT_SYNCED = "not synced yet"
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10
-LONGEST_BACKOFF_IF_FORBIDDEN = 300
 LONGEST_WATCH = 10 * MINUTE
 SAFETY_SWEEP = 6 * HOUR, 12 * HOUR
 """Some time in this range, even an unbroken watch is listed again."""
 
 
-class Reflector:
+class Reflector(BaseReflector):
+    """Serves one `Watch` on one cluster. A `ClusterWatcher` starts and stops it."""
+
     def __init__(
         self,
         watch: Watch,
@@ -34,9 +39,12 @@ class Reflector:
         publisher: Publisher,
         changed: Callable[[], None] | None = None,
     ) -> None:
-        """Starts on the running loop. `changed` is called after each list and each change."""
-        self.watch, self._cluster, self._settings, self._publisher = watch, cluster, policy.watch, publisher
-        self.name, self._changed, self._version = f"{cluster.name}/{watch.resource}", changed, ""
+        """Start on the running loop. `changed` is called after each list and each change."""
+        super().__init__(cluster, watch.resource, watch.namespace, watch.selector, watch.metadata_only)
+        self.watch = watch
+        self._settings = policy.watch
+        self._publisher = publisher
+        self._changed = changed
         self._enforcing = not policy.why_dry_run(watch.sweep.cluster or "", watch.sweep.spec.section)
         self._known: dict[str, tuple[Hashable, Event | None]] = {}
         self.problem, self.heard = NOT_SYNCED, 0.0
@@ -44,7 +52,6 @@ class Reflector:
         self._listed = self._forbidden = False
         self.unbroken_since: float | None = None
         """Since when, by Redis's clock, no change has been missed. Only a watch that is a witness keeps this."""
-        self._may_resume = False
         self.task = asyncio.create_task(self._run())
 
     @property
@@ -61,7 +68,7 @@ class Reflector:
     async def _run(self) -> None:
         periodic = asyncio.create_task(self._sweep_every(self.watch.period)) if self.watch.period else None
         try:
-            await self._list_and_watch()
+            await self.run()
         finally:
             if periodic:
                 periodic.cancel()
@@ -72,37 +79,6 @@ class Reflector:
             with suppress(DeadheadError):
                 if self.worth_a_sweep:
                     await self._publisher.send(self.watch.sweep)
-
-    async def _list_and_watch(self) -> None:
-        backoff = FIRST_BACKOFF
-        while True:
-            began, asked, unreachable = time.monotonic(), 0.0, False
-            try:
-                if not self._may_resume:
-                    await self._relist()
-                await self._watch_until_resync()
-                self._may_resume = False
-                continue
-            except Expired:
-                self._may_resume, self.unbroken_since = False, None
-                log.info("the watch expired: listing again", source=self.name)
-            except DeadheadError as error:
-                self._report(error)
-                if not self._may_resume:
-                    self.unbroken_since = None
-                asked, unreachable = (
-                    error.retry_after if isinstance(error, Transient) else 0,
-                    isinstance(error, NoAnswer),
-                )
-            except Exception as error:
-                log.exception("the watch failed, and goes on", source=self.name)
-                self.problem = type(error).__name__
-                self._may_resume, self.unbroken_since = False, None
-            longest = LONGEST_BACKOFF_IF_FORBIDDEN if self._forbidden else LONGEST_BACKOFF
-            backoff = FIRST_BACKOFF if time.monotonic() - began > LONGEST_BACKOFF else min(2 * backoff, longest)
-            await asyncio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
-            if unreachable:
-                await self._cluster.until_it_answers()
 
     async def _relist(self) -> None:
         watch, before, known = self.watch, self._known, dict[str, tuple[Hashable, Event | None]]()
@@ -122,8 +98,6 @@ class Reflector:
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
                     await self._publisher.send(event, watch.bundle)
         if watch.witnesses and self._version:
-            # After an error it goes on from its last version, since a new list would hide what came and went.
-            self._may_resume = True
             self.unbroken_since = self.unbroken_since or await self._publisher.now()
         if known or not watch.one_of_many:
             await self._publisher.send(watch.sweep)
@@ -132,54 +106,25 @@ class Reflector:
         if self._changed:
             self._changed()
 
-    async def _watch_until_resync(self) -> None:
+    async def _follow(self) -> None:
         resource, settings = self.watch.resource, self._settings
         if not self._version or (resource.verbs and "watch" not in resource.verbs):
             await asyncio.sleep(settings.resync)
             return
         explicit, safety_sweep = "resync" in settings.model_fields_set, time.monotonic() + random.uniform(*SAFETY_SWEEP)
         while True:
-            await self._watch_until(time.monotonic() + settings.resync * (1 if explicit else random.uniform(0.75, 1)))
+            period = settings.resync if explicit else settings.resync * random.uniform(0.75, 1)
+            await self._watch_until(time.monotonic() + period, self._renew_after())
             # A dry run leaves all its work undone, and another list would not change that.
             overdue = (explicit or self._enforcing) and any(self.watch.overdue(key) for key, _ in self._known.values())
             if overdue or (self.watch.resyncs if explicit else time.monotonic() > safety_sweep):
                 return
 
-    async def _watch_until(self, end: float) -> None:
-        watch, settings = self.watch, self._settings
+    def _renew_after(self) -> float:
         # If the connection dies in silence, the cluster's other watches notice.
-        seldom = watch.one_of_many and "deadline" not in settings.model_fields_set
-        while (opened := time.monotonic()) < end:
-            seconds = int(min(LONGEST_WATCH if seldom else settings.deadline * 0.75, math.ceil(end - opened))) or 1
-            try:
-                await self._cluster.watch(
-                    watch.resource,
-                    watch.namespace,
-                    self._version,
-                    self._on_changes,
-                    seconds=seconds,
-                    selector=watch.selector,
-                    metadata_only=watch.metadata_only,
-                )
-            except NoAnswer as error:  # A proxy may cut a watch that is idle, and it can go on where it was.
-                if error.timed_out or time.monotonic() - opened < 2 * LONGEST_BACKOFF:
-                    raise
-                continue
-            except Transient as error:
-                if error.status != 429:
-                    raise
-                self._report(error)  # A server that sheds load is not helped by a list.
-                await asyncio.sleep(error.retry_after or random.uniform(1, 2))
-                continue
-            self._synced()
-            await asyncio.sleep(opened + FIRST_BACKOFF - time.monotonic())  # In case it ends at once, each time.
-
-    async def _on_changes(self, changes: list[tuple[str, Obj]]) -> None:
-        self._synced()
-        for change, obj in changes:
-            if change != "BOOKMARK":
-                await self._notice(obj, deleted=change == "DELETED")
-            self._version = obj["metadata"].get("resourceVersion") or self._version
+        if self.watch.one_of_many and "deadline" not in self._settings.model_fields_set:
+            return LONGEST_WATCH
+        return self._settings.deadline * 0.75
 
     async def _notice(self, obj: Obj, deleted: bool) -> None:
         if restarted := self.watch.restarts(obj):
@@ -211,10 +156,24 @@ class Reflector:
         except ValueError:  # No event can spell its name, but a sweep will find it.
             return change_key, self.watch.sweep
 
-    def _report(self, error: DeadheadError) -> None:
-        if str(error) != self.problem:
-            log.error(str(error), source=self.name, note="retrying")
-        self.problem, self._forbidden = str(error), isinstance(error, Permanent) and error.status == 403
+    def _resumes_after(self, error: DeadheadError) -> bool:
+        """Resume if the watch is a witness, since a new list would hide what came and went."""
+        return bool(self.watch.witnesses)
+
+    def _report(self, error: Exception, resumes: bool) -> None:
+        if not resumes:
+            self.unbroken_since = None
+        if isinstance(error, Expired):
+            log.info("the watch expired: listing again", source=self.name)
+            return
+        if isinstance(error, DeadheadError):
+            if str(error) != self.problem:
+                log.error(str(error), source=self.name, note="retrying")
+            self.problem = str(error)
+        else:
+            log.error("the watch failed, and goes on", source=self.name, exc_info=error)
+            self.problem = type(error).__name__
+        self._forbidden = is_forbidden(error)
 
     def _synced(self) -> None:
         if self.problem:
