@@ -104,7 +104,7 @@ class Cluster:
         self._transport.turns = turns
 
     def on_event_loop(self) -> "AsyncCluster":
-        from deadhead.kube.async_cluster import AsyncCluster  # Only the watcher pays for importing asyncio.
+        from deadhead.kube.async_cluster import AsyncCluster  # A command need not import asyncio.
 
         return AsyncCluster(self._transport)
 
@@ -285,7 +285,10 @@ class Cluster:
         selector: str | None = None,
         metadata_only: bool = False,
     ) -> Iterator[tuple[str, Obj]]:
-        """Changes and bookmarks after `since`. The server is asked to end the watch before `deadline`."""
+        """Yield the changes and bookmarks after `since`. The server is asked to end the watch before `deadline`.
+
+        This is one request with no retry, for the sandbox and benchmarks. A lasting watch belongs in a reflector.
+        """
         query, accept = watch_query(since, selector, deadline * 0.75), METADATA if metadata_only else JSON
         self.wait_for_turn()
         for line in self._transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):

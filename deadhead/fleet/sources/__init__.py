@@ -1,6 +1,7 @@
 """Where clusters are discovered. A source says which members it has now, and waits for that to change."""
 
-from collections.abc import Callable, Hashable, Iterator
+import threading
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -26,12 +27,24 @@ class Member:
         return f"cluster {self.name} is {self.state}: {self.reason}"
 
 
-class Lister(Protocol):
-    def members(self) -> dict[str, Member]:
-        """All of them, or an error."""
+class Listener(Protocol):
+    """Hears what a source finds while it is followed. The source's `Follower` is its listener."""
 
-    def changes(self) -> Iterator[dict[str, Member]]:
-        """The members, again and again as they may have changed, until an error."""
+    def on_members(self, listed: dict[str, Member]) -> None:
+        """Take all the members that the source has now. They may be the same as before."""
+
+    def on_failure(self, error: Exception) -> None:
+        """Take note that the source cannot be read for now."""
+
+
+class Lister(Protocol):
+    """Reads one source. A command lists it once, and a worker or watcher follows it."""
+
+    def members(self) -> dict[str, Member]:
+        """List all the members, or raise an error."""
+
+    def follow(self, listener: Listener, stopping: threading.Event) -> None:
+        """Tell the listener of the members and of each failure. Block until `stopping` is set."""
 
     def has(self, name: str) -> bool:
-        """By a fresh look."""
+        """Tell by a fresh look whether the source has that member."""

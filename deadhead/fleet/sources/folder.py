@@ -1,13 +1,13 @@
 """A folder of kubeconfigs. They are the operator's own, so they may do whatever a kubeconfig can."""
 
 import os
-import time
-from collections.abc import Hashable, Iterator
+import threading
+from collections.abc import Hashable
 from functools import partial
 from pathlib import Path
 
 from deadhead.base.errors import InvalidInput, Transient
-from deadhead.fleet.sources import Member
+from deadhead.fleet.sources import Listener, Member
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.kubeconfig import Kubeconfig
 
@@ -23,10 +23,13 @@ class FolderLister:
         self._known = {name: self._member(name, files) for name, files in self._files().items()}
         return self._known
 
-    def changes(self) -> Iterator[dict[str, Member]]:
-        while True:
-            yield self.members()
-            time.sleep(POLL)
+    def follow(self, listener: Listener, stopping: threading.Event) -> None:
+        while not stopping.is_set():
+            try:
+                listener.on_members(self.members())
+            except Exception as error:
+                listener.on_failure(error)
+            stopping.wait(POLL)
 
     def has(self, name: str) -> bool:
         return name in self._files()

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from deadhead.base.errors import DeadheadError, Expired
+from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
 from deadhead.fleet.sources import Lister, Member
 from deadhead.fleet.sources.folder import FolderLister
@@ -15,10 +15,10 @@ from deadhead.kube.cluster import Cluster
 from deadhead.schema.fields import CLUSTER_NAME
 from deadhead.schema.policy.discover import Source
 
-RETRY = 2
-
 
 class Follower:
+    """Holds the members of one source, within its cap. The `Fleet` makes one for each source of the policy."""
+
     def __init__(self, name: str, source: Source, hub: Cluster | None, enforcing: bool) -> None:
         self.name, self.terms, self._cap = name, (source, hub, enforcing), source.max_clusters
         self.lister = _lister(name, source, hub, enforcing)
@@ -26,6 +26,7 @@ class Follower:
         """None until a list has succeeded."""
         self.problem, self._stopping = "", threading.Event()
         self._listed: dict[str, Member] | None = None
+        self._changed: Callable[[], None] = lambda: None
 
     def look(self) -> None:
         try:
@@ -34,28 +35,26 @@ class Follower:
             self.problem = f"discover.{self.name}: {error}"
 
     def start(self, changed: Callable[[], None]) -> None:
-        threading.Thread(target=self._follow, args=[changed], name=f"discover-{self.name}", daemon=True).start()
+        """Follow the source in a thread, which calls `changed` when the members or the problem have changed."""
+        self._changed = changed
+        name = f"discover-{self.name}"
+        threading.Thread(target=self.lister.follow, args=[self, self._stopping], name=name, daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def _follow(self, changed: Callable[[], None]) -> None:
-        while not self._stopping.is_set():
-            try:
-                for listed in self.lister.changes():
-                    if self._stopping.is_set():
-                        return
-                    if self._take(listed):
-                        changed()
-            except Expired:
-                pass
-            except Exception as error:
-                problem = f"discover.{self.name}: {error if isinstance(error, DeadheadError) else type(error).__name__}"
-                if problem != self.problem:
-                    log.error(problem, note="its clusters stay as they are")
-                    self.problem = problem
-                    changed()
-            self._stopping.wait(RETRY)
+    def on_members(self, listed: dict[str, Member]) -> None:
+        if not self._stopping.is_set() and self._take(listed):
+            self._changed()
+
+    def on_failure(self, error: Exception) -> None:
+        # The text of an unforeseen error might quote a Secret.
+        cause = str(error) if isinstance(error, DeadheadError) else type(error).__name__
+        problem = f"discover.{self.name}: {cause}"
+        if problem != self.problem and not self._stopping.is_set():
+            log.error(problem, note="its clusters stay as they are")
+            self.problem = problem
+            self._changed()
 
     def _take(self, listed: dict[str, Member]) -> bool:
         """Whether anything has changed."""
