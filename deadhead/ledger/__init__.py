@@ -8,6 +8,7 @@ from deadhead.ledger.audit import Audit
 from deadhead.ledger.blobs import Blobs
 from deadhead.ledger.blockers import Blockers
 from deadhead.ledger.clocks import keep_only
+from deadhead.ledger.cluster_health import ClusterHealth
 from deadhead.ledger.clusters import Clusters
 from deadhead.ledger.connection import connect
 from deadhead.ledger.continuity import Continuity
@@ -41,6 +42,7 @@ class Ledger:
         self.workers = Workers(store)
         self.watchers = Watchers(store)
         self.clusters = Clusters(store)
+        self.cluster_health = ClusterHealth(store)
         self.jobs = Jobs(store, self.reports, self.workers)
         self.controls = Controls(self.jobs, self.reports)
         self.scheduler = Scheduler(store, self.jobs, self.stream, self.workers)

@@ -1,22 +1,34 @@
-"""The fleet: each cluster, where it comes from, whether it answers, and whether it is written to."""
+"""The fleet: each cluster, where it comes from, whether it can be worked on, and whether it is written to.
+
+A command has credentials, so `clusters` checks each cluster itself. The HTTP API, the console and the client have
+none, so `known_clusters` reads Redis. There a worker has published the members and their modes, and workers and
+watchers have recorded their checks. Both ways use the check in `cluster_checks`, and so give one state and one cause.
+Whether a watcher follows a cluster never changes its state. It only adds a remark.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 
-from deadhead.base.times import DAY, MINUTE, format_time
+from deadhead.base.times import DAY
+from deadhead.features import watched_clusters
 from deadhead.fleet.membership import Progress, across, contact_problem
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.cluster import Cluster
 from deadhead.ledger import Ledger
+from deadhead.operations.cluster_checks import access_problem
 from deadhead.schema.policy import Policy
 
 TWINS_SHOWN = 5
-SILENT_AFTER = 2 * MINUTE
-NOT_REACHED = "no watcher follows it, and no worker has probed it"
+NOT_CHECKED = "no worker or watcher has checked it lately"
+NOT_FOLLOWED = "no watcher follows it"
+SET_ASIDE = "it keeps workers waiting"
 
 
 @dataclass(frozen=True)
 class ClusterStatus:
+    """One row of `deadhead clusters`, of `GET /v1/clusters` and of the console's page."""
+
     name: str
     source: str
     state: str
@@ -25,59 +37,98 @@ class ClusterStatus:
 
 
 def clusters(snapshot: Snapshot, progress: Progress | None = None) -> list[ClusterStatus]:
-    across(snapshot.clusters.values(), contact_problem, progress)
-    return _as_last_seen(snapshot)
+    """Check every cluster that is in service, and return the whole fleet."""
+
+    def check(cluster: Cluster) -> str:
+        return contact_problem(cluster) or access_problem(snapshot, cluster)
+
+    found = across(snapshot.clusters.values(), check, progress)
+    problems = dict(zip(snapshot.clusters, found, strict=True))
+    return [
+        _checked(status, problems[status.name]) if status.name in problems else status
+        for status in _unchecked(snapshot)
+    ]
 
 
 def publish_clusters(ledger: Ledger, snapshot: Snapshot) -> None:
-    """A worker's view, for the processes that have no credentials."""
-    ledger.blobs.fleet.put("clusters", [astuple(each) for each in _as_last_seen(snapshot)], 30 * DAY)
+    """Store a worker's list of the fleet, for the processes that have no credentials."""
+    ledger.blobs.fleet.put("clusters", [astuple(status) for status in _unchecked(snapshot)], 30 * DAY)
 
 
 def known_clusters(ledger: Ledger, policy: Policy | None) -> list[ClusterStatus]:
-    """Asks none of them. A watcher's word counts before a worker's, which may be old."""
-    known = {each[0]: ClusterStatus(*each) for each in ledger.blobs.fleet.get("clusters") or ()}
-    for name in policy.named_clusters.keys() - known.keys() if policy else ():
-        mode = "dry-run" if policy and policy.why_dry_run(name) else "enforce"
-        known[name] = ClusterStatus(name, "policy", "unknown", mode, NOT_REACHED)
-    heard, failing = dict[str, float](), set(ledger.clusters.failing())
-    for (name, _), moment in ledger.watchers.syncs().items():
-        heard[name] = max(moment, heard.get(name, 0))
+    """Return the fleet as workers and watchers have last seen it, without asking any cluster."""
+    known = {row[0]: ClusterStatus(*row) for row in ledger.blobs.fleet.get("clusters") or ()}
+    needs_a_watcher: set[str] = set()
+    if policy:
+        for name in policy.named_clusters.keys() - known.keys():
+            mode = "dry-run" if policy.why_dry_run(name) else "enforce"
+            known[name] = ClusterStatus(name, "policy", "unknown", mode, "")
+        needs_a_watcher = set(watched_clusters(policy, known))
+
+    checks = ledger.cluster_health.checks()
+    followed = ledger.cluster_health.followed()
+    set_aside = set(ledger.clusters.failing())
 
     def updated(status: ClusterStatus) -> ClusterStatus:
-        if status.state not in ("ready", "failing", "unknown"):
+        name = status.name
+        if status.state in ("asleep", "pending", "refused"):
             return status
-        if (last := heard.get(status.name)) and last > ledger.store.now() - SILENT_AFTER:
-            return status if status.state == "ready" else replace(status, state="ready", reason="")
-        if status.state == "failing" or (last is None and status.name not in failing):
+
+        if name in checks:
+            status = _checked(status, checks[name].problem)
+        elif name in set_aside:
+            status = _checked(status, SET_ASIDE)
+        else:
+            status = replace(status, state="unknown", reason=_joined(NOT_CHECKED, status.reason))
+
+        # The cause of a failure explains the watcher's trouble too.
+        if status.state == "failing":
             return status
-        since = f"no watcher has heard from it{f' since {format_time(last)}' if last else ''}"
-        return replace(status, state="failing", reason="it keeps workers waiting" if last is None else since)
+        if name in followed and followed[name].problem:
+            return replace(status, reason=_joined(status.reason, f"a watch is failing: {followed[name].problem}"))
+        if name not in followed and name in needs_a_watcher:
+            return replace(status, reason=_joined(status.reason, NOT_FOLLOWED))
+        return status
 
-    return [updated(each) for _, each in sorted(known.items())]
+    return [updated(known[name]) for name in sorted(known)]
 
 
-def _as_last_seen(snapshot: Snapshot) -> list[ClusterStatus]:
+def _checked(status: ClusterStatus, problem: str) -> ClusterStatus:
+    state = "failing" if problem else "ready"
+    return replace(status, state=state, reason=_joined(problem, status.reason))
+
+
+def _joined(*remarks: str) -> str:
+    return "; ".join(filter(None, remarks))
+
+
+def _unchecked(snapshot: Snapshot) -> list[ClusterStatus]:
+    """List the fleet. A cluster that is in service has the state `unknown`, and its other names as its reason."""
+    # Only clusters that share a UID or an address can be twins. The index saves comparing all with all.
     sharing = defaultdict[str, list[str]](list)
     for name, cluster in snapshot.clusters.items():
         if cluster.contact:
             for sign in filter(None, (cluster.contact.uid, cluster.contact.address)):
                 sharing[sign].append(name)
 
+    def other_names(name: str) -> str:
+        contact = snapshot.clusters[name].contact
+        candidates = {*sharing[contact.uid], *sharing[contact.address]} if contact else set()
+        twins = sorted(snapshot.twins(name, candidates))
+        if not twins:
+            return ""
+        remark = f"the same cluster as {', '.join(twins[:TWINS_SHOWN])}"
+        if len(twins) > TWINS_SHOWN:
+            remark += f" and {len(twins) - TWINS_SHOWN:,} more"
+        return remark
+
     def status(name: str) -> ClusterStatus:
-        source, mode = (
-            snapshot.policy.source_of(name) or "policy",
-            "dry-run" if snapshot.why_dry_run(name) else "enforce",
-        )
-        if name not in snapshot.clusters:
-            return ClusterStatus(name, source, snapshot.members[name].state, mode, snapshot.members[name].reason)
-        if not (contact := snapshot.clusters[name].contact):
-            return ClusterStatus(name, source, "unknown", mode, NOT_REACHED)
-        twins = sorted(snapshot.twins(name, {*sharing[contact.uid], *sharing[contact.address]}))
-        more = f" and {len(twins) - TWINS_SHOWN:,} more" * (len(twins) > TWINS_SHOWN)
-        remarks = [contact.problem, f"the same cluster as {', '.join(twins[:TWINS_SHOWN])}{more}" if twins else ""]
-        state = "failing" if contact.problem else "ready"
-        return ClusterStatus(name, source, state, mode, "; ".join(filter(None, remarks)))
+        source = snapshot.policy.source_of(name) or "policy"
+        mode = "dry-run" if snapshot.why_dry_run(name) else "enforce"
+        if name in snapshot.clusters:
+            return ClusterStatus(name, source, "unknown", mode, other_names(name))
+        member = snapshot.members[name]
+        return ClusterStatus(name, source, member.state, mode, member.reason)
 
     return [status(name) for name in dict.fromkeys([*snapshot.policy.named_clusters, *snapshot.members])]
 

@@ -25,6 +25,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.ledger.watchers import Peer
 from deadhead.ledger.workers import Worker
 from deadhead.monitoring.health import STALLED_AFTER, process_name
+from deadhead.operations.cluster_checks import ClusterChecker
 from deadhead.schema.policy import Policy
 from producers.watcher.cluster import ClusterWatcher
 from producers.watcher.publisher import Publisher
@@ -47,6 +48,7 @@ class Watcher:
         self._only, self._name = tuple(only), f"{process_name('watcher')}-{secrets.token_hex(4)}"
         self.snapshot, self.stopping = self.fleet.current, threading.Event()
         self.publisher = Publisher(ledger, lambda name: name in self.snapshot.policy.named_clusters)
+        self._checker = ClusterChecker(ledger)
         self._watchers: dict[str, ClusterWatcher] = {}
         self._peers: frozenset[Peer] = frozenset()
         self._starting, self._redis_thread = asyncio.Semaphore(CLUSTERS_AT_ONCE), ThreadPoolExecutor(1)
@@ -73,6 +75,7 @@ class Watcher:
             asyncio.run(self._run())
         finally:
             self.fleet.stop()
+            self._checker.stop()
             with suppress(DeadheadError):
                 self.ledger.watchers.sign_off(self._name)
 
@@ -114,6 +117,7 @@ class Watcher:
         all_started = not self._synced and self._started and not any(each.starting for each in self._watchers.values())
         if self._is_due("status", BEAT if not self._synced else STATUS_PERIOD) or all_started:
             await self._report_watches()
+            await self._report_clusters()
         if all_started and not self.readiness():
             self._synced = True
             if self.reflectors:
@@ -194,6 +198,19 @@ class Watcher:
             self.ledger.watchers.note({place: at and int(at + offset) + 1 for place, at in heard.items()}, speaks_for)
 
         await self._in_thread(note)
+
+    async def _report_clusters(self) -> None:
+        """Record which clusters this watcher follows. Vouch for those whose watches work, and check the others."""
+        complaints = {name: watcher.complaint for name, watcher in self._watchers.items()}
+        working = {name for name, watcher in self._watchers.items() if watcher.is_working}
+        doubtful = [name for name, watcher in self._watchers.items() if not (name in working or watcher.starting)]
+
+        def note() -> None:
+            self.ledger.cluster_health.note_followed(complaints)
+            self.ledger.cluster_health.note_checks(dict.fromkeys(working, ""))
+
+        await self._in_thread(note)
+        self._checker.check(self.snapshot, doubtful)
 
     async def _retry_parked(self) -> None:
         """A parked job is overdue work that no watch shows."""

@@ -44,6 +44,19 @@ class ClusterWatcher:
             self._synced = all(each.problem != NOT_SYNCED for each in self.reflectors)
         return not self._synced
 
+    @property
+    def complaint(self) -> str:
+        """Return the error of a watch that is required and failing, or an empty string."""
+        errors = (reflector.unready for reflector in self.reflectors if reflector.problem != NOT_SYNCED)
+        return next(filter(None, errors), "")
+
+    @property
+    def is_working(self) -> bool:
+        """Tell whether every required watch works, and at least one on the policy's kinds. That saves a check."""
+        if any(reflector.unready for reflector in self.reflectors):
+            return False
+        return any(not (reflector.problem or reflector.watch.rediscover) for reflector in self.reflectors)
+
     def unbroken_since(self) -> dict[str, float]:
         """Return, for each subject whose watches all work now, since when none of them has missed a change."""
         witnesses: dict[str, list[float | None]] = {}

@@ -13,6 +13,7 @@ from deadhead.base.errors import DeadheadError, NewerFormat
 from deadhead.base.logs import log
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.workers import Worker
+from deadhead.operations.cluster_checks import ClusterChecker
 from deadhead.operations.clusters import publish_clusters
 from deadhead.safety.readings import forget_old_readings
 from deadhead.schema.policy import Policy
@@ -29,6 +30,7 @@ class Dispatcher:
         self._runtime, self._ledger, self._worker, self._send = runtime, runtime.ledger, worker, send
         self._intake, self._stopping = Intake(runtime, worker.name), threading.Event()
         self._format_known, self._settled_on, self._publish_at = True, "", 0.0
+        self._checker = ClusterChecker(self._ledger)
         self.dispute = ""
         self.first_beat: float | None = None
         """When the other workers could first see this one, by the monotonic clock."""
@@ -38,7 +40,9 @@ class Dispatcher:
         with suppress(DeadheadError):  # The loop says what is wrong.
             self.beat()
         # A command's temporary worker leaves the stream to the regular ones.
-        loops = [self._keep_beating, self.dispatch] + ([] if self._worker.group else [self.take_in])
+        loops = [self._keep_beating, self.dispatch] + (
+            [] if self._worker.group else [self.take_in, self.check_clusters]
+        )
         for loop in [*loops, self.tend, self.notify]:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
@@ -46,6 +50,7 @@ class Dispatcher:
         self._runtime.stopping.value = True
         self._stopping.set()
         self._runtime.clusters.stop()
+        self._checker.stop()
 
     def beat(self) -> None:
         ledger, worker = self._ledger, self._worker
@@ -92,6 +97,10 @@ class Dispatcher:
                 publish_clusters(self._ledger, self._runtime.snapshot)
                 self._publish_at = time.monotonic() + PUBLISH_CLUSTERS_EVERY
         self._stopping.wait(pause)
+
+    def check_clusters(self) -> None:
+        self._checker.check_overdue(self._runtime.snapshot)
+        self._stopping.wait(PUBLISH_CLUSTERS_EVERY)
 
     def notify(self, pause: float = 1) -> None:
         if not self.dispute and (policy := self._runtime.snapshot.policy).enforcing:
