@@ -12,9 +12,7 @@ from benchmarks.measure import alternate, sandbox, target
 from benchmarks.rig import bare_client, running
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
-from deadhead.features.expiry.scopes import due_event
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Obj, event_about
-from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.safety.marks import JANITOR_EXPIRES
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
@@ -44,10 +42,10 @@ def _expire(plane: ControlPlane, system: System, namespace: str) -> float:
     ledger, due = system.ledger, int(time.time()) + PLANTED_WITHIN
 
     def deleted() -> int:
-        return ledger.workers.outcomes().get(("object.expire", "deleted"), 0)
+        return ledger.totals.outcomes().get(("object.expire", "deleted"), 0)
 
     before, planted = deleted(), _plant(plane, namespace, {JANITOR_EXPIRES: format_time(due)})
-    wait_for(lambda: DueTimes(ledger, due_event("default")).count() == OBJECTS, "the due times", due - time.time())
+    wait_for(lambda: ledger.objects.counts().total() == OBJECTS, "the records", due - time.time())
     time.sleep(due - time.time())
     wait_for(lambda: deleted() == before + OBJECTS, "the deletions", 120, interval=0.02)
     seconds = time.time() - due

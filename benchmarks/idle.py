@@ -1,4 +1,4 @@
-"""What 10,000 sleeping shoots cost while nothing changes: the watcher, a worker and Redis together."""
+"""What 10,000 waiting shoots cost while nothing changes: the watcher, a worker and Redis together."""
 
 import time
 
@@ -24,14 +24,14 @@ def main() -> None:
 
         def after_sweep(number: int) -> tuple[float, float, float]:
             def done() -> bool:
-                return any(job.passes >= number for job in jobs.having(State.FINISHED))
+                return any(job.progress.passes >= number for job in jobs.having(State.FINISHED))
 
             wait_for(done, "a sweep", 120, interval=1)
             return time.monotonic(), cpu_seconds(*processes), redis_megabytes(system)
 
-        # The first sweep writes every job, and may run into the first resync.
+        # The first sweep writes every record, and may run into the first resync.
         began, cpu_before, memory_before = after_sweep(2)
-        assert jobs.counts()[State.SLEEPING] == SHOOTS
+        assert system.ledger.objects.counts().total() == SHOOTS
         time.sleep(QUIET)
         quiet_share = (cpu_seconds(*processes) - cpu_before) / QUIET
         ended, cpu_after, memory_after = after_sweep(2 + RESYNCS)

@@ -11,7 +11,7 @@ from benchmarks.measure import percentile, sandbox, target
 from benchmarks.rig import running
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD, SHOOT
-from deadhead.ledger.store import EVENTS
+from deadhead.ledger.keys import EVENTS
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden, plant_shoot

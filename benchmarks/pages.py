@@ -1,4 +1,4 @@
-"""A page of jobs, of upcoming deletions and of one object's history, in a small ledger and one ten times the size."""
+"""A page of jobs and one object's history, in a small ledger and one ten times the size."""
 
 import time
 from collections.abc import Callable
@@ -7,19 +7,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import alternate, target, timed
-from deadhead.base.times import DAY, format_time
+from deadhead.base.times import DAY
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Filter, Record
+from deadhead.ledger.audit import Record
+from deadhead.ledger.keys import AUDIT
 from deadhead.ledger.queue.job import WATCHER, Origin, State
-from deadhead.ledger.store import AUDIT
-from deadhead.ledger.upcoming import Entry
 from deadhead.operations import jobs
 from deadhead.operations.explain import history
-from deadhead.operations.report import upcoming_page
 from deadhead.operations.subjects import Subject
 from deadhead.sandbox.redis_server import RedisServer
 from deadhead.schema.events import Event
-from deadhead.schema.results import Outcome
+from deadhead.schema.results import Outcome, Result
 
 SIZES, RECORDS_FOR_EACH, PAGE = (10_000, 100_000), 10, 100
 
@@ -42,18 +40,12 @@ def _jobs(ledger: Ledger) -> None:
     assert len(jobs.page(ledger, [State.SLEEPING], PAGE, after or "")[0]) == PAGE
 
 
-def _upcoming(ledger: Ledger, **wanted: str) -> None:
-    assert len(upcoming_page(ledger, None, Filter(**wanted), PAGE)[0]) == PAGE
-
-
 def _history(ledger: Ledger) -> None:
     assert len(history(ledger, Subject("shoot", "shoot-7", None), None)) == RECORDS_FOR_EACH
 
 
 CASES: dict[str, Callable[[Ledger], None]] = {
     "two pages of jobs": _jobs,
-    "upcoming": _upcoming,
-    "one small owner's upcoming": lambda ledger: _upcoming(ledger, owner="team-7"),
     "history": _history,
 }
 
@@ -63,8 +55,8 @@ def _in_milliseconds(case: Callable[[Ledger], None], ledger: Ledger) -> Callable
 
 
 def _plant(ledger: Ledger, numbers: range) -> None:
-    """Each shoot sleeps, has a time to go, and has had some writes. Each owner has 200."""
-    due, entries, sleepers, pipe = time.time() + DAY, [], [], ledger.store.redis.pipeline(transaction=False)
+    """Each shoot has a job that sleeps, and has had some writes."""
+    due, sleepers, pipe = time.time() + DAY, [], ledger.store.redis.pipeline(transaction=False)
     for number in numbers:
         place = {"cluster": "default", "namespace": "garden-dev", "name": f"shoot-{number}"}
         about = place | {
@@ -73,8 +65,7 @@ def _plant(ledger: Ledger, numbers: range) -> None:
             "uid": f"{number:036}",
             "owner": f"team-{number // 200}",
         }
-        entry = Entry(outcome=Outcome.KEPT, reason="young", due=format_time(due + number), api_version="v1", **about)
-        entries.append(entry)
+        entry = Result(outcome=Outcome.KEPT, reason="young", **about)
         sleepers.append(
             ledger.jobs.sleeper(Event(action="shoot.retire", **place), Origin(sender=WATCHER), due, entry, "")
         )
@@ -82,7 +73,6 @@ def _plant(ledger: Ledger, numbers: range) -> None:
         for _ in range(RECORDS_FOR_EACH):
             pipe.eval(_WRITE, 1, AUDIT, record)
     pipe.execute()
-    ledger.upcoming.change(entries)
     ledger.jobs.change_all(sleepers)
 
 

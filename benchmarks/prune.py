@@ -108,7 +108,7 @@ def main() -> None:
         deployed = env | {"DEADHEAD_REDIS_URL": redis.url}
         worker = Process("the worker", python("workers", "worker"), plane.folder / "worker.log", deployed)
         stack.callback(worker.kill)
-        worker.wait_until(Ledger.open(redis.url).workers.alive)
+        worker.wait_until(Ledger.open(redis.url).processes.workers)
 
         def case(find: Callable[[], set[str]]) -> Callable[[], float]:
             def checked() -> None:

@@ -11,6 +11,8 @@ from benchmarks.measure import alternate, sandbox, target, timed
 from benchmarks.rig import cpu_seconds, running
 from deadhead.base.processes import python, wait_for
 from deadhead.kube.objects import SHOOT
+from deadhead.ledger import keys
+from deadhead.ledger.store import FORMAT
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden, plant_shoot
@@ -39,12 +41,15 @@ def _retire(plane: ControlPlane, env: dict[str, str], steps: list[float]) -> flo
     project = plane.admin.namespace(f"garden-{secrets.token_hex(4)}")
     in_parallel(lambda number: plant_shoot(plane.admin, project, f"s{number}"), range(SHOOTS))
     with running(plane, shoots={"namespaces": [project], "maxAge": "1ms"}) as (system, redis):
+        stored = system.ledger.store.redis
+        stored.set(keys.FORMAT, 1 if env else FORMAT)
+        finished = "deadhead:jobs:finished" if env else keys.JOBS_IN_STATE.of("finished")
         worker = system.worker(env=env)
         time.sleep(1)
 
         def sweep() -> None:
             system.send("shoot.retire")
-            wait_for(lambda: system.ledger.jobs.counts()["finished"] > SHOOTS, "every job to finish", 900, 0.1)
+            wait_for(lambda: stored.zcard(finished) > SHOOTS, "every job to finish", 900, 0.1)
 
         before, seconds = cpu_seconds(worker), timed(sweep)
         used = cpu_seconds(worker) - before

@@ -24,7 +24,7 @@ def main() -> None:
 
             def swept() -> bool:
                 busy = any(count for state, count in ledger.jobs.counts().items() if state.active)
-                return ledger.workers.outcomes().get(("pods.collect", "deleted")) == size // STALE_SHARE and not busy
+                return ledger.totals.outcomes().get(("pods.collect", "deleted")) == size // STALE_SHARE and not busy
 
             wait_for(swept, "the sweep", 900)
             seconds = time.perf_counter() - began

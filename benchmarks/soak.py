@@ -37,7 +37,7 @@ POLICY = {
 }
 MAXMEMORY = 10_000_000
 """An ended job is kept for an hour or a day, or until memory is short. Only the latter can show in 20 minutes."""
-OF_JOBS = ("job", "report", "findings", "children", "receipt", "subject", "subject-namespace")
+OF_JOBS = ("queue", "report", "findings", "children", "receipt", "event-scope")
 PAGES = ("/metrics", "/v1/jobs", "/v1/report", "/v1/clusters")
 
 

@@ -1,4 +1,4 @@
-"""What 10,000 sleeping objects cost, and how soon an object goes after its expiry."""
+"""What 10,000 waiting objects cost, and how soon an object goes after its expiry."""
 
 import threading
 import time
@@ -7,10 +7,8 @@ from benchmarks.measure import percentile, sandbox, target
 from benchmarks.rig import cpu_seconds, redis_megabytes, running
 from deadhead.base.processes import Process, wait_for
 from deadhead.base.times import format_time
-from deadhead.features.expiry.scopes import due_event
 from deadhead.kube.objects import CONFIG_MAP, Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL
 from deadhead.sandbox.admin import Admin, in_parallel
 
@@ -31,10 +29,10 @@ def main() -> None:
         in_parallel(
             lambda n: _plant(admin, namespace, f"preview-{n}", {JANITOR_TTL: f"{86_400 + n}s"}), range(SLEEPERS)
         )
-        wait_for(lambda: DueTimes(ledger, due_event("default")).count() == SLEEPERS, "the due times", 600)
+        wait_for(lambda: ledger.objects.counts().total() == SLEEPERS, "the records", 600)
         time.sleep(3)
         tasks, cpu = _tasks(ledger), _idle_cpu(worker)
-        target(f"MB of Redis for {SLEEPERS:,} sleeping objects", redis_megabytes(system) - empty_memory, at_most=20)
+        target(f"MB of Redis for {SLEEPERS:,} waiting objects", redis_megabytes(system) - empty_memory, at_most=20)
         target(f"jobs that ran in {IDLE} s of sleep", _tasks(ledger) - tasks, at_most=0)
         print(f"  worker CPU in {IDLE} s: {cpu:.2f} s with them, {empty_cpu:.2f} s without")
 
@@ -68,7 +66,7 @@ def _plant(admin: Admin, namespace: str, name: str, marks: dict[str, str]) -> Ob
 
 
 def _tasks(ledger: Ledger) -> int:
-    return sum(job.passes for job in ledger.jobs.having(*ledger.jobs.counts()))
+    return sum(job.progress.passes for job in ledger.jobs.having(*ledger.jobs.counts()))
 
 
 def _idle_cpu(process: Process) -> float:

@@ -10,13 +10,14 @@ __all__ = [
     "JobHandle",
     "Outcome",
     "Result",
+    "StaleVersion",
     "State",
     "Status",
     "Transient",
 ]
 
 if TYPE_CHECKING:
-    from deadhead.base.errors import DeadheadError, InvalidInput, Transient
+    from deadhead.base.errors import DeadheadError, InvalidInput, StaleVersion, Transient
     from deadhead.client import Client, JobHandle
     from deadhead.ledger.queue.job import State
     from deadhead.ledger.results import Status

@@ -12,12 +12,14 @@ import yaml
 
 from deadhead.base.processes import Process, python, wait_for
 from deadhead.ledger import Ledger
+from deadhead.ledger.objects.encoding import decode
 from deadhead.ledger.queue.job import Job
 from deadhead.schema.events import Event
 
 _AT_ONE_MOMENT = """
-local found = {redis.call('XLEN', 'deadhead:events')}
-for _, name in ipairs(redis.call('KEYS', 'deadhead:job:*')) do found[#found + 1] = redis.call('GET', name) end
+local next_look = redis.call('ZRANGE', 'deadhead:objects:groups', 0, 0, 'WITHSCORES')[2]
+local found = {redis.call('XLEN', 'deadhead:events'), next_look or 'inf'}
+for _, name in ipairs(redis.call('KEYS', 'deadhead:queue:job:*')) do found[#found + 1] = redis.call('GET', name) end
 return found
 """
 
@@ -127,12 +129,14 @@ class System:
         return self.settled(self.send(action, **fields))
 
     def rest(self):
-        """Waits until only time or a person can change any job."""
+        """Waits until only time or a person can change any job or record."""
 
         def quiet():
-            backlog, *records = self.ledger.store.redis.eval(_AT_ONE_MOMENT, 0)
+            backlog, next_look, *records = self.ledger.store.redis.eval(_AT_ONE_MOMENT, 0)
             jobs = map(Job.model_validate_json, records)
-            return not backlog and not any(job.state.active or (job.due or math.inf) <= time.time() for job in jobs)
+            if backlog or float(next_look) <= time.time():
+                return False
+            return not any(job.state.active or (job.due or math.inf) <= time.time() for job in jobs)
 
         wait_for(quiet, "the workers to rest", 90)
 
@@ -146,3 +150,12 @@ class System:
         """What is on the stream, while no worker reads it."""
         entries = self.ledger.store.redis.xrange("deadhead:events")
         return [Event.model_validate_json(fields["json"]) for _, fields in entries]
+
+    def clocks(self):
+        """Return each running clock, by its object's UID and its own name."""
+        stored = (
+            raw for group in self.ledger.objects.groups() for raw in self.ledger.objects.stored_in(group).values()
+        )
+        return {
+            (record.place.uid, name): clock for record in map(decode, stored) for name, clock in record.clocks.items()
+        }

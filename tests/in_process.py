@@ -15,7 +15,7 @@ from deadhead.base.processes import wait_for
 from deadhead.fleet import owners
 from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.ledger import Ledger
-from deadhead.ledger.workers import Worker
+from deadhead.ledger.processes import Heartbeat
 from deadhead.safety import readings
 from deadhead.schema.policy import load_policy
 from producers.watcher import Watcher
@@ -99,11 +99,12 @@ class ThreadWorker:
         self.before_step = lambda step: None
         ledger = Ledger.open(system.env["DEADHEAD_REDIS_URL"])
         self._runtime = Runtime(follow_policy(), ledger, Chains(CHAINS))
-        self._dispatcher = Dispatcher(self._runtime, Worker(name=name, slots=SLOTS, policy="", mode=""), self._send)
+        self._dispatcher = Dispatcher(self._runtime, Heartbeat(name=name, slots=SLOTS, policy="", mode=""), self._send)
         self._pool, self._beaten = ThreadPoolExecutor(SLOTS), 0
         self._runtime.clusters.start(meet=True)
         self._dispatch()
-        loops = self._take_in, self._wait, lambda: self._dispatcher.tend(0.05), lambda: self._dispatcher.notify(0.05)
+        loops = [self._take_in, self._wait, self._look]
+        loops += [lambda: self._dispatcher.tend(0.05), lambda: self._dispatcher.notify(0.05)]
         self._loops = [threading.Thread(target=self._repeat, args=[each]) for each in loops]
         for loop in self._loops:
             loop.start()
@@ -132,7 +133,7 @@ class ThreadWorker:
             self._pool.shutdown()
             self._runtime.clusters.stop()
             with suppress(DeadheadError):
-                self._system.ledger.workers.sign_off(self._name)
+                self._system.ledger.processes.sign_off(self._name)
 
     def _repeat(self, work):
         while not self._stopping.is_set():
@@ -143,6 +144,11 @@ class ThreadWorker:
 
     def _take_in(self):
         self._dispatcher.take_in(block=0.05)
+
+    def _look(self):
+        with self.turn:
+            self._dispatcher.look(pause=0)
+        self._stopping.wait(0.03)
 
     def _wait(self):
         self._system.ledger.scheduler.wait_for_wake_up("", 0.05)
@@ -156,7 +162,7 @@ class ThreadWorker:
             self._dispatcher.dispatch(block=0)
 
     def _send(self, job):
-        self.running.add(job.claim)
+        self.running.add(job.lease.claim)
         self._pool.submit(self._run_chain, job)
 
     def _run_chain(self, job):
@@ -164,7 +170,7 @@ class ThreadWorker:
             name = self._runtime.chains.remaining(job)[0].name
             while name:
                 self.before_step(name)
-                ending = execute(self._runtime, name, job.id, job.claim)
+                ending = execute(self._runtime, name, job.id, job.lease.claim)
                 if ending.failure and ending.failure.in_celery:
                     time.sleep(min(ending.failure.delay, LONGEST_COUNTDOWN))
                 else:
@@ -174,7 +180,7 @@ class ThreadWorker:
         except Exception:
             structlog.get_logger().exception("the chain broke")
         finally:
-            self.running.discard(job.claim)
+            self.running.discard(job.lease.claim)
 
 
 class ThreadWatcher:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from celery import Celery, Task, chain, signals
 from celery.exceptions import Ignore, Retry
+from kombu import Exchange, Queue
 
 from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput
 from deadhead.base.local_secrets import FLOWER_USER, flower_has_own_login, flower_password
@@ -20,11 +21,12 @@ from deadhead.base.logs import configure_logging, log
 from deadhead.base.settings import Settings
 from deadhead.base.text import printable
 from deadhead.fleet.snapshot import follow_policy
-from deadhead.ledger import Ledger
+from deadhead.ledger.migrations import open_and_migrate
+from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.scheduler import celery_queue
-from deadhead.ledger.workers import Worker
 from deadhead.monitoring.health import process_name
+from deadhead.operations.job_contents import label_of
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 from workers.chains import CHAINS
@@ -38,6 +40,8 @@ T = TypeVar("T")
 
 settings, chains = Settings(), Chains(CHAINS)
 QUEUE = celery_queue(settings.group)
+SUBMIT_QUEUE = "deadhead"
+"""Other Celery apps send their events here."""
 
 
 def _or_exit(make: Callable[[], T]) -> T:
@@ -59,6 +63,15 @@ def _give_flower_a_login() -> None:
     print(f"Flower's user is {FLOWER_USER}, and its password is in {password.file}", file=sys.stderr)
 
 
+def _refuse_to_fork() -> None:
+    # Celery cannot tell `--pool prefork` from its own default, and would use threads without a word.
+    if any(re.fullmatch(r"(--pool=|-P)?(prefork|processes)", argument) for argument in sys.argv):
+        raise InvalidInput(
+            "the prefork pool is not supported, as a worker's steps share its connections and leases: "
+            "leave out --pool, and start more workers to use more cores"
+        )
+
+
 # Celery lets these outrank its settings, and on a shared host they belong to another app.
 for _name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
     os.environ.pop(f"CELERY_{_name}", None)
@@ -70,12 +83,15 @@ os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,result,retries,re
 if "flower" in sys.argv:
     _or_exit(_give_flower_a_login)
 
+_or_exit(_refuse_to_fork)
+
 app = Celery("deadhead")
 app.conf.update(
     _or_exit(lambda: broker_settings(settings.required_redis_url())),
     task_default_queue=QUEUE,
-    # Celery cannot tell `--pool prefork` from its own default, and would let this setting win.
-    worker_pool="prefork" if any(each.endswith("prefork") for each in sys.argv) else "threads",
+    task_queues=[Queue(name, Exchange(name), name) for name in ([QUEUE] if settings.group else [QUEUE, SUBMIT_QUEUE])],
+    task_routes={SUBMIT: {"queue": SUBMIT_QUEUE}},
+    worker_pool="threads",
     worker_concurrency=16,
     # The job record brings back lost work, so a message is acknowledged early and no result is stored.
     task_acks_late=False,
@@ -100,7 +116,7 @@ def _check_step_names(policy: Policy) -> None:
 
 @cache
 def runtime() -> Runtime:
-    return Runtime(follow_policy(_check_step_names), Ledger.open(settings.required_redis_url()), chains)
+    return Runtime(follow_policy(_check_step_names), open_and_migrate(settings.required_redis_url()), chains)
 
 
 # No job record stands behind this message yet, so it is acknowledged late.
@@ -135,21 +151,16 @@ def send(job: Job) -> None:
     try:
         steps = chains.remaining(job)
     except KeyError:  # Its lease runs out, and a newer worker takes it.
-        log.error("this version lacks the job's step: upgrade Deadhead", job=job.id, step=job.step)
+        log.error("this version lacks the job's step: upgrade Deadhead", job=job.id, step=job.progress.step)
         return
-    arguments = job.label, job.id, job.claim
+    arguments = label_of(job), job.id, job.lease.claim
     first, *rest = (app.signature(step.name, arguments, immutable=True) for step in steps)
-    chain(first.set(retries=job.attempts), *rest).apply_async()
+    chain(first.set(retries=job.progress.attempts), *rest).apply_async()
 
 
 @signals.setup_logging.connect
 def _log_our_way(**_: Any) -> None:
     configure_logging()
-
-
-@signals.worker_process_init.connect
-def _prepare_a_prefork_child(**_: Any) -> None:
-    runtime().after_fork().start(meet=True)
 
 
 @signals.worker_init.connect
@@ -158,7 +169,7 @@ def _prepare(sender: Any, **_: Any) -> None:
     if sender.hostname.startswith("celery@"):  # The default would give all workers on a host one name.
         sender.hostname = process_name("deadhead")
     policy = process.snapshot.policy
-    worker = Worker(
+    worker = Heartbeat(
         name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, group=settings.group
     )
     dispatcher = Dispatcher(process, worker, send)
@@ -171,11 +182,11 @@ def _prepare(sender: Any, **_: Any) -> None:
         sys.setswitchinterval(0.0005)
         process.clusters.start(meet=not settings.group)
         dispatcher.start()
-        log.info("worker ready", **worker.model_dump(exclude={"seen", "group", "problem", "skew"}))
+        log.info("worker ready", **worker.model_dump(include={"name", "slots", "policy", "mode", "health"}))
 
     def gone(**_: Any) -> None:
         with suppress(DeadheadError):
-            process.ledger.workers.sign_off(worker.name)
+            process.ledger.processes.sign_off(worker.name)
 
     signals.worker_ready.connect(ready, weak=False)
     signals.worker_shutting_down.connect(lambda **_: dispatcher.stop(), weak=False)

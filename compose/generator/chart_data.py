@@ -13,7 +13,7 @@ from compose.generator.rights import LEGEND, names_of, rights_by_case
 from deadhead.kube.objects import EVENT
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.kube.well_known import RESOURCES
-from deadhead.safety.protection import _OTHER_CLUSTERS, _RETIRED_CLUSTERS
+from deadhead.safety.protection import OTHER_CLUSTERS, RETIRED_CLUSTERS
 from deadhead.schema.policy import FEATURE_SECTIONS
 from deadhead.schema.policy.kyma import Kyma
 from deadhead.schema.policy.rules import built_in_rules
@@ -49,7 +49,7 @@ def _kinds_file() -> str:
 def _without_a_backup() -> list[tuple[str, str]]:
     """Return the API group and kind of all that no role may create for a restore: Events, secrets and clusters."""
     secrets = {(group, kind) for kind, group in SECRET_KINDS.items()}
-    return sorted({(EVENT.group, EVENT.kind), *secrets, *_RETIRED_CLUSTERS, *_OTHER_CLUSTERS})
+    return sorted({(EVENT.group, EVENT.kind), *secrets, *RETIRED_CLUSTERS, *OTHER_CLUSTERS})
 
 
 def _rights_file() -> str:

@@ -59,6 +59,10 @@ class Permanent(DeadheadError):
         self.status = status
 
 
+class Refused(Permanent):
+    """A request is wrong in itself, so its command exits with status 2."""
+
+
 class NotServed(Permanent):
     """The server does not know this kind of object, which says nothing about any one object."""
 
@@ -75,6 +79,14 @@ class ClaimLost(DeadheadError):
     """The job was cancelled or handed to another worker, so this one must stop."""
 
 
+class OlderFormat(Transient):
+    """Redis holds data that an earlier release wrote, and that is not migrated yet."""
+
+
+class StaleVersion(InvalidInput):
+    """What a person acted on has changed since they saw it. The message says how it stands now."""
+
+
 class NewerFormat(DeadheadError):
     """Redis holds data that a later version wrote. It is left as it is."""
 
@@ -88,7 +100,3 @@ def retry_on_conflict(attempt: Callable[[bool], T]) -> T:
         return attempt(True)
     except Conflict as error:
         raise Transient(f"it keeps changing: {error}") from None
-
-
-class Refused(InvalidInput):
-    """The request is wrong in itself. A real one is parked, where an operator sees it; a dry run only says so."""

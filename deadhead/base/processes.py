@@ -82,7 +82,7 @@ class Process:
 
     def kill(self) -> None:
         if self.exit_status is None:
-            os.killpg(self.pid, signal.SIGKILL)  # Its own group, which holds a prefork worker's children too.
+            os.killpg(self.pid, signal.SIGKILL)  # Its own group, which holds its children too.
         self._child.wait()
 
     def stop(self) -> None:

@@ -16,7 +16,7 @@ class Settings(BaseSettings):
 
     policy: Path | None = None
     redis_url: str | None = Field(default=None, repr=False)
-    group: str = Field(default="", validation_alias="DEADHEAD_CREW")
+    group: str = Field(default="", validation_alias="DEADHEAD_WORKER_GROUP")
     """The worker group. A command sets it for its temporary worker, which then takes that command's jobs alone."""
     namespace: str = ""
     """The namespace in which Deadhead itself is installed."""

@@ -1,6 +1,5 @@
 """Enqueues work and operates Deadhead from Python. It needs Redis alone: no policy, kubeconfig or Celery."""
 
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, Self
@@ -11,12 +10,14 @@ from deadhead.base.times import parse_duration
 from deadhead.client.submission import Sender, Submission
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Filter
+from deadhead.ledger.migrations import open_for_a_command
 from deadhead.ledger.results import Status
-from deadhead.operations import approvals, holds, jobs, via_worker
+from deadhead.operations import approvals, holds, jobs, objects, via_worker
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.report import By, in_json, report
 from deadhead.operations.restore import restoration
 from deadhead.operations.subjects import Subject
+from deadhead.operations.waiting import status_of, wait_until_settled
 from deadhead.schema.fields import Strict, validate
 from deadhead.schema.results import Result
 
@@ -41,7 +42,7 @@ class JobHandle:
 
     def status(self) -> Status:
         """Where the work stands now. Raises InvalidInput if Redis does not know the id."""
-        if not (status := self._ledger.status(self.id) or self._ledger.job_status(self.id)):
+        if not (status := status_of(self._ledger, self.id)):
             raise InvalidInput(f"no job is known by the id {self.id!r:.80}: results are kept for a day")
         return status
 
@@ -50,18 +51,14 @@ class JobHandle:
 
         It waits through a restart of Redis, and for a Celery task's id to become known.
         """
-        deadline, pause = time.monotonic() + timeout, 0.01
-        while True:
-            try:
-                status = self._ledger.status(self.id, brief=True) or self._ledger.job_status(self.id)
-                if status and status.settled and (status := self.status()).settled:
-                    return status
-                standing = f"is still {status.state}" if status else "is unknown"
-            except Transient as error:
-                standing = f"cannot be read ({error})"
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"after {timeout:g} s, job {self.id} {standing}")
-            time.sleep(min(pause := min(pause * 1.2, 0.25), left))
+        try:
+            status = wait_until_settled(self._ledger, [self.id], timeout, until_known=True)[self.id]
+        except Transient as error:
+            raise TimeoutError(f"after {timeout:g} s, job {self.id} cannot be read ({error})") from None
+        if not (status and status.settled):
+            standing = f"is still {status.state}" if status else "is unknown"
+            raise TimeoutError(f"after {timeout:g} s, job {self.id} {standing}")
+        return status
 
     def cancel(self) -> bool:
         """Stops the job before its next write. False if it had ended already."""
@@ -77,7 +74,7 @@ class Client:
     def __init__(self, redis_url: str | None = None, *, sender: str = "python") -> None:
         """`redis_url` defaults to DEADHEAD_REDIS_URL. `sender` is the name that the audit log shows."""
         self._sender = validate(_Identity, {"sender": sender}, "Client").sender
-        self._ledger = Ledger.open(Settings().required_redis_url() if redis_url is None else redis_url)
+        self._ledger = open_for_a_command(Settings().required_redis_url() if redis_url is None else redis_url)
 
     def submit(
         self,
@@ -113,8 +110,23 @@ class Client:
 
     def jobs(self, *states: str, cluster: str | None = None) -> Iterator[dict[str, Any]]:
         """As in `deadhead jobs -o json`, read as they are asked for. By default, all that have not ended."""
-        found = (job for _, job in self._ledger.jobs.in_order(jobs.parse_states(states)))
-        return (jobs.job_json(job) for job in found if cluster in (None, job.cluster))
+        return jobs.listed(self._ledger, jobs.parse_states(states), cluster)
+
+    def objects(
+        self,
+        *states: str,
+        cluster: str | None = None,
+        namespace: str | None = None,
+        kind: str | None = None,
+        owner: str | None = None,
+        rule: str | None = None,
+        due_after: str | None = None,
+        due_before: str | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        """As in `deadhead objects -o json`, read as they are asked for. A time may be a duration from now."""
+        times = (objects.parse_moment(self._ledger, text) for text in (due_after, due_before))
+        query = objects.Query(objects.parse_states(states), cluster, namespace, kind, owner, rule, *times)
+        return (objects.entry_of(record).model_dump(mode="json") for record in objects.records(self._ledger, query))
 
     def retry(self, id: str, reason: str = "") -> None:
         """Starts a job again now, with fresh attempts."""
@@ -161,16 +173,25 @@ class Client:
         self,
         kind: str,
         name: str,
-        duration: str,
+        duration: str | None = None,
         *,
+        until: str | None = None,
+        cancel: bool = False,
         namespace: str | None = None,
         cluster: str | None = None,
         uid: str | None = None,
+        version: int | None = None,
         reason: str = "",
     ) -> JobHandle:
-        """Has a worker keep the object for `duration` from now, such as "3d". It voids an approval."""
-        subject, policy = Subject(kind, name, namespace, cluster, uid), self._ledger.policies.in_force()
-        return self.job(self._ledger.send(via_worker.postponement(policy, subject, duration, reason), self._sender))
+        """Has a worker keep the object for `duration` from now, such as "3d", or `until` a time. It voids an approval.
+
+        With `cancel`, the worker takes the object's postponement back.
+        """
+        subject, policy = Subject(kind, name, namespace, cluster, uid, version), self._ledger.policies.in_force()
+        event = via_worker.postponement(
+            self._ledger, policy, subject, via_worker.Delay(duration, until, cancel, reason)
+        )
+        return self.job(self._ledger.send(event, self._sender))
 
     def approve(
         self,
@@ -180,10 +201,13 @@ class Client:
         namespace: str | None = None,
         cluster: str | None = None,
         uid: str | None = None,
+        version: int | None = None,
         reason: str = "",
     ) -> Result:
-        """Lets a deletion go on, and lifts a rejection. Give the `uid` that was shown."""
-        return approvals.approve(self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid)], reason)[0]
+        """Lets a deletion go on, and lifts a rejection. Give the `uid` and the `version` that were shown."""
+        return approvals.approve(
+            self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid, version)], reason
+        )[0]
 
     def reject(
         self,
@@ -194,9 +218,12 @@ class Client:
         namespace: str | None = None,
         cluster: str | None = None,
         uid: str | None = None,
+        version: int | None = None,
     ) -> Result:
         """Keeps an object that waits to be deleted, until someone approves."""
-        return approvals.reject(self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid)], reason)[0]
+        return approvals.reject(
+            self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid, version)], reason
+        )[0]
 
     def restore(self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None) -> JobHandle:
         """Has a worker make a deleted object again from its backup."""
@@ -204,14 +231,22 @@ class Client:
         return self.job(self._ledger.send(event, self._sender))
 
     def pause(self, *, cluster: str | None = None, duration: str | None = None, reason: str = "") -> None:
-        """Holds every write, on one cluster or on all."""
+        """Holds every write, on one cluster or on all, until this very pause is lifted."""
         holds.require_known(self._ledger, self._ledger.policies.in_force(), cluster)
         until = holds.ending(self._ledger, None if duration is None else parse_duration(duration), None)
         holds.pause_replicated(self._ledger, self._sender, cluster, reason, until)
 
-    def resume(self, *, cluster: str | None = None, budget: str | None = None, only_global: bool = False) -> None:
-        """Lifts pauses, or clears a tripped budget."""
-        holds.resume(self._ledger, self._sender, cluster, budget, only_global)
+    def resume(
+        self,
+        *,
+        cluster: str | None = None,
+        budget: str | None = None,
+        only_global: bool = False,
+        version: int | None = None,
+        every_pause: bool = False,
+    ) -> None:
+        """Lifts this sender's pause, or clears a tripped budget. `version` names one pause or trip."""
+        holds.resume(self._ledger, self._sender, holds.Lifting(cluster, budget, only_global, version, every_pause))
 
     def close(self) -> None:
         self._ledger.store.redis.close()

@@ -41,6 +41,16 @@ class View:
         return self.snapshot.policy
 
 
+class Use(NamedTuple):
+    """A sign that an object is in use, which restarts some of its clocks. A `Watch` finds it."""
+
+    kind: str
+    namespace: str | None
+    name: str
+    clocks: tuple[tuple[str, str], ...]
+    """The name of each rule that the use bears on, with the name of its clock."""
+
+
 @dataclass(frozen=True)
 class Watch:
     resource: Resource
@@ -58,14 +68,16 @@ class Watch:
     bundle: Bundle | None = None
     matters: Callable[[Any, Any], bool] = lambda _, new: new is not None
     """Whether a change from one key to another calls for the event."""
-    stops: Callable[[str, Any, Any], dict[str, list[str]]] = lambda *_: {}
-    """Given a UID and such a change: the entries that it stops, by their clock. A worker might look too late."""
-    restarts: Callable[[Obj], tuple[str, str] | None] = lambda _: None
-    """Given an object that has come, changed or gone: the clock and the entry in it that start again, if any."""
+    stops: Callable[[Any, Any], list[str]] = lambda *_: []
+    """Given such a change: the object's clocks that it stops. A worker might look too late to see that."""
+    uses: Callable[[Any, Any], list[Use]] = lambda *_: []
+    """Given such a change: the other objects that it shows to be in use."""
+    occupies: Callable[[Obj], Use | None] = lambda _: None
+    """Given an object that has come, changed or gone: the Namespace that this shows to be in use, if it matters."""
     witnesses: str = ""
     """A name under which the watcher reports since when this watch has missed no change. Some clocks go by that."""
-    lists_upcoming: bool = False
-    """An object that loses its key is taken off the list of upcoming deletions, as no job may learn its UID."""
+    has_records: bool = False
+    """Its objects have records. The watcher ends the record of one that goes or loses its key, as no job may see it."""
     overdue: Callable[[Any], bool] = lambda _: False
     """Whether a change key shows work left undone, which calls for another list and sweep."""
     resyncs: bool = True

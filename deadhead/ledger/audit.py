@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 
 from deadhead.base.times import MINUTE, format_time
 from deadhead.ledger.audit_index import NameIndex
-from deadhead.ledger.store import AUDIT, TRIMMED, Store
+from deadhead.ledger.keys import AUDIT, AUDIT_TRIMMED
+from deadhead.ledger.lua import script
+from deadhead.ledger.store import Store
 from deadhead.schema.results import About
 
 MAX_ENTRIES = 2_000_000
@@ -18,7 +20,6 @@ _LONGEST_CALL = 150
 _RESULT_LAG = 15 * MINUTE
 """A write's result is a later entry than its record, by at most this much."""
 _DELETIONS = "delete", "deprovision"
-_CONCLUDE = "for at = 1, #ARGV, 2 do redis.call('XADD', KEYS[1], '*', 'of', ARGV[at], 'result', ARGV[at + 1]) end"
 
 
 class Record(About):
@@ -36,6 +37,13 @@ class Record(About):
     """The storage, CPU and memory that it had asked for."""
     result: str = UNKNOWN
     """Stays unknown if the worker died during the call."""
+    repeated: bool = Field(default=False, exclude=True)
+    """A later record is about the deletion of the same object. It is set as the log is read."""
+
+    @property
+    def is_the_deletion(self) -> bool:
+        """Whether this is the one record that counts as its object's deletion."""
+        return self.may_have_deleted and not self.repeated
 
     @property
     def may_have_deleted(self) -> bool:
@@ -55,10 +63,12 @@ class Filter(BaseModel):
     owner: str | None = None
     rule: str | None = None
     verb: str | None = None
-    """`delete` stands for `force-delete` and `deprovision` too."""
+    """`delete` gives one record for each object that was deleted, in whatever way. It leaves out what was refused."""
 
     def admits(self, about: About) -> bool:
         """What is no record has no sender or verb, and is admitted whatever they are."""
+        if self.verb == "delete" and isinstance(about, Record) and not about.is_the_deletion:
+            return False
         for name, value in vars(self).items():
             its = about.place if name == "namespace" else getattr(about, name, value)
             if value is not None and name in Filter.model_fields and not _same(name, value, its):
@@ -78,29 +88,31 @@ def _same(field: str, wanted: str, found: str | None) -> bool:
 class Audit:
     def __init__(self, store: Store) -> None:
         self._store, self._redis, self.names = store, store.redis, NameIndex(store)
-        self._conclude = store.redis.register_script(_CONCLUDE)
+        self._conclude = script(store.redis, "conclude_writes")
 
     def conclude(self, results: Sequence[tuple[str, str]]) -> None:
         """Adds results, each with the id of its record."""
         if results:
-            self._conclude([AUDIT], [word for each in results for word in each])
+            self._conclude(args=[word for each in results for word in each])
 
     def note(self, sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> None:
         """Records what a person did to Deadhead itself: a pause, a release or an approval."""
-        fields = {"job": "", "action": "", "kind": "", "rule": "operator", **about}
-        record = Record(sender=sender, verb=verb, cluster=cluster or "*", evidence=evidence, **fields)
+        record = operators_record(sender, verb, evidence, cluster, **about)
         self.conclude([(self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)}), "accepted")])
 
     def trim(self, keep_for: float) -> None:
-        if (before := int(max(0, self._store.now() - keep_for) * 1000)) > int(self._redis.get(TRIMMED) or 0):
+        if (before := int(max(0, self._store.now() - keep_for) * 1000)) > int(self._redis.get(AUDIT_TRIMMED) or 0):
             # So that no process takes a trimmed entry for a lost one.
-            self._redis.pipeline().set(TRIMMED, before).xtrim(AUDIT, minid=before, approximate=False).execute()
+            self._redis.pipeline().set(AUDIT_TRIMMED, before).xtrim(AUDIT, minid=before, approximate=False).execute()
         self._redis.xtrim(AUDIT, maxlen=MAX_ENTRIES)
 
     def last_id(self) -> str:
         return next((entry_id for entry_id, _ in self._redis.xrevrange(AUDIT, count=1)), "0-0")
 
     def newest_first(self, since: float = 0, until: str = "+") -> Iterator[Record]:
+        return _one_deletion_each(self._newest_first(since, until))
+
+    def _newest_first(self, since: float, until: str) -> Iterator[Record]:
         results: dict[str, str] = {}
         upper = until
         while page := self._redis.xrevrange(AUDIT, upper, str(max(0, int(since * 1000))), count=1000):
@@ -117,9 +129,11 @@ class Audit:
         """Newest first, to the end of the second `until`, and `before` a record's id. A name is looked up."""
         end = end_position(until, before)
         if wanted.name:
-            ids = (each for each in self.names.ids_of(wanted.name) if (since * 1000, 0) <= position(each) < end)
-            return map(self._with_result, wanted.select(self._read(ids)))
-        records = self.newest_first(since, "+" if end[0] == math.inf else str(int(end[0] + _RESULT_LAG * 1000)))
+            ids = (each for each in self.names.ids_of(wanted.name) if (since * 1000, 0) <= position(each))
+            named = wanted.model_copy(update={"verb": None}).select(self._read(ids))
+            records = _one_deletion_each(map(self._with_result, named))
+        else:
+            records = self.newest_first(since, "+" if end[0] == math.inf else str(int(end[0] + _RESULT_LAG * 1000)))
         return wanted.select(dropwhile(lambda each: position(each.id) >= end, records))
 
     def _read(self, ids: Iterator[str]) -> Iterator[Record]:
@@ -150,6 +164,26 @@ class Audit:
                         yield read_record(fields["of"], waiting.pop(fields["of"]), fields["result"])
             for overdue in [each for each in waiting if _moment(each) < self._store.now() - _LONGEST_CALL]:
                 yield read_record(overdue, waiting.pop(overdue), UNKNOWN)
+
+
+def operators_record(sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> Record:
+    fields = {"job": "", "action": "", "kind": "", "rule": "operator", **about}
+    return Record(sender=sender, verb=verb, cluster=cluster or "*", evidence=evidence, **fields)
+
+
+def _one_deletion_each(newest_first: Iterable[Record]) -> Iterator[Record]:
+    """Mark all but the last deletion of each object as repeated. Only that one has freed anything.
+
+    A worker that dies in mid-call leaves a record, and so does the next attempt. So do two jobs with one object.
+    """
+    deleted: set[str] = set()
+    for record in newest_first:
+        if record.may_have_deleted and record.uid:
+            record.repeated = record.uid in deleted
+            deleted.add(record.uid)
+        if not record.is_the_deletion:
+            record.freed = {}
+        yield record
 
 
 def position(entry_id: str) -> tuple[float, int]:

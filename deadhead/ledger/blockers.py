@@ -3,18 +3,12 @@
 from dataclasses import dataclass
 
 from deadhead.base.times import HOUR
-from deadhead.ledger.store import Store, key
+from deadhead.ledger import keys
+from deadhead.ledger.lua import script
+from deadhead.ledger.store import Store
 
 FORGOTTEN_AFTER = HOUR
 """A cause that has blocked nothing for this long counts as new when it returns."""
-
-_NOTE = """
-local cause, now, job = KEYS[1], ARGV[1], ARGV[2]
-redis.call('HSETNX', cause, 'since', now)
-if job ~= '' then redis.call('HSETNX', cause, 'announcer', job) end
-redis.call('EXPIRE', cause, ARGV[3])
-return redis.call('HMGET', cause, 'since', 'announcer')
-"""
 
 
 @dataclass(frozen=True)
@@ -30,14 +24,14 @@ class Blockers:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._note = store.redis.register_script(_NOTE)
+        self._note = script(store.redis, "note_blocker")
 
     def note(self, cluster: str, cause: str, announcer: str = "") -> KnownCause:
         """Note that the cause blocks an object. The first job to offer itself as `announcer` gets that task."""
         arguments = [repr(self._store.now()), announcer, FORGOTTEN_AFTER]
-        since, chosen = self._note([key("blocker", cluster, cause)], arguments)
+        since, chosen = self._note([keys.BLOCKER.of(cluster, cause)], arguments)
         return KnownCause(float(since), to_announce=chosen == announcer)
 
     def note_announced(self, cluster: str, cause: str) -> None:
-        name = key("blocker", cluster, cause)
+        name = keys.BLOCKER.of(cluster, cause)
         self._store.redis.pipeline().hset(name, "announcer", "-").expire(name, FORGOTTEN_AFTER).execute()

@@ -1,12 +1,6 @@
 """Keeps what workers and watchers have found out about each cluster, for the processes that have no credentials.
 
 Two facts are kept apart, because a dead watcher is not a dead cluster. Each counts only while it is recent.
-
-    deadhead:cluster-checks        A hash by cluster: what its last check found wrong, if anything, and when.
-    deadhead:cluster-followers     A hash by cluster: when a watcher last said that it follows it, and its complaint.
-    deadhead:cluster-check:NAME    A marker that expires when the cluster may be checked again.
-
-The hashes expire five minutes after their last write. Until then, workers remove the entries that have lapsed.
 """
 
 from collections.abc import Mapping
@@ -15,14 +9,12 @@ from typing import NamedTuple
 import orjson
 
 from deadhead.base.times import MINUTE
-from deadhead.ledger.store import Store, key
+from deadhead.ledger import keys
+from deadhead.ledger.store import Store
 
 CHECK_COUNTS_FOR = 5 * MINUTE
 FOLLOWER_COUNTS_FOR = 20
 """In seconds. A watcher reports every five."""
-
-_CHECKS = key("cluster-checks")
-_FOLLOWERS = key("cluster-followers")
 
 
 class Observation(NamedTuple):
@@ -43,25 +35,25 @@ class ClusterHealth:
 
     def claim_check(self, cluster: str, interval: float) -> bool:
         """Tell whether the caller may check the cluster. In each `interval`, only the first one to ask may."""
-        return bool(self._redis.set(key("cluster-check", cluster), 1, nx=True, px=int(interval * 1000)))
+        return bool(self._redis.set(keys.CLUSTER_CHECK_CLAIM.of(cluster), 1, nx=True, px=int(interval * 1000)))
 
     def note_checks(self, problems: Mapping[str, str]) -> None:
         """Record why each cluster cannot be worked on, or an empty string for one that can."""
-        self._write(_CHECKS, problems)
+        self._write(keys.CLUSTER_CHECKS, problems)
 
     def note_followed(self, complaints: Mapping[str, str]) -> None:
         """Record that a watcher follows these clusters, each with the error of a failing watch or an empty string."""
-        self._write(_FOLLOWERS, complaints)
+        self._write(keys.CLUSTER_FOLLOWERS, complaints)
 
     def checks(self) -> dict[str, Observation]:
-        return self._read(_CHECKS, CHECK_COUNTS_FOR)
+        return self._read(keys.CLUSTER_CHECKS, CHECK_COUNTS_FOR)
 
     def followed(self) -> dict[str, Observation]:
-        return self._read(_FOLLOWERS, FOLLOWER_COUNTS_FOR)
+        return self._read(keys.CLUSTER_FOLLOWERS, FOLLOWER_COUNTS_FOR)
 
     def forget_lapsed(self) -> None:
         """Remove the entries that no longer count, such as those of clusters that have left the fleet."""
-        for name in (_CHECKS, _FOLLOWERS):
+        for name in (keys.CLUSTER_CHECKS, keys.CLUSTER_FOLLOWERS):
             lapsed = set(self._redis.hkeys(name)) - self._read(name, CHECK_COUNTS_FOR).keys()
             if lapsed:
                 self._redis.hdel(name, *lapsed)

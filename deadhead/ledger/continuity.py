@@ -13,12 +13,14 @@ from dataclasses import dataclass, field, replace
 import orjson
 
 from deadhead.base.logs import log
+from deadhead.ledger import keys
 from deadhead.ledger.audit import Record
 from deadhead.ledger.connection import follow_master
-from deadhead.ledger.store import AUDIT, BREAKERS, PAUSES, TRIMMED, Store, key
+from deadhead.ledger.keys import AUDIT, LOST
+from deadhead.ledger.lua import script
+from deadhead.ledger.store import Store
 from deadhead.ledger.stream import arrival_number
 
-EPOCH, LOST = key("epoch"), key("lost")
 LOST_REASON = "Redis has lost data, so budgets and pauses may be out of date: check them, then run `deadhead resume`"
 UNREPLICATED = "no replica of Redis answers, so a failover could lose the record of this write"
 REPLICA_WAIT_MS = 1000
@@ -27,34 +29,6 @@ REPLICA_GRACE = 15
 PROMOTION = 3
 """Sentinel takes up to this long to turn the other replicas to one that it has promoted. Until then they mislead."""
 
-BEHIND = f"""
-local function behind(known)
-  if known.epoch == '' then return false end
-  if redis.call('GET', '{EPOCH}') ~= known.epoch then return true end
-  local trimmed = tonumber(string.match(known.entry, '^%d+')) <= tonumber(redis.call('GET', '{TRIMMED}') or 0)
-  return not trimmed and #redis.call('XRANGE', '{AUDIT}', known.entry, known.entry) == 0
-end
-"""
-# One that was away while a person accepted the loss has nothing to add.
-_CHECK = (
-    BEHIND
-    + """
-local epoch, lost, accepted, pauses, breakers, audit = unpack(KEYS)
-local known = cjson.decode(ARGV[1])
-local gap = behind(known)
-if gap and known.time > tonumber(redis.call('GET', accepted) or 0) then
-  for cluster, reason in pairs(known.pauses) do redis.call('HSETNX', pauses, cluster, reason) end
-  for budget, moment in pairs(known.breakers) do redis.call('HSETNX', breakers, budget, moment) end
-  if redis.call('SETNX', lost, ARGV[2]) == 1 then
-    redis.call('XADD', audit, '*', 'of', redis.call('XADD', audit, '*', 'json', ARGV[4]), 'result', 'accepted')
-  end
-end
-redis.call('SETNX', epoch, ARGV[3])
-local last = redis.call('XREVRANGE', audit, '+', '-', 'COUNT', 1)[1] or {'0-0'}
-local limits = {redis.call('HGETALL', pauses), redis.call('HGETALL', breakers)}
-return {gap and 1 or 0, redis.call('GET', epoch), last[1], unpack(limits)}
-"""
-)
 _RECORD = Record(
     sender="deadhead", job="", action="", verb="hold", cluster="*", kind="", rule="ledger.lost", evidence=LOST_REASON
 )
@@ -72,7 +46,7 @@ class Known:
 class Continuity:
     def __init__(self, store: Store) -> None:
         self._store, self._redis = store, store.redis
-        self._check, self._lock = store.redis.register_script(_CHECK), threading.RLock()
+        self._check, self._lock = script(store.redis, "behind", "check_continuity"), threading.RLock()
         self.known, self.gaps = Known(), 0
         self.unreplicated = False
         """The last wait for a replica was in vain."""
@@ -82,9 +56,8 @@ class Continuity:
         """If the ledger is behind: puts back the pauses and breakers that were known, and holds all deletions."""
         with self._lock:
             before, now = self.known, self._store.now()
-            keys = [EPOCH, LOST, key("lost-accepted"), PAUSES, BREAKERS, AUDIT]
             record = _RECORD.model_dump_json(exclude_defaults=True)
-            gap, epoch, entry, *limits = self._check(keys, [orjson.dumps(before), now, secrets.token_hex(8), record])
+            gap, epoch, entry, *limits = self._check(args=[orjson.dumps(before), now, secrets.token_hex(8), record])
             pauses, breakers = (dict(zip(each[::2], each[1::2], strict=True)) for each in limits)
             if gap:
                 self.gaps += 1
@@ -112,7 +85,7 @@ class Continuity:
         # WAIT is about one connection's writes. Replicas get a message too, and it takes no memory.
         pipe = self._redis.pipeline(transaction=False).xrange(AUDIT, entry or "-", count=1)
         found, _, answers, info = (
-            pipe.publish(key("replication"), "").wait(1, REPLICA_WAIT_MS).info("replication").execute()
+            pipe.publish(keys.REPLICATION_CHANNEL, "").wait(1, REPLICA_WAIT_MS).info("replication").execute()
         )
         self.unreplicated = not answers
         if self._await_promotion(info.get("connected_slaves", 0)) or not answers:
@@ -126,7 +99,7 @@ class Continuity:
 
     def accept_loss(self) -> bool:
         """Lifts that hold. False if there was none."""
-        return bool(self._redis.pipeline().delete(LOST).set(key("lost-accepted"), self._store.now()).execute()[0])
+        return bool(self._redis.pipeline().delete(LOST).set(keys.LOSS_ACCEPTED, self._store.now()).execute()[0])
 
     def _await_promotion(self, replicas: int) -> bool:
         """True, and only once Sentinel would have said so, if a replica has just left and may be the new master."""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from deadhead.base.errors import InvalidInput
-from deadhead.ledger import Ledger
+from deadhead.ledger import Ledger, keys
 from deadhead.ledger.blobs import BlobStore
 from deadhead.ledger.results import OPEN_LIFETIME
 from deadhead.schema.events import Event, parse_event
@@ -20,19 +20,17 @@ class EventScope(NamedTuple):
 class EventScopes:
     def __init__(self, ledger: Ledger, policy: Policy) -> None:
         self._ledger, self._policy = ledger, policy
-        self._notes, self._places = BlobStore(ledger.store, "subject"), BlobStore(ledger.store, "subject-namespace")
+        self._notes = BlobStore(ledger.store, keys.EVENT_SCOPE)
 
     def note(self, event_id: str, scope: EventScope) -> None:
         """A status can outlast both the entry and the job that would tell."""
-        self._notes.put(event_id := self._ledger.reports.first_id(event_id), scope[:2], OPEN_LIFETIME)
-        if scope.namespace:  # Apart, since the first release reads the note as a pair.
-            self._places.put(event_id, scope.namespace, OPEN_LIFETIME)
+        self._notes.put(self._ledger.reports.first_id(event_id), list(scope), OPEN_LIFETIME)
 
     def of(self, event_id: str) -> EventScope | None:
         """None if the id is unknown, or its event is not one that the policy can place."""
         event_id = self._ledger.reports.first_id(event_id)
         if noted := self._notes.get(event_id):
-            return EventScope(noted[0], noted[1], self._places.get(event_id))
+            return EventScope(*noted)
         with suppress(InvalidInput):
             if event := self._event(event_id):
                 return EventScope(

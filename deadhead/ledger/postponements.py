@@ -7,14 +7,15 @@ from dataclasses import asdict, replace
 
 import orjson
 
-from deadhead.base.times import parse_duration
-from deadhead.ledger.store import Store, key
+from deadhead.ledger.keys import POSTPONEMENTS
+from deadhead.ledger.store import Store
 from deadhead.safety.readings import MAX_AGE
 from deadhead.safety.records import Postponement
 from deadhead.schema.events import Event
+from deadhead.schema.fields import validate
+from deadhead.schema.policy.owners import PostponeParams
 
 POSTPONE = "object.postpone"
-POSTPONEMENTS = key("postponements")
 
 
 class Postponements:
@@ -26,12 +27,14 @@ class Postponements:
 
     def accept(self, event: Event) -> None:
         """Hold the event's object if the event is a postponement. Any other event is passed over."""
-        if event.action == POSTPONE and not event.dry_run:
+        if event.action == POSTPONE and not (event.dry_run or event.params.get("cancel")):
             self._put(_field(event, event.cluster), self._asked_for_by(event))
 
     def settle(self, event: Event, written_on: str | None = None) -> None:
         """End the hold. If the postponement was written on the UID `written_on`, let it outlast older evidence."""
-        if written_on:
+        if written_on and event.params.get("cancel"):
+            self._redis.hdel(POSTPONEMENTS, written_on)
+        elif written_on:
             outlasting = replace(self._asked_for_by(event), uid=written_on, until=self._store.now() + MAX_AGE)
             self._put(written_on, outlasting)
         # A sender may leave the cluster out, which a worker then fills in.
@@ -45,7 +48,7 @@ class Postponements:
         return tuple(postponement for postponement in found.values() if postponement.until > now)
 
     def _asked_for_by(self, event: Event) -> Postponement:
-        until = self._store.now() + parse_duration(event.params["for"])
+        until = validate(PostponeParams, event.params, "params").end(self._store.now())
         return Postponement(event.cluster, event.namespace, event.name or "", until, event.uid)
 
     def _put(self, field: str, postponement: Postponement) -> None:
@@ -53,4 +56,6 @@ class Postponements:
 
 
 def _field(event: Event, cluster: str | None) -> str:
-    return orjson.dumps([cluster, event.namespace, event.name, event.kind, event.params["for"]]).decode()
+    return orjson.dumps(
+        [cluster, event.namespace, event.name, event.kind, event.params.get("for") or event.params.get("until")]
+    ).decode()

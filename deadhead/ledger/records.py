@@ -2,16 +2,17 @@
 
 import math
 import time
+from collections.abc import Collection
 
-from deadhead.ledger.blobs import Blobs
-from deadhead.ledger.outbox import Outbox
-from deadhead.ledger.postponements import POSTPONEMENTS, Postponements
-from deadhead.ledger.queue.job import route_job_id
+from deadhead.ledger import keys
+from deadhead.ledger.objects import Objects
+from deadhead.ledger.objects.record import UNKNOWN_TERMS, Warned
+from deadhead.ledger.outbox import Outbox, sender_of
+from deadhead.ledger.postponements import Postponements
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.transaction import Transaction
-from deadhead.ledger.rejections import REASONS
-from deadhead.ledger.store import Store
-from deadhead.safety.records import Approval, Delivery, Objections, Records
+from deadhead.safety.records import Approval, Delivery, Objections, Record, Records
+from deadhead.schema.results import About, Notice
 
 FRESH_FOR = 1
 """Seconds for which a batch goes on with the objections that it has read, as it does with a permit."""
@@ -20,9 +21,9 @@ FRESH_FOR = 1
 class StoredRecords(Records):
     """One step's or one command's view of the ledger. `Ledger.records` makes it, for a `Decider`."""
 
-    def __init__(self, store: Store, blobs: Blobs, outbox: Outbox, jobs: Jobs) -> None:
-        self._store = store
-        self._blobs = blobs
+    def __init__(self, objects: Objects, postponements: Postponements | None, outbox: Outbox, jobs: Jobs) -> None:
+        self._objects = objects
+        self._postponements = postponements
         self._outbox = outbox
         self._jobs = jobs
         self._objections = Objections()
@@ -35,28 +36,40 @@ class StoredRecords(Records):
         def note(keys_found: int) -> None:
             self._read_at = -math.inf if keys_found else asked_at
 
-        pipe.read("EXISTS", REASONS, POSTPONEMENTS, then=note)
+        pipe.read("EXISTS", keys.REJECTIONS, keys.POSTPONEMENTS, then=note)
 
     def objections(self) -> Objections:
         if (now := time.monotonic()) - self._read_at > FRESH_FOR:
-            self._objections = Objections(self._store.redis.hgetall(REASONS), Postponements(self._store).pending())
+            pending = self._postponements.pending() if self._postponements else ()
+            self._objections = Objections(self._objects.rejections(), pending)
             self._read_at = now
         return self._objections
 
-    def approval(self, uid: str) -> Approval | None:
-        stored = self._blobs.approvals.get(uid)
-        if not stored:
-            return None
-        fields = stored if isinstance(stored, dict) else {}  # Release 0.1 stored only the approver's name.
-        return Approval(fields.get("at", math.inf), fields.get("terms"))
+    def of(self, about: About, destinations: Collection[str]) -> Record:
+        # A delivery reaches the record before it leaves the outbox, so in this order none is missed.
+        waiting = self._outbox.waiting_warnings(about, destinations) if destinations else {}
+        stored = self._objects.get(about.uid or "")
+        warning = (stored and stored.warning) or Warned(0)
+        approval = None
+        if stored and stored.approval:
+            terms = stored.approval.terms
+            approval = Approval(stored.approval.at, None if terms == UNKNOWN_TERMS else terms)
+        return Record(self.objections(), approval, self._delivery(about.owner, warning, waiting), warning.announced)
 
-    def announced(self, uid: str) -> float:
-        return float(self._blobs.announced.get(uid) or 0)
-
-    def delivery(self, uid: str) -> Delivery | None:
-        if not (receipt := self._outbox.receipt(uid)):
-            return None
-        pending = [destination for destination, reached in receipt.delivered.items() if not reached]
-        senders = {destination: self._jobs.get(route_job_id(destination)) for destination in pending}
-        problems = {destination: job.problem for destination, job in senders.items() if job and job.problem}
-        return Delivery(receipt.owner, receipt.delivered, problems)
+    def _delivery(self, owner: str | None, warning: Warned, waiting: dict[str, Notice]) -> Delivery:
+        reached = dict(warning.reached) if warning.owner == owner else {}
+        pending = [
+            destination
+            for destination, notice in waiting.items()
+            if notice.promised
+            and notice.owner == owner
+            and warning.counts(notice.posted)
+            and destination not in reached
+        ]
+        senders = self._jobs.get_all(list(map(sender_of, pending)))
+        problems = {
+            destination: sender.summary.problem
+            for destination in pending
+            if (sender := senders.get(sender_of(destination))) and sender.summary.problem
+        }
+        return Delivery(reached | dict.fromkeys(pending, 0), problems)

@@ -9,10 +9,11 @@ import orjson
 from pydantic import BaseModel
 
 from deadhead.base.times import DAY
+from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.queue.job import Job, Kind, State
 from deadhead.ledger.queue.transaction import Transaction
-from deadhead.ledger.store import Store, key
+from deadhead.ledger.store import Store
 from deadhead.schema.results import ObjectResult, Outcome, Result
 
 LIFETIME = DAY
@@ -38,13 +39,16 @@ _PRECEDENCE = (
 )
 
 
+_PARTS = keys.REPORT, keys.FINDINGS, keys.CHILD_REPORTS
+
+
 def _subject(result: Result) -> str:
     return f"{result.cluster}/{result.kind}/{result.namespace or ''}/{result.name or ''}"
 
 
 def _of_entry(entry_id: str) -> list[str]:
     """The keys that lead from an event's id to its report, and say who may read that."""
-    return [key(each, entry_id) for each in ("receipt", "subject", "subject-namespace")]
+    return [keys.RECEIPT.of(entry_id), keys.EVENT_SCOPE.of(entry_id)]
 
 
 @dataclass
@@ -92,43 +96,43 @@ class Reports:
         self._redis = store.redis
 
     def link(self, pipe: Pipeline, entry_id: str, report: str) -> None:
-        pipe.set(key("receipt", entry_id), report, ex=OPEN_LIFETIME)
-        pipe.hset(key("report", report), "entry", entry_id).expire(key("report", report), OPEN_LIFETIME)
+        pipe.set(keys.RECEIPT.of(entry_id), report, ex=OPEN_LIFETIME)
+        pipe.hset(keys.REPORT.of(report), "entry", entry_id).expire(keys.REPORT.of(report), OPEN_LIFETIME)
 
     def forget(self, pipe: Pipeline, report: str) -> None:
-        entry_id = self._redis.hget(key("report", report), "entry") or ""
-        pipe.delete(*(key(part, report) for part in ("report", "findings", "children")), *_of_entry(entry_id))
+        entry_id = self._redis.hget(keys.REPORT.of(report), "entry") or ""
+        pipe.delete(*(part.of(report) for part in _PARTS), *_of_entry(entry_id))
 
     def alias(self, entry_id: str, first_id: str) -> None:
         """Makes an event answer with the report of the earlier one whose idempotency key it repeats."""
-        self._redis.set(key("alias", entry_id), first_id, ex=LIFETIME)
+        self._redis.set(keys.ALIAS.of(entry_id), first_id, ex=LIFETIME)
 
     def first_id(self, entry_id: str) -> str:
-        return str(self._redis.get(key("alias", entry_id)) or entry_id)
+        return str(self._redis.get(keys.ALIAS.of(entry_id)) or entry_id)
 
     def never_ran(self, entry_id: str) -> None:
         """Marks an event on the stream as cancelled. A worker that takes it in first replaces the mark."""
-        pipe = self._redis.pipeline().set(key("receipt", entry_id), entry_id, ex=LIFETIME, nx=True)
-        pipe.hset(key("report", entry_id), "state", State.CANCELLED).expire(key("report", entry_id), LIFETIME)
+        pipe = self._redis.pipeline().set(keys.RECEIPT.of(entry_id), entry_id, ex=LIFETIME, nx=True)
+        pipe.hset(keys.REPORT.of(entry_id), "state", State.CANCELLED).expire(keys.REPORT.of(entry_id), LIFETIME)
         pipe.execute()
 
     def report_of(self, entry_id: str) -> str | None:
-        found: str | None = self._redis.get(key("receipt", entry_id))
+        found: str | None = self._redis.get(keys.RECEIPT.of(entry_id))
         return found
 
     def show(self, pipe: Transaction, job: Job) -> None:
-        problem = job.result(Outcome.FAILED, job.problem).model_dump_json() if job.problem else ""
+        problem = job.result(Outcome.FAILED, job.summary.problem).model_dump_json() if job.summary.problem else ""
         lifetime = LIFETIME if job.state.ended else OPEN_LIFETIME
         head: Fields = {"job": job.id, "action": job.event.action, "cluster": job.cluster}
         for report in job.reports:
-            pipe.hset(key("report", report), mapping=head | {"state": job.state, "problem": problem})
-            for part in ("report", "findings", "children"):
-                pipe.expire(key(part, report), lifetime)
+            pipe.hset(keys.REPORT.of(report), mapping=head | {"state": job.state, "problem": problem})
+            for part in _PARTS:
+                pipe.expire(part.of(report), lifetime)
             if job.state.ended:
-                pipe.read("HGET", key("report", report), "entry", then=self._expire_with_its_report)
+                pipe.read("HGET", keys.REPORT.of(report), "entry", then=self._expire_with_its_report)
         if job.next_report:
-            pipe.hset(key("report", job.next_report), mapping=head | {"state": State.QUEUED})
-            pipe.expire(key("report", job.next_report), OPEN_LIFETIME)
+            pipe.hset(keys.REPORT.of(job.next_report), mapping=head | {"state": State.QUEUED})
+            pipe.expire(keys.REPORT.of(job.next_report), OPEN_LIFETIME)
 
     def add(self, pipe: Pipeline, job: Job, findings: Findings) -> None:
         if not job.reports:
@@ -141,19 +145,19 @@ class Reports:
         pairs = iter(fields.items())
         while share := dict(islice(pairs, 1000)):
             for report in job.reports:
-                pipe.hset(key("findings", report), mapping=share)
+                pipe.hset(keys.FINDINGS.of(report), mapping=share)
 
     def adopt(self, pipe: Pipeline, parent: Job, child_report: str) -> None:
         for report in parent.reports:
-            pipe.sadd(key("children", report), child_report).expire(key("children", report), OPEN_LIFETIME)
+            pipe.sadd(keys.CHILD_REPORTS.of(report), child_report).expire(keys.CHILD_REPORTS.of(report), OPEN_LIFETIME)
 
     def clear(self, pipe: Pipeline, job: Job) -> None:
-        """A new pass starts with a clean page, unless it goes on with what a batch or request has left."""
+        """A new pass starts with a clean page, unless it goes on with what its last pass has left."""
         for report in job.reports:
-            if job.start or job.number:
-                pipe.hdel(key("findings", report), f"result {_subject(job.result(Outcome.HELD, ''))}")
+            if job.kind is not Kind.RECONCILE:
+                pipe.hdel(keys.FINDINGS.of(report), f"result {_subject(job.result(Outcome.HELD, ''))}")
             else:
-                pipe.delete(key("findings", report), key("children", report))
+                pipe.delete(keys.FINDINGS.of(report), keys.CHILD_REPORTS.of(report))
 
     def states(self, roots: Iterable[str]) -> dict[str, dict[str, str]]:
         """The job, state and problem of each report, and of all beneath them."""
@@ -162,7 +166,7 @@ class Reports:
         while level:
             pipe = self._redis.pipeline()
             for report in level:
-                pipe.hgetall(key("report", report)).smembers(key("children", report))
+                pipe.hgetall(keys.REPORT.of(report)).smembers(keys.CHILD_REPORTS.of(report))
             replies = pipe.execute()
             found |= {report: head for report, head in zip(level, replies[::2], strict=True) if head}
             level = list(set().union(*replies[1::2]) - found.keys())
@@ -191,7 +195,7 @@ class Reports:
     def _fill(self, status: Status, heads: dict[str, dict[str, str]]) -> None:
         pipe = self._redis.pipeline(transaction=False)
         for report in heads:
-            pipe.hgetall(key("findings", report))
+            pipe.hgetall(keys.FINDINGS.of(report))
         results: dict[str, Result] = {}
         for head, findings in zip(heads.values(), pipe.execute(), strict=True):
             for field_name, value in findings.items():

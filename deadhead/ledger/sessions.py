@@ -6,8 +6,9 @@ import secrets
 import orjson
 
 from deadhead.base.times import DAY, MINUTE
+from deadhead.ledger import keys
 from deadhead.ledger.blobs import BlobStore
-from deadhead.ledger.store import Store, key
+from deadhead.ledger.store import Store
 
 
 def digest(secret: str) -> str:
@@ -17,7 +18,7 @@ def digest(secret: str) -> str:
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._redis = store.redis
-        self._sessions, self._keys = BlobStore(store, "session"), BlobStore(store, "sign-in-key")
+        self._sessions, self._keys = BlobStore(store, keys.SESSION), BlobStore(store, keys.SIGN_IN_KEY)
 
     def issue_key(self, name: str, lifetime: float) -> str:
         """It has every right, as has whoever can write to Redis."""
@@ -43,15 +44,15 @@ class Sessions:
 
     def use_form(self, session: str, form: str) -> bool:
         """False if it has been used before."""
-        return bool(self._redis.set(key("form", digest(session + form)), 1, ex=DAY, nx=True))
+        return bool(self._redis.set(keys.USED_FORM.of(digest(session + form)), 1, ex=DAY, nx=True))
 
     def free_form(self, session: str, form: str) -> None:
-        self._redis.delete(key("form", digest(session + form)))
+        self._redis.delete(keys.USED_FORM.of(digest(session + form)))
 
     def leave_message(self, session: str, good: bool, text: str, *, replace: bool = True) -> None:
         """For the next page."""
-        self._redis.set(key("message", digest(session)), orjson.dumps([good, text]), ex=MINUTE, nx=not replace)
+        self._redis.set(keys.PAGE_MESSAGE.of(digest(session)), orjson.dumps([good, text]), ex=MINUTE, nx=not replace)
 
     def take_message(self, session: str) -> tuple[bool, str] | None:
-        stored = self._redis.getdel(key("message", digest(session)))
+        stored = self._redis.getdel(keys.PAGE_MESSAGE.of(digest(session)))
         return tuple(orjson.loads(stored)) if stored else None

@@ -1,4 +1,4 @@
-"""One Redis: its clock, how it is set up and how full it is, the names of all keys, and the version of their data."""
+"""One Redis: its clock, how it is set up and how full it is, and the version of their data."""
 
 import math
 import time
@@ -9,33 +9,18 @@ import redis
 from pydantic import AliasChoices, BaseModel, Field
 
 from deadhead.base.clocks import RemoteClock
-from deadhead.base.errors import InvalidInput, NewerFormat, Transient
+from deadhead.base.errors import InvalidInput, NewerFormat, OlderFormat, Transient
+from deadhead.ledger import keys
 from deadhead.ledger.connection import Redis
 
-FORMAT = 1
+FORMAT = 2
 OLDEST_REDIS = 7
 FRESH_FOR = 1
 TIGHT, FULL = 0.7, 0.9
 """The shares of `maxmemory` at which intake slows down, and at which senders are turned away."""
+_OLDER_FORMATS = {name for number in range(1, FORMAT) for name in (str(number), f"{number} to {number + 1}")}
+"""A migration that is under way is named by both of its formats."""
 _NO_CLUSTER = "Redis Cluster is not supported, as one script reads many keys: use a single Redis, or Sentinel"
-
-
-def key(*parts: str) -> str:
-    return ":".join(("deadhead", *parts))
-
-
-EVENTS = key("events")
-DEAD_LETTERS = key("dead-letters")
-AUDIT = key("audit")
-TRIMMED = key("audit-trimmed")
-CLAIMS = key("claims")
-LANES = key("lanes")
-RUNNING = key("running")
-WORKERS = key("workers")
-PAUSES = key("pauses")
-BREAKERS = key("breakers")
-FAILING = key("failing")
-RELEASED = key("released")
 
 
 class Server(BaseModel):
@@ -93,18 +78,20 @@ class Store:
                 )
             if server.version and int(server.version.partition(".")[0]) < OLDEST_REDIS:
                 raise InvalidInput(f"Redis {server.version} is too old: upgrade to {OLDEST_REDIS} or later")
-            self.check_format()
+            self.redis.get(keys.FORMAT)  # A Redis Cluster that hides its mode refuses this.
         except redis.ResponseError as error:
             raise InvalidInput(_NO_CLUSTER if "cluster" in str(error).lower() else f"Redis says: {error}") from None
 
     def check_format(self) -> None:
-        found = self.redis.get(key("format"))
+        """Raise an error unless the stored data is in this version's format. An empty Redis is given that format."""
+        found = self.redis.get(keys.FORMAT)
         if found is None:
-            self.redis.set(key("format"), FORMAT, nx=True)
-        elif found != str(FORMAT):
-            raise NewerFormat(
-                f"Redis holds data in format {found:.20}, and this version knows {FORMAT}: upgrade Deadhead"
-            )
+            found = self.redis.set(keys.FORMAT, FORMAT, nx=True, get=True) or str(FORMAT)  # type: ignore[assignment]
+        if found == str(FORMAT):
+            return
+        if found in _OLDER_FORMATS:
+            raise OlderFormat("Redis holds the data of an earlier release, which this version's first worker migrates")
+        raise NewerFormat(f"Redis holds data in format {found:.20}, and this version knows {FORMAT}: upgrade Deadhead")
 
     def _redis_time(self) -> float:
         known = self._clock.now()

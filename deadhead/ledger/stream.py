@@ -12,9 +12,12 @@ import redis
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import DAY
+from deadhead.ledger import keys
 from deadhead.ledger.blobs import Manifests
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.store import DEAD_LETTERS, EVENTS, Store, key
+from deadhead.ledger.keys import DEAD_LETTERS, EVENTS
+from deadhead.ledger.lua import script
+from deadhead.ledger.store import Store
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event, parse_event
 
@@ -24,41 +27,6 @@ IDEMPOTENCY_LIFETIME = DAY
 MAX_DEAD_LETTERS = 1000
 MAX_DEAD_LETTER_CHARACTERS = 16_384
 
-_APPEND_ONCE = """
-local first = redis.call('GET', KEYS[2])
-if first then return first end
-first = redis.call('XADD', KEYS[1], '*', unpack(ARGV, 3)) .. ' ' .. ARGV[1]
-redis.call('SET', KEYS[2], first, 'EX', ARGV[2])
-return first
-"""
-_WITHDRAW = """
-local read = redis.pcall('XPENDING', KEYS[1], ARGV[1], ARGV[2], ARGV[2], 1)
-if not read.err and #read > 0 then return 0 end
-return redis.call('XDEL', KEYS[1], ARGV[2])
-"""
-_RELEASE = """
-if string.match(redis.call('GET', KEYS[1]) or '', '^%S+') == ARGV[1] then redis.call('DEL', KEYS[1]) end
-"""
-# Sorts a stretch of the stream by action and cluster. What cannot be read here gets the action `?`.
-_SURVEY = """
-local lanes, found, last = {}, {}, ARGV[1]
-for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '(' .. last, '+', 'COUNT', ARGV[2])) do
-  local fields, lane = entry[2], '?'
-  last = entry[1]
-  for at = 1, #fields, 2 do
-    if fields[at] == 'json' then
-      local read, event = pcall(cjson.decode, fields[at + 1])
-      if read and type(event) == 'table' and type(event.action) == 'string' then
-        lane = string.sub(event.action .. ' ' .. tostring(event.cluster), 1, 300)
-      end
-    end
-  end
-  lanes[lane] = lanes[lane] or {}
-  table.insert(lanes[lane], last)
-end
-for lane, ids in pairs(lanes) do table.insert(found, {lane, table.concat(ids, ' ')}) end
-return {last, found}
-"""
 READ_AT_ONCE, SURVEYED_AT_ONCE = 100, 5000
 _FIELDS = {"json", "sender", "fresh"}
 _ID = re.compile(r"[0-9]{1,18}-[0-9]{1,18}")
@@ -104,8 +72,12 @@ class Stream:
     def __init__(self, store: Store) -> None:
         self._redis = store.redis
         self._manifests = Manifests(store)
-        self._append_once = store.redis.register_script(_APPEND_ONCE)
-        self._survey = store.redis.register_script(_SURVEY)
+        self._append_once = script(store.redis, "append_once")
+        self._survey = script(store.redis, "survey_events")
+        self._claim = script(store.redis, "claim_events")
+        self._withdraw = script(store.redis, "withdraw_event")
+        self._next_id = script(store.redis, "next_event_id")
+        self._free_idempotency_key = script(store.redis, "free_idempotency_key")
         self._no_request_until = "0-0"
 
     def append(self, event: Event, sender: str, *, fresh: bool = False) -> str:
@@ -114,7 +86,7 @@ class Stream:
         if not event.idempotency_key:
             return str(self._redis.xadd(EVENTS, fields))
         arguments = [_mark(event), IDEMPOTENCY_LIFETIME, *(part for pair in fields.items() for part in pair)]
-        return _first_id(self._append_once([EVENTS, _idempotency_key(event)], arguments), event)
+        return _first_id(self._append_once([_idempotency_key(event)], arguments), event)
 
     def append_unchecked(self, text: str, sender: str) -> str:
         """For text that may be no event at all; a worker will say so."""
@@ -134,8 +106,7 @@ class Stream:
 
     def next_id(self) -> str:
         """A place in the order of arrival, for an event that does not travel on the stream."""
-        script = "local id = redis.call('XADD', KEYS[1], '*', 'json', '') redis.call('XDEL', KEYS[1], id) return id"
-        return str(self._redis.eval(script, 1, EVENTS))
+        return str(self._next_id())
 
     def read(self, consumer: str, block: float, *, pending: bool = False) -> list[Entry]:
         """New entries; or, with `pending`, those that this consumer has read and not acknowledged."""
@@ -162,14 +133,13 @@ class Stream:
 
     def survey(self, after: str) -> tuple[str, dict[str, list[str]]]:
         """Looks at the next entries without taking them. Returns the last one's id, and all ids by `ACTION CLUSTER`."""
-        last, lanes = self._survey([EVENTS], [after, SURVEYED_AT_ONCE])
+        last, lanes = self._survey(args=[after, SURVEYED_AT_ONCE])
         return last, {lane: ids.split() for lane, ids in lanes}
 
     def take(self, consumer: str, entry_ids: list[str]) -> list[Entry]:
         """Reads these out of turn, unless another worker has."""
-        script = "return redis.call('XCLAIM', KEYS[1], unpack(ARGV))"
         unread = [GROUP, consumer, ABANDONED_AFTER * 1000, *entry_ids, "FORCE"]
-        claimed = self._redis.eval(script, 1, EVENTS, *unread) if entry_ids else []
+        claimed = self._claim(args=unread) if entry_ids else []
         return [_entry(name, dict(zip(each[::2], each[1::2], strict=True))) for name, each in claimed]
 
     def has_request_before(self, number: int) -> bool:
@@ -207,7 +177,7 @@ class Stream:
         for _ in range(50):
             if not (entry := self.get(entry_id)):
                 return False
-            if self._redis.eval(_WITHDRAW, 1, EVENTS, GROUP, entry_id):
+            if self._withdraw(args=[GROUP, entry_id]):
                 self._release_manifests(entry.json)
                 return True
             time.sleep(0.02)
@@ -232,9 +202,12 @@ class Stream:
         self.acknowledge(entry.id, pipe)
         with suppress(InvalidInput):  # It makes no job, so its key is free for a mended event.
             if (event := entry.event()).idempotency_key:
-                self._redis.eval(_RELEASE, 1, _idempotency_key(event), entry.id)
+                self._free_idempotency_key([_idempotency_key(event)], [entry.id])
         pipe.execute()
         self._release_manifests(entry.json)
+
+    def dead_letter_count(self) -> int:
+        return int(self._redis.xlen(DEAD_LETTERS))
 
     def dead_letters(self) -> list[DeadLetter]:
         return [
@@ -275,7 +248,7 @@ def _entry(entry_id: str, fields: dict[str, str]) -> Entry:
 
 
 def _idempotency_key(event: Event) -> str:
-    return key("idempotency", event.idempotency_key or "")
+    return keys.IDEMPOTENCY.of(event.idempotency_key or "")
 
 
 def _digest(event: Event) -> str:

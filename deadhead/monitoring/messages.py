@@ -21,7 +21,8 @@ def plain_message(message_id: str, action: str, notices: list[Notice], listed: i
         "summary": headline(action, notices),
         "counts": Counter(notice.topic for notice in notices),
         "objects": [
-            each.model_dump(exclude={"promised", "posted", "routed"}) for each in _most_urgent(notices, listed)
+            each.model_dump(exclude={"action", "promised", "posted", "routed"})
+            for each in _most_urgent(notices, listed)
         ],
     }
 

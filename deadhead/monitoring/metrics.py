@@ -13,7 +13,9 @@ from prometheus_client.registry import Collector
 from deadhead.base.errors import Transient
 from deadhead.features import watched_clusters
 from deadhead.ledger import Ledger
-from deadhead.ledger.limits import BUDGETS, EVERYWHERE
+from deadhead.ledger.limits import BUDGETS
+from deadhead.ledger.objects.record import ObjectState
+from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome
@@ -32,25 +34,31 @@ def exposition(ledger: Ledger, policy: Policy) -> bytes:
 
 def _work(ledger: Ledger) -> Iterator[Metric]:
     # Counters start at zero, or `increase` would miss the first failure.
-    outcomes = dict.fromkeys(product(ACTIONS, map(str, Outcome)), 0) | ledger.workers.outcomes()
+    outcomes = dict.fromkeys(product(ACTIONS, map(str, Outcome)), 0) | ledger.totals.outcomes()
     yield _by("action outcome", "outcomes_total", "Results that steps have reported.", outcomes)
     meaning = "What became of the objects that a rule decided on. `would-delete` counts each object once."
-    yield _by("rule cluster outcome", "rule_results_total", meaning, ledger.workers.rule_results())
-    retries = dict.fromkeys(ACTIONS, 0) | ledger.workers.retries()
+    yield _by("rule cluster outcome", "rule_results_total", meaning, ledger.totals.rule_results())
+    retries = dict.fromkeys(ACTIONS, 0) | ledger.totals.retries()
     yield _by("action", "retries_total", "Failed steps that were given another attempt.", retries)
     yield _by("state", "jobs", "Jobs in each state, parked and stuck among them.", ledger.jobs.counts())
-    blocked = Counter((entry.cluster, entry.cause or "", entry.remedy or "") for entry in ledger.upcoming.blocked())
+    by_state = dict.fromkeys(product(ObjectState, ("false", "true")), 0)
+    blocked = Counter[tuple[str, str, str]]()
+    for tally, count in ledger.objects.counts().items():
+        by_state[tally.state, str(tally.dry_run).lower()] += count
+        if tally.cause:
+            blocked[tally.cluster, tally.cause, tally.remedy] += count
+    yield _by("state dry_run", "objects", "Objects that a policy has plans for, in each state.", by_state)
     meaning = "Objects that are due, and that missing evidence or a missing opt-in blocks."
     yield _by("cluster cause remedy", "blocked_objects", meaning, blocked)
     size, age = ledger.backlog()
     yield _gauge("backlog", "Events and due jobs that wait for a worker.", size)
     yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has waited.", age)
-    yield _gauge("dead_letters", "Refused events that are on record.", ledger.workers.dead_letter_count())
+    yield _gauge("dead_letters", "Refused events that are on record.", ledger.stream.dead_letter_count())
 
 
 def _limits(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     limits = {each: getattr(policy.budget, each) for each in BUDGETS}
-    tripped, pauses = ledger.limits.breakers(), ledger.limits.pauses()
+    tripped, pauses = ledger.limits.breakers(), ledger.pauses.reasons()
     left = {
         each: 0 if each in tripped else max(0, limit - ledger.limits.spent(each, policy.budget.per))
         for each, limit in limits.items()
@@ -77,10 +85,10 @@ def _processes(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     stalest = {name: heard.get(name, 0) for name in watched_clusters(policy, heard)}
     meaning = "When a watcher last heard from the cluster, going by its stalest watch. 0 if never."
     yield _by("cluster", "last_sync_timestamp_seconds", meaning, stalest)
-    policies = ledger.workers.policies()
+    policies = ledger.processes.policies()
     yield _gauge("workers", "Live workers.", sum(map(len, policies.values())))
     yield _gauge("worker_policies", "Different policies among the live workers.", len(policies))
-    processes = ledger.workers.processes()
+    processes = ledger.processes.alive()
     unsure = sum(bool(each.problem) for each in processes)
     yield _gauge(
         "processes_with_stale_config", "Processes whose policy or tokens file has changed, or is broken.", unsure

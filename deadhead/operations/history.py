@@ -30,5 +30,5 @@ def records(
 
 def restorable(ledger: Ledger, among: Iterable[Record]) -> dict[str, str]:
     """The UID of each deletion that has a backup, by its record's id."""
-    deletions = (each for each in among if each.may_have_deleted and each.verb != VERDICT)
+    deletions = (each for each in among if each.is_the_deletion and each.verb != VERDICT)
     return {each.id: each.uid for each in deletions if each.uid and ledger.blobs.backups.has(each.uid)}

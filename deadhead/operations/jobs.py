@@ -1,23 +1,26 @@
 """List jobs a page at a time. Retry and cancel them, by the id of a job, an event or a dead letter."""
 
 import re
-import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.base.times import format_time
 from deadhead.kube.objects import object_name
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import Job, Origin, State
+from deadhead.ledger.objects.transitions import released
+from deadhead.ledger.queue.job import Job, Kind, Origin, State
 from deadhead.ledger.stream import DeadLetter
+from deadhead.operations.job_contents import addresses_of, named_by
 from deadhead.operations.subjects import Visible, everything, given_reason
+from deadhead.operations.waiting import wait_until_settled
 from deadhead.schema.events import parse_event
 from deadhead.schema.fields import nearest
 from deadhead.schema.results import About, Outcome
 
 UNDO_WAIT = 5
 NAMED = 3
+PAGE = 500
 READ_FOR_A_PAGE = 5000
 UNFINISHED = sorted((each for each in reversed(State) if not each.ended), key=lambda each: each is State.SLEEPING)
 """What needs a person comes first."""
@@ -39,30 +42,43 @@ def page(
     for read, (position, job) in enumerate(ledger.jobs.in_order(states, after)):
         if len(found) == limit or read == max(READ_FOR_A_PAGE, limit):
             return found, after
-        after, found = position, found + ([shown] if (shown := job_json(job, visible)) else [])
+        after = position
+        if shown := job_json(job, visible):
+            found.append(shown)
     return found, None
+
+
+def listed(ledger: Ledger, states: Sequence[State], cluster: str | None = None) -> Iterator[dict[str, Any]]:
+    """Yield the jobs of all pages, as they are asked for."""
+    after: str | None = ""
+    while after is not None:
+        found, after = page(ledger, states, PAGE, after, lambda _, about: cluster in (None, about.cluster))
+        yield from found
 
 
 def job_json(job: Job, visible: Visible = everything) -> dict[str, Any]:
     """Empty if the caller has nothing to do with it. Of a batch it shows the caller's own objects."""
-    event, named = job.event, job.named
+    event, named = job.event, named_by(job)
     own, target = [each for each in named if visible(event.action, each)], job.result(Outcome.DONE, "")
     if not (whole := is_wholly_visible(job, visible)) and not own:
         return {}
-    about: About = own[0] if job.start and len(own) == 1 else target
+    about: About = own[0] if job.kind is Kind.SUBTASK and len(own) == 1 else target
     return {
         "id": job.id,
         "state": job.state,
+        "jobKind": job.kind,
         "action": event.action,
         **about.about(),
         "objects": [each.model_dump(include=set(About.model_fields) - {"cluster"}) for each in own],
         "dryRun": event.dry_run,
-        "sender": job.sender,
-        "step": job.step or None,
-        "attempts": job.attempts,
+        "sender": job.origin.sender,
+        "step": job.progress.step or None,
+        "attempts": job.progress.attempts,
         "due": format_time(job.due) if job.due and job.state is not State.RUNNING else None,
-        "outcome": job.outcome,
-        "reason": job.problem or job.reason if whole else "its batch has others' objects too: explain one of yours",
+        "outcome": job.summary.outcome,
+        "reason": job.summary.problem or job.summary.reason
+        if whole
+        else "its batch has others' objects too: explain one of yours",
     }
 
 
@@ -79,7 +95,7 @@ def job_subject(shown: dict[str, Any]) -> str:
 
 
 def is_wholly_visible(job: Job, visible: Visible) -> bool:
-    return all(visible(job.event.action, each) for each in job.named or [job.result(Outcome.DONE, "")])
+    return all(visible(job.event.action, each) for each in named_by(job) or [job.result(Outcome.DONE, "")])
 
 
 def retry(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visible = everything) -> list[str]:
@@ -94,7 +110,7 @@ def retry(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visib
         raise InvalidInput(f"{any_id} has ended: submit its event again")
     _note(ledger, by, "retry", any_id, reason)
     for job in unfinished:
-        ledger.controls.retry(job.id, Origin(sender=by, fresh=True))
+        ledger.controls.retry(job.id, Origin(sender=by))
     return [f"Retrying job {job.id}" for job in unfinished]
 
 
@@ -114,7 +130,9 @@ def cancel(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visi
 
 def stop(ledger: Ledger, by: str, any_id: str, reason: str = "") -> bool:
     """False if nothing was left to cancel."""
+    jobs = ledger.jobs.get_all(ledger.jobs_of(any_id))
     if stopped := ledger.controls.cancel(any_id, by) or ledger.cancel(any_id, by):
+        _release_their_objects(ledger, jobs.values())
         _note(ledger, by, "cancel", any_id, reason)
     return stopped
 
@@ -132,7 +150,13 @@ def _jobs(ledger: Ledger, any_id: str, visible: Visible) -> list[Job]:
 def _note(ledger: Ledger, by: str, verb: str, any_id: str, reason: str) -> None:
     status = ledger.status(any_id, brief=True)
     job = ledger.jobs.get(status.job if status and status.job else any_id)
-    about = (job.named[0] if job.start and len(job.named) == 1 else job.result(Outcome.DONE, "")).about() if job else {}
+    about = (
+        (
+            named_by(job)[0] if job.kind is Kind.SUBTASK and len(named_by(job)) == 1 else job.result(Outcome.DONE, "")
+        ).about()
+        if job
+        else {}
+    )
     what = f"{job.event.action} job {job.id}" if job else f"event {any_id}"
     ledger.audit.note(
         by, verb, ": ".join(filter(None, (what, given_reason(reason)))), job=job.id if job else "", **about
@@ -140,13 +164,21 @@ def _note(ledger: Ledger, by: str, verb: str, any_id: str, reason: str) -> None:
 
 
 def _not_taken_back(ledger: Ledger, any_id: str) -> str:
-    """Gives a worker a moment to undo what the job had set."""
-    ids, deadline = {any_id, *ledger.jobs_of(any_id)}, time.monotonic() + (UNDO_WAIT if ledger.workers.alive() else 0)
-    while left := [job for job in map(ledger.jobs.get, ids) if job and not job.state.ended]:
-        if (problems := [job.problem for job in left if job.problem]) or time.monotonic() > deadline:
-            return f", but what it set is not taken back yet: {problems[0] if problems else 'that waits for a worker'}"
-        time.sleep(0.05)
-    return ""
+    """Give a worker a moment to undo what the job had set."""
+    ids = ledger.jobs_of(any_id)
+    wait_until_settled(ledger, list(ids), UNDO_WAIT if ledger.processes.workers() else 0)
+    if not (left := [job for job in ledger.jobs.get_all(ids).values() if not job.state.ended]):
+        return ""
+    problem = next((job.summary.problem for job in left if job.summary.problem), "that waits for a worker")
+    return f", but what it set is not taken back yet: {problem}"
+
+
+def _release_their_objects(ledger: Ledger, jobs: Collection[Job]) -> None:
+    """End the plans that cancelled jobs were waiting with, or the next look would start the same work again."""
+    names = [(job.cluster, address.namespace, address.name) for job in jobs for address in addresses_of(job)]
+    ids = {job.id for job in jobs}
+    uids = [record.place.uid for record in ledger.objects.named(names)]
+    ledger.objects.edit(uids, lambda record, now: released(record, now) if record.job in ids else record)
 
 
 def _dead_letter(ledger: Ledger, any_id: str, visible: Visible) -> DeadLetter | None:

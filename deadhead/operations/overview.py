@@ -9,10 +9,13 @@ from deadhead.base.clocks import skew_warning
 from deadhead.base.times import DAY, format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
-from deadhead.ledger.limits import BUDGETS, EVERYWHERE
+from deadhead.ledger.limits import BUDGETS
+from deadhead.ledger.objects.record import ObjectState
+from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.queue.job import State
-from deadhead.operations.approvals import awaiting_approval
+from deadhead.operations import objects
 from deadhead.operations.clusters import ClusterStatus, known_clusters
+from deadhead.operations.holds import loss_version
 from deadhead.operations.jobs import job_json
 from deadhead.operations.rules import rule_concerns
 from deadhead.operations.subjects import Viewer
@@ -32,6 +35,8 @@ class Hold(NamedTuple):
     liftable: bool = False
     cluster: str | None = None
     budget: str | None = None
+    version: int | None = None
+    """Names the one pause, trip or loss of data that this is."""
 
 
 class Budget(NamedTuple):
@@ -49,7 +54,8 @@ class Overview:
     budget_window: float
     deletions: dict[str, int]
     """By day, oldest first."""
-    approvals: int
+    objects: Counter[str]
+    """The objects that are not in dry run, by state. A limited viewer gets only the states that need a person."""
     jobs: Counter[str]
     clusters: int
     troubled_clusters: list[ClusterStatus]
@@ -60,7 +66,7 @@ class Overview:
 
 def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
     """What is the fleet's own, such as its budgets, takes a viewer without limits."""
-    holds, tripped, whole = list(_holds(ledger, policy, viewer)), ledger.limits.breakers(), viewer.is_unlimited
+    standing, tripped, whole = list(holds(ledger, policy, viewer)), ledger.limits.breakers(), viewer.is_unlimited
     clusters = [each for each in known_clusters(ledger, policy) if viewer.has_cluster(each.name)]
     troubled = ledger.jobs.having(State.HELD, State.STUCK, State.PARKED)
     counts = (
@@ -68,43 +74,62 @@ def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
     )
     spent = {each: ledger.limits.spent(each, policy.budget.per) for each in BUDGETS if whole}
     return Overview(
-        state=next((each.kind for each in holds if each.everything), "enforcing") if policy.enforcing else "dry run",
-        holds=holds,
+        state=next((each.kind for each in standing if each.everything), "enforcing") if policy.enforcing else "dry run",
+        holds=standing,
         budgets=[Budget(name, count, getattr(policy.budget, name), name in tripped) for name, count in spent.items()],
         budget_window=policy.budget.per,
         deletions=_deletions(ledger, viewer),
-        approvals=len(awaiting_approval(ledger, viewer.concerns)),
+        objects=_object_counts(ledger, viewer),
         jobs=Counter({str(state): count for state, count in counts.items()}),
         clusters=len(clusters),
         troubled_clusters=[each for each in clusters if each.state not in ("ready", "unknown", "asleep")],
-        workers=sum(map(len, ledger.workers.policies().values())),
+        workers=sum(map(len, ledger.processes.policies().values())),
         backlog=ledger.backlog()[0] if whole else 0,
         troubled_processes=list(_troubled_processes(ledger)) if whole else [],
     )
 
 
-def _holds(ledger: Ledger, policy: Policy, viewer: Viewer) -> Iterator[Hold]:
-    for cluster, why in sorted(ledger.limits.pauses().items()):
-        if cluster == EVERYWHERE or viewer.has_cluster(cluster):
-            yield Hold("paused", why, cluster == EVERYWHERE, True, None if cluster == EVERYWHERE else cluster)
-    if ledger.continuity.lost():
-        yield Hold("held", LOST_REASON, everything=True, liftable=True)
-    if dispute := ledger.workers.dispute():
+def _object_counts(ledger: Ledger, viewer: Viewer) -> Counter[str]:
+    counts = Counter[str]()
+    if viewer.is_unlimited:
+        for tally, count in ledger.objects.counts().items():
+            counts[tally.state] += 0 if tally.dry_run else count
+    else:
+        troubled = objects.Query([state for state in ObjectState if not state.is_ahead])
+        records = objects.records(ledger, troubled, visible=viewer.concerns)
+        counts.update(str(record.state) for record in records if not record.dry_run)
+    return counts
+
+
+def holds(ledger: Ledger, policy: Policy, viewer: Viewer) -> Iterator[Hold]:
+    for pause in sorted(ledger.pauses.standing(), key=lambda pause: pause.cluster):
+        cluster = None if pause.cluster == EVERYWHERE else pause.cluster
+        if not cluster or viewer.has_cluster(cluster):
+            yield Hold("paused", pause.reason, not cluster, True, cluster, version=pause.version)
+    if loss := loss_version(ledger):
+        yield Hold("held", LOST_REASON, everything=True, liftable=True, version=loss)
+    if dispute := ledger.processes.dispute():
         yield Hold("held", dispute if viewer.is_unlimited else "the workers do not agree on a policy", everything=True)
-    if not ledger.workers.policies():
+    if not ledger.processes.policies():
         yield Hold("held", "no worker is running: start one with `celery -A workers worker`", everything=True)
     rules = {
         name: rule
         for name in policy.rule_names
         if (rule := policy.rule_named(name)) and rule_concerns(policy, rule, viewer)
     }
-    for breaker, moment in ledger.limits.breakers().items():
+    for breaker, trip in ledger.limits.breakers().items():
         budget, _, cluster = breaker.partition("/")
         if (budget in BUDGETS or budget in rules or viewer.is_unlimited) and (
             not cluster or viewer.has_cluster(cluster)
         ):
             yield Hold(
-                "held", f"the {budget} budget was spent at {format_time(moment)}", False, True, cluster or None, budget
+                "held",
+                f"the {budget} budget was spent at {format_time(trip.time)}",
+                False,
+                True,
+                cluster or None,
+                budget,
+                trip.version,
             )
     parts: dict[str, Section | Policy] = {
         "": policy,
@@ -122,7 +147,7 @@ def _deletions(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
     return {
         day: sum(
             count
-            for (action, cluster, namespace), count in ledger.workers.deletions(day, not viewer.has_namespace(None))
+            for (action, cluster, namespace), count in ledger.totals.deletions(day, not viewer.has_namespace(None))
             if viewer.concerns(action, About(cluster=cluster, kind="", namespace=namespace or None))
         )
         for day in days
@@ -130,6 +155,6 @@ def _deletions(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
 
 
 def _troubled_processes(ledger: Ledger) -> Iterator[tuple[str, str]]:
-    for each in ledger.workers.processes():
+    for each in ledger.processes.alive():
         if problem := each.problem or skew_warning("its", each.skew):
             yield each.name, problem

@@ -14,7 +14,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.clocks import StoredClocks
+from deadhead.ledger.objects.cache import StoredClocks
 from deadhead.operations.budgets import with_budgets
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
@@ -36,7 +36,7 @@ def plan(
     clusters, decider = snapshot.chosen(only), decider_for_a_plan(snapshot, ledger)
 
     def plan_one(cluster: Cluster) -> tuple[list[Result], list[str]]:
-        clocks = StoredClocks(ledger.store, cluster.name, writing=False, sweeping=True) if ledger else Clocks()
+        clocks = StoredClocks(ledger, cluster.name) if ledger else Clocks()
         return plan_cluster(snapshot, decider, cluster, len(clusters) == 1, clocks)
 
     plans = across(clusters, plan_one, progress)

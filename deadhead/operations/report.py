@@ -3,28 +3,41 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, islice, takewhile
+from itertools import chain, takewhile
 from typing import Any, Literal, get_args
 
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
 from deadhead.base.text import amount
-from deadhead.base.times import format_time
+from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.sizes import MEASURES
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import UNKNOWN, Filter, Record
-from deadhead.ledger.queue.job import Job, State
-from deadhead.ledger.upcoming import Entry
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState
+from deadhead.ledger.queue.job import State
+from deadhead.operations import objects
+from deadhead.operations.job_contents import named_by
+from deadhead.operations.objects import Entry, Query
 from deadhead.operations.subjects import Visible, everything
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
-from deadhead.schema.results import About, Outcome, result_for
+from deadhead.schema.results import About, Outcome
 
 By = Literal["cluster", "namespace", "owner", "rule"]
 Status = Literal["deleted", "upcoming", "held", "blocked", "stuck", "dry-run"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 GROUPS_IN_A_SUMMARY = 10
+OVERDUE = 10 * MINUTE
+"""A time that has passed by this much is no longer shown as upcoming."""
+
+_TROUBLES: dict[ObjectState, Status] = {
+    ObjectState.BLOCKED: "blocked",
+    ObjectState.REFUSED: "stuck",
+    ObjectState.STUCK: "stuck",
+    ObjectState.AWAITING_APPROVAL: "held",
+    ObjectState.HELD: "held",
+}
 
 
 class Row(About):
@@ -37,33 +50,31 @@ class Row(About):
     freed: dict[str, int] = Field(default={})
 
 
-def upcoming(ledger: Ledger, policy: Policy | None, wanted: Filter, after: str = "") -> Iterator[Entry]:
-    """Soonest first. A time that another policy gave is left out until the object has been looked at again."""
+def upcoming(
+    ledger: Ledger, policy: Policy | None, wanted: Filter, after: str = "", visible: Visible = everything
+) -> Iterator[ObjectRecord]:
+    """Yield what has a time to go, the soonest first.
+
+    A time that another policy gave is left out until the object has been looked at again.
+    """
 
     @cache
-    def is_dry(digest: str, section: str | None, cluster: str, rule: str) -> bool | None:
+    def is_outdated(digest: str, action: str, cluster: str) -> bool:
         earlier = policy if policy and digest == policy.digest else ledger.policies.get(digest)
-        if earlier and policy and not earlier.decides_alike(policy, section, cluster):
-            return None
-        return bool((known := policy or earlier) and known.why_dry_run(cluster, section, rule))
+        return bool(earlier and policy and not earlier.decides_alike(policy, ACTIONS[action].section, cluster))
 
-    narrowest = {"namespace": wanted.namespace, "owner": wanted.owner, "rule": wanted.rule, "cluster": wanted.cluster}
-    for entry in ledger.upcoming.soonest_first(after, **narrowest):
-        if entry.outcome is Outcome.BLOCKED:  # It has no time to go.
-            continue
-        dry_run = is_dry(entry.policy, ACTIONS[entry.action].section, entry.cluster, entry.rule or "")
-        if dry_run is not None and wanted.admits(entry):
-            yield entry.model_copy(update={"dry_run": True}) if dry_run else entry
+    now = ledger.store.now()
+    for record in objects.records(ledger, _query(wanted, due_after=now - OVERDUE), after, visible):
+        place, would_have_gone = record.place, record.dry_run and (record.due or 0) <= now
+        if record.plan and not would_have_gone and not is_outdated(record.plan.policy, place.action, place.cluster):
+            yield record
 
 
 def upcoming_page(
     ledger: Ledger, policy: Policy | None, wanted: Filter, limit: int, after: str = "", visible: Visible = everything
 ) -> tuple[list[Entry], str | None]:
-    """With the `after` of the next page."""
-    found = list(
-        islice((each for each in upcoming(ledger, policy, wanted, after) if visible(each.action, each)), limit + 1)
-    )
-    return found[:limit], found[limit - 1].position if len(found) > limit else None
+    """Return one page, and the `after` of the next if there is one."""
+    return objects.first_page(upcoming(ledger, policy, wanted, after, visible), limit)
 
 
 def report(
@@ -74,24 +85,25 @@ def report(
     wanted: Filter | None = None,
     visible: Visible = everything,
 ) -> Iterator[Row]:
-    """Each object once, under the first that applies of blocked, stuck, held, deleted, upcoming and dry-run."""
-    wanted, seen, end = wanted or Filter(), set[str](), format_time(until)
-    ahead = takewhile(lambda each: (each.due or "") <= end, upcoming(ledger, policy, wanted))
-    deletions = (each for each in ledger.audit.newest_first(since) if each.may_have_deleted)
-    # A stuck job is queued and running each time that it looks again.
-    jobs = ledger.jobs.having(State.STUCK, State.PARKED, State.HELD, State.QUEUED, State.RUNNING)
-    waiting = (each for each in jobs if not each.state.active or each.outcome is Outcome.STUCK)
+    """Yield each object once, under the first that applies of blocked, stuck, held, deleted, upcoming and dry-run."""
+    wanted, seen = wanted or Filter(), set[str]()
+    troubled = objects.records(ledger, _query(wanted, states=list(_TROUBLES)))
+    ahead = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
     rows = chain(
-        map(_blocked, ledger.upcoming.blocked()),
-        (row for job in waiting for row in _waiting(ledger, job)),
-        (_recorded(each, "deleted") for each in deletions),
-        map(_ahead, ahead),
-        (_recorded(each, "dry-run") for each in ledger.dry_runs.newest_first(since)),
+        map(_standing, troubled),
+        _about_no_object(ledger),
+        (_recorded(record, "deleted") for record in ledger.audit.newest_first(since) if record.is_the_deletion),
+        map(_standing, ahead),
+        (_recorded(record, "dry-run") for record in ledger.dry_runs.newest_first(since)),
     )
     for row in rows:
         if row.uid not in seen and wanted.admits(row) and visible(row.action, row):
             seen.update(filter(None, [row.uid]))
             yield row
+
+
+def _query(wanted: Filter, **more: Any) -> Query:
+    return Query(cluster=wanted.cluster, namespace=wanted.namespace, owner=wanted.owner, rule=wanted.rule, **more)
 
 
 class Totals:
@@ -173,28 +185,29 @@ def _recorded(record: Record, status: Status) -> Row:
     return Row(status=status, reason=record.evidence + doubt, **fields, **record.about())
 
 
-def _blocked(entry: Entry) -> Row:
-    return Row(status="blocked", action=entry.action, rule=entry.rule, reason=entry.reason, **entry.about())
+def _standing(record: ObjectRecord) -> Row:
+    assert record.state and record.plan
+    status = _TROUBLES.get(record.state, "dry-run" if record.dry_run else "upcoming")
+    if record.dry_run and status == "held":
+        status = "dry-run"
+    return Row(
+        status=status,
+        action=record.place.action,
+        rule=record.rule,
+        time=format_time(record.due) if record.due else None,
+        reason=record.reason,
+        freed=record.plan.freed,
+        **record.about().about(),
+    )
 
 
-def _ahead(entry: Entry) -> Row:
-    status: Status = "dry-run" if entry.dry_run else "held" if entry.outcome is Outcome.HELD else "upcoming"
-    fields = {"action": entry.action, "rule": entry.rule, "time": entry.due, "freed": entry.freed}
-    return Row(status=status, reason=entry.reason, **fields, **entry.about())
+def _about_no_object(ledger: Ledger) -> Iterator[Row]:
+    """Yield the work that needs a person and has come to no object yet, such as an apply or a sweep.
 
-
-def _waiting(ledger: Ledger, job: Job) -> Iterator[Row]:
-    """A parked job counts as stuck: it too goes on only with a person's help."""
-    status: Status = "held" if job.state is State.HELD else "stuck"
-    objects, reason = job.objects, job.problem or job.reason
-    # A batch's reason may be about any of its objects, and the reader may be allowed to see only one.
-    shared = reason if len({each.place for each in job.named}) < 2 else f"see job {job.id}"
-    results = [
-        result_for("", job.cluster, each.obj, Outcome.HELD, (status == "held" and each.held) or shared, why=each.why)
-        for each in objects
-        if not (each.deleted_at and status == "held")
-    ]
-    for result in (results if objects else [job.result(Outcome.HELD, reason)]) if not job.event.dry_run else ():
-        noted = ledger.upcoming.get(result.uid or "") if status == "held" else None
-        fields: dict[str, Any] = {"action": job.event.action, "rule": result.rule or job.data.get("rule") or None}
-        yield Row(status=status, reason=result.reason, time=noted and noted.due, **fields, **result.about())
+    A parked job counts as stuck: it too goes on only with a person's help.
+    """
+    for job in ledger.jobs.having(State.PARKED, State.HELD):
+        if not (job.event.dry_run or named_by(job)):
+            status: Status = "held" if job.state is State.HELD else "stuck"
+            target = job.result(Outcome.HELD, job.summary.problem or job.summary.reason)
+            yield Row(status=status, action=job.event.action, reason=target.reason, **target.about())

@@ -27,7 +27,7 @@ class RuleSummary(NamedTuple):
 def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleSummary]:
     """The policy's own rules, and those of its sections that have decided anything."""
     counts = defaultdict[str, Counter[str]](Counter)
-    for (name, cluster, outcome), count in ledger.workers.rule_results().items():
+    for (name, cluster, outcome), count in ledger.totals.rule_results().items():
         counts[name][outcome] += count * viewer.has_cluster(cluster)
     found = []
     for name in policy.rule_names:
@@ -48,8 +48,10 @@ def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleS
             found += [
                 RuleSummary(each, section, mode, terms, counts[each]) for each in names if viewer.has_namespace(None)
             ]
-    for each in found if viewer.is_unlimited else ():
-        each.counts["upcoming"] = ledger.upcoming.count(rule=each.name)
+    for tally, count in ledger.objects.counts().items() if viewer.is_unlimited else ():
+        for summary in found:
+            if summary.name == tally.rule and tally.state.is_ahead:
+                summary.counts["upcoming"] += count
     return found
 
 

@@ -50,6 +50,8 @@ class Subject:
     namespace: str | None
     cluster: str | None = None
     uid: str | None = None
+    version: int | None = None
+    """That of its record, as the person has seen it."""
 
     @staticmethod
     def parse(text: str, namespace: str | None, cluster: str | None = None, uid: str | None = None) -> "Subject":

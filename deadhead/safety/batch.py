@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import Obj, Resource, group_of
 from deadhead.safety.outlines import outline_of
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Verdict
@@ -17,6 +17,10 @@ class Address(NamedTuple):
     kind: str
     namespace: str | None
     name: str
+
+    @property
+    def group(self) -> str:
+        return group_of(self.api_version)
 
     @staticmethod
     def of(obj: Obj) -> "Address":
@@ -29,8 +33,6 @@ class Candidate:
     obj: Obj
     why: Verdict
     deleted_at: float = 0
-    held: str = ""
-    """Why, if it is."""
     dependents: dict[str, int] = field(default_factory=dict)
     """Once it is deleted: how many objects of each kind go with it."""
 
@@ -55,7 +57,6 @@ class Candidate:
         }
         optional = {
             "spec": outline.get("spec"),
-            "held": self.held,
             "dependents": self.dependents,
             "judgeAgain": self.must_be_judged_again,
         }
@@ -76,7 +77,7 @@ class Candidate:
             obj["spec"] = stored["spec"]
         # What another process has read counts as too old to delete by.
         why = Verdict(**stored["why"], read_at=-math.inf if stored.get("judgeAgain") else math.inf)
-        return Candidate(resource, obj, why, stored["deletedAt"], stored.get("held", ""), stored.get("dependents", {}))
+        return Candidate(resource, obj, why, stored["deletedAt"], stored.get("dependents", {}))
 
 
 _Stored = Annotated[Candidate, PlainValidator(Candidate.load), PlainSerializer(Candidate.stored)]
@@ -85,9 +86,11 @@ _Stored = Annotated[Candidate, PlainValidator(Candidate.load), PlainSerializer(C
 class Batch(StepData):
     addresses: list[Address] = Field(default=[])
     """Still to be read and judged."""
-    candidates: list[_Stored] = Field(default=[], alias="doomed")
+    revisit: bool = False
+    """The addresses are those of records whose look is due, so each object has been judged before."""
+    candidates: list[_Stored] = Field(default=[])
     """Still to be deleted."""
-    judged_under: str = Field(default="", alias="outlinedUnder")
+    judged_under: str = ""
     """The digest of the policy that gave their verdicts, until the first attempt on them."""
     leaving: list[_Stored] = Field(default=[])
     """Deleted, and still there."""

@@ -8,8 +8,8 @@ from deadhead.base.errors import DeadheadError
 from deadhead.fleet.owners import hidden_owner, owner_of
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import NAMESPACE, Obj, cache_key
-from deadhead.safety.decision import Decision, Proposal, Stage, decide
+from deadhead.kube.objects import NAMESPACE, Obj
+from deadhead.safety.decision import Decision, Proposal, Stage, decide, on_schedule
 from deadhead.safety.evidence import Evidence, EvidenceReader
 from deadhead.safety.gaps import Gap, unreadable_kind
 from deadhead.safety.protection import EXPIRE, overruled
@@ -58,13 +58,17 @@ class Decider:
         proposal = Proposal(action, self.names_of(cluster.name), verdict, stage, owner)
 
         # The record is read after the evidence, which may have taken seconds.
-        uid = cache_key(obj)
-        routed = verdict.delete and verdict.warn_for and policy.notify and policy.notify.warns
-        approval = self.records.approval(uid) if verdict.delete and verdict.approval else None
-        delivery = self.records.delivery(uid) if routed else None
-        announced = self.records.announced(uid) if verdict.delete and action == EXPIRE and policy.warns_of_expiry else 0
-        record = Record(self.records.objections(), approval, delivery, announced)
-        return decide(proposal, evidence, record, policy, at or self.now(cluster))
+        return decide(proposal, evidence, self._record(proposal, obj), policy, at or self.now(cluster))
+
+    def on_schedule(self, action: str, cluster: Cluster, verdict: Verdict) -> Verdict:
+        """Move the time of a verdict that needs no decision to when the schedules let the object go."""
+        if not (verdict.deadline and self._snapshot.policy.has_schedules):
+            return verdict
+        return on_schedule(verdict, Proposal(action, self.names_of(cluster.name), verdict), self._snapshot.policy)
+
+    def covers_of(self, cluster: Cluster, obj: Obj) -> tuple[Obj, ...]:
+        """Return the object's Namespace and owners, as far as they can be read."""
+        return self._reader(cluster).ahead_of_time(obj).covered_by.found
 
     def unless_objected_to(self, cluster: Cluster, obj: Obj, verdict: Verdict) -> Verdict:
         """Overrule a verdict that a person has objected to. Like `protected`, this spares the reading of evidence."""
@@ -86,6 +90,18 @@ class Decider:
             clusters = dict.fromkeys((cluster, self._job_cluster or cluster))
             self._names[cluster] = tuple(name for one in clusters for name in self._snapshot.names_of(one))
         return self._names[cluster]
+
+    def _record(self, proposal: Proposal, obj: Obj) -> Record:
+        """Read the object's own record only where an approval or a warning can bear on its deletion."""
+        policy, verdict = self._snapshot.policy, proposal.verdict
+        may_be_warned = (
+            verdict.warn_for or verdict.hibernate_for or (proposal.action == EXPIRE and policy.warns_of_expiry)
+        )
+        if not (verdict.delete and (verdict.approval or may_be_warned)):
+            return Record(self.records.objections())
+        about = proposal.about(obj)
+        destinations = policy.notify.must_be_warned(about) if policy.notify and verdict.warn_for else ()
+        return self.records.of(about, destinations)
 
     def _evidence(self, action: str, cluster: Cluster, obj: Obj, verdict: Verdict) -> Evidence:
         if verdict.delete and action == COLLECT:

@@ -73,6 +73,17 @@ class Proposal:
     owner: str | Gap | None = None
     """The team that the object belongs to."""
 
+    def about(self, obj: Obj) -> About:
+        metadata = obj["metadata"]
+        return About(
+            cluster=self.clusters[0],
+            kind=obj["kind"],
+            namespace=metadata.get("namespace"),
+            name=metadata["name"],
+            uid=metadata.get("uid"),
+            owner=None if isinstance(self.owner, Gap) else self.owner,
+        )
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -109,7 +120,8 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
     obj, verdict = evidence.obj, proposal.verdict
 
     def stays(why: Verdict, state: State = State.KEPT) -> Decision:
-        return Decision(State.BLOCKED if why.blocker else state, proposal, obj, why)
+        why = why if why is proposal.verdict else replace(why, proposed=proposal.verdict)
+        return Decision(State.BLOCKED if why.blocker else state, proposal, obj, on_schedule(why, proposal, policy))
 
     if not verdict.delete:
         objection = _reason_to_keep(proposal, evidence, record, policy, now) if verdict.deadline else None
@@ -129,7 +141,12 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
         return stays(Verdict(False, verdict.rule, f"{verdict.reason}; {danger}"), State.STUCK)
 
     announced, whose = max(_announcements(evidence, record))
-    if now < announced and proposal.stage is Stage.DELETE and not (verdict.early or verdict.first or verdict.force):
+    is_too_early = now < announced and not (verdict.early or verdict.first or verdict.force)
+    if (
+        is_too_early
+        and proposal.stage is Stage.DELETE
+        and not _is_closed_until(announced, proposal, verdict, policy, now)
+    ):
         reason = f"{verdict.reason}; {whose} deletion was announced for {format_time(announced)}"
         return stays(Verdict(False, verdict.rule, reason, announced, deadline=announced))
 
@@ -145,6 +162,27 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
         good_until=min(evidence.read_at, verdict.read_at) + MAX_AGE,
     )
     return _after_its_waits(allowed, policy, now)
+
+
+def _is_closed_until(moment: float, proposal: Proposal, verdict: Verdict, policy: Policy, now: float) -> bool:
+    """Tell whether a schedule holds the deletion at least until that time, and so is the reason to show."""
+    closed = policy.closed(proposal.clusters, ACTIONS[proposal.action].section, verdict.rules, now)
+    return bool(closed and closed.lasts_until(moment))
+
+
+def on_schedule(verdict: Verdict, proposal: Proposal, policy: Policy) -> Verdict:
+    """Move the time at which an object goes to when its schedules let it. They hold a hibernation too."""
+    if not (verdict.deadline and policy.has_schedules):
+        return verdict
+    section, moment, why = ACTIONS[proposal.action].section, verdict.deadline - verdict.hibernate_for, ""
+    for stage_lasts in (verdict.hibernate_for, 0):
+        if closed := policy.closed(proposal.clusters, section, verdict.rules, moment):
+            why = f"; by then {closed.reason}"
+            if not closed.opens:
+                return replace(verdict, reason=verdict.reason + why, deadline=None)
+            moment = closed.opens
+        moment += stage_lasts
+    return replace(verdict, reason=verdict.reason + why, deadline=moment) if why else verdict
 
 
 def blocked(verdict: Verdict, blocker: Blocker) -> Verdict:
@@ -314,7 +352,9 @@ def _after_its_waits(allowed: Decision, policy: Policy, now: float) -> Decision:
         decision = replace(allowed, state=State.AWAITING_SCHEDULE, closed=closed)
     if verdict.approval and not (approval and approval.is_for(allowed.obj, verdict)):
         return replace(decision, state=State.AWAITING_APPROVAL)
-    if proposal.stage is Stage.WARN or verdict.first:  # Its warning is yet to be given.
+    if verdict.first:  # Its warning or its hibernation is yet to come.
+        return replace(decision, verdict=on_schedule(verdict, proposal, policy))
+    if proposal.stage is Stage.WARN:
         return decision
     return _awaiting_its_warning(decision, policy, now) or decision
 
@@ -326,19 +366,20 @@ def _awaiting_its_warning(decision: Decision, policy: Policy, now: float) -> Dec
         return None
 
     def waiting(reason: str, goes: float | None = None, needs_a_warning: bool = False) -> Decision:
-        held = replace(verdict, due=goes or now + min(verdict.warn_for, DELIVERY_RECHECK), deadline=goes)
+        held = replace(
+            verdict, due=goes or now + min(verdict.warn_for, DELIVERY_RECHECK), deadline=goes, hibernate_for=0
+        )
+        held = on_schedule(held, decision.proposal, policy)
         state = State.AWAITING_WARNING
         return replace(decision, state=state, verdict=held, waits_for=reason, needs_a_warning=needs_a_warning)
 
     if isinstance(owner, Gap):
         return waiting(f"its owner must be warned, and its namespace cannot be read: {owner.blocker.problem}")
-    metadata = decision.obj["metadata"]
-    place = {"kind": decision.obj["kind"], "namespace": metadata.get("namespace"), "name": metadata["name"]}
-    required = policy.notify.must_be_warned(About(cluster=decision.proposal.clusters[0], owner=owner, **place))
+    required = policy.notify.must_be_warned(decision.proposal.about(decision.obj))
     if not required:
         return None
     whom = f"owner {owner}" if owner else "its route"
-    if not delivery or delivery.owner != owner or required - delivery.reached.keys():
+    if required - delivery.reached.keys():
         return waiting(f"no warning has reached {whom} yet, so one is sent first", needs_a_warning=True)
     if pending := sorted(destination for destination in required if not delivery.reached[destination]):
         problem = delivery.problems.get(pending[0])

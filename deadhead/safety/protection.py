@@ -21,8 +21,8 @@ _NEEDS_AN_OPT_IN = {
     ("", "PersistentVolumeClaim"),
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
 }
-_RETIRED_CLUSTERS = {("core.gardener.cloud", "Shoot"), ("infrastructuremanager.kyma-project.io", "Runtime")}
-_OTHER_CLUSTERS = {
+RETIRED_CLUSTERS = {("core.gardener.cloud", "Shoot"), ("infrastructuremanager.kyma-project.io", "Runtime")}
+OTHER_CLUSTERS = {
     ("anywhere.eks.amazonaws.com", "Cluster"),
     ("cluster.x-k8s.io", "Cluster"),
     ("hive.openshift.io", "ClusterDeployment"),
@@ -41,11 +41,11 @@ def is_a_protection(rule_name: str | None) -> bool:
 
 
 def stands_for_a_cluster(obj: Obj) -> bool:
-    return type_of(obj) in _RETIRED_CLUSTERS | _OTHER_CLUSTERS
+    return type_of(obj) in RETIRED_CLUSTERS | OTHER_CLUSTERS
 
 
 def budget_of(obj: Obj) -> str:
-    if type_of(obj) in _RETIRED_CLUSTERS:
+    if type_of(obj) in RETIRED_CLUSTERS:
         return "shoots"
     return "pods" if is_a(POD, obj) else "objects"
 
@@ -72,9 +72,9 @@ def wish_to_keep(policy: Policy, action: str, obj: Obj, now: float) -> Verdict |
     namespace = metadata["name"] if kind == ("", "Namespace") else metadata.get("namespace")
     if namespace and matches(namespace, policy.protected_namespaces):
         return Verdict(False, "protect.namespace", f"namespace {namespace} is protected")
-    if kind in _RETIRED_CLUSTERS and action != RETIRE:
+    if kind in RETIRED_CLUSTERS and action != RETIRE:
         return Verdict(False, "protect.kind", f"only shoot.retire deletes a {obj['kind']}")
-    if kind in _OTHER_CLUSTERS:
+    if kind in OTHER_CLUSTERS:
         return Verdict(False, "protect.kind", f"a {obj['kind']} stands for a whole cluster, and is never deleted")
     if kind in PROJECTS:
         return Verdict(False, "protect.kind", "a Project is never deleted: write a rule for its Namespace")
@@ -135,7 +135,7 @@ def overruled(verdict: Verdict, protection: Verdict) -> Verdict:
     if not (protection.due and (verdict.delete or verdict.deadline)):
         return protection
     goes = protection.due + verdict.warn_for + verdict.hibernate_for
-    return replace(protection, deadline=max(verdict.deadline or 0, goes))
+    return replace(protection, deadline=max(verdict.deadline or 0, goes), proposed=verdict)
 
 
 def _by_one_mark(policy: Policy, mark: KeepMark, now: float) -> Verdict | None:

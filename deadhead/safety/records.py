@@ -1,13 +1,13 @@
 """What people have said about objects, and whether a warning has reached its owner. A decision reads this too."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from deadhead.base.times import format_time
 from deadhead.kube.objects import Obj, terminating
 from deadhead.safety.marks import postponed_until
 from deadhead.safety.protection import REJECTED_RULE, rejection_written_on
-from deadhead.schema.results import Verdict
+from deadhead.schema.results import About, Verdict
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,9 @@ def approval_terms(obj: Obj, verdict: Verdict) -> str:
 
 @dataclass(frozen=True)
 class Delivery:
-    """Where the latest warning about an object has got to."""
+    """Where the latest warning to an object's present owner has got to."""
 
-    owner: str | None
-    reached: Mapping[str, float]
+    reached: Mapping[str, float] = field(default_factory=dict)
     """When it reached each destination, or 0 while it waits for that one."""
     problems: Mapping[str, str] = field(default_factory=dict)
     """Why it still waits, by destination."""
@@ -89,7 +88,7 @@ class Record:
 
     objections: Objections = Objections()
     approval: Approval | None = None
-    delivery: Delivery | None = None
+    delivery: Delivery = Delivery()
     announced: float = 0
     """The time that its last warning named. The object bears that too, but a PUT can wipe its annotations."""
 
@@ -100,11 +99,6 @@ class Records:
     def objections(self) -> Objections:
         return Objections()
 
-    def approval(self, uid: str) -> Approval | None:
-        return None
-
-    def delivery(self, uid: str) -> Delivery | None:
-        return None
-
-    def announced(self, uid: str) -> float:
-        return 0
+    def of(self, about: About, destinations: Collection[str]) -> Record:
+        """Read all that is remembered of one object. `destinations` are those that its warning must reach."""
+        return Record(self.objections())

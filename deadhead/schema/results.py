@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -96,11 +96,18 @@ class Verdict:
     """Set if the rule could not read what it needs to judge the object."""
     read_at: float = math.inf
     """When the rule began to read the other objects that this rests on, by the monotonic clock."""
+    proposed: "Verdict | None" = field(default=None, compare=False, repr=False)
+    """The rule's own verdict, where this one overrules or defers it."""
+
+    @property
+    def origin(self) -> "Verdict":
+        """The verdict of the rule that is about the object."""
+        return self.proposed.origin if self.proposed else self
 
     @property
     def rules(self) -> tuple[str, ...]:
         """The names of all rules whose safeguards apply."""
-        return self.rule, *(other.rule for other in self.others)
+        return self.origin.rule, *(other.rule for other in self.origin.others)
 
 
 class About(BaseModel):
@@ -225,6 +232,7 @@ Topic = Literal[
 class Notice(About):
     topic: Topic
     reason: str
+    action: str = ""
     rule: str | None = None
     due: str | None = None
     dependents: dict[str, int] = {}

@@ -1,19 +1,18 @@
 """The routes that take a right in a token's `can`: look at the fleet, postpone, approve and operate."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.ledger.audit import Filter
-from deadhead.operations import approvals, holds, jobs, report, via_worker
+from deadhead.operations import approvals, holds, jobs, objects, overview, report, via_worker
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.restore import restoration
 from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import ClusterName, Duration, KindName, Moment, Namespace, Period, Strict, Token
 from deadhead.schema.policy.expiry import AnyName
-from deadhead.schema.results import Result
 from producers.api.auth import Calling, needs
 from producers.api.bodies import body_of, documented_body
 from producers.api.jobs import Accepted
@@ -22,6 +21,7 @@ from producers.api.service import Served, Service
 
 router = APIRouter(prefix="/v1")
 Reason = Annotated[str, Field(max_length=300)]
+Version = Annotated[int, Field(ge=0, strict=False)]
 Limit = Annotated[int, Field(ge=1, le=1000)]
 
 
@@ -38,18 +38,30 @@ class Named(Strict):
         return Subject(self.kind, self.name, self.namespace, self.cluster, self.uid)
 
 
-class Postponement(Named):
-    length: str = Field(alias="for", examples=["3d"])
+class Shown(Named):
+    version: Version | None = None
+    """That of the object's record, as it was shown. If it has changed, the answer is 409 with the present state."""
+
+    @property
+    def subject(self) -> Subject:
+        return replace(super().subject, version=self.version)
+
+
+class Postponement(Shown):
+    length: str | None = Field(default=None, alias="for", examples=["3d"])
+    until: str | None = Field(default=None, examples=["2030-01-31T18:00:00Z"])
+    cancel: bool = False
+    """Take back the postponement that the object has."""
     reason: Reason = ""
 
 
-class Approval(Named):
+class Approval(Shown):
     uid: Token
     """The one that was shown."""
     reason: Reason = ""
 
 
-class Rejection(Named):
+class Rejection(Shown):
     reason: Reason
 
 
@@ -68,6 +80,9 @@ class Resumption(Strict):
     cluster: ClusterName | None = None
     budget: Token | None = None
     only_global: bool = False
+    version: Version | None = None
+    """Names the one pause or trip that was shown. If that no longer stands, the answer is 409."""
+    every_pause: bool = Field(default=False, alias="all")
 
 
 class Retry(Strict):
@@ -101,6 +116,15 @@ class UpcomingQuery(Narrowing):
     limit: Limit = 100
 
 
+class ObjectsQuery(UpcomingQuery):
+    state: list[str] = []
+    kind: str | None = None
+    due_after: str | None = Field(default=None, alias="dueAfter")
+    """A time, or a duration from now."""
+    due_before: str | None = Field(default=None, alias="dueBefore")
+    """A time, or a duration from now."""
+
+
 class ReportQuery(Narrowing):
     rule: str | None = None
     since: Duration = Field(default="1d", validate_default=True)
@@ -123,7 +147,7 @@ class Said(BaseModel):
 
 
 class Results(BaseModel):
-    results: list[Result]
+    results: list[objects.Entry]
 
 
 @router.get("/jobs", dependencies=[needs("read")])
@@ -132,6 +156,24 @@ def list_jobs(service: Served, caller: Calling, query: Annotated[JobsQuery, Quer
     visible = narrowed(caller.concerns, query.wanted)
     found, after = jobs.page(service.ledger, jobs.parse_states(query.state), query.limit, query.after, visible)
     return {"jobs": found, "next": after}
+
+
+@router.get("/objects", dependencies=[needs("read")])
+def list_objects(service: Served, caller: Calling, query: Annotated[ObjectsQuery, Query()]) -> dict[str, Any]:
+    """A page of the objects that a policy has plans for: first those that have no time to go, then the soonest."""
+    ledger, states = service.ledger, objects.parse_states(query.state)
+    times = (objects.parse_moment(ledger, text) for text in (query.due_after, query.due_before))
+    wanted = objects.Query(states, query.cluster, query.namespace, query.kind, query.owner, query.rule, *times)
+    found, after = objects.page(ledger, wanted, query.limit, query.after, caller.concerns)
+    return {"objects": [entry.model_dump() for entry in found], "next": after}
+
+
+@router.get("/holds", dependencies=[needs("read", "operate")])
+def list_holds(service: Served, caller: Calling) -> dict[str, Any]:
+    """The pauses that stand and the breakers that are tripped, each with the `version` that `/v1/resume` takes."""
+    found = overview.holds(service.ledger, service.policy, caller)
+    fields = ("kind", "reason", "cluster", "budget", "version")
+    return {"holds": [{field: getattr(hold, field) for field in fields} for hold in found]}
 
 
 @router.get("/clusters", dependencies=[needs("read")])
@@ -146,15 +188,15 @@ def upcoming(service: Served, caller: Calling, query: Annotated[UpcomingQuery, Q
     """A page of what has a time to go, soonest first."""
     ledger = service.ledger
     found, after = report.upcoming_page(ledger, service.policy, query.wanted, query.limit, query.after, caller.concerns)
-    return {"results": [each.shown() for each in found], "next": after}
+    return {"results": [each.model_dump() for each in found], "next": after}
 
 
 @router.get("/approvals", dependencies=[needs("read", "approve")])
 def list_approvals(service: Served, caller: Calling) -> dict[str, Any]:
     """What waits for approval, and the rejections that stand."""
     waiting = approvals.awaiting_approval(service.ledger, caller.concerns)
-    rejected = (each for each in service.ledger.rejections.standing() if caller.concerns(each.action, each))
-    return {"waiting": [each.shown() for each in waiting], "rejected": [each.shown() for each in rejected]}
+    rejected = approvals.rejected(service.ledger, caller.concerns)
+    return {"waiting": [each.model_dump() for each in waiting], "rejected": [each.model_dump() for each in rejected]}
 
 
 @router.get("/report", dependencies=[needs("read")], name="report")
@@ -172,17 +214,18 @@ def explain(service: Served, caller: Calling, query: Annotated[ExplainQuery, Que
     return via_worker.explanation(service.ledger, service.policy, caller.name, subject, caller.concerns)
 
 
-@router.post("/postpone", status_code=202, dependencies=[needs("postpone")], **documented_body(Postponement))
+@router.post("/postpone", status_code=202, dependencies=[needs("postpone")], **documented_body(Postponement, 409))
 def postpone(
     service: Served, caller: Calling, body: Annotated[Postponement, body_of(Postponement)], response: Response
 ) -> Accepted:
-    """Has a worker keep an object for longer. It voids an approval."""
+    """Has a worker keep an object for longer, or cancel that. It voids an approval."""
     subject = require_object(service.policy, caller, body.subject)
-    event = via_worker.postponement(service.policy, subject, body.length, body.reason)
+    delay = via_worker.Delay(body.length, body.until, body.cancel, body.reason)
+    event = via_worker.postponement(service.ledger, service.policy, subject, delay, caller.concerns)
     return _accepted(service, response, service.send(caller, event, subject.place))
 
 
-@router.post("/approve", dependencies=[needs("approve")], **documented_body(Approval, 404))
+@router.post("/approve", dependencies=[needs("approve")], **documented_body(Approval, 404, 409))
 def approve(service: Served, caller: Calling, body: Annotated[Approval, body_of(Approval)]) -> Results:
     """Lets the deletion of the object with that UID go on, and lifts a rejection."""
     require_object(None, caller, body.subject)
@@ -191,7 +234,7 @@ def approve(service: Served, caller: Calling, body: Annotated[Approval, body_of(
     )
 
 
-@router.post("/reject", dependencies=[needs("approve")], **documented_body(Rejection, 404))
+@router.post("/reject", dependencies=[needs("approve")], **documented_body(Rejection, 404, 409))
 def reject(service: Served, caller: Calling, body: Annotated[Rejection, body_of(Rejection)]) -> Results:
     """Keeps an object that waits to be deleted, until someone approves."""
     require_object(None, caller, body.subject)
@@ -209,11 +252,12 @@ def pause(service: Served, caller: Calling, body: Annotated[Pause, body_of(Pause
     return Said(detail=holds.pause_replicated(service.ledger, caller.name, body.cluster, body.reason, until))
 
 
-@router.post("/resume", dependencies=[needs("operate")], **documented_body(Resumption))
+@router.post("/resume", dependencies=[needs("operate")], **documented_body(Resumption, 409))
 def resume(service: Served, caller: Calling, body: Annotated[Resumption, body_of(Resumption)]) -> Said:
-    """Lifts pauses, or clears a tripped budget."""
+    """Lifts the caller's own pause or the one that is named, or clears a tripped budget."""
     require_cluster(caller, body.cluster)
-    return Said(detail=holds.resume(service.ledger, caller.name, body.cluster, body.budget, body.only_global)[0])
+    asked = holds.Lifting(body.cluster, body.budget, body.only_global, body.version, body.every_pause)
+    return Said(detail=holds.resume(service.ledger, caller.name, asked)[0])
 
 
 @router.post("/restore", status_code=202, dependencies=[needs("operate")], **documented_body(Restoration, 404))

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from deadhead.base.errors import InvalidInput, NotFound
+from deadhead.base.errors import InvalidInput, NotFound, StaleVersion
 from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
 
@@ -16,7 +16,7 @@ _MEANINGS = {
     401: "The token is missing or unknown.",
     403: "The token lacks the right, or does not cover this action, cluster or namespace.",
     404: "There is none, or none that the token covers.",
-    409: "The idempotency key belongs to another event, or the job has ended.",
+    409: "What was shown has changed, the idempotency key belongs to another event, or the job has ended.",
     413: "The body is too large.",
     415: "The body is not application/json.",
     422: "The event or a parameter is wrong.",
@@ -38,6 +38,8 @@ def classified(error: Exception) -> tuple[int, str, dict[str, str]]:
     if isinstance(error, RequestValidationError):
         faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
         error = InvalidInput(shorten("; ".join(faults)))
+    if isinstance(error, StaleVersion):
+        return 409, printable(error), {}
     if isinstance(error, InvalidInput):
         return 404 if isinstance(error, NotFound) else 422, printable(error), {}
     log.error(str(error))

@@ -21,8 +21,8 @@ from deadhead.base.logs import log
 from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
 from deadhead.fleet.snapshot import Snapshot, follow_policy
-from deadhead.ledger import Ledger
-from deadhead.ledger.workers import Worker
+from deadhead.ledger.migrations import open_once_migrated
+from deadhead.ledger.processes import Heartbeat
 from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
 from producers.api import jobs, operations, problems, records
@@ -69,7 +69,7 @@ def health(service: Served) -> dict[str, Any]:
     files = {"policy": service.local.broken, "tokens": service.tokens.broken}
     warnings = [f"the {name} file is broken" for name, broken in files.items() if broken]
     warnings += own_warnings(service.ledger)
-    if service.ledger.workers.policies().keys() - {service.local.current.policy.digest}:
+    if service.ledger.processes.policies().keys() - {service.local.current.policy.digest}:
         warnings.append("the local policy file differs from a running worker's policy, and the workers' counts")
     return {"status": "ok"} | ({"warnings": warnings} if warnings else {})
 
@@ -93,7 +93,7 @@ def serve(host: str, port: int, root_path: str = "") -> None:
         raise InvalidInput(f"--root-path: {root_path!r:.60} is not a path, such as /deadhead")
     service = Service(
         local,
-        Ledger.open(settings.required_redis_url()),
+        open_once_migrated(settings.required_redis_url()),
         tokens,
         settings.flower_url.rstrip("/"),
         root_path.rstrip("/"),
@@ -135,7 +135,7 @@ def _keep_beating(service: Service) -> None:
         problem = service.local.problem or service.tokens.problem
         with suppress(DeadheadError):  # /healthz tells of that.
             ledger.beat(
-                Worker(name=process_name("api"), slots=0, policy=policy.digest, mode=policy.mode, problem=problem)
+                Heartbeat(name=process_name("api"), role="api", policy=policy.digest, mode=policy.mode, problem=problem)
             )
             if (remark := ledger.policies.remark(policy)) not in ("", remarked):
                 log.warning(remark)

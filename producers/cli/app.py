@@ -14,7 +14,7 @@ from deadhead.base.times import parse_duration, parse_time
 TASKS = {
     "Look first, with no writes": "scan plan policy clusters doctor demo",
     "Run it": "run up watch api console",
-    "See what went, and what will": "report explain audit jobs",
+    "See what went, and what will": "objects report explain audit jobs",
     "Hold it, or take something back": "pause resume postpone approve reject restore retry cancel",
     "Tanka, KubeVela and Snow": "apply prune tree resources snow",
     "For programs": "submit schema",
@@ -110,5 +110,9 @@ ClusterOption = Annotated[
 NamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", callback=_not_blank, help="A namespace.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Write nothing, even if the policy enforces.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+Version = Annotated[
+    int | None, typer.Option("--version", min=0, help="Refuse unless it still has this version, as it was shown.")
+]
 
 DEFAULT_TIMEOUT: float = "5m"  # type: ignore[assignment]  # Typer parses defaults too, and help shows this form.

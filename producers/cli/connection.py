@@ -2,12 +2,13 @@
 
 import getpass
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from deadhead.base.errors import InvalidInput
 from deadhead.base.settings import Settings, state_folder
 from deadhead.ledger import Ledger
+from deadhead.ledger.migrations import open_for_a_command
 from producers.cli.output import note
 from producers.cli.private_redis import private_redis, up_is_running
 
@@ -42,11 +43,14 @@ def require_running_deadhead(command: str, local: bool | None = None) -> None:
 
 
 @contextmanager
-def open_ledger() -> Iterator[Ledger]:
-    """On the Redis that DEADHEAD_REDIS_URL names, else on the private one, which children then find there too."""
+def open_ledger(opener: Callable[[str], Ledger] = open_for_a_command) -> Iterator[Ledger]:
+    """Open the Redis that DEADHEAD_REDIS_URL names, or else the private one, which children then find there too.
+
+    A command that is meant to be run before an upgrade gives `Ledger.open`, which migrates nothing.
+    """
     with ExitStack() as stack:
         if not (url := Settings().redis_url):
             url = os.environ["DEADHEAD_REDIS_URL"] = stack.enter_context(private_redis())
             stack.callback(os.environ.pop, "DEADHEAD_REDIS_URL")
             note(f"DEADHEAD_REDIS_URL is not set: budget, pause and audit are local to {state_folder()}")
-        yield Ledger.open(url)
+        yield opener(url)

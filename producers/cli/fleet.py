@@ -51,10 +51,11 @@ def ledger_at_hand(policy: Policy) -> Iterator["Ledger | None"]:
         ledger = None
         has_private_redis = (state_folder() / "users.lock").exists()
         if (policy.rules or policy.ttl or policy.shoots) and (Settings().redis_url or has_private_redis):
+            from deadhead.ledger import Ledger
             from producers.cli.connection import open_ledger
 
             try:
-                ledger = stack.enter_context(open_ledger())
+                ledger = stack.enter_context(open_ledger(Ledger.open))
             except DeadheadError as error:
                 note(f"Rejections cannot be read, so what an approver has rejected may be shown as going: {error}")
         if not ledger and (clocked or (policy.ttl and policy.ttl.warn_for)):
@@ -75,5 +76,5 @@ def _shared_turns(policy: Policy) -> Turns | None:
         from deadhead.ledger import Ledger
 
         with suppress(DeadheadError):
-            return Ledger.open(url).clusters.book_turn
+            return Ledger.reach(url).clusters.book_turn
     return None

@@ -1,10 +1,10 @@
-"""How jobs are shown, with what holds them and what is said of their objects."""
+"""How objects and jobs are shown, with what holds them and what is said of their objects."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -12,11 +12,13 @@ from deadhead.base.text import printable, shorten
 from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.limits import resume_command
-from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.pauses import EVERYWHERE
+from deadhead.ledger.queue.job import State
 from deadhead.ledger.stream import DeadLetter
 from deadhead.operations.explain import Explanation
-from deadhead.operations.holds import fleet_holds
-from deadhead.operations.jobs import job_json, job_subject, unknown
+from deadhead.operations.holds import fleet_holds, lifting_command
+from deadhead.operations.jobs import job_json, job_subject, listed, unknown
+from deadhead.operations.objects import Entry
 from producers.cli.app import Format
 from producers.cli.output import note, print_entry, print_json, print_results, print_table
 from producers.cli.records import print_records
@@ -24,11 +26,36 @@ from producers.cli.records import print_records
 ROWS = 200
 
 
-def print_jobs(jobs: Iterable[Job]) -> None:
+def print_objects(entries: list[Entry]) -> None:
+    def state_of(entry: Entry) -> str:
+        return f"{entry.state} (dry run)" if entry.dry_run else entry.state
+
+    if not sys.stdout.isatty():
+        rows = (
+            (
+                state_of(one),
+                one.due,
+                one.cluster,
+                one.subject,
+                one.owner,
+                one.rule,
+                one.version,
+                shorten(one.reason, 300),
+            )
+            for one in entries
+        )
+        print_table(("STATE", "DUE", "CLUSTER", "OBJECT", "OWNER", "RULE", "VERSION", "REASON"), rows, drop_empty=True)
+        return
+    for entry in entries:  # A terminal has no room for a reason beside all the rest.
+        place = f"on {entry.cluster}, owner {entry.owner}" if entry.owner else f"on {entry.cluster}"
+        head = [(state_of(entry), "bold"), (entry.due or "", ""), (entry.subject, ""), (place, "dim")]
+        print_entry(head, f"{shorten(entry.reason, 300)} (version {entry.version})")
+
+
+def print_jobs(jobs: Iterable[dict[str, Any]]) -> None:
     rows = [
-        (job.id, job.state, _work(job), job.cluster, job_subject(shown), shown["due"], shown["reason"])
+        (job["id"], job["state"], _work(job), job["cluster"], job_subject(job), job["due"], job["reason"])
         for job in jobs
-        if (shown := job_json(job))
     ]
     if not sys.stdout.isatty():
         print_table(("JOB", "STATE", "WORK", "CLUSTER", "OBJECT", "DUE", "REASON"), rows)
@@ -39,19 +66,23 @@ def print_jobs(jobs: Iterable[Job]) -> None:
 
 
 def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: Format) -> None:
-    found = (job for _, job in ledger.jobs.in_order(states) if cluster in (None, job.cluster))
+    found = listed(ledger, states, cluster)
     jobs = list(found if output is Format.JSON else islice(found, ROWS + 1))
     letters = ledger.stream.dead_letters() if not cluster and State.PARKED in states else []
-    pauses, breakers = ledger.limits.pauses(), ledger.limits.breakers()
-    holds = fleet_holds(ledger)
+    pauses, breakers = ledger.pauses.reasons(), ledger.limits.breakers()
+    holds, standing = fleet_holds(ledger), ledger.pauses.standing()
     if output is Format.JSON:
         print_json(
             {
-                "jobs": [job_json(job) for job in jobs],
+                "jobs": jobs,
                 "deadLetters": [asdict(letter) | {"time": format_time(letter.time)} for letter in letters],
                 "pauses": pauses,
                 "holds": holds,
-                "breakers": {budget: format_time(moment) for budget, moment in breakers.items()},
+                "breakers": {budget: format_time(trip.time) for budget, trip in breakers.items()},
+                "versions": {
+                    "pauses": [pause.model_dump(include={"version", "cluster", "by", "reason"}) for pause in standing],
+                    "breakers": {budget: trip.version for budget, trip in breakers.items()},
+                },
             }
         )
         return
@@ -66,10 +97,10 @@ def show_jobs(ledger: Ledger, states: list[State], cluster: str | None, output: 
         note(f"These are the first {ROWS}; -o json lists all.")
     for hold in holds:
         note(f"Work is held: {hold}.")
-    for where, why in pauses.items():
-        note(f"{'Every cluster' if where == '*' else f'Cluster {where}'} is {why}")
-    for budget, moment in breakers.items():
-        note(f"The {budget} breaker tripped at {format_time(moment)}.")
+    for line in _still_standing(ledger):
+        note(line)
+    for budget, trip in breakers.items():
+        note(f"The {budget} breaker tripped at {format_time(trip.time)} (version {trip.version}).")
 
 
 def show_one(ledger: Ledger, any_id: str, output: Format) -> None:
@@ -82,7 +113,7 @@ def show_one(ledger: Ledger, any_id: str, output: Format) -> None:
         print_json((job_json(job) if job else {}) | (status.model_dump() if status else {}))
         return
     if job:
-        print_jobs([job])
+        print_jobs([job_json(job)])
     elif status:
         print(f"Event {status.id} is {status.state}.")
     if status and (status.results or status.errors):
@@ -93,17 +124,25 @@ def show_one(ledger: Ledger, any_id: str, output: Format) -> None:
 def say_what_is_left(ledger: Ledger, workers: bool = True) -> None:
     for hold in fleet_holds(ledger):
         note(f"Work is still held: {hold}.")
-    for cluster, why in ledger.limits.pauses().items():
-        note(f"Still {why} ({'every cluster' if cluster == '*' else cluster})")
+    for pause in ledger.pauses.standing():
+        where = "every cluster" if pause.cluster == EVERYWHERE else pause.cluster
+        note(f"Still {pause.reason} ({where}): `{lifting_command(pause)}` lifts that.")
     for budget in ledger.limits.breakers():
         note(f"The {budget} breaker is still tripped: `{resume_command(budget)}` clears it.")
-    if workers and not ledger.workers.alive():
+    if workers and not ledger.processes.workers():
         note("No worker is running: start one, or repeat the command whose work was held.")
 
 
-def _work(job: Job) -> str:
-    """The step at which it stands, or the action if its pass is over."""
-    return job.step if job.step and not (job.state.ended or job.state is State.SLEEPING) else job.event.action
+def _work(job: dict[str, Any]) -> str:
+    """Name the step at which it stands, or the action if its pass is over."""
+    is_over = job["state"].ended or job["state"] is State.SLEEPING
+    return str(job["action"] if is_over or not job["step"] else job["step"])
+
+
+def _still_standing(ledger: Ledger) -> Iterator[str]:
+    for pause in ledger.pauses.standing():
+        where = "Every cluster" if pause.cluster == EVERYWHERE else f"Cluster {pause.cluster}"
+        yield f"{where} is {pause.reason} (`{lifting_command(pause)}` lifts it)"
 
 
 def _print_letters(letters: list[DeadLetter]) -> None:
@@ -121,7 +160,7 @@ def show_explanation(found: Explanation, output: Format) -> NoReturn:
             print(f"  {printable(result.reason)}")
         if found.jobs:
             print()
-            print_jobs(found.jobs)
+            print_jobs(map(job_json, found.jobs))
         if found.writes:
             print()
             print_records(reversed(found.writes))

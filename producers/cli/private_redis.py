@@ -91,5 +91,5 @@ def _start(folder: Path, socket: Path) -> None:
 
 def _answers(url: str) -> bool:
     with suppress(Transient):
-        return bool(Ledger.open(url))
+        return bool(Ledger.reach(url))
     return False

@@ -13,6 +13,7 @@ from producers.cli.output import print_csv, print_entry, print_table
 ROWS, GROUPS = 15, 40
 _COLUMNS = ("status", "time", "cluster", "kind", "namespace", "name", "uid", "owner", "rule", "reason")
 _HEADINGS = {
+    "blocked": "Blocked",
     "stuck": "Stuck or failed",
     "held": "Held",
     "upcoming": "Upcoming",
@@ -30,7 +31,7 @@ def print_report(rows: Iterable[Row], by: By, since: float, until: float) -> Non
     if not (groups := totals.groups()):
         print("Nothing went, and nothing is due, held or stuck.")
         return
-    more = [(f"and {len(groups) - GROUPS:,} more", *[""] * 7)] * (len(groups) > GROUPS)
+    more = [(f"and {len(groups) - GROUPS:,} more", *[""] * (len(STATUSES) + 2))] * (len(groups) > GROUPS)
     lines = [*(_line(name or "(none)", sums) for name, sums in groups[:GROUPS]), *more]
     headings = [by.upper(), *map(str.upper, STATUSES), "FREED", "TO BE FREED"]
     print_table(headings, lines + [_line("total", totals.overall)] * (len(groups) > 1), drop_empty=True)

@@ -18,8 +18,10 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import Origin, State, route_job_id
+from deadhead.ledger.outbox import sender_of
+from deadhead.ledger.queue.job import Origin, State
 from deadhead.operations.clusters import find_twins
+from deadhead.operations.waiting import wait_until_settled
 from deadhead.schema.events import Event
 from deadhead.schema.results import Result
 from producers.cli.connection import open_ledger, sender
@@ -39,19 +41,17 @@ class Report:
 
 def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worker: Process | None = None) -> Report:
     """Waits until each event's jobs have finished, are held, or sleep. Past `timeout`, that is an error."""
-    deadline, pause = time.monotonic() + timeout, 0.02
-    waiting = list(event_ids)
     with progress("Working", "sweeps") as show:
-        while waiting and time.monotonic() < deadline:
-            time.sleep(pause := min(pause * 1.2, 0.25))
+
+        def each_round(settled: int) -> None:
             if worker:
                 worker.check()
-            statuses = [ledger.status(each, brief=True) for each in waiting]
-            waiting = [status.id for status in statuses if status and not status.settled]
-            show(len(event_ids) - len(waiting), len(event_ids))
+            show(settled, len(event_ids))
+
+        statuses = wait_until_settled(ledger, event_ids, timeout, each_round=each_round)
     report = Report()
-    for event_id in event_ids:
-        if not (status := ledger.status(event_id)):
+    for event_id, status in statuses.items():
+        if not status:
             report.errors.append(f"Redis has lost event {event_id}")
             continue
         report.results += status.results
@@ -149,7 +149,7 @@ class Session:
         if self._group:
             event_id = self.ledger.stream.next_id()
             self.ledger.postponements.accept(event)
-            self.ledger.jobs.accept(event, Origin(sender=sender(), group=self._group, fresh=True), event_id)
+            self.ledger.jobs.accept(event, Origin(sender=sender(), group=self._group), event_id, fresh=True)
         else:
             event_id = self.ledger.send(event, sender(), fresh=True)
         if event.spec.request:
@@ -169,9 +169,9 @@ class Session:
     def _find_worker(self) -> None:
         if not self.ledger.scheduler.answers():
             self._start_worker()
-        elif dispute := self.ledger.workers.dispute():
+        elif dispute := self.ledger.processes.dispute():
             note(f"Work waits: {dispute}.")
-        elif not self._warned and self.ledger.workers.policies().keys() - {self.policy.digest}:
+        elif not self._warned and self.ledger.processes.policies().keys() - {self.policy.digest}:
             self._warned = True
             note(
                 "The running workers have another policy than this command, and theirs decides: see `deadhead doctor`."
@@ -184,10 +184,10 @@ class Session:
         command = python("workers", "--quiet", "worker", "--without-mingle", "--without-gossip", "--without-heartbeat")
         contexts = PinnedContexts()
         contexts.pin(self.snapshot)
-        env = contexts.environment | {"DEADHEAD_CREW": self._group}
+        env = contexts.environment | {"DEADHEAD_WORKER_GROUP": self._group}
         self._worker = Process("the worker", command, log if sys.stderr.isatty() else None, env)
         self._stack.callback(self._stop_worker, self._worker)
-        self._worker.wait_until(lambda: any(each.group == self._group for each in self.ledger.workers.alive()))
+        self._worker.wait_until(lambda: any(each.group == self._group for each in self.ledger.processes.workers()))
 
     def _stop_worker(self, worker: Process) -> None:
         with suppress(DeadheadError):
@@ -197,18 +197,20 @@ class Session:
         # Between steps it holds nothing, and a step that is cut short is run again by the next worker.
         worker.kill()
         with suppress(DeadheadError):
-            for each in self.ledger.workers.alive():
+            for each in self.ledger.processes.workers():
                 if each.group == self._group:
-                    self.ledger.workers.sign_off(each.name)
+                    self.ledger.processes.sign_off(each.name)
 
     def _loose_ends(self) -> bool:
         """Steps under way, and the notifications and undo steps that follow a job."""
-        senders = map(
-            self.ledger.jobs.get, map(route_job_id, self.ledger.outbox.in_use() if self.policy.enforcing else ())
-        )
-        return any(not job or job.state is not State.PARKED for job in senders) or any(
-            job.group == self._group and (job.started or job.closing or job.is_delivery)
+        destinations = self.ledger.outbox.in_use() if self.policy.enforcing else set()
+        senders = self.ledger.jobs.get_all(list(map(sender_of, destinations))).values()
+        if sum(job.state is State.PARKED for job in senders) < len(destinations):
+            return True
+        return any(
+            job.lease.started or job.progress.closing or job.is_incidental or not job.origin.followed
             for job in self.ledger.jobs.having(State.RUNNING, State.QUEUED, State.RETRYING)
+            if job.origin.group == self._group
         )
 
 

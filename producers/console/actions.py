@@ -1,18 +1,20 @@
 """What a person can do. A GET says what will happen, and the POST of its form does that, once."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from starlette.datastructures import QueryParams
 
-from deadhead.base.errors import InvalidInput, NotFound
+from deadhead.base.errors import InvalidInput, NotFound, StaleVersion
 from deadhead.base.text import counted
 from deadhead.base.times import parse_duration
-from deadhead.ledger.upcoming import Entry
-from deadhead.operations import approvals, holds, jobs, via_worker
+from deadhead.operations import approvals, holds, jobs, objects, overview, via_worker
+from deadhead.operations.objects import Entry, entry_of
 from deadhead.operations.restore import restoration
 from deadhead.operations.subjects import Subject
+from deadhead.operations.via_worker import Delay
 from deadhead.schema.fields import validate
 from deadhead.schema.results import Outcome
 from producers.api.permissions import require_cluster, require_object
@@ -28,15 +30,19 @@ router = APIRouter(route_class=PageRoute)
 def ask_to_postpone(visit: Visiting, named: Annotated[Named, Query()]) -> Response:
     visit.require("postpone")
     subject = require_object(policy := visit.service.policy, visit.caller, _shown(named))
-    return visit.page("postpone", subject=subject, limit=policy.max_postpone)
+    entry = next(map(entry_of, objects.named(visit.service.ledger, subject, visit.caller.concerns)), None)
+    return visit.page("postpone", subject=subject, entry=entry, limit=policy.max_postpone)
 
 
 @router.post("/postpone")
 def postpone(visit: Visiting, form: OwnForm) -> Response:
     def act() -> tuple[bool, str]:
-        subject = require_object(policy := visit.service.policy, visit.caller, _named_in(form))
-        event = via_worker.postponement(policy, subject, form.get("for", ""), form.get("reason", ""))
-        return _carried_out(visit, visit.service.send(visit.caller, event, subject.place))
+        service = visit.service
+        subject = replace(require_object(service.policy, visit.caller, _named_in(form)), version=_version_in(form))
+        reason = form.get("reason", "")
+        delay = Delay(cancel=True, reason=reason) if form.get("cancel") else Delay(form.get("for", ""), reason=reason)
+        event = via_worker.postponement(service.ledger, service.policy, subject, delay, visit.caller.concerns)
+        return _carried_out(visit, service.send(visit.caller, event, subject.place))
 
     return _once(visit, form, "postpone", act)
 
@@ -97,23 +103,27 @@ def pause(visit: Visiting, form: OwnForm) -> Response:
 
 
 @router.get("/resume")
-def ask_to_resume(visit: Visiting, cluster: str | None = None, budget: str | None = None) -> Response:
+def ask_to_resume(
+    visit: Visiting, cluster: str | None = None, budget: str | None = None, version: int | None = None
+) -> Response:
     visit.require("operate")
     require_cluster(visit.caller, cluster)
-    ledger = visit.service.ledger
-    pauses, lost = ledger.limits.pauses(), not (cluster or budget) and ledger.continuity.lost()
-    return visit.page("resume", cluster=cluster, budget=budget, pause=pauses.get(cluster or "*", ""), lost=lost)
+    standing = overview.holds(visit.service.ledger, visit.service.policy, visit.caller)
+    meant = [hold for hold in standing if hold.liftable and (hold.cluster, hold.budget) == (cluster, budget)]
+    if not (hold := next((hold for hold in reversed(meant) if version in (None, hold.version)), None)):
+        raise NotFound("That pause or trip no longer stands. The overview shows what holds work now.")
+    return visit.page("resume", hold=hold, others=len(meant) - 1)
 
 
 @router.post("/resume")
 def resume(visit: Visiting, form: OwnForm) -> Response:
     def act() -> tuple[bool, str]:
-        ledger, cluster, budget = visit.service.ledger, form.get("cluster"), form.get("budget")
+        cluster, version = form.get("cluster"), _version_in(form)
         require_cluster(visit.caller, cluster)
-        if not budget and ledger.limits.pauses().get(cluster or "*", "") != form.get("pause", ""):
-            return False, "The pause has changed since it was shown, so nothing was lifted."
-        only_global = not (cluster or budget or (form.get("lost") and ledger.continuity.lost()))
-        what, woken = holds.resume(ledger, visit.caller.name, cluster, budget, only_global)
+        if version is None:
+            raise InvalidInput("The form does not say which pause or trip was shown: open it again from the overview.")
+        asked = holds.Lifting(cluster, form.get("budget"), version=version)
+        what, woken = holds.resume(visit.service.ledger, visit.caller.name, asked)
         return True, f"{what}; {counted(woken, 'held job')} will be checked again."
 
     return _once(visit, form, "operate", act)
@@ -152,6 +162,8 @@ def _once(visit: Visit, form: QueryParams, right: Right, act: Callable[[], tuple
         return see_other(safe_page(form.get("back", "")))
     try:
         sessions.leave_message(visit.session, *act())
+    except StaleVersion as error:
+        sessions.leave_message(visit.session, False, f"{str(error)[0].upper()}{str(error)[1:]}")
     except Exception:
         sessions.free_form(visit.session, once)
         raise
@@ -160,7 +172,7 @@ def _once(visit: Visit, form: QueryParams, right: Right, act: Callable[[], tuple
 
 def _carried_out(visit: Visit, event_id: str) -> tuple[bool, str]:
     ledger = visit.service.ledger
-    status = via_worker.settled(ledger, event_id, 10 if ledger.workers.alive() else 0)
+    status = via_worker.settled(ledger, event_id, 10 if ledger.processes.workers() else 0)
     if not (status and status.settled):
         return False, "No worker has done this yet. It is queued, and will be done when one can."
     said = [*status.errors, *(f"{each.subject}: {each.reason}" for each in status.results)]
@@ -178,7 +190,13 @@ def _entries(visit: Visit, uids: list[str]) -> list[Entry]:
 
 def _decide(visit: Visit, form: QueryParams, decide: Callable[..., list[Entry]], done: str) -> tuple[bool, str]:
     entries = _entries(visit, form.getlist("uid"))
-    subjects = [Subject(each.kind, each.name or "", each.namespace, each.cluster, each.uid) for each in entries]
+    versions = [_version_in(form, f"version-{entry.uid}") for entry in entries]
+    if None in versions:
+        raise InvalidInput("The form does not say what was shown: open it again from the object's page.")
+    subjects = [
+        Subject(entry.kind, entry.name or "", entry.namespace, entry.cluster, entry.uid, version)
+        for entry, version in zip(entries, versions, strict=True)
+    ]
     decide(visit.service.ledger, visit.caller.name, subjects, form.get("reason", ""), visit.caller.concerns)
     what = entries[0].subject if len(entries) == 1 else counted(len(entries), "object")
     return True, f"{done} the deletion of {what}."
@@ -190,6 +208,11 @@ def _ask_about_job(visit: Visit, verb: str, job_id: str) -> Response:
     if not (jobs.is_wholly_visible(job, visit.caller.concerns) if job else "-" in job_id and visit.caller.is_unlimited):
         raise NotFound("There is no such job, or it has objects that your token does not cover.")
     return visit.page("job", verb=verb, id=job_id, job=job and jobs.job_json(job))
+
+
+def _version_in(form: QueryParams, field: str = "version") -> int | None:
+    text = form.get(field, "")
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else None
 
 
 def _named_in(form: QueryParams) -> Subject:

@@ -13,8 +13,9 @@ from pydantic import BaseModel, Field, model_validator
 from deadhead.base.text import spreadsheet_cell
 from deadhead.base.times import format_duration
 from deadhead.ledger.audit import Filter, Record
+from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import State
-from deadhead.operations import approvals, history, jobs, overview, report, via_worker
+from deadhead.operations import approvals, history, jobs, objects, overview, report, via_worker
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.rules import readable, rule_summaries
 from deadhead.operations.subjects import Subject, narrowed
@@ -75,11 +76,20 @@ def upcoming(visit: Visiting, wanted: Filtered) -> Response:
     return visit.page("upcoming", entries=entries, after=after, query=_query(wanted))
 
 
+@router.get("/objects")
+def all_objects(visit: Visiting, wanted: Filtered) -> Response:
+    states = objects.parse_states([wanted.state] if wanted.state else [])
+    query = objects.Query(states, wanted.cluster, wanted.namespace, wanted.kind, wanted.owner, wanted.rule)
+    entries, after = objects.page(visit.service.ledger, query, PAGE, wanted.after, visit.caller.concerns)
+    typed = _query(wanted) | ({"state": wanted.state} if wanted.state else {})
+    return visit.page("objects", entries=entries, after=after, states=list(ObjectState), query=typed)
+
+
 @router.get("/approvals")
 def awaiting(visit: Visiting, offset: Offset = 0) -> Response:
     ledger, concerns = visit.service.ledger, visit.caller.concerns
     waiting = sorted(approvals.awaiting_approval(ledger, concerns), key=_by_place)
-    rejected = sorted((each for each in ledger.rejections.standing() if concerns(each.action, each)), key=_by_place)
+    rejected = sorted(approvals.rejected(ledger, concerns), key=_by_place)
     return visit.page("approvals", waiting=waiting, rejected=rejected, offset=offset, size=PAGE)
 
 
@@ -93,7 +103,10 @@ def past(visit: Visiting, wanted: Filtered) -> Response:
 
 @router.get("/history.csv")
 def export(visit: Visiting, wanted: Filtered) -> Response:
-    columns, sheet = [name for name in Record.model_fields if name not in ("dependents", "freed")], io.StringIO()
+    columns, sheet = (
+        [name for name in Record.model_fields if name not in ("dependents", "freed", "repeated")],
+        io.StringIO(),
+    )
     rows = ([spreadsheet_cell(getattr(each, name)) for name in columns] for each in _records(visit, wanted))
     csv.writer(sheet).writerows([columns, *islice(rows, MOST_EXPORTED)])
     return Response(
@@ -113,8 +126,7 @@ def one_object(visit: Visiting, named: Annotated[Named, Query()]) -> Response:
         found=found,
         records=records,
         restorable=history.restorable(ledger, records),
-        waiting={each.uid for each in approvals.awaiting_approval(ledger)},
-        rejected=ledger.rejections.reasons(),
+        entries={entry["uid"]: entry for entry in found["objects"]},
         shown_uid=named.uid,
     )
 
@@ -137,7 +149,7 @@ def clusters(visit: Visiting, name: str = "", offset: Offset = 0) -> Response:
     found = [each for each in known if visit.caller.has_cluster(each.name) and name.strip() in each.name]
     found.sort(key=lambda each: each.state == "ready")
     return visit.page(
-        "clusters", clusters=found, pauses=ledger.limits.pauses(), offset=offset, size=PAGE, query={"name": name}
+        "clusters", clusters=found, pauses=ledger.pauses.reasons(), offset=offset, size=PAGE, query={"name": name}
     )
 
 

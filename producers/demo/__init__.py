@@ -45,7 +45,7 @@ def play(keep: bool, only: list[str]) -> None:
             Supervisor(2, free_port(), folder, stage.env, api_port=free_port() if keep else None, watch=watch)
         )
         for process in supervisor.processes:
-            process.wait_until(lambda: len(stage.ledger.workers.alive()) == 2)
+            process.wait_until(lambda: len(stage.ledger.processes.workers()) == 2)
         for scene in chosen:
             scene.play(stage)
         print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")

@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from deadhead.base.clocks import skew_warning
-from deadhead.base.errors import DeadheadError
+from deadhead.base.errors import DeadheadError, OlderFormat
 from deadhead.base.settings import Settings
 from deadhead.base.text import counted
 from deadhead.base.times import MINUTE, format_duration
 from deadhead.features import watched_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
-from deadhead.ledger.limits import EVERYWHERE, resume_command
+from deadhead.ledger.limits import resume_command
+from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.store import FULL, TIGHT
+from deadhead.operations.holds import lifting_command
 from deadhead.schema.policy import Policy
 from producers.cli.connection import open_ledger
 from producers.doctor import Finding, Status
@@ -26,12 +28,14 @@ def examine_ledger(snapshot: Snapshot) -> Iterator[Finding]:
         remedy = "set it to a Redis that every process shares, unless all of them run on this machine"
         yield Finding("warning", "redis", "DEADHEAD_REDIS_URL is not set, so the private Redis is used", remedy)
     try:
-        with open_ledger() as ledger:
+        with open_ledger(Ledger.open) as ledger:
             yield from _server(ledger)
             yield from _processes(ledger)
             yield from _workers(ledger, snapshot.policy)
             yield from _watchers(ledger, snapshot)
             yield from _held_up(ledger)
+    except OlderFormat as error:
+        yield Finding("warning", "redis", str(error), "start this version's workers, and run `deadhead doctor` again")
     except DeadheadError as error:
         yield Finding("failed", "redis", str(error), "check DEADHEAD_REDIS_URL, and that the server runs")
 
@@ -70,7 +74,7 @@ def _server(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _processes(ledger: Ledger) -> Iterator[Finding]:
-    processes = ledger.workers.processes()
+    processes = ledger.processes.alive()
     for whose, skew in [("this host's", ledger.store.skew()), *((f"{each.name}'s", each.skew) for each in processes)]:
         if warning := skew_warning(whose, skew):
             yield Finding("failed", "clock", warning, "synchronise the clocks: Deadhead goes by Redis's")
@@ -81,7 +85,7 @@ def _processes(ledger: Ledger) -> Iterator[Finding]:
 
 
 def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
-    groups, (waiting, age) = ledger.workers.policies(), ledger.backlog()
+    groups, (waiting, age) = ledger.processes.policies(), ledger.backlog()
     queue = f"the backlog is {waiting:,}, and its oldest has waited {format_duration(age)}"
     if not groups:
         # Commands bring a worker of their own, so an idle system may do without.
@@ -125,9 +129,8 @@ def _watchers(ledger: Ledger, snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _held_up(ledger: Ledger) -> Iterator[Finding]:
-    for cluster, reason in ledger.limits.pauses().items():
-        flag = "" if cluster == EVERYWHERE else f" --cluster {cluster}"
-        yield Finding("warning", "brakes", reason, f"run `deadhead resume{flag}`")
+    for pause in ledger.pauses.standing():
+        yield Finding("warning", "brakes", pause.reason, f"run `{lifting_command(pause)}`")
     for budget in ledger.limits.breakers():
         remedy = f"read `deadhead audit`, then run `{resume_command(budget)}`"
         yield Finding("warning", "brakes", f"the {budget} budget is spent", remedy)
@@ -135,3 +138,6 @@ def _held_up(ledger: Ledger) -> Iterator[Finding]:
     for state in (State.PARKED, State.STUCK):
         if counts[state]:
             yield Finding("warning", "jobs", f"{counts[state]:,} {state}", "see why with `deadhead jobs`")
+    refused = sum(count for tally, count in ledger.objects.counts().items() if tally.state is ObjectState.REFUSED)
+    if refused:
+        yield Finding("warning", "objects", f"{refused:,} refused", "see why with `deadhead objects --state refused`")

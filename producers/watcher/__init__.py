@@ -21,16 +21,15 @@ from deadhead.features.contract import View
 from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
+from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import State
-from deadhead.ledger.watchers import Peer
-from deadhead.ledger.workers import Worker
 from deadhead.monitoring.health import STALLED_AFTER, process_name
 from deadhead.operations.cluster_checks import ClusterChecker
 from deadhead.schema.policy import Policy
 from producers.watcher.cluster import ClusterWatcher
 from producers.watcher.publisher import Publisher
 from producers.watcher.reflector import Reflector
-from producers.watcher.sharing import share_of
+from producers.watcher.sharing import Peer, share_of
 
 TICK, BEAT, STATUS_PERIOD = 0.25, 1, 5
 """In seconds."""
@@ -77,7 +76,7 @@ class Watcher:
             self.fleet.stop()
             self._checker.stop()
             with suppress(DeadheadError):
-                self.ledger.watchers.sign_off(self._name)
+                self.ledger.processes.sign_off(self._name)
 
     def liveness(self) -> list[str]:
         idle = time.monotonic() - self._ticked > STALLED_AFTER
@@ -132,6 +131,9 @@ class Watcher:
         snapshot, before = self.fleet.current, self.clusters
         if snapshot is self.snapshot and self._peers == self._adopted:
             return
+        if snapshot.policy is not self.snapshot.policy:
+            with suppress(DeadheadError):  # Workers must know of the new policy before they meet its events.
+                await self._in_thread(self._heartbeat)
         self.snapshot, self._adopted = snapshot, self._peers
         share = share_of(self._peer(), self._peers, snapshot)
         for name, watcher in list(self._watchers.items()):
@@ -165,10 +167,11 @@ class Watcher:
         self._ledger_seen, self._in_force = seen, in_force
 
     def _heartbeat(self) -> tuple[Hashable, Policy | None]:
-        ledger, policy = self.ledger, self.snapshot.policy
-        name, problem = process_name("watcher"), self.policy.problem
-        ledger.beat(Worker(name=name, slots=0, policy=policy.digest, mode=policy.mode, problem=problem))
-        self._peers, digests = ledger.watchers.report_in(self._peer()), list(ledger.workers.policies())
+        ledger, mode = self.ledger, self.fleet.current.policy.mode
+        ledger.beat(Heartbeat(role="watcher", mode=mode, problem=self.policy.problem, **vars(self._peer())))
+        watchers = ledger.processes.alive("watcher")
+        self._peers = frozenset(Peer(one.name, one.policy, one.only, one.sources) for one in watchers)
+        digests = list(ledger.processes.policies())
         in_force = ledger.policies.get(digests[0]) if len(digests) == 1 else self._in_force
         return (ledger.continuity.gaps, ledger.store.server().run_id), in_force
 

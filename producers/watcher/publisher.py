@@ -9,13 +9,13 @@ from functools import partial
 from typing import TypeVar
 
 from deadhead.base.errors import Transient
-from deadhead.features.contract import Bundle
+from deadhead.features.contract import Bundle, Use
 from deadhead.kube.async_cluster import AsyncCluster
 from deadhead.ledger import Ledger
-from deadhead.ledger.clocks import restart_clocks, stop_clocks
 from deadhead.ledger.queue.job import WATCHER
 from deadhead.schema.events import Event
 from deadhead.schema.fields import BATCH_SIZE
+from producers.watcher.records import WatchedRecords
 
 STORM_EVENTS, STORM_WINDOW = 20, 0.5
 """So many events of one action and cluster, within so many seconds, begin a storm."""
@@ -35,9 +35,11 @@ class Publisher:
         self._ledger, self._is_named = ledger, is_named
         self._identities: dict[str, tuple[AsyncCluster, float, str]] = {}
         self._identifying = defaultdict[str, asyncio.Lock](asyncio.Lock)
-        self._uses: set[tuple[str, str, str]] = set()
+        self._uses: set[tuple[str, Use]] = set()
         self._stream, self._store, self._threads = ledger.stream, ledger.store, ThreadPoolExecutor(4)
-        self._upcoming, self._rejections, self._gone = ledger.upcoming, ledger.rejections, list[str]()
+        self._records = WatchedRecords(ledger.objects)
+        self._gone: list[str] = []
+        self._leaving: dict[object, tuple[Event, list[str]]] = {}
         self._recent: dict[object, deque[float]] = {}
         self._gathered: dict[object, tuple[float, Bundle, list[Event]]] = {}
         self._backlog, self._failure, self._failed_at = 0, "", 0.0
@@ -61,35 +63,40 @@ class Publisher:
     async def now(self) -> float:
         return await self._call(self._store.now)
 
-    def note_use(self, cluster: str, clock: str, entry: str) -> None:
-        """Have the next flush restart that clock. Uses come too often to write each by itself."""
-        self._uses.add((cluster, clock, entry))
+    def note_use(self, cluster: str, use: Use) -> None:
+        """Have the next flush restart the object's clocks. Uses come too often to write each by itself."""
+        self._uses.add((cluster, use))
 
-    async def stop_clocks(self, cluster: str, entries: dict[str, list[str]]) -> None:
-        """A watcher does this by itself, as it can only delay a deletion."""
-        await self._call(partial(stop_clocks, self._store, cluster, entries))
+    async def restart_clocks(self, cluster: str, uses: list[Use]) -> None:
+        await self._call(partial(self._records.restart_clocks, {(cluster, use) for use in uses}))
 
-    async def forget(self, uids: list[str]) -> None:
-        """Takes objects that have gone, or that no rule is about any more, off the list of upcoming deletions.
+    async def stop_clocks(self, cluster: str, uid: str, clocks: list[str]) -> None:
+        await self._call(partial(self._records.stop_clocks, cluster, uid, clocks))
 
-        An approval of theirs lapses too.
-        """
+    async def forget(self, sweep: Event, uids: list[str]) -> None:
+        """End the plans of the sweep's action for objects that no rule is about any more."""
         if uids:
-            await self._call(partial(self._upcoming.change, forgotten=uids))
-            await self._call(partial(self._ledger.void_approvals, *uids))
+            await self._call(partial(self._records.release, sweep, uids))
+
+    def note_leaving(self, sweep: Event, uid: str) -> None:
+        """Have the next flush end the plans for an object that is being deleted."""
+        self._leaving.setdefault((sweep.action, sweep.cluster), (sweep, []))[1].append(uid)
 
     def note_gone(self, uid: str) -> None:
-        """The next flush forgets it, and its rejection."""
+        """Have the next flush end its record."""
         self._gone.append(uid)
 
     async def flush(self) -> None:
         """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""
         while gone := self._gone[:1000]:
-            await self.forget(gone)
-            await self._call(partial(self._rejections.forget, *gone))
+            await self._call(partial(self._ledger.objects.forget_gone, gone))
             del self._gone[: len(gone)]
+        for sweep, uids in list(self._leaving.values()):
+            leaving = list(uids)
+            await self.forget(sweep, leaving)
+            del uids[: len(leaving)]
         if uses := set(self._uses):
-            await self._call(partial(restart_clocks, self._store, uses))
+            await self._call(partial(self._records.restart_clocks, uses))
             self._uses -= uses
         self._backlog, now = await self._call(self._stream.backlog), time.monotonic()
         self._recent = {lane: times for lane, times in self._recent.items() if now - times[-1] < STORM_WINDOW}

@@ -16,7 +16,7 @@ from deadhead.base.logs import log
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.features.contract import Watch
 from deadhead.kube.async_cluster import AsyncCluster
-from deadhead.kube.objects import Obj, cache_key
+from deadhead.kube.objects import Obj, cache_key, terminating
 from deadhead.kube.reflector import BaseReflector, is_forbidden
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -89,10 +89,11 @@ class Reflector(BaseReflector):
                 known |= {cache_key(obj): entry for obj in page if (entry := self._entry(obj))[0] is not None}
         else:
             self._version = await self._cluster.version(watch.resource, watch.namespace)
-        for uid, (old_key, _) in before.items():
-            if clocks := watch.stops(uid, old_key, known[uid][0] if uid in known else None):
-                await self._publisher.stop_clocks(self._cluster.name, clocks)
-        await self._publisher.forget(list(before.keys() - known.keys()) if watch.lists_upcoming else [])
+        if watch.lists:
+            for uid, (old_key, _) in before.items():
+                await self._update_clocks(uid, old_key, known[uid][0] if uid in known else None)
+            if watch.has_records:
+                await self._publisher.forget(watch.sweep, list(before.keys() - known.keys()))
         if watch.deletions_matter and self._listed:
             for uid, (_, event) in (before | known).items():
                 if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
@@ -127,16 +128,17 @@ class Reflector(BaseReflector):
         return self._settings.deadline * 0.75
 
     async def _notice(self, obj: Obj, deleted: bool) -> None:
-        if restarted := self.watch.restarts(obj):
-            self._publisher.note_use(self._cluster.name, *restarted)
+        if use := self.watch.occupies(obj):
+            self._publisher.note_use(self._cluster.name, use)
         uid = cache_key(obj)
         old_key, old_event = self._known.get(uid, (None, None))
         change_key, event = (None, old_event) if deleted else self._entry(obj)
+        if deleted and self.watch.has_records:
+            self._publisher.note_gone(uid)
         if change_key != old_key:
-            if clocks := self.watch.stops(uid, old_key, change_key):
-                await self._publisher.stop_clocks(self._cluster.name, clocks)
-            if change_key is None and self.watch.lists_upcoming:
-                self._publisher.note_gone(uid) if deleted else await self._publisher.forget([uid])
+            await self._update_clocks(uid, old_key, change_key)
+            if change_key is None and self.watch.has_records and not deleted:
+                await self._end_plans(obj)
             if event and (self.watch.deletions_matter if deleted else self.watch.matters(old_key, change_key)):
                 await self._publisher.send(event, self.watch.bundle)
         if change_key is None:
@@ -145,6 +147,20 @@ class Reflector(BaseReflector):
             self._known[uid] = change_key, event
         if self._changed:
             self._changed()
+
+    async def _update_clocks(self, uid: str, old_key: Hashable, new_key: Hashable) -> None:
+        """Stop the object's own clocks, and restart those of what it uses, as far as its change calls for that."""
+        if clocks := self.watch.stops(old_key, new_key):
+            await self._publisher.stop_clocks(self._cluster.name, uid, clocks)
+        if uses := self.watch.uses(old_key, new_key):
+            await self._publisher.restart_clocks(self._cluster.name, uses)
+
+    async def _end_plans(self, obj: Obj) -> None:
+        """End the plans for an object that no rule is about now. Those that are being deleted come in storms."""
+        if terminating(obj):
+            self._publisher.note_leaving(self.watch.sweep, cache_key(obj))
+        else:
+            await self._publisher.forget(self.watch.sweep, [cache_key(obj)])
 
     def _entry(self, obj: Obj) -> tuple[Hashable, Event | None]:
         if (change_key := self.watch.change_key(obj)) is None:

@@ -1,10 +1,22 @@
 """Which watcher takes which cluster. Each works it out alike, so they need only know who is alive."""
 
 import hashlib
+from dataclasses import dataclass
 
 from deadhead.base.patterns import matches
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.ledger.watchers import Peer
+
+
+@dataclass(frozen=True)
+class Peer:
+    """As much of a watcher's heartbeat as decides on its share."""
+
+    name: str
+    policy: str
+    only: tuple[str, ...]
+    """The clusters that it was told to watch."""
+    sources: frozenset[str]
+    """The sources of discovery whose clusters it knows."""
 
 
 def share_of(own: Peer, peers: frozenset[Peer], snapshot: Snapshot) -> list[str]:

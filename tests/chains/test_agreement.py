@@ -8,8 +8,8 @@ import pytest
 
 from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.kube.objects import POD
+from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import State
-from deadhead.ledger.workers import Worker
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
@@ -66,15 +66,15 @@ def test_a_batch_under_way_stops_when_a_worker_with_another_policy_joins(system,
 
     def join(call):
         if call.method == "DELETE" and joined.acquire(blocking=False):
-            system.ledger.workers.report_in(Worker(name="new", slots=1, policy="another", mode="dry-run"))
+            system.ledger.processes.report_in(Heartbeat(name="new", slots=1, policy="another", mode="dry-run"))
 
     proxy.intercept = join
     system.serve(pods={}, via=proxy)
     event = system.send("pods.collect", namespace=namespace)
-    status = system.until(event, lambda status: status.results and status.state is State.QUEUED)
+    status = system.until(event, lambda status: status.results and status.state is State.WAITING)
 
     assert {each.outcome for each in status.results} == {"deleted"} and len(admin.names(POD, namespace)) >= 20
-    system.ledger.workers.sign_off("new")
+    system.ledger.processes.sign_off("new")
     assert list(outcomes(system.settled(event)).values()) == ["deleted"] * 30
 
 
@@ -100,7 +100,7 @@ def test_a_new_policy_wakes_only_the_jobs_that_it_bears_on(system, admin, namesp
     def passes_under(**sections):
         system.serve(**sections)
         system.rest()
-        return system.ledger.jobs.get(job).passes
+        return system.ledger.jobs.get(job).progress.passes
 
     assert passes_under(shoots=shoots, pods={}, budget={"pods": 1}) == 1
     assert passes_under(shoots=shoots | {"maxAge": "2d"}) == 2
@@ -125,7 +125,7 @@ def test_an_age_and_a_keep_until_must_have_passed_by_the_clusters_clock_too(syst
     for action in ("shoot.retire", "pods.collect"):
         assert list(outcomes(system.do(action, namespace=namespace)).values()) == ["kept"]
     assert system.cli("plan", "-o", "json").outcomes.items() >= {"young": "kept", "dated": "kept"}.items()
-    waits = sorted(job.due - time.time() for job in system.ledger.jobs.having(State.SLEEPING))
+    waits = sorted(record.look - time.time() for record in system.ledger.objects.listed({}))
     assert waits == pytest.approx([HOUR, 12 * HOUR], abs=60)
     system.skip(12 * HOUR + 60)
     system.rest()

@@ -150,6 +150,9 @@ def test_what_is_stuck_is_announced_once_and_listed_until_it_is_gone(sample, sys
     def listed():
         return sorted((job["state"], job["uid"]) for job in system.cli("jobs", "-o", "json").json["jobs"])
 
+    def announced():
+        return sum((Counter(call.json()["counts"]) for call in hook.calls), Counter())
+
     with WebServer(lambda _: Reply(200)) as hook:
         system.policy(**sample.sections(), notify={"events": False})
         system.worker(env={"DEADHEAD_WEBHOOK_URL": hook.url})
@@ -158,10 +161,11 @@ def test_what_is_stuck_is_announced_once_and_listed_until_it_is_gone(sample, sys
         system.serve(**sample.sections(), notify={"events": False}, retention={"audit": "1w"})
         send_and_outwait()
         assert listed() == sorted(("stuck", each["metadata"]["uid"]) for each in objects)
+        assert listed() == sorted((record.state, record.place.uid) for record in system.ledger.objects.listed({}))
 
         for each in objects:
             admin.patch(each, {"metadata": {"finalizers": None}})
         system.skip(HOUR)
-        system.rest()
-    assert listed() == []
-    assert sum((Counter(call.json()["counts"]) for call in hook.calls), Counter()) == {"stuck": 2, "deleted": 2}
+        wait_for(lambda: announced()["deleted"] >= 2, "the message"), system.rest()
+    assert listed() == [] and not system.ledger.objects.counts()
+    assert announced() == {"stuck": 2, "deleted": 2}

@@ -5,11 +5,10 @@ import yaml
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time, parse_time
-from deadhead.features.expiry.scopes import due_event
 from deadhead.features.expiry.ttl.rules import NOTIFIED
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, EVENT, NAMESPACE, SECRET, Resource, annotations
-from deadhead.ledger.queue.due_times import DueTimes
 from deadhead.ledger.queue.job import State
+from deadhead.operations.jobs import UNFINISHED
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import Reply, WebServer
@@ -96,7 +95,7 @@ def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
     assert system.cli("plan", "-o", "json").outcomes == expected("would-delete")
     assert outcomes(system.do("object.expire", dryRun=True)) == expected("would-delete")
     assert plane.writes(namespace) == []
-    assert DueTimes(system.ledger, due_event("default")).count() == 0
+    assert system.ledger.objects.counts().total() == 0
 
     done = system.cli("run", "-o", "json")
 
@@ -142,7 +141,7 @@ def test_the_watcher_follows_expiries_warnings_and_new_kinds(system, admin, name
     assert whole == {"/apis"}
 
 
-def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, namespace, proxy, monkeypatch):
+def test_waiting_objects_have_no_job_and_cause_no_polling(system, admin, namespace, proxy, monkeypatch):
     monkeypatch.setattr("deadhead.kube.async_cluster.LEAST_GRACE", 60)
     ttl = {"includeNamespaces": [namespace], "includeResources": ["configmaps"]}
     system.policy(ttl=ttl, watch={"resync": "500ms"}, via=proxy)
@@ -150,13 +149,13 @@ def test_sleeping_objects_share_one_job_and_cause_no_polling(system, admin, name
     watcher = system.watcher()
     watcher.wait_until(lambda: watcher.output().count('"synced"') == 3)
     in_parallel(lambda n: plant(admin, namespace, f"c{n}", {JANITOR_TTL: "1w"}), range(100))
-    wait_for(lambda: DueTimes(system.ledger, due_event("default")).count() == 100, "a due time for each", 60)
+    wait_for(lambda: system.ledger.objects.counts().total() == 100, "a due time for each", 60)
     settle(system)
     idle_from = len(proxy.calls)
 
     time.sleep(3)
 
-    assert system.ledger.jobs.counts()[State.SLEEPING] == 1
+    assert not list(system.ledger.jobs.having(*UNFINISHED))
     # Discovery is read a last time some seconds after the start.
     assert {call.path for call in proxy.calls[idle_from:] if "watch" not in call.query} <= {"/api", "/readyz", "/apis"}
 
@@ -218,7 +217,6 @@ def test_events_by_name_and_a_ttl_that_is_extended_at_the_last_moment(system, ad
     assert admin.get(late)
     system.skip(3600)
     wait_for(lambda: not admin.get(late), "the extended TTL to end, with no watcher")
-    assert "params.due" in system.do("object.expire", dryRun=True, params={"due": True}).errors[0]
 
 
 def test_a_broken_group_and_a_forbidden_kind_that_may_go_unseen_are_named_and_stop_nothing(
@@ -311,7 +309,7 @@ def test_a_claim_goes_only_while_nothing_is_known_to_use_it(system, admin, names
 
     def condemned():
         waiting = system.ledger.jobs.having(State.WAITING, State.QUEUED, State.RUNNING)
-        return {each["metadata"]["name"] for job in waiting for each in job.data.get("doomed", ())}
+        return {each["metadata"]["name"] for job in waiting for each in job.memory.data.get("candidates", ())}
 
     wait_for(lambda: condemned() == {"released", "replaced"}, "both claims to be found unused")
     pod("two-again", "replaced")
@@ -355,7 +353,7 @@ def test_a_batch_that_is_retried_under_another_policy_is_judged_again(system, ad
     proxy.intercept = lambda _: status_reply(503)
     system.serve(ttl={"excludeNamespaces": [namespace]}, **settings)
     system.skip(70)
-    wait_for(lambda: system.ledger.jobs.get(batch.id).attempts == 2, "one more attempt to fail")
+    wait_for(lambda: system.ledger.jobs.get(batch.id).progress.attempts == 2, "one more attempt to fail")
     proxy.intercept = lambda _: None
     system.cli("retry", batch.id)
 

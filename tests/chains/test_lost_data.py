@@ -49,7 +49,7 @@ def test_after_a_loss_the_limits_are_back_and_no_deletion_is_made_until_resume(
         for action in ("pods.collect", "shoot.retire"):
             results = system.do(action, namespace=namespace).results
             assert results and all(each.outcome == "held" and "Redis has lost data" in each.reason for each in results)
-        assert "an incident" in limits.pauses()["other"] and list(limits.breakers()) == ["shoots"]
+        assert "an incident" in system.ledger.pauses.reasons()["other"] and list(limits.breakers()) == ["shoots"]
         assert "has lost data" in checks(system, "failed")
         assert samples(exposition(system.ledger, Policy()).decode())["ledger_lost"] == 1
         wait_for(lambda: any("data-lost" in call.json()["counts"] for call in hook.calls), "the announcement")

@@ -97,7 +97,7 @@ def test_a_failing_pod_is_retried_then_parked_and_holds_up_no_other(system, admi
     assert (status.state, outcomes(status)) == (State.PARKED, {"a": "deleted", "cursed": "failed", "z": "deleted"})
     assert sum(call.method == "DELETE" and "cursed" in call.path for call in proxy.calls) == 3
     [parked] = system.ledger.jobs.having(State.PARKED)
-    assert "500: etcd" in parked.problem
+    assert "500: etcd" in parked.summary.problem
 
 
 def test_a_deletion_that_the_server_left_half_done_is_finished(system, admin, namespace, proxy):

@@ -72,7 +72,8 @@ def vetted(manifest):
 
 def assert_no_value_is_kept(system, worker, *told):
     """Looks at results, the log, the audit records and the jobs. Diffs, backups and manifests hold values by design."""
-    jobs = [system.ledger.store.redis.get(name) for name in system.ledger.store.redis.scan_iter("deadhead:job:*")]
+    jobs = [system.ledger.store.redis.get(name) for name in system.ledger.store.redis.scan_iter("deadhead:queue:job:*")]
+    jobs += map(repr, system.ledger.objects.listed({}))
     everything = str([told, worker.output(), system.audit(), jobs])
     for value in (OLD, NEW):
         assert value not in everything

@@ -8,17 +8,17 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.features.contract import Watch
-from deadhead.features.expiry.scopes import due_event
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SECRET
 from deadhead.sandbox.web import Reply
+from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, general
 from producers.watcher import reflector as reflector_module
 from producers.watcher.publisher import Publisher
 from producers.watcher.reflector import Reflector
 from tests.proxy import status_reply
 
-WATCH = Watch(SECRET, due_event("default"))
+WATCH = Watch(SECRET, Event(action="object.expire", cluster="default"))
 
 
 @pytest.fixture

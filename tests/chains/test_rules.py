@@ -5,7 +5,7 @@ import time
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import DAY, HOUR, format_time, parse_time
+from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
 from deadhead.kube.objects import EVENT, annotations
 from deadhead.ledger.queue.job import State
@@ -58,10 +58,10 @@ def test_a_first_match_survives_restarts_and_starts_again_with_a_new_meaning(
 
 def test_the_watcher_restarts_a_clock_whose_match_ends_while_no_worker_looks(system, admin, rule, plant, later):
     system.serve(rules=[rule(when=IDLE, after="2h")])
-    watcher, redis = system.watcher().watcher, system.ledger.store.redis
+    watcher = system.watcher().watcher
     wait_for(lambda: not watcher.readiness(), "the watches")
     obj, control = plant(), plant("control")
-    wait_for(lambda: [redis.hlen(each) for each in redis.keys("deadhead:clock:*")] == [2], "both clocks")
+    wait_for(lambda: len(system.clocks()) == 2, "both clocks")
     later(1.5 * HOUR)
     system.stop_workers()
 
@@ -215,7 +215,7 @@ def test_a_resume_is_not_missed_by_a_job_that_also_waits_for_a_schedule(system, 
 
     def resume_first(jobs, ran, findings, transition):
         if system.ledger.limits.breakers():
-            holds.resume(system.ledger, "a test", None, "budgeted")
+            holds.resume(system.ledger, "a test", holds.Lifting(budget="budgeted"))
         return end_step(jobs, ran, findings, transition)
 
     monkeypatch.setattr(Jobs, "end_step", resume_first)
@@ -245,8 +245,9 @@ def test_a_pause_can_end_by_itself_and_never_shortens_another(system, admin, rul
     obj = plant()
     system.serve(rules=[rule()])
     system.cli("pause", "--cluster", "default", "--for", "2h", "--reason", "deploy")
-    system.cli("pause", "--reason", "incident")
-    assert system.cli("pause", "--for", "1h").status == system.cli("pause", "--until", "2020-01-01").status == 2
+    system.cli("pause", "--for", "1m"), system.cli("pause", "--reason", "incident")
+    assert system.cli("pause", "--until", "2020-01-01").status == 2
+    later(2 * MINUTE)
     assert outcomes(sweep()) == {"a": "held"}
 
     assert (
@@ -254,9 +255,9 @@ def test_a_pause_can_end_by_itself_and_never_shortens_another(system, admin, rul
         and "incident" in said
     )
     later(HOUR)
-    assert admin.get(obj) and list(system.ledger.limits.pauses()) == ["default"]
+    assert admin.get(obj) and list(system.ledger.pauses.reasons()) == ["default"]
     later(1.1 * HOUR)
-    assert not admin.get(obj) and not system.ledger.limits.pauses()
+    assert not admin.get(obj) and not system.ledger.pauses.reasons()
 
 
 def test_a_shoot_rules_stages_hold_and_a_schedule_holds_its_hibernation(system, admin, namespace, later):

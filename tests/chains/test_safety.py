@@ -30,7 +30,7 @@ def test_a_pause_stops_a_batch_half_way_and_each_pod_is_checked_again(system, ad
         with lock:
             deletes.extend([request] * (request.method == "DELETE"))
             if len(deletes) == 10 and request.method == "DELETE":
-                system.ledger.limits.pause("default", "paused for a test")
+                system.ledger.pauses.add("default", "test", "paused for a test")
 
     proxy.intercept = pause_at_the_tenth
     system.policy(pods={}, via=proxy)
@@ -87,7 +87,7 @@ def test_staged_retirement_and_each_way_to_stop_it(system, admin, namespace, sta
     def marks(name):
         return annotations(admin.get(shoots[name]))
 
-    wait_for(lambda: system.ledger.jobs.counts()[State.SLEEPING] == len(shoots), "the warnings")
+    wait_for(lambda: len(list(system.ledger.objects.listed({"state": ["warned"]}))) == len(shoots), "the warnings")
     system.skip(3602)
     wait_for(lambda: all(HIBERNATED_AT in marks(name) for name in shoots), "the hibernation")
     assert all(WARNED_AT in marks(name) and hibernated(admin.get(shoots[name])) for name in shoots)
@@ -97,14 +97,8 @@ def test_staged_retirement_and_each_way_to_stop_it(system, admin, namespace, sta
     admin.annotate(shoots["asleep"], {KEEP: "true"})
     admin.annotate(shoots["extended"], {KEEP_UNTIL: tomorrow})
     admin.patch(shoots["labelled"], {"metadata": {"labels": {"owner.do-not-delete": "true"}}})
-    everything = [state for state in State if not state.ended]
-    job = wait_for(
-        lambda: [
-            j for j in system.ledger.jobs.having(*everything) if j.event.name == "cancelled" and not j.is_delivery
-        ],
-        "its job",
-    )
-    system.ledger.controls.cancel(job[0].id, "a test")
+    job = system.do("shoot.retire", namespace=namespace, name="cancelled").job
+    assert system.cli("cancel", job).status == 0
     wait_for(lambda: [name for name in shoots if HIBERNATED_AT in marks(name)] == ["doomed"], "our marks to go")
     system.skip(1802)
     wait_for(lambda: not admin.get(shoots["doomed"]), "the deletion")
@@ -178,11 +172,11 @@ def test_a_resume_between_a_denial_and_its_record_is_not_missed(system, admin, n
 
     def resume_first(jobs, ran, findings, transition):
         if any(each.outcome == "held" for each in findings.results.values()):
-            holds.resume(system.ledger, "a test", None, None)
+            holds.resume(system.ledger, "a test", holds.Lifting())
         return end_step(jobs, ran, findings, transition)
 
     monkeypatch.setattr(Jobs, "end_step", resume_first)
-    system.ledger.limits.pause(None, "paused for a test")
+    system.ledger.pauses.add(None, "test", "paused for a test")
     system.serve(pods={})
     system.until(system.send("pods.collect", namespace=namespace, name="dead"), lambda status: status.state.ended)
     assert not admin.get(pod)

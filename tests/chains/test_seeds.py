@@ -17,6 +17,7 @@ from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed, report_health
 from deadhead.sandbox.web import CUT, Reply
 from tests.harness import outcomes
+from tests.holds import lift_pauses
 from tests.proxy import FaultProxy, status_reply
 
 HEALTH = "SeedSystemComponentsHealthy"
@@ -107,7 +108,7 @@ def test_the_watcher_takes_a_seed_through_its_threshold_until_it_is_deleted(
     job = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep")
     admin.delete(seed)
     wait_for(lambda: system.ledger.jobs.get(job.id).state is State.FINISHED, "the job to end")
-    assert (system.ledger.jobs.get(job.id).outcome, system.ledger.jobs.get(job.id).due) == ("gone", None)
+    assert (system.ledger.jobs.get(job.id).summary.outcome, system.ledger.jobs.get(job.id).due) == ("gone", None)
 
 
 def test_each_period_checks_again_and_outlasts_a_garden_that_is_down(
@@ -119,7 +120,7 @@ def test_each_period_checks_again_and_outlasts_a_garden_that_is_down(
     event = system.send("seed.care", name=seed["metadata"]["name"])
 
     job = system.until(event, lambda status: status.job).job
-    wait_for(lambda: system.ledger.jobs.get(job).passes > 2, "several periods")
+    wait_for(lambda: system.ledger.jobs.get(job).progress.passes > 2, "several periods")
     assert len(patches(plane, seed)) == 1
     proxy.intercept = lambda _: status_reply(503)
     system.until(event, lambda status: status.state is State.SLEEPING and "failed" in outcomes(status).values())
@@ -152,9 +153,9 @@ def test_a_dry_run_a_failed_patch_a_pause_and_a_racing_writer(
         assert outcomes(system.do("seed.care", name=name)) == {name: "failed", pod: "deleted"}
 
     member.admin.pod(namespace, "fourth", EVICTED)
-    system.ledger.limits.pause("garden", "paused")
+    system.ledger.pauses.add("garden", "test", "paused")
     assert outcomes(system.do("seed.care", name=name)) == {name: "held", "fourth": "deleted"}
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
 
     def race(request):
         if request.method == "PATCH":

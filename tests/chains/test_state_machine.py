@@ -23,10 +23,9 @@ from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger import Ledger
 from deadhead.ledger.connection import connect
-from deadhead.ledger.limits import BUDGETS
-from deadhead.ledger.queue.job import LEASE, State
+from deadhead.ledger.processes import Heartbeat
+from deadhead.ledger.queue.job import LEASE, WATCHER, State
 from deadhead.ledger.store import Store
-from deadhead.ledger.workers import Worker
 from deadhead.operations import holds
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
@@ -34,6 +33,7 @@ from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from tests.clock import Clock
+from tests.holds import clear_breakers
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
 from workers.engine.dispatcher import Dispatcher
@@ -77,8 +77,9 @@ class History(RuleBasedStateMachine):
         self.runtime = Runtime(Reloader(lambda _: Snapshot.of(self.usual)), self.ledger, Chains(CHAINS))
         transport = self.runtime.snapshot.cluster("default")._transport
         self.real_request, transport.request = transport.request, self.request
-        self.dispatcher = Dispatcher(self.runtime, Worker(name="w", slots=4, policy="", mode=""), self.send)
+        self.dispatcher = Dispatcher(self.runtime, Heartbeat(name="w", slots=4, policy="", mode=""), self.send)
         self.messages, self.deleted, self.faults = [], defaultdict(list), []
+        self.gone, self.unanswered, self.unaudited = set(), set(), set()
         self.objects = {name: self.plant(name) for name in (*NAMES, "young", *(f"wanted-{n}" for n in range(4)))}
         self.protected = self.objects.keys() - set(NAMES)
         self.sweep()
@@ -102,7 +103,7 @@ class History(RuleBasedStateMachine):
         }
 
     def send(self, job):
-        self.messages.append((self.runtime.chains.remaining(job)[0].name, job.id, job.claim))
+        self.messages.append((self.runtime.chains.remaining(job)[0].name, job.id, job.lease.claim))
 
     def request(self, method, path, *arguments, **options):
         name = path.rpartition("/")[2]
@@ -114,6 +115,7 @@ class History(RuleBasedStateMachine):
         reply = self.real_request(method, path, *arguments, **options)
         if method == "DELETE":
             self.note_deletion(name)
+            self.unanswered |= {name} if fault else set()
         if fault:
             raise Killed if fault == "kill after" else Transient("the reply was lost")
         return reply
@@ -131,29 +133,36 @@ class History(RuleBasedStateMachine):
         self.faults += [(name, objection) for objection, holds in objections.items() if holds]
         self.deleted[obj["kind"]].append(self.clock.now)
         self.deletions_seen.append(name[:-2])
+        self.gone.add(name)
 
     def sweep(self):
         for action in KINDS:
-            self.event(action, None, False)
+            self.event(action, None, False, "test" if action == "environment.prune" else WATCHER)
 
-    @rule(action=st.sampled_from(list(KINDS)), letter=st.sampled_from("abc") | st.none(), dry_run=RARELY)
-    def event(self, action, letter, dry_run):
+    @rule(
+        action=st.sampled_from(list(KINDS)),
+        letter=st.sampled_from("abc") | st.none(),
+        dry_run=RARELY,
+        sender=st.sampled_from(["test", WATCHER]),
+    )
+    def event(self, action, letter, dry_run, sender):
         event = {"action": action, "dryRun": dry_run}
         if action == "environment.prune":
             event["manifests"] = [self.config_map(f"wanted-{number}") for number in range(4)]
         else:
             event |= {"namespace": self.namespace, "name": letter and f"{action.replace('.', '-')}-{letter}"}
             event["params"] = {"apiVersion": "v1", "kind": "ConfigMap"} if action == "object.expire" and letter else {}
-        Submission.read(event).send(self.ledger, "test")
+        Submission.read(event).send(self.ledger, "test" if "manifests" in event else sender)
         self.dispatch()
 
     def dispatch(self):
         if self.others_policy:
-            self.ledger.workers.report_in(Worker(name="other", slots=1, policy=self.others_policy.digest, mode=""))
+            self.ledger.processes.report_in(Heartbeat(name="other", slots=1, policy=self.others_policy.digest, mode=""))
         with self.on_the_hosts_clock():
             self.dispatcher.beat()
             if not self.dispatcher.dispute:
                 self.dispatcher.take_in(0.001)
+                self.dispatcher.look(pause=0)
             self.dispatcher.dispatch(block=0)
 
     def on_the_hosts_clock(self):
@@ -179,6 +188,7 @@ class History(RuleBasedStateMachine):
                         self.messages.append((ending.next_step, *message[1:]))
                     elif ending.failure and ending.failure.in_celery:
                         self.messages.append(message)
+                self.the_record_the_audit_log_and_the_cluster_agree()
                 self.dispatch()
 
     @rule()
@@ -202,7 +212,7 @@ class History(RuleBasedStateMachine):
             holds.pause(self.ledger, "test", None, "")
             self.ledger.continuity.check()  # As a heartbeat does within the second.
         else:
-            holds.resume(self.ledger, "test", None, None)
+            holds.resume(self.ledger, "test", holds.Lifting())
             if self.lost:  # The person has accepted that the window is empty.
                 self.deleted.clear()
             self.lost = False
@@ -213,9 +223,9 @@ class History(RuleBasedStateMachine):
         """The other worker only reports in, and this one learns of it with its next write or heartbeat."""
         before, self.others_policy = self.runtime.snapshot, None if others is None else self.stricter[others]
         self.runtime.policy.current = Snapshot.of(self.usual if ours is None else self.stricter[ours], before)
-        self.ledger.workers.sign_off("other")
+        self.ledger.processes.sign_off("other")
         if self.others_policy:
-            self.ledger.workers.report_in(Worker(name="other", slots=1, policy=self.others_policy.digest, mode=""))
+            self.ledger.processes.report_in(Heartbeat(name="other", slots=1, policy=self.others_policy.digest, mode=""))
         if self.runtime.snapshot.policy is not before.policy:
             self.sweep()  # As the watcher does.
 
@@ -225,7 +235,7 @@ class History(RuleBasedStateMachine):
             self.clock.now += 1
             self.ledger.continuity.check()
             self.ledger.store.redis.flushall()
-            self.lost = True
+            self.lost, self.unaudited = True, set(self.gone)
             self.deliver(picks, False, None)
             self.sweep()  # As the watcher does, and the sender of a request must.
 
@@ -233,14 +243,37 @@ class History(RuleBasedStateMachine):
     def every_deletion_was_right(self):
         assert not self.faults, self.faults
 
+    @invariant()
+    def the_record_the_audit_log_and_the_cluster_agree(self):
+        """Only a step that never got the answer to its deletion may leave a record behind, and only for a while."""
+        names = {obj["metadata"]["uid"]: name for name, obj in self.objects.items()}
+        present = {name for kind in set(KINDS.values()) for name in self.admin.names(kind, self.namespace)}
+        deletions = [record for record in self.ledger.audit.newest_first() if record.is_the_deletion]
+        accepted = {names[record.uid] for record in deletions if record.result == "accepted"}
+        assert not accepted & present
+        assert self.objects.keys() - present - self.unaudited <= {names[record.uid] for record in deletions}
+
+        listed = list(self.ledger.objects.listed({}))
+        assert {record.place.uid for record in listed} == {
+            uid for uid, record in self.ledger.objects.get_all(names).items() if record.state
+        }
+        assert Counter(record.state for record in listed) == Counter(
+            tally.state for tally in self.ledger.objects.counts().elements()
+        )
+        for record in listed:
+            name = names[record.place.uid]
+            if record.state.is_leaving:
+                assert name not in present and not self.ledger.jobs.get(record.job).state.ended, record
+            else:
+                assert name in present or name in self.unanswered, record
+
     def teardown(self):
         """No work is lost: once the faults end and a person lifts the holds, all that is unprotected goes."""
         in_the_history = len(self.deletions_seen)
         self.roll_out(None, None)
         for _ in range(8):
             self.pass_time(WINDOW + 1)
-            for budget in BUDGETS:
-                self.ledger.limits.reset(budget)
+            clear_breakers(self.ledger)
             self.pause_or_resume(False)
             self.ledger.controls.wake([State.PARKED])
             self.dispatch()
@@ -249,6 +282,7 @@ class History(RuleBasedStateMachine):
         del self.deletions_seen[in_the_history:]
         self.every_deletion_was_right()
         assert {name for name, obj in self.objects.items() if self.admin.get(obj)} == self.protected
+        assert {record.place.name for record in self.ledger.objects.listed({})} <= self.protected
 
 
 def test_no_history_deletes_what_is_unaudited_protected_held_or_over_budget(plane, redis_server):

@@ -119,9 +119,9 @@ def test_two_watchers_resyncs_and_a_new_policy(system, plane, admin, namespace, 
     shoot = plant_shoot(admin, namespace, "dev-1")
     system.policy(shoots=shoots, watch={"resync": "1s"})
     before = [system.worker(), system.watcher(), system.watcher()]
-    job = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep")
+    wait_for(system.ledger.objects.counts, "its record")
     time.sleep(3)
-    assert system.ledger.jobs.get(job.id).passes == 0, "a resync runs no task for a sleeping shoot"
+    assert not any(job.event.name for job in system.ledger.jobs.having(*State)), "a resync starts no job for the shoot"
     for process in before:
         process.stop()
 

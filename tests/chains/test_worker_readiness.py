@@ -5,7 +5,7 @@ import math
 import pytest
 
 from deadhead.fleet.snapshot import follow_policy
-from deadhead.ledger.workers import Worker
+from deadhead.ledger.processes import Heartbeat
 from workers.chains import CHAINS
 from workers.engine import health
 from workers.engine.chain import Chains
@@ -17,13 +17,13 @@ from workers.engine.execute import Runtime
 def test_a_worker_is_ready_once_it_is_seen_and_older_permits_have_lapsed(system, monkeypatch, beside_another_policy):
     system.policy(pods={})
     runtime = Runtime(follow_policy(), system.ledger, Chains(CHAINS))
-    worker = Worker(name="new", slots=1, policy="", mode="")
+    worker = Heartbeat(name="new", slots=1, policy="", mode="")
     dispatcher = Dispatcher(runtime, worker, pytest.fail)
     checks = health.Health(runtime, worker, dispatcher, "queue")
     checks._server.server_close()
     assert checks.readiness() == ["starting"]
     if beside_another_policy:
-        system.ledger.workers.report_in(Worker(name="old", slots=1, policy="other", mode="enforce"))
+        system.ledger.processes.report_in(Heartbeat(name="old", slots=1, policy="other", mode="enforce"))
 
     dispatcher.beat()
 

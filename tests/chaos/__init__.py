@@ -30,7 +30,7 @@ def run(folder, seed, shoots, pods, patience, faults, sentinel=False):
                 wait_for(wave_is_gone, "the wave to go", patience, interval=0.5)
             except Transient:
                 jobs = [
-                    (j.target, j.state, j.step, j.problem)
+                    (j.target, j.state, j.progress.step, j.summary)
                     for j in world.ledger.jobs.having(*State)
                     if not j.state.ended
                 ]

@@ -14,12 +14,14 @@ from deadhead.base.times import DAY
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.queue.job import LEASE, State
+from deadhead.ledger.queue.scheduler import celery_queue
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import CUT, Reply
 from tests.chaos.world import PROD
+from tests.holds import lift_pauses
 from tests.proxy import status_reply
 
-QUEUE = "deadhead"
+QUEUE = celery_queue("")
 
 
 class Rig:
@@ -31,9 +33,9 @@ class Rig:
     def start_wave(self):
         """Planted under a pause, so that all of it is in flight at once."""
         ledger = self.world.ledger
-        ledger.limits.pause(None, "planting")
+        ledger.pauses.add(None, "test", "planting")
         self.world.plant_wave()
-        ledger.limits.lift_pause(None)
+        lift_pauses(ledger)
         ledger.controls.wake([State.HELD])
 
     def amid_a_write(self, strike, applied=None):

@@ -64,7 +64,7 @@ def test_a_temporary_worker_leaves_other_work_alone_and_a_time_out_is_a_failure(
     command = system.cli("run", "--timeout", "10s", "-o", "json")
 
     assert (command.status, command.outcomes) == (1, {"slow": "deleting"})
-    assert system.ledger.stream.holds(theirs) and not any(each.group for each in system.ledger.workers.alive())
+    assert system.ledger.stream.holds(theirs) and not any(each.group for each in system.ledger.processes.workers())
 
 
 def test_a_worker_on_another_cluster_refuses_the_command(system, managed_plane, admin, namespace):
@@ -141,7 +141,7 @@ def test_each_common_mistake_gives_one_message(system, plane, tmp_path):
 def test_a_batch_that_one_run_left_behind_does_not_block_the_next(system, admin, namespace):
     pod = admin.pod(namespace, "web", EVICTED)
     system.policy(pods={})
-    system.ledger.limits.pause(None, "paused")
+    system.ledger.pauses.add(None, "test", "paused")
     assert system.cli("run").status == 3
     system.cli("resume")
 
@@ -192,7 +192,7 @@ def test_a_local_pause_holds_local_runs_and_says_how_little_it_pauses(system, ad
     assert system.cli("run", "-o", "json", env=local).outcomes == {"old": "deleted"}
 
     assert system.cli("pause", "--local").status == 2, "DEADHEAD_REDIS_URL names another Redis"
-    assert not system.ledger.limits.pauses()
+    assert not system.ledger.pauses.reasons()
 
 
 def test_explain_answers_for_the_clusters_that_work_and_names_the_one_that_does_not(system, plane, admin, namespace):

@@ -21,11 +21,12 @@ from deadhead.sandbox.kubevela import entry, install_kubevela, plant_application
 from deadhead.sandbox.redis_server import RedisServer
 from tests.environments import workload
 from tests.harness import System
+from tests.holds import lift_pauses
 from tests.monitoring import answers
 from tests.receivers import OWNERS
 
 HOSTILE = "=1+1\"'><img src=x onerror=alert(1)>{{7*7}}`<b>`&amp;#?"
-PAGES = ("", "upcoming", "approvals", "history", "jobs", "clusters", "policy", "trees")
+PAGES = ("", "objects", "upcoming", "approvals", "history", "jobs", "clusters", "policy", "trees")
 ACTIONS = ("postpone", "approve", "reject", "restore", "pause", "resume", "retry", "cancel")
 RIGHTS = ["read", "postpone", "approve", "operate"]
 TOKEN = "-0123456789abcdef"
@@ -98,6 +99,7 @@ def world(plane, tmp_path_factory):
         odd = plant(HOSTILE, "later", None, "ClusterRole")
         stack.callback(admin.delete, odd)
         wait_for(lambda: len(system.cli("report", "-o", "json").json["held"]) == 4, "the objects to be judged")
+        system.do("object.expire", namespace=ours, name="frozen", params={"kind": "ConfigMap"})  # A job that is held.
         system.rest()
         url = f"http://127.0.0.1:{port}/ops/deadhead/"
         yield SimpleNamespace(
@@ -175,7 +177,9 @@ def test_every_page_fits_and_shows_a_clusters_text_as_text(world, sign_in, width
         assert page.goto(f"./{path}").status == 200
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
         assert not page.locator("main img, main script, .empty").count(), path
-        assert (HOSTILE in page.inner_text("main")) == (path in ("", "upcoming", "approvals", "history")), path
+        assert (HOSTILE in page.inner_text("main")) == (path in ("", "objects", "upcoming", "approvals", "history")), (
+            path
+        )
     page.goto("./")
     expect(page.get_by_label("State")).to_contain_text(re.compile("Enforcing.*year end", re.S))
     assert re.search(r": [1-9]\d*\. ", page.locator(".chart").get_attribute("aria-label"))
@@ -210,7 +214,7 @@ def test_an_action_is_bound_to_the_object_that_was_shown_whatever_its_name(world
     shown(page, "upcoming", row(page, "again")).get_by_role("link", name="Postpone").click()
     world.admin.delete(first)
     second = world.plant("again", "later")
-    confirm(page, "Postpone", "has its name now")
+    confirm(page, "Postpone", re.compile("has its name now|was shown has gone"))
     assert KEEP_UNTIL not in annotations(world.admin.get(second))
 
     row(page, "ClusterRole · default").get_by_role("link", name=HOSTILE).first.click()
@@ -250,23 +254,27 @@ def test_reject_approve_several_find_export_and_restore(world, sign_in):
 
 
 def test_pause_resume_and_a_breaker_and_a_form_that_is_sent_twice(world, sign_in):
-    page, limits = sign_in("admin"), world.system.ledger.limits
+    page, pauses = sign_in("admin"), world.system.ledger.pauses
     page.get_by_role("link", name="Pause").click()
     confirm(page, "Pause", "Paused every cluster", reason="an incident")
     expect(page.get_by_label("State")).to_contain_text(re.compile("Paused.*by admin: an incident", re.S))
     page.get_by_role("link", name="Resume").click()
     with page.expect_request(lambda call: call.method == "POST") as sent:
         confirm(page, "Resume", "Lifted")
-    limits.pause(None, "paused by admin: an incident")
+    pauses.add(None, "admin", "paused by admin: an incident")
     page.request.post(sent.value.url, data=sent.value.post_data)
-    assert list(limits.pauses()) == ["*"]
+    assert list(pauses.reasons()) == ["*"]
     page.goto("./"), page.get_by_role("link", name="Resume").click()
     expect(page.get_by_role("button", name="Resume")).to_be_visible()
-    limits.pause(None, "paused by someone else: another incident")
+    pauses.add(None, "bo", "paused by bo: do not resume")
+    confirm(page, "Resume", "Lifted")
+    assert [pause.by for pause in pauses.standing()] == ["bo"]
+    page.goto("./"), page.get_by_role("link", name="Resume").click()
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    lift_pauses(world.system.ledger), pauses.add(None, "cy", "paused by cy: another incident")
     page.get_by_role("button", name="Resume").click()
-    expect(page.get_by_text("The pause has changed since it was shown")).to_be_visible()
-    assert list(limits.pauses()) == ["*"]
-    limits.lift_pause(None)
+    expect(page.get_by_role("status")).to_contain_text(re.compile("Nothing was lifted.*another incident"))
+    lift_pauses(world.system.ledger)
 
     page.goto("./clusters"), row(page, "default").get_by_role("link", name="Pause").click()
     confirm(page, "Pause", "Paused cluster default until", **{"for": "1h"})
@@ -279,8 +287,25 @@ def test_pause_resume_and_a_breaker_and_a_form_that_is_sent_twice(world, sign_in
     wait_for(lambda: not any(map(world.admin.get, capped)), "the second to go")
 
 
+def test_a_form_that_someone_else_has_overtaken_does_nothing_and_shows_why(world, sign_in):
+    contested, page = world.plant("contested", "asks"), sign_in("admin")
+    shown(page, "approvals", row(page, "contested"))
+    row(page, "contested").get_by_role("link", name="Approve").click()
+    expect(page.get_by_role("button", name="Approve the deletion")).to_be_visible()
+    world.system.cli("reject", "cm/contested", "-n", world.ours, "--reason", "a customer is on it")
+
+    page.get_by_role("button", name="Approve the deletion").click()
+
+    expect(page.get_by_role("status")).to_contain_text(re.compile("Nothing was done.*a customer is on it"))
+    page.goto("./objects?state=rejected")
+    expect(row(page, "contested")).to_contain_text("a customer is on it")
+    assert world.admin.get(contested)
+    world.admin.delete(contested)
+
+
 def test_retry_cancel_and_the_link_to_flower(world, sign_in, browser):
     world.plant("held", "frozen"), world.system.send("no.such.action")
+    world.system.do("object.expire", namespace=world.ours, name="held", params={"kind": "ConfigMap"})
     page = sign_in("admin")
     shown(page, "jobs", page.get_by_role("row").filter(has=page.get_by_role("link", name="held")))
     ours = page.get_by_role("row").filter(has=page.get_by_role("link", name="held"))
@@ -351,7 +376,7 @@ def test_a_form_needs_its_session_and_a_session_its_token(world, sign_in):
         assert httpx.post(world.url + action, data=form, trust_env=False).status_code == 401
         assert page.request.post(f"./{action}", form=form | {"csrf": "guess"}).status == 403
         assert page.request.post(f"./{action}", form=form, headers={"Origin": "http://evil.test"}).status == 403
-    assert page.request.get("./v1/jobs").status == 401 and not world.system.ledger.limits.pauses()
+    assert page.request.get("./v1/jobs").status == 401 and not world.system.ledger.pauses.reasons()
     assert "default-src 'none'" in page.request.get("./").headers["content-security-policy"]
     elsewhere = page.request.post("./sign-in", form={"token": "admin" + TOKEN, "next": "//evil.test"}, max_redirects=0)
     assert elsewhere.headers["location"] == "./"

@@ -44,15 +44,14 @@ def stored_anywhere(system, secret):
     return [str(file) for file in system.folder.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
-def test_a_secrets_cluster_joins_has_its_token_rotated_and_leaves(system, admin, member, namespace, pool):
+def test_a_secrets_cluster_joins_has_its_token_rotated_and_leaves(system, admin, member, namespace):
     def data(token):
         return {"data": {"value": base64.b64encode(json.dumps(member.inline_kubeconfig(token)).encode()).decode()}}
 
     source = {"secrets": {"namespace": namespace, "selector": "fleet=true"}, "mode": "enforce"}
     system.policy(discover={"capi": source}, pods={"clusters": ["capi.*"]})
     env = {"TMPDIR": str(system.folder)}
-    system.worker("--pool", pool, "--concurrency", "2", env=env)
+    system.worker("--concurrency", "2", env=env)
     watcher = system.watcher(env=env)
 
     metadata = {"namespace": namespace, "name": "a", "labels": {"fleet": "true"}}
@@ -88,7 +87,7 @@ def test_a_shoot_joins_sleeps_and_wakes_and_a_dead_watchers_share_is_taken_over(
     system.policy(via=proxy, discover={"dev": source}, pods={"clusters": ["dev.*"]})
     system.worker()
     watchers = [system.watcher(), system.watcher()]
-    wait_for(lambda: system.ledger.store.redis.hlen("deadhead:watchers") == 2, "both watchers")
+    wait_for(lambda: len(system.ledger.processes.alive("watcher")) == 2, "both watchers")
     time.sleep(2)
 
     shoot = plant_shoot(admin, namespace, "a")

@@ -1,7 +1,7 @@
 import secrets
 
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.ledger.workers import Worker
+from deadhead.ledger.processes import Heartbeat
 from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint
 from deadhead.sandbox.web import Reply
 from deadhead.schema.policy import Policy
@@ -56,7 +56,7 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
     redis.config_set("appendonly", "no")
     redis.config_set("maxmemory-policy", "allkeys-lru")
     system.send("pods.collect")
-    system.ledger.limits.pause("guest", "paused for an incident")
+    system.ledger.pauses.add("guest", "test", "paused for an incident")
 
     def hide_groups(request):
         if request.path.endswith(("/customresourcedefinitions", "/apiservices")):
@@ -82,7 +82,7 @@ def test_each_fault_is_named_with_its_remedy(system, plane, namespace, proxy):
         ("failed workers", "none is alive; the backlog is 1", "celery -A workers worker"),
         ("warning watcher", "bare"),
         ("warning watcher", "guest"),
-        ("warning brakes", "an incident", "deadhead resume --cluster guest"),
+        ("warning brakes", "an incident", "deadhead resume --version"),
         ("failed cluster bare", "does not serve shoots.core.gardener.cloud", "CRD"),
         ("failed cluster guest", "needs to get, list, watch pods", "deadhead policy rbac --cluster guest"),
         ("warning cluster guest", "may later need to delete pods"),
@@ -122,7 +122,7 @@ def test_workers_with_another_policy_are_named(ledger, redis_server, monkeypatch
     policy = Policy(pods=Pods())
 
     def after_joining(name, digest, group=""):
-        ledger.workers.report_in(Worker(name=name, slots=16, policy=digest, mode="dry-run", group=group))
+        ledger.processes.report_in(Heartbeat(name=name, slots=16, policy=digest, mode="dry-run", group=group))
         return [
             f"{each.status}: {each.detail}" for each in examine_ledger(Snapshot.of(policy)) if each.check == "workers"
         ]

@@ -15,7 +15,7 @@ from deadhead import Client, State
 from deadhead.base.binaries import find_binary
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.objects import POD
-from deadhead.ledger.store import EVENTS
+from deadhead.ledger.keys import EVENTS
 from deadhead.sandbox.admin import EVICTED
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, parse_event
 from tests.commands import invoke

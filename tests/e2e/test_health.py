@@ -113,14 +113,14 @@ def test_a_worker_that_has_stopped_consuming_fails_its_check_until_it_consumes_a
     system, namespace, impatient_worker, control
 ):
     url = f"{health_url(impatient_worker)}/healthz"
-    assert control.cancel_consumer("deadhead", reply=True, limit=1, timeout=30)
+    assert control.cancel_consumer("deadhead.steps", reply=True, limit=1, timeout=30)
     # The read that was under way may still take one message.
     events = [system.send("pods.collect", namespace=namespace, name=f"p{n}") for n in range(3)]
 
     wait_for(lambda: "left waiting tasks on the queue" in get(url).text, "the check to fail")
     assert answers(url, 503)
 
-    control.add_consumer("deadhead")
+    control.add_consumer("deadhead.steps")
     system.settled(events[-1])
     wait_for(lambda: answers(url), "the check to pass")
 

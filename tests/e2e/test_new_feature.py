@@ -47,7 +47,8 @@ FEATURE = Feature("lamps", permissions)
     CHAIN: """
 from deadhead.schema.fields import StepData
 from workers.engine.chain import Chain
-from workers.engine.step import Done, step
+from workers.engine.endings import Done
+from workers.engine.step import step
 
 @step("lamp.turn-down", StepData)
 def turn_down(ctx):

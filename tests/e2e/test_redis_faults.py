@@ -38,7 +38,7 @@ def test_at_maxmemory_workers_live_and_start_pause_works_and_work_drains(system,
     assert "it is full" in system.cli("jobs", "-o", "json").json["pauses"]["*"]
     assert doctor.status == 1 and "of maxmemory, so new work is refused" in doctor.stdout
     assert samples(get(f"{health_url(new)}/metrics").text)["redis_memory_ratio"] > 1
-    system.cli("resume")
+    system.cli("resume", "--all")
     wait_for(lambda: not admin.names(POD, namespace), "the held work to drain")
     assert (old.exit_status, new.exit_status) == (None, None) and sum(
         each.verb == "delete" for each in system.audit()
@@ -59,7 +59,7 @@ def test_a_flood_of_events_is_taken_in_no_faster_than_it_fits(system, admin, nam
 
     def drained():
         peaks.append(system.ledger.store.server(fresh=True).used)
-        return not admin.get(pod) and system.ledger.workers.outcomes().get(("pods.collect", "gone")) == count
+        return not admin.get(pod) and system.ledger.totals.outcomes().get(("pods.collect", "gone")) == count
 
     wait_for(drained, "every event to be worked on", 500, interval=0.2)
     assert max(peaks) < limit
@@ -108,12 +108,12 @@ def test_celerys_queue_stays_bounded_while_no_worker_consumes(system, namespace)
     system.policy(pods={})
     system.worker("--concurrency=4")
     with Celery(broker=system.env["DEADHEAD_REDIS_URL"]) as outside:
-        outside.control.cancel_consumer("deadhead", reply=True, limit=1, timeout=30)
+        outside.control.cancel_consumer("deadhead.steps", reply=True, limit=1, timeout=30)
         events = [system.send("pods.collect", namespace=namespace, name=f"p{number}") for number in range(20)]
         time.sleep(2 * LEASE + 3)
 
-        assert 0 < system.ledger.workers.undelivered("deadhead") < 8
-        outside.control.add_consumer("deadhead")
+        assert 0 < system.ledger.scheduler.undelivered("deadhead.steps") < 8
+        outside.control.add_consumer("deadhead.steps")
     assert {system.settled(each).state for each in events} == {State.FINISHED}
 
 

@@ -3,7 +3,6 @@
 import itertools
 
 import httpx
-import pytest
 import yaml
 
 from deadhead.base.processes import free_port, python, wait_for
@@ -33,8 +32,7 @@ def tokens(name):
     return {"tokens": [{"name": name, "token": f"{name}-0123456789abcdef", "actions": ["*"], "clusters": ["*"]}]}
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
-def test_every_process_follows_the_files_and_a_broken_edit_holds_writes(system, plane, admin, namespace, proxy, pool):
+def test_every_process_follows_the_files_and_a_broken_edit_holds_writes(system, plane, admin, namespace, proxy):
     files, port = ConfigMap(system.folder), free_port()
     shoots = {"namespaces": [namespace], "maxAge": "1d"}
     first = {
@@ -49,7 +47,7 @@ def test_every_process_follows_the_files_and_a_broken_edit_holds_writes(system, 
         python("producers", "api", "--port", port),
         {"DEADHEAD_API_TOKENS_FILE": str(system.folder / "tokens.yaml")},
     )
-    worker, watcher = system.worker(f"--pool={pool}", "--concurrency=2"), system.watcher()
+    worker, watcher = system.worker("--concurrency=2"), system.watcher()
     wait_for(lambda: answers(f"http://127.0.0.1:{port}/healthz"), "the API")
 
     def post(name):
@@ -71,7 +69,7 @@ def test_every_process_follows_the_files_and_a_broken_edit_holds_writes(system, 
     assert synced == ["default/shoots.core.gardener.cloud", "default/pods"]
 
     files.update(deadhead=first | {"pods": {}, "protect": {"namespace": [namespace]}}, tokens="tokens: [")
-    wait_for(lambda: system.ledger.workers.dispute(), "the edit to be noticed")
+    wait_for(lambda: system.ledger.processes.dispute(), "the edit to be noticed")
     admin.pod(namespace, "b", EVICTED)
     wait_for(
         lambda: "did you mean namespaces?" in get(f"{health_url(worker)}/readyz").text and post("new") == 503, "it"

@@ -9,6 +9,7 @@ from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import Reply, WebServer
 from tests.harness import outcomes
+from tests.holds import lift_pauses
 from tests.proxy import status_reply
 
 
@@ -20,7 +21,7 @@ def test_a_message_sent_twice_gives_one_deletion_notification_and_charge(system,
     def repeat_each_message(request):
         job = next(system.ledger.jobs.having(State.RUNNING), None)
         for step in ("shoot.check", "shoot.confirm", "shoot.delete") if job else ():
-            copies.append(outside.send_task(step, (job.target, job.id, job.claim), queue="deadhead"))
+            copies.append(outside.send_task(step, (job.target, job.id, job.lease.claim), queue="deadhead.steps"))
         first_delete = request.method == "DELETE" and sum(call.method == "DELETE" for call in proxy.calls) == 1
         return status_reply(429, Retry_After="4") if first_delete else None
 
@@ -85,15 +86,15 @@ def test_a_worker_refuses_a_newer_format_and_loses_nothing(system, admin, namesp
     pod, redis = admin.pod(namespace, "web", EVICTED), system.ledger.store.redis
     system.policy(pods={})
     worker = system.worker()
-    redis.set("deadhead:format", 2)
+    redis.set("deadhead:format", 3)
     event = system.send("pods.collect", namespace=namespace)
 
     wait_for(lambda: "upgrade Deadhead" in worker.output(), "the refusal")
     command = system.cli("jobs")
 
-    assert command.status == 1 and "format 2" in command.stderr
+    assert command.status == 1 and "format 3" in command.stderr
     assert admin.get(pod) and system.ledger.stream.holds(event)
-    redis.set("deadhead:format", 1)
+    redis.set("deadhead:format", 2)
     assert outcomes(system.settled(event)) == {"web": "deleted"}
 
 
@@ -107,10 +108,10 @@ def test_without_redis_nothing_is_deleted(system, admin, namespace, proxy, redis
 
     system.policy(pods={}, via=proxy)
     worker = system.worker()
-    system.ledger.limits.pause(None, "paused")
+    system.ledger.pauses.add(None, "test", "paused")
     assert outcomes(system.do("pods.collect", namespace=namespace)) == {"web": "held"}
     proxy.intercept = kill_redis_during_the_check
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
     system.ledger.controls.wake([State.HELD])
 
     assert killed.wait(30)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from deadhead.base.processes import wait_for
+from deadhead.base.processes import python, wait_for
 from deadhead.kube.objects import POD, SHOOT
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED, in_parallel
@@ -47,10 +47,10 @@ def test_sigterm_finishes_the_step_and_the_next_worker_does_the_rest(system, pla
         assert worker.exit_status is None and answers(f"{url}/healthz")
 
     wait_for(lambda: worker.exit_status is not None, "the worker to exit")
-    assert worker.exit_status == 0 and not system.ledger.workers.alive()
+    assert worker.exit_status == 0 and not system.ledger.processes.workers()
     assert [(each.verb, each.result) for each in system.audit()] == [("confirm", "accepted")]
     job = system.ledger.jobs.get(system.ledger.status(event).job)
-    assert (job.step, job.started, job.crashes) == ("shoot.delete", False, 0)
+    assert (job.progress.step, job.lease.started, job.progress.crashes) == ("shoot.delete", False, 0)
 
     system.worker()
     assert outcomes(system.settled(event)) == {"dev-1": "deleted"}
@@ -91,7 +91,7 @@ def test_a_cluster_that_hangs_starves_no_other(system, plane, admin, namespace, 
         assert outcomes(system.do("shoot.retire")) == {"dev-1": "deleted"}
         assert outcomes(system.do("pods.collect", cluster="default", namespace=namespace)) == {"web": "deleted"}
         # No slot came free by a time-out.
-        assert len(gate.held) == 12 and not system.ledger.workers.retries()
+        assert len(gate.held) == 12 and not system.ledger.totals.retries()
 
 
 def test_a_shoot_does_not_wait_for_a_pod_storm_on_its_own_cluster(system, admin, namespace, proxy):
@@ -124,9 +124,17 @@ def test_requests_per_second_caps_reads_and_writes_alike(system, admin, namespac
     assert all(moment - began >= n / rate for n, moment in enumerate(sorted(arrivals)))
 
 
-def test_the_watcher_has_an_evicted_pod_collected_by_a_prefork_worker(system, admin, namespace):
+@pytest.mark.parametrize("flags", [["--pool=prefork"], ["-P", "prefork"], ["--pool", "processes"]])
+def test_the_prefork_pool_is_refused_with_what_to_do_instead(system, flags):
     system.policy(pods={})
-    assert "2 (prefork)" in system.worker("--pool=prefork", "--concurrency=2").output()
+    worker = system.start("worker", python("celery", "-A", "workers", "worker", *flags))
+    wait_for(lambda: worker.exit_status is not None, "the worker to end")
+    assert worker.exit_status and "start more workers" in worker.output() and "Traceback" not in worker.output()
+
+
+def test_the_watcher_has_an_evicted_pod_collected(system, admin, namespace):
+    system.policy(pods={})
+    system.worker("--concurrency=2")
     system.watcher()
     pod = admin.pod(namespace, "web", {"phase": "Running"})
     admin.set_status(pod, EVICTED)
@@ -191,11 +199,10 @@ def test_three_workers_and_duplicate_events_delete_exactly_the_budget(system, pl
     assert (len(admin.names(SHOOT, namespace)), len(admin.names(POD, namespace))) == (2, 35)
 
 
-@pytest.mark.parametrize("pool", ["threads", "prefork"])
-def test_sigterm_stops_a_rate_capped_batch_after_the_writes_under_way(system, plane, admin, namespace, pool):
+def test_sigterm_stops_a_rate_capped_batch_after_the_writes_under_way(system, plane, admin, namespace):
     in_parallel(lambda n: admin.pod(namespace, f"p{n}", EVICTED), range(60))
     system.policy(clusters={"default": {"requestsPerSecond": 2}}, pods={})
-    worker = system.worker(f"--pool={pool}", "--concurrency=2")
+    worker = system.worker("--concurrency=2")
     event = system.send("pods.collect", namespace=namespace)
     wait_for(lambda: plane.writes(namespace), "the first deletion")
 

@@ -46,7 +46,7 @@ def test_a_failover_needs_no_restart_and_no_person(secured, plane, managed_plane
         wait_for(lambda: group.master is not old, "the failover", 60)
         collects("after")
 
-        assert list(system.ledger.limits.pauses()) == ["other"] and not system.ledger.continuity.lost()
+        assert list(system.ledger.pauses.reasons()) == ["other"] and not system.ledger.continuity.lost()
         assert {each.name for each in system.audit() if each.namespace == namespace} == {"before", "after"}
         assert all(each.exit_status is None and "s3cret" not in each.output() for each in system.processes)
 

@@ -58,6 +58,7 @@ def test_warned_postponed_warned_again_approved_deleted_reported_restored(system
         wait_for(lambda: any(each["due"] > until for each in hooks.notices("shop", "warned")), "a new warning", 60)
         wait_for(lambda: any(each["topic"] == "approval" for each in hooks.notices("on-call")), "the request", 60)
         wait_for(lambda: system.cli("report", "-o", "json").json["held"], "it to be held")
+        assert "awaiting-approval" in system.cli("objects").stdout and "web" not in run("deadhead objects")
         assert "Rejected" in run("deadhead reject") and admin.get(web)
         assert "Approved" in run("deadhead approve")
         assert hooks.awaited("shop", "deleted") and not admin.get(web)

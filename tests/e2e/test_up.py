@@ -16,6 +16,7 @@ from deadhead.sandbox.admin import EVICTED
 from producers.supervisor import Supervisor
 from tests.commands import invoke
 from tests.monitoring import answers
+from tests.release import check_out
 
 PROCFILE = Path(__file__).parents[2] / "Procfile"
 
@@ -67,7 +68,7 @@ def test_honcho_runs_the_procfile(system, admin, namespace):
     }
     command = python("honcho", "--app-root", system.folder, "--procfile", PROCFILE, "start", "--concurrency=worker=2")
     with system.start("honcho", command, env) as honcho:
-        honcho.wait_until(lambda: len(system.ledger.workers.alive()) == 2)
+        honcho.wait_until(lambda: len(system.ledger.processes.workers()) == 2)
         honcho.wait_until(lambda: answers(f"http://127.0.0.1:{api}/healthz"))
         honcho.wait_until(lambda: answers(f"http://127.0.0.1:{flower}/healthcheck"))
         assert_only_the_generated_logins_work(honcho, system.folder, api, flower)
@@ -114,6 +115,25 @@ def test_up_serves_restarts_what_exits_and_leaves_nothing_behind(system, admin, 
     assert up.exit_status == 0 and "Traceback" not in up.output()
     wait_for(lambda: not started & processes().keys(), "every process to be gone")
     assert system.cli("pause", env=env).status == 2
+
+
+def test_up_migrates_the_private_redis_that_an_earlier_release_has_left(system, admin, namespace, tmp_path):
+    system.policy(pods={})
+    env = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path)}
+    release = check_out(tmp_path / "release", "0.2") or pytest.skip("unavoidable: the release's commit is not here")
+    pod = admin.pod(namespace, "held", EVICTED)
+    assert system.cli("pause", "--reason", "before the upgrade", env=env | release).status == 0
+    assert system.cli("run", "-o", "json", env=env | release).outcomes["held"] == "held"
+
+    command = python("producers", "up", f"--api-port={free_port()}", f"--flower-port={free_port()}")
+    with system.start("up", command, env) as up:
+        up.wait_until(lambda: "worker ready" in up.output())
+        [entry] = system.cli("objects", "-n", namespace, "-o", "json", env=env).json["objects"]
+        assert (entry["name"], entry["state"]) == ("held", "held") and admin.get(pod)
+        assert "before the upgrade" in system.cli("resume", env=env).stdout
+        wait_for(lambda: not admin.get(pod), "the pod to go")
+        up.send(signal.SIGINT)
+        wait_for(lambda: up.exit_status is not None, "up to exit", 90)
 
 
 @pytest.mark.parametrize("flag", ["--api-port", "--flower-port"])

@@ -1,36 +1,51 @@
-"""An earlier release, run from git, leaves work half done, and this version finishes it: after it, or beside it."""
+"""An earlier release, run from git, leaves work half done, and this version migrates and finishes it."""
 
 import signal
+import threading
 import time
 
 import pytest
 
 from deadhead.base.processes import python, wait_for
-from deadhead.base.times import format_time
+from deadhead.base.times import format_time, parse_time
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import WARNED_AT
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, annotations
+from deadhead.ledger import Ledger, keys
 from deadhead.ledger.blobs import Manifests
+from deadhead.ledger.migrations import migrate
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
+from tests.environments import workload
 from tests.harness import outcomes
 from tests.proxy import status_reply
-from tests.receivers import Hooks
+from tests.receivers import OWNERS, Hooks
 from tests.release import check_out
 from tests.samples import SAMPLES
+from tests.stored import dump
 
 
 @pytest.fixture
-def release(tmp_path, version):
-    return check_out(tmp_path / "release", version) or pytest.skip("unavoidable: the release's commit is not here")
+def release(tmp_path, system):
+    """The environment under which a process runs release 0.2, on a Redis that is in its format."""
+    system.ledger.store.redis.set(keys.FORMAT, 1)
+    return check_out(tmp_path / "release", "0.2") or pytest.skip("unavoidable: the release's commit is not here")
 
 
-@pytest.mark.parametrize(("version", "overlap"), [("0.1", False), ("0.2", True)], ids=["after-0.1", "beside-0.2"])
+@pytest.fixture
+def hooks(tmp_path):
+    with Hooks(tmp_path) as hooks:
+        yield hooks
+
+
+@pytest.mark.parametrize("overlap", [False, True], ids=["after it", "beside it"])
 def test_jobs_that_the_release_left_in_any_state_are_finished(
     release, system, admin, namespace, proxy, overlap, monkeypatch
 ):
-    monkeypatch.setattr(Manifests, "release", lambda *_: None)  # This process plays the release's senders.
+    # This process plays the release's senders.
+    monkeypatch.setattr(Manifests, "release", lambda *_: None)
+    monkeypatch.setattr("deadhead.client.open_for_a_command", Ledger.reach)
 
     def sample(action, name):
         return SAMPLES[action](system, admin, admin.namespace(f"{namespace}-{name}"))
@@ -53,7 +68,6 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(
     )
     old = system.start("release", python("workers", "worker", "--without-mingle"), release)
     old.wait_until(lambda: "worker ready" in old.output())
-    [digest] = system.ledger.workers.policies()
     system.start("check", python("deadhead.safety.decision"), release).wait_or_kill(30)
     assert "No module named" in system.processes[-1].output(), "the release's processes run this version's code"
 
@@ -92,11 +106,130 @@ def test_jobs_that_the_release_left_in_any_state_are_finished(
     for event in events:
         status = system.until(event, lambda status: status.state is State.FINISHED)
         assert "deleted" in outcomes(status).values() and "failed" not in outcomes(status).values()
-    assert list(system.ledger.workers.policies()) == [digest], "an unchanged policy has the digest that it had"
 
 
-@pytest.mark.parametrize("version", ["0.2"])
-def test_both_versions_share_the_work_of_a_rollout_and_lose_none(release, system, plane, admin, namespace, tmp_path):
+def leave_every_kind_of_state(system, admin, namespace, hooks, version):
+    """Have a version's own processes and commands fill Redis. Return those processes, and the objects by name."""
+
+    def config_map(name, case, **metadata):
+        metadata |= {"namespace": namespace, "name": name, "labels": {"case": case, "team": "shop"}}
+        return admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"k": "v"}})
+
+    def rule(case, **terms):
+        return {"name": case, "kinds": ["cm"], "namespaces": [namespace], "selector": f"case={case}", **terms}
+
+    def report():
+        return system.cli("report", "--upcoming", "9d", "-o", "json", env=version).json["totals"]
+
+    orphan = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"namespace": namespace, "name": "orphan"}}
+    planted = [
+        *(config_map(name, name) for name in ("clock", "warned")),
+        *(config_map(name, "asks") for name in ("asks", "approved", "rejected")),
+        config_map("ttl", "none", annotations={"janitor/ttl": "1d"}),
+        config_map("expired", "none", annotations={"janitor/expires": "2020-01-01"}),
+        admin.create(orphan | {"spec": workload() | {"replicas": 0}}),
+        plant_shoot(admin, namespace, "young"),
+        *(config_map(name, "capped") for name in ("capped-a", "capped-b")),
+    ]
+    system.policy(
+        rules=[
+            rule("clock", when="has(object.data)", after="1h"),
+            rule("warned", after="1h", warnFor="2h"),
+            rule("asks", after="0s", approval=True),
+            rule("capped", after="0s", budget=1),
+            {"use": "orphaned-replicasets", "namespaces": [namespace]},
+        ],
+        ttl={"includeNamespaces": [namespace], "includeResources": ["configmaps"]},
+        shoots={"namespaces": [namespace], "maxAge": "1d"},
+        owners=OWNERS,
+        notify={"routes": [hooks.route("shop", owners=["shop"])]},
+    )
+    processes = [system.worker(env=version), system.watcher(env=version)]
+    hooks.awaited("shop", "approval", 3), hooks.awaited("shop", "warned"), hooks.awaited("shop", "deleted", 2)
+    wait_for(lambda: [report()[each] for each in ("deleted", "upcoming", "held")] == [2, 5, 4], "all to be judged")
+    for command in (
+        ("reject", "cm/rejected", "-n", namespace, "--reason", "a customer is on it"),
+        ("pause", "--reason", "an upgrade"),
+        ("approve", "cm/approved", "-n", namespace),
+    ):
+        assert system.cli(*command, env=version).status == 0
+    time.sleep(4)  # So that a clock which started again would show.
+    return processes, {obj["metadata"]["name"]: obj for obj in planted}
+
+
+def test_nothing_that_the_release_knew_is_lost_or_told_again(release, system, admin, namespace, hooks):
+    old, objects = leave_every_kind_of_state(system, admin, namespace, hooks, release)
+    upcoming = system.cli("report", "--upcoming", "9d", "-o", "json", env=release).json["upcoming"]
+    told = len(hooks.notices("shop"))
+    refused = system.cli("objects")
+    assert refused.status == 1 and "an earlier release of Deadhead is running" in refused.stderr
+
+    system.worker(), system.watcher()
+    for process in old:
+        process.stop()
+    time.sleep(2), system.rest()
+
+    found = {entry["name"]: entry for entry in system.cli("objects", "-o", "json").json["objects"]}
+    [capped] = [name for name in admin.names(CONFIG_MAP, namespace) if name.startswith("capped")]
+    assert {name: entry["state"] for name, entry in found.items()} == {
+        **dict.fromkeys(["clock", "ttl", "orphan", "young"], "scheduled"),
+        **dict.fromkeys(["approved", capped], "held"),
+        "warned": "warned",
+        "asks": "awaiting-approval",
+        "rejected": "rejected",
+    }
+    for row in upcoming:
+        assert parse_time(found[row["name"]]["due"]) == pytest.approx(parse_time(row["time"]), abs=2), row
+    assert len(hooks.notices("shop")) == told and list(system.ledger.limits.breakers()) == ["capped"]
+
+    assert "an upgrade" in system.cli("resume").stdout
+    wait_for(lambda: not admin.get(objects["approved"]), "the approved object to go")
+    assert system.cli("restore", "cm/expired", "-n", namespace).status == 0
+    assert all(admin.get(objects[name]) for name in ("asks", "rejected", "expired", capped))
+
+
+def test_an_old_process_that_is_still_alive_neither_deletes_nor_corrupts(release, system, admin, namespace, proxy):
+    def plant(name):
+        metadata = {"namespace": namespace, "name": name}
+        return admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+
+    def hold_the_list(call):
+        if call.path.endswith("/pods") and "watch" not in call.query and call.query.get("limit") != "1":
+            is_listing.set(), may_go_on.wait(30)
+
+    is_listing, may_go_on, asked = threading.Event(), threading.Event(), plant("asked")
+    rule = {"name": "r", "kinds": ["cm"], "namespaces": [namespace], "after": "0s", "approval": True}
+    system.policy(pods={}, rules=[rule], via=proxy)
+    system.worker(env=release)
+    system.do("object.expire")
+    pods = [admin.pod(namespace, "listed", EVICTED)]
+    proxy.intercept = hold_the_list
+    system.send("pods.collect"), is_listing.wait(30)
+    system.watcher(env=release)
+
+    migrate(system.ledger)
+    may_go_on.set()
+
+    migrated = dump(system.ledger.store.redis)
+    pods.append(admin.pod(namespace, "later", EVICTED))
+    for command in (("approve", "cm/asked", "-n", namespace), ("pause",), ("resume",), ("run",)):
+        refused = system.cli(*command, env=release)
+        assert refused.status and "upgrade Deadhead" in refused.stderr
+    time.sleep(3)
+    assert all(map(admin.get, [asked, *pods])) and not [call for call in proxy.calls if call.method != "GET"]
+    now = dump(system.ledger.store.redis)
+    ours = (keys.OBJECTS, keys.AUDIT, keys.PAUSES, "deadhead:queue:")
+    assert {name: now.get(name) for name in now | migrated if name.startswith(ours)} == {
+        name: value for name, value in migrated.items() if name.startswith(ours)
+    }
+
+    system.worker()
+    wait_for(lambda: not any(map(admin.get, pods)), "the new worker to finish the work", 60)
+    assert system.cli("approve", "cm/asked", "-n", namespace).status == 0
+    wait_for(lambda: not admin.get(asked), "the approved object to go")
+
+
+def test_a_rollout_in_any_order_needs_no_person_and_loses_no_work(release, system, admin, namespace, hooks):
     def wave(name):
         for number in range(6):
             admin.pod(namespace, f"{name}-{number}", EVICTED)
@@ -107,30 +240,32 @@ def test_both_versions_share_the_work_of_a_rollout_and_lose_none(release, system
     def left():
         return [name for kind in (POD, SHOOT, CONFIG_MAP) for name in admin.names(kind, namespace)]
 
-    with Hooks(tmp_path) as hooks:
-        system.policy(
-            pods={},
-            shoots={"namespaces": [namespace], "maxAge": "1ms", "warnFor": "2s", "hibernateFor": "1s"},
-            ttl={"includeResources": ["configmaps"], "includeNamespaces": [namespace]},
-            notify={},
-            budget={"shoots": 100},
-        )
-        system.env["DEADHEAD_WEBHOOK_URL"] = f"{hooks.url}/all/"
-        old = [system.worker(env=release), system.watcher(env=release)]
-        wave("before")
-        new = [system.worker(), system.watcher()]
-        wave("during")
-        wait_for(lambda: all('"audit"' in each[0].output() for each in (old, new)), "both workers to write", 60)
-        wave("later")
-        for each in old:
-            each.stop()
+    system.policy(
+        pods={},
+        shoots={"namespaces": [namespace], "maxAge": "1ms", "warnFor": "2s", "hibernateFor": "1s"},
+        ttl={"includeResources": ["configmaps"], "includeNamespaces": [namespace]},
+        notify={},
+        budget={"shoots": 100},
+    )
+    system.env["DEADHEAD_WEBHOOK_URL"] = f"{hooks.url}/all/"
+    old = [system.worker(env=release), system.watcher(env=release)]
+    watcher = system.start("watcher", python("producers", "watch"))
+    watcher.wait_until(lambda: "waiting for a worker of this version" in watcher.output())
+    wave("before")
+    wait_for(lambda: '"audit"' in old[0].output(), "the old worker to write")
+    system.start("worker", python("workers", "worker", "--without-mingle"))
+    wave("during")
+    watcher.wait_until(lambda: '"synced"' in watcher.output())
+    wave("later")
+    for each in old:
+        each.stop()
 
-        wait_for(lambda: not left(), "every wave to go", 120, interval=0.5)
+    wait_for(lambda: not left(), "every wave to go", 120, interval=0.5)
 
-        def announced():
-            return sum(message["counts"].get("deleted", 0) for message in hooks.messages("all"))
+    def announced():
+        return sum(message["counts"].get("deleted", 0) for message in hooks.messages("all"))
 
-        wait_for(lambda: announced() >= 3 * 18, "each deletion to be announced", 60)
-    deleted = [each.uid for each in system.audit() if each.namespace == namespace and each.may_have_deleted]
-    assert len(set(deleted)) == 3 * 18 and not list(system.ledger.jobs.having(State.PARKED))
-    assert not system.ledger.workers.dead_letter_count()
+    wait_for(lambda: announced() >= 3 * 18, "each deletion to be announced", 60)
+    deleted = [each.uid for each in system.audit() if each.namespace == namespace and each.is_the_deletion]
+    assert len(deleted) == 3 * 18 and not list(system.ledger.jobs.having(State.PARKED))
+    assert not system.ledger.stream.dead_letter_count() and not system.ledger.continuity.lost()

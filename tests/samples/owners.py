@@ -1,6 +1,6 @@
-from deadhead.ledger.upcoming import Entry
+from deadhead.ledger.objects import transitions
+from deadhead.ledger.objects.record import Place
 from deadhead.safety.marks import written_rejection
-from deadhead.schema.results import Outcome, result_for
 from tests.samples import Sample
 
 
@@ -39,8 +39,12 @@ class Explained(Postponed, action="object.explain"):
 class Rejected(Postponed, action="rejection.write"):
     def plant(self):
         [self.obj] = super().plant()
-        rejection = result_for(self.action, "default", self.obj, Outcome.KEPT, "rejected by ann")
-        self.system.ledger.rejections.add(Entry(**vars(rejection)))
+        place = Place.of(self.obj, "default", "object.expire")
+
+        def reject(_record, now):
+            return transitions.rejected(transitions.blank(place, now), "ann", "rejected by ann", now)
+
+        self.system.ledger.objects.change({place.uid: reject})
         return [self.obj]
 
     def fields(self):

@@ -11,7 +11,7 @@ from deadhead.fleet.clocks import Clocks, Reading
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import Resource, is_a
+from deadhead.kube.objects import Resource, cache_key, is_a
 from deadhead.kube.well_known import VERBS
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import State
@@ -69,17 +69,20 @@ class RememberedClocks(Clocks):
     def __init__(self):
         self._readings = defaultdict(dict)
 
-    def read(self, clock, uid):
-        return self._readings[clock].get(uid)
+    def read(self, clock, obj):
+        return self._readings[clock].get(cache_key(obj))
 
-    def start(self, clock, uid, now, about=""):
-        return self._readings[clock].setdefault(uid, Reading(now, about)).since
+    def start(self, clock, obj, now, about=""):
+        return self._readings[clock].setdefault(cache_key(obj), Reading(now, about)).since
 
-    def restart(self, clock, uid, about, since=None):
-        self._readings[clock][uid] = Reading(since, about)
+    def restart(self, clock, obj, about):
+        self._readings[clock][cache_key(obj)] = Reading(self.now, about)
 
-    def stop(self, clock, uid):
-        self._readings[clock].pop(uid, None)
+    def amend(self, clock, obj, about):
+        self._readings[clock][cache_key(obj)] = Reading(self.read(clock, obj).since, about)
+
+    def stop(self, clock, obj):
+        self._readings[clock].pop(cache_key(obj), None)
 
     def watched_since(self, subject):
         return None
@@ -90,6 +93,7 @@ def losses_in(world):
     clocks, deleted = RememberedClocks(), set()
     for look, seconds in enumerate(LOOKS):
         cluster = ModelCluster(world, look, world.going_with(deleted))
+        clocks.now = START + seconds
         deleted |= set(_allowed_to_go(policy, cluster, clocks, START + seconds))
     return Losses(deleted, world.going_with(deleted))
 

@@ -16,7 +16,8 @@ from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, step
+from workers.engine.endings import Continue, Done, Next
+from workers.engine.step import step
 
 
 class Tree(StepData):

@@ -10,7 +10,8 @@ from workers.deletion.find import by_name, by_names, sweep
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Continue, Next, step
+from workers.engine.endings import Continue, Next
+from workers.engine.step import step
 
 
 @step("pods.find", Batch)
@@ -27,7 +28,7 @@ def find(ctx: Context[Batch]) -> Next:
 
 @step("pods.delete", Batch)
 def delete(ctx: Context[Batch]) -> Next:
-    if not ctx.job.step:  # The job has taken the shortcut.
+    if not ctx.job.progress.step:  # The job has taken the shortcut.
         found = find.work(ctx)
         if not isinstance(found, Continue) or nothing_to_delete(ctx):
             return found

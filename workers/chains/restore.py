@@ -17,7 +17,8 @@ from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Verdict
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Done, Next, step
+from workers.engine.endings import Done, Next
+from workers.engine.step import ends_if_denied, step
 from workers.guard import WriteDenied
 
 KEEP_RESTORED_FOR = DAY
@@ -33,6 +34,7 @@ class Restoring(StepData):
 
 
 @step("object.restore", Restoring)
+@ends_if_denied
 def restore(ctx: Context[Restoring]) -> Next:
     backups = {}
     for uid in ctx.params(RestoreParams).backups:
@@ -61,7 +63,7 @@ def restore(ctx: Context[Restoring]) -> Next:
         except (Permanent, Gone) as error:
             if (
                 (isinstance(error, NotServed) or manifest["kind"] == POD.kind)
-                and ctx.job.attempts < 3
+                and ctx.job.progress.attempts < 3
                 and not ctx.guard.dry_run
             ):
                 raise Transient(str(error)) from None  # Its CRD or namespace may have been restored a moment ago.

@@ -17,7 +17,8 @@ from deadhead.schema.policy.seeds import CareParams
 from deadhead.schema.results import Outcome, Verdict
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, Step, step
+from workers.engine.endings import Continue, Done, Next
+from workers.engine.step import Step, step
 from workers.guard import WriteDenied
 
 _FAILURES = (Transient, Permanent, InvalidInput)
@@ -98,7 +99,7 @@ def _come_back(ctx: Context[Care]) -> Done:
 
 
 def _retry_or_report(ctx: Context[Care], failed: Step[Care], error: Exception) -> None:
-    if isinstance(error, Transient) and failed.delay(ctx.policy, ctx.job.attempts + 1) is not None:
+    if isinstance(error, Transient) and failed.delay(ctx.policy, ctx.job.progress.attempts + 1) is not None:
         raise error
     ctx.findings.add(ctx.job.result(Outcome.FAILED, str(error)))
 

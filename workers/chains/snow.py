@@ -33,7 +33,8 @@ from workers.deletion.delete import remove
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, Step, step
+from workers.engine.endings import Continue, Done, Next
+from workers.engine.step import Step, ends_if_denied, step
 from workers.guard import WriteDenied, services
 
 STUCK_AFTER = 2 * MINUTE
@@ -58,7 +59,7 @@ def applying_step(name: str) -> Callable[[Callable[[Context[StepData], Config], 
         work(ctx, config)
         return Continue()
 
-    return lambda work: retrying_step(name, StepData)(partial(run, work))
+    return lambda work: retrying_step(name, StepData)(ends_if_denied(partial(run, work)))
 
 
 @applying_step("snow.validate")

@@ -8,24 +8,23 @@ from functools import partial
 from typing import Any
 
 from deadhead.base.errors import Gone, Permanent, Transient, retry_on_conflict
-from deadhead.base.text import shorten
 from deadhead.kube.objects import POD, Obj, describe_finalizers, leaving_now, proves_gone, terminating
 from deadhead.kube.secrets import is_secret
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.safety.decision import Decision
-from deadhead.schema.results import Outcome, Result, outcome_if_it_stays
+from deadhead.schema.results import Outcome, Result
 from workers.deletion import FAILURES_BEFORE_BACKOFF, Judge, each_of, in_handfuls
 from workers.deletion.reading import Place, read_together
 from workers.deletion.verify import read_again, report_gone, still_there
-from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, Step
+from workers.engine.context import INTERRUPTED_RECHECK, Context
+from workers.engine.endings import Continue, Held, Next, RequeueAfter
+from workers.engine.step import Step
 from workers.guard import WriteDenied
 
 DECISION_REUSED_FOR = 1
 """Seconds for which the decisions on a handful, made together for their permits, are not made again."""
-
-Denied = Callable[[Candidate, WriteDenied], None]
-"""Is told of each candidate that stays and leaves the batch, so that it can be looked at again later."""
+FAILED_RECHECK = 60
+"""Seconds after which a held batch tries those of its objects again that have only failed."""
 
 
 def remove(
@@ -35,9 +34,12 @@ def remove(
     in_order: bool = False,
     reread: bool = False,
     verify: Step[Any] | None = None,
-    denied: Denied = lambda *_: None,
+    denied: Callable[[Candidate, WriteDenied], None] = lambda *_: None,
 ) -> Next:
-    """Each is judged again if it has changed, or with `reread`. While some are held, `verify` follows the rest."""
+    """Delete the batch's candidates. Each is judged again if it has changed, or with `reread`.
+
+    While some are held, `verify` follows the rest. `denied` is told of each that is not to be deleted after all.
+    """
     batch, candidates = ctx.data, ctx.data.candidates
     # A verdict is good for one attempt, and only under the policy that gave it.
     reread = reread or batch.judged_under != ctx.policy.digest
@@ -53,33 +55,64 @@ def remove(
     # What failed goes last, so that it cannot keep the others from being tried.
     batch.candidates = left if in_order else sorted(left, key=lambda each: each.uid in removal.failed)
     batch.leaving = list({each.uid: each for each in batch.leaving + removal.leaving}.values())
-    if first_hold := next(iter(removal.held.values()), None):
-        batch.candidates = [_held(ctx, each, removal.hold_on(each) or first_hold) for each in batch.candidates]
+    if any(denial.interrupted for denial in removal.held.values()):
+        return RequeueAfter(INTERRUPTED_RECHECK)
+    if removal.held and (held := _hold(ctx, removal)):
         for each in batch.leaving if verify else ():
             leaving = ctx.result(each.obj, Outcome.DELETING, each.why.reason, each.why)
             ctx.children.follow_up(leaving, Batch(leaving=[each]), verify)
         batch.leaving = [] if verify else batch.leaving
-        return Done(first_hold.result)
+        return held
     if removal.failed:
         raise next(iter(removal.failed.values()))
     return Continue()
 
 
-def _held(ctx: Context[Batch], candidate: Candidate, denial: WriteDenied) -> Candidate:
-    """Report a candidate that stays in the batch. The denial may be of another that has the same rules."""
-    held = denial.result
-    reason = (
-        held.reason if held.uid == candidate.uid or not denial.closed else f"{candidate.why.reason}; {denial.closed}"
-    )
+def _hold(ctx: Context[Batch], removal: "_Removal") -> Held | None:
+    """Report and record the candidates that are held. Return None if the job need not wait with any of them."""
+    first = next(iter(removal.held.values()))
+    held: dict[str, tuple[Result, float | None]] = {}
+    left_to_their_records = set()
+    for candidate in ctx.data.candidates:
+        if not (denial := removal.hold_on(candidate) or (first if removal.in_order else None)):
+            continue  # It has failed, or was not tried.
+        result = _held_result(ctx, candidate, denial)
+        ctx.findings.add(result)
+        waits = ctx.is_awaited or not denial.by_the_decision
+        held[candidate.uid] = result, ctx.record_denial(candidate.obj, result, denial, kept_by_job=waits)
+        if not waits:
+            left_to_their_records.add(candidate.uid)
+    ours = ctx.recorder.kept_here(held.keys() - left_to_their_records)
+    ctx.data.candidates = [each for each in ctx.data.candidates if each.uid in ours or each.uid not in held]
+    if not ours:
+        return None
+    looks = [look for uid, (_, look) in held.items() if look and uid in ours]
+    if removal.failed:
+        looks.append(ctx.now() + FAILED_RECHECK)
+    return Held(next(result for uid, (result, _) in held.items() if uid in ours), min(looks, default=None))
+
+
+def _held_result(ctx: Context[Batch], candidate: Candidate, denial: WriteDenied) -> Result:
+    """Word why a candidate is held. The denial may be that of another, which has the same rules."""
+    held, closed = denial.result, denial.decision and denial.by_the_decision and denial.decision.closed
+    if held.uid == candidate.uid:
+        return held
+    reason = f"{candidate.why.reason}; {closed.reason}" if closed else held.reason
     result = ctx.result(candidate.obj, held.outcome, reason, candidate.why)
-    ctx.findings.add(result.model_copy(update={"due": held.due, "cause": held.cause, "remedy": held.remedy}))
-    return replace(candidate, held=shorten(reason))
+    return result.model_copy(update={"due": held.due, "cause": held.cause, "remedy": held.remedy})
 
 
 class _Removal:
     """One attempt on the candidates of a batch."""
 
-    def __init__(self, ctx: Context[Batch], judge: Judge, reread: bool, in_order: bool, denied: Denied) -> None:
+    def __init__(
+        self,
+        ctx: Context[Batch],
+        judge: Judge,
+        reread: bool,
+        in_order: bool,
+        denied: Callable[[Candidate, WriteDenied], None],
+    ) -> None:
         self.ctx, self.judge, self.reread, self.in_order = ctx, judge, reread, in_order
         self.denied = denied
         self.decided: dict[str, tuple[float, Decision]] = {}
@@ -133,9 +166,12 @@ class _Removal:
                 # It is terminating and may not be forced. The next step follows it, and forces it when that is safe.
                 self.leaving.append(replace(candidate, why=replace(candidate.why, force=False)))
             else:
+                self.ctx.record_denial(candidate.obj, denial.result, denial, kept_by_job=False)
                 self.denied(candidate, denial)
         except (Permanent, Transient) as error:
-            self.ctx.report(candidate.obj, Outcome.FAILED, str(error), candidate.why)
+            result = self.ctx.result(candidate.obj, Outcome.FAILED, str(error), candidate.why)
+            self.ctx.findings.add(result)
+            self.ctx.recorder.refused(candidate.obj, result, for_good=isinstance(error, Permanent))
             if isinstance(error, Transient):
                 self.failed[candidate.uid] = error
         return candidate.uid not in self.failed
@@ -169,7 +205,8 @@ class _Removal:
         if terminating(obj):
             return Candidate(candidate.resource, obj, replace(candidate.why, force=False, read_at=math.inf))
         if why:
-            return ctx.result(obj, outcome_if_it_stays(why), why.reason, why)
+            return ctx.stays(obj, why)[0]
+        ctx.recorder.judged(obj, None)
         return ctx.result(obj, Outcome.KEPT, "it has changed, and no rule is about it now")
 
     def _missing(self, candidate: Candidate, outcome: Outcome, reason: str) -> Result:

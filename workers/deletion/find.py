@@ -17,11 +17,12 @@ from deadhead.schema.results import Outcome, Verdict
 from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
 from workers.deletion.reading import WORTH_A_LIST, Place, read_together
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, RequeueAfter, Step
+from workers.engine.endings import Continue, Done, Next, RequeueAfter
+from workers.engine.step import Step
 
 Judged = tuple[Scope, Obj, Verdict]
 Keep = Callable[[Obj, Verdict], None]
-"""Takes care of an object that stays for now. Without one, each such object sleeps in a job of its own."""
+"""Takes care of an object that stays for now. Without one, each such object is only recorded."""
 ScopeOf = Callable[[str, str], Scope | None]
 """The scope for an apiVersion and a kind, if there is one."""
 
@@ -29,7 +30,7 @@ ScopeOf = Callable[[str, str], Scope | None]
 def by_name(ctx: Context[Batch], scope: Scope, otherwise: str, keep: Keep | None = None) -> Next:
     """`otherwise` is the reason for keeping an object that the rule is not about."""
     if isinstance(obj := ctx.read(scope.resource, metadata_only=scope.metadata_only), Done):
-        ours = ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.uid)
+        ours = ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.memory.uid)
         return ctx.done(Outcome.DELETED, "gone after a deletion whose answer was lost") if ours else obj
     verdict = ctx.judge(scope, obj) or Verdict(False, "", otherwise)
     return _take(ctx, [(scope, obj, verdict)], keep) if verdict.delete or keep else ctx.kept(obj, verdict)
@@ -48,18 +49,16 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete: Step[Any], keep:
     ctx.children.follow_up_again()
     candidates = _candidates(ctx, _listed(ctx, scopes), keep)
     while share := list(islice(candidates, BATCH_SIZE)):
+        ctx.recorder.flush()  # The batch judges by the clocks that this step has started.
         ctx.children.start_batch(delete, Batch(candidates=share, judged_under=ctx.policy.digest))
     return Done()
 
 
-def keep_asleep(ctx: Context[StepData], scope: Scope, obj: Obj, verdict: Verdict) -> None:
-    """Reports `obj` as kept, and lets its own job sleep until the verdict is due to change."""
-    result, due = ctx.stays(obj, verdict)
-    ctx.outlook.note(result, obj)
+def leave_to_its_record(ctx: Context[StepData], obj: Obj, verdict: Verdict) -> None:
+    """Record an object that stays for now, and report it if anyone can ask."""
+    result, _ = ctx.stays(obj, verdict)
     if ctx.job.reports:
         ctx.findings.add(result)
-    if due:
-        ctx.children.start_later(scope.event(ctx.job.cluster, obj), due, result)
 
 
 def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, again: Step[Any]) -> list[Judged]:
@@ -67,7 +66,8 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, ag
     addresses = [each for each in addresses if ctx.event.namespace in (None, each.namespace)]
     scope_of = cache(scope_of)
     unread: list[Address] = []
-    errors: list[Transient] = []
+    not_covered: list[Address] = []
+    errors: list[Permanent | Transient] = []
     failures: Counter[str] = Counter()
     listed = _listed_among(ctx, addresses, scope_of)
 
@@ -77,24 +77,29 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, ag
             return None
         try:
             if not (scope := scope_of(address.api_version, address.kind)):
+                not_covered.append(address)
                 return None
             place = scope.resource, address.namespace, address.name
             obj = listed.get(place) or ctx.cluster.get(*place, metadata_only=scope.metadata_only)
+            if not obj or ctx.data.revisit:
+                ctx.recorder.found(address, obj)
             verdict = obj and ctx.judge(scope, obj)
             return (scope, obj, verdict) if obj and verdict else None
-        except Permanent as error:
-            ctx.findings.errors.append(str(error))
-        except Transient as error:
+        except (Permanent, Transient) as error:
+            if isinstance(error, Permanent) and ctx.is_awaited:  # Otherwise no one would hear of it, so it is retried.
+                ctx.findings.errors.append(str(error))
+                return None
             failures[address.api_version] += 1
             errors.append(error)
             unread.append(address)
         return None
 
     judged = each_of(look, addresses)
+    ctx.recorder.not_covered(not_covered)
     if unread and len(unread) == len(addresses):
         raise errors[0]
     if unread:
-        ctx.children.start_batch(again, Batch(addresses=unread))
+        ctx.children.start_batch(again, Batch(addresses=unread, revisit=ctx.data.revisit))
     return judged
 
 
@@ -113,12 +118,11 @@ def _listed(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Judged]:
     seen: set[str] = set()
     for scope in scopes:
         try:
-            began = ctx.now() + ctx.lag()
-            for obj in scope.objects(ctx.cluster, ctx.event.namespace):
-                if (verdict := ctx.judge(scope, obj)) and cache_key(obj) not in seen:
-                    seen.add(cache_key(obj))
-                    yield scope, obj, verdict
-            ctx.outlook.swept(scope, ctx.job.cluster, ctx.event.namespace, began)
+            with ctx.recorder.sweeping(scope, ctx.event.namespace):
+                for obj in scope.objects(ctx.cluster, ctx.event.namespace):
+                    if (verdict := ctx.judge(scope, obj)) and cache_key(obj) not in seen:
+                        seen.add(cache_key(obj))
+                        yield scope, obj, verdict
         except (Permanent, Transient) as error:
             if len(scopes) == 1 or (isinstance(error, NoAnswer) and ctx.cluster.probe().problem):
                 raise
@@ -139,4 +143,4 @@ def _candidates(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None
         elif keep:
             keep(obj, verdict)
         else:
-            keep_asleep(ctx, scope, obj, verdict)
+            leave_to_its_record(ctx, obj, verdict)

@@ -13,7 +13,8 @@ from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Result, Verdict
 from workers.deletion import Judge, each_of
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, RequeueAfter
+from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
+from workers.guard import WriteDenied
 
 FIRST_RECHECK, LONGEST_RECHECK = 5, 10 * MINUTE
 LONGEST_FORCE_RECHECK = MINUTE
@@ -22,7 +23,7 @@ LONGEST_FORCE_RECHECK = MINUTE
 
 def not_gone_yet(
     ctx: Context[StepData], about: Result, since: float, patience: float, words: str
-) -> RequeueAfter | Done:
+) -> RequeueAfter | Held:
     """Reports an object as deleting or, once `patience` has run out, as stuck. `about` has why it was deleted."""
     waited = max(ctx.now() - since, 0)
     stuck = waited >= patience
@@ -30,7 +31,7 @@ def not_gone_yet(
     reason = "; ".join(filter(None, (about.reason, overdue, words)))
     result = about.model_copy(update={"outcome": Outcome.STUCK if stuck else Outcome.DELETING, "reason": reason})
     ctx.findings.add(result)
-    return Done(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_RECHECK)) if stuck else RequeueAfter()
+    return Held(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_RECHECK)) if stuck else RequeueAfter()
 
 
 def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = None) -> Next:
@@ -50,10 +51,12 @@ def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = No
 
     looks, ctx.data.leaving = each_of(look, ctx.data.leaving), []
     for candidate, outcome in looks:
-        if ctx.job.start == ctx.job.step:  # This is the job of one stuck object.
+        if isinstance(outcome, Done):  # A dry run has said that it would be forced.
+            continue
+        if ctx.job.at_its_first_step:  # This is the job of one stuck object.
             ctx.data.leaving = [candidate]
             return outcome
-        if isinstance(outcome, Done) and outcome.result:
+        if isinstance(outcome, Held):
             ctx.children.follow_up(outcome.result, Batch(leaving=[candidate]))
         else:
             ctx.data.leaving.append(candidate)
@@ -64,13 +67,17 @@ def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, why: Verdict) ->
     """Delete an object that has overstayed with no grace period. If the decision is against that, it is stuck."""
     decision = ctx.decide(obj, why)
     if decision.verdict.delete:
-        ctx.guard.delete(ctx.cluster, candidate.resource, decision)
+        try:
+            ctx.guard.delete(ctx.cluster, candidate.resource, decision)
+        except WriteDenied as denial:
+            ctx.findings.add(denial.result)
+            return candidate, ctx.denied(replace(denial, decision=None))
         return replace(candidate, why=why), RequeueAfter()
     reason = decision.verdict.reason
     result = ctx.result(obj, Outcome.STUCK, reason if reason.startswith(why.reason) else f"{why.reason}; {reason}", why)
     ctx.findings.add(result)
     waited = ctx.now() - (parse_time(obj["metadata"].get("deletionTimestamp")) or ctx.now())
-    return candidate, Done(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_FORCE_RECHECK))
+    return candidate, Held(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_FORCE_RECHECK))
 
 
 def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:

@@ -48,13 +48,12 @@ class Chains:
             if self.steps.setdefault(each.name, each).work is not each.work:
                 raise ValueError(f"two steps are named {each.name}")
 
-    def remaining(self, job: Job, sent: str = "") -> tuple[Step[Any], ...]:
-        """From the job's present step to the end. Raises KeyError for a step that this version lacks.
+    def of(self, action: str) -> Chain:
+        return self._by_action[action]
 
-        `sent` is the step that a message names. The first release takes no shortcut.
-        """
-        chain = self._by_action[job.event.action]
-        if job.step == UNDO and chain.undo:
+    def remaining(self, job: Job) -> tuple[Step[Any], ...]:
+        """Return the steps from the job's present one to the end. Raise KeyError for one that this version lacks."""
+        chain, step = self._by_action[job.event.action], job.progress.step
+        if step == UNDO and chain.undo:
             return (chain.undo,)
-        shortcut = sent != chain.steps[0].name and chain.shortcut(job.event)
-        return chain.starting_at(self.steps[job.step] if job.step else shortcut or chain.steps[0])
+        return chain.starting_at(self.steps[step] if step else chain.shortcut(job.event) or chain.steps[0])

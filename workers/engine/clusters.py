@@ -16,7 +16,7 @@ from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet, across
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster, Contact
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import Job, State
+from deadhead.ledger.queue.job import WATCHER, Job, Kind, State
 
 SAME_FOR = 5
 """Seconds for which a cluster is taken to be the one that it was."""
@@ -57,7 +57,7 @@ class Clusters:
     def obstacle(self, snapshot: Snapshot, job: Job) -> Obstacle | None:
         """Why a step cannot run on its cluster now. Once there is none, the snapshot knows that cluster's mode."""
         name, source = job.cluster, snapshot.policy.source_of(job.cluster)
-        if job.is_message or not (snapshot.policy.discover or len(snapshot.clusters) > 1):
+        if job.kind is Kind.BACKGROUND or not (snapshot.policy.discover or len(snapshot.clusters) > 1):
             return None
         if not (cluster := snapshot.clusters.get(name)):
             if member := snapshot.members.get(name):
@@ -74,9 +74,9 @@ class Clusters:
         self._meet_possible_twins(snapshot)
         if (since := self._made_again(cluster) if source else 0) is None:
             return Obstacle("wait")
-        if job.predates(since):
+        if _predates(job, since):
             return Obstacle("drop", _made_again(name))
-        job.asked = max(job.asked, since)
+        job.origin = job.origin.changed(at=max(job.origin.at, since))
         return None
 
     def tend(self) -> None:
@@ -84,7 +84,7 @@ class Clusters:
         snapshot, before = self.fleet.current, self._tended
         if snapshot is not before:
             if left := before.members.keys() - snapshot.members.keys():
-                self._ledger.workers.forget_totals(left)
+                self._ledger.totals.forget_clusters(left)
             self._untidy |= bool(left or snapshot.listed - before.listed)
             if back := (snapshot.clusters.keys() & snapshot.members.keys()) - before.clusters.keys():
                 self._ledger.controls.wake([State.HELD], lambda job: job.cluster in back and bool(job.due))
@@ -103,7 +103,7 @@ class Clusters:
         """Ask once who the clusters are whose dry run, pause, schedule or budget would hold any twin of theirs."""
         strangers = {name for name, other in snapshot.clusters.items() if not other.contact}
         if strangers:
-            stricter = {*snapshot.in_dry_run, *self._ledger.limits.pauses(), *snapshot.policy.with_limits_of_their_own}
+            stricter = {*snapshot.in_dry_run, *self._ledger.pauses.reasons(), *snapshot.policy.with_limits_of_their_own}
             across(map(snapshot.cluster, strangers & stricter), lambda other: other.probe(unless_within=math.inf))
 
     def _contact(self, cluster: Cluster) -> Contact:
@@ -171,27 +171,36 @@ class Clusters:
             self._probing.discard(cluster)
 
     def _drop_jobs(self, snapshot: Snapshot) -> None:
-        """Those of the clusters that have left, or have been made again."""
+        """End the jobs and the records of the clusters that have left, or have been made again."""
         jobs = defaultdict[str, list[Job]](list)
         for job in self._ledger.jobs.having(*UNFINISHED):
-            if snapshot.policy.source_of(job.cluster) in snapshot.listed and not job.is_message:
+            if snapshot.policy.source_of(job.cluster) in snapshot.listed and job.kind is not Kind.BACKGROUND:
                 jobs[job.cluster].append(job)
+        for group in self._ledger.objects.groups():
+            if snapshot.policy.source_of(group.cluster) in snapshot.listed:
+                jobs.setdefault(group.cluster, [])
         for name, its_jobs in jobs.items():
             if name not in snapshot.members and self.fleet.has_left(name):
                 self._drop(its_jobs, _left(name), None)
-                self._ledger.upcoming.forget_cluster(name)
+                self._ledger.objects.forget_cluster(name)
             elif (cluster := snapshot.clusters.get(name)) and (since := self._since.get(cluster, (None, 0))[1]):
                 self._drop(its_jobs, _made_again(name), since)
+                self._ledger.objects.forget_cluster(name, recorded_before=since)
 
     def _drop(self, jobs: list[Job], reason: str, since: float | None) -> None:
         def concerned(job: Job) -> bool:
-            return since is None or job.predates(since)
+            return since is None or _predates(job, since)
 
         dropped = [job for job in filter(concerned, jobs) if self._ledger.controls.drop(job.id, reason, concerned)]
-        for uid in filter(None, (job.event.uid or job.uid for job in dropped)):
-            self._ledger.blobs.approvals.drop(uid)
         if dropped:
             log.info(reason, jobs_ended=len(dropped))
+
+
+def _predates(job: Job, moment: float) -> bool:
+    """Tell whether the job was meant for the cluster that had its cluster's name until then."""
+    # A command names its cluster by fingerprint, and a sweep covers whatever was dropped.
+    a_sweep = job.origin.sender == WATCHER and job.kind is Kind.RECONCILE and not job.event.name and job.state.active
+    return job.origin.at < moment and not (job.event.fingerprint or a_sweep or job.kind is Kind.BACKGROUND)
 
 
 def _left(name: str) -> str:

@@ -9,8 +9,8 @@ from celery.worker import state
 from kombu.transport import TRANSPORT_ALIASES, redis, virtual
 
 from deadhead.base.settings import Settings
+from deadhead.ledger import keys
 from deadhead.ledger.connection import Overcommitting, SentinelGroup, reconnecting
-from deadhead.ledger.store import key
 
 SUBMIT = "deadhead.submit"
 
@@ -70,7 +70,11 @@ def broker_settings(redis_url: str) -> dict[str, Any]:
     """kombu spells a socket and a Sentinel group its own way, and checks no certificate unless it is told to."""
     options: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 5, "visibility_timeout": 60}
     # By default all apps on one Redis share these keys, and our time-out would repeat another app's tasks.
-    options |= {f"{name}_key": key(name) for name in ("unacked", "unacked_index", "unacked_mutex")}
+    options |= {
+        "unacked_key": str(keys.UNACKED),
+        "unacked_index_key": str(keys.UNACKED_INDEX),
+        "unacked_mutex_key": str(keys.UNACKED_MUTEX),
+    }
     settings: dict[str, Any] = {"broker_url": redis_url, "broker_transport_options": options}
     if group := SentinelGroup.parse(redis_url):
         login = ":".join(quote(group.options.get(each) or "", safe="") for each in ("username", "password"))

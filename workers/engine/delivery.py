@@ -3,7 +3,7 @@
 import hashlib
 import os
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -11,24 +11,23 @@ from deadhead.base.errors import Conflict, Transient
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import EVENT, event_about
-from deadhead.ledger.queue.job import EVENTS_STEP, ROUTE_STEP, WEBHOOK_STEP
+from deadhead.ledger.objects.transitions import Transition, delivered, if_recorded
+from deadhead.ledger.outbox import Waiting
 from deadhead.monitoring.messages import LISTED, apprise_message, plain_message, slack_message
 from deadhead.schema.fields import StepData
-from deadhead.schema.policy.notify import Notify
+from deadhead.schema.policy.notify import WEBHOOK, WEBHOOK_VARIABLE, Notify, Route
 from deadhead.schema.results import Notice, Verdict
 from workers.engine.context import Context
-from workers.engine.step import Done, Next, RequeueAfter, step
+from workers.engine.endings import Done, Next, RequeueAfter
+from workers.engine.step import ends_if_denied, step
 from workers.guard import services
 
-WEBHOOK_VARIABLE = "DEADHEAD_WEBHOOK_URL"
 COUNTED = 500
 """How many deletions and failures one message of a route covers."""
 
 
-class Delivery(StepData):
+class Posting(StepData):
     notices: list[Notice]
-    action: str = ""
-    """What the message is about, if not its job's action."""
 
 
 class Sending(StepData):
@@ -37,8 +36,9 @@ class Sending(StepData):
     """The notices of the message under way, so that a repeat is the same message."""
 
 
-@step(EVENTS_STEP, Delivery, backoff="2s")
-def post_events(ctx: Context[Delivery]) -> Next:
+@step("notify.events", Posting, backoff="2s")
+@ends_if_denied
+def post_events(ctx: Context[Posting]) -> Next:
     action = ctx.event.spec
     for notice in ctx.data.notices:
         metadata = notice.model_dump(include={"namespace", "name", "uid"})
@@ -52,48 +52,64 @@ def post_events(ctx: Context[Delivery]) -> Next:
     return Done()
 
 
-@step(WEBHOOK_STEP, Delivery, attempts=12, backoff="2s")
-def call_webhook(ctx: Context[Delivery]) -> Next:
-    settings, action = ctx.policy.notify or Notify(), ctx.data.action or ctx.event.action
-    plain = plain_message(ctx.job.id, action, ctx.data.notices)
-    message = slack_message(action, ctx.data.notices) if settings.format == "slack" else plain
-    url = _url(settings.webhook_url_file) if settings.webhook_url_file else os.environ.get(WEBHOOK_VARIABLE, "").strip()
-    services.call_webhook(ctx.guard, _own_cluster(ctx), plain["summary"], url, settings.ca_file, message)
-    return Done()
-
-
-@step(ROUTE_STEP, Sending, attempts=12, backoff="2s")
+@step("notify.route", Sending, attempts=12, backoff="2s")
+@ends_if_denied
 def send_to_route(ctx: Context[Sending]) -> Next:
-    """One message at a time, until the destination has none left. Each object that a person can act on is named."""
+    """Send one message at a time, until the destination has no notice left."""
     settings, destination = ctx.policy.notify or Notify(), ctx.data.destination
-    taken = ctx.outbox.take_again(destination, ctx.data.taken) or ctx.outbox.take(destination, LISTED, COUNTED)
+    taken = ctx.outbox.take_again(destination, ctx.data.taken) or _next_message(ctx, destination)
     if not (routes := settings.destinations.get(destination)) or not taken:
         ctx.outbox.settle(destination, [])
         return Done()
-    url, notices, form = _url(routes[0].url_file), [each.notice for each in taken], routes[0].format
-    if wait := ctx.outbox.wait_for_turn(url, MINUTE / min(each.per_minute for each in routes)):
-        return RequeueAfter(wait, ctx.job.problem)
-    ctx.data.taken = [each.name for each in taken]
-    message_id = hashlib.sha256(" ".join([destination, *(each.stored for each in taken)]).encode()).hexdigest()[:20]
+    url, form = _url(routes[0]), routes[0].format
+    if wait := ctx.outbox.wait_for_turn(url, MINUTE / min(route.per_minute for route in routes)):
+        return RequeueAfter(wait, ctx.job.summary.problem)
+
+    ctx.data.taken = [waiting.name for waiting in taken]
+    notices = [waiting.notice for waiting in taken]
     if form == "apprise":
         services.call_apprise(ctx.guard, _own_cluster(ctx), url, *apprise_message(notices))
     else:
-        plain = plain_message(message_id, "", notices, len(notices))
-        message = slack_message("", notices) if form == "slack" else plain
+        message_id = hashlib.sha256(" ".join([destination, *(waiting.stored for waiting in taken)]).encode())
+        action, listed = (notices[0].action, LISTED) if destination == WEBHOOK else ("", len(notices))
+        plain = plain_message(message_id.hexdigest()[:20], action, notices, listed)
+        message = slack_message(action, notices) if form == "slack" else plain
         services.call_webhook(ctx.guard, _own_cluster(ctx), plain["summary"], url, settings.ca_file, message)
+
+    warnings = [notice for notice in notices if notice.topic == "warned"]
+    ctx.objects.change(
+        {notice.uid: _delivery(notice, destination) for notice in warnings if notice.uid and notice.promised}
+    )
     ctx.outbox.settle(destination, taken)
     ctx.data.taken = []
     return RequeueAfter(0) if destination in ctx.outbox.in_use() else Done()
 
 
-DELIVERIES = (post_events, call_webhook, send_to_route)
+send_to_webhook = replace(send_to_route, name="notify.webhook")
+"""The plain webhook's route has a step name of its own, so that `retries` and Flower can tell it apart."""
+
+DELIVERIES = (post_events, send_to_route, send_to_webhook)
+
+
+def _next_message(ctx: Context[Sending], destination: str) -> list[Waiting]:
+    """Take the notices for one message. It names each object that a person can act on."""
+    taken = ctx.outbox.take(destination, LISTED, COUNTED)
+    if destination == WEBHOOK:  # Each of its messages is about one action.
+        return [waiting for waiting in taken if waiting.notice.action == taken[0].notice.action]
+    return taken
+
+
+def _delivery(warning: Notice, destination: str) -> Transition:
+    return if_recorded(lambda record, now: delivered(record, destination, warning.owner, warning.posted, now))
 
 
 def _own_cluster(ctx: Context[StepData]) -> Cluster:
     return ctx.snapshot.clusters.get(ctx.job.cluster) or Cluster.absent(ctx.job.cluster)
 
 
-def _url(file: Path) -> str:
+def _url(route: Route) -> str:
+    if not (file := route.url_file):  # Only the plain webhook can do without a file.
+        return os.environ.get(WEBHOOK_VARIABLE, "").strip()
     try:
         return file.read_text("utf-8-sig", errors="replace").strip()
     except OSError as error:

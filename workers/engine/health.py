@@ -8,7 +8,7 @@ from celery import signals
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
-from deadhead.ledger.workers import Worker
+from deadhead.ledger.processes import Heartbeat
 from deadhead.monitoring.health import STALLED_AFTER, HealthServer
 from workers.engine import compat
 from workers.engine.dispatcher import Dispatcher
@@ -19,7 +19,7 @@ INTERVAL = 1
 
 
 class Health:
-    def __init__(self, runtime: Runtime, worker: Worker, dispatcher: Dispatcher, queue: str) -> None:
+    def __init__(self, runtime: Runtime, worker: Heartbeat, dispatcher: Dispatcher, queue: str) -> None:
         self._ledger, self._worker, self._dispatcher, self._queue = runtime.ledger, worker, dispatcher, queue
         self._turned = self._kept_up = self._excused = time.monotonic()
         self._stopping = False
@@ -65,7 +65,7 @@ class Health:
             time.sleep(INTERVAL)
             try:
                 self._ledger.store.check_format()
-                if compat.tasks_taken() >= self._worker.slots or not self._ledger.workers.undelivered(self._queue):
+                if compat.tasks_taken() >= self._worker.slots or not self._ledger.scheduler.undelivered(self._queue):
                     self._note_keeping_up()
             except DeadheadError:  # Nothing moves without Redis, and a restart would not bring it back.
                 self._excused = time.monotonic()

@@ -4,14 +4,16 @@ The stream is read in order. Behind a storm, the events of other actions and clu
 """
 
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from deadhead.base.errors import InvalidInput, NewerFormat
 from deadhead.base.logs import log
 from deadhead.ledger.queue.job import WATCHER, Origin, State
 from deadhead.ledger.queue.storage import Edit
+from deadhead.ledger.queue.turns import in_turns
 from deadhead.ledger.store import TIGHT
 from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, Entry, arrival_number
 from deadhead.schema.policy import Policy
@@ -52,7 +54,7 @@ class Intake:
         self._record(stream.read(self._consumer, 0, pending=True) if own else stream.reclaim(self._consumer))
 
     def _out_of_turn(self, read_until: str) -> list[Entry]:
-        """From the shortest lanes first. The longest is left to the reading in order."""
+        """Take unread entries from behind a storm, by the rule with which the queue shares out its slots."""
         stream, lanes, head = self._ledger.stream, self._ahead, _order(read_until)
         self._surveyed = max(self._surveyed, read_until, key=_order)
         for _ in range(SURVEYS):
@@ -66,10 +68,13 @@ class Intake:
                 waiting.popleft()
             if not waiting:
                 del lanes[lane]
-        # Of two that are as long, the newer goes first: a burst over many clusters is a storm too.
-        others = sorted(lanes.values(), key=len, reverse=True)[1:][::-1][:READ_AT_ONCE]
-        share = READ_AT_ONCE // max(1, len(others))
-        return stream.take(self._consumer, [each.popleft() for each in others for _ in range(min(share, len(each)))])
+        # The storm itself is left to the reading in order. Of the other lanes, the shortest and newest go first.
+        others = dict(sorted(lanes.items(), key=lambda lane: len(lane[1]), reverse=True)[:0:-1])
+        served, chosen = Counter[str](), list[str]()
+        for lane, entry_id in islice(in_turns(others, served), READ_AT_ONCE):
+            served[lane] += 1
+            chosen.append(entry_id)
+        return stream.take(self._consumer, chosen)
 
     def _has_room(self) -> bool:
         store, jobs = self._ledger.store, self._ledger.jobs
@@ -85,7 +90,7 @@ class Intake:
     def _record(self, entries: list[Entry]) -> None:
         """Entries that are left unrecorded stay pending, and are reclaimed."""
         policy, jobs = self._runtime.snapshot.policy, self._ledger.jobs
-        if not entries or self._runtime.policy.problem or self._ledger.workers.dispute(policy.digest):
+        if not entries or self._runtime.policy.problem or self._ledger.processes.dispute(policy.digest):
             return
         self._ledger.store.check_format()
         arrivals = [arrival for entry in entries if (arrival := self._arrival(entry, policy))]
@@ -104,7 +109,8 @@ class Intake:
         try:
             event = entry.event()
             first = ledger.stream.first_with_key(event, entry.id)
-            event = event.with_cluster(policy)
+            if not (entry.sender == WATCHER and event.cluster):  # In a rollout, the watcher's policy may be ahead.
+                event = event.with_cluster(policy)
         except InvalidInput as error:
             log.warning("event refused", id=entry.id, reason=str(error))
             ledger.stream.dead_letter(entry, str(error))
@@ -119,9 +125,11 @@ class Intake:
             # A command's fingerprint gives it a job of its own. The watcher's binds the job that all senders share.
             identity = event.fingerprint
             event = event.model_copy(update={"fingerprint": None})
-        origin = Origin(sender=entry.sender, fresh=entry.fresh, at=at, identity=identity)
+        origin = Origin(sender=entry.sender, at=at, identity=identity)
         ledger.postponements.accept(event)
-        return ledger.jobs.arrival(event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id))
+        return ledger.jobs.arrival(
+            event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id), fresh=entry.fresh
+        )
 
 
 def _order(entry_id: str) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """Keeps running steps' leases alive. If the process dies or freezes, they end and the jobs are due again."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ _running: dict[object, tuple[Jobs, Job, float]] = {}
 
 @contextmanager
 def renewing(jobs: Jobs, job: Job) -> Iterator[None]:
-    _start_renewing(os.getpid())
+    _start_renewing()
     _running[step := object()] = jobs, job, time.monotonic()
     try:
         yield
@@ -28,7 +27,7 @@ def renewing(jobs: Jobs, job: Job) -> Iterator[None]:
 
 
 @cache
-def _start_renewing(_process: int) -> None:
+def _start_renewing() -> None:
     threading.Thread(target=_renew, name="leases", daemon=True).start()
 
 
@@ -38,4 +37,4 @@ def _renew() -> None:
         for jobs, job, began in list(_running.values()):
             if _INTERVAL < time.monotonic() - began < LONGEST_STEP:
                 with suppress(Exception):  # Whatever is wrong, its step meets it too. The others must go on.
-                    jobs.renew(job.id, job.claim)
+                    jobs.renew(job.id, job.lease.claim)

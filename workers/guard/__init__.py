@@ -8,7 +8,6 @@ A decision holds only while its evidence is recent. Just before the call, the gu
 that a person has objected to since. The step then reads and decides again, as it does after any conflict.
 """
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +19,6 @@ from typing import Self, TypeVar
 from deadhead.base.errors import Conflict, DeadheadError, Gone, OutdatedDecision, Permanent
 from deadhead.base.logs import log
 from deadhead.base.times import MINUTE
-from deadhead.fleet.clocks import WARNINGS, clock_name
 from deadhead.fleet.redaction import redact_refusal
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
@@ -28,10 +26,9 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.clocks import stop_clocks
 from deadhead.ledger.limits import Charge
+from deadhead.ledger.objects import transitions
 from deadhead.ledger.queue.job import Job
-from deadhead.ledger.queue.job import State as JobState
 from deadhead.safety.contents import has_contents
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision, State, blocked
@@ -72,8 +69,6 @@ class Guard(Checks):
 
     def __exit__(self, *_: object) -> None:
         self._permits.flush()
-        with suppress(DeadheadError):  # The next sweep finds them again.
-            self._ledger.dry_runs.note(self._dry_runs, self._policy.retention.audit)
 
     def expecting(
         self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]
@@ -122,8 +117,9 @@ class Guard(Checks):
             self.check(self._snapshot.cluster(self._job.cluster), stands_for)
             decision = replace(decision, good_until=min(decision.good_until, stands_for.good_until))
         if self._backs_up and (no_room := self._backups.save(cluster, resource, obj, whole)):
-            self.ask_again(BACKUP_RECHECK)
-            raise self._denied(cluster, obj, Outcome.HELD, no_room)
+            raise replace(
+                self._denied(cluster, obj, Outcome.HELD, no_room, why), decision=decision, retry_in=BACKUP_RECHECK
+            )
         charge = self._charge((stands_for or decision).obj, why.rules, deletes=True)
         call = partial(writes.delete, cluster, resource, obj, force=why.force)
         return self._make(_deletion(cluster, decision), call, charge, first=first)
@@ -135,7 +131,7 @@ class Guard(Checks):
         self.check(cluster, decision)
         obj, why = decision.obj, decision.verdict
         if verb == "warn":
-            self._ledger.outbox.drop_receipt(decision.uid)
+            self._ledger.objects.edit([decision.uid], transitions.about_to_be_warned)
         write, charge = Write(cluster, obj, verb, why, decision), self._charge(obj, why.rules, deletes=False)
         return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
 
@@ -152,27 +148,16 @@ class Guard(Checks):
         return undone
 
     def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, notice: Notice) -> Obj:
-        """A patch that tells an owner of an expiry to come. It takes no place in the budget."""
-        if notice.promised:  # Should this notice be lost, the receipt for an earlier one must not count.
-            self._ledger.outbox.drop_receipt(obj["metadata"]["uid"])
+        """Make a patch that tells an owner of an expiry to come. It takes no place in the budget."""
+        if notice.promised:
+            self._ledger.objects.edit([obj["metadata"]["uid"]], transitions.about_to_be_warned)
         warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
-        if why.promised_for and why.due:
-            remaining = max(why.due - self._decider.now(cluster), 1)
-            self._ledger.blobs.announced.put(obj["metadata"]["uid"], math.floor(why.due), remaining)
         self.notices.given.append(notice)
         return warned
 
     def record_wish(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
         """Write a person's postponement or rejection on the object. That deletes nothing, so no pause holds it."""
         return self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
-
-    def void_decisions(self, cluster: Cluster, resource: Resource, obj: Obj) -> None:
-        """Its approval and its warning count no more, and the jobs that wait with it look again."""
-        ledger, uid = self._ledger, obj["metadata"]["uid"]
-        ledger.void_approvals(uid)
-        ledger.outbox.drop_receipt(uid)
-        stop_clocks(ledger.store, cluster.name, {clock_name(WARNINGS, resource): [uid]})
-        ledger.controls.wake([JobState.HELD], lambda job: job.is_about(uid))
 
     def patch(
         self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
@@ -202,7 +187,11 @@ class Guard(Checks):
 
     def deleted_unanswered(self, uid: str | None) -> bool:
         """For an object that is gone: whether that is the work of an attempt that crashed, or lost its answer."""
-        return bool(uid and (self._job.crashes or self._job.attempts) and self._ledger.limits.may_have_deleted(uid))
+        return bool(
+            uid
+            and (self._job.progress.crashes or self._job.progress.attempts)
+            and self._ledger.limits.may_have_deleted(uid)
+        )
 
     def _ahead(self, expected: list[Write], charged: bool) -> AbstractContextManager[None]:
         # Past a rate limit a permit would wait too long for its use.
@@ -255,10 +244,10 @@ class Guard(Checks):
         permit = self._permits.take(self._record(write), charge, pausable)
         admission = permit.admission
         if admission.held:
-            self.interrupted |= admission.disputed
-            if admission.passing:
-                self.ask_again(REPLICA_RECHECK)
             denial = self._denied(write.cluster, write.obj, Outcome.HELD, admission.held, write.why)
+            denial.decision = write.decision
+            denial.interrupted = admission.disputed
+            denial.retry_in = REPLICA_RECHECK if admission.passing else None
             if admission.tripped:
                 self.notices.note_tripped_breaker(write.obj, denial.result)
                 log.error("breaker tripped", reason=admission.held)

@@ -1,8 +1,7 @@
 """Turns a Decision that allows no write, or a dry run, into a denial. It also notes what must follow from that."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from deadhead.base.errors import DeadheadError
@@ -13,32 +12,41 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, terminating
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.queue.job import Job
-from deadhead.safety.decision import Decision, State
+from deadhead.ledger.queue.job import Job, Kind
+from deadhead.safety.decision import Decision, State, on_schedule
 from deadhead.safety.wording import denied_result, foreseen_result
-from deadhead.schema.results import Outcome, Result, Verdict, result_for
+from deadhead.schema.results import Notice, Outcome, Result, Verdict, result_for
 from workers.guard.notices import Notices
 from workers.guard.records import Write, record_of
 
+SHORTEST_WAIT = 0.01
 
+
+@dataclass(eq=False)
 class WriteDenied(DeadheadError):
-    """The guard did not make the write. The step that asked for it reports `result`, which says why."""
+    """The guard did not make the write. The step that asked for it says how it ends, usually by `Context.denied`."""
 
-    def __init__(self, result: Result, due: float | None = None, foreseen: bool = False, alone: bool = False) -> None:
-        super().__init__(result.reason)
-        self.result = result
-        self.due = due
-        """When time alone will change the answer about an object that is kept."""
-        self.foreseen = foreseen
-        """True in a dry run, where even `held` and `blocked` are only what would happen."""
-        self.alone = alone
-        """True if the denial holds no other object of the same rules."""
-        self.closed = ""
-        """What a closed schedule says, which is true of the other objects of those rules too."""
+    result: Result
+    """Says why."""
+    decision: Decision | None = None
+    """The decision that the guard was given, if the write would have deleted its object or prepared that."""
+    by_the_decision: bool = False
+    """The decision itself allows no write. Otherwise the work is held, as by a pause or a budget."""
+    retry_in: float | None = None
+    """The seconds after which the answer may change without a person."""
+    foreseen: bool = False
+    """True in a dry run, where even `held` and `blocked` are only what would happen."""
+    interrupted: bool = False
+    """The cause lies with this worker or its policy, so the step should simply run again."""
+    alone: bool = False
+    """True if the denial holds no other object of the same rules."""
+
+    def __str__(self) -> str:
+        return self.result.reason
 
     @property
     def holds(self) -> bool:
-        """Whether the job must keep the object, and try again."""
+        """Whether the write is still wanted, and must be tried again."""
         return self.result.outcome in (Outcome.HELD, Outcome.BLOCKED) and not self.foreseen
 
 
@@ -52,25 +60,22 @@ class Checks:
         self._ledger = ledger
         self._job = job
         self._interruption = interruption
-        self.interrupted = False
-        """A write was denied for this worker's sake or its policy's. The job should simply be run again."""
-        self.ask_again_in: float | None = None
-        """Set by a hold that will end without a person."""
         self.dependents: dict[str, dict[str, int]] = {}
         """How many objects of each kind go with each object that has passed `check`, by its UID."""
         self.notices = Notices(snapshot.policy, ledger, job)
         self._modes: dict[tuple[str, str], str] = {}
-        self._dry_runs: list[Record] = []
+        self.dry_run_verdicts: list[Record] = []
+        """What the policy's own dry run has kept from being deleted."""
 
     @cached_property
     def dry_run(self) -> bool:
         """Whether nothing may be written to the job's own cluster."""
-        if self._job.is_message:
+        if self._job.kind is Kind.BACKGROUND:
             return self._job.event.dry_run or not self._policy.enforcing
         return self._job.event.dry_run or bool(self._why_dry_run(self._job.cluster))
 
     def in_dry_run(self, cluster: Cluster, why: Verdict) -> bool:
-        if self.dry_run or self._job.is_message:
+        if self.dry_run or self._job.kind is Kind.BACKGROUND:
             return self.dry_run
         return bool(self._why_dry_run(cluster.name, why.rule))
 
@@ -80,7 +85,7 @@ class Checks:
         verdict = decision.verdict
         if self.in_dry_run(cluster, verdict):
             self.note_dry_run(cluster, decision)
-            raise WriteDenied(foreseen_result(decision), None if verdict.delete else verdict.due, foreseen=True)
+            raise WriteDenied(foreseen_result(decision), decision, by_the_decision=True, foreseen=True)
         assert not (verdict.delete and verdict.warn), "its warning has not stood yet"
         if decision.state is not State.ALLOWED:
             raise self._denial_of(cluster, decision)
@@ -91,7 +96,7 @@ class Checks:
         verdict = decision.verdict
         if verdict.delete and not terminating(decision.obj) and self._why_dry_run(cluster.name, verdict.rule):
             write = Write(cluster, decision.obj, "would-delete", verdict, decision)
-            self._dry_runs.append(record_of(self._policy, self._job, write))
+            self.dry_run_verdicts.append(record_of(self._policy, self._job, write))
 
     def require_enforcing(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
         """Deny the stages before a deletion that is to be made on another cluster, if that one is in dry run."""
@@ -99,26 +104,27 @@ class Checks:
             own = self._snapshot.cluster(self._job.cluster)
             raise self._denied(own, obj, Outcome.WOULD_DELETE, f"{why.reason}; {reason}", why)
 
-    def ask_again(self, seconds: float) -> None:
-        self.ask_again_in = min(max(seconds, 0.01), self.ask_again_in or math.inf)
-
     def _denial_of(self, cluster: Cluster, decision: Decision) -> WriteDenied:
         verdict, now = decision.verdict, self._ledger.store.now()
-        denial = WriteDenied(denied_result(decision), None if verdict.delete else verdict.due, alone=True)
+        denial = WriteDenied(denied_result(decision), decision, by_the_decision=True, alone=True)
         if decision.state is State.BLOCKED:
-            self.ask_again(self.notices.note_blocked(denial.result, announce=True))
+            denial.retry_in = self.notices.note_blocked(denial.result, announce=True)
         elif decision.state is State.AWAITING_APPROVAL:
             self.notices.ask_for_approval(cluster, decision)
         elif decision.state is State.AWAITING_WARNING:
-            self.ask_again((verdict.due or now) - now)
+            denial.retry_in = max((verdict.due or now) - now, SHORTEST_WAIT)
             if decision.needs_a_warning:
-                warning = replace(verdict, deadline=now + verdict.warn_for)
-                self.notices.given.append(self.notices.draft(cluster, decision, "warned", warning))
+                self.notices.given.append(self._late_warning(cluster, decision))
         elif decision.state is State.AWAITING_SCHEDULE and decision.closed:
-            self.ask_again(decision.closed.opens - now if decision.closed.opens else DAY)
+            denial.retry_in = max(decision.closed.opens - now, SHORTEST_WAIT) if decision.closed.opens else DAY
             denial.alone = False
-            denial.closed = decision.closed.reason
         return denial
+
+    def _late_warning(self, cluster: Cluster, decision: Decision) -> Notice:
+        """Word the warning for an object that is due, and whose present owner has had none."""
+        verdict = replace(decision.verdict, hibernate_for=0)
+        verdict = replace(verdict, deadline=self._ledger.store.now() + verdict.warn_for)
+        return self.notices.draft(cluster, decision, "warned", on_schedule(verdict, decision.proposal, self._policy))
 
     def _why_dry_run(self, cluster: str, rule: str = "") -> str:
         if (cluster, rule) not in self._modes:
@@ -127,8 +133,7 @@ class Checks:
 
     def _require_to_go_on(self, cluster: Cluster, obj: Obj) -> None:
         if reason := self._interruption():
-            self.interrupted = True
-            raise self._denied(cluster, obj, Outcome.HELD, reason)
+            raise replace(self._denied(cluster, obj, Outcome.HELD, reason), interrupted=True)
 
     def _denied(
         self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None

@@ -10,7 +10,6 @@ from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.blockers import KnownCause
 from deadhead.ledger.queue.job import Job
-from deadhead.ledger.queue.storage import LIFETIME
 from deadhead.safety.decision import Decision
 from deadhead.safety.records import approval_terms
 from deadhead.schema.policy import Policy
@@ -29,8 +28,8 @@ class Notices:
         self._ledger = ledger
         self._job = job
         self.given: list[Notice] = []
-        self._questions: dict[str, dict[str, object]] = {}
-        """What an approver is asked about each UID, where that has not been announced yet."""
+        self.questions: dict[str, tuple[str, Notice]] = {}
+        """The terms that an approver is asked about for each UID, with the notice that would announce that."""
         self._causes: dict[tuple[str, str], KnownCause] = {}
         self._lock = threading.Lock()
 
@@ -52,20 +51,9 @@ class Notices:
         self.given.append(Notice.of(held, "breaker-tripped", due=None, link=link))
 
     def ask_for_approval(self, cluster: Cluster, decision: Decision) -> None:
-        """Store what the approver is asked, and announce it unless that was done for the same rule and deadline."""
-        blobs, uid = self._ledger.blobs, decision.uid
-        if decision.record.approval:  # It was given for another rule or deadline.
-            self._ledger.void_approvals(uid)
-        notice = self.draft(cluster, decision, "approval", replace(decision.verdict, deadline=None))
-        terms = approval_terms(decision.obj, decision.verdict)
-        earlier = blobs.asked.get(uid) or {}
-        announced = bool(earlier.get("announced")) and earlier.get("terms", terms) == terms
-        question = notice.model_dump(include={"reason", "rule", "dependents"})
-        question |= {"terms": terms, "announced": announced, "at": self._ledger.store.now()}
-        blobs.asked.put(uid, question, LIFETIME)
-        if self._policy.notify and not announced:
-            self.given.append(notice)
-            self._questions[uid] = question
+        if self._policy.notify:
+            notice = self.draft(cluster, decision, "approval", replace(decision.verdict, deadline=None))
+            self.questions[decision.uid] = approval_terms(decision.obj, decision.verdict), notice
 
     def note_blocked(self, result: Result, announce: bool) -> float:
         """Note a blocked object, and return the seconds until its next look: half of its cause's age, within bounds.
@@ -84,11 +72,8 @@ class Notices:
         age = self._ledger.store.now() - self._causes[cause].since
         return min(max(age / 2, SHORTEST_BACKOFF), LONGEST_BACKOFF)
 
-    def remember_announcements(self) -> None:
+    def remember_announced_causes(self) -> None:
         """Call this once the notices are stored, so that a crash can repeat an announcement but not lose one."""
-        for uid, question in self._questions.items():
-            if self._ledger.blobs.asked.has(uid):  # Its object may have been rescued in the meantime.
-                self._ledger.blobs.asked.put(uid, question | {"announced": True}, LIFETIME)
         for cause, known in self._causes.items():
             if known.to_announce:
                 self._ledger.blockers.note_announced(*cause)

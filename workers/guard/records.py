@@ -32,7 +32,7 @@ class Write:
 def record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> Record:
     metadata, why, decision = write.obj["metadata"], write.why, write.decision
     return Record(
-        sender=job.sender,
+        sender=job.origin.sender,
         job=job.id,
         action=job.event.action,
         verb=write.verb,

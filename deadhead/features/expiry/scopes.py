@@ -16,7 +16,6 @@ from deadhead.kube.sizes import has_a_size
 from deadhead.safety.batch import Candidate
 from deadhead.safety.readings import Readings
 from deadhead.safety.scope import Scope
-from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.policy.ttl import Ttl
@@ -110,8 +109,3 @@ def needs_a_second_look(policy: Policy, candidate: Candidate) -> bool:
 
 def stuck_after(policy: Policy) -> float:
     return (policy.ttl or Ttl()).stuck_after
-
-
-def due_event(cluster: str) -> Event:
-    """The event of the one job that sleeps for all of a cluster's objects."""
-    return Event(action="object.expire", cluster=cluster, params={"due": True})

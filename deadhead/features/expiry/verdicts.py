@@ -15,9 +15,9 @@ from deadhead.base.times import format_time
 from deadhead.features.expiry.rules.matching import ASK_AGAIN, judge_by_rule, mismatch
 from deadhead.features.expiry.rules.prefilter import Prefilter
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
-from deadhead.fleet.clocks import WARNINGS, Clocks, clock_name
+from deadhead.fleet.clocks import WARNINGS, Clocks
 from deadhead.fleet.selection import left_out
-from deadhead.kube.objects import Obj, Resource, cache_key, describe_finalizers, terminating
+from deadhead.kube.objects import Obj, Resource, describe_finalizers, terminating
 from deadhead.safety.decision import blocked
 from deadhead.safety.fields import unknown_field
 from deadhead.safety.gaps import TOO_SLOW
@@ -62,7 +62,8 @@ class Judge:
             verdict = self._once_warned(verdict, obj, now)
         if verdict is None:
             return None
-        verdict = _no_sooner_than_announced(verdict, obj, now)
+        if not self._is_held_until_its_announced_time(verdict, obj, now):
+            verdict = _no_sooner_than_announced(verdict, obj, now)
         if verdict.delete and around.too_slow:
             return replace(blocked(verdict, TOO_SLOW), due=now + ASK_AGAIN)
         return verdict if around.read_at == math.inf else replace(verdict, read_at=around.read_at)
@@ -74,6 +75,13 @@ class Judge:
                 if why := mismatch(rule, self.resource, obj, Surroundings(self.readings, self.policy), now):
                     found[rule.name] = why
         return found
+
+    def _is_held_until_its_announced_time(self, verdict: Verdict, obj: Obj, now: float) -> bool:
+        """Tell whether the object is due, and was announced for later only because of a schedule that is closed."""
+        if not (verdict.delete and self.policy.has_schedules) or verdict.warn:
+            return False
+        closed = self.policy.closed([self.readings.cluster.name], "ttl", verdict.rules, now)
+        return bool(closed and closed.lasts_until(announced_time(obj)))
 
     def _strictest(self, obj: Obj, around: Surroundings, now: float, early: bool) -> Verdict | None:
         by_ttl = self._by_ttl(obj, around, now)
@@ -112,14 +120,10 @@ class Judge:
             # A misspelt field makes `when` false too, and the rule's safeguards must not be lost by that.
             if rule.name in ruled_out and not unknown_field(around.cluster, self.resource, rule):
                 if rule.counts_from_first_match:
-                    self.clocks.stop(self._clock_names[rule.name], cache_key(obj))
+                    self.clocks.stop(rule.meaning, obj)
             elif verdict := judge_by_rule(rule, self.resource, obj, around, self.clocks, now, early):
                 verdicts.append(verdict)
         return verdicts
-
-    @cached_property
-    def _clock_names(self) -> dict[str, str]:
-        return {rule.name: clock_name(rule.meaning, self.resource) for rule in self.rules}
 
     @cached_property
     def _prefilter(self) -> Prefilter:
@@ -158,17 +162,15 @@ class Judge:
 
     def _once_warned(self, verdict: Verdict | None, obj: Obj, now: float) -> Verdict | None:
         """Keep the promise of `warnFor`. A warning counts for the expiry that it named, until a protection ends it."""
-        clock, uid = clock_name(WARNINGS, self.resource), cache_key(obj)
         if verdict and verdict.early:
             return verdict
         if verdict and verdict.blocker:  # Nothing has shown that the warning has lapsed.
-            self.clocks.read(clock, uid)
             return verdict
         expiry = verdict.deadline if verdict and verdict.warn_for else None
         if not (verdict and expiry) or objection(self.policy, EXPIRE, obj, now):
-            self.clocks.stop(clock, uid)
+            self.clocks.stop(WARNINGS, obj)
             return verdict
-        warning = self.clocks.read(clock, uid)
+        warning = self.clocks.read(WARNINGS, obj)
         if warning and warning.about == format_time(expiry):
             goes = max(expiry, warning.since + verdict.warn_for)
             if now >= goes:

@@ -13,14 +13,14 @@ import orjson
 
 from deadhead.base.cel import NOW, EvaluationError
 from deadhead.base.patterns import matches, places
-from deadhead.features.contract import View, Watch
+from deadhead.features.contract import Use, View, Watch
 from deadhead.features.expiry import scopes
-from deadhead.features.expiry.rules.first_match import PODS_AS_USERS, entry_by_name
+from deadhead.features.expiry.rules.first_match import PODS_AS_USERS
 from deadhead.features.expiry.rules.matching import stated_start
 from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import judge_expiry
-from deadhead.fleet.clocks import LAST_USES, WARNINGS, clock_name
+from deadhead.fleet.clocks import WARNINGS
 from deadhead.fleet.selection import left_out
 from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, POD, Obj, Resource, controller, labels, terminating
 from deadhead.safety.contents import comes_with_a_namespace
@@ -44,11 +44,11 @@ class Key(NamedTuple):
     by_rule: tuple[Any, ...]
     """For each rule: None if it does not match, the time of expiry if that is plain, or else something that varies."""
     protection: str
-    name: str
 
 
 def watches(view: View) -> Iterator[Watch]:
-    due = scopes.due_event(view.cluster)
+    # These two watches only tell when to look for new kinds, so their sweep does nothing.
+    due = Event(action="object.expire", cluster=view.cluster, params={"due": True})
     for each in (CRD, API_SERVICE):
         yield Watch(
             each, due, metadata_only=True, lists=False, resyncs=False, one_of_many=True, optional=True, rediscover=True
@@ -87,7 +87,7 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         if all(each is None for each in (*looks, *by_rule)):
             return None
         protection = str([*keep_marks(obj)]) if rules and objection(policy, "", obj, time.time()) else ""
-        return Key(looks, by_rule, protection, entry_by_name(obj["metadata"].get("namespace"), obj["metadata"]["name"]))
+        return Key(looks, by_rule, protection)
 
     def matters(old: Key | None, new: Key | None) -> bool:
         """A later expiry needs no event, as the look at the earlier one finds it. A Lease's moves all the time."""
@@ -98,14 +98,14 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
             after < before if _are_times(before, after) else after not in (before, None) for before, after in pairs
         )
 
-    def stops(uid: str, old: Key | None, new: Key | None) -> dict[str, list[str]]:
+    def stops(old: Key | None, new: Key | None) -> list[str]:
         if not (old and remembers):
-            return {}
+            return []
         ended = [rule for at, rule in enumerate(rules) if old.by_rule[at] is not None and not (new and new.by_rule[at])]
         meanings = [each.meaning for each in ended if each.counts_from_first_match]
         if covered.warns and (not new or new.protection):
             meanings.append(WARNINGS)
-        return {clock_name(each, resource): [uid, old.name] for each in meanings}
+        return meanings
 
     def event(obj: Obj) -> Event:
         """One search answers for all objects, so it is worth a sweep."""
@@ -130,7 +130,7 @@ def _own(view: View, covered: Coverage, scope: Scope, namespace: str | None) -> 
         bundle=_bundle,
         matters=matters,
         stops=stops,
-        lists_upcoming=True,
+        has_records=True,
         overdue=overdue,
         resyncs=False,
         one_of_many=True,
@@ -171,16 +171,17 @@ def _users(scope: Scope, cluster: str, user: Resource, searches: bool) -> Watch:
 def _users_by_name(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watch]:
     """Watch pods and workloads, which may come and go between two searches. What one of them names is not unused."""
     namespaces = [name for rule in rules for name in rule.namespaces or ()]
-    clocks = [clock_name(rule.meaning, scope.resource) for rule in rules]
+    clocks = tuple((rule.name, rule.meaning) for rule in rules)
 
     def change_key(user: Obj) -> tuple[str, ...] | None:
         if not matches(namespace := user["metadata"]["namespace"], namespaces):
             return None
         names = {name for _, name in _NAMED.findall(orjson.dumps(user.get("spec")).decode())}
-        return tuple(sorted(sys.intern(entry_by_name(namespace, name)) for name in names)) or None
+        return tuple(sorted(sys.intern(f"{namespace}/{name}") for name in names)) or None
 
-    def stops(_uid: str, old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> dict[str, list[str]]:
-        return {clock: list({*(old or ()), *(new or ())}) for clock in clocks}
+    def uses(old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> list[Use]:
+        names = (named.partition("/") for named in {*(old or ()), *(new or ())})
+        return [Use(scope.resource.kind, namespace, name, clocks) for namespace, _, name in names]
 
     sweep = _throttled(scope.sweep(cluster))
     for kind, place in product(claims.USERS, places(namespaces)):
@@ -191,7 +192,7 @@ def _users_by_name(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Wa
             lambda _: sweep,
             place,
             matters=lambda *_: False,
-            stops=stops,
+            uses=uses,
             resyncs=False,
             one_of_many=True,
             witnesses=PODS_AS_USERS if kind == POD else "",
@@ -201,11 +202,13 @@ def _users_by_name(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Wa
 def _occupants(view: View, scope: Scope, rules: list[Rule]) -> Iterator[Watch]:
     """Watch every kind, since a namespace in which anything comes and goes between two looks is not empty."""
     namespaces = [name for rule in rules for name in rule.namespaces or ["*"]]
-    clock = clock_name(LAST_USES, NAMESPACE)
+    clocks = tuple((rule.name, rule.meaning) for rule in rules)
 
-    def restarts(obj: Obj) -> tuple[str, str] | None:
+    def occupies(obj: Obj) -> Use | None:
         namespace = obj["metadata"].get("namespace") or ""
-        return (clock, namespace) if matches(namespace, namespaces) and not comes_with_a_namespace(obj) else None
+        if not matches(namespace, namespaces) or comes_with_a_namespace(obj):
+            return None
+        return Use(NAMESPACE.kind, None, namespace, clocks)
 
     for kind in surveyed_kinds(view.discovery, namespace="any"):
         yield Watch(
@@ -213,7 +216,7 @@ def _occupants(view: View, scope: Scope, rules: list[Rule]) -> Iterator[Watch]:
             scope.sweep(view.cluster),
             metadata_only=True,
             lists=False,
-            restarts=restarts,
+            occupies=occupies,
             resyncs=False,
             one_of_many=True,
             optional=True,

@@ -58,7 +58,17 @@ def _watches(view: View) -> Iterator[Watch]:
         return key[1] is None or key[1] < time.time() - view.policy.watch.resync
 
     sweep, event = pods.sweep(view.cluster), partial(pods.event, view.cluster)
-    yield Watch(POD, sweep, change_key, event, deletions_matter=False, lists=False, bundle=_bundle, overdue=overdue)
+    yield Watch(
+        POD,
+        sweep,
+        change_key,
+        event,
+        deletions_matter=False,
+        lists=False,
+        bundle=_bundle,
+        overdue=overdue,
+        has_records=True,
+    )
 
 
 def _bundle(events: list[Event]) -> Event:

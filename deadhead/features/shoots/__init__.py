@@ -100,7 +100,7 @@ def _watches(view: View) -> Iterator[Watch]:
             partial(shoots.event, view.cluster),
             sweep.namespace,
             overdue=overdue,
-            lists_upcoming=True,
+            has_records=True,
         )
 
 

@@ -46,7 +46,7 @@ class Stage:
     def keeps(self, stale: Verdict) -> Verdict:
         """The verdict while it lasts."""
         reason = f"{stale.reason}; {self.words}; to be deleted at {format_time(self.deletion_at)}"
-        return Verdict(False, f"shoot.{self.name}", reason, self.until, deadline=self.deletion_at)
+        return Verdict(False, f"shoot.{self.name}", reason, self.until, deadline=self.deletion_at, proposed=stale)
 
 
 def hibernated(shoot: Obj) -> bool:

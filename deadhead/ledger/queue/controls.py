@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 
 from deadhead.base.errors import ClaimLost, InvalidInput
-from deadhead.ledger.queue.job import Job, Origin, State
-from deadhead.ledger.queue.storage import Change, Storage
+from deadhead.ledger.queue.job import Job, Origin, State, Summary
+from deadhead.ledger.queue.jobs import Jobs
+from deadhead.ledger.queue.storage import Change
 from deadhead.ledger.results import Findings, Reports
 from deadhead.schema.results import Outcome
 
 
 class Controls:
-    def __init__(self, jobs: Storage, reports: Reports) -> None:
+    def __init__(self, jobs: Jobs, reports: Reports) -> None:
         self._jobs, self._reports = jobs, reports
 
     def wake(self, states: Sequence[State], wanted: Callable[[Job], bool] = lambda _: True) -> int:
@@ -25,18 +26,23 @@ class Controls:
 
         return self._if_present(job, restart)
 
+    def release(self, wanted: Callable[[Job], bool] = lambda _: True) -> int:
+        """Wake the held jobs that are `wanted`, because a hold has been lifted. Return how many."""
+        self._jobs.note_release()
+        return self.wake([State.HELD], wanted)
+
     def hold_retries(self, cluster: str | None, reason: str) -> None:
-        """Shows a pause on the jobs that are in a backoff; others meet it at their next write."""
+        """Show a pause on the jobs that are in a backoff. Other jobs meet it at their next write."""
 
         def hold(change: Change) -> bool:
             job = change.job
-            if job.state is not State.RETRYING or job.closing or job.event.dry_run or job.is_delivery:
+            if job.state is not State.RETRYING or job.progress.closing or job.event.dry_run or job.is_incidental:
                 return False
-            if job.event.spec.undoable and job.step != job.start:
+            if job.event.spec.undoable and not job.at_its_first_step:
                 job.due = change.now  # Its step meets the pause, and takes back what it has prepared.
             else:
                 job.rest(State.HELD)
-                job.outcome, job.reason, job.problem = Outcome.HELD, reason, ""
+                job.summary = Summary(Outcome.HELD, reason)
                 self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))
             return True
 
@@ -48,24 +54,24 @@ class Controls:
         def again(change: Change) -> str | None:
             if change.job.state.ended:
                 raise InvalidInput(f"job {job} is {change.job.state}: submit its event again")
-            return change.job.on_event(origin, change.now)
+            return change.job.on_event(origin, change.now, fresh=True)
 
         return self._jobs.change(job, again)
 
     def cancel(self, job: str, by: str) -> bool:
-        """False if the job had ended already. Its batches are cancelled with it."""
+        """False if the job had ended already. Its subtasks are cancelled with it."""
 
         def stop(change: Change) -> bool:
             job = change.job
-            if job.state.ended or job.closing is State.CANCELLED:
+            if job.state.ended or job.progress.closing is State.CANCELLED:
                 return False
             job.cancel(by, change.now)
-            self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.KEPT, job.reason)))
+            self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.KEPT, job.summary.reason)))
             return True
 
         stopped = self._if_present(job, stop)
         record = self._jobs.get(job)
-        return any([stopped, *(self.cancel(batch, by) for batch in (record.batches if record else ()))])
+        return any([stopped, *(self.cancel(subtask, by) for subtask in (record.memory.subtasks if record else ()))])
 
     def drop(self, job: str, reason: str, provided: Callable[[Job], bool]) -> bool:
         """For a job whose cluster is no more."""

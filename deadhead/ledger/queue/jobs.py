@@ -7,120 +7,129 @@ from typing import Any
 
 from deadhead.base.errors import ClaimLost
 from deadhead.base.text import shorten
+from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import LEASE, WATCHER, Job, Origin, State, new_job
+from deadhead.ledger.queue.job import LEASE, Job, Kind, Memory, Origin, State, Summary, new_job
 from deadhead.ledger.queue.storage import LIFETIME, Change, Edit, Storage
 from deadhead.ledger.queue.transaction import Transaction
-from deadhead.ledger.results import Findings, Reports
-from deadhead.ledger.store import RELEASED, Store, key
+from deadhead.ledger.results import Findings
 from deadhead.ledger.stream import arrival_number
-from deadhead.ledger.workers import Workers
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result, tally
 
-Transition = Callable[[Job, float], list[tuple[str, dict[str, Any]]]]
-"""Moves a job on at a given time. Returns the step and data of each job that is to start with that move."""
-
-
+RELEASE_MEMORY = 10
 _NEED_A_PERSON = (Outcome.HELD, Outcome.BLOCKED, Outcome.STUCK, Outcome.FAILED)
 
 
 class Jobs(Storage):
-    def __init__(self, store: Store, reports: Reports, workers: Workers) -> None:
-        super().__init__(store, reports)
-        self._workers = workers
+    """Part of the ledger. A method that returns an `Edit` changes nothing until that is given to `change_all`."""
 
-    def accept(self, event: Event, origin: Origin, entry_id: str = "") -> None:
-        """Records an event that is not on the stream."""
-        self.change_all([self.arrival(event, origin, entry_id)])
+    def accept(self, event: Event, origin: Origin, entry_id: str = "", *, fresh: bool = False) -> None:
+        """Record an event that is not on the stream."""
+        self.change_all([self.arrival(event, origin, entry_id, fresh=fresh)])
 
     def arrival(
-        self, event: Event, origin: Origin, entry_id: str, also: Callable[[Pipeline], None] | None = None
+        self,
+        event: Event,
+        origin: Origin,
+        entry_id: str = "",
+        also: Callable[[Pipeline], None] | None = None,
+        *,
+        fresh: bool = False,
     ) -> Edit[None]:
-        """Records an event, and links `entry_id` to the report that will answer it."""
+        """Record an event, and link `entry_id` to the report that will answer it."""
         request = event.spec.request
-        new = new_job(event, entry_id if request else "", number=arrival_number(entry_id) if request else 0)
+        new = new_job(event, Kind.REQUEST, entry_id, number=arrival_number(entry_id)) if request else new_job(event)
 
         def take_in(change: Change) -> None:
             if also:
                 also(change.pipe)
-            if request and change.job.passes:  # The entry was read twice; a request runs once.
+            if request and change.job.progress.passes:  # The entry was read twice, and a request runs once.
                 return
-            report = change.job.on_event(origin, change.now)
+            report = change.job.on_event(origin, change.now, fresh=fresh)
             if report and entry_id:
                 self._reports.link(change.pipe, entry_id, report)
             if request and not event.dry_run:
-                latest = key("latest", change.job.target)
+                latest = keys.LATEST_REQUEST.of(change.job.target)
                 change.pipe.zadd(latest, {"arrived": change.job.number}, gt=True).expire(latest, 2 * LIFETIME)
 
         return Edit(new.id, take_in, new)
 
-    def child(self, parent: Job, origin: Origin, new: Job) -> Edit[None]:
-        """Starts a job for a step of `parent`, or another pass if it exists. Its results count as the parent's."""
+    def found(self, new: Job, origin: Origin, parent: Job | None = None) -> Edit[None]:
+        """Start a job that nobody has named, or another pass if it exists. Its results count as those of `parent`."""
 
         def take_in(change: Change) -> None:
-            if report := change.job.on_event(origin, change.now):
+            fresh = bool(parent and parent.event.fingerprint)  # Only a command gives a fingerprint.
+            report = change.job.on_event(origin, change.now, fresh=fresh, inherited=True)
+            if report and parent:
                 self._reports.adopt(change.pipe, parent, report)
-            change.job.data = change.job.data or new.data
+            change.job.memory.data = change.job.memory.data or new.memory.data
 
         return Edit(new.id, take_in, new)
 
-    def start_once(self, new: Job, sender: str) -> None:
-        """Unless it has been started before."""
-
-        def start(change: Change) -> None:
-            if not change.job.passes:
-                change.job.on_event(Origin(sender=sender), change.now)
-                change.job.data = new.data
-
-        self.change_all([Edit(new.id, start, new)])
-
     def keep_going(self, new: Job) -> None:
-        """Starts it unless it is under way. One that is parked gets a pass after each cool-off, and each new policy."""
+        """Start it unless it is under way. One that is parked gets a pass after each cool-off, and each new policy."""
 
         def start(change: Change) -> None:
             job = change.job
-            adopted = job.group != new.group and job.group and not job.claim  # Its command may have ended.
-            if job.state is State.PARKED and job.policy != new.policy:
+            # The command that had it may have ended.
+            adopted = job.origin.group not in ("", new.origin.group) and not job.lease.claim
+            if job.state is State.PARKED and job.memory.policy != new.memory.policy:
                 job.restart(change.now)
             if adopted or not (job.state.active or job.due):
-                job.on_event(Origin(sender=WATCHER, group=new.group), change.now)
-                job.data = job.data or new.data
+                job.on_event(new.origin, change.now)
+                job.memory.data = job.memory.data or new.memory.data
 
         self.change_all([Edit(new.id, start, new)])
 
-    def accept_batch(self, parent: Job, step: str, data: dict[str, Any]) -> str:
-        """Records a share of `parent`'s work, which starts at `step` with `data`. Returns its id."""
+    def accept_subtask(self, parent: Job, step: str, data: dict[str, Any]) -> str:
+        """Record a share of `parent`'s work, which starts at `step` with `data`. Return its id."""
 
         def hand_over(change: Change) -> str:
-            if change.job.claim != parent.claim:
+            job = change.job
+            if job.lease.claim != parent.lease.claim:
                 raise ClaimLost(parent.id)
-            change.job.identity = change.job.identity or parent.identity
-            batch = self._start_beside(change, parent.event, step, data, parent.asked, parent.policy)
-            change.job.batches = [*change.job.batches, batch.id]
-            for report in batch.reports:
-                self._reports.adopt(change.pipe, change.job, report)
-            return batch.id
+            _take_over_what_the_step_has_learnt(job, parent)
+            subtask = self.start_beside(change, Kind.SUBTASK, step, Memory(data, policy=parent.memory.policy))
+            job.memory.subtasks = [*job.memory.subtasks, subtask.id]
+            for report in subtask.reports:
+                self._reports.adopt(change.pipe, job, report)
+            return subtask.id
 
         return self.change(parent.id, hand_over)
 
+    def start_beside(self, change: Change, kind: Kind, step: str, memory: Memory) -> Job:
+        """Start a new job in the transaction of the one that it comes from."""
+        event = change.job.event
+        if kind is not Kind.SUBTASK:
+            event = event.model_copy(update={"fingerprint": None})
+        unborn = new_job(event, kind, secrets.token_hex(8), first_step=step)
+        job = unborn.draft()
+        job.on_event(change.job.origin, change.now)
+        job.memory = memory
+        self.save(Change(job, change.pipe, change.now), unborn)
+        return job
+
     def sleeper(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> Edit[None]:
-        """Gives an object its due time without running a task for it."""
+        """Give an event's job a due time without running a task for it."""
 
         def settle(change: Change) -> None:
             job = change.job
-            job.asked = max(job.asked, origin.at)
-            job.identity = origin.identity
+            latest = origin.changed(at=max(job.origin.at, origin.at))
             if job.state is State.SLEEPING and job.due:
-                job.due, job.policy, job.group = min(job.due, until), policy, origin.group
+                job.due = min(job.due, until)
+                job.origin = latest.changed(sender=job.origin.sender)
+                job.memory.policy = policy
             elif job.state.ended:
                 job.rest(State.SLEEPING, until)
-                job.sender, job.group, job.policy, job.reports = origin.sender, origin.group, policy, []
-                job.outcome, job.reason, job.problem = result.outcome, result.reason, ""
+                job.origin = latest
+                job.memory.policy = policy
+                job.reports = []
+                job.summary = Summary(result.outcome, result.reason)
             else:
-                job.on_event(origin, change.now)
+                job.on_event(origin, change.now, inherited=True)
 
-        new = new_job(event, group=origin.group)
+        new = new_job(event, origin=origin)
         return Edit(new.id, settle, new)
 
     def begin(
@@ -130,13 +139,14 @@ class Jobs(Storage):
         at_this_step: Callable[[Job], bool],
         also: Callable[[Transaction], None] | None = None,
     ) -> Job:
-        """Takes the step for this worker. A late or repeated message finds its claim spent."""
+        """Take the step for this worker. A late or repeated message finds its claim spent."""
 
         def take(change: Change) -> Job:
             job = change.job
-            if job.claim != claim or job.started or not at_this_step(job):
+            if job.lease.claim != claim or job.lease.started or not at_this_step(job):
                 raise ClaimLost(job.id)
-            job.started, job.due = True, change.now + LEASE
+            job.lease.started = True
+            job.due = change.now + LEASE
             if also:
                 also(change.pipe)
             return job
@@ -145,60 +155,57 @@ class Jobs(Storage):
 
     def renew(self, job: str, claim: str) -> None:
         def extend(change: Change) -> None:
-            if change.job.claim == claim and change.job.started:
+            if change.job.lease.claim == claim and change.job.lease.started:
                 change.job.due = change.now + LEASE
 
         self.change(job, extend)
 
-    def end_step(self, ran: Job, findings: Findings, transition: Transition) -> Job:
-        """Stores what a step did to its copy of the job, what it found, and where the job goes next."""
+    def end_step(self, ran: Job, findings: Findings, move: Callable[[Change], None]) -> Job:
+        """Store what a step has left in its copy of the job and what it has found. `move` says where the job goes."""
 
         def conclude(change: Change) -> Job:
             job = change.job
             # If Redis's reply was lost, this runs a second time, and must not move the job on again.
-            if (job.claim, job.started) != (ran.claim, ran.started):
+            if (job.lease.claim, job.lease.started) != (ran.lease.claim, ran.lease.started):
                 raise ClaimLost(job.id)
-            job.data, job.uid, job.policy, job.batches = ran.data, ran.uid, ran.policy, ran.batches
-            job.owner, job.notices, job.asked = ran.owner, dict(ran.notices), max(job.asked, ran.asked)
-            job.identity = job.identity or ran.identity
-            _summarise(job, list(findings.results.values()))
-            for step, data in transition(job, change.now):
-                self._start_beside(change, job.event.model_copy(update={"fingerprint": None}), step, data, ran.asked)
+            job.memory = Memory(**vars(ran.memory))
+            _take_over_what_the_step_has_learnt(job, ran)
+            _summarise(job.summary, list(findings.results.values()))
+            move(change)
             job.updated = change.now
             if job.state is State.HELD:
                 self._allow_for_a_release(change)
             self._reports.add(change.pipe, job, findings)
-            self._workers.count(change.pipe, ran, job, findings)
-            if job.again and not job.state.active:
+            if job.progress.rerun_requested_by and not job.state.active:
                 self._reports.show(change.pipe, job)
-                job.go_again(change.now)
+                job.rerun(change.now)
             return job
 
         return self.change_unread(ran.id, conclude)
 
+    def note_release(self) -> None:
+        """Call this before held jobs are woken. It is for the jobs that are about to be stored as held."""
+        self._redis.set(keys.RELEASED, 1, ex=RELEASE_MEMORY)
+
     def _allow_for_a_release(self, change: Change) -> None:
-        """One that came while the step ran has missed the job, which therefore looks again."""
-        change.pipe.provided("GET", RELEASED, answers=(released := self._redis.get(RELEASED)))
+        """Recheck the held job in one second if a resume or an approval arrived during this step."""
+        released = self._redis.get(keys.RELEASED)
+        change.pipe.provided("GET", keys.RELEASED, answers=released)
         if released:
             change.job.due = min(change.job.due or math.inf, change.now + 1)
 
-    def _start_beside(
-        self, change: Change, event: Event, step: str, data: dict[str, Any], at: float, policy: str = ""
-    ) -> Job:
-        """Starts a new job in the transaction of the one that it comes from."""
-        unborn = new_job(event, secrets.token_hex(8), start=step, policy=policy)
-        job = unborn.model_copy()
-        parent = change.job
-        job.on_event(Origin(sender=parent.sender, group=parent.group, at=at, identity=parent.identity), change.now)
-        job.data = data
-        self._save(Change(job, change.pipe, change.now), unborn)
-        return job
+
+def _take_over_what_the_step_has_learnt(job: Job, ran: Job) -> None:
+    """Bind the stored job to the cluster that the running step has met."""
+    origin = job.origin
+    job.origin = origin.changed(at=max(origin.at, ran.origin.at), identity=origin.identity or ran.origin.identity)
 
 
-def _summarise(job: Job, results: list[Result]) -> None:
+def _summarise(summary: Summary, results: list[Result]) -> None:
     if len(results) > 1:
-        # The count, and the reason of the one that most needs a person.
-        trouble = [each for each in results if each.outcome in _NEED_A_PERSON]
-        job.outcome, job.reason = None, shorten("; ".join([tally(results), *(each.reason for each in trouble[:1])]))
-    elif results and (job.outcome, results[0].outcome) != (Outcome.DELETED, Outcome.GONE):
-        job.outcome, job.reason = results[0].outcome, shorten(results[0].reason)
+        trouble = [result.reason for result in results if result.outcome in _NEED_A_PERSON]
+        summary.outcome = None
+        summary.reason = shorten("; ".join([tally(results), *trouble[:1]]))
+    elif results and (summary.outcome, results[0].outcome) != (Outcome.DELETED, Outcome.GONE):
+        summary.outcome = results[0].outcome
+        summary.reason = shorten(results[0].reason)

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from deadhead.ledger import keys
 from deadhead.ledger.blobs import BlobStore
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.storage import LIFETIME
-from deadhead.ledger.store import Store, key
+from deadhead.ledger.store import Store
 
 
 class Claim(NamedTuple):
@@ -17,14 +18,14 @@ class Request:
     """One job's view of the other requests for its target."""
 
     def __init__(self, store: Store, job: Job) -> None:
-        self._redis, self._claims, self._job = store.redis, BlobStore(store, "desired"), job
+        self._redis, self._claims, self._job = store.redis, BlobStore(store, keys.DESIRED), job
         self.digest: str = job.event.params.get("manifests", "")
 
     def newest(self) -> Claim:
         """The newest request that was acted on."""
         if claim := self._claims.get(self._job.target):
             return Claim(**claim)
-        return Claim(self._latest("started"), "")  # For some actions, the first release kept only this.
+        return Claim(0, "")
 
     def claim(self, *, absent: bool = False) -> None:
         """Call before acting. With `absent`, the desired state is that the manifests' objects are gone."""
@@ -38,9 +39,9 @@ class Request:
         A deletion gives way as soon as a later request waits, since that one may want what this would delete.
         """
         if deleting:
-            return self._latest("arrived") > self._job.number
+            return self._last_arrival() > self._job.number
         newest = self.newest()
         return newest.number > self._job.number and newest.digest != self.digest
 
-    def _latest(self, mark: str) -> int:
-        return int(self._redis.zscore(key("latest", self._job.target), mark) or 0)
+    def _last_arrival(self) -> int:
+        return int(self._redis.zscore(keys.LATEST_REQUEST.of(self._job.target), "arrived") or 0)

@@ -2,50 +2,38 @@
 
 import secrets
 import time
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.logs import log
+from deadhead.ledger import keys
+from deadhead.ledger.keys import LANES, RUNNING
+from deadhead.ledger.lua import script
+from deadhead.ledger.processes import Processes
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.storage import Change
-from deadhead.ledger.store import FAILING, LANES, RUNNING, WORKERS, Store, key
+from deadhead.ledger.queue.turns import in_turns
+from deadhead.ledger.store import Store
 from deadhead.ledger.stream import Stream
-from deadhead.ledger.workers import Workers
 
 TURN_RECHECK = 0.1
 ANSWER_WITHIN = 3
 PER_LANE = 16
 """So many of a lane's jobs are leased in one round, at most."""
-SLOTS_PER_BATCH = 4
+SLOTS_PER_SUBTASK = 4
+"""The subtasks of one lane get one slot in so many, since each may use several threads."""
 CLUSTER_SHARE = 3
 """In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
 SLOTS_PER_FAILING = 8
 """All failing clusters together get one slot in so many."""
 
-# Returns the next due time, the jobs in flight, each lane that has due jobs with the first of them, the number of
-# messages, the failing clusters, and the workers.
-_PEEK = """
-local now, lanes = ARGV[1], {}
-for _, lane in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', now)) do
-  local head = redis.call('ZRANGE', ARGV[3] .. lane, 0, 0, 'WITHSCORES')
-  if #head == 0 then
-    redis.call('ZREM', KEYS[1], lane)
-  else
-    redis.call('ZADD', KEYS[1], head[2], lane)
-    lanes[#lanes + 1] = {lane, redis.call('ZRANGEBYSCORE', ARGV[3] .. lane, '-inf', now, 'LIMIT', 0, ARGV[2])}
-  end
-end
-local later = redis.call('ZRANGEBYSCORE', KEYS[1], '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-local running = redis.call('ZRANGEBYSCORE', KEYS[2], '(' .. now, '+inf')
-local failing = redis.call('ZRANGEBYSCORE', KEYS[4], now, '+inf')
-return {later[2] or '', running, lanes, redis.call('LLEN', KEYS[3]), failing, redis.call('HVALS', KEYS[5])}
-"""
-
 
 def celery_queue(group: str) -> str:
-    return f"deadhead.{group}" if group else "deadhead"
+    """Name the Celery queue on which a worker group's steps travel."""
+    return f"deadhead.steps.{group}" if group else "deadhead.steps"
 
 
 @dataclass(frozen=True)
@@ -53,12 +41,12 @@ class Lane:
     name: str
     group: str
     cluster: str
-    batches: bool
+    subtasks: bool
 
     @staticmethod
     def named(name: str) -> "Lane":
-        group, cluster, _action, batches = name.split("|")
-        return Lane(name, group, cluster, bool(batches))
+        group, cluster, _action, first_step = name.split("|")
+        return Lane(name, group, cluster, bool(first_step))
 
 
 @dataclass(frozen=True)
@@ -70,46 +58,53 @@ class Round:
 
 
 class Scheduler:
-    def __init__(self, store: Store, jobs: Jobs, stream: Stream, workers: Workers) -> None:
-        self._store, self._jobs, self._stream, self._workers = store, jobs, stream, workers
-        self._peek = store.redis.register_script(_PEEK)
+    """Part of the ledger. Each worker's dispatcher asks it for jobs to send."""
+
+    def __init__(self, store: Store, jobs: Jobs, stream: Stream, processes: Processes) -> None:
+        self._store, self._jobs, self._stream, self._processes = store, jobs, stream, processes
+        self._peek = script(store.redis, "peek_at_queue")
 
     def take(self, group: str, *, several_clusters: bool) -> Round:
-        """Leases as many due jobs as the group's live workers have free slots, and their Celery queue has room."""
-        now, keys = self._store.now(), [LANES, RUNNING, celery_queue(group), FAILING, WORKERS]
-        later, running, waiting, undelivered, aside, records = self._peek(keys, [repr(now), PER_LANE, key("due", "")])
-        workers = self._workers.alive_among(records)
+        """Lease as many due jobs as the group's live workers have free slots, and their Celery queue has room."""
+        now = self._store.now()
+        later, running, waiting, undelivered, aside, stored = self._peek([celery_queue(group)], [repr(now), PER_LANE])
+        workers = self._processes.workers(stored)
         slots = sum(worker.slots for worker in workers if worker.group == group)
         live = {worker.group for worker in workers}
+        if undelivered >= slots > 0:  # Their leases run out while no worker consumes, and each would be sent again.
+            return Round([], 0.25)
 
         def ours(lane: Lane) -> bool:
             # Regular workers inherit what a command's temporary worker has left behind.
             return lane.group == group or (not group and lane.group not in live)
 
-        if undelivered >= slots > 0:  # Their leases run out while no worker consumes, and each would be sent again.
-            return Round([], 0.25)
-        busy = Counter(lane for each in running if ours(lane := Lane.named(each.split()[0])))
-        due = {lane: ids for name, ids in waiting if ids and ours(lane := Lane.named(name))}
-        leased, moved, failing = [], False, set(aside if several_clusters else ())
-        while due and (free := slots - busy.total()) > 0:
-            lane = min(due, key=busy.__getitem__)
-            in_cluster = sum(count for each, count in busy.items() if each.cluster == lane.cluster)
-            in_failing = sum(count for each, count in busy.items() if each.cluster in failing)
-            if lane.cluster in failing and in_failing >= max(1, slots // SLOTS_PER_FAILING):
-                due = {each: ids for each, ids in due.items() if each.cluster not in failing}
-                continue
-            if (several_clusters and in_cluster >= CLUSTER_SHARE * free) or (
-                lane.batches and busy[lane] >= max(1, slots // SLOTS_PER_BATCH)
-            ):
-                del due[lane]
-                continue
+        busy = Counter(filter(ours, (Lane.named(entry.split()[0]) for entry in running)))
+        due = {Lane.named(name): deque(ids) for name, ids in waiting if ours(Lane.named(name))}
+        failing = set(aside if several_clusters else ())
+
+        def in_flight(clusters: Collection[str]) -> int:
+            return sum(count for lane, count in busy.items() if lane.cluster in clusters)
+
+        def has_room(lane: Lane) -> bool:
+            if lane.cluster in failing and in_flight(failing) >= max(1, slots // SLOTS_PER_FAILING):
+                return False
+            if several_clusters and in_flight([lane.cluster]) >= CLUSTER_SHARE * (slots - busy.total()):
+                return False
+            return not lane.subtasks or busy[lane] < max(1, slots // SLOTS_PER_SUBTASK)
+
+        leased, moved = [], False
+        for lane, job_id in in_turns(due if busy.total() < slots else {}, busy, has_room):
             moved = True
-            if job := self._lease(lane, due[lane].pop(0), group, live):
+            if job := self._lease(lane, job_id, group, live):
                 leased.append(job)
                 busy[lane] += 1
-            if not due[lane]:
-                del due[lane]
+            if busy.total() >= slots:
+                break
         return Round(leased, 0 if moved else float(later or "inf") - now)
+
+    def undelivered(self, queue: str) -> int:
+        """Count the messages on a Celery queue that no worker has taken."""
+        return int(self._store.redis.llen(queue))
 
     def running(self) -> dict[str, str]:
         """The cluster of each job in flight."""
@@ -120,13 +115,13 @@ class Scheduler:
         return {Lane.named(each).cluster for each in self._store.redis.zrangebyscore(LANES, 0, self._store.now())}
 
     def wait_for_wake_up(self, group: str, seconds: float) -> None:
-        self._store.redis.blpop([key("bell", group)], timeout=max(seconds, 0.01))
+        self._store.redis.blpop([keys.WAKE_UP.of(group)], timeout=max(seconds, 0.01))
 
     def answers(self) -> bool:
         """Whether a regular worker is there right now. A heartbeat would vouch for one that died seconds ago."""
-        if all(worker.group for worker in self._workers.alive()):
+        if all(worker.group for worker in self._processes.workers()):
             return False
-        redis, wake_up, token = self._store.redis, key("bell", ""), secrets.token_hex(4)
+        redis, wake_up, token = self._store.redis, keys.WAKE_UP.of(""), secrets.token_hex(4)
         redis.pipeline().lpush(wake_up, token).ltrim(wake_up, 0, 0).expire(wake_up, 60).execute()
         deadline = time.monotonic() + ANSWER_WITHIN
         while (unheard := redis.lindex(wake_up, 0) == token) and time.monotonic() < deadline:
@@ -138,8 +133,8 @@ class Scheduler:
         redis, now = self._store.redis, self._store.now()
         pipe = redis.pipeline(transaction=False)
         for lane in redis.zrangebyscore(LANES, "-inf", now):
-            pipe.zcount(key("due", lane), "-inf", now)
-            pipe.zrangebyscore(key("due", lane), "-inf", now, start=0, num=1, withscores=True)
+            pipe.zcount(keys.DUE_IN_LANE.of(lane), "-inf", now)
+            pipe.zrangebyscore(keys.DUE_IN_LANE.of(lane), "-inf", now, start=0, num=1, withscores=True)
         replies = pipe.execute()
         return sum(replies[::2]), min((head[0][1] for head in replies[1::2] if head), default=None)
 
@@ -153,8 +148,8 @@ class Scheduler:
             if too_early or any(not group or theirs in live for theirs in self._jobs.groups_ahead(change)):
                 job.due = change.now + TURN_RECHECK
                 return None
-            job.group = group
-            return job if job.lease(change.now) else None
+            job.origin = job.origin.changed(group=group)
+            return job if job.take_lease(change.now) else None
 
         try:
             return self._jobs.change_unread(job_id, take)
@@ -162,5 +157,5 @@ class Scheduler:
             self._jobs.forget_due_time(lane.name, job_id)
         except NewerFormat as error:
             log.error(str(error))
-            self._store.redis.zadd(key("due", lane.name), {job_id: self._store.now() + 5}, xx=True)
+            self._store.redis.zadd(keys.DUE_IN_LANE.of(lane.name), {job_id: self._store.now() + 5}, xx=True)
         return None

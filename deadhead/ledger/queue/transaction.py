@@ -8,26 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import orjson
 
-from deadhead.ledger.blobs import RELEASE_MANIFESTS
-
 if TYPE_CHECKING:
     from deadhead.ledger.connection import Pipeline as Commands
 else:
     from redis.commands.core import CoreCommands as Commands
-
-# One argument in JSON, since redis-py takes longer to encode a command's words than Redis does to run it.
-COMMIT = f"""{RELEASE_MANIFESTS}
-local conditions, writes, reads, released = unpack(cjson.decode(ARGV[1]))
-for _, condition in ipairs(conditions) do
-  local reply = redis.call(unpack(condition[1])) or ''
-  if type(reply) == 'table' then reply = table.concat(reply, ' ') end
-  if reply ~= condition[2] then return false end
-end
-for _, command in ipairs(writes) do redis.call(unpack(command)) end
-for _, digest in ipairs(released) do release_manifests(digest) end
-for at, command in ipairs(reads) do reads[at] = redis.call(unpack(command)) end
-return reads
-"""
 
 
 class Transaction(Commands):
@@ -57,7 +41,7 @@ class Transaction(Commands):
         return self
 
     def commit(self, script: Any) -> bool:
-        """False if a condition failed, and nothing was written. `script` is COMMIT, registered."""
+        """False if a condition failed, and nothing was written. `script` is lua/commit.lua, registered."""
         if not self.writes:
             return True
         parts = [self._conditions, self.writes, list(self._reads), self._released]

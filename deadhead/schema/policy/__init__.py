@@ -195,12 +195,15 @@ class Policy(Strict):
 
     @cached_property
     def warns_of_expiry(self) -> bool:
-        return bool(self.ttl and self.ttl.warn_for) or any(rule.warn_for for rule in self.rules)
+        return bool(self.ttl and (self.ttl.warn_for or self.ttl.delete_notification)) or any(
+            rule.warn_for for rule in self.rules
+        )
 
     @cached_property
-    def asks_for_approval(self) -> bool:
-        parts = [*self.rules, *([self.shoots, *self.shoots.rules] if self.shoots else [])]
-        return any(getattr(part, "approval", False) for part in parts)
+    def has_schedules(self) -> bool:
+        sections = [section for _, section in self if isinstance(section, Section)]
+        parts: list[Section] = [*sections, *self.clusters.values(), *self.discover.values(), *self._rules.values()]
+        return bool(self.schedule) or any(part.schedule for part in parts)
 
     @cached_property
     def _rules(self) -> dict[str, BaseRule]:
@@ -263,7 +266,8 @@ class Policy(Strict):
                 listed = settings and matches(cluster, settings.clusters)
                 rules = rules, listed, [each.model_dump_json(exclude={"clusters"}) for each in ours]
             dry_run, owners = policy.why_dry_run(cluster, section), policy.owners and policy.owners.sources
-            return policy.covers(section, cluster), dry_run, policy.protect, rules, owners or None
+            schedules = [part.schedule for _, part in policy._levels(cluster, section, "")]
+            return policy.covers(section, cluster), dry_run, policy.protect, rules, owners or None, schedules
 
         return self is other or terms(self) == terms(other)
 

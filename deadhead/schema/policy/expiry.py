@@ -27,7 +27,7 @@ class ExpireParams(Strict):
     objects: Annotated[list[ObjectName], Field(min_length=1, max_length=BATCH_SIZE)] | None = None
     """Look at just these objects, in one job."""
     due: bool = False
-    """Look at the objects whose time has come. Deadhead sends this to itself."""
+    """Does nothing, since workers look at the objects whose time has come without being asked."""
     throttled: bool = False
     """Keep to the pause between searches for unused objects. Deadhead sends this to itself."""
     now: bool = False

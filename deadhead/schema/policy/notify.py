@@ -1,9 +1,10 @@
 """Who is told of what, where, and in which form."""
 
 import hashlib
+import os
 from collections import Counter
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -11,6 +12,10 @@ from deadhead.base.patterns import matches
 from deadhead.schema.fields import Clusters, File, Namespaces, Strict, Url
 from deadhead.schema.policy.schedule import Timezone
 from deadhead.schema.results import About, Notice, Topic
+
+WEBHOOK = "webhook"
+"""The destination of `notify.webhookUrlFile`, or of the variable that stands in for it."""
+WEBHOOK_VARIABLE = "DEADHEAD_WEBHOOK_URL"
 
 
 class Route(Strict):
@@ -62,7 +67,10 @@ class Notify(Strict):
 
     @cached_property
     def destinations(self) -> dict[str, list[Route]]:
-        """The routes that share a file and a format, under a name that is the same on every host and at any pace."""
+        """The routes that share a file and a format, under a name that is the same on every host and at any pace.
+
+        The plain webhook is one more route, which takes everything but the digest.
+        """
         shared: dict[object, list[Route]] = {}
         for route in self.routes:
             shared.setdefault((route.url_file, route.format), []).append(route)
@@ -70,11 +78,15 @@ class Notify(Strict):
         for routes in shared.values():
             lookalikes[spelt := routes[0].model_dump_json(exclude={"topics", "per_minute"})] += 1
             named[hashlib.sha256(f"{spelt} {lookalikes[spelt]}".encode()).hexdigest()[:12]] = routes
+        if self.webhook_url_file or os.environ.get(WEBHOOK_VARIABLE, "").strip():
+            topics = [topic for topic in get_args(Topic) if topic != "digest"]
+            fields: dict[str, Any] = {"topics": topics, "url_file": self.webhook_url_file, "format": self.format}
+            named[WEBHOOK] = [Route.model_construct(**fields)]  # With the variable, it has no file.
         return named
 
     @property
     def warns(self) -> bool:
-        return any(each.takes("warned") for each in self.routes)
+        return any(route.takes("warned") for routes in self.destinations.values() for route in routes)
 
     def routes_for(self, about: About, topic: Topic) -> list[tuple[str, Route]]:
         """Each with its destination."""

@@ -129,6 +129,9 @@ class Closed(NamedTuple):
     reason: str
     opens: float | None
 
+    def lasts_until(self, moment: float) -> bool:
+        return self.opens is None or self.opens >= moment
+
 
 def closed(schedules: Sequence[tuple[str, Schedule]], now: float) -> Closed | None:
     """None if all of them are open. Each comes with its key in the policy."""

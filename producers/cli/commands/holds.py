@@ -66,9 +66,13 @@ def resume(
         typer.Option(metavar="shoots|pods|objects|RULE", help="Clear this breaker, instead of lifting a pause."),
     ] = None,
     only_global: Annotated[bool, typer.Option("--only-global", help="Leave the pauses of single clusters.")] = False,
+    version: Annotated[
+        int | None, typer.Option("--version", min=0, help="Only the pause or the trip that was shown with this number.")
+    ] = None,
+    every_pause: Annotated[bool, typer.Option("--all", help="Lift other people's pauses too.")] = False,
     local: Local = False,
 ) -> None:
-    """Lift pauses, or clear a tripped budget. Held jobs are checked again and go on."""
+    """Lift your pause, or clear a tripped budget. Held jobs are checked again and go on."""
     from deadhead.base.settings import Settings
     from deadhead.operations import holds
     from producers.cli.connection import open_ledger, require_running_deadhead, sender
@@ -77,7 +81,7 @@ def resume(
     require_running_deadhead("resume", local)
     private = not Settings().redis_url
     with open_ledger() as ledger:
-        what, woken = holds.resume(ledger, sender(), cluster, budget, only_global)
+        what, woken = holds.resume(ledger, sender(), holds.Lifting(cluster, budget, only_global, version, every_pause))
         if private:
             what += f", {_ONLY_HERE}"
         print(printable(f"{what}; {counted(woken, 'held job')} will be checked again."))

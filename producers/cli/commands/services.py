@@ -23,14 +23,14 @@ def watch(
     from deadhead.base.logs import configure_logging, log
     from deadhead.base.settings import Settings
     from deadhead.fleet.snapshot import follow_policy
-    from deadhead.ledger import Ledger
+    from deadhead.ledger.migrations import open_once_migrated
     from deadhead.monitoring.health import HealthServer
     from producers.watcher import Watcher
 
     configure_logging()
     with suppress(ValueError):  # Each cluster takes a few descriptors, and the soft limit is often 1,024.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    watcher = Watcher(follow_policy(), Ledger.open(Settings().required_redis_url()), clusters or ())
+    watcher = Watcher(follow_policy(), open_once_migrated(Settings().required_redis_url()), clusters or ())
     health = HealthServer(watcher.ledger, watcher.policy, watcher.liveness, watcher.readiness)
     health.start()
     log.info("watcher started", health=health.url)
@@ -53,6 +53,7 @@ def up(
     from deadhead.base.settings import Settings
     from deadhead.features import watched_clusters
     from deadhead.fleet.snapshot import follow_policy
+    from deadhead.ledger.migrations import open_and_migrate
     from producers.cli.connection import open_ledger
     from producers.cli.output import note
     from producers.cli.private_redis import mark_up_as_running
@@ -70,7 +71,7 @@ def up(
         policy=followed,
     )
     mark = nullcontext() if Settings().redis_url else mark_up_as_running()
-    with open_ledger() as ledger, mark, supervisor, supervisor.console_link(ledger) as link:
+    with open_ledger(open_and_migrate) as ledger, mark, supervisor, supervisor.console_link(ledger) as link:
         followed.start()
         places = f"Flower: {supervisor.flower_url}  API: {supervisor.api_url}"
         note(f"Running in {policy.mode} mode. {places}  Ctrl-C stops everything.")

@@ -33,7 +33,7 @@ def play(stage: Stage) -> None:
     with admin.api_that_is_down("backups.example.com"):
         stage.say("Now an add-on's API is down. One of its objects could be marked keep, and depend on build-2.")
         _plant(stage, "build-2")
-        wait_for(lambda: any(stage.ledger.upcoming.blocked()), "a worker to look at build-2")
+        wait_for(lambda: any(stage.ledger.objects.listed({"state": ["blocked"]})), "a worker to look at build-2")
         stage.command("explain", "cm/build-2", "-n", NAMESPACE, "--cluster", "default", status=1)
         stage.check("build-2 is blocked, and still there", lambda: admin.names(CONFIG_MAP, NAMESPACE) == ["build-2"])
 

@@ -55,6 +55,7 @@ def play(stage: Stage) -> None:
     until = parse_time(annotations(stage.admin.get(made["checkout"]) or {}).get(KEEP_UNTIL)) or 0
     stage.check(f"checkout stays until {format_time(until)}", lambda: until > time.time() + 2 * DAY)
     stage.check("two deletions wait for approval", lambda: len(awaiting_approval(stage.ledger)) == 2)
+    stage.command("objects", "--owner", "shop")
     stage.command("report", "--by", "owner", "--owner", "shop")
 
 

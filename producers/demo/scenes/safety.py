@@ -6,6 +6,7 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.ledger.queue.job import Job, State
+from deadhead.operations.jobs import job_json
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.garden import plant_shoot
 from producers.cli.listing import print_jobs
@@ -34,7 +35,7 @@ def play(stage: Stage) -> None:
         return [job for job in ledger.jobs.having(State.HELD) if job.event.namespace == PROJECT]
 
     wait_for(lambda: len(admin.names(SHOOT, PROJECT)) == 4 and len(held()) == 3, "the breaker")
-    print_jobs(held())
+    print_jobs(map(job_json, held()))
     stage.command("explain", "shoot/release-test", "-n", PROJECT, "--cluster", "default")
     stage.check(
         "three shoots over budget are held, and not even annotated",

@@ -3,9 +3,9 @@
 import json
 
 from deadhead.ledger.audit import Record
+from deadhead.ledger.keys import AUDIT, JOB
 from deadhead.ledger.queue.job import Origin, State, new_job
 from deadhead.ledger.results import Findings
-from deadhead.ledger.store import AUDIT, key
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome
 from tests.api import token
@@ -23,7 +23,7 @@ def test_a_job_is_seen_and_cancelled_only_within_a_tokens_limits(http, ledger):
     unplaced, recorded, refused, garbage = map(xadd, [{"action": "application.tree"}, PODS, PODS, "?"])
     outlived = post(http, PODS | {"cluster": "us"}).json()["id"]
     take_in(ledger, recorded)
-    ledger.store.redis.delete(key("job", take_in(ledger, outlived).id))
+    ledger.store.redis.delete(JOB.of(take_in(ledger, outlived).id))
     for event_id in (refused, garbage):
         ledger.stream.dead_letter(ledger.stream.get(event_id), "refused")
     ledger.reports.alias("a-celery-task", recorded)
@@ -50,7 +50,7 @@ def test_a_job_is_seen_and_cancelled_only_within_a_tokens_limits(http, ledger):
 def test_nothing_that_a_job_outside_the_tokens_limits_has_found_is_shown(http, ledger):
     location = post(http, PODS).headers["Location"]
     parent = take_in(ledger, event_id := location.rpartition("/")[2])
-    child = ledger.jobs.child(parent, Origin(sender="root"), new_job(Event(action="pods.collect", cluster="us")))
+    child = ledger.jobs.found(new_job(Event(action="pods.collect", cluster="us")), Origin(sender="root"), parent)
     ledger.jobs.change_all([child], parent=parent)
     for job in map(ledger.jobs.get, ledger.jobs_of(event_id)):
         findings = Findings(errors=[job.cluster], details={job.cluster: 1})

@@ -8,8 +8,8 @@ import pytest
 
 from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.ledger.store import EVENTS, key
-from deadhead.ledger.workers import Worker
+from deadhead.ledger.keys import EPOCH, EVENTS, FORMAT, LOSS_ACCEPTED, PROCESSES
+from deadhead.ledger.processes import Heartbeat
 from deadhead.sandbox.admin import in_parallel
 from deadhead.schema.events import MAX_EVENT_BYTES, Event
 from deadhead.schema.fields import validate
@@ -27,7 +27,7 @@ JSON = {"Content-Type": "application/json"}
 
 def stored_for_senders(ledger):
     """All but what the API's own heartbeat writes."""
-    return set(ledger.store.redis.keys()) - {key(each) for each in ("format", "processes", "epoch", "lost-accepted")}
+    return set(ledger.store.redis.keys()) - {FORMAT, PROCESSES, EPOCH, LOSS_ACCEPTED}
 
 
 def test_an_event_is_accepted_placed_followed_and_cancelled(http, ledger):
@@ -202,7 +202,7 @@ def test_it_answers_by_the_workers_policy_and_refuses_nothing_on_the_word_of_one
     def joins(name, **sections):
         policy = validate(Policy, {"clusters": {"eu": {}, "new": {}}, **sections}, "policy")
         ledger.policies.publish(policy)
-        ledger.workers.report_in(Worker(name=name, slots=1, policy=policy.digest, mode=policy.mode))
+        ledger.processes.report_in(Heartbeat(name=name, slots=1, policy=policy.digest, mode=policy.mode))
 
     def answers():
         return [

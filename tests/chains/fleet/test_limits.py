@@ -8,9 +8,9 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.fleet.snapshot import follow_policy
 from deadhead.kube.objects import POD
+from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import Origin, State
 from deadhead.ledger.stream import arrival_number
-from deadhead.ledger.workers import Worker
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import CUT
@@ -103,7 +103,7 @@ def test_clusters_that_hang_are_set_aside_and_brought_back(system, admin, namesp
 
 
 def test_failing_clusters_together_hold_an_eighth_of_the_slots(ledger):
-    ledger.workers.report_in(Worker(name="w", slots=16, policy="", mode=""))
+    ledger.processes.report_in(Heartbeat(name="w", slots=16, policy="", mode=""))
     for cluster in [*(f"hung-{number}" for number in range(40)), "healthy"]:
         if cluster != "healthy":
             ledger.clusters.set_aside(cluster)

@@ -34,13 +34,13 @@ def test_a_joining_cluster_disturbs_no_other(system, member, proxy, folder, evic
     system.policy(via=proxy, discover={"lab": {"folder": "fleet", "mode": "enforce"}}, pods=EVERYWHERE)
     system.worker()
     watcher = system.watcher().watcher
-    [before], digests = wait_for(lambda: watcher.reflectors, "a watch"), system.ledger.workers.policies().keys()
+    [before], digests = wait_for(lambda: watcher.reflectors, "a watch"), system.ledger.processes.policies().keys()
     pod = evict("web")
 
     (folder / "a").write_bytes(member.kubeconfig.read_bytes())
 
     wait_for(lambda: not member.admin.get(pod), "its pod to go")
-    assert before in watcher.reflectors and system.ledger.workers.policies().keys() == digests
+    assert before in watcher.reflectors and system.ledger.processes.policies().keys() == digests
 
 
 def test_a_failed_list_is_not_an_empty_fleet(system, member, proxy, secret, secrets, evict):
@@ -48,7 +48,7 @@ def test_a_failed_list_is_not_an_empty_fleet(system, member, proxy, secret, secr
     system.policy(via=proxy, discover={"capi": secrets}, pods={"clusters": ["capi.*"]})
     system.worker()
     watcher = system.watcher().watcher
-    system.ledger.limits.pause("capi.a", "paused")
+    system.ledger.pauses.add("capi.a", "test", "paused")
     held = collect(system, "capi.a", pod := evict("web"))
     system.settled(held)
 
@@ -81,10 +81,10 @@ def test_a_cluster_that_is_made_again_inherits_no_job(
 ):
     secret("a", value=plane.inline_kubeconfig())
     system.serve(discover={"capi": secrets}, pods={"clusters": ["capi.*"]})
-    system.ledger.limits.pause("capi.a", "paused")
+    system.ledger.pauses.add("capi.a", "test", "paused")
     held = collect(system, "capi.a", old := admin.pod(namespace, "web", EVICTED))
     system.settled(held)
-    system.ledger.blobs.approvals.put(old["metadata"]["uid"], "someone", 600)
+    assert system.ledger.objects.get(old["metadata"]["uid"])
     namesake = evict("web")
 
     if not worker_was_there:
@@ -95,7 +95,7 @@ def test_a_cluster_that_is_made_again_inherits_no_job(
 
     status = system.until(held, lambda status: status.state is State.CANCELLED)
     assert "no longer the one that this was meant for" in status.results[0].reason
-    wait_for(lambda: not system.ledger.blobs.approvals.names(), "the approval to go")
+    wait_for(lambda: not system.ledger.objects.counts(), "the old cluster's records to go")
     system.cli("resume")
     system.rest()
     assert member.admin.get(namesake) and admin.get(old)

@@ -3,12 +3,12 @@ import pytest
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.times import DAY
 from deadhead.ledger.event_scopes import EventScope, EventScopes
-from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, WATCHER, Origin, State, job_id, new_job
+from deadhead.ledger.processes import Heartbeat
+from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, WATCHER, Kind, Memory, Origin, State, job_id, new_job
 from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.queue.storage import Edit
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
-from deadhead.ledger.workers import Worker
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, result_for
@@ -27,18 +27,18 @@ def request(digit):
 @pytest.fixture
 def take(ledger):
     def take(group="", slots=16, several_clusters=False):
-        ledger.workers.report_in(Worker(name=f"w{group}", slots=slots, policy="", mode="enforce", group=group))
+        ledger.processes.report_in(Heartbeat(name=f"w{group}", slots=slots, policy="", mode="enforce", group=group))
         return ledger.scheduler.take(group, several_clusters=several_clusters).jobs
 
     return take
 
 
 def begin(ledger, job):
-    return ledger.jobs.begin(job.id, job.claim, lambda _: True)
+    return ledger.jobs.begin(job.id, job.lease.claim, lambda _: True)
 
 
 def end(ledger, job, move=lambda job, now: job.rest(State.FINISHED), findings=None):
-    return ledger.jobs.end_step(job, findings or Findings(), lambda job, now: move(job, now) or [])
+    return ledger.jobs.end_step(job, findings or Findings(), lambda change: move(change.job, change.now))
 
 
 def test_duplicates_share_a_job_but_a_dry_run_or_other_params_do_not(ledger):
@@ -68,7 +68,7 @@ def test_a_job_that_is_held_just_after_a_release_looks_again(ledger, take, clock
     ledger.jobs.accept(event(), FROM_WATCHER)
     running = begin(ledger, take()[0])
     if released:
-        ledger.limits.lift_pause(None)
+        ledger.controls.release()
     end(ledger, running, lambda job, now: job.rest(State.HELD))
     clock.now += 1
     assert len(take()) == released
@@ -77,7 +77,7 @@ def test_a_job_that_is_held_just_after_a_release_looks_again(ledger, take, clock
 @pytest.mark.parametrize("made_again", [False, True])
 def test_a_due_time_goes_with_its_lost_record_unless_the_job_is_made_again(ledger, take, monkeypatch, made_again):
     ledger.jobs.accept(event(), FROM_WATCHER)
-    ledger.store.redis.delete(f"deadhead:job:{job_id(event())}")
+    ledger.store.redis.delete(f"deadhead:queue:job:{job_id(event())}")
     change_unread = ledger.jobs.change_unread
 
     def interrupted(job, make):
@@ -118,7 +118,7 @@ def test_a_claim_is_spent_once_and_a_lost_message_leaves_the_job_due(ledger, tak
             begin(ledger, late)
     with pytest.raises(ClaimLost):
         end(ledger, lost)
-    assert resent.crashes == 0
+    assert resent.progress.crashes == 0
 
 
 def test_a_renewed_lease_holds(ledger, take, clock):
@@ -126,7 +126,7 @@ def test_a_renewed_lease_holds(ledger, take, clock):
     job = begin(ledger, take()[0])
     for _ in range(3):
         clock.now += LEASE - 1
-        ledger.jobs.renew(job.id, job.claim)
+        ledger.jobs.renew(job.id, job.lease.claim)
         assert not take()
 
 
@@ -138,7 +138,7 @@ def test_a_job_that_kills_every_worker_is_parked_and_the_watcher_revives_it_only
         ledger.jobs.accept(event(), FROM_WATCHER)
         clock.now += 600
     [parked] = ledger.jobs.having(State.PARKED)
-    assert runs == MAX_CRASHES + 1 and "its worker was lost" in parked.problem
+    assert runs == MAX_CRASHES + 1 and "its worker was lost" in parked.summary.problem
     clock.now += 6 * 3600
     assert take()
 
@@ -168,16 +168,16 @@ def test_an_event_wakes_a_sleeper_but_a_dry_run_does_not(ledger, take, clock):
 
 def test_only_a_command_cuts_a_backoff_short(ledger, take):
     def fail(job, now):
-        job.attempts = 3
+        job.progress.attempts = 3
         job.wait(State.RETRYING, now + 100)
 
     ledger.jobs.accept(event(), FROM_WATCHER)
     end(ledger, take()[0], fail)
     ledger.jobs.accept(event(), FROM_WATCHER)
     ledger.jobs.accept(event(), FROM_A_SCRIPT)
-    assert not take() and ledger.jobs.get(job_id(event())).attempts == 3
-    ledger.jobs.accept(event(), Origin(sender="cli", fresh=True))
-    assert [job.attempts for job in take()] == [0]
+    assert not take() and ledger.jobs.get(job_id(event())).progress.attempts == 3
+    ledger.jobs.accept(event(), Origin(sender="cli"), fresh=True)
+    assert [job.progress.attempts for job in take()] == [0]
 
 
 def test_a_pause_shows_on_a_job_in_its_backoff_and_a_release_starts_it_at_once(ledger, take):
@@ -251,12 +251,12 @@ def test_a_temporary_worker_takes_only_its_commands_jobs_and_leaves_them_to_othe
 
 def test_a_job_in_a_newer_format_is_left_whole(ledger, take):
     ledger.jobs.accept(event(), FROM_WATCHER)
-    redis, name = ledger.store.redis, f"deadhead:job:{job_id(event())}"
-    redis.set(name, newer := redis.get(name).replace('"format":1', '"format":2'))
+    redis, name = ledger.store.redis, f"deadhead:queue:job:{job_id(event())}"
+    redis.set(name, newer := redis.get(name).replace('"format":2', '"format":3'))
     assert not take()
     with pytest.raises(NewerFormat):
         ledger.jobs.accept(event(), FROM_WATCHER)
-    assert redis.get(name) == newer and redis.zcard("deadhead:due:|garden|shoot.retire|") == 1
+    assert redis.get(name) == newer and redis.zcard("deadhead:queue:due:|garden|shoot.retire|") == 1
 
 
 def test_nothing_about_an_ended_job_is_kept_for_ever(ledger, take, clock):
@@ -265,19 +265,18 @@ def test_nothing_about_an_ended_job_is_kept_for_ever(ledger, take, clock):
     end(ledger, job, findings=Findings.of(job.result(Outcome.DONE, "applied")))
     take()
     lasting = {name for name in ledger.store.redis.scan_iter() if ledger.store.redis.ttl(name) < 0}
-    # The first is pruned by its scores, and the second has a field for each action and outcome.
-    assert lasting == {"deadhead:jobs:finished", "deadhead:outcomes"}
+    assert lasting == {"deadhead:queue:state:finished"}  # It is pruned by its scores.
 
 
 def test_a_cancelled_sweep_starts_nothing_more_and_takes_its_batches_with_it(ledger, take):
     ledger.jobs.accept(event(None, "pods.collect"), FROM_A_SCRIPT, "1-0")
     sweep = begin(ledger, take()[0])
-    batch = ledger.jobs.accept_batch(sweep, "pods.delete", {})
+    batch = ledger.jobs.accept_subtask(sweep, "pods.delete", {})
     ledger.cancel("1-0", "a test")
     with pytest.raises(ClaimLost):
-        ledger.jobs.accept_batch(sweep, "pods.delete", {})
+        ledger.jobs.accept_subtask(sweep, "pods.delete", {})
     with pytest.raises(ClaimLost):
-        ledger.jobs.change_all([ledger.jobs.child(sweep, FROM_A_SCRIPT, new_job(event()))], parent=sweep)
+        ledger.jobs.change_all([ledger.jobs.found(new_job(event()), FROM_A_SCRIPT, sweep)], parent=sweep)
     assert ledger.jobs.get(batch).state is State.CANCELLED and not take()
 
 
@@ -285,21 +284,26 @@ def test_a_sender_who_joins_the_watchers_sweep_sees_its_batches(ledger, take):
     ledger.jobs.accept(event(None, "pods.collect"), FROM_WATCHER)
     ledger.jobs.accept(event(None, "pods.collect"), FROM_A_SCRIPT, "1-0")
     sweep = begin(ledger, take()[0])
-    ledger.jobs.accept_batch(sweep, "pods.delete", {})
+    ledger.jobs.accept_subtask(sweep, "pods.delete", {})
     end(ledger, sweep)
-    assert ledger.status("1-0").state is State.QUEUED and take()[0].sender == "ci"
+    assert ledger.status("1-0").state is State.QUEUED and take()[0].origin.sender == "ci"
 
 
 def test_a_request_that_is_retried_while_it_runs_still_runs_once(ledger, take):
     ledger.jobs.accept(request("a"), FROM_A_SCRIPT, "1-0")
     job = begin(ledger, take()[0])
-    ledger.controls.retry(job.id, Origin(sender="cli", fresh=True))
+    ledger.controls.retry(job.id, Origin(sender="cli"))
     assert end(ledger, job).state is State.FINISHED
 
 
 def test_a_notification_is_not_held_by_a_pause_and_cancelling_it_undoes_nothing(ledger, take):
     ledger.jobs.accept(event(), FROM_WATCHER)
-    ledger.jobs.end_step(take()[0], Findings(), lambda job, _: job.rest(State.FINISHED) or [("notify.webhook", {})])
+
+    def finish_and_notify(change):
+        change.job.rest(State.FINISHED)
+        ledger.jobs.start_beside(change, Kind.SIDE_EFFECT, "notify.events", Memory())
+
+    ledger.jobs.end_step(take()[0], Findings(), finish_and_notify)
     delivery = end(ledger, take()[0], lambda job, now: job.wait(State.RETRYING, now + 100))
     ledger.controls.hold_retries(None, "paused")
     assert ledger.jobs.get(delivery.id).state is State.RETRYING
@@ -326,7 +330,7 @@ def test_an_edit_that_another_overtakes_is_made_again_and_the_others_once(ledger
     rivals = [lambda: ledger.jobs.change(ids[1], count)] * 3
 
     def count(change):
-        change.job.polls += 1
+        change.job.progress.polls += 1
         change.pipe.incr(f"made:{change.job.id}")
 
     def overtaken(change):
@@ -335,7 +339,7 @@ def test_an_edit_that_another_overtakes_is_made_again_and_the_others_once(ledger
 
     ledger.jobs.change_all([Edit(ids[0], count), Edit(ids[1], overtaken), Edit(ids[2], count)])
 
-    assert [ledger.jobs.get(each).polls for each in ids] == [1, 4, 1]
+    assert [ledger.jobs.get(each).progress.polls for each in ids] == [1, 4, 1]
     assert ledger.store.redis.mget([f"made:{each}" for each in ids]) == ["1", "4", "1"]
 
 
@@ -370,10 +374,10 @@ def test_a_steps_end_whose_reply_is_lost_moves_the_job_on_once(ledger, take, clo
     job, commit = begin(ledger, take()[0]), Transaction.commit
     with monkeypatch.context() as patch, pytest.raises(ClaimLost):
         patch.setattr(Transaction, "commit", lambda *both: commit(*both) and commit(*both))  # As redis-py repeats it.
-        end(ledger, job, lambda job, now: job.advance(job.step + "next", now))
+        end(ledger, job, lambda job, now: job.advance(job.progress.step + "next", now))
 
     clock.now += LEASE + 1
-    assert [(each.step, each.crashes) for each in take()] == [("next", 0)]
+    assert [(each.progress.step, each.progress.crashes) for each in take()] == [("next", 0)]
 
 
 def test_all_that_an_event_leaves_behind_goes_with_its_report(ledger, take, clock):
@@ -383,6 +387,6 @@ def test_all_that_an_event_leaves_behind_goes_with_its_report(ledger, take, cloc
 
     end(ledger, begin(ledger, take()[0]))
 
-    assert [0 < redis.ttl(each) <= DAY for each in redis.keys("*:5-0")] == [True] * 3
+    assert [0 < redis.ttl(each) <= DAY for each in redis.keys("*:5-0")] == [True] * 2
     clock.now += 60
     assert ledger.jobs.forget_ended(10) == 1 and not redis.keys("*:5-0")

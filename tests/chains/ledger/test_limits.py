@@ -1,10 +1,12 @@
 import pytest
 
 from deadhead.base.errors import ClaimLost
+from deadhead.ledger import keys
 from deadhead.ledger.audit import Record
 from deadhead.ledger.limits import Admission, Charge
-from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.job import Lease, new_job
 from deadhead.schema.events import Event
+from tests.holds import clear_breakers, lift_pauses
 
 
 def charge(uid):
@@ -13,12 +15,13 @@ def charge(uid):
 
 @pytest.fixture
 def admit(ledger):
-    ledger.store.redis.hset("deadhead:claims", "job", "claim")
+    ledger.store.redis.hset(keys.CLAIMS, "job", "claim")
 
     def admit(uid, cluster="garden", claim="claim", jobs_cluster=None):
         fields = {"sender": "ci", "job": "job", "action": "shoot.retire", "verb": "delete", "kind": "Shoot"}
         record = Record(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
-        job = Job(format=1, id="job", claim=claim, event=Event(action="shoot.retire", cluster=jobs_cluster or cluster))
+        job = new_job(Event(action="shoot.retire", cluster=jobs_cluster or cluster), lease=Lease(claim))
+        job.id = "job"
         return ledger.limits.admit(job, [(record, charge(uid))])[0]
 
     return admit
@@ -30,9 +33,9 @@ def test_an_object_is_charged_once_and_the_first_over_budget_trips_the_breaker(l
     assert [each.tripped for each in answers] == [False, False, False, True, False, False]
     assert [each.uid for each in ledger.audit.newest_first()] == list("bbaa")
     clock.now += 1000
-    ledger.limits.lift_pause(None)
+    lift_pauses(ledger)
     assert admit("c").held, "neither time nor a plain resume clears a breaker"
-    ledger.limits.reset("shoots")
+    clear_breakers(ledger)
     assert not admit("c").held
 
 
@@ -67,7 +70,7 @@ def test_a_refund_of_what_only_the_old_master_admitted_leaves_another_jobs_charg
 
 
 def test_a_pause_holds_its_cluster_and_costs_no_budget(ledger, admit):
-    ledger.limits.pause("garden", "paused: incident")
+    ledger.pauses.add("garden", "test", "paused: incident")
     assert (admit("a").held, admit("b", "other").held) == ("paused: incident", "")
     assert ledger.limits.spent("shoots", 100) == 1
 
@@ -97,6 +100,6 @@ def test_a_charge_counts_from_its_latest_write(admit, clock):
 
 
 def test_a_pause_of_a_jobs_cluster_holds_its_writes_to_another(ledger, admit):
-    ledger.limits.pause("garden", "paused")
+    ledger.pauses.add("garden", "test", "paused")
     assert admit("a", cluster="kcp", jobs_cluster="garden").held == "paused"
     assert not admit("a", cluster="kcp").held

@@ -16,6 +16,8 @@ from tests.api import in_a_thread, token
 RIGHTS = ("read", "postpone", "approve", "operate")
 NEEDS = {
     ("GET", "/v1/jobs"): {"read"},
+    ("GET", "/v1/objects"): {"read"},
+    ("GET", "/v1/holds"): {"read", "operate"},
     ("GET", "/v1/clusters"): {"read"},
     ("GET", "/v1/upcoming"): {"read"},
     ("GET", "/v1/approvals"): {"read", "approve"},
@@ -101,7 +103,7 @@ def test_each_route_takes_its_right_and_a_released_token_has_none(world, system)
 
 
 def test_a_token_sees_only_what_it_covers(world, namespace):
-    for path in ("/v1/jobs", "/v1/upcoming", "/v1/approvals", "/v1/report", "/v1/audit"):
+    for path in ("/v1/jobs", "/v1/objects", "/v1/upcoming", "/v1/approvals", "/v1/report", "/v1/audit"):
         assert world.second in world.call("all", path).text, path
         own = world.call("team", path).text
         assert f'"{namespace}"' in own and world.second not in own, path
@@ -169,7 +171,9 @@ def test_a_token_changes_only_what_it_covers(world, system, admin, namespace):
     event = world.call("team", "/v1/events", sweeps[0] | {"namespace": namespace}).json()["id"]
     assert world.call("operate", f"/v1/jobs/{event}/cancel", {}).status_code in (200, 409)
     assert world.call("other-cluster", "/v1/pause", {"cluster": "other", "for": "1h"}).is_success
-    assert list(system.ledger.limits.pauses()) == ["other"]
+    assert list(system.ledger.pauses.reasons()) == ["other"]
     for path, body in whole.items():
         assert world.call("operate", path, body).is_success, path
-    assert not system.ledger.limits.pauses()
+    assert list(system.ledger.pauses.reasons()) == ["other"]
+    assert [hold["cluster"] for hold in world.call("operate", "/v1/holds").json()["holds"]] == ["other"]
+    assert world.call("operate", "/v1/resume", {"all": True}).is_success and not system.ledger.pauses.reasons()

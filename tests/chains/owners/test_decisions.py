@@ -56,7 +56,8 @@ def test_postponing_voids_an_approval_and_the_approver_is_asked_again(
     [notice] = hooks.awaited("ops", "approval")
     assert (
         notice["command"]
-        == f"deadhead approve configmap/a -n {namespace} --cluster default --uid {obj['metadata']['uid']}"
+        == f"deadhead approve configmap/a -n {namespace} --cluster default --uid {obj['metadata']['uid']} "
+        f"--version {client.approvals()[0].version}"
     )
     system.cli("pause"), system.cli("approve", "cm/a", "-n", namespace), system.rest()
     client.postpone("cm", "a", "1d", namespace=namespace).wait()
@@ -186,11 +187,11 @@ def test_a_decision_about_an_object_that_has_gone_does_not_touch_its_successor(
     assert client.reject("cm", "a", "nor this", namespace=namespace).uid == new["metadata"]["uid"]
 
     system.cli(*shlex.split(notice["command"])[1:]), system.rest()
-    assert admin.get(new) and list(system.ledger.rejections.reasons()) == [new["metadata"]["uid"]]
+    assert admin.get(new) and list(system.ledger.objects.rejections()) == [new["metadata"]["uid"]]
     watcher = system.watcher()
     watcher.wait_until(lambda: "every watch has started" in watcher.output())
     admin.delete(new)
-    wait_for(lambda: not system.ledger.rejections.reasons(), "its rejection to go with it")
+    wait_for(lambda: not system.ledger.objects.rejections(), "its rejection to go with it")
 
 
 def test_what_a_pause_holds_can_be_rejected_and_a_blank_name_lifts_nothing(
@@ -202,7 +203,7 @@ def test_what_a_pause_holds_can_be_rejected_and_a_blank_name_lifts_nothing(
 
     client.reject("cm", "kept", "needed", namespace=namespace)
     assert system.cli("resume", "--budget", "").status == system.cli("resume", "--cluster", " ").status == 2
-    assert list(system.ledger.limits.pauses()) == ["*"]
+    assert list(system.ledger.pauses.reasons()) == ["*"]
     system.cli("resume")
 
     wait_for(lambda: not admin.get(other), "the other to go"), system.rest()

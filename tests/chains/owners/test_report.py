@@ -129,7 +129,7 @@ def test_pages_cover_everything_once(system, rule, plant, sweep):
         page, after = upcoming_page(system.ledger, None, Filter(rule="r"), 70, after)
         seen += page
     assert len(seen) == len({each.name for each in seen}) == 300 and seen == sorted(seen, key=lambda each: each.due)
-    assert system.ledger.upcoming.count("r") == 300
+    assert system.ledger.objects.counts().total() == 300
 
 
 @pytest.mark.usefixtures("a_day")

@@ -113,7 +113,7 @@ def test_an_undelivered_warning_holds_its_object_alone_and_counts_from_delivery(
     assert admin.get(ours)
     later(11 * MINUTE)
     assert not admin.get(ours)
-    wait_for(lambda: not system.ledger.outbox.receipt(ours["metadata"]["uid"]), "its receipt to go with it")
+    wait_for(lambda: not system.ledger.objects.get(ours["metadata"]["uid"]), "its record to go with it")
 
 
 def test_an_owner_who_was_not_told_is_told_first(system, admin, hooks, rule, plant, sweep, later):

@@ -19,8 +19,7 @@ def start_watching(system):
 
 
 def clocks(system):
-    redis = system.ledger.store.redis
-    return {(key, *entry) for key in redis.keys("deadhead:clock:*") for entry in redis.hgetall(key).items()}
+    return set(system.clocks().items())
 
 
 def use_unseen_by_workers(system, use):

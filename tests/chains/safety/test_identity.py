@@ -39,7 +39,7 @@ def test_one_clusters_events_delete_nothing_on_another(system, plane, managed_pl
 
     parked = list(system.ledger.jobs.having(State.PARKED))
     assert prod.names(POD, namespace) == ["web"] and parked
-    assert all("is not the one that this work was meant for" in job.problem for job in parked)
+    assert all("is not the one that this work was meant for" in job.summary.problem for job in parked)
     switch_to(plane, pods={})
     system.worker()
     for job in parked:

@@ -42,7 +42,9 @@ def test_a_list_that_fails_blocks_until_it_works(system, admin, namespace, make,
     assert f"cannot list serviceaccounts in {namespace}" in by_name(status)["owner"].reason
     proxy.intercept = lambda _: None
     later(MINUTE)
-    assert admin.get(owner) and not admin.get(plain) and not list(system.ledger.upcoming.blocked())
+    assert admin.get(owner) and not admin.get(plain)
+    [kept] = system.ledger.objects.listed({})
+    assert not kept.plan.cause and "it owns ServiceAccount" in kept.reason
 
 
 def test_a_conversion_webhook_that_is_down_blocks_and_names_its_kind(system, admin, namespace, make, ttl, define):

@@ -23,6 +23,7 @@ from deadhead.sandbox.kyma import (
 from deadhead.sandbox.web import CUT, Reply
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
+from tests.holds import lift_pauses
 
 QUICK = {step: {"attempts": 3, "backoff": "50ms"} for step in ("shoot.route", "shoot.deprovision", "shoot.poll")}
 
@@ -207,19 +208,19 @@ def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, b
 
     def pause_at_the_first(request):
         if "-1?" in request.target:
-            system.ledger.limits.pause(None, "paused")
+            system.ledger.pauses.add(None, "test", "paused")
 
     broker.page_size, broker.intercept = 1, pause_at_the_first
     configure(**rules)
     system.worker()
 
     interrupted("twins")
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
     assert outcomes(system.do("shoot.retire")) == {"twins": "deleted"}
     assert deletions(broker) == ["twins-1", "twins-2"] and system.ledger.limits.spent("shoots", 3600) == 1
 
     uid, newcomer = interrupted("reborn")["metadata"]["uid"], plant("reborn", labels={"owner.do-not-delete": "true"})
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
     [result] = system.do("shoot.retire", namespace=namespace, name="reborn", uid=uid).results
     assert result.outcome == "replaced" and "instance reborn-2: not deprovisioned" in result.reason
     assert outcomes(system.do("shoot.retire")) == {"reborn": "kept"}
@@ -285,14 +286,15 @@ def test_approval_and_stages_come_before_every_route(
 
     assert outcomes(system.do("shoot.retire")) == dict.fromkeys(shoots, "held")
     assert not (system.audit() or provisioner.calls)
-    for shoot in shoots.values():
-        system.ledger.blobs.approvals.put(shoot["metadata"]["uid"], {"by": "test"}, 600)
-    system.send("shoot.retire")
+    asked = [
+        entry["name"] for entry in system.cli("objects", "--state=awaiting-approval", "-o", "json").json["objects"]
+    ]
+    assert system.cli("approve", *asked).status == 0
 
     wait_for(lambda: admin.names(SHOOT, namespace) == ["unknown"], "the routed shoots to go", 60)
     for name, last in {"broker": "deprovision", "runtime": "delete", "provisioner": "deprovision"}.items():
         verbs = [each.verb for each in system.audit() if each.name in (name, f"runtime-{name}")]
-        assert verbs == ["warn", "hibernate", last]
+        assert verbs == ["approve", "warn", "hibernate", last]
     assert annotations(admin.get(shoots["unknown"])).keys().isdisjoint([WARNED_AT, HIBERNATED_AT, CONFIRMATION])
 
 
@@ -309,9 +311,9 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_outlasts_a_f
     system.worker()
 
     for cluster in clusters:
-        system.ledger.limits.pause(cluster, "paused")
+        system.ledger.pauses.add(cluster, "test", "paused")
         assert outcomes(system.do("shoot.retire")) == {"precious": "kept", "hangs": "held", "one-too-many": "held"}
-        system.ledger.store.redis.delete("deadhead:pauses")
+        lift_pauses(system.ledger)
     assert not plane.writes(namespace) and not system.ledger.blobs.operations.names()
 
     event = system.send("shoot.retire", namespace=namespace, name="hangs")

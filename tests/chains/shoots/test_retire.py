@@ -30,19 +30,19 @@ def once(method, act):
     return lambda request: (pending.pop()(), None)[1] if request.method == method and pending else None
 
 
-def test_a_young_shoot_sleeps_until_it_is_stale_and_goes_in_two_writes(system, plane, admin, namespace, start):
+def test_a_young_shoot_waits_until_it_is_stale_and_goes_in_two_writes(system, plane, admin, namespace, start):
     start(maxAge="1h")
     system.watcher()
     with Gardenlet(admin, namespace):
         shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
-        job = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep")
-        assert 0 <= job.due - parse_time(shoot["metadata"]["creationTimestamp"]) - 3600 < 1
+        record = wait_for(lambda: system.ledger.objects.get(shoot["metadata"]["uid"]), "its record")
+        assert 0 <= record.look - parse_time(shoot["metadata"]["creationTimestamp"]) - 3600 < 1
         system.rest(), system.skip(3500), system.rest()
         assert not plane.writes(namespace)
         system.skip(100)
-        wait_for(lambda: system.ledger.jobs.get(job.id).state is State.FINISHED, "the job to finish")
+        wait_for(lambda: system.ledger.totals.outcomes().get(("shoot.retire", "deleted")), "the job to finish")
 
-    assert system.ledger.jobs.get(job.id).outcome == "deleted" and not admin.get(shoot)
+    assert not admin.get(shoot) and not system.ledger.objects.counts()
     assert plane.writes(namespace) == [("patch", "shoots", "dev-1", 200), ("delete", "shoots", "dev-1", 200)]
 
 
@@ -237,4 +237,4 @@ def test_a_shoot_that_the_policy_no_longer_covers_loses_our_marks_and_wakes(syst
     system.rest()
 
     assert not (hibernated(admin.get(shoot)) or annotations(admin.get(shoot)))
-    assert [job.outcome for job in system.ledger.jobs.having(*State) if not job.start] == ["kept"]
+    assert [job.summary.outcome for job in system.ledger.jobs.having(*State) if not job.first_step] == ["kept"]

@@ -16,6 +16,7 @@ from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.snow import cluster_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from tests.harness import outcomes
+from tests.holds import lift_pauses
 from tests.proxy import status_reply
 from tests.snow_files import DNI, STATIC, edited, save
 
@@ -217,10 +218,10 @@ def test_a_worker_without_credentials_deletes_through_faults(system, admin, name
 
 
 def test_a_request_that_is_refused_supersedes_none(served, admin, namespace):
-    served.ledger.limits.pause(None, "maintenance")
+    served.ledger.pauses.add(None, "test", "maintenance")
     served.settled(sound := send(served, "snow.apply", cluster_file(namespace)))
     assert "devices" in failure(do(served, "snow.apply", edited({"cp.devices": []}, namespace)))
-    served.ledger.limits.lift_pause(None)
+    lift_pauses(served.ledger)
     served.ledger.controls.wake([State.HELD])
 
     served.until(sound, lambda status: status.state is State.FINISHED)
@@ -230,12 +231,12 @@ def test_a_request_that_is_refused_supersedes_none(served, admin, namespace):
 def test_an_apply_that_changes_nothing_still_calls_off_a_held_delete(served, plane, namespace):
     objects = cluster_file(namespace)
     do(served, "snow.apply", objects)
-    served.ledger.limits.pause(None, "maintenance")
+    served.ledger.pauses.add(None, "test", "maintenance")
     delete = send(served, "snow.delete", objects)
     assert set(outcomes(served.settled(delete)).values()) == {"held"}
 
     assert served.cli("snow", "apply", save(served.folder / "c.yaml", objects)).status == 0
-    served.ledger.limits.lift_pause(None)
+    lift_pauses(served.ledger)
     served.ledger.controls.wake([State.HELD])
 
     status = served.until(delete, lambda status: status.state is State.FINISHED)
@@ -245,12 +246,12 @@ def test_an_apply_that_changes_nothing_still_calls_off_a_held_delete(served, pla
 
 def test_a_pause_holds_the_key_import_and_a_held_apply_never_undoes_a_later_one(served, admin, namespace, device):
     do(served, "snow.apply", edited(namespace=namespace))
-    served.ledger.limits.pause(None, "maintenance")
+    served.ledger.pauses.add(None, "test", "maintenance")
     key = {"sshPublicKey": f"ssh-rsa {'A' * 200}"}
     held = send(served, "snow.apply", edited(KEYLESS, namespace), key)
     assert outcomes(served.settled(held))["eksa-default-edge@127.0.0.1"] == "held"
 
-    served.ledger.limits.lift_pause(None)
+    lift_pauses(served.ledger)
     later = edited({"cp.amiID": "ami-later"}, namespace)
     do(served, "snow.apply", later)
     served.ledger.controls.wake([State.HELD])

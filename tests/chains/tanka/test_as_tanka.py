@@ -241,7 +241,9 @@ def test_an_operator_is_pruned_only_once_its_object_is_gone(system, admin, env, 
         admin.delete(widget)
     system.serve(environments={})
     event = env.send("prune", env.maps("wanted"))
-    wait_for(lambda: any(job.polls > 2 for job in system.ledger.jobs.having(State.WAITING)), "the prune to wait")
+    wait_for(
+        lambda: any(job.progress.polls > 2 for job in system.ledger.jobs.having(State.WAITING)), "the prune to wait"
+    )
     assert terminating(admin.get(widget)) and admin.get(operator)
 
     admin.patch(widget, {"metadata": {"finalizers": None}})

@@ -8,6 +8,7 @@ from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP
 from tests.environments import Env, manifest, workload
+from tests.holds import clear_breakers, lift_pauses
 from tests.proxy import status_reply
 
 ALL_KINDS = {"allowKinds": ["Namespace", "CustomResourceDefinition", "PersistentVolume"]}
@@ -83,13 +84,13 @@ def test_an_orphan_stays_if_something_desired_or_protected_would_go_with_it(syst
 def test_an_orphan_that_becomes_an_owner_while_the_prune_is_held_stays(system, admin, env, proxy, listable):
     wanted, orphan = env.plant(env("ConfigMap", "wanted"), env("Secret", "orphan"))
     system.serve(environments={}, via=proxy)
-    system.ledger.limits.pause(None, "paused")
+    system.ledger.pauses.add(None, "test", "paused")
     event = env.send("prune", env.maps("wanted"))
     assert env.outcomes(system.settled(event)) == {"orphan": "held"}
 
     admin.patch(wanted, {"metadata": {"ownerReferences": owned_by(orphan)}})
     proxy.intercept = lambda request: None if listable or not request.path.endswith("/secrets") else status_reply(403)
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
     system.ledger.controls.wake([State.HELD])
 
     told = env.told(system.until(event, lambda status: status.state.ended))
@@ -233,7 +234,7 @@ def test_mass_deletion_needs_its_flag_and_a_held_prune_deletes_only_what_it_had_
     assert sorted(env.outcomes(system.settled(event)).values()) == ["deleted"] * 4 + ["held"] * 4
     admin.delete(env.maps("old-0")[0])
     env.plant(*env.maps("old-0", "latecomer"))
-    system.ledger.limits.reset("objects")
+    clear_breakers(system.ledger)
     system.ledger.controls.wake([State.HELD])
 
     status = system.until(event, lambda status: status.state.ended)

@@ -1,6 +1,7 @@
 from deadhead.base.times import DAY
 from deadhead.kube.objects import CONFIG_MAP
 from deadhead.ledger.queue.job import State
+from tests.holds import lift_pauses
 from tests.proxy import status_reply
 
 
@@ -17,10 +18,10 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     assert admin.names(CONFIG_MAP, env.namespace) == ["a", "only-4"]
     assert admin.get(version(0)[0])["data"] == {"version": "4"}
 
-    system.ledger.limits.pause(None, "paused")
+    system.ledger.pauses.add(None, "test", "paused")
     held = [env.send("apply", version(5, "only-5")), env.send("prune", version(5, "only-5"))]
     assert [system.settled(each).state for each in held] == [State.HELD] * 2
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
     env.apply(version(6, "only-4"))
     system.ledger.controls.wake([State.HELD])
     for each in held:
@@ -29,9 +30,9 @@ def test_an_older_state_never_overrides_or_prunes_a_newer_one(system, admin, env
     assert admin.get(version(0)[0])["data"] == {"version": "6"}
 
     # A later prune of the same manifests takes nothing away from an apply that is held.
-    system.ledger.limits.pause(None, "paused")
+    system.ledger.pauses.add(None, "test", "paused")
     system.settled(waiting := env.send("apply", version(7)))
-    system.ledger.limits.lift_pause(None)
+    lift_pauses(system.ledger)
     env.prune(version(7))
     system.ledger.controls.wake([State.HELD])
     assert env.told(system.until(waiting, lambda status: status.state.ended)) == {"a": "done: configured"}
@@ -63,7 +64,7 @@ def test_manifests_last_as_long_as_any_job_that_needs_them(system, env):
     held = env.prune(env.maps("wanted"))
     env.prune(env.maps("wanted"), dry_run=True)  # It sends the same manifests, and ends.
 
-    assert held.state is State.HELD and lifetime("manifests:*") >= lifetime(f"job:{held.job}") - 1 > 29 * DAY
+    assert held.state is State.HELD and lifetime("manifests:*") >= lifetime(f"queue:job:{held.job}") - 1 > 29 * DAY
     system.cli("resume")
     system.rest()
     assert not redis.keys("deadhead:manifests:*")

@@ -42,7 +42,7 @@ def test_a_command_keeps_them_from_its_plan_to_its_request(system, admin, env, s
     command = system.cli("apply", env.file([secret]))
 
     assert command.status == 0 and admin.get(secret)
-    assert len(system.ledger.store.redis.keys("deadhead:job:*")) == 2, "a plan and a request"
+    assert len(system.ledger.store.redis.keys("deadhead:queue:job:*")) == 2, "a plan and a request"
     assert lifetimes(system) == []
 
 

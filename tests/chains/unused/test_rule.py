@@ -19,9 +19,9 @@ def rule(namespace):
 def test_a_pod_that_comes_and_goes_starts_the_clock_again(system, admin, namespace, rule):
     used, stray = (plant(admin, namespace, obj(CM, f"{name}-{namespace}")) for name in ("used", "stray"))
     system.serve(rules=[rule])
-    watcher, redis = system.watcher().watcher, system.ledger.store.redis
+    watcher = system.watcher().watcher
     wait_for(
-        lambda: not watcher.readiness() and [redis.hlen(each) for each in redis.keys("deadhead:clock:*")] == [2],
+        lambda: not watcher.readiness() and len(system.clocks()) == 2,
         "clocks",
     )
     system.rest()

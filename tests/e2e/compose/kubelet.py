@@ -26,6 +26,8 @@ class Kubelet:
         """By the pod's name."""
         self.refusals = {}
         """What a failed init container printed, by the pod's name."""
+        self.images = {}
+        """The environment that stands for an image with other code than this checkout's."""
         self._thread = threading.Thread(target=self._run)
 
     def __enter__(self):
@@ -53,6 +55,7 @@ class Kubelet:
             self.refusals[name] = refusal
             return
         container.env["KUBECONFIG"] = self._stage.env["KUBECONFIG"]
+        container.env |= self.images.get(container.spec["image"], {})
         program, *arguments = container.command
         container.start(self._stack, [Path(sys.executable).with_name(program), *arguments])
         self.containers[name] = container

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deadhead.ledger.workers import RULE_RESULTS
+from deadhead.ledger.keys import RULE_RESULTS
 from deadhead.monitoring.metrics import exposition
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.pods import Pods

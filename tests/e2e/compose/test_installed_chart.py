@@ -167,7 +167,7 @@ def test_the_chains_run_under_its_roles_and_use_each_verb(stage):
         running(stage, "worker", python("workers", "worker", "--without-mingle"), stage.policy_file) as worker,
         running(stage, "watcher", python("producers", "watch"), stage.policy_file),
     ):
-        worker.wait_until(stage.ledger.workers.alive)
+        worker.wait_until(stage.ledger.processes.workers)
         for name in names:
             scene_of(name).play(stage)
         # No scene restores an object, or forces a deletion.

@@ -100,7 +100,7 @@ def play_with_its_roles(stage, name, sections, worker):
     wait_for(lambda: any("not permitted" in each for each in complaints()), f"doctor to miss the roles of {name}", 90)
     with granted(stage, ROLES[name], policy.shoots.namespaces[0] if policy.shoots else ""), ExitStack() as stack:
         wait_for(lambda: not complaints(), f"doctor to be content with the roles of {name}", 90)
-        worker.wait_until(stage.ledger.workers.alive)
+        worker.wait_until(stage.ledger.processes.workers)
         since = {worker: len(worker.output())}
         if name not in ("environment", "snow"):
             since[stack.enter_context(running(stage, name, python("producers", "watch"), stage.policy_file))] = 0

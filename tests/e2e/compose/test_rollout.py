@@ -7,12 +7,15 @@ import yaml
 
 from deadhead.base.processes import free_port, wait_for
 from deadhead.kube.objects import CONFIG_MAP
+from deadhead.ledger import keys
+from deadhead.operations import holds
 from deadhead.sandbox.admin import EVICTED
 from producers.demo.stage import Stage
 from tests.e2e.compose.charts import CHART, helm
 from tests.e2e.compose.deploying import ROOT, kubectl
 from tests.e2e.compose.kubelet import Kubelet
 from tests.monitoring import answers
+from tests.release import check_out
 
 VALUES = {
     "redis": {"enabled": False},
@@ -45,11 +48,11 @@ def upgrade(stage):
     away = stage.plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}").read_text()
     clusters = {"default": {}, "away": {"kubeconfig": "away.yaml"}}
 
-    def upgrade(timeout="240s", **sections):
+    def upgrade(timeout="240s", chart=CHART, tag="", **sections):
         policy = {"mode": "enforce", "reload": True, "clusters": clusters, "pods": {"clusters": ["*"]}, **sections}
-        values = VALUES | {"policy": yaml.safe_dump(policy), "files": {"away.yaml": away}}
+        values = VALUES | {"policy": yaml.safe_dump(policy), "files": {"away.yaml": away}, "image": {"tag": tag}}
         flags = ["--install", "--wait", f"--timeout={timeout}", f"--kubeconfig={stage.admin.kubeconfig}"]
-        return helm("upgrade", "deadhead", CHART, *flags, values=values)
+        return helm("upgrade", "deadhead", chart, *flags, values=values)
 
     return upgrade
 
@@ -72,7 +75,7 @@ def test_a_namespace_is_protected_when_helm_returns_although_the_old_pods_still_
     assert done.returncode == 0, done.stderr
     protected = admin.pod("shop", "after", EVICTED)
     control = admin.pod("default", "control", EVICTED)
-    assert "policies differ" in stage.ledger.workers.dispute()
+    assert "policies differ" in stage.ledger.processes.dispute()
     wait_for(lambda: stage.ledger.store.redis.xlen("deadhead:events"), "the events to wait for one policy")
     assert admin.get(protected) and admin.get(control)
 
@@ -80,6 +83,25 @@ def test_a_namespace_is_protected_when_helm_returns_although_the_old_pods_still_
         container.process.kill()
     wait_for(lambda: not admin.get(control), "the new policy to delete the other pod", 90)
     assert admin.get(protected)
+
+
+def test_an_upgrade_from_the_last_release_migrates_with_no_person(stage, kubelet, upgrade, tmp_path):
+    admin, folder = stage.admin, tmp_path / "release"
+    release = check_out(folder, "0.2", ["deadhead", "producers", "workers", "compose/chart"])
+    kubelet.images["deadhead:released"] = release or pytest.skip("unavoidable: the release's commit is not here")
+    stage.ledger.store.redis.set(keys.FORMAT, 1)
+    sections = {"clusters": {"default": {}}, "budget": {"pods": 1}}
+    assert upgrade(chart=folder / "compose/chart", tag="released", **sections).returncode == 0
+    pods = [admin.pod("default", name, EVICTED) for name in "ab"]
+    wait_for(stage.ledger.limits.breakers, "the release to hold the second pod", 60)
+
+    done = upgrade(**sections)
+
+    assert done.returncode == 0, done.stderr
+    [held] = wait_for(lambda: list(stage.ledger.objects.listed({"state": ["held"]})), "its record")
+    assert [pod["metadata"]["uid"] for pod in pods if admin.get(pod)] == [held.place.uid]
+    holds.resume(stage.ledger, "a test", holds.Lifting(budget="pods"))
+    wait_for(lambda: not any(map(admin.get, pods)), "the new pods to go on, although the old ones still run", 60)
 
 
 def test_a_faulty_policy_fails_the_upgrade_and_the_old_pods_go_on_with_their_files(stage, kubelet, upgrade):

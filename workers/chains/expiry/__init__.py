@@ -1,17 +1,15 @@
 """object.expire: find what has expired, delete it in batches and see it gone. The rest gets a due time."""
 
+from dataclasses import replace
 from functools import partial
-
-import orjson
 
 from deadhead.base.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
 from deadhead.features import expiry
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.unused.search import cooldown_left
 from deadhead.kube.objects import EVENT, describe
-from deadhead.safety.batch import Address, Batch, Candidate
+from deadhead.safety.batch import Address, Candidate
 from deadhead.safety.scope import Scope
-from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome
 from workers.chains.expiry.judging import Expiring, looking
@@ -22,7 +20,8 @@ from workers.deletion.find import ScopeOf, by_name, by_names, look_up, sweep
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Done, Next, RequeueAfter, step
+from workers.engine.endings import Done, Next, RequeueAfter
+from workers.engine.step import step
 from workers.guard import WriteDenied
 
 SECOND_LOOK = 10
@@ -36,11 +35,11 @@ def find(ctx: Context[Expiring]) -> Next:
     if ctx.event.name and not params.kind:
         raise InvalidInput("params.kind is required with a name")
     if params.due and not ctx.data.addresses:
-        return _wake_the_due(ctx)
+        return Done()  # Workers look at what is due without being asked.
     named = ctx.data.addresses or bundle
     if params.throttled and (wait := cooldown_left(ctx.cluster)):
         return RequeueAfter(wait)
-    with looking(ctx, warn, sweeping=not (named or ctx.event.name)) as look:
+    with looking(ctx, warn) as look:
         if named:
             return by_names(ctx, named, look.scope_of, find, look.keep)
         if not params.kind:
@@ -51,17 +50,14 @@ def find(ctx: Context[Expiring]) -> Next:
             return by_name(ctx, scope, "no TTL or rule applies to it", look.keep)
         else:
             found = [scope]
-        swept = sweep(ctx, found, delete, look.keep)
-        if isinstance(swept, Done) and not (ctx.event.namespace or ctx.findings.errors):
-            look.clocks.stop_the_rest()
-        return swept
+        return sweep(ctx, found, delete, look.keep)
 
 
 @step("expire.delete", Expiring)
 def delete(ctx: Context[Expiring]) -> Next:
     data, candidates = ctx.data, ctx.data.candidates
     second_look = any(scopes.needs_a_second_look(ctx.policy, each) for each in candidates)
-    if second_look and not ctx.guard.dry_run and not ctx.params(ExpireParams).due:
+    if second_look and not ctx.guard.dry_run and not data.revisit:
         data.second_look = data.second_look or ctx.now() + SECOND_LOOK
         if (wait := data.second_look - ctx.now()) > 0:
             return RequeueAfter(wait)
@@ -71,7 +67,7 @@ def delete(ctx: Context[Expiring]) -> Next:
         with looking(ctx, warn, deleting=True) as look:
 
             def denied(candidate: Candidate, denial: WriteDenied) -> None:
-                look.stays_after_all(candidate.resource, candidate.obj, denial.result, denial.due)
+                look.void_if_protected(candidate.obj, denial.result.rule)
 
             return remove(ctx, look.judge_again, reread=reread, verify=verify, denied=denied)
     finally:
@@ -100,7 +96,9 @@ def warn(ctx: Context[Expiring]) -> Next:
             except Gone:
                 continue
             except WriteDenied as denial:
-                return Done(ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}"))
+                return ctx.denied(
+                    replace(denial, result=ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}"))
+                )
             except Permanent as error:
                 ctx.findings.errors.append(f"cannot warn {describe(obj)}: {error}")
             except (Conflict, Transient) as error:
@@ -111,15 +109,6 @@ def warn(ctx: Context[Expiring]) -> Next:
 
 
 EXPIRE = Chain("object.expire", find, delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving), beside=[warn])
-
-
-def _wake_the_due(ctx: Context[Expiring]) -> Next:
-    if ctx.event != scopes.due_event(ctx.job.cluster):  # A dry run or a narrower scope would drop what it took.
-        raise InvalidInput("an event with params.due names its cluster and nothing else")
-    due_times, ctx.job.batches = ctx.children.due_times(ctx.event), []
-    for entries in due_times.take(BATCH_SIZE):
-        ctx.children.start_batch(find, Batch(addresses=[Address(*orjson.loads(entry)) for entry in entries]))
-    return Done(until=first - ctx.lag() if (first := due_times.first()) else None)
 
 
 def _asked_for(ctx: Context[Expiring], scope_of: ScopeOf, api_version: str | None, kind: str) -> Scope | Done:

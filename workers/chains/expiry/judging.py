@@ -1,4 +1,4 @@
-"""Judges objects for the steps of object.expire, and gives those that stay their due time."""
+"""Judges objects for the steps of object.expire, and records those that stay."""
 
 import math
 import threading
@@ -6,25 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-import orjson
-
 from deadhead.base.errors import NotServed
-from deadhead.base.times import HOUR
 from deadhead.features.contract import View
 from deadhead.features.expiry import scopes
-from deadhead.fleet.clocks import WARNINGS, clock_name
+from deadhead.fleet.clocks import WARNINGS
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import Obj, Resource, cache_key
+from deadhead.kube.objects import Obj, Resource
 from deadhead.safety.batch import Address, Batch
+from deadhead.safety.decision import Decision, Stage
 from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.policy.expiry import ExpireParams
-from deadhead.schema.results import Outcome, Result, Verdict
+from deadhead.schema.results import Verdict
 from workers.engine.context import Context
+from workers.engine.recorder import KEPT_RECHECK
 from workers.engine.step import Step
-
-KEPT_RECHECK = HOUR
 
 
 class Expiring(Batch):
@@ -32,16 +29,15 @@ class Expiring(Batch):
 
 
 class Look:
-    """One step's look at objects. It passes on those that stay, a batch at a time: to the due times, and to `warn`."""
+    """One step's look at objects. It records those that stay, and passes those that need a warning on to `warn`."""
 
-    def __init__(self, ctx: Context[Expiring], warn: Step[Expiring], sweeping: bool, deleting: bool) -> None:
+    def __init__(self, ctx: Context[Expiring], warn: Step[Expiring], deleting: bool) -> None:
         """For `deleting`, what the rules read of other objects is renewed as often as any other evidence."""
         self._warn = warn
         self._readings = ctx.decider.readings(ctx.cluster) if deleting else None
-        self._ctx, self.clocks, self._lock = ctx, ctx.clocks(sweeping), threading.RLock()
+        self._ctx, self.clocks, self._lock = ctx, ctx.recorder.clocks, threading.RLock()
         self._discovery: Discovery | None = None
         self._scopes: list[Scope] = []
-        self._times: dict[str, float] = {}
         self._unwarned: list[Address] = []
 
     def scope_of(self, api_version: str, kind: str) -> Scope | None:
@@ -71,63 +67,50 @@ class Look:
         return self._ctx.guard.in_dry_run(self._ctx.cluster, verdict)
 
     def keep(self, obj: Obj, verdict: Verdict) -> None:
+        """Record an object whose time has not come, and have it warned if that is due."""
         ctx = self._ctx
-        result, due = ctx.stays(obj, verdict)
-        ctx.outlook.note(result, obj)
+        record = ctx.recorder.get(obj) if verdict.deadline else None
+        if record and record.inspect:
+            verdict = self.unless_it_would_stay(obj, verdict)[0]
+        result, _ = ctx.stays(obj, verdict)
         if ctx.job.reports or ctx.event.name:
             ctx.findings.add(
                 result.model_copy(update={"reason": f"{result.reason}; a warning is due"}) if verdict.warn else result
             )
         if verdict.trial:
             ctx.guard.note_dry_run(ctx.cluster, ctx.decide(obj, verdict.trial))
-        with self._lock:
-            if verdict.warn and not self.in_dry_run(verdict):
+        if verdict.warn and not self.in_dry_run(verdict):
+            with self._lock:
                 self._unwarned.append(Address.of(obj))
-            # Where no warning can be given, its time of expiry is still worth a look.
-            if verdict.promised_for and verdict.promised_for > ctx.now():
-                due = verdict.promised_for
-            if due:
-                self.look_again(obj, due)
+                if len(self._unwarned) == BATCH_SIZE:
+                    self.flush()
 
-    def stays_after_all(self, resource: Resource, obj: Obj, result: Result, due: float | None) -> None:
-        """Give a next look to an object that its rule would take, and that the evidence keeps or blocks.
-
-        No watch shows when what covers it or goes with it changes. Its warning and its approval lapse if it is
-        protected.
-        """
+    def unless_it_would_stay(self, obj: Obj, verdict: Verdict) -> tuple[Verdict, Decision]:
+        """Read the evidence about an object ahead of its time. Return what keeps or blocks it, or else `verdict`."""
         ctx = self._ctx
-        if result.outcome is Outcome.BLOCKED:
-            due = ctx.now() + ctx.guard.notices.note_blocked(result, announce=False)
-        elif result.outcome is Outcome.KEPT and result.rule != REJECTED_RULE:
-            if is_a_protection(result.rule):
-                self.clocks.stop(clock_name(WARNINGS, resource), cache_key(obj))
-                ctx.lapses.note(obj, None)
-            due = min(due or math.inf, ctx.now() + KEPT_RECHECK)
-        else:
-            return
-        with self._lock:
-            self.look_again(obj, due)
+        decision = ctx.decide(obj, replace(verdict, delete=True), Stage.WARN)
+        if decision.verdict.delete or not (is_a_protection(decision.verdict.rule) or decision.verdict.blocker):
+            return verdict, decision
+        self.void_if_protected(obj, decision.verdict.rule)
+        due = min(decision.verdict.due or math.inf, ctx.now() + KEPT_RECHECK)
+        return replace(decision.verdict, due=due), decision
 
-    def look_again(self, obj: Obj, due: float) -> None:
-        self._times[orjson.dumps(list(Address.of(obj))).decode()] = due + self._ctx.lag()
-        if len(self._times) == BATCH_SIZE:
-            self.flush()
+    def void_if_protected(self, obj: Obj, rule: str | None) -> None:
+        """Let the warning and the approval lapse of an object that its rule would take, and that the evidence keeps."""
+        if is_a_protection(rule) and rule != REJECTED_RULE:
+            self.clocks.stop(WARNINGS, obj)
+            self._ctx.recorder.rescued(obj)
 
     def flush(self) -> None:
-        ctx, times, unwarned = self._ctx, self._times, self._unwarned
-        self._times, self._unwarned = {}, []
-        self.clocks.flush()
-        if times and not ctx.event.dry_run:
-            ctx.children.due_times(scopes.due_event(ctx.job.cluster)).enter(times, ctx.job.policy)
+        unwarned, self._unwarned = self._unwarned, []
         if unwarned:
-            ctx.children.start_batch(self._warn, Batch(addresses=unwarned))
+            self._ctx.recorder.flush()  # The batch must find the clocks that this step has started.
+            self._ctx.children.start_batch(self._warn, Batch(addresses=unwarned))
 
 
 @contextmanager
-def looking(
-    ctx: Context[Expiring], warn: Step[Expiring], sweeping: bool = False, deleting: bool = False
-) -> Iterator[Look]:
-    look = Look(ctx, warn, sweeping, deleting)
+def looking(ctx: Context[Expiring], warn: Step[Expiring], deleting: bool = False) -> Iterator[Look]:
+    look = Look(ctx, warn, deleting)
     try:
         yield look
     finally:

@@ -7,10 +7,9 @@ from deadhead.base.errors import Conflict, Gone, Permanent, Transient
 from deadhead.base.logs import log
 from deadhead.base.times import format_time
 from deadhead.features.expiry.events import notice, warned
-from deadhead.fleet.clocks import WARNINGS, clock_name
-from deadhead.kube.objects import EVENT, Obj, Resource, cache_key, describe
+from deadhead.fleet.clocks import WARNINGS
+from deadhead.kube.objects import EVENT, Obj, Resource, describe
 from deadhead.safety.batch import Candidate
-from deadhead.safety.decision import Stage
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.expiry.judging import Expiring, Look
 from workers.engine.context import Context
@@ -19,27 +18,30 @@ from workers.guard import WriteDenied
 
 def give_warning(ctx: Context[Expiring], look: Look, resource: Resource, obj: Obj, why: Verdict) -> None:
     """Warn of the deletion, unless the evidence shows that it would not be made."""
-    told = replace(why, deadline=why.deadline or why.due, warn_for=why.warn_for if why.promised_for else 0)
-    decision = ctx.decide(obj, replace(told, delete=True), Stage.WARN, at=told.deadline)
-    if not decision.verdict.delete:
-        result, due = ctx.stays(obj, decision.verdict)
-        ctx.findings.add(result)
-        ctx.outlook.note(result, obj)
-        look.stays_after_all(resource, obj, result, due)
+    why = replace(why, deadline=why.deadline or why.due)
+    verdict, decision = look.unless_it_would_stay(obj, why)
+    if verdict is not why:
+        ctx.findings.add(ctx.stays(obj, verdict)[0])
         return
+
+    # Its owner is told when it will really go.
+    goes = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, why).deadline or why.deadline
+    told = replace(why, deadline=goes, warn_for=why.warn_for if why.promised_for else 0)
     warning = ctx.guard.notices.draft(ctx.cluster, decision, "warned", told)
+    why = replace(why, due=goes) if why.promised_for else why
     if obj["kind"] != EVENT.kind:
         with suppress(Conflict):
             ctx.guard.create(ctx.cluster, EVENT, notice(obj, why, ctx.now(), warning.advice), why)
     outlook = f"; warned, and to be deleted at {format_time(why.due or 0)}" if why.promised_for else ""
-    ctx.guard.warn(
-        ctx.cluster, resource, obj, warned(why), replace(why, delete=False, reason=why.reason + outlook), warning
-    )
+    written = replace(why, delete=False, reason=why.reason + outlook)
+    marked = ctx.guard.warn(ctx.cluster, resource, obj, warned(why), written, warning)
     if why.promised_for:
-        look.clocks.restart(clock_name(WARNINGS, resource), cache_key(obj), format_time(why.promised_for))
-        look.look_again(obj, ctx.now())  # That look finds what is due next.
-    ctx.findings.add(result := ctx.result(obj, Outcome.KEPT, why.reason + (outlook or "; warned"), why))
-    ctx.outlook.note(result, obj)
+        look.clocks.restart(WARNINGS, obj, format_time(why.promised_for))
+
+    result = ctx.result(obj, Outcome.KEPT, why.reason + (outlook or "; warned"), told)
+    ctx.findings.add(result := result.model_copy(update={"dependents": decision.dependents}))
+    # The next look finds what is due after the warning.
+    ctx.recorder.stays(marked, result, replace(told, warn=False), ctx.now() + ctx.lag(), expected=why.deadline)
 
 
 def announce(ctx: Context[Expiring], deleted: list[Candidate]) -> None:

@@ -24,12 +24,12 @@ from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.shoots.verdicts import VANISHED, Retirement, decided, departed, judge, rerouted, spare
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next
+from workers.engine.endings import Continue, Done, Next, Rest
 from workers.guard import WriteDenied, services
 
 
 def recall(ctx: Context[Retirement], uid: str | None = None) -> Deprovisioning | None:
-    uid = uid or ctx.event.uid or ctx.job.uid
+    uid = uid or ctx.event.uid or ctx.job.memory.uid
     stored = ctx.blobs.operations.get(uid) if uid else None
     return Deprovisioning.model_validate(stored) if stored else None
 
@@ -65,7 +65,7 @@ def choose_route(ctx: Context[Retirement]) -> Next:
     return Continue()
 
 
-def begin_stage(ctx: Context[Retirement], decision: Decision, changes: Obj) -> Done | None:
+def begin_stage(ctx: Context[Retirement], decision: Decision, changes: Obj) -> Rest | None:
     """Never for a deletion that the Provisioner cannot make. It stores every call, so the guard admits that too."""
     shoot, why = decision.obj, decision.verdict
     work, look_up = ctx.data.kyma, None
@@ -89,14 +89,14 @@ def ask(ctx: Context[Retirement]) -> Next:
     assert work, "only a shoot with a route through Kyma comes here"
     work = work.model_copy(deep=True)
     for target in work.having(Phase.NEW):
-        if isinstance(found := judge(ctx, shoot_or_outline(ctx)), Done):
+        if isinstance(found := judge(ctx, shoot_or_outline(ctx)), Rest):
             return found
         if terminating(found.shoot) and not work.since:
             return Continue()  # Someone else came first.
         if not work.begun and (again := rerouted(ctx, found.shoot)):
             return again
         ctx.data.why = work.why = work.explain(found.why.reason)
-        if isinstance(decision := decided(ctx, found.shoot, replace(found.why, reason=work.why)), Done):
+        if isinstance(decision := decided(ctx, found.shoot, replace(found.why, reason=work.why)), Rest):
             return decision
         try:
             _ask_for(ctx, decision, work, target)
@@ -104,8 +104,12 @@ def ask(ctx: Context[Retirement]) -> Next:
             return _unknown_to_the_provisioner(ctx, found.shoot, work)
         except WriteDenied as denial:
             about = "" if denial.result.kind == SHOOT.kind else f"{denial.result.subject} stands for it: "
-            result = ctx.result(found.shoot, denial.result.outcome, f"{about}{denial}")
-            return Done(result.model_copy(update=denial.result.model_dump(include={"cause", "remedy"})), denial.due)
+            result = ctx.result(found.shoot, denial.result.outcome, f"{about}{denial}", found.why)
+            result = result.model_copy(update=denial.result.model_dump(include={"cause", "remedy", "due"}))
+            on_the_shoot = denial.decision and replace(denial.decision, obj=found.shoot)
+            # Only a job can find what is left in Kyma once the shoot has vanished, so work that has begun keeps it.
+            by_the_decision = denial.by_the_decision and not work.begun
+            return ctx.denied(replace(denial, result=result, decision=on_the_shoot, by_the_decision=by_the_decision))
         except Permanent as refusal:
             target.phase, target.words = Phase.FAILED, str(refusal)
             _remember(ctx, work)
@@ -116,7 +120,7 @@ def ask(ctx: Context[Retirement]) -> Next:
     return Continue()
 
 
-def follow(ctx: Context[Retirement]) -> Deprovisioning | Continue | Done:
+def follow(ctx: Context[Retirement]) -> Deprovisioning | Continue | Rest:
     """The deprovisioning, with the latest word on each running operation, until it is finished."""
     if not (work := recall(ctx)):
         return Continue()
@@ -141,7 +145,7 @@ def left_behind(ctx: Context[Retirement], listed: set[str]) -> Iterator[Event]:
     if not switched_on(ctx.policy.shoots).kyma or ctx.guard.dry_run:
         return
     for job in ctx.children.siblings(*(state for state in State if not state.ended and state is not State.SLEEPING)):
-        uid = job.event.uid or job.uid
+        uid = job.event.uid or job.memory.uid
         if ctx.event.namespace in (None, job.event.namespace) and uid and uid not in listed and recall(ctx, uid):
             yield job.event
 
@@ -186,7 +190,7 @@ def _remember(ctx: Context[Retirement], work: Deprovisioning) -> None:
         ctx.blobs.operations.put(work.shoot["metadata"]["uid"], work.model_dump(mode="json"), LIFETIME)
 
 
-def _unknown_to_the_provisioner(ctx: Context[Retirement], shoot: Obj, work: Deprovisioning) -> Done:
+def _unknown_to_the_provisioner(ctx: Context[Retirement], shoot: Obj, work: Deprovisioning) -> Rest:
     forget(ctx, work)
     reason = f"Kyma manages it, and the Provisioner does not know {work.name(work.targets[0])}"
     return spare(ctx, shoot, Verdict(False, "kyma.unknown", reason))

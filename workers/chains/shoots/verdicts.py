@@ -19,7 +19,7 @@ from deadhead.schema.fields import StepData
 from deadhead.schema.policy.shoots import RetireParams
 from deadhead.schema.results import Outcome, Verdict
 from workers.engine.context import Context
-from workers.engine.step import Done
+from workers.engine.endings import Done, Rest
 
 VANISHED = "gone"
 """The resourceVersion of a shoot of which only the outline is left."""
@@ -52,13 +52,13 @@ def scope(ctx: Context[Retirement]) -> Scope:
     return shoots.scope(ctx.snapshot, ctx.params(RetireParams).now)
 
 
-def stale_shoot(ctx: Context[Retirement]) -> Stale | Done:
+def stale_shoot(ctx: Context[Retirement]) -> Stale | Rest:
     """The shoot and why it must go, once it has a route. Done if it need not go, or not that way."""
     found = judge(ctx, departed(ctx, ctx.read(SHOOT)))
-    return found if isinstance(found, Done) else rerouted(ctx, found.shoot) or found
+    return found if isinstance(found, Rest) else rerouted(ctx, found.shoot) or found
 
 
-def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
+def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Rest:
     if isinstance(shoot, Done):
         return shoot
     verdict, named = ctx.judge(scope(ctx), shoot), ctx.policy.rule_named
@@ -75,7 +75,7 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
         take_back(ctx, shoot, busy, stages=False)
         return ctx.kept(shoot, busy)
     other_terms = named(verdict.rule) is not named(ctx.data.rule) or (staged(verdict) and not ctx.data.staged)
-    if ctx.job.step and other_terms and not terminating(shoot):
+    if ctx.job.progress.step and other_terms and not terminating(shoot):
         changed = Verdict(False, "shoot.changed", "another rule has just come to match it", ctx.now() + 1)
         take_back(ctx, shoot, changed, stages=False)
         return ctx.kept(shoot, changed)
@@ -84,7 +84,7 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Done:
     return Stale(shoot, verdict)
 
 
-def decided(ctx: Context[Retirement], shoot: Obj, why: Verdict, stage: Stage = Stage.DELETE) -> Decision | Done:
+def decided(ctx: Context[Retirement], shoot: Obj, why: Verdict, stage: Stage = Stage.DELETE) -> Decision | Rest:
     """Get the decision on a stale shoot. If what covers it or goes with it keeps it, take back our marks."""
     decision = ctx.decide(shoot, why, stage)
     if decision.state is not State.KEPT or ctx.guard.in_dry_run(ctx.cluster, why):
@@ -94,11 +94,11 @@ def decided(ctx: Context[Retirement], shoot: Obj, why: Verdict, stage: Stage = S
         take_back(ctx, shoot, kept, stages=False)
         return ctx.kept(shoot, kept)
     if kept.rule != REJECTED_RULE:
-        ctx.lapses.note(shoot, kept)
+        ctx.recorder.rescued(shoot)
     return spare(ctx, shoot, kept)
 
 
-def rerouted(ctx: Context[Retirement], shoot: Obj) -> Done | None:
+def rerouted(ctx: Context[Retirement], shoot: Obj) -> Rest | None:
     """The job starts again if what chose its route has changed."""
     if routing(shoot) == routing(ctx.data.shoot) or terminating(shoot):
         return None
@@ -107,7 +107,7 @@ def rerouted(ctx: Context[Retirement], shoot: Obj) -> Done | None:
     return ctx.kept(shoot, why)
 
 
-def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Done:
+def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Rest:
     """Leaves the shoot as it was before we touched it."""
     if isinstance(shoot, Done):
         return shoot
@@ -118,7 +118,9 @@ def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Done:
 
 def departed(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
     """Once we have asked for its deletion, a shoot that is no longer there counts as deleted."""
-    ours = isinstance(shoot, Done) and (ctx.data.asked or ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.uid))
+    ours = isinstance(shoot, Done) and (
+        ctx.data.asked or ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.memory.uid)
+    )
     return deleted(ctx) if ours else shoot
 
 

@@ -1,5 +1,8 @@
 """environment.apply and environment.prune: make a cluster match what Tanka has rendered."""
 
+from collections.abc import Callable
+
+from deadhead.base.errors import Refused
 from deadhead.features.tanka.pruning import STUCK_AFTER
 from deadhead.schema.results import Outcome
 from workers.chains.tanka.applying import apply_all, preview, unapplied
@@ -9,10 +12,27 @@ from workers.deletion import nothing_leaving, nothing_to_delete
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, step
+from workers.engine.endings import Continue, Done, Next
+from workers.engine.step import step
+
+
+def _explains_a_refusal(work: Callable[[Context[Progress]], Next]) -> Callable[[Context[Progress]], Next]:
+    """Tell the sender that its request is wrong in itself. A real one is parked, and a dry run only says so."""
+
+    def run(ctx: Context[Progress]) -> Next:
+        try:
+            return work(ctx)
+        except Refused as refusal:
+            ctx.findings.details["refused"] = str(refusal)
+            if ctx.guard.dry_run:
+                return ctx.done(Outcome.FAILED, str(refusal))
+            raise
+
+    return run
 
 
 @step("environment.apply", Progress, attempts=6)
+@_explains_a_refusal
 def apply(ctx: Context[Progress]) -> Next:
     desired, _ = desired_state(ctx)
     if ctx.guard.dry_run:
@@ -28,6 +48,7 @@ def apply(ctx: Context[Progress]) -> Next:
 
 
 @step("environment.find", Progress, attempts=6)
+@_explains_a_refusal
 def find(ctx: Context[Progress]) -> Next:
     pruning = Pruning(ctx)
     if ctx.guard.dry_run:
@@ -45,6 +66,7 @@ def find(ctx: Context[Progress]) -> Next:
 
 
 @step("environment.delete", Progress)
+@_explains_a_refusal
 def delete(ctx: Context[Progress]) -> Next:
     return Pruning(ctx).delete()
 

@@ -1,5 +1,6 @@
 """Applies an environment's objects in order, each with a result of its own."""
 
+from dataclasses import replace
 from functools import partial
 
 from deadhead.base.errors import DeadheadError, InvalidInput, NotServed, Permanent, Transient, retry_on_conflict
@@ -19,7 +20,7 @@ from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import Progress, options
 from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, RequeueAfter
+from workers.engine.endings import Continue, Done, Next, RequeueAfter
 from workers.guard import WriteDenied
 
 CRD_TIMEOUT = MINUTE
@@ -52,9 +53,10 @@ def apply_all(ctx: Context[Progress], desired: Desired) -> Next:
                 break
             data.applied.append(position)
         except WriteDenied as denial:
-            for each in unapplied(ctx, desired).values():
-                ctx.report(each.manifest, Outcome.HELD, str(denial))
-            return Done(ctx.result(wanted.manifest, Outcome.HELD, str(denial)))
+            if not denial.interrupted:
+                for each in unapplied(ctx, desired).values():
+                    ctx.report(each.manifest, Outcome.HELD, str(denial))
+            return ctx.denied(replace(denial, result=ctx.result(wanted.manifest, Outcome.HELD, str(denial))))
         except (Permanent, InvalidInput) as error:
             ctx.report(wanted.manifest, Outcome.FAILED, str(error))
             (curable if isinstance(error, Permanent) else refused).add(position)

@@ -10,7 +10,7 @@ from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome
 from workers.engine.context import Context
-from workers.engine.step import Done
+from workers.engine.endings import Done
 
 SUPERSEDED = "superseded by a newer request for this environment"
 

@@ -11,7 +11,7 @@ from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_st
 from workers.deletion.delete import remove
 from workers.deletion.verify import still_there
 from workers.engine.context import Context
-from workers.engine.step import Continue, Done, Next, RequeueAfter
+from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.guard import WriteDenied
 
 LONGEST_PAUSE = 2
@@ -52,16 +52,17 @@ class Pruning:
         while data.candidates:
             current = stage(data.candidates[0].obj)
             if any(stage(each.obj) > current for each in data.leaving):
-                return RequeueAfter(min(0.25 * (ctx.job.polls + 1), LONGEST_PAUSE))
+                return RequeueAfter(min(0.25 * (ctx.job.progress.polls + 1), LONGEST_PAUSE))
             later = [each for each in data.candidates if stage(each.obj) != current]
             data.candidates = [each for each in data.candidates if stage(each.obj) == current]
             try:
                 outcome = remove(ctx, self._judge_again, in_order=True, reread=True)
             finally:
                 data.candidates += later
-            if isinstance(outcome, Done) and outcome.result:
+            if isinstance(outcome, Held):
                 for each in later:
                     ctx.report(each.obj, Outcome.HELD, outcome.result.reason)
+            if not isinstance(outcome, Continue):
                 return outcome
         return Continue()
 

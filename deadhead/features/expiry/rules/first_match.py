@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 
 from deadhead.base.times import parse_time
-from deadhead.fleet.clocks import LAST_USES, Clocks, Reading, clock_name
-from deadhead.kube.objects import CLAIM, NAMESPACE, POD, Obj, Resource, cache_key, dig, is_a
+from deadhead.fleet.clocks import Clocks, Reading
+from deadhead.kube.objects import CLAIM, POD, Obj, Resource, dig, is_a
 from deadhead.kube.provenance import managed_fields
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.results import Blocker
@@ -28,7 +28,6 @@ NO_WATCHER = Blocker(
 class _Stamp:
     """The state of an object's writes, as it is stored beside its clock."""
 
-    uid: str
     generation: int
     written: int
     """When anyone but Deadhead last wrote to it."""
@@ -36,10 +35,6 @@ class _Stamp:
 
     def __str__(self) -> str:
         return " ".join(map(str, astuple(self)))
-
-
-def entry_by_name(namespace: str | None, name: str) -> str:
-    return f"{namespace}/{name}"
 
 
 class FirstMatch:
@@ -50,33 +45,23 @@ class FirstMatch:
         self._rule = rule
         self._resource = resource
         self._obj = obj
-        self._clock = clock_name(rule.meaning, resource)
-        metadata = obj["metadata"]
-        # A pod names what it uses, and that name is all that the watcher has to stop a clock by.
-        self._entry = entry_by_name(metadata.get("namespace"), metadata["name"]) if rule.unused else cache_key(obj)
+        self._clock = rule.meaning
 
     def stop(self) -> None:
-        self._clocks.stop(self._clock, self._entry)
-
-    def keep_running(self) -> None:
-        """Tell a sweep that the object is still there, although nothing is known of its match."""
-        self._clocks.read(self._clock, self._entry)
+        self._clocks.stop(self._clock, self._obj)
 
     def started_at(self, namespace: Obj | None, now: float) -> float:
         """Note that the object matches now, and return since when it is known to have."""
         stamp = self._stamp(namespace)
-        reading = self._clocks.read(self._clock, self._entry)
+        reading = self._clocks.read(self._clock, self._obj)
         if reading and self._still_counts(reading, stamp):
             start = reading.since
             if reading.about != str(stamp):
-                self._clocks.restart(self._clock, self._entry, str(stamp), since=start)
+                self._clocks.amend(self._clock, self._obj, str(stamp))
         else:
             if reading:
                 self.stop()
-            start = self._clocks.start(self._clock, self._entry, now, str(stamp))
-        if self._rule.empty:
-            last_use = self._clocks.read(clock_name(LAST_USES, NAMESPACE), self._obj["metadata"]["name"])
-            start = max(start, last_use.since if last_use else 0)
+            start = self._clocks.start(self._clock, self._obj, now, str(stamp))
         if self._needs_a_watcher:
             start = max(start, self._clocks.watched_since(PODS_AS_USERS) or 0)
         return start
@@ -96,17 +81,13 @@ class FirstMatch:
         # A pod never returns to Pending, so no change to its status can hide a break in that.
         still_pending = is_a(POD, obj) and dig(obj, "status", "phase") == "Pending"
         with_status = self._rule.reads_status and not still_pending
-        uid = cache_key(obj) if self._rule.unused else "-"
         namespace_written = _last_write(namespace) if namespace and namespace is not obj else 0
-        return _Stamp(uid, obj["metadata"].get("generation") or 0, _last_write(obj, with_status), namespace_written)
+        return _Stamp(obj["metadata"].get("generation") or 0, _last_write(obj, with_status), namespace_written)
 
     def _still_counts(self, reading: Reading, stamp: _Stamp) -> bool:
-        uid, *numbers = reading.about.split() or ["-"]
-        if uid != stamp.uid:
-            return False
-        if not numbers:  # Releases before 0.3 kept no stamp.
+        if not reading.about:  # Releases before 0.3 kept no stamp.
             return True
-        before = _Stamp(uid, *map(int, numbers))
+        before = _Stamp(*map(int, reading.about.split()))
         # An annotation raises the generation of a Deployment, and that includes Deadhead's own warning.
         if stamp.generation == before.generation + 1 and _our_last_write(self._obj) >= _last_write(self._obj):
             before = replace(before, generation=stamp.generation)

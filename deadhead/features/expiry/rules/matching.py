@@ -81,8 +81,6 @@ def judge_by_rule(
         use = f"; {around.usage_of(obj).evidence}" if rule.unused else ""
     except Unanswered as unanswered:
         # Nothing has shown that its match has ended, so its clock runs on.
-        if clock:
-            clock.keep_running()
         blocked = keeps(f"rule {rule.name} cannot judge it: {unanswered.blocker}")
         return replace(blocked, blocker=unanswered.blocker, due=now + ASK_AGAIN)
     except EvaluationError as error:

@@ -1,0 +1,167 @@
+"""Every key that Deadhead keeps in Redis, with its type and its lifetime.
+
+All keys start with `deadhead:`, and only `EVENTS` is for other programs. Where a key is one of a family, its
+description names the parts that `of` adds. A Lua script names a key as `$NAME`.
+"""
+
+from typing import Literal, Self
+
+RedisType = Literal["string", "hash", "list", "set", "zset", "stream"]
+
+
+class Key(str):
+    """The name of one key, or the start of the names in a family. Only this module makes them."""
+
+    type: RedisType
+    lifetime: str
+
+    def __new__(cls, name: str, type: RedisType, lifetime: str) -> Self:
+        key = super().__new__(cls, f"deadhead:{name}")
+        key.type = type
+        key.lifetime = lifetime
+        return key
+
+    def of(self, *parts: str) -> str:
+        """Return the name of one key in this family."""
+        return ":".join((self, *parts))
+
+
+# The ledger itself.
+FORMAT = Key("format", "string", "for good")
+"""The version of the stored data."""
+MIGRATOR = Key("migrator", "string", "seconds, unless it is renewed")
+"""The lock of the process that runs a migration."""
+EPOCH = Key("epoch", "string", "for good")
+"""A random word that changes when Redis is wiped."""
+LOST = Key("lost", "string", "until `deadhead resume`")
+"""Since when deletions are held because Redis has lost data."""
+LOSS_ACCEPTED = Key("lost-accepted", "string", "for good")
+REPLICATION_CHANNEL = Key("replication", "string", "none: it is a channel, and stores nothing")
+
+# Events, and what came of them.
+EVENTS = Key("events", "stream", "each entry until its job is recorded")
+DEAD_LETTERS = Key("dead-letters", "stream", "the newest 1,000")
+IDEMPOTENCY = Key("idempotency", "string", "a day")
+"""By idempotency key: the id of the first event that had it."""
+ALIAS = Key("alias", "string", "a day")
+"""By the id of a repeated event, or of a Celery task: the id of the event that answers for it."""
+EVENT_SCOPE = Key("event-scope", "string", "as its report")
+"""By event id: the action, cluster and namespace that a token must cover to follow it."""
+RECEIPT = Key("receipt", "string", "as its report")
+"""By event id: the id of its report."""
+REPORT = Key("report", "hash", "30 days, and a day once its job has ended")
+FINDINGS = Key("findings", "hash", "as its report")
+CHILD_REPORTS = Key("children", "set", "as its report")
+
+# The work queue.
+JOB = Key("queue:job", "string", "30 days past its due time or last change, and at most a day once it has ended")
+JOBS_IN_STATE = Key("queue:state", "zset", "each entry as its job")
+DUE_IN_LANE = Key("queue:due", "zset", "each entry until its job is leased or ends")
+"""By lane: the due time of each job."""
+LANES = Key("queue:lanes", "zset", "each entry until its lane is empty")
+CLAIMS = Key("queue:claims", "hash", "each entry until its lease ends")
+RUNNING = Key("queue:running", "zset", "each entry until its lease ends")
+TARGET_QUEUE = Key("queue:target", "zset", "30 days")
+"""By target: the job that runs on it, and the requests that wait for their turn."""
+WAKE_UP = Key("queue:wake-up", "list", "a minute")
+"""By worker group: an item on which one dispatcher blocks."""
+RELEASED = Key("released", "string", "10 seconds")
+"""Set when a person lifts a hold, for the jobs that are about to be stored as held."""
+LATEST_REQUEST = Key("latest", "zset", "60 days")
+"""By target: the number of the last request that has arrived."""
+DESIRED = Key("desired", "string", "60 days")
+"""By target: the newest request that was acted on."""
+MANIFESTS = Key("manifests", "string", "until nothing needs them")
+MANIFEST_SIZES = Key("manifests-sizes", "hash", "each entry as its manifests")
+MANIFEST_CHECKS = Key("manifests-checks", "zset", "each entry as its manifests")
+MANIFEST_JOBS = Key("manifest-users", "zset", "as its jobs")
+MANIFEST_SENDERS = Key("manifest-senders", "zset", "a day")
+
+# The object records.
+OBJECTS = Key("objects", "hash", "each record until its object goes, or no policy has plans for it")
+INDEX_PAGES = Key("objects:pages", "zset", "each entry until its page is empty")
+"""The first entry of each page of the records' index."""
+INDEX_PAGE = Key("objects:page", "zset", "each entry as its record")
+OBJECT_GROUPS = Key("objects:groups", "zset", "each entry until its group has no record")
+"""Each cluster, action and kind that has records, with the earliest time at which one of them is due for a look."""
+OBJECT_COUNTS = Key("objects:counts", "hash", "each entry until it counts nothing")
+REJECTIONS = Key("objects:rejections", "hash", "each entry as its record")
+"""The words of each rejection, by UID. Every decision reads them, since a dependent's rejection keeps its owner."""
+GONE = Key("objects:gone", "zset", "10 minutes")
+"""The objects that have just gone, so that a step which is still under way does not record them again."""
+CLUSTER_IDENTITIES = Key("objects:identities", "hash", "each entry until its cluster leaves the fleet")
+REVIEWED_POLICY = Key("objects:policy", "string", "for good")
+"""The digest of the last policy under which every record was given a new look."""
+RECORD_KEEPER = Key("objects:keeper", "string", "seconds, unless it is renewed")
+"""The lock of the worker that starts jobs for the records that are due."""
+POSTPONEMENTS = Key("postponements", "hash", "each entry until it is on its object, or runs out")
+WATCHED_SINCE = Key("watched", "string", "10 seconds, unless it is renewed")
+"""By cluster and subject: since when a watcher has missed no change."""
+BLOCKER = Key("blocker", "hash", "an hour past the last object that it has blocked")
+"""By cluster and cause."""
+OPERATION = Key("operation", "string", "30 days")
+"""By UID: a deletion that another service is carrying out."""
+
+# Limits.
+PAUSES = Key("standing-pauses", "hash", "each entry until it is lifted or ends")
+BREAKERS = Key("breakers", "hash", "each entry until it is cleared")
+BUDGET = Key("budget", "zset", "its window")
+CHARGE = Key("charge", "string", "its budget's window")
+"""By UID: how many deletions of the object may have happened."""
+REFUNDED = Key("refunded", "string", "10 minutes")
+
+# History.
+AUDIT = Key("audit", "stream", "`retention.audit`")
+AUDIT_TRIMMED = Key("audit-trimmed", "string", "for good")
+AUDIT_NAMES_END = Key("audit-names", "string", "for good")
+"""The last entry that the index by name has taken in. The index's lists are this key's family."""
+DRY_RUN_LOG = Key("dry-runs", "stream", "the newest 100,000, for `retention.audit`")
+BACKUP = Key("backup", "string", "`retention.backups`")
+BACKUP_SIZES = Key("backup-sizes", "hash", "each entry as its backup")
+BACKUP_CHECKS = Key("backup-checks", "zset", "each entry as its backup")
+TREE = Key("tree", "string", "three sync periods, and at least a day")
+
+# Totals.
+OUTCOMES = Key("outcomes", "hash", "for good")
+RULE_RESULTS = Key("rule-results", "hash", "each entry until its cluster leaves the fleet")
+RETRIES = Key("retries", "hash", "for good")
+DELETIONS_BY_DAY = Key("deletions", "hash", "15 days")
+DELETIONS_BY_NAMESPACE = Key("deletions-by-namespace", "hash", "15 days")
+COUNTED = Key("counted", "zset", "each entry an hour")
+"""The objects whose deletion has been counted and announced."""
+
+# Messages.
+OUTBOX = Key("outbox", "hash", "60 days")
+"""By destination and urgency: the notices that wait."""
+OUTBOXES = Key("outboxes", "set", "each entry until its destination has no notice")
+PACE = Key("pace", "string", "the pause between two messages to one URL")
+ANNOUNCEMENT = Key("digest", "string", "3 days")
+"""By day, or by the time of a loss of data: the mark that makes one worker announce it."""
+
+# Processes and clusters.
+PROCESSES = Key("live-processes", "hash", "each entry until its process has been silent for 10 seconds")
+POLICY = Key("policy", "string", "30 days")
+FLEET = Key("fleet", "string", "30 days")
+SYNCS = Key("syncs", "zset", "a day")
+CLUSTER = Key("cluster", "hash", "90 days past its last use")
+"""By name: the identity of a discovered cluster."""
+CLUSTER_TURN = Key("turn", "string", "until the last request that is booked")
+CLUSTER_CHECKS = Key("cluster-checks", "hash", "each entry 5 minutes")
+"""What the last check of each cluster has found wrong, if anything, and when."""
+CLUSTER_FOLLOWERS = Key("cluster-followers", "hash", "each entry 5 minutes")
+"""When a watcher last said that it follows each cluster, and its complaint."""
+CLUSTER_CHECK_CLAIM = Key("cluster-check", "string", "until the cluster may be checked again")
+FAILING = Key("failing", "zset", "each entry a minute")
+
+# The console.
+SESSION = Key("session", "string", "until the session ends")
+SIGN_IN_KEY = Key("sign-in-key", "string", "until it is withdrawn or runs out")
+USED_FORM = Key("form", "string", "a day")
+PAGE_MESSAGE = Key("message", "string", "a minute")
+
+# Celery's messages that are not acknowledged yet.
+UNACKED = Key("unacked", "hash", "each entry until it is acknowledged")
+UNACKED_INDEX = Key("unacked_index", "zset", "each entry until it is acknowledged")
+UNACKED_MUTEX = Key("unacked_mutex", "string", "minutes")
+
+BY_NAME = {name: value for name, value in list(globals().items()) if isinstance(value, Key)}

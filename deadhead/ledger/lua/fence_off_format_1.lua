@@ -1,0 +1,13 @@
+-- Begins the migration to format 2, and keeps every process of releases 0.1 and 0.2 from writing from this moment on.
+--
+-- Such a process notices a new format only within a second. But it reads the hash of pauses before each write to a
+-- cluster, and the hash of rejections before it takes a person's word. Strings take the place of both, so that those
+-- reads fail. Without their claims, the steps that are under way end too.
+
+if redis.call('GET', '$FORMAT') ~= '1' then return end
+redis.call('SET', '$FORMAT', '1 to 2')
+for _, name in ipairs({'deadhead:pauses', 'deadhead:rejections'}) do
+  if redis.call('TYPE', name).ok == 'hash' then redis.call('RENAME', name, name .. '-to-migrate') end
+  redis.call('SET', name, 'This key keeps releases before 0.3 from writing.')
+end
+redis.call('DEL', 'deadhead:claims')
