@@ -1,0 +1,115 @@
+"""What workers do by themselves when a record's look is due, and what they leave alone."""
+
+import time
+
+import orjson
+import pytest
+
+from deadhead.base.processes import wait_for
+from deadhead.base.times import DAY, HOUR, MINUTE
+from deadhead.ledger import keys
+from deadhead.ledger.migrations import migrate
+from deadhead.ledger.objects.record import ObjectRecord, Place
+from deadhead.safety.marks import written_rejection
+from tests.harness import outcomes
+
+
+def migrated(system, **strings):
+    """Leaves the rest of format 1's keys to the caller, and migrates."""
+    system.ledger.store.redis.mset({keys.FORMAT: 1, **strings})
+    migrate(system.ledger)
+
+
+@pytest.mark.parametrize("action", ["", "environment.prune", "no.such.action"])
+def test_a_record_that_no_job_can_be_started_for_holds_up_no_other(system, admin, rule, plant, sweep, later, action):
+    obj = plant()
+    system.serve(rules=[rule(after="1h")], environments={})
+    sweep()
+    odd = ObjectRecord(Place("odd", "default", action, "v1", "ConfigMap", "apps", "odd"), look=1)
+    system.ledger.objects.change({"odd": lambda *_: odd})
+
+    later(HOUR + 1)
+
+    assert not admin.get(obj)
+
+
+def test_a_cancelled_job_is_not_started_again_by_its_objects_record(system, admin, rule, plant, sweep, later, client):
+    obj = plant()
+    system.serve(rules=[rule()])
+    client.pause()
+    system.ledger.cancel(sweep().id, "the end of its command")
+
+    client.resume(), later(HOUR)
+
+    assert admin.get(obj) and not system.ledger.objects.counts()
+
+
+def test_what_only_a_dry_run_has_kept_waits_for_an_event_once_the_policy_enforces(
+    system, admin, rule, plant, sweep, later
+):
+    obj = plant()
+    system.serve("dry-run", rules=[rule(when="has(object.data)", after="1h")])
+    sweep(), later(2 * HOUR)
+
+    system.serve(rules=[rule(when="has(object.data)", after="1h")]), later(2 * DAY)
+
+    assert admin.get(obj) and not system.ledger.objects.counts()
+    assert outcomes(sweep()) == {"a": "deleted"}, "its clock has run on"
+
+
+def test_a_sweep_leaves_the_question_about_an_early_deletion(
+    system, admin, namespace, rule, plant, sweep, later, client, states
+):
+    obj = plant()
+    system.serve(rules=[rule(after="5d", approval=True, allowEarly=True)])
+    early = {"uid": obj["metadata"]["uid"], "params": {"kind": "ConfigMap", "now": True}}
+    system.do("object.expire", namespace=namespace, name="a", **early)
+
+    sweep(), later(HOUR)
+
+    assert states() == {"a": "awaiting-approval"}
+    client.approve("cm", "a", namespace=namespace), later(2)
+    assert not admin.get(obj)
+
+
+def test_a_delete_notification_leaves_the_delivery_of_the_warning(system, admin, namespace, hooks, plant, sweep, later):
+    obj = plant(annotations={"janitor/ttl": "10h"})
+    ttl = {"includeNamespaces": [namespace], "deleteNotification": "1h", "warnFor": "5h"}
+    system.serve(ttl=ttl, notify={"routes": [hooks.route("ops")]})
+    sweep(), later(5 * HOUR + 5), hooks.awaited("ops", "warned")
+    later(4 * HOUR), hooks.awaited("ops", "warned", 2)
+
+    later(HOUR + MINUTE), later(MINUTE)
+
+    assert not admin.get(obj)
+
+
+def test_a_migrated_approval_lapses_when_a_sweep_finds_its_object_rescued(system, admin, rule, plant, later, states):
+    obj = plant()
+    approval = orjson.dumps({"by": "al", "at": time.time()})
+    migrated(system, **{f"deadhead:approval:{obj['metadata']['uid']}": approval})
+    system.serve(rules=[rule(selector="old", approval=True)])
+    system.do("object.expire")
+
+    admin.patch(obj, {"metadata": {"labels": {"old": "yes"}}}), system.do("object.expire"), later(1)
+
+    assert admin.get(obj) and states() == {"a": "awaiting-approval"}
+
+
+@pytest.mark.parametrize("action", ["object.expire", "environment.prune"])
+def test_a_migrated_rejection_is_written_on_its_object_and_goes_with_it(
+    system, admin, namespace, plant, later, states, action
+):
+    obj = plant()
+    place = {"cluster": "default", "apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": "a"}
+    entry = place | {"action": action, "reason": "rejected by al at 2026-01-01T00:00:00Z: no"}
+    system.ledger.store.redis.hset("deadhead:rejections", obj["metadata"]["uid"], orjson.dumps(entry))
+    migrated(system)
+    system.ledger.objects.forget_cluster("default", recorded_before=time.time() - HOUR)
+
+    system.serve()
+
+    wait_for(lambda: written_rejection(admin.get(obj)), "the annotation")
+    assert states() == {"a": "rejected"}
+    admin.delete(obj), later(DAY + MINUTE)
+    assert not states() and not system.ledger.objects.rejections()

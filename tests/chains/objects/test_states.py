@@ -1,0 +1,334 @@
+"""An object's record says where it stands, whatever has happened to it or around it."""
+
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from deadhead import InvalidInput
+from deadhead.base.errors import Permanent
+from deadhead.base.processes import wait_for
+from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
+from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, terminating
+from deadhead.ledger.queue.job import State
+from deadhead.monitoring.metrics import exposition
+from deadhead.operations.jobs import UNFINISHED
+from deadhead.sandbox.admin import EVICTED, in_parallel
+from deadhead.sandbox.garden import plant_shoot
+from deadhead.sandbox.web import CUT
+from deadhead.schema.policy import load_policy
+from tests.chains.safety.objects import CLAIM_SPEC
+from tests.environments import workload
+from tests.proxy import status_reply
+
+
+def in_about(seconds):
+    return pytest.approx(time.time() + seconds, abs=MINUTE)
+
+
+def explained(system, subject, namespace):
+    [result] = system.cli("explain", subject, "-n", namespace, "-o", "json").json["results"]
+    return result
+
+
+def metrics(system):
+    return exposition(system.ledger, load_policy(system.policy_file)).decode()
+
+
+def unfinished(system):
+    return list(system.ledger.jobs.having(*UNFINISHED))
+
+
+@contextmanager
+def deletions_denied(admin, namespace, probe):
+    """Has the API server's own admission refuse every deletion in the namespace."""
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": namespace}}
+    constraints = {
+        "resourceRules": [{"apiGroups": [""], "apiVersions": ["*"], "operations": ["DELETE"], "resources": ["*"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+    }
+    policy = {"matchConstraints": constraints, "validations": [{"expression": "false", "message": "audit hold"}]}
+    binding = {"policyName": namespace, "validationActions": ["Deny"]}
+
+    def is_denied():
+        try:
+            admin.delete(probe, dryRun=["All"])
+        except (Permanent, InvalidInput):
+            return True
+        return False
+
+    installed = [
+        admin.create(head | {"kind": "ValidatingAdmissionPolicy", "spec": policy}),
+        admin.create(head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding}),
+    ]
+    try:
+        wait_for(is_denied, "the policy to act")
+        yield
+    finally:
+        for obj in installed:
+            admin.delete(obj)
+    wait_for(lambda: not is_denied(), "the policy to end")
+
+
+@pytest.mark.parametrize("kind", ["cm", "shoot"])
+def test_what_its_owner_deletes_leaves_every_list_and_cannot_be_approved(
+    system, admin, namespace, rule, plant, client, states, kind
+):
+    obj = plant("a") if kind == "cm" else plant_shoot(admin, namespace, "a")
+    system.serve(rules=[rule(approval=True)], shoots={"namespaces": [namespace], "maxAge": "1ms", "approval": True})
+    system.watcher()
+    wait_for(lambda: states() == {"a": "awaiting-approval"}, "the question")
+    assert 'state="awaiting-approval"} 1' in metrics(system)
+
+    admin.annotate(obj, {"confirmation.gardener.cloud/deletion": "true"}), admin.delete(obj)
+
+    wait_for(lambda: not states(), "its record to go")
+    assert not client.approvals() and not client.report()["held"] and not system.ledger.objects.counts()
+    assert 'state="awaiting-approval"} 1' not in metrics(system)
+    with pytest.raises(InvalidInput, match="is waiting for approval"):
+        client.approve(kind, "a", namespace=namespace, uid=obj["metadata"]["uid"])
+
+
+@pytest.mark.parametrize("kind", ["pod", "cm"])
+def test_a_refused_deletion_is_listed_announced_once_and_tried_again(
+    system, admin, namespace, rule, plant, hooks, later, client, records, kind
+):
+    obj = admin.pod(namespace, "a", EVICTED) if kind == "pod" else plant("a")
+    with deletions_denied(admin, namespace, obj):
+        sections = {"pods": {}} if kind == "pod" else {"rules": [rule()]}
+        system.serve(**sections, notify={"routes": [hooks.route("ops")]})
+        watcher = system.watcher()
+        refused = wait_for(lambda: records("refused").get("a"), "the refusal")
+        watcher.stop()
+        assert "audit hold" in refused["reason"] and len(client.report(namespace=namespace)["stuck"]) == 1
+        shown = explained(system, f"{kind}/a", namespace)
+        assert shown["outcome"] == "failed" and "audit hold" in shown["reason"]
+        tries = len(system.audit())
+        later(MINUTE)
+        assert len(system.audit()) > tries and "a" in records("refused")
+
+    later(5 * MINUTE)
+
+    assert not admin.get(obj) and not records(namespace=namespace)
+    hooks.awaited("ops", "deleted")
+    assert len(hooks.notices("ops", "failed")) == 1
+
+
+@pytest.mark.parametrize("refused", ["GET", "DELETE"])
+def test_a_403_just_when_an_object_is_due_is_tried_again(
+    system, admin, namespace, proxy, rule, plant, sweep, later, client, records, refused
+):
+    obj = plant()
+    system.serve(rules=[rule(after="1h")], via=proxy)
+    sweep()
+    proxy.intercept = lambda call: status_reply(403) if call.method == refused and "configmaps" in call.path else None
+
+    system.skip(HOUR + 1)
+
+    wait_for(lambda: records("blocked", "refused"), "the 403 to show")
+    assert not records()["a"]["due"] and not client.report()["upcoming"]
+    proxy.intercept = lambda _: None
+    system.skip(MINUTE), later(MINUTE)
+    assert not admin.get(obj) and not records()
+
+
+@pytest.fixture
+def previews(namespace):
+    def previews(**keys):
+        return {"name": "previews", "kinds": ["ns"], "selector": f"kubernetes.io/metadata.name={namespace}", **keys}
+
+    return previews
+
+
+def test_a_namespace_that_a_claim_would_keep_is_blocked_and_not_warned(
+    system, admin, namespace, hooks, previews, later, records
+):
+    metadata = {"namespace": namespace, "name": "data"}
+    admin.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": CLAIM_SPEC})
+    sections = {"rules": [previews(after="1h", warnFor="2h")], "notify": {"routes": [hooks.route("ops")]}}
+    system.serve(protect={"allowKinds": ["Namespace"]}, **sections)
+    system.do("object.expire"), later(1), system.do("object.expire"), later(1)
+
+    entry = records()[namespace]
+    assert (entry["state"], entry["due"], entry["warning"]) == ("blocked", None, None)
+    assert "data" in entry["reason"] and "protect.allowKinds" in entry["remedy"]
+    assert hooks.awaited("ops", "blocked") and not hooks.notices("ops", "warned")
+    report = system.cli("report").stdout
+    assert "locked" in report and namespace in report
+
+    system.serve(protect={"allowKinds": ["Namespace", "PersistentVolumeClaim"]}, **sections)
+    assert [notice["name"] for notice in hooks.awaited("ops", "warned")] == [namespace]
+
+
+def test_what_a_namespace_holds_goes_with_it_and_says_so_afterwards(
+    system, admin, namespace, rule, plant, previews, later, records
+):
+    metadata = {"namespace": namespace, "name": "web"}
+    admin.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": workload()})
+    plant("settings")
+    system.serve(
+        protect={"allowKinds": ["Namespace"]}, rules=[previews(after="5m"), rule(kinds=["deploy"], after="5d")]
+    )
+    system.do("object.expire")
+
+    found = records()
+    assert found["web"]["due"] == found[namespace]["due"] and parse_time(found["web"]["due"]) == in_about(5 * MINUTE)
+    assert f"goes with Namespace {namespace}" in found["web"]["reason"]
+    for subject in ("deploy/web", "cm/settings"):
+        shown = explained(system, subject, namespace)
+        assert shown["due"] == found[namespace]["due"] and f"goes with Namespace {namespace}" in shown["reason"]
+
+    system.skip(6 * MINUTE)
+    home = wait_for(lambda: terminating(obj := admin.cluster.get(NAMESPACE, None, namespace)) and obj, "its deletion")
+    for kind, api_version, name in (("Deployment", "apps/v1", "web"), ("ConfigMap", "v1", "settings")):
+        admin.delete({"apiVersion": api_version, "kind": kind, "metadata": metadata | {"name": name}})
+    assert home and records()[namespace]["state"] == "deleting"
+    for subject in ("deploy/web", "cm/settings"):
+        shown = explained(system, subject, namespace)
+        assert shown["outcome"] == "deleted" and f"went with Namespace {namespace}" in shown["reason"]
+
+
+def test_postponing_what_a_namespace_holds_gives_the_namespace_that_time_and_a_new_warning(
+    system, admin, namespace, hooks, plant, previews, later, client, records
+):
+    plant("settings")
+    system.serve(
+        protect={"allowKinds": ["Namespace"]},
+        rules=[previews(after="1h", warnFor="2h")],
+        notify={"routes": [hooks.route("ops")]},
+    )
+    system.do("object.expire"), hooks.awaited("ops", "warned"), later(1)
+    assert records()[namespace]["state"] == "warned"
+
+    client.postpone("cm", "settings", "3d", namespace=namespace).wait(), later(2)
+
+    entry = records()[namespace]
+    assert entry["state"] == "scheduled" and "settings" in entry["reason"]
+    assert time.time() + 3 * DAY - MINUTE < parse_time(entry["due"]) < time.time() + 3 * DAY + 2 * HOUR + MINUTE
+    assert [row["name"] for row in client.report()["upcoming"]] == [namespace]
+    later(3 * DAY + MINUTE)
+    warning = hooks.awaited("ops", "warned", 2)[1]
+    assert parse_time(warning["due"]) == in_about(2 * HOUR)
+    assert not terminating(admin.cluster.get(NAMESPACE, None, namespace))
+
+
+def test_the_time_that_is_shown_allows_for_a_freeze_and_a_dry_run_says_so(
+    system, admin, namespace, rule, plant, sweep, later, client, records
+):
+    thaw = format_time(time.time() + 10 * DAY)
+    frozen, trial = (plant(name, labels={"case": name}) for name in ("frozen", "trial"))
+    schedule = {"freezes": [{"from": "2020-01-01", "until": thaw, "reason": "year end"}]}
+    rules = [
+        rule(name="frozen", selector="case=frozen", after="1h", schedule=schedule),
+        rule(name="trial", selector="case=trial", after="1h", mode="dry-run"),
+    ]
+    system.serve(rules=rules)
+    sweep()
+
+    found = records()
+    assert (found["frozen"]["due"], found["frozen"]["dryRun"], found["trial"]["dryRun"]) == (thaw, False, True)
+    assert explained(system, "cm/frozen", namespace)["due"] == thaw
+    assert "dry run" in explained(system, "cm/trial", namespace)["reason"]
+    assert "scheduled (dry run)" in system.cli("objects").stdout
+    assert [row["name"] for row in client.report(upcoming="30d")["upcoming"]] == ["frozen"]
+    later(2 * HOUR)
+    assert (records()["frozen"]["state"], records()["frozen"]["due"]) == ("held", thaw) and not unfinished(system)
+    later(10 * DAY)
+    assert not admin.get(frozen) and admin.get(trial)
+
+
+@pytest.mark.parametrize("hold", ["pause", "approval", "budget"])
+def test_a_held_object_is_counted_once_after_sweeps_and_a_reload(system, namespace, rule, plant, client, hold):
+    plant("a"), plant("b")
+    sections = {"rules": [rule(approval=hold == "approval")], "budget": {"objects": 0 if hold == "budget" else 9}}
+    worker = system.serve(**sections)
+    if hold == "pause":
+        client.pause()
+
+    for _ in range(2):
+        system.watcher(), system.rest()
+    system.policy(**sections, retention={"audit": "9d"}), worker.reload(), system.rest()
+    system.watcher(), system.rest()
+
+    assert system.ledger.objects.counts().total() == client.report()["totals"]["held"] == 2
+    in_jobs = sorted(obj["name"] for job in client.jobs("held") for obj in job["objects"])
+    assert in_jobs == ([] if hold == "approval" else ["a", "b"])
+
+
+def test_an_object_that_two_jobs_delete_or_whose_answer_is_lost_is_one_deletion_everywhere(
+    system, admin, namespace, proxy, rule, hooks, client
+):
+    names = [f"web-{number}" for number in range(6)]
+    spec = workload()
+    spec["template"]["spec"]["containers"][0]["resources"] = {"requests": {"memory": "1Gi"}}
+    for name in names:
+        metadata = {"namespace": namespace, "name": name}
+        admin.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+    both_jobs, answered = threading.Barrier(2), set()
+
+    def interfere(call):
+        name = call.path.rpartition("/")[2]
+        if call.method == "DELETE" and name == "web-0" and not both_jobs.broken:
+            both_jobs.wait(20)
+        if call.method == "DELETE" and name in ("web-1", "web-2") and name not in answered:
+            answered.add(name), proxy.forward(call)
+            return CUT
+        return None
+
+    proxy.intercept = interfere
+    system.serve(rules=[rule(kinds=["deploy"])], notify={"routes": [hooks.route("ops")]}, via=proxy)
+    params = {"kind": "Deployment"}
+    system.send("object.expire", namespace=namespace, params=params)
+    system.send("object.expire", namespace=namespace, name="web-0", params=params)
+    hooks.awaited("ops", "deleted", 6), system.rest()
+
+    assert len([record for record in system.audit() if record.verb == "delete"]) > 6
+    deletions = system.cli("audit", "--verb", "delete", "-o", "json").json["records"]
+    assert sorted(record["name"] for record in deletions) == names
+    totals = client.report()["totals"]
+    assert (totals["deleted"], totals["freed"]["memoryBytes"]) == (6, 6 * 2**30)
+    assert system.ledger.totals.outcomes()["object.expire", "deleted"] == 6
+    assert sorted(notice["name"] for notice in hooks.notices("ops", "deleted")) == names
+
+
+def test_the_sweep_of_a_watcher_that_has_the_new_policy_first_waits_for_the_workers(system, admin, namespace, client):
+    pod = admin.pod(namespace, "dead", EVICTED)
+    worker = system.serve(shoots={"namespaces": [namespace], "maxAge": "1d"})
+    system.policy(pods={})
+
+    system.watcher()
+
+    [job] = wait_for(lambda: list(client.jobs("held")), "the sweep to wait")
+    assert "another policy" in job["reason"] and not system.ledger.stream.dead_letters() and admin.get(pod)
+    worker.reload()
+    wait_for(lambda: not admin.get(pod), "the pod to go")
+
+
+def test_objects_that_merely_wait_have_no_job_and_go_without_a_watcher(system, admin, namespace, rule, plant, later):
+    in_parallel(lambda number: plant(f"c{number}", labels={"asks": str(number < 5)}), range(30))
+    plant_shoot(admin, namespace, "young")
+    rules = [rule(after="1d", selector="asks=False"), rule(name="asks", selector="asks=True", approval=True)]
+    system.serve(rules=rules, shoots={"namespaces": [namespace], "maxAge": "1d"})
+    watcher = system.watcher()
+    wait_for(lambda: system.ledger.objects.counts().total() == 31, "the records")
+    watcher.stop(), system.rest()
+    assert not unfinished(system)
+
+    later(DAY + MINUTE)
+
+    assert len(admin.names(CONFIG_MAP, namespace)) == system.ledger.objects.counts().total() == 5
+    assert not list(system.ledger.jobs.having(State.SLEEPING, State.HELD))
+
+
+def test_a_record_goes_when_its_rule_does_or_its_object_went_unseen(system, admin, rule, plant, sweep, later, states):
+    gone, relabelled, _ = (plant(name, labels={"old": "yes"}) for name in ("gone", "relabelled", "stays"))
+    system.serve(rules=[rule(after="1d", selector="old")])
+    sweep()
+    admin.delete(gone), admin.patch(relabelled, {"metadata": {"labels": {"old": None}}})
+    sweep()
+    assert states() == {"stays": "scheduled"}
+
+    system.serve(), later(1)
+
+    assert not states() and not system.ledger.store.redis.keys("deadhead:objects:page*")
