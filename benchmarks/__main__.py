@@ -2,8 +2,8 @@
 
 import importlib
 
-CASES = """startup latency sweep expiry shoots backlog tree prune ttl rules scan pages idle size scaling fleet isolation
-soak"""
+CASES = """startup latency sweep expiry shoots backlog tree prune ttl rules scan pages records idle size scaling fleet
+isolation soak"""
 
 for name in CASES.split():
     case = importlib.import_module(f"benchmarks.{name}")
