@@ -81,7 +81,11 @@ def _strand_messages(rig):
     rig.amid_a_write(lambda: rig.celery.control.cancel_consumer(QUEUE), applied=True)
     # A worker may carry out two commands in either order, so the next must wait for this one.
     inspect = rig.celery.control.inspect(limit=len(rig.workers), timeout=10)
-    wait_for(lambda: list((inspect.active_queues() or {}).values()) == [[]] * len(rig.workers), "them to stop", 60)
+
+    def consuming():
+        return [any(queue["name"] == QUEUE for queue in its) for its in (inspect.active_queues() or {}).values()]
+
+    wait_for(lambda: consuming() == [False] * len(rig.workers), "them to stop", 60)
     wait_for(lambda: rig.world.ledger.store.redis.llen(QUEUE), "messages in the queue", 60)
 
 

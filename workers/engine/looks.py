@@ -4,7 +4,7 @@ A record that is handed to a job names that job, and gets a later look as a safe
 replaces both. So an object is in at most one such job, and is not forgotten if that job is lost.
 """
 
-import hashlib
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,6 +34,8 @@ from workers.engine.recorder import SAFETY_NET
 LOOKED_AT_AT_ONCE = 5 * BATCH_SIZE
 """After a change of policy, a larger group is first left to the watcher's sweep, which needs far fewer requests."""
 SWEEP_TAKES = 10 * MINUTE
+SHORTEST_RECHECK = 2
+"""A record that is with a job is looked at again after as long as it has been unchanged, and at least this."""
 
 
 class Looks:
@@ -133,7 +135,9 @@ class Looks:
                 if not record or (record.look, record.updated) != (seen.look, seen.updated):
                     return record  # Its job has been quicker.
                 if job in holders or job in started:
-                    return replace(record, job=job, look=round(now + SAFETY_NET, 3))
+                    # A job that is under way may have passed the object already, and will not decide on it again.
+                    recheck = min(max(now - record.updated, SHORTEST_RECHECK), SAFETY_NET)
+                    return replace(record, job=job, look=round(now + recheck, 3))
                 return transitions.released(record, now)
 
             return transition
@@ -158,8 +162,8 @@ class Looks:
         batch = Batch(
             addresses=[Address(one.api_version, one.kind, one.namespace, one.name) for one in places], revisit=True
         )
-        uids = sorted(place.uid for place in places)
-        salt = hashlib.sha256(" ".join(uids).encode()).hexdigest()
+        uids = [place.uid for place in places]
+        salt = secrets.token_hex(8)  # An earlier batch of the same objects may still be running, past its reading.
         event = Event(action=group.action, cluster=group.cluster)
         return dict.fromkeys(
             uids, new_job(event, Kind.SUBTASK, salt, first_step=head.name, memory=Memory(batch.stored()))

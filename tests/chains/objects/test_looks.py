@@ -4,9 +4,10 @@ import time
 
 import orjson
 import pytest
+from msgspec.structs import replace
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import DAY, HOUR, MINUTE
+from deadhead.base.times import DAY, HOUR, MINUTE, format_time
 from deadhead.ledger import keys
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.objects.record import ObjectRecord, Place
@@ -31,6 +32,28 @@ def test_a_record_that_no_job_can_be_started_for_holds_up_no_other(system, admin
     later(HOUR + 1)
 
     assert not admin.get(obj)
+
+
+def test_a_look_is_not_lost_to_a_job_that_has_passed_its_object_already(system, admin, rule, plant, sweep, later):
+    """While one job deletes an object, the look at another object of its batch falls due again."""
+    plant("first", labels={"case": "first"})
+    second = plant("second", labels={"case": "second"})
+    worker = system.serve(rules=[rule(name=case, selector=f"case={case}", after="1h") for case in ("first", "second")])
+    sweep()
+    admin.annotate(second, {"deadhead.io/keep-until": format_time(time.time() + 9 * HOUR)})
+    objects, uid = system.ledger.objects, second["metadata"]["uid"]
+
+    def fall_due_again(step):
+        if step == "expire.delete" and admin.get(second)["metadata"].get("annotations"):
+            admin.annotate(second, {"deadhead.io/keep-until": None})
+            job = next(iter(system.ledger.scheduler.running()))
+            objects.edit([uid], lambda record, now: replace(record, job=job, look=1, updated=round(now, 3)))
+            wait_for(lambda: not (record := objects.get(uid)) or record.look > 1, "the look to be taken")
+
+    worker.before_step = fall_due_again
+    later(HOUR + 5), later(MINUTE)
+
+    assert not admin.get(second)
 
 
 def test_a_cancelled_job_is_not_started_again_by_its_objects_record(system, admin, rule, plant, sweep, later, client):
