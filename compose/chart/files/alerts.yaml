@@ -36,6 +36,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Deletions on cluster {{ or $labels.exported_cluster $labels.cluster }} are blocked by {{ $labels.cause }}. To unblock them, {{ $labels.remedy }}.
+      - alert: DeadheadDeletionsRefused
+        expr: max(deadhead_objects{state="refused"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A cluster keeps refusing deletions. See `deadhead objects --state refused`.
       - alert: DeadheadBacklogOld
         expr: max(deadhead_backlog_age_seconds) > 300
         for: 5m

@@ -11,6 +11,8 @@ tests:
       - {series: 'deadhead_budget_left{budget="shoots"}', values: 2x30}
       - {series: 'deadhead_budget_limit{budget="shoots"}', values: 10x30}
       - {series: 'deadhead_blocked_objects{cluster="edge", cause="no-discovery", remedy="wait"}', values: _x20 9x9}
+      - {series: 'deadhead_objects{state="refused"}', values: 0x20 1x9}
+      - {series: 'deadhead_objects{state="held"}', values: 9x30}
       - {series: deadhead_backlog_age_seconds, values: 3x30}
       - {series: 'deadhead_last_sync_timestamp_seconds{cluster="garden"}', values: 0+60x30}
       - {series: 'deadhead_jobs{state="parked"}', values: 0x30}
@@ -35,6 +37,7 @@ tests:
       - {series: 'deadhead_budget_left{budget="pods"}', values: 1x1500}
       - {series: 'deadhead_budget_limit{budget="pods"}', values: 10x1500}
       - {series: 'deadhead_blocked_objects{cluster="edge", cause="forbidden:secrets", remedy="grant"}', values: 9x1500}
+      - {series: 'deadhead_objects{state="refused"}', values: 1x1500}
       - {series: deadhead_backlog_age_seconds, values: 0+60x1500}
       - {series: 'deadhead_last_sync_timestamp_seconds{cluster="garden"}', values: 0x1500}
       - {series: 'deadhead_jobs{state="stuck"}', values: 1x1500}
@@ -55,6 +58,7 @@ tests:
           - {labels: '{alertname="DeadheadBreakerTripped"}', value: 1}
           - {labels: '{alertname="DeadheadBudgetLow"}', value: 1}
           - {labels: '{alertname="DeadheadDeletionsBlocked"}', value: 1}
+          - {labels: '{alertname="DeadheadDeletionsRefused"}', value: 1}
           - {labels: '{alertname="DeadheadBacklogOld"}', value: 1}
           - {labels: '{alertname="DeadheadClusterSilent"}', value: 1}
           - {labels: '{alertname="DeadheadJobsNeedAttention"}', value: 1}
