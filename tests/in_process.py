@@ -15,6 +15,7 @@ from deadhead.base.processes import wait_for
 from deadhead.fleet import owners
 from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.ledger import Ledger
+from deadhead.ledger.outbox import sender_of
 from deadhead.ledger.processes import Heartbeat
 from deadhead.safety import readings
 from deadhead.schema.policy import load_policy
@@ -74,6 +75,18 @@ class InProcess(System):
     def cli(self, *arguments, env=None, stdin=b""):
         with chdir(self.folder):
             return invoke(self, *arguments, env=env, stdin=stdin)
+
+    def rest(self):
+        """Also waits for the messages that no job has taken up yet."""
+
+        def every_outbox_has_its_job():
+            senders = [self.ledger.jobs.get(sender_of(destination)) for destination in self.ledger.outbox.in_use()]
+            sends = any(worker.mode == "enforce" for worker in self.ledger.processes.workers())
+            return not sends or all(job and not job.state.ended for job in senders)
+
+        super().rest()
+        wait_for(every_outbox_has_its_job, "the messages to be taken up")
+        super().rest()
 
     def skip(self, seconds):
         """Moves every clock that Deadhead reads, between two steps so that no lease runs out."""

@@ -180,10 +180,10 @@ def test_what_a_namespace_holds_goes_with_it_and_says_so_afterwards(
         assert shown["due"] == found[namespace]["due"] and f"goes with Namespace {namespace}" in shown["reason"]
 
     system.skip(6 * MINUTE)
-    home = wait_for(lambda: terminating(obj := admin.cluster.get(NAMESPACE, None, namespace)) and obj, "its deletion")
+    wait_for(lambda: records("deleting"), "the Namespace's deletion")
     for kind, api_version, name in (("Deployment", "apps/v1", "web"), ("ConfigMap", "v1", "settings")):
         admin.delete({"apiVersion": api_version, "kind": kind, "metadata": metadata | {"name": name}})
-    assert home and records()[namespace]["state"] == "deleting"
+    assert terminating(admin.cluster.get(NAMESPACE, None, namespace))
     for subject in ("deploy/web", "cm/settings"):
         shown = explained(system, subject, namespace)
         assert shown["outcome"] == "deleted" and f"went with Namespace {namespace}" in shown["reason"]
