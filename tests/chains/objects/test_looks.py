@@ -44,7 +44,8 @@ def test_a_look_is_not_lost_to_a_job_that_has_passed_its_object_already(system, 
     objects, uid = system.ledger.objects, second["metadata"]["uid"]
 
     def fall_due_again(step):
-        if step == "expire.delete" and admin.get(second)["metadata"].get("annotations"):
+        if step == "expire.delete":
+            worker.before_step = lambda _: None
             admin.annotate(second, {"deadhead.io/keep-until": None})
             job = next(iter(system.ledger.scheduler.running()))
             objects.edit([uid], lambda record, now: replace(record, job=job, look=1, updated=round(now, 3)))

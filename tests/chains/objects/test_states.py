@@ -11,12 +11,14 @@ from deadhead.base.errors import Permanent
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, terminating
-from deadhead.ledger.queue.job import State
+from deadhead.ledger import keys
+from deadhead.ledger.queue.job import WATCHER, State
 from deadhead.monitoring.metrics import exposition
 from deadhead.operations.jobs import UNFINISHED
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import CUT
+from deadhead.schema.events import Event
 from deadhead.schema.policy import load_policy
 from tests.chains.safety.objects import CLAIM_SPEC
 from tests.environments import workload
@@ -246,10 +248,15 @@ def test_a_held_object_is_counted_once_after_sweeps_and_a_reload(system, namespa
     if hold == "pause":
         client.pause()
 
-    for _ in range(2):
-        system.watcher(), system.rest()
-    system.policy(**sections, retention={"audit": "9d"}), worker.reload(), system.rest()
-    system.watcher(), system.rest()
+    def sweep_as_the_watcher():
+        system.ledger.stream.append(Event(action="object.expire", cluster="default"), WATCHER), system.rest()
+
+    sweep_as_the_watcher(), sweep_as_the_watcher()
+    system.ledger.stream.append(Event(action="object.expire", cluster="default", namespace=namespace), WATCHER)
+    system.rest()
+    system.policy(**sections, retention={"audit": "9d"}), worker.reload()
+    wait_for(lambda: system.ledger.store.redis.get(keys.REVIEWED_POLICY) == load_policy().digest, "the review")
+    system.rest(), sweep_as_the_watcher()
 
     assert system.ledger.objects.counts().total() == client.report()["totals"]["held"] == 2
     in_jobs = sorted(obj["name"] for job in client.jobs("held") for obj in job["objects"])
@@ -321,7 +328,7 @@ def test_objects_that_merely_wait_have_no_job_and_go_without_a_watcher(system, a
     assert not list(system.ledger.jobs.having(State.SLEEPING, State.HELD))
 
 
-def test_a_record_goes_when_its_rule_does_or_its_object_went_unseen(system, admin, rule, plant, sweep, later, states):
+def test_a_record_goes_when_its_rule_does_or_its_object_went_unseen(system, admin, rule, plant, sweep, states):
     gone, relabelled, _ = (plant(name, labels={"old": "yes"}) for name in ("gone", "relabelled", "stays"))
     system.serve(rules=[rule(after="1d", selector="old")])
     sweep()
@@ -329,6 +336,7 @@ def test_a_record_goes_when_its_rule_does_or_its_object_went_unseen(system, admi
     sweep()
     assert states() == {"stays": "scheduled"}
 
-    system.serve(), later(1)
+    system.serve()
 
-    assert not states() and not system.ledger.store.redis.keys("deadhead:objects:page*")
+    wait_for(lambda: not states(), "the last record to go")
+    assert not system.ledger.store.redis.keys("deadhead:objects:page*")

@@ -36,7 +36,7 @@ def test_a_young_shoot_waits_until_it_is_stale_and_goes_in_two_writes(system, pl
     with Gardenlet(admin, namespace):
         shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
         record = wait_for(lambda: system.ledger.objects.get(shoot["metadata"]["uid"]), "its record")
-        assert 0 <= record.look - parse_time(shoot["metadata"]["creationTimestamp"]) - 3600 < 1
+        assert record.due == parse_time(shoot["metadata"]["creationTimestamp"]) + 3600
         system.rest(), system.skip(3500), system.rest()
         assert not plane.writes(namespace)
         system.skip(100)
