@@ -123,6 +123,10 @@ def _cancellation(
         return ctx.done(Outcome.FAILED, changed_since_shown(record))
     if mark is None:
         return ctx.done(Outcome.FAILED, "it has no postponement to cancel")
+    # An attempt that was cut short may have done its work. Another would then cancel the postponement before it.
+    if ctx.job.progress.attempts or ctx.job.progress.crashes:
+        problem = f"the cancellation was interrupted, and the object is now kept until {mark:.60}"
+        return ctx.done(Outcome.FAILED, f"{problem}: cancel again if that is the postponement that you meant")
     if not (last := _postponement_behind(mark, record)):
         problem = f"its {KEEP_UNTIL} was written by hand, or by a postponement that is not on record"
         return ctx.done(Outcome.FAILED, f"{problem}: remove that annotation with kubectl")

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from deadhead import InvalidInput, StaleVersion
+from deadhead import InvalidInput, StaleVersion, Transient
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.kube.objects import CONFIG_MAP, annotations
 from deadhead.safety.marks import KEEP_UNTIL
@@ -161,6 +161,25 @@ def test_cancelling_takes_back_only_the_last_postponement(
     assert admin.get(obj) and records()["a"]["postponement"]["by"] == "al"
     person("al").postpone("cm", "a", cancel=True, namespace=namespace).wait(), later(MINUTE)
     assert not admin.get(obj)
+
+
+def test_a_cancellation_that_runs_twice_leaves_the_postponement_before_it(
+    system, admin, namespace, plant, person, monkeypatch
+):
+    obj = plant()
+    system.serve()
+    person("al").postpone("cm", "a", "3d", namespace=namespace).wait()
+    first = annotations(admin.get(obj))[KEEP_UNTIL]
+    person("bo").postpone("cm", "a", "9d", namespace=namespace).wait()
+
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise Transient("the cluster went away after the write")
+
+    monkeypatch.setattr("workers.chains.owners._inspect_what_would_take_it", fail_once)
+    [result] = person("bo").postpone("cm", "a", cancel=True, namespace=namespace).wait().results
+
+    assert annotations(admin.get(obj))[KEEP_UNTIL] == first and f"now kept until {first}" in result.reason
 
 
 def test_a_cancelled_postponement_does_not_skip_the_warning(
