@@ -73,6 +73,11 @@ class Proposal:
     owner: str | Gap | None = None
     """The team that the object belongs to."""
 
+    @property
+    def known_owner(self) -> str | None:
+        """The owner, or None if there is none or it cannot be read."""
+        return None if isinstance(self.owner, Gap) else self.owner
+
     def about(self, obj: Obj) -> About:
         metadata = obj["metadata"]
         return About(
@@ -81,7 +86,7 @@ class Proposal:
             namespace=metadata.get("namespace"),
             name=metadata["name"],
             uid=metadata.get("uid"),
-            owner=None if isinstance(self.owner, Gap) else self.owner,
+            owner=self.known_owner,
         )
 
 
@@ -113,7 +118,7 @@ class Decision:
 
     @property
     def owner(self) -> str | None:
-        return None if isinstance(self.proposal.owner, Gap) else self.proposal.owner
+        return self.proposal.known_owner
 
 
 def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float) -> Decision:

@@ -103,10 +103,8 @@ def past(visit: Visiting, wanted: Filtered) -> Response:
 
 @router.get("/history.csv")
 def export(visit: Visiting, wanted: Filtered) -> Response:
-    columns, sheet = (
-        [name for name in Record.model_fields if name not in ("dependents", "freed", "repeated")],
-        io.StringIO(),
-    )
+    columns = [name for name in Record.model_fields if name not in ("dependents", "freed", "repeated")]
+    sheet = io.StringIO()
     rows = ([spreadsheet_cell(getattr(each, name)) for name in columns] for each in _records(visit, wanted))
     csv.writer(sheet).writerows([columns, *islice(rows, MOST_EXPORTED)])
     return Response(

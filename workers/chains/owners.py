@@ -81,10 +81,8 @@ def _postpone(ctx: Context[StepData]) -> Done:
         return change
     was_to_go = _time_of(ctx, resource, obj)
     if change.mark != annotations(obj).get(KEEP_UNTIL):
-        why, patch = (
-            Verdict(False, "owner.postponed", change.reason),
-            {"metadata": {"annotations": {KEEP_UNTIL: change.mark}}},
-        )
+        why = Verdict(False, "owner.postponed", change.reason)
+        patch = {"metadata": {"annotations": {KEEP_UNTIL: change.mark}}}
         obj = ctx.guard.record_wish(ctx.cluster, resource, obj, patch, "postpone", why)
     if not ctx.guard.dry_run:
         _record(ctx, resource, obj, change.postponement)

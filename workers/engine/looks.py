@@ -1,7 +1,8 @@
 """Starts jobs for the objects whose records are due for a look. One worker at a time does this.
 
-A record that is handed to a job names that job, and gets a later look as a safety net. The job's own decision then
-replaces both. So an object is in at most one such job, and is not forgotten if that job is lost.
+A look is the next time at which an object is read and judged, and each record has one. A record that is handed to a
+job names that job, and gets a later look as a safety net. The job's own decision then replaces both. So an object is
+in at most one such job, and is not forgotten if that job is lost.
 """
 
 import secrets
@@ -20,7 +21,7 @@ from deadhead.ledger.locks import Lock
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState
 from deadhead.ledger.objects.transitions import Transition
-from deadhead.ledger.queue.job import Job, Kind, Memory, Origin, State, new_job
+from deadhead.ledger.queue.job import WATCHER, Job, Kind, Memory, Origin, State, new_job
 from deadhead.operations.approvals import rejection_event
 from deadhead.operations.objects import entry_of
 from deadhead.safety.batch import Address, Batch
@@ -120,7 +121,7 @@ class Looks:
         parked = [job for job in holders.values() if job.state is State.PARKED and not job.event.spec.request]
         edits = [self._ledger.jobs.found(job, origin) for job in started.values()]
         # As after a repeated event from the watcher, a parked job gets another pass once it has cooled off.
-        edits += [self._ledger.jobs.found(job, job.origin.changed(sender=Origin().sender)) for job in parked]
+        edits += [self._ledger.jobs.found(job, job.origin.changed(sender=WATCHER)) for job in parked]
         # This writes a rejection that is not on its object yet, and ends the record if the object has gone.
         rejected = [entry_of(record) for record in due if record.state is ObjectState.REJECTED]
         edits += [self._ledger.jobs.found(new_job(rejection_event(entry)), origin) for entry in rejected]
@@ -159,15 +160,12 @@ class Looks:
                 one.uid: new_job(Event(action=one.action, cluster=one.cluster, namespace=one.namespace, name=one.name))
                 for one in places
             }
-        batch = Batch(
-            addresses=[Address(one.api_version, one.kind, one.namespace, one.name) for one in places], revisit=True
-        )
-        uids = [place.uid for place in places]
+        addresses = [Address(place.api_version, place.kind, place.namespace, place.name) for place in places]
+        memory = Memory(Batch(addresses=addresses, revisit=True).stored())
         salt = secrets.token_hex(8)  # An earlier batch of the same objects may still be running, past its reading.
         event = Event(action=group.action, cluster=group.cluster)
-        return dict.fromkeys(
-            uids, new_job(event, Kind.SUBTASK, salt, first_step=head.name, memory=Memory(batch.stored()))
-        )
+        job = new_job(event, Kind.SUBTASK, salt, first_step=head.name, memory=memory)
+        return {place.uid: job for place in places}
 
 
 def _may_be_acted_on(record: ObjectRecord, is_covered: bool) -> bool:

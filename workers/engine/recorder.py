@@ -149,8 +149,9 @@ class Recorder:
         if not self._writing or job.event.spec.request:
             return
         self.flush()
-        names = [(job.cluster, address.namespace, address.name) for address in addresses_of(job)]
-        kinds = {address.kind for address in addresses_of(job)}
+        addresses = addresses_of(job)
+        names = [(job.cluster, address.namespace, address.name) for address in addresses]
+        kinds = {address.kind for address in addresses}
         records = [record for record in self._ledger.objects.named(names) if record.place.kind in kinds]
         event, uid = job.event, job.memory.uid or job.event.uid
         if not records and uid and event.spec.api_version and job.progress.step:

@@ -40,7 +40,7 @@ class RecordCache:
         return next((decode(records[name]) for records in candidates if name in records), None)
 
     def _where_it_may_be(self, group: Group) -> list[dict[str, bytes]]:
-        """Return a group's records, and those that a migration or a postponement has made without knowing all that."""
+        """Return a group's records, and those that lack an action, kind or cluster, as migrated records can."""
         if group not in self._with_the_unplaced:
             unplaced = group._replace(action=""), Group(group.cluster, "", "", ""), Group("", "", "", "")
             self._with_the_unplaced[group] = [self.whole(one) for one in (group, *unplaced)]

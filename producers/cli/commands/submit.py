@@ -71,7 +71,7 @@ def submit(
     submission = _under_local_policy(Submission.read(event))
     with open_ledger() as ledger:
         event_id = submission.send(ledger, sender(), fresh=wait)
-        if not any(not worker.group for worker in ledger.processes.workers()):
+        if not ledger.processes.policies():
             note(f"No worker is running: event {event_id} waits for one.")
         if not wait:
             if output is Format.JSON:
