@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from deadhead.base.times import DAY, format_time
+from deadhead.base.times import DAY, MINUTE, format_time
 from deadhead.fleet.clocks import WARNINGS
 from deadhead.ledger.objects.record import Clock, ObjectRecord, ObjectState, Place, Plan, Warned, Word
 
@@ -71,9 +71,7 @@ def sighted(record: ObjectRecord | None, sighting: Sighting, now: float) -> Obje
     elif not _has_the_say(sighting, record):
         return record
     if record.updated > sighting.seen_at + 0.001 and not _is_an_outcome(sighting.plan):
-        return looked_at_by(
-            record if sighting.passive else replace(record, place=sighting.place, passive=False), now + 1
-        )
+        return looked_at_by(record if sighting.passive else replace(record, place=sighting.place, passive=False), now)
 
     before = record
     plan = _plan_after(record, sighting, now)
@@ -133,7 +131,9 @@ def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> Plan | 
     if new is None:
         return None
     announced = max(sighting.announced, record.warning.announced if record.warning else 0)
-    if new.state is ObjectState.SCHEDULED and 0 < sighting.told_until <= announced + 1:
+    # A warning's clock starts once the warning is written, which is a little after it has named its time.
+    slack = MINUTE if WARNINGS in record.clocks else 1
+    if new.state is ObjectState.SCHEDULED and 0 < sighting.told_until <= announced + slack:
         new = replace(new, state=ObjectState.WARNED)
     if new.state is ObjectState.SCHEDULED and not new.due:  # It would have gone, were it not in dry run.
         new = replace(new, due=(old and old.dry_run and old.due) or int(now))

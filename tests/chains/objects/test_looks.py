@@ -96,6 +96,16 @@ def test_a_sweep_leaves_the_question_about_an_early_deletion(
     assert not admin.get(obj)
 
 
+def test_an_object_whose_warning_was_slow_to_write_is_still_warned(system, proxy, rule, plant, sweep, later, states):
+    plant()
+    proxy.intercept = lambda call: time.sleep(1.5) if call.method == "PATCH" else None
+    system.serve(rules=[rule(after="1h", warnFor="2h")], via=proxy)
+
+    sweep(), later(1)
+
+    assert states() == {"a": "warned"}
+
+
 def test_a_delete_notification_leaves_the_delivery_of_the_warning(system, admin, namespace, hooks, plant, sweep, later):
     obj = plant(annotations={"janitor/ttl": "10h"})
     ttl = {"includeNamespaces": [namespace], "deleteNotification": "1h", "warnFor": "5h"}
