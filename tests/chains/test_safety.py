@@ -140,11 +140,11 @@ def test_notifications_are_retried_summed_up_and_never_hold_a_deletion(system, a
         working.set()
         wait_for(lambda: not any(system.ledger.jobs.having(*(s for s in State if s.active))), "the deliveries", 60)
 
-    assert sorted(text.splitlines()[0].partition(": ")[2] for text in delivered) == [
-        "1 breaker-tripped, 25 deleted",
-        "1 deleted",
-        "1 failed",
-    ]
+    # Notices gather for a second, so those about the two shoots may leave in one message or in two.
+    assert sorted(text.splitlines()[0].partition(": ")[2] for text in delivered) in (
+        ["1 breaker-tripped, 25 deleted", "1 deleted", "1 failed"],
+        ["1 breaker-tripped, 25 deleted", "1 deleted, 1 failed"],
+    )
     assert "&lt;!channel&gt; no" in "".join(delivered) and "<" not in "".join(delivered)
     posted = {each["involvedObject"]["name"]: each["reason"] for each in admin.cluster.list(EVENT, namespace)}
     assert posted == {"stale": "Retired", "refused": "RetirementFailed"}
