@@ -1,8 +1,15 @@
-"""The guard's dealings with the ledger: a permit before each call, and the call's result afterwards."""
+"""Takes a permit from the ledger before each write, and reports the write's result afterwards.
+
+Taking a permit is one Redis script. It checks that no pause or spent budget forbids the write, charges the budget and
+appends the audit record. So no write can happen without its audit record, even if the worker dies right after it.
+
+A round trip to Redis costs about as much as the write itself, so two things save round trips. A batch takes the permits
+for its next few writes ahead of time, and a write's result travels to the audit log with the next request for a permit.
+"""
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -15,78 +22,107 @@ from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.queue.job import Job
 
 GOOD_FOR = 1
-"""Seconds in which a permit that was taken ahead must be used. This bounds what a pause lets through."""
+"""A permit that was taken ahead must be used within this many seconds. That bounds what a new pause lets through."""
 
 
 @dataclass(frozen=True)
 class Permit:
+    """The ledger's answer about one write. `Permits` makes it, and the guard writes only if it is not held."""
+
     record: Record
     charge: Charge | None
+    """The budget that the write counts against, if it counts against one."""
     admission: Admission
     asked_at: float
+    """When the ledger was asked, in `time.monotonic` seconds."""
 
 
 class Permits:
-    """One step's. A batch's threads share it."""
+    """Takes the permits for one step's writes. The step's guard makes it, and the threads of a batch share it."""
 
     def __init__(self, ledger: Ledger, job: Job, names_of: Callable[[str], Sequence[str]]) -> None:
-        """`names_of` gives every name under which a write to a cluster can be paused."""
-        self._ledger, self._job, self._names_of = ledger, job, names_of
-        self._results: deque[tuple[str, str]] = deque()
-        self._ahead: dict[object, Permit] = {}
-        self._too_slow = False
+        """Start with no permits. `names_of` returns every name under which a write to a cluster can be paused."""
+        self._ledger = ledger
+        self._job = job
+        self._names_of = names_of
+        # Each entry is the id of an audit record and the result of its write, which the ledger does not have yet.
+        self._unsent_results: deque[tuple[str, str]] = deque()
+        self._taken_ahead: dict[Hashable, Permit] = {}
+        # Once a permit has expired unused, the cluster is too slow for taking more of them ahead.
+        self._has_wasted_a_permit = False
 
     def take(self, record: Record, charge: Charge | None, pausable: bool) -> Permit:
-        if permit := self._ahead.pop(_about(record), None):
-            if permit.record == record and time.monotonic() - permit.asked_at < GOOD_FOR:
+        """Return the permit for one write. Use the permit that was taken ahead, if it is still good."""
+        permit = self._taken_ahead.pop(_object_key(record), None)
+        if permit:
+            is_fresh = time.monotonic() - permit.asked_at < GOOD_FOR
+            if permit.record == record and is_fresh:
                 return permit
-            self._too_slow = True
+            self._has_wasted_a_permit = True
             self._give_back(permit, keep_its_place=True)
         return self._ask([(record, charge)], pausable)[0]
 
     @contextmanager
     def ahead(self, writes: Sequence[tuple[Record, Charge | None]]) -> Iterator[None]:
-        """Takes several permits in one round trip, which would otherwise cost as much as each call."""
-        permits = self._ask(writes, True) if writes and not self._too_slow else []
-        self._ahead |= {_about(permit.record): permit for permit in permits}
+        """Take the permits for several writes in one round trip, and give back those that the block does not use."""
+        permits = []
+        if writes and not self._has_wasted_a_permit:
+            permits = self._ask(writes, pausable=True)
+        self._taken_ahead |= {_object_key(permit.record): permit for permit in permits}
         try:
             yield
         finally:
             for permit in permits:
-                if self._ahead.pop(_about(permit.record), None):
+                is_unused = self._taken_ahead.pop(_object_key(permit.record), None) is not None
+                if is_unused:
                     self._give_back(permit)
 
     def conclude(self, permit: Permit, result: str) -> None:
-        """The result reaches the audit log with the next permit, or with `flush`."""
-        self._results.append((permit.admission.record_id, shorten(result)))
-        log.info("audit", **vars(permit.record) | {"id": permit.admission.record_id, "result": result})
+        """Note how a write went. The result reaches the audit log with the next permit, or with `flush`."""
+        record_id = permit.admission.record_id
+        self._unsent_results.append((record_id, shorten(result)))
+        log.info("audit", **vars(permit.record) | {"id": record_id, "result": result})
 
     def flush(self) -> None:
+        """Send the remaining results to the audit log."""
         try:
-            self._ledger.audit.conclude(self._take_results())
-        except DeadheadError as error:  # The writes have happened, and the step must still say how they went.
+            self._ledger.audit.conclude(self._take_unsent_results())
+        except DeadheadError as error:
+            # The writes have happened, so the step must go on and report them.
             log.error("results are missing from the audit log", error=str(error))
 
     def _ask(self, writes: Sequence[tuple[Record, Charge | None]], pausable: bool) -> list[Permit]:
+        """Ask the ledger for a permit for each write. All of the writes go to the same cluster."""
         asked_at = time.monotonic()
-        names = self._names_of(writes[0][0].cluster)
-        admissions = self._ledger.limits.admit(self._job, writes, self._take_results(), pausable=pausable, names=names)
-        return [Permit(*write, admission, asked_at) for write, admission in zip(writes, admissions, strict=True)]
+        first_record, _ = writes[0]
+        names = self._names_of(first_record.cluster)
+        results = self._take_unsent_results()
+        admissions = self._ledger.limits.admit(self._job, writes, results, pausable=pausable, names=names)
+        return [
+            Permit(record, charge, admission, asked_at)
+            for (record, charge), admission in zip(writes, admissions, strict=True)
+        ]
 
     def _give_back(self, permit: Permit, keep_its_place: bool = False) -> None:
-        if not permit.admission.held:
-            self.conclude(permit, "refused: the permit was not used")
-            if permit.charge:
-                self._ledger.limits.refund(permit.charge, permit.admission, release=not keep_its_place)
+        """Close the audit record of an unused permit, and refund its charge.
 
-    def _take_results(self) -> list[tuple[str, str]]:
-        taken = []
+        With `keep_its_place`, the job keeps its reservation in the budget, because it is about to ask again.
+        """
+        if permit.admission.held:
+            return
+        self.conclude(permit, "refused: the permit was not used")
+        if permit.charge:
+            self._ledger.limits.refund(permit.charge, permit.admission, release=not keep_its_place)
+
+    def _take_unsent_results(self) -> list[tuple[str, str]]:
+        """Remove and return the unsent results. They are popped one by one, as other threads may be adding more."""
+        results = []
         with suppress(IndexError):
             while True:
-                taken.append(self._results.popleft())
-        return taken
+                results.append(self._unsent_results.popleft())
+        return results
 
 
-def _about(record: Record) -> object:
-    """What is yet to be created has no UID."""
+def _object_key(record: Record) -> Hashable:
+    """Identify the object that a write is about. An object that is yet to be created has a name but no UID."""
     return record.uid or (record.kind, record.namespace, record.name)
