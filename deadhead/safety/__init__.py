@@ -7,6 +7,18 @@ A feature's rules propose a deletion as a `Verdict`. Three things then happen, i
 2. `records` supplies what people have said about the object: rejections, postponements and approvals.
 3. `decision` turns the verdict, the evidence, the record, the policy and the time into a `Decision`. It reads nothing.
 
-A `Decider` does all three. `plan`, `explain`, dry runs and every deleting chain get their answer from one, and the
-guard writes only what a Decision allows. docs/safety.md states the contract that this package keeps.
+A `Decider` does all three, so start reading in `decider`. `plan`, `explain`, dry runs and every deleting chain get
+their answer from one, and the guard writes only what a Decision allows. docs/safety.md states the contract that this
+keeps.
+
+The other modules serve those three:
+
+- `marks`, `managers` and `protection` judge one object by its own metadata, with no request.
+- `surveys`, `readings`, `outlines` and `gaps` list a cluster, share the lists and describe what could not be listed.
+- `keeping` and `blocking` are the decision's checks, and `proposal` is its input.
+- `safeguards` merges the warnings and approvals of all rules that match one object.
+- `fields`, `policy_fields`, `rule_file_fields` and `field_lookup` catch misspelt fields in a rule's expressions.
+- `scope`, `batch`, `backups`, `contents` and `wording` are what the deleting chains share with `plan`.
+
+An object is *covered* by its Namespace and by its owning objects: a keep mark on one of those keeps the object too.
 """

@@ -1,4 +1,8 @@
-"""What a Namespace or a CRD holds, read once for a prune's plan or for a backup. Deleting either deletes all of it."""
+"""Lists what a Namespace or a CRD holds, for a backup or for the plan of a prune.
+
+Deleting either kind of holder deletes all of its contents. Unlike `evidence`, this module reads afresh for each call,
+can return whole objects, and raises an error if it cannot see everything.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,35 +19,40 @@ _IN_EVERY_NAMESPACE = {("", "ServiceAccount", "default"), ("", "ConfigMap", "kub
 
 
 def has_contents(obj: Obj) -> bool:
+    """Tell whether the object is a holder, which is a Namespace or a CRD."""
     return is_a(NAMESPACE, obj) or is_a(CRD, obj)
 
 
 def comes_with_a_namespace(obj: Obj) -> bool:
+    """Tell whether Kubernetes itself creates the object in every Namespace."""
     return (*type_of(obj), obj["metadata"]["name"]) in _IN_EVERY_NAMESPACE
 
 
 def contents(
     cluster: Cluster, holder: Obj, protect: Protect, whole: Callable[[Resource], bool] = lambda _: False
 ) -> list[Obj]:
-    """List all that the holder holds, as metadata unless `whole` says otherwise for a kind.
+    """List the objects in a Namespace, or the instances of a CRD. Any other object has no contents.
 
-    Raise an error unless the answer is complete, but for the kinds that `protect` lets go unseen.
+    Only metadata is read, except for the kinds for which `whole` returns True. A kind that cannot be listed raises an
+    error, unless `protect.ignoreUnlistable` names it.
     """
     if not has_contents(holder):
         return []
     namespace = holder["metadata"]["name"] if is_a(NAMESPACE, holder) else None
     if namespace:
         discovery = cluster.discovery(fresh=True)
-        if gaps := [gap for gap in groups_that_are_down(discovery) if not gap.is_ignored(protect)]:
+        gaps = [gap for gap in groups_that_are_down(discovery) if not gap.is_ignored(protect)]
+        if gaps:
             problems = "; ".join(gap.blocker.problem for gap in gaps)
             raise Transient(f"cannot tell what namespace {namespace} holds: {problems}")
         kinds = surveyed_kinds(discovery, namespace)
     else:
         kinds = kinds_defined_by(cluster, holder)
 
-    def read(resource: Resource) -> list[Obj]:
+    def list_kind(resource: Resource) -> list[Obj]:
         try:
-            with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+            # Listing every kind is bound to meet deprecated ones, so the server's warnings are dropped.
+            with collect_warnings():
                 return list(cluster.list(resource, namespace, metadata_only=not whole(resource)))
         except (Permanent, Transient) as error:
             if protect.ignores_kind(resource):
@@ -54,7 +63,7 @@ def contents(
             raise Permanent(problem, error.status) from None
 
     with ThreadPoolExecutor(THREADS) as pool:
-        return [obj for found in pool.map(read, kinds) for obj in found]
+        return [obj for objects in pool.map(list_kind, kinds) for obj in objects]
 
 
 def kinds_defined_by(cluster: Cluster, crd: Obj) -> list[Resource]:
@@ -66,5 +75,7 @@ def kinds_defined_by(cluster: Cluster, crd: Obj) -> list[Resource]:
     served = [version["name"] for version in spec["versions"] if version.get("served")]
     if not served:
         raise Permanent(f"cannot tell what {describe(definition)} holds: it serves no version")
-    kind, plural = dig(spec, "names", "kind"), dig(spec, "names", "plural")
-    return [Resource(f"{spec['group']}/{served[0]}", kind, plural, spec["scope"] == "Namespaced")]
+    api_version = f"{spec['group']}/{served[0]}"
+    kind = dig(spec, "names", "kind")
+    plural = dig(spec, "names", "plural")
+    return [Resource(api_version, kind, plural, namespaced=spec["scope"] == "Namespaced")]

@@ -2,16 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from deadhead.base.errors import DeadheadError
 from deadhead.fleet.owners import hidden_owner, owner_of
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj
-from deadhead.safety.decision import Decision, Proposal, Stage, decide, on_schedule
+from deadhead.safety.decision import Decision, decide
 from deadhead.safety.evidence import Evidence, EvidenceReader
 from deadhead.safety.gaps import Gap, unreadable_kind
+from deadhead.safety.proposal import Proposal, Stage, on_schedule
 from deadhead.safety.protection import EXPIRE, overruled
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import Record, Records
@@ -21,7 +22,11 @@ COLLECT = "pods.collect"
 
 
 class Decider:
-    """Decides on objects for one step of a job or for one command. Threads may share it."""
+    """Reads the evidence and the record of an object, and returns the Decision on it.
+
+    A step's guard makes one, and so does a command such as `plan`. It shares its lists among all objects that it is
+    asked about, and threads may share it.
+    """
 
     def __init__(
         self,
@@ -32,10 +37,15 @@ class Decider:
         job_cluster: str | None = None,
         due_for: float = 0,
     ) -> None:
-        """`due_for` is the seconds since the job fell due. Evidence that others have read since then will do."""
+        """Make a decider that goes by one snapshot of the policy.
+
+        `clock` returns the present time. `job_cluster` is the cluster of the job, whose pause and schedule also apply
+        to writes to other clusters. `due_for` is the seconds since the job fell due: evidence that other jobs have read
+        since then is recent enough to share.
+        """
         self._snapshot = snapshot
         self.records = records
-        self._clock = clock
+        self._time_source = clock
         self._job_cluster = job_cluster
         self._not_before = time.monotonic() - due_for
         self._readers: dict[str, EvidenceReader] = {}
@@ -51,59 +61,80 @@ class Decider:
         stage: Stage = Stage.DELETE,
         at: float | None = None,
     ) -> Decision:
-        """Decide on the present or, with `at`, on that later time if the cluster stays as it is."""
+        """Decide on a rule's verdict about an object.
+
+        With `at`, decide for that later time instead of the present, assuming that the cluster stays as it is.
+        """
         policy = self._snapshot.policy
         evidence = self._evidence(action, cluster, obj, verdict)
         owner = verdict.owner or self._owner(cluster, obj)
         proposal = Proposal(action, self.names_of(cluster.name), verdict, stage, owner)
 
         # The record is read after the evidence, which may have taken seconds.
-        return decide(proposal, evidence, self._record(proposal, obj), policy, at or self.now(cluster))
+        record = self._record(proposal, obj)
+        return decide(proposal, evidence, record, policy, at or self.now(cluster))
 
     def on_schedule(self, action: str, cluster: Cluster, verdict: Verdict) -> Verdict:
         """Move the time of a verdict that needs no decision to when the schedules let the object go."""
         if not (verdict.deadline and self._snapshot.policy.has_schedules):
             return verdict
-        return on_schedule(verdict, Proposal(action, self.names_of(cluster.name), verdict), self._snapshot.policy)
+        proposal = Proposal(action, self.names_of(cluster.name), verdict)
+        return on_schedule(verdict, proposal, self._snapshot.policy)
 
     def covers_of(self, cluster: Cluster, obj: Obj) -> tuple[Obj, ...]:
-        """Return the object's Namespace and owners, as far as they can be read."""
+        """Return the object's Namespace and its owning objects, as far as they can be read."""
         return self._reader(cluster).ahead_of_time(obj).covered_by.found
 
     def unless_objected_to(self, cluster: Cluster, obj: Obj, verdict: Verdict) -> Verdict:
-        """Overrule a verdict that a person has objected to. Like `protected`, this spares the reading of evidence."""
+        """Overrule a verdict if a person has rejected or postponed the deletion.
+
+        `decide` would do so too. Callers ask this first because it needs no request to the cluster.
+        """
         if not (verdict.delete or verdict.deadline):
             return verdict
         objection = self.records.objections().against(obj, self.names_of(cluster.name), self.now(cluster))
         return overruled(verdict, objection) if objection else verdict
 
     def now(self, cluster: Cluster) -> float:
-        return cluster.passed(self._clock())
+        """Return the latest time that has passed both by this decider's time source and on the cluster."""
+        return cluster.passed(self._time_source())
 
     def readings(self, cluster: Cluster) -> Readings:
         """Return the readings behind this decider's evidence, for rules that read other objects too."""
         return self._reader(cluster).readings
 
     def names_of(self, cluster: str) -> tuple[str, ...]:
-        """Return each name whose pause and schedule bear on a write to the cluster, its own first."""
+        """Return each name whose pause and schedule apply to a write to the cluster, starting with its own.
+
+        The policy may list one cluster under several names, and the job may have come from another cluster.
+        """
         if cluster not in self._names:
-            clusters = dict.fromkeys((cluster, self._job_cluster or cluster))
-            self._names[cluster] = tuple(name for one in clusters for name in self._snapshot.names_of(one))
+            names = list(self._snapshot.names_of(cluster))
+            if self._job_cluster and self._job_cluster != cluster:
+                names += self._snapshot.names_of(self._job_cluster)
+            self._names[cluster] = tuple(names)
         return self._names[cluster]
 
     def _record(self, proposal: Proposal, obj: Obj) -> Record:
-        """Read the object's own record only where an approval or a warning can bear on its deletion."""
-        policy, verdict = self._snapshot.policy, proposal.verdict
-        may_be_warned = (
-            verdict.warn_for or verdict.hibernate_for or (proposal.action == EXPIRE and policy.warns_of_expiry)
-        )
+        """Read what is remembered about the object.
+
+        Its own record costs a round trip to Redis, so that is read only if an approval or a warning can matter.
+        """
+        policy = self._snapshot.policy
+        verdict = proposal.verdict
+        expiry_is_announced = proposal.action == EXPIRE and policy.warns_of_expiry
+        may_be_warned = verdict.warn_for or verdict.hibernate_for or expiry_is_announced
         if not (verdict.delete and (verdict.approval or may_be_warned)):
             return Record(self.records.objections())
+
         about = proposal.about(obj)
-        destinations = policy.notify.must_be_warned(about) if policy.notify and verdict.warn_for else ()
+        destinations: Collection[str] = ()
+        if policy.notify and verdict.warn_for:
+            destinations = policy.notify.must_be_warned(about)
         return self.records.of(about, destinations)
 
     def _evidence(self, action: str, cluster: Cluster, obj: Obj, verdict: Verdict) -> Evidence:
+        """Read as much evidence as the verdict needs. An object that is not going anywhere needs none."""
         if verdict.delete and action == COLLECT:
             return self._reader(cluster).before_collecting(obj, verdict.force)
         if verdict.delete:
@@ -119,10 +150,12 @@ class Decider:
             return self._readers[cluster.name]
 
     def _owner(self, cluster: Cluster, obj: Obj) -> str | Gap | None:
+        """Return the object's owner if it has one, or a gap if the Namespace that would name it cannot be read."""
         policy = self._snapshot.policy
         try:
             if refusal := hidden_owner(policy, cluster, obj):
                 raise refusal
             return owner_of(policy, cluster, obj)
         except DeadheadError as error:
+            # One cached refusal is raised for many objects. Its traceback is dropped, or it would keep growing.
             return unreadable_kind(NAMESPACE, None, error.with_traceback(None), "get")

@@ -1,4 +1,4 @@
-"""The one decision about a deletion: a pure function of a proposal, evidence, record, policy and time.
+"""Makes the one decision about a deletion, as a pure function of a proposal, evidence, record, policy and time.
 
 `decide` goes through four groups of checks, and the first that objects settles the matter:
 
@@ -6,6 +6,8 @@
 2. Reasons why it is blocked: an opt-in that the policy lacks, or evidence that is missing.
 3. A forced deletion that could start a second copy of a running pod.
 4. What it must wait for: the time that was announced, an approval, its owner's warning, and the schedules.
+
+The first group is in `keeping`, the next two are in `blocking`, and the last is here.
 
 A known reason to keep comes before missing evidence, so that an object which stays anyway is not reported as blocked.
 The mode, pauses and budgets are not decided here. They are the guard's, which checks them as it writes.
@@ -16,78 +18,41 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import NamedTuple
 
 from deadhead.base.times import MINUTE, format_time
-from deadhead.kube.objects import CLAIM, POD, SHOOT, Obj, annotations, controller, describe, dig, is_a
-from deadhead.kube.secrets import is_secret
-from deadhead.safety import protection
-from deadhead.safety.evidence import Dependent, Evidence
-from deadhead.safety.gaps import Gap, blocker_among
-from deadhead.safety.gardener import is_forbidden_to_project_members
-from deadhead.safety.managers import Manager, System, installed_release_of, manager_of
+from deadhead.kube.objects import Obj
+from deadhead.safety.blocking import danger_of_forcing, find_blocker
+from deadhead.safety.evidence import Evidence
+from deadhead.safety.gaps import Gap
+from deadhead.safety.keeping import reason_to_keep, unless_managed
 from deadhead.safety.marks import announced_time
-from deadhead.safety.outlines import ACCOUNT_OF_A_TOKEN, owner_references
+from deadhead.safety.proposal import Proposal, closed_schedule, on_schedule
+from deadhead.safety.proposal import Stage as Stage
+from deadhead.safety.protection import kept
 from deadhead.safety.readings import MAX_AGE
 from deadhead.safety.records import Record
-from deadhead.safety.safeguards import leaves_to, left_to_its_manager, rule_behind
-from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.schedule import Closed
-from deadhead.schema.results import About, Blocker, Verdict
+from deadhead.schema.results import Blocker, Verdict
 
 DELIVERY_RECHECK = MINUTE
-OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
-
-
-class Stage(StrEnum):
-    """The write that is being decided on. A shoot is warned and hibernated before it is deleted."""
-
-    WARN = "warn"
-    HIBERNATE = "hibernate"
-    DELETE = "delete"
+"""An object whose warning has not been delivered yet is looked at again after this many seconds."""
 
 
 class State(StrEnum):
-    """Where an object stands."""
+    """What a Decision says. The guard deletes only in the state `ALLOWED`."""
 
     KEPT = "kept"
-    """It stays, for good or until the time in its verdict."""
+    """The object stays, for good or until the time in its verdict."""
     BLOCKED = "blocked"
+    """The object is due, but evidence is missing or the policy lacks an opt-in."""
     STUCK = "stuck"
-    """It is being deleted, and may not be forced."""
+    """The object is being deleted, and may not be forced."""
     AWAITING_APPROVAL = "awaiting-approval"
     AWAITING_WARNING = "awaiting-warning"
     AWAITING_SCHEDULE = "awaiting-schedule"
     ALLOWED = "allowed"
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A deletion that a feature's rules ask for. A `Decider` makes it."""
-
-    action: str
-    clusters: tuple[str, ...]
-    """The name of the object's cluster, then its other names and the cluster of the job."""
-    verdict: Verdict
-    stage: Stage = Stage.DELETE
-    owner: str | Gap | None = None
-    """The team that the object belongs to."""
-
-    @property
-    def known_owner(self) -> str | None:
-        """The owner, or None if there is none or it cannot be read."""
-        return None if isinstance(self.owner, Gap) else self.owner
-
-    def about(self, obj: Obj) -> About:
-        metadata = obj["metadata"]
-        return About(
-            cluster=self.clusters[0],
-            kind=obj["kind"],
-            namespace=metadata.get("namespace"),
-            name=metadata["name"],
-            uid=metadata.get("uid"),
-            owner=self.known_owner,
-        )
 
 
 @dataclass(frozen=True)
@@ -100,17 +65,19 @@ class Decision:
     verdict: Verdict
     """The rule that decided, its reason and the times. It says `delete` unless the object is kept, blocked or stuck."""
     waits_for: str = ""
-    """Why a warning holds the deletion."""
+    """In the state `AWAITING_WARNING`, this says for people why the warning still holds the deletion."""
     needs_a_warning: bool = False
     """No warning is on its way to the object's present owner, so one must be sent."""
     closed: Closed | None = None
+    """Why the schedules forbid the deletion now. It can be set while an approval or a warning is awaited too."""
     dependents: dict[str, int] = field(default_factory=dict)
-    """How many objects of each kind go with it."""
+    """How many objects of each kind go with the object."""
     unseen: tuple[str, ...] = ()
     """The kinds that could not be read, and were excused."""
     record: Record = field(default_factory=Record)
+    """What was remembered about the object when this was decided."""
     good_until: float = math.inf
-    """When its evidence becomes too old to delete by, by the monotonic clock."""
+    """When the evidence becomes too old to delete by, in `time.monotonic` seconds."""
 
     @property
     def uid(self) -> str:
@@ -122,276 +89,159 @@ class Decision:
 
 
 def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float) -> Decision:
-    obj, verdict = evidence.obj, proposal.verdict
+    """Decide whether the proposed deletion may happen at the time `now`."""
+    obj = evidence.obj
 
-    def stays(why: Verdict, state: State = State.KEPT) -> Decision:
-        why = why if why is proposal.verdict else replace(why, proposed=proposal.verdict)
-        return Decision(State.BLOCKED if why.blocker else state, proposal, obj, on_schedule(why, proposal, policy))
+    def stays(verdict: Verdict, state: State = State.KEPT) -> Decision:
+        if verdict is not proposal.verdict:
+            verdict = replace(verdict, proposed=proposal.verdict)
+        if verdict.blocker:
+            state = State.BLOCKED
+        return Decision(state, proposal, obj, on_schedule(verdict, proposal, policy))
 
-    if not verdict.delete:
-        objection = _reason_to_keep(proposal, evidence, record, policy, now) if verdict.deadline else None
-        return stays(objection or verdict)
-    if objection := _reason_to_keep(proposal, evidence, record, policy, now):
-        return stays(objection)
-    verdict = _unless_managed(proposal, evidence, policy, now)
+    # An object that is not due yet is checked too, so that no time of deletion is shown for one that will be kept.
+    if proposal.verdict.delete or proposal.verdict.deadline:
+        objection = reason_to_keep(proposal, evidence, record, policy, now)
+        if objection:
+            return stays(objection)
+    if not proposal.verdict.delete:
+        return stays(proposal.verdict)
+    verdict = unless_managed(proposal, evidence, policy, now)
     if not verdict.delete:
         return stays(verdict)
 
-    gaps = _gaps_in(evidence)
-    blocking = [gap for gap in gaps if not _is_excused(gap, obj, policy)]
-    blocker = _missing_opt_in(proposal.action, evidence, policy) or (blocker_among(blocking) if blocking else None)
+    blocker = find_blocker(proposal.action, evidence, policy)
     if blocker:
         return stays(blocked(verdict, blocker))
-    if danger := _danger_of_forcing(evidence):
-        return stays(Verdict(False, verdict.rule, f"{verdict.reason}; {danger}"), State.STUCK)
 
-    announced, whose = max(_announcements(evidence, record))
-    is_too_early = now < announced and not (verdict.early or verdict.first or verdict.force)
-    if (
-        is_too_early
-        and proposal.stage is Stage.DELETE
-        and not _is_closed_until(announced, proposal, verdict, policy, now)
-    ):
-        reason = f"{verdict.reason}; {whose} deletion was announced for {format_time(announced)}"
-        return stays(Verdict(False, verdict.rule, reason, announced, deadline=announced))
+    danger = danger_of_forcing(evidence)
+    if danger:
+        return stays(kept(verdict.rule, f"{verdict.reason}; {danger}"), State.STUCK)
 
-    going = Counter(dependent.obj["kind"] for dependent in evidence.dependents.found if dependent.certain)
+    announcement = max(_announcements(evidence, record))
+    if _must_wait_for(announcement.moment, verdict, proposal, policy, now):
+        reason = f"{verdict.reason}; {announcement.subject} was announced for {format_time(announcement.moment)}"
+        until_announced = kept(verdict.rule, reason, until=announcement.moment)
+        return stays(replace(until_announced, deadline=announcement.moment))
+
+    dependents = Counter(dependent.obj["kind"] for dependent in evidence.dependents.found if dependent.certain)
     allowed = Decision(
         State.ALLOWED,
         proposal,
         obj,
         verdict,
-        dependents=dict(sorted(going.items())),
-        unseen=tuple(sorted({str(gap) for gap in gaps})),
+        dependents=dict(sorted(dependents.items())),
+        unseen=tuple(sorted({str(gap) for gap in evidence.gaps()})),
         record=record,
         good_until=min(evidence.read_at, verdict.read_at) + MAX_AGE,
     )
-    return _after_its_waits(allowed, policy, now)
-
-
-def _is_closed_until(moment: float, proposal: Proposal, verdict: Verdict, policy: Policy, now: float) -> bool:
-    """Tell whether a schedule holds the deletion at least until that time, and so is the reason to show."""
-    closed = policy.closed(proposal.clusters, ACTIONS[proposal.action].section, verdict.rules, now)
-    return bool(closed and closed.lasts_until(moment))
-
-
-def on_schedule(verdict: Verdict, proposal: Proposal, policy: Policy) -> Verdict:
-    """Move the time at which an object goes to when its schedules let it. They hold a hibernation too."""
-    if not (verdict.deadline and policy.has_schedules):
-        return verdict
-    section, moment, why = ACTIONS[proposal.action].section, verdict.deadline - verdict.hibernate_for, ""
-    for stage_lasts in (verdict.hibernate_for, 0):
-        if closed := policy.closed(proposal.clusters, section, verdict.rules, moment):
-            why = f"; by then {closed.reason}"
-            if not closed.opens:
-                return replace(verdict, reason=verdict.reason + why, deadline=None)
-            moment = closed.opens
-        moment += stage_lasts
-    return replace(verdict, reason=verdict.reason + why, deadline=moment) if why else verdict
+    return _apply_safeguards(allowed, policy, now)
 
 
 def blocked(verdict: Verdict, blocker: Blocker) -> Verdict:
     """Turn a verdict to delete into one that is blocked."""
-    return Verdict(False, verdict.rule, f"{verdict.reason}; {blocker}", blocker=blocker, owner=verdict.owner)
+    reason = f"{verdict.reason}; {blocker}"
+    return Verdict(delete=False, rule=verdict.rule, reason=reason, blocker=blocker, owner=verdict.owner)
 
 
-def _reason_to_keep(
-    proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float
-) -> Verdict | None:
-    """Find the wish that keeps the object the longest."""
-    longest: Verdict | None = None
-    for wish in _wishes(proposal, evidence, record, policy, now):
-        if wish and not wish.due:
-            return wish
-        if wish and (not longest or (wish.due or 0) > (longest.due or 0)):
-            longest = wish
-    return longest and protection.overruled(proposal.verdict, longest)
+class _Announcement(NamedTuple):
+    """A time of deletion that an owner has been told."""
+
+    moment: float
+    subject: str
+    """The words that stand before "was announced for" in a reason."""
 
 
-def _wishes(
-    proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float
-) -> Iterator[Verdict | None]:
-    obj, objections = evidence.obj, record.objections
-    expiring = proposal.action == protection.EXPIRE
-
-    def by_covers(covers: tuple[Obj, ...]) -> Iterator[Verdict]:
-        for cover in covers:
-            mark = protection.keep_mark_on(policy, cover, now, for_others=True)
-            if wish := mark or objections.postponement_of(cover, proposal.clusters, now):
-                yield Verdict(False, "protect.covered", f"{describe(cover)} covers it: {wish.reason}", wish.due)
-
-    yield protection.objection(policy, proposal.action, obj, now)
-    yield protection.unidentified(obj)
-    yield protection.exempt_from_expiry(obj) if expiring else None
-    yield objections.against(obj, proposal.clusters, now)
-    yield from by_covers(evidence.covered_by.found)
+def _announcements(evidence: Evidence, record: Record) -> Iterator[_Announcement]:
+    """Yield the times that were announced for the object and for its dependents. The first is 0 if there is none."""
+    on_the_object = announced_time(evidence.obj)
+    yield _Announcement(max(on_the_object, record.announced), "its deletion")
     for dependent in evidence.dependents.found:
-        wishes = (
-            protection.wish_to_keep(policy, "", dependent.obj, now),
-            protection.exempt_from_expiry(dependent.obj) if expiring and _has_its_own_ttl(dependent.obj) else None,
-            objections.against(dependent.obj, proposal.clusters, now),
-            *by_covers(dependent.covered_by if dependent.certain else ()),
-        )
-        for wish in filter(None, wishes):
-            yield Verdict(False, "protect.cascade", f"{_naming(dependent)}: {wish.reason}", wish.due)
-
-
-def _has_its_own_ttl(obj: Obj) -> bool:
-    """What a controller has made may bear a copy of a TTL that has since changed. A claim's counts all the same."""
-    return is_a(CLAIM, obj) or not controller(obj)
-
-
-def _naming(dependent: Dependent) -> str:
-    return f"it {dependent.relation} {describe(dependent.obj)}"
-
-
-def _unless_managed(proposal: Proposal, evidence: Evidence, policy: Policy, now: float) -> Verdict:
-    """Return the verdict of a rule that is due and may take the object from its manager, or else say why it stays."""
-    verdict = proposal.verdict
-    if proposal.action != protection.EXPIRE or not (managed := list(_managed_objects(evidence))):
-        return verdict
-
-    def spared_by(rule_name: str) -> str | None:
-        for what, manager in managed:
-            if leaves_to(manager, rule_behind(policy, rule_name)):
-                return left_to_its_manager(rule_name, what, manager)
-        return None
-
-    if not (reason := spared_by(verdict.rule)):
-        return verdict
-    takers = [other for other in verdict.others if other.deadline and not spared_by(other.rule)]
-    enforcing = [taker for taker in takers if not policy.why_dry_run(proposal.clusters[0], "ttl", taker.rule)]
-    if not (taker := min(enforcing or takers, key=lambda other: other.deadline or 0, default=None)):
-        return Verdict(False, "protect.managed", reason)
-    if now < (taker.deadline or 0):
-        return Verdict(False, taker.rule, f"{taker.reason}; {reason}", taker.deadline, deadline=taker.deadline)
-    others = (replace(verdict, others=()), *(other for other in verdict.others if other is not taker))
-    return replace(verdict, rule=taker.rule, reason=taker.reason, others=others)
-
-
-def _managed_objects(evidence: Evidence) -> Iterator[tuple[str, Manager]]:
-    """Find who manages the object or its contents. A release whose records cannot be read counts as installed."""
-    manager = manager_of(evidence.obj)
-    if manager and (manager.system is not System.HELM or evidence.release_is_installed):
-        yield "it", manager
-    for dependent in evidence.dependents.found:
-        if not dependent.is_held:
+        if not dependent.certain:
             continue
-        manager = manager_of(dependent.obj)
-        if release := installed_release_of(dependent.obj):
-            yield f"{_naming(dependent)}, which", Manager(System.HELM, "release", release)
-        elif manager and manager.recreates_by_itself:
-            yield f"{_naming(dependent)}, which", manager
-
-
-def _announcements(evidence: Evidence, record: Record) -> Iterator[tuple[float, str]]:
-    """Yield each time of deletion that an owner has been told, and whose deletion that is."""
-    yield max(announced_time(evidence.obj), record.announced), "its"
-    for dependent in evidence.dependents.found:
         # A time that equals the object's own is a copy, as a Deployment makes for its ReplicaSets.
-        if dependent.certain and (announced := announced_time(dependent.obj)) > announced_time(evidence.obj):
-            yield announced, f"{_naming(dependent)}, whose"
+        on_the_dependent = announced_time(dependent.obj)
+        if on_the_dependent > on_the_object:
+            yield _Announcement(on_the_dependent, f"{dependent.as_clause()}, whose deletion")
 
 
-def _gaps_in(evidence: Evidence) -> list[Gap]:
-    node = [evidence.node] if isinstance(evidence.node, Gap) else []
-    return [*evidence.covered_by.gaps, *evidence.dependents.gaps, *node]
+def _must_wait_for(announced: float, verdict: Verdict, proposal: Proposal, policy: Policy, now: float) -> bool:
+    """Tell whether an announced time is what holds the deletion. Such a time is never brought forward."""
+    if now >= announced or proposal.stage is not Stage.DELETE:
+        return False
+    # A sender has asked for it now, or an earlier stage comes first, or the deletion has already begun.
+    if verdict.early or verdict.first or verdict.force:
+        return False
+    # A schedule that stays closed until then holds the deletion anyway, and is the more useful reason to show.
+    closed = closed_schedule(verdict, proposal, policy, now)
+    return not (closed and closed.lasts_until(announced))
 
 
-def _is_excused(gap: Gap, obj: Obj, policy: Policy) -> bool:
-    if gap.is_ignored(policy.protect):
-        return True
-    in_its_project = is_a(SHOOT, obj) and gap.resource is not None and gap.resource.namespaced
-    return bool(in_its_project and gap.forbidden and gap.resource and is_forbidden_to_project_members(gap.resource))
-
-
-def _missing_opt_in(action: str, evidence: Evidence, policy: Policy) -> Blocker | None:
-    """Find a kind that would be lost for good, and that `protect.allowKinds` does not name."""
-
-    def lacking(kind: str, problem: str) -> Blocker:
-        return Blocker(f"not-allowed:{kind}", problem, f"name {kind} in protect.allowKinds")
-
-    secrets_count = action == protection.EXPIRE and "Secret" not in policy.protect.allow_kinds
-    if secrets_count and is_secret(evidence.obj):
-        return lacking("Secret", "a Secret has no backup")
-    for dependent in evidence.dependents.found:
-        kind = dependent.obj["kind"]
-        if protection.needs_an_opt_in(policy, dependent.obj) and not _is_ephemeral(dependent):
-            return lacking(kind, f"{_naming(dependent)}: a {kind} is kept unless protect.allowKinds names it")
-        if secrets_count and is_secret(dependent.obj) and not _is_made_again(dependent.obj):
-            return lacking("Secret", f"{_naming(dependent)}, and a Secret has no backup")
-    return None
-
-
-def _is_ephemeral(dependent: Dependent) -> bool:
-    """Tell whether it needs no opt-in of its own: a claim that only pods own, or the volume of a claim that may go."""
-    references = owner_references(dependent.obj)
-    only_pods_own_it = bool(references) and all(reference["kind"] == POD.kind for reference in references)
-    return dependent.relation == "would erase" or only_pods_own_it
-
-
-def _is_made_again(secret: Obj) -> bool:
-    """Tell whether a controller or the API server has made the Secret, and would make it anew after a restore."""
-    return bool(controller(secret)) or ACCOUNT_OF_A_TOKEN in annotations(secret)
-
-
-def _danger_of_forcing(evidence: Evidence) -> str | None:
-    """Say why a pod must not be forced. A forced deletion does not wait for a node that may only be cut off."""
-    node = evidence.node
-    if not isinstance(node, dict):
-        return None
-    if any(taint.get("key") == OUT_OF_SERVICE for taint in dig(node, "spec", "taints") or ()):
-        return None
-    return (
-        f"it may still be running on node {node['metadata']['name']}, and a second copy could write to its data. "
-        f"It is forced once that node is deleted or tainted {OUT_OF_SERVICE}"
-    )
-
-
-def _after_its_waits(allowed: Decision, policy: Policy, now: float) -> Decision:
-    """Find what a deletion that is allowed still waits for."""
-    proposal, verdict, approval = allowed.proposal, allowed.verdict, allowed.record.approval
+def _apply_safeguards(allowed: Decision, policy: Policy, now: float) -> Decision:
+    """Hold an allowed deletion for a schedule, an approval or a warning. If none holds it, return it as it is."""
+    proposal = allowed.proposal
+    verdict = allowed.verdict
     decision = allowed
-    closed = policy.closed(proposal.clusters, ACTIONS[proposal.action].section, verdict.rules, now)
+
+    # A schedule holds hibernations and deletions. A warning may be sent at any time.
+    closed = closed_schedule(verdict, proposal, policy, now)
     if closed and proposal.stage is not Stage.WARN:
         decision = replace(allowed, state=State.AWAITING_SCHEDULE, closed=closed)
+
+    approval = allowed.record.approval
     if verdict.approval and not (approval and approval.is_for(allowed.obj, verdict)):
         return replace(decision, state=State.AWAITING_APPROVAL)
-    if verdict.first:  # Its warning or its hibernation is yet to come.
+
+    # If the warning or the hibernation is yet to come, there is no delivery to wait for.
+    if verdict.first:
         return replace(decision, verdict=on_schedule(verdict, proposal, policy))
     if proposal.stage is Stage.WARN:
         return decision
-    return _awaiting_its_warning(decision, policy, now) or decision
+    return _held_for_its_warning(decision, policy, now) or decision
 
 
-def _awaiting_its_warning(decision: Decision, policy: Policy, now: float) -> Decision | None:
-    """Hold the deletion until every route that stands for the object's owner has had its warning for `warnFor`."""
-    verdict, owner, delivery = decision.verdict, decision.proposal.owner, decision.record.delivery
+def _held_for_its_warning(decision: Decision, policy: Policy, now: float) -> Decision | None:
+    """Hold the deletion until every route that stands for the object's owner has had its warning for `warnFor`.
+
+    Return None if the warning does not hold the deletion.
+    """
+    verdict = decision.verdict
     if not (verdict.warn_for and policy.notify and policy.notify.warns):
         return None
 
-    def waiting(reason: str, goes: float | None = None, needs_a_warning: bool = False) -> Decision:
-        held = replace(
-            verdict, due=goes or now + min(verdict.warn_for, DELIVERY_RECHECK), deadline=goes, hibernate_for=0
+    def held(reason: str, *, deadline: float | None = None, needs_a_warning: bool = False) -> Decision:
+        next_look = deadline or now + min(verdict.warn_for, DELIVERY_RECHECK)
+        waiting = replace(verdict, due=next_look, deadline=deadline, hibernate_for=0)
+        return replace(
+            decision,
+            state=State.AWAITING_WARNING,
+            verdict=on_schedule(waiting, decision.proposal, policy),
+            waits_for=reason,
+            needs_a_warning=needs_a_warning,
         )
-        held = on_schedule(held, decision.proposal, policy)
-        state = State.AWAITING_WARNING
-        return replace(decision, state=state, verdict=held, waits_for=reason, needs_a_warning=needs_a_warning)
 
+    owner = decision.proposal.owner
     if isinstance(owner, Gap):
-        return waiting(f"its owner must be warned, and its namespace cannot be read: {owner.blocker.problem}")
-    required = policy.notify.must_be_warned(decision.proposal.about(decision.obj))
-    if not required:
+        return held(f"its owner must be warned, and its namespace cannot be read: {owner.blocker.problem}")
+    destinations = policy.notify.must_be_warned(decision.proposal.about(decision.obj))
+    if not destinations:
         return None
-    whom = f"owner {owner}" if owner else "its route"
-    if required - delivery.reached.keys():
-        return waiting(f"no warning has reached {whom} yet, so one is sent first", needs_a_warning=True)
-    if pending := sorted(destination for destination in required if not delivery.reached[destination]):
-        problem = delivery.problems.get(pending[0])
-        return waiting(f"its warning has not been delivered to {whom}" + (f": {problem}" if problem else " yet"))
-    reached = max(delivery.reached[destination] for destination in required)
-    if now < (goes := reached + verdict.warn_for):
-        return waiting(
-            f"its warning reached {whom} at {format_time(reached)}, and stands until {format_time(goes)}", goes
-        )
+
+    recipient = f"owner {owner}" if owner else "its route"
+    delivery = decision.record.delivery
+    never_posted_to = destinations - delivery.reached.keys()
+    if never_posted_to:
+        return held(f"no warning has reached {recipient} yet, so one is sent first", needs_a_warning=True)
+
+    undelivered = sorted(destination for destination in destinations if not delivery.reached[destination])
+    if undelivered:
+        problem = delivery.problems.get(undelivered[0])
+        ending = f": {problem}" if problem else " yet"
+        return held(f"its warning has not been delivered to {recipient}{ending}")
+
+    delivered_at = max(delivery.reached[destination] for destination in destinations)
+    deadline = delivered_at + verdict.warn_for
+    if now < deadline:
+        delivered = f"its warning reached {recipient} at {format_time(delivered_at)}"
+        return held(f"{delivered}, and stands until {format_time(deadline)}", deadline=deadline)
     return None

@@ -1,5 +1,9 @@
 """Reads the facts about one object that a decision needs: what covers it, what goes with it, and who manages it.
 
+What covers an object is found by following its owner references upwards. What goes with it cannot be found that way,
+as no object points to its dependents. That takes a survey, which lists the metadata of every kind in the namespace.
+The cascade is then worked out as the garbage collector would do it, and extended to contents and to erased storage.
+
 Nothing here judges, and nothing here raises an error for a request that fails. What could not be read is a `Gap` in
 the evidence, and the decision says what follows from it.
 """
@@ -38,12 +42,19 @@ from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Survey, Surveyor
 
 T = TypeVar("T")
+
+# The relations of a dependent to the object that it goes with. They are verbs, because reasons quote them.
 HOLDS = "holds"
+OWNS = "owns"
+ERASES = "would erase"
 
 
 @dataclass(frozen=True)
 class Seen(Generic[T]):
-    """The answer to a search. It is complete only if it has no gaps, so whoever reads `found` must read those too."""
+    """What a search has found, together with what it could not read. `EvidenceReader` makes it, for `decide`.
+
+    The answer is complete only if it has no gaps, so whoever reads `found` must read `gaps` too.
+    """
 
     found: tuple[T, ...] = ()
     gaps: tuple[Gap, ...] = ()
@@ -51,20 +62,24 @@ class Seen(Generic[T]):
 
 @dataclass(frozen=True)
 class Dependent:
-    """An object that would go with the one that is being decided on."""
+    """An object that would go with the one that is being decided on. The evidence about that object lists them."""
 
     obj: Obj
     relation: str
-    """How it is tied to that object, as the verb of a sentence, such as `holds`, `owns` or `would erase`."""
+    """How the dependent is tied to that object. This is `OWNS`, `ERASES` or a phrase that ends with `HOLDS`."""
     certain: bool = True
-    """False if it has a further owner. It is then only at risk, since that owner may follow."""
+    """This is False if the dependent has another owning object too. It then goes only if that one goes as well."""
     covered_by: tuple[Obj, ...] = ()
-    """Its Namespace and its owners, where those may stay although it goes."""
+    """The dependent's Namespace and owning objects, where those can differ from the deleted object's."""
 
     @property
-    def is_held(self) -> bool:
-        """Whether it goes because it is in a Namespace, or of a CRD, that goes."""
+    def is_among_contents(self) -> bool:
+        """Whether the dependent goes because it is in a Namespace, or an instance of a CRD, that goes."""
         return self.relation.endswith(HOLDS)
+
+    def as_clause(self) -> str:
+        """Word the relation for a reason, as in "it owns Pod shop/web"."""
+        return f"it {self.relation} {describe(self.obj)}"
 
 
 @dataclass(frozen=True)
@@ -73,14 +88,21 @@ class Evidence:
 
     obj: Obj
     covered_by: Seen[Obj] = field(default_factory=Seen)
-    """Its Namespace and its owners, to any height. Their keep marks cover it."""
+    """The object's Namespace and its owning objects, to any height. Their keep marks cover the object."""
     dependents: Seen[Dependent] = field(default_factory=Seen)
     release_is_installed: bool | Gap = False
-    """Whether the Helm release that it is marked with still has a record."""
+    """Whether the Helm release that the object is marked with is still installed. A gap counts as true."""
     node: Obj | Gap | None = None
-    """The node of a pod that is to be forced and may get a twin. None also if that node is gone."""
+    """The node of a pod that is to be forced and could then run twice. It is also None if that node is gone."""
     read_at: float = math.inf
-    """When the oldest part of this began to be read, by the monotonic clock."""
+    """When the oldest part of the evidence began to be read, in `time.monotonic` seconds."""
+
+    def gaps(self) -> list[Gap]:
+        """Return everything that the decision needs and that could not be read."""
+        gaps = [*self.covered_by.gaps, *self.dependents.gaps]
+        if isinstance(self.node, Gap):
+            gaps.append(self.node)
+        return gaps
 
 
 @dataclass(frozen=True)
@@ -88,14 +110,17 @@ class _Storage:
     """A kind that stands for stored data, and is deleted with the object that it is bound to."""
 
     resource: Resource
-    reference: str
-    policy: str
+    reference_field: str
+    """The field of its spec that names the object that it is bound to."""
+    policy_field: str
+    """The field of its spec that says `Retain` if the data outlives that object."""
 
 
 _STORAGE_OF = {
     ("", CLAIM.kind): _Storage(VOLUME, "claimRef", "persistentVolumeReclaimPolicy"),
     (SNAPSHOT_CONTENT.group, "VolumeSnapshot"): _Storage(SNAPSHOT_CONTENT, "volumeSnapshotRef", "deletionPolicy"),
 }
+"""The storage behind each kind that has any, by that kind's API group and name."""
 
 
 class EvidenceReader:
@@ -106,27 +131,34 @@ class EvidenceReader:
         self._surveyor = Surveyor(readings)
 
     def before_deleting(self, obj: Obj) -> Evidence:
-        inquiry = _Inquiry(self.readings, self._surveyor)
-        dependents = inquiry.dependents_of(obj)
-        covered_by = inquiry.covers_of(obj)
+        """Read all the evidence about an object that is due."""
+        reader = _ObjectReader(self.readings, self._surveyor)
+        dependents = reader.dependents_of(obj)
+        covered_by = reader.covers_of(obj)
         manager = manager_of(obj)
-        installed = inquiry.is_installed(manager) if manager and manager.system is System.HELM else False
-        return Evidence(obj, covered_by, dependents, installed, read_at=inquiry.began)
+        installed: bool | Gap = False
+        if manager and manager.system is System.HELM:
+            installed = reader.is_installed(manager)
+        return Evidence(obj, covered_by, dependents, installed, read_at=reader.began)
 
     def before_collecting(self, pod: Obj, force: bool) -> Evidence:
-        """Read about a dead pod, which goes by its own marks. Most need no request at all."""
-        inquiry = _Inquiry(self.readings, self._surveyor)
-        claims = inquiry.ephemeral_claims_of(pod) if has_volume(pod, "ephemeral") else Seen()
-        node = inquiry.node_of(pod) if force and may_have_a_twin(pod) else None
-        return Evidence(pod, dependents=claims, node=node, read_at=inquiry.began)
+        """Read the evidence about a dead pod, which goes by its own marks only.
+
+        Most pods need no request at all. The exceptions have an ephemeral claim, or are to be forced off their node.
+        """
+        reader = _ObjectReader(self.readings, self._surveyor)
+        claims = reader.ephemeral_claims_of(pod) if has_volume(pod, "ephemeral") else Seen()
+        node = reader.node_of(pod) if force and may_have_a_twin(pod) else None
+        return Evidence(pod, dependents=claims, node=node, read_at=reader.began)
 
     def ahead_of_time(self, obj: Obj) -> Evidence:
         """Read only what covers an object that is not due yet. That takes no survey."""
-        return Evidence(obj, _Inquiry(self.readings, self._surveyor).covers_of(obj))
+        reader = _ObjectReader(self.readings, self._surveyor)
+        return Evidence(obj, reader.covers_of(obj))
 
 
-class _Inquiry:
-    """The reads for one object. It notes the age of the oldest that it has used."""
+class _ObjectReader:
+    """Makes the reads for the evidence about one object, and notes when the oldest reading that it used began."""
 
     def __init__(self, readings: Readings, surveyor: Surveyor) -> None:
         self._readings = readings
@@ -135,101 +167,132 @@ class _Inquiry:
         self.began = math.inf
 
     def covers_of(self, obj: Obj) -> Seen[Obj]:
+        """Find the object's Namespace, its owning objects, their owning objects, and so on."""
+        answers: list[Obj | Gap | None] = []
         namespace = obj["metadata"].get("namespace")
-        answers: list[Obj | Gap | None] = [self._by_name(NAMESPACE, namespace)] if namespace else []
-        asked = {cache_key(obj)}
+        if namespace:
+            answers.append(self._get_outline(NAMESPACE, namespace))
+
+        # Owner references can form a cycle, so each UID is visited once.
+        visited = {cache_key(obj)}
         references = list(owner_references(obj))
         while references:
             reference = references.pop()
-            if reference["uid"] in asked:
+            if reference["uid"] in visited:
                 continue
-            asked.add(reference["uid"])
-            owner = self._owner(reference, namespace)
-            answers.append(owner)
-            if isinstance(owner, dict):
-                references += owner_references(owner)
+            visited.add(reference["uid"])
+            owning_object = self._owning_object(reference, namespace)
+            answers.append(owning_object)
+            if isinstance(owning_object, dict):
+                references += owner_references(owning_object)
+
         found = tuple(answer for answer in answers if isinstance(answer, dict))
-        return Seen(found, tuple(answer for answer in answers if isinstance(answer, Gap)))
+        gaps = tuple(answer for answer in answers if isinstance(answer, Gap))
+        return Seen(found, gaps)
 
     def dependents_of(self, obj: Obj) -> Seen[Dependent]:
+        """Find everything that would go with the object, or that its deletion would put at risk."""
         namespace = obj["metadata"].get("namespace")
-        survey = self._use(self._surveyor.survey(namespace))
+        survey = self._value_of(self._surveyor.survey(namespace))
         gaps = list(survey.gaps)
-        contents: dict[str, list[Obj]] = {}
+        contents_by_holder: dict[str, list[Obj]] = {}
 
         def contents_of(holder: Obj) -> list[Obj]:
-            if has_contents(holder) and cache_key(holder) not in contents:
-                seen = self._contents_of(holder)
-                contents[cache_key(holder)] = list(seen.found)
-                gaps.extend(seen.gaps)
-            return contents.get(cache_key(holder), [])
+            if has_contents(holder) and cache_key(holder) not in contents_by_holder:
+                contents = self._contents_of(holder)
+                contents_by_holder[cache_key(holder)] = list(contents.found)
+                gaps.extend(contents.gaps)
+            return contents_by_holder.get(cache_key(holder), [])
 
-        certain = {cache_key(going) for going, _ in _going_with(obj, survey, contents_of, all)}
+        # The garbage collector takes an object once all of its owning objects are gone. One is enough to put it at
+        # risk.
+        collected = _cascade_from(obj, survey, contents_of, enough_are_gone=all)
+        certain = {cache_key(dependent) for dependent, _ in collected}
+        at_risk = _cascade_from(obj, survey, contents_of, enough_are_gone=any)
         dependents = [
-            Dependent(going, relation, cache_key(going) in certain)
-            for going, relation in _going_with(obj, survey, contents_of, any)
+            Dependent(dependent, relation, certain=cache_key(dependent) in certain) for dependent, relation in at_risk
         ]
-        if not namespace:  # Only then can a dependent have a Namespace or an owner that the object does not share.
-            dependents = [replace(one, covered_by=_covers_in(survey, one.obj)) for one in dependents]
+
+        # Only the dependents of a cluster-scoped object can be covered by something that does not cover the object.
+        if not namespace:
+            dependents = [replace(dependent, covered_by=_covers_in(survey, dependent.obj)) for dependent in dependents]
         return self._with_storage(obj, dependents, tuple(gaps))
 
     def ephemeral_claims_of(self, pod: Obj) -> Seen[Dependent]:
-        claims = self._use(self._surveyor.outlines(CLAIM, pod["metadata"]["namespace"]))
+        """Find the claims that the pod owns, and the volumes that would be erased with them."""
+        claims = self._value_of(self._surveyor.outlines(CLAIM, pod["metadata"]["namespace"]))
         if isinstance(claims, Gap):
             return Seen(gaps=(claims,))
         uid = cache_key(pod)
         owned = [claim for claim in claims if any(reference["uid"] == uid for reference in owner_references(claim))]
-        return self._with_storage(pod, [Dependent(claim, "owns") for claim in owned], ())
+        return self._with_storage(pod, [Dependent(claim, OWNS) for claim in owned], ())
 
     def node_of(self, pod: Obj) -> Obj | Gap | None:
-        return self._by_name(NODE, pod["spec"]["nodeName"])
+        """Return the pod's node, or None if that node is gone."""
+        return self._get_outline(NODE, pod["spec"]["nodeName"])
 
     def is_installed(self, release: Manager) -> bool | Gap:
+        """Tell whether a Helm release has a present record. Helm stores those as Secrets or as ConfigMaps.
+
+        A gap is returned only if no record was found, and one of the two kinds could not be listed.
+        """
         answer: bool | Gap = False
-        for driver in (SECRET, CONFIG_MAP):
-            records = self._use(self._surveyor.outlines(driver, release.namespace or "default"))
-            if isinstance(records, Gap):
-                answer = records
-            elif any(installed_release_of(record) == release.name for record in records):
+        for storage_kind in (SECRET, CONFIG_MAP):
+            outlines = self._value_of(self._surveyor.outlines(storage_kind, release.namespace or "default"))
+            if isinstance(outlines, Gap):
+                answer = outlines
+            elif any(installed_release_of(outline) == release.name for outline in outlines):
                 return True
         return answer
 
-    def _use(self, reading: Reading[T]) -> T:
+    def _value_of(self, reading: Reading[T]) -> T:
+        """Return a reading's value, and count its age towards the evidence. A gap has shown nothing that could age."""
         if not isinstance(reading.value, Gap):
             self.began = min(self.began, reading.began)
         return reading.value
 
-    def _by_name(self, resource: Resource, name: str) -> Obj | Gap | None:
+    def _get_outline(self, resource: Resource, name: str) -> Obj | Gap | None:
+        """Read a cluster-scoped object by name, as an outline with its spec. Return None if it is gone."""
+
         def read() -> Obj | Gap | None:
             try:
                 found = self._cluster.get(resource, None, name, metadata_only=resource == NAMESPACE)
             except DeadheadError as error:
+                # No setting lets a pod be forced off a node that cannot be seen.
                 return unreadable_kind(resource, None, error, "get", excusable=resource != NODE)
-            return found and outline_of(found) | {"spec": found.get("spec")}
+            if not found:
+                return None
+            return outline_of(found) | {"spec": found.get("spec")}
 
-        return self._use(self._readings.read(("get", str(resource), name), read))
+        return self._value_of(self._readings.read(("get", str(resource), name), read))
 
-    def _owner(self, reference: Obj, namespace: str | None) -> Obj | Gap | None:
-        """Find an owner in the list of its kind. An owner that no list has is gone, or has nothing that matters."""
+    def _owning_object(self, reference: Obj, namespace: str | None) -> Obj | Gap | None:
+        """Find what an owner reference points to, in the list of its kind.
+
+        None means that the object is gone, or that it has neither a mark nor an owner reference and so does not matter.
+        """
         kind = self._kind(group_of(reference["apiVersion"]), reference["kind"])
         if not isinstance(kind, Resource):
             return kind
-        if kind.namespaced and not namespace:  # The garbage collector ignores such a reference too.
+        # A cluster-scoped object cannot be owned by a namespaced one. The garbage collector ignores that reference too.
+        if kind.namespaced and not namespace:
             return None
-        place = namespace if kind.namespaced else None
+        listed_namespace = namespace if kind.namespaced else None
 
-        def index() -> Reading[dict[str, Obj] | Gap]:
-            listing = self._surveyor.outlines(kind, place)
+        def index_by_uid() -> Reading[dict[str, Obj] | Gap]:
+            listing = self._surveyor.outlines(kind, listed_namespace)
             if isinstance(listing.value, Gap):
                 return Reading(listing.value, listing.began)
-            return Reading({cache_key(owner): owner for owner in listing.value}, listing.began)
+            return Reading({cache_key(outline): outline for outline in listing.value}, listing.began)
 
-        owners = self._use(self._readings.combine(("by uid", str(kind), place), index))
-        return owners if isinstance(owners, Gap) else owners.get(reference["uid"])
+        by_uid = self._value_of(self._readings.combine(("by uid", str(kind), listed_namespace), index_by_uid))
+        if isinstance(by_uid, Gap):
+            return by_uid
+        return by_uid.get(reference["uid"])
 
     def _kind(self, group: str, kind: str) -> Resource | Gap | None:
-        """Find a kind in discovery. Return None if the cluster has no such kind."""
-        discovery: Discovery | Gap = self._use(self._surveyor.discovery())
+        """Find a kind in discovery. Return None if the cluster has no such kind, and a gap if that cannot be known."""
+        discovery: Discovery | Gap = self._value_of(self._surveyor.discovery())
         if isinstance(discovery, Gap):
             return discovery
         for resource in discovery.resources:
@@ -238,12 +301,13 @@ class _Inquiry:
         return next((gap for gap in groups_that_are_down(discovery) if gap.group == group), None)
 
     def _contents_of(self, obj: Obj) -> Seen[Obj]:
+        """List what is in a Namespace, or the instances of a CRD."""
         name = obj["metadata"]["name"]
         if is_a(NAMESPACE, obj):
-            survey = self._use(self._surveyor.survey(name))
+            survey = self._value_of(self._surveyor.survey(name))
             return Seen(tuple(survey.objects.values()), tuple(survey.gaps))
         if is_a(CRD, obj):
-            instances = self._use(self._readings.read(("instances", name), partial(self._instances_of, obj)))
+            instances = self._value_of(self._readings.read(("instances", name), partial(self._instances_of, obj)))
             return Seen(gaps=(instances,)) if isinstance(instances, Gap) else Seen(tuple(instances))
         return Seen()
 
@@ -257,29 +321,32 @@ class _Inquiry:
     def _with_storage(self, obj: Obj, dependents: list[Dependent], gaps: tuple[Gap, ...]) -> Seen[Dependent]:
         """Add the volumes and snapshots whose data would be erased with the object or with one of its dependents."""
         erased = []
-        for going in (Dependent(obj, ""), *dependents):
-            if not (storage := _STORAGE_OF.get(type_of(going.obj))):
+        for deleted in (Dependent(obj, relation=""), *dependents):
+            storage = _STORAGE_OF.get(type_of(deleted.obj))
+            if not storage:
                 continue
-            bound = self._use(self._readings.read(("storage", storage), partial(self._erasable, storage)))
-            if isinstance(bound, Gap):
-                gaps += (bound,)
+            erasable = self._value_of(self._readings.read(("storage", storage), partial(self._list_erasable, storage)))
+            if isinstance(erasable, Gap):
+                gaps += (erasable,)
                 continue
-            metadata = going.obj["metadata"]
-            for volume in bound.get((metadata.get("namespace"), metadata["name"]), ()):
+            metadata = deleted.obj["metadata"]
+            for volume in erasable.get((metadata.get("namespace"), metadata["name"]), ()):
                 # A volume that was set aside for a claim by hand names no UID.
                 if volume["boundTo"].get("uid") in (None, metadata.get("uid")):
                     covers = self.covers_of(volume)
                     gaps += covers.gaps
-                    erased.append(Dependent(volume, "would erase", going.certain, covers.found))
-        known = {cache_key(dependent.obj) for dependent in dependents}
-        return Seen((*dependents, *(one for one in erased if cache_key(one.obj) not in known)), gaps)
+                    erased.append(Dependent(volume, ERASES, deleted.certain, covers.found))
 
-    def _erasable(self, storage: _Storage) -> dict[tuple[str | None, str], list[Obj]] | Gap:
+        already_listed = {cache_key(dependent.obj) for dependent in dependents}
+        newly_found = [volume for volume in erased if cache_key(volume.obj) not in already_listed]
+        return Seen((*dependents, *newly_found), gaps)
+
+    def _list_erasable(self, storage: _Storage) -> dict[tuple[str | None, str], list[Obj]] | Gap:
         """List the storage that is not retained, by the namespace and name of what it is bound to."""
 
         def outline_if_erasable(volume: Obj) -> Obj | None:
-            bound_to = dig(volume, "spec", storage.reference)
-            if not bound_to or dig(volume, "spec", storage.policy) in (None, "Retain"):
+            bound_to = dig(volume, "spec", storage.reference_field)
+            if not bound_to or dig(volume, "spec", storage.policy_field) in (None, "Retain"):
                 return None
             return outline_of(volume) | {"boundTo": bound_to}
 
@@ -288,42 +355,48 @@ class _Inquiry:
             return volumes
         by_name: dict[tuple[str | None, str], list[Obj]] = {}
         for volume in volumes:
-            by_name.setdefault((volume["boundTo"].get("namespace"), volume["boundTo"].get("name")), []).append(volume)
+            bound_to = volume["boundTo"]
+            by_name.setdefault((bound_to.get("namespace"), bound_to.get("name")), []).append(volume)
         return by_name
 
 
-def _going_with(
-    root: Obj, survey: Survey, contents_of: Callable[[Obj], list[Obj]], enough: Callable[[Iterable[bool]], bool]
+def _cascade_from(
+    root: Obj,
+    survey: Survey,
+    contents_of: Callable[[Obj], list[Obj]],
+    enough_are_gone: Callable[[Iterable[bool]], bool],
 ) -> Iterator[tuple[Obj, str]]:
     """Follow contents and owner references downwards, and yield each object with its `Dependent.relation`.
 
-    With `all` for `enough` this finds what is collected, and with `any` what is at risk.
+    `enough_are_gone` is `all` or `any`. It says how many of an object's owning objects must go for it to follow.
     """
-    going = {cache_key(root)}
-    waiting = [root]
-    while waiting:
-        parent = waiting.pop()
+    deleted = {cache_key(root)}
+    unvisited = [root]
+    while unvisited:
+        parent = unvisited.pop()
         holds = HOLDS if parent is root else f"takes with it {describe(parent)}, which {HOLDS}"
-        children = [(held, holds) for held in contents_of(parent)]
+        children = [(content, holds) for content in contents_of(parent)]
         for owned in survey.owned_by.get(cache_key(parent), ()):
-            if enough(reference["uid"] in going for reference in owner_references(owned)):
-                children.append((owned, "owns"))
+            if enough_are_gone(reference["uid"] in deleted for reference in owner_references(owned)):
+                children.append((owned, OWNS))
         for child, relation in children:
-            if cache_key(child) not in going:
-                going.add(cache_key(child))
-                waiting.append(child)
+            if cache_key(child) not in deleted:
+                deleted.add(cache_key(child))
+                unvisited.append(child)
                 yield child, relation
 
 
 def _covers_in(survey: Survey, obj: Obj) -> tuple[Obj, ...]:
-    """Find an object's Namespace and owners in a survey of the whole cluster."""
+    """Find an object's Namespace and owning objects in a survey of the whole cluster."""
     covers: dict[str, Obj] = {}
-    if namespace := survey.namespaces.get(obj["metadata"].get("namespace")):
+    namespace = survey.namespaces.get(obj["metadata"].get("namespace"))
+    if namespace:
         covers[cache_key(namespace)] = namespace
     references = list(owner_references(obj))
     while references:
         uid = references.pop()["uid"]
-        if uid not in covers and (owner := survey.objects.get(uid)):
-            covers[uid] = owner
-            references += owner_references(owner)
+        owning_object = survey.objects.get(uid)
+        if owning_object and uid not in covers:
+            covers[uid] = owning_object
+            references += owner_references(owning_object)
     return tuple(covers.values())

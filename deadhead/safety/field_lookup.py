@@ -1,4 +1,8 @@
-"""Looks up in a schema the fields that an expression reads, and says in words what is wrong with one."""
+"""Looks up in a schema the fields that an expression reads, and says in words what is wrong with one.
+
+A path such as `object.spec.containers[0].image` is followed step by step through the schema. It either reaches its end,
+or enters a part that the schema does not describe, or names a field that is missing.
+"""
 
 import difflib
 from collections.abc import Iterable
@@ -29,26 +33,27 @@ class Lookup:
 
     @property
     def is_undescribed(self) -> bool:
-        """Tell whether the path leads into a value about which the schema says nothing."""
+        """Whether the path leads into a value about which the schema says nothing."""
         return not self.is_found and self.reached.form is Form.OPEN_OBJECT
 
     @property
     def is_missing(self) -> bool:
+        """Whether the schema describes the value that was reached, and that value has no such field."""
         return not self.is_found and not self.is_undescribed
 
     @property
     def is_plainly_a_mistake(self) -> bool:
-        """Tell whether the field is missing, and unlikely to be one that is merely newer than the schema."""
+        """Whether the field is missing, and unlikely to be one that is merely newer than the schema."""
         if not self.is_missing:
             return False
         if self.reached.form is not Form.OBJECT:
             return True
         known = [name.casefold() for name in self.reached.fields]
-        return bool(difflib.get_close_matches(self._name.casefold(), known, cutoff=SIMILARITY_OF_A_MISSPELLING))
+        return bool(difflib.get_close_matches(self._missing_name.casefold(), known, cutoff=SIMILARITY_OF_A_MISSPELLING))
 
     @property
     def field(self) -> str:
-        """Spell the path up to the first step that was not found."""
+        """The path as text, up to and including the first step that was not found."""
         return shorten(printable(self.path.first(self.depth + 1)), 300)
 
     def complaint(self, kind: str) -> str:
@@ -58,16 +63,18 @@ class Lookup:
             return f"reads {self.field}, but in {kind}, {parent} is a list: use an index, or a macro such as exists()"
         if self.reached.form is Form.SCALAR:
             return f"reads {self.field}, but in {kind}, {parent} is a scalar, which has no fields"
-        hint = shorten(printable(nearest(self._name, list(self.reached.fields))), 700)
+        hint = shorten(printable(nearest(self._missing_name, list(self.reached.fields))), 700)
         return f"reads {self.field}, which {kind} does not have ({hint})"
 
     @property
-    def _name(self) -> str:
+    def _missing_name(self) -> str:
+        """The name in the first step that was not found."""
         step = self.path.steps[self.depth]
         return step.name if isinstance(step, Membership) else str(step)
 
 
 def look_up(path: FieldPath, schema: Schema) -> Lookup:
+    """Follow a path through a schema for as long as the schema has its steps."""
     reached = schema
     for depth, step in enumerate(path.steps):
         following = _follow(reached, step)
@@ -91,18 +98,22 @@ def _follow(schema: Schema, step: Step) -> Schema | None:
     if schema.form is Form.MAP:
         return schema.item
     if isinstance(step, Membership):
+        # `"name" in value` looks for an item of a list, but for a field of an object.
         return SCALAR if schema.form is Form.LIST else schema.fields.get(step.name)
     return schema.fields.get(step)
 
 
 def _enter(schema: Schema, step: Into) -> Schema | None:
+    """Follow a step that names no field: an index, an iteration or a flattening."""
     if schema.form is Form.LIST:
         return schema.item
     if step is Into.FLATTENING:
         return schema
     if schema.form is Form.OPEN_OBJECT:
-        return None  # It may even be a list.
+        # The schema says nothing about this value, which may even be a list.
+        return None
     if schema.form is Form.SCALAR or step is Into.ITERATION:
+        # Iterating over a map or an object gives its keys.
         return SCALAR
     # A computed key may select any field of an object.
     return schema.item or FREE

@@ -29,7 +29,9 @@ from deadhead.schema.policy.rules import NAMESPACE_OBJECT, BaseRule
 from deadhead.schema.results import Blocker
 
 SCHEMA_LIFETIME = 5 * MINUTE
+"""A schema is read again after this many seconds, since a CRD can gain or lose fields."""
 FAILURE_LIFETIME = 10
+"""A schema that could not be read is asked for again after this many seconds."""
 
 
 def unknown_field(cluster: Cluster, resource: Resource, rule: BaseRule) -> Blocker | None:
@@ -41,25 +43,27 @@ def unknown_field(cluster: Cluster, resource: Resource, rule: BaseRule) -> Block
     expressions = rule.expressions
     if not expressions:
         return None
-    memory = _memories.get(cluster) or _memories.setdefault(cluster, _Memory())
+    cache = _caches.get(cluster) or _caches.setdefault(cluster, _ClusterCache())
     question = (resource.api_version, resource.kind, rule.name, *expressions.items())
-    answer = memory.answers.get(question)
+    answer = cache.answers.get(question)
     if answer is None or answer.expires <= monotonic():
-        check = _Check(cluster, memory, resource, rule)
+        check = _Check(cluster, cache, resource, rule)
         blocker = check.first_blocker()
         answer = _Answer(blocker, min(check.expires, monotonic() + SCHEMA_LIFETIME))
-        memory.remember(question, answer)
+        cache.remember(question, answer)
     return answer.blocker
 
 
 @dataclass(frozen=True)
 class _Answer:
+    """The outcome of one check, and when it expires in `time.monotonic` seconds."""
+
     blocker: Blocker | None
     expires: float
 
 
 @dataclass(frozen=True)
-class _Published:
+class _PublishedSchema:
     """Holds what a cluster answered when asked for one kind's schema. With no API server, both parts are empty."""
 
     expires: float
@@ -67,23 +71,27 @@ class _Published:
     failure: str = ""
 
 
-class _Memory:
-    """Remembers one cluster's schemas and the answers that rest on them. It must not refer to that cluster."""
+class _ClusterCache:
+    """Remembers one cluster's schemas and the answers that rest on them.
+
+    It must not refer to that cluster, or its entry in the weak dictionary `_caches` would never be freed.
+    """
 
     def __init__(self) -> None:
         self.answers: dict[tuple[object, ...], _Answer] = {}
         self._answers_lock = threading.Lock()
-        self._published: dict[tuple[str, str], _Published] = {}
+        self._published: dict[tuple[str, str], _PublishedSchema] = {}
         self._request_locks: dict[tuple[str, str], threading.Lock] = {}
 
     def remember(self, question: tuple[object, ...], answer: _Answer) -> None:
         """Store an answer, and drop the expired ones, which may be about rules that no longer exist."""
+        # Readers take no lock, so the dictionary is replaced and never changed.
         with self._answers_lock:
             now = monotonic()
-            current = {asked: given for asked, given in self.answers.items() if given.expires > now}
+            current = {key: cached for key, cached in self.answers.items() if cached.expires > now}
             self.answers = current | {question: answer}
 
-    def published(self, cluster: Cluster, resource: Resource) -> _Published:
+    def published(self, cluster: Cluster, resource: Resource) -> _PublishedSchema:
         """Return a kind's schema. Threads that want the same kind share one request, and other kinds do not wait."""
         kind = (resource.api_version, resource.kind)
         with self._request_locks.setdefault(kind, threading.Lock()):
@@ -92,30 +100,30 @@ class _Memory:
             return self._published[kind]
 
 
-_memories: WeakKeyDictionary[Cluster, _Memory] = WeakKeyDictionary()
+_caches: WeakKeyDictionary[Cluster, _ClusterCache] = WeakKeyDictionary()
 
 
-def _request_schema(cluster: Cluster, resource: Resource) -> _Published:
+def _request_schema(cluster: Cluster, resource: Resource) -> _PublishedSchema:
     try:
         schema = cluster.schema(resource)
     except DeadheadError as error:
-        return _Published(monotonic() + FAILURE_LIFETIME, failure=str(error) or type(error).__name__)
-    return _Published(monotonic() + SCHEMA_LIFETIME, schema)
+        return _PublishedSchema(monotonic() + FAILURE_LIFETIME, failure=str(error) or type(error).__name__)
+    return _PublishedSchema(monotonic() + SCHEMA_LIFETIME, schema)
 
 
 class _Check:
     """Checks one rule against one kind on one cluster."""
 
-    def __init__(self, cluster: Cluster, memory: _Memory, resource: Resource, rule: BaseRule) -> None:
+    def __init__(self, cluster: Cluster, cache: _ClusterCache, resource: Resource, rule: BaseRule) -> None:
         self._cluster = cluster
-        self._memory = memory
+        self._cache = cache
         self._resource = resource
         self._rule = rule
-        self._used: dict[Resource, _Published] = {}
+        self._used: dict[Resource, _PublishedSchema] = {}
 
     @property
     def expires(self) -> float:
-        """Return when the first of the schemas that the check has used must be read again."""
+        """When the first of the schemas that the check has used must be read again."""
         return min((published.expires for published in self._used.values()), default=math.inf)
 
     def first_blocker(self) -> Blocker | None:
@@ -126,6 +134,8 @@ class _Check:
         return None
 
     def _blocker_for(self, key: str, read: FieldRead) -> Blocker | None:
+        """Check one read of a field. `key` is the rule's key that holds the expression, such as `when`."""
+        # The fields that every kind has need no request.
         if any(look_up(path, ANY_KIND).is_found for path in read):
             return None
         lookup = best_alternative(self._look_up(path) for path in read)
@@ -152,6 +162,7 @@ class _Check:
         return None
 
     def _look_up(self, path: FieldPath) -> Lookup:
+        """Look a path up in the cluster's schema, and in the offline schema if the cluster's does not have it."""
         subject = self._subject_of(path)
         schema = self._published(subject).schema
         if schema is None:
@@ -164,9 +175,10 @@ class _Check:
         return max(on_the_cluster, offline, key=lambda lookup: (lookup.depth, lookup.is_missing))
 
     def _subject_of(self, path: FieldPath) -> Resource:
+        """Return the kind that a path starts from, which is the object's or its Namespace's."""
         return NAMESPACE if path.variable == NAMESPACE_OBJECT else self._resource
 
-    def _published(self, subject: Resource) -> _Published:
+    def _published(self, subject: Resource) -> _PublishedSchema:
         if subject not in self._used:
-            self._used[subject] = self._memory.published(self._cluster, subject)
+            self._used[subject] = self._cache.published(self._cluster, subject)
         return self._used[subject]

@@ -1,4 +1,8 @@
-"""Evidence that could not be read, as a value: what is missing, why, and what would mend it."""
+"""Describes evidence that could not be read: what is missing, why, and what would mend it.
+
+A failed read must never look like an empty list, or it would let more be deleted. So it becomes a `Gap`, which travels
+with the evidence to the decision.
+"""
 
 from dataclasses import dataclass
 
@@ -15,6 +19,10 @@ TOO_SLOW = Blocker(
     f"reading its evidence takes so long that it is over {MAX_AGE} s old before the deletion can be sent",
     "raise the cluster's requestsPerSecond, or name its largest kinds in protect.ignoreUnlistable",
 )
+"""This blocks an object whose evidence is always too old by the time that it has been read."""
+
+GAPS_NAMED = 5
+"""A reason names this many further gaps, and counts the rest."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Gap:
     group: str | None = None
     """The API group whose kinds are unknown, if the gap is about a whole group."""
     forbidden: bool = False
+    """The cluster has refused the read for lack of a permission."""
 
     def is_ignored(self, protect: Protect) -> bool:
         """Tell whether `protect.ignoreUnlistable` lets a deletion go ahead without this."""
@@ -46,9 +55,11 @@ def unreadable_kind(
     problem = f"cannot {verb} {resource}{where}: {shorten(str(error), 300)}"
     forbidden = error.status == 403
     if forbidden:
-        cause, remedy = f"forbidden:{resource}", f"grant `{verb}` on {resource}, as `deadhead policy rbac` does"
+        cause = f"forbidden:{resource}"
+        remedy = f"grant `{verb}` on {resource}, as `deadhead policy rbac` does"
     else:
-        cause, remedy = f"unavailable:{resource}", f"mend what keeps the cluster from serving {resource}"
+        cause = f"unavailable:{resource}"
+        remedy = f"mend what keeps the cluster from serving {resource}"
     if not excusable:
         return Gap(Blocker(cause, problem, remedy))
     remedy += f", or name {resource} in protect.ignoreUnlistable"
@@ -56,11 +67,13 @@ def unreadable_kind(
 
 
 def slow_kind(resource: Resource) -> Gap:
+    """Make the gap for a list that took longer than evidence may."""
     problem = f"the list of {resource} was not complete within the {LONGEST_READING} s that evidence may take"
     return Gap(Blocker(TOO_SLOW.cause, problem, TOO_SLOW.remedy), resource)
 
 
 def failed_discovery(error: DeadheadError) -> Gap:
+    """Make the gap for a cluster that did not say which kinds it has. No setting excuses this gap."""
     problem = f"cannot tell which kinds the cluster has: {shorten(str(error), 300)}"
     return Gap(Blocker("no-discovery", problem, "wait for the API server, or see `deadhead doctor`"))
 
@@ -81,6 +94,6 @@ def blocker_among(gaps: list[Gap]) -> Blocker:
     first, *others = sorted(set(gaps), key=lambda gap: (gap.blocker.cause, gap.blocker.problem))
     if not others:
         return first.blocker
-    names = ", ".join(str(gap) for gap in others[:5])
-    more = f" and {len(others) - 5} more" if len(others) > 5 else ""
+    names = ", ".join(str(gap) for gap in others[:GAPS_NAMED])
+    more = f" and {len(others) - GAPS_NAMED} more" if len(others) > GAPS_NAMED else ""
     return Blocker(first.blocker.cause, f"{first.blocker.problem} (also unseen: {names}{more})", first.blocker.remedy)

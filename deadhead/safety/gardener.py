@@ -1,4 +1,4 @@
-"""The kinds that Gardener lets the members of a project list in its namespace.
+"""Names the kinds that Gardener lets the members of a project list in its namespace.
 
 Deadhead usually retires shoots as a project member, and only a garden's operator can grant more than that. So a
 refusal to list any other kind does not block a Shoot. A refusal to list one of these does.
@@ -25,4 +25,5 @@ LISTED_BY_PROJECT_MEMBERS = (
 
 
 def is_forbidden_to_project_members(resource: Resource) -> bool:
+    """Tell whether Gardener lets no project member list the kind. The API version does not matter."""
     return all(str(resource) != str(listed) for listed in LISTED_BY_PROJECT_MEMBERS)

@@ -1,4 +1,4 @@
-"""Says which other system manages an object: Helm, Argo CD or Flux. What they manage, they would make again.
+"""Says which other system manages an object: Helm, Argo CD or Flux. Such a system would recreate the object.
 
 An Application or a Kustomization may live in another cluster, so its absence here proves nothing, and only the marks on
 the object count. A Helm release is different: its records are in the cluster, and show whether it is still installed.
@@ -17,6 +17,7 @@ _FLUX_KINDS = {"helm.toolkit.fluxcd.io": "HelmRelease", "kustomize.toolkit.fluxc
 _HELM_RELEASE_NAME = "meta.helm.sh/release-name"
 _HELM_RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 _HELM_HOOK = "helm.sh/hook"
+_HELM_RECORD_PREFIX = "sh.helm.release.v1."
 
 MANAGERS_KEYS = frozenset(
     {
@@ -25,11 +26,11 @@ MANAGERS_KEYS = frozenset(
         *(_HELM_RELEASE_NAME, _HELM_RELEASE_NAMESPACE, _HELM_HOOK),
     }
 )
-"""The labels and annotations that `manager_of` reads."""
+"""These are the labels and annotations that `manager_of` reads, which an outline must therefore keep."""
 
 
 class System(StrEnum):
-    """The systems that can manage an object."""
+    """The systems that can manage an object. Each value is the name that reasons show."""
 
     ARGO_CD = "Argo CD"
     FLUX = "Flux"
@@ -38,18 +39,21 @@ class System(StrEnum):
 
 @dataclass(frozen=True)
 class Manager:
-    """The Application, Kustomization or release that an object belongs to. Only `manager_of` makes one."""
+    """The Application, Kustomization or release that an object belongs to.
+
+    `manager_of` makes it, and the decision leaves the object to it unless the rule says `managed: true`.
+    """
 
     system: System
     kind: str
     name: str
     namespace: str = ""
     certain: bool = True
-    """False if the only sign is a label that Argo CD 2 sets, and that many authors also set by hand."""
+    """This is False if the only sign is a label that Argo CD 2 sets, and that many authors also set by hand."""
 
     @property
     def recreates_by_itself(self) -> bool:
-        """Whether the manager is known to make the object again with no person's help."""
+        """Whether the manager is known to recreate the object with no person's help. Helm waits for a command."""
         return self.certain and self.system is not System.HELM
 
     def __str__(self) -> str:
@@ -64,23 +68,31 @@ def manager_of(obj: Obj) -> Manager | None:
 
 
 def argo_cd_has_written(obj: Obj) -> bool:
+    """Tell whether one of Argo CD's components is among the object's field managers."""
     return any(entry.get("manager", "").startswith("argocd") for entry in managed_fields(obj))
 
 
 def release_recorded_by(obj: Obj) -> str | None:
     """Return the name of the Helm release if the object is one of that release's records."""
     name = obj["metadata"].get("name") or ""
-    if name.startswith("sh.helm.release.v1.") and type_of(obj) in (("", "Secret"), ("", "ConfigMap")):
-        return name.removeprefix("sh.helm.release.v1.").rpartition(".v")[0]
+    if name.startswith(_HELM_RECORD_PREFIX) and type_of(obj) in (("", "Secret"), ("", "ConfigMap")):
+        release, _, _revision = name.removeprefix(_HELM_RECORD_PREFIX).rpartition(".v")
+        return release
     return None
 
 
 def installed_release_of(obj: Obj) -> str | None:
-    """Name the release if the object is its present record. `helm uninstall --keep-history` leaves others behind."""
-    return None if labels(obj).get("status") in ("uninstalled", "superseded") else release_recorded_by(obj)
+    """Return the name of the Helm release if the object is that release's present record.
+
+    The records of earlier revisions do not count, nor do those that `helm uninstall --keep-history` leaves behind.
+    """
+    if labels(obj).get("status") in ("uninstalled", "superseded"):
+        return None
+    return release_recorded_by(obj)
 
 
 def _argo_cd(obj: Obj) -> Manager | None:
+    """Find the Application by one of the three marks that prove that Argo CD tracks the object."""
     application = _tracking_application(obj) or labels(obj).get(_ARGO_INSTANCE)
     if not application and _INSTANCE in labels(obj) and argo_cd_has_written(obj):
         application = labels(obj)[_INSTANCE]
@@ -88,7 +100,10 @@ def _argo_cd(obj: Obj) -> Manager | None:
 
 
 def _tracking_application(obj: Obj) -> str | None:
-    """Read `APPLICATION:GROUP/KIND:NAMESPACE/NAME`. It is a copy, and no mark, if it names another object."""
+    """Return the Application from Argo CD's annotation `APPLICATION:GROUP/KIND:NAMESPACE/NAME`.
+
+    An annotation that names another object has been copied from that object, and means nothing here.
+    """
     application, _, tracked = annotations(obj).get(_ARGO_TRACKING_ID, "").partition(":")
     if not tracked:
         return None
@@ -109,7 +124,10 @@ def _flux(obj: Obj) -> Manager | None:
 
 
 def _helm(obj: Obj) -> Manager | None:
-    """Find the release whose manifest has the object. A hook is in no manifest, and a dependent's mark is a copy."""
+    """Find the Helm release whose manifest has the object.
+
+    A hook is in no release's manifest. An object with a controller bears only a copy of that controller's annotation.
+    """
     marks = annotations(obj)
     if _HELM_RELEASE_NAME not in marks or _HELM_HOOK in marks or controller(obj):
         return None
@@ -118,6 +136,7 @@ def _helm(obj: Obj) -> Manager | None:
 
 
 def _perhaps_argo_cd(obj: Obj) -> Manager | None:
+    """Guess at an Application from the label that Argo CD 2 tracks by, which many authors also set by hand."""
     if _INSTANCE not in labels(obj) or _HELM_HOOK in annotations(obj) or controller(obj):
         return None
     return Manager(System.ARGO_CD, "Application", labels(obj)[_INSTANCE], certain=False)

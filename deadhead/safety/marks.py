@@ -1,4 +1,4 @@
-"""The labels and annotations by which people keep an object, and those that Deadhead itself writes on it.
+"""Reads the labels and annotations by which people keep an object, and those that Deadhead itself writes on it.
 
 People spell a keep mark in many ways, and none of them means "delete". So a key counts in any case and with any
 punctuation, as a label or as an annotation, and with any value but `false`.
@@ -18,14 +18,15 @@ from deadhead.kube.objects import Obj, annotations, labels
 KEEP = "deadhead.io/keep"
 KEEP_UNTIL = "deadhead.io/keep-until"
 REJECTED = "deadhead.io/rejected"
-"""An approver's rejection, after the UID that it is for. A copy on another object therefore counts for nothing."""
+"""This holds the object's UID and then an approver's rejection. A copy on another object therefore means nothing."""
 WARNED_FOR = "deadhead.io/warned-for"
-"""The time of deletion that the last warning named."""
+"""This holds the time of deletion that the last warning named."""
 NOTIFIED_FOR = "deadhead.io/notified-for"
-"""The expiry that the last of kube-janitor's notifications named."""
+"""This holds the expiry that the last of kube-janitor's notifications named."""
 JANITOR_TTL = "janitor/ttl"
 JANITOR_EXPIRES = "janitor/expires"
 
+# These two are compared with normalised keys. The second spelling of a keep mark is Kyma's `owner.do-not-delete`.
 _KEEP_KEY = re.compile(r"deadhead(io)?/?(keep|donotdelete).*|ownerdonotdelete")
 _HELM_POLICY_KEY = "helmsh/resourcepolicy"
 
@@ -35,17 +36,18 @@ class KeepMark:
     """One wish to keep an object. `keep_marks` finds them, and `protection` turns them into reasons."""
 
     place: str
-    """Either `annotations` or `labels`."""
+    """Where the mark stands, which is either `annotations` or `labels`."""
     key: str
     value: str
 
     @property
     def is_dated(self) -> bool:
-        return _plain(self.key).endswith(("until", "till"))
+        """Whether the mark keeps the object only until the time in its value."""
+        return _normalise_key(self.key).endswith(("until", "till"))
 
     @property
     def covers_others(self) -> bool:
-        """Whether the mark also keeps a Namespace's contents and an owner's dependents."""
+        """Whether the mark also keeps a Namespace's contents and an owning object's dependents."""
         return self.value.strip().lower() != "self"
 
     def until(self, timezone: str = "UTC") -> float | None:
@@ -55,7 +57,8 @@ class KeepMark:
         """
         with suppress(ValueError, OverflowError):
             next_day = date.fromisoformat(self.value.strip()) + timedelta(days=1)
-            return max(datetime.combine(next_day, time(), zone).timestamp() for zone in (UTC, ZoneInfo(timezone)))
+            midnights = [datetime.combine(next_day, time(), zone) for zone in (UTC, ZoneInfo(timezone))]
+            return max(midnight.timestamp() for midnight in midnights)
         return parse_time(self.value)
 
     def __str__(self) -> str:
@@ -64,15 +67,16 @@ class KeepMark:
 
 
 def keep_marks(obj: Obj) -> Iterator[KeepMark]:
+    """Yield the object's keep marks, including dated ones that have run out."""
     for place in ("annotations", "labels"):
         for key, value in (obj["metadata"].get(place) or {}).items():
-            if _may_keep(key) and _says_keep(key, value):
+            if _is_keep_key(key) and _says_keep(key, value):
                 yield KeepMark(place, key, value)
 
 
 def is_mark(key: str) -> bool:
     """Tell whether a function of this module may read the label or annotation `key`."""
-    return _may_keep(key) or key in (REJECTED, WARNED_FOR, NOTIFIED_FOR, JANITOR_TTL, JANITOR_EXPIRES)
+    return _is_keep_key(key) or key in (REJECTED, WARNED_FOR, NOTIFIED_FOR, JANITOR_TTL, JANITOR_EXPIRES)
 
 
 def never_expires(obj: Obj) -> bool:
@@ -81,6 +85,7 @@ def never_expires(obj: Obj) -> bool:
 
 
 def has_an_endless_ttl(obj: Obj) -> bool:
+    """Tell whether the object's own TTL is `forever` or zero."""
     ttl = annotations(obj).get(JANITOR_TTL) or labels(obj).get(JANITOR_TTL) or ""
     return bool(re.fullmatch(r"forever|0+[smhdw]?", ttl.strip().lower()))
 
@@ -96,28 +101,30 @@ def announced_time(obj: Obj) -> float:
 
 
 def written_rejection(obj: Obj) -> str | None:
-    """Return the words of the rejection that is written on the object, if it is for this very object."""
-    uid, _, words = annotations(obj).get(REJECTED, "").partition(" ")
-    return words if uid == obj["metadata"].get("uid") else None
+    """Return the text of the rejection that is written on the object, if it is for this very object."""
+    uid, _, text = annotations(obj).get(REJECTED, "").partition(" ")
+    return text if uid == obj["metadata"].get("uid") else None
 
 
-def rejection_patch(obj: Obj, words: str | None) -> Obj:
-    """Make the patch that writes a rejection on the object. Without `words`, the patch removes it."""
-    value = f"{obj['metadata']['uid']} {words}" if words else None
+def rejection_patch(obj: Obj, text: str | None) -> Obj:
+    """Make the patch that writes a rejection on the object. Without `text`, the patch removes it."""
+    value = f"{obj['metadata']['uid']} {text}" if text else None
     return {"metadata": {"annotations": {REJECTED: value}}}
 
 
-def _plain(key: str) -> str:
+def _normalise_key(key: str) -> str:
+    """Drop the case and the punctuation of a key, apart from its slash."""
     return re.sub(r"[-_.]", "", key.lower())
 
 
 @lru_cache(maxsize=8192)
-def _may_keep(key: str) -> bool:
-    return _plain(key) == _HELM_POLICY_KEY or bool(_KEEP_KEY.fullmatch(_plain(key)))
+def _is_keep_key(key: str) -> bool:
+    return _normalise_key(key) == _HELM_POLICY_KEY or bool(_KEEP_KEY.fullmatch(_normalise_key(key)))
 
 
 def _says_keep(key: str, value: str) -> bool:
+    """Tell whether a mark's value asks to keep the object. Helm's must be `keep`, and ours anything but `false`."""
     word = value.strip().lower()
-    if _plain(key) == _HELM_POLICY_KEY:
+    if _normalise_key(key) == _HELM_POLICY_KEY:
         return word == "keep"
     return word != "false"

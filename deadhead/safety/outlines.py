@@ -1,4 +1,8 @@
-"""An outline is an object cut down to what a decision reads of it. Evidence and job records hold only outlines."""
+"""Cuts an object down to its outline, which is the part that a decision reads.
+
+Evidence and stored jobs hold only outlines. That keeps a survey of a large cluster small in memory, and keeps the
+contents of objects out of Redis.
+"""
 
 from functools import lru_cache
 
@@ -6,29 +10,38 @@ from deadhead.kube.objects import POD, Obj, dig, is_a
 from deadhead.safety.managers import MANAGERS_KEYS, argo_cd_has_written, release_recorded_by
 from deadhead.safety.marks import is_mark
 
-ACCOUNT_OF_A_TOKEN = "kubernetes.io/service-account.name"
-"""The annotation of a Secret that the control plane fills with a token."""
+TOKEN_ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
+"""A Secret with this annotation is filled with a token by the control plane."""
 
-_IDENTITY = ("namespace", "name", "uid", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds")
-_REFERENCE = ("apiVersion", "kind", "name", "uid", "controller")
-_CLAIMING_VOLUMES = ("ephemeral", "persistentVolumeClaim")
+_KEPT_METADATA = ("namespace", "name", "uid", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds")
+_KEPT_REFERENCE_FIELDS = ("apiVersion", "kind", "name", "uid", "controller")
+_VOLUME_TYPES_WITH_CLAIMS = ("ephemeral", "persistentVolumeClaim")
 
 
 def outline_of(obj: Obj) -> Obj:
+    """Return the object's identity, marks and owner references, in the shape of an object."""
     metadata = obj["metadata"]
-    slim = {field: metadata[field] for field in _IDENTITY if field in metadata}
+    kept = {field: metadata[field] for field in _KEPT_METADATA if field in metadata}
     for place in ("labels", "annotations"):
-        if marks := {key: value for key, value in (metadata.get(place) or {}).items() if _is_read(key)}:
-            slim[place] = marks
+        marks = {key: value for key, value in (metadata.get(place) or {}).items() if _matters_to_a_decision(key)}
+        if marks:
+            kept[place] = marks
+
+    # The labels of a Helm record say whether its release is still installed.
     if release_recorded_by(obj):
-        slim["labels"] = metadata.get("labels") or {}
-    if references := owner_references(obj):
-        slim["ownerReferences"] = [{key: ref[key] for key in _REFERENCE if key in ref} for ref in references]
-    if "labels" in slim and argo_cd_has_written(obj):
-        slim["managedFields"] = [{"manager": "argocd"}]
-    outline = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": slim}
+        kept["labels"] = metadata.get("labels") or {}
+    references = owner_references(obj)
+    if references:
+        kept["ownerReferences"] = [
+            {key: reference[key] for key in _KEPT_REFERENCE_FIELDS if key in reference} for reference in references
+        ]
+    # Argo CD's instance label proves something only beside Argo CD's field manager.
+    if "labels" in kept and argo_cd_has_written(obj):
+        kept["managedFields"] = [{"manager": "argocd"}]
+
+    outline = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": kept}
     if "spec" in obj and is_a(POD, obj):
-        volumes: list[Obj] = [{source: {}} for source in _CLAIMING_VOLUMES if has_volume(obj, source)]
+        volumes: list[Obj] = [{source: {}} for source in _VOLUME_TYPES_WITH_CLAIMS if has_volume(obj, source)]
         outline["spec"] = {"nodeName": dig(obj, "spec", "nodeName"), "volumes": volumes}
     return outline
 
@@ -43,13 +56,14 @@ def has_volume(pod: Obj, source: str) -> bool:
 
 
 def may_have_a_twin(pod: Obj) -> bool:
-    """Tell whether a replacement of the pod would take its identity or its storage while it may still be running."""
+    """Tell whether forcing the pod could leave it running beside its replacement, with the same identity or storage."""
     if not dig(pod, "spec", "nodeName") or pod["metadata"].get("deletionGracePeriodSeconds") == 0:
-        return False  # It has never run, or it has been forced already and only its finalizers hold it.
+        # The pod has never run, or it has been forced already and only its finalizers hold it.
+        return False
     in_a_statefulset = any(reference.get("kind") == "StatefulSet" for reference in owner_references(pod))
-    return in_a_statefulset or any(has_volume(pod, source) for source in _CLAIMING_VOLUMES)
+    return in_a_statefulset or any(has_volume(pod, source) for source in _VOLUME_TYPES_WITH_CLAIMS)
 
 
 @lru_cache(maxsize=8192)
-def _is_read(key: str) -> bool:
-    return key in MANAGERS_KEYS or key == ACCOUNT_OF_A_TOKEN or is_mark(key)
+def _matters_to_a_decision(key: str) -> bool:
+    return key in MANAGERS_KEYS or key == TOKEN_ACCOUNT_ANNOTATION or is_mark(key)

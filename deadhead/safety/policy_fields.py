@@ -1,4 +1,8 @@
-"""Checks the fields that a policy's expressions read with no cluster, for `policy check` and `policy test`."""
+"""Checks the fields that a policy's expressions read, without a cluster. `policy check` and `policy test` use this.
+
+Only the offline schemas are at hand, so a field can be plainly wrong, right, or left for `fields` to check against the
+cluster before a deletion.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,29 +18,32 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, BaseRule
 
 _Kinds = dict[str, Resource | None]
-"""A rule's kinds by name. One that only a cluster knows has None."""
+"""This maps the name of each of a rule's kinds to its resource, or to None if only a cluster can know the kind."""
 
 
 @dataclass(frozen=True)
 class _Remark:
+    """Something to say about one field, in words that follow the name of the rule and its key."""
+
     text: str
     is_an_error: bool
 
 
 def check_fields(policy: Policy) -> list[str]:
     """Raise InvalidInput for the fields that are plainly wrong. Return notes on those that only a cluster can judge."""
-    remarks: dict[str, bool] = {}
+    is_an_error_by_remark: dict[str, bool] = {}
     for rule, kinds in _rules_with_kinds(policy):
         for key, expression in rule.expressions.items():
             for remark in _remarks(expression, kinds):
-                remarks[f"rule {rule.name}: `{key}` {remark.text}"] = remark.is_an_error
-    errors = [text for text, is_an_error in remarks.items() if is_an_error]
-    for file_rule in policy.ttl.rules if policy.ttl else ():
-        if blocker := misspelt_field_in(file_rule):
-            errors.append(blocker.problem)
+                is_an_error_by_remark[f"rule {rule.name}: `{key}` {remark.text}"] = remark.is_an_error
+    errors = [text for text, is_an_error in is_an_error_by_remark.items() if is_an_error]
+    if policy.ttl:
+        for file_rule in policy.ttl.rules:
+            if blocker := misspelt_field_in(file_rule):
+                errors.append(blocker.problem)
     if errors:
         raise InvalidInput("; ".join(errors))
-    return list(remarks)
+    return list(is_an_error_by_remark)
 
 
 def _rules_with_kinds(policy: Policy) -> Iterator[tuple[BaseRule, _Kinds]]:
@@ -52,6 +59,7 @@ def _rules_with_kinds(policy: Policy) -> Iterator[tuple[BaseRule, _Kinds]]:
 
 
 def _remarks(expression: Expression, kinds: _Kinds) -> Iterator[_Remark]:
+    """Look up each field that the expression reads, for each of its rule's kinds."""
     for kind, resource in kinds.items():
         for read in expression.fields_read(resource.kind if resource else None):
             # Common fields need no model, so a policy that reads no others does not wait for that import.
@@ -63,12 +71,13 @@ def _remarks(expression: Expression, kinds: _Kinds) -> Iterator[_Remark]:
                 lookups.append(look_up(path, offline_schema(subject) if subject else ANY_KIND))
             lookup = best_alternative(lookups)
             if lookup.path.variable == NAMESPACE_OBJECT:
-                yield from _remarks_on(lookup, NAMESPACE.kind, {})
+                yield from _remarks_on(lookup, NAMESPACE.kind, kinds={})
             else:
                 yield from _remarks_on(lookup, kind, kinds)
 
 
 def _remarks_on(lookup: Lookup, kind: str, kinds: _Kinds) -> Iterator[_Remark]:
+    """Say what follows from one lookup for one kind. `kinds` are all of the rule's kinds."""
     if lookup.is_found:
         return
     if lookup.is_undescribed:
@@ -82,8 +91,8 @@ def _remarks_on(lookup: Lookup, kind: str, kinds: _Kinds) -> Iterator[_Remark]:
     elif lookup.is_plainly_a_mistake:
         yield _Remark(lookup.complaint(kind), is_an_error=True)
     else:
-        outlook = "The field may be newer than Deadhead, so it will be checked against the cluster"
-        text = f"{lookup.complaint(kind)}. {outlook}"
+        next_step = "The field may be newer than Deadhead, so it will be checked against the cluster"
+        text = f"{lookup.complaint(kind)}. {next_step}"
         yield _Remark(text, is_an_error=False)
 
 

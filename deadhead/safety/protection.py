@@ -1,5 +1,10 @@
-"""What is never deleted, whatever a rule says. Each function here goes by one object and the policy alone."""
+"""Says what is never deleted, whatever a rule says.
 
+Each function here earliest_deletion by one object and the policy alone, so it needs no request to the cluster. A
+protection is a `Verdict` whose rule starts with `protect.`. If the verdict has a `due` time, the protection ends then.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
 
 from deadhead.base.patterns import matches
@@ -21,7 +26,9 @@ _NEEDS_AN_OPT_IN = {
     ("", "PersistentVolumeClaim"),
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
 }
+"""Deleting one of these kinds loses data, so the policy must name it. Each is an API group and a kind."""
 RETIRED_CLUSTERS = {("core.gardener.cloud", "Shoot"), ("infrastructuremanager.kyma-project.io", "Runtime")}
+"""These kinds stand for a whole cluster, and only `shoot.retire` deletes them."""
 OTHER_CLUSTERS = {
     ("anywhere.eks.amazonaws.com", "Cluster"),
     ("cluster.x-k8s.io", "Cluster"),
@@ -31,12 +38,31 @@ OTHER_CLUSTERS = {
     ("provisioning.cattle.io", "Cluster"),
     ("seedmanagement.gardener.cloud", "ManagedSeed"),
 }
+"""These kinds stand for a whole cluster, and nothing deletes them."""
 PROJECTS = {("project.openshift.io", "Project"), ("core.gardener.cloud", "Project")}
 """Deleting one of these deletes a Namespace, which no owner reference shows."""
 
 
+def kept(rule: str, reason: str, until: float | None = None) -> Verdict:
+    """Make the verdict that an object stays, for good or until a time."""
+    return Verdict(delete=False, rule=rule, reason=reason, due=until)
+
+
+def longest_lasting(protections: Iterable[Verdict | None]) -> Verdict | None:
+    """Return the protection that ends last. The search stops at the first one that never ends."""
+    longest: Verdict | None = None
+    for protection in protections:
+        if protection is None:
+            continue
+        if not protection.due:
+            return protection
+        if longest is None or protection.due > (longest.due or 0):
+            longest = protection
+    return longest
+
+
 def is_a_protection(rule_name: str | None) -> bool:
-    """Tell a reason to keep an object from a rule whose time has not come."""
+    """Tell whether a verdict's rule is a reason to keep the object, and not a rule whose time has yet to come."""
     return bool(rule_name and rule_name.startswith("protect."))
 
 
@@ -45,6 +71,7 @@ def stands_for_a_cluster(obj: Obj) -> bool:
 
 
 def budget_of(obj: Obj) -> str:
+    """Name the budget that a deletion of the object counts against."""
     if type_of(obj) in RETIRED_CLUSTERS:
         return "shoots"
     return "pods" if is_a(POD, obj) else "objects"
@@ -56,10 +83,10 @@ def objection(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | No
     if wish and not wish.due:
         return wish
     if needs_an_opt_in(policy, obj):
-        return Verdict(False, "protect.kind", f"a {obj['kind']} is kept unless protect.allowKinds names it")
+        return kept("protect.kind", f"a {obj['kind']} is kept unless protect.allowKinds names it")
     if release := release_recorded_by(obj):
         reason = f"it is a record of the Helm release {release}, which `helm uninstall` needs"
-        return Verdict(False, "protect.helm-record", reason)
+        return kept("protect.helm-record", reason)
     return wish
 
 
@@ -68,55 +95,59 @@ def wish_to_keep(policy: Policy, action: str, obj: Obj, now: float) -> Verdict |
     marked = keep_mark_on(policy, obj, now)
     if marked and not marked.due:
         return marked
-    metadata, kind = obj["metadata"], type_of(obj)
+    metadata = obj["metadata"]
+    kind = type_of(obj)
     namespace = metadata["name"] if kind == ("", "Namespace") else metadata.get("namespace")
     if namespace and matches(namespace, policy.protected_namespaces):
-        return Verdict(False, "protect.namespace", f"namespace {namespace} is protected")
+        return kept("protect.namespace", f"namespace {namespace} is protected")
     if kind in RETIRED_CLUSTERS and action != RETIRE:
-        return Verdict(False, "protect.kind", f"only shoot.retire deletes a {obj['kind']}")
+        return kept("protect.kind", f"only shoot.retire deletes a {obj['kind']}")
     if kind in OTHER_CLUSTERS:
-        return Verdict(False, "protect.kind", f"a {obj['kind']} stands for a whole cluster, and is never deleted")
+        return kept("protect.kind", f"a {obj['kind']} stands for a whole cluster, and is never deleted")
     if kind in PROJECTS:
-        return Verdict(False, "protect.kind", "a Project is never deleted: write a rule for its Namespace")
+        return kept("protect.kind", "a Project is never deleted: write a rule for its Namespace")
     return marked
 
 
 def keep_mark_on(policy: Policy, obj: Obj, now: float, *, for_others: bool = False) -> Verdict | None:
-    """Say which of the object's marks keeps it the longest. With `for_others`, pass over those for itself alone."""
-    longest: Verdict | None = None
-    for mark in keep_marks(obj):
-        if for_others and not mark.covers_others:
-            continue
-        verdict = _by_one_mark(policy, mark, now)
-        if verdict and not verdict.due:
-            return verdict
-        if verdict and (not longest or (verdict.due or 0) > (longest.due or 0)):
-            longest = verdict
-    return longest
+    """Say which of the object's marks keeps it the longest.
+
+    With `for_others`, the question is about an object that this one covers, so marks with the value `self` are skipped.
+    """
+    marks = [mark for mark in keep_marks(obj) if mark.covers_others or not for_others]
+    if not marks:
+        return None
+    return longest_lasting(_by_one_mark(policy, mark, now) for mark in marks)
 
 
 def exempt_from_expiry(obj: Obj) -> Verdict | None:
-    """Honour `janitor/ttl: forever` against every rule."""
+    """Keep an object that has `janitor/ttl: forever`. That holds against every rule."""
     if never_expires(obj):
-        return Verdict(False, "protect.forever", f"it never expires, by its {JANITOR_TTL}")
+        return kept("protect.forever", f"it never expires, by its {JANITOR_TTL}")
     return None
 
 
 def rejection_written_on(obj: Obj) -> Verdict | None:
-    words = written_rejection(obj)
-    if words is None or terminating(obj):
+    """Keep an object that bears a rejection, unless it is being deleted already."""
+    text = written_rejection(obj)
+    if text is None or terminating(obj):
         return None
-    return Verdict(False, REJECTED_RULE, f"{shorten(words, 500)}; that stands while it is annotated {REJECTED}")
+    return kept(REJECTED_RULE, f"{shorten(text, 500)}; that stands while it is annotated {REJECTED}")
 
 
 def needs_an_opt_in(policy: Policy, obj: Obj) -> bool:
+    """Tell whether the object is of a kind that holds data, and that `protect.allowKinds` does not name."""
     return type_of(obj) in _NEEDS_AN_OPT_IN and obj["kind"] not in policy.protect.allow_kinds
 
 
 def unidentified(obj: Obj) -> Verdict | None:
-    """Keep what has no UID or version. Some aggregated APIs give none, and a deletion could then hit another object."""
-    if lacking := " or ".join(key for key in ("uid", "resourceVersion") if not obj["metadata"].get(key)):
-        return Verdict(False, "protect.identity", f"its server gives it no {lacking}, so it cannot be deleted safely")
+    """Keep an object that has no UID or no resourceVersion.
+
+    Some aggregated APIs give none. The DELETE would then lack its preconditions, and could hit another object.
+    """
+    lacking = " or ".join(key for key in ("uid", "resourceVersion") if not obj["metadata"].get(key))
+    if lacking:
+        return kept("protect.identity", f"its server gives it no {lacking}, so it cannot be deleted safely")
     return None
 
 
@@ -124,27 +155,32 @@ def protected(verdict: Verdict | None, policy: Policy, action: str, obj: Obj, no
     """Overrule a rule's verdict where the object itself is protected. That needs no request to the cluster."""
     if verdict is None or not (verdict.delete or verdict.due or verdict.blocker):
         return verdict
-    found = objection(policy, action, obj, now)
-    if found:
-        return overruled(verdict, found)
+    protection = objection(policy, action, obj, now)
+    if protection:
+        return overruled(verdict, protection)
     return unidentified(obj) or verdict
 
 
 def overruled(verdict: Verdict, protection: Verdict) -> Verdict:
-    """Give a protection that will pass the time at which the object then goes, after a new warning."""
+    """Return the verdict that results when a protection overrules a rule's verdict.
+
+    If the protection will end, the result has the time at which the object then earliest_deletion. That allows for a
+    new warning.
+    """
     if not (protection.due and (verdict.delete or verdict.deadline)):
         return protection
-    goes = protection.due + verdict.warn_for + verdict.hibernate_for
-    return replace(protection, deadline=max(verdict.deadline or 0, goes), proposed=verdict)
+    earliest_deletion = protection.due + verdict.warn_for + verdict.hibernate_for
+    return replace(protection, deadline=max(verdict.deadline or 0, earliest_deletion), proposed=verdict)
 
 
 def _by_one_mark(policy: Policy, mark: KeepMark, now: float) -> Verdict | None:
+    """Say what one keep mark does now. A mark with an unreadable date keeps the object for good."""
     if not mark.is_dated:
-        return Verdict(False, "protect.keep", str(mark))
+        return kept("protect.keep", str(mark))
     until = mark.until(policy.schedule.timezone if policy.schedule else "UTC")
     if until is None:
         problem = f"{mark.key} is {mark.value!r:.60}, not a time such as 2030-01-31T18:00:00Z"
-        return Verdict(False, "protect.keep-until", problem)
+        return kept("protect.keep-until", problem)
     if now < until:
-        return Verdict(False, "protect.keep-until", f"{mark} {format_time(until)}", until)
+        return kept("protect.keep-until", f"{mark} {format_time(until)}", until=until)
     return None

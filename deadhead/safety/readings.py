@@ -15,11 +15,11 @@ from typing import Any, Generic, TypeVar
 from deadhead.kube.cluster import Cluster
 
 MAX_AGE = 10
-"""Seconds for which evidence counts."""
+"""Evidence counts for this many seconds."""
 LONGEST_READING = 8
-"""A reading that takes longer leaves no time to act on it."""
+"""A reading that takes more seconds than this leaves no time to act on it."""
 SLOW_READING_KEPT_FOR = 60
-"""Seconds for which such a reading is not tried again, so that a batch does not repeat it for each object."""
+"""So slow a reading is not tried again for this many seconds, or a batch would repeat it for each object."""
 
 T = TypeVar("T")
 
@@ -30,12 +30,15 @@ class Reading(Generic[T]):
 
     value: T
     began: float
-    """By the monotonic clock. It is infinite for a recording, which never grows old."""
+    """When the read began, in `time.monotonic` seconds. It is infinite for a recording, which never grows old."""
     too_slow: bool = False
+    """The read took longer than `LONGEST_READING`."""
 
 
 @dataclass
 class _Slot:
+    """The place of one reading. Its lock lets one thread read while the others that want the same thing wait."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     reading: Reading[Any] | None = None
     ended: float = 0
@@ -55,30 +58,33 @@ class _Slots:
         self.max_age = max_age
         self._slots: dict[Hashable, _Slot] = {}
         self._lock = threading.Lock()
-        self._tidied = time.monotonic()
+        self._last_dropped = time.monotonic()
 
     def slot(self, key: Hashable) -> _Slot:
+        """Return the slot under a key, and add an empty one if there is none."""
         if slot := self._slots.get(key):
             return slot
-        self.tidy()
+        self.drop_old()
         with self._lock:
             return self._slots.setdefault(key, _Slot())
 
-    def tidy(self) -> None:
+    def drop_old(self) -> None:
+        """Drop the readings that have grown old, at most once a second. An empty slot is being filled, and stays."""
         with self._lock:
-            if self.max_age == math.inf or time.monotonic() - self._tidied < 1:
+            if self.max_age == math.inf or time.monotonic() - self._last_dropped < 1:
                 return
-            self._tidied = time.monotonic()
+            self._last_dropped = time.monotonic()
             self._slots = {
                 key: slot for key, slot in self._slots.items() if slot.reading is None or slot.is_recent(self.max_age)
             }
 
 
 _SHARED = _Slots(MAX_AGE)
+"""All jobs of this process share these readings."""
 
 
 class Readings:
-    """One step's or one command's access to the readings of one cluster. Threads may share it."""
+    """Gives one step or one command access to the readings of one cluster. Threads may share it."""
 
     def __init__(self, cluster: Cluster, slots: _Slots, not_before: float = -math.inf) -> None:
         self.cluster = cluster
@@ -87,34 +93,34 @@ class Readings:
 
     @staticmethod
     def recent(cluster: Cluster, not_before: float) -> "Readings":
-        """Make readings that are fit for a deletion. None began before `not_before`, by the monotonic clock."""
+        """Make readings that are fit for a deletion. None began before `not_before`, in `time.monotonic` seconds."""
         if not cluster.is_live:
             return Readings.once(cluster)
         return Readings(cluster, _SHARED, not_before)
 
     @staticmethod
     def once(cluster: Cluster) -> "Readings":
-        """Make readings that are never renewed, for finding candidates. A deletion reads its own."""
+        """Make readings that are never renewed. They serve to find candidates, and a deletion then reads its own."""
         return Readings(cluster, _Slots(math.inf))
 
     def read(self, key: Hashable, read: Callable[[], T], max_age: float | None = None) -> Reading[T]:
         """Return the reading under `key`, and call `read` for a new one if there is none that is recent enough."""
 
-        def timed() -> Reading[T]:
+        def timed_read() -> Reading[T]:
             if not self.cluster.is_live:
                 return Reading(read(), math.inf)
             began = time.monotonic()
             value = read()
             return Reading(value, began, too_slow=time.monotonic() - began > LONGEST_READING)
 
-        return self.combine(key, timed, max_age)
+        return self.combine(key, timed_read, max_age)
 
     def combine(self, key: Hashable, make: Callable[[], Reading[T]], max_age: float | None = None) -> Reading[T]:
         """Do as `read` does, for a reading that is made of others and is as old as the oldest of them."""
         slot = self._slots.slot((self.cluster, key))
         with slot.lock:
-            usable = slot.is_recent(max_age or self._slots.max_age)
-            if not (slot.reading and usable and slot.reading.began >= self._not_before):
+            is_recent = slot.is_recent(max_age or self._slots.max_age)
+            if not (slot.reading and is_recent and slot.reading.began >= self._not_before):
                 slot.reading = make()
                 slot.ended = time.monotonic()
             return slot.reading
@@ -122,4 +128,4 @@ class Readings:
 
 def forget_old_readings() -> None:
     """Free the memory of readings that no deletion can use any more. An idle worker calls this."""
-    _SHARED.tidy()
+    _SHARED.drop_old()

@@ -1,4 +1,8 @@
-"""What people have said about objects, and whether a warning has reached its owner. A decision reads this too."""
+"""Defines what a decision needs to know from the ledger: what people have said, and whether a warning has arrived.
+
+This package may not import the ledger, since `plan` works without Redis. So it states its needs here, as `Records`,
+and the ledger supplies them from the object records.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -6,18 +10,20 @@ from dataclasses import dataclass, field
 from deadhead.base.times import format_time
 from deadhead.kube.objects import Obj, terminating
 from deadhead.safety.marks import postponed_until
-from deadhead.safety.protection import REJECTED_RULE, rejection_written_on
+from deadhead.safety.protection import REJECTED_RULE, kept, rejection_written_on
 from deadhead.schema.results import About, Verdict
 
 
 @dataclass(frozen=True)
 class Postponement:
-    """A postponement that was accepted and is not on its object yet. It knows the object by name only.
+    """A postponement that has been accepted, and that may not show on its object yet. The ledger supplies these.
 
-    Once it is on the object, it is kept for as long as older evidence may be in use, and then it has the UID.
+    Until a job has written it on the object as a keep mark, it knows the object by name only. After that it has the
+    UID, and is kept for as long as evidence from before that write may be in use.
     """
 
     cluster: str | None
+    """This is None if the person named no cluster. The postponement then applies on all of them."""
     namespace: str | None
     name: str
     until: float
@@ -26,60 +32,69 @@ class Postponement:
 
 @dataclass(frozen=True)
 class Objections:
-    """The rejections and pending postponements of the whole fleet. Any of them can also keep an owner or a holder."""
+    """The rejections and pending postponements of the whole fleet. The ledger supplies them to the decision.
+
+    All of them are needed for one object, because an objection to a dependent or to a Namespace keeps that object too.
+    """
 
     rejections: Mapping[str, str] = field(default_factory=dict)
-    """The words of each rejection, by the object's UID. They are empty if it is lifted and still on the object."""
+    """The text of each rejection, by the object's UID. An empty text says that the one on the object is lifted."""
     postponements: tuple[Postponement, ...] = ()
 
     def against(self, obj: Obj, clusters: tuple[str, ...], now: float) -> Verdict | None:
-        """Say who has objected to the object's deletion. `clusters` are the names of its cluster."""
+        """Return the rejection or postponement that keeps the object, if any. `clusters` are its cluster's names."""
         if terminating(obj):
             return None
-        words = self.rejections.get(obj["metadata"].get("uid", ""))
-        if words:
-            return Verdict(False, REJECTED_RULE, words)
-        written = rejection_written_on(obj) if words is None else None
+        text = self.rejections.get(obj["metadata"].get("uid", ""))
+        if text:
+            return kept(REJECTED_RULE, text)
+        written = rejection_written_on(obj) if text is None else None
         return written or self.postponement_of(obj, clusters, now)
 
     def postponement_of(self, obj: Obj, clusters: tuple[str, ...], now: float) -> Verdict | None:
-        """Find a pending postponement. Only the cluster knows every spelling of a kind, so any kind matches."""
+        """Return a pending postponement of the object, unless a keep mark on the object covers the present already.
+
+        The kind is not compared, because only the cluster knows every spelling of a kind.
+        """
         metadata = obj["metadata"]
         for pending in self.postponements:
-            named = (pending.namespace, pending.name) == (metadata.get("namespace"), metadata.get("name"))
-            meant = named and pending.cluster in (None, *clusters) and pending.uid in (None, metadata.get("uid"))
-            if meant and postponed_until(obj) <= now < pending.until:
-                return Verdict(False, "protect.postponed", "a postponement has been accepted for it", pending.until)
+            if pending.name != metadata.get("name") or pending.namespace != metadata.get("namespace"):
+                continue
+            if pending.cluster not in (None, *clusters) or pending.uid not in (None, metadata.get("uid")):
+                continue
+            if postponed_until(obj) <= now < pending.until:
+                return kept("protect.postponed", "a postponement has been accepted for it", until=pending.until)
         return None
 
 
 @dataclass(frozen=True)
 class Approval:
-    """A person's consent to one deletion."""
+    """A person's consent to one deletion. The ledger supplies it, and the decision checks that it still applies."""
 
     given_at: float
     terms: str | None
     """The `approval_terms` that the approver was asked about. Releases before 0.3 stored none."""
 
     def is_for(self, obj: Obj, verdict: Verdict) -> bool:
+        """Tell whether the deletion is still the one that was approved."""
         if self.terms is None:
             return self.given_at >= postponed_until(obj)
         return self.terms == approval_terms(obj, verdict)
 
 
 def approval_terms(obj: Obj, verdict: Verdict) -> str:
-    """Name one rule and one deadline. A new rule, expiry or postponement calls for a new approval."""
+    """Return the text that an approval is bound to. Another rule, expiry or postponement calls for a new approval."""
     return f"{verdict.rule} {format_time(verdict.expiry or 0)} {format_time(postponed_until(obj))}"
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """Where the latest warning to an object's present owner has got to."""
+    """How far the latest warning to an object's present owner has got. The ledger supplies it to the decision."""
 
     reached: Mapping[str, float] = field(default_factory=dict)
-    """When it reached each destination, or 0 while it waits for that one."""
+    """When the warning reached each destination that it was posted to. The time is 0 while it still waits."""
     problems: Mapping[str, str] = field(default_factory=dict)
-    """Why it still waits, by destination."""
+    """Why the warning still waits, by destination."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +105,14 @@ class Record:
     approval: Approval | None = None
     delivery: Delivery = Delivery()
     announced: float = 0
-    """The time that its last warning named. The object bears that too, but a PUT can wipe its annotations."""
+    """The time that the last warning named. The object bears that too, but a PUT can wipe its annotations."""
 
 
 class Records:
-    """The source of records. This one remembers nothing, for commands with no Redis; the ledger has the real one."""
+    """Supplies a `Decider` with records.
+
+    This base class remembers nothing, and serves commands without Redis. The ledger has the subclass that reads Redis.
+    """
 
     def objections(self) -> Objections:
         return Objections()

@@ -27,28 +27,43 @@ _PROJECTIONS = ("projection", "filter_projection", "value_projection")
 def misspelt_field_in(rule: Rule) -> Blocker | None:
     """Return what keeps the rule from judging any object, or None if it reads no field that is plainly misspelt."""
     paths: list[FieldPath] = []
-    _follow(jmespath.compile(rule.jmespath).parsed, FieldPath("@"), paths)
+    _collect_paths(jmespath.compile(rule.jmespath).parsed, FieldPath("@"), paths)
     for path in paths:
-        if path.steps[0] != "_context" and (complaint := _complaint_about(path, rule)):
+        # kube-janitor adds `_context` to each object, so no schema has it.
+        if path.steps[0] == "_context":
+            continue
+        complaint = _complaint_about(path, rule)
+        if complaint:
             remedy = f"correct the field in rule {rule.id} of the rule file"
             return Blocker(f"unknown-field:{rule.id}", f"rule {rule.id}: `jmespath` {complaint}", remedy)
     return None
 
 
 def _complaint_about(path: FieldPath, rule: Rule) -> str | None:
-    if look_up(path, ANY_KIND).is_found:  # Common fields need no model, whose import takes a while.
+    """Say what is wrong with a field that none of the rule's kinds has, or return None if it may be right."""
+    # The fields that every kind has are checked first, since the models of the built-in kinds are slow to import.
+    if look_up(path, ANY_KIND).is_found:
         return None
     lookups = {}
     for plural in rule.resources:
-        kind = known_kind(plural) if plural != "*" else None
-        lookups[kind.kind if kind else "an object"] = look_up(path, offline_schema(kind) if kind else ANY_KIND)
+        resource = known_kind(plural) if plural != "*" else None
+        if resource:
+            lookups[resource.kind] = look_up(path, offline_schema(resource))
+        else:
+            lookups["an object"] = look_up(path, ANY_KIND)
     if not all(lookup.is_missing for lookup in lookups.values()):
         return None
-    return next((lookup.complaint(name) for name, lookup in lookups.items() if lookup.is_plainly_a_mistake), None)
+    for kind, lookup in lookups.items():
+        if lookup.is_plainly_a_mistake:
+            return lookup.complaint(kind)
+    return None
 
 
-def _follow(node: Any, place: FieldPath | None, paths: list[FieldPath]) -> FieldPath | None:
-    """Add to `paths` each field that the node reads at `place`. Return the place of its value, if it has one."""
+def _collect_paths(node: Any, place: FieldPath | None, paths: list[FieldPath]) -> FieldPath | None:
+    """Add to `paths` each field that a node of JMESPath's syntax tree reads when it is applied to the value at `place`.
+
+    Return the place of the node's own value, or None if that value is computed and so has no place in the object.
+    """
     if place is None or node["type"] in ("expref", "slice"):
         return None
     if node["type"] == "field":
@@ -62,12 +77,12 @@ def _follow(node: Any, place: FieldPath | None, paths: list[FieldPath]) -> Field
     children = node["children"]
     if node["type"] in _SELECTIONS:
         for child in children:
-            place = _follow(child, place, paths)
+            place = _collect_paths(child, place, paths)
         return place
     if node["type"] in _PROJECTIONS:
-        collection = _follow(children[0], place, paths)
+        collection = _collect_paths(children[0], place, paths)
         place = collection.then(Into.INDEX) if collection else None
         children = children[1:]
     for child in children:
-        _follow(child, place, paths)
+        _collect_paths(child, place, paths)
     return None

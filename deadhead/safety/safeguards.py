@@ -18,7 +18,8 @@ def under_every_safeguard(winner: Verdict, others: Sequence[Verdict]) -> Verdict
     """Put the verdict that sets the time under the safeguards of the other rules that match.
 
     Their approval and their warning are merged here. Their schedules and budgets apply by way of `Verdict.rules`.
-    A rule in dry run and a rule that could not be evaluated count too: neither change may let more be deleted.
+    A rule in dry run and a rule that could not be evaluated count too: putting a rule in dry run,
+    or breaking it, must never let more be deleted.
     """
     if not others:
         return winner
@@ -44,19 +45,23 @@ def leaves_to(manager: Manager, rule: Rule | Ttl | None) -> bool:
     """Tell whether the rule skips what `manager` manages. A TTL on the object is its author's word, and never does."""
     if rule is None or rule.managed:
         return False
-    return manager.recreates_by_itself or (isinstance(rule, Rule) and rule.skip_helm)
+    skips_helm_releases = isinstance(rule, Rule) and rule.skip_helm
+    return manager.recreates_by_itself or skips_helm_releases
 
 
 def skipped_for_its_manager(obj: Obj, rule: Rule | Ttl, rule_name: str) -> str | None:
-    """Say why a rule skips the object, by its own marks. Whether a Helm release is installed takes evidence."""
+    """Say why a rule skips the object, going by its own marks, or return None if the rule does not.
+
+    Helm is left to the decision, because it takes evidence to know whether a release is installed.
+    """
     manager = manager_of(obj)
     if manager and manager.system is not System.HELM and leaves_to(manager, rule):
         return left_to_its_manager(rule_name, "it", manager)
     return None
 
 
-def left_to_its_manager(rule_name: str, what: str, manager: Manager) -> str:
-    """Word the reason. `what` is the managed object, as the subject of a sentence."""
+def left_to_its_manager(rule_name: str, subject: str, manager: Manager) -> str:
+    """Word the reason why a rule skips a managed object. `subject` names that object at the start of the sentence."""
     key = "`ttl.managed: true`" if rule_name.startswith(RULE_FILE_PREFIX) else "`managed: true`"
     name = rule_name.removeprefix(RULE_FILE_PREFIX)
-    return f"{what} is managed by {manager}, so rule {name} leaves it alone unless it has {key}"
+    return f"{subject} is managed by {manager}, so rule {name} leaves it alone unless it has {key}"

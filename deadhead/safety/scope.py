@@ -1,4 +1,7 @@
-"""Which objects a deleting action looks at, and by which rule. The watcher, `plan` and the chains share it."""
+"""Defines the scope: which objects of one resource a deleting action looks at, and how it judges each of them.
+
+The watcher, `plan` and the chains all judge by the same scope, which is why they agree.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,29 +20,38 @@ from deadhead.schema.results import Verdict
 
 @dataclass(frozen=True)
 class Scope:
+    """The objects of one resource that a feature may delete, with the rule that judges them.
+
+    A feature makes its scopes from the policy. The watcher, `plan`, `explain` and the deleting chains use them.
+    """
+
     policy: Policy
     action: str
     resource: Resource
     rule: Callable[[Obj, float], Verdict | None]
+    """This judges an object at a time. It returns None for an object that it is not about."""
     namespaces: tuple[str, ...] = ()
-    """Names or patterns. Empty for all of them."""
+    """The names or patterns of the namespaces to look in. If there are none, the scope covers every namespace."""
     metadata_only: bool = False
+    """The rule reads only metadata, so lists can leave out the rest of each object."""
     look_ahead: Callable[[Obj, Verdict, float], Verdict] | None = None
-    """Adds to a verdict what the chain's later steps will find out. It may ask other systems."""
+    """This adds to a verdict what the chain's later steps will find out. It may ask other systems."""
     mismatches: Callable[[Obj, float], dict[str, str]] = lambda *_: {}
-    """Why each rule for its kind does not match an object, by the rule's name."""
+    """This says why each rule for the resource does not match an object, by the rule's name."""
 
     def remarks(self, obj: Obj, now: float) -> list[str]:
-        return [f"rule {name} does not match: {why}" for name, why in self.mismatches(obj, now).items()]
+        """Say for each rule that does not match the object why it does not. `explain` shows this."""
+        return [f"rule {name} does not match: {reason}" for name, reason in self.mismatches(obj, now).items()]
 
     def judge(self, obj: Obj, now: float) -> Verdict | None:
-        """None for an object that the rule is not about."""
+        """Return the rule's verdict, overruled if the object is protected. Return None if the rule is not about it."""
         return protected(self.rule(obj, now), self.policy, self.action, obj, now)
 
     def decide(self, decider: Decider, cluster: Cluster, obj: Obj) -> Decision | None:
-        """Decide what would happen to the object, also in the chain's later steps. None if no rule is about it."""
+        """Decide what would happen to the object, also in later steps. Return None if no rule is about it."""
         now = decider.now(cluster)
-        if not (verdict := self.judge(obj, now)):
+        verdict = self.judge(obj, now)
+        if not verdict:
             return None
         verdict = decider.unless_objected_to(cluster, obj, verdict)
         if verdict.delete and self.look_ahead and not terminating(obj):
@@ -47,24 +59,33 @@ class Scope:
         return decider.decide(self.action, cluster, obj, verdict)
 
     def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
+        """List the scope's objects on a cluster, or only those in one namespace."""
         if namespace and not self.resource.namespaced:
             return
-        for place in [namespace] if namespace else places(self.namespaces) or [None]:
-            listed = cluster.list(self.resource, place, metadata_only=self.metadata_only, ahead=True)
-            yield from listed if place or not self.namespaces else filter(self.holds, listed)
+        named_namespaces = [namespace] if namespace else places(self.namespaces)
+        # Patterns cannot be sent to the API server. They take one list across all namespaces, which is filtered here.
+        for listed_namespace in named_namespaces or [None]:
+            objects = cluster.list(self.resource, listed_namespace, metadata_only=self.metadata_only, ahead=True)
+            if self.namespaces and not listed_namespace:
+                yield from filter(self.holds, objects)
+            else:
+                yield from objects
 
     def holds(self, obj: Obj) -> bool:
+        """Tell whether the object is in one of the scope's namespaces."""
         return matches(obj["metadata"].get("namespace", ""), self.namespaces)
 
     def event(self, cluster: str, obj: Obj) -> Event:
-        """The event that asks for `obj` to be looked at."""
+        """Make the event that asks for the object to be looked at."""
         return self._event(cluster, obj["metadata"].get("namespace"), obj["metadata"]["name"])
 
     def sweep(self, cluster: str, namespace: str | None = None) -> Event:
-        """The event that asks for all objects of this kind to be looked at."""
+        """Make the event that asks for all objects of this resource to be looked at."""
         return self._event(cluster, namespace, None)
 
     def _event(self, cluster: str, namespace: str | None, name: str | None) -> Event:
-        kind = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
-        params = {} if ACTIONS[self.action].kind else kind
+        params = {}
+        # An action that can be about any kind must be told which one is meant.
+        if not ACTIONS[self.action].kind:
+            params = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
         return Event(action=self.action, cluster=cluster, namespace=namespace, name=name, params=params)

@@ -23,6 +23,7 @@ from deadhead.safety.outlines import outline_of, owner_references
 from deadhead.safety.readings import LONGEST_READING, MAX_AGE, Reading, Readings
 
 THREADS = 8
+"""This many kinds are listed at once."""
 MANY_NAMESPACES = 3
 """From this many namespaces on, it pays to ask once which kinds have no objects anywhere."""
 REUSED_FOR = MAX_AGE / 2
@@ -38,11 +39,11 @@ class Survey:
 
     gaps: list[Gap] = field(default_factory=list)
     objects: dict[str, Obj] = field(default_factory=dict)
-    """By UID."""
+    """Every object of the survey, by its UID."""
     owned_by: dict[str, list[Obj]] = field(default_factory=lambda: defaultdict(list))
-    """By the UID of each owner."""
+    """The objects that have an owner reference to a UID, by that UID."""
     namespaces: dict[str, Obj] = field(default_factory=dict)
-    """By name."""
+    """The Namespaces among the objects, by name."""
 
     def add(self, obj: Obj) -> None:
         self.objects[cache_key(obj)] = obj
@@ -53,7 +54,7 @@ class Survey:
 
 
 class Surveyor:
-    """Makes the lists and surveys of one cluster, for one step or command."""
+    """Makes the lists and surveys of one cluster. Each `EvidenceReader` has one, for one step or command."""
 
     def __init__(self, readings: Readings) -> None:
         self._readings = readings
@@ -61,6 +62,8 @@ class Surveyor:
         self._surveyed: set[str | None] = set()
 
     def discovery(self, max_age: float | None = None) -> Reading[Discovery | Gap]:
+        """Read which kinds the cluster serves."""
+
         def discover() -> Discovery | Gap:
             try:
                 return self._cluster.discovery(fresh=True)
@@ -75,7 +78,9 @@ class Surveyor:
         """List one kind in a namespace. Across all namespaces, leave out what is neither owned nor marked."""
         reduce = outline_of if namespace else _outline_if_related
         read = partial(self.listed, resource, namespace, reduce, deadline=deadline)
-        return self._readings.read(("list", str(resource), namespace), read, REUSED_FOR if deadline else None)
+        # Only a survey gives a deadline, and a survey takes over only young readings.
+        max_age = REUSED_FOR if deadline else None
+        return self._readings.read(("list", str(resource), namespace), read, max_age)
 
     def listed(
         self,
@@ -86,13 +91,16 @@ class Surveyor:
         metadata_only: bool = True,
         deadline: float | None = None,
     ) -> list[Obj] | Gap:
-        """List one kind now, and keep what `reduce` makes of each object."""
+        """List one kind now, and keep what `reduce` makes of each object. A list that passes its deadline is a gap."""
         deadline = deadline or self._deadline()
-        if (time_left := deadline - time.monotonic()) <= 0:
+        time_left = deadline - time.monotonic()
+        if time_left <= 0:
             return slow_kind(resource)
         found = []
         try:
-            with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+            # Listing every kind is bound to meet deprecated ones, so the server's warnings are dropped.
+            with collect_warnings():
+                # The request outlasts the deadline a little, so that a time-out is reported as a slow list.
                 timeout = min(time_left, LONGEST_READING) + 0.1
                 for obj in self._cluster.list(resource, namespace, metadata_only=metadata_only, timeout=timeout):
                     if time.monotonic() > deadline:
@@ -118,16 +126,17 @@ class Surveyor:
 
         self._surveyed.add(namespace)
         if namespace and len(self._surveyed) >= MANY_NAMESPACES:
-            unused = self._readings.read("kinds without objects", partial(self._without_objects, kinds), REUSED_FOR)
-            kinds = [kind for kind in kinds if kind not in unused.value]
-            began = min(began, unused.began)
+            empty = self._readings.read("kinds without objects", partial(self._without_objects, kinds), REUSED_FOR)
+            kinds = [kind for kind in kinds if kind not in empty.value]
+            began = min(began, empty.began)
 
         read = partial(self.outlines, namespace=namespace, deadline=self._deadline())
         with ThreadPoolExecutor(THREADS) as pool:
             # A recording answers from memory, where threads would only get in each other's way.
             listings = list(pool.map(read, kinds) if self._cluster.is_live else map(read, kinds))
         for listing in listings:
-            if isinstance(listing.value, Gap):  # It has shown nothing that could grow old.
+            if isinstance(listing.value, Gap):
+                # A gap has shown nothing that could grow old, so it does not add to the survey's age.
                 survey.gaps.append(listing.value)
                 continue
             began = min(began, listing.began)
@@ -147,14 +156,20 @@ class Surveyor:
             return {kind for kind, empty in zip(kinds, pool.map(has_none, kinds), strict=True) if empty}
 
     def _deadline(self) -> float:
+        """Return when a list that starts now must have ended. A recording may take as long as it needs."""
         return time.monotonic() + LONGEST_READING if self._cluster.is_live else math.inf
 
 
 def surveyed_kinds(discovery: Discovery, namespace: str | None) -> list[Resource]:
     """Return the kinds that can be deleted in that place. Events are left out: they are many, and expire anyway."""
     kinds = [kind for kind in discovery.deletable() if kind.namespaced or not namespace]
-    return [kind for kind in kinds if kind.kind != EVENT.kind or kind.group not in ("", "events.k8s.io")]
+    return [kind for kind in kinds if not _is_kubernetes_event(kind)]
+
+
+def _is_kubernetes_event(resource: Resource) -> bool:
+    return resource.kind == EVENT.kind and resource.group in ("", "events.k8s.io")
 
 
 def _outline_if_related(obj: Obj) -> Obj | None:
+    """Return the outline of an object that can bear on another, by an owner reference or a keep mark."""
     return outline_of(obj) if owner_references(obj) or any(keep_marks(obj)) else None

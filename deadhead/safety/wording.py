@@ -10,12 +10,14 @@ from deadhead.safety.decision import Decision, State
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
 KINDS_NAMED = 5
+"""A reason names this many unseen kinds, and counts the rest."""
 _OUTCOMES_THAT_STAY = {State.KEPT: Outcome.KEPT, State.BLOCKED: Outcome.BLOCKED, State.STUCK: Outcome.STUCK}
 
 
 def foreseen_result(decision: Decision) -> Result:
     """Say what would happen, for `plan`, `explain` and a dry run."""
-    verdict, obj = decision.verdict, decision.obj
+    verdict = decision.verdict
+    obj = decision.obj
     if decision.state in _OUTCOMES_THAT_STAY or decision.state is State.AWAITING_WARNING:
         return denied_result(decision)
     if terminating(obj) and not verdict.force:
@@ -23,8 +25,12 @@ def foreseen_result(decision: Decision) -> Result:
 
     reason = f"{verdict.reason} ({SECRET_NOTICE})" if is_secret(obj) else verdict.reason
     reason += what_goes_with_it(decision)
-    approval = f"it waits for `{approval_command(obj)}`" if decision.state is State.AWAITING_APPROVAL else ""
-    if earlier_steps := [step for step in (approval, verdict.first) if step]:
+    earlier_steps = []
+    if decision.state is State.AWAITING_APPROVAL:
+        earlier_steps.append(f"it waits for `{approval_command(obj)}`")
+    if verdict.first:
+        earlier_steps.append(verdict.first)
+    if earlier_steps:
         reason += f"; first {'; then '.join(earlier_steps)}"
     if closed := decision.closed:
         return _result(decision, Outcome.HELD, f"{reason}; {closed.reason}", replace(verdict, deadline=closed.opens))
@@ -37,27 +43,31 @@ def denied_result(decision: Decision) -> Result:
     if outcome := _OUTCOMES_THAT_STAY.get(decision.state):
         return _result(decision, outcome, verdict.reason, verdict)
     if decision.state is State.AWAITING_APPROVAL:
-        waits_for, goes = f"waiting for `{approval_command(decision.obj)}`", None
+        waits_for = f"waiting for `{approval_command(decision.obj)}`"
+        deadline = None
     elif decision.state is State.AWAITING_SCHEDULE and decision.closed:
-        waits_for, goes = decision.closed.reason, decision.closed.opens
+        waits_for = decision.closed.reason
+        deadline = decision.closed.opens
     else:
-        waits_for, goes = decision.waits_for, verdict.deadline
-    return _result(decision, Outcome.HELD, f"{verdict.reason}; {waits_for}", replace(verdict, deadline=goes))
+        waits_for = decision.waits_for
+        deadline = verdict.deadline
+    return _result(decision, Outcome.HELD, f"{verdict.reason}; {waits_for}", replace(verdict, deadline=deadline))
 
 
 def what_goes_with_it(decision: Decision) -> str:
     """Word the end of a reason: the dependents, and the kinds among which none could be looked for."""
-    words = ""
+    ending = ""
     if decision.dependents:
-        words += "; takes with it " + ", ".join(f"{count:,} {kind}" for kind, count in decision.dependents.items())
+        ending += "; takes with it " + ", ".join(f"{count:,} {kind}" for kind, count in decision.dependents.items())
     if decision.unseen:
-        words += "; cannot look for dependents among " + ", ".join(decision.unseen[:KINDS_NAMED])
+        ending += "; cannot look for dependents among " + ", ".join(decision.unseen[:KINDS_NAMED])
     if len(decision.unseen) > KINDS_NAMED:
-        words += f" and {len(decision.unseen) - KINDS_NAMED} more"
-    return words
+        ending += f" and {len(decision.unseen) - KINDS_NAMED} more"
+    return ending
 
 
-def _result(decision: Decision, outcome: Outcome, reason: str, why: Verdict) -> Result:
+def _result(decision: Decision, outcome: Outcome, reason: str, verdict: Verdict) -> Result:
     proposal = decision.proposal
-    action, cluster = proposal.action, proposal.clusters[0]
-    return result_for(action, cluster, decision.obj, outcome, reason, decision.dependents, why, decision.owner)
+    return result_for(
+        proposal.action, proposal.cluster, decision.obj, outcome, reason, decision.dependents, verdict, decision.owner
+    )

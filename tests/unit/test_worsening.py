@@ -12,7 +12,7 @@ from tests.worsening.in_memory import losses_in
 EXAMPLES = 500
 
 SWITCHED_OFF = {
-    "1: a failed read holds": ("a read fails or is slow", "deadhead.safety.decision._gaps_in", lambda _: []),
+    "1: a failed read holds": ("a read fails or is slow", "deadhead.safety.evidence.Evidence.gaps", lambda _: []),
     "1: a misspelt field holds": (
         "a misspelt field",
         "deadhead.features.expiry.rules.matching.unknown_field",
@@ -25,17 +25,17 @@ SWITCHED_OFF = {
     ),
     "3: a keep mark counts however it is spelt": (
         "a keep mark",
-        "deadhead.safety.marks._may_keep",
+        "deadhead.safety.marks._is_keep_key",
         lambda key: key == "deadhead.io/keep",
     ),
     "3: a keep mark covers contents and dependents": (
         "a keep mark",
-        "deadhead.safety.evidence._Inquiry.covers_of",
+        "deadhead.safety.evidence._ObjectReader.covers_of",
         lambda *_: Seen(),
     ),
     "4: what goes with an object counts": (
         "a keep mark",
-        "deadhead.safety.evidence._Inquiry.dependents_of",
+        "deadhead.safety.evidence._ObjectReader.dependents_of",
         lambda *_: Seen(),
     ),
     "4: a claim's volume counts": ("a keep mark", "deadhead.safety.evidence._STORAGE_OF", {}),

@@ -6,6 +6,13 @@ permit, and makes the call. The permit covers the workers' agreement, pauses and
 
 A decision holds only while its evidence is recent. Just before the call, the guard refuses one that has grown old or
 that a person has objected to since. The step then reads and decides again, as it does after any conflict.
+
+When the guard does not make a write, it raises `WriteDenied` with the result to report. That is also how a dry run
+ends each write, so a step has one path for both modes.
+
+`Guard._write` is the one path that every write takes. `checks` turns decisions and dry runs into denials, `permits`
+talks to the ledger, `records` words the audit record, `backups` saves objects, `notices` collects what people must be
+told, and `services` has the writes to systems other than Kubernetes.
 """
 
 import time
@@ -26,7 +33,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
-from deadhead.ledger.limits import Charge
+from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.queue.job import Job
 from deadhead.safety.contents import has_contents
@@ -37,22 +44,29 @@ from deadhead.schema.results import Notice, Outcome, Verdict
 from workers.guard.backups import Backups
 from workers.guard.checks import Checks, WriteDenied
 from workers.guard.permits import Permits
-from workers.guard.records import Write, charge_for, record_of
+from workers.guard.records import Write, audit_record_of, charge_for
 
 __all__ = ["First", "Guard", "WriteDenied"]
 
-REPLICA_RECHECK, BACKUP_RECHECK = 5, 10 * MINUTE
-FRESH_READINGS = 4
+PASSING_HOLD_RECHECK = 5
+"""A hold that ends by itself, such as the wait for a Redis replica, is checked again after this many seconds."""
+BACKUP_RECHECK = 10 * MINUTE
+"""A deletion whose backup does not fit is tried again after this many seconds."""
+MAX_TIMES_OUTDATED = 4
 """If an object's evidence has grown old this often in one step, it cannot be read fast enough."""
 
 T = TypeVar("T")
 
 First = Callable[[], object] | None
-"""Runs once the write is admitted and on record, just before its call. If it fails, so does the write."""
+"""A function that runs once a write has its permit, just before the call. If the function fails, so does the write."""
 
 
 class Guard(Checks):
-    """Makes one job's writes. Each method either makes its call, or raises WriteDenied, or fails."""
+    """Makes the writes of one step. The engine makes it, and the step reaches it as `ctx.guard`.
+
+    Each method either makes its call, or raises `WriteDenied`, or raises the error with which the call has failed.
+    Leaving the guard's `with` block sends the last results to the audit log.
+    """
 
     def __init__(
         self, snapshot: Snapshot, ledger: Ledger, job: Job, decider: Decider, interruption: Callable[[], str]
@@ -62,7 +76,7 @@ class Guard(Checks):
         self._backups = Backups(ledger.blobs.backups, snapshot.policy, job.event.action)
         self._backs_up = job.event.spec.backs_up
         self._permits = Permits(ledger, job, decider.names_of)
-        self._outdated = Counter[str]()
+        self._times_outdated = Counter[str]()
 
     def __enter__(self) -> Self:
         return self
@@ -73,29 +87,37 @@ class Guard(Checks):
     def expecting(
         self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]
     ) -> AbstractContextManager[None]:
-        """Let `delete` be quicker for these, by backing them up and asking pause and budget about them together.
+        """Speed up the `delete` calls in a `with` block, by saving their backups and taking their permits together.
 
-        Each decision comes with all of its object, if the caller has read that. Whatever stands in the way of one,
-        `delete` meets it again and says so.
+        Each decision comes with the whole of its object, if the caller has read that. This is only a shortcut. Whatever
+        stands in the way of one deletion is ignored here, because `delete` meets it again and reports it.
         """
         allowed = [
             (decision, whole)
             for decision, whole in deletions
             if decision.state is State.ALLOWED and not self.in_dry_run(cluster, decision.verdict)
         ]
-        if cluster.rate_limited:  # A permit would wait too long for its use.
+        # Behind a rate limit, a permit would wait too long for its use.
+        if cluster.rate_limited:
             allowed = []
         if self._backs_up and allowed:
+            # The backup of a Namespace or a CRD takes many lists, so it is left to `delete`.
+            quick_to_save = [whole for _, whole in allowed if whole and not has_contents(whole)]
             with suppress(DeadheadError):
-                self._backups.save_all(cluster, [whole for _, whole in allowed if whole and not has_contents(whole)])
+                self._backups.save_all(cluster, quick_to_save)
             allowed = [(decision, whole) for decision, whole in allowed if self._backups.has(decision.obj)]
-        return self._ahead([_deletion(cluster, decision) for decision, _ in allowed], charged=True)
+        return self._take_permits_ahead([_deletion(cluster, decision) for decision, _ in allowed], charged=True)
 
     def expecting_to_create(
         self, cluster: Cluster, manifests: Sequence[tuple[Obj, Verdict]]
     ) -> AbstractContextManager[None]:
-        real = (Write(cluster, obj, "create", why) for obj, why in manifests if not self.in_dry_run(cluster, why))
-        return self._ahead(list(real), charged=False)
+        """Speed up the `create` calls in a `with` block, by taking their permits together."""
+        creations = [
+            Write(cluster, manifest, "create", verdict)
+            for manifest, verdict in manifests
+            if not self.in_dry_run(cluster, verdict)
+        ]
+        return self._take_permits_ahead(creations, charged=False)
 
     def delete(
         self,
@@ -106,128 +128,158 @@ class Guard(Checks):
         first: First = None,
         whole: Obj | None = None,
     ) -> Obj:
-        """Delete the decision's object if it is still as it was read.
+        """Delete the decision's object if it is still as it was read, and return the server's reply.
 
-        `stands_for` is the decision on a shoot that goes with the object. The shoot is then what is charged.
-        `whole` is all of the object, for its backup, if the caller has read that.
+        `stands_for` is the decision on a shoot that goes with the object. Both decisions must then allow the deletion,
+        and the shoot is what counts against the budget. `whole` is all of the object, if the caller has read that. It
+        saves reading the object again for its backup.
         """
-        obj, why = decision.obj, decision.verdict
+        obj = decision.obj
+        verdict = decision.verdict
         self.check(cluster, decision)
         if stands_for:
             self.check(self._snapshot.cluster(self._job.cluster), stands_for)
             decision = replace(decision, good_until=min(decision.good_until, stands_for.good_until))
-        if self._backs_up and (no_room := self._backups.save(cluster, resource, obj, whole)):
-            raise replace(
-                self._denied(cluster, obj, Outcome.HELD, no_room, why), decision=decision, retry_in=BACKUP_RECHECK
-            )
-        charge = self._charge((stands_for or decision).obj, why.rules, deletes=True)
-        call = partial(writes.delete, cluster, resource, obj, force=why.force)
-        return self._make(_deletion(cluster, decision), call, charge, first=first)
+
+        if self._backs_up:
+            why_not_saved = self._backups.save(cluster, resource, obj, whole)
+            if why_not_saved:
+                denial = self._denial(cluster, obj, Outcome.HELD, why_not_saved, verdict)
+                raise replace(denial, decision=decision, retry_in=BACKUP_RECHECK)
+
+        charged_object = stands_for.obj if stands_for else obj
+        charge = self._charge(charged_object, verdict.rules, deletes=True)
+        call = partial(writes.delete, cluster, resource, obj, force=verdict.force)
+        return self._write(_deletion(cluster, decision), call, charge, first=first)
 
     def prepare(
         self, cluster: Cluster, resource: Resource, decision: Decision, changes: Obj, verb: str, first: First = None
     ) -> Obj:
-        """Patch the decision's object on the way to its deletion. That takes its place in the budget already."""
+        """Patch the decision's object on the way to its deletion, as when a shoot is warned or hibernated.
+
+        This reserves the deletion's place in the budget already, so that a faulty rule cannot hibernate a whole fleet.
+        """
         self.check(cluster, decision)
-        obj, why = decision.obj, decision.verdict
+        obj = decision.obj
         if verb == "warn":
             self._ledger.objects.edit([decision.uid], transitions.about_to_be_warned)
-        write, charge = Write(cluster, obj, verb, why, decision), self._charge(obj, why.rules, deletes=False)
-        return self._make(write, lambda: writes.patch(cluster, resource, obj, changes), charge, first=first)
+        write = Write(cluster, obj, verb, decision.verdict, decision)
+        charge = self._charge(obj, decision.verdict.rules, deletes=False)
+        return self._write(write, partial(writes.patch, cluster, resource, obj, changes), charge, first=first)
 
     def delete_through(self, cluster: Cluster, decision: Decision, verb: str, call: Callable[[], T], first: First) -> T:
-        """Let `call` ask another service to delete the decision's object."""
+        """Let `call` ask another service to delete the object, under the same checks and budget as a deletion."""
         self.check(cluster, decision)
         charge = self._charge(decision.obj, decision.verdict.rules, deletes=True)
-        return self._make(Write(cluster, decision.obj, verb, decision.verdict, decision), call, charge, first=first)
+        write = Write(cluster, decision.obj, verb, decision.verdict, decision)
+        return self._write(write, call, charge, first=first)
 
-    def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
-        """Take back a `prepare`. Only a dry run stops that."""
-        undone = self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
+    def undo(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, verdict: Verdict) -> Obj:
+        """Take back a `prepare`, and free its place in the budget. Only a dry run stops that, and no pause does."""
+        call = partial(writes.patch, cluster, resource, obj, changes)
+        patched = self.call(cluster, obj, verb, verdict, call, pausable=False)
+        # The rule that made the reservation is no longer known, so the place is freed in every rule's budget.
         self._ledger.limits.release(self._charge(obj, self._policy.rule_names, deletes=False))
-        return undone
+        return patched
 
-    def warn(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, notice: Notice) -> Obj:
-        """Make a patch that tells an owner of an expiry to come. It takes no place in the budget."""
+    def warn(
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verdict: Verdict, notice: Notice
+    ) -> Obj:
+        """Mark an object with the time of its expiry, and have its owner told. That takes no place in the budget."""
         if notice.promised:
             self._ledger.objects.edit([obj["metadata"]["uid"]], transitions.about_to_be_warned)
-        warned = self.call(cluster, obj, "warn", why, lambda: writes.patch(cluster, resource, obj, changes))
+        patched = self.call(cluster, obj, "warn", verdict, partial(writes.patch, cluster, resource, obj, changes))
         self.notices.given.append(notice)
-        return warned
+        return patched
 
-    def record_wish(self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, why: Verdict) -> Obj:
+    def record_wish(
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verb: str, verdict: Verdict
+    ) -> Obj:
         """Write a person's postponement or rejection on the object. That deletes nothing, so no pause holds it."""
-        return self.call(cluster, obj, verb, why, lambda: writes.patch(cluster, resource, obj, changes), False)
+        call = partial(writes.patch, cluster, resource, obj, changes)
+        return self.call(cluster, obj, verb, verdict, call, pausable=False)
 
     def patch(
-        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, why: Verdict, subresource: str = ""
+        self, cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, verdict: Verdict, subresource: str = ""
     ) -> Obj:
-        return self.call(cluster, obj, "patch", why, lambda: writes.patch(cluster, resource, obj, changes, subresource))
+        call = partial(writes.patch, cluster, resource, obj, changes, subresource)
+        return self.call(cluster, obj, "patch", verdict, call)
 
     def apply(
-        self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str, force: bool = False
+        self, cluster: Cluster, resource: Resource, manifest: Obj, verdict: Verdict, manager: str, force: bool = False
     ) -> Obj:
-        return self.call(
-            cluster, manifest, "apply", why, lambda: writes.apply(cluster, resource, manifest, manager, force=force)
-        )
+        """Make a server-side apply under the field manager `manager`. With `force`, take over conflicting fields."""
+        call = partial(writes.apply, cluster, resource, manifest, manager, force=force)
+        return self.call(cluster, manifest, "apply", verdict, call)
 
     def create(
-        self, cluster: Cluster, resource: Resource, manifest: Obj, why: Verdict, manager: str = writes.MANAGER
+        self, cluster: Cluster, resource: Resource, manifest: Obj, verdict: Verdict, manager: str = writes.MANAGER
     ) -> Obj:
-        return self.call(cluster, manifest, "create", why, lambda: writes.create(cluster, resource, manifest, manager))
+        call = partial(writes.create, cluster, resource, manifest, manager)
+        return self.call(cluster, manifest, "create", verdict, call)
 
     def call(
-        self, cluster: Cluster, obj: Obj, verb: str, why: Verdict, call: Callable[[], T], pausable: bool = True
+        self, cluster: Cluster, obj: Obj, verb: str, verdict: Verdict, call: Callable[[], T], pausable: bool = True
     ) -> T:
-        """Any write about `obj` that deletes nothing."""
-        write = Write(cluster, obj, verb, why)
-        if self.in_dry_run(cluster, why):
-            raise self._denied(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {why.reason}")
-        return self._make(write, call, pausable=pausable)
+        """Make any write about `obj` that deletes nothing, by calling `call`.
+
+        The audit record has the `verb`, and the verdict's rule and reason. Unless the write is `pausable`, no pause
+        holds it.
+        """
+        if self.in_dry_run(cluster, verdict):
+            raise self._denial(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {verdict.reason}")
+        return self._write(Write(cluster, obj, verb, verdict), call, pausable=pausable)
 
     def deleted_unanswered(self, uid: str | None) -> bool:
-        """For an object that is gone: whether that is the work of an attempt that crashed, or lost its answer."""
-        return bool(
-            uid
-            and (self._job.progress.crashes or self._job.progress.attempts)
-            and self._ledger.limits.may_have_deleted(uid)
-        )
+        """Tell whether an object that is gone was deleted by an earlier attempt, which crashed or lost its answer."""
+        progress = self._job.progress
+        had_an_earlier_attempt = progress.crashes or progress.attempts
+        if not (uid and had_an_earlier_attempt):
+            return False
+        return self._ledger.limits.may_have_deleted(uid)
 
-    def _ahead(self, expected: list[Write], charged: bool) -> AbstractContextManager[None]:
-        # Past a rate limit a permit would wait too long for its use.
-        return self._permits.ahead(
-            [
-                (self._record(each), self._charge(each.obj, each.why.rules, deletes=True) if charged else None)
-                for each in expected
-                if not each.cluster.rate_limited
-            ]
-        )
+    def _take_permits_ahead(self, expected: list[Write], charged: bool) -> AbstractContextManager[None]:
+        requests = []
+        for write in expected:
+            # Behind a rate limit, a permit would wait too long for its use.
+            if write.cluster.rate_limited:
+                continue
+            record = self._audit_record(write)
+            charge = self._charge(write.obj, write.verdict.rules, deletes=True) if charged else None
+            requests.append((record, charge))
+        return self._permits.ahead(requests)
 
     def _charge(self, obj: Obj, rules: Iterable[str], deletes: bool) -> Charge:
         # A cluster with several names has one budget, under the first of them in the alphabet.
         cluster = min(self._decider.names_of(self._job.cluster))
         return charge_for(self._policy, cluster, obj, rules, deletes)
 
-    def _record(self, write: Write) -> Record:
-        return record_of(self._policy, self._job, write, self._backups.freed.get(write.obj["metadata"].get("uid")))
+    def _audit_record(self, write: Write) -> Record:
+        freed = self._backups.freed.get(write.obj["metadata"].get("uid"))
+        return audit_record_of(self._policy, self._job, write, freed)
 
     def _require_up_to_date(self, write: Write) -> None:
-        """Raise OutdatedDecision unless the write's evidence is still recent, and no one has objected since."""
-        if not (decision := write.decision):
+        """Raise OutdatedDecision unless the write's evidence is still recent, and no one has objected since.
+
+        If the evidence about one object keeps growing old before it can be used, block the object instead.
+        """
+        decision = write.decision
+        if not decision:
             return
         if self._decider.records.objections() != decision.record.objections:
             raise OutdatedDecision("a rejection or postponement has come in since it was decided on")
         if time.monotonic() < decision.good_until:
             return
-        self._outdated[decision.uid] += 1
-        if self._outdated[decision.uid] < FRESH_READINGS:
+        self._times_outdated[decision.uid] += 1
+        if self._times_outdated[decision.uid] < MAX_TIMES_OUTDATED:
             raise OutdatedDecision("its evidence has grown too old")
         too_slow = replace(decision, state=State.BLOCKED, verdict=blocked(decision.verdict, TOO_SLOW))
-        denial = self._denial_of(write.cluster, too_slow)
-        denial.alone = False  # The other objects would each take as long to find that out.
+        denial = self._denial_by_the_decision(write.cluster, too_slow)
+        # The rest of the batch is held too, since each of its objects would take as long to find that out.
+        denial.alone = False
         raise denial
 
-    def _make(
+    def _write(
         self,
         write: Write,
         call: Callable[[], T],
@@ -235,41 +287,51 @@ class Guard(Checks):
         pausable: bool = True,
         first: First = None,
     ) -> T:
+        """Take a permit, make the call, and put its result on record."""
+        # The wait for the cluster's rate limit can be long, so an interruption is looked for on both sides of it.
         if pausable:
-            self._require_to_go_on(write.cluster, write.obj)
+            self._deny_if_interrupted(write.cluster, write.obj)
         write.cluster.wait_for_turn()
         if pausable:
-            self._require_to_go_on(write.cluster, write.obj)
+            self._deny_if_interrupted(write.cluster, write.obj)
+
         self._require_up_to_date(write)
-        permit = self._permits.take(self._record(write), charge, pausable)
-        admission = permit.admission
-        if admission.held:
-            denial = self._denied(write.cluster, write.obj, Outcome.HELD, admission.held, write.why)
-            denial.decision = write.decision
-            denial.interrupted = admission.disputed
-            denial.retry_in = REPLICA_RECHECK if admission.passing else None
-            if admission.tripped:
-                self.notices.note_tripped_breaker(write.obj, denial.result)
-                log.error("breaker tripped", reason=admission.held)
-            raise denial
+        permit = self._permits.take(self._audit_record(write), charge, pausable)
+        if permit.admission.held:
+            raise self._denial_by_the_ledger(write, permit.admission)
+
         try:
             if first:
                 first()
-            if write.decision and time.monotonic() > write.decision.good_until:  # The permit has taken a while.
+            # Taking the permit and running `first` have taken time too.
+            if write.decision and time.monotonic() > write.decision.good_until:
                 raise OutdatedDecision("its evidence has grown too old")
             reply = redact_refusal(call, write.obj, write.cluster)
         except (Permanent, Conflict, Gone) as refusal:
+            # The write has certainly not happened, so its charge is refunded.
             if charge:
-                # A deletion that was prepared keeps its place in the budget when the object merely changes.
-                routine = isinstance(refusal, Conflict) and self._job.event.spec.undoable and charge.deletes
-                self._ledger.limits.refund(charge, admission, release=not routine)
+                # A deletion that was prepared keeps its place in the budget when the object has merely changed.
+                keeps_its_place = isinstance(refusal, Conflict) and self._job.event.spec.undoable and charge.deletes
+                self._ledger.limits.refund(charge, permit.admission, release=not keeps_its_place)
             self._permits.conclude(permit, f"refused: {refusal}")
             raise
         except DeadheadError as error:
+            # The write may have happened, so its charge stands.
             self._permits.conclude(permit, f"unknown: {error}")
             raise
         self._permits.conclude(permit, "accepted")
         return reply
+
+    def _denial_by_the_ledger(self, write: Write, admission: Admission) -> WriteDenied:
+        """Make the denial for a write that got no permit, and announce a breaker that the write has tripped."""
+        denial = self._denial(write.cluster, write.obj, Outcome.HELD, admission.held, write.verdict)
+        denial.decision = write.decision
+        denial.interrupted = admission.disputed
+        denial.retry_in = PASSING_HOLD_RECHECK if admission.passing else None
+        if admission.tripped:
+            self.notices.note_tripped_breaker(write.obj, denial.result)
+            log.error("breaker tripped", reason=admission.held)
+        return denial
 
 
 def _deletion(cluster: Cluster, decision: Decision) -> Write:

@@ -1,4 +1,7 @@
-"""Saves each object before it is deleted, exactly as the deletion's preconditions name it."""
+"""Saves each object before it is deleted.
+
+The backup is of exactly the version that the DELETE's preconditions name. So what can be restored is what was deleted.
+"""
 
 from collections.abc import Sequence
 
@@ -15,14 +18,19 @@ class Backups:
     """Saves the backups for one step. The guard makes it, and calls it before each deletion."""
 
     def __init__(self, stored: Capped, policy: Policy, action: str) -> None:
-        self._stored, self._retention, self._action = stored, policy.retention, action
+        self._stored = stored
+        self._retention = policy.retention
+        self._action = action
         self._protect = policy.protect
-        self._saved: set[tuple[str, str]] = set()
+        self._saved_versions: set[tuple[str, str]] = set()
         self.freed: dict[str, dict[str, int]] = {}
         """What the deletion of each saved object frees, by UID."""
 
     def save(self, cluster: Cluster, resource: Resource, obj: Obj, whole: Obj | None) -> str:
-        """Says why not, if there is no room."""
+        """Save one object, and read it first unless the caller has the `whole` of it. Secrets are never saved.
+
+        Return an empty string if the deletion may go on, or else the reason why the backup does not fit.
+        """
         if is_secret(obj) or self.has(obj):
             return ""
         whole = whole or cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
@@ -33,20 +41,22 @@ class Backups:
         self.save_all(cluster, [whole])
         if self.has(obj):
             return ""
-        limit = self._stored.limit(self._retention.backup_megabytes) / 2**20
-        return f"backups take all their {limit:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
+        limit_in_mib = self._stored.limit(self._retention.backup_megabytes) / 2**20
+        return f"backups take all their {limit_in_mib:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
 
     def save_all(self, cluster: Cluster, objects: Sequence[Obj]) -> None:
-        """As many as fit, in one round trip."""
-        objects, backups = [each for each in objects if not is_secret(each)], {}
+        """Save as many of the objects as fit, in their order and in one round trip."""
+        objects = [obj for obj in objects if not is_secret(obj)]
+        backups = {}
         for obj in objects:
             uid = obj["metadata"]["uid"]
             backups[uid], self.freed[uid] = backup_of(cluster, obj, self._action, self._protect)
-        fitted = self._stored.put_within(self._retention.backup_megabytes, backups, self._retention.backups)
-        self._saved.update(map(_version, objects[:fitted]))
+        saved_count = self._stored.put_within(self._retention.backup_megabytes, backups, self._retention.backups)
+        self._saved_versions.update(map(_version, objects[:saved_count]))
 
     def has(self, obj: Obj) -> bool:
-        return _version(obj) in self._saved
+        """Tell whether this version of the object has been saved."""
+        return _version(obj) in self._saved_versions
 
 
 def _version(obj: Obj) -> tuple[str, str]:

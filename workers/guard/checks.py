@@ -1,4 +1,8 @@
-"""Turns a Decision that allows no write, or a dry run, into a denial. It also notes what must follow from that."""
+"""Turns a dry run, or a Decision that allows no write, into a denial.
+
+A denial often has consequences beside its result: an approver must be asked, a late warning must be sent, or the object
+must be looked at again at some time. Those are noted here too.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,13 +17,15 @@ from deadhead.kube.objects import Obj, terminating
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
 from deadhead.ledger.queue.job import Job, Kind
-from deadhead.safety.decision import Decision, State, on_schedule
+from deadhead.safety.decision import Decision, State
+from deadhead.safety.proposal import on_schedule
 from deadhead.safety.wording import denied_result, foreseen_result
 from deadhead.schema.results import Notice, Outcome, Result, Verdict, result_for
 from workers.guard.notices import Notices
-from workers.guard.records import Write, record_of
+from workers.guard.records import Write, audit_record_of
 
 SHORTEST_WAIT = 0.01
+"""No wait is shorter than this many seconds, since a wait of zero would read as having no time to retry."""
 
 
 @dataclass(eq=False)
@@ -27,7 +33,7 @@ class WriteDenied(DeadheadError):
     """The guard did not make the write. The step that asked for it says how it ends, usually by `Context.denied`."""
 
     result: Result
-    """Says why."""
+    """The result to report for the object. Its reason says why there was no write."""
     decision: Decision | None = None
     """The decision that the guard was given, if the write would have deleted its object or prepared that."""
     by_the_decision: bool = False
@@ -35,11 +41,11 @@ class WriteDenied(DeadheadError):
     retry_in: float | None = None
     """The seconds after which the answer may change without a person."""
     foreseen: bool = False
-    """True in a dry run, where even `held` and `blocked` are only what would happen."""
+    """This is a dry run, where even `held` and `blocked` are only what would happen."""
     interrupted: bool = False
     """The cause lies with this worker or its policy, so the step should simply run again."""
     alone: bool = False
-    """True if the denial holds no other object of the same rules."""
+    """The denial is about this object alone, so the step can go on with the other objects of its batch."""
 
     def __str__(self) -> str:
         return self.result.reason
@@ -51,10 +57,10 @@ class WriteDenied(DeadheadError):
 
 
 class Checks:
-    """The part of one step's guard that writes to no cluster."""
+    """The part of the guard that writes to no cluster. `Guard` extends it, and nothing else makes one."""
 
     def __init__(self, snapshot: Snapshot, ledger: Ledger, job: Job, interruption: Callable[[], str]) -> None:
-        """`interruption` says why this process must make no more writes for now."""
+        """Set up the checks for one step. `interruption` returns why this worker must stop writing, or ""."""
         self._snapshot = snapshot
         self._policy = snapshot.policy
         self._ledger = ledger
@@ -63,32 +69,34 @@ class Checks:
         self.dependents: dict[str, dict[str, int]] = {}
         """How many objects of each kind go with each object that has passed `check`, by its UID."""
         self.notices = Notices(snapshot.policy, ledger, job)
-        self._modes: dict[tuple[str, str], str] = {}
+        self._dry_run_reasons: dict[tuple[str, str], str] = {}
         self.dry_run_verdicts: list[Record] = []
-        """What the policy's own dry run has kept from being deleted."""
+        """An audit record for each object that only the policy's dry-run mode has kept from being deleted."""
 
     @cached_property
     def dry_run(self) -> bool:
         """Whether nothing may be written to the job's own cluster."""
+        # A background job, such as sending messages, is about no cluster. It writes if anything in the policy enforces.
         if self._job.kind is Kind.BACKGROUND:
             return self._job.event.dry_run or not self._policy.enforcing
         return self._job.event.dry_run or bool(self._why_dry_run(self._job.cluster))
 
-    def in_dry_run(self, cluster: Cluster, why: Verdict) -> bool:
+    def in_dry_run(self, cluster: Cluster, verdict: Verdict) -> bool:
+        """Tell whether a write to this cluster under the verdict's rule is a dry run. Each can have its own mode."""
         if self.dry_run or self._job.kind is Kind.BACKGROUND:
             return self.dry_run
-        return bool(self._why_dry_run(cluster.name, why.rule))
+        return bool(self._why_dry_run(cluster.name, verdict.rule))
 
     def check(self, cluster: Cluster, decision: Decision) -> None:
         """Raise WriteDenied unless the decision allows the write and this is no dry run."""
-        self._require_to_go_on(cluster, decision.obj)
+        self._deny_if_interrupted(cluster, decision.obj)
         verdict = decision.verdict
         if self.in_dry_run(cluster, verdict):
             self.note_dry_run(cluster, decision)
             raise WriteDenied(foreseen_result(decision), decision, by_the_decision=True, foreseen=True)
-        assert not (verdict.delete and verdict.warn), "its warning has not stood yet"
+        assert not (verdict.delete and verdict.warn), "a rule must not ask for a warning and for the deletion at once"
         if decision.state is not State.ALLOWED:
-            raise self._denial_of(cluster, decision)
+            raise self._denial_by_the_decision(cluster, decision)
         self.dependents[decision.uid] = decision.dependents
 
     def note_dry_run(self, cluster: Cluster, decision: Decision) -> None:
@@ -96,16 +104,18 @@ class Checks:
         verdict = decision.verdict
         if verdict.delete and not terminating(decision.obj) and self._why_dry_run(cluster.name, verdict.rule):
             write = Write(cluster, decision.obj, "would-delete", verdict, decision)
-            self.dry_run_verdicts.append(record_of(self._policy, self._job, write))
+            self.dry_run_verdicts.append(audit_record_of(self._policy, self._job, write))
 
-    def require_enforcing(self, cluster: Cluster, obj: Obj, why: Verdict) -> None:
+    def require_enforcing(self, cluster: Cluster, obj: Obj, verdict: Verdict) -> None:
         """Deny the stages before a deletion that is to be made on another cluster, if that one is in dry run."""
         if reason := self._why_dry_run(cluster.name):
-            own = self._snapshot.cluster(self._job.cluster)
-            raise self._denied(own, obj, Outcome.WOULD_DELETE, f"{why.reason}; {reason}", why)
+            job_cluster = self._snapshot.cluster(self._job.cluster)
+            raise self._denial(job_cluster, obj, Outcome.WOULD_DELETE, f"{verdict.reason}; {reason}", verdict)
 
-    def _denial_of(self, cluster: Cluster, decision: Decision) -> WriteDenied:
-        verdict, now = decision.verdict, self._ledger.store.now()
+    def _denial_by_the_decision(self, cluster: Cluster, decision: Decision) -> WriteDenied:
+        """Make the denial for a decision that allows no write, and note what must follow from its state."""
+        verdict = decision.verdict
+        now = self._ledger.store.now()
         denial = WriteDenied(denied_result(decision), decision, by_the_decision=True, alone=True)
         if decision.state is State.BLOCKED:
             denial.retry_in = self.notices.note_blocked(denial.result, announce=True)
@@ -116,27 +126,33 @@ class Checks:
             if decision.needs_a_warning:
                 self.notices.given.append(self._late_warning(cluster, decision))
         elif decision.state is State.AWAITING_SCHEDULE and decision.closed:
-            denial.retry_in = max(decision.closed.opens - now, SHORTEST_WAIT) if decision.closed.opens else DAY
+            opens = decision.closed.opens
+            denial.retry_in = max(opens - now, SHORTEST_WAIT) if opens else DAY
             denial.alone = False
         return denial
 
     def _late_warning(self, cluster: Cluster, decision: Decision) -> Notice:
         """Word the warning for an object that is due, and whose present owner has had none."""
-        verdict = replace(decision.verdict, hibernate_for=0)
-        verdict = replace(verdict, deadline=self._ledger.store.now() + verdict.warn_for)
-        return self.notices.draft(cluster, decision, "warned", on_schedule(verdict, decision.proposal, self._policy))
+        deadline = self._ledger.store.now() + decision.verdict.warn_for
+        verdict = replace(decision.verdict, deadline=deadline, hibernate_for=0)
+        verdict = on_schedule(verdict, decision.proposal, self._policy)
+        return self.notices.draft(cluster, decision, "warned", verdict)
 
     def _why_dry_run(self, cluster: str, rule: str = "") -> str:
-        if (cluster, rule) not in self._modes:
-            self._modes[cluster, rule] = self._snapshot.why_dry_run(cluster, self._job.event.spec.section, rule)
-        return self._modes[cluster, rule]
+        """Say which setting of the policy makes this a dry run, or return an empty string if none does."""
+        if (cluster, rule) not in self._dry_run_reasons:
+            self._dry_run_reasons[cluster, rule] = self._snapshot.why_dry_run(
+                cluster, self._job.event.spec.section, rule
+            )
+        return self._dry_run_reasons[cluster, rule]
 
-    def _require_to_go_on(self, cluster: Cluster, obj: Obj) -> None:
+    def _deny_if_interrupted(self, cluster: Cluster, obj: Obj) -> None:
         if reason := self._interruption():
-            raise replace(self._denied(cluster, obj, Outcome.HELD, reason), interrupted=True)
+            raise replace(self._denial(cluster, obj, Outcome.HELD, reason), interrupted=True)
 
-    def _denied(
-        self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None
+    def _denial(
+        self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, verdict: Verdict | None = None
     ) -> WriteDenied:
-        owner = (why and why.owner) or known_owner(self._policy, cluster, obj)
-        return WriteDenied(result_for(self._job.event.action, cluster.name, obj, outcome, reason, None, why, owner))
+        owner = verdict.owner if verdict and verdict.owner else known_owner(self._policy, cluster, obj)
+        result = result_for(self._job.event.action, cluster.name, obj, outcome, reason, None, verdict, owner)
+        return WriteDenied(result)

@@ -1,4 +1,4 @@
-"""What a step has to tell people beside its results: warnings, requests for approval, and causes that block."""
+"""Collects what a step has to tell people beside its results: warnings, requests for approval and blocking causes."""
 
 import threading
 from dataclasses import replace
@@ -17,7 +17,7 @@ from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, res
 
 SHORTEST_BACKOFF = 5
 LONGEST_BACKOFF = 10 * MINUTE
-"""The bounds on the time until a blocked object is looked at again."""
+"""These two bound the seconds until a blocked object is looked at again."""
 
 
 class Notices:
@@ -28,55 +28,69 @@ class Notices:
         self._ledger = ledger
         self._job = job
         self.given: list[Notice] = []
+        """The notices that are ready to be posted."""
         self.questions: dict[str, tuple[str, Notice]] = {}
-        """The terms that an approver is asked about for each UID, with the notice that would announce that."""
+        """For each UID, the terms that an approver is asked about, and the notice that would ask."""
         self._causes: dict[tuple[str, str], KnownCause] = {}
         self._lock = threading.Lock()
 
-    def draft(self, cluster: Cluster, decision: Decision, topic: Topic, why: Verdict) -> Notice:
+    def draft(self, cluster: Cluster, decision: Decision, topic: Topic, verdict: Verdict) -> Notice:
         """Word a notice about the decision's object. Raise Transient if its owner cannot be read for now."""
-        policy, obj = self._policy, decision.obj
+        policy = self._policy
+        obj = decision.obj
         owner = decision.owner or owner_of(policy, cluster, obj)
         if topic == "approval":
             command = approval_command(obj, cluster.name)
         else:
             command = postpone_command(policy, cluster.name, obj)
         action = self._job.event.action
-        result = result_for(action, cluster.name, obj, Outcome.KEPT, why.reason, decision.dependents, why, owner)
+        result = result_for(
+            action, cluster.name, obj, Outcome.KEPT, verdict.reason, decision.dependents, verdict, owner
+        )
         link = console_link(policy, cluster.name, obj)
-        return Notice.of(result, topic, command=command, link=link, promised=topic == "warned" and why.warn_for > 0)
+        delays_the_deletion = topic == "warned" and verdict.warn_for > 0
+        return Notice.of(result, topic, command=command, link=link, promised=delays_the_deletion)
 
     def note_tripped_breaker(self, obj: Obj, held: Result) -> None:
         link = console_link(self._policy, held.cluster, obj)
         self.given.append(Notice.of(held, "breaker-tripped", due=None, link=link))
 
     def ask_for_approval(self, cluster: Cluster, decision: Decision) -> None:
+        """Note the question for an approver. The engine announces it unless the record shows that it has been asked."""
         if self._policy.notify:
             notice = self.draft(cluster, decision, "approval", replace(decision.verdict, deadline=None))
-            self.questions[decision.uid] = approval_terms(decision.obj, decision.verdict), notice
+            terms = approval_terms(decision.obj, decision.verdict)
+            self.questions[decision.uid] = (terms, notice)
 
     def note_blocked(self, result: Result, announce: bool) -> float:
-        """Note a blocked object, and return the seconds until its next look: half of its cause's age, within bounds.
+        """Note a blocked object, and return the seconds until its next look.
 
-        With `announce`, a cause that is new on its cluster is announced once, however many objects it blocks.
+        The wait is half as long as the cause has existed, within bounds, so a lasting cause is checked less and less
+        often. With `announce`, a cause that is new on its cluster is announced once, however many objects it blocks.
         """
-        cause = result.cluster, result.cause or ""
         if self._job.event.dry_run:
             return LONGEST_BACKOFF
+        cluster = result.cluster
+        cause = result.cause or ""
         with self._lock:
-            if cause not in self._causes:
+            known = self._causes.get((cluster, cause))
+            if known is None:
                 announcer = self._job.id if announce and self._policy.notify else ""
-                self._causes[cause] = self._ledger.blockers.note(*cause, announcer)
-                if self._causes[cause].to_announce:
+                known = self._ledger.blockers.note(cluster, cause, announcer)
+                self._causes[cluster, cause] = known
+                if known.to_announce:
                     self.given.append(_about_its_cause(result))
-        age = self._ledger.store.now() - self._causes[cause].since
+        age = self._ledger.store.now() - known.since
         return min(max(age / 2, SHORTEST_BACKOFF), LONGEST_BACKOFF)
 
     def remember_announced_causes(self) -> None:
-        """Call this once the notices are stored, so that a crash can repeat an announcement but not lose one."""
-        for cause, known in self._causes.items():
+        """Note in the ledger which causes this step has announced.
+
+        Call this once the notices are stored, so that a crash can repeat an announcement but not lose one.
+        """
+        for (cluster, cause), known in self._causes.items():
             if known.to_announce:
-                self._ledger.blockers.note_announced(*cause)
+                self._ledger.blockers.note_announced(cluster, cause)
 
 
 def _about_its_cause(blocked: Result) -> Notice:

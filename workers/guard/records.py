@@ -1,4 +1,4 @@
-"""A write as the ledger knows it: its audit record, and its charge to the budgets."""
+"""Describes a write in the terms that the ledger needs: its audit record, and its charge to the budgets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,18 +19,26 @@ from deadhead.schema.results import Verdict
 
 @dataclass(frozen=True)
 class Write:
-    """What the audit record is about."""
+    """One write that the guard is about to make. The guard makes this, and words the audit record from it."""
 
     cluster: Cluster
     obj: Obj
     verb: str
-    why: Verdict
+    """The word for the write in the audit log, such as `delete` or `hibernate`."""
+    verdict: Verdict
+    """The rule that asks for the write, and its reason."""
     decision: Decision | None = None
-    """The decision that allows it, if it deletes the object or prepares that."""
+    """The decision that allows the write. Only a write that deletes the object, or prepares that, has one."""
 
 
-def record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> Record:
-    metadata, why, decision = write.obj["metadata"], write.why, write.decision
+def audit_record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> Record:
+    """Word the audit record of a write. `freed` is how much of each resource a deletion frees."""
+    metadata = write.obj["metadata"]
+    verdict = write.verdict
+    decision = write.decision
+    evidence = verdict.reason
+    if decision:
+        evidence += what_goes_with_it(decision)
     return Record(
         sender=job.origin.sender,
         job=job.id,
@@ -41,18 +49,26 @@ def record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | No
         namespace=metadata.get("namespace"),
         name=metadata.get("name"),
         uid=metadata.get("uid"),
-        owner=why.owner or known_owner(policy, write.cluster, write.obj),
-        rule=why.rule,
-        evidence=shorten(why.reason + (what_goes_with_it(decision) if decision else "")),
+        owner=verdict.owner or known_owner(policy, write.cluster, write.obj),
+        rule=verdict.rule,
+        evidence=shorten(evidence),
         dependents=decision.dependents if decision else {},
         freed=freed or {},
     )
 
 
 def charge_for(policy: Policy, cluster: str, obj: Obj, rules: Iterable[str], deletes: bool) -> Charge:
-    """Charge the fleet's budget, the cluster's, and that of each of the rules."""
-    budget, limits = budget_of(obj), policy.budget
-    own = {name: rule.limit(budget) for name in rules if (rule := policy.rule_named(name))}
-    own[f"{budget}/{cluster}"] = getattr(limits.per_cluster, budget)
-    narrower = tuple((breaker, limit) for breaker, limit in own.items() if limit is not None)
-    return Charge(budget, obj["metadata"]["uid"], getattr(limits, budget), limits.per, deletes, narrower)
+    """Work out which budgets a write counts against: the fleet's, the cluster's, and that of each of the rules.
+
+    Unless the write `deletes`, it only reserves a place for the deletion that is to follow.
+    """
+    budget = budget_of(obj)
+    limits_by_breaker: dict[str, int | None] = {}
+    for name in rules:
+        rule = policy.rule_named(name)
+        if rule:
+            limits_by_breaker[name] = rule.limit(budget)
+    limits_by_breaker[f"{budget}/{cluster}"] = getattr(policy.budget.per_cluster, budget)
+    narrower_limits = tuple((breaker, limit) for breaker, limit in limits_by_breaker.items() if limit is not None)
+    fleet_limit = getattr(policy.budget, budget)
+    return Charge(budget, obj["metadata"]["uid"], fleet_limit, policy.budget.per, deletes, narrower_limits)

@@ -1,4 +1,4 @@
-"""The writes to systems other than Kubernetes, each by way of the guard."""
+"""Makes the writes to systems other than Kubernetes, each by way of the guard: Kyma, Snow devices and messages."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,7 @@ from workers.guard import First, Guard
 def deprovision(
     guard: Guard, garden: Cluster, decision: Decision, service: Broker | Provisioner, target: Target, first: First
 ) -> str:
-    """Ask Kyma to delete the decision's shoot. Return the operation's id, or nothing if it had nothing to do."""
+    """Ask Kyma to delete the decision's shoot. Return the operation's id, which is empty if there was nothing to do."""
     if isinstance(service, Broker):
         call = partial(kyma.deprovision_instance, service, target)
     else:
@@ -30,19 +30,24 @@ def deprovision(
     return guard.delete_through(garden, decision, "deprovision", call, first)
 
 
-def import_key(guard: Guard, cluster: Cluster, key: Obj, why: Verdict, device: Device, name: str, public: str) -> None:
-    guard.call(cluster, key, "import", why, lambda: snow.import_key(device, name, public))
+def import_key(
+    guard: Guard, cluster: Cluster, key: Obj, verdict: Verdict, device: Device, name: str, public: str
+) -> None:
+    """Import an SSH public key into a Snow device. `key` stands for it in the audit record."""
+    guard.call(cluster, key, "import", verdict, lambda: snow.import_key(device, name, public))
 
 
 def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, ca_file: Path | None, message: Obj) -> None:
-    _tell(guard, cluster, summary, lambda: webhook.post(url, ca_file, message))
+    _send_message(guard, cluster, summary, lambda: webhook.post(url, ca_file, message))
 
 
 def call_apprise(guard: Guard, cluster: Cluster, url: str, title: str, body: str) -> None:
-    _tell(guard, cluster, title, lambda: webhook.through_apprise(url, title, body))
+    _send_message(guard, cluster, title, lambda: webhook.through_apprise(url, title, body))
 
 
-def _tell(guard: Guard, cluster: Cluster, summary: str, call: Callable[[], None]) -> None:
-    """Tells people what has happened. A pause does not silence that."""
-    about, why = {"apiVersion": "", "kind": "Webhook", "metadata": {}}, Verdict(False, "notify", summary)
-    guard.call(cluster, about, "notify", why, call, pausable=False)
+def _send_message(guard: Guard, cluster: Cluster, summary: str, call: Callable[[], None]) -> None:
+    """Send a message, with an audit record. A pause does not stop that, since people must still hear what happens."""
+    # An audit record is about an object, so a message gets a placeholder.
+    placeholder = {"apiVersion": "", "kind": "Webhook", "metadata": {}}
+    verdict = Verdict(delete=False, rule="notify", reason=summary)
+    guard.call(cluster, placeholder, "notify", verdict, call, pausable=False)
