@@ -5,9 +5,11 @@ job names that job, and gets a later look as a safety net. The job's own decisio
 in at most one such job, and is not forgotten if that job is lost.
 """
 
+import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -19,7 +21,7 @@ from deadhead.fleet.clocks import WARNINGS
 from deadhead.ledger import Ledger, keys
 from deadhead.ledger.locks import Lock
 from deadhead.ledger.objects import transitions
-from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState
+from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState, Place
 from deadhead.ledger.objects.transitions import Transition
 from deadhead.ledger.queue.job import WATCHER, Job, Kind, Memory, Origin, State, new_job
 from deadhead.operations.approvals import rejection_event
@@ -35,33 +37,38 @@ from workers.engine.recorder import SAFETY_NET
 LOOKED_AT_AT_ONCE = 5 * BATCH_SIZE
 """After a change of policy, a larger group is first left to the watcher's sweep, which needs far fewer requests."""
 SWEEP_TAKES = 10 * MINUTE
+"""The looks at such a group wait for this many seconds, by when that sweep should have judged its objects."""
 SHORTEST_RECHECK = 2
 """A record that is with a job is looked at again after as long as it has been unchanged, and at least this."""
+LOCK_RETRY = 0.1
+"""A worker that finds another one at this work asks again after this many seconds."""
 
 
 class Looks:
-    """Part of each regular worker's dispatcher."""
+    """Starts the jobs for records that are due. Each regular worker's dispatcher has one, and calls it in a loop."""
 
     def __init__(self, ledger: Ledger, chains: Chains) -> None:
         self._ledger = ledger
         self._objects = ledger.objects
         self._chains = chains
         self._lock = Lock(ledger.store.redis, keys.RECORD_KEEPER)
-        self._reviewed = ""
+        self._reviewed_digest = ""
 
     def start_due(self, policy: Policy) -> float:
-        """Start jobs for some of the records that are due. Return the seconds until more may be."""
-        now, next_look = self._ledger.store.now(), self._objects.next_look()
-        if self._reviewed == policy.digest and (next_look is None or next_look > now):
-            return (next_look or float("inf")) - now
-        with self._lock.taken() as ours:
-            if not ours:
-                return 0.1
+        """Start jobs for some of the records that are due. Return the seconds until more may be due."""
+        now = self._ledger.store.now()
+        next_look = self._objects.next_look()
+        if self._reviewed_digest == policy.digest and (next_look is None or next_look > now):
+            return (next_look or math.inf) - now
+        with self._lock.taken() as has_the_lock:
+            if not has_the_lock:
+                return LOCK_RETRY
             self._review(policy)
             for group in self._objects.groups(due_by=now):
                 with self._apart_from_other_groups(group):
                     self._start(policy, group, self._objects.due(group, BATCH_SIZE))
                 self._objects.renew(group)
+                # Taking the lock again extends it.
                 self._lock.take()
         return 0
 
@@ -80,96 +87,135 @@ class Looks:
     def _review(self, policy: Policy) -> None:
         """Have every object judged again after a change of policy, and stop the clocks of rules that have gone."""
         redis = self._ledger.store.redis
-        if self._reviewed != policy.digest and redis.get(keys.REVIEWED_POLICY) != policy.digest:
+        if self._reviewed_digest != policy.digest and redis.get(keys.REVIEWED_POLICY) != policy.digest:
             for group in self._objects.groups():
                 with self._apart_from_other_groups(group):
                     self._review_group(policy, group)
             redis.set(keys.REVIEWED_POLICY, policy.digest)
-        self._reviewed = policy.digest
+        self._reviewed_digest = policy.digest
 
     def _review_group(self, policy: Policy, group: Group) -> None:
+        """Bring forward the looks of the records on which the new policy may decide otherwise."""
         clocks_in_use = _clocks_in_use(policy, group.cluster)
         section = ACTIONS[group.action].section if group.action else None
         delay = SWEEP_TAKES if len(self._objects.stored_in(group)) > LOOKED_AT_AT_ONCE else 0
-        is_outdated: dict[str, bool] = {policy.digest: False}
+
+        @cache
+        def decides_otherwise(digest: str) -> bool:
+            """Tell whether the earlier policy with that digest differs for this group. An unknown one may."""
+            if digest == policy.digest:
+                return False
+            earlier = self._ledger.policies.get(digest)
+            return not (earlier and earlier.decides_alike(policy, section, group.cluster))
 
         def review(record: ObjectRecord, now: float) -> ObjectRecord | None:
-            digest = record.plan.policy if record.plan else ""
-            if digest not in is_outdated:
-                earlier = self._ledger.policies.get(digest)
-                is_outdated[digest] = not (earlier and earlier.decides_alike(policy, section, group.cluster))
-            # A rule that comes back must not count the time in which no one looked.
-            record = replace(record, clocks={name: one for name, one in record.clocks.items() if name in clocks_in_use})
-            if is_outdated[digest] and record.plan and record.plan.dry_run and (record.plan.due or 0) <= now:
+            # A rule that comes back must not count the time in which no one looked, so its clocks stop now.
+            clocks = {name: clock for name, clock in record.clocks.items() if name in clocks_in_use}
+            record = replace(record, clocks=clocks)
+
+            plan = record.plan
+            is_outdated = decides_otherwise(plan.policy if plan else "")
+            if is_outdated and plan and plan.dry_run and (plan.due or 0) <= now:
                 return transitions.dry_run_outdated(record, now)
-            is_waiting = record.plan and record.plan.policy != policy.digest and not record.plan.state.is_ahead
-            return transitions.looked_at_by(record, now + delay) if is_outdated[digest] or is_waiting else record
+            # Any change of policy may end what holds or blocks an object that is due.
+            waits_under_an_earlier_policy = plan and plan.policy != policy.digest and not plan.state.is_ahead
+            if is_outdated or waits_under_an_earlier_policy:
+                return transitions.looked_at_by(record, now + delay)
+            return record
 
         self._objects.edit_group(group, review, between=self._lock.take)
 
     def _start(self, policy: Policy, group: Group, due: list[ObjectRecord]) -> None:
-        named = self._ledger.jobs.get_all({record.job for record in due if record.job})
-        holders = {name: job for name, job in named.items() if not job.state.ended}
-        cancelled = {name for name, job in named.items() if job.state is State.CANCELLED}
-        free = [record for record in due if record.job not in holders and record.job not in cancelled]
+        """See to it that a job looks at each record that is due, or else end the plans for its object."""
+        named_jobs = self._ledger.jobs.get_all({record.job for record in due if record.job})
+        live_jobs = {job_id: job for job_id, job in named_jobs.items() if not job.state.ended}
+        cancelled_ids = {job_id for job_id, job in named_jobs.items() if job.state is State.CANCELLED}
+
+        # A record needs a new job unless it has one. If a person has cancelled its job, no look starts that work again.
         is_covered = bool(group.action) and policy.covers(ACTIONS[group.action].section, group.cluster)
-        wanted = [record for record in free if _may_be_acted_on(record, is_covered)]
+        without_a_job = [record for record in due if record.job not in live_jobs and record.job not in cancelled_ids]
+        jobs_by_uid = self._jobs_for(
+            group, [record for record in without_a_job if _may_be_acted_on(record, is_covered)]
+        )
+        new_jobs = {job.id: job for job in jobs_by_uid.values()}
 
-        origin = self._origin(policy, group, due)
-        jobs = self._jobs_for(group, wanted)
-        started = {job.id: job for job in jobs.values()}
-        parked = [job for job in holders.values() if job.state is State.PARKED and not job.event.spec.request]
-        edits = [self._ledger.jobs.found(job, origin) for job in started.values()]
+        self._enqueue(due, new_jobs.values(), live_jobs.values(), self._origin(policy, group, due))
+        for job_id in {record.job for record in due if not record.passive} & live_jobs.keys():
+            self._ledger.controls.wake_one(job_id, [State.HELD, State.SLEEPING])
+
+        changes = {}
+        for record in due:
+            uid = record.place.uid
+            job_id = jobs_by_uid[uid].id if is_covered and uid in jobs_by_uid else record.job
+            has_a_job = job_id in live_jobs or job_id in new_jobs
+            changes[uid] = _after_the_look(record, job_id if has_a_job else None)
+        self._objects.change(changes)
+
+    def _enqueue(
+        self, due: list[ObjectRecord], new_jobs: Iterable[Job], live_jobs: Iterable[Job], origin: Origin
+    ) -> None:
+        """Queue the new jobs, and the further work that a look calls for, in one round trip."""
+        queue = self._ledger.jobs
+        edits = [queue.found(job, origin) for job in new_jobs]
         # As after a repeated event from the watcher, a parked job gets another pass once it has cooled off.
-        edits += [self._ledger.jobs.found(job, job.origin.changed(sender=WATCHER)) for job in parked]
-        # This writes a rejection that is not on its object yet, and ends the record if the object has gone.
-        rejected = [entry_of(record) for record in due if record.state is ObjectState.REJECTED]
-        edits += [self._ledger.jobs.found(new_job(rejection_event(entry)), origin) for entry in rejected]
-        self._ledger.jobs.change_all(edits)
-        for name in {record.job for record in due if not record.passive} & holders.keys():
-            self._ledger.controls.wake_one(name, [State.HELD, State.SLEEPING])
-
-        def transition_for(seen: ObjectRecord) -> Transition:
-            job = jobs[seen.place.uid].id if seen.place.uid in jobs and is_covered else seen.job
-
-            def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
-                if not record or (record.look, record.updated) != (seen.look, seen.updated):
-                    return record  # Its job has been quicker.
-                if job in holders or job in started:
-                    # A job that is under way may have passed the object already, and will not decide on it again.
-                    recheck = min(max(now - record.updated, SHORTEST_RECHECK), SAFETY_NET)
-                    return replace(record, job=job, look=round(now + recheck, 3))
-                return transitions.released(record, now)
-
-            return transition
-
-        self._objects.change({record.place.uid: transition_for(record) for record in due})
+        for job in live_jobs:
+            if job.state is State.PARKED and not job.event.spec.request:
+                edits.append(queue.found(job, job.origin.changed(sender=WATCHER)))
+        # This job writes a rejection that is not on its object yet, and ends the record if the object has gone.
+        for record in due:
+            if record.state is ObjectState.REJECTED:
+                edits.append(queue.found(new_job(rejection_event(entry_of(record))), origin))
+        queue.change_all(edits)
 
     def _origin(self, policy: Policy, group: Group, due: list[ObjectRecord]) -> Origin:
+        """Tie the new jobs to the cluster that the records are about, so that none acts on a later one of that name."""
         if policy.source_of(group.cluster):
             return Origin(at=max((record.updated for record in due), default=0))
         return Origin(identity=self._objects.identity_of(group.cluster))
 
     def _jobs_for(self, group: Group, records: list[ObjectRecord]) -> dict[str, Job]:
-        """Make the job for each record, by its UID. A chain that works in batches gets one for all of them."""
+        """Make the job for each record, by its UID. A chain that works in batches gets one job for all of them."""
         if not records:
             return {}
-        head, places = self._chains.of(group.action).steps[0], [record.place for record in records]
-        if not issubclass(head.data, Batch):
-            return {
-                one.uid: new_job(Event(action=one.action, cluster=one.cluster, namespace=one.namespace, name=one.name))
-                for one in places
-            }
+        first_step = self._chains.of(group.action).steps[0]
+        places = [record.place for record in records]
+        if not issubclass(first_step.data, Batch):
+            return {place.uid: new_job(_event_for(place)) for place in places}
+
         addresses = [Address(place.api_version, place.kind, place.namespace, place.name) for place in places]
         memory = Memory(Batch(addresses=addresses, revisit=True).stored())
-        salt = secrets.token_hex(8)  # An earlier batch of the same objects may still be running, past its reading.
+        # The salt keeps the job from merging with an earlier batch, which may have read the same objects already.
+        salt = secrets.token_hex(8)
         event = Event(action=group.action, cluster=group.cluster)
-        job = new_job(event, Kind.SUBTASK, salt, first_step=head.name, memory=memory)
+        job = new_job(event, Kind.SUBTASK, salt, first_step=first_step.name, memory=memory)
         return {place.uid: job for place in places}
 
 
+def _event_for(place: Place) -> Event:
+    return Event(action=place.action, cluster=place.cluster, namespace=place.namespace, name=place.name)
+
+
+def _after_the_look(seen: ObjectRecord, job_id: str | None) -> Transition:
+    """Make the transition that hands a record to its job. With no job, it ends the plans for the object."""
+
+    def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
+        # If the record has changed since it was found due, its job has been quicker and has set the next look.
+        if not record or record.look != seen.look or record.updated != seen.updated:
+            return record
+        if job_id is None:
+            return transitions.released(record, now)
+        # A job that is under way may have passed the object already, and will not decide on it again.
+        recheck = min(max(now - record.updated, SHORTEST_RECHECK), SAFETY_NET)
+        return replace(record, job=job_id, look=round(now + recheck, 3))
+
+    return transition
+
+
 def _may_be_acted_on(record: ObjectRecord, is_covered: bool) -> bool:
-    """Tell whether a look may start a job. Where the policy no longer covers it, that can only take back our marks."""
+    """Tell whether a look may start a job for the record.
+
+    Where the policy no longer covers the object, a job is started only to take back a warning or a hibernation.
+    """
     action = ACTIONS.get(record.place.action)
     if record.passive or not action or action.request:
         return False
@@ -177,6 +223,9 @@ def _may_be_acted_on(record: ObjectRecord, is_covered: bool) -> bool:
 
 
 def _clocks_in_use(policy: Policy, cluster: str) -> set[str]:
+    """Return the names of the clocks that the policy still has a use for on a cluster."""
     rules = [rule for rule in policy.rules if not cluster or matches(cluster, rule.clusters)]
-    warns = any(rule.warn_for for rule in rules) or (policy.ttl and policy.ttl.warn_for)
-    return {rule.meaning for rule in rules} | ({WARNINGS} if warns else set())
+    names = {rule.meaning for rule in rules}
+    if any(rule.warn_for for rule in rules) or (policy.ttl and policy.ttl.warn_for):
+        names.add(WARNINGS)
+    return names

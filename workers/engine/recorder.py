@@ -1,11 +1,16 @@
 """Keeps the object records in step with what one step has seen and decided.
 
-A step tells its recorder about each object as it goes, and the recorder writes a batch of records at a time.
+A step tells its recorder about each object as it goes: that the object was judged, that it stays and why, or that the
+cluster refused its deletion. The recorder turns each of those into a transition from `ledger.objects.transitions`, and
+writes a batch of them at a time. When the step ends, `close` reads from its results which objects went.
+
+A deletion that happens unseen leaves a record behind. So a sweep also ends the records of the objects that it did not
+meet, and a read by name ends those of earlier objects with that name.
 """
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -14,7 +19,7 @@ from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.kube.objects import Obj, cache_key, terminating
 from deadhead.kube.sizes import freed_by
 from deadhead.ledger import Ledger
-from deadhead.ledger.objects import Name, transitions
+from deadhead.ledger.objects import Changed, Name, transitions
 from deadhead.ledger.objects.cache import RecordCache, StoredClocks
 from deadhead.ledger.objects.encoding import decode, record_id
 from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState, Place, Plan
@@ -24,20 +29,22 @@ from deadhead.ledger.store import TIGHT
 from deadhead.operations.job_contents import addresses_of
 from deadhead.safety.batch import Address
 from deadhead.safety.marks import announced_time
-from deadhead.safety.protection import REJECTED_RULE
+from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.results import ObjectResult, Outcome, Result, Verdict
 
 SAFETY_NET = 15 * MINUTE
-"""While a job has an object, its look only makes sure that the job is still there."""
-SHORTEST_COOL_OFF, LONGEST_COOL_OFF = 10, HOUR
-"""A refused deletion is tried again after as long as it has been refused, within these bounds."""
+"""While a job has an object, the object is looked at after this many seconds, in case that job is lost."""
+SHORTEST_COOL_OFF = 10
+LONGEST_COOL_OFF = HOUR
+"""A refused deletion is tried again after as long as it has been refused, within these two bounds."""
 KEPT_RECHECK = HOUR
-"""No watch shows when what covers an object, or goes with it, changes."""
-KEPT_BY_OTHERS = "protect.cascade", "protect.covered"
+"""No watch shows when a cover or a dependent changes, so an object that one of them keeps is looked at this often."""
+KEPT_BY_OTHERS = ("protect.cascade", "protect.covered")
+"""These rules say that a dependent or a cover keeps the object."""
 
-_ENDED = Outcome.DELETED, Outcome.GONE, Outcome.REPLACED
+_ENDED = (Outcome.DELETED, Outcome.GONE, Outcome.REPLACED)
 _LEAVING = {Outcome.DELETING: ObjectState.DELETING, Outcome.STUCK: ObjectState.STUCK}
 _STATES = _LEAVING | {
     Outcome.WOULD_DELETE: ObjectState.SCHEDULED,
@@ -48,10 +55,13 @@ _STATES = _LEAVING | {
 
 
 class Recorder:
-    """One step's way to the object records. Its context makes it, and the engine closes it. Threads may share it."""
+    """Writes one step's findings to the object records. Its context makes it, and the engine closes it.
+
+    The threads of a batch may share it.
+    """
 
     def __init__(self, ledger: Ledger, job: Job, policy: str, writing: bool) -> None:
-        """Without `writing`, nothing is recorded. `policy` is the digest of the step's policy."""
+        """Start recording for a step. `policy` is its policy's digest. Without `writing`, nothing is recorded."""
         self._ledger = ledger
         self._job = job
         self._policy = policy
@@ -65,7 +75,9 @@ class Recorder:
         self._written: dict[str, float] = {}
         """When this step has itself last changed each record, which does not make its later decisions stale."""
         self._found: dict[Address, str | None] = {}
-        self._sweeps: dict[Group, set[str]] = {}
+        """The UID of the object that was read at each address, or None if there was no object."""
+        self._not_met_yet: dict[Group, set[str]] = {}
+        """For each group that is being swept, the ids of the records whose objects the sweep has not met so far."""
         self._other_job = cache(ledger.jobs.get)
         self._lock = threading.RLock()
 
@@ -79,8 +91,9 @@ class Recorder:
     def judged(self, obj: Obj, verdict: Verdict | None) -> None:
         """End the plans for an object that no rule is about, and void the approval of one that is protected."""
         place = self.place_of(obj)
-        if unseen := self._sweeps.get(place.group):
-            unseen.discard(record_id(place.uid))
+        not_met_yet = self._not_met_yet.get(place.group)
+        if not_met_yet:
+            not_met_yet.discard(record_id(place.uid))
         # A rejection is an answer to the question, and leaves it standing for whoever approves after all.
         if verdict and (verdict.delete or verdict.expiry or verdict.blocker or verdict.rule == REJECTED_RULE):
             return
@@ -90,6 +103,7 @@ class Recorder:
                 self._sight(Sighting(place, self._began, terminating=terminating(obj)))
 
     def rescued(self, obj: Obj) -> None:
+        """Void the object's approval, so that a later deletion is asked for anew."""
         self._edit_if_ours(cache_key(obj), transitions.rescued)
 
     def stays(
@@ -104,32 +118,43 @@ class Recorder:
         kept_by_job: bool = False,
         expected: float | None = None,
     ) -> None:
-        """Record an object that was not deleted. `look` is when to judge it again, by Redis's clock.
+        """Record an object that was not deleted.
 
-        `question` is what an approver is asked. `expected` is its time before any schedule has moved that.
+        `look` is when to judge it again, by Redis's time. `question` is what an approver is asked, if the object waits
+        for one. `kept_by_job` says that this job waits with the object. `expected` is the object's time to go before
+        any schedule has moved that, which is the time that its warning must have named.
         """
         if not self._writing:
             return
-        state = ObjectState.AWAITING_APPROVAL if question else _state_of(result, verdict)
-        inspect = verdict.rule in KEPT_BY_OTHERS or bool(verdict.blocker and verdict.proposed)
-        if verdict.rule in KEPT_BY_OTHERS:
+
+        is_kept_by_others = verdict.rule in KEPT_BY_OTHERS
+        if is_kept_by_others:
             look = min(look or math.inf, self._began + KEPT_RECHECK)
-        kept_by_job = kept_by_job and bool(look or result.outcome is Outcome.HELD)
-        plan = self._plan(state, result, verdict.origin.rule, dry_run, freed_by(obj), question) if state else None
-        if plan and not look:
-            look = self._began + (SAFETY_NET if kept_by_job else DAY)
-        is_final = verdict.origin is verdict or not verdict.rule.startswith("protect.")
+        # A job can wait only for a time, or for a hold to end.
+        job_waits = kept_by_job and bool(look or result.outcome is Outcome.HELD)
+
+        state = ObjectState.AWAITING_APPROVAL if question else _state_of(result, verdict)
+        plan = None
+        if state:
+            plan = self._plan(state, result, verdict.origin.rule, dry_run, freed_by(obj), question)
+            # Every listed object has a look, so that its record ends some time after the object has gone.
+            look = look or self._began + (SAFETY_NET if job_waits else DAY)
+
+        # No earlier warning counts if a new one is being given, or will be given once a protection has ended.
+        is_overruled = verdict.origin is not verdict and is_a_protection(verdict.rule)
+        needs_a_new_warning = verdict.warn or is_overruled
+        is_blocked_by_the_decision = bool(verdict.blocker and verdict.proposed)
         sighting = Sighting(
-            self.place_of(obj),
-            self._began,
-            plan,
-            look,
-            result.owner,
-            self._job.id if kept_by_job else "",
-            inspect=inspect,
+            place=self.place_of(obj),
+            seen_at=self._began,
+            plan=plan,
+            look=look,
+            owner=result.owner,
+            job=self._job.id if job_waits else "",
+            inspect=is_kept_by_others or is_blocked_by_the_decision,
             rejected=verdict.rule == REJECTED_RULE,
             terminating=terminating(obj),
-            told_until=(expected or 0) if is_final and not verdict.warn else 0,
+            warning_must_name=0 if needs_a_new_warning else (expected or 0),
             announced=announced_time(obj),
         )
         if plan or look or self._cache.get(sighting.place):
@@ -137,35 +162,45 @@ class Recorder:
 
     def refused(self, obj: Obj, result: Result, for_good: bool) -> None:
         """Record that the cluster has refused a deletion. Unless that is `for_good`, the job itself tries again."""
-        place, plan = self.place_of(obj), self._plan(ObjectState.REFUSED, result, result.rule)
+        place = self.place_of(obj)
+        plan = self._plan(ObjectState.REFUSED, result, result.rule)
         if for_good:
             self.refusals.add(place.uid)
-        look = self._began + (DAY if self._is_passive else self._cool_off(self._ledger.objects.get(place.uid)))
-        self._sight(Sighting(place, self._began, plan, look, result.owner, "" if for_good else self._job.id))
+        wait = DAY if self._is_passive else self._cool_off(self._ledger.objects.get(place.uid))
+        job_id = "" if for_good else self._job.id
+        self._sight(Sighting(place, self._began, plan, look=self._began + wait, owner=result.owner, job=job_id))
 
     def has_failed(self, state: ObjectState, reason: str) -> None:
-        """Record on each object of this job that is due that the job cannot get on with it."""
-        job, plan = self._job, Plan(state, reason, policy=self._policy)
-        if not self._writing or job.event.spec.request:
+        """Record that the job has failed, on each of its objects that is due."""
+        job = self._job
+        event = job.event
+        if not self._writing or event.spec.request:
             return
         self.flush()
+        plan = Plan(state, reason, policy=self._policy)
+
         addresses = addresses_of(job)
         names = [(job.cluster, address.namespace, address.name) for address in addresses]
         kinds = {address.kind for address in addresses}
         records = [record for record in self._ledger.objects.named(names) if record.place.kind in kinds]
-        event, uid = job.event, job.memory.uid or job.event.uid
+
+        # An object that was due at first sight has no record yet. It gets one if the job has got past judging it.
+        uid = job.memory.uid or event.uid
         if not records and uid and event.spec.api_version and job.progress.step:
-            place = Place(
-                uid, job.cluster, event.action, event.spec.api_version, event.kind, event.namespace, event.name or ""
-            )
-            self._sight(Sighting(place, self._began, plan, self._began + SHORTEST_COOL_OFF, job.memory.owner, job.id))
+            name = event.name or ""
+            place = Place(uid, job.cluster, event.action, event.spec.api_version, event.kind, event.namespace, name)
+            look = self._began + SHORTEST_COOL_OFF
+            self._sight(Sighting(place, self._began, plan, look, owner=job.memory.owner, job=job.id))
+
         for record in records:
-            if record.state is not ObjectState.REFUSED or state is ObjectState.REFUSED:
-                look = self._began + self._cool_off(record)
-                self._edit_if_ours(record.place.uid, _failure(plan, job.id, look))
+            # A refusal by the cluster says more than a general failure does, so only another refusal replaces it.
+            if record.state is ObjectState.REFUSED and state is not ObjectState.REFUSED:
+                continue
+            look = self._began + self._cool_off(record)
+            self._edit_if_ours(record.place.uid, _failure(plan, job.id, look))
 
     def found(self, address: Address, obj: Obj | None) -> None:
-        """Note what has a name now. The record of any other object of that name goes."""
+        """Note which object has an address now, if any. The record of any other object at that address goes."""
         with self._lock:
             self._found[address] = cache_key(obj) if obj else None
 
@@ -176,71 +211,103 @@ class Recorder:
 
     @contextmanager
     def sweeping(self, scope: Scope, namespace: str | None) -> Iterator[None]:
-        """End the records of the scope's objects that the block has not judged. It must list all of them."""
+        """End the records of those of the scope's objects that the `with` block does not judge.
+
+        The block must list and judge all of the scope's objects, or all of those in `namespace`. If the block raises an
+        error, no record is ended.
+        """
         resource = scope.resource
-        group = Group(self._job.cluster, scope.action, resource.group, resource.kind)
         if not self._writing or (namespace and not resource.namespaced):
             yield
             return
+
+        group = Group(self._job.cluster, scope.action, resource.group, resource.kind)
         if namespace:
-            listed = self._ledger.objects.listed(
-                {"namespace": [namespace], "cluster": [group.cluster], "kind": [group.kind]}
-            )
-            places = [
-                record.place for record in listed if (record.place.group, record.place.namespace) == (group, namespace)
-            ]
-            known = {record_id(place.uid): place for place in places}
-            place_with_id: Callable[[str], Place] = known.__getitem__
-            self._sweeps[group] = set(known)
+            places = self._places_in(group, namespace)
+            self._not_met_yet[group] = set(places)
+            yield
+            missing = (places[key] for key in self._not_met_yet.pop(group))
         else:
+            # A whole group can be large, so only the records of the objects that are missing are decoded.
             stored = self._cache.whole(group)
-            place_with_id = lambda name: decode(stored[name]).place  # noqa: E731
-            self._sweeps[group] = set(stored)
-        yield
-        for place in map(place_with_id, self._sweeps.pop(group)):
-            was_listed = not resource.namespaced or scope.holds({"metadata": {"namespace": place.namespace}})
-            self._edit_if_ours(place.uid, transitions.gone if was_listed else transitions.released)
+            self._not_met_yet[group] = set(stored)
+            yield
+            missing = (decode(stored[key]).place for key in self._not_met_yet.pop(group))
+
+        for place in missing:
+            # An object that the list would have shown is gone. One outside the scope may well be there.
+            would_be_listed = not resource.namespaced or scope.holds({"metadata": {"namespace": place.namespace}})
+            self._edit_if_ours(place.uid, transitions.gone if would_be_listed else transitions.released)
 
     def kept_here(self, uids: Iterable[str]) -> set[str]:
-        """Return those of the objects that this job must wait with. Another job may do that already."""
+        """Return those of the held objects that this job must wait with, because no other job does that already."""
         self.flush()
         uids = set(uids)
+        # A job whose sender follows it, or that carries a request, owes an answer about each of its objects.
         if self._job.reports or self._is_passive:
             return uids
         records = self._ledger.objects.get_all(uids).values()
         return uids - {record.place.uid for record in records if self._is_with_another_job(record)}
 
     def close(self, results: Iterable[Result], dry_run: bool) -> None:
-        """Record what the step's results say has gone or is leaving, and write all that is left."""
+        """Record what the step's results say has gone or is leaving, and write all that is still queued."""
         for result in results:
             if result.uid and result.outcome in _ENDED:
                 self._change(result.uid, transitions.gone)
             elif result.outcome in _LEAVING and (place := self._place_in(result)):
                 plan = self._plan(_LEAVING[result.outcome], result, result.rule, dry_run)
-                self._sight(Sighting(place, self._began, plan, self._began + SAFETY_NET, result.owner, self._job.id))
-        for record, address in self._records_at(list(self._found) if self._writing else []):
-            if record.place.uid != self._found[address] and record.updated <= self._began:
-                self._change(record.place.uid, transitions.gone)
+                look = self._began + SAFETY_NET
+                self._sight(Sighting(place, self._began, plan, look, owner=result.owner, job=self._job.id))
+        if self._writing:
+            self._end_records_of_earlier_namesakes()
         self.flush()
 
     def flush(self) -> None:
+        """Write the queued transitions."""
         with self._lock:
-            pending, self._pending = self._pending, {}
-            changed = self._ledger.objects.change({uid: _in_order(steps) for uid, steps in pending.items()})
-            taken_from: set[str] = set()
+            pending = self._pending
+            self._pending = {}
+            changed = self._ledger.objects.change({uid: _in_order(queued) for uid, queued in pending.items()})
             for uid, (before, after) in changed.items():
-                if after and after.updated != (before and before.updated):
+                if after and (before is None or after.updated != before.updated):
                     self._written[uid] = after.updated
-                if before and after and after.job == self._job.id and before.job not in ("", after.job):
-                    taken_from.add(before.job)
-            if self._job.origin.identity and any(after and not before for before, after in changed.values()):
+            has_new_records = any(after and not before for before, after in changed.values())
+            if has_new_records and self._job.origin.identity:
                 self._ledger.objects.note_identity(self._job.cluster, self._job.origin.identity)
-        for job in filter(None, map(self._other_job, taken_from)):
-            if not job.reports:  # It then finds that this job has its object, and lets go of it.
+        self._wake_jobs_that_lost_their_objects(changed.values())
+
+    def _wake_jobs_that_lost_their_objects(self, changes: Iterable[Changed]) -> None:
+        """Wake each held job from which this job has taken over an object, so that it finds that out and lets go."""
+        former_job_ids = set()
+        for before, after in changes:
+            if before and after and after.job == self._job.id and before.job not in ("", after.job):
+                former_job_ids.add(before.job)
+        for job_id in former_job_ids:
+            job = self._other_job(job_id)
+            if job and not job.reports:
                 self._ledger.controls.wake_one(job.id, [State.HELD])
+
+    def _end_records_of_earlier_namesakes(self) -> None:
+        """End each record whose address the step has found empty or taken by another object."""
+        for record, address in self._records_at(list(self._found)):
+            # A record that is newer than this step may be about an object that was created after the step's read.
+            if record.place.uid != self._found[address] and record.updated <= self._began:
+                self._change(record.place.uid, transitions.gone)
+
+    def _places_in(self, group: Group, namespace: str) -> dict[str, Place]:
+        """Return the places of a group's listed records in one namespace, by the ids of those records."""
+        found = self._ledger.objects.listed(
+            {"namespace": [namespace], "cluster": [group.cluster], "kind": [group.kind]}
+        )
+        return {
+            record_id(record.place.uid): record.place
+            for record in found
+            if record.place.group == group and record.place.namespace == namespace
+        }
 
     @property
     def _is_passive(self) -> bool:
+        """Whether no look may act on what this job records, as the policy alone would not have done this work."""
         return self._job.event.spec.request or self._job.event.dry_run
 
     def _plan(
@@ -254,24 +321,27 @@ class Recorder:
     ) -> Plan:
         due = parse_time(result.due)
         if state is not ObjectState.SCHEDULED and (due or 0) <= self._began:
-            due = None  # It was due, and no one can tell when it will go.
+            # Its time has passed, and no one can tell when it will go.
+            due = None
         return Plan(
-            state,
-            result.reason,
-            rule or None,
-            int(due) if due else None,
-            dry_run,
-            result.dependents,
-            dict(freed or {}),
-            result.cause,
-            result.remedy,
-            question,
-            self._policy,
+            state=state,
+            reason=result.reason,
+            rule=rule or None,
+            due=int(due) if due else None,
+            dry_run=dry_run,
+            dependents=result.dependents,
+            freed=dict(freed or {}),
+            cause=result.cause,
+            remedy=result.remedy,
+            question=question,
+            policy=self._policy,
         )
 
     def _cool_off(self, record: ObjectRecord | None) -> float:
-        is_failing = record and record.state in (ObjectState.REFUSED, ObjectState.BLOCKED)
-        failing_for = self._began - record.since if record and is_failing else 0
+        """Return the seconds until a failed deletion is tried again: as long as it has been failing, within bounds."""
+        failing_for = 0.0
+        if record and record.state in (ObjectState.REFUSED, ObjectState.BLOCKED):
+            failing_for = self._began - record.since
         return min(max(failing_for, SHORTEST_COOL_OFF), LONGEST_COOL_OFF)
 
     def _place_in(self, result: Result) -> Place | None:
@@ -281,6 +351,7 @@ class Recorder:
         return Place(result.uid, result.cluster, result.action, api_version, result.kind, result.namespace, result.name)
 
     def _records_at(self, addresses: list[Address]) -> Iterator[tuple[ObjectRecord, Address]]:
+        """Yield each record whose object has one of the addresses, with that address."""
         by_name: dict[Name, list[Address]] = {}
         for address in addresses:
             by_name.setdefault((self._job.cluster, address.namespace, address.name), []).append(address)
@@ -291,41 +362,62 @@ class Recorder:
                     yield record, address
 
     def _is_with_another_job(self, record: ObjectRecord) -> bool:
-        other = self._other_job(record.job) if record.job not in ("", self._job.id) else None
+        """Tell whether the record names another job that will still run."""
+        if record.job in ("", self._job.id):
+            return False
+        other = self._other_job(record.job)
         return bool(other and not other.state.ended and other.state is not State.PARKED)
 
     def _waits_to_go_early(self, record: ObjectRecord) -> bool:
         """Tell whether another job waits with the object because its sender wants it gone before its time."""
-        other = self._other_job(record.job) if self._is_with_another_job(record) else None
-        return bool(other and other.event.params.get("now") and record.plan and not record.plan.state.is_ahead)
+        if not self._is_with_another_job(record):
+            return False
+        other = self._other_job(record.job)
+        is_due = record.plan and not record.plan.state.is_ahead
+        return bool(is_due and other and other.event.params.get("now"))
 
     def _sight(self, sighting: Sighting) -> None:
-        uid, is_dry = sighting.place.uid, bool(sighting.plan and sighting.plan.dry_run)
+        """Queue a sighting. Whatever depends on the record is settled when the transition runs."""
+        uid = sighting.place.uid
+        plan = sighting.plan
 
         def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
-            if not record and is_dry and self._ledger.store.server().fullness >= TIGHT:
+            # A dry run must not fill up Redis.
+            if not record and plan and plan.dry_run and self._ledger.store.server().fullness >= TIGHT:
                 return None
-            if record and self._waits_to_go_early(record) and sighting.plan and sighting.plan.state.is_ahead:
+            # The rules alone would say "not yet", which must not hide a deletion that a sender has asked for.
+            if record and plan and plan.state.is_ahead and self._waits_to_go_early(record):
                 return record
-            takes_over = sighting.job and (self._job.reports or (sighting.plan and sighting.plan.state.is_leaving))
-            job = record.job if record and not takes_over and self._is_with_another_job(record) else sighting.job
+
+            # The record goes on naming another job, unless this one is followed by its sender or has deleted the
+            # object.
+            job_id = sighting.job
+            takes_over = job_id and (self._job.reports or (plan and plan.state.is_leaving))
+            if record and not takes_over and self._is_with_another_job(record):
+                job_id = record.job
+
             seen_at = self._written.get(uid, sighting.seen_at)
-            return transitions.sighted(
-                record, replace(sighting, job=job, seen_at=seen_at, passive=self._is_passive), now
-            )
+            completed = replace(sighting, job=job_id, seen_at=seen_at, passive=self._is_passive)
+            return transitions.sighted(record, completed, now)
 
         self._change(uid, transition)
 
     def _edit_if_ours(self, uid: str, edit: Edit) -> None:
-        ours = self._job.cluster, self._job.event.action
+        """Edit a record, unless another action or another name of the cluster looks after its object."""
+        cluster = self._job.cluster
+        action = self._job.event.action
 
         def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
-            is_ours = record and (not record.place.action or (record.place.cluster, record.place.action) == ours)
-            return edit(record, now) if record and is_ours else record
+            if record is None:
+                return None
+            place = record.place
+            is_ours = not place.action or (place.cluster == cluster and place.action == action)
+            return edit(record, now) if is_ours else record
 
         self._change(uid, transition)
 
     def _change(self, uid: str, transition: Transition) -> None:
+        """Queue a transition, and write the queue first if it holds a whole batch."""
         if not self._writing:
             return
         with self._lock:
@@ -335,6 +427,7 @@ class Recorder:
 
 
 def _state_of(result: Result, verdict: Verdict) -> ObjectState | None:
+    """Return the state to list an object in, or None if it has no time to go and is not to be listed."""
     if result.outcome is not Outcome.KEPT:
         return _STATES.get(result.outcome)
     if verdict.rule == REJECTED_RULE:
@@ -348,10 +441,12 @@ def _failure(plan: Plan, job: str, look: float) -> Edit:
     return lambda record, now: transitions.failed(record, plan, job, look, now)
 
 
-def _in_order(steps: list[Transition]) -> Transition:
-    def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
-        for step in steps:
-            record = step(record, now)
+def _in_order(queued: list[Transition]) -> Transition:
+    """Join several transitions into one."""
+
+    def apply_all(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
+        for transition in queued:
+            record = transition(record, now)
         return record
 
-    return transition
+    return apply_all

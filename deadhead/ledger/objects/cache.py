@@ -14,47 +14,62 @@ from deadhead.ledger.objects.transitions import Transition
 from deadhead.safety.protection import EXPIRE
 
 READ_ONE_BY_ONE = 250
+"""After this many reads in one group, which is a little over a batch, the step must be sweeping that group."""
 
 
 class RecordCache:
-    """The records as they were when first asked for. Past a batch's worth of one group, it reads that group whole."""
+    """Holds the records as they were when first asked for. A step's `Recorder` has one, and so do commands that plan.
+
+    It reads records one at a time at first. Once it has been asked for many of one group, it reads that group whole.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._objects = ledger.objects
-        self._groups: dict[Group, dict[str, bytes]] = {}
-        self._with_the_unplaced: dict[Group, list[dict[str, bytes]]] = {}
-        self._single: dict[str, ObjectRecord | None] = {}
-        self._asked = Counter[Group]()
+        self._whole_groups: dict[Group, dict[str, bytes]] = {}
+        self._sources_by_group: dict[Group, list[dict[str, bytes]]] = {}
+        self._read_singly: dict[str, ObjectRecord | None] = {}
+        self._single_reads = Counter[Group]()
         self._lock = threading.Lock()
 
     def get(self, place: Place) -> ObjectRecord | None:
-        if place.uid in self._single:
-            return self._single[place.uid]
+        if place.uid in self._read_singly:
+            return self._read_singly[place.uid]
         group = place.group
-        if group not in self._groups and self._asked[group] < READ_ONE_BY_ONE:
-            self._asked[group] += 1
-            self._single[place.uid] = self._objects.get(place.uid)
-            return self._single[place.uid]
-        candidates = [records for records in self._where_it_may_be(group) if records]
-        name = record_id(place.uid) if candidates else ""
-        return next((decode(records[name]) for records in candidates if name in records), None)
+        if group not in self._whole_groups and self._single_reads[group] < READ_ONE_BY_ONE:
+            self._single_reads[group] += 1
+            self._read_singly[place.uid] = self._objects.get(place.uid)
+            return self._read_singly[place.uid]
+        # In most sweeps no object has a record, so the id is worked out only if there is one to compare it with.
+        sources = [source for source in self._sources_for(group) if source]
+        if not sources:
+            return None
+        key = record_id(place.uid)
+        return next((decode(source[key]) for source in sources if key in source), None)
 
-    def _where_it_may_be(self, group: Group) -> list[dict[str, bytes]]:
+    def _sources_for(self, group: Group) -> list[dict[str, bytes]]:
         """Return a group's records, and those that lack an action, kind or cluster, as migrated records can."""
-        if group not in self._with_the_unplaced:
-            unplaced = group._replace(action=""), Group(group.cluster, "", "", ""), Group("", "", "", "")
-            self._with_the_unplaced[group] = [self.whole(one) for one in (group, *unplaced)]
-        return self._with_the_unplaced[group]
+        if group not in self._sources_by_group:
+            without_action = group._replace(action="")
+            without_kind = without_action._replace(api_group="", kind="")
+            without_cluster = without_kind._replace(cluster="")
+            groups = (group, without_action, without_kind, without_cluster)
+            self._sources_by_group[group] = [self.whole(source) for source in groups]
+        return self._sources_by_group[group]
 
     def whole(self, group: Group) -> dict[str, bytes]:
+        """Return all of a group's records by their ids, still encoded."""
         with self._lock:
-            if group not in self._groups:
-                self._groups[group] = self._objects.stored_in(group)
-            return self._groups[group]
+            if group not in self._whole_groups:
+                self._whole_groups[group] = self._objects.stored_in(group)
+            return self._whole_groups[group]
 
 
 class StoredClocks(Clocks):
-    """The clocks of one cluster's objects. Without `write`, they can only be read."""
+    """Keeps the clocks of one cluster's objects in their records. The rules of `object.expire` use it.
+
+    A `Recorder` makes one with a `write` function, which queues each change. A command makes one without, and only
+    reads.
+    """
 
     def __init__(
         self,
@@ -72,11 +87,13 @@ class StoredClocks(Clocks):
 
     def read(self, clock: str, obj: Obj) -> Reading | None:
         record = self._cache.get(Place.of(obj, self._cluster, EXPIRE))
-        stored = record.clocks.get(clock) if record and self._is_ours(record) else None
+        if not (record and self._runs_under_this_name(record)):
+            return None
+        stored = record.clocks.get(clock)
         return Reading(stored.since, stored.about) if stored else None
 
     def start(self, clock: str, obj: Obj, now: float, about: str = "") -> float:
-        """Start it by Redis's clock, which `now` never passes. One that another step has just started runs on."""
+        """Start a clock at Redis's present time, which `now` never passes. A clock that is running goes on."""
         since = round(max(now, self._ledger.store.now()), 3)
         self._change(clock, obj, lambda running: running or Clock(since, about))
         return since
@@ -86,7 +103,7 @@ class StoredClocks(Clocks):
         self._change(clock, obj, lambda _: Clock(since, about))
 
     def amend(self, clock: str, obj: Obj, about: str) -> None:
-        self._change(clock, obj, lambda running: running and Clock(running.since, about))
+        self._change(clock, obj, lambda running: Clock(running.since, about) if running else None)
 
     def stop(self, clock: str, obj: Obj) -> None:
         if self.read(clock, obj):
@@ -97,19 +114,22 @@ class StoredClocks(Clocks):
             self._watched[subject] = self._ledger.watchers.unbroken_since(self._cluster, subject)
         return self._watched[subject]
 
-    def _is_ours(self, record: ObjectRecord) -> bool:
-        """Tell whether its clocks run under this name of its cluster, whose watcher is the one that restarts them."""
+    def _runs_under_this_name(self, record: ObjectRecord) -> bool:
+        """Tell whether the record's clocks run under this name of its cluster.
+
+        Only the watcher of that name restarts them. Under another name, they could count a time of use as idle.
+        """
         return record.place.cluster in ("", self._cluster)
 
     def _change(self, clock: str, obj: Obj, change: Callable[[Clock | None], Clock | None]) -> None:
         place = Place.of(obj, self._cluster, EXPIRE)
 
         def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
-            if record and not self._is_ours(record):
+            if record and not self._runs_under_this_name(record):
                 return record
-            new = change(record.clocks.get(clock) if record else None)
-            return (
-                transitions.with_clock(record or transitions.blank(place, now), clock, new) if record or new else None
-            )
+            changed_clock = change(record.clocks.get(clock) if record else None)
+            if not (record or changed_clock):
+                return None
+            return transitions.with_clock(record or transitions.blank(place, now), clock, changed_clock)
 
         self._write(place.uid, transition)

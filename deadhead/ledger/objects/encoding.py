@@ -1,4 +1,4 @@
-"""How a record is stored: as JSON, deflated with a dictionary of the words that most records have.
+"""Encodes a record for Redis: as JSON, deflated with a dictionary of the words that most records have.
 
 A record is too short to compress well by itself. The dictionary is part of the stored format, so it can change only
 with a migration.
@@ -29,15 +29,18 @@ _DICTIONARY = (
     b',"policy":""},"since":1'
 )
 _RAW_2_KIB_WINDOW = -11
-_MEMORY_LEVEL = 4  # The default would clear 256 KiB for each record.
+"""To zlib, a negative size means no header and no checksum. 2**11 bytes hold the dictionary and a usual record."""
+_MEMORY_LEVEL = 4
+"""zlib's default would clear 256 KiB of memory for each record."""
 
 _encoder = msgspec.json.Encoder()
 _decoder = msgspec.json.Decoder(ObjectRecord)
 
 
 def digest(text: str, length: int) -> str:
-    """Hash text into so many characters, each worth six bits."""
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode(errors="replace")).digest())[:length].decode()
+    """Hash text into `length` characters, each of which is worth six bits."""
+    hashed = hashlib.sha256(text.encode(errors="replace")).digest()
+    return base64.urlsafe_b64encode(hashed)[:length].decode()
 
 
 def record_id(uid: str) -> str:
@@ -46,9 +49,12 @@ def record_id(uid: str) -> str:
 
 
 def encode(record: ObjectRecord) -> bytes:
-    deflater = zlib.compressobj(9, zlib.DEFLATED, _RAW_2_KIB_WINDOW, _MEMORY_LEVEL, zdict=_DICTIONARY)
+    deflater = zlib.compressobj(
+        zlib.Z_BEST_COMPRESSION, zlib.DEFLATED, _RAW_2_KIB_WINDOW, _MEMORY_LEVEL, zdict=_DICTIONARY
+    )
     return deflater.compress(_encoder.encode(record)) + deflater.flush()
 
 
 def decode(stored: bytes) -> ObjectRecord:
-    return _decoder.decode(zlib.decompressobj(_RAW_2_KIB_WINDOW, _DICTIONARY).decompress(stored))
+    inflater = zlib.decompressobj(_RAW_2_KIB_WINDOW, _DICTIONARY)
+    return _decoder.decode(inflater.decompress(stored))

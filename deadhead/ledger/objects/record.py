@@ -1,4 +1,7 @@
-"""What an object record holds, and what follows from that. Nothing here touches Redis."""
+"""Defines what an object record holds, and what follows from that. Nothing here touches Redis.
+
+The names of the fields are part of the stored format. All times are in seconds since the epoch, by Redis's time.
+"""
 
 import math
 from enum import StrEnum
@@ -10,16 +13,20 @@ from deadhead.kube.objects import NAMESPACE, Obj, cache_key, group_of, object_na
 from deadhead.schema.results import About
 
 UNKNOWN_TERMS = "*"
-"""Stands for the terms of a question that a release before 0.3 has asked."""
+"""This stands for the terms of a question that a release before 0.3 has asked."""
 
 
 class ObjectState(StrEnum):
-    """Where an object stands, as people are shown it."""
+    """Where an object stands, as lists, metrics and the console show it. docs/architecture.md has the diagram."""
 
     SCHEDULED = "scheduled"
+    """The object has a time to go."""
     WARNED = "warned"
+    """It has a time to go, and its owner has been told that time."""
     AWAITING_APPROVAL = "awaiting-approval"
+    """It is due, and waits for a person."""
     REJECTED = "rejected"
+    """A person has said that it must not go."""
     HELD = "held"
     """It is due, and waits for a pause, a budget, a schedule or a delivery."""
     BLOCKED = "blocked"
@@ -27,7 +34,9 @@ class ObjectState(StrEnum):
     REFUSED = "refused"
     """The cluster has refused its deletion."""
     DELETING = "deleting"
+    """The cluster has accepted its deletion, and it is still there."""
     STUCK = "stuck"
+    """It has been deleting for longer than its time limit."""
 
     @property
     def is_ahead(self) -> bool:
@@ -41,7 +50,10 @@ class ObjectState(StrEnum):
 
 
 class Group(NamedTuple):
-    """The objects of one kind that one action looks after on one cluster. They are swept and looked at together."""
+    """The objects of one kind that one action looks after on one cluster.
+
+    Each record belongs to one group, by its `Place`. A sweep reads a group's records together, and so do the looks.
+    """
 
     cluster: str
     action: str
@@ -50,14 +62,30 @@ class Group(NamedTuple):
 
     @staticmethod
     def named(name: str) -> "Group":
+        """Parse the name that `str` gives a group."""
         return Group(*name.split(" "))
 
     def __str__(self) -> str:
         return " ".join(self)
 
 
+class Tally(NamedTuple):
+    """What the records that are counted together have in common. Metrics and the overview read the counts by it."""
+
+    state: ObjectState
+    cluster: str
+    rule: str
+    dry_run: bool
+    cause: str
+    """What blocks the objects, if that is missing evidence or a missing opt-in."""
+    remedy: str
+
+
 class Place(Struct, frozen=True, array_like=True):
-    """Which object a record is about, and which action looks after it. Only a migrated record can lack its name."""
+    """Says which object a record is about, and which action looks after that object. A step makes it from the object.
+
+    Only a record that was migrated from an earlier release can lack anything but the UID.
+    """
 
     uid: str
     cluster: str = ""
@@ -86,33 +114,37 @@ class Place(Struct, frozen=True, array_like=True):
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
-    """The last decision about an object. A step's `Recorder` makes it."""
+    """The last decision about an object. A step's `Recorder` makes it, and it is what lists and messages show."""
 
     state: ObjectState
     reason: str
     rule: str | None = None
     due: int | None = None
-    """When it goes by its own rule, allowing for warnings, schedules and postponements."""
+    """When the object goes by its own rule, allowing for warnings, schedules and postponements."""
     dry_run: bool = False
     dependents: dict[str, int] = {}
+    """How many objects of each kind go with it."""
     freed: dict[str, int] = {}
+    """How much of each resource, such as storage, its deletion frees."""
     cause: str | None = None
+    """The short name of what blocks the object, if it is blocked. `remedy` then says what to do."""
     remedy: str | None = None
     question: str | None = None
     """The rule and the deadline that an approver is asked about."""
     policy: str = ""
-    """The digest of the policy under which it was made."""
+    """The digest of the policy under which this was decided."""
 
 
 class Clock(Struct, frozen=True, array_like=True):
-    """Since when an object has matched a rule, or when it was warned. `about` is for the rule to read."""
+    """An object's timer: since when it has matched a rule, or since when it has been warned. The rules start it."""
 
     since: float
     about: str = ""
+    """A note that the rule keeps beside the clock, such as what the object looked like. Only that rule reads it."""
 
 
 class Warned(Struct, frozen=True, omit_defaults=True):
-    """The latest warning about an object, and where it has got to."""
+    """The latest warning about an object, and how far it has got. Transitions update it, and the decision reads it."""
 
     at: float
     """A warning that was posted before this time counts for nothing."""
@@ -121,8 +153,9 @@ class Warned(Struct, frozen=True, omit_defaults=True):
     given: int = 0
     """When the last warning was given."""
     owner: str | None = None
+    """The owner that the deliveries in `reached` were for. A new owner must be warned anew."""
     reached: dict[str, float] = {}
-    """When it reached each destination that stands for that owner."""
+    """When the warning reached each destination that stands for that owner."""
 
     def counts(self, posted: float) -> bool:
         """Tell whether a notice that was posted at that time is this warning, and no earlier one."""
@@ -130,19 +163,22 @@ class Warned(Struct, frozen=True, omit_defaults=True):
 
 
 class Word(Struct, frozen=True, omit_defaults=True):
-    """What one person has said about an object: an approval, a rejection or a postponement."""
+    """What one person has said about an object: an approval, a rejection or a postponement.
+
+    The operations make it for the command, the API or the console, and the record keeps the latest of each sort.
+    """
 
     by: str
     at: float
     reason: str = ""
     terms: str = ""
-    """For an approval: the question that it answers."""
+    """An approval has the question that it answers here."""
     until: float = 0
-    """For a postponement: its end."""
+    """A postponement ends at this time."""
     replaced: str | None = None
-    """For a postponement: the mark that was there before, which comes back if this is cancelled."""
+    """A postponement keeps the keep mark that it has overwritten, which comes back if it is cancelled."""
     before: "Word | None" = None
-    """For a postponement: the one that had written that mark."""
+    """This is the earlier postponement that had written that mark, if there was one."""
 
 
 class ObjectRecord(Struct, frozen=True, omit_defaults=True):
@@ -152,36 +188,37 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     look: float
     """When the object is next read and judged."""
     version: int = 0
-    """Grows whenever anything changes that a person would decide by."""
+    """This grows whenever anything changes that a person would decide by."""
     updated: float = 0
-    """When its plan was last changed, or a person last acted on it."""
+    """When the plan was last changed, or a person last acted on the object."""
     owner: str | None = None
     plan: Plan | None = None
-    """None while the object has no time to go. Such a record is not listed, unless the object is rejected."""
+    """This is None while the object has no time to go. Such a record is not listed, unless the object is rejected."""
     since: int = 0
-    """When its plan came to its present state."""
+    """When the plan came to its present state."""
     clocks: dict[str, Clock] = {}
-    """By the hash of what each rule matches."""
+    """The running clocks. A rule's is named by the hash of what the rule matches."""
     warning: Warned | None = None
     approval: Word | None = None
     rejection: Word | None = None
     rejection_lifted: bool = False
-    """True from the lifting of a rejection until a worker has taken it off the object."""
+    """This is True from the lifting of a rejection until a worker has taken it off the object."""
     postponement: Word | None = None
     namespace_due: int | None = None
-    """When its Namespace goes, if that has a time."""
+    """When the object's Namespace goes, if that has a time."""
     job: str = ""
-    """The job that is working on the object, or that waits with it."""
+    """The id of the job that is working on the object, or that waits with it."""
     passive: bool = False
-    """A request or a dry run has recorded it. No look may act on it, so its look only ends the record."""
+    """No look may act on the object, as when only a request or a dry run has recorded it. Its look ends the record."""
     inspect: bool = False
-    """Something that covers it or goes with it may keep it, so each look reads the evidence even before it is due."""
+    """A cover or a dependent may keep the object, so each look reads the evidence even before the object is due."""
     told: tuple[str, ...] = ()
-    """What has been announced about it, of the things that are announced only once."""
+    """A token for each thing that is announced only once and has been, such as `stuck` or a request for approval."""
 
     @property
     def state(self) -> ObjectState | None:
-        """Where it stands, or None if it is not listed."""
+        """Where the object stands, or None if the record is not listed."""
+        # A migrated record may know only the UID, which is too little to show.
         if not self.place.kind:
             return None
         if self.plan and self.plan.state.is_leaving:
@@ -192,24 +229,28 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def goes_with_its_namespace(self) -> bool:
-        """Whether its Namespace takes it along before its own time."""
-        if not (self.plan and self.namespace_due) or self.state is ObjectState.REJECTED or self.plan.state.is_leaving:
+        """Whether the object's Namespace takes it along before its own time."""
+        if not (self.plan and self.namespace_due):
+            return False
+        if self.state is ObjectState.REJECTED or self.plan.state.is_leaving:
             return False
         return self.dry_run_by_itself or self.namespace_due < (self.plan.due or math.inf)
 
     @property
     def due(self) -> int | None:
-        """When it really goes, if nothing changes."""
+        """When the object really goes, if nothing changes."""
         if self.goes_with_its_namespace:
             return self.namespace_due
         return self.plan.due if self.plan and not self.rejection else None
 
     @property
     def dry_run_by_itself(self) -> bool:
+        """Whether the object's own rule is in dry run."""
         return bool(self.plan and self.plan.dry_run)
 
     @property
     def dry_run(self) -> bool:
+        """Whether the deletion is only a dry run. It is real if the Namespace really takes the object along."""
         return self.dry_run_by_itself and not self.goes_with_its_namespace
 
     @property
@@ -218,6 +259,7 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def reason(self) -> str:
+        """Why the object stands where it does, for people."""
         if self.rejection and self.state is ObjectState.REJECTED:
             return self.rejection.reason
         reason = self.plan.reason if self.plan else ""
@@ -227,12 +269,15 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def due_for_its_contents(self) -> int | None:
-        """For a Namespace: when all that it holds goes."""
+        """When everything in the object really goes. Only a Namespace is asked this."""
         return None if self.dry_run else self.due
 
     @property
     def what_people_decide_by(self) -> object:
-        """The part whose change calls for a new version. Counts and ages in the reason change all the time."""
+        """The parts of the record whose change calls for a new version.
+
+        The reason and the numbers of dependents are left out. They change all the time, and would void every approval.
+        """
         plan = self.plan and (self.plan.rule, self.plan.question, sorted(self.plan.dependents))
         return self.state, self.due, self.dry_run, plan, self.approval, self.rejection, self.postponement
 

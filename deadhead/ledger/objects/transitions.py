@@ -1,7 +1,8 @@
-"""Every way in which an object record changes, as pure functions of the record and the time.
+"""Defines every way in which an object record changes, as pure functions of the record and the time.
 
-A transition returns the record as it is to be, or None if it is to go. It may run more than once, since `Objects`
-repeats it when another process has changed the record in the meantime.
+A transition is named for what has happened to the object, such as `approved`. It returns the record as it is to be, or
+None if the record is to go. It may run more than once, since `Objects` repeats it when another process has changed the
+record in the meantime. Times are rounded to milliseconds, which keeps the stored record short.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -16,7 +17,9 @@ from deadhead.ledger.objects.record import Clock, ObjectRecord, ObjectState, Pla
 HORIZON = 30 * DAY
 """No look lies further ahead than this, so the records of objects that were deleted unseen drain away."""
 PASSIVE_LIFETIME = 60 * DAY
+"""A record on which no look may act ends after this many seconds."""
 APPROVAL = "approval"
+"""In `ObjectRecord.told`, the token of a request for approval starts with this word."""
 
 Transition = Callable[[ObjectRecord | None, float], ObjectRecord | None]
 Edit = Callable[[ObjectRecord, float], ObjectRecord | None]
@@ -24,6 +27,7 @@ Edit = Callable[[ObjectRecord, float], ObjectRecord | None]
 
 
 def if_recorded(edit: Edit) -> Transition:
+    """Turn an edit into a transition that does nothing to an object without a record."""
     return lambda record, now: edit(record, now) if record else None
 
 
@@ -47,62 +51,96 @@ class Sighting:
     seen_at: float
     """When the step began. Whatever was recorded after that may be newer than this."""
     plan: Plan | None = None
+    """This is None if the object has no time to go."""
     look: float | None = None
+    """When to judge the object again, if time alone can change the verdict."""
     owner: str | None = None
     job: str = ""
     """The job that goes on with the object, or waits with it."""
     passive: bool = False
+    """The step belongs to a request or to a dry run that a sender asked for, so no look may act on what it saw."""
     inspect: bool = False
+    """A cover or a dependent keeps or blocks the object, so later looks must read the evidence."""
     rejected: bool = False
     """A rejection has kept the rules from having their say."""
     terminating: bool = False
-    told_until: float = 0
-    """The warning that the object would need to count as warned: one that has named this time, or a later one."""
+    """The object has a deletion timestamp."""
+    warning_must_name: float = 0
+    """The object counts as warned if a warning has named this time or a later one. With 0, it does not count so."""
     announced: float = 0
-    """The time that the object's own annotations name."""
+    """The time of deletion that the object's own annotations name."""
 
 
 def sighted(record: ObjectRecord | None, sighting: Sighting, now: float) -> ObjectRecord | None:
-    """Take in a step's decision, unless the record knows better."""
+    """Take in what a step has decided, unless the record knows better."""
     if record is None:
         if not (sighting.plan or sighting.look):
             return None
         record = blank(sighting.place, now)
-    elif not _has_the_say(sighting, record):
+    elif not _takes_precedence(sighting, record):
         return record
-    if record.updated > sighting.seen_at + 0.001 and not _is_an_outcome(sighting.plan):
-        return looked_at_by(record if sighting.passive else replace(record, place=sighting.place, passive=False), now)
 
-    before = record
-    plan = _plan_after(record, sighting, now)
-    if plan and plan.question and plan.state is ObjectState.AWAITING_APPROVAL:
-        record = replace(record, approval=None)  # It was given for another rule or deadline.
-    if record.place.cluster not in ("", sighting.place.cluster):  # Only that name's watcher restarts its clocks.
-        record = replace(record, clocks={})
-    if (plan and plan.state) != (before.plan and before.plan.state):
-        record = replace(record, since=int(now) if plan else 0)
-    record = replace(
-        record,
-        place=sighting.place,
-        owner=sighting.owner or (None if plan and plan.state.is_ahead else record.owner),
-        plan=plan,
-        job=sighting.job,
-        passive=sighting.passive and (record.passive or record.place.action != sighting.place.action),
-        inspect=sighting.inspect,
-    )
-    if not (sighting.look or _is_worth_keeping(record, now)):
+    # The record has changed since the step began, so the step's decision may be out of date. Decide again instead.
+    if record.updated > sighting.seen_at + 0.001 and not _is_an_outcome(sighting.plan):
+        if not sighting.passive:
+            record = replace(record, place=sighting.place, passive=False)
+        return looked_at_by(record, now)
+
+    changed = _with_sighting(record, sighting, now)
+    if not (sighting.look or _is_worth_keeping(changed, now)):
         return None
 
-    look = min(sighting.look or now + PASSIVE_LIFETIME, now + (PASSIVE_LIFETIME if record.passive else HORIZON))
-    if record == before and now < before.look <= look < before.look + DAY:
-        return before  # A look that comes a little too soon costs less than a write for each sweep.
-    return replace(record, look=round(look, 3), updated=before.updated if record == before else round(now, 3))
+    latest_look = now + (PASSIVE_LIFETIME if changed.passive else HORIZON)
+    look = min(sighting.look or latest_look, latest_look)
+    if changed != record:
+        return replace(changed, look=round(look, 3), updated=round(now, 3))
+    # Only the look would move. One that comes a little too soon costs less than a write for each sweep.
+    if now < record.look <= look < record.look + DAY:
+        return record
+    return replace(record, look=round(look, 3))
 
 
-def _has_the_say(sighting: Sighting, record: ObjectRecord) -> bool:
-    """Tell whether a sighting counts. Two actions, or two names of one cluster, can have plans for one object."""
-    ours, theirs = sighting.place, record.place
-    if (ours.cluster, ours.action) == (theirs.cluster, theirs.action) or not theirs.action:
+def _with_sighting(record: ObjectRecord, sighting: Sighting, now: float) -> ObjectRecord:
+    """Copy a sighting into the record, apart from the time of the next look."""
+    plan = _plan_after(record, sighting, now)
+
+    # If approval is asked for although there is one, that one was given for another rule or deadline.
+    if plan and plan.question and plan.state is ObjectState.AWAITING_APPROVAL:
+        record = replace(record, approval=None)
+    # Clocks that ran under another name of the cluster are dropped, since only that name's watcher restarts them.
+    if record.place.cluster not in ("", sighting.place.cluster):
+        record = replace(record, clocks={})
+    old_state = record.plan.state if record.plan else None
+    new_state = plan.state if plan else None
+    if new_state != old_state:
+        record = replace(record, since=int(now) if plan else 0)
+
+    # A step that schedules an object has read its owner. Later steps may not have, so they leave the known one.
+    owner = sighting.owner or None
+    if not owner and not (plan and plan.state.is_ahead):
+        owner = record.owner
+    # A dry run of the action that already looks after the object must not switch off that action's looks.
+    is_looked_after = not record.passive and record.place.action == sighting.place.action
+    passive = sighting.passive and not is_looked_after
+    return replace(
+        record,
+        place=sighting.place,
+        owner=owner,
+        plan=plan,
+        job=sighting.job,
+        passive=passive,
+        inspect=sighting.inspect,
+    )
+
+
+def _takes_precedence(sighting: Sighting, record: ObjectRecord) -> bool:
+    """Tell whether a sighting may replace what the record says.
+
+    Two actions, or two names of one cluster, can have plans for one object. The record then follows the plan that
+    will really take the object: a deletion under way, else a plan that is enforced, else the earlier plan.
+    """
+    same_cluster = sighting.place.cluster == record.place.cluster
+    if not record.place.action or (same_cluster and sighting.place.action == record.place.action):
         return True
     if not record.plan:
         return bool(sighting.plan or sighting.look)
@@ -123,36 +161,51 @@ def _is_an_outcome(plan: Plan | None) -> bool:
 
 
 def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> Plan | None:
-    old, new = record.plan, sighting.plan
-    if old and sighting.terminating and old.state.is_leaving and not (new and new.state.is_leaving):
+    """Merge the step's plan with what the record knows and the step does not."""
+    old = record.plan
+    new = sighting.plan
+    # The rules have nothing to say about an object that is being deleted, so it stays listed as that.
+    if old and old.state.is_leaving and sighting.terminating and not (new and new.state.is_leaving):
         return old
+    # A rejection leaves the question standing, for whoever approves after all.
     if sighting.rejected and record.rejection:
-        return old or new  # The question stands for whoever approves after all.
+        return old or new
     if new is None:
         return None
-    announced = max(sighting.announced, record.warning.announced if record.warning else 0)
-    # A warning's clock starts once the warning is written, which is a little after it has named its time.
-    slack = MINUTE if WARNINGS in record.clocks else 1
-    if new.state is ObjectState.SCHEDULED and 0 < sighting.told_until <= announced + slack:
+
+    if new.state is ObjectState.SCHEDULED and _has_been_warned(record, sighting):
         new = replace(new, state=ObjectState.WARNED)
-    if new.state is ObjectState.SCHEDULED and not new.due:  # It would have gone, were it not in dry run.
-        new = replace(new, due=(old and old.dry_run and old.due) or int(now))
-    if old:  # Not every step reads what goes with the object, or the whole of it.
-        new = replace(new, dependents=new.dependents or old.dependents, freed=new.freed or old.freed)
-        new = replace(new, rule=new.rule or old.rule)
+    # A scheduled object has no time if only a dry run has kept it. It keeps the time at which it would first have gone.
+    if new.state is ObjectState.SCHEDULED and not new.due:
+        first_due = old.due if old and old.dry_run else None
+        new = replace(new, due=first_due or int(now))
+    # Not every step reads what goes with the object, or the whole of it.
+    if old:
+        new = replace(
+            new, dependents=new.dependents or old.dependents, freed=new.freed or old.freed, rule=new.rule or old.rule
+        )
     return new
 
 
+def _has_been_warned(record: ObjectRecord, sighting: Sighting) -> bool:
+    """Tell whether a warning has named the time at which the object is now expected to go."""
+    announced_time = max(sighting.announced, record.warning.announced if record.warning else 0)
+    # A warning's clock starts once the warning is written, which is a little after it has named its time.
+    slack = MINUTE if WARNINGS in record.clocks else 1
+    return 0 < sighting.warning_must_name <= announced_time + slack
+
+
 def _is_worth_keeping(record: ObjectRecord, now: float) -> bool:
-    promised = record.warning and record.warning.announced > now
-    postponed = record.postponement and record.postponement.until > now
-    said = record.approval or record.rejection or record.rejection_lifted or postponed
-    return bool(record.plan or record.clocks or promised or said)
+    """Tell whether the record holds anything that must be remembered: a plan, a clock, a promise or a wish."""
+    has_a_promise = record.warning and record.warning.announced > now
+    is_postponed = record.postponement and record.postponement.until > now
+    has_a_wish = record.approval or record.rejection or record.rejection_lifted or is_postponed
+    return bool(record.plan or record.clocks or has_a_promise or has_a_wish)
 
 
 def rescued(record: ObjectRecord, _now: float) -> ObjectRecord:
     """Void the approval of an object that no rule is about any more, so that a later deletion is asked for anew."""
-    plan = record.plan and replace(record.plan, question=None)
+    plan = replace(record.plan, question=None) if record.plan else None
     return replace(record, plan=plan, approval=None, told=_without_questions(record.told))
 
 
@@ -161,7 +214,9 @@ def released(record: ObjectRecord, now: float) -> ObjectRecord | None:
     record = replace(rescued(record, now), plan=None, since=0, clocks={}, job="", inspect=False, passive=True)
     if not _is_worth_keeping(record, now):
         return None
-    return replace(record, look=round(now + (DAY if record.rejection else PASSIVE_LIFETIME), 3))
+    # A rejected object stays listed, so a daily look checks that it is still there.
+    wait = DAY if record.rejection else PASSIVE_LIFETIME
+    return replace(record, look=round(now + wait, 3))
 
 
 def dry_run_outdated(record: ObjectRecord, now: float) -> ObjectRecord | None:
@@ -178,7 +233,8 @@ def lost_its_match(record: ObjectRecord, now: float) -> ObjectRecord | None:
 def failed(record: ObjectRecord, plan: Plan, job: str, look: float, now: float) -> ObjectRecord:
     """Note that a job could not get on with an object that is due. What is not due yet keeps its time."""
     old = record.plan
-    if old and (old.state.is_leaving or (old.state.is_ahead and (old.due or 0) > now)):
+    is_not_due_yet = old and old.state.is_ahead and (old.due or 0) > now
+    if is_not_due_yet or (old and old.state.is_leaving):
         return replace(record, job=job, look=round(look, 3))
     if old:
         plan = replace(plan, rule=plan.rule or old.rule, dependents=old.dependents, freed=old.freed)
@@ -196,11 +252,13 @@ def looked_at_by(record: ObjectRecord, moment: float) -> ObjectRecord:
 
 def to_be_inspected(record: ObjectRecord, now: float) -> ObjectRecord:
     """Have the evidence read now, because a person has spoken about something that goes with the object."""
-    return looked_at_by(replace(record, inspect=True, updated=round(now, 3)), now) if record.plan else record
+    if not record.plan:
+        return record
+    return looked_at_by(replace(record, inspect=True, updated=round(now, 3)), now)
 
 
 def told(record: ObjectRecord, tokens: Collection[str]) -> ObjectRecord:
-    """Note what has been announced. A new question replaces the earlier one."""
+    """Note what has been announced. A new request for approval replaces the earlier one."""
     asks = any(token.startswith(APPROVAL) for token in tokens)
     earlier = _without_questions(record.told) if asks else record.told
     return replace(record, told=tuple(dict.fromkeys((*earlier, *tokens))))
@@ -214,19 +272,23 @@ def _without_questions(tokens: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def with_clock(record: ObjectRecord, name: str, clock: Clock | None) -> ObjectRecord:
-    """Set a clock, or stop it."""
-    others = {other: reading for other, reading in record.clocks.items() if other != name}
-    return replace(record, clocks=others | {name: clock} if clock else others)
+    """Set a clock, or stop it if `clock` is None."""
+    clocks = {other_name: other for other_name, other in record.clocks.items() if other_name != name}
+    if clock:
+        clocks[name] = clock
+    return replace(record, clocks=clocks)
 
 
 def used(record: ObjectRecord, rules: Mapping[str, str], now: float) -> ObjectRecord:
     """Restart clocks, because the object was used. `rules` has the clock of each rule that the use bears on."""
     for rule, name in rules.items():
-        if not (clock := record.clocks.get(name)):
+        clock = record.clocks.get(name)
+        if not clock:
             continue
         record = with_clock(record, name, Clock(round(now, 3), clock.about))
         plan = record.plan
         if plan and plan.due and plan.rule == rule and plan.state.is_ahead:
+            # The time to go moves by as much as the clock does, so the record is right without a look.
             reason = f"it was last used at {format_time(now)}, which has restarted the clock of rule {rule}"
             moved = replace(plan, state=ObjectState.SCHEDULED, due=int(plan.due + now - clock.since), reason=reason)
             record = replace(record, plan=moved)
@@ -237,7 +299,7 @@ def used(record: ObjectRecord, rules: Mapping[str, str], now: float) -> ObjectRe
 
 def about_to_be_warned(record: ObjectRecord, now: float) -> ObjectRecord:
     """Forget where the last warning has got to. Should the next one be lost, that delivery must not count for it."""
-    last = record.warning or Warned(0)
+    last = record.warning or Warned(at=0)
     return replace(record, warning=Warned(round(now, 3), last.announced, last.given))
 
 
@@ -248,6 +310,7 @@ def announced(record: ObjectRecord, moment: float, now: float) -> ObjectRecord:
 
 
 def delivered(record: ObjectRecord, destination: str, owner: str | None, posted: float, now: float) -> ObjectRecord:
+    """Note that the warning which was posted at that time has reached one of its owner's destinations."""
     warning = record.warning or Warned(round(posted, 3))
     if not warning.counts(posted):
         return record
@@ -258,27 +321,32 @@ def delivered(record: ObjectRecord, destination: str, owner: str | None, posted:
 # What people say.
 
 
-def approved(record: ObjectRecord, by: str, why: str, now: float) -> ObjectRecord:
+def approved(record: ObjectRecord, by: str, reason: str, now: float) -> ObjectRecord:
     """Answer the question that was asked, and lift a rejection. With no question, this only lifts the rejection."""
     plan = record.plan
     if record.state is ObjectState.REJECTED:
         record = replace(record, rejection=None, rejection_lifted=True)
     if plan and plan.question:
-        record = replace(record, approval=Word(by, round(now, 3), why, terms=plan.question))
+        record = replace(record, approval=Word(by, round(now, 3), reason, terms=plan.question))
     if plan and plan.state in (ObjectState.AWAITING_APPROVAL, ObjectState.REJECTED):
-        reason = f"{'approved' if plan.question else 'its rejection was lifted'} by {by}, and it is checked again first"
-        record = replace(record, plan=replace(plan, state=ObjectState.SCHEDULED, due=int(now), reason=reason))
+        act = "approved" if plan.question else "its rejection was lifted"
+        status = f"{act} by {by}, and it is checked again first"
+        record = replace(record, plan=replace(plan, state=ObjectState.SCHEDULED, due=int(now), reason=status))
     return looked_at_by(replace(record, updated=round(now, 3)), now)
 
 
-def rejected(record: ObjectRecord, by: str, words: str, now: float) -> ObjectRecord:
-    rejection = Word(by, round(now, 3), words)
+def rejected(record: ObjectRecord, by: str, reason: str, now: float) -> ObjectRecord:
+    """Note a rejection, which also withdraws an approval. The next look writes the rejection on the object."""
+    rejection = Word(by, round(now, 3), reason)
     record = replace(record, rejection=rejection, rejection_lifted=False, approval=None, updated=round(now, 3))
     return looked_at_by(record, now)
 
 
 def rejection_taken_off(record: ObjectRecord, now: float) -> ObjectRecord:
-    """Have the object judged again, since a step that has just read it may have found the rejection still on it."""
+    """Note that a worker has removed a lifted rejection from the object.
+
+    The object is judged again, since a step that has just read it may have found the rejection still on it.
+    """
     if not record.rejection_lifted:
         return record
     return looked_at_by(replace(record, rejection_lifted=False, updated=round(now, 3)), now)
