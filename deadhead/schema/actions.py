@@ -15,15 +15,17 @@ __all__ = ["ACTIONS", "Action", "RestoreParams"]
 
 
 class RestoreParams(Strict):
+    """The `params` of `object.restore`."""
+
     backups: Annotated[list[Token], Field(min_length=1, max_length=10_000)]
-    """The UIDs that the objects had."""
+    """Names the backups to restore, by the UIDs that their objects had."""
 
 
 _WITHOUT_A_SECTION = {
-    "object.restore": Action(None, "Backup", RestoreParams, namespaced=False, request=True),
-    "object.postpone": Action(None, params=PostponeParams, namespaced=None, right="postpone"),
-    "object.explain": Action(None, params=ExplainParams, namespaced=None, right="read"),
-    "rejection.write": Action(None, params=ExplainParams, namespaced=None, right="approve"),
+    "object.restore": Action(kind="Backup", params=RestoreParams, namespaced=False, request=True),
+    "object.postpone": Action(params=PostponeParams, namespaced=None, right="postpone"),
+    "object.explain": Action(params=ExplainParams, namespaced=None, right="read"),
+    "rejection.write": Action(params=ExplainParams, namespaced=None, right="approve"),
 }
 
 
@@ -35,11 +37,12 @@ class _Actions(dict[str, Action]):
 
 
 def _collect_actions() -> dict[str, Action]:
-    declared = [
-        (name, replace(action, section=key))
-        for key, section in FEATURE_SECTIONS.items()
-        for name, action in section.actions.items()
-    ]
+    """Gather the actions of all sections, each with the key of its section filled in, and then the others."""
+    declared = []
+    for key, section in FEATURE_SECTIONS.items():
+        for name, action in section.actions.items():
+            declared.append((name, replace(action, section=key)))
+
     actions = _Actions()
     for name, action in [*declared, *_WITHOUT_A_SECTION.items()]:
         if name in actions:
@@ -49,3 +52,4 @@ def _collect_actions() -> dict[str, Action]:
 
 
 ACTIONS = _collect_actions()
+"""Every action by its name, in the order of the policy's sections."""

@@ -1,4 +1,8 @@
-"""An event is a hint: it names an action and an object, never a decision."""
+"""The event, by which a producer asks the workers for an action.
+
+An event is a hint. It names an action and an object, and never carries a decision: the worker reads the live object and
+judges it by its own policy. Events come from other programs too, so everything in one is checked here.
+"""
 
 import json
 from typing import Annotated, Any, Literal, Self
@@ -21,12 +25,15 @@ class Event(Strict):
     """Asks for an action on an object, a namespace or a cluster. The workers' policy decides what is done."""
 
     version: Literal[1] = 1
+    """The version of the event's format."""
     action: Annotated[str, Field(json_schema_extra={"enum": [*ACTIONS]})]
+    """What the workers are asked to do."""
     cluster: ClusterName | None = None
-    """May be left out where the policy gives the action one cluster."""
+    """The cluster's name in the workers' policy. It may be left out where the policy gives the action one cluster."""
     namespace: Namespace | None = None
+    """The object's namespace, or the namespace to sweep."""
     name: Name | None = None
-    """Without it, the whole namespace or cluster is swept."""
+    """The object's name. Without a name, the whole namespace or cluster is swept."""
     uid: Token | None = None
     """Act on this object only, not on a later one of the same name."""
     idempotency_key: Token | None = None
@@ -34,12 +41,14 @@ class Event(Strict):
     dry_run: bool = False
     """Write nothing, even if the policy enforces."""
     params: dict[str, Any] = Field(default={})
+    """The action's own parameters."""
     fingerprint: Token | None = None
-    """Which cluster the sender means. A worker that knows another under that name refuses."""
+    """Identifies the cluster that the sender means. A worker that knows another cluster under that name refuses."""
 
     @field_validator("version", mode="before")
     @classmethod
     def _known_version(cls, version: object) -> object:
+        # `True` and `1.0` are equal to 1, so the type is checked too.
         if type(version) is not int or version != 1:
             raise ValueError("unknown version (this Deadhead reads version 1)")
         return version
@@ -53,10 +62,12 @@ class Event(Strict):
 
     @field_validator("name", mode="wrap")
     @classmethod
-    def _any_name_for_an_owner(cls, name: object, usual: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
-        """An owner must be able to postpone whatever a sweep can delete."""
-        asks = name and "action" in info.data and ACTIONS[info.data["action"]].right
-        return _ANY_NAME.validate_python(name, strict=True) if asks else usual(name)
+    def _check_name(cls, name: object, check_as_usual: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
+        """Accept any name in an owner's action, since owners must be able to postpone whatever a sweep can delete."""
+        is_owners_action = "action" in info.data and ACTIONS[info.data["action"]].right
+        if name and is_owners_action:
+            return _ANY_NAME.validate_python(name, strict=True)
+        return check_as_usual(name)
 
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
@@ -65,52 +76,70 @@ class Event(Strict):
             raise ValueError(f"namespace: {self.action} needs one with a name")
         if self.namespace and self.spec.namespaced is False:
             raise ValueError(f"namespace: {self.action} takes none")
-        if not self.name and (self.uid or self.spec.request or self.spec.right):
-            raise ValueError(f"name: is required with {'a uid' if self.uid else self.action}")
+        if not self.name and self.uid:
+            raise ValueError("name: is required with a uid")
+        if not self.name and (self.spec.request or self.spec.right):
+            raise ValueError(f"name: is required with {self.action}")
         if self.params.get("now") and not self.uid:
             raise ValueError("uid: is required with params.now")
         return self
 
     @property
     def spec(self) -> Action:
+        """The registry's description of this event's action."""
         return ACTIONS[self.action]
 
     @property
     def kind(self) -> str:
+        """The kind of the objects that this event is about. It is empty in a sweep of every kind."""
         return self.spec.kind or str(self.params.get("kind", ""))
 
     def to_json(self) -> str:
+        """Serialise the event with sorted keys and without defaults, so that equal events give equal text."""
         fields = {"version": 1} | self.model_dump(exclude_defaults=True)
         return orjson.dumps(fields, option=orjson.OPT_SORT_KEYS).decode()
 
     def with_cluster(self, policy: Policy) -> "Event":
-        """This event with its cluster filled in, if the policy allows the action there."""
+        """Return this event with its cluster filled in. Raise InvalidInput if the action is not on for that cluster."""
         section = self.spec.section
-        if not (patterns := policy.clusters_of(section)):
-            raise InvalidInput(
-                f"{self.action} is off: the policy has no `{section}` section" + " and no rules" * (section == "ttl")
-            )
+        patterns = policy.clusters_of(section)
+        if not patterns:
+            nor_rules = " and no rules" if section == "ttl" else ""
+            raise InvalidInput(f"{self.action} is off: the policy has no `{section}` section{nor_rules}")
         if self.cluster and policy.covers(section, self.cluster):
             return self
-        clusters = [name for name in policy.named_clusters if matches(name, patterns)]
-        clusters += [each for each in patterns if policy.source_of(each) or (is_pattern(each) and policy.discover)]
+
+        choices = _clusters_to_choose_from(policy, patterns)
         if self.cluster:
-            what = f"{self.action} is not on for" if policy.covers(None, self.cluster) else "unknown"
-            raise InvalidInput(f"{what} cluster {self.cluster} ({nearest(self.cluster, clusters)})")
-        if len(clusters) != 1 or is_pattern(clusters[0]):
-            raise InvalidInput(f"{self.action} needs a cluster: one of {', '.join(clusters)}")
-        return self.model_copy(update={"cluster": clusters[0]})
+            is_known = policy.covers(None, self.cluster)
+            problem = f"{self.action} is not on for" if is_known else "unknown"
+            raise InvalidInput(f"{problem} cluster {self.cluster} ({nearest(self.cluster, choices)})")
+        if len(choices) != 1 or is_pattern(choices[0]):
+            raise InvalidInput(f"{self.action} needs a cluster: one of {', '.join(choices)}")
+        return self.model_copy(update={"cluster": choices[0]})
+
+
+def _clusters_to_choose_from(policy: Policy, patterns: list[str]) -> list[str]:
+    """List the named clusters that match `patterns`, and then the patterns that may stand for discovered clusters."""
+    choices = [name for name in policy.named_clusters if matches(name, patterns)]
+    for pattern in patterns:
+        if policy.source_of(pattern) or (is_pattern(pattern) and policy.discover):
+            choices.append(pattern)
+    return choices
 
 
 def parse_event(raw: bytes | str) -> Event:
+    """Parse an event from JSON. Raise InvalidInput, and nothing else, whatever is wrong with it."""
     if len(raw) > MAX_EVENT_BYTES:
         raise InvalidInput(f"event: larger than the limit of {MAX_EVENT_BYTES // 2**20} MiB")
     return validate(Event, read_json(raw), "event")
 
 
 def read_json(raw: bytes | str, what: str = "event") -> object:
+    """Parse JSON in any encoding that JSON allows. `what` names the input in the error."""
     try:
-        return orjson.loads(raw if isinstance(raw, str) else raw.decode(json.detect_encoding(raw)))
+        text = raw if isinstance(raw, str) else raw.decode(json.detect_encoding(raw))
+        return orjson.loads(text)
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{what}: not UTF-8 text (byte {error.start})") from None
     except orjson.JSONDecodeError as error:

@@ -16,21 +16,25 @@ _DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Defaults as a user would write them, and not as the models hold them."""
+    """Generates a schema whose defaults are as a user would write them, and not as the models hold them."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def default_schema(self, schema: Any) -> Schema:
-        found = super().default_schema(schema)
-        default = found.pop("default", None)
-        if found.get("type") == "string" and isinstance(default, int | float):
+        field_schema = super().default_schema(schema)
+        default = field_schema.pop("default", None)
+        # A nested model shows the defaults of its own fields.
+        if default is None or isinstance(default, dict):
+            return field_schema
+        is_duration = field_schema.get("type") == "string" and isinstance(default, int | float)
+        if is_duration:
             default = format_duration(default)
-        return found if default is None or isinstance(default, dict) else found | {"default": default}
+        return field_schema | {"default": default}
 
 
 class _WithoutNull(_AsWritten):
-    """The policy refuses a key that has no value."""
+    """Generates a schema that allows `null` nowhere, because the policy refuses a key that has no value."""
 
     def nullable_schema(self, schema: Any) -> Schema:
         return self.generate_inner(schema["schema"])
@@ -41,15 +45,19 @@ def policy_schema() -> Schema:
 
 
 def event_schema() -> Schema:
-    rules = [
-        {"if": {"properties": {"action": {"const": name}}}, "then": _rules_of(action)}
+    """Build the schema of an event, with an `if` and a `then` for what each action requires."""
+    by_action = [
+        {"if": {"properties": {"action": {"const": name}}}, "then": _constraints_of(action)}
         for name, action in ACTIONS.items()
     ]
-    return _DIALECT | _schema_of(Event) | {"allOf": rules}
+    return _DIALECT | _schema_of(Event) | {"allOf": by_action}
 
 
 def submission_schema() -> Schema:
-    """The body of an HTTP request. Its manifests can stand in for other keys, so no action's rules are stated."""
+    """Build the schema of an event that is sent over HTTP.
+
+    There, `manifests` can stand in for other keys, so the schema does not state what each action requires.
+    """
     schema = _schema_of(Event)
     schema["properties"]["manifests"] = {
         "type": "array",
@@ -59,30 +67,38 @@ def submission_schema() -> Schema:
     return schema
 
 
-def _rules_of(action: Action) -> Schema:
+def _constraints_of(action: Action) -> Schema:
+    """State what an event with this action must have: its `params`, and perhaps a name and a namespace."""
     params = _schema_of(action.params)
-    required = ["name"] * action.request + ["params"] * bool(params.get("required"))
-    rules: Schema = {"properties": {"params": params}, "required": required}
+    required = []
+    if action.request:
+        required.append("name")
+    if params.get("required"):
+        required.append("params")
+
+    constraints: Schema = {"properties": {"params": params}, "required": required}
     if action.namespaced:
-        named = {"properties": {"name": {"type": "string"}}, "required": ["name"]}
-        rules |= {"if": named, "then": {"properties": {"namespace": {"type": "string"}}, "required": ["namespace"]}}
+        constraints["if"] = {"properties": {"name": {"type": "string"}}, "required": ["name"]}
+        constraints["then"] = {"properties": {"namespace": {"type": "string"}}, "required": ["namespace"]}
     elif action.namespaced is False:
-        rules["properties"]["namespace"] = {"type": "null"}
-    return rules
+        constraints["properties"]["namespace"] = {"type": "null"}
+    return constraints
 
 
 def _schema_of(model: type[BaseModel], generator: type[GenerateJsonSchema] = _AsWritten) -> Schema:
-    """Without references, so that it can be set inside another schema."""
+    """Build a model's schema with every `$ref` replaced by its definition, so that it can be set inside another."""
     schema = model.model_json_schema(schema_generator=generator)
     definitions = schema.pop("$defs", {})
 
     def inline(node: Any) -> Any:
         if isinstance(node, list):
-            return [inline(each) for each in node]
+            return [inline(item) for item in node]
         if not isinstance(node, dict):
             return node
         if "$ref" in node:
-            return inline(definitions[node["$ref"].rpartition("/")[2]] | {k: node[k] for k in node if k != "$ref"})
+            name = node["$ref"].removeprefix("#/$defs/")
+            own_keys = {key: value for key, value in node.items() if key != "$ref"}
+            return inline(definitions[name] | own_keys)
         return {key: inline(value) for key, value in node.items()}
 
     return dict(inline(schema))

@@ -1,4 +1,8 @@
-"""What a rule decides about an object, what became of it, and what people are told."""
+"""What a rule proposes for an object, what became of the object, and what people are told about it.
+
+These follow each other. A feature's rules give a `Verdict`. Once a job has acted on it, or has left the object alone,
+there is a `Result` with an `Outcome`. A result that people should hear of becomes a `Notice`.
+"""
 
 import math
 from collections import Counter
@@ -13,26 +17,35 @@ from deadhead.base.text import shorten
 from deadhead.base.times import format_time
 from deadhead.kube.objects import group_of, object_name
 
+MAX_REASON_LENGTH = 4000
+"""A result's reason is cut to this many characters, as it may quote an object or a server."""
+
 
 class Outcome(StrEnum):
+    """What became of an object, in one word."""
+
     DELETED = "deleted"
-    """Seen gone."""
+    """The object was deleted, and has been seen to be gone."""
     DELETING = "deleting"
-    """Accepted, and still there."""
+    """The cluster has accepted the deletion, and the object is still there."""
     STUCK = "stuck"
+    """The cluster has accepted the deletion, and the object is still there after its time limit."""
     GONE = "gone"
-    """Already gone."""
+    """The object was gone before Deadhead could act on it."""
     REPLACED = "replaced"
     """Another object has that name now."""
     WOULD_DELETE = "would-delete"
+    """A real run would have deleted the object, and this was a dry run or a plan."""
     KEPT = "kept"
+    """The object stays, because it is not due or because it is protected."""
     HELD = "held"
-    """By a pause, a budget, a schedule or an approval."""
+    """The object is due, and waits for a pause, a budget, a schedule or an approval."""
     BLOCKED = "blocked"
-    """Due, but evidence is missing or the policy lacks an opt-in. It is looked at again by itself."""
+    """The object is due, but evidence is missing or the policy lacks an opt-in. Deadhead looks again by itself."""
     DONE = "done"
-    """Work that deletes nothing."""
+    """Work that deletes nothing has succeeded."""
     FAILED = "failed"
+    """The work was refused for good, or has run out of attempts."""
 
 
 @dataclass(frozen=True)
@@ -56,52 +69,69 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the rules propose for one object. A feature makes it, and `deadhead.safety.decision` has the last word."""
+    """What the rules propose for one object. A feature makes it, and `deadhead.safety.decision` has the last word.
+
+    It has three times, each in seconds since 1970. Take a rule that gives an object until Friday, with a day's
+    `warnFor`. On Monday, `expiry` and `deadline` are Friday, and `due` is Thursday, when the warning is to be given. If
+    a pause delays the warning until Saturday, `expiry` stays Friday, and `deadline` and `due` move to Sunday.
+
+    A job's record stores `delete`, `rule`, `reason`, `due`, `force`, `approval` and `owner` under these names
+    (`Candidate.stored`). The other fields last only as long as the step that judged the object.
+    """
 
     delete: bool
+    """The object's time has come. Protection, missing evidence or a safeguard may still stop the deletion."""
     rule: str
-    """Short and stable, such as `pod.stale`."""
+    """The name of the rule that gave this verdict. It is short and stable, such as `pod.stale`."""
     reason: str
-    """The evidence, for people."""
+    """Why the rule judges so, in words for people."""
     due: float | None = None
-    """When time alone will change this verdict."""
+    """When to judge the object again, because time alone will have changed this verdict. None if it never will."""
     force: bool = False
-    """Delete with no grace period."""
+    """The object is to be deleted with no grace period."""
     warn: bool = False
-    """Its owner is to be warned now of the deletion at `due`."""
+    """The owner is to be warned now of the deletion at `due`. The object must not go yet, even if `delete` is set."""
     approval: bool = False
     """A person must approve the deletion."""
     first: str = ""
-    """What comes before the deletion, and when, for people."""
+    """The stages that must still come before the deletion, in words, such as `it is warned; to be deleted at ...`."""
     deadline: float | None = None
-    """When the object goes, if nothing changes."""
+    """When the object goes if nothing changes, allowing for its warning. None if no time is set for it."""
     promised_for: float | None = None
-    """With `warn`: the expiry whose warning must stand for `warnFor`."""
+    """The expiry that the warning is about, if this verdict asks for a warning that must stand for `warnFor`.
+
+    It is noted beside the warning's clock, so that another expiry calls for a new warning. It is None for the warning
+    of `ttl.deleteNotification`, which delays nothing.
+    """
     trial: "Verdict | None" = None
-    """What a rule in dry run would do, where one that enforces has the say."""
+    """The verdict of a rule in dry run that would delete the object now, while an enforcing rule sets a later time."""
     warn_for: float = 0
-    """How long its owner's warning must have stood."""
+    """For how many seconds the owner's warning must have stood before the deletion."""
     hibernate_for: float = 0
+    """For how many seconds a shoot must have been hibernated before the deletion."""
     owner: str | None = None
-    """Set where only an outline of the object travels on."""
+    """The object's owner. It is set where a later step gets only an outline of the object, which may not tell that."""
     expiry: float | None = None
-    """When the rule's own time is up, whatever else delays the deletion. An approval is bound to this."""
+    """When the rule's own time is up, whatever else delays the deletion. An approval holds for this time alone."""
     early: bool = False
-    """A sender has asked for the deletion now, and the rule allows that."""
+    """A sender has asked for the deletion now, with `params.now`, and the rule allows that."""
     exempts: bool = False
-    """The object has a TTL that never ends or cannot be read, so no entry of `rules` sets its time."""
+    """The object has a TTL that never ends or cannot be read, so no entry of the policy's `rules` sets its time."""
     others: "tuple[Verdict, ...]" = ()
-    """The verdicts of the other rules that match, or that may. Their safeguards apply too."""
+    """The verdicts of the other rules that match the object, or that may match it. Their safeguards apply too."""
     blocker: Blocker | None = None
     """Set if the rule could not read what it needs to judge the object."""
     read_at: float = math.inf
-    """When the rule began to read the other objects that this rests on, by the monotonic clock."""
+    """When the rule began to read the other objects that this verdict rests on, in `time.monotonic` seconds.
+
+    A deletion must follow soon after. It is infinite if the verdict rests on the object alone.
+    """
     proposed: "Verdict | None" = field(default=None, compare=False, repr=False)
-    """The rule's own verdict, where this one overrules or defers it."""
+    """The verdict that this one overrules or defers. A keep mark's verdict has that of the rule here, for example."""
 
     @property
     def origin(self) -> "Verdict":
-        """The verdict of the rule that is about the object."""
+        """The verdict that the feature's rule gave, before anything overruled or deferred it."""
         return self.proposed.origin if self.proposed else self
 
     @property
@@ -119,18 +149,20 @@ class About(BaseModel):
     name: str | None = None
     uid: str | None = None
     owner: str | None = None
-    """By the policy's `owners.from`."""
+    """The team or person that the object belongs to, by the policy's `owners.from`."""
 
     @property
     def subject(self) -> str:
+        """The object as messages name it, such as `Pod shop/web`."""
         return object_name(self.kind, self.namespace, self.name)
 
     @property
     def place(self) -> str | None:
-        """Its namespace. A Namespace counts as being in itself."""
+        """The object's namespace. A Namespace counts as being in itself."""
         return self.namespace or (self.name if self.kind == "Namespace" else None)
 
     def about(self) -> dict[str, Any]:
+        """Return the fields that identify the object, to make another model about the same object."""
         return {name: getattr(self, name) for name in About.model_fields}
 
 
@@ -147,7 +179,7 @@ class Result(About):
     rule: str | None = None
     """The rule that decided, if one did."""
     due: str | None = None
-    """When it will be deleted, or a schedule lets it be, if nothing changes."""
+    """When the object will be deleted, or when a schedule lets it be, if nothing changes."""
     cause: str | None = None
     """For a blocked object: a short name for what blocks it, which other blocked objects may share."""
     remedy: str | None = None
@@ -158,7 +190,10 @@ class Result(About):
 
 
 class ObjectResult(Result):
-    """Within a step, a result keeps its API group, which tells namesakes such as two Gateways apart."""
+    """A result that knows its object's API group, which tells kinds of one name apart, such as two Gateways.
+
+    `result_for` makes it. The group is not serialised, so it is known only within the step.
+    """
 
     api_version: str = Field(exclude=True)
 
@@ -177,13 +212,16 @@ def result_for(
     why: Verdict | None = None,
     owner: str | None = None,
 ) -> Result:
+    """Make the result for an object. The verdict `why` supplies the rule, the due time and any blocker."""
     metadata = obj["metadata"]
+    if why and why.owner:
+        owner = why.owner
     blocker = why.blocker if why and outcome is Outcome.BLOCKED else None
     return ObjectResult(
         cause=blocker.cause if blocker else None,
         remedy=blocker.remedy if blocker else None,
         api_version=obj.get("apiVersion", ""),
-        owner=(why and why.owner) or owner,
+        owner=owner,
         action=action,
         cluster=cluster,
         kind=obj["kind"],
@@ -191,9 +229,9 @@ def result_for(
         name=metadata.get("name"),
         uid=metadata.get("uid"),
         outcome=outcome,
-        reason=shorten(reason, 4000),
+        reason=shorten(reason, MAX_REASON_LENGTH),
         dependents=dependents or {},
-        rule=(why and why.rule) or None,
+        rule=why.rule if why and why.rule else None,
         due=format_time(why.deadline) if why and why.deadline else None,
     )
 
@@ -203,12 +241,13 @@ def outcome_if_it_stays(verdict: Verdict) -> Outcome:
 
 
 def tally(results: Iterable[Result]) -> str:
-    """`3 deleted, 1 kept`."""
+    """Count the results by outcome, as in `3 deleted, 1 kept`."""
     counts = Counter(result.outcome for result in results)
     return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in Outcome if counts[outcome])
 
 
 def exit_status(results: Iterable[Result], errors: Iterable[str]) -> int:
+    """Return a command's exit status: 1 if work has failed or is unfinished, 3 if it is held or blocked, or else 0."""
     outcomes = {result.outcome for result in results}
     if any(errors) or outcomes & {Outcome.FAILED, Outcome.STUCK, Outcome.DELETING}:
         return 1
@@ -227,33 +266,52 @@ Topic = Literal[
     "data-lost",
     "digest",
 ]
+"""What a notice is about. A route can choose among these."""
 
 
 class Notice(About):
+    """One thing to tell people about one object.
+
+    A step makes it, and it waits in the outbox of each destination whose route takes it. Some notices are also posted
+    as Kubernetes Events.
+    """
+
     topic: Topic
     reason: str
     action: str = ""
     rule: str | None = None
     due: str | None = None
+    """When the object will be deleted, if nothing changes."""
     dependents: dict[str, int] = {}
+    """How many objects of each kind go with the object."""
     command: str | None = None
-    """What postpones or approves the deletion."""
+    """The command line that postpones or approves the deletion."""
     link: str | None = None
+    """The object's page in the console, if the policy has `notify.consoleUrl`."""
     promised: bool = False
-    """`warnFor` counts from its delivery."""
+    """The notice is a warning whose `warnFor` counts from its delivery."""
     posted: float = 0
+    """When the notice was first put into an outbox, in seconds since 1970."""
     routed: list[str] = []
-    """The destinations to which it was posted."""
+    """The destinations to which the notice has already been posted."""
 
     @property
     def advice(self) -> str:
-        """For the end of an Event's message."""
-        going = ", ".join(f"{count:,} {kind}" for kind, count in self.dependents.items())
-        parts = (going and f"takes with it {going}", self.owner and f"owner {self.owner}")
-        return "".join(
-            f"; {each}" for each in (*parts, self.command and f"to postpone: {self.command}", self.link) if each
-        )
+        """The end of a Kubernetes Event's message: dependents, owner, command and link, each after a semicolon."""
+        parts = []
+        if self.dependents:
+            dependents = ", ".join(f"{count:,} {kind}" for kind, count in self.dependents.items())
+            parts.append(f"takes with it {dependents}")
+        if self.owner:
+            parts.append(f"owner {self.owner}")
+        if self.command:
+            parts.append(f"to postpone: {self.command}")
+        if self.link:
+            parts.append(self.link)
+        return "".join(f"; {part}" for part in parts)
 
     @staticmethod
-    def of(result: Result, topic: Topic, **more: Any) -> "Notice":
-        return Notice(topic=topic, **result.model_dump(include=set(Notice.model_fields)) | more)
+    def of(result: Result, topic: Topic, **overrides: Any) -> "Notice":
+        """Make a notice with the fields that it shares with `result`."""
+        shared_fields = result.model_dump(include=set(Notice.model_fields))
+        return Notice(topic=topic, **shared_fields | overrides)

@@ -1,4 +1,18 @@
-"""The policy file: what Deadhead may touch, where, and how much of it. A section that is absent is off."""
+"""The policy file: what Deadhead may touch, where, and how much of it. A section that is absent is off.
+
+`Policy` is the whole file, and `load_policy` reads it. Each section has a module here, which also holds the `params` of
+that section's actions. `registration` explains how a section becomes a feature.
+
+A `mode` and a `schedule` can stand at several levels: at the top, on a cluster or its source, on a section and on a
+rule. Every level that applies has a veto. One `dry-run` keeps Deadhead from writing, and one closed schedule holds a
+deletion. `Policy._levels` lists those levels.
+
+The top-level `rules` have no section of their own. They run as the action of `ttl`, so the section name `ttl` stands
+for both wherever a method takes one.
+
+Processes compare their policies by `Policy.digest`, which hashes the fields in order. So adding, renaming or moving a
+field of any section changes the digest of every policy.
+"""
 
 import hashlib
 import re
@@ -7,7 +21,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -45,39 +59,92 @@ SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
 Part = TypeVar("Part", bound=Strict)
 
 
+class _Level(NamedTuple):
+    """A part of the policy whose `mode` and `schedule` apply to some piece of work."""
+
+    key_prefix: str
+    """How the keys of that part start in messages, such as `clusters.edge-1.`. It is empty for the top level."""
+    settings: "Section | Policy"
+
+
+class _Switch(NamedTuple):
+    """A part of the policy that switches an action on, and the names and patterns of the clusters where it does."""
+
+    key: str
+    settings: Section | None
+    clusters: list[str]
+
+
 class Policy(Strict):
+    """Says what Deadhead may touch, on which clusters, and how much of it. A section that is absent is off."""
+
     mode: Mode = "dry-run"
-    """A ceiling: a section, cluster or source may say `dry-run`, and none can lift one."""
+    """In `dry-run`, nothing is written. This is a ceiling: other parts may say `dry-run`, and none can lift it."""
     reload: bool = False
-    """The watcher, workers and the API follow this file, and the files that it names."""
+    """The watcher, the workers and the API adopt changes to this file, and to the files it names, without a restart."""
     clusters: Annotated[dict[ClusterName, ClusterAccess], Field(min_length=1)] = Field(
         default={"default": ClusterAccess()}
     )
+    """Names the clusters and says how to reach each. Without it, the current context is the cluster `default`."""
     schedule: Schedule | None = None
+    """Every deletion and hibernation waits until this schedule is open."""
     discover: dict[ShortName, Source] = Field(default={})
+    """Names the sources of clusters that come and go. The name of each discovered cluster starts with its source's."""
     protect: Protect = Protect()
+    """Says which namespaces and kinds are never deleted, and which evidence may be missing."""
     budget: Budget = Budget()
+    """Limits how many deletions the whole fleet may see in a period."""
     # A field whose type is a FeatureSection registers that feature.
     shoots: Shoots | None = None
+    """Retires Gardener shoots that have reached an age."""
     seeds: Seeds | None = None
+    """Checks the health of Gardener seeds, and deletes the dead pods on their clusters."""
     pods: Pods | None = None
+    """Deletes pods that will never run again."""
     applications: Applications | None = None
+    """Keeps the resource tree of each KubeVela application."""
     environments: Environments | None = None
+    """Lets senders apply and prune Tanka environments."""
     snow: Snow | None = None
+    """Lets senders apply and delete the configs of EKS Anywhere clusters on Snow devices."""
     ttl: Ttl | None = None
+    """Deletes objects by kube-janitor's annotations and rule file, or by Kyverno's label."""
     rules: list[Rule] = Field(default=[])
-    """For any kind. They run as `object.expire`, and the earliest due time wins."""
+    """Each rule selects objects of any kind and says how long they may stay. Of several, the earliest time wins."""
     retries: dict[str, Retry] = Field(default={})
+    """Overrides how a step is retried. Each key is the name of a step, such as `shoot.delete`."""
     watch: Watch = Watch()
+    """Tunes how the watcher lists and watches."""
     retention: Retention = Retention()
+    """Says how long audit records and backups are kept."""
     owners: Owners | None = None
+    """Says how an object's owner is found, and how far an owner may postpone a deletion."""
     notify: Notify | None = None
+    """Says who is told of warnings, deletions and failures, and where."""
     _files: list[Path] = PrivateAttr(default=[])
+
+    # Reading and checking.
+
+    @staticmethod
+    def read(path: Path) -> "Policy":
+        """Read a policy file, and the rule file that it names. Raise InvalidInput if either is wrong."""
+        documents = read_file(path)
+        if len(documents) != 1:
+            raise InvalidInput(f"{path}: a policy is one YAML document, and this file holds {len(documents)}")
+        files = [path.absolute()]  # Validation adds the rule file to this list.
+        policy = validate(Policy, documents[0].value, str(path), folder=path.absolute().parent, files=files)
+        policy._files = files  # noqa: SLF001
+        return policy
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the policy was read from, with the policy file first. It is empty if there was no file."""
+        return self._files
 
     @model_validator(mode="before")
     @classmethod
     def _no_blank_values(cls, data: Any) -> Any:
-        """`namespaces:` with nothing after it must not read as "no limit"."""
+        """Refuse a key with no value, because `namespaces:` with nothing after it must not read as "no limit"."""
         if blank := _first_blank(data):
             raise ValueError(f"{blank}: has no value; give one ({{}} for a section's defaults) or remove it")
         return data
@@ -85,229 +152,301 @@ class Policy(Strict):
     @model_validator(mode="after")
     def _clusters_are_defined(self) -> Self:
         for name in self.clusters:
-            if source := self.source_of(name):
-                raise ValueError(f"clusters.{name}: names that start with {source}. belong to discover.{source}")
-        for name, each in self.discover.items():
-            if each.hub and each.hub not in self.clusters:
-                problem = f"`clusters` has none named {each.hub} ({nearest(each.hub, list(self.clusters))})"
+            if source_name := self.source_of(name):
+                raise ValueError(
+                    f"clusters.{name}: names that start with {source_name}. belong to discover.{source_name}"
+                )
+        for name, source in self.discover.items():
+            if source.hub and source.hub not in self.clusters:
+                problem = f"`clusters` has none named {source.hub} ({nearest(source.hub, list(self.clusters))})"
                 raise ValueError(f"discover.{name}: {problem}")
-        for place, name in self._cluster_names():
+        for key, name in self._cluster_references():
             if not self.may_have(name):
                 known = [*self.named_clusters, *(f"{source}.*" for source in self.discover)]
                 problem = f"matches {name}" if is_pattern(name) else f"is named {name}"
-                raise ValueError(f"{place}: no cluster {problem} ({nearest(name, known)})")
+                raise ValueError(f"{key}: no cluster {problem} ({nearest(name, known)})")
         return self
 
     @model_validator(mode="after")
     def _owners_can_be_found(self) -> Self:
-        if any(each.owners for each in self.routes) and not (self.owners and self.owners.sources):
+        if any(route.owners for route in self.routes) and not (self.owners and self.owners.sources):
             raise ValueError("notify.routes: a route names owners, and owners.from does not say where to find them")
         return self
 
     @model_validator(mode="after")
     def _rules_can_be_told_apart(self) -> Self:
-        rules: list[BaseRule] = [*self.rules, *(self.shoots.rules if self.shoots else ())]
-        for name, count in Counter(each.name for each in rules).items():
+        rules = self._all_rules()
+        for name, count in Counter(rule.name for rule in rules).items():
             if count > 1:
                 raise ValueError(f"two rules are named {name}")
+        # A rule's budget goes by the rule's name, and the fleet's budgets by `shoots`, `pods` and `objects`.
         for rule in rules:
             if rule.budget is not None and rule.name in Limits.model_fields:
                 raise ValueError(f"rule {rule.name} has a budget, and needs another name than that of the fleet's")
         return self
 
-    def _cluster_names(self) -> list[tuple[str, str]]:
-        """Each name or pattern that a section uses, with its place."""
-        used = [("seeds.members", name) for name in (self.seeds.members.values() if self.seeds else ())]
-        used += [(key, name) for key, value in self if isinstance(value, Section) for name in _clusters_in(value)]
-        used += [(f"rules.{rule.name}", name) for rule in self.rules for name in rule.clusters]
-        used += [(f"notify.routes.{at}", name) for at, route in enumerate(self.routes) for name in route.clusters or ()]
-        if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
-            used.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
-        return used
+    # Clusters.
 
     @property
     def named_clusters(self) -> dict[str, ClusterAccess]:
-        """Beside `discover`, the current context is a cluster only if something asks for it: `*` does not."""
+        """The clusters that are not discovered.
+
+        A policy with `discover` and no `clusters` has the current context only if something names `default`. The
+        pattern `*` does not count as naming it.
+        """
         if not self.discover or "clusters" in self.model_fields_set:
             return self.clusters
-        used = [name for _, name in self._cluster_names()] + [each.hub for each in self.discover.values()]
-        return self.clusters if "default" in used else {}
+        referenced = [name for _, name in self._cluster_references()]
+        hubs = [source.hub for source in self.discover.values()]
+        return self.clusters if "default" in referenced or "default" in hubs else {}
 
     def source_of(self, cluster: str) -> str | None:
-        """The source that a cluster of this name would come from."""
+        """Return the name of the source that a cluster of this name would come from, or None if there is none."""
         source, dot, _ = cluster.partition(".")
         return source if dot and source in self.discover else None
 
     def may_have(self, pattern: str) -> bool:
-        """Whether a cluster has, or could be discovered under, a name that fits."""
-        start = re.split(r"[*?]", pattern)[0]
-        open_ended = is_pattern(pattern) and any(f"{source}.".startswith(start) for source in self.discover)
-        return open_ended or bool(self.source_of(start)) or any(matches(name, [pattern]) for name in self.clusters)
+        """Tell whether a cluster has a name that matches `pattern`, or could be discovered under such a name."""
+        literal_start = re.split(r"[*?]", pattern)[0]
+        # `de*` may match clusters of the source `dev`, and so may `dev.shop-*`.
+        if is_pattern(pattern) and any(f"{source}.".startswith(literal_start) for source in self.discover):
+            return True
+        if self.source_of(literal_start):
+            return True
+        return any(matches(name, [pattern]) for name in self.clusters)
 
     def clusters_of(self, section: str | None) -> list[str]:
-        """The names and patterns of the clusters on which a section's action is on; none if it is off."""
-        return list(dict.fromkeys(name for *_, names in self._coverage(section) for name in names))
+        """List the names and patterns of the clusters on which a section's actions are on. It is empty if they are off.
+
+        None stands for the actions that belong to no section, which are on everywhere.
+        """
+        names = (name for switch in self._switches(section) for name in switch.clusters)
+        return list(dict.fromkeys(names))
 
     def covers(self, section: str | None, cluster: str) -> bool:
-        known = cluster in self.named_clusters or self.source_of(cluster)
-        return bool(known) and matches(cluster, self.clusters_of(section))
+        """Tell whether the cluster belongs to the fleet, and the section's actions are on there."""
+        is_known = cluster in self.named_clusters or bool(self.source_of(cluster))
+        return is_known and matches(cluster, self.clusters_of(section))
+
+    @property
+    def with_limits_of_their_own(self) -> list[str]:
+        """The named clusters that have a schedule or a budget of their own."""
+        all_have_a_budget = any(limit is not None for _, limit in self.budget.per_cluster)
+        return [name for name, access in self.named_clusters.items() if all_have_a_budget or access.schedule]
+
+    def _cluster_references(self) -> list[tuple[str, str]]:
+        """List each name or pattern by which the policy refers to a cluster, as pairs of the key and the name."""
+        references = []
+        if self.seeds:
+            references += [("seeds.members", name) for name in self.seeds.members.values()]
+        for key, value in self:
+            if isinstance(value, Section):
+                references += [(key, name) for name in _clusters_in(value)]
+        for rule in self.rules:
+            references += [(f"rules.{rule.name}", name) for name in rule.clusters]
+        for index, route in enumerate(self.routes):
+            references += [(f"notify.routes.{index}", name) for name in route.clusters or ()]
+        if self.shoots and self.shoots.kyma and self.shoots.kyma.runtimes_cluster:
+            references.append(("shoots.kyma.runtimesCluster", self.shoots.kyma.runtimes_cluster))
+        return references
+
+    def _switches(self, section: str | None) -> list[_Switch]:
+        """List the parts of the policy that switch on a section's actions."""
+        if section is None:
+            return [_Switch("", None, ["*"])]
+        switches = []
+        if settings := getattr(self, section):
+            switches.append(_Switch(section, settings, _clusters_in(settings)))
+        if section == "pods" and self.seeds:
+            # Seed care collects pods on its members, with or without a `pods` section.
+            switches.append(_Switch("seeds", self.seeds, list(self.seeds.members.values())))
+        if section == "ttl":
+            switches += [_Switch("rules", rule, rule.clusters) for rule in self.rules]
+        return switches
+
+    # Rules, owners and protection.
+
+    @property
+    def rule_names(self) -> list[str]:
+        """The names of the top-level rules and of the shoots' rules."""
+        return list(self._rules)
+
+    def rule_named(self, name: str) -> BaseRule | None:
+        """Find a top-level rule or a shoots' rule. Return None for any other name, such as `pod.stale`."""
+        return self._rules.get(name)
+
+    @cached_property
+    def _rules(self) -> dict[str, BaseRule]:
+        return {rule.name: rule for rule in self._all_rules()}
+
+    def _all_rules(self) -> list[BaseRule]:
+        shoot_rules = self.shoots.rules if self.shoots else []
+        return [*self.rules, *shoot_rules]
+
+    @cached_property
+    def warns_of_expiry(self) -> bool:
+        """Whether `ttl` or any top-level rule warns owners before a deletion."""
+        if self.ttl and (self.ttl.warn_for or self.ttl.delete_notification):
+            return True
+        return any(rule.warn_for for rule in self.rules)
 
     @property
     def max_postpone(self) -> float:
+        """`owners.maxPostpone`, or its default if the policy has no `owners`."""
         return (self.owners or Owners()).max_postpone
 
     @property
     def routes(self) -> list[Route]:
         return self.notify.routes if self.notify else []
 
-    @property
-    def rule_names(self) -> list[str]:
-        return list(self._rules)
-
-    def rule_named(self, name: str) -> BaseRule | None:
-        return self._rules.get(name)
-
-    def why_dry_run(self, cluster: str, section: str | None = None, rule: str = "") -> str:
-        """The key that keeps a section, or one of its rules, from writing to a cluster. Empty if none does."""
-        levels = self._levels(cluster, section, rule)
-        return next((f"`{key}mode` is dry-run" for key, each in levels if each.mode == "dry-run"), "")
-
-    def closed(self, clusters: Iterable[str], section: str | None, rules: Iterable[str], now: float) -> Closed | None:
-        """Return None while the schedules of all these clusters and rules are open."""
-        schedules = {
-            f"{key}schedule": part.schedule
-            for cluster, rule in product(clusters, rules)
-            for key, part in self._levels(cluster, section, rule)
-            if part.schedule
-        }
-        return closed(list(schedules.items()), now) if schedules else None
-
     @cached_property
     def protected_namespaces(self) -> tuple[str, ...]:
         """The names and patterns of the namespaces in which nothing is deleted."""
         return *SYSTEM_NAMESPACES, *own_namespaces(), *self.protect.namespaces
 
-    @property
-    def with_limits_of_their_own(self) -> list[str]:
-        """The named clusters that have a schedule or a budget of their own."""
-        budgeted = any(limit is not None for _, limit in self.budget.per_cluster)
-        return [name for name, access in self.named_clusters.items() if budgeted or access.schedule]
+    # Modes and schedules.
 
-    @cached_property
-    def warns_of_expiry(self) -> bool:
-        return bool(self.ttl and (self.ttl.warn_for or self.ttl.delete_notification)) or any(
-            rule.warn_for for rule in self.rules
-        )
+    @property
+    def enforcing(self) -> bool:
+        """Whether anything can be written at all. A cluster, a section or a rule may still be in dry run."""
+        return self.mode == "enforce"
+
+    def why_dry_run(self, cluster: str, section: str | None = None, rule: str = "") -> str:
+        """Name the key that keeps a section, or one of its rules, from writing to a cluster. Return "" if none does."""
+        for level in self._levels(cluster, section, rule):
+            if level.settings.mode == "dry-run":
+                return f"`{level.key_prefix}mode` is dry-run"
+        return ""
 
     @cached_property
     def has_schedules(self) -> bool:
+        """Whether there is a schedule at any level."""
         sections = [section for _, section in self if isinstance(section, Section)]
         parts: list[Section] = [*sections, *self.clusters.values(), *self.discover.values(), *self._rules.values()]
         return bool(self.schedule) or any(part.schedule for part in parts)
 
-    @cached_property
-    def _rules(self) -> dict[str, BaseRule]:
-        return {each.name: each for each in (*self.rules, *(self.shoots.rules if self.shoots else ()))}
+    def closed(self, clusters: Iterable[str], section: str | None, rules: Iterable[str], now: float) -> Closed | None:
+        """Say why and until when a schedule of these clusters and rules is closed. Return None if all are open."""
+        schedule_by_key = {}
+        for cluster, rule in product(clusters, rules):
+            for level in self._levels(cluster, section, rule):
+                if level.settings.schedule:
+                    schedule_by_key[f"{level.key_prefix}schedule"] = level.settings.schedule
+        if not schedule_by_key:
+            return None
+        return closed(list(schedule_by_key.items()), now)
 
-    def _levels(self, cluster: str, section: str | None, rule: str) -> list[tuple[str, "Section | Policy"]]:
-        """The parts of the policy that have a say, each with the start of its keys."""
-        found: list[tuple[str, Section | Policy | None]] = [
-            ("", self),
-            (f"clusters.{cluster}.", self.clusters.get(cluster)),
-        ]
-        found.append((f"discover.{(source := self.source_of(cluster))}.", self.discover.get(source or "")))
-        if section == "ttl":  # `rules` run as its action, but are no part of it.
-            by_rules = rule in self._rules if rule else any(matches(cluster, each.clusters) for each in self.rules)
-            found.append(("ttl.", None if by_rules else self.ttl))
+    def _levels(self, cluster: str, section: str | None, rule: str) -> list[_Level]:
+        """List the parts of the policy whose mode and schedule apply, from the widest to the narrowest."""
+        levels = [_Level("", self)]
+        if access := self.clusters.get(cluster):
+            levels.append(_Level(f"clusters.{cluster}.", access))
+        if source := self.source_of(cluster):
+            levels.append(_Level(f"discover.{source}.", self.discover[source]))
+
+        if section == "ttl":
+            if self.ttl and not self._is_work_of_rules(cluster, rule):
+                levels.append(_Level("ttl.", self.ttl))
         elif section:
-            covering = self._coverage(section)
-            found += [
-                (f"{key}.", each) for key, each, names in covering if section != "pods" or matches(cluster, names)
-            ]
-        found.append((f"{'shoots.' * (section == 'shoots')}rules.{rule}.", self._rules.get(rule)))
-        return [(key, each) for key, each in found if each]
+            for switch in self._switches(section):
+                # Both `pods` and `seeds` collect pods, and each has a say only on its own clusters.
+                if switch.settings and (section != "pods" or matches(cluster, switch.clusters)):
+                    levels.append(_Level(f"{switch.key}.", switch.settings))
 
-    def _coverage(self, section: str | None) -> list[tuple[str, Section | None, list[str]]]:
-        """The parts that switch on a section's action, each with its key and clusters."""
-        if section is None:
-            return [("", None, ["*"])]
-        settings = getattr(self, section)
-        found = [(section, settings, _clusters_in(settings))] if settings else []
-        if section == "pods" and self.seeds:  # Seed care collects on its members, with or without that section.
-            found.append(("seeds", self.seeds, list(self.seeds.members.values())))
-        return found + [("rules", each, each.clusters) for each in self.rules if section == "ttl"]
+        if named_rule := self._rules.get(rule):
+            rules_key = "shoots.rules" if section == "shoots" else "rules"
+            levels.append(_Level(f"{rules_key}.{rule}.", named_rule))
+        return levels
 
-    @property
-    def enforcing(self) -> bool:
-        """Whether anything can be written at all."""
-        return self.mode == "enforce"
+    def _is_work_of_rules(self, cluster: str, rule: str) -> bool:
+        """Tell whether an expiry is up to the top-level `rules`, to which the mode and schedule of `ttl` do not apply.
 
-    @property
-    def files(self) -> list[Path]:
-        """Those that it was read from."""
-        return self._files
+        With no rule given, that is so if any top-level rule covers the cluster.
+        """
+        if rule:
+            return rule in self._rules
+        return any(matches(cluster, candidate.clusters) for candidate in self.rules)
+
+    # Comparing and sharing policies.
 
     @cached_property
     def digest(self) -> str:
-        """Equal for processes that decide alike, wherever each keeps its files."""
+        """A short hash that is equal for processes that decide alike, wherever each of them keeps its files."""
         left_out: dict[str, Any] = {"reload": True, "clusters": {"__all__": {"kubeconfig"}}}
         if not self.named_clusters:
             left_out["clusters"] = True
         return hashlib.sha256(self.model_dump_json(exclude=left_out).encode()).hexdigest()[:12]
 
     def decides_alike(self, other: "Policy", section: str | None, cluster: str) -> bool:
-        """Whether that section's verdicts on that cluster are the same under both."""
+        """Tell whether a section's verdicts on a cluster are the same under this policy and under `other`."""
+        return self is other or self.basis_of_verdicts(section, cluster) == other.basis_of_verdicts(section, cluster)
 
-        def terms(policy: Policy) -> object:
-            settings = section and getattr(policy, section)
-            rules = settings and settings.model_dump_json(exclude={"clusters"})
-            if section == "ttl":
-                ours = [each for each in policy.rules if matches(cluster, each.clusters)]
-                listed = settings and matches(cluster, settings.clusters)
-                rules = rules, listed, [each.model_dump_json(exclude={"clusters"}) for each in ours]
-            dry_run, owners = policy.why_dry_run(cluster, section), policy.owners and policy.owners.sources
-            schedules = [part.schedule for _, part in policy._levels(cluster, section, "")]
-            return policy.covers(section, cluster), dry_run, policy.protect, rules, owners or None, schedules
+    def basis_of_verdicts(self, section: str | None, cluster: str) -> dict[str, object]:
+        """Gather all of the policy that bears on a section's verdicts on one cluster.
 
-        return self is other or terms(self) == terms(other)
+        Lists of clusters are left out, so that adding another cluster to one changes nothing for this cluster.
+        """
+        settings = getattr(self, section) if section else None
+        basis: dict[str, object] = {
+            "is_covered": self.covers(section, cluster),
+            "dry_run": self.why_dry_run(cluster, section),
+            "schedules": [level.settings.schedule for level in self._levels(cluster, section, rule="")],
+            "protect": self.protect,
+            "owners": self.owners.sources if self.owners else [],
+            "section": settings.model_dump_json(exclude={"clusters"}) if settings else None,
+        }
+        if section == "ttl":
+            rules = [rule for rule in self.rules if matches(cluster, rule.clusters)]
+            basis["rules"] = [rule.model_dump_json(exclude={"clusters"}) for rule in rules]
+            basis["ttl_applies"] = bool(self.ttl and matches(cluster, self.ttl.clusters))
+        return basis
 
     def published(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True, exclude=None if self.named_clusters else {"clusters"})
-
-    @staticmethod
-    def read(path: Path) -> "Policy":
-        documents, files = read_file(path), [path.absolute()]
-        if len(documents) != 1:
-            raise InvalidInput(f"{path}: a policy is one YAML document, and this file holds {len(documents)}")
-        policy = validate(Policy, documents[0].value, str(path), folder=path.absolute().parent, files=files)
-        policy._files = files  # noqa: SLF001
-        return policy
+        """Dump the policy as a worker shares it with other processes. `validate(..., published=True)` reads it back."""
+        left_out = None if self.named_clusters else {"clusters"}
+        return self.model_dump(mode="json", exclude_none=True, exclude=left_out)
 
 
 FEATURE_SECTIONS = feature_sections(Policy)
-"""The registered features: the type of each one's section, by its key."""
+"""The registered features: the type of each feature's section, by the section's key."""
+
+
+def load_policy(path: Path | None = None) -> Policy:
+    """Read the policy at `path`, or else at DEADHEAD_POLICY, or else at ./deadhead.yaml.
+
+    With none of these, return the default policy: a dry run of `pods` on the current context.
+    """
+    path = path or Settings().policy
+    if path:
+        return Policy.read(path)
+    if DEFAULT_FILE.exists():
+        return Policy.read(DEFAULT_FILE)
+    return Policy(pods=Pods())
 
 
 def switched_on(section: Part | None) -> Part:
-    """For code that runs only where its section is there."""
+    """Narrow the type of an optional section, in code that runs only where the policy has that section."""
     assert section is not None
     return section
 
 
 def _clusters_in(section: Any) -> list[str]:
+    """List the clusters of a feature's section, which has either `clusters` or one `cluster`."""
     return list(getattr(section, "clusters", None) or [section.cluster])
 
 
 def _first_blank(data: object) -> str | None:
-    for key, value in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ():
+    """Return the dotted path of the first key or list item that has no value."""
+    entries: Iterable[tuple[object, object]]
+    if isinstance(data, dict):
+        entries = data.items()
+    elif isinstance(data, list):
+        entries = enumerate(data)
+    else:
+        return None
+    for key, value in entries:
         if value is None:
             return str(key)
-        if inner := _first_blank(value):
-            return f"{key}.{inner}"
+        if inner_path := _first_blank(value):
+            return f"{key}.{inner_path}"
     return None
-
-
-def load_policy(path: Path | None = None) -> Policy:
-    """The policy at `path`, DEADHEAD_POLICY or ./deadhead.yaml. With none: dry run, pods only."""
-    path = path or Settings().policy or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    return Policy.read(path) if path else Policy(pods=Pods())

@@ -10,21 +10,31 @@ from deadhead.schema.policy.section import Section
 
 
 class GardenerShoots(Strict):
+    """Selects the Gardener shoots that join the fleet."""
+
     cluster: ClusterName = "default"
+    """The garden cluster, which has the Shoots. It must be one of the policy's `clusters`."""
     namespaces: Namespaces
+    """The names or patterns of the projects' namespaces whose shoots join the fleet."""
     selector: LabelSelector | None = None
+    """Only shoots whose labels match this selector join the fleet."""
 
 
 class Secrets(Strict):
+    """Selects the Secrets that each hold the address and the credentials of one cluster."""
+
     cluster: ClusterName = "default"
+    """The cluster that has the Secrets. It must be one of the policy's `clusters`."""
     namespace: Namespace
+    """The namespace that has the Secrets."""
     selector: LabelSelector | None = None
-    """Required, unless Argo CD's own label selects them."""
+    """Only Secrets whose labels match this selector are read. It is required unless the format is `argocd`."""
     format: Literal["kubeconfig", "argocd"] = "kubeconfig"
+    """Says whether each Secret holds a kubeconfig, or is one of Argo CD's cluster Secrets."""
     key: Token | None = None
-    """Where the kubeconfig is. By default `kubeconfig`, or else `value`."""
+    """The key of the Secret that holds the kubeconfig. By default it is `kubeconfig`, or else `value`."""
     allow: list[Literal["proxy-url", "insecure-skip-tls-verify"]] = Field(default=[])
-    """What a Secret may ask for beside a server and credentials."""
+    """The settings that a Secret may have beside a server and credentials. A Secret with any other is refused."""
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:
@@ -36,25 +46,29 @@ class Secrets(Strict):
 
 
 class Source(Section):
+    """A source of clusters. It has exactly one of `gardener`, `secrets` and `folder`."""
+
     gardener: GardenerShoots | None = None
-    """Each shoot is the cluster SOURCE.NAMESPACE.SHOOT."""
+    """Finds Gardener shoots. Each shoot becomes the cluster SOURCE.NAMESPACE.SHOOT."""
     secrets: Secrets | None = None
-    """Each Secret is the cluster SOURCE.SECRET."""
+    """Finds Secrets with credentials. Each Secret becomes the cluster SOURCE.SECRET."""
     folder: File | None = None
-    """Each kubeconfig in it is the cluster SOURCE.FILESTEM."""
+    """The path of a folder of kubeconfigs. Each file becomes the cluster SOURCE.FILESTEM."""
     mode: Mode = "dry-run"
+    """Nothing is written to this source's clusters until both this and the top-level `mode` say `enforce`."""
     max_clusters: Annotated[int, Field(ge=1)] = 2000
-    """The newest past this number are refused."""
+    """The most clusters that this source may add. Past this number, the newest are refused."""
     requests_per_second: Rate | None = None
-    """A cap for each of its clusters."""
+    """The most requests a second that Deadhead sends to each of this source's clusters. By default there is no cap."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        if sum(each is not None for each in (self.gardener, self.secrets, self.folder)) != 1:
+        if sum(choice is not None for choice in (self.gardener, self.secrets, self.folder)) != 1:
             raise ValueError("needs exactly one of gardener, secrets and folder")
         return self
 
     @property
     def hub(self) -> str | None:
-        """The cluster that lists the others."""
-        return listed.cluster if (listed := self.gardener or self.secrets) else None
+        """The name of the cluster on which this source's shoots or Secrets are listed. A folder has none."""
+        listing = self.gardener or self.secrets
+        return listing.cluster if listing else None

@@ -13,6 +13,8 @@ ApiVersion = Annotated[str, Field(pattern=r"^([-a-z0-9.]{1,253}/)?[-a-z0-9]{1,63
 
 
 class ObjectName(Strict):
+    """Names one object of any kind."""
+
     api_version: ApiVersion
     kind: AnyKind
     namespace: Namespace | None = None
@@ -20,16 +22,18 @@ class ObjectName(Strict):
 
 
 class ExpireParams(Strict):
+    """The `params` of `object.expire`."""
+
     kind: AnyKind | None = None
-    """Required with a name. Without a name, only this kind is swept."""
+    """The object's kind, which is required with a name. Without a name, only this kind is swept."""
     api_version: ApiVersion | None = None
-    """Needed only where two API groups have that kind."""
+    """The kind's API version. It is needed only where two API groups have that kind."""
     objects: Annotated[list[ObjectName], Field(min_length=1, max_length=BATCH_SIZE)] | None = None
     """Look at just these objects, in one job."""
     due: bool = False
     """Does nothing, since workers look at the objects whose time has come without being asked."""
     throttled: bool = False
-    """Keep to the pause between searches for unused objects. Deadhead sends this to itself."""
+    """Wait out the cool-down between two searches for unused objects. The watcher sets this."""
     now: bool = False
     """Skip the wait and the warning. Needs the event's `uid`, and `allowEarly` on a rule that matches."""
 
@@ -37,6 +41,7 @@ class ExpireParams(Strict):
     def _one_form(self) -> Self:
         if self.api_version and not self.kind:
             raise ValueError("apiVersion needs a kind")
-        if sum(map(bool, (self.kind, self.objects, self.due))) > 1:
+        forms_given = [form for form in (self.kind, self.objects, self.due) if form]
+        if len(forms_given) > 1:
             raise ValueError("give only one of kind, objects and due")
         return self

@@ -19,30 +19,44 @@ def _unlistable_kind(word: str) -> str:
 
 Count = Annotated[int, Field(ge=0)]
 OptedIn = Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "Secret"]
+"""The kinds that are deleted only if `protect.allowKinds` names them."""
 Rate = Annotated[float, Field(gt=0)]
 UnlistableKind = Annotated[str, AfterValidator(_unlistable_kind)]
 
 
 class ClusterAccess(Section):
+    """Says how to reach one cluster."""
+
     kubeconfig: File | None = None
+    """The path of the kubeconfig. By default it is `KUBECONFIG`, `~/.kube/config` or the in-cluster account."""
     context: Annotated[str, Field(pattern=r"\S")] | None = None
+    """The kubeconfig's context for this cluster. By default it is the current context."""
     requests_per_second: Rate | None = None
-    """A cap for all processes together."""
+    """The most requests a second that all processes together send to this cluster. By default there is no cap."""
 
 
 class Protect(Strict):
+    """Says which namespaces and kinds are never deleted, and which evidence may be missing."""
+
     namespaces: list[NamespacePattern] = Field(default=[])
+    """The names or patterns of namespaces in which nothing is deleted, and which are not deleted themselves.
+
+    Deadhead's own namespace, `kube-system`, `kube-public` and `kube-node-lease` are always protected.
+    """
     allow_kinds: list[OptedIn] = Field(default=[])
-    """The kinds that may be deleted although a backup cannot bring back their data."""
+    """The kinds that may be deleted although a backup cannot bring back their data. By default, none of them may."""
     ignore_unlistable: list[UnlistableKind] = Field(default=[])
-    """Dependents and uses of these kinds may go unseen when they cannot be listed. `*` is every kind."""
+    """A deletion goes ahead even if these kinds cannot be listed, so dependents and uses among them may go unseen.
+
+    Each entry is a kind such as `secrets`, an API group such as `*.example.com`, or `*` for every kind.
+    """
 
     def ignores_kind(self, resource: Resource) -> bool:
         """Tell whether a deletion may go ahead although `resource` cannot be listed."""
         names = (resource.plural, resource.kind.lower(), *resource.aliases)
         spellings = {*names, *(f"{name}.{resource.group}" for name in names)}
-        listed = any(word.lower() in spellings for word in self.ignore_unlistable)
-        return listed or self.ignores_group(resource.group)
+        is_listed = any(word.lower() in spellings for word in self.ignore_unlistable)
+        return is_listed or self.ignores_group(resource.group)
 
     def ignores_group(self, group: str) -> bool:
         """Tell whether every kind of an API group is ignored. The kinds of a group that is down are unknown."""
@@ -50,34 +64,55 @@ class Protect(Strict):
 
 
 class Limits(Strict):
+    """The most deletions of each sort in the period `budget.per`."""
+
     shoots: Count | None = None
+    """The most shoots that may be deleted in the period."""
     pods: Count | None = None
+    """The most pods that may be deleted in the period."""
     objects: Count | None = None
+    """The most objects of other kinds that may be deleted in the period."""
 
 
 class Budget(Strict):
+    """Limits deletions across the fleet. When a budget is spent, its breaker trips and holds until a person resumes."""
+
     shoots: Count = 10
+    """The most shoots that may be deleted in the period `per`."""
     pods: Count = 20_000
+    """The most pods that may be deleted in the period `per`."""
     objects: Count = 500
+    """The most objects of other kinds that may be deleted in the period `per`."""
     per: Period = HOUR
+    """The period over which deletions are counted, for every budget in the policy."""
     per_cluster: Limits = Limits()
-    """What each cluster may take of these. Its breaker holds that cluster alone."""
+    """The most that each cluster may take of the fleet's budgets. A cluster's breaker holds that cluster alone."""
 
 
 class Retention(Strict):
+    """Says how long audit records and backups are kept."""
+
     audit: Period = 30 * DAY
+    """How long an audit record is kept."""
     backups: Period = 7 * DAY
+    """How long the backup of a deleted object is kept, and so how long the object can be restored."""
     backup_megabytes: Annotated[int, Field(ge=1)] = 256
-    """What all backups together may take in Redis. A deletion whose backup does not fit is held."""
+    """How much room all backups together may take in Redis. A deletion whose backup does not fit is held."""
 
 
 class Retry(Strict):
+    """Overrides how one step is retried. A key that is left out keeps the step's own value."""
+
     attempts: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """How often the step is tried in all before its job is parked."""
     backoff: Period | None = None
+    """The wait after the first failed attempt. It then doubles up to five minutes, except in Snow's steps."""
 
 
 class Watch(Strict):
+    """Tunes how the watcher lists and watches."""
+
     resync: Period = 10 * MINUTE
-    """How often to list and sweep again. Unless it is given, that happens only where work is overdue."""
+    """How often the watcher lists and sweeps again. Unless this key is given, it does so only where work is overdue."""
     deadline: Period = 20
     """How long a watch may stay silent before it is opened again."""

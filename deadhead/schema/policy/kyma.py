@@ -17,10 +17,11 @@ _NEEDS = {
     "database_url": ("broker_url",),
     "database_password_file": ("database_url",),
 }
+"""For each field of `Kyma`, the other fields that must be set along with it."""
 
 
 def _database_url(url: str) -> str:
-    """Its errors never quote the URL, which may hold a password."""
+    """Check the URL of the broker's database. The errors never quote the URL, which may hold a password."""
     if not re.fullmatch(r"postgres(ql)?://\S*", url):
         raise ValueError("must be a URL such as postgresql://deadhead@db:5432/broker")
     if re.search(r"//[^@]*:.*@|password=", unquote(url)):
@@ -29,29 +30,39 @@ def _database_url(url: str) -> str:
 
 
 class Kyma(Strict):
+    """Says how to reach Kyma, so that a shoot that Kyma made is deleted through Kyma."""
+
     broker_url: Url | None = None
+    """The URL of the Kyma broker, without `/oauth`. Instances are looked up at its `/runtimes`."""
     token_url: Url | None = None
-    """Switches on OAuth2 client credentials for the broker."""
+    """The URL of the OAuth2 token endpoint. With it, Deadhead calls the broker with client credentials."""
     client_id: Token | None = None
+    """The OAuth2 client id for the broker."""
     client_secret_file: File | None = None
-    """Without it, the secret is read from DEADHEAD_KYMA_CLIENT_SECRET."""
+    """The path of the file with the OAuth2 client secret. By default it is read from DEADHEAD_KYMA_CLIENT_SECRET."""
     scope: Annotated[str, Field(pattern=r"\S")] = "broker:write"
+    """The OAuth2 scope that Deadhead asks for."""
     lookup_token_file: File | None = None
-    """A bearer token for the broker's /runtimes, where the OAuth2 one is not admitted."""
+    """The path of a file with a bearer token for the broker's `/runtimes`, where the OAuth2 token is not admitted."""
     database_url: Annotated[str, AfterValidator(_database_url)] | None = None
-    """Look instances up in the broker's database instead of at /runtimes."""
+    """The URL of the broker's PostgreSQL database, without a password. Instances are then looked up there instead."""
     database_password_file: File | None = None
+    """The path of the file with the database's password. By default the password is read from PGPASSWORD."""
     runtimes_cluster: ClusterName | None = None
+    """The cluster of Kyma's control plane. With it, a shoot that has a Runtime can be deleted through its Runtime."""
     runtimes_namespace: Namespace = "kcp-system"
+    """The namespace that has the Runtimes."""
     provisioner_url: Url | None = None
+    """The URL of Kyma's Provisioner, with its `/graphql` path."""
     ca_file: File | None = None
-    """Authorities to trust beside the system's, for the broker, its token endpoint and the Provisioner."""
+    """The path of a file of further CAs to trust, for the broker, its token endpoint and the Provisioner."""
     timeout: Period = 30
-    """For each call to the broker, its database or the Provisioner."""
+    """How long each call to the broker, its database or the Provisioner may take."""
 
     @model_validator(mode="after")
     def _nothing_is_half_set(self) -> Self:
         for key, needed in _NEEDS.items():
-            if getattr(self, key) and (missing := [to_camel(each) for each in needed if not getattr(self, each)]):
+            missing = [to_camel(other) for other in needed if not getattr(self, other)]
+            if getattr(self, key) and missing:
                 raise ValueError(f"{to_camel(key)} needs {' and '.join(missing)}")
         return self

@@ -34,14 +34,16 @@ def feature_sections(policy: type[BaseModel]) -> dict[str, type[FeatureSection]]
     """Return the sections that register a feature, by the names of their fields and in that order."""
     sections = {}
     for key, field in policy.model_fields.items():
-        for member in get_args(field.annotation) or (field.annotation,):
+        # An optional section's type is a union with None.
+        members = get_args(field.annotation) or (field.annotation,)
+        for member in members:
             if isinstance(member, type) and issubclass(member, FeatureSection):
-                _check(key, member)
+                _check_declarations(key, member)
                 sections[key] = member
     return sections
 
 
-def _check(key: str, section: type[FeatureSection]) -> None:
+def _check_declarations(key: str, section: type[FeatureSection]) -> None:
     for declaration in ("feature_name", "actions"):
         if not getattr(section, declaration, None):
             raise RegistrationError(f"Policy.{key}: the class {section.__name__} must declare `{declaration}`")

@@ -1,4 +1,8 @@
-"""The `rules` of the policy: which objects of any kind go, and when."""
+"""The `rules` of the policy: which objects of any kind go, and when.
+
+This module checks a rule and compiles its CEL. It also tells what a rule reads, from which the watcher and the workers
+learn how much of each object to fetch and how often to look. `deadhead.features.expiry.rules` applies rules to objects.
+"""
 
 import hashlib
 import re
@@ -28,12 +32,15 @@ from deadhead.schema.policy.section import Section
 BUILT_IN = Path(__file__).with_name("built_in_rules.yaml")
 NAMESPACE_OBJECT = "namespaceObject"
 _VARIABLES = ("object", NAMESPACE_OBJECT, NOW)
-_MAY_BE_UNUSED = r"((configmap|secret|persistentvolumeclaim|serviceaccount)s?|cm|pvc|sa)(\.v1\.)?"
+_KINDS_FOR_UNUSED = r"((configmap|secret|persistentvolumeclaim|serviceaccount)s?|cm|pvc|sa)(\.v1\.)?"
+"""Matches the lower-case spellings of the kinds that an `unused` rule may name."""
+_KINDS_FOR_EMPTY = {"namespace", "namespaces", "ns"}
 _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata"}
+"""The top-level fields that the API server still sends when it is asked for metadata only."""
 
 Condition = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a boolean").text)]
 Time = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a time").text)]
-# Chosen by its shape, so that an error speaks only of the form that was meant.
+# A number or a mapping. The value's shape picks the member, so that an error speaks only of the form that was meant.
 RuleBudget = Annotated[
     Annotated[Count, Tag("Count")] | Annotated[Limits, Tag("Limits")],
     Discriminator(lambda value: "Limits" if isinstance(value, dict | Limits) else "Count"),
@@ -42,139 +49,201 @@ RuleBudget = Annotated[
 
 @cache
 def built_in_rules() -> dict[str, dict[str, Any]]:
-    return {each["name"]: each for each in read_file(BUILT_IN)[0].value}
+    """Return the built-in rules by name, each as a user would write it."""
+    [document] = read_file(BUILT_IN)
+    return {rule["name"]: rule for rule in document.value}
 
 
 class BaseRule(Section):
-    """What rules for shoots and for any kind share."""
+    """The keys that the top-level rules and the shoots' rules share."""
 
     name: ShortName
+    """The rule's name, which results and the audit log show. No two rules may have the same."""
     namespaces: Namespaces | None = None
+    """The rule matches only objects in namespaces with these names or patterns. By default, it matches in all.
+
+    A Namespace counts as being in itself. Other cluster-scoped objects match only `*`.
+    """
     exclude_namespaces: list[NamespacePattern] = Field(default=[])
+    """The rule matches nothing in namespaces with these names or patterns."""
     selector: LabelSelector | None = None
+    """The rule matches only objects whose labels match this selector, which is written as for kubectl."""
     when: Condition | None = None
-    """CEL over `object`, `namespaceObject` and `now`. Only `true` matches."""
+    """The rule matches only objects for which this CEL is `true`. It can read `object`, `namespaceObject` and `now`."""
     recheck: Period | None = None
-    """How often to look again, where a match can change with no change to the object."""
+    """How often objects are judged again, for a rule whose match can change with no change to the object."""
     budget: RuleBudget | None = None
-    """How many it may delete in `budget.per`. Its breaker holds this rule alone."""
+    """The most deletions that this rule may make in the period `budget.per`. Its breaker holds this rule alone."""
 
     @cached_property
     def condition(self) -> Expression | None:
+        """`when`, compiled."""
         return None if self.when is None else compiled(self.when, _VARIABLES, "a boolean")
 
     @property
     def expressions(self) -> dict[str, Expression]:
-        """Return the rule's CEL expressions by their keys."""
+        """The rule's CEL expressions, by their keys in the policy."""
         return {"when": self.condition} if self.condition else {}
 
     def limit(self, budget: str) -> int | None:
-        """Of a mapping that leaves this budget out, its smallest number: whoever wrote one meant a limit."""
+        """Return the rule's own limit on deleting `shoots`, `pods` or `objects`, or None if the rule has no budget.
+
+        If the rule's budget is a mapping that leaves this sort out, its smallest number applies. Whoever wrote a
+        mapping meant the rule to have a limit.
+        """
         if not isinstance(self.budget, Limits):
             return self.budget
-        given: dict[str, int] = self.budget.model_dump(exclude_none=True)
-        return given.get(budget, min(given.values(), default=None))
+        limits: dict[str, int] = self.budget.model_dump(exclude_none=True)
+        smallest = min(limits.values(), default=None)
+        return limits.get(budget, smallest)
 
 
 class Rule(BaseRule):
+    """Selects objects of any kind, and says how long they may stay."""
+
     model_config = ConfigDict(
         json_schema_extra={"required": [], "anyOf": [{"required": ["use"]}, {"required": ["name", "kinds", "after"]}]}
     )
 
     use: str | None = Field(default=None, exclude=True)
-    """A built-in rule, whose keys these override. `deadhead policy rules` prints them."""
+    """The name of a built-in rule to start from. `deadhead policy rules` prints them.
+
+    Any key beside `use` overrides the built-in rule's, except that `excludeNamespaces` add up.
+    """
     clusters: Clusters = Field(default=["default"])
+    """The names or patterns of the clusters on which the rule applies."""
     kinds: Annotated[list[KindName], Field(min_length=1)]
+    """The kinds that the rule is about, each spelt in any way that kubectl takes. There is no wildcard."""
     namespace_selector: LabelSelector | None = None
+    """The rule matches only objects whose namespace has labels that match this selector."""
     empty: bool = False
-    """Match only a Namespace that holds nothing but what every Namespace does."""
+    """The rule matches only a Namespace that holds nothing but what every Namespace is given."""
     unused: bool = False
-    """Match only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
+    """The rule matches only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
     owned: bool = False
-    """Match an object that a living controller owns, too."""
+    """The rule also matches an object that a living controller owns. Otherwise that is left to its controller."""
     managed: bool = False
-    """Take what Argo CD or Flux would make again, too."""
+    """The rule also deletes what Argo CD or Flux would recreate."""
     skip_helm: bool = False
-    """Also leave alone what belongs to a live Helm release, or may be Argo CD 2's. Every built-in rule says this."""
+    """The rule leaves alone what belongs to an installed Helm release, or may belong to Argo CD 2.
+
+    Every built-in rule sets this.
+    """
     since: Time | None = None
-    """CEL that gives the time from which `after` counts."""
+    """CEL that gives the time from which `after` counts, as a timestamp or as RFC 3339 text."""
     after: Duration
+    """How long a matching object may stay.
+
+    This counts from `since` if the rule has it. Otherwise it counts from when the object was first seen to match, if
+    the rule has `when`, `empty` or `unused`, and else from the object's creation.
+    """
     warn_for: Duration = 0
     """Nothing goes until its warning has stood this long."""
     approval: bool = False
+    """Each deletion waits until a person runs `deadhead approve`."""
     allow_early: bool = False
-    """Lets a sender skip `after` and `warnFor`, with `params.now` and the UID."""
+    """With this, a CI job can delete a matching object at once, for example when its pull request closes.
+
+    The event must have `params.now` and the object's `uid`. It skips `after` and `warnFor`.
+    """
 
     @model_validator(mode="before")
     @classmethod
-    def _with_its_built_in(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or not isinstance(name := data.get("use"), str):
+    def _merge_with_built_in_rule(cls, data: Any) -> Any:
+        """Lay the keys that the user wrote over those of the built-in rule that `use` names."""
+        name = data.get("use") if isinstance(data, dict) else None
+        if not isinstance(name, str):
             return data
         if name not in built_in_rules():
             raise ValueError(f"use: there is no built-in rule {name!r:.60} ({nearest(name, list(built_in_rules()))})")
         built_in = built_in_rules()[name]
         rule = built_in | data
-        # Exclusions add up. A value that is no list is left for the field's own complaint.
+        # Exclusions add up. A value that is no list is left as it is, so that the field's own check refuses it.
         if isinstance(data.get("excludeNamespaces"), list):
             rule["excludeNamespaces"] = [*built_in.get("excludeNamespaces", ()), *data["excludeNamespaces"]]
         return rule
 
     @model_validator(mode="after")
     def _says_what_it_selects(self) -> Self:
-        narrows = self.condition and (self.condition.reads("object") or self.condition.reads(NAMESPACE_OBJECT))
         if self.unused and not self.namespaces:
             raise ValueError(
                 "unused: needs `namespaces`, since no search sees a program read an object through the API"
             )
         if self.unused and self.since:
             raise ValueError("since: an unused object's clock starts when it is first seen unreferenced")
-        if self.unused and not all(re.fullmatch(_MAY_BE_UNUSED, each.lower()) for each in self.kinds):
+        if self.unused and not all(re.fullmatch(_KINDS_FOR_UNUSED, kind.lower()) for kind in self.kinds):
             raise ValueError("unused: is for ConfigMaps, Secrets, PersistentVolumeClaims and ServiceAccounts")
-        if not (narrows or self.namespaces or self.selector or self.namespace_selector or self.empty):
+
+        # A `when` that reads neither the object nor its namespace, such as `true`, narrows nothing.
+        when_narrows = self.condition and (self.condition.reads("object") or self.condition.reads(NAMESPACE_OBJECT))
+        if not (when_narrows or self.namespaces or self.selector or self.namespace_selector or self.empty):
             raise ValueError(f'{self.name} selects every object of its kinds: narrow it, or say `namespaces: ["*"]`')
-        if self.empty and not {each.lower() for each in self.kinds} <= {"namespace", "namespaces", "ns"}:
+        if self.empty and not all(kind.lower() in _KINDS_FOR_EMPTY for kind in self.kinds):
             raise ValueError("empty: is for `kinds: [Namespace]`")
         return self
 
     @cached_property
     def start(self) -> Expression | None:
+        """`since`, compiled."""
         return None if self.since is None else compiled(self.since, _VARIABLES, "a time")
 
     @property
     def expressions(self) -> dict[str, Expression]:
-        return super().expressions | ({"since": self.start} if self.start else {})
+        if self.start:
+            return super().expressions | {"since": self.start}
+        return super().expressions
 
     @cached_property
     def counts_from_first_match(self) -> bool:
+        """Whether `after` counts from when an object was first seen to match, which takes a clock for each object."""
         return not self.since and bool(self.when or self.empty or self.unused)
 
     @cached_property
     def meaning(self) -> str:
-        """Changes when it may match other objects, which starts its clocks again."""
-        keys = {"namespaces", "exclude_namespaces", "namespace_selector", "selector", "empty", "unused", "owned"}
-        spelt = self.model_dump_json(include=keys, exclude_defaults=True) + (self.when or "").strip()
-        return hashlib.sha256(spelt.encode()).hexdigest()[:16]
+        """A hash of the keys that say which objects the rule matches. The rule's clocks are stored under it.
+
+        So an edit that may make the rule match other objects starts its clocks again, and a new `name` or `after` does
+        not. The hash must stay the same from one release to the next.
+        """
+        fields = {"namespaces", "exclude_namespaces", "namespace_selector", "selector", "empty", "unused", "owned"}
+        selection = self.model_dump_json(include=fields, exclude_defaults=True)
+        condition = (self.when or "").strip()
+        return hashlib.sha256((selection + condition).encode()).hexdigest()[:16]
 
     @property
     def period(self) -> float | None:
-        """How often its kinds are swept, where no watch shows that a match has begun."""
-        if self.unused or self.empty:  # A search is dear.
-            return self.recheck or HOUR
-        return self.recheck or (MINUTE if self.reads(NOW) else None)
+        """The seconds between sweeps of the rule's kinds, or None if watches alone show when a match begins."""
+        if self.recheck:
+            return self.recheck
+        if self.unused or self.empty:
+            return HOUR  # These list every kind, which is too costly to do often.
+        return MINUTE if self.reads(NOW) else None
 
     def reads(self, variable: str) -> bool:
-        return any(each and each.reads(variable) for each in (self.condition, self.start))
+        """Tell whether `when` or `since` reads a CEL variable, such as `now`."""
+        return any(expression and expression.reads(variable) for expression in (self.condition, self.start))
 
     @cached_property
     def reads_namespace(self) -> bool:
+        """Whether judging an object takes its Namespace."""
         return bool(self.namespace_selector) or self.reads(NAMESPACE_OBJECT)
 
     @cached_property
     def reads_status(self) -> bool:
-        fields = self.condition.paths.get("object", {}) if self.condition else {}
+        """Whether `when` can depend on the object's `status`."""
+        if not self.condition:
+            return False
+        # None means that the expression takes the object as a whole.
+        fields = self.condition.paths.get("object", {})
         return fields is None or "status" in fields
 
     @cached_property
     def reads_body(self) -> bool:
-        fields = (each.paths.get("object", {}) for each in (self.condition, self.start) if each)
-        return self.unused or any(each is None or not each.keys() <= _IN_METADATA_REPLIES for each in fields)
+        """Whether judging an object takes more of it than its metadata."""
+        if self.unused:
+            return True
+        for expression in self.expressions.values():
+            fields = expression.paths.get("object", {})
+            if fields is None or not fields.keys() <= _IN_METADATA_REPLIES:
+                return True
+        return False

@@ -5,7 +5,9 @@ from deadhead.schema.policy.schedule import Schedule
 
 
 class Section(Strict):
+    """The base of every part of the policy that can have its own mode and schedule."""
+
     mode: Mode | None = None
-    """`dry-run` keeps it from writing. `enforce` lifts nothing."""
+    """`dry-run` keeps this part of the policy from writing. `enforce` does not lift a `dry-run` at any other level."""
     schedule: Schedule | None = None
-    """Deletions and hibernations wait until this is open, and every other that applies."""
+    """Deletions and hibernations wait until this schedule is open, and every other schedule that applies."""

@@ -21,19 +21,29 @@ from deadhead.schema.policy.registration import FeatureSection
 from deadhead.schema.policy.rules import BaseRule
 from deadhead.schema.results import Topic
 
+_OVERRIDABLE_FIELDS = ("max_age", "warn_for", "hibernate_for", "approval", "allow_early")
+
 
 class ShootRule(BaseRule):
-    """The keys that it leaves out are the section's."""
+    """Selects some shoots and overrides the section's settings for them. A key that it leaves out is the section's."""
 
     keep: bool = False
+    """The shoots that this rule matches are never retired."""
     max_age: Period | None = None
+    """The shoots that this rule matches are retired at this age."""
     warn_for: Duration | None = None
+    """Overrides `shoots.warnFor` for the shoots that this rule matches."""
     hibernate_for: Duration | None = None
+    """Overrides `shoots.hibernateFor` for the shoots that this rule matches."""
     approval: bool | None = None
+    """Overrides `shoots.approval` for the shoots that this rule matches."""
     allow_early: bool | None = None
+    """Overrides `shoots.allowEarly` for the shoots that this rule matches."""
 
 
 class RetireParams(Strict):
+    """The `params` of `shoot.retire`."""
+
     now: bool = False
     """Retire the shoot before its age. Needs the event's `uid`, and `shoots.allowEarly` in the policy."""
 
@@ -49,6 +59,8 @@ _EVENT_REASONS: Mapping[Topic, str] = {
 
 
 class Shoots(FeatureSection):
+    """Retires Gardener shoots that have reached an age."""
+
     feature_name: ClassVar[str] = "shoots"
     actions: ClassVar[Mapping[str, Action]] = {
         "shoot.retire": Action(
@@ -63,20 +75,32 @@ class Shoots(FeatureSection):
     }
 
     cluster: ClusterName = "default"
+    """The garden cluster, which has the Shoots."""
     namespaces: Namespaces
+    """The names or patterns of the projects' namespaces whose shoots are retired."""
     max_age: Period | None = None
-    """May be left out beside `rules`. A shoot that no rule matches is then kept."""
+    """A shoot is retired at this age. It may be left out if there are `rules`: a shoot that none matches then stays."""
     selector: LabelSelector = "owner.do-not-delete!=true"
+    """A shoot whose labels do not match this selector is kept."""
     stuck_after: Period = 2 * HOUR
+    """A deletion or a Kyma operation that has not finished after this long is reported as `stuck`."""
     allow_early: bool = False
+    """With this, a sender such as a CI job can retire a shoot at once, skipping its age, warning and hibernation.
+
+    The event must have `params.now` and the shoot's `uid`.
+    """
     approval: bool = False
+    """Each deletion waits until a person runs `deadhead approve`."""
     warn_for: Duration = 0
+    """A shoot that has reached its age is first warned, and the warning stands this long before the next stage."""
     hibernate_for: Duration = 0
+    """After any warning, the shoot is hibernated for this long before it is deleted."""
     ignore_scheduled_wake_ups: bool = False
-    """Only a person's waking stops a retirement. A shoot that a hibernation schedule wakes is put to sleep again."""
+    """A shoot that its hibernation schedule wakes is hibernated again. Only a person's waking stops its retirement."""
     kyma: Kyma | None = None
+    """Says how to reach Kyma, so that a shoot that Kyma made is deleted through Kyma."""
     rules: list[ShootRule] = Field(default=[])
-    """The first that matches decides."""
+    """The first rule that matches a shoot sets its age. The safeguards of every later one that matches apply too."""
 
     @model_validator(mode="after")
     def _has_an_age(self) -> Self:
@@ -90,13 +114,13 @@ class Shoots(FeatureSection):
         return self
 
     def under(self, rule: str) -> "Shoots":
-        """With the keys of the rule of that name, if there is one."""
+        """Return this section with the overrides of the rule of that name, or unchanged if there is no such rule."""
         return self._by_rule.get(rule, self)
 
     @cached_property
     def _by_rule(self) -> dict[str, "Shoots"]:
-        keys = ("max_age", "warn_for", "hibernate_for", "approval", "allow_early")
-        return {
-            rule.name: self.model_copy(update={key: value for key, value in rule if key in keys and value is not None})
-            for rule in self.rules
-        }
+        sections = {}
+        for rule in self.rules:
+            overrides = {name: value for name, value in rule if name in _OVERRIDABLE_FIELDS and value is not None}
+            sections[rule.name] = self.model_copy(update=overrides)
+        return sections

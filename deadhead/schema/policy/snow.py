@@ -11,16 +11,24 @@ from deadhead.schema.policy.registration import FeatureSection
 
 
 class SnowApplyParams(Strict):
+    """The `params` of `snow.apply`."""
+
     manifests: Digest
+    """The SHA-256 digest of the stored manifests, which hold the Cluster and its configs."""
     ssh_public_key: Annotated[str, Field(pattern=r"^ssh-rsa [A-Za-z0-9+/]{100,3000}={0,2}$")] | None = None
-    """Imported on the devices that lack the cluster's default key. One line, without a comment."""
+    """A public key to import on the devices that lack the cluster's default key. Give one line, without a comment."""
 
 
 class SnowDeleteParams(Strict):
+    """The `params` of `snow.delete`."""
+
     manifests: Digest
+    """The SHA-256 digest of the stored manifests, which hold the Cluster and its configs."""
 
 
 class Snow(FeatureSection):
+    """Lets senders apply and delete the configs of EKS Anywhere clusters on Snow devices."""
+
     feature_name: ClassVar[str] = "snow"
     actions: ClassVar[Mapping[str, Action]] = {
         "snow.apply": Action(kind="Cluster", params=SnowApplyParams, request=True),
@@ -28,5 +36,6 @@ class Snow(FeatureSection):
     }
 
     cluster: ClusterName = "default"
+    """The management cluster, to which the configs are written."""
     namespaces: Namespaces | None = None
-    """Limits where configs, and with them the devices' credentials, may be written or deleted."""
+    """The namespaces in which configs and the devices' credentials may be written or deleted. By default, in all."""

@@ -33,8 +33,11 @@ from deadhead.schema.policy.registration import FeatureSection
 from deadhead.schema.policy.ttl_rules import Rule, load_rules
 
 
-def _split(value: object) -> object:
-    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+def _split_at_commas(value: object) -> object:
+    """Accept comma-separated text for a list, as kube-janitor's flags do."""
+    if not isinstance(value, str):
+        return value
+    return [word.strip() for word in value.split(",") if word.strip()]
 
 
 def _plural(word: str) -> str:
@@ -43,65 +46,79 @@ def _plural(word: str) -> str:
     return word
 
 
-def _seconds(value: object, info: ValidationInfo) -> object:
-    """The flag takes seconds, so here a bare number has one meaning."""
-    return f"{value}s" if re.fullmatch(r"[0-9]+", str(value)) and not is_published(info) else value
+def _bare_number_as_seconds(value: object, info: ValidationInfo) -> object:
+    """Accept a number without a unit, which other durations refuse. kube-janitor's flag takes seconds."""
+    is_bare_number = re.fullmatch(r"[0-9]+", str(value))
+    return f"{value}s" if is_bare_number and not is_published(info) else value
 
 
-def _load(value: object, info: ValidationInfo) -> tuple[Rule, ...]:
+def _load_rule_file(value: object, info: ValidationInfo) -> tuple[Rule, ...]:
+    """Read the rule file at the path `value`. A published policy has the rules themselves in place of the path."""
     if is_published(info):
         return TypeAdapter(tuple[Rule, ...]).validate_python(value)
     path = TypeAdapter(File).validate_python(value, context=info.context)
-    (info.context or {}).get("files", []).append(path)
+    if info.context and "files" in info.context:
+        info.context["files"].append(path)
     return load_rules(path)
 
 
 Plural = Annotated[str, AfterValidator(_plural)]
-Plurals = Annotated[list[Plural], BeforeValidator(_split, json_schema_input_type=list[str] | str)]
-NamespaceList = Annotated[list[NamespacePattern], BeforeValidator(_split, json_schema_input_type=list[str] | str)]
-Seconds = Annotated[Duration, BeforeValidator(_seconds), WithJsonSchema({"type": ["string", "integer"]})]
+Plurals = Annotated[list[Plural], BeforeValidator(_split_at_commas, json_schema_input_type=list[str] | str)]
+NamespaceList = Annotated[
+    list[NamespacePattern], BeforeValidator(_split_at_commas, json_schema_input_type=list[str] | str)
+]
+Seconds = Annotated[Duration, BeforeValidator(_bare_number_as_seconds), WithJsonSchema({"type": ["string", "integer"]})]
 # The policy holds the rules and not their path, so that its digest follows what they say.
 RulesFile = Annotated[
     tuple[Rule, ...],
-    PlainValidator(_load, json_schema_input_type=str),
+    PlainValidator(_load_rule_file, json_schema_input_type=str),
     PlainSerializer(lambda rules: [asdict(rule) for rule in rules]),
 ]
 
 
 class Ttl(FeatureSection):
+    """Deletes objects by kube-janitor's annotations and rule file, or by Kyverno's label."""
+
     feature_name: ClassVar[str] = "expiry"
     actions: ClassVar[Mapping[str, Action]] = {
         "object.expire": Action(params=ExpireParams, namespaced=None, by_time=True)
     }
 
     clusters: Clusters = Field(default=["default"])
+    """The names or patterns of the clusters on which objects expire by their TTL."""
     rules: RulesFile = Field(default_factory=tuple, alias="rulesFile")
-    """The path of a kube-janitor rule file."""
+    """The path of a kube-janitor rule file, which gives a TTL to objects that carry none."""
     include_resources: Plurals = Field(default=["all"])
+    """The plural names of the resources whose objects can expire, or `all`."""
     exclude_resources: Plurals = Field(default=["events", "controllerrevisions"])
+    """The plural names of the resources whose objects never expire by a TTL. Exclusion wins over inclusion."""
     include_namespaces: NamespaceList = Field(default=["all"])
+    """The names or patterns of the namespaces in which objects can expire, or `all`."""
     exclude_namespaces: NamespaceList = Field(default=["kube-system"])
+    """The names or patterns of the namespaces in which nothing expires by a TTL. Exclusion wins over inclusion."""
     deployment_time_annotation: Token | None = None
-    """An annotation whose time, if it is later than the object's creation, is where its age starts."""
+    """The key of an annotation that holds a time. A TTL counts from that time if it is after the object's creation."""
     delete_notification: Seconds = 0
-    """How long before its expiry an object gets a warning."""
+    """An object is warned this long before its expiry. Unlike `warnFor`, a late warning does not delay the deletion."""
     stuck_after: Period = 5 * MINUTE
+    """An object that is still there this long after its deletion, by a TTL or by `rules`, is reported as `stuck`."""
     warn_for: Duration = 0
     """Nothing expires until its warning has stood this long."""
     formats: Annotated[list[Literal["janitor", "kyverno"]], Field(min_length=1)] = Field(default=["janitor"])
-    """Whose marks on objects are read."""
+    """Says which marks on objects are read: kube-janitor's annotations, Kyverno's label, or both."""
     managed: bool = False
-    """Let the rule file take what Argo CD or Flux would make again, too. A TTL on an object applies either way."""
+    """The rule file also deletes what Argo CD or Flux would recreate. A TTL on an object applies either way."""
 
     def covers_resource(self, plural: str) -> bool:
-        return _listed(plural, self.include_resources, self.exclude_resources)
+        return _is_included(plural, self.include_resources, self.exclude_resources)
 
     def covers_namespace(self, namespace: str) -> bool:
-        return _listed(namespace, self.include_namespaces, self.exclude_namespaces)
+        return _is_included(namespace, self.include_namespaces, self.exclude_namespaces)
 
     def rules_for(self, plural: str) -> list[Rule]:
+        """List the rule file's rules for one resource, in the order of the file."""
         return [rule for rule in self.rules if rule.covers(plural)]
 
 
-def _listed(word: str, included: list[str], excluded: list[str]) -> bool:
+def _is_included(word: str, included: list[str], excluded: list[str]) -> bool:
     return ("all" in included or matches(word, included)) and not matches(word, excluded)

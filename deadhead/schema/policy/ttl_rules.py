@@ -1,6 +1,10 @@
 """kube-janitor's rule file, which gives objects a TTL that they do not carry, and its spellings of times.
 
-Those are narrower than the policy's, and stay so: a value that it ignores must not start to delete when someone moves.
+kube-janitor accepts fewer spellings than the policy does, and so does this module. A value that kube-janitor ignores
+must not start to delete objects when a team moves to Deadhead.
+
+A rule matches by a JMESPath expression. The functions at the end walk the expression's syntax tree, to refuse mistakes
+when the file is loaded and to learn how much of an object the rule reads.
 """
 
 import math
@@ -24,11 +28,12 @@ from deadhead.kube.objects import Obj, dig
 
 _KEYS = ("id", "resources", "jmespath", "ttl")
 CONTEXT_KEYS = ("pvc_is_not_mounted", "pvc_is_not_referenced")
-_EVERYTHING = "@"
-_IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata", "_context"}
-# In these nodes only the first child sees the object; the others see what it returns.
+"""The fields of the `_context` that a rule sees on a PersistentVolumeClaim."""
+_WHOLE_OBJECT = "@"
+"""Stands among the fields that an expression reads, if it takes the object as a whole."""
+_KNOWN_WITHOUT_THE_BODY = {"apiVersion", "kind", "metadata", "_context"}
+# In these nodes of the syntax tree, only the first child sees the object. The others see what that child returns.
 _CHAINED = ("subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe")
-
 
 TTL_FORMS = "a whole number and one of s, m, h, d, w, as in 90m, or forever"
 EXPIRY_FORMS = "2030-01-31T18:00:00Z, 2030-01-31T18:00 or 2030-01-31"
@@ -38,7 +43,7 @@ _SECONDS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
 def parse_ttl(text: str) -> float | None:
-    """Seconds, which are infinite for `forever` and for zero. None if it is invalid."""
+    """Parse a TTL into seconds, which are infinite for `forever` and for zero. Return None if it is invalid."""
     if text.lower() == "forever":
         return math.inf
     # A block scalar ends in a newline, and kube-janitor lets that pass.
@@ -48,7 +53,7 @@ def parse_ttl(text: str) -> float | None:
 
 
 def parse_moment(text: str, forms: tuple[str, ...] = (TO_THE_SECOND, "%Y-%m-%dT%H:%M", "%Y-%m-%d")) -> float | None:
-    """None if it is invalid."""
+    """Parse a time in UTC by the first of the `strptime` formats that fits. Return None if none does."""
     for form in forms:
         with suppress(ValueError):
             return datetime.strptime(text, form).replace(tzinfo=UTC).timestamp()
@@ -57,8 +62,11 @@ def parse_moment(text: str, forms: tuple[str, ...] = (TO_THE_SECOND, "%Y-%m-%dT%
 
 @dataclass(frozen=True)
 class Rule:
+    """One rule of a kube-janitor rule file. `load_rules` makes it, and the policy's `ttl` section holds it."""
+
     id: str
     resources: tuple[str, ...]
+    """The plural names of the resources that the rule is about, or `*`."""
     jmespath: str
     ttl: str
 
@@ -70,11 +78,13 @@ class Rule:
 
     @property
     def reads_context(self) -> bool:
-        return not self._reads.isdisjoint({"_context", _EVERYTHING})
+        """Whether the rule may read `_context`, which takes lists of pods and workloads to fill in."""
+        return not self._reads.isdisjoint({"_context", _WHOLE_OBJECT})
 
     @property
     def reads_body(self) -> bool:
-        return not self._reads <= _IN_METADATA_REPLIES
+        """Whether the rule reads more of an object than its metadata."""
+        return not self._reads <= _KNOWN_WITHOUT_THE_BODY
 
     @cached_property
     def _compiled(self) -> ParsedResult:
@@ -86,14 +96,16 @@ class Rule:
 
 
 def load_rules(path: Path) -> tuple[Rule, ...]:
+    """Read a rule file. Raise InvalidInput for the first rule that is wrong."""
     documents = read_file(path, as_text=("id", "jmespath", "ttl"))
     entries = dig(documents[0].value, "rules") if len(documents) == 1 else None
     if not isinstance(entries, list):
         raise InvalidInput(f"{path}: a rule file is one YAML document with a list under `rules`")
-    return tuple(_rule(entry, f"{path}: rule {number}") for number, entry in enumerate(entries, 1))
+    return tuple(_parse_rule(entry, f"{path}: rule {number}") for number, entry in enumerate(entries, start=1))
 
 
-def _rule(entry: object, where: str) -> Rule:
+def _parse_rule(entry: object, where: str) -> Rule:
+    """Check one entry of a rule file. `where` names the entry in errors."""
     if not isinstance(entry, dict):
         raise InvalidInput(f"{where} must be a mapping with {', '.join(_KEYS)}")
     if missing := [key for key in _KEYS if key not in entry]:
@@ -104,50 +116,63 @@ def _rule(entry: object, where: str) -> Rule:
             f"{where}: id {name!r:.60} must be a lower-case letter, then such letters, digits or hyphens"
         )
     where += f" ({name:.60})"
-    resources = ["*"] if resources == "*" else resources
-    if not isinstance(resources, list) or not all(isinstance(each, str) for each in resources):
+    if resources == "*":
+        resources = ["*"]
+    if not isinstance(resources, list) or not all(isinstance(plural, str) for plural in resources):
         raise InvalidInput(f'{where}: resources must be a list of plural names, such as [deployments] or ["*"]')
     if not isinstance(ttl, str) or parse_ttl(ttl) is None:
         raise InvalidInput(f"{where}: ttl {ttl!r:.60} is not {TTL_FORMS}")
     if not isinstance(expression, str):
         raise InvalidInput(f"{where}: jmespath must be text; put it in quotes")
+
     try:
-        _check_functions(jmespath.compile(expression).parsed)
+        tree = jmespath.compile(expression).parsed
+        _check_functions(tree)
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"{where}: jmespath is not valid: {str(error).splitlines()[0].rstrip(':')}") from None
+        first_line = str(error).splitlines()[0]
+        raise InvalidInput(f"{where}: jmespath is not valid: {first_line.rstrip(':')}") from None
     rule = Rule(name, tuple(resources), expression, ttl)
-    # What is not there is null, and `!null` matches everything.
-    for key in sorted(set(_context_keys(jmespath.compile(expression).parsed))):
+
+    # JMESPath reads a key that does not exist as null, and `!null` would match every object.
+    for key in sorted(set(_context_keys(tree))):
         if key not in CONTEXT_KEYS or not rule.covers("persistentvolumeclaims"):
             known = f"only persistentvolumeclaims have a _context, with {' and '.join(CONTEXT_KEYS)}"
             raise InvalidInput(f"{where}: _context.{key:.60} does not exist: {known}")
     return rule
 
 
-def _context_keys(node: Any) -> Iterator[str]:
-    children = _children(node)
-    if node["type"] in _CHAINED and children[0] == {"type": "field", "children": [], "value": "_context"}:
-        yield from (key for key in _top_level_fields(children[1]) if key != _EVERYTHING) if children[1:] else ()
-    for child in children:
-        yield from _context_keys(child)
-
-
 def _children(node: Any) -> list[Any]:
+    """List the child nodes of a node. The children of a slice are plain numbers, and are left out."""
     return [child for child in node["children"] if isinstance(child, dict)]
 
 
 def _check_functions(node: Any) -> None:
-    """The library would notice only on the first object."""
+    """Raise ValueError for a call of an unknown function. The library would notice it only on the first object."""
     if node["type"] == "function_expression" and node["value"] not in Functions.FUNCTION_TABLE:
         raise ValueError(f"there is no function {node['value']}")
     for child in _children(node):
         _check_functions(child)
 
 
+def _context_keys(node: Any) -> Iterator[str]:
+    """Yield each KEY that the expression reads as `_context.KEY`."""
+    children = _children(node)
+    if node["type"] in _CHAINED and len(children) > 1:
+        subject, selection, *_ = children
+        if subject == {"type": "field", "children": [], "value": "_context"}:
+            yield from (key for key in _top_level_fields(selection) if key != _WHOLE_OBJECT)
+    for child in children:
+        yield from _context_keys(child)
+
+
 def _top_level_fields(node: Any) -> Iterator[str]:
+    """Yield the fields that the expression reads directly on its input, such as `spec` for `spec.replicas`."""
     if node["type"] == "field":
         yield node["value"]
     elif node["type"] in ("current", "identity"):
-        yield _EVERYTHING
-    for child in _children(node)[: 1 if node["type"] in _CHAINED else None]:
+        yield _WHOLE_OBJECT
+    children = _children(node)
+    if node["type"] in _CHAINED:
+        children = children[:1]
+    for child in children:
         yield from _top_level_fields(child)
