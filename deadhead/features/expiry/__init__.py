@@ -1,4 +1,24 @@
-"""Objects of any kind that expire: by `ttl/`, in kube-janitor's and Kyverno's terms, and by the policy's `rules/`."""
+"""Deletes objects of any kind when their time is up: by a TTL, or by one of the policy's `rules`.
+
+Two parts of the policy give an object an expiry. `ttl` reads kube-janitor's annotations and rule file, and Kyverno's
+label. `rules` are Deadhead's own. Both run as the action `object.expire`, whose steps are in `workers/chains/expiry`.
+
+Start at `scopes`, which finds the kinds that can expire on a cluster, and then read `verdicts`.
+
+| Module | Does |
+|---|---|
+| `scopes` | Makes a scope for each kind that a TTL or a rule covers |
+| `verdicts` | Combines an object's TTL and all of its rules into one verdict |
+| `warning_period` | Delays that verdict until the owner's warning has stood long enough |
+| `ttl/` | Judges one object by its TTL |
+| `rules/` | Judges one object by one rule |
+| `surroundings` | Reads the other objects that a verdict depends on, such as the object's Namespace |
+| `unused/` | Searches a cluster for references to an object, for rules that say `unused` |
+| `watches/` | Tells the watcher what to watch, and which changes call for an event |
+| `events` | Builds the Kubernetes Events and the annotations that tell owners of an expiry |
+| `permissions` | Lists the rights that all of this needs |
+| `scan/` | Is `deadhead scan`, which tries the built-in rules on a cluster without a policy |
+"""
 
 from deadhead.features.contract import Feature
 from deadhead.features.expiry import scopes

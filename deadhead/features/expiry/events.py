@@ -1,4 +1,4 @@
-"""The Kubernetes Events and the annotation by which owners learn of an expiry, in kube-janitor's words."""
+"""The Kubernetes Events and the annotations by which owners learn of an expiry, in kube-janitor's words."""
 
 import hashlib
 
@@ -9,16 +9,33 @@ from deadhead.safety.marks import NOTIFIED_FOR, WARNED_FOR
 from deadhead.schema.results import Verdict
 
 
-def notice(obj: Obj, why: Verdict, now: float, advice: str = "") -> Obj:
-    """The Event for a warning or a deletion. Its name follows from what it says, so it is posted once."""
-    reason = "DeleteNotification" if why.warn else "ExpiryTimeReached" if why.rule == BY_DATE else "TimeToLiveExpired"
-    digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {why.due}".encode()).hexdigest()[:20]
-    outlook = f"; to be deleted at {format_time(why.due or 0)}" if why.promised_for else ""
-    message = f"{describe(obj)} {why.reason}{outlook}{advice}"
-    return event_about(obj, f"deadhead-{digest}", "Normal", reason, message, now, inside=why.warn)
+def kubernetes_event(obj: Obj, verdict: Verdict, now: float, advice: str = "") -> Obj:
+    """Build the Kubernetes Event for a warning or a deletion. `advice` is added to the end of its message.
+
+    The Event's name is a hash of the object, the reason and the time. So a step that runs twice gets a Conflict, and
+    does not post the Event again.
+    """
+    reason = _event_reason(verdict)
+    digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {verdict.due}".encode()).hexdigest()[:20]
+    message = f"{describe(obj)} {verdict.reason}"
+    if verdict.promised_for:
+        message += f"; to be deleted at {format_time(verdict.due or 0)}"
+    # A Namespace's warning is posted inside it, where its owner looks. The Event of its deletion would go with it.
+    return event_about(obj, f"deadhead-{digest}", "Normal", reason, message + advice, now, inside=verdict.warn)
 
 
-def warned(why: Verdict) -> Obj:
-    """The patch that records a warning."""
-    marks = {WARNED_FOR: format_time(why.due or 0)} if why.promised_for else {NOTIFIED_FOR: format_time(why.due or 0)}
-    return {"metadata": {"annotations": marks | ({NOTIFIED: "yes"} if why.rule.startswith("ttl.") else {})}}
+def _event_reason(verdict: Verdict) -> str:
+    if verdict.warn:
+        return "DeleteNotification"
+    if verdict.rule == BY_DATE:
+        return "ExpiryTimeReached"
+    return "TimeToLiveExpired"
+
+
+def warning_patch(verdict: Verdict) -> Obj:
+    """Build the patch that notes on an object which time its owner was warned of."""
+    key = WARNED_FOR if verdict.promised_for else NOTIFIED_FOR
+    annotations = {key: format_time(verdict.due or 0)}
+    if verdict.rule.startswith("ttl."):
+        annotations[NOTIFIED] = "yes"
+    return {"metadata": {"annotations": annotations}}

@@ -21,7 +21,7 @@ def permissions(view: View) -> list[Permission]:
             warns = bool(covered.ttl.delete_notification or covered.ttl.warn_for)
             deletion = Permission(covered.resource, (*READ, "delete"), section="ttl", rule=BY_RULE)
             needs += _to_expire(view.policy, deletion, warns)
-            needs += [Permission(user, ("list", "watch")) for user in covered.read_beside]
+            needs += [Permission(user, ("list", "watch")) for user in covered.claim_users]
         for rule in covered.rules:
             needs += _for_rule(view.policy, rule, covered.resource)
 
@@ -29,11 +29,12 @@ def permissions(view: View) -> list[Permission]:
     section = "ttl" if view.policy.ttl else "rules"
     for definitions in (CRD, API_SERVICE):
         needs.append(Permission(definitions, ("list", "watch"), optional=True, section=section))
-    return list(dict.fromkeys(needs))
+    return list(dict.fromkeys(needs))  # Each once, in order.
 
 
 def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permission]:
-    namespaces: list[str | None] = [None]
+    """Yield what one rule needs for one of its kinds."""
+    namespaces: list[str | None] = [None]  # None stands for all namespaces.
     if resource.namespaced and rule.namespaces:
         namespaces = places(rule.namespaces)
     search = Permission(EVERY_KIND, ("list",), section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
@@ -55,6 +56,7 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
 
 
 def _to_expire(policy: Policy, deletion: Permission, warns: bool) -> Iterator[Permission]:
+    """Yield the right to delete, and those that come with it: to warn, to post Events and to read the evidence."""
     yield deletion
     if warns:
         yield replace(deletion, verbs=("patch",))

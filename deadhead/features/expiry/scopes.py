@@ -1,11 +1,15 @@
-"""Which kinds can expire on a cluster, and by what. Whatever gives objects an expiry comes in here."""
+"""Finds the kinds that can expire on a cluster, and makes a scope for each.
+
+The `ttl` section and the `rules` meet here. `coverage` says which of them apply to each kind, and the scopes, the
+watches and the permissions are all derived from that.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 
 from deadhead.base.patterns import matches
 from deadhead.features.contract import Gap, View
-from deadhead.features.expiry.rules.kinds import by_kind, resolve, rules_on, with_a_misspelling_of
+from deadhead.features.expiry.rules.kinds import by_kind, resolve_kind, rules_on, with_a_misspelling_of
 from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.copies import copied_from
@@ -24,88 +28,117 @@ from deadhead.schema.results import Verdict
 
 @dataclass(frozen=True)
 class Coverage:
-    """What applies to one kind."""
+    """The TTL settings and the rules that apply to one kind on one cluster. `coverage` makes it."""
 
     resource: Resource
     ttl: Ttl | None
+    """The `ttl` section, if it covers this kind."""
     rules: list[Rule]
 
     @property
     def namespaces(self) -> tuple[str, ...]:
-        """Where it need be listed. Empty for everywhere."""
-        if self.ttl or not self.resource.namespaced or not all(each.namespaces for each in self.rules):
+        """The names and patterns of the namespaces in which the kind must be listed. It is empty for all of them."""
+        if self.ttl or not self.resource.namespaced or not all(rule.namespaces for rule in self.rules):
             return ()
-        return tuple(dict.fromkeys(name for each in self.rules for name in each.namespaces or ()))
+        names = (name for rule in self.rules for name in rule.namespaces or ())
+        return tuple(dict.fromkeys(names))
 
     @property
     def metadata_only(self) -> bool:
-        by_ttl = self.ttl.rules_for(self.resource.plural) if self.ttl else []
-        return not any(each.reads_body for each in by_ttl) and not any(each.reads_body for each in self.rules)
+        """Whether an object's metadata is enough to judge it."""
+        janitor_rules = self.ttl.rules_for(self.resource.plural) if self.ttl else []
+        return not any(rule.reads_body for rule in janitor_rules) and not any(rule.reads_body for rule in self.rules)
 
     @property
     def warns(self) -> bool:
-        by_ttl = self.ttl and (self.ttl.delete_notification or self.ttl.warn_for)
-        return bool(by_ttl) or any(each.warn_for for each in self.rules)
+        """Whether owners are warned before an object of this kind goes."""
+        ttl_warns = self.ttl and (self.ttl.delete_notification or self.ttl.warn_for)
+        return bool(ttl_warns) or any(rule.warn_for for rule in self.rules)
 
     @property
-    def read_beside(self) -> list[Resource]:
-        """The other kinds on which a TTL's verdict about this one can depend."""
+    def claim_users(self) -> list[Resource]:
+        """The kinds that can use a claim, if this kind is the claim and the rule file asks whether one is used."""
         return list(claims.USERS) if self.ttl and needs_context(self.resource, self.ttl) else []
 
-    def by_ttl(self, obj: Obj, around: Surroundings, now: float) -> Verdict | None:
-        original = partial(copied_from, around)
-        return judge_expiry(obj, self.resource, switched_on(self.ttl), around.claim_context, original, now)
+    def judge_by_ttl(self, obj: Obj, surroundings: Surroundings, now: float) -> Verdict | None:
+        """Judge an object by its TTL alone. Call this only if `ttl` is set."""
+        find_original = partial(copied_from, surroundings)
+        return judge_expiry(obj, self.resource, switched_on(self.ttl), surroundings.claim_context, find_original, now)
 
 
 def coverage(view: View) -> list[Coverage]:
-    ttl, rules = view.policy.ttl, by_kind(rules_on(view.policy, view.cluster), view.discovery)
-    expiring = [
-        each
-        for each in (view.discovery.deletable() if ttl and matches(view.cluster, ttl.clusters) else ())
-        if ttl and (each.namespaced or str(each) == str(NAMESPACE)) and ttl.covers_resource(each.plural)
-    ]
+    """List each kind of the cluster that the `ttl` section or a rule covers."""
+    rules_by_resource = by_kind(rules_on(view.policy, view.cluster), view.discovery)
+    under_ttl = _resources_under_ttl(view)
     return [
-        Coverage(each, ttl if each in expiring else None, rules.get(each, []))
-        for each in dict.fromkeys([*expiring, *rules])
+        Coverage(resource, view.policy.ttl if resource in under_ttl else None, rules_by_resource.get(resource, []))
+        for resource in dict.fromkeys([*under_ttl, *rules_by_resource])
+    ]
+
+
+def _resources_under_ttl(view: View) -> list[Resource]:
+    """List the resources that `ttl` covers. The only cluster-scoped one that it can cover is the Namespace."""
+    ttl = view.policy.ttl
+    if not ttl or not matches(view.cluster, ttl.clusters):
+        return []
+    return [
+        resource
+        for resource in view.discovery.deletable()
+        if (resource.namespaced or str(resource) == str(NAMESPACE)) and ttl.covers_resource(resource.plural)
     ]
 
 
 def scopes(view: View, early: bool = False, readings: Readings | None = None) -> list[Scope]:
-    """Make a scope for each kind. They share what they read of other objects: once, unless `readings` renews it."""
-    shared = readings or Readings.once(view.snapshot.cluster(view.cluster))
+    """Make a scope for each kind that can expire. `early` says that a sender wants its object deleted now.
 
-    def scope(covered: Coverage) -> Scope:
-        resource, by_ttl = covered.resource, covered.by_ttl if covered.ttl else None
-        other_rules = [rule for rule in rules_on(view.policy, view.cluster) if rule not in covered.rules]
-        doubtful = with_a_misspelling_of(resource, other_rules, view.discovery)
-        judge = Judge(view.policy, resource, by_ttl, covered.rules, shared, view.clocks, early, doubtful)
-        return Scope(
-            view.policy,
-            "object.expire",
-            resource,
-            judge,
-            covered.namespaces,
-            covered.metadata_only and not has_a_size(resource.api_version, resource.kind),
-            mismatches=judge.mismatches,
-        )
+    The scopes share what they read of other objects. They read each thing once, unless they are given `readings` that
+    renew themselves.
+    """
+    shared_readings = readings or Readings.once(view.snapshot.cluster(view.cluster))
+    return [_scope(view, covered, shared_readings, early=early) for covered in coverage(view)]
 
-    return [scope(each) for each in coverage(view)]
+
+def _scope(view: View, covered: Coverage, readings: Readings, *, early: bool) -> Scope:
+    resource = covered.resource
+    other_rules = [rule for rule in rules_on(view.policy, view.cluster) if rule not in covered.rules]
+    judge = Judge(
+        policy=view.policy,
+        resource=resource,
+        judge_by_ttl=covered.judge_by_ttl if covered.ttl else None,
+        rules=covered.rules,
+        readings=readings,
+        clocks=view.clocks,
+        early=early,
+        misspelt_rules=with_a_misspelling_of(resource, other_rules, view.discovery),
+    )
+    # The report says how much a deletion frees, which only the whole object tells.
+    metadata_only = covered.metadata_only and not has_a_size(resource.api_version, resource.kind)
+    return Scope(
+        view.policy, "object.expire", resource, judge, covered.namespaces, metadata_only, mismatches=judge.mismatches
+    )
 
 
 def unknown_kinds(view: View) -> list[Gap]:
-    """A rule for a pattern of clusters may name a kind that only some of them have."""
-    return [
-        Gap(f"rule {rule.name} on cluster {view.cluster}: {found}", view.cluster in rule.clusters)
-        for rule in rules_on(view.policy, view.cluster)
-        for word in rule.kinds
-        if isinstance(found := resolve(word, view.discovery), str)
-    ]
+    """List the kinds that rules name and that cannot be used on this cluster.
+
+    That is an error only if the rule names the cluster in full. A rule for a pattern of clusters may name a kind that
+    only some of them have.
+    """
+    gaps = []
+    for rule in rules_on(view.policy, view.cluster):
+        for word in rule.kinds:
+            resolved = resolve_kind(word, view.discovery)
+            if isinstance(resolved, str):
+                problem = f"rule {rule.name} on cluster {view.cluster}: {resolved}"
+                gaps.append(Gap(problem, is_an_error=view.cluster in rule.clusters))
+    return gaps
 
 
 def needs_a_second_look(policy: Policy, candidate: Candidate) -> bool:
-    """Its verdict rests on whether a claim is used."""
+    """Tell whether the candidate is a claim that the rule file may have chosen because nothing used it just then."""
     return candidate.why.rule.startswith(BY_RULE) and bool(policy.ttl and needs_context(candidate.resource, policy.ttl))
 
 
 def stuck_after(policy: Policy) -> float:
+    """Return `ttl.stuckAfter`, or its default if there is no `ttl` section. It applies to the `rules` too."""
     return (policy.ttl or Ttl()).stuck_after

@@ -1,4 +1,8 @@
-"""What a TTL or a rule may ask about an object beyond itself. A read that fails is never taken for a "no"."""
+"""Reads the other objects that a verdict depends on: an object's Namespace, its owning objects and its users.
+
+A read that fails is never taken for a "no". It raises Unanswered, which blocks that one object and no other. What has
+been read is shared by all objects of a step, and each verdict notes how old the oldest reading behind it is.
+"""
 
 import math
 from collections.abc import Callable, Hashable
@@ -21,6 +25,7 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.results import Blocker
 
 _LIKELY_OCCUPANTS = ("pods", "deployments", "services", "secrets")
+"""These are listed first, because one of them usually shows that a namespace is not empty."""
 
 T = TypeVar("T")
 
@@ -34,7 +39,7 @@ class Unanswered(Exception):
 
 
 class Surroundings:
-    """Answers the questions about one object. A `Judge` makes one for each, and the objects share the `readings`.
+    """Answers the rules' questions about one object. A `Judge` makes one for each object, with shared `readings`.
 
     Each method raises Unanswered if the cluster does not show the answer.
     """
@@ -44,13 +49,14 @@ class Surroundings:
         self._policy = policy
         self.cluster = readings.cluster
         self.read_at = math.inf
-        """When the oldest reading that was used began, by the monotonic clock."""
+        """When the oldest reading that was used began, in `time.monotonic` seconds. It is infinite if none was."""
         self.too_slow = False
-        """Whether one of them took so long that nothing can be deleted by it."""
+        """Whether a reading took so long that it is already too old to delete by."""
 
     def namespace_of(self, obj: Obj) -> Obj | None:
         """Return the object's Namespace. A Namespace's is itself, and any other cluster-scoped object has none."""
-        if not (name := obj["metadata"].get("namespace")):
+        name = obj["metadata"].get("namespace")
+        if not name:
             return obj if is_a(NAMESPACE, obj) else None
         found = self._read(("namespace", name), partial(self.cluster.get, NAMESPACE, None, name))
         if isinstance(found, DeadheadError):
@@ -59,8 +65,11 @@ class Surroundings:
             raise Unanswered(Blocker("namespace-gone", f"its namespace {name} is gone", "delete it by hand"))
         return found
 
-    def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | NotServed | None:
-        """Read what an owner reference names. Return the error if the cluster does not serve that kind."""
+    def owning_object(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | NotServed | None:
+        """Read the object that one of the owner references of `obj` names.
+
+        Return None if it is proven to be gone, and the error if the cluster does not serve its kind.
+        """
         read = partial(self.cluster.owner, obj, reference, metadata_only=metadata_only, proven=True)
         found = self._read(("owner", reference["uid"], metadata_only), read)
         if isinstance(found, DeadheadError) and not isinstance(found, NotServed):
@@ -72,14 +81,16 @@ class Surroundings:
 
     def living_controller(self, obj: Obj) -> str | None:
         """Name the object's controller, unless that is proven to be gone."""
-        if not (reference := controller(obj)):
+        reference = controller(obj)
+        if not reference:
             return None
-        owner = self.owner(obj, reference, metadata_only=True)
-        alive = isinstance(owner, NotServed) or (owner and owner["metadata"].get("uid") == reference["uid"])
-        return f"{reference['kind']} {reference['name']}" if alive else None
+        found = self.owning_object(obj, reference, metadata_only=True)
+        # A controller whose kind is not served cannot be shown to be gone, so it counts as living.
+        is_alive = isinstance(found, NotServed) or (found and found["metadata"].get("uid") == reference["uid"])
+        return f"{reference['kind']} {reference['name']}" if is_alive else None
 
     def occupant(self, namespace: str) -> str | None:
-        """Name an object in the namespace that is not in every one. The first kind or two settle most namespaces."""
+        """Name an object in the namespace beyond those that every namespace is given. Return None if it is empty."""
         surveyor = Surveyor(self._readings)
         discovery = self._use(surveyor.discovery())
         if isinstance(discovery, Gap):
@@ -96,6 +107,7 @@ class Surroundings:
         return None
 
     def usage_of(self, obj: Obj) -> Usage:
+        """Tell whether anything refers to the object. One search of the whole cluster answers for all objects."""
         search = self._use(self._readings.read(("search", self._policy.digest), self._search))
         usage = search.usage_of(obj)
         if usage.blocker:
@@ -104,13 +116,15 @@ class Surroundings:
 
     def claim_context(self, claim: Obj) -> Obj:
         """Return the `_context` that kube-janitor's rules see for a claim."""
-        namespace, names = claim["metadata"]["namespace"], claims.spellings(claim["metadata"]["name"])
+        namespace = claim["metadata"]["namespace"]
+        names = claims.spellings(claim["metadata"]["name"])
         gaps = []
         for kind in claims.USERS:
             used = self._read(("claims", str(kind), namespace), partial(self._claims_used_by, kind, namespace))
             if isinstance(used, DeadheadError):
                 gaps.append(unreadable_kind(kind, namespace, used))
             elif names & used:
+                # One user settles that the claim is referenced. Only unread pods leave open whether it is mounted.
                 self._require_complete([gap for gap in gaps if gap.resource == POD])
                 return claims.MOUNTED if kind == POD else claims.REFERENCED
         self._require_complete(gaps)
@@ -122,12 +136,15 @@ class Surroundings:
     def _search(self) -> Search:
         rules = [rule for rule in rules_on(self._policy, self.cluster.name) if rule.unused]
         selectors = [Selector.parse(rule.selector) for rule in rules if rule.selector]
-        familiar = {requirement.key for selector in selectors for requirement in selector.requirements}
+        # A label that a rule selects by is there for Deadhead, and is no sign that something else reads the object.
+        familiar_keys = {requirement.key for selector in selectors for requirement in selector.requirements}
         namespaces = [name for rule in rules for name in rule.namespaces or ()]
-        return Search(self.cluster, namespaces, familiar, self._policy.protect)
+        return Search(self.cluster, namespaces, familiar_keys, self._policy.protect)
 
     def _require_complete(self, gaps: list[Gap]) -> None:
-        if blocking := [gap for gap in gaps if not gap.is_ignored(self._policy.protect)]:
+        """Raise Unanswered if something could not be listed, unless `protect.ignoreUnlistable` excuses it."""
+        blocking = [gap for gap in gaps if not gap.is_ignored(self._policy.protect)]
+        if blocking:
             raise Unanswered(blocker_among(blocking))
 
     def _read(self, key: Hashable, read: Callable[[], T]) -> T | DeadheadError:
@@ -142,7 +159,9 @@ class Surroundings:
         return self._use(self._readings.read(key, attempt))
 
     def _use(self, reading: Reading[T]) -> T:
-        if not isinstance(reading.value, Gap):  # That blocks by itself, unless the policy lets its kind go unseen.
+        """Return a reading's value, and note that the verdict now rests on a reading of that age."""
+        # A gap's age does not matter: it blocks by itself, unless the policy lets its kind go unseen.
+        if not isinstance(reading.value, Gap):
             self.read_at = min(self.read_at, reading.began)
             self.too_slow |= reading.too_slow
         return reading.value

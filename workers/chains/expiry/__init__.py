@@ -1,4 +1,15 @@
-"""object.expire: find what has expired, delete it in batches and see it gone. The rest gets a due time."""
+"""The steps of `object.expire`, which deletes objects whose TTL or rule says that their time is up.
+
+| Step | Does |
+|---|---|
+| `expire.find` | Reads and judges the objects that the event is about. Each that stays gets a record and a next look |
+| `expire.delete` | Deletes one batch of those that are due, and posts a Kubernetes Event for each |
+| `expire.verify` | Waits until they are gone |
+| `expire.warn` | Warns owners. It runs beside the chain, in batches of its own, so no deletion waits for it |
+
+The verdicts come from `deadhead.features.expiry`. `judging` applies them for a step and records the objects that stay.
+`notices` writes the warnings and the Events.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -12,8 +23,8 @@ from deadhead.safety.batch import Address, Candidate
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome
-from workers.chains.expiry.judging import Expiring, looking
-from workers.chains.expiry.notices import announce, give_warning
+from workers.chains.expiry.judging import ExpiryBatch, step_judge
+from workers.chains.expiry.notices import announce_deletions, give_warning
 from workers.deletion import each_of, in_handfuls, nothing_leaving, nothing_to_delete
 from workers.deletion.delete import remove
 from workers.deletion.find import ScopeOf, by_name, by_names, look_up, sweep
@@ -25,105 +36,129 @@ from workers.engine.step import step
 from workers.guard import WriteDenied
 
 SECOND_LOOK = 10
-"""A verdict that rests on other objects is given twice, this far apart: a claim is unused while its pod is replaced."""
+"""A claim that the rule file finds unused is judged again after this many seconds: a new pod may be on its way."""
 
 
-@step("expire.find", Expiring)
-def find(ctx: Context[Expiring]) -> Next:
-    params, ctx.data.second_look = ctx.params(ExpireParams), None
-    bundle = [Address(each.api_version, each.kind, each.namespace, each.name) for each in params.objects or ()]
+@step("expire.find", ExpiryBatch)
+def find(ctx: Context[ExpiryBatch]) -> Next:
+    """Judge the objects that the job is about: a list of them, one by name, one kind, or every kind."""
+    params = ctx.params(ExpireParams)
+    ctx.data.second_look = None
     if ctx.event.name and not params.kind:
         raise InvalidInput("params.kind is required with a name")
     if params.due and not ctx.data.addresses:
         return Done()  # Workers look at what is due without being asked.
-    named = ctx.data.addresses or bundle
     if params.throttled and (wait := cooldown_left(ctx.cluster)):
         return RequeueAfter(wait)
-    with looking(ctx, warn) as look:
-        if named:
-            return by_names(ctx, named, look.scope_of, find, look.keep)
+
+    addresses = ctx.data.addresses or _addresses_in(params)
+    with step_judge(ctx, warn) as judge:
+        if addresses:
+            return by_names(ctx, addresses, judge.scope_of, find, judge.keep)
         if not params.kind:
-            found = expiry.FEATURE.scopes_on(ctx.snapshot, ctx.cluster, ctx.findings.errors, look.clocks)
-        elif isinstance(scope := _asked_for(ctx, look.scope_of, params.api_version, params.kind), Done):
+            all_scopes = expiry.FEATURE.scopes_on(ctx.snapshot, ctx.cluster, ctx.findings.errors, judge.clocks)
+            return sweep(ctx, all_scopes, delete, judge.keep)
+
+        scope = _scope_of_events_kind(ctx, judge.scope_of, params.api_version, params.kind)
+        if isinstance(scope, Done):
             return scope
-        elif ctx.event.name:
-            return by_name(ctx, scope, "no TTL or rule applies to it", look.keep)
-        else:
-            found = [scope]
-        return sweep(ctx, found, delete, look.keep)
+        if ctx.event.name:
+            return by_name(ctx, scope, "no TTL or rule applies to it", judge.keep)
+        return sweep(ctx, [scope], delete, judge.keep)
 
 
-@step("expire.delete", Expiring)
-def delete(ctx: Context[Expiring]) -> Next:
-    data, candidates = ctx.data, ctx.data.candidates
-    second_look = any(scopes.needs_a_second_look(ctx.policy, each) for each in candidates)
-    if second_look and not ctx.guard.dry_run and not data.revisit:
-        data.second_look = data.second_look or ctx.now() + SECOND_LOOK
-        if (wait := data.second_look - ctx.now()) > 0:
+@step("expire.delete", ExpiryBatch)
+def delete(ctx: Context[ExpiryBatch]) -> Next:
+    """Delete the batch's candidates, and post a Kubernetes Event for each that has gone."""
+    batch = ctx.data
+    candidates = batch.candidates  # `remove` replaces the batch's list with those that are left.
+
+    # On a revisit, each object has been judged before, so this is already its second look.
+    needs_second_look = any(scopes.needs_a_second_look(ctx.policy, candidate) for candidate in candidates)
+    if needs_second_look and not ctx.guard.dry_run and not batch.revisit:
+        batch.second_look = batch.second_look or ctx.now() + SECOND_LOOK
+        wait = batch.second_look - ctx.now()
+        if wait > 0:
             return RequeueAfter(wait)
-    # An unchanged version of the object does not vouch for its namespace, its owner, its clock or its warning.
-    reread = second_look or any(ctx.policy.rule_named(each.why.rule) for each in candidates)
+
+    # That an object is unchanged does not vouch for its namespace, its controller, its clock or its warning.
+    reread = needs_second_look or any(ctx.policy.rule_named(candidate.why.rule) for candidate in candidates)
     try:
-        with looking(ctx, warn, deleting=True) as look:
+        with step_judge(ctx, warn, deleting=True) as judge:
 
-            def denied(candidate: Candidate, denial: WriteDenied) -> None:
-                look.void_if_protected(candidate.obj, denial.result.rule)
+            def on_denial(candidate: Candidate, denial: WriteDenied) -> None:
+                judge.void_if_protected(candidate.obj, denial.result.rule)
 
-            return remove(ctx, look.judge_again, reread=reread, verify=verify, denied=denied)
+            return remove(ctx, judge.judge_again, reread=reread, verify=verify, denied=on_denial)
     finally:
-        went = {
-            each.uid for each in ctx.findings.results.values() if each.outcome in (Outcome.DELETED, Outcome.DELETING)
-        }
-        # An Event about an Event would expire in its turn, without end.
-        told = [each for each in candidates if each.uid in went and each.obj["kind"] != EVENT.kind]
-        each_of(partial(announce, ctx), in_handfuls(told))
+        # Even if some deletions have failed, the others are announced now, as a retry no longer has them.
+        each_of(partial(announce_deletions, ctx), in_handfuls(_to_announce(ctx, candidates)))
 
 
-@step("expire.verify", Expiring, observes=True)
-def verify(ctx: Context[Expiring]) -> Next:
+@step("expire.verify", ExpiryBatch, observes=True)
+def verify(ctx: Context[ExpiryBatch]) -> Next:
     return await_gone(ctx, scopes.stuck_after(ctx.policy))
 
 
-@step("expire.warn", Expiring)
-def warn(ctx: Context[Expiring]) -> Next:
-    """In batches of its own, so that no deletion waits for a warning."""
-    setbacks: list[Conflict | Transient] = []
-    with looking(ctx, warn) as look:
-        for scope, obj, why in look_up(ctx, ctx.data.addresses, look.scope_of, warn):
+@step("expire.warn", ExpiryBatch)
+def warn(ctx: Context[ExpiryBatch]) -> Next:
+    """Judge the batch's objects again, and give each warning that is still due."""
+    # One object's failure must not keep the others from being warned, so the step is retried only at the end.
+    retryable_errors: list[Conflict | Transient] = []
+    with step_judge(ctx, warn) as judge:
+        for scope, obj, verdict in look_up(ctx, ctx.data.addresses, judge.scope_of, warn):
             try:
-                if why.warn and not look.in_dry_run(why):
-                    give_warning(ctx, look, scope.resource, obj, why)
+                if verdict.warn and not judge.in_dry_run(verdict):
+                    give_warning(ctx, judge, scope.resource, obj, verdict)
             except Gone:
                 continue
             except WriteDenied as denial:
-                return ctx.denied(
-                    replace(denial, result=ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}"))
-                )
+                result = ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}")
+                return ctx.denied(replace(denial, result=result))
             except Permanent as error:
                 ctx.findings.errors.append(f"cannot warn {describe(obj)}: {error}")
             except (Conflict, Transient) as error:
-                setbacks.append(error)
-    if setbacks:
-        raise setbacks[0]
+                retryable_errors.append(error)
+    if retryable_errors:
+        raise retryable_errors[0]
     return Done()
 
 
 EXPIRE = Chain("object.expire", find, delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving), beside=[warn])
 
 
-def _asked_for(ctx: Context[Expiring], scope_of: ScopeOf, api_version: str | None, kind: str) -> Scope | Done:
-    """The scope for the kind that the event names, if that kind can expire."""
+def _addresses_in(params: ExpireParams) -> list[Address]:
+    return [Address(named.api_version, named.kind, named.namespace, named.name) for named in params.objects or ()]
+
+
+def _scope_of_events_kind(
+    ctx: Context[ExpiryBatch], scope_of: ScopeOf, api_version: str | None, kind: str
+) -> Scope | Done:
+    """Find the scope of the kind that the event names. If that kind cannot expire, return the job's ending instead."""
     if api_version:
-        served = [ctx.cluster.resource(api_version, kind)]
-    elif not (served := ctx.cluster.discovery(fresh=True).named(kind)):
-        broken = "".join(f"; {problem}" for problem in ctx.cluster.discovery().broken.values())
-        raise NotServed(f"cluster {ctx.job.cluster} serves no kind {kind}{broken}", 404)
-    found = [scope for each in served if (scope := scope_of(each.api_version, each.kind))]
-    if len(found) > 1:
-        versions = ", ".join(scope.resource.api_version for scope in found)
+        resources = [ctx.cluster.resource(api_version, kind)]
+    else:
+        resources = ctx.cluster.discovery(fresh=True).named(kind)
+    if not resources:
+        broken_groups = "".join(f"; {problem}" for problem in ctx.cluster.discovery().broken.values())
+        raise NotServed(f"cluster {ctx.job.cluster} serves no kind {kind}{broken_groups}", 404)
+
+    candidates = [scope for resource in resources if (scope := scope_of(resource.api_version, resource.kind))]
+    if not candidates:
+        return ctx.done(Outcome.KEPT, f"neither the ttl section nor a rule covers {resources[0]}")
+    if len(candidates) > 1:
+        versions = ", ".join(scope.resource.api_version for scope in candidates)
         raise InvalidInput(f"several API groups have a {kind}: set params.apiVersion to one of {versions}")
-    if not found:
-        return ctx.done(Outcome.KEPT, f"neither the ttl section nor a rule covers {served[0]}")
-    if ctx.event.namespace and not found[0].resource.namespaced:
+    [scope] = candidates
+    if ctx.event.namespace and not scope.resource.namespaced:
         raise InvalidInput(f"a {kind} is in no namespace: give its name alone")
-    return found[0]
+    return scope
+
+
+def _to_announce(ctx: Context[ExpiryBatch], candidates: list[Candidate]) -> list[Candidate]:
+    """Pick the candidates whose deletion the cluster has accepted in this step."""
+    accepted = (Outcome.DELETED, Outcome.DELETING)
+    deleted_uids = {result.uid for result in ctx.findings.results.values() if result.outcome in accepted}
+    deleted = [candidate for candidate in candidates if candidate.uid in deleted_uids]
+    # An Event about an Event would expire in its turn, without end.
+    return [candidate for candidate in deleted if candidate.obj["kind"] != EVENT.kind]

@@ -24,43 +24,60 @@ from workers.engine.recorder import KEPT_RECHECK
 from workers.engine.step import Step
 
 
-class Expiring(Batch):
+class ExpiryBatch(Batch):
+    """What the steps of `object.expire` leave for each other."""
+
     second_look: float | None = None
+    """When the batch's unused claims are judged for the second time, if `expire.delete` is waiting for that."""
 
 
-class Look:
-    """One step's look at objects. It records those that stay, and passes those that need a warning on to `warn`."""
+class StepJudge:
+    """Judges objects for one step, records those that stay, and starts batches of `expire.warn` for their warnings.
 
-    def __init__(self, ctx: Context[Expiring], warn: Step[Expiring], deleting: bool) -> None:
-        """For `deleting`, what the rules read of other objects is renewed as often as any other evidence."""
-        self._warn = warn
+    `step_judge` makes it, and the threads of a batch share it.
+    """
+
+    def __init__(self, ctx: Context[ExpiryBatch], warn_step: Step[ExpiryBatch], *, deleting: bool) -> None:
+        """Start with no scopes. With `deleting`, what the rules read is renewed as often as any other evidence."""
+        self._ctx = ctx
+        self._warn_step = warn_step
         self._readings = ctx.decider.readings(ctx.cluster) if deleting else None
-        self._ctx, self.clocks, self._lock = ctx, ctx.recorder.clocks, threading.RLock()
+        self.clocks = ctx.recorder.clocks
+        # The lock guards the three fields below.
+        self._lock = threading.RLock()
         self._discovery: Discovery | None = None
         self._scopes: list[Scope] = []
-        self._unwarned: list[Address] = []
+        self._to_warn: list[Address] = []
 
     def scope_of(self, api_version: str, kind: str) -> Scope | None:
+        """Find the scope of a kind. Return None if the kind is not served, or if no TTL or rule covers it."""
         ctx = self._ctx
         try:
             group = ctx.cluster.resource(api_version, kind).group
         except NotServed:  # Its CRD has gone, or serves another version, which the watcher then sweeps.
             return None
         with self._lock:
-            # New scopes would read everything anew, the search for unused objects included.
-            if (discovery := ctx.cluster.discovery()) != self._discovery:
+            # New scopes would read everything anew, the search for unused objects included. So they are made only when
+            # the cluster's kinds have changed.
+            discovery = ctx.cluster.discovery()
+            if discovery != self._discovery:
                 view = View(ctx.snapshot, ctx.job.cluster, discovery, self.clocks)
-                self._scopes = scopes.scopes(view, ctx.params(ExpireParams).now, self._readings)
+                self._scopes = scopes.scopes(view, early=ctx.params(ExpireParams).now, readings=self._readings)
             self._discovery = discovery
-            return next(
-                (each for each in self._scopes if (each.resource.group, each.resource.kind) == (group, kind)), None
-            )
+            for scope in self._scopes:
+                if scope.resource.group == group and scope.resource.kind == kind:
+                    return scope
+            return None
 
     def judge_again(self, resource: Resource, obj: Obj) -> Verdict | None:
+        """Judge a candidate just before its deletion, and record it if it turns out that it must wait."""
         scope = self.scope_of(resource.api_version, resource.kind)
         verdict = self._ctx.judge(scope, obj) if scope else None
+        # A verdict that deletes has a due time only if its warning must come first. A dry run gives no warning, and
+        # goes on to show the deletion.
         if verdict and verdict.due and not (verdict.delete and self.in_dry_run(verdict)):
-            self.keep(obj, verdict := replace(verdict, delete=False))
+            verdict = replace(verdict, delete=False)
+            self.keep(obj, verdict)
         return verdict
 
     def in_dry_run(self, verdict: Verdict) -> bool:
@@ -69,49 +86,63 @@ class Look:
     def keep(self, obj: Obj, verdict: Verdict) -> None:
         """Record an object whose time has not come, and have it warned if that is due."""
         ctx = self._ctx
+        # If the evidence kept the object at an earlier look, its record must not go back to showing a deletion time.
         record = ctx.recorder.get(obj) if verdict.deadline else None
         if record and record.inspect:
-            verdict = self.unless_it_would_stay(obj, verdict)[0]
+            verdict = self.overruling_verdict(obj, self.decide_ahead(obj, verdict)) or verdict
+
         result, _ = ctx.stays(obj, verdict)
         if ctx.job.reports or ctx.event.name:
-            ctx.findings.add(
-                result.model_copy(update={"reason": f"{result.reason}; a warning is due"}) if verdict.warn else result
-            )
+            if verdict.warn:
+                result = result.model_copy(update={"reason": f"{result.reason}; a warning is due"})
+            ctx.findings.add(result)
         if verdict.trial:
             ctx.guard.note_dry_run(ctx.cluster, ctx.decide(obj, verdict.trial))
         if verdict.warn and not self.in_dry_run(verdict):
             with self._lock:
-                self._unwarned.append(Address.of(obj))
-                if len(self._unwarned) == BATCH_SIZE:
-                    self.flush()
+                self._to_warn.append(Address.of(obj))
+                if len(self._to_warn) == BATCH_SIZE:
+                    self.start_warnings()
 
-    def unless_it_would_stay(self, obj: Obj, verdict: Verdict) -> tuple[Verdict, Decision]:
-        """Read the evidence about an object ahead of its time. Return what keeps or blocks it, or else `verdict`."""
-        ctx = self._ctx
-        decision = ctx.decide(obj, replace(verdict, delete=True), Stage.WARN)
-        if decision.verdict.delete or not (is_a_protection(decision.verdict.rule) or decision.verdict.blocker):
-            return verdict, decision
-        self.void_if_protected(obj, decision.verdict.rule)
-        due = min(decision.verdict.due or math.inf, ctx.now() + KEPT_RECHECK)
-        return replace(decision.verdict, due=due), decision
+    def decide_ahead(self, obj: Obj, verdict: Verdict) -> Decision:
+        """Read the evidence about an object ahead of its time, and decide as if the object were due."""
+        return self._ctx.decide(obj, replace(verdict, delete=True), Stage.WARN)
+
+    def overruling_verdict(self, obj: Obj, decision: Decision) -> Verdict | None:
+        """Return the verdict by which the evidence protects or blocks the object, or None if it does neither.
+
+        A protected object also loses its warning and its approval here.
+        """
+        verdict = decision.verdict
+        if verdict.delete or not (is_a_protection(verdict.rule) or verdict.blocker):
+            return None
+        self.void_if_protected(obj, verdict.rule)
+        # No watch shows when the evidence changes, so the object gets another look in any case.
+        due = min(verdict.due or math.inf, self._ctx.now() + KEPT_RECHECK)
+        return replace(verdict, due=due)
 
     def void_if_protected(self, obj: Obj, rule: str | None) -> None:
-        """Let the warning and the approval lapse of an object that its rule would take, and that the evidence keeps."""
+        """Let an object's warning and approval lapse, if `rule` is a protection other than a person's rejection."""
         if is_a_protection(rule) and rule != REJECTED_RULE:
             self.clocks.stop(WARNINGS, obj)
             self._ctx.recorder.rescued(obj)
 
-    def flush(self) -> None:
-        unwarned, self._unwarned = self._unwarned, []
-        if unwarned:
+    def start_warnings(self) -> None:
+        """Start a batch of `expire.warn` for the objects whose warning has been found due so far."""
+        addresses = self._to_warn
+        self._to_warn = []
+        if addresses:
             self._ctx.recorder.flush()  # The batch must find the clocks that this step has started.
-            self._ctx.children.start_batch(self._warn, Batch(addresses=unwarned))
+            self._ctx.children.start_batch(self._warn_step, Batch(addresses=addresses))
 
 
 @contextmanager
-def looking(ctx: Context[Expiring], warn: Step[Expiring], deleting: bool = False) -> Iterator[Look]:
-    look = Look(ctx, warn, deleting)
+def step_judge(
+    ctx: Context[ExpiryBatch], warn_step: Step[ExpiryBatch], *, deleting: bool = False
+) -> Iterator[StepJudge]:
+    """Provide a step with its judge, and start the remaining warnings when the step ends, even by an error."""
+    judge = StepJudge(ctx, warn_step, deleting=deleting)
     try:
-        yield look
+        yield judge
     finally:
-        look.flush()
+        judge.start_warnings()

@@ -1,4 +1,4 @@
-"""Tells an object's owner that it is to expire, or has."""
+"""Tells an object's owner that the object is going to expire, or that it has been deleted."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -6,52 +6,65 @@ from dataclasses import replace
 from deadhead.base.errors import Conflict, Gone, Permanent, Transient
 from deadhead.base.logs import log
 from deadhead.base.times import format_time
-from deadhead.features.expiry.events import notice, warned
+from deadhead.features.expiry.events import kubernetes_event, warning_patch
 from deadhead.fleet.clocks import WARNINGS
 from deadhead.kube.objects import EVENT, Obj, Resource, describe
 from deadhead.safety.batch import Candidate
 from deadhead.schema.results import Outcome, Verdict
-from workers.chains.expiry.judging import Expiring, Look
+from workers.chains.expiry.judging import ExpiryBatch, StepJudge
 from workers.engine.context import Context
 from workers.guard import WriteDenied
 
 
-def give_warning(ctx: Context[Expiring], look: Look, resource: Resource, obj: Obj, why: Verdict) -> None:
-    """Warn of the deletion, unless the evidence shows that it would not be made."""
-    why = replace(why, deadline=why.deadline or why.due)
-    verdict, decision = look.unless_it_would_stay(obj, why)
-    if verdict is not why:
-        ctx.findings.add(ctx.stays(obj, verdict)[0])
+def give_warning(ctx: Context[ExpiryBatch], judge: StepJudge, resource: Resource, obj: Obj, verdict: Verdict) -> None:
+    """Warn of a deletion by a Kubernetes Event, an annotation and a notice, unless the evidence would stop it.
+
+    With `verdict.promised_for`, this is the warning of `warnFor`, which starts a clock and delays the deletion.
+    Otherwise it is that of `ttl.deleteNotification`, which only informs.
+    """
+    verdict = replace(verdict, deadline=verdict.deadline or verdict.due)
+    decision = judge.decide_ahead(obj, verdict)
+    if overruling := judge.overruling_verdict(obj, decision):
+        result, _ = ctx.stays(obj, overruling)
+        ctx.findings.add(result)
         return
 
-    # Its owner is told when it will really go.
-    goes = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, why).deadline or why.deadline
-    told = replace(why, deadline=goes, warn_for=why.warn_for if why.promised_for else 0)
-    warning = ctx.guard.notices.draft(ctx.cluster, decision, "warned", told)
-    why = replace(why, due=goes) if why.promised_for else why
+    # The owner is told when the object will really go, which a closed schedule may put later.
+    real_deadline = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, verdict).deadline or verdict.deadline
+    announced = replace(verdict, deadline=real_deadline, warn_for=verdict.warn_for if verdict.promised_for else 0)
+    notice = ctx.guard.notices.draft(ctx.cluster, decision, "warned", announced)
+    outlook = ""
+    if verdict.promised_for:
+        verdict = replace(verdict, due=real_deadline)
+        outlook = f"; warned, and to be deleted at {format_time(real_deadline or 0)}"
+
+    # An Event about an Event would expire in its turn. A Conflict means that an earlier attempt has posted this one.
     if obj["kind"] != EVENT.kind:
         with suppress(Conflict):
-            ctx.guard.create(ctx.cluster, EVENT, notice(obj, why, ctx.now(), warning.advice), why)
-    outlook = f"; warned, and to be deleted at {format_time(why.due or 0)}" if why.promised_for else ""
-    written = replace(why, delete=False, reason=why.reason + outlook)
-    marked = ctx.guard.warn(ctx.cluster, resource, obj, warned(why), written, warning)
-    if why.promised_for:
-        look.clocks.restart(WARNINGS, obj, format_time(why.promised_for))
+            ctx.guard.create(ctx.cluster, EVENT, kubernetes_event(obj, verdict, ctx.now(), notice.advice), verdict)
+    audited = replace(verdict, delete=False, reason=verdict.reason + outlook)
+    annotated_obj = ctx.guard.warn(ctx.cluster, resource, obj, warning_patch(verdict), audited, notice)
+    if verdict.promised_for:
+        judge.clocks.restart(WARNINGS, obj, format_time(verdict.promised_for))
 
-    result = ctx.result(obj, Outcome.KEPT, why.reason + (outlook or "; warned"), told)
-    ctx.findings.add(result := result.model_copy(update={"dependents": decision.dependents}))
-    # The next look finds what is due after the warning.
-    ctx.recorder.stays(marked, result, replace(told, warn=False), ctx.now() + ctx.lag(), expected=why.deadline)
+    result = ctx.result(obj, Outcome.KEPT, verdict.reason + (outlook or "; warned"), announced)
+    result = result.model_copy(update={"dependents": decision.dependents})
+    ctx.findings.add(result)
+    # The object is looked at again at once, and that look finds what is due after the warning.
+    next_look = ctx.now() + ctx.lag()
+    ctx.recorder.stays(annotated_obj, result, replace(announced, warn=False), next_look, expected=verdict.deadline)
 
 
-def announce(ctx: Context[Expiring], deleted: list[Candidate]) -> None:
-    events = [(notice(each.obj, each.why, ctx.now()), each.why) for each in deleted]
+def announce_deletions(ctx: Context[ExpiryBatch], deleted: list[Candidate]) -> None:
+    """Post a Kubernetes Event for each deleted object. A failure is only logged, since the deletion has been made."""
+    events = [(kubernetes_event(candidate.obj, candidate.why, ctx.now()), candidate.why) for candidate in deleted]
     with ExitStack() as stack:
-        with suppress(Transient):  # Then each asks for itself.
+        # Take all the permits in one round trip. If that fails, each write asks for its own.
+        with suppress(Transient):
             stack.enter_context(ctx.guard.expecting_to_create(ctx.cluster, events))
-        for candidate, (event, why) in zip(deleted, events, strict=True):
+        for candidate, (event, verdict) in zip(deleted, events, strict=True):
             try:
-                with suppress(Conflict):
-                    ctx.guard.create(ctx.cluster, EVENT, event, why)
+                with suppress(Conflict):  # An earlier attempt has posted it.
+                    ctx.guard.create(ctx.cluster, EVENT, event, verdict)
             except (Gone, Permanent, Transient, WriteDenied) as error:
                 log.warning("deleted, but its Event was not posted", object=describe(candidate.obj), error=str(error))

@@ -1,7 +1,11 @@
-"""The clock of a rule that counts from its first match. Such a clock counts only what was seen.
+"""The clock of a rule that counts from when an object was first seen to match.
 
-A match can end and return between two looks. The watcher stops the clock when it sees that. For all that it has not
-seen, the clock keeps a stamp of the object's writes, and starts again when the stamp has changed.
+Take a rule that deletes a Deployment which has been scaled to zero for a week. Nothing on the object says since when
+that is so. So the first look that finds it matching starts a clock, which is kept in the object's record.
+
+The clock must count only what was seen, because a match can end and return between two looks. The watcher stops the
+clock when it sees a match end. But no watcher may be running. So a stamp of the object's writes is stored beside the
+clock, and the clock starts again if the stamp shows a write that nobody has seen.
 """
 
 from collections.abc import Iterable
@@ -26,12 +30,17 @@ NO_WATCHER = Blocker(
 
 @dataclass(frozen=True)
 class _Stamp:
-    """The state of an object's writes, as it is stored beside its clock."""
+    """The state of an object's writes. It is stored beside the object's clock, as three numbers in this order."""
 
     generation: int
     written: int
-    """When anyone but Deadhead last wrote to it."""
+    """When anyone but Deadhead last wrote to the object, in seconds since 1970."""
     namespace_written: int
+    """The same for the object's Namespace, if the rule reads that. Otherwise it is 0."""
+
+    @staticmethod
+    def parse(text: str) -> "_Stamp":
+        return _Stamp(*map(int, text.split()))
 
     def __str__(self) -> str:
         return " ".join(map(str, astuple(self)))
@@ -45,72 +54,85 @@ class FirstMatch:
         self._rule = rule
         self._resource = resource
         self._obj = obj
-        self._clock = rule.meaning
+        self._clock_name = rule.meaning
 
     def stop(self) -> None:
-        self._clocks.stop(self._clock, self._obj)
+        """Note that the object does not match now."""
+        self._clocks.stop(self._clock_name, self._obj)
 
     def started_at(self, namespace: Obj | None, now: float) -> float:
-        """Note that the object matches now, and return since when it is known to have."""
+        """Note that the object matches now, and return since when it is known to have matched."""
         stamp = self._stamp(namespace)
-        reading = self._clocks.read(self._clock, self._obj)
+        reading = self._clocks.read(self._clock_name, self._obj)
         if reading and self._still_counts(reading, stamp):
             start = reading.since
             if reading.about != str(stamp):
-                self._clocks.amend(self._clock, self._obj, str(stamp))
+                self._clocks.amend(self._clock_name, self._obj, str(stamp))
         else:
             if reading:
                 self.stop()
-            start = self._clocks.start(self._clock, self._obj, now, str(stamp))
+            start = self._clocks.start(self._clock_name, self._obj, now, str(stamp))
         if self._needs_a_watcher:
             start = max(start, self._clocks.watched_since(PODS_AS_USERS) or 0)
         return start
 
     @property
     def blocker(self) -> Blocker | None:
-        """Why the time on this clock cannot be trusted. A pod leaves no trace on a claim that it has mounted."""
-        unwatched = self._needs_a_watcher and self._clocks.watched_since(PODS_AS_USERS) is None
-        return NO_WATCHER if unwatched else None
+        """Why the time on this clock cannot be trusted, or None if it can."""
+        is_unwatched = self._needs_a_watcher and self._clocks.watched_since(PODS_AS_USERS) is None
+        return NO_WATCHER if is_unwatched else None
 
     @property
     def _needs_a_watcher(self) -> bool:
+        """Whether only watched time counts. That is so for an unused claim, on which a passing pod leaves no trace."""
         return self._rule.unused and self._rule.after > 0 and is_a(CLAIM, self._obj)
 
     def _stamp(self, namespace: Obj | None) -> _Stamp:
         obj = self._obj
         # A pod never returns to Pending, so no change to its status can hide a break in that.
-        still_pending = is_a(POD, obj) and dig(obj, "status", "phase") == "Pending"
-        with_status = self._rule.reads_status and not still_pending
-        namespace_written = _last_write(namespace) if namespace and namespace is not obj else 0
-        return _Stamp(obj["metadata"].get("generation") or 0, _last_write(obj, with_status), namespace_written)
+        is_pending_pod = is_a(POD, obj) and dig(obj, "status", "phase") == "Pending"
+        with_status = self._rule.reads_status and not is_pending_pod
+        return _Stamp(
+            generation=obj["metadata"].get("generation") or 0,
+            written=_last_write_by_others(obj, with_status=with_status),
+            namespace_written=_last_write_by_others(namespace) if namespace and namespace is not obj else 0,
+        )
 
     def _still_counts(self, reading: Reading, stamp: _Stamp) -> bool:
+        """Tell whether a running clock may go on, because every change from its stamp to `stamp` is accounted for."""
         if not reading.about:  # Releases before 0.3 kept no stamp.
             return True
-        before = _Stamp(*map(int, reading.about.split()))
+        expected = _Stamp.parse(reading.about)
+
         # An annotation raises the generation of a Deployment, and that includes Deadhead's own warning.
-        if stamp.generation == before.generation + 1 and _our_last_write(self._obj) >= _last_write(self._obj):
-            before = replace(before, generation=stamp.generation)
-        if stamp.written != before.written and not self._rule.unused and self._was_watched_since(reading.since):
-            before = replace(before, written=stamp.written)  # The watcher has seen that the match held.
-        return before == stamp
+        if stamp.generation == expected.generation + 1 and _was_last_written_by_deadhead(self._obj):
+            expected = replace(expected, generation=stamp.generation)
+
+        # A watcher has seen the write, and would have stopped the clock had the match ended. Under an `unused` rule,
+        # though, the write is itself a use.
+        if stamp.written != expected.written and not self._rule.unused and self._was_watched_since(reading.since):
+            expected = replace(expected, written=stamp.written)
+        return stamp == expected
 
     def _was_watched_since(self, moment: float) -> bool:
         watched_since = self._clocks.watched_since(str(self._resource))
         return watched_since is not None and watched_since <= moment
 
 
-def _last_write(obj: Obj, with_status: bool = False) -> int:
-    return _latest(
+def _last_write_by_others(obj: Obj, *, with_status: bool = False) -> int:
+    """Return when anyone but Deadhead last wrote to the object, or 0 if its managed fields do not say."""
+    return _latest_time(
         entry
         for entry in managed_fields(obj)
         if entry.get("manager") != OUR_FIELD_MANAGER and (with_status or entry.get("subresource") != "status")
     )
 
 
-def _our_last_write(obj: Obj) -> int:
-    return _latest(entry for entry in managed_fields(obj) if entry.get("manager") == OUR_FIELD_MANAGER) or -1
+def _was_last_written_by_deadhead(obj: Obj) -> bool:
+    our_last_write = _latest_time(entry for entry in managed_fields(obj) if entry.get("manager") == OUR_FIELD_MANAGER)
+    return our_last_write > 0 and our_last_write >= _last_write_by_others(obj)
 
 
-def _latest(entries: Iterable[Obj]) -> int:
-    return int(max((parse_time(entry.get("time")) or 0 for entry in entries), default=0))
+def _latest_time(entries: Iterable[Obj]) -> int:
+    times = (parse_time(entry.get("time")) or 0 for entry in entries)
+    return int(max(times, default=0))

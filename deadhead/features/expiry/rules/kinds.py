@@ -17,61 +17,94 @@ from deadhead.schema.policy.rules import Rule
 
 
 def rules_on(policy: Policy, cluster: str) -> list[Rule]:
-    return [each for each in policy.rules if matches(cluster, each.clusters)]
+    return [rule for rule in policy.rules if matches(cluster, rule.clusters)]
 
 
-def resolve(word: str, discovery: Discovery) -> Resource | str:
-    """The kind, or why there is none. As for kubectl, Kubernetes' own wins over a namesake."""
-    found: list[Resource] = []
+def resolve_kind(word: str, discovery: Discovery) -> Resource | str:
+    """Return the resource that a word in a rule's `kinds` means, or else text that says why a rule cannot use it.
+
+    As for kubectl, a built-in kind wins over a custom one of the same name.
+    """
+    candidates: list[Resource] = []
     with suppress(Transient):
-        found = discovery.named(word)
-    if not found:
-        if discovery.broken:
-            return f"no API group that answers serves {word}"
-        hint = nearest(word, [each.kind for each in discovery.resources])
-        return f"no kind {word} is served" + f" ({hint})" * hint.endswith("?")
-    if len(found) > 1 and found[0].is_custom:
-        return f"{word} may mean {' or '.join(map(str, found))}: spell it so"
-    if (found[0].group, found[0].kind) in PROJECTS:
-        return f"{found[0]} cannot be deleted, since a Project takes its Namespace unseen: write `kinds: [Namespace]`"
-    return found[0] if found[0].verbs >= {"list", "delete"} else f"{found[0]} cannot be listed and deleted"
+        candidates = discovery.named(word)
+    if not candidates:
+        return _why_not_served(word, discovery)
+
+    resource = candidates[0]
+    if len(candidates) > 1 and resource.is_custom:
+        return f"{word} may mean {' or '.join(map(str, candidates))}: spell it so"
+    if (resource.group, resource.kind) in PROJECTS:
+        return f"{resource} cannot be deleted, since a Project takes its Namespace unseen: write `kinds: [Namespace]`"
+    if not resource.verbs >= {"list", "delete"}:
+        return f"{resource} cannot be listed and deleted"
+    return resource
+
+
+def _why_not_served(word: str, discovery: Discovery) -> str:
+    if discovery.broken:
+        return f"no API group that answers serves {word}"
+    hint = nearest(word, [resource.kind for resource in discovery.resources])
+    is_a_suggestion = hint.endswith("?")  # Otherwise the hint lists every kind, which is too long to show.
+    return f"no kind {word} is served ({hint})" if is_a_suggestion else f"no kind {word} is served"
 
 
 def by_kind(rules: list[Rule], discovery: Discovery) -> dict[Resource, list[Rule]]:
-    kinds = {word: resolve(word, discovery) for word in {word for rule in rules for word in rule.kinds}}
-    found: dict[Resource, list[Rule]] = {}
+    """Group the rules by the resources that they are about. A word that does not resolve is passed over."""
+    words = {word for rule in rules for word in rule.kinds}
+    resolved = {word: resolve_kind(word, discovery) for word in words}
+    rules_by_resource: dict[Resource, list[Rule]] = {}
     for rule in rules:
-        for kind in dict.fromkeys(kinds[word] for word in rule.kinds):
-            if isinstance(kind, Resource):
-                found.setdefault(kind, []).append(rule)
-    return found
+        # A rule may spell one resource twice, as `cm` and as `ConfigMap`.
+        for resource in dict.fromkeys(resolved[word] for word in rule.kinds):
+            if isinstance(resource, Resource):
+                rules_by_resource.setdefault(resource, []).append(rule)
+    return rules_by_resource
 
 
-def with_a_misspelling_of(kind: Resource, rules: list[Rule], discovery: Discovery) -> list[Rule]:
-    """Find the rules that have a safeguard, and name a kind that is not served and is spelt nearly as this one is."""
-    spellings = [kind.kind.lower(), kind.plural, str(kind), *kind.aliases]
+def with_a_misspelling_of(resource: Resource, rules: list[Rule], discovery: Discovery) -> list[Rule]:
+    """Find the rules that have a safeguard, and that name a kind which is not served and is spelt almost as `resource`.
+
+    Their safeguards apply to `resource` too, so that a typo in a careful rule does not let a broader one delete more.
+    """
+    spellings = [resource.kind.lower(), resource.plural, str(resource), *resource.aliases]
 
     def is_a_misspelling(word: str) -> bool:
         is_close = difflib.get_close_matches(word.lower(), spellings, cutoff=SIMILARITY_OF_A_MISSPELLING)
-        return bool(is_close) and isinstance(resolve(word, discovery), str)
+        return bool(is_close) and isinstance(resolve_kind(word, discovery), str)
 
     safeguarded = [rule for rule in rules if rule.approval or rule.warn_for or rule.schedule or rule.budget is not None]
     return [rule for rule in safeguarded if any(map(is_a_misspelling, rule.kinds))]
 
 
 def kinds_in(policy: Policy, cluster: str, discover: Callable[[], Discovery]) -> list[Resource]:
-    """Those that the policy may mean. A TTL covers kinds that are yet to come, in any API group."""
+    """List the resources that the policy may mean, for printing roles.
+
+    Roles should be printable offline. So `discover` is called only if a rule names a kind that is not well known.
+    """
     known = Discovery(list(RESOURCES))
     words = [word for rule in rules_on(policy, cluster) for word in rule.kinds]
-    if strange := [word for word in words if isinstance(resolve(word, known), str)]:
+    unknown_words = [word for word in words if isinstance(resolve_kind(word, known), str)]
+    if unknown_words:
         try:
             served = discover()
         except DeadheadError as error:
-            raise InvalidInput(f"only the cluster knows the kind {strange[0]}: {error}") from None
-        for found in (resolve(word, served) for word in strange):
-            if isinstance(found, str):
-                raise InvalidInput(f"cluster {cluster}: {found}")
-            known.resources.append(found)
-    plurals = {"*" if each == "all" else each for each in (policy.ttl.include_resources if policy.ttl else ())}
-    plurals -= {each.plural for each in RESOURCES}
-    return [*known.resources, *(Resource("*/*", f"any {each}", each, verbs=VERBS) for each in sorted(plurals))]
+            raise InvalidInput(f"only the cluster knows the kind {unknown_words[0]}: {error}") from None
+        for word in unknown_words:
+            resolved = resolve_kind(word, served)
+            if isinstance(resolved, str):
+                raise InvalidInput(f"cluster {cluster}: {resolved}")
+            known.resources.append(resolved)
+    return [*known.resources, *_wildcards_for_ttl(policy)]
+
+
+def _wildcards_for_ttl(policy: Policy) -> list[Resource]:
+    """Make a resource in the API group `*` for each plural of `ttl.includeResources` that is not well known.
+
+    A TTL covers kinds that are yet to be installed, in any API group.
+    """
+    if not policy.ttl:
+        return []
+    plurals = {"*" if plural == "all" else plural for plural in policy.ttl.include_resources}
+    plurals -= {resource.plural for resource in RESOURCES}
+    return [Resource("*/*", f"any {plural}", plural, verbs=VERBS) for plural in sorted(plurals)]

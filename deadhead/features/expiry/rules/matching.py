@@ -1,4 +1,8 @@
-"""Whether one rule matches one object, and when its time is up."""
+"""Judges one object by one rule: whether the rule matches, and when the object's time is up.
+
+A rule's `after` counts from a time that the object states, which is its creation or what `since` gives. A rule that has
+a condition and no `since` counts from when the object was first seen to match: see `first_match`.
+"""
 
 from dataclasses import replace
 from datetime import datetime
@@ -14,97 +18,128 @@ from deadhead.kube.selectors import Selector
 from deadhead.safety.fields import unknown_field
 from deadhead.safety.safeguards import skipped_for_its_manager
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
-from deadhead.schema.results import Verdict
+from deadhead.schema.results import Blocker, Verdict
 
-ASK_AGAIN = 10 * MINUTE
+RECHECK_BLOCKED = 10 * MINUTE
+"""An object that could not be judged is looked at again after this many seconds."""
 
 
-def mismatch(rule: Rule, resource: Resource, obj: Obj, around: Surroundings, now: float) -> str:
-    """Say why the rule does not match. Raise EvaluationError or Unanswered if that cannot be told."""
-    if why := left_out(rule, obj):
-        return why
-    namespace = around.namespace_of(obj) if rule.reads_namespace else None
-    if rule.namespace_selector and not (
-        namespace and Selector.parse(rule.namespace_selector).matches(labels(namespace))
-    ):
-        return f"the namespace's labels do not match {rule.namespace_selector}"
-    if blocker := unknown_field(around.cluster, resource, rule):
+def judge_by_rule(
+    rule: Rule, resource: Resource, obj: Obj, surroundings: Surroundings, clocks: Clocks, now: float, *, early: bool
+) -> Verdict | None:
+    """Judge an object by one rule, and start or stop its clock. `early` says that a sender wants it deleted now.
+
+    Return None only if the rule is known not to match. Any verdict brings the rule's safeguards with it, even one that
+    says that the rule has failed on the object.
+    """
+    clock = FirstMatch(clocks, rule, resource, obj) if rule.counts_from_first_match else None
+
+    # Find out whether the rule matches, and from when its `after` counts.
+    try:
+        if mismatch(rule, resource, obj, surroundings, now):
+            if clock:
+                clock.stop()
+            return None
+        if skip_reason := skipped_for_its_manager(obj, rule, rule.name):
+            if clock:
+                clock.stop()
+            return keeping_verdict(rule, skip_reason)
+        namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
+        start = clock.started_at(namespace, now) if clock else stated_start(rule, obj, namespace, now)
+        search_finding = f"; {surroundings.usage_of(obj).evidence}" if rule.unused else ""
+    except Unanswered as unanswered:
+        # Nothing has shown that the match has ended, so the clock runs on.
+        return _blocked(rule, f"rule {rule.name} cannot judge it: {unanswered.blocker}", unanswered.blocker, now)
+    except EvaluationError as error:
+        if clock:
+            clock.stop()
+        return keeping_verdict(rule, f"rule {rule.name} fails on it: {error}")
+
+    if early and rule.allow_early:
+        reason = f"its sender asked for it to go now, as rule {rule.name} allows"
+        return Verdict(delete=True, rule=rule.name, reason=reason, approval=rule.approval, deadline=now, early=True)
+
+    # An approval is bound to `expiry`, so that must be the same at every look.
+    expiry = start + rule.after
+    if clock and not rule.after:
+        # A clock starts by Redis's time, which `now` may not have reached. With `after: 0s`, that must not delay.
+        start = min(start, now)
+    deadline = start + rule.after
+    allowance = f"{format_duration(rule.after)} from {_describe_start(rule)}, {format_time(start)}"
+    explanation = f"rule {rule.name} gives it {allowance}{search_finding}"
+
+    if now < deadline:
+        if early:
+            explanation += ", and does not have `allowEarly`"
+        verdict = keeping_verdict(rule, f"expires at {format_time(deadline)}: {explanation}")
+        return replace(verdict, due=deadline, deadline=deadline, expiry=expiry)
+    if clock and clock.blocker:
+        return _blocked(rule, f"{explanation}; {clock.blocker}", clock.blocker, now)
+    verdict = keeping_verdict(rule, f"expired at {format_time(deadline)}: {explanation}")
+    return replace(verdict, delete=True, deadline=deadline, expiry=expiry)
+
+
+def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surroundings, now: float) -> str:
+    """Say why the rule does not match the object, or return "" if it does.
+
+    Raise EvaluationError or Unanswered if that cannot be told. The checks that read the most come last.
+    """
+    if reason := left_out(rule, obj):
+        return reason
+
+    namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
+    if rule.namespace_selector:
+        is_selected = namespace and Selector.parse(rule.namespace_selector).matches(labels(namespace))
+        if not is_selected:
+            return f"the namespace's labels do not match {rule.namespace_selector}"
+
+    if blocker := unknown_field(surroundings.cluster, resource, rule):
         raise Unanswered(blocker)
     if rule.condition and not rule.condition.holds({"object": obj, NAMESPACE_OBJECT: namespace}, now):
         return "`when` is false"
-    if not (rule.owned or rule.unused) and (owner := around.living_controller(obj)):
-        return f"it is left to its controller, {owner}, as the rule does not say `owned: true`"
-    if rule.empty and (occupant := around.occupant(obj["metadata"]["name"])):
+
+    # An `unused` rule need not read the controller, because anything that is owned counts as used.
+    if not (rule.owned or rule.unused) and (controller := surroundings.living_controller(obj)):
+        return f"it is left to its controller, {controller}, as the rule does not say `owned: true`"
+    if rule.empty and (occupant := surroundings.occupant(obj["metadata"]["name"])):
         return f"it holds {occupant}"
-    if rule.unused and (usage := around.usage_of(obj)).verdict != "unreferenced":
-        return str(usage)
+    if rule.unused:
+        usage = surroundings.usage_of(obj)
+        if usage.status != "unreferenced":
+            return str(usage)
     return ""
 
 
 def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> float:
-    """By `since`, or else the object's creation."""
-    if not rule.start:
-        value: object = obj["metadata"].get("creationTimestamp")
+    """Return the time that the rule's `since` gives, or else the object's creation. Raise EvaluationError if none."""
+    if rule.start:
+        start = _as_timestamp(rule.start.value({"object": obj, NAMESPACE_OBJECT: namespace}, now))
     else:
-        value = rule.start.value({"object": obj, NAMESPACE_OBJECT: namespace}, now)
+        start = _as_timestamp(obj["metadata"].get("creationTimestamp"))
+    if not start or start <= 0:  # A Go program writes the year 1, or 1970, for "never".
+        problem = "`since` gives no timestamp or RFC 3339 text" if rule.start else "it has no creation time"
+        raise EvaluationError(problem)
+    return start
+
+
+def keeping_verdict(rule: Rule, reason: str) -> Verdict:
+    """Make a verdict that sets no time for a deletion, and carries the rule's safeguards."""
+    return Verdict(delete=False, rule=rule.name, reason=reason, approval=rule.approval, warn_for=rule.warn_for)
+
+
+def _blocked(rule: Rule, reason: str, blocker: Blocker, now: float) -> Verdict:
+    return replace(keeping_verdict(rule, reason), blocker=blocker, due=now + RECHECK_BLOCKED)
+
+
+def _as_timestamp(value: object) -> float | None:
     if isinstance(value, str) and RFC_3339.fullmatch(value):
-        value = parse_time(value.upper())
-    else:
-        value = value.timestamp() if isinstance(value, datetime) else None
-    if not value or value <= 0:  # A Go program writes the year 1, or 1970, for "never".
-        raise EvaluationError(
-            "`since` gives no timestamp or RFC 3339 text" if rule.start else "it has no creation time"
-        )
-    return value
+        return parse_time(value.upper())
+    if isinstance(value, datetime):
+        return value.timestamp()
+    return None
 
 
-def judge_by_rule(
-    rule: Rule, resource: Resource, obj: Obj, around: Surroundings, clocks: Clocks, now: float, early: bool
-) -> Verdict | None:
-    """Return None if the rule is known not to match. Any other verdict brings the rule's safeguards with it."""
-    clock = FirstMatch(clocks, rule, resource, obj) if rule.counts_from_first_match else None
-
-    def keeps(reason: str) -> Verdict:
-        return Verdict(False, rule.name, reason, approval=rule.approval, warn_for=rule.warn_for)
-
-    try:
-        if mismatch(rule, resource, obj, around, now):
-            if clock:
-                clock.stop()
-            return None
-        if skipped := skipped_for_its_manager(obj, rule, rule.name):
-            if clock:
-                clock.stop()
-            return keeps(skipped)
-        namespace = around.namespace_of(obj) if rule.reads_namespace else None
-        start = clock.started_at(namespace, now) if clock else stated_start(rule, obj, namespace, now)
-        use = f"; {around.usage_of(obj).evidence}" if rule.unused else ""
-    except Unanswered as unanswered:
-        # Nothing has shown that its match has ended, so its clock runs on.
-        blocked = keeps(f"rule {rule.name} cannot judge it: {unanswered.blocker}")
-        return replace(blocked, blocker=unanswered.blocker, due=now + ASK_AGAIN)
-    except EvaluationError as error:
-        if clock:
-            clock.stop()
-        return keeps(f"rule {rule.name} fails on it: {error}")
-
-    if early and rule.allow_early:
-        reason = f"its sender asked for it to go now, as rule {rule.name} allows"
-        return Verdict(True, rule.name, reason, approval=rule.approval, deadline=now, early=True)
-    expiry = start + rule.after
-    if clock and not rule.after:  # A clock starts by Redis's time, which `now` may not have reached.
-        start = min(start, now)
-    end = start + rule.after
-    source = f"rule {rule.name} gives it {format_duration(rule.after)} from {_origin(rule)}, {format_time(start)}{use}"
-    if now < end:
-        refusal = ", and does not have `allowEarly`" if early else ""
-        return replace(keeps(f"expires at {format_time(end)}: {source}{refusal}"), due=end, deadline=end, expiry=expiry)
-    if clock and clock.blocker:
-        return replace(keeps(f"{source}; {clock.blocker}"), blocker=clock.blocker, due=now + ASK_AGAIN)
-    return replace(keeps(f"expired at {format_time(end)}: {source}"), delete=True, deadline=end, expiry=expiry)
-
-
-def _origin(rule: Rule) -> str:
+def _describe_start(rule: Rule) -> str:
     if rule.counts_from_first_match:
         return "when it was first seen unreferenced" if rule.unused else "when it was first seen to match"
     return "the time that `since` gives" if rule.since else "its creation"

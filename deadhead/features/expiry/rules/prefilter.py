@@ -1,33 +1,51 @@
-"""Rules out many rules with one evaluation. Most objects match none, and each evaluation has a high fixed cost."""
+"""Rules out many rules with one CEL evaluation.
 
-from collections import defaultdict
+Most objects match no rule, and each evaluation has a high fixed cost. So the rules' conditions are joined with "or".
+If the joined condition is false for an object, none of those rules needs to be evaluated on it.
+"""
+
 from collections.abc import Sequence
 
 from deadhead.base.cel import NOW, Expression, any_of
 from deadhead.kube.objects import Obj
 from deadhead.schema.policy.rules import Rule
 
-_UNIQUE = ("name", "uid", "resourceVersion", "creationTimestamp")
+_METADATA_THAT_DIFFERS = ("name", "uid", "resourceVersion", "creationTimestamp")
+"""The fields of `metadata` that hardly any two objects share."""
 
 
 class Prefilter:
+    """The joined conditions of one kind's rules. A `Judge` makes it once, and asks it about each object."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
-        """Conditions whose result is remembered from one object to the next are kept apart from the others."""
-        groups = defaultdict[bool, dict[str, Expression]](dict)
+        # An expression remembers its result for objects that agree in the fields that it reads. A condition that
+        # differs for each object would spoil that for the others, so such conditions are joined apart from the rest.
+        groups: dict[bool, dict[str, Expression]] = {}
         for rule in rules:
             if rule.condition and not rule.reads_namespace:
-                groups[_differs_for_each_object(rule.condition)][rule.name] = rule.condition
-        self._unions = [
-            (union, set(group)) for group in groups.values() if len(group) > 1 and (union := any_of([*group.values()]))
-        ]
+                group = groups.setdefault(_differs_for_each_object(rule.condition), {})
+                group[rule.name] = rule.condition
+
+        # Each entry is a joined condition, with the names of the rules that it stands for.
+        self._joined: list[tuple[Expression, set[str]]] = []
+        for group in groups.values():
+            if len(group) > 1 and (joined := any_of(list(group.values()))):
+                self._joined.append((joined, set(group)))
 
     def ruled_out(self, obj: Obj, now: float) -> set[str]:
-        """The names of rules whose `when` is false. It may be false for others too."""
-        data = {"object": obj}
-        return set().union(*[names for union, names in self._unions if union.is_plainly_false(data, now)])
+        """Name rules whose `when` is false for the object. It may be false for other rules too."""
+        variables = {"object": obj}
+        ruled_out: set[str] = set()
+        for joined, rule_names in self._joined:
+            if joined.is_plainly_false(variables, now):
+                ruled_out |= rule_names
+        return ruled_out
 
 
 def _differs_for_each_object(condition: Expression) -> bool:
+    # In `paths`, None means that the expression takes that value as a whole.
     fields = condition.paths.get("object", {})
-    metadata = None if fields is None else fields.get("metadata", {})
-    return condition.reads(NOW) or metadata is None or any(each in metadata for each in _UNIQUE)
+    if condition.reads(NOW) or fields is None:
+        return True
+    metadata_fields = fields.get("metadata", {})
+    return metadata_fields is None or any(field in metadata_fields for field in _METADATA_THAT_DIFFERS)

@@ -1,16 +1,24 @@
-"""What every built-in rule and the unused check find on a cluster, and what dangles there. It only reads."""
+"""`deadhead scan`: shows what the built-in rules and the unused check find on a cluster. It only reads.
+
+A scan needs no policy and no Redis. It lists the whole cluster once, makes up a policy with every built-in rule, and
+judges each object by the same scopes and the same decider as a real run does.
+
+`dangling` adds the objects whose target is gone. `totals` sums up what the findings take, and `proposal` turns the
+findings into a policy.
+"""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import get_args
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.text import shorten
 from deadhead.features.contract import View
 from deadhead.features.expiry import scopes, unused
-from deadhead.features.expiry.scan.dangling import dangling
+from deadhead.features.expiry.scan.dangling import find_dangling
 from deadhead.features.expiry.scan.totals import Totals
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -27,70 +35,106 @@ from deadhead.schema.policy.general import OptedIn
 from deadhead.schema.policy.rules import built_in_rules
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
-UNUSED, DANGLING = "unused", "dangling"
-_SEARCHED = {each.kind for each in unused.KINDS}
+# The `rule` of the results that come from no built-in rule.
+UNUSED = "unused"
+DANGLING = "dangling"
+
+_KINDS_THAT_CAN_BE_UNUSED = [resource.kind for resource in unused.KINDS]
 
 
 @dataclass
 class Scan:
+    """What a scan has found. `scan` makes it, and the command prints it."""
+
     results: list[Result] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    """What the scan could not see."""
     totals: Totals = field(default_factory=Totals)
+    """What the objects take that would be deleted."""
 
 
-def scan(live: Cluster, own: Policy, namespace: str | None, progress: Callable[[int, int], None]) -> Scan:
-    """Of the `own` policy, only the protected namespaces count."""
-    fallback = namespace or live.default_namespace()
-    cluster = Recorded(live, fallback, is_secret_kind, progress)
-    policy, found = _policy(own, live.name, namespace), Scan(errors=_unseen(cluster))
+def scan(live: Cluster, user_policy: Policy, namespace: str | None, progress: Callable[[int, int], None]) -> Scan:
+    """Scan a cluster, or one namespace of it. Of the user's policy, only the protected namespaces count.
+
+    `progress` is called with the number of kinds that have been listed, and the number of all kinds.
+    """
+    fallback_namespace = namespace or live.default_namespace()
+    cluster = Recorded(live, fallback_namespace, is_secret_kind, progress)
+    policy = _scan_policy(user_policy, live.name, namespace)
+    findings = Scan(errors=_what_went_unseen(cluster))
     view = View(Snapshot(policy, {live.name: cluster}), live.name, cluster.discovery())
-    # The errors name what could not be listed. A finding is shown all the same, with the kinds that went unseen.
-    tolerant = policy.model_copy(update={"protect": policy.protect.model_copy(update={"ignore_unlistable": ["*"]})})
-    decider = Decider(Snapshot(tolerant, {live.name: cluster}), Records(), time.time)
+
+    # The errors name what could not be listed. A finding is shown all the same, with the kinds that went unseen. The
+    # scopes keep the strict policy, so that an incomplete search calls nothing unreferenced.
+    tolerant_protect = policy.protect.model_copy(update={"ignore_unlistable": ["*"]})
+    tolerant_policy = policy.model_copy(update={"protect": tolerant_protect})
+    decider = Decider(Snapshot(tolerant_policy, {live.name: cluster}), Records(), time.time)
+
     for scope in scopes.scopes(view):
-        for obj in _as_far_as_seen(scope, cluster):
-            if result := _judged(scope, decider, cluster, obj):
-                found.results.append(result)
+        for obj in _listed_objects(scope, cluster):
+            if result := _judge(scope, decider, cluster, obj):
+                findings.results.append(result)
                 if result.outcome is Outcome.WOULD_DELETE:
-                    found.totals.add(live.name, obj)
-    for obj, reason in dangling(cluster, namespace):
-        why = Verdict(False, DANGLING, f"dangling: {reason}")
-        found.results.append(result_for("", live.name, obj, Outcome.KEPT, why.reason, why=why))
-    return found
+                    findings.totals.add(live.name, obj)
+    for obj, reason in find_dangling(cluster, namespace):
+        findings.results.append(_kept(cluster, obj, action="", rule=DANGLING, reason=f"dangling: {reason}"))
+    return findings
 
 
-def _policy(own: Policy, cluster: str, namespace: str | None) -> Policy:
-    """With no ledger, a first match is taken to be as old as its object. What is unreferenced is shown at once."""
-    place = {"clusters": [cluster], "namespaces": [namespace or "*"]}
-    rules = [{"since": "object.metadata.creationTimestamp"} | each | place for each in built_in_rules().values()]
-    rules.append(
-        {"name": UNUSED, "kinds": [each.kind for each in unused.KINDS], "unused": True, "after": "0s", **place}
-    )
-    protect = {"namespaces": own.protect.namespaces, "allowKinds": list(get_args(OptedIn))}
+def _scan_policy(user_policy: Policy, cluster: str, namespace: str | None) -> Policy:
+    """Make up a policy with every built-in rule and one `unused` rule, which allows every kind.
+
+    A scan has no clocks. So a match is taken to be as old as its object, and what is unreferenced is shown at once.
+    """
+    where = {"clusters": [cluster], "namespaces": [namespace or "*"]}
+    default_since = {"since": "object.metadata.creationTimestamp"}
+    rules = [default_since | rule | where for rule in built_in_rules().values()]
+    rules.append({"name": UNUSED, "kinds": _KINDS_THAT_CAN_BE_UNUSED, "unused": True, "after": "0s", **where})
+    protect = {"namespaces": user_policy.protect.namespaces, "allowKinds": list(get_args(OptedIn))}
     return validate(Policy, {"clusters": {cluster: {}}, "rules": rules, "protect": protect}, "the scan")
 
 
-def _judged(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Result | None:
+def _judge(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Result | None:
+    """Return the result for an object, or None if no rule matches it.
+
+    An object that the unused check covers always has a result, which says what uses it or why that is unknown.
+    """
     try:
-        usage = scope.mismatches(obj, decider.now(cluster)).get(UNUSED) if scope.resource.kind in _SEARCHED else None
-        if not usage:
-            decision = scope.decide(decider, cluster, obj)
-            if not (decision and decision.verdict.rule == UNUSED and decision.verdict.blocker):
-                return foreseen_result(decision) if decision else None
-            usage = f"unknown: {decision.verdict.blocker.problem}"
-        why = Verdict(False, UNUSED, usage)
+        if scope.resource.kind in _KINDS_THAT_CAN_BE_UNUSED:
+            mismatches = scope.mismatches(obj, decider.now(cluster))
+            if usage := mismatches.get(UNUSED):
+                return _kept(cluster, obj, action=scope.action, rule=UNUSED, reason=usage)
+
+        decision = scope.decide(decider, cluster, obj)
+        if not decision:
+            return None
+        blocker = decision.verdict.blocker
+        if blocker and decision.verdict.rule == UNUSED:
+            return _kept(cluster, obj, action=scope.action, rule=UNUSED, reason=f"unknown: {blocker.problem}")
+        return foreseen_result(decision)
     except DeadheadError as error:
-        why = Verdict(False, "", f"unknown: {error}")
-    return result_for(scope.action, cluster.name, obj, Outcome.KEPT, why.reason, why=why)
+        return _kept(cluster, obj, action=scope.action, rule="", reason=f"unknown: {error}")
 
 
-def _as_far_as_seen(scope: Scope, cluster: Recorded) -> Iterator[Obj]:
-    with suppress(DeadheadError):  # `_unseen` says so.
+def _kept(cluster: Cluster, obj: Obj, *, action: str, rule: str, reason: str) -> Result:
+    verdict = Verdict(delete=False, rule=rule, reason=reason)
+    return result_for(action, cluster.name, obj, Outcome.KEPT, reason, why=verdict)
+
+
+def _listed_objects(scope: Scope, cluster: Recorded) -> Iterator[Obj]:
+    """Yield a scope's objects, as far as they could be listed. `_what_went_unseen` reports the failure."""
+    with suppress(DeadheadError):
         yield from scope.objects(cluster)
 
 
-def _unseen(cluster: Recorded) -> list[str]:
-    forbidden = sorted(kind for kind, error in cluster.failures.items() if error.status == 403)
-    others = [f"{kind} cannot be listed: {error}" for kind, error in cluster.failures.items() if error.status != 403]
-    refusal = [f"not allowed to list in all namespaces: {shorten(', '.join(forbidden), 2000)}"] if forbidden else []
-    return [f"cluster {cluster.name}: {each}" for each in (*refusal, *others, *cluster.discovery().gaps())]
+def _what_went_unseen(cluster: Recorded) -> list[str]:
+    """Word the errors of the lists. All forbidden kinds share one line, as there may be hundreds."""
+    problems = []
+    forbidden = sorted(kind for kind, error in cluster.failures.items() if error.status == HTTPStatus.FORBIDDEN)
+    if forbidden:
+        problems.append(f"not allowed to list in all namespaces: {shorten(', '.join(forbidden), 2000)}")
+    for kind, error in cluster.failures.items():
+        if error.status != HTTPStatus.FORBIDDEN:
+            problems.append(f"{kind} cannot be listed: {error}")
+    problems += cluster.discovery().gaps()
+    return [f"cluster {cluster.name}: {problem}" for problem in problems]

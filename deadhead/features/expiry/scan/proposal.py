@@ -1,4 +1,4 @@
-"""A policy, in dry run, for what a scan has found."""
+"""Proposes a policy, in dry run, for what a scan has found. `deadhead scan -o policy` prints it."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -17,28 +17,56 @@ PREFACE = """\
 """
 
 
-def proposal(results: Sequence[Result], own: Policy) -> Obj:
-    """It has the clusters and the protected namespaces of the `own` policy."""
-    found = [each for each in results if each.outcome is Outcome.WOULD_DELETE or each.due]
-    rules = []
+def proposal(results: Sequence[Result], user_policy: Policy) -> Obj:
+    """Build a policy with each rule that has found something, narrowed to where it has.
+
+    The clusters and the protected namespaces are taken over from the user's policy.
+    """
+    findings = [result for result in results if result.outcome is Outcome.WOULD_DELETE or result.due]
+    policy: Obj = {"mode": "dry-run", **_fleet_of(user_policy)}
+    if protect := _propose_protect(findings, user_policy):
+        policy["protect"] = protect
+
+    policy["rules"] = []
     for name in (*built_in_rules(), UNUSED):
-        if not (its := [each for each in found if each.rule == name]):
-            continue
-        kinds = sorted({each.kind for each in its})
-        rule: Obj = {"name": name, "kinds": kinds, "unused": True, "after": "7d"} if name == UNUSED else {"use": name}
-        if namespaces := sorted(
-            {each.name if each.kind == "Namespace" else each.namespace for each in its} - {None}, key=str
-        ):
-            rule["namespaces"] = namespaces
-        if (clusters := sorted({each.cluster for each in its})) != ["default"]:
-            rule["clusters"] = clusters
-        rules.append(rule)
-    allowed = [kind for kind in get_args(OptedIn) if any(each.kind == kind for each in found)]
-    protect = {key: value for key, value in (("namespaces", own.protect.namespaces), ("allowKinds", allowed)) if value}
-    return {"mode": "dry-run", **_fleet_of(own), **({"protect": protect} if protect else {}), "rules": rules}
+        rule_findings = [finding for finding in findings if finding.rule == name]
+        if rule_findings:
+            policy["rules"].append(_propose_rule(name, rule_findings))
+    return policy
 
 
-def _fleet_of(own: Policy) -> Obj:
-    """As its file has them."""
-    written = read_file(own.files[0])[0].value if own.files else {}
+def _propose_rule(name: str, findings: list[Result]) -> Obj:
+    rule: Obj
+    if name == UNUSED:
+        kinds = sorted({finding.kind for finding in findings})
+        rule = {"name": name, "kinds": kinds, "unused": True, "after": "7d"}
+    else:
+        rule = {"use": name}
+
+    namespaces = sorted({finding.place for finding in findings if finding.place})
+    if namespaces:
+        rule["namespaces"] = namespaces
+    clusters = sorted({finding.cluster for finding in findings})
+    if clusters != ["default"]:
+        rule["clusters"] = clusters
+    return rule
+
+
+def _propose_protect(findings: list[Result], user_policy: Policy) -> Obj:
+    protect: Obj = {}
+    if user_policy.protect.namespaces:
+        protect["namespaces"] = user_policy.protect.namespaces
+    kinds_found = {finding.kind for finding in findings}
+    allowed_kinds = [kind for kind in get_args(OptedIn) if kind in kinds_found]
+    if allowed_kinds:
+        protect["allowKinds"] = allowed_kinds
+    return protect
+
+
+def _fleet_of(user_policy: Policy) -> Obj:
+    """Return `clusters` and `discover` as the user wrote them. The parsed policy has made their paths absolute."""
+    if not user_policy.files:
+        return {}
+    policy_file = user_policy.files[0]
+    written = read_file(policy_file)[0].value
     return {key: written[key] for key in ("clusters", "discover") if key in written}

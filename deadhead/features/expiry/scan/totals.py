@@ -7,16 +7,19 @@ from deadhead.kube.sizes import requested
 
 
 class Totals:
+    """Sums up objects and the storage, CPU and memory that they request. `scan` fills it, and the command prints it."""
+
     def __init__(self) -> None:
         self._sums = defaultdict[tuple[str, str, str], Counter[str]](Counter)
 
     def add(self, cluster: str, obj: Obj) -> None:
-        self._sums[cluster, obj["metadata"].get("namespace", ""), obj["kind"]].update(objects=1, **requested(obj))
+        group = (cluster, obj["metadata"].get("namespace", ""), obj["kind"])
+        self._sums[group].update(objects=1, **requested(obj))
 
     def rows(self) -> list[Obj]:
-        """Those with the most objects first."""
-        ordered = sorted(self._sums.items(), key=lambda each: (-each[1]["objects"], each[0]))
-        return [
-            {"cluster": cluster, "namespace": namespace or None, "kind": kind, **sums}
-            for (cluster, namespace, kind), sums in ordered
-        ]
+        """Return a row for each cluster, namespace and kind. The rows with the most objects come first."""
+        rows = []
+        for group in sorted(self._sums, key=lambda group: (-self._sums[group]["objects"], group)):
+            cluster, namespace, kind = group
+            rows.append({"cluster": cluster, "namespace": namespace or None, "kind": kind, **self._sums[group]})
+        return rows

@@ -1,4 +1,13 @@
-"""When an object expires, by kube-janitor's annotations and rules."""
+"""Judges one object by its TTL.
+
+An object can have up to three limits, and the earliest applies:
+
+- Kyverno's label, if `ttl.formats` names Kyverno;
+- a lifetime, from its `janitor/ttl` or else from the first rule of the rule file that matches;
+- a date, from its `janitor/expires`.
+
+A limit that is invalid, copied or skipped never ends. It still gives a verdict, which says why the object stays.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +16,8 @@ from dataclasses import dataclass, replace
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.expiry.surroundings import Unanswered
 from deadhead.features.expiry.ttl import kyverno
-from deadhead.features.expiry.ttl.claims import Context
-from deadhead.features.expiry.ttl.copies import Original
+from deadhead.features.expiry.ttl.claims import ClaimContext
+from deadhead.features.expiry.ttl.copies import FindOriginal
 from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
 from deadhead.kube.objects import (
     CLAIM,
@@ -27,114 +36,153 @@ from deadhead.schema.policy.ttl_rules import EXPIRY_FORMS, TO_THE_SECOND, TTL_FO
 from deadhead.schema.results import Verdict
 
 NOTIFIED = "janitor/notified"
+"""The annotation that kube-janitor writes with a warning. Deadhead writes it too."""
 
+# The `rule` of some verdicts. `BY_RULE` is followed by the id of a rule in the rule file.
 INVALID = "ttl.invalid"
+COPIED = "ttl.copied"
 BY_DATE = "ttl.expires"
 BY_RULE = RULE_FILE_PREFIX
 
 
 @dataclass(frozen=True)
 class _Limit:
+    """One limit on an object's life."""
+
     rule: str
-    source: str
-    at: float = math.inf
+    """The verdict's `rule`, if this limit is the earliest."""
+    description: str
+    """Where the limit comes from, such as `janitor/ttl is 3d`."""
+    expiry: float = math.inf
     is_endless: bool = False
-    """It says `forever`, or zero. Other limits have no end because they are invalid, copied or skipped."""
+    """The limit says `forever`, or zero. Other limits have no end because they are invalid, copied or skipped."""
 
 
 def judge_expiry(
-    obj: Obj, resource: Resource, settings: Ttl, context: Context, original: Original, now: float
+    obj: Obj, resource: Resource, settings: Ttl, context: ClaimContext, find_original: FindOriginal, now: float
 ) -> Verdict | None:
-    """None for an object that has no TTL or expiry, or that the lists leave out."""
+    """Judge an object by its limits. Return None if it has none, or if `ttl` does not cover its namespace.
+
+    `context` and `find_original` may read other objects, and are called only where a limit depends on them.
+    """
     metadata = obj["metadata"]
-    if not settings.covers_namespace(metadata.get("namespace") or metadata["name"]):
+    namespace = metadata.get("namespace") or metadata["name"]  # A Namespace counts as being in itself.
+    if not settings.covers_namespace(namespace):
         return None
-    limits = sorted(_limits(obj, resource, settings, context, original), key=lambda limit: limit.at)
+    limits = sorted(_limits(obj, resource, settings, context, find_original), key=lambda limit: limit.expiry)
     if not limits:
         return None
     if terminating(obj):
-        return Verdict(False, "ttl.terminating", f"already being deleted; {describe_finalizers(obj)}")
+        reason = f"already being deleted; {describe_finalizers(obj)}"
+        return Verdict(delete=False, rule="ttl.terminating", reason=reason)
     # A TTL that cannot be read may have been meant to keep the object.
     exempts = any(limit.is_endless or limit.rule == INVALID for limit in limits)
-    return replace(_by_the_earliest(limits, obj, settings, now), exempts=exempts)
-
-
-def _by_the_earliest(limits: list[_Limit], obj: Obj, settings: Ttl, now: float) -> Verdict:
-    first, sources = limits[0], "; ".join(limit.source for limit in limits)
-    if first.at == math.inf:
-        return Verdict(False, first.rule, f"never expires: {sources}")
-    expiry = format_time(first.at)
-    if now >= first.at:
-        return Verdict(True, first.rule, f"expired at {expiry}: {first.source}", deadline=first.at)
-    reason = f"expires at {expiry}: {sources}"
-    if not settings.delete_notification or annotations(obj).get(NOTIFIED_FOR) == expiry:
-        return Verdict(False, first.rule, reason, first.at, deadline=first.at)
-    if now < (warn_at := first.at - settings.delete_notification):
-        return Verdict(False, first.rule, reason, warn_at, deadline=first.at)
-    return Verdict(False, "ttl.warn", reason, first.at, warn=True, deadline=first.at)
+    return replace(_judge_by_earliest(limits, obj, settings, now), exempts=exempts)
 
 
 def needs_context(resource: Resource, settings: Ttl) -> bool:
+    """Tell whether the resource is the claim, and a rule of the rule file asks whether a claim is used."""
     return str(resource) == str(CLAIM) and any(rule.reads_context for rule in settings.rules_for(CLAIM.plural))
 
 
-def _limits(obj: Obj, resource: Resource, settings: Ttl, context: Context, original: Original) -> Iterator[_Limit]:
+def _judge_by_earliest(limits: list[_Limit], obj: Obj, settings: Ttl, now: float) -> Verdict:
+    """Give the verdict for limits that are sorted by their expiry. Ask for the `deleteNotification` when it is due."""
+    earliest = limits[0]
+    expiry = earliest.expiry
+    descriptions = "; ".join(limit.description for limit in limits)
+    if expiry == math.inf:
+        return Verdict(delete=False, rule=earliest.rule, reason=f"never expires: {descriptions}")
+
+    expiry_text = format_time(expiry)
+    if now >= expiry:
+        reason = f"expired at {expiry_text}: {earliest.description}"
+        return Verdict(delete=True, rule=earliest.rule, reason=reason, deadline=expiry)
+
+    reason = f"expires at {expiry_text}: {descriptions}"
+    if not settings.delete_notification or annotations(obj).get(NOTIFIED_FOR) == expiry_text:
+        return Verdict(delete=False, rule=earliest.rule, reason=reason, due=expiry, deadline=expiry)
+    warn_at = expiry - settings.delete_notification
+    if now < warn_at:
+        return Verdict(delete=False, rule=earliest.rule, reason=reason, due=warn_at, deadline=expiry)
+    return Verdict(delete=False, rule="ttl.warn", reason=reason, due=expiry, warn=True, deadline=expiry)
+
+
+def _limits(
+    obj: Obj, resource: Resource, settings: Ttl, context: ClaimContext, find_original: FindOriginal
+) -> Iterator[_Limit]:
     if "kyverno" in settings.formats and KYVERNO_TTL in labels(obj):
-        yield _by_kyvernos_label(obj, original)
+        yield _limit_by_kyverno(obj, find_original)
+
     marks = annotations(obj) if "janitor" in settings.formats else {}
-    ttl, expires = marks.get(JANITOR_TTL), marks.get(JANITOR_EXPIRES)
-    for key in (key for key, value in ((JANITOR_TTL, ttl), (JANITOR_EXPIRES, expires)) if value):
-        if source := original(obj, key):
-            yield _Limit("ttl.copied", f"its {key} counts as a copy from {source}")
+    # If either annotation is a copy, neither counts, and the rule file does not apply.
+    for key in (JANITOR_TTL, JANITOR_EXPIRES):
+        if marks.get(key) and (original := find_original(obj, key)):
+            yield _Limit(COPIED, f"its {key} counts as a copy from {original}")
             return
-    if ttl:
-        yield _by_age(obj, settings, ttl, "ttl.annotation", f"{JANITOR_TTL} is")
-    elif limit := _by_rule(obj, resource, settings, context):
+
+    if ttl := marks.get(JANITOR_TTL):
+        yield _limit_by_lifetime(obj, settings, ttl, rule="ttl.annotation", lead_in=f"{JANITOR_TTL} is")
+    elif limit := _limit_by_rule_file(obj, resource, settings, context):
         yield limit
-    if expires and (moment := parse_moment(expires)) is not None:
-        yield _Limit(BY_DATE, f"{JANITOR_EXPIRES} is {expires}", moment)
-    elif expires:
-        yield _Limit(INVALID, f"{JANITOR_EXPIRES} is {expires!r:.80}, which is not in the form {EXPIRY_FORMS}")
+    if expires := marks.get(JANITOR_EXPIRES):
+        yield _limit_by_date(expires)
 
 
-def _by_kyvernos_label(obj: Obj, original: Original) -> _Limit:
-    source = f"{KYVERNO_TTL} is {labels(obj)[KYVERNO_TTL]:.80}"
-    if copied_from := original(obj, KYVERNO_TTL):
-        return _Limit("ttl.copied", f"its {KYVERNO_TTL} counts as a copy from {copied_from}")
+def _limit_by_kyverno(obj: Obj, find_original: FindOriginal) -> _Limit:
+    if original := find_original(obj, KYVERNO_TTL):
+        return _Limit(COPIED, f"its {KYVERNO_TTL} counts as a copy from {original}")
+    description = f"{KYVERNO_TTL} is {labels(obj)[KYVERNO_TTL]:.80}"
     if annotations(obj).get(kyverno.PROPAGATION) == "Orphan":
-        return _Limit(INVALID, f"{source}, but {kyverno.PROPAGATION} is Orphan, and its dependents would go")
-    if (moment := kyverno.expiry(obj)) is None:
-        return _Limit(INVALID, f"{source}, which is not {kyverno.FORMS}")
-    return _Limit("ttl.kyverno", source, moment)
+        return _Limit(INVALID, f"{description}, but {kyverno.PROPAGATION} is Orphan, and its dependents would go")
+    expiry = kyverno.expiry(obj)
+    if expiry is None:
+        return _Limit(INVALID, f"{description}, which is not {kyverno.FORMS}")
+    return _Limit("ttl.kyverno", description, expiry)
 
 
-def _by_rule(obj: Obj, resource: Resource, settings: Ttl, context: Context) -> _Limit | None:
+def _limit_by_date(expires: str) -> _Limit:
+    expiry = parse_moment(expires)
+    if expiry is None:
+        return _Limit(INVALID, f"{JANITOR_EXPIRES} is {expires!r:.80}, which is not in the form {EXPIRY_FORMS}")
+    return _Limit(BY_DATE, f"{JANITOR_EXPIRES} is {expires}", expiry)
+
+
+def _limit_by_rule_file(obj: Obj, resource: Resource, settings: Ttl, context: ClaimContext) -> _Limit | None:
+    """Return the limit of the first rule that matches the object, or that fails on it."""
     for rule in settings.rules_for(resource.plural):
         if blocker := misspelt_field_in(rule):
             raise Unanswered(blocker)
-        seen = obj | {"_context": context(obj) if rule.reads_context and str(resource) == str(CLAIM) else {}}
+        has_context = rule.reads_context and str(resource) == str(CLAIM)
+        obj_with_context = obj | {"_context": context(obj) if has_context else {}}
         try:
-            matches = rule.matches(seen)
+            is_match = rule.matches(obj_with_context)
         except (ValueError, TypeError) as error:
-            # It may have been the rule that spares this object. Its message would quote the object, even a Secret.
+            # This may have been the rule that spares the object, so no later rule is tried. The error's message is
+            # left out, because it would quote the object, even a Secret.
             return _Limit(INVALID, f"rule {rule.id} fails on it ({type(error).__name__})")
-        if matches and (skipped := skipped_for_its_manager(obj, settings, BY_RULE + rule.id)):
-            return _Limit(BY_RULE + rule.id, skipped)
-        if matches:
-            return _by_age(obj, settings, rule.ttl, BY_RULE + rule.id, f"rule {rule.id} gives it")
+        if not is_match:
+            continue
+        rule_name = BY_RULE + rule.id
+        if skip_reason := skipped_for_its_manager(obj, settings, rule_name):
+            return _Limit(rule_name, skip_reason)
+        return _limit_by_lifetime(obj, settings, rule.ttl, rule=rule_name, lead_in=f"rule {rule.id} gives it")
     return None
 
 
-def _by_age(obj: Obj, settings: Ttl, ttl: str, rule: str, says: str) -> _Limit:
-    if (seconds := parse_ttl(ttl)) is None:
-        return _Limit(INVALID, f"{says} {ttl!r:.80}, which is not {TTL_FORMS}")
-    source = f"{says} {ttl.strip():.80}"
+def _limit_by_lifetime(obj: Obj, settings: Ttl, ttl: str, *, rule: str, lead_in: str) -> _Limit:
+    """Count a TTL from the object's creation, or from a later deployment. The description is `lead_in` and the TTL."""
+    seconds = parse_ttl(ttl)
+    if seconds is None:
+        return _Limit(INVALID, f"{lead_in} {ttl!r:.80}, which is not {TTL_FORMS}")
+    description = f"{lead_in} {ttl.strip():.80}"
     if seconds == math.inf:
-        return _Limit(rule, source, is_endless=True)
-    if (start := parse_time(obj["metadata"].get("creationTimestamp"))) is None:
-        return _Limit(INVALID, f"{source}, but it has no creation time")
-    name = settings.deployment_time_annotation
-    deployed = parse_moment(annotations(obj).get(name, ""), (TO_THE_SECOND,)) if name else None
-    if deployed and deployed > start:
-        return _Limit(rule, f"{source}, counted from {name}", deployed + seconds)
-    return _Limit(rule, source, start + seconds)
+        return _Limit(rule, description, is_endless=True)
+
+    created = parse_time(obj["metadata"].get("creationTimestamp"))
+    if created is None:
+        return _Limit(INVALID, f"{description}, but it has no creation time")
+    if key := settings.deployment_time_annotation:
+        deployed = parse_moment(annotations(obj).get(key, ""), (TO_THE_SECOND,))
+        if deployed and deployed > created:
+            return _Limit(rule, f"{description}, counted from {key}", deployed + seconds)
+    return _Limit(rule, description, created + seconds)

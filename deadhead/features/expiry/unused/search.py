@@ -1,4 +1,12 @@
-"""One search of a cluster, which answers for every ConfigMap, Secret, claim and ServiceAccount that it had."""
+"""One search of a cluster, which answers for all of its ConfigMaps, Secrets, claims and ServiceAccounts at once.
+
+The search first lists those objects, its targets, and indexes them by name. It then lists every object of every kind.
+Parsing them all would take too long, so it splits each object's raw JSON into words and looks those up in the index.
+Only an object that has a target's name among its words is parsed, to confirm the mention and to find its field.
+
+A mention counts as a use if the object also has the target's namespace among its words, as every object in that
+namespace does, or if the object is cluster-scoped. A target that is known to be used leaves the index.
+"""
 
 import threading
 import time
@@ -12,7 +20,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches, places
 from deadhead.base.text import shorten
 from deadhead.features.expiry.unused import KINDS, Usage
-from deadhead.features.expiry.unused.indirect import Indirect
+from deadhead.features.expiry.unused.indirect import IndirectReferences
 from deadhead.features.expiry.unused.signs import sign_of_use
 from deadhead.features.expiry.unused.words import field_naming, first_word, searchable, words_in
 from deadhead.kube.cluster import Cluster
@@ -23,120 +31,176 @@ from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.unparsed import Unparsed
 from deadhead.safety.gaps import blocker_among, failed_discovery, groups_that_are_down, unreadable_kind
 from deadhead.schema.policy.general import Protect
-from deadhead.schema.results import Blocker
 
 THREADS = 4
+"""How many kinds are listed at a time."""
 COOLDOWN_FACTOR = 9
-"""After a search, the watcher's next one waits this many times as long as it took."""
+"""After a search, a throttled one waits this many times as long as that took. So they take a tenth of the time."""
 
 NEWER_THAN_THE_SEARCH = Usage("unknown", "it is newer than the search")
 
-_cool_at = WeakKeyDictionary[Cluster, float]()
+_cooldown_ends = WeakKeyDictionary[Cluster, float]()
+"""For each cluster that this process has searched: when the cool-down ends, in `time.monotonic` seconds."""
 
 
 def cooldown_left(cluster: Cluster) -> float:
-    return max(0, _cool_at.get(cluster, 0) - time.monotonic())
+    """Return how many seconds a throttled sweep must still wait before it searches the cluster."""
+    return max(0, _cooldown_ends.get(cluster, 0) - time.monotonic())
 
 
 @dataclass
 class _Target:
+    """An object whose name the search looks for."""
+
     kind: str
     namespace: str
     name: str
     uid: str
     usage: Usage | None = None
+    """The best mention so far. None if there has been none."""
+
+    @property
+    def is_used(self) -> bool:
+        return self.usage is not None and self.usage.status == "used"
 
 
 class Search:
     """One pass over every object of a cluster. `Surroundings` makes it, and asks it about each candidate."""
 
     def __init__(
-        self, cluster: Cluster, namespaces: Sequence[str], familiar: Collection[str], protect: Protect
+        self, cluster: Cluster, namespaces: Sequence[str], familiar_keys: Collection[str], protect: Protect
     ) -> None:
-        """Answers for the objects in `namespaces`, which may be patterns. `familiar` are label and annotation keys."""
-        self._cluster, self._familiar, began = cluster, familiar, time.monotonic()
+        """Search the cluster now, for references to the objects in `namespaces`, which may be patterns.
+
+        `familiar_keys` are the keys of labels and annotations that are no sign of use.
+        """
+        began = time.monotonic()
+        self._cluster = cluster
+        self._familiar_keys = familiar_keys
         self._targets: dict[str, _Target] = {}
-        self._by_word: dict[bytes, dict[bytes, list[_Target]]] = {}
-        """Those not yet seen to be used, by the first word of the name and then by namespace."""
-        self._indirect, self._lock = Indirect(), threading.Lock()
+        # The targets that are not yet known to be used, by the first word of their name and then by their namespace.
+        self._index: dict[bytes, dict[bytes, list[_Target]]] = {}
+        self._indirect = IndirectReferences()
+        # The threads hold this while they use the index or the indirect references.
+        self._lock = threading.Lock()
+
         try:
             discovery = cluster.discovery(fresh=True)
             self._gaps = groups_that_are_down(discovery)
         except DeadheadError as error:
             discovery = Discovery()
             self._gaps = [failed_discovery(error)]
-        for kind in (each for each in KINDS if any(str(each) == str(served) for served in discovery.resources)):
-            self._find_targets(kind, namespaces)
+
+        served = {str(resource) for resource in discovery.resources}
+        for resource in KINDS:
+            if str(resource) in served:
+                self._find_targets(resource, namespaces)
+
+        resources = discovery.stored()
         with ThreadPoolExecutor(THREADS) as pool:
-            list(pool.map(self._search, kinds := discovery.stored()))
-        self._kinds = len(kinds)
+            list(pool.map(self._search_kind, resources))
+        self._kinds_searched = len(resources)
         self._gaps = [gap for gap in self._gaps if not gap.is_ignored(protect)]
-        _cool_at[cluster] = (ended := time.monotonic()) + COOLDOWN_FACTOR * (ended - began)
+
+        ended = time.monotonic()
+        _cooldown_ends[cluster] = ended + COOLDOWN_FACTOR * (ended - began)
 
     def usage_of(self, obj: Obj) -> Usage:
-        if not (target := self._targets.get(cache_key(obj))):
-            return _incomplete(blocker_among(self._gaps)) if self._gaps else NEWER_THAN_THE_SEARCH
-        if target.usage and target.usage.verdict == "used":
+        """Tell whether an object is used. It is unreferenced only if the search was complete and found nothing."""
+        target = self._targets.get(cache_key(obj))
+        if not target:
+            return self._incomplete() if self._gaps else NEWER_THAN_THE_SEARCH
+        if target.usage and target.is_used:
             return target.usage
-        found = [each for each in (target.usage, self._indirect.use_of(obj), sign_of_use(obj, self._familiar)) if each]
-        if found:
-            return next((each for each in found if each.verdict == "used"), found[0])
+
+        # A certain use wins over a possible one.
+        answers = (target.usage, self._indirect.usage_of(obj), sign_of_use(obj, self._familiar_keys))
+        findings = [usage for usage in answers if usage]
+        for usage in findings:
+            if usage.status == "used":
+                return usage
+        if findings:
+            return findings[0]
         if self._gaps:
-            return _incomplete(blocker_among(self._gaps))
-        return Usage("unreferenced", f"no object of the cluster's {self._kinds} kinds names it")
+            return self._incomplete()
+        return Usage("unreferenced", f"no object of the cluster's {self._kinds_searched} kinds names it")
 
-    def _find_targets(self, kind: Resource, namespaces: Sequence[str]) -> None:
-        try:
-            for obj in (
-                obj for place in places(namespaces) for obj in self._cluster.list(kind, place, metadata_only=True)
-            ):
-                if matches(namespace := obj["metadata"]["namespace"], namespaces):
-                    target = self._targets[cache_key(obj)] = _Target(
-                        kind.kind, namespace, obj["metadata"]["name"], cache_key(obj)
-                    )
-                    self._by_word.setdefault(first_word(target.name), {}).setdefault(namespace.encode(), []).append(
-                        target
-                    )
-        except DeadheadError as error:
-            self._gaps.append(unreadable_kind(kind, None, error))
+    def _incomplete(self) -> Usage:
+        blocker = blocker_among(self._gaps)
+        return Usage("unknown", blocker.problem, blocker)
 
-    def _search(self, resource: Resource) -> None:
+    def _find_targets(self, resource: Resource, namespaces: Sequence[str]) -> None:
         try:
-            listed = self._cluster.unparsed(resource)
-            with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
-                while page := list(islice(listed, PAGE_SIZE)):
-                    with self._lock:  # For each object, the threads would spend their time handing it over.
-                        for each in map(searchable, page):
-                            self._indirect.take_in(resource, each)
-                            for word in self._by_word.keys() & (words := words_in(each.text)):
-                                self._follow(resource, each, words, word)
+            for place in places(namespaces):
+                for obj in self._cluster.list(resource, place, metadata_only=True):
+                    if matches(obj["metadata"]["namespace"], namespaces):
+                        self._add_target(resource, obj)
         except DeadheadError as error:
             self._gaps.append(unreadable_kind(resource, None, error))
 
-    def _follow(self, resource: Resource, listed: Unparsed, words: set[bytes], word: bytes) -> None:
-        namesakes, uid, custom = self._by_word[word], cache_key(listed.outline), resource.is_custom
-        near = namesakes.keys() & words if resource.namespaced else set(namesakes)
-        for namespace in list(namesakes) if custom else near:
-            for target in namesakes[namespace]:
-                if target.uid == uid or (target.usage and namespace not in near):
-                    continue
-                if not _is_its_volume(obj := listed.parsed(), target) and (field := field_naming(obj, target.name)):
-                    where = f"by {describe(obj)}, in {shorten(field, 200)}"
-                    # Some add-ons look a name up in their own namespace, as Istio does for a Gateway.
-                    target.usage = Usage("used", where) if namespace in near else Usage("unknown", f"perhaps {where}")
-            if not (left := [each for each in namesakes[namespace] if not each.usage or each.usage.verdict != "used"]):
-                del namesakes[namespace]
+    def _add_target(self, resource: Resource, obj: Obj) -> None:
+        target = _Target(resource.kind, obj["metadata"]["namespace"], obj["metadata"]["name"], cache_key(obj))
+        self._targets[target.uid] = target
+        targets_by_namespace = self._index.setdefault(first_word(target.name), {})
+        targets_by_namespace.setdefault(target.namespace.encode(), []).append(target)
+
+    def _search_kind(self, resource: Resource) -> None:
+        try:
+            listing = self._cluster.unparsed(resource)
+            # The server's warnings are dropped: that a kind is deprecated is no news to one who lists them all.
+            with collect_warnings():
+                while page := list(islice(listing, PAGE_SIZE)):
+                    # With the lock taken for each object, the threads would spend their time handing it over.
+                    with self._lock:
+                        for listed in page:
+                            self._search_object(resource, searchable(listed))
+        except DeadheadError as error:
+            self._gaps.append(unreadable_kind(resource, None, error))
+
+    def _search_object(self, resource: Resource, listed: Unparsed) -> None:
+        self._indirect.collect(resource, listed)
+        words = words_in(listed.text)
+        for word in self._index.keys() & words:
+            self._check_mentions(resource, listed, words, word)
+
+    def _check_mentions(self, resource: Resource, listed: Unparsed, words: set[bytes], word: bytes) -> None:
+        """Check whether an object that has `word` among its `words` mentions the targets that are indexed under it."""
+        targets_by_namespace = self._index[word]
+        own_uid = cache_key(listed.outline)
+        # These are the namespaces in which a mention by this object counts as a use.
+        in_reach = targets_by_namespace.keys() & words if resource.namespaced else set(targets_by_namespace)
+        # A custom resource may mean any namespace. Some add-ons look a name up in their own, as Istio does for a
+        # Gateway's certificate.
+        to_check = list(targets_by_namespace) if resource.is_custom else in_reach
+
+        for namespace in to_check:
+            is_certain = namespace in in_reach
+            for target in targets_by_namespace[namespace]:
+                adds_nothing = target.usage and not is_certain
+                if target.uid != own_uid and not adds_nothing:
+                    _note_mention(listed.parsed(), target, is_certain=is_certain)
+
+            remaining = [target for target in targets_by_namespace[namespace] if not target.is_used]
+            if remaining:
+                targets_by_namespace[namespace] = remaining
             else:
-                namesakes[namespace] = left
-        if not namesakes:
-            del self._by_word[word]
+                del targets_by_namespace[namespace]
+        if not targets_by_namespace:
+            del self._index[word]
 
 
-def _is_its_volume(obj: Obj, target: _Target) -> bool:
-    """Every bound claim is named by its volume."""
-    claim = dig(obj, "spec", "claimRef") if (obj["kind"], target.kind) == ("PersistentVolume", CLAIM.kind) else None
-    return bool(claim and (claim.get("namespace"), claim.get("name")) == (target.namespace, target.name))
+def _note_mention(obj: Obj, target: _Target, *, is_certain: bool) -> None:
+    """Set the target's usage, if `obj` really has the target's whole name in one of its fields."""
+    if _is_volume_of(obj, target):
+        return
+    if field := field_naming(obj, target.name):
+        evidence = f"by {describe(obj)}, in {shorten(field, 200)}"
+        target.usage = Usage("used", evidence) if is_certain else Usage("unknown", f"perhaps {evidence}")
 
 
-def _incomplete(blocker: Blocker) -> Usage:
-    return Usage("unknown", blocker.problem, blocker)
+def _is_volume_of(obj: Obj, target: _Target) -> bool:
+    """Tell whether `obj` is the target's own volume. That names every bound claim, so it does not count as a use."""
+    if obj["kind"] != "PersistentVolume" or target.kind != CLAIM.kind:
+        return False
+    claim = dig(obj, "spec", "claimRef")
+    return bool(claim and claim.get("namespace") == target.namespace and claim.get("name") == target.name)

@@ -1,4 +1,8 @@
-"""What an object itself shows of a use that no mention would: someone may find it by a label, or make it again."""
+"""Finds signs on an object itself that it may be in use, although nothing mentions its name.
+
+A controller may find the object by a label or by its type, or a manager may recreate it. Deadhead cannot know every
+add-on's marks. So it lists the labels and annotations that only describe an object, and takes any other for a sign.
+"""
 
 from collections.abc import Collection
 
@@ -13,10 +17,12 @@ _READ_BY_NAME = {
     "Secret": ("argocd-*",),
     "ServiceAccount": ("default",),
 }
-_PLAIN_TYPES = ("Opaque", *(f"kubernetes.io/{each}" for each in ("tls", "docker*", "basic-auth", "ssh-auth")))
+"""For each kind, the names and patterns of the objects that the platform reads without any reference to them."""
+_PLAIN_TYPES = ("Opaque", *(f"kubernetes.io/{name}" for name in ("tls", "docker*", "basic-auth", "ssh-auth")))
+"""The types of Secret that are only ever found by their name."""
 _DESCRIPTIVE_LABELS = (
     *("app", "component", "env", "environment", "owner", "team", "tier", "version", "deadhead.io/*"),
-    *(f"app.kubernetes.io/{each}" for each in ("name", "instance", "component", "part-of", "version")),
+    *(f"app.kubernetes.io/{name}" for name in ("name", "instance", "component", "part-of", "version")),
 )
 _DESCRIPTIVE_ANNOTATIONS = (
     *(LAST_APPLIED, "description", "owner", "team", "kubernetes.io/description", "kubernetes.io/change-cause"),
@@ -24,23 +30,27 @@ _DESCRIPTIVE_ANNOTATIONS = (
 )
 
 
-def sign_of_use(obj: Obj, familiar: Collection[str]) -> Usage | None:
-    """`familiar` are the keys that the policy itself goes by."""
+def sign_of_use(obj: Obj, familiar_keys: Collection[str]) -> Usage | None:
+    """Return the first sign of use on the object. `familiar_keys` are no sign, as the policy itself selects by them."""
     metadata = obj["metadata"]
-    if owners := metadata.get("ownerReferences"):
-        return Usage("used", f"owned by {owners[0].get('kind')} {owners[0].get('name')}, in metadata.ownerReferences")
-    if (manager := manager_of(obj)) and manager.certain:
+    if references := metadata.get("ownerReferences"):
+        reference = references[0]
+        return Usage("used", f"owned by {reference.get('kind')} {reference.get('name')}, in metadata.ownerReferences")
+    manager = manager_of(obj)
+    if manager and manager.certain:
         return Usage("unknown", f"it is managed by {manager}")
     if metadata["namespace"].startswith("kube-") or matches(metadata["name"], _READ_BY_NAME.get(obj["kind"], ())):
         return Usage("unknown", "the platform reads such an object by its name")
     if obj["kind"] == "Secret" and not matches(obj.get("type") or "Opaque", _PLAIN_TYPES):
         return Usage("unknown", f"a Secret of type {obj['type']} is found by its type")
-    if finalizers := [each for each in metadata.get("finalizers") or () if each != "kubernetes.io/pvc-protection"]:
-        return Usage("unknown", f"a controller holds it by the finalizer {finalizers[0]}")
+    for finalizer in metadata.get("finalizers") or ():
+        if finalizer != "kubernetes.io/pvc-protection":  # Every claim has that one.
+            return Usage("unknown", f"a controller holds it by the finalizer {finalizer}")
     for key, value in labels(obj).items():
-        if (key, value) == ("owner", "helm") or not (key in familiar or matches(key, _DESCRIPTIVE_LABELS)):
+        is_helm_record = key == "owner" and value == "helm"
+        if is_helm_record or not (key in familiar_keys or matches(key, _DESCRIPTIVE_LABELS)):
             return Usage("unknown", f"something may find it, or make it again, by its label {key}")
     for key in annotations(obj):
-        if not (key in familiar or matches(key, _DESCRIPTIVE_ANNOTATIONS)):
+        if not (key in familiar_keys or matches(key, _DESCRIPTIVE_ANNOTATIONS)):
             return Usage("unknown", f"something may read it, or make it again, by its annotation {key}")
     return None

@@ -1,0 +1,63 @@
+"""Tells the watcher what to watch for TTLs and rules.
+
+Each kind that can expire has a watch of its own, which `expiring` builds. Some verdicts also depend on objects of other
+kinds, such as the pods that use a claim, and `related` builds the watches on those. Two more watches notice when the
+cluster's kinds change.
+
+A cluster can have dozens of these watches, so all are `one_of_many`, and none lists again unless work is overdue.
+"""
+
+from collections.abc import Iterator
+
+from deadhead.base.patterns import places
+from deadhead.features.contract import View, Watch
+from deadhead.features.expiry import scopes
+from deadhead.features.expiry.watches import related
+from deadhead.features.expiry.watches.expiring import ExpiringKind
+from deadhead.kube.objects import API_SERVICE, CRD
+from deadhead.safety.scope import Scope
+from deadhead.schema.events import Event
+
+
+def watches(view: View) -> Iterator[Watch]:
+    """Yield every watch that the policy's TTLs and rules need on one cluster."""
+    yield from _watch_for_new_kinds(view.cluster)
+    for covered in scopes.coverage(view):
+        yield from _watches_for_kind(view, covered)
+
+
+def _watch_for_new_kinds(cluster: str) -> Iterator[Watch]:
+    # Every watch must have a sweep. These two only tell when to run discovery again, so theirs does nothing.
+    empty_sweep = Event(action="object.expire", cluster=cluster, params={"due": True})
+    for definitions in (CRD, API_SERVICE):
+        yield Watch(
+            definitions,
+            empty_sweep,
+            metadata_only=True,
+            lists=False,
+            resyncs=False,
+            one_of_many=True,
+            optional=True,
+            rediscover=True,
+        )
+
+
+def _watches_for_kind(view: View, covered: scopes.Coverage) -> Iterator[Watch]:
+    # The watcher uses this scope only to make events, so the scope needs no judge.
+    scope = Scope(view.policy, "object.expire", covered.resource, lambda *_: None)
+    unused_rules = [rule for rule in covered.rules if rule.unused]
+    namespace_rules = [rule for rule in covered.rules if rule.reads_namespace]
+    empty_rules = [rule for rule in covered.rules if rule.empty]
+
+    kind = ExpiringKind(view, covered, scope)
+    for namespace in places(covered.namespaces) or [None]:
+        yield kind.watch(namespace)
+
+    for user_kind in covered.claim_users:
+        yield related.watch_claim_users(scope, view.cluster, user_kind, throttled=bool(unused_rules))
+    if namespace_rules and covered.resource.namespaced:
+        yield related.watch_namespaces(scope, view.cluster, namespace_rules)
+    if unused_rules:
+        yield from related.watch_references(scope, view.cluster, unused_rules)
+    if empty_rules:
+        yield from related.watch_occupants(scope, view, empty_rules)
