@@ -1,4 +1,7 @@
-"""`python -m workers worker` is `celery -A workers worker`, whatever the working folder holds."""
+"""Runs Celery's command line on Deadhead's app.
+
+`python -m workers worker` does what `celery -A workers worker` does, whatever the working folder holds.
+"""
 
 import sys
 

@@ -1,4 +1,12 @@
-"""The Celery app that `celery -A workers` finds: one task for each step, and the one public task."""
+"""The Celery app, which `celery -A workers` finds by this module's name.
+
+The app has one task for each step of each chain, and the public task `deadhead.submit`. A step's message carries only
+the job's id and lease token, and a label for Flower. All state is in the job's record, so no task has a stored result,
+and a lost message is replaced when the job's lease ends.
+
+Importing this module checks the command line and configures the app, for a worker and for Flower alike. A worker then
+starts its dispatcher and its health server from Celery's signals.
+"""
 
 import gc
 import json
@@ -31,22 +39,29 @@ from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
-from workers.engine.compat import SUBMIT, broker_settings, skip_to
+from workers.engine.compat import SUBMIT_TASK, broker_settings, skip_to
 from workers.engine.dispatcher import Dispatcher
-from workers.engine.execute import Runtime, execute
-from workers.engine.health import Health
+from workers.engine.execute import execute
+from workers.engine.health import WorkerHealth
+from workers.engine.runtime import Runtime
 
 T = TypeVar("T")
 
-settings, chains = Settings(), Chains(CHAINS)
-QUEUE = celery_queue(settings.group)
+settings = Settings()
+chains = Chains(CHAINS)
+
+IS_REGULAR_WORKER = not settings.group
+"""False in a command's temporary worker, which has a worker group of its own and runs only that command's jobs."""
+STEP_QUEUE = celery_queue(settings.group)
+"""The Celery queue that carries the steps of this worker group."""
 SUBMIT_QUEUE = "deadhead"
-"""Other Celery apps send their events here."""
+"""The Celery queue to which other Celery apps send their events."""
 
 
-def _or_exit(make: Callable[[], T]) -> T:
+def _call_or_exit(function: Callable[[], T]) -> T:
+    """Call a part of the start-up. If it fails, end the process with a one-line message instead of a traceback."""
     try:
-        return make()
+        return function()
     except DeadheadError as error:
         print(f"deadhead: {printable(error)}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, InvalidInput) else 1) from None
@@ -63,8 +78,8 @@ def _give_flower_a_login() -> None:
     print(f"Flower's user is {FLOWER_USER}, and its password is in {password.file}", file=sys.stderr)
 
 
-def _refuse_to_fork() -> None:
-    # Celery cannot tell `--pool prefork` from its own default, and would use threads without a word.
+def _refuse_prefork_pool() -> None:
+    # Celery cannot tell `--pool prefork` from its own default, and would silently use threads instead.
     if any(re.fullmatch(r"(--pool=|-P)?(prefork|processes)", argument) for argument in sys.argv):
         raise InvalidInput(
             "the prefork pool is not supported, as a worker's steps share its connections and leases: "
@@ -72,35 +87,41 @@ def _refuse_to_fork() -> None:
         )
 
 
-# Celery lets these outrank its settings, and on a shared host they belong to another app.
+def _consumed_queues() -> list[Queue]:
+    """Return the Celery queues that this worker reads. A temporary worker takes no events from other apps."""
+    names = [STEP_QUEUE, SUBMIT_QUEUE] if IS_REGULAR_WORKER else [STEP_QUEUE]
+    return [Queue(name, Exchange(name), routing_key=name) for name in names]
+
+
+# Celery lets these variables outrank its settings, and on a shared host they belong to another app.
 for _name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
     os.environ.pop(f"CELERY_{_name}", None)
 
-# Flower's own defaults are every interface, no login, and buttons that start tasks.
+# By its own defaults, Flower listens on every interface, asks for no login, and has buttons that start tasks.
 os.environ.setdefault("FLOWER_ADDRESS", "127.0.0.1")
 os.environ.setdefault("FLOWER_READ_ONLY", "true")
 os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,result,retries,received,worker,exception")
 if "flower" in sys.argv:
-    _or_exit(_give_flower_a_login)
+    _call_or_exit(_give_flower_a_login)
 
-_or_exit(_refuse_to_fork)
+_call_or_exit(_refuse_prefork_pool)
 
 app = Celery("deadhead")
 app.conf.update(
-    _or_exit(lambda: broker_settings(settings.required_redis_url())),
-    task_default_queue=QUEUE,
-    task_queues=[Queue(name, Exchange(name), name) for name in ([QUEUE] if settings.group else [QUEUE, SUBMIT_QUEUE])],
-    task_routes={SUBMIT: {"queue": SUBMIT_QUEUE}},
+    _call_or_exit(lambda: broker_settings(settings.required_redis_url())),
+    task_default_queue=STEP_QUEUE,
+    task_queues=_consumed_queues(),
+    task_routes={SUBMIT_TASK: {"queue": SUBMIT_QUEUE}},
     worker_pool="threads",
     worker_concurrency=16,
     # The job record brings back lost work, so a message is acknowledged early and no result is stored.
     task_acks_late=False,
     task_ignore_result=True,
     worker_prefetch_multiplier=1,
-    # A full worker must leave a message to one with a free slot. It is woken by the event that ends a task,
-    # which a command's lone worker does not send.
-    worker_disable_prefetch=not settings.group,
-    worker_send_task_events=not settings.group,
+    # A worker whose slots are all busy must leave a message to a worker with a free slot. Without prefetching, a full
+    # worker is woken by the task event that ends a task. A temporary worker works alone, and sends no task events.
+    worker_disable_prefetch=IS_REGULAR_WORKER,
+    worker_send_task_events=IS_REGULAR_WORKER,
     worker_redirect_stdouts=False,
     broker_pool_limit=64,
     broker_connection_retry_on_startup=True,
@@ -110,88 +131,111 @@ app.conf.update(
 
 
 def _check_step_names(policy: Policy) -> None:
-    for name in policy.retries.keys() - chains.steps.keys():
+    """Refuse a policy whose `retries` name a step that does not exist."""
+    unknown_names = policy.retries.keys() - chains.steps.keys()
+    if unknown_names:
+        name = unknown_names.pop()
         raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(chains.steps))})")
 
 
 @cache
-def runtime() -> Runtime:
+def get_runtime() -> Runtime:
+    """Load the policy and open the ledger on first use. Flower imports this module too, and needs neither."""
     return Runtime(follow_policy(_check_step_names), open_and_migrate(settings.required_redis_url()), chains)
 
 
 # No job record stands behind this message yet, so it is acknowledged late.
-@app.task(name=SUBMIT, bind=True, acks_late=True)
+@app.task(name=SUBMIT_TASK, bind=True, acks_late=True)
 def submit(task: Task, event: object) -> str:
-    """The way in for other Celery apps. It only appends to the stream, where the event is checked."""
-    ledger = runtime().ledger
+    """Append another Celery app's event to the stream, and return its id there. Intake checks the event later."""
+    ledger = get_runtime().ledger
     text = event if isinstance(event, str) else json.dumps(event, default=str)
     event_id = ledger.stream.append_unchecked(text, "celery")
-    ledger.reports.alias(task.request.id, event_id)  # The task's id is all that its sender has.
+    # The sender has only the task's id, so that id must lead to the event's status too.
+    ledger.reports.alias(task.request.id, event_id)
     return event_id
 
 
-def _register(step: str) -> None:
-    def run(task: Task, _object: str, job_id: str, claim: str) -> str:
+def _register_task(step_name: str) -> None:
+    """Register the Celery task that runs one step."""
+
+    def run(task: Task, _label: str, job_id: str, lease_token: str) -> str:
         try:
-            ending = execute(runtime(), step, job_id, claim)
+            report = execute(get_runtime(), step_name, job_id, lease_token)
         except ClaimLost:
             raise Ignore from None
-        if failure := ending.failure:
-            if failure.in_celery:
-                time.sleep(failure.delay or 0)  # A countdown would be a moment by this host's clock.
-                raise task.retry(exc=failure.error, countdown=0)
-            raise failure.error if failure.delay is None else Retry(exc=failure.error, when=failure.delay)
-        skip_to(task, ending.next_step)
-        return ending.summary
 
-    app.task(name=step, bind=True, max_retries=None, throws=(DeadheadError,))(run)
+        failure = report.failure
+        if not failure:
+            skip_to(task, report.next_step)
+            return report.summary
+        if failure.delay is None:
+            raise failure.error
+        if failure.in_celery:
+            # Celery turns a countdown into a moment by this host's system clock, which may be wrong. So sleep instead.
+            time.sleep(failure.delay)
+            raise task.retry(exc=failure.error, countdown=0)
+        # The work queue sends the job again when it is due. This exception only makes Flower show a retry.
+        raise Retry(exc=failure.error, when=failure.delay)
+
+    app.task(name=step_name, bind=True, max_retries=None, throws=(DeadheadError,))(run)
 
 
-def send(job: Job) -> None:
+def send_chain(job: Job) -> None:
+    """Send the remaining steps of a leased job to the broker, as one Celery chain."""
     try:
         steps = chains.remaining(job)
-    except KeyError:  # Its lease runs out, and a newer worker takes it.
+    except KeyError:
+        # The job's lease runs out, and a worker of a newer version takes the job.
         log.error("this version lacks the job's step: upgrade Deadhead", job=job.id, step=job.progress.step)
         return
-    arguments = label_of(job), job.id, job.lease.claim
+    arguments = (label_of(job), job.id, job.lease.claim)
     first, *rest = (app.signature(step.name, arguments, immutable=True) for step in steps)
     chain(first.set(retries=job.progress.attempts), *rest).apply_async()
 
 
 @signals.setup_logging.connect
-def _log_our_way(**_: Any) -> None:
+def _set_up_logging(**_: Any) -> None:
+    """Use Deadhead's log format. Celery leaves logging alone once this signal has a receiver."""
     configure_logging()
 
 
 @signals.worker_init.connect
-def _prepare(sender: Any, **_: Any) -> None:
-    process = _or_exit(runtime)
-    if sender.hostname.startswith("celery@"):  # The default would give all workers on a host one name.
+def _set_up_worker(sender: Any, **_: Any) -> None:
+    """Build the dispatcher and the health server, and tie them to the life of the Celery worker `sender`."""
+    runtime = _call_or_exit(get_runtime)
+    if sender.hostname.startswith("celery@"):  # Celery's default would give all workers on a host the same name.
         sender.hostname = process_name("deadhead")
-    policy = process.snapshot.policy
-    worker = Heartbeat(
+    policy = runtime.snapshot.policy
+    heartbeat = Heartbeat(
         name=sender.hostname, slots=sender.concurrency, policy=policy.digest, mode=policy.mode, group=settings.group
     )
-    dispatcher = Dispatcher(process, worker, send)
-    if not settings.group:
-        _or_exit(lambda: Health(process, worker, dispatcher, QUEUE)).attach(app)
+    dispatcher = Dispatcher(runtime, heartbeat, send_chain)
+    if IS_REGULAR_WORKER:
+        health = _call_or_exit(lambda: WorkerHealth(runtime, heartbeat, dispatcher, STEP_QUEUE))
+        health.attach(app)
 
-    def ready(**_: Any) -> None:
-        gc.freeze()  # What was loaded stays for good, and collections during a long list need not walk it.
-        # Celery's loop gives up the GIL often for each message, and waits this long for it beside a busy thread.
+    def on_ready(**_: Any) -> None:
+        # What has been loaded stays for good, so the garbage collector need not walk it during a long list.
+        gc.freeze()
+        # Celery's event loop gives up the GIL many times for each message. Beside a busy thread, it waits for a whole
+        # switch interval each time.
         sys.setswitchinterval(0.0005)
-        process.clusters.start(meet=not settings.group)
+        runtime.clusters.start(meet=IS_REGULAR_WORKER)
         dispatcher.start()
-        log.info("worker ready", **worker.model_dump(include={"name", "slots", "policy", "mode", "health"}))
+        log.info("worker ready", **heartbeat.model_dump(include={"name", "slots", "policy", "mode", "health"}))
 
-    def gone(**_: Any) -> None:
+    def on_shutting_down(**_: Any) -> None:
+        dispatcher.stop()
+
+    def on_shutdown(**_: Any) -> None:
         with suppress(DeadheadError):
-            process.ledger.processes.sign_off(worker.name)
+            runtime.ledger.processes.sign_off(heartbeat.name)
 
-    signals.worker_ready.connect(ready, weak=False)
-    signals.worker_shutting_down.connect(lambda **_: dispatcher.stop(), weak=False)
-    signals.worker_shutdown.connect(gone, weak=False)
+    signals.worker_ready.connect(on_ready, weak=False)
+    signals.worker_shutting_down.connect(on_shutting_down, weak=False)
+    signals.worker_shutdown.connect(on_shutdown, weak=False)
 
 
-for _step in chains.steps:
-    _register(_step)
+for _step_name in chains.steps:
+    _register_task(_step_name)

@@ -1,4 +1,10 @@
-"""The registry of features. Each folder holds one: its rules, its clients, and its entry in the terms of `contract`."""
+"""The features, and their registry.
+
+Each folder holds one feature: its rules, its clients for outside systems, and a `FEATURE` that describes it to the rest
+of Deadhead. `contract` defines that description, and `pods/` is the feature to copy.
+
+The watcher, the commands and `doctor` name no feature. They loop over `FEATURES`, or call the functions below.
+"""
 
 import importlib
 import pkgutil
@@ -36,36 +42,51 @@ def _load_features() -> tuple[Feature, ...]:
 
 
 FEATURES = _load_features()
+"""Every feature, in the order of the policy's sections."""
 
 
 def features_on(policy: Policy, cluster: str) -> list[Feature]:
+    """Return the features that are switched on and have something to do on the cluster."""
     return [feature for feature in FEATURES if feature.acts_on(policy, cluster)]
 
 
 def sweeps(snapshot: Snapshot, cluster: str) -> list[Event]:
-    return [
-        each for feature in features_on(snapshot.policy, cluster) for each in feature.sweeps(View(snapshot, cluster))
-    ]
+    """Return the events that make every feature look once at everything on the cluster."""
+    events: list[Event] = []
+    for feature in features_on(snapshot.policy, cluster):
+        events += feature.sweeps(View(snapshot, cluster))
+    return events
 
 
 def scopes_about(
     snapshot: Snapshot, cluster: Cluster, resource: Resource, errors: list[str], clocks: Clocks | None = None
 ) -> list[Scope]:
-    features = features_on(snapshot.policy, cluster.name)
-    scopes = (scope for each in features for scope in each.scopes_on(snapshot, cluster, errors, clocks or Clocks()))
-    return [each for each in scopes if str(each.resource) == str(resource)]
+    """Return the scopes that judge objects of the resource, in any API version. Add problems to `errors`."""
+    scopes: list[Scope] = []
+    for feature in features_on(snapshot.policy, cluster.name):
+        scopes += feature.scopes_on(snapshot, cluster, errors, clocks or Clocks())
+    return [scope for scope in scopes if str(scope.resource) == str(resource)]
 
 
 def watches(view: View) -> list[Watch]:
-    return [each for feature in features_on(view.policy, view.cluster) for each in feature.watches(view)]
+    """Return the watches that all features want on the view's cluster."""
+    return [watch for feature in features_on(view.policy, view.cluster) for watch in feature.watches(view)]
 
 
 def caused_by(policy: Policy, event: Event) -> list[tuple[str, str]]:
-    return [
-        each for feature in FEATURES if feature.section == event.spec.section for each in feature.causes(policy, event)
-    ]
+    """Return the other actions that the event's job will carry out, each paired with the name of its cluster."""
+    actions: list[tuple[str, str]] = []
+    for feature in FEATURES:
+        if feature.section == event.spec.section:
+            actions += feature.causes(policy, event)
+    return actions
 
 
 def watched_clusters(policy: Policy, discovered: Iterable[str] = ()) -> list[str]:
-    snapshot, names = Snapshot(policy, {}), [*policy.named_clusters, *filter(policy.source_of, discovered)]
-    return [cluster for cluster in dict.fromkeys(names) if sweeps(snapshot, cluster)]
+    """Return the clusters that need a watcher, which are those on which some feature has a sweep.
+
+    Of the `discovered` names, only those count that come from a source of this policy.
+    """
+    snapshot = Snapshot(policy, {})
+    names = [*policy.named_clusters, *(name for name in discovered if policy.source_of(name))]
+    return [name for name in dict.fromkeys(names) if sweeps(snapshot, name)]

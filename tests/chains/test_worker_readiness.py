@@ -19,7 +19,7 @@ def test_a_worker_is_ready_once_it_is_seen_and_older_permits_have_lapsed(system,
     runtime = Runtime(follow_policy(), system.ledger, Chains(CHAINS))
     worker = Heartbeat(name="new", slots=1, policy="", mode="")
     dispatcher = Dispatcher(runtime, worker, pytest.fail)
-    checks = health.Health(runtime, worker, dispatcher, "queue")
+    checks = health.WorkerHealth(runtime, worker, dispatcher, "queue")
     checks._server.server_close()
     assert checks.readiness() == ["starting"]
     if beside_another_policy:

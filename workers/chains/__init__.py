@@ -1,7 +1,10 @@
-"""The registry of chains: one for each action, in the order of `ACTIONS`.
+"""The chains: the steps of every action. Start with `pods.py`, which is the one to copy for a new feature.
 
-A feature's chains are in the module or folder of its name. Every `Chain` at the top level of a module here is found,
-so a chain needs no registration of its own.
+A feature's chains are in the module or folder that has the feature's name. `owners` and `restore` belong to no feature,
+and have the chains that people ask for about an object of any kind.
+
+This module is the registry. It finds every `Chain` at the top level of a module here, so a chain needs no registration
+of its own.
 """
 
 import importlib
@@ -15,13 +18,14 @@ from workers.engine.chain import Chain
 
 
 def _defined_chains() -> Iterator[Chain]:
-    for found in pkgutil.iter_modules(__path__):
-        module = importlib.import_module(f"{__name__}.{found.name}")
+    """Import each module of this package, and yield the chains at its top level."""
+    for module_info in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{module_info.name}")
         yield from (value for value in vars(module).values() if isinstance(value, Chain))
 
 
 def _load_chains() -> tuple[Chain, ...]:
-    """Return the chain of each action. Refuse an action that has none, or more than one."""
+    """Return the chain of each action. Refuse an action that has no chain, or more than one."""
     by_action: dict[str, Chain] = {}
     for chain in _defined_chains():
         if by_action.setdefault(chain.action, chain) is not chain:
@@ -35,3 +39,4 @@ def _load_chains() -> tuple[Chain, ...]:
 
 
 CHAINS = _load_chains()
+"""One chain for each action, in the order of `ACTIONS`."""

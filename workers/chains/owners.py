@@ -1,4 +1,9 @@
-"""What people ask about one object without access to its cluster: to postpone, reject or explain it."""
+"""The chains for what people ask about one object: to postpone its deletion, to reject that, or to explain it.
+
+Those people need no access to the object's cluster, because a worker reads and writes for them. A postponement or a
+rejection takes effect in the ledger first. These chains also write it on the object as an annotation, so that it
+outlasts a loss of Redis's data.
+"""
 
 import math
 from contextlib import suppress
@@ -30,106 +35,163 @@ from workers.guard import WriteDenied
 @step("object.postpone", StepData)
 @ends_if_denied
 def postpone(ctx: Context[StepData]) -> Next:
-    """Write the postponement on the object. The ledger holds the object until then, also if this step fails."""
+    """Write a postponement on the object, or cancel its last one.
+
+    From the moment that intake has accepted the event, a pending postponement in the ledger keeps the object. This step
+    settles that pending postponement once it has an answer. If the step fails or is held, the object stays kept.
+    """
     try:
-        done = _postpone(ctx)
+        done = _write_postponement(ctx)
     except WriteDenied as denial:
-        if denial.result.outcome is not Outcome.HELD and not ctx.event.dry_run:  # The policy is in dry run.
+        policy_is_in_dry_run = denial.result.outcome is not Outcome.HELD and not ctx.event.dry_run
+        if policy_is_in_dry_run:
             ctx.postponements.settle(ctx.event)
         raise
     if not ctx.event.dry_run:
-        written = done.result and done.result.outcome is Outcome.DONE
-        ctx.postponements.settle(ctx.event, ctx.job.memory.uid or ctx.event.uid if written else None)
+        is_written = done.result and done.result.outcome is Outcome.DONE
+        uid = ctx.job.memory.uid or ctx.event.uid
+        ctx.postponements.settle(ctx.event, uid if is_written else None)
     return done
 
 
 @step("rejection.write", StepData)
 @ends_if_denied
 def write_rejection(ctx: Context[StepData]) -> Next:
-    """Make the object's annotation say what its record does, so that a rejection outlasts the loss of Redis."""
-    if isinstance(resource := _resource(ctx, ctx.params(ExplainParams).kind), Done):
+    """Add or remove the object's rejection annotation, so that it says what the object's record says."""
+    resource = _resolve_kind(ctx, ctx.params(ExplainParams).kind)
+    if isinstance(resource, Done):
         return resource
-    if isinstance(obj := ctx.read(resource, metadata_only=True), Done):
+    obj = ctx.read(resource, metadata_only=True)
+    if isinstance(obj, Done):
         return obj
-    record = ctx.objects.get(uid := cache_key(obj))
+    uid = cache_key(obj)
+    record = ctx.objects.get(uid)
     if not (record and (record.rejection or record.rejection_lifted)):
         return Done(ctx.result(obj, Outcome.DONE, "no one has rejected its deletion"))
-    words = record.rejection.reason if record.rejection else None
+
+    wanted_text = record.rejection.reason if record.rejection else None
     _inspect_what_would_take_it(ctx, obj)
-    if words != written_rejection(obj):
-        why = Verdict(False, "owner.rejected", words or "the rejection is lifted")
-        ctx.guard.record_wish(ctx.cluster, resource, obj, rejection_patch(obj, words), "annotate", why)
+    if wanted_text != written_rejection(obj):
+        verdict = Verdict(delete=False, rule="owner.rejected", reason=wanted_text or "the rejection is lifted")
+        ctx.guard.record_wish(ctx.cluster, resource, obj, rejection_patch(obj, wanted_text), "annotate", verdict)
     ctx.objects.edit([uid], transitions.rejection_taken_off)
-    return Done(ctx.result(obj, Outcome.DONE, f"annotated {REJECTED}" if words else f"{REJECTED} is removed"))
+    return Done(ctx.result(obj, Outcome.DONE, f"annotated {REJECTED}" if wanted_text else f"{REJECTED} is removed"))
 
 
-def _postpone(ctx: Context[StepData]) -> Done:
-    params, limit = ctx.params(PostponeParams), ctx.policy.max_postpone
+@step("object.explain", StepData, attempts=1)
+def explain(ctx: Context[StepData]) -> Next:
+    """Explain what the policy will do with the object. A person is waiting, so a failure is not retried."""
+    try:
+        subject = Subject(ctx.params(ExplainParams).kind, ctx.event.name or "", ctx.event.namespace)
+        explanation = ctx.explain(subject)
+    except InvalidInput as error:
+        ctx.findings.errors.append(str(error))
+        return Done()
+    # The explanation goes into the details, because results would be counted as this job's doing.
+    ctx.findings.details["explanation"] = explanation.in_json()
+    return Done()
+
+
+POSTPONE = Chain("object.postpone", postpone)
+EXPLAIN = Chain("object.explain", explain)
+WRITE_REJECTION = Chain("rejection.write", write_rejection)
+
+
+class _MarkChange(NamedTuple):
+    """What is to become of an object's keep-until annotation."""
+
+    mark: str | None
+    """The annotation's new value. None removes the annotation."""
+    reason: str
+    postponement: Word | None
+    """The postponement that the object's record is to hold afterwards."""
+
+
+def _write_postponement(ctx: Context[StepData]) -> Done:
+    """Change the object's keep-until annotation and its record as the event asks, and say how its time has moved."""
+    params = ctx.params(PostponeParams)
     now = ctx.now()
-    if not params.cancel and (problem := unacceptable(params.end(now) - now, limit)):
+    if not params.cancel and (problem := unacceptable(params.end(now) - now, ctx.policy.max_postpone)):
         return ctx.done(Outcome.FAILED, problem)
-    if isinstance(resource := _resource(ctx, params.kind), Done):
+
+    # Read the object.
+    resource = _resolve_kind(ctx, params.kind)
+    if isinstance(resource, Done):
         return resource
-    if isinstance(obj := ctx.read(resource), Done):
+    obj = ctx.read(resource)
+    if isinstance(obj, Done):
         return ctx.done(Outcome.FAILED, obj.result.reason if obj.result else "")
     if terminating(obj) or ctx.blobs.operations.get(cache_key(obj)):
         return Done(ctx.result(obj, Outcome.FAILED, "too late: it is already being deleted"))
 
+    # Work out the change.
     record = ctx.objects.get(cache_key(obj))
-    change = _cancellation(ctx, obj, record, params) if params.cancel else _postponement(ctx, obj, record, params)
+    plan_change = _plan_cancellation if params.cancel else _plan_postponement
+    change = plan_change(ctx, obj, record, params)
     if isinstance(change, Done):
         return change
-    was_to_go = _time_of(ctx, resource, obj)
+
+    # Make the change, on the object and in its record.
+    old_time = _deletion_time(ctx, resource, obj)
     if change.mark != annotations(obj).get(KEEP_UNTIL):
-        why = Verdict(False, "owner.postponed", change.reason)
+        verdict = Verdict(delete=False, rule="owner.postponed", reason=change.reason)
         patch = {"metadata": {"annotations": {KEEP_UNTIL: change.mark}}}
-        obj = ctx.guard.record_wish(ctx.cluster, resource, obj, patch, "postpone", why)
+        obj = ctx.guard.record_wish(ctx.cluster, resource, obj, patch, "postpone", verdict)
     if not ctx.guard.dry_run:
-        _record(ctx, resource, obj, change.postponement)
-    goes = _time_of(ctx, resource, obj)
-    result = ctx.result(obj, Outcome.DONE, f"{change.reason}; {_old_and_new(was_to_go, goes)}")
-    return Done(result.model_copy(update={"due": goes}))
+        _record_postponement(ctx, resource, obj, change.postponement)
+    new_time = _deletion_time(ctx, resource, obj)
+
+    result = ctx.result(obj, Outcome.DONE, f"{change.reason}; {_describe_move(old_time, new_time)}")
+    return Done(result.model_copy(update={"due": new_time}))
 
 
-class _Change(NamedTuple):
-    """What is to become of an object's keep-until annotation."""
-
-    mark: str | None
-    reason: str
-    postponement: Word | None
-
-
-def _postponement(ctx: Context[StepData], obj: Obj, record: ObjectRecord | None, params: PostponeParams) -> _Change:
-    """Never shorten what is there. A mark that cannot be read keeps the object for good."""
-    # Marks hold whole seconds, and rounding up keeps a period from ending early.
-    until, mark = math.ceil(params.until or ctx.now() + (params.length or 0)), annotations(obj).get(KEEP_UNTIL)
-    earlier = _postponement_behind(mark, record)
-    if mark is not None and (KeepMark("annotations", KEEP_UNTIL, mark).until() or math.inf) >= until:
-        return _Change(mark, f"it is already annotated {KEEP_UNTIL} {mark:.60}", earlier)
-    by, before = ctx.job.origin.sender, replace(earlier, before=None) if earlier else None
-    postponement = Word(by, round(ctx.now(), 3), printable(params.reason), until=until, replaced=mark, before=before)
-    reason = _with_reason(f"postponed until {format_time(until)} by {by}", params)
-    return _Change(format_time(until), reason, postponement)
-
-
-def _cancellation(
+def _plan_postponement(
     ctx: Context[StepData], obj: Obj, record: ObjectRecord | None, params: PostponeParams
-) -> _Change | Done:
-    """Take back the last postponement, and bring back the mark that it had replaced."""
+) -> _MarkChange:
+    """Return the change that keeps the object until the time that was asked for. It never shortens a present mark."""
+    # A mark holds whole seconds, and rounding up keeps a period from ending early.
+    until = math.ceil(params.until or ctx.now() + (params.length or 0))
     mark = annotations(obj).get(KEEP_UNTIL)
-    if params.version is not None and (record and record.version) != params.version:
+    earlier = _postponement_behind(mark, record)
+    if mark is not None:
+        # A mark that cannot be read keeps the object for good.
+        kept_until = KeepMark("annotations", KEEP_UNTIL, mark).until() or math.inf
+        if kept_until >= until:
+            return _MarkChange(mark, f"it is already annotated {KEEP_UNTIL} {mark:.60}", earlier)
+
+    sender = ctx.job.origin.sender
+    # The record remembers one earlier postponement, for a cancellation to go back to.
+    before = replace(earlier, before=None) if earlier else None
+    made_at = round(ctx.now(), 3)
+    postponement = Word(sender, made_at, printable(params.reason), until=until, replaced=mark, before=before)
+    reason = _with_senders_reason(f"postponed until {format_time(until)} by {sender}", params)
+    return _MarkChange(format_time(until), reason, postponement)
+
+
+def _plan_cancellation(
+    ctx: Context[StepData], obj: Obj, record: ObjectRecord | None, params: PostponeParams
+) -> _MarkChange | Done:
+    """Return the change that takes back the last postponement, and brings back the mark that it had replaced.
+
+    If that cannot be done, return the step's ending.
+    """
+    mark = annotations(obj).get(KEEP_UNTIL)
+    version = record.version if record else None
+    if params.version is not None and version != params.version:
         return ctx.done(Outcome.FAILED, changed_since_shown(record))
     if mark is None:
         return ctx.done(Outcome.FAILED, "it has no postponement to cancel")
-    # An attempt that was cut short may have done its work. Another would then cancel the postponement before it.
+    # An attempt that was cut short may have done its work. This attempt would then cancel the postponement before it.
     if ctx.job.progress.attempts or ctx.job.progress.crashes:
         problem = f"the cancellation was interrupted, and the object is now kept until {mark:.60}"
         return ctx.done(Outcome.FAILED, f"{problem}: cancel again if that is the postponement that you meant")
-    if not (last := _postponement_behind(mark, record)):
+
+    last = _postponement_behind(mark, record)
+    if not last:
         problem = f"its {KEEP_UNTIL} was written by hand, or by a postponement that is not on record"
         return ctx.done(Outcome.FAILED, f"{problem}: remove that annotation with kubectl")
     reason = f"its postponement until {mark:.60} was cancelled by {ctx.job.origin.sender}"
-    return _Change(last.replaced, _with_reason(reason, params), last.before)
+    return _MarkChange(last.replaced, _with_senders_reason(reason, params), last.before)
 
 
 def _postponement_behind(mark: str | None, record: ObjectRecord | None) -> Word | None:
@@ -138,12 +200,15 @@ def _postponement_behind(mark: str | None, record: ObjectRecord | None) -> Word 
     return recorded if recorded and format_time(recorded.until) == mark else None
 
 
-def _with_reason(words: str, params: PostponeParams) -> str:
-    return f"{words}: {printable(params.reason)}" if params.reason else words
+def _with_senders_reason(text: str, params: PostponeParams) -> str:
+    return f"{text}: {printable(params.reason)}" if params.reason else text
 
 
-def _record(ctx: Context[StepData], resource: Resource, obj: Obj, postponement: Word | None) -> None:
-    """Void the object's approval and warning, and have it judged again with all that would take it along."""
+def _record_postponement(ctx: Context[StepData], resource: Resource, obj: Obj, postponement: Word | None) -> None:
+    """Store the postponement in the object's record, which voids the object's approval and warning.
+
+    Then have the object judged again, and also everything whose deletion would take the object along.
+    """
     scopes = scopes_about(ctx.snapshot, ctx.cluster, resource, [])
     place = Place.of(obj, ctx.job.cluster, scopes[0].action if scopes else "")
 
@@ -151,63 +216,64 @@ def _record(ctx: Context[StepData], resource: Resource, obj: Obj, postponement: 
         record = transitions.postponed(record or transitions.blank(place, now), postponement, now)
         if not record.place.action:
             record = replace(record, place=place)
-        return transitions.looked_at_by(replace(record, passive=False), now) if scopes else record
+        if not scopes:  # No feature deletes this kind by itself, so there is nothing to look at.
+            return record
+        return transitions.looked_at_by(replace(record, passive=False), now)
 
     ctx.objects.change({place.uid: transition})
-    if ctx.job.origin.group:  # A command's worker looks at no record, and a shoot's stages must be taken back.
+
+    # A command's temporary worker starts no jobs for records that are due. But what has been prepared for a shoot's
+    # deletion must be taken back now, so this step starts the object's job itself.
+    if ctx.job.origin.group:
         for scope in scopes:
-            with suppress(ValueError):  # No event can spell its name, but a sweep will find it.
-                ctx.children.start_apart(scope.event(ctx.job.cluster, obj))
+            with suppress(ValueError):  # No event can spell the object's name, but a sweep will find the object.
+                ctx.children.start_detached(scope.event(ctx.job.cluster, obj))
     _inspect_what_would_take_it(ctx, obj)
 
 
 def _inspect_what_would_take_it(ctx: Context[StepData], obj: Obj) -> None:
-    ctx.objects.edit(map(cache_key, ctx.decider.covers_of(ctx.cluster, obj)), transitions.to_be_inspected)
+    """Have the object's Namespace and owning objects judged again, because deleting those would delete it too."""
+    covering_objects = ctx.decider.covers_of(ctx.cluster, obj)
+    ctx.objects.edit(map(cache_key, covering_objects), transitions.to_be_inspected)
 
 
-def _time_of(ctx: Context[StepData], resource: Resource, obj: Obj) -> str | None:
-    """Work out when the object goes as things stand. What is due and still there counts as going now."""
-    result = ctx.outlook(resource, obj)
+def _deletion_time(ctx: Context[StepData], resource: Resource, obj: Obj) -> str | None:
+    """Return when the object goes as things stand, or None if it has no such time. An overdue object goes now."""
+    result = ctx.forecast(resource, obj)
     now = format_time(ctx.now())
-    return max(result.due or now, now) if result.due or result.outcome in (Outcome.WOULD_DELETE, Outcome.HELD) else None
+    if result.due:
+        return max(result.due, now)  # Formatted times sort as the times do.
+    return now if result.outcome in (Outcome.WOULD_DELETE, Outcome.HELD) else None
 
 
-def _old_and_new(was_to_go: str | None, goes: str | None) -> str:
-    if goes == was_to_go:
-        return f"that moves nothing, as it goes at {goes}" if goes else "it has no time to go"
-    before = f"it was to go at {was_to_go}" if was_to_go else "it had no time to go"
-    return f"{before}, and now goes at {goes}" if goes else f"{before}, and now has none"
+def _describe_move(old_time: str | None, new_time: str | None) -> str:
+    """Say how the time of the object's deletion has changed."""
+    if new_time == old_time:
+        return f"that moves nothing, as it goes at {new_time}" if new_time else "it has no time to go"
+    before = f"it was to go at {old_time}" if old_time else "it had no time to go"
+    return f"{before}, and now goes at {new_time}" if new_time else f"{before}, and now has none"
 
 
-@step("object.explain", StepData, attempts=1)
-def explain(ctx: Context[StepData]) -> Next:
-    try:
-        found = ctx.explain(Subject(ctx.params(ExplainParams).kind, ctx.event.name or "", ctx.event.namespace))
-    except InvalidInput as error:
-        ctx.findings.errors.append(str(error))
-        return Done()
-    ctx.findings.details["explanation"] = found.in_json()  # As results, they would count as this job's doing.
-    return Done()
-
-
-POSTPONE, EXPLAIN = Chain("object.postpone", postpone), Chain("object.explain", explain)
-WRITE_REJECTION = Chain("rejection.write", write_rejection)
-
-
-def _resource(ctx: Context[StepData], kind: str) -> Resource | Done:
-    """A token's namespaces were checked against the event's, so that must be where the object is."""
+def _resolve_kind(ctx: Context[StepData], kind: str) -> Resource | Done:
+    """Find the resource that a person means by `kind`. If there is not exactly one, return the step's ending."""
     cluster = ctx.cluster
-    if not (named := cluster.discovery().named(kind) or cluster.discovery(fresh=True).named(kind)):
+    namespace = ctx.event.namespace
+    named = cluster.discovery().named(kind) or cluster.discovery(fresh=True).named(kind)
+    if not named:
         return ctx.done(Outcome.FAILED, f"cluster {cluster.name} serves no kind {kind}")
-    if not (placed := [each for each in named if each.namespaced == bool(ctx.event.namespace)]):
-        return ctx.done(
-            Outcome.FAILED, f"a {named[0].kind} {'needs its' if named[0].namespaced else 'has no'} namespace"
-        )
-    present = [
-        each for each in placed if cluster.get(each, ctx.event.namespace, ctx.event.name or "", metadata_only=True)
-    ]
-    if len(present) > 1 and present[0].group:  # As with kubectl, a bare word means the core kind first.
-        return ctx.done(
-            Outcome.FAILED, f"several API groups have one of that name: say {' or '.join(map(str, present))}"
-        )
-    return (present or placed)[0]
+
+    # The sender's token was checked against the event's namespace. So an event with a namespace must not reach a
+    # cluster-scoped object.
+    fitting = [resource for resource in named if resource.namespaced == bool(namespace)]
+    if not fitting:
+        problem = "needs its namespace" if named[0].namespaced else "has no namespace"
+        return ctx.done(Outcome.FAILED, f"a {named[0].kind} {problem}")
+
+    name = ctx.event.name or ""
+    having_the_object = [resource for resource in fitting if cluster.get(resource, namespace, name, metadata_only=True)]
+    # As with kubectl, a bare word means the core kind first.
+    is_ambiguous = len(having_the_object) > 1 and having_the_object[0].group
+    if is_ambiguous:
+        choices = " or ".join(map(str, having_the_object))
+        return ctx.done(Outcome.FAILED, f"several API groups have one of that name: say {choices}")
+    return (having_the_object or fitting)[0]

@@ -1,8 +1,16 @@
-"""pods.collect: find dead pods, delete them in batches, and see them gone."""
+"""The chain of `pods.collect`: find dead pods, delete them in batches, and wait until they are gone.
 
-from deadhead.features import pods
+This is the chain to copy for a feature that deletes objects. The rules are in `deadhead.features.pods`, and the work is
+done by `workers.deletion`, so each step only joins the two. The steps share a `Batch` as `ctx.data`: `find` fills its
+`candidates`, `delete` moves those that are not gone at once to its `leaving`, and `verify` empties that.
+
+A step may run twice, as after a crash, so it must be harmless to repeat.
+"""
+
+from deadhead.features.pods import rules
 from deadhead.kube.objects import POD
 from deadhead.safety.batch import Address, Batch
+from deadhead.schema.events import Event
 from deadhead.schema.policy.pods import CollectParams, Pods
 from workers.deletion import Judge, nothing_leaving, nothing_to_delete
 from workers.deletion.delete import remove
@@ -11,33 +19,60 @@ from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Next
-from workers.engine.step import step
+from workers.engine.step import Step, step
 
 
 @step("pods.find", Batch)
 def find(ctx: Context[Batch]) -> Next:
-    scope, bundle = pods.scope(ctx.policy), ctx.params(CollectParams).pods or ()
+    """Find the dead pods among those that the job is about: one pod, a list of pods, or all pods."""
+    scope = rules.scope(ctx.policy)
+    bundled_pods = ctx.params(CollectParams).pods or []
     if ctx.event.name:
-        return by_name(ctx, scope, otherwise="it is not dead")
-    if named := ctx.data.addresses or [
-        Address(POD.api_version, POD.kind, each.namespace, each.name) for each in bundle
-    ]:
-        return by_names(ctx, named, lambda *_: scope, find)
-    return sweep(ctx, [scope], delete)
+        return by_name(ctx, scope, reason_if_no_rule="it is not dead")
+
+    # The engine gives addresses to a job for object records that are due, and to a batch that retries failed reads.
+    # The watcher bundles the names of many pods into one event during a storm.
+    addresses = ctx.data.addresses
+    if not addresses:
+        addresses = [Address(POD.api_version, POD.kind, pod.namespace, pod.name) for pod in bundled_pods]
+    if addresses:
+        return by_names(ctx, addresses, scope_of=lambda _api_version, _kind: scope, find_step=find)
+
+    return sweep(ctx, [scope], delete_step=delete)
 
 
 @step("pods.delete", Batch)
 def delete(ctx: Context[Batch]) -> Next:
-    if not ctx.job.progress.step:  # The job has taken the shortcut.
-        found = find.work(ctx)
-        if not isinstance(found, Continue) or nothing_to_delete(ctx):
-            return found
-    return remove(ctx, _judge(ctx))
+    """Delete the batch's candidates. A pod that has changed since it was found is judged again."""
+    # A job that has taken the shortcut has had no step before this one, so its pod has yet to be read and judged.
+    has_taken_the_shortcut = not ctx.job.progress.step
+    if has_taken_the_shortcut:
+        ending = find.work(ctx)
+        if not isinstance(ending, Continue) or nothing_to_delete(ctx):
+            return ending
+    return remove(ctx, _make_judge(ctx))
 
 
 @step("pods.verify", Batch, observes=True)
 def verify(ctx: Context[Batch]) -> Next:
-    return await_gone(ctx, (ctx.policy.pods or Pods()).stuck_after, escalate=_judge(ctx))
+    """Wait until the deleted pods are gone, and force those that get stuck terminating."""
+    # This step only observes, so it goes on under a new policy, which may have no `pods` section.
+    settings = ctx.policy.pods or Pods()
+    return await_gone(ctx, settings.stuck_after, escalate=_make_judge(ctx))
+
+
+def _make_judge(ctx: Context[Batch]) -> Judge:
+    """Return the function that judges a pod again, by this step's policy and at the time of the call."""
+    scope = rules.scope(ctx.policy)
+    return lambda _resource, pod: scope.judge(pod, ctx.now())
+
+
+def _shortcut(event: Event) -> Step[Batch] | None:
+    """Start at `delete` if the event has a pod's UID. Its sender has found the pod, so `find` needs no task.
+
+    This only saves time, and a new feature can do without it.
+    """
+    return delete if event.name and event.uid else None
 
 
 COLLECT = Chain(
@@ -45,11 +80,5 @@ COLLECT = Chain(
     find,
     delete.skip_if(nothing_to_delete),
     verify.skip_if(nothing_leaving),
-    # Whoever knows a pod's UID has found it. Reading it again needs no task of its own.
-    shortcut=lambda event: delete if event.name and event.uid else None,
+    shortcut=_shortcut,
 )
-
-
-def _judge(ctx: Context[Batch]) -> Judge:
-    scope = pods.scope(ctx.policy)
-    return lambda _, pod: scope.judge(pod, ctx.now())

@@ -1,4 +1,7 @@
-"""object.restore: makes objects again from their backups, and never overwrites one."""
+"""The chain of `object.restore`: recreates deleted objects from their backups, and never overwrites an object.
+
+The backup of a Namespace or a CRD also holds the objects that went with it, and those are recreated too.
+"""
 
 import re
 from functools import partial
@@ -22,20 +25,46 @@ from workers.engine.step import ends_if_denied, step
 from workers.guard import WriteDenied
 
 KEEP_RESTORED_FOR = DAY
-"""An expired object is still expired when it is back, and would go again at once."""
-_ORDER = {NAMESPACE.kind: 0, CRD.kind: 0, POD.kind: 2, "RoleBinding": 2, "ClusterRoleBinding": 2}
-"""A pod is refused until its account is there, and a binding until its role is."""
+"""The seconds for which a restored object is kept if it had expired. It is still expired, and would go again."""
+RETRIES_FOR_PREREQUISITES = 3
+"""How often the step is retried if an object is refused because its CRD or its namespace may not be ready yet."""
+
+_RANK_BY_KIND = {NAMESPACE.kind: 0, CRD.kind: 0, POD.kind: 2, "RoleBinding": 2, "ClusterRoleBinding": 2}
+"""Objects are recreated in the order of these ranks.
+
+What holds other objects comes first. A pod is refused until its service account is there, and a binding until its role
+is, so those come last.
+"""
+_DEFAULT_RANK = 1
 _ESCALATION = re.compile(r"attempting to grant RBAC permissions not currently held|must have cluster-admin privileges")
-_EXISTS = Outcome.KEPT, "an object of that name exists, and is left as it is"
+"""Matches the API server's refusal of a role or a binding that grants more than its creator holds."""
+_ALREADY_EXISTS = "an object of that name exists, and is left as it is"
 
 
-class Restoring(StepData):
+class RestoreData(StepData):
+    """What one attempt at a restore leaves for the next."""
+
     done: list[str] = Field(default=[])
+    """The former UIDs of the objects that have their result, and that a retry passes over."""
 
 
-@step("object.restore", Restoring)
+@step("object.restore", RestoreData)
 @ends_if_denied
-def restore(ctx: Context[Restoring]) -> Next:
+def restore(ctx: Context[RestoreData]) -> Next:
+    """Recreate the objects whose backups the event names, and report a result for each."""
+    backups = _load_backups(ctx)
+    for uid in sorted(backups, key=lambda uid: _rank(backups[uid])):
+        if uid not in ctx.data.done:
+            _restore_one(ctx, uid, backups[uid])
+            ctx.data.done.append(uid)
+    return Done()
+
+
+RESTORE = Chain("object.restore", restore)
+
+
+def _load_backups(ctx: Context[RestoreData]) -> dict[str, Obj]:
+    """Return the named backups and their contents, by former UID. Report those that are not from the job's cluster."""
     backups = {}
     for uid in ctx.params(RestoreParams).backups:
         backup = ctx.blobs.backups.get(uid)
@@ -46,36 +75,78 @@ def restore(ctx: Context[Restoring]) -> Next:
             ctx.findings.errors.append(f"{problem}: check the kubeconfig's context")
         else:
             backups[uid] = backup
-            backups |= {
-                inner: {"action": backup["action"]} | each for inner, each in backup.get("contents", {}).items()
-            }
-    holders_first = sorted(backups, key=lambda uid: _ORDER.get(backups[uid]["manifest"]["kind"], 1))
-    for uid in (each for each in holders_first if each not in ctx.data.done):
-        manifest = backups[uid]["manifest"]
-        try:
-            ctx.report(manifest, *_recreate(ctx, uid, backups[uid]))
-        except WriteDenied as denial:
-            if denial.result.outcome is Outcome.HELD:
-                raise
-            ctx.findings.add(denial.result)
-        except Conflict:
-            ctx.report(manifest, *_EXISTS)
-        except (Permanent, Gone) as error:
-            if (
-                (isinstance(error, NotServed) or manifest["kind"] == POD.kind)
-                and ctx.job.progress.attempts < 3
-                and not ctx.guard.dry_run
-            ):
-                raise Transient(str(error)) from None  # Its CRD or namespace may have been restored a moment ago.
-            ctx.report(manifest, Outcome.FAILED, _explain_refusal(ctx, manifest, error))
-        ctx.data.done.append(uid)
-    return Done()
+            for contained_uid, contained_backup in backup.get("contents", {}).items():
+                backups[contained_uid] = {"action": backup["action"]} | contained_backup
+    return backups
 
 
-RESTORE = Chain("object.restore", restore)
+def _rank(backup: Obj) -> int:
+    return _RANK_BY_KIND.get(backup["manifest"]["kind"], _DEFAULT_RANK)
 
 
-def _explain_refusal(ctx: Context[Restoring], manifest: Obj, error: Permanent | Gone) -> str:
+def _restore_one(ctx: Context[RestoreData], uid: str, backup: Obj) -> None:
+    """Recreate one object, and report how that went. Raise an error only if the whole step must wait or be retried."""
+    manifest = backup["manifest"]
+    try:
+        outcome, reason = _recreate(ctx, uid, backup)
+        ctx.report(manifest, outcome, reason)
+    except WriteDenied as denial:
+        if denial.result.outcome is Outcome.HELD:
+            raise
+        ctx.findings.add(denial.result)
+    except Conflict:
+        ctx.report(manifest, Outcome.KEPT, _ALREADY_EXISTS)
+    except (Permanent, Gone) as error:
+        # The object's CRD or namespace may have been restored a moment ago, and not be ready for use yet.
+        may_be_too_early = isinstance(error, NotServed) or manifest["kind"] == POD.kind
+        if may_be_too_early and ctx.job.progress.attempts < RETRIES_FOR_PREREQUISITES and not ctx.guard.dry_run:
+            raise Transient(str(error)) from None
+        ctx.report(manifest, Outcome.FAILED, _explain_refusal(ctx, manifest, error))
+
+
+def _recreate(ctx: Context[RestoreData], uid: str, backup: Obj) -> tuple[Outcome, str]:
+    """Create the object from its backup unless its name is taken. Return the outcome and the reason to report."""
+    manifest = backup["manifest"]
+    metadata = manifest["metadata"]
+    resource = ctx.cluster.resource(manifest["apiVersion"], manifest["kind"])
+    read_live = partial(ctx.cluster.get, resource, metadata.get("namespace"), metadata["name"], metadata_only=True)
+    if existing := read_live():
+        if terminating(existing):
+            return Outcome.FAILED, "it is still being deleted: try again once it has gone"
+        return Outcome.KEPT, _ALREADY_EXISTS
+
+    # Adjust the manifest, and say in the reason how the object differs from the one that was deleted.
+    reason = f"restored from the backup of {uid}"
+    if lost_secrets := backup.get("secrets"):
+        reason += f", with what it held but {counted(lost_secrets, 'Secret')} ({SECRET_NOTICE})"
+    if held_back := hold_back(backup):
+        reason += f"; {held_back}"
+    if backup["action"] == "object.expire":
+        until = format_time(ctx.now() + KEEP_RESTORED_FOR)
+        metadata["annotations"] = metadata.get("annotations", {}) | {KEEP_UNTIL: until}
+        reason += f"; annotated {KEEP_UNTIL} {until}, so change its expiry before then"
+
+    verdict = Verdict(delete=False, rule="restore", reason=reason)
+    created = ctx.guard.create(ctx.cluster, resource, manifest, verdict)
+
+    def restore_managed_fields(has_changed: bool) -> None:
+        """Give the fields back to their former managers, whose next apply would otherwise conflict with Deadhead."""
+        if not backup["managedFields"]:
+            return
+        live = read_live() if has_changed else created
+        if live:
+            changes = {"metadata": {"managedFields": backup["managedFields"]}}
+            ctx.guard.patch(ctx.cluster, resource, live, changes, verdict)
+
+    try:
+        retry_on_conflict(restore_managed_fields)
+    except (Permanent, Transient, WriteDenied) as error:
+        # The object is back, so a retry of the step would only find its name taken.
+        reason += f"; its fields could not be handed back to their managers: {error}"
+    return Outcome.DONE, reason
+
+
+def _explain_refusal(ctx: Context[RestoreData], manifest: Obj, error: Permanent | Gone) -> str:
     """Say why an object did not come back. Hand over its manifest if only a person with more rights can apply it."""
     verb = _missing_rbac_verb(manifest, error)
     if verb is None:
@@ -94,37 +165,6 @@ def _missing_rbac_verb(manifest: Obj, error: Permanent | Gone) -> str | None:
         return None
     if kind in ("Role", "ClusterRole"):
         return "escalate" if _ESCALATION.search(str(error)) else None
-    # Without `bind`, the server looks up the role to compare its rights, and answers 404 if that was refused too.
+    # Without `bind`, the server looks up the role to compare its rights, and answers 404 if the role was refused too.
     role_is_missing = error.status == 404 and f'{RBAC_GROUP} "{manifest["roleRef"]["name"]}"' in str(error)
     return "bind" if role_is_missing or _ESCALATION.search(str(error)) else None
-
-
-def _recreate(ctx: Context[Restoring], uid: str, backup: Obj) -> tuple[Outcome, str]:
-    manifest, reason = backup["manifest"], f"restored from the backup of {uid}"
-    metadata, resource = manifest["metadata"], ctx.cluster.resource(manifest["apiVersion"], manifest["kind"])
-    read = partial(ctx.cluster.get, resource, metadata.get("namespace"), metadata["name"], metadata_only=True)
-    if live := read():
-        return (
-            (Outcome.FAILED, "it is still being deleted: try again once it has gone") if terminating(live) else _EXISTS
-        )
-    if lost := backup.get("secrets"):
-        reason += f", with what it held but {counted(lost, 'Secret')} ({SECRET_NOTICE})"
-    if held_back := hold_back(backup):
-        reason += f"; {held_back}"
-    if backup["action"] == "object.expire":
-        until = format_time(ctx.now() + KEEP_RESTORED_FOR)
-        metadata["annotations"] = metadata.get("annotations", {}) | {KEEP_UNTIL: until}
-        reason += f"; annotated {KEEP_UNTIL} {until}, so change its expiry before then"
-    why = Verdict(False, "restore", reason)
-    created = ctx.guard.create(ctx.cluster, resource, manifest, why)
-
-    def hand_back(has_changed: bool) -> None:
-        """Its fields go back to those who managed them, or their next apply would conflict with us."""
-        if backup["managedFields"] and (live := read() if has_changed else created):
-            ctx.guard.patch(ctx.cluster, resource, live, {"metadata": {"managedFields": backup["managedFields"]}}, why)
-
-    try:
-        retry_on_conflict(hand_back)
-    except (Permanent, Transient, WriteDenied) as error:  # It is back, and a repeat would leave it as it is.
-        reason += f"; its fields could not be handed back to their managers: {error}"
-    return Outcome.DONE, reason

@@ -1,6 +1,9 @@
-"""seed.care: check a seed's health, patch its condition, collect its dead pods, and do so again after the period.
+"""The chain of `seed.care`: check a seed's health, patch its condition, and collect its dead pods.
 
-A step whose attempts are used up reports that and lets the cycle go on, so a seed's job is never parked.
+The job runs on the garden cluster, which has the Seed objects. A seed's member is the cluster that the Seed describes,
+and has the ManagedResources and the pods. Each seed has one periodic job, which sleeps between two cycles.
+
+A step whose attempts are used up reports the failure and lets the cycle go on, so a seed's job is never parked.
 """
 
 import math
@@ -21,16 +24,22 @@ from workers.engine.endings import Continue, Done, Next
 from workers.engine.step import Step, step
 from workers.guard import WriteDenied
 
-_FAILURES = (Transient, Permanent, InvalidInput)
+_REQUEST_ERRORS = (Transient, Permanent, InvalidInput)
+"""The ways in which a request to a cluster can fail, including a bad kubeconfig."""
 
 
-class Care(StepData):
-    health: Health = Health("Unknown", "", "")
+class CareData(StepData):
+    """What the steps of one cycle leave for each other."""
+
+    health: Health = Health(status="Unknown", reason="", message="")
+    """What `check` has found."""
     grace_ends: float | None = None
+    """When a `Progressing` condition must turn `False`. The next cycle starts by then."""
 
 
-@step("seed.check", Care, attempts=4)
-def check(ctx: Context[Care]) -> Next:
+@step("seed.check", CareData, attempts=4)
+def check(ctx: Context[CareData]) -> Next:
+    """Work out the named seed's health. For an event that names no seed, start a job for each seed of the policy."""
     settings = switched_on(ctx.policy.seeds)
     if not ctx.event.name:
         for name in settings.members:
@@ -38,81 +47,101 @@ def check(ctx: Context[Care]) -> Next:
         return Done()
     if ctx.event.name not in settings.members:
         return ctx.done(Outcome.KEPT, "it is not in seeds.members")
+
     try:
-        if isinstance(seed := ctx.read(SEED, metadata_only=True), Done):
-            return seed
-    except _FAILURES as error:
+        seed = ctx.read(SEED, metadata_only=True)
+    except _REQUEST_ERRORS as error:
         _retry_or_report(ctx, check, error)
-        return _come_back(ctx)
-    ctx.data.health = check_health(_member(ctx), settings.namespaces)
+        return _schedule_next_cycle(ctx)
+    if isinstance(seed, Done):
+        return seed
+    ctx.data.health = check_health(_member_cluster(ctx), settings.namespaces)
     return Continue()
 
 
-@step("seed.patch", Care, attempts=3, backoff="500ms")
-def patch(ctx: Context[Care]) -> Next:
+@step("seed.patch", CareData, attempts=3, backoff="500ms")
+def patch(ctx: Context[CareData]) -> Next:
+    """Store the health in the Seed's condition. The cycle goes on even if that is denied or fails."""
     try:
-        return retry_on_conflict(lambda _: _patch(ctx))
+        return retry_on_conflict(lambda _: _patch_condition(ctx))
     except WriteDenied as denial:
         ctx.findings.add(denial.result)
-    except _FAILURES as error:
+    except _REQUEST_ERRORS as error:
         _retry_or_report(ctx, patch, error)
     return Continue()
 
 
-@step("seed.collect", Care)
-def collect(ctx: Context[Care]) -> Next:
-    member, health = _member(ctx), ctx.data.health
-    if health.status == "Unknown":
+@step("seed.collect", CareData)
+def collect(ctx: Context[CareData]) -> Next:
+    """Start a sweep of the member's dead pods, and end the cycle."""
+    member = _member_cluster(ctx)
+    health = ctx.data.health
+    was_checked = health.status != "Unknown"
+    if not was_checked:
         ctx.findings.errors.append(f"seed {ctx.event.name}: {health.message}")
-    if not ctx.params(CareParams).health_only and (health.status != "Unknown" or _answers(member)):
+    # A sweep of a cluster that is down would only keep a command waiting. The next cycle tries again.
+    if not ctx.params(CareParams).health_only and (was_checked or _can_list_pods(member)):
         ctx.children.start(Event(action="pods.collect", cluster=member.name))
-    return _come_back(ctx)
+    return _schedule_next_cycle(ctx)
 
 
 CARE = Chain("seed.care", check, patch, collect)
 
 
-def _patch(ctx: Context[Care]) -> Next:
-    settings, health = switched_on(ctx.policy.seeds), ctx.data.health
-    if isinstance(seed := ctx.read(SEED), Done):
+def _patch_condition(ctx: Context[CareData]) -> Next:
+    """Read the Seed, and patch its condition if that has to change."""
+    settings = switched_on(ctx.policy.seeds)
+    health = ctx.data.health
+    seed = ctx.read(SEED)
+    if isinstance(seed, Done):
         return seed
-    new = next_condition(seed, settings.condition_type, health, settings.threshold, ctx.now())
-    summary = f"{new['type']} is {new['status']} ({new['reason']}): {new['message']}"
-    summary += health.source and f" [{health.source}]"
-    if changes := condition_patch(seed, new):
-        ctx.guard.patch(ctx.cluster, SEED, seed, changes, Verdict(False, "seed.health", summary), "status")
-    if new["status"] == "Progressing":
-        ctx.data.grace_ends = grace_ends(seed, new, settings.threshold)
+
+    condition = next_condition(seed, settings.condition_type, health, settings.threshold, ctx.now())
+    summary = f"{condition['type']} is {condition['status']} ({condition['reason']}): {condition['message']}"
+    if health.source:
+        summary += f" [{health.source}]"
+    if changes := condition_patch(seed, condition):
+        verdict = Verdict(delete=False, rule="seed.health", reason=summary)
+        ctx.guard.patch(ctx.cluster, SEED, seed, changes, verdict, "status")
+    if condition["status"] == "Progressing":
+        ctx.data.grace_ends = grace_ends(seed, condition, settings.threshold)
     ctx.report(seed, Outcome.DONE, summary)
     return Continue()
 
 
-def _come_back(ctx: Context[Care]) -> Done:
-    """A seed has one periodic job. Any other, such as one for a UID, runs once and leaves the rest to that one."""
-    until = min(ctx.now() + switched_on(ctx.policy.seeds).sync_period, ctx.data.grace_ends or math.inf)
-    periodic = Event(action="seed.care", cluster=ctx.job.cluster, name=ctx.event.name)
-    if ctx.event == periodic:
-        return Done(until=until)
+def _schedule_next_cycle(ctx: Context[CareData]) -> Done:
+    """Return the ending of a cycle, and see to it that the seed's periodic job runs the next one.
+
+    The periodic job itself goes to sleep. Any other job, such as one for a UID, runs once only.
+    """
+    sync_period = switched_on(ctx.policy.seeds).sync_period
+    next_cycle = min(ctx.now() + sync_period, ctx.data.grace_ends or math.inf)
+    periodic_event = Event(action="seed.care", cluster=ctx.job.cluster, name=ctx.event.name)
+    if ctx.event == periodic_event:
+        return Done(until=next_cycle)
     if not ctx.params(CareParams).health_only:
-        ctx.children.start_later(periodic, until, ctx.job.result(Outcome.KEPT, "waiting for the next period"))
+        result = ctx.job.result(Outcome.KEPT, "waiting for the next period")
+        ctx.children.start_later(periodic_event, next_cycle, result)
     return Done()
 
 
-def _retry_or_report(ctx: Context[Care], failed: Step[Care], error: Exception) -> None:
-    if isinstance(error, Transient) and failed.delay(ctx.policy, ctx.job.progress.attempts + 1) is not None:
+def _retry_or_report(ctx: Context[CareData], failed_step: Step[CareData], error: Exception) -> None:
+    """Raise the error again if the engine would retry the step. Otherwise report it, so that the job is not parked."""
+    failures = ctx.job.progress.attempts + 1
+    if isinstance(error, Transient) and failed_step.retry_delay(ctx.policy, failures) is not None:
         raise error
     ctx.findings.add(ctx.job.result(Outcome.FAILED, str(error)))
 
 
-def _answers(member: Cluster) -> bool:
-    """A collection on a cluster that is down would only keep a command waiting. The next period tries again."""
+def _can_list_pods(member: Cluster) -> bool:
     try:
         member.read(POD.path(), {"limit": 1}, timeout=MEMBER_TIMEOUT)
-    except _FAILURES:
+    except _REQUEST_ERRORS:
         return False
     return True
 
 
-def _member(ctx: Context[Care]) -> Cluster:
+def _member_cluster(ctx: Context[CareData]) -> Cluster:
+    """Return the client of the seed's member. If the fleet lacks that cluster now, every request to it fails."""
     name = switched_on(ctx.policy.seeds).members[ctx.event.name or ""]
     return ctx.snapshot.clusters.get(name) or Cluster.absent(name)

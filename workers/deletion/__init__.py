@@ -1,4 +1,14 @@
-"""The one path for bulk deletions, in three steps that share a Batch: `find` its candidates, `delete`, `verify`."""
+"""The one path for bulk deletions. A chain gets it by calling these modules from three steps that share a `Batch`.
+
+1. `find` reads and judges objects. Those that should go become the batch's `candidates`, and the others are recorded.
+   A sweep hands its candidates to jobs of their own, up to 200 in each.
+2. `delete` gets a Decision on each candidate, and deletes it through the guard. `attempt` does that for each object. A
+   candidate that is still there after the cluster has accepted its deletion moves to the batch's `leaving`.
+3. `verify` waits until those are gone, and reports an object that overstays as stuck.
+
+`reading` lets these steps read many named objects with one list. `workers/chains/pods.py` is the smallest example of
+their use. This module has what they share.
+"""
 
 import contextvars
 from collections.abc import Callable
@@ -10,34 +20,51 @@ from deadhead.safety.batch import Batch
 from deadhead.schema.results import Verdict
 from workers.engine.context import Context
 
-THREADS, HANDFUL = 4, 10
+THREADS = 4
+"""How many requests one step makes at a time."""
+CHUNK_SIZE = 10
+"""For how many writes a thread takes the permits in one round trip to Redis."""
 FAILURES_BEFORE_BACKOFF = 8
+"""After this many failed requests, a step leaves its other objects for a later attempt, to spare a failing server."""
 
 Item = TypeVar("Item")
-Left = TypeVar("Left")
+Returned = TypeVar("Returned")
 
 Judge = Callable[[Resource, Obj], Verdict | None]
-"""Decides again about an object that was read again, whole. None means that no rule is about it."""
+"""Judges an object again after it has been read again in full. None means that no rule is about it."""
 
 
 def nothing_to_delete(ctx: Context[Batch]) -> bool:
+    """Tell whether a chain can skip its delete step. This is meant for `Step.skip_if`."""
     return not ctx.data.candidates
 
 
 def nothing_leaving(ctx: Context[Batch]) -> bool:
+    """Tell whether a chain can skip its verify step. This is meant for `Step.skip_if`."""
     return not ctx.data.leaving
 
 
 def in_handfuls(items: list[Item]) -> list[list[Item]]:
-    """Shares for which to take permits together, where there are enough items to keep each thread busy."""
-    size = HANDFUL if len(items) > THREADS * HANDFUL else 1
-    return [items[first : first + size] for first in range(0, len(items), size)]
+    """Split the items into chunks whose permits are taken together.
+
+    If there are too few items to give every thread a full chunk, each item is a chunk of its own.
+    """
+    size = CHUNK_SIZE if len(items) > THREADS * CHUNK_SIZE else 1
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def each_of(work: Callable[[Item], Left | None], items: list[Item], in_order: bool = False) -> list[Left]:
-    """What `work` returns for each item, without the Nones. It runs on a few threads unless `in_order`."""
+def each_of(work: Callable[[Item], Returned | None], items: list[Item], in_order: bool = False) -> list[Returned]:
+    """Call `work` on each item, and return its results in the items' order, without those that are None or empty.
+
+    The calls run on a few threads or, with `in_order`, one after another.
+    """
     if in_order or len(items) < 2:
-        return [left for item in items if (left := work(item))]
-    context = contextvars.copy_context()  # So that log lines from the threads name their job.
+        return [result for item in items if (result := work(item))]
+
+    context = contextvars.copy_context()  # This lets the threads' log lines name their job.
+
+    def work_in_context(item: Item) -> Returned | None:
+        return context.copy().run(work, item)
+
     with ThreadPoolExecutor(THREADS) as pool:
-        return [left for left in pool.map(lambda item: context.copy().run(work, item), items) if left]
+        return [result for result in pool.map(work_in_context, items) if result]

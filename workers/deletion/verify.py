@@ -1,4 +1,9 @@
-"""Waits until what was deleted is gone. What overstays is stuck, and keeps a job until it goes."""
+"""The last step of a bulk deletion: waits until the deleted objects are gone.
+
+A cluster that accepts a deletion may keep the object for long, as when a finalizer holds it. The step polls the batch's
+`leaving` objects. An object that overstays is reported as stuck and gets a job of its own, so that the batch can end.
+That job looks at the object less and less often, until the object goes.
+"""
 
 import math
 from dataclasses import replace
@@ -16,72 +21,55 @@ from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.guard import WriteDenied
 
-FIRST_RECHECK, LONGEST_RECHECK = 5, 10 * MINUTE
+SHORTEST_RECHECK = 5
+"""The fewest seconds between two looks at a stuck object."""
+LONGEST_RECHECK = 10 * MINUTE
+"""The most seconds between two looks at a stuck object."""
 LONGEST_FORCE_RECHECK = MINUTE
-"""A workload is down while its pod waits to be forced, so that is looked at more often."""
+"""The same for a pod that waits to be forced. It is shorter, because the pod's workload is down meanwhile."""
 
 
-def not_gone_yet(
-    ctx: Context[StepData], about: Result, since: float, patience: float, words: str
-) -> RequeueAfter | Held:
-    """Reports an object as deleting or, once `patience` has run out, as stuck. `about` has why it was deleted."""
-    waited = max(ctx.now() - since, 0)
-    stuck = waited >= patience
-    overdue = f"not gone after {format_duration(waited)}" if stuck else ""
-    reason = "; ".join(filter(None, (about.reason, overdue, words)))
-    result = about.model_copy(update={"outcome": Outcome.STUCK if stuck else Outcome.DELETING, "reason": reason})
-    ctx.findings.add(result)
-    return Held(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_RECHECK)) if stuck else RequeueAfter()
+def await_gone(ctx: Context[Batch], stuck_after: float, escalate: Judge | None = None) -> Next:
+    """Look at each object that is leaving, and return the step's ending.
 
-
-def await_gone(ctx: Context[Batch], patience: float, escalate: Judge | None = None) -> Next:
-    """Looks at each of the batch's `leaving`. `escalate` may order a forced deletion."""
-
-    def look(candidate: Candidate) -> tuple[Candidate, Next] | None:
-        ctx.guard.dependents.setdefault(candidate.uid, candidate.dependents)  # An earlier step has counted them.
-        if not (obj := still_there(ctx, candidate)):
-            return None
-        why = escalate(candidate.resource, obj) if escalate and not candidate.why.force else None
-        if why and why.force:
-            return _force(ctx, candidate, obj, why)
-        # Force leaves only finalizers in the way, and they have had their time. One that is still to come is awaited.
-        limit = 0 if candidate.why.force else math.inf if why and why.due else patience
-        about = ctx.result(obj, Outcome.DELETING, candidate.why.reason, candidate.why)
-        return candidate, not_gone_yet(ctx, about, candidate.deleted_at, limit, describe_finalizers(obj))
-
-    looks, ctx.data.leaving = each_of(look, ctx.data.leaving), []
-    for candidate, outcome in looks:
-        if isinstance(outcome, Done):  # A dry run has said that it would be forced.
+    An object is stuck `stuck_after` seconds after its deletion. `escalate` judges each object that is still there, and
+    may order a forced deletion.
+    """
+    still_leaving = each_of(lambda candidate: _check(ctx, candidate, stuck_after, escalate), ctx.data.leaving)
+    ctx.data.leaving = []
+    for candidate, ending in still_leaving:
+        if isinstance(ending, Done):  # A dry run has reported that the object would be forced.
             continue
-        if ctx.job.at_its_first_step:  # This is the job of one stuck object.
+        if ctx.job.at_its_first_step:  # A job that starts at this step follows this one object, and ends as it does.
             ctx.data.leaving = [candidate]
-            return outcome
-        if isinstance(outcome, Held):
-            ctx.children.follow_up(outcome.result, Batch(leaving=[candidate]))
+            return ending
+        if isinstance(ending, Held):
+            ctx.children.follow_up(ending.result, Batch(leaving=[candidate]))
         else:
             ctx.data.leaving.append(candidate)
     return RequeueAfter() if ctx.data.leaving else Continue()
 
 
-def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, why: Verdict) -> tuple[Candidate, Next]:
-    """Delete an object that has overstayed with no grace period. If the decision is against that, it is stuck."""
-    decision = ctx.decide(obj, why)
-    if decision.verdict.delete:
-        try:
-            ctx.guard.delete(ctx.cluster, candidate.resource, decision)
-        except WriteDenied as denial:
-            ctx.findings.add(denial.result)
-            return candidate, ctx.denied(replace(denial, decision=None))
-        return replace(candidate, why=why), RequeueAfter()
-    reason = decision.verdict.reason
-    result = ctx.result(obj, Outcome.STUCK, reason if reason.startswith(why.reason) else f"{why.reason}; {reason}", why)
+def not_gone_yet(
+    ctx: Context[StepData], result: Result, deleted_at: float, stuck_after: float, detail: str
+) -> RequeueAfter | Held:
+    """Report an object as deleting or, `stuck_after` seconds after its deletion, as stuck. Return how to wait for it.
+
+    `result` names the object and says why it was deleted. `detail` says what it is waiting for.
+    """
+    waited = max(ctx.now() - deleted_at, 0)
+    is_stuck = waited >= stuck_after
+    overdue = f"not gone after {format_duration(waited)}" if is_stuck else ""
+    reason = "; ".join(filter(None, (result.reason, overdue, detail)))
+    result = result.model_copy(update={"outcome": Outcome.STUCK if is_stuck else Outcome.DELETING, "reason": reason})
     ctx.findings.add(result)
-    waited = ctx.now() - (parse_time(obj["metadata"].get("deletionTimestamp")) or ctx.now())
-    return candidate, Held(result, ctx.now() + min(max(waited / 2, FIRST_RECHECK), LONGEST_FORCE_RECHECK))
+    if not is_stuck:
+        return RequeueAfter()
+    return Held(result, ctx.now() + _recheck_interval(waited, LONGEST_RECHECK))
 
 
 def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
-    """The object, or None after reporting it as deleted."""
+    """Read a deleted object, and return it if it is still there. Otherwise report it as deleted, and return None."""
     obj = read_again(ctx, candidate)
     if obj and obj["metadata"]["uid"] == candidate.uid:
         return obj
@@ -90,17 +78,70 @@ def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
 
 
 def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
-    notice = f" ({backups.SECRET_NOTICE})" if is_secret(candidate.obj) else ""
-    ctx.report(candidate.obj, Outcome.DELETED, candidate.why.reason + notice, candidate.why)
+    """Report the candidate as deleted. For a Secret, add that it has no backup."""
+    reason = candidate.why.reason
+    if is_secret(candidate.obj):
+        reason += f" ({backups.SECRET_NOTICE})"
+    ctx.report(candidate.obj, Outcome.DELETED, reason, candidate.why)
 
 
 def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
+    """Read the object that has the candidate's name now. Return None only if there is certainly none."""
     resource = candidate.resource
     try:
         return ctx.cluster.get(*candidate.place)
     except NotServed:
-        # Objects go with their CRD, and only its absence proves that.
-        undefined = "." in resource.group and ctx.cluster.get(CRD, None, str(resource)) is None
-        if undefined and resource.api_version not in ctx.cluster.discovery(fresh=True).broken:
+        # Objects go with their CRD. But a kind also goes unserved while its API group is down, so it takes a missing
+        # CRD and a group that is not broken to prove that they have gone. A CRD's group always has a dot.
+        crd_is_gone = "." in resource.group and ctx.cluster.get(CRD, None, str(resource)) is None
+        if crd_is_gone and resource.api_version not in ctx.cluster.discovery(fresh=True).broken:
             return None
         raise
+
+
+def _check(
+    ctx: Context[Batch], candidate: Candidate, stuck_after: float, escalate: Judge | None
+) -> tuple[Candidate, Next] | None:
+    """Look at one object that is leaving. Return None if it is gone, or else its candidate and how to wait for it."""
+    ctx.guard.dependents.setdefault(candidate.uid, candidate.dependents)  # An earlier step has counted them.
+    obj = still_there(ctx, candidate)
+    if not obj:
+        return None
+
+    was_forced = candidate.why.force
+    verdict = escalate(candidate.resource, obj) if escalate and not was_forced else None
+    if verdict and verdict.force:
+        return _force(ctx, candidate, obj, verdict)
+
+    if was_forced:
+        stuck_after = 0  # Only finalizers are in the way now, and they have had their time.
+    elif verdict and verdict.due:
+        stuck_after = math.inf  # It will be forced at its due time, and is not stuck before that.
+    result = ctx.result(obj, Outcome.DELETING, candidate.why.reason, candidate.why)
+    return candidate, not_gone_yet(ctx, result, candidate.deleted_at, stuck_after, describe_finalizers(obj))
+
+
+def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, verdict: Verdict) -> tuple[Candidate, Next]:
+    """Delete an object that has overstayed with no grace period. If the decision is against that, it is stuck."""
+    decision = ctx.decide(obj, verdict)
+    if decision.verdict.delete:
+        try:
+            ctx.guard.delete(ctx.cluster, candidate.resource, decision)
+        except WriteDenied as denial:
+            ctx.findings.add(denial.result)
+            # Without its decision, the denial leaves the object's record alone, and a job goes on waiting with it.
+            return candidate, ctx.denied(replace(denial, decision=None))
+        return replace(candidate, why=verdict), RequeueAfter()
+
+    reason = decision.verdict.reason
+    if not reason.startswith(verdict.reason):
+        reason = f"{verdict.reason}; {reason}"
+    result = ctx.result(obj, Outcome.STUCK, reason, verdict)
+    ctx.findings.add(result)
+    waited = ctx.now() - (parse_time(obj["metadata"].get("deletionTimestamp")) or ctx.now())
+    return candidate, Held(result, ctx.now() + _recheck_interval(waited, LONGEST_FORCE_RECHECK))
+
+
+def _recheck_interval(waited: float, longest: float) -> float:
+    """Return the seconds until the next look at a stuck object: half of the time waited so far, within bounds."""
+    return min(max(waited / 2, SHORTEST_RECHECK), longest)

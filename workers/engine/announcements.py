@@ -1,7 +1,10 @@
 """Counts a step's results, and posts the notices that follow from them.
 
-Both go into the transaction that ends the step, so neither is lost or repeated. An object's record says which of its
-notices have been posted before: a question, a refusal and being stuck are each announced once.
+Both go into the transaction that ends the step, so neither is lost or repeated.
+
+Some things stay true over many steps and jobs, and are announced once only: a question to an approver, a refusal, being
+stuck, and a dry run's verdict. Each has a token, such as `stuck`, and the object's record lists the tokens that have
+been announced.
 """
 
 from typing import Any
@@ -15,29 +18,37 @@ from deadhead.ledger.queue.job import Job, Kind, Memory, State
 from deadhead.ledger.queue.storage import Change
 from deadhead.schema.results import Notice, Outcome, Result, Topic
 from workers.engine.context import Context
-from workers.engine.delivery import Posting, post_events
+from workers.engine.delivery import PostingData, post_events
 
-_TOPICS: dict[Outcome, Topic] = {Outcome.DELETED: "deleted", Outcome.FAILED: "failed", Outcome.STUCK: "stuck"}
+_TOPIC_BY_OUTCOME: dict[Outcome, Topic] = {Outcome.DELETED: "deleted", Outcome.FAILED: "failed", Outcome.STUCK: "stuck"}
+_WARNING_TOPICS = ("warned", "hibernated")
+"""The topics of the notices that tell an owner when an object will be deleted."""
 
 
 class Announcements:
-    """What one step has to tell. The engine makes it once the step's records are written."""
+    """The counts and notices of one step. `execute` makes it once the step's object records are written."""
 
-    def __init__(self, ledger: Ledger, ctx: Context[Any], repeats: bool) -> None:
-        """`repeats` says that the step will run again, so that a failure is not its last word."""
+    def __init__(self, ledger: Ledger, ctx: Context[Any], step_runs_again: bool) -> None:
+        """Read the records that the notices depend on, and record the times that the step's warnings promise.
+
+        If the step runs again, a failure is not its last word, and is not announced.
+        """
         self._ledger = ledger
         self._ctx = ctx
         self._job = ctx.job
-        self._repeats = repeats
+        self._step_runs_again = step_runs_again
         self._results = list(ctx.findings.results.values())
         self._is_silent = ctx.guard.dry_run or ctx.job.is_incidental
-        self._told: dict[str, list[str]] = {}
-        """What is announced now, of the things that are announced once, by UID."""
-        guard = ctx.guard
-        troubled = [result.uid for result in self._results if result.outcome in (Outcome.STUCK, Outcome.FAILED)]
-        uids = [*guard.notices.questions, *(verdict.uid for verdict in guard.dry_run_verdicts), *troubled]
-        self._records = ledger.objects.get_all(set(filter(None, uids)))
-        self._keep_promises()
+        self._new_tokens: dict[str, list[str]] = {}
+        """The tokens of what this step announces for the first time, by UID."""
+
+        uids = [
+            *ctx.guard.notices.questions,
+            *(verdict.uid for verdict in ctx.guard.dry_run_verdicts),
+            *(result.uid for result in self._results if result.outcome in (Outcome.STUCK, Outcome.FAILED)),
+        ]
+        self._records = ledger.objects.get_all({uid for uid in uids if uid})
+        self._record_promised_times()
 
     def add_to(self, change: Change) -> None:
         """Add the counts and the notices to the transaction in which the job has been moved on."""
@@ -45,104 +56,132 @@ class Announcements:
         self._count(change, results)
         if self._is_silent:
             return
-        notify, action = self._ctx.policy.notify, self._job.event.spec
-        notices = [*self._ctx.guard.notices.given, *self._questions()]
+
+        notify = self._ctx.policy.notify
+        notices = [*self._ctx.guard.notices.given, *self._new_questions()]
         if notify:
-            notices += self._about_results(change.job, results)
+            notices += self._notices_about_results(change.job, results)
         notices = [notice.model_copy(update={"action": self._job.event.action}) for notice in notices]
         if notify and notices:
             self._ledger.outbox.post(notify, notices, change.pipe)
-        # A warning that no one can see is none, so it is posted even without a `notify` section.
-        events = [
-            notice
-            for notice in notices
-            if notice.topic in action.event_reasons and notice.kind == action.kind and notice.name and notice.uid
-            if (notify.events if notify else notice.topic in ("warned", "hibernated"))
-        ]
-        if events:
-            memory = Memory(Posting(notices=events).stored())
+
+        event_notices = [notice for notice in notices if self._becomes_a_kubernetes_event(notice)]
+        if event_notices:
+            memory = Memory(PostingData(notices=event_notices).stored())
             self._ledger.jobs.start_beside(change, Kind.SIDE_EFFECT, post_events.name, memory)
 
-    def remember(self) -> None:
-        """Call this once the notices are stored, so that a crash can repeat an announcement but not lose one."""
-        verdicts = self._ctx.guard.dry_run_verdicts
-        once_each = {(verdict.uid or "", f"dry-run {verdict.rule}"): verdict for verdict in verdicts}
-        new = [
-            verdict for (uid, token), verdict in once_each.items() if uid in self._records and self._is_news(uid, token)
+    def mark_as_announced(self) -> None:
+        """Log the dry run's new verdicts, and note in the object records what has been announced.
+
+        Call this after the notices are stored, so that a crash can repeat an announcement but cannot lose one.
+        """
+        verdict_by_uid_and_token = {
+            (verdict.uid or "", f"dry-run {verdict.rule}"): verdict for verdict in self._ctx.guard.dry_run_verdicts
+        }
+        new_verdicts = [
+            verdict
+            for (uid, token), verdict in verdict_by_uid_and_token.items()
+            if uid in self._records and self._note_if_new(uid, token)
         ]
-        self._ledger.dry_runs.note(new, self._ctx.policy.retention.audit)
-        self._ledger.objects.change({uid: _telling(tokens) for uid, tokens in self._told.items()})
+        self._ledger.dry_runs.note(new_verdicts, self._ctx.policy.retention.audit)
+        self._ledger.objects.change({uid: _add_tokens(tokens) for uid, tokens in self._new_tokens.items()})
         self._ctx.guard.notices.remember_announced_causes()
 
-    def _keep_promises(self) -> None:
-        """Note the time that each warning names, before anyone is told of it."""
-        warnings = (notice for notice in self._ctx.guard.notices.given if notice.topic in ("warned", "hibernated"))
-        times = {notice.uid: moment for notice in warnings if notice.uid and (moment := parse_time(notice.due))}
-        self._ledger.objects.change({uid: _promising(moment) for uid, moment in times.items()})
+    def _record_promised_times(self) -> None:
+        """Store the time that each warning names in its object's record, before anyone is told of that time."""
+        changes = {}
+        for notice in self._ctx.guard.notices.given:
+            if notice.topic in _WARNING_TOPICS and notice.uid and (promised_time := parse_time(notice.due)):
+                changes[notice.uid] = _set_promised_time(promised_time)
+        self._ledger.objects.change(changes)
 
     def _count(self, change: Change, results: list[Result]) -> None:
-        job, totals = self._job, self._ledger.totals
-        retried = change.job.progress.attempts > job.progress.attempts
-        counted_elsewhere = {
-            Outcome.FAILED: retried,
+        """Add the results to the totals, except those that an earlier run has counted or a later run will count."""
+        job = self._job
+        totals = self._ledger.totals
+        is_retried = change.job.progress.attempts > job.progress.attempts
+        is_counted_elsewhere = {
+            Outcome.FAILED: is_retried,
             Outcome.DELETING: job.progress.polls > 0,
             Outcome.STUCK: job.summary.outcome is Outcome.STUCK,
         }
-        totals.count(change.pipe, job.event.action, [one for one in results if not counted_elsewhere.get(one.outcome)])
-        if retried:
+        counted_results = [result for result in results if not is_counted_elsewhere.get(result.outcome)]
+        totals.count(change.pipe, job.event.action, counted_results)
+        if is_retried:
             totals.count_retry(change.pipe, job.event.action)
 
-    def _questions(self) -> list[Notice]:
-        """Word the questions that are new. Each command names the version of the record that it is about."""
+    def _becomes_a_kubernetes_event(self, notice: Notice) -> bool:
+        action = self._job.event.spec
+        is_about_an_object_of_the_action = notice.kind == action.kind and notice.name and notice.uid
+        if notice.topic not in action.event_reasons or not is_about_an_object_of_the_action:
+            return False
+        notify = self._ctx.policy.notify
+        if notify:
+            return notify.events
+        # A warning is useless if nobody can see it, so it is posted even without a `notify` section.
+        return notice.topic in _WARNING_TOPICS
+
+    def _new_questions(self) -> list[Notice]:
+        """Return the notices that ask for an approval for the first time.
+
+        The command in each notice names the version of the record that the question is about.
+        """
         notices = []
         for uid, (terms, notice) in self._ctx.guard.notices.questions.items():
             record = self._records.get(uid)
             if not (record and record.plan and record.plan.question == terms):
                 continue
             was_asked_by_an_earlier_release = f"{APPROVAL} {UNKNOWN_TERMS}" in record.told
-            if self._is_news(uid, f"{APPROVAL} {terms}") and not was_asked_by_an_earlier_release:
+            if self._note_if_new(uid, f"{APPROVAL} {terms}") and not was_asked_by_an_earlier_release:
                 notices.append(notice.model_copy(update={"command": f"{notice.command} --version {record.version}"}))
         return notices
 
-    def _about_results(self, after: Job, results: list[Result]) -> list[Notice]:
-        is_parked = after.state is State.PARKED
-        failure_is_known = is_parked and after.progress.parkings > 1
-        notices = [
-            Notice.of(result, topic)
-            for result in results
-            if (topic := _TOPICS.get(result.outcome)) and not (topic == "failed" and failure_is_known)
-            if self._is_worth_a_notice(result)
-        ]
-        if is_parked and not failure_is_known and not any(notice.topic == "failed" for notice in notices):
-            notices.append(Notice.of(after.result(Outcome.FAILED, after.summary.problem), "failed"))
+    def _notices_about_results(self, moved_job: Job, results: list[Result]) -> list[Notice]:
+        """Return the notices about deleted, failed and stuck objects, and about a job that has just been parked."""
+        is_parked = moved_job.state is State.PARKED
+        is_parked_again = is_parked and moved_job.progress.parkings > 1
+
+        notices = []
+        for result in results:
+            topic = _TOPIC_BY_OUTCOME.get(result.outcome)
+            if topic == "failed" and is_parked_again:  # The failure was announced when the job was first parked.
+                continue
+            if topic and self._is_worth_a_notice(result):
+                notices.append(Notice.of(result, topic))
+
+        if is_parked and not is_parked_again and not any(notice.topic == "failed" for notice in notices):
+            notices.append(Notice.of(moved_job.result(Outcome.FAILED, moved_job.summary.problem), "failed"))
         return notices
 
     def _is_worth_a_notice(self, result: Result) -> bool:
-        uid, is_repeated = result.uid or "", result.outcome is self._job.summary.outcome
+        """Tell whether a result is final, and says something that people have not been told yet."""
+        uid = result.uid or ""
+        repeats_last_outcome = result.outcome is self._job.summary.outcome
         if result.outcome is Outcome.STUCK:
-            return not is_repeated and self._is_news(uid, "stuck")
+            return not repeats_last_outcome and self._note_if_new(uid, "stuck")
         if result.outcome is Outcome.FAILED and uid in self._ctx.recorder.refusals:
-            return self._is_news(uid, "refused")
-        if result.outcome is Outcome.FAILED and self._repeats:
+            return self._note_if_new(uid, "refused")
+        if result.outcome is Outcome.FAILED and self._step_runs_again:
             return False
-        return not (is_repeated and self._job.event.spec.periodic)
+        return not (repeats_last_outcome and self._job.event.spec.periodic)
 
-    def _is_news(self, uid: str, token: str) -> bool:
-        """Tell whether this has not been announced about the object yet, and note that it is now."""
-        if (record := self._records.get(uid)) and token in record.told:
+    def _note_if_new(self, uid: str, token: str) -> bool:
+        """Return False if the object's record has the token. Otherwise note the token as announced, and return True."""
+        record = self._records.get(uid)
+        if record and token in record.told:
             return False
-        self._told.setdefault(uid, []).append(token)
+        self._new_tokens.setdefault(uid, []).append(token)
         return True
 
 
-def _telling(tokens: list[str]) -> Transition:
+def _add_tokens(tokens: list[str]) -> Transition:
     def edit(record: ObjectRecord, _now: float) -> ObjectRecord:
-        # An object that has been rescued in the meantime must be asked about anew.
-        question = record.plan and record.plan.question
-        return transitions.told(record, [one for one in tokens if not one.startswith(APPROVAL) or question])
+        # If the object has been rescued in the meantime, its question is gone, and a later one must be asked anew.
+        has_question = record.plan and record.plan.question
+        return transitions.told(record, [token for token in tokens if has_question or not token.startswith(APPROVAL)])
 
     return if_recorded(edit)
 
 
-def _promising(moment: float) -> Transition:
+def _set_promised_time(moment: float) -> Transition:
     return if_recorded(lambda record, now: transitions.announced(record, moment, now))

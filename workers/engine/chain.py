@@ -1,4 +1,4 @@
-"""A chain: the steps of one action in their order. What is wrong with one fails at import."""
+"""Declares chains, and finds the steps that a job has yet to run. A malformed chain fails when it is imported."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 from deadhead.ledger.queue.job import UNDO, Job
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
-from workers.engine.delivery import DELIVERIES
+from workers.engine.delivery import DELIVERY_STEPS
 from workers.engine.step import Step
 
 
 class Chain:
+    """The steps of one action, in their order. A module of `workers.chains` makes it, and the engine runs it."""
+
     def __init__(
         self,
         action: str,
@@ -19,41 +21,64 @@ class Chain:
         beside: Sequence[Step[Any]] = (),
         shortcut: Callable[[Event], Step[Any] | None] = lambda _: None,
     ) -> None:
-        """`undo` runs before a half-done job is parked or dropped. A step `beside` the chain has jobs of its own.
+        """Declare the chain of an action, and raise ValueError if it is malformed.
 
-        `shortcut` may name a later step at which an event's passes begin.
+        `undo` takes back half-done work before a job is parked, cancelled or called off by the policy.
+        `beside` lists steps outside the sequence, for which the chain's steps start jobs of their own.
+        `shortcut` may return a later step at which the job for an event begins, to save the tasks before that step.
         """
-        self.action, self.steps, self.undo, self.shortcut = action, steps, undo, shortcut
-        self.every_step = (*steps, *beside, *([undo] if undo else []))
-        self._names = [each.name for each in steps]
-        if len({each.name for each in self.every_step}) < len(self.every_step):
-            raise ValueError(f"{action}: a step is repeated")
-        if len({each.data for each in self.every_step}) > 1:
-            raise ValueError(f"{action}: its steps differ in the type of their data")
-        if bool(undo) != ACTIONS[action].undoable:
-            raise ValueError(f"{action}: it must have an undo step if its action is undoable, and only then")
-        for place, each in enumerate(steps, 1):
-            if not {branch.name for branch in each.branches} <= set(self._names[place:]):
-                raise ValueError(f"{action}: {each.name} branches to a step that does not follow it")
+        self.action = action
+        self.steps = steps
+        self.undo = undo
+        self.shortcut = shortcut
+        self.all_steps = [*steps, *beside]
+        if undo:
+            self.all_steps.append(undo)
+        self._names_in_order = [step.name for step in steps]
+        self._check()
 
     def starting_at(self, step: Step[Any]) -> tuple[Step[Any], ...]:
-        return self.steps[self._names.index(step.name) :] if step.name in self._names else (step,)
+        """Return the step and all that follow it. A step outside the sequence runs alone."""
+        if step.name not in self._names_in_order:
+            return (step,)
+        return self.steps[self._names_in_order.index(step.name) :]
+
+    def _check(self) -> None:
+        if len({step.name for step in self.all_steps}) < len(self.all_steps):
+            raise ValueError(f"{self.action}: a step is repeated")
+        if len({step.data for step in self.all_steps}) > 1:
+            raise ValueError(f"{self.action}: its steps differ in the type of their data")
+        if bool(self.undo) != ACTIONS[self.action].undoable:
+            raise ValueError(f"{self.action}: it must have an undo step if its action is undoable, and only then")
+        for index, step in enumerate(self.steps):
+            later_names = self._names_in_order[index + 1 :]
+            if any(branch.name not in later_names for branch in step.branches):
+                raise ValueError(f"{self.action}: {step.name} branches to a step that does not follow it")
 
 
 class Chains:
+    """All chains by action, and all steps by name. A worker makes one, for its dispatcher and its tasks."""
+
     def __init__(self, chains: Iterable[Chain]) -> None:
         self._by_action = {chain.action: chain for chain in chains}
-        self.steps = {each.name: each for each in DELIVERIES}
-        for each in (each for chain in self._by_action.values() for each in chain.every_step):
-            if self.steps.setdefault(each.name, each).work is not each.work:
-                raise ValueError(f"two steps are named {each.name}")
+        self.steps = {step.name: step for step in DELIVERY_STEPS}
+        for chain in self._by_action.values():
+            for step in chain.all_steps:
+                # Chains may share a step. `skip_if` and `may_branch` make copies, so the functions are compared.
+                registered = self.steps.setdefault(step.name, step)
+                if registered.work is not step.work:
+                    raise ValueError(f"two steps are named {step.name}")
 
     def of(self, action: str) -> Chain:
+        """Return the chain of an action. Raise KeyError if this version lacks the action."""
         return self._by_action[action]
 
     def remaining(self, job: Job) -> tuple[Step[Any], ...]:
-        """Return the steps from the job's present one to the end. Raise KeyError for one that this version lacks."""
-        chain, step = self._by_action[job.event.action], job.progress.step
-        if step == UNDO and chain.undo:
+        """Return the steps from the job's present step to the end. Raise KeyError if this version lacks that step."""
+        chain = self._by_action[job.event.action]
+        step_name = job.progress.step
+        if step_name == UNDO and chain.undo:
             return (chain.undo,)
-        return chain.starting_at(self.steps[step] if step else chain.shortcut(job.event) or chain.steps[0])
+        if step_name:
+            return chain.starting_at(self.steps[step_name])
+        return chain.starting_at(chain.shortcut(job.event) or chain.steps[0])

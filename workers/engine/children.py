@@ -1,4 +1,4 @@
-"""The jobs that a step starts, and the others that it may ask about."""
+"""Lets a step start other jobs, and ask about the jobs that do the same work as its own."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -16,95 +16,142 @@ from deadhead.schema.results import Result
 from workers.engine.endings import NamedStep
 
 RECORDED_TOGETHER = 100
+"""How many new jobs are stored in one transaction."""
+LONGEST_WAIT_FOR_ROOM = 10
+"""The seconds after which a step starts its jobs even though Redis is still short of memory."""
 
 
 class Children:
-    """Starts jobs for one step. Its context makes it, and the engine flushes it."""
+    """Starts jobs for one step, which has it as `ctx.children`. The step's own job is their parent.
+
+    A batch is stored at once. Other new jobs are buffered, and the engine flushes the buffer when the step ends.
+    """
 
     def __init__(self, ledger: Ledger, parent: Job, lag: Callable[[], float]) -> None:
-        self._ledger, self._jobs, self._parent, self._lag = ledger, ledger.jobs, parent, lag
-        self._unrecorded: list[Edit[None]] = []
+        """Start with no new jobs. `lag` returns how far the step's time is behind Redis's."""
+        self._ledger = ledger
+        self._jobs = ledger.jobs
+        self._parent = parent
+        self._lag = lag
+        self._buffered_edits: list[Edit[None]] = []
 
     def start(self, event: Event) -> None:
-        """Start another job, whose results count as this one's."""
-        job, origin = new_job(event.model_copy(update={"dry_run": self._parent.event.dry_run})), self._parent.origin
-        if job.cluster != self._parent.cluster:
+        """Start the job for an event. Its results count as the parent's, and it is a dry run if the parent is."""
+        parent = self._parent
+        job = new_job(event.model_copy(update={"dry_run": parent.event.dry_run}))
+        origin = parent.origin
+        if job.cluster != parent.cluster:  # The parent's time and identity are about the parent's cluster.
             origin = origin.changed(at=self._ledger.store.now(), identity="")
-        self._record(self._jobs.found(job, origin, self._parent))
+        self._buffer(self._jobs.found(job, origin, parent))
 
-    def start_apart(self, event: Event) -> None:
-        """Start another job, whose results no one follows."""
-        self._record(self._jobs.found(new_job(event), self._parent.origin.changed(sender=WATCHER)))
+    def start_detached(self, event: Event) -> None:
+        """Start the job for an event as a watcher would, so that no sender follows its results."""
+        self._buffer(self._jobs.found(new_job(event), self._parent.origin.changed(sender=WATCHER)))
 
     def start_later(self, event: Event, due: float, result: Result) -> None:
-        """Let the event's job sleep until then, showing `result`."""
+        """Let the event's job sleep until `due`, and show `result` meanwhile. A sender's dry run starts no such job."""
         parent = self._parent
         if not parent.event.dry_run:
-            self._record(self._jobs.sleeper(event, parent.origin, due + self._lag(), result, parent.memory.policy))
+            self._buffer(self._jobs.sleeper(event, parent.origin, due + self._lag(), result, parent.memory.policy))
 
     def start_batch(self, step: NamedStep, data: StepData) -> None:
-        """Hand a share of the work to a job of its own, which starts at `step`."""
-        self._await_room()
+        """Hand a share of the work to a job of its own, which starts at `step` with `data`."""
+        self._wait_for_room()
         memory = self._parent.memory
         memory.subtasks = [*memory.subtasks, self._jobs.accept_subtask(self._parent, step.name, data.stored())]
 
-    def follow_up(self, stuck: Result, data: StepData, at: NamedStep | None = None) -> None:
-        """Give a stuck object a job that starts at the present step, or `at` another. It has only ever one."""
-        event, step = self._parent.event, at.name if at else self._parent.progress.step
-        if not event.spec.request:  # The rest of the event is about other objects too.
-            event = Event(action=event.action, cluster=event.cluster, fingerprint=event.fingerprint)
-        summary = Summary(stuck.outcome, stuck.reason)
-        job = new_job(event, Kind.SUBTASK, first_step=step, memory=Memory(data.stored()), summary=summary)
-        job.id = hashlib.sha256(f"{stuck.cluster} {stuck.uid} {event.action} {event.dry_run}".encode()).hexdigest()[:20]
-        self._adopt(job)
+    def follow_up(self, result: Result, data: StepData, first_step: NamedStep | None = None) -> None:
+        """Give a deleted object that is still there a job of its own, which follows it until it is gone.
 
-    def follow_up_again(self) -> None:
-        """Where only commands run, no worker comes back to what an earlier one left stuck. So each sweep does."""
-        if self._parent.origin.group and not self._parent.event.dry_run:
-            for job in self.siblings(State.STUCK):
-                if job.kind is Kind.SUBTASK and job.event.fingerprint == self._parent.event.fingerprint:
-                    self._adopt(job)
+        `result` is the object's last result. The job starts at `first_step`, or by default at the present step.
+        """
+        event = self._parent.event
+        step_name = first_step.name if first_step else self._parent.progress.step
+        if not event.spec.request:  # The rest of the parent's event is about other objects too.
+            event = Event(action=event.action, cluster=event.cluster, fingerprint=event.fingerprint)
+        summary = Summary(result.outcome, result.reason)
+        job = new_job(event, Kind.SUBTASK, first_step=step_name, memory=Memory(data.stored()), summary=summary)
+        # The id comes from the object, so that the object never has two such jobs.
+        identity = f"{result.cluster} {result.uid} {event.action} {event.dry_run}"
+        job.id = hashlib.sha256(identity.encode()).hexdigest()[:20]
+        self._start_as_child(job)
+
+    def restart_stuck_follow_ups(self) -> None:
+        """In a command's sweep, look again at the objects that an earlier command has left stuck.
+
+        Where only commands run, no regular worker would ever come back to those jobs.
+        """
+        parent = self._parent
+        if not parent.origin.group or parent.event.dry_run:
+            return
+        for job in self.siblings(State.STUCK):
+            if job.kind is Kind.SUBTASK and job.event.fingerprint == parent.event.fingerprint:
+                self._start_as_child(job)
 
     def siblings(self, *states: State) -> Iterator[Job]:
-        """The jobs of this action and cluster that are no dry runs."""
-        ours = self._parent.event.action, self._parent.cluster, False
-        return (job for job in self._jobs.having(*states) if (job.event.action, job.cluster, job.event.dry_run) == ours)
+        """Return the jobs in those states that have the parent's action and cluster, and are no dry runs."""
+        action = self._parent.event.action
+        cluster = self._parent.cluster
+        return (
+            job
+            for job in self._jobs.having(*states)
+            if job.event.action == action and job.cluster == cluster and not job.event.dry_run
+        )
 
     def settle_earlier_batches(self) -> bool:
-        """Keeps repeated sweeps from piling up batches for the same objects. False while one is still at work."""
+        """Cancel the resting batches of the parent's earlier sweeps, so that batches for one object do not pile up.
+
+        While an earlier batch is still making progress, cancel nothing and return False. The sweep must then wait.
+        """
         parent = self._parent
-        earlier = [batch for batch in map(self._jobs.get, parent.memory.subtasks) if batch and not batch.state.ended]
-        if parent.origin.group and earlier:
-            # A command's worker takes no other command's batch, so one that was left behind would never end.
-            live = {worker.group for worker in self._ledger.processes.workers()}
-            for batch in earlier:
-                batch.state = batch.state if batch.origin.group in live else State.PARKED
-        if any(
-            batch.state in (State.QUEUED, State.RUNNING) and not (batch.progress.polls or batch.summary.problem)
-            for batch in earlier
-        ):
+        stored_batches = [self._jobs.get(batch_id) for batch_id in parent.memory.subtasks]
+        batches = [batch for batch in stored_batches if batch and not batch.state.ended]
+        if parent.origin.group and batches:
+            # A command's worker takes no other command's batch, so a batch that was left behind would never end.
+            # Such a batch counts as parked here. Only this copy of it is changed.
+            live_groups = {worker.group for worker in self._ledger.processes.workers()}
+            for batch in batches:
+                if batch.origin.group not in live_groups:
+                    batch.state = State.PARKED
+
+        if any(_is_making_progress(batch) for batch in batches):
             return False
-        for batch in earlier:
+        for batch in batches:
             if not batch.state.active:
                 self._ledger.controls.cancel(batch.id, "a later sweep, which looks at its objects again")
-        parent.memory.subtasks = [batch.id for batch in earlier if batch.state.active]
+        parent.memory.subtasks = [batch.id for batch in batches if batch.state.active]
         return True
 
     def flush(self) -> None:
-        edits, self._unrecorded = self._unrecorded, []
+        """Store the buffered jobs."""
+        edits, self._buffered_edits = self._buffered_edits, []
         self._jobs.change_all(edits, parent=self._parent)
 
-    def _adopt(self, job: Job) -> None:
-        self._record(self._jobs.found(job, self._parent.origin, self._parent))
+    def _start_as_child(self, job: Job) -> None:
+        self._buffer(self._jobs.found(job, self._parent.origin, self._parent))
 
-    def _record(self, edit: Edit[None]) -> None:
-        self._unrecorded.append(edit)
-        if len(self._unrecorded) == RECORDED_TOGETHER:
-            self._await_room()
+    def _buffer(self, edit: Edit[None]) -> None:
+        self._buffered_edits.append(edit)
+        if len(self._buffered_edits) == RECORDED_TOGETHER:
+            self._wait_for_room()
             self.flush()
 
-    def _await_room(self) -> None:
-        """Where memory is short, a sweep starts jobs no faster than they are run, if there is a slot to run them."""
+    def _wait_for_room(self) -> None:
+        """When Redis is short of memory, start jobs no faster than they are run.
+
+        The wait is limited, because this step may hold the only slot in which those jobs could run.
+        """
+
+        def has_room() -> bool:
+            if self._ledger.store.server().fullness < TIGHT:
+                return True
+            overdue_jobs, _ = self._ledger.scheduler.overdue()
+            return not overdue_jobs
+
         with suppress(Transient):
-            ledger = self._ledger
-            wait_for(lambda: ledger.store.server().fullness < TIGHT or not ledger.scheduler.overdue()[0], "room", 10)
+            wait_for(has_room, "room", LONGEST_WAIT_FOR_ROOM)
+
+
+def _is_making_progress(batch: Job) -> bool:
+    """Tell whether a batch is running or about to run, and is neither polling nor failing."""
+    return batch.state in (State.QUEUED, State.RUNNING) and not batch.progress.polls and not batch.summary.problem

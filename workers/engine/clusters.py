@@ -1,4 +1,18 @@
-"""A worker's dealings with a changing fleet: whether a job's cluster is there, is the same, and answers."""
+"""Keeps a worker's jobs in step with a fleet in which clusters join, leave, fail and are recreated.
+
+A probe asks a cluster for its fingerprint. The cluster's client keeps the last answer, or the error, as its `contact`.
+Probes serve three purposes:
+
+- A cluster that does not answer is set aside in the ledger. Its jobs then share a few slots with those of other failing
+  clusters, and cannot take up all workers.
+- A discovered cluster can be deleted and recreated under the same name. Its new fingerprint shows that, and the jobs
+  and records that were meant for the old cluster are dropped.
+- Two names can lead to the same cluster. Equal fingerprints show such twins, so that a dry run, a pause or a limit on
+  one name holds under the other name too.
+
+Before each step, `ClusterTracker.obstacle` checks the job's cluster. `ClusterTracker.reconcile` does the background
+work. A worker with a single, named cluster needs none of this, and makes no probes here.
+"""
 
 import math
 import time
@@ -7,7 +21,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from deadhead.base.errors import DeadheadError, Transient
@@ -18,194 +32,299 @@ from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster, Contact
 from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import WATCHER, Job, Kind, State
 
-SAME_FOR = 5
-"""Seconds for which a cluster is taken to be the one that it was."""
-SLOW = 2
-"""A job that holds a slot for this long gets its cluster probed."""
-TURNS_PER_ROUND = 60
-"""In so many turns of `tend`, every failing cluster has been probed."""
-UNFINISHED = [state for state in State if not state.ended]
+FINGERPRINT_GOOD_FOR = 5
+"""The seconds for which steps trust a discovered cluster's last fingerprint without a new probe."""
+SLOW_JOB = 2
+"""When a job has held a slot for this many seconds, its cluster is probed."""
+ROUNDS_TO_PROBE_ALL = 60
+"""Within this many calls of `reconcile`, every failing cluster is probed once."""
+OUTAGE_PROBE_INTERVAL = 60
+"""While several clusters hang, each other cluster with due jobs is probed once in this many seconds."""
+UNFINISHED_STATES = [state for state in State if not state.ended]
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    what: Literal["wait", "hold", "drop"]
+    """Why a step cannot run on its cluster now. `ClusterTracker.obstacle` makes it, and `prechecks` acts on it."""
+
+    response: Literal["wait", "hold", "drop"]
+    """What the job does about it.
+
+    It waits if this worker has yet to catch up with the fleet. It is held if the cluster is out of service, as while
+    it hibernates. It is dropped if the cluster that it was meant for no longer exists.
+    """
     reason: str = ""
 
 
-class Clusters:
+class _Incarnation(NamedTuple):
+    """The ledger's answer about one contact with a discovered cluster."""
+
+    contact: Contact | None
+    recreated_at: float | None
+    """When this cluster took over its name. It is 0 if it is the first of that name, and None if it is replaced."""
+
+
+_NOT_ASKED_YET = _Incarnation(contact=None, recreated_at=0)
+
+
+class ClusterTracker:
+    """One worker's knowledge of which clusters exist and answer. The `Runtime` makes it, and all threads share it."""
+
     def __init__(self, fleet: Fleet, ledger: Ledger) -> None:
-        self.fleet, self._ledger = fleet, ledger
-        # Apart, so that those that hang do not keep one that joins waiting.
-        self._first_probes, self._later_probes = (ThreadPoolExecutor(CLUSTERS_AT_ONCE // 2) for _ in range(2))
-        self._probing = WeakSet[Cluster]()
-        self._since = WeakKeyDictionary[Cluster, tuple[Contact, float | None]]()
-        self._tended, self._untidy = Snapshot(fleet.current.policy, {}), False
+        self.fleet = fleet
+        self._ledger = ledger
+        # Failing clusters have a pool of their own, so that their hanging probes do not delay a cluster that joins.
+        self._probe_pool = ThreadPoolExecutor(CLUSTERS_AT_ONCE // 2)
+        self._failing_probe_pool = ThreadPoolExecutor(CLUSTERS_AT_ONCE // 2)
+        self._being_probed = WeakSet[Cluster]()
+        self._incarnations = WeakKeyDictionary[Cluster, _Incarnation]()
+        self._reconciled_snapshot = Snapshot(fleet.current.policy, {})
+        self._may_have_obsolete_jobs = False
         self._running_since: dict[str, float] = {}
+        """When this worker first saw each running job, by the job's id, in `time.monotonic` seconds."""
 
     def start(self, meet: bool) -> None:
-        """With `meet`, each cluster is asked who it is as it joins, and not when its first job runs."""
+        """Start to follow the fleet. With `meet`, each cluster is probed as it joins, and not by its first job."""
         if meet:
-            self.fleet.on_change = self._meet
+            self.fleet.on_change = self._probe_new_clusters
         self.fleet.start()
 
     def stop(self) -> None:
+        """Stop following the fleet, without waiting for the probes that are under way."""
         self.fleet.stop()
-        for pool in (self._first_probes, self._later_probes):
+        for pool in (self._probe_pool, self._failing_probe_pool):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def obstacle(self, snapshot: Snapshot, job: Job) -> Obstacle | None:
-        """Why a step cannot run on its cluster now. Once there is none, the snapshot knows that cluster's mode."""
-        name, source = job.cluster, snapshot.policy.source_of(job.cluster)
-        if job.kind is Kind.BACKGROUND or not (snapshot.policy.discover or len(snapshot.clusters) > 1):
+        """Say why the job's step cannot run on its cluster now. Raise Transient if the cluster does not answer.
+
+        Once this has returned None, the snapshot knows the cluster's twins, and so the cluster's mode.
+        """
+        name = job.cluster
+        is_discovered = bool(snapshot.policy.source_of(name))
+        has_a_fleet = snapshot.policy.discover or len(snapshot.clusters) > 1
+        if job.kind is Kind.BACKGROUND or not has_a_fleet:
             return None
-        if not (cluster := snapshot.clusters.get(name)):
-            if member := snapshot.members.get(name):
-                return Obstacle("hold", str(member))
-            if source and self.fleet.has_left(name):
-                return Obstacle("drop", _left(name))
-            return Obstacle("wait") if source else None
-        if snapshot.policy.discover.keys() - snapshot.listed - snapshot.problems.keys():  # Not yet tried.
+
+        cluster = snapshot.clusters.get(name)
+        if not cluster:
+            return self._obstacle_without_client(snapshot, name, is_discovered)
+        # A source that has not been tried yet may hold a twin of this cluster.
+        untried_sources = snapshot.policy.discover.keys() - snapshot.listed - snapshot.problems.keys()
+        if untried_sources:
             return Obstacle("wait")
-        if (source or not (cluster.contact and cluster.contact.fingerprint)) and (
-            contact := self._contact(cluster)
-        ).problem:
-            raise Transient(contact.problem)
-        self._meet_possible_twins(snapshot)
-        if (since := self._made_again(cluster) if source else 0) is None:
+
+        has_fingerprint = cluster.contact and cluster.contact.fingerprint
+        if is_discovered or not has_fingerprint:
+            self._require_recent_contact(cluster)
+        self._probe_possible_twins(snapshot)
+
+        recreated_at = self._recreated_at(cluster) if is_discovered else 0
+        if recreated_at is None:  # Other processes already see a later cluster under this name.
             return Obstacle("wait")
-        if _predates(job, since):
-            return Obstacle("drop", _made_again(name))
-        job.origin = job.origin.changed(at=max(job.origin.at, since))
+        if _predates(job, recreated_at):
+            return Obstacle("drop", _recreated_reason(name))
+        job.origin = job.origin.changed(at=max(job.origin.at, recreated_at))
         return None
 
-    def tend(self) -> None:
-        """Every half second, in the process that dispatches."""
-        snapshot, before = self.fleet.current, self._tended
-        if snapshot is not before:
-            if left := before.members.keys() - snapshot.members.keys():
-                self._ledger.totals.forget_clusters(left)
-            self._untidy |= bool(left or snapshot.listed - before.listed)
-            if back := (snapshot.clusters.keys() & snapshot.members.keys()) - before.clusters.keys():
-                self._ledger.controls.wake([State.HELD], lambda job: job.cluster in back and bool(job.due))
-            self._tended = snapshot
+    def reconcile(self) -> None:
+        """Act on changes in the fleet, and probe the clusters that may be failing. Call this twice a second."""
+        snapshot = self.fleet.current
+        if snapshot is not self._reconciled_snapshot:
+            self._handle_fleet_change(self._reconciled_snapshot, snapshot)
+            self._reconciled_snapshot = snapshot
         if len(snapshot.clusters) > 1:
             self._probe_suspects(snapshot)
-        if self._untidy:
-            self._untidy = False
+        if self._may_have_obsolete_jobs:
+            # The flag is cleared first, because another thread may set it again meanwhile.
+            self._may_have_obsolete_jobs = False
             try:
-                self._drop_jobs(snapshot)
+                self._drop_obsolete_jobs(snapshot)
             except DeadheadError:
-                self._untidy = True
+                self._may_have_obsolete_jobs = True
                 raise
 
-    def _meet_possible_twins(self, snapshot: Snapshot) -> None:
-        """Ask once who the clusters are whose dry run, pause, schedule or budget would hold any twin of theirs."""
-        strangers = {name for name, other in snapshot.clusters.items() if not other.contact}
-        if strangers:
-            stricter = {*snapshot.in_dry_run, *self._ledger.pauses.reasons(), *snapshot.policy.with_limits_of_their_own}
-            across(map(snapshot.cluster, strangers & stricter), lambda other: other.probe(unless_within=math.inf))
+    def _obstacle_without_client(self, snapshot: Snapshot, name: str, is_discovered: bool) -> Obstacle | None:
+        """Return the obstacle for a cluster that the snapshot has no client for."""
+        if member := snapshot.members.get(name):
+            return Obstacle("hold", str(member))
+        if not is_discovered:  # The policy does not know the name, and the next precheck refuses the job for that.
+            return None
+        if self.fleet.has_left(name):
+            return Obstacle("drop", _left_reason(name))
+        return Obstacle("wait")
 
-    def _contact(self, cluster: Cluster) -> Contact:
-        failed = cluster.contact and cluster.contact.problem
-        return self._noted(cluster, 2 * PROBE_TIMEOUT, unless_within=0 if failed else SAME_FOR)
+    def _handle_fleet_change(self, before: Snapshot, snapshot: Snapshot) -> None:
+        departed = before.members.keys() - snapshot.members.keys()
+        if departed:
+            self._ledger.totals.forget_clusters(departed)
+        # A source's first list may show that clusters have left while no worker was looking.
+        newly_listed_sources = snapshot.listed - before.listed
+        if departed or newly_listed_sources:
+            self._may_have_obsolete_jobs = True
 
-    def _noted(self, cluster: Cluster, timeout: float, unless_within: float = 0) -> Contact:
-        """A probe, whose result all workers go by."""
-        failed = cluster.contact and cluster.contact.problem
-        if problem := (contact := cluster.probe(timeout, unless_within)).problem:
+        back_in_service = (snapshot.clusters.keys() & snapshot.members.keys()) - before.clusters.keys()
+        if back_in_service:
+            self._ledger.controls.wake([State.HELD], lambda job: job.cluster in back_in_service and bool(job.due))
+
+    # Probes for which a step waits
+
+    def _require_recent_contact(self, cluster: Cluster) -> None:
+        """Probe the cluster unless it has just answered. Raise Transient if it does not answer."""
+        reuse_within = 0 if _last_probe_failed(cluster) else FINGERPRINT_GOOD_FOR
+        contact = self._probe_and_publish(cluster, 2 * PROBE_TIMEOUT, unless_within=reuse_within)
+        if contact.problem:
+            raise Transient(contact.problem)
+
+    def _probe_possible_twins(self, snapshot: Snapshot) -> None:
+        """Probe, once, each cluster whose dry run, pause, schedule or budget would also hold for a twin of it."""
+        never_probed = {name for name, cluster in snapshot.clusters.items() if not cluster.contact}
+        if not never_probed:
+            return
+        restricted = {*snapshot.in_dry_run, *self._ledger.pauses.reasons(), *snapshot.policy.with_limits_of_their_own}
+        across(map(snapshot.cluster, never_probed & restricted), lambda cluster: cluster.probe(unless_within=math.inf))
+
+    def _probe_and_publish(self, cluster: Cluster, timeout: float, unless_within: float = 0) -> Contact:
+        """Probe the cluster, and set it aside or bring it back in the ledger, which all workers go by."""
+        was_failing = _last_probe_failed(cluster)
+        contact = cluster.probe(timeout, unless_within)
+        if contact.problem:
             self._ledger.clusters.set_aside(cluster.name)
-            if not failed:
-                log.warning("cluster set aside", cluster=cluster.name, error=problem)
-        elif failed:
+            if not was_failing:
+                log.warning("cluster set aside", cluster=cluster.name, error=contact.problem)
+        elif was_failing:
             self._ledger.clusters.bring_back(cluster.name)
             log.info("cluster answers again", cluster=cluster.name)
         return contact
 
-    def _made_again(self, cluster: Cluster) -> float | None:
+    def _recreated_at(self, cluster: Cluster) -> float | None:
+        """Return when a probed cluster took over its name, as `_Incarnation` has it. Ask the ledger once per probe."""
         contact = cluster.contact
         assert contact
-        seen, since = self._since.get(cluster, (None, 0))
-        if seen is not contact or since is None:
-            before, since = since, self._ledger.clusters.made_again(cluster.name, contact.fingerprint)
-            self._since[cluster] = contact, since
-            self._untidy |= bool(since and since != before)
-        return since
+        known = self._incarnations.get(cluster, _NOT_ASKED_YET)
+        if known.contact is contact and known.recreated_at is not None:
+            return known.recreated_at
 
-    def _meet(self) -> None:
+        recreated_at = self._ledger.clusters.made_again(cluster.name, contact.fingerprint)
+        self._incarnations[cluster] = _Incarnation(contact, recreated_at)
+        if recreated_at and recreated_at != known.recreated_at:
+            self._may_have_obsolete_jobs = True
+        return recreated_at
+
+    # Probes in the background
+
+    def _probe_new_clusters(self) -> None:
+        """Probe the clusters that have never been probed. Those in dry run go first, as every step waits for them."""
         snapshot = self.fleet.current
         names = dict.fromkeys([*snapshot.in_dry_run, *snapshot.clusters])
         if snapshot.policy.discover or len(names) > 1:
-            self._probe(snapshot, names, math.inf)
+            self._probe_in_background(snapshot, names, unless_within=math.inf)
 
     def _probe_suspects(self, snapshot: Snapshot) -> None:
-        running, now = self._ledger.scheduler.running(), time.monotonic()
-        self._running_since = {job: self._running_since.get(job, now) for job in running}
-        slow = {cluster for job, cluster in running.items() if now - self._running_since[job] > SLOW}
+        """Probe the clusters whose jobs are slow, and a few of those that have been set aside."""
+        cluster_by_job = self._ledger.scheduler.running()
+        now = time.monotonic()
+        self._running_since = {job_id: self._running_since.get(job_id, now) for job_id in cluster_by_job}
+        slow = {name for job_id, name in cluster_by_job.items() if now - self._running_since[job_id] > SLOW_JOB}
         failing = set(self._ledger.clusters.failing())
-        self._probe(snapshot, slow - failing, PROBE_TIMEOUT)
-        # A few at a time, the longest unasked first: a burst of handshakes would delay healthy clusters' steps.
-        idle = [each for each in map(snapshot.clusters.get, failing) if each and each not in self._probing]
-        idle.sort(key=lambda each: each.contact.at if each.contact else 0)
-        self._probe(snapshot, [each.name for each in idle[: 1 + len(failing) // TURNS_PER_ROUND]], PROBE_TIMEOUT)
-        if len(slow & failing) > 1:  # Their neighbours may be next.
-            self._probe(snapshot, self._ledger.scheduler.clusters_with_due_jobs(), 60)
+        self._probe_in_background(snapshot, slow - failing, unless_within=PROBE_TIMEOUT)
 
-    def _probe(self, snapshot: Snapshot, names: Iterable[str], unless_within: float) -> None:
-        """In the background."""
-        for cluster in filter(None, map(snapshot.clusters.get, names)):
+        # Failing clusters are probed a few at a time, because a burst of TLS handshakes would delay healthy clusters'
+        # steps. The cluster whose last probe is the oldest goes first.
+        failing_clusters = filter(None, map(snapshot.clusters.get, failing))
+        waiting = [cluster for cluster in failing_clusters if cluster not in self._being_probed]
+        waiting.sort(key=lambda cluster: cluster.contact.at if cluster.contact else 0)
+        count = 1 + len(failing) // ROUNDS_TO_PROBE_ALL
+        self._probe_in_background(snapshot, [cluster.name for cluster in waiting[:count]], unless_within=PROBE_TIMEOUT)
+
+        # When several clusters hang at once, others may be about to. Find those before their jobs take up slots.
+        if len(slow & failing) > 1:
+            with_due_jobs = self._ledger.scheduler.clusters_with_due_jobs()
+            self._probe_in_background(snapshot, with_due_jobs, unless_within=OUTAGE_PROBE_INTERVAL)
+
+    def _probe_in_background(self, snapshot: Snapshot, names: Iterable[str], unless_within: float) -> None:
+        """Start a probe of each named cluster, unless one is under way or has ended within that many seconds."""
+        for name in names:
+            cluster = snapshot.clusters.get(name)
+            if not cluster or cluster in self._being_probed:
+                continue
             contact = cluster.contact
-            if cluster not in self._probing and not (contact and contact.at > time.monotonic() - unless_within):
-                self._probing.add(cluster)
-                pool = self._later_probes if contact and contact.problem else self._first_probes
-                with suppress(RuntimeError):  # The worker is stopping.
-                    pool.submit(self._probe_one, cluster, cluster.name in snapshot.members)
+            if contact and contact.at > time.monotonic() - unless_within:
+                continue
+            self._being_probed.add(cluster)
+            pool = self._failing_probe_pool if contact and contact.problem else self._probe_pool
+            with suppress(RuntimeError):  # The pool has been shut down, as the worker is stopping.
+                pool.submit(self._run_background_probe, cluster, is_discovered=cluster.name in snapshot.members)
 
-    def _probe_one(self, cluster: Cluster, discovered: bool) -> None:
+    def _run_background_probe(self, cluster: Cluster, is_discovered: bool) -> None:
         try:
-            if not self._noted(cluster, PROBE_TIMEOUT).problem and discovered:
-                self._made_again(cluster)
+            contact = self._probe_and_publish(cluster, PROBE_TIMEOUT)
+            if is_discovered and not contact.problem:
+                self._recreated_at(cluster)  # If it has been recreated, the next `reconcile` drops the old jobs.
         except DeadheadError as error:
             log.error(str(error))
         finally:
-            self._probing.discard(cluster)
+            self._being_probed.discard(cluster)
 
-    def _drop_jobs(self, snapshot: Snapshot) -> None:
-        """End the jobs and the records of the clusters that have left, or have been made again."""
-        jobs = defaultdict[str, list[Job]](list)
-        for job in self._ledger.jobs.having(*UNFINISHED):
+    # Dropping the work of clusters that no longer exist
+
+    def _drop_obsolete_jobs(self, snapshot: Snapshot) -> None:
+        """End the jobs and the object records of the clusters that have left, or have been recreated."""
+        for name, jobs in self._jobs_by_discovered_cluster(snapshot).items():
+            if name not in snapshot.members and self.fleet.has_left(name):
+                self._drop_jobs(jobs, _left_reason(name), asked_before=None)
+                self._ledger.objects.forget_cluster(name)
+            elif cluster := snapshot.clusters.get(name):
+                recreated_at = self._incarnations.get(cluster, _NOT_ASKED_YET).recreated_at
+                if recreated_at:
+                    self._drop_jobs(jobs, _recreated_reason(name), asked_before=recreated_at)
+                    self._ledger.objects.forget_cluster(name, recorded_before=recreated_at)
+
+    def _jobs_by_discovered_cluster(self, snapshot: Snapshot) -> dict[str, list[Job]]:
+        """Return the unfinished jobs of each cluster that has jobs or records, and whose source has been listed."""
+        jobs_by_cluster = defaultdict[str, list[Job]](list)
+        for job in self._ledger.jobs.having(*UNFINISHED_STATES):
             if snapshot.policy.source_of(job.cluster) in snapshot.listed and job.kind is not Kind.BACKGROUND:
-                jobs[job.cluster].append(job)
+                jobs_by_cluster[job.cluster].append(job)
         for group in self._ledger.objects.groups():
             if snapshot.policy.source_of(group.cluster) in snapshot.listed:
-                jobs.setdefault(group.cluster, [])
-        for name, its_jobs in jobs.items():
-            if name not in snapshot.members and self.fleet.has_left(name):
-                self._drop(its_jobs, _left(name), None)
-                self._ledger.objects.forget_cluster(name)
-            elif (cluster := snapshot.clusters.get(name)) and (since := self._since.get(cluster, (None, 0))[1]):
-                self._drop(its_jobs, _made_again(name), since)
-                self._ledger.objects.forget_cluster(name, recorded_before=since)
+                jobs_by_cluster.setdefault(group.cluster, [])
+        return jobs_by_cluster
 
-    def _drop(self, jobs: list[Job], reason: str, since: float | None) -> None:
-        def concerned(job: Job) -> bool:
-            return since is None or _predates(job, since)
+    def _drop_jobs(self, jobs: list[Job], reason: str, asked_before: float | None) -> None:
+        """Drop the jobs that were meant for the cluster as it was before that time. Given None, drop them all."""
 
-        dropped = [job for job in filter(concerned, jobs) if self._ledger.controls.drop(job.id, reason, concerned)]
-        if dropped:
-            log.info(reason, jobs_ended=len(dropped))
+        def is_obsolete(job: Job) -> bool:
+            return asked_before is None or _predates(job, asked_before)
 
-
-def _predates(job: Job, moment: float) -> bool:
-    """Tell whether the job was meant for the cluster that had its cluster's name until then."""
-    # A command names its cluster by fingerprint, and a sweep covers whatever was dropped.
-    a_sweep = job.origin.sender == WATCHER and job.kind is Kind.RECONCILE and not job.event.name and job.state.active
-    return job.origin.at < moment and not (job.event.fingerprint or a_sweep or job.kind is Kind.BACKGROUND)
+        dropped_count = 0
+        for job in jobs:
+            # The ledger asks again about the job as it is stored, since a new event may have reached it.
+            if is_obsolete(job) and self._ledger.controls.drop(job.id, reason, is_obsolete):
+                dropped_count += 1
+        if dropped_count:
+            log.info(reason, jobs_ended=dropped_count)
 
 
-def _left(name: str) -> str:
+def _last_probe_failed(cluster: Cluster) -> bool:
+    return bool(cluster.contact and cluster.contact.problem)
+
+
+def _predates(job: Job, recreated_at: float) -> bool:
+    """Tell whether the job was meant for an earlier cluster, which had the same name until `recreated_at`."""
+    # A command's job names its cluster by fingerprint, and is checked by that.
+    if job.event.fingerprint or job.kind is Kind.BACKGROUND:
+        return False
+    # A watcher's sweep is as good for the new cluster, where it covers whatever the dropped jobs would have done.
+    is_a_sweep = job.origin.sender == WATCHER and job.kind is Kind.RECONCILE and not job.event.name
+    if is_a_sweep and job.state.active:
+        return False
+    return job.origin.at < recreated_at
+
+
+def _left_reason(name: str) -> str:
     return f"cluster {name} is not in the fleet"
 
 
-def _made_again(name: str) -> str:
+def _recreated_reason(name: str) -> str:
     return f"cluster {name} is no longer the one that this was meant for"

@@ -1,4 +1,7 @@
-"""Every use of Celery's or kombu's insides. Read this first when either is upgraded."""
+"""Every use of Celery's or kombu's internals. Read this first when either of them is upgraded.
+
+Importing this module replaces kombu's Redis transports with the subclasses here, under kombu's own URL schemes.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,25 +15,33 @@ from deadhead.base.settings import Settings
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Overcommitting, SentinelGroup, reconnecting
 
-SUBMIT = "deadhead.submit"
+SUBMIT_TASK = "deadhead.submit"
+"""The name of the one task that is no step. Other Celery apps send their events through it."""
 
 
 class QoS(redis.QoS):  # type: ignore[misc]
-    """kombu copies each message to Redis until it is acknowledged. A step's job record already does that job."""
+    """Tracks the unacknowledged messages of steps in memory only.
+
+    kombu copies each message to Redis until it is acknowledged, to restore it after a crash. For a step, the job's
+    record already serves that purpose.
+    """
 
     def append(self, message: Any, delivery_tag: str) -> None:
-        _keeper(message).append(self, message, delivery_tag)
+        _qos_class_for(message).append(self, message, delivery_tag)
 
     def ack(self, delivery_tag: str) -> None:
-        _keeper(self._delivered.get(delivery_tag)).ack(self, delivery_tag)
+        _qos_class_for(self._delivered.get(delivery_tag)).ack(self, delivery_tag)
 
 
-def _keeper(message: Any) -> Any:
-    is_a_step = message and (message.headers or {}).get("task", SUBMIT) != SUBMIT
+def _qos_class_for(message: Any) -> Any:
+    """Return kombu's in-memory class for a step's message, and its Redis class for any other message."""
+    is_a_step = message and (message.headers or {}).get("task", SUBMIT_TASK) != SUBMIT_TASK
     return virtual.QoS if is_a_step else redis.QoS
 
 
 class Channel(redis.Channel):  # type: ignore[misc]
+    """kombu's Redis channel, with the `QoS` above and with the ledger's classes for clients and connections."""
+
     QoS = QoS
 
     def _connparams(self, asynchronous: bool = False) -> Any:
@@ -46,6 +57,8 @@ class Channel(redis.Channel):  # type: ignore[misc]
 
 
 class SentinelChannel(Channel, redis.SentinelChannel):  # type: ignore[misc]
+    """The channel for Redis Sentinel. It asks every sentinel of the group, although its URL names only the first."""
+
     def _sentinel_managed_pool(self, asynchronous: bool = False) -> Any:
         pool = super()._sentinel_managed_pool(asynchronous)
         group = SentinelGroup.parse(Settings().required_redis_url())
@@ -55,60 +68,86 @@ class SentinelChannel(Channel, redis.SentinelChannel):  # type: ignore[misc]
 
 
 class Transport(redis.Transport):  # type: ignore[misc]
+    """The transport that kombu makes for a `redis://` or `rediss://` URL."""
+
     Channel = Channel
 
 
 class SentinelTransport(redis.SentinelTransport):  # type: ignore[misc]
+    """The transport that kombu makes for a `sentinel://` URL."""
+
     Channel = SentinelChannel
 
 
-TRANSPORT_ALIASES["redis"] = TRANSPORT_ALIASES["rediss"] = f"{__name__}:Transport"
+TRANSPORT_ALIASES["redis"] = f"{__name__}:Transport"
+TRANSPORT_ALIASES["rediss"] = f"{__name__}:Transport"
 TRANSPORT_ALIASES["sentinel"] = f"{__name__}:SentinelTransport"
 
 
 def broker_settings(redis_url: str) -> dict[str, Any]:
-    """kombu spells a socket and a Sentinel group its own way, and checks no certificate unless it is told to."""
-    options: dict[str, Any] = {"socket_timeout": 10, "socket_connect_timeout": 5, "visibility_timeout": 60}
-    # By default all apps on one Redis share these keys, and our time-out would repeat another app's tasks.
-    options |= {
+    """Translate Deadhead's Redis URL into Celery's broker settings.
+
+    kombu has its own spelling for a Unix socket and for a Sentinel group, and checks no certificate unless told to.
+    """
+    options: dict[str, Any] = {
+        "socket_timeout": 10,
+        "socket_connect_timeout": 5,
+        "visibility_timeout": 60,
+        # By default all apps on one Redis share these keys, and our visibility time-out would repeat their tasks.
         "unacked_key": str(keys.UNACKED),
         "unacked_index_key": str(keys.UNACKED_INDEX),
         "unacked_mutex_key": str(keys.UNACKED_MUTEX),
     }
-    settings: dict[str, Any] = {"broker_url": redis_url, "broker_transport_options": options}
-    if group := SentinelGroup.parse(redis_url):
-        login = ":".join(quote(group.options.get(each) or "", safe="") for each in ("username", "password"))
-        host, port = group.addresses[0]  # The channel asks them all.
-        settings["broker_url"] = (
-            f"sentinel://{login}@{f'[{host}]' if ':' in host else host}:{port}/{group.options.get('db', 0)}"
-        )
-        options |= {"master_name": group.master, "sentinel_kwargs": group.tls | {"password": group.sentinel_password}}
-        if group.tls:
-            settings["broker_use_ssl"] = {"ssl_cert_reqs": "required"} | {
-                k: v for k, v in group.tls.items() if k != "ssl"
-            }
-    elif (parts := urlsplit(redis_url)).scheme == "unix":
-        query = parts.query.replace("db=", "virtual_host=")
-        settings["broker_url"] = f"redis+socket://{parts.netloc}{parts.path}?{query}"
-    elif parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
-        settings["broker_url"] += f"{'&' if parts.query else '?'}ssl_cert_reqs=required"
+    group = SentinelGroup.parse(redis_url)
+    if not group:
+        return {"broker_url": _single_server_url(redis_url), "broker_transport_options": options}
+
+    options["master_name"] = group.master
+    options["sentinel_kwargs"] = group.tls | {"password": group.sentinel_password}
+    settings: dict[str, Any] = {"broker_url": _sentinel_url(group), "broker_transport_options": options}
+    if group.tls:
+        tls_options = {name: value for name, value in group.tls.items() if name != "ssl"}
+        settings["broker_use_ssl"] = {"ssl_cert_reqs": "required"} | tls_options
     return settings
 
 
-def skip_to(task: Any, step: str | None) -> None:
-    """Drops the steps before that one from the running chain, or all of them. Celery keeps them in reverse."""
-    later = task.request.chain or []
-    while later and later[-1]["task"] != step:
-        later.pop()
+def _single_server_url(redis_url: str) -> str:
+    parts = urlsplit(redis_url)
+    if parts.scheme == "unix":
+        query = parts.query.replace("db=", "virtual_host=")
+        return f"redis+socket://{parts.netloc}{parts.path}?{query}"
+    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
+        separator = "&" if parts.query else "?"
+        return f"{redis_url}{separator}ssl_cert_reqs=required"
+    return redis_url
 
 
-def tasks_taken() -> int:
+def _sentinel_url(group: SentinelGroup) -> str:
+    username = quote(group.options.get("username") or "", safe="")
+    password = quote(group.options.get("password") or "", safe="")
+    host, port = group.addresses[0]  # `SentinelChannel` adds the other sentinels.
+    if ":" in host:  # An IPv6 address.
+        host = f"[{host}]"
+    return f"sentinel://{username}:{password}@{host}:{port}/{group.options.get('db', 0)}"
+
+
+def skip_to(task: Any, step_name: str | None) -> None:
+    """Drop the tasks before the named step from the running Celery chain. Given None, drop all remaining tasks."""
+    remaining_tasks = task.request.chain or []  # Celery keeps them in reverse, so the next task is the last item.
+    while remaining_tasks and remaining_tasks[-1]["task"] != step_name:
+        remaining_tasks.pop()
+
+
+def reserved_task_count() -> int:
+    """Return how many tasks this worker has taken from the broker and not finished yet."""
     return len(state.reserved_requests)
 
 
 def call_in_event_loop(app: Any, interval: float, callback: Callable[[], None]) -> None:
+    """Have Celery's event loop call `callback` every `interval` seconds. Call this before Celery builds the worker."""
+
+    # A reconnection clears the event loop's timers. It also starts each bootstep again, which brings this timer back.
     class Timer(bootsteps.StartStopStep):  # type: ignore[misc]
-        # A step is started again after each reconnection, which clears the loop's timers.
         def start(self, consumer: Any) -> None:
             self.timer = consumer.timer.call_repeatedly(interval, callback)
 

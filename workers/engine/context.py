@@ -1,4 +1,12 @@
-"""What a step works with. It can read clusters and blobs, start jobs and report; only its guard can write."""
+"""The context: all that a step works with.
+
+Through its context a step reads clusters and the ledger, judges objects, starts other jobs and reports results. Only
+the context's guard can write to a cluster.
+
+An object that cannot be deleted yet must be looked at again later, and there are two ways to arrange that. Usually the
+job ends, and the object's record holds the time of the next look. A job that is awaited (see `Context.is_awaited`)
+rests instead, and waits with the object. Several methods here choose between those two ways.
+"""
 
 import math
 from dataclasses import replace
@@ -30,37 +38,46 @@ from workers.guard.notices import LONGEST_BACKOFF
 Data_co = TypeVar("Data_co", bound=StepData, covariant=True)
 Params = TypeVar("Params", bound=Strict)
 
-
 INTERRUPTED_RECHECK = 1
+"""The seconds after which a step runs again if its worker had to stop writing, as at a shutdown or a new policy."""
 
 
 class Context(Generic[Data_co]):
-    """All that one step of one job works with. The engine makes it."""
+    """All that one run of one step works with. The engine makes it, and passes it to the step as `ctx`."""
 
     def __init__(
         self, snapshot: Snapshot, ledger: Ledger, job: Job, data: type[Data_co], decider: Decider, guard: Guard
     ) -> None:
         self.snapshot = snapshot
+        """The policy and the fleet. They stay the same for the whole step."""
         self.policy = snapshot.policy
         self.decider = decider
         self.guard = guard
+        """The only way to write to a cluster or another outside system."""
         self.job = job
         self.event = job.event
         self.data = data.model_validate(job.memory.data)
+        """What the step before has left. The step may change it, and it is stored even if the step fails."""
         self.findings = Findings(target=job.result(Outcome.DONE, ""))
+        """The step's results and errors, which are stored when it ends."""
         self.children = Children(ledger, job, self.lag)
+        """Starts other jobs."""
         self.request = Request(ledger.store, job)
+        """For a job that carries a request: keeps an older desired state from being put over a newer one."""
         self.blobs = ledger.blobs
         self.outbox = ledger.outbox
         self.objects = ledger.objects
         self.postponements = ledger.postponements
-        self.recorder = Recorder(ledger, job, self.policy.digest, self._is_recorded)
+        self.recorder = Recorder(ledger, job, self.policy.digest, self._writes_records)
+        """Keeps the object records in step with what the step sees and decides."""
         self._ledger = ledger
         self._store = ledger.store
 
+    # The job, its cluster and the time
+
     @property
     def is_awaited(self) -> bool:
-        """Whether someone can ask what came of this job, or it has a desired state that no record could stand in for.
+        """Whether a sender can ask what came of this job, or the job has a desired state that no record could hold.
 
         Such a job waits with an object that cannot go yet. Any other job leaves the waiting to the object's record.
         """
@@ -68,82 +85,135 @@ class Context(Generic[Data_co]):
 
     @property
     def cluster(self) -> Cluster:
+        """A client that reads from the job's cluster."""
         return self.snapshot.cluster(self.job.cluster)
 
     def now(self) -> float:
-        """What has passed by Redis's clock and by the cluster's. This host's own has no say."""
+        """Return the earlier of Redis's time and the cluster's, so that neither can make an object due too soon.
+
+        This host's system clock has no say.
+        """
         return self._store.now() - self.lag()
 
     def lag(self) -> float:
-        """How far `now` is behind the clock of the work queue."""
-        cluster, now = self.snapshot.clusters.get(self.job.cluster), self._store.now()
-        return now - cluster.passed(now) if cluster else 0
+        """Return the seconds by which `now` is behind Redis's time, which the work queue and the records go by."""
+        cluster = self.snapshot.clusters.get(self.job.cluster)
+        redis_time = self._store.now()
+        return redis_time - cluster.passed(redis_time) if cluster else 0
 
     def params(self, model: type[Params]) -> Params:
+        """Parse the event's `params`. Raise InvalidInput if they do not fit the model."""
         return validate(model, self.event.params, "params")
 
+    # Reading and judging
+
     def read(self, resource: Resource, *, metadata_only: bool = False) -> Obj | Done:
-        """The job's object as it is now; or the end of the pass, if it is gone or another has its name."""
-        obj = self.cluster.get(resource, self.event.namespace, self.event.name or "", metadata_only=metadata_only)
-        if obj is None or self.event.spec.by_time:
-            self.recorder.found(
-                Address(resource.api_version, resource.kind, self.event.namespace, self.event.name or ""), obj
-            )
+        """Read the object that the job's event names.
+
+        If the object is gone, or another object has its name, return instead the ending that the step should return.
+        """
+        event = self.event
+        memory = self.job.memory
+        name = event.name or ""
+        obj = self.cluster.get(resource, event.namespace, name, metadata_only=metadata_only)
+        if obj is None or event.spec.by_time:
+            self.recorder.found(Address(resource.api_version, resource.kind, event.namespace, name), obj)
         if obj is None:
             return self.done(Outcome.GONE, "it does not exist")
-        uid, self.job.memory.owner = cache_key(obj), known_owner(self.policy, self.cluster, obj)
-        if not self.job.progress.step and not self.event.uid and self.job.memory.uid != uid:
-            self.job.memory.uid, self.data = (
-                uid,
-                type(self.data)(),
-            )  # A pass starts afresh with the object that it finds.
-        if uid != (self.event.uid or self.job.memory.uid):
+
+        uid = cache_key(obj)
+        memory.owner = known_owner(self.policy, self.cluster, obj)
+        # Unless the event gives a UID, the job is about the object that the chain's first step finds under the name.
+        # What the job remembers about an earlier object of that name is dropped.
+        is_first_step = not self.job.progress.step
+        if is_first_step and not event.uid and memory.uid != uid:
+            memory.uid = uid
+            self.data = type(self.data)()
+        if uid != (event.uid or memory.uid):
             return self.done(Outcome.REPLACED, f"another object, {uid}, has its name now")
         return obj
 
-    def result(self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None) -> Result:
-        went = outcome in (Outcome.DELETED, Outcome.DELETING)
-        counts = self.guard.dependents.get(obj["metadata"].get("uid")) if went else None
-        owner = None if why and why.owner else self.owner(obj)
-        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, counts, why, owner)
-
     def owner(self, obj: Obj) -> str | None:
+        """Return the team or person that the object belongs to, if the policy has `owners` and they name one."""
         return known_owner(self.policy, self.cluster, obj) if self.policy.owners else None
 
-    def candidate(self, resource: Resource, obj: Obj, why: Verdict, deleted_at: float = 0) -> Candidate:
-        owner = self.owner(obj)
-        return Candidate(resource, obj, replace(why, owner=owner) if owner else why, deleted_at)
-
     def judge(self, scope: Scope, obj: Obj) -> Verdict | None:
-        """Ask the scope's rules about the object. Its own protection and people's objections overrule them."""
+        """Ask the scope's rules about the object. Return None if no rule is about it.
+
+        The object's own protection and people's objections overrule the rules.
+        """
         verdict = scope.judge(obj, self.now())
         self.recorder.judged(obj, verdict)
-        return verdict and self.decider.unless_objected_to(self.cluster, obj, verdict)
+        if not verdict:
+            return None
+        return self.decider.unless_objected_to(self.cluster, obj, verdict)
+
+    def candidate(self, resource: Resource, obj: Obj, verdict: Verdict, deleted_at: float = 0) -> Candidate:
+        """Make a batch's entry for the object. The verdict carries the owner, as a batch stores only an outline."""
+        owner = self.owner(obj)
+        if owner:
+            verdict = replace(verdict, owner=owner)
+        return Candidate(resource, obj, verdict, deleted_at)
 
     def decide(self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, at: float | None = None) -> Decision:
         """Read the evidence about an object of the job's cluster, and get the Decision that the guard needs."""
         return self.decider.decide(self.event.action, self.cluster, obj, verdict, stage, at)
 
+    def forecast(self, resource: Resource, obj: Obj) -> Result:
+        """Say what the policy will do with an object of any kind, counting only the postponements written on it."""
+        return by_the_rules(self.snapshot, self._ledger, self.cluster, resource, obj, [], pending=False)
+
+    def explain(self, subject: Subject) -> Explanation:
+        """Work out what `deadhead explain` shows about an object of the job's cluster."""
+        return explain(self.snapshot, self._ledger, subject, self.job.cluster)
+
+    # Results
+
+    def result(self, obj: Obj, outcome: Outcome, reason: str, verdict: Verdict | None = None) -> Result:
+        """Make a result about an object, without reporting it. That of a deletion counts the object's dependents."""
+        dependents = None
+        if outcome in (Outcome.DELETED, Outcome.DELETING):
+            dependents = self.guard.dependents.get(obj["metadata"].get("uid"))
+        # If the verdict carries the owner, then `obj` may be a mere outline, and the result takes the verdict's owner.
+        owner = None if verdict and verdict.owner else self.owner(obj)
+        return result_for(self.event.action, self.job.cluster, obj, outcome, reason, dependents, verdict, owner)
+
+    def report(
+        self, obj: Obj, outcome: Outcome, reason: str, verdict: Verdict | None = None, due: str | None = None
+    ) -> None:
+        """Add a result about an object to the step's findings."""
+        result = self.result(obj, outcome, reason, verdict)
+        if due:
+            result = result.model_copy(update={"due": due})
+        self.findings.add(result)
+
+    # Objects that are not deleted now
+
     def stays(self, obj: Obj, verdict: Verdict, kept_by_job: bool = False) -> tuple[Result, float | None]:
-        """Record an object that is kept or blocked. Return its result, and the time at which to look at it again."""
-        expected, look = verdict.deadline, verdict.due
+        """Record an object that is kept or blocked. Return its result, and the time at which to look at it again.
+
+        `kept_by_job` says that this job waits with the object.
+        """
+        deadline_before_schedule = verdict.deadline
+        next_look = verdict.due
         verdict = self.decider.on_schedule(self.event.action, self.cluster, verdict)
         result = self.result(obj, outcome_if_it_stays(verdict), verdict.reason, verdict)
         dry_run = self.guard.in_dry_run(self.cluster, verdict.origin)
         if verdict.blocker:
-            look = self.now() + self.guard.notices.note_blocked(result, announce=not dry_run)
+            next_look = self.now() + self.guard.notices.note_blocked(result, announce=not dry_run)
         elif verdict.promised_for and verdict.promised_for > self.now():
-            look = verdict.promised_for  # Where no warning can be given, its time of expiry is still worth a look.
+            # Even where no warning can be given, the object's time of expiry is worth a look.
+            next_look = verdict.promised_for
         self.recorder.stays(
             obj,
             result,
             verdict,
-            look and look + self.lag(),
+            self._in_redis_time(next_look),
             dry_run=dry_run,
             kept_by_job=kept_by_job,
-            expected=expected,
+            expected=deadline_before_schedule,
         )
-        return result, look
+        return result, next_look
 
     def record_denial(self, obj: Obj, result: Result, denial: WriteDenied, kept_by_job: bool) -> float | None:
         """Record an object whose deletion the guard has denied. Return the time at which to look at it again.
@@ -151,68 +221,82 @@ class Context(Generic[Data_co]):
         The denial may be that of another object, which has the same rules.
         """
         decision = denial.decision
-        look = self.now() + denial.retry_in if denial.retry_in else None
+        next_look = self.now() + denial.retry_in if denial.retry_in else None
         if not decision:
-            return look
+            return next_look
+
         verdict = decision.verdict
         if not verdict.delete and not verdict.blocker:
-            look = verdict.due
+            next_look = verdict.due
         elif denial.foreseen:
-            look = self.now() + LONGEST_BACKOFF if verdict.blocker else verdict.due
+            next_look = self.now() + LONGEST_BACKOFF if verdict.blocker else verdict.due
         if decision.state is State.KEPT and verdict.rule.startswith("protect."):
-            look = min(look or math.inf, self.now() + KEPT_RECHECK)
-        asks = decision.state is State.AWAITING_APPROVAL and not denial.foreseen and decision.uid == result.uid
+            # The protection may come from another object, and no watch shows when that ends.
+            next_look = min(next_look or math.inf, self.now() + KEPT_RECHECK)
+
+        is_own_decision = decision.uid == result.uid
+        asks_for_approval = decision.state is State.AWAITING_APPROVAL and not denial.foreseen and is_own_decision
         self.recorder.stays(
             obj,
             result,
             verdict,
-            look and look + self.lag(),
+            self._in_redis_time(next_look),
             dry_run=denial.foreseen,
-            question=approval_terms(obj, verdict) if asks else None,
+            question=approval_terms(obj, verdict) if asks_for_approval else None,
             kept_by_job=kept_by_job,
             expected=verdict.deadline,
         )
-        return look
+        return next_look
 
-    def denied(self, denial: WriteDenied) -> Next:
-        """End a step whose write the guard has denied."""
-        if denial.interrupted:
-            return RequeueAfter(INTERRUPTED_RECHECK)
-        result, decision = denial.result, denial.decision
-        waits = self.is_awaited or (denial.holds and not denial.by_the_decision)
-        if not decision:
-            return Held(result, denial.retry_in and self.now() + denial.retry_in) if denial.holds else Done(result)
-        look = self.record_denial(decision.obj, result, denial, kept_by_job=waits and not denial.foreseen)
-        if denial.holds and waits and self.recorder.kept_here([decision.uid]):
-            return Held(result, look)
-        return Done(result, look if self.is_awaited and result.outcome is Outcome.KEPT else None)
-
-    def outlook(self, resource: Resource, obj: Obj) -> Result:
-        """Say what the policy has in store for an object of any kind, by the postponements that are on it."""
-        return by_the_rules(self.snapshot, self._ledger, self.cluster, resource, obj, [], pending=False)
-
-    def explain(self, subject: Subject) -> Explanation:
-        return explain(self.snapshot, self._ledger, subject, self.job.cluster)
-
-    def report(
-        self, obj: Obj, outcome: Outcome, reason: str, why: Verdict | None = None, due: str | None = None
-    ) -> None:
-        result = self.result(obj, outcome, reason, why)
-        self.findings.add(result.model_copy(update={"due": due}) if due else result)
-
-    @property
-    def _is_recorded(self) -> bool:
-        """A sender's dry run leaves no record. A policy's own does, or no clock would ever run out under it."""
-        return not self.event.dry_run or bool(self.snapshot.why_dry_run(self.job.cluster, self.event.spec.section))
+    # Endings for a step to return
 
     def done(self, outcome: Outcome, reason: str) -> Done:
-        """End the job with a result about its own target."""
+        """Return the ending of a job that has a result about its own target."""
         return Done(self.job.result(outcome, reason))
 
     def kept(self, obj: Obj, verdict: Verdict) -> Done | Held:
-        """End the step for an object that is kept or blocked. An awaited job rests until that may have changed."""
-        waits = self.is_awaited and not self.event.dry_run
-        result, look = self.stays(obj, verdict, kept_by_job=waits)
-        if not waits:
+        """Record that the job's object is kept or blocked, and return the step's ending.
+
+        An awaited job rests until the verdict may have changed. Any other job ends.
+        """
+        job_waits = self.is_awaited and not self.event.dry_run
+        result, next_look = self.stays(obj, verdict, kept_by_job=job_waits)
+        if not job_waits:
             return Done(result)
-        return Held(result, look) if verdict.blocker else Done(result, look)
+        return Held(result, next_look) if verdict.blocker else Done(result, next_look)
+
+    def denied(self, denial: WriteDenied) -> Next:
+        """Record a write that the guard has denied, and return the step's ending."""
+        if denial.interrupted:
+            return RequeueAfter(INTERRUPTED_RECHECK)
+        result = denial.result
+        decision = denial.decision
+
+        # Without a decision, the write was no deletion, and no object record could wait in the job's place.
+        if not decision:
+            if not denial.holds:
+                return Done(result)
+            return Held(result, self.now() + denial.retry_in if denial.retry_in else None)
+
+        # A job that a pause or a budget has stopped half-way waits with its object, as an awaited job does.
+        is_stopped_half_way = denial.holds and not denial.by_the_decision
+        job_waits = self.is_awaited or is_stopped_half_way
+        next_look = self.record_denial(decision.obj, result, denial, kept_by_job=job_waits and not denial.foreseen)
+        if denial.holds and job_waits and self.recorder.kept_here([decision.uid]):
+            return Held(result, next_look)
+        if self.is_awaited and result.outcome is Outcome.KEPT:
+            return Done(result, next_look)
+        return Done(result)
+
+    @property
+    def _writes_records(self) -> bool:
+        """Whether the step keeps object records.
+
+        A dry run that a sender has asked for leaves no record. The policy's own dry run does, because otherwise no
+        clock would ever run out under that policy.
+        """
+        return not self.event.dry_run or bool(self.snapshot.why_dry_run(self.job.cluster, self.event.spec.section))
+
+    def _in_redis_time(self, moment: float | None) -> float | None:
+        """Convert a time that goes by `now` into Redis's time."""
+        return moment + self.lag() if moment else moment

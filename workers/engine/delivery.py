@@ -1,4 +1,8 @@
-"""Delivers notices. Each delivery is a job of its own, so it can neither hold up nor repeat a deletion."""
+"""The steps that deliver notices, as Kubernetes Events and as messages to a route's destination.
+
+Each delivery is a job of its own, so a destination that is down can neither hold up nor repeat a deletion.
+`announcements` starts the jobs for Kubernetes Events, and `routes` starts those for messages.
+"""
 
 import hashlib
 import os
@@ -22,63 +26,67 @@ from workers.engine.endings import Done, Next, RequeueAfter
 from workers.engine.step import ends_if_denied, step
 from workers.guard import services
 
-COUNTED = 500
-"""How many deletions and failures one message of a route covers."""
+MAX_COUNTED_NOTICES = 500
+"""The most deletions and failures that one message of a route covers."""
 
 
-class Posting(StepData):
+class PostingData(StepData):
+    """The data of a job that posts Kubernetes Events."""
+
     notices: list[Notice]
 
 
-class Sending(StepData):
+class SendingData(StepData):
+    """The data of the job that sends one destination's messages."""
+
     destination: str
     taken: list[str] = Field(default=[])
-    """The notices of the message under way, so that a repeat is the same message."""
+    """The outbox's names for the notices of the message under way, so that a retry sends the same message."""
 
 
-@step("notify.events", Posting, backoff="2s")
+@step("notify.events", PostingData, backoff="2s")
 @ends_if_denied
-def post_events(ctx: Context[Posting]) -> Next:
+def post_events(ctx: Context[PostingData]) -> Next:
+    """Create a Kubernetes Event on the object of each notice."""
     action = ctx.event.spec
     for notice in ctx.data.notices:
         metadata = notice.model_dump(include={"namespace", "name", "uid"})
         obj = {"apiVersion": action.api_version, "kind": notice.kind, "metadata": metadata}
-        name, severity = f"deadhead.{ctx.job.id}.{notice.topic}", "Normal" if notice.topic == "deleted" else "Warning"
-        event = event_about(
-            obj, name, severity, action.event_reasons[notice.topic], notice.reason + notice.advice, ctx.now()
-        )
-        with suppress(Conflict):
-            ctx.guard.create(ctx.cluster, EVENT, event, Verdict(False, "notify", f"{notice.subject} {notice.topic}"))
+        name = f"deadhead.{ctx.job.id}.{notice.topic}"
+        event_type = "Normal" if notice.topic == "deleted" else "Warning"
+        message = notice.reason + notice.advice
+        event = event_about(obj, name, event_type, action.event_reasons[notice.topic], message, ctx.now())
+        verdict = Verdict(delete=False, rule="notify", reason=f"{notice.subject} {notice.topic}")
+        with suppress(Conflict):  # An earlier attempt has created it.
+            ctx.guard.create(ctx.cluster, EVENT, event, verdict)
     return Done()
 
 
-@step("notify.route", Sending, attempts=12, backoff="2s")
+@step("notify.route", SendingData, attempts=12, backoff="2s")
 @ends_if_denied
-def send_to_route(ctx: Context[Sending]) -> Next:
-    """Send one message at a time, until the destination has no notice left."""
-    settings, destination = ctx.policy.notify or Notify(), ctx.data.destination
-    taken = ctx.outbox.take_again(destination, ctx.data.taken) or _next_message(ctx, destination)
-    if not (routes := settings.destinations.get(destination)) or not taken:
+def send_to_route(ctx: Context[SendingData]) -> Next:
+    """Send one message, and run again for as long as the destination has notices left."""
+    notify = ctx.policy.notify or Notify()
+    destination = ctx.data.destination
+    taken = ctx.outbox.take_again(destination, ctx.data.taken) or _take_for_next_message(ctx, destination)
+    routes = notify.destinations.get(destination)
+    if not routes or not taken:
         ctx.outbox.settle(destination, [])
         return Done()
-    url, form = _url(routes[0]), routes[0].format
-    if wait := ctx.outbox.wait_for_turn(url, MINUTE / min(route.per_minute for route in routes)):
+
+    # Routes that share a destination have the same URL and format. The lowest of their rate limits holds.
+    url = _read_url(routes[0])
+    interval = MINUTE / min(route.per_minute for route in routes)
+    if wait := ctx.outbox.wait_for_turn(url, interval):
         return RequeueAfter(wait, ctx.job.summary.problem)
 
     ctx.data.taken = [waiting.name for waiting in taken]
-    notices = [waiting.notice for waiting in taken]
-    if form == "apprise":
-        services.call_apprise(ctx.guard, _own_cluster(ctx), url, *apprise_message(notices))
-    else:
-        message_id = hashlib.sha256(" ".join([destination, *(waiting.stored for waiting in taken)]).encode())
-        action, listed = (notices[0].action, LISTED) if destination == WEBHOOK else ("", len(notices))
-        plain = plain_message(message_id.hexdigest()[:20], action, notices, listed)
-        message = slack_message(action, notices) if form == "slack" else plain
-        services.call_webhook(ctx.guard, _own_cluster(ctx), plain["summary"], url, settings.ca_file, message)
+    _send_message(ctx, notify, routes[0], url, taken)
 
-    warnings = [notice for notice in notices if notice.topic == "warned"]
+    # A deletion may be waiting for its warning to be delivered, so the object's record must learn of the delivery.
+    warnings = [waiting.notice for waiting in taken if waiting.notice.topic == "warned"]
     ctx.objects.change(
-        {notice.uid: _delivery(notice, destination) for notice in warnings if notice.uid and notice.promised}
+        {warning.uid: _mark_delivered(warning, destination) for warning in warnings if warning.uid and warning.promised}
     )
     ctx.outbox.settle(destination, taken)
     ctx.data.taken = []
@@ -86,29 +94,55 @@ def send_to_route(ctx: Context[Sending]) -> Next:
 
 
 send_to_webhook = replace(send_to_route, name="notify.webhook")
-"""The plain webhook's route has a step name of its own, so that `retries` and Flower can tell it apart."""
+"""The same step for the plain webhook. It has a name of its own, so that `retries` and Flower can tell it apart."""
 
-DELIVERIES = (post_events, send_to_route, send_to_webhook)
+DELIVERY_STEPS = (post_events, send_to_route, send_to_webhook)
+"""The steps that belong to no chain. Every worker registers them beside those of the chains."""
 
 
-def _next_message(ctx: Context[Sending], destination: str) -> list[Waiting]:
-    """Take the notices for one message. It names each object that a person can act on."""
-    taken = ctx.outbox.take(destination, LISTED, COUNTED)
-    if destination == WEBHOOK:  # Each of its messages is about one action.
+def _take_for_next_message(ctx: Context[SendingData], destination: str) -> list[Waiting]:
+    """Take the notices for one message, few enough that it can name each object on which a person can act."""
+    taken = ctx.outbox.take(destination, LISTED, MAX_COUNTED_NOTICES)
+    if destination == WEBHOOK:  # Each message to the plain webhook is about one action.
         return [waiting for waiting in taken if waiting.notice.action == taken[0].notice.action]
     return taken
 
 
-def _delivery(warning: Notice, destination: str) -> Transition:
+def _send_message(ctx: Context[SendingData], notify: Notify, route: Route, url: str, taken: list[Waiting]) -> None:
+    """Render the notices as one message in the route's format, and send it through the guard."""
+    destination = ctx.data.destination
+    notices = [waiting.notice for waiting in taken]
+    if route.format == "apprise":
+        services.call_apprise(ctx.guard, _job_cluster(ctx), url, *apprise_message(notices))
+        return
+
+    # The id comes from the content, so that a receiver can recognise a message that is sent twice.
+    content = " ".join([destination, *(waiting.stored for waiting in taken)])
+    message_id = hashlib.sha256(content.encode()).hexdigest()[:20]
+    if destination == WEBHOOK:
+        action = notices[0].action
+        max_listed = LISTED
+    else:
+        action = ""
+        max_listed = len(notices)
+    plain = plain_message(message_id, action, notices, max_listed)
+    message = slack_message(action, notices) if route.format == "slack" else plain
+    services.call_webhook(ctx.guard, _job_cluster(ctx), plain["summary"], url, notify.ca_file, message)
+
+
+def _mark_delivered(warning: Notice, destination: str) -> Transition:
     return if_recorded(lambda record, now: delivered(record, destination, warning.owner, warning.posted, now))
 
 
-def _own_cluster(ctx: Context[StepData]) -> Cluster:
+def _job_cluster(ctx: Context[StepData]) -> Cluster:
+    """Return the cluster that the sending job has borrowed, or a placeholder if the policy no longer has it."""
     return ctx.snapshot.clusters.get(ctx.job.cluster) or Cluster.absent(ctx.job.cluster)
 
 
-def _url(route: Route) -> str:
-    if not (file := route.url_file):  # Only the plain webhook can do without a file.
+def _read_url(route: Route) -> str:
+    """Read the route's URL from its file. Only the plain webhook can do without a file, and use the environment."""
+    file = route.url_file
+    if not file:
         return os.environ.get(WEBHOOK_VARIABLE, "").strip()
     try:
         return file.read_text("utf-8-sig", errors="replace").strip()

@@ -1,6 +1,22 @@
-"""The loops beside the pool in every worker: heartbeat, intake, due records, due jobs, the fleet, and routes.
+"""The dispatcher: the loops that run in every worker beside Celery's pool, each on a thread of its own.
 
-While the live workers do not agree on one policy, only the heartbeat goes on. Events and jobs wait where they are.
+| Loop             | Does                                                                          |
+|------------------|-------------------------------------------------------------------------------|
+| Heartbeat        | Tells the other processes this worker's policy, and does the ledger's upkeep  |
+| Intake           | Turns events on the stream into jobs                                          |
+| Looks            | Starts jobs for the object records that are due                               |
+| Dispatch         | Leases due jobs, and sends them to Celery                                     |
+| Fleet            | Follows the clusters that join, leave or fail                                 |
+| Cluster checks   | Checks the clusters whose health nobody has reported lately                   |
+| Routes           | Starts jobs that send waiting notices                                         |
+
+Every worker runs them, and Redis keeps two workers from doing the same thing twice. A command's temporary worker
+leaves intake, looks and cluster checks to the regular workers.
+
+While the live workers do not agree on one policy, as during a rollout, the heartbeat goes on but no work is started.
+Events and jobs wait where they are.
+
+Each public loop method does one round and then waits, so that tests can drive the rounds themselves.
 """
 
 import math
@@ -19,140 +35,192 @@ from deadhead.operations.cluster_checks import ClusterChecker
 from deadhead.operations.clusters import publish_clusters
 from deadhead.safety.readings import forget_old_readings
 from deadhead.schema.policy import Policy
-from workers.engine.execute import Runtime
 from workers.engine.intake import Intake
 from workers.engine.looks import Looks
-from workers.engine.routes import tend_routes
+from workers.engine.routes import reconcile_routes
+from workers.engine.runtime import Runtime
 
-HEARTBEAT, PUBLISH_CLUSTERS_EVERY = 1, 5
-SHORTEST_PAUSE = 0.02
-"""Records that are due within this time of each other share a job."""
+HEARTBEAT_INTERVAL = 1
+"""The seconds between two heartbeats."""
+CLUSTER_REPORT_INTERVAL = 5
+"""The seconds between two reports of the fleet to the ledger, and between two rounds of cluster checks."""
+SHORTEST_LOOK_PAUSE = 0.02
+"""The least wait for the next look, in seconds. Records that are due within this time of each other share a job."""
+PAUSE_AFTER_ERROR = 0.5
+"""The seconds for which a loop waits after a round that has failed."""
 
 
 class Dispatcher:
-    def __init__(self, runtime: Runtime, worker: Heartbeat, send: Callable[[Job], None]) -> None:
-        self._runtime, self._ledger, self._worker, self._send = runtime, runtime.ledger, worker, send
-        self._intake, self._stopping = Intake(runtime, worker.name), threading.Event()
-        self._format_known, self._settled_on, self._publish_at = True, "", 0.0
-        self._checker = ClusterChecker(self._ledger)
+    """Runs a worker's loops. `workers.celery` makes one, and starts it when Celery is ready."""
+
+    def __init__(self, runtime: Runtime, heartbeat: Heartbeat, send: Callable[[Job], None]) -> None:
+        """Prepare the loops. `heartbeat` describes this worker, and `send` hands a leased job to Celery."""
+        self._runtime = runtime
+        self._ledger = runtime.ledger
+        self._heartbeat = heartbeat
+        self._is_regular_worker = not heartbeat.group
+        self._send = send
+        self._intake = Intake(runtime, heartbeat.name)
         self._looks = Looks(runtime.ledger, runtime.chains)
+        self._checker = ClusterChecker(runtime.ledger)
+        self._stopping = threading.Event()
+        self._understands_ledger_format = True
+        self._agreed_digest = ""
+        """The digest of the policy on which the workers agreed at the last heartbeat. Empty if they did not agree."""
+        self._next_cluster_report = 0.0
         self.dispute = ""
-        self.first_beat: float | None = None
-        """When the other workers could first see this one, by the monotonic clock."""
-        self.last_round = time.monotonic()
+        """Why the workers have no common policy, as of the last heartbeat. Empty if they have one."""
+        self.first_heartbeat_at: float | None = None
+        """When the other workers could first see this worker, in `time.monotonic` seconds."""
+        self.last_dispatch_at = time.monotonic()
+        """When the dispatch loop last finished a round, in `time.monotonic` seconds."""
 
     def start(self) -> None:
-        with suppress(DeadheadError):  # The loop says what is wrong.
+        """Send the first heartbeat, and start a thread for each loop."""
+        with suppress(DeadheadError):  # The heartbeat loop meets the same error, and logs it.
             self.beat()
-        # A command's temporary worker leaves the stream to the regular ones.
-        loops: list[Callable[[], None]] = [self._keep_beating, self.dispatch]
-        if not self._worker.group:
+        loops: list[Callable[[], None]] = [self._heartbeat_round, self.dispatch]
+        if self._is_regular_worker:
             loops += [self.take_in, self.look, self.check_clusters]
-        for loop in [*loops, self.tend, self.notify]:
+        loops += [self.tend, self.notify]
+        for loop in loops:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
     def stop(self) -> None:
+        """End the loops after their present rounds, and keep the running steps from making further writes."""
         self._runtime.stopping.set()
         self._stopping.set()
         self._runtime.clusters.stop()
         self._checker.stop()
 
     def beat(self) -> None:
-        ledger, worker = self._ledger, self._worker
-        worker.problem, policy = self._runtime.policy.problem, self._runtime.snapshot.policy
-        worker.policy, worker.mode = policy.digest, policy.mode
+        """Send a heartbeat, find out whether the workers agree on the policy, and if so do the ledger's upkeep."""
+        ledger = self._ledger
+        heartbeat = self._heartbeat
+
+        # Tell the other processes which policy this worker has.
+        heartbeat.problem = self._runtime.policy.problem
+        policy = self._runtime.snapshot.policy
+        heartbeat.policy = policy.digest
+        heartbeat.mode = policy.mode
         ledger.policies.publish(policy)
-        ledger.beat(worker)
+        ledger.beat(heartbeat)
+
         for pause in ledger.pauses.end_those_that_are_over():
             ledger.audit.note("deadhead", "resume", "the pause has ended by itself", pause.cluster)
             ledger.controls.release()
-        if (dispute := worker.problem or ledger.processes.dispute(policy.digest)) != self.dispute:
-            log.warning(f"{dispute}; work waits" if dispute else "the policy is settled", policy=policy.digest)
-        self.dispute = dispute
-        self.first_beat = self.first_beat or time.monotonic()
-        if dispute:
-            self._settled_on = ""
-        elif worker.group:  # A command's policy is not the fleet's, and has no say in what the fleet keeps.
-            ledger.audit.trim(math.inf)
+
+        # Compare that policy with the other workers'.
+        mismatch = heartbeat.problem or ledger.processes.dispute(policy.digest)
+        if mismatch != self.dispute:
+            log.warning(f"{mismatch}; work waits" if mismatch else "the policy is settled", policy=policy.digest)
+        self.dispute = mismatch
+        if self.first_heartbeat_at is None:
+            self.first_heartbeat_at = time.monotonic()
+
+        if mismatch:
+            self._agreed_digest = ""
+        elif self._is_regular_worker:
+            self._do_upkeep(policy)
         else:
-            self._keep_house(policy)
+            # A command's policy is not the fleet's, and has no say in how long the audit log keeps its records.
+            ledger.audit.trim(math.inf)
 
     def take_in(self, block: float = 5) -> None:
+        """Turn the next events into jobs. Wait up to `block` seconds for an event to arrive."""
         if self.dispute:
             self._stopping.wait(0.1)
         else:
             self._intake.take_in(block)
 
     def look(self, pause: float = 0.5) -> None:
+        """Start jobs for the object records that are due. Then wait for the next one, for up to `pause` seconds."""
         idle_for = pause if self.dispute else self._looks.start_due(self._runtime.snapshot.policy)
         if idle_for:
-            self._stopping.wait(min(max(idle_for, SHORTEST_PAUSE), pause))
+            self._stopping.wait(min(max(idle_for, SHORTEST_LOOK_PAUSE), pause))
 
     def dispatch(self, block: float = 2) -> None:
-        scheduler, group, idle_for = self._ledger.scheduler, self._worker.group, 0.25
+        """Lease the jobs whose turn has come, and send them. Then wait up to `block` seconds for more to be due."""
+        scheduler = self._ledger.scheduler
+        group = self._heartbeat.group
+        idle_for = 0.25
         if not self.dispute:
             due = scheduler.take(group, several_clusters=len(self._runtime.snapshot.clusters) > 1)
             idle_for = due.idle_for
             for job in due.jobs:
                 self._send(job)
-        self.last_round = time.monotonic()
+        self.last_dispatch_at = time.monotonic()
         if idle_for and block:
             scheduler.wait_for_wake_up(group, min(idle_for, block))
 
     def tend(self, pause: float = 0.5) -> None:
+        """Drop old evidence, act on changes in the fleet and report the fleet. Then wait for `pause` seconds."""
         forget_old_readings()
         if not self.dispute:
-            self._runtime.clusters.tend()
-            if not self._worker.group and time.monotonic() > self._publish_at:
+            self._runtime.clusters.reconcile()
+            if self._is_regular_worker and time.monotonic() > self._next_cluster_report:
                 publish_clusters(self._ledger, self._runtime.snapshot)
-                self._publish_at = time.monotonic() + PUBLISH_CLUSTERS_EVERY
+                self._next_cluster_report = time.monotonic() + CLUSTER_REPORT_INTERVAL
         self._stopping.wait(pause)
 
     def check_clusters(self) -> None:
-        """Wait, and then check. A worker that is starting is busy with its first probes and the waiting jobs."""
-        if not self._stopping.wait(PUBLISH_CLUSTERS_EVERY):
+        """Wait, and then check the clusters whose check is overdue.
+
+        The wait comes first, because a worker that is starting is busy with its first probes and the waiting jobs.
+        """
+        is_stopping = self._stopping.wait(CLUSTER_REPORT_INTERVAL)
+        if not is_stopping:
             self._checker.check_overdue(self._runtime.snapshot)
 
     def notify(self, pause: float = 1) -> None:
-        if not self.dispute and (policy := self._runtime.snapshot.policy).enforcing:
-            tend_routes(self._ledger, policy, self._worker.group)
+        """Give each destination with notices a job. Then wait for `pause` seconds, in which more notices gather."""
+        if not self.dispute:
+            policy = self._runtime.snapshot.policy
+            if policy.enforcing:
+                reconcile_routes(self._ledger, policy, self._heartbeat.group)
         self._stopping.wait(pause)
 
-    def _keep_house(self, policy: Policy) -> None:
+    def _do_upkeep(self, policy: Policy) -> None:
+        """Recover events that were left behind, and look after the audit log."""
         ledger = self._ledger
-        if self._settled_on != policy.digest:
+        if self._agreed_digest != policy.digest:
+            # The workers have just come to agree. Record the events that this worker had to leave unrecorded, and wake
+            # the jobs that went to rest under another policy.
             self._intake.reclaim(own=True)
             ledger.wake_outdated(policy)
-            self._settled_on = policy.digest
+            self._agreed_digest = policy.digest
         self._intake.reclaim()
         take_in_stragglers(ledger)
         ledger.audit.trim(policy.retention.audit)
         ledger.audit.names.extend()
 
-    def _keep_beating(self) -> None:
+    def _heartbeat_round(self) -> None:
+        """Send a heartbeat and wait. If the ledger has another format than this version's, halt the other loops."""
         try:
             self.beat()
         except OlderFormat:  # Redis has gone back to an old dump, or an earlier release has found it empty.
-            self._format_known = False
+            self._understands_ledger_format = False
             migrate(self._ledger)
             raise
         except NewerFormat:
-            self._format_known = False
+            self._understands_ledger_format = False
             raise
-        self._format_known = True
-        self._stopping.wait(HEARTBEAT)
+        self._understands_ledger_format = True
+        self._stopping.wait(HEARTBEAT_INTERVAL)
 
-    def _repeat(self, loop: Callable[[], None]) -> None:
-        complaint = ""
+    def _repeat(self, run_round: Callable[[], None]) -> None:
+        """Run a loop's rounds until the worker stops. No error ends the loop, and a repeated error is logged once."""
+        last_error = ""
         while not self._stopping.is_set():
             try:
-                if self._format_known or loop == self._keep_beating:
-                    loop()
-                    complaint = ""
+                if self._understands_ledger_format or run_round == self._heartbeat_round:
+                    run_round()
+                    last_error = ""
                     continue
             except DeadheadError as error:
-                if str(error) != complaint:
-                    log.error(complaint := str(error))
+                if str(error) != last_error:
+                    last_error = str(error)
+                    log.error(last_error)
             except Exception:
                 log.exception("the dispatcher failed, and goes on")
-            self._stopping.wait(0.5)
+            self._stopping.wait(PAUSE_AFTER_ERROR)

@@ -1,332 +1,203 @@
-"""Runs one step under its claim, and turns the way in which it ends into the job's next state."""
+"""Runs one step of one job. Each step's Celery task is a thin wrapper around `execute`.
+
+A run has four parts:
+
+1. Begin the step in the job's record. This fails if the message's lease token or step is not the job's present one.
+2. Run the `prechecks`, and then the step's function. Every error becomes a `Failure`, with or without a retry.
+3. Write the records of the objects that the step has seen.
+4. Store the job's next state, the results and the notices in one transaction, so that they are stored once only.
+
+If the worker dies before the last part, the lease ends, and the step runs again.
+"""
 
 import random
-import threading
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
 
-from deadhead.base.errors import (
-    ClaimLost,
-    DeadheadError,
-    InvalidInput,
-    NoAnswer,
-    Permanent,
-    Transient,
-    retry_on_conflict,
-)
+from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput, Permanent, Transient, retry_on_conflict
 from deadhead.base.logs import log
-from deadhead.base.reloading import Reloader
 from deadhead.base.text import shorten
-from deadhead.base.times import MINUTE
-from deadhead.fleet.membership import Fleet
-from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.identity import same_cluster
 from deadhead.ledger import Ledger, keys
 from deadhead.ledger.objects.record import ObjectState
-from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, UNDO, Job, State
+from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.storage import Change
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
 from deadhead.safety.decider import Decider
-from deadhead.schema.results import Outcome, tally
+from deadhead.schema.results import Outcome, Result, tally
 from workers.engine.announcements import Announcements
-from workers.engine.chain import Chains
-from workers.engine.clusters import Clusters, Obstacle
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
-from workers.engine.leases import renewing
+from workers.engine.leases import renewing_lease
+from workers.engine.next_state import Ending, Failure, NotRun, move_job
+from workers.engine.prechecks import precheck
+from workers.engine.runtime import Runtime
 from workers.engine.step import Step
 from workers.guard import Guard
 
-LONGEST_CELERY_RETRY = 3
-"""A longer backoff is a due time: a short one is waited out in the task, which takes up a slot."""
-OUT_OF_SERVICE_RECHECK = 10 * MINUTE
-ROLLOUT_RECHECK = MINUTE
+__all__ = ["Runtime", "StepReport", "execute"]
+
 ATTEMPTS_IF_FORBIDDEN = 4
-"""A 401 or 403 can pass, as while roles are applied. So a job whose failure no sender would see tries this often."""
+"""How often a job that no sender awaits is tried after a 401 or 403, which may pass, as while roles are applied."""
 
 
 @dataclass(frozen=True)
-class Runtime:
-    """What a worker process has."""
+class StepReport:
+    """How one run of a step went. `execute` returns it, and the Celery task tells Celery how to go on."""
 
-    policy: Reloader[Snapshot]
-    ledger: Ledger
-    chains: Chains
-    stopping: threading.Event = field(default_factory=threading.Event)
-
-    @cached_property
-    def clusters(self) -> Clusters:
-        return Clusters(Fleet(self.policy, self.ledger.clusters.book_turn), self.ledger)
-
-    @property
-    def snapshot(self) -> Snapshot:
-        return self.clusters.fleet.current
-
-    def interruption(self) -> str:
-        return "the worker is stopping" if self.stopping.is_set() else self.policy.problem
-
-
-@dataclass(frozen=True)
-class Failure:
-    error: DeadheadError
-    delay: float | None
-    """Until the next attempt; None if there will be none."""
-
-    @property
-    def in_celery(self) -> bool:
-        return self.delay is not None and self.delay <= LONGEST_CELERY_RETRY and not self.hung_on
-
-    @property
-    def hung_on(self) -> str:
-        """The cluster that has kept the step waiting in vain."""
-        return self.error.cluster if isinstance(self.error, NoAnswer) and self.error.timed_out else ""
-
-
-class NotRun(Enum):
-    """Why the engine has not run a step at all, and what becomes of its job instead."""
-
-    WAIT = auto()
-    """The worker, its policy or its fleet is not ready."""
-    REWIND = auto()
-    """The policy has changed since the last step."""
-    UNDO = auto()
-    """The policy no longer allows the action."""
-    DROP = auto()
-    """The job's cluster is no more."""
-
-
-@dataclass(frozen=True)
-class Ending:
     summary: str
+    """One line, for the log and for Flower."""
     next_step: str | None = None
-    """Set if the chain goes on under the same claim."""
+    """The step with which the chain goes on under the same lease. None if the Celery chain ends or retries here."""
     failure: Failure | None = None
 
 
-def execute(runtime: Runtime, name: str, job_id: str, claim: str) -> Ending:
-    """Run a step. Raise ClaimLost if the job is not, or no longer, this message's to run."""
-    ledger, snapshot = runtime.ledger, runtime.snapshot
+def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> StepReport:
+    """Run a step. Raise ClaimLost if the message has no right to run the job, or loses that right on the way."""
+    ledger = runtime.ledger
+    snapshot = runtime.snapshot
+
+    # Begin the step. The same round trip reads what decisions need from the ledger, and the processes' heartbeats.
     records = ledger.records()
-    processes: list[str] = []
+    heartbeats: list[str] = []
 
-    def look_around(pipe: Transaction) -> None:
+    def is_at_this_step(job: Job) -> bool:
+        return runtime.chains.remaining(job)[0].name == step_name
+
+    def add_reads(pipe: Transaction) -> None:
         records.read_with(pipe)
-        pipe.read("HVALS", keys.PROCESSES, then=processes.extend)
+        pipe.read("HVALS", keys.PROCESSES, then=heartbeats.extend)
 
-    job = ledger.jobs.begin(job_id, claim, lambda job: runtime.chains.remaining(job)[0].name == name, look_around)
-    step, *later = runtime.chains.remaining(job)
-    with structlog.contextvars.bound_contextvars(job=job.id, step=name), renewing(ledger.jobs, job):
-        # Run the step.
+    job = ledger.jobs.begin(job_id, lease_token, is_at_this_step, add_reads)
+    step, *later_steps = runtime.chains.remaining(job)
+
+    with structlog.contextvars.bound_contextvars(job=job.id, step=step_name), renewing_lease(ledger.jobs, job):
+        # Run the step, unless this worker is stopping or the workers do not agree on the policy.
         due_for = max(ledger.store.now() - job.lease.fell_due, 0) if job.lease.fell_due else 0
         decider = Decider(snapshot, records, ledger.store.now, job_cluster=job.cluster, due_for=due_for)
         with Guard(snapshot, ledger, job, decider, runtime.interruption) as guard:
             ctx = Context(snapshot, ledger, job, step.data, decider, guard)
-            in_doubt = runtime.interruption() or ledger.processes.dispute(snapshot.policy.digest, processes)
-            outcome = NotRun.WAIT if in_doubt else _attempt(runtime, ctx, step, later)
-        if isinstance(outcome, Held | Done):
-            outcome = _concluded(runtime, ctx, outcome)
-        failure = outcome if isinstance(outcome, Failure) else None
+            must_wait = runtime.interruption() or ledger.processes.dispute(snapshot.policy.digest, heartbeats)
+            ending = NotRun.WAIT if must_wait else _attempt(runtime, ctx, step, later_steps)
+        if isinstance(ending, Held | Done):
+            if ending.result:
+                ctx.findings.add(ending.result)
+            ending = _with_due_time_for_the_queue(runtime, ctx, ending)
+        failure = ending if isinstance(ending, Failure) else None
         job.memory.data = ctx.data.stored()
 
-        # Record what it has found out about its objects.
-        if failure and not (failure.in_celery or job.is_incidental):
-            refused = isinstance(failure.error, Permanent) and not job.at_its_first_step
-            ctx.recorder.has_failed(
-                ObjectState.REFUSED if refused else ObjectState.BLOCKED, shorten(str(failure.error))
-            )
-        ctx.recorder.close(ctx.findings.results.values(), guard.dry_run)
+        # Store what the step has found out, and move the job on.
+        _write_object_records(ctx, failure)
+        moved_job = _end_step(ledger, ctx, ending)
 
-        # Move the job on. Its results are counted and announced in the same transaction, and so only once.
-        announcements = Announcements(
-            ledger, ctx, repeats=isinstance(outcome, RequeueAfter) or bool(failure and failure.delay)
-        )
+        # A cluster that hangs must not take up the slots that other clusters' jobs need.
+        if failure and failure.timed_out_cluster:
+            ledger.clusters.set_aside(failure.timed_out_cluster)
 
-        def move(change: Change) -> None:
-            _move(change.job, outcome, change.now)
-            announcements.add_to(change)
-
-        after = ledger.jobs.end_step(job, ctx.findings, move)
-        announcements.remember()
-
-        next_step = after.progress.step if after.lease.claim and not failure else None
-        ending = Ending(_summary(ctx.findings, failure), next_step, failure)
-        if failure and failure.hung_on:
-            ledger.clusters.set_aside(failure.hung_on)
         if failure:
-            log.warning("step failed", object=job.target, error=ending.summary, retry_in=failure.delay)
-        elif ctx.findings.results or ctx.findings.errors:
-            log.info("step done", object=job.target, result=ending.summary)
+            summary = shorten(str(failure.error))
+            log.warning("step failed", object=job.target, error=summary, retry_in=failure.delay)
+            return StepReport(summary, failure=failure)
+        summary = _summarize(ctx.findings)
+        if ctx.findings.results or ctx.findings.errors:
+            log.info("step done", object=job.target, result=summary)
+        keeps_its_lease = bool(moved_job.lease.claim)
+        return StepReport(summary, next_step=moved_job.progress.step if keeps_its_lease else None)
+
+
+def _attempt(runtime: Runtime, ctx: Context[Any], step: Step[Any], later_steps: list[Step[Any]]) -> Ending:
+    """Run the prechecks and the step. Turn any error but ClaimLost into a Failure."""
+    attempt = ctx.job.progress.attempts + 1
+    try:
+        return precheck(runtime, ctx, step) or _run_step(ctx, step, later_steps)
+    except ClaimLost:
+        raise
+    except (Permanent, InvalidInput) as error:
+        may_pass = error.status in (401, 403) and not ctx.is_awaited and attempt < ATTEMPTS_IF_FORBIDDEN
+        if not may_pass:
+            return Failure(error, delay=None)
+        retried_error: DeadheadError = error
+    except DeadheadError as error:
+        retried_error = error
+    except Exception as error:
+        log.exception("unexpected error")
+        retried_error = Transient(f"unexpected {type(error).__name__}; the worker's log has the details")
+
+    delay = step.retry_delay(ctx.policy, failures=attempt)
+    if delay is not None:
+        # Add jitter, and wait at least as long as the server has asked for.
+        delay = max(delay * random.uniform(1, 1.1), getattr(retried_error, "retry_after", 0))
+    return Failure(retried_error, delay)
+
+
+def _run_step(ctx: Context[Any], step: Step[Any], later_steps: list[Step[Any]]) -> Next:
+    """Call the step's function. Replace a bare `Continue()` by one that names the next step, or by `Done()`."""
+    try:
+        ending = retry_on_conflict(lambda _: step.work(ctx))
+    finally:
+        ctx.children.flush()
+    if not isinstance(ending, Continue):
         return ending
 
+    if ending.to:
+        declared_names = [branch.name for branch in step.branches]
+        assert ending.to.name in declared_names, f"{step.name} has not declared its branch to {ending.to.name}"
+        return ending
+    for later_step in later_steps:
+        if not later_step.is_skipped(ctx):
+            return Continue(later_step)
+    return Done()
 
-def _concluded(runtime: Runtime, ctx: Context[Any], ending: Held | Done) -> Held | Done:
-    """Report the ending's result, and put its time on the work queue's clock."""
-    if ending.result:
-        ctx.findings.add(ending.result)
+
+def _with_due_time_for_the_queue(runtime: Runtime, ctx: Context[Any], ending: Held | Done) -> Held | Done:
+    """Convert the ending's `until` from the step's time into Redis's, which the work queue goes by."""
     if not ending.until:
         return ending
-    if runtime.snapshot.policy is not ctx.policy:  # A new policy wakes the resting jobs, and has missed this one.
+    # A new policy wakes the resting jobs. If it came during this step, it has missed this job, which is due at once.
+    if runtime.snapshot.policy is not ctx.policy:
         return replace(ending, until=runtime.ledger.store.now())
     return replace(ending, until=ending.until + ctx.lag())
 
 
-def _attempt(runtime: Runtime, ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next | NotRun | Failure:
-    attempt = ctx.job.progress.attempts + 1
-    try:
-        if obstacle := runtime.clusters.obstacle(ctx.snapshot, ctx.job):
-            return _obstructed(ctx, obstacle)
-        return _overruled(runtime.ledger, ctx, step) or _work(ctx, step, later)
-    except ClaimLost:
-        raise
-    except (Permanent, InvalidInput) as error:
-        if error.status not in (401, 403) or ctx.is_awaited or attempt >= ATTEMPTS_IF_FORBIDDEN:
-            return Failure(error, None)
-        failed: DeadheadError = error
-    except DeadheadError as error:
-        failed = error
-    except Exception as error:
-        log.exception("unexpected error")
-        failed = Transient(f"unexpected {type(error).__name__}; the worker's log has the details")
-    delay = step.delay(ctx.policy, attempt)
-    if delay is not None:
-        delay = max(delay * random.uniform(1, 1.1), getattr(failed, "retry_after", 0))
-    return Failure(failed, delay)
-
-
-def _obstructed(ctx: Context[Any], obstacle: Obstacle) -> NotRun | Next:
-    if obstacle.what == "wait":
-        return NotRun.WAIT
-    if obstacle.what == "drop":
-        ctx.findings.add(ctx.job.result(Outcome.KEPT, obstacle.reason))
-        return NotRun.DROP
-    if ctx.job.progress.closing:
-        return RequeueAfter(problem=obstacle.reason)
-    ctx.recorder.has_failed(ObjectState.HELD, obstacle.reason)
-    return Held(ctx.job.result(Outcome.HELD, obstacle.reason), ctx.now() + OUT_OF_SERVICE_RECHECK)
-
-
-def _overruled(ledger: Ledger, ctx: Context[Any], step: Step[Any]) -> NotRun | Held | Done | None:
-    """Check the job against this worker's policy and cluster. It may be older than the one, or meant for another."""
+def _write_object_records(ctx: Context[Any], failure: Failure | None) -> None:
+    """Write what the step has found out about its objects. A failure is recorded unless its retry is imminent."""
     job = ctx.job
-    earlier_policy, job.memory.policy = job.memory.policy, ctx.policy.digest
-    if job.progress.crashes >= MAX_CRASHES:
-        raise Permanent(job.summary.problem)
-    if job.progress.step == UNDO or job.is_incidental:
-        return None
-    try:
-        job.event.with_cluster(ctx.policy)
-    except InvalidInput as error:
-        if _waits_for_a_rollout(ledger, ctx):
-            reason = f"a watcher has another policy than the workers, and under theirs {error}"
-            return Held(job.result(Outcome.HELD, reason), ctx.now() + ROLLOUT_RECHECK)
-        ctx.findings.add(job.result(Outcome.KEPT, str(error)))
-        return NotRun.UNDO if job.cluster in ctx.snapshot.clusters else Done()
-    if earlier_policy != job.memory.policy and not job.at_its_first_step and not step.observes:
-        return NotRun.REWIND
-    if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
-        problem = f"the worker's cluster {job.cluster} is not the one that the sender has under that name"
-        raise Permanent(f"refused: {problem}")
-    _bind_to_its_cluster(ctx)
-    return None
+    if failure and not failure.in_celery and not job.is_incidental:
+        is_refused = isinstance(failure.error, Permanent) and not job.at_its_first_step
+        state = ObjectState.REFUSED if is_refused else ObjectState.BLOCKED
+        ctx.recorder.has_failed(state, shorten(str(failure.error)))
+    ctx.recorder.close(ctx.findings.results.values(), ctx.guard.dry_run)
 
 
-def _waits_for_a_rollout(ledger: Ledger, ctx: Context[Any]) -> bool:
-    """Tell whether the job may come from a watcher that has got a new policy before the workers."""
-    job = ctx.job
-    if job.origin.followed or (job.event.spec.undoable and job.event.name):  # What it has set is taken back at once.
-        return False
-    return any(watcher.policy != ctx.policy.digest for watcher in ledger.processes.alive("watcher"))
+def _end_step(ledger: Ledger, ctx: Context[Any], ending: Ending) -> Job:
+    """Store the job's next state, and return the job as it then is.
 
-
-def _bind_to_its_cluster(ctx: Context[Any]) -> None:
-    """Refuse a job whose cluster is not the one that this worker has under that name, as after a change of context.
-
-    A job whose sender named no identity takes that of its first worker. `Clusters` looks after discovered clusters.
+    The results are counted and announced in the same transaction, and so only once.
     """
-    job = ctx.job
-    if job.cluster not in ctx.policy.named_clusters:
-        return
-    identity = ctx.cluster.identity()
-    job.origin = job.origin.changed(identity=job.origin.identity or identity)
-    if not (same_cluster(job.origin.identity, identity) or ctx.cluster.has_fingerprint(job.origin.identity)):
-        raise Permanent(
-            f"refused: the worker's cluster {job.cluster} is not the one that this work was meant for. "
-            "Check that the watcher and every worker use the same kubeconfig context"
-        )
+    is_retried = isinstance(ending, Failure) and bool(ending.delay)
+    announcements = Announcements(ledger, ctx, step_runs_again=is_retried or isinstance(ending, RequeueAfter))
+
+    def move_and_announce(change: Change) -> None:
+        move_job(change.job, ending, change.now)
+        announcements.add_to(change)
+
+    moved_job = ledger.jobs.end_step(ctx.job, ctx.findings, move_and_announce)
+    announcements.mark_as_announced()
+    return moved_job
 
 
-def _work(ctx: Context[Any], step: Step[Any], later: list[Step[Any]]) -> Next:
-    """A Continue that it returns names its step."""
-    try:
-        outcome = retry_on_conflict(lambda _: step.work(ctx))
-    finally:
-        ctx.children.flush()
-    if not isinstance(outcome, Continue):
-        return outcome
-    if outcome.to:
-        assert outcome.to.name in [branch.name for branch in step.branches], (
-            f"{step.name} has not declared its branch to {outcome.to.name}"
-        )
-        return outcome
-    return next((Continue(each) for each in later if not each.skipped(ctx)), Done())
-
-
-def _move(job: Job, outcome: Next | NotRun | Failure, now: float) -> None:
-    progress, summary = job.progress, job.summary
-    if not isinstance(outcome, Failure) and not progress.closing and outcome is not NotRun.WAIT:
-        summary.problem = ""
-    match outcome:
-        case NotRun.WAIT:
-            job.wait(State.QUEUED, now + 1)
-        case NotRun.DROP:
-            job.drop(summary.reason)
-        case Failure(error, None):
-            progress.refused |= isinstance(error, Permanent)
-            job.park(shorten(str(error)), now)
-        case Failure(error, delay) if delay is not None:
-            progress.attempts += 1
-            summary.problem = shorten(str(error))
-            if outcome.in_celery:
-                job.lease.started = False
-                job.due = now + delay + LEASE
-            else:
-                job.wait(State.RETRYING, now + delay)
-        case RequeueAfter(seconds, problem):
-            pause = min(0.25 * 1.5 ** min(progress.polls, 20), MINUTE) if seconds is None else seconds
-            job.wait(State.WAITING, now + pause)
-            progress.polls += 1
-            progress.attempts = progress.crashes = 0
-            summary.problem = problem
-        case _ if progress.closing:
-            summary.problem = summary.reason if progress.closing is State.PARKED else ""
-            job.rest(progress.closing)
-        case NotRun.REWIND:
-            job.rewind(now)
-        case NotRun.UNDO:
-            job.close(State.FINISHED, now, undo=True)
-        case Continue(to) if to:
-            job.advance(to.name, now)
-        case Held(result, until):
-            job.rest(State.STUCK if result.outcome is Outcome.STUCK else State.HELD, until)
-        case Done(_, until) if until and not job.event.dry_run:
-            job.rest(State.SLEEPING, until)
-        case _:
-            job.rest(State.FINISHED)
-
-
-def _summary(findings: Findings, failure: Failure | None) -> str:
-    """One line, for the log and for Flower."""
+def _summarize(findings: Findings) -> str:
+    """Sum up a step's results in one line. Of many results, the first two that need a person are spelt out."""
     results = list(findings.results.values())
-    if failure:
-        return shorten(str(failure.error))
     if len(results) == 1:
-        return shorten(f"{results[0].outcome}: {results[0].reason}")
-    needing_a_person = Outcome.FAILED, Outcome.STUCK, Outcome.BLOCKED
-    trouble = [each for outcome in needing_a_person for each in results if each.outcome is outcome]
-    first = [f"{each.outcome}: {each.subject}: {shorten(each.reason, 200)}" for each in trouble[:2]]
-    return shorten("; ".join(filter(None, [*first, *findings.errors, tally(results)]))) or "ok"
+        [result] = results
+        return shorten(f"{result.outcome}: {result.reason}")
+
+    needing_a_person: list[Result] = []
+    for outcome in (Outcome.FAILED, Outcome.STUCK, Outcome.BLOCKED):
+        needing_a_person += [result for result in results if result.outcome is outcome]
+    examples = [f"{result.outcome}: {result.subject}: {shorten(result.reason, 200)}" for result in needing_a_person[:2]]
+    parts = [*examples, *findings.errors, tally(results)]
+    return shorten("; ".join(filter(None, parts))) or "ok"

@@ -1,4 +1,9 @@
-"""A worker's health. Celery can stop consuming while its process lives on, so this looks for progress."""
+"""Answers a worker's liveness and readiness probes.
+
+Celery can stop consuming while its process lives on. So the worker counts as alive only while it shows three signs of
+progress: Celery's event loop turns, Celery takes waiting tasks when it has free slots, and the dispatcher finishes
+rounds. Time without Redis is not held against the worker, because a restart would not bring Redis back.
+"""
 
 import threading
 import time
@@ -12,71 +17,96 @@ from deadhead.ledger.processes import Heartbeat
 from deadhead.monitoring.health import STALLED_AFTER, HealthServer
 from workers.engine import compat
 from workers.engine.dispatcher import Dispatcher
-from workers.engine.execute import Runtime
+from workers.engine.runtime import Runtime
 from workers.guard.permits import GOOD_FOR
 
-INTERVAL = 1
+CHECK_INTERVAL = 1
+"""The seconds between two looks for signs of progress."""
 
 
-class Health:
-    def __init__(self, runtime: Runtime, worker: Heartbeat, dispatcher: Dispatcher, queue: str) -> None:
-        self._ledger, self._worker, self._dispatcher, self._queue = runtime.ledger, worker, dispatcher, queue
-        self._turned = self._kept_up = self._excused = time.monotonic()
-        self._stopping = False
+class WorkerHealth:
+    """Watches one regular worker's progress, and serves the probes. `workers.celery` makes it."""
+
+    def __init__(self, runtime: Runtime, heartbeat: Heartbeat, dispatcher: Dispatcher, queue: str) -> None:
+        """Bind the health port, and put its URL into the heartbeat. `queue` is the Celery queue of the steps."""
+        self._ledger = runtime.ledger
+        self._heartbeat = heartbeat
+        self._dispatcher = dispatcher
+        self._queue = queue
+        self._is_stopping = False
+
+        now = time.monotonic()
+        self._loop_turned_at = now
+        self._kept_up_at = now
+        """When Celery last took a task, had no free slot, or had no task waiting."""
+        self._excused_at = now
+        """When the worker last had a good reason to make no progress: it was starting, or Redis was unusable."""
+
         self._server = HealthServer(runtime.ledger, runtime.policy, self.liveness, self.readiness)
-        worker.health = self._server.url
+        heartbeat.health = self._server.url
 
     def attach(self, app: Any) -> None:
-        """Call before Celery builds the worker."""
-        compat.call_in_event_loop(app, INTERVAL, self._note_turn)
+        """Subscribe to Celery's event loop and signals. Call this before Celery builds the worker."""
+        compat.call_in_event_loop(app, CHECK_INTERVAL, self._note_loop_turn)
         signals.worker_ready.connect(self._start, weak=False)
         signals.task_received.connect(self._note_keeping_up, weak=False)
         signals.worker_shutting_down.connect(self._note_stopping, weak=False)
 
     def liveness(self) -> list[str]:
-        signs = {
-            "Celery's event loop has not turned": self._turned,
-            "Celery has left waiting tasks on the queue, with slots free,": self._kept_up,
-            "the dispatcher has not finished a round": self._dispatcher.last_round,
+        """Return the reasons for which the worker should be restarted. A healthy worker has none."""
+        last_progress_by_problem = {
+            "Celery's event loop has not turned": self._loop_turned_at,
+            "Celery has left waiting tasks on the queue, with slots free,": self._kept_up_at,
+            "the dispatcher has not finished a round": self._dispatcher.last_dispatch_at,
         }
         cutoff = time.monotonic() - STALLED_AFTER
-        if self._stopping or self._excused > cutoff:
+        if self._is_stopping or self._excused_at > cutoff:
             return []
-        return [f"{sign} for {STALLED_AFTER} s" for sign, last in signs.items() if last < cutoff]
+        return [
+            f"{problem} for {STALLED_AFTER} s"
+            for problem, last_progress in last_progress_by_problem.items()
+            if last_progress < cutoff
+        ]
 
     def readiness(self) -> list[str]:
-        """Report ready only once no worker can write under another policy, since a rollout ends on that word."""
-        if self._stopping:
+        """Return the reasons for which the worker is not ready.
+
+        A rollout ends when its workers are ready. So this worker is ready only once no other worker can write under
+        another policy: the others must have been able to see its heartbeat, and their permits must have lapsed.
+        """
+        if self._is_stopping:
             return ["stopping"]
-        first_beat = self._dispatcher.first_beat
-        if first_beat is None:
+        first_heartbeat_at = self._dispatcher.first_heartbeat_at
+        if first_heartbeat_at is None:
             return ["starting"]
-        if self._dispatcher.dispute and time.monotonic() - first_beat < GOOD_FOR:
+        if self._dispatcher.dispute and time.monotonic() - first_heartbeat_at < GOOD_FOR:
             return ["workers with another policy may still use the permits that they took ahead"]
         return []
 
     def _start(self, **_: Any) -> None:
-        self._excused = time.monotonic()
+        self._excused_at = time.monotonic()
         self._server.start()
-        threading.Thread(target=self._observe, name="health-check", daemon=True).start()
+        threading.Thread(target=self._observe_queue, name="health-check", daemon=True).start()
 
-    def _observe(self) -> None:
-        while not self._stopping:
-            time.sleep(INTERVAL)
+    def _observe_queue(self) -> None:
+        """Keep noting the times at which Celery has a good reason to take no task."""
+        while not self._is_stopping:
+            time.sleep(CHECK_INTERVAL)
             try:
                 self._ledger.store.check_format()
-                if compat.tasks_taken() >= self._worker.slots or not self._ledger.scheduler.undelivered(self._queue):
+                all_slots_are_busy = compat.reserved_task_count() >= self._heartbeat.slots
+                if all_slots_are_busy or not self._ledger.scheduler.undelivered(self._queue):
                     self._note_keeping_up()
-            except DeadheadError:  # Nothing moves without Redis, and a restart would not bring it back.
-                self._excused = time.monotonic()
+            except DeadheadError:
+                self._excused_at = time.monotonic()
             except Exception:
                 log.exception("the health check failed, and goes on")
 
-    def _note_turn(self) -> None:
-        self._turned = time.monotonic()
+    def _note_loop_turn(self) -> None:
+        self._loop_turned_at = time.monotonic()
 
     def _note_keeping_up(self, **_: Any) -> None:
-        self._kept_up = time.monotonic()
+        self._kept_up_at = time.monotonic()
 
     def _note_stopping(self, **_: Any) -> None:
-        self._stopping = True
+        self._is_stopping = True

@@ -1,6 +1,15 @@
-"""Turns the events on the stream into jobs: only while the workers agree on the policy, and slowly if Redis is full.
+"""Intake: turns the events on the Redis stream into jobs.
 
-The stream is read in order. Behind a storm, the events of other actions and clusters are also taken out of turn.
+The workers read the stream as one consumer group. An entry is acknowledged in the transaction that records its job. If
+a worker dies before that, or may not record jobs because the workers' policies differ, the entry stays pending, and is
+reclaimed later.
+
+The stream is read in order. So a storm of events from one cluster would delay every event behind it. When a read comes
+back full, intake therefore also surveys the unread entries, sorts them into lanes by action and cluster, and takes some
+entries of the other lanes out of turn.
+
+A job takes four to seven times the memory of its event. When Redis is short of memory, intake therefore leaves the
+events on the stream, and records jobs only as fast as jobs end.
 """
 
 import time
@@ -17,120 +26,165 @@ from deadhead.ledger.queue.turns import in_turns
 from deadhead.ledger.store import TIGHT
 from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, Entry, arrival_number
 from deadhead.schema.policy import Policy
-from workers.engine.execute import Runtime
+from workers.engine.runtime import Runtime
 
-IN_FLIGHT = 200
-"""Where memory is short, an event waits while this many jobs are unfinished. A job is four to seven times its size."""
-SURVEYS = 40
-_RESTING = (State.SLEEPING, State.PARKED, State.STUCK)
+MAX_JOBS_IF_MEMORY_IS_SHORT = 200
+"""When Redis is short of memory, events wait on the stream while this many jobs are unfinished."""
+SURVEYS_PER_ROUND = 40
+"""The most pages of unread entries that one round surveys."""
+_BUSY_ABOVE = 10
+"""After a read of more than this many entries, Redis's memory may fill quickly, and is measured afresh."""
+_RESTING_STATES = (State.SLEEPING, State.PARKED, State.STUCK)
 
 
 class Intake:
+    """One worker's reader of the stream. The dispatcher makes it, and calls it in a loop."""
+
     def __init__(self, runtime: Runtime, consumer: str) -> None:
-        self._runtime, self._ledger, self._consumer = runtime, runtime.ledger, consumer
-        self._resting: int | None = None
-        """The jobs that were at rest when memory ran short, and which no wait would end."""
-        self._busy = False
-        self._surveyed, self._ahead = "0-0", dict[str, deque[str]]()
-        """The ids of the unread entries, by action and cluster."""
+        """Prepare to read under the name `consumer` in the stream's consumer group."""
+        self._runtime = runtime
+        self._ledger = runtime.ledger
+        self._consumer = consumer
+        self._resting_jobs: int | None = None
+        """How many jobs were at rest when memory ran short. No wait would end those, so the limit leaves them out."""
+        self._is_busy = False
+        self._surveyed_until = "0-0"
+        """The id of the last entry that a survey has seen."""
+        self._unread_by_lane: dict[str, deque[str]] = {}
+        """The ids of the surveyed entries that are still unread, by action and cluster."""
 
     def take_in(self, block: float) -> None:
-        if self._has_room():
-            entries = self._ledger.stream.read(self._consumer, block)
-            self._busy = len(entries) > 10
-            if len(entries) == READ_AT_ONCE:
-                self._record(self._out_of_turn(entries[-1].id))
-            else:
-                self._ahead.clear()
-            self._record(entries)
-            if sum(map(len, self._ahead.values())) > SURVEYED_AT_ONCE:
-                time.sleep(0.1)  # Jobs are recorded far faster than they are run, and the steps need the core.
-        else:
+        """Read the next entries and record their jobs. Wait up to `block` seconds for an entry to arrive."""
+        if not self._has_room():
             time.sleep(0.25)
+            return
+
+        entries = self._ledger.stream.read(self._consumer, block)
+        self._is_busy = len(entries) > _BUSY_ABOVE
+        if len(entries) == READ_AT_ONCE:
+            self._record(self._take_out_of_turn(read_until=entries[-1].id))
+        else:
+            self._unread_by_lane.clear()
+        self._record(entries)
+
+        # In a storm, jobs are recorded far faster than they are run, and the steps need the processor more.
+        unread_count = sum(len(entry_ids) for entry_ids in self._unread_by_lane.values())
+        if unread_count > SURVEYED_AT_ONCE:
+            time.sleep(0.1)
 
     def reclaim(self, *, own: bool = False) -> None:
-        """Takes over what another worker read and never recorded; or, with `own`, what this one did."""
+        """Record the entries that another worker has read and abandoned or, with `own`, those that this worker has."""
         stream = self._ledger.stream
-        self._record(stream.read(self._consumer, 0, pending=True) if own else stream.reclaim(self._consumer))
+        entries = stream.read(self._consumer, 0, pending=True) if own else stream.reclaim(self._consumer)
+        self._record(entries)
 
-    def _out_of_turn(self, read_until: str) -> list[Entry]:
-        """Take unread entries from behind a storm, by the rule with which the queue shares out its slots."""
-        stream, lanes, head = self._ledger.stream, self._ahead, _order(read_until)
-        self._surveyed = max(self._surveyed, read_until, key=_order)
-        for _ in range(SURVEYS):
-            self._surveyed, found = stream.survey(self._surveyed)
-            for lane, ids in found.items():
-                lanes.setdefault(lane, deque()).extend(ids)
-            if sum(map(len, found.values())) < SURVEYED_AT_ONCE:
-                break
-        for lane, waiting in list(lanes.items()):
-            while waiting and _order(waiting[0]) <= head:
-                waiting.popleft()
-            if not waiting:
-                del lanes[lane]
-        # The storm itself is left to the reading in order. Of the other lanes, the shortest and newest go first.
-        others = dict(sorted(lanes.items(), key=lambda lane: len(lane[1]), reverse=True)[:0:-1])
-        served, chosen = Counter[str](), list[str]()
-        for lane, entry_id in islice(in_turns(others, served), READ_AT_ONCE):
+    def _take_out_of_turn(self, read_until: str) -> list[Entry]:
+        """Take unread entries from behind a storm, by the rule with which the work queue shares out its slots."""
+        self._survey_unread(read_until)
+
+        # The longest lane is the storm itself, and is left to the reading in order. Of the other lanes, the shortest
+        # goes first, and of equally short ones the newest.
+        unread = self._unread_by_lane
+        longest_first = sorted(unread, key=lambda lane: len(unread[lane]), reverse=True)
+        other_lanes = {lane: unread[lane] for lane in reversed(longest_first[1:])}
+
+        served: Counter[str] = Counter()
+        chosen_ids = []
+        for lane, entry_id in islice(in_turns(other_lanes, served), READ_AT_ONCE):
             served[lane] += 1
-            chosen.append(entry_id)
-        return stream.take(self._consumer, chosen)
+            chosen_ids.append(entry_id)
+        return self._ledger.stream.take(self._consumer, chosen_ids)
+
+    def _survey_unread(self, read_until: str) -> None:
+        """Add the entries that no survey has seen to their lanes, and remove those that have been read since."""
+        self._surveyed_until = max(self._surveyed_until, read_until, key=_stream_position)
+        for _ in range(SURVEYS_PER_ROUND):
+            self._surveyed_until, ids_by_lane = self._ledger.stream.survey(self._surveyed_until)
+            for lane, entry_ids in ids_by_lane.items():
+                self._unread_by_lane.setdefault(lane, deque()).extend(entry_ids)
+            surveyed_count = sum(len(entry_ids) for entry_ids in ids_by_lane.values())
+            if surveyed_count < SURVEYED_AT_ONCE:  # That was the end of the stream.
+                break
+
+        read_position = _stream_position(read_until)
+        for lane, unread_ids in list(self._unread_by_lane.items()):
+            while unread_ids and _stream_position(unread_ids[0]) <= read_position:
+                unread_ids.popleft()
+            if not unread_ids:
+                del self._unread_by_lane[lane]
 
     def _has_room(self) -> bool:
-        store, jobs = self._ledger.store, self._ledger.jobs
-        if store.server(fresh=self._busy and bool(store.server().maxmemory)).fullness < TIGHT:
-            self._resting = None
+        """Tell whether Redis has room for more jobs. If memory is short, first free that of some ended jobs."""
+        store = self._ledger.store
+        jobs = self._ledger.jobs
+        needs_fresh_figures = self._is_busy and bool(store.server().maxmemory)
+        if store.server(fresh=needs_fresh_figures).fullness < TIGHT:
+            self._resting_jobs = None
             return True
-        jobs.forget_ended(IN_FLIGHT)
+
+        jobs.forget_ended(MAX_JOBS_IF_MEMORY_IS_SHORT)
         counts = jobs.counts()
-        if self._resting is None:
-            self._resting = sum(counts[state] for state in _RESTING)
-        return sum(count for state, count in counts.items() if not state.ended) < self._resting + IN_FLIGHT
+        if self._resting_jobs is None:
+            self._resting_jobs = sum(counts[state] for state in _RESTING_STATES)
+        unfinished_jobs = sum(count for state, count in counts.items() if not state.ended)
+        return unfinished_jobs < self._resting_jobs + MAX_JOBS_IF_MEMORY_IS_SHORT
 
     def _record(self, entries: list[Entry]) -> None:
-        """Entries that are left unrecorded stay pending, and are reclaimed."""
-        policy, jobs = self._runtime.snapshot.policy, self._ledger.jobs
+        """Record the entries' jobs. An entry that cannot be recorded now stays pending, and is reclaimed later."""
+        policy = self._runtime.snapshot.policy
+        jobs = self._ledger.jobs
         if not entries or self._runtime.policy.problem or self._ledger.processes.dispute(policy.digest):
             return
         self._ledger.store.check_format()
-        arrivals = [arrival for entry in entries if (arrival := self._arrival(entry, policy))]
+        edits = [edit for entry in entries if (edit := self._job_edit_for(entry, policy))]
         with suppress(NewerFormat):
-            jobs.change_all(arrivals)
+            jobs.change_all(edits)
             return
-        for arrival in arrivals:
+
+        # A newer version has written one of these jobs. Record the others, and leave that entry to a newer worker.
+        for edit in edits:
             try:
-                jobs.change_all([arrival])
-            except NewerFormat as error:  # For a newer worker to reclaim.
+                jobs.change_all([edit])
+            except NewerFormat as error:
                 log.error(str(error))
 
-    def _arrival(self, entry: Entry, policy: Policy) -> Edit[None] | None:
-        """None for an entry that is refused or repeats another. It is settled here."""
+    def _job_edit_for(self, entry: Entry, policy: Policy) -> Edit[None] | None:
+        """Return the edit that records the entry's event in its job, and acknowledges the entry.
+
+        An entry that is invalid, or repeats an idempotency key, is taken off the stream here, and None is returned.
+        """
         ledger = self._ledger
         try:
             event = entry.event()
-            first = ledger.stream.first_with_key(event, entry.id)
-            if not (entry.sender == WATCHER and event.cluster):  # In a rollout, the watcher's policy may be ahead.
+            first_id = ledger.stream.first_with_key(event, entry.id)
+            # In a rollout, a watcher's policy may be ahead of this one. So its events are checked only when they run.
+            if not (entry.sender == WATCHER and event.cluster):
                 event = event.with_cluster(policy)
         except InvalidInput as error:
             log.warning("event refused", id=entry.id, reason=str(error))
             ledger.stream.dead_letter(entry, str(error))
             return None
-        if first != entry.id:
-            ledger.reports.alias(entry.id, first)
+        if first_id != entry.id:
+            ledger.reports.alias(entry.id, first_id)
             ledger.stream.discard(entry)
             return None
-        at = arrival_number(entry.id) / 1e6 if policy.source_of(event.cluster or "") else 0
+
+        # A discovered cluster may be recreated under its name, so its jobs note when they were asked for.
+        is_discovered = policy.source_of(event.cluster or "")
+        sent_at = arrival_number(entry.id) / 1e6 if is_discovered else 0
+        # A fingerprint is part of a job's id, which gives a command a job of its own. A watcher's event belongs to the
+        # job that all senders share, so its fingerprint moves to that job's origin.
         identity = ""
         if entry.sender == WATCHER and event.fingerprint:
-            # A command's fingerprint gives it a job of its own. The watcher's binds the job that all senders share.
             identity = event.fingerprint
             event = event.model_copy(update={"fingerprint": None})
-        origin = Origin(sender=entry.sender, at=at, identity=identity)
+        origin = Origin(sender=entry.sender, at=sent_at, identity=identity)
+
         ledger.postponements.accept(event)
-        return ledger.jobs.arrival(
-            event, origin, entry.id, partial(ledger.stream.acknowledge, entry.id), fresh=entry.fresh
-        )
+        acknowledge = partial(ledger.stream.acknowledge, entry.id)
+        return ledger.jobs.arrival(event, origin, entry.id, acknowledge, fresh=entry.fresh)
 
 
-def _order(entry_id: str) -> tuple[int, ...]:
+def _stream_position(entry_id: str) -> tuple[int, ...]:
+    """Parse a stream id, `MILLISECONDS-SEQUENCE`, into numbers that sort as the stream does."""
     return tuple(map(int, entry_id.split("-")))

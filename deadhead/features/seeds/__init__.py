@@ -1,44 +1,65 @@
-"""Gardener's seeds: a health condition on each, and the collection of its dead pods."""
+"""The feature that cares for Gardener's seeds: it keeps a health condition on each Seed, and collects its dead pods.
 
-from collections.abc import Hashable, Iterator
+The Seed objects are in the garden cluster. Each Seed describes another cluster, which the policy calls its member. The
+member has the ManagedResources by which the seed's health is judged.
+
+`health` works out a seed's health, and `conditions` turns that into the Seed's condition. The chain is in
+`workers/chains/seeds.py`.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator
 
 from deadhead.base.patterns import matches, places
 from deadhead.features.contract import READ, Feature, Permission, View, Watch
 from deadhead.features.seeds.conditions import SEED
-from deadhead.features.seeds.health import MANAGED_RESOURCE, fault, is_system_component
+from deadhead.features.seeds.health import MANAGED_RESOURCE, first_fault, is_system_component
 from deadhead.kube.objects import Obj, dig
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
 
 
 def _sweeps(view: View) -> Iterator[Event]:
-    if view.cluster == switched_on(view.policy.seeds).cluster:  # Each member's pods have a sweep of their own.
+    """Yield a check of every seed's health. It leaves out the pods, because each member has its own sweep of those."""
+    if view.cluster == switched_on(view.policy.seeds).cluster:
         yield Event(action="seed.care", cluster=view.cluster, params={"healthOnly": True})
 
 
 def _watches(view: View) -> Iterator[Watch]:
+    """Yield a watch on the Seeds if the cluster is the garden, and watches on its components if it is a member."""
     settings = switched_on(view.policy.seeds)
     sweep = Event(action="seed.care", cluster=settings.cluster)
-    care = {name: sweep.model_copy(update={"name": name}) for name in settings.members}
+    event_by_seed = {name: sweep.model_copy(update={"name": name}) for name in settings.members}
+    if view.cluster == settings.cluster:
+        yield _seed_watch(sweep, event_by_seed)
+    for seed_name, member in settings.members.items():
+        if member == view.cluster:
+            yield from _component_watches(event_by_seed[seed_name], settings.namespaces)
+
+
+def _seed_watch(sweep: Event, event_by_seed: dict[str, Event]) -> Watch:
+    """Return the watch that checks a seed when its spec or the state of its last operation changes."""
 
     def change_key(seed: Obj) -> Hashable:
-        """Not its conditions: answering each write of ours, or of a gardenlet, would never end."""
-        state = dig(seed, "status", "lastOperation", "state")
-        return (seed["metadata"].get("generation"), state) if seed["metadata"]["name"] in care else None
+        # The key leaves out the conditions. Answering each write of ours, or of a gardenlet, would never end.
+        if seed["metadata"]["name"] not in event_by_seed:
+            return None
+        return seed["metadata"].get("generation"), dig(seed, "status", "lastOperation", "state")
 
-    if view.cluster == settings.cluster:
-        yield Watch(SEED, sweep, change_key, lambda seed: care[seed["metadata"]["name"]])
-    for name, member in settings.members.items():
-        if member == view.cluster:
-            yield from _components(care[name], settings.namespaces)
+    return Watch(SEED, sweep, change_key, event=lambda seed: event_by_seed[seed["metadata"]["name"]])
 
 
-def _components(care: Event, namespaces: list[str]) -> list[Watch]:
-    def change_key(resource: Obj) -> Hashable:
-        counts = is_system_component(resource) and matches(resource["metadata"]["namespace"], namespaces)
-        return (fault(resource) or "healthy") if counts else None
+def _component_watches(seed_event: Event, namespaces: list[str]) -> list[Watch]:
+    """Return the watches that check a seed when the health of one of its system components changes."""
 
-    return [Watch(MANAGED_RESOURCE, care, change_key, lambda _: care, place) for place in places(namespaces)]
+    def change_key(managed_resource: Obj) -> Hashable:
+        if is_system_component(managed_resource) and matches(managed_resource["metadata"]["namespace"], namespaces):
+            return first_fault(managed_resource) or "healthy"
+        return None
+
+    return [
+        Watch(MANAGED_RESOURCE, seed_event, change_key, event=lambda _: seed_event, namespace=namespace)
+        for namespace in places(namespaces)
+    ]
 
 
 def _permissions(view: View) -> Iterator[Permission]:
@@ -47,20 +68,26 @@ def _permissions(view: View) -> Iterator[Permission]:
         yield Permission(SEED, READ)
         yield Permission(SEED, ("patch",), subresource="status")
     if view.cluster in settings.members.values():
-        yield from (Permission(MANAGED_RESOURCE, ("list", "watch"), each) for each in places(settings.namespaces))
+        for namespace in places(settings.namespaces):
+            yield Permission(MANAGED_RESOURCE, ("list", "watch"), namespace)
 
 
-def _causes(policy: Policy, event: Event) -> Iterator[tuple[str, str]]:
-    for name, member in switched_on(policy.seeds).members.items():
-        if event.name in (None, name) and not event.params.get("healthOnly"):
+def _member_clusters(policy: Policy) -> Iterable[str]:
+    return switched_on(policy.seeds).members.values()
+
+
+def _pod_collections(policy: Policy, event: Event) -> Iterator[tuple[str, str]]:
+    """Yield the collection of pods on the member of each seed that the event is about."""
+    for seed_name, member in switched_on(policy.seeds).members.items():
+        if event.name in (None, seed_name) and not event.params.get("healthOnly"):
             yield "pods.collect", member
 
 
 FEATURE = Feature(
-    "seeds",
-    _permissions,
-    other_clusters=lambda policy: switched_on(policy.seeds).members.values(),
+    section="seeds",
+    permissions=_permissions,
     sweeps=_sweeps,
     watches=_watches,
-    causes=_causes,
+    other_clusters=_member_clusters,
+    causes=_pod_collections,
 )

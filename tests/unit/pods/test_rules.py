@@ -1,7 +1,7 @@
 import pytest
 
 from deadhead.base.times import format_time
-from deadhead.features.pods import judge_pod
+from deadhead.features.pods.rules import judge_pod
 
 NOW = 2_000_000_000
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]

@@ -1,0 +1,58 @@
+"""The watch on pods, which sends an event when a pod dies or begins to terminate."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+from deadhead.features.contract import View, Watch
+from deadhead.features.pods.rules import scope
+from deadhead.kube.objects import POD, Obj, leaving_now
+from deadhead.schema.events import Event
+
+
+class _ChangeKey(NamedTuple):
+    """The parts of a pod's verdict that the watcher remembers. Any other change to the pod sends no event."""
+
+    rule: str
+    due: float | None
+    """When the pod will be stuck, or None for a pod that should go now."""
+
+
+def watches(view: View) -> list[Watch]:
+    """Return the one watch that the feature needs on a cluster."""
+    pod_scope = scope(view.policy)
+
+    def change_key(pod: Obj) -> _ChangeKey | None:
+        if leaving_now(pod):  # The server is removing it, so there is nothing left to do.
+            return None
+        # This verdict only decides whether to send an event. A worker reads the pod and judges it again.
+        verdict = pod_scope.judge(pod, time.time())
+        if verdict and (verdict.delete or verdict.due):
+            return _ChangeKey(verdict.rule, verdict.due)
+        return None
+
+    def is_overdue(key: _ChangeKey) -> bool:
+        return key.due is None or key.due < time.time() - view.policy.watch.resync
+
+    watch = Watch(
+        resource=POD,
+        sweep=pod_scope.sweep(view.cluster),
+        change_key=change_key,
+        event=partial(pod_scope.event, view.cluster),
+        # A pod that has gone needs no job.
+        deletions_matter=False,
+        # The sweep lists all pods, and a second list by the watcher would double that cost.
+        lists=False,
+        # Pods die by the hundred when a node is drained or lost.
+        bundle=_bundle,
+        overdue=is_overdue,
+        # A pod that is terminating, held or stuck has an object record, which must end when the pod goes.
+        has_records=True,
+    )
+    return [watch]
+
+
+def _bundle(events: list[Event]) -> Event:
+    """Merge the events about single pods into one event that lists the pods."""
+    pods = [{"namespace": event.namespace, "name": event.name} for event in events]
+    return Event(action="pods.collect", cluster=events[0].cluster, params={"pods": pods})
