@@ -1,4 +1,8 @@
-"""One cluster's watches. The features say which they want, and this starts and stops the difference."""
+"""Runs the watches of one cluster.
+
+The features say which watches they want, given the policy and the kinds that the cluster serves. Whenever either of
+those changes, the features are asked again, and only the difference is started and stopped.
+"""
 
 import asyncio
 import time
@@ -9,143 +13,193 @@ from dataclasses import replace
 from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
 from deadhead.features import watches
-from deadhead.features.contract import View
+from deadhead.features.contract import View, Watch
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
 from producers.watcher.publisher import Publisher
 from producers.watcher.reflector import NOT_SYNCED, Reflector
 
-HEAD_START = 1
-"""Seconds for which a cluster that is starting may keep the next one waiting."""
-SETTLING = (0.3, 2, 10)
-"""Discovery lags behind a change, so it is read again after each of these pauses."""
-RETRY = 60
+LONGEST_START_SLOT = 1
+"""The seconds for which a cluster that is starting may keep the next cluster waiting."""
+DISCOVERY_PAUSES = (0.3, 2, 10)
+"""Discovery lags behind a change to a CRD, so it is read again after each of these pauses, in seconds."""
+DISCOVERY_RETRY = 60
+"""The seconds after which discovery is read again while it, or one of its API groups, is failing."""
 
 
 class ClusterWatcher:
-    def __init__(self, snapshot: Snapshot, name: str, publisher: Publisher, starting: asyncio.Semaphore) -> None:
-        """`starting` limits how many clusters sync at once, so that none times out behind the others."""
-        self.cluster, self._publisher = snapshot.clusters[name], publisher
-        self._snapshot, self._discovery = _narrowed(snapshot, name), Discovery()
-        self._reflectors: dict[Hashable, Reflector] = {}
-        self._kinds_changed, self._discovered = asyncio.Event(), False
-        self._discoverer: asyncio.Task[None] | None = None
+    """Keeps one cluster's reflectors in step with what the features want. The `Watcher` has one for each cluster."""
+
+    def __init__(self, snapshot: Snapshot, name: str, publisher: Publisher, start_slots: asyncio.Semaphore) -> None:
+        """Start on the running event loop, as soon as one of the `start_slots` is free.
+
+        The slots limit how many clusters sync at once, so that no cluster times out behind the others.
+        """
+        self.cluster = snapshot.clusters[name]
+        self._publisher = publisher
+        self._snapshot = _snapshot_of_one_cluster(snapshot, name)
         self._connection = self.cluster.on_event_loop()
-        self._start, self._admitted, self._synced = asyncio.create_task(self._begin(starting)), False, False
+        self._reflectors: dict[Hashable, Reflector] = {}
+
+        self._discovery = Discovery()
+        self._discovery_task: asyncio.Task[None] | None = None
+        """Follows the kinds that the cluster serves. It runs only while some watch asks for that."""
+        self._kinds_changed = asyncio.Event()
+        self._has_tried_discovery = False
+
+        self._has_had_start_slot = False
+        self._has_started = False
+        self._start_task = asyncio.create_task(self._start(start_slots))
 
     @property
     def reflectors(self) -> list[Reflector]:
         return list(self._reflectors.values())
 
     @property
-    def starting(self) -> bool:
-        """Until each watch has synced or failed once."""
-        if not self._synced and self._admitted and (self._discovered or not self._discoverer):
-            self._synced = all(each.problem != NOT_SYNCED for each in self.reflectors)
-        return not self._synced
+    def is_starting(self) -> bool:
+        """Whether some watch has yet to sync or fail for the first time. Once this is false, it stays false."""
+        knows_its_watches = self._has_had_start_slot and (self._has_tried_discovery or not self._discovery_task)
+        if not self._has_started and knows_its_watches:
+            self._has_started = all(reflector.problem != NOT_SYNCED for reflector in self.reflectors)
+        return not self._has_started
 
     @property
-    def complaint(self) -> str:
-        """Return the error of a watch that is required and failing, or an empty string."""
-        errors = (reflector.unready for reflector in self.reflectors if reflector.problem != NOT_SYNCED)
-        return next(filter(None, errors), "")
+    def first_error(self) -> str:
+        """The error of a watch that is required and failing, or an empty string."""
+        for reflector in self.reflectors:
+            if reflector.problem != NOT_SYNCED and reflector.unready:
+                return reflector.unready
+        return ""
 
     @property
     def is_working(self) -> bool:
-        """Tell whether every required watch works, and at least one on the policy's kinds. That saves a check."""
+        """Whether the watches prove that the cluster can be used, which saves a separate check of it.
+
+        Every required watch must work, and so must at least one watch on a kind that the policy is about.
+        """
         if any(reflector.unready for reflector in self.reflectors):
             return False
-        return any(not (reflector.problem or reflector.watch.rediscover) for reflector in self.reflectors)
+        return any(not reflector.problem and not reflector.watch.rediscover for reflector in self.reflectors)
 
     def unbroken_since(self) -> dict[str, float]:
-        """Return, for each subject whose watches all work now, since when none of them has missed a change."""
-        witnesses: dict[str, list[float | None]] = {}
+        """Return, for each name that witnessing watches report under, since when none of them has missed a change.
+
+        A name is left out unless all of its watches work now.
+        """
+        times_by_subject: dict[str, list[float | None]] = {}
         for reflector in self.reflectors:
             if subject := reflector.watch.witnesses:
-                witnesses.setdefault(subject, []).append(None if reflector.problem else reflector.unbroken_since)
-        return {subject: max(filter(None, times)) for subject, times in witnesses.items() if all(times)}
+                since = None if reflector.problem else reflector.unbroken_since
+                times_by_subject.setdefault(subject, []).append(since)
+        return {subject: max(filter(None, times)) for subject, times in times_by_subject.items() if all(times)}
 
-    def adopt(self, snapshot: Snapshot) -> None:
-        """Starts anew only the watches that a new policy bears on."""
-        before, policy = self._snapshot.policy, snapshot.policy
-        if policy is before:
+    def update_policy(self, snapshot: Snapshot) -> None:
+        """Switch to the snapshot's policy. Restart only the watches that the change bears on."""
+        old_policy = self._snapshot.policy
+        policy = snapshot.policy
+        if policy is old_policy:
             return
-        self._snapshot = _narrowed(snapshot, self.cluster.name)
+        self._snapshot = _snapshot_of_one_cluster(snapshot, self.cluster.name)
+        same_settings = policy.watch == old_policy.watch
         for key, reflector in list(self._reflectors.items()):
             sweep = reflector.watch.sweep
-            if policy.watch != before.watch or not policy.decides_alike(
-                before, sweep.spec.section, sweep.cluster or ""
-            ):
+            if not (same_settings and policy.decides_alike(old_policy, sweep.spec.section, sweep.cluster or "")):
                 self._reflectors.pop(key).stop()
-        if self._admitted:
+        if self._has_had_start_slot:
             self._reconcile()
 
     async def close(self) -> None:
-        tasks = [self._start, self._discoverer, *(each.task for each in self.reflectors)]
-        for task in filter(None, tasks):
+        """Stop every watch, wait until they have ended, and close the connection."""
+        tasks = [self._start_task]
+        if self._discovery_task:
+            tasks.append(self._discovery_task)
+        tasks += [reflector.task for reflector in self.reflectors]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*filter(None, tasks), return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
         await self._connection.close()
 
-    async def _begin(self, starting: asyncio.Semaphore) -> None:
-        async with starting:
-            self._admitted, until = True, time.monotonic() + HEAD_START
+    async def _start(self, start_slots: asyncio.Semaphore) -> None:
+        """Wait for a slot, start the watches, and hold the slot while they sync, but not for long."""
+        async with start_slots:
+            self._has_had_start_slot = True
+            deadline = time.monotonic() + LONGEST_START_SLOT
             self._reconcile()
-            while self.starting and time.monotonic() < until:
+            while self.is_starting and time.monotonic() < deadline:
                 await asyncio.sleep(0.02)
 
     def _reconcile(self) -> None:
-        view = View(self._snapshot, self.cluster.name, self._discovery)
-        listed = watches(view)
-        if listed and all(each.one_of_many for each in listed):  # One must be renewed often, to notice a dead server.
-            listed[0] = replace(listed[0], one_of_many=False)
-        wanted = {
-            (each.resource, each.namespace, each.one_of_many, each.change_key.__qualname__, each.sweep.to_json()): each
-            for each in listed
-        }
+        """Start a reflector for each watch that the features want now, and stop the others."""
+        wanted = self._wanted_watches()
         for key in self._reflectors.keys() - wanted.keys():
             self._reflectors.pop(key).stop()
         for key, watch in wanted.items():
             if key not in self._reflectors:
-                changed = self._kinds_changed.set if watch.rediscover else None
-                self._reflectors[key] = Reflector(watch, self._connection, view.policy, self._publisher, changed)
-        if any(each.rediscover for each in wanted.values()):
-            self._discoverer = self._discoverer or asyncio.create_task(self._follow_kinds())
-        elif self._discoverer:
-            self._discoverer.cancel()
-            self._discoverer = None
+                on_change = self._kinds_changed.set if watch.rediscover else None
+                policy = self._snapshot.policy
+                self._reflectors[key] = Reflector(watch, self._connection, policy, self._publisher, on_change)
 
-    async def _follow_kinds(self) -> None:
-        pauses, problems = iter(SETTLING), set[str]()
+        needs_discovery = any(watch.rediscover for watch in wanted.values())
+        if needs_discovery and not self._discovery_task:
+            self._discovery_task = asyncio.create_task(self._follow_discovery())
+        elif self._discovery_task and not needs_discovery:
+            self._discovery_task.cancel()
+            self._discovery_task = None
+
+    def _wanted_watches(self) -> dict[Hashable, Watch]:
+        wanted = watches(View(self._snapshot, self.cluster.name, self._discovery))
+        # At least one watch must be renewed often, or nothing would notice that the server has gone silent.
+        if wanted and all(watch.one_of_many for watch in wanted):
+            wanted[0] = replace(wanted[0], one_of_many=False)
+        return {_identity_of(watch): watch for watch in wanted}
+
+    async def _follow_discovery(self) -> None:
+        """Read discovery at the start, and a few times after each sign that the cluster's kinds have changed."""
+        pauses = iter(DISCOVERY_PAUSES)
+        problems: set[str] = set()
         while True:
             self._kinds_changed.clear()
-            before, problems = problems, await self._discover()
-            for problem in problems - before:
+            logged_problems = problems
+            problems = await self._read_discovery()
+            for problem in problems - logged_problems:
                 log.error(problem, source=f"{self.cluster.name}/discovery", note="retrying")
-            # For ever, while nothing is broken and every change is seen.
-            blind = any(each.watch.rediscover and each.problem for each in self.reflectors)
-            patience = RETRY if problems else self._snapshot.policy.watch.resync if blind else None
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._kinds_changed.wait(), next(pauses, patience))
-                await asyncio.sleep(SETTLING[0])
-                pauses = iter(SETTLING)
 
-    async def _discover(self) -> set[str]:
-        """Returns what is wrong."""
+            timeout = next(pauses, self._discovery_poll_interval(problems))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._kinds_changed.wait(), timeout)
+                # The kinds have changed. Give discovery a moment to catch up, and begin the pauses anew.
+                await asyncio.sleep(DISCOVERY_PAUSES[0])
+                pauses = iter(DISCOVERY_PAUSES)
+
+    def _discovery_poll_interval(self, problems: set[str]) -> float | None:
+        """Return the seconds after which to read discovery again without any sign of a change. None means never."""
+        if problems:
+            return DISCOVERY_RETRY
+        may_miss_changes = any(reflector.watch.rediscover and reflector.problem for reflector in self.reflectors)
+        return self._snapshot.policy.watch.resync if may_miss_changes else None
+
+    async def _read_discovery(self) -> set[str]:
+        """Read discovery, and reconcile the watches if it has changed. Return the problems that were met."""
         try:
-            if (found := await self._connection.discovery()) != self._discovery:
-                self._discovery = found
+            discovery = await self._connection.discovery()
+            if discovery != self._discovery:
+                self._discovery = discovery
                 self._reconcile()
-            return set(found.broken.values())
+            return set(discovery.broken.values())
         except DeadheadError as error:
             return {str(error)}
         except Exception as error:
             log.exception("discovery failed, and goes on", source=self.cluster.name)
             return {type(error).__name__}
         finally:
-            self._discovered = True
+            self._has_tried_discovery = True
 
 
-def _narrowed(snapshot: Snapshot, name: str) -> Snapshot:
-    """Or each cluster would keep alive the whole fleet as it was when it joined."""
+def _identity_of(watch: Watch) -> Hashable:
+    """Return what makes two watches the same. A feature makes new functions at each call, so only names can match."""
+    return watch.resource, watch.namespace, watch.one_of_many, watch.change_key.__qualname__, watch.sweep.to_json()
+
+
+def _snapshot_of_one_cluster(snapshot: Snapshot, name: str) -> Snapshot:
+    """Return a snapshot of this cluster only, so that old snapshots of the whole fleet can be freed."""
     return Snapshot(snapshot.policy, {name: snapshot.clusters[name]})

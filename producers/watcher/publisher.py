@@ -1,12 +1,20 @@
-"""Puts the watcher's events on the stream: each at once in calm times, and bundled in a storm."""
+"""Carries the reflectors' events, and their changes to object records, to Redis.
+
+In calm times each event is appended to the stream at once. When many events of one action and cluster come within a
+moment, as when a node is drained, that is a storm. The publisher then gathers them, and appends bundles of up to 200,
+because a job for each object would cost more than the deletions do.
+
+A call that a reflector awaits can fail. The reflector then lists and sweeps again, or handles the change again, so
+nothing is lost. Whatever is gathered or noted for the next `flush` stays here until Redis has taken it.
+"""
 
 import asyncio
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from deadhead.base.errors import Transient
 from deadhead.features.contract import Bundle, Use
@@ -17,121 +25,207 @@ from deadhead.schema.events import Event
 from deadhead.schema.fields import BATCH_SIZE
 from producers.watcher.records import WatchedRecords
 
-STORM_EVENTS, STORM_WINDOW = 20, 0.5
-"""So many events of one action and cluster, within so many seconds, begin a storm."""
+STORM_EVENTS = 20
+"""This many events of one action and cluster, within `STORM_WINDOW`, make a storm."""
+STORM_WINDOW = 0.5
+"""In seconds."""
 BUNDLE_WAIT = 0.5
+"""The seconds after which gathered events are sent, even if they do not fill a bundle."""
 IDENTITY_GOOD_FOR = 1
+"""The seconds for which the watches of one cluster share one reading of its fingerprint."""
 MAX_BACKLOG = 100_000
-"""For the events that come in storms. Others go on to twice that."""
+"""With more events than this on the stream, those that can come in storms are refused. Others go on to twice that."""
+GONE_AT_ONCE = 1000
+"""How many records of deleted objects are ended in one call."""
 
 T = TypeVar("T")
 
 
+class _Identity(NamedTuple):
+    """A cluster's fingerprint, as read through one connection."""
+
+    connection: AsyncCluster
+    asked_at: float
+    """In `time.monotonic` seconds."""
+    fingerprint: str
+
+
+class _Gathered(NamedTuple):
+    """The events of one storm that wait to be bundled."""
+
+    since: float
+    """In `time.monotonic` seconds."""
+    bundle: Bundle
+    events: list[Event]
+
+
+class _Leaving(NamedTuple):
+    """The objects of one action and cluster that have begun to terminate."""
+
+    sweep: Event
+    uids: list[str]
+
+
 class Publisher:
-    """The watcher's way to Redis. The watcher makes one, and all its reflectors share it."""
+    """The reflectors' way to Redis. The watcher makes one, and all its reflectors share it on the event loop."""
 
     def __init__(self, ledger: Ledger, is_named: Callable[[str], bool] = lambda _: False) -> None:
-        """`is_named` tells whether the policy itself names a cluster. Events are bound to such a cluster's identity."""
-        self._ledger, self._is_named = ledger, is_named
-        self._identities: dict[str, tuple[AsyncCluster, float, str]] = {}
-        self._identifying = defaultdict[str, asyncio.Lock](asyncio.Lock)
-        self._uses: set[tuple[str, Use]] = set()
-        self._stream, self._store, self._threads = ledger.stream, ledger.store, ThreadPoolExecutor(4)
+        """Start with nothing to send.
+
+        `is_named` tells whether the policy itself names a cluster. The events of such a cluster carry its fingerprint,
+        so that a worker whose kubeconfig leads to another cluster refuses them.
+        """
+        self._ledger = ledger
         self._records = WatchedRecords(ledger.objects)
-        self._gone: list[str] = []
-        self._leaving: dict[object, tuple[Event, list[str]]] = {}
-        self._recent: dict[object, deque[float]] = {}
-        self._gathered: dict[object, tuple[float, Bundle, list[Event]]] = {}
-        self._backlog, self._failure, self._failed_at = 0, "", 0.0
+        self._threads = ThreadPoolExecutor(4)
+
+        self._is_named = is_named
+        self._identities: dict[str, _Identity] = {}
+        self._identity_locks = defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+        # What the next flush writes to the object records.
+        self._uses: set[tuple[str, Use]] = set()
+        self._gone_uids: list[str] = []
+        self._leaving: dict[Hashable, _Leaving] = {}
+
+        # Storms, by lane. A lane here is an action, a cluster and the function that bundles their events.
+        self._recent_times: dict[Hashable, deque[float]] = {}
+        self._gathered: dict[Hashable, _Gathered] = {}
+
+        self._backlog = 0
+        """The number of events on the stream, as of the last flush."""
+        self._redis_error = ""
+        """The error of the last call to Redis. It is empty if that call has worked."""
+        self._redis_failed_at = 0.0
 
     async def send(self, event: Event, bundle: Bundle | None = None) -> None:
-        """If it fails, the reflector lists and sweeps again, so nothing is lost."""
-        if self._backlog > MAX_BACKLOG * (1 if bundle else 2):
+        """Append the event to the stream or, in a storm, gather it for `bundle`. Raise Transient if neither can be."""
+        max_backlog = MAX_BACKLOG if bundle else 2 * MAX_BACKLOG
+        if self._backlog > max_backlog:
             raise Transient(f"over {MAX_BACKLOG:,} events are waiting in Redis: is a worker running?")
-        if self._failure or not (bundle and event.name and self._gather(event, bundle)):
-            await self._call(lambda: self._append(event))
+        # While Redis is failing, nothing is gathered. The reflector is told, and events do not pile up in memory.
+        if bundle and event.name and not self._redis_error and self._gather_if_in_storm(event, bundle):
+            return
+        await self._call_redis(partial(self._append, event))
 
     async def identify(self, cluster: AsyncCluster) -> None:
-        """Ask a cluster who it is before it is listed. Its many watches share one answer for a while."""
+        """Read the fingerprint that a named cluster's events will carry. Call this before each list."""
         if not self._is_named(cluster.name):
             return
-        async with self._identifying[cluster.name]:
-            connection, asked_at, _ = self._identities.get(cluster.name, (None, 0, ""))
-            if connection is not cluster or time.monotonic() - asked_at > IDENTITY_GOOD_FOR:
-                self._identities[cluster.name] = cluster, time.monotonic(), await cluster.fingerprint()
+        async with self._identity_locks[cluster.name]:
+            known = self._identities.get(cluster.name)
+            now = time.monotonic()
+            if known and known.connection is cluster and now - known.asked_at <= IDENTITY_GOOD_FOR:
+                return
+            self._identities[cluster.name] = _Identity(cluster, now, await cluster.fingerprint())
 
     async def now(self) -> float:
-        return await self._call(self._store.now)
+        """Return Redis's time."""
+        return await self._call_redis(self._ledger.store.now)
 
-    def note_use(self, cluster: str, use: Use) -> None:
-        """Have the next flush restart the object's clocks. Uses come too often to write each by itself."""
-        self._uses.add((cluster, use))
+    # Changes to object records that are written at once
 
     async def restart_clocks(self, cluster: str, uses: list[Use]) -> None:
-        await self._call(partial(self._records.restart_clocks, {(cluster, use) for use in uses}))
+        """Restart the clocks of the objects that have been seen in use."""
+        await self._call_redis(partial(self._records.restart_clocks, {(cluster, use) for use in uses}))
 
     async def stop_clocks(self, cluster: str, uid: str, clocks: list[str]) -> None:
-        await self._call(partial(self._records.stop_clocks, cluster, uid, clocks))
+        """Stop the named clocks of an object."""
+        await self._call_redis(partial(self._records.stop_clocks, cluster, uid, clocks))
 
-    async def forget(self, sweep: Event, uids: list[str]) -> None:
+    async def end_plans(self, sweep: Event, uids: list[str]) -> None:
         """End the plans of the sweep's action for objects that no rule is about any more."""
         if uids:
-            await self._call(partial(self._records.release, sweep, uids))
+            await self._call_redis(partial(self._records.end_plans, sweep, uids))
+
+    # Changes that come too often to write each by itself
+
+    def note_use(self, cluster: str, use: Use) -> None:
+        """Have the next flush restart the clocks of an object that has been seen in use."""
+        self._uses.add((cluster, use))
 
     def note_leaving(self, sweep: Event, uid: str) -> None:
-        """Have the next flush end the plans for an object that is being deleted."""
-        self._leaving.setdefault((sweep.action, sweep.cluster), (sweep, []))[1].append(uid)
+        """Have the next flush end the plans of the sweep's action for an object that is being deleted."""
+        leaving = self._leaving.setdefault((sweep.action, sweep.cluster), _Leaving(sweep, []))
+        leaving.uids.append(uid)
 
     def note_gone(self, uid: str) -> None:
-        """Have the next flush end its record."""
-        self._gone.append(uid)
+        """Have the next flush end the record of an object that has gone."""
+        self._gone_uids.append(uid)
 
     async def flush(self) -> None:
-        """Sends the bundles that are full or have waited long enough. What Redis does not take stays here."""
-        while gone := self._gone[:1000]:
-            await self._call(partial(self._ledger.objects.forget_gone, gone))
-            del self._gone[: len(gone)]
-        for sweep, uids in list(self._leaving.values()):
-            leaving = list(uids)
-            await self.forget(sweep, leaving)
-            del uids[: len(leaving)]
+        """Write the noted changes to object records, and send the bundles that are full or have waited long enough.
+
+        Reflectors go on adding while a call is awaited. So each call takes a copy, and only that is removed afterwards.
+        """
+        await self._flush_record_changes()
+        self._backlog = await self._call_redis(self._ledger.stream.backlog)
+        await self._flush_bundles()
+
+    async def _flush_record_changes(self) -> None:
+        while gone_uids := self._gone_uids[:GONE_AT_ONCE]:
+            await self._call_redis(partial(self._ledger.objects.forget_gone, gone_uids))
+            del self._gone_uids[: len(gone_uids)]
+        for leaving in list(self._leaving.values()):
+            uids = list(leaving.uids)
+            await self.end_plans(leaving.sweep, uids)
+            del leaving.uids[: len(uids)]
         if uses := set(self._uses):
-            await self._call(partial(self._records.restart_clocks, uses))
+            await self._call_redis(partial(self._records.restart_clocks, uses))
             self._uses -= uses
-        self._backlog, now = await self._call(self._stream.backlog), time.monotonic()
-        self._recent = {lane: times for lane, times in self._recent.items() if now - times[-1] < STORM_WINDOW}
-        for lane, (since, bundle, events) in list(self._gathered.items()):
-            while len(events) >= (1 if now - since >= BUNDLE_WAIT else BATCH_SIZE):
-                share = events[:BATCH_SIZE]
-                await self._call(partial(self._append, bundle(share)))
-                del events[: len(share)]
-            if not events:
+
+    async def _flush_bundles(self) -> None:
+        now = time.monotonic()
+        self._recent_times = {
+            lane: times for lane, times in self._recent_times.items() if now - times[-1] < STORM_WINDOW
+        }
+        for lane, gathered in list(self._gathered.items()):
+            has_waited_enough = now - gathered.since >= BUNDLE_WAIT
+            smallest_bundle = 1 if has_waited_enough else BATCH_SIZE
+            while len(gathered.events) >= smallest_bundle:
+                events = gathered.events[:BATCH_SIZE]
+                await self._call_redis(partial(self._append, gathered.bundle(events)))
+                del gathered.events[: len(events)]
+            if not gathered.events:
                 del self._gathered[lane]
 
-    def _append(self, event: Event) -> None:
-        self._store.require_room()
-        _, _, identity = self._identities.get(event.cluster or "", (None, 0, ""))
-        self._stream.append(event.model_copy(update={"fingerprint": identity or None}), WATCHER)
+    def _gather_if_in_storm(self, event: Event, bundle: Bundle) -> bool:
+        """Count the event towards a storm. If there is one, keep the event for a bundle, and return True."""
+        lane = (event.action, event.cluster, bundle)
+        now = time.monotonic()
+        recent_times = self._recent_times.setdefault(lane, deque(maxlen=STORM_EVENTS))
+        recent_times.append(now)
+        is_storm = len(recent_times) == STORM_EVENTS and now - recent_times[0] < STORM_WINDOW
+        if is_storm:
+            gathered = self._gathered.setdefault(lane, _Gathered(now, bundle, []))
+            gathered.events.append(event)
+        return is_storm
 
-    async def _call(self, work: Callable[[], T]) -> T:
-        def attempt() -> T:
-            if self._failure and asked_at < self._failed_at:  # Thousands must not each wait for their own time-out.
-                raise Transient(self._failure)
+    def _append(self, event: Event) -> None:
+        """Append the event, with its cluster's fingerprint if that is known. This blocks on Redis."""
+        self._ledger.store.require_room()
+        identity = self._identities.get(event.cluster or "")
+        fingerprint = identity.fingerprint if identity else ""
+        self._ledger.stream.append(event.model_copy(update={"fingerprint": fingerprint or None}), WATCHER)
+
+    async def _call_redis(self, work: Callable[[], T]) -> T:
+        """Make a blocking call to Redis on a thread.
+
+        If another call has failed while this one was queued, this one fails with it. Otherwise thousands of reflectors
+        would each wait for a time-out of their own.
+        """
+        queued_at = time.monotonic()
+
+        def call() -> T:
+            if self._redis_error and queued_at < self._redis_failed_at:
+                raise Transient(self._redis_error)
             try:
-                answer, self._failure = work(), ""
+                answer = work()
             except Transient as error:
-                self._failure, self._failed_at = str(error), time.monotonic()
+                self._redis_error = str(error)
+                self._redis_failed_at = time.monotonic()
                 raise
+            self._redis_error = ""
             return answer
 
-        asked_at = time.monotonic()
-        return await asyncio.get_running_loop().run_in_executor(self._threads, attempt)
-
-    def _gather(self, event: Event, bundle: Bundle) -> bool:
-        lane, now = (event.action, event.cluster, bundle), time.monotonic()
-        recent = self._recent.setdefault(lane, deque(maxlen=STORM_EVENTS))
-        recent.append(now)
-        storm = len(recent) == STORM_EVENTS and now - recent[0] < STORM_WINDOW
-        if storm:
-            self._gathered.setdefault(lane, (now, bundle, []))[2].append(event)
-        return storm
+        return await asyncio.get_running_loop().run_in_executor(self._threads, call)

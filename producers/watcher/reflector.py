@@ -2,7 +2,11 @@
 
 The list-and-watch loop is in `deadhead.kube.reflector`. This module adds what a feature's `Watch` asks for. It keeps
 a change key for each object of interest, and sends the object's event when that key changes. After each list it sends
-a sweep, which covers whatever happened unseen. It lists again when a watch has broken or when work is overdue.
+a sweep, which covers whatever happened unseen.
+
+A list is costly, so an unbroken watch is not listed again at each resync period, as an informer's is. At the end of a
+period the reflector looks at its keys, and lists only if they show overdue work. Beyond that it lists after a broken
+watch, once in several hours to be safe, and at every period if the policy itself sets `watch.resync`.
 """
 
 import asyncio
@@ -10,6 +14,7 @@ import random
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from typing import NamedTuple
 
 from deadhead.base.errors import DeadheadError, Expired
 from deadhead.base.logs import log
@@ -23,9 +28,19 @@ from deadhead.schema.policy import Policy
 from producers.watcher.publisher import Publisher
 
 NOT_SYNCED = "not synced yet"
+"""A reflector's problem until it has either synced or failed for the first time."""
 LONGEST_WATCH = 10 * MINUTE
+"""The seconds after which a watch is renewed if its cluster has many like it."""
 SAFETY_SWEEP = 6 * HOUR, 12 * HOUR
-"""Some time in this range, even an unbroken watch is listed again."""
+"""After a random number of seconds in this range, even an unbroken watch is listed again."""
+
+
+class _KnownObject(NamedTuple):
+    """All that a reflector keeps about one object of interest."""
+
+    change_key: Hashable
+    event: Event | None
+    """The object's event. It is kept so that it can still be sent when the object has gone."""
 
 
 class Reflector(BaseReflector):
@@ -37,116 +52,180 @@ class Reflector(BaseReflector):
         cluster: AsyncCluster,
         policy: Policy,
         publisher: Publisher,
-        changed: Callable[[], None] | None = None,
+        on_change: Callable[[], None] | None = None,
     ) -> None:
-        """Start on the running loop. `changed` is called after each list and each change."""
+        """Start on the running event loop. `on_change` is called after each list and each watch event."""
         super().__init__(cluster, watch.resource, watch.namespace, watch.selector, watch.metadata_only)
         self.watch = watch
+        self.problem = NOT_SYNCED
+        """Why the watch does not work now. It is empty while the watch works."""
+        self.last_heard = 0.0
+        """When the server last showed that the watch works, in `time.monotonic` seconds. It is 0 until then."""
+        self.unbroken_since: float | None = None
+        """Since when, in Redis's time, no change has been missed. Only a watch that is a witness keeps this."""
+
         self._settings = policy.watch
         self._publisher = publisher
-        self._changed = changed
-        self._enforcing = not policy.why_dry_run(watch.sweep.cluster or "", watch.sweep.spec.section)
-        self._known: dict[str, tuple[Hashable, Event | None]] = {}
-        self.problem, self.heard = NOT_SYNCED, 0.0
-        """`heard` goes by the monotonic clock."""
-        self._listed = self._forbidden = False
-        self.unbroken_since: float | None = None
-        """Since when, by Redis's clock, no change has been missed. Only a watch that is a witness keeps this."""
+        self._on_change = on_change
+        self._is_enforcing = not policy.why_dry_run(watch.sweep.cluster or "", watch.sweep.spec.section)
+        self._known: dict[str, _KnownObject] = {}
+        """The objects of interest, by UID."""
+        self._has_listed = False
+        self._is_forbidden = False
         self.task = asyncio.create_task(self._run())
 
     @property
     def unready(self) -> str:
-        return "" if self._forbidden and self.watch.optional else self.problem
+        """The problem that keeps the watcher from being ready, if any. An optional watch may be forbidden."""
+        return "" if self._is_forbidden and self.watch.optional else self.problem
 
     @property
-    def worth_a_sweep(self) -> bool:
+    def is_worth_a_sweep(self) -> bool:
+        """Whether a sweep could find work. Where a cluster has many such watches, it takes an object of interest."""
         return bool(self._known) or not self.watch.one_of_many
 
     def stop(self) -> None:
+        """Cancel the watch, without waiting for its task to end."""
         self.task.cancel()
 
     async def _run(self) -> None:
-        periodic = asyncio.create_task(self._sweep_every(self.watch.period)) if self.watch.period else None
+        periodic_sweeps = asyncio.create_task(self._sweep_every(self.watch.period)) if self.watch.period else None
         try:
             await self.run()
         finally:
-            if periodic:
-                periodic.cancel()
+            if periodic_sweeps:
+                periodic_sweeps.cancel()
 
     async def _sweep_every(self, period: float) -> None:
         while True:
             await asyncio.sleep(period)
-            with suppress(DeadheadError):
-                if self.worth_a_sweep:
+            with suppress(DeadheadError):  # The next period makes up for a sweep that could not be sent.
+                if self.is_worth_a_sweep:
                     await self._publisher.send(self.watch.sweep)
 
+    # Listing
+
     async def _relist(self) -> None:
-        watch, before, known = self.watch, self._known, dict[str, tuple[Hashable, Event | None]]()
+        """List the objects, catch up on what has changed unseen, and send the sweep.
+
+        The new list replaces the known objects only at the end. So if any part fails, the next list catches up again.
+        """
+        watch = self.watch
         await self._publisher.identify(self._cluster)
+        listed: dict[str, _KnownObject] = {}
         if watch.lists:
-            pages = self._cluster.pages(watch.resource, watch.namespace, watch.selector, watch.metadata_only)
-            async for self._version, page in pages:
-                known |= {cache_key(obj): entry for obj in page if (entry := self._entry(obj))[0] is not None}
+            listed = await self._list_objects_of_interest()
+            await self._catch_up_on_records(listed)
         else:
             self._version = await self._cluster.version(watch.resource, watch.namespace)
-        if watch.lists:
-            for uid, (old_key, _) in before.items():
-                await self._update_clocks(uid, old_key, known[uid][0] if uid in known else None)
-            if watch.has_records:
-                await self._publisher.forget(watch.sweep, list(before.keys() - known.keys()))
-        if watch.deletions_matter and self._listed:
-            for uid, (_, event) in (before | known).items():
-                if event and before.get(uid) != known.get(uid):  # It came, changed or went while we were blind.
-                    await self._publisher.send(event, watch.bundle)
-        if watch.witnesses and self._version:
-            self.unbroken_since = self.unbroken_since or await self._publisher.now()
-        if known or not watch.one_of_many:
+        if watch.deletions_matter and self._has_listed:
+            await self._send_missed_events(listed)
+
+        if watch.witnesses and self._version and not self.unbroken_since:
+            self.unbroken_since = await self._publisher.now()
+        if listed or not watch.one_of_many:
             await self._publisher.send(watch.sweep)
-        self._known, self._listed = known, True
+
+        self._known = listed
+        self._has_listed = True
         self._synced()
-        if self._changed:
-            self._changed()
+        if self._on_change:
+            self._on_change()
+
+    async def _list_objects_of_interest(self) -> dict[str, _KnownObject]:
+        """List the objects in pages, and set the version from which the next watch starts."""
+        watch = self.watch
+        listed = {}
+        pages = self._cluster.pages(watch.resource, watch.namespace, watch.selector, watch.metadata_only)
+        async for version, page in pages:
+            self._version = version
+            for obj in page:
+                if known := self._summarize(obj):
+                    listed[cache_key(obj)] = known
+        return listed
+
+    async def _catch_up_on_records(self, listed: dict[str, _KnownObject]) -> None:
+        """Update the clocks and the plans of the known objects, as the watch events that were missed would have."""
+        for uid, known in self._known.items():
+            new_key = listed[uid].change_key if uid in listed else None
+            await self._update_clocks(uid, known.change_key, new_key)
+        if self.watch.has_records:
+            await self._publisher.end_plans(self.watch.sweep, list(self._known.keys() - listed.keys()))
+
+    async def _send_missed_events(self, listed: dict[str, _KnownObject]) -> None:
+        """Send the event of each object that came, changed or went while no watch was open."""
+        for uid, known in (self._known | listed).items():
+            if known.event and self._known.get(uid) != listed.get(uid):
+                await self._publisher.send(known.event, self.watch.bundle)
+
+    # Watching
 
     async def _follow(self) -> None:
-        resource, settings = self.watch.resource, self._settings
-        if not self._version or (resource.verbs and "watch" not in resource.verbs):
+        """Watch, one resync period at a time, and return when it is time for a new list."""
+        settings = self._settings
+        verbs = self.watch.resource.verbs  # These are empty unless the resource comes from discovery.
+        can_be_watched = self._version and (not verbs or "watch" in verbs)
+        if not can_be_watched:
             await asyncio.sleep(settings.resync)
             return
-        explicit, safety_sweep = "resync" in settings.model_fields_set, time.monotonic() + random.uniform(*SAFETY_SWEEP)
+
+        policy_sets_resync = "resync" in settings.model_fields_set
+        safety_sweep_at = time.monotonic() + random.uniform(*SAFETY_SWEEP)
         while True:
-            period = settings.resync if explicit else settings.resync * random.uniform(0.75, 1)
-            await self._watch_until(time.monotonic() + period, self._renew_after())
-            # A dry run leaves all its work undone, and another list would not change that.
-            overdue = (explicit or self._enforcing) and any(self.watch.overdue(key) for key, _ in self._known.values())
-            if overdue or (self.watch.resyncs if explicit else time.monotonic() > safety_sweep):
+            # The default period has jitter, so that the watches that started together do not all list together.
+            period = settings.resync if policy_sets_resync else settings.resync * random.uniform(0.75, 1)
+            await self._watch_until(time.monotonic() + period, self._renewal_interval())
+            if policy_sets_resync:
+                must_list = self._has_overdue_work() or self.watch.resyncs
+            else:
+                # A dry run leaves all its work undone, and another list would not change that.
+                must_list = (self._is_enforcing and self._has_overdue_work()) or time.monotonic() > safety_sweep_at
+            if must_list:
                 return
 
-    def _renew_after(self) -> float:
-        # If the connection dies in silence, the cluster's other watches notice.
+    def _has_overdue_work(self) -> bool:
+        return any(self.watch.overdue(known.change_key) for known in self._known.values())
+
+    def _renewal_interval(self) -> float:
+        """Return the seconds that one watch request lasts. Only its end shows that a quiet connection is alive."""
+        # A cluster's many watches share one connection. If that dies in silence, a watch that is renewed often notices.
         if self.watch.one_of_many and "deadline" not in self._settings.model_fields_set:
             return LONGEST_WATCH
         return self._settings.deadline * 0.75
 
     async def _notice(self, obj: Obj, deleted: bool) -> None:
-        if use := self.watch.occupies(obj):
+        """Handle one watch event.
+
+        What is known of the object changes only at the end. So if a call fails, a repeat of the event does it all.
+        """
+        watch = self.watch
+        if use := watch.occupies(obj):
             self._publisher.note_use(self._cluster.name, use)
         uid = cache_key(obj)
-        old_key, old_event = self._known.get(uid, (None, None))
-        change_key, event = (None, old_event) if deleted else self._entry(obj)
-        if deleted and self.watch.has_records:
+        old = self._known.get(uid)
+        new = None if deleted else self._summarize(obj)
+        if deleted and watch.has_records:
             self._publisher.note_gone(uid)
-        if change_key != old_key:
-            await self._update_clocks(uid, old_key, change_key)
-            if change_key is None and self.watch.has_records and not deleted:
+
+        old_key = old.change_key if old else None
+        new_key = new.change_key if new else None
+        if new_key != old_key:
+            await self._update_clocks(uid, old_key, new_key)
+            if new:
+                if new.event and watch.matters(old_key, new_key):
+                    await self._publisher.send(new.event, watch.bundle)
+            elif deleted:
+                if old and old.event and watch.deletions_matter:
+                    await self._publisher.send(old.event, watch.bundle)
+            elif watch.has_records:
                 await self._end_plans(obj)
-            if event and (self.watch.deletions_matter if deleted else self.watch.matters(old_key, change_key)):
-                await self._publisher.send(event, self.watch.bundle)
-        if change_key is None:
-            self._known.pop(uid, None)
+
+        if new:
+            self._known[uid] = new
         else:
-            self._known[uid] = change_key, event
-        if self._changed:
-            self._changed()
+            self._known.pop(uid, None)
+        if self._on_change:
+            self._on_change()
 
     async def _update_clocks(self, uid: str, old_key: Hashable, new_key: Hashable) -> None:
         """Stop the object's own clocks, and restart those of what it uses, as far as its change calls for that."""
@@ -156,21 +235,26 @@ class Reflector(BaseReflector):
             await self._publisher.restart_clocks(self._cluster.name, uses)
 
     async def _end_plans(self, obj: Obj) -> None:
-        """End the plans for an object that no rule is about now. Those that are being deleted come in storms."""
-        if terminating(obj):
+        """End the plans for an object that no rule is about now."""
+        if terminating(obj):  # Objects that are being deleted come in storms, so they are written together.
             self._publisher.note_leaving(self.watch.sweep, cache_key(obj))
         else:
-            await self._publisher.forget(self.watch.sweep, [cache_key(obj)])
+            await self._publisher.end_plans(self.watch.sweep, [cache_key(obj)])
 
-    def _entry(self, obj: Obj) -> tuple[Hashable, Event | None]:
-        if (change_key := self.watch.change_key(obj)) is None:
-            return None, None
-        if (known := self._known.get(cache_key(obj))) and known[0] == change_key:
+    def _summarize(self, obj: Obj) -> _KnownObject | None:
+        """Return the object's change key and event, or None if the object is of no interest."""
+        change_key = self.watch.change_key(obj)
+        if change_key is None:
+            return None
+        known = self._known.get(cache_key(obj))
+        if known and known.change_key == change_key:  # This saves making the same event again.
             return known
         try:
-            return change_key, self.watch.event(obj)
-        except ValueError:  # No event can spell its name, but a sweep will find it.
-            return change_key, self.watch.sweep
+            return _KnownObject(change_key, self.watch.event(obj))
+        except ValueError:  # No event can spell the object's name, but a sweep will find the object.
+            return _KnownObject(change_key, self.watch.sweep)
+
+    # Failures
 
     def _resumes_after(self, error: DeadheadError) -> bool:
         """Resume if the watch is a witness, since a new list would hide what came and went."""
@@ -189,9 +273,11 @@ class Reflector(BaseReflector):
         else:
             log.error("the watch failed, and goes on", source=self.name, exc_info=error)
             self.problem = type(error).__name__
-        self._forbidden = is_forbidden(error)
+        self._is_forbidden = is_forbidden(error)
 
     def _synced(self) -> None:
         if self.problem:
             log.info("synced", source=self.name)
-        self.problem, self._forbidden, self.heard = "", False, time.monotonic()
+        self.problem = ""
+        self._is_forbidden = False
+        self.last_heard = time.monotonic()

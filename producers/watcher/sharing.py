@@ -1,4 +1,9 @@
-"""Which watcher takes which cluster. Each works it out alike, so they need only know who is alive."""
+"""Shares out the fleet among the live watchers, with no leader and no locks.
+
+Every watcher does the same calculation on the same heartbeats, so the watchers need only know who is alive. It is
+rendezvous hashing: each pair of a watcher and a cluster has a pseudo-random weight, and the heaviest watcher takes the
+cluster. A watcher that comes or goes therefore moves no clusters but its own.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -9,34 +14,37 @@ from deadhead.fleet.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Peer:
-    """As much of a watcher's heartbeat as decides on its share."""
+    """The parts of a watcher's heartbeat that decide on its share. The fields have the heartbeat's names."""
 
     name: str
     policy: str
+    """The digest of the watcher's policy."""
     only: tuple[str, ...]
-    """The clusters that it was told to watch."""
+    """The names or patterns of the clusters that the watcher was told to watch. Empty if it takes a share."""
     sources: frozenset[str]
-    """The sources of discovery whose clusters it knows."""
+    """The sources of discovery that the watcher has listed, and whose clusters it can therefore take."""
 
 
 def share_of(own: Peer, peers: frozenset[Peer], snapshot: Snapshot) -> list[str]:
-    """By rendezvous hashing, under which a watcher that comes or goes moves no clusters but its own.
-
-    Watchers with another policy may want other watches, so they count for nothing.
-    """
+    """Return the names of the clusters that the watcher `own` must watch, given the live watchers."""
     if own.only:
         return [name for name in snapshot.clusters if matches(name, own.only)]
-    others = [each for each in peers if each.name != own.name and each.policy == own.policy]
+    # A watcher with another policy may want other watches, so it cannot stand in for this one.
+    others = [peer for peer in peers if peer.name != own.name and peer.policy == own.policy]
 
-    def is_ours(cluster: str) -> bool:
+    def is_taken_by_another(cluster: str) -> bool:
         source = snapshot.policy.source_of(cluster)
-        able = (each for each in others if not source or source in each.sources)
-        return not any(
-            matches(cluster, each.only) if each.only else _weight(each, cluster) > _weight(own, cluster)
-            for each in able
-        )
+        knowing_the_cluster = (peer for peer in others if not source or source in peer.sources)
+        return any(_takes_precedence(peer, own, cluster) for peer in knowing_the_cluster)
 
-    return list(filter(is_ours, snapshot.clusters))
+    return [name for name in snapshot.clusters if not is_taken_by_another(name)]
+
+
+def _takes_precedence(peer: Peer, own: Peer, cluster: str) -> bool:
+    """Tell whether the peer gets the cluster, because it was told to watch it or because it has more weight."""
+    if peer.only:
+        return matches(cluster, peer.only)
+    return _weight(peer, cluster) > _weight(own, cluster)
 
 
 def _weight(peer: Peer, cluster: str) -> bytes:

@@ -8,7 +8,7 @@ from celery import Celery
 from deadhead.base.processes import free_port, python, wait_for
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from producers.watcher import STATUS_PERIOD
+from producers.watcher import STATUS_INTERVAL
 from tests.monitoring import answers, get, health_url, log_lines, samples
 from tests.proxy import status_reply
 
@@ -173,5 +173,5 @@ def test_a_forbidden_kind_that_might_expire_does_not_make_its_cluster_silent(sys
         syncs = system.ledger.watchers.syncs()
         return ("default", "customresourcedefinitions.apiextensions.k8s.io") in syncs and all(syncs.values())
 
-    time.sleep(STATUS_PERIOD + 1)
+    time.sleep(STATUS_INTERVAL + 1)
     wait_for(settled, "every source that is expected to have synced")
