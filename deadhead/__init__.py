@@ -1,4 +1,8 @@
-"""Event-driven clean-up and care for Kubernetes fleets. The names in `__all__` are the offered Python API."""
+"""Event-driven clean-up and care for Kubernetes fleets.
+
+This package holds everything that `producers` and `workers` share. The names in `__all__` are the public Python API,
+and `Client` is where its users start. Everything else is internal, and docs/architecture.md describes its layers.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -23,13 +27,16 @@ if TYPE_CHECKING:
     from deadhead.ledger.results import Status
     from deadhead.schema.results import Outcome, Result
 else:
-    # Every process imports this package, and `deadhead --help` must not pay for Redis and pydantic.
-    _HOMES = ("base.errors", "schema.results", "ledger", "client")
+    # Every process imports this package, and `deadhead --help` must not pay for importing Redis and pydantic.
+    # So a public name is imported when it is first used. The modules are searched in this order, the cheapest first.
+    _MODULES_WITH_PUBLIC_NAMES = ("base.errors", "schema.results", "ledger", "client")
 
     def __getattr__(name):
-        for home in _HOMES if name in __all__ else ():
-            if offered := getattr(import_module(f"deadhead.{home}"), name, None):
-                return offered
+        if name in __all__:
+            for module_name in _MODULES_WITH_PUBLIC_NAMES:
+                module = import_module(f"deadhead.{module_name}")
+                if value := getattr(module, name, None):
+                    return value
         raise AttributeError(f"module 'deadhead' has no attribute {name!r}")
 
     def __dir__():

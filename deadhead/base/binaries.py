@@ -1,4 +1,8 @@
-"""Finds the servers that the sandbox and the private Redis run, fetching them once if the machine lacks them."""
+"""Finds the programs that the sandbox, the tests and the private Redis run.
+
+A program that the machine lacks is fetched from conda-forge, once, into `~/.cache/deadhead/GROUP`. A group is a set of
+packages that are installed together. The file `GROUP.complete` is written last, so an interrupted fetch is repeated.
+"""
 
 import asyncio
 import fcntl
@@ -6,53 +10,71 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from deadhead.base.errors import DeadheadError
 
-_KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*")
-_PACKAGES = {
-    "kubernetes": (_KUBERNETES, ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")),
-    "redis": (("redis-server 8.*",), ("redis-server",)),
-    "redis-6": (("redis-server 6.2.*",), ("redis-server",)),
-    "postgresql": (("postgresql",), ("initdb", "postgres")),
-    "compose": (("docker-compose",), ("docker-compose",)),
-    "helm": (("kubernetes-helm",), ("helm",)),
-    "curl": (("curl", "openssl"), ("curl", "openssl")),
-}
+
+class _Group(NamedTuple):
+    """Conda packages that are installed into one folder, and the programs that they bring."""
+
+    name: str
+    packages: tuple[str, ...]
+    programs: tuple[str, ...]
+
+
+_GROUPS = (
+    _Group(
+        "kubernetes",
+        packages=("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd 3.*"),
+        programs=("etcd", "kube-apiserver", "kube-controller-manager", "kubectl"),
+    ),
+    _Group("redis", packages=("redis-server 8.*",), programs=("redis-server",)),
+    _Group("redis-6", packages=("redis-server 6.2.*",), programs=("redis-server",)),
+    _Group("postgresql", packages=("postgresql",), programs=("initdb", "postgres")),
+    _Group("compose", packages=("docker-compose",), programs=("docker-compose",)),
+    _Group("helm", packages=("kubernetes-helm",), programs=("helm",)),
+    _Group("curl", packages=("curl", "openssl"), programs=("curl", "openssl")),
+)
 
 
 def find_binary(name: str) -> Path:
-    """From KUBEBUILDER_ASSETS or PATH; else from conda-forge, into the user's cache."""
-    search = os.pathsep.join(filter(None, (os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH"))))
-    if found := shutil.which(name, path=search):
-        return Path(found)
+    """Look for a program in KUBEBUILDER_ASSETS and then on PATH, and fetch it if neither has it."""
+    search_paths = [os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH")]
+    if installed := shutil.which(name, path=os.pathsep.join(filter(None, search_paths))):
+        return Path(installed)
     return fetch_binary(name)
 
 
-def fetch_binary(name: str, wanted: str = "") -> Path:
-    """The conda-forge build, whatever the machine has. `wanted` picks among the groups that have it."""
-    group, specs = next(
-        (group, specs) for group, (specs, names) in _PACKAGES.items() if name in names and wanted in ("", group)
-    )
+def fetch_binary(name: str, group_name: str = "") -> Path:
+    """Return the conda-forge build of a program, even if the machine has another.
+
+    Where several groups have the program, `group_name` chooses among them. The default is the first.
+    """
+    group = next(group for group in _GROUPS if name in group.programs and group_name in ("", group.name))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "deadhead")
-    prefix, complete = cache / group, cache / f"{group}.complete"
+    prefix = cache / group.name
+    program = prefix / "bin" / name
+    completion_mark = cache / f"{group.name}.complete"
+
     cache.mkdir(parents=True, exist_ok=True)
-    with (cache / f"{group}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (complete.exists() and (prefix / "bin" / name).exists()):
-            print(f"Fetching {group} from conda-forge into {prefix} (once)", file=sys.stderr)
-            asyncio.run(_install(name, specs, prefix))
-            complete.touch()
-    return prefix / "bin" / name
+    with (cache / f"{group.name}.lock").open("w") as lock_file:
+        # Of several processes that start together, one fetches and the others wait. Closing the file ends the lock.
+        fcntl.flock(lock_file, fcntl.LOCK_EX)
+        if not (completion_mark.exists() and program.exists()):
+            print(f"Fetching {group.name} from conda-forge into {prefix} (once)", file=sys.stderr)
+            asyncio.run(_install(name, group.packages, prefix))
+            completion_mark.touch()
+    return program
 
 
-async def _install(name: str, specs: tuple[str, ...], prefix: Path) -> None:
+async def _install(name: str, packages: tuple[str, ...], prefix: Path) -> None:
     try:
         import rattler
     except ImportError:
         raise DeadheadError(f"{name} is not on PATH: install it, or Deadhead's `sandbox` extra") from None
     try:
-        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:
         raise DeadheadError(f"{name} is not on PATH, and could not be fetched: {error}") from None

@@ -21,7 +21,7 @@ _MOST_ALTERNATIVES = 256
 
 
 class Into(Enum):
-    """Is a step of a `FieldPath` that enters a list or a map without naming a field."""
+    """A step of a `FieldPath` that enters a list or a map without naming a field."""
 
     INDEX = auto()
     """An element of a list, or a value of a map."""
@@ -33,7 +33,7 @@ class Into(Enum):
 
 @dataclass(frozen=True)
 class Membership:
-    """Is the last step of the `FieldPath` for `'name' in value`. It names a field unless the value is a list."""
+    """The last step of the `FieldPath` for `'name' in value`. It names a field unless the value is a list."""
 
     name: str
 
@@ -49,13 +49,15 @@ class FieldPath:
     steps: tuple[Step, ...] = ()
 
     def then(self, step: Step) -> "FieldPath":
+        """Return this path with one more step."""
         return FieldPath(self.variable, (*self.steps, step))
 
     def first(self, count: int) -> "FieldPath":
+        """Return this path cut to its first `count` steps."""
         return FieldPath(self.variable, self.steps[:count])
 
     def __str__(self) -> str:
-        return self.variable + "".join(map(_spelling, self.steps))
+        return self.variable + "".join(map(_format_step, self.steps))
 
 
 FieldRead = tuple[FieldPath, ...]
@@ -66,7 +68,9 @@ def fields_read(tree: Node, variables: Iterable[str], kind: str | None) -> list[
     """List every selection of a field beneath `variables`, for an `object` of that kind, or of any kind if None."""
     scope = {}
     for name in variables:
-        scope[name] = scope[f".{name}"] = _only(FieldPath(name))
+        value = _only(FieldPath(name))
+        scope[name] = value
+        scope[f".{name}"] = value  # A leading dot reaches the variable even where a macro's variable hides it.
     walk = _Walk(kind)
     walk.visit(tree, scope)
     return list(dict.fromkeys(walk.reads))
@@ -74,20 +78,27 @@ def fields_read(tree: Node, variables: Iterable[str], kind: str | None) -> list[
 
 @dataclass(frozen=True)
 class _List:
+    """A list that the expression builds."""
+
     elements: "_Value"
+    """What any one of the elements may be."""
     written: frozenset[Constant] = frozenset()
     """The constants that it certainly holds, because it is a literal that spells them out."""
 
 
 @dataclass(frozen=True)
 class _Map:
+    """A map that the expression builds, as pairs of a key and a value."""
+
     entries: tuple[tuple["_Value", "_Value"], ...]
 
 
 _Alternative = FieldPath | Constant | _List | _Map | None
 """One thing that a value may be. None stands for anything at all."""
 _Value = frozenset[_Alternative]
+"""Everything that a node may evaluate to."""
 _Scope = Mapping[str, _Value]
+"""The value of each variable."""
 
 
 def _only(alternative: _Alternative) -> _Value:
@@ -98,7 +109,7 @@ _NOTHING: _Value = frozenset()
 _UNKNOWN = _only(None)
 _TRUE = _only(Constant(True))
 _FALSE = _only(Constant(False))
-_KIND = _only(FieldPath("object", ("kind",)))
+_OBJECT_KIND = _only(FieldPath("object", ("kind",)))
 
 
 class _Walk:
@@ -125,7 +136,8 @@ class _Walk:
                 written = frozenset(element for element in elements if isinstance(element, Constant))
                 return _only(_List(_union(self.visit(element, scope) for element in elements), written))
             case MapLiteral(entries):
-                return _only(_Map(tuple((self.visit(key, scope), self.visit(item, scope)) for key, item in entries)))
+                pairs = tuple((self.visit(key, scope), self.visit(item, scope)) for key, item in entries)
+                return _only(_Map(pairs))
             case Comprehension():
                 return self._loop(node, scope)
             case Call("_?_:_", (condition, if_true, if_false)):
@@ -146,6 +158,7 @@ class _Walk:
         return self.visit(loop.result, {**scope, loop.accumulator: initial | after_a_step})
 
     def _choice(self, condition: Node, if_true: Node, if_false: Node, scope: _Scope) -> _Value:
+        """Visit a ternary. If the object's kind settles the condition, the other branch is left out."""
         truth = self.visit(condition, scope)
         if truth == _TRUE:
             return self.visit(if_true, scope)
@@ -154,7 +167,10 @@ class _Walk:
         return self.visit(if_true, scope) | self.visit(if_false, scope)
 
     def _logic(self, operands: tuple[Node, ...], scope: _Scope, decisive: _Value, neutral: _Value) -> _Value:
-        """Forget what the operands read if one of them decides the result. In CEL it does so from either side."""
+        """Visit `&&` or `||`. If one operand is `decisive`, forget what the operands have read.
+
+        In CEL such an operand decides the result from either side, even if the other operand is an error.
+        """
         earlier_reads = len(self.reads)
         values = [self.visit(operand, scope) for operand in operands]
         if decisive in values:
@@ -163,6 +179,7 @@ class _Walk:
         return neutral if set(values) == {neutral} else _UNKNOWN
 
     def _call(self, function: str, arguments: list[_Value]) -> _Value:
+        """Follow values through the functions that pass them on. The result of any other function is unknown."""
         match function, arguments:
             case "_[_]" | "_[?_]" | "_?._", [container, keys]:
                 return self._index(container, keys)
@@ -187,11 +204,13 @@ class _Walk:
         return _UNKNOWN
 
     def _index(self, container: _Value, keys: _Value) -> _Value:
+        """Work out `container[key]`, which selects a field if the key is a constant text."""
         if names := _texts(keys):
             return _union(self._select(container, name) for name in names)
         return _enter(container, Into.INDEX)
 
     def _select(self, operand: _Value, name: str) -> _Value:
+        """Work out `operand.name`, and record the selection."""
         self._record(operand, name, step=name)
         selected = _NOTHING
         for alternative in operand:
@@ -204,9 +223,10 @@ class _Walk:
         return selected
 
     def _membership(self, keys: _Value, container: _Value) -> _Value:
+        """Work out `key in container`. The result is known only for `object.kind` in a list of constant texts."""
         for name in _texts(keys):
             self._record(container, name, step=Membership(name))
-        if keys != _KIND or self._kind is None:
+        if keys != _OBJECT_KIND or self._kind is None:
             return _UNKNOWN
         members = _enter(container, Into.ITERATION)
         if _texts(members) and Constant(self._kind) not in members:
@@ -215,8 +235,8 @@ class _Walk:
 
     def _equality(self, left: _Value, right: _Value) -> _Value:
         """Decide a comparison of `object.kind` with a text. Any other comparison is unknown."""
-        other = right if left == _KIND else left
-        compares_the_kind = _KIND in (left, right) and len(_texts(other)) == 1
+        other = right if left == _OBJECT_KIND else left
+        compares_the_kind = _OBJECT_KIND in (left, right) and len(_texts(other)) == 1
         if not compares_the_kind or self._kind is None:
             return _UNKNOWN
         return _TRUE if _texts(other) == [self._kind] else _FALSE
@@ -234,6 +254,7 @@ class _Walk:
 
 
 def _enter(container: _Value, step: Into) -> _Value:
+    """Return what an element, key or value of the container may be."""
     return _union(_inside(alternative, step) for alternative in container)
 
 
@@ -283,7 +304,7 @@ def _union(values: Iterable[_Value]) -> _Value:
     return _NOTHING.union(*values)
 
 
-def _spelling(step: Step) -> str:
+def _format_step(step: Step) -> str:
     if isinstance(step, Into):
         return "[]"
     name = step.name if isinstance(step, Membership) else step

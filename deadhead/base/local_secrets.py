@@ -17,6 +17,7 @@ from deadhead.base.settings import state_folder
 
 FLOWER_USER = "admin"
 SECRET_PATTERN = r"[-A-Za-z0-9._~+/=]{16,512}"
+"""A secret has only the characters that a bearer token may have, and is too long to guess."""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
-"""Lists of names in which `*` stands for any characters, and `?` for one."""
+"""Matches names against the policy's lists of names, in which `*` stands for any characters and `?` for one."""
 
+import fnmatch
 import re
 from collections.abc import Iterable
-from fnmatch import translate
 from functools import lru_cache
+
+_NEVER_MATCHES = "(?!)"
 
 
 def is_pattern(word: str) -> bool:
@@ -11,15 +13,22 @@ def is_pattern(word: str) -> bool:
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    return bool(_any_of(tuple(patterns)).fullmatch(name))
+    """Tell whether any of the patterns, which may be plain names, matches the whole name. An empty list never does."""
+    return bool(_compile(tuple(patterns)).fullmatch(name))
 
 
 @lru_cache(maxsize=4096)
-def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(translate(each) if is_pattern(each) else re.escape(each) for each in patterns) or "(?!)")
+def _compile(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    alternatives = [fnmatch.translate(pattern) if is_pattern(pattern) else re.escape(pattern) for pattern in patterns]
+    return re.compile("|".join(alternatives) or _NEVER_MATCHES)
 
 
 def places(namespaces: Iterable[str]) -> list[str | None]:
-    """Where to list so as to see all of `namespaces`: in each of them, or with a pattern among them, everywhere."""
-    named: list[str | None] = list(dict.fromkeys(namespaces))
-    return [None] if any(is_pattern(each or "") for each in named) else named
+    """Return the namespaces to list in, so as to see every object in `namespaces`.
+
+    Plain names are listed one by one. A pattern takes one list across all namespaces, for which the result is `[None]`.
+    """
+    distinct = dict.fromkeys(namespaces)
+    if any(is_pattern(namespace or "") for namespace in distinct):
+        return [None]
+    return list(distinct)

@@ -1,4 +1,4 @@
-"""What a process learns from its environment. Everything else is in the policy."""
+"""Reads the settings that come from a process's environment. Everything else is configured in the policy."""
 
 import os
 from pathlib import Path
@@ -12,6 +12,8 @@ ACCOUNT_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/nam
 
 
 class Settings(BaseSettings):
+    """The `DEADHEAD_*` environment variables. Code that needs one calls `Settings()`, which reads them anew."""
+
     model_config = SettingsConfigDict(env_prefix="DEADHEAD_", env_ignore_empty=True)
 
     policy: Path | None = None
@@ -22,7 +24,7 @@ class Settings(BaseSettings):
     """The namespace in which Deadhead itself is installed."""
     health_host: str = "127.0.0.1"
     health_port: str = "0"
-    """0 takes any free port, so that the processes on one host never want the same."""
+    """The default, 0, takes any free port, so that the processes on one host do not compete for one."""
 
     def required_redis_url(self) -> str:
         if not self.redis_url:
@@ -30,14 +32,17 @@ class Settings(BaseSettings):
         return self.redis_url
 
     def health_address(self) -> tuple[str, int]:
+        """Return the host and port on which a process serves its health checks. Refuse a port that is not valid."""
         port = self.health_port.strip()
-        if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
+        is_valid_port = port.isdecimal() and len(port) <= 5 and int(port) <= 65535
+        if not is_valid_port:
             raise InvalidInput(f"DEADHEAD_HEALTH_PORT is {port!r:.40}, not a port from 0 to 65535")
-        return self.health_host.strip() or "127.0.0.1", int(port)
+        host = self.health_host.strip() or "127.0.0.1"
+        return host, int(port)
 
 
 def own_namespaces() -> list[str]:
-    """Return the namespaces of this installation: the one that it is told of, and that of its service account."""
+    """Return the namespaces of this installation: DEADHEAD_NAMESPACE, and that of its service account."""
     names = [Settings().namespace]
     if ACCOUNT_NAMESPACE_FILE.is_file():
         names.append(ACCOUNT_NAMESPACE_FILE.read_text())

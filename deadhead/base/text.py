@@ -1,37 +1,58 @@
-"""Keeps text from users and clusters inert, and passwords out of messages."""
+"""Prepares text for people to read: makes untrusted text harmless, hides passwords, and formats amounts."""
 
 import re
 
 # Control characters, line separators, direction overrides and lone surrogates.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# The start of a cell, or a `;`, before one of `-=+@` in its plain or its full-width form.
+_BEFORE_A_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
+_BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
 
 
 def printable(text: object) -> str:
-    """One line that cannot move the cursor, recolour a terminal or reorder what follows."""
-    return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+    """Escape text into one line that cannot move the cursor, recolour a terminal or reorder what follows it."""
+    return _UNSAFE_CHARACTER.sub(_escape, str(text))
+
+
+def _escape(character: re.Match[str]) -> str:
+    return character.group().encode("unicode_escape").decode()
 
 
 def spreadsheet_cell(value: object) -> str:
-    """What could be taken for a formula gets an apostrophe in front, also after a `;`, at which some locales split."""
-    return re.sub(
-        r"""(^|;)(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""", r"\1'", printable("" if value is None else value)
-    )
+    """Render a value for a CSV file, with an apostrophe before anything that a spreadsheet could run as a formula.
+
+    That includes what follows a `;`, since spreadsheets in some locales start a new cell there.
+    """
+    if value is None:
+        return ""
+    return _BEFORE_A_FORMULA.sub(r"\1'", printable(value))
 
 
 def shorten(text: str, limit: int = 1000) -> str:
-    """Cuts out the middle, since a long refusal ends with its cause."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[len(text) - (limit - 1) // 2 :]}"
+    """Cut text to `limit` characters by dropping its middle. The end is kept, as a long error ends with its cause."""
+    if len(text) <= limit:
+        return text
+    head_length = limit // 2
+    tail_length = (limit - 1) // 2
+    return f"{text[:head_length]}…{text[len(text) - tail_length :]}"
 
 
 def without_credentials(url: str) -> str:
-    return re.sub(r"(?<=//).*@", "", url).partition("?")[0]
+    """Remove a URL's user, password and query, any of which may hold a secret."""
+    without_login = re.sub(r"(?<=//).*@", "", url)
+    without_query, _, _ = without_login.partition("?")
+    return without_query
 
 
 def amount(size: float) -> str:
-    """Of bytes, in the units that Kubernetes uses."""
-    power = min(max(int(size).bit_length() - 1, 0) // 10, 5)
-    return f"{round(size / 1024**power, 1):g}{('', 'Ki', 'Mi', 'Gi', 'Ti', 'Pi')[power]}"
+    """Format a number of bytes in the units that Kubernetes uses, as in `1.5Gi`."""
+    power_of_two = max(int(size).bit_length() - 1, 0)
+    power_of_1024 = min(power_of_two // 10, len(_BINARY_SUFFIXES) - 1)
+    number = round(size / 1024**power_of_1024, 1)
+    return f"{number:g}{_BINARY_SUFFIXES[power_of_1024]}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Put a count before a noun whose plural ends in `s`, as in `1 pod` or `1,200 pods`."""
+    plural_ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{plural_ending}"

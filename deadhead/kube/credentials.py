@@ -15,7 +15,7 @@ from urllib.parse import quote, urlsplit
 from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.http import HttpClient, Tls
 from deadhead.base.proxies import checked_proxy, is_loopback, proxy_for
-from deadhead.base.reloading import versions
+from deadhead.base.reloading import file_versions
 from deadhead.kube.contexts import inherited_context, kubeconfig_paths
 from deadhead.kube.exec_plugins import run_plugin
 from deadhead.kube.kubeconfig import Context, Kubeconfig, Server, User
@@ -49,7 +49,7 @@ class Credentials:
         self._kubeconfig = kubeconfig
         self._context = context or inherited_context(kubeconfig)
         self._followed = [kubeconfig] if follow and kubeconfig else []
-        self._versions = versions(self._followed)
+        self._versions = file_versions(self._followed)
         self._lock = threading.Lock()
         self._login: Login | None = None
         self.context_in_use = ""
@@ -58,7 +58,7 @@ class Credentials:
     def login(self) -> Login:
         asked_at = time.monotonic()
         with self._lock:
-            if self._followed and (found := versions(self._followed)) != self._versions:
+            if self._followed and (found := file_versions(self._followed)) != self._versions:
                 self._versions = found
                 with suppress(DeadheadError):  # It may be half written, and the old one may still be good.
                     self._login = _log_in(self._load(""))
@@ -75,7 +75,7 @@ class Credentials:
 
     def at_hand(self) -> Login | None:
         """The login, if there is nothing to read or run for it."""
-        login, unchanged = self._login, versions(self._followed) == self._versions
+        login, unchanged = self._login, file_versions(self._followed) == self._versions
         return login if login and unchanged and time.monotonic() < login.renew_at else None
 
     def forget(self, stale: Login) -> None:
