@@ -1,4 +1,11 @@
-"""CEL expressions, compiled once and evaluated on JSON objects. Only this module knows the library and its traps."""
+"""Compiles CEL expressions and evaluates them on JSON objects. Only this module knows the CEL library and its traps.
+
+An expression is compiled when the policy loads, so that a mistake is reported then, with its line and column.
+
+A sweep evaluates an expression on every object of a large list, so two things keep an evaluation cheap. The library is
+given only the fields that the expression reads (see `cel_projection`). And since many objects agree in those fields,
+the result is cached under their digest, unless the expression reads `now`.
+"""
 
 import hashlib
 import re
@@ -10,171 +17,223 @@ from typing import Any, Literal
 import orjson
 
 from deadhead.base.cel_fields import FieldRead, fields_read
-from deadhead.base.cel_syntax import syntax_tree
+from deadhead.base.cel_projection import Paths, paths_read, project
+from deadhead.base.cel_syntax import Call, Constant, Node, syntax_tree, walk
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten
-from deadhead.base.times import parse_duration
+from deadhead.base.times import parse_cel_duration
 
-LONGEST, REMEMBERED = 10_000, 2000
+MAX_LENGTH = 10_000
+"""The most characters in an expression."""
+MAX_CACHED_RESULTS = 2000
+"""An expression empties its cache when that has this many results, which bounds its memory."""
 NOW = "now"
+"""The variable that holds the present time."""
 
-Gives = Literal["a boolean", "a time"]
-Paths = dict[str, "Paths | None"]
-"""The fields that are read beneath a value. None stands for all of it."""
+ResultType = Literal["a boolean", "a time"]
+"""What an expression must evaluate to, in the words that messages use."""
+_CEL_TYPES = {"a boolean": ("BOOL", "DYN"), "a time": ("TIMESTAMP", "STRING", "DYN")}
 
-_TYPES = {"a boolean": ("BOOL", "DYN"), "a time": ("TIMESTAMP", "STRING", "DYN")}
-_OUR_DURATION = "duratio_"
-"""The library's own cannot be replaced. This name is as long, so positions in errors stay right."""
-_STRING = r"""[rR][bB]?(?:'{3}.*?'{3}|"{3}.*?"{3}|'[^'\n]*'|"[^"\n]*")|""" + "|".join(
-    rf"{quote}(?:\\.|[^\\])*?{quote}" for quote in ("'{3}", '"{3}', "'", '"')
-)
-_TOKEN = re.compile(rf"//[^\n]*|{_STRING}|(?P<chain>[A-Za-z_]\w*(?:\s*\.\??\s*[A-Za-z_]\w*)*)(?P<call>\s*\()?", re.S)
-_LITERAL_ARGUMENT = re.compile(rf"\s*({_STRING})\s*\)", re.S)
+# Our `duration` also takes the policy's units, such as `2d`, and the library does not let its own be replaced. But
+# expressions are compiled in a container, CEL's word for a namespace, and a name is looked up in the container first.
+_CONTAINER = "deadhead"
+_OUR_DURATION = f"{_CONTAINER}.duration"
+
+_TRIAL_CALLS = {_OUR_DURATION: "duration", "timestamp": "timestamp", "matches": "''.matches"}
+"""The functions that parse their last argument, each with a way to call it on that argument alone."""
+_COMPILE_ERROR = re.compile(r"<input>:(?P<line>\d+):(?P<column>\d+): (?P<problem>.*?)( \(in container|$)", re.MULTILINE)
+_STATUS_CODE = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
+"""The library puts a code such as INVALID_ARGUMENT before its messages, and sometimes after them."""
+_NOT_CACHED = object()
 
 
 class EvaluationError(Exception):
-    """Its message quotes no value of the object, which could be a Secret's."""
+    """An expression has failed on one object. The message quotes none of the object's values, which may be secret."""
 
 
 class Expression:
-    def __init__(self, text: str, variables: tuple[str, ...], gives: Gives) -> None:
-        if not text.strip() or len(text) > LONGEST:
-            raise InvalidInput("is blank" if not text.strip() else f"is longer than {LONGEST:,} characters")
-        self.text, self.variables, self._gives = text, variables, gives
-        self.paths: Paths = {}
-        self._literals: list[tuple[int, str]] = []
-        self._results: dict[bytes, object] = {}
-        try:
-            self._program = _environment(variables).compile(_TOKEN.sub(self._scan, text))
-        except (RuntimeError, TypeError, ValueError) as error:
-            found = re.search(r"<input>:(\d+):(\d+): (.*?)( \(in container|$)", str(error), re.M)
-            problem = f"line {found[1]}, column {found[2]}: {found[3]}" if found else str(error)
-            raise InvalidInput(shorten(problem.replace(_OUR_DURATION, "duration"), 300)) from None
-        if (kind := self._program.return_type().name()) not in _TYPES[gives]:
-            raise InvalidInput(f"line 1, column 1: gives a value of type {kind.lower()}, not {gives}")
-        for offset, call in self._literals:  # The library would notice these only on the first object.
-            if (value := _environment(()).compile(call).eval(data={})).type().name() == "ERROR":
-                line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
-                raise InvalidInput(f"line {line}, column {column}: {shorten(value.value().partition(': ')[2], 200)}")
+    """A compiled expression. The policy makes one with `compiled`, and rules evaluate it from any thread.
+
+    Where a method takes `data`, that maps the names of the variables to their values, all but `now`.
+    """
+
+    def __init__(self, text: str, variables: tuple[str, ...], result_type: ResultType) -> None:
+        """Compile the text, and raise InvalidInput for any mistake that shows without an object."""
+        if not text.strip():
+            raise InvalidInput("is blank")
+        if len(text) > MAX_LENGTH:
+            raise InvalidInput(f"is longer than {MAX_LENGTH:,} characters")
+        self.text = text
+        self.variables = variables
+        self._result_type = result_type
+        self._program = _compile(text, variables, result_type)
+        tree = syntax_tree(self._program.serialize())
+        _check_literal_arguments(tree, text)
+        self.paths: Paths = paths_read(tree, variables)
+        """The variables that the expression uses, each with the fields that it reads of them."""
+        self._cached_results: dict[bytes, object] = {}
 
     def reads(self, variable: str) -> bool:
         return variable in self.paths
 
     def fields_read(self, kind: str | None) -> list[FieldRead]:
-        """List the fields that it names where `object` is of that kind, or of any kind if None."""
-        objects = [name for name in self.variables if name != NOW]
-        return fields_read(syntax_tree(self._program.serialize()), objects, kind)
+        """List the fields that the expression names where `object` is of that kind, or of any kind if None."""
+        object_variables = [name for name in self.variables if name != NOW]
+        return fields_read(syntax_tree(self._program.serialize()), object_variables, kind)
 
     def digest(self, data: Mapping[str, Any]) -> bytes:
-        """Of all in `data` that it reads."""
-        return hashlib.blake2b(orjson.dumps(_projected(data, self.paths)), digest_size=16).digest()
+        """Hash the part of `data` that the expression reads. While that is the same, only `now` changes the result."""
+        return _digest(orjson.dumps(project(data, self.paths)))
 
     def holds(self, data: Mapping[str, Any], now: float = 0) -> bool:
-        if not isinstance(value := self.value(data, now), bool):
-            raise EvaluationError(f"it gives {'null' if value is None else type(value).__name__}, not {self._gives}")
+        """Evaluate a condition. Raise EvaluationError if it fails, or gives anything but a boolean."""
+        value = self.value(data, now)
+        if not isinstance(value, bool):
+            type_name = "null" if value is None else type(value).__name__
+            raise EvaluationError(f"it gives {type_name}, not {self._result_type}")
         return value
 
     def is_plainly_false(self, data: Mapping[str, Any], now: float) -> bool:
-        """For `any_of`. Not if it reads a null, which one part may see where another has it dropped."""
-        spelt = orjson.dumps(needed := _projected(data, self.paths))
-        return b":null" not in spelt and self._result(needed, spelt, now) is False
+        """Tell whether an expression from `any_of` is false in a way that proves each of its conditions false.
+
+        An error proves nothing. Neither does input with a null in it: if one condition reads a field whole, the others
+        see the nulls inside that field too, whereas by themselves they would have had those nulls dropped.
+        """
+        projected = project(data, self.paths)
+        encoded = orjson.dumps(projected)
+        return b":null" not in encoded and self._result(projected, encoded, now) is False
 
     def value(self, data: Mapping[str, Any], now: float = 0) -> object:
-        """Converting a whole object costs twenty times the evaluation, so the library gets only what is read."""
-        needed = _projected(data, self.paths)
-        if isinstance(result := self._result(needed, orjson.dumps(needed), now), EvaluationError):
+        """Evaluate the expression, and raise EvaluationError if it fails."""
+        projected = project(data, self.paths)
+        result = self._result(projected, orjson.dumps(projected), now)
+        if isinstance(result, EvaluationError):
+            # The cached error is not raised itself, as it would collect a traceback each time.
             raise EvaluationError(*result.args)
         return result
 
-    def _result(self, needed: dict[str, Any], spelt: bytes, now: float) -> object:
-        if rb"\u0000" in spelt:
+    def _result(self, projected: dict[str, Any], encoded: bytes, now: float) -> object:
+        """Return the value or an EvaluationError, from the cache if possible. `encoded` is `projected` as JSON."""
+        if rb"\u0000" in encoded:
             return EvaluationError("a text that it reads holds a NUL, at which the library would cut it")
         if NOW in self.paths:
-            return self._evaluate(needed | {NOW: datetime.fromtimestamp(now, UTC)})
-        if (result := self._results.get(key := hashlib.blake2b(spelt, digest_size=16).digest(), self)) is self:
-            if len(self._results) >= REMEMBERED:
-                self._results = {}
-            result = self._results[key] = self._evaluate(needed)
+            return self._evaluate(projected | {NOW: datetime.fromtimestamp(now, UTC)})
+        key = _digest(encoded)
+        result = self._cached_results.get(key, _NOT_CACHED)
+        if result is _NOT_CACHED:
+            if len(self._cached_results) >= MAX_CACHED_RESULTS:
+                self._cached_results = {}
+            result = self._evaluate(projected)
+            self._cached_results[key] = result
         return result
 
     def _evaluate(self, data: dict[str, Any]) -> object:
+        """Run the library. Return a failure as an EvaluationError, without raising it, so that it can be cached."""
         try:
-            found = self._program.eval(data=data)
-            if found.type().name() != "ERROR":  # An error is a value, and a truthy one.
-                return found.value()
-            problem = str(found.value())
+            result = self._program.eval(data=data)
+            if not _is_error(result):
+                return result.value()
+            message = str(result.value())
         except (RuntimeError, TypeError, ValueError, OverflowError) as error:
-            problem = str(error)
-        problem = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", problem).replace(_OUR_DURATION, "duration")
-        head, colon, detail = problem.partition(":")
-        harmless = detail.strip(' "') in self.text or "overloads" in head
-        return EvaluationError(shorten(f"{head.strip()}{colon}{detail}" if harmless else head.strip(), 200))
+            message = str(error)
+        return EvaluationError(shorten(self._without_object_values(message), 200))
 
-    def _scan(self, token: re.Match[str]) -> str:
-        if not token["chain"]:
-            return token[0]
-        names = re.findall(r"\w+", token["chain"])
-        function = names.pop() if token["call"] else ""
-        if names and names[0] in self.variables:
-            _note(self.paths, names)
-        calls = {"duration": _OUR_DURATION, "timestamp": "timestamp", "matches": "''.matches"}
-        if function in calls and (argument := _LITERAL_ARGUMENT.match(token.string, token.end())):
-            self._literals.append((argument.start(1), f"{calls[function]}({argument[1]})"))
-        return token[0].replace("duration", _OUR_DURATION) if token["chain"] == function == "duration" else token[0]
+    def _without_object_values(self, message: str) -> str:
+        """Drop what follows the colon in the library's message, unless that is part of the expression or only types."""
+        message = _STATUS_CODE.sub("", message).replace(_OUR_DURATION, "duration")
+        summary, colon, detail = message.partition(":")
+        quotes_the_expression = detail.strip(' "') in self.text
+        names_only_types = "overloads" in summary
+        if quotes_the_expression or names_only_types:
+            return f"{summary.strip()}{colon}{detail}"
+        return summary.strip()
 
 
-compiled: Callable[[str, tuple[str, ...], Gives], Expression] = lru_cache(maxsize=4096)(Expression)
+compiled: Callable[[str, tuple[str, ...], ResultType], Expression] = lru_cache(maxsize=4096)(Expression)
+"""Compile an expression, or return the one that was compiled from the same arguments before."""
 
 
 def any_of(conditions: Sequence[Expression]) -> Expression | None:
-    """One that is false only where each of them is. None if that would be past a limit."""
+    """Join conditions with `||`, so that one evaluation can rule them all out. Return None if that passes a limit."""
+    # The newline ends any comment that a condition closes with.
+    text = "||".join(f"({condition.text}\n)" for condition in conditions)
     try:
-        return compiled("||".join(f"({each.text}\n)" for each in conditions), conditions[0].variables, "a boolean")
+        return compiled(text, conditions[0].variables, "a boolean")
     except InvalidInput:
         return None
 
 
-def _note(paths: Paths, names: list[str]) -> None:
-    first, *rest = names
-    if not rest:
-        paths[first] = None
-    elif (inner := paths.setdefault(first, {})) is not None:
-        _note(inner, rest)
-
-
-def _projected(value: Any, paths: Paths) -> Any:
-    """A null counts as absent, as it does to the API server."""
-    return {
-        name: _projected(found, inner) if inner and isinstance(found, dict) else found
-        for name, inner in paths.items()
-        if (found := value.get(name)) is not None or name == "namespaceObject"
-    }
-
-
-def _duration(text: str) -> timedelta:
-    """CEL's own units, and those of the policy."""
-    sign, rest = -1 if text.startswith("-") else 1, text.lstrip("+-")
-    rest = re.sub(r"([0-9.]+)(ns|us)", lambda m: f"{float(m[1]) / (1e6 if m[2] == 'ns' else 1e3):.9f}ms", rest)
+def _compile(text: str, variables: tuple[str, ...], result_type: ResultType) -> Any:
     try:
-        return timedelta(seconds=0 if rest == "0" else sign * parse_duration(rest))
+        program = _environment(variables).compile(text)
+    except (RuntimeError, TypeError, ValueError) as error:
+        message = str(error)
+        if located := _COMPILE_ERROR.search(message):
+            message = f"line {located['line']}, column {located['column']}: {located['problem']}"
+        raise InvalidInput(shorten(message.replace(_OUR_DURATION, "duration"), 300)) from None
+    cel_type = program.return_type().name()
+    if cel_type not in _CEL_TYPES[result_type]:
+        raise InvalidInput(f"line 1, column 1: gives a value of type {cel_type.lower()}, not {result_type}")
+    return program
+
+
+def _check_literal_arguments(tree: Node, text: str) -> None:
+    """Refuse a malformed duration, timestamp or regular expression. The library would notice only on an object."""
+    for node in walk(tree):
+        match node:
+            case Call(function, (*_, Constant(str() as literal, offset))) if function in _TRIAL_CALLS:
+                quoted = orjson.dumps(literal).decode()  # A JSON string is a CEL string too.
+                result = _environment(()).compile(f"{_TRIAL_CALLS[function]}({quoted})").eval(data={})
+                if _is_error(result):
+                    line = text.count("\n", 0, offset) + 1
+                    column = offset - text.rfind("\n", 0, offset)
+                    _status_code, _, problem = result.value().partition(": ")
+                    raise InvalidInput(f"line {line}, column {column}: {shorten(problem, 200)}")
+
+
+def _is_error(result: Any) -> bool:
+    """Tell whether an evaluation has failed. The library returns most errors as a value, and that value is truthy."""
+    return bool(result.type().name() == "ERROR")
+
+
+def _digest(encoded: bytes) -> bytes:
+    return hashlib.blake2b(encoded, digest_size=16).digest()
+
+
+def _duration_from_text(text: str) -> timedelta:
+    try:
+        return timedelta(seconds=parse_cel_duration(text))
     except InvalidInput:
+        # The parser's own message quotes the text, which may come from an object.
         raise ValueError("not a duration, such as 90m, 1h30m or 2d") from None
 
 
 @cache
 def _environment(variables: tuple[str, ...]) -> Any:
-    from cel_expr_python import cel  # Only a policy with expressions pays for the import.
+    """Set up the library for expressions with these variables."""
+    # These are imported here so that only a policy with expressions pays for them.
+    from cel_expr_python import cel
     from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-    kinds, text = cel.Type, cel.Type.STRING
-    overloads = [
-        cel.Overload("days_from_string", kinds.DURATION, [text], False, _duration),
-        cel.Overload("days_from_duration", kinds.DURATION, [kinds.DURATION], False, lambda same: same),
-    ]
-    ours = cel.CelExtension("deadhead", [cel.FunctionDecl(_OUR_DURATION, overloads)])
-    theirs = ext_bindings.ExtBindings, ext_lists.ExtLists, ext_math.ExtMath, ext_optional.ExtOptional
-    types = {NOW: kinds.TIMESTAMP, "object": kinds.Map(text, kinds.DYN)}
+    types = cel.Type
+    is_method = False
+    duration = cel.FunctionDecl(
+        _OUR_DURATION,
+        [
+            cel.Overload("days_from_string", types.DURATION, [types.STRING], is_method, _duration_from_text),
+            cel.Overload("days_from_duration", types.DURATION, [types.DURATION], is_method, lambda value: value),
+        ],
+    )
+    variable_types = {NOW: types.TIMESTAMP, "object": types.Map(types.STRING, types.DYN)}
     return cel.NewEnv(
-        variables={name: types.get(name, kinds.DYN) for name in variables},
-        extensions=[ours, ext_strings.ExtStrings(), *(each() for each in theirs)],
+        container=_CONTAINER,
+        variables={name: variable_types.get(name, types.DYN) for name in variables},
+        extensions=[
+            cel.CelExtension("deadhead", [duration]),
+            ext_strings.ExtStrings(),
+            ext_bindings.ExtBindings(),
+            ext_lists.ExtLists(),
+            ext_math.ExtMath(),
+            ext_optional.ExtOptional(),
+        ],
     )
