@@ -107,8 +107,8 @@ class ClaimLost(DeadheadError):
 def retry_on_conflict(attempt: Callable[[bool], T]) -> T:
     """Call `attempt`, which reads, decides and writes, until no other writer gets in between its read and its write.
 
-    `attempt` is passed True from the second call on, so that it knows to read the object again. If the last attempt
-    also meets a conflict, raise Transient.
+    The attempt is repeated after Conflict or Gone. From the second call on it is passed True, so that it knows to read
+    the object again. If the last attempt also meets a conflict, raise Transient.
     """
     for number in range(CONFLICT_ATTEMPTS - 1):
         is_retry = number > 0

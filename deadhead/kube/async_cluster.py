@@ -1,4 +1,9 @@
-"""Lists and watches one cluster from an event loop, over one connection where the server speaks HTTP/2."""
+"""Lists and watches one cluster from an event loop.
+
+A process that watches hundreds of resources on each of many clusters cannot afford a thread or a connection for each
+watch. Here a watch is a coroutine, and all watches of a cluster share one connection if the server speaks HTTP/2.
+Anything that blocks, such as a login or a turn booked in Redis, is run on a thread.
+"""
 
 import asyncio
 import random
@@ -14,42 +19,58 @@ from deadhead.kube.objects import Obj, Resource, dig
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
-    change_in,
     checked_page,
+    list_version,
     not_served,
-    pause_before_repeating,
-    typed,
+    parse_watch_event,
+    throttle_delay_or_raise,
     watch_query,
+    with_type,
 )
 from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
 
-READS_AT_ONCE = 8
-PROBE_TIMEOUT, LONGEST_BACKOFF = 5, 10
+MAX_CONCURRENT_READS = 8
+"""The most requests other than watches that are sent at once, so that a start does not flood the cluster with lists."""
+PROBE_TIMEOUT = 5
+"""The seconds within which a cluster must answer, to count as being back."""
+FIRST_BACKOFF = 0.25
+LONGEST_BACKOFF = 10
+"""The wait between two probes doubles from FIRST_BACKOFF up to this many seconds."""
 LEAST_GRACE = 1
-"""How long past its end a watch is waited for, before it counts as broken."""
-LONGEST_LINE = 64 * 2**20
+LONGEST_GRACE = 5
+"""A watch counts as broken if it outlasts its duration by a third, but within these two bounds in seconds."""
+MAX_LINE_BYTES = 64 * 2**20
+"""The longest watch event. A server that never sends a newline must not fill the memory."""
 
 
 class AsyncCluster:
+    """The read-only client of one cluster for an event loop. `Cluster.on_event_loop` makes it, for reflectors."""
+
     def __init__(self, transport: Transport) -> None:
-        self.name, self._transport, self._multiplexer = transport.name, transport, Multiplexer()
-        self._logging_in, self._reading = asyncio.Lock(), asyncio.Semaphore(READS_AT_ONCE)
+        self.name = transport.name
+        self._transport = transport
+        self._multiplexer = Multiplexer()
+        self._login_lock = asyncio.Lock()
+        self._read_slots = asyncio.Semaphore(MAX_CONCURRENT_READS)
         self._probe: asyncio.Task[None] | None = None
 
     async def pages(
         self, resource: Resource, namespace: str | None, selector: str | None, metadata_only: bool
     ) -> AsyncIterator[tuple[str, list[Obj]]]:
-        """Each with the list's version. Raises Expired if the list has to begin again."""
-        token = None
+        """Yield the list's resourceVersion and the objects of each page. Raise Expired if the list must start again."""
+        continue_token = None
         while True:
-            query = {"labelSelector": selector, "limit": PAGE_SIZE, "continue": token}
-            page = await self._page(resource, namespace, query, metadata_only)
-            yield _version(page), [typed(each, resource) for each in page["items"] or ()]
-            if not (token := dig(page, "metadata", "continue")):
+            query = {"labelSelector": selector, "limit": PAGE_SIZE, "continue": continue_token}
+            page = await self._read_page(resource, namespace, query, metadata_only)
+            yield list_version(page), [with_type(obj, resource) for obj in page["items"] or ()]
+            continue_token = dig(page, "metadata", "continue")
+            if not continue_token:
                 return
 
     async def version(self, resource: Resource, namespace: str | None) -> str:
-        return _version(await self._page(resource, namespace, {"limit": 1}, metadata_only=True))
+        """Return the resourceVersion from which a watch sees every later change, or "" if the API has none."""
+        page = await self._read_page(resource, namespace, {"limit": 1}, metadata_only=True)
+        return list_version(page)
 
     async def watch(
         self,
@@ -62,43 +83,54 @@ class AsyncCluster:
         selector: str | None,
         metadata_only: bool,
     ) -> None:
-        """Until the server ends it, after `seconds`. `on_changes` is first called when it has opened."""
-        transport, unfinished = self._transport, b""
+        """Watch from the resourceVersion `since`, until the server ends the watch after `seconds`.
+
+        `on_changes` gets the type and the object of the watch events that have arrived together. It is first called,
+        perhaps with an empty list, as soon as the watch has opened.
+        """
+        transport = self._transport
+        partial_line = b""
 
         async def consume(chunk: bytes) -> None:
-            nonlocal unfinished
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            if len(unfinished) > LONGEST_LINE:
-                raise Transient(f"cluster {self.name} sent a line of over {LONGEST_LINE // 2**20} MiB")
-            await on_changes([change_in(transport.parse(each), resource, transport) for each in lines if each.strip()])
+            nonlocal partial_line
+            *lines, partial_line = (partial_line + chunk).split(b"\n")
+            if len(partial_line) > MAX_LINE_BYTES:
+                raise Transient(f"cluster {self.name} sent a line of over {MAX_LINE_BYTES // 2**20} MiB")
+            changes = [parse_watch_event(transport.parse(line), resource, transport) for line in lines if line.strip()]
+            await on_changes(changes)
 
-        query, grace = watch_query(since, selector, seconds), max(LEAST_GRACE, min(seconds / 3, 5))
-        await self._get(resource.path(namespace), query, METADATA if metadata_only else JSON, seconds + grace, consume)
+        query = watch_query(since, selector, seconds)
+        accept = METADATA if metadata_only else JSON
+        grace = max(LEAST_GRACE, min(seconds / 3, LONGEST_GRACE))
+        await self._get(resource.path(namespace), query, accept, seconds + grace, consume)
 
     async def discovery(self) -> Discovery:
-        core = await self._read(CORE, None, AGGREGATED)
+        """Ask which resources the cluster serves. Raise Transient while its API server is starting."""
+        core = await self._read(CORE, accept=AGGREGATED)
         with readiness_check(self.name):
-            await self._get(READYZ, None, JSON, READ_TIMEOUT)
-        roots = {CORE: core, GROUPS: await self._read(GROUPS, None, AGGREGATED)}
+            await self._get(READYZ, query=None, accept=JSON, timeout=READ_TIMEOUT)
+        groups = await self._read(GROUPS, accept=AGGREGATED)
 
-        def fetch(path: str) -> Obj:
+        def read_group(path: str) -> Obj:
             self._transport.wait_for_turn()
             return self._transport.request("GET", path)
 
-        return await asyncio.to_thread(discover, roots, fetch)
+        # A server without aggregated discovery needs a blocking request for each group, so this runs on a thread.
+        return await asyncio.to_thread(discover, {CORE: core, GROUPS: groups}, read_group)
 
     async def fingerprint(self) -> str:
-        """Ask the cluster who it is, as `Cluster.fingerprint` does."""
+        """Ask the cluster for its fingerprint, as `Cluster.fingerprint` does."""
         try:
-            system = await self._read(SYSTEM_NAMESPACE_PATH, None, JSON)
+            system_namespace = await self._read(SYSTEM_NAMESPACE_PATH)
         except (Permanent, Gone):
-            system = None
-        return fingerprint_of(await self._login(), system)
+            system_namespace = None
+        return fingerprint_of(await self._login(), system_namespace)
 
     async def until_it_answers(self) -> None:
-        """However many watches have failed, one request at a time asks whether the cluster is back."""
+        """Wait until the cluster answers again. All callers share one probe, however many watches have failed."""
         if not self._probe or self._probe.done():
-            self._probe = asyncio.create_task(self._keep_probing())
+            self._probe = asyncio.create_task(self._probe_until_answered())
+        # A caller that is cancelled must not cancel the probe for the others.
         await asyncio.shield(self._probe)
 
     async def close(self) -> None:
@@ -106,60 +138,65 @@ class AsyncCluster:
             self._probe.cancel()
         await self._multiplexer.close()
 
-    async def _keep_probing(self) -> None:
-        backoff = 0.25
+    async def _probe_until_answered(self) -> None:
+        backoff = FIRST_BACKOFF
         while True:
             try:
-                await self._get("/version", None, JSON, PROBE_TIMEOUT)
+                await self._get("/version", query=None, accept=JSON, timeout=PROBE_TIMEOUT)
                 return
             except NoAnswer as error:
-                if error.timed_out:  # The connection may be dead, and HTTP/2 would go on using it.
-                    stale, self._multiplexer = self._multiplexer, Multiplexer()
-                    await stale.close()
+                if error.timed_out:
+                    # The connection may be dead, and HTTP/2 would go on using it.
+                    old_multiplexer = self._multiplexer
+                    self._multiplexer = Multiplexer()
+                    await old_multiplexer.close()
             except DeadheadError:
-                return
+                return  # A refusal is an answer too, and each reflector reports its own.
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(2 * backoff, LONGEST_BACKOFF)
 
-    async def _page(self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool) -> Obj:
-        accept, waited = METADATA_LIST if metadata_only else JSON, 0.0
+    async def _read_page(self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool) -> Obj:
+        """Read one page of a list, and ask again if the server throttles the request."""
+        accept = METADATA_LIST if metadata_only else JSON
+        waited = 0.0
         while True:
             try:
-                return checked_page(await self._read(resource.path(namespace), query, accept), self.name, resource)
+                page = await self._read(resource.path(namespace), query, accept)
+                return checked_page(page, self.name, resource)
             except (NotServed, Gone):
                 raise not_served(self.name, resource) from None
             except Transient as error:
-                await asyncio.sleep(pause := pause_before_repeating(error, waited))
-                waited += pause
+                delay = throttle_delay_or_raise(error, waited)
+                await asyncio.sleep(delay)
+                waited += delay
 
-    async def _read(self, path: str, query: Query | None, accept: str) -> Obj:
-        async with self._reading:
-            return self._transport.parse((await self._get(path, query, accept, READ_TIMEOUT)).body)
+    async def _read(self, path: str, query: Query | None = None, accept: str = JSON) -> Obj:
+        async with self._read_slots:
+            response = await self._get(path, query, accept, READ_TIMEOUT)
+            return self._transport.parse(response.body)
 
     async def _get(
         self, path: str, query: Query | None, accept: str, timeout: float, consume: Consumer | None = None
     ) -> Response:
-        transport, target = self._transport, self._transport.target(path, query)
-        if transport.capped:
-            await asyncio.sleep(await asyncio.to_thread(transport.book_turn))
-        for last in (False, True):
+        """Send a GET by the same rules as `Transport.request`, after waiting for the cluster's next turn."""
+        transport = self._transport
+        target = transport.target(path, query)
+        if transport.is_rate_limited:
+            delay = await asyncio.to_thread(transport.book_turn)
+            await asyncio.sleep(delay)
+        for is_retry in (False, True):
             login = await self._login()
+            headers = [("Accept", accept), *login.headers]
             try:
-                headers = [("Accept", accept), *login.headers]
                 response = await self._multiplexer.get(login.http, target, headers, timeout, consume)
             except Unreachable as error:
-                raise transport.unreachable(login, error) from None
-            if transport.accepts(login, response, last, path):
+                raise transport.no_answer(login, error) from None
+            if transport.check_response(login, response, path, is_retry=is_retry):
                 break
         return response
 
     async def _login(self) -> Login:
-        """A plugin or a hub may take its time, so that is left to one thread."""
-        async with self._logging_in:
+        """Return the current login. A plugin or a hub can be slow, so one thread logs in while the callers wait."""
+        async with self._login_lock:
             credentials = self._transport.credentials
-            return credentials.at_hand() or await asyncio.to_thread(credentials.login)
-
-
-def _version(page: Obj) -> str:
-    """Empty for an aggregated API that has none."""
-    return str(dig(page, "metadata", "resourceVersion") or "")
+            return credentials.cached_login() or await asyncio.to_thread(credentials.login)

@@ -1,4 +1,9 @@
-"""Reads from one cluster. Writes are in `writes`, which only the guard may import."""
+"""Reads from one cluster, with blocking requests. Writes are in `writes`, which only the guard may import.
+
+Deadhead deletes things because of what it does not find, so this client never lets a failure look like absence. A read
+returns None only if the server says, by name, that the object does not exist. A list ends only when it is complete.
+Everything else raises an error.
+"""
 
 import hashlib
 import threading
@@ -8,12 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from deadhead.base.errors import DeadheadError, Expired, Gone, NotServed, Permanent, Transient
 from deadhead.base.text import without_credentials
-from deadhead.kube.completeness import left_out_of
-from deadhead.kube.credentials import Credentials, Issue, IssuedCredentials
+from deadhead.kube.completeness import missing_api_versions
+from deadhead.kube.credentials import Credentials, IssueCredentials, IssuedCredentials
 from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, Discovery, discover
 from deadhead.kube.identity import SYSTEM_NAMESPACE_PATH, fingerprint_of, same_cluster
 from deadhead.kube.kubeconfig import Context
@@ -21,43 +26,53 @@ from deadhead.kube.objects import Obj, Resource, cache_key, dig, group_of
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
-    change_in,
     checked_page,
+    list_version,
     not_served,
-    pause_before_repeating,
-    typed,
+    parse_watch_event,
+    throttle_delay_or_raise,
     watch_query,
+    with_type,
 )
 from deadhead.kube.schemas import Schema, openapi
-from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Parse, Query, Transport, Turns
+from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, BookTurn, Parse, Query, Transport
 from deadhead.kube.unparsed import Unparsed, parse_only_metadata
 
 if TYPE_CHECKING:
     from deadhead.kube.async_cluster import AsyncCluster
 
-RELISTS = 3
+MAX_RELISTS = 3
+"""How many times a list starts again after its continue token has expired, before it fails."""
 PROBE_TIMEOUT = 5
+"""The seconds within which a cluster must answer a probe."""
 SCHEMA_TIMEOUT = 10
+"""The seconds within which a cluster must deliver an OpenAPI document."""
 DISCOVERY_LIFETIME = 30
-_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+"""The seconds for which a discovery is reused, unless the caller asks for a fresh one."""
+_ACCESS_REVIEWS_PATH = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 @dataclass(frozen=True)
 class Contact:
-    """What the last probe of a cluster found."""
+    """The result of a cluster's last probe. `Cluster.probe` makes it.
+
+    Workers and commands use it to skip a cluster that is down, and to notice two names for one cluster.
+    """
 
     at: float
-    """By the monotonic clock."""
+    """When the probe ended, in `time.monotonic` seconds."""
     problem: str = ""
+    """Why the probe failed. It is empty after a success."""
     fingerprint: str = ""
-    """As last seen, even if this probe has failed."""
+    """The cluster's fingerprint as it was last seen, even if this probe has failed."""
     address: str = ""
-    """Its server and CA."""
+    """The server's URL together with a digest of its certificate authority."""
 
     @property
     def uid(self) -> str:
         """The UID of the cluster's kube-system, or an empty string if that has not been seen."""
-        return self.fingerprint.partition("/")[0]
+        uid, _, _ = self.fingerprint.partition("/")
+        return uid
 
     def is_same_cluster(self, other: "Contact") -> bool:
         """Compare by UID where both have one, since a gateway can serve several clusters at one address."""
@@ -66,96 +81,144 @@ class Contact:
         return bool(self.address) and self.address == other.address
 
 
+class _CachedDiscovery(NamedTuple):
+    discovery: Discovery
+    began_at: float
+
+
+class _CachedFingerprint(NamedTuple):
+    fingerprint: str
+    context: Context
+    """The kubeconfig's entries by which the fingerprint was read."""
+
+
 class Cluster:
-    """Offers no way to write. Every object that it returns has its real `apiVersion` and `kind`, in lists too."""
+    """The client of one cluster. The fleet makes one for each cluster, and all threads of a process share it.
+
+    It offers no way to write, and a test checks its public names for that. Every object that it returns has its real
+    `apiVersion` and `kind`, also in lists and with `metadata_only`, where the server leaves them out or gives others.
+    """
 
     is_live = True
     """False for a recording or a set of manifests, whose contents do not grow old."""
 
     def __init__(self, transport: Transport) -> None:
-        self.name, self._transport = transport.name, transport
-        self.rate_limited, self.wait_for_turn = transport.capped, transport.wait_for_turn
-        self._discovery: tuple[float, Discovery] | None = None
+        self.name = transport.name
+        self.rate_limited = transport.is_rate_limited
+        self.wait_for_turn = transport.wait_for_turn
         self.contact: Contact | None = None
-        self._probing = threading.Lock()
-        self._identity: tuple[Context, str] | None = None
+        """The result of the last probe, or None before the first."""
+        self._transport = transport
+        self._probe_lock = threading.Lock()
+        self._cached_discovery: _CachedDiscovery | None = None
+        self._cached_fingerprint: _CachedFingerprint | None = None
+
+    # Making clients
 
     @staticmethod
     def connect(
         name: str, kubeconfig: Path | None, context: str | None = None, rate: float | None = None, follow: bool = False
     ) -> "Cluster":
-        """Nothing is read or dialled before the first request. With `follow`, a changed kubeconfig is read again."""
+        """Make a client from a kubeconfig, or from kubectl's default if None. Nothing is read before the first request.
+
+        `rate` is the most requests per second. With `follow`, the kubeconfig is read again whenever it changes.
+        """
         return Cluster(Transport(name, Credentials(kubeconfig, context, follow), rate))
 
     @staticmethod
-    def with_issued(name: str, issue: Issue, rate: float | None = None) -> "Cluster":
+    def with_issued(name: str, issue: IssueCredentials, rate: float | None = None) -> "Cluster":
+        """Make a client that gets its credentials from a hub, by calling `issue` whenever they need renewing."""
         return Cluster(Transport(name, IssuedCredentials(issue), rate))
 
     @staticmethod
     def absent(name: str) -> "Cluster":
-        """Stands for one that is out of service. Every request fails."""
+        """Make a placeholder for a cluster that is out of service. Each of its requests raises Transient."""
 
-        def issue() -> NoReturn:
+        def refuse() -> NoReturn:
             raise Transient(f"cluster {name} is not in service")
 
-        return Cluster.with_issued(name, issue)
-
-    def share_rate(self, turns: Turns | None) -> None:
-        self._transport.turns = turns
-
-    def on_event_loop(self) -> "AsyncCluster":
-        from deadhead.kube.async_cluster import AsyncCluster  # A command need not import asyncio.
-
-        return AsyncCluster(self._transport)
+        return Cluster.with_issued(name, refuse)
 
     def behind(self, name: str, prefix: str) -> "Cluster":
-        """Another cluster, which this one proxies under `prefix`. Its requests count against this one's rate."""
+        """Make a client for a cluster that this one proxies under the path `prefix`. Both share this one's rate."""
         proxied = Cluster(Transport(name, self._transport.credentials, prefix=prefix))
         proxied.wait_for_turn = self.wait_for_turn
         return proxied
 
-    def server(self) -> str:
-        """Its URL. Loads the credentials, and fails if there are none."""
-        return without_credentials(self._transport.credentials.login().server)
+    def on_event_loop(self) -> "AsyncCluster":
+        """Make a client for an event loop, which shares this one's credentials and rate."""
+        from deadhead.kube.async_cluster import AsyncCluster  # Imported here, so that commands need not import asyncio.
 
-    def context(self) -> str | None:
-        """The kubeconfig's. The in-cluster account has none."""
-        return self._transport.credentials.login().context.name
+        return AsyncCluster(self._transport)
+
+    def share_rate(self, turns: BookTurn | None) -> None:
+        """Book each request's turn through `turns`, so that all processes together keep to the cluster's rate."""
+        self._transport.book_shared_turn = turns
+
+    # How the cluster is reached. All of these but `context_in_use` log in, and fail if there are no credentials.
 
     def access(self) -> Context:
         """Return the kubeconfig's entries by which the cluster is reached."""
         return self._transport.credentials.login().context
+
+    def server(self) -> str:
+        """Return the API server's URL, in a form that is safe to show."""
+        return without_credentials(self._transport.credentials.login().server)
+
+    def context(self) -> str | None:
+        """Return the name of the kubeconfig's context, or None for the in-cluster account."""
+        return self.access().name
 
     def context_in_use(self) -> str:
         """Return the context of the last login, without logging in. It is empty before the first request."""
         return self._transport.credentials.context_in_use
 
     def default_namespace(self) -> str:
-        return self._transport.credentials.login().context.namespace
+        return self.access().namespace
 
     def whereabouts(self) -> str:
-        """What a person checks before a write."""
-        account = f"context {context}" if (context := self.context()) else "in-cluster account"
+        """Describe the cluster by its name, server and context, for a person to check before a write."""
+        context = self.context()
+        account = f"context {context}" if context else "in-cluster account"
         return f"cluster {self.name} ({self.server()}, {account})"
 
+    # The cluster's time
+
     def time(self) -> float | None:
-        """The latest that it can be by the API server's clock, whose replies give whole seconds, if any."""
-        return None if (now := self._transport.clock.now()) is None else now + 1
+        """Return the latest time that the API server's system clock can show now, or None if no reply had a date."""
+        estimate = self._transport.server_time.now()
+        if estimate is None:
+            return None
+        return estimate + 1  # The Date header is rounded down to a whole second.
 
     def passed(self, now: float) -> float:
-        """The moment that has passed both by the caller's clock and by the cluster's."""
+        """Return the earlier of `now` and the cluster's time.
+
+        The cluster wrote its objects' timestamps. If its system clock is behind, `now` would make them look too old.
+        """
         return min(now, self.time() or now)
 
+    # Requests that store nothing, although they are no GETs
+
     def allows(self, attributes: Obj) -> bool:
-        """As `kubectl auth can-i`. The server answers this POST and stores nothing."""
+        """Ask whether our account has a permission, as `kubectl auth can-i` does."""
         self.wait_for_turn()
-        review = self._transport.request("POST", _REVIEWS, body={"spec": {"resourceAttributes": attributes}})
+        body = {"spec": {"resourceAttributes": attributes}}
+        review = self._transport.request("POST", _ACCESS_REVIEWS_PATH, body=body)
         return bool(dig(review, "status", "allowed"))
 
     def request_credentials(self, path: str, request: Obj, timeout: float) -> Obj:
-        """A POST to a subresource that issues them and stores nothing."""
+        """Send a POST to a subresource that issues credentials, such as a Shoot's `adminkubeconfig`."""
         self.wait_for_turn()
         return self._transport.request("POST", path, body=request, timeout=timeout)
+
+    def try_patch(self, resource: Resource, obj: Obj, patch: bytes, content_type: str, query: Query) -> Obj:
+        """Return what a patch would make of `obj`, by a server-side dry run, which includes admission."""
+        self.wait_for_turn()
+        query = {**query, "dryRun": "All"}
+        return self._transport.request("PATCH", resource.path_of(obj), query, patch, content_type=content_type)
+
+    # Reading one object
 
     def read(
         self,
@@ -165,11 +228,12 @@ class Cluster:
         timeout: float = READ_TIMEOUT,
         parse: Parse | None = None,
     ) -> Obj:
+        """Send a GET to any path, at the cluster's rate. The reply must be a JSON object, unless `parse` reads it."""
         self.wait_for_turn()
         return self._transport.request("GET", path, query, accept=accept, timeout=timeout, parse=parse)
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
-        """The object, or None if the server says that it does not exist. Any doubt is an error."""
+        """Return the object, or None if the server says that it does not exist. Any doubt raises an error."""
         try:
             obj = self.read(resource.path(namespace, name), accept=METADATA if metadata_only else JSON)
         except Gone:
@@ -178,7 +242,7 @@ class Cluster:
             raise not_served(self.name, resource) from None
         if dig(obj, "metadata", "name") != name:
             raise Transient(f"cluster {self.name} answered with something other than {resource.kind} {name}")
-        return typed(obj, resource)
+        return with_type(obj, resource)
 
     def find(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """Read one object by a list, or else by a GET. Deadhead's roles grant `list` on more kinds than `get`."""
@@ -188,28 +252,23 @@ class Cluster:
         except Permanent:
             return self.get(resource, namespace, name, metadata_only=metadata_only)
 
-    def confirm_not_installed(self, resource: Resource) -> None:
-        """A 404 may also come from a proxy, or mean that the objects are served in another version."""
-        discovery = self.discovery(fresh=True)
-        for api_version, reason in discovery.broken.items():
-            if api_version.startswith(f"{resource.group}/"):
-                raise Transient(reason)
-        versions = [each.api_version for each in discovery.resources if str(each) == str(resource)]
-        if resource.api_version in versions:
-            raise Transient(f"cluster {self.name} lists {resource}, and answered 404 for them")
-        if versions:
-            raise NotServed(f"cluster {self.name} serves {resource} in {versions[0]}, not {resource.api_version}", 404)
-
     def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False, proven: bool = False) -> Obj | None:
-        """What an owner reference of `obj` names: in any version, since it outlives the one that it was written in.
+        """Read the object that an owner reference of `obj` names. The UIDs are not compared.
 
-        With `proven`, None is the server's word on that very object. Discovery can lag behind a CRD.
+        The kind is looked for in any version, since a reference outlives the API version that it was written in.
+
+        The result is None if the object does not exist, or if discovery does not have its kind. Discovery can lag
+        behind a new CRD, so the second case proves nothing: with `proven`, it raises NotServed instead.
         """
-        group, namespace = group_of(reference["apiVersion"]), obj["metadata"].get("namespace")
+        group = group_of(reference["apiVersion"])
+        namespace = obj["metadata"].get("namespace")
         discovery = self.discovery()
-        for each in discovery.resources:
-            if (each.group, each.kind) == (group, reference["kind"]) and (namespace or not each.namespaced):
-                return self.find(each, namespace, reference["name"], metadata_only=metadata_only)
+        for resource in discovery.resources:
+            if (resource.group, resource.kind) != (group, reference["kind"]):
+                continue
+            # A cluster-scoped object cannot be owned by a namespaced one.
+            if namespace or not resource.namespaced:
+                return self.find(resource, namespace, reference["name"], metadata_only=metadata_only)
         for api_version, problem in discovery.broken.items():
             if group_of(api_version) == group:
                 raise Transient(problem)
@@ -217,11 +276,7 @@ class Cluster:
             raise NotServed(f"cluster {self.name} does not serve {reference['kind']} in {reference['apiVersion']}", 404)
         return None
 
-    def try_patch(self, resource: Resource, obj: Obj, patch: bytes, content_type: str, query: Query) -> Obj:
-        """What that patch would make of `obj`. The server validates and admits it, and stores nothing."""
-        self.wait_for_turn()
-        query = {**query, "dryRun": "All"}
-        return self._transport.request("PATCH", resource.path_of(obj), query, patch, content_type=content_type)
+    # Listing and watching
 
     def list(
         self,
@@ -237,43 +292,61 @@ class Cluster:
         timeout: float = READ_TIMEOUT,
         parse: Parse | None = None,
     ) -> Iterator[Obj]:
-        """Each object once, a page in memory at a time. Ends only if the list is complete.
+        """Yield each object once, reading a page at a time. The iteration ends only if the list is complete.
 
-        `cached` takes the server's watch cache, which may lag and may not page: for showing, never for deciding.
-        With `ahead`, the next page is fetched while the caller works on this one.
+        `selector` is a label selector, `fields` is a field selector, and `timeout` applies to each page.
+        With `ahead`, the next page is fetched while the caller works on the present one.
+        With `cached`, the server answers from its watch cache, which may lag and may ignore the page size. That is good
+        enough for showing objects, but never for deciding on them.
         """
-        query = {"labelSelector": selector, "fieldSelector": fields, "limit": page_size or PAGE_SIZE}
-        query["resourceVersion"] = "0" if cached else None
-        seen: set[str] = set()
-        page_of = partial(self._page, resource, namespace, metadata_only=metadata_only, timeout=timeout, parse=parse)
-        fetch: Callable[[], Obj] = partial(page_of, query)
-        first, relists = fetch, 0
-        with ThreadPoolExecutor(1) as pool:
+        query = {
+            "labelSelector": selector,
+            "fieldSelector": fields,
+            "limit": page_size or PAGE_SIZE,
+            "resourceVersion": "0" if cached else None,
+        }
+        read_page = partial(
+            self._read_page, resource, namespace, metadata_only=metadata_only, timeout=timeout, parse=parse
+        )
+        read_first_page = partial(read_page, query)
+        read_next_page: Callable[[], Obj] = read_first_page
+        relists = 0
+        # After a relist, the objects that were already yielded come again.
+        yielded_keys: set[str] = set()
+
+        with ThreadPoolExecutor(max_workers=1) as prefetcher:
             while True:
                 try:
-                    page = fetch()
+                    page = read_next_page()
                 except Expired:
-                    fetch, relists = first, relists + 1
-                    if relists > RELISTS:
+                    relists += 1
+                    if relists > MAX_RELISTS:
                         raise
+                    read_next_page = read_first_page
                     continue
-                if token := dig(page, "metadata", "continue"):
-                    fetch = partial(page_of, query | {"continue": token})
-                    fetch = pool.submit(fetch).result if ahead else fetch
+
+                continue_token = dig(page, "metadata", "continue")
+                if continue_token:
+                    read_next_page = partial(read_page, query | {"continue": continue_token})
+                    if ahead:
+                        read_next_page = prefetcher.submit(read_next_page).result
+
                 for obj in page["items"] or ():
-                    if (key := cache_key(typed(obj, resource))) not in seen:
-                        seen.add(key)
+                    key = cache_key(with_type(obj, resource))
+                    if key not in yielded_keys:
+                        yielded_keys.add(key)
                         yield obj
-                if not token:
+                if not continue_token:
                     return
 
     def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
+        """List objects with only their metadata parsed, for a caller that searches many and reads few."""
         return map(Unparsed.of, self.list(resource, namespace, ahead=True, parse=parse_only_metadata))
 
     def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
-        """The version from which a watch sees every later change. Empty for an aggregated API that has none."""
-        page = self._page(resource, namespace, {"limit": 1}, True, timeout)
-        return str(dig(page, "metadata", "resourceVersion") or "")
+        """Return the resourceVersion from which a watch sees every later change, or "" if the API has none."""
+        page = self._read_page(resource, namespace, {"limit": 1}, metadata_only=True, timeout=timeout)
+        return list_version(page)
 
     def watch(
         self,
@@ -285,35 +358,81 @@ class Cluster:
         selector: str | None = None,
         metadata_only: bool = False,
     ) -> Iterator[tuple[str, Obj]]:
-        """Yield the changes and bookmarks after `since`. The server is asked to end the watch before `deadline`.
+        """Yield the type and the object of each watch event after the resourceVersion `since`, bookmarks included.
 
+        The watch fails if it lasts `deadline` seconds, so the server is asked to end it after three quarters of that.
         This is one request with no retry, for the sandbox and benchmarks. A lasting watch belongs in a reflector.
         """
-        query, accept = watch_query(since, selector, deadline * 0.75), METADATA if metadata_only else JSON
+        query = watch_query(since, selector, deadline * 0.75)
+        accept = METADATA if metadata_only else JSON
         self.wait_for_turn()
-        for line in self._transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
-            yield change_in(line, resource, self._transport)
+        for event in self._transport.stream(resource.path(namespace), query, accept=accept, timeout=deadline):
+            yield parse_watch_event(event, resource, self._transport)
+
+    def _read_page(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        query: Query,
+        metadata_only: bool,
+        timeout: float,
+        parse: Parse | None = None,
+    ) -> Obj:
+        """Read one page of a list, and ask again if the server throttles the request."""
+        accept = METADATA_LIST if metadata_only else JSON
+        waited = 0.0
+        while True:
+            try:
+                page = self.read(resource.path(namespace), query, accept, timeout, parse)
+                return checked_page(page, self.name, resource)
+            except (NotServed, Gone):
+                raise not_served(self.name, resource) from None
+            except Transient as error:
+                delay = throttle_delay_or_raise(error, waited)
+                time.sleep(delay)
+                waited += delay
+
+    # What the cluster serves
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
-        if fresh or not self._discovery or time.monotonic() - self._discovery[0] > DISCOVERY_LIFETIME:
-            began = time.monotonic()
+        """Return the resources that the cluster serves. Unless `fresh`, a recent answer is reused."""
+        cached = self._cached_discovery
+        if cached and not fresh and time.monotonic() - cached.began_at <= DISCOVERY_LIFETIME:
+            return cached.discovery
+        began_at = time.monotonic()
+        discovery = self._discover()
+        if missing_api_versions(discovery, self):
+            # Either a kind has just been installed, or the server is starting. A second discovery tells which.
             discovery = self._discover()
-            if left_out_of(discovery, self):
-                # Either a kind has just been installed, or the server is starting. A second look tells which.
-                discovery = self._discover()
-                discovery.broken |= left_out_of(discovery, self)
-            self._discovery = began, discovery
-        return self._discovery[1]
+            discovery.broken |= missing_api_versions(discovery, self)
+        self._cached_discovery = _CachedDiscovery(discovery, began_at)
+        return discovery
 
     def _discover(self) -> Discovery:
-        return discover({root: self.read(root, accept=AGGREGATED) for root in (CORE, GROUPS)}, self.read)
+        root_replies = {root: self.read(root, accept=AGGREGATED) for root in (CORE, GROUPS)}
+        return discover(root_replies, self.read)
 
     def resource(self, api_version: str, kind: str) -> Resource:
-        """Raises NotServed only on the word of a fresh discovery."""
+        """Look up the resource of a kind. Raise NotServed only if a fresh discovery lacks it too."""
         try:
             return self.discovery().find(api_version, kind)
         except (NotServed, Transient):
             return self.discovery(fresh=True).find(api_version, kind)
+
+    def confirm_not_installed(self, resource: Resource) -> None:
+        """Check, after a 404 for a resource, that the cluster really has no such objects. Raise an error if it may.
+
+        The 404 could also come from a proxy, or mean that the objects are served in another version.
+        """
+        discovery = self.discovery(fresh=True)
+        for api_version, problem in discovery.broken.items():
+            if api_version.startswith(f"{resource.group}/"):
+                raise Transient(problem)
+        versions = [served.api_version for served in discovery.resources if str(served) == str(resource)]
+        if resource.api_version in versions:
+            raise Transient(f"cluster {self.name} lists {resource}, and answered 404 for them")
+        if versions:
+            raise NotServed(f"cluster {self.name} serves {resource} in {versions[0]}, not {resource.api_version}", 404)
 
     def schema(self, resource: Resource) -> Schema | None:
         """Read a kind's schema from the OpenAPI document of its group and version, which can have megabytes.
@@ -323,16 +442,28 @@ class Cluster:
         document = self.read(openapi.document_path(resource), timeout=SCHEMA_TIMEOUT)
         return openapi.from_document(document, resource)
 
+    # Which cluster this is
+
     def probe(self, timeout: float = PROBE_TIMEOUT, unless_within: float = 0) -> Contact:
-        """Asks who it is. Those who come while another asks get that one's answer."""
-        cutoff = time.monotonic() - unless_within
-        with self._probing:
-            if (before := self.contact) and before.at >= cutoff:
-                return before
-            problem, fingerprint, address = "", before.fingerprint if before else "", before.address if before else ""
+        """Ask the cluster for its fingerprint, and keep the result in `contact`. A failure is a result too.
+
+        The last result is returned instead if it is at most `unless_within` seconds old. So a thread that has waited
+        for another thread's probe gets that probe's result.
+        """
+        oldest_usable = time.monotonic() - unless_within
+        with self._probe_lock:
+            previous = self.contact
+            if previous and previous.at >= oldest_usable:
+                return previous
+
+            # Whatever this probe fails to find out stays as it was last seen.
+            fingerprint = previous.fingerprint if previous else ""
+            address = previous.address if previous else ""
+            problem = ""
             try:
                 login = self._transport.credentials.login()
-                address = f"{login.server.rstrip('/')} {hashlib.sha256(login.tls.authorities.strip()).hexdigest()}"
+                authority_digest = hashlib.sha256(login.tls.authorities.strip()).hexdigest()
+                address = f"{login.server.rstrip('/')} {authority_digest}"
                 fingerprint = self.fingerprint(timeout)
             except DeadheadError as error:
                 problem = str(error)
@@ -340,41 +471,23 @@ class Cluster:
             return self.contact
 
     def fingerprint(self, timeout: float = READ_TIMEOUT) -> str:
-        """Ask the cluster who it is. The module `identity` describes the answer."""
+        """Ask the cluster for its fingerprint, which the module `identity` describes."""
         try:
-            system = self.read(SYSTEM_NAMESPACE_PATH, timeout=timeout)
+            system_namespace = self.read(SYSTEM_NAMESPACE_PATH, timeout=timeout)
         except (Permanent, Gone):
-            system = None
+            system_namespace = None
         login = self._transport.credentials.login()
-        self._identity = login.context, fingerprint_of(login, system)
-        return self._identity[1]
+        fingerprint = fingerprint_of(login, system_namespace)
+        self._cached_fingerprint = _CachedFingerprint(fingerprint, login.context)
+        return fingerprint
 
     def identity(self) -> str:
         """Return the fingerprint, and ask for it only if the kubeconfig has been read anew since the last answer."""
-        known = self._identity
-        if known and known[0] is self._transport.credentials.login().context:
-            return known[1]
+        cached = self._cached_fingerprint
+        if cached and cached.context is self.access():
+            return cached.fingerprint
         return self.fingerprint()
 
     def has_fingerprint(self, fingerprint: str) -> bool:
+        """Ask the cluster whether it is the one with that fingerprint, which another account may have taken."""
         return same_cluster(self.fingerprint(), fingerprint)
-
-    def _page(
-        self,
-        resource: Resource,
-        namespace: str | None,
-        query: Query,
-        metadata_only: bool,
-        timeout: float,
-        parse: Parse | None = None,
-    ) -> Obj:
-        accept, waited = METADATA_LIST if metadata_only else JSON, 0.0
-        while True:
-            try:
-                page = self.read(resource.path(namespace), query, accept, timeout, parse)
-                return checked_page(page, self.name, resource)
-            except (NotServed, Gone):
-                raise not_served(self.name, resource) from None
-            except Transient as error:
-                time.sleep(pause := pause_before_repeating(error, waited))
-                waited += pause

@@ -14,20 +14,22 @@ from deadhead.kube.objects import API_SERVICE, CRD, Obj, Resource, condition, di
 if TYPE_CHECKING:
     from deadhead.kube.cluster import Cluster
 
-_MADE_BY_THE_SERVER = "kube-aggregator.kubernetes.io/automanaged"
+_AUTOMANAGED_LABEL = "kube-aggregator.kubernetes.io/automanaged"
+"""The server puts this label on the APIServices that it makes itself, for built-in groups and for CRDs."""
 
 
-def left_out_of(discovery: Discovery, cluster: "Cluster") -> dict[str, str]:
+def missing_api_versions(discovery: Discovery, cluster: "Cluster") -> dict[str, str]:
     """Return the API versions that `discovery` should have and lacks, each with a reason.
 
     Where the account may not list CRDs or APIServices, ask the server whether it is ready instead.
     """
-    definitions = _listed(cluster, CRD)
-    services = _listed(cluster, API_SERVICE)
+    definitions = _list_if_allowed(cluster, CRD)
+    services = _list_if_allowed(cluster, API_SERVICE)
     if definitions is None or services is None:
         with readiness_check(cluster.name):
-            cluster.read(READYZ, parse=lambda _: {})
-    missing = [*_custom_resources(discovery, cluster, definitions or []), *_aggregated(discovery, services or [])]
+            cluster.read(READYZ, parse=lambda _: {})  # The reply is plain text, and only its status matters.
+    missing = _missing_custom_apis(discovery, cluster, definitions or [])
+    missing += _missing_aggregated_apis(discovery, services or [])
     return {
         api_version: f"API group {api_version} is missing from discovery, as it is while an API server starts"
         for api_version in missing
@@ -35,8 +37,8 @@ def left_out_of(discovery: Discovery, cluster: "Cluster") -> dict[str, str]:
     }
 
 
-def _listed(cluster: "Cluster", resource: Resource) -> list[Obj] | None:
-    """Return None if the account may not list the kind."""
+def _list_if_allowed(cluster: "Cluster", resource: Resource) -> list[Obj] | None:
+    """List the metadata of a resource's objects, or return None if the server refuses that for good."""
     try:
         return list(cluster.list(resource, metadata_only=True))
     except Permanent:
@@ -48,7 +50,8 @@ def _listed(cluster: "Cluster", resource: Resource) -> list[Obj] | None:
         raise Transient(problem, error.retry_after, error.status) from None
 
 
-def _custom_resources(discovery: Discovery, cluster: "Cluster", definitions: list[Obj]) -> list[str]:
+def _missing_custom_apis(discovery: Discovery, cluster: "Cluster", definitions: list[Obj]) -> list[str]:
+    """Return the served API versions of each established CRD that discovery lacks. Only those CRDs are read whole."""
     discovered = {str(resource) for resource in discovery.resources}
     names = {definition["metadata"]["name"] for definition in definitions if not terminating(definition)}
     missing = []
@@ -61,11 +64,12 @@ def _custom_resources(discovery: Discovery, cluster: "Cluster", definitions: lis
     return missing
 
 
-def _aggregated(discovery: Discovery, services: list[Obj]) -> list[str]:
+def _missing_aggregated_apis(discovery: Discovery, services: list[Obj]) -> list[str]:
+    """Return the API versions that have an APIService, which is named `VERSION.GROUP`, and that discovery lacks."""
     missing = []
     for service in services:
         version, _, group = service["metadata"]["name"].partition(".")
         api_version = f"{group}/{version}"
-        if _MADE_BY_THE_SERVER not in labels(service) and api_version not in discovery.api_versions:
+        if _AUTOMANAGED_LABEL not in labels(service) and api_version not in discovery.api_versions:
             missing.append(api_version)
     return missing

@@ -1,4 +1,8 @@
-"""Runs a kubeconfig's exec plugin, within a time limit."""
+"""Runs the program that a kubeconfig's `exec` names, and reads the credentials that it prints.
+
+This is client-go's protocol for credential plugins. The plugin finds its input in the variable KUBERNETES_EXEC_INFO,
+and prints an ExecCredential. Deadhead adds a time limit, so that a plugin which hangs cannot hold a worker for ever.
+"""
 
 import base64
 import os
@@ -16,68 +20,94 @@ from deadhead.kube.kubeconfig import Exec, Server
 from deadhead.kube.objects import Obj
 
 TIMEOUT = 20
-TIMEOUT_AT_A_TERMINAL = 300
-"""A person may have to sign in."""
+"""The seconds after which a plugin is killed."""
+INTERACTIVE_TIMEOUT = 300
+"""The seconds that a plugin gets at a terminal, where a person may have to sign in."""
 
 
 class ExecCredential(BaseModel, defer_build=True):
+    """The `status` that a plugin prints: a token, a client certificate with its key, or both. It goes into a login."""
+
     token: str = Field("", repr=False)
     certificate: str = Field("", alias="clientCertificateData", repr=False)
     key: str = Field("", alias="clientKeyData", repr=False)
     expires: AwareDatetime | None = Field(None, alias="expirationTimestamp")
 
 
-class _Output(BaseModel, defer_build=True):
+class _PluginOutput(BaseModel, defer_build=True):
     api_version: str = Field(alias="apiVersion")
     status: ExecCredential
 
 
 def run_plugin(plugin: Exec, server: Server) -> ExecCredential:
-    name = f"the login plugin {plugin.command}"
+    """Run a plugin and return its credentials. Any failure raises Transient, and never quotes the standard output."""
+    description = f"the login plugin {plugin.command}"
     interactive = plugin.interactive_mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
     if plugin.interactive_mode == "Always" and not interactive:
-        raise Transient(f"{name} needs a terminal (interactiveMode: Always)")
-    spec = {"interactive": interactive} | ({"cluster": _cluster_info(server)} if plugin.provide_cluster_info else {})
-    info = orjson.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}).decode()
-    env = os.environ | {each.name: each.value for each in plugin.env} | {"KUBERNETES_EXEC_INFO": info}
+        raise Transient(f"{description} needs a terminal (interactiveMode: Always)")
+
+    env = _plugin_environment(plugin, server, interactive)
     try:
-        output = _Output.model_validate_json(_run([plugin.command, *plugin.args], env, interactive, name))
+        printed = _run([plugin.command, *plugin.args], env, interactive, description)
+        output = _PluginOutput.model_validate_json(printed)
     except OSError as error:
-        raise Transient(f"cannot run {name}: {error.strerror}. {plugin.install_hint}".strip()) from None
+        raise Transient(f"cannot run {description}: {error.strerror}. {plugin.install_hint}".strip()) from None
     except ValidationError:
-        raise Transient(f"{name} did not print an ExecCredential") from None
+        raise Transient(f"{description} did not print an ExecCredential") from None
+
     if output.api_version != plugin.api_version:
-        raise Transient(f"{name} answered in another apiVersion than the kubeconfig's {plugin.api_version}")
-    if not (output.status.token or (output.status.certificate and output.status.key)):
-        raise Transient(f"{name} gave no credentials")
-    return output.status
+        raise Transient(f"{description} answered in another apiVersion than the kubeconfig's {plugin.api_version}")
+    credential = output.status
+    has_certificate = credential.certificate and credential.key
+    if not credential.token and not has_certificate:
+        raise Transient(f"{description} gave no credentials")
+    return credential
 
 
-def _run(command: list[str], env: dict[str, str], interactive: bool, name: str) -> bytes:
-    limit = TIMEOUT_AT_A_TERMINAL if interactive else TIMEOUT
-    stdin, stderr = (None, None) if interactive else (subprocess.DEVNULL, subprocess.PIPE)
-    # In a session of its own, so that a script's children end with it. One that asks a person needs ours.
-    with subprocess.Popen(
-        command, env=env, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr, start_new_session=not interactive
-    ) as process:
-        try:
-            output, complaint = process.communicate(timeout=limit)
-        except subprocess.TimeoutExpired:
-            raise Transient(f"{name} did not finish within {limit} s") from None
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    (os.kill if interactive else os.killpg)(process.pid, signal.SIGKILL)
-    if process.returncode:
-        last_line = (complaint or b"").decode(errors="replace").strip().rpartition("\n")[2]
-        raise Transient(f"{name} ended with status {process.returncode}: {shorten(last_line, 300)}".rstrip(": "))
-    return output
+def _plugin_environment(plugin: Exec, server: Server, interactive: bool) -> dict[str, str]:
+    spec: Obj = {"interactive": interactive}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = _cluster_info(server)
+    exec_info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    own_variables = {variable.name: variable.value for variable in plugin.env}
+    return os.environ | own_variables | {"KUBERNETES_EXEC_INFO": orjson.dumps(exec_info).decode()}
 
 
 def _cluster_info(server: Server) -> Obj:
+    """Describe the cluster to a plugin that has `provideClusterInfo`, as kubectl does."""
     info = server.model_dump(by_alias=True, exclude={"certificate_authority", "extensions"})
     info["certificate-authority-data"] = base64.b64encode(server.pem("certificate_authority")).decode()
     for extension in server.extensions:
         if extension.get("name") == "client.authentication.k8s.io/exec":
             info["config"] = extension.get("extension")
     return {key: value for key, value in info.items() if value}
+
+
+def _run(command: list[str], env: dict[str, str], interactive: bool, description: str) -> bytes:
+    """Run the command within the time limit, and return its standard output."""
+    timeout = INTERACTIVE_TIMEOUT if interactive else TIMEOUT
+    # A plugin that may ask a person shares our terminal and our session. Any other gets a session of its own, so that
+    # a script's children can be killed together with it.
+    kill = os.kill if interactive else os.killpg
+    with subprocess.Popen(
+        command,
+        env=env,
+        stdin=None if interactive else subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=None if interactive else subprocess.PIPE,
+        start_new_session=not interactive,
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise Transient(f"{description} did not finish within {timeout} s") from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    kill(process.pid, signal.SIGKILL)
+    if process.returncode:
+        error_text = (stderr or b"").decode(errors="replace").strip()
+        _, _, last_line = error_text.rpartition("\n")
+        message = f"{description} ended with status {process.returncode}: {shorten(last_line, 300)}"
+        raise Transient(message.rstrip(": "))
+    return stdout

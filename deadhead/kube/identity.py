@@ -10,19 +10,24 @@ from urllib.parse import urlsplit
 from deadhead.kube.credentials import Login
 from deadhead.kube.objects import NAMESPACE, Obj, dig
 
-SYSTEM_NAMESPACE_PATH = NAMESPACE.path(None, "kube-system")
+SYSTEM_NAMESPACE_PATH = NAMESPACE.path(name="kube-system")
 
 
 def fingerprint_of(login: Login, system_namespace: Obj | None) -> str:
+    """Compute the fingerprint of the cluster that a login leads to. `system_namespace` is None if it is unreadable."""
     authority = b"".join(login.tls.authorities.split())
-    # One gateway may serve many clusters, each under its own path.
-    path = urlsplit(login.server).path.rstrip("/")
-    address = authority + path.encode() if authority else login.server.rstrip("/").encode()
+    if authority:
+        # The authority identifies a cluster under any host name. But one gateway may serve many, each under its path.
+        path = urlsplit(login.server).path.rstrip("/")
+        address = authority + path.encode()
+    else:
+        address = login.server.rstrip("/").encode()
     uid = dig(system_namespace, "metadata", "uid") or ""
     return f"{uid}/{hashlib.sha256(address).hexdigest()[:16]}"
 
 
 def same_cluster(fingerprint: str, other: str) -> bool:
+    """Compare two fingerprints by their UIDs if both have one, and otherwise by their digests."""
     uid, _, digest = fingerprint.partition("/")
     other_uid, _, other_digest = other.partition("/")
     if uid and other_uid:

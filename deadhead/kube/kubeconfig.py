@@ -1,5 +1,8 @@
 """Merges kubeconfig files as kubectl does, and picks a context's cluster and user.
 
+Only the entries of the chosen context are validated, so a broken entry for another cluster does no harm. No error
+quotes a value, and no secret field appears in a `repr`.
+
 The `kubernetes` package's loader is not used here: it lets the last file's current context win, drops impersonation,
 spends refresh tokens, writes keys to temporary files and quotes tokens in its errors.
 """
@@ -8,7 +11,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, ValidationInfo, model_validator
 
@@ -17,102 +20,128 @@ from deadhead.base.errors import InvalidInput, Transient
 from deadhead.kube.objects import Obj
 
 
-def _beside_the_file(path: str, info: ValidationInfo) -> str:
-    return str(Path((info.context or {}).get("folder", ""), path))
+def _resolve_path(path: str, info: ValidationInfo) -> str:
+    """Resolve a relative path against the folder of the kubeconfig file that it is written in."""
+    folder = (info.context or {}).get("folder", "")
+    return str(Path(folder, path))
 
 
-def _decoded(text: str) -> str:
+def _resolve_command(command: str, info: ValidationInfo) -> str:
+    """Resolve a command with a slash as a path. A bare name is left to be found on PATH."""
+    return _resolve_path(command, info) if "/" in command else command
+
+
+def _decode_base64(text: str) -> str:
+    """Decode the value of a `*-data` key. Latin-1 lets a `str` field hold any bytes, which `pem` gets back."""
     try:
         return base64.b64decode("".join(text.split()), validate=True).decode("latin-1")
     except ValueError:
         raise ValueError("must be base64") from None
 
 
-File = Annotated[str, AfterValidator(_beside_the_file)]
-Data = Annotated[str, AfterValidator(_decoded), Field(repr=False)]
-Secret = Annotated[str, Field(repr=False)]
+def _key_of(field_name: str) -> str:
+    """Spell the name of a field as a kubeconfig does."""
+    return field_name.replace("_", "-")
 
 
-class _Section(BaseModel, alias_generator=lambda name: name.replace("_", "-"), frozen=True, defer_build=True):
+_FilePath = Annotated[str, AfterValidator(_resolve_path)]
+_Base64Data = Annotated[str, AfterValidator(_decode_base64), Field(repr=False)]
+_SecretText = Annotated[str, Field(repr=False)]
+
+
+class _Section(BaseModel, alias_generator=_key_of, frozen=True, defer_build=True):
+    """A mapping in a kubeconfig. Keys that Deadhead does not know are ignored, as kubectl ignores them."""
+
     @model_validator(mode="before")
     @classmethod
-    def _blank_is_absent(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value not in (None, "")} if isinstance(data, dict) else data
-        )
+    def _drop_blank_values(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value not in (None, "")}
 
-    def pem(self, key: str) -> bytes:
-        """What `key` or `key-data` gives."""
-        data, file = getattr(self, f"{key}_data"), getattr(self, key)
+    def pem(self, field_name: str) -> bytes:
+        """Return a certificate or key, from the file that the field names or else from its `_data` twin."""
+        file = getattr(self, field_name)
+        if not file:
+            return str(getattr(self, f"{field_name}_data")).encode("latin-1")
         try:
-            return Path(file).read_bytes() if file else str(data).encode("latin-1")
+            return Path(file).read_bytes()
         except OSError as error:
-            raise Transient(f"cannot read the {key.replace('_', '-')} {file}: {error.strerror}") from None
+            raise Transient(f"cannot read the {_key_of(field_name)} {file}: {error.strerror}") from None
 
-    def _refuse_both(self, *pairs: tuple[str, str]) -> None:
-        for pair in pairs:
-            if all(getattr(self, key) for key in pair):
-                raise ValueError(f"has both {' and '.join(pair).replace('_', '-')}")
+    def _refuse_both(self, field_name: str, other_field_name: str) -> None:
+        if getattr(self, field_name) and getattr(self, other_field_name):
+            raise ValueError(f"has both {_key_of(field_name)} and {_key_of(other_field_name)}")
 
 
 class Server(_Section):
+    """An entry of a kubeconfig's `clusters`: where the API server is and how to trust it. `Context` holds one."""
+
     server: str
-    certificate_authority: File = ""
-    certificate_authority_data: Data = ""
+    certificate_authority: _FilePath = ""
+    certificate_authority_data: _Base64Data = ""
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
-    proxy_url: Secret = ""
+    proxy_url: _SecretText = ""
     disable_compression: bool = False
     extensions: list[Obj] = Field(default=[], repr=False)
 
     @model_validator(mode="after")
-    def _one_way_to_trust(self) -> Self:
-        file, data, insecure = "certificate_authority", "certificate_authority_data", "insecure_skip_tls_verify"
-        self._refuse_both((file, data), (file, insecure), (data, insecure))
+    def _allow_one_way_to_trust(self) -> Self:
+        self._refuse_both("certificate_authority", "certificate_authority_data")
+        self._refuse_both("certificate_authority", "insecure_skip_tls_verify")
+        self._refuse_both("certificate_authority_data", "insecure_skip_tls_verify")
         return self
 
 
-class Variable(_Section):
+class EnvVariable(_Section):
+    """An environment variable that an `Exec` gives its plugin."""
+
     name: str
-    value: Secret = ""
+    value: _SecretText = ""
 
 
 class Exec(_Section):
-    command: Annotated[str, AfterValidator(lambda name, info: _beside_the_file(name, info) if "/" in name else name)]
+    """A user's `exec`: the plugin that prints the user's credentials. `run_plugin` runs it."""
+
+    command: Annotated[str, AfterValidator(_resolve_command)]
     api_version: str = Field(alias="apiVersion")
     args: list[str] = Field(default=[], repr=False)
-    env: list[Variable] = []
+    env: list[EnvVariable] = []
     install_hint: str = Field("", alias="installHint")
-    provide_cluster_info: bool = Field(False, alias="provideClusterInfo")
+    provide_cluster_info: bool = Field(default=False, alias="provideClusterInfo")
     interactive_mode: Literal["Never", "IfAvailable", "Always"] = Field("IfAvailable", alias="interactiveMode")
 
 
 class User(_Section):
-    token: Secret = ""
-    token_file: File = Field("", alias="tokenFile")
+    """An entry of a kubeconfig's `users`: how to authenticate, and whom to impersonate. `Context` holds one."""
+
+    token: _SecretText = ""
+    token_file: _FilePath = Field("", alias="tokenFile")
     username: str = ""
-    password: Secret = ""
-    client_certificate: File = ""
-    client_certificate_data: Data = ""
-    client_key: File = ""
-    client_key_data: Data = ""
+    password: _SecretText = ""
+    client_certificate: _FilePath = ""
+    client_certificate_data: _Base64Data = ""
+    client_key: _FilePath = ""
+    client_key_data: _Base64Data = ""
     exec: Exec | None = None
     auth_provider: Obj | None = Field(None, repr=False)
+    """This is read only in order to refuse it."""
     as_user: str = Field("", alias="as")
     as_uid: str = ""
     as_groups: list[str] = []
     as_user_extra: dict[str, list[str]] = {}
 
     @model_validator(mode="after")
-    def _is_supported(self) -> Self:
+    def _refuse_unusable_credentials(self) -> Self:
         if self.auth_provider is not None:
             raise ValueError(
                 "auth-provider is not supported, since renewing its token could break kubectl's login: "
                 "use an exec plugin, such as kubelogin for OIDC"
             )
-        self._refuse_both(
-            ("client_certificate", "client_certificate_data"), ("client_key", "client_key_data"), ("token", "username")
-        )
+        self._refuse_both("client_certificate", "client_certificate_data")
+        self._refuse_both("client_key", "client_key_data")
+        self._refuse_both("token", "username")
         if self.has_certificate and not (self.client_key or self.client_key_data):
             raise ValueError("has a client-certificate and no client-key")
         if (self.as_uid or self.as_groups or self.as_user_extra) and not self.as_user:
@@ -125,6 +154,8 @@ class User(_Section):
 
 
 class _Context(_Section):
+    """An entry of a kubeconfig's `contexts`, which refers to its cluster and its user by name."""
+
     cluster: str
     user: str = ""
     namespace: str = "default"
@@ -132,66 +163,89 @@ class _Context(_Section):
 
 @dataclass(frozen=True)
 class Context:
+    """A context with its cluster and user looked up. `Kubeconfig.context` makes it, and a login is made from it."""
+
     name: str | None
-    """None for the in-cluster account."""
+    """The context's name, or None for the in-cluster account."""
     server: Server
     user: User
     namespace: str = "default"
 
 
-Section = TypeVar("Section", bound=_Section)
+class _Entry(NamedTuple):
+    """An item of `clusters`, `users` or `contexts` as it is written, and the file that it is written in."""
+
+    file: Path
+    raw: Obj
+
+
+SectionT = TypeVar("SectionT", bound=_Section)
 
 
 class Kubeconfig:
-    """The first file that sets the current context, or that has an entry of some name, wins."""
+    """One or more kubeconfig files, merged. It is made for a login, and dropped once a context has been picked.
+
+    The first file that sets the current context wins, and so does the first file that has an entry of some name.
+    An entry's `kind` is "cluster", "user" or "context".
+    """
 
     def __init__(self, configs: Mapping[Path, Obj]) -> None:
-        self._files, self.current = list(configs), ""
-        self._entries: dict[tuple[str, str], tuple[Path, Obj]] = {}
+        self._files = list(configs)
+        self.current = ""
+        """The name of the current context, or "" if no file sets one."""
+        self._entries: dict[tuple[str, str], _Entry] = {}
         for file, config in configs.items():
             self.current = self.current or str(config.get("current-context") or "")
-            for key, entry in _entries(file, config).items():
-                self._entries.setdefault(key, (file, entry))
+            for kind_and_name, raw in _index_entries(file, config).items():
+                self._entries.setdefault(kind_and_name, _Entry(file, raw))
 
     @staticmethod
     def read(files: Sequence[Path]) -> "Kubeconfig":
         return Kubeconfig({file: read_config(file) for file in files})
 
-    def all_of(self, kind: str) -> dict[str, Any]:
-        """The users, clusters or contexts as they are written, by name."""
-        return {name: entry.get(kind) for (its_kind, name), (_, entry) in self._entries.items() if its_kind == kind}
+    def raw_sections(self, kind: str) -> dict[str, Any]:
+        """Return all clusters, users or contexts by name, as they are written and without validating them."""
+        return {name: entry.raw.get(kind) for (entry_kind, name), entry in self._entries.items() if entry_kind == kind}
 
     def has_context(self, name: str) -> bool:
         return ("context", name) in self._entries
 
     def context(self, name: str | None) -> Context:
-        if not (name := name or self.current):
+        """Return the context of that name, or the current one if None. Raise InvalidInput if it is not usable."""
+        name = name or self.current
+        if not name:
             raise InvalidInput(f"the kubeconfig {self._files[0]} has no current-context: name one in the policy")
-        chosen = self._section("context", name, _Context)
-        user = self._section("user", chosen.user, User) if chosen.user else User.model_validate({})
-        return Context(name, self._section("cluster", chosen.cluster, Server), user, chosen.namespace)
+        context = self._validated_section("context", name, _Context)
+        user = self._validated_section("user", context.user, User) if context.user else User.model_validate({})
+        server = self._validated_section("cluster", context.cluster, Server)
+        return Context(name, server, user, context.namespace)
 
-    def _section(self, kind: str, name: str, model: type[Section]) -> Section:
+    def _validated_section(self, kind: str, name: str, model: type[SectionT]) -> SectionT:
         if (kind, name) not in self._entries:
             raise InvalidInput(f"the kubeconfig {', '.join(map(str, self._files))} has no {kind} named {name:.200}")
-        file, entry = self._entries[kind, name]
-        place = f"cannot use the kubeconfig {file}: {kind} {name:.200}"
-        # kubectl would drop it in silence, and go on as somebody else.
-        if stray := sorted(entry.keys() & {field.alias for field in model.model_fields.values()} - {kind}):
-            raise InvalidInput(f"{place}: {stray[0]} must be indented under `{kind}:`")
+        entry = self._entries[kind, name]
+        message_start = f"cannot use the kubeconfig {entry.file}: {kind} {name:.200}"
+
+        # kubectl silently drops a key that is indented too little, and may then go on as another user.
+        section_keys = {field.alias for field in model.model_fields.values()} - {kind}
+        if misplaced_keys := sorted(entry.raw.keys() & section_keys):
+            raise InvalidInput(f"{message_start}: {misplaced_keys[0]} must be indented under `{kind}:`")
+
         try:
-            return model.model_validate(entry.get(kind) or {}, context={"folder": file.absolute().parent})
+            return model.model_validate(entry.raw.get(kind) or {}, context={"folder": entry.file.absolute().parent})
         except ValidationError as error:
-            problem = error.errors()[0]
-            words = (place, ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
-            raise InvalidInput(": ".join(filter(None, words))) from None
+            # Pydantic's own message would quote the value.
+            first_error = error.errors()[0]
+            key_path = ".".join(map(str, first_error["loc"]))
+            problem = first_error["msg"].removeprefix("Value error, ")
+            raise InvalidInput(": ".join(filter(None, (message_start, key_path, problem)))) from None
 
 
 def read_config(file: Path, data: bytes | None = None) -> Obj:
-    """With `data`, `file` only names it in errors."""
-    as_text = ("name", "namespace", "current-context")
+    """Parse one kubeconfig file. If `data` is given, that is parsed instead, and `file` only names it in errors."""
+    text_keys = ("name", "namespace", "current-context")
     try:
-        documents = read_file(file, as_text) if data is None else read_bytes(data, str(file), as_text)
+        documents = read_file(file, text_keys) if data is None else read_bytes(data, str(file), text_keys)
     except InvalidInput as error:
         raise InvalidInput(f"not a valid kubeconfig: {error}") from None
     config = documents[0].value if documents else {}
@@ -200,13 +254,15 @@ def read_config(file: Path, data: bytes | None = None) -> Obj:
     return config
 
 
-def _entries(file: Path, config: Obj) -> dict[tuple[str, str], Obj]:
-    found: dict[tuple[str, str], Obj] = {}
+def _index_entries(file: Path, config: Obj) -> dict[tuple[str, str], Obj]:
+    """Return the entries of one file by their kind and name. Refuse two of one kind and name, as kubectl does."""
+    index: dict[tuple[str, str], Obj] = {}
     for kind in ("cluster", "user", "context"):
         entries = config.get(f"{kind}s") or []
-        if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise InvalidInput(f"not a valid kubeconfig: {file}: {kind}s must be a list of mappings")
         for entry in entries:
-            if found.setdefault((kind, name := str(entry.get("name") or "")), entry) is not entry:
+            name = str(entry.get("name") or "")
+            if index.setdefault((kind, name), entry) is not entry:
                 raise InvalidInput(f"not a valid kubeconfig: {file}: two {kind}s are named {name:.200}")
-    return found
+    return index

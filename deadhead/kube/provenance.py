@@ -1,4 +1,10 @@
-"""Who wrote an object's labels and annotations. Controllers copy them from a parent, and a copy proves nothing."""
+"""Finds out who wrote an object's labels and annotations.
+
+Controllers copy labels and annotations from an object to those that they make from it, as from a Deployment to its
+ReplicaSets. Such a copy of a TTL or of an environment's label says nothing about the object that carries it. There are
+two ways to spot a copy: kubectl's last-applied annotation may be about another object, and `managedFields` records
+which field manager wrote each key.
+"""
 
 import json
 from contextlib import suppress
@@ -6,24 +12,34 @@ from contextlib import suppress
 from deadhead.kube.objects import Obj, annotations, dig, object_name
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_LONGEST_NAME = 253
+"""Kubernetes' limit on a name, in characters. An annotation can hold anything, so what it names is cut to this."""
 
 
 def last_applied(obj: Obj) -> Obj:
-    """The manifest that kubectl has recorded on it. Empty if there is none, or it cannot be read."""
+    """Return the manifest that `kubectl apply` has recorded on the object, or {} if there is no readable one."""
     with suppress(ValueError, RecursionError):
-        if isinstance(manifest := json.loads(annotations(obj).get(LAST_APPLIED, "null")), dict):
+        manifest = json.loads(annotations(obj).get(LAST_APPLIED, "null"))
+        if isinstance(manifest, dict):
             return manifest
     return {}
 
 
 def applied_as_another(obj: Obj) -> str | None:
-    """The other object that its last-applied annotation describes, if it does not describe this one."""
-    manifest, metadata = last_applied(obj), obj["metadata"]
-    described = manifest.get("kind"), dig(manifest, "metadata", "namespace"), dig(manifest, "metadata", "name")
-    # Tanka gives a namespace to cluster-scoped kinds that it does not know.
-    own = obj["kind"], metadata.get("namespace") or described[1], metadata["name"]
-    if any(theirs and theirs != ours for theirs, ours in zip(described, own, strict=True)):
-        return object_name(*(str(each or "")[:253] for each in described))
+    """Name the object that the last-applied annotation describes, if that is not `obj`. It was then copied to `obj`."""
+    manifest = last_applied(obj)
+    kind = manifest.get("kind")
+    namespace = dig(manifest, "metadata", "namespace")
+    name = dig(manifest, "metadata", "name")
+
+    metadata = obj["metadata"]
+    own_namespace = metadata.get("namespace")
+    kind_differs = kind and kind != obj["kind"]
+    # A cluster-scoped object may have been applied with a namespace: Tanka gives one to kinds that it does not know.
+    namespace_differs = namespace and own_namespace and namespace != own_namespace
+    name_differs = name and name != metadata["name"]
+    if kind_differs or namespace_differs or name_differs:
+        return object_name(*(str(part or "")[:_LONGEST_NAME] for part in (kind, namespace, name)))
     return None
 
 
@@ -32,11 +48,11 @@ def managed_fields(obj: Obj) -> list[Obj]:
 
 
 def writers(obj: Obj, *path: str) -> list[Obj]:
-    """The entries of its managedFields that hold the field at `path` in its metadata."""
-    names = [f"f:{key}" for key in ("metadata", *path)]
-    return [entry for entry in managed_fields(obj) if dig(entry, "fieldsV1", *names) is not None]
+    """Return the entries of `managedFields` that hold a field. `path` starts in `metadata`, as in "labels", "app"."""
+    keys = [f"f:{key}" for key in ("metadata", *path)]
+    return [entry for entry in managed_fields(obj) if dig(entry, "fieldsV1", *keys) is not None]
 
 
-def written_together(obj: Obj, one: tuple[str, ...], other: tuple[str, ...]) -> bool:
-    """Whether nobody is known to have written `one` who has not written `other` too."""
-    return all(entry in writers(obj, *other) for entry in writers(obj, *one))
+def written_together(obj: Obj, path: tuple[str, ...], other_path: tuple[str, ...]) -> bool:
+    """Tell whether every known writer of the field at `path` also wrote that at `other_path`. True if none is known."""
+    return all(entry in writers(obj, *other_path) for entry in writers(obj, *path))

@@ -1,8 +1,15 @@
-"""A cluster as one pass of lists has found it, for a command that asks about the same objects many times."""
+"""Lists everything in a cluster once, and then answers reads from memory.
+
+`deadhead scan` asks about the same objects many times. `Recorded` lets it use the code that a worker uses on a live
+cluster, at the cost of one list for each resource.
+
+Unknown is not empty here either. If a list failed, any read that it might have answered raises that list's error.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 from deadhead.base.errors import DeadheadError
@@ -14,13 +21,18 @@ from deadhead.kube.schemas import Schema
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.unparsed import Unparsed
 
-THREADS = 4
+CONCURRENT_LISTS = 4
+
+_ObjectsByNamespace = defaultdict[str | None, dict[str, Unparsed]]
+"""The objects of one resource, by namespace and then by name. Cluster-scoped objects are under None."""
 
 
 class Recorded(Cluster):
-    """Where a kind may not be listed everywhere, it has what `fallback`, a namespace, holds.
+    """A `Cluster` that reads from a recording. The scan makes one for each cluster.
 
-    Of a secret it keeps the metadata and the type. Only `unparsed` gives the values, for which it lists them again.
+    It has no transport, so only the methods below work, and those of `Cluster` that are built on them.
+
+    Of a secret it keeps only the metadata and the type. `unparsed` alone gives the values, by listing them anew.
     """
 
     is_live = False
@@ -32,74 +44,100 @@ class Recorded(Cluster):
         is_secret: Callable[[Resource], bool],
         progress: Callable[[int, int], None] = lambda *_: None,
     ) -> None:
-        self.name, self._live, self._fallback, self._found = live.name, live, fallback, live.discovery(fresh=True)
+        """List every stored resource of `live`.
+
+        A resource that the account may not list across the cluster is listed in the namespace `fallback` instead.
+        `progress` is called with the number of resources that are done, and their total.
+        """
+        self.name = live.name
+        self._live = live
+        self._fallback_namespace = fallback
+        self._is_secret = is_secret
+        self._discovery = live.discovery(fresh=True)
         self.contact = live.contact
-        self._entries = defaultdict[str, defaultdict[str | None, dict[str, Unparsed]]](lambda: defaultdict(dict))
         self.failures: dict[str, DeadheadError] = {}
-        self._narrowed, self._is_secret = set[str](), is_secret
-        with ThreadPoolExecutor(THREADS) as pool:
-            for done, _ in enumerate(pool.map(self._record, kinds := self._found.stored()), 1):
-                progress(done, len(kinds))
+        """The error of each resource that could not be listed across the cluster, by the resource's name."""
+        self._objects = defaultdict[str, _ObjectsByNamespace](lambda: defaultdict(dict))
+        # These are the names of the resources that were listed in the fallback namespace.
+        self._listed_in_fallback: set[str] = set()
+
+        resources = self._discovery.stored()
+        with ThreadPoolExecutor(CONCURRENT_LISTS) as pool:
+            for done, _ in enumerate(pool.map(self._record, resources), start=1):
+                progress(done, len(resources))
 
     def passed(self, now: float) -> float:
         return self._live.passed(now)
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
-        return self._found
+        return self._discovery
 
     def schema(self, resource: Resource) -> Schema | None:
         return self._live.schema(resource)
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
-        if not (entry := self._entries[str(resource)].get(namespace if resource.namespaced else None, {}).get(name)):
-            self._require_whole(resource, namespace)
+        by_name = self._objects[str(resource)].get(namespace if resource.namespaced else None, {})
+        entry = by_name.get(name)
+        if not entry:
+            self._raise_if_incomplete(resource, namespace)
             return None
         return entry.outline if metadata_only else entry.parsed()
 
     find = get
 
-    def _record(self, resource: Resource) -> None:
-        by_namespace = self._entries[str(resource)]
-        for namespace in (None, self._fallback):
-            try:
-                with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
-                    for entry in self._live.unparsed(resource, namespace):
-                        metadata = entry.outline["metadata"]
-                        (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)  # Its text has it.
-                        kept = _without_values(entry) if self._is_secret(resource) else entry
-                        by_namespace[metadata.get("namespace")][metadata["name"]] = kept
-            except DeadheadError as error:
-                self.failures.setdefault(str(resource), error)
-                if error.status == 403 and resource.namespaced:
-                    continue
-            else:
-                self._narrowed |= {str(resource)} if namespace else set()
-            return
-
-    def _require_whole(self, resource: Resource, namespace: str | None) -> None:
-        if str(resource) in self.failures and not (str(resource) in self._narrowed and namespace == self._fallback):
-            raise self.failures[str(resource)]
-
-    def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
-        if self._is_secret(resource):
-            narrowed = str(resource) in self._narrowed
-            yield from self._live.unparsed(resource, namespace or (self._fallback if narrowed else None))
-            self._require_whole(resource, namespace)
-        else:
-            yield from self._recorded(resource, namespace)
-
-    def _recorded(self, resource: Resource, namespace: str | None) -> Iterator[Unparsed]:
-        by_namespace = self._entries[str(resource)]
-        if namespace and resource.namespaced:
-            yield from by_namespace.get(namespace, {}).values()
-        else:
-            yield from (entry for entries in by_namespace.values() for entry in entries.values())
-        self._require_whole(resource, namespace)
-
     def list(
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **_: Any
     ) -> Iterator[Obj]:
-        return (each.outline if metadata_only else each.parsed() for each in self._recorded(resource, namespace))
+        """Yield the recorded objects. All other options of `Cluster.list` are ignored, selectors included."""
+        for entry in self._recorded_objects(resource, namespace):
+            yield entry.outline if metadata_only else entry.parsed()
+
+    def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
+        if not self._is_secret(resource):
+            yield from self._recorded_objects(resource, namespace)
+            return
+        default_namespace = self._fallback_namespace if str(resource) in self._listed_in_fallback else None
+        yield from self._live.unparsed(resource, namespace or default_namespace)
+        self._raise_if_incomplete(resource, namespace)
+
+    def _recorded_objects(self, resource: Resource, namespace: str | None) -> Iterator[Unparsed]:
+        """Yield what was recorded, and then raise the list's error if that may not be all."""
+        by_namespace = self._objects[str(resource)]
+        if namespace and resource.namespaced:
+            yield from by_namespace.get(namespace, {}).values()
+        else:
+            for by_name in by_namespace.values():
+                yield from by_name.values()
+        self._raise_if_incomplete(resource, namespace)
+
+    def _raise_if_incomplete(self, resource: Resource, namespace: str | None) -> None:
+        name = str(resource)
+        is_covered_by_fallback = name in self._listed_in_fallback and namespace == self._fallback_namespace
+        if name in self.failures and not is_covered_by_fallback:
+            raise self.failures[name]
+
+    def _record(self, resource: Resource) -> None:
+        """List a resource across the cluster, or in the fallback namespace if that is forbidden."""
+        try:
+            self._list_and_keep(resource, namespace=None)
+        except DeadheadError as error:
+            self.failures[str(resource)] = error
+            if error.status == 403 and resource.namespaced:
+                with suppress(DeadheadError):  # The first error is the one to report.
+                    self._list_and_keep(resource, self._fallback_namespace)
+                    self._listed_in_fallback.add(str(resource))
+
+    def _list_and_keep(self, resource: Resource, namespace: str | None) -> None:
+        by_namespace = self._objects[str(resource)]
+        # The server's warnings are dropped. Someone who lists every resource need not hear that some are deprecated.
+        with collect_warnings():
+            for entry in self._live.unparsed(resource, namespace):
+                metadata = entry.outline["metadata"]
+                # This large annotation need not be kept twice, and the entry's text has it. For a secret it would also
+                # hold the values.
+                (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)
+                kept = _without_values(entry) if self._is_secret(resource) else entry
+                by_namespace[metadata.get("namespace")][metadata["name"]] = kept
 
 
 def _without_values(secret: Unparsed) -> Unparsed:

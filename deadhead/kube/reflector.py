@@ -26,6 +26,7 @@ from deadhead.kube.objects import Obj, Resource
 
 FIRST_BACKOFF = 0.25
 LONGEST_BACKOFF = 10
+"""The wait after a failure doubles from FIRST_BACKOFF up to this many seconds."""
 IDLE_CUT_AFTER = 20
 """A watch that is cut after this many seconds counts as cut by a proxy, and not as failed."""
 
@@ -34,6 +35,7 @@ class BaseReflector(ABC):
     """The list-and-watch loop. The watcher and cluster discovery each subclass it, and run `run` as a task."""
 
     longest_backoff_if_forbidden: float = 300
+    """The longest wait in seconds after a 403, which lasts until a person changes a role."""
 
     def __init__(
         self,
@@ -95,14 +97,14 @@ class BaseReflector(ABC):
             listed = listed and self._may_resume_after(failure)
             self._report(failure, resumes=listed)
 
-            # A failure after a long spell of work is a new trouble, and starts the backoff afresh.
+            # A failure after a long time without one is a new problem, so the backoff starts afresh.
             if time.monotonic() - began > LONGEST_BACKOFF:
                 backoff = FIRST_BACKOFF
             else:
                 longest = self.longest_backoff_if_forbidden if is_forbidden(failure) else LONGEST_BACKOFF
                 backoff = min(2 * backoff, longest)
-            asked = failure.retry_after if isinstance(failure, Transient) else 0
-            await asyncio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
+            retry_after = failure.retry_after if isinstance(failure, Transient) else 0
+            await asyncio.sleep(max(retry_after, backoff * random.uniform(0.5, 1)))
             if isinstance(failure, NoAnswer):
                 await self._cluster.until_it_answers()
 
@@ -121,7 +123,8 @@ class BaseReflector(ABC):
                     metadata_only=self._metadata_only,
                 )
             except NoAnswer as error:
-                if error.timed_out or time.monotonic() - opened < IDLE_CUT_AFTER:
+                was_cut_while_idle = not error.timed_out and time.monotonic() - opened >= IDLE_CUT_AFTER
+                if not was_cut_while_idle:
                     raise
             except Transient as error:
                 if error.status != 429:
@@ -135,9 +138,10 @@ class BaseReflector(ABC):
 
     async def _on_changes(self, changes: list[tuple[str, Obj]]) -> None:
         self._synced()
-        for change, obj in changes:
-            if change != "BOOKMARK":
-                await self._notice(obj, deleted=change == "DELETED")
+        for event_type, obj in changes:
+            if event_type != "BOOKMARK":
+                await self._notice(obj, deleted=event_type == "DELETED")
+            # The version moves only after the change is handled, so that a resumed watch repeats a change that failed.
             self._version = obj["metadata"].get("resourceVersion") or self._version
 
     def _may_resume_after(self, failure: Exception) -> bool:

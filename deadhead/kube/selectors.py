@@ -1,4 +1,7 @@
-"""Label selectors, evaluated here so that a rule can say why an object is left out."""
+"""Parses and evaluates label selectors.
+
+Deadhead evaluates them itself, and not only through the server, so that a rule can say why an object is left out.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,64 +12,89 @@ from typing import Any
 from deadhead.base.errors import InvalidInput
 from deadhead.kube.objects import LABEL_VALUE
 
-_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{LABEL_VALUE}"
+_MAX_LENGTH = 4096
+"""The most characters in a selector, which bounds the time that parsing it takes."""
+
+_KEY_PREFIX = r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?/"
+_KEY = rf"(?:{_KEY_PREFIX})?{LABEL_VALUE}"
 _VALUES = rf"{LABEL_VALUE}(?:\s*,\s*{LABEL_VALUE})*"
 _REQUIREMENT = re.compile(
-    rf"""\s*(?: !\s*(?P<absent>{_KEY})
-              | (?P<key>{_KEY}) (?: \s*(?P<sign>==|=|!=)\s*(?P<value>{LABEL_VALUE})?
-                                  | \s+(?P<set>in|notin)\s*\(\s*(?P<values>{_VALUES})\s*\) )?
-         )\s*(?P<end>,|\Z)""",
+    rf"""\s*
+    (?: !\s*(?P<absent_key>{_KEY})                                         # !tier
+      | (?P<key>{_KEY})                                                    # tier, by itself or followed by:
+        (?: \s*(?P<comparison>==|=|!=)\s*(?P<value>{LABEL_VALUE})?         #   = dev
+          | \s+(?P<membership>in|notin)\s*\(\s*(?P<values>{_VALUES})\s*\)  #   in (dev, test)
+        )?
+    )
+    \s*(?:(?P<comma>,)|\Z)""",
     re.VERBOSE,
 )
-_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", None: "Exists"}
+_OPERATORS_BY_SYMBOL = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
 
 
 @dataclass(frozen=True)
 class Requirement:
+    """One condition of a `Selector`, in the form of an entry of `matchExpressions`."""
+
     key: str
     operator: str
+    """One of In, NotIn, Exists and DoesNotExist."""
     values: tuple[str, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        if self.operator in ("In", "NotIn"):
-            return (labels.get(self.key) in self.values) == (self.operator == "In")
-        return (self.key in labels) == (self.operator == "Exists")
+        """Tell whether the labels meet this requirement. As in Kubernetes, a missing label meets NotIn."""
+        if self.operator == "In":
+            return labels.get(self.key) in self.values
+        if self.operator == "NotIn":
+            return labels.get(self.key) not in self.values
+        if self.operator == "Exists":
+            return self.key in labels
+        return self.key not in labels
 
     def __str__(self) -> str:
-        if self.operator in ("Exists", "DoesNotExist"):
-            return self.key if self.operator == "Exists" else f"!{self.key}"
+        if self.operator == "Exists":
+            return self.key
+        if self.operator == "DoesNotExist":
+            return f"!{self.key}"
         if len(self.values) == 1:
-            return f"{self.key}{'=' if self.operator == 'In' else '!='}{self.values[0]}"
+            symbol = "=" if self.operator == "In" else "!="
+            return f"{self.key}{symbol}{self.values[0]}"
         return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
 
 
 @dataclass(frozen=True)
 class Selector:
+    """A label selector, which matches if all of its requirements do. As text it is in kubectl's syntax.
+
+    `parse` makes one from the policy's text, and `from_spec` from a field of an object.
+    """
+
     requirements: tuple[Requirement, ...]
 
     @staticmethod
     @lru_cache(maxsize=256)
     def parse(text: str) -> "Selector":
-        """kubectl's syntax. A blank would select everything, so it is an error."""
-        requirements, position = [], 0
-        while len(text) <= 4096 and (found := _REQUIREMENT.match(text, position)):
-            operator = "DoesNotExist" if found["absent"] else _OPERATORS[found["sign"] or found["set"]]
-            listed = found["values"] or found["value"] or ""
-            values = tuple(re.split(r"\s*,\s*", listed)) if operator in ("In", "NotIn") else ()
-            requirements.append(Requirement(found["absent"] or found["key"], operator, values))
-            if not found["end"]:
-                return Selector(tuple(requirements))
-            position = found.end()
+        """Parse kubectl's syntax. Unlike kubectl, refuse a blank selector, which would select everything."""
+        if len(text) <= _MAX_LENGTH:
+            requirements = []
+            position = 0
+            while match := _REQUIREMENT.match(text, position):
+                requirements.append(_requirement_from(match))
+                if not match["comma"]:
+                    return Selector(tuple(requirements))
+                position = match.end()
         raise InvalidInput(f"{text!r:.80} is not a label selector, such as tier=dev,owner!=ops")
 
     @staticmethod
     def from_spec(spec: Mapping[str, Any]) -> "Selector":
-        """From an object's `matchLabels` and `matchExpressions`."""
-        requirements = [Requirement(key, "In", (value,)) for key, value in (spec.get("matchLabels") or {}).items()]
-        for each in spec.get("matchExpressions") or ():
-            if each.get("operator") not in ("In", "NotIn", "Exists", "DoesNotExist") or "key" not in each:
-                raise InvalidInput(f"{each!r:.80} is not a selector expression")
-            requirements.append(Requirement(each["key"], each["operator"], tuple(each.get("values") or ())))
+        """Convert a LabelSelector, with `matchLabels` and `matchExpressions`. An empty one matches everything."""
+        match_labels = spec.get("matchLabels") or {}
+        requirements = [Requirement(key, "In", (value,)) for key, value in match_labels.items()]
+        for expression in spec.get("matchExpressions") or ():
+            if expression.get("operator") not in ("In", "NotIn", "Exists", "DoesNotExist") or "key" not in expression:
+                raise InvalidInput(f"{expression!r:.80} is not a selector expression")
+            values = tuple(expression.get("values") or ())
+            requirements.append(Requirement(expression["key"], expression["operator"], values))
         return Selector(tuple(requirements))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
@@ -74,3 +102,15 @@ class Selector:
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements))
+
+
+def _requirement_from(match: re.Match[str]) -> Requirement:
+    if match["absent_key"]:
+        return Requirement(match["absent_key"], "DoesNotExist")
+    if match["comparison"]:
+        value = match["value"] or ""  # `tier=` asks for the empty value.
+        return Requirement(match["key"], _OPERATORS_BY_SYMBOL[match["comparison"]], (value,))
+    if match["membership"]:
+        values = tuple(re.split(r"\s*,\s*", match["values"]))
+        return Requirement(match["key"], _OPERATORS_BY_SYMBOL[match["membership"]], values)
+    return Requirement(match["key"], "Exists")

@@ -1,4 +1,8 @@
-"""An API server's Warning headers: logged once each, unless a caller collects them for its result."""
+"""Passes on the warnings that an API server sends in Warning headers, as for a deprecated API.
+
+By default each warning is logged once. A caller that wants them in its result instead wraps its requests in
+`collect_warnings`, which affects only its own thread or task.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -10,6 +14,8 @@ from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
 
 _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+"""Kubernetes sends the code 299, an agent, and the text in quotes with backslash escapes."""
+
 Receiver = Callable[[str, str], None]
 """Takes a cluster's name and the text of a warning."""
 _receiver: ContextVar[Receiver | None] = ContextVar("warnings", default=None)
@@ -18,11 +24,11 @@ _receiver: ContextVar[Receiver | None] = ContextVar("warnings", default=None)
 @contextmanager
 def divert_warnings(receiver: Receiver) -> Iterator[None]:
     """Give the warnings about this thread's requests to `receiver`, and to nobody else."""
-    before = _receiver.set(receiver)
+    token = _receiver.set(receiver)
     try:
         yield
     finally:
-        _receiver.reset(before)
+        _receiver.reset(token)
 
 
 @contextmanager
@@ -38,9 +44,11 @@ def collect_warnings() -> Iterator[list[str]]:
         yield warnings
 
 
-def pass_on(cluster: str, header: str) -> None:
-    for quoted in _WARNING.findall(header):
-        announce(cluster, shorten(re.sub(r"\\(.)", r"\1", quoted)))
+def announce_header(cluster: str, header: str) -> None:
+    """Announce each warning in the value of one Warning header."""
+    for escaped_text in _WARNING.findall(header):
+        text = re.sub(r"\\(.)", r"\1", escaped_text)
+        announce(cluster, shorten(text))
 
 
 def announce(cluster: str, text: str) -> None:
@@ -51,4 +59,5 @@ def announce(cluster: str, text: str) -> None:
 
 @lru_cache(maxsize=256)
 def _log_once(cluster: str, text: str) -> None:
+    """Log a warning. The cache keeps this from running again for the same warning."""
     log.warning(f"cluster {cluster} warns: {printable(text)}")

@@ -1,4 +1,9 @@
-"""Listed objects whose bodies stay JSON text, for those who search many and read few. Parsing is most of a list."""
+"""Lists objects without parsing more of them than their metadata.
+
+Parsing is most of what a list costs the client. A search for the users of an object looks for its name in the text of
+many objects, and needs the structure of only the few that have that name. So `Cluster.unparsed` reads each page with
+`parse_only_metadata`, which leaves the other fields as raw JSON, and keeps each object as an `Unparsed`.
+"""
 
 from typing import Any, NamedTuple, TypedDict
 
@@ -10,19 +15,24 @@ from deadhead.kube.objects import Obj
 
 
 class Unparsed(NamedTuple):
+    """An object that is kept as JSON text. `Cluster.unparsed` makes it, for searches and for `Recorded`."""
+
     outline: Obj
-    """Its type and metadata."""
+    """The object's `apiVersion`, `kind` and `metadata`, parsed."""
     text: bytes
-    """All of it but managedFields."""
+    """The whole object as JSON. Like the outline, it lacks `managedFields`."""
 
     @staticmethod
     def of(obj: Obj) -> "Unparsed":
+        """Convert an object, whose fields may be parsed or raw. This removes `managedFields` from `obj` itself."""
         obj["metadata"].pop("managedFields", None)
-        return Unparsed({key: obj[key] for key in ("apiVersion", "kind", "metadata")}, msgspec.json.encode(obj))
+        outline = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
+        return Unparsed(outline, text=msgspec.json.encode(obj))
 
     def parsed(self) -> Obj:
-        whole: Obj = orjson.loads(self.text)
-        return whole
+        """Parse the whole object. Each call returns a new copy."""
+        obj: Obj = orjson.loads(self.text)
+        return obj
 
 
 class _Page(TypedDict, total=False):
@@ -31,7 +41,7 @@ class _Page(TypedDict, total=False):
 
 
 class _Metadata(TypedDict, total=False):
-    """ObjectMeta without managedFields, which are half of a typical object."""
+    """The fields of ObjectMeta that are parsed. This skips `managedFields`, which is half of a typical object."""
 
     name: Any
     generateName: Any
@@ -48,15 +58,16 @@ class _Metadata(TypedDict, total=False):
     finalizers: Any
 
 
-_PAGE, _METADATA = msgspec.json.Decoder(_Page), msgspec.json.Decoder(_Metadata)
+_PAGE_DECODER = msgspec.json.Decoder(_Page)
+_METADATA_DECODER = msgspec.json.Decoder(_Metadata)
 
 
 def parse_only_metadata(body: bytes) -> Obj:
-    """A page of a list, with every other field of each item left raw."""
+    """Parse a page of a list. Of each item only `metadata` is parsed, and the other fields stay `msgspec.Raw`."""
     try:
-        page: Obj = dict(_PAGE.decode(body))
+        page: Obj = dict(_PAGE_DECODER.decode(body))
         for item in page.get("items") or ():
-            item["metadata"] = _METADATA.decode(item.get("metadata", b"{}"))
+            item["metadata"] = _METADATA_DECODER.decode(item.get("metadata", b"{}"))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Transient(f"the answer is not a list of objects: {error}") from None
     return page

@@ -1,8 +1,8 @@
-"""What discovery would say of Kubernetes' own kinds, for where no cluster can be asked."""
+"""Lists Kubernetes' own kinds as discovery would, for code that has no cluster to ask, such as `policy check`."""
 
 from deadhead.kube.objects import Resource
 
-# Each kind with its short names.
+# Each API version has its kinds, separated by spaces. A kind's short names follow it, each after a colon.
 _NAMESPACED = {
     "v1": "ConfigMap:cm Endpoints:ep Event:ev LimitRange:limits PersistentVolumeClaim:pvc Pod:po PodTemplate "
     "ReplicationController:rc ResourceQuota:quota Secret Service:svc ServiceAccount:sa",
@@ -30,21 +30,32 @@ _CLUSTER_SCOPED = {
     "storage.k8s.io/v1": "CSIDriver CSINode StorageClass:sc VolumeAttachment",
 }
 VERBS = frozenset({"get", "list", "delete"})
+"""The verbs that a resource is assumed to support where discovery cannot say."""
 
 
 def plural_of(kind: str) -> str:
-    """A guess, as kubectl's."""
+    """Guess the plural of a kind, much as kubectl does without discovery."""
     word = kind.lower()
+    if word == "endpoints":
+        return word
     if word.endswith("y") and word[-2:-1] not in "aeiou":
         return f"{word[:-1]}ies"
-    return word if word == "endpoints" else word + ("es" if word.endswith(("s", "x", "ch", "sh")) else "s")
+    if word.endswith(("s", "x", "ch", "sh")):
+        return f"{word}es"
+    return f"{word}s"
 
 
-RESOURCES = [
-    Resource(api_version, kind, plural_of(kind), table is _NAMESPACED, VERBS, tuple(aliases))
-    for table in (_NAMESPACED, _CLUSTER_SCOPED)
-    for api_version, kinds in table.items()
-    for kind, *aliases in (each.split(":") for each in kinds.split())
-]
-SHORT_NAMES = {alias: each.kind for each in RESOURCES for alias in each.aliases}
-CLUSTER_SCOPED = frozenset(each.kind for each in RESOURCES if not each.namespaced)
+def _resources_in(table: dict[str, str], *, namespaced: bool) -> list[Resource]:
+    resources = []
+    for api_version, entries in table.items():
+        for entry in entries.split():
+            kind, *short_names = entry.split(":")
+            resources.append(Resource(api_version, kind, plural_of(kind), namespaced, VERBS, tuple(short_names)))
+    return resources
+
+
+RESOURCES = _resources_in(_NAMESPACED, namespaced=True) + _resources_in(_CLUSTER_SCOPED, namespaced=False)
+SHORT_NAMES = {short_name: resource.kind for resource in RESOURCES for short_name in resource.aliases}
+"""The kind that each short name stands for."""
+CLUSTER_SCOPED = frozenset(resource.kind for resource in RESOURCES if not resource.namespaced)
+"""The kinds whose objects have no namespace."""

@@ -1,4 +1,7 @@
-"""Every request that changes a cluster. Only the guard may import this, and import-linter checks that."""
+"""Sends every request that changes a cluster. Only the guard may import this module, and import-linter checks that.
+
+These functions do not wait for the cluster's rate limit, because the guard has done so before it took the permit.
+"""
 
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
@@ -6,33 +9,45 @@ from deadhead.kube.patches import APPLY, apply_body, apply_query
 from deadhead.kube.transport import METADATA
 
 MANAGER = "deadhead"
+"""The field manager under which the server records Deadhead's writes, unless the caller names another."""
 
 
-def _as_read(obj: Obj) -> Obj:
-    """Makes the server refuse the write unless the object is still the very one that was read."""
+def _preconditions(obj: Obj) -> Obj:
+    """Return the fields that make the server refuse a write, with a 409, if the object has changed or been replaced."""
     return {"uid": obj["metadata"]["uid"], "resourceVersion": obj["metadata"]["resourceVersion"]}
 
 
 def delete(cluster: Cluster, resource: Resource, obj: Obj, *, force: bool = False) -> Obj:
-    options = {"preconditions": _as_read(obj), "propagationPolicy": "Background"}
-    body = options | {"gracePeriodSeconds": 0} if force else options
-    return cluster._transport.request("DELETE", resource.path_of(obj), body=body, accept=METADATA)
+    """Delete the object if it is still as it was read. With `force`, it gets no grace period.
+
+    Its dependents are deleted in the background. The reply is a Status, or the object's metadata.
+    """
+    options: Obj = {"preconditions": _preconditions(obj), "propagationPolicy": "Background"}
+    if force:
+        options["gracePeriodSeconds"] = 0
+    return cluster._transport.request("DELETE", resource.path_of(obj), body=options, accept=METADATA)
 
 
 def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
-    """A JSON merge patch, which both CRDs and aggregated APIs accept."""
-    body = changes | {"metadata": changes.get("metadata", {}) | _as_read(obj)}
-    path = resource.path_of(obj) + (f"/{subresource}" if subresource else "")
+    """Change the object if it is still as it was read, by a JSON merge patch, which CRDs and aggregated APIs accept."""
+    metadata = changes.get("metadata", {}) | _preconditions(obj)
+    body = changes | {"metadata": metadata}
+    path = resource.path_of(obj)
+    if subresource:
+        path += f"/{subresource}"
     return cluster._transport.request(
         "PATCH", path, {"fieldManager": MANAGER}, body, content_type="application/merge-patch+json"
     )
 
 
 def apply(cluster: Cluster, resource: Resource, manifest: Obj, manager: str, *, force: bool = False) -> Obj:
-    path, query = resource.path_of(manifest), apply_query(manager, force)
+    """Create or update an object by a server-side apply. With `force`, take over fields from other field managers."""
+    path = resource.path_of(manifest)
+    query = apply_query(manager, force)
     return cluster._transport.request("PATCH", path, query, apply_body(manifest), content_type=APPLY)
 
 
 def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = MANAGER) -> Obj:
+    """Create an object, and raise Conflict if one of its name exists."""
     path = resource.path(manifest["metadata"].get("namespace"))
     return cluster._transport.request("POST", path, {"fieldManager": manager}, manifest)

@@ -1,4 +1,8 @@
-"""Says which fields a kind has, so that the fields which an expression names can be checked."""
+"""Says which fields a kind has, so that the fields which an expression names can be checked.
+
+This module has `Schema`, and the others make schemas. `openapi` converts what a cluster publishes or a CRD states.
+`offline` gives what is known without a cluster, from `models` for Kubernetes' own kinds and from `shoot` for Shoots.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -38,6 +42,7 @@ class Schema:
 
 @lru_cache(maxsize=8192)
 def _shared(form: Form, fields: tuple[tuple[str, Schema], ...], item: Schema | None) -> Schema:
+    """Make a schema, or return the equal one from the cache. Its parts are shared too, so they compare by identity."""
     return Schema(form, dict(fields), item)
 
 

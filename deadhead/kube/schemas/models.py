@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from deadhead.kube.objects import Resource
+from deadhead.kube.objects import Resource, version_of
 from deadhead.kube.schemas import FREE, SCALAR, UNDESCRIBED, Schema, list_of, map_of, object_of
 from deadhead.kube.well_known import RESOURCES, plural_of
 
@@ -38,8 +38,9 @@ def from_models(resource: Resource) -> Schema | None:
     from kubernetes.client import models  # The import takes half a second and tens of megabytes.
 
     # A model's name starts with its group only where two groups have a type of that name.
-    group = (resource.group.partition(".")[0] or "core").capitalize()
-    version = resource.api_version.rpartition("/")[2].capitalize()
+    first_label, _, _ = resource.group.partition(".")
+    group = (first_label or "core").capitalize()
+    version = version_of(resource.api_version).capitalize()
     for name in (group + version + resource.kind, version + resource.kind):
         if hasattr(models, name):
             return _Converter(models).convert(name)
@@ -58,10 +59,10 @@ class _Converter:
             return SCALAR
         if type_name == "object":
             return FREE
-        if listed := re.fullmatch(r"List\[(.+)]", type_name):
-            return list_of(self.convert(listed[1]))
-        if mapped := re.fullmatch(r"Dict\[str, (.+)]", type_name):
-            return map_of(self.convert(mapped[1]))
+        if list_type := re.fullmatch(r"List\[(?P<item>.+)]", type_name):
+            return list_of(self.convert(list_type["item"]))
+        if map_type := re.fullmatch(r"Dict\[str, (?P<item>.+)]", type_name):
+            return map_of(self.convert(map_type["item"]))
         if type_name not in self._converted:
             self._converted[type_name] = UNDESCRIBED  # A model that contains itself finds this.
             self._converted[type_name] = self._model(getattr(self._models, type_name))

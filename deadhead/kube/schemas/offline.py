@@ -11,8 +11,8 @@ from deadhead.kube.schemas.shoot import SHOOT_SCHEMA
 
 def known_kind(word: str) -> Resource | None:
     """Return the built-in kind or Shoot that a word in a rule's `kinds` means, if it means one."""
-    found = Discovery([*BUILT_IN_KINDS, SHOOT]).named(word)
-    return found[0] if found else None
+    matches = Discovery([*BUILT_IN_KINDS, SHOOT]).named(word)
+    return matches[0] if matches else None
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,7 @@ import msgspec
 
 from deadhead.base.errors import Permanent, Transient
 from deadhead.base.text import shorten
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import Obj, Resource, version_of
 from deadhead.kube.schemas import COMMON_FIELDS, SCALAR, UNDESCRIBED, Schema, list_of, map_of, object_of
 
 _SCALAR_TYPES = ("string", "integer", "number", "boolean")
@@ -40,7 +40,9 @@ class _Version(msgspec.Struct):
 
 
 def document_path(resource: Resource) -> str:
-    return f"/openapi/v3/{'apis' if resource.group else 'api'}/{resource.api_version}"
+    """Return the path of the OpenAPI document that describes the resource's group and version."""
+    root = "apis" if resource.group else "api"
+    return f"/openapi/v3/{root}/{resource.api_version}"
 
 
 def from_document(document: Obj, resource: Resource) -> Schema:
@@ -48,7 +50,7 @@ def from_document(document: Obj, resource: Resource) -> Schema:
 
     A server publishes the schema of a new CRD a moment after it has begun to serve the kind.
     """
-    wanted = {"group": resource.group, "version": _version_of(resource), "kind": resource.kind}
+    wanted = {"group": resource.group, "version": version_of(resource.api_version), "kind": resource.kind}
     try:
         definitions = msgspec.convert(document, _Document).components.schemas
         for node in definitions.values():
@@ -64,15 +66,13 @@ def from_definition(spec: Obj, resource: Resource) -> Schema | None:
     try:
         for version in msgspec.convert(spec.get("versions") or [], list[_Version]):
             root = version.schema.get("openAPIV3Schema")
-            if root and version.name == _version_of(resource):
-                return _Converter({}).convert(msgspec.structs.replace(root, is_embedded_resource=True))
+            if root and version.name == version_of(resource.api_version):
+                # Like an embedded resource, the root has `apiVersion`, `kind` and `metadata` without stating them.
+                root = msgspec.structs.replace(root, is_embedded_resource=True)
+                return _Converter(definitions={}).convert(root)
     except (msgspec.ValidationError, RecursionError) as error:
         raise Permanent(f"the CRD of {resource.kind} has malformed `versions`: {shorten(str(error))}") from None
     return None
-
-
-def _version_of(resource: Resource) -> str:
-    return resource.api_version.rpartition("/")[2]
 
 
 class _Converter:
@@ -86,7 +86,8 @@ class _Converter:
         # Kubernetes wraps a reference in `allOf` to give it a description or a default.
         for part in (node, *node.all_of):
             if part.reference:
-                return self._definition(part.reference.rpartition("/")[2])
+                _, _, definition_name = part.reference.rpartition("/")
+                return self._definition(definition_name)
         if _is_scalar(node):
             return SCALAR
         if node.type == "array":
