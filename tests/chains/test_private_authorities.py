@@ -17,14 +17,17 @@ CALLS = {
 
 @pytest.mark.parametrize("service", CALLS)
 def test_a_service_trusts_its_own_ca_file_and_no_other(tmp_path, service):
-    own, other = Certificate(tmp_path, "own"), Certificate(tmp_path, "other")
-    tls = Certificate(tmp_path, "server", own, ["127.0.0.1"]).for_a_server()
+    own_authority = Certificate(tmp_path, "own")
+    other_authority = Certificate(tmp_path, "other")
+    tls = Certificate(tmp_path, "server", own_authority, ["127.0.0.1"]).for_a_server()
+    call_service = CALLS[service]
 
     with WebServer(lambda _: Reply(200, {"data": [], "totalCount": 0}), tls=tls) as server:
-        CALLS[service](server.url, own.file)
-        calls = len(server.calls)
-        for ca_file in (None, other.file):
+        call_service(server.url, own_authority.file)
+        trusted_calls = len(server.calls)
+        for ca_file in (None, other_authority.file):
             with pytest.raises(Transient, match="certificate"):
-                CALLS[service](server.url, ca_file)
+                call_service(server.url, ca_file)
 
-    assert len(server.calls) == calls > 0
+    assert trusted_calls > 0
+    assert len(server.calls) == trusted_calls

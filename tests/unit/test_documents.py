@@ -1,3 +1,5 @@
+"""YAML and JSON mean what they mean to kubectl, and a malformed or hostile file is refused with its line."""
+
 import json
 import tracemalloc
 
@@ -10,6 +12,7 @@ from deadhead.base.documents import MAX_BYTES, MAX_DEPTH, read_bytes, read_file
 from deadhead.base.errors import InvalidInput
 from tests.environments import kubectl
 
+# Values whose type differs between YAML libraries.
 SCALARS = """
     2024-01-31 2024-01-31T10:00:00Z = << 1:30 190:20:30.15 1e3 1E3 1e+3 1.5e3 1e-3 1e400 1e18 1.e3 .5 -.5 5. 1_000
     1_0.5 ._5 _1 1_ 0x1F 0X1f -0x1F 0x00000000000000001 0o17 017 018 -017 00 0.0 -0 0b101 0b2 0x y Y yEs n No ON oFF
@@ -29,6 +32,7 @@ COMPOUNDS = [
     "[&x {a: 1}, *x]",
     "|\r\n  two\r\n  lines\r\n",
 ]
+# kubectl reads only objects, so the values under test go into the field `v` of this one.
 HEAD = {"apiVersion": "example.com/v1", "kind": "Sample", "metadata": {"name": "a"}}
 
 json_values = st.recursive(
@@ -39,26 +43,43 @@ json_values = st.recursive(
 
 
 def values(data, **options):
-    return [each.value for each in read_bytes(data if isinstance(data, bytes) else data.encode(), "f", **options)]
+    """Read text or bytes as a file named `f`, and return the value of each document."""
+    if isinstance(data, str):
+        data = data.encode()
+    return [document.value for document in read_bytes(data, "f", **options)]
 
 
 @pytest.fixture
 def as_kubectl_reads(tmp_path):
-    (config := tmp_path / "kubeconfig").write_text("{apiVersion: v1, kind: Config}")
-    return lambda text: json.loads(kubectl(config, "label", "--local", "-f-", "a=b", "-ojson", stdin=text))["v"]
+    """Return a function that has kubectl read an object, without a server, and gives the object's field `v`."""
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text("{apiVersion: v1, kind: Config}")
+
+    def read(text):
+        printed = kubectl(kubeconfig, "label", "--local", "-f-", "a=b", "-ojson", stdin=text)
+        return json.loads(printed)["v"]
+
+    return read
 
 
 def test_yaml_means_what_it_means_to_kubectl(as_kubectl_reads):
-    text = yaml.safe_dump(HEAD) + "v:\n" + "".join(f"- {each}\n" for each in SCALARS + COMPOUNDS)
-    ours, theirs = values(text)[0]["v"], as_kubectl_reads(text)
-    for typed, our, their in zip(SCALARS + COMPOUNDS, ours, theirs, strict=True):
-        assert (type(our), our) == (type(their), their), typed
+    samples = SCALARS + COMPOUNDS
+    text = yaml.safe_dump(HEAD) + "v:\n" + "".join(f"- {sample}\n" for sample in samples)
+
+    [obj] = values(text)
+
+    for sample, actual, expected in zip(samples, obj["v"], as_kubectl_reads(text), strict=True):
+        assert (type(actual), actual) == (type(expected), expected), sample
 
 
 def test_json_means_what_it_means_to_kubectl(as_kubectl_reads):
-    odd = f'["a\x85b\u2028 c\x7f",\t"\\ud83d\\ude00\\/", "\\ud83d", 1e3, 1.0, {{"{"k" * 1100}"\n: 1, "<<": 2}}]'
-    text = json.dumps(HEAD | {"v": 0}).replace("0}", f"{odd}}}")
-    assert json.dumps(values(text)[0]["v"], sort_keys=True) == json.dumps(as_kubectl_reads(text), sort_keys=True)
+    # Each item is JSON that a YAML parser would change or refuse, such as a key of over 1,024 characters.
+    tricky = f'["a\x85b\u2028 c\x7f",\t"\\ud83d\\ude00\\/", "\\ud83d", 1e3, 1.0, {{"{"k" * 1100}"\n: 1, "<<": 2}}]'
+    text = json.dumps(HEAD | {"v": 0}).replace("0}", f"{tricky}}}")
+
+    [obj] = values(text)
+
+    assert json.dumps(obj["v"], sort_keys=True) == json.dumps(as_kubectl_reads(text), sort_keys=True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
@@ -80,23 +101,25 @@ def test_a_special_space_or_a_fence_inside_a_value_is_text():
     assert values('a: \xa0b\n"\xa0c": |\n  ```\n  \xa0d:\xa0e') == [{"a": "\xa0b", "\xa0c": "```\n\xa0d:\xa0e"}]
 
 
-def test_documents_know_their_line():
-    assert [each.position for each in read_bytes(b"# a\na: 1\n---\n\nb: 2\n", "f")] == ["f:2", "f:5"]
-    assert [each.position for each in read_bytes(b'\n{"a":\n1}\n\n[2]', "f")] == ["f:2", "f:5"]
+@pytest.mark.parametrize("data", [b"# a\na: 1\n---\n\nb: 2\n", b'\n{"a":\n1}\n\n[2]'], ids=["yaml", "json"])
+def test_a_document_has_the_line_on_which_it_starts(data):
+    assert [document.position for document in read_bytes(data, "f")] == ["f:2", "f:5"]
 
 
 @pytest.mark.parametrize("text", ["{version: 1.30, other: 1.30}", '{"version": 1.30, "other": 1.30}'])
-def test_some_keys_stay_as_typed(text):
+def test_the_value_of_a_text_key_stays_as_it_was_typed(text):
     assert values(text, as_text=["version"]) == [{"version": "1.30", "other": 1.3}]
 
 
 def test_an_alias_is_a_copy_and_a_key_beats_a_merge():
-    [found] = values("a: &x {k: [1], j: 1}\nb: {j: 2, <<: *x}")
-    found["a"]["k"].append(2)
-    assert found["b"] == {"k": [1], "j": 2}
+    [document] = values("a: &x {k: [1], j: 1}\nb: {j: 2, <<: *x}")
+    document["a"]["k"].append(2)
+    assert document["b"] == {"k": [1], "j": 2}
 
 
+# The "billion laughs": each line has nine aliases of the line before.
 LAUGHS = "a0: &a0 [lol]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
+# Each line nests the line before one level deeper, although no line is deep itself.
 TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(200))
 
 
@@ -133,32 +156,39 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
         pytest.param("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "deeper than the limit", id="just-too-deep"),
     ],
 )
-def test_what_is_refused(text, message):
+def test_bad_input_is_refused_with_its_cause_and_without_its_values(text, message):
     with pytest.raises(InvalidInput, match=message) as refusal:
         values(text)
     assert "hunter2" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("lead", ["", "--- "])
-def test_the_limit_of_depth_itself_is_allowed(lead):
+@pytest.mark.parametrize("prefix", ["", "--- "], ids=["json", "yaml"])
+def test_nesting_up_to_the_limit_is_allowed(prefix):
     nested = "[" * MAX_DEPTH + "]" * MAX_DEPTH
-    assert values(lead + nested) == [json.loads(nested)]
+    assert values(prefix + nested) == [json.loads(nested)]
 
 
-def test_files_that_cannot_be_read(tmp_path):
-    with (huge := tmp_path / "huge").open("wb") as file:
+def test_a_file_past_the_limit_on_size_is_refused(tmp_path):
+    huge = tmp_path / "huge"
+    with huge.open("wb") as file:
         file.truncate(MAX_BYTES + 1)
-    for path, message in {huge: "limit of 64 MiB", tmp_path / "absent": "No such file", tmp_path: "directory"}.items():
-        with pytest.raises(InvalidInput, match=message):
-            read_file(path)
+    with pytest.raises(InvalidInput, match="limit of 64 MiB"):
+        read_file(huge)
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent", "No such file"), (".", "directory")])
+def test_a_path_that_is_no_file_is_refused(tmp_path, name, message):
+    with pytest.raises(InvalidInput, match=message):
+        read_file(tmp_path / name)
 
 
 @given(json_values, st.booleans())
-def test_any_json_comes_back_from_json_and_from_yaml(value, ascii_only):
+def test_any_json_value_survives_being_written_as_json_or_yaml(value, ascii_only):
     assert values(json.dumps([value], ensure_ascii=ascii_only)) == [[value]]
     assert values(yaml.safe_dump([value], default_style='"', allow_unicode=not ascii_only)) == [[value]]
 
 
+# Random sequences of these reach far more of the parser than random text does.
 PIECES = [
     *"[]{}:,-?|>'\"#&*!%\\\n\t \x00\ufeff",
     "- ",
@@ -178,24 +208,27 @@ PIECES = [
 @given(st.binary() | st.lists(st.sampled_from(PIECES + SCALARS[:20])).map("".join))
 def test_any_input_is_read_as_json_values_or_refused(data):
     try:
-        found = values(data)
+        documents = values(data)
     except InvalidInput as error:
         assert str(error).startswith("f")
     else:
-        assert json.loads(json.dumps(found, allow_nan=False, ensure_ascii=False).encode()) == found
+        assert json.loads(json.dumps(documents, allow_nan=False, ensure_ascii=False).encode()) == documents
 
 
 @pytest.mark.parametrize("piece", [b"{}", b"{}\n", b"- {}\n", b"---\n{}\n", b"[],"])
 def test_a_huge_file_of_empty_collections_is_refused_before_it_is_parsed(piece):
-    data = piece * (60 * 2**20 // len(piece))
+    data = piece * (60 * 2**20 // len(piece))  # This is just within the limit on size.
     tracemalloc.start()
-    with pytest.raises(InvalidInput, match=r"more than the limit of [0-9,]+ mappings and lists"):
-        read_bytes(data, "f")
-    assert tracemalloc.get_traced_memory()[1] < 2**20
-    tracemalloc.stop()
+    try:
+        with pytest.raises(InvalidInput, match=r"more than the limit of [0-9,]+ mappings and lists"):
+            read_bytes(data, "f")
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 2**20
 
 
 @pytest.mark.parametrize("piece", [b"{}", b"--- 1\n"])
-def test_there_is_a_limit_on_documents(piece):
+def test_too_many_documents_are_refused(piece):
     with pytest.raises(InvalidInput, match="more than the limit of 100,000 documents"):
         read_bytes(piece * 200_000, "f")

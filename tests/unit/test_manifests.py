@@ -1,3 +1,5 @@
+"""Objects are found wherever a document nests them, and anything else is refused without quoting a value."""
+
 import pytest
 
 from deadhead.base.documents import Document
@@ -5,7 +7,9 @@ from deadhead.base.errors import InvalidInput
 from deadhead.kube.manifests import extract, refuse_duplicates
 from tests.environments import manifest
 
-A, B = manifest("ConfigMap", "a"), manifest("Deployment", "b")
+A = manifest("ConfigMap", "a")
+B = manifest("Deployment", "b")
+# This is an object with a field called `items`, and not a List.
 WITH_ITEMS = manifest("Cart", "c", api="example.com/v1", items=[])
 
 
@@ -26,8 +30,8 @@ def listed(*items, kind="List"):
         (WITH_ITEMS, [WITH_ITEMS]),
     ],
 )
-def test_objects_are_found(value, objects):
-    assert [each.obj for each in extract([Document(value, "f:1")])] == objects
+def test_objects_are_found_in_maps_arrays_and_lists(value, objects):
+    assert [found.obj for found in extract([Document(value, "f:1")])] == objects
 
 
 @pytest.mark.parametrize(
@@ -56,9 +60,18 @@ def test_anything_else_is_refused_with_its_position(value, message):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_a_duplicate_is_one_in_any_version_but_not_in_another_group_or_namespace():
-    others = [B | {"apiVersion": "example.com/v1"}, manifest("Deployment", "b", namespace="other")]
-    documents = [Document(each, f"f:{n}") for n, each in enumerate([B, *others, B | {"apiVersion": "apps/v2"}], 1)]
-    refuse_duplicates(extract(documents[:3]))
+def manifests_on_consecutive_lines(*objects):
+    return extract([Document(obj, f"f:{line}") for line, obj in enumerate(objects, start=1)])
+
+
+NAMESAKES_OF_B = [B | {"apiVersion": "example.com/v1"}, manifest("Deployment", "b", namespace="other")]
+
+
+def test_a_namesake_in_another_group_or_namespace_is_no_duplicate():
+    refuse_duplicates(manifests_on_consecutive_lines(B, *NAMESAKES_OF_B))
+
+
+def test_the_same_object_in_another_version_is_a_duplicate():
+    manifests = manifests_on_consecutive_lines(B, *NAMESAKES_OF_B, B | {"apiVersion": "apps/v2"})
     with pytest.raises(InvalidInput, match="f:4: Deployment shop/b is a duplicate of the one at f:1"):
-        refuse_duplicates(extract(documents))
+        refuse_duplicates(manifests)

@@ -1,3 +1,5 @@
+"""The proxy for a URL is chosen by Go's rules. `test_as_kubectl.py` compares more cases with kubectl itself."""
+
 import pytest
 
 from deadhead.base.proxies import checked_proxy, proxy_for
@@ -17,11 +19,11 @@ from deadhead.base.proxies import checked_proxy, proxy_for
         ("https://localhost", "", True),
     ],
 )
-def test_no_proxy(monkeypatch, url, no_proxy, direct):
+def test_loopback_and_whatever_no_proxy_covers_is_reached_directly(monkeypatch, url, no_proxy, direct):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
     assert proxy_for(url) == ("" if direct else "http://proxy.test:3128")
 
 
-def test_a_proxy_without_a_port_has_its_schemes():
+def test_a_proxy_without_a_port_gets_the_default_port_of_its_scheme():
     assert checked_proxy("http://me:pw@proxy.test/", "proxy-url") == "http://me:pw@proxy.test:80"

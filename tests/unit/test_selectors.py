@@ -1,3 +1,5 @@
+"""Label selectors select what the API server selects, and a malformed one is refused."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,14 +11,25 @@ from deadhead.kube.selectors import Selector
 SELECTORS = ["a=1", "a == 1", "a!=1", "a", "!a", "a=", "a in (1, 2)", "a notin (2)", "a,x.io/b!=on", " !a , x.io/b "]
 
 
-def test_we_select_what_the_server_selects(admin, namespace):
-    sets = [{}, {"a": "1"}, {"a": "2", "x.io/b": "on"}, {"a": ""}, {"x.io/b": "off"}]
-    for number, labels in enumerate(sets):
-        admin.pod(namespace, f"p{number}", labels=labels)
+LABELS_BY_POD = {
+    "p0": {},
+    "p1": {"a": "1"},
+    "p2": {"a": "2", "x.io/b": "on"},
+    "p3": {"a": ""},
+    "p4": {"x.io/b": "off"},
+}
+
+
+def test_a_selector_and_its_text_select_what_the_server_selects(admin, namespace):
+    for name, labels in LABELS_BY_POD.items():
+        admin.pod(namespace, name, labels=labels)
+
     for text in SELECTORS:
-        ours = [f"p{number}" for number, labels in enumerate(sets) if Selector.parse(text).matches(labels)]
-        for spelling in (text, str(Selector.parse(text))):
-            assert [pod["metadata"]["name"] for pod in admin.cluster.list(POD, namespace, selector=spelling)] == ours
+        selector = Selector.parse(text)
+        matching = [name for name, labels in LABELS_BY_POD.items() if selector.matches(labels)]
+        for spelling in (text, str(selector)):
+            listed = admin.cluster.list(POD, namespace, selector=spelling)
+            assert [pod["metadata"]["name"] for pod in listed] == matching
 
 
 @pytest.mark.parametrize("text", ["", " ", ",", "a,", "a=1 b=2", "a in ()", "a in (1", "=1", "a=b=c", "a: b", "!a=1"])
@@ -32,4 +45,5 @@ def test_any_text_is_a_selector_or_a_clear_error(text):
     except InvalidInput as error:
         assert "not a label selector" in str(error)
     else:
-        assert selector.requirements and Selector.parse(str(selector)) == selector
+        assert selector.requirements
+        assert Selector.parse(str(selector)) == selector

@@ -2,6 +2,9 @@
 
 A connection to 0.0.0.0 reaches loopback, though no rule for proxies counts it as that. A name that ends in `.test` is
 only ever handed to a proxy.
+
+The cases are written before the servers start, so they hold placeholders: `<A>` or `<ONE>` for the port of a server or
+proxy, `<root.crt>` for a file's content in base64, and `<folder>` for the folder of those files.
 """
 
 import base64
@@ -15,6 +18,7 @@ import sys
 import threading
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
 
@@ -24,71 +28,135 @@ from deadhead.kube.cluster import Cluster
 from deadhead.sandbox.web import Reply, WebServer
 from tests.certificates import Certificate
 
-V1 = "client.authentication.k8s.io/v1"
+EXEC_API_VERSION = "client.authentication.k8s.io/v1"
+
+SOCKS_VERSION = 5
+SOCKS_NO_LOGIN = 0
+SOCKS_PASSWORD_LOGIN = 2
+SOCKS_IPV4_ADDRESS = 1
+
+
+class ProxyUse(NamedTuple):
+    """What a proxy saw of one connection."""
+
+    proxy: str
+    is_socks: bool
+    login: str | bytes
+    host: str
 
 
 class Tunnel(socketserver.BaseRequestHandler):
-    """An HTTP or SOCKS 5 proxy that notes its login and target, and goes to that port on loopback."""
+    """An HTTP or SOCKS 5 proxy. It notes each login and target, and connects to the target's port on loopback."""
 
     def handle(self):
-        near, login = self.request, ""
-        if (hello := near.recv(4096))[0] == 5:
-            near.sendall(b"\5\2" if 2 in hello[2:] else b"\5\0")
-            if 2 in hello[2:]:
-                login = near.recv(4096)[2:]
-                near.sendall(b"\1\0")
-            asked = near.recv(4096)
-            host = socket.inet_ntoa(asked[4:8]) if asked[3] == 1 else asked[5:-2].decode()
-            port, accepted = int.from_bytes(asked[-2:]), b"\5\0\0\1" + bytes(6)
+        greeting = self.request.recv(4096)
+        is_socks = greeting[0] == SOCKS_VERSION
+        if is_socks:
+            login, host, port = self.negotiate_socks(greeting)
+            success = bytes([SOCKS_VERSION, 0, 0, SOCKS_IPV4_ADDRESS]) + bytes(6)  # The address and port are zeros.
         else:
-            first, *headers = hello.decode().split("\r\n")
-            login = next((each.split()[-1] for each in headers if each.startswith("Proxy-Authorization")), "")
-            (host, _, port), accepted = first.split()[1].rpartition(":"), b"HTTP/1.1 200 OK\r\n\r\n"
-        self.server.uses.append((self.server.name, hello[0] == 5, login, host))
-        with suppress(OSError), socket.create_connection(("127.0.0.1", int(port))) as far:
-            near.sendall(accepted)
-            while data := (source := select.select([near, far], [], [])[0][0]).recv(2**16):
-                (far if source is near else near).sendall(data)
+            login, host, port = self.parse_connect(greeting)
+            success = b"HTTP/1.1 200 OK\r\n\r\n"
+        self.server.uses.append(ProxyUse(self.server.name, is_socks, login, host))
+
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as upstream:
+            self.request.sendall(success)
+            self.relay(upstream)
+
+    def negotiate_socks(self, greeting):
+        client = self.request
+        offered_logins = greeting[2:]
+        login = ""
+        if SOCKS_PASSWORD_LOGIN in offered_logins:
+            client.sendall(bytes([SOCKS_VERSION, SOCKS_PASSWORD_LOGIN]))
+            login = client.recv(4096)[2:]
+            client.sendall(b"\1\0")  # Any password is accepted.
+        else:
+            client.sendall(bytes([SOCKS_VERSION, SOCKS_NO_LOGIN]))
+
+        # After three bytes come the type of address, then four bytes or a name with its length, and then the port.
+        request = client.recv(4096)
+        host = socket.inet_ntoa(request[4:8]) if request[3] == SOCKS_IPV4_ADDRESS else request[5:-2].decode()
+        return login, host, int.from_bytes(request[-2:])
+
+    def parse_connect(self, head):
+        request_line, *headers = head.decode().split("\r\n")
+        _method, target, _version = request_line.split()
+        host, _, port = target.rpartition(":")
+        login = next((header.split()[-1] for header in headers if header.startswith("Proxy-Authorization")), "")
+        return login, host, int(port)
+
+    def relay(self, upstream):
+        """Copy data in both directions until either side closes."""
+        client = self.request
+        while True:
+            [source, *_], _, _ = select.select([client, upstream], [], [])
+            data = source.recv(2**16)
+            if not data:
+                return
+            destination = upstream if source is client else client
+            destination.sendall(data)
+
+
+def start_proxy(stack, name, uses):
+    """Start a proxy that appends to `uses`, and return its port."""
+    proxy = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel))
+    proxy.name = name
+    proxy.uses = uses
+    proxy.daemon_threads = True
+    threading.Thread(target=proxy.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+    stack.callback(proxy.shutdown)
+    _, port = proxy.server_address
+    return port
+
+
+def start_echo_server(stack, name, tls):
+    """Start a server that answers with its name, the path and the headers that say who is asking. Return its port."""
+
+    def echo(request):
+        prefixes = ("authorization", "impersonate-", "host")
+        headers = {key: value for key, value in request.headers.items() if key.startswith(prefixes)}
+        return Reply(body={"server": name, "path": request.path} | headers)
+
+    return stack.enter_context(WebServer(echo, tls=tls)).port
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
-    folder, uses = tmp_path_factory.mktemp("world"), []
+    """Set up the certificates, servers and proxies that the cases refer to."""
+    folder = tmp_path_factory.mktemp("world")
     root = Certificate(folder, "root")
     middle = Certificate(folder, "middle", root)
     usual = Certificate(folder, "usual", root, ["127.0.0.1", "0.0.0.0", "api.corp.test"])
     Certificate(folder, "client", root, ["client"])
     Certificate(folder, "stranger")
-    contexts = {
+    (folder / "token").write_text("from-the-file\n")
+    (folder / "plugin").write_text(f"#!{sys.executable}\n{PLUGIN}")
+    (folder / "plugin").chmod(0o755)
+    tls_by_server = {
         "A": usual.for_a_server(),
         "B": usual.for_a_server(),
+        # This one wants a client certificate.
         "MUTUAL": usual.for_a_server(clients_of=root),
+        # This one's certificate is for another name than its address.
         "NAMED": Certificate(folder, "named", root, ["kubernetes"]).for_a_server(),
+        # This one's certificate comes from an intermediate authority.
         "LOW": Certificate(folder, "low", middle, ["127.0.0.1"]).for_a_server(),
     }
 
-    def echo(name):
-        kept = ("authorization", "impersonate-", "host")
-        return lambda request: Reply(
-            body={"server": name, "path": request.path}
-            | {key: value for key, value in request.headers.items() if key.startswith(kept)}
-        )
-
+    placeholders = {"<folder>": str(folder)}
+    for file in folder.iterdir():
+        placeholders[f"<{file.name}>"] = base64.b64encode(file.read_bytes()).decode()
+    proxy_uses = []
     with ExitStack() as stack:
-        ports = {name: stack.enter_context(WebServer(echo(name), tls=tls)).port for name, tls in contexts.items()}
+        for name, tls in tls_by_server.items():
+            placeholders[f"<{name}>"] = str(start_echo_server(stack, name, tls))
         for name in ("ONE", "TWO"):
-            proxy = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel))
-            proxy.name, proxy.uses, proxy.daemon_threads, ports[name] = name, uses, True, proxy.server_address[1]
-            threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
-            stack.callback(proxy.shutdown)
-        (folder / "token").write_text("from-the-file\n")
-        (folder / "plugin").write_text(f"#!{sys.executable}\n{PLUGIN}")
-        (folder / "plugin").chmod(0o755)
-        words = {f"<{name}>": str(port) for name, port in ports.items()}
-        words |= {f"<{each.name}>": base64.b64encode(each.read_bytes()).decode() for each in folder.iterdir()}
-        yield SimpleNamespace(folder=folder, words=words | {"<folder>": str(folder)}, uses=uses)
+            placeholders[f"<{name}>"] = str(start_proxy(stack, name, proxy_uses))
+        yield SimpleNamespace(folder=folder, placeholders=placeholders, proxy_uses=proxy_uses)
 
 
+# The plugin puts all that it was given into its token, which the server echoes. Or it prints a client certificate.
 PLUGIN = """
 import json, os, sys
 info = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
@@ -100,10 +168,10 @@ print(json.dumps({"apiVersion": info["apiVersion"], "kind": "ExecCredential", "s
 """
 
 
-def config(name="a", port="A", host="127.0.0.1", path="", current=True, user=None, **cluster):
-    cluster = {"server": f"https://{host}:<{port}>{path}", "certificate-authority": "root.crt"} | {
-        key.replace("_", "-"): value for key, value in cluster.items()
-    }
+def config(name="a", port="A", host="127.0.0.1", path="", current=True, user=None, **cluster_keys):
+    """Make a kubeconfig with one cluster, user and context, all called `name`."""
+    cluster = {"server": f"https://{host}:<{port}>{path}", "certificate-authority": "root.crt"}
+    cluster |= {key.replace("_", "-"): value for key, value in cluster_keys.items()}
     return {
         "current-context": name if current else "",
         "clusters": [{"name": name, "cluster": cluster}],
@@ -112,17 +180,26 @@ def config(name="a", port="A", host="127.0.0.1", path="", current=True, user=Non
     }
 
 
-def plugin(*args, **more):
-    return {"exec": {"apiVersion": V1, "command": "./plugin", "args": args, "interactiveMode": "Never", **more}}
+def plugin(*args, **exec_keys):
+    """Make a kubeconfig's user that logs in with PLUGIN."""
+    usual_keys = {"apiVersion": EXEC_API_VERSION, "command": "./plugin", "args": args, "interactiveMode": "Never"}
+    return {"exec": usual_keys | exec_keys}
 
 
-A, B, FAR, BY_NAME = config(), config("b", "B"), config(host="0.0.0.0"), config(host="api.corp.test")
-ONE, TWO = "http://127.0.0.1:<ONE>", "http://127.0.0.1:<TWO>"
+A = config()
+B = config("b", "B")
+FAR = config(host="0.0.0.0")
+BY_NAME = config(host="api.corp.test")
+ONE = "http://127.0.0.1:<ONE>"
+TWO = "http://127.0.0.1:<TWO>"
+SOCKS_ONE = "socks5://127.0.0.1:<ONE>"
 IMPERSONATION = {"as": "guest", "as-uid": "7", "as-groups": ["team"], "as-user-extra": {"example.com/why": ["test"]}}
 CLIENT = {"client-certificate": "client.crt", "client-key": "client.key"}
-ARRIVE = {
+
+# Each case has the files in KUBECONFIG, of which None is a missing one, and more environment variables.
+ACCEPTED = {
     "the first current context wins": ([A, B], {}),
-    "or the first that is set": ([config(current=False), B], {}),
+    "a blank current context does not count": ([config(current=False), B], {}),
     "an empty and a missing file": (["", None, "# nothing\n", B, A], {}),
     "the first entry of a name wins whole": ([A, config("a", "B", user={"token": "t", "as": "x"})], {}),
     "entries spread over files": ([{"current-context": "b"}, {"users": B["users"], "clusters": None}, A, B], {}),
@@ -131,13 +208,13 @@ ARRIVE = {
     "a token file beside a token": ([config(user={"token": "t", "tokenFile": "token"})], {}),
     "a password": ([config(user={"username": "u", "password": "p:q"})], {}),
     "a client certificate": ([config(port="MUTUAL", user=CLIENT)], {}),
-    "one that is inline": (
+    "an inline client certificate": (
         [config(port="MUTUAL", user={"client-certificate-data": "<client.crt>", "client-key-data": "<client.key>"})],
         {},
     ),
-    "one beside a token": ([config(port="MUTUAL", user=CLIENT | {"token": "t"})], {}),
+    "a client certificate beside a token": ([config(port="MUTUAL", user=CLIENT | {"token": "t"})], {}),
     "a plugin": ([config(user=plugin("x", env=[{"name": "WHO", "value": "me"}]))], {}),
-    "one that is told the cluster": (
+    "a plugin that is told the cluster": (
         [
             config(
                 user=plugin(provideClusterInfo=True),
@@ -146,7 +223,7 @@ ARRIVE = {
         ],
         {},
     ),
-    "one that gives a certificate": (
+    "a plugin that gives a certificate": (
         [config(port="MUTUAL", user=plugin("certificate", "<folder>/client.crt", "<folder>/client.key"))],
         {},
     ),
@@ -156,8 +233,8 @@ ARRIVE = {
     "the system's CAs": ([config(certificate_authority=None)], {"SSL_CERT_FILE": "<folder>/root.crt"}),
     "no verification": ([config(port="NAMED", certificate_authority="", insecure_skip_tls_verify=True)], {}),
     "another name in the certificate": ([config(port="NAMED", tls_server_name="kubernetes")], {}),
-    "the same through a proxy": ([config(port="NAMED", tls_server_name="kubernetes", proxy_url=ONE)], {}),
-    "and through SOCKS": ([config(port="NAMED", tls_server_name="kubernetes", proxy_url="socks5" + ONE[4:])], {}),
+    "another name, through a proxy": ([config(port="NAMED", tls_server_name="kubernetes", proxy_url=ONE)], {}),
+    "another name, through SOCKS": ([config(port="NAMED", tls_server_name="kubernetes", proxy_url=SOCKS_ONE)], {}),
     "proxy-url over the environment": ([config(proxy_url=ONE)], {"HTTPS_PROXY": TWO, "NO_PROXY": "*"}),
     "a proxy's password": ([config(proxy_url="http://me:p%40ss@127.0.0.1:<ONE>")], {}),
     "SOCKS resolves the name": ([config(host="api.corp.test", proxy_url="socks5://me:pw@127.0.0.1:<ONE>")], {}),
@@ -165,16 +242,17 @@ ARRIVE = {
     "a proxy with no scheme": ([FAR], {"HTTPS_PROXY": "127.0.0.1:<ONE>"}),
     "upper case wins": ([FAR], {"HTTPS_PROXY": ONE, "https_proxy": TWO}),
     "lower case counts": ([FAR], {"https_proxy": TWO}),
-    "other variables do not": ([FAR], {"HTTP_PROXY": ONE, "ALL_PROXY": TWO}),
+    "other proxy variables do not count": ([FAR], {"HTTP_PROXY": ONE, "ALL_PROXY": TWO}),
     **{
-        f"NO_PROXY={each}": ([FAR], {"HTTPS_PROXY": ONE, "NO_PROXY": each})
-        for each in ("*", "x, 0.0.0.0", "0.0.0.0/8", "10.0.0.0/8", "0.0.0.0:<A>", "0.0.0.0:1", "0.0", ",")
+        f"NO_PROXY={entry}": ([FAR], {"HTTPS_PROXY": ONE, "NO_PROXY": entry})
+        for entry in ("*", "x, 0.0.0.0", "0.0.0.0/8", "10.0.0.0/8", "0.0.0.0:<A>", "0.0.0.0:1", "0.0", ",")
     },
     **{
-        f"no_proxy={each}": ([BY_NAME], {"HTTPS_PROXY": ONE, "no_proxy": each})
-        for each in ("orp.test", ".api.corp.test", "corp.test:1", "api")
+        f"no_proxy={entry}": ([BY_NAME], {"HTTPS_PROXY": ONE, "no_proxy": entry})
+        for entry in ("orp.test", ".api.corp.test", "corp.test:1", "api")
     },
 }
+# Each key is a part of our error message, and its value has the files in KUBECONFIG.
 REFUSED = {
     "has no context named c": [A | {"current-context": "c"}],
     "has no cluster named a": [A | {"clusters": []}],
@@ -196,53 +274,95 @@ REFUSED = {
 }
 
 
+class Outcome(NamedTuple):
+    """How one client's request ended: with the server's echo and the last use of a proxy, or with an error."""
+
+    echo: dict | None = None
+    proxy_use: ProxyUse | None = None
+    error: str = ""
+
+
 @pytest.fixture
-def outcomes(world, monkeypatch, tmp_path):
-    def filled(text):
-        for word, value in world.words.items():
-            text = text.replace(word, value)
+def ask_both(world, monkeypatch, tmp_path):
+    """Return a function that sets up kubeconfigs and an environment, and gives kubectl's outcome and Deadhead's."""
+    kubectl_command = [find_binary("kubectl"), "get", "--raw", "/whoami"]
+
+    def fill_placeholders(text):
+        for placeholder, value in world.placeholders.items():
+            text = text.replace(placeholder, value)
         return text
 
-    def outcomes(files, env):
+    def write_kubeconfigs(files):
+        # They lie beside the certificates, which they name by relative paths.
         paths = [world.folder / f"{tmp_path.name}-{number}" for number in range(len(files))]
         for path, content in zip(paths, files, strict=True):
             if content is not None:
-                path.write_text(filled(content if isinstance(content, str) else json.dumps(content)))
-        for name in [name for name in os.environ if name.lower().endswith("_proxy") or name.startswith("SSL_CERT")]:
-            monkeypatch.delenv(name)
-        for name, value in (env | {"KUBECONFIG": os.pathsep.join(map(str, paths)), "HOME": str(tmp_path)}).items():
-            monkeypatch.setenv(name, filled(value))
-        world.uses.clear()
-        ran = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, text=True)
-        theirs = ran.stderr if ran.returncode else (json.loads(ran.stdout), world.uses[-1:])
-        world.uses.clear()
+                text = content if isinstance(content, str) else json.dumps(content)
+                path.write_text(fill_placeholders(text))
+        return paths
+
+    def set_environment(variables):
+        for name in list(os.environ):
+            if name.lower().endswith("_proxy") or name.startswith("SSL_CERT"):
+                monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, fill_placeholders(value))
+
+    def arrived_with(echo):
+        return Outcome(echo, proxy_use=world.proxy_uses[-1] if world.proxy_uses else None)
+
+    def ask_with_kubectl():
+        world.proxy_uses.clear()
+        process = subprocess.run(kubectl_command, capture_output=True, stdin=subprocess.DEVNULL, text=True)
+        if process.returncode:
+            return Outcome(error=process.stderr)
+        return arrived_with(json.loads(process.stdout))
+
+    def ask_with_deadhead():
+        world.proxy_uses.clear()
         try:
-            return theirs, (Cluster.connect("c", None).read("/whoami"), world.uses[-1:])
+            return arrived_with(Cluster.connect("c", kubeconfig=None).read("/whoami"))
         except DeadheadError as error:
-            return theirs, str(error)
+            return Outcome(error=str(error))
 
-    command = [find_binary("kubectl"), "get", "--raw", "/whoami"]
-    return outcomes
+    def ask_both(files, env):
+        paths = write_kubeconfigs(files)
+        set_environment(env | {"KUBECONFIG": os.pathsep.join(map(str, paths)), "HOME": str(tmp_path)})
+        return ask_with_kubectl(), ask_with_deadhead()
+
+    return ask_both
 
 
-@pytest.mark.parametrize("case", ARRIVE)
-def test_both_arrive_at_one_server_as_one_user_by_one_way(outcomes, case):
-    theirs, ours = outcomes(*ARRIVE[case])
+@pytest.mark.parametrize("case", ACCEPTED)
+def test_both_arrive_at_the_same_server_as_the_same_user_through_the_same_proxy(ask_both, case):
+    files, env = ACCEPTED[case]
+
+    kubectl, deadhead = ask_both(files, env)
+
+    assert kubectl.echo, kubectl.error
     if case == "a server with a path":  # `--raw` drops the path, which kubectl's other requests keep.
-        theirs[0]["path"] = "/k8s/clusters/c-1/whoami"
-    assert isinstance(theirs, tuple) and ours == theirs
+        kubectl.echo["path"] = "/k8s/clusters/c-1/whoami"
+    assert deadhead == kubectl
 
 
 @pytest.mark.parametrize("cause", REFUSED)
-def test_what_kubectl_refuses_is_refused_by_name(outcomes, cause):
-    theirs, ours = outcomes(REFUSED[cause], {})
-    assert isinstance(theirs, str) and cause in ours and "s3cret" not in ours
+def test_what_kubectl_refuses_is_refused_with_its_cause_and_without_its_secrets(ask_both, cause):
+    kubectl, deadhead = ask_both(REFUSED[cause], env={})
+
+    assert kubectl.error
+    assert cause in deadhead.error
+    assert "s3cret" not in deadhead.error
 
 
-def test_a_kubeconfigs_ca_is_the_only_one_trusted(outcomes, world, tmp_path):
-    ca = world.folder / "root.crt"
-    name = subprocess.check_output([find_binary("openssl"), "x509", "-hash", "-noout", "-in", ca], text=True)
-    (tmp_path / f"{name.strip()}.0").symlink_to(ca)
-    system = {"SSL_CERT_FILE": str(ca), "SSL_CERT_DIR": str(tmp_path)}
-    theirs, ours = outcomes([config(certificate_authority="stranger.crt")], system)
-    assert "certificate" in theirs and "certificate" in ours
+def test_a_kubeconfigs_ca_is_the_only_one_trusted(ask_both, world, tmp_path):
+    # The system trusts the server's real authority, both as a file and in a folder, where it is found by its hash.
+    authority = world.folder / "root.crt"
+    hash_command = [find_binary("openssl"), "x509", "-hash", "-noout", "-in", authority]
+    subject_hash = subprocess.check_output(hash_command, text=True).strip()
+    (tmp_path / f"{subject_hash}.0").symlink_to(authority)
+    env = {"SSL_CERT_FILE": str(authority), "SSL_CERT_DIR": str(tmp_path)}
+
+    kubectl, deadhead = ask_both([config(certificate_authority="stranger.crt")], env)
+
+    assert "certificate" in kubectl.error
+    assert "certificate" in deadhead.error
