@@ -15,7 +15,7 @@ once more after a refusal. If that fails, its values are unknown, and only names
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from deadhead.base.errors import DeadheadError
 from deadhead.fleet.object_values import SHORTEST_EMBEDDED, ObjectValues
@@ -30,18 +30,30 @@ T = TypeVar("T")
 WITHHELD = "***"
 
 _ANSWER = re.compile(r"(?P<head>cluster \S+ answered (?P<status>\d+): )(?P<words>.*)", re.DOTALL)
+"""Splits the Kubernetes client's error into Deadhead's own words and the server's."""
 _PASSING_STATUSES = (401, 404, 408, 409, 410, 429, 502, 503, 504)
+"""Answers with these statuses are about the server or the request, and not about what the object holds."""
 _FROM_ADMISSION = re.compile(r"admission|webhook|denied|forbidden|invalid", re.IGNORECASE)
+"""Recognises a refusal by admission or validation, since a webhook can answer with any status."""
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _STRUCTURE_START = re.compile(r"""[&*\w.\[\]]*\{(?!\d+(?:,\d*)?\})|\bmap\[|(?<![\w\]])\[(?=["']|\d+[ ,])""")
+"""Matches the opening of `{...}`, `&v1.Secret{...}`, `map[...]` or a list of strings or numbers.
+
+It does not match a regular expression's `{4,8}`, or the index in a field's path.
+"""
 _STRING_OR_BRACKET = re.compile(rf"{_STRING}|[{{}}\[\]]")
 _REPORTED_VALUE = re.compile(rf"((?:(?:Invalid|Unsupported|Duplicate) value|Not found): )({_STRING}|\"\S*|-?\d[\w.]*)")
+"""Matches a label such as `Invalid value: ` in its first group, and the value that follows in its second."""
 _CUT = "…"
 """Marks where the middle of a long message was left out."""
 _WORD = re.compile(r"\w(?:[-\w./@+%]*\w)?")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*(?:[-./][a-z]+)*|[A-Z]{1,6}|\d{1,3}")
+"""Matches an ordinary or camel-case word, a short acronym or a small number."""
 _ENCODED = re.compile(r"(?=[a-zA-Z+/]*\d)[a-zA-Z\d+/]{32,}")
+"""Matches a long run of letters and digits, which looks like base64 or hex."""
+_WITHHELD_RUN = re.compile(r"\*{3}(?:[\s=]*\*{3})*=*")
+"""Matches adjacent `***`, with any base64 padding that is left beside them."""
 _PUNCTUATION = "\"'`()[],.:;"
 
 
@@ -58,34 +70,27 @@ def redact_refusal(
     With `cluster`, the stored object is read after a refusal, so that more of the message can stay.
     `other_versions` are whole copies of the object that the caller has read. `other_names` may be shown.
     """
-    versions = [obj, *other_versions]
-    complete = any(map(_is_whole, versions))
+    known = _KnownVersions([obj, *other_versions])
     warnings: list[tuple[str, str]] = []
     try:
         with divert_warnings(lambda cluster_name, text: warnings.append((cluster_name, text))):
             reply = call()
         if warnings and isinstance(reply, dict) and reply.get("kind") == obj["kind"]:
-            versions.append(reply)
-            complete = complete or _is_whole(reply)
+            known.add_reply(reply)
         return reply
     except DeadheadError as error:
         # Any other error is in Deadhead's words, or comes from a service that has never seen the object.
         if answer := _ANSWER.fullmatch(str(error)):
             may_quote = int(answer["status"]) not in _PASSING_STATUSES or _FROM_ADMISSION.search(answer["words"])
             if may_quote and cluster:
-                stored = _read_stored(cluster, obj)
-                if stored is None:
-                    complete = False
-                elif stored:
-                    versions += stored
-                    complete = True
+                known.add_stored(cluster, obj)
             only_about_the_server = not may_quote and not is_secret(obj)
-            redactor = _Redactor(versions, other_names, complete or only_about_the_server)
+            redactor = _Redactor(known.versions, other_names, complete=known.complete or only_about_the_server)
             error.args = (answer["head"] + redactor.clean(answer["words"]),)
         raise
     finally:
         if warnings:
-            redactor = _Redactor(versions, other_names, complete)
+            redactor = _Redactor(known.versions, other_names, complete=known.complete)
             for cluster_name, text in warnings:
                 announce(cluster_name, redactor.clean(text))
 
@@ -100,16 +105,32 @@ def _is_whole(obj: Obj) -> bool:
     return bool(obj.keys() - {"apiVersion", "kind", "metadata"})
 
 
-def _read_stored(cluster: Cluster, obj: Obj) -> list[Obj] | None:
-    """Return a list of the stored object, which is empty if there is none. Return None if it cannot be read."""
-    metadata = obj["metadata"]
-    try:
-        with collect_warnings():  # They would be about this read, which nobody has asked for.
-            resource = cluster.resource(obj["apiVersion"], obj["kind"])
-            stored = cluster.get(resource, metadata.get("namespace"), metadata["name"])
-    except DeadheadError:
-        return None
-    return [stored] if stored else []
+class _KnownVersions:
+    """The versions of one object that `redact_refusal` has seen during one write."""
+
+    def __init__(self, versions: list[Obj]) -> None:
+        self.versions = versions
+        self.complete = any(_is_whole(version) for version in versions)
+        """Whether these versions hold every value that the server could quote."""
+
+    def add_reply(self, reply: Obj) -> None:
+        self.versions.append(reply)
+        self.complete = self.complete or _is_whole(reply)
+
+    def add_stored(self, cluster: Cluster, obj: Obj) -> None:
+        """Add the object as the server has it, if the server has it. If it cannot be read, its values are unknown."""
+        metadata = obj["metadata"]
+        try:
+            # Warnings are dropped. They would be about this read, which nobody has asked for.
+            with collect_warnings():
+                resource = cluster.resource(obj["apiVersion"], obj["kind"])
+                stored = cluster.get(resource, metadata.get("namespace"), metadata["name"])
+        except DeadheadError:
+            self.complete = False
+            return
+        if stored:
+            self.versions.append(stored)
+            self.complete = True
 
 
 class _Redactor:
@@ -118,22 +139,24 @@ class _Redactor:
     def __init__(self, versions: Sequence[Obj], other_names: Iterable[str], complete: bool) -> None:
         self._values = ObjectValues(versions, other_names)
         self._kind = versions[0]["kind"].casefold()
-        self._secret = is_secret(versions[0])
+        self._is_secret = is_secret(versions[0])
         self._complete = complete
 
     def clean(self, message: str) -> str:
         message = _without_structures(message)
         message = _REPORTED_VALUE.sub(self._clean_reported_value, message)
-        # The split puts the known phrases at the odd positions.
+        # The split puts the known phrases at the odd positions, and the free text around them at the even ones.
         parts = KNOWN_PHRASE.split(message)
         parts[::2] = map(self._clean_free_text, parts[::2])
-        return re.sub(r"\*{3}(?:[\s=]*\*{3})*=*", WITHHELD, "".join(parts))
+        return _WITHHELD_RUN.sub(WITHHELD, "".join(parts))
 
-    def _clean_reported_value(self, found: re.Match[str]) -> str:
-        label, value = found.groups()
-        return found[0] if self._values.is_name(value.strip('"')) else label + WITHHELD
+    def _clean_reported_value(self, match: re.Match[str]) -> str:
+        """Withhold what follows `Invalid value:` and its kin, unless that is one of the object's names."""
+        label, value = match.groups()
+        return match[0] if self._values.is_name(value.strip('"')) else label + WITHHELD
 
     def _clean_free_text(self, text: str) -> str:
+        """Withhold whole values first, as they may span several words. Then judge each remaining word."""
         for value in self._values.quoted_in(text):
             if not self._is_public(value):
                 text = self._without_value(text, value)
@@ -143,16 +166,18 @@ class _Redactor:
         """Withhold the value, except where it is merely a part of a name, as `postgres` is of `postgres-0`."""
         names = [word.span() for word in _WORD.finditer(text) if self._is_public(word[0])]
 
-        def replace(found: re.Match[str]) -> str:
-            inside_a_name = any(start <= found.start() and found.end() <= end for start, end in names)
-            return found[0] if inside_a_name else WITHHELD
+        def replace(match: re.Match[str]) -> str:
+            inside_a_name = any(start <= match.start() and match.end() <= end for start, end in names)
+            return match[0] if inside_a_name else WITHHELD
 
-        pattern = re.escape(value) if len(value) >= SHORTEST_EMBEDDED else rf"(?<!\w){re.escape(value)}(?!\w)"
+        pattern = re.escape(value)
+        if len(value) < SHORTEST_EMBEDDED:
+            pattern = rf"(?<!\w){pattern}(?!\w)"
         return re.sub(pattern, replace, text, flags=re.IGNORECASE)
 
-    def _clean_chunk(self, found: re.Match[str]) -> str:
-        """Clean text between two spaces. It is first judged whole, since a password may be mostly punctuation."""
-        chunk = found[0]
+    def _clean_chunk(self, match: re.Match[str]) -> str:
+        """Clean text between two spaces. The text is first judged whole, since a password may be mostly punctuation."""
+        chunk = match[0]
         core = chunk.strip(_PUNCTUATION)
         if self._is_public(core):
             return chunk
@@ -165,7 +190,8 @@ class _Redactor:
             return True
         if not self._complete or self._values.has_fragment(word) or _ENCODED.search(word):
             return False
-        if self._secret:  # Whatever is not a plain word could be its data in an encoding that is not known here.
+        if self._is_secret:
+            # Whatever is not a plain word could be the Secret's data, in an encoding that is not known here.
             return bool(_PLAIN_WORD.fullmatch(word))
         pieces = re.split(r"[-./@+]", word)
         return not any(self._values.has_fragment(piece) for piece in pieces if not piece.isalpha())
@@ -183,33 +209,43 @@ def _without_structures(message: str) -> str:
     """Withhold each structure that is printed as JSON, or as Go or Python would print it."""
     before, cut, after = message.partition(_CUT)
     if not cut:
-        return _without_balanced_structures(message)[0]
+        return _without_balanced_structures(message).text
 
-    # The cut may have split a value, or taken one end of a structure. Quotes and brackets after it cannot be trusted.
-    before, left_open = _without_balanced_structures(re.sub(r"\S+$", "", before))
-    closers = "}]" if left_open else "}"
+    # The cut may have split a value, so the word on each side of the cut goes.
+    head = _without_balanced_structures(re.sub(r"\S+$", "", before))
+
+    # The cut may also have taken one end of a structure, so quotes and brackets after the cut cannot be trusted.
+    # Everything goes up to the last bracket that could close a structure.
+    closers = "}]" if head.ends_inside_a_structure else "}"
     last_closer = max(after.rstrip("]").rfind(closer) for closer in closers)
     if last_closer >= 0:
-        return f"{before}{WITHHELD}{after[last_closer + 1 :]}"
-    if left_open:
-        return before
-    after = re.sub(r"^\S+", "", after)
-    return f"{before}{_CUT}{_without_balanced_structures(after)[0]}"
+        return f"{head.text}{WITHHELD}{after[last_closer + 1 :]}"
+    if head.ends_inside_a_structure:
+        return head.text
+
+    tail = _without_balanced_structures(re.sub(r"^\S+", "", after))
+    return f"{head.text}{_CUT}{tail.text}"
 
 
-def _without_balanced_structures(text: str) -> tuple[str, bool]:
-    """Also tell whether the text ends inside a structure, which is then withheld to the end."""
+class _Cleaned(NamedTuple):
+    text: str
+    ends_inside_a_structure: bool
+
+
+def _without_balanced_structures(text: str) -> _Cleaned:
+    """Withhold each structure up to its closing bracket, or to the end of the text if the structure is not closed."""
     kept = []
     while start := _STRUCTURE_START.search(text):
         kept += [text[: start.start()], WITHHELD]
         end = _end_of_structure(text, start.end())
         if end is None:
-            return "".join(kept), True
+            return _Cleaned("".join(kept), ends_inside_a_structure=True)
         text = text[end:]
-    return "".join([*kept, text]), False
+    return _Cleaned("".join([*kept, text]), ends_inside_a_structure=False)
 
 
 def _end_of_structure(text: str, inside: int) -> int | None:
+    """Return the position after the bracket that closes the structure which is open at `inside`, if any does."""
     depth = 1
     for token in _STRING_OR_BRACKET.finditer(text, inside):
         if token[0] in ("{", "["):

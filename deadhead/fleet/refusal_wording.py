@@ -1,4 +1,4 @@
-"""The wording of servers that is known to hold none of an object's values."""
+"""The phrases and words of servers that are known to hold none of an object's values. `redaction` keeps them."""
 
 import re
 
@@ -26,7 +26,7 @@ KNOWN_PHRASE = re.compile(
     )""",
     re.VERBOSE,
 )
-"""Each names a cause, a field or who refused. Some also tell a chain what to do next, so they must stay whole."""
+"""Matches a phrase that names a cause, a field or who refused. Chains match on some, so each must stay whole."""
 
 _COMMON_WORDS = """
 a about access account added admission after again against all allow allowed already also always an and annotation
@@ -52,4 +52,7 @@ user uses using valid validate validation value values version violation volume 
 which while will with withheld without would yet you your
 """
 COMMON_WORDS = frozenset(_COMMON_WORDS.split())
-"""Words that give nothing away, even if the object holds them too. Otherwise any text in it would gut a message."""
+"""Words that give nothing away, and stay even if the object holds them too.
+
+Without this list, an object that holds ordinary prose would have most words of a message withheld.
+"""

@@ -7,10 +7,15 @@ from deadhead.schema.policy.rules import BaseRule
 
 
 def left_out(rule: BaseRule, obj: Obj) -> str:
-    """Why, if it is. A Namespace counts as inside itself, and any other cluster-scoped object only as inside `*`."""
+    """Return why the rule's namespaces or selector leave the object out, or an empty string if they select it.
+
+    A Namespace counts as inside itself, and any other cluster-scoped object only as inside `*`.
+    """
     if rule.namespaces or rule.exclude_namespaces:
         metadata = obj["metadata"]
-        namespace = metadata.get("namespace") or (metadata["name"] if type_of(obj) == ("", "Namespace") else "")
+        namespace = metadata.get("namespace") or ""
+        if not namespace and type_of(obj) == ("", "Namespace"):
+            namespace = metadata["name"]
         if rule.namespaces and not matches(namespace, rule.namespaces):
             return "its `namespaces` leave it out"
         if namespace and matches(namespace, rule.exclude_namespaces):

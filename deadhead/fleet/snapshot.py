@@ -1,4 +1,11 @@
-"""A policy with its clusters. It never changes: a new policy or a new cluster is a new snapshot."""
+"""One policy together with the fleet at one moment.
+
+A snapshot never changes: a new policy or a new cluster makes a new snapshot. So a step or a command that holds one
+sees the same policy and the same clusters from start to end.
+
+One cluster can be in the fleet under several names, for example once in the policy and once through a source. Such
+names are called twins here. Probes reveal them, and the strictest settings of all twins apply to each.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,81 +20,115 @@ from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.policy.general import ClusterAccess
 
+_MOST_SUGGESTIONS = 50
+"""How many cluster names an error draws its suggestion from. A fleet can have thousands."""
+
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A policy with its clusters. `Snapshot.of` and the `Fleet` make it, and features, steps and commands read it."""
+
     policy: Policy
     clusters: Mapping[str, Cluster]
-    """Those in service: the policy's own, and the members that are ready."""
+    """The clusters that are in service: the policy's own, and the discovered ones that are ready."""
     members: Mapping[str, Member] = field(default_factory=dict)
-    """The discovered ones, in any state."""
+    """All discovered clusters, whatever their state."""
     problems: Mapping[str, str] = field(default_factory=dict)
-    """Why a source cannot be listed, by its name."""
+    """Why a source cannot be listed, by the source's name."""
     listed: frozenset[str] = frozenset()
-    """The sources whose members are known, if only from an earlier list."""
+    """The names of the sources whose members are known, if only from an earlier list."""
 
     @staticmethod
     def of(policy: Policy, before: "Snapshot | None" = None) -> "Snapshot":
-        """Without the discovered clusters. One that is reached as `before` keeps its connections."""
+        """Make a snapshot of the policy's own clusters, without the discovered ones.
 
-        def cluster(name: str, access: ClusterAccess) -> Cluster:
-            if before and (before.policy.named_clusters.get(name), before.policy.reload) == (access, policy.reload):
+        A cluster that is reached in the same way as in the snapshot `before` keeps its client, and so its connections.
+        """
+
+        def connect(name: str, access: ClusterAccess) -> Cluster:
+            if before and before.policy.named_clusters.get(name) == access and before.policy.reload == policy.reload:
                 return before.clusters[name]
             return Cluster.connect(name, access.kubeconfig, access.context, access.requests_per_second, policy.reload)
 
-        return Snapshot(policy, {name: cluster(name, access) for name, access in policy.named_clusters.items()})
+        return Snapshot(policy, {name: connect(name, access) for name, access in policy.named_clusters.items()})
 
     def cluster(self, name: str) -> Cluster:
+        """Return the client of a cluster that is in service.
+
+        Raise Transient if the cluster is discovered but not ready, or if its source cannot be listed. Raise
+        InvalidInput if the fleet has no such cluster.
+        """
         if name in self.clusters:
             return self.clusters[name]
-        if trouble := self.members.get(name) or self.problems.get(self.policy.source_of(name) or ""):
-            raise Transient(str(trouble))
-        raise InvalidInput(f"the policy has no cluster named {name} ({nearest(name, [*self.clusters][:50])})")
+        if member := self.members.get(name):
+            raise Transient(str(member))
+        if source_problem := self.problems.get(self.policy.source_of(name) or ""):
+            raise Transient(source_problem)
+        suggestion = nearest(name, list(self.clusters)[:_MOST_SUGGESTIONS])
+        raise InvalidInput(f"the policy has no cluster named {name} ({suggestion})")
 
     def chosen(self, only: str | None) -> list[Cluster]:
-        """What `--cluster` means, for every command: that one, those that match, or all."""
-        if only and is_pattern(only) and self.policy.may_have(only):
-            return [each for name, each in self.clusters.items() if matches(name, [only])]
-        if only and only in self.members and self.members[only].state == "asleep":
+        """Return the clusters that a command's `--cluster` selects: the one named, those that match, or else all.
+
+        A cluster that is asleep selects nothing, and is no error.
+        """
+        if not only:
+            return list(self.clusters.values())
+        if is_pattern(only) and self.policy.may_have(only):
+            return [cluster for name, cluster in self.clusters.items() if matches(name, [only])]
+        if only in self.members and self.members[only].state == "asleep":
             return []
-        return [self.cluster(only)] if only else list(self.clusters.values())
+        return [self.cluster(only)]
 
     def gaps(self, only: str | None) -> list[str]:
-        """Why `chosen` may lack some."""
-        return list(self.problems.values()) if not only or is_pattern(only) else []
+        """Return the problems of the sources, for which `chosen` may lack clusters. A plain name can lack none."""
+        if only and not is_pattern(only):
+            return []
+        return list(self.problems.values())
 
     def why_dry_run(self, cluster: str, section: str | None = None, rule: str = "") -> str:
-        """Empty if the section may write there. One cluster under two names has the stricter mode of the two."""
-        if why := self.policy.why_dry_run(cluster, section, rule):
-            return why
-        twin = next(self.twins(cluster, self.in_dry_run), None)
-        return f"it is the same cluster as {twin}, where {self.policy.why_dry_run(twin)}" if twin else ""
+        """Return why the section may not write to the cluster, or an empty string if it may.
+
+        One cluster under two names has the stricter mode of the two.
+        """
+        if reason := self.policy.why_dry_run(cluster, section, rule):
+            return reason
+        if twin := next(self.twins(cluster, self.in_dry_run), None):
+            return f"it is the same cluster as {twin}, where {self.policy.why_dry_run(twin)}"
+        return ""
 
     def names_of(self, cluster: str) -> tuple[str, ...]:
         """Return every name that the cluster has in this fleet, the given one first."""
         return cluster, *self.twins(cluster, self.clusters)
 
     def twins(self, name: str, among: Iterable[str]) -> Iterator[str]:
-        """Find the cluster's other names, as far as probes have shown them."""
-        own = self.clusters.get(name)
-        if not (own and own.contact):
+        """Yield the cluster's other names, as far as probes have shown them."""
+        cluster = self.clusters.get(name)
+        if not (cluster and cluster.contact):
             return
-        for other in among:
-            contact = self.clusters[other].contact
-            if other != name and contact and own.contact.is_same_cluster(contact):
-                yield other
+        for other_name in among:
+            other_contact = self.clusters[other_name].contact
+            if other_name != name and other_contact and cluster.contact.is_same_cluster(other_contact):
+                yield other_name
 
     @cached_property
     def in_dry_run(self) -> list[str]:
-        """The clusters whose mode a twin would have to take."""
-        return [name for name in self.clusters if self.policy.why_dry_run(name)] if self.policy.enforcing else []
+        """The clusters that are in dry run although the policy enforces. Their twins have to take that mode."""
+        if not self.policy.enforcing:
+            return []
+        return [name for name in self.clusters if self.policy.why_dry_run(name)]
 
 
 def follow_policy(check: Callable[[Policy], None] = lambda _: None) -> Reloader[Snapshot]:
-    """For a process that keeps running. `check` may refuse a policy."""
+    """Load the policy for a process that keeps running, as a snapshot that is replaced when the files change.
+
+    `check` may refuse a policy by raising an error.
+    """
 
     def load(before: Snapshot | None) -> Snapshot:
-        check(policy := load_policy(before.policy.files[0] if before else None))
+        main_file = before.policy.files[0] if before else None
+        policy = load_policy(main_file)
+        check(policy)
         return Snapshot.of(policy, before)
 
     return Reloader(load, lambda snapshot: snapshot.policy.files if snapshot.policy.reload else [])

@@ -1,4 +1,11 @@
-"""Where clusters are discovered. A source says which members it has now, and waits for that to change."""
+"""Discovers clusters. Each entry of the policy's `discover` is a source, and its clusters are its members.
+
+A `Lister` reads one kind of source, and a `Follower` (in `follower`) keeps what its lister has found. Start there.
+
+- `folder` lists the kubeconfig files in a folder.
+- `gardener` lists shoots, and `secrets` lists Secrets. Both are objects on a cluster, which is called the source's hub.
+- `objects` holds what those two share, and `hub_reflector` watches the hub for them.
+"""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -12,16 +19,18 @@ State = Literal["ready", "asleep", "pending", "refused"]
 
 @dataclass(frozen=True)
 class Member:
-    """A discovered cluster."""
+    """A discovered cluster. A lister makes it, and the `Fleet` connects to it if it is ready."""
 
     name: str
     version: Hashable
-    """Changes when it must be connected to anew."""
+    """A value that changes when the cluster needs a new client, as after a change of its credentials."""
     state: State = "ready"
     reason: str = ""
+    """Why the cluster is not ready."""
     created: str = ""
-    """Past a source's cap, the older ones stay."""
+    """The creation timestamp of the cluster's object on the hub. Past `maxClusters`, the older members stay."""
     connect: Callable[[], Cluster] | None = field(default=None, compare=False)
+    """Makes a client for the cluster. Only a member that is ready has this."""
 
     def __str__(self) -> str:
         return f"cluster {self.name} is {self.state}: {self.reason}"
@@ -47,4 +56,4 @@ class Lister(Protocol):
         """Tell the listener of the members and of each failure. Block until `stopping` is set."""
 
     def has(self, name: str) -> bool:
-        """Tell by a fresh look whether the source has that member."""
+        """Read the source anew, and tell whether it has a member of that name."""

@@ -1,9 +1,14 @@
-"""Keeps one source's members current. A list that fails changes none of them."""
+"""Keeps one source's members current.
+
+A list that fails changes no member. Otherwise an outage of the hub would look as if all its clusters had left, and
+their jobs would be cancelled.
+"""
 
 import re
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
@@ -16,27 +21,42 @@ from deadhead.schema.fields import CLUSTER_NAME
 from deadhead.schema.policy.discover import Source
 
 
+class FollowerSettings(NamedTuple):
+    """All that a follower takes from the policy. The `Fleet` replaces a follower when these settings change."""
+
+    source: Source
+    hub: Cluster | None
+    """The cluster that holds the source's objects. A folder has none."""
+    enforcing: bool
+    """Whether Deadhead may write to the members. If not, it asks Gardener for read-only credentials."""
+
+
 class Follower:
-    """Holds the members of one source, within its cap. The `Fleet` makes one for each source of the policy."""
+    """Holds the members of one source, within `maxClusters`. The `Fleet` makes one for each source of the policy."""
 
-    def __init__(self, name: str, source: Source, hub: Cluster | None, enforcing: bool) -> None:
-        self.name, self.terms, self._cap = name, (source, hub, enforcing), source.max_clusters
-        self.lister = _lister(name, source, hub, enforcing)
+    def __init__(self, name: str, settings: FollowerSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.lister = _make_lister(name, settings)
         self.members: dict[str, Member] | None = None
-        """None until a list has succeeded."""
-        self.problem, self._stopping = "", threading.Event()
-        self._listed: dict[str, Member] | None = None
-        self._changed: Callable[[], None] = lambda: None
+        """The members by name, or None until a list has succeeded."""
+        self.problem = ""
+        """Why the source cannot be read at present, or an empty string."""
+        self._stopping = threading.Event()
+        # The members as the lister last gave them, before any were refused here.
+        self._last_listed: dict[str, Member] | None = None
+        self._on_change: Callable[[], None] = lambda: None
 
-    def look(self) -> None:
+    def list_once(self) -> None:
+        """List the source in the calling thread. A failure is noted in `problem`, and not raised."""
         try:
-            self._take(self.lister.members())
+            self._update_members(self.lister.members())
         except DeadheadError as error:
             self.problem = f"discover.{self.name}: {error}"
 
-    def start(self, changed: Callable[[], None]) -> None:
-        """Follow the source in a thread, which calls `changed` when the members or the problem have changed."""
-        self._changed = changed
+    def start(self, on_change: Callable[[], None]) -> None:
+        """Follow the source in a thread, which calls `on_change` when the members or the problem have changed."""
+        self._on_change = on_change
         name = f"discover-{self.name}"
         threading.Thread(target=self.lister.follow, args=[self, self._stopping], name=name, daemon=True).start()
 
@@ -44,8 +64,11 @@ class Follower:
         self._stopping.set()
 
     def on_members(self, listed: dict[str, Member]) -> None:
-        if not self._stopping.is_set() and self._take(listed):
-            self._changed()
+        if self._stopping.is_set():
+            return
+        has_changed = self._update_members(listed)
+        if has_changed:
+            self._on_change()
 
     def on_failure(self, error: Exception) -> None:
         # The text of an unforeseen error might quote a Secret.
@@ -54,29 +77,40 @@ class Follower:
         if problem != self.problem and not self._stopping.is_set():
             log.error(problem, note="its clusters stay as they are")
             self.problem = problem
-            self._changed()
+            self._on_change()
 
-    def _take(self, listed: dict[str, Member]) -> bool:
-        """Whether anything has changed."""
-        if listed == self._listed and not self.problem:
+    def _update_members(self, listed: dict[str, Member]) -> bool:
+        """Adopt a list, refusing bad names and the newest members past the limit. Return whether anything changed."""
+        if listed == self._last_listed and not self.problem:
             return False
-        members, room = {}, self._cap
-        for member in sorted(listed.values(), key=lambda each: (each.created, each.name)):
+
+        max_clusters = self.settings.source.max_clusters
+        previous_members = self.members or {}
+        members = {}
+        accepted_count = 0
+        for member in sorted(listed.values(), key=lambda member: (member.created, member.name)):
             if not re.fullmatch(CLUSTER_NAME, member.name):
-                member = _refused(member, "a cluster's name has at most 253 letters, digits or -_.")
-            elif member.state != "refused" and (room := room - 1) < 0:
-                member = _refused(member, f"discover.{self.name}.maxClusters allows only {self._cap:,}")
-            known = (self.members or {}).get(member.name)
-            members[member.name] = known if known and known == member else member  # It keeps its connections.
-        self._listed, self.members, self.problem = listed, members, ""
+                member = _refuse(member, "a cluster's name has at most 253 letters, digits or -_.")
+            elif member.state != "refused":
+                accepted_count += 1
+                if accepted_count > max_clusters:
+                    member = _refuse(member, f"discover.{self.name}.maxClusters allows only {max_clusters:,}")
+            # The fleet keeps a cluster's connections for as long as its member is the very same object.
+            previous = previous_members.get(member.name)
+            members[member.name] = previous if previous and previous == member else member
+
+        self._last_listed = listed
+        self.members = members
+        self.problem = ""
         return True
 
 
-def _refused(member: Member, reason: str) -> Member:
+def _refuse(member: Member, reason: str) -> Member:
     return replace(member, state="refused", reason=reason, connect=None)
 
 
-def _lister(name: str, source: Source, hub: Cluster | None, enforcing: bool) -> Lister:
+def _make_lister(name: str, settings: FollowerSettings) -> Lister:
+    source, hub, enforcing = settings
     if source.gardener and hub:
         return ShootLister(name, source.gardener, hub, source.requests_per_second, admin=enforcing)
     if source.secrets and hub:

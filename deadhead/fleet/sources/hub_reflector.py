@@ -24,11 +24,13 @@ if TYPE_CHECKING:
 RENEW_AFTER = 9
 """Seconds after which a watch is renewed. A hub that has fallen silent is noticed a third of that later."""
 RELIST_AFTER = HOUR
-"""A watch that resumes on a hub which was restored from a backup can miss changes. The next list finds them."""
+"""Seconds between two lists. A watch that resumes on a hub which was restored from a backup can miss changes."""
 POLL = 3
+"""Seconds between two lists of a source that may not be watched."""
 POLL_FOR = 5 * MINUTE
-"""How long a source is polled before a forbidden watch is tried again."""
+"""Seconds for which a source is polled before a forbidden watch is tried again."""
 _STOP_NOTICED_WITHIN = 1
+"""Seconds between two checks of the stop signal, which is a thread's event and so cannot be awaited."""
 
 
 def follow_hub(lister: "ObjectLister", listener: Listener, stopping: threading.Event) -> None:
@@ -53,7 +55,8 @@ class HubReflector(BaseReflector):
     longest_backoff_if_forbidden = LONGEST_BACKOFF
 
     def __init__(self, hub: AsyncCluster, lister: "ObjectLister", listener: Listener) -> None:
-        watched_namespace = lister.places[0] if len(lister.places) == 1 else None
+        namespaces = lister.namespaces_to_list
+        watched_namespace = namespaces[0] if len(namespaces) == 1 else None
         super().__init__(hub, lister.resource, watched_namespace, lister.selector)
         self._lister = lister
         self._listener = listener
@@ -62,12 +65,13 @@ class HubReflector(BaseReflector):
 
     async def _relist(self) -> None:
         # Several lists have no version in common, so the watch starts from one that is older than them all.
-        is_one_list = len(self._lister.places) == 1
+        is_one_list = len(self._lister.namespaces_to_list) == 1
         version = "" if is_one_list else await self._version_of_all_namespaces()
 
         members: dict[str, Member] = {}
-        for namespace in self._lister.places:
-            async for list_version, page in self._cluster.pages(self._resource, namespace, self._selector, False):
+        for namespace in self._lister.namespaces_to_list:
+            pages = self._cluster.pages(self._resource, namespace, self._selector, metadata_only=False)
+            async for list_version, page in pages:
                 members |= self._lister.members_among(page)
                 if is_one_list:
                     version = list_version
@@ -107,7 +111,7 @@ class HubReflector(BaseReflector):
 
     async def _on_changes(self, changes: list[tuple[str, Obj]]) -> None:
         await super()._on_changes(changes)
-        # The listener hears once of changes that arrive together, since each time it composes the fleet anew.
+        # The listener hears once of changes that arrive together, since the snapshot is rebuilt each time.
         self._synced()
 
     async def _notice(self, obj: Obj, deleted: bool) -> None:
@@ -119,9 +123,10 @@ class HubReflector(BaseReflector):
         self._listener.on_members(dict(self._members))
 
     def _report(self, error: Exception, resumes: bool) -> None:
+        # An expired version is routine, and the next list mends it.
         if not isinstance(error, Expired):
             self._listener.on_failure(error)
 
     def _resumes_after(self, error: DeadheadError) -> bool:
-        """Resume on a hub that is slow. One that has refused or dropped the connection may have been replaced."""
+        """Resume only after a time-out. A hub that has refused or dropped the connection may have been replaced."""
         return isinstance(error, NoAnswer) and error.timed_out

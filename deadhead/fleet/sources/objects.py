@@ -1,4 +1,4 @@
-"""A source whose members are objects on a hub cluster."""
+"""Lists a source whose members are objects on another cluster, which is called its hub."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -10,39 +10,50 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
 
 TIMEOUT = 10
+"""Seconds to wait for one answer from a hub."""
 
 
 class ObjectLister(ABC):
-    """Says which objects on a hub are members. A subclass says what cluster such an object stands for."""
+    """The base of the listers for shoots and for Secrets. A `Follower` holds one, and `HubReflector` watches for it.
+
+    This class says which objects on the hub are members. A subclass says what cluster such an object stands for.
+    """
 
     def __init__(self, hub: Cluster, resource: Resource, namespaces: list[str], selector: str | None) -> None:
         self.hub = hub
         self.resource = resource
         self.selector = selector
-        self.places = places(namespaces)
-        """The namespaces to list. None stands for all of them."""
-        self._namespaces = namespaces
+        self.namespaces_to_list = places(namespaces)
+        """Each entry takes one list. None stands for all namespaces, which a pattern calls for."""
+        self._namespace_patterns = namespaces
 
     @abstractmethod
-    def name_of(self, obj: Obj) -> str: ...
+    def name_of(self, obj: Obj) -> str:
+        """Return the name of the member that the object stands for."""
 
     @abstractmethod
-    def place_of(self, name: str) -> tuple[str, str]:
-        """The namespace and name of a member's object."""
+    def locate(self, member_name: str) -> tuple[str, str]:
+        """Return the namespace and name of a member's object. This is the inverse of `name_of`."""
 
     @abstractmethod
-    def member(self, obj: Obj) -> Member: ...
+    def member(self, obj: Obj) -> Member:
+        """Describe the cluster that the object stands for, without making a request."""
 
     def members(self) -> dict[str, Member]:
-        return self.members_among(obj for place in self.places for obj in self._list(place))
+        objects = (obj for namespace in self.namespaces_to_list for obj in self._list(namespace))
+        return self.members_among(objects)
 
     def members_among(self, objects: Iterable[Obj]) -> dict[str, Member]:
-        return {self.name_of(obj): self.member(obj) for obj in objects if self._counts(obj)}
+        """Return the members by name. Objects outside the source's namespaces, or being deleted, are skipped."""
+        return {self.name_of(obj): self.member(obj) for obj in objects if self._is_member(obj)}
 
     def has(self, name: str) -> bool:
-        namespace, name = self.place_of(name)
-        named = bool(name) and matches(namespace, self._namespaces)
-        return named and any(map(self._counts, self._list(namespace, f"metadata.name={name}")))
+        namespace, object_name = self.locate(name)
+        if not object_name or not matches(namespace, self._namespace_patterns):
+            return False
+        # Unlike a GET, a list applies the label selector, and needs no right that the source does not have anyway.
+        objects = self._list(namespace, field_selector=f"metadata.name={object_name}")
+        return any(self._is_member(obj) for obj in objects)
 
     def follow(self, listener: Listener, stopping: threading.Event) -> None:
         # A command only lists, and need not import the code for the event loop.
@@ -50,8 +61,8 @@ class ObjectLister(ABC):
 
         follow_hub(self, listener, stopping)
 
-    def _list(self, namespace: str | None, fields: str | None = None) -> Iterator[Obj]:
-        return self.hub.list(self.resource, namespace, selector=self.selector, fields=fields, timeout=TIMEOUT)
+    def _list(self, namespace: str | None, field_selector: str | None = None) -> Iterator[Obj]:
+        return self.hub.list(self.resource, namespace, selector=self.selector, fields=field_selector, timeout=TIMEOUT)
 
-    def _counts(self, obj: Obj) -> bool:
-        return matches(obj["metadata"]["namespace"], self._namespaces) and not terminating(obj)
+    def _is_member(self, obj: Obj) -> bool:
+        return matches(obj["metadata"]["namespace"], self._namespace_patterns) and not terminating(obj)

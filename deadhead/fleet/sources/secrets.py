@@ -1,4 +1,8 @@
-"""Secrets that hold a kubeconfig, as Cluster API's do, or Argo CD's description of a cluster."""
+"""Discovers clusters in Secrets that hold a kubeconfig, as Cluster API's do, or Argo CD's description of a cluster.
+
+Whoever can write such a Secret chooses its content, so the content is untrusted. `context_in` refuses a kubeconfig that
+would run a command or read a file. Argo CD's format is first turned into a kubeconfig, and then passes the same check.
+"""
 
 import base64
 import hashlib
@@ -19,53 +23,77 @@ from deadhead.kube.untrusted import context_in
 from deadhead.schema.policy.discover import Secrets
 
 ARGO_SELECTOR = "argocd.argoproj.io/secret-type=cluster"
+"""The label by which Argo CD finds the Secrets of its clusters."""
 _ARGO_UNMANAGED = "argocd.argoproj.io/skip-reconcile"
+"""The annotation that tells Argo CD to leave a cluster alone. Deadhead does so too."""
 
 
 class SecretLister(ObjectLister):
+    """The `Lister` of a `secrets` source. Each selected Secret is a member named `SOURCE.SECRET`."""
+
     def __init__(self, source: str, settings: Secrets, hub: Cluster, rate: float | None) -> None:
-        self._source, self._settings, self._rate, self._argo = source, settings, rate, settings.format == "argocd"
-        selector = ",".join(filter(None, (ARGO_SELECTOR if self._argo else None, settings.selector)))
-        super().__init__(hub, SECRET, [settings.namespace], selector)
+        self._source = source
+        self._settings = settings
+        self._rate = rate
+        self._is_argo = settings.format == "argocd"
+
+        selectors = [ARGO_SELECTOR] if self._is_argo else []
+        if settings.selector:
+            selectors.append(settings.selector)
+        super().__init__(hub, SECRET, [settings.namespace], ",".join(selectors))
 
     def name_of(self, obj: Obj) -> str:
         return f"{self._source}.{obj['metadata']['name']}"
 
-    def place_of(self, name: str) -> tuple[str, str]:
-        return self._settings.namespace, name.partition(".")[2]
+    def locate(self, member_name: str) -> tuple[str, str]:
+        _, _, secret_name = member_name.partition(".")
+        return self._settings.namespace, secret_name
 
     def member(self, obj: Obj) -> Member:
-        name, encoded = self.name_of(obj), obj.get("data") or {}
+        name = self.name_of(obj)
+        created = obj["metadata"]["creationTimestamp"]
+        encoded = obj.get("data") or {}
+        # Only a change of the data calls for a new client. The resourceVersion also changes with a label.
         version = hashlib.sha256(orjson.dumps(encoded, option=orjson.OPT_SORT_KEYS)).digest()
-        member = partial(Member, name, version, created=obj["metadata"]["creationTimestamp"])
         data = {key: base64.b64decode(value or "") for key, value in encoded.items()}
+
+        if self._is_argo and annotations(obj).get(_ARGO_UNMANAGED) == "true":
+            return Member(name, version, "refused", f"it is annotated {_ARGO_UNMANAGED}", created)
         try:
-            if self._argo and annotations(obj).get(_ARGO_UNMANAGED) == "true":
-                raise InvalidInput(f"it is annotated {_ARGO_UNMANAGED}")
-            config = _from_argo(data) if self._argo else self._kubeconfig(name, data)
-            context = context_in(config, name, self._settings.allow)
+            kubeconfig = _kubeconfig_from_argo(data) if self._is_argo else self._read_kubeconfig(name, data)
+            context = context_in(kubeconfig, name, self._settings.allow)
         except InvalidInput as error:
-            return member("refused", str(error))
-        return member(connect=partial(Cluster.with_issued, name, lambda: (context, math.inf), self._rate))
+            return Member(name, version, "refused", str(error), created)
 
-    def _kubeconfig(self, name: str, data: dict[str, bytes]) -> Obj:
+        # These credentials never expire. When the Secret changes, a new member takes the place of this one.
+        connect = partial(Cluster.with_issued, name, lambda: (context, math.inf), self._rate)
+        return Member(name, version, created=created, connect=connect)
+
+    def _read_kubeconfig(self, name: str, data: dict[str, bytes]) -> Obj:
         keys = [self._settings.key] if self._settings.key else ["kubeconfig", "value"]
-        if not (found := next((data[key] for key in keys if data.get(key)), None)):
-            raise InvalidInput(f"its Secret has no key {' or '.join(keys)}")
-        return read_config(Path(name), found)
+        for key in keys:
+            if data.get(key):
+                return read_config(Path(name), data[key])
+        raise InvalidInput(f"its Secret has no key {' or '.join(keys)}")
 
 
-def _from_argo(data: dict[str, bytes]) -> Obj:
-    """The kubeconfig that says the same."""
+def _kubeconfig_from_argo(data: dict[str, bytes]) -> Obj:
+    """Translate the data of Argo CD's cluster Secret into a kubeconfig that says the same."""
     try:
-        server, config = data.get("server", b"").decode().strip(), orjson.loads(data.get("config") or b"{}")
-        host, tls = urlsplit(server).hostname or "", dict(config.get("tlsClientConfig") or {})
+        server = data.get("server", b"").decode().strip()
+        config = orjson.loads(data.get("config") or b"{}")
+        host = urlsplit(server).hostname or ""
+        tls = dict(config.get("tlsClientConfig") or {})
     except (ValueError, TypeError, AttributeError):
         raise InvalidInput("its `server` is not a URL, or its `config` not a JSON object") from None
-    if f"{host}.".startswith("kubernetes.default.") or host == "kubernetes":
+
+    # From here, this address would lead to the cluster that Deadhead runs in, which may be another than Argo CD's.
+    if host in ("kubernetes", "kubernetes.default") or host.startswith("kubernetes.default."):
         raise InvalidInput("its server is the cluster that Argo CD runs in: name that one under `clusters`")
-    if command := next((key for key in ("execProviderConfig", "awsAuthConfig") if config.get(key)), None):
-        raise InvalidInput(f"its config has `{command}`, which would run a command (exec)")
+    for key in ("execProviderConfig", "awsAuthConfig"):
+        if config.get(key):
+            raise InvalidInput(f"its config has `{key}`, which would run a command (exec)")
+
     cluster = {
         "server": server,
         "certificate-authority-data": tls.get("caData"),
@@ -81,5 +109,8 @@ def _from_argo(data: dict[str, bytes]) -> Obj:
         "client-certificate-data": tls.get("certData"),
         "client-key-data": tls.get("keyData"),
     }
-    sections = {"cluster": cluster, "user": user, "context": {"cluster": "argocd", "user": "argocd"}}
-    return {f"{kind}s": [{"name": "argocd", kind: section}] for kind, section in sections.items()}
+    return {
+        "clusters": [{"name": "argocd", "cluster": cluster}],
+        "users": [{"name": "argocd", "user": user}],
+        "contexts": [{"name": "argocd", "context": {"cluster": "argocd", "user": "argocd"}}],
+    }
