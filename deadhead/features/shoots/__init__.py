@@ -1,118 +1,123 @@
-"""Stale Gardener shoots, which go directly or through Kyma."""
+"""Retires stale Gardener shoots. A shoot that Kyma has made goes through Kyma, and any other is deleted directly.
 
-import math
+This package only reads and judges. The steps that write are in `workers.chains.shoots`. Start with `staleness`.
+
+- `staleness` says whether a shoot is old enough to go, by the section's `maxAge` and rules.
+- `stages` says where a stale shoot stands in its warning and hibernation, and makes the patches for those.
+- `rules` makes the patches that confirm a deletion to Gardener, and that take the confirmation back.
+- `gardener` reads from a shoot's status what Gardener would refuse, and how a deletion is going.
+- `kyma` chooses the route through Kyma, and holds the clients of Kyma's services.
+- `change_keys` says which changes of a shoot the watcher reports.
+- `permissions` lists the rights that all this needs.
+"""
+
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
-from deadhead.base.cel import NOW, EvaluationError, Expression
 from deadhead.base.patterns import places
 from deadhead.features.contract import Feature, View, Watch
-from deadhead.features.shoots.gardener import backs_a_seed, key_rotation, migration
-from deadhead.features.shoots.kyma.marks import routing
+from deadhead.features.shoots.change_keys import ChangeKey, change_key
+from deadhead.features.shoots.gardener import keep_if_backing_a_seed, wait_for_key_rotation, wait_for_migration
 from deadhead.features.shoots.kyma.probes import probes
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.permissions import permissions
-from deadhead.features.shoots.rules import deletion_failed, judge_shoot
-from deadhead.features.shoots.stages import current_stage, woken
-from deadhead.fleet.selection import left_out
+from deadhead.features.shoots.stages import current_stage
+from deadhead.features.shoots.staleness import judge_shoot
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.objects import NAMESPACE, SHOOT, Obj, dig, labels, terminating
+from deadhead.kube.objects import NAMESPACE, SHOOT, Obj
 from deadhead.kube.selectors import Selector
 from deadhead.safety.fields import unknown_field
-from deadhead.safety.marks import keep_marks
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
-from deadhead.schema.policy.rules import NAMESPACE_OBJECT
 from deadhead.schema.results import Verdict
 
 
 def scope(snapshot: Snapshot, early: bool = False) -> Scope:
-    """`early` is a sender's wish to retire a shoot before its age."""
+    """Return the shoots that the policy covers, with the function that judges each.
+
+    With `early`, the sender of an event has asked to retire a shoot before its age.
+    """
     settings = switched_on(snapshot.policy.shoots)
-    project = cache(lambda name: snapshot.cluster(settings.cluster).get(NAMESPACE, None, name))
 
-    def rule(shoot: Obj, now: float) -> Verdict:
+    @cache
+    def read_namespace(name: str) -> Obj | None:
+        return snapshot.cluster(settings.cluster).get(NAMESPACE, None, name)
+
+    def judge(shoot: Obj, now: float) -> Verdict:
         garden = snapshot.cluster(settings.cluster)
-        verdict = judge_shoot(shoot, settings, now, early, project, partial(unknown_field, garden, SHOOT))
-        return (verdict.delete and backs_a_seed(garden, shoot)) or verdict
-
-    def look_ahead(shoot: Obj, verdict: Verdict, now: float) -> Verdict:
-        if busy := migration(shoot, now):
-            return busy
-        if isinstance(route := Router(snapshot, now).route(shoot), Verdict):
-            return route
-        stage = current_stage(shoot, verdict, now)
-        if stage and not stage.changes:
-            return stage.keeps(verdict)
-        if stage and "spec" in (stage.changes or ()) and (busy := key_rotation(shoot, now)):
-            return busy
-        reason = route.explain(verdict.reason) if route else verdict.reason
-        return replace(
-            verdict, reason=reason, first=stage.outlook if stage else "", deadline=stage.deletion_at if stage else None
-        )
+        verdict = judge_shoot(shoot, settings, now, early, read_namespace, partial(unknown_field, garden, SHOOT))
+        if not verdict.delete:
+            return verdict
+        return keep_if_backing_a_seed(garden, shoot) or verdict
 
     namespaces = tuple(dict.fromkeys(settings.namespaces))
-    return Scope(snapshot.policy, "shoot.retire", SHOOT, rule, namespaces, look_ahead=look_ahead)
+    return Scope(snapshot.policy, "shoot.retire", SHOOT, judge, namespaces, look_ahead=partial(_look_ahead, snapshot))
+
+
+def _look_ahead(snapshot: Snapshot, shoot: Obj, verdict: Verdict, now: float) -> Verdict:
+    """Add to a stale shoot's verdict what the chain's later steps would find, so that a plan agrees with a real run."""
+    if waiting := wait_for_migration(shoot, now):
+        return waiting
+
+    deprovisioning = Router(snapshot, now).route(shoot)
+    if isinstance(deprovisioning, Verdict):
+        return deprovisioning
+
+    stage = current_stage(shoot, verdict, now)
+    if stage and not stage.patch:
+        return stage.verdict_while_it_lasts(verdict)
+    if stage and stage.hibernates and (waiting := wait_for_key_rotation(shoot, now)):
+        return waiting
+
+    reason = deprovisioning.add_route_to(verdict.reason) if deprovisioning else verdict.reason
+    if stage:
+        return replace(verdict, reason=reason, first=stage.forecast, deadline=stage.deletion_at)
+    return replace(verdict, reason=reason, first="", deadline=None)
 
 
 def _scopes(view: View) -> list[Scope]:
-    return [scope(view.snapshot)] if view.cluster == switched_on(view.policy.shoots).cluster else []
+    is_the_garden = view.cluster == switched_on(view.policy.shoots).cluster
+    return [scope(view.snapshot)] if is_the_garden else []
 
 
 def _sweeps(view: View) -> list[Event]:
-    """One for each project: running workers may have a wider policy, and must take nothing that this plan lacks."""
-    return [each.sweep(view.cluster, namespace) for each in _scopes(view) for namespace in places(each.namespaces)]
+    """Return one sweep for each project.
+
+    The workers may have a wider policy than the command that sends the sweeps. One sweep of the whole garden would
+    let them delete shoots that the command's plan does not show.
+    """
+    return [
+        shoots.sweep(view.cluster, namespace) for shoots in _scopes(view) for namespace in places(shoots.namespaces)
+    ]
 
 
 def _watches(view: View) -> Iterator[Watch]:
     settings = switched_on(view.policy.shoots)
-    selector, shoots = Selector.parse(settings.selector), scope(view.snapshot)
+    selector = Selector.parse(settings.selector)
+    shoots = scope(view.snapshot)
 
-    def change_key(shoot: Obj) -> tuple[int, float] | None:
-        """Nothing that we write ourselves. With it goes the time at which the shoot should be gone."""
-        if not shoots.holds(shoot):
-            return None
-        marks, selected, awake = list(keep_marks(shoot)), selector.matches(labels(shoot)), woken(shoot, settings)
-        busy = (
-            bool(migration(shoot, 0)),
-            bool(key_rotation(shoot, 0)),
-            dig(shoot, "status", "lastHibernationTriggerTime"),
-        )
-        facts = str(marks), selected, awake, *busy, routing(shoot), terminating(shoot), deletion_failed(shoot)
-        ruled = [
-            left_out(each, shoot) or (each.condition and _outcome(each.condition, shoot)) for each in settings.rules
-        ]
-        goes = None if marks else judge_shoot(shoot, settings, 0).deadline
-        return hash((*facts, *ruled)), goes or math.inf
+    def key_if_in_scope(shoot: Obj) -> ChangeKey | None:
+        return change_key(shoot, settings, selector) if shoots.holds(shoot) else None
 
-    def overdue(key: tuple[int, float]) -> bool:
-        return key[1] < time.time() - view.policy.watch.resync
+    def is_overdue(key: ChangeKey) -> bool:
+        return key.deadline < time.time() - view.policy.watch.resync
 
     for sweep in _sweeps(view):
         yield Watch(
             SHOOT,
             sweep,
-            change_key,
-            partial(shoots.event, view.cluster),
-            sweep.namespace,
-            overdue=overdue,
+            change_key=key_if_in_scope,
+            event=partial(shoots.event, view.cluster),
+            namespace=sweep.namespace,
+            overdue=is_overdue,
             has_records=True,
         )
 
 
-def _outcome(condition: Expression, shoot: Obj) -> object:
-    """Where the shoot alone does not settle it, all that it reads of the shoot."""
-    if not (condition.reads(NOW) or condition.reads(NAMESPACE_OBJECT)):
-        with suppress(EvaluationError):
-            return condition.holds({"object": shoot})
-    return condition.digest({"object": shoot})
-
-
-def _control_plane(policy: Policy) -> list[str]:
+def _kyma_control_plane(policy: Policy) -> list[str]:
     kyma = switched_on(policy.shoots).kyma
     return [kyma.runtimes_cluster] if kyma and kyma.runtimes_cluster else []
 
@@ -120,7 +125,7 @@ def _control_plane(policy: Policy) -> list[str]:
 FEATURE = Feature(
     "shoots",
     permissions,
-    other_clusters=_control_plane,
+    other_clusters=_kyma_control_plane,
     sweeps=_sweeps,
     scopes=_scopes,
     watches=_watches,

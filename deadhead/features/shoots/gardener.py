@@ -1,70 +1,110 @@
-"""What Gardener would refuse to do with a shoot, read from its status so that we need not be refused first."""
+"""Reads from a shoot's status what Gardener would refuse to do, and how a deletion is going.
+
+Knowing of a refusal beforehand lets a job wait, or keep the shoot, where it would otherwise fail half-way.
+"""
 
 from deadhead.base.errors import NotServed, Permanent
 from deadhead.base.times import MINUTE, parse_time
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, dig
+from deadhead.kube.objects import Obj, Resource, describe_finalizers, dig
 from deadhead.kube.provenance import managed_fields
 from deadhead.safety.gaps import unreadable_kind
 from deadhead.schema.results import Verdict
 
 MANAGED_SEED = Resource("seedmanagement.gardener.cloud/v1alpha1", "ManagedSeed", "managedseeds")
 SEEDS_NAMESPACE = "garden"
-"""The only one in which a shoot can back a seed."""
+"""The only namespace in which a shoot can back a seed."""
 RECHECK = MINUTE
+"""Seconds after which a shoot that is migrating, or rotating a key, is looked at again."""
+_SCHEDULE_TOLERANCE = 5
+"""A write within this many seconds of a hibernation schedule's firing counts as made by that schedule."""
 
 
 def can_hibernate(shoot: Obj) -> bool:
-    constraints = dig(shoot, "status", "constraints") or ()
-    return all(each.get("status") == "True" for each in constraints if each.get("type") == "HibernationPossible")
+    """Tell whether Gardener would accept a hibernation. It does if the shoot reports no constraint on that."""
+    return all(
+        constraint.get("status") == "True"
+        for constraint in dig(shoot, "status", "constraints") or ()
+        if constraint.get("type") == "HibernationPossible"
+    )
 
 
-def migration(shoot: Obj, now: float) -> Verdict | None:
-    """While its control plane moves to another seed, it can be neither deleted nor changed."""
-    kind, state = (dig(shoot, "status", "lastOperation", key) for key in ("type", "state"))
-    if kind == "Migrate" or (kind == "Restore" and state != "Succeeded"):
-        return Verdict(False, "shoot.busy", f"it waits for its migration to end ({kind} {state})", now + RECHECK)
+def wait_for_migration(shoot: Obj, now: float) -> Verdict | None:
+    """Return a verdict to wait if the shoot's control plane is moving to another seed.
+
+    Meanwhile the shoot can be neither deleted nor changed. A migration is a Migrate operation and then a Restore.
+    """
+    operation = dig(shoot, "status", "lastOperation", "type")
+    state = dig(shoot, "status", "lastOperation", "state")
+    if operation == "Migrate" or (operation == "Restore" and state != "Succeeded"):
+        reason = f"it waits for its migration to end ({operation} {state})"
+        return Verdict(delete=False, rule="shoot.busy", reason=reason, due=now + RECHECK)
     return None
 
 
-def key_rotation(shoot: Obj, now: float) -> Verdict | None:
-    """Meanwhile it cannot be hibernated."""
+def wait_for_key_rotation(shoot: Obj, now: float) -> Verdict | None:
+    """Return a verdict to wait if one of the shoot's keys is being rotated. Meanwhile the shoot cannot hibernate."""
     for key in ("etcdEncryptionKey", "serviceAccountKey"):
         phase = dig(shoot, "status", "credentials", "rotation", key, "phase")
         if phase and phase not in ("Prepared", "Completed"):
-            return Verdict(False, "shoot.busy", f"its hibernation waits for the rotation of its {key}", now + RECHECK)
+            reason = f"its hibernation waits for the rotation of its {key}"
+            return Verdict(delete=False, rule="shoot.busy", reason=reason, due=now + RECHECK)
     return None
 
 
-def backs_a_seed(garden: Cluster, shoot: Obj) -> Verdict | None:
-    """Gardener would refuse its deletion, but not its hibernation, which takes down every shoot on that seed."""
+def keep_if_backing_a_seed(garden: Cluster, shoot: Obj) -> Verdict | None:
+    """Return a verdict that keeps the shoot if it backs a ManagedSeed, or blocks it if that cannot be found out.
+
+    Gardener would refuse such a shoot's deletion, but not its hibernation, which takes down every shoot on the seed.
+    """
     if shoot["metadata"].get("namespace") != SEEDS_NAMESPACE:
         return None
     try:
-        seeds = _managed_seeds(garden)
+        seeds = _list_managed_seeds(garden)
     except Permanent as error:
         blocker = unreadable_kind(MANAGED_SEED, SEEDS_NAMESPACE, error, excusable=False).blocker
-        return Verdict(False, "shoot.seed", f"it may back a seed: {blocker}", blocker=blocker)
+        return Verdict(delete=False, rule="shoot.seed", reason=f"it may back a seed: {blocker}", blocker=blocker)
     for seed in seeds:
         if dig(seed, "spec", "shoot", "name") == shoot["metadata"]["name"]:
-            return Verdict(False, "shoot.seed", f"it backs the ManagedSeed {seed['metadata']['name']}")
+            reason = f"it backs the ManagedSeed {seed['metadata']['name']}"
+            return Verdict(delete=False, rule="shoot.seed", reason=reason)
     return None
 
 
-def _managed_seeds(garden: Cluster) -> list[Obj]:
+def _list_managed_seeds(garden: Cluster) -> list[Obj]:
     try:
         return list(garden.list(MANAGED_SEED, SEEDS_NAMESPACE))
     except NotServed:
+        # This raises if the kind is only unavailable. An outage must not read as "no seeds".
         garden.confirm_not_installed(MANAGED_SEED)
         return []
 
 
 def woken_by_a_schedule(shoot: Obj) -> bool:
-    """Whether `hibernation.enabled` was last written when a schedule fired. In doubt, a person did it."""
-    fired = parse_time(dig(shoot, "status", "lastHibernationTriggerTime"))
-    written = [
+    """Tell whether `hibernation.enabled` was last written when a schedule fired. In doubt, a person has written it."""
+    fired_at = parse_time(dig(shoot, "status", "lastHibernationTriggerTime"))
+    write_times = [
         parse_time(entry.get("time"))
         for entry in managed_fields(shoot)
         if dig(entry, "fieldsV1", "f:spec", "f:hibernation", "f:enabled") is not None
     ]
-    return bool(written) and all(fired and each and abs(each - fired) <= 5 for each in written)
+    if not fired_at or not write_times:
+        return False
+    return all(written_at and abs(written_at - fired_at) <= _SCHEDULE_TOLERANCE for written_at in write_times)
+
+
+def deletion_failed(shoot: Obj) -> bool:
+    """Tell whether Gardener has given up on the deletion. It does not retry a failed operation by itself."""
+    operation = dig(shoot, "status", "lastOperation") or {}
+    return operation.get("type") == "Delete" and operation.get("state") == "Failed"
+
+
+def describe_deletion(shoot: Obj) -> str:
+    """Say what a terminating shoot is waiting for: its finalizers, and Gardener's last operation."""
+    operation = dig(shoot, "status", "lastOperation")
+    if not operation:
+        return f"{describe_finalizers(shoot)}; no last operation"
+    progress = f"{operation.get('type')} {operation.get('state')} {operation.get('progress', 0)}%"
+    if description := operation.get("description"):
+        progress += f": {description}"
+    return f"{describe_finalizers(shoot)}; last operation {progress}"

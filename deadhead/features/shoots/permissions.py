@@ -6,7 +6,7 @@ from deadhead.base.patterns import matches, places
 from deadhead.features.contract import READ, Permission, Purpose, View, evidence_for
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
-from deadhead.features.shoots.stages import staged
+from deadhead.features.shoots.stages import has_stages
 from deadhead.kube.objects import EVENT, NAMESPACE, SHOOT
 from deadhead.safety.gardener import LISTED_BY_PROJECT_MEMBERS
 from deadhead.schema.policy import Policy, switched_on
@@ -31,6 +31,7 @@ def permissions(view: View) -> Iterator[Permission]:
 
 
 def _in_project(policy: Policy, project: str | None) -> Iterator[Permission]:
+    """Yield the rights in one project's namespace, or in all namespaces if `project` is None."""
     yield Permission(SHOOT, (*READ, "patch", "delete"), project)
     if _posts_events(policy):
         yield Permission(EVENT, ("create",), project, otherwise=_WITHOUT_EVENTS)
@@ -42,8 +43,10 @@ def _in_project(policy: Policy, project: str | None) -> Iterator[Permission]:
 
 
 def _posts_events(policy: Policy) -> bool:
+    """Tell whether Kubernetes Events are posted. Without a `notify` section, only the stages post them."""
     if policy.notify:
         return policy.notify.events
     settings = switched_on(policy.shoots)
+    # The empty name stands for the section's own settings.
     rule_names = ["", *(rule.name for rule in settings.rules)]
-    return any(staged(settings.under(name)) for name in rule_names)
+    return any(has_stages(settings.under(name)) for name in rule_names)

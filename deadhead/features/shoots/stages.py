@@ -1,4 +1,11 @@
-"""Staged retirement: warn, hibernate, delete. The stage is written on the shoot, where its owner sees it."""
+"""The stages before a stale shoot's deletion: first a warning for `warnFor`, then hibernation for `hibernateFor`.
+
+The start of each stage is written on the shoot as an annotation, where the shoot's owner sees it. So the shoot itself
+says where it stands, and any worker can go on from there.
+
+An owner stops the retirement by waking the shoot. Deadhead then removes its annotations and sets `WOKEN_AT`, which
+keeps the shoot until someone removes that annotation.
+"""
 
 from dataclasses import dataclass
 
@@ -10,116 +17,164 @@ from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.results import Topic, Verdict
 
 WARNED_AT = "deadhead.io/warned-at"
+"""When the warning stage began."""
 HIBERNATED_AT = "deadhead.io/hibernated-at"
+"""When the hibernation stage began."""
 ALREADY_HIBERNATED = "deadhead.io/already-hibernated"
-"""The owner had hibernated the shoot, so taking our stage back must not wake it."""
+"""The owner had hibernated the shoot, so taking the stage back must not wake the shoot."""
 STAYS_AWAKE = "deadhead.io/stays-awake"
-"""Gardener cannot hibernate the shoot, so that stage passes with it awake."""
+"""Gardener cannot hibernate the shoot, so the hibernation stage passes with the shoot awake."""
 WOKEN_AT = "deadhead.io/woken-at"
+"""When Deadhead noticed that the shoot had been woken during its hibernation stage."""
 
-_MARKS = (WARNED_AT, WARNED_FOR, HIBERNATED_AT, ALREADY_HIBERNATED, STAYS_AWAKE)
+_STAGE_ANNOTATIONS = (WARNED_AT, WARNED_FOR, HIBERNATED_AT, ALREADY_HIBERNATED, STAYS_AWAKE)
 
 
 @dataclass(frozen=True)
-class Stage:
+class RetirementStage:
+    """The stage that a stale shoot is in, or is about to enter. `current_stage` makes it for steps and plans."""
+
     name: str
+    """Either `warn` or `hibernate`."""
     until: float
+    """When this stage ends."""
     deletion_at: float
-    changes: Obj | None
-    """The patch that starts it, unless it has started."""
-    awake: bool = False
+    """When the last stage ends, and the shoot is deleted."""
+    patch: Obj | None
+    """The patch that puts the shoot into this stage, or None if the shoot needs none."""
+    stays_awake: bool = False
+    """This is the hibernation stage of a shoot that Gardener cannot hibernate."""
+
+    @property
+    def hibernates(self) -> bool:
+        """Whether the patch puts the shoot to sleep, and does not merely annotate it."""
+        return self.patch is not None and "spec" in self.patch
 
     @property
     def topic(self) -> Topic:
-        return "warned" if self.name == "warn" or self.awake else "hibernated"
+        """The topic of the notice that announces this stage."""
+        return "warned" if self.name == "warn" or self.stays_awake else "hibernated"
 
     @property
-    def words(self) -> str:
-        return "left awake, as Gardener cannot hibernate it" if self.awake else self.topic
+    def forecast(self) -> str:
+        """What will happen to the shoot and when, for a plan that is made before this stage has begun."""
+        hibernation = f", and hibernated at {format_time(self.until)}" if self.until < self.deletion_at else ""
+        return f"it is {self._description}{hibernation}; to be deleted at {format_time(self.deletion_at)}"
+
+    def verdict_while_it_lasts(self, stale: Verdict) -> Verdict:
+        """Turn the verdict that the shoot is stale into one that keeps the shoot until this stage ends."""
+        return Verdict(
+            delete=False,
+            rule=f"shoot.{self.name}",
+            reason=f"{stale.reason}; {self._description}; to be deleted at {format_time(self.deletion_at)}",
+            due=self.until,
+            deadline=self.deletion_at,
+            proposed=stale,
+        )
 
     @property
-    def outlook(self) -> str:
-        """What lies ahead, before it has started."""
-        later = f", and hibernated at {format_time(self.until)}" if self.until < self.deletion_at else ""
-        return f"it is {self.words}{later}; to be deleted at {format_time(self.deletion_at)}"
-
-    def keeps(self, stale: Verdict) -> Verdict:
-        """The verdict while it lasts."""
-        reason = f"{stale.reason}; {self.words}; to be deleted at {format_time(self.deletion_at)}"
-        return Verdict(False, f"shoot.{self.name}", reason, self.until, deadline=self.deletion_at, proposed=stale)
+    def _description(self) -> str:
+        return "left awake, as Gardener cannot hibernate it" if self.stays_awake else self.topic
 
 
 def hibernated(shoot: Obj) -> bool:
+    """Tell whether the shoot's spec asks for hibernation. Gardener may not have finished that yet."""
     return dig(shoot, "spec", "hibernation", "enabled") is True
 
 
-def staged(terms: Shoots | Verdict) -> bool:
+def has_stages(terms: Shoots | Verdict) -> bool:
+    """Tell whether these settings, or this verdict, call for a warning or a hibernation."""
     return bool(terms.warn_for or terms.hibernate_for)
 
 
-def current_stage(shoot: Obj, stale: Verdict, now: float) -> Stage | None:
+def current_stage(shoot: Obj, stale: Verdict, now: float) -> RetirementStage | None:
     """Say where a stale shoot stands. Return None once nothing is left before its deletion.
 
-    A stage does not end so early that the shoot would go before the time that was announced.
+    A stage does not end so early that the shoot would go before the time that was announced, even if the policy has
+    been shortened since.
     """
-    # Marks hold whole seconds; rounding up keeps a stage from ending early.
+    # The annotations hold whole seconds. Rounding up keeps a stage from ending early.
     start = int(now) + 1
-    announced = announced_time(shoot) if _marked(shoot, WARNED_AT) or _marked(shoot, HIBERNATED_AT) else 0
+    warned_at = _stage_start(shoot, WARNED_AT)
+    hibernated_at = _stage_start(shoot, HIBERNATED_AT)
+    announced_deletion = announced_time(shoot) if warned_at or hibernated_at else 0
+
     if stale.warn_for:
-        since = _marked(shoot, WARNED_AT)
-        until = (since or start) + stale.warn_for
-        if not _marked(shoot, HIBERNATED_AT):
-            until = max(until, announced - stale.hibernate_for)
+        until = (warned_at or start) + stale.warn_for
+        if not hibernated_at:
+            until = max(until, announced_deletion - stale.hibernate_for)
         if now < until:
-            goes = until + stale.hibernate_for
-            marks = {WARNED_AT: format_time(start), WARNED_FOR: format_time(goes)}
-            return Stage("warn", until, goes, None if since else {"metadata": {"annotations": marks}})
+            deletion_at = until + stale.hibernate_for
+            new_annotations = {WARNED_AT: format_time(start), WARNED_FOR: format_time(deletion_at)}
+            patch = None if warned_at else {"metadata": {"annotations": new_annotations}}
+            return RetirementStage("warn", until, deletion_at, patch)
+
     if stale.hibernate_for:
-        since = _marked(shoot, HIBERNATED_AT)
-        if now < (until := max((since or start) + stale.hibernate_for, announced)):
-            return _hibernation(shoot, until, None if since else start)
+        until = max((hibernated_at or start) + stale.hibernate_for, announced_deletion)
+        if now < until:
+            return _hibernation_stage(shoot, until, start=None if hibernated_at else start)
     return None
 
 
-def _hibernation(shoot: Obj, until: float, start: float | None) -> Stage:
-    """`start` is None once it has started. It is put to sleep again after a schedule has woken it."""
-    possible = hibernated(shoot) or can_hibernate(shoot)
-    awake = not possible or (start is None and STAYS_AWAKE in annotations(shoot))
-    changes: Obj = {} if awake or hibernated(shoot) else {"spec": {"hibernation": {"enabled": True}}}
+def _hibernation_stage(shoot: Obj, until: float, start: float | None) -> RetirementStage:
+    """Describe the hibernation stage that begins at `start`, or that has already begun if `start` is None.
+
+    A stage that has begun can still have a patch, which puts the shoot back to sleep after a schedule has woken it.
+    """
+    is_asleep = hibernated(shoot)
+    can_sleep = is_asleep or can_hibernate(shoot)
+    began_awake = start is None and STAYS_AWAKE in annotations(shoot)
+    stays_awake = not can_sleep or began_awake
+
+    patch: Obj = {}
+    if not stays_awake and not is_asleep:
+        patch["spec"] = {"hibernation": {"enabled": True}}
     if start:
-        marks = {ALREADY_HIBERNATED: hibernated(shoot), STAYS_AWAKE: awake}
-        marked = {HIBERNATED_AT: format_time(start), WARNED_FOR: format_time(until)} | {
-            key: "true" if on else None for key, on in marks.items()
+        patch["metadata"] = {
+            "annotations": {
+                HIBERNATED_AT: format_time(start),
+                WARNED_FOR: format_time(until),
+                ALREADY_HIBERNATED: "true" if is_asleep else None,
+                STAYS_AWAKE: "true" if stays_awake else None,
+            }
         }
-        changes["metadata"] = {"annotations": marked}
-    return Stage("hibernate", until, until, changes or None, awake)
+    return RetirementStage("hibernate", until, deletion_at=until, patch=patch or None, stays_awake=stays_awake)
 
 
-def woken(shoot: Obj, settings: Shoots | None) -> str | None:
-    """Why the shoot counts as woken from our hibernation, which stops its retirement."""
-    since, marks = _marked(shoot, HIBERNATED_AT), annotations(shoot)
-    awake_again = since and not hibernated(shoot) and STAYS_AWAKE not in marks
-    excused = settings and settings.ignore_scheduled_wake_ups and woken_by_a_schedule(shoot)
-    if WOKEN_AT in marks or (awake_again and not excused):
+def why_woken(shoot: Obj, settings: Shoots | None) -> str | None:
+    """Return the reason to keep a shoot that was woken during its hibernation stage, or None for any other shoot."""
+    present = annotations(shoot)
+    is_awake_again = _stage_start(shoot, HIBERNATED_AT) and not hibernated(shoot) and STAYS_AWAKE not in present
+    is_ignored = settings and settings.ignore_scheduled_wake_ups and woken_by_a_schedule(shoot)
+    if WOKEN_AT in present or (is_awake_again and not is_ignored):
         return f"woken during its retirement; remove the annotation {WOKEN_AT} to let that start again"
     return None
 
 
-def unstaging(shoot: Obj, settings: Shoots | None, now: float) -> Obj | None:
-    """The patch that takes back our stages, if the shoot is in one."""
-    if not (_marked(shoot, WARNED_AT) or _marked(shoot, HIBERNATED_AT)):
+def unstaging_patch(shoot: Obj, settings: Shoots | None, now: float) -> Obj | None:
+    """Return the patch that takes the stages back, or None if the shoot is in no stage.
+
+    The patch wakes the shoot only if Deadhead has put it to sleep.
+    """
+    hibernated_at = _stage_start(shoot, HIBERNATED_AT)
+    if not (_stage_start(shoot, WARNED_AT) or hibernated_at):
         return None
-    marks: dict[str, str | None] = dict.fromkeys(_MARKS)
-    changes: Obj = {"metadata": {"annotations": marks}}
-    if woken(shoot, settings):
-        marks[WOKEN_AT] = annotations(shoot).get(WOKEN_AT, format_time(now))
-    elif _marked(shoot, HIBERNATED_AT) and annotations(shoot).keys().isdisjoint((ALREADY_HIBERNATED, STAYS_AWAKE)):
-        changes["spec"] = {"hibernation": {"enabled": False}}
-    return changes
+
+    present = annotations(shoot)
+    new_annotations: dict[str, str | None] = dict.fromkeys(_STAGE_ANNOTATIONS)
+    patch: Obj = {"metadata": {"annotations": new_annotations}}
+    if why_woken(shoot, settings):
+        new_annotations[WOKEN_AT] = present.get(WOKEN_AT, format_time(now))
+    elif hibernated_at and ALREADY_HIBERNATED not in present and STAYS_AWAKE not in present:
+        patch["spec"] = {"hibernation": {"enabled": False}}
+    return patch
 
 
-def _marked(shoot: Obj, mark: str) -> float | None:
-    """A mark older than the shoot was copied from another one, and counts for nothing."""
-    moment = parse_time(annotations(shoot).get(mark))
-    created = parse_time(shoot["metadata"].get("creationTimestamp"))
-    return moment if moment and created and moment > created else None
+def _stage_start(shoot: Obj, annotation: str) -> float | None:
+    """Return the time in a stage's annotation, if the shoot has a valid one.
+
+    A time before the shoot's creation was copied from another shoot, and counts for nothing.
+    """
+    started_at = parse_time(annotations(shoot).get(annotation))
+    created_at = parse_time(shoot["metadata"].get("creationTimestamp"))
+    return started_at if started_at and created_at and started_at > created_at else None

@@ -11,8 +11,8 @@ from deadhead.base.processes import free_port
 from deadhead.features.shoots.kyma import provisioner as documents
 from deadhead.features.shoots.kyma.broker import Broker
 from deadhead.features.shoots.kyma.credentials import CLIENT_SECRET, read_secret
-from deadhead.features.shoots.kyma.provisioner import Provisioner, Unknown
-from deadhead.features.shoots.kyma.records import Phase, Progress, Target
+from deadhead.features.shoots.kyma.provisioner import Provisioner, UnknownToProvisioner
+from deadhead.features.shoots.kyma.records import OperationStatus, Phase, Target
 from deadhead.features.shoots.kyma.writes import DEPROVISION, SERVICE_ID, deprovision_instance, deprovision_runtime
 from deadhead.sandbox import kyma as stand_ins
 from deadhead.sandbox.kyma import graphql_error
@@ -119,22 +119,26 @@ def test_silence_a_closed_port_and_retry_after(ask, call):
         ("deprovision", Reply(202, {"operation": "op-9"}), "op-9"),
         ("deprovision", Reply(200, {}), ""),
         ("deprovision", Reply(410, {}), ""),
-        ("last_operation", Reply(200, {"state": "in progress"}), Progress(Phase.RUNNING)),
-        ("last_operation", Reply(200, {"state": "succeeded"}), Progress(Phase.SUCCEEDED)),
-        ("last_operation", Reply(200, {"state": "failed", "description": "no"}), Progress(Phase.FAILED, "no")),
-        ("last_operation", Reply(404, {"description": "no"}), Progress(Phase.FAILED, "the broker answered 404: no")),
+        ("last_operation", Reply(200, {"state": "in progress"}), OperationStatus(Phase.RUNNING)),
+        ("last_operation", Reply(200, {"state": "succeeded"}), OperationStatus(Phase.SUCCEEDED)),
+        ("last_operation", Reply(200, {"state": "failed", "description": "no"}), OperationStatus(Phase.FAILED, "no")),
+        (
+            "last_operation",
+            Reply(404, {"description": "no"}),
+            OperationStatus(Phase.FAILED, "the broker answered 404: no"),
+        ),
         ("lookup", page([], 0), []),
-        ("runtimeOperationStatus", result({"state": "Pending", "lastError": None}), Progress(Phase.RUNNING)),
-        ("runtimeOperationStatus", result({"state": "Succeeded"}), Progress(Phase.SUCCEEDED)),
+        ("runtimeOperationStatus", result({"state": "Pending", "lastError": None}), OperationStatus(Phase.RUNNING)),
+        ("runtimeOperationStatus", result({"state": "Succeeded"}), OperationStatus(Phase.SUCCEEDED)),
         (
             "runtimeOperationStatus",
             result({"state": "Failed", "message": "gave up", "lastError": {"errMessage": "quota"}}),
-            Progress(Phase.FAILED, "gave up: quota"),
+            OperationStatus(Phase.FAILED, "gave up: quota"),
         ),
         (
             "runtimeOperationStatus",
             graphql_error("no", 2, "err_db_not_found"),
-            Progress(Phase.FAILED, "the Provisioner answered: no"),
+            OperationStatus(Phase.FAILED, "the Provisioner answered: no"),
         ),
     ],
 )
@@ -153,7 +157,7 @@ def test_good_answers(ask, call, reply, answer):
         ("lookup", [page(["a"], 2)], Transient),
         ("lookup", [page(["a"], 3), page(["c"], 2)], Transient),
         ("lookup", [page(["a"], 2), Reply(500)], Transient),
-        ("deprovisionRuntime", [graphql_error("no", 2, "err_db_not_found")], Unknown),
+        ("deprovisionRuntime", [graphql_error("no", 2, "err_db_not_found")], UnknownToProvisioner),
         ("deprovisionRuntime", [graphql_error("no", 400, "Object not found")], Permanent),
         ("deprovisionRuntime", [graphql_error("no", 500)], Transient),
         ("deprovisionRuntime", [graphql_error("no", 1, "err_db_internal")], Transient),
@@ -288,5 +292,5 @@ def test_our_documents_run_against_upstreams_schema_with_the_id_as_a_variable(up
     server.script, client, awkward = execute, Provisioner(server.url, Kyma()), 'a") } \\ #'
 
     assert deprovision_runtime(client, awkward, "account-1") == f"operation on {awkward}"
-    assert client.progress(awkward, "account-1") == Progress(Phase.SUCCEEDED, awkward)
+    assert client.progress(awkward, "account-1") == OperationStatus(Phase.SUCCEEDED, awkward)
     assert server.calls[-1].headers["tenant"] == "account-1"

@@ -1,8 +1,8 @@
 import pytest
 
 from deadhead.base.times import DAY, HOUR, format_time
-from deadhead.features.shoots.rules import judge_shoot
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, current_stage
+from deadhead.features.shoots.staleness import judge_shoot
 from deadhead.schema.policy.shoots import Shoots
 
 NOW = 2_000_000_000
@@ -45,4 +45,4 @@ def test_each_stage_lasts_its_full_time(marks_ago, stage, starts):
     marks = {mark: format_time(NOW - ago) for mark, ago in marks_ago.items()}
     spec = {"hibernation": {"enabled": HIBERNATED_AT in marks}}
     found = current_stage(shoot(10 * DAY, annotations=marks) | {"spec": spec}, SETTINGS, NOW)
-    assert (found and found.name, found and bool(found.changes)) == (stage, starts)
+    assert (found and found.name, found and bool(found.patch)) == (stage, starts)

@@ -1,19 +1,31 @@
-"""shoot.retire: check, route, stage, have the shoot deleted, and wait until it is gone.
+"""The chain of `shoot.retire`: check a shoot, choose its route, stage it, have it deleted, and wait until it is gone.
 
-check ─> route ─> stage ─┬─> confirm ─────> delete ─┬─> wait     directly
-                         └─> deprovision ─> poll ───┘            through Kyma
+    check ─> route ─> stage ─┬─> confirm ─────> delete ─┬─> wait     directly
+                             └─> deprovision ─> poll ───┘            through Kyma
+
+Each shoot has a job of its own. A stage ends the pass, and when the stage is over, the chain runs again from `check`.
+If the job fails for good or is cancelled, `withdraw` takes back what the other steps have written on the shoot.
+
+This module has the steps. `verdicts` reads and judges the shoot, which each step does anew before it writes. `kyma`
+does the work of the steps that deal with Kyma. Many functions here return either a value or a `Rest`. A `Rest` means
+that the step is over, and the caller returns it as it is.
 """
 
 from dataclasses import replace
 
 from deadhead.base.errors import Conflict, Gone, Permanent
 from deadhead.base.times import format_time, parse_time
-from deadhead.features.shoots import rules
-from deadhead.features.shoots.gardener import key_rotation
+from deadhead.features.shoots.gardener import deletion_failed, describe_deletion, wait_for_key_rotation
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
-from deadhead.features.shoots.stages import HIBERNATED_AT, current_stage
-from deadhead.kube.objects import SHOOT, annotations, proves_gone, terminating
+from deadhead.features.shoots.rules import (
+    DUAL_APPROVAL_REFUSAL,
+    confirmation_patch,
+    has_anything_to_take_back,
+    is_confirmed,
+)
+from deadhead.features.shoots.stages import HIBERNATED_AT, RetirementStage, current_stage
+from deadhead.kube.objects import SHOOT, Obj, annotations, proves_gone, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.safety.decision import Stage
 from deadhead.safety.marks import WARNED_FOR
@@ -22,13 +34,13 @@ from deadhead.schema.results import Outcome, Verdict
 from workers.chains.shoots import kyma
 from workers.chains.shoots.verdicts import (
     Retirement,
-    Stale,
-    decided,
-    deleted,
-    departed,
+    StaleShoot,
+    decide,
+    deleted_if_asked,
+    done_as_deleted,
     judge,
+    read_stale_shoot,
     scope,
-    stale_shoot,
     take_back,
 )
 from workers.deletion.find import leave_to_its_record
@@ -43,185 +55,262 @@ from workers.guard import WriteDenied
 @step("shoot.check", Retirement)
 @ends_if_denied
 def check(ctx: Context[Retirement]) -> Next:
+    """Judge the shoot, and skip ahead if its deletion is already under way. An event without a name is a sweep."""
     if not ctx.event.name:
         return _sweep(ctx)
-    if isinstance(shoot := kyma.shoot_or_outline(ctx), Done):
+    shoot = kyma.read_shoot_or_outline(ctx)
+    if isinstance(shoot, Done):
         return shoot
-    if (work := kyma.recall(ctx)) and not work.having(Phase.NEW, Phase.FAILED):
+
+    # If Kyma has accepted every target, only the waiting is left.
+    deprovisioning = kyma.load_deprovisioning(ctx)
+    if deprovisioning and not deprovisioning.targets_in(Phase.NEW, Phase.FAILED):
         return Continue(poll)
+
     if ctx.guard.dry_run and (decision := scope(ctx).decide(ctx.decider, ctx.cluster, shoot)):
-        ctx.guard.check(ctx.cluster, decision)  # In a dry run this always ends the step, with what would happen.
-    leaving = terminating(shoot) and not work
-    if not (leaving and ctx.data.asked) and isinstance(kept := judge(ctx, shoot), Rest):
-        return kept
+        # In a dry run this always raises, and so ends the step with what would happen.
+        ctx.guard.check(ctx.cluster, decision)
+
+    # A deletion that this job has asked for is followed to its end, whatever the policy says by now.
+    is_leaving = terminating(shoot) and not deprovisioning
+    if not (is_leaving and ctx.data.asked):
+        stale = judge(ctx, shoot)
+        if isinstance(stale, Rest):
+            return stale
+
     ctx.data.shoot = outline(shoot)
-    if leaving:
+    if is_leaving:
         return Continue(wait)
-    return kyma.choose_route(ctx) if _no_one_to_ask(ctx) else Continue()
+    if _policy_has_no_kyma(ctx):
+        # There is no service to ask, so choosing the route needs no task of its own.
+        return kyma.choose_route(ctx)
+    return Continue()
 
 
 @step("shoot.route", Retirement)
 @ends_if_denied
 def route(ctx: Context[Retirement]) -> Next:
+    """Look the shoot up in Kyma. This is a step of its own, so that it has its own retries."""
     return kyma.choose_route(ctx)
 
 
 @step("shoot.stage", Retirement)
 @ends_if_denied
 def stage(ctx: Context[Retirement]) -> Next:
-    if isinstance(found := stale_shoot(ctx), Rest):
-        return found
-    shoot, why = found
+    """Warn or hibernate the shoot, and end the pass until that stage is over. Go on once no stage is left."""
+    stale = read_stale_shoot(ctx)
+    if isinstance(stale, Rest):
+        return stale
+    shoot, verdict = stale
     if terminating(shoot):
         return Continue(wait)
-    if not (current := current_stage(shoot, why, ctx.now())):
+    current = current_stage(shoot, verdict, ctx.now())
+    if not current:
         return Continue()
-    if current.changes:
+
+    if current.patch:
+        # After a final refusal, a sweep must not put the shoot through all of its stages again.
         if ctx.job.progress.refused and ctx.data.refusal:
             raise Permanent(ctx.data.refusal)
-        if "spec" in current.changes and (busy := key_rotation(shoot, ctx.now())):
-            return ctx.kept(shoot, busy)
-        why = replace(why, reason=ctx.data.kyma.explain(why.reason)) if ctx.data.kyma else why
-        if isinstance(decision := decided(ctx, shoot, why, Stage(current.name)), Rest):
+        if current.hibernates and (waiting := wait_for_key_rotation(shoot, ctx.now())):
+            return ctx.kept(shoot, waiting)
+        if ctx.data.kyma:
+            verdict = replace(verdict, reason=ctx.data.kyma.add_route_to(verdict.reason))
+        decision = decide(ctx, shoot, verdict, Stage(current.name))
+        if isinstance(decision, Rest):
             return decision
-        ctx.data.staging = True  # A patch whose answer is lost may have worked.
-        if kept := kyma.begin_stage(ctx, decision, current.changes):
-            return kept
+        # This is noted first, since a patch whose answer is lost may have worked.
+        ctx.data.staging = True
+        if ending := kyma.begin_stage(ctx, decision, current.patch):
+            return ending
+
+    # A worker that has crashed may have begun the stage, and has stored nothing about that.
     if ctx.data.staging or ctx.job.progress.crashes:
-        told = replace(current.keeps(why), warn_for=why.warn_for if current.name == "warn" else 0)
-        told = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, told)
-        warning = ctx.guard.notices.draft(ctx.cluster, ctx.decide(shoot, why, Stage.WARN), current.topic, told)
-        ctx.guard.notices.given.append(warning)
-    # The shoot was read before its stage was written on it.
-    marks = annotations(shoot) | {WARNED_FOR: format_time(current.deletion_at)}
-    return ctx.kept(shoot | {"metadata": shoot["metadata"] | {"annotations": marks}}, current.keeps(why))
+        _announce_stage(ctx, shoot, verdict, current)
+
+    # The shoot was read before the stage was written on it, so it lacks the announced time that its record needs.
+    new_annotations = annotations(shoot) | {WARNED_FOR: format_time(current.deletion_at)}
+    staged_shoot = shoot | {"metadata": shoot["metadata"] | {"annotations": new_annotations}}
+    return ctx.kept(staged_shoot, current.verdict_while_it_lasts(verdict))
 
 
 @step("shoot.confirm", Retirement)
 @ends_if_denied
 def confirm(ctx: Context[Retirement]) -> Next:
-    return found if isinstance(found := _confirmed_shoot(ctx), Rest) else Continue()
+    """Set the annotation without which Gardener refuses a deletion."""
+    stale = _ensure_confirmed(ctx)
+    return stale if isinstance(stale, Rest) else Continue()
 
 
 @step("shoot.delete", Retirement, backoff="2s")
 @ends_if_denied
 def delete(ctx: Context[Retirement]) -> Next:
-    if isinstance(found := _confirmed_shoot(ctx), Rest):
-        return found
-    shoot, why = found
+    """Delete the shoot directly. Confirm it again first, if the confirmation has been removed since the last step."""
+    stale = _ensure_confirmed(ctx)
+    if isinstance(stale, Rest):
+        return stale
+    shoot, verdict = stale
     if terminating(shoot):
         return Continue()
-    if isinstance(decision := decided(ctx, shoot, why), Rest):
+    decision = decide(ctx, shoot, verdict)
+    if isinstance(decision, Rest):
         return decision
-    asked_before, ctx.data.asked = ctx.data.asked, True  # A call that times out may have worked.
+
+    # A call that times out may have worked, so it counts as made unless it is clearly refused.
+    asked_before = ctx.data.asked
+    ctx.data.asked = True
     try:
         reply = ctx.guard.delete(ctx.cluster, SHOOT, decision)
     except (Conflict, Gone, Permanent, WriteDenied) as refusal:
         ctx.data.asked = asked_before
         if isinstance(refusal, WriteDenied):
-            take_back(ctx, shoot, Verdict(False, "shoot.withheld", str(refusal)), stages=False)
-        if rules.DUAL_APPROVAL_REFUSAL not in str(refusal):
+            # The guard may hold the deletion for a long time, and the shoot must not stay confirmed meanwhile.
+            take_back(ctx, shoot, Verdict(delete=False, rule="shoot.withheld", reason=str(refusal)), stages=False)
+        if DUAL_APPROVAL_REFUSAL not in str(refusal):
             raise
         command = f"kubectl delete shoot {ctx.event.name} -n {ctx.event.namespace}"
         reason = f"confirmed; dual approval applies, so a second person must run `{command}`"
-        return ctx.denied(WriteDenied(ctx.result(shoot, Outcome.HELD, reason, why), decision))
-    return deleted(ctx) if proves_gone(reply, shoot["metadata"]["uid"]) else Continue()
+        return ctx.denied(WriteDenied(ctx.result(shoot, Outcome.HELD, reason, verdict), decision))
+    return done_as_deleted(ctx) if proves_gone(reply, shoot["metadata"]["uid"]) else Continue()
 
 
 @step("shoot.deprovision", Retirement, backoff="2s")
 @ends_if_denied
 def deprovision(ctx: Context[Retirement]) -> Next:
-    return kyma.ask(ctx)
+    """Ask Kyma to remove each instance, Runtime or runtime of the shoot."""
+    return kyma.start_operations(ctx)
 
 
 @step("shoot.poll", Retirement, attempts=20, backoff="2s", observes=True)
 def poll(ctx: Context[Retirement]) -> Next:
-    if isinstance(work := kyma.follow(ctx), Continue | Rest):
-        return work
-    if not work.having(Phase.NEW, Phase.RUNNING):
-        raise Permanent(work.describe(Phase.FAILED))
-    return _not_gone_yet(ctx, work.since, work.describe(Phase.NEW, Phase.RUNNING, Phase.FAILED))
+    """Follow Kyma's operations. One that has failed fails the job only once all the others have ended."""
+    unfinished = kyma.poll_operations(ctx)
+    if isinstance(unfinished, Continue | Rest):
+        return unfinished
+    if not unfinished.targets_in(Phase.NEW, Phase.RUNNING):
+        raise Permanent(unfinished.describe(Phase.FAILED))
+    return _keep_waiting(ctx, unfinished.since, unfinished.describe_unfinished())
 
 
 @step("shoot.wait", Retirement, attempts=20, backoff="2s", observes=True)
 def wait(ctx: Context[Retirement]) -> Next:
+    """Wait until the shoot is gone from the garden."""
     ctx.data.asked = True
-    if isinstance(shoot := departed(ctx, ctx.read(SHOOT)), Done):
+    shoot = deleted_if_asked(ctx, ctx.read(SHOOT))
+    if isinstance(shoot, Done):
         return shoot
+    # Kyma may report success before the shoot has a deletionTimestamp.
     ctx.data.since = parse_time(shoot["metadata"].get("deletionTimestamp")) or ctx.data.since or ctx.now()
-    return _not_gone_yet(ctx, ctx.data.since, rules.describe_deletion(shoot), hopeless=rules.deletion_failed(shoot))
+    return _keep_waiting(ctx, ctx.data.since, describe_deletion(shoot), stuck_at_once=deletion_failed(shoot))
 
 
 @step("shoot.withdraw", Retirement)
 @ends_if_denied
 def withdraw(ctx: Context[Retirement]) -> Next:
-    """A job that only ran out of attempts keeps its stages. A parked one keeps its approval, as it may be retried."""
+    """Take back what was written on the shoot, when the job is parked or cancelled.
+
+    The confirmation always goes. A job that has only run out of attempts keeps its stages. Any parked job keeps its
+    approval, as the job may be retried.
+    """
     shoot = ctx.cluster.get(SHOOT, ctx.event.namespace, ctx.event.name or "")
-    if shoot and ctx.event.uid in (None, shoot["metadata"]["uid"]):
-        for_good, why = (
-            ctx.job.progress.closing is not State.PARKED,
-            Verdict(False, f"job.{ctx.job.progress.closing}", ctx.job.summary.reason),
-        )
-        if ctx.job.progress.refused and HIBERNATED_AT in annotations(shoot):
-            ctx.data.refusal = f"{why.reason}; its stages are taken back, and `deadhead retry` starts them again"
-        if busy := take_back(ctx, shoot, why, stages=for_good or ctx.job.progress.refused):
-            return RequeueAfter(problem=busy.reason)
-        if for_good and not ctx.guard.dry_run:
-            ctx.recorder.rescued(shoot)
-            if (work := kyma.recall(ctx)) and work.finished:
-                kyma.forget(ctx, work)
+    if not shoot or ctx.event.uid not in (None, shoot["metadata"]["uid"]):
+        return Done()
+
+    progress = ctx.job.progress
+    ends_for_good = progress.closing is not State.PARKED
+    verdict = Verdict(delete=False, rule=f"job.{progress.closing}", reason=ctx.job.summary.reason)
+    if progress.refused and HIBERNATED_AT in annotations(shoot):
+        ctx.data.refusal = f"{verdict.reason}; its stages are taken back, and `deadhead retry` starts them again"
+    if waiting := take_back(ctx, shoot, verdict, stages=ends_for_good or progress.refused):
+        return RequeueAfter(problem=waiting.reason)
+
+    if ends_for_good and not ctx.guard.dry_run:
+        ctx.recorder.rescued(shoot)
+        # If Kyma has reported success and the shoot is still there, the next pass must choose a route afresh.
+        deprovisioning = kyma.load_deprovisioning(ctx)
+        if deprovisioning and deprovisioning.finished:
+            kyma.drop_deprovisioning(ctx, deprovisioning)
     return Done()
 
 
-def _no_one_to_ask(ctx: Context[Retirement]) -> bool:
-    """Then choosing the route needs no task of its own."""
+def _policy_has_no_kyma(ctx: Context[Retirement]) -> bool:
     return not switched_on(ctx.policy.shoots).kyma
 
 
-def _unstaged(ctx: Context[Retirement]) -> bool:
-    return not ctx.data.staged or bool(kyma.recall(ctx))
+def _needs_no_stage(ctx: Context[Retirement]) -> bool:
+    """Tell whether the rules call for no stage, or the stages are over because Kyma has already been asked."""
+    return not ctx.data.staged or kyma.load_deprovisioning(ctx) is not None
+
+
+def _goes_through_kyma(ctx: Context[Retirement]) -> bool:
+    return ctx.data.kyma is not None
+
+
+def _goes_directly(ctx: Context[Retirement]) -> bool:
+    return ctx.data.kyma is None
 
 
 RETIRE = Chain(
     "shoot.retire",
     check.may_branch(poll, wait),
-    route.skip_if(_no_one_to_ask),
-    stage.skip_if(_unstaged).may_branch(wait),
-    confirm.skip_if(lambda ctx: ctx.data.kyma),
-    delete.skip_if(lambda ctx: ctx.data.kyma),
-    deprovision.skip_if(lambda ctx: not ctx.data.kyma),
-    poll.skip_if(lambda ctx: not ctx.data.kyma),
+    route.skip_if(_policy_has_no_kyma),
+    stage.skip_if(_needs_no_stage).may_branch(wait),
+    confirm.skip_if(_goes_through_kyma),
+    delete.skip_if(_goes_through_kyma),
+    deprovision.skip_if(_goes_directly),
+    poll.skip_if(_goes_directly),
     wait,
     undo=withdraw,
 )
 
 
-def _not_gone_yet(ctx: Context[Retirement], since: float, words: str, hopeless: bool = False) -> Next:
-    patience = 0 if hopeless else switched_on(ctx.policy.shoots).stuck_after
-    outcome = not_gone_yet(ctx, ctx.job.result(Outcome.DELETING, ""), since, patience, words)
-    return Done() if ctx.guard.dry_run else outcome
+def _announce_stage(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, current: RetirementStage) -> None:
+    """Give the notice that tells the shoot's owner of the stage, and of the time of the deletion."""
+    warn_for = verdict.warn_for if current.name == "warn" else 0
+    announced = replace(current.verdict_while_it_lasts(verdict), warn_for=warn_for)
+    announced = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, announced)
+    decision = ctx.decide(shoot, verdict, Stage.WARN)
+    notice = ctx.guard.notices.draft(ctx.cluster, decision, current.topic, announced)
+    ctx.guard.notices.given.append(notice)
 
 
-def _confirmed_shoot(ctx: Context[Retirement]) -> Stale | Rest:
-    found = stale_shoot(ctx)
-    if isinstance(found, Rest) or terminating(found.shoot) or rules.confirmed(found.shoot):
-        return found
-    shoot, why = found
-    if isinstance(decision := decided(ctx, shoot, why), Rest):
+def _keep_waiting(ctx: Context[Retirement], since: float, details: str, stuck_at_once: bool = False) -> Next:
+    """Report the shoot as deleting, or as stuck after `stuckAfter`. A dry run reports that once, and does not wait."""
+    time_limit = 0 if stuck_at_once else switched_on(ctx.policy.shoots).stuck_after
+    ending = not_gone_yet(ctx, ctx.job.result(Outcome.DELETING, ""), since, time_limit, details)
+    return Done() if ctx.guard.dry_run else ending
+
+
+def _ensure_confirmed(ctx: Context[Retirement]) -> StaleShoot | Rest:
+    """Read and judge the shoot, and confirm its deletion unless someone has. Return the shoot as it is afterwards."""
+    stale = read_stale_shoot(ctx)
+    if isinstance(stale, Rest):
+        return stale
+    shoot, verdict = stale
+    if terminating(shoot) or is_confirmed(shoot):
+        return stale
+    decision = decide(ctx, shoot, verdict)
+    if isinstance(decision, Rest):
         return decision
-    return Stale(ctx.guard.prepare(ctx.cluster, SHOOT, decision, rules.confirmation(shoot), "confirm"), why)
+    confirmed_shoot = ctx.guard.prepare(ctx.cluster, SHOOT, decision, confirmation_patch(shoot), "confirm")
+    return StaleShoot(confirmed_shoot, verdict)
 
 
 def _sweep(ctx: Context[Retirement]) -> Next:
-    """Each stale shoot gets a job of its own, as one may take an hour and fail by itself."""
-    shoots, listed = scope(ctx), set()
+    """Start a job for each shoot that is stale, or has something to take back. Only record the other shoots.
+
+    Each gets a job of its own, since one deletion may take an hour, and may fail without failing the others.
+    """
+    shoots = scope(ctx)
+    listed_uids = set()
     with ctx.recorder.sweeping(shoots, ctx.event.namespace):
         for shoot in shoots.objects(ctx.cluster, ctx.event.namespace):
-            listed.add(shoot["metadata"]["uid"])
-            if (verdict := ctx.judge(shoots, shoot)) and not verdict.delete and not rules.bears_our_marks(shoot):
+            listed_uids.add(shoot["metadata"]["uid"])
+            verdict = ctx.judge(shoots, shoot)
+            if verdict and not verdict.delete and not has_anything_to_take_back(shoot):
                 leave_to_its_record(ctx, shoot, verdict)
             else:
                 ctx.children.start(shoots.event(ctx.job.cluster, shoot))
-    for event in kyma.left_behind(ctx, listed):
+    for event in kyma.events_of_vanished_shoots(ctx, listed_uids):
         ctx.children.start(event)
     return Done()

@@ -1,4 +1,11 @@
-"""What every step of shoot.retire does first: read the shoot and decide again, taking back our marks if it stays."""
+"""What each step of `shoot.retire` does before it writes: read the shoot, and judge it again.
+
+A shoot can change between two steps, so no step trusts what an earlier one has found. If the shoot is to stay, the
+functions here take back what Deadhead has written on it, and return a `Rest` for the step to end with.
+
+How much is taken back depends on why the shoot stays. If it is to be kept, the confirmation and the stages go. If its
+deletion is only put off, the confirmation goes and the stages run on.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,11 +13,11 @@ from typing import NamedTuple
 from pydantic import Field
 
 from deadhead.features import shoots
-from deadhead.features.shoots.gardener import migration
-from deadhead.features.shoots.kyma.marks import routing
+from deadhead.features.shoots.gardener import wait_for_migration
+from deadhead.features.shoots.kyma.marks import routing_facts
 from deadhead.features.shoots.kyma.records import Deprovisioning
-from deadhead.features.shoots.rules import withdrawal
-from deadhead.features.shoots.stages import staged, unstaging
+from deadhead.features.shoots.rules import withdrawal_patch
+from deadhead.features.shoots.stages import has_stages, unstaging_patch
 from deadhead.kube.objects import SHOOT, Obj, terminating
 from deadhead.safety.decision import Decision, Stage, State
 from deadhead.safety.protection import REJECTED_RULE
@@ -22,120 +29,167 @@ from workers.engine.context import Context
 from workers.engine.endings import Done, Rest
 
 VANISHED = "gone"
-"""The resourceVersion of a shoot of which only the outline is left."""
+"""The resourceVersion that marks an outline which stands in for a shoot that no longer exists."""
+_RESTART_DELAY = 1
+"""Seconds after which the chain starts again from its first step, when what that step has found no longer holds."""
 
 
 class Retirement(StepData):
+    """What the steps of `shoot.retire` leave for each other. It is stored with the job."""
+
     shoot: Obj = Field(default={})
-    """Its outline, as it was when its route was chosen."""
+    """The shoot's outline, as it was when the route was chosen."""
     kyma: Deprovisioning | None = None
     """What to deprovision, or None for the direct route."""
     why: str = "seen gone"
+    """The reason that the result gives once the shoot is gone."""
     rule: str = ""
-    """The one by which it is stale, and which has chosen its stages."""
+    """The rule by which the shoot is stale, and which has chosen its stages."""
     staged: bool = True
     """Whether the rules that match call for a warning or a hibernation."""
     staging: bool = False
     """A stage has been begun, and is still to be announced."""
     refusal: str = ""
-    """Why its stages were taken back. They do not start again until someone asks for this very shoot."""
+    """Why the stages were taken back. They do not start again until someone asks for this very shoot."""
     asked: bool | None = None
+    """The deletion has been asked for, or may have been. From then on, a shoot that is absent counts as deleted."""
     since: float | None = None
+    """When the wait for the shoot's disappearance began."""
 
 
-class Stale(NamedTuple):
+class StaleShoot(NamedTuple):
+    """A shoot that has just been read, with the verdict that it must go. `judge` returns it to a step."""
+
     shoot: Obj
-    why: Verdict
+    verdict: Verdict
 
 
 def scope(ctx: Context[Retirement]) -> Scope:
-    return shoots.scope(ctx.snapshot, ctx.params(RetireParams).now)
+    """Return the scope of shoots, with the event's wish for an early retirement."""
+    return shoots.scope(ctx.snapshot, early=ctx.params(RetireParams).now)
 
 
-def stale_shoot(ctx: Context[Retirement]) -> Stale | Rest:
-    """The shoot and why it must go, once it has a route. Done if it need not go, or not that way."""
-    found = judge(ctx, departed(ctx, ctx.read(SHOOT)))
-    return found if isinstance(found, Rest) else rerouted(ctx, found.shoot) or found
+def read_stale_shoot(ctx: Context[Retirement]) -> StaleShoot | Rest:
+    """Read and judge a shoot whose route has been chosen. End the step if the shoot need not go, or not that way."""
+    stale = judge(ctx, deleted_if_asked(ctx, ctx.read(SHOOT)))
+    if isinstance(stale, Rest):
+        return stale
+    return restart_if_route_changed(ctx, stale.shoot) or stale
 
 
-def judge(ctx: Context[Retirement], shoot: Obj | Done) -> Stale | Rest:
+def judge(ctx: Context[Retirement], shoot: Obj | Done) -> StaleShoot | Rest:
+    """Ask the rules about the shoot, and note their verdict in the step data. End the step unless it can go now.
+
+    A `Done` in place of the shoot, from a read that has not found it, is passed on.
+    """
     if isinstance(shoot, Done):
         return shoot
-    verdict, named = ctx.judge(scope(ctx), shoot), ctx.policy.rule_named
-    by_rules = ctx.data.rule and ctx.policy.shoots and ctx.policy.shoots.rules
-    if by_rules and shoot["metadata"].get("resourceVersion") == VANISHED:  # No `when` can read it now.
-        verdict = ctx.decider.unless_objected_to(ctx.cluster, shoot, Verdict(True, ctx.data.rule, ctx.data.why))
-    assert verdict, "every shoot gets a verdict"
-    if verdict.blocker:  # Nothing has shown that it is to stay, so its stages go on.
-        take_back(ctx, shoot, verdict, stages=False)
-        return ctx.kept(shoot, verdict)
+    verdict = _ask_the_rules(ctx, shoot)
+    if verdict.blocker:
+        # Nothing has shown that the shoot is to stay, so its stages go on.
+        return _put_off(ctx, shoot, verdict)
     if not verdict.delete:
         return spare(ctx, shoot, verdict)
-    if not terminating(shoot) and (busy := migration(shoot, ctx.now())):
-        take_back(ctx, shoot, busy, stages=False)
-        return ctx.kept(shoot, busy)
-    other_terms = named(verdict.rule) is not named(ctx.data.rule) or (staged(verdict) and not ctx.data.staged)
-    if ctx.job.progress.step and other_terms and not terminating(shoot):
-        changed = Verdict(False, "shoot.changed", "another rule has just come to match it", ctx.now() + 1)
-        take_back(ctx, shoot, changed, stages=False)
-        return ctx.kept(shoot, changed)
-    ctx.data.why, ctx.data.rule = verdict.reason, verdict.rule
-    ctx.data.staged = staged(verdict)
-    return Stale(shoot, verdict)
+
+    if not terminating(shoot):
+        if waiting := wait_for_migration(shoot, ctx.now()):
+            return _put_off(ctx, shoot, waiting)
+        is_past_the_first_step = bool(ctx.job.progress.step)
+        if is_past_the_first_step and _rule_has_changed(ctx, verdict):
+            return _restart(ctx, shoot, "shoot.changed", "another rule has just come to match it")
+
+    ctx.data.why = verdict.reason
+    ctx.data.rule = verdict.rule
+    ctx.data.staged = has_stages(verdict)
+    return StaleShoot(shoot, verdict)
 
 
-def decided(ctx: Context[Retirement], shoot: Obj, why: Verdict, stage: Stage = Stage.DELETE) -> Decision | Rest:
-    """Get the decision on a stale shoot. If what covers it or goes with it keeps it, take back our marks."""
-    decision = ctx.decide(shoot, why, stage)
-    if decision.state is not State.KEPT or ctx.guard.in_dry_run(ctx.cluster, why):
+def _ask_the_rules(ctx: Context[Retirement], shoot: Obj) -> Verdict:
+    verdict = ctx.judge(scope(ctx), shoot)
+    was_judged_under_rules = ctx.data.rule and ctx.policy.shoots and ctx.policy.shoots.rules
+    if was_judged_under_rules and shoot["metadata"].get("resourceVersion") == VANISHED:
+        # A rule's `when` cannot be evaluated on an outline, so the last verdict on the whole shoot stands.
+        last_verdict = Verdict(delete=True, rule=ctx.data.rule, reason=ctx.data.why)
+        verdict = ctx.decider.unless_objected_to(ctx.cluster, shoot, last_verdict)
+    assert verdict, "every shoot gets a verdict"
+    return verdict
+
+
+def _rule_has_changed(ctx: Context[Retirement], verdict: Verdict) -> bool:
+    """Tell whether another rule decides than in the earlier steps, or stages are now called for that those skipped."""
+    is_another_rule = ctx.policy.rule_named(verdict.rule) is not ctx.policy.rule_named(ctx.data.rule)
+    return is_another_rule or (has_stages(verdict) and not ctx.data.staged)
+
+
+def decide(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, stage: Stage = Stage.DELETE) -> Decision | Rest:
+    """Get the decision on a stale shoot, for the guard. End the step if the decision keeps the shoot.
+
+    That happens if something that covers the shoot, or that would go with it, is protected.
+    """
+    decision = ctx.decide(shoot, verdict, stage)
+    if decision.state is not State.KEPT or ctx.guard.in_dry_run(ctx.cluster, verdict):
         return decision
     kept = decision.verdict
-    if kept.rule == why.rule:  # It only waits for the time that was announced.
-        take_back(ctx, shoot, kept, stages=False)
-        return ctx.kept(shoot, kept)
+    if kept.rule == verdict.rule:
+        # Nothing has overruled the rule. The shoot only waits for the time that was announced.
+        return _put_off(ctx, shoot, kept)
     if kept.rule != REJECTED_RULE:
         ctx.recorder.rescued(shoot)
     return spare(ctx, shoot, kept)
 
 
-def rerouted(ctx: Context[Retirement], shoot: Obj) -> Rest | None:
-    """The job starts again if what chose its route has changed."""
-    if routing(shoot) == routing(ctx.data.shoot) or terminating(shoot):
+def restart_if_route_changed(ctx: Context[Retirement], shoot: Obj) -> Rest | None:
+    """End the step, to start the chain again, if the annotations or the label that chose the route have changed."""
+    if routing_facts(shoot) == routing_facts(ctx.data.shoot) or terminating(shoot):
         return None
-    why = Verdict(False, "kyma.changed", "its runtime id or account has just changed", ctx.now() + 1)
-    take_back(ctx, shoot, why, stages=False)
-    return ctx.kept(shoot, why)
+    return _restart(ctx, shoot, "kyma.changed", "its runtime id or account has just changed")
 
 
-def spare(ctx: Context[Retirement], shoot: Obj | Done, why: Verdict) -> Rest:
-    """Leaves the shoot as it was before we touched it."""
+def _restart(ctx: Context[Retirement], shoot: Obj, rule: str, reason: str) -> Rest:
+    return _put_off(ctx, shoot, Verdict(delete=False, rule=rule, reason=reason, due=ctx.now() + _RESTART_DELAY))
+
+
+def _put_off(ctx: Context[Retirement], shoot: Obj, verdict: Verdict) -> Rest:
+    """End the step for a shoot that cannot go yet. Withdraw the confirmation, and let the stages run on."""
+    take_back(ctx, shoot, verdict, stages=False)
+    return ctx.kept(shoot, verdict)
+
+
+def spare(ctx: Context[Retirement], shoot: Obj | Done, verdict: Verdict) -> Rest:
+    """End the step for a shoot that is kept, and leave the shoot as it was before Deadhead touched it."""
     if isinstance(shoot, Done):
         return shoot
-    if busy := take_back(ctx, shoot, why, stages=True):
-        why = replace(busy, reason=f"{why.reason}; {busy.reason}")
-    return ctx.kept(shoot, why)
+    if waiting := take_back(ctx, shoot, verdict, stages=True):
+        verdict = replace(waiting, reason=f"{verdict.reason}; {waiting.reason}")
+    return ctx.kept(shoot, verdict)
 
 
-def departed(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
-    """Once we have asked for its deletion, a shoot that is no longer there counts as deleted."""
-    ours = isinstance(shoot, Done) and (
-        ctx.data.asked or ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.memory.uid)
-    )
-    return deleted(ctx) if ours else shoot
+def deleted_if_asked(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
+    """Pass on the outcome of a read. If the shoot is absent after Deadhead has asked for that, report it as deleted."""
+    if not isinstance(shoot, Done):
+        return shoot
+    if ctx.data.asked or ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.memory.uid):
+        return done_as_deleted(ctx)
+    return shoot
 
 
-def deleted(ctx: Context[Retirement]) -> Done:
-    return Done(ctx.job.result(Outcome.DELETED, ctx.data.why).model_copy(update={"rule": ctx.data.rule or None}))
+def done_as_deleted(ctx: Context[Retirement]) -> Done:
+    result = ctx.job.result(Outcome.DELETED, ctx.data.why)
+    return Done(result.model_copy(update={"rule": ctx.data.rule or None}))
 
 
-def take_back(ctx: Context[Retirement], shoot: Obj, why: Verdict, *, stages: bool) -> Verdict | None:
-    """Withdraws our confirmation and, with `stages`, our warning and hibernation. Says why, if that must wait."""
+def take_back(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, *, stages: bool) -> Verdict | None:
+    """Withdraw Deadhead's confirmation and, with `stages`, its warning and hibernation.
+
+    Return a verdict to wait if the shoot has to be woken, and cannot be because it is migrating.
+    """
     if terminating(shoot) or ctx.guard.dry_run:
         return None
-    if changes := withdrawal(shoot):
-        shoot = ctx.guard.undo(ctx.cluster, SHOOT, shoot, changes, "withdraw", why)
-    if stages and (changes := unstaging(shoot, ctx.policy.shoots, ctx.now())):
-        if "spec" in changes and (busy := migration(shoot, ctx.now())):
-            return replace(busy, reason=f"still hibernated: {busy.reason}")
-        ctx.guard.undo(ctx.cluster, SHOOT, shoot, changes, "unstage", why)
+    if patch := withdrawal_patch(shoot):
+        shoot = ctx.guard.undo(ctx.cluster, SHOOT, shoot, patch, "withdraw", verdict)
+    if stages and (patch := unstaging_patch(shoot, ctx.policy.shoots, ctx.now())):
+        wakes_the_shoot = "spec" in patch
+        if wakes_the_shoot and (waiting := wait_for_migration(shoot, ctx.now())):
+            return replace(waiting, reason=f"still hibernated: {waiting.reason}")
+        ctx.guard.undo(ctx.cluster, SHOOT, shoot, patch, "unstage", verdict)
     return None

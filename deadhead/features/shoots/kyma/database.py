@@ -1,4 +1,8 @@
-"""The instance lookup in the broker's PostgreSQL database, in a read-only transaction."""
+"""Looks instances up in the Kyma broker's PostgreSQL database, in a read-only transaction.
+
+A policy with `databaseUrl` uses this in place of the Kyma broker's `/runtimes`. The shoot's name is in the data of an
+instance's last operation. The tables of 2023 do not link an instance to that operation, so they give no name.
+"""
 
 import math
 
@@ -20,18 +24,24 @@ _HAS_NAMES = "SELECT 1 FROM pg_attribute WHERE attrelid = 'instances'::regclass 
 
 
 class Database:
+    """The client of the Kyma broker's database. The router makes one for each lookup, which opens one connection."""
+
     def __init__(self, url: str, settings: Kyma) -> None:
-        self._url, self._password_file, self._timeout = url, settings.database_password_file, settings.timeout
+        self._url = url
+        self._password_file = settings.database_password_file
+        self._timeout = settings.timeout
 
     def instances(self, runtime_ids: list[str], shoot_name: str) -> list[Target]:
-        """Those with one of the ids or, given none, with that name. The tables of 2023 lead to no name."""
+        """List the instances that have one of the runtime ids or, if no id is given, the shoot's name."""
         try:
             import psycopg
             from psycopg.rows import dict_row
         except ImportError:
             raise Permanent("shoots.kyma.databaseUrl needs Deadhead's `postgres` extra") from None
+
         password = read_secret(self._password_file) if self._password_file else None
-        seconds, milliseconds = math.ceil(self._timeout), math.ceil(self._timeout * 1000)
+        seconds = math.ceil(self._timeout)
+        milliseconds = math.ceil(self._timeout * 1000)
         try:
             with psycopg.connect(
                 self._url,
@@ -44,7 +54,8 @@ class Database:
             ) as connection:
                 connection.read_only = True
                 connection.execute("SELECT set_config('statement_timeout', %s, true)", [str(milliseconds)])
-                if connection.execute(_HAS_NAMES).fetchone():
+                has_names = connection.execute(_HAS_NAMES).fetchone() is not None
+                if has_names:
                     query = f"{_WITH_NAMES} {_BY_ID if runtime_ids else _BY_NAME}"
                 elif runtime_ids:
                     query = f"{_COLUMNS} FROM instances i {_BY_ID}"
@@ -52,6 +63,7 @@ class Database:
                     return []
                 return [Target(**row) for row in connection.execute(query, {"ids": runtime_ids, "name": shoot_name})]
         except psycopg.Error as error:
-            words = shorten(str(error).partition("\n")[0])
-            failure = Permanent if isinstance(error, psycopg.ProgrammingError) else Transient
-            raise failure(f"cannot look up instances in the broker's database: {words}") from None
+            first_line, _, _ = str(error).partition("\n")
+            # A ProgrammingError is a missing table or privilege, or a bad URL, which no retry mends.
+            error_class = Permanent if isinstance(error, psycopg.ProgrammingError) else Transient
+            raise error_class(f"cannot look up instances in the broker's database: {shorten(first_line)}") from None

@@ -1,4 +1,4 @@
-"""For `doctor`: asks each of Kyma's services about a runtime that does not exist."""
+"""Lets `deadhead doctor` try each of Kyma's services, by asking about a runtime that does not exist."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,32 +7,37 @@ from functools import partial
 from deadhead.features.contract import Probe
 from deadhead.features.shoots.kyma.broker import Broker
 from deadhead.features.shoots.kyma.database import Database
-from deadhead.features.shoots.kyma.provisioner import Provisioner, Unknown
+from deadhead.features.shoots.kyma.provisioner import Provisioner, UnknownToProvisioner
 from deadhead.features.shoots.kyma.records import Target
 from deadhead.schema.policy import Policy
 
-NOBODY = "00000000-0000-0000-0000-000000000000"
+_NIL_ID = "00000000-0000-0000-0000-000000000000"
+"""A well-formed id that no runtime, instance, operation or account has."""
 
 
 def probes(policy: Policy) -> Iterator[Probe]:
-    if not (kyma := policy.shoots and policy.shoots.kyma):
+    """Yield one harmless call for each service that the policy sets up."""
+    kyma = policy.shoots.kyma if policy.shoots else None
+    if not kyma:
         return
     if kyma.database_url:
-        look_up = partial(Database(kyma.database_url, kyma).instances, [NOBODY], "")
-        yield Probe("broker database", "shoots.kyma.databaseUrl and the database's password", look_up)
+        call = partial(Database(kyma.database_url, kyma).instances, [_NIL_ID], "")
+        yield Probe("broker database", "shoots.kyma.databaseUrl and the database's password", call)
     if kyma.broker_url:
-        use = partial(_use, Broker(kyma.broker_url, kyma), looks_up=not kyma.database_url)
-        yield Probe("broker", "shoots.kyma.brokerUrl and the credentials beside it", use)
+        probe_broker = partial(_probe_broker, Broker(kyma.broker_url, kyma), with_lookup=not kyma.database_url)
+        yield Probe("broker", "shoots.kyma.brokerUrl and the credentials beside it", probe_broker)
     if kyma.provisioner_url:
-        yield Probe("provisioner", "shoots.kyma.provisionerUrl", partial(_ask, Provisioner(kyma.provisioner_url, kyma)))
+        probe_provisioner = partial(_probe_provisioner, Provisioner(kyma.provisioner_url, kyma))
+        yield Probe("provisioner", "shoots.kyma.provisionerUrl", probe_provisioner)
 
 
-def _use(broker: Broker, looks_up: bool) -> None:
-    if looks_up:
-        broker.instances([NOBODY], "")
-    broker.progress(Target(id=NOBODY, operation=NOBODY))
+def _probe_broker(broker: Broker, with_lookup: bool) -> None:
+    """Try both of the Kyma broker's APIs, as they may take different tokens."""
+    if with_lookup:
+        broker.instances([_NIL_ID], "")
+    broker.progress(Target(id=_NIL_ID, operation=_NIL_ID))
 
 
-def _ask(provisioner: Provisioner) -> None:
-    with suppress(Unknown):
-        provisioner.last_operation(NOBODY, NOBODY)
+def _probe_provisioner(provisioner: Provisioner) -> None:
+    with suppress(UnknownToProvisioner):
+        provisioner.last_operation(_NIL_ID, tenant=_NIL_ID)

@@ -1,44 +1,65 @@
-"""Runtime resources. When one is deleted, Kyma's infrastructure manager confirms and deletes its shoot."""
+"""Finds a shoot's Runtime resources on Kyma's control plane, and follows their deletion.
+
+When a Runtime is deleted, Kyma's infrastructure manager confirms and deletes the shoot that the Runtime names.
+"""
 
 from deadhead.base.text import shorten
 from deadhead.features.shoots.kyma.marks import runtime_ids
-from deadhead.features.shoots.kyma.records import Phase, Progress
+from deadhead.features.shoots.kyma.records import OperationStatus, Phase
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, describe_finalizers, dig, labels
 
 RUNTIME = Resource("infrastructuremanager.kyma-project.io/v1", "Runtime", "runtimes")
 RUNTIME_ID = "kyma-project.io/runtime-id"
+"""The label that holds a Runtime's id."""
+
+_LONGEST_NAME = 253
 
 
 def stands_for(runtime: Obj, shoot: Obj) -> bool:
-    """Whatever its id, a Runtime that names another shoot would take that one with it."""
+    """Tell whether the Runtime names the shoot, and has the shoot's runtime id if the shoot has one.
+
+    The name must always agree. Whatever its id, a Runtime that names another shoot would take that shoot with it.
+    """
     if dig(runtime, "spec", "shoot", "name") != shoot["metadata"]["name"]:
         return False
-    ids = [each.lower() for each in runtime_ids(shoot)]
+    ids = [runtime_id.lower() for runtime_id in runtime_ids(shoot)]
     return not ids or runtime["metadata"]["name"] in ids or labels(runtime).get(RUNTIME_ID, "").lower() in ids
 
 
 def runtimes_of(shoot: Obj, cluster: Cluster, namespace: str) -> list[Obj]:
-    """The broker names a Runtime after its id, which spares most shoots the whole list."""
-    named = (cluster.get(RUNTIME, namespace, each.lower()) for each in runtime_ids(shoot) if _could_be_a_name(each))
-    found = [runtime for runtime in named if runtime and stands_for(runtime, shoot)]
-    return found or [runtime for runtime in cluster.list(RUNTIME, namespace) if stands_for(runtime, shoot)]
+    """Find the Runtimes that stand for the shoot.
+
+    The Kyma broker names a Runtime after its id. So a GET finds most Runtimes, and spares a list of all of them.
+    """
+    names = [runtime_id.lower() for runtime_id in runtime_ids(shoot) if _could_be_a_name(runtime_id)]
+    candidates = (cluster.get(RUNTIME, namespace, name) for name in names)
+    found_by_name = [runtime for runtime in candidates if runtime and stands_for(runtime, shoot)]
+    return found_by_name or [runtime for runtime in cluster.list(RUNTIME, namespace) if stands_for(runtime, shoot)]
 
 
-def deletion_progress(runtime: Obj | None, uid: str) -> Progress:
+def deletion_progress(runtime: Obj | None, uid: str) -> OperationStatus:
+    """Say how the deletion of the Runtime with this UID is going, given the object that has its name now.
+
+    The deletion never counts as failed, because the infrastructure manager keeps trying even in the state Failed.
+    """
     if runtime is None or runtime["metadata"]["uid"] != uid:
-        return Progress(Phase.SUCCEEDED)
-    state, deleted_at = dig(runtime, "status", "state"), runtime["metadata"].get("deletionTimestamp", "")
-    # A Runtime that never came up is Failed too, so only a complaint since its deletion counts.
+        return OperationStatus(Phase.SUCCEEDED)
+
+    state = dig(runtime, "status", "state")
+    deleted_at = runtime["metadata"].get("deletionTimestamp", "")
+    # A Runtime that never came up is Failed too, so only a condition that has changed since the deletion counts.
     complaints = [
-        str(each.get("message"))
-        for each in dig(runtime, "status", "conditions") or ()
-        if each.get("status") == "False" and each.get("lastTransitionTime", "") >= deleted_at
+        str(condition.get("message"))
+        for condition in dig(runtime, "status", "conditions") or ()
+        if condition.get("status") == "False" and condition.get("lastTransitionTime", "") >= deleted_at
     ]
-    # Its manager keeps trying, so Failed is not the end.
-    words = [f"state {state or 'unknown'}, {describe_finalizers(runtime)}", *(complaints if state == "Failed" else ())]
-    return Progress(Phase.RUNNING, shorten("; ".join(words)))
+    parts = [f"state {state or 'unknown'}, {describe_finalizers(runtime)}"]
+    if state == "Failed":
+        parts += complaints
+    return OperationStatus(Phase.RUNNING, shorten("; ".join(parts)))
 
 
 def _could_be_a_name(runtime_id: str) -> bool:
-    return runtime_id.isascii() and runtime_id.replace("-", "").isalnum() and len(runtime_id) <= 253
+    """Tell whether an id is fit to go into a request's path. It comes from an annotation, so it may be any text."""
+    return runtime_id.isascii() and runtime_id.replace("-", "").isalnum() and len(runtime_id) <= _LONGEST_NAME
