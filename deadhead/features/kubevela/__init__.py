@@ -1,4 +1,19 @@
-"""KubeVela applications: what they consist of, as trees and lists, and how healthy that is."""
+"""Shows what a KubeVela application consists of, as trees and lists, and how healthy that is. Nothing here writes.
+
+KubeVela runs on a hub cluster, and records each object that it dispatches in a ResourceTracker there. Those objects are
+the roots of the application's tree. Their children, such as a Deployment's ReplicaSets, are found by rules. The output
+has KubeVela's field names. In it, a row is one entry of a tracker, and a node is one object of a tree.
+
+Start with `trees`, and with `resources` for the flat listings. Both return a `listing.Listing`.
+
+- `trackers` finds an application's trackers, and `entries` and `compression` turn those into rows. `versions`
+  recognises an application that is too old to have trackers.
+- `clusters` reaches the clusters that the rows name.
+- `rules` says which kinds lie beneath which. `graph` reads the roots and all beneath them on one cluster, with the
+  help of `queries` and `reader`, which keep the number of requests small.
+- `nodes` builds the tree from what was read, with each object's `health` and `info`.
+- `redaction` takes Secret data out of whole objects.
+"""
 
 from collections.abc import Iterator
 
@@ -10,32 +25,46 @@ from deadhead.schema.policy import switched_on
 
 
 def _event(view: View, namespace: str | None = None, name: str | None = None) -> Event:
+    """Make the event for one application's tree. Without a name, it is the sweep of all applications."""
     return Event(action="application.tree", cluster=view.cluster, namespace=namespace, name=name)
 
 
 def _watches(view: View) -> Iterator[Watch]:
-    def of_application(application: Obj) -> Event:
+    def event_for_application(application: Obj) -> Event:
         return _event(view, application["metadata"]["namespace"], application["metadata"]["name"])
 
-    def of_tracker(tracker: Obj) -> Event:
+    def event_for_tracker(tracker: Obj) -> Event:
         return _event(view, labels(tracker)[APP_NAMESPACE], labels(tracker)[APP_NAME])
 
-    # The objects in a tree are not watched, so only a period brings their changes in.
-    period = switched_on(view.policy.applications).sync_period
-    yield Watch(APPLICATION, _event(view), _version, of_application, metadata_only=True, period=period)
-    # Optional, since the workers can read trackers through prism where we may not watch them.
-    owned = f"{APP_NAME},{APP_NAMESPACE}"
-    yield Watch(TRACKER, _event(view), _version, of_tracker, selector=owned, metadata_only=True, optional=True)
+    yield Watch(
+        APPLICATION,
+        _event(view),
+        change_key=_change_key,
+        event=event_for_application,
+        metadata_only=True,
+        # The objects in a tree are not watched, so only a periodic sweep brings their changes in.
+        period=switched_on(view.policy.applications).sync_period,
+    )
+    yield Watch(
+        TRACKER,
+        _event(view),
+        change_key=_change_key,
+        event=event_for_tracker,
+        selector=f"{APP_NAME},{APP_NAMESPACE}",
+        metadata_only=True,
+        # Where trackers may not be watched, the workers can still read them through prism.
+        optional=True,
+    )
 
 
-def _version(obj: Obj) -> str:
-    """Every change counts: we write to neither kind, and a new status hints at new health beneath."""
+def _change_key(obj: Obj) -> str:
+    """Let every change count. Deadhead writes to neither kind, and a new status hints at new health beneath."""
     return str(obj["metadata"]["resourceVersion"])
 
 
 def _permissions(view: View) -> list[Permission]:
-    prism = any(each.group == PRISM_TRACKER.group for each in view.discovery.resources)
-    return [Permission(APPLICATION, READ), Permission(TRACKER, ("list", "watch"), optional=prism)]
+    has_prism = any(resource.group == PRISM_TRACKER.group for resource in view.discovery.resources)
+    return [Permission(APPLICATION, READ), Permission(TRACKER, ("list", "watch"), optional=has_prism)]
 
 
 FEATURE = Feature(

@@ -1,4 +1,4 @@
-"""The entries of a ResourceTracker, which may be plain, gzip or zstd."""
+"""Unpacks the entries of a ResourceTracker, which may be plain, or compressed with gzip or zstd."""
 
 import base64
 import gzip
@@ -13,10 +13,11 @@ from deadhead.base.errors import Permanent
 from deadhead.kube.objects import Obj, dig
 
 MAX_INFLATED_BYTES = 64 * 2**20
+"""The most that one tracker may inflate to. A small tracker could otherwise exhaust a worker's memory."""
 
 
 def managed_resources(tracker: Obj) -> list[Any]:
-    """No error quotes the content, which may hold Secrets."""
+    """Return the tracker's entries, or raise Permanent. No error quotes the content, which may hold Secrets."""
     if method := dig(tracker, "spec", "compression", "type"):
         entries = _unpack(method, dig(tracker, "spec", "compression", "data"))
     else:
@@ -31,7 +32,7 @@ def _unpack(method: object, data: Any) -> Any:
         raise Permanent(f"unsupported compression type: {method!s:.40}")
     try:
         packed = io.BytesIO(base64.b64decode(data, validate=True))
-        # As streams: a small zstd frame does not state its size, and a stated size may be a lie.
+        # The data is read as a stream, since a small zstd frame states no size, and a stated size may be a lie.
         stream = gzip.GzipFile(fileobj=packed) if method == "gzip" else zstandard.open(packed, "rb")
         with stream:
             inflated = stream.read(MAX_INFLATED_BYTES + 1)

@@ -1,23 +1,27 @@
-"""What a listing of an application's resources gives."""
+"""The result of every listing of an application's objects, whether as a tree or flat."""
 
 from dataclasses import dataclass, field
 
-from deadhead.features.kubevela.entries import present
+from deadhead.features.kubevela.entries import without_empty
 from deadhead.kube.objects import Obj
 
 
 @dataclass
 class Listing:
-    """What every listing answers with."""
+    """All that could be read, with the errors about the rest.
+
+    `trees` and `resources` make it. The commands print it, and the chain stores it.
+    """
 
     items: list[Obj] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    """Why it is incomplete."""
+    """Why the listing is incomplete."""
     warnings: list[str] = field(default_factory=list)
-    """What KubeVela would pass over too."""
+    """Problems that KubeVela would pass over too. They do not make the listing incomplete."""
     worst_health: str = ""
-    """Of a tree."""
+    """The worst health code in a tree. A flat listing has none."""
 
     def to_json(self) -> Obj:
-        extras = present({"warnings": self.warnings, "worstHealth": self.worst_health})
-        return {"list": self.items, "errors": list(dict.fromkeys(self.errors))} | extras
+        """Return the listing's JSON form, in which each error appears once."""
+        optional = without_empty({"warnings": self.warnings, "worstHealth": self.worst_health})
+        return {"list": self.items, "errors": list(dict.fromkeys(self.errors))} | optional

@@ -1,14 +1,20 @@
-"""An application's resource tree, and the listings that are drawn from it: pods, services and events."""
+"""An application's resource tree, and the listings that are drawn from it: pods, services and Kubernetes Events.
+
+A tree is made in two steps. `collect` reads the roots from the trackers on the hub. `expand` then reads those roots on
+their own clusters, and finds all that lies beneath them. A failure on the way adds an error to the listing, and the
+rest of the tree is still returned.
+"""
 
 import os
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features.kubevela import nodes
-from deadhead.features.kubevela.clusters import Clusters, by_cluster
-from deadhead.features.kubevela.entries import Filter, address, tracked
-from deadhead.features.kubevela.graph import Graph, Plan
+from deadhead.features.kubevela.clusters import Clusters, map_by_cluster
+from deadhead.features.kubevela.entries import Filter, describe_row, tracked_objects
+from deadhead.features.kubevela.graph import Graph, ReadPlan
 from deadhead.features.kubevela.health.codes import Code, worst
 from deadhead.features.kubevela.listing import Listing
 from deadhead.features.kubevela.nodes import Branch
@@ -18,113 +24,146 @@ from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION,
 from deadhead.kube.objects import EVENT, Obj, annotations, dig, type_of
 
 DEPTH_VARIABLE = "KUBEVELA_QUERYTREE_MAXDEPTH"
-DEFAULT_DEPTH, DEEPEST = 5, 50
+"""KubeVela's environment variable for the number of levels that a tree may have below its root."""
+DEFAULT_DEPTH = 5
+LARGEST_DEPTH = 50
+
+
+class _Expansion(NamedTuple):
+    tree: Listing
+    objects: dict[tuple[str, str], Obj]
+    """The objects that the tree's nodes stand for, by cluster and UID."""
 
 
 def collect(clusters: Clusters, application: Obj, only: Filter) -> Listing:
-    """The roots, each once, as the newest tracker has it. No manifest is among them."""
+    """List the application's roots, each once, as its newest tracker has it. The rows hold no manifest."""
     trackers = find_trackers(clusters.hub, application)
     errors: list[str] = []
     order = trackers.oldest_first(history=not only.newest)
-    # The component is picked last, since a later revision may have moved the object to another.
-    rows = {entry.key: entry.row for entry in tracked(trackers, order, replace(only, components=()), errors)}
-    return Listing([row for row in rows.values() if only.picks_component(row["component"])], errors)
+    # The component is matched last, since a later revision may have moved the object to another component.
+    entries = tracked_objects(trackers, order, replace(only, components=()), errors)
+    newest_rows = {entry.key: entry.row for entry in entries}
+    return Listing([row for row in newest_rows.values() if only.matches_component(row["component"])], errors)
 
 
 def expand(clusters: Clusters, roots: Listing, only: Filter, now: float) -> Listing:
-    """`roots`, each with its `resourceTree`."""
-    return _expand(clusters, roots, only, now)[0]
+    """Return the rows of `roots`, each with its `resourceTree`. A root that leads to no match is left out."""
+    return _expand(clusters, roots, only, now).tree
 
 
 def flatten(clusters: Clusters, roots: Listing, api_version: str, kind: str, now: float) -> Listing:
-    """Each object of one type in the tree, whole, with the workload directly above it."""
-    only = Filter(kind=kind, api_version=api_version)
-    tree, objects = _expand(clusters, roots, only, now)
+    """List each object of one type in the tree, whole, with the workload directly above it."""
+    tree, objects = _expand(clusters, roots, Filter(kind=kind, api_version=api_version), now)
     items = []
     for row in tree.items:
         for node, parent in nodes.walk(row["resourceTree"]):
-            if "leafNodes" not in node and (obj := objects.pop((node["cluster"], node.get("uid", "")), None)):
-                items.append(
-                    {
-                        "cluster": node["cluster"],
-                        "workload": {key: parent.get(key, "") for key in ("apiVersion", "kind", "name", "namespace")},
-                        "component": row["component"],
-                        "object": redacted(obj),
-                        "publishVersion": annotations(obj).get(PUBLISH_VERSION) or row.get("publishVersion", ""),
-                        "deployVersion": annotations(obj).get(DEPLOY_VERSION) or row.get("deployVersion", ""),
-                    }
-                )
+            # The tree has been pruned to the type, so a node with children is only on the way to a match.
+            if "leafNodes" in node:
+                continue
+            # Each object is popped, so that one which lies beneath several roots is listed once.
+            if obj := objects.pop((node["cluster"], node.get("uid", "")), None):
+                items.append(_flat_item(obj, node, parent, row))
     return Listing(items, tree.errors, tree.warnings)
 
 
-def events(clusters: Clusters, roots: Listing, kind: str, name: str, now: float) -> Listing:
-    """The Events of the tree's objects that have this kind and name, oldest first."""
-    tree = expand(clusters, roots, Filter(), now)
-    found = {
-        (node["cluster"], node["uid"]): node
-        for row in tree.items
-        for node, _ in nodes.walk(row["resourceTree"])
-        if (node["kind"].lower(), node["name"]) == (kind.lower(), name) and "uid" in node
+def _flat_item(obj: Obj, node: Obj, parent: Obj, row: Obj) -> Obj:
+    return {
+        "cluster": node["cluster"],
+        "workload": {key: parent.get(key, "") for key in ("apiVersion", "kind", "name", "namespace")},
+        "component": row["component"],
+        "object": redacted(obj),
+        "publishVersion": annotations(obj).get(PUBLISH_VERSION) or row.get("publishVersion", ""),
+        "deployVersion": annotations(obj).get(DEPLOY_VERSION) or row.get("deployVersion", ""),
     }
+
+
+def events(clusters: Clusters, roots: Listing, kind: str, name: str, now: float) -> Listing:
+    """List the Kubernetes Events of the tree's objects that have this kind and name, oldest first."""
+    tree = expand(clusters, roots, Filter(), now)
+    subjects = {}
+    for row in tree.items:
+        for node, _ in nodes.walk(row["resourceTree"]):
+            if node["kind"].lower() == kind.lower() and node["name"] == name and "uid" in node:
+                subjects[node["cluster"], node["uid"]] = node
+
     listing = Listing([], tree.errors, tree.warnings)
-    if not found:
+    if not subjects:
         listing.errors.append(f"the application's tree has no {kind} named {name}")
-    for node in found.values():
-        values = {key: re.sub(r"[\\,=]", r"\\\g<0>", node.get(key, "")) for key in ("name", "namespace", "kind", "uid")}
-        fields = ",".join(f"involvedObject.{key}={value}" for key, value in values.items())
+    for node in subjects.values():
+        field_selector = _involved_object_selector(node)
         try:
-            listing.items += clusters.named(node["cluster"]).list(EVENT, node.get("namespace"), fields=fields)
+            listing.items += clusters.named(node["cluster"]).list(EVENT, node.get("namespace"), fields=field_selector)
         except DeadheadError as error:
-            listing.errors.append(f"cannot list the events of {address(node)}: {error}")
+            listing.errors.append(f"cannot list the events of {describe_row(node)}: {error}")
     listing.items.sort(key=last_seen)
     return listing
 
 
+def _involved_object_selector(node: Obj) -> str:
+    terms = []
+    for key in ("name", "namespace", "kind", "uid"):
+        # A field selector escapes a backslash, a comma and an equals sign with a backslash.
+        value = re.sub(r"[\\,=]", r"\\\g<0>", node.get(key, ""))
+        terms.append(f"involvedObject.{key}={value}")
+    return ",".join(terms)
+
+
 def last_seen(event: Obj) -> str:
-    stated = dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime")
-    return str(stated or event["metadata"]["creationTimestamp"])
+    """Return when a Kubernetes Event last occurred. Which field says so depends on the API that has written it."""
+    timestamp = dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or event.get("eventTime")
+    return str(timestamp or event["metadata"]["creationTimestamp"])
 
 
-def _expand(clusters: Clusters, roots: Listing, only: Filter, now: float) -> tuple[Listing, dict[tuple[str, str], Obj]]:
-    """The tree, and its objects by cluster and UID."""
+def _expand(clusters: Clusters, roots: Listing, only: Filter, now: float) -> _Expansion:
     tree = Listing([], list(roots.errors))
-    plan = Plan(
-        with_custom_rules(_custom_rules(clusters, tree.errors), tree.warnings),
-        _max_depth(),
-        only,
-        checks=clusters.checks,
-    )
+    rules = with_custom_rules(_list_rule_config_maps(clusters, tree.errors), tree.warnings)
+    plan = ReadPlan(rules, _max_depth(), only, checks=clusters.checks)
+    # An error so far means that roots or rules are unknown, so the tree cannot be called healthy.
     codes = [Code.UNKNOWN.value] if tree.errors else []
+
+    def read_on_cluster(cluster_name: str, cluster_rows: list[Obj]) -> list[Branch]:
+        return _read_branches(clusters, cluster_name, cluster_rows, plan, now)
+
     rows = [row for row in roots.items if plan.leads_to_match(type_of(row))]
-    branches = by_cluster(rows, lambda name, share: _branches(clusters, name, share, plan, now))
+    branches = map_by_cluster(rows, read_on_cluster)
+
     objects: dict[tuple[str, str], Obj] = {}
     for row, branch in zip(rows, branches, strict=True):
-        branch.root["worstHealth"] = nodes.worst_beneath(branch.root)
+        branch.root["worstHealth"] = nodes.worst_health(branch.root)
         codes.append(branch.root["worstHealth"])
         tree.errors += branch.errors
         objects |= {(row["cluster"], uid): obj for uid, obj in branch.objects.items()}
         if nodes.prune(branch.root, only):
             tree.items.append(row | {"resourceTree": branch.root})
     tree.worst_health = worst(codes)
-    return tree, objects
+    return _Expansion(tree, objects)
 
 
-def _branches(clusters: Clusters, name: str, rows: list[Obj], plan: Plan, now: float) -> list[Branch]:
+def _read_branches(clusters: Clusters, cluster_name: str, rows: list[Obj], plan: ReadPlan, now: float) -> list[Branch]:
+    """Read one cluster, and return one branch for each of its rows."""
     try:
-        graph = Graph(name, clusters.named(name), rows, plan)
+        graph = Graph(cluster_name, clusters.named(cluster_name), rows, plan)
     except DeadheadError as error:
-        return [replace(nodes.unreadable(row, error), errors=[f"cannot read cluster {name}: {error}"]) for row in rows]
+        # All rows get the same error, so that the listing names the cluster once.
+        message = f"cannot read cluster {cluster_name}: {error}"
+        return [replace(nodes.unreadable_branch(row, error), errors=[message]) for row in rows]
+
     branches = []
-    for row, answer in zip(rows, graph.roots, strict=True):
-        if isinstance(answer, DeadheadError):
-            branches.append(nodes.unreadable(row, answer))
+    for row, result in zip(rows, graph.roots, strict=True):
+        if isinstance(result, DeadheadError):
+            branches.append(nodes.unreadable_branch(row, result))
+        elif result:
+            branches.append(nodes.build_branch(graph, cluster_name, result[0], plan.max_depth, now))
         else:
-            branches.append(nodes.grow(graph, name, answer[0], plan.max_depth, now) if answer else nodes.missing(row))
-    branches[0].errors += [f"the tree may be incomplete on cluster {name}: {each}" for each in graph.unavailable]
+            branches.append(nodes.missing_branch(row))
+
+    # These errors are about the whole cluster. Any one branch can carry them to the listing.
+    for problem in graph.discovery_problems:
+        branches[0].errors.append(f"the tree may be incomplete on cluster {cluster_name}: {problem}")
     return branches
 
 
-def _custom_rules(clusters: Clusters, errors: list[str]) -> list[Obj]:
+def _list_rule_config_maps(clusters: Clusters, errors: list[str]) -> list[Obj]:
     try:
         return rule_config_maps(clusters.hub)
     except DeadheadError as error:
@@ -133,7 +172,8 @@ def _custom_rules(clusters: Clusters, errors: list[str]) -> list[Obj]:
 
 
 def _max_depth() -> int:
-    stated = os.environ.get(DEPTH_VARIABLE, "").strip() or str(DEFAULT_DEPTH)
-    if stated not in map(str, range(1, DEEPEST + 1)):
-        raise InvalidInput(f"{DEPTH_VARIABLE} is {stated!r:.40}: give a whole number from 1 to {DEEPEST}")
-    return int(stated)
+    text = os.environ.get(DEPTH_VARIABLE, "").strip() or str(DEFAULT_DEPTH)
+    allowed = [str(depth) for depth in range(1, LARGEST_DEPTH + 1)]
+    if text not in allowed:
+        raise InvalidInput(f"{DEPTH_VARIABLE} is {text!r:.40}: give a whole number from 1 to {LARGEST_DEPTH}")
+    return int(text)

@@ -1,4 +1,8 @@
-"""Which KubeVela wrote an application, by the grammar and the order of hashicorp/go-version."""
+"""Tells whether an application was written by a KubeVela that had no ResourceTrackers of today's sort.
+
+KubeVela decides that by comparing an annotation with v1.2.0-rc.1. To agree with KubeVela on odd versions too, this
+module follows the grammar and the order of hashicorp/go-version, which differ from those of semantic versioning.
+"""
 
 import re
 from itertools import zip_longest
@@ -6,26 +10,42 @@ from itertools import zip_longest
 from deadhead.kube.objects import Obj, annotations
 
 VERSION = "oam.dev/kubevela-version"
+"""The annotation in which KubeVela's controller writes its version on an application."""
 
-_PARTS = r"[0-9A-Za-z~-]+(?:\.[0-9A-Za-z~-]+)*"
-_VERSION = re.compile(rf"v?([0-9]{{1,18}}(?:\.[0-9]{{1,18}})*)(?:(?:-|(?=[A-Za-z]))({_PARTS}))?(?:\+{_PARTS})?")
-_FIRST_WITH_TRACKERS = 1, 2, 0
+_IDENTIFIERS = r"[0-9A-Za-z~-]+(?:\.[0-9A-Za-z~-]+)*"
+_VERSION = re.compile(
+    r"v?(?P<numbers>[0-9]{1,18}(?:\.[0-9]{1,18})*)"
+    rf"(?:(?:-|(?=[A-Za-z]))(?P<prerelease>{_IDENTIFIERS}))?"
+    rf"(?:\+{_IDENTIFIERS})?"
+)
+_FIRST_WITH_TRACKERS = (1, 2, 0)
+_LONGEST_VERSION = 256
+"""The most characters of the annotation that are read, which bounds the work of the regular expression."""
 
 
 def predates_trackers(application: Obj) -> bool | None:
-    """Whether it is below v1.2.0-rc.1. None if the application does not say, as with development builds."""
-    found = _VERSION.fullmatch(annotations(application).get(VERSION, "")[:256])
-    if not found:
+    """Tell whether the version is below v1.2.0-rc.1. Return None if it is unknown, as with development builds."""
+    version = _VERSION.fullmatch(annotations(application).get(VERSION, "")[:_LONGEST_VERSION])
+    if not version:
         return None
-    numbers, prerelease = [int(each) for each in found[1].split(".")], found[2]
-    for ours, theirs in zip_longest(numbers, _FIRST_WITH_TRACKERS, fillvalue=0):
-        if ours != theirs:
-            return ours < theirs
-    return bool(prerelease) and len(numbers) <= len(_FIRST_WITH_TRACKERS) and _before_rc_1(*prerelease.split("."))
+    numbers = [int(number) for number in version["numbers"].split(".")]
+    for number, threshold in zip_longest(numbers, _FIRST_WITH_TRACKERS, fillvalue=0):
+        if number != threshold:
+            return number < threshold
+
+    # The numbers equal 1.2.0, so the pre-release decides. With more than three numbers, go-version ignores that.
+    if not version["prerelease"] or len(numbers) > len(_FIRST_WITH_TRACKERS):
+        return False
+    return _is_before_rc_1(*version["prerelease"].split("."))
 
 
-def _before_rc_1(stage: str, number: str = "0", extra: str = "0", *_: str) -> bool:
-    """A number is below a word. After `rc.1`, an extra number lifts a version and an extra word lowers it."""
+def _is_before_rc_1(stage: str, number: str = "0", extra: str = "0", *_: str) -> bool:
+    """Compare the parts of a pre-release with `rc.1`.
+
+    A number sorts below a word. After `rc.1`, an extra number makes a version later, and an extra word earlier.
+    """
     if stage != "rc":
         return stage < "rc"
-    return number.isdecimal() and (int(number) == 0 or (int(number) == 1 and not extra.isdecimal()))
+    if not number.isdecimal():
+        return False
+    return int(number) == 0 or (int(number) == 1 and not extra.isdecimal())

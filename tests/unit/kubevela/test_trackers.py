@@ -6,7 +6,7 @@ import pytest
 from deadhead.base.errors import Permanent
 from deadhead.features.kubevela import compression
 from deadhead.features.kubevela.compression import managed_resources
-from deadhead.features.kubevela.entries import Filter, tracked
+from deadhead.features.kubevela.entries import Filter, tracked_objects
 from deadhead.features.kubevela.redaction import REDACTED, redacted
 from deadhead.features.kubevela.trackers import APP_UID, PUBLISH_VERSION, classify
 from deadhead.features.kubevela.versions import VERSION, predates_trackers
@@ -144,7 +144,7 @@ PLACES = [
 )
 def test_filters_are_independent_and_an_object_has_one_key(only, expected):
     trackers = classify(application(1), [tracker("t", generation=1, managedResources=PLACES)])
-    assert [each.row["name"] for each in tracked(trackers, [trackers.current], only, [])] == expected.split()
+    assert [each.row["name"] for each in tracked_objects(trackers, [trackers.current], only, [])] == expected.split()
 
 
 def test_a_bad_tracker_or_entry_is_named_and_the_rest_is_kept():
@@ -153,7 +153,7 @@ def test_a_bad_tracker_or_entry_is_named_and_the_rest_is_kept():
         tracker("patchy", generation=1, managedResources=[None, {"kind": "Pod"}, WEB | {"cluster": 1}, WEB]),
     ]
     trackers, errors = classify(application(1), found), []
-    [entry] = tracked(trackers, trackers.oldest_first(history=True), Filter(), errors)
+    [entry] = tracked_objects(trackers, trackers.oldest_first(history=True), Filter(), errors)
     assert entry.row == WEB | {"cluster": "local", "trait": "", "latest": True}
     assert errors == [
         "ResourceTracker corrupt is left out: cannot decode its gzip data",

@@ -1,4 +1,4 @@
-"""KubeVela's health codes."""
+"""KubeVela's health codes, and the helpers with which the rules make a result."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from deadhead.kube.objects import Obj, condition
 
 
 class Code(StrEnum):
-    """From best to worst."""
+    """How healthy an object is, in KubeVela's spelling. The members are in order from best to worst."""
 
     HEALTHY = "Healthy"
     PROGRESSING = "Progressing"
@@ -19,24 +19,34 @@ class Code(StrEnum):
 
 @dataclass(frozen=True)
 class Health:
+    """One object's health. A rule makes it, and it becomes the `healthStatus` of the object's node."""
+
     code: Code
     reason: str | None = None
+    """A short cause, such as `CrashLoopBackOff`."""
     message: str | None = None
 
     def to_json(self) -> Obj:
-        reason, message = (shorten(str(text or "")) for text in (self.reason, self.message))
-        return {"statusCode": self.code.value, "reason": reason, "message": message}
+        """Return the `healthStatus`. The reason and the message come from a status, so they may be of any length."""
+        return {
+            "statusCode": self.code.value,
+            "reason": shorten(str(self.reason or "")),
+            "message": shorten(str(self.message or "")),
+        }
 
 
 HEALTHY = Health(Code.HEALTHY)
 
 
 def worst(codes: Iterable[str]) -> str:
-    return max(map(Code, set(codes)), key=list(Code).index, default=Code.HEALTHY).value
+    """Return the worst of the codes, or Healthy if there are none."""
+    best_to_worst = list(Code)
+    return max(map(Code, set(codes)), key=best_to_worst.index, default=Code.HEALTHY).value
 
 
-def true_condition(obj: Obj, kind: str) -> Obj | None:
-    found = condition(obj, kind)
+def true_condition(obj: Obj, condition_type: str) -> Obj | None:
+    """Return the object's condition of that type, but only if its status is True."""
+    found = condition(obj, condition_type)
     return found if found and found.get("status") == "True" else None
 
 
@@ -44,5 +54,6 @@ def progressing(message: str | None) -> Health:
     return Health(Code.PROGRESSING, message=message)
 
 
-def as_stated(code: Code, source: Obj) -> Health:
+def with_reason_from(code: Code, source: Obj) -> Health:
+    """Make a result with the `reason` and `message` of a condition, a status or a container's state."""
     return Health(code, source.get("reason"), source.get("message"))

@@ -1,127 +1,179 @@
-"""The health of a custom resource of any kind, from what statuses have in common: conditions, and words for a state.
+"""Judges a custom resource of any kind, by what most statuses have in common.
 
-Each part of a status may give a finding, and the worst one decides. A status that gives none is UnKnown.
+Two parts of a status are read: its conditions, and its fields with names such as `phase` or `state`. A condition's
+type and reason, and such a field's value, are split into words. Three lists say whether a word means bad, busy or good.
+
+Each condition and field may give a finding, and the worst finding decides. A status that gives none is UnKnown.
 """
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, as_stated, progressing
+from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing, with_reason_from
 from deadhead.kube.objects import Obj, dig
 
 DEPTH = 3
+"""How many levels of a status are searched."""
 
-_BAD = """
+_BAD_WORDS = """
     abort aborted broken crash crashed degraded denied err error errored errors exceeded fail failed failing failure
     failures faulted invalid lost noncompliant red refused rejected stalled unavailable unhealthy unreachable
     unschedulable violations
 """
-_BUSY = """
+_BUSY_WORDS = """
     creating deleting deploying disabled draining hibernated inactive initializing installing issuing migrating paused
     pending preparing processing progress progressing provisioning queued reconciling restarting restoring scaling
     starting stopped stopping suspended syncing terminating updating upgrading waiting warn warning yellow
 """
-_GOOD = """
+_GOOD_WORDS = """
     accepted active admitted applied available bound complete completed compliant configured connected created deployed
     done established exists finished green healthy initialized installed ok online operational programmed provisioned
     ready reconciled resolved running stable succeeded success successful successfully synced up valid
 """
-_MEANINGS = {
-    word: code
-    for code, words in ((Code.UNHEALTHY, _BAD), (Code.PROGRESSING, _BUSY), (Code.HEALTHY, _GOOD))
-    for word in words.split()
+_CODE_OF_WORD = {
+    **dict.fromkeys(_BAD_WORDS.split(), Code.UNHEALTHY),
+    **dict.fromkeys(_BUSY_WORDS.split(), Code.PROGRESSING),
+    **dict.fromkeys(_GOOD_WORDS.split(), Code.HEALTHY),
 }
-_SUMMARIES = ("Ready", "Available", "Healthy", "Synced", "Succeeded")
-"""Conditions that speak for the whole object."""
-_UNDER_WAY = ("Reconciling", "Issuing", "Paused", "Suspended")
-"""Not Progressing, which stays True on a Deployment and its imitators."""
-_STATE = re.compile(r"(^(phase|state|status|health)|(Phase|State|Status|Health))$")
-_COMPLAINT = re.compile(r"(last)?(error|failure)s?(message|reason|description)?", re.IGNORECASE)
-_HISTORY = re.compile(r"history|previous|past|events|spec$", re.IGNORECASE)
-_BOOKKEEPING = re.compile(r"generation|time|(?-i:At)$", re.IGNORECASE)
-_RANKS = (Code.UNHEALTHY, Code.PROGRESSING, Code.UNKNOWN, Code.HEALTHY)
+_NEGATIONS = frozenset(("not", "non", "no", "partially", "partial"))
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+"""Matches one word of `CamelCase`, `UPPER_CASE` or plain text."""
+_LONGEST_TEXT = 100
+"""The most characters of a text that are searched for words."""
+_MOST_WORDS_IN_A_STATE = 4
+"""A value with more words than this is a sentence."""
+
+_SUMMARY_CONDITIONS = ("Ready", "Available", "Healthy", "Synced", "Succeeded")
+"""The conditions that speak for the whole object."""
+_BUSY_CONDITIONS = ("Reconciling", "Issuing", "Paused", "Suspended")
+"""The conditions that are True during some work. Progressing is not one, as it stays True on a Deployment."""
+
+_STATE_FIELD = re.compile(r"(^(phase|state|status|health)|(Phase|State|Status|Health))$")
+_READINESS_FIELDS = ("ready", "healthy", "available", "readyToUse")
+_ERROR_FIELD = re.compile(r"(last)?(error|failure)s?(message|reason|description)?", re.IGNORECASE)
+_HISTORY_FIELD = re.compile(r"history|previous|past|events|spec$", re.IGNORECASE)
+"""Matches the fields that tell of the past, or repeat the spec."""
+_BOOKKEEPING_FIELD = re.compile(r"generation|time|(?-i:At)$", re.IGNORECASE)
+"""Matches generations and timestamps, which say nothing about health."""
+
+_PRECEDENCE = (Code.UNHEALTHY, Code.PROGRESSING, Code.UNKNOWN, Code.HEALTHY)
+"""Among one object's findings, the one whose code comes first here decides."""
 
 
 def by_convention(obj: Obj) -> Health:
-    """Healthy without a status, as many kinds have none."""
+    """Judge an object by its status. An object without a status is healthy, as many kinds never have one."""
     status = obj.get("status") or {}
-    if not any(value or value is False for key, value in status.items() if not _BOOKKEEPING.search(key)):
-        return unobserved(obj) or HEALTHY
-    conditions = list(_conditions(status, DEPTH))
-    ready = any((each.get("type"), str(each.get("status"))) == ("Ready", "True") for each in conditions)
-    # Beside Ready, a nested state is about some detail.
-    findings = [
-        *filter(None, (_of_condition(each, ready) for each in conditions)),
-        *_of_fields(status, 1 if ready else DEPTH),
-    ]
-    unreadable = Health(Code.UNKNOWN, message="its status follows no known convention")
-    return unobserved(obj) or min(findings, key=lambda each: _RANKS.index(each.code), default=unreadable)
+    has_content = any(value or value is False for key, value in status.items() if not _BOOKKEEPING_FIELD.search(key))
+    if not has_content:
+        return progressing_if_unobserved(obj) or HEALTHY
+
+    conditions = list(_find_conditions(status, DEPTH))
+    is_ready = any(entry.get("type") == "Ready" and str(entry.get("status")) == "True" for entry in conditions)
+    findings = []
+    for entry in conditions:
+        if code := _code_of_condition(entry, is_ready):
+            findings.append(with_reason_from(code, entry))
+    # If the object says that it is Ready, a nested state is only about some detail.
+    findings += _findings_in_fields(status, depth=1 if is_ready else DEPTH)
+
+    if unobserved := progressing_if_unobserved(obj):
+        return unobserved
+    if not findings:
+        return Health(Code.UNKNOWN, message="its status follows no known convention")
+    return min(findings, key=lambda finding: _PRECEDENCE.index(finding.code))
 
 
-def unobserved(obj: Obj) -> Health | None:
-    """A status about an older spec says nothing of this one."""
-    summaries = [each for each in _conditions(obj.get("status") or {}, 1) if each.get("type") in _SUMMARIES]
+def progressing_if_unobserved(obj: Obj) -> Health | None:
+    """Return Progressing if the status, or a summary condition, is about an older generation of the spec."""
+    top_conditions = _find_conditions(obj.get("status") or {}, depth=1)
+    summaries = [entry for entry in top_conditions if entry.get("type") in _SUMMARY_CONDITIONS]
     for source in (obj.get("status"), *summaries):
-        seen = str(dig(source, "observedGeneration"))
-        if re.fullmatch(r"-?[0-9]{1,9}", seen) and int(seen) < obj["metadata"].get("generation", 0):
+        # Some controllers write the number as a string, and some write a hash in its place.
+        observed = str(dig(source, "observedGeneration"))
+        if re.fullmatch(r"-?[0-9]{1,9}", observed) and int(observed) < obj["metadata"].get("generation", 0):
             return progressing("the latest generation has not been observed")
     return None
 
 
-def _meaning(text: object) -> Code | None:
-    """Of `ReconcileError`, `NOT_READY` or `in progress`."""
-    words = [each.lower() for each in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(text)[:100])]
-    codes = {_MEANINGS[word] for word in words if word in _MEANINGS}
-    if not {"not", "non", "no", "partially", "partial"}.isdisjoint(words):
+def _code_of_text(text: object) -> Code | None:
+    """Tell what text such as `ReconcileError`, `NOT_READY` or `in progress` means, if any of its words is known."""
+    words = [word.lower() for word in _WORD.findall(str(text)[:_LONGEST_TEXT])]
+    codes = {_CODE_OF_WORD[word] for word in words if word in _CODE_OF_WORD}
+    if not _NEGATIONS.isdisjoint(words):
+        # "Not ready" is bad, but "no errors" proves nothing.
         return Code.UNHEALTHY if Code.HEALTHY in codes else None
-    return min(codes, key=_RANKS.index, default=None)
+    return min(codes, key=_PRECEDENCE.index, default=None)
 
 
-def _conditions(status: Any, depth: int) -> Iterator[Obj]:
-    """Nested ones too, as a route has them for each gateway. Where a list is a history, its last entry counts."""
-    for key, value in status.items() if isinstance(status, dict) and depth else ():
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _find_conditions(status: Any, depth: int) -> Iterator[Obj]:
+    """Yield the conditions in a status, with the nested ones. An HTTPRoute, for one, has them for each gateway."""
+    if not isinstance(status, dict) or not depth:
+        return
+    for key, value in status.items():
         if key == "conditions" and isinstance(value, list):
-            yield from {str(each.get("type")): each for each in value if isinstance(each, dict)}.values()
+            # Some controllers append conditions as a history, so only the last one of each type counts.
+            last_by_type = {str(entry.get("type")): entry for entry in value if isinstance(entry, dict)}
+            yield from last_by_type.values()
         else:
-            for inner in value if isinstance(value, list) else [value]:
-                yield from _conditions(inner, depth - 1)
+            for nested in _as_list(value):
+                yield from _find_conditions(nested, depth - 1)
 
 
-def _of_condition(condition: Obj, ready: bool) -> Health | None:
-    kind, status, why = condition.get("type"), str(condition.get("status")).title(), _meaning(condition.get("reason"))
-    means, code = _meaning(kind), None
-    if means is Code.UNHEALTHY:
-        code = {"True": Code.UNHEALTHY, "False": Code.HEALTHY}.get(status)
-    elif kind in _UNDER_WAY and status == "True":
-        code = Code.PROGRESSING
-    elif kind == "Progressing" and why is Code.UNHEALTHY and status == "False":
-        code = Code.UNHEALTHY
-    elif means is Code.HEALTHY and status == "True":
-        code = Code.UNHEALTHY if why is Code.UNHEALTHY and not ready else Code.HEALTHY
-    elif kind in _SUMMARIES or (means is Code.HEALTHY and not ready):
-        otherwise = {"False": Code.UNHEALTHY, "Unknown": Code.PROGRESSING}.get(status, Code.UNKNOWN)
-        code = why if why in (Code.UNHEALTHY, Code.PROGRESSING) else otherwise
-    return as_stated(code, condition) if code else None
+def _code_of_condition(condition: Obj, is_ready: bool) -> Code | None:
+    """Tell what one condition says about the object, if anything. `is_ready` means that its Ready condition is True."""
+    condition_type = condition.get("type")
+    status = str(condition.get("status")).title()
+    type_code = _code_of_text(condition_type)
+    reason_code = _code_of_text(condition.get("reason"))
+
+    # A condition such as Degraded or Stalled is bad when it is True.
+    if type_code is Code.UNHEALTHY:
+        return {"True": Code.UNHEALTHY, "False": Code.HEALTHY}.get(status)
+    if condition_type in _BUSY_CONDITIONS and status == "True":
+        return Code.PROGRESSING
+    # This is how a Deployment, and each kind that imitates it, reports that its deadline has passed.
+    if condition_type == "Progressing" and reason_code is Code.UNHEALTHY and status == "False":
+        return Code.UNHEALTHY
+    # A good condition can be True for a bad reason, as Complete is for the reason Failed.
+    if type_code is Code.HEALTHY and status == "True":
+        return Code.UNHEALTHY if reason_code is Code.UNHEALTHY and not is_ready else Code.HEALTHY
+
+    # A good condition that is not True always counts if it is a summary. Any other counts only if Ready is not True.
+    if condition_type in _SUMMARY_CONDITIONS or (type_code is Code.HEALTHY and not is_ready):
+        if reason_code in (Code.UNHEALTHY, Code.PROGRESSING):
+            return reason_code
+        return {"False": Code.UNHEALTHY, "Unknown": Code.PROGRESSING}.get(status, Code.UNKNOWN)
+    return None
 
 
-def _of_fields(status: Obj, depth: int, top: bool = True) -> Iterator[Health]:
-    for key, value in status.items() if depth else ():
-        if _COMPLAINT.fullmatch(key) and value and isinstance(value, str | list):
+def _findings_in_fields(status: Obj, depth: int, is_top_level: bool = True) -> Iterator[Health]:
+    """Yield what the fields other than conditions say, down to `depth` levels."""
+    if not depth:
+        return
+    for key, value in status.items():
+        if _ERROR_FIELD.fullmatch(key) and value and isinstance(value, str | list):
             yield Health(Code.UNHEALTHY, message=str(value))
         elif isinstance(value, dict | list):
-            past = key == "conditions" or _HISTORY.search(key)
-            for inner in () if past else value if isinstance(value, list) else [value]:
-                yield from _of_fields(inner, depth - 1, top=False) if isinstance(inner, dict) else ()
-        elif isinstance(value, bool) and key in ("ready", "healthy", "available", "readyToUse") and top:
+            if key == "conditions" or _HISTORY_FIELD.search(key):
+                continue
+            for nested in _as_list(value):
+                if isinstance(nested, dict):
+                    yield from _findings_in_fields(nested, depth - 1, is_top_level=False)
+        elif isinstance(value, bool) and key in _READINESS_FIELDS and is_top_level:
             yield HEALTHY if value else progressing(f"{key} is false")
-        elif isinstance(value, str) and _STATE.search(key) and (code := _of_state(key, value)):
+        elif isinstance(value, str) and _STATE_FIELD.search(key) and (code := _code_of_state(key, value)):
             yield Health(code, value, status.get("message") or status.get("reason"))
 
 
-def _of_state(key: str, text: str) -> Code | None:
-    """A good word in a sentence proves nothing."""
-    code = _meaning(text)
+def _code_of_state(key: str, text: str) -> Code | None:
+    """Tell what the value of a field such as `phase` means. A good word in a whole sentence proves nothing."""
     if text.lower() == "unknown" and key.lower().endswith("health"):
         return Code.UNKNOWN
-    return None if code is Code.HEALTHY and len(text.split()) > 4 else code
+    code = _code_of_text(text)
+    is_sentence = len(text.split()) > _MOST_WORDS_IN_A_STATE
+    return None if code is Code.HEALTHY and is_sentence else code

@@ -1,87 +1,109 @@
-"""Where a project's custom resources mean more, or something else, than the conventions say."""
+"""The health rules for projects whose custom resources mean more, or something else, than the conventions say."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from deadhead.features.kubevela.health.built_in import count, desired_replicas
-from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, as_stated, progressing, true_condition
-from deadhead.features.kubevela.health.conventions import by_convention, unobserved
+from deadhead.features.kubevela.health.built_in import desired_replicas, status_count
+from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing, true_condition, with_reason_from
+from deadhead.features.kubevela.health.conventions import by_convention, progressing_if_unobserved
 from deadhead.kube.objects import Obj, condition, dig
 
-Rule = Callable[[Obj], Health]
+HealthRule = Callable[[Obj], Health]
 
 _SUSPENDED = Health(Code.PROGRESSING, "Suspended")
-_ONLY_SETTINGS = ("Config", "ConfigUsage", "Composition", "CompositionRevision", "Authentication", "Alert", "Provider")
-"""The endings of kinds that no controller reports on."""
+_SETTINGS_KINDS = ("Config", "ConfigUsage", "Composition", "CompositionRevision", "Authentication", "Alert", "Provider")
+"""The endings of the kinds that only hold settings, and that no controller reports on."""
+_ARGO_RUN_PHASES = {
+    "Pending": Code.PROGRESSING,
+    "Running": Code.PROGRESSING,
+    "Failed": Code.UNHEALTHY,
+    "Error": Code.UNHEALTHY,
+    "Succeeded": Code.HEALTHY,
+    "Successful": Code.HEALTHY,
+}
 
 
-def rule_for(group: str, kind: str) -> Rule:
-    by_domain = (rule for domain, rule in _DOMAINS.items() if f".{group}".endswith(f".{domain}"))
-    return _KINDS.get((group, kind)) or next(by_domain, by_convention)
+def rule_for(group: str, kind: str) -> HealthRule:
+    """Return the rule for the kind, or else for the domain that its API group is in, or else the conventions."""
+    if rule := _RULES_BY_KIND.get((group, kind)):
+        return rule
+    for domain, rule in _RULES_BY_DOMAIN.items():
+        if group == domain or group.endswith(f".{domain}"):
+            return rule
+    return by_convention
 
 
-def _reconciled(obj: Obj) -> Health:
-    """Its controller always writes conditions, so it is not ready before it has some."""
+def _expects_conditions(obj: Obj) -> Health:
+    """Judge an object whose controller always writes conditions. Such an object is not ready before it has some."""
     if dig(obj, "status", "conditions") or dig(obj, "status", "conditionedStatus"):
         return by_convention(obj)
-    package = obj["apiVersion"].startswith("pkg.") and obj["kind"] == "Provider"
-    if obj["kind"].endswith(_ONLY_SETTINGS) and not package:
+    # Crossplane's Provider is a package that gets installed, while Flux's Provider only holds settings.
+    is_crossplane_package = obj["apiVersion"].startswith("pkg.") and obj["kind"] == "Provider"
+    if obj["kind"].endswith(_SETTINGS_KINDS) and not is_crossplane_package:
         return HEALTHY
     return by_convention(obj) if dig(obj, "status", "state") else progressing("its controller has not reported yet")
 
 
 def _flux(obj: Obj) -> Health:
-    return _SUSPENDED if dig(obj, "spec", "suspend") else _reconciled(obj)
+    return _SUSPENDED if dig(obj, "spec", "suspend") else _expects_conditions(obj)
 
 
 def _helm_repository(obj: Obj) -> Health:
-    if not (ready := condition(obj, "Ready")):  # Flux does not reconcile an OCI repository.
+    ready = condition(obj, "Ready")
+    if not ready:
+        # Flux does not reconcile an OCI repository, so that never gets a condition.
         return HEALTHY if dig(obj, "spec", "type") == "oci" else Health(Code.UNKNOWN)
     codes = {"True": Code.HEALTHY, "Unknown": Code.PROGRESSING}
-    found = Health(codes.get(ready.get("status", ""), Code.UNHEALTHY), message=ready.get("message"))
-    return found if found.code is Code.UNHEALTHY else unobserved(obj) or found
+    health = Health(codes.get(ready.get("status", ""), Code.UNHEALTHY), message=ready.get("message"))
+    if health.code is Code.UNHEALTHY:
+        return health
+    return progressing_if_unobserved(obj) or health
 
 
 def _helm_release(obj: Obj) -> Health:
-    found = _helm_repository(obj)
-    return replace(found, message=None) if found.code is Code.HEALTHY else found
+    """Judge a HelmRelease like a HelmRepository. As in KubeVela, a healthy one has no message."""
+    health = _helm_repository(obj)
+    return replace(health, message=None) if health.code is Code.HEALTHY else health
 
 
 def _keda(obj: Obj) -> Health:
+    """Call a scaler unhealthy while it falls back to a fixed number of replicas."""
     fallback = true_condition(obj, "Fallback")
-    return as_stated(Code.UNHEALTHY, fallback) if fallback else _reconciled(obj)
+    return with_reason_from(Code.UNHEALTHY, fallback) if fallback else _expects_conditions(obj)
 
 
 def _cluster_external_secret(obj: Obj) -> Health:
-    """Its conditions are a history of states."""
-    return _reconciled(obj | {"status": {"conditions": (dig(obj, "status", "conditions") or [])[-1:]}})
+    """Judge by the last condition alone, since this kind's conditions are a history of its states."""
+    conditions = dig(obj, "status", "conditions") or []
+    return _expects_conditions(obj | {"status": {"conditions": conditions[-1:]}})
 
 
 def _rollout(obj: Obj) -> Health:
-    phase, message = dig(obj, "status", "phase"), dig(obj, "status", "message")
-    if (waiting := unobserved(obj)) or phase:
+    if unobserved := progressing_if_unobserved(obj):
+        return unobserved
+    if phase := dig(obj, "status", "phase"):
         codes = {"Healthy": Code.HEALTHY, "Degraded": Code.UNHEALTHY}
-        return waiting or Health(
-            codes.get(phase, Code.PROGRESSING), "Suspended" if phase == "Paused" else None, message
-        )
-    # Before v1.0 there is no phase.
-    if (found := by_convention(obj)).code is Code.UNHEALTHY:
-        return found
+        reason = "Suspended" if phase == "Paused" else None
+        return Health(codes.get(phase, Code.PROGRESSING), reason, dig(obj, "status", "message"))
+
+    # Before Argo Rollouts v1.0 there is no phase.
+    health = by_convention(obj)
+    if health.code is Code.UNHEALTHY:
+        return health
     if dig(obj, "spec", "paused") or dig(obj, "status", "pauseConditions"):
         return _SUSPENDED
-    counts = {count(obj, each) for each in ("replicas", "updatedReplicas", "availableReplicas")}
-    return found if counts == {desired_replicas(obj)} else progressing("Waiting for rollout to finish")
+    counts = {status_count(obj, field) for field in ("replicas", "updatedReplicas", "availableReplicas")}
+    is_rolled_out = counts == {desired_replicas(obj)}
+    return health if is_rolled_out else progressing("Waiting for rollout to finish")
 
 
 def _argo_run(obj: Obj) -> Health:
-    """Here Running is not yet success."""
-    codes = dict.fromkeys(("Pending", "Running"), Code.PROGRESSING) | dict.fromkeys(("Failed", "Error"), Code.UNHEALTHY)
-    codes |= dict.fromkeys(("Succeeded", "Successful"), Code.HEALTHY)
+    """Judge one of Argo's kinds that run to an end. Unlike in the conventions, Running is not yet success."""
     phase = dig(obj, "status", "phase") or "Pending"
-    return Health(codes.get(phase, Code.UNKNOWN), message=dig(obj, "status", "message"))
+    return Health(_ARGO_RUN_PHASES.get(phase, Code.UNKNOWN), message=dig(obj, "status", "message"))
 
 
-_KINDS: dict[tuple[str, str], Rule] = {
+_RULES_BY_KIND: dict[tuple[str, str], HealthRule] = {
     ("argoproj.io", "Rollout"): _rollout,
     ("argoproj.io", "Workflow"): _argo_run,
     ("argoproj.io", "AnalysisRun"): _argo_run,
@@ -90,8 +112,14 @@ _KINDS: dict[tuple[str, str], Rule] = {
     ("source.toolkit.fluxcd.io", "HelmRepository"): _helm_repository,
     ("external-secrets.io", "ClusterExternalSecret"): _cluster_external_secret,
 }
-_DOMAINS: dict[str, Rule] = {
+_RULES_BY_DOMAIN: dict[str, HealthRule] = {
     "toolkit.fluxcd.io": _flux,
     "keda.sh": _keda,
     "generators.external-secrets.io": by_convention,
-} | dict.fromkeys(("cert-manager.io", "crossplane.io", "upbound.io", "knative.dev", "external-secrets.io"), _reconciled)
+    "cert-manager.io": _expects_conditions,
+    "crossplane.io": _expects_conditions,
+    "upbound.io": _expects_conditions,
+    "knative.dev": _expects_conditions,
+    "external-secrets.io": _expects_conditions,
+}
+"""The first domain that matches decides, so a subdomain must come before its parent."""
