@@ -65,7 +65,8 @@ class FolderLister:
         if previous and previous.version == version:
             return previous
         if len(files) > 1:
-            return Member(name, version, "refused", f"{' and '.join(sorted(files))} have one name")
+            reason = f"{' and '.join(sorted(files))} have one name, apart from the ending: keep only one of them"
+            return Member(name, version, "refused", reason)
 
         [file_name] = files
         path = self._folder / file_name

@@ -167,5 +167,8 @@ class Router:
 def _require_setting(value: T | None, key: str) -> T:
     """Return a value that the route needs. The policy may have lost its key since the route was chosen."""
     if value is None:
-        raise Permanent(f"its deprovisioning needs shoots.kyma.{key}, which this worker's policy lacks")
+        raise Permanent(
+            f"its deprovisioning needs shoots.kyma.{key}, which this worker's policy lacks: "
+            "put that key back, and retry the job"
+        )
     return value
