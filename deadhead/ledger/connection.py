@@ -1,4 +1,12 @@
-"""Reaches Redis, directly or through Sentinel, and keeps a client working when Redis is demoted or full."""
+"""Builds the Redis client. It is redis-py's client, with four additions.
+
+- `SentinelGroup` reads a `sentinel://` URL, for which redis-py has no parser.
+- `reconnecting` makes a connection hang up on a server that has been demoted to a replica.
+- `Overcommitting` gets commands through a Redis that has reached `maxmemory`.
+- `_LedgerClient` raises `Transient` for a Redis that cannot be used, with no password in the message.
+
+Celery's broker connection uses the first three as well, in `workers/engine/compat.py`.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -16,107 +24,148 @@ from redis.sentinel import Sentinel, SentinelConnectionPool
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.text import without_credentials
 
-if TYPE_CHECKING:  # The stubs are generic in the type of a reply, and the classes are not.
+# The type stubs are generic in the type of a reply, and the real classes are not.
+if TYPE_CHECKING:
     Redis = redis.Redis[str]
     Pipeline = redis.client.Pipeline[str]
 else:
-    Redis, Pipeline = redis.Redis, redis.client.Pipeline
+    Redis = redis.Redis
+    Pipeline = redis.client.Pipeline
 
 _OutOfMemory = redis.OutOfMemoryError  # type: ignore[attr-defined]
-_OPTIONS: dict[str, Any] = {
+_SENTINEL_PORT = 26379
+_CONNECTION_OPTIONS: dict[str, Any] = {
     "protocol": 2,
     "decode_responses": True,
-    "encoding_errors": "surrogateescape",  # Anything at all can arrive on the stream.
+    "encoding_errors": "surrogateescape",  # Any bytes at all can arrive on the stream.
     "socket_timeout": 10,
     "socket_connect_timeout": 5,
     "max_connections": 1000,
+    # One retry replaces a connection that has gone stale. It also repeats a command whose reply was lost.
     "retry": Retry(NoBackoff(), 1),
 }
+
 _ALLOW_OOM = "#!lua flags=allow-oom\n"
-# Each command is its length and its words.
-_EACH = """
+"""The first line of a script that Redis runs even when it is over `maxmemory`."""
+_RUN_COMMANDS = """
 local replies, at = {}, 1
 while at <= #ARGV do
-  replies[#replies + 1] = redis.call(unpack(ARGV, at + 1, at + ARGV[at]))
-  at = at + ARGV[at] + 1
+  local length = ARGV[at]
+  replies[#replies + 1] = redis.call(unpack(ARGV, at + 1, at + length))
+  at = at + length + 1
 end
 return replies
 """
+"""A script that runs any commands. In its arguments, each command is the number of its words and then those words."""
 
 
 @dataclass(frozen=True)
 class SentinelGroup:
-    """`sentinel://:PASSWORD@HOST:26379,HOST:26379/0?master=NAME`. `ssl=true` or any `ssl_` option switches on TLS."""
+    """What a Sentinel URL says. The ledger's client and Celery's broker are both set up from it.
+
+    The URL is `sentinel://:PASSWORD@HOST:26379,HOST:26379/0?master=NAME`. `ssl=true` or any `ssl_` option switches on
+    TLS, for the sentinels and the master alike.
+    """
 
     addresses: list[tuple[str, int]]
+    """The host and port of each sentinel."""
     master: str
+    """The name under which the sentinels know the master."""
     sentinel_password: str | None
+    """The URL's `sentinel_password`, or else the master's password."""
     options: dict[str, Any]
-    """For the connection to the master."""
+    """redis-py's options for the connection to the master."""
 
     @staticmethod
     def parse(url: str) -> "SentinelGroup | None":
-        if (parts := urlsplit(url.replace("[", "%5B").replace("]", "%5D"))).scheme != "sentinel":
+        """Read a Sentinel URL. Return None for a URL with any other scheme."""
+        # urlsplit refuses a list of hosts that has an IPv6 address in brackets, so those are hidden for now.
+        parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))
+        if parts.scheme != "sentinel":
             return None
         login, _, hosts = parts.netloc.rpartition("@")
-        places = [urlsplit(f"//{unquote(each)}") for each in hosts.split(",")]
+        sentinels = [urlsplit(f"//{unquote(host)}") for host in hosts.split(",")]
+
+        # redis-py parses the login, the database and the options, once the URL has a single stand-in host.
         options = parse_url(f"redis://{login}@sentinel{parts.path}?{parts.query}")
-        if not (master := options.pop("master", "")) or not all(each.hostname for each in places):
+        master = options.pop("master", "")
+        if not master or not all(sentinel.hostname for sentinel in sentinels):
             raise InvalidInput(
                 "DEADHEAD_REDIS_URL must name the sentinels and their master: //HOST:26379/0?master=NAME"
             )
         del options["host"]
-        if options.pop("ssl", "").lower() in ("true", "1") or any(name.startswith("ssl_") for name in options):
+        asks_for_tls = options.pop("ssl", "").lower() in ("true", "1")
+        if asks_for_tls or any(name.startswith("ssl_") for name in options):
             options["ssl"] = True
-        password = options.pop("sentinel_password", options.get("password"))
-        return SentinelGroup([(each.hostname or "", each.port or 26379) for each in places], master, password, options)
+
+        sentinel_password = options.pop("sentinel_password", options.get("password"))
+        addresses = [(sentinel.hostname or "", sentinel.port or _SENTINEL_PORT) for sentinel in sentinels]
+        return SentinelGroup(addresses, master, sentinel_password, options)
 
     @property
     def tls(self) -> dict[str, Any]:
+        """The options that are about TLS. It is empty if TLS is off."""
         return {name: value for name, value in self.options.items() if name.startswith("ssl")}
 
     def sentinels(self) -> Sentinel:
-        """They may or may not ask for the password, so each is tried both ways."""
-        bare = self.tls | {"protocol": 2, "socket_timeout": 2, "socket_connect_timeout": 2}
-        group = Sentinel(self.addresses, sentinel_kwargs=bare | {"password": self.sentinel_password})
-        group.sentinels += Sentinel(self.addresses, sentinel_kwargs=bare).sentinels if self.sentinel_password else []
-        return group
+        """Return redis-py's client for the sentinels. If there is a password, it lists each sentinel twice.
+
+        Some groups protect the sentinels with the servers' password, and others leave the sentinels open. The URL is
+        the same for both. No single setting suits both either, because a sentinel that has no password refuses a
+        client that sends one.
+
+        So each sentinel is listed with the password, and again without it. redis-py goes down the list until one entry
+        answers, and moves that entry to the front. The wrong guess therefore costs a few refused logins, once.
+        """
+        options = self.tls | {"protocol": 2, "socket_timeout": 2, "socket_connect_timeout": 2}
+        client = Sentinel(self.addresses, sentinel_kwargs=options | {"password": self.sentinel_password})
+        if self.sentinel_password:
+            without_password = Sentinel(self.addresses, sentinel_kwargs=options)
+            client.sentinels += without_password.sentinels
+        return client
 
 
 def connect(url: str) -> Redis:
+    """Make the client for a Redis URL. No connection is opened before the first command."""
     try:
         if group := SentinelGroup.parse(url):
-            pool: Any = SentinelConnectionPool(group.master, group.sentinels(), **_OPTIONS | group.options)
+            pool: Any = SentinelConnectionPool(group.master, group.sentinels(), **_CONNECTION_OPTIONS | group.options)
         else:
-            pool = redis.ConnectionPool.from_url(url, **_OPTIONS)
+            pool = redis.ConnectionPool.from_url(url, **_CONNECTION_OPTIONS)
     except InvalidInput:
         raise
     except ValueError:
+        # The parser's own message may quote a part of the password.
         raise InvalidInput("DEADHEAD_REDIS_URL is not a redis://, rediss://, unix:// or sentinel:// URL") from None
     pool.connection_class = reconnecting(pool.connection_class)
-    client = _Classing(connection_pool=pool)
+    client = _LedgerClient(connection_pool=pool)
     client.auto_close_connection_pool = True  # type: ignore[attr-defined]
     return client
 
 
 def follow_master(client: Redis) -> None:
-    """An old master answers for some seconds after Sentinel has replaced it. This drops the connections to it."""
-    if isinstance(pool := client.connection_pool, SentinelConnectionPool):
-        with _classed(pool):
+    """Ask the sentinels for the master, which drops the connections to a former one. Without Sentinel, do nothing.
+
+    An old master goes on answering for some seconds after Sentinel has replaced it, so no error would show the change.
+    """
+    pool = client.connection_pool
+    if isinstance(pool, SentinelConnectionPool):
+        with _raising_transient(pool):
             pool.get_master_address()
 
 
 def reconnecting(base: Any) -> Any:
-    """A connection class that hangs up on a server that has become a replica: its name may lead elsewhere by now."""
+    """Extend a connection class so that it hangs up on a server that has become a replica.
+
+    The server's host name may lead to the new master by now, and only a new connection finds that out.
+    """
 
     class Connection(base):  # type: ignore[misc]
         def read_response(self, *args: Any, **options: Any) -> Any:
             try:
                 return super().read_response(*args, **options)
             except redis.ResponseError as error:
-                if isinstance(error, redis.ReadOnlyError) or re.search(
-                    "instance state changed|MASTER is down", str(error)
-                ):
+                if _comes_from_a_replica(error):
                     self.disconnect()
                     raise redis.ConnectionError("it has become a read-only replica") from None
                 raise
@@ -124,78 +173,123 @@ def reconnecting(base: Any) -> Any:
     return Connection
 
 
-class Overcommitting(Redis):
-    """Repeats a command that `maxmemory` has refused, in a script that may pass the limit.
+def _comes_from_a_replica(error: redis.ResponseError) -> bool:
+    """Recognise a refused write, a blocking read that the demotion has ended, or a replica that has no master."""
+    if isinstance(error, redis.ReadOnlyError):
+        return True
+    return "instance state changed" in str(error) or "MASTER is down" in str(error)
 
-    Finishing work frees memory, but takes some first, and so does a pause. It is intake that keeps to the limit.
+
+class Overcommitting(Redis):
+    """A client that gets its commands through when Redis has reached `maxmemory`. The ledger and Celery both use it.
+
+    A full Redis refuses every command that might take more memory. That would be a deadlock: only finishing jobs frees
+    memory, and finishing a job takes a little first. A person could not even pause. So it is the senders and intake
+    that keep to the limit, well before it is reached (see `store.TIGHT`), and the work that is in Redis may pass it.
+
+    Redis has no way to exempt a connection from the limit. It exempts only a script that has the flag `allow-oom`.
+    So when a command is refused, this client sends it once more inside such a script. A refused command has written
+    nothing, so nothing is done twice. That holds for a script too, as Redis stops one only at its first write.
+
+    The fallback lives in the client because Celery's transport sends commands of its own, which no script of the
+    ledger could cover. While Redis has room, every command is sent as it is.
     """
 
-    _scripts: ClassVar[dict[str, str]] = {}
+    _script_sources: ClassVar[dict[str, str]] = {}
+    """The source of each registered script by its SHA-1, which is all that a refused EVALSHA names."""
 
     def register_script(self, script: Any) -> Any:
         registered: Any = super().register_script(script)
-        self._scripts[registered.sha] = script
+        self._script_sources[registered.sha] = script
         return registered
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
         try:
             return super().execute_command(*args, **options)
         except _OutOfMemory:
-            if args[0] not in ("EVAL", "EVALSHA"):
-                return self.despite_limit([(args, options)])[0]
-            return super().execute_command("EVAL", _ALLOW_OOM + self._scripts.get(args[1], args[1]), *args[2:])
+            if args[0] in ("EVAL", "EVALSHA"):
+                return self._run_script_despite_limit(*args[1:])
+            [reply] = self.run_despite_limit([(args, options)])
+            return reply
 
-    def despite_limit(self, commands: Sequence[tuple[Any, Any]]) -> list[Any]:
-        spelled = [(*args[0].split(), *args[1:]) for args, _ in commands]
-        replies = super().execute_command(
-            "EVAL", _ALLOW_OOM + _EACH, 0, *(word for each in spelled for word in (len(each), *each))
-        )
-        return [
-            self.response_callbacks[args[0]](reply, **options) if args[0] in self.response_callbacks else reply
-            for (args, options), reply in zip(commands, replies, strict=True)
-        ]
+    def run_despite_limit(self, commands: Sequence[tuple[Any, Any]]) -> list[Any]:
+        """Run commands in one script that may pass `maxmemory`. Each is a pair of redis-py's arguments and options."""
+        script_arguments: list[Any] = []
+        for (name, *arguments), _options in commands:
+            # To redis-py, a name such as "XGROUP CREATE" is one argument.
+            words = [*name.split(), *arguments]
+            script_arguments += [len(words), *words]
+        raw_replies = super().execute_command("EVAL", _ALLOW_OOM + _RUN_COMMANDS, 0, *script_arguments)
+
+        # Convert each reply as redis-py would have done for the command itself.
+        replies = []
+        for ((name, *_), options), reply in zip(commands, raw_replies, strict=True):
+            convert = self.response_callbacks.get(name)
+            replies.append(convert(reply, **options) if convert else reply)
+        return replies
 
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Pipeline:
-        return _Pipeline(self, transaction)
+        return _OvercommittingPipeline(self, transaction)
 
-    def classed(self) -> AbstractContextManager[None]:
+    def translating_errors(self) -> AbstractContextManager[None]:
+        """Return the context in which a pipeline is sent. Celery expects redis-py's errors, so this changes none."""
         return nullcontext()
 
+    def _run_script_despite_limit(self, sha_or_source: str, *arguments: Any) -> Any:
+        source = self._script_sources.get(sha_or_source, sha_or_source)
+        return super().execute_command("EVAL", _ALLOW_OOM + source, *arguments)
 
-class _Pipeline(Pipeline):
+
+class _OvercommittingPipeline(Pipeline):
+    """A pipeline that is sent again as one script if a full Redis refuses it.
+
+    A refused transaction has run none of its commands. A pipeline that is no transaction may have run some, so it must
+    hold only reads, or writes that are harmless to repeat.
+    """
+
     def __init__(self, client: Overcommitting, transaction: bool) -> None:
-        super().__init__(client.connection_pool, client.response_callbacks, transaction, None)
+        super().__init__(client.connection_pool, client.response_callbacks, transaction, shard_hint=None)
         self._client = client
 
     def execute(self, raise_on_error: bool = True) -> list[Any]:
-        commands = list(self.command_stack)
-        with self._client.classed():
+        commands = list(self.command_stack)  # redis-py empties the stack even if the pipeline fails.
+        with self._client.translating_errors():
             try:
                 return super().execute(raise_on_error)
-            except _OutOfMemory:  # Only a transaction holds writes, and none of it has run.
-                return self._client.despite_limit(commands)
+            except _OutOfMemory:
+                return self._client.run_despite_limit(commands)
 
 
-class _Classing(Overcommitting):
-    """Raises our errors in place of the library's."""
+class _LedgerClient(Overcommitting):
+    """The client that `connect` returns. It raises `Transient` in place of redis-py's connection errors."""
 
-    def classed(self) -> AbstractContextManager[None]:
-        return _classed(self.connection_pool)
+    def translating_errors(self) -> AbstractContextManager[None]:
+        return _raising_transient(self.connection_pool)
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
-        with self.classed():
+        with self.translating_errors():
             return super().execute_command(*args, **options)
 
 
 @contextmanager
-def _classed(pool: redis.ConnectionPool) -> Iterator[None]:
+def _raising_transient(pool: redis.ConnectionPool) -> Iterator[None]:
     try:
         yield
     except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
-        options, words = pool.connection_kwargs, without_credentials(str(error))
-        where = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
-        if isinstance(pool, SentinelConnectionPool):  # Its words list each sentinel's settings, the password too.
-            where = f"Sentinel's master {pool.service_name}"
-            causes = dict.fromkeys(re.findall(r"Error: (.*?)(?=, <|$)", str(error)))
-            words = "; ".join(["no sentinel names it", *causes]) if "No master found" in words else words
-        raise Transient(f"cannot use Redis at {where}: {words}") from None
+        raise Transient(f"cannot use Redis at {_describe_server(pool)}: {_describe_cause(pool, error)}") from None
+
+
+def _describe_server(pool: redis.ConnectionPool) -> str:
+    if isinstance(pool, SentinelConnectionPool):
+        return f"Sentinel's master {pool.service_name}"
+    options = pool.connection_kwargs
+    return options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
+
+
+def _describe_cause(pool: redis.ConnectionPool, error: Exception) -> str:
+    message = without_credentials(str(error))
+    if isinstance(pool, SentinelConnectionPool) and "No master found" in message:
+        # redis-py's message lists each sentinel's settings, the password too. Keep only the distinct errors.
+        causes = dict.fromkeys(re.findall(r"Error: (.*?)(?=, <|$)", str(error)))
+        return "; ".join(["no sentinel names it", *causes])
+    return message
