@@ -1,4 +1,22 @@
-"""What Deadhead remembers. Only this package knows Redis and its keys, and each key has a bound or an expiry."""
+"""The ledger: everything that Deadhead keeps in Redis. No other package knows Redis or its keys.
+
+Each process opens one `Ledger`, whose attributes are the parts below. Three rules hold for all of them. Time comes from
+Redis (`store.now`), so a host's wrong clock does no harm. Whatever must check and write in one step is a Lua script in
+`lua/`. And every key has a bound or an expiry.
+
+Start with `keys`, which lists every key, and then read the package `queue`.
+
+| About | Modules |
+|---|---|
+| Redis itself | `connection`, `store`, `locks`, `blobs`, `migrations` |
+| Events, jobs and their results | `stream`, `queue`, `results`, `event_scopes` |
+| Where each object stands | `objects`, `records`, `postponements`, `blockers` |
+| Whether a write may be made | `limits`, `pauses`, `continuity` |
+| What has been done | `audit`, `audit_index`, `dry_runs`, `totals` |
+| Messages that wait | `outbox` |
+| Processes and clusters | `processes`, `policies`, `watchers`, `clusters`, `cluster_health` |
+| The console | `sessions` |
+"""
 
 from collections.abc import Callable
 
@@ -22,7 +40,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.scheduler import Scheduler
 from deadhead.ledger.records import StoredRecords
-from deadhead.ledger.results import May, Reports, Status
+from deadhead.ledger.results import Header, May, Reports, Status
 from deadhead.ledger.sessions import Sessions
 from deadhead.ledger.store import Store
 from deadhead.ledger.stream import Stream, arrival_number
@@ -33,7 +51,10 @@ from deadhead.schema.policy import Policy
 
 
 class Ledger:
-    """All the parts of one Redis. Each process opens one, and its threads share it."""
+    """All the parts of one Redis. Each process opens one, and its threads share it.
+
+    Its own methods are those that need several parts.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -75,70 +96,104 @@ class Ledger:
         return ledger
 
     def send(self, event: Event, sender: str, *, fresh: bool = False) -> str:
-        """Appends to the stream, and again if a failover has lost that. Refused while Redis is nearly full."""
-        if not self.stream.knows_key(event):
+        """Append an event to the stream, and return its id. Raises Transient while Redis is nearly full.
+
+        With `fresh`, a person is waiting, so the event cuts its job's backoff short.
+        """
+        is_repeat = self.stream.knows_key(event)
+        if not is_repeat:
             self.store.require_room()
             self.postponements.accept(event)
         event_id = self.stream.append(event, sender, fresh=fresh)
         if self.continuity.replicated() or self.status(event_id, brief=True):
             return event_id
+        # No replica had the event, and the present master does not know it: a failover has lost it.
         return self.stream.append(event, sender, fresh=fresh)
 
     def records(self, *, pending: bool = True) -> StoredRecords:
-        """Without `pending`, a postponement counts only once it is on its object."""
-        return StoredRecords(self.objects, self.postponements if pending else None, self.outbox, self.jobs)
+        """Return the view of the ledger that decisions read.
+
+        Without `pending`, a postponement counts only once a worker has written it on its object.
+        """
+        postponements = self.postponements if pending else None
+        return StoredRecords(self.objects, postponements, self.outbox, self.jobs)
 
     def beat(self, process: Heartbeat) -> None:
-        """Every second, by each process that keeps running."""
+        """Report a process as alive, and check the data's format and continuity. Each service does so every second."""
         self.store.check_format()
         self.processes.report_in(process)
         self.continuity.check()
 
     def wake_outdated(self, policy: Policy) -> None:
+        """Wake the sleeping and held jobs that might be decided otherwise under a new policy."""
         self.controls.wake([State.SLEEPING, State.HELD], lambda job: self.policies.outdated(job, policy))
 
     def status(self, event_id: str, *, brief: bool = False, may: May | None = None) -> Status | None:
-        """What has come of the event with this stream id. None if it is unknown, or too long ago."""
-        # In this order, because an entry leaves the stream in the transaction that writes its receipt.
+        """Return what has come of the event with this stream id, or None if the id is unknown or too old.
+
+        `brief` and `may` are as for `Reports.status`.
+        """
+        # Look in the order in which an event travels. An entry leaves the stream in the transaction that writes its
+        # receipt, so the event cannot slip between two reads.
         event_id = self.reports.first_id(event_id)
         if self.stream.holds(event_id):
             return Status(id=event_id, state=State.QUEUED)
-        if (first := self.reports.first_id(event_id)) != event_id:
-            return self.status(first, brief=brief, may=may)
+
+        # A worker may just have found that the event repeats an earlier one.
+        first_id = self.reports.first_id(event_id)
+        if first_id != event_id:
+            return self.status(first_id, brief=brief, may=may)
+
         if report := self.reports.report_of(event_id):
             return self.reports.status(event_id, report, brief=brief, may=may)
-        refusals = (letter.reason for letter in self.stream.dead_letters() if letter.id == event_id)
-        return next((Status(id=event_id, state=State.PARKED, errors=[reason]) for reason in refusals), None)
+        for letter in self.stream.dead_letters():
+            if letter.id == event_id:
+                return Status(id=event_id, state=State.PARKED, errors=[letter.reason])
+        return None
 
     def job_status(self, job_id: str, may: May | None = None) -> Status | None:
-        """By a job's own id. One that no sender follows has no results."""
-        if not (job := self.jobs.get(job_id)):
+        """Return the status of a job by its own id. A job that no sender follows has a state, but no results."""
+        job = self.jobs.get(job_id)
+        if not job:
             return None
-        report = self.reports.status(job_id, job.reports[0], may=may) if job.reports else None
-        return report or Status(
-            id=job_id, job=job_id, state=job.state, errors=list(filter(None, [job.summary.problem]))
-        )
+        if job.reports and (status := self.reports.status(job_id, job.reports[0], may=may)):
+            return status
+        errors = [job.summary.problem] if job.summary.problem else []
+        return Status(id=job_id, job=job_id, state=job.state, errors=errors)
 
     def backlog(self) -> tuple[int, float]:
-        """How many events and due jobs wait for a worker, and for how long the oldest has."""
-        now, (due, since), unread = self.store.now(), self.scheduler.overdue(), self.stream.oldest()
-        oldest = min(since or now, arrival_number(unread) / 1e6 if unread else now)
-        return due + self.stream.backlog(), max(0, now - oldest)
+        """Return how many events and due jobs wait for a worker, and for how many seconds the oldest has waited."""
+        now = self.store.now()
+        due_jobs, earliest_due = self.scheduler.overdue()
+        oldest_event = self.stream.oldest()
+        job_waits_since = earliest_due or now
+        event_waits_since = arrival_number(oldest_event) / 1e6 if oldest_event else now
+        longest_wait = max(0, now - min(job_waits_since, event_waits_since))
+        return due_jobs + self.stream.backlog(), longest_wait
 
     def jobs_of(self, any_id: str) -> set[str]:
-        """The ids of a job, or of an event's job, and of those that it started."""
-        report = self.reports.report_of(self.reports.first_id(any_id))
-        ids = {head["job"] for head in self.reports.states([report] if report else []).values() if "job" in head}
+        """Return the ids of a job and of the jobs that it started. `any_id` is the id of that job or of its event."""
+        headers = self._report_headers(self.reports.first_id(any_id))
+        job_ids = {header["job"] for header in headers if "job" in header}
         job = self.jobs.get(any_id)
-        return ids or {any_id, *(job.memory.subtasks if job else ())}
+        subtasks = job.memory.subtasks if job else []
+        return job_ids or {any_id, *subtasks}
 
     def cancel(self, event_id: str, by: str) -> bool:
-        """Cancels an event, or its job and those that it started. False if nothing was left to cancel."""
+        """Cancel an event, or its job and the jobs that it started. Return False if nothing was left to cancel."""
         event_id = self.reports.first_id(event_id)
         if self.stream.holds(event_id):
-            self.reports.never_ran(event_id)
+            self.reports.mark_cancelled(event_id)
             if self.stream.withdraw(event_id):
                 return True
+        cancelled = [
+            self.controls.cancel(header["job"], by)
+            for header in self._report_headers(event_id)
+            if not State(header["state"]).ended
+        ]
+        return any(cancelled)
+
+    def _report_headers(self, event_id: str) -> list[Header]:
+        """Return the headers of the event's report and of all reports beneath it."""
         report = self.reports.report_of(event_id)
-        heads = self.reports.states([report] if report else []).values()
-        return sum(self.controls.cancel(head["job"], by) for head in heads if not State(head["state"]).ended) > 0
+        return list(self.reports.headers(report).values()) if report else []

@@ -1,4 +1,4 @@
-"""JSON values that are kept under a name for a stated time."""
+"""JSON values that are kept under a name for a stated time: backups, manifests, trees and the like."""
 
 import hashlib
 import math
@@ -17,12 +17,13 @@ from deadhead.ledger.lua import script
 from deadhead.ledger.store import Store
 
 MANIFEST_MEGABYTES = 256
+"""The most MiB that all stored manifests may take together."""
 MANIFEST_LIFETIME = DAY
-"""How long manifests wait for their sender, or for the retry of a dead letter."""
+"""Seconds for which manifests wait for their sender, or for the retry of a dead letter."""
 
 
 class BlobStore:
-    """One family of keys, each with a JSON value."""
+    """One family of keys, each with a JSON value and an expiry. Many parts of the ledger keep their data in one."""
 
     def __init__(self, store: Store, family: Key) -> None:
         self._redis = store.redis
@@ -32,7 +33,7 @@ class BlobStore:
         self._redis.set(self._family.of(name), orjson.dumps(value), ex=math.ceil(keep_for))
 
     def get(self, name: str) -> Any:
-        """None if there is none."""
+        """Return the value, or None if there is none."""
         raw = self._redis.get(self._family.of(name))
         return None if raw is None else orjson.loads(raw)
 
@@ -40,15 +41,19 @@ class BlobStore:
         return bool(self._redis.exists(self._family.of(name)))
 
     def names(self) -> set[str]:
+        """Return every name in the family. This scans all of Redis's keys."""
         prefix = self._family.of("")
-        return {each.removeprefix(prefix) for each in self._redis.scan_iter(f"{prefix}*", count=5000)}
+        return {key.removeprefix(prefix) for key in self._redis.scan_iter(f"{prefix}*", count=5000)}
 
     def drop(self, *names: str) -> None:
         self._redis.delete(*(self._family.of(name) for name in names))
 
 
 class Capped(BlobStore):
-    """Its values together have a limit, which is at most a quarter of Redis's `maxmemory`."""
+    """A family whose values together have a limit on their size, so that backups or manifests cannot fill Redis.
+
+    `sizes` and `checks` are the keys in which lua/put_within_limit.lua keeps its accounts.
+    """
 
     def __init__(self, store: Store, family: Key, sizes: Key, checks: Key) -> None:
         super().__init__(store, family)
@@ -57,12 +62,21 @@ class Capped(BlobStore):
         self._put = script(store.redis, "put_within_limit")
 
     def limit(self, megabytes: int) -> int:
-        return min(megabytes * 2**20, self._store.server().maxmemory // 4 or 2**60)
+        """Return the limit in bytes: so many MiB, but at most a quarter of `maxmemory` if Redis has that setting."""
+        limit = megabytes * 2**20
+        quarter_of_redis = self._store.server().maxmemory // 4
+        return min(limit, quarter_of_redis) if quarter_of_redis else limit
 
     def put_within(self, megabytes: int, values: Mapping[str, object], keep_for: float) -> int:
-        """How many of them fit, in their order. One that is there already lasts at least as long as it would have."""
-        names = [*self._accounts, *map(self._family.of, values)]
-        return int(self._put(names, [math.ceil(keep_for), self.limit(megabytes), *map(orjson.dumps, values.values())]))
+        """Store the values in their order for as long as they fit within the limit. Return how many were stored.
+
+        A value that is there already lasts at least as long as it would have.
+        """
+        stored_count = self._put(
+            keys=[*self._accounts, *map(self._family.of, values)],
+            args=[math.ceil(keep_for), self.limit(megabytes), *map(orjson.dumps, values.values())],
+        )
+        return int(stored_count)
 
 
 class Manifests:
@@ -112,6 +126,7 @@ class Manifests:
         return digest
 
     def get(self, digest: str) -> list[dict[str, Any]]:
+        """Return the manifests. Raises Permanent if they are no longer stored."""
         manifests: list[dict[str, Any]] | None = self._blobs.get(digest)
         if manifests is None:
             raise Permanent(
@@ -125,13 +140,15 @@ class Manifests:
 
 
 class Blobs:
+    """The part of the ledger that has the larger values. A step finds it at `ctx.blobs`."""
+
     def __init__(self, store: Store) -> None:
         self.manifests = Manifests(store)
         self.operations = BlobStore(store, keys.OPERATION)
         """Deletions that another service is carrying out, by the object's UID."""
         self.backups = Capped(store, keys.BACKUP, keys.BACKUP_SIZES, keys.BACKUP_CHECKS)
-        """By the deleted object's UID."""
+        """The backups, by the deleted object's UID."""
         self.fleet = BlobStore(store, keys.FLEET)
-        """Its clusters, as a worker last saw them."""
+        """The fleet's clusters, as a worker last saw them."""
         self.trees = BlobStore(store, keys.TREE)
-        """By `cluster/namespace/name`."""
+        """The resource trees of KubeVela applications, by `cluster/namespace/name`."""

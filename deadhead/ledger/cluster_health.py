@@ -1,6 +1,7 @@
 """Keeps what workers and watchers have found out about each cluster, for the processes that have no credentials.
 
-Two facts are kept apart, because a dead watcher is not a dead cluster. Each counts only while it is recent.
+There are two facts: whether a worker's check of the cluster has passed, and whether a watcher follows the cluster. They
+are kept apart, because a dead watcher is not a dead cluster. Each counts only while it is recent.
 """
 
 from collections.abc import Mapping
@@ -13,15 +14,16 @@ from deadhead.ledger import keys
 from deadhead.ledger.store import Store
 
 CHECK_COUNTS_FOR = 5 * MINUTE
+"""Seconds for which a worker's check counts."""
 FOLLOWER_COUNTS_FOR = 20
-"""In seconds. A watcher reports every five."""
+"""Seconds for which a watcher's report counts. A watcher reports every five seconds."""
 
 
 class Observation(NamedTuple):
     """What one process has seen of one cluster."""
 
     at: float
-    """By Redis's clock."""
+    """When the process saw it, in Redis's time."""
     problem: str
     """Empty if nothing was wrong."""
 
@@ -46,28 +48,30 @@ class ClusterHealth:
         self._write(keys.CLUSTER_FOLLOWERS, complaints)
 
     def checks(self) -> dict[str, Observation]:
+        """Return the last check of each cluster that a worker has checked recently."""
         return self._read(keys.CLUSTER_CHECKS, CHECK_COUNTS_FOR)
 
     def followed(self) -> dict[str, Observation]:
+        """Return the last report about each cluster that a watcher follows."""
         return self._read(keys.CLUSTER_FOLLOWERS, FOLLOWER_COUNTS_FOR)
 
     def forget_lapsed(self) -> None:
         """Remove the entries that no longer count, such as those of clusters that have left the fleet."""
-        for name in (keys.CLUSTER_CHECKS, keys.CLUSTER_FOLLOWERS):
-            lapsed = set(self._redis.hkeys(name)) - self._read(name, CHECK_COUNTS_FOR).keys()
+        for key in (keys.CLUSTER_CHECKS, keys.CLUSTER_FOLLOWERS):
+            lapsed = set(self._redis.hkeys(key)) - self._read(key, CHECK_COUNTS_FOR).keys()
             if lapsed:
-                self._redis.hdel(name, *lapsed)
+                self._redis.hdel(key, *lapsed)
 
-    def _write(self, name: str, problems: Mapping[str, str]) -> None:
+    def _write(self, key: str, problems: Mapping[str, str]) -> None:
         if not problems:
             return
         now = self._store.now()
         pipe = self._redis.pipeline()
-        pipe.hset(name, mapping={cluster: orjson.dumps([now, problem]) for cluster, problem in problems.items()})
-        pipe.expire(name, int(CHECK_COUNTS_FOR))
+        pipe.hset(key, mapping={cluster: orjson.dumps([now, problem]) for cluster, problem in problems.items()})
+        pipe.expire(key, int(CHECK_COUNTS_FOR))
         pipe.execute()
 
-    def _read(self, name: str, counts_for: float) -> dict[str, Observation]:
+    def _read(self, key: str, counts_for: float) -> dict[str, Observation]:
         oldest = self._store.now() - counts_for
-        stored = {cluster: Observation(*orjson.loads(entry)) for cluster, entry in self._redis.hgetall(name).items()}
+        stored = {cluster: Observation(*orjson.loads(entry)) for cluster, entry in self._redis.hgetall(key).items()}
         return {cluster: observation for cluster, observation in stored.items() if observation.at > oldest}

@@ -1,7 +1,17 @@
-"""Pauses, budgets and breakers. One script checks them all and writes the audit record, so no worker races another."""
+"""Decides whether a write may be made, by the pauses, the budgets and their breakers.
+
+The guard asks `Limits.admit` before each write. One script, lua/admit_writes.lua, makes every check, charges the
+budgets and appends the audit record. So two workers can never both take a budget's last place, and no write is
+permitted without its record.
+
+A budget allows a number of objects in a sliding window of time. An object is charged once, however often its deletion
+is tried. The first object that does not fit trips the budget's breaker, which then holds the budget's deletions until
+a person clears it. Time alone does not. If the cluster refuses a deletion, its charge is refunded.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
@@ -9,7 +19,6 @@ from deadhead.base.errors import ClaimLost
 from deadhead.ledger import keys
 from deadhead.ledger.audit import Record
 from deadhead.ledger.continuity import LOST_REASON, UNREPLICATED, Continuity
-from deadhead.ledger.keys import AUDIT, BREAKERS
 from deadhead.ledger.lua import script
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.processes import SILENT_AFTER
@@ -18,6 +27,7 @@ from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.store import Store
 
 BUDGETS = ("shoots", "pods", "objects")
+"""The fleet-wide budgets, as the policy's `budget` names them."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Trip:
     breaker: str
     """The name of a budget or of a rule. A cluster's own breaker is `BUDGET/CLUSTER`."""
     stored_time: str
+    """The time of the trip exactly as Redis has it, which `Limits.clear` compares."""
 
     @property
     def time(self) -> float:
@@ -40,42 +51,64 @@ class Trip:
 
 @dataclass(frozen=True)
 class Charge:
+    """What one write costs: a place for its object in each of some budgets. The guard passes it to `Limits.admit`."""
+
     budget: str
+    """The fleet-wide budget, which is one of `BUDGETS`."""
     uid: str
     limit: int
+    """The most objects that the fleet-wide budget allows in one window."""
     per: float
+    """The length of the window in seconds."""
     deletes: bool
-    """False for a write that only prepares a deletion, and reserves its place in the budget."""
+    """False for a write that only prepares a deletion, and reserves the object's place in the budget."""
     narrower: tuple[tuple[str, int], ...] = ()
-    """The breakers of its rule and its cluster, each with its limit."""
+    """The breakers of the object's rule and cluster, each with its limit."""
 
     @property
     def limits(self) -> dict[str, int]:
-        return dict(self.narrower) | ({self.budget: self.limit} if self.budget else {})
+        """The limit of each breaker in the order in which they are checked, with the fleet-wide one last."""
+        limits = dict(self.narrower)
+        if self.budget:
+            limits[self.budget] = self.limit
+        return limits
 
     @property
     def keys(self) -> list[str]:
-        """Its counter, and then its windows."""
-        return [keys.CHARGE.of(self.uid), *(keys.BUDGET.of(each) for each in self.limits)]
+        """The Redis keys of the object's counter, and then of each budget's window."""
+        windows = [keys.BUDGET.of(breaker) for breaker in self.limits]
+        return [keys.CHARGE.of(self.uid), *windows]
 
 
 @dataclass(frozen=True)
 class Admission:
+    """The answer of `Limits.admit` about one write. The write may be made if `held` is empty."""
+
     record_id: str = ""
+    """The id of the write's audit record."""
     stored: str = ""
-    """The record's JSON. After a failover, its id alone may be another's."""
+    """The JSON of that record. After a failover, the id alone may be another record's."""
     held: str = ""
-    """Why not, if not."""
+    """Why the write must not be made."""
     tripped: bool = False
+    """Whether it was this write that tripped a breaker."""
     disputed: bool = False
-    """Not every live worker has the job's policy."""
+    """Whether the write is held because not every live worker has the job's policy."""
     passing: bool = False
-    """The hold will end without a person."""
+    """Whether the hold will end without a person."""
+
+
+_NO_CHARGE = Charge(budget="", uid="", limit=0, per=0, deletes=False)
+_NOT_REPLICATED = Admission(held=UNREPLICATED, passing=True)
 
 
 class Limits:
+    """The part of the ledger that admits writes and keeps the budgets. The guard and `deadhead.operations` use it."""
+
     def __init__(self, store: Store, continuity: Continuity) -> None:
-        self._store, self._redis, self._continuity = store, store.redis, continuity
+        self._store = store
+        self._redis = store.redis
+        self._continuity = continuity
         self._admit = script(store.redis, "behind", "admit_writes")
         self._refund = script(store.redis, "check_refund", "release_charge")
         self._release = script(store.redis, "release_charge")
@@ -90,96 +123,146 @@ class Limits:
         pausable: bool = True,
         names: Sequence[str] = (),
     ) -> list[Admission]:
-        """Answers for writes to one cluster, in one budget. `results` of earlier records ride along.
+        """Return an answer for each write. Raises ClaimLost if the job has lost its lease.
 
-        `names` are the further names of that cluster and of the job's. A pause under any of them holds the writes.
+        All of the writes must go to one cluster, and be charged to the same budgets. `results` are those of earlier
+        writes, as for `Audit.conclude`, and travel along to save a round trip. `names` are the further names of the
+        writes' cluster and of the job's. A pause under any of them holds the writes.
+
+        Writes that are not `pausable` are held by no pause, by no difference of policies, and by no missing replica.
         """
-        continuity, first, terms = self._continuity, writes[0][0], writes[0][1] or Charge("", "", 0, 0, False)
-        unreplicated = Admission(held=UNREPLICATED, passing=True)
+        continuity = self._continuity
         if pausable and continuity.unreplicated and not results:
-            return [unreplicated] * len(writes)
+            return [_NOT_REPLICATED for _ in writes]
         if not continuity.known.epoch:
             continuity.check()
-        stored = [
-            (charge.uid if charge else "", each.model_dump_json(exclude_defaults=True)) for each, charge in writes
-        ]
-        request = {
-            "job": job.id,
-            "claim": job.lease.claim,
-            "policy": job.memory.policy,
-            # They differ for a shoot's Runtime, and a pause of either holds its deletion.
-            "clusters": [EVERYWHERE, first.cluster, job.cluster, *names] if pausable else [],
-            "now": (now := self._store.now()),
-            "aliveSince": now - SILENT_AFTER,
-            "known": {"epoch": continuity.known.epoch, "entry": continuity.known.entry},
-            **vars(terms) | {"limits": list(terms.limits.items())},
-            "writes": stored,
+
+        first_record, first_charge = writes[0]
+        terms = first_charge or _NO_CHARGE
+        charges = [charge for _, charge in writes]
+        record_jsons = [record.model_dump_json(exclude_defaults=True) for record, _ in writes]
+        # The write's cluster and the job's differ for a shoot's Runtime, and a pause of either holds its deletion.
+        clusters = [EVERYWHERE, first_record.cluster, job.cluster, *names] if pausable else []
+        request = self._common_request(job, terms) | {
+            "clusters": clusters,
             "results": results,
+            "writes": [
+                {"uid": charge.uid if charge else "", "record": record_json}
+                for charge, record_json in zip(charges, record_jsons, strict=True)
+            ],
         }
+
         answers = self._admit(args=[orjson.dumps(request)])
         if answers == "behind":
+            # Redis has lost data. Put back what this process knows, and then ask again.
             continuity.check()
             return self.admit(job, writes, results, pausable=pausable, names=names)
         if not answers:
             raise ClaimLost(job.id)
+
         admissions = [
-            _admission(answer, detail, terms, record)
-            for (answer, detail), (_, record) in zip(answers, stored, strict=True)
+            _admission(answer, detail, terms, record_json)
+            for (answer, detail), record_json in zip(answers, record_jsons, strict=True)
         ]
-        if any(each.tripped for each in admissions):
+        if any(admission.tripped for admission in admissions):
+            # Learn of the trip at once, so that this process can put it back after a loss.
             continuity.check()
-        recorded = [(each, charge) for each, (_, charge) in zip(admissions, writes, strict=True) if not each.held]
-        if not recorded or not pausable or continuity.confirm(recorded[-1][0].record_id):
-            return admissions
-        for admission, charge in recorded:
-            self._redis.xadd(AUDIT, {"of": admission.record_id, "result": f"refused: {UNREPLICATED}"})
-            if charge:
-                self.refund(charge, admission)
-        return [each if each.held else unreplicated for each in admissions]
+        if pausable:
+            return self._hold_unless_replicated(admissions, charges)
+        return admissions
 
     def refund(self, charge: Charge, admission: Admission, *, release: bool = True) -> None:
-        """Takes back an admission that is known to have deleted nothing."""
+        """Take back an admission that is known to have deleted nothing. Without `release`, its place stays reserved."""
+        deletions = int(charge.deletes)
         self._refund(
-            charge.keys, [charge.uid, int(charge.deletes), int(release), admission.record_id, admission.stored]
+            keys=charge.keys, args=[charge.uid, deletions, int(release), admission.record_id, admission.stored]
         )
 
     def release(self, charge: Charge) -> None:
-        """Frees a place that was only reserved."""
-        self._release(charge.keys, [charge.uid, 0, 1])
+        """Free the object's place in the budgets, if that place was only reserved."""
+        deletions = 0
+        may_free_place = 1
+        self._release(keys=charge.keys, args=[charge.uid, deletions, may_free_place])
 
     def may_have_deleted(self, uid: str) -> bool:
-        """Whether a deletion of it was admitted within the budget's window, and not refused."""
+        """Tell whether a deletion of the object was admitted within the budget's window, and not refused."""
         return int(self._redis.get(keys.CHARGE.of(uid)) or 0) > 0
 
     def breakers(self) -> dict[str, Trip]:
         """Return the trip of each breaker that is tripped."""
-        return {breaker: Trip(breaker, moment) for breaker, moment in self._redis.hgetall(BREAKERS).items()}
+        stored = self._redis.hgetall(keys.BREAKERS)
+        return {breaker: Trip(breaker, tripped_at) for breaker, tripped_at in stored.items()}
 
     def clear(self, trip: Trip) -> bool:
         """Clear a breaker and open a new window for its budget. Return False if this trip no longer stands."""
         transaction = Transaction()
-        transaction.provided("HGET", BREAKERS, trip.breaker, answers=trip.stored_time)
-        transaction.hdel(BREAKERS, trip.breaker).delete(keys.BUDGET.of(trip.breaker))
+        transaction.require("HGET", keys.BREAKERS, trip.breaker, reply=trip.stored_time)
+        transaction.hdel(keys.BREAKERS, trip.breaker)
+        transaction.delete(keys.BUDGET.of(trip.breaker))
         return transaction.commit(self._commit)
 
     def spent(self, budget: str, per: float) -> int:
-        return int(self._redis.zcount(keys.BUDGET.of(budget), f"({self._store.now() - per}", "+inf"))
+        """Count the objects that were charged to a budget in the last `per` seconds."""
+        window_start = self._store.now() - per
+        return int(self._redis.zcount(keys.BUDGET.of(budget), f"({window_start}", "+inf"))
+
+    def _common_request(self, job: Job, terms: Charge) -> dict[str, Any]:
+        """Describe the job, this process's view and the budgets for lua/admit_writes.lua."""
+        now = self._store.now()
+        known = self._continuity.known
+        return {
+            "job": job.id,
+            "claim": job.lease.claim,
+            "policy": job.memory.policy,
+            "now": now,
+            "aliveSince": now - SILENT_AFTER,
+            "known": {"epoch": known.epoch, "entry": known.entry},
+            "budget": terms.budget,
+            "per": terms.per,
+            "deletes": terms.deletes,
+            "limits": [{"breaker": breaker, "limit": limit} for breaker, limit in terms.limits.items()],
+        }
+
+    def _hold_unless_replicated(self, admissions: list[Admission], charges: list[Charge | None]) -> list[Admission]:
+        """Wait for a replica to have the admitted writes' records. If none confirms, take those admissions back."""
+        admitted = [
+            (admission, charge) for admission, charge in zip(admissions, charges, strict=True) if not admission.held
+        ]
+        if not admitted:
+            return admissions
+        last_admission, _ = admitted[-1]
+        if self._continuity.confirm(last_admission.record_id):
+            return admissions
+
+        for admission, charge in admitted:
+            self._redis.xadd(keys.AUDIT, {"of": admission.record_id, "result": f"refused: {UNREPLICATED}"})
+            if charge:
+                self.refund(charge, admission)
+        return [admission if admission.held else _NOT_REPLICATED for admission in admissions]
 
 
-def _admission(answer: str, detail: str, terms: Charge, stored: str) -> Admission:
+def _admission(answer: str, detail: str, terms: Charge, record_json: str) -> Admission:
+    """Turn one answer of lua/admit_writes.lua into an admission."""
     if answer == "admitted":
-        return Admission(detail, stored)
+        return Admission(record_id=detail, stored=record_json)
     if answer == "paused":
         return Admission(held=detail)
     if answer == "lost":
         return Admission(held=LOST_REASON)
     if answer == "disputed":
         return Admission(held="the workers' policies differ", disputed=True)
-    budget, _, cluster = detail.partition("/")
-    whose = f" for {cluster}" if cluster else ""
-    reason = f"the {budget} budget of {terms.limits[detail]:,}{whose} is spent: see `deadhead audit`, then run"
-    return Admission(held=f"{reason} `{resume_command(detail)}`", tripped=answer == "tripped")
+
+    # The answer is "tripped" or "over budget", and its detail names the breaker.
+    breaker = detail
+    budget, _, cluster = breaker.partition("/")
+    for_cluster = f" for {cluster}" if cluster else ""
+    reason = (
+        f"the {budget} budget of {terms.limits[breaker]:,}{for_cluster} is spent: "
+        f"see `deadhead audit`, then run `{resume_command(breaker)}`"
+    )
+    return Admission(held=reason, tripped=answer == "tripped")
 
 
 def resume_command(breaker: str) -> str:
+    """Return the command that clears a breaker."""
     return f"deadhead resume --budget {breaker.replace('/', ' --cluster ')}"

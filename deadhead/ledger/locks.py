@@ -9,10 +9,16 @@ from deadhead.ledger.connection import Redis
 from deadhead.ledger.lua import script
 
 LIFETIME_MS = 5000
+"""Milliseconds for which a lock lasts unless it is renewed. A dead holder delays the chore by this much."""
+_GIVE_UP = 0
+"""The lifetime by which lua/hold_lock.lua is told to give the lock up."""
 
 
 class Lock:
-    """One process's hold on a chore. It runs out if that process dies, so the chore must be harmless to repeat."""
+    """One process's handle on a lock, as for a migration or for starting the jobs of due records.
+
+    The lock runs out if its holder dies or stalls, so the chore must be harmless to repeat.
+    """
 
     def __init__(self, redis: Redis, key: str) -> None:
         self._key = key
@@ -21,7 +27,7 @@ class Lock:
 
     def take(self) -> bool:
         """Take the lock, or renew it. Return False if another process has it."""
-        return bool(self._hold([self._key], [self._name, LIFETIME_MS]))
+        return bool(self._hold(keys=[self._key], args=[self._name, LIFETIME_MS]))
 
     @contextmanager
     def taken(self) -> Iterator[bool]:
@@ -30,4 +36,4 @@ class Lock:
             yield self.take()
         finally:
             with suppress(DeadheadError):
-                self._hold([self._key], [self._name, 0])
+                self._hold(keys=[self._key], args=[self._name, _GIVE_UP])

@@ -8,39 +8,42 @@ from deadhead.ledger import keys
 from deadhead.ledger.store import Store
 
 EVERYWHERE = "*"
+"""The cluster of a pause that holds all clusters."""
 
 
 class Pause(BaseModel, frozen=True):
-    """One person's wish that nothing be written. `operations.holds` makes it, and each admission checks for it."""
+    """One person's order that nothing be written. `operations.holds` makes it, and each admission checks for it."""
 
     version: int
     """The number by which a person names this pause."""
     cluster: str
     by: str
     reason: str
-    """What is shown on everything that it holds."""
+    """The text that is shown on everything that the pause holds."""
     since: float
     until: float | None = None
+    """When the pause ends by itself, if it does."""
 
 
 class Pauses:
-    """Part of the ledger."""
+    """The part of the ledger that stores pauses. lua/admit_writes.lua is what enforces them."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._redis = store.redis
 
     def add(self, cluster: str | None, by: str, reason: str, until: float | None = None) -> Pause:
-        """Add a pause. If the same words stand for that cluster already, return that pause instead."""
+        """Add a pause. If one with the same reason stands for that cluster, return that pause instead."""
         cluster = cluster or EVERYWHERE
         for pause in self.standing():
-            if (pause.cluster, pause.reason) == (cluster, reason):
+            if pause.cluster == cluster and pause.reason == reason:
                 return pause
-        version = 100_000_000 + secrets.randbelow(900_000_000)
+        version = 100_000_000 + secrets.randbelow(900_000_000)  # Any number of nine digits.
         pause = Pause(version=version, cluster=cluster, by=by, reason=reason, since=self._store.now(), until=until)
         pipe = self._redis.pipeline()
         pipe.hset(keys.PAUSES, str(version), pause.model_dump_json())
-        pipe.xadd(keys.AUDIT, {"of": "-", "result": ""})  # By this entry, the loss of the pause is noticed.
+        # This entry belongs to no audit record. It is there so that `continuity` notices a loss of the pause.
+        pipe.xadd(keys.AUDIT, {"of": "-", "result": ""})
         pipe.execute()
         return pause
 
@@ -49,8 +52,10 @@ class Pauses:
         return bool(self._redis.hdel(keys.PAUSES, str(pause.version)))
 
     def end_those_that_are_over(self) -> list[Pause]:
+        """Lift the pauses whose time is up. Return those that this call has lifted, so each is reported only once."""
         now = self._store.now()
-        return [pause for pause in self.standing() if pause.until and pause.until <= now and self.lift(pause)]
+        expired = [pause for pause in self.standing() if pause.until and pause.until <= now]
+        return [pause for pause in expired if self.lift(pause)]
 
     def standing(self) -> list[Pause]:
         """Return every pause, the oldest first."""

@@ -1,4 +1,8 @@
-"""The policies that workers have published, by digest, so that other processes can answer as they would."""
+"""The policies that workers have published, so that other processes can answer as the workers would.
+
+A worker stores its policy under the policy's digest, and names that digest in its heartbeat. A command, the HTTP API
+or the client may have another policy file or none, and finds the workers' policy here.
+"""
 
 from contextlib import suppress
 
@@ -13,50 +17,72 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 
 LIFETIME = 30 * DAY
+"""Seconds for which a policy is kept after it was last published. Sleeping jobs still refer to it by its digest."""
 
 
 class Policies:
+    """The part of the ledger that has the published policies. Workers write them, and every process may read them."""
+
     def __init__(self, store: Store, processes: Processes) -> None:
-        self._redis, self._blobs, self._processes = store.redis, BlobStore(store, keys.POLICY), processes
-        self._read: dict[str, Policy] = {}
+        self._redis = store.redis
+        self._blobs = BlobStore(store, keys.POLICY)
+        self._processes = processes
+        self._parsed: dict[str, Policy] = {}
 
     def publish(self, policy: Policy) -> None:
-        if not self._redis.expire(keys.POLICY.of(policy.digest), LIFETIME):
+        """Store a policy, or only renew its expiry if it is stored already."""
+        is_stored = self._redis.expire(keys.POLICY.of(policy.digest), LIFETIME)
+        if not is_stored:
             self._blobs.put(policy.digest, policy.published(), LIFETIME)
 
     def get(self, digest: str) -> Policy | None:
-        """None if it was never published, or by a version that knows more keys."""
-        if digest not in self._read and (published := self._blobs.get(digest)):
+        """Return a policy. Return None if it was never published, or has keys that this version does not know."""
+        if digest not in self._parsed and (published := self._blobs.get(digest)):
             with suppress(InvalidInput):
-                self._read[digest] = validate(Policy, published, "the workers' policy", published=True)
-        return self._read.get(digest)
+                self._parsed[digest] = validate(Policy, published, "the workers' policy", published=True)
+        return self._parsed.get(digest)
 
     def in_use(self, local: Policy) -> list[Policy]:
-        """Those of the live workers; or `local`, where there is no worker or its policy cannot be read."""
-        found = (
-            local if digest == local.digest else self.get(digest) or local for digest in self._processes.policies()
-        )
-        return list(found) or [local]
+        """Return the live workers' policies. `local` stands in if there is no worker, and for an unreadable policy."""
+        policies = [self._get_or_local(digest, local) or local for digest in self._processes.policies()]
+        return policies or [local]
 
     def in_force(self, local: Policy | None = None) -> Policy | None:
-        """For reading what workers have stored: theirs, or else `local` if that is from a file."""
-        theirs = (
-            local if local and digest == local.digest else self.get(digest) for digest in self._processes.policies()
-        )
-        return next(theirs, None) or (local if local and local.files else None)
+        """Return the policy by which to read what workers have stored.
+
+        That is the first live worker's. Failing that it is `local`, provided that `local` comes from a file.
+        """
+        digest = next(iter(self._processes.policies()), None)
+        if digest is not None and (policy := self._get_or_local(digest, local)):
+            return policy
+        return local if local and local.files else None
 
     def remark(self, local: Policy) -> str:
-        """What to tell someone who has the `local` policy. Empty if that is the one in force."""
-        if dispute := self._processes.dispute():
-            return f"{dispute}. Nothing is written until that is settled"
-        for digest in self._processes.policies().keys() - {local.digest}:
-            counts = "theirs counts" if self.get(digest) else "theirs counts but cannot be read by this version"
-            return f"the local policy file differs from the running workers' policy, {digest}; {counts}"
-        return ""
+        """Return a warning for someone who has the `local` policy, or an empty string if that is the one in force."""
+        if mismatch := self._processes.dispute():
+            return f"{mismatch}. Nothing is written until that is settled"
+        other_digests = self._processes.policies().keys() - {local.digest}
+        if not other_digests:
+            return ""
+        digest = other_digests.pop()
+        which_counts = "theirs counts" if self.get(digest) else "theirs counts but cannot be read by this version"
+        return f"the local policy file differs from the running workers' policy, {digest}; {which_counts}"
 
     def outdated(self, job: Job, policy: Policy) -> bool:
-        """Whether a resting job might be decided otherwise under `policy`."""
+        """Tell whether a resting job might be decided otherwise under `policy`.
+
+        A sleeping job is left alone if the change does not bear on its feature and cluster. For any other job, every
+        change counts.
+        """
         if job.memory.policy == policy.digest:
             return False
-        earlier = self.get(job.memory.policy) if job.state is State.SLEEPING else None
+        if job.state is not State.SLEEPING:
+            return True
+        earlier = self.get(job.memory.policy)
         return not (earlier and earlier.decides_alike(policy, job.event.spec.section, job.cluster))
+
+    def _get_or_local(self, digest: str, local: Policy | None) -> Policy | None:
+        """Return the policy with this digest, without asking Redis if `local` is that policy."""
+        if local and local.digest == digest:
+            return local
+        return self.get(digest)

@@ -1,6 +1,7 @@
-"""Holds an object from the moment at which its postponement is accepted, until a worker has written that on it.
+"""Holds an object from the moment at which its postponement is accepted, until a worker has marked the object.
 
-The cluster may be away in between, and the deletion may be the first to reach it afterwards.
+The cluster may be away in between. When it is back, the job that deletes the object may reach it before the job that
+marks the object does. So every decision also reads the postponements that are pending here.
 """
 
 from dataclasses import asdict, replace
@@ -19,7 +20,10 @@ POSTPONE = "object.postpone"
 
 
 class Postponements:
-    """Part of the ledger. Whoever takes an event in calls `accept`, and the job of `object.postpone` settles it."""
+    """The part of the ledger that has the pending postponements.
+
+    Whoever takes an event in calls `accept`, and the job of `object.postpone` calls `settle`.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -31,20 +35,26 @@ class Postponements:
             self._put(_field(event, event.cluster), self._asked_for_by(event))
 
     def settle(self, event: Event, written_on: str | None = None) -> None:
-        """End the hold. If the postponement was written on the UID `written_on`, let it outlast older evidence."""
+        """End the hold of an event. `written_on` is the UID of the object that has been marked, if one has.
+
+        A decision may still use evidence that was read before the mark was written. So that object stays held, under
+        its UID, until such evidence is too old to use.
+        """
         if written_on and event.params.get("cancel"):
             self._redis.hdel(POSTPONEMENTS, written_on)
         elif written_on:
-            outlasting = replace(self._asked_for_by(event), uid=written_on, until=self._store.now() + MAX_AGE)
-            self._put(written_on, outlasting)
+            short_hold = replace(self._asked_for_by(event), uid=written_on, until=self._store.now() + MAX_AGE)
+            self._put(written_on, short_hold)
         # A sender may leave the cluster out, which a worker then fills in.
         self._redis.hdel(POSTPONEMENTS, _field(event, event.cluster), _field(event, None))
 
     def pending(self) -> tuple[Postponement, ...]:
+        """Return the postponements that hold objects now, and remove those that have run out."""
         found = {field: Postponement(**orjson.loads(raw)) for field, raw in self._redis.hgetall(POSTPONEMENTS).items()}
         now = self._store.now()
-        if over := [field for field, postponement in found.items() if postponement.until <= now]:
-            self._redis.hdel(POSTPONEMENTS, *over)
+        expired = [field for field, postponement in found.items() if postponement.until <= now]
+        if expired:
+            self._redis.hdel(POSTPONEMENTS, *expired)
         return tuple(postponement for postponement in found.values() if postponement.until > now)
 
     def _asked_for_by(self, event: Event) -> Postponement:
@@ -56,6 +66,6 @@ class Postponements:
 
 
 def _field(event: Event, cluster: str | None) -> str:
-    return orjson.dumps(
-        [cluster, event.namespace, event.name, event.kind, event.params.get("for") or event.params.get("until")]
-    ).decode()
+    """Name the event's field in the hash. Two postponements of one object have a field each if their times differ."""
+    asked_time = event.params.get("for") or event.params.get("until")
+    return orjson.dumps([cluster, event.namespace, event.name, event.kind, asked_time]).decode()

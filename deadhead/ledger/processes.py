@@ -12,51 +12,63 @@ from deadhead.ledger import keys
 from deadhead.ledger.store import Store
 
 SILENT_AFTER = 10
+"""Seconds without a heartbeat after which a process counts as dead."""
 
 Role = Literal["worker", "watcher", "api"]
 
 
 class Heartbeat(BaseModel):
-    """What one process says of itself."""
+    """What one process says of itself. It passes a new one to `Ledger.beat` every second."""
 
     name: str
     role: Role = "worker"
     policy: str
+    """The digest of the process's policy."""
     mode: str
     slots: int = 0
+    """How many steps a worker can run at a time."""
     group: str = ""
     """A command's temporary worker has a group, and takes that group's jobs alone."""
     health: str = ""
-    """The URL of its health check."""
+    """The URL of the process's health check."""
     only: tuple[str, ...] = ()
     """The clusters that a watcher was told to watch."""
     sources: frozenset[str] = frozenset()
     """The sources of discovery whose clusters a watcher knows."""
     problem: str = ""
-    """Why it is not sure of its policy."""
+    """Why the process is not sure of its policy, if it is not."""
     seen: float = 0
+    """When this heartbeat was stored. `Processes.report_in` sets it, and `skew` too."""
     skew: float = 0
-    """How far its clock is ahead of Redis's."""
+    """The seconds by which the process's system clock is ahead of Redis's."""
 
 
 class Processes:
-    """Part of the ledger. A caller that has read the hash in a round trip of its own passes it as `stored`."""
+    """The part of the ledger that has the heartbeats.
+
+    A caller that has read the values of `keys.PROCESSES` in a round trip of its own passes them as `stored`.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._redis = store.redis
 
     def report_in(self, process: Heartbeat) -> None:
-        seen = process.model_copy(update={"seen": self._store.now(), "skew": self._store.skew()})
+        """Store a process's heartbeat, with the present time."""
+        stamped = process.model_copy(update={"seen": self._store.now(), "skew": self._store.skew()})
         pipe = self._redis.pipeline()
-        pipe.hset(keys.PROCESSES, process.name, seen.model_dump_json()).expire(keys.PROCESSES, DAY).execute()
+        pipe.hset(keys.PROCESSES, process.name, stamped.model_dump_json())
+        pipe.expire(keys.PROCESSES, DAY)
+        pipe.execute()
 
     def sign_off(self, name: str) -> None:
+        """Remove a process that is stopping, so that the others need not wait for it to fall silent."""
         self._redis.hdel(keys.PROCESSES, name)
 
     def alive(self, role: Role | None = None, stored: list[str] | None = None) -> list[Heartbeat]:
-        """Return the live processes that have the role, or all of them, in the order of their names."""
-        stored = self._redis.hvals(keys.PROCESSES) if stored is None else stored
+        """Return the live processes that have the role, or all of them, by name. Remove those that are silent."""
+        if stored is None:
+            stored = self._redis.hvals(keys.PROCESSES)
         everyone = sorted(map(Heartbeat.model_validate_json, stored), key=lambda process: process.name)
         cutoff = self._store.now() - SILENT_AFTER
         if silent := [process.name for process in everyone if process.seen < cutoff]:
@@ -75,15 +87,26 @@ class Processes:
         return by_policy
 
     def dispute(self, digest: str | None = None, stored: list[str] | None = None) -> str:
-        """Say why the regular workers have no one policy, or not the one with this digest. Empty if they have."""
+        """Say why the regular workers do not agree on one policy, or return an empty string if they do.
+
+        With `digest`, they must also agree with the caller, whose policy has that digest.
+        """
         by_policy = self.policies(stored)
         for workers in by_policy.values():
             for worker in workers:
                 if worker.problem:
                     return f"worker {worker.name} is not sure of its policy: {worker.problem}"
-        if len(by_policy.keys() | {digest} - {None}) <= 1:
+
+        digests = set(by_policy)
+        if digest is not None:
+            digests.add(digest)
+        if len(digests) <= 1:
             return ""
-        sides = [f"{name} on {', '.join(worker.name for worker in workers)}" for name, workers in by_policy.items()]
+
+        sides = []
+        for policy_digest, workers in by_policy.items():
+            worker_names = ", ".join(worker.name for worker in workers)
+            sides.append(f"{policy_digest} on {worker_names}")
         if digest and digest not in by_policy:
             sides.append(f"{digest} here")
         return f"the workers' policies differ: {'; '.join(sides)}"

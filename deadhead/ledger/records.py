@@ -1,4 +1,7 @@
-"""Supplies decisions with what the ledger remembers: rejections, postponements, approvals and deliveries."""
+"""Supplies decisions with what the ledger remembers: rejections, postponements, approvals and deliveries.
+
+`deadhead.safety` may not import the ledger. It declares the interface `Records`, which this module implements.
+"""
 
 import math
 import time
@@ -30,33 +33,44 @@ class StoredRecords(Records):
         self._read_at = -math.inf
 
     def read_with(self, pipe: Transaction) -> None:
-        """Ask in a round trip that is made anyway whether anyone has objected. Usually no one has."""
+        """Ask whether any rejection or postponement exists, in a round trip that is made anyway.
+
+        Usually none does, and then `objections` need not read anything.
+        """
         asked_at = time.monotonic()
 
-        def note(keys_found: int) -> None:
+        def note_reply(keys_found: int) -> None:
             self._read_at = -math.inf if keys_found else asked_at
 
-        pipe.read("EXISTS", keys.REJECTIONS, keys.POSTPONEMENTS, then=note)
+        pipe.read("EXISTS", keys.REJECTIONS, keys.POSTPONEMENTS, then=note_reply)
 
     def objections(self) -> Objections:
-        if (now := time.monotonic()) - self._read_at > FRESH_FOR:
+        """Return all rejections and pending postponements, as they were at most `FRESH_FOR` seconds ago."""
+        now = time.monotonic()
+        if now - self._read_at > FRESH_FOR:
             pending = self._postponements.pending() if self._postponements else ()
             self._objections = Objections(self._objects.rejections(), pending)
             self._read_at = now
         return self._objections
 
     def of(self, about: About, destinations: Collection[str]) -> Record:
-        # A delivery reaches the record before it leaves the outbox, so in this order none is missed.
+        """Return what is remembered about one object. `destinations` are those that its warning must reach."""
+        # A delivery is noted in the object record before the warning leaves the outbox. Reading the outbox first
+        # therefore misses no warning.
         waiting = self._outbox.waiting_warnings(about, destinations) if destinations else {}
         stored = self._objects.get(about.uid or "")
-        warning = (stored and stored.warning) or Warned(0)
+        warning = stored.warning if stored and stored.warning else Warned(0)
         approval = None
         if stored and stored.approval:
             terms = stored.approval.terms
             approval = Approval(stored.approval.at, None if terms == UNKNOWN_TERMS else terms)
-        return Record(self.objections(), approval, self._delivery(about.owner, warning, waiting), warning.announced)
+        objections = self.objections()
+        delivery = self._delivery(about.owner, warning, waiting)
+        return Record(objections, approval, delivery, warning.announced)
 
     def _delivery(self, owner: str | None, warning: Warned, waiting: dict[str, Notice]) -> Delivery:
+        """Work out which destinations the warning has reached, and what keeps it from reaching the others."""
+        # A warning that went to an earlier owner does not count for the present one.
         reached = dict(warning.reached) if warning.owner == owner else {}
         pending = [
             destination
@@ -66,10 +80,11 @@ class StoredRecords(Records):
             and warning.counts(notice.posted)
             and destination not in reached
         ]
-        senders = self._jobs.get_all(list(map(sender_of, pending)))
-        problems = {
-            destination: sender.summary.problem
-            for destination in pending
-            if (sender := senders.get(sender_of(destination))) and sender.summary.problem
-        }
+        sending_jobs = self._jobs.get_all([sender_of(destination) for destination in pending])
+        problems = {}
+        for destination in pending:
+            job = sending_jobs.get(sender_of(destination))
+            if job and job.summary.problem:
+                problems[destination] = job.summary.problem
+        # The time 0 stands for a warning that is still on its way.
         return Delivery(reached | dict.fromkeys(pending, 0), problems)

@@ -1,6 +1,19 @@
-"""What a sender sees of its event: the results of one pass of a job, and of the jobs that it started."""
+"""What a sender sees of its event: the results of one pass of a job, and of the jobs that this pass started.
 
-from collections.abc import Callable, Iterable
+Many events can merge into one job, and a job can have many passes. So results are kept in a report, apart from the job,
+and each event has a receipt that names the report which answers it. A report is three keys:
+
+| Key | Holds |
+|---|---|
+| `REPORT` | The header: the job's id, action, cluster, state and present problem, and the last event that was linked |
+| `FINDINGS` | What the steps have found, in fields named `result SUBJECT`, `error TEXT` and `detail NAME` |
+| `CHILD_REPORTS` | The reports of the jobs that this job has started |
+
+A report is written in the transaction that changes its job. `Reports.status` gathers a report and all beneath it into
+one `Status`. Nobody follows the watcher's events, so they get no report.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -17,15 +30,20 @@ from deadhead.ledger.store import Store
 from deadhead.schema.results import ObjectResult, Outcome, Result
 
 LIFETIME = DAY
-"""Counted from the job's end. Until then a report lasts as long as a held job does."""
+"""Seconds for which a report is kept once its job has ended."""
 OPEN_LIFETIME = 30 * DAY
+"""Seconds for which a report is kept before its job has ended. That is as long as a held job lasts."""
 
-Fields = dict[str | bytes, str | bytes]
+Header = dict[str, str]
+"""The fields of a report's `REPORT` hash."""
 May = Callable[[str, str], bool]
-"""Whether the findings of a job with this action and cluster may be shown."""
+"""Tells whether the caller may see the findings of a job with this action and cluster."""
+_Fields = dict[str | bytes, str | bytes]
 
-# The state of several jobs together is the first of these that any of them is in.
-_PRECEDENCE = (
+_REPORT_KEYS = (keys.REPORT, keys.FINDINGS, keys.CHILD_REPORTS)
+_FIELDS_AT_ONCE = 1000
+"""The most fields in one HSET, because a `Transaction` limits the length of a command."""
+_STATE_PRECEDENCE = (
     State.RUNNING,
     State.QUEUED,
     State.RETRYING,
@@ -37,38 +55,33 @@ _PRECEDENCE = (
     State.SLEEPING,
     State.FINISHED,
 )
-
-
-_PARTS = keys.REPORT, keys.FINDINGS, keys.CHILD_REPORTS
-
-
-def _subject(result: Result) -> str:
-    return f"{result.cluster}/{result.kind}/{result.namespace or ''}/{result.name or ''}"
-
-
-def _of_entry(entry_id: str) -> list[str]:
-    """The keys that lead from an event's id to its report, and say who may read that."""
-    return [keys.RECEIPT.of(entry_id), keys.EVENT_SCOPE.of(entry_id)]
+"""The state of several jobs together is the first of these that any of the jobs is in."""
 
 
 @dataclass
 class Findings:
-    """What one step has to tell. A later result about an object replaces an earlier one."""
+    """What one step has to tell its job's senders. The step's context collects it, and `Jobs.end_step` stores it."""
 
     results: dict[str, Result] = field(default_factory=dict)
+    """The latest result about each object."""
     errors: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     target: Result | None = None
-    """Any result about the job's own target, whose group an event does not name."""
+    """Any result about the job's own target. It lets `add` recognise the other results about that target."""
 
     @staticmethod
     def of(result: Result) -> "Findings":
         return Findings({_subject(result): result})
 
     def add(self, result: Result) -> None:
+        """Add a result, in place of any earlier one about the same object."""
         subject = _subject(result)
-        if isinstance(result, ObjectResult) and result.group and not (self.target and subject == _subject(self.target)):
-            subject += f" {result.group}"
+        # Two API groups can have objects of the same kind and name, so the group is part of the subject. The job's
+        # own target goes without it, because an event names no group, and so neither does `Job.result`.
+        if isinstance(result, ObjectResult) and result.group:
+            is_about_target = self.target is not None and subject == _subject(self.target)
+            if not is_about_target:
+                subject += f" {result.group}"
         self.results[subject] = result
 
 
@@ -78,7 +91,7 @@ class Status(BaseModel):
     id: str
     """The event's id on the stream."""
     job: str | None = None
-    """The job that took it in, as the audit log and Flower name it."""
+    """The job that took the event in, as the audit log and Flower name it."""
     state: State
     results: list[Result] = []
     errors: list[str] = []
@@ -87,117 +100,160 @@ class Status(BaseModel):
 
     @property
     def settled(self) -> bool:
-        """Nothing more will happen until a time is reached or a person acts."""
+        """Whether nothing more will happen until a time is reached or a person acts."""
         return not self.state.active
 
 
 class Reports:
+    """The part of the ledger that keeps reports. The queue writes them, and `Ledger.status` reads them.
+
+    A method that takes a `pipe` only adds commands to that transaction.
+    """
+
     def __init__(self, store: Store) -> None:
         self._redis = store.redis
 
     def link(self, pipe: Pipeline, entry_id: str, report: str) -> None:
+        """Write an event's receipt, which says that this report answers the event."""
         pipe.set(keys.RECEIPT.of(entry_id), report, ex=OPEN_LIFETIME)
-        pipe.hset(keys.REPORT.of(report), "entry", entry_id).expire(keys.REPORT.of(report), OPEN_LIFETIME)
+        pipe.hset(keys.REPORT.of(report), "entry", entry_id)
+        pipe.expire(keys.REPORT.of(report), OPEN_LIFETIME)
 
     def forget(self, pipe: Pipeline, report: str) -> None:
+        """Delete a report before its time, with the keys of the last event that was linked to it."""
         entry_id = self._redis.hget(keys.REPORT.of(report), "entry") or ""
-        pipe.delete(*(part.of(report) for part in _PARTS), *_of_entry(entry_id))
+        report_keys = [family.of(report) for family in _REPORT_KEYS]
+        pipe.delete(*report_keys, *_event_keys(entry_id))
 
     def alias(self, entry_id: str, first_id: str) -> None:
-        """Makes an event answer with the report of the earlier one whose idempotency key it repeats."""
+        """Let an event be answered by the report of another, such as the event whose idempotency key it repeats."""
         self._redis.set(keys.ALIAS.of(entry_id), first_id, ex=LIFETIME)
 
     def first_id(self, entry_id: str) -> str:
+        """Return the id of the event that answers for this one. Without an alias, that is the same id."""
         return str(self._redis.get(keys.ALIAS.of(entry_id)) or entry_id)
 
-    def never_ran(self, entry_id: str) -> None:
-        """Marks an event on the stream as cancelled. A worker that takes it in first replaces the mark."""
-        pipe = self._redis.pipeline().set(keys.RECEIPT.of(entry_id), entry_id, ex=LIFETIME, nx=True)
-        pipe.hset(keys.REPORT.of(entry_id), "state", State.CANCELLED).expire(keys.REPORT.of(entry_id), LIFETIME)
+    def mark_cancelled(self, entry_id: str) -> None:
+        """Give an event that is still on the stream a report which says that it was cancelled.
+
+        If a worker takes the event in before it is withdrawn, that worker's receipt replaces this one.
+        """
+        report = entry_id
+        pipe = self._redis.pipeline()
+        pipe.set(keys.RECEIPT.of(entry_id), report, ex=LIFETIME, nx=True)
+        pipe.hset(keys.REPORT.of(report), "state", State.CANCELLED)
+        pipe.expire(keys.REPORT.of(report), LIFETIME)
         pipe.execute()
 
     def report_of(self, entry_id: str) -> str | None:
-        found: str | None = self._redis.get(keys.RECEIPT.of(entry_id))
-        return found
+        """Return the id of the report that an event's receipt names, or None if there is no receipt."""
+        report: str | None = self._redis.get(keys.RECEIPT.of(entry_id))
+        return report
 
-    def show(self, pipe: Transaction, job: Job) -> None:
-        problem = job.result(Outcome.FAILED, job.summary.problem).model_dump_json() if job.summary.problem else ""
+    def write_state(self, pipe: Transaction, job: Job) -> None:
+        """Copy the job's state and present problem to the headers of its reports, and renew their expiry."""
+        problem = ""
+        if job.summary.problem:
+            problem = job.result(Outcome.FAILED, job.summary.problem).model_dump_json()
         lifetime = LIFETIME if job.state.ended else OPEN_LIFETIME
-        head: Fields = {"job": job.id, "action": job.event.action, "cluster": job.cluster}
+        about_job: _Fields = {"job": job.id, "action": job.event.action, "cluster": job.cluster}
         for report in job.reports:
-            pipe.hset(keys.REPORT.of(report), mapping=head | {"state": job.state, "problem": problem})
-            for part in _PARTS:
-                pipe.expire(part.of(report), lifetime)
+            pipe.hset(keys.REPORT.of(report), mapping=about_job | {"state": job.state, "problem": problem})
+            for family in _REPORT_KEYS:
+                pipe.expire(family.of(report), lifetime)
             if job.state.ended:
-                pipe.read("HGET", keys.REPORT.of(report), "entry", then=self._expire_with_its_report)
+                pipe.read("HGET", keys.REPORT.of(report), "entry", then=self._expire_event_keys)
         if job.next_report:
-            pipe.hset(keys.REPORT.of(job.next_report), mapping=head | {"state": State.QUEUED})
+            pipe.hset(keys.REPORT.of(job.next_report), mapping=about_job | {"state": State.QUEUED})
             pipe.expire(keys.REPORT.of(job.next_report), OPEN_LIFETIME)
 
     def add(self, pipe: Pipeline, job: Job, findings: Findings) -> None:
+        """Add a step's findings to each of the job's reports."""
         if not job.reports:
             return
-        fields: Fields = {
+        fields: _Fields = {
             **{f"result {subject}": result.model_dump_json() for subject, result in findings.results.items()},
             **{f"error {error}": "" for error in findings.errors},
             **{f"detail {name}": orjson.dumps(value) for name, value in findings.details.items()},
         }
-        pairs = iter(fields.items())
-        while share := dict(islice(pairs, 1000)):
+        remaining = iter(fields.items())
+        while chunk := dict(islice(remaining, _FIELDS_AT_ONCE)):
             for report in job.reports:
-                pipe.hset(keys.FINDINGS.of(report), mapping=share)
+                pipe.hset(keys.FINDINGS.of(report), mapping=chunk)
 
-    def adopt(self, pipe: Pipeline, parent: Job, child_report: str) -> None:
+    def add_child(self, pipe: Pipeline, parent: Job, child_report: str) -> None:
+        """Let another job's report count as part of each of the parent's reports."""
         for report in parent.reports:
-            pipe.sadd(keys.CHILD_REPORTS.of(report), child_report).expire(keys.CHILD_REPORTS.of(report), OPEN_LIFETIME)
+            pipe.sadd(keys.CHILD_REPORTS.of(report), child_report)
+            pipe.expire(keys.CHILD_REPORTS.of(report), OPEN_LIFETIME)
 
-    def clear(self, pipe: Pipeline, job: Job) -> None:
-        """A new pass starts with a clean page, unless it goes on with what its last pass has left."""
+    def clear_findings(self, pipe: Pipeline, job: Job) -> None:
+        """Clear the job's reports for a new pass.
+
+        A reconciling job starts afresh. Any other job goes on with what its last pass has left, so only the result
+        about its own target is removed.
+        """
         for report in job.reports:
-            if job.kind is not Kind.RECONCILE:
-                pipe.hdel(keys.FINDINGS.of(report), f"result {_subject(job.result(Outcome.HELD, ''))}")
-            else:
+            if job.kind is Kind.RECONCILE:
                 pipe.delete(keys.FINDINGS.of(report), keys.CHILD_REPORTS.of(report))
+            else:
+                target = _subject(job.result(Outcome.HELD, ""))
+                pipe.hdel(keys.FINDINGS.of(report), f"result {target}")
 
-    def states(self, roots: Iterable[str]) -> dict[str, dict[str, str]]:
-        """The job, state and problem of each report, and of all beneath them."""
-        found: dict[str, dict[str, str]] = {}
-        level = list(dict.fromkeys(roots))
+    def headers(self, root: str) -> dict[str, Header]:
+        """Return the header of a report and of all reports beneath it, by id. Each level takes one round trip."""
+        found: dict[str, Header] = {}
+        level = [root]
         while level:
             pipe = self._redis.pipeline()
             for report in level:
-                pipe.hgetall(keys.REPORT.of(report)).smembers(keys.CHILD_REPORTS.of(report))
+                pipe.hgetall(keys.REPORT.of(report))
+                pipe.smembers(keys.CHILD_REPORTS.of(report))
             replies = pipe.execute()
-            found |= {report: head for report, head in zip(level, replies[::2], strict=True) if head}
-            level = list(set().union(*replies[1::2]) - found.keys())
+            children: set[str] = set()
+            for report, header, child_reports in zip(level, replies[::2], replies[1::2], strict=True):
+                if header:
+                    found[report] = header
+                children.update(child_reports)
+            level = list(children - found.keys())
         return found
 
     def status(self, entry_id: str, report: str, *, brief: bool = False, may: May | None = None) -> Status | None:
-        """None once the report has expired. A `brief` one has no findings, and is cheap to poll."""
-        if not (heads := self.states([report])):
+        """Gather a report and those beneath it into one status. Return None once the report has expired.
+
+        A `brief` status has no findings, and is cheap to poll. With `may`, the findings of the jobs that the caller may
+        not see are left out, though those jobs still count for the state.
+        """
+        headers = self.headers(report)
+        if not headers:
             return None
-        present = {head["state"] for head in heads.values()}
-        state = next(state for state in _PRECEDENCE if state in present)
-        status = Status(id=entry_id, job=heads[report].get("job"), state=state)
+        states = {header["state"] for header in headers.values()}
+        overall_state = next(state for state in _STATE_PRECEDENCE if state in states)
+        status = Status(id=entry_id, job=headers[report].get("job"), state=overall_state)
         if may:
-            heads = {name: head for name, head in heads.items() if may(head.get("action", ""), head.get("cluster", ""))}
+            headers = {
+                report_id: header
+                for report_id, header in headers.items()
+                if may(header.get("action", ""), header.get("cluster", ""))
+            }
         if not brief:
-            self._fill(status, heads)
+            self._add_findings(status, headers)
         return status
 
-    def _expire_with_its_report(self, entry_id: str | None) -> None:
+    def _expire_event_keys(self, entry_id: str | None) -> None:
+        """Let an event's keys expire together with its report, whose job has just ended."""
         if entry_id:
             pipe = self._redis.pipeline()
-            for name in _of_entry(entry_id):
-                pipe.expire(name, LIFETIME)
+            for key in _event_keys(entry_id):
+                pipe.expire(key, LIFETIME)
             pipe.execute()
 
-    def _fill(self, status: Status, heads: dict[str, dict[str, str]]) -> None:
+    def _add_findings(self, status: Status, headers: dict[str, Header]) -> None:
         pipe = self._redis.pipeline(transaction=False)
-        for report in heads:
+        for report in headers:
             pipe.hgetall(keys.FINDINGS.of(report))
         results: dict[str, Result] = {}
-        for head, findings in zip(heads.values(), pipe.execute(), strict=True):
+        for header, findings in zip(headers.values(), pipe.execute(), strict=True):
             for field_name, value in findings.items():
                 match field_name.split(" ", 1):
                     case ["result", subject]:
@@ -206,11 +262,22 @@ class Reports:
                         status.errors.append(error)
                     case ["detail", name]:
                         status.details[name] = orjson.loads(value)
-            if head.get("problem"):
-                failure = Result.model_validate_json(head["problem"])
+            # A job's present problem is shown as its object's result, or as an error if the job names no object.
+            if header.get("problem"):
+                failure = Result.model_validate_json(header["problem"])
                 if failure.name:
                     results[_subject(failure)] = failure
                 else:
                     status.errors.append(f"{failure.action}: {failure.reason}")
         status.results = [results[subject] for subject in sorted(results)]
         status.errors = sorted(set(status.errors))
+
+
+def _subject(result: Result) -> str:
+    """Name the object that a result is about."""
+    return f"{result.cluster}/{result.kind}/{result.namespace or ''}/{result.name or ''}"
+
+
+def _event_keys(entry_id: str) -> list[str]:
+    """Return the keys that lead from an event's id to its report, and that say who may read the report."""
+    return [keys.RECEIPT.of(entry_id), keys.EVENT_SCOPE.of(entry_id)]

@@ -14,11 +14,11 @@ from deadhead.ledger.store import Store
 from deadhead.schema.results import Outcome, Result
 
 _COUNTED_BY_RULE = {Outcome.DELETED, Outcome.HELD, Outcome.BLOCKED, Outcome.STUCK, Outcome.FAILED}
-"""What would be deleted is counted by the log of dry runs, once for each object."""
+"""`would-delete` is left out, because the log of dry runs counts that, once for each object."""
 
 
 class Totals:
-    """Part of the ledger. The engine adds to the totals in the transaction that ends a step."""
+    """The part of the ledger that has the totals. The engine adds to them in the transaction that ends a step."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -29,53 +29,70 @@ class Totals:
         uids = [result.uid for result in results if result.uid and result.outcome is Outcome.DELETED]
         if not uids:
             return list(results)
-        counted = {uid for uid, score in zip(uids, self._redis.zmscore(keys.COUNTED, uids), strict=True) if score}
+        counted_times = self._redis.zmscore(keys.COUNTED, uids)
+        counted = {uid for uid, counted_at in zip(uids, counted_times, strict=True) if counted_at}
         now = self._store.now()
         for uid in set(uids) - counted:
-            transaction.provided("ZSCORE", keys.COUNTED, uid, answers=None)
+            # If another job counts this deletion first, the transaction fails and is made again without it.
+            transaction.require("ZSCORE", keys.COUNTED, uid, reply=None)
             transaction.zadd(keys.COUNTED, {uid: now})
-        transaction.zremrangebyscore(keys.COUNTED, "-inf", now - HOUR).expire(keys.COUNTED, HOUR)
+        transaction.zremrangebyscore(keys.COUNTED, "-inf", now - HOUR)
+        transaction.expire(keys.COUNTED, HOUR)
         return [result for result in results if not (result.outcome is Outcome.DELETED and result.uid in counted)]
 
     def count(self, transaction: Transaction, action: str, results: Sequence[Result]) -> None:
-        for outcome, count in Counter(result.outcome for result in results).items():
+        """Add a step's results to the totals by action, by rule and by day."""
+        by_outcome = Counter(result.outcome for result in results)
+        for outcome, count in by_outcome.items():
             transaction.hincrby(keys.OUTCOMES, f"{action} {outcome}", count)
-        ruled = [result for result in results if result.rule and result.outcome in _COUNTED_BY_RULE]
-        for name, count in Counter(f"{result.rule} {result.cluster} {result.outcome}" for result in ruled).items():
-            transaction.hincrby(keys.RULE_RESULTS, name, count)
-        if deleted := [result for result in results if result.outcome is Outcome.DELETED]:
+
+        by_rule = Counter(
+            f"{result.rule} {result.cluster} {result.outcome}"
+            for result in results
+            if result.rule and result.outcome in _COUNTED_BY_RULE
+        )
+        for field, count in by_rule.items():
+            transaction.hincrby(keys.RULE_RESULTS, field, count)
+
+        deleted = [result for result in results if result.outcome is Outcome.DELETED]
+        if deleted:
             self._count_by_day(transaction, action, deleted)
 
     def count_retry(self, transaction: Transaction, action: str) -> None:
         transaction.hincrby(keys.RETRIES, action, 1)
 
     def deletions(self, day: str, by_namespace: bool) -> list[tuple[list[str], int]]:
-        """Return one day's counts, each with its action, cluster and namespace."""
+        """Return a day's counts, each with its action, cluster and namespace. The last is empty unless asked for."""
         family = keys.DELETIONS_BY_NAMESPACE if by_namespace else keys.DELETIONS_BY_DAY
         return [(place.split(" "), int(count)) for place, count in self._redis.hgetall(family.of(day)).items()]
 
     def outcomes(self) -> dict[tuple[str, ...], int]:
         """Return the totals by action and outcome."""
-        return self._by_words(keys.OUTCOMES)
+        return self._read_counts(keys.OUTCOMES)
 
     def rule_results(self) -> dict[tuple[str, ...], int]:
         """Return the totals by rule, cluster and outcome."""
-        return self._by_words(keys.RULE_RESULTS)
+        return self._read_counts(keys.RULE_RESULTS)
 
     def retries(self) -> dict[str, int]:
         """Return the totals by action."""
         return {action: int(count) for action, count in self._redis.hgetall(keys.RETRIES).items()}
 
     def forget_clusters(self, clusters: Collection[str]) -> None:
-        if names := [" ".join(words) for words in self.rule_results() if words[1] in clusters]:
-            self._redis.hdel(keys.RULE_RESULTS, *names)
+        """Remove the totals by rule of clusters that have left the fleet."""
+        fields = [
+            " ".join([rule, cluster, *rest]) for rule, cluster, *rest in self.rule_results() if cluster in clusters
+        ]
+        if fields:
+            self._redis.hdel(keys.RULE_RESULTS, *fields)
 
-    def _by_words(self, key: str) -> dict[tuple[str, ...], int]:
-        return {tuple(name.split(" ")): int(count) for name, count in self._redis.hgetall(key).items()}
+    def _read_counts(self, key: str) -> dict[tuple[str, ...], int]:
+        """Read a hash of counts, and split each field's name into its labels."""
+        return {tuple(field.split(" ")): int(count) for field, count in self._redis.hgetall(key).items()}
 
     def _count_by_day(self, transaction: Transaction, action: str, deleted: list[Result]) -> None:
-        """Count twice, so that only those who are limited to some namespaces have to read the larger hash."""
-        day = format_time(self._store.now())[:10]
+        """Count by cluster and by namespace. Only a reader who is limited to some namespaces needs the larger hash."""
+        day = format_time(self._store.now())[: len("YYYY-MM-DD")]
         by_cluster = Counter(f"{action} {result.cluster} " for result in deleted)
         by_namespace = Counter(f"{action} {result.cluster} {result.place or ''}" for result in deleted)
         for family, counts in ((keys.DELETIONS_BY_DAY, by_cluster), (keys.DELETIONS_BY_NAMESPACE, by_namespace)):

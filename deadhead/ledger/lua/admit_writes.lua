@@ -1,65 +1,103 @@
--- Checks the claim, the workers' policies, the pauses and the budgets, and records each write that passes in the audit
--- log. Returns an answer for each write. It needs behind.lua.
+-- Decides whether writes to a cluster may be made, and records each write that may in the audit log. It checks the
+-- job's lease token, the workers' policies, the pauses and the budgets. It needs behind.lua.
 --
--- A charge is a member of a budget's window, dated by its latest write. Its counter is the number of deletions that may
--- have happened under it, so it is refunded only if every one of them was refused. A trip leaves an entry `of -` in the
--- audit stream, so that its loss is noticed.
+-- A budget's window is a sorted set of the UIDs that were charged to it, each with the time of its latest write. Each
+-- UID also has a counter of the deletions that may have happened under its charge. So a charge is refunded only if
+-- every one of them was refused, and a counter of 0 means that the place in the budget is only reserved.
 --
 -- ARGV: the request as JSON. `Limits.admit` makes it.
+-- Returns: 'behind' if Redis has lost data that the caller has seen; an empty list if the job has lost its lease; or
+-- else {answer, detail} for each write. `limits._admission` reads those.
 
-local claims, breakers, audit, lost = '$CLAIMS', '$BREAKERS', '$AUDIT', '$LOST'
-local ask, counters, windows = cjson.decode(ARGV[1]), '$CHARGE:', '$BUDGET:'
-if behind(ask.known) then return 'behind' end
-for _, result in ipairs(ask.results) do redis.call('XADD', audit, '*', 'of', result[1], 'result', result[2]) end
-if redis.call('HGET', claims, ask.job) ~= ask.claim then return {} end
-local pause, disputed = nil, false
-if #ask.clusters > 0 then
-  local pausable = {}
-  for _, cluster in ipairs(ask.clusters) do pausable[cluster] = true end
+local request = cjson.decode(ARGV[1])
+
+local function window_of(breaker) return '$BUDGET:' .. breaker end
+local function counter_of(uid) return '$CHARGE:' .. uid end
+
+-- Returns the reasons of the pauses that cover the request, or nil.
+local function find_pauses()
+  local is_covered = {}
+  for _, cluster in ipairs(request.clusters) do is_covered[cluster] = true end
+  local reasons = {}
   for _, stored in ipairs(redis.call('HVALS', '$PAUSES')) do
-    local standing = cjson.decode(stored)
-    if pausable[standing.cluster] then pause = pause and pause .. '; ' .. standing.reason or standing.reason end
+    local pause = cjson.decode(stored)
+    if is_covered[pause.cluster] then table.insert(reasons, pause.reason) end
   end
+  if #reasons == 0 then return nil end
+  return table.concat(reasons, '; ')
+end
+
+-- Tells whether a live regular worker has another policy than the job, or is not sure of its policy.
+local function policies_differ()
   for _, stored in ipairs(redis.call('HVALS', '$PROCESSES')) do
     local process = cjson.decode(stored)
-    if process.role == 'worker' and process.group == '' and process.seen >= ask.aliveSince then
-      disputed = disputed or process.policy ~= ask.policy or process.problem ~= ''
-    end
+    local counts = process.role == 'worker' and process.group == '' and process.seen >= request.aliveSince
+    if counts and (process.policy ~= request.policy or process.problem ~= '') then return true end
   end
+  return false
 end
 
-local function refusal(uid, breaker, limit)
-  local charges = windows .. breaker
-  local tripped, used = redis.call('HEXISTS', breakers, breaker) == 1, redis.call('ZCARD', charges)
-  local refused = tripped or used >= limit
-  if redis.call('ZSCORE', charges, uid) then
-    -- A place that was only reserved is lost if the limit has been lowered since.
-    refused = used > limit and redis.call('GET', counters .. uid) == '0'
+-- Returns the answer that refuses a charge, and trips the breaker. Returns nil if the budget has room.
+local function check_budget(uid, breaker, limit)
+  local was_tripped = redis.call('HEXISTS', '$BREAKERS', breaker) == 1
+  local used = redis.call('ZCARD', window_of(breaker))
+  local refused
+  if redis.call('ZSCORE', window_of(breaker), uid) then
+    -- The object has its place already. It loses a place that was only reserved if the limit has been lowered since.
+    refused = used > limit and redis.call('GET', counter_of(uid)) == '0'
+  else
+    refused = was_tripped or used >= limit
   end
-  if not refused then return end
-  redis.call('HSETNX', breakers, breaker, ask.now)
-  if not tripped then redis.call('XADD', audit, '*', 'of', '-', 'result', '') end
-  return {tripped and 'over budget' or 'tripped', breaker}
+  if not refused then return nil end
+  if was_tripped then return {'over budget', breaker} end
+
+  redis.call('HSET', '$BREAKERS', breaker, request.now)
+  -- This entry belongs to no audit record. It is there so that a loss of the trip is noticed.
+  redis.call('XADD', '$AUDIT', '*', 'of', '-', 'result', '')
+  return {'tripped', breaker}
 end
 
-local function admit(uid, record)
-  if disputed then return {'disputed', ''} end
-  if pause then return {'paused', pause} end
-  if ask.budget ~= '' then
-    if redis.call('EXISTS', lost) == 1 then return {'lost', ''} end
-    for _, each in ipairs(ask.limits) do
-      local refused = refusal(uid, each[1], each[2])
-      if refused then return refused end
-    end
-    for _, each in ipairs(ask.limits) do redis.call('ZADD', windows .. each[1], ask.now, uid) end
-    redis.call('INCRBY', counters .. uid, ask.deletes and 1 or 0)
-    redis.call('EXPIRE', counters .. uid, math.ceil(ask.per))
+-- Charges a write to all of its budgets, and returns nil. Or charges none, and returns the answer that refuses it.
+local function charge(uid)
+  if redis.call('EXISTS', '$LOST') == 1 then return {'lost', ''} end
+  for _, budget in ipairs(request.limits) do
+    local refusal = check_budget(uid, budget.breaker, budget.limit)
+    if refusal then return refusal end
   end
-  return {'admitted', redis.call('XADD', audit, '*', 'json', record)}
+  for _, budget in ipairs(request.limits) do redis.call('ZADD', window_of(budget.breaker), request.now, uid) end
+  redis.call('INCRBY', counter_of(uid), request.deletes and 1 or 0)
+  redis.call('EXPIRE', counter_of(uid), math.ceil(request.per))
+  return nil
 end
 
+if behind(request.known) then return 'behind' end
+
+-- The results of earlier writes are recorded even if the job has lost its lease since.
+for _, earlier in ipairs(request.results) do
+  local record_id, result = unpack(earlier)
+  redis.call('XADD', '$AUDIT', '*', 'of', record_id, 'result', result)
+end
+if redis.call('HGET', '$CLAIMS', request.job) ~= request.claim then return {} end
+
+-- A request that names no cluster is for writes that neither a pause nor differing policies hold.
+local is_pausable = #request.clusters > 0
+local pause_reasons = is_pausable and find_pauses()
+local is_disputed = is_pausable and policies_differ()
+
+local function admit(write)
+  if is_disputed then return {'disputed', ''} end
+  if pause_reasons then return {'paused', pause_reasons} end
+  if request.budget ~= '' then
+    local refusal = charge(write.uid)
+    if refusal then return refusal end
+  end
+  return {'admitted', redis.call('XADD', '$AUDIT', '*', 'json', write.record)}
+end
+
+for _, budget in ipairs(request.limits) do
+  redis.call('ZREMRANGEBYSCORE', window_of(budget.breaker), '-inf', request.now - request.per)
+end
 local answers = {}
-for _, each in ipairs(ask.limits) do redis.call('ZREMRANGEBYSCORE', windows .. each[1], '-inf', ask.now - ask.per) end
-for i, write in ipairs(ask.writes) do answers[i] = admit(write[1], write[2]) end
-for _, each in ipairs(ask.limits) do redis.call('EXPIRE', windows .. each[1], math.ceil(ask.per)) end
+for at, write in ipairs(request.writes) do answers[at] = admit(write) end
+for _, budget in ipairs(request.limits) do redis.call('EXPIRE', window_of(budget.breaker), math.ceil(request.per)) end
 return answers

@@ -1,22 +1,31 @@
--- Holds all deletions if Redis has lost data, and puts back the pauses and breakers that the caller knows.
--- Returns whether there was a gap, the epoch, the last audit entry, the pauses and the breakers. It needs behind.lua.
---
--- A process that was away while a person accepted the loss has nothing to add.
+-- Checks whether Redis has lost data that the caller has seen. If it has, this holds all deletions, and puts back the
+-- pauses and breakers that the caller knows. It needs behind.lua.
 --
 -- ARGV: what the caller knows as JSON, the time, an epoch for an empty Redis, and the audit record of a loss.
+-- Returns: 1 if data was lost or else 0, the epoch, the id of the last audit entry, the pauses, and the breakers.
 
-local epoch, lost, accepted = '$EPOCH', '$LOST', '$LOSS_ACCEPTED'
-local pauses, breakers, audit = '$PAUSES', '$BREAKERS', '$AUDIT'
 local known = cjson.decode(ARGV[1])
-local gap = behind(known)
-if gap and known.time > tonumber(redis.call('GET', accepted) or 0) then
-  for name, pause in pairs(known.pauses) do redis.call('HSETNX', pauses, name, pause) end
-  for budget, moment in pairs(known.breakers) do redis.call('HSETNX', breakers, budget, moment) end
-  if redis.call('SETNX', lost, ARGV[2]) == 1 then
-    redis.call('XADD', audit, '*', 'of', redis.call('XADD', audit, '*', 'json', ARGV[4]), 'result', 'accepted')
+local now, new_epoch, loss_record = ARGV[2], ARGV[3], ARGV[4]
+
+local has_lost_data = behind(known)
+-- A process that was away while a person accepted the loss has nothing to add.
+if has_lost_data and known.time > tonumber(redis.call('GET', '$LOSS_ACCEPTED') or 0) then
+  for version, pause in pairs(known.pauses) do redis.call('HSETNX', '$PAUSES', version, pause) end
+  for breaker, tripped_at in pairs(known.breakers) do redis.call('HSETNX', '$BREAKERS', breaker, tripped_at) end
+  local is_first_to_notice = redis.call('SETNX', '$LOST', now) == 1
+  if is_first_to_notice then
+    local record_id = redis.call('XADD', '$AUDIT', '*', 'json', loss_record)
+    redis.call('XADD', '$AUDIT', '*', 'of', record_id, 'result', 'accepted')
   end
 end
-redis.call('SETNX', epoch, ARGV[3])
-local last = redis.call('XREVRANGE', audit, '+', '-', 'COUNT', 1)[1] or {'0-0'}
-local limits = {redis.call('HGETALL', pauses), redis.call('HGETALL', breakers)}
-return {gap and 1 or 0, redis.call('GET', epoch), last[1], unpack(limits)}
+redis.call('SETNX', '$EPOCH', new_epoch)
+
+local last_entry = redis.call('XREVRANGE', '$AUDIT', '+', '-', 'COUNT', 1)[1]
+local last_id = last_entry and last_entry[1] or '0-0'
+return {
+  has_lost_data and 1 or 0,
+  redis.call('GET', '$EPOCH'),
+  last_id,
+  redis.call('HGETALL', '$PAUSES'),
+  redis.call('HGETALL', '$BREAKERS'),
+}

@@ -1,16 +1,22 @@
--- Makes writes together, and only if what was read for them still holds. Returns the replies to the reads, or nothing
--- if a condition has failed. It needs manifests.lua.
+-- Commits a `Transaction`: makes its writes together, and only if what was read for them still holds. It needs
+-- manifests.lua.
 --
--- ARGV: the conditions, writes, reads and released manifests of a `Transaction`. They are one argument in JSON, since
--- redis-py takes longer to encode a command's words than Redis does to run it.
+-- ARGV: the transaction's conditions, writes, reads and released manifests. They are one argument in JSON, since
+-- redis-py takes longer to encode a command's words than Redis does to run the command.
+-- Returns: the replies to the reads, or nil if a condition has failed.
 
 local conditions, writes, reads, released = unpack(cjson.decode(ARGV[1]))
+
 for _, condition in ipairs(conditions) do
-  local reply = redis.call(unpack(condition[1])) or ''
+  local command, expected = unpack(condition)
+  local reply = redis.call(unpack(command)) or ''
   if type(reply) == 'table' then reply = table.concat(reply, ' ') end
-  if reply ~= condition[2] then return false end
+  if reply ~= expected then return false end
 end
+
 for _, command in ipairs(writes) do redis.call(unpack(command)) end
 for _, digest in ipairs(released) do release_manifests(digest) end
-for at, command in ipairs(reads) do reads[at] = redis.call(unpack(command)) end
-return reads
+
+local replies = {}
+for at, command in ipairs(reads) do replies[at] = redis.call(unpack(command)) end
+return replies

@@ -3,5 +3,6 @@
 -- ARGV: the id of an audit record and its result, any number of times.
 
 for at = 1, #ARGV, 2 do
-  redis.call('XADD', '$AUDIT', '*', 'of', ARGV[at], 'result', ARGV[at + 1])
+  local record_id, result = ARGV[at], ARGV[at + 1]
+  redis.call('XADD', '$AUDIT', '*', 'of', record_id, 'result', result)
 end

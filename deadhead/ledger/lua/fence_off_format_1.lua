@@ -1,8 +1,8 @@
 -- Begins the migration to format 2, and keeps every process of releases 0.1 and 0.2 from writing from this moment on.
 --
--- Such a process notices a new format only within a second. But it reads the hash of pauses before each write to a
--- cluster, and the hash of rejections before it takes a person's word. Strings take the place of both, so that those
--- reads fail. Without their claims, the steps that are under way end too.
+-- Such a process takes up to a second to notice a new format. But it reads the hash of pauses before each write to a
+-- cluster, and the hash of rejections before it accepts a person's act. This script puts strings in the place of both
+-- hashes, so that those reads fail. It also removes the lease tokens, which ends the steps that are under way.
 
 if redis.call('GET', '$FORMAT') ~= '1' then return end
 redis.call('SET', '$FORMAT', '1 to 2')

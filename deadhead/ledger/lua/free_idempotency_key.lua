@@ -1,6 +1,8 @@
--- Frees an idempotency key, if it belongs to that entry.
+-- Frees an idempotency key, if it belongs to the given entry of the stream.
 --
--- KEYS: the idempotency key's own.
+-- KEYS: the Redis key for the idempotency key. Its value starts with the id of the first entry that had it.
 -- ARGV: the id of the entry.
 
-if string.match(redis.call('GET', KEYS[1]) or '', '^%S+') == ARGV[1] then redis.call('DEL', KEYS[1]) end
+local key, entry_id = KEYS[1], ARGV[1]
+local first_id = string.match(redis.call('GET', key) or '', '^%S+')
+if first_id == entry_id then redis.call('DEL', key) end

@@ -1,22 +1,35 @@
--- Takes more of the audit log into its index by name, and returns how many entries it has read.
+-- Takes more of the audit log into its index by name. audit_index.py explains the index.
 --
--- The index is 4,096 lists, chosen by the hash of a name. An item is `HASH ID`, and the oldest comes first. Each push
--- drops the items whose records have been trimmed.
+-- The first three hex digits of a name's SHA-1 choose one of 4,096 lists. An item of a list is the next six digits, a
+-- space, and the id of an audit record. The oldest item comes first.
 --
 -- ARGV: the most entries to read.
+-- Returns: how many entries were read.
 
-local audit, names = '$AUDIT', '$AUDIT_NAMES_END'
-local entries = redis.call('XRANGE', audit, '(' .. (redis.call('GET', names) or '0-0'), '+', 'COUNT', ARGV[1])
+local indexed_until = redis.call('GET', '$AUDIT_NAMES_END') or '0-0'
+local entries = redis.call('XRANGE', '$AUDIT', '(' .. indexed_until, '+', 'COUNT', ARGV[1])
 if #entries == 0 then return 0 end
-local oldest = tonumber(string.match(redis.call('XRANGE', audit, '-', '+', 'COUNT', 1)[1][1], '%d+'))
+
+local oldest_entry = redis.call('XRANGE', '$AUDIT', '-', '+', 'COUNT', 1)[1]
+local oldest_time = tonumber(string.match(oldest_entry[1], '%d+'))
+
+-- Drops the items whose records have been trimmed from the log.
+local function drop_trimmed(list)
+  while tonumber(string.match(redis.call('LINDEX', list, 0), ' (%d+)')) < oldest_time do redis.call('LPOP', list) end
+end
+
+local last_id
 for _, entry in ipairs(entries) do
-  local name = entry[2][1] == 'json' and cjson.decode(entry[2][2]).name
+  local entry_id, fields = unpack(entry)
+  local is_record = fields[1] == 'json'
+  local name = is_record and cjson.decode(fields[2]).name
   if type(name) == 'string' then
     local hash = redis.sha1hex(name)
-    local list = names .. ':' .. string.sub(hash, 1, 3)
-    redis.call('RPUSH', list, string.sub(hash, 4, 9) .. ' ' .. entry[1])
-    while tonumber(string.match(redis.call('LINDEX', list, 0), ' (%d+)')) < oldest do redis.call('LPOP', list) end
+    local list = '$AUDIT_NAMES_END:' .. string.sub(hash, 1, 3)
+    redis.call('RPUSH', list, string.sub(hash, 4, 9) .. ' ' .. entry_id)
+    drop_trimmed(list)
   end
+  last_id = entry_id
 end
-redis.call('SET', names, entries[#entries][1])
+redis.call('SET', '$AUDIT_NAMES_END', last_id)
 return #entries

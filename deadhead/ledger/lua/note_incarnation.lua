@@ -1,21 +1,28 @@
--- Notes which cluster has a name. Returns since when it has, or nothing if a later cluster has replaced it.
+-- Notes which cluster has a name, and so notices when the cluster was deleted and recreated under that name.
 --
 -- KEYS: the hash of the name.
--- ARGV: the cluster's fingerprint, the time, the seconds for which a process may lag, and the lifetime in seconds.
+-- ARGV: the fingerprint that the caller sees, the time, the seconds for which a process may lag, and the lifetime of
+-- the hash in seconds.
+-- Returns: when the cluster was recreated, or '0' if it never was. Returns nil if the caller lags, and still sees the
+-- cluster that has just been replaced.
 
-local ours, now = ARGV[1], tonumber(ARGV[2])
-local function same(theirs)
-  local uid, ca = string.match(ours, '^(.-)/(.*)')
-  local their_uid, their_ca = string.match(theirs, '^(.-)/(.*)')
-  if uid ~= '' and their_uid ~= '' then return uid == their_uid end
-  return ca == their_ca
+local key, seen, now, allowed_lag, lifetime = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+
+-- A fingerprint is `UID/DIGEST`. As in kube/identity.py, the UIDs decide if both are known, and else the digests do.
+local function is_seen_cluster(fingerprint)
+  local seen_uid, seen_digest = string.match(seen, '^(.-)/(.*)')
+  local uid, digest = string.match(fingerprint, '^(.-)/(.*)')
+  if seen_uid ~= '' and uid ~= '' then return seen_uid == uid end
+  return seen_digest == digest
 end
-local current, previous, since = unpack(redis.call('HMGET', KEYS[1], 'current', 'previous', 'since'))
-if current and not same(current) then
-  if previous and same(previous) and now < since + ARGV[3] then return false end
-  since = ARGV[2]
-  redis.call('HSET', KEYS[1], 'previous', current, 'since', since)
+
+local current, previous, since = unpack(redis.call('HMGET', key, 'current', 'previous', 'since'))
+if current and not is_seen_cluster(current) then
+  local caller_lags = previous and is_seen_cluster(previous) and tonumber(now) < since + allowed_lag
+  if caller_lags then return false end
+  since = now
+  redis.call('HSET', key, 'previous', current, 'since', since)
 end
-redis.call('HSET', KEYS[1], 'current', ours)
-redis.call('EXPIRE', KEYS[1], ARGV[4])
+redis.call('HSET', key, 'current', seen)
+redis.call('EXPIRE', key, lifetime)
 return since or '0'

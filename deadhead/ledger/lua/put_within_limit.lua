@@ -1,29 +1,38 @@
--- Stores values while their total size is within a limit, and returns how many it has stored.
+-- Stores values, in their order, for as long as the total size of their family stays within a limit.
 --
--- Redis expires a value without a word, so each value has a time at which to check whether it is still there.
+-- A hash has the size of each value, and their `total`. Redis expires a value without telling anyone, so each value
+-- also has a time at which to check whether it is still there.
 --
 -- KEYS: the hash of sizes, the sorted set of check times, and then the key of each value.
 -- ARGV: the lifetime in seconds, the limit in bytes, and then each value.
+-- Returns: how many of the values were stored.
 
 local sizes, checks = KEYS[1], KEYS[2]
-local now, lifetime, limit = tonumber(redis.call('TIME')[1]), tonumber(ARGV[1]), tonumber(ARGV[2])
-for _, name in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', now, 'LIMIT', 0, 1000)) do
-  local left = redis.call('TTL', name)
-  if left >= 0 then
-    redis.call('ZADD', checks, now + math.min(left, 3600) + 1, name)
+local lifetime, limit = tonumber(ARGV[1]), tonumber(ARGV[2])
+local now = tonumber(redis.call('TIME')[1])
+
+-- Take the values that have expired off the total. A value that is still there is checked again within an hour.
+for _, key in ipairs(redis.call('ZRANGEBYSCORE', checks, '-inf', now, 'LIMIT', 0, 1000)) do
+  local seconds_left = redis.call('TTL', key)
+  if seconds_left >= 0 then
+    redis.call('ZADD', checks, now + math.min(seconds_left, 3600) + 1, key)
   else
-    redis.call('HINCRBY', sizes, 'total', 0 - redis.call('HGET', sizes, name))
-    redis.call('HDEL', sizes, name)
-    redis.call('ZREM', checks, name)
+    redis.call('HINCRBY', sizes, 'total', 0 - redis.call('HGET', sizes, key))
+    redis.call('HDEL', sizes, key)
+    redis.call('ZREM', checks, key)
   end
 end
+
+local stored = 0
 for at = 3, #KEYS do
-  local blob, value = KEYS[at], ARGV[at]
-  local growth = #value - (redis.call('HGET', sizes, blob) or 0)
-  if growth > 0 and growth + (redis.call('HGET', sizes, 'total') or 0) > limit then return at - 3 end
-  redis.call('SET', blob, value, 'EX', math.max(lifetime, redis.call('TTL', blob)))
-  redis.call('HSET', sizes, blob, #value)
+  local key, value = KEYS[at], ARGV[at]
+  local growth = #value - (redis.call('HGET', sizes, key) or 0)
+  if growth > 0 and growth + (redis.call('HGET', sizes, 'total') or 0) > limit then break end
+  -- A value that is there already never has its life shortened.
+  redis.call('SET', key, value, 'EX', math.max(lifetime, redis.call('TTL', key)))
+  redis.call('HSET', sizes, key, #value)
   redis.call('HINCRBY', sizes, 'total', growth)
-  redis.call('ZADD', checks, now + lifetime + 1, blob)
+  redis.call('ZADD', checks, now + lifetime + 1, key)
+  stored = stored + 1
 end
-return #KEYS - 2
+return stored

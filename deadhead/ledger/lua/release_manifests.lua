@@ -1,4 +1,4 @@
--- Releases stored manifests. It needs manifests.lua.
+-- Deletes stored manifests, unless something still needs them. It needs manifests.lua.
 --
 -- ARGV: their digest.
 

@@ -1,11 +1,14 @@
--- Takes notices out of a destination's outbox. A notice that was replaced in the meantime stays.
+-- Takes notices out of a destination's outbox. A notice that was replaced since the caller read it stays.
 --
 -- KEYS: the destination's two hashes.
--- ARGV: the destination, and then the name of each notice and the notice as it was taken.
+-- ARGV: the destination, and then for each notice its field in the hash and its JSON as the caller has read it.
 
+local destination = ARGV[1]
 for at = 2, #ARGV, 2 do
+  local field, as_read = ARGV[at], ARGV[at + 1]
   for _, box in ipairs(KEYS) do
-    if redis.call('HGET', box, ARGV[at]) == ARGV[at + 1] then redis.call('HDEL', box, ARGV[at]) end
+    if redis.call('HGET', box, field) == as_read then redis.call('HDEL', box, field) end
   end
 end
-if redis.call('EXISTS', unpack(KEYS)) == 0 then redis.call('SREM', '$OUTBOXES', ARGV[1]) end
+local is_empty = redis.call('EXISTS', unpack(KEYS)) == 0
+if is_empty then redis.call('SREM', '$OUTBOXES', destination) end

@@ -1,7 +1,11 @@
--- Removes an event that no worker has read, and returns 1 if it has.
+-- Removes an event from the stream, unless a worker has read it.
 --
 -- ARGV: the consumer group and the id of the entry.
+-- Returns: 1 if the entry was removed, or else 0.
 
-local read = redis.pcall('XPENDING', '$EVENTS', ARGV[1], ARGV[2], ARGV[2], 1)
-if not read.err and #read > 0 then return 0 end
-return redis.call('XDEL', '$EVENTS', ARGV[2])
+local group, entry_id = ARGV[1], ARGV[2]
+-- This is an error if no worker has created the group yet, and then no worker has read the entry either.
+local pending = redis.pcall('XPENDING', '$EVENTS', group, entry_id, entry_id, 1)
+local has_been_read = not pending.err and #pending > 0
+if has_been_read then return 0 end
+return redis.call('XDEL', '$EVENTS', entry_id)

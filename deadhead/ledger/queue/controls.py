@@ -11,20 +11,29 @@ from deadhead.schema.results import Outcome
 
 
 class Controls:
+    """The part of the ledger that changes jobs from outside their steps.
+
+    `deadhead.operations` uses it for a person, and the dispatcher when the policy or the fleet changes.
+    """
+
     def __init__(self, jobs: Jobs, reports: Reports) -> None:
-        self._jobs, self._reports = jobs, reports
+        self._jobs = jobs
+        self._reports = reports
 
     def wake(self, states: Sequence[State], wanted: Callable[[Job], bool] = lambda _: True) -> int:
-        """Starts a new pass of the resting jobs in `states` that are `wanted`. Returns how many."""
+        """Start a new pass of each job that rests in one of the states and is `wanted`. Return how many."""
         return sum(self.wake_one(job.id, states) for job in self._jobs.having(*states) if wanted(job))
 
     def wake_one(self, job: str, states: Sequence[State]) -> bool:
-        def restart(change: Change) -> bool:
-            if resting := change.job.state in states:
-                change.job.restart(change.now)
-            return resting
+        """Start a new pass of the job with this id. Return False if it is in none of the states."""
 
-        return self._if_present(job, restart)
+        def restart(change: Change) -> bool:
+            if change.job.state not in states:
+                return False
+            change.job.restart(change.now)
+            return True
+
+        return self._change_if_present(job, restart)
 
     def release(self, wanted: Callable[[Job], bool] = lambda _: True) -> int:
         """Wake the held jobs that are `wanted`, because a hold has been lifted. Return how many."""
@@ -32,60 +41,75 @@ class Controls:
         return self.wake([State.HELD], wanted)
 
     def hold_retries(self, cluster: str | None, reason: str) -> None:
-        """Show a pause on the jobs that are in a backoff. Other jobs meet it at their next write."""
+        """Show a new pause on the jobs that are in a backoff, on one cluster or on all.
+
+        Every other job meets the pause at its next write.
+        """
 
         def hold(change: Change) -> bool:
             job = change.job
-            if job.state is not State.RETRYING or job.progress.closing or job.event.dry_run or job.is_incidental:
+            ignores_pauses = job.progress.closing or job.event.dry_run or job.is_incidental
+            if job.state is not State.RETRYING or ignores_pauses:
                 return False
             if job.event.spec.undoable and not job.at_its_first_step:
-                job.due = change.now  # Its step meets the pause, and takes back what it has prepared.
+                # Run the step now, so that it meets the pause and takes back what the job has prepared.
+                job.due = change.now
             else:
                 job.rest(State.HELD)
                 job.summary = Summary(Outcome.HELD, reason)
-                self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.HELD, reason)))
+                self._report(change, Outcome.HELD, reason)
             return True
 
         for job in self._jobs.having(State.RETRYING):
-            if cluster in (None, job.cluster):
-                self._if_present(job.id, hold)
+            if cluster is None or job.cluster == cluster:
+                self._change_if_present(job.id, hold)
 
     def retry(self, job: str, origin: Origin) -> str | None:
-        def again(change: Change) -> str | None:
+        """Run the job with this id now, with fresh attempts. Return the id of the report that gets its results."""
+
+        def run_again(change: Change) -> str | None:
             if change.job.state.ended:
                 raise InvalidInput(f"job {job} is {change.job.state}: submit its event again")
             return change.job.on_event(origin, change.now, fresh=True)
 
-        return self._jobs.change(job, again)
+        return self._jobs.change(job, run_again)
 
     def cancel(self, job: str, by: str) -> bool:
-        """False if the job had ended already. Its subtasks are cancelled with it."""
+        """Cancel the job with this id, and its subtasks. Return False if all of them had ended already."""
 
-        def stop(change: Change) -> bool:
+        def cancel_job(change: Change) -> bool:
             job = change.job
             if job.state.ended or job.progress.closing is State.CANCELLED:
                 return False
             job.cancel(by, change.now)
-            self._reports.add(change.pipe, job, Findings.of(job.result(Outcome.KEPT, job.summary.reason)))
+            self._report(change, Outcome.KEPT, job.summary.reason)
             return True
 
-        stopped = self._if_present(job, stop)
-        record = self._jobs.get(job)
-        return any([stopped, *(self.cancel(subtask, by) for subtask in (record.memory.subtasks if record else ()))])
+        cancelled = [self._change_if_present(job, cancel_job)]
+        # The job can start no further subtask by now, so this list is complete.
+        if stored := self._jobs.get(job):
+            cancelled += [self.cancel(subtask, by) for subtask in stored.memory.subtasks]
+        return any(cancelled)
 
     def drop(self, job: str, reason: str, provided: Callable[[Job], bool]) -> bool:
-        """For a job whose cluster is no more."""
+        """End a job whose cluster no longer exists, if `provided` holds for its present record. Tell whether it did."""
 
-        def end(change: Change) -> bool:
-            if dropped := not change.job.state.ended and provided(change.job):
-                change.job.drop(reason)
-                self._reports.add(change.pipe, change.job, Findings.of(change.job.result(Outcome.KEPT, reason)))
-            return dropped
+        def drop_job(change: Change) -> bool:
+            if change.job.state.ended or not provided(change.job):
+                return False
+            change.job.drop(reason)
+            self._report(change, Outcome.KEPT, reason)
+            return True
 
-        return self._if_present(job, end)
+        return self._change_if_present(job, drop_job)
 
-    def _if_present(self, job: str, edit: Callable[[Change], bool]) -> bool:
+    def _report(self, change: Change, outcome: Outcome, reason: str) -> None:
+        """Give the job's senders a result about its target."""
+        result = change.job.result(outcome, reason)
+        self._reports.add(change.pipe, change.job, Findings.of(result))
+
+    def _change_if_present(self, job_id: str, make: Callable[[Change], bool]) -> bool:
         try:
-            return self._jobs.change(job, edit)
+            return self._jobs.change(job_id, make)
         except ClaimLost:
             return False

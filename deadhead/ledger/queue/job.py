@@ -1,6 +1,10 @@
 """The record of one job, and every way in which it changes. Nothing here touches Redis.
 
-A pass is one run through a job's chain of steps. A job can have many passes, one at a time.
+A pass is one run through a job's chain of steps. A job can have many passes, one at a time. While a pass is under way
+the job is active. Between passes it rests, and after its last pass it has ended.
+
+A sender follows a job if it can ask for the results, as every sender but the watcher can. The results of a followed
+pass go into a report (see `deadhead.ledger.results`).
 """
 
 import hashlib
@@ -20,48 +24,62 @@ from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 
 WATCHER = "watcher"
+"""The sender of the watcher's events, and of any other job whose results nobody follows."""
 UNDO = "undo"
+"""Stands for the step that takes back half-done work, whatever the job's chain calls that step."""
 LEASE = 10
+"""Seconds for which a lease lasts unless it is renewed. A dead worker delays its jobs by this much."""
 MAX_CRASHES = 4
+"""A job is parked once this many workers have died in one of its steps, as the job itself may be killing them."""
 LONGEST_COOL_OFF = 6 * HOUR
+"""The most seconds for which a parked job ignores the watcher's events."""
+
+_MOST_DOUBLINGS = 20
+"""A minute that is doubled this often is far past `LONGEST_COOL_OFF`."""
+_MUTABLE_PARTS = ("lease", "progress", "memory", "summary")
 
 
 class Kind(StrEnum):
     """How a job comes about, and how it is run."""
 
     RECONCILE = "reconcile"
-    """It looks at its target as that is now. Events about the target merge into it, and each earns a new pass."""
+    """The job looks at its target as that is now. Events about the target merge into it, and each earns a new pass."""
     REQUEST = "request"
-    """It carries a desired state. It is never merged with another, and runs in the order of arrival."""
+    """The job carries a desired state. It is never merged with another, and runs in the order of arrival."""
     SUBTASK = "subtask"
-    """It does a share of some larger work, from a step and with data that it was given."""
+    """The job does a share of some larger work, from a step and with data that it was given."""
     SIDE_EFFECT = "side-effect"
-    """It follows from what another job has done on a cluster, so no later policy calls it off."""
+    """The job follows from what another job has done on a cluster, so no later policy calls it off."""
     BACKGROUND = "background"
-    """It is about no cluster."""
+    """The job is about no cluster."""
 
 
 class State(StrEnum):
+    """Where a job stands."""
+
     QUEUED = "queued"
     RUNNING = "running"
     RETRYING = "retrying"
+    """A step has failed, and is tried again after a backoff."""
     WAITING = "waiting"
-    """Half-way, until it is time to look again."""
+    """A step waits for the cluster, and runs again when it is time to check."""
     SLEEPING = "sleeping"
-    """Nothing to do before an age or a period is reached."""
+    """There is nothing to do before an age or a period is reached."""
     HELD = "held"
     STUCK = "stuck"
     PARKED = "parked"
-    """Failed for good, or out of attempts."""
+    """The job has failed for good, or is out of attempts."""
     FINISHED = "finished"
     CANCELLED = "cancelled"
 
     @property
     def active(self) -> bool:
+        """Whether a pass is under way, or about to begin."""
         return self in (State.QUEUED, State.RUNNING, State.RETRYING, State.WAITING)
 
     @property
     def ended(self) -> bool:
+        """Whether only a new event can make the job run again."""
         return self in (State.FINISHED, State.CANCELLED)
 
 
@@ -71,11 +89,11 @@ class Origin:
 
     sender: str = WATCHER
     group: str = ""
-    """The worker group that is to run it: a command's temporary worker, or "" for the regular ones."""
+    """The worker group that is to run the job: a command's temporary worker, or "" for the regular workers."""
     at: float = 0
-    """When it was asked. Only for a discovered cluster, whose name may have meant another since."""
+    """When the job was asked for. This matters for a discovered cluster, which may have been recreated since."""
     identity: str = ""
-    """The fingerprint of the cluster that it is for: its sender's, or else that of the first worker to run it."""
+    """The fingerprint of the job's cluster, as the sender saw it, or else as the first worker to run the job did."""
 
     @property
     def followed(self) -> bool:
@@ -83,42 +101,52 @@ class Origin:
         return self.sender != WATCHER
 
     def changed(self, **fields: Any) -> "Origin":
+        """Return a copy that has these fields replaced."""
         return Origin(**vars(self) | fields)
 
 
 @dataclass
 class Lease:
-    """A worker's hold on a job. It ends at the job's due time, unless the worker renews it."""
+    """A worker's right to run a job. The scheduler grants it, and it ends at the job's due time unless renewed."""
 
     claim: str = ""
-    """A random word that each Celery message of this lease carries."""
+    """The lease token: a random word that each Celery message of this lease carries. Empty if there is no lease."""
     started: bool = False
     """Whether a worker has begun the present step."""
     fell_due: float = 0
+    """When the job became due. This shows how long it has waited for a worker."""
 
 
 @dataclass
 class Progress:
-    """How far a job has come, and what has gone wrong on the way."""
+    """How far a job has come, and what has gone wrong on the way. The queue and the workers' engine keep it."""
 
     step: str = ""
-    """Empty at the head of the chain."""
+    """The step that runs now or next. Empty stands for the head of the chain."""
     passes: int = 0
+    """How many passes have begun."""
     attempts: int = 0
+    """How often the present step has failed."""
     polls: int = 0
+    """How often the present step has asked to be run again later."""
     crashes: int = 0
+    """How many workers were lost in the present step."""
     parkings: int = 0
+    """How many passes in a row have ended with the job parked. Each doubles the cool-off."""
     lethal: bool = False
-    """It was parked for killing its workers."""
+    """Whether the job was parked for killing its workers."""
     refused: bool = False
-    """It was parked by a final refusal, and only sweeps have asked for it since."""
+    """Whether the job was parked by a final refusal, and only sweeps have asked for it since."""
     closing: State | None = None
-    """The state that follows the undo step."""
+    """While the undo step is to run: the state that the job takes afterwards."""
     rerun_requested_by: str = ""
     """The sender of an event that came too late for this pass."""
 
     def reset_tries(self) -> None:
-        self.attempts = self.polls = self.crashes = 0
+        """Reset the counters that are about one step."""
+        self.attempts = 0
+        self.polls = 0
+        self.crashes = 0
 
 
 @dataclass
@@ -126,17 +154,19 @@ class Memory:
     """What one step leaves for the next. Steps replace its values, and change none in place."""
 
     data: dict[str, Any] = field(default_factory=dict)
+    """The step data, whose shape only the job's chain knows."""
     uid: str | None = None
-    """That of the target, once this pass has read it."""
+    """The UID of the target, once this pass has read the target."""
     owner: str | None = None
     policy: str = ""
     """The digest of the policy under which the last step ran."""
     subtasks: list[str] = field(default_factory=list)
+    """The ids of the jobs to which this job has handed shares of its work."""
 
 
 @dataclass
 class Summary:
-    """What people are shown of a job."""
+    """What people are shown of a job, as in `deadhead jobs`. The end of each step updates it."""
 
     outcome: Outcome | None = None
     reason: str = ""
@@ -145,6 +175,7 @@ class Summary:
 
 
 def job_id(event: Event, salt: str = "") -> str:
+    """Return the id of the event's job. Events that ask for the same thing get the same id, unless `salt` differs."""
     identity = event.model_dump(exclude={"version", "idempotency_key"}) | {"salt": salt}
     return hashlib.sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:20]
 
@@ -153,26 +184,29 @@ class Job(BaseModel):
     """One action on one target. Intake and steps make jobs, and `Storage` changes them only inside a transaction."""
 
     format: int
+    """The format of the stored data in which this record was written."""
     id: str
     kind: Kind
     event: Event
     number: int = 0
-    """A request's place in the order of arrival."""
+    """A request's place in the order of arrival. It is 0 for every other kind of job."""
     first_step: str = ""
-    """The step at which each pass starts. Empty for the head of the chain."""
+    """The step at which each pass starts. Empty stands for the head of the chain."""
     origin: Origin = Origin()
     state: State = State.FINISHED
+    """A job that has had no pass yet counts as finished, so its first event starts it as any later event would."""
     due: float | None = None
-    """When it next needs a worker. While it runs, this is the end of its lease."""
+    """When the job next needs a worker, or None if only a wake-up starts it. While it runs, the end of its lease."""
     updated: float = 0
+    """When the state last changed, or a step last ended."""
     lease: Lease = Field(default_factory=Lease)
     progress: Progress = Field(default_factory=Progress)
     memory: Memory = Field(default_factory=Memory)
     summary: Summary = Field(default_factory=Summary)
     reports: list[str] = Field(default_factory=list)
-    """Where this pass's results go, if a sender follows it."""
+    """The ids of the reports that get this pass's results. There are none unless a sender follows the job."""
     next_report: str = ""
-    """Where the next pass's results go, for a sender whose event came too late for this one."""
+    """The id of the report that gets the next pass's results, for a sender whose event came too late for this pass."""
 
     @property
     def cluster(self) -> str:
@@ -180,11 +214,14 @@ class Job(BaseModel):
 
     @property
     def target(self) -> str:
+        """What the job is about, as `CLUSTER/KIND/NAMESPACE/NAME` without the parts that its event lacks."""
         event = self.event
-        return "/".join(filter(None, (self.cluster, event.kind, event.namespace, event.name)))
+        parts = (self.cluster, event.kind, event.namespace, event.name)
+        return "/".join(filter(None, parts))
 
     @property
     def lane(self) -> str:
+        """The name of the lane in which the job waits. `scheduler.Lane` parses it."""
         return "|".join((self.origin.group, self.cluster, self.event.action, self.first_step))
 
     @property
@@ -193,11 +230,11 @@ class Job(BaseModel):
 
     @property
     def is_incidental(self) -> bool:
-        """Whether it does none of its action's own work."""
+        """Whether the job does none of its action's own work, as when it only sends messages."""
         return self.kind in (Kind.SIDE_EFFECT, Kind.BACKGROUND)
 
     def draft(self) -> Self:
-        """Return a copy that can be changed without changing this job."""
+        """Return a copy that can be changed without changing this job. The copy shares its lists and mappings."""
         return self.model_copy(update={part: copy(getattr(self, part)) for part in _MUTABLE_PARTS})
 
     def result(self, outcome: Outcome, reason: str) -> Result:
@@ -216,42 +253,44 @@ class Job(BaseModel):
         )
 
     def on_event(self, origin: Origin, now: float, *, fresh: bool = False, inherited: bool = False) -> str | None:
-        """Take in an event. Return the report that will answer it, if its sender follows the job.
+        """Take in an event. Return the id of the report that will answer it, if its sender follows the job.
 
         With `fresh`, a person is waiting, so a backoff is cut short. With `inherited`, a sweep has found the target,
         and nobody has named it.
         """
-        progress, sender = self.progress, self.origin.sender
-        under_way = self.state.active and (self.lease.started or not self.at_its_first_step or progress.polls > 0)
-        # A pass that is under way may have read its target too early for this event.
-        once_more = under_way and self.kind is Kind.RECONCILE
-        answered_later = once_more and not (progress.polls or self.summary.problem)
-        if once_more and (origin.followed or not progress.rerun_requested_by):
+        progress = self.progress
+        sender = self.origin.sender
+
+        # A pass that is under way may have read its target too early for this event, so another pass must follow.
+        has_begun = self.lease.started or not self.at_its_first_step or progress.polls > 0
+        needs_another_pass = self.state.active and has_begun and self.kind is Kind.RECONCILE
+        if needs_another_pass and (origin.followed or not progress.rerun_requested_by):
             progress.rerun_requested_by = origin.sender
-        if origin.followed and not answered_later:
+
+        # A pass that is polling or failing may last long, so the sender is shown that pass instead of the next one.
+        may_last_long = progress.polls or self.summary.problem
+        answered_by_next_pass = needs_another_pass and not may_last_long
+        if origin.followed and not answered_by_next_pass:
             sender = origin.sender
 
         if self.state.active:
-            if self.state is State.WAITING or (fresh and self.state is State.RETRYING):
-                self.due = now
-            if fresh:
-                progress.attempts = 0
+            self._hurry(now, fresh=fresh)
         elif self.state is State.PARKED and not origin.followed:
-            # The watcher repeats itself, so it earns a parked job one more pass per cool-off.
-            doublings = 20 if progress.lethal else min(progress.parkings - 1, 20)
-            self.due = self.updated + min(MINUTE * 2**doublings, LONGEST_COOL_OFF)
+            # The watcher repeats itself, so it earns a parked job only one more pass per cool-off.
+            self.due = self.updated + self._cool_off()
         else:
             sender = origin.sender
-            progress.refused &= inherited
+            if not inherited:
+                progress.refused = False
             self.restart(now)
         self.origin = origin.changed(sender=sender, at=max(self.origin.at, origin.at))
 
         if not origin.followed:
             return None
-        if answered_later:
-            self.next_report = self.next_report or secrets.token_hex(10)
+        if answered_by_next_pass:
+            self.next_report = self.next_report or _new_report_id()
             return self.next_report
-        self.reports = self.reports or [secrets.token_hex(10)]
+        self.reports = self.reports or [_new_report_id()]
         return self.reports[0]
 
     def restart(self, now: float) -> None:
@@ -265,24 +304,27 @@ class Job(BaseModel):
         self.due = now
         earlier = self.progress
         self.progress = Progress(
-            self.first_step, earlier.passes + 1, parkings=earlier.parkings, refused=earlier.refused
+            step=self.first_step, passes=earlier.passes + 1, parkings=earlier.parkings, refused=earlier.refused
         )
         self.summary.problem = ""
 
     def take_lease(self, now: float) -> bool:
-        """Make a due job ready to be sent. Return False if it must not be sent now after all."""
-        if self.state is State.RUNNING and self.lease.started and not self._survives_a_crash(now):
-            return False
+        """Give a due job a new lease. Return False if the job must not be sent to Celery now after all."""
+        lost_its_worker = self.state is State.RUNNING and self.lease.started
+        if lost_its_worker:
+            may_be_sent = self._count_crash(now)
+            if not may_be_sent:
+                return False
         fell_due = self.due or now
         if not self.state.active:
             self.restart(now)
         self.state = State.RUNNING
         self.due = now + LEASE
-        self.lease = Lease(secrets.token_hex(8), fell_due=fell_due)
+        self.lease = Lease(claim=secrets.token_hex(8), fell_due=fell_due)
         return True
 
     def advance(self, step: str, now: float) -> None:
-        """Go on to another step under the same claim."""
+        """Go on to another step under the same lease token."""
         self.progress.step = step
         self.progress.reset_tries()
         self.lease.started = False
@@ -294,47 +336,55 @@ class Job(BaseModel):
         self.wait(State.QUEUED, now)
 
     def wait(self, state: State, until: float) -> None:
-        """Free the worker, to go on later at the same step."""
+        """Give up the lease, to go on at the same step once `until` has come."""
         self.state = state
         self.due = until
         self.lease = Lease()
-        if self.next_report:  # This pass may take an hour, and a sender should see how it goes.
+        if self.next_report:
+            # This pass may take an hour, and a sender who waits for the next pass should see how this one goes.
             self.reports = [*self.reports, self.next_report]
             self.next_report = ""
 
     def rest(self, state: State, until: float | None = None) -> None:
-        """End the pass."""
+        """End the pass in `state`. With `until`, the next pass starts by itself at that time."""
         self.state = state
         self.due = until
         self.lease = Lease()
         self.progress.closing = None
-        self.progress.parkings = self.progress.parkings + 1 if state is State.PARKED else 0
-        self.progress.refused &= state is State.PARKED
+        if state is State.PARKED:
+            self.progress.parkings += 1
+        else:
+            self.progress.parkings = 0
+            self.progress.refused = False
         if state.ended or state is State.SLEEPING:
             self.memory.data = {}
 
     def park(self, problem: str, now: float) -> None:
-        if self.progress.closing:  # The undo step has failed as well.
+        """End the pass as failed. If the job is past its first step, its half-done work is undone first."""
+        undo_has_failed = self.progress.closing is not None
+        if undo_has_failed:
             self.summary.problem = f"{self.summary.reason}; and what was done could not be taken back: {problem}"
             self.rest(State.PARKED)
         else:
-            self.summary = Summary(Outcome.FAILED, problem, problem)
+            self.summary = Summary(Outcome.FAILED, reason=problem, problem=problem)
             self.progress.lethal = self.progress.crashes >= MAX_CRASHES
             self.close(State.PARKED, now, undo=not self.at_its_first_step)
 
     def cancel(self, by: str, now: float) -> None:
+        """End the job on a person's word. A step that is running loses its lease, and so can write no more."""
         self.summary = Summary(Outcome.KEPT, f"cancelled by {by}")
         self.progress.rerun_requested_by = ""
-        # A write may be in the air, and the undo step should see it.
-        self.close(State.CANCELLED, now + 1 if self.lease.started else now, undo=True)
+        # A running step may have just sent a write, and the undo step should see that write.
+        undo_at = now + 1 if self.lease.started else now
+        self.close(State.CANCELLED, undo_at, undo=True)
 
     def drop(self, reason: str) -> None:
-        """End it with no undo step, since its cluster is no more."""
+        """Cancel the job with no undo step, because its cluster no longer exists."""
         self.summary = Summary(Outcome.KEPT, reason)
         self.rest(State.CANCELLED)
 
     def close(self, state: State, now: float, undo: bool) -> None:
-        """End the pass in `state`. With `undo`, first run the step that takes back half-done work, if it has one."""
+        """End the pass in `state`. With `undo`, first run the step that takes back half-done work, if there is one."""
         self.wait(State.QUEUED, now)
         if undo and self.kind is Kind.RECONCILE and self.event.spec.undoable and self.event.name:
             self.progress.step = UNDO
@@ -345,22 +395,41 @@ class Job(BaseModel):
 
     def rerun(self, now: float) -> None:
         """Answer the event that came during the pass that has just ended."""
-        sender, next_report = self.progress.rerun_requested_by, self.next_report
-        self.progress.rerun_requested_by = self.next_report = ""
+        sender = self.progress.rerun_requested_by
+        next_report = self.next_report
+        self.progress.rerun_requested_by = ""
+        self.next_report = ""
         if self.state is State.PARKED and not next_report:
+            # No sender waits for another pass, so that pass comes only after the cool-off.
             self.on_event(self.origin.changed(sender=WATCHER), now)
-        else:
-            self.origin = self.origin.changed(sender=sender)
-            self.restart(now)
-            self.reports = [next_report] if next_report else self.reports
+            return
+        self.origin = self.origin.changed(sender=sender)
+        self.restart(now)
+        if next_report:
+            self.reports = [next_report]
 
-    def _survives_a_crash(self, now: float) -> bool:
+    def _hurry(self, now: float, *, fresh: bool) -> None:
+        """Make an active job that is polling due now. With `fresh`, end a backoff too, and reset the attempts."""
+        if self.state is State.WAITING or (fresh and self.state is State.RETRYING):
+            self.due = now
+        if fresh:
+            self.progress.attempts = 0
+
+    def _cool_off(self) -> float:
+        """Return the seconds between a parking and the next pass: a minute, doubled for each earlier parking."""
+        if self.progress.lethal:
+            return LONGEST_COOL_OFF
+        doublings = min(self.progress.parkings - 1, _MOST_DOUBLINGS)
+        return min(MINUTE * 2.0**doublings, LONGEST_COOL_OFF)
+
+    def _count_crash(self, now: float) -> bool:
         """Count a worker that was lost in mid-step, and tell whether the job may be sent again at once."""
         progress = self.progress
         progress.crashes += 1
         step = progress.step or "the first step"
         self.summary.problem = f"its worker was lost in {step} ({progress.crashes} of {MAX_CRASHES})"
-        # At the limit it is sent once more, for a worker to park it properly without running the step.
+        # At the limit the job is sent once more, for a worker to park it properly without running the step.
+        # If even that worker is lost, the job is parked here.
         if progress.crashes > MAX_CRASHES:
             progress.lethal = True
             self.rest(State.PARKED)
@@ -372,10 +441,11 @@ class Job(BaseModel):
         return True
 
 
-_MUTABLE_PARTS = "lease", "progress", "memory", "summary"
-
-
 def new_job(event: Event, kind: Kind = Kind.RECONCILE, salt: str = "", **fields: Any) -> Job:
     """Make a job that has had no pass yet. Jobs with the same event and `salt` are the same job."""
-    stored = event.model_copy(update={"idempotency_key": None})
-    return Job(format=FORMAT, id=job_id(event, salt), kind=kind, event=stored, **fields)
+    stored_event = event.model_copy(update={"idempotency_key": None})
+    return Job(format=FORMAT, id=job_id(event, salt), kind=kind, event=stored_event, **fields)
+
+
+def _new_report_id() -> str:
+    return secrets.token_hex(10)

@@ -1,4 +1,8 @@
-"""What senders and workers do to jobs."""
+"""What senders and workers do to jobs: record events, start further jobs, and begin and end steps.
+
+Each method wraps its change in a small function, which `Storage` calls with the job's present record. That function
+runs again whenever another process has changed the record first, so it writes only through its `Change`.
+"""
 
 import math
 import secrets
@@ -18,11 +22,16 @@ from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result, tally
 
 RELEASE_MEMORY = 10
+"""Seconds for which the lifting of a hold is remembered, for the steps that met the hold and have not ended yet."""
 _NEED_A_PERSON = (Outcome.HELD, Outcome.BLOCKED, Outcome.STUCK, Outcome.FAILED)
 
 
 class Jobs(Storage):
-    """Part of the ledger. A method that returns an `Edit` changes nothing until that is given to `change_all`."""
+    """The ledger's jobs, as intake and the workers' engine use them.
+
+    A method that returns an `Edit` changes nothing until that edit is given to `change_all`. This lets a caller record
+    many jobs in the same two round trips.
+    """
 
     def accept(self, event: Event, origin: Origin, entry_id: str = "", *, fresh: bool = False) -> None:
         """Record an event that is not on the stream."""
@@ -37,92 +46,115 @@ class Jobs(Storage):
         *,
         fresh: bool = False,
     ) -> Edit[None]:
-        """Record an event, and link `entry_id` to the report that will answer it."""
-        request = event.spec.request
-        new = new_job(event, Kind.REQUEST, entry_id, number=arrival_number(entry_id)) if request else new_job(event)
+        """Return the edit that records an event, and links `entry_id` to the report that will answer the event.
+
+        `also` can add commands to the same transaction. Intake acknowledges the stream's entry that way.
+        """
+        is_request = event.spec.request
+        if is_request:
+            # The salt gives each request a job of its own.
+            new = new_job(event, Kind.REQUEST, salt=entry_id, number=arrival_number(entry_id))
+        else:
+            new = new_job(event)
 
         def take_in(change: Change) -> None:
             if also:
                 also(change.pipe)
-            if request and change.job.progress.passes:  # The entry was read twice, and a request runs once.
+            if is_request and change.job.progress.passes:
+                # The entry was read twice, and a request runs once.
                 return
             report = change.job.on_event(origin, change.now, fresh=fresh)
             if report and entry_id:
                 self._reports.link(change.pipe, entry_id, report)
-            if request and not event.dry_run:
+            if is_request and not event.dry_run:
                 latest = keys.LATEST_REQUEST.of(change.job.target)
-                change.pipe.zadd(latest, {"arrived": change.job.number}, gt=True).expire(latest, 2 * LIFETIME)
+                change.pipe.zadd(latest, {"arrived": change.job.number}, gt=True)
+                change.pipe.expire(latest, 2 * LIFETIME)
 
         return Edit(new.id, take_in, new)
 
     def found(self, new: Job, origin: Origin, parent: Job | None = None) -> Edit[None]:
-        """Start a job that nobody has named, or another pass if it exists. Its results count as those of `parent`."""
+        """Return the edit that starts a job for a target that no sender has named, such as one that a sweep found.
+
+        If the job exists, it gets another pass. Its results count as those of `parent`.
+        """
 
         def take_in(change: Change) -> None:
-            fresh = bool(parent and parent.event.fingerprint)  # Only a command gives a fingerprint.
+            # Only a command gives its event a fingerprint, and then a person is waiting.
+            fresh = bool(parent and parent.event.fingerprint)
             report = change.job.on_event(origin, change.now, fresh=fresh, inherited=True)
             if report and parent:
-                self._reports.adopt(change.pipe, parent, report)
+                self._reports.add_child(change.pipe, parent, report)
             change.job.memory.data = change.job.memory.data or new.memory.data
 
         return Edit(new.id, take_in, new)
 
     def keep_going(self, new: Job) -> None:
-        """Start it unless it is under way. One that is parked gets a pass after each cool-off, and each new policy."""
+        """Start a job unless it is under way or has a due time.
+
+        A parked job gets a pass after each cool-off, and at once under a new policy.
+        """
 
         def start(change: Change) -> None:
             job = change.job
-            # The command that had it may have ended.
-            adopted = job.origin.group not in ("", new.origin.group) and not job.lease.claim
+            # A command's temporary worker had the job last, and that command may have ended.
+            may_be_abandoned = job.origin.group not in ("", new.origin.group) and not job.lease.claim
             if job.state is State.PARKED and job.memory.policy != new.memory.policy:
                 job.restart(change.now)
-            if adopted or not (job.state.active or job.due):
+            will_run = job.state.active or job.due
+            if may_be_abandoned or not will_run:
                 job.on_event(new.origin, change.now)
                 job.memory.data = job.memory.data or new.memory.data
 
         self.change_all([Edit(new.id, start, new)])
 
     def accept_subtask(self, parent: Job, step: str, data: dict[str, Any]) -> str:
-        """Record a share of `parent`'s work, which starts at `step` with `data`. Return its id."""
+        """Record a share of `parent`'s work as a job that starts at `step` with `data`. Return that job's id.
+
+        Raises ClaimLost if `parent` has lost its lease, so a cancelled sweep starts nothing more.
+        """
 
         def hand_over(change: Change) -> str:
             job = change.job
             if job.lease.claim != parent.lease.claim:
                 raise ClaimLost(parent.id)
-            _take_over_what_the_step_has_learnt(job, parent)
+            _bind_to_cluster(job, parent)
             subtask = self.start_beside(change, Kind.SUBTASK, step, Memory(data, policy=parent.memory.policy))
             job.memory.subtasks = [*job.memory.subtasks, subtask.id]
             for report in subtask.reports:
-                self._reports.adopt(change.pipe, job, report)
+                self._reports.add_child(change.pipe, job, report)
             return subtask.id
 
         return self.change(parent.id, hand_over)
 
     def start_beside(self, change: Change, kind: Kind, step: str, memory: Memory) -> Job:
-        """Start a new job in the transaction of the one that it comes from."""
+        """Start a new job with the event of `change.job`, in that job's transaction."""
         event = change.job.event
         if kind is not Kind.SUBTASK:
             event = event.model_copy(update={"fingerprint": None})
-        unborn = new_job(event, kind, secrets.token_hex(8), first_step=step)
-        job = unborn.draft()
+        unstarted = new_job(event, kind, salt=secrets.token_hex(8), first_step=step)
+        job = unstarted.draft()
         job.on_event(change.job.origin, change.now)
         job.memory = memory
-        self.save(Change(job, change.pipe, change.now), unborn)
+        self.save(Change(job, change.pipe, change.now), before=unstarted)
         return job
 
     def sleeper(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> Edit[None]:
-        """Give an event's job a due time without running a task for it."""
+        """Return the edit that lets an event's job sleep until a time and show `result`, without running a step.
 
-        def settle(change: Change) -> None:
+        A job that sleeps already wakes at the earlier of its two times. A job that has work left just gets the event.
+        """
+
+        def put_to_sleep(change: Change) -> None:
             job = change.job
-            latest = origin.changed(at=max(job.origin.at, origin.at))
+            latest_origin = origin.changed(at=max(job.origin.at, origin.at))
             if job.state is State.SLEEPING and job.due:
                 job.due = min(job.due, until)
-                job.origin = latest.changed(sender=job.origin.sender)
+                job.origin = latest_origin.changed(sender=job.origin.sender)
                 job.memory.policy = policy
             elif job.state.ended:
                 job.rest(State.SLEEPING, until)
-                job.origin = latest
+                job.origin = latest_origin
                 job.memory.policy = policy
                 job.reports = []
                 job.summary = Summary(result.outcome, result.reason)
@@ -130,7 +162,7 @@ class Jobs(Storage):
                 job.on_event(origin, change.now, inherited=True)
 
         new = new_job(event, origin=origin)
-        return Edit(new.id, settle, new)
+        return Edit(new.id, put_to_sleep, new)
 
     def begin(
         self,
@@ -139,9 +171,13 @@ class Jobs(Storage):
         at_this_step: Callable[[Job], bool],
         also: Callable[[Transaction], None] | None = None,
     ) -> Job:
-        """Take the step for this worker. A late or repeated message finds its claim spent."""
+        """Mark the job's present step as started by this worker, and return the job.
 
-        def take(change: Change) -> Job:
+        `claim` is the lease token from the Celery message. A late or repeated message raises ClaimLost: its token is
+        no longer the job's, or its step has been started already. `also` can add reads to the same round trip.
+        """
+
+        def start_step(change: Change) -> Job:
             job = change.job
             if job.lease.claim != claim or job.lease.started or not at_this_step(job):
                 raise ClaimLost(job.id)
@@ -151,9 +187,11 @@ class Jobs(Storage):
                 also(change.pipe)
             return job
 
-        return self.change_unread(job, take)
+        return self.change_from_cache(job, start_step)
 
     def renew(self, job: str, claim: str) -> None:
+        """Extend the lease of a job whose step is running, if `claim` is still its lease token."""
+
         def extend(change: Change) -> None:
             if change.job.lease.claim == claim and change.job.lease.started:
                 change.job.due = change.now + LEASE
@@ -161,51 +199,67 @@ class Jobs(Storage):
         self.change(job, extend)
 
     def end_step(self, ran: Job, findings: Findings, move: Callable[[Change], None]) -> Job:
-        """Store what a step has left in its copy of the job and what it has found. `move` says where the job goes."""
+        """Store the outcome of a step, and return the job as it is afterwards.
+
+        `ran` is the step's own copy of the job, with the memory that the step has left. The stored record may have
+        taken in events since that copy was made. `move` sends the job to its next step or state.
+        """
 
         def conclude(change: Change) -> Job:
             job = change.job
             # If Redis's reply was lost, this runs a second time, and must not move the job on again.
-            if (job.lease.claim, job.lease.started) != (ran.lease.claim, ran.lease.started):
+            if job.lease.claim != ran.lease.claim or job.lease.started != ran.lease.started:
                 raise ClaimLost(job.id)
+
             job.memory = Memory(**vars(ran.memory))
-            _take_over_what_the_step_has_learnt(job, ran)
+            _bind_to_cluster(job, ran)
             _summarise(job.summary, list(findings.results.values()))
             move(change)
             job.updated = change.now
             if job.state is State.HELD:
-                self._allow_for_a_release(change)
+                self._recheck_if_released(change)
             self._reports.add(change.pipe, job, findings)
+
             if job.progress.rerun_requested_by and not job.state.active:
-                self._reports.show(change.pipe, job)
+                # The senders of the pass that has ended get its final state before the next pass begins.
+                self._reports.write_state(change.pipe, job)
                 job.rerun(change.now)
             return job
 
-        return self.change_unread(ran.id, conclude)
+        return self.change_from_cache(ran.id, conclude)
 
     def note_release(self) -> None:
-        """Call this before held jobs are woken. It is for the jobs that are about to be stored as held."""
+        """Note that a hold has been lifted. Call this before the held jobs are woken.
+
+        A step that has just met the hold is not stored as held yet, so the waking would miss its job.
+        """
         self._redis.set(keys.RELEASED, 1, ex=RELEASE_MEMORY)
 
-    def _allow_for_a_release(self, change: Change) -> None:
+    def _recheck_if_released(self, change: Change) -> None:
         """Recheck the held job in one second if a resume or an approval arrived during this step."""
         released = self._redis.get(keys.RELEASED)
-        change.pipe.provided("GET", keys.RELEASED, answers=released)
+        change.pipe.require("GET", keys.RELEASED, reply=released)
         if released:
             change.job.due = min(change.job.due or math.inf, change.now + 1)
 
 
-def _take_over_what_the_step_has_learnt(job: Job, ran: Job) -> None:
-    """Bind the stored job to the cluster that the running step has met."""
-    origin = job.origin
-    job.origin = origin.changed(at=max(origin.at, ran.origin.at), identity=origin.identity or ran.origin.identity)
+def _bind_to_cluster(job: Job, ran: Job) -> None:
+    """Bind the stored job to the cluster that the running step has met, as noted in the step's copy `ran`."""
+    asked_at = max(job.origin.at, ran.origin.at)
+    identity = job.origin.identity or ran.origin.identity
+    job.origin = job.origin.changed(at=asked_at, identity=identity)
 
 
 def _summarise(summary: Summary, results: list[Result]) -> None:
+    """Show a step's only result in the summary, or else a tally and the first reason that needs a person."""
     if len(results) > 1:
-        trouble = [result.reason for result in results if result.outcome in _NEED_A_PERSON]
+        troubles = [result.reason for result in results if result.outcome in _NEED_A_PERSON]
         summary.outcome = None
-        summary.reason = shorten("; ".join([tally(results), *trouble[:1]]))
-    elif results and (summary.outcome, results[0].outcome) != (Outcome.DELETED, Outcome.GONE):
-        summary.outcome = results[0].outcome
-        summary.reason = shorten(results[0].reason)
+        summary.reason = shorten("; ".join([tally(results), *troubles[:1]]))
+    elif results:
+        [result] = results
+        # To find an object gone says less than that this job has deleted it.
+        only_confirms_deletion = summary.outcome == Outcome.DELETED and result.outcome == Outcome.GONE
+        if not only_confirms_deletion:
+            summary.outcome = result.outcome
+            summary.reason = shorten(result.reason)

@@ -1,17 +1,26 @@
-"""Picks which due jobs run next. Jobs wait in lanes, one for each cluster and action, and lanes take turns."""
+"""Picks which due jobs run next.
 
+Jobs wait in lanes, one for each cluster and action. In each round, a dispatcher reads the due jobs and the running jobs
+in one round trip. It then leases jobs until its worker group has no free slot, always from the lane that has the fewest
+running jobs. Three further limits keep one cluster or one sweep from taking every slot: see `_Slots.has_room_for`.
+
+Several dispatchers may pick the same job. Leasing is a transaction, so only one of them gets it.
+"""
+
+import math
 import secrets
 import time
 from collections import Counter, deque
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.logs import log
 from deadhead.ledger import keys
-from deadhead.ledger.keys import LANES, RUNNING
 from deadhead.ledger.lua import script
 from deadhead.ledger.processes import Processes
+from deadhead.ledger.queue.indexes import wake_dispatcher
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.storage import Change
@@ -20,15 +29,21 @@ from deadhead.ledger.store import Store
 from deadhead.ledger.stream import Stream
 
 TURN_RECHECK = 0.1
+"""Seconds after which a job is tried again if another job had the turn on its target."""
+BROKER_RECHECK = 0.25
+"""Seconds after which a dispatcher asks again if Celery's queue was full."""
+NEWER_FORMAT_RECHECK = 5
+"""Seconds for which a job that a later version has written is left to that version's workers."""
 ANSWER_WITHIN = 3
+"""Seconds within which a live worker is expected to take a wake-up."""
 PER_LANE = 16
-"""So many of a lane's jobs are leased in one round, at most."""
+"""The most jobs of one lane that are leased in one round."""
 SLOTS_PER_SUBTASK = 4
-"""The subtasks of one lane get one slot in so many, since each may use several threads."""
+"""The subtasks of one lane get one slot in this many, since each subtask may use several threads."""
 CLUSTER_SHARE = 3
-"""In a fleet, a cluster may use this many slots for each that is still free, so a slow one never has all."""
+"""In a fleet, a cluster may use this many slots for each slot that is still free, so a slow cluster never has all."""
 SLOTS_PER_FAILING = 8
-"""All failing clusters together get one slot in so many."""
+"""All failing clusters together get one slot in this many."""
 
 
 def celery_queue(group: str) -> str:
@@ -38,124 +53,211 @@ def celery_queue(group: str) -> str:
 
 @dataclass(frozen=True)
 class Lane:
+    """The parts of a lane's name that the scheduler goes by. `Job.lane` makes the name."""
+
     name: str
     group: str
     cluster: str
-    subtasks: bool
+    has_subtasks: bool
+    """Whether the lane's jobs start in the middle of their chain."""
 
     @staticmethod
-    def named(name: str) -> "Lane":
+    def parse(name: str) -> "Lane":
         group, cluster, _action, first_step = name.split("|")
-        return Lane(name, group, cluster, bool(first_step))
+        return Lane(name, group, cluster, has_subtasks=bool(first_step))
 
 
 @dataclass(frozen=True)
 class Round:
+    """What `Scheduler.take` answers a dispatcher."""
+
     jobs: list[Job]
-    """Leased, and to be sent at once."""
+    """The jobs that were leased. Their leases are running, so they must be sent to Celery at once."""
     idle_for: float
-    """How long there is no point in asking again, unless a wake-up comes."""
+    """The seconds for which there is no point in asking again, unless a wake-up comes."""
+
+
+class _QueueView(NamedTuple):
+    """The reply of lua/peek_at_queue.lua."""
+
+    next_due: str
+    """The earliest due time that lies ahead, or empty."""
+    running: list[str]
+    """`LANE JOB_ID` for each job that has a lease."""
+    due_by_lane: list[tuple[str, list[str]]]
+    undelivered: int
+    """How many messages wait in the Celery queue."""
+    failing_clusters: list[str]
+    heartbeats: list[str]
+
+
+@dataclass(frozen=True)
+class _Slots:
+    """A worker group's slots during one round. A slot runs one job at a time."""
+
+    total: int
+    used: Counter[Lane]
+    failing_clusters: Collection[str]
+    several_clusters: bool
+
+    @property
+    def free(self) -> int:
+        return self.total - self.used.total()
+
+    def has_room_for(self, lane: Lane) -> bool:
+        """Tell whether the lane may have one more slot. A single cluster has no other to leave slots for."""
+        if self.several_clusters:
+            failing = self.failing_clusters
+            if lane.cluster in failing and self._used_by(failing) >= self._one_in(SLOTS_PER_FAILING):
+                return False
+            if self._used_by([lane.cluster]) >= CLUSTER_SHARE * self.free:
+                return False
+        if lane.has_subtasks:
+            return self.used[lane] < self._one_in(SLOTS_PER_SUBTASK)
+        return True
+
+    def _used_by(self, clusters: Collection[str]) -> int:
+        return sum(count for lane, count in self.used.items() if lane.cluster in clusters)
+
+    def _one_in(self, slots: int) -> int:
+        return max(1, self.total // slots)
 
 
 class Scheduler:
-    """Part of the ledger. Each worker's dispatcher asks it for jobs to send."""
+    """The part of the ledger that each worker's dispatcher asks for jobs to send to Celery."""
 
     def __init__(self, store: Store, jobs: Jobs, stream: Stream, processes: Processes) -> None:
-        self._store, self._jobs, self._stream, self._processes = store, jobs, stream, processes
+        self._store = store
+        self._redis = store.redis
+        self._jobs = jobs
+        self._stream = stream
+        self._processes = processes
         self._peek = script(store.redis, "peek_at_queue")
 
     def take(self, group: str, *, several_clusters: bool) -> Round:
-        """Lease as many due jobs as the group's live workers have free slots, and their Celery queue has room."""
+        """Lease as many due jobs as the group's live workers have free slots, if their Celery queue has room."""
         now = self._store.now()
-        later, running, waiting, undelivered, aside, stored = self._peek([celery_queue(group)], [repr(now), PER_LANE])
-        workers = self._processes.workers(stored)
-        slots = sum(worker.slots for worker in workers if worker.group == group)
-        live = {worker.group for worker in workers}
-        if undelivered >= slots > 0:  # Their leases run out while no worker consumes, and each would be sent again.
-            return Round([], 0.25)
+        queue = _QueueView(*self._peek(keys=[celery_queue(group)], args=[repr(now), PER_LANE]))
+        workers = self._processes.workers(queue.heartbeats)
+        live_groups = {worker.group for worker in workers}
+        total_slots = sum(worker.slots for worker in workers if worker.group == group)
+        if 0 < total_slots <= queue.undelivered:
+            # While no worker consumes, leases run out, and each job would be sent again and again.
+            return Round(jobs=[], idle_for=BROKER_RECHECK)
 
-        def ours(lane: Lane) -> bool:
+        def is_for_this_group(lane: Lane) -> bool:
             # Regular workers inherit what a command's temporary worker has left behind.
-            return lane.group == group or (not group and lane.group not in live)
+            return lane.group == group or (not group and lane.group not in live_groups)
 
-        busy = Counter(filter(ours, (Lane.named(entry.split()[0]) for entry in running)))
-        due = {Lane.named(name): deque(ids) for name, ids in waiting if ours(Lane.named(name))}
-        failing = set(aside if several_clusters else ())
+        running_lanes = (_parse_running(entry)[0] for entry in queue.running)
+        used = Counter(filter(is_for_this_group, running_lanes))
+        slots = _Slots(total_slots, used, set(queue.failing_clusters), several_clusters)
+        due_jobs = {}
+        if slots.free > 0:
+            for name, job_ids in queue.due_by_lane:
+                lane = Lane.parse(name)
+                if is_for_this_group(lane):
+                    due_jobs[lane] = deque(job_ids)
 
-        def in_flight(clusters: Collection[str]) -> int:
-            return sum(count for lane, count in busy.items() if lane.cluster in clusters)
-
-        def has_room(lane: Lane) -> bool:
-            if lane.cluster in failing and in_flight(failing) >= max(1, slots // SLOTS_PER_FAILING):
-                return False
-            if several_clusters and in_flight([lane.cluster]) >= CLUSTER_SHARE * (slots - busy.total()):
-                return False
-            return not lane.subtasks or busy[lane] < max(1, slots // SLOTS_PER_SUBTASK)
-
-        leased, moved = [], False
-        for lane, job_id in in_turns(due if busy.total() < slots else {}, busy, has_room):
-            moved = True
-            if job := self._lease(lane, job_id, group, live):
+        leased = []
+        idle_for = float(queue.next_due) - now if queue.next_due else math.inf
+        for lane, job_id in in_turns(due_jobs, slots.used, slots.has_room_for):
+            # Even a job that cannot be leased gets a new due time, so what was read is out of date.
+            idle_for = 0
+            if job := self._lease(lane, job_id, group, live_groups):
                 leased.append(job)
-                busy[lane] += 1
-            if busy.total() >= slots:
+                slots.used[lane] += 1
+            if slots.free <= 0:
                 break
-        return Round(leased, 0 if moved else float(later or "inf") - now)
+        return Round(leased, idle_for)
 
     def undelivered(self, queue: str) -> int:
         """Count the messages on a Celery queue that no worker has taken."""
-        return int(self._store.redis.llen(queue))
+        return int(self._redis.llen(queue))
 
     def running(self) -> dict[str, str]:
-        """The cluster of each job in flight."""
-        entries = (each.split() for each in self._store.redis.zrangebyscore(RUNNING, self._store.now(), "+inf"))
-        return {job: Lane.named(lane).cluster for lane, job in entries}
+        """Return the cluster of each job that has a lease, by the job's id."""
+        entries = self._redis.zrangebyscore(keys.RUNNING, self._store.now(), "+inf")
+        return {job_id: lane.cluster for lane, job_id in map(_parse_running, entries)}
 
     def clusters_with_due_jobs(self) -> set[str]:
-        return {Lane.named(each).cluster for each in self._store.redis.zrangebyscore(LANES, 0, self._store.now())}
+        lane_names = self._redis.zrangebyscore(keys.LANES, 0, self._store.now())
+        return {Lane.parse(name).cluster for name in lane_names}
 
     def wait_for_wake_up(self, group: str, seconds: float) -> None:
-        self._store.redis.blpop([keys.WAKE_UP.of(group)], timeout=max(seconds, 0.01))
+        """Block for at most `seconds`, until a job of the group gets a due time or frees a slot."""
+        # To Redis, a timeout of 0 means for ever.
+        self._redis.blpop([keys.WAKE_UP.of(group)], timeout=max(seconds, 0.01))
 
     def answers(self) -> bool:
-        """Whether a regular worker is there right now. A heartbeat would vouch for one that died seconds ago."""
-        if all(worker.group for worker in self._processes.workers()):
+        """Tell whether a regular worker is there right now, by sending a wake-up and seeing it taken.
+
+        A heartbeat alone would vouch for a worker that died seconds ago.
+        """
+        has_regular_worker = any(not worker.group for worker in self._processes.workers())
+        if not has_regular_worker:
             return False
-        redis, wake_up, token = self._store.redis, keys.WAKE_UP.of(""), secrets.token_hex(4)
-        redis.pipeline().lpush(wake_up, token).ltrim(wake_up, 0, 0).expire(wake_up, 60).execute()
+        token = secrets.token_hex(4)
+        pipe = self._redis.pipeline()
+        wake_dispatcher(pipe, group="", token=token)
+        pipe.execute()
         deadline = time.monotonic() + ANSWER_WITHIN
-        while (unheard := redis.lindex(wake_up, 0) == token) and time.monotonic() < deadline:
+        while self._redis.lindex(keys.WAKE_UP.of(""), 0) == token:
+            if time.monotonic() >= deadline:
+                return False
             time.sleep(0.01)
-        return not unheard
+        return True
 
     def overdue(self) -> tuple[int, float | None]:
-        """How many jobs are due and have no worker, and since when the oldest has been."""
-        redis, now = self._store.redis, self._store.now()
-        pipe = redis.pipeline(transaction=False)
-        for lane in redis.zrangebyscore(LANES, "-inf", now):
+        """Return how many jobs are due and have no worker, and the earliest of their due times."""
+        now = self._store.now()
+        pipe = self._redis.pipeline(transaction=False)
+        for lane in self._redis.zrangebyscore(keys.LANES, "-inf", now):
             pipe.zcount(keys.DUE_IN_LANE.of(lane), "-inf", now)
             pipe.zrangebyscore(keys.DUE_IN_LANE.of(lane), "-inf", now, start=0, num=1, withscores=True)
         replies = pipe.execute()
-        return sum(replies[::2]), min((head[0][1] for head in replies[1::2] if head), default=None)
+        counts = replies[::2]
+        lane_heads = replies[1::2]
+        due_times = [due for head in lane_heads for _job_id, due in head]
+        return sum(counts), min(due_times, default=None)
 
-    def _lease(self, lane: Lane, job_id: str, group: str, live: set[str]) -> Job | None:
-        def take(change: Change) -> Job | None:
+    def _lease(self, lane: Lane, job_id: str, group: str, live_groups: set[str]) -> Job | None:
+        """Lease one job to the group. Return None if the job is no longer due, must wait its turn, or is unusable."""
+
+        def lease(change: Change) -> Job | None:
             job = change.job
             if job.due is None or job.due > change.now:
                 return None
-            # Another worker may still be recording an earlier request.
-            too_early = job.number and "" in live and self._stream.has_request_before(job.number)
-            if too_early or any(not group or theirs in live for theirs in self._jobs.groups_ahead(change)):
+            if self._must_wait_its_turn(change, group, live_groups):
                 job.due = change.now + TURN_RECHECK
                 return None
             job.origin = job.origin.changed(group=group)
             return job if job.take_lease(change.now) else None
 
         try:
-            return self._jobs.change_unread(job_id, take)
+            return self._jobs.change_from_cache(job_id, lease)
         except ClaimLost:
             self._jobs.forget_due_time(lane.name, job_id)
         except NewerFormat as error:
             log.error(str(error))
-            self._store.redis.zadd(keys.DUE_IN_LANE.of(lane.name), {job_id: self._store.now() + 5}, xx=True)
+            recheck_at = self._store.now() + NEWER_FORMAT_RECHECK
+            self._redis.zadd(keys.DUE_IN_LANE.of(lane.name), {job_id: recheck_at}, xx=True)
         return None
+
+    def _must_wait_its_turn(self, change: Change, group: str, live_groups: set[str]) -> bool:
+        """Tell whether another job has to run on this job's target first."""
+        job = change.job
+        # A regular worker may still be recording a request that arrived before this one.
+        if job.number and "" in live_groups and self._stream.has_request_before(job.number):
+            return True
+        groups_ahead = self._jobs.groups_ahead(change)
+        if not group:
+            return bool(groups_ahead)
+        # A temporary worker inherits no jobs, so it would wait for ever behind a job that has no live worker.
+        return any(other_group in live_groups for other_group in groups_ahead)
+
+
+def _parse_running(entry: str) -> tuple[Lane, str]:
+    """Split a member of `RUNNING` into its lane and its job's id."""
+    lane_name, job_id = entry.split()
+    return Lane.parse(lane_name), job_id

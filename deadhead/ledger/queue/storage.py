@@ -1,7 +1,15 @@
-"""Stores job records. Each change is one transaction over the record and every index that names it."""
+"""Stores job records. Each change is one transaction over the record and every index that names it.
+
+A change takes two round trips, however many jobs it covers. The first reads the records. The edits are then made on
+copies, and their writes are collected in a `Transaction`. The second round trip commits the writes, provided that each
+record is still as it was read. If one is not, the records are read and the edits are made again.
+
+A worker usually changes a job that it has itself written a moment ago. `change_from_cache` therefore skips the first
+round trip. That is safe, because the commit fails if the cached record is out of date.
+"""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -13,51 +21,65 @@ from pydantic import ValidationError
 from deadhead.base.errors import ClaimLost, NewerFormat
 from deadhead.base.times import DAY, HOUR
 from deadhead.ledger import keys
-from deadhead.ledger.keys import CLAIMS, LANES, RUNNING
 from deadhead.ledger.lua import script
+from deadhead.ledger.queue.indexes import update_indexes
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Reports
 from deadhead.ledger.store import FORMAT, Store
 
 LIFETIME = 30 * DAY
-"""Of a job that has not ended, counted from its due time or its last change."""
+"""Seconds for which a job that has not ended is kept, counted from its due time or its last change."""
 ENDED_LIFETIME = HOUR
+"""Seconds for which an ended job is kept if no sender follows it."""
 FOLLOWED_LIFETIME = DAY
+"""Seconds for which an ended job is kept if a sender follows it."""
 LEAST_LIFETIME = 5
-"""Even where memory is short, a sender that waits gets to read its results."""
-REMEMBERED, LONGEST_REMEMBERED = 1000, 8000
-"""How many of the records that it wrote a process keeps, and up to which length."""
+"""Seconds for which an ended job is kept even where memory is short, so that a waiting sender gets its results."""
+
+_MOST_CACHED_RECORDS = 1000
+_LONGEST_CACHED_RECORD = 8000
+"""In characters. The two limits bound the memory that the cache takes."""
 
 T = TypeVar("T")
-Records = dict[str, str | None]
+RawRecords = dict[str, str | None]
+"""The JSON of jobs by their ids. None stands for a job that does not exist."""
 
 
 @dataclass
 class Change:
-    """A job inside its transaction. Commands given to `pipe` take effect with it, or not at all."""
+    """A job inside its transaction. `Storage` hands one to an edit, which changes `job` in place."""
 
     job: Job
     pipe: Transaction
+    """Commands that are given to it take effect together with the change of the job, or not at all."""
     now: float
-    guessed: bool = False
-    """Nothing was read for it. The commit fails if a guess was wrong."""
+    from_cache: bool = False
+    """Whether nothing was read from Redis for this change. The commit fails if an assumption was wrong."""
 
 
 @dataclass(frozen=True)
 class Edit(Generic[T]):
+    """A change to one job that is yet to be made. `Jobs` makes edits, and `Storage.change_all` carries them out."""
+
     job: str
+    """The job's id."""
     make: Callable[[Change], T]
-    """May run more than once. It may change the job's parts, but no list or mapping in place."""
+    """Makes the change, and may run more than once. It may change the job's parts, but no list or mapping in place."""
     new: Job | None = None
-    """What it is made on if there is no such job yet."""
+    """The job to start from if none is stored under that id. Without it, a missing job raises ClaimLost."""
 
 
 class Storage:
+    """Reads and changes job records. It is the base of `Jobs`, which has the changes themselves."""
+
     def __init__(self, store: Store, reports: Reports) -> None:
-        self._store, self._redis, self._reports = store, store.redis, reports
-        self._commit = script(store.redis, "manifests", "commit")
-        self._written: dict[str, str] = {}
+        self._store = store
+        self._redis = store.redis
+        self._reports = reports
+        self._commit_script = script(store.redis, "manifests", "commit")
+        # The records that this process wrote last, by job id. An empty one was too long to keep.
+        self._cache: dict[str, str] = {}
 
     def get(self, job: str) -> Job | None:
         raw = self._redis.get(keys.JOB.of(job))
@@ -65,206 +87,252 @@ class Storage:
 
     def get_all(self, jobs: Collection[str]) -> dict[str, Job]:
         """Return those of the jobs that exist, by their ids."""
-        stored = self._redis.mget([keys.JOB.of(job) for job in jobs]) if jobs else []
-        return {job.id: job for job in map(_decode, filter(None, stored))}
+        return {job.id: job for job in _decode_all(self._read_raw(jobs))}
 
     def having(self, *states: State) -> Iterator[Job]:
-        """The indexes are read together, so a job that moves from one of `states` to another is not missed."""
+        """Yield the jobs that are in any of the states.
+
+        The states' indexes are read together, so a job that moves from one of the states to another is not missed.
+        """
         pipe = self._redis.pipeline(transaction=False)  # A full Redis refuses MULTI.
         for state in states:
             pipe.zrange(keys.JOBS_IN_STATE.of(state), 0, -1)
-        ids = chain.from_iterable(pipe.execute())
-        while chunk := list(islice(ids, 500)):
-            found = (_decode(raw) for raw in self._redis.mget([keys.JOB.of(each) for each in chunk]) if raw)
-            yield from (job for job in found if job.state in states)
+        job_ids = chain.from_iterable(pipe.execute())
+        while chunk := list(islice(job_ids, 500)):
+            for job in _decode_all(self._read_raw(chunk)):
+                if job.state in states:
+                    yield job
 
     def in_order(self, states: Sequence[State], after: str = "") -> Iterator[tuple[str, Job]]:
-        """Read as they are asked for, each with its position. They go on past the position `after`."""
-        past_state, past_score, past_id = after.split(":") if after else (states[0], "-inf", "")
-        for state in states[[*map(str, states)].index(past_state) :]:
-            past, ties = (float(past_score), past_id) if state == past_state else (-math.inf, ""), 0
-            while page := self._redis.zrangebyscore(
-                keys.JOBS_IN_STATE.of(state), past[0], "+inf", ties, 128, withscores=True
-            ):
-                records = self._redis.mget([keys.JOB.of(name) for name, _ in page])
-                for (name, score), raw in zip(page, records, strict=True):
-                    if raw and (score, name) > past and (job := _decode(raw)).state is state:
-                        yield f"{state}:{score!r}:{name}", job
-                ties = sum(score == page[-1][1] for _, score in page) + ties * (page[-1][1] == past[0])
-                past = max(past, page[-1][::-1])
+        """Yield the jobs of each state in turn, each with its position. They are read as they are asked for.
+
+        A position is `STATE:SCORE:ID`. To get the next page of a listing, pass the last position as `after`.
+        """
+        after_state, after_score, after_id = after.split(":") if after else (states[0], "-inf", "")
+        first_state = [str(state) for state in states].index(after_state)
+        for state in states[first_state:]:
+            if state == after_state:
+                yield from self._in_state_after(state, float(after_score), after_id)
+            else:
+                yield from self._in_state_after(state, -math.inf, "")
 
     def counts(self) -> dict[State, int]:
+        """Count the jobs in each state. An entry's score is its job's expiry, so expired jobs are left out."""
         pipe = self._redis.pipeline(transaction=False)
         for state in State:
             pipe.zcount(keys.JOBS_IN_STATE.of(state), self._store.now(), "+inf")
         return dict(zip(State, pipe.execute(), strict=True))
 
     def forget_ended(self, count: int) -> int:
-        """Frees memory by dropping ended jobs and their results early, the watcher's first. Returns how many."""
-        pipe, forgotten = Transaction(), 0
-        for index in (keys.JOBS_IN_STATE.of(state) for state in State if state.ended):
-            names = self._redis.zrange(index, 0, count - 1)
-            records = self._redis.mget([keys.JOB.of(each) for each in names]) if names else []
-            for name, raw in zip(names, records, strict=True):
-                job = _decode(raw) if raw else None
-                if not job or (job.state.ended and job.updated < self._store.now() - LEAST_LIFETIME):
-                    pipe.provided("GET", keys.JOB.of(name), answers=raw)
-                    pipe.delete(keys.JOB.of(name)).zrem(index, name)
-                    for report in job.reports if job else ():
-                        self._reports.forget(pipe, report)
-                    forgotten += 1
-        return forgotten if pipe.commit(self._commit) else 0
+        """Free memory by dropping up to `count` jobs of each ended state, with their results. Return how many went.
 
-    def forget_due_time(self, lane: str, job: str) -> None:
-        """Of a job whose record is lost. One that has been made again meanwhile would never run without it."""
+        The jobs that would expire soonest go first, and those are the watcher's.
+        """
         pipe = Transaction()
-        pipe.provided("GET", keys.JOB.of(job), answers=None)
-        pipe.zrem(keys.DUE_IN_LANE.of(lane), job)
-        pipe.commit(self._commit)
+        forgotten = 0
+        for state in (State.FINISHED, State.CANCELLED):
+            index = keys.JOBS_IN_STATE.of(state)
+            job_ids = self._redis.zrange(index, 0, count - 1)
+            for job_id, raw in zip(job_ids, self._read_raw(job_ids), strict=True):
+                job = _decode(raw) if raw else None
+                if job and not self._may_be_forgotten(job):
+                    continue
+                pipe.require("GET", keys.JOB.of(job_id), reply=raw)
+                pipe.delete(keys.JOB.of(job_id))
+                pipe.zrem(index, job_id)
+                if job:
+                    for report in job.reports:
+                        self._reports.forget(pipe, report)
+                forgotten += 1
+        return forgotten if pipe.commit(self._commit_script) else 0
 
-    def change(self, job: str, make: Callable[[Change], T]) -> T:
-        return self.change_all([Edit(job, make)])[0]
+    def forget_due_time(self, lane: str, job_id: str) -> None:
+        """Remove the due time of a job whose record is lost.
 
-    def change_unread(self, job: str, make: Callable[[Change], T]) -> T:
-        """First tries the record as this process last wrote it, which is seldom out of date for a job under way."""
-        if raw := self._written.get(job):
-            pipe, stored = Transaction(), Records({job: raw})
+        If the job has been recreated meanwhile, the due time stays, as the job would never run without it.
+        """
+        pipe = Transaction()
+        pipe.require("GET", keys.JOB.of(job_id), reply=None)
+        pipe.zrem(keys.DUE_IN_LANE.of(lane), job_id)
+        pipe.commit(self._commit_script)
+
+    def change(self, job_id: str, make: Callable[[Change], T]) -> T:
+        """Change one job, and return what `make` returns. Raises ClaimLost if there is no such job."""
+        [answer] = self.change_all([Edit(job_id, make)])
+        return answer
+
+    def change_from_cache(self, job_id: str, make: Callable[[Change], T]) -> T:
+        """Change one job as `change` does, but first try the record as this process last wrote it.
+
+        That record is seldom out of date for a job that is under way, so this usually saves a round trip.
+        """
+        if cached := self._cache.get(job_id):
+            pipe = Transaction()
+            records: RawRecords = {job_id: cached}
+            # Only a commit proves the cached record right. So neither ClaimLost nor an edit that writes nothing counts.
             with suppress(ClaimLost):
-                [answer] = self._draft(pipe, [Edit(job, make)], stored, guessed=True)
-                if pipe.writes and self._commit_draft(pipe, stored):
+                [answer] = self._apply_edits(pipe, [Edit(job_id, make)], records, from_cache=True)
+                if pipe.writes and self._commit_and_cache(pipe, records):
                     return answer
-        return self.change(job, make)
+        return self.change(job_id, make)
 
     def change_all(self, edits: Sequence[Edit[T]], parent: Job | None = None) -> list[T]:
-        """Makes the edits in order, again and again until no one has interfered. A `parent`'s claim must hold."""
-        while edits:
-            pipe, ids = Transaction(), list({edit.job for edit in edits})
-            stored = dict(zip(ids, self._redis.mget([keys.JOB.of(each) for each in ids]), strict=True))
-            answers = self._draft(pipe, edits, stored)
+        """Make the edits in order, retrying until no other process has interfered. Return what each edit returns.
+
+        With `parent`, the edits are made only while that job keeps its lease token, and ClaimLost is raised otherwise.
+        """
+        if not edits:
+            return []
+        job_ids = list({edit.job for edit in edits})
+        while True:
+            pipe = Transaction()
+            records = dict(zip(job_ids, self._read_raw(job_ids), strict=True))
+            answers = self._apply_edits(pipe, edits, records)
             if parent:
-                pipe.provided("HGET", CLAIMS, parent.id, answers=parent.lease.claim)
-            if self._commit_draft(pipe, stored):
+                pipe.require("HGET", keys.CLAIMS, parent.id, reply=parent.lease.claim)
+            if self._commit_and_cache(pipe, records):
                 return answers
-            if parent and self._redis.hget(CLAIMS, parent.id) != parent.lease.claim:
+
+            if parent and self._redis.hget(keys.CLAIMS, parent.id) != parent.lease.claim:
                 raise ClaimLost(parent.id)
-            if half := len(edits) // 2:  # So that one busy job cannot hold up the others.
+            if len(edits) > 1:
+                # Retry in halves, so that one busy job cannot hold up the others.
+                half = len(edits) // 2
                 return self.change_all(edits[:half], parent) + self.change_all(edits[half:], parent)
-        return []
 
     def groups_ahead(self, change: Change) -> list[str]:
-        """The worker group of each job before this one in its target's queue."""
+        """Return the worker group of each job that is before this one in its target's queue.
+
+        The change then takes effect only if those jobs are still the same.
+        """
         job = change.job
-        names = self._members(change, keys.TARGET_QUEUE.of(job.target), below=job.number or 1)
-        return [group for group, other in (name.split("|") for name in names) if other != job.id]
-
-    def _members(self, change: Change, name: str, below: int) -> list[str]:
-        """Of a sorted set. The change takes effect only if they are still the same."""
-        query = "ZRANGEBYSCORE", name, "-inf", f"({below}"
-        members: list[str] = [] if change.guessed else self._redis.execute_command(*query)
-        change.pipe.provided(*query, answers=members)
-        return members
-
-    def _keep_manifests(self, change: Change, digest: str, lifetime: int) -> None:
-        """Keep a request's manifests for as long as its job lasts, and release them when the job ends."""
-        job, pipe = change.job, change.pipe
-        manifests, users = keys.MANIFESTS.of(digest), keys.MANIFEST_JOBS.of(digest)
-        if not job.state.ended:
-            pipe.zadd(users, {job.id: 0}).expire(users, lifetime).expire(manifests, lifetime, gt=True)
-            return
-        pipe.zrem(users, job.id)
-        pipe.release_manifests(digest)
-
-    def _commit_draft(self, pipe: Transaction, records: Records) -> bool:
-        if not pipe.commit(self._commit):
-            return False
-        if len(self._written) > REMEMBERED:
-            self._written = {}
-        self._written.update(
-            {job: raw if raw and len(raw) < LONGEST_REMEMBERED else "" for job, raw in records.items()}
-        )
-        return True
-
-    def _draft(self, pipe: Transaction, edits: Sequence[Edit[T]], stored: Records, guessed: bool = False) -> list[T]:
-        """Replaces each of the `stored` records with what the edits make of it."""
-        for job, raw in stored.items():
-            pipe.provided("GET", keys.JOB.of(job), answers=raw)
-        answers = []
-        for edit in edits:
-            if not (before := _decode(raw) if (raw := stored[edit.job]) else edit.new):
-                raise ClaimLost(f"there is no job {edit.job}")
-            change = Change(before.draft(), pipe, self._store.now(), guessed)
-            answers.append(edit.make(change))
-            if not raw or vars(change.job) != vars(before):
-                stored[edit.job] = self.save(change, before)
-        return answers
+        # A leased job has the score 0. That is all that can be ahead of a job which is no request.
+        own_score = job.number or 1
+        query = ("ZRANGEBYSCORE", keys.TARGET_QUEUE.of(job.target), "-inf", f"({own_score}")
+        # A change from the cache reads nothing, and assumes that no job is ahead.
+        members: list[str] = [] if change.from_cache else self._redis.execute_command(*query)
+        change.pipe.require(*query, reply=members)
+        entries = (member.split("|") for member in members)
+        return [group for group, job_id in entries if job_id != job.id]
 
     def save(self, change: Change, before: Job) -> str:
         """Add the writes for a changed job to its transaction, and return the record as it will be stored."""
-        job, pipe, now = change.job, change.pipe, change.now
-        if job.state is not before.state:
+        job = change.job
+        pipe = change.pipe
+        now = change.now
+
+        # Store the record, and list it under its state until it expires.
+        has_new_state = job.state is not before.state
+        if has_new_state:
             job.updated = now
             pipe.zrem(keys.JOBS_IN_STATE.of(before.state), job.id)
-        if job.state.ended:
-            lifetime = FOLLOWED_LIFETIME if job.reports else ENDED_LIFETIME
-        else:
-            lifetime = LIFETIME + int(max(0, (job.due or now) - now))
+        lifetime = _lifetime_of(job, now)
         raw = job.model_dump_json(exclude_defaults=True)
         pipe.set(keys.JOB.of(job.id), raw, ex=lifetime)
         pipe.zadd(keys.JOBS_IN_STATE.of(job.state), {job.id: now + lifetime})
-        if job.state is not before.state:
+        if has_new_state:
             pipe.zremrangebyscore(keys.JOBS_IN_STATE.of(job.state), "-inf", now)
-        _index_due_time(pipe, job, before)
-        _index_claim(pipe, job, before)
-        _index_queue(pipe, job, before)
+
+        update_indexes(pipe, job, before)
         if job.number and "manifests" in job.event.params:
-            self._keep_manifests(change, job.event.params["manifests"], lifetime)
+            _keep_or_release_manifests(pipe, job, lifetime)
+
+        # Tell the senders that follow the job.
         if job.progress.passes != before.progress.passes:
-            self._reports.clear(pipe, job)
-        self._reports.show(pipe, job)
+            self._reports.clear_findings(pipe, job)
+        self._reports.write_state(pipe, job)
         return raw
 
+    def _read_raw(self, job_ids: Collection[str]) -> list[str | None]:
+        if not job_ids:
+            return []
+        return self._redis.mget([keys.JOB.of(job_id) for job_id in job_ids])
 
-def _index_due_time(pipe: Transaction, job: Job, before: Job) -> None:
-    if before.due is not None and (job.due is None or job.lane != before.lane):
-        pipe.zrem(keys.DUE_IN_LANE.of(before.lane), job.id)
-    if job.due is not None:
-        pipe.zadd(keys.DUE_IN_LANE.of(job.lane), {job.id: job.due})
-        pipe.zadd(LANES, {job.lane: job.due}, lt=True)
-        if job.origin.group:  # Where only commands run, no worker ever comes to empty the lane.
-            pipe.expire(keys.DUE_IN_LANE.of(job.lane), LIFETIME)
-    if job.state is not State.RUNNING and (job.due is not None or before.state is State.RUNNING):
-        # Wakes one dispatcher: there is a new due time, or a free slot.
-        wake_up = keys.WAKE_UP.of(job.origin.group)
-        pipe.lpush(wake_up, 1).ltrim(wake_up, 0, 0).expire(wake_up, 60)
+    def _in_state_after(self, state: State, after_score: float, after_id: str) -> Iterator[tuple[str, Job]]:
+        """Yield the jobs of one state that come after a score and an id, each with its position.
+
+        Each page starts at the last score that was seen, because an offset alone would shift as jobs come and go. Many
+        jobs can share that score, so the page skips as many entries as have been read with it.
+        """
+        index = keys.JOBS_IN_STATE.of(state)
+        read_with_that_score = 0
+        while page := self._redis.zrangebyscore(
+            index, after_score, "+inf", start=read_with_that_score, num=128, withscores=True
+        ):
+            records = self._read_raw([job_id for job_id, _ in page])
+            for (job_id, score), raw in zip(page, records, strict=True):
+                if raw and (score, job_id) > (after_score, after_id):
+                    job = _decode(raw)
+                    if job.state is state:
+                        yield f"{state}:{score!r}:{job_id}", job
+
+            last_id, last_score = page[-1]
+            if last_score != after_score:
+                read_with_that_score = 0
+            read_with_that_score += sum(score == last_score for _, score in page)
+            after_score, after_id = max((after_score, after_id), (last_score, last_id))
+
+    def _may_be_forgotten(self, job: Job) -> bool:
+        return job.state.ended and job.updated < self._store.now() - LEAST_LIFETIME
+
+    def _apply_edits(
+        self, pipe: Transaction, edits: Sequence[Edit[T]], records: RawRecords, *, from_cache: bool = False
+    ) -> list[T]:
+        """Add the edits' writes to `pipe`, and replace each of the `records` with what the edits make of it."""
+        for job_id, raw in records.items():
+            pipe.require("GET", keys.JOB.of(job_id), reply=raw)
+        answers = []
+        for edit in edits:
+            raw = records[edit.job]
+            before = _decode(raw) if raw else edit.new
+            if not before:
+                raise ClaimLost(f"there is no job {edit.job}")
+            change = Change(before.draft(), pipe, self._store.now(), from_cache)
+            answers.append(edit.make(change))
+            if not raw or vars(change.job) != vars(before):
+                records[edit.job] = self.save(change, before)
+        return answers
+
+    def _commit_and_cache(self, pipe: Transaction, records: RawRecords) -> bool:
+        if not pipe.commit(self._commit_script):
+            return False
+        if len(self._cache) > _MOST_CACHED_RECORDS:
+            self._cache = {}
+        for job_id, raw in records.items():
+            self._cache[job_id] = raw if raw and len(raw) < _LONGEST_CACHED_RECORD else ""
+        return True
 
 
-def _index_claim(pipe: Transaction, job: Job, before: Job) -> None:
-    if before.lease.claim and (not job.lease.claim or job.lane != before.lane):
-        pipe.hdel(CLAIMS, job.id).zrem(RUNNING, f"{before.lane} {job.id}")
-    if job.lease.claim and job.due:
-        pipe.hset(CLAIMS, job.id, job.lease.claim).zadd(RUNNING, {f"{job.lane} {job.id}": job.due})
+def _lifetime_of(job: Job, now: float) -> int:
+    """Return the seconds from now for which the job's record is kept."""
+    if job.state.ended:
+        return FOLLOWED_LIFETIME if job.reports else ENDED_LIFETIME
+    until_due = max(0, (job.due or now) - now)
+    return LIFETIME + int(until_due)
 
 
-def _place_in_queue(job: Job) -> tuple[str, int] | None:
-    """A running job is at the head of its target's queue, and waiting requests follow in their order."""
-    if job.event.name and not job.first_step and (job.lease.claim or (job.number and job.state.active)):
-        return f"{job.origin.group}|{job.id}", 0 if job.lease.claim else job.number
-    return None
+def _keep_or_release_manifests(pipe: Transaction, job: Job, lifetime: int) -> None:
+    """Keep a request's manifests for as long as its job lasts, and release them when the job ends."""
+    digest = job.event.params["manifests"]
+    jobs_using_them = keys.MANIFEST_JOBS.of(digest)
+    if job.state.ended:
+        pipe.zrem(jobs_using_them, job.id)
+        pipe.release_manifests(digest)
+    else:
+        pipe.zadd(jobs_using_them, {job.id: 0})
+        pipe.expire(jobs_using_them, lifetime)
+        pipe.expire(keys.MANIFESTS.of(digest), lifetime, gt=True)
 
 
-def _index_queue(pipe: Transaction, job: Job, before: Job) -> None:
-    was, place = _place_in_queue(before), _place_in_queue(job)
-    if was and was != place:
-        pipe.zrem(keys.TARGET_QUEUE.of(job.target), was[0])
-    if place and was != place:
-        pipe.zadd(keys.TARGET_QUEUE.of(job.target), dict([place])).expire(keys.TARGET_QUEUE.of(job.target), LIFETIME)
+def _decode_all(records: Iterable[str | None]) -> Iterator[Job]:
+    return (_decode(raw) for raw in records if raw)
 
 
 def _decode(raw: str) -> Job:
-    try:
+    """Parse a job's record. Raises NewerFormat for a record that this version cannot be sure to understand."""
+    with suppress(ValidationError):
         job = Job.model_validate_json(raw)
         if job.format == FORMAT:
             return job
-    except ValidationError:
-        pass
-    raise NewerFormat(f"job {orjson.loads(raw).get('id')} was written by a later version: upgrade Deadhead")
+    job_id = orjson.loads(raw).get("id")
+    raise NewerFormat(f"job {job_id} was written by a later version: upgrade Deadhead")

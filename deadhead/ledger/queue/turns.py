@@ -1,4 +1,7 @@
-"""The one rule of fairness: work waits in lanes, and the lane that has had the least goes next."""
+"""The one rule of fairness: work waits in lanes, and the lane that has been served least goes next.
+
+The scheduler shares out the workers' slots by this rule, and intake uses it to read past a storm on the stream.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -10,15 +13,16 @@ Lane = TypeVar("Lane", bound=Hashable)
 def in_turns(
     waiting: Mapping[Lane, deque[str]], served: Counter[Lane], may_go: Callable[[Lane], bool] = lambda _: True
 ) -> Iterator[tuple[Lane, str]]:
-    """Take ids off the lanes, and yield each with its lane. The caller adds to `served` for each that it uses.
+    """Take ids off the lanes, and yield each with its lane. The caller adds to `served` for each id that it uses.
 
-    Of lanes that have had as much, the first in `waiting` goes. A lane that may not go is not asked again.
+    In a tie, the lane that comes first in `waiting` goes. A lane that `may_go` has refused is not asked about again.
     """
     lanes = [lane for lane, ids in waiting.items() if ids]
     while lanes:
         lane = min(lanes, key=served.__getitem__)
-        if may_go(lane):
-            yield lane, waiting[lane].popleft()
-            if waiting[lane]:
-                continue
-        lanes.remove(lane)
+        if not may_go(lane):
+            lanes.remove(lane)
+            continue
+        yield lane, waiting[lane].popleft()
+        if not waiting[lane]:
+            lanes.remove(lane)

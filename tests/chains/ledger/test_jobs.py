@@ -78,17 +78,17 @@ def test_a_job_that_is_held_just_after_a_release_looks_again(ledger, take, clock
 def test_a_due_time_goes_with_its_lost_record_unless_the_job_is_made_again(ledger, take, monkeypatch, made_again):
     ledger.jobs.accept(event(), FROM_WATCHER)
     ledger.store.redis.delete(f"deadhead:queue:job:{job_id(event())}")
-    change_unread = ledger.jobs.change_unread
+    change_from_cache = ledger.jobs.change_from_cache
 
     def interrupted(job, make):
         try:
-            return change_unread(job, make)
+            return change_from_cache(job, make)
         finally:
             if made_again:
                 ledger.jobs.accept(event(), FROM_WATCHER)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ledger.jobs, "change_unread", interrupted)
+        patch.setattr(ledger.jobs, "change_from_cache", interrupted)
         assert take() == []
 
     assert ledger.scheduler.overdue()[0] == len(take()) == made_again
