@@ -1,10 +1,13 @@
 """Brings the stored data to this version's format, by one numbered migration for each format.
 
-While a migration runs, the format is named `OLD to NEW`, and every other process waits. Each of its steps is harmless
-to repeat, so a migration that is killed at any point is simply run again, by whichever process comes next.
+While a migration runs, the format is named `OLD to NEW`, and every other process waits. Every part of a migration is
+harmless to repeat, so one that is killed at any point is simply run again, by whichever process comes next.
 
 A worker always migrates, as that is how a rollout gets through. Any other process does so only where no process of an
 earlier release is alive, so that a newer command on a laptop cannot halt a fleet.
+
+To add a format: raise `store.FORMAT`, write a package like `format_2`, list it in `MIGRATIONS`, and put a sample of
+the new format in tests/ledger/.
 """
 
 import time
@@ -19,9 +22,10 @@ from deadhead.ledger.migrations import format_2
 from deadhead.ledger.processes import SILENT_AFTER
 
 MIGRATIONS: dict[int, Callable[[Ledger, Callable[[], None]], None]] = {2: format_2.migrate}
-"""By the format that each leads to. It calls its second argument before each share of its work."""
+"""The migration that leads to each format. It calls its second argument often, to keep its lock."""
 
-_POLL = 0.2
+_POLL_INTERVAL = 0.2
+"""Seconds between two checks while a process waits for another."""
 
 
 def migrate(ledger: Ledger) -> None:
@@ -33,14 +37,15 @@ def migrate(ledger: Ledger) -> None:
             raise _Overtaken("another process has taken the migration over")
 
     while not _is_current(ledger):
-        with lock.taken() as ours, suppress(_Overtaken):
-            if ours:
+        with lock.taken() as has_the_lock, suppress(_Overtaken):
+            if has_the_lock:
+                # The lock's last holder may have finished the migration a moment ago.
                 keep_the_lock()
-                number = int(str(ledger.store.redis.get(keys.FORMAT)).split()[0]) + 1
-                MIGRATIONS[number](ledger, keep_the_lock)
-                ledger.store.redis.set(keys.FORMAT, number)
+                next_format = _stored_format(ledger) + 1
+                MIGRATIONS[next_format](ledger, keep_the_lock)
+                ledger.store.redis.set(keys.FORMAT, next_format)
                 continue
-        time.sleep(_POLL)
+        time.sleep(_POLL_INTERVAL)
 
 
 def open_and_migrate(url: str) -> Ledger:
@@ -55,10 +60,10 @@ def open_and_migrate(url: str) -> Ledger:
 def open_once_migrated(url: str) -> Ledger:
     """Open the ledger for a watcher or an API. Beside an earlier release, wait for the first new worker."""
     ledger = Ledger.reach(url)
-    if not _may_go_ahead(ledger):
+    if _is_used_by_an_earlier_release(ledger):
         log.warning("an earlier release is running: waiting for a worker of this version to migrate its data")
-        while not _may_go_ahead(ledger):
-            time.sleep(_POLL)
+        while _is_used_by_an_earlier_release(ledger):
+            time.sleep(_POLL_INTERVAL)
     migrate(ledger)
     return ledger
 
@@ -67,19 +72,19 @@ def open_for_a_command(url: str) -> Ledger:
     """Open the ledger for a command or a client. Refuse if an earlier release is still using it."""
     ledger = Ledger.reach(url)
     deadline = time.monotonic() + SILENT_AFTER + 1  # By then, a process that has just ended no longer counts.
-    while not _may_go_ahead(ledger):
+    while _is_used_by_an_earlier_release(ledger):
         if time.monotonic() > deadline:
             raise OlderFormat(
                 "an earlier release of Deadhead is running on this Redis: use that release's command, "
                 "or start a worker of this version, which migrates the data"
             )
-        time.sleep(_POLL)
+        time.sleep(_POLL_INTERVAL)
     migrate(ledger)
     return ledger
 
 
 class _Overtaken(Transient):
-    """This process was away for so long that another has gone on with the migration."""
+    """Another process has gone on with the migration, because this one was away for too long."""
 
 
 def _is_current(ledger: Ledger) -> bool:
@@ -90,5 +95,12 @@ def _is_current(ledger: Ledger) -> bool:
     return True
 
 
-def _may_go_ahead(ledger: Ledger) -> bool:
-    return ledger.store.redis.get(keys.FORMAT) != "1" or not format_2.an_earlier_release_is_alive(ledger)
+def _stored_format(ledger: Ledger) -> int:
+    """Return the number of the data's format. For `OLD to NEW`, that is the old one."""
+    number, _, _ = str(ledger.store.redis.get(keys.FORMAT)).partition(" ")
+    return int(number)
+
+
+def _is_used_by_an_earlier_release(ledger: Ledger) -> bool:
+    """Tell whether a migration would halt live processes. Once one has begun, they are halted already."""
+    return ledger.store.redis.get(keys.FORMAT) == "1" and format_2.an_earlier_release_is_alive(ledger)

@@ -4,7 +4,8 @@ Format 1 spread what it knew of an object over jobs and several other stores. Th
 Jobs get their kind and move to new keys, where no earlier release looks. Events, results, the audit log, backups,
 trees, budgets, breakers and waiting notices stay as they are.
 
-Each old entry is removed only after what it said has been stored anew.
+Each old entry is removed only after what it said has been stored anew, which `old_keys` sees to. `objects` builds the
+object records, `jobs` converts the jobs, and the smaller stores are converted here.
 """
 
 import hashlib
@@ -22,41 +23,52 @@ from deadhead.ledger.pauses import Pause
 from deadhead.ledger.processes import SILENT_AFTER
 from deadhead.ledger.queue.storage import LIFETIME
 
-_HEARTBEATS = "workers", "processes", "watchers"
-_INDEXES = "upcoming-by*", "upcoming-seen:*", "due:*", "jobs:*", "line:*", "bell:*"
+_HEARTBEAT_HASHES = ("workers", "processes", "watchers")
+_OBSOLETE_PATTERNS = ("upcoming-by*", "upcoming-seen:*", "due:*", "jobs:*", "line:*", "bell:*")
+"""Format 1's indexes, which hold nothing that its other keys do not."""
+_OBSOLETE_KEYS = (*_HEARTBEAT_HASHES, "running", "clocks", "rejection-reasons", "pause-ends")
 
 
-def migrate(ledger: Ledger, before_each_share: Callable[[], None]) -> None:
-    script(ledger.store.redis, "fence_off_format_1")()
-    stored = OldKeys(ledger.store.redis, before_each_share)
+def migrate(ledger: Ledger, before_each_chunk: Callable[[], None]) -> None:
+    """Stop the earlier releases from writing, convert their data, and remove what is left of it."""
+    fence_off = script(ledger.store.redis, "fence_off_format_1")
+    fence_off()
+    stored = OldKeys(ledger.store.redis, before_each_chunk)
     _migrate_pauses(ledger, stored)
     _migrate_event_scopes(ledger, stored)
     _migrate_requests(ledger, stored)
+    # The records come first, because a job that only waits is dropped if its object has a record.
     migrate_objects(ledger, stored)
     migrate_jobs(ledger, stored)
-    for pattern in _INDEXES:
+    for pattern in _OBSOLETE_PATTERNS:
         stored.remove_all(pattern)
-    ledger.store.redis.unlink(*map(old, (*_HEARTBEATS, "running", "clocks", "rejection-reasons", "pause-ends")))
+    ledger.store.redis.unlink(*map(old, _OBSOLETE_KEYS))
 
 
 def take_in_stragglers(ledger: Ledger) -> None:
     """Migrate the jobs that a worker of an earlier release has recorded in its last second."""
     if ledger.store.redis.exists(old("lanes")):
-        migrate_jobs(ledger, OldKeys(ledger.store.redis, lambda: None))
+        migrate_jobs(ledger, OldKeys(ledger.store.redis, before_each_chunk=lambda: None))
 
 
 def an_earlier_release_is_alive(ledger: Ledger) -> bool:
-    heartbeats = (beat for name in _HEARTBEATS for beat in ledger.store.redis.hvals(old(name)))
-    return any(orjson.loads(beat).get("seen", 0) > ledger.store.now() - SILENT_AFTER for beat in heartbeats)
+    """Tell whether any process has recently written a heartbeat in format 1."""
+    for name in _HEARTBEAT_HASHES:
+        for heartbeat in ledger.store.redis.hvals(old(name)):
+            seen_at = orjson.loads(heartbeat).get("seen", 0)
+            if seen_at > ledger.store.now() - SILENT_AFTER:
+                return True
+    return False
 
 
 def _migrate_pauses(ledger: Ledger, stored: OldKeys) -> None:
-    """Format 1 had one pause for each cluster, and knew of its author only by its words."""
+    """Convert the pauses. Format 1 had one for each cluster, and named its author only inside its reason."""
     redis = ledger.store.redis
-    for share in stored.drain_hash("pauses-to-migrate"):
-        for cluster, reason in share.items():
+    for chunk in stored.drain_hash("pauses-to-migrate"):
+        for cluster, reason in chunk.items():
             author = re.match(r"paused by (\S+?):?(?: |$)", reason)
             pause = Pause(
+                # The version is not random, so a repeated migration makes the same pause again.
                 version=int(hashlib.sha256(cluster.encode()).hexdigest()[:7], 16),
                 cluster=cluster,
                 by=author[1] if author else "",
@@ -68,23 +80,24 @@ def _migrate_pauses(ledger: Ledger, stored: OldKeys) -> None:
 
 
 def _migrate_event_scopes(ledger: Ledger, stored: OldKeys) -> None:
-    """Format 1 kept the namespace of an event apart from its action and cluster."""
+    """Join each event's namespace to its action and cluster. Format 1 kept the two in separate keys."""
     redis = ledger.store.redis
-    for share in stored.drain_strings("subject"):
-        namespaces = redis.mget([old("subject-namespace", event_id) for event_id in share])
+    for chunk in stored.drain_strings("subject"):
+        namespaces = redis.mget([old("subject-namespace", event_id) for event_id in chunk])
         pipe = redis.pipeline()
-        for (event_id, scope), namespace in zip(share.items(), namespaces, strict=True):
-            whole = [*orjson.loads(scope), namespace and orjson.loads(namespace)]
-            pipe.set(keys.EVENT_SCOPE.of(event_id), orjson.dumps(whole), ex=LIFETIME)
+        for (event_id, action_and_cluster), stored_namespace in zip(chunk.items(), namespaces, strict=True):
+            namespace = orjson.loads(stored_namespace) if stored_namespace else None
+            scope = [*orjson.loads(action_and_cluster), namespace]
+            pipe.set(keys.EVENT_SCOPE.of(event_id), orjson.dumps(scope), ex=LIFETIME)
         pipe.execute()
     stored.remove_all("subject-namespace:*")
 
 
 def _migrate_requests(ledger: Ledger, stored: OldKeys) -> None:
-    """For some actions, release 0.1 kept only the number of the newest request that was acted on."""
+    """Store each target's newest request that was acted on. For some actions, release 0.1 kept only its number."""
     redis = ledger.store.redis
-    for names in stored.names("latest:*"):
-        for name in names:
-            if number := redis.zscore(name, "started"):
-                desired = keys.DESIRED.of(name.removeprefix(old("latest", "")))
-                redis.set(desired, orjson.dumps({"number": int(number), "digest": ""}), ex=2 * LIFETIME, nx=True)
+    for key in stored.scan("latest:*"):
+        if number := redis.zscore(key, "started"):
+            target = key.removeprefix(old("latest", ""))
+            desired_state = orjson.dumps({"number": int(number), "digest": ""})
+            redis.set(keys.DESIRED.of(target), desired_state, ex=2 * LIFETIME, nx=True)

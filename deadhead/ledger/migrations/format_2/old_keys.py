@@ -1,64 +1,89 @@
-"""Reads the keys of format 1 a share at a time, and removes each share once its reader has come back for the next."""
+"""Reads the keys of format 1 in chunks, and removes each chunk once it has been migrated.
+
+The `drain_` methods are generators. They remove a chunk only when the caller's loop comes back for the next one, and by
+then the loop's body has stored the chunk anew. So a migration that is killed loses nothing, and repeats one chunk.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from deadhead.ledger.connection import Redis
 
-SHARE = 200
+CHUNK_SIZE = 200
+"""The most entries in one chunk. A chunk must be migrated well within the lifetime of the migration's lock."""
 
 T = TypeVar("T")
 
 
 def old(*parts: str) -> str:
+    """Return the full name of a key of format 1."""
     return ":".join(("deadhead", *parts))
 
 
+def without_prefix(key: str) -> str:
+    """Turn a key's full name into the name that `OldKeys` takes."""
+    return key.removeprefix(old(""))
+
+
 class OldKeys:
-    """The migration makes one. Names are given to it without the prefix `deadhead:`."""
+    """The data of format 1, as the migration reads it. Names are given to it without the prefix `deadhead:`."""
 
-    def __init__(self, redis: Redis, before_each_share: Callable[[], None]) -> None:
+    def __init__(self, redis: Redis, before_each_chunk: Callable[[], None]) -> None:
         self._redis = redis
-        self._before_each_share = before_each_share
+        self._before_each_chunk = before_each_chunk
 
-    def names(self, pattern: str) -> Iterator[list[str]]:
-        """Yield the whole names of the keys that fit a pattern."""
-        cursor = None
-        while cursor != 0:
-            self._before_each_share()
-            cursor, found = self._redis.scan(cursor or 0, old(pattern), count=25 * SHARE)
-            yield from self._in_shares(found)
+    def scan_in_chunks(self, pattern: str) -> Iterator[list[str]]:
+        """Yield the full names of the keys that match a pattern, in chunks."""
+        cursor = 0
+        while True:
+            # A scan may find nothing for a long time, and the lock must be renewed meanwhile.
+            self._before_each_chunk()
+            cursor, found = self._redis.scan(cursor, old(pattern), count=25 * CHUNK_SIZE)
+            yield from self._in_chunks(found)
+            if cursor == 0:
+                return
+
+    def scan(self, pattern: str) -> Iterator[str]:
+        """Yield the full name of each key that matches a pattern."""
+        return chain.from_iterable(self.scan_in_chunks(pattern))
 
     def remove_all(self, pattern: str) -> None:
-        for names in self.names(pattern):
-            self._redis.unlink(*names)
+        for keys in self.scan_in_chunks(pattern):
+            self._redis.unlink(*keys)
 
     def drain_strings(self, family: str) -> Iterator[dict[str, str]]:
         """Yield the values of a family of keys, by the last part of their names."""
-        for names in self.names(f"{family}:*"):
-            values = zip(names, self._redis.mget(names), strict=True)
-            if share := {name.removeprefix(old(family, "")): value for name, value in values if value}:
-                yield share
-            self._redis.unlink(*names)
+        prefix = old(family, "")
+        for keys in self.scan_in_chunks(f"{family}:*"):
+            values = self._redis.mget(keys)
+            chunk = {key.removeprefix(prefix): value for key, value in zip(keys, values, strict=True) if value}
+            if chunk:
+                yield chunk
+            self._redis.unlink(*keys)
 
     def drain_hash(self, name: str) -> Iterator[dict[str, str]]:
-        for share in self._in_shares(self._redis.hscan_iter(old(name), count=SHARE)):
-            yield dict(share)
-            self._redis.hdel(old(name), *dict(share))
+        """Yield the fields of a hash with their values."""
+        key = old(name)
+        for pairs in self._in_chunks(self._redis.hscan_iter(key, count=CHUNK_SIZE)):
+            yield dict(pairs)
+            self._redis.hdel(key, *(field for field, _ in pairs))
 
     def drain_members(self, name: str) -> Iterator[list[str]]:
         """Yield the members of a set or of a sorted set."""
-        if self._redis.type(old(name)) == "set":
-            members, remove = self._redis.sscan_iter(old(name), count=SHARE), self._redis.srem
+        key = old(name)
+        if self._redis.type(key) == "set":
+            members = self._redis.sscan_iter(key, count=CHUNK_SIZE)
+            remove = self._redis.srem
         else:
-            members, remove = (member for member, _ in self._redis.zscan_iter(old(name), count=SHARE)), self._redis.zrem
-        for share in self._in_shares(members):
-            yield share
-            remove(old(name), *share)
+            members = (member for member, _score in self._redis.zscan_iter(key, count=CHUNK_SIZE))
+            remove = self._redis.zrem
+        for chunk in self._in_chunks(members):
+            yield chunk
+            remove(key, *chunk)
 
-    def _in_shares(self, items: Iterable[T]) -> Iterator[list[T]]:
-        rest = iter(items)
-        while share := list(islice(rest, SHARE)):
-            self._before_each_share()
-            yield share
+    def _in_chunks(self, items: Iterable[T]) -> Iterator[list[T]]:
+        remaining = iter(items)
+        while chunk := list(islice(remaining, CHUNK_SIZE)):
+            self._before_each_chunk()
+            yield chunk
