@@ -1,4 +1,11 @@
-"""Enqueues work and operates Deadhead from Python. It needs Redis alone: no policy, kubeconfig or Celery."""
+"""Enqueues work and operates Deadhead from Python. It needs Redis alone: no policy, kubeconfig or Celery.
+
+    with Client(sender="ci") as client:
+        status = client.submit("pods.collect", namespace="apps").wait()
+
+`Client` has no logic of its own. It sends events through `submission`, and calls `deadhead.operations` for the rest,
+as the commands and the HTTP API do. Whatever needs a cluster is done by a worker.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -22,34 +29,41 @@ from deadhead.schema.fields import Strict, validate
 from deadhead.schema.results import Result
 
 
-class _Identity(Strict):
+class _SenderArgument(Strict):
+    """Checks the argument `sender`, so that its error reads like that of any other field."""
+
     sender: Sender
 
 
-class _Grouping(Strict):
+class _ByArgument(Strict):
+    """Checks the argument `by` in the same way."""
+
     by: By
 
 
 class JobHandle:
-    """Follows one event. Keep its `id` to get another handle later, from `Client.job`."""
+    """Follows one event. `Client.submit` returns a handle. Keep its `id` to get another later, from `Client.job`."""
 
     def __init__(self, ledger: Ledger, id: str, sender: str) -> None:
         self.id = id
-        self._ledger, self._sender = ledger, sender
+        self._ledger = ledger
+        self._sender = sender
 
     def __repr__(self) -> str:
         return f"JobHandle({self.id!r})"
 
     def status(self) -> Status:
-        """Where the work stands now. Raises InvalidInput if Redis does not know the id."""
-        if not (status := status_of(self._ledger, self.id)):
+        """Return where the work stands now. Raises InvalidInput if Redis does not know the id."""
+        status = status_of(self._ledger, self.id)
+        if not status:
             raise InvalidInput(f"no job is known by the id {self.id!r:.80}: results are kept for a day")
         return status
 
     def wait(self, timeout: float = 300) -> Status:
-        """The status, once only time or a person can change it. TimeoutError leaves the job as it is.
+        """Wait until only time or a person can change the status, and return it.
 
-        It waits through a restart of Redis, and for a Celery task's id to become known.
+        Raises TimeoutError after `timeout` seconds, and leaves the job as it is. The wait lasts through a restart of
+        Redis, and allows for the id of a Celery task that no worker has received yet.
         """
         try:
             status = wait_until_settled(self._ledger, [self.id], timeout, until_known=True)[self.id]
@@ -61,10 +75,10 @@ class JobHandle:
         return status
 
     def cancel(self) -> bool:
-        """Stops the job before its next write. False if it had ended already."""
+        """Stop the job before its next write. Return False if the job had ended already."""
         if jobs.stop(self._ledger, self._sender, self.id):
             return True
-        self.status()  # An unknown id must not pass for an ended job.
+        self.status()  # This raises an error for an unknown id, which must not pass for an ended job.
         return False
 
 
@@ -72,9 +86,11 @@ class Client:
     """A connection to Deadhead's Redis, which threads may share. Raises Transient when Redis cannot be used."""
 
     def __init__(self, redis_url: str | None = None, *, sender: str = "python") -> None:
-        """`redis_url` defaults to DEADHEAD_REDIS_URL. `sender` is the name that the audit log shows."""
-        self._sender = validate(_Identity, {"sender": sender}, "Client").sender
-        self._ledger = open_for_a_command(Settings().required_redis_url() if redis_url is None else redis_url)
+        """Connect. `redis_url` defaults to DEADHEAD_REDIS_URL. `sender` is the name that the audit log shows."""
+        self._sender = validate(_SenderArgument, {"sender": sender}, "Client").sender
+        if redis_url is None:
+            redis_url = Settings().required_redis_url()
+        self._ledger = open_for_a_command(redis_url)
 
     def submit(
         self,
@@ -89,7 +105,10 @@ class Client:
         dry_run: bool | None = None,
         idempotency_key: str | None = None,
     ) -> JobHandle:
-        """Enqueues an action, or a whole event in its JSON form. Raises InvalidInput if it is malformed."""
+        """Enqueue an action, or a whole event in its JSON form. Raises InvalidInput if the event is malformed.
+
+        A keyword argument replaces that field of a whole event.
+        """
         fields = {
             "cluster": cluster,
             "namespace": namespace,
@@ -102,14 +121,18 @@ class Client:
         }
         event = dict(action) if isinstance(action, Mapping) else {"action": action}
         event |= {key: value for key, value in fields.items() if value is not None}
-        return self.job(Submission.read(event).send(self._ledger, self._sender))
+        event_id = Submission.read(event).send(self._ledger, self._sender)
+        return self.job(event_id)
 
     def job(self, id: str) -> JobHandle:
-        """A handle for the id that any way of enqueueing has answered with, or for one from `jobs`."""
+        """Return a handle for the id that any way of enqueueing has answered with, or for an id from `jobs`."""
         return JobHandle(self._ledger, id, self._sender)
 
     def jobs(self, *states: str, cluster: str | None = None) -> Iterator[dict[str, Any]]:
-        """As in `deadhead jobs -o json`, read as they are asked for. By default, all that have not ended."""
+        """List the jobs in these states, or else all that have not ended.
+
+        Each is as in `deadhead jobs -o json`. They are read from Redis as they are asked for.
+        """
         return jobs.listed(self._ledger, jobs.parse_states(states), cluster)
 
     def objects(
@@ -123,22 +146,28 @@ class Client:
         due_after: str | None = None,
         due_before: str | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """As in `deadhead objects -o json`, read as they are asked for. A time may be a duration from now."""
-        times = (objects.parse_moment(self._ledger, text) for text in (due_after, due_before))
-        query = objects.Query(objects.parse_states(states), cluster, namespace, kind, owner, rule, *times)
+        """List the objects that a policy has plans for. `due_after` and `due_before` may be durations from now.
+
+        Each is as in `deadhead objects -o json`. They are read from Redis as they are asked for.
+        """
+        wanted_states = objects.parse_states(states)
+        earliest = objects.parse_moment(self._ledger, due_after)
+        latest = objects.parse_moment(self._ledger, due_before)
+        query = objects.Query(wanted_states, cluster, namespace, kind, owner, rule, earliest, latest)
         return (objects.entry_of(record).model_dump(mode="json") for record in objects.records(self._ledger, query))
 
     def retry(self, id: str, reason: str = "") -> None:
-        """Starts a job again now, with fresh attempts."""
+        """Start a job again now, with fresh attempts."""
         jobs.retry(self._ledger, self._sender, id, reason)
 
     def cancel(self, id: str, reason: str = "") -> None:
-        """Stops a job before its next write."""
+        """Stop a job before its next write."""
         jobs.cancel(self._ledger, self._sender, id, reason)
 
     def clusters(self) -> list[dict[str, str]]:
-        """The fleet, as the workers and watchers last saw it."""
-        return [asdict(each) for each in known_clusters(self._ledger, self._ledger.policies.in_force())]
+        """Return the fleet, as the workers and watchers last saw it."""
+        policy = self._ledger.policies.in_force()
+        return [asdict(cluster) for cluster in known_clusters(self._ledger, policy)]
 
     def report(
         self,
@@ -151,22 +180,25 @@ class Client:
         owner: str | None = None,
         rule: str | None = None,
     ) -> dict[str, Any]:
-        """As `deadhead report -o json` prints it."""
+        """Return what was deleted and what is about to be, as `deadhead report -o json` prints it."""
         wanted = Filter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
-        now, grouping = self._ledger.store.now(), validate(_Grouping, {"by": by}, "report").by
-        start, end = now - parse_duration(since), now + parse_duration(upcoming)
+        now = self._ledger.store.now()
+        grouping = validate(_ByArgument, {"by": by}, "report").by
+        start = now - parse_duration(since)
+        end = now + parse_duration(upcoming)
         rows = report(self._ledger, self._ledger.policies.in_force(), start, end, wanted)
         return in_json(rows, grouping, start, end, 0)
 
     def approvals(self) -> list[Result]:
-        """What waits for approval."""
-        return [*approvals.awaiting_approval(self._ledger)]
+        """Return the deletions that wait for approval."""
+        return list(approvals.awaiting_approval(self._ledger))
 
     def explain(
         self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None
     ) -> dict[str, Any]:
-        """As `deadhead explain -o json` prints it. It waits for a worker to look."""
-        subject, policy = Subject(kind, name, namespace, cluster), self._ledger.policies.in_force()
+        """Wait for a worker to judge an object, and return the answer as `deadhead explain -o json` prints it."""
+        subject = Subject(kind, name, namespace, cluster)
+        policy = self._ledger.policies.in_force()
         return via_worker.explanation(self._ledger, policy, self._sender, subject)
 
     def postpone(
@@ -183,14 +215,14 @@ class Client:
         version: int | None = None,
         reason: str = "",
     ) -> JobHandle:
-        """Has a worker keep the object for `duration` from now, such as "3d", or `until` a time. It voids an approval.
+        """Have a worker keep the object for `duration` from now, such as "3d", or `until` a time.
 
-        With `cancel`, the worker takes the object's postponement back.
+        That voids an approval of the object's deletion. With `cancel`, the worker takes the object's postponement back.
         """
-        subject, policy = Subject(kind, name, namespace, cluster, uid, version), self._ledger.policies.in_force()
-        event = via_worker.postponement(
-            self._ledger, policy, subject, via_worker.Delay(duration, until, cancel, reason)
-        )
+        subject = Subject(kind, name, namespace, cluster, uid, version)
+        policy = self._ledger.policies.in_force()
+        delay = via_worker.Delay(duration, until, cancel, reason)
+        event = via_worker.postponement(self._ledger, policy, subject, delay)
         return self.job(self._ledger.send(event, self._sender))
 
     def approve(
@@ -204,10 +236,13 @@ class Client:
         version: int | None = None,
         reason: str = "",
     ) -> Result:
-        """Lets a deletion go on, and lifts a rejection. Give the `uid` and the `version` that were shown."""
-        return approvals.approve(
-            self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid, version)], reason
-        )[0]
+        """Let a deletion go on, and lift a rejection.
+
+        Give the `uid` and the `version` that were shown, so that the approval is refused if either has changed since.
+        """
+        subject = Subject(kind, name, namespace, cluster, uid, version)
+        results = approvals.approve(self._ledger, self._sender, [subject], reason)
+        return results[0]
 
     def reject(
         self,
@@ -220,20 +255,21 @@ class Client:
         uid: str | None = None,
         version: int | None = None,
     ) -> Result:
-        """Keeps an object that waits to be deleted, until someone approves."""
-        return approvals.reject(
-            self._ledger, self._sender, [Subject(kind, name, namespace, cluster, uid, version)], reason
-        )[0]
+        """Keep an object that waits to be deleted, until someone approves its deletion."""
+        subject = Subject(kind, name, namespace, cluster, uid, version)
+        results = approvals.reject(self._ledger, self._sender, [subject], reason)
+        return results[0]
 
     def restore(self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None) -> JobHandle:
-        """Has a worker make a deleted object again from its backup."""
+        """Have a worker recreate a deleted object from its backup."""
         event = restoration(self._ledger, Subject(kind, name, namespace, cluster))
         return self.job(self._ledger.send(event, self._sender))
 
     def pause(self, *, cluster: str | None = None, duration: str | None = None, reason: str = "") -> None:
-        """Holds every write, on one cluster or on all, until this very pause is lifted."""
+        """Hold every write, on one cluster or on all, until this pause is lifted or its `duration` is over."""
         holds.require_known(self._ledger, self._ledger.policies.in_force(), cluster)
-        until = holds.ending(self._ledger, None if duration is None else parse_duration(duration), None)
+        seconds = None if duration is None else parse_duration(duration)
+        until = holds.ending(self._ledger, seconds, None)
         holds.pause_replicated(self._ledger, self._sender, cluster, reason, until)
 
     def resume(
@@ -245,10 +281,12 @@ class Client:
         version: int | None = None,
         every_pause: bool = False,
     ) -> None:
-        """Lifts this sender's pause, or clears a tripped budget. `version` names one pause or trip."""
-        holds.resume(self._ledger, self._sender, holds.Lifting(cluster, budget, only_global, version, every_pause))
+        """Lift this sender's pause, or clear the breaker of a `budget`. `version` names one pause or one trip."""
+        lifting = holds.Lifting(cluster, budget, only_global, version, every_pause)
+        holds.resume(self._ledger, self._sender, lifting)
 
     def close(self) -> None:
+        """Close the connections to Redis. Jobs that were submitted go on."""
         self._ledger.store.redis.close()
 
     def __enter__(self) -> Self:

@@ -1,7 +1,10 @@
-"""What the client, `deadhead submit` and the HTTP API take: an event, and the manifests that a request needs."""
+"""What the client, `deadhead submit` and the HTTP API take: an event, and the manifests that a request needs.
+
+Manifests are large and may hold Secrets, so they do not travel in the event. A sender gives them under the key
+`manifests`, beside the event's own keys. They are then stored in the ledger, and the event carries only their digest.
+"""
 
 import re
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -18,15 +21,17 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 
 PREPARE = {
-    name: each.prepare
+    name: feature.prepare
     for name, action in ACTIONS.items()
-    for each in FEATURES
-    if each.prepare and each.section == action.section
+    for feature in FEATURES
+    if feature.prepare and feature.section == action.section
 }
+"""For each action that takes manifests: the function that checks them, and finds their target's namespace and name."""
 _NOT_STORED_YET = "0" * 64
+"""Stands in for the manifests' digest, so that the event can be checked before anything is stored."""
 
 
-def _sender(name: str) -> str:
+def _check_sender(name: str) -> str:
     if name.casefold() == WATCHER:
         raise ValueError(f"the name {WATCHER} is reserved")
     if not re.fullmatch(r"[-A-Za-z0-9_.:@]{1,100}", name):
@@ -34,26 +39,33 @@ def _sender(name: str) -> str:
     return name
 
 
-Sender = Annotated[str, AfterValidator(_sender)]
+Sender = Annotated[str, AfterValidator(_check_sender)]
+"""A sender's name, as the audit log shows it."""
 
 
 @dataclass(frozen=True)
 class Submission:
+    """A checked event with its manifests, which is yet to be sent. Producers make one with `read`, and `send` it."""
+
     event: Event
     manifests: list[dict[str, Any]] | None = None
 
     @staticmethod
     def read(data: object) -> "Submission":
-        """Checks the JSON form of an event, which may have `manifests` beside its own keys. Stores nothing."""
+        """Check the JSON form of an event, which may have `manifests` beside its own keys. This stores nothing."""
         if not isinstance(data, dict) or "manifests" not in data:
             return Submission(validate(Event, data, "event"))
         fields = dict(data)
-        given, params = fields.pop("manifests"), fields.get("params", {})
-        if not (prepare := PREPARE.get(str(fields.get("action")))):
+        given_manifests = fields.pop("manifests")
+        params = fields.get("params", {})
+        prepare = PREPARE.get(str(fields.get("action")))
+        if not prepare:
             raise InvalidInput(f"manifests: only these actions take them: {', '.join(PREPARE)}")
         if not isinstance(params, dict) or "manifests" in params:
             raise InvalidInput("params: beside manifests, must be a mapping that has no key manifests")
-        namespace, name, manifests = prepare(_plain_list(given))
+
+        # The manifests decide what the event's target is. The sender may name it too, but no other.
+        namespace, name, manifests = prepare(_as_json_list(given_manifests))
         for key, found in (("namespace", namespace), ("name", name)):
             if fields.get(key) not in (None, found):
                 raise InvalidInput(f"{key}: the manifests call for {found or 'none'}; give that, or leave it out")
@@ -62,24 +74,30 @@ class Submission:
         return Submission(validate(Event, fields, "event"), manifests)
 
     def with_cluster(self, policy: Policy) -> "Submission":
+        """Return a copy whose event names its cluster, which the policy checks or fills in."""
         return replace(self, event=self.event.with_cluster(policy))
 
     def having(self, **fields: object) -> "Submission":
+        """Return a copy whose event has these fields replaced. They are not checked."""
         return replace(self, event=self.event.model_copy(update=fields))
 
     def send(self, ledger: Ledger, sender: str, *, fresh: bool = False) -> str:
-        """The event's id."""
+        """Store the manifests, append the event to the stream, and return the event's id."""
         if self.manifests is None:
             return ledger.send(self.event, sender, fresh=fresh)
         store = ledger.blobs.manifests
-        # A key that was used before makes no job, whatever comes with it.
-        is_repeat = ledger.stream.knows_key(self.event)
-        with nullcontext(store.digest(self.manifests)) if is_repeat else store.reserved(self.manifests) as digest:
-            event = self.having(params=self.event.params | {"manifests": digest}).event
-            return ledger.send(event, sender, fresh=fresh)
+        if ledger.stream.knows_key(self.event):
+            # An idempotency key that was used before makes no job, so nothing would ever need the manifests.
+            return ledger.send(self._event_with(store.digest(self.manifests)), sender, fresh=fresh)
+        with store.reserved(self.manifests) as digest:
+            return ledger.send(self._event_with(digest), sender, fresh=fresh)
+
+    def _event_with(self, digest: str) -> Event:
+        return self.having(params=self.event.params | {"manifests": digest}).event
 
 
-def _plain_list(manifests: object) -> list[Any]:
+def _as_json_list(manifests: object) -> list[Any]:
+    """Copy the manifests through JSON, so that they hold only JSON's types, and the caller's objects stay untouched."""
     if not isinstance(manifests, list):
         raise InvalidInput("manifests: must be a list of objects")
     try:

@@ -1,1 +1,7 @@
-"""How Deadhead is watched: health checks, metrics, and the messages that tell people."""
+"""How Deadhead is watched: its health checks, its metrics, and the messages that tell people what it does.
+
+- `health` is the small HTTP server of the watcher and the worker, for probes and for Prometheus.
+- `metrics` makes the metrics from the ledger.
+- `messages` renders notices as JSON, for Slack and for Apprise.
+- `writes` sends those messages. Only the guard may import it.
+"""

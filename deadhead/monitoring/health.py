@@ -1,4 +1,8 @@
-"""Serves /healthz, /readyz and /metrics for the watcher and the worker."""
+"""Serves /healthz, /readyz and /metrics for the watcher and the worker.
+
+/healthz fails only for what a restart would mend, such as a loop that has stalled. /readyz also fails for trouble
+outside the process, such as a Redis that is away. Each answers with one line for each problem.
+"""
 
 import os
 import socket
@@ -22,29 +26,36 @@ STALLED_AFTER = 45
 """Seconds without progress before /healthz fails. Celery may wait 32 before it reconnects to a Redis that is back."""
 
 Problems = Callable[[], list[str]]
+"""A check, which returns one line for each problem that it finds."""
 
 
 def own_warnings(ledger: Ledger, *files: Reloader[Any]) -> list[str]:
-    """What is wrong with this process's clock or files."""
-    return list(
-        filter(
-            None, [skew_warning("this host's", ledger.store.skew()), *(each.problem for each in files if each.broken)]
-        )
-    )
+    """Return what is wrong with this process's system clock, and with the files that it reloads."""
+    clock_warning = skew_warning("this host's", ledger.store.skew())
+    file_problems = [file.problem for file in files if file.broken]
+    return [warning for warning in (clock_warning, *file_problems) if warning]
 
 
 def process_name(role: str) -> str:
+    """Return the name under which this process reports in. No other live process has it."""
     return f"{role}-{os.getpid()}@{socket.gethostname()}"
 
 
 class HealthServer(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
+    """The HTTP server for probes and metrics. The watcher and the worker each make one, and then call `start`."""
+
+    allow_reuse_address = True
+    daemon_threads = True
 
     def __init__(self, ledger: Ledger, policy: Reloader[Snapshot], liveness: Problems, readiness: Problems) -> None:
-        """`liveness` gives what a restart would mend. What `readiness` gives lies outside, and fails /readyz alone."""
-        self._ledger, self._policy, self._liveness, self._readiness = ledger, policy, liveness, readiness
+        """Bind the port. The problems of `liveness` fail both checks, and those of `readiness` only /readyz."""
+        self._ledger = ledger
+        self._policy = policy
+        self._liveness = liveness
+        self._readiness = readiness
         host, port = Settings().health_address()
-        if ":" in host:
+        is_ipv6 = ":" in host
+        if is_ipv6:
             self.address_family = socket.AF_INET6
         try:
             super().__init__((host, port), _Handler)
@@ -53,12 +64,16 @@ class HealthServer(ThreadingTCPServer):
                 f"cannot serve health checks on {host} port {port} ({error.strerror}): "
                 "change DEADHEAD_HEALTH_HOST or DEADHEAD_HEALTH_PORT, or unset them for a free port on loopback"
             ) from None
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
+        url_host = f"[{host}]" if is_ipv6 else host
+        bound_port = self.server_address[1]
+        self.url = f"http://{url_host}:{bound_port}"
 
     def start(self) -> None:
+        """Begin to serve, on a thread that ends with the process."""
         threading.Thread(target=self.serve_forever, name="health", daemon=True).start()
 
     def answer(self, path: str) -> tuple[int, bytes]:
+        """Return the HTTP status and the body for a path."""
         try:
             match path:
                 case "/metrics":
@@ -72,19 +87,22 @@ class HealthServer(ThreadingTCPServer):
                     return 404, b"try /healthz, /readyz or /metrics\n"
         except DeadheadError as error:
             problems = [str(error)]
-        return 503 if problems else 200, "".join(f"{printable(line)}\n" for line in problems or ["ok"]).encode()
+        if not problems:
+            return 200, b"ok\n"
+        return 503, "".join(f"{printable(problem)}\n" for problem in problems).encode()
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: HealthServer
-    timeout = 10
+    timeout = 10  # Seconds. A client that sends nothing must not keep its thread.
 
     def handle(self) -> None:
         with suppress(OSError):  # The client has hung up.
             super().handle()
 
     def do_GET(self) -> None:
-        status, body = self.server.answer(self.path.partition("?")[0])
+        path, _, _query = self.path.partition("?")
+        status, body = self.server.answer(path)
         self.send_response(status)
         self.send_header("Content-Type", CONTENT_TYPE)
         self.send_header("Content-Length", str(len(body)))
@@ -92,4 +110,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_: Any, **__: Any) -> None:
-        """A probe every few seconds is not news."""
+        """Log nothing, as a probe comes every few seconds."""

@@ -1,4 +1,8 @@
-"""The forms in which people are told: JSON, Slack's, and a title with a body for Apprise."""
+"""Renders notices as one message: as JSON for a plain webhook, for Slack, or as a title and a body for Apprise.
+
+Names, owners and reasons come from the cluster, where anyone may have written them. So the forms that people read make
+sure that no such text can mention a channel, pose as a link or hold control characters.
+"""
 
 import html
 import re
@@ -10,65 +14,96 @@ from deadhead.schema.results import Notice
 
 LISTED = 20
 """How many objects a message names. The counts cover them all."""
+
+_INTERNAL_FIELDS = {"action", "promised", "posted", "routed"}
+"""The fields of a notice that a JSON message leaves out."""
 _ZERO_WIDTH_SPACE = "\u200b"
+_INSIDE_MARKUP = re.compile(r"(?<=[<\]])|(?<=(?<![\w.])@)")
+"""Matches the place after `<` or `]`, and after an `@` that starts a word. An e-mail address stays whole."""
 
 
 def plain_message(message_id: str, action: str, notices: list[Notice], listed: int = LISTED) -> Obj:
-    """`message_id` stays the same when a delivery is repeated. A route's message is about no one `action`."""
+    """Render the JSON for a plain webhook.
+
+    `message_id` stays the same when a delivery is repeated, so the receiver can drop repeats. `action` is empty for a
+    route's message, whose notices may come from several actions.
+    """
     return {
         "id": message_id,
         "action": action,
         "summary": headline(action, notices),
         "counts": Counter(notice.topic for notice in notices),
-        "objects": [
-            each.model_dump(exclude={"action", "promised", "posted", "routed"})
-            for each in _most_urgent(notices, listed)
-        ],
+        "objects": [notice.model_dump(exclude=_INTERNAL_FIELDS) for notice in _most_urgent(notices, listed)],
     }
 
 
 def slack_message(action: str, notices: list[Notice]) -> Obj:
-    text = "\n".join([printable(headline(action, notices)), *_lines(notices)])
-    # Escaped, nothing can mention a channel or pose as a link.
+    """Render the JSON for Slack. The text is escaped, so nothing in it can mention a channel or pose as a link."""
+    text = "\n".join([printable(headline(action, notices)), *_body_lines(notices)])
     return {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
 
 
 def apprise_message(notices: list[Notice]) -> tuple[str, str]:
-    """Some services read mentions and links out of any text, so what could be one is broken up."""
-    lines = (re.sub(r"(?<=[<\]])|(?<=(?<![\w.])@)", _ZERO_WIDTH_SPACE, each) for each in _lines(notices))
-    return printable(headline("", notices)), "\n".join(lines)
+    """Render a title and a body for Apprise.
+
+    Some services read mentions and links out of any text, so whatever could be one is broken up by an invisible space.
+    """
+    title = printable(headline("", notices))
+    lines = [_INSIDE_MARKUP.sub(_ZERO_WIDTH_SPACE, line) for line in _body_lines(notices)]
+    return title, "\n".join(lines)
 
 
 def headline(action: str, notices: list[Notice]) -> str:
-    counts = Counter(each.topic for each in notices if each.topic != "digest")
-    clusters = sorted({each.cluster for each in notices if each.topic != "digest"})
-    where = f" on {clusters[0]}" if len(clusters) == 1 else f" on {len(clusters):,} clusters" * bool(clusters)
-    parts = [f"{count:,} {'waiting for approval' if topic == 'approval' else topic}" for topic, count in counts.items()]
-    parts += ["daily report"] * any(each.topic == "digest" for each in notices)
-    return f"{' '.join(filter(None, ('Deadhead', action)))}{where}: {', '.join(parts)}"
+    """Sum the notices up in one line, such as "Deadhead pods.collect on eu-1: 12 deleted, 1 failed"."""
+    about_objects = [notice for notice in notices if notice.topic != "digest"]
+
+    heading = f"Deadhead {action}" if action else "Deadhead"
+    clusters = {notice.cluster for notice in about_objects}
+    if len(clusters) == 1:
+        heading += f" on {clusters.pop()}"
+    elif clusters:
+        heading += f" on {len(clusters):,} clusters"
+
+    parts = []
+    for topic, count in Counter(notice.topic for notice in about_objects).items():
+        label = "waiting for approval" if topic == "approval" else topic
+        parts.append(f"{count:,} {label}")
+    if any(notice.topic == "digest" for notice in notices):
+        parts.append("daily report")
+    return f"{heading}: {', '.join(parts)}"
 
 
-def _lines(notices: list[Notice]) -> list[str]:
-    shown, several = _most_urgent(notices, LISTED), len({each.cluster for each in notices}) > 1
-    lines = [line for each in shown for line in _about(each, f" on {each.cluster}" * several)]
-    more = len(notices) - len(shown)
-    return [printable(each) for each in lines] + [f"and {more:,} more: see `deadhead report`"] * (more > 0)
+def _body_lines(notices: list[Notice]) -> list[str]:
+    shown = _most_urgent(notices, LISTED)
+    has_several_clusters = len({notice.cluster for notice in notices}) > 1
+    lines = [printable(line) for notice in shown for line in _notice_lines(notice, name_cluster=has_several_clusters)]
+    left_out = len(notices) - len(shown)
+    if left_out:
+        lines.append(f"and {left_out:,} more: see `deadhead report`")
+    return lines
 
 
-def _about(notice: Notice, where: str) -> list[str]:
+def _notice_lines(notice: Notice, *, name_cluster: bool) -> list[str]:
+    """Render one notice: a line about its object, and an indented line for each detail that it has."""
     if notice.topic == "digest":
         return [notice.reason]
+    cluster = f" on {notice.cluster}" if name_cluster else ""
     owner = f" (owner {notice.owner})" if notice.owner else ""
-    lines = [f"{notice.topic}: {notice.subject}{where}{owner}: {shorten(notice.reason, 300)}"]
-    going = ", ".join(f"{count:,} {kind}" for kind, count in notice.dependents.items())
-    details = {
-        "goes at": notice.command and notice.due,
-        "takes with it": going,
-        "to approve:" if notice.topic == "approval" else "to postpone:": notice.command,
-        "in the console:": notice.link,
-    }
-    return lines + [f"    {label} {value}" for label, value in details.items() if value]
+    lines = [f"{notice.topic}: {notice.subject}{cluster}{owner}: {shorten(notice.reason, 300)}"]
+    if notice.command and notice.due:
+        lines.append(f"    goes at {notice.due}")
+    if notice.dependents:
+        dependents = ", ".join(f"{count:,} {kind}" for kind, count in notice.dependents.items())
+        lines.append(f"    takes with it {dependents}")
+    if notice.command:
+        purpose = "approve" if notice.topic == "approval" else "postpone"
+        lines.append(f"    to {purpose}: {notice.command}")
+    if notice.link:
+        lines.append(f"    in the console: {notice.link}")
+    return lines
 
 
 def _most_urgent(notices: list[Notice], listed: int) -> list[Notice]:
-    return sorted(notices, key=lambda notice: (notice.topic == "deleted", notice.topic == "failed"))[:listed]
+    """Return at most `listed` notices: first those that a person can still act on, then failures, then deletions."""
+    ranks = {"failed": 1, "deleted": 2}
+    return sorted(notices, key=lambda notice: ranks.get(notice.topic, 0))[:listed]

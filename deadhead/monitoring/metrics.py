@@ -1,7 +1,11 @@
-"""Prometheus metrics. All come from the ledger, so they are fleet-wide, and every process serves the same ones."""
+"""Makes the Prometheus metrics.
+
+No process counts anything in its own memory. Each scrape reads the ledger, so the metrics are fleet-wide, they survive
+restarts, and every process serves the same ones.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -24,109 +28,162 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def exposition(ledger: Ledger, policy: Policy) -> bytes:
-    """The body of /metrics. While Redis is away it holds `deadhead_redis_up 0` alone: unknown is not zero."""
+    """Render the body of /metrics.
+
+    While Redis is away, the body has `deadhead_redis_up 0` and nothing else, because an unknown value is not zero.
+    """
     try:
-        families, up = [*_work(ledger), *_limits(ledger, policy), *_processes(ledger, policy), *_redis(ledger)], 1
+        families = [
+            *_work_metrics(ledger),
+            *_object_metrics(ledger),
+            *_backlog_metrics(ledger),
+            *_budget_metrics(ledger, policy),
+            *_cluster_metrics(ledger, policy),
+            *_process_metrics(ledger),
+            *_redis_metrics(ledger),
+        ]
+        is_up = True
     except Transient:
-        families, up = [], 0
-    return generate_latest(_Snapshot([_gauge("redis_up", "1 if this process can use Redis.", up), *families]))
+        families = []
+        is_up = False
+    redis_up = _gauge("redis_up", "1 if this process can use Redis.", is_up)
+    return generate_latest(_FixedCollector([redis_up, *families]))
 
 
-def _work(ledger: Ledger) -> Iterator[Metric]:
-    # Counters start at zero, or `increase` would miss the first failure.
+def _work_metrics(ledger: Ledger) -> Iterator[Metric]:
+    # Counters start at zero, or Prometheus's `increase` would miss the first failure.
     outcomes = dict.fromkeys(product(ACTIONS, map(str, Outcome)), 0) | ledger.totals.outcomes()
-    yield _by("action outcome", "outcomes_total", "Results that steps have reported.", outcomes)
-    meaning = "What became of the objects that a rule decided on. `would-delete` counts each object once."
-    yield _by("rule cluster outcome", "rule_results_total", meaning, ledger.totals.rule_results())
+    yield _labelled("outcomes_total", "Results that steps have reported.", ["action", "outcome"], outcomes)
+    yield _labelled(
+        "rule_results_total",
+        "What became of the objects that a rule decided on. `would-delete` counts each object once.",
+        ["rule", "cluster", "outcome"],
+        ledger.totals.rule_results(),
+    )
     retries = dict.fromkeys(ACTIONS, 0) | ledger.totals.retries()
-    yield _by("action", "retries_total", "Failed steps that were given another attempt.", retries)
-    yield _by("state", "jobs", "Jobs in each state, parked and stuck among them.", ledger.jobs.counts())
+    yield _labelled("retries_total", "Failed steps that were given another attempt.", ["action"], retries)
+    yield _labelled("jobs", "Jobs in each state, parked and stuck among them.", ["state"], ledger.jobs.counts())
+
+
+def _object_metrics(ledger: Ledger) -> Iterator[Metric]:
     by_state = dict.fromkeys(product(ObjectState, ("false", "true")), 0)
     blocked = Counter[tuple[str, str, str]]()
     for tally, count in ledger.objects.counts().items():
         by_state[tally.state, str(tally.dry_run).lower()] += count
         if tally.cause:
             blocked[tally.cluster, tally.cause, tally.remedy] += count
-    yield _by("state dry_run", "objects", "Objects that a policy has plans for, in each state.", by_state)
-    meaning = "Objects that are due, and that missing evidence or a missing opt-in blocks."
-    yield _by("cluster cause remedy", "blocked_objects", meaning, blocked)
+    yield _labelled("objects", "Objects that a policy has plans for, in each state.", ["state", "dry_run"], by_state)
+    yield _labelled(
+        "blocked_objects",
+        "Objects that are due, and that missing evidence or a missing opt-in blocks.",
+        ["cluster", "cause", "remedy"],
+        blocked,
+    )
+
+
+def _backlog_metrics(ledger: Ledger) -> Iterator[Metric]:
     size, age = ledger.backlog()
     yield _gauge("backlog", "Events and due jobs that wait for a worker.", size)
     yield _gauge("backlog_age_seconds", "How long the oldest of the backlog has waited.", age)
     yield _gauge("dead_letters", "Refused events that are on record.", ledger.stream.dead_letter_count())
 
 
-def _limits(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
-    limits = {each: getattr(policy.budget, each) for each in BUDGETS}
-    tripped, pauses = ledger.limits.breakers(), ledger.pauses.reasons()
-    left = {
-        each: 0 if each in tripped else max(0, limit - ledger.limits.spent(each, policy.budget.per))
-        for each, limit in limits.items()
-    }
-    yield _by("budget", "budget_limit", "Deletions allowed in one window.", limits)
-    yield _by("budget", "budget_left", "Deletions that the budget still allows.", left)
-    breakers = {each: each in tripped for each in (*BUDGETS, *(name for name in tripped if "/" not in name))}
-    yield _by("budget", "breaker_tripped", "1 from overspending until `deadhead resume --budget`.", breakers)
-    own = {tuple(each.split("/")): 1 for each in tripped if "/" in each}
-    yield _by("budget cluster", "cluster_breaker_tripped", "1 while a cluster's own budget holds it.", own)
-    known = [
-        *policy.named_clusters,
-        *filter(policy.source_of, [*pauses, *(name for name, _ in ledger.watchers.syncs())]),
-    ]
-    paused = {each: each in pauses or EVERYWHERE in pauses for each in known}
-    yield _by("cluster", "paused", "1 while writes to the cluster are paused.", paused)
+def _budget_metrics(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
+    limits = {budget: getattr(policy.budget, budget) for budget in BUDGETS}
+    tripped = ledger.limits.breakers()
+    left = {}
+    for budget, limit in limits.items():
+        if budget in tripped:
+            left[budget] = 0
+        else:
+            left[budget] = max(0, limit - ledger.limits.spent(budget, policy.budget.per))
+    yield _labelled("budget_limit", "Deletions allowed in one window.", ["budget"], limits)
+    yield _labelled("budget_left", "Deletions that the budget still allows.", ["budget"], left)
+
+    # The breakers of the budgets are always shown. That of a rule or a cluster is shown only while it is tripped.
+    fleet_breakers = dict.fromkeys(BUDGETS, 0)
+    cluster_breakers = {}
+    for breaker in tripped:
+        if "/" in breaker:
+            budget_and_cluster = tuple(breaker.split("/"))
+            cluster_breakers[budget_and_cluster] = 1
+        else:
+            fleet_breakers[breaker] = 1
+    yield _labelled(
+        "breaker_tripped", "1 from overspending until `deadhead resume --budget`.", ["budget"], fleet_breakers
+    )
+    yield _labelled(
+        "cluster_breaker_tripped", "1 while a cluster's own budget holds it.", ["budget", "cluster"], cluster_breakers
+    )
+
+
+def _cluster_metrics(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
+    # The policy does not name the discovered clusters, so they are known here only from pauses and from the watchers.
+    pauses = ledger.pauses.reasons()
+    watched = [cluster for cluster, _resource in ledger.watchers.syncs()]
+    discovered = [cluster for cluster in (*pauses, *watched) if policy.source_of(cluster)]
+    paused = {cluster: cluster in pauses or EVERYWHERE in pauses for cluster in (*policy.named_clusters, *discovered)}
+    yield _labelled("paused", "1 while writes to the cluster are paused.", ["cluster"], paused)
     yield _gauge("failing_clusters", "Clusters that workers have set aside.", len(ledger.clusters.failing()))
 
+    stalest: dict[str, float] = {}
+    for (cluster, _resource), heard_at in ledger.watchers.syncs().items():
+        stalest[cluster] = min(heard_at, stalest.get(cluster, heard_at))
+    yield _labelled(
+        "last_sync_timestamp_seconds",
+        "When a watcher last heard from the cluster, going by its stalest watch. 0 if never.",
+        ["cluster"],
+        {cluster: stalest.get(cluster, 0) for cluster in watched_clusters(policy, stalest)},
+    )
 
-def _processes(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
-    heard: dict[str, float] = {}
-    for (cluster, _), moment in ledger.watchers.syncs().items():
-        heard[cluster] = min(moment, heard.get(cluster, moment))
-    stalest = {name: heard.get(name, 0) for name in watched_clusters(policy, heard)}
-    meaning = "When a watcher last heard from the cluster, going by its stalest watch. 0 if never."
-    yield _by("cluster", "last_sync_timestamp_seconds", meaning, stalest)
-    policies = ledger.processes.policies()
-    yield _gauge("workers", "Live workers.", sum(map(len, policies.values())))
-    yield _gauge("worker_policies", "Different policies among the live workers.", len(policies))
+
+def _process_metrics(ledger: Ledger) -> Iterator[Metric]:
+    workers_by_policy = ledger.processes.policies()
+    yield _gauge("workers", "Live workers.", sum(len(workers) for workers in workers_by_policy.values()))
+    yield _gauge("worker_policies", "Different policies among the live workers.", len(workers_by_policy))
     processes = ledger.processes.alive()
-    unsure = sum(bool(each.problem) for each in processes)
     yield _gauge(
-        "processes_with_stale_config", "Processes whose policy or tokens file has changed, or is broken.", unsure
+        "processes_with_stale_config",
+        "Processes whose policy or tokens file has changed, or is broken.",
+        sum(1 for process in processes if process.problem),
     )
-    skew = max(abs(each) for each in (ledger.store.skew(), *(each.skew for each in processes)))
+    skews = [ledger.store.skew(), *(process.skew for process in processes)]
     yield _gauge(
-        "clock_skew_seconds", "The largest difference between a live process's clock and Redis's.", round(skew)
+        "clock_skew_seconds",
+        "The largest difference between a live process's clock and Redis's.",
+        round(max(map(abs, skews))),
     )
 
 
-def _redis(ledger: Ledger) -> Iterator[Metric]:
-    yield _gauge(
-        "redis_memory_ratio",
-        "Redis's memory as a share of its maxmemory; 0 if it has none.",
-        ledger.store.server().fullness,
-    )
-    yield _gauge(
-        "ledger_lost",
-        "1 from when Redis is found to have lost data until `deadhead resume`.",
-        bool(ledger.continuity.lost()),
-    )
+def _redis_metrics(ledger: Ledger) -> Iterator[Metric]:
+    fullness = ledger.store.server().fullness
+    yield _gauge("redis_memory_ratio", "Redis's memory as a share of its maxmemory; 0 if it has none.", fullness)
+    has_lost_data = bool(ledger.continuity.lost())
+    yield _gauge("ledger_lost", "1 from when Redis is found to have lost data until `deadhead resume`.", has_lost_data)
     yield _gauge("redis_unreplicated", "1 while Redis has replicas and none answers.", ledger.continuity.unreplicated)
 
 
-def _gauge(name: str, meaning: str, value: float) -> Metric:
-    return GaugeMetricFamily(f"deadhead_{name}", meaning, value)
+def _gauge(name: str, description: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"deadhead_{name}", description, value)
 
 
-def _by(labels: str, name: str, meaning: str, values: Mapping[Any, float]) -> Metric:
-    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    family = kind(f"deadhead_{name}", meaning, labels=labels.split())
+def _labelled(name: str, description: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    """Make a metric with labels. It is a counter if its name ends in `_total`, and otherwise a gauge.
+
+    Each key of `values` is a tuple with a value for each label, or just the value if there is one label.
+    """
+    family_type = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = family_type(f"deadhead_{name}", description, labels=labels)
     for key, value in values.items():
-        family.add_metric(key if isinstance(key, tuple) else [str(key)], value)
+        label_values = key if isinstance(key, tuple) else [str(key)]
+        family.add_metric(label_values, value)
     return family
 
 
 @dataclass
-class _Snapshot(Collector):
+class _FixedCollector(Collector):
+    """Hands metrics that have been made already to prometheus_client, which renders only what a collector gives it."""
+
     families: list[Metric]
 
     def collect(self) -> list[Metric]:

@@ -1,4 +1,4 @@
-"""The calls to webhooks and to Apprise. Only the guard may import this, and import-linter checks that."""
+"""Sends messages to webhooks and through Apprise. Only the guard may import this, as import-linter checks."""
 
 import logging
 from pathlib import Path
@@ -11,10 +11,14 @@ from deadhead.base.proxies import proxy_for
 from deadhead.kube.objects import Obj
 
 TIMEOUT = 10
+"""Seconds for which a webhook's answer is awaited."""
 
 
 def post(url: str, ca_file: Path | None, message: Obj) -> None:
-    """Its errors quote neither the URL, which is a secret, nor the reply, which may repeat it."""
+    """Post a message to a webhook as JSON. Raises Transient if another attempt may work, and Permanent if not.
+
+    No error quotes the URL, which is a secret, or the reply, which may repeat the URL.
+    """
     try:
         http = HttpClient(url, Tls.also_trusting(ca_file), proxy_for(url, "ALL_PROXY"))
         reply = http.request("POST", "", [("Content-Type", "application/json")], orjson.dumps(message), timeout=TIMEOUT)
@@ -31,13 +35,17 @@ def post(url: str, ca_file: Path | None, message: Obj) -> None:
 
 
 def through_apprise(url: str, title: str, body: str) -> None:
+    """Send a message to the service at an Apprise URL. Apprise is an optional extra, and is imported late."""
     try:
         import apprise
     except ImportError:
         raise Permanent("a route with `format: apprise` needs the extra: pip install 'deadhead[apprise]'") from None
-    logging.getLogger("apprise").disabled = True  # Its lines quote URLs.
-    if not (service := apprise.Apprise.instantiate(url)):
+    logging.getLogger("apprise").disabled = True  # Its log lines quote URLs, which are secrets.
+    service = apprise.Apprise.instantiate(url)
+    if not service:
         raise Permanent("Apprise does not understand the route's URL")
-    service.overflow_mode = apprise.OverflowMode.SPLIT  # Or a short limit would cut off the later warnings.
-    if not apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT):
+    # Split a long message. Otherwise a service's limit on length would cut off the later warnings.
+    service.overflow_mode = apprise.OverflowMode.SPLIT
+    delivered = apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT)
+    if not delivered:
         raise Transient(f"Apprise could not deliver to {service.service_name}")
