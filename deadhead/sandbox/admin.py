@@ -1,4 +1,4 @@
-"""Plants and changes objects on the sandbox, as their owners would."""
+"""Creates, changes and deletes objects on the sandbox, as their owners would."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,74 +18,101 @@ from deadhead.kube.transport import Transport
 T = TypeVar("T")
 
 EVICTED = {"phase": "Failed", "reason": "Evicted"}
+"""The status of a pod that the kubelet has evicted."""
+
+_FIELD_MANAGER = "sandbox"
+_PARALLEL_REQUESTS = 8
 
 
 class Admin:
+    """A client with every right on one sandbox cluster, which writes past Deadhead's guard.
+
+    Each `ControlPlane` makes one. Tests, benchmarks and the demo's scenes set the cluster up with it, and check it.
+    """
+
     def __init__(self, kubeconfig: Path) -> None:
         self.kubeconfig = kubeconfig
         self.transport = Transport("sandbox", Credentials(kubeconfig, None))
         self.cluster = Cluster(self.transport)
 
     def resource_of(self, obj: Obj) -> Resource:
+        """Find the resource that serves an object's apiVersion and kind."""
         return self.cluster.resource(obj["apiVersion"], obj["kind"])
 
     def create(self, manifest: Obj) -> Obj:
-        with collect_warnings():  # They would be about the sandbox's props.
-            return writes.create(self.cluster, self.resource_of(manifest), manifest, "sandbox")
+        """Create an object, and return it as the server has stored it."""
+        # The server's warnings are dropped. They would be about our own sample objects, and only clutter the output.
+        with collect_warnings():
+            return writes.create(self.cluster, self.resource_of(manifest), manifest, _FIELD_MANAGER)
 
     def get(self, obj: Obj) -> Obj | None:
-        """Whatever has the name of `obj` now."""
-        return self.cluster.get(self.resource_of(obj), obj["metadata"].get("namespace"), obj["metadata"]["name"])
+        """Read the object that has the name of `obj` now, whatever its UID. Return None if there is none."""
+        metadata = obj["metadata"]
+        return self.cluster.get(self.resource_of(obj), metadata.get("namespace"), metadata["name"])
 
     def names(self, resource: Resource, namespace: str | None = None) -> list[str]:
+        """List the names of a resource's objects, in sorted order."""
         return sorted(obj["metadata"]["name"] for obj in self.cluster.list(resource, namespace, metadata_only=True))
 
     def patch(self, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
-        path = self.resource_of(obj).path_of(obj) + (f"/{subresource}" if subresource else "")
-        # Without a manager, the server would go by the user agent, and record the change as Deadhead's own.
+        """Apply a JSON merge patch, in which None removes a field. Return the changed object."""
+        path = self.resource_of(obj).path_of(obj)
+        if subresource:
+            path += f"/{subresource}"
+        # Without a field manager, the server would go by the user agent, and record the change as Deadhead's own.
         query = {"fieldManager": "sandbox-patch"}
         return self.transport.request("PATCH", path, query, changes, content_type="application/merge-patch+json")
 
     def annotate(self, obj: Obj, annotations: dict[str, str | None]) -> Obj:
+        """Set annotations, and remove those whose value is None."""
         return self.patch(obj, {"metadata": {"annotations": annotations}})
 
     def set_status(self, obj: Obj, status: Obj) -> Obj:
+        """Merge fields into the object's status, as its controller would."""
         return self.patch(obj, {"status": status}, "status")
 
     def delete(self, obj: Obj, **options: object) -> Obj:
+        """Delete an object. `options` are fields of DeleteOptions, such as `gracePeriodSeconds`."""
         return self.transport.request("DELETE", self.resource_of(obj).path_of(obj), body=options)
 
     def namespace(self, name: str, **metadata: object) -> str:
+        """Create a namespace unless it exists, and return its name."""
         with suppress(Conflict):
-            writes.create(self.cluster, NAMESPACE, {"metadata": {"name": name, **metadata}}, "sandbox")
+            writes.create(self.cluster, NAMESPACE, {"metadata": {"name": name, **metadata}}, _FIELD_MANAGER)
         return name
 
     def pod(self, namespace: str, name: str, status: Obj | None = None, node: str = "", **metadata: object) -> Obj:
-        """With a `node`, a deleted pod that has not finished stays Terminating, as no kubelet ends it."""
+        """Create a pod, and give it a status.
+
+        If the pod is on a `node` and has not finished, it stays Terminating once deleted, because no kubelet ends it.
+        """
         spec = {"containers": [{"name": "app", "image": "app"}], "nodeName": node}
         manifest = {"metadata": {"namespace": namespace, "name": name, **metadata}, "spec": spec}
-        pod = writes.create(self.cluster, POD, manifest, "sandbox")
+        pod = writes.create(self.cluster, POD, manifest, _FIELD_MANAGER)
         return self.set_status(pod, status) if status else pod
 
     @contextmanager
     def api_that_is_down(self, group: str) -> Iterator[None]:
-        """Register an aggregated API whose Service does not exist, so that the API server dials nothing."""
+        """Make an API group unavailable for the length of the block.
+
+        The group is registered as an aggregated API whose Service does not exist, so the API server dials nothing.
+        """
         spec: Obj = {"group": group, "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100}
         spec["service"] = {"namespace": "default", "name": "absent"}
 
         def is_down() -> bool:
             return f"{group}/v1beta1" in self.cluster.discovery(fresh=True).broken
 
-        service = self.create(manifest(API_SERVICE, None, f"v1beta1.{group}", spec))
+        api_service = self.create(manifest(API_SERVICE, None, f"v1beta1.{group}", spec))
         try:
             wait_for(is_down, f"the outage of {group} to show")
             yield
         finally:
-            self.delete(service)
+            self.delete(api_service)
             wait_for(lambda: not is_down(), f"the outage of {group} to end")
 
     def define(self, resource: Resource) -> None:
-        """Installs a small CRD that accepts any content and has a status subresource."""
+        """Install a small CRD that accepts any content and has a status subresource."""
         group, version = resource.api_version.split("/")
         schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
         served = {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
@@ -95,30 +122,38 @@ class Admin:
             "scope": "Namespaced" if resource.namespaced else "Cluster",
             "versions": [served],
         }
-        self.install(
-            {"apiVersion": CRD.api_version, "kind": CRD.kind, "metadata": {"name": str(resource)}, "spec": spec}
-        )
+        metadata = {"name": str(resource)}
+        self.install({"apiVersion": CRD.api_version, "kind": CRD.kind, "metadata": metadata, "spec": spec})
 
     def install(self, definition: Obj) -> None:
-        """Creates a CRD, unless it exists, and waits until it is served."""
+        """Create a CRD unless it exists, and wait until its kind is served."""
         with suppress(Conflict):
-            writes.create(self.cluster, CRD, definition, "sandbox")
+            writes.create(self.cluster, CRD, definition, _FIELD_MANAGER)
+
         spec = definition["spec"]
-        version = next(each["name"] for each in spec["versions"] if each["storage"])
+        storage_version = next(version["name"] for version in spec["versions"] if version["storage"])
 
-        def served() -> str | None:
+        def is_served() -> bool:
+            """Tell whether discovery has the kind, and whether a list of the kind succeeds."""
             with suppress(DeadheadError):
-                return self.cluster.version(self.cluster.resource(f"{spec['group']}/{version}", spec["names"]["kind"]))
-            return None
+                resource = self.cluster.resource(f"{spec['group']}/{storage_version}", spec["names"]["kind"])
+                return bool(self.cluster.version(resource))
+            return False
 
-        wait_for(served, f"{definition['metadata']['name']} to be served")
+        wait_for(is_served, f"{definition['metadata']['name']} to be served")
 
 
 def in_parallel(work: Callable[[T], Obj], items: Iterable[T]) -> list[Obj]:
-    with ThreadPoolExecutor(8) as pool:
+    """Call `work` for each item on a few threads, to plant many objects quickly. Keep the order of the items."""
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         return list(pool.map(work, items))
 
 
 def manifest(resource: Resource, namespace: str | None, name: str, spec: Obj, **metadata: object) -> Obj:
-    head = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return head | {"metadata": {"namespace": namespace, "name": name, **metadata}, "spec": spec}
+    """Build a manifest, without creating the object. `metadata` holds further fields, such as `labels`."""
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"namespace": namespace, "name": name, **metadata},
+        "spec": spec,
+    }

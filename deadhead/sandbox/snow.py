@@ -1,22 +1,21 @@
-"""Small CRDs in place of EKS Anywhere's, and a cluster file and bundles to use with them."""
+"""A stand-in for EKS Anywhere: its Snow kinds as small CRDs, and a cluster file to use with them."""
 
-from deadhead.features.snow.kinds import (
-    CLUSTER,
-    DATACENTER,
-    IP_POOL,
-    MACHINE_CONFIG,
-)
+from deadhead.features.snow.kinds import CLUSTER, DATACENTER, IP_POOL, MACHINE_CONFIG
 from deadhead.kube.objects import Obj
 from deadhead.sandbox.admin import Admin, manifest
 
 
 def install_snow(admin: Admin) -> None:
+    """Define Cluster and the three Snow configs as small CRDs."""
     for resource in (CLUSTER, DATACENTER, MACHINE_CONFIG, IP_POOL):
         admin.define(resource)
 
 
 def cluster_file(namespace: str, name: str = "edge") -> list[Obj]:
-    """A valid Cluster, its datacenter config and two machine configs. Every host in it is on loopback."""
+    """Build the objects of a valid cluster file, in which every host is on loopback.
+
+    They are the Cluster, its datacenter config, and the machine configs of its control plane and of its worker nodes.
+    """
 
     def machine_config(role: str) -> Obj:
         spec = {
@@ -28,14 +27,14 @@ def cluster_file(namespace: str, name: str = "edge") -> list[Obj]:
         }
         return manifest(MACHINE_CONFIG, namespace, f"{name}-{role}", spec)
 
-    def machines(role: str) -> Obj:
+    def machine_group(role: str) -> Obj:
         return {"count": 3, "machineGroupRef": {"kind": MACHINE_CONFIG.kind, "name": f"{name}-{role}"}}
 
     spec = {
         "kubernetesVersion": "1.30",
         "datacenterRef": {"kind": DATACENTER.kind, "name": name},
-        "controlPlaneConfiguration": machines("cp") | {"endpoint": {"host": "127.0.0.10"}},
-        "workerNodeGroupConfigurations": [machines("workers")],
+        "controlPlaneConfiguration": machine_group("cp") | {"endpoint": {"host": "127.0.0.10"}},
+        "workerNodeGroupConfigurations": [machine_group("workers")],
         "clusterNetwork": {
             "cniConfig": {"cilium": {}},
             "pods": {"cidrBlocks": ["10.1.0.0/16"]},

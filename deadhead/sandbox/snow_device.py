@@ -1,4 +1,7 @@
-"""A stand-in for a Snow device: the few calls that Deadhead makes, over TLS, with their signatures checked."""
+"""A stand-in for a Snow device: the few calls that Deadhead makes, over TLS, with their signatures checked.
+
+A device has two APIs, on two ports. Its EC2 API takes forms and answers in XML. Its device API speaks JSON.
+"""
 
 import hashlib
 import hmac
@@ -22,20 +25,43 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE
 from deadhead.sandbox.web import Reply, Request, WebServer
 
-_AUTHORIZATION = re.compile(r"AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)")
+_AUTHORIZATION = re.compile(
+    r"AWS4-HMAC-SHA256 Credential=(?P<access_key>\w+)/\S+, SignedHeaders=(?P<headers>\S+), Signature=(?P<signature>\w+)"
+)
+_EC2_XML_NAMESPACE = "http://ec2.amazonaws.com/doc/2016-11-15/"
 
 
 class SnowDevice:
+    """One device, which serves for the length of a `with` block. Tests and the demo run it.
+
+    A test changes what the device has by setting its attributes.
+    """
+
     def __init__(self, folder: Path, address: str = "127.0.0.1", beside: "SnowDevice | None" = None) -> None:
-        """Devices `beside` each other have different loopback addresses and the same ports."""
-        self.address, self.access_key, self.secret_key = address, secrets.token_hex(10), secrets.token_hex(20)
-        self.state, self.software = "UNLOCKED", "102"
-        self.images, self.keys = {"ami-ubuntu"}, {"ops": "ssh-rsa AAAA"}
+        """Bind both APIs, with new credentials and a new certificate, whose file goes in `folder`.
+
+        Deadhead reaches all devices on the same ports. So a second device has another loopback `address`, and takes its
+        ports from the device that it is `beside`.
+        """
+        self.address = address
+        self.access_key = secrets.token_hex(10)
+        self.secret_key = secrets.token_hex(20)
+        self.state = "UNLOCKED"
+        self.software = "102"
+        """The installed version of the device's software."""
+        self.images = {"ami-ubuntu"}
+        self.keys = {"ops": "ssh-rsa AAAA"}
+        """The public SSH keys, by their names."""
         self.instance_types: dict[str, int | None] = {"sbe-c.small": 1, "sbe-c.large": 2, "sbe-c.xlarge": 4}
+        """The vCPUs of each instance type, or None if the device does not state them."""
         self.actions: list[str] = []
-        self.certificate, tls = _identity(folder / f"{address}.pem", address)
-        self.ec2: WebServer = WebServer(self._answer_ec2, (address, beside.ec2.port if beside else 0), tls)
-        self.api: WebServer = WebServer(self._answer_api, (address, beside.api.port if beside else 0), tls)
+        """The names of the calls that have arrived with a valid signature, on either API."""
+
+        self.certificate, tls = _self_signed_tls(folder / f"{address}.pem", address)
+        ec2_port = beside.ec2.port if beside else 0
+        api_port = beside.api.port if beside else 0
+        self.ec2: WebServer = WebServer(self._answer_ec2, (address, ec2_port), tls)
+        self.api: WebServer = WebServer(self._answer_device_api, (address, api_port), tls)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -46,10 +72,12 @@ class SnowDevice:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _answer_api(self, request: Request) -> Reply:
-        if not self._signed(request, "snowballdevice"):
+    def _answer_device_api(self, request: Request) -> Reply:
+        if not self._is_signed(request, "snowballdevice"):
             return Reply(403)
-        self.actions.append(action := request.headers["x-amz-target"].removeprefix("SnowballDevice_20171127."))
+        action = request.headers["x-amz-target"].removeprefix("SnowballDevice_20171127.")
+        self.actions.append(action)
+
         answers = {
             "DescribeDevice": {"UnlockStatus": {"State": self.state}},
             "DescribeDeviceSoftware": {"InstalledVersion": self.software},
@@ -57,80 +85,117 @@ class SnowDevice:
         return Reply(body=answers[action]) if action in answers else Reply(400)
 
     def _answer_ec2(self, request: Request) -> Reply:
-        if not self._signed(request, "ec2"):
-            return _refusal(401, "AuthFailure")
+        if not self._is_signed(request, "ec2"):
+            return _ec2_error(401, "AuthFailure")
         form = dict(parse_qsl(request.body.decode()))
-        self.actions.append(action := form["Action"])
+        action = form["Action"]
+        self.actions.append(action)
+
         match action:
-            case "DescribeImages" if (image := form["ImageId.1"]) in self.images:
-                content = f"<imagesSet><item><imageId>{escape(image)}</imageId></item></imagesSet>"
+            case "DescribeImages" if form["ImageId.1"] in self.images:
+                content = f"<imagesSet><item><imageId>{escape(form['ImageId.1'])}</imageId></item></imagesSet>"
             case "DescribeKeyPairs":
-                item = f"<item><keyName>{escape(form['KeyName.1'])}</keyName></item>"
-                content = f"<keySet>{item if form['KeyName.1'] in self.keys else ''}</keySet>"
+                name = form["KeyName.1"]
+                item = f"<item><keyName>{escape(name)}</keyName></item>" if name in self.keys else ""
+                content = f"<keySet>{item}</keySet>"
             case "ImportKeyPair" if form["KeyName"] not in self.keys:
                 self.keys[form["KeyName"]] = b64decode(form["PublicKeyMaterial"]).decode()
                 content = f"<keyName>{escape(form['KeyName'])}</keyName>"
             case "DescribeInstanceTypes":
                 content = self._instance_type_page(int(form.get("NextToken", 0)))
             case _:
-                return _refusal(400, "400")
-        namespace = "http://ec2.amazonaws.com/doc/2016-11-15/"
-        return Reply(body=f'<{action}Response xmlns="{namespace}">{content}</{action}Response>'.encode())
+                # This covers an unknown image, a key that exists already, and any other action.
+                return _ec2_error(400, "400")
+        return Reply(body=f'<{action}Response xmlns="{_EC2_XML_NAMESPACE}">{content}</{action}Response>'.encode())
 
     def _instance_type_page(self, page: int) -> str:
-        """One type a page, so that a client which reads only the first is found out."""
+        """List only one type on each page, so that a client which reads only the first page is found out."""
         name, vcpus = list(self.instance_types.items())[page]
-        cpus = "" if vcpus is None else f"<vCpuInfo><defaultVCpus>{vcpus}</defaultVCpus></vCpuInfo>"
-        more = f"<nextToken>{page + 1}</nextToken>" if page + 1 < len(self.instance_types) else ""
-        return f"<instanceTypeSet><item><instanceType>{name}</instanceType>{cpus}</item></instanceTypeSet>{more}"
+        cpu_info = "" if vcpus is None else f"<vCpuInfo><defaultVCpus>{vcpus}</defaultVCpus></vCpuInfo>"
+        content = f"<instanceTypeSet><item><instanceType>{name}</instanceType>{cpu_info}</item></instanceTypeSet>"
+        if page + 1 < len(self.instance_types):
+            content += f"<nextToken>{page + 1}</nextToken>"
+        return content
 
-    def _signed(self, request: Request, service: str) -> bool:
-        """Signature Version 4, worked out without the library that the client signs with."""
-        if not (found := _AUTHORIZATION.fullmatch(request.headers.get("authorization", ""))):
+    def _is_signed(self, request: Request, service: str) -> bool:
+        """Check the request's AWS Signature Version 4. This does without botocore, with which the client signs."""
+        authorization = _AUTHORIZATION.fullmatch(request.headers.get("authorization", ""))
+        if not authorization:
             return False
-        access_key, _, signed, signature = found.groups()
-        time = request.headers["x-amz-date"]
-        scope = [time[:8], "snow", service, "aws4_request"]
-        headers = "".join(f"{name}:{request.headers[name]}\n" for name in signed.split(";"))
-        canonical = "\n".join(["POST", "/", "", headers, signed, hashlib.sha256(request.body).hexdigest()])
-        text = "\n".join(["AWS4-HMAC-SHA256", time, "/".join(scope), hashlib.sha256(canonical.encode()).hexdigest()])
-        key = f"AWS4{self.secret_key}".encode()
-        for part in (*scope, text):
-            key = hmac.digest(key, part.encode(), "sha256")
-        return (access_key, signature) == (self.access_key, key.hex())
+
+        # The canonical request is the method, path, query, signed headers, their names and the hash of the body.
+        header_names = authorization["headers"]
+        headers = "".join(f"{name}:{request.headers[name]}\n" for name in header_names.split(";"))
+        body_hash = hashlib.sha256(request.body).hexdigest()
+        canonical_request = "\n".join(["POST", "/", "", headers, header_names, body_hash])
+
+        timestamp = request.headers["x-amz-date"]
+        date = timestamp[:8]
+        scope = [date, "snow", service, "aws4_request"]
+        request_hash = hashlib.sha256(canonical_request.encode()).hexdigest()
+        string_to_sign = "\n".join(["AWS4-HMAC-SHA256", timestamp, "/".join(scope), request_hash])
+
+        signing_key = f"AWS4{self.secret_key}".encode()
+        for part in scope:
+            signing_key = hmac.digest(signing_key, part.encode(), "sha256")
+        signature = hmac.digest(signing_key, string_to_sign.encode(), "sha256").hex()
+        return authorization["access_key"] == self.access_key and authorization["signature"] == signature
 
 
 def environment_for(folder: Path, devices: Iterable[SnowDevice]) -> dict[str, str]:
-    """Writes the two credential files, and returns the variables that lead to them and to the devices' ports."""
-    devices, ini, bundle = list(devices), folder / "snow-credentials.ini", folder / "snow-certificates.pem"
-    section = (
-        "[{0.address}]\naws_access_key_id = {0.access_key}\naws_secret_access_key = {0.secret_key}\nregion = snow\n"
-    )
-    ini.write_text("\n".join(map(section.format, devices)))
-    bundle.write_bytes(b"".join(device.certificate for device in devices))
+    """Write the devices' credentials and certificates, and return the variables that name those files and the ports."""
+    devices = list(devices)
+    credentials_file = folder / "snow-credentials.ini"
+    credentials_file.write_text("\n".join(_credentials_section(device) for device in devices))
+    certificates_file = folder / "snow-certificates.pem"
+    certificates_file.write_bytes(b"".join(device.certificate for device in devices))
+
+    # All devices have the same ports.
+    first_device = devices[0]
     return {
-        CREDENTIALS_VARIABLE: str(ini),
-        CA_VARIABLE: str(bundle),
-        "DEADHEAD_SNOW_EC2_PORT": str(devices[0].ec2.port),
-        "DEADHEAD_SNOW_DEVICE_PORT": str(devices[0].api.port),
-        "DEADHEAD_SNOW_PROBE_PORT": str(devices[0].api.port),
+        CREDENTIALS_VARIABLE: str(credentials_file),
+        CA_VARIABLE: str(certificates_file),
+        "DEADHEAD_SNOW_EC2_PORT": str(first_device.ec2.port),
+        "DEADHEAD_SNOW_DEVICE_PORT": str(first_device.api.port),
+        "DEADHEAD_SNOW_PROBE_PORT": str(first_device.api.port),
     }
 
 
-def _refusal(status: int, code: str) -> Reply:
+def _credentials_section(device: SnowDevice) -> str:
+    return (
+        f"[{device.address}]\n"
+        f"aws_access_key_id = {device.access_key}\n"
+        f"aws_secret_access_key = {device.secret_key}\n"
+        "region = snow\n"
+    )
+
+
+def _ec2_error(status: int, code: str) -> Reply:
     return Reply(status, f"<Response><Errors><Error><Code>{code}</Code></Error></Errors></Response>".encode())
 
 
-def _identity(path: Path, address: str) -> tuple[bytes, ssl.SSLContext]:
-    """A self-signed certificate for `address`, and a server context that presents it."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+def _self_signed_tls(path: Path, address: str) -> tuple[bytes, ssl.SSLContext]:
+    """Make a self-signed certificate for an IP address. Return it in PEM, and a server context that presents it."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     name = x509.Name.from_rfc4514_string(f"CN=Snow stand-in {address}")
     builder = x509.CertificateBuilder(
-        name, name, key.public_key(), x509.random_serial_number(), now - timedelta(days=1), now + timedelta(days=30)
-    ).add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), critical=False)
-    certificate = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    formats = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    path.write_bytes(certificate + key.private_bytes(*formats))
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - timedelta(days=1),
+        not_valid_after=now + timedelta(days=30),
+    )
+    alternative_name = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+    builder = builder.add_extension(alternative_name, critical=False)
+    certificate_pem = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+    # The ssl module loads a certificate and its key only from a file.
+    key_pem = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    path.write_bytes(certificate_pem + key_pem)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(path)
-    return certificate, tls
+    return certificate_pem, tls
