@@ -1,4 +1,9 @@
-"""Keeps child processes on the kubectl contexts with which their parent began."""
+"""Keeps child processes on the kubectl contexts with which their parent began.
+
+Where the policy names no context for a cluster, a process takes the kubeconfig's current one. A child that starts after
+`kubectl config use-context` would then work on another cluster than its parent. So the parent notes each context once,
+and hands it down in an environment variable, which `deadhead.kube.contexts` reads.
+"""
 
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.contexts import context_variable, current_context
@@ -12,18 +17,21 @@ class PinnedContexts:
 
     def __init__(self) -> None:
         self.environment: dict[str, str] = {}
-        """The variables to give to a child."""
+        """The environment variables to give to a child process."""
 
     def pin(self, snapshot: Snapshot) -> None:
         """Pin the context of every kubeconfig that has none pinned yet. A pinned context never changes."""
-        unnamed = {name: access for name, access in snapshot.policy.named_clusters.items() if not access.context}
+        clusters = snapshot.policy.named_clusters
+        without_context = {name: access for name, access in clusters.items() if not access.context}
 
         # A context that this process has already used wins over what the file says now.
-        for name, access in unnamed.items():
+        for name, access in without_context.items():
             if in_use := snapshot.clusters[name].context_in_use():
                 self.environment.setdefault(context_variable(access.kubeconfig), in_use)
 
-        for access in unnamed.values():
+        for access in without_context.values():
             variable = context_variable(access.kubeconfig)
-            if variable not in self.environment and (current := current_context(access.kubeconfig)):
+            if variable in self.environment:
+                continue
+            if current := current_context(access.kubeconfig):
                 self.environment[variable] = current

@@ -1,4 +1,8 @@
-"""The command group, and the flags that mean the same on every command."""
+"""The Typer application, and the flags that mean the same on every command.
+
+Each shared flag is a type alias, with which a command annotates a parameter. Even `deadhead --help` imports this
+module, so it must import nothing heavy.
+"""
 
 import os
 from enum import StrEnum
@@ -11,29 +15,46 @@ from typer.core import TyperGroup
 from deadhead.base.errors import InvalidInput
 from deadhead.base.times import parse_duration, parse_time
 
-TASKS = {
-    "Look first, with no writes": "scan plan policy clusters doctor demo",
-    "Run it": "run up watch api console",
-    "See what went, and what will": "objects report explain audit jobs",
-    "Hold it, or take something back": "pause resume postpone approve reject restore retry cancel",
-    "Tanka, KubeVela and Snow": "apply prune tree resources snow",
-    "For programs": "submit schema",
+HELP_SECTIONS = {
+    "Look first, with no writes": ("scan", "plan", "policy", "clusters", "doctor", "demo"),
+    "Run it": ("run", "up", "watch", "api", "console"),
+    "See what went, and what will": ("objects", "report", "explain", "audit", "jobs"),
+    "Hold it, or take something back": (
+        "pause",
+        "resume",
+        "postpone",
+        "approve",
+        "reject",
+        "restore",
+        "retry",
+        "cancel",
+    ),
+    "Tanka, KubeVela and Snow": ("apply", "prune", "tree", "resources", "snow"),
+    "For programs": ("submit", "schema"),
 }
+"""The headings of `deadhead --help`, with the commands under each. A new command needs a place here."""
+
+LATEST_TIME = 253_370_000_000
+"""A Unix time just before the year 9999. Python's dates end with that year."""
 
 
-class _ByTask(TyperGroup):
-    """Lists the commands by what people come to do, each with its whole first line."""
+class _SectionedGroup(TyperGroup):
+    """Lists the commands in `--help` by what people come to do, each with the whole first line of its help."""
 
     def format_commands(self, _context: Any, formatter: Any) -> None:
-        for task, names in TASKS.items():
-            with formatter.section(task):
-                formatter.write_dl(
-                    [(f"{each:9}", (self.commands[each].help or "").partition("\n")[0]) for each in names.split()]
-                )
+        for heading, names in HELP_SECTIONS.items():
+            # Names are padded to the longest, so that the columns of all sections line up.
+            rows = [(f"{name:9}", self._summary(name)) for name in names]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+    def _summary(self, command_name: str) -> str:
+        first_line, _, _ = (self.commands[command_name].help or "").partition("\n")
+        return first_line
 
 
 app = typer.Typer(
-    cls=_ByTask,
+    cls=_SectionedGroup,
     help="Event-driven clean-up and care for Kubernetes fleets.\n\nStart with: deadhead scan",
     no_args_is_help=True,
     add_completion=False,
@@ -43,52 +64,63 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
+        from importlib.metadata import version  # This is slow to import, and only `--version` needs it.
 
         print(f"deadhead {version('deadhead')}")
         raise typer.Exit
 
 
 @app.callback()
-def _before_any_command(
+def _declare_global_flags(
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
+    # The flag's own callback does the work.
     pass
 
 
 class Format(StrEnum):
+    """The values of `--output` on most commands."""
+
     TABLE = "table"
     JSON = "json"
 
 
-class Sheet(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
-
-
-def duration(text: str | float) -> float:
+def parse_duration_flag(value: str | float) -> float:
+    """Turn a value such as `5m` into seconds. Typer may also pass a value that is already parsed."""
+    if isinstance(value, float):
+        return value
     try:
-        return text if isinstance(text, float) else parse_duration(text)
+        return parse_duration(value)
     except InvalidInput as error:
         raise typer.BadParameter(str(error)) from None
 
 
-def moment(text: str | float) -> float:
-    if (found := text if isinstance(text, float) else parse_time(text)) is None or not 0 < found < 253_370_000_000:
-        raise typer.BadParameter(f"{text!r:.60} is not a time, such as 2030-01-31T18:00:00Z")
-    return found
+def parse_time_flag(value: str | float) -> float:
+    """Turn a value such as `2030-01-31T18:00:00Z` into a Unix time. Typer may also pass one that is already parsed."""
+    timestamp = value if isinstance(value, float) else parse_time(value)
+    if timestamp is None or not 0 < timestamp < LATEST_TIME:
+        raise typer.BadParameter(f"{value!r:.60} is not a time, such as 2030-01-31T18:00:00Z")
+    return timestamp
 
 
-def _use_policy(path: Path | None) -> None:
-    if path:  # Through the environment, which the processes that a command starts inherit.
+def default_duration(text: str) -> float:
+    """Let a duration flag have a default such as `5m`, which the help shows in that form.
+
+    The text is returned as it is. Typer runs a default through the flag's parser too, so the command gets seconds.
+    """
+    return text  # type: ignore[return-value]
+
+
+def _export_policy_path(path: Path | None) -> None:
+    """Put `--policy` in the environment, where `load_policy` and the command's child processes find it."""
+    if path:
         os.environ["DEADHEAD_POLICY"] = str(path)
 
 
-def _not_blank(value: str | None) -> str | None:
-    """An unset shell variable must not turn "this one" into "all"."""
+def _refuse_blank(value: str | None) -> str | None:
+    """Refuse a blank value. Otherwise an unset shell variable would turn "this cluster" into "all clusters"."""
     if value is not None and not value.strip():
         raise typer.BadParameter("is blank")
     return value
@@ -97,22 +129,21 @@ def _not_blank(value: str | None) -> str | None:
 PolicyFile = Annotated[
     Path | None,
     typer.Option(
-        "--policy", callback=_use_policy, help="The policy file. [default: $DEADHEAD_POLICY, ./deadhead.yaml]"
+        "--policy", callback=_export_policy_path, help="The policy file. [default: $DEADHEAD_POLICY, ./deadhead.yaml]"
     ),
 ]
+"""The flag's callback does all the work, so a command declares this as `_policy` and never reads it."""
+
 Output = Annotated[Format, typer.Option("--output", "-o", help="table for people, json for programs.")]
-SheetOutput = Annotated[Sheet, typer.Option("--output", "-o", help="table for people, json and csv for programs.")]
 Reason = Annotated[str, typer.Option("--reason", help="Why, for the audit log.")]
-Timeout = Annotated[float, typer.Option("--timeout", parser=duration, metavar="DURATION", help="How long to wait.")]
-ClusterOption = Annotated[
-    str | None, typer.Option("--cluster", callback=_not_blank, help="A cluster, by its name in the policy.")
+Timeout = Annotated[
+    float, typer.Option("--timeout", parser=parse_duration_flag, metavar="DURATION", help="How long to wait.")
 ]
-NamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", callback=_not_blank, help="A namespace.")]
+ClusterOption = Annotated[
+    str | None, typer.Option("--cluster", callback=_refuse_blank, help="A cluster, by its name in the policy.")
+]
+NamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", callback=_refuse_blank, help="A namespace.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Write nothing, even if the policy enforces.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
-Version = Annotated[
-    int | None, typer.Option("--version", min=0, help="Refuse unless it still has this version, as it was shown.")
-]
-
-DEFAULT_TIMEOUT: float = "5m"  # type: ignore[assignment]  # Typer parses defaults too, and help shows this form.
+DEFAULT_TIMEOUT = default_duration("5m")

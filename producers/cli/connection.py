@@ -1,4 +1,8 @@
-"""The Redis that a command works on, and the name under which it does."""
+"""Opens the Redis that a command works on, and names the command as a sender.
+
+That is the Redis in DEADHEAD_REDIS_URL. Without the variable it is the private Redis on this machine, so that a first
+`deadhead run` needs no set-up and still has a budget, pauses and an audit log.
+"""
 
 import getpass
 import os
@@ -13,7 +17,9 @@ from producers.cli.output import note
 from producers.cli.private_redis import private_redis, up_is_running
 
 
-def sender() -> str:
+def sender_name() -> str:
+    """Return the name under which this command appears in jobs and in the audit log."""
+    # In a container, the user id may have no name.
     with suppress(KeyError, OSError):
         return f"cli:{getpass.getuser()}"
     return "cli"
@@ -22,7 +28,7 @@ def sender() -> str:
 def require_running_deadhead(command: str, local: bool | None = None) -> None:
     """Refuse a command that is meant for a running Deadhead, if it would reach only an idle private Redis.
 
-    It would report success there, while the Deadhead that the user means goes on deleting.
+    The command would report success there, while the Deadhead that the user means goes on deleting.
     `local` is the command's `--local` flag, or None if it has no such flag.
     """
     if Settings().redis_url:
@@ -44,13 +50,16 @@ def require_running_deadhead(command: str, local: bool | None = None) -> None:
 
 @contextmanager
 def open_ledger(opener: Callable[[str], Ledger] = open_for_a_command) -> Iterator[Ledger]:
-    """Open the Redis that DEADHEAD_REDIS_URL names, or else the private one, which children then find there too.
+    """Open the Redis that DEADHEAD_REDIS_URL names, or else the private Redis.
 
-    A command that is meant to be run before an upgrade gives `Ledger.open`, which migrates nothing.
+    While the private Redis is open, its URL is in that variable, so that child processes use it too.
+    A command that is meant to be run before an upgrade passes `Ledger.open` as the `opener`, which migrates nothing.
     """
     with ExitStack() as stack:
-        if not (url := Settings().redis_url):
-            url = os.environ["DEADHEAD_REDIS_URL"] = stack.enter_context(private_redis())
+        url = Settings().redis_url
+        if not url:
+            url = stack.enter_context(private_redis())
+            os.environ["DEADHEAD_REDIS_URL"] = url
             stack.callback(os.environ.pop, "DEADHEAD_REDIS_URL")
             note(f"DEADHEAD_REDIS_URL is not set: budget, pause and audit are local to {state_folder()}")
         yield opener(url)

@@ -1,4 +1,8 @@
-"""The fleet as a command sees it, and its progress through it."""
+"""Loads the fleet for a command, and shows the command's progress through its clusters.
+
+`plan`, `scan` and others work without Redis. So this module imports the ledger, and with it the Redis client, only
+once it knows that there is a Redis to use.
+"""
 
 import sys
 import time
@@ -13,44 +17,87 @@ from deadhead.base.settings import Settings, state_folder
 from deadhead.fleet.membership import Fleet, Progress, Turns
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.policy import Policy, load_policy
-from producers.cli.output import console, note
+from producers.cli.output import make_console, note
 
 if TYPE_CHECKING:
     from deadhead.ledger import Ledger
 
-PROGRESS_EVERY = 2
+PROGRESS_INTERVAL = 2
+"""The least number of seconds between two lines of progress, where standard error is not a terminal."""
 
 
 def load_snapshot(policy: Policy | None = None) -> Snapshot:
-    """With the clusters that its sources have now."""
-    own = Snapshot.of(policy or load_policy())
-    return Fleet(Reloader(lambda _: own), _shared_turns(own.policy)).look()
+    """Return the policy with the clusters that it names, and those that its sources list now.
+
+    Without a `policy`, load the user's policy file.
+    """
+    named_only = Snapshot.of(policy or load_policy())
+    never_reloaded = Reloader(lambda _: named_only)
+    return Fleet(never_reloaded, _shared_rate_limiter(named_only.policy)).look()
+
+
+def _shared_rate_limiter(policy: Policy) -> Turns | None:
+    """Return the function that counts this command's API requests together with those of the other processes.
+
+    Return None if no cluster has a limit on its requests, or if there is no Redis. A command must work without one.
+    """
+    limits = [cluster.requests_per_second for cluster in policy.clusters.values()]
+    limits += [source.requests_per_second for source in policy.discover.values()]
+    if not any(limits):
+        return None
+
+    if url := Settings().redis_url:
+        from deadhead.ledger import Ledger
+
+        with suppress(DeadheadError):
+            return Ledger.reach(url).clusters.book_turn
+    return None
+
+
+def note_absent_clusters(snapshot: Snapshot, pattern: str | None) -> None:
+    """Name the discovered clusters that `--cluster` covers and that are not in service, such as hibernated ones."""
+    for name, member in snapshot.members.items():
+        if name not in snapshot.clusters and matches(name, [pattern or "*"]):
+            note(f"Left out: {member}")
 
 
 @contextmanager
-def progress(doing: str, what: str = "clusters") -> Iterator[Progress]:
-    """On standard error: a spinner at a terminal, and elsewhere a line every few seconds."""
-    told = time.monotonic()
-    with console(stderr=True).status(doing) as spinner:
+def progress(activity: str, unit: str = "clusters") -> Iterator[Progress]:
+    """Yield a function that shows progress, such as "Planning: 3 of 40 clusters", on standard error.
 
-        def show(done: int, total: int) -> None:
-            nonlocal told
-            spinner.update(line := f"{doing}: {done:,} of {total:,} {what}" if total > 1 else doing)
-            if total > 1 and not sys.stderr.isatty() and time.monotonic() - told > PROGRESS_EVERY:
+    A terminal gets a spinner, and a log gets a line every few seconds.
+    """
+    last_line_at = time.monotonic()
+    with make_console(stderr=True).status(activity) as spinner:
+
+        def show_progress(done: int, total: int) -> None:
+            nonlocal last_line_at
+            if total <= 1:
+                spinner.update(activity)
+                return
+
+            line = f"{activity}: {done:,} of {total:,} {unit}"
+            spinner.update(line)
+            if not sys.stderr.isatty() and time.monotonic() - last_line_at > PROGRESS_INTERVAL:
                 note(line)
-                told = time.monotonic()
+                last_line_at = time.monotonic()
 
-        yield show
+        yield show_progress
 
 
 @contextmanager
-def ledger_at_hand(policy: Policy) -> Iterator["Ledger | None"]:
-    """For its clocks and rejections, if the policy can have any and a Redis can be reached."""
-    clocked = any(each.counts_from_first_match or each.warn_for for each in policy.rules)
+def optional_ledger(policy: Policy) -> Iterator["Ledger | None"]:
+    """Open the ledger for a plan, which reads clocks and rejections there.
+
+    Yield None if the policy can have neither, or if no Redis can be reached. If the plan may be wrong for that, say so.
+    """
+    can_have_records = policy.rules or policy.ttl or policy.shoots
+    # The private Redis leaves this file behind. If it has never run, it has no records and is not worth starting.
+    has_private_redis = (state_folder() / "users.lock").exists()
+
     with ExitStack() as stack:
         ledger = None
-        has_private_redis = (state_folder() / "users.lock").exists()
-        if (policy.rules or policy.ttl or policy.shoots) and (Settings().redis_url or has_private_redis):
+        if can_have_records and (Settings().redis_url or has_private_redis):
             from deadhead.ledger import Ledger
             from producers.cli.connection import open_ledger
 
@@ -58,23 +105,14 @@ def ledger_at_hand(policy: Policy) -> Iterator["Ledger | None"]:
                 ledger = stack.enter_context(open_ledger(Ledger.open))
             except DeadheadError as error:
                 note(f"Rejections cannot be read, so what an approver has rejected may be shown as going: {error}")
-        if not ledger and (clocked or (policy.ttl and policy.ttl.warn_for)):
+
+        if not ledger and _uses_clocks(policy):
             note("No Redis is at hand, so clocks that run from a first match or a warning are shown as starting now.")
         yield ledger
 
 
-def note_absent(snapshot: Snapshot, only: str | None) -> None:
-    for name, member in snapshot.members.items():
-        if name not in snapshot.clusters and matches(name, [only or "*"]):
-            note(f"Left out: {member}")
-
-
-def _shared_turns(policy: Policy) -> Turns | None:
-    """A command needs no Redis. Where there is one, its requests count with those of the other processes."""
-    capped = any(each.requests_per_second for part in (policy.clusters, policy.discover) for each in part.values())
-    if capped and (url := Settings().redis_url):
-        from deadhead.ledger import Ledger
-
-        with suppress(DeadheadError):
-            return Ledger.reach(url).clusters.book_turn
-    return None
+def _uses_clocks(policy: Policy) -> bool:
+    """Tell whether any deletion is timed from a first match or from a warning, which only the ledger remembers."""
+    if any(rule.counts_from_first_match or rule.warn_for for rule in policy.rules):
+        return True
+    return bool(policy.ttl and policy.ttl.warn_for)

@@ -1,4 +1,8 @@
-"""Results on standard output, notes on standard error. Whatever came from a cluster is printed as plain text."""
+"""Prints what commands have to say: results on standard output, and notes on standard error.
+
+So `-o json` can be piped to another program, whatever notes come with it. Text that came from a cluster may hold
+terminal escapes or Rich markup. It goes through `printable`, and is never read as markup.
+"""
 
 import csv
 import sys
@@ -20,10 +24,16 @@ from deadhead.schema.results import Outcome, Result, exit_status, tally
 from producers.cli.app import Format
 
 ROWS_PER_GROUP = 50
+"""The most results that a table shows for one kind and outcome, so that many dead pods cannot bury one failure."""
+PIPE_WIDTH = 10_000
+"""The columns of a line in a pipe. Nothing is wrapped there, so that grep sees whole rows."""
+DETAILS_INDENT = 4
+"""The columns by which an entry's details are indented."""
+
 NO_TERMINAL = "nothing was written: without a terminal to ask at, give --yes"
 DRY_RUN_MODE = "Dry run: nothing was written. Set `mode: enforce` in the policy to act."
 
-COLOURS = {
+OUTCOME_COLOURS = {
     Outcome.DELETED: "green",
     Outcome.DONE: "green",
     Outcome.WOULD_DELETE: "yellow",
@@ -34,21 +44,33 @@ COLOURS = {
     Outcome.FAILED: "red",
 }
 
+StyledText = tuple[str, str]
+"""A text, and the Rich style to print it in. The empty style is the terminal's usual one."""
 
-def console(*, stderr: bool = False) -> Console:
-    # In a pipe nothing is wrapped, so that grep sees whole rows.
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000
+
+def make_console(*, stderr: bool = False) -> Console:
+    """Make a Rich console that takes all text literally."""
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else PIPE_WIDTH
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def note(message: str) -> None:
+    """Print a line that is not part of the command's result, on standard error."""
     print(printable(message), file=sys.stderr)
 
 
-def agrees(to: str) -> bool:
+def note_errors(errors: Iterable[str]) -> None:
+    """Print errors that did not end the command, in the same form as one that does."""
+    for error in errors:
+        note(f"deadhead: {error}")
+
+
+def ask_to_confirm(action: str) -> bool:
+    """Ask the user to type `yes` to an action, such as "delete 3 objects". Fail if there is no terminal to ask at."""
     if not sys.stdin.isatty():
         raise InvalidInput(NO_TERMINAL)
-    print(f"\nType yes to {printable(to)}: ", end="", file=sys.stderr, flush=True)
+    print(f"\nType yes to {printable(action)}: ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip() == "yes"
 
 
@@ -62,55 +84,81 @@ def print_manifests(manifests: Iterable[object]) -> None:
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print CSV in which a spreadsheet takes no cell for a formula."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(headings)
     for row in rows:
         writer.writerow(map(spreadsheet_cell, row))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], drop_empty: bool = False) -> None:
-    """The last column wraps. A cell that is an Outcome is coloured."""
-    table, rows = Table(box=None, pad_edge=False, header_style="bold"), list(rows)
-    kept = [at for at in range(len(headings)) if not drop_empty or any(row[at] for row in rows)]
-    for at in kept:
-        table.add_column(headings[at], overflow="fold")
-    for row in ([row[at] for at in kept] for row in rows):
-        styles = (COLOURS.get(cell, "") if isinstance(cell, Outcome) else "" for cell in row)
-        table.add_row(*(Text(printable(cell or ""), style) for cell, style in zip(row, styles, strict=True)))
-    out = console()
-    with out.capture() as captured:
-        out.print(table)
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, drop_empty: bool = False) -> None:
+    """Print a table without borders. Long cells are wrapped, and a cell that is an Outcome is coloured.
+
+    With `drop_empty`, leave out the columns in which every cell is empty.
+    """
+    rows = list(rows)
+    columns = list(range(len(headings)))
+    if drop_empty:
+        columns = [column for column in columns if any(row[column] for row in rows)]
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for column in columns:
+        table.add_column(headings[column], overflow="fold")
+    for row in rows:
+        table.add_row(*(_table_cell(row[column]) for column in columns))
+
+    # Rich pads every line to the width of the table, so the table is captured and its lines are trimmed.
+    console = make_console()
+    with console.capture() as captured:
+        console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def print_entry(head: Iterable[tuple[str, str]], details: str) -> None:
-    """For a terminal: a line of words, each with its style, and below it an indented paragraph if there is one."""
-    out = console()
-    out.print(Text("  ").join(Text(printable(words), style) for words, style in head if words))
+def _table_cell(value: object) -> Text:
+    style = OUTCOME_COLOURS.get(value, "") if isinstance(value, Outcome) else ""
+    return Text(printable(value or ""), style)
+
+
+def styled_line(parts: Iterable[StyledText]) -> Text:
+    """Join the parts that are not empty into one line, with two spaces between them."""
+    return Text("  ").join(Text(printable(text), style) for text, style in parts if text)
+
+
+def print_entry(headline: Iterable[StyledText], details: str) -> None:
+    """Print a headline, and any details indented below it. At a terminal, this replaces a row that is too wide."""
+    console = make_console()
+    console.print(styled_line(headline))
     if details:
-        out.print(Padding(Text(printable(details)), (0, 0, 0, 4), expand=False))
+        console.print(Padding(Text(printable(details)), (0, 0, 0, DETAILS_INDENT), expand=False))
 
 
 def print_results(results: Sequence[Result], errors: Sequence[str] = ()) -> None:
-    shown: Counter[tuple[str, Outcome]] = Counter()
+    """Print a table of results, a count of each outcome, and the errors."""
+    counts: Counter[tuple[str, Outcome]] = Counter()
     rows = []
     for result in results:
-        shown[result.kind, result.outcome] += 1
-        if shown[result.kind, result.outcome] <= ROWS_PER_GROUP:
+        group = (result.kind, result.outcome)
+        counts[group] += 1
+        if counts[group] <= ROWS_PER_GROUP:
             rows.append((result.outcome, result.cluster, result.subject, result.owner, result.reason))
-    if rows:
+
+    if results:
         print_table(("OUTCOME", "CLUSTER", "OBJECT", "OWNER", "REASON"), rows, drop_empty=True)
-    hidden = f" ({len(results) - len(rows):,} not shown; -o json lists all)" if len(rows) < len(results) else ""
-    if results or not errors:
-        print(f"\n{tally(results)}{hidden}" if results else "Nothing to do.")
-    for error in errors:
-        note(f"deadhead: {error}")
+        summary = tally(results)
+        if hidden := len(results) - len(rows):
+            summary += f" ({hidden:,} not shown; -o json lists all)"
+        print(f"\n{summary}")
+    elif not errors:
+        print("Nothing to do.")
+    note_errors(errors)
 
 
-def finish(results: Sequence[Result], errors: Sequence[str], output: Format, **extra: object) -> NoReturn:
-    """Prints the results, and exits with the status that they call for. `extra` adds keys to the JSON."""
+def exit_with_results(
+    results: Sequence[Result], errors: Sequence[str], output: Format, **extra_json: object
+) -> NoReturn:
+    """Print the results, and exit with the status that they call for. `extra_json` adds keys to the JSON output."""
     if output is Format.JSON:
-        print_json({"results": [result.model_dump() for result in results], "errors": list(errors), **extra})
+        print_json({"results": [result.model_dump() for result in results], "errors": list(errors), **extra_json})
     else:
         print_results(results, errors)
     raise typer.Exit(exit_status(results, errors))

@@ -1,4 +1,17 @@
-"""The Redis that commands use when none is named: on a socket that only this user can reach, kept between runs."""
+"""The private Redis, which commands use when DEADHEAD_REDIS_URL is not set.
+
+It listens on a Unix socket that only this user can reach, and keeps its data in the state folder between runs. The
+first command that needs the server starts it, commands that overlap share it, and the last one to end stops it.
+
+The commands agree on that through three lock files. The kernel drops a process's locks when it dies, so a command that
+is killed leaves nothing locked.
+
+- `users.lock`: each command holds a shared lock while it uses the server. A command that can get the exclusive lock is
+  therefore the last user.
+- `door.lock`: a command holds the exclusive lock while it arrives or leaves. So two commands never both start a server,
+  and none arrives while the server is being stopped.
+- `up.lock`: `deadhead up` holds a shared lock, by which other commands see that it is running.
+"""
 
 import fcntl
 import hashlib
@@ -19,34 +32,36 @@ from deadhead.base.settings import state_folder
 from deadhead.ledger import Ledger
 
 LONGEST_SOCKET_PATH = 100
+"""In bytes. The path of a Unix socket has to fit into 104 bytes on macOS, and into 108 on Linux."""
+
+USERS_LOCK = "users.lock"
+DOOR_LOCK = "door.lock"
 UP_LOCK = "up.lock"
 
 
 @contextmanager
 def private_redis() -> Iterator[str]:
-    """Its URL. Commands that overlap share one server, and the last to leave stops it."""
+    """Yield the URL of the private Redis. Start the server if need be, and stop it after its last user."""
     folder = private_folder(state_folder())
-    socket = folder / "redis.sock"
-    if len(bytes(socket)) > LONGEST_SOCKET_PATH:
-        short = f"deadhead-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}"
-        socket = private_folder(Path(tempfile.gettempdir(), short)) / "redis.sock"
+    socket = _socket_path(folder)
     url = f"unix://{quote(str(socket))}"
-    with (folder / "door.lock").open("w") as gate, (folder / "users.lock").open("w") as users:
-        fcntl.flock(gate, fcntl.LOCK_EX)
+    with (folder / DOOR_LOCK).open("w") as door, (folder / USERS_LOCK).open("w") as users:
+        fcntl.flock(door, fcntl.LOCK_EX)
         fcntl.flock(users, fcntl.LOCK_SH)
-        if not _answers(url):
-            _start(folder, socket)
-            wait_for(lambda: _answers(url), f"redis-server to start (see {folder / 'redis.log'})")
-        fcntl.flock(gate, fcntl.LOCK_UN)
+        if not _is_reachable(url):
+            _start_server(folder, socket)
+            wait_for(lambda: _is_reachable(url), f"redis-server to start (see {folder / 'redis.log'})")
+        fcntl.flock(door, fcntl.LOCK_UN)
+
         try:
             yield url
         finally:
-            fcntl.flock(gate, fcntl.LOCK_EX)
+            fcntl.flock(door, fcntl.LOCK_EX)
+            # BlockingIOError means that another command still uses the server. The others mean that it has gone.
             with suppress(BlockingIOError, FileNotFoundError, ProcessLookupError):
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if _answers(url):
-                    os.kill(int((folder / "redis.pid").read_text()), signal.SIGTERM)
-                    wait_for(lambda: not socket.exists(), "redis-server to stop")
+                if _is_reachable(url):
+                    _stop_server(folder, socket)
 
 
 @contextmanager
@@ -62,9 +77,9 @@ def up_is_running() -> bool:
     folder = state_folder()
     if not (folder / UP_LOCK).exists():
         return False
-    with (folder / "door.lock").open("w") as gate, (folder / UP_LOCK).open("w") as mark:
-        # Commands ask one at a time, so that none takes the other's attempt for the mark.
-        fcntl.flock(gate, fcntl.LOCK_EX)
+    with (folder / DOOR_LOCK).open("w") as door, (folder / UP_LOCK).open("w") as mark:
+        # Commands test the lock one at a time. Otherwise one could mistake another's test for `deadhead up`.
+        fcntl.flock(door, fcntl.LOCK_EX)
         try:
             fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -72,9 +87,19 @@ def up_is_running() -> bool:
     return False
 
 
-def _start(folder: Path, socket: Path) -> None:
+def _socket_path(folder: Path) -> Path:
+    """Place the socket in the state folder, or in a private temporary folder if that path would be too long."""
+    socket = folder / "redis.sock"
+    if len(bytes(socket)) <= LONGEST_SOCKET_PATH:
+        return socket
+    digest = hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    return private_folder(Path(tempfile.gettempdir(), f"deadhead-{digest}")) / "redis.sock"
+
+
+def _start_server(folder: Path, socket: Path) -> None:
+    """Start the server as a daemon, because it may have to outlive this command."""
     settings = {
-        "port": 0,
+        "port": 0,  # No TCP.
         "unixsocket": socket,
         "unixsocketperm": 700,
         "dir": folder,
@@ -84,12 +109,24 @@ def _start(folder: Path, socket: Path) -> None:
         "pidfile": folder / "redis.pid",
         "logfile": folder / "redis.log",
     }
-    flags = [part for name, value in settings.items() for part in (f"--{name}", str(value))]
-    if subprocess.run([find_binary("redis-server"), *flags], capture_output=True, check=False).returncode:
+    flags = []
+    for name, value in settings.items():
+        flags += [f"--{name}", str(value)]
+
+    launch = subprocess.run([find_binary("redis-server"), *flags], capture_output=True, check=False)
+    if launch.returncode != 0:
         raise DeadheadError(f"redis-server did not start: see {folder / 'redis.log'}")
 
 
-def _answers(url: str) -> bool:
-    with suppress(Transient):
-        return bool(Ledger.reach(url))
-    return False
+def _stop_server(folder: Path, socket: Path) -> None:
+    pid = int((folder / "redis.pid").read_text())
+    os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: not socket.exists(), "redis-server to stop")
+
+
+def _is_reachable(url: str) -> bool:
+    try:
+        Ledger.reach(url)
+    except Transient:
+        return False
+    return True

@@ -1,4 +1,8 @@
-"""The snow commands that write nothing, and need no Redis."""
+"""The bodies of `deadhead snow validate`, `render`, `facts` and `diff`, which write nothing and need no Redis.
+
+Each reads a cluster file, which holds one EKS Anywhere Cluster with its Snow configs. A `cluster` in this module is
+the management cluster on which those objects live, and `config.cluster` is the Cluster object in the file.
+"""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +20,7 @@ from deadhead.features.snow.facts import provider_facts
 from deadhead.features.snow.live import keep_generated_keys
 from deadhead.features.snow.problems import Problem
 from deadhead.features.snow.render import Renderer, misfit
-from deadhead.features.snow.upgrade import check_upgrade
+from deadhead.features.snow.upgrade import Upgrade, check_upgrade
 from deadhead.features.snow.validation import check_config
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SECRET, Obj, dig
@@ -27,160 +31,225 @@ from producers.cli.app import Format
 from producers.cli.fleet import load_snapshot
 from producers.cli.output import note, print_json, print_table
 
-WARNING = "warning"
 
+def validate(file: Path, output: Format, *, online: bool, probe_endpoint: bool) -> None:
+    """Print every problem of a cluster file.
 
-def validate(file: Path, output: Format, *, online: bool, probe: bool) -> None:
+    Exit with status 2 if the file itself has an error, and with 1 if only the online checks have found one.
+    """
     config = load_config(read_objects(file))
     problems = check_config(config)
-    invalid = any(not each.warning for each in problems)
-    if online and invalid:
+    file_is_invalid = any(not problem.warning for problem in problems)
+    if online and file_is_invalid:
         note("The devices were not asked, since the file has errors.")
     elif online:
-        from deadhead.features.snow.devices import Devices
-        from deadhead.features.snow.online import check_address, check_devices
+        problems += _check_online(config, probe_endpoint=probe_endpoint)
 
-        problems += check_devices(config, Devices(credentials.read_credentials()))
-        problems += check_address(config) if probe else ()
-    errors, warnings = ([each for each in problems if each.warning is wanted] for wanted in (False, True))
+    errors = [problem for problem in problems if not problem.warning]
+    warnings = [problem for problem in problems if problem.warning]
     if output is Format.JSON:
         print_json({"valid": not errors, "errors": _as_json(errors), "warnings": _as_json(warnings)})
     else:
-        rows = [(_level(each), each.object, each.field, each.message) for each in errors + warnings]
-        if rows:
-            print_table(("LEVEL", "OBJECT", "FIELD", "PROBLEM"), rows)
-            print()
-        verdict = f"has {counted(len(errors), 'error')}" if errors else "is valid"
-        print(
-            printable(f"{config.cluster} {verdict}{f', with {counted(len(warnings), WARNING)}' if warnings else ''}.")
-        )
-    raise typer.Exit(2 if invalid else 1 if errors else 0)
+        _print_problems(config, errors, warnings)
+
+    if file_is_invalid:
+        raise typer.Exit(2)
+    raise typer.Exit(1 if errors else 0)
 
 
-def valid_config(objects: list[Obj]) -> Config:
-    """Notes every problem, and fails if one of them is an error."""
+def _check_online(config: Config, *, probe_endpoint: bool) -> list[Problem]:
+    # Only `--online` needs the devices' client, so the other commands do not wait for its import.
+    from deadhead.features.snow.devices import Devices
+    from deadhead.features.snow.online import check_address, check_devices
+
+    problems = list(check_devices(config, Devices(credentials.read_credentials())))
+    if probe_endpoint:
+        problems += check_address(config)
+    return problems
+
+
+def _print_problems(config: Config, errors: list[Problem], warnings: list[Problem]) -> None:
+    rows = [(_level(problem), problem.object, problem.field, problem.message) for problem in errors + warnings]
+    if rows:
+        print_table(("LEVEL", "OBJECT", "FIELD", "PROBLEM"), rows)
+        print()
+
+    summary = f"has {counted(len(errors), 'error')}" if errors else "is valid"
+    if warnings:
+        summary += f", with {counted(len(warnings), 'warning')}"
+    print(printable(f"{config.cluster} {summary}."))
+
+
+def _level(problem: Problem) -> str:
+    return "warning" if problem.warning else "error"
+
+
+def _as_json(problems: Iterable[Problem]) -> list[Obj]:
+    return [{"object": problem.object, "field": problem.field, "message": problem.message} for problem in problems]
+
+
+def load_valid_config(objects: list[Obj]) -> Config:
+    """Load the objects of a cluster file. Print every problem as a note, and fail if one of them is an error."""
     config = load_config(objects)
     problems = check_config(config)
     for problem in problems:
         note(f"{_level(problem)}: {problem}")
-    if errors := sum(not each.warning for each in problems):
-        raise InvalidInput(f"{config.cluster} has {counted(errors, 'error')}")
+
+    error_count = sum(not problem.warning for problem in problems)
+    if error_count:
+        raise InvalidInput(f"{config.cluster} has {counted(error_count, 'error')}")
     return config
 
 
-class Sources:
+class RenderInputs:
     """What `render` and `facts` draw on: the file, the bundles, the credentials and, if there is one, the cluster."""
 
-    def __init__(self, file: Path, bundles: Path | None, cluster: str | None, *, offline: bool) -> None:
+    def __init__(self, file: Path, bundles_file: Path | None, cluster_name: str | None, *, offline: bool) -> None:
+        """Read the inputs. The bundles come from `bundles_file` or else from the cluster, which is then required."""
         self._objects = read_objects(file)
-        self.config = valid_config(self._objects)
-        if bundles:
-            self.cluster = None if offline else _cluster_if_any(cluster)
-            self.bundles = given_bundles(read_objects(bundles), self.cluster)
+        self.config = load_valid_config(self._objects)
+        if bundles_file:
+            self.cluster = None if offline else _optional_management_cluster(cluster_name)
+            self.bundles = given_bundles(read_objects(bundles_file), self.cluster)
         elif offline:
             raise InvalidInput("--offline needs --bundles")
         else:
-            self.cluster = _cluster(load_policy(), cluster)
+            self.cluster = _management_cluster(load_policy(), cluster_name)
             self.bundles = live_bundles(self.cluster, self.config.spec)
 
     def secret_data(self) -> dict[str, str]:
-        """From the Secret in the file, else from the two variables, else from the live Secret."""
-        name, namespace = self.config.secret_name, self.config.namespace
+        """Return the data of the credentials Secret.
+
+        Take it from the Secret in the file, else from the two environment variables, else from the cluster's Secret.
+        """
+        name = self.config.secret_name
+        namespace = self.config.namespace
         for obj in self._objects:
             if obj.get("kind") == SECRET.kind and dig(obj, "metadata", "name") == name:
                 return credentials.data_of(obj)
+
         if credentials.credentials_are_set() or not self.cluster:
             return credentials.read_credentials().secret_data()
-        if live := self.cluster.get(SECRET, namespace, name):
-            return credentials.data_of(live)
+
+        if live_secret := self.cluster.get(SECRET, namespace, name):
+            return credentials.data_of(live_secret)
+
         variables = f"{credentials.CREDENTIALS_VARIABLE} and {credentials.CA_VARIABLE}"
         raise InvalidInput(f"there is no Secret {namespace}/{name}: run `deadhead snow apply`, or set {variables}")
 
 
-def render(sources: Sources, output: Format, *, reveal: bool) -> None:
-    keep_generated_keys(sources.cluster, sources.config)
-    renderer = Renderer(sources.config, sources.bundles, sources.cluster)
-    if problem := misfit(sources.config, sources.bundles):
-        note(f"{WARNING}: {problem}")
-    # Against a cluster, a missing Secret is an error even if it would be masked. A preview can do without.
-    data = sources.secret_data() if reveal or sources.cluster else {}
-    objects = renderer.everything(data if reveal else dict.fromkeys(credentials.SECRET_KEYS, credentials.MASK))
+def render(inputs: RenderInputs, output: Format, *, show_secrets: bool) -> None:
+    """Print the Cluster API objects for a cluster file. The credentials are masked, unless `show_secrets` is set."""
+    keep_generated_keys(inputs.cluster, inputs.config)
+    renderer = Renderer(inputs.config, inputs.bundles, inputs.cluster)
+    if version_warning := misfit(inputs.config, inputs.bundles):
+        note(f"warning: {version_warning}")
+
+    if show_secrets:
+        secret_data = inputs.secret_data()
+    else:
+        if inputs.cluster:
+            # Against a cluster, a missing Secret is an error even though it is masked. A preview can do without one.
+            inputs.secret_data()
+        secret_data = dict.fromkeys(credentials.SECRET_KEYS, credentials.MASK)
+
+    objects = renderer.everything(secret_data)
     if output is Format.JSON:
         print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:
         _print_yaml(*objects)
 
 
-def facts(sources: Sources, output: Format, *, reveal: bool) -> None:
-    found = provider_facts(sources.bundles.management, sources.secret_data() if reveal else None)
-    (print_json if output is Format.JSON else _print_yaml)(found)
+def facts(inputs: RenderInputs, output: Format, *, show_secrets: bool) -> None:
+    """Print the facts about the Snow provider. The credentials are read only if `show_secrets` is set."""
+    secret_data = inputs.secret_data() if show_secrets else None
+    document = provider_facts(inputs.bundles.management, secret_data)
+    if output is Format.JSON:
+        print_json(document)
+    else:
+        _print_yaml(document)
 
 
-def diff(file: Path, bundles: Path | None, cluster_name: str | None, output: Format) -> None:
-    config = valid_config(read_objects(file))
-    given = given_bundles(read_objects(bundles)) if bundles else None
-    cluster = _cluster(load_policy(), cluster_name)
+def diff(file: Path, bundles_file: Path | None, cluster_name: str | None, output: Format) -> None:
+    """Print whether a cluster file calls for an upgrade. Exit with status 1 if the bundles could not be compared."""
+    config = load_valid_config(read_objects(file))
+    new_bundles = given_bundles(read_objects(bundles_file)) if bundles_file else None
+    cluster = _management_cluster(load_policy(), cluster_name)
     keep_generated_keys(cluster, config)
-    upgrade = check_upgrade(cluster, config, given)
-    if given and not upgrade.running:
+
+    upgrade = check_upgrade(cluster, config, new_bundles)
+    if new_bundles and not upgrade.running:
         note(f"{config.cluster} does not exist yet, so there are no bundles to compare these with.")
     if output is Format.JSON:
         print_json(upgrade.as_json())
     else:
-        if upgrade.reasons:
-            rows = [(each.object, each.field, each.change + each.remark) for each in upgrade.reasons]
-            print_table(("OBJECT", "FIELD", "CHANGE"), rows)
-            print(f"\nAn upgrade is needed, for {counted(len(upgrade.reasons), 'reason')}.")
-        else:
-            print("The configs do not differ." if upgrade.unknown else "No upgrade is needed.")
-            note("The Cluster's own fields, such as its version and counts, were not compared.")
-        if change := upgrade.version_change:
-            print(printable(f"Component {change['component']}: {change['oldVersion']} -> {change['newVersion']}"))
-        for problem in upgrade.forbidden:
-            note(f"{WARNING}: EKS Anywhere will refuse this: {problem}")
-        if upgrade.unknown:
-            note(f"deadhead: {upgrade.unknown}")
+        _print_upgrade(upgrade)
     raise typer.Exit(1 if upgrade.unknown else 0)
 
 
-def _cluster(policy: Policy, name: str | None) -> Cluster:
-    return load_snapshot(policy).cluster(name or (policy.snow or Snow()).cluster)
+def _print_upgrade(upgrade: Upgrade) -> None:
+    if upgrade.reasons:
+        rows = [(reason.object, reason.field, reason.change + reason.remark) for reason in upgrade.reasons]
+        print_table(("OBJECT", "FIELD", "CHANGE"), rows)
+        print(f"\nAn upgrade is needed, for {counted(len(upgrade.reasons), 'reason')}.")
+    else:
+        # Bundles that could not be compared might still call for an upgrade.
+        print("The configs do not differ." if upgrade.unknown else "No upgrade is needed.")
+        note("The Cluster's own fields, such as its version and counts, were not compared.")
+
+    if change := upgrade.version_change:
+        print(printable(f"Component {change['component']}: {change['oldVersion']} -> {change['newVersion']}"))
+    for problem in upgrade.forbidden:
+        note(f"warning: EKS Anywhere will refuse this: {problem}")
+    if upgrade.unknown:
+        note(f"deadhead: {upgrade.unknown}")
 
 
-def _cluster_if_any(name: str | None) -> Cluster | None:
-    """None if the policy names no kubeconfig and no usable one is found. One that does not answer is an error."""
+def _management_cluster(policy: Policy, name: str | None) -> Cluster:
+    """Return the cluster that `--cluster` names, or else the one in the policy's `snow` section or its default."""
+    section = policy.snow or Snow()
+    return load_snapshot(policy).cluster(name or section.cluster)
+
+
+def _optional_management_cluster(name: str | None) -> Cluster | None:
+    """Return the management cluster, or None if the user has asked for none and has no usable kubeconfig.
+
+    A cluster that has a kubeconfig is returned whether or not it answers, so that its failure is an error later on.
+    """
     policy = load_policy()
-    cluster = _cluster(policy, name)
+    cluster = _management_cluster(policy, name)
     try:
-        cluster.server()
+        cluster.server()  # This only reads the kubeconfig.
     except InvalidInput as error:
-        if name or policy.clusters.get(cluster.name) != ClusterAccess():
+        is_configured = policy.clusters.get(cluster.name) != ClusterAccess()
+        if name or is_configured:
             raise
-        note(f"{WARNING}: no cluster is read, so names are those of a new cluster ({error})")
+        note(f"warning: no cluster is read, so names are those of a new cluster ({error})")
         return None
     return cluster
 
 
-def _level(problem: Problem) -> str:
-    return WARNING if problem.warning else "error"
+class _KubernetesDumper(yaml.SafeDumper):
+    """Writes YAML without anchors, whose strings are still strings when Kubernetes reads them."""
 
-
-def _as_json(problems: Iterable[Problem]) -> list[Obj]:
-    return [{"object": each.object, "field": each.field, "message": each.message} for each in problems]
-
-
-class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # Kubernetes reads more words as numbers and booleans than PyYAML does, `1e3` and `y` among them.
-        ambiguous = text in ("y", "Y", "n", "N") or re.fullmatch(r"[-+.0-9][-+.0-9_a-fA-FoOxX]*", text)
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else '"' if ambiguous else None)
+        could_be_boolean = text in ("y", "Y", "n", "N")
+        could_be_number = re.fullmatch(r"[-+.0-9][-+.0-9_a-fA-FoOxX]*", text)
+
+        style = None
+        if "\n" in text:
+            style = "|"
+        elif could_be_boolean or could_be_number:
+            style = '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
+_KubernetesDumper.add_representer(str, _KubernetesDumper.represent_text)
 
 
 def _print_yaml(*documents: Obj) -> None:
-    print(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=1000), end="")
+    print(yaml.dump_all(documents, Dumper=_KubernetesDumper, sort_keys=False, width=1000), end="")

@@ -1,4 +1,4 @@
-"""snow apply and snow delete: a dry run through the chain, a question, and then the real thing."""
+"""The body of `deadhead snow apply` and `snow delete`: a dry run on a worker, a question, and then the real request."""
 
 import sys
 from contextlib import redirect_stdout
@@ -16,59 +16,87 @@ from deadhead.schema.fields import validate
 from deadhead.schema.results import Outcome, exit_status
 from producers.cli.app import Format
 from producers.cli.fleet import load_snapshot
-from producers.cli.output import agrees, finish, note, print_results
-from producers.cli.session import Report, open_session
-from producers.cli.snow_reading import valid_config
+from producers.cli.output import ask_to_confirm, exit_with_results, note, print_results
+from producers.cli.session import WorkReport, open_session
+from producers.cli.snow_reading import load_valid_config
 
 
-def carry_out(
+def run_request(
     action: str, file: Path, cluster: str | None, output: Format, *, dry_run: bool, yes: bool, timeout: float
 ) -> NoReturn:
-    objects, snapshot = read_objects(file), load_snapshot()
-    needs_a_key = action == "snow.apply" and bool(valid_config(objects).keyless)
+    """Carry out `snow.apply` or `snow.delete` for a cluster file, print the results and exit."""
+    objects = read_objects(file)
+    snapshot = load_snapshot()
+
+    # Only an apply needs a valid file. A config that breaks a rule can still be deleted.
+    uses_default_key = False
+    if action == "snow.apply":
+        uses_default_key = bool(load_valid_config(objects).keyless)
+
     namespace, name, manifests = prepare(objects)
     with open_session(snapshot) as session, session.ledger.blobs.manifests.reserved(manifests) as digest:
-        request = {"action": action, "cluster": cluster, "namespace": namespace, "name": name, "dryRun": dry_run}
-        params = {"manifests": digest}
-        event = validate(Event, request | {"params": params}, "the request").with_cluster(snapshot.policy)
-        confirm, bind = partial(_confirmed, event), partial(_key_params, name)
+        fields = {
+            "action": action,
+            "cluster": cluster,
+            "namespace": namespace,
+            "name": name,
+            "dryRun": dry_run,
+            "params": {"manifests": digest},
+        }
+        event = validate(Event, fields, "the request").with_cluster(snapshot.policy)
         report = session.plan_confirm_send(
-            event, timeout, yes=yes, worth_sending=_worth_sending, confirm=confirm, bind=bind, needs_plan=needs_a_key
+            event,
+            timeout,
+            yes=yes,
+            worth_sending=_worth_sending,
+            confirm=partial(_confirm_plan, event),
+            params_from_plan=partial(_default_key_params, name),
+            # Only the plan tells whether a device lacks the default SSH key.
+            needs_plan=uses_default_key,
         )
-    _finish(report, output)
+    _exit_with_report(report, output)
 
 
-def _worth_sending(plan: Report) -> bool:
-    idle = all(each.outcome in (Outcome.KEPT, Outcome.GONE) for each in plan.results)
-    return not (idle or exit_status(plan.results, plan.errors))
+def _worth_sending(plan: WorkReport) -> bool:
+    """Tell whether the plan has work to do, and has neither failed nor been held."""
+    nothing_to_do = all(result.outcome in (Outcome.KEPT, Outcome.GONE) for result in plan.results)
+    return not nothing_to_do and exit_status(plan.results, plan.errors) == 0
 
 
-def _confirmed(event: Event, plan: Report) -> bool:
-    # An apply that changes nothing is still sent: it is what calls off an earlier delete that is held.
-    if all(each.reason == UNCHANGED for each in plan.results):
+def _confirm_plan(event: Event, plan: WorkReport) -> bool:
+    """Show the plan, and ask the user whether to go on."""
+    # An apply that changes nothing needs no question. It is still sent, as it calls off an earlier delete that is held.
+    if all(result.reason == UNCHANGED for result in plan.results):
         return True
     with redirect_stdout(sys.stderr):  # Standard output is for the results.
         print_results(plan.results)
-    return agrees(f"do this on cluster {event.cluster}")
+    return ask_to_confirm(f"do this on cluster {event.cluster}")
 
 
-def _key_params(cluster_name: str, plan: Report) -> dict[str, str]:
-    """The public half of the default key, if a device lacks it."""
-    devices, path = plan.details.get("defaultKey"), private_key_path(cluster_name)
-    if not devices or not devices["missing"]:
+def _default_key_params(cluster_name: str, plan: WorkReport) -> dict[str, str]:
+    """Return the param with the public half of the default SSH key, if the plan found a device without that key.
+
+    The key pair is made on this machine if there is none yet. Its private half never leaves the machine.
+    """
+    device_counts = plan.details.get("defaultKey")
+    path = private_key_path(cluster_name)
+    if not device_counts or not device_counts["missing"]:
         return {}
-    if devices["present"] and not path.exists():
+    if device_counts["present"] and not path.exists():
         raise InvalidInput(f"some devices have the default SSH key, and the others need the same one: put it at {path}")
+
     key = public_key(path)
     note(f"The default SSH key is in {path}. Keep it: there is no other copy.")
     return {"sshPublicKey": key}
 
 
-def _finish(report: Report, output: Format) -> NoReturn:
-    upgrade = report.details.get("upgrade")
-    if upgrade:
+def _exit_with_report(report: WorkReport, output: Format) -> NoReturn:
+    """Print the results and exit. An apply also tells what its changes mean for an upgrade."""
+    extra_json = {}
+    if upgrade := report.details.get("upgrade"):
+        extra_json["upgrade"] = upgrade
         for problem in upgrade["forbidden"]:
             note(f"warning: EKS Anywhere will refuse this: {problem}")
         for problem in upgrade["errors"]:
             note(f"warning: {problem}")
-    finish(report.results, report.errors, output, **({"upgrade": upgrade} if upgrade else {}))
+    exit_with_results(report.results, report.errors, output, **extra_json)

@@ -1,4 +1,16 @@
-"""The demo: real processes on a sandbox fleet, one scene for each chain, each checked against the cluster."""
+"""`deadhead demo`: runs the whole system on a sandbox fleet, and checks what it does against the cluster.
+
+The demo is a series of scenes, with one module in `scenes/` for each. It runs in three parts:
+
+1. `Stage` starts a real API server and Redis on loopback. Each scene plants its objects and returns its part of the
+   policy.
+2. The parts are merged into one policy, and a real watcher and real workers start with that policy. They have only the
+   roles that `deadhead policy rbac` prints.
+3. Each scene plays: it changes the cluster or runs commands, narrates, and checks the outcome. A check that does not
+   come true fails the demo, so the demo is also a test.
+
+Start reading with `run_demo`, and then a short scene such as `scenes/shoots.py`.
+"""
 
 import os
 import shlex
@@ -7,6 +19,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import yaml
@@ -20,67 +33,103 @@ from deadhead.schema.fields import nearest
 from deadhead.schema.policy import load_policy
 from producers.demo import scenes
 from producers.demo.stage import Stage
-from producers.plugins import modules_of
+from producers.plugins import import_submodules
 from producers.supervisor import Supervisor
 
+WORKERS = 2
+"""More than one, so that the demo also shows workers sharing the queue."""
 
-def play(keep: bool, only: list[str]) -> None:
-    by_name = {each.__name__.rpartition(".")[2]: each for each in sorted(modules_of(scenes), key=lambda m: m.ORDER)}
-    for name in set(only) - by_name.keys():
-        raise InvalidInput(f"there is no scene {name} ({nearest(name, list(by_name))})")
-    chosen = [scene for name, scene in by_name.items() if name in only or not only]
+
+def run_demo(scene_names: list[str], *, keep_running: bool) -> None:
+    """Play the named scenes, or all if none is named. With `keep_running`, stay up afterwards until Ctrl-C."""
+    chosen_scenes = _choose_scenes(scene_names)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="deadhead-demo-")))
         print("Starting etcd, kube-apiserver, the controller manager and Redis on loopback", flush=True)
         stage = Stage(folder, stack)
         os.environ["XDG_STATE_HOME"] = str(folder)  # The token and the password of the demo go when it ends.
-        began = time.monotonic()
+        started_at = time.monotonic()
+
         policy: dict[str, Any] = {"mode": "enforce", "clusters": {"default": {}}}
-        for scene in chosen:
-            _merge(policy, scene.prepare(stage))
-        _write_with_default_roles(stage, policy)
-        watch = bool(watched_clusters(load_policy(stage.policy_file)))
-        print(f"Starting {'a watcher, ' if watch else ''}two workers and Flower", flush=True)
-        supervisor = stack.enter_context(
-            Supervisor(2, free_port(), folder, stage.env, api_port=free_port() if keep else None, watch=watch)
-        )
-        for process in supervisor.processes:
-            process.wait_until(lambda: len(stage.ledger.processes.workers()) == 2)
-        for scene in chosen:
+        for scene in chosen_scenes:
+            _merge_into(policy, scene.prepare(stage))
+        _write_policy_with_least_roles(stage, policy)
+        supervisor = _start_deadhead(stage, with_api=keep_running)
+
+        for scene in chosen_scenes:
             scene.play(stage)
-        print(f"\nEvery scene matched the cluster, in {time.monotonic() - began:.0f} s.")
-        if keep:
-            _invite(stage, supervisor, stack.enter_context(supervisor.console_link(stage.ledger)))
+        print(f"\nEvery scene matched the cluster, in {time.monotonic() - started_at:.0f} s.")
+
+        if keep_running:
+            console_link = stack.enter_context(supervisor.console_link(stage.ledger))
+            _print_how_to_connect(stage, supervisor, console_link)
             supervisor.keep_running()
 
 
-def _write_with_default_roles(stage: Stage, policy: dict[str, Any]) -> None:
+def _choose_scenes(names: list[str]) -> list[ModuleType]:
+    """Return the named scenes, or all if none is named, in the order in which they are played."""
+    scenes_by_name = {}
+    for scene in sorted(import_submodules(scenes), key=lambda module: module.ORDER):
+        name = scene.__name__.removeprefix(f"{scenes.__name__}.")
+        scenes_by_name[name] = scene
+
+    for name in names:
+        if name not in scenes_by_name:
+            raise InvalidInput(f"there is no scene {name} ({nearest(name, list(scenes_by_name))})")
+    return [scene for name, scene in scenes_by_name.items() if not names or name in names]
+
+
+def _merge_into(policy: dict[str, Any], addition: dict[str, Any]) -> None:
+    """Add a scene's part to the policy. Mappings are merged, lists gain new items, and other values are replaced."""
+    for key, value in addition.items():
+        if isinstance(value, dict):
+            _merge_into(policy.setdefault(key, {}), value)
+        elif isinstance(value, list):
+            existing = policy.get(key, [])
+            policy[key] = existing + [item for item in value if item not in existing]
+        else:
+            policy[key] = value
+
+
+def _write_policy_with_least_roles(stage: Stage, policy: dict[str, Any]) -> None:
     """Write the policy file. It reaches the cluster by a service account that has only this policy's roles."""
     print("Granting a service account the roles that `deadhead policy rbac` prints", flush=True)
+    # The file is written twice: the roles are worked out from it, and then it has to name their kubeconfig.
     stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
     kubeconfig = kubeconfig_with_roles(stage.plane, load_policy(stage.policy_file), also=stage.grants)
     policy["clusters"]["default"]["kubeconfig"] = str(kubeconfig)
     stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
 
 
-def _invite(stage: Stage, supervisor: Supervisor, console_link: str) -> None:
-    tools = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
+def _start_deadhead(stage: Stage, *, with_api: bool) -> Supervisor:
+    """Start Deadhead's processes for the rest of the demo, and wait until the workers are up."""
+    needs_watcher = bool(watched_clusters(load_policy(stage.policy_file)))
+    print(f"Starting {'a watcher, ' if needs_watcher else ''}two workers and Flower", flush=True)
+    supervisor = Supervisor(
+        WORKERS,
+        flower_port=free_port(),
+        logs=stage.folder,
+        env=stage.env,
+        api_port=free_port() if with_api else None,
+        watch=needs_watcher,
+    )
+    stage.stack.enter_context(supervisor)
+
+    # Each wait also fails if its own process has exited.
+    for process in supervisor.processes:
+        process.wait_until(lambda: len(stage.ledger.processes.workers()) == WORKERS)
+    return supervisor
+
+
+def _print_how_to_connect(stage: Stage, supervisor: Supervisor, console_link: str) -> None:
+    tools_path = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
     print(f"\nConsole: {console_link}\nFlower:  {supervisor.flower_url}\nLogs:    {stage.folder}\n")
     for line in supervisor.describe_logins():
         print(line)
+
     print("\nIn another terminal:")
-    print(f'  export PATH={shlex.quote(tools)}:"$PATH"')
+    print(f'  export PATH={shlex.quote(tools_path)}:"$PATH"')
     for name, value in stage.env.items():
         print(f"  export {name}={shlex.quote(value)}")
     print("\nThen try `deadhead plan`, `deadhead audit` or `kubectl get shoots -A`.")
     print("`celery -A workers worker` adds a worker. Ctrl-C stops everything.", flush=True)
-
-
-def _merge(policy: dict[str, Any], addition: dict[str, Any]) -> None:
-    for name, value in addition.items():
-        if isinstance(value, dict):
-            _merge(policy.setdefault(name, {}), value)
-        elif isinstance(value, list):
-            policy[name] = [*policy.get(name, ()), *(each for each in value if each not in policy.get(name, ()))]
-        else:
-            policy[name] = value

@@ -3,12 +3,12 @@
 import typer.main
 
 from producers.cli import commands
-from producers.cli.app import TASKS, app
-from producers.plugins import modules_of
+from producers.cli.app import HELP_SECTIONS, app
+from producers.plugins import import_submodules
 
 
 def all_commands(command=None, path="deadhead"):
-    modules_of(commands)
+    import_submodules(commands)
     command = command or typer.main.get_command(app)
     if not hasattr(command, "commands"):
         yield path, command
@@ -22,7 +22,7 @@ def test_every_command_has_help_with_an_example():
 
 
 def test_the_help_lists_each_command_under_one_task():
-    assert sorted(" ".join(TASKS.values()).split()) == sorted(typer.main.get_command(app).commands)
+    assert sorted(sum(HELP_SECTIONS.values(), ())) == sorted(typer.main.get_command(app).commands)
 
 
 def test_a_short_flag_means_the_same_everywhere():

@@ -1,4 +1,4 @@
-"""apply and prune: Tanka environments."""
+"""The commands `apply` and `prune`, for Tanka environments. `producers.cli.tanka` has their body."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,8 @@ import typer
 from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Output, PolicyFile, Timeout, Yes, app
 
 
-def _path(text: str) -> Path:
-    """An unset shell variable must not mean the current folder."""
+def _parse_path(text: str) -> Path:
+    """Refuse a blank path. Otherwise an unset shell variable would mean the current folder."""
     if not text.strip():
         raise typer.BadParameter("is blank")
     return Path(text)
@@ -19,18 +19,21 @@ def _path(text: str) -> Path:
 Manifests = Annotated[
     Path,
     typer.Argument(
-        parser=_path,
+        parser=_parse_path,
         metavar="PATH",
         help="A `tk export` folder, a file from `tk show` or `tk eval`, or - for standard input.",
     ),
 ]
-Env = Annotated[
+EnvironmentFolder = Annotated[
     Path | None,
     typer.Option(
-        "--env", parser=_path, metavar="DIR", help="The environment's folder, for its label, defaults and cluster."
+        "--env",
+        parser=_parse_path,
+        metavar="DIR",
+        help="The environment's folder, for its label, defaults and cluster.",
     ),
 ]
-Name = Annotated[str | None, typer.Option("--name", help="Which inline environment of --env is meant.")]
+EnvironmentName = Annotated[str | None, typer.Option("--name", help="Which inline environment of --env is meant.")]
 Everywhere = Annotated[
     bool, typer.Option("--everywhere", help="Also prune cluster-scoped orphans, and those in other namespaces.")
 ]
@@ -40,12 +43,16 @@ AllowMassDelete = Annotated[
 
 
 @dataclass
-class _Command:
-    """Typer reads the flags from the fields, and runs a command by making an instance."""
+class _EnvironmentCommand:
+    """The flags that `apply` and `prune` share.
+
+    These two commands are dataclasses instead of functions, so that they can inherit their flags. Typer reads the flags
+    from the fields. It runs a command by making an instance, so `__post_init__` is the command's body.
+    """
 
     path: Manifests
-    env: Env = None
-    name: Name = None
+    env: EnvironmentFolder = None
+    name: EnvironmentName = None
     everywhere: Everywhere = False
     allow_mass_delete: AllowMassDelete = False
     cluster: ClusterOption = None
@@ -55,15 +62,16 @@ class _Command:
     output: Output = Format.TABLE
     _policy: PolicyFile = None
 
-    def send(self, action: str, **flags: bool) -> None:
+    def run(self, action: str, **flags: bool) -> None:
+        """Read the manifests, and carry out the action. `flags` are those that only this action has."""
         from deadhead.features.tanka.sources import load
-        from producers.cli.tanka import carry_out
+        from producers.cli.tanka import run_request
 
         if self.name is not None and self.env is None:
             raise typer.BadParameter("--name needs --env")
         source = load(self.path, self.env, self.name)
         flags |= {"everywhere": self.everywhere, "allowMassDelete": self.allow_mass_delete}
-        carry_out(
+        run_request(
             action,
             source,
             flags,
@@ -77,7 +85,7 @@ class _Command:
 
 @app.command("apply", epilog="Example: deadhead apply exported/ --env environments/prod --prune")
 @dataclass
-class Apply(_Command):
+class Apply(_EnvironmentCommand):
     """Apply a Tanka environment, server-side and in Tanka's order."""
 
     force: Annotated[bool, typer.Option("--force", help="Take over fields that another manager has set.")] = False
@@ -86,13 +94,13 @@ class Apply(_Command):
     def __post_init__(self) -> None:
         if (self.everywhere or self.allow_mass_delete) and not self.prune:
             raise typer.BadParameter("--everywhere and --allow-mass-delete need --prune")
-        self.send("environment.apply", force=self.force, prune=self.prune)
+        self.run("environment.apply", force=self.force, prune=self.prune)
 
 
 @app.command("prune", epilog="Example: deadhead prune exported/ --dry-run")
 @dataclass
-class Prune(_Command):
+class Prune(_EnvironmentCommand):
     """Delete what has left a Tanka environment."""
 
     def __post_init__(self) -> None:
-        self.send("environment.prune")
+        self.run("environment.prune")

@@ -1,4 +1,4 @@
-"""audit, explain and restore: what happened, why, and how to take it back."""
+"""The commands `audit`, `explain` and `restore`: what happened, why, and how to take it back."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ from producers.cli.app import (
     PolicyFile,
     Timeout,
     app,
-    duration,
+    parse_duration_flag,
 )
 
 JobOption = Annotated[str | None, typer.Option("--job", help="The id of a job or an event, with its batches.")]
@@ -35,7 +35,7 @@ def audit(
     verb: Annotated[str | None, typer.Option(help="A write, such as warn. delete is every way of deleting.")] = None,
     job: JobOption = None,
     since: Annotated[
-        float | None, typer.Option(parser=duration, metavar="DURATION", help="No older than this.")
+        float | None, typer.Option(parser=parse_duration_flag, metavar="DURATION", help="No older than this.")
     ] = None,
     until: Annotated[
         str | None, typer.Option(metavar="TIME|DURATION", help="No later than this time, or than this long ago.")
@@ -50,22 +50,25 @@ def audit(
     """Show the writes that Deadhead made: who asked, by which rule, and with what result."""
     from itertools import chain, islice
 
-    from deadhead.base.text import printable
     from deadhead.base.times import parse_time
     from deadhead.ledger.audit import Filter, position
     from deadhead.operations import history
+    from producers.cli.cluster_names import require_known_cluster
     from producers.cli.connection import open_ledger
     from producers.cli.output import note, print_json
-    from producers.cli.records import print_records, record_row, require_known_cluster
+    from producers.cli.views.audit import print_audit_records, stream_audit_records
 
+    # The verdicts of dry runs are kept apart from the audit log. Their own verb selects them, as `--dry-run` does.
     if dry_run and verb not in (None, "delete", history.VERDICT):
         raise InvalidInput("a dry run records only what it would delete: leave out --verb")
-    dry_run |= verb == history.VERDICT
+    if verb == history.VERDICT:
+        dry_run = True
     if dry_run and follow:
         raise InvalidInput("--follow is for real writes: leave out --dry-run")
     if until and follow:
         raise InvalidInput("--follow has no end: leave out --until")
-    wanted = Filter(
+
+    record_filter = Filter(
         cluster=cluster,
         namespace=namespace,
         kind=kind,
@@ -78,23 +81,32 @@ def audit(
         verb=history.VERDICT if dry_run else verb,
     )
     with open_ledger() as ledger:
-        last = ledger.audit.last_id()
-        end = None if until is None else parse_time(until) or ledger.store.now() - duration(until)
-        found = history.records(ledger, wanted, since, end, job=job)
-        matching = (each for each in found if not follow or position(each.id) <= position(last))
-        if not (records := list(islice(matching, limit or None))[::-1]):
-            require_known_cluster(ledger, cluster)
+        # `--follow` goes on after this record, so the search stops at it. No record is then shown twice, or missed.
+        last_id = ledger.audit.last_id()
+        end_time = None
+        if until is not None:
+            end_time = parse_time(until) or ledger.store.now() - parse_duration_flag(until)
+
+        newest_first = history.records(ledger, record_filter, since, end_time, job=job)
         if follow:
-            jobs = None if job is None else ledger.jobs_of(job)
-            later = (each for each in wanted.select(ledger.audit.follow(last)) if jobs is None or each.job in jobs)
-            for record in chain(records, later):
-                line = record.model_dump_json() if output is Format.JSON else printable("  ".join(record_row(record)))
-                print(line, flush=True)
+            newest_first = (record for record in newest_first if position(record.id) <= position(last_id))
+        records = list(islice(newest_first, limit or None))
+        records.reverse()
+        if not records:
+            require_known_cluster(ledger, cluster)
+
+        if follow:
+            new_records = record_filter.select(ledger.audit.follow(last_id))
+            if job is not None:
+                job_ids = ledger.jobs_of(job)
+                new_records = (record for record in new_records if record.job in job_ids)
+            stream_audit_records(chain(records, new_records), output)
         elif output is Format.JSON:
             print_json({"records": [record.model_dump() for record in records]})
         elif records:
-            print_records(records)
-            if next(matching, None):
+            print_audit_records(records)
+            has_more = next(newest_first, None) is not None
+            if has_more:
                 note(f"These are the newest {limit}; --limit 0 shows all.")
         else:
             print("No verdict matches." if dry_run else "No write matches.")
@@ -113,13 +125,15 @@ def explain(
     from deadhead.operations.subjects import Subject
     from producers.cli.connection import open_ledger
     from producers.cli.fleet import load_snapshot, progress
-    from producers.cli.listing import show_explanation
+    from producers.cli.views.explanation import print_explanation
 
-    snapshot, wanted = load_snapshot(), Subject.parse(subject, namespace)
+    snapshot = load_snapshot()
+    target = Subject.parse(subject, namespace)
     with open_ledger() as ledger:
-        with progress("Looking") as show:
-            explanation = explain(snapshot, ledger, wanted, cluster, show)
-        show_explanation(explanation, output)
+        with progress("Looking") as show_progress:
+            explanation = explain(snapshot, ledger, target, cluster, show_progress)
+        print_explanation(explanation, output)
+    raise typer.Exit(1 if explanation.errors else 0)
 
 
 @app.command(epilog="Example: deadhead restore configmap/settings -n shop")
@@ -138,16 +152,20 @@ def restore(
     from deadhead.operations.restore import manifests_to_apply, restorations
     from deadhead.operations.subjects import Subject
     from producers.cli.fleet import load_snapshot
-    from producers.cli.output import finish, print_manifests
+    from producers.cli.output import exit_with_results, print_manifests
     from producers.cli.session import open_session
 
     if (subject is None) == (job is None):
         raise InvalidInput("give either KIND/NAME or --job")
-    wanted = None if subject is None else Subject.parse(subject, namespace, cluster)
+    target = None if subject is None else Subject.parse(subject, namespace, cluster)
+
     with open_session(load_snapshot()) as session:
-        events, without_backup = restorations(session.ledger, wanted, job, Filter(cluster=cluster, namespace=namespace))
-        report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
+        events, without_backup = restorations(session.ledger, target, job, Filter(cluster=cluster, namespace=namespace))
+        events = [event.model_copy(update={"dry_run": dry_run}) for event in events]
+        report = session.run(events, timeout)
+
+    # Roles and bindings that Deadhead has no right to recreate are printed, so that the user can apply them.
     manifests = manifests_to_apply(report.details)
     if manifests and output is not Format.JSON:
         print_manifests(manifests)
-    finish(report.results + without_backup, report.errors, output, manifests=manifests)
+    exit_with_results(report.results + without_backup, report.errors, output, manifests=manifests)

@@ -1,4 +1,4 @@
-"""pause and resume: what holds work, and what lets it go on."""
+"""The commands `pause` and `resume`, which hold all writes and let them go on."""
 
 from typing import Annotated
 
@@ -7,13 +7,14 @@ import typer
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.text import counted, printable
 from deadhead.base.times import format_time
-from producers.cli.app import ClusterOption, PolicyFile, app, duration, moment
+from producers.cli.app import ClusterOption, PolicyFile, app, parse_duration_flag, parse_time_flag
 
 Local = Annotated[
     bool, typer.Option("--local", help="Act on the private Redis, although no `deadhead up` runs on this machine.")
 ]
 
 _ONLY_HERE = "only for this user's `deadhead up` and commands on this machine"
+"""Added to the answer on the private Redis, so that no one takes it for an answer about the workers in a cluster."""
 
 
 @app.command(epilog='Example: deadhead pause --cluster garden --reason "incident review"')
@@ -21,41 +22,60 @@ def pause(
     cluster: ClusterOption = None,
     reason: Annotated[str, typer.Option(help="Shown on everything that is held.")] = "",
     length: Annotated[
-        float | None, typer.Option("--for", parser=duration, metavar="DURATION", help="Lift it after this long.")
+        float | None,
+        typer.Option("--for", parser=parse_duration_flag, metavar="DURATION", help="Lift it after this long."),
     ] = None,
-    until: Annotated[float | None, typer.Option(parser=moment, metavar="TIME", help="Lift it at this time.")] = None,
+    until: Annotated[
+        float | None, typer.Option(parser=parse_time_flag, metavar="TIME", help="Lift it at this time.")
+    ] = None,
     local: Local = False,
     _policy: PolicyFile = None,
 ) -> None:
     """Hold every write, on one cluster or on all, until `deadhead resume`."""
     from deadhead.base.settings import Settings
-    from deadhead.fleet.snapshot import Snapshot
     from deadhead.operations import holds
-    from deadhead.schema.policy import load_policy
-    from producers.cli.connection import open_ledger, require_running_deadhead, sender
-    from producers.cli.fleet import load_snapshot
+    from producers.cli.connection import open_ledger, require_running_deadhead, sender_name
 
     if length is not None and until:
         raise InvalidInput("give --for or --until, not both")
     require_running_deadhead("pause", local)
-    if cluster:  # A misspelt name would pause nothing. Pausing everything needs no policy, even a broken one.
-        policy = load_policy()
-        snapshot = load_snapshot(policy) if policy.source_of(cluster) else Snapshot.of(policy)
-        if cluster not in snapshot.members and policy.source_of(cluster) not in snapshot.problems:
-            snapshot.cluster(cluster)
-    private = not Settings().redis_url
+    # Pausing everything reads no policy, so it works even while the policy is broken.
+    if cluster:
+        _require_cluster_in_fleet(cluster)
+
+    # This is read first, because `open_ledger` puts the URL of the private Redis in the same variable.
+    uses_private_redis = not Settings().redis_url
     with open_ledger() as ledger:
-        until = until if length is None else ledger.store.now() + length
-        replicated = holds.pause(ledger, sender(), cluster, reason, until)
+        if length is not None:
+            until = ledger.store.now() + length
+        is_replicated = holds.pause(ledger, sender_name(), cluster, reason, until)
+
     where = f"cluster {cluster}" if cluster else "every cluster"
     if until:
         where += f" until {format_time(until)}"
-    if private:
+    if uses_private_redis:
         where += f", {_ONLY_HERE}"
     lifting_command = "deadhead resume --local" if local else "deadhead resume"
     print(f"Paused {where}. `{lifting_command}` lifts it.")
-    if not replicated:
+    if not is_replicated:
         raise DeadheadError("no replica of Redis has the pause yet, so a failover could lose it: run this again")
+
+
+def _require_cluster_in_fleet(name: str) -> None:
+    """Refuse a misspelt name, which would pause nothing."""
+    from deadhead.fleet.snapshot import Snapshot
+    from deadhead.schema.policy import load_policy
+    from producers.cli.fleet import load_snapshot
+
+    # The sources are listed only for a name that could come from one, so that a slow source delays no other pause.
+    policy = load_policy()
+    source = policy.source_of(name)
+    snapshot = load_snapshot(policy) if source else Snapshot.of(policy)
+
+    # A discovered cluster can be paused while it is out of service, and also while its source cannot be listed.
+    if name in snapshot.members or source in snapshot.problems:
+        return
+    snapshot.cluster(name)  # This raises for an unknown name, and suggests the nearest one.
 
 
 @app.command(epilog="Example: deadhead resume --budget shoots")
@@ -75,14 +95,16 @@ def resume(
     """Lift your pause, or clear a tripped budget. Held jobs are checked again and go on."""
     from deadhead.base.settings import Settings
     from deadhead.operations import holds
-    from producers.cli.connection import open_ledger, require_running_deadhead, sender
-    from producers.cli.listing import say_what_is_left
+    from producers.cli.connection import open_ledger, require_running_deadhead, sender_name
+    from producers.cli.views.holds import note_if_no_worker, note_remaining_holds
 
     require_running_deadhead("resume", local)
-    private = not Settings().redis_url
+    uses_private_redis = not Settings().redis_url
+    lifting = holds.Lifting(cluster, budget, only_global, version, every_pause)
     with open_ledger() as ledger:
-        what, woken = holds.resume(ledger, sender(), holds.Lifting(cluster, budget, only_global, version, every_pause))
-        if private:
-            what += f", {_ONLY_HERE}"
-        print(printable(f"{what}; {counted(woken, 'held job')} will be checked again."))
-        say_what_is_left(ledger)
+        summary, woken_jobs = holds.resume(ledger, sender_name(), lifting)
+        if uses_private_redis:
+            summary += f", {_ONLY_HERE}"
+        print(printable(f"{summary}; {counted(woken_jobs, 'held job')} will be checked again."))
+        note_remaining_holds(ledger)
+        note_if_no_worker(ledger)

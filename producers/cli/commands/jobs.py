@@ -1,4 +1,4 @@
-"""jobs, retry and cancel."""
+"""The commands `jobs`, `retry` and `cancel`, for the work queue and the dead letters."""
 
 from typing import Annotated
 
@@ -29,15 +29,15 @@ def jobs(
 ) -> None:
     """List jobs and dead-lettered events, or show one."""
     from deadhead.operations.jobs import parse_states
-    from producers.cli import listing
     from producers.cli.connection import open_ledger
+    from producers.cli.views.jobs import print_job_list, print_job_or_event
 
-    chosen = parse_states(states)
+    chosen_states = parse_states(states)
     with open_ledger() as ledger:
         if any_id is None:
-            listing.show_jobs(ledger, chosen, cluster, output)
+            print_job_list(ledger, chosen_states, cluster, output)
         else:
-            listing.show_one(ledger, any_id, output)
+            print_job_or_event(ledger, any_id, output)
 
 
 @app.command(epilog="Example: deadhead retry --parked")
@@ -49,13 +49,17 @@ def retry(
     """Start a job again now with fresh attempts, or send a dead-lettered event again."""
     from deadhead.ledger.queue.job import State
     from deadhead.operations.jobs import retry
-    from producers.cli.connection import open_ledger, sender
+    from producers.cli.connection import open_ledger, sender_name
 
     if not ids and not parked:
         raise InvalidInput("give the id of a job or an event, or --parked")
     with open_ledger() as ledger:
-        for any_id in [*(ids or ()), *(job.id for job in ledger.jobs.having(State.PARKED) if parked)]:
-            print(*retry(ledger, sender(), any_id, reason), sep="\n")
+        ids_to_retry = list(ids or ())
+        if parked:
+            ids_to_retry += [job.id for job in ledger.jobs.having(State.PARKED)]
+        for any_id in ids_to_retry:
+            lines = retry(ledger, sender_name(), any_id, reason)
+            print("\n".join(lines))
 
 
 @app.command(epilog="Example: deadhead cancel 4f7a39c387fe3ec54ebf")
@@ -65,10 +69,10 @@ def cancel(ids: Ids = None, reason: Reason = "") -> None:
     A later event starts the work anew. To keep an object for good, annotate it deadhead.io/keep=true.
     """
     from deadhead.operations.jobs import cancel
-    from producers.cli.connection import open_ledger, sender
+    from producers.cli.connection import open_ledger, sender_name
 
     if not ids:
         raise InvalidInput("give the id of a job or an event")
     with open_ledger() as ledger:
         for any_id in ids:
-            print(printable(cancel(ledger, sender(), any_id, reason)))
+            print(printable(cancel(ledger, sender_name(), any_id, reason)))

@@ -1,4 +1,4 @@
-"""objects: what a policy has plans for."""
+"""The command `objects`, which lists the object records: everything that a policy has plans for."""
 
 from typing import Annotated
 
@@ -6,7 +6,10 @@ import typer
 
 from producers.cli.app import ClusterOption, Format, NamespaceOption, Output, app
 
-When = Annotated[str | None, typer.Option(metavar="TIME|DURATION", help="A time, or that long from now.")]
+DEFAULT_TABLE_ROWS = 200
+"""The most objects that a table shows without `--limit`."""
+
+TimeOrDuration = Annotated[str | None, typer.Option(metavar="TIME|DURATION", help="A time, or that long from now.")]
 
 
 @app.command(epilog="Example: deadhead objects --owner shop --due-before 2d")
@@ -24,8 +27,8 @@ def objects(
     kind: Annotated[str | None, typer.Option(help="A kind, spelt as for kubectl.")] = None,
     owner: Annotated[str | None, typer.Option(help="An owner.")] = None,
     rule: Annotated[str | None, typer.Option(help="A rule.")] = None,
-    due_after: When = None,
-    due_before: When = None,
+    due_after: TimeOrDuration = None,
+    due_before: TimeOrDuration = None,
     limit: Annotated[
         int | None, typer.Option(min=0, help="At most so many; 0 for all. [default: 200 in a table, all in JSON]")
     ] = None,
@@ -36,25 +39,32 @@ def objects(
     import sys
 
     from deadhead.operations import objects
+    from producers.cli.cluster_names import require_known_cluster
     from producers.cli.connection import open_ledger
-    from producers.cli.listing import ROWS, print_objects
     from producers.cli.output import note, print_json
-    from producers.cli.records import require_known_cluster
+    from producers.cli.views.objects import print_objects
 
-    chosen = objects.parse_states(states)
+    chosen_states = objects.parse_states(states)
     if limit is None and output is Format.TABLE:
-        limit = ROWS
+        limit = DEFAULT_TABLE_ROWS
+    # `page` reads one record more than it is asked for, and that number too must be a valid index.
+    page_size = limit or sys.maxsize - 1
+
     with open_ledger() as ledger:
-        times = (objects.parse_moment(ledger, text) for text in (due_after, due_before))
-        query = objects.Query(chosen, cluster, namespace, kind, owner, rule, *times)
-        entries, position = objects.page(ledger, query, limit or sys.maxsize - 1, after)
-        if not entries and "*" not in (cluster or ""):
+        earliest = objects.parse_moment(ledger, due_after)
+        latest = objects.parse_moment(ledger, due_before)
+        query = objects.Query(chosen_states, cluster, namespace, kind, owner, rule, earliest, latest)
+        entries, next_page = objects.page(ledger, query, page_size, after)
+        cluster_is_pattern = "*" in (cluster or "")
+        if not entries and not cluster_is_pattern:
             require_known_cluster(ledger, cluster)
+
     if output is Format.JSON:
-        print_json({"objects": [entry.model_dump() for entry in entries], "next": position})
+        print_json({"objects": [entry.model_dump() for entry in entries], "next": next_page})
     elif not entries:
-        print("No object matches." if query != objects.Query([]) else "No policy has plans for any object.")
+        has_filters = query != objects.Query([])
+        print("No object matches." if has_filters else "No policy has plans for any object.")
     else:
         print_objects(entries)
-        if position:
-            note(f"There are more: add --after {position}, or --limit 0 for all.")
+        if next_page:
+            note(f"There are more: add --after {next_page}, or --limit 0 for all.")

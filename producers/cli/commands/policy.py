@@ -1,4 +1,7 @@
-"""policy check, test, rules and rbac: work on a policy with no cluster and no Redis."""
+"""The commands `policy check`, `test`, `rules` and `rbac`.
+
+None of them needs Redis. Only `rbac` may read a cluster, and only if the roles depend on which kinds that serves.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -7,17 +10,17 @@ from typing import Annotated
 import typer
 
 from deadhead.base.errors import InvalidInput
-from producers.cli.app import ClusterOption, Format, Output, PolicyFile, app, moment
+from producers.cli.app import ClusterOption, Format, Output, PolicyFile, app, parse_time_flag
 
-policy = typer.Typer(
+policy_app = typer.Typer(
     help="Check a policy, try it on manifests, and print the roles that it needs.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-app.add_typer(policy, name="policy")
+app.add_typer(policy_app, name="policy")
 
 
-@policy.command(epilog="Example: deadhead policy check deadhead.yaml")
+@policy_app.command(epilog="Example: deadhead policy check deadhead.yaml")
 def check(
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None,
     output: Output = Format.TABLE,
@@ -29,21 +32,24 @@ def check(
     from deadhead.schema.policy import load_policy
     from producers.cli.output import note, print_json
 
-    if not (found := load_policy(file)).files:
+    policy = load_policy(file)
+    if not policy.files:
         raise InvalidInput("there is no policy to check: name a FILE, or set DEADHEAD_POLICY")
-    for remark in check_fields(found):
+    for remark in check_fields(policy):
         note(remark)
     if output is Format.JSON:
-        print_json({"digest": found.digest, "mode": found.mode, "rules": found.rule_names})
+        print_json({"digest": policy.digest, "mode": policy.mode, "rules": policy.rule_names})
     else:
-        print(f"{found.files[0].name} is valid: mode {found.mode}, {counted(len(found.rule_names), 'rule')}.")
+        print(f"{policy.files[0].name} is valid: mode {policy.mode}, {counted(len(policy.rule_names), 'rule')}.")
     note("Whether a cluster serves each kind, and allows the work, is for `deadhead doctor` to check.")
 
 
-@policy.command(epilog="Example: deadhead policy test manifests/ --at 2030-01-31T18:00:00Z")
+@policy_app.command(epilog="Example: deadhead policy test manifests/ --at 2030-01-31T18:00:00Z")
 def test(
     path: Annotated[Path, typer.Argument(help="A file or folder of manifests, or - for standard input.")],
-    at: Annotated[float | None, typer.Option(parser=moment, metavar="TIME", help="Judge them at this time.")] = None,
+    at: Annotated[
+        float | None, typer.Option(parser=parse_time_flag, metavar="TIME", help="Judge them at this time.")
+    ] = None,
     cluster: ClusterOption = None,
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
@@ -54,19 +60,22 @@ def test(
     from deadhead.operations.offline import judge_offline
     from deadhead.safety.policy_fields import check_fields
     from deadhead.schema.policy import load_policy
-    from producers.cli.output import finish, note
+    from producers.cli.output import exit_with_results, note
 
-    found = load_policy()
-    for remark in check_fields(found):
+    policy = load_policy()
+    for remark in check_fields(policy):
         note(remark)
-    if cluster and not found.covers(None, cluster):
-        Snapshot.of(found).cluster(cluster)
-    if not (manifests := read_manifests(path)):
+    if cluster and not policy.covers(None, cluster):
+        Snapshot.of(policy).cluster(cluster)  # This raises for the unknown name, and suggests the nearest one.
+
+    manifests = read_manifests(path)
+    if not manifests:
         raise InvalidInput(f"{path} holds no manifest")
-    finish(judge_offline(found, manifests, cluster, at), [], output)
+    results = judge_offline(policy, manifests, cluster, at)
+    exit_with_results(results, [], output)
 
 
-@policy.command(epilog="Example: deadhead policy rules finished-jobs")
+@policy_app.command(epilog="Example: deadhead policy rules finished-jobs")
 def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """Print the built-in rules, or one of them, ready to be copied into a policy."""
     from deadhead.schema.fields import nearest
@@ -74,11 +83,15 @@ def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) 
 
     if name and name not in built_in_rules():
         raise InvalidInput(f"there is no built-in rule {name} ({nearest(name, list(built_in_rules()))})")
+
+    # The file's own text is printed, so that its comments and layout stay. A blank line separates its rules.
     blocks = BUILT_IN.read_text().strip().split("\n\n")
-    print("\n\n".join(each for each in blocks if not name or f"- name: {name}\n" in each))
+    if name:
+        blocks = [block for block in blocks if f"- name: {name}\n" in block]
+    print("\n\n".join(blocks))
 
 
-@policy.command(epilog="Example: deadhead policy rbac | kubectl apply -f -")
+@policy_app.command(epilog="Example: deadhead policy rbac | kubectl apply -f -")
 def rbac(
     cluster: ClusterOption = None,
     account: Annotated[
@@ -114,11 +127,13 @@ def rbac(
     from producers.cli.fleet import load_snapshot
     from producers.cli.output import note
 
-    found = load_policy()
-    name = roles.chosen_cluster(found, cluster)
+    policy = load_policy()
+    cluster_name = roles.chosen_cluster(policy, cluster)
     options = roles.Options(namespaced=namespaced, dependents=dependents, restore=restore, wildcards=wildcards)
-    discover = cache(lambda: load_snapshot(found).cluster(name).discovery())
-    needs = roles.Needs(found, name, discover, options)
+    # The cluster is asked only if the roles depend on the kinds that it serves, and then only once.
+    discover = cache(lambda: load_snapshot(policy).cluster(cluster_name).discovery())
+    needs = roles.Needs(policy, cluster_name, discover, options)
+
     manifests = roles.manifests(needs.grants(), account)
     print(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), end="")
     for remark in needs.remarks():

@@ -1,4 +1,4 @@
-"""watch, up, api, doctor and demo: running the system itself."""
+"""The commands that run and check Deadhead itself: `watch`, `up`, `api`, `console`, `doctor` and `demo`."""
 
 from typing import Annotated
 
@@ -16,9 +16,7 @@ def watch(
     _policy: PolicyFile = None,
 ) -> None:
     """Put an event on Redis for each change that matters."""
-    import resource
     import signal
-    from contextlib import suppress
 
     from deadhead.base.logs import configure_logging, log
     from deadhead.base.settings import Settings
@@ -28,15 +26,28 @@ def watch(
     from producers.watcher import Watcher
 
     configure_logging()
-    with suppress(ValueError):  # Each cluster takes a few descriptors, and the soft limit is often 1,024.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    watcher = Watcher(follow_policy(), open_once_migrated(Settings().required_redis_url()), clusters or ())
+    _raise_open_file_limit()
+    policy = follow_policy()
+    ledger = open_once_migrated(Settings().required_redis_url())
+    watcher = Watcher(policy, ledger, clusters or ())
+
     health = HealthServer(watcher.ledger, watcher.policy, watcher.liveness, watcher.readiness)
     health.start()
     log.info("watcher started", health=health.url)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, lambda *_: watcher.stopping.set())
+
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, lambda *_: watcher.stopping.set())
     watcher.run()
+
+
+def _raise_open_file_limit() -> None:
+    """Raise the soft limit to the hard one. Each cluster takes a few descriptors, and the soft limit is often 1,024."""
+    import resource
+    from contextlib import suppress
+
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # Some systems refuse an unlimited soft limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 @app.command(epilog="Example: deadhead up --workers 2")
@@ -57,24 +68,22 @@ def up(
     from producers.cli.connection import open_ledger
     from producers.cli.output import note
     from producers.cli.private_redis import mark_up_as_running
-    from producers.supervisor import Supervisor, require_free
+    from producers.supervisor import Supervisor, require_free_ports
 
     configure_logging()
-    followed = follow_policy()
-    policy = followed.current.policy
-    require_free({"--flower-port": flower_port, "--api-port": api_port})
-    supervisor = Supervisor(
-        workers,
-        flower_port,
-        api_port=api_port,
-        watch=bool(policy.reload or policy.discover or watched_clusters(policy)),
-        policy=followed,
-    )
-    mark = nullcontext() if Settings().redis_url else mark_up_as_running()
-    with open_ledger(open_and_migrate) as ledger, mark, supervisor, supervisor.console_link(ledger) as link:
-        followed.start()
-        places = f"Flower: {supervisor.flower_url}  API: {supervisor.api_url}"
-        note(f"Running in {policy.mode} mode. {places}  Ctrl-C stops everything.")
+    reloader = follow_policy()
+    policy = reloader.current.policy
+    require_free_ports({"--flower-port": flower_port, "--api-port": api_port})
+
+    # A policy that is reloaded, or that discovers clusters, may come to need watches although it has none now.
+    needs_watcher = bool(policy.reload or policy.discover or watched_clusters(policy))
+    supervisor = Supervisor(workers, flower_port, api_port=api_port, watch=needs_watcher, policy=reloader)
+    running_mark = nullcontext() if Settings().redis_url else mark_up_as_running()
+
+    with open_ledger(open_and_migrate) as ledger, running_mark, supervisor, supervisor.console_link(ledger) as link:
+        reloader.start()
+        urls = f"Flower: {supervisor.flower_url}  API: {supervisor.api_url}"
+        note(f"Running in {policy.mode} mode. {urls}  Ctrl-C stops everything.")
         for line in supervisor.describe_logins():
             note(line)
         note(f"Console: {link}")
@@ -107,11 +116,12 @@ def console(
 ) -> None:
     """Print a link that signs you in to the console with every right, for 12 hours."""
     from deadhead.base.times import HOUR
-    from producers.cli.connection import open_ledger, require_running_deadhead, sender
+    from producers.cli.connection import open_ledger, require_running_deadhead, sender_name
 
     require_running_deadhead("console")
     with open_ledger() as ledger:
-        print(f"{url.rstrip('/')}/sign-in?key={ledger.sessions.issue_key(sender(), 12 * HOUR)}")
+        key = ledger.sessions.issue_key(sender_name(), 12 * HOUR)
+        print(f"{url.rstrip('/')}/sign-in?key={key}")
 
 
 @app.command(epilog="Example: deadhead doctor -o json")
@@ -127,18 +137,23 @@ def doctor(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
 
     snapshot = load_snapshot()
     findings = list(examine_ledger(snapshot))
-    with progress("Checking") as show:
-        findings += [*examine_clusters(snapshot, show), *examine_fields(snapshot), *examine_services(snapshot.policy)]
+    with progress("Checking") as show_progress:
+        findings += examine_clusters(snapshot, show_progress)
+        findings += examine_fields(snapshot)
+        findings += examine_services(snapshot.policy)
+
     if output is Format.JSON:
-        print_json({"checks": [asdict(each) for each in findings]})
+        print_json({"checks": [asdict(finding) for finding in findings]})
     else:
         rows: list[tuple[str, str, str]] = []
-        for each in findings:
-            rows.append((each.status, each.check, each.detail))
-            if each.remedy:
-                rows.append(("", "", f"-> {each.remedy}"))
+        for finding in findings:
+            rows.append((finding.status, finding.check, finding.detail))
+            if finding.remedy:
+                rows.append(("", "", f"-> {finding.remedy}"))
         print_table(("STATUS", "CHECK", "DETAIL"), rows)
-    raise typer.Exit(int(any(each.status == "failed" for each in findings)))
+
+    has_failed = any(finding.status == "failed" for finding in findings)
+    raise typer.Exit(1 if has_failed else 0)
 
 
 @app.command(epilog="Example: deadhead demo --keep")
@@ -148,7 +163,7 @@ def demo(
 ) -> None:
     """Run the whole system on a sandbox fleet. It never touches your own clusters."""
     try:
-        from producers.demo import play
+        from producers.demo import run_demo
     except ModuleNotFoundError as error:
         raise DeadheadError(f"the demo needs Deadhead's `sandbox` extra ({error.name} is missing)") from None
-    play(keep, scenes or [])
+    run_demo(scenes or [], keep_running=keep)

@@ -1,4 +1,7 @@
-"""snow: EKS Anywhere clusters on Snow devices."""
+"""The `snow` commands, for EKS Anywhere clusters on Snow devices.
+
+Their bodies are in `producers.cli.snow_reading` and `producers.cli.snow_writing`.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,12 +10,12 @@ import typer
 
 from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Output, PolicyFile, Timeout, Yes, app
 
-snow = typer.Typer(
+snow_app = typer.Typer(
     help="Check, render, apply and delete EKS Anywhere Snow configs.",
     epilog="Example: deadhead snow validate cluster.yaml",
     no_args_is_help=True,
 )
-app.add_typer(snow, name="snow")
+app.add_typer(snow_app, name="snow")
 
 ClusterFile = Annotated[Path, typer.Argument(metavar="FILE", help="One Cluster, with its Snow configs.")]
 BundlesFile = Annotated[
@@ -23,7 +26,7 @@ Offline = Annotated[bool, typer.Option("--offline", help="Read no cluster. Needs
 ShowSecrets = Annotated[bool, typer.Option("--show-secrets", help="Print the credentials, which are masked otherwise.")]
 
 
-@snow.command(epilog="Example: deadhead snow validate cluster.yaml --online")
+@snow_app.command(epilog="Example: deadhead snow validate cluster.yaml --online")
 def validate(
     file: ClusterFile,
     online: Annotated[bool, typer.Option("--online", help="Also ask the devices, and probe the endpoint.")] = False,
@@ -34,10 +37,10 @@ def validate(
     """List everything that is wrong with a cluster file. Changes nothing."""
     from producers.cli import snow_reading
 
-    snow_reading.validate(file, output, online=online, probe=not skip_ip_check)
+    snow_reading.validate(file, output, online=online, probe_endpoint=not skip_ip_check)
 
 
-@snow.command(epilog="Example: deadhead snow diff cluster.yaml -o json")
+@snow_app.command(epilog="Example: deadhead snow diff cluster.yaml -o json")
 def diff(
     file: ClusterFile,
     bundles: BundlesFile = None,
@@ -51,12 +54,12 @@ def diff(
     snow_reading.diff(file, bundles, cluster, output)
 
 
-@snow.command(
+@snow_app.command(
     "facts",
     help="Describe the provider. Prints its version, environment, manifests, deployments and resource types.",
     epilog="Example: deadhead snow facts cluster.yaml --bundles bundles.yaml",
 )
-@snow.command(
+@snow_app.command(
     "render",
     help="Print the cluster's Cluster API objects (v1beta1). They are YAML, or with -o json a List.",
     epilog="Example: deadhead snow render cluster.yaml --bundles bundles.yaml",
@@ -71,18 +74,22 @@ def render_or_facts(
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    from producers.cli.snow_reading import Sources, facts, render
+    """Run `snow render` or `snow facts`. They take the same flags, so one function is registered under both names."""
+    from producers.cli.snow_reading import RenderInputs, facts, render
 
-    show = render if context.command.name == "render" else facts
-    show(Sources(file, bundles, cluster, offline=offline), output, reveal=show_secrets)
+    inputs = RenderInputs(file, bundles, cluster, offline=offline)
+    if context.command.name == "render":
+        render(inputs, output, show_secrets=show_secrets)
+    else:
+        facts(inputs, output, show_secrets=show_secrets)
 
 
-@snow.command(
+@snow_app.command(
     "delete",
     help="Delete the Snow configs that no Cluster uses. Machine configs go first, then the datacenter config.",
     epilog="Example: deadhead snow delete cluster.yaml --dry-run",
 )
-@snow.command(
+@snow_app.command(
     "apply",
     help="Write the Secret and the Snow configs, where they differ.",
     epilog="Example: deadhead snow apply cluster.yaml --yes",
@@ -97,6 +104,8 @@ def apply_or_delete(
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    from producers.cli.snow_writing import carry_out
+    """Run `snow apply` or `snow delete`. They take the same flags, so one function is registered under both names."""
+    from producers.cli.snow_writing import run_request
 
-    carry_out(f"snow.{context.command.name}", file, cluster, output, dry_run=dry_run, yes=yes, timeout=timeout)
+    action = f"snow.{context.command.name}"
+    run_request(action, file, cluster, output, dry_run=dry_run, yes=yes, timeout=timeout)

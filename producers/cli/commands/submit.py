@@ -1,4 +1,4 @@
-"""submit and schema: enqueue one event from a shell, and see what an event may hold."""
+"""The commands `submit` and `schema`: enqueue one event from a shell, and see what an event may hold."""
 
 import os
 import sys
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class SchemaName(StrEnum):
+    """The schemas that `deadhead schema` can print."""
+
     EVENT = "event"
     POLICY = "policy"
 
@@ -49,37 +51,42 @@ def submit(
     _policy: PolicyFile = None,
 ) -> None:
     """Enqueue one event for the running workers, and print its id."""
-    from deadhead.base.documents import read_bytes
     from deadhead.client.submission import Submission
-    from producers.cli.connection import open_ledger, sender
-    from producers.cli.output import finish, note
+    from producers.cli.connection import open_ledger, sender_name
+    from producers.cli.output import exit_with_results, note
     from producers.cli.session import await_events
 
     if action is None and file is None:
         raise InvalidInput("name an action, such as pods.collect, or give an event with --file")
+
+    # A flag that is given overrides the same field in the file.
     flags: dict[str, Any] = {
         "action": action,
         "cluster": cluster,
         "namespace": namespace,
         "name": name,
         "uid": uid,
-        "params": None if params is None else _mapping(read_bytes(os.fsencode(params), "--params"), "--params"),
+        "params": None if params is None else _parse_params(params),
         "idempotencyKey": idempotency_key,
         "dryRun": dry_run or None,
     }
-    event = (_event_in(file) if file else {}) | {key: value for key, value in flags.items() if value is not None}
-    submission = _under_local_policy(Submission.read(event))
+    fields = _read_event_file(file) if file else {}
+    fields = fields | {key: value for key, value in flags.items() if value is not None}
+    submission = _apply_local_policy(Submission.read(fields))
+
     with open_ledger() as ledger:
-        event_id = submission.send(ledger, sender(), fresh=wait)
-        if not ledger.processes.policies():
+        event_id = submission.send(ledger, sender_name(), fresh=wait)
+        has_regular_workers = bool(ledger.processes.policies())
+        if not has_regular_workers:
             note(f"No worker is running: event {event_id} waits for one.")
-        if not wait:
-            if output is Format.JSON:
-                finish([], [], output, id=event_id)
-            print(event_id)
-            return
-        report = await_events(ledger, [event_id], timeout)
-    finish(report.results, report.errors, output, id=event_id)
+        report = await_events(ledger, [event_id], timeout) if wait else None
+
+    if report:
+        exit_with_results(report.results, report.errors, output, id=event_id)
+    elif output is Format.JSON:
+        exit_with_results([], [], output, id=event_id)
+    else:
+        print(event_id)
 
 
 @app.command(epilog="Example: deadhead schema policy > deadhead.schema.json")
@@ -91,40 +98,63 @@ def schema(of: Annotated[SchemaName, typer.Argument(metavar="event|policy")]) ->
     print_json(event_schema() if of is SchemaName.EVENT else policy_schema())
 
 
-def _event_in(file: Path) -> dict[str, Any]:
+def _parse_params(text: str) -> dict[str, Any]:
+    from deadhead.base.documents import read_bytes
+
+    return _single_mapping(read_bytes(os.fsencode(text), "--params"), "--params")
+
+
+def _read_event_file(file: Path) -> dict[str, Any]:
+    """Read an event's fields from a file, or from standard input if the file is `-`."""
     from deadhead.base.documents import MAX_BYTES, read_bytes, read_file
 
-    if str(file) == "-":
-        return _mapping(read_bytes(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input"), "standard input")
-    return _mapping(read_file(file), str(file))
+    if str(file) != "-":
+        return _single_mapping(read_file(file), str(file))
+
+    # One byte over the limit is enough for `read_bytes` to refuse the input as too large.
+    content = sys.stdin.buffer.read(MAX_BYTES + 1)
+    return _single_mapping(read_bytes(content, "standard input"), "standard input")
 
 
-def _mapping(documents: list[Any], source: str) -> dict[str, Any]:
+def _single_mapping(documents: list[Any], source: str) -> dict[str, Any]:
+    """Return the content of the only document. `source` names the input in the error."""
     if len(documents) != 1 or not isinstance(documents[0].value, dict):
         raise InvalidInput(f"{source}: must hold one mapping of keys to values")
     return documents[0].value
 
 
-def _under_local_policy(submission: "Submission") -> "Submission":
-    """With a policy, the event carries its mode and its idea of the cluster, as every command's does."""
+def _apply_local_policy(submission: "Submission") -> "Submission":
+    """Give the event its cluster, that cluster's fingerprint and its mode, by the user's own policy.
+
+    Every other command does that too. But `submit` also works with no policy, and then sends the event as it is.
+    """
     from deadhead.base.settings import Settings
     from deadhead.schema.policy import DEFAULT_FILE, load_policy
     from producers.cli.output import note
 
-    if not (Settings().policy or DEFAULT_FILE.exists()):
+    has_policy = Settings().policy or DEFAULT_FILE.exists()
+    if not has_policy:
         return submission
 
+    # These bring in the Kubernetes client, which only a user with a policy needs.
     from deadhead.operations.clusters import find_twins
     from producers.cli.fleet import load_snapshot
 
-    submission = submission.with_cluster(policy := load_policy())
+    policy = load_policy()
+    submission = submission.with_cluster(policy)
     if not policy.enforcing:
         note("Dry run: nothing will be written. Set `mode: enforce` in the policy to act.")
-    snapshot, event = load_snapshot(policy), submission.event
+
+    snapshot = load_snapshot(policy)
+    event = submission.event
     cluster = snapshot.cluster(event.cluster or "")
+    # A cluster is in dry run if it is so under another name too, so its other names must be known first.
     find_twins(snapshot, [cluster.name])
-    if (why := snapshot.why_dry_run(cluster.name, event.spec.section)) and policy.enforcing:
-        note(f"Dry run: nothing will be written, as {why}.")
-    if not (dry_run := event.dry_run or bool(why)):
+    dry_run_reason = snapshot.why_dry_run(cluster.name, event.spec.section)
+    if dry_run_reason and policy.enforcing:
+        note(f"Dry run: nothing will be written, as {dry_run_reason}.")
+
+    dry_run = event.dry_run or bool(dry_run_reason)
+    if not dry_run:
         note(f"Enforcing on {cluster.whereabouts()}")
     return submission.having(fingerprint=cluster.fingerprint(), dry_run=dry_run)

@@ -1,4 +1,4 @@
-"""clusters, plan and run: one look at the whole fleet."""
+"""The commands `plan`, `run` and `clusters`, each of which goes through the whole fleet once."""
 
 import typer
 
@@ -9,13 +9,14 @@ from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Ou
 def plan(cluster: ClusterOption = None, output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
     """Show what the policy would do now, and why. Writes nothing and needs no Redis."""
     from deadhead.operations.plan import plan
-    from producers.cli.fleet import ledger_at_hand, load_snapshot, note_absent, progress
-    from producers.cli.output import finish
+    from producers.cli.fleet import load_snapshot, note_absent_clusters, optional_ledger, progress
+    from producers.cli.output import exit_with_results
 
-    note_absent(snapshot := load_snapshot(), cluster)
-    with ledger_at_hand(snapshot.policy) as ledger, progress("Planning") as show:
-        results, errors = plan(snapshot, cluster, show, ledger)
-    finish(results, errors, output)
+    snapshot = load_snapshot()
+    note_absent_clusters(snapshot, cluster)
+    with optional_ledger(snapshot.policy) as ledger, progress("Planning") as show_progress:
+        results, errors = plan(snapshot, cluster, show_progress, ledger)
+    exit_with_results(results, errors, output)
 
 
 @app.command(epilog="Example: deadhead run --timeout 10m")
@@ -29,17 +30,25 @@ def run(
     """Sweep once through the real chains, then exit: the CronJob form."""
     from deadhead.features import sweeps
     from deadhead.operations.budgets import with_budgets
-    from producers.cli.fleet import load_snapshot, note_absent
-    from producers.cli.output import DRY_RUN_MODE, finish, note
+    from producers.cli.fleet import load_snapshot, note_absent_clusters
+    from producers.cli.output import DRY_RUN_MODE, exit_with_results, note
     from producers.cli.session import open_session
 
-    note_absent(snapshot := load_snapshot(), cluster)
-    events = [event for each in snapshot.chosen(cluster) for event in sweeps(snapshot, each.name)]
+    snapshot = load_snapshot()
+    note_absent_clusters(snapshot, cluster)
+    events = []
+    for chosen_cluster in snapshot.chosen(cluster):
+        for event in sweeps(snapshot, chosen_cluster.name):
+            events.append(event.model_copy(update={"dry_run": dry_run}))
+
     with open_session(snapshot) as session:
-        report = session.run([event.model_copy(update={"dry_run": dry_run}) for event in events], timeout)
+        report = session.run(events, timeout)
+
     if not snapshot.policy.enforcing and report.results:
         note(DRY_RUN_MODE)
-    finish(with_budgets(snapshot.policy, report.results), snapshot.gaps(cluster) + report.errors, output)
+    results = with_budgets(snapshot.policy, report.results)
+    errors = snapshot.gaps(cluster) + report.errors
+    exit_with_results(results, errors, output)
 
 
 @app.command(epilog="Example: deadhead clusters -o json")
@@ -49,15 +58,16 @@ def clusters(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
 
     from deadhead.operations.clusters import clusters
     from producers.cli.fleet import load_snapshot, progress
-    from producers.cli.output import note, print_json, print_table
+    from producers.cli.output import note_errors, print_json, print_table
 
     snapshot = load_snapshot()
-    with progress("Asking") as show:
-        found, errors = clusters(snapshot, show), snapshot.gaps(None)
+    with progress("Asking") as show_progress:
+        statuses = clusters(snapshot, show_progress)
+    errors = snapshot.gaps(None)
+
     if output is Format.JSON:
-        print_json({"clusters": [asdict(each) for each in found], "errors": errors})
+        print_json({"clusters": [asdict(status) for status in statuses], "errors": errors})
     else:
-        print_table(("NAME", "SOURCE", "STATE", "MODE", "REASON"), map(astuple, found))
-        for error in errors:
-            note(f"deadhead: {error}")
-    raise typer.Exit(int(bool(errors)))
+        print_table(("NAME", "SOURCE", "STATE", "MODE", "REASON"), map(astuple, statuses))
+        note_errors(errors)
+    raise typer.Exit(1 if errors else 0)

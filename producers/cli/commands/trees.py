@@ -1,6 +1,7 @@
-"""tree and resources: what a KubeVela application consists of. Both only read, and need no Redis."""
+"""The commands `tree` and `resources`: what a KubeVela application consists of. Both only read, and need no Redis."""
 
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,12 +11,16 @@ from producers.cli.app import ClusterOption, Format, NamespaceOption, Output, Po
 
 
 class TreeFormat(StrEnum):
+    """The values of the tree's `--output`."""
+
     TREE = "tree"
     JSON = "json"
     MERMAID = "mermaid"
 
 
 class Show(StrEnum):
+    """The values of `resources --show`."""
+
     APPLIED = "applied"
     MANIFESTS = "manifests"
     LIVE = "live"
@@ -53,13 +58,15 @@ def tree(
     _policy: PolicyFile = None,
 ) -> None:
     """Show a KubeVela application's objects as a tree, with their health."""
-    from producers.cli.applications import Inquiry, filter_of, finish
-    from producers.cli.tree_drawing import print_mermaid, print_tree
+    from producers.cli.applications import ApplicationReader, exit_with_listing, filter_from_flags
+    from producers.cli.views.application_tree import print_mermaid, print_tree
 
-    only = filter_of(target_cluster, target_namespace, component, kind, api_version, newest)
-    listing = Inquiry(cluster, namespace, name, only).tree()
-    draw = {TreeFormat.TREE: print_tree, TreeFormat.MERMAID: print_mermaid}.get(output)
-    finish(listing, (lambda: draw(f"Application {namespace}/{name}", listing)) if draw else None)
+    resource_filter = filter_from_flags(target_cluster, target_namespace, component, kind, api_version, newest=newest)
+    listing = ApplicationReader(cluster, namespace, name, resource_filter).tree()
+
+    draw = print_mermaid if output is TreeFormat.MERMAID else print_tree
+    title = f"Application {namespace}/{name}"
+    exit_with_listing(listing, partial(draw, title, listing), as_json=output is TreeFormat.JSON)
 
 
 @app.command(epilog="Example: deadhead resources shop -n prod --show pods")
@@ -88,21 +95,27 @@ def resources(
     _policy: PolicyFile = None,
 ) -> None:
     """List a KubeVela application's objects, pods or services, or one object's events."""
-    from producers.cli import application_tables as tables
-    from producers.cli.applications import Inquiry, filter_of, finish
+    from producers.cli.applications import ApplicationReader, exit_with_listing, filter_from_flags
+    from producers.cli.views import application_tables
 
     if events is not None and show is not Show.APPLIED:
         raise InvalidInput("give --events or --show, not both")
-    if (kind or api_version) and (events is not None or show in (Show.PODS, Show.SERVICES)):
+    kind_is_implied = events is not None or show in (Show.PODS, Show.SERVICES)
+    if kind_is_implied and (kind or api_version):
         raise InvalidInput("--kind and --api-version do not go with --events, --show pods or --show services")
-    only = filter_of(target_cluster, target_namespace, component, kind, api_version, newest)
-    inquiry = Inquiry(cluster, namespace, name, only)
+
+    resource_filter = filter_from_flags(target_cluster, target_namespace, component, kind, api_version, newest=newest)
+    reader = ApplicationReader(cluster, namespace, name, resource_filter)
     if events is not None:
-        listing, table = inquiry.events(events), tables.print_events
+        listing = reader.events(events)
+        print_items = partial(application_tables.print_events, listing.items)
     elif show is Show.APPLIED:
-        listing, table = inquiry.applied(), tables.print_applied
+        listing = reader.applied()
+        print_items = partial(application_tables.print_applied, listing.items)
     elif show in (Show.MANIFESTS, Show.LIVE):
-        listing, table = inquiry.objects(live=show is Show.LIVE), tables.print_objects
+        listing = reader.objects(live=show is Show.LIVE)
+        print_items = partial(application_tables.print_objects, listing.items)
     else:
-        listing, table = inquiry.flattened("Pod" if show is Show.PODS else "Service"), tables.print_flattened
-    finish(listing, (lambda: table(listing.items)) if output is Format.TABLE else None)
+        listing = reader.flattened("Pod" if show is Show.PODS else "Service")
+        print_items = partial(application_tables.print_flattened, listing.items)
+    exit_with_listing(listing, print_items, as_json=output is Format.JSON)

@@ -1,14 +1,13 @@
 """Other systems enqueue work in five ways, and none of them gets past the policy."""
 
 import secrets
-from functools import partial
 from typing import Any
 
 import orjson
 from celery import Celery
 
 from deadhead import Client, Outcome, State
-from deadhead.base.http import HttpClient
+from deadhead.base.http import HttpClient, Response
 from deadhead.base.processes import Process, free_port, python
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
@@ -16,6 +15,9 @@ from producers.cli.output import print_table
 from producers.demo.stage import Stage
 
 ORDER = 90
+TIMEOUT = 30
+"""The seconds to wait for an HTTP reply, or for a job."""
+EVENT = {"action": "pods.collect", "cluster": "default", "namespace": "billing", "name": "ledger"}
 
 
 def prepare(stage: Stage) -> dict[str, Any]:
@@ -25,47 +27,63 @@ def prepare(stage: Stage) -> dict[str, Any]:
 
 def play(stage: Stage) -> None:
     stage.title("Enqueue from other systems")
-    token, port, url = secrets.token_hex(16), free_port(), stage.env["DEADHEAD_REDIS_URL"]
-    with _start_api(stage, token, port) as api, Client(url) as client, Celery(broker=url, set_as_current=False) as app:
+    token = secrets.token_hex(16)
+    port = free_port()
+    redis_url = stage.env["DEADHEAD_REDIS_URL"]
+    with (
+        _start_api(stage, token, port) as api,
+        Client(redis_url) as client,
+        Celery(broker=redis_url, set_as_current=False) as celery_app,
+    ):
         pod = stage.admin.pod("billing", "ledger", EVICTED, annotations={KEEP: "true"})
         stage.say("A dead pod is marked to be kept. Five systems ask for it to be collected:")
+
+        # The first way is the shell.
         stage.command("submit", "pods.collect", "ledger", "-n", "billing", "--cluster", "default", "--wait")
 
-        event = {"action": "pods.collect", "cluster": "default", "namespace": "billing", "name": "ledger"}
+        # The second is HTTP. The same request goes twice, and then one that the token does not allow.
         api.wait_until(lambda: "api ready" in api.output())
-        headers = {
-            "Authorization": f"Bearer {token}",
-            "Idempotency-Key": "build-4711",
-            "Content-Type": "application/json",
+        http = HttpClient(f"http://127.0.0.1:{port}")
+        first_id = _post_event(http, token, EVENT).json()["id"]
+        repeated_id = _post_event(http, token, EVENT).json()["id"]
+        forbidden = _post_event(http, token, {"action": "shoot.retire"})
+
+        # The other three go straight to Redis.
+        ids_by_way = {
+            "Python": client.submit(EVENT).id,
+            "XADD": stage.ledger.stream.append_unchecked(orjson.dumps(EVENT).decode(), "demo"),
+            "send_task": celery_app.send_task("deadhead.submit", [EVENT], queue="deadhead").id,
+            "HTTP": first_id,
         }
-        post = partial(
-            HttpClient(f"http://127.0.0.1:{port}").request, "POST", "/v1/events", headers.items(), timeout=30
-        )
-        first, repeated = (post(orjson.dumps(event)).json()["id"] for _ in range(2))
-        beyond = post(orjson.dumps({"action": "shoot.retire"}))
-        ids = {
-            "Python": client.submit(event).id,
-            "XADD": stage.ledger.stream.append_unchecked(orjson.dumps(event).decode(), "demo"),
-            "send_task": app.send_task("deadhead.submit", [event], queue="deadhead").id,
-            "HTTP": first,
-        }
-        answers = {way: client.job(event_id).wait(30).results[0] for way, event_id in ids.items()}
+        results = {way: client.job(event_id).wait(TIMEOUT).results[0] for way, event_id in ids_by_way.items()}
         stage.say("")
-        print_table(
-            ("WAY", "ID", "OUTCOME", "REASON"),
-            [(way, ids[way], result.outcome, result.reason) for way, result in answers.items()],
-        )
-        kept = {result.outcome for result in answers.values()} == {Outcome.KEPT}
-        stage.check("no sender gets past the policy", lambda: kept and stage.admin.get(pod))
-        stage.check("an HTTP request sent twice with one Idempotency-Key is one job", lambda: first == repeated)
-        stage.check(f"a token has limits: {beyond.json()['detail']}", lambda: beyond.status == 403)
-        typo = client.job(stage.ledger.stream.append_unchecked('{"action": "pods.colect"}', "demo")).wait(30)
+        rows = [(way, ids_by_way[way], result.outcome, result.reason) for way, result in results.items()]
+        print_table(("WAY", "ID", "OUTCOME", "REASON"), rows)
+
+        all_kept = all(result.outcome == Outcome.KEPT for result in results.values())
+        stage.check("no sender gets past the policy", lambda: all_kept and stage.admin.get(pod))
+        stage.check("an HTTP request sent twice with one Idempotency-Key is one job", lambda: first_id == repeated_id)
+        stage.check(f"a token has limits: {forbidden.json()['detail']}", lambda: forbidden.status == 403)
+
+        typo_id = stage.ledger.stream.append_unchecked('{"action": "pods.colect"}', "demo")
+        typo = client.job(typo_id).wait(TIMEOUT)
         stage.check(f"a typo is a dead letter: {'; '.join(typo.errors)}", lambda: typo.state is State.PARKED)
 
 
 def _start_api(stage: Stage, token: str, port: int) -> Process:
+    """Start an HTTP API with one token, which may only collect pods."""
     grant = {"name": "ci", "token": token, "actions": ["pods.collect"], "clusters": ["default"]}
-    file = stage.folder / "tokens.json"
-    file.write_bytes(orjson.dumps({"tokens": [grant]}))
-    env = stage.env | {"DEADHEAD_API_TOKENS_FILE": str(file)}
+    tokens_file = stage.folder / "tokens.json"
+    tokens_file.write_bytes(orjson.dumps({"tokens": [grant]}))
+    env = stage.env | {"DEADHEAD_API_TOKENS_FILE": str(tokens_file)}
     return Process("the API", python("producers", "api", "--port", port), stage.folder / "api-with-tokens.log", env)
+
+
+def _post_event(http: HttpClient, token: str, event: dict[str, str]) -> Response:
+    """Send an event to the HTTP API, always with the same Idempotency-Key."""
+    headers = {
+        "Authorization": f"Bearer {token}",
+        "Idempotency-Key": "build-4711",
+        "Content-Type": "application/json",
+    }
+    return http.request("POST", "/v1/events", headers.items(), orjson.dumps(event), timeout=TIMEOUT)

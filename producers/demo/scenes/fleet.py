@@ -7,11 +7,14 @@ from typing import Any
 import orjson
 
 from deadhead.base.processes import wait_for
+from deadhead.kube.objects import Obj
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane
 from producers.demo.stage import Stage
 
 ORDER = 15
+NEW_CLUSTER = "capi.edge-1"
+"""A discovered cluster is named after its source and its Secret."""
 
 
 def prepare(stage: Stage) -> dict[str, Any]:
@@ -24,23 +27,30 @@ def play(stage: Stage) -> None:
     with ControlPlane(stage.folder / "edge-1") as edge:
         pod = edge.admin.pod(edge.admin.namespace("shop"), "evicted", EVICTED)
         stage.say("A second API server is up, with a dead pod. Its kubeconfig goes into a Secret, as Cluster API's do.")
-        metadata = {"namespace": "fleet", "name": "edge-1", "labels": {"fleet": "true"}}
-        data = {"value": base64.b64encode(orjson.dumps(edge.inline_kubeconfig())).decode()}
-        secret = stage.admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
-        began = time.monotonic()
+        secret = stage.admin.create(_kubeconfig_secret(edge))
+        joined_at = time.monotonic()
         wait_for(lambda: not edge.admin.get(pod), "the new cluster's dead pod to go")
-        stage.say(f"The pod was gone {time.monotonic() - began:.1f} s later.")
+        stage.say(f"The pod was gone {time.monotonic() - joined_at:.1f} s later.")
+
         wait_for(lambda: _is_watched(stage), "its watches to show")
         stage.command("clusters")
+
         stage.admin.delete(secret)
         stage.check(
             "without its Secret it is no longer watched, and its audit record stays",
-            lambda: (
-                not _is_watched(stage)
-                and any(each.cluster == "capi.edge-1" for each in stage.ledger.audit.newest_first())
-            ),
+            lambda: not _is_watched(stage) and _has_audit_record(stage),
         )
 
 
+def _kubeconfig_secret(plane: ControlPlane) -> Obj:
+    metadata = {"namespace": "fleet", "name": "edge-1", "labels": {"fleet": "true"}}
+    data = {"value": base64.b64encode(orjson.dumps(plane.inline_kubeconfig())).decode()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
+
+
 def _is_watched(stage: Stage) -> bool:
-    return any(name == "capi.edge-1" for name, _ in stage.ledger.watchers.syncs())
+    return any(cluster == NEW_CLUSTER for cluster, _watch in stage.ledger.watchers.syncs())
+
+
+def _has_audit_record(stage: Stage) -> bool:
+    return any(record.cluster == NEW_CLUSTER for record in stage.audit_records())

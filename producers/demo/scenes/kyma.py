@@ -1,4 +1,4 @@
-"""Kyma's shoots go the way they came: through the broker, a Runtime resource or the Provisioner."""
+"""Kyma's shoots are deleted by whatever made them: the Kyma broker, a Runtime resource or the Provisioner."""
 
 from typing import Any
 
@@ -12,24 +12,28 @@ from producers.demo.stage import Stage
 
 ORDER = 30
 PROJECT = "garden-kyma"
+RUNTIMES_NAMESPACE = "kcp-system"
 
 
 def prepare(stage: Stage) -> dict[str, Any]:
-    admin, project = stage.admin, stage.admin.namespace(PROJECT)
+    admin = stage.admin
+    admin.namespace(PROJECT)
     tokens = stage.stack.enter_context(TokenEndpoint())
     broker = stage.stack.enter_context(Broker(admin, tokens=tokens))
     provisioner = stage.stack.enter_context(Provisioner(admin))
-    manager = stage.stack.enter_context(InfrastructureManager(admin, "kcp-system", project))
+    manager = stage.stack.enter_context(InfrastructureManager(admin, RUNTIMES_NAMESPACE, PROJECT))
     secret_file = stage.folder / "broker-secret"
     secret_file.write_text(tokens.secret)
 
-    # Kyma learns of each shoot before any worker runs.
-    broker.add(plant_kyma_shoot(admin, project, "trial", finalizers=["gardener"]))
+    # Each of the three has one shoot, and learns of it before any worker runs. The broker fails its first deletion.
+    broker.add(plant_kyma_shoot(admin, PROJECT, "trial", finalizers=["gardener"]))
     broker.fail_next(Reply(500, {"description": "storage is unavailable"}), "DELETE")
-    provisioner.add(plant_kyma_shoot(admin, project, "legacy", finalizers=["gardener"]))
-    plant_kyma_shoot(admin, project, "managed", MANAGER_ID, finalizers=["gardener"])
+    provisioner.add(plant_kyma_shoot(admin, PROJECT, "legacy", finalizers=["gardener"]))
+    plant_kyma_shoot(admin, PROJECT, "managed", MANAGER_ID, finalizers=["gardener"])
     manager.add("managed")
-    plant_kyma_shoot(admin, project, "orphan", MANAGER_ID)
+    # This shoot has Kyma's mark, and none of the three knows it.
+    plant_kyma_shoot(admin, PROJECT, "orphan", MANAGER_ID)
+
     kyma = {
         "brokerUrl": broker.url,
         "tokenUrl": tokens.url,
@@ -39,7 +43,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
         "provisionerUrl": f"{provisioner.url}/graphql",
     }
     return {
-        "shoots": {"namespaces": [project], "maxAge": "2s", "kyma": kyma},
+        "shoots": {"namespaces": [PROJECT], "maxAge": "2s", "kyma": kyma},
         "retries": {"shoot.deprovision": {"backoff": "300ms"}},
     }
 
@@ -49,16 +53,16 @@ def play(stage: Stage) -> None:
     stage.check("each shoot that has a route is gone", lambda: stage.admin.names(SHOOT, PROJECT) == ["orphan"])
 
     def records() -> list[Record]:
-        return [each for each in stage.ledger.audit.newest_first() if each.namespace in (PROJECT, "kcp-system")][::-1]
+        return [record for record in stage.audit_records() if record.namespace in (PROJECT, RUNTIMES_NAMESPACE)]
 
-    def calls() -> list[str]:
-        return [each.result.partition(":")[0] for each in records() if each.name == "trial"]
+    def broker_call_results() -> list[str]:
+        """Return the first word of each result. A colon and the details may follow that word."""
+        return [record.result.split(":")[0] for record in records() if record.name == "trial"]
 
-    stage.check("the broker's failed call was made again", lambda: calls() == ["unknown", "accepted"])
-    print_table(
-        ("WRITE", "OBJECT", "RESULT", "EVIDENCE"),
-        [(each.verb, f"{each.kind} {each.name}", each.result, each.evidence) for each in records()],
-    )
+    stage.check("the broker's failed call was made again", lambda: broker_call_results() == ["unknown", "accepted"])
+    rows = [(record.verb, f"{record.kind} {record.name}", record.result, record.evidence) for record in records()]
+    print_table(("WRITE", "OBJECT", "RESULT", "EVIDENCE"), rows)
+
     stage.say("\nThis one is Kyma's too, so it is never deleted directly:")
-    results = stage.submit("shoot.retire", namespace=PROJECT, name="orphan")
-    stage.check("the shoot without a route is kept", lambda: [each.outcome for each in results] == ["kept"])
+    outcomes = [result.outcome for result in stage.submit("shoot.retire", namespace=PROJECT, name="orphan")]
+    stage.check("the shoot without a route is kept", lambda: outcomes == ["kept"])

@@ -1,4 +1,7 @@
-"""Previews have owners, who are warned and can postpone. It leaves something on each page of the console."""
+"""Previews have owners, who are warned and can postpone.
+
+The scene also leaves something on each page of the console, for `deadhead demo --keep`.
+"""
 
 import time
 from typing import Any
@@ -12,31 +15,37 @@ from deadhead.sandbox.web import Reply, Request, WebServer
 from producers.demo.stage import Stage
 
 ORDER = 95
-PREVIEWS = {
-    ("preview-412", "shop"): {"checkout": "preview", "search": "preview", "load-test": "abandoned"},
-    ("preview-398", "payments"): {
-        "ledger": "preview",
-        "fraud-model": "shared",
-        "settlement": "shared",
-        "sandbox": "trial",
-    },
-}
-_messages: list[str] = []
+TEAMS = {"preview-412": "shop", "preview-398": "payments"}
+"""The team that owns each namespace."""
+DEPLOYMENTS = (
+    ("preview-412", "checkout", "preview"),
+    ("preview-412", "search", "preview"),
+    ("preview-412", "load-test", "abandoned"),
+    ("preview-398", "ledger", "preview"),
+    ("preview-398", "fraud-model", "shared"),
+    ("preview-398", "settlement", "shared"),
+    ("preview-398", "sandbox", "trial"),
+)
+"""The namespace and name of each Deployment, and its `use` label, which decides the rule that it falls under."""
+
+_chat_messages: list[str] = []
+"""What the stand-in for the shop team's chat has received. `prepare` starts that stand-in, and `play` reads this."""
 
 
 def prepare(stage: Stage) -> dict[str, Any]:
-    (stage.folder / "shop.url").write_text(stage.stack.enter_context(WebServer(_take)).url)
-    for namespace, team in PREVIEWS:
+    chat = stage.stack.enter_context(WebServer(_receive_chat_message))
+    (stage.folder / "shop.url").write_text(chat.url)
+    for namespace, team in TEAMS.items():
         stage.admin.namespace(namespace, labels={"team": team})
-    terms: dict[str, Obj] = {
-        "preview": {"name": "previews", "after": "20h", "warnFor": "1d"},
-        "abandoned": {"name": "abandoned-previews", "after": "0s"},
-        "shared": {"name": "shared-services", "after": "0s", "approval": True},
-        "trial": {"name": "sandboxes", "after": "2d", "mode": "dry-run"},
-    }
-    place = {"kinds": ["Deployment"], "namespaces": ["preview-*"]}
+
+    scope = {"kinds": ["Deployment"], "namespaces": ["preview-*"]}
     return {
-        "rules": [each | place | {"selector": f"use={use}"} for use, each in terms.items()],
+        "rules": [
+            {"name": "previews", "after": "20h", "warnFor": "1d", **scope, "selector": "use=preview"},
+            {"name": "abandoned-previews", "after": "0s", **scope, "selector": "use=abandoned"},
+            {"name": "shared-services", "after": "0s", "approval": True, **scope, "selector": "use=shared"},
+            {"name": "sandboxes", "after": "2d", "mode": "dry-run", **scope, "selector": "use=trial"},
+        ],
         "owners": {"from": ["label:team"]},
         "notify": {"routes": [{"owners": ["shop"], "topics": ["warned"], "urlFile": "shop.url", "format": "slack"}]},
     }
@@ -44,28 +53,29 @@ def prepare(stage: Stage) -> dict[str, Any]:
 
 def play(stage: Stage) -> None:
     stage.title('Owners are told, and can say "not yet" (the chat service is a stand-in)')
-    made = {
-        name: _plant(stage, namespace, name, use)
-        for (namespace, _), its in PREVIEWS.items()
-        for name, use in its.items()
-    }
-    stage.check("the shop team has been warned", lambda: any("checkout" in each for each in _messages))
-    stage.say(_messages[0])
+    deployments = {name: _plant_deployment(stage, namespace, name, use) for namespace, name, use in DEPLOYMENTS}
+    stage.check("the shop team has been warned", lambda: any("checkout" in message for message in _chat_messages))
+    stage.say(_chat_messages[0])
+
     stage.command("postpone", "deployment/checkout", "-n", "preview-412", "--cluster", "default", "--for", "3d")
-    until = parse_time(annotations(stage.admin.get(made["checkout"]) or {}).get(KEEP_UNTIL)) or 0
-    stage.check(f"checkout stays until {format_time(until)}", lambda: until > time.time() + 2 * DAY)
+    checkout = stage.admin.get(deployments["checkout"]) or {}
+    kept_until = parse_time(annotations(checkout).get(KEEP_UNTIL)) or 0
+    stage.check(f"checkout stays until {format_time(kept_until)}", lambda: kept_until > time.time() + 2 * DAY)
+
     stage.check("two deletions wait for approval", lambda: len(awaiting_approval(stage.ledger)) == 2)
     stage.command("objects", "--owner", "shop")
     stage.command("report", "--by", "owner", "--owner", "shop")
 
 
-def _take(call: Request) -> Reply:
-    _messages.append(call.json()["text"])
+def _receive_chat_message(request: Request) -> Reply:
+    _chat_messages.append(request.json()["text"])
     return Reply()
 
 
-def _plant(stage: Stage, namespace: str, name: str, use: str) -> Obj:
-    manifest = deployment(namespace, name, 2)
+def _plant_deployment(stage: Stage, namespace: str, name: str, use: str) -> Obj:
+    """Create a Deployment that requests CPU and memory, so that the report has something to count as freed."""
+    manifest = deployment(namespace, name, replicas=2)
     manifest["metadata"]["labels"] = {"use": use}
-    manifest["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "500m", "memory": "1Gi"}}
+    [container] = manifest["spec"]["template"]["spec"]["containers"]
+    container["resources"] = {"requests": {"cpu": "500m", "memory": "1Gi"}}
     return stage.admin.create(manifest)

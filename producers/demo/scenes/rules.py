@@ -12,14 +12,16 @@ ORDER = 85
 
 def prepare(stage: Stage) -> dict[str, Any]:
     stage.admin.namespace("reviews")
-    closed = {"kinds": ["cm"], "namespaces": ["reviews"], "when": "object.?data.?state.orValue('') == 'closed'"}
-    freeze = {"from": format_time(time.time() - DAY), "until": format_time(time.time() + DAY), "reason": "release week"}
+    is_closed = "object.?data.?state.orValue('') == 'closed'"
+    closed_reviews = {"kinds": ["cm"], "namespaces": ["reviews"], "when": is_closed}
+    now = time.time()
+    freeze = {"from": format_time(now - DAY), "until": format_time(now + DAY), "reason": "release week"}
     return {
         "rules": [
-            {"name": "closed-reviews", **closed, "selector": "!release", "after": "2s", "warnFor": "1s"},
+            {"name": "closed-reviews", **closed_reviews, "selector": "!release", "after": "2s", "warnFor": "1s"},
             {
                 "name": "release-reviews",
-                **closed,
+                **closed_reviews,
                 "selector": "release",
                 "after": "0s",
                 "schedule": {"freezes": [freeze]},
@@ -29,12 +31,17 @@ def prepare(stage: Stage) -> dict[str, Any]:
 
 
 def play(stage: Stage) -> None:
-    admin = stage.admin
     stage.title("Rules: a review goes 2 s after it is closed, with a warning, and never in a freeze")
-    for name, state, labels in (("pr-1", "closed", {}), ("pr-2", "open", {}), ("pr-3", "closed", {"release": "true"})):
-        metadata = {"namespace": "reviews", "name": name, "labels": labels}
-        admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"state": state}})
-    stage.check("the closed one is gone", lambda: admin.names(CONFIG_MAP, "reviews") == ["pr-2", "pr-3"])
+    _plant_review(stage, "pr-1", "closed", labels={})
+    _plant_review(stage, "pr-2", "open", labels={})
+    _plant_review(stage, "pr-3", "closed", labels={"release": "true"})
+
+    stage.check("the closed one is gone", lambda: stage.admin.names(CONFIG_MAP, "reviews") == ["pr-2", "pr-3"])
     stage.show_writes("reviews")
     for name in ("pr-2", "pr-3"):
         stage.command("explain", f"cm/{name}", "-n", "reviews", "--cluster", "default")
+
+
+def _plant_review(stage: Stage, name: str, state: str, labels: dict[str, str]) -> None:
+    metadata = {"namespace": "reviews", "name": name, "labels": labels}
+    stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"state": state}})

@@ -9,20 +9,23 @@ ORDER = 5
 
 
 def prepare(stage: Stage) -> dict[str, Any]:
-    admin, namespace = stage.admin, stage.admin.namespace("attic")
+    namespace = stage.admin.namespace("attic")
 
     def create(api_version: str, kind: str, name: str, labels: dict[str, str] | None = None, **body: object) -> None:
         metadata = {"namespace": namespace, "name": name, "labels": labels}
-        admin.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, **body})
+        stage.admin.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, **body})
 
-    for name in ("report-settings", "web-config-7f9c"):
-        create("v1", "ConfigMap", name)
-    create("v1", "ConfigMap", "sales-dashboard", {"grafana_dashboard": "1"})
+    # Only a suspended CronJob refers to the first ConfigMap. Nothing refers to the second, and Grafana finds the third
+    # by its label.
+    create("v1", "ConfigMap", "report-settings")
+    create("v1", "ConfigMap", "web-config-7f9c")
+    create("v1", "ConfigMap", "sales-dashboard", labels={"grafana_dashboard": "1"})
     container = {"name": "report", "image": "report", "envFrom": [{"configMapRef": {"name": "report-settings"}}]}
     job = {"template": {"spec": {"containers": [container], "restartPolicy": "Never"}}}
-    create(
-        "batch/v1", "CronJob", "report", spec={"schedule": "@monthly", "suspend": True, "jobTemplate": {"spec": job}}
-    )
+    cron_job = {"schedule": "@monthly", "suspend": True, "jobTemplate": {"spec": job}}
+    create("batch/v1", "CronJob", "report", spec=cron_job)
+
+    # No pod mounts this claim, and the Service selects no pod.
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "500Gi"}}}
     create("v1", "PersistentVolumeClaim", "old-exports", spec=claim)
     create("v1", "Service", "storefront", spec={"selector": {"app": "storefront"}, "ports": [{"port": 80}]})

@@ -11,7 +11,7 @@ from producers.cli.output import print_table
 from producers.demo.stage import Stage
 
 ORDER = 40
-HEALTH = "SeedSystemComponentsHealthy"
+HEALTH_CONDITION = "SeedSystemComponentsHealthy"
 
 
 def prepare(stage: Stage) -> dict[str, Any]:
@@ -25,22 +25,23 @@ def prepare(stage: Stage) -> dict[str, Any]:
 def play(stage: Stage) -> None:
     admin = stage.admin
 
-    def status(kind: str) -> object:
+    def status_of(condition_type: str) -> object:
         seed = admin.cluster.get(SEED, None, "aws-eu1")
-        return seed and dig(condition(seed, kind), "status")
+        return dig(condition(seed, condition_type), "status") if seed else None
 
     stage.title("Seed care (Seeds and ManagedResources are stand-ins)")
-    wait_for(lambda: status(HEALTH) == "True", "the seed to be found healthy")
+    wait_for(lambda: status_of(HEALTH_CONDITION) == "True", "the seed to be found healthy")
+
     stage.say("A system component of a healthy seed breaks, and the threshold is 2 s:")
     for component in admin.cluster.list(MANAGED_RESOURCE, "garden"):
         report_health(admin, component, "0 of 2 replicas are available")
-    wait_for(lambda: status(HEALTH) == "False", "the threshold to pass")
-    records = [each for each in stage.ledger.audit.newest_first() if each.kind == SEED.kind][::-1]
-    print_table(("WRITE", "SEED", "CONDITION"), [(each.verb, each.name, each.evidence) for each in records])
+    wait_for(lambda: status_of(HEALTH_CONDITION) == "False", "the threshold to pass")
+
+    records = [record for record in stage.audit_records() if record.kind == SEED.kind]
+    print_table(("WRITE", "SEED", "CONDITION"), [(record.verb, record.name, record.evidence) for record in records])
+    # The third word of a record's evidence is the status that was written.
+    written_statuses = [record.evidence.split()[2] for record in records]
     stage.check(
         "the seed went from True through Progressing to False, and kept its gardenlet's condition",
-        lambda: (
-            [each.evidence.split()[2] for each in records] == ["True", "Progressing", "False"]
-            and status("GardenletReady") == "True"
-        ),
+        lambda: written_statuses == ["True", "Progressing", "False"] and status_of("GardenletReady") == "True",
     )

@@ -18,38 +18,44 @@ ORDER = 70
 def prepare(stage: Stage) -> dict[str, Any]:
     install_snow(stage.admin)
     stage.admin.namespace("snow")
-    stage.env |= environment_for(stage.folder, [stage.stack.enter_context(SnowDevice(stage.folder))])
+    device = stage.stack.enter_context(SnowDevice(stage.folder))
+    stage.env |= environment_for(stage.folder, [device])
     stage.grant("snow", ("get", "create", "patch"), SECRET)
     return {"snow": {"cluster": "default"}}
 
 
 def play(stage: Stage) -> None:
-    admin, objects, file = stage.admin, cluster_file("snow"), stage.folder / "edge.yaml"
-    cluster, _, _, workers = objects
+    admin = stage.admin
+    file = stage.folder / "edge.yaml"
+    objects = cluster_file("snow")
+    cluster, _datacenter, _control_plane_machines, worker_machines = objects
+
     stage.title("EKS Anywhere on Snow (the CRDs and the device are stand-ins)")
-    workers["spec"]["containersVolume"] = {"size": 50}
+    worker_machines["spec"]["containersVolume"] = {"size": 50}
     file.write_text(yaml.safe_dump_all(objects))
     stage.command("snow", "validate", str(file), "--online", "--skip-ip-check")
-    _send(stage, "snow.apply", objects)
+    _submit_request(stage, "snow.apply", objects)
 
     stage.say("\nThe workers get a larger instance type and lose their volume:")
-    workers["spec"]["instanceType"] = "sbe-c.xlarge"
-    del workers["spec"]["containersVolume"]
+    worker_machines["spec"]["instanceType"] = "sbe-c.xlarge"
+    del worker_machines["spec"]["containersVolume"]
     file.write_text(yaml.safe_dump_all(objects))
     stage.command("snow", "diff", str(file))
 
     stage.say("\nDeleting the configs, while their Cluster exists and after it has gone:")
     admin.create(cluster)
-    results = _send(stage, "snow.delete", objects)
-    stage.check(
-        "configs in use are kept", lambda: {each.outcome for each in results} == {Outcome.KEPT} and admin.get(workers)
-    )
+    outcomes = {result.outcome for result in _submit_request(stage, "snow.delete", objects)}
+    stage.check("configs in use are kept", lambda: outcomes == {Outcome.KEPT} and admin.get(worker_machines))
+
     admin.delete(cluster)
-    _send(stage, "snow.delete", objects)
-    stage.check("they are gone now", lambda: not admin.names(MACHINE_CONFIG, "snow") + admin.names(DATACENTER, "snow"))
+    _submit_request(stage, "snow.delete", objects)
+    stage.check(
+        "they are gone now", lambda: not admin.names(MACHINE_CONFIG, "snow") and not admin.names(DATACENTER, "snow")
+    )
 
 
-def _send(stage: Stage, action: str, objects: list[Obj]) -> list[Result]:
+def _submit_request(stage: Stage, action: str, objects: list[Obj]) -> list[Result]:
+    """Store the manifests in Redis, and submit a request that names them by their digest."""
     namespace, name, manifests = prepare_request(objects)
     with stage.ledger.blobs.manifests.reserved(manifests) as digest:
         return stage.submit(action, namespace=namespace, name=name, params={"manifests": digest})

@@ -16,8 +16,10 @@ NAMESPACE = "previews"
 
 def prepare(stage: Stage) -> dict[str, Any]:
     stage.admin.namespace(NAMESPACE)
-    for name, ttl in (("fixtures", "forever"), ("mistyped", "1h30m"), ("pr-7", "30m"), ("pr-8", "2w")):
-        _plant(stage, name, ttl)
+    _plant_config_map(stage, "fixtures", "forever")
+    _plant_config_map(stage, "mistyped", "1h30m")  # A TTL has only one unit, so this one cannot be read.
+    _plant_config_map(stage, "pr-7", "30m")
+    _plant_config_map(stage, "pr-8", "2w")
     ttl_section = {"includeNamespaces": [NAMESPACE], "includeResources": ["configmaps"], "deleteNotification": "1h"}
     return {"ttl": ttl_section}
 
@@ -25,27 +27,29 @@ def prepare(stage: Stage) -> dict[str, Any]:
 def play(stage: Stage) -> None:
     admin = stage.admin
     stage.title("Expiry by TTL")
-    brief = _plant(stage, "pr-9", "2s")
+    short_lived = _plant_config_map(stage, "pr-9", "2s")
     stage.say(f"ConfigMap pr-9 has just been made with {JANITOR_TTL}: 2s. It sleeps beside these:")
     stage.submit("object.expire", cluster="default", namespace=NAMESPACE)
-    wait_for(lambda: not admin.get(brief), "pr-9 to expire", interval=0.005)
-    expiry = (parse_time(brief["metadata"]["creationTimestamp"]) or 0) + 2
-    stage.say(f"\npr-9 was gone {time.time() - expiry:.2f} s after its expiry.")
+
+    wait_for(lambda: not admin.get(short_lived), "pr-9 to expire", interval=0.005)
+    created_at = parse_time(short_lived["metadata"]["creationTimestamp"]) or 0
+    expired_at = created_at + 2
+    stage.say(f"\npr-9 was gone {time.time() - expired_at:.2f} s after its expiry.")
     stage.check(
         "pr-9 has left a backup, and the others are still there",
         lambda: (
-            stage.ledger.blobs.backups.get(brief["metadata"]["uid"])
+            stage.ledger.blobs.backups.get(short_lived["metadata"]["uid"])
             and admin.names(CONFIG_MAP, NAMESPACE) == ["fixtures", "mistyped", "pr-7", "pr-8"]
         ),
     )
 
-    def warned() -> list[str]:
-        found = admin.cluster.list(CONFIG_MAP, NAMESPACE)
-        return [each["metadata"]["name"] for each in found if NOTIFIED in each["metadata"]["annotations"]]
+    def warned_names() -> list[str]:
+        config_maps = admin.cluster.list(CONFIG_MAP, NAMESPACE)
+        return [obj["metadata"]["name"] for obj in config_maps if NOTIFIED in obj["metadata"]["annotations"]]
 
-    stage.check("pr-7 alone, which has less than an hour left, bears a warning", lambda: warned() == ["pr-7"])
+    stage.check("pr-7 alone, which has less than an hour left, bears a warning", lambda: warned_names() == ["pr-7"])
 
 
-def _plant(stage: Stage, name: str, ttl: str) -> Obj:
+def _plant_config_map(stage: Stage, name: str, ttl: str) -> Obj:
     metadata = {"namespace": NAMESPACE, "name": name, "annotations": {JANITOR_TTL: ttl}}
     return stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})

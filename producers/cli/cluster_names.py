@@ -1,0 +1,38 @@
+"""Checks `--cluster` for the commands that read only the ledger, and so may have no policy to check it against."""
+
+from contextlib import suppress
+from itertools import chain
+
+from deadhead.base.errors import InvalidInput
+from deadhead.base.text import shorten
+from deadhead.ledger import Ledger
+from deadhead.operations.clusters import known_clusters
+from deadhead.schema.fields import nearest
+from deadhead.schema.policy import load_policy
+
+
+def require_known_cluster(ledger: Ledger, cluster: str | None) -> None:
+    """Refuse a name that is not in the fleet or the audit log.
+
+    A misspelt name must not pass for a cluster on which nothing has happened.
+    """
+    if not cluster:
+        return
+
+    local_policy = None
+    with suppress(InvalidInput):
+        local_policy = load_policy()
+    policy = ledger.policies.in_force(local_policy) or local_policy
+    names = {known.name for known in known_clusters(ledger, policy)}
+    if cluster in names:
+        return
+
+    # The cluster may have left the fleet, and still have a history.
+    history = chain(ledger.audit.newest_first(), ledger.dry_runs.newest_first())
+    names |= {record.cluster for record in history}
+    if cluster in names:
+        return
+
+    # "*" is the cluster of a person's act on the whole fleet.
+    suggestion = nearest(cluster, sorted(names - {"*"}))
+    raise InvalidInput(f"unknown cluster {cluster:.80} ({shorten(suggestion, 300)})")
