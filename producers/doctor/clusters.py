@@ -1,4 +1,4 @@
-"""Each cluster: whether it answers, serves the kinds that the policy is about, and allows what the chains will ask."""
+"""Examines each cluster: whether it answers, serves the kinds that the policy is about, and grants the rights."""
 
 import time
 from collections import Counter
@@ -12,90 +12,123 @@ from deadhead.fleet.membership import Progress, across, contact_problem
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.objects import Resource
 from deadhead.operations.clusters import clusters
 from deadhead.operations.permissions import permissions
 from deadhead.schema.policy import Policy
-from producers.doctor import Finding
+from producers.doctor import Finding, Status
 from producers.doctor.proxies import examine_proxies
 from producers.doctor.rights import AccessReviews, examine_rights
 
-_TIMEOUT = 10
+_FIRST_REQUEST_TIMEOUT = 10
+"""How many seconds a cluster has to answer the first request, before it counts as not answering."""
 
 
 def examine_clusters(snapshot: Snapshot, progress: Progress | None = None) -> Iterator[Finding]:
-    for findings in across(snapshot.clusters.values(), lambda each: list(_examine(snapshot, each)), progress):
+    """Examine all clusters in service, several at a time, and then the sources that discover clusters."""
+
+    def findings_on(cluster: Cluster) -> list[Finding]:
+        return list(_examine_cluster(snapshot, cluster))
+
+    for findings in across(snapshot.clusters.values(), findings_on, progress):
         yield from findings
     if snapshot.policy.discover:
-        yield from _sources(snapshot)
+        yield from _examine_sources(snapshot)
 
 
 def examine_services(policy: Policy) -> Iterator[Finding]:
-    for probe in (probe for feature in FEATURES for probe in feature.probes(policy)):
-        try:
-            probe.call()
-            yield Finding("ok", probe.name, "it answers a look-up")
-        except DeadheadError as error:
-            yield Finding("failed", probe.name, str(error), f"check the network, and {probe.keys}")
+    """Make a harmless call to each outside service that a feature uses, such as the Kyma broker."""
+    for feature in FEATURES:
+        for probe in feature.probes(policy):
+            try:
+                probe.call()
+                yield Finding("ok", probe.name, "it answers a look-up")
+            except DeadheadError as error:
+                yield Finding("failed", probe.name, str(error), f"check the network, and {probe.keys}")
 
 
-def _sources(snapshot: Snapshot) -> Iterator[Finding]:
+def _examine_sources(snapshot: Snapshot) -> Iterator[Finding]:
+    """Count the clusters that each entry of `discover` has found, and report those that are refused or have twins."""
     statuses = clusters(snapshot)
-    for name in snapshot.policy.discover:
-        states = Counter(each.state for each in statuses if snapshot.policy.source_of(each.name) == name)
-        check, found = f"discover.{name}", ", ".join(f"{count:,} {state}" for state, count in states.items())
-        if problem := snapshot.problems.get(name):
+    for source in snapshot.policy.discover:
+        check = f"discover.{source}"
+        states = Counter(status.state for status in statuses if snapshot.policy.source_of(status.name) == source)
+        if problem := snapshot.problems.get(source):
             yield Finding("failed", check, problem, "check that it exists, and the right to list and watch it")
+        elif states:
+            yield Finding("ok", check, ", ".join(f"{count:,} {state}" for state, count in states.items()))
         else:
-            yield Finding("ok", check, found) if found else Finding("warning", check, "it has no cluster")
-    for each in statuses:
-        if each.state == "refused":
-            yield Finding("warning", f"cluster {each.name}", f"refused: {each.reason}", "mend it, or deselect it")
-        elif each.state == "ready" and each.reason:
-            yield Finding("warning", f"cluster {each.name}", each.reason, "give it one name: the stricter mode holds")
+            yield Finding("warning", check, "it has no cluster")
+
+    for status in statuses:
+        check = f"cluster {status.name}"
+        if status.state == "refused":
+            yield Finding("warning", check, f"refused: {status.reason}", "mend it, or deselect it")
+        elif status.state == "ready" and status.reason:
+            # The only remark on a cluster that is ready is that it has other names too.
+            yield Finding("warning", check, status.reason, "give it one name: the stricter mode holds")
 
 
-def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
+def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
+    """Examine one cluster. The first request that fails ends its examination with a failed finding."""
+    policy = snapshot.policy
     check = f"cluster {cluster.name}"
     try:
-        if snapshot.policy.discover and (problem := contact_problem(cluster)):
+        # A discovered fleet can be large, so a quick probe keeps a cluster that does not answer from holding it up.
+        if policy.discover and (problem := contact_problem(cluster)):
             raise Transient(problem)
-        version = cluster.read("/version", timeout=_TIMEOUT).get("gitVersion")
+        version = cluster.read("/version", timeout=_FIRST_REQUEST_TIMEOUT).get("gitVersion")
         discovery = cluster.discovery()
         yield Finding("ok", check, f"Kubernetes {version}")
-        if warning := skew_warning("its", (cluster.time() or time.time()) - time.time(), "this host's"):
-            yield Finding("warning", check, warning, "synchronise the clocks: an age must have passed by the slower")
+        yield from _examine_system_clock(check, cluster)
+
         for problem in discovery.broken.values():
-            yield Finding(
-                "warning",
-                check,
-                problem,
-                "mend its APIService, or remove a dead one: until then, its kinds are unknown",
-            )
-        wanted = permissions(view := View(snapshot, cluster.name, discovery))
-        for gap in (gap for feature in features_on(snapshot.policy, cluster.name) for gap in feature.gaps(view)):
-            yield Finding("failed" if gap.is_an_error else "warning", check, gap.problem, "mend the rule's `kinds`")
-        yield from _unserved(check, wanted, discovery)
+            remedy = "mend its APIService, or remove a dead one: until then, its kinds are unknown"
+            yield Finding("warning", check, problem, remedy)
+
+        view = View(snapshot, cluster.name, discovery)
+        needs = permissions(view)
+        yield from _examine_kinds_of_rules(check, view)
+        yield from _examine_served_kinds(check, needs, discovery)
+
         reviews = AccessReviews(cluster)
-        yield from examine_rights(cluster, snapshot.policy, discovery, wanted, reviews)
-        yield from examine_proxies(cluster, wanted, reviews)
+        yield from examine_rights(cluster, policy, discovery, needs, reviews)
+        yield from examine_proxies(cluster, needs, reviews)
     except DeadheadError as error:
-        source = snapshot.policy.source_of(cluster.name)
+        source = policy.source_of(cluster.name)
         access = f"what discover.{source} gives for it" if source else f"the kubeconfig of clusters.{cluster.name}"
         yield Finding("failed", check, str(error), f"check the network, and {access}")
 
 
-def _unserved(check: str, wanted: list[Permission], discovery: Discovery) -> Iterator[Finding]:
-    served = {(each.api_version, each.plural) for each in discovery.resources}
-    missing = {
-        need.resource: need.section
-        for need in wanted
-        if not (need.optional or need.is_wildcard or need.is_evidence)
-        and (need.resource.api_version, need.resource.plural) not in served
-    }
-    for resource, section in missing.items():
+def _examine_system_clock(check: str, cluster: Cluster) -> Iterator[Finding]:
+    cluster_time = cluster.time() or time.time()
+    if warning := skew_warning("its", cluster_time - time.time(), "this host's"):
+        yield Finding("warning", check, warning, "synchronise the clocks: an age must have passed by the slower")
+
+
+def _examine_kinds_of_rules(check: str, view: View) -> Iterator[Finding]:
+    """Report the kinds that rules name, and that the cluster cannot give them."""
+    for feature in features_on(view.policy, view.cluster):
+        for gap in feature.gaps(view):
+            status: Status = "failed" if gap.is_an_error else "warning"
+            yield Finding(status, check, gap.problem, "mend the rule's `kinds`")
+
+
+def _examine_served_kinds(check: str, needs: list[Permission], discovery: Discovery) -> Iterator[Finding]:
+    """Report each kind that a section cannot work without, and that the cluster does not serve."""
+    served = {(resource.api_version, resource.plural) for resource in discovery.resources}
+    section_by_missing_kind: dict[Resource, str] = {}
+    for need in needs:
+        # A kind that is only read as evidence need not be served, as it then has no objects.
+        must_be_served = not (need.optional or need.is_wildcard or need.is_evidence)
+        if must_be_served and (need.resource.api_version, need.resource.plural) not in served:
+            section_by_missing_kind[need.resource] = need.section
+
+    for resource, section in section_by_missing_kind.items():
         if resource.api_version in discovery.broken:
             problem = f"`{section}` needs {resource}, and {discovery.broken[resource.api_version]}"
-            yield Finding("failed", check, problem, "bring back the API server behind its APIService")
-            continue
-        remedy = f"install its CRD, or point `{section}` at the cluster that has it"
-        yield Finding("failed", check, f"it does not serve {resource} in {resource.api_version}", remedy)
+            remedy = "bring back the API server behind its APIService"
+        else:
+            problem = f"it does not serve {resource} in {resource.api_version}"
+            remedy = f"install its CRD, or point `{section}` at the cluster that has it"
+        yield Finding("failed", check, problem, remedy)

@@ -20,11 +20,15 @@ def examine_fields(snapshot: Snapshot) -> Iterator[Finding]:
     rules = [policy.rule_named(name) for name in policy.rule_names]
     if not any(rule and rule.expressions for rule in rules):
         return
-    for findings in across(snapshot.clusters.values(), lambda cluster: list(_examine(snapshot, cluster))):
+
+    def findings_on(cluster: Cluster) -> list[Finding]:
+        return list(_examine_cluster(snapshot, cluster))
+
+    for findings in across(snapshot.clusters.values(), findings_on):
         yield from findings
 
 
-def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
+def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     # `examine_clusters` reports a cluster that does not answer, and a kind that is not served.
     if contact_problem(cluster):
         return
@@ -39,15 +43,19 @@ def _examine(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _rules_with_kinds(view: View) -> Iterator[tuple[BaseRule, Resource]]:
-    """Pair each rule with the served kinds that it deletes. For `rules`, the features' permissions name those."""
+    """Pair each rule with the served kinds that it deletes.
+
+    An entry of `rules` may spell its kinds in many ways, so they are taken from the permissions that it asks for.
+    """
     policy = view.policy
-    pairs: dict[tuple[str, Resource], BaseRule] = {}
+    # A rule has a permission for each of its namespaces, and the dict keeps each rule and kind once.
+    rule_by_name_and_kind: dict[tuple[str, Resource], BaseRule] = {}
     for feature in features_on(policy, view.cluster):
         for permission in feature.permissions(view):
             rule = policy.rule_named(permission.rule)
             if rule and permission.section == "rules" and "delete" in permission.verbs:
-                pairs[rule.name, permission.resource] = rule
-    for (_, resource), rule in pairs.items():
+                rule_by_name_and_kind[rule.name, permission.resource] = rule
+    for (_, resource), rule in rule_by_name_and_kind.items():
         yield rule, resource
 
     serves_shoots = any(str(resource) == str(SHOOT) for resource in view.discovery.resources)

@@ -1,4 +1,4 @@
-"""Redis, and what it knows of workers, watchers and limits."""
+"""Examines Redis, and what Redis knows of the workers, the watchers and the work that is held up."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.ledger.limits import resume_command
 from deadhead.ledger.objects.record import ObjectState
+from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.store import FULL, TIGHT
 from deadhead.operations.holds import lifting_command
@@ -20,124 +21,161 @@ from deadhead.schema.policy import Policy
 from producers.cli.connection import open_ledger
 from producers.doctor import Finding, Status
 
-TOO_LONG = 5 * MINUTE
+MAX_BACKLOG_AGE = 5 * MINUTE
+"""If work has waited for a worker for more seconds than this, the workers do not keep up."""
+MAX_WATCH_SILENCE = 5 * MINUTE
+"""A watch that has not been heard from for more seconds than this counts as not working."""
 
 
 def examine_ledger(snapshot: Snapshot) -> Iterator[Finding]:
+    """Run every check that needs only Redis. Data in an older format is reported, and never migrated."""
     if not Settings().redis_url:
         remedy = "set it to a Redis that every process shares, unless all of them run on this machine"
         yield Finding("warning", "redis", "DEADHEAD_REDIS_URL is not set, so the private Redis is used", remedy)
     try:
         with open_ledger(Ledger.open) as ledger:
-            yield from _server(ledger)
-            yield from _processes(ledger)
-            yield from _workers(ledger, snapshot.policy)
-            yield from _watchers(ledger, snapshot)
-            yield from _held_up(ledger)
+            yield from _examine_server(ledger)
+            yield from _examine_processes(ledger)
+            yield from _examine_workers(ledger, snapshot.policy)
+            yield from _examine_watchers(ledger, snapshot)
+            yield from _examine_held_work(ledger)
     except OlderFormat as error:
         yield Finding("warning", "redis", str(error), "start this version's workers, and run `deadhead doctor` again")
     except DeadheadError as error:
         yield Finding("failed", "redis", str(error), "check DEADHEAD_REDIS_URL, and that the server runs")
 
 
-def _server(ledger: Ledger) -> Iterator[Finding]:
-    if not (server := ledger.store.server()).version:
+def _examine_server(ledger: Ledger) -> Iterator[Finding]:
+    """Check that Redis is set up to keep its data, has room, and has lost nothing."""
+    server = ledger.store.server()
+    if not server.version:
         remedy = "see for yourself that it has `appendonly yes` and `maxmemory-policy noeviction`"
         yield Finding("warning", "redis", "it answers, but will not say how it is set up", remedy)
         return
+
     faults = []
     if not server.append_only:
-        status: Status = "warning" if server.replicas else "failed"
+        status: Status = "failed"
         detail = "no append-only file: a crash loses jobs, audit records and pauses"
-        faults.append(
-            Finding(
-                status, "redis", detail + " unless a replica takes over" * bool(server.replicas), "set `appendonly yes`"
-            )
-        )
+        if server.replicas:
+            status = "warning"
+            detail += " unless a replica takes over"
+        faults.append(Finding(status, "redis", detail, "set `appendonly yes`"))
     if server.maxmemory_policy != "noeviction":
         detail = f"eviction policy {server.maxmemory_policy}: when memory is short it drops jobs and budgets"
         faults.append(Finding("failed", "redis", detail, "set `maxmemory-policy noeviction`"))
     if server.fullness >= TIGHT:
-        status, effect = (
-            ("failed", "new work is refused") if server.fullness >= FULL else ("warning", "intake is slowed")
-        )
-        detail = f"its memory is {server.fullness:.0%} of maxmemory, so {effect}"
-        faults.append(Finding(status, "redis", detail, "raise `maxmemory`, or shorten `retention` in the policy"))
+        faults.append(_short_of_memory(server.fullness))
     if not ledger.continuity.replicated():
-        faults.append(
-            Finding("failed", "redis", "no replica answers, so writes are held", "mend or remove the replicas")
-        )
+        detail = "no replica answers, so writes are held"
+        faults.append(Finding("failed", "redis", detail, "mend or remove the replicas"))
     if ledger.continuity.lost():
         remedy = "see what `deadhead audit` and `deadhead jobs` still have, then run `deadhead resume`"
         faults.append(Finding("failed", "redis", "it has lost data, so all deletions are held", remedy))
-    yield from faults or [Finding("ok", "redis", f"version {server.version}, append-only file, noeviction")]
+
+    yield from faults
+    if not faults:
+        yield Finding("ok", "redis", f"version {server.version}, append-only file, noeviction")
 
 
-def _processes(ledger: Ledger) -> Iterator[Finding]:
+def _short_of_memory(fullness: float) -> Finding:
+    usage = f"its memory is {fullness:.0%} of maxmemory"
+    remedy = "raise `maxmemory`, or shorten `retention` in the policy"
+    if fullness >= FULL:
+        return Finding("failed", "redis", f"{usage}, so new work is refused", remedy)
+    return Finding("warning", "redis", f"{usage}, so intake is slowed", remedy)
+
+
+def _examine_processes(ledger: Ledger) -> Iterator[Finding]:
+    """Check the system clock of this host and of each live process, and that each process is sure of its policy."""
     processes = ledger.processes.alive()
-    for whose, skew in [("this host's", ledger.store.skew()), *((f"{each.name}'s", each.skew) for each in processes)]:
-        if warning := skew_warning(whose, skew):
+    skews = [("this host's", ledger.store.skew())]
+    skews += [(f"{process.name}'s", process.skew) for process in processes]
+    for possessive, skew in skews:
+        if warning := skew_warning(possessive, skew):
             yield Finding("failed", "clock", warning, "synchronise the clocks: Deadhead goes by Redis's")
-    for each in processes:
-        if each.problem:
+
+    for process in processes:
+        if process.problem:
             remedy = "mend the file: no write is made while a worker's is in doubt"
-            yield Finding("failed", "policy", f"{each.name}: {each.problem}", remedy)
+            yield Finding("failed", "policy", f"{process.name}: {process.problem}", remedy)
 
 
-def _workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
-    groups, (waiting, age) = ledger.processes.policies(), ledger.backlog()
-    queue = f"the backlog is {waiting:,}, and its oldest has waited {format_duration(age)}"
-    if not groups:
-        # Commands bring a worker of their own, so an idle system may do without.
+def _examine_workers(ledger: Ledger, policy: Policy) -> Iterator[Finding]:
+    """Check that workers are alive, have one policy, and keep up with the work."""
+    workers_by_digest = ledger.processes.policies()
+    backlog, backlog_age = ledger.backlog()
+    backlog_detail = f"the backlog is {backlog:,}, and its oldest has waited {format_duration(backlog_age)}"
+
+    if not workers_by_digest:
         remedy = "start one: `celery -A workers worker`, or `deadhead up`"
-        yield Finding(
-            "failed" if waiting else "warning", "workers", f"none is alive{f'; {queue}' * bool(waiting)}", remedy
-        )
-        return
-    described = "; ".join(
-        f"{digest} ({group[0].mode}) on {', '.join(each.name for each in group)}" for digest, group in groups.items()
-    )
-    remedy = "give all of them the same policy, and restart them unless it has `reload: true`"
-    if len(groups) > 1:
-        yield Finding("failed", "workers", f"their policies differ, so work waits: {described}", remedy)
-    elif policy.digest not in groups:
-        yield Finding("warning", "workers", f"this policy is {policy.digest}, and differs from {described}", remedy)
-    else:
-        workers = groups[policy.digest]
-        slots = counted(sum(each.slots for each in workers), "slot")
-        yield Finding("ok", "workers", f"{len(workers)} alive, with this policy and {slots}")
-    if age > TOO_LONG:
-        urls = ", ".join(f"{each.health}/healthz" for group in groups.values() for each in group)
-        yield Finding(
-            "failed", "workers", queue, f"add workers, or look for a slow cluster or a stalled worker: {urls}"
-        )
-
-
-def _watchers(ledger: Ledger, snapshot: Snapshot) -> Iterator[Finding]:
-    by_cluster, now = defaultdict[str, dict[str, float]](dict), ledger.store.now()
-    for (cluster, source), moment in ledger.watchers.syncs().items():
-        by_cluster[cluster][source] = max(0, now - moment)
-    for name in watched_clusters(snapshot.policy, snapshot.clusters):
-        ages = by_cluster[name]
-        silent = sorted(source for source, age in ages.items() if age > TOO_LONG)
-        if ages and not silent:
-            yield Finding("ok", "watcher", f"heard from {name} {format_duration(max(ages.values()))} ago")
+        if backlog:
+            yield Finding("failed", "workers", f"none is alive; {backlog_detail}", remedy)
         else:
-            what = f"{', '.join(silent)} on {name}" if len(silent) < len(ages) else name
-            remedy = "start `deadhead watch`, or read its log; there is no need if you only use `deadhead run`"
-            yield Finding("warning", "watcher", f"none has heard from {what} in {format_duration(TOO_LONG)}", remedy)
+            # Commands bring a worker of their own, so an idle system may do without.
+            yield Finding("warning", "workers", "none is alive", remedy)
+        return
+
+    yield _compare_policies(workers_by_digest, policy)
+    if backlog_age > MAX_BACKLOG_AGE:
+        urls = [f"{worker.health}/healthz" for workers in workers_by_digest.values() for worker in workers]
+        remedy = f"add workers, or look for a slow cluster or a stalled worker: {', '.join(urls)}"
+        yield Finding("failed", "workers", backlog_detail, remedy)
 
 
-def _held_up(ledger: Ledger) -> Iterator[Finding]:
+def _compare_policies(workers_by_digest: dict[str, list[Heartbeat]], local: Policy) -> Finding:
+    """Compare the workers' policies with each other, and with the policy that `doctor` has read."""
+    descriptions = []
+    for digest, workers in workers_by_digest.items():
+        names = ", ".join(worker.name for worker in workers)
+        descriptions.append(f"{digest} ({workers[0].mode}) on {names}")
+    in_use = "; ".join(descriptions)
+    remedy = "give all of them the same policy, and restart them unless it has `reload: true`"
+
+    if len(workers_by_digest) > 1:
+        return Finding("failed", "workers", f"their policies differ, so work waits: {in_use}", remedy)
+    if local.digest not in workers_by_digest:
+        return Finding("warning", "workers", f"this policy is {local.digest}, and differs from {in_use}", remedy)
+    workers = workers_by_digest[local.digest]
+    slots = counted(sum(worker.slots for worker in workers), "slot")
+    return Finding("ok", "workers", f"{len(workers)} alive, with this policy and {slots}")
+
+
+def _examine_watchers(ledger: Ledger, snapshot: Snapshot) -> Iterator[Finding]:
+    """Check that some watcher has lately heard from every watch, on each cluster that the policy wants watched."""
+    now = ledger.store.now()
+    silences_by_cluster = defaultdict[str, dict[str, float]](dict)
+    for (cluster, watch), last_heard in ledger.watchers.syncs().items():
+        silences_by_cluster[cluster][watch] = max(0, now - last_heard)
+
+    for cluster in watched_clusters(snapshot.policy, snapshot.clusters):
+        silence_by_watch = silences_by_cluster[cluster]
+        silent_watches = sorted(watch for watch, silence in silence_by_watch.items() if silence > MAX_WATCH_SILENCE)
+        if silence_by_watch and not silent_watches:
+            longest_silence = format_duration(max(silence_by_watch.values()))
+            yield Finding("ok", "watcher", f"heard from {cluster} {longest_silence} ago")
+            continue
+
+        are_all_silent = len(silent_watches) == len(silence_by_watch)
+        unheard = cluster if are_all_silent else f"{', '.join(silent_watches)} on {cluster}"
+        detail = f"none has heard from {unheard} in {format_duration(MAX_WATCH_SILENCE)}"
+        remedy = "start `deadhead watch`, or read its log; there is no need if you only use `deadhead run`"
+        yield Finding("warning", "watcher", detail, remedy)
+
+
+def _examine_held_work(ledger: Ledger) -> Iterator[Finding]:
+    """Report what waits for a person: pauses, tripped breakers, parked and stuck jobs, and refused deletions."""
     for pause in ledger.pauses.standing():
         yield Finding("warning", "brakes", pause.reason, f"run `{lifting_command(pause)}`")
-    for budget in ledger.limits.breakers():
-        remedy = f"read `deadhead audit`, then run `{resume_command(budget)}`"
-        yield Finding("warning", "brakes", f"the {budget} budget is spent", remedy)
-    counts = ledger.jobs.counts()
+    for breaker in ledger.limits.breakers():
+        remedy = f"read `deadhead audit`, then run `{resume_command(breaker)}`"
+        yield Finding("warning", "brakes", f"the {breaker} budget is spent", remedy)
+
+    job_counts = ledger.jobs.counts()
     for state in (State.PARKED, State.STUCK):
-        if counts[state]:
-            yield Finding("warning", "jobs", f"{counts[state]:,} {state}", "see why with `deadhead jobs`")
+        if job_counts[state]:
+            yield Finding("warning", "jobs", f"{job_counts[state]:,} {state}", "see why with `deadhead jobs`")
+
     refused = sum(count for tally, count in ledger.objects.counts().items() if tally.state is ObjectState.REFUSED)
     if refused:
         yield Finding("warning", "objects", f"{refused:,} refused", "see why with `deadhead objects --state refused`")

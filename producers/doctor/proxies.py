@@ -20,7 +20,9 @@ from producers.doctor.rights import AccessReviews
 
 _REMEDY = "reach the API server directly, or give Deadhead a role in the proxy that sees every object"
 _OFTEN_FILTERED = (NAMESPACE, NODE, VOLUME, CLAIM, POD)
+"""The kinds whose lists such proxies are most likely to filter."""
 _NAMESPACES_SAMPLED = 5
+"""How many of the policy's namespaces are tried. Each costs a few requests."""
 
 
 def examine_proxies(cluster: Cluster, needs: list[Permission], reviews: AccessReviews) -> Iterator[Finding]:
@@ -28,31 +30,34 @@ def examine_proxies(cluster: Cluster, needs: list[Permission], reviews: AccessRe
     evidence = [need for need in needs if need.is_evidence]
     if not evidence:
         return
-    sign = next(_signs(cluster, evidence, reviews), None)
+    sign = next(_signs_of_a_filter(cluster, evidence, reviews), None)
     if sign:
         detail = f"its lists may be filtered, and what they hide cannot stop a deletion: {sign}"
         yield Finding("warning", f"cluster {cluster.name}", detail, _REMEDY)
 
 
-def _signs(cluster: Cluster, evidence: list[Permission], reviews: AccessReviews) -> Iterator[str]:
+def _signs_of_a_filter(cluster: Cluster, evidence: list[Permission], reviews: AccessReviews) -> Iterator[str]:
+    """Yield a phrase for each sign. The cheapest checks come first, since the caller takes only the first sign."""
     if product := _known_proxy(cluster.access()):
         yield f"its kubeconfig leads through {product}"
 
+    # A plain API server refuses a list that its own access review denies. A filter answers with a part of the list.
     for denied in reviews.denied(Permission(resource, ("list",)) for resource in _OFTEN_FILTERED):
         with suppress(DeadheadError):
             cluster.version(denied.resource)
             yield f"a list of {denied.resource} succeeds although the access review denies it"
 
     # Every cluster has these objects, so each must be in the list of its kind.
-    named = sorted({need.namespace for need in evidence if need.namespace})
-    for namespace in dict.fromkeys([*named[:_NAMESPACES_SAMPLED], "default", "kube-system"]):
+    policy_namespaces = sorted({need.namespace for need in evidence if need.namespace})
+    for namespace in dict.fromkeys([*policy_namespaces[:_NAMESPACES_SAMPLED], "default", "kube-system"]):
         with suppress(DeadheadError):
-            yield from _hidden(cluster, NAMESPACE, None, namespace, reviews)
+            yield from _signs_of_a_hidden_object(cluster, NAMESPACE, None, namespace, reviews)
         with suppress(DeadheadError):
-            yield from _hidden(cluster, CONFIG_MAP, namespace, "kube-root-ca.crt", reviews)
+            yield from _signs_of_a_hidden_object(cluster, CONFIG_MAP, namespace, "kube-root-ca.crt", reviews)
 
 
 def _known_proxy(access: Context) -> str | None:
+    """Return the name of the access proxy that a kubeconfig's context leads through, if it shows the marks of one."""
     server = urlsplit(access.server.server)
     plugin = PurePath(access.user.exec.command).stem if access.user.exec else None
     if plugin in ("tsh", "tbot") or access.server.tls_server_name.startswith("kube-teleport-proxy-alpn."):
@@ -64,23 +69,24 @@ def _known_proxy(access: Context) -> str | None:
     return None
 
 
-def _hidden(
+def _signs_of_a_hidden_object(
     cluster: Cluster, resource: Resource, namespace: str | None, name: str, reviews: AccessReviews
 ) -> Iterator[str]:
+    """Yield a phrase if an object is refused against the access review, or can be read but is missing from its list."""
     subject = object_name(resource.kind, namespace, name)
     try:
-        found = cluster.get(resource, namespace, name, metadata_only=True)
+        obj = cluster.get(resource, namespace, name, metadata_only=True)
     except Permanent as error:
         if error.status == 403 and not reviews.denied([Permission(resource, ("get",), namespace)]):
             yield f"reading {subject} is refused although the access review allows it"
         return
-    if found is None:
+    if obj is None:
         return
 
     listed = cluster.list(resource, namespace, fields=f"metadata.name={name}", metadata_only=True)
-    if cache_key(found) in map(cache_key, listed):
+    if cache_key(obj) in map(cache_key, listed):
         return
     # The object may simply have been deleted between the two requests.
-    found_again = cluster.get(resource, namespace, name, metadata_only=True)
-    if found_again and cache_key(found_again) == cache_key(found):
+    read_again = cluster.get(resource, namespace, name, metadata_only=True)
+    if read_again and cache_key(read_again) == cache_key(obj):
         yield f"{subject} exists, and the list of {resource} lacks it"

@@ -1,9 +1,15 @@
-"""Asks a cluster about each right that the policy needs, and says what a missing one would stop."""
+"""Asks a cluster about each right that the policy needs, and says what a missing right would stop.
+
+The questions are SelfSubjectAccessReviews, as for `kubectl auth can-i`. The denied rights are grouped by what they are
+for (a feature's work, evidence, or restores) and by their consequence, so that a narrow role gives a few findings and
+not hundreds.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 from deadhead.base.text import counted, shorten
 from deadhead.features.contract import Permission, Purpose
@@ -14,6 +20,20 @@ from deadhead.schema.policy import Policy
 from producers.doctor import Finding, Status
 
 _KINDS_NAMED = 8
+"""A finding names this many kinds for each set of verbs, and counts the rest."""
+_REVIEWS_AT_ONCE = 8
+"""How many access reviews are sent to one cluster at the same time."""
+
+
+class _ResourceAttributes(NamedTuple):
+    """What one access review asks about. The fields are named as in Kubernetes' ResourceAttributes."""
+
+    verb: str
+    group: str
+    resource: str
+    subresource: str
+    namespace: str
+    name: str
 
 
 class AccessReviews:
@@ -21,29 +41,36 @@ class AccessReviews:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._answers: dict[tuple[str, ...], bool] = {}
+        self._is_allowed: dict[_ResourceAttributes, bool] = {}
 
     @property
     def asked(self) -> int:
-        return len(self._answers)
+        """How many different access reviews have been sent."""
+        return len(self._is_allowed)
 
     def denied(self, needs: Iterable[Permission]) -> list[Permission]:
         """Return what the cluster denies of `needs`, as permissions with one verb each."""
         questions = [replace(need, verbs=(verb,)) for need in needs for verb in need.verbs]
-        unanswered = list({_attributes(question) for question in questions} - self._answers.keys())
-        with ThreadPoolExecutor(8) as pool:
-            self._answers.update(zip(unanswered, pool.map(self._ask, unanswered), strict=True))
-        return [question for question in questions if not self._answers[_attributes(question)]]
+        unanswered = list({_attributes_of(question) for question in questions} - self._is_allowed.keys())
+        with ThreadPoolExecutor(_REVIEWS_AT_ONCE) as pool:
+            answers = pool.map(self._ask, unanswered)
+            self._is_allowed.update(zip(unanswered, answers, strict=True))
+        return [question for question in questions if not self._is_allowed[_attributes_of(question)]]
 
-    def _ask(self, attributes: tuple[str, ...]) -> bool:
-        names = ("verb", "group", "resource", "subresource", "namespace", "name")
-        return self._cluster.allows(dict(zip(names, attributes, strict=True)))
+    def _ask(self, attributes: _ResourceAttributes) -> bool:
+        return self._cluster.allows(attributes._asdict())
 
 
-def _attributes(question: Permission) -> tuple[str, ...]:
+def _attributes_of(question: Permission) -> _ResourceAttributes:
     [verb] = question.verbs
-    resource = question.resource
-    return verb, resource.group, resource.plural, question.subresource, question.namespace or "", question.object_name
+    return _ResourceAttributes(
+        verb=verb,
+        group=question.resource.group,
+        resource=question.resource.plural,
+        subresource=question.subresource,
+        namespace=question.namespace or "",
+        name=question.object_name,
+    )
 
 
 def examine_rights(
@@ -59,10 +86,10 @@ def examine_rights(
             denied.append(need)
 
     check = f"cluster {cluster.name}"
-    grant_it = f"grant it: `deadhead policy rbac --cluster {cluster.name}` prints the roles"
-    yield from _missing_for_work(check, grant_it, denied, cluster, policy)
-    yield from _missing_for_evidence(check, grant_it, denied)
-    yield from _missing_for_restore(check, grant_it, denied)
+    grant_remedy = f"grant it: `deadhead policy rbac --cluster {cluster.name}` prints the roles"
+    yield from _missing_for_work(check, grant_remedy, denied, cluster, policy)
+    yield from _missing_for_evidence(check, grant_remedy, denied)
+    yield from _missing_for_restore(check, grant_remedy, denied)
     if reviews.asked and not denied:
         yield Finding("ok", check, f"it grants the {counted(reviews.asked, 'permission')} that this policy needs")
 
@@ -70,6 +97,7 @@ def examine_rights(
 def _worth_asking(
     cluster: Cluster, policy: Policy, discovery: Discovery, needs: list[Permission], reviews: AccessReviews
 ) -> Iterator[Permission]:
+    """Yield the needs whose denial would say something about this cluster."""
     served = {str(resource) for resource in discovery.resources}
     for need in needs:
         if need.is_evidence and not (need.is_wildcard or str(need.resource) in served):
@@ -82,13 +110,15 @@ def _worth_asking(
 
 
 def _may_delete_everywhere(section: str, needs: list[Permission], reviews: AccessReviews) -> bool:
+    """Tell whether the account may delete for this section in any namespace. It then needs the evidence there too."""
     deletions = [need for need in needs if need.section == section and "delete" in need.verbs]
     return not reviews.denied(replace(deletion, verbs=("delete",)) for deletion in deletions)
 
 
 def _missing_for_work(
-    check: str, grant_it: str, denied: list[Permission], cluster: Cluster, policy: Policy
+    check: str, grant_remedy: str, denied: list[Permission], cluster: Cluster, policy: Policy
 ) -> Iterator[Finding]:
+    """Report each section's missing rights. An optional right, or one that only enforcing needs, gives a warning."""
     groups = defaultdict[tuple[str, bool], list[Permission]](list)
     for need in denied:
         if need.purpose is Purpose.WORK:
@@ -98,24 +128,26 @@ def _missing_for_work(
         status: Status = "failed" if needed_now else "warning"
         urgency = "needs" if needed_now else "may later need"
         alternatives = dict.fromkeys(need.otherwise for need in group if need.otherwise)
-        remedy = "; ".join([grant_it, *alternatives])
-        yield Finding(status, check, f"not permitted: `{section}` {urgency} to {_spell(group)}", remedy)
+        remedy = "; ".join([grant_remedy, *alternatives])
+        yield Finding(status, check, f"not permitted: `{section}` {urgency} to {_describe_rights(group)}", remedy)
 
 
-def _missing_for_evidence(check: str, grant_it: str, denied: list[Permission]) -> Iterator[Finding]:
+def _missing_for_evidence(check: str, grant_remedy: str, denied: list[Permission]) -> Iterator[Finding]:
+    """Report the missing rights to read evidence, grouped by the deletions that they block."""
     groups = defaultdict[tuple[str, bool], list[Permission]](list)
     for need in denied:
         if need.is_evidence:
             groups[_consequence(need), need.optional].append(need)
     for (consequence, optional), group in groups.items():
         status: Status = "warning" if optional else "failed"
-        remedy = grant_it
+        remedy = grant_remedy
         if any(need.can_be_ignored and need.is_blocking for need in group):
             remedy += "; or name the kinds that may go unseen in protect.ignoreUnlistable"
-        yield Finding(status, check, f"not permitted: cannot {_spell(group)}, so {consequence}", remedy)
+        yield Finding(status, check, f"not permitted: cannot {_describe_rights(group)}, so {consequence}", remedy)
 
 
 def _consequence(need: Permission) -> str:
+    """Say what follows if the right to read this evidence is missing."""
     if not need.is_blocking:
         return "an API group that discovery leaves out may go unnoticed"
     deleter = f"rule {need.rule}" if need.section == "rules" else f"`{need.section}`"
@@ -126,20 +158,24 @@ def _consequence(need: Permission) -> str:
     return f"deletions by {deleter} are blocked wherever that right is missing"
 
 
-def _missing_for_restore(check: str, grant_it: str, denied: list[Permission]) -> Iterator[Finding]:
+def _missing_for_restore(check: str, grant_remedy: str, denied: list[Permission]) -> Iterator[Finding]:
     group = [need for need in denied if need.purpose is Purpose.RESTORE]
     if group:
-        detail = f"not permitted: cannot {_spell(group)}, so `deadhead restore` cannot bring those back in full"
-        yield Finding("warning", check, detail, grant_it)
+        detail = (
+            f"not permitted: cannot {_describe_rights(group)}, so `deadhead restore` cannot bring those back in full"
+        )
+        yield Finding("warning", check, detail, grant_remedy)
 
 
-def _spell(questions: list[Permission]) -> str:
+def _describe_rights(questions: list[Permission]) -> str:
     """Write permissions with one verb each as a phrase, such as `list, watch pods, services in shop`."""
+    # First gather the verbs on each kind in each namespace. The inner dict serves as an ordered set.
     verbs_by_target = defaultdict[tuple[str, str | None], dict[str, None]](dict)
     for question in questions:
         kind = str(replace(question, namespace=None))
         verbs_by_target[kind, question.namespace].update(dict.fromkeys(question.verbs))
 
+    # Then gather the kinds that lack the same verbs in the same namespace.
     kinds_by_terms = defaultdict[tuple[str, str | None], list[str]](list)
     for (kind, namespace), verbs in verbs_by_target.items():
         kinds_by_terms[", ".join(verbs), namespace].append(kind)
