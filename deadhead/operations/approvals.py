@@ -1,6 +1,10 @@
-"""Approve and reject a deletion. Each is bound to the object's UID, and to the version of its record that was shown.
+"""Approves and rejects deletions.
 
-`by` is the name that the audit log shows.
+A person decides on what they were shown. So a decision is bound to the object's UID and, if the caller names one, to
+the version of the object's record. All objects of one call are changed in one transaction, with their audit records.
+
+A decision counts as soon as it is in the record. A worker also writes a rejection on the object itself, so that the
+rejection outlives a loss of Redis's data.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,24 +20,28 @@ from deadhead.ledger.objects.transitions import Edit, Transition
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
 from deadhead.operations.objects import Entry, Query, changed_since_shown, entry_of, require_version
-from deadhead.operations.subjects import Subject, Visible, everything, given_reason
+from deadhead.operations.subjects import Subject, Visible, clean_reason, everything
 from deadhead.schema.events import Event
 
 MAX_REJECTIONS = 10_000
+"""The most rejections that may stand at one time. They never expire, and are all read before a deletion."""
 
 
 def awaiting_approval(ledger: Ledger, visible: Visible = everything) -> list[Entry]:
-    return [entry_of(record) for record in objects.records(ledger, Query([ObjectState.AWAITING_APPROVAL]), "", visible)]
+    return _entries_in_state(ledger, ObjectState.AWAITING_APPROVAL, visible)
 
 
 def rejected(ledger: Ledger, visible: Visible = everything) -> list[Entry]:
-    return [entry_of(record) for record in objects.records(ledger, Query([ObjectState.REJECTED]), "", visible)]
+    return _entries_in_state(ledger, ObjectState.REJECTED, visible)
 
 
-def undecided(ledger: Ledger, uids: Sequence[str], visible: Visible = everything) -> list[Entry]:
-    """Return the entries of objects that a person is about to decide on. Fail if any has gone."""
-    found = ledger.objects.get_all(uids).values()
-    entries = [entry_of(record) for record in found if record.state and visible(record.place.action, record.about())]
+def entries_to_decide_on(ledger: Ledger, uids: Sequence[str], visible: Visible = everything) -> list[Entry]:
+    """Return the entries of the objects that a person is about to decide on. Fail if any of the objects has gone."""
+    entries = [
+        entry_of(record)
+        for record in ledger.objects.get_all(uids).values()
+        if record.state and visible(record.place.action, record.about())
+    ]
     if len(entries) < len(set(uids)):
         raise NotFound("an object that was shown no longer waits: it has gone, or no longer has a time to go")
     return entries
@@ -42,98 +50,123 @@ def undecided(ledger: Ledger, uids: Sequence[str], visible: Visible = everything
 def approve(
     ledger: Ledger, by: str, subjects: Sequence[Subject], reason: str = "", visible: Visible = everything
 ) -> list[Entry]:
-    """Approve all of the objects or none. That lifts a rejection too."""
+    """Approve the deletion of all of the objects, or of none. An approval also lifts a rejection."""
+    reason = clean_reason(reason)
 
-    def is_open(record: ObjectRecord) -> bool:
-        return record.state in (ObjectState.AWAITING_APPROVAL, ObjectState.REJECTED) or bool(record.approval)
+    def add_approval(record: ObjectRecord, now: float) -> ObjectRecord:
+        return transitions.approved(record, by, reason, now)
 
-    def approval(record: ObjectRecord, now: float) -> ObjectRecord:
-        return transitions.approved(record, by, given_reason(reason), now)
+    def audit_record(record: ObjectRecord) -> Record:
+        return operators_record(by, "approve", reason or record.reason, **record.about().about())
 
-    def audited(record: ObjectRecord) -> Record:
-        return operators_record(by, "approve", given_reason(reason) or record.reason, **record.about().about())
-
-    chosen = _chosen(ledger, subjects, visible, is_open, "waiting for approval: see `deadhead objects`")
-    decided = _decide(ledger, chosen, is_open, approval, audited)
-    for record in decided:
+    wanted_state = "waiting for approval: see `deadhead objects`"
+    shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_approved, wanted_state)
+    records = _store_decision(ledger, shown_versions, _can_be_approved, add_approval, audit_record)
+    for record in records:
         if record.rejection_lifted:
             ledger.send(rejection_event(entry_of(record)), by)
-    _wake_their_jobs(ledger, decided)
-    return list(map(entry_of, decided))
+    _wake_jobs(ledger, records)
+    return [entry_of(record) for record in records]
 
 
 def reject(
     ledger: Ledger, by: str, subjects: Sequence[Subject], reason: str, visible: Visible = everything
 ) -> list[Entry]:
-    """Reject all of the objects or none. Any can be rejected whose deletion has not been accepted yet."""
-    if not (reason := given_reason(reason)):
+    """Reject the deletion of all of the objects, or of none. An object need not await approval to be rejected."""
+    reason = clean_reason(reason)
+    if not reason:
         raise InvalidInput("a rejection needs a reason")
     if len(ledger.objects.rejections()) + len(subjects) > MAX_REJECTIONS:
         raise InvalidInput(f"{MAX_REJECTIONS:,} rejections stand: lift some, and annotate deadhead.io/keep instead")
-    words = f"rejected by {by} at {format_time(ledger.store.now())}: {reason}; `deadhead approve` lifts that"
+    shown_reason = f"rejected by {by} at {format_time(ledger.store.now())}: {reason}; `deadhead approve` lifts that"
 
-    def is_open(record: ObjectRecord) -> bool:
-        return bool(record.state and not record.state.is_leaving)
+    def add_rejection(record: ObjectRecord, now: float) -> ObjectRecord:
+        return transitions.rejected(record, by, shown_reason, now)
 
-    def rejection(record: ObjectRecord, now: float) -> ObjectRecord:
-        return transitions.rejected(record, by, words, now)
-
-    def audited(record: ObjectRecord) -> Record:
+    def audit_record(record: ObjectRecord) -> Record:
         return operators_record(by, "reject", reason, **record.about().about())
 
-    chosen = _chosen(ledger, subjects, visible, is_open, "waiting to be deleted: see `deadhead objects`")
-    decided = _decide(ledger, chosen, is_open, rejection, audited)
-    entries = list(map(entry_of, decided))
+    wanted_state = "waiting to be deleted: see `deadhead objects`"
+    shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_rejected, wanted_state)
+    records = _store_decision(ledger, shown_versions, _can_be_rejected, add_rejection, audit_record)
+    entries = [entry_of(record) for record in records]
     for entry in entries:
         ledger.send(rejection_event(entry), by)
-    _wake_their_jobs(ledger, decided)
+    _wake_jobs(ledger, records)
     return entries
 
 
 def rejection_event(entry: Entry) -> Event:
-    """Make the event by which a worker writes a rejection on its object, or takes a lifted one off."""
-    kind = ".".join(filter(None, (entry.kind, group_of(entry.api_version))))
-    place = entry.model_dump(include={"cluster", "namespace", "name", "uid"})
-    return Event(action="rejection.write", **place, params={"kind": kind})
+    """Make the event by which a worker writes a rejection on its object, or takes a lifted rejection off."""
+    group = group_of(entry.api_version)
+    kind = f"{entry.kind}.{group}" if group else entry.kind
+    target = entry.model_dump(include={"cluster", "namespace", "name", "uid"})
+    return Event(action="rejection.write", **target, params={"kind": kind})
 
 
-def _chosen(
-    ledger: Ledger, subjects: Sequence[Subject], visible: Visible, is_open: Callable[[ObjectRecord], bool], state: str
-) -> dict[str, int | None]:
-    """Find the UID that each subject means, with the version that its person has seen."""
-    chosen = {}
-    for subject in subjects:
-        found = objects.named(ledger, subject, visible)
-        if subject.version is None:
-            found = list(filter(is_open, found))
-        chosen[objects.the_one(subject, found, state).place.uid] = subject.version
-    return chosen
+def _entries_in_state(ledger: Ledger, state: ObjectState, visible: Visible) -> list[Entry]:
+    return [entry_of(record) for record in objects.records(ledger, Query(states=[state]), visible=visible)]
 
 
-def _decide(
+def _can_be_approved(record: ObjectRecord) -> bool:
+    """Tell whether an approval applies to the object. Approving an object a second time is no error."""
+    return record.state in (ObjectState.AWAITING_APPROVAL, ObjectState.REJECTED) or bool(record.approval)
+
+
+def _can_be_rejected(record: ObjectRecord) -> bool:
+    """Tell whether a rejection still comes in time, which it does until the cluster has accepted the deletion."""
+    return record.state is not None and not record.state.is_leaving
+
+
+def _resolve_subjects(
     ledger: Ledger,
-    versions: Mapping[str, int | None],
-    is_open: Callable[[ObjectRecord], bool],
+    subjects: Sequence[Subject],
+    visible: Visible,
+    can_be_decided: Callable[[ObjectRecord], bool],
+    wanted_state: str,
+) -> dict[str, int | None]:
+    """Find the object that each subject means. Return the versions that the person has seen, by the objects' UIDs."""
+    shown_versions = {}
+    for subject in subjects:
+        candidates = objects.records_matching(ledger, subject, visible)
+        # With a version, a record in another state stays a candidate, so that the person is told what has changed.
+        if subject.version is None:
+            candidates = [record for record in candidates if can_be_decided(record)]
+        record = objects.choose_one(subject, candidates, wanted_state)
+        shown_versions[record.place.uid] = subject.version
+    return shown_versions
+
+
+def _store_decision(
+    ledger: Ledger,
+    shown_versions: Mapping[str, int | None],
+    can_be_decided: Callable[[ObjectRecord], bool],
     edit: Edit,
-    audited: Callable[[ObjectRecord], Record],
+    audit_record: Callable[[ObjectRecord], Record],
 ) -> list[ObjectRecord]:
-    def transition_for(version: int | None) -> Transition:
+    """Apply `edit` to all of the records or to none, and return the records as they are afterwards.
+
+    The checks are part of the transition, so they are made on the very record that is replaced.
+    """
+
+    def transition_for(shown_version: int | None) -> Transition:
         def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
-            require_version(record, version)
+            require_version(record, shown_version)
             if not record:
                 raise NotFound(changed_since_shown(None))
-            if not is_open(record):
+            if not can_be_decided(record):
                 raise NotFound(f"nothing was done: {record.place} is {record.state}: {record.reason}")
             return edit(record, now)
 
         return transition
 
-    changed = ledger.objects.change_together({uid: transition_for(shown) for uid, shown in versions.items()}, audited)
-    return [after for _, after in changed.values() if after]
+    transitions_by_uid = {uid: transition_for(version) for uid, version in shown_versions.items()}
+    changes = ledger.objects.change_together(transitions_by_uid, audit_record)
+    return [change.after for change in changes.values() if change.after]
 
 
-def _wake_their_jobs(ledger: Ledger, decided: list[ObjectRecord]) -> None:
-    """Wake the jobs that wait with the objects. Any other object has a look that is due now."""
+def _wake_jobs(ledger: Ledger, records: list[ObjectRecord]) -> None:
+    """Wake the jobs that wait with these objects. For an object with no job, the decision has made its look due."""
     ledger.jobs.note_release()
-    for job in {record.job for record in decided if record.job}:
-        ledger.controls.wake_one(job, [State.HELD, State.SLEEPING])
+    for job_id in {record.job for record in records if record.job}:
+        ledger.controls.wake_one(job_id, [State.HELD, State.SLEEPING])

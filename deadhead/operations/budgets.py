@@ -1,4 +1,7 @@
-"""Says in a plan where more would be deleted than a budget allows."""
+"""Notes in a plan where more would be deleted than a budget allows.
+
+A plan or a dry run charges no budget. Without these notes, it would promise deletions that a real run holds.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,30 +10,40 @@ from deadhead.base.times import format_duration
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result
 
+_BUDGET_BY_KIND = {"Shoot": "shoots", "Pod": "pods"}
+
 
 def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
-    """Add a note to each deletion that is one of more than its budget lets go in one window."""
-    going = [result for result in results if result.outcome is Outcome.WOULD_DELETE]
-    by_budget = Counter(_budget(result) for result in going)
-    by_cluster = Counter((_budget(result), result.cluster) for result in going)
-    by_rule = Counter(result.rule for result in going)
+    """Return the results, with a note on each deletion whose budget cannot let all of its deletions go in one window.
 
-    def noted(result: Result) -> Result:
-        budget, rule = _budget(result), policy.rule_named(result.rule or "")
+    Every deletion of such a budget gets the note, because a plan cannot know which of them a real run reaches first.
+    """
+    deletions = [result for result in results if result.outcome is Outcome.WOULD_DELETE]
+    count_by_budget = Counter(_budget_of(result) for result in deletions)
+    count_by_cluster = Counter((_budget_of(result), result.cluster) for result in deletions)
+    count_by_rule = Counter(result.rule for result in deletions)
+
+    def with_note(result: Result) -> Result:
+        budget = _budget_of(result)
+        rule = policy.rule_named(result.rule or "")
+        rule_limit = rule.limit(budget) if rule else None
+        cluster_limit = getattr(policy.budget.per_cluster, budget)
+        fleet_limit = getattr(policy.budget, budget)
         narrowest_first = (
-            ("its rule's", rule.limit(budget) if rule else None, by_rule[result.rule]),
-            ("its cluster's", getattr(policy.budget.per_cluster, budget), by_cluster[budget, result.cluster]),
-            ("the", getattr(policy.budget, budget), by_budget[budget]),
+            (f"its rule's {budget} budget", rule_limit, count_by_rule[result.rule]),
+            (f"its cluster's {budget} budget", cluster_limit, count_by_cluster[budget, result.cluster]),
+            (f"the {budget} budget", fleet_limit, count_by_budget[budget]),
         )
-        for whose, limit, count in narrowest_first:
+        for label, limit, count in narrowest_first:
             if limit is not None and count > limit:
                 window = format_duration(policy.budget.per)
-                note = f"{whose} {budget} budget lets {limit:,} of these {count:,} go in {window}, and holds the rest"
+                note = f"{label} lets {limit:,} of these {count:,} go in {window}, and holds the rest"
                 return result.model_copy(update={"reason": f"{result.reason}; {note}"})
         return result
 
-    return [noted(result) if result.outcome is Outcome.WOULD_DELETE else result for result in results]
+    return [with_note(result) if result.outcome is Outcome.WOULD_DELETE else result for result in results]
 
 
-def _budget(result: Result) -> str:
-    return {"Shoot": "shoots", "Pod": "pods"}.get(result.kind, "objects")
+def _budget_of(result: Result) -> str:
+    """Return the name of the budget that the deletion counts against."""
+    return _BUDGET_BY_KIND.get(result.kind, "objects")

@@ -26,10 +26,13 @@ from deadhead.kube.discovery import CORE
 from deadhead.ledger import Ledger
 
 SHORTEST_INTERVAL = 15
+"""The seconds between two checks of a cluster in a small fleet."""
 LONGEST_INTERVAL = 2 * MINUTE
+"""The most seconds between two checks of a cluster, however large the fleet is."""
 CHECKS_PER_SECOND = 10
 """A large fleet is checked less often, so as to stay near this rate."""
 CHECKS_AT_ONCE = 8
+"""How many clusters one process checks at the same time. A cluster that does not answer takes up one thread."""
 
 
 def access_problem(snapshot: Snapshot, cluster: Cluster) -> str:
@@ -45,19 +48,23 @@ def access_problem(snapshot: Snapshot, cluster: Cluster) -> str:
 def _wanted_watches(snapshot: Snapshot, cluster: Cluster) -> list[Watch]:
     """Return one watch for each kind and namespace that the policy works on."""
     wanted = watches(View(snapshot, cluster.name))
+    # A feature with a `rediscover` watch chooses its other watches by the kinds that the cluster serves.
     if any(watch.rediscover for watch in wanted):
         wanted = watches(View(snapshot, cluster.name, cluster.discovery()))
     # Of several watches on one place, a required one comes last and so wins.
     wanted.sort(key=lambda watch: not watch.optional)
-    return list({(watch.resource, watch.namespace): watch for watch in wanted if not watch.rediscover}.values())
+    watch_by_place = {(watch.resource, watch.namespace): watch for watch in wanted if not watch.rediscover}
+    return list(watch_by_place.values())
 
 
 def _refusal_of_lists(cluster: Cluster, wanted: list[Watch]) -> str:
     """Return the first refusal of a required kind. If every kind is optional, one that can be listed is enough."""
     required = [watch for watch in wanted if not watch.optional]
     if required:
-        refusals = (_refusal_of_list(cluster, watch) for watch in required)
-        return next(filter(None, refusals), "")
+        for watch in required:
+            if refusal := _refusal_of_list(cluster, watch):
+                return refusal
+        return ""
 
     first_refusal = ""
     for watch in wanted:
@@ -69,7 +76,10 @@ def _refusal_of_lists(cluster: Cluster, wanted: list[Watch]) -> str:
 
 
 def _refusal_of_list(cluster: Cluster, watch: Watch) -> str:
-    """Return the words of a 401 or 403. Any other answer, such as for a missing CRD, is that one kind's trouble."""
+    """Try to list the watch's kind, and return the message of a 401 or 403.
+
+    Any other error, such as for a missing CRD, is the trouble of that one kind and not of the cluster.
+    """
     try:
         cluster.version(watch.resource, watch.namespace, CONTACT_TIMEOUT)
     except NoAnswer:
@@ -91,6 +101,7 @@ class ClusterChecker:
         self._health = ledger.cluster_health
         self._now = ledger.store.now
         self._threads = ThreadPoolExecutor(CHECKS_AT_ONCE)
+        # The clusters whose check is queued or running in this process.
         self._pending: set[str] = set()
 
     def check_overdue(self, snapshot: Snapshot) -> None:
@@ -109,6 +120,7 @@ class ClusterChecker:
                     self._threads.submit(self._check_one, snapshot, name)
 
     def stop(self) -> None:
+        """Drop the checks that have not started, and do not wait for the others."""
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _check_one(self, snapshot: Snapshot, name: str) -> None:
@@ -124,7 +136,10 @@ class ClusterChecker:
 
 
 def _problem_now(snapshot: Snapshot, cluster: Cluster) -> str:
-    """Send a probe's request and then the check's. `Cluster.probe` would store an answer by which jobs are held."""
+    """Return why the cluster cannot be worked on, or an empty string if it can.
+
+    This sends a probe's request itself. `Cluster.probe` would also store the answer, and jobs are held by that answer.
+    """
     try:
         cluster.fingerprint(CONTACT_TIMEOUT)
     except DeadheadError as error:
@@ -133,4 +148,6 @@ def _problem_now(snapshot: Snapshot, cluster: Cluster) -> str:
 
 
 def _interval(snapshot: Snapshot) -> float:
-    return min(max(SHORTEST_INTERVAL, len(snapshot.clusters) / CHECKS_PER_SECOND), LONGEST_INTERVAL)
+    """Return the seconds between two checks of one cluster."""
+    seconds_for_whole_fleet = len(snapshot.clusters) / CHECKS_PER_SECOND
+    return min(max(SHORTEST_INTERVAL, seconds_for_whole_fleet), LONGEST_INTERVAL)

@@ -20,20 +20,32 @@ from deadhead.operations.cluster_checks import access_problem
 from deadhead.schema.policy import Policy
 
 TWINS_SHOWN = 5
+"""Twins are names that lead to the same cluster. A row names this many twins, and counts the rest."""
+
+# Remarks for the reason of a row.
 NOT_CHECKED = "no worker or watcher has checked it lately"
 NOT_FOLLOWED = "no watcher follows it"
 SET_ASIDE = "it keeps workers waiting"
 
+_OUT_OF_SERVICE = ("asleep", "pending", "refused")
+"""The states of a discovered cluster that is not worked on, and so is never checked."""
+
 
 @dataclass(frozen=True)
 class ClusterStatus:
-    """One row of `deadhead clusters`, of `GET /v1/clusters` and of the console's page."""
+    """One row of `deadhead clusters`, of `GET /v1/clusters` and of the console's page.
+
+    `publish_clusters` stores the fields in this order.
+    """
 
     name: str
     source: str
+    """The entry of `discover` that has found the cluster, or `policy` if the policy lists it."""
     state: str
+    """`ready`, `failing` or `unknown` for a cluster in service, and otherwise `asleep`, `pending` or `refused`."""
     mode: str
     reason: str
+    """The cause of the state, followed by any remarks."""
 
 
 def clusters(snapshot: Snapshot, progress: Progress | None = None) -> list[ClusterStatus]:
@@ -42,78 +54,98 @@ def clusters(snapshot: Snapshot, progress: Progress | None = None) -> list[Clust
     def check(cluster: Cluster) -> str:
         return contact_problem(cluster) or access_problem(snapshot, cluster)
 
-    found = across(snapshot.clusters.values(), check, progress)
-    problems = dict(zip(snapshot.clusters, found, strict=True))
+    problems = across(snapshot.clusters.values(), check, progress)
+    problem_by_name = dict(zip(snapshot.clusters, problems, strict=True))
     return [
-        _checked(status, problems[status.name]) if status.name in problems else status
-        for status in _unchecked(snapshot)
+        _with_check(status, problem_by_name[status.name]) if status.name in problem_by_name else status
+        for status in _unchecked_statuses(snapshot)
     ]
 
 
 def publish_clusters(ledger: Ledger, snapshot: Snapshot) -> None:
     """Store a worker's list of the fleet, for the processes that have no credentials."""
-    ledger.blobs.fleet.put("clusters", [astuple(status) for status in _unchecked(snapshot)], 30 * DAY)
+    rows = [astuple(status) for status in _unchecked_statuses(snapshot)]
+    ledger.blobs.fleet.put("clusters", rows, 30 * DAY)
 
 
 def known_clusters(ledger: Ledger, policy: Policy | None) -> list[ClusterStatus]:
     """Return the fleet as workers and watchers have last seen it, without asking any cluster."""
-    known = {row[0]: ClusterStatus(*row) for row in ledger.blobs.fleet.get("clusters") or ()}
+    published = [ClusterStatus(*row) for row in ledger.blobs.fleet.get("clusters") or ()]
+    status_by_name = {status.name: status for status in published}
     needs_a_watcher: set[str] = set()
     if policy:
-        for name in policy.named_clusters.keys() - known.keys():
+        # The policy's own clusters are known even before a worker has published them.
+        for name in policy.named_clusters.keys() - status_by_name.keys():
             mode = "dry-run" if policy.why_dry_run(name) else "enforce"
-            known[name] = ClusterStatus(name, "policy", "unknown", mode, "")
-        needs_a_watcher = set(watched_clusters(policy, known))
+            status_by_name[name] = ClusterStatus(name, source="policy", state="unknown", mode=mode, reason="")
+        needs_a_watcher = set(watched_clusters(policy, status_by_name))
 
     checks = ledger.cluster_health.checks()
     followed = ledger.cluster_health.followed()
     set_aside = set(ledger.clusters.failing())
 
-    def updated(status: ClusterStatus) -> ClusterStatus:
+    def with_observations(status: ClusterStatus) -> ClusterStatus:
         name = status.name
-        if status.state in ("asleep", "pending", "refused"):
+        if status.state in _OUT_OF_SERVICE:
             return status
 
         if name in checks:
-            status = _checked(status, checks[name].problem)
+            status = _with_check(status, checks[name].problem)
         elif name in set_aside:
-            status = _checked(status, SET_ASIDE)
+            status = _with_check(status, SET_ASIDE)
         else:
-            status = replace(status, state="unknown", reason=_joined(NOT_CHECKED, status.reason))
+            status = replace(status, state="unknown", reason=_join_remarks(NOT_CHECKED, status.reason))
 
         # The cause of a failure explains the watcher's trouble too.
         if status.state == "failing":
             return status
         if name in followed and followed[name].problem:
-            return replace(status, reason=_joined(status.reason, f"a watch is failing: {followed[name].problem}"))
+            return replace(status, reason=_join_remarks(status.reason, f"a watch is failing: {followed[name].problem}"))
         if name not in followed and name in needs_a_watcher:
-            return replace(status, reason=_joined(status.reason, NOT_FOLLOWED))
+            return replace(status, reason=_join_remarks(status.reason, NOT_FOLLOWED))
         return status
 
-    return [updated(known[name]) for name in sorted(known)]
+    return [with_observations(status_by_name[name]) for name in sorted(status_by_name)]
 
 
-def _checked(status: ClusterStatus, problem: str) -> ClusterStatus:
+def find_twins(snapshot: Snapshot, names: Iterable[str]) -> None:
+    """Probe the clusters that must be probed before the snapshot can tell the mode of each of `names`.
+
+    One cluster under two names has the stricter mode of the two, and only a probe shows that two names are twins. So a
+    name that enforces must be compared with every name that is in dry run.
+    """
+    if not snapshot.in_dry_run:
+        return
+    enforcing = [name for name in names if not snapshot.policy.why_dry_run(name)]
+    if enforcing:
+        across(map(snapshot.cluster, [*enforcing, *snapshot.in_dry_run]), contact_problem)
+
+
+def _with_check(status: ClusterStatus, problem: str) -> ClusterStatus:
+    """Put the result of a check into a row. An empty `problem` means that the check has passed."""
     state = "failing" if problem else "ready"
-    return replace(status, state=state, reason=_joined(problem, status.reason))
+    return replace(status, state=state, reason=_join_remarks(problem, status.reason))
 
 
-def _joined(*remarks: str) -> str:
-    return "; ".join(filter(None, remarks))
+def _join_remarks(*remarks: str) -> str:
+    return "; ".join(remark for remark in remarks if remark)
 
 
-def _unchecked(snapshot: Snapshot) -> list[ClusterStatus]:
-    """List the fleet. A cluster that is in service has the state `unknown`, and its other names as its reason."""
+def _unchecked_statuses(snapshot: Snapshot) -> list[ClusterStatus]:
+    """List the fleet. A cluster that is in service has the state `unknown`, and its twins as its reason."""
     # Only clusters that share a UID or an address can be twins. The index saves comparing all with all.
-    sharing = defaultdict[str, list[str]](list)
+    names_by_identifier = defaultdict[str, list[str]](list)
     for name, cluster in snapshot.clusters.items():
         if cluster.contact:
-            for sign in filter(None, (cluster.contact.uid, cluster.contact.address)):
-                sharing[sign].append(name)
+            for identifier in (cluster.contact.uid, cluster.contact.address):
+                if identifier:
+                    names_by_identifier[identifier].append(name)
 
-    def other_names(name: str) -> str:
+    def remark_on_twins(name: str) -> str:
         contact = snapshot.clusters[name].contact
-        candidates = {*sharing[contact.uid], *sharing[contact.address]} if contact else set()
+        if not contact:
+            return ""
+        candidates = {*names_by_identifier[contact.uid], *names_by_identifier[contact.address]}
         twins = sorted(snapshot.twins(name, candidates))
         if not twins:
             return ""
@@ -122,18 +154,13 @@ def _unchecked(snapshot: Snapshot) -> list[ClusterStatus]:
             remark += f" and {len(twins) - TWINS_SHOWN:,} more"
         return remark
 
-    def status(name: str) -> ClusterStatus:
+    def status_of(name: str) -> ClusterStatus:
         source = snapshot.policy.source_of(name) or "policy"
         mode = "dry-run" if snapshot.why_dry_run(name) else "enforce"
         if name in snapshot.clusters:
-            return ClusterStatus(name, source, "unknown", mode, other_names(name))
+            return ClusterStatus(name, source, "unknown", mode, remark_on_twins(name))
         member = snapshot.members[name]
         return ClusterStatus(name, source, member.state, mode, member.reason)
 
-    return [status(name) for name in dict.fromkeys([*snapshot.policy.named_clusters, *snapshot.members])]
-
-
-def find_twins(snapshot: Snapshot, names: Iterable[str]) -> None:
-    """After this, the snapshot knows the mode of each of `names`."""
-    if snapshot.in_dry_run and (enforcing := [each for each in names if not snapshot.policy.why_dry_run(each)]):
-        across(map(snapshot.cluster, [*enforcing, *snapshot.in_dry_run]), contact_problem)
+    all_names = dict.fromkeys([*snapshot.policy.named_clusters, *snapshot.members])
+    return [status_of(name) for name in all_names]

@@ -1,4 +1,12 @@
-"""Why an object went or stays: the rule's verdict now, its record, the jobs about it, and the audit log."""
+"""Explains why one object went, or why it stays.
+
+An explanation draws on three sources. The rules say what the policy makes of the live object now. The object's record
+and its jobs say how far a deletion has really got. The audit log says what was done, and is all that is left of an
+object that has gone.
+
+`explain` puts these together, and needs access to the clusters. So `deadhead explain` calls it directly, while the API
+and the client ask a worker to call it (see `via_worker`).
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,7 +31,7 @@ from deadhead.operations.clusters import find_twins
 from deadhead.operations.job_contents import uids_of
 from deadhead.operations.jobs import job_json
 from deadhead.operations.objects import Entry, entry_of
-from deadhead.operations.plan import decided
+from deadhead.operations.plan import decide_or_report_error
 from deadhead.operations.subjects import Subject
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision, Stage
@@ -34,23 +42,34 @@ from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
 
-WRITES_SHOWN = 20
-_NEVER = "; time alone will not change that"
-_STAYS_THEN = "as things stand it stays then"
-_UNDER_WAY = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
+MAX_AUDIT_RECORDS = 20
+"""An explanation has at most this many audit records, the newest."""
+
+# These two phrases are added to reasons, and other functions of this module look for them there.
+_TIME_CHANGES_NOTHING = "; time alone will not change that"
+_STAYS_WHEN_DUE = "as things stand it stays then"
+
+_SHOWN_JOB_STATES = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
+"""The states of a job that has begun, and is waiting for something or someone."""
 
 
 @dataclass
 class Explanation:
+    """All that is known about one named object. `explain` makes it, and the commands, API and console show it."""
+
     results: list[Result] = field(default_factory=list)
+    """One result for each object of that name. There can be several, in different clusters or API groups."""
     errors: list[str] = field(default_factory=list)
     objects: list[Entry] = field(default_factory=list)
+    """The object records of those objects."""
     jobs: list[Job] = field(default_factory=list)
     writes: list[Record] = field(default_factory=list)
-    """Newest first."""
+    """The audit records, the newest first."""
     notes: list[str] = field(default_factory=list)
+    """Remarks that are no errors, such as that the workers have another policy than the caller."""
 
     def in_json(self) -> dict[str, Any]:
+        """Return what `deadhead explain -o json` prints. There the audit records are in the order of time."""
         return {
             "results": [result.model_dump() for result in self.results],
             "objects": [entry.model_dump() for entry in self.objects],
@@ -61,94 +80,75 @@ class Explanation:
         }
 
 
-def history(ledger: Ledger, subject: Subject, only: str | None) -> list[Record]:
-    """Return the newest audit records about the object, and those of the Namespaces that took it along."""
-
-    def is_in_scope(record: Record) -> bool:
-        return matches(record.cluster, [only or "*"])
-
-    own = (record for record in ledger.audit.search(Filter(name=subject.name)) if subject.is_in(record))
-    took_it = [
-        record for record in _deletions_of_its_namespace(ledger, subject) if _saved_with(ledger, record, subject)
-    ]
-    records = [*islice(filter(is_in_scope, own), WRITES_SHOWN), *filter(is_in_scope, took_it)]
-    return sorted(records, key=lambda record: position(record.id), reverse=True)[:WRITES_SHOWN]
-
-
 def explain(
     local: Snapshot, ledger: Ledger, subject: Subject, only: str | None, progress: Progress | None = None
 ) -> Explanation:
-    """By the policy that the workers have, if they agree on one."""
-    in_use = ledger.policies.in_use(local.policy)
-    snapshot = replace(local, policy=_with_local_files(in_use[0], local.policy)) if len(in_use) == 1 else local
-    found = Explanation(writes=history(ledger, subject, only), errors=local.gaps(only))
-    found.notes += filter(None, [ledger.policies.remark(local.policy)])
-    deletions = {each.cluster: each for each in reversed(found.writes) if each.may_have_deleted}
-    departed = only in deletions and only not in local.clusters and local.policy.source_of(only or "")
-    clusters = [] if departed else local.chosen(only)
+    """Explain the object in the clusters that `only` names or matches, or in all clusters if `only` is None.
 
-    def look(cluster: Cluster) -> list[Result]:
+    `local` is the caller's own snapshot. Its clusters are read, but the objects are judged by the workers' policy if
+    the workers agree on one, since that is the policy which deletes.
+    """
+    snapshot = _with_workers_policy(local, ledger)
+    explanation = Explanation(writes=history(ledger, subject, only), errors=local.gaps(only))
+    if remark := ledger.policies.remark(local.policy):
+        explanation.notes.append(remark)
+    latest_deletions = {record.cluster: record for record in reversed(explanation.writes) if record.may_have_deleted}
+
+    # A discovered cluster may have left the fleet since the deletion. Naming it is no mistake then.
+    cluster_has_left = only in latest_deletions and only not in local.clusters and local.policy.source_of(only or "")
+    clusters = [] if cluster_has_left else local.chosen(only)
+
+    def results_in(cluster: Cluster) -> list[Result]:
         try:
+            # Among several clusters, a quick probe keeps one that does not answer from holding up the rest.
             if len(clusters) > 1 and (problem := contact_problem(cluster)):
                 raise Transient(problem)
-            if live := _live_objects(cluster, subject):
+            live_objects = _get_live_objects(cluster, subject)
+            if live_objects:
                 find_twins(snapshot, [cluster.name])
-                return [_outlook(snapshot, ledger, cluster, resource, obj, found) for resource, obj in live]
+                return [
+                    _explain_live_object(snapshot, ledger, cluster, resource, obj, explanation)
+                    for resource, obj in live_objects
+                ]
         except InvalidInput:
             raise
         except DeadheadError as error:
-            found.errors.append(str(error) if cluster.name in str(error) else f"cluster {cluster.name}: {error}")
+            message = str(error)
+            explanation.errors.append(message if cluster.name in message else f"cluster {cluster.name}: {message}")
             return []
-        return [_deleted(ledger, subject, deletions[cluster.name])] if cluster.name in deletions else []
+        if cluster.name in latest_deletions:
+            return [_explain_deletion(ledger, subject, latest_deletions[cluster.name])]
+        return []
 
-    found.results += [result for results in across(clusters, look, progress) for result in results]
-    found.results += [_deleted(ledger, subject, each) for name, each in deletions.items() if name not in local.clusters]
-    if not found.results and not found.errors:
-        found.errors.append(f"{subject} does not exist, and the audit log has no deletion of it")
-        for record in _deletions_of_its_namespace(ledger, subject)[:1]:
-            if matches(record.cluster, [only or "*"]):
-                found.errors[-1] += f"; its Namespace was deleted at {record.time}, with all that it held"
-    return found
+    for results in across(clusters, results_in, progress):
+        explanation.results += results
 
+    # For a cluster that is not in service, the audit log is the only source.
+    for cluster_name, deletion in latest_deletions.items():
+        if cluster_name not in local.clusters:
+            explanation.results.append(_explain_deletion(ledger, subject, deletion))
 
-def _with_local_files(theirs: Policy, local: Policy) -> Policy:
-    """A published policy has only the names of its secrets' files."""
-    if not (theirs.shoots and theirs.shoots.kyma and local.shoots and local.shoots.kyma):
-        return theirs
-    kyma = theirs.shoots.kyma.model_copy(
-        update={name: each for name, each in local.shoots.kyma if isinstance(each, Path)}
-    )
-    return theirs.model_copy(update={"shoots": theirs.shoots.model_copy(update={"kyma": kyma})})
+    if not explanation.results and not explanation.errors:
+        explanation.errors.append(_not_found_message(ledger, subject, only))
+    return explanation
 
 
-def _live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource, Obj]]:
-    resources = cluster.discovery().named(subject.kind)
-    if subject.namespace is None and any(resource.namespaced for resource in resources):
-        raise InvalidInput(f"a {resources[0].kind} has a namespace: give it with -n")
-    return [(each, obj) for each in resources if (obj := cluster.get(each, subject.namespace, subject.name))]
+def history(ledger: Ledger, subject: Subject, only: str | None) -> list[Record]:
+    """Return the newest audit records about the object, and the deletions of Namespaces that took the object along."""
 
+    def is_in_chosen_cluster(record: Record) -> bool:
+        return matches(record.cluster, [only or "*"])
 
-def _outlook(
-    snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, found: Explanation
-) -> Result:
-    """Say what the rules have in store for the object, unless its record shows that a deletion has got further."""
-    uid, ruled = cache_key(obj), by_the_rules(snapshot, ledger, cluster, resource, obj, found.errors)
-    under_way = (job for job in ledger.jobs.having(*_UNDER_WAY) if not job.event.spec.right)
-    jobs = [job for job in under_way if job.cluster == cluster.name and uid in uids_of(job)]
-    found.jobs += jobs
-    record = ledger.objects.get(uid)
-    if not (record and record.state):
-        return ruled
-    entry = entry_of(record)
-    found.objects.append(entry)
-    if entry.outcome is Outcome.KEPT or entry.dry_run:
-        return ruled
-    is_blocked_ahead = entry.cause and ruled.outcome is Outcome.KEPT and _STAYS_THEN in ruled.reason
-    if ruled.outcome in (Outcome.KEPT, Outcome.BLOCKED) and ruled.action and not (terminating(obj) or is_blocked_ahead):
-        return ruled
-    return Result(
-        **entry.model_dump(include=set(Result.model_fields)) | {"dependents": entry.dependents or ruled.dependents}
-    )
+    same_name = ledger.audit.search(Filter(name=subject.name))
+    own_records = (record for record in same_name if subject.matches(record) and is_in_chosen_cluster(record))
+    namespace_deletions = [
+        deletion
+        for deletion in _namespace_deletions(ledger, subject)
+        if _find_in_namespace_backup(ledger, deletion, subject) and is_in_chosen_cluster(deletion)
+    ]
+    records = [*islice(own_records, MAX_AUDIT_RECORDS), *namespace_deletions]
+    records.sort(key=lambda record: position(record.id), reverse=True)
+    return records[:MAX_AUDIT_RECORDS]
 
 
 def by_the_rules(
@@ -161,31 +161,107 @@ def by_the_rules(
     *,
     pending: bool = True,
 ) -> Result:
-    """Decide on the object now, and on its Namespace, which may take it along before its own time."""
+    """Say what the rules have in store for a live object, whose Namespace may take it along before its own time.
+
+    Problems with the cluster's kinds are appended to `errors`. Without `pending`, a postponement counts only once a
+    worker has written it on the object.
+    """
     decider = Decider(snapshot, ledger.records(pending=pending), ledger.store.now)
-    ruled = _by_its_own_rules(snapshot, ledger, decider, cluster, resource, obj, errors)
-    if not (name := obj["metadata"].get("namespace")) or terminating(obj):
-        return ruled
+    own_forecast = _forecast_by_own_rules(snapshot, ledger, decider, cluster, resource, obj, errors)
+    namespace_name = obj["metadata"].get("namespace")
+    if not namespace_name or terminating(obj):
+        return own_forecast
+
+    # The account may not be allowed to read the Namespace. The object's own forecast is still worth having.
     with suppress(Permanent):
-        if scopes_about(snapshot, cluster, NAMESPACE, []) and (namespace := cluster.get(NAMESPACE, None, name)):
-            holder = _by_its_own_rules(snapshot, ledger, decider, cluster, NAMESPACE, namespace, [])
-            return _with_its_namespace(snapshot, ruled, holder)
-    return ruled
+        policy_deletes_namespaces = scopes_about(snapshot, cluster, NAMESPACE, [])
+        if policy_deletes_namespaces and (namespace := cluster.get(NAMESPACE, None, namespace_name)):
+            namespace_forecast = _forecast_by_own_rules(snapshot, ledger, decider, cluster, NAMESPACE, namespace, [])
+            return _combine_with_namespace(snapshot, own_forecast, namespace_forecast)
+    return own_forecast
 
 
-def _with_its_namespace(snapshot: Snapshot, ruled: Result, holder: Result) -> Result:
-    def really_goes(result: Result) -> str | None:
-        section = ACTIONS[result.action].section if result.action else None
-        return None if snapshot.why_dry_run(result.cluster, section, result.rule or "") else result.due
-
-    goes, by_itself = really_goes(holder), really_goes(ruled)
-    if not goes or (by_itself and by_itself <= goes) or (ruled.outcome is Outcome.WOULD_DELETE and not ruled.due):
-        return ruled
-    reason = f"it goes with Namespace {holder.name} at {goes} (rule {holder.rule}); by itself: {ruled.reason}"
-    return ruled.model_copy(update={"reason": reason.removesuffix(_NEVER), "due": goes})
+def _with_workers_policy(local: Snapshot, ledger: Ledger) -> Snapshot:
+    """Return the local clusters under the workers' policy. If the workers' policies differ, keep the local one."""
+    policies = ledger.policies.in_use(local.policy)
+    if len(policies) != 1:
+        return local
+    return replace(local, policy=_with_local_secret_files(policies[0], local.policy))
 
 
-def _by_its_own_rules(
+def _with_local_secret_files(published: Policy, local: Policy) -> Policy:
+    """Give a published policy the local paths of Kyma's secret files, since it has only the names of those files."""
+    if not (published.shoots and published.shoots.kyma and local.shoots and local.shoots.kyma):
+        return published
+    local_paths = {key: value for key, value in local.shoots.kyma if isinstance(value, Path)}
+    kyma = published.shoots.kyma.model_copy(update=local_paths)
+    shoots = published.shoots.model_copy(update={"kyma": kyma})
+    return published.model_copy(update={"shoots": shoots})
+
+
+def _get_live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource, Obj]]:
+    """Read the named object from each resource that the kind may stand for, as two API groups can share a kind."""
+    resources = cluster.discovery().named(subject.kind)
+    if subject.namespace is None and any(resource.namespaced for resource in resources):
+        raise InvalidInput(f"a {resources[0].kind} has a namespace: give it with -n")
+    live_objects = []
+    for resource in resources:
+        if obj := cluster.get(resource, subject.namespace, subject.name):
+            live_objects.append((resource, obj))
+    return live_objects
+
+
+def _explain_live_object(
+    snapshot: Snapshot, ledger: Ledger, cluster: Cluster, resource: Resource, obj: Obj, explanation: Explanation
+) -> Result:
+    """Return the rules' forecast for the object, unless the object's record shows that a deletion has got further.
+
+    The object's jobs and its record are added to `explanation`.
+    """
+    uid = cache_key(obj)
+    forecast = by_the_rules(snapshot, ledger, cluster, resource, obj, explanation.errors)
+    explanation.jobs += _jobs_about(ledger, cluster.name, uid)
+
+    record = ledger.objects.get(uid)
+    if not (record and record.state):
+        return forecast
+    entry = entry_of(record)
+    explanation.objects.append(entry)
+    if not _record_says_more(entry, forecast, obj):
+        return forecast
+
+    fields = entry.model_dump(include=set(Result.model_fields))
+    fields["dependents"] = entry.dependents or forecast.dependents
+    return Result(**fields)
+
+
+def _jobs_about(ledger: Ledger, cluster_name: str, uid: str) -> list[Job]:
+    """Return the jobs that are held up with the object.
+
+    An action with a `right` is a person's act on one object, such as this very explanation, and is left out.
+    """
+    return [
+        job
+        for job in ledger.jobs.having(*_SHOWN_JOB_STATES)
+        if not job.event.spec.right and job.cluster == cluster_name and uid in uids_of(job)
+    ]
+
+
+def _record_says_more(entry: Entry, forecast: Result, obj: Obj) -> bool:
+    """Tell whether the object's record knows what the rules cannot: a hold, a refusal or a deletion under way."""
+    if entry.outcome is Outcome.KEPT or entry.dry_run:
+        return False
+    # A forecast has an action only if some rule is about the object.
+    rule_spares_object = forecast.action and forecast.outcome in (Outcome.KEPT, Outcome.BLOCKED)
+    if not rule_spares_object:
+        return True
+    # The forecast is the newer word then. But an accepted deletion cannot be taken back, and for a blocker that lies
+    # ahead only the record has the cause and the remedy.
+    is_blocked_ahead = entry.cause and forecast.outcome is Outcome.KEPT and _STAYS_WHEN_DUE in forecast.reason
+    return bool(terminating(obj) or is_blocked_ahead)
+
+
+def _forecast_by_own_rules(
     snapshot: Snapshot,
     ledger: Ledger,
     decider: Decider,
@@ -194,79 +270,150 @@ def _by_its_own_rules(
     obj: Obj,
     errors: list[str],
 ) -> Result:
-    policy, now = snapshot.policy, decider.now(cluster)
+    """Judge the object in each scope that has its kind, until one scope has plans for it. Ignore its Namespace."""
+    policy = snapshot.policy
+    now = decider.now(cluster)
     scopes = scopes_about(snapshot, cluster, resource, errors, StoredClocks(ledger, cluster.name))
+
+    # This is the answer if no scope has a verdict.
     protection = objection(policy, "", obj, now)
     reason = protection.reason if protection else "no rule of this policy is about it"
-    ruled = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=known_owner(policy, cluster, obj))
+    forecast = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=known_owner(policy, cluster, obj))
+
     for scope in scopes:
-        decision = decided(scope, decider, cluster, obj)
-        if not isinstance(decision, Decision):
-            ruled = decision or ruled
+        decision = decide_or_report_error(scope, decider, cluster, obj)
+        if decision is None:
+            continue
+        if isinstance(decision, Result):
+            forecast = decision
             continue
         verdict = decision.verdict
         if verdict.deadline and not verdict.delete:
-            decision = _at_its_time(decider, cluster, decision)
-        ruled = foreseen_result(decision)
-        ruled = ruled.model_copy(update={"reason": ruled.reason + _what_lies_ahead(snapshot, decision, now)})
+            decision = _decide_as_if_due(decider, cluster, decision)
+        forecast = foreseen_result(decision)
+        forecast = forecast.model_copy(update={"reason": forecast.reason + _future_clause(snapshot, decision, now)})
         if verdict.delete or verdict.due or verdict.blocker:
             break
-    if ruled.remedy:  # The rules that do not match would only bury it.
-        return ruled
-    remarks = [remark for each in scopes for remark in each.remarks(obj, now)]
-    return ruled.model_copy(update={"reason": "; ".join([ruled.reason, *remarks])})
+
+    # Add why each other rule does not match, unless that would bury the remedy for a blocked object.
+    if forecast.remedy:
+        return forecast
+    mismatches = [remark for scope in scopes for remark in scope.remarks(obj, now)]
+    return forecast.model_copy(update={"reason": "; ".join([forecast.reason, *mismatches])})
 
 
-def _at_its_time(decider: Decider, cluster: Cluster, decision: Decision) -> Decision:
-    """Add what would go with an object that is not due yet, or what would then keep, delay or block it."""
+def _decide_as_if_due(decider: Decider, cluster: Cluster, decision: Decision) -> Decision:
+    """Complete the decision on an object that is not due yet: add what would go with it, or what would stop it then."""
     verdict = decision.verdict
-    is_overruled = verdict.origin is not verdict
-    when_due = replace(verdict, delete=True)
-    action, at = decision.proposal.action, verdict.deadline if is_overruled else None
-    then = decider.decide(action, cluster, decision.obj, when_due, Stage.WARN, at)
-    if then.verdict.delete:
-        return replace(decision, dependents=then.dependents)
-    obstacle, later = then.verdict.blocker or then.verdict.reason, then.verdict.deadline
-    reason = f"{verdict.reason}; it waits: {obstacle}" if later else f"{verdict.reason}; {_STAYS_THEN}: {obstacle}"
-    return replace(decision, verdict=replace(verdict, reason=reason, deadline=later))
+    # Whatever has deferred the rule's own verdict, such as a postponement, would only defer it again now. So a deferred
+    # verdict is decided as of its deadline.
+    is_deferred = verdict.origin is not verdict
+    as_of = verdict.deadline if is_deferred else None
+    due_verdict = replace(verdict, delete=True)
+    when_due = decider.decide(decision.proposal.action, cluster, decision.obj, due_verdict, Stage.WARN, as_of)
+    if when_due.verdict.delete:
+        return replace(decision, dependents=when_due.dependents)
+
+    obstacle = when_due.verdict.blocker or when_due.verdict.reason
+    later_deadline = when_due.verdict.deadline
+    consequence = "it waits" if later_deadline else _STAYS_WHEN_DUE
+    reason = f"{verdict.reason}; {consequence}: {obstacle}"
+    return replace(decision, verdict=replace(verdict, reason=reason, deadline=later_deadline))
 
 
-def _what_lies_ahead(snapshot: Snapshot, decision: Decision, now: float) -> str:
-    verdict, proposal = decision.verdict, decision.proposal
-    why = snapshot.why_dry_run(proposal.clusters[0], ACTIONS[proposal.action].section, verdict.origin.rule)
-    dry_run = f"; it stays while {why if snapshot.policy.enforcing else 'the mode is dry-run'}" if why else ""
+def _future_clause(snapshot: Snapshot, decision: Decision, now: float) -> str:
+    """Return the end of a reason, which says whether time will change the verdict, or that a dry run stops it."""
+    verdict = decision.verdict
+    proposal = decision.proposal
+    section = ACTIONS[proposal.action].section
+    dry_run_reason = snapshot.why_dry_run(proposal.clusters[0], section, verdict.origin.rule)
+    dry_run_clause = ""
+    if dry_run_reason:
+        condition = dry_run_reason if snapshot.policy.enforcing else "the mode is dry-run"
+        dry_run_clause = f"; it stays while {condition}"
+
     if verdict.delete:
-        return dry_run
+        return dry_run_clause
     if decision.state in (DecisionState.BLOCKED, DecisionState.STUCK):
         return ""
-    if verdict.deadline and dry_run:
-        return f"; this is a dry run{dry_run}"
-    return f"; that changes in {format_duration(verdict.due - now)}" if verdict.due else _NEVER
+    if verdict.deadline and dry_run_clause:
+        return f"; this is a dry run{dry_run_clause}"
+    if verdict.due:
+        return f"; that changes in {format_duration(verdict.due - now)}"
+    return _TIME_CHANGES_NOTHING
 
 
-def _deleted(ledger: Ledger, subject: Subject, record: Record) -> Result:
-    reason = f"{record.evidence} (rule {record.rule}; asked for by {record.sender} at {record.time}; job {record.job})"
-    about = record.model_dump(include={"action", "dependents", "rule"}) | record.about()
-    can_come_back = "; `deadhead restore` can bring it back"
-    if not subject.is_in(record):
-        reason = f"it went with Namespace {record.name}: {reason}"
-        about |= _saved_with(ledger, record, subject) | {"dependents": {}}
-        can_come_back = f"; `deadhead restore namespace/{record.name}` can bring it back"
-    if record.uid and ledger.blobs.backups.has(record.uid):
-        reason += can_come_back
-    return Result(outcome=Outcome.DELETED, reason=reason, **about)
+def _combine_with_namespace(snapshot: Snapshot, own_forecast: Result, namespace_forecast: Result) -> Result:
+    """Give the object the time of its Namespace, if the Namespace really goes first."""
+    # The times are RFC 3339 text in UTC, which sorts in the order of time.
+    namespace_due = _due_unless_dry_run(snapshot, namespace_forecast)
+    own_due = _due_unless_dry_run(snapshot, own_forecast)
+    if not namespace_due:
+        return own_forecast
+    goes_earlier = own_due and own_due <= namespace_due
+    goes_now = own_forecast.outcome is Outcome.WOULD_DELETE and not own_forecast.due
+    if goes_earlier or goes_now:
+        return own_forecast
+
+    reason = (
+        f"it goes with Namespace {namespace_forecast.name} at {namespace_due} (rule {namespace_forecast.rule}); "
+        f"by itself: {own_forecast.reason}"
+    )
+    return own_forecast.model_copy(update={"reason": reason.removesuffix(_TIME_CHANGES_NOTHING), "due": namespace_due})
 
 
-def _saved_with(ledger: Ledger, deletion: Record, subject: Subject) -> dict[str, Any]:
-    """Find the object in the backup of a Namespace. Empty if it is not there."""
+def _due_unless_dry_run(snapshot: Snapshot, forecast: Result) -> str | None:
+    section = ACTIONS[forecast.action].section if forecast.action else None
+    if snapshot.why_dry_run(forecast.cluster, section, forecast.rule or ""):
+        return None
+    return forecast.due
+
+
+def _explain_deletion(ledger: Ledger, subject: Subject, deletion: Record) -> Result:
+    """Make the result for an object that has gone, from the audit record of its own deletion or of its Namespace's."""
+    origin = f"rule {deletion.rule}; asked for by {deletion.sender} at {deletion.time}; job {deletion.job}"
+    reason = f"{deletion.evidence} ({origin})"
+    fields = deletion.model_dump(include={"action", "dependents", "rule"}) | deletion.about()
+    restore_command = "deadhead restore"
+
+    went_with_namespace = not subject.matches(deletion)
+    if went_with_namespace:
+        reason = f"it went with Namespace {deletion.name}: {reason}"
+        fields |= _find_in_namespace_backup(ledger, deletion, subject)
+        fields["dependents"] = {}
+        restore_command = f"deadhead restore namespace/{deletion.name}"
+
+    if deletion.uid and ledger.blobs.backups.has(deletion.uid):
+        reason += f"; `{restore_command}` can bring it back"
+    return Result(outcome=Outcome.DELETED, reason=reason, **fields)
+
+
+def _not_found_message(ledger: Ledger, subject: Subject, only: str | None) -> str:
+    """Say that nothing is known of the object. It may still have gone with a Namespace whose backup lacks it."""
+    message = f"{subject} does not exist, and the audit log has no deletion of it"
+    namespace_deletions = _namespace_deletions(ledger, subject)
+    if namespace_deletions:
+        latest = namespace_deletions[0]
+        if matches(latest.cluster, [only or "*"]):
+            message += f"; its Namespace was deleted at {latest.time}, with all that it held"
+    return message
+
+
+def _find_in_namespace_backup(ledger: Ledger, deletion: Record, subject: Subject) -> dict[str, Any]:
+    """Look for the object in a deleted Namespace's backup. Return the fields that identify the object, or none."""
     backup = ledger.blobs.backups.get(deletion.uid or "") or {}
     for uid, saved in backup.get("contents", {}).items():
-        kind, name = saved["manifest"]["kind"], saved["manifest"]["metadata"]["name"]
-        if name == subject.name and subject.is_a(kind) and subject.in_group(saved["manifest"]["apiVersion"]):
+        manifest = saved["manifest"]
+        kind = manifest["kind"]
+        name = manifest["metadata"]["name"]
+        if name == subject.name and subject.matches_kind(kind) and subject.matches_group(manifest["apiVersion"]):
             return {"kind": kind, "namespace": deletion.name, "name": name, "uid": uid}
     return {}
 
 
-def _deletions_of_its_namespace(ledger: Ledger, subject: Subject) -> list[Record]:
+def _namespace_deletions(ledger: Ledger, subject: Subject) -> list[Record]:
+    """Return the newest deletions, in any cluster, of a Namespace with the name of the object's namespace."""
+    if not subject.namespace:
+        return []
     wanted = Filter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")
-    return list(islice(ledger.audit.search(wanted), WRITES_SHOWN)) if subject.namespace else []
+    return list(islice(ledger.audit.search(wanted), MAX_AUDIT_RECORDS))

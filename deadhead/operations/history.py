@@ -1,4 +1,4 @@
-"""Searches the audit log, or the verdicts of dry runs, for one caller."""
+"""Searches the audit log, or the log of what dry runs would have deleted, for what one caller may see."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,6 +7,7 @@ from deadhead.ledger.audit import Filter, Record, end_position, position
 from deadhead.operations.subjects import Visible, everything
 
 VERDICT = "would-delete"
+"""The verb of a dry run's record. A filter with this verb searches the log of dry runs instead of the audit log."""
 
 
 def records(
@@ -18,17 +19,27 @@ def records(
     job: str | None = None,
     visible: Visible = everything,
 ) -> Iterator[Record]:
-    """Newest first, from `since` seconds ago. The verb `would-delete` asks for the verdicts."""
-    oldest, jobs = 0 if since is None else ledger.store.now() - since, None if job is None else ledger.jobs_of(job)
+    """Return the records that `wanted` admits, the newest first. They are read as they are asked for.
+
+    `since` is a number of seconds to look back, while `until` is a time. `before` is the id of the last record of the
+    previous page. `job` is the id of a job or of an event, and the jobs that it has started count too.
+    """
+    oldest_time = 0 if since is None else ledger.store.now() - since
+    job_ids = None if job is None else ledger.jobs_of(job)
+
     if wanted.verb == VERDICT:
         end = end_position(until, before)
-        found = wanted.select(each for each in ledger.dry_runs.newest_first(oldest) if position(each.id) < end)
+        verdicts = ledger.dry_runs.newest_first(oldest_time)
+        matching = wanted.select(record for record in verdicts if position(record.id) < end)
     else:
-        found = ledger.audit.search(wanted, oldest, until, before)
-    return (each for each in found if (jobs is None or each.job in jobs) and visible(each.action, each))
+        matching = ledger.audit.search(wanted, oldest_time, until, before)
+
+    if job_ids is not None:
+        matching = (record for record in matching if record.job in job_ids)
+    return (record for record in matching if visible(record.action, record))
 
 
-def restorable(ledger: Ledger, among: Iterable[Record]) -> dict[str, str]:
-    """The UID of each deletion that has a backup, by its record's id."""
-    deletions = (each for each in among if each.is_the_deletion and each.verb != VERDICT)
-    return {each.id: each.uid for each in deletions if each.uid and ledger.blobs.backups.has(each.uid)}
+def restorable(ledger: Ledger, audit_records: Iterable[Record]) -> dict[str, str]:
+    """Find the deletions that have a backup. Return the UID of each deleted object by the id of its audit record."""
+    deletions = (record for record in audit_records if record.is_the_deletion and record.verb != VERDICT)
+    return {record.id: record.uid for record in deletions if record.uid and ledger.blobs.backups.has(record.uid)}

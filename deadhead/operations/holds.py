@@ -1,6 +1,14 @@
-"""Pause and resume: what holds work, and what lets it go on. `by` is the name that the audit log shows."""
+"""Pauses and resumes Deadhead's writes.
+
+Three things hold work until a person acts: a pause, a budget's tripped breaker, and the discovery that Redis has lost
+data. `resume` ends each of them. Each has a version, a number by which a person can name exactly the hold that they
+have seen, so that they do not end a later one by accident.
+
+Several pauses can stand at once, also on one cluster. By default, a person lifts only their own.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from deadhead.base.errors import InvalidInput, StaleVersion, Transient
 from deadhead.base.text import printable, shorten
@@ -8,161 +16,245 @@ from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Filter
 from deadhead.ledger.continuity import LOST_REASON
-from deadhead.ledger.limits import BUDGETS, resume_command
+from deadhead.ledger.limits import BUDGETS, Trip, resume_command
 from deadhead.ledger.pauses import EVERYWHERE, Pause
 from deadhead.operations.clusters import known_clusters
+from deadhead.operations.subjects import MAX_REASON_LENGTH
 from deadhead.schema.fields import nearest
 from deadhead.schema.policy import Policy
 
 
 def pause(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None = None) -> bool:
-    """False if Redis has replicas and none has the pause yet."""
+    """Pause one cluster, or all of them if `cluster` is None.
+
+    Return False if Redis has replicas and none of them has the pause yet. The pause stands even so, but a failover
+    could lose it.
+    """
     if until and until <= ledger.store.now():
         raise InvalidInput(f"{format_time(until)} has passed already")
-    ending = f" until {format_time(until)}" if until else ""
-    why = shorten(printable(f"paused by {by}{ending}{': ' if reason else ''}{reason}"), 300)
-    ledger.pauses.add(cluster, by, why, until)
-    ledger.audit.note(by, "pause", why, cluster)
-    ledger.controls.hold_retries(cluster, why)
+    shown_reason = f"paused by {by}"
+    if until:
+        shown_reason += f" until {format_time(until)}"
+    if reason:
+        shown_reason += f": {reason}"
+    shown_reason = shorten(printable(shown_reason), MAX_REASON_LENGTH)
+
+    ledger.pauses.add(cluster, by, shown_reason, until)
+    ledger.audit.note(by, "pause", shown_reason, cluster)
+    ledger.controls.hold_retries(cluster, shown_reason)
     return ledger.continuity.replicated()
 
 
 def pause_replicated(ledger: Ledger, by: str, cluster: str | None, reason: str, until: float | None) -> str:
-    """Says what it did."""
+    """Pause, and return a sentence that says so. Raise `Transient` if a failover could still lose the pause."""
     if not pause(ledger, by, cluster, reason, until):
-        raise Transient("no replica of Redis has the pause yet, so a failover could lose it: ask again", 1)
-    where = f"cluster {cluster}" if cluster else "every cluster"
-    return f"Paused {where}{f' until {format_time(until)}' if until else ''}"
+        raise Transient("no replica of Redis has the pause yet, so a failover could lose it: ask again", retry_after=1)
+    message = f"Paused cluster {cluster}" if cluster else "Paused every cluster"
+    if until:
+        message += f" until {format_time(until)}"
+    return message
 
 
 def ending(ledger: Ledger, length: float | None, until: float | None) -> float | None:
-    if length is not None and until:
+    """Return the time at which a pause ends, given its length in seconds or that time itself. None means never."""
+    if length is None:
+        return until
+    if until:
         raise InvalidInput("give `for` or `until`, not both")
-    return until if length is None else ledger.store.now() + length
+    return ledger.store.now() + length
 
 
 def require_known(ledger: Ledger, policy: Policy | None, cluster: str | None) -> None:
-    """A misspelt name would pause nothing."""
-    names = [each.name for each in known_clusters(ledger, policy)]
-    if cluster and names and cluster not in names:
+    """Refuse a cluster that the fleet does not have, because a misspelt name would pause nothing.
+
+    While no cluster is known at all, every name passes.
+    """
+    known_names = [status.name for status in known_clusters(ledger, policy)]
+    if cluster and known_names and cluster not in known_names:
         raise InvalidInput(f"unknown cluster {cluster:.80} (see the list of clusters)")
 
 
 @dataclass(frozen=True)
 class Lifting:
-    """What a person asks `resume` to lift. With nothing given, that is their own pause."""
+    """What a person asks `resume` to lift. With no field given, that is their own pause and any hold after lost data.
+
+    The command, the client, the API and the console each make one from their input.
+    """
 
     cluster: str | None = None
+    """Consider only this cluster's own pauses or, with `budget`, its own breaker."""
     budget: str | None = None
-    """Clear this breaker, instead of lifting a pause."""
+    """Clear the breaker of this budget or rule, instead of lifting a pause."""
     only_global: bool = False
+    """Consider only the pauses that are on every cluster."""
     version: int | None = None
-    """Names the one pause, trip or loss of data that the person has seen."""
+    """End only the pause, trip or loss of data that has this version."""
     every_pause: bool = False
+    """Lift other people's pauses too."""
 
 
-def resume(ledger: Ledger, by: str, asked: Lifting) -> tuple[str, int]:
-    """Lift pauses and the hold after lost data, or clear a breaker. Say what was done, and how many jobs it woke."""
+class Resumed(NamedTuple):
+    """What `resume` has done, for its caller to show."""
+
+    message: str
+    woken_jobs: int
+
+
+def resume(ledger: Ledger, by: str, asked: Lifting) -> Resumed:
+    """Lift pauses and the hold after lost data, or clear a breaker. Then wake the held jobs."""
     if any(name is not None and not name.strip() for name in (asked.cluster, asked.budget)):
         raise InvalidInput("a blank cluster or budget names none: leave both out to lift your own pause")
     if asked.only_global and (asked.cluster or asked.budget):
         raise InvalidInput("--only-global goes with neither --cluster nor --budget")
     if asked.every_pause and (asked.budget or asked.version is not None):
         raise InvalidInput("--all goes with neither --budget nor --version")
-    what = _clear(ledger, asked.budget, asked) if asked.budget else _lift(ledger, by, asked)
-    ledger.audit.note(by, "resume", what[0].lower() + what[1:], asked.cluster)
-    paused = ledger.pauses.reasons()  # A job may have been held by the pause of another cluster than its own.
-    return what, ledger.controls.release(lambda job: job.cluster not in paused)
+
+    if asked.budget:
+        message = _clear_breaker(ledger, asked.budget, asked.cluster, asked.version)
+    else:
+        message = _lift_pauses(ledger, by, asked)
+    ledger.audit.note(by, "resume", message[0].lower() + message[1:], asked.cluster)
+
+    # Wake the jobs of other clusters too, since a job may have been held by the pause of a cluster that is not its own.
+    still_paused = ledger.pauses.reasons()
+    woken_jobs = ledger.controls.release(lambda job: job.cluster not in still_paused)
+    return Resumed(message, woken_jobs)
 
 
 def loss_version(ledger: Ledger) -> int | None:
-    """Return the number that names the present loss of data, if there is one."""
-    since = ledger.continuity.lost()
-    return round(since * 1000) if since else None
-
-
-def describe_pause(pause: Pause) -> str:
-    where = "every cluster" if pause.cluster == EVERYWHERE else pause.cluster
-    return f"the pause of {where} ({pause.reason})"
+    """Return the version of the present loss of data, or None if Redis has lost none."""
+    lost_at = ledger.continuity.lost()
+    return round(lost_at * 1000) if lost_at else None
 
 
 def lifting_command(pause: Pause) -> str:
+    """Return the command that lifts this pause and no other."""
     return f"deadhead resume --version {pause.version}"
 
 
-def _clear(ledger: Ledger, budget: str, asked: Lifting) -> str:
-    trips, cluster = ledger.limits.breakers(), asked.cluster
-    whose = f" of {cluster}" if cluster else ""
-    own = trips.get(f"{budget}/{cluster}" if cluster else budget)
-    if asked.version is not None:
-        if not (own and own.version == asked.version and ledger.limits.clear(own)):
-            again = own and f"has tripped again, at {format_time(own.time)} (version {own.version})"
-            raise StaleVersion(f"nothing was cleared: the {budget} breaker{whose} {again or 'is no longer tripped'}")
-        return f"Opened a new window for the {budget} budget{whose}"
+def fleet_holds(ledger: Ledger) -> list[str]:
+    """List what holds all work although no one has asked for that: lost data, and workers whose policies differ."""
+    reasons = []
+    if ledger.continuity.lost():
+        reasons.append(LOST_REASON)
+    if policy_mismatch := ledger.processes.dispute():
+        reasons.append(policy_mismatch)
+    return reasons
 
-    known = [*BUDGETS, *(breaker for breaker in trips if "/" not in breaker and breaker not in BUDGETS)]
-    if budget not in known:
-        raise InvalidInput(f"no budget or tripped rule is named {budget} ({nearest(budget, known)})")
-    if cluster and not own:
+
+def _clear_breaker(ledger: Ledger, budget: str, cluster: str | None, version: int | None) -> str:
+    """Clear a budget's breaker, and return a sentence that says what was done.
+
+    The fleet's breaker is named `BUDGET`, and a cluster's own `BUDGET/CLUSTER`. With neither a cluster nor a version,
+    all breakers of the budget are cleared.
+    """
+    trips = ledger.limits.breakers()
+    named_trip = trips.get(f"{budget}/{cluster}" if cluster else budget)
+    of_cluster = f" of {cluster}" if cluster else ""
+    cleared_message = f"Opened a new window for the {budget} budget{of_cluster}"
+
+    if version is not None:
+        if named_trip and named_trip.version == version and ledger.limits.clear(named_trip):
+            return cleared_message
+        raise StaleVersion(f"nothing was cleared: the {budget} breaker{of_cluster} {_describe_newer_trip(named_trip)}")
+
+    tripped_rules = [breaker for breaker in trips if "/" not in breaker and breaker not in BUDGETS]
+    known_names = [*BUDGETS, *tripped_rules]
+    if budget not in known_names:
+        raise InvalidInput(f"no budget or tripped rule is named {budget} ({nearest(budget, known_names)})")
+    if cluster and not named_trip:
         hint = "the fleet's is cleared with --budget alone"
         raise InvalidInput(f"cluster {cluster} has no tripped {budget} breaker of its own: {hint}")
-    meant = [trip for trip in trips.values() if trip == own or (not cluster and trip.breaker.startswith(f"{budget}/"))]
-    if not sum(map(ledger.limits.clear, meant)):
+
+    cleared_any = False
+    for trip in trips.values():
+        is_implied = not cluster and trip.breaker.startswith(f"{budget}/")
+        if (trip == named_trip or is_implied) and ledger.limits.clear(trip):
+            cleared_any = True
+    if not cleared_any:
         return f"The {budget} breaker is not tripped, so its count stays as it is"
-    return f"Opened a new window for the {budget} budget{whose}"
+    return cleared_message
 
 
-def _lift(ledger: Ledger, by: str, asked: Lifting) -> str:
-    scope = EVERYWHERE if asked.only_global else asked.cluster
-    standing = [pause for pause in ledger.pauses.standing() if scope in (None, pause.cluster)]
-    loss = None if scope else loss_version(ledger)
+def _describe_newer_trip(trip: Trip | None) -> str:
+    """Say how a breaker stands that is no longer in the trip which a person has named."""
+    if not trip:
+        return "is no longer tripped"
+    return f"has tripped again, at {format_time(trip.time)} (version {trip.version})"
+
+
+def _lift_pauses(ledger: Ledger, by: str, asked: Lifting) -> str:
+    """Lift the pauses that are asked for, and accept a loss of data. Return a sentence that says what was done."""
+    only_on = EVERYWHERE if asked.only_global else asked.cluster
+    standing = [pause for pause in ledger.pauses.standing() if only_on in (None, pause.cluster)]
+    # Whoever has narrowed the request to some pauses does not mean to accept a loss of data.
+    loss = None if only_on else loss_version(ledger)
+
     if asked.version is not None:
-        meant = [pause for pause in standing if pause.version == asked.version]
-        if not meant and loss != asked.version:
-            present = " and ".join(map(describe_pause, standing)) or "no pause"
+        to_lift = [pause for pause in standing if pause.version == asked.version]
+        if not to_lift and loss != asked.version:
+            present = _describe_pauses(standing) or "no pause"
             raise StaleVersion(f"nothing was lifted: what was shown no longer stands. There is now {present}")
     elif asked.cluster and not standing:
-        raise InvalidInput(f"cluster {asked.cluster} has no pause of its own{_what_holds_it(ledger, asked.cluster)}")
+        problem = f"cluster {asked.cluster} has no pause of its own"
+        raise InvalidInput("; ".join([problem, *_hints_at_other_holds(ledger, asked.cluster)]))
     elif asked.every_pause:
-        meant = standing
+        to_lift = standing
     else:
-        meant = _meant_by(ledger, by, standing, must_choose=not loss)
+        to_lift = _default_pauses_to_lift(ledger, by, standing, fail_if_unclear=not loss)
 
-    accepted = loss and asked.version in (None, loss) and ledger.continuity.accept_loss()
-    lifted = " and ".join(describe_pause(pause) for pause in meant if ledger.pauses.lift(pause))
-    if accepted:
-        return "Accepted that Redis has lost data" + (f", and lifted {lifted}" if lifted else "")
+    accepted_loss = False
+    if loss and asked.version in (None, loss):
+        accepted_loss = ledger.continuity.accept_loss()
+    lifted = [pause for pause in to_lift if ledger.pauses.lift(pause)]
+
+    if accepted_loss and lifted:
+        return f"Accepted that Redis has lost data, and lifted {_describe_pauses(lifted)}"
+    if accepted_loss:
+        return "Accepted that Redis has lost data"
     if lifted:
-        return f"Lifted {lifted}"
-    return "There was no pause of every cluster" if scope else "Nothing was paused"
+        return f"Lifted {_describe_pauses(lifted)}"
+    return "There was no pause of every cluster" if only_on else "Nothing was paused"
 
 
-def _meant_by(ledger: Ledger, by: str, standing: list[Pause], must_choose: bool) -> list[Pause]:
-    """Choose the pauses that a person means who has named none: their own latest on each cluster.
+def _default_pauses_to_lift(ledger: Ledger, by: str, standing: list[Pause], *, fail_if_unclear: bool) -> list[Pause]:
+    """Choose the pauses that a person means who has named none: their own latest pause on each cluster.
 
-    One who has none of their own may lift other people's, but only where each cluster has just one. Whoever has paused
-    while those stood means their own pause, even if that has ended since.
+    A person with no pause of their own may lift other people's, but only if each cluster has just one. A person who has
+    paused while those pauses stood means their own pause, even if it has ended since, and so lifts no other.
     """
-    if own := {pause.cluster: pause for pause in standing if pause.by == by}:
-        return list(own.values())
-    paused_too = standing and any(ledger.audit.search(Filter(sender=by, verb="pause"), since=standing[0].since))
-    if len({pause.cluster for pause in standing}) == len(standing) and not paused_too:
+    if not standing:
+        return []
+    # The oldest pause comes first, so the latest on each cluster ends up in the dict.
+    own_by_cluster = {pause.cluster: pause for pause in standing if pause.by == by}
+    if own_by_cluster:
+        return list(own_by_cluster.values())
+
+    oldest = standing[0]
+    has_paused_since = any(ledger.audit.search(Filter(sender=by, verb="pause"), since=oldest.since))
+    is_one_pause_per_cluster = len({pause.cluster for pause in standing}) == len(standing)
+    if is_one_pause_per_cluster and not has_paused_since:
         return standing
-    if must_choose:
-        choices = "; ".join(f"`{lifting_command(pause)}` lifts {describe_pause(pause)}" for pause in standing)
+    if fail_if_unclear:
+        choices = "; ".join(f"`{lifting_command(pause)}` lifts {_describe_pause(pause)}" for pause in standing)
         raise InvalidInput(f"of the pauses that stand, none is yours: {choices}")
     return []
 
 
-def _what_holds_it(ledger: Ledger, cluster: str) -> str:
-    hints = [
-        f"run `{resume_command(breaker)}`" for breaker in ledger.limits.breakers() if breaker.endswith(f"/{cluster}")
-    ]
+def _hints_at_other_holds(ledger: Ledger, cluster: str) -> list[str]:
+    """Say how to end whatever holds a cluster that has no pause of its own."""
+    own_breakers = [breaker for breaker in ledger.limits.breakers() if breaker.endswith(f"/{cluster}")]
+    hints = []
     if EVERYWHERE in ledger.pauses.reasons():
-        hints.insert(0, "the pause of every cluster is lifted without --cluster")
-    return "".join(f"; {hint}" for hint in hints)
+        hints.append("the pause of every cluster is lifted without --cluster")
+    hints += [f"run `{resume_command(breaker)}`" for breaker in own_breakers]
+    return hints
 
 
-def fleet_holds(ledger: Ledger) -> list[str]:
-    """What holds work that no one has asked to hold."""
-    return list(filter(None, [LOST_REASON if ledger.continuity.lost() else "", ledger.processes.dispute()]))
+def _describe_pauses(pauses: list[Pause]) -> str:
+    return " and ".join(_describe_pause(pause) for pause in pauses)
+
+
+def _describe_pause(pause: Pause) -> str:
+    where = "every cluster" if pause.cluster == EVERYWHERE else pause.cluster
+    return f"the pause of {where} ({pause.reason})"

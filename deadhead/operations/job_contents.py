@@ -1,4 +1,15 @@
-"""Reads which objects a job is about, out of its event and of what its steps have left. The queue cannot tell."""
+"""Finds out which objects a job is about.
+
+The work queue stores a job's data without reading it, so the queue cannot tell. This module looks in three places:
+
+- The event may name one object.
+- The event may be a bundle, into which the watcher has packed several objects as its `params`.
+- The steps may have left a batch in the job's data. A batch first has only addresses, and then judged candidates.
+
+A sweep has none of these, and so is about no object in particular.
+"""
+
+from typing import Any
 
 from deadhead.base.text import printable, shorten
 from deadhead.kube.objects import POD
@@ -6,49 +17,79 @@ from deadhead.ledger.queue.job import Job, Kind
 from deadhead.safety.batch import Address, Batch, Candidate
 from deadhead.schema.results import About, Outcome, result_for
 
-NAMED_IN_A_LABEL = 3
+OBJECTS_IN_A_LABEL = 3
+"""A job's label names this many objects, and counts the rest."""
 
 
 def candidates_of(job: Job) -> list[Candidate]:
-    """Return the objects of its batch that have been judged, and are not yet gone."""
+    """Return the objects of the job's batch that have been judged, and are not yet gone."""
     batch = Batch.model_validate(job.memory.data)
     return batch.candidates + batch.leaving
 
 
 def addresses_of(job: Job) -> list[Address]:
-    """Return the objects that it is working on, as far as their kinds are known."""
-    event, batch = job.event, Batch.model_validate(job.memory.data)
-    if judged := batch.candidates + batch.leaving:
-        return [Address.of(candidate.obj) for candidate in judged]
+    """Return the objects that the job is working on, as far as their kinds are known."""
+    event = job.event
+    batch = Batch.model_validate(job.memory.data)
+    candidates = batch.candidates + batch.leaving
+    if candidates:
+        return [Address.of(candidate.obj) for candidate in candidates]
     if event.name:
         api_version = event.spec.api_version or event.params.get("apiVersion", "")
         return [Address(api_version, event.kind, event.namespace, event.name)]
-    bundled = [] if job.is_incidental else event.params.get("objects") or event.params.get("pods") or []
-    return batch.addresses or [
-        Address(one.get("apiVersion", POD.api_version), one.get("kind", POD.kind), one.get("namespace"), one["name"])
-        for one in bundled
+    if batch.addresses:
+        return batch.addresses
+    if job.is_incidental:
+        return []
+    bundle = event.params.get("objects") or event.params.get("pods") or []
+    return [_bundled_address(member) for member in bundle]
+
+
+def batch_objects(job: Job) -> list[About]:
+    """Return the objects of the job's batch or bundle. The list is empty if the job has neither."""
+    candidates = candidates_of(job)
+    if candidates:
+        # A result is an `About` that has its owner filled in. Its outcome means nothing here.
+        return [
+            result_for("", job.cluster, candidate.obj, Outcome.DONE, "", why=candidate.why) for candidate in candidates
+        ]
+    if job.event.name:
+        return []
+    return [
+        About(cluster=job.cluster, kind=address.kind, namespace=address.namespace, name=address.name)
+        for address in addresses_of(job)
     ]
 
 
-def named_by(job: Job) -> list[About]:
-    """Return the objects of its batch or bundle, if it has one."""
-    if judged := candidates_of(job):
-        return [result_for("", job.cluster, one.obj, Outcome.DONE, "", why=one.why) for one in judged]
-    addresses = [] if job.event.name else addresses_of(job)
-    return [About(cluster=job.cluster, kind=one.kind, namespace=one.namespace, name=one.name) for one in addresses]
+def target_of(job: Job) -> About:
+    """Return what the job's event names: an object or, for a sweep, a namespace or a cluster."""
+    return job.result(Outcome.DONE, "")
 
 
 def uids_of(job: Job) -> set[str]:
-    return set(filter(None, (job.memory.uid, job.event.uid, *(candidate.uid for candidate in candidates_of(job)))))
+    """Return the UIDs of the job's target and of its candidates, as far as they are known."""
+    uids = [job.memory.uid, job.event.uid]
+    uids += [candidate.uid for candidate in candidates_of(job)]
+    return {uid for uid in uids if uid}
 
 
 def label_of(job: Job) -> str:
-    """Name its target, or the first objects of its batch, for Flower."""
+    """Make the label that Flower shows for a job: its target, or the first objects of its batch."""
     may_have_a_batch = (job.kind is Kind.SUBTASK or job.event.params) and not job.event.name
-    if not (named := named_by(job) if may_have_a_batch else []):
+    batch = batch_objects(job) if may_have_a_batch else []
+    if not batch:
         return job.target
-    kinds = "+".join(dict.fromkeys(about.kind for about in named))
-    names = ", ".join("/".join(filter(None, (about.namespace, about.name))) for about in named[:NAMED_IN_A_LABEL])
-    label = printable(shorten(f"{job.cluster}/{kinds}/{names}", 200))
-    more = len(named) - NAMED_IN_A_LABEL
-    return f"{label} and {more} more" if more > 0 else label
+
+    kinds = "+".join(dict.fromkeys(about.kind for about in batch))
+    paths = ["/".join(filter(None, (about.namespace, about.name))) for about in batch[:OBJECTS_IN_A_LABEL]]
+    label = printable(shorten(f"{job.cluster}/{kinds}/{', '.join(paths)}", 200))
+    if len(batch) > OBJECTS_IN_A_LABEL:
+        label += f" and {len(batch) - OBJECTS_IN_A_LABEL} more"
+    return label
+
+
+def _bundled_address(member: dict[str, Any]) -> Address:
+    """Read one member of a bundle. The members of a bundle of pods do not state their kind."""
+    api_version = member.get("apiVersion", POD.api_version)
+    kind = member.get("kind", POD.kind)
+    return Address(api_version, kind, member.get("namespace"), member["name"])

@@ -1,4 +1,8 @@
-"""Judges manifests with no cluster, by letting `plan` loose on one that holds nothing else."""
+"""Judges manifests from files by a policy, with no cluster and no Redis, for `deadhead policy test`.
+
+The manifests are put into an imitation of a cluster that holds nothing else, and the ordinary `plan` runs on that. So
+the verdicts come from the same code as on a real cluster.
+"""
 
 import time
 from collections.abc import Iterator
@@ -16,115 +20,162 @@ from deadhead.kube.schemas import Schema, openapi
 from deadhead.kube.well_known import CLUSTER_SCOPED, RESOURCES, SHORT_NAMES, VERBS, plural_of
 from deadhead.operations.budgets import with_budgets
 from deadhead.operations.plan import decider_for_a_plan, plan_cluster
+from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.results import Outcome, Result, result_for
 
 
 def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None, at: float | None) -> list[Result]:
-    """A clock that runs from a first match, and an age where there is no creation time, start at the present."""
-    policy = _offline(policy, cluster)
-    name, now = cluster or "default", time.time()
-    place = _Manifests(name, [_admitted(each) for each in manifests], min(now, at or now), at or now)
-    snapshot, clocks = Snapshot(policy, {name: place}), Clocks(latest=now)
-    results = plan_cluster(snapshot, decider_for_a_plan(snapshot, None), place, True, clocks)[0]
-    judged = {each.uid for each in results}
-    scopes = [scope for each in features_on(policy, name) for scope in each.scopes_on(snapshot, place, [], clocks)]
-    for obj in place.objects:
-        if obj["metadata"]["uid"] not in judged:
-            remarks = [
-                why for each in scopes if each.resource.kind == obj["kind"] for why in each.remarks(obj, at or now)
-            ]
-            reason = "; ".join(remarks) or "no rule of this policy is about it"
-            results.append(result_for("", name, obj, Outcome.KEPT, reason))
+    """Return a result for each manifest, as if it were in the named cluster at the time `at`, which is now by default.
+
+    A manifest with no creation time counts as created now. A clock that runs from a rule's first match starts now too.
+    """
+    policy = _policy_for_offline_use(policy, cluster)
+    cluster_name = cluster or "default"
+    now = time.time()
+    judged_at = at or now
+    for manifest in manifests:
+        _require_realistic(manifest)
+
+    objects = [manifest.obj for manifest in manifests]
+    imitation = _Manifests(cluster_name, objects, created=min(now, judged_at), at=judged_at)
+    snapshot = Snapshot(policy, {cluster_name: imitation})
+    clocks = Clocks(latest=now)
+    decider = decider_for_a_plan(snapshot, None)
+    results = plan_cluster(snapshot, decider, imitation, clocks, is_only_cluster=True).results
+
+    # A plan leaves out the objects that no rule is about. Here each of them gets a result that says why.
+    judged_uids = {result.uid for result in results}
+    scopes: list[Scope] = []
+    for feature in features_on(policy, cluster_name):
+        scopes += feature.scopes_on(snapshot, imitation, [], clocks)
+    for obj in imitation.objects:
+        if obj["metadata"]["uid"] not in judged_uids:
+            reason = _why_no_rule_matches(scopes, obj, judged_at)
+            results.append(result_for("", cluster_name, obj, Outcome.KEPT, reason))
     return with_budgets(policy, results)
 
 
-def _admitted(manifest: Manifest) -> Obj:
-    """A verdict on what no cluster could hold would mislead: a `namespace` is not protected as a Namespace is."""
-    (group, kind), metadata = type_of(manifest.obj), manifest.obj["metadata"]
+def _why_no_rule_matches(scopes: list[Scope], obj: Obj, now: float) -> str:
+    mismatches = []
+    for scope in scopes:
+        if scope.resource.kind == obj["kind"]:
+            mismatches += scope.remarks(obj, now)
+    return "; ".join(mismatches) or "no rule of this policy is about it"
+
+
+def _require_realistic(manifest: Manifest) -> None:
+    """Refuse a manifest that no cluster could hold, because a verdict on it would mislead.
+
+    For example, the kind `namespace` would not be protected as the kind `Namespace` is.
+    """
+    group, kind = type_of(manifest.obj)
     for known in RESOURCES:
-        if known.kind != kind and (known.group, known.kind.lower()) == (group, kind.lower()):
+        differs_only_in_case = known.kind != kind and known.kind.lower() == kind.lower()
+        if known.group == group and differs_only_in_case:
             raise manifest.refusal(f"has a kind that no cluster serves: write {known.kind}")
     for field in ("creationTimestamp", "deletionTimestamp"):
-        if (text := metadata.get(field)) is not None and (parse_time(text) is None or not RFC_3339.fullmatch(text)):
+        text = manifest.obj["metadata"].get(field)
+        if text is None:
+            continue
+        if parse_time(text) is None or not RFC_3339.fullmatch(text):
             raise manifest.refusal(f"needs metadata.{field} as a time such as 2030-01-31T18:00:00Z")
-    return manifest.obj
 
 
-def _offline(policy: Policy, cluster: str | None) -> Policy:
-    """Kyma is not asked. Unless a cluster is named, every section and rule applies."""
-    changes: dict[str, Any] = {}
-    shoots = policy.shoots and policy.shoots.model_copy(update={"kyma": None})
+def _policy_for_offline_use(policy: Policy, cluster: str | None) -> Policy:
+    """Return a policy that does not ask Kyma. If no cluster is named, every section and rule applies to `default`."""
+    fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields}
+    if policy.shoots:
+        fields["shoots"] = policy.shoots.model_copy(update={"kyma": None})
+
     if not cluster:
-        everywhere = {"clusters": ["default"]}
-        shoots = shoots and shoots.model_copy(update={"cluster": "default"})
-        changes = {key: each.model_copy(update=everywhere) for key in ("pods", "ttl") if (each := getattr(policy, key))}
-        changes["rules"] = [each.model_copy(update=everywhere) for each in policy.rules]
-        changes |= {"clusters": {"default": policy.clusters.get("default", ClusterAccess())}, "discover": {}}
-    fields: dict[str, Any] = {key: getattr(policy, key) for key in Policy.model_fields} | changes | {"shoots": shoots}
-    return Policy.model_construct(policy.model_fields_set, **fields)  # A copy would keep what the original has cached.
+        on_default = {"clusters": ["default"]}
+        if policy.shoots:
+            fields["shoots"] = fields["shoots"].model_copy(update={"cluster": "default"})
+        for key in ("pods", "ttl"):
+            if fields[key]:
+                fields[key] = fields[key].model_copy(update=on_default)
+        fields["rules"] = [rule.model_copy(update=on_default) for rule in policy.rules]
+        fields["clusters"] = {"default": policy.clusters.get("default", ClusterAccess())}
+        fields["discover"] = {}
+
+    # `model_copy` would also copy what the original policy has cached, which was worked out from the old fields.
+    return Policy.model_construct(policy.model_fields_set, **fields)
 
 
 class _Manifests(Cluster):
-    """An owner or a namespace that is not among the manifests is taken to exist."""
+    """An imitation of a cluster that holds only the given manifests. `judge_offline` makes it, and a plan reads it.
+
+    An owning object or a Namespace that is not among the manifests is taken to exist.
+    """
 
     is_live = False
 
     def __init__(self, name: str, manifests: list[Obj], created: float, at: float) -> None:
+        """Store the manifests. `created` is the creation time of those that have none, and `at` the cluster's time."""
         self.name = name
         self.contact = None
-        definitions = [each.get("spec") or {} for each in manifests if each["kind"] == CRD.kind]
-        self._definitions = {(each.get("group"), dig(each, "names", "kind")): each for each in definitions}
-        self._kinds: dict[tuple[str, str], Resource] = {}
-        self._at, self.objects = at, [self._stored(number, each, created) for number, each in enumerate(manifests)]
+        self._at = at
+        # Both dicts have an API group and a kind as their keys.
+        self._crd_specs: dict[tuple[str | None, str], Obj] = {}
+        self._resources: dict[tuple[str, str], Resource] = {}
+        for manifest in manifests:
+            if manifest["kind"] == CRD.kind:
+                spec = manifest.get("spec") or {}
+                self._crd_specs[spec.get("group"), dig(spec, "names", "kind")] = spec
+
+        self.objects: list[Obj] = []
+        for number, manifest in enumerate(manifests):
+            resource = self._resources.setdefault(type_of(manifest), self._resource_for(manifest))
+            self.objects.append(_with_server_defaults(manifest, resource, f"manifest-{number}", created))
 
     def passed(self, now: float) -> float:
         return self._at
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
-        return Discovery(list(self._kinds.values()))
+        return Discovery(list(self._resources.values()))
 
     def schema(self, resource: Resource) -> Schema | None:
-        definition = self._definitions.get((resource.group, resource.kind))
-        return openapi.from_definition(definition, resource) if definition else None
+        crd_spec = self._crd_specs.get((resource.group, resource.kind))
+        return openapi.from_definition(crd_spec, resource) if crd_spec else None
 
     def get(self, resource: Resource, namespace: str | None, name: str, **_: Any) -> Obj | None:
-        found = next((each for each in self.list(resource, namespace) if each["metadata"]["name"] == name), None)
-        metadata = {"name": name, "labels": {"kubernetes.io/metadata.name": name}}
-        return found or (
-            {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata} if resource == NAMESPACE else None
-        )
+        for obj in self.list(resource, namespace):
+            if obj["metadata"]["name"] == name:
+                return obj
+        if resource == NAMESPACE:
+            metadata = {"name": name, "labels": {"kubernetes.io/metadata.name": name}}
+            return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+        return None
 
     def owner(self, obj: Obj, reference: Obj, **_: Any) -> Obj | None:
         return {"metadata": {"uid": reference.get("uid")}}
 
-    def _stored(self, number: int, manifest: Obj, created: float) -> Obj:
-        """With what an API server would add."""
-        group, kind = type_of(manifest)
-        given = {key: value for key, value in manifest["metadata"].items() if value is not None}
-        definition = self._definitions.get((group, kind), {})
-        namespaced = kind not in CLUSTER_SCOPED and definition.get("scope") != "Cluster"
-        aliases = [
-            *(short for short, its in SHORT_NAMES.items() if its == kind),
-            *(dig(definition, "names", "shortNames") or ()),
-        ]
-        plural = dig(definition, "names", "plural") or plural_of(kind)
-        self._kinds.setdefault(
-            (group, kind), Resource(manifest["apiVersion"], kind, plural, namespaced, VERBS, tuple(aliases))
-        )
-        added = {"uid": f"manifest-{number}", "resourceVersion": "1", "creationTimestamp": format_time(created)}
-        metadata = added | {"namespace": "default"} | given
-        metadata |= (
-            {"ownerReferences": [{"uid": each.get("name")} | each for each in given["ownerReferences"]]}
-            if given.get("ownerReferences")
-            else {}
-        )
-        return manifest | {
-            "metadata": {key: value for key, value in metadata.items() if namespaced or key != "namespace"}
-        }
-
     def list(self, resource: Resource, namespace: str | None = None, **_: Any) -> Iterator[Obj]:
-        for each in self.objects:
-            if is_a(resource, each) and namespace in (None, each["metadata"].get("namespace")):
-                yield each
+        for obj in self.objects:
+            if is_a(resource, obj) and namespace in (None, obj["metadata"].get("namespace")):
+                yield obj
+
+    def _resource_for(self, manifest: Obj) -> Resource:
+        """Work out what discovery would say of the manifest's kind, from its CRD or else from the well-known kinds."""
+        group, kind = type_of(manifest)
+        crd_spec = self._crd_specs.get((group, kind), {})
+        namespaced = kind not in CLUSTER_SCOPED and crd_spec.get("scope") != "Cluster"
+        plural = dig(crd_spec, "names", "plural") or plural_of(kind)
+        short_names = [short_name for short_name, full_kind in SHORT_NAMES.items() if full_kind == kind]
+        short_names += dig(crd_spec, "names", "shortNames") or ()
+        return Resource(manifest["apiVersion"], kind, plural, namespaced, VERBS, tuple(short_names))
+
+
+def _with_server_defaults(manifest: Obj, resource: Resource, uid: str, created: float) -> Obj:
+    """Return the manifest with the metadata that an API server would add."""
+    defaults = {"uid": uid, "resourceVersion": "1", "creationTimestamp": format_time(created), "namespace": "default"}
+    given = {key: value for key, value in manifest["metadata"].items() if value is not None}
+    metadata: Obj = defaults | given
+    if not resource.namespaced:
+        del metadata["namespace"]
+    # A hand-written owner reference seldom has a UID, so its name stands in.
+    if references := given.get("ownerReferences"):
+        metadata["ownerReferences"] = [{"uid": reference.get("name")} | reference for reference in references]
+    return manifest | {"metadata": metadata}

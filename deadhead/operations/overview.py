@@ -1,4 +1,8 @@
-"""How things stand: whether Deadhead is deleting and if not why, its budgets, and what needs a person."""
+"""Gathers the console's first page: whether Deadhead is deleting and if not why, its budgets, and what needs a person.
+
+Everything is read from the ledger, and cut to what the viewer's token covers. Figures that belong to the whole fleet,
+such as the budgets and the backlog, are only for a viewer with no limits.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,29 +21,38 @@ from deadhead.operations import objects
 from deadhead.operations.clusters import ClusterStatus, known_clusters
 from deadhead.operations.holds import loss_version
 from deadhead.operations.jobs import job_json
-from deadhead.operations.rules import rule_concerns
+from deadhead.operations.rules import visible_rules
 from deadhead.operations.subjects import Viewer
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import BaseRule
 from deadhead.schema.policy.schedule import closed
 from deadhead.schema.policy.section import Section
 from deadhead.schema.results import About
 
-DAYS = 14
+CHART_DAYS = 14
+"""For how many days the deletions are counted, including today. The ledger keeps each day's counts a little longer."""
 
 
 class Hold(NamedTuple):
+    """One thing that holds deletions. `list_holds` makes it, and the console and `GET /v1/holds` show it."""
+
     kind: str
-    """`paused`, `frozen` or `held`."""
+    """`paused` for a person's pause, `frozen` for a closed schedule, and `held` for anything else."""
     reason: str
-    everything: bool = False
-    liftable: bool = False
+    stops_everything: bool = False
+    """Whether it holds every deletion of the whole fleet."""
+    can_be_lifted: bool = False
+    """Whether `resume` can end it."""
     cluster: str | None = None
     budget: str | None = None
+    """For a tripped breaker, the name of its budget or rule."""
     version: int | None = None
-    """Names the one pause, trip or loss of data that this is."""
+    """The number by which `resume` can name this very pause, trip or loss of data."""
 
 
-class Budget(NamedTuple):
+class BudgetUsage(NamedTuple):
+    """How much of one of the fleet's budgets is spent in its present window. It is part of the `Overview`."""
+
     name: str
     spent: int
     limit: int
@@ -48,113 +61,172 @@ class Budget(NamedTuple):
 
 @dataclass
 class Overview:
+    """How things stand for one viewer. `overview` makes it, and the console's `overview.html` renders it."""
+
     state: str
+    """`enforcing`, `dry run`, or the kind of the first hold that stops everything."""
     holds: list[Hold]
-    budgets: list[Budget]
+    budgets: list[BudgetUsage]
     budget_window: float
-    deletions: dict[str, int]
-    """By day, oldest first."""
-    objects: Counter[str]
-    """The objects that are not in dry run, by state. A limited viewer gets only the states that need a person."""
-    jobs: Counter[str]
-    clusters: int
+    """The length of the budgets' window, in seconds."""
+    deletions_by_day: dict[str, int]
+    """The oldest day comes first."""
+    objects_by_state: Counter[str]
+    """Objects in dry run are not counted. For a limited viewer, neither are those whose time has not come yet."""
+    jobs_by_state: Counter[str]
+    """For a limited viewer, only held, stuck and parked jobs are counted."""
+    cluster_count: int
     troubled_clusters: list[ClusterStatus]
-    workers: int
+    worker_count: int
     backlog: int
+    """How many events and due jobs wait for a worker."""
     troubled_processes: list[tuple[str, str]]
+    """The name and the problem of each process that has a problem."""
 
 
 def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
-    """What is the fleet's own, such as its budgets, takes a viewer without limits."""
-    standing, tripped, whole = list(holds(ledger, policy, viewer)), ledger.limits.breakers(), viewer.is_unlimited
-    clusters = [each for each in known_clusters(ledger, policy) if viewer.has_cluster(each.name)]
-    troubled = ledger.jobs.having(State.HELD, State.STUCK, State.PARKED)
-    counts = (
-        ledger.jobs.counts() if whole else Counter(each.state for each in troubled if job_json(each, viewer.concerns))
-    )
-    spent = {each: ledger.limits.spent(each, policy.budget.per) for each in BUDGETS if whole}
+    holds = list(list_holds(ledger, policy, viewer))
+    clusters = [status for status in known_clusters(ledger, policy) if viewer.has_cluster(status.name)]
+
+    budgets: list[BudgetUsage] = []
+    backlog = 0
+    troubled_processes: list[tuple[str, str]] = []
+    if viewer.is_unlimited:
+        budgets = _budget_usage(ledger, policy)
+        backlog, _ = ledger.backlog()
+        troubled_processes = list(_troubled_processes(ledger))
+
     return Overview(
-        state=next((each.kind for each in standing if each.everything), "enforcing") if policy.enforcing else "dry run",
-        holds=standing,
-        budgets=[Budget(name, count, getattr(policy.budget, name), name in tripped) for name, count in spent.items()],
+        state=_overall_state(policy, holds),
+        holds=holds,
+        budgets=budgets,
         budget_window=policy.budget.per,
-        deletions=_deletions(ledger, viewer),
-        objects=_object_counts(ledger, viewer),
-        jobs=Counter({str(state): count for state, count in counts.items()}),
-        clusters=len(clusters),
-        troubled_clusters=[each for each in clusters if each.state not in ("ready", "unknown", "asleep")],
-        workers=sum(map(len, ledger.processes.policies().values())),
-        backlog=ledger.backlog()[0] if whole else 0,
-        troubled_processes=list(_troubled_processes(ledger)) if whole else [],
+        deletions_by_day=_count_deletions_by_day(ledger, viewer),
+        objects_by_state=_count_objects(ledger, viewer),
+        jobs_by_state=_count_jobs(ledger, viewer),
+        cluster_count=len(clusters),
+        troubled_clusters=[status for status in clusters if status.state not in ("ready", "unknown", "asleep")],
+        worker_count=sum(len(workers) for workers in ledger.processes.policies().values()),
+        backlog=backlog,
+        troubled_processes=troubled_processes,
     )
 
 
-def _object_counts(ledger: Ledger, viewer: Viewer) -> Counter[str]:
+def list_holds(ledger: Ledger, policy: Policy, viewer: Viewer) -> Iterator[Hold]:
+    """Yield everything that holds deletions which the viewer's token covers."""
+    yield from _pauses(ledger, viewer)
+    yield from _system_holds(ledger, viewer)
+    rules = visible_rules(policy, viewer)
+    yield from _tripped_breakers(ledger, viewer, rules)
+    yield from _closed_schedules(ledger, policy, viewer, rules)
+
+
+def _pauses(ledger: Ledger, viewer: Viewer) -> Iterator[Hold]:
+    for pause in sorted(ledger.pauses.standing(), key=lambda pause: pause.cluster):
+        if pause.cluster == EVERYWHERE:
+            yield Hold("paused", pause.reason, stops_everything=True, can_be_lifted=True, version=pause.version)
+        elif viewer.has_cluster(pause.cluster):
+            yield Hold("paused", pause.reason, can_be_lifted=True, cluster=pause.cluster, version=pause.version)
+
+
+def _system_holds(ledger: Ledger, viewer: Viewer) -> Iterator[Hold]:
+    """Yield the troubles of Deadhead itself: lost data, workers whose policies differ, and the lack of any worker."""
+    if version := loss_version(ledger):
+        yield Hold("held", LOST_REASON, stops_everything=True, can_be_lifted=True, version=version)
+    if policy_mismatch := ledger.processes.dispute():
+        # The full text names workers, which a limited viewer is not shown.
+        reason = policy_mismatch if viewer.is_unlimited else "the workers do not agree on a policy"
+        yield Hold("held", reason, stops_everything=True)
+    if not ledger.processes.policies():
+        yield Hold("held", "no worker is running: start one with `celery -A workers worker`", stops_everything=True)
+
+
+def _tripped_breakers(ledger: Ledger, viewer: Viewer, rules: dict[str, BaseRule]) -> Iterator[Hold]:
+    for breaker, trip in ledger.limits.breakers().items():
+        # A breaker has the name of a budget or of a rule. A cluster's own breaker is BUDGET/CLUSTER.
+        budget, _, cluster = breaker.partition("/")
+        may_see_budget = budget in BUDGETS or budget in rules or viewer.is_unlimited
+        may_see_cluster = not cluster or viewer.has_cluster(cluster)
+        if may_see_budget and may_see_cluster:
+            reason = f"the {budget} budget was spent at {format_time(trip.time)}"
+            yield Hold("held", reason, can_be_lifted=True, cluster=cluster or None, budget=budget, version=trip.version)
+
+
+def _closed_schedules(ledger: Ledger, policy: Policy, viewer: Viewer, rules: dict[str, BaseRule]) -> Iterator[Hold]:
+    # Collect each part of the policy that can have a schedule, under the path of that schedule in the policy's file.
+    parts: dict[str, Section | Policy] = {"schedule": policy}
+    for key, section in policy:
+        if isinstance(section, Section):
+            parts[f"{key}.schedule"] = section
+    for name, access in policy.clusters.items():
+        if viewer.has_cluster(name):
+            parts[f"clusters.{name}.schedule"] = access
+    if viewer.is_unlimited:
+        for name, source in policy.discover.items():
+            parts[f"discover.{name}.schedule"] = source
+    for name, rule in rules.items():
+        parts[f"rules.{name}.schedule"] = rule
+
+    for path, part in parts.items():
+        if part.schedule and (closure := closed([(path, part.schedule)], ledger.store.now())):
+            yield Hold("frozen", closure.reason, stops_everything=part is policy)
+
+
+def _overall_state(policy: Policy, holds: list[Hold]) -> str:
+    if not policy.enforcing:
+        return "dry run"
+    return next((hold.kind for hold in holds if hold.stops_everything), "enforcing")
+
+
+def _budget_usage(ledger: Ledger, policy: Policy) -> list[BudgetUsage]:
+    trips = ledger.limits.breakers()
+    return [
+        BudgetUsage(
+            name=name,
+            spent=ledger.limits.spent(name, policy.budget.per),
+            limit=getattr(policy.budget, name),
+            tripped=name in trips,
+        )
+        for name in BUDGETS
+    ]
+
+
+def _count_objects(ledger: Ledger, viewer: Viewer) -> Counter[str]:
     counts = Counter[str]()
     if viewer.is_unlimited:
         for tally, count in ledger.objects.counts().items():
-            counts[tally.state] += 0 if tally.dry_run else count
-    else:
-        troubled = objects.Query([state for state in ObjectState if not state.is_ahead])
-        records = objects.records(ledger, troubled, visible=viewer.concerns)
-        counts.update(str(record.state) for record in records if not record.dry_run)
+            if not tally.dry_run:
+                counts[tally.state] += count
+        return counts
+
+    # The ledger has no counts by namespace, so the records must be read. Most have a time that is still ahead, and the
+    # overview does not show those.
+    query = objects.Query(states=[state for state in ObjectState if not state.is_ahead])
+    records = objects.records(ledger, query, visible=viewer.covers)
+    counts.update(str(record.state) for record in records if not record.dry_run)
     return counts
 
 
-def holds(ledger: Ledger, policy: Policy, viewer: Viewer) -> Iterator[Hold]:
-    for pause in sorted(ledger.pauses.standing(), key=lambda pause: pause.cluster):
-        cluster = None if pause.cluster == EVERYWHERE else pause.cluster
-        if not cluster or viewer.has_cluster(cluster):
-            yield Hold("paused", pause.reason, not cluster, True, cluster, version=pause.version)
-    if loss := loss_version(ledger):
-        yield Hold("held", LOST_REASON, everything=True, liftable=True, version=loss)
-    if dispute := ledger.processes.dispute():
-        yield Hold("held", dispute if viewer.is_unlimited else "the workers do not agree on a policy", everything=True)
-    if not ledger.processes.policies():
-        yield Hold("held", "no worker is running: start one with `celery -A workers worker`", everything=True)
-    rules = {
-        name: rule
-        for name in policy.rule_names
-        if (rule := policy.rule_named(name)) and rule_concerns(policy, rule, viewer)
-    }
-    for breaker, trip in ledger.limits.breakers().items():
-        budget, _, cluster = breaker.partition("/")
-        if (budget in BUDGETS or budget in rules or viewer.is_unlimited) and (
-            not cluster or viewer.has_cluster(cluster)
-        ):
-            yield Hold(
-                "held",
-                f"the {budget} budget was spent at {format_time(trip.time)}",
-                False,
-                True,
-                cluster or None,
-                budget,
-                trip.version,
-            )
-    parts: dict[str, Section | Policy] = {
-        "": policy,
-        **{f"{key}.": each for key, each in policy if isinstance(each, Section)},
-    }
-    parts |= {f"clusters.{name}.": each for name, each in policy.clusters.items() if viewer.has_cluster(name)}
-    parts |= {f"discover.{name}.": each for name, each in policy.discover.items() if viewer.is_unlimited}
-    for key, part in (parts | {f"rules.{name}.": each for name, each in rules.items()}).items():
-        if part.schedule and (found := closed([(f"{key}schedule", part.schedule)], ledger.store.now())):
-            yield Hold("frozen", found.reason, everything=part is policy)
+def _count_jobs(ledger: Ledger, viewer: Viewer) -> Counter[str]:
+    if viewer.is_unlimited:
+        return Counter({str(state): count for state, count in ledger.jobs.counts().items()})
+    troubled_jobs = ledger.jobs.having(State.HELD, State.STUCK, State.PARKED)
+    return Counter(str(job.state) for job in troubled_jobs if job_json(job, viewer.covers))
 
 
-def _deletions(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
-    days = [format_time(ledger.store.now() - back * DAY)[:10] for back in reversed(range(DAYS))]
-    return {
-        day: sum(
-            count
-            for (action, cluster, namespace), count in ledger.totals.deletions(day, not viewer.has_namespace(None))
-            if viewer.concerns(action, About(cluster=cluster, kind="", namespace=namespace or None))
-        )
-        for day in days
-    }
+def _count_deletions_by_day(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
+    is_limited_to_namespaces = not viewer.has_namespace(None)
+    counts = {}
+    for days_ago in reversed(range(CHART_DAYS)):
+        day, _, _ = format_time(ledger.store.now() - days_ago * DAY).partition("T")
+        counts[day] = 0
+        for (action, cluster, namespace), count in ledger.totals.deletions(day, is_limited_to_namespaces):
+            if viewer.covers(action, About(cluster=cluster, kind="", namespace=namespace or None)):
+                counts[day] += count
+    return counts
 
 
 def _troubled_processes(ledger: Ledger) -> Iterator[tuple[str, str]]:
-    for each in ledger.processes.alive():
-        if problem := each.problem or skew_warning("its", each.skew):
-            yield each.name, problem
+    for process in ledger.processes.alive():
+        if problem := process.problem or skew_warning("its", process.skew):
+            yield process.name, problem

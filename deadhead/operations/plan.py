@@ -1,10 +1,15 @@
-"""What the policy would do now, by the scopes that the chains use."""
+"""Works out what the policy would do now, for `deadhead plan`. It writes nothing, and needs no worker.
+
+A plan lists and judges objects by the same scopes, and decides by the same `Decider`, as the workers' chains do. So it
+gives the answer that a real run would give.
+"""
 
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features import features_on, sweeps
@@ -23,59 +28,102 @@ from deadhead.safety.scope import Scope
 from deadhead.safety.wording import foreseen_result
 from deadhead.schema.results import Outcome, Result, result_for
 
+LOOK_AHEAD_THREADS = 16
+"""How many objects are judged at once in a scope that asks another service about each, such as Kyma."""
 
-def decider_for_a_plan(snapshot: Snapshot, ledger: Ledger | None) -> Decider:
-    """Without a ledger, nothing counts as approved, and only the rejections that are written on objects are seen."""
-    return Decider(snapshot, ledger.records() if ledger else Records(), time.time)
+
+class PlanOutput(NamedTuple):
+    """What a plan has found on one cluster or on several, for a command to print."""
+
+    results: list[Result]
+    errors: list[str]
+    """Why the results are incomplete, if they are."""
 
 
 def plan(
     snapshot: Snapshot, only: str | None = None, progress: Progress | None = None, ledger: Ledger | None = None
-) -> tuple[list[Result], list[str]]:
-    """Decide on every object of the chosen clusters. Without a ledger, every clock starts now."""
-    clusters, decider = snapshot.chosen(only), decider_for_a_plan(snapshot, ledger)
+) -> PlanOutput:
+    """Decide on every object of the clusters that `only` names or matches, or of all clusters if `only` is None.
 
-    def plan_one(cluster: Cluster) -> tuple[list[Result], list[str]]:
+    Without a ledger, every object's clock starts now.
+    """
+    clusters = snapshot.chosen(only)
+    decider = decider_for_a_plan(snapshot, ledger)
+
+    def plan_one_cluster(cluster: Cluster) -> PlanOutput:
         clocks = StoredClocks(ledger, cluster.name) if ledger else Clocks()
-        return plan_cluster(snapshot, decider, cluster, len(clusters) == 1, clocks)
+        return plan_cluster(snapshot, decider, cluster, clocks, is_only_cluster=len(clusters) == 1)
 
-    plans = across(clusters, plan_one, progress)
-    errors = dict.fromkeys([*snapshot.gaps(only), *(error for _, each in plans for error in each)])
-    return with_budgets(snapshot.policy, [result for each, _ in plans for result in each]), list(errors)
+    cluster_plans = across(clusters, plan_one_cluster, progress)
+    results: list[Result] = []
+    errors = list(snapshot.gaps(only))
+    for cluster_plan in cluster_plans:
+        results += cluster_plan.results
+        errors += cluster_plan.errors
+    distinct_errors = list(dict.fromkeys(errors))
+    return PlanOutput(with_budgets(snapshot.policy, results), distinct_errors)
 
 
-def decided(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Decision | Result | None:
-    """Decide on one object. An error becomes its own result, so that it hides no other object's."""
+def plan_cluster(
+    snapshot: Snapshot, decider: Decider, cluster: Cluster, clocks: Clocks, *, is_only_cluster: bool
+) -> PlanOutput:
+    """Decide on every object of one cluster. A feature or a scope that fails adds an error, and the others go on."""
+    results: list[Result] = []
+    errors: list[str] = []
+
+    @contextmanager
+    def collecting_errors() -> Iterator[None]:
+        try:
+            yield
+        except DeadheadError as error:
+            # Bad input, such as a broken kubeconfig, fails the command, unless that would hide other clusters' plans.
+            if is_only_cluster and isinstance(error, InvalidInput):
+                raise
+            errors.append(str(error))
+
+    features = features_on(snapshot.policy, cluster.name)
+    # Among several clusters, a quick probe keeps one that does not answer from holding up the rest.
+    needs_a_probe = not is_only_cluster and sweeps(snapshot, cluster.name)
+    if needs_a_probe and (problem := contact_problem(cluster)):
+        return PlanOutput(results=[], errors=[problem])
+
+    for feature in features:
+        with collecting_errors(), ThreadPoolExecutor(LOOK_AHEAD_THREADS) as pool:
+            for scope in feature.scopes_on(snapshot, cluster, errors, clocks):
+                with collecting_errors():
+                    # If the list breaks off, the results so far are kept.
+                    results.extend(_plan_scope(scope, decider, cluster, pool))
+    return PlanOutput(results, errors)
+
+
+def decider_for_a_plan(snapshot: Snapshot, ledger: Ledger | None) -> Decider:
+    """Make a decider that goes by this host's system clock.
+
+    Without a ledger, nothing counts as approved, and only the rejections that are written on objects are seen.
+    """
+    records = ledger.records() if ledger else Records()
+    return Decider(snapshot, records, time.time)
+
+
+def decide_or_report_error(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Decision | Result | None:
+    """Decide on one object. Return None if no rule is about the object.
+
+    An error is returned as a failed result, so that it hides no other object's result.
+    """
     try:
         return scope.decide(decider, cluster, obj)
     except DeadheadError as error:
         return result_for(scope.action, cluster.name, obj, Outcome.FAILED, str(error))
 
 
-def plan_cluster(
-    snapshot: Snapshot, decider: Decider, cluster: Cluster, alone: bool, clocks: Clocks
-) -> tuple[list[Result], list[str]]:
-    results: list[Result] = []
-    errors: list[str] = []
-
-    @contextmanager
-    def noting_errors() -> Iterator[None]:
-        try:
-            yield
-        except DeadheadError as error:
-            if alone and isinstance(error, InvalidInput):
-                raise
-            errors.append(str(error))
-
-    features = features_on(snapshot.policy, cluster.name)
-    if not alone and sweeps(snapshot, cluster.name) and (problem := contact_problem(cluster)):
-        return [], [problem]
-    for feature in features:
-        with noting_errors(), ThreadPoolExecutor(16) as pool:
-            for scope in feature.scopes_on(snapshot, cluster, errors, clocks):
-                with noting_errors():
-                    # Looking ahead may wait for another service. Anything else is judged as it is listed.
-                    each = pool.map if scope.look_ahead else map
-                    for found in filter(None, each(partial(decided, scope, decider, cluster), scope.objects(cluster))):
-                        results.append(foreseen_result(found) if isinstance(found, Decision) else found)
-    return results, errors
+def _plan_scope(scope: Scope, decider: Decider, cluster: Cluster, pool: ThreadPoolExecutor) -> Iterator[Result]:
+    """Yield a result for each object of the scope that a rule is about."""
+    decide = partial(decide_or_report_error, scope, decider, cluster)
+    objects = scope.objects(cluster)
+    # Looking ahead may wait for another service, so it runs on threads. Any other object is judged as it is listed.
+    answers = pool.map(decide, objects) if scope.look_ahead else map(decide, objects)
+    for answer in answers:
+        if isinstance(answer, Decision):
+            yield foreseen_result(answer)
+        elif answer is not None:
+            yield answer

@@ -1,7 +1,12 @@
-"""What went and what will, and what is held, blocked, stuck or only dry. It reads the ledger alone."""
+"""Reports what went and what will go, and what is held, blocked, stuck or only in dry run.
+
+A report reads only the ledger. `report` yields one `Row` for each object, from the object records, the jobs, the audit
+log and the log of dry runs. `Totals` adds rows up. `in_json` and `summary` present them for programs and for the daily
+digest, and `deadhead report` draws its own tables.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, takewhile
 from typing import Any, Literal, get_args
@@ -17,63 +22,78 @@ from deadhead.ledger.audit import UNKNOWN, Filter, Record
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
-from deadhead.operations.job_contents import named_by
-from deadhead.operations.objects import Entry, Query
+from deadhead.operations.job_contents import batch_objects
+from deadhead.operations.objects import EntryPage, Query
 from deadhead.operations.subjects import Visible, everything
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About, Outcome
 
 By = Literal["cluster", "namespace", "owner", "rule"]
+"""What a report's totals can be grouped by."""
 Status = Literal["deleted", "upcoming", "held", "blocked", "stuck", "dry-run"]
+"""The heading under which a report lists an object."""
 STATUSES: tuple[Status, ...] = get_args(Status)
-GROUPS_IN_A_SUMMARY = 10
-OVERDUE = 10 * MINUTE
-"""A time that has passed by this much is no longer shown as upcoming."""
 
-_TROUBLES: dict[ObjectState, Status] = {
+GROUPS_IN_A_SUMMARY = 10
+"""A summary has a line for this many of the largest groups, so that it fits into a chat message."""
+OVERDUE_AFTER = 10 * MINUTE
+"""An object whose time has passed by this many seconds is no longer shown as upcoming."""
+
+_STATUS_BY_TROUBLED_STATE: dict[ObjectState, Status] = {
     ObjectState.BLOCKED: "blocked",
     ObjectState.REFUSED: "stuck",
     ObjectState.STUCK: "stuck",
     ObjectState.AWAITING_APPROVAL: "held",
     ObjectState.HELD: "held",
 }
+_SIZE_PREFIX_BY_STATUS = {"deleted": "freed", "upcoming": "toFree"}
+"""Sizes are added up only for these statuses, under keys that start with these prefixes."""
+_STATUS_IN_WORDS = {"upcoming": "due within a day", "dry-run": "in dry run"}
 
 
 class Row(About):
+    """One object in a report, or one job that has no object yet. `report` makes it, and `Totals` counts it."""
+
     status: Status
     action: str
     rule: str | None = None
     time: str | None = None
-    """When it went, will go, or would have gone."""
+    """When the object went, will go, or would have gone."""
     reason: str
     freed: dict[str, int] = Field(default={})
+    """The storage, CPU and memory that the object's deletion frees."""
 
 
 def upcoming(
     ledger: Ledger, policy: Policy | None, wanted: Filter, after: str = "", visible: Visible = everything
 ) -> Iterator[ObjectRecord]:
-    """Yield what has a time to go, the soonest first.
+    """Yield the records of the objects that have a time to go, the soonest first.
 
-    A time that another policy gave is left out until the object has been looked at again.
+    A time that was given by an earlier policy, which `policy` might decide otherwise, is left out until the object has
+    been looked at again.
     """
 
     @cache
     def is_outdated(digest: str, action: str, cluster: str) -> bool:
-        earlier = policy if policy and digest == policy.digest else ledger.policies.get(digest)
-        return bool(earlier and policy and not earlier.decides_alike(policy, ACTIONS[action].section, cluster))
+        deciding_policy = policy if policy and digest == policy.digest else ledger.policies.get(digest)
+        if not (deciding_policy and policy):
+            return False
+        return not deciding_policy.decides_alike(policy, ACTIONS[action].section, cluster)
 
     now = ledger.store.now()
-    for record in objects.records(ledger, _query(wanted, due_after=now - OVERDUE), after, visible):
-        place, would_have_gone = record.place, record.dry_run and (record.due or 0) <= now
-        if record.plan and not would_have_gone and not is_outdated(record.plan.policy, place.action, place.cluster):
+    for record in objects.records(ledger, _query_for(wanted, due_after=now - OVERDUE_AFTER), after, visible):
+        would_have_gone = record.dry_run and (record.due or 0) <= now
+        if not record.plan or would_have_gone:
+            continue
+        if not is_outdated(record.plan.policy, record.place.action, record.place.cluster):
             yield record
 
 
 def upcoming_page(
     ledger: Ledger, policy: Policy | None, wanted: Filter, limit: int, after: str = "", visible: Visible = everything
-) -> tuple[list[Entry], str | None]:
-    """Return one page, and the `after` of the next if there is one."""
+) -> EntryPage:
+    """Return up to `limit` upcoming objects that follow the position `after`."""
     return objects.first_page(upcoming(ledger, policy, wanted, after, visible), limit)
 
 
@@ -85,110 +105,62 @@ def report(
     wanted: Filter | None = None,
     visible: Visible = everything,
 ) -> Iterator[Row]:
-    """Yield each object once, under the first that applies of blocked, stuck, held, deleted, upcoming and dry-run."""
-    wanted, seen = wanted or Filter(), set[str]()
-    troubled = objects.records(ledger, _query(wanted, states=list(_TROUBLES)))
-    ahead = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
+    """Yield a row for each object that is in trouble now, went after the time `since`, or goes by the time `until`.
+
+    An object can be in several sources. It gets only its first row, so trouble comes before a deletion, a deletion
+    before a time to go, and that before a dry run's verdict.
+    """
+    wanted = wanted or Filter()
+    troubled = objects.records(ledger, _query_for(wanted, states=list(_STATUS_BY_TROUBLED_STATE)))
+    due_in_time = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
+    deletions = (record for record in ledger.audit.newest_first(since) if record.is_the_deletion)
     rows = chain(
-        map(_standing, troubled),
-        _about_no_object(ledger),
-        (_recorded(record, "deleted") for record in ledger.audit.newest_first(since) if record.is_the_deletion),
-        map(_standing, ahead),
-        (_recorded(record, "dry-run") for record in ledger.dry_runs.newest_first(since)),
+        map(_row_from_object_record, troubled),
+        _rows_from_jobs(ledger),
+        (_row_from_audit_record(record, "deleted") for record in deletions),
+        map(_row_from_object_record, due_in_time),
+        (_row_from_audit_record(record, "dry-run") for record in ledger.dry_runs.newest_first(since)),
     )
+
+    seen_uids: set[str] = set()
     for row in rows:
-        if row.uid not in seen and wanted.admits(row) and visible(row.action, row):
-            seen.update(filter(None, [row.uid]))
+        if row.uid not in seen_uids and wanted.admits(row) and visible(row.action, row):
+            if row.uid:
+                seen_uids.add(row.uid)
             yield row
 
 
-def _query(wanted: Filter, **more: Any) -> Query:
-    return Query(cluster=wanted.cluster, namespace=wanted.namespace, owner=wanted.owner, rule=wanted.rule, **more)
-
-
-class Totals:
-    """Counts for each status, and what was and will be freed."""
-
-    def __init__(self, by: By) -> None:
-        self.by, self.overall, self._groups = by, Counter[str](), defaultdict[str | None, Counter[str]](Counter)
-
-    def add(self, row: Row) -> None:
-        prefix = {"deleted": "freed", "upcoming": "toFree"}.get(row.status)
-        amounts = {size_key(prefix, name): value for name, value in row.freed.items() if prefix} | {row.status: 1}
-        for counter in (self.overall, self._groups[row.place if self.by == "namespace" else getattr(row, self.by)]):
-            counter.update(amounts)
-
-    def groups(self) -> list[tuple[str | None, Counter[str]]]:
-        """Those with the most objects first."""
-        return sorted(self._groups.items(), key=lambda each: (-sum(each[1][name] for name in STATUSES), each[0] or ""))
-
-
-def in_json(rows: Iterable[Row], by: By, since: float, until: float, limit: int) -> dict[str, Any]:
-    """The totals cover all rows, and each list has the first `limit` of its own."""
-    totals, lists = Totals(by), {each: list[dict[str, Any]]() for each in STATUSES}
-    for row in rows:
-        totals.add(row)
-        if not 0 < limit <= len(lists[row.status]):
-            lists[row.status].append(row.model_dump(exclude={"status"}))
-
-    def spelt(sums: Counter[str]) -> dict[str, Any]:
-        sizes = {prefix: sizes_in(sums, prefix) for prefix in ("freed", "toFree")}
-        return {_key(each): sums[each] for each in STATUSES} | sizes
-
-    head = {"since": format_time(since), "until": format_time(until), "by": by, "totals": spelt(totals.overall)}
-    groups = [{by: name} | spelt(sums) for name, sums in totals.groups()]
-    return head | {"groups": groups} | {_key(status): its for status, its in lists.items()}
-
-
-def summary(rows: list[Row]) -> list[str]:
-    """A few lines, or none if there is nothing to tell."""
-    totals = Totals("owner" if len({each.owner for each in rows}) > 1 else "rule")
-    for row in rows:
-        totals.add(row)
-
-    def line(sums: Counter[str]) -> str:
-        words = {"upcoming": "due within a day", "dry-run": "in dry run"}
-        counts = ", ".join(f"{sums[each]:,} {words.get(each, each)}" for each in STATUSES if sums[each])
-        return counts + (f"; freed {freed}" if (freed := describe_sizes(sizes_in(sums, "freed"))) else "")
-
-    groups = totals.groups()[:GROUPS_IN_A_SUMMARY]
-    lines = [f"{f'{totals.by} {name}' if name else f'no {totals.by}'}: {line(sums)}" for name, sums in groups]
-    return [f"The last day: {line(totals.overall)}", *lines] if rows else []
-
-
-def sizes_in(sums: Counter[str], prefix: str) -> dict[str, int]:
-    return {name: sums[size_key(prefix, name)] for name in MEASURES}
-
-
-def describe_sizes(sizes: dict[str, int]) -> str:
-    storage, cpu, memory = map(sizes.get, MEASURES)
-    parts = (
-        storage and f"{amount(storage)} storage",
-        cpu and f"{cpu / 1000:g} CPU",
-        memory and f"{amount(memory)} memory",
+def _query_for(wanted: Filter, states: Sequence[ObjectState] = (), due_after: float | None = None) -> Query:
+    return Query(
+        states=states,
+        cluster=wanted.cluster,
+        namespace=wanted.namespace,
+        owner=wanted.owner,
+        rule=wanted.rule,
+        due_after=due_after,
     )
-    return ", ".join(each for each in parts if each)
 
 
-def size_key(prefix: str, measure: str) -> str:
-    """Such as `freedStorageBytes`."""
-    return prefix + measure[0].upper() + measure[1:]
+def _row_from_audit_record(record: Record, status: Status) -> Row:
+    reason = record.evidence
+    if record.result.startswith(UNKNOWN):
+        reason += "; its request got no answer, so it may not have gone"
+    return Row(
+        status=status,
+        action=record.action,
+        rule=record.rule,
+        time=record.time,
+        reason=reason,
+        freed=record.freed,
+        **record.about(),
+    )
 
 
-def _key(status: str) -> str:
-    return to_camel(status.replace("-", "_"))
-
-
-def _recorded(record: Record, status: Status) -> Row:
-    doubt = "; its request got no answer, so it may not have gone" * record.result.startswith(UNKNOWN)
-    fields = {"action": record.action, "rule": record.rule, "time": record.time, "freed": record.freed}
-    return Row(status=status, reason=record.evidence + doubt, **fields, **record.about())
-
-
-def _standing(record: ObjectRecord) -> Row:
+def _row_from_object_record(record: ObjectRecord) -> Row:
     assert record.state and record.plan
-    status = _TROUBLES.get(record.state, "dry-run" if record.dry_run else "upcoming")
-    if record.dry_run and status == "held":
+    status = _STATUS_BY_TROUBLED_STATE.get(record.state, "upcoming")
+    # In dry run nothing is really about to go, or held back. But what blocks an object is still worth mending.
+    if record.dry_run and status in ("upcoming", "held"):
         status = "dry-run"
     return Row(
         status=status,
@@ -201,13 +173,129 @@ def _standing(record: ObjectRecord) -> Row:
     )
 
 
-def _about_no_object(ledger: Ledger) -> Iterator[Row]:
+def _rows_from_jobs(ledger: Ledger) -> Iterator[Row]:
     """Yield the work that needs a person and has come to no object yet, such as an apply or a sweep.
 
-    A parked job counts as stuck: it too goes on only with a person's help.
+    A parked job counts as stuck, because it too goes on only with a person's help.
     """
     for job in ledger.jobs.having(State.PARKED, State.HELD):
-        if not (job.event.dry_run or named_by(job)):
-            status: Status = "held" if job.state is State.HELD else "stuck"
-            target = job.result(Outcome.HELD, job.summary.problem or job.summary.reason)
-            yield Row(status=status, action=job.event.action, reason=target.reason, **target.about())
+        if job.event.dry_run or batch_objects(job):
+            continue
+        status: Status = "held" if job.state is State.HELD else "stuck"
+        target = job.result(Outcome.HELD, job.summary.problem or job.summary.reason)
+        yield Row(status=status, action=job.event.action, reason=target.reason, **target.about())
+
+
+class Totals:
+    """Adds up a report's rows, overall and by group. Whatever presents a report makes one.
+
+    Each set of sums is a Counter. It has the number of rows under each status, and the sizes that were or will be freed
+    under the keys that `size_key` makes.
+    """
+
+    def __init__(self, by: By) -> None:
+        self.by = by
+        self.overall = Counter[str]()
+        self._sums_by_group = defaultdict[str | None, Counter[str]](Counter)
+
+    def add(self, row: Row) -> None:
+        amounts: dict[str, int] = {row.status: 1}
+        if prefix := _SIZE_PREFIX_BY_STATUS.get(row.status):
+            for measure, size in row.freed.items():
+                amounts[size_key(prefix, measure)] = size
+        # With `place`, a Namespace is counted together with its contents.
+        group = row.place if self.by == "namespace" else getattr(row, self.by)
+        self.overall.update(amounts)
+        self._sums_by_group[group].update(amounts)
+
+    def groups(self) -> list[tuple[str | None, Counter[str]]]:
+        """Return each group's name and sums, the group with the most rows first. None names the rows with no group."""
+
+        def largest_first(group: tuple[str | None, Counter[str]]) -> tuple[int, str]:
+            name, sums = group
+            row_count = sum(sums[status] for status in STATUSES)
+            return -row_count, name or ""
+
+        return sorted(self._sums_by_group.items(), key=largest_first)
+
+
+def in_json(rows: Iterable[Row], by: By, since: float, until: float, limit: int) -> dict[str, Any]:
+    """Return what `deadhead report -o json` prints.
+
+    Each status lists its first `limit` rows, or all of them if `limit` is 0. The totals always cover all rows.
+    """
+    totals = Totals(by)
+    rows_by_status: dict[Status, list[dict[str, Any]]] = {status: [] for status in STATUSES}
+    for row in rows:
+        totals.add(row)
+        listed_rows = rows_by_status[row.status]
+        if limit == 0 or len(listed_rows) < limit:
+            listed_rows.append(row.model_dump(exclude={"status"}))
+
+    document: dict[str, Any] = {
+        "since": format_time(since),
+        "until": format_time(until),
+        "by": by,
+        "totals": _sums_json(totals.overall),
+        "groups": [{by: name} | _sums_json(sums) for name, sums in totals.groups()],
+    }
+    for status, listed_rows in rows_by_status.items():
+        document[_json_key(status)] = listed_rows
+    return document
+
+
+def _sums_json(sums: Counter[str]) -> dict[str, Any]:
+    counts = {_json_key(status): sums[status] for status in STATUSES}
+    sizes = {prefix: sizes_in(sums, prefix) for prefix in _SIZE_PREFIX_BY_STATUS.values()}
+    return counts | sizes
+
+
+def _json_key(status: Status) -> str:
+    return to_camel(status.replace("-", "_"))
+
+
+def summary(rows: list[Row]) -> list[str]:
+    """Sum up one day's report in a few lines, for the daily digest. Return no lines if there is nothing to tell."""
+    if not rows:
+        return []
+    has_several_owners = len({row.owner for row in rows}) > 1
+    totals = Totals("owner" if has_several_owners else "rule")
+    for row in rows:
+        totals.add(row)
+
+    lines = [f"The last day: {_describe_sums(totals.overall)}"]
+    for name, sums in totals.groups()[:GROUPS_IN_A_SUMMARY]:
+        label = f"{totals.by} {name}" if name else f"no {totals.by}"
+        lines.append(f"{label}: {_describe_sums(sums)}")
+    return lines
+
+
+def _describe_sums(sums: Counter[str]) -> str:
+    counts = [f"{sums[status]:,} {_STATUS_IN_WORDS.get(status, status)}" for status in STATUSES if sums[status]]
+    text = ", ".join(counts)
+    if freed := describe_sizes(sizes_in(sums, "freed")):
+        text += f"; freed {freed}"
+    return text
+
+
+def sizes_in(sums: Counter[str], prefix: str) -> dict[str, int]:
+    """Pick the sizes with the prefix `freed` or `toFree` out of a set of sums, and return them by measure."""
+    return {measure: sums[size_key(prefix, measure)] for measure in MEASURES}
+
+
+def describe_sizes(sizes: dict[str, int]) -> str:
+    """Write sizes as in `10Gi storage, 0.5 CPU`. Those that are zero or missing are left out."""
+    storage_bytes, millicores, memory_bytes = map(sizes.get, MEASURES)
+    parts = []
+    if storage_bytes:
+        parts.append(f"{amount(storage_bytes)} storage")
+    if millicores:
+        parts.append(f"{millicores / 1000:g} CPU")
+    if memory_bytes:
+        parts.append(f"{amount(memory_bytes)} memory")
+    return ", ".join(parts)
+
+
+def size_key(prefix: str, measure: str) -> str:
+    """Return the key of a size in a set of sums, such as `freedStorageBytes`."""
+    return prefix + measure[0].upper() + measure[1:]

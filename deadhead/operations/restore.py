@@ -1,6 +1,12 @@
-"""Finds, in the audit log, the backups that `deadhead restore` is asked for."""
+"""Turns a person's wish to restore objects into the events that ask a worker to do it.
 
+A backup is stored under the UID of the deleted object, but a person knows only a name or a job. So this module searches
+the audit log for the deletions, whose records have the UIDs.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.kube.objects import Obj, group_of
@@ -13,15 +19,23 @@ from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 
-ACTION = "object.restore"
+RESTORE_ACTION = "object.restore"
 MANIFEST_DETAIL = "manifest of "
 """Starts the key of each detail in which a restore hands over a manifest that a person must apply."""
 
 
-def manifests_to_apply(details: Obj) -> list[Obj]:
-    """Return the roles and bindings that a restore was not allowed to create, with the roles first."""
-    manifests = [value for name, value in sorted(details.items()) if name.startswith(MANIFEST_DETAIL)]
-    return sorted(manifests, key=lambda manifest: "roleRef" in manifest)
+class Restorations(NamedTuple):
+    """What can be restored and what cannot. `restorations` makes it, and its caller sends the events."""
+
+    events: list[Event]
+    """One event for each cluster that has something to restore."""
+    failures: list[Result]
+    """A failed result for each object that has no backup."""
+
+
+class _Deletion(NamedTuple):
+    record: Record
+    has_backup: bool
 
 
 def restorations(
@@ -30,54 +44,84 @@ def restorations(
     job: str | None = None,
     wanted: Filter | None = None,
     visible: Visible = everything,
-) -> tuple[list[Event], list[Result]]:
-    """An event for each cluster, and a failure for each object that cannot come back."""
-    jobs = ledger.jobs_of(job) if job else set()
-    deletions = (
-        each
-        for each in ledger.audit.search(Filter(name=subject.name) if subject else wanted or Filter())
-        if each.may_have_deleted
-        and visible(each.action, each)
-        and (subject.is_in(each) if subject else each.job in jobs)
-    )
-    if not (latest := list(_latest(ledger, deletions, subject))):
-        raise NotFound(f"the audit log has no deletion {f'of {subject}' if subject else f'by job {job}'}")
-    if subject and len(latest) > 1:
-        places = ", ".join(f"{each.cluster}/{each.namespace or ''}" for each, _ in latest)
+) -> Restorations:
+    """Prepare the restore of one named object or, with no subject, of all that `job` deleted and `wanted` admits."""
+    deletions = list(_latest_of_each_object(ledger, _search_deletions(ledger, subject, job, wanted, visible), subject))
+    if not deletions:
+        sought = f"of {subject}" if subject else f"by job {job}"
+        raise NotFound(f"the audit log has no deletion {sought}")
+    if subject and len(deletions) > 1:
+        places = ", ".join(f"{record.cluster}/{record.namespace or ''}" for record, _ in deletions)
         raise InvalidInput(f"{subject} was deleted in several places ({places}): give --cluster, -n or KIND.GROUP")
-    backups: dict[str, list[str]] = {}
-    lost = []
-    for record, backed_up in latest:  # Newest first, which undoes a prune's reverse order.
-        if record.uid and backed_up:
-            backups.setdefault(record.cluster, []).append(record.uid)
+
+    # The newest deletion comes first. A prune deletes in the reverse of the order of applying, and this undoes that.
+    uids_by_cluster = defaultdict[str, list[str]](list)
+    failures = []
+    for record, has_backup in deletions:
+        if record.uid and has_backup:
+            uids_by_cluster[record.cluster].append(record.uid)
         else:
-            lost.append(Result(action=ACTION, outcome=Outcome.FAILED, reason=_why_no_backup(record), **record.about()))
+            reason = _why_no_backup(record)
+            failures.append(Result(action=RESTORE_ACTION, outcome=Outcome.FAILED, reason=reason, **record.about()))
     events = [
-        Event(action=ACTION, cluster=name, name="restore", params={"backups": uids}) for name, uids in backups.items()
+        Event(action=RESTORE_ACTION, cluster=cluster, name="restore", params={"backups": uids})
+        for cluster, uids in uids_by_cluster.items()
     ]
-    return events, lost
+    return Restorations(events, failures)
 
 
 def restoration(ledger: Ledger, subject: Subject, visible: Visible = everything) -> Event:
-    events, lost = restorations(ledger, subject, visible=visible)
+    """Make the event that restores one named object. Raise `NotFound` if the object has no backup."""
+    events, failures = restorations(ledger, subject, visible=visible)
     if not events:
-        raise NotFound(lost[0].reason)
+        raise NotFound(failures[0].reason)
     return events[0]
 
 
-def _latest(ledger: Ledger, deletions: Iterable[Record], subject: Subject | None) -> Iterator[tuple[Record, bool]]:
-    """The newest of each object, and whether it has a backup. Only that tells namesakes in two API groups apart."""
-    groups: dict[tuple[str | None, ...], list[str | None]] = {}
-    for record in deletions:
+def manifests_to_apply(details: Obj) -> list[Obj]:
+    """Return the roles and bindings that a restore was not allowed to create, with the roles first."""
+    manifests = [value for key, value in sorted(details.items()) if key.startswith(MANIFEST_DETAIL)]
+    # Only a binding has a `roleRef`.
+    return sorted(manifests, key=lambda manifest: "roleRef" in manifest)
+
+
+def _search_deletions(
+    ledger: Ledger, subject: Subject | None, job: str | None, wanted: Filter | None, visible: Visible
+) -> Iterator[Record]:
+    """Yield the audit records of the subject's deletions, or else of the job's, the newest first."""
+    job_ids = ledger.jobs_of(job) if job else set()
+    if subject:
+        wanted = Filter(name=subject.name)
+    for record in ledger.audit.search(wanted or Filter()):
+        if record.may_have_deleted and visible(record.action, record):
+            is_meant = subject.matches(record) if subject else record.job in job_ids
+            if is_meant:
+                yield record
+
+
+def _latest_of_each_object(
+    ledger: Ledger, newest_first: Iterable[Record], subject: Subject | None
+) -> Iterator[_Deletion]:
+    """Yield only the newest deletion of each object, as an object may have been recreated and deleted many times.
+
+    Two objects can share their kind and name, and differ only in their API group. An audit record does not have the
+    group, so only backups can tell such objects apart. A deletion with no backup has the group None, which may be any.
+    """
+    groups_by_name = defaultdict[tuple[str | None, ...], list[str | None]](list)
+    for record in newest_first:
         backup = ledger.blobs.backups.get(record.uid or "")
-        version = backup["manifest"]["apiVersion"] if backup else None
-        if subject and version and not subject.in_group(version):
-            continue
-        group = version and group_of(version)
-        newer = groups.setdefault((record.cluster, record.kind, record.namespace, record.name), [])
-        if not newer or not (group is None or None in newer or group in newer):
-            newer.append(group)
-            yield record, bool(backup)
+        group = None
+        if backup:
+            api_version = backup["manifest"]["apiVersion"]
+            if subject and not subject.matches_group(api_version):
+                continue
+            group = group_of(api_version)
+
+        seen_groups = groups_by_name[record.cluster, record.kind, record.namespace, record.name]
+        is_surely_another_group = group is not None and None not in seen_groups and group not in seen_groups
+        if not seen_groups or is_surely_another_group:
+            seen_groups.append(group)
+            yield _Deletion(record, has_backup=bool(backup))
 
 
 def _why_no_backup(record: Record) -> str:

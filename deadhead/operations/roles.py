@@ -26,16 +26,18 @@ from deadhead.schema.policy import Policy
 
 _VERB_ORDER = ("get", "list", "watch", "create", "patch", "delete")
 _WILDCARD_VERBS = ("list", "watch")
+"""The only verbs that are granted on `resources: ["*"]`."""
 
 
 class Grant(NamedTuple):
     """One verb on one resource in one place. `Needs` makes grants, and `manifests` gathers them into roles."""
 
     namespace: str
-    """Empty for everywhere."""
+    """The namespace, or an empty string for the whole cluster."""
     group: str
     resource: str
     name: str
+    """The name of the one object that the grant is about, or an empty string for all objects."""
     verb: str
 
     def covers(self, other: "Grant") -> bool:
@@ -43,13 +45,14 @@ class Grant(NamedTuple):
 
     def broader(self) -> set["Grant"]:
         """Return every other grant that includes this one."""
-        wildcards = ("", "*", "*", "", "*")
-        choices = zip(self, wildcards, strict=True)
+        broadest = Grant(namespace="", group="*", resource="*", name="", verb="*")
+        # Each field either stays as it is, or becomes the value that stands for all.
+        choices = zip(self, broadest, strict=True)
         return {Grant(*fields) for fields in product(*choices)} - {self}
 
 
-FINGERPRINT = Grant("", "", "namespaces", "kube-system", "get")
-"""The UID of kube-system tells a worker whether a command means the same cluster."""
+FINGERPRINT = Grant(namespace="", group="", resource="namespaces", name="kube-system", verb="get")
+"""The right to read kube-system. That Namespace's UID tells a worker whether a command means the same cluster."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,28 @@ class Options:
     """The flags of `deadhead policy rbac`, by which a person narrows the roles that `Needs` grants."""
 
     namespaced: bool = False
+    """Grant only through Roles, and nothing in the whole cluster."""
     dependents: bool = True
+    """Grant the lists that show what goes with an object."""
     restore: bool = True
+    """Grant what `deadhead restore` needs."""
     wildcards: bool = True
+    """Grant lists on `*`. Otherwise each kind that the cluster serves is named."""
 
 
 def chosen_cluster(policy: Policy, name: str | None) -> str:
+    """Return the cluster to print roles for: the named one, or else `default`, or else the policy's only cluster."""
     names = list(policy.named_clusters)
-    if not name and len(names) != 1 and "default" not in names:
-        raise InvalidInput(f"roles are for one cluster: give --cluster, such as {[*names, *policy.discover][0]}")
-    if name and (is_pattern(name) or not policy.covers(None, name)):
-        raise InvalidInput(f"the policy has no cluster named {name} ({nearest(name, names)})")
-    return name or ("default" if "default" in names else names[0])
+    if name:
+        if is_pattern(name) or not policy.covers(None, name):
+            raise InvalidInput(f"the policy has no cluster named {name} ({nearest(name, names)})")
+        return name
+    if "default" in names:
+        return "default"
+    if len(names) == 1:
+        return names[0]
+    examples = [*names, *policy.discover]
+    raise InvalidInput(f"roles are for one cluster: give --cluster, such as {examples[0]}")
 
 
 class Needs:
@@ -80,8 +93,10 @@ class Needs:
         self._cluster = cluster
         self._options = options
         self._discover = discover
-        self._unknown_kinds = ""
+        # Why the cluster could not name all of its kinds, if it was asked and could not.
+        self._discovery_problem = ""
 
+        # Try first with the kinds that the policy names. Only if that is not enough, add all that the cluster serves.
         features = features_on(policy, cluster)
         kinds = [kind for feature in features for kind in feature.kinds_in(policy, cluster, discover)]
         self._needs = self._needs_for(kinds)
@@ -98,23 +113,23 @@ class Needs:
             self._refuse_cluster_wide(wanted)
             wanted = [need for need in wanted if need.namespace]
 
-        found = {grant for need in wanted for grant in self._granted(need)}
+        grants = {grant for need in wanted for grant in self._grants_for(need)}
         if not self._options.namespaced:
-            found.add(FINGERPRINT)
-        return sorted(grant for grant in found if found.isdisjoint(grant.broader()))
+            grants.add(FINGERPRINT)
+        return sorted(grant for grant in grants if grants.isdisjoint(grant.broader()))
 
     def remarks(self) -> Iterator[str]:
         """Yield a sentence for each thing that the roles leave out, or allow beyond what a person may expect."""
-        if any(self._verbs(need) != need.verbs for need in self._needs):
+        if any(self._verbs_in_force(need) != need.verbs for need in self._needs):
             yield "What is in dry run may only read. Print the roles again when it is to enforce."
         yield from self._remarks_on_lists()
 
         if not self._options.restore and any(need.purpose is Purpose.RESTORE for need in self._needs):
             yield "With --no-restore, `deadhead restore` cannot bring anything back."
-        if self._unknown_kinds:
+        if self._discovery_problem:
             yield (
                 "The roles may lack custom kinds, which then neither expire nor come back from a backup: "
-                f"{self._unknown_kinds}"
+                f"{self._discovery_problem}"
             )
         elif self._names_served_kinds or not self._options.wildcards:
             yield "The roles name the kinds that the cluster serves now. Print them again when it gains a CRD."
@@ -124,8 +139,7 @@ class Needs:
                 yield f"For `{feature.section}`, also grant {feature.left_to_grant}."
 
     def _remarks_on_lists(self) -> Iterator[str]:
-        grants = self.grants()
-        secret_lists = [grant for grant in grants if grant.covers(Grant(grant.namespace, "", "secrets", "", "list"))]
+        secret_lists = [grant for grant in self.grants() if _can_list_secrets(grant)]
         if secret_lists:
             where = ", ".join(grant.namespace or "every namespace" for grant in secret_lists)
             yield f"These roles can read the Secrets in {where}, since a list returns whole objects."
@@ -156,19 +170,22 @@ class Needs:
         """Tell whether `need` writes to kinds that the policy does not name, so that the cluster must name them."""
         if "delete" not in need.verbs:
             return False
-        restores = self._options.restore and "delete" in self._verbs(need)
+        # Restoring a Namespace or a CRD recreates its contents, which can be of any kind.
+        restores = self._options.restore and "delete" in self._verbs_in_force(need)
         return need.is_wildcard or (restores and need.takes_contents(self._policy))
 
     def _served_kinds(self) -> list[Resource]:
+        """Ask the cluster for its kinds. A failure is kept for `remarks`, since the roles are still of use."""
         try:
             discovery = self._discover()
         except DeadheadError as error:
-            self._unknown_kinds = str(error)
+            self._discovery_problem = str(error)
             return []
-        self._unknown_kinds = "; ".join(discovery.gaps())
+        self._discovery_problem = "; ".join(discovery.gaps())
         return discovery.resources
 
     def _is_chosen(self, need: Permission) -> bool:
+        """Tell whether the options leave `need` in the roles."""
         if need.purpose is Purpose.DEPENDENTS:
             return self._options.dependents
         if need.purpose is Purpose.RESTORE:
@@ -176,6 +193,7 @@ class Needs:
         return True
 
     def _without_wildcards(self, wanted: list[Permission]) -> list[Permission]:
+        """Replace each list of every kind with a list of each kind that the cluster serves."""
         named = [need for need in wanted if not need.is_wildcard]
         # What a TTL on every kind deletes is among the named permissions already.
         wildcards = [need for need in wanted if need.is_wildcard and "delete" not in need.verbs]
@@ -193,23 +211,31 @@ class Needs:
         return named
 
     def _refuse_cluster_wide(self, wanted: list[Permission]) -> None:
+        """Fail if the policy cannot work without a right in the whole cluster."""
         for need in wanted:
-            if not (need.namespace or need.optional) and any(self._granted(need)):
+            is_required_everywhere = not need.namespace and not need.optional
+            if is_required_everywhere and any(self._grants_for(need)):
                 raise InvalidInput(
                     f"`{need.section}` needs {need} in the whole cluster, which no Role gives. "
                     "Where it has `namespaces`, name each in full"
                 )
 
-    def _verbs(self, need: Permission) -> tuple[str, ...]:
+    def _verbs_in_force(self, need: Permission) -> tuple[str, ...]:
         return need.verbs_in_force(self._policy, self._cluster)
 
-    def _granted(self, need: Permission) -> Iterator[Grant]:
+    def _grants_for(self, need: Permission) -> Iterator[Grant]:
         return grants_for(need, self._policy, self._cluster)
+
+
+def _can_list_secrets(grant: Grant) -> bool:
+    return grant.covers(Grant(grant.namespace, group="", resource="secrets", name="", verb="list"))
 
 
 def grants_for(need: Permission, policy: Policy, cluster: str) -> Iterator[Grant]:
     """Yield a grant for each verb of `need` that the policy's mode uses, and that a role may safely have."""
-    resource = "/".join(filter(None, (need.resource.plural, need.subresource)))
+    resource = need.resource.plural
+    if need.subresource:
+        resource += f"/{need.subresource}"
     for verb in need.verbs_in_force(policy, cluster):
         if verb in _WILDCARD_VERBS or not need.is_wildcard:
             yield Grant(need.namespace or "", need.resource.group, resource, need.object_name, verb)
@@ -217,20 +243,22 @@ def grants_for(need: Permission, policy: Policy, cluster: str) -> Iterator[Grant
 
 def manifests(grants: Iterable[Grant], account: str) -> Iterator[Obj]:
     """Yield a role and its binding for each place. `grants` must be sorted, and `account` is NAMESPACE/NAME."""
-    if not (found := re.fullmatch(r"([-a-z0-9]+)/([-.a-z0-9]+)", account)):
+    match = re.fullmatch(r"([-a-z0-9]+)/([-.a-z0-9]+)", account)
+    if not match:
         raise InvalidInput(f"{account!r:.80} is not a service account, such as deadhead/deadhead")
-    home, name = found.groups()
-    role = name if home == name else f"{home}-{name}"
+    account_namespace, account_name = match.groups()
+    role_name = account_name if account_namespace == account_name else f"{account_namespace}-{account_name}"
     for namespace, grants_there in groupby(grants, lambda grant: grant.namespace):
         kind = "Role" if namespace else "ClusterRole"
-        yield _head(kind, role, namespace) | {"rules": list(rules_for(grants_there))}
-        yield _head(f"{kind}Binding", role, namespace) | {
-            "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
+        yield _bare_manifest(kind, role_name, namespace) | {"rules": list(rules_for(grants_there))}
+        yield _bare_manifest(f"{kind}Binding", role_name, namespace) | {
+            "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": role_name},
+            "subjects": [{"kind": "ServiceAccount", "name": account_name, "namespace": account_namespace}],
         }
 
 
-def _head(kind: str, name: str, namespace: str) -> Obj:
+def _bare_manifest(kind: str, name: str, namespace: str) -> Obj:
+    """Start the manifest of a role or a binding. Its keep mark stops any rule from deleting Deadhead's own rights."""
     metadata: Obj = {"name": name}
     if namespace:
         metadata["namespace"] = namespace
@@ -240,8 +268,9 @@ def _head(kind: str, name: str, namespace: str) -> Obj:
 
 def rules_for(grants: Iterable[Grant]) -> Iterator[Obj]:
     """Yield one RBAC rule for each resource. `grants` must be sorted, and all in one place."""
-    for (group, resource, name), alike in groupby(grants, lambda grant: (grant.group, grant.resource, grant.name)):
-        verbs = sorted((grant.verb for grant in alike), key=_VERB_ORDER.index)
+    grants_by_target = groupby(grants, lambda grant: (grant.group, grant.resource, grant.name))
+    for (group, resource, name), grants_on_target in grants_by_target:
+        verbs = sorted((grant.verb for grant in grants_on_target), key=_VERB_ORDER.index)
         rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs}
         if name:
             rule["resourceNames"] = [name]

@@ -1,6 +1,7 @@
-"""The policy in force, for people: each rule's terms and counts, and all of it with durations as they are typed."""
+"""Describes the policy in force for the console's Policy page: each rule with its terms and counts, and the whole."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from deadhead.base.patterns import matches
@@ -11,99 +12,167 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import BaseRule, Rule
 from deadhead.schema.policy.shoots import Shoots
 
-_RATES = ("requestsPerSecond", "perMinute")
-"""Every other fraction in a policy is a duration."""
+_RATE_KEYS = ("requestsPerSecond", "perMinute")
+"""The keys of a policy whose values are floats but no durations. Every other float is a duration in seconds."""
+
+_SECTION_BY_RULE_PREFIX = {"shoot.": "shoots", "ttl.": "ttl", "pod.": "pods"}
+"""The rules that are built into a section have names such as `pod.stale`."""
 
 
 class RuleSummary(NamedTuple):
+    """One row of the table of rules. `rule_summaries` makes it, and the console's `policy.html` renders it."""
+
     name: str
     kinds: str
     mode: str
     terms: str
+    """When the rule deletes, in words."""
     counts: Counter[str]
-    """By outcome, and `upcoming`."""
+    """How many results the rule has had with each outcome. The key `upcoming` counts the objects that are yet to go."""
 
 
 def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleSummary]:
-    """The policy's own rules, and those of its sections that have decided anything."""
-    counts = defaultdict[str, Counter[str]](Counter)
+    """Sum up the rules that users have written, and those built-in rules that have decided anything."""
+    counts_by_rule = defaultdict[str, Counter[str]](Counter)
     for (name, cluster, outcome), count in ledger.totals.rule_results().items():
-        counts[name][outcome] += count * viewer.has_cluster(cluster)
-    found = []
+        if viewer.has_cluster(cluster):
+            counts_by_rule[name][outcome] += count
+
+    summaries = [
+        _summarise_written_rule(policy, name, rule, counts_by_rule[name])
+        for name, rule in visible_rules(policy, viewer).items()
+    ]
+    # A built-in rule is known only by its counts, and the ledger does not keep those by namespace.
+    if viewer.has_namespace(None):
+        summaries += _summarise_built_in_rules(policy, counts_by_rule)
+
+    if viewer.is_unlimited:
+        for tally, count in ledger.objects.counts().items():
+            for summary in summaries:
+                if summary.name == tally.rule and tally.state.is_ahead:
+                    summary.counts["upcoming"] += count
+    return summaries
+
+
+def visible_rules(policy: Policy, viewer: Viewer) -> dict[str, BaseRule]:
+    """Return, by name, the rules that users have written and that could be about anything that the viewer covers."""
+    rules = {}
     for name in policy.rule_names:
-        if (rule := policy.rule_named(name)) and rule_concerns(policy, rule, viewer):
-            section = "ttl" if isinstance(rule, Rule) else "shoots"
-            kinds, terms = (
-                (", ".join(rule.kinds), _terms(rule))
-                if isinstance(rule, Rule)
-                else ("Shoot", _shoot_terms(policy, rule))
-            )
-            mode = "dry-run" if policy.why_dry_run("", section, name) else "enforce"
-            found.append(RuleSummary(name, kinds, mode, terms, counts[name]))
-    for prefix, section in (("shoot", "shoots"), ("ttl", "ttl"), ("pod", "pods")):
-        if settings := getattr(policy, section):
-            mode = "dry-run" if "dry-run" in (policy.mode, settings.mode) else "enforce"
-            terms = _ages(settings) if isinstance(settings, Shoots) else f"built into the `{section}` section"
-            names = sorted(each for each in counts if each.startswith(f"{prefix}.") and counts[each].total())
-            found += [
-                RuleSummary(each, section, mode, terms, counts[each]) for each in names if viewer.has_namespace(None)
-            ]
-    for tally, count in ledger.objects.counts().items() if viewer.is_unlimited else ():
-        for summary in found:
-            if summary.name == tally.rule and tally.state.is_ahead:
-                summary.counts["upcoming"] += count
-    return found
+        rule = policy.rule_named(name)
+        if rule and _may_concern(policy, rule, viewer):
+            rules[name] = rule
+    return rules
 
 
-def rule_concerns(policy: Policy, rule: BaseRule, viewer: Viewer) -> bool:
-    """Whether it could be about anything of the viewer's."""
-    clusters = rule.clusters if isinstance(rule, Rule) else policy.clusters_of("shoots")
-    namespaces = rule.namespaces or (None if isinstance(rule, Rule) or not policy.shoots else policy.shoots.namespaces)
+def readable_policy(policy: Policy) -> Any:
+    """Return the policy as plain data, without its defaults, and with durations as people type them, such as `2d`."""
+    return _with_typed_durations(policy.model_dump(mode="json", exclude_defaults=True, exclude_none=True))
+
+
+def _with_typed_durations(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {child_key: _with_typed_durations(child, child_key) for child_key, child in value.items()}
+    if isinstance(value, list):
+        return [_with_typed_durations(item) for item in value]
+    if isinstance(value, float) and key not in _RATE_KEYS:
+        return format_duration(value, units=4)
+    return value
+
+
+def _may_concern(policy: Policy, rule: BaseRule, viewer: Viewer) -> bool:
+    namespaces = rule.namespaces
+    if isinstance(rule, Rule):
+        clusters: Collection[str] = rule.clusters
+    else:
+        # A rule for shoots has the cluster of the `shoots` section, and by default its namespaces too.
+        clusters = policy.clusters_of("shoots")
+        if not namespaces and policy.shoots:
+            namespaces = policy.shoots.namespaces
     return _overlap(clusters, viewer.clusters) and _overlap(namespaces or ["*"], viewer.namespaces or ["*"])
 
 
-def readable(policy: Policy) -> Any:
-    def spelt(value: Any, key: str = "") -> Any:
-        if isinstance(value, dict):
-            return {name: spelt(each, name) for name, each in value.items()}
-        if isinstance(value, list):
-            return [spelt(each) for each in value]
-        return format_duration(value, units=4) if isinstance(value, float) and key not in _RATES else value
-
-    return spelt(policy.model_dump(mode="json", exclude_defaults=True, exclude_none=True))
+def _overlap(left: Collection[str], right: Collection[str]) -> bool:
+    """Tell whether a name or pattern on either side matches a pattern on the other side."""
+    return any(matches(name, right) for name in left) or any(matches(name, left) for name in right)
 
 
-def _overlap(ones: Any, others: Any) -> bool:
-    return any(matches(each, others) for each in ones) or any(matches(each, ones) for each in others)
+def _summarise_written_rule(policy: Policy, name: str, rule: BaseRule, counts: Counter[str]) -> RuleSummary:
+    """Sum up an entry of the policy's `rules`, or of `shoots.rules`."""
+    if isinstance(rule, Rule):
+        section = "ttl"
+        kinds = ", ".join(rule.kinds)
+        terms = _rule_terms(rule)
+    else:
+        section = "shoots"
+        kinds = "Shoot"
+        terms = _shoot_rule_terms(policy, rule)
+    mode = "dry-run" if policy.why_dry_run("", section, name) else "enforce"
+    return RuleSummary(name, kinds, mode, "; ".join(terms), counts)
 
 
-def _terms(rule: Rule) -> str:
-    start = f"`{rule.since}`" if rule.since else "its first match" if rule.counts_from_first_match else "its creation"
-    return _joined(
-        f"{format_duration(rule.after)} after {start}",
-        rule.unused and "if unused",
-        rule.empty and "if empty",
-        rule.selector and f"labelled `{rule.selector}`",
-        rule.when and f"when `{' '.join(rule.when.split())}`",
-        rule.warn_for and f"warned {format_duration(rule.warn_for)} before",
-        rule.approval and "needs approval",
-        rule.schedule and "has a schedule",
-    )
+def _summarise_built_in_rules(policy: Policy, counts_by_rule: dict[str, Counter[str]]) -> Iterator[RuleSummary]:
+    for prefix, section_name in _SECTION_BY_RULE_PREFIX.items():
+        section = getattr(policy, section_name)
+        if not section:
+            continue
+        mode = "dry-run" if "dry-run" in (policy.mode, section.mode) else "enforce"
+        if isinstance(section, Shoots):
+            terms = "; ".join(_shoot_stages(section))
+        else:
+            terms = f"built into the `{section_name}` section"
+        for name, counts in sorted(counts_by_rule.items()):
+            if name.startswith(prefix) and counts.total():
+                yield RuleSummary(name, section_name, mode, terms, counts)
 
 
-def _shoot_terms(policy: Policy, rule: BaseRule) -> str:
-    ages = "keeps them" if getattr(rule, "keep", False) or not policy.shoots else _ages(policy.shoots.under(rule.name))
-    return _joined(ages, rule.selector and f"labelled `{rule.selector}`", rule.when and f"when `{rule.when}`")
+def _rule_terms(rule: Rule) -> list[str]:
+    if rule.since:
+        start = f"`{rule.since}`"
+    elif rule.counts_from_first_match:
+        start = "its first match"
+    else:
+        start = "its creation"
+
+    terms = [f"{format_duration(rule.after)} after {start}"]
+    if rule.unused:
+        terms.append("if unused")
+    if rule.empty:
+        terms.append("if empty")
+    if rule.selector:
+        terms.append(f"labelled `{rule.selector}`")
+    if rule.when:
+        on_one_line = " ".join(rule.when.split())
+        terms.append(f"when `{on_one_line}`")
+    if rule.warn_for:
+        terms.append(f"warned {format_duration(rule.warn_for)} before")
+    if rule.approval:
+        terms.append("needs approval")
+    if rule.schedule:
+        terms.append("has a schedule")
+    return terms
 
 
-def _ages(shoots: Shoots) -> str:
-    return _joined(
-        shoots.max_age and f"at the age of {format_duration(shoots.max_age)}",
-        shoots.warn_for and f"warned for {format_duration(shoots.warn_for)}",
-        shoots.hibernate_for and f"hibernated for {format_duration(shoots.hibernate_for)}",
-        shoots.approval and "needs approval",
-    )
+def _shoot_rule_terms(policy: Policy, rule: BaseRule) -> list[str]:
+    if getattr(rule, "keep", False) or not policy.shoots:
+        terms = ["keeps them"]
+    else:
+        terms = _shoot_stages(policy.shoots.under(rule.name))
+    if rule.selector:
+        terms.append(f"labelled `{rule.selector}`")
+    if rule.when:
+        terms.append(f"when `{rule.when}`")
+    return terms
 
 
-def _joined(*parts: object) -> str:
-    return "; ".join(str(each) for each in parts if each)
+def _shoot_stages(shoots: Shoots) -> list[str]:
+    """Say at which age a shoot goes, and what comes before its deletion."""
+    stages = []
+    if shoots.max_age:
+        stages.append(f"at the age of {format_duration(shoots.max_age)}")
+    if shoots.warn_for:
+        stages.append(f"warned for {format_duration(shoots.warn_for)}")
+    if shoots.hibernate_for:
+        stages.append(f"hibernated for {format_duration(shoots.hibernate_for)}")
+    if shoots.approval:
+        stages.append("needs approval")
+    return stages

@@ -1,4 +1,9 @@
-"""An object as a person names it, and the part of the fleet that a caller has to do with."""
+"""How a person names an object, and how an operation is told what its caller may see.
+
+A token of the HTTP API can be limited to some actions, clusters and namespaces. This package knows nothing of tokens.
+Its functions take either a `Visible` test, which they apply to each thing that they would show or change, or a whole
+`Viewer`. Commands and the Python client have all of Redis anyway, so they leave the test at its default, `everything`.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,50 +16,73 @@ from deadhead.kube.well_known import SHORT_NAMES
 from deadhead.ledger.audit import Filter
 from deadhead.schema.results import About
 
+MAX_REASON_LENGTH = 300
+"""The most characters of a person's reason that are stored."""
+
 Visible = Callable[[str, About], bool]
-"""Whether the caller has to do with this action on this object. For the rest, it is as if there were none."""
+"""Tells whether the caller may see an action on an object. An operation treats all else as if it did not exist."""
 
 
 class Viewer(Protocol):
-    """The limits of a token."""
+    """The limits of a token. The API's `Caller` is one, and the overview and the summaries of rules are cut to it."""
 
     @property
-    def clusters(self) -> Collection[str]: ...
+    def clusters(self) -> Collection[str]:
+        """The names or patterns of the clusters that the token covers."""
+
     @property
-    def namespaces(self) -> Collection[str] | None: ...
+    def namespaces(self) -> Collection[str] | None:
+        """The names or patterns of the namespaces that the token covers, or None if it is not limited to any."""
+
     @property
-    def is_unlimited(self) -> bool: ...
-    def concerns(self, action: str, about: About) -> bool: ...
-    def has_cluster(self, cluster: str) -> bool: ...
-    def has_namespace(self, namespace: str | None) -> bool: ...
+    def is_unlimited(self) -> bool:
+        """Whether the token covers every action, cluster and namespace."""
+
+    def covers(self, action: str, about: About) -> bool:
+        """Tell whether the token covers this action on this object. This method serves as a `Visible`."""
+
+    def has_cluster(self, cluster: str) -> bool:
+        """Tell whether the token covers at least a part of the cluster."""
+
+    def has_namespace(self, namespace: str | None) -> bool:
+        """Tell whether the token covers the namespace. Only a token with no limit on namespaces covers None."""
 
 
 def everything(_action: str, _about: About) -> bool:
+    """Let the caller see all. This is the `Visible` of a caller that has no token."""
     return True
 
 
 def narrowed(visible: Visible, wanted: Filter) -> Visible:
+    """Return a test that passes only what the caller may see and has also asked for."""
     return lambda action, about: visible(action, about) and wanted.admits(about)
 
 
-def given_reason(text: str) -> str:
-    return shorten(printable(text.strip()), 300)
+def clean_reason(text: str) -> str:
+    """Make the reason that a person has typed into one short line that is safe to store and to print."""
+    return shorten(printable(text.strip()), MAX_REASON_LENGTH)
 
 
 @dataclass(frozen=True)
 class Subject:
-    """`shoot/dev-1`, `configmaps/settings`. What is left out may be anything."""
+    """An object as a person names it, such as `shoot/dev-1` or `configmaps/settings`.
+
+    The commands, the client and the API make one from their input, and operations look for what matches it. A field
+    that is None matches anything.
+    """
 
     kind: str
+    """The kind, spelt in any way that kubectl takes: singular, plural or short, and with or without its API group."""
     name: str
     namespace: str | None
     cluster: str | None = None
     uid: str | None = None
     version: int | None = None
-    """That of its record, as the person has seen it."""
+    """The version of the object's record that the person has seen. An act is refused if the record has another."""
 
     @staticmethod
     def parse(text: str, namespace: str | None, cluster: str | None = None, uid: str | None = None) -> "Subject":
+        """Parse `KIND/NAME`."""
         kind, _, name = text.partition("/")
         if not kind.strip() or not name.strip() or "/" in name:
             raise InvalidInput(f"{text!r:.80} is not KIND/NAME, such as shoot/dev-1")
@@ -65,18 +93,39 @@ class Subject:
 
     @property
     def place(self) -> str | None:
-        """Its namespace. A Namespace counts as being in itself."""
-        return self.namespace or (self.name if self.is_a("Namespace") else None)
+        """The namespace that a token must cover for this object. A Namespace counts as being in itself."""
+        if self.namespace:
+            return self.namespace
+        return self.name if self.matches_kind("Namespace") else None
 
-    def is_in(self, about: About) -> bool:
-        given = (self.namespace, about.place), (self.cluster, about.cluster), (self.uid, about.uid)
-        return about.name == self.name and all(ours in (None, its) for ours, its in given) and self.is_a(about.kind)
+    def matches(self, about: About) -> bool:
+        """Tell whether the person may mean this object. `About` has no API group, so that is not compared."""
+        return (
+            about.name == self.name
+            and self.namespace in (None, about.place)
+            and self.cluster in (None, about.cluster)
+            and self.uid in (None, about.uid)
+            and self.matches_kind(about.kind)
+        )
 
-    def is_a(self, kind: str) -> bool:
-        lower, word = kind.lower(), self.kind.lower().partition(".")[0]
-        return word in (lower, f"{lower}s", f"{lower}es", f"{lower[:-1]}ies") or SHORT_NAMES.get(word) == kind
+    def matches_kind(self, kind: str) -> bool:
+        """Tell whether the person's spelling stands for `kind`. Plurals are guessed, as no cluster is asked."""
+        typed_kind, _, _ = self.kind.lower().partition(".")
+        singular = kind.lower()
+        spellings = (singular, f"{singular}s", f"{singular}es", f"{singular[:-1]}ies")
+        return typed_kind in spellings or SHORT_NAMES.get(typed_kind) == kind
 
-    def in_group(self, api_version: str) -> bool:
-        """As in `gateways.networking.istio.io`, `gateways.networking` or `jobs.v1.batch`. A bare kind is in any."""
-        said, (group, _, version) = self.kind.lower().partition(".")[2].rstrip("."), api_version.rpartition("/")
-        return not said or f"{group}.".startswith(f"{said}.") or said == f"{version}.{group}".rstrip(".")
+    def matches_group(self, api_version: str) -> bool:
+        """Tell whether the API group that the person has put after the kind, if any, is that of `api_version`.
+
+        The group may be whole (`gateways.networking.istio.io`), cut short (`gateways.networking`), or follow a version
+        (`jobs.v1.batch`).
+        """
+        _, _, typed_group = self.kind.lower().partition(".")
+        typed_group = typed_group.rstrip(".")
+        if not typed_group:
+            return True
+        group, _, version = api_version.rpartition("/")
+        is_start_of_group = f"{group}.".startswith(f"{typed_group}.")
+        is_version_and_group = typed_group == f"{version}.{group}".rstrip(".")
+        return is_start_of_group or is_version_and_group

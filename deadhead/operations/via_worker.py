@@ -1,4 +1,9 @@
-"""Postpone and explain for those who cannot reach a cluster: each is an event, which a worker carries out."""
+"""Postpones and explains by way of a worker.
+
+Both need a cluster: a postponement is written on its object, and an explanation judges the live object. The HTTP API,
+the console and the Python client have no credentials for clusters, so they send an event, which a worker carries out.
+`deadhead postpone` does the same, because only a worker's guard may write.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,77 +25,137 @@ from deadhead.schema.policy.owners import PostponeParams
 from deadhead.schema.results import About
 
 WORKER_TIMEOUT = 15
+"""How many seconds to wait for a worker's answer. A person or an HTTP request is waiting meanwhile."""
+_ROUNDING_TOLERANCE = 0.001
+"""A length is the difference of two times, so one that equals its limit can come out this many seconds longer."""
 
 
 @dataclass(frozen=True)
 class Delay:
-    """How a person wants an object postponed: for a period, until a time, or no longer."""
+    """How a person wants an object postponed, as they have typed it. Each front end makes one for `postponement`."""
 
     length: str | None = None
+    """A duration from now, such as `3d`."""
     until: str | None = None
+    """A time, in place of a length."""
     cancel: bool = False
+    """Take back the postponement that the object has."""
     reason: str = ""
 
 
 def postponement(
     ledger: Ledger, policy: Policy | None, subject: Subject, delay: Delay, visible: Visible = everything
 ) -> Event:
-    """Make the event for a postponement. Given a policy, refuse at once what a worker would."""
-    given = {"for": delay.length, "until": delay.until, "cancel": delay.cancel or None, "reason": delay.reason}
-    params: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    """Make the event for a postponement, which the caller then sends.
+
+    Given a policy, this refuses at once what a worker would refuse later.
+    """
+    params: dict[str, Any] = {}
     if delay.length is not None:
-        parse_duration(delay.length)
-    event = _event(policy, "object.postpone", subject, params)
+        parse_duration(delay.length)  # This raises a plainer error than the validation of the event would.
+        params["for"] = delay.length
+    if delay.until is not None:
+        params["until"] = delay.until
+    if delay.cancel:
+        params["cancel"] = delay.cancel
+    params["reason"] = delay.reason
+    event = _event_about(policy, "object.postpone", subject, params)
+
     now = ledger.store.now()
     length = validate(PostponeParams, event.params, "postpone").end(now) - now
-    if not delay.cancel and (problem := unacceptable(length, policy.max_postpone if policy else math.inf)):
+    max_length = policy.max_postpone if policy else math.inf
+    if not delay.cancel and (problem := unacceptable(length, max_length)):
         raise InvalidInput(problem)
     if subject.version is None:
         return event
-    shown = next(iter(objects.named(ledger, replace(subject, cluster=event.cluster), visible)), None)
-    objects.require_version(shown, subject.version)
-    assert shown
-    # A cancellation brings a deletion nearer, so the worker checks its version again.
-    version = {"version": subject.version} if delay.cancel else {}
-    return event.model_copy(update={"uid": shown.place.uid, "params": event.params | version})
+
+    # The person has named a version, so bind the event to the very object that they were shown.
+    records = objects.records_matching(ledger, replace(subject, cluster=event.cluster), visible)
+    record = records[0] if records else None
+    objects.require_version(record, subject.version)
+    assert record
+    bound_params = dict(event.params)
+    if delay.cancel:
+        # A cancellation brings a deletion nearer, so the worker checks the version again.
+        bound_params["version"] = subject.version
+    return event.model_copy(update={"uid": record.place.uid, "params": bound_params})
 
 
 def unacceptable(length: float, limit: float) -> str:
-    """Say what is wrong with a postponement of that length. Empty if nothing is."""
+    """Say what is wrong with a postponement of `length` seconds, or return an empty string if nothing is."""
     if length <= 0:
         return "the time to postpone it until has passed already"
-    return f"owners.maxPostpone allows at most {format_duration(limit)}" if length > limit + 0.001 else ""
+    if length > limit + _ROUNDING_TOLERANCE:
+        return f"owners.maxPostpone allows at most {format_duration(limit)}"
+    return ""
 
 
 def explanation(
     ledger: Ledger, policy: Policy | None, by: str, subject: Subject, visible: Visible = everything
 ) -> dict[str, Any]:
-    """As `deadhead explain -o json` prints it. If no worker answers, it has the object's history and an error."""
-    event = _event(policy, "object.explain", subject, {}).model_copy(update={"dry_run": True, "uid": None})
-    subject_there = replace(subject, cluster=event.cluster, uid=None)
-    status = settled(ledger, ledger.send(event, by, fresh=True)) if ledger.processes.workers() else None
+    """Ask a worker to explain an object, and return the answer as `deadhead explain -o json` prints it.
+
+    If no worker answers, the explanation has only what the ledger knows, and an error that says so.
+    """
+    # The question is about whichever object has the name now, so a UID is dropped.
+    event = _event_about(policy, "object.explain", subject, {}).model_copy(update={"dry_run": True, "uid": None})
+    status = None
+    if ledger.processes.workers():
+        status = wait_for_worker(ledger, ledger.send(event, by, fresh=True))
+
     if status and "explanation" in status.details:
-        found: dict[str, Any] = status.details["explanation"]
+        answer: dict[str, Any] = status.details["explanation"]
     else:
-        problems = [*status.errors, *(each.reason for each in status.results)] if status else []
-        errors = problems or ["no worker has answered, so what it is now is unknown"]
-        found = Explanation(errors=errors, writes=history(ledger, subject, event.cluster)).in_json()
-    # The record needs no worker, and is read last so that its version is the newest.
-    found["objects"] = [
-        objects.entry_of(record).model_dump() for record in objects.named(ledger, subject_there, visible)
-    ]
+        errors = _why_no_explanation(status)
+        answer = Explanation(errors=errors, writes=history(ledger, subject, event.cluster)).in_json()
+
+    # The object records need no worker. They are read last, so that their versions are the newest.
+    records = objects.records_matching(ledger, replace(subject, cluster=event.cluster, uid=None), visible)
+    answer["objects"] = [objects.entry_of(record).model_dump() for record in records]
+
+    # The worker knows nothing of the caller's limits, so its answer is cut to them here.
     for key in ("results", "records"):
-        found[key] = [each for each in found[key] if visible(each["action"] or event.action, About(**each))]
-    jobs = filter(None, (ledger.jobs.get(each["id"]) for each in found["jobs"]))
-    return found | {"jobs": list(filter(None, (job_json(each, visible) for each in jobs)))}
+        answer[key] = [item for item in answer[key] if visible(item["action"] or event.action, About(**item))]
+    answer["jobs"] = _visible_jobs(ledger, [shown["id"] for shown in answer["jobs"]], visible)
+    return answer
 
 
-def settled(ledger: Ledger, event_id: str, timeout: float = WORKER_TIMEOUT) -> Status | None:
+def wait_for_worker(ledger: Ledger, event_id: str, timeout: float = WORKER_TIMEOUT) -> Status | None:
+    """Wait for one event's work, and return its status. After a time-out, that status is not settled."""
     return wait_until_settled(ledger, [event_id], timeout)[event_id]
 
 
-def _event(policy: Policy | None, action: str, subject: Subject, params: dict[str, Any]) -> Event:
-    kind = "namespaces" if subject.is_a("Namespace") and not subject.namespace else subject.kind
-    fields = {"action": action, **vars(subject), "params": {"kind": kind, **params}}
-    event = validate(Event, {name: value for name, value in fields.items() if name not in ("kind", "version")}, action)
+def _why_no_explanation(status: Status | None) -> list[str]:
+    """Say why the job of an `object.explain` event has left no explanation."""
+    problems = []
+    if status:
+        problems = [*status.errors, *(result.reason for result in status.results)]
+    return problems or ["no worker has answered, so what it is now is unknown"]
+
+
+def _visible_jobs(ledger: Ledger, job_ids: list[str], visible: Visible) -> list[dict[str, Any]]:
+    """Read the jobs again, and describe as much of each as the caller may see."""
+    shown_jobs = []
+    for job_id in job_ids:
+        job = ledger.jobs.get(job_id)
+        if job and (shown := job_json(job, visible)):
+            shown_jobs.append(shown)
+    return shown_jobs
+
+
+def _event_about(policy: Policy | None, action: str, subject: Subject, params: dict[str, Any]) -> Event:
+    """Make and validate an event about the subject. Given a policy, fill in the cluster if the subject has none."""
+    # A token's limits were checked on the assumption that this is a Namespace (see `Subject.place`). So any API group
+    # that the caller has put after the kind is dropped, lest the event reach a custom kind of that name.
+    is_a_namespace = subject.matches_kind("Namespace") and not subject.namespace
+    kind = "namespaces" if is_a_namespace else subject.kind
+    fields = {
+        "action": action,
+        "name": subject.name,
+        "namespace": subject.namespace,
+        "cluster": subject.cluster,
+        "uid": subject.uid,
+        "params": {"kind": kind, **params},
+    }
+    event = validate(Event, fields, action)
     return event.with_cluster(policy) if policy else event

@@ -1,4 +1,7 @@
-"""The one way to wait for work: until each event's jobs have finished, are held, or sleep."""
+"""Waits for work to settle, which means that each event's jobs have finished, are held, or sleep.
+
+The commands, the client and the API all wait here. Waiting is polling, so it survives a restart of Redis.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,11 +10,15 @@ from deadhead.base.errors import Transient
 from deadhead.ledger import Ledger
 from deadhead.ledger.results import Status
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.25
+FIRST_POLL_INTERVAL = 0.01
+"""Seconds between the first polls. It is short, because many jobs take only milliseconds."""
+LONGEST_POLL_INTERVAL = 0.25
+"""The interval grows to this many seconds, so that a long wait costs Redis little."""
+POLL_INTERVAL_GROWTH = 1.2
 
 
 def status_of(ledger: Ledger, any_id: str, *, brief: bool = False) -> Status | None:
-    """Return where the work stands, by the id of an event or of a job. None if Redis does not know the id."""
+    """Return where the work stands, by the id of an event or of a job. Return None if Redis does not know the id."""
     return ledger.status(any_id, brief=brief) or ledger.job_status(any_id)
 
 
@@ -23,31 +30,37 @@ def wait_until_settled(
     until_known: bool = False,
     each_round: Callable[[int], object] = lambda _: None,
 ) -> dict[str, Status | None]:
-    """Wait, also through a restart of Redis, and return each status as it stands then or when `timeout` has run out.
+    """Wait until the work of every id has settled, or until `timeout` seconds have passed. Return each id's status.
 
-    With `until_known`, an id that Redis does not know is waited for too. `each_round` is told how many have settled.
+    An id that Redis does not know has the status None, and is waited for only with `until_known`. After each round of
+    polls, `each_round` is called with the number of ids that have settled.
     """
-    deadline, pause = time.monotonic() + timeout, FIRST_PAUSE
+    deadline = time.monotonic() + timeout
+    interval = FIRST_POLL_INTERVAL
     statuses: dict[str, Status | None] = dict.fromkeys(ids)
-    waiting = list(statuses)
+    pending_ids = list(statuses)
 
-    def is_over(status: Status | None) -> bool:
+    def needs_no_waiting(status: Status | None) -> bool:
         return status.settled if status else not until_known
 
     while True:
-        is_late = time.monotonic() >= deadline
+        has_timed_out = time.monotonic() >= deadline
         try:
-            for any_id in list(waiting):
-                if is_late or is_over(status_of(ledger, any_id, brief=True)):
-                    # A job may have started another pass between the two reads.
+            for any_id in list(pending_ids):
+                # Poll the brief status, and read the full one with its results only at the end.
+                if has_timed_out or needs_no_waiting(status_of(ledger, any_id, brief=True)):
                     statuses[any_id] = status_of(ledger, any_id)
-                    if is_late or is_over(statuses[any_id]):
-                        waiting.remove(any_id)
+                    # A job may have started another pass between the two reads.
+                    if has_timed_out or needs_no_waiting(statuses[any_id]):
+                        pending_ids.remove(any_id)
         except Transient:
-            if is_late:
+            # Redis may be restarting, so try again while there is time.
+            if has_timed_out:
                 raise
-        each_round(len(statuses) - len(waiting))
-        if not waiting:
+        each_round(len(statuses) - len(pending_ids))
+        if not pending_ids:
             return statuses
-        pause = min(pause * 1.2, LONGEST_PAUSE)
-        time.sleep(max(0, min(pause, deadline - time.monotonic())))
+
+        interval = min(interval * POLL_INTERVAL_GROWTH, LONGEST_POLL_INTERVAL)
+        time_left = deadline - time.monotonic()
+        time.sleep(max(0, min(interval, time_left)))

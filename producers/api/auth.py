@@ -1,20 +1,21 @@
-"""Who is calling, and whether they have a route's right."""
+"""FastAPI dependencies that find out who is calling, and check that the caller has a route's right."""
 
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from producers.api.service import Served
+from producers.api.service import CurrentService
 from producers.api.tokens import Caller, Right
 
 
-async def _caller(
+async def _authenticate(
     request: Request,
-    service: Served,
+    service: CurrentService,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Caller:
-    if service.tokens.broken and request.method != "GET":  # The edit may have been meant to withdraw a token.
+    # The edit that broke the tokens file may have been meant to withdraw a token. So the old tokens may only read.
+    if service.tokens.broken and request.method != "GET":
         raise HTTPException(503, "the tokens file is broken; the API's log says how", {"Retry-After": "10"})
     if bearer and (caller := service.tokens.current.caller(bearer.credentials)):
         return caller
@@ -22,13 +23,14 @@ async def _caller(
     raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
 
 
-Calling = Annotated[Caller, Depends(_caller)]
+CurrentCaller = Annotated[Caller, Depends(_authenticate)]
+"""A route's parameter of this type gets the caller. An HTTP request with no known token is refused."""
 
 
-def needs(*rights: Right) -> Any:
-    """A dependency that takes any one of them."""
+def requires_right(*rights: Right) -> Any:
+    """Make a dependency that refuses a caller who has none of these rights. The refusal names the first of them."""
 
-    async def check(caller: Calling) -> None:
+    async def check(caller: CurrentCaller) -> None:
         if caller.can.isdisjoint(rights):
             raise HTTPException(403, f"the token of {caller.name} lacks the right `{rights[0]}`")
 

@@ -1,4 +1,4 @@
-"""Reads a request's body, up to what its caller may send."""
+"""Reads the body of an HTTP request, up to the size that its caller may send."""
 
 from typing import Annotated, Any
 
@@ -9,23 +9,21 @@ from deadhead.base.errors import InvalidInput
 from deadhead.client.submission import PREPARE
 from deadhead.schema.events import MAX_EVENT_BYTES, read_json
 from deadhead.schema.fields import Strict, validate
-from producers.api.auth import Calling
-from producers.api.problems import documented
+from producers.api.auth import CurrentCaller
+from producers.api.problems import documented_errors
 
-MAX_BODY_BYTES = 8 * 2**20
-
-
-async def _json_body(request: Request, caller: Calling) -> bytes:
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "send the body with Content-Type: application/json")
-    limit = MAX_BODY_BYTES if any(map(caller.may_use, PREPARE)) else MAX_EVENT_BYTES  # Only manifests are large.
-    return await read_body(request, limit)
+MIB = 2**20
+MAX_BODY_BYTES = 8 * MIB
+"""The limit for an event with manifests. Every other body is limited to `MAX_EVENT_BYTES`."""
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = HTTPException(413, f"the body is larger than the limit of {limit / 2**20:g} MiB")
+    """Read the body, and refuse it with 413 as soon as it is known to have more than `limit` bytes."""
+    too_large = HTTPException(413, f"the body is larger than the limit of {limit / MIB:g} MiB")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
+
+    # A chunked body declares no length, so the bytes are counted too.
     body = bytearray()
     try:
         async for chunk in request.stream():
@@ -37,25 +35,42 @@ async def read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-JsonBody = Annotated[bytes, Depends(_json_body)]
+async def _read_json_body(request: Request, caller: CurrentCaller) -> bytes:
+    media_type, _, _ = request.headers.get("content-type", "").partition(";")
+    if media_type.strip().lower() != "application/json":
+        raise HTTPException(415, "send the body with Content-Type: application/json")
+    may_send_manifests = any(caller.may_use(action) for action in PREPARE)
+    limit = MAX_BODY_BYTES if may_send_manifests else MAX_EVENT_BYTES
+    return await read_body(request, limit)
+
+
+JsonBody = Annotated[bytes, Depends(_read_json_body)]
+"""A route's parameter of this type gets the unparsed body, once its Content-Type and its size have been checked."""
 
 
 def body_of(model: type[Strict]) -> Any:
-    """A dependency. No body at all reads as an empty object."""
+    """Make a dependency that parses the body as `model`. No body at all counts as an empty JSON object."""
 
-    async def read(request: Request, caller: Calling) -> Strict:
-        if request.headers.get("content-length", "0") == "0" and "transfer-encoding" not in request.headers:
+    async def parse(request: Request, caller: CurrentCaller) -> Strict:
+        has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+        if not has_body:
             return validate(model, {}, "body")
         try:
-            data = read_json(await _json_body(request, caller), "body")
+            data = read_json(await _read_json_body(request, caller), "body")
         except InvalidInput as error:
             raise HTTPException(400, str(error)) from None
         return validate(model, data, "body")
 
-    return Depends(read)
+    return Depends(parse)
 
 
 def documented_body(model: type[Strict], *statuses: int) -> dict[str, Any]:
-    """For a route that takes `body_of(model)`."""
+    """Return the arguments by which a route's decorator describes `body_of(model)`, which FastAPI cannot see into.
+
+    `statuses` are the route's error statuses, beside those that any body can cause.
+    """
     content = {"application/json": {"schema": model.model_json_schema()}}
-    return {"responses": documented(400, 413, 415, *statuses), "openapi_extra": {"requestBody": {"content": content}}}
+    return {
+        "responses": documented_errors(400, 413, 415, *statuses),
+        "openapi_extra": {"requestBody": {"content": content}},
+    }

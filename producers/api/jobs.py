@@ -1,4 +1,9 @@
-"""Submit an event, follow its job, cancel it."""
+"""The routes that submit an event, follow its job and cancel it.
+
+The routes under /jobs take two sorts of id. An event's id is what a sender was answered with, and is open to any token
+that covers the event's action, cluster and namespace. A job's own id comes from the list of jobs, and takes a right.
+Either way, a job that the token does not cover is answered as if it did not exist.
+"""
 
 import hashlib
 import json
@@ -20,41 +25,55 @@ from deadhead.ledger.queue.job import State
 from deadhead.ledger.results import May, Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.operations.jobs import is_wholly_visible, stop
+from deadhead.operations.subjects import MAX_REASON_LENGTH
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, read_json
 from deadhead.schema.json_schemas import submission_schema
-from producers.api.auth import Calling
-from producers.api.bodies import MAX_BODY_BYTES, JsonBody
-from producers.api.permissions import permitted
-from producers.api.problems import documented
-from producers.api.service import Served, Service
+from producers.api.auth import CurrentCaller
+from producers.api.bodies import MAX_BODY_BYTES, MIB, JsonBody
+from producers.api.permissions import authorize_event
+from producers.api.problems import documented_errors
+from producers.api.service import CurrentService, Service
 from producers.api.tokens import ALL, Caller, Right
 
 MAX_BACKLOG = 10_000
-SMALL_BODY = 2**16
+"""New events are refused while this many events and due jobs wait for a worker, so that senders cannot fill Redis."""
+SMALL_BODY_BYTES = 2**16
+"""A body up to this size is so cheap to parse that it needs no precautions."""
 
-_one_large_body = threading.Lock()
-"""Parsing holds the interpreter anyway. In turn, bodies take less memory, and a repeated key is seen in time."""
+_large_body_lock = threading.Lock()
+"""Makes large bodies take turns.
+
+That costs no time, since parsing holds the interpreter's lock anyway. It bounds the memory in use, and a repeated
+idempotency key is seen before the same manifests are stored a second time.
+"""
+
+_LOCATION_HEADER = {"Location": {"description": "Where to follow the job.", "schema": {"type": "string"}}}
 
 router = APIRouter(prefix="/v1")
 
 
-class _Flags(msgspec.Struct):
+class _OutlineParams(msgspec.Struct):
     prune: bool = False
 
 
-class _Head(msgspec.Struct):
+class _EventOutline(msgspec.Struct):
+    """The fields of an event that a token is checked against. msgspec skips all other fields without building them."""
+
     action: str = ""
     cluster: str | None = None
-    params: _Flags = msgspec.field(default_factory=_Flags)
+    params: _OutlineParams = msgspec.field(default_factory=_OutlineParams)
 
 
 class Accepted(BaseModel):
+    """An event has been enqueued. Follow it at /v1/jobs/{id}."""
+
     id: str
 
 
 class Job(Status):
     """Where an event's work stands."""
 
+    # `Status.settled` is a property, which pydantic would leave out of the response.
     is_settled: bool = Field(serialization_alias="settled")
     """Nothing more will happen until a time is reached or a person acts."""
 
@@ -62,46 +81,58 @@ class Job(Status):
 @router.post(
     "/events",
     status_code=202,
-    responses=documented(400, 409, 413, 415, 429)
-    | {202: {"headers": {"Location": {"description": "Where to follow the job.", "schema": {"type": "string"}}}}},
+    responses=documented_errors(400, 409, 413, 415, 429) | {202: {"headers": _LOCATION_HEADER}},
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": submission_schema()}}}},
 )
 def submit(
-    service: Served,
-    caller: Calling,
+    service: CurrentService,
+    caller: CurrentCaller,
     body: JsonBody,
     response: Response,
     idempotency_key: Annotated[str | None, Header(alias="Idempotency-Key")] = None,
 ) -> Accepted:
-    """Enqueues an event. The same event with the same Idempotency-Key is answered with the same id."""
-    with _one_large_body if len(body) > SMALL_BODY else nullcontext():
-        _check_head(service, caller, body)
-        event_id = _enqueue(service, caller, _read(body, idempotency_key))
-    response.headers["Location"] = f"{service.root_path}{router.prefix}/jobs/{event_id}"
-    return Accepted(id=event_id)
+    """Enqueue an event. The same event with the same Idempotency-Key is answered with the same id."""
+    is_large = len(body) > SMALL_BODY_BYTES
+    with _large_body_lock if is_large else nullcontext():
+        if is_large:
+            _check_before_parsing(service, caller, body)
+        submission = _parse_submission(body, idempotency_key)
+        event_id = _enqueue(service, caller, submission)
+    return accepted(service, response, event_id)
 
 
-@router.get("/jobs/{id}", responses=documented(404))
-def status(service: Served, caller: Calling, id: str) -> Job:
-    """Where the work stands, by the id that any way of enqueueing has answered with, or one from the list of jobs."""
+@router.get("/jobs/{id}", responses=documented_errors(404))
+def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
+    """Show where the work stands. The id comes from any way of enqueueing, or from the list of jobs."""
     ledger = service.ledger
-    if not _listed_job(service, caller, id, "read", "operate"):
-        _subject(service, caller, id, caller.may_follow)
-    # A job may start others, with other actions and on other clusters.
-    if not (found := ledger.status(id, may=caller.may_follow) or ledger.job_status(id, caller.may_follow)):
+    if not _authorize_job_id(service, caller, id, "read", "operate"):
+        _authorize_event_id(service, caller, id, caller.may_follow)
+
+    # A job may start others, with other actions and on other clusters. So the token is checked for each of them.
+    job_status = ledger.status(id, may=caller.may_follow) or ledger.job_status(id, caller.may_follow)
+    if not job_status:
         raise _no_such_job()
-    found.results = [each for each in found.results if caller.has_namespace(each.place) or not each.name]
-    found.details.pop("explanation", None)  # /v1/explain gives each caller its own part of that.
-    return Job(**dict(found), is_settled=found.settled)
+    job_status.results = [
+        result for result in job_status.results if caller.has_namespace(result.place) or not result.name
+    ]
+    # A worker's explanation is not cut to any token's limits. /v1/explain gives each caller their own part of it.
+    job_status.details.pop("explanation", None)
+    return Job(**dict(job_status), is_settled=job_status.settled)
 
 
-@router.post("/jobs/{id}/cancel", responses=documented(404, 409))
-def cancel(service: Served, caller: Calling, id: str, reason: Annotated[str, Query(max_length=300)] = "") -> Job:
-    """Stops the job before its next write. Cancelling twice is harmless."""
-    if not _listed_job(service, caller, id, "operate") and (
-        subject := _subject(service, caller, id, caller.may_cancel)
-    ):
-        service.event_scopes.note(id, subject)
+@router.post("/jobs/{id}/cancel", responses=documented_errors(404, 409))
+def cancel(
+    service: CurrentService,
+    caller: CurrentCaller,
+    id: str,
+    reason: Annotated[str, Query(max_length=MAX_REASON_LENGTH)] = "",
+) -> Job:
+    """Stop the job before its next write. Cancelling twice is harmless."""
+    if not _authorize_job_id(service, caller, id, "operate"):
+        scope = _authorize_event_id(service, caller, id, caller.may_cancel)
+        if scope:
+            # Cancelling may remove the event from the stream, and its status must still be checked against tokens.
+            service.event_scopes.note(id, scope)
     stopped = stop(service.ledger, caller.name, id, reason)
     job = status(service, caller, id)
     if not stopped and job.settled and job.state is not State.CANCELLED:
@@ -109,13 +140,63 @@ def cancel(service: Served, caller: Calling, id: str, reason: Annotated[str, Que
     return job
 
 
+def accepted(service: Service, response: Response, event_id: str) -> Accepted:
+    """Answer for an event that has been enqueued, with the path of its job in the Location header."""
+    response.headers["Location"] = f"{service.root_path}{router.prefix}/jobs/{event_id}"
+    return Accepted(id=event_id)
+
+
+def _check_before_parsing(service: Service, caller: Caller, body: bytes) -> None:
+    """Refuse a large body that the token does not cover, or that is too costly, without building its manifests."""
+    # If the body is malformed, `_parse_submission` says what is wrong with it.
+    with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+        outline = msgspec.json.decode(body.decode(json.detect_encoding(body)), type=_EventOutline)
+        takes_manifests = outline.action in PREPARE
+        if takes_manifests:
+            params = msgspec.to_builtins(outline.params)
+            event = Event.model_construct(action=outline.action, cluster=outline.cluster, params=params)
+            authorize_event(service.policies(), caller, event)
+        elif len(body) > MAX_EVENT_BYTES:
+            raise _too_large_without_manifests()
+    try:
+        refuse_if_dense(body, "the body", MAX_BODY_BYTES)
+    except InvalidInput as error:
+        raise HTTPException(413, str(error)) from None
+
+
+def _parse_submission(body: bytes, key_in_header: str | None) -> Submission:
+    """Parse and validate an event, and give it the idempotency key from the header if there is one."""
+    try:
+        data = read_json(body)
+    except InvalidInput as error:
+        raise HTTPException(400, str(error)) from None
+    has_manifests = isinstance(data, dict) and data.get("manifests")
+    if len(body) > MAX_EVENT_BYTES and not has_manifests:
+        raise _too_large_without_manifests()
+    if key_in_header is not None and isinstance(data, dict):
+        if data.get("idempotencyKey") not in (None, key_in_header):
+            raise InvalidInput("the header Idempotency-Key and the event's idempotencyKey differ")
+        data["idempotencyKey"] = key_in_header
+    return Submission.read(data)
+
+
 def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
-    submission = replace(submission, event=permitted(service.policies(), caller, submission.event))
-    if key := submission.event.idempotency_key:
-        submission = submission.having(idempotency_key=hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest())
-    event, ledger = submission.event, service.ledger
-    if ledger.backlog()[0] >= MAX_BACKLOG and not ledger.stream.knows_key(event):
+    """Put the event on the stream if the token covers it and the workers keep up. Return the event's id."""
+    ledger = service.ledger
+    submission = replace(submission, event=authorize_event(service.policies(), caller, submission.event))
+
+    key = submission.event.idempotency_key
+    if key:
+        # With the caller's name mixed in, each token has keys of its own, which no other token can see or block.
+        private_key = hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest()
+        submission = submission.having(idempotency_key=private_key)
+    event = submission.event
+
+    # An event with a known key adds no work, so it is answered however long the backlog is.
+    backlog, _ = ledger.backlog()
+    if backlog >= MAX_BACKLOG and not ledger.stream.knows_key(event):
         raise HTTPException(429, f"{MAX_BACKLOG:,} events and jobs are waiting for a worker", {"Retry-After": "10"})
+
     try:
         event_id = submission.send(ledger, caller.name)
     except KeyReused:
@@ -124,54 +205,34 @@ def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
     return event_id
 
 
-def _check_head(service: Service, caller: Caller, body: bytes) -> None:
-    """Applies the token's limits to a large body without building its manifests."""
-    if len(body) <= SMALL_BODY:
-        return
-    with suppress(msgspec.MsgspecError, UnicodeDecodeError, RecursionError):  # `_read` says what is wrong with it.
-        head = msgspec.json.decode(body.decode(json.detect_encoding(body)), type=_Head)
-        if head.action in PREPARE:
-            fields = {"action": head.action, "cluster": head.cluster, "params": msgspec.to_builtins(head.params)}
-            permitted(service.policies(), caller, Event.model_construct(**fields))
-        elif len(body) > MAX_EVENT_BYTES:
-            raise HTTPException(413, f"without manifests, the limit is {MAX_EVENT_BYTES // 2**20} MiB")
-    try:
-        refuse_if_dense(body, "the body", MAX_BODY_BYTES)
-    except InvalidInput as error:
-        raise HTTPException(413, str(error)) from None
+def _authorize_job_id(service: Service, caller: Caller, any_id: str, *rights: Right) -> StoredJob | None:
+    """Return the job that has this id, or None if it is not a job's own id.
 
-
-def _read(body: bytes, key: str | None) -> Submission:
-    try:
-        data = read_json(body)
-    except InvalidInput as error:
-        raise HTTPException(400, str(error)) from None
-    if len(body) > MAX_EVENT_BYTES and not (isinstance(data, dict) and data.get("manifests")):
-        raise HTTPException(413, f"without manifests, the limit is {MAX_EVENT_BYTES // 2**20} MiB")
-    if key is not None and isinstance(data, dict):
-        if data.get("idempotencyKey") not in (None, key):
-            raise InvalidInput("the header Idempotency-Key and the event's idempotencyKey differ")
-        data["idempotencyKey"] = key
-    return Submission.read(data)
-
-
-def _listed_job(service: Service, caller: Caller, id: str, *rights: Right) -> StoredJob | None:
-    """A job's own id takes one of these rights."""
-    if (job := service.ledger.jobs.get(id)) and (
-        caller.can.isdisjoint(rights) or not is_wholly_visible(job, caller.concerns)
-    ):
+    The caller must have one of the rights, and cover all of the job's objects.
+    """
+    job = service.ledger.jobs.get(any_id)
+    if not job:
+        return None
+    if caller.can.isdisjoint(rights) or not is_wholly_visible(job, caller.covers):
         raise _no_such_job()
     return job
 
 
-def _subject(service: Service, caller: Caller, event_id: str, may: May) -> EventScope | None:
-    """A job outside the caller's limits looks like none. Without a subject, only an unlimited caller sees it."""
-    subject = service.event_scopes.of(event_id)
-    action, cluster, namespace = subject or (ALL, ALL, None)
-    if not (may(action, cluster) and caller.has_namespace(namespace)):
+def _authorize_event_id(service: Service, caller: Caller, event_id: str, is_allowed: May) -> EventScope | None:
+    """Check the token against the event's action, cluster and namespace, and return those if they are known.
+
+    An event of which they are not known may be about anything, so only a caller with no limits passes.
+    """
+    scope = service.event_scopes.of(event_id)
+    action, cluster, namespace = scope or EventScope(ALL, ALL, None)
+    if not (is_allowed(action, cluster) and caller.has_namespace(namespace)):
         raise _no_such_job()
-    return subject
+    return scope
 
 
 def _no_such_job() -> HTTPException:
     return HTTPException(404, "no job is known by this id: results are kept for a day")
+
+
+def _too_large_without_manifests() -> HTTPException:
+    return HTTPException(413, f"without manifests, the limit is {MAX_EVENT_BYTES // MIB} MiB")

@@ -1,4 +1,7 @@
-"""Whether a caller may name an object or a cluster, or send an event with all that it can cause."""
+"""Checks what an HTTP request names against the limits of its caller's token. The API and the console both do that.
+
+A refusal never names a cluster that the caller has not named, so a limited token cannot learn which clusters exist.
+"""
 
 from dataclasses import replace
 
@@ -12,53 +15,90 @@ from deadhead.schema.policy import Policy
 from producers.api.tokens import ALL, Caller
 
 
-def permitted(policies: list[Policy], caller: Caller, event: Event) -> Event:
-    """With its cluster filled in. A refusal names no cluster that the caller has not named."""
-    action, cluster = event.action, event.cluster
-    refusal = HTTPException(403, f"{caller.name} may not use {action}{f' on {cluster}' if cluster else ''}")
-    if not (caller.may(action, cluster) if cluster else caller.may_use(action)):
+def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Event:
+    """Refuse an event unless the token covers it and all that it can cause. Return it with its cluster filled in.
+
+    `policies` are those of the workers. There are several only while the workers disagree, and any of them may be the
+    one that runs the event.
+    """
+    action = event.action
+    on_cluster = f" on {event.cluster}" if event.cluster else ""
+    refusal = HTTPException(403, f"{caller.name} may not use {action}{on_cluster}")
+
+    # First check what the event itself says, before any answer can depend on the policy.
+    is_covered = caller.may_use_on(action, event.cluster) if event.cluster else caller.may_use(action)
+    if not is_covered:
         raise refusal
-    if event.spec.right:  # Its own route checks more.
-        raise HTTPException(403, f"send {action} to /v1/{action.partition('.')[2]}")
-    # A request's manifests may write anywhere.
-    if not caller.has_namespace(None if event.spec.request else event.namespace):
-        raise HTTPException(403, f"{caller.name} may use {action} only within {', '.join(caller.namespaces or ())}")
-    accepted, errors = [], []
-    for policy in policies:
-        try:
-            accepted.append((policy, event.with_cluster(policy)))
-        except InvalidInput as error:
-            errors.append(error)
-    if not accepted:
-        problem = f"is not on for cluster {cluster}" if cluster else "needs a cluster that the policy has it on for"
-        raise errors[0] if ALL in caller.clusters else InvalidInput(f"{action} {problem}")
-    if len({each.cluster for _, each in accepted}) > 1:
-        raise HTTPException(503, "the workers' policies differ on its cluster: name it", {"Retry-After": "10"})
-    event = accepted[0][1]
-    if not caller.may(action, event.cluster or ""):
+    if event.spec.right:
+        # An action such as `object.postpone` has a route of its own, which checks more.
+        _, _, route = action.partition(".")
+        raise HTTPException(403, f"send {action} to /v1/{route}")
+    # A request's manifests may write anywhere, whichever namespace its event names.
+    namespace = None if event.spec.request else event.namespace
+    if not caller.has_namespace(namespace):
+        raise HTTPException(403, f"{caller.name} may use {action} only within {_namespaces_of(caller)}")
+
+    # Then check the cluster that the policy gives it, and the other actions that it carries out.
+    event, accepting_policies = _fill_in_cluster(policies, caller, event)
+    if not caller.may_use_on(action, event.cluster or ""):
         raise refusal
-    for other, place in (each for policy, _ in accepted for each in caused_by(policy, event)):
-        if not caller.may(other, place):
-            raise HTTPException(403, f"this {action} includes {other}, which {caller.name} may not use where it acts")
+    for policy in accepting_policies:
+        for caused_action, cluster in caused_by(policy, event):
+            if not caller.may_use_on(caused_action, cluster):
+                problem = f"this {action} includes {caused_action}, which {caller.name} may not use where it acts"
+                raise HTTPException(403, problem)
     return event
 
 
-def require_object(policy: Policy | None, caller: Caller, subject: Subject) -> Subject:
-    """Given a policy, with its cluster filled in."""
+def authorize_object(caller: Caller, subject: Subject, policy: Policy | None = None) -> Subject:
+    """Refuse an object whose cluster or namespace the token does not cover.
+
+    Given a policy, also require the object to be in one of the policy's clusters, and return the subject with that
+    cluster filled in. Leave the policy out where the object is looked up in the ledger, and so needs no cluster.
+    """
     if policy and not subject.cluster:
         if policy.discover or len(policy.clusters) > 1:
             raise InvalidInput("cluster: is required, as the fleet has several")
-        subject = replace(subject, cluster=next(iter(policy.clusters)))
+        only_cluster = next(iter(policy.clusters))
+        subject = replace(subject, cluster=only_cluster)
     if subject.cluster and not caller.has_cluster(subject.cluster):
         raise HTTPException(403, f"the token of {caller.name} does not cover that cluster")
     if not caller.has_namespace(subject.place):
-        raise HTTPException(403, f"the token of {caller.name} covers only {', '.join(caller.namespaces or ())}")
+        raise HTTPException(403, f"the token of {caller.name} covers only {_namespaces_of(caller)}")
     if policy and subject.cluster and not policy.covers(None, subject.cluster):
         raise InvalidInput(f"unknown cluster {subject.cluster}")
     return subject
 
 
-def require_cluster(caller: Caller, cluster: str | None) -> None:
-    """All of it, or of the fleet."""
-    if not caller.has_all_of(cluster or ALL):
+def authorize_whole_cluster(caller: Caller, cluster: str | None) -> None:
+    """Refuse a token that does not cover every action and namespace of the cluster. None stands for the whole fleet."""
+    if not caller.covers_all_of(cluster or ALL):
         raise HTTPException(403, f"the token of {caller.name} does not cover all of {cluster or 'the fleet'}")
+
+
+def _fill_in_cluster(policies: list[Policy], caller: Caller, event: Event) -> tuple[Event, list[Policy]]:
+    """Return the event with its cluster, and the policies that have the event's action on for that cluster."""
+    accepting_policies = []
+    placed_events = []
+    errors = []
+    for policy in policies:
+        try:
+            placed_events.append(event.with_cluster(policy))
+            accepting_policies.append(policy)
+        except InvalidInput as error:
+            errors.append(error)
+
+    if not placed_events:
+        # The policy's own message lists clusters, so it is only for a token that covers all of them.
+        if ALL in caller.clusters:
+            raise errors[0]
+        if event.cluster:
+            raise InvalidInput(f"{event.action} is not on for cluster {event.cluster}")
+        raise InvalidInput(f"{event.action} needs a cluster that the policy has it on for")
+    if len({placed.cluster for placed in placed_events}) > 1:
+        raise HTTPException(503, "the workers' policies differ on its cluster: name it", {"Retry-After": "10"})
+    return placed_events[0], accepting_policies
+
+
+def _namespaces_of(caller: Caller) -> str:
+    return ", ".join(caller.namespaces or ())

@@ -1,6 +1,6 @@
-"""Every refusal has one shape, `{"detail": "text"}`, and a status that OpenAPI explains."""
+"""Turns errors into responses. A refusal has one shape, `{"detail": "text"}`, and a status that OpenAPI explains."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +11,10 @@ from deadhead.base.errors import InvalidInput, NotFound, StaleVersion
 from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
 
-_MEANINGS = {
+DEFAULT_RETRY_AFTER = 5
+"""The seconds that a caller is told to wait, if the error does not say how long."""
+
+_DESCRIPTION_BY_STATUS = {
     400: "The body is not JSON.",
     401: "The token is missing or unknown.",
     403: "The token lacks the right, or does not cover this action, cluster or namespace.",
@@ -26,28 +29,55 @@ _MEANINGS = {
 
 
 class Problem(BaseModel):
+    """Why an HTTP request was refused."""
+
     detail: str
 
 
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
+class ErrorReply(NamedTuple):
+    """How an error is answered. `reply_for` makes it. The API sends it as JSON, and the console as a page."""
+
+    status: int
+    detail: str
+    headers: dict[str, str]
 
 
-def classified(error: Exception) -> tuple[int, str, dict[str, str]]:
-    """The status, the words and the headers for it."""
+def documented_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describe error statuses for the `responses` argument of a route."""
+    return {status: {"model": Problem, "description": _DESCRIPTION_BY_STATUS[status]} for status in statuses}
+
+
+def reply_for(error: Exception) -> ErrorReply:
+    """Choose the answer to a `DeadheadError`, or to FastAPI's refusal of a parameter."""
     if isinstance(error, RequestValidationError):
-        faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
-        error = InvalidInput(shorten("; ".join(faults)))
+        error = InvalidInput(_describe_invalid_parameters(error))
     if isinstance(error, StaleVersion):
-        return 409, printable(error), {}
+        return ErrorReply(409, printable(error), headers={})
+    if isinstance(error, NotFound):
+        return ErrorReply(404, printable(error), headers={})
     if isinstance(error, InvalidInput):
-        return 404 if isinstance(error, NotFound) else 422, printable(error), {}
+        return ErrorReply(422, printable(error), headers={})
+
+    # The API talks to nothing but Redis, so any other error is about Redis.
     log.error(str(error))
-    wait = getattr(error, "retry_after", 0)  # Set where Redis answers, and has no room.
-    detail = printable(error) if wait else "Redis cannot be used now; the API's log says why"
-    return 503, detail, {"Retry-After": f"{wait or 5:.0f}"}
+    # An error has `retry_after` where Redis answers, but has no room or no replica. Any other error may name Redis's
+    # address, and so goes only to the log.
+    retry_after = getattr(error, "retry_after", 0)
+    detail = printable(error) if retry_after else "Redis cannot be used now; the API's log says why"
+    return ErrorReply(503, detail, headers={"Retry-After": f"{retry_after or DEFAULT_RETRY_AFTER:.0f}"})
 
 
-async def answer(_request: Request, error: Exception) -> JSONResponse:
-    status, detail, headers = classified(error)
-    return JSONResponse({"detail": detail}, status, headers)
+async def handle_error(_request: Request, error: Exception) -> JSONResponse:
+    """Answer an error as JSON. This is the app's exception handler."""
+    reply = reply_for(error)
+    return JSONResponse({"detail": reply.detail}, reply.status, reply.headers)
+
+
+def _describe_invalid_parameters(error: RequestValidationError) -> str:
+    """Put FastAPI's list of problems into one line, as in `limit: Input should be a valid integer`."""
+    descriptions = []
+    for problem in error.errors():
+        parameter = problem["loc"][-1]
+        message = problem["msg"].removeprefix("Value error, ")
+        descriptions.append(f"{parameter}: {message}")
+    return shorten("; ".join(descriptions))

@@ -1,4 +1,7 @@
-"""Read what the chains have stored: resource trees and the audit log."""
+"""The routes that read what the chains have stored: KubeVela's resource trees, and the audit log.
+
+They take no right. A token that may send an action may also read what that action has left.
+"""
 
 from itertools import islice
 from typing import Annotated, Any
@@ -10,14 +13,19 @@ from deadhead.ledger.audit import Filter, Record
 from deadhead.operations import history
 from deadhead.schema.fields import ClusterName, Duration, Moment, Name, Namespace
 from deadhead.schema.results import About
-from producers.api.auth import Calling
-from producers.api.problems import documented
-from producers.api.service import Served
+from producers.api.auth import CurrentCaller
+from producers.api.problems import documented_errors
+from producers.api.service import CurrentService
 
 router = APIRouter(prefix="/v1")
 
+AuditRecordId = Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")]
+"""The id of an entry in a Redis stream."""
+
 
 class AuditQuery(Filter):
+    """The query parameters of /v1/audit. FastAPI makes one from the URL, and refuses any unknown parameter."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     job: str | None = None
@@ -25,34 +33,39 @@ class AuditQuery(Filter):
     since: Duration | None = None
     """How far back to look, as in 24h."""
     until: Moment | None = None
-    before: Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")] | None = None
+    before: AuditRecordId | None = None
     """The `next` of the page before."""
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
 
 class AuditPage(BaseModel):
+    """One page of the audit log. To get the next page, pass `next` as `before`. On the last page it is null."""
+
     records: list[Record]
     next: str | None
 
 
-@router.get("/trees/{cluster}/{namespace}/{name}", responses=documented(404))
-def tree(service: Served, caller: Calling, cluster: ClusterName, namespace: Namespace, name: Name) -> Any:
-    """The tree that `application.tree` last stored for an application."""
+@router.get("/trees/{cluster}/{namespace}/{name}", responses=documented_errors(404))
+def tree(service: CurrentService, caller: CurrentCaller, cluster: ClusterName, namespace: Namespace, name: Name) -> Any:
+    """Show the tree that `application.tree` last stored for an application."""
     if not (caller.may_read("application.tree", cluster) and caller.has_namespace(namespace)):
         raise HTTPException(403, f"{caller.name} may not use application.tree on {cluster}")
-    if (stored := service.ledger.blobs.trees.get(f"{cluster}/{namespace}/{name}")) is None:
+    stored_tree = service.ledger.blobs.trees.get(f"{cluster}/{namespace}/{name}")
+    if stored_tree is None:
         raise HTTPException(404, "no tree is stored for this application: submit application.tree")
-    return stored
+    return stored_tree
 
 
 @router.get("/audit")
-def audit(service: Served, caller: Calling, query: Annotated[AuditQuery, Query()]) -> AuditPage:
-    """Writes, newest first, within the caller's actions, clusters and namespaces."""
+def audit(service: CurrentService, caller: CurrentCaller, query: Annotated[AuditQuery, Query()]) -> AuditPage:
+    """List the audit records within the token's actions, clusters and namespaces, the newest first."""
 
-    def readable(action: str, about: About) -> bool:
+    def is_readable(action: str, about: About) -> bool:
         return caller.may_read(action, about.cluster) and caller.has_namespace(about.place)
 
-    records = history.records(service.ledger, query, query.since, query.until, query.before, query.job, readable)
-    found = list(islice(records, query.limit + 1))
-    page = found[: query.limit]
-    return AuditPage(records=page, next=page[-1].id if len(found) > len(page) else None)
+    matching = history.records(service.ledger, query, query.since, query.until, query.before, query.job, is_readable)
+    # Read one record more than the page has, to learn whether there is a next page.
+    records = list(islice(matching, query.limit + 1))
+    page = records[: query.limit]
+    has_next_page = len(records) > len(page)
+    return AuditPage(records=page, next=page[-1].id if has_next_page else None)

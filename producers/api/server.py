@@ -1,4 +1,10 @@
-"""Puts the routes together, and listens where it is safe to."""
+"""Builds the FastAPI app, and runs it for `deadhead api`.
+
+Every route under /v1 needs a token. With no tokens file, the server generates one token that has every right, and then
+listens only on loopback.
+
+Beside uvicorn, the process has threads that follow the policy and tokens files, and one that reports to Redis.
+"""
 
 import ipaddress
 import re
@@ -25,26 +31,35 @@ from deadhead.ledger.migrations import open_once_migrated
 from deadhead.ledger.processes import Heartbeat
 from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
-from producers.api import jobs, operations, problems, records
-from producers.api.service import Served, Service
+from producers.api import acting, jobs, problems, reading, records
+from producers.api.service import CurrentService, Service
 from producers.api.tokens import GeneratedToken, Tokens
 from producers.console import add_console
 
+HEARTBEAT_INTERVAL = 1
+"""The seconds between two reports to Redis, as for every process that keeps running."""
+SHUTDOWN_TIMEOUT = 10
+"""How many seconds the HTTP requests under way have to finish, once the server is told to stop."""
+
 
 class ApiSettings(Settings):
+    """The environment variables of the API, each with the prefix DEADHEAD_. `serve` reads them."""
+
     api_tokens_file: Path | None = None
     flower_url: str = ""
     """Where people reach Flower, for the console's links."""
 
 
 def create_app(service: Service) -> FastAPI:
+    """Put the API's routes and the console's pages together."""
     root_path = service.root_path
     app = FastAPI(
         title="Deadhead",
         version="1",
         summary="Enqueue and follow jobs; see what goes and why; postpone, approve, pause and restore.",
         root_path=root_path,
-        exception_handlers={DeadheadError: problems.answer, RequestValidationError: problems.answer},
+        exception_handlers={DeadheadError: problems.handle_error, RequestValidationError: problems.handle_error},
+        # An operation id is the name of its route, which is by default the name of its function.
         generate_unique_id_function=lambda route: route.name,
         # These two pages would run another site's scripts with this API as their origin.
         docs_url=None,
@@ -52,37 +67,68 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,  # Behind a TLS proxy, the redirect would send the token to a plain http URL.
     )
     app.state.service = service
-    for router in (jobs.router, records.router, operations.router):
-        app.include_router(router, responses=problems.documented(401, 403, 422, 503))
-    app.get("/healthz", responses=problems.documented(503))(health)
+    for router in (jobs.router, records.router, reading.router, acting.router):
+        app.include_router(router, responses=problems.documented_errors(401, 403, 422, 503))
+    app.get("/healthz", responses=problems.documented_errors(503))(health)
     app.get("/metrics", response_class=Response)(metrics)
     add_console(app)
-    if root_path:  # Relative links need the slash.
+    if root_path:
+        # The console's relative links work only if the root's URL ends with a slash.
         app.add_api_route("", lambda: RedirectResponse(f"{root_path}/"), include_in_schema=False)
     return app
 
 
-def health(service: Served) -> dict[str, Any]:
-    """200 while events can be taken in, with any `warnings`. Needs no token."""
+def health(service: CurrentService) -> dict[str, Any]:
+    """Answer 200 while events can be taken in, with any `warnings`. This needs no token."""
     service.ledger.store.check_format()
-    # Anyone may ask, so what is wrong with a file is left to the log.
-    files = {"policy": service.local.broken, "tokens": service.tokens.broken}
-    warnings = [f"the {name} file is broken" for name, broken in files.items() if broken]
+
+    # Anyone may ask, so what exactly is wrong with a file is left to the log.
+    warnings = []
+    if service.local.broken:
+        warnings.append("the policy file is broken")
+    if service.tokens.broken:
+        warnings.append("the tokens file is broken")
     warnings += own_warnings(service.ledger)
-    if service.ledger.processes.policies().keys() - {service.local.current.policy.digest}:
+    other_digests = service.ledger.processes.policies().keys() - {service.local.current.policy.digest}
+    if other_digests:
         warnings.append("the local policy file differs from a running worker's policy, and the workers' counts")
-    return {"status": "ok"} | ({"warnings": warnings} if warnings else {})
+
+    if warnings:
+        return {"status": "ok", "warnings": warnings}
+    return {"status": "ok"}
 
 
-def metrics(service: Served) -> Response:
-    """Fleet-wide counts for Prometheus. Needs no token."""
+def metrics(service: CurrentService) -> Response:
+    """Show fleet-wide counts for Prometheus. This needs no token."""
     return Response(exposition(service.ledger, service.local.current.policy), media_type=CONTENT_TYPE)
 
 
 def serve(host: str, port: int, root_path: str = "") -> None:
-    settings, local = ApiSettings(), follow_policy()
+    """Run the API and the console until the process gets SIGINT or SIGTERM."""
+    service = _make_service(host, root_path)
+    app = create_app(service)
+    service.local.start()
+    service.tokens.start()
+    threading.Thread(target=_send_heartbeats, args=[service], name="heartbeat", daemon=True).start()
+
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=SHUTDOWN_TIMEOUT
+    )
+    server = uvicorn.Server(config)
+    with _listen(host, port) as listener:
+        # Once uvicorn has stopped, it raises the signal again. With this handler, the process then ends normally.
+        for stop_signal in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop_signal, server.handle_exit)
+        log.info("api ready", host=host, port=port)
+        server.run([listener])
+
+
+def _make_service(host: str, root_path: str) -> Service:
+    """Read and check the settings, the policy and the tokens, and then connect to Redis."""
+    settings = ApiSettings()
+    local = follow_policy()
     if settings.api_tokens_file:
-        tokens = _follow_tokens(settings.api_tokens_file, local)
+        tokens = _follow_tokens_file(settings.api_tokens_file, local)
     elif is_loopback(host):
         tokens = _generate_token()
     else:
@@ -91,27 +137,17 @@ def serve(host: str, port: int, root_path: str = "") -> None:
         raise InvalidInput("DEADHEAD_FLOWER_URL is not an http or https URL")
     if not re.fullmatch(r"(/[-\w.~]+)*/?", root_path, re.ASCII):
         raise InvalidInput(f"--root-path: {root_path!r:.60} is not a path, such as /deadhead")
-    service = Service(
-        local,
-        open_once_migrated(settings.required_redis_url()),
-        tokens,
-        settings.flower_url.rstrip("/"),
-        root_path.rstrip("/"),
+    return Service(
+        local=local,
+        ledger=open_once_migrated(settings.required_redis_url()),
+        tokens=tokens,
+        flower_url=settings.flower_url.rstrip("/"),
+        root_path=root_path.rstrip("/"),
     )
-    app = create_app(service)
-    local.start()
-    tokens.start()
-    threading.Thread(target=_keep_beating, args=[service], name="heartbeat", daemon=True).start()
-    config = uvicorn.Config(app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=10)
-    server = uvicorn.Server(config)
-    with _listen(host, port) as listener:
-        for stop in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again once it has stopped.
-            signal.signal(stop, server.handle_exit)
-        log.info("api ready", host=host, port=port)
-        server.run([listener])
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether only this machine can reach a listener on `host`. No name is resolved, as it could lead anywhere."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -119,34 +155,51 @@ def is_loopback(host: str) -> bool:
 
 
 def _generate_token() -> Reloader[Tokens]:
+    """Use the token that is kept in the user's state folder, which is made on the first start. It is never reloaded."""
     token = api_token()
     log.info("there is no tokens file, so callers need the generated token", file=str(token.file))
     return Reloader(lambda _: GeneratedToken(token.value))
 
 
-def _follow_tokens(path: Path, local: Reloader[Snapshot]) -> Reloader[Tokens]:
-    return Reloader(lambda _: Tokens(path, local.current.policy), lambda _: [path] * local.current.policy.reload)
+def _follow_tokens_file(path: Path, local: Reloader[Snapshot]) -> Reloader[Tokens]:
+    """Read the tokens file. It is read again after each edit only if the policy has `reload: true`."""
+
+    def load(_previous: Tokens | None) -> Tokens:
+        return Tokens(path, local.current.policy)
+
+    def files_to_follow(_tokens: Tokens) -> list[Path]:
+        return [path] if local.current.policy.reload else []
+
+    return Reloader(load, files_to_follow)
 
 
-def _keep_beating(service: Service) -> None:
-    ledger, remarked = service.ledger, ""
+def _send_heartbeats(service: Service) -> None:
+    """Keep reporting this process to Redis, and log once whenever its policy comes to differ from the workers'."""
+    ledger = service.ledger
+    last_remark = ""
     while True:
         policy = service.local.current.policy
         problem = service.local.problem or service.tokens.problem
-        with suppress(DeadheadError):  # /healthz tells of that.
-            ledger.beat(
-                Heartbeat(name=process_name("api"), role="api", policy=policy.digest, mode=policy.mode, problem=problem)
-            )
-            if (remark := ledger.policies.remark(policy)) not in ("", remarked):
+        heartbeat = Heartbeat(
+            name=process_name("api"), role="api", policy=policy.digest, mode=policy.mode, problem=problem
+        )
+        # /healthz shows that Redis cannot be used, so that is not logged every second.
+        with suppress(DeadheadError):
+            ledger.beat(heartbeat)
+            remark = ledger.policies.remark(policy)
+            if remark and remark != last_remark:
                 log.warning(remark)
-            remarked = remark
-        time.sleep(1)
+            last_remark = remark
+        time.sleep(HEARTBEAT_INTERVAL)
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    """Open the listening socket here instead of in uvicorn, so that a port in use gives a plain error."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise DeadheadError(f"cannot listen on {host} port {port}: {error.strerror}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    # Each accepted connection inherits this option, and so sends a short response without delay.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -1,4 +1,4 @@
-"""What every route works with: the policy in force, the ledger and the tokens."""
+"""Holds what every route of the API and every page of the console works with: the policy, the ledger and the tokens."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -16,18 +16,24 @@ from producers.api.tokens import Caller, Tokens
 
 @dataclass(frozen=True)
 class Service:
+    """The state of one API process. `serve` makes it, and routes get it through `CurrentService`."""
+
     local: Reloader[Snapshot]
+    """The process's own policy file. HTTP requests are judged by it only while no worker's policy can be read."""
     ledger: Ledger
     tokens: Reloader[Tokens]
     flower_url: str = ""
+    """Where people reach Flower, with no slash at the end. If it is empty, the console has no links to Flower."""
     root_path: str = ""
+    """The prefix that a proxy passes on, such as `/deadhead`."""
 
     def policies(self) -> list[Policy]:
-        """Those that it answers by: the workers', and several only while they disagree."""
+        """Read the workers' policies from Redis. There are several only while the workers disagree."""
         return self.ledger.policies.in_use(self.local.current.policy)
 
     @property
     def policy(self) -> Policy:
+        """The policy in force, which is read anew on each use. While the workers disagree, it is one of theirs."""
         return self.policies()[0]
 
     @property
@@ -35,15 +41,20 @@ class Service:
         return EventScopes(self.ledger, self.policy)
 
     def send(self, caller: Caller, event: Event, namespace: str | None) -> str:
-        """An event that the caller has been found to have the right for."""
+        """Send an event that the route has authorized already, and return the event's id.
+
+        `namespace` is the one that a token must cover to follow the job. It can differ from the event's, as when the
+        event is about a Namespace.
+        """
         event_id = self.ledger.send(event, caller.name, fresh=True)
         self.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", namespace))
         return event_id
 
 
-async def _service(request: Request) -> Service:
+async def _service_of_app(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
-Served = Annotated[Service, Depends(_service)]
+CurrentService = Annotated[Service, Depends(_service_of_app)]
+"""A route's parameter of this type gets the process's `Service`."""

@@ -1,8 +1,15 @@
-"""The pages. Each asks an operation for what its visitor's token covers, and renders that."""
+"""The pages that only show something. Each asks an operation for what the visitor's token covers, and renders that.
+
+A long list from the ledger is paged by the position of its last row, in `after` or `before`. A list that is held in
+memory anyway is paged by `offset`.
+
+Templates get `query`, the filters that are in effect. They fill the filter form from it, and keep it in their links.
+"""
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Any
 
@@ -17,38 +24,51 @@ from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import approvals, history, jobs, objects, overview, report, via_worker
 from deadhead.operations.clusters import known_clusters
-from deadhead.operations.rules import readable, rule_summaries
+from deadhead.operations.rules import readable_policy, rule_summaries
 from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import Duration
 from deadhead.schema.results import About
-from producers.api.permissions import require_object
+from producers.api.permissions import authorize_object
+from producers.api.records import AuditRecordId
 from producers.console.rendering import PageRoute
-from producers.console.sessions import Visit, Visiting
+from producers.console.sessions import CurrentVisit, Visit
 
-PAGE, MOST_EXPORTED = 50, 100_000
-TROUBLED = (State.PARKED, State.STUCK, State.HELD, State.RETRYING)
+PAGE_SIZE = 50
+"""How many rows a page has."""
+UPCOMING_ON_OVERVIEW = 5
+"""How many of the next objects to go the overview shows."""
+MAX_EXPORTED_ROWS = 100_000
+"""The most rows of a CSV export, which is built in memory."""
+TROUBLED_STATES = (State.PARKED, State.STUCK, State.HELD, State.RETRYING)
+"""The states that the Jobs page lists unless the visitor chooses one."""
 
 router = APIRouter(route_class=PageRoute)
 Offset = Annotated[int, Query(ge=0)]
 
 
-class Filters(Filter):
+class PageFilters(Filter):
+    """The query parameters of the pages with a filter form. FastAPI makes it, and each page uses what it needs."""
+
     after: Annotated[str, Field(max_length=200)] = ""
+    """In a list of objects or jobs, the position of the last row of the page before."""
     state: str = ""
     since: Duration | None = None
-    before: Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")] | None = None
+    before: AuditRecordId | None = None
+    """In the history, the id of the last record of the page before."""
 
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """A form sends its empty fields too."""
+        """Drop the blank fields, because a browser sends those of a form too."""
         return {key: value.strip() for key, value in fields.items() if isinstance(value, str) and value.strip()}
 
 
-Filtered = Annotated[Filters, Query()]
+Filters = Annotated[PageFilters, Query()]
 
 
-class Named(BaseModel):
+class ObjectLink(BaseModel):
+    """The fields by which a link or a form names one object. Templates make them with `object_query`."""
+
     cluster: str | None = None
     kind: str
     namespace: str | None = None
@@ -61,138 +81,181 @@ class Named(BaseModel):
 
 
 @router.get("/")
-def home(visit: Visiting) -> Response:
-    ledger, policy, caller = visit.service.ledger, visit.service.policy, visit.caller
-    soon, _ = report.upcoming_page(ledger, policy, Filter(), 5, visible=caller.concerns)
-    return visit.page("overview", it=overview.overview(ledger, policy, caller), soon=soon)
+def overview_page(visit: CurrentVisit) -> Response:
+    ledger = visit.service.ledger
+    policy = visit.service.policy
+    next_to_go = report.upcoming_page(ledger, policy, Filter(), UPCOMING_ON_OVERVIEW, visible=visit.caller.covers)
+    summary = overview.overview(ledger, policy, visit.caller)
+    return visit.page("overview", overview=summary, next_to_go=next_to_go.entries)
 
 
 @router.get("/upcoming")
-def upcoming(visit: Visiting, wanted: Filtered) -> Response:
+def upcoming_page(visit: CurrentVisit, filters: Filters) -> Response:
     service = visit.service
-    entries, after = report.upcoming_page(
-        service.ledger, service.policy, wanted, PAGE, wanted.after, visit.caller.concerns
-    )
-    return visit.page("upcoming", entries=entries, after=after, query=_query(wanted))
+    page = report.upcoming_page(service.ledger, service.policy, filters, PAGE_SIZE, filters.after, visit.caller.covers)
+    return visit.page("upcoming", entries=page.entries, after=page.next, query=_link_query(filters))
 
 
 @router.get("/objects")
-def all_objects(visit: Visiting, wanted: Filtered) -> Response:
-    states = objects.parse_states([wanted.state] if wanted.state else [])
-    query = objects.Query(states, wanted.cluster, wanted.namespace, wanted.kind, wanted.owner, wanted.rule)
-    entries, after = objects.page(visit.service.ledger, query, PAGE, wanted.after, visit.caller.concerns)
-    typed = _query(wanted) | ({"state": wanted.state} if wanted.state else {})
-    return visit.page("objects", entries=entries, after=after, states=list(ObjectState), query=typed)
+def objects_page(visit: CurrentVisit, filters: Filters) -> Response:
+    wanted = objects.Query(
+        states=objects.parse_states([filters.state] if filters.state else []),
+        cluster=filters.cluster,
+        namespace=filters.namespace,
+        kind=filters.kind,
+        owner=filters.owner,
+        rule=filters.rule,
+    )
+    page = objects.page(visit.service.ledger, wanted, PAGE_SIZE, filters.after, visit.caller.covers)
+    query = _link_query(filters, with_state=True)
+    return visit.page("objects", entries=page.entries, after=page.next, states=list(ObjectState), query=query)
 
 
 @router.get("/approvals")
-def awaiting(visit: Visiting, offset: Offset = 0) -> Response:
-    ledger, concerns = visit.service.ledger, visit.caller.concerns
-    waiting = sorted(approvals.awaiting_approval(ledger, concerns), key=_by_place)
-    rejected = sorted(approvals.rejected(ledger, concerns), key=_by_place)
-    return visit.page("approvals", waiting=waiting, rejected=rejected, offset=offset, size=PAGE)
+def approvals_page(visit: CurrentVisit, offset: Offset = 0) -> Response:
+    ledger = visit.service.ledger
+    waiting = sorted(approvals.awaiting_approval(ledger, visit.caller.covers), key=_by_cluster_and_name)
+    rejected = sorted(approvals.rejected(ledger, visit.caller.covers), key=_by_cluster_and_name)
+    return visit.page("approvals", waiting=waiting, rejected=rejected, offset=offset, page_size=PAGE_SIZE)
 
 
 @router.get("/history")
-def past(visit: Visiting, wanted: Filtered) -> Response:
-    records = list(islice(_records(visit, wanted), PAGE + 1))
-    before = records[PAGE - 1].id if len(records) > PAGE else None
+def history_page(visit: CurrentVisit, filters: Filters) -> Response:
+    # Read one record more than the page has, to learn whether there is a next page.
+    records = list(islice(_search_history(visit, filters), PAGE_SIZE + 1))
+    page = records[:PAGE_SIZE]
+    before = page[-1].id if len(records) > PAGE_SIZE else None
     restorable = history.restorable(visit.service.ledger, records)
-    return visit.page("history", records=records[:PAGE], before=before, restorable=restorable, query=_query(wanted))
+    return visit.page("history", records=page, before=before, restorable=restorable, query=_link_query(filters))
 
 
 @router.get("/history.csv")
-def export(visit: Visiting, wanted: Filtered) -> Response:
+def history_export(visit: CurrentVisit, filters: Filters) -> Response:
+    # A mapping does not fit into a cell, and `repeated` is not stored.
     columns = [name for name in Record.model_fields if name not in ("dependents", "freed", "repeated")]
-    sheet = io.StringIO()
-    rows = ([spreadsheet_cell(getattr(each, name)) for name in columns] for each in _records(visit, wanted))
-    csv.writer(sheet).writerows([columns, *islice(rows, MOST_EXPORTED)])
-    return Response(
-        sheet.getvalue(), 200, {"Content-Disposition": "attachment; filename=deadhead-history.csv"}, "text/csv"
-    )
+    output = io.StringIO()
+    writer = csv.writer(output)
+    writer.writerow(columns)
+    for record in islice(_search_history(visit, filters), MAX_EXPORTED_ROWS):
+        writer.writerow([spreadsheet_cell(getattr(record, column)) for column in columns])
+    headers = {"Content-Disposition": "attachment; filename=deadhead-history.csv"}
+    return Response(output.getvalue(), headers=headers, media_type="text/csv")
 
 
 @router.get("/object")
-def one_object(visit: Visiting, named: Annotated[Named, Query()]) -> Response:
-    ledger, policy, caller = visit.service.ledger, visit.service.policy, visit.caller
-    subject = require_object(policy, caller, named.model_copy(update={"uid": None}).subject)
-    found = via_worker.explanation(ledger, policy, caller.name, subject, caller.concerns)
-    records = [Record(**each) for each in reversed(found["records"])]
+def object_page(visit: CurrentVisit, link: Annotated[ObjectLink, Query()]) -> Response:
+    """Show whichever object has the name now. If the link had another UID, the page says that its object has gone."""
+    ledger = visit.service.ledger
+    policy = visit.service.policy
+    subject = authorize_object(visit.caller, replace(link.subject, uid=None), policy)
+    explanation = via_worker.explanation(ledger, policy, visit.caller.name, subject, visit.caller.covers)
+    newest_first = [Record(**fields) for fields in reversed(explanation["records"])]
     return visit.page(
         "object",
         subject=subject,
-        found=found,
-        records=records,
-        restorable=history.restorable(ledger, records),
-        entries={entry["uid"]: entry for entry in found["objects"]},
-        shown_uid=named.uid,
+        explanation=explanation,
+        records=newest_first,
+        restorable=history.restorable(ledger, newest_first),
+        entries_by_uid={entry["uid"]: entry for entry in explanation["objects"]},
+        linked_uid=link.uid,
     )
 
 
 @router.get("/jobs")
-def troubled_jobs(visit: Visiting, wanted: Filtered) -> Response:
-    state = wanted.state
-    ledger, caller = visit.service.ledger, visit.caller
-    visible = narrowed(caller.concerns, wanted)
-    found, after = jobs.page(ledger, jobs.parse_states([state]) if state else TROUBLED, PAGE, wanted.after, visible)
-    letters = ledger.stream.dead_letters()[-PAGE:] if caller.is_unlimited and state in ("", State.PARKED) else []
-    query = _query(wanted) | ({"state": state} if state else {})
-    return visit.page("jobs", jobs=found, after=after, letters=letters, states=list(State), query=query)
+def jobs_page(visit: CurrentVisit, filters: Filters) -> Response:
+    ledger = visit.service.ledger
+    states: Sequence[State] = jobs.parse_states([filters.state]) if filters.state else TROUBLED_STATES
+    page = jobs.page(ledger, states, PAGE_SIZE, filters.after, narrowed(visit.caller.covers, filters))
+
+    # A dead letter counts as parked. It may be about anything, so only a token with no limits sees it.
+    dead_letters = []
+    if visit.caller.is_unlimited and State.PARKED in states:
+        dead_letters = ledger.stream.dead_letters()[-PAGE_SIZE:]
+    return visit.page(
+        "jobs",
+        jobs=page.jobs,
+        after=page.next,
+        dead_letters=dead_letters,
+        states=list(State),
+        query=_link_query(filters, with_state=True),
+    )
 
 
 @router.get("/clusters")
-def clusters(visit: Visiting, name: str = "", offset: Offset = 0) -> Response:
+def clusters_page(visit: CurrentVisit, name: str = "", offset: Offset = 0) -> Response:
     ledger = visit.service.ledger
-    known = known_clusters(ledger, visit.service.policy)
-    found = [each for each in known if visit.caller.has_cluster(each.name) and name.strip() in each.name]
-    found.sort(key=lambda each: each.state == "ready")
+    statuses = [
+        status
+        for status in known_clusters(ledger, visit.service.policy)
+        if visit.caller.has_cluster(status.name) and name.strip() in status.name
+    ]
+    # The clusters that are not ready come first.
+    statuses.sort(key=lambda status: status.state == "ready")
     return visit.page(
-        "clusters", clusters=found, pauses=ledger.pauses.reasons(), offset=offset, size=PAGE, query={"name": name}
+        "clusters",
+        clusters=statuses,
+        pauses=ledger.pauses.reasons(),
+        offset=offset,
+        page_size=PAGE_SIZE,
+        query={"name": name},
     )
 
 
 @router.get("/policy")
-def policy_in_force(visit: Visiting) -> Response:
-    ledger, policy = visit.service.ledger, visit.service.policy
-    text = yaml.safe_dump(readable(policy), sort_keys=False, allow_unicode=True) if visit.caller.is_unlimited else ""
-    return visit.page(
-        "policy", policy=policy, rules=rule_summaries(ledger, policy, visit.caller), lines=text.splitlines()
-    )
+def policy_page(visit: CurrentVisit) -> Response:
+    policy = visit.service.policy
+    # The whole policy names every cluster and rule, so only a token with no limits sees it.
+    yaml_lines = []
+    if visit.caller.is_unlimited:
+        yaml_lines = yaml.safe_dump(readable_policy(policy), sort_keys=False, allow_unicode=True).splitlines()
+    rules = rule_summaries(visit.service.ledger, policy, visit.caller)
+    return visit.page("policy", policy=policy, rules=rules, yaml_lines=yaml_lines)
 
 
 @router.get("/trees")
-def trees(visit: Visiting, name: str = "", offset: Offset = 0) -> Response:
-    stored = visit.service.ledger.blobs.trees
-    names = sorted(each for each in stored.names() if name.strip() in each and _may_see_tree(visit, each))
-    shown = [(each.split("/"), tree) for each in names[offset : offset + PAGE] if (tree := stored.get(each))]
-    return visit.page("trees", trees=shown, total=len(names), offset=offset, size=PAGE, query={"name": name})
+def trees_page(visit: CurrentVisit, name: str = "", offset: Offset = 0) -> Response:
+    stored_trees = visit.service.ledger.blobs.trees
+    paths = sorted(path for path in stored_trees.names() if name.strip() in path and _may_see_tree(visit, path))
+    rows = []
+    for path in paths[offset : offset + PAGE_SIZE]:
+        # A tree may have gone since the names were read.
+        if tree := stored_trees.get(path):
+            rows.append((path.split("/"), tree))
+    return visit.page("trees", trees=rows, total=len(paths), offset=offset, page_size=PAGE_SIZE, query={"name": name})
 
 
 @router.get("/tree")
-def tree(visit: Visiting, cluster: str, namespace: str, name: str) -> Response:
+def tree_page(visit: CurrentVisit, cluster: str, namespace: str, name: str) -> Response:
     path = f"{cluster}/{namespace}/{name}"
-    if not (
-        found := path.count("/") == 2 and _may_see_tree(visit, path) and visit.service.ledger.blobs.trees.get(path)
-    ):
+    is_well_formed = path.count("/") == 2
+    tree = None
+    if is_well_formed and _may_see_tree(visit, path):
+        tree = visit.service.ledger.blobs.trees.get(path)
+    if not tree:
         raise HTTPException(404, "No tree is stored for this application, or your token does not cover it.")
-    return visit.page("tree", tree=found, cluster=cluster, namespace=namespace, name=name)
+    return visit.page("tree", tree=tree, cluster=cluster, namespace=namespace, name=name)
 
 
 def _may_see_tree(visit: Visit, path: str) -> bool:
+    """Tell whether the token covers the tree that is stored under `path`, which is CLUSTER/NAMESPACE/NAME."""
     cluster, namespace, _ = path.split("/")
-    return visit.caller.concerns("application.tree", About(cluster=cluster, kind="Application", namespace=namespace))
+    return visit.caller.covers("application.tree", About(cluster=cluster, kind="Application", namespace=namespace))
 
 
-def _records(visit: Visit, wanted: Filters) -> Iterator[Record]:
-    ledger, concerns = visit.service.ledger, visit.caller.concerns
-    return history.records(ledger, wanted, wanted.since or None, before=wanted.before, visible=concerns)
+def _search_history(visit: Visit, filters: PageFilters) -> Iterator[Record]:
+    since = filters.since or None
+    return history.records(visit.service.ledger, filters, since, before=filters.before, visible=visit.caller.covers)
 
 
-def _query(wanted: Filters) -> dict[str, str]:
-    """For the form and the links, as they were typed."""
-    since = {"since": format_duration(wanted.since, units=4)} if wanted.since else {}
-    return wanted.model_dump(include=set(Filter.model_fields), exclude_none=True) | since
+def _link_query(filters: PageFilters, *, with_state: bool = False) -> dict[str, str]:
+    """Return the filters as a person would type them, for the form and the links. The page's position is left out."""
+    query = filters.model_dump(include=set(Filter.model_fields), exclude_none=True)
+    if filters.since:
+        query["since"] = format_duration(filters.since, units=4)
+    if with_state and filters.state:
+        query["state"] = filters.state
+    return query
 
 
-def _by_place(about: About) -> tuple[str, str]:
+def _by_cluster_and_name(about: About) -> tuple[str, str]:
     return about.cluster, about.subject

@@ -1,4 +1,10 @@
-"""Turns a template into a response, and any failure into a page. Whatever came from a cluster stays text."""
+"""Turns a template into a response, and any failure into a page.
+
+Names and reasons come from clusters, where anyone may have written them. So every value that a template prints is
+escaped and stripped of control characters, and the pages' headers forbid all inline and foreign scripts.
+
+The templates can use the functions and filters that are registered here, and the macros in `templates/parts.html`.
+"""
 
 import re
 from collections.abc import Callable, Coroutine
@@ -18,53 +24,71 @@ from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.fleet.owners import qualified_kind
 from deadhead.operations.jobs import job_subject
 from deadhead.operations.report import describe_sizes
-from producers.api.problems import classified
+from producers.api.problems import reply_for
 
-HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d):\d\dZ")
+"""Every page has these. It may load only the console's own files, and may be neither framed nor cached."""
+
+_TIMESTAMP = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)T(?P<minute>\d\d:\d\d):\d\dZ")
+_CONSOLE_PAGE = re.compile(r"\./[a-z]*(\?[!-\[\]-~]*)?")
+"""Matches `./page`, with an optional query of visible ASCII. It has no backslash, which may be read as a slash."""
 
 
 def link(page: str, **query: object) -> str:
-    given = {key: value for key, value in query.items() if value}
-    return f"./{page}?{urlencode(given, doseq=True)}" if given else f"./{page}"
+    """Make a relative link to a page. Empty parameters are left out."""
+    parameters = {key: value for key, value in query.items() if value}
+    if not parameters:
+        return f"./{page}"
+    return f"./{page}?{urlencode(parameters, doseq=True)}"
 
 
-def naming(about: Any) -> dict[str, Any]:
-    """The query that names the object of a result, a record or a job."""
+def object_query(about: Any) -> dict[str, Any]:
+    """Return the query parameters that name the object of a result, an entry, an audit record, a job or a subject."""
     fields = about if isinstance(about, dict) else vars(about)
-    kind = qualified_kind({"apiVersion": fields.get("api_version", ""), "kind": fields["kind"]})
-    return {key: fields.get(key) for key in ("cluster", "namespace", "name", "uid")} | {"kind": kind}
+    query = {key: fields.get(key) for key in ("cluster", "namespace", "name", "uid")}
+    query["kind"] = qualified_kind({"apiVersion": fields.get("api_version", ""), "kind": fields["kind"]})
+    return query
 
 
 def _prose(text: str) -> Markup:
-    """Commands in backticks become code, and timestamps easier to read."""
-    marked = re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(printable(text))))
-    return Markup(_TIMESTAMP.sub(r'<time datetime="\g<0>" title="\g<0>">\1 \2 UTC</time>', marked))
+    """Turn a reason or a message into HTML. Commands in backticks become code, and timestamps easier to read."""
+    html = str(escape(printable(text)))
+    html = re.sub("`([^`]+)`", r"<code>\1</code>", html)
+    html = _TIMESTAMP.sub(r'<time datetime="\g<0>" title="\g<0>">\g<date> \g<minute> UTC</time>', html)
+    return Markup(html)
 
 
-def _inert(value: object) -> object:
-    return value if isinstance(value, Markup) else printable("" if value is None else value)
+def _to_seconds(moment: str | float) -> float | None:
+    """Return a time in seconds since the epoch. Templates get some times in that form, and others as RFC 3339 text."""
+    return parse_time(moment) if isinstance(moment, str) else moment
+
+
+def _without_control_characters(value: object) -> object:
+    """Prepare any value that a template prints, before Jinja escapes it. None is printed as nothing."""
+    if isinstance(value, Markup):
+        return value
+    return printable("" if value is None else value)
 
 
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
     undefined=StrictUndefined,
-    finalize=_inert,
+    finalize=_without_control_characters,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=link, naming=naming, counted=counted, job_subject=job_subject)
+_templates.globals.update(link=link, object_query=object_query, counted=counted, job_subject=job_subject)
 _templates.filters.update(
     prose=_prose,
     duration=format_duration,
-    seconds=lambda moment: parse_time(moment) if isinstance(moment, str) else moment,
+    seconds=_to_seconds,
     timestamp=format_time,
     number="{:,}".format,
     sizes=describe_sizes,
@@ -72,23 +96,31 @@ _templates.filters.update(
 
 
 def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
-    return HTMLResponse(_templates.get_template(f"{template}.html").render({"visit": None} | context), status)
+    """Render `templates/TEMPLATE.html`. Without a `visit` in the context, the page has no navigation."""
+    html = _templates.get_template(f"{template}.html").render({"visit": None} | context)
+    return HTMLResponse(html, status)
 
 
 def see_other(target: str) -> RedirectResponse:
+    """Redirect with 303, so that the browser follows a POST with a GET."""
     return RedirectResponse(target, 303)
 
 
-def own_page(request: Request) -> str:
-    return f"./{request.url.path.rpartition('/')[2]}{'?' * bool(request.url.query)}{request.url.query}"
+def link_to_this_page(request: Request) -> str:
+    _, _, page = request.url.path.rpartition("/")
+    if not request.url.query:
+        return f"./{page}"
+    return f"./{page}?{request.url.query}"
 
 
 def safe_page(target: str) -> str:
-    """A form's word on where to go next counts only if that is a page of the console."""
-    return target if re.fullmatch(r"\./[a-z]*(\?[!-\[\]-~]*)?", target) else "./"
+    """Return `target` if it is a page of the console, and else the overview. So no link can lead to another site."""
+    return target if _CONSOLE_PAGE.fullmatch(target) else "./"
 
 
 class PageRoute(APIRoute):
+    """A route that has the security headers, and answers an error with a page. The console's routers use it."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
 
@@ -96,16 +128,20 @@ class PageRoute(APIRoute):
             try:
                 response = await handler(request)
             except HTTPException as refusal:
-                response = _failure(request, refusal.status_code, refusal.detail)
+                response = _error_page(request, refusal.status_code, refusal.detail)
             except (DeadheadError, RequestValidationError) as error:
-                response = _failure(request, *classified(error)[:2])
-            response.headers.update(HEADERS)
+                reply = reply_for(error)
+                response = _error_page(request, reply.status, reply.detail)
+            response.headers.update(SECURITY_HEADERS)
             return response
 
         return handle
 
 
-def _failure(request: Request, status: int, problem: str) -> Response:
+def _error_page(request: Request, status: int, problem: str) -> Response:
     if status == 401:
-        return render("sign_in", 401, problem=problem, next=own_page(request) if request.method == "GET" else "./")
-    return render("failure", status, problem=problem, code=status, visit=getattr(request.state, "visit", None))
+        # After signing in, the person goes on to the page that they had asked for. A form cannot be sent again so.
+        next_page = link_to_this_page(request) if request.method == "GET" else "./"
+        return render("sign_in", 401, problem=problem, next=next_page)
+    visit = getattr(request.state, "visit", None)
+    return render("failure", status, problem=problem, code=status, visit=visit)

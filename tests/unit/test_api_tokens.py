@@ -50,7 +50,7 @@ def test_a_token_of_digits_stays_text_however_the_file_was_saved(tmp_path, encod
     tokens = Tokens(tmp_path / "tokens", Policy())
 
     caller = tokens.caller("0012345678901234567")
-    assert (caller.may("shoot.retire", "default"), caller.may("shoot.retire", "other")) == (True, False)
+    assert (caller.may_use_on("shoot.retire", "default"), caller.may_use_on("shoot.retire", "other")) == (True, False)
     assert tokens.caller("12345678901234567") is None
 
 
@@ -67,10 +67,10 @@ def test_a_tokens_clusters_take_patterns(tmp_path):
     caller = Tokens(tmp_path / "tokens", policy).caller(SECRET)
 
     asked = ("lab.team-a", "default", "lab.one", "lab.other", "*")
-    assert [caller.may("pods.collect", each) for each in asked] == [True, True, True, False, False]
+    assert [caller.may_use_on("pods.collect", each) for each in asked] == [True, True, True, False, False]
 
 
 def test_a_custom_resource_called_namespace_is_where_it_is():
     team = Caller("team", frozenset(), frozenset("*"), frozenset({"approve"}), ("shop",))
-    assert team.concerns("object.expire", About(cluster="c", kind="Namespace", namespace="shop", name="pay"))
-    assert not team.concerns("object.expire", About(cluster="c", kind="Namespace", namespace="pay", name="shop"))
+    assert team.covers("object.expire", About(cluster="c", kind="Namespace", namespace="shop", name="pay"))
+    assert not team.covers("object.expire", About(cluster="c", kind="Namespace", namespace="pay", name="shop"))
