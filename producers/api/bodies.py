@@ -1,4 +1,17 @@
-"""Reads the body of an HTTP request, up to the size that its caller may send."""
+"""Reads the body of an HTTP request, up to the size that its caller may send.
+
+A route does not declare its body as a FastAPI body parameter, for these reasons:
+
+- FastAPI reads and parses such a body before it runs any dependency. So it would parse what anyone sends, with no
+  token, and answer malformed JSON before it answers 401.
+- The size limit depends on the caller's token. Starlette's limit is the same for every caller, and its refusal is plain
+  text, where this API promises `{"detail": "text"}`.
+- A large event must be checked against the token before its manifests are built (see `jobs`).
+- FastAPI answers 422 both to malformed JSON and to another Content-Type, where this API promises 400 and 415.
+
+So the body is read by a dependency that runs after the caller is known. `validate` then words any problem with it in
+the same way as for an event from the stream or from a file.
+"""
 
 from typing import Annotated, Any
 

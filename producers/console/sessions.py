@@ -132,6 +132,11 @@ def _is_from_another_site(request: Request) -> bool:
 
 
 async def _read_form(request: Request) -> QueryParams:
+    """Read a URL-encoded form. Blank fields are dropped, so the routes see them as missing.
+
+    Starlette's `request.form()` would need the package python-multipart. It would also take file uploads from anyone,
+    and it limits the size of each field but not of the whole form.
+    """
     if _is_from_another_site(request):
         raise HTTPException(403, "This form came from another site.")
     body = await read_body(request, MAX_FORM_BYTES)
