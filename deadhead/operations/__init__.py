@@ -8,8 +8,8 @@ function is told what its caller may see. Many functions also take `by`, the cal
 
 These modules need only the ledger:
 
-- `objects`, `jobs` and `history` list the object records, the jobs and the audit log. `job_contents` finds the objects
-  that a job is about, and `waiting` waits for jobs to settle.
+- `objects`, `jobs` and `history` list the object records, the jobs and the audit log. `states` parses their filters
+  by state, `job_contents` finds the objects that a job is about, and `waiting` waits for jobs to settle.
 - `report`, `overview` and `rules` sum those up for people.
 - `approvals` approves and rejects deletions, and `holds` pauses and resumes.
 - `restore` and `via_worker` make the events that ask a worker to restore, postpone or explain.

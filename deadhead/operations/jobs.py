@@ -19,10 +19,10 @@ from deadhead.ledger.objects.transitions import released
 from deadhead.ledger.queue.job import Job, Kind, Origin, State
 from deadhead.ledger.stream import DeadLetter
 from deadhead.operations.job_contents import addresses_of, batch_objects, target_of
+from deadhead.operations.states import parse_state_names
 from deadhead.operations.subjects import Visible, clean_reason, everything
 from deadhead.operations.waiting import wait_until_settled
 from deadhead.schema.events import parse_event
-from deadhead.schema.fields import nearest
 from deadhead.schema.results import About
 
 UNDO_TIMEOUT = 5
@@ -58,9 +58,7 @@ class JobPage(NamedTuple):
 
 def parse_states(names: Sequence[str] | None) -> list[State]:
     """Parse the names of job states. With no names, return the states of all jobs that have not ended."""
-    for name in set(names or ()) - set(State):
-        raise InvalidInput(f"unknown state {name:.60} ({nearest(name, list(State))})")
-    return [State(name) for name in dict.fromkeys(names or ())] or UNFINISHED
+    return parse_state_names(names, State) or UNFINISHED
 
 
 def page(

@@ -21,8 +21,8 @@ from deadhead.base.times import format_time, parse_duration, parse_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects import index
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Plan, Word
+from deadhead.operations.states import parse_state_names
 from deadhead.operations.subjects import Subject, Visible, everything
-from deadhead.schema.fields import nearest
 from deadhead.schema.results import Outcome, Result
 
 _OUTCOME_BY_STATE = {
@@ -155,9 +155,7 @@ class EntryPage(NamedTuple):
 
 def parse_states(names: Sequence[str] | None) -> list[ObjectState]:
     """Parse the names of object states. With no names the list is empty, which a `Query` takes for all states."""
-    for name in set(names or ()) - set(ObjectState):
-        raise InvalidInput(f"unknown state {name:.60} ({nearest(name, list(ObjectState))})")
-    return [ObjectState(name) for name in dict.fromkeys(names or ())]
+    return parse_state_names(names, ObjectState)
 
 
 def parse_moment(ledger: Ledger, text: str | None) -> float | None:
