@@ -58,7 +58,8 @@ def _examine_sources(snapshot: Snapshot) -> Iterator[Finding]:
         elif states:
             yield Finding("ok", check, ", ".join(f"{count:,} {state}" for state, count in states.items()))
         else:
-            yield Finding("warning", check, "it has no cluster")
+            remedy = f"if it should have some, check where {check} looks and what it selects"
+            yield Finding("warning", check, "it has no cluster", remedy)
 
     for status in statuses:
         check = f"cluster {status.name}"
