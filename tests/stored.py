@@ -5,20 +5,22 @@ import json
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "ledger"
-_RECORDS = "deadhead:objects"
+_OBJECT_RECORDS = "deadhead:objects"
 """The one key whose values are not text. A sample has them in base64."""
 
 
 def sample(name):
+    """Read a sample. Its `keys` are in the form that `load` takes."""
     return json.loads((FOLDER / f"{name}.json").read_text())
 
 
 def load(redis, keys):
-    for name, (kind, value) in keys.items():
-        match kind:
+    """Write keys to Redis. Each is given by its name, as a pair of its Redis type and its value."""
+    for name, (redis_type, value) in keys.items():
+        match redis_type:
             case "string":
                 redis.set(name, value)
-            case "hash" if name == _RECORDS:
+            case "hash" if name == _OBJECT_RECORDS:
                 redis.hset(name, mapping={field: base64.b64decode(text) for field, text in value.items()})
             case "hash":
                 redis.hset(name, mapping=value)
@@ -35,14 +37,18 @@ def load(redis, keys):
 
 def dump(redis):
     """Return Deadhead's keys in the form that `load` takes."""
-    return {name: [kind := redis.type(name), _value(redis, name, kind)] for name in sorted(redis.keys("deadhead:*"))}
+    keys = {}
+    for name in sorted(redis.keys("deadhead:*")):
+        redis_type = redis.type(name)
+        keys[name] = [redis_type, _read_value(redis, name, redis_type)]
+    return keys
 
 
-def _value(redis, name, kind):
-    match kind:
+def _read_value(redis, name, redis_type):
+    match redis_type:
         case "string":
             return redis.get(name)
-        case "hash" if name == _RECORDS:
+        case "hash" if name == _OBJECT_RECORDS:
             fields = sorted(redis.hkeys(name))
             stored = redis.execute_command("HMGET", name, *fields, NEVER_DECODE=True)
             return {field: base64.b64encode(raw).decode() for field, raw in zip(fields, stored, strict=True)}

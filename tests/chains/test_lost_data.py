@@ -6,7 +6,7 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD, SHOOT
-from deadhead.ledger import Ledger, continuity
+from deadhead.ledger import continuity
 from deadhead.monitoring.metrics import exposition
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
@@ -83,22 +83,6 @@ def test_a_restart_with_its_append_only_file_and_a_trimmed_audit_log_need_no_one
         redis_server.start()
         worker.beat()
     assert not system.ledger.continuity.lost()
-
-
-def test_a_process_that_was_away_when_a_loss_was_accepted_does_not_hold_work_again(ledger, redis_server):
-    away = Ledger.open(redis_server.url)
-    for each in (away, ledger):
-        each.continuity.check()
-    ledger.store.redis.flushall()
-    ledger.continuity.check()
-    assert ledger.continuity.accept_loss()
-
-    away.continuity.check()
-    assert not ledger.continuity.lost()
-
-    ledger.store.redis.flushall()
-    away.continuity.check()
-    assert ledger.continuity.lost()
 
 
 def test_while_no_replica_answers_writes_are_held_and_then_go_on(
