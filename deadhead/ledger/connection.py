@@ -225,7 +225,9 @@ class Overcommitting(Redis):
         replies = []
         for ((name, *_), options), reply in zip(commands, raw_replies, strict=True):
             convert = self.response_callbacks.get(name)
-            replies.append(convert(reply, **options) if convert else reply)
+            # A read has the option `keys` for redis-py's client-side cache, and the converters do not take it.
+            convert_options = {option: value for option, value in options.items() if option != "keys"}
+            replies.append(convert(reply, **convert_options) if convert else reply)
         return replies
 
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Pipeline:
