@@ -61,7 +61,7 @@ def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worke
     report = WorkReport()
     for event_id, status in statuses.items():
         if not status:
-            report.errors.append(f"Redis has lost event {event_id}")
+            report.errors.append(f"Redis has lost event {event_id}: run the command again")
             continue
         report.results += status.results
         report.errors += status.errors
@@ -70,7 +70,8 @@ def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worke
             report.errors.append(f"event {event_id} was cancelled")
         if not status.settled:
             work = f"job {status.job}" if status.job else f"event {event_id}"
-            report.errors.append(f"{work} is still {status.state} after {format_duration(timeout)}")
+            advice = f"see `deadhead jobs {event_id}`"
+            report.errors.append(f"{work} is still {status.state} after {format_duration(timeout)}: {advice}")
     return report
 
 
