@@ -1,4 +1,4 @@
-"""Runs a command in this process, where starting one would show nothing more."""
+"""Runs a `deadhead` command inside the test's own process, for tests to which a real process would add only time."""
 
 import io
 import os
@@ -12,19 +12,20 @@ from tests.harness import Command
 
 
 def in_process(*arguments, env=None, stdin=b""):
+    """Run the command to its end, and return its exit status and its output. `env` adds to the environment."""
     with (
         patch.dict(os.environ, env or {}),
         patch("sys.argv", ["deadhead", *map(str, arguments)]),
         patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))),
-        patch("signal.signal"),
+        patch("signal.signal"),  # The command must not replace pytest's signal handlers.
         redirect_stdout(io.StringIO()) as stdout,
         redirect_stderr(io.StringIO()) as stderr,
-        pytest.raises(SystemExit) as ending,
+        pytest.raises(SystemExit) as exit_info,
     ):
         main()
-    return Command(ending.value.code, stdout.getvalue(), stderr.getvalue())
+    return Command(exit_info.value.code, stdout.getvalue(), stderr.getvalue())
 
 
 def invoke(system, *arguments, env=None, stdin=b""):
-    """As `system.cli`."""
+    """Run the command with the system's policy, Redis and kubeconfig, as `system.cli` does in a real process."""
     return in_process(*arguments, env=system.env | (env or {}), stdin=stdin)

@@ -15,42 +15,69 @@ from tests.policies import ROOT, written_to
 from tests.release import check_out
 from tests.unit.test_command_help import all_commands
 
+# A command starts inline code, a line, a prompt or a stage of a pipeline. It ends at the end of that, or at a comment.
+SHOWN_COMMAND = re.compile(r"(?:`|^|^\$ |\| )(deadhead [a-z][^`|#>\n]*)", re.MULTILINE)
+SHOWN_FLAG = re.compile(r"(?<=[ \[])--?[a-zA-Z][-a-z]*")
+SEARCH_IS_BROKEN = "so few were found that the test's own search must be broken"
+
 
 @pytest.fixture(params=["now", "0.2"])
-def manual(request, tmp_path):
-    folder = ROOT if request.param == "now" else tmp_path / "release"
-    if folder != ROOT and not check_out(folder, request.param, ["README.md", "docs"]):
-        pytest.skip("unavoidable: the release's commit is not here")
-    return "\n".join(page.read_text() for page in [folder / "README.md", *sorted((folder / "docs").glob("*.md"))])
+def docs_text(request, tmp_path):
+    """The README and all pages under docs/ as one text, of this version or of the last release."""
+    folder = ROOT
+    if request.param != "now":
+        folder = tmp_path / "release"
+        if not check_out(folder, request.param, ["README.md", "docs"]):
+            pytest.skip("unavoidable: the release's commit is not here")
+    pages = [folder / "README.md", *sorted((folder / "docs").glob("*.md"))]
+    return "\n".join(page.read_text() for page in pages)
 
 
-def test_commands_take_the_flags_that_are_shown(manual):
-    flags = {
-        path: {"--help", *(flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts)}
-        for path, command in all_commands()
-    }
-    shown = re.findall(r"(?:`|^|^\$ |\| )(deadhead [a-z][^`|#>\n]*)", manual, re.M)
-
-    assert len(shown) > 100
-    for line in shown:
-        # A line may also name a whole group of commands.
-        meant = [path for path in flags if f"{line} ".startswith(f"{path} ") or path.startswith(f"{line} ")]
-        assert meant and set(re.findall(r"(?<=[ \[])--?[a-zA-Z][-a-z]*", line)) <= flags[meant[0]], line
+def flags_of(command):
+    flags = {"--help"}
+    for parameter in command.params:
+        flags.update(parameter.opts, parameter.secondary_opts)
+    return flags
 
 
-def test_routes_and_metrics_are_served(manual, system):
+def test_commands_take_the_flags_that_are_shown(docs_text):
+    flags_by_command = {path: flags_of(command) for path, command in all_commands()}
+    shown_lines = SHOWN_COMMAND.findall(docs_text)
+    assert len(shown_lines) > 100, SEARCH_IS_BROKEN
+
+    for line in shown_lines:
+        # A line either starts with a command, or names a whole group of commands, such as `deadhead policy`.
+        matching = [
+            path for path in flags_by_command if f"{line} ".startswith(f"{path} ") or path.startswith(f"{line} ")
+        ]
+        assert matching, line
+        assert set(SHOWN_FLAG.findall(line)) <= flags_by_command[matching[0]], line
+
+
+def test_the_routes_that_are_shown_are_served(docs_text, system):
     system.policy()
+    shown = set(re.findall(r"`(?:GET |POST )?(/v1/[^`?]+)`", docs_text))
+    assert len(shown) > 15, SEARCH_IS_BROKEN
+
     app = create_app(Service(follow_policy(), system.ledger, Reloader(lambda _: None)))
-    routes = set(re.findall(r"`(?:GET |POST )?(/v1/[^`?]+)`", manual))
-    metrics = set(re.findall(r"`(deadhead_[a-z_]+)`", manual))
 
-    assert len(routes) > 15 and routes <= app.openapi()["paths"].keys()
-    served = set(re.findall(r"^# TYPE (\w+)", exposition(system.ledger, Policy()).decode(), re.M))
-    assert len(metrics) > 15 and metrics <= served
+    assert shown <= app.openapi()["paths"].keys()
 
 
-def test_policies_are_read(manual, tmp_path):
-    blocks = re.findall(r"^```yaml\n(.*?)^```", manual, re.M | re.S)
-    shown = [block for block in blocks if yaml.safe_load(block).keys() & Policy.model_fields.keys()]
+def test_the_metrics_that_are_shown_are_served(docs_text, system):
+    shown = set(re.findall(r"`(deadhead_[a-z_]+)`", docs_text))
+    assert len(shown) > 15, SEARCH_IS_BROKEN
 
-    assert len([written_to(tmp_path, block) for block in shown]) > 10
+    metrics_page = exposition(system.ledger, Policy()).decode()
+
+    assert shown <= set(re.findall(r"^# TYPE (\w+)", metrics_page, re.MULTILINE))
+
+
+def test_the_policies_that_are_shown_can_be_loaded(docs_text, tmp_path):
+    yaml_blocks = re.findall(r"^```yaml\n(.*?)^```", docs_text, re.MULTILINE | re.DOTALL)
+    # The other YAML blocks, such as Helm values, have none of a policy's top-level keys.
+    shown = [block for block in yaml_blocks if yaml.safe_load(block).keys() & Policy.model_fields.keys()]
+    assert len(shown) > 10, SEARCH_IS_BROKEN
+
+    for block in shown:
+        written_to(tmp_path, block)  # This loads the policy, and raises if it is invalid.

@@ -1,216 +1,158 @@
+"""The commands as real processes: how they report mistakes, and what an operator does with them.
+
+`test_run.py` has `plan` and `run`, and `test_up.py` has `up`.
+"""
+
 import json
-import stat
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from deadhead.base.processes import free_port, python, wait_for
-from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from tests.harness import deadhead, outcomes
 from tests.proxy import status_reply
-from tests.samples import SAMPLES
+
+FAILED = 1
+BAD_INPUT = 2
 
 
 @pytest.fixture
-def stale(namespace):
-    return {"namespaces": [namespace], "maxAge": "1ms"}
+def unreachable_kubeconfig(plane):
+    """A kubeconfig whose server is a loopback port on which nothing listens."""
+    return str(plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}"))
 
 
-def test_plan_and_a_dry_run_agree_and_write_nothing_even_where_workers_enforce(system, plane, admin, namespace, stale):
-    plant_shoot(admin, namespace, "stale")
-    plant_shoot(admin, namespace, "owned", labels={"owner.do-not-delete": "true"})
-    admin.pod(namespace, "evicted", {"phase": "Failed", "reason": "Evicted \x1b[2J[bold]"})
-    plant_shoot(admin, admin.namespace(f"{namespace}-theirs"), "not-in-the-plan")
-    system.policy(shoots=stale | {"namespaces": [namespace, f"{namespace}-theirs"]}, pods={})
-    system.worker()
-    system.policy("dry-run", shoots=stale, pods={})
-
-    for command in (system.cli("plan", "-o", "json", env={"DEADHEAD_REDIS_URL": ""}), system.cli("run", "-o", "json")):
-        ours = {each["name"]: each["outcome"] for each in command.json["results"] if each["namespace"] == namespace}
-        assert (command.status, ours) == (0, {"stale": "would-delete", "owned": "kept", "evicted": "would-delete"})
-        assert "not-in-the-plan" not in command.outcomes
-    assert "The running workers have another policy" in command.stderr
-    assert "Evicted \\x1b[2J[bold]" in system.cli("plan").stdout
-    assert not plane.writes(namespace) and not system.audit() and not system.ledger.limits.spent("shoots", 3600)
-
-
-def test_run_brings_its_own_redis_and_worker_and_keeps_its_budget_and_audit(system, admin, namespace, stale, tmp_path):
-    for name in "abc":
-        plant_shoot(admin, namespace, name)
-    system.policy(shoots=stale, budget={"shoots": 2})
-    local = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path / "state")}
-
-    first, second = (system.cli("run", "-o", "json", env=local) for _ in range(2))
-
-    assert (first.status, sorted(first.outcomes.values())) == (3, ["deleted", "deleted", "held"])
-    assert (second.status, list(second.outcomes.values())) == (3, ["held"]) and "local" in second.stderr
-    assert f"Enforcing on cluster default ({admin.cluster.server()}, context " in first.stderr
-    assert len(system.cli("audit", "-o", "json", env=local).json["records"]) == 4
-    state = tmp_path / "state" / "deadhead"
-    assert stat.S_IMODE(state.stat().st_mode) == 0o700 and not (state / "redis.pid").exists()
-
-
-def test_a_temporary_worker_leaves_other_work_alone_and_a_time_out_is_a_failure(system, admin, namespace, stale):
-    plant_shoot(admin, namespace, "slow", finalizers=["gardener"])
-    admin.pod(namespace, "web", EVICTED)
-    system.policy(shoots=stale)
-    system.worker().kill()
-    theirs = system.send("pods.collect", namespace=namespace)
-
-    command = system.cli("run", "--timeout", "10s", "-o", "json")
-
-    assert (command.status, command.outcomes) == (1, {"slow": "deleting"})
-    assert system.ledger.stream.holds(theirs) and not any(each.group for each in system.ledger.processes.workers())
-
-
-def test_a_worker_on_another_cluster_refuses_the_command(system, managed_plane, admin, namespace):
-    admin.pod(namespace, "web", EVICTED)
-    system.policy(pods={})
-    system.worker()
-
-    command = system.cli("run", env={"KUBECONFIG": str(managed_plane.kubeconfig)})
-
-    assert command.status == 1 and "is not the one that the sender has" in command.stderr
-    assert admin.names(POD, namespace) == ["web"]
-
-
-def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system, admin, namespace, proxy, stale):
-    shoots = [plant_shoot(admin, namespace, name) for name in ("retried", "cancelled")]
+def test_parked_jobs_and_dead_letters_can_be_listed_retried_and_cancelled(system, admin, namespace, proxy):
+    # The cluster refuses everything, so two jobs are parked.
+    # The policy has no `pods` section, so a third event becomes a dead letter.
+    plant_shoot(admin, namespace, "retried")
+    cancelled_shoot = plant_shoot(admin, namespace, "cancelled")
     proxy.intercept = lambda request: status_reply(403, "not today")
-    system.policy(shoots=stale, via=proxy)
+    system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms"}, via=proxy)
     system.worker()
-    events = [system.send("shoot.retire", namespace=namespace, name=name) for name in ("retried", "cancelled")]
-    refused = system.send("pods.collect", idempotencyKey="k")
-    for event in [*events, refused]:
-        system.settled(event)
-    reflector = system.start("audit", python("producers", "audit", "--follow", "--kind", "shoot"))
+    retried_id = system.send("shoot.retire", namespace=namespace, name="retried")
+    cancelled_id = system.send("shoot.retire", namespace=namespace, name="cancelled")
+    dead_letter_id = system.send("pods.collect", idempotencyKey="k")
+    for event_id in (retried_id, cancelled_id, dead_letter_id):
+        system.settled(event_id)
+    follower = system.start("audit", python("producers", "audit", "--follow", "--kind", "shoot"))
 
+    # All three are listed, each with its reason.
     listed = system.cli("jobs", "-o", "json").json
-    assert [(job["state"], "not today" in job["reason"]) for job in listed["jobs"]] == [("parked", True)] * 2
-    assert [(each["id"], "is off" in each["reason"]) for each in listed["deadLetters"]] == [(refused, True)]
-    proxy.intercept = lambda _: None
-    again = system.cli("retry", refused).stdout.split()[-1]
-    system.settled(again)
-    assert system.cli("cancel", events[1], again).status == 0
-    system.until(events[1], lambda status: status.state is State.CANCELLED)
-    system.cli("retry", "--parked")
+    assert [job["state"] for job in listed["jobs"]] == ["parked", "parked"]
+    assert all("not today" in job["reason"] for job in listed["jobs"])
+    [dead_letter] = listed["deadLetters"]
+    assert dead_letter["id"] == dead_letter_id
+    assert "is off" in dead_letter["reason"]
 
-    assert outcomes(system.until(events[0], lambda status: status.state is State.FINISHED)) == {"retried": "deleted"}
-    assert admin.get(shoots[1]) == shoots[1] and not system.ledger.stream.dead_letters()
-    assert "deleted" in system.cli("jobs", events[0]).stdout and system.cli("jobs", "nope").status == 2
-    wait_for(lambda: "  delete  " in reflector.output(), "the deletion to be followed")
-    assert [line.split()[3] for line in reflector.output().splitlines()] == ["cancel", "retry", "confirm", "delete"]
+    # The dead letter is sent again under a new id. That event is cancelled, together with one of the jobs.
+    proxy.intercept = lambda _: None
+    *_, resent_id = system.cli("retry", dead_letter_id).stdout.split()
+    system.settled(resent_id)
+    assert system.cli("cancel", cancelled_id, resent_id).status == 0
+    system.until(cancelled_id, lambda status: status.state is State.CANCELLED)
+
+    # Only the other job is still there to be retried.
+    system.cli("retry", "--parked")
+    finished = system.until(retried_id, lambda status: status.state is State.FINISHED)
+    assert outcomes(finished) == {"retried": "deleted"}
+    assert admin.get(cancelled_shoot) == cancelled_shoot
+    assert not system.ledger.stream.dead_letters()
+    assert "deleted" in system.cli("jobs", retried_id).stdout
+
+    # `audit --follow` has printed each write. Its columns start with the time, the sender, the job and the verb.
+    wait_for(lambda: "  delete  " in follower.output(), "the deletion to be followed")
+    verbs = [line.split()[3] for line in follower.output().splitlines()]
+    assert verbs == ["cancel", "retry", "confirm", "delete"]
+
+
+def test_an_unknown_job_id_is_bad_input(system):
+    assert system.cli("jobs", "nope").status == BAD_INPUT
 
 
 def test_the_version_is_the_projects():
-    project = tomllib.loads(Path(__file__).parents[2].joinpath("pyproject.toml").read_text())["project"]
-    assert deadhead("--version").stdout == f"deadhead {project['version']}\n"
+    pyproject = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+
+    assert deadhead("--version").stdout == f"deadhead {pyproject['project']['version']}\n"
 
 
-def test_each_common_mistake_gives_one_message(system, plane, tmp_path):
+def test_each_common_mistake_gives_one_message(system, unreachable_kubeconfig, tmp_path):
     system.policy(pods={})
-    Path(tmp_path, "bad.yaml").write_text("pod: {}")
-    dead = plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}")
-    no_redis = {"DEADHEAD_REDIS_URL": f"redis://:s3cret@127.0.0.1:{free_port()}"}
-    for arguments, env, status, message in [
-        (["plan", "--policy", "bad.yaml"], {}, 2, "did you mean pods?"),
-        (["plan"], {"KUBECONFIG": "absent"}, 2, "no kubeconfig at absent"),
-        (["run"], {"KUBECONFIG": "absent"}, 2, "no kubeconfig at absent"),
-        (["plan"], {"KUBECONFIG": str(dead)}, 1, "cannot reach cluster default"),
-        (["run"], {"KUBECONFIG": str(dead)}, 1, "cannot reach cluster default"),
-        (["run"], no_redis, 1, "cannot use Redis at 127.0.0.1"),
-        (["watch"], no_redis, 1, "cannot use Redis at 127.0.0.1"),
-        (["watch"], {"DEADHEAD_REDIS_URL": ""}, 2, "DEADHEAD_REDIS_URL is not set"),
-        (["pause", "--cluster", "defualt"], {}, 2, "did you mean default?"),
-    ]:
+    (tmp_path / "bad.yaml").write_text("pod: {}")
+    unreachable_redis = {"DEADHEAD_REDIS_URL": f"redis://:s3cret@127.0.0.1:{free_port()}"}
+    mistakes = [
+        (["plan", "--policy", "bad.yaml"], {}, BAD_INPUT, "did you mean pods?"),
+        (["plan"], {"KUBECONFIG": "absent"}, BAD_INPUT, "no kubeconfig at absent"),
+        (["run"], {"KUBECONFIG": "absent"}, BAD_INPUT, "no kubeconfig at absent"),
+        (["plan"], {"KUBECONFIG": unreachable_kubeconfig}, FAILED, "cannot reach cluster default"),
+        (["run"], {"KUBECONFIG": unreachable_kubeconfig}, FAILED, "cannot reach cluster default"),
+        (["run"], unreachable_redis, FAILED, "cannot use Redis at 127.0.0.1"),
+        (["watch"], unreachable_redis, FAILED, "cannot use Redis at 127.0.0.1"),
+        (["watch"], {"DEADHEAD_REDIS_URL": ""}, BAD_INPUT, "DEADHEAD_REDIS_URL is not set"),
+        (["pause", "--cluster", "defualt"], {}, BAD_INPUT, "did you mean default?"),
+    ]
+
+    for arguments, env, status, message in mistakes:
         command = system.cli(*arguments, env=env)
+
         [line] = command.stderr.splitlines()
-        assert (command.status, message in line, "s3cret" in line) == (status, True, False), line
+        assert command.status == status, line
+        assert message in line
+        assert "s3cret" not in line
 
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [({}, "did you mean pods.delete?"), ({"DEADHEAD_POLICY": "absent"}, "cannot read absent")],
+    ids=["a misspelt step", "a missing file"],
+)
+def test_a_worker_with_a_bad_policy_exits_with_a_message_and_no_traceback(system, env, message):
     system.policy(pods={}, retries={"pods.delet": {"attempts": 1}})
-    for env, message in [({}, "did you mean pods.delete?"), ({"DEADHEAD_POLICY": "absent"}, "cannot read absent")]:
-        worker = system.start("worker", python("celery", "-A", "workers", "worker"), env)
-        wait_for(lambda worker=worker: worker.exit_status, "the worker to exit")
-        assert message in worker.output() and "Traceback" not in worker.output()
+
+    worker = system.start("worker", python("celery", "-A", "workers", "worker"), env)
+
+    wait_for(lambda: worker.exit_status, "the worker to exit with a failure")
+    assert message in worker.output()
+    assert "Traceback" not in worker.output()
 
 
-def test_a_batch_that_one_run_left_behind_does_not_block_the_next(system, admin, namespace):
-    pod = admin.pod(namespace, "web", EVICTED)
-    system.policy(pods={})
-    system.ledger.pauses.add(None, "test", "paused")
-    assert system.cli("run").status == 3
-    system.cli("resume")
+@pytest.mark.parametrize(("command", "has_local_flag"), [("pause", True), ("resume", True), ("console", False)])
+def test_a_command_for_a_running_deadhead_fails_where_it_would_reach_none(system, tmp_path, command, has_local_flag):
+    state_home = tmp_path / "state"
 
-    system.cli("run", "--timeout", "60s")
+    refused = system.cli(command, env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(state_home)})
 
-    assert not admin.get(pod)
-
-
-def test_a_command_never_trims_the_audit_log_and_a_regular_worker_does(system):
-    system.cli("pause")
-    system.policy(pods={}, retention={"audit": "1ms"})
-
-    system.cli("run", "--dry-run")
-
-    assert [each.verb for each in system.audit()] == ["pause"]
-    system.worker()
-    wait_for(lambda: not system.audit(), "the record to be trimmed")
+    assert refused.status == BAD_INPUT
+    assert refused.stdout == ""
+    assert "Set DEADHEAD_REDIS_URL" in refused.stderr
+    assert ("--local" in refused.stderr) == has_local_flag
+    assert not state_home.exists(), "no private Redis was started"
 
 
-def test_where_only_commands_run_the_next_one_sees_that_what_was_stuck_has_gone(system, admin, namespace):
-    [stuck, _] = SAMPLES["object.expire"](system, admin, namespace).plant(finalizers=["example.com/hold"])
-    system.policy(ttl={"includeNamespaces": [namespace], "includeResources": ["configmaps"], "stuckAfter": "1s"})
-    assert system.cli("run", "-o", "json").outcomes == {"a": "stuck", "b": "stuck"}
-
-    admin.patch(stuck, {"metadata": {"finalizers": None}})
-
-    assert system.cli("run", "-o", "json").outcomes == {"a": "deleted", "b": "stuck"}
-    assert [job["name"] for job in system.cli("jobs", "-o", "json").json["jobs"]] == ["b"]
-
-
-@pytest.mark.parametrize("command", ["pause", "resume", "console"])
-def test_a_command_for_a_running_deadhead_fails_where_it_would_reach_none(system, tmp_path, command):
-    refused = system.cli(command, env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path / "state")})
-
-    assert (refused.status, refused.stdout) == (2, "")
-    assert "Set DEADHEAD_REDIS_URL" in refused.stderr and ("--local" in refused.stderr) == (command != "console")
-    assert not (tmp_path / "state").exists()
-
-
-def test_a_local_pause_holds_local_runs_and_says_how_little_it_pauses(system, admin, namespace, stale, tmp_path):
-    plant_shoot(admin, namespace, "old")
-    system.policy(shoots=stale)
-    local = {"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path)}
-
-    assert "only for this user's" in system.cli("pause", "--local", env=local).stdout
-    assert system.cli("run", "-o", "json", env=local).outcomes == {"old": "held"}
-    assert "only for this user's" in system.cli("resume", "--local", env=local).stdout
-    assert system.cli("run", "-o", "json", env=local).outcomes == {"old": "deleted"}
-
-    assert system.cli("pause", "--local").status == 2, "DEADHEAD_REDIS_URL names another Redis"
-    assert not system.ledger.pauses.reasons()
-
-
-def test_explain_answers_for_the_clusters_that_work_and_names_the_one_that_does_not(system, plane, admin, namespace):
+def test_explain_answers_for_the_clusters_that_work_and_names_the_one_that_does_not(
+    system, plane, admin, namespace, unreachable_kubeconfig
+):
     admin.pod(namespace, "evicted", EVICTED)
-    dead = plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}")
-    clusters = {"lost": {"kubeconfig": str(dead)}, "sound": {"kubeconfig": str(plane.kubeconfig_for("deadhead"))}}
+    clusters = {"lost": {"kubeconfig": unreachable_kubeconfig}, "sound": {"kubeconfig": str(plane.kubeconfig)}}
     system.policy(clusters=clusters, pods={"clusters": list(clusters)})
 
     answer = system.cli("explain", "po/evicted", "-n", namespace, "-o", "json").json
 
-    assert [(each["cluster"], each["outcome"]) for each in answer["results"]] == [("sound", "would-delete")]
-    assert len(answer["errors"]) == 1 and "cluster lost" in answer["errors"][0]
+    assert [(result["cluster"], result["outcome"]) for result in answer["results"]] == [("sound", "would-delete")]
+    [error] = answer["errors"]
+    assert "cluster lost" in error
 
 
 def test_a_terminal_that_cannot_show_a_name_gets_its_escape(tmp_path):
     (tmp_path / "deadhead.yaml").write_text("pods: {}")
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "café"}}
-    command = deadhead(
-        "policy", "test", "-", env={"PYTHONIOENCODING": "ascii"}, stdin=json.dumps(role).encode(), cwd=tmp_path
-    )
-    assert command.status == 0 and r"ClusterRole caf\xe9" in command.stdout
+    ascii_only = {"PYTHONIOENCODING": "ascii"}
+
+    command = deadhead("policy", "test", "-", env=ascii_only, stdin=json.dumps(role).encode(), cwd=tmp_path)
+
+    assert command.status == 0
+    assert r"ClusterRole caf\xe9" in command.stdout

@@ -1,3 +1,5 @@
+"""The values of a Secret in a Tanka environment leak nowhere, even where the cluster's answers quote them."""
+
 import base64
 
 from deadhead.kube.provenance import LAST_APPLIED
@@ -5,40 +7,63 @@ from tests.environments import Env
 from tests.proxy import status_reply
 
 
+def encoded(value):
+    return base64.b64encode(value.encode()).decode()
+
+
+OLD_PASSWORD = "old-hunter2"
+NEW_PASSWORD = "new-hunter2"
+OPERATORS_PASSWORD = "theirs-hunter2"
+PASSWORDS = [OLD_PASSWORD, NEW_PASSWORD, OPERATORS_PASSWORD]
+SECRET_VALUES = PASSWORDS + [encoded(password) for password in PASSWORDS]
+
+
+def refuse_and_quote_the_values(request):
+    """Play an admission webhook that refuses each write to a Secret named `quoted...`, and quotes every value."""
+    if request.method != "GET" and "quoted" in request.path:
+        return status_reply(400, f'admission webhook "vet.example.com" denied: {request.body} {SECRET_VALUES}')
+    return None
+
+
 def test_secret_values_reach_no_result_diff_log_or_record(system, admin, namespace, proxy):
     env = Env(system, admin, namespace)
 
-    def secret(name, value, **rest):
-        return env("Secret", name, stringData={"password": value}, **rest)
+    def secret(name, password, **fields):
+        return env("Secret", name, stringData={"password": password}, **fields)
 
-    def quote_it(request):
-        if request.method != "GET" and "quoted" in request.path:
-            return status_reply(400, f'admission webhook "vet.example.com" denied: {request.body} {values}')
-        return None
-
-    values = ["old-hunter2", "new-hunter2", "theirs-hunter2"]
-    values += [base64.b64encode(each.encode()).decode() for each in values]
-    env.kubectl_apply([secret(name, values[0]) for name in ("changed", "orphan", "quoted-orphan")])
-    env.plant(env("Secret", "contested", data={"password": values[5]}), manager="operator")
-    copy = {"annotations": {LAST_APPLIED: values[1], "copy": values[1]}}
-    good = [secret("changed", values[1]), secret("new", values[1], metadata=copy)]
-    bad = [
-        secret("quoted", values[1]),
-        secret("contested", values[1]),
-        secret("tls", values[1], type="kubernetes.io/tls"),
+    # kubectl also leaves a copy of each value in an annotation. Another field manager owns the password of `contested`.
+    env.kubectl_apply([secret(name, OLD_PASSWORD) for name in ("changed", "orphan", "quoted-orphan")])
+    env.plant(env("Secret", "contested", data={"password": encoded(OPERATORS_PASSWORD)}), manager="operator")
+    copies_in_annotations = {"annotations": {LAST_APPLIED: NEW_PASSWORD, "copy": NEW_PASSWORD}}
+    accepted = [secret("changed", NEW_PASSWORD), secret("new", NEW_PASSWORD, metadata=copies_in_annotations)]
+    refused = [
+        secret("quoted", NEW_PASSWORD),
+        secret("contested", NEW_PASSWORD),
+        secret("tls", NEW_PASSWORD, type="kubernetes.io/tls"),  # It lacks the keys that this type requires.
     ]
-    proxy.intercept = quote_it
+    proxy.intercept = refuse_and_quote_the_values
     system.policy(environments={}, via=proxy)
     worker = system.worker("--loglevel=debug")
 
-    plan, failed, pruned = env.apply(good, dry_run=True, prune=True), env.apply(good + bad), env.prune(good + bad)
+    plan = env.apply(accepted, dry_run=True, prune=True)
+    failed_apply = env.apply(accepted + refused)
+    prune = env.prune(accepted + refused)
 
+    # The diff and the reasons still say what happened.
     assert plan.details["diff"][0]["lines"] == ["- data.password: ***", "+ data.password: ***"]
-    assert "no backup" in env.told(plan)["orphan"] and "no backup" in env.told(pruned)["orphan"]
-    assert "vet.example.com" in env.told(failed)["quoted"] and "vet.example.com" in env.told(pruned)["quoted-orphan"]
-    assert 'conflict with "operator"' in env.told(failed)["contested"] and "--force" in env.told(failed)["contested"]
-    assert "data[tls.crt]: Required value" in env.told(failed)["tls"]
+    assert "no backup" in env.told(plan)["orphan"]
+    apply_reasons = env.told(failed_apply)
+    assert "vet.example.com" in apply_reasons["quoted"]
+    assert 'conflict with "operator"' in apply_reasons["contested"]
+    assert "--force" in apply_reasons["contested"]
+    assert "data[tls.crt]: Required value" in apply_reasons["tls"]
+    prune_reasons = env.told(prune)
+    assert "no backup" in prune_reasons["orphan"]
+    assert "vet.example.com" in prune_reasons["quoted-orphan"]
+
+    # Only the stored manifests, from which the worker applies, may hold a value.
     redis = system.ledger.store.redis
     stored = [redis.get(key) for key in redis.scan_iter(_type="string") if ":manifests:" not in key]
-    everything = str([plan, failed, pruned, system.audit(), worker.output(), stored])
-    assert [value for value in values if value in everything] == []
+    everything = str([plan, failed_apply, prune, system.audit(), worker.output(), stored])
+    leaked = [value for value in SECRET_VALUES if value in everything]
+    assert leaked == []

@@ -8,20 +8,36 @@ from pathlib import Path
 
 import grimp
 
-OURS = ("deadhead", "producers", "workers")
+OWN_PACKAGES = ("deadhead", "producers", "workers")
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
 
-def name_of(requirement):
-    return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+def distribution_name(requirement):
+    """Return the normalised name in a requirement: `celery` for `Celery[redis]>=5`."""
+    return re.match(r"[\w-]+", requirement).group().lower().replace("_", "-")
+
+
+def declared_distributions():
+    """Return what a user can install with Deadhead. The `dev` extra is only for the tests, so it does not count."""
+    requirements = list(PROJECT["dependencies"])
+    for extra, extra_requirements in PROJECT["optional-dependencies"].items():
+        if extra != "dev":
+            requirements += extra_requirements
+    return {distribution_name(requirement) for requirement in requirements}
+
+
+def imported_third_party_packages():
+    graph = grimp.build_graph(*OWN_PACKAGES, include_external_packages=True, cache_dir=None)
+    top_level = {module for module in graph.modules if "." not in module}
+    return top_level - {*OWN_PACKAGES, *sys.stdlib_module_names}
 
 
 def test_every_imported_package_is_declared():
-    extras = [each for name, listed in PROJECT["optional-dependencies"].items() if name != "dev" for each in listed]
-    declared = {name_of(each) for each in PROJECT["dependencies"] + extras}
-    graph = grimp.build_graph(*OURS, include_external_packages=True, cache_dir=None)
-    imported = {module for module in graph.modules if "." not in module} - {*OURS, *sys.stdlib_module_names}
-    providers = packages_distributions()
+    declared = declared_distributions()
+    imported = imported_third_party_packages()
+    assert "celery" in imported, "the search for imports works"
 
-    assert "celery" in imported
-    assert {module for module in imported if declared.isdisjoint(map(name_of, providers[module]))} == set()
+    providers = packages_distributions()
+    undeclared = {package for package in imported if declared.isdisjoint(map(distribution_name, providers[package]))}
+
+    assert undeclared == set()

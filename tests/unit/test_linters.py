@@ -1,4 +1,4 @@
-"""A module that writes past the guard must not pass `make lint`."""
+"""A module that writes past the guard, or that breaks the layers around features, must not pass `make lint`."""
 
 import os
 import shutil
@@ -13,8 +13,11 @@ from deadhead.features.shoots.kyma.provisioner import Provisioner
 from deadhead.features.snow.devices import Device
 from deadhead.kube.cluster import Cluster
 
-ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
-ROGUES = {
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+# Each import that would lead to a write, with the end of the name of the import contract that forbids it.
+FORBIDDEN_IMPORTS = {
     "from deadhead.kube import writes\n": "Only the guard writes BROKEN",
     "from deadhead.features.shoots.kyma import writes\n": "Only the guard writes BROKEN",
     "from deadhead.features.snow import writes\n": "Only the guard writes BROKEN",
@@ -28,6 +31,7 @@ ROGUES = {
 
 @pytest.fixture
 def lint(tmp_path):
+    """A function that adds one module to a copy of the source, and runs a linter on that copy."""
     for package in ("deadhead", "producers", "workers"):
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
@@ -35,61 +39,94 @@ def lint(tmp_path):
     def lint(source, tool, *arguments, path="workers/chains/rogue.py"):
         (tmp_path / path).parent.mkdir(exist_ok=True)
         (tmp_path / path).write_text(source)
+        # With so many columns, the name of a contract is not wrapped.
         env = os.environ | {"PYTHONPATH": str(tmp_path), "COLUMNS": "200"}
-        done = subprocess.run([BIN / tool, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
-        return done.returncode, done.stdout
+        return subprocess.run([BIN / tool, *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
 
     return lint
 
 
-def test_no_import_leads_to_a_write(lint):
-    assert lint("", "lint-imports", "--no-cache")[0] == 0
-    for source, complaint in ROGUES.items():
-        status, output = lint(source, "lint-imports", "--no-cache")
-        assert status == 1 and complaint in output, source
+@pytest.fixture
+def lint_imports(lint):
+    return lambda source, **options: lint(source, "lint-imports", "--no-cache", **options)
 
 
-def test_a_new_feature_is_under_the_contracts_without_being_named_in_them(lint):
-    def lint_imports(path, source):
-        return lint(source, "lint-imports", "--no-cache", path=path)
+def test_no_import_leads_to_a_write(lint_imports):
+    assert lint_imports("").returncode == 0, "a module that imports nothing passes"
 
+    for source, broken_contract in FORBIDDEN_IMPORTS.items():
+        linter = lint_imports(source)
+        assert linter.returncode == 1, source
+        assert broken_contract in linter.stdout, source
+
+
+def test_a_new_feature_is_under_the_contracts_without_being_named_in_them(lint_imports):
     new_feature = "deadhead/features/rogue/__init__.py"
-    assert lint_imports(new_feature, "from deadhead.features.contract import Feature\n")[0] == 0
-    assert "their contract BROKEN" in lint_imports(new_feature, "from deadhead.features import pods\n")[1]
-    assert "names none BROKEN" in lint_imports("workers/engine/rogue.py", "from deadhead.features import rogue\n")[1]
+
+    imports_the_contract = lint_imports("from deadhead.features.contract import Feature\n", path=new_feature)
+    assert imports_the_contract.returncode == 0
+
+    imports_another_feature = lint_imports("from deadhead.features import pods\n", path=new_feature)
+    assert "their contract BROKEN" in imports_another_feature.stdout
+
+    imported_by_the_engine = lint_imports("from deadhead.features import rogue\n", path="workers/engine/rogue.py")
+    assert "names none BROKEN" in imported_by_the_engine.stdout
 
 
 @pytest.mark.parametrize("call", ["cluster._transport.request", "broker._request", "provisioner._ask", "device._ec2"])
-def test_no_private_member_does(lint, call):
-    status, output = lint(f"def rogue({call.partition('.')[0]}):\n    {call}('DELETE', '/')\n", "ruff", "check")
-    assert status == 1 and "SLF001" in output
+def test_no_private_member_of_a_client_leads_to_a_write(lint, call):
+    client, _, _ = call.partition(".")
+
+    linter = lint(f"def rogue({client}):\n    {call}('DELETE', '/')\n", "ruff", "check")
+
+    assert linter.returncode == 1
+    assert "SLF001" in linter.stdout, "Ruff's rule against the use of private members"
+
+
+def public_names(client_class):
+    return {name for name in dir(client_class) if not name.startswith("_")}
 
 
 def test_the_clients_offer_nothing_but_reads():
-    offered = {each: {name for name in dir(each) if name[0] != "_"} for each in (Cluster, Broker, Provisioner, Device)}
-    cluster = {"connect", "behind", "server", "context", "allows", "time", "passed", "fingerprint", "has_fingerprint"}
-    reads = {"read", "get", "list", "version", "watch", "discovery", "resource", "owner", "whereabouts", "try_patch"}
-    cluster |= {
+    """Any module may use these clients. So a new public member has to be listed here, once it is seen to only read."""
+    assert public_names(Cluster) == {
         "absent",
+        "access",
+        "allows",
+        "behind",
         "confirm_not_installed",
-        "unparsed",
-        "with_issued",
-        "share_rate",
-        "on_event_loop",
-        "probe",
-        "request_credentials",
+        "connect",
+        "context",
+        "context_in_use",
         "default_namespace",
+        "discovery",
         "find",
+        "fingerprint",
+        "get",
+        "has_fingerprint",
         "identity",
         "is_live",
+        "list",
+        "on_event_loop",
+        "owner",
+        "passed",
+        "probe",
+        "read",
+        "request_credentials",
+        "resource",
         "schema",
-        "access",
-        "context_in_use",
+        "server",
+        "share_rate",
+        "time",
+        "try_patch",  # This is a server-side dry run.
+        "unparsed",
+        "version",
+        "watch",
+        "whereabouts",
+        "with_issued",
     }
-    assert offered == {
-        Cluster: cluster | reads,
-        Broker: {"instances", "progress"},
-        Provisioner: {"last_operation", "progress"},
-        Device: {"has_image", "has_key", "instance_types", "describe"},
-    }
+    assert public_names(Broker) == {"instances", "progress"}
+    assert public_names(Provisioner) == {"last_operation", "progress"}
+    assert public_names(Device) == {"has_image", "has_key", "instance_types", "describe"}
+    # `dir` of the class does not show the attributes of an instance.
     assert not hasattr(Cluster.connect("any", None), "transport")
