@@ -297,7 +297,10 @@ class Gap(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """A harmless call to an outside service, with the credentials that the feature's chain uses. `doctor` makes it."""
+    """A harmless call to an outside service, with the credentials that the feature's chain uses.
+
+    A feature defines it, and `doctor` runs it.
+    """
 
     name: str
     """What `doctor` calls the service."""
