@@ -1,10 +1,10 @@
-"""What holds for every chain that deletes. A chain comes in by its sample in tests/samples."""
+"""Specifies what holds for every chain that deletes. Each test runs for each `Deleting` sample in tests/samples."""
 
 import re
 import secrets
+import threading
 import time
 from collections import Counter
-from itertools import count
 
 import pytest
 
@@ -19,153 +19,217 @@ from tests.samples import SAMPLES, Deleting
 from tests.samples.expiry import Ruled
 from workers.chains import CHAINS
 
+DELETING_SAMPLES = [sample for sample in SAMPLES.values() if issubclass(sample, Deleting)]
+AMPLE_BUDGET = 10**6
+"""Plans and sweeps also find the objects that other tests have left, and those must not spend the budget."""
 
-@pytest.fixture(params=[*(each for each in SAMPLES.values() if issubclass(each, Deleting)), Ruled])
+
+@pytest.fixture(params=[*DELETING_SAMPLES, Ruled])
 def sample(request, system, admin, namespace):
     return request.param(system, admin, namespace)
 
 
-def fates(objects, status):
-    by_uid = {result.uid: result.outcome for result in status.results}
-    return [by_uid.get(each["metadata"]["uid"]) for each in objects]
+def uid_of(obj):
+    return obj["metadata"]["uid"]
+
+
+def outcomes_of(objects, status):
+    """Return each object's outcome in the status, in the order of the objects."""
+    outcome_by_uid = {result.uid: result.outcome for result in status.results}
+    return [outcome_by_uid.get(uid_of(obj)) for obj in objects]
+
+
+def answers_in(results, sample):
+    """Return the outcome and the reason for each of the sample's objects, by UID. Ages move on, and are left out."""
+    return {
+        result["uid"]: (result["outcome"], re.sub(r"[0-9]+m?s", "", result["reason"]))
+        for result in results
+        if result["namespace"] == sample.namespace and result["action"] == sample.action
+    }
+
+
+def answers_of_command(sample, *arguments):
+    command = sample.system.cli(*arguments, "-o", "json")
+    return answers_in(command.json["results"], sample)
 
 
 def test_the_plan_is_the_dry_run_and_covers_the_real_run(sample, system, plane, admin, namespace):
     objects = sample.plant()
-    admin.annotate(objects[1], {KEEP: "true"})
+    doomed, marked = objects
+    admin.annotate(marked, {KEEP: "true"})
 
-    def told(results):
-        """Without the numbers, as ages move on."""
-        ours = (each for each in results if each["namespace"] == namespace and each["action"] == sample.action)
-        return {each["uid"]: (each["outcome"], re.sub(r"[0-9]+m?s", "", each["reason"])) for each in ours}
-
-    answers = []
-    for mode, dry_run in (("dry-run", False), ("enforce", True)):
-        system.serve(mode, **sample.sections(), budget={sample.budget: 10**6})
+    def answers_of_a_job(mode, dry_run):
+        system.serve(mode, **sample.sections(), budget={sample.budget: AMPLE_BUDGET})
         status = system.settled(sample.send(dry_run=dry_run))
-        assert fates(objects, status) == ["would-delete", "kept"]
-        answers.append(told(status.model_dump()["results"]))
-    if not ACTIONS[sample.action].request:
-        answers += [told(system.cli(*each, "-o", "json").json["results"]) for each in (["plan"], ["run", "--dry-run"])]
-        for obj in objects:
-            about = f"{obj['kind']}/{obj['metadata']['name']}"
-            [(outcome, reason)] = told(
-                system.cli("explain", about, "-n", namespace, "-o", "json").json["results"]
-            ).values()
-            planned = answers[0][obj["metadata"]["uid"]]
-            assert outcome == planned[0] and reason.startswith(planned[1])
-    assert all(each == answers[0] for each in answers) and not plane.writes(namespace)
+        assert outcomes_of(objects, status) == ["would-delete", "kept"]
+        return answers_in(status.model_dump()["results"], sample)
 
-    assert fates(objects, system.settled(sample.send())) == ["deleted", "kept"]
-    deleted = {each.uid for each in system.audit() if each.may_have_deleted}
-    assert deleted == {uid for uid, (outcome, _) in answers[0].items() if outcome == "would-delete"}
-    assert [bool(admin.get(each)) for each in objects] == [False, True]
+    # A policy in dry run and a sender's dry run give the same answers.
+    planned = answers_of_a_job("dry-run", dry_run=False)
+    assert answers_of_a_job("enforce", dry_run=True) == planned
+
+    # So do the commands, unless only a request can say what should go.
+    if not ACTIONS[sample.action].request:
+        assert answers_of_command(sample, "plan") == planned
+        assert answers_of_command(sample, "run", "--dry-run") == planned
+        for obj in objects:
+            explained = answers_of_command(
+                sample, "explain", f"{obj['kind']}/{obj['metadata']['name']}", "-n", namespace
+            )
+            [(outcome, reason)] = explained.values()
+            planned_outcome, planned_reason = planned[uid_of(obj)]
+            assert outcome == planned_outcome
+            assert reason.startswith(planned_reason)
+    assert not plane.writes(namespace)
+
+    # The real run deletes what was planned, and nothing else.
+    assert outcomes_of(objects, system.settled(sample.send())) == ["deleted", "kept"]
+    deleted_uids = {record.uid for record in system.audit() if record.may_have_deleted}
+    assert deleted_uids == {uid for uid, (outcome, _reason) in planned.items() if outcome == "would-delete"}
+    assert not admin.get(doomed)
+    assert admin.get(marked)
 
 
 def test_a_pause_holds_every_write_until_it_is_lifted(sample, system, plane, namespace):
     objects = sample.plant()
     system.serve(**sample.sections())
     system.cli("pause")
-    event = sample.send()
 
-    assert system.settled(event).state is State.HELD and not plane.writes(namespace)
+    event = sample.send()
+    assert system.settled(event).state is State.HELD
+    assert not plane.writes(namespace)
+
     system.cli("resume")
-    assert fates(objects, system.settled(event)) == ["deleted", "deleted"] and sample.worked(objects)
+    assert outcomes_of(objects, system.settled(event)) == ["deleted", "deleted"]
+    assert sample.worked(objects)
 
 
 def test_a_closed_schedule_holds_every_deletion_until_it_opens(sample, system, admin):
-    objects, until = sample.plant(), format_time(time.time() + HOUR)
-    system.serve(**sample.sections(), schedule={"freezes": [{"from": "2020-01-01", "until": until}]})
-    event = sample.send()
+    objects = sample.plant()
+    freeze_ends = format_time(time.time() + HOUR)
+    system.serve(**sample.sections(), schedule={"freezes": [{"from": "2020-01-01", "until": freeze_ends}]})
 
-    assert fates(objects, status := system.settled(event)) == ["held", "held"] and until in str(status.results)
-    assert not any(terminating(admin.get(each)) for each in objects)
+    status = system.settled(sample.send())
+    assert outcomes_of(objects, status) == ["held", "held"]
+    assert freeze_ends in str(status.results)
+    assert not any(terminating(admin.get(obj)) for obj in objects)
+
     system.skip(HOUR + 1)
     system.rest()
     assert sample.worked(objects)
 
 
-def test_the_budget_holds_what_is_past_it(sample, system, admin):
+def test_the_budget_holds_what_is_past_it_until_a_person_resumes(sample, system, admin):
     objects = sample.plant()
     system.serve(**sample.sections(), budget={sample.budget: 1})
-    event = sample.send()
 
-    assert sorted(fates(objects, system.settled(event))) == ["deleted", "held"]
-    assert sum(bool(admin.get(each)) for each in objects) == 1
+    event = sample.send()
+    assert sorted(outcomes_of(objects, system.settled(event))) == ["deleted", "held"]
+    assert len([obj for obj in objects if admin.get(obj)]) == 1
+
     system.cli("resume", "--budget", sample.budget)
-    assert system.settled(event).state is State.FINISHED and sample.worked(objects)
+    assert system.settled(event).state is State.FINISHED
+    assert sample.worked(objects)
 
 
 def stricter_policies(sample):
+    """Return the variants of the sample's policy under which its objects must stay."""
     sections = sample.sections()
-    [(name, settings)] = sections.items()
-    yield sections | {"protect": {"namespaces": [sample.namespace]}}
-    yield sections | {"mode": "dry-run"}
-    yield sections | {"budget": {sample.budget: 0}}
-    yield {"retries": {}}  # Its section is gone.
-    yield from ({name: [settings[0] | other] if name == "rules" else settings | other} for other in sample.sparing())
+    policies = [
+        sections | {"protect": {"namespaces": [sample.namespace]}},
+        sections | {"mode": "dry-run"},
+        sections | {"budget": {sample.budget: 0}},
+        {"retries": {}},  # The sample's section is gone.
+    ]
+    [(section, settings)] = sections.items()
+    for sparing_settings in sample.sparing():
+        if section == "rules":
+            [rule] = settings
+            policies.append({section: [rule | sparing_settings]})
+        else:
+            policies.append({section: settings | sparing_settings})
+    return policies
+
+
+def run_with_a_new_policy_before(step_name, sample, new_policy, worker):
+    """Run the sample's job, and switch the policy just before that step. Return False if the chain skips the step."""
+    system = sample.system
+    system.policy(**sample.sections())
+    worker.reload()
+    has_switched = threading.Event()
+
+    def switch_policy_once(name):
+        if name == step_name and not has_switched.is_set():
+            has_switched.set()
+            system.policy(**new_policy)
+            worker.reload()
+
+    worker.before_step = switch_policy_once
+    sample.send()
+    system.rest()
+    return has_switched.is_set()
 
 
 def test_a_policy_change_between_any_two_steps_is_obeyed(sample, system, admin):
-    worker, changed_at = system.serve(**sample.sections()), set()
-    for variant in range(len(list(stricter_policies(sample)))):
-        for step in (each for chain in CHAINS if chain.action == sample.action for each in chain.steps[1:]):
-            if step.observes:
-                continue
-            fresh = type(sample)(system, admin, admin.namespace(f"test-{secrets.token_hex(4)}"))
-            objects, stricter = fresh.plant(), list(stricter_policies(fresh))[variant]
-            admin.annotate(objects[1], {KEEP: "true"})  # So that only one job can be at the step.
-            system.policy(**fresh.sections())
-            worker.reload()
-            arrivals = count()
+    worker = system.serve(**sample.sections())
+    [chain] = [chain for chain in CHAINS if chain.action == sample.action]
+    # A step that only observes comes after the deletion, which no policy can take back.
+    later_step_names = [step.name for step in chain.steps[1:] if not step.observes]
+    has_tried_a_change = False
 
-            def change(name, step=step, stricter=stricter, arrivals=arrivals):
-                if name == step.name and not next(arrivals):
-                    system.policy(**stricter)
-                    worker.reload()
+    for variant in range(len(stricter_policies(sample))):
+        for step_name in later_step_names:
+            fresh_sample = type(sample)(system, admin, admin.namespace(f"test-{secrets.token_hex(4)}"))
+            doomed, marked = fresh_sample.plant()
+            admin.annotate(marked, {KEEP: "true"})  # With one object to delete, only one job can reach the step.
+            stricter_policy = stricter_policies(fresh_sample)[variant]
 
-            worker.before_step = change
-            fresh.send()
-            system.rest()
-
-            if next(arrivals):  # Else the chain has skipped that step.
-                changed_at.add(step.name)
-                assert admin.get(objects[0]) and not terminating(admin.get(objects[0])), (step.name, stricter)
+            if run_with_a_new_policy_before(step_name, fresh_sample, stricter_policy, worker):
+                has_tried_a_change = True
+                survivor = admin.get(doomed)
+                assert survivor, (step_name, stricter_policy)
+                assert not terminating(survivor), (step_name, stricter_policy)
             system.start_afresh()
-    assert changed_at
+    assert has_tried_a_change
 
 
 def test_what_is_stuck_is_announced_once_and_listed_until_it_is_gone(sample, system, admin):
     objects = sample.plant(finalizers=["example.com/hold"])
 
-    def send_and_outwait():
+    def send_and_let_the_time_limit_pass():
         event = sample.send()
         system.until(event, lambda status: status.state not in (State.QUEUED, State.RUNNING))
-        for _ in range(2):  # A pod is forced first.
-            wait_for(lambda: all(terminating(admin.get(each)) for each in objects), "the deletions")
+        for _ in range(2):  # A pod is forced after its first time limit, and is stuck only after that.
+            wait_for(lambda: all(terminating(admin.get(obj)) for obj in objects), "the deletions")
             system.skip(3 * HOUR)
         system.rest()
         return system.ledger.status(event)
 
-    def listed():
+    def listed_jobs():
         return sorted((job["state"], job["uid"]) for job in system.cli("jobs", "-o", "json").json["jobs"])
 
-    def announced():
-        return sum((Counter(call.json()["counts"]) for call in hook.calls), Counter())
+    def announced_counts():
+        return sum((Counter(call.json()["counts"]) for call in webhook.calls), Counter())
 
-    with WebServer(lambda _: Reply(200)) as hook:
+    with WebServer(lambda _: Reply(200)) as webhook:
         system.policy(**sample.sections(), notify={"events": False})
-        system.worker(env={"DEADHEAD_WEBHOOK_URL": hook.url})
-        assert fates(objects, send_and_outwait()) == ["stuck", "stuck"]
+        system.worker(env={"DEADHEAD_WEBHOOK_URL": webhook.url})
+        assert outcomes_of(objects, send_and_let_the_time_limit_pass()) == ["stuck", "stuck"]
 
+        # After a restart under another policy, and another event, each object still has one job and one record.
         system.serve(**sample.sections(), notify={"events": False}, retention={"audit": "1w"})
-        send_and_outwait()
-        assert listed() == sorted(("stuck", each["metadata"]["uid"]) for each in objects)
-        assert listed() == sorted((record.state, record.place.uid) for record in system.ledger.objects.listed({}))
+        send_and_let_the_time_limit_pass()
+        all_stuck = sorted(("stuck", uid_of(obj)) for obj in objects)
+        assert listed_jobs() == all_stuck
+        assert sorted((record.state, record.place.uid) for record in system.ledger.objects.listed({})) == all_stuck
 
-        for each in objects:
-            admin.patch(each, {"metadata": {"finalizers": None}})
+        # The objects go at last.
+        for obj in objects:
+            admin.patch(obj, {"metadata": {"finalizers": None}})
         system.skip(HOUR)
-        wait_for(lambda: announced()["deleted"] >= 2, "the message"), system.rest()
-    assert listed() == [] and not system.ledger.objects.counts()
-    assert announced() == {"stuck": 2, "deleted": 2}
+        wait_for(lambda: announced_counts()["deleted"] >= 2, "the message about the deletions")
+        system.rest()
+
+    assert listed_jobs() == []
+    assert not system.ledger.objects.counts()
+    assert announced_counts() == {"stuck": 2, "deleted": 2}

@@ -1,7 +1,8 @@
-"""The registries agree with each other, with the folders, and with the roles that are shipped."""
+"""Specifies that the registries agree with each other, with the folders, and with the roles that are shipped."""
 
 import importlib
 import pkgutil
+from collections import defaultdict
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -21,58 +22,84 @@ from tests.samples import SAMPLES, Deleting
 from workers.chains import CHAINS, pods, seeds
 from workers.engine.chain import Chain, Chains
 
-RBAC = Path(__file__).parents[2] / "compose/kubernetes/rbac"
+RBAC_FOLDER = Path(__file__).parents[2] / "compose/kubernetes/rbac"
 
 
-def modules_in(package):
-    return {each.name for each in pkgutil.iter_modules(package.__path__)}
+def module_names_in(package):
+    return {module.name for module in pkgutil.iter_modules(package.__path__)}
 
 
-def test_every_action_has_one_chain_one_sample_and_its_feature():
-    assert sorted(ACTIONS) == sorted(chain.action for chain in CHAINS) == sorted(SAMPLES)
-    sections = sorted(feature.section for feature in FEATURES)
-    assert sections == sorted({action.section for action in ACTIONS.values()} - {None})
+def test_every_action_has_one_chain_and_one_sample():
+    assert sorted(chain.action for chain in CHAINS) == sorted(ACTIONS)
+    assert sorted(SAMPLES) == sorted(ACTIONS)
+
+
+def test_every_section_with_actions_has_one_feature():
+    sections = [feature.section for feature in FEATURES]
+
+    assert sorted(sections) == sorted({action.section for action in ACTIONS.values() if action.section})
     assert set(sections) <= Policy.model_fields.keys()
 
 
-def test_every_folder_is_registered_under_one_name():
-    names = modules_in(features) - {"contract"}
-    assert names == modules_in(workers.chains) - {"restore", "owners"}
+def test_a_feature_and_its_chains_are_registered_under_the_same_name():
+    names = module_names_in(features) - {"contract"}
+    # The chains of `restore` and `owners` belong to no feature.
+    assert names == module_names_in(workers.chains) - {"restore", "owners"}
+
     for name in names:
         feature = importlib.import_module(f"deadhead.features.{name}").FEATURE
-        chains = [each for each in vars(getattr(workers.chains, name)).values() if isinstance(each, Chain)]
-        assert feature in FEATURES and set(chains) <= set(CHAINS), name
+        chain_module = getattr(workers.chains, name)
+        chains = [value for value in vars(chain_module).values() if isinstance(value, Chain)]
+        assert feature in FEATURES, name
+        assert set(chains) <= set(CHAINS), name
         assert {ACTIONS[chain.action].section for chain in chains} == {feature.section}, name
 
 
 def test_every_chain_that_waits_for_a_deletion_is_under_the_contract():
-    deleting = {chain.action for chain in CHAINS if any(step.observes for step in chain.steps)}
-    assert deleting == {action for action, sample in SAMPLES.items() if issubclass(sample, Deleting)}
+    waiting_actions = {chain.action for chain in CHAINS if any(step.observes for step in chain.steps)}
+
+    assert waiting_actions == {action for action, sample in SAMPLES.items() if issubclass(sample, Deleting)}
 
 
-def granted(role):
-    rules = (rule for each in yaml.safe_load_all((RBAC / f"{role}.yaml").read_text()) for rule in each.get("rules", ()))
-    return {right for rule in rules for right in product(rule["apiGroups"], rule["resources"], rule["verbs"])}
+def rights_granted_by(role):
+    """Return each API group, resource and verb that the shipped role's file grants."""
+    rights = set()
+    for document in yaml.safe_load_all((RBAC_FOLDER / f"{role}.yaml").read_text()):
+        for rule in document.get("rules", ()):
+            rights.update(product(rule["apiGroups"], rule["resources"], rule["verbs"]))
+    return rights
+
+
+def view_with_everything_on(sample):
+    """Return a view under the sample's policy, with the options switched on that need rights of their own."""
+    sections = sample.sections() | {"notify": {}}
+    if "shoots" in sections:
+        sections["shoots"].update(namespaces=[sample.namespace, "garden"], kyma={"runtimesCluster": "default"})
+    policy = validate(Policy, sections, "policy")
+    return View(Snapshot.of(policy), "default", sample.admin.cluster.discovery())
 
 
 def test_each_role_grants_what_its_feature_asks_for_and_no_more(system, admin, namespace):
-    asked, further = {}, {}
+    asked_by_role = defaultdict(set)
+    further_verbs_by_role = {}
     for feature in FEATURES:
-        sample = next(each for name, each in SAMPLES.items() if ACTIONS[name].section == feature.section)
-        sections = sample(system, admin, namespace).sections() | {"notify": {}}
-        sections.get("shoots", {}).update(namespaces=[namespace, "garden"], kyma={"runtimesCluster": "default"})
-        view = View(Snapshot.of(validate(Policy, sections, "policy")), "default", admin.cluster.discovery())
-        for each in feature.permissions(view):
-            role = (each.section or feature.section).rpartition(".")[2]
-            resource = "/".join(filter(None, (each.resource.plural, each.subresource)))
-            asked.setdefault(role, set()).update(product([each.resource.group], [resource], each.verbs))
-            further[role] = sample.further_verbs
+        sample_class = next(sample for action, sample in SAMPLES.items() if ACTIONS[action].section == feature.section)
+        sample = sample_class(system, admin, namespace)
+        for permission in feature.permissions(view_with_everything_on(sample)):
+            # A role is named after the last part of its section, such as `kyma` for `shoots.kyma`.
+            role = (permission.section or feature.section).split(".")[-1]
+            resource = "/".join(filter(None, (permission.resource.plural, permission.subresource)))
+            asked_by_role[role].update((permission.resource.group, resource, verb) for verb in permission.verbs)
+            further_verbs_by_role[role] = sample.further_verbs
 
-    assert asked.keys() == {path.stem for path in RBAC.iterdir()} - {"base"}
-    for role, rights in asked.items():
-        lists_every_kind = ("*", "*", "list") in granted(role)
-        assert all(verb == "list" and lists_every_kind for *_, verb in rights - granted(role)), role
-        assert {verb for *_, verb in granted(role) - rights} <= further[role], role
+    assert asked_by_role.keys() == {path.stem for path in RBAC_FOLDER.iterdir()} - {"base"}
+    for role, asked in asked_by_role.items():
+        granted = rights_granted_by(role)
+        missing_verbs = {verb for _group, _resource, verb in asked - granted}
+        extra_verbs = {verb for _group, _resource, verb in granted - asked}
+        covered_by_a_wildcard = {"list"} if ("*", "*", "list") in granted else set()
+        assert missing_verbs <= covered_by_a_wildcard, role
+        assert extra_verbs <= further_verbs_by_role[role], role
 
 
 @pytest.mark.parametrize(
@@ -92,5 +119,6 @@ def test_a_malformed_chain_fails_as_it_is_declared(steps, undo, complaint):
 
 def test_two_steps_cannot_share_a_name():
     namesake = replace(pods.delete, name=pods.find.name)
+
     with pytest.raises(ValueError, match=r"two steps are named pods\.find"):
         Chains([pods.COLLECT, Chain("object.restore", namesake)])

@@ -1,4 +1,4 @@
-"""What was deleted comes back from its backup."""
+"""Specifies how deleted objects come back from their backups."""
 
 import secrets
 
@@ -10,112 +10,137 @@ from tests.environments import Env, workload
 from tests.harness import outcomes
 from tests.proxy import status_reply
 
+EXPIRED = {"janitor/expires": "2020-01-01"}
+RUN_ONCE = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}
+"""The spec of a pod that runs to its end."""
 
-def expired(namespace, name, **marks):
-    metadata = {"namespace": namespace, "name": name, "annotations": {"janitor/expires": "2020-01-01", **marks}}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "b"}}
+
+def create_expired(admin, namespace, name, api_version="v1", kind="ConfigMap", **fields):
+    metadata = {"namespace": namespace, "name": name, "annotations": EXPIRED}
+    return admin.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields})
 
 
-def comparable(obj):
+def without_assigned_fields(obj):
+    """Return the object without the fields that the server assigns anew when it is recreated."""
     assigned = ("uid", "resourceVersion", "creationTimestamp", "generation")
+    metadata = {name: value for name, value in obj["metadata"].items() if name not in assigned}
     spec = {name: value for name, value in obj.get("spec", {}).items() if not name.startswith("clusterIP")}
-    return obj | {"spec": spec, "metadata": {k: v for k, v in obj["metadata"].items() if k not in assigned}}
+    return obj | {"spec": spec, "metadata": metadata}
 
 
-def test_prune_then_restore_gives_back_equal_objects_and_never_overwrites(system, admin, namespace):
-    env, password = Env(system, admin, namespace), secrets.token_hex(8)
-    wanted = env.maps(*"abcdef")
+def some_backup_mentions(system, text):
+    redis = system.ledger.store.redis
+    return any(text in redis.get(key) for key in redis.scan_iter("deadhead:backup:*"))
+
+
+def test_pruned_objects_come_back_equal_except_secrets_and_those_whose_name_is_taken(system, admin, namespace):
+    env = Env(system, admin, namespace)
+    wanted = env.maps(*"abcdef")  # With enough that stays, the prune is not refused as too large.
     env.plant(*wanted)
-    *orphans, _secret, _taken = env.plant(
+    *restorable, _secret, _taken = env.plant(
         env("ConfigMap", "settings", data={"greeting": "héllo"}),
         env("Deployment", "web", spec=workload()),
         env("Service", "front", spec={"ports": [{"port": 80}]}),
-        env("Secret", "login", stringData={"password": password}),
+        env("Secret", "login", stringData={"password": secrets.token_hex(8)}),
         env("ConfigMap", "taken", data={"old": "1"}),
     )
-    system.policy(environments={}, ttl={})
+    system.policy(environments={})
     system.worker()
-    status = env.prune(wanted)
-    assert "Secret data is never saved" in env.told(status)["login"]
+    pruned = env.prune(wanted)
+    assert "Secret data is never saved" in env.told(pruned)["login"]
     [newcomer] = env.plant(env("ConfigMap", "taken", data={"new": "2"}))
 
-    command = system.cli("restore", "--job", status.job, "-o", "json")
+    command = system.cli("restore", "--job", pruned.job, "-o", "json")
 
     assert command.outcomes == {"settings": "done", "web": "done", "front": "done", "taken": "kept", "login": "failed"}
-    assert [comparable(admin.get(each)) for each in orphans] == [comparable(each) for each in orphans]
+    for original in restorable:
+        assert without_assigned_fields(admin.get(original)) == without_assigned_fields(original)
     assert admin.get(newcomer) == newcomer
-    redis = system.ledger.store.redis
-    assert not any("login" in redis.get(name) for name in redis.scan_iter("deadhead:backup:*"))
+    assert not some_backup_mentions(system, "login")
 
-    lapsed = admin.create(expired(namespace, "lapsed"))
-    assert system.do("object.expire", namespace=namespace).state is State.FINISHED and not admin.get(lapsed)
-    assert system.cli("restore", "configmap/lapsed", "-n", namespace).status == 0
-    assert KEEP_UNTIL in annotations(admin.get(lapsed))
+
+def test_an_expired_object_comes_back_with_a_mark_that_keeps_it(system, admin, namespace):
+    obj = create_expired(admin, namespace, "lapsed", data={"a": "b"})
+    system.serve(ttl={})
+    assert system.do("object.expire", namespace=namespace).state is State.FINISHED
+    assert not admin.get(obj)
+
+    command = system.cli("restore", "configmap/lapsed", "-n", namespace)
+
+    assert command.status == 0
+    assert KEEP_UNTIL in annotations(admin.get(obj))
     assert outcomes(system.do("object.expire", namespace=namespace)) == {"lapsed": "kept"}
 
 
 def test_finished_work_comes_back_without_running_again(system, admin, namespace):
-    def job(name):
-        pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}
-        head = expired(namespace, name)["metadata"]
-        return admin.create(
-            {"apiVersion": "batch/v1", "kind": "Job", "metadata": head, "spec": {"template": {"spec": pod}}}
-        )
+    def create_job(name):
+        return create_expired(admin, namespace, name, "batch/v1", "Job", spec={"template": {"spec": RUN_ONCE}})
 
-    done, running, older, at = job("done"), job("running"), job("older"), "2020-01-01T00:00:00Z"
-    conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
-    admin.set_status(done, {"conditions": conditions, "startTime": at, "completionTime": at})
-    spec = {"restartPolicy": "Never", "nodeName": "node", "containers": [{"name": "a", "image": "a"}]}
-    pod = admin.create(
-        {"apiVersion": "v1", "kind": "Pod", "metadata": expired(namespace, "once")["metadata"], "spec": spec}
-    )
+    done_job = create_job("done")
+    running_job = create_job("running")
+    older_job = create_job("older")
+    long_ago = "2020-01-01T00:00:00Z"
+    conditions = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
+    admin.set_status(done_job, {"conditions": conditions, "startTime": long_ago, "completionTime": long_ago})
+    pod = create_expired(admin, namespace, "once", kind="Pod", spec=RUN_ONCE | {"nodeName": "node"})
     admin.set_status(pod, {"phase": "Succeeded"})
     system.serve(ttl={})
-    status, backups = system.do("object.expire", namespace=namespace), system.ledger.blobs.backups
-    as_released = {key: value for key, value in backups.get(older["metadata"]["uid"]).items() if key != "finished"}
-    backups.put(older["metadata"]["uid"], as_released, 60)
+    expired = system.do("object.expire", namespace=namespace)
 
-    told = {
-        each["name"]: each["reason"] for each in system.cli("restore", "--job", status.id, "-o", "json").json["results"]
-    }
+    # An earlier release's backup does not say whether the work had finished, so it must be taken as finished.
+    backups = system.ledger.blobs.backups
+    older_uid = older_job["metadata"]["uid"]
+    older_backup = {key: value for key, value in backups.get(older_uid).items() if key != "finished"}
+    backups.put(older_uid, older_backup, 60)
 
-    assert [admin.get(each)["spec"]["suspend"] for each in (done, running, older)] == [True, False, True]
-    assert "suspended" in told["done"] and "suspended" not in told["running"]
-    assert admin.get(pod)["spec"]["schedulingGates"] and "scheduling gate" in told["once"]
+    command = system.cli("restore", "--job", expired.id, "-o", "json")
+
+    reasons = {result["name"]: result["reason"] for result in command.json["results"]}
+    assert admin.get(done_job)["spec"]["suspend"] is True
+    assert "suspended" in reasons["done"]
+    assert admin.get(running_job)["spec"]["suspend"] is False
+    assert "suspended" not in reasons["running"]
+    assert admin.get(older_job)["spec"]["suspend"] is True
+    assert admin.get(pod)["spec"]["schedulingGates"]
+    assert "scheduling gate" in reasons["once"]
 
 
-def test_a_namespace_comes_back_with_its_contents_but_secrets(system, managed_plane):
-    admin, name, password = managed_plane.admin, f"test-{secrets.token_hex(4)}", secrets.token_hex(8)
-    env = Env(system, admin, admin.namespace(name, annotations={"janitor/expires": "2020-01-01"}))
-    *kept, secret = env.plant(
+def test_a_namespace_comes_back_with_its_contents_except_secrets(system, managed_plane):
+    admin = managed_plane.admin  # Only a plane with controllers finishes the deletion of a namespace.
+    name = f"test-{secrets.token_hex(4)}"
+    env = Env(system, admin, admin.namespace(name, annotations=dict(EXPIRED)))
+    config_map, deployment, service, secret = env.plant(
         env("ConfigMap", "settings", data={"a": "b"}),
         env("Deployment", "web", spec=workload()),
         env("Service", "front", spec={"ports": [{"port": 80}], "selector": {"app": "web"}}),
-        env("Secret", "login", stringData={"password": password}),
+        env("Secret", "login", stringData={"password": secrets.token_hex(8)}),
     )
     wait_for(lambda: admin.names(POD, name), "the Deployment's pod")
     system.serve(ttl={}, protect={"allowKinds": ["Namespace", "Secret"]}, via=managed_plane)
-    assert outcomes(system.settled(system.send("object.expire", name=name, params={"kind": "namespace"}), 120)) == {
-        name: "deleted"
-    }
+    expiry = system.send("object.expire", name=name, params={"kind": "namespace"})
+    assert outcomes(system.settled(expiry, timeout=120)) == {name: "deleted"}
     assert f"Namespace {name}" in system.cli("audit", "-n", name, "--verb", "delete").stdout
-    redis = system.ledger.store.redis
-    assert not any("login" in redis.get(each) for each in redis.scan_iter("deadhead:backup:*"))
+    assert not some_backup_mentions(system, "login")
 
     command = system.cli("restore", f"ns/{name}", "-o", "json")
 
-    assert (
-        command.outcomes == dict.fromkeys((name, "settings", "web", "front"), "done") and "1 Secret" in command.stdout
-    )
-    assert admin.get(kept[0])["data"] == {"a": "b"} and all(map(admin.get, kept)) and not admin.get(secret)
+    assert command.outcomes == {name: "done", "settings": "done", "web": "done", "front": "done"}
+    assert "1 Secret" in command.stdout
+    assert admin.get(config_map)["data"] == {"a": "b"}
+    assert admin.get(deployment)
+    assert admin.get(service)
+    assert not admin.get(secret)
 
 
-def test_an_object_that_is_back_is_reported_so_though_its_managers_are_not(system, admin, namespace, proxy):
-    obj = admin.create(expired(namespace, "lapsed"))
+def test_an_object_counts_as_restored_even_if_its_field_managers_cannot_be(system, admin, namespace, proxy):
+    obj = create_expired(admin, namespace, "lapsed", data={"a": "b"})
     system.serve(ttl={}, via=proxy)
     system.do("object.expire", namespace=namespace)
     proxy.intercept = lambda request: status_reply(403) if request.method == "PATCH" else None
 
-    [result] = system.cli("restore", "cm/lapsed", "-n", namespace, "-o", "json").json["results"]
+    command = system.cli("restore", "cm/lapsed", "-n", namespace, "-o", "json")
 
-    assert result["outcome"] == "done" and "could not be handed back" in result["reason"] and admin.get(obj)
+    [result] = command.json["results"]
+    assert result["outcome"] == "done"
+    assert "could not be handed back" in result["reason"]
+    assert admin.get(obj)

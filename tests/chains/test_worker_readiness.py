@@ -1,4 +1,7 @@
-"""A rollout ends when the new workers are ready, so none may be ready while an old one can still write."""
+"""Specifies when a new worker is ready.
+
+A rollout ends when the new workers are ready, so none of them may be ready while an old worker can still write.
+"""
 
 import math
 
@@ -10,24 +13,38 @@ from workers.chains import CHAINS
 from workers.engine import health
 from workers.engine.chain import Chains
 from workers.engine.dispatcher import Dispatcher
-from workers.engine.execute import Runtime
+from workers.engine.runtime import Runtime
 
 
-@pytest.mark.parametrize("beside_another_policy", [True, False])
-def test_a_worker_is_ready_once_it_is_seen_and_older_permits_have_lapsed(system, monkeypatch, beside_another_policy):
+def make_worker(system):
+    """Return the dispatcher and the health of a worker that has not sent a heartbeat yet."""
     system.policy(pods={})
     runtime = Runtime(follow_policy(), system.ledger, Chains(CHAINS))
-    worker = Heartbeat(name="new", slots=1, policy="", mode="")
-    dispatcher = Dispatcher(runtime, worker, pytest.fail)
-    checks = health.WorkerHealth(runtime, worker, dispatcher, "queue")
-    checks._server.server_close()
-    assert checks.readiness() == ["starting"]
-    if beside_another_policy:
-        system.ledger.processes.report_in(Heartbeat(name="old", slots=1, policy="other", mode="enforce"))
+    heartbeat = Heartbeat(name="new", slots=1, policy="", mode="")
+    dispatcher = Dispatcher(runtime, heartbeat, send=pytest.fail)
+    worker_health = health.WorkerHealth(runtime, heartbeat, dispatcher, "queue")
+    worker_health._server.server_close()  # The tests ask it directly.
+    return dispatcher, worker_health
+
+
+def test_a_worker_is_ready_as_soon_as_other_workers_can_see_it(system, monkeypatch):
+    monkeypatch.setattr(health, "GOOD_FOR", math.inf)  # No permit ever lapses, and none has to.
+    dispatcher, worker_health = make_worker(system)
+    assert worker_health.readiness() == ["starting"]
 
     dispatcher.beat()
 
-    monkeypatch.setattr(health, "GOOD_FOR", math.inf)
-    assert bool(checks.readiness()) == beside_another_policy
-    monkeypatch.setattr(health, "GOOD_FOR", 0)
-    assert checks.readiness() == []
+    assert worker_health.readiness() == []
+
+
+def test_beside_a_worker_with_another_policy_it_is_ready_once_older_permits_have_lapsed(system, monkeypatch):
+    dispatcher, worker_health = make_worker(system)
+    system.ledger.processes.report_in(Heartbeat(name="old", slots=1, policy="other", mode="enforce"))
+    assert worker_health.readiness() == ["starting"]
+
+    dispatcher.beat()
+
+    monkeypatch.setattr(health, "GOOD_FOR", math.inf)  # The old worker's permits are still good.
+    assert worker_health.readiness()
+    monkeypatch.setattr(health, "GOOD_FOR", 0)  # They have lapsed.
+    assert worker_health.readiness() == []

@@ -1,8 +1,12 @@
+"""The sample of `application.tree`."""
+
 from deadhead.sandbox.kubevela import entry, install_kubevela, plant_application, service
 from tests.samples import Sample
 
 
 class Application(Sample, action="application.tree"):
+    """An application that has deployed one Service, which its stored tree must show."""
+
     further_verbs = frozenset({"get", "list"})
 
     def sections(self):
@@ -13,6 +17,6 @@ class Application(Sample, action="application.tree"):
         web = self.admin.create(service(self.namespace, "web"))
         return [plant_application(self.admin, self.namespace, "shop", [entry(web)])]
 
-    def worked(self, _):
+    def worked(self, _objects):
         tree = self.system.ledger.blobs.trees.get(f"default/{self.namespace}/shop")
         return [row["name"] for row in tree["list"]] == ["web"]

@@ -1,42 +1,54 @@
+"""The samples of what people ask about one object: `object.postpone`, `object.explain` and `rejection.write`."""
+
+from deadhead.kube.objects import annotations
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import Place
 from deadhead.safety.marks import written_rejection
 from tests.samples import Sample
 
 
-class Postponed(Sample, action="object.postpone"):
+class AboutOneObject(Sample):
+    """One ConfigMap. These actions belong to no feature, and need no section."""
+
+    @property
+    def metadata(self):
+        return {"namespace": self.namespace, "name": "a"}
+
     def sections(self):
         return {}
 
     def plant(self):
         return [self.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata})]
 
-    @property
-    def metadata(self):
-        return {"namespace": self.namespace, "name": "a"}
+
+class Postponed(AboutOneObject, action="object.postpone"):
+    """The ConfigMap's deletion is postponed by an hour."""
 
     def fields(self):
         return self.metadata | {"params": {"kind": "cm", "for": "1h"}}
 
     def worked(self, objects):
-        return all(
-            "deadhead.io/keep-until" in self.admin.get(each)["metadata"].get("annotations", {}) for each in objects
-        )
+        return all("deadhead.io/keep-until" in annotations(self.admin.get(obj)) for obj in objects)
 
 
-class Explained(Postponed, action="object.explain"):
+class Explained(AboutOneObject, action="object.explain"):
+    """The ConfigMap is explained. The answer is in the status of the event."""
+
     def fields(self):
         return self.metadata | {"params": {"kind": "cm"}}
 
-    def send(self, **more):
-        self.sent = super().send(**more)
-        return self.sent
+    def send(self, **more_fields):
+        self.event_id = super().send(**more_fields)
+        return self.event_id
 
     def worked(self, objects):
-        return objects[0]["metadata"]["uid"] in str(self.system.ledger.status(self.sent).details)
+        [obj] = objects
+        return obj["metadata"]["uid"] in str(self.system.ledger.status(self.event_id).details)
 
 
-class Rejected(Postponed, action="rejection.write"):
+class Rejected(AboutOneObject, action="rejection.write"):
+    """The ConfigMap's record holds a rejection, which is yet to be written on the object."""
+
     def plant(self):
         [self.obj] = super().plant()
         place = Place.of(self.obj, "default", "object.expire")

@@ -1,8 +1,12 @@
+"""The sample of `shoot.retire`."""
+
 from deadhead.sandbox.garden import plant_shoot
 from tests.samples import Deleting
 
 
 class StaleShoots(Deleting, action="shoot.retire"):
+    """Two shoots that are older than the policy allows."""
+
     budget = "shoots"
 
     def sections(self):
@@ -12,4 +16,4 @@ class StaleShoots(Deleting, action="shoot.retire"):
         return [{"maxAge": "1d"}, {"namespaces": ["other"]}, {"warnFor": "1d"}, {"approval": True}]
 
     def plant(self, **metadata):
-        return [plant_shoot(self.admin, self.namespace, name, **metadata) for name in "ab"]
+        return [plant_shoot(self.admin, self.namespace, name, **metadata) for name in ("a", "b")]

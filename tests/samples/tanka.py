@@ -1,3 +1,5 @@
+"""The samples of `environment.prune` and `environment.apply`."""
+
 from functools import cached_property
 
 from tests.environments import Env
@@ -5,6 +7,8 @@ from tests.samples import Deleting
 
 
 class Orphans(Deleting, action="environment.prune"):
+    """An environment with one ConfigMap that its desired state names, and two that it does not."""
+
     further_verbs = frozenset({"get", "create", "patch", "delete"})
 
     @cached_property
@@ -18,13 +22,16 @@ class Orphans(Deleting, action="environment.prune"):
         return [{"namespaces": ["other"]}]
 
     def plant(self, **metadata):
-        orphans = [self.environment("ConfigMap", name, metadata=metadata) for name in "ab"]
-        return self.environment.plant(*self.environment.maps("wanted"), *orphans)[1:]
+        orphans = [self.environment("ConfigMap", name, metadata=metadata) for name in ("a", "b")]
+        _wanted, *planted_orphans = self.environment.plant(*self.environment.maps("wanted"), *orphans)
+        return planted_orphans
 
     def fields(self):
         return {"manifests": self.environment.maps("wanted")}
 
 
 class AppliedAndPruned(Orphans, action="environment.apply"):
+    """The same environment, applied with the option to prune afterwards."""
+
     def fields(self):
         return super().fields() | {"params": {"prune": True}}

@@ -1,44 +1,82 @@
+"""Specifies which pods are dead, and by which rule."""
+
 import pytest
 
 from deadhead.base.times import format_time
 from deadhead.features.pods.rules import judge_pod
 
 NOW = 2_000_000_000
+STUCK_AFTER = 300
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
-STALE = ["Evicted", "OutOfCpu", "OutOfMemory", "OutOfDisk", "NodeAffinity", "NodeLost", "Preempting", "WasEvicted"]
+STALE_REASONS = [
+    "Evicted",
+    "OutOfCpu",
+    "OutOfMemory",
+    "OutOfDisk",
+    "NodeAffinity",
+    "NodeLost",
+    "Preempting",
+    "WasEvicted",  # A reason need only contain the word.
+]
+REPLICA_SET = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": True}
+JOB = {"apiVersion": "batch/v1", "kind": "Job", "controller": True}
 
 
-def pod(deleted_ago=None, owner=None, **status):
-    metadata = {"deletionTimestamp": format_time(NOW - deleted_ago)} if deleted_ago is not None else {}
-    if owner:
-        metadata["ownerReferences"] = [{"apiVersion": owner[0], "kind": owner[1], "controller": owner[2]}]
+def make_pod(grace_ended_ago=None, owner_reference=None, **status):
+    metadata = {}
+    if grace_ended_ago is not None:
+        metadata["deletionTimestamp"] = format_time(NOW - grace_ended_ago)
+    if owner_reference:
+        metadata["ownerReferences"] = [owner_reference]
     return {"metadata": metadata, "status": status}
 
 
 @pytest.mark.parametrize(
-    ("obj", "rule"),
+    ("pod", "rule"),
     [
-        *((pod(phase="Failed", reason=reason), "pod.stale") for reason in STALE),
-        *((pod(phase=phase, reason=reason), None) for reason in STALE for phase in ("Running", "Pending", "Unknown")),
-        *((pod(phase="Failed", reason=reason), None) for reason in ("Foo", None, "evicted", "RanOutOfCpu")),
-        (pod(deleted_ago=360), "pod.stuck"),
-        (pod(deleted_ago=360, reason="Evicted"), "pod.stuck"),
-        (pod(phase="Succeeded", conditions=DISRUPTED), "pod.disrupted"),
-        (pod(phase="Running", conditions=DISRUPTED), None),
-        (pod(phase="Failed", owner=("apps/v1", "ReplicaSet", True)), "pod.finished-replica"),
-        (pod(phase="Running", owner=("apps/v1", "ReplicaSet", True)), None),
-        (pod(phase="Failed", owner=("apps/v1", "ReplicaSet", False)), None),
-        (pod(phase="Failed", owner=("example.com/v1", "ReplicaSet", True)), None),
-        (pod(phase="Failed", owner=("batch/v1", "Job", True)), None),
-        (pod(phase="Failed", reason="UnexpectedAdmissionError", owner=("batch/v1", "Job", True)), None),
+        *((make_pod(phase="Failed", reason=reason), "pod.stale") for reason in STALE_REASONS),
+        (make_pod(phase="Succeeded", conditions=DISRUPTED), "pod.disrupted"),
+        (make_pod(phase="Failed", owner_reference=REPLICA_SET), "pod.finished-replica"),
     ],
 )
-def test_which_pods_are_dead(obj, rule):
-    verdict = judge_pod(obj, 300, NOW)
-    assert (verdict and (verdict.delete, verdict.rule, verdict.force)) == (rule and (True, rule, rule == "pod.stuck"))
+def test_a_finished_pod_that_a_rule_matches_is_deleted_without_force(pod, rule):
+    verdict = judge_pod(pod, STUCK_AFTER, NOW)
+
+    assert (verdict.delete, verdict.rule, verdict.force) == (True, rule, False)
 
 
-@pytest.mark.parametrize("ago", [240, 300])
-def test_a_pod_that_will_be_stuck_has_a_due_time(ago):
-    verdict = judge_pod(pod(deleted_ago=ago), 300, NOW)
-    assert (verdict.delete, verdict.due) == (False, NOW - ago + 300)
+@pytest.mark.parametrize("phase", ["Running", "Pending", "Unknown"])
+@pytest.mark.parametrize("reason", STALE_REASONS)
+def test_a_stale_reason_does_not_count_until_the_pod_has_finished(phase, reason):
+    assert judge_pod(make_pod(phase=phase, reason=reason), STUCK_AFTER, NOW) is None
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        *(make_pod(phase="Failed", reason=reason) for reason in ("Foo", None, "evicted", "RanOutOfCpu")),
+        make_pod(phase="Running", conditions=DISRUPTED),
+        make_pod(phase="Running", owner_reference=REPLICA_SET),
+        make_pod(phase="Failed", owner_reference=REPLICA_SET | {"controller": False}),
+        make_pod(phase="Failed", owner_reference=REPLICA_SET | {"apiVersion": "example.com/v1"}),
+        make_pod(phase="Failed", owner_reference=JOB),
+        make_pod(phase="Failed", reason="UnexpectedAdmissionError", owner_reference=JOB),
+    ],
+)
+def test_a_pod_that_only_resembles_a_dead_one_gets_no_verdict(pod):
+    assert judge_pod(pod, STUCK_AFTER, NOW) is None
+
+
+@pytest.mark.parametrize("status", [{}, {"reason": "Evicted"}])
+def test_a_pod_that_is_stuck_terminating_is_forced(status):
+    verdict = judge_pod(make_pod(grace_ended_ago=STUCK_AFTER + 60, **status), STUCK_AFTER, NOW)
+
+    assert (verdict.delete, verdict.rule, verdict.force) == (True, "pod.stuck", True)
+
+
+@pytest.mark.parametrize("grace_ended_ago", [STUCK_AFTER - 60, STUCK_AFTER])
+def test_a_terminating_pod_is_due_at_the_time_when_it_will_be_stuck(grace_ended_ago):
+    verdict = judge_pod(make_pod(grace_ended_ago=grace_ended_ago), STUCK_AFTER, NOW)
+
+    assert not verdict.delete
+    assert verdict.due == NOW - grace_ended_ago + STUCK_AFTER
