@@ -1,4 +1,7 @@
-"""Each chain once as Celery tasks in a worker process. `make test` runs this file, and `make e2e` the others."""
+"""Specifies that each chain runs as Celery tasks in a worker process.
+
+`make test` runs this file, and `make e2e` runs the others in this folder.
+"""
 
 import pytest
 
@@ -6,7 +9,7 @@ from tests.samples import SAMPLES
 
 
 @pytest.mark.parametrize("action", SAMPLES)
-def test_a_worker_process_carries_it_out(action, system, admin, namespace):
+def test_a_worker_process_carries_out_the_action(action, system, admin, namespace):
     sample = SAMPLES[action](system, admin, namespace)
     system.policy(**sample.sections())
     objects = sample.plant()
@@ -14,5 +17,6 @@ def test_a_worker_process_carries_it_out(action, system, admin, namespace):
 
     status = system.settled(sample.send())
 
-    assert not status.errors and {each.outcome for each in status.results} <= {"deleted", "gone", "done", "kept"}
+    assert not status.errors
+    assert {result.outcome for result in status.results} <= {"deleted", "gone", "done", "kept"}
     assert sample.worked(objects)

@@ -1,4 +1,8 @@
-"""A tiny feature is added to a copy of the source by one registration, and everything else follows from it."""
+"""Specifies what it takes to add a feature: three files and one registration, from which everything else follows.
+
+The tests add a tiny feature to a copy of the source. Its section is `lamps` and its folder is `lighting`, so that they
+notice if one name is used for the other.
+"""
 
 import json
 import os
@@ -18,6 +22,7 @@ SECTION = "deadhead/schema/policy/lamps.py"
 FEATURE = "deadhead/features/lighting/__init__.py"
 CHAIN = "workers/chains/lighting.py"
 FIELD = "    lamps: Lamps | None = None\n"
+"""The registration: the feature's field in `Policy`."""
 
 NEW_FILES = {
     SECTION: """
@@ -88,12 +93,14 @@ def source(tmp_path):
 
 
 def edit(path, old, new):
+    """Replace the one occurrence of `old` in the file."""
     text = path.read_text()
     assert text.count(old) == 1
     path.write_text(text.replace(old, new))
 
 
 def run_python(source, *arguments):
+    """Run Python on the copy of the source."""
     env = os.environ | {"PYTHONPATH": str(source)}
     return subprocess.run([sys.executable, *arguments], cwd=source, env=env, capture_output=True, text=True)
 
@@ -103,16 +110,16 @@ def output_of(process):
     return process.stdout
 
 
-def test_its_action_feature_chain_and_step_are_known(source):
+def test_the_new_action_feature_chain_and_step_are_known(source):
     known = json.loads(output_of(run_python(source, "-c", PRINT_REGISTRIES)))
 
     assert known["section"] == "lamps"
-    assert known["features"][-2:] == ["ttl", "lamps"]
+    assert known["features"][-2:] == ["ttl", "lamps"], "features come in the order of the policy's fields"
     assert "lamp.dim" in known["chains"]
     assert "lamp.turn-down" in known["steps"]
 
 
-def test_the_command_the_chart_and_the_kustomize_folder_grant_its_rights(source):
+def test_the_command_the_chart_and_the_kustomize_folder_grant_the_new_rights(source):
     output_of(run_python(source, "-m", "compose.generator"))
 
     for policy, namespace, verbs in (
