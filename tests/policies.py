@@ -14,15 +14,18 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def policies():
+    """Yield the text of each policy in the docs and under compose/, as a parameter for pytest."""
     for page in PAGES:
         for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S)):
-            if yaml.safe_load(block).keys() & Policy.model_fields.keys():
+            is_a_policy = yaml.safe_load(block).keys() & Policy.model_fields.keys()
+            if is_a_policy:
                 yield pytest.param(block, id=f"{page.name}-{number}")
     for shipped in sorted((ROOT / "compose").rglob("deadhead.yaml")):
         yield pytest.param(shipped.read_text(), id=str(shipped.relative_to(ROOT)))
 
 
 def policies_and_built_in_rules():
+    """List those policies, and one more that uses every built-in rule."""
     rules = [{"use": name} for name in built_in_rules()]
     return [*policies(), pytest.param(yaml.safe_dump({"rules": rules}), id="built-in")]
 

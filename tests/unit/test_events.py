@@ -1,3 +1,5 @@
+"""Parsing an event: any input gives a valid event or a clear error."""
+
 import json
 
 import pytest
@@ -15,6 +17,7 @@ JSON = st.recursive(
 )
 PARAMS = st.dictionaries(st.sampled_from(["now", "pods", "kind", "objects", "manifests", "backups", "uids"]), JSON)
 FIELDS = {field.alias: JSON | st.just("a") for field in Event.model_fields.values() if field.alias != "action"}
+# Events with a real action, and anything at all in their other keys.
 EVENTS = st.fixed_dictionaries({"action": st.sampled_from(list(ACTIONS))}, optional=FIELDS | {"params": PARAMS | JSON})
 
 

@@ -1,3 +1,5 @@
+"""The JSON Schemas that editors and senders get for the policy and the event."""
+
 import json
 import re
 
@@ -8,21 +10,48 @@ from deadhead.schema.policy import Policy
 
 
 def defaults(schema):
-    return {key: each["default"] for key, each in schema["properties"].items() if "default" in each}
+    return {key: field["default"] for key, field in schema["properties"].items() if "default" in field}
+
+
+def keys_without_a_description(schema, path="policy"):
+    for key, field in schema.get("properties", {}).items():
+        if not field.get("description"):
+            yield f"{path}.{key}"
+        yield from keys_without_a_description(field, f"{path}.{key}")
+    for inner in (schema.get("items"), schema.get("additionalProperties"), *schema.get("oneOf", ())):
+        if isinstance(inner, dict):
+            yield from keys_without_a_description(inner, path)
+    for inner in schema.get("patternProperties", {}).values():
+        yield from keys_without_a_description(inner, path)
 
 
 def test_the_event_schema_states_each_action_and_its_params():
     schema = event_schema()
-    rules = {rule["if"]["properties"]["action"]["const"]: rule["then"] for rule in schema["allOf"]}
+    by_action = {clause["if"]["properties"]["action"]["const"]: clause["then"] for clause in schema["allOf"]}
 
-    assert schema["properties"]["action"]["enum"] == list(rules) == list(ACTIONS)
-    assert (schema["required"], schema["additionalProperties"]) == (["action"], False)
+    assert schema["properties"]["action"]["enum"] == list(by_action) == list(ACTIONS)
+    assert by_action["shoot.retire"]["properties"]["params"]["properties"]["now"]["type"] == "boolean"
+    assert by_action["environment.prune"]["required"] == ["name", "params"]
+
+
+def test_the_event_schema_has_the_keys_as_senders_write_them_and_allows_no_others():
+    schema = event_schema()
+
+    assert schema["required"] == ["action"]
+    assert schema["additionalProperties"] is False
     assert {"dryRun", "idempotencyKey"} < schema["properties"].keys()
-    assert rules["shoot.retire"]["properties"]["params"]["properties"]["now"]["type"] == "boolean"
-    assert rules["environment.prune"]["required"] == ["name", "params"]
-    assert "$ref" not in json.dumps(schema)
-    pattern = schema["properties"]["namespace"]["anyOf"][0]["pattern"]
-    assert [bool(re.search(pattern, name)) for name in ("apps", "Apps", "a/b")] == [True, False, False]
+
+
+def test_the_event_schema_has_no_references():
+    assert "$ref" not in json.dumps(event_schema())
+
+
+def test_the_event_schema_states_the_form_of_a_namespace():
+    pattern = event_schema()["properties"]["namespace"]["anyOf"][0]["pattern"]
+
+    assert re.search(pattern, "apps")
+    assert not re.search(pattern, "Apps")
+    assert not re.search(pattern, "a/b")
 
 
 def test_the_policy_schemas_defaults_can_be_written_into_a_policy_and_change_nothing():
@@ -33,10 +62,21 @@ def test_the_policy_schemas_defaults_can_be_written_into_a_policy_and_change_not
 
     assert spelled_out == validate(Policy, {name: {} for name in names}, "policy")
     assert defaults(sections["budget"])["per"] == "1h"
+
+
+def test_the_policy_schema_names_required_keys_and_allows_no_null():
+    sections = policy_schema()["properties"]
+
     assert sections["shoots"]["required"] == ["namespaces"]
     assert '"null"' not in json.dumps(sections)
 
 
 def test_a_fields_docstring_describes_it_also_where_it_is_inherited():
     rule = policy_schema()["properties"]["rules"]["items"]["properties"]
-    assert rule["warnFor"]["description"].startswith("Nothing goes until") and "CEL" in rule["when"]["description"]
+
+    assert rule["warnFor"]["description"].startswith("Nothing goes until")
+    assert "CEL" in rule["when"]["description"]  # This field comes from the base class.
+
+
+def test_every_key_of_the_policy_has_a_description():
+    assert list(keys_without_a_description(policy_schema())) == []

@@ -1,8 +1,11 @@
+"""Reading a policy: its defaults, its digest, the errors that name a mistake, and its published form."""
+
 import json
 
 import pytest
 
 from deadhead.base.errors import InvalidInput
+from deadhead.base.times import MINUTE
 from deadhead.features import sweeps
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.fields import validate
@@ -20,13 +23,14 @@ def load(tmp_path):
     return load
 
 
-def test_without_a_file_it_is_a_dry_run_of_pods(tmp_path, monkeypatch):
+def test_without_a_file_the_policy_is_a_dry_run_of_pods(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
     policy = load_policy()
+
     assert not policy.enforcing
-    assert [(each.action, each.cluster) for each in sweeps(Snapshot.of(policy), "default")] == [
-        ("pods.collect", "default")
-    ]
+    [sweep] = sweeps(Snapshot.of(policy), "default")
+    assert (sweep.action, sweep.cluster) == ("pods.collect", "default")
 
 
 def test_a_named_file_that_is_missing_is_no_default(tmp_path, monkeypatch):
@@ -36,9 +40,12 @@ def test_a_named_file_that_is_missing_is_no_default(tmp_path, monkeypatch):
 
 
 def test_paths_start_at_the_file_and_do_not_change_the_digest(load, tmp_path):
-    here, there = (load(f"clusters: {{default: {{kubeconfig: {path}}}}}") for path in ("a.yaml", "/etc/b.yaml"))
-    assert here.clusters["default"].kubeconfig == tmp_path / "a.yaml"
-    assert here.digest == there.digest != load("mode: enforce").digest
+    relative = load("clusters: {default: {kubeconfig: a.yaml}}")
+    absolute = load("clusters: {default: {kubeconfig: /etc/b.yaml}}")
+
+    assert relative.clusters["default"].kubeconfig == tmp_path / "a.yaml"
+    assert relative.digest == absolute.digest
+    assert relative.digest != load("mode: enforce").digest
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -96,11 +103,14 @@ def test_a_published_policy_reads_back_as_it_was_in_whatever_folder_it_lay(tmp_p
         (folder / "rules.yaml").write_text("rules: [{id: all, resources: [jobs], jmespath: spec, ttl: 1h}]")
         (folder / "policy.yaml").write_text(text)
         policies.append(load_policy(folder / "policy.yaml"))
+    original, in_another_folder = policies
 
-    read_back = validate(Policy, json.loads(json.dumps(policies[0].published())), "policy", published=True)
+    published = json.dumps(original.published())
+    read_back = validate(Policy, json.loads(published), "policy", published=True)
 
-    assert policies[0].digest == policies[1].digest == read_back.digest
-    assert (read_back.shoots.max_age, read_back.ttl) == (5400, policies[0].ttl)
+    assert original.digest == in_another_folder.digest == read_back.digest
+    assert read_back.shoots.max_age == 90 * MINUTE
+    assert read_back.ttl == original.ttl
 
 
 LAB = {"lab": {"folder": "fleet"}}
@@ -125,14 +135,20 @@ def test_a_fleet_that_cannot_be_meant_is_refused(policy, complaint):
         validate(Policy, policy, "policy")
 
 
-def test_a_published_policy_has_the_same_clusters():
-    for written in ({}, {"clusters": {"default": {}}}):
-        policy = validate(Policy, {"discover": LAB, "pods": {"clusters": ["*"]}, **written}, "policy")
-        read = validate(Policy, policy.published(), "policy", published=True)
-        assert (read.digest, read.covers("pods", "default")) == (policy.digest, bool(written))
+@pytest.mark.parametrize(("clusters", "has_default"), [({}, False), ({"clusters": {"default": {}}}, True)])
+def test_a_published_policy_has_the_default_cluster_beside_a_source_only_if_the_file_named_it(clusters, has_default):
+    policy = validate(Policy, {"discover": LAB, "pods": {"clusters": ["*"]}, **clusters}, "policy")
+
+    read_back = validate(Policy, policy.published(), "policy", published=True)
+
+    assert read_back.digest == policy.digest
+    assert read_back.covers("pods", "default") == has_default
 
 
 def test_pods_that_only_seed_care_collects_follow_its_mode():
     seeds = {"members": {"a": "seed"}, "mode": "dry-run"}
+
     policy = Policy(mode="enforce", clusters={"default": {}, "seed": {}}, pods={}, seeds=seeds)
-    assert [policy.why_dry_run(each, "pods") for each in ("default", "seed")] == ["", "`seeds.mode` is dry-run"]
+
+    assert policy.why_dry_run("default", "pods") == ""
+    assert policy.why_dry_run("seed", "pods") == "`seeds.mode` is dry-run"

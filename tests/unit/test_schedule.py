@@ -1,3 +1,5 @@
+"""Schedules: when windows and freezes open, also across daylight saving, and what is refused."""
+
 import pytest
 
 from deadhead.base.errors import InvalidInput
@@ -11,8 +13,12 @@ YEAR_END = {"timezone": "Europe/Berlin", "freezes": [{"from": "2030-12-20", "unt
 
 
 def opens(at, *schedules):
-    found = closed([("schedule", validate(Schedule, each, "it")) for each in schedules], parse_time(at))
-    return found and (format_time(found.opens) if found.opens else "never")
+    """Return when all schedules are next open, or "never". Return None if they are open at `at`."""
+    keyed = [("schedule", validate(Schedule, schedule, "it")) for schedule in schedules]
+    closure = closed(keyed, parse_time(at))
+    if closure is None:
+        return None
+    return format_time(closure.opens) if closure.opens else "never"
 
 
 def berlin(*windows):
@@ -46,7 +52,7 @@ def berlin(*windows):
         ("2030-01-01T00:00Z", [berlin("Mon"), berlin("Tue")], "never"),
     ],
 )
-def test_when_it_opens(at, schedules, expected):
+def test_closed_schedules_open_at_the_first_moment_that_all_of_them_allow(at, schedules, expected):
     assert opens(at, *schedules) == expected
 
 
@@ -54,8 +60,8 @@ def test_when_it_opens(at, schedules, expected):
     ("schedule", "complaint"),
     [
         *(
-            ({"windows": [each]}, "is not a window")
-            for each in ("", "T", "Mon-", "Mon 7-9", "9:00-9:00", "25:00-26:00", "Mon Tue")
+            ({"windows": [window]}, "is not a window")
+            for window in ("", "T", "Mon-", "Mon 7-9", "9:00-9:00", "25:00-26:00", "Mon Tue")
         ),
         ({"windows": []}, "at least 1"),
         ({"timezone": "Europe/Berln"}, "did you mean Europe/Berlin"),
@@ -64,19 +70,24 @@ def test_when_it_opens(at, schedules, expected):
         ({"freezes": [{"from": "soon", "until": "2030-02-01"}]}, "is not a date"),
     ],
 )
-def test_what_is_refused(schedule, complaint):
+def test_a_schedule_that_cannot_be_meant_is_refused(schedule, complaint):
     with pytest.raises(InvalidInput, match=complaint):
         validate(Schedule, schedule, "it")
 
 
 @pytest.mark.parametrize("level", ["top", "cluster", "source", "section", "rule"])
-def test_every_level_can_close_it(level):
-    def at(name):
+def test_a_freeze_at_any_level_of_the_policy_holds_a_deletion(level):
+    def freeze_at(name):
         return {"schedule": YEAR_END} if name == level else {}
 
-    shoots = {"namespaces": ["a"], "rules": [{"name": "r", "maxAge": "1d", **at("rule")}], **at("section")}
-    fleet = {"clusters": {"default": at("cluster")}, "discover": {"lab": {"folder": "a", **at("source")}}}
-    policy = validate(Policy, {"shoots": shoots, **fleet, **at("top")}, "it")
+    shoots = {
+        "namespaces": ["a"],
+        "rules": [{"name": "r", "maxAge": "1d", **freeze_at("rule")}],
+        **freeze_at("section"),
+    }
+    fleet = {"clusters": {"default": freeze_at("cluster")}, "discover": {"lab": {"folder": "a", **freeze_at("source")}}}
+    policy = validate(Policy, {"shoots": shoots, **fleet, **freeze_at("top")}, "it")
+    cluster = "lab.a" if level == "source" else "default"
 
-    assert policy.closed(["lab.a" if level == "source" else "default"], "shoots", ["r"], parse_time("2030-12-24"))
+    assert policy.closed([cluster], "shoots", ["r"], parse_time("2030-12-24"))
     assert not policy.closed(["default"], "shoots", ["r"], parse_time("2030-12-01"))

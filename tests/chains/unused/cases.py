@@ -19,12 +19,10 @@ from tests.chains.unused.manifests import (
     encoded,
     obj,
     pod,
+    pod_with_volume,
     template,
-    volume,
     workload,
 )
-
-# Each case: the object that must stay, and those beside it. NAME is its name, and HOME its namespace.
 
 
 def admission_binding(reference):
@@ -33,6 +31,8 @@ def admission_binding(reference):
     return obj("ValidatingAdmissionPolicyBinding", "UNIQUE", spec=spec)
 
 
+# Each case has the object that must stay, and then the objects beside it. NAME is its name, and HOME its namespace.
+# If it has the default name `user`, it is given a name of its own, so that it differs from the objects beside it.
 CASES = {
     "init container env": (
         obj(SECRET),
@@ -40,15 +40,15 @@ CASES = {
     ),
     "init container envFrom": (obj(CM), pod(init={"envFrom": [{"configMapRef": NAMED}]})),
     "configMapKeyRef": (obj(CM), pod({"env": [{"name": "A", "valueFrom": {"configMapKeyRef": NAMED | {"key": "k"}}}]})),
-    "projected Secret": (obj(SECRET), volume(projected={"sources": [{"secret": NAMED}]})),
-    "projected ConfigMap": (obj(CM), volume(projected={"sources": [{"configMap": NAMED}]})),
-    "Secret volume": (obj(SECRET), volume(secret={"secretName": "NAME"})),
+    "projected Secret": (obj(SECRET), pod_with_volume(projected={"sources": [{"secret": NAMED}]})),
+    "projected ConfigMap": (obj(CM), pod_with_volume(projected={"sources": [{"configMap": NAMED}]})),
+    "Secret volume": (obj(SECRET), pod_with_volume(secret={"secretName": "NAME"})),
     "imagePullSecrets": (obj(SECRET), pod(imagePullSecrets=[NAMED])),
-    "CSI secret": (obj(SECRET), volume(csi={"driver": "d", "nodePublishSecretRef": NAMED})),
-    "azureFile": (obj(SECRET), volume(azureFile={"secretName": "NAME", "shareName": "s"})),
-    "in-tree secretRef": (obj(SECRET), volume(cephfs={"monitors": ["m"], "secretRef": NAMED})),
-    "claimName": (obj(PVC), volume(persistentVolumeClaim={"claimName": "NAME"})),
-    "ephemeral volume": (obj(PVC, "user-v"), volume(ephemeral={"volumeClaimTemplate": {"spec": CLAIM}})),
+    "CSI secret": (obj(SECRET), pod_with_volume(csi={"driver": "d", "nodePublishSecretRef": NAMED})),
+    "azureFile": (obj(SECRET), pod_with_volume(azureFile={"secretName": "NAME", "shareName": "s"})),
+    "in-tree secretRef": (obj(SECRET), pod_with_volume(cephfs={"monitors": ["m"], "secretRef": NAMED})),
+    "claimName": (obj(PVC), pod_with_volume(persistentVolumeClaim={"claimName": "NAME"})),
+    "ephemeral volume": (obj(PVC, "user-v"), pod_with_volume(ephemeral={"volumeClaimTemplate": {"spec": CLAIM}})),
     "serviceAccountName": (obj(SA), pod(serviceAccountName="NAME")),
     "the default account": (obj(SA, "default"),),
     "a flag": (obj(CM), pod({"args": ["--configmap=$(POD_NAMESPACE)/NAME"]})),
@@ -183,7 +183,7 @@ CASES = {
     "Helm's revision ConfigMap": (obj(CM, "web.v1", {"labels": {"owner": "helm"}}),),
     "Helm's history": (obj(SECRET, type="helm.sh/release.v1"),),
     "named in Helm's history": (
-        obj(CM),
+        obj(CM, "old-values"),
         obj(SECRET, type="helm.sh/release.v1", data={"release": encoded(encoded(gzip.compress(b"name: old-values")))}),
     ),
     "Helm would make it again": (obj(CM, metadata={"labels": {"app.kubernetes.io/managed-by": "Helm"}}),),
@@ -196,7 +196,8 @@ CASES = {
     "inside a Secret": (obj(CM, "a.b-c.d"), obj(SECRET, stringData={"config": "password: s3cret\na.b-c.d\n"})),
     "a finalizer": (obj(CM, metadata={"finalizers": ["example.com/hold"]}),),
 }
-CASES["named in Helm's history"][0]["metadata"]["name"] = "old-values"
+
+# These look as if they might dangle, and do not.
 HEALTHY = [
     obj("Service", "external", spec={"type": "ExternalName", "externalName": "a.test", "selector": {"app": "none"}}),
     obj("Service", "manual", spec={"ports": [{"port": 80}]}),
@@ -217,6 +218,8 @@ HEALTHY = [
     obj("ClusterRole", "aggregated", {"labels": {f"{RBAC}/aggregate-to-view": "true"}}),
     binding("RoleBinding", "view", {"kind": "User", "name": "someone"}),
 ]
+
+# The target of each of these is gone.
 DANGLING = [
     obj("Service", "gone", spec={"selector": {"app": "gone"}, "ports": [{"port": 80}]}),
     obj("PodDisruptionBudget", "gone", spec={"selector": {"matchLabels": {"app": "gone"}}, "maxUnavailable": 1}),

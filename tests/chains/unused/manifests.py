@@ -1,6 +1,11 @@
-"""Short ways to write the objects of these tests, and to create them."""
+"""Short ways to write the objects of these tests, and to create them.
+
+A manifest can hold three placeholders, which `plant` fills in. NAME is the name of the object that it refers to, and
+HOME is that object's namespace. UNIQUE is a random name, for objects that the cases would otherwise share.
+"""
 
 import base64
+import re
 import secrets
 
 import yaml
@@ -29,11 +34,15 @@ CLUSTER_SCOPED = {
 }
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
 VOLUME = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "2Gi"}}
-CM, SECRET, PVC, SA = "ConfigMap", "Secret", "PersistentVolumeClaim", "ServiceAccount"
+CM = "ConfigMap"
+SECRET = "Secret"
+PVC = "PersistentVolumeClaim"
+SA = "ServiceAccount"
 
 
 def obj(kind, name="user", metadata=None, **body):
-    body = {"spec": CLAIM} | body if kind == PVC else body
+    if kind == PVC:
+        body.setdefault("spec", CLAIM)
     return {
         "apiVersion": VERSIONS.get(kind, "v1"),
         "kind": kind,
@@ -43,6 +52,7 @@ def obj(kind, name="user", metadata=None, **body):
 
 
 def spec(container=None, init=None, **more):
+    """Make a pod spec. `container` and `init` are further fields for its container and for an init container."""
     inits = {"initContainers": [{"name": "i", "image": "i", **init}]} if init else {}
     return {"containers": [{"name": "c", "image": "i", **(container or {})}], **inits, **more}
 
@@ -51,11 +61,12 @@ def pod(*arguments, **keys):
     return obj("Pod", spec=spec(*arguments, **keys))
 
 
-def volume(**source):
+def pod_with_volume(**source):
     return pod(volumes=[{"name": "v", **source}])
 
 
 def template(**more):
+    """Make a pod template that refers to the ConfigMap NAME."""
     return {
         "metadata": {"labels": {"app": "web"}},
         "spec": spec({"envFrom": [{"configMapRef": {"name": "NAME"}}]}, **more),
@@ -67,6 +78,7 @@ def workload(kind, **more):
 
 
 def addon(**fields):
+    """Make a custom resource with these fields in its spec."""
     return obj("Addon", spec=fields)
 
 
@@ -78,14 +90,19 @@ def encoded(text):
     return base64.b64encode(text if isinstance(text, bytes) else text.encode()).decode()
 
 
-NAMED, JOB = {"name": "NAME"}, {"template": template(restartPolicy="Never")}
+NAMED = {"name": "NAME"}
+JOB = {"template": template(restartPolicy="Never")}
 ACCOUNT = {"kind": SA, "name": "NAME", "namespace": "HOME"}
 ELSEWHERE = {"namespace": "default"}
 
 
 def plant(admin, home, manifest, name="none"):
-    text = yaml.safe_dump(manifest).replace("NAME", name).replace("POD_" + name + "SPACE", "POD_NAMESPACE")
-    found = yaml.safe_load(text.replace("HOME", home).replace("UNIQUE", f"x{secrets.token_hex(4)}"))
-    if found["kind"] not in CLUSTER_SCOPED:
-        found["metadata"].setdefault("namespace", home)
-    return admin.create(found)
+    """Create an object, by default in the namespace `home`, with its placeholders filled in."""
+    text = yaml.safe_dump(manifest)
+    text = re.sub(r"(?<!POD_)NAME", name, text)  # The variable POD_NAMESPACE is no placeholder.
+    text = text.replace("HOME", home)
+    text = text.replace("UNIQUE", f"x{secrets.token_hex(4)}")
+    filled_in = yaml.safe_load(text)
+    if filled_in["kind"] not in CLUSTER_SCOPED:
+        filled_in["metadata"].setdefault("namespace", home)
+    return admin.create(filled_in)

@@ -6,7 +6,7 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR
 from deadhead.features.expiry.unused import search
 from deadhead.ledger.queue.job import State
-from tests.chains.unused.manifests import CM, NAMED, SECRET, obj, plant, volume
+from tests.chains.unused.manifests import CM, NAMED, SECRET, obj, plant, pod_with_volume
 from tests.harness import outcomes
 from tests.proxy import status_reply
 
@@ -20,52 +20,58 @@ def test_a_pod_that_comes_and_goes_starts_the_clock_again(system, admin, namespa
     used, stray = (plant(admin, namespace, obj(CM, f"{name}-{namespace}")) for name in ("used", "stray"))
     system.serve(rules=[rule])
     watcher = system.watcher().watcher
-    wait_for(
-        lambda: not watcher.readiness() and len(system.clocks()) == 2,
-        "clocks",
-    )
+    wait_for(lambda: not watcher.readiness() and len(system.clocks()) == 2, "both clocks")
     system.rest()
     system.skip(1.5 * HOUR)
     system.stop_workers()
 
-    admin.delete(plant(admin, namespace, volume(configMap=NAMED), used["metadata"]["name"]))
+    # No worker runs while the pod exists, so only the watcher can see the use.
+    pod = plant(admin, namespace, pod_with_volume(configMap=NAMED), used["metadata"]["name"])
+    admin.delete(pod)
     wait_for(system.events, "the pod's going")
     system.worker()
     system.rest()
     system.skip(HOUR)
     system.rest()
 
-    assert admin.get(used) and not admin.get(stray)
+    assert admin.get(used)
+    assert not admin.get(stray)
 
 
-def test_it_searches_again_before_it_deletes_and_a_secret_needs_its_opt_in(system, admin, namespace, rule):
+def test_the_cluster_is_searched_again_before_a_deletion_and_a_secret_needs_its_opt_in(system, admin, namespace, rule):
     late, secret = (plant(admin, namespace, obj(kind, f"{kind.lower()}-{namespace}")) for kind in (CM, SECRET))
     worker = system.serve(rules=[rule | {"after": "0s"}])
-    worker.before_step = lambda step: (
-        step == "expire.delete" and plant(admin, namespace, volume(configMap=NAMED), late["metadata"]["name"])
-    )
+
+    def use_it_just_before_its_deletion(step):
+        if step == "expire.delete":
+            plant(admin, namespace, pod_with_volume(configMap=NAMED), late["metadata"]["name"])
+
+    worker.before_step = use_it_just_before_its_deletion
 
     status = system.do("object.expire")
 
     assert outcomes(status) == {late["metadata"]["name"]: "kept", secret["metadata"]["name"]: "blocked"}
-    assert "protect.allowKinds" in str(status.results) and admin.get(late)
+    assert "protect.allowKinds" in str(status.results)
+    assert admin.get(late)
+
     system.serve(rules=[rule | {"after": "0s"}], protect={"allowKinds": [SECRET]})
     wait_for(lambda: not admin.get(secret), "the Secret to go under the new policy")
     assert admin.get(late)
 
 
-def test_one_failed_list_keeps_it(system, admin, namespace, proxy, rule):
+def test_one_failed_list_blocks_an_unreferenced_object(system, admin, namespace, proxy, rule):
     stray = plant(admin, namespace, obj(CM, f"stray-{namespace}"))
     proxy.intercept = lambda request: status_reply(500) if request.path.endswith("/leases") else None
     system.serve(via=proxy, rules=[rule | {"after": "0s"}])
 
     [result] = system.do("object.expire").results
 
-    assert (result.outcome, result.cause) == ("blocked", "unavailable:leases.coordination.k8s.io") and admin.get(stray)
+    assert (result.outcome, result.cause) == ("blocked", "unavailable:leases.coordination.k8s.io")
+    assert admin.get(stray)
 
 
-def test_the_pause_after_a_slow_search_holds_up_no_expiry(system, admin, namespace, rule, monkeypatch):
-    monkeypatch.setattr(search, "COOLDOWN_FACTOR", 10_000)
+def test_the_cool_down_after_a_slow_search_holds_up_no_expiry(system, admin, namespace, rule, monkeypatch):
+    monkeypatch.setattr(search, "COOLDOWN_FACTOR", 10_000)  # The cool-down outlasts the test.
     plant(admin, namespace, obj(CM, f"stray-{namespace}"))
     system.serve(rules=[rule], ttl={"includeResources": ["configmaps"], "includeNamespaces": [namespace]})
     system.do("object.expire")
@@ -75,7 +81,7 @@ def test_the_pause_after_a_slow_search_holds_up_no_expiry(system, admin, namespa
     system.watcher()
 
     wait_for(lambda: not admin.get(expired), "the watcher's first sweep to find it")
-    admin.delete(plant(admin, namespace, volume(configMap=NAMED), "another"))
+    admin.delete(plant(admin, namespace, pod_with_volume(configMap=NAMED), "another"))
     wait_for(lambda: list(system.ledger.jobs.having(State.WAITING)), "the search for the pod's sake to wait")
 
 
@@ -86,7 +92,7 @@ def test_a_batch_is_searched_for_once_before_its_deletion(system, admin, namespa
 
     assert list(outcomes(system.do("object.expire")).values()) == ["deleted"] * 20
 
-    searches = [
-        each for each in proxy.calls if each.path.endswith("/leases") and "Partial" not in each.headers["accept"]
-    ]
+    # Only a search lists Leases in full. There is one for the sweep and one for the batch, which may be renewed once.
+    lease_lists = [call for call in proxy.calls if call.path.endswith("/leases")]
+    searches = [call for call in lease_lists if "Partial" not in call.headers["accept"]]
     assert 2 <= len(searches) <= 3

@@ -18,19 +18,29 @@ from tests.proxy import FaultProxy, status_reply
 
 @pytest.fixture(scope="module")
 def littered(tmp_path_factory):
+    """Start an API server with a namespace for each case. `kept` has each case's object that must stay."""
     with ControlPlane(tmp_path_factory.mktemp("littered"), audit=True) as plane:
-        admin, plane.kept = plane.admin, {}
+        admin = plane.admin
         for kind in ("Alertmanager", "Addon", "ClusterAddon"):
-            admin.define(Resource(VERSIONS[kind], kind, f"{kind.lower()}s", kind not in CLUSTER_SCOPED))
-        for number, (case, (kept, *beside)) in enumerate(CASES.items()):
-            home, name = admin.namespace(f"case-{number}"), kept["metadata"]["name"]
-            name = f"kept-{number}" if name == "user" and case != "ExternalSecret's default" else name
-            plane.kept[case] = plant(admin, home, kept | {"metadata": kept["metadata"] | {"name": name}})
-            for each in (obj(kept["kind"], f"stray-{number}", {"labels": {"team": "a"}}), *beside):
-                plant(admin, home, each, name)
-        for each in HEALTHY + DANGLING:
-            plant(admin, admin.namespace("loose"), each)
+            admin.define(Resource(VERSIONS[kind], kind, f"{kind.lower()}s", namespaced=kind not in CLUSTER_SCOPED))
+        plane.kept = {case: plant_case(admin, number, case) for number, case in enumerate(CASES)}
+        for manifest in HEALTHY + DANGLING:
+            plant(admin, admin.namespace("loose"), manifest)
         yield plane
+
+
+def plant_case(admin, number, case):
+    """Create a case's objects, and a stray of the same kind that nothing uses. Return the object that must stay."""
+    kept, *beside = CASES[case]
+    home = admin.namespace(f"case-{number}")
+    name = kept["metadata"]["name"]
+    if name == "user" and case != "ExternalSecret's default":  # That case is about sharing the name of its user.
+        name = f"kept-{number}"
+    created = plant(admin, home, kept | {"metadata": kept["metadata"] | {"name": name}})
+    stray = obj(kept["kind"], f"stray-{number}", {"labels": {"team": "a"}})
+    for manifest in (stray, *beside):
+        plant(admin, home, manifest, name)
+    return created
 
 
 def scan(plane, *flags, user="deadhead"):
@@ -39,45 +49,50 @@ def scan(plane, *flags, user="deadhead"):
 
 @pytest.fixture(scope="module")
 def scanned(littered):
+    """Scan the whole cluster once. The scan must be complete, write nothing and show no Secret's value."""
     command = scan(littered, "-o", "json")
-    assert (command.status, command.json["errors"], littered.writes()) == (0, [], []) and "s3cret" not in command.stdout
+    assert (command.status, command.json["errors"]) == (0, [])
+    assert littered.writes() == []
+    assert "s3cret" not in command.stdout
     return command.json
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_it_is_used_or_unknown_and_the_stray_beside_it_is_found(littered, scanned, case):
-    kept = littered.kept[case]["metadata"]
-    beside = [each for each in scanned["results"] if each["namespace"] == kept["namespace"]]
-    [own], [stray] = (
-        [each for each in beside if wanted(each)]
-        for wanted in (lambda it: it["uid"] == kept["uid"], lambda it: it["name"].startswith("stray"))
-    )
+def test_a_referenced_object_is_used_or_unknown_and_the_stray_beside_it_is_found(littered, scanned, case):
+    metadata = littered.kept[case]["metadata"]
+    in_namespace = [result for result in scanned["results"] if result["namespace"] == metadata["namespace"]]
+    [referenced] = [result for result in in_namespace if result["uid"] == metadata["uid"]]
+    [stray] = [result for result in in_namespace if result["name"].startswith("stray")]
 
-    assert own["outcome"] == "kept" and own["reason"].startswith(("used: ", "unknown: "))
+    assert referenced["outcome"] == "kept"
+    assert referenced["reason"].startswith(("used: ", "unknown: "))
     assert (stray["outcome"], stray["rule"]) == ("would-delete", "unused")
 
 
 def test_the_evidence_names_the_user_and_the_field(littered, scanned):
     kept = littered.kept["init container envFrom"]["metadata"]
-    [reason] = [each["reason"] for each in scanned["results"] if each["uid"] == kept["uid"]]
+    [reason] = [result["reason"] for result in scanned["results"] if result["uid"] == kept["uid"]]
     assert reason == f"used: by Pod {kept['namespace']}/user, in spec.initContainers[0].envFrom[0].configMapRef.name"
 
 
 def test_only_what_dangles_is_reported_and_no_role_policy_or_crd(scanned):
-    loose = [each for each in scanned["results"] if each["namespace"] == "loose" or each["kind"] in CLUSTER_SCOPED]
-    assert sorted((each["kind"], each["name"], each["rule"], each["outcome"]) for each in loose) == sorted(
-        (each["kind"], "gone", "dangling", "kept") for each in DANGLING
-    )
-    assert "CustomResourceDefinition" not in {each["kind"] for each in scanned["results"]}
+    results = scanned["results"]
+    loose = [result for result in results if result["namespace"] == "loose" or result["kind"] in CLUSTER_SCOPED]
+    reported = sorted((result["kind"], result["name"], result["rule"], result["outcome"]) for result in loose)
+
+    assert reported == sorted((manifest["kind"], "gone", "dangling", "kept") for manifest in DANGLING)
+    assert "CustomResourceDefinition" not in {result["kind"] for result in results}
 
 
 def test_a_crd_is_searched_in_a_version_that_it_serves_and_so_is_an_ephemeral_container(littered):
-    admin, home = littered.admin, littered.admin.namespace("versions")
+    admin = littered.admin
+    home = admin.namespace("versions")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     versions = [
-        {"name": name, "served": on, "storage": on, "schema": schema} for name, on in (("v2", False), ("v1", True))
+        {"name": "v2", "served": False, "storage": False, "schema": schema},
+        {"name": "v1", "served": True, "storage": True, "schema": schema},
     ]
-    names = {
+    definition = {
         "group": "old.test",
         "scope": "Namespaced",
         "names": {"kind": "Old", "plural": "olds"},
@@ -88,16 +103,16 @@ def test_a_crd_is_searched_in_a_version_that_it_serves_and_so_is_an_ephemeral_co
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": "olds.old.test"},
-            "spec": names,
+            "spec": definition,
         }
     )
-    for each in (
+    for manifest in (
         obj(CM, "by-old"),
         obj(CM, "by-debugger"),
         obj(CM, "stray"),
         obj("Old", spec={"a": "by-old"}) | {"apiVersion": "old.test/v1"},
     ):
-        plant(admin, home, each)
+        plant(admin, home, manifest)
     debugger = {"name": "d", "image": "i", "envFrom": [{"configMapRef": {"name": "by-debugger"}}]}
     admin.patch(plant(admin, home, pod()), {"spec": {"ephemeralContainers": [debugger]}}, "ephemeralcontainers")
 
@@ -106,43 +121,55 @@ def test_a_crd_is_searched_in_a_version_that_it_serves_and_so_is_an_ephemeral_co
     assert [found[name] for name in ("by-old", "by-debugger", "stray")] == ["kept", "kept", "would-delete"]
 
 
-def test_totals_csv_and_a_policy_for_what_was_found(littered, tmp_path):
-    admin, home = littered.admin, littered.admin.namespace("totals")
+@pytest.fixture(scope="module")
+def wasteful(littered):
+    """Name a namespace that has two unused claims of 2Gi and a failed pod."""
+    admin = littered.admin
+    home = admin.namespace("totals")
     for name in ("first-claim", "second-claim"):
         plant(admin, home, obj(PVC, name))
-    plant(
-        admin,
-        home,
-        obj(
-            "PersistentVolume",
-            "bound",
-            spec=VOLUME
-            | {"hostPath": {"path": "/first-claim"}, "claimRef": {"namespace": home, "name": "first-claim"}},
-        ),
-    )
+    # That a claim's own volume names it is no use of the claim.
+    bound = {"hostPath": {"path": "/first-claim"}, "claimRef": {"namespace": home, "name": "first-claim"}}
+    plant(admin, home, obj("PersistentVolume", "bound", spec=VOLUME | bound))
     failed = plant(admin, home, pod({"resources": {"requests": {"cpu": "1500m", "memory": "512Mi"}}}))
     admin.set_status(failed, {"phase": "Failed", "startTime": "2020-01-01T00:00:00Z"})
+    return home
 
-    assert [line.split() for line in scan(littered, "-n", home).stdout.splitlines()[1:3]] == [
-        ["default", home, PVC, "2", "4Gi"],
-        ["default", home, "Pod", "1", "1.5", "512Mi"],
+
+def test_the_output_leads_with_what_the_findings_take(littered, wasteful):
+    _header, *lines = scan(littered, "-n", wasteful).stdout.splitlines()
+
+    assert [line.split() for line in lines[:2]] == [
+        ["default", wasteful, PVC, "2", "4Gi"],
+        ["default", wasteful, "Pod", "1", "1.5", "512Mi"],
     ]
-    rows = csv.DictReader(io.StringIO(scan(littered, "-n", home, "-o", "csv").stdout))
-    assert sorted(each["rule"] for each in rows) == ["failed-pods", "unused", "unused"]
-    (tmp_path / "p.yaml").write_text(proposed := scan(littered, "-n", home, "-o", "policy").stdout)
-    planned = in_process(
-        "plan", "--policy", tmp_path / "p.yaml", "-o", "json", env={"KUBECONFIG": str(littered.kubeconfig)}
-    )
-    assert yaml.safe_load(proposed)["mode"] == "dry-run" and planned.outcomes == {
-        "first-claim": "kept",
-        "second-claim": "kept",
-        "user": "would-delete",
-    }
+
+
+def test_csv_has_a_row_for_each_finding(littered, wasteful):
+    rows = csv.DictReader(io.StringIO(scan(littered, "-n", wasteful, "-o", "csv").stdout))
+
+    assert sorted(row["rule"] for row in rows) == ["failed-pods", "unused", "unused"]
+
+
+def test_the_proposed_policy_is_a_dry_run_that_covers_the_findings(littered, wasteful, tmp_path):
+    proposed = scan(littered, "-n", wasteful, "-o", "policy").stdout
+    policy_file = tmp_path / "proposed.yaml"
+    policy_file.write_text(proposed)
+
+    planned = in_process("plan", "--policy", policy_file, "-o", "json", env={"KUBECONFIG": str(littered.kubeconfig)})
+
+    assert yaml.safe_load(proposed)["mode"] == "dry-run"
+    # The claims are kept for now, because the proposed rule gives them a week.
+    assert planned.outcomes == {"first-claim": "kept", "second-claim": "kept", "user": "would-delete"}
+
+
+def test_a_namespace_that_does_not_exist_is_refused(littered):
     assert scan(littered, "-n", "typo").status == 2
 
 
-def test_with_narrow_rights_it_says_what_it_could_not_see(littered):
-    admin, home = littered.admin, littered.admin.namespace("narrow")
+def test_with_narrow_rights_the_scan_says_what_it_could_not_see(littered):
+    admin = littered.admin
+    home = admin.namespace("narrow")
     plant(admin, home, binding("RoleBinding", "cluster-admin", {"kind": "User", "name": "guest"}))
     plant(admin, home, obj(CM, "stray"))
     admin.pod(home, "failed", {"phase": "Failed", "startTime": "2020-01-01T00:00:00Z"})
@@ -150,7 +177,8 @@ def test_with_narrow_rights_it_says_what_it_could_not_see(littered):
     command = scan(littered, "-n", home, "-o", "json", user="guest")
 
     assert (command.status, command.outcomes) == (1, {"stray": "kept", "failed": "would-delete"})
-    assert "unknown: " in command.stdout and "not allowed to list in all namespaces: " in command.json["errors"][0]
+    assert "unknown: " in command.stdout
+    assert "not allowed to list in all namespaces: " in command.json["errors"][0]
 
 
 def test_a_cluster_that_could_not_be_scanned_is_not_shown_as_clean(littered):
@@ -160,13 +188,15 @@ def test_a_cluster_that_could_not_be_scanned_is_not_shown_as_clean(littered):
         )
         command = in_process("scan", env={"KUBECONFIG": str(proxy.kubeconfig)})
 
-    assert (command.status, command.stdout) == (1, "") and "may be hiding some kinds" in command.stderr
+    assert (command.status, command.stdout) == (1, "")
+    assert "may be hiding some kinds" in command.stderr
 
 
 def test_no_value_of_a_secret_is_kept_and_they_are_listed_again_only_for_the_search(littered):
-    home, applied = littered.admin.namespace("values"), {"annotations": {LAST_APPLIED: '{"stringData":"hunter2"}'}}
+    home = littered.admin.namespace("values")
+    applied = {"annotations": {LAST_APPLIED: '{"stringData":"hunter2"}'}}
     plant(littered.admin, home, obj("Secret", "key", applied, type="example.com/key", stringData={"a": "hunter2"}))
-    recorded = Recorded(littered.admin.cluster, home, lambda each: each.kind == "Secret")
+    recorded = Recorded(littered.admin.cluster, home, lambda resource: resource.kind == "Secret")
 
     [kept] = recorded.list(SECRET, home)
 
@@ -174,4 +204,4 @@ def test_no_value_of_a_secret_is_kept_and_they_are_listed_again_only_for_the_sea
     assert "hunter2" not in str(kept)
     with FaultProxy(littered) as proxy:
         in_process("scan", env={"KUBECONFIG": str(proxy.kubeconfig)})
-    assert [each.path for each in proxy.calls].count(SECRET.path()) == 2
+    assert [call.path for call in proxy.calls].count(SECRET.path()) == 2

@@ -1,3 +1,5 @@
+"""Expiry by kube-janitor's annotations and rule file: what they mean, and which files and settings are refused."""
+
 import pytest
 import yaml
 
@@ -14,7 +16,7 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.policy import load_policy
 from deadhead.schema.policy.ttl_rules import Rule
 
-BORN = parse_time("2030-01-01T00:00:00Z")
+CREATED = parse_time("2030-01-01T00:00:00Z")
 REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
 SHOOT = Resource("core.gardener.cloud/v1beta1", "Shoot", "shoots")
 
@@ -23,7 +25,8 @@ def rule(name="r", resources=("*",), jmespath="metadata.name", ttl="1h", **extra
     return {"id": name, "resources": list(resources), "jmespath": jmespath, "ttl": ttl, **extra}
 
 
-def thing(marks=None, resource=CONFIG_MAP, **metadata):
+def annotated(marks=None, resource=CONFIG_MAP, **metadata):
+    """Make an object that was created at CREATED, with `marks` as its annotations."""
     place = {"namespace": "shop"} if resource.namespaced else {}
     metadata = {"name": "x", "creationTimestamp": "2030-01-01T00:00:00Z", "annotations": marks, **place, **metadata}
     stored = {"uid": "uid-x", "resourceVersion": "1"}
@@ -31,7 +34,9 @@ def thing(marks=None, resource=CONFIG_MAP, **metadata):
 
 
 @pytest.fixture
-def policy(tmp_path):
+def ttl_policy(tmp_path):
+    """Provide a function that loads a policy with these `ttl` keys. `rules` are its rule file, as a list or as text."""
+
     def load(rules=None, protect=None, **ttl):
         if rules is not None:
             (tmp_path / "rules.yaml").write_text(rules if isinstance(rules, str) else yaml.safe_dump({"rules": rules}))
@@ -42,11 +47,13 @@ def policy(tmp_path):
     return load
 
 
-def judge(policy, obj, age=0, resource=CONFIG_MAP, context=None):
-    def rule(obj, now):
+def verdict_on(policy, obj, age=0, resource=CONFIG_MAP, context=None):
+    """Judge an object that is `age` seconds old by its TTL and its own protection. No mark counts as a copy."""
+
+    def by_ttl(obj, now):
         return judge_expiry(obj, resource, policy.ttl, context, lambda *_: None, now)
 
-    return Scope(policy, "object.expire", resource, rule).judge(obj, BORN + age)
+    return Scope(policy, "object.expire", resource, by_ttl).judge(obj, CREATED + age)
 
 
 @pytest.mark.parametrize(
@@ -73,16 +80,19 @@ def judge(policy, obj, age=0, resource=CONFIG_MAP, context=None):
         ({JANITOR_TTL: "1h", "deployed": "2030-01-02"}, HOUR),
     ],
 )
-def test_when_an_object_expires(policy, marks, lifetime):
-    policy = policy(deploymentTimeAnnotation="deployed")
-    before = judge(policy, thing(marks), lifetime - 0.001)
-    assert (before.delete, before.due) == (False, BORN + lifetime)
-    assert judge(policy, thing(marks), lifetime + 0.001).delete
+def test_an_object_expires_at_the_earliest_of_its_valid_limits(ttl_policy, marks, lifetime):
+    policy = ttl_policy(deploymentTimeAnnotation="deployed")
+
+    just_before = verdict_on(policy, annotated(marks), age=lifetime - 0.001)
+    just_after = verdict_on(policy, annotated(marks), age=lifetime + 0.001)
+
+    assert (just_before.delete, just_before.due) == (False, CREATED + lifetime)
+    assert just_after.delete
 
 
 @pytest.mark.parametrize("ttl", ["forever", "FOREVER", "0s", "00w", "9" * 5000 + "w"], ids=lambda ttl: ttl[:9])
-def test_these_never_expire_and_beat_the_rules(policy, ttl):
-    verdict = judge(policy([rule()]), thing({JANITOR_TTL: ttl}), 10_000 * DAY)
+def test_an_endless_ttl_never_expires_and_beats_the_rule_file(ttl_policy, ttl):
+    verdict = verdict_on(ttl_policy([rule()]), annotated({JANITOR_TTL: ttl}), 10_000 * DAY)
     assert (verdict.delete, verdict.due) == (False, None)
     assert verdict.reason.startswith("never expires")
 
@@ -90,53 +100,63 @@ def test_these_never_expire_and_beat_the_rules(policy, ttl):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        (JANITOR_TTL, each)
-        for each in ("1h30m", "1.5h", "60", "1H", "1 h", " 1h", "-1h", "1ms", "1y", "forever ", "1h\n\n")
+        (JANITOR_TTL, value)
+        for value in ("1h30m", "1.5h", "60", "1H", "1 h", " 1h", "-1h", "1ms", "1y", "forever ", "1h\n\n")
     ]
     + [
-        (JANITOR_EXPIRES, each)
-        for each in (
+        (JANITOR_EXPIRES, value)
+        for value in (
             *("2020-01-01T00:00:00", "2020-01-01T00:00Z", "2020-01-01T00:00:00+00:00", "2020-01-01T00:00:00.5Z"),
             *("2020-01-01 00:00", "2020-02-30", "20200101", "01/02/2020", "2020-01-01\n"),
         )
     ],
 )
-def test_an_invalid_value_keeps_and_names_the_accepted_forms(policy, name, value):
-    verdict = judge(policy([rule()] if name == JANITOR_TTL else None), thing({name: value}), 10_000 * DAY)
+def test_an_invalid_value_keeps_and_names_the_accepted_forms(ttl_policy, name, value):
+    # An invalid janitor/ttl also shields its object from the rule file. An invalid janitor/expires does not.
+    policy = ttl_policy([rule()] if name == JANITOR_TTL else None)
+
+    verdict = verdict_on(policy, annotated({name: value}), age=10_000 * DAY)
+
     assert (verdict.delete, verdict.due) == (False, None)
     assert repr(value) in verdict.reason
     assert ("90m, or forever" if name == JANITOR_TTL else "2030-01-31T18:00 or 2030-01-31") in verdict.reason
 
 
-def test_the_first_matching_rule_wins_and_an_empty_annotation_is_none(policy):
-    policy = policy(
+def test_the_first_matching_rule_wins_and_an_empty_annotation_counts_as_absent(ttl_policy):
+    policy = ttl_policy(
         [
             rule("other-kind", ["secrets"], ttl="1s"),
+            # This gives the number of labels, and zero is no match.
             rule("zero-is-false", jmespath="length(metadata.labels || `[]`)", ttl="forever"),
             rule("named", ["configmaps"], "metadata.name == 'x'", "2h", comment="extra keys are ignored"),
             rule("later", ["configmaps"], "metadata.name == 'x'", "1s"),
         ]
     )
-    verdict = judge(policy, thing({JANITOR_TTL: ""}))
-    assert (verdict.rule, verdict.due) == ("ttl.rule.named", BORN + 2 * HOUR)
-    assert judge(policy, thing(labels={"a": "b"})).due is None
-    assert judge(policy, thing(name="y")) is None
+    verdict = verdict_on(policy, annotated({JANITOR_TTL: ""}))
+    assert (verdict.rule, verdict.due) == ("ttl.rule.named", CREATED + 2 * HOUR)
+    assert verdict_on(policy, annotated(labels={"a": "b"})).due is None
+    assert verdict_on(policy, annotated(name="y")) is None
 
 
 @pytest.mark.parametrize("expression", ["abs(data.password)", "data.password > `1`"])
-def test_a_rule_that_fails_keeps_the_object_and_does_not_quote_it(policy, expression):
-    secret = thing(resource=SECRET) | {"data": {"password": "aHVudGVy"}}
-    verdict = judge(policy([rule("odd", jmespath=expression), rule()]), secret, DAY, SECRET)
-    assert not verdict.delete and "rule odd fails" in verdict.reason and "aHVudGVy" not in verdict.reason
+def test_a_rule_that_fails_keeps_the_object_and_does_not_quote_it(ttl_policy, expression):
+    secret = annotated(resource=SECRET) | {"data": {"password": "aHVudGVy"}}
+    verdict = verdict_on(ttl_policy([rule("odd", jmespath=expression), rule()]), secret, DAY, SECRET)
+
+    assert not verdict.delete
+    assert "rule odd fails" in verdict.reason
+    assert "aHVudGVy" not in verdict.reason
 
 
-def test_a_warning_is_due_once_for_each_expiry(policy):
-    policy = policy(deleteNotification=600)
+def test_a_warning_is_due_once_for_each_expiry(ttl_policy):
+    policy = ttl_policy(deleteNotification=600)
+    # With a TTL of an hour, the warning is due at an age of 3000 s. With two hours, it is due at 6600 s.
     warned = {NOTIFIED: "yes", NOTIFIED_FOR: "2030-01-01T01:00:00Z"}
 
     def seen(marks, age):
-        verdict = judge(policy, thing(marks), age)
-        return verdict.warn, verdict.due - BORN
+        """Return whether a warning is due at that age, and the age at which the object is next looked at."""
+        verdict = verdict_on(policy, annotated(marks), age)
+        return verdict.warn, verdict.due - CREATED
 
     assert seen({JANITOR_TTL: "1h"}, 0) == (False, 3000)
     assert seen({JANITOR_TTL: "1h"}, 3000) == (True, HOUR)
@@ -144,11 +164,18 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
     assert seen({JANITOR_TTL: "1h"} | warned, 3000) == (False, HOUR)
     assert seen({JANITOR_TTL: "2h"} | warned, 3000) == (False, 6600)
     assert seen({JANITOR_TTL: "2h"} | warned, 6600) == (True, 2 * HOUR)
-    assert judge(policy, thing({JANITOR_TTL: "1h", "deadhead.io/keep": "true"}), 3000).rule == "protect.keep"
+
+
+def test_a_keep_mark_overrules_a_warning_that_is_due(ttl_policy):
+    obj = annotated({JANITOR_TTL: "1h", "deadhead.io/keep": "true"})
+
+    verdict = verdict_on(ttl_policy(deleteNotification=600), obj, age=3000)
+
+    assert verdict.rule == "protect.keep"
 
 
 @pytest.mark.parametrize(
-    ("resource", "metadata", "why"),
+    ("resource", "metadata", "kept_by"),
     [
         (CONFIG_MAP, {"deletionTimestamp": "2030-01-01T00:00:01Z"}, "ttl.terminating"),
         (CONFIG_MAP, {"creationTimestamp": None}, "ttl.invalid"),
@@ -157,9 +184,9 @@ def test_a_warning_is_due_once_for_each_expiry(policy):
         (CLAIM, {}, "protect.kind"),
     ],
 )
-def test_what_stays_past_its_ttl(policy, resource, metadata, why):
-    verdict = judge(policy(), thing({JANITOR_TTL: "1s"}, resource, **metadata), DAY, resource)
-    assert (verdict.delete, verdict.rule, verdict.due) == (False, why, None)
+def test_a_terminating_undated_or_protected_object_stays_past_its_ttl(ttl_policy, resource, metadata, kept_by):
+    verdict = verdict_on(ttl_policy(), annotated({JANITOR_TTL: "1s"}, resource, **metadata), DAY, resource)
+    assert (verdict.delete, verdict.rule, verdict.due) == (False, kept_by, None)
 
 
 @pytest.mark.parametrize(
@@ -170,12 +197,19 @@ def test_what_stays_past_its_ttl(policy, resource, metadata, why):
         ({"excludeNamespaces": ""}, ["shop", "lab", "kube-system"]),
     ],
 )
-def test_the_namespace_lists_cover_namespaces_and_their_contents(policy, lists, covered):
-    policy, names = policy(**lists), ["shop", "lab", "kube-system"]
-    assert [each for each in names if judge(policy, thing({JANITOR_TTL: "1s"}, namespace=each))] == covered
-    assert [
-        each for each in names if judge(policy, thing({JANITOR_TTL: "1s"}, NAMESPACE, name=each), 0, NAMESPACE)
-    ] == covered
+def test_the_namespace_lists_cover_namespaces_and_their_contents(ttl_policy, lists, covered):
+    policy = ttl_policy(**lists)
+    names = ["shop", "lab", "kube-system"]
+    marks = {JANITOR_TTL: "1s"}
+
+    def covers_contents(name):
+        return verdict_on(policy, annotated(marks, namespace=name))
+
+    def covers_namespace(name):
+        return verdict_on(policy, annotated(marks, NAMESPACE, name=name), resource=NAMESPACE)
+
+    assert list(filter(covers_contents, names)) == covered
+    assert list(filter(covers_namespace, names)) == covered
 
 
 @pytest.mark.parametrize(
@@ -186,21 +220,22 @@ def test_the_namespace_lists_cover_namespaces_and_their_contents(policy, lists, 
         ({"excludeResources": ["applications", "deployments"]}, "namespaces events"),
     ],
 )
-def test_the_kinds_that_can_expire(policy, lists, covered):
+def test_a_ttl_covers_namespaces_and_the_deletable_namespaced_kinds_that_the_lists_allow(ttl_policy, lists, covered):
     verbs = frozenset({"list", "delete"})
     served = [
-        Resource("v1", "Namespace", "namespaces", False, verbs),
-        Resource("v1", "Node", "nodes", False, verbs),
-        Resource("v1", "Event", "events", True, verbs),
-        Resource("events.k8s.io/v1", "Event", "events", True, verbs),
-        Resource("extensions/v1beta1", "Deployment", "deployments", True, verbs),
-        Resource("apps/v1", "Deployment", "deployments", True, verbs),
-        Resource("metrics.k8s.io/v1beta1", "PodMetrics", "pods", True, frozenset({"list"})),
-        Resource("argoproj.io/v1", "Application", "applications", True, verbs),
-        Resource("core.oam.dev/v1", "Application", "applications", True, verbs),
+        Resource("v1", "Namespace", "namespaces", namespaced=False, verbs=verbs),
+        Resource("v1", "Node", "nodes", namespaced=False, verbs=verbs),
+        Resource("v1", "Event", "events", verbs=verbs),
+        Resource("events.k8s.io/v1", "Event", "events", verbs=verbs),
+        Resource("extensions/v1beta1", "Deployment", "deployments", verbs=verbs),
+        Resource("apps/v1", "Deployment", "deployments", verbs=verbs),
+        Resource("metrics.k8s.io/v1beta1", "PodMetrics", "pods", verbs=frozenset({"list"})),
+        Resource("argoproj.io/v1", "Application", "applications", verbs=verbs),
+        Resource("core.oam.dev/v1", "Application", "applications", verbs=verbs),
     ]
-    view = View(Snapshot.of(policy(**lists)), "default", Discovery(served))
-    assert " ".join(str(each.resource) for each in scopes.coverage(view)) == covered
+    view = View(Snapshot.of(ttl_policy(**lists)), "default", Discovery(served))
+
+    assert [str(coverage.resource) for coverage in scopes.coverage(view)] == covered.split()
 
 
 @pytest.mark.parametrize(
@@ -216,18 +251,18 @@ def test_the_kinds_that_can_expire(policy, lists, covered):
         ("*.replicas", True, True),
     ],
 )
-def test_what_an_expression_reads(expression, body, context):
+def test_a_rule_knows_whether_it_reads_the_body_and_the_context(expression, body, context):
     parsed = Rule("r", ("*",), expression, "1h")
     assert (parsed.reads_body, parsed.reads_context) == (body, context)
 
 
-def test_a_claim_whose_users_are_unknown_gets_no_verdict(policy):
+def test_a_claim_whose_users_are_unknown_gets_no_verdict(ttl_policy):
     def unknown(_claim):
         raise Transient("pods cannot be listed")
 
-    policy = policy([rule(jmespath="!(_context.pvc_is_not_mounted == `false`)")])
+    policy = ttl_policy([rule(jmespath="!(_context.pvc_is_not_mounted == `false`)")])
     with pytest.raises(Transient):
-        judge(policy, thing(resource=CLAIM), DAY, CLAIM, unknown)
+        verdict_on(policy, annotated(resource=CLAIM), DAY, CLAIM, unknown)
 
 
 @pytest.mark.parametrize(
@@ -246,9 +281,9 @@ def test_a_claim_whose_users_are_unknown_gets_no_verdict(policy):
         ([rule(jmespath="a && startswith(a, 'b')")], "no function startswith"),
     ],
 )
-def test_a_bad_rule_file_stops_the_start(policy, rules, words):
+def test_a_bad_rule_file_stops_the_start(ttl_policy, rules, words):
     with pytest.raises(InvalidInput, match=r"ttl\.rulesFile: .*rules\.yaml") as refusal:
-        policy(rules)
+        ttl_policy(rules)
     assert words in str(refusal.value)
 
 
@@ -257,7 +292,7 @@ def test_a_bad_rule_file_stops_the_start(policy, rules, words):
     [
         ({"rulesFile": "absent.yaml"}, "cannot read"),
         ({"rulesFile": 3}, "must be the path of a file"),
-        ({"rules": "rules.yaml"}, None),
+        ({"rules": "rules.yaml"}, "did you mean rulesFile"),
         ({"excludeResources": ["Secret"]}, "not a plural name"),
         ({"excludeResources": ["deployments.apps"]}, "not a plural name"),
         ({"excludeNamespaces": ["Prod"]}, "not a namespace"),
@@ -266,12 +301,12 @@ def test_a_bad_rule_file_stops_the_start(policy, rules, words):
 )
 def test_bad_settings_are_refused(tmp_path, settings, words):
     (tmp_path / "policy.yaml").write_text(yaml.safe_dump({"ttl": settings}))
-    with pytest.raises(InvalidInput, match=words or "did you mean rulesFile"):
+    with pytest.raises(InvalidInput, match=words):
         load_policy(tmp_path / "policy.yaml")
 
 
-def test_the_digest_follows_the_rules_and_not_their_file(policy, tmp_path):
-    first = policy([rule()]).digest
+def test_the_digest_follows_the_rules_and_not_their_file(ttl_policy, tmp_path):
+    first = ttl_policy([rule()]).digest
     (tmp_path / "copy.yaml").write_text('# moved\nrules: [{id: r, resources: "*", jmespath: metadata.name, ttl: 1h}]')
-    assert policy(rulesFile="copy.yaml").digest == first
-    assert policy([rule(ttl="2h")]).digest != first
+    assert ttl_policy(rulesFile="copy.yaml").digest == first
+    assert ttl_policy([rule(ttl="2h")]).digest != first
