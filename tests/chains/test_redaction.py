@@ -2,7 +2,6 @@
 
 import base64
 import json
-from contextlib import suppress
 
 import pytest
 
@@ -15,8 +14,12 @@ from tests.certificates import Certificate
 from tests.environments import Env
 from tests.proxy import status_reply
 
-OLD, NEW = "swordfish", "n3w-pa$$w0rd"
+# The password that an object holds, and the one that an apply would give it.
+OLD = "swordfish"
+NEW = "n3w-pa$$w0rd"
 ADMISSION = "admissionregistration.k8s.io/v1"
+CHANGES = [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE", "DELETE"], "resources": ["*"]}]
+# A kind of Gardener's that counts as a Secret.
 SHOOT_STATE = Resource("core.gardener.cloud/v1beta1", "ShootState", "shootstates")
 
 
@@ -25,43 +28,58 @@ def env(system, admin, namespace):
     return Env(system, admin, namespace)
 
 
+class Admission:
+    """Installs admission for one namespace's objects that are labelled `vetted`, and waits until it acts."""
+
+    def __init__(self, admin, namespace):
+        self._admin = admin
+        self._namespace = namespace
+        self._scope = {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "objectSelector": {"matchLabels": {"vetted": "yes"}},
+        }
+        self.installed = []
+
+    def add_policy(self, probe, message, action="Deny"):
+        """Deny or warn of every change, with the CEL expression `message`. `probe` is an object in scope."""
+        validations = [{"expression": "false", "messageExpression": message}]
+        spec = {"matchConstraints": {"resourceRules": CHANGES, **self._scope}, "validations": validations}
+        self._install("ValidatingAdmissionPolicy", spec=spec)
+        binding = {"policyName": self._namespace, "validationActions": [action]}
+        self._install("ValidatingAdmissionPolicyBinding", spec=binding)
+        wait_for(lambda: self._acts_on(probe), "the policy to act")
+
+    def add_webhook(self, probe, url, authority):
+        webhook = {
+            "name": "vet.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "rules": CHANGES,
+            "clientConfig": {"url": url, "caBundle": base64.b64encode(authority.file.read_bytes()).decode()},
+            **self._scope,
+        }
+        self._install("ValidatingWebhookConfiguration", webhooks=[webhook])
+        wait_for(lambda: self._acts_on(probe), "the webhook to act")
+
+    def _install(self, kind, **body):
+        obj = {"apiVersion": ADMISSION, "kind": kind, "metadata": {"name": self._namespace}, **body}
+        self.installed.append(self._admin.create(obj))
+
+    def _acts_on(self, obj):
+        """Tell whether a dry run of the object's deletion is refused or warned of."""
+        with collect_warnings() as warnings:
+            try:
+                self._admin.delete(obj, dryRun=["All"])
+            except Permanent:
+                return True
+            return bool(warnings)
+
+
 @pytest.fixture
 def admission(admin, namespace):
-    """Installs admission for the namespace's objects that are labelled `vetted`, and waits until it acts."""
-    installed = []
-    scope = {
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        "objectSelector": {"matchLabels": {"vetted": "yes"}},
-    }
-    rules = [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE", "DELETE"], "resources": ["*"]}]
-
-    def install(kind, **body):
-        installed.append(admin.create({"apiVersion": ADMISSION, "kind": kind, "metadata": {"name": namespace}, **body}))
-
-    def acts_on(obj):
-        with collect_warnings() as warnings, suppress(Permanent):
-            admin.delete(obj, dryRun=["All"])
-            return bool(warnings)
-        return True
-
-    class Admission:
-        def policy(self, probe, message, action="Deny"):
-            validations = [{"expression": "false", "messageExpression": message}]
-            spec = {"matchConstraints": {"resourceRules": rules, **scope}, "validations": validations}
-            install("ValidatingAdmissionPolicy", spec=spec)
-            install("ValidatingAdmissionPolicyBinding", spec={"policyName": namespace, "validationActions": [action]})
-            wait_for(lambda: acts_on(probe), "the policy to act")
-
-        def webhook(self, probe, url, authority):
-            client = {"url": url, "caBundle": base64.b64encode(authority.file.read_bytes()).decode()}
-            hook = {"name": "vet.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
-            install(
-                "ValidatingWebhookConfiguration", webhooks=[hook | scope | {"rules": rules, "clientConfig": client}]
-            )
-            wait_for(lambda: acts_on(probe), "the webhook to act")
-
-    yield Admission()
-    for obj in installed:
+    admission = Admission(admin, namespace)
+    yield admission
+    for obj in admission.installed:
         admin.delete(obj)
 
 
@@ -70,11 +88,23 @@ def vetted(manifest):
     return manifest
 
 
-def assert_no_value_is_kept(system, worker, *told):
-    """Looks at results, the log, the audit records and the jobs. Diffs, backups and manifests hold values by design."""
-    jobs = [system.ledger.store.redis.get(name) for name in system.ledger.store.redis.scan_iter("deadhead:queue:job:*")]
-    jobs += map(repr, system.ledger.objects.listed({}))
-    everything = str([told, worker.output(), system.audit(), jobs])
+def reasons_of_applying(env, manifest):
+    """Apply the manifest as a dry run and then for real, and return the two results' reasons."""
+    name = manifest["metadata"]["name"]
+    return [env.told(env.apply([manifest], dry_run=dry_run))[name] for dry_run in (True, False)]
+
+
+def reason_of_pruning(env, name):
+    """Prune with manifests that lack this object, and return the reason in the object's result."""
+    return env.told(env.prune(env.maps("other"), allowMassDelete=True))[name]
+
+
+def assert_no_value_is_kept(system, worker, reasons):
+    """Search results, the log, jobs and all records. Diffs, backups and manifests hold values by design."""
+    redis = system.ledger.store.redis
+    jobs = [redis.get(key) for key in redis.scan_iter("deadhead:queue:job:*")]
+    object_records = [repr(record) for record in system.ledger.objects.listed({})]
+    everything = str([reasons, worker.output(), system.audit(), jobs, object_records])
     for value in (OLD, NEW):
         assert value not in everything
         assert base64.b64encode(value.encode()).decode().rstrip("=") not in everything
@@ -84,6 +114,7 @@ def assert_no_value_is_kept(system, worker, *told):
 def test_a_jobs_immutable_template_is_named_and_not_quoted(system, env, filler):
     def job(image):
         variables = [{"name": "PASSWORD", "value": OLD}]
+        # The stray brace and quote would derail a parser that trusted what follows a cut.
         variables += [{"name": f"V{number}", "value": f'{number} }} " {NEW}'} for number in range(filler)]
         pod = {"restartPolicy": "Never", "containers": [{"name": "app", "image": image, "env": variables}]}
         return env("Job", "migrate", api="batch/v1", spec={"template": {"spec": pod}})
@@ -91,11 +122,11 @@ def test_a_jobs_immutable_template_is_named_and_not_quoted(system, env, filler):
     worker = system.serve(environments={})
     assert env.told(env.apply([job("app:1")])) == {"migrate": "done: created"}
 
-    told = [env.told(env.apply([job("app:2")], dry_run=dry_run))["migrate"] for dry_run in (True, False)]
+    reasons = reasons_of_applying(env, job("app:2"))
 
-    for reason in told:
+    for reason in reasons:
         assert reason.endswith('Job.batch "migrate" is invalid: spec.template: Invalid value: ***: field is immutable')
-    assert_no_value_is_kept(system, worker, told)
+    assert_no_value_is_kept(system, worker, reasons)
 
 
 def test_a_custom_resources_invalid_field_is_named_and_not_quoted(system, admin, env):
@@ -108,13 +139,13 @@ def test_a_custom_resources_invalid_field_is_named_and_not_quoted(system, admin,
     worker = system.serve(environments={})
     database = env.custom("Database", "main", spec={"password": NEW, "tier": OLD})
 
-    told = [env.told(env.apply([database], dry_run=dry_run))["main"] for dry_run in (True, False)]
+    reasons = reasons_of_applying(env, database)
     admin.delete(definition)
 
-    for reason in told:
+    for reason in reasons:
         assert "spec.password: Invalid value: ***: spec.password in body should match '^[0-9]{4,8}$'" in reason
         assert 'spec.tier: Unsupported value: ***: supported values: "gold"' in reason
-    assert_no_value_is_kept(system, worker, told)
+    assert_no_value_is_kept(system, worker, reasons)
 
 
 @pytest.mark.parametrize("kind", ["ConfigMap", "ShootState"])
@@ -128,21 +159,24 @@ def test_a_policy_that_echoes_the_stored_object_keeps_its_own_words(system, admi
 
     [stored] = env.plant(version(OLD))
     message = "'ask the platform crew before ' + oldObject.data.password + ' is rotated'"
-    admission.policy(stored, message, action)
+    admission.add_policy(stored, message, action)
     worker = system.serve(environments={})
 
-    told = [env.told(env.apply([version(NEW)], dry_run=dry_run))["db"] for dry_run in (True, False)]
-    told.append(env.told(env.prune(env.maps("other"), allowMassDelete=True))["db"])
+    reasons = reasons_of_applying(env, version(NEW))
+    reasons.append(reason_of_pruning(env, "db"))
 
     if action == "Deny":
-        for reason in told:
+        for reason in reasons:
             assert f"ValidatingAdmissionPolicy '{env.namespace}'" in reason
             assert reason.endswith("ask the platform crew before *** is rotated")
     else:
         warning = "warning: withheld" if kind == "ShootState" else "ask the platform crew before *** is rotated"
-        assert told[0].endswith(warning) and told[1].endswith(warning)
-        assert told[2].startswith("deleted") and "cluster default warns" in worker.output()
-    assert_no_value_is_kept(system, worker, told)
+        dry_run_reason, apply_reason, prune_reason = reasons
+        assert dry_run_reason.endswith(warning)
+        assert apply_reason.endswith(warning)
+        assert prune_reason.startswith("deleted")
+        assert "cluster default warns" in worker.output()
+    assert_no_value_is_kept(system, worker, reasons)
 
 
 def test_a_webhook_that_echoes_the_whole_request_is_named(system, env, admission, tmp_path):
@@ -161,30 +195,30 @@ def test_a_webhook_that_echoes_the_whole_request_is_named(system, env, admission
     tls = Certificate(tmp_path, "webhook", authority, ["127.0.0.1"]).for_a_server()
     [stored] = env.plant(version(OLD))
     with WebServer(deny, tls=tls) as server:
-        admission.webhook(stored, server.url, authority)
+        admission.add_webhook(stored, server.url, authority)
         worker = system.serve(environments={})
 
-        told = [env.told(env.apply([version(NEW)], dry_run=dry_run))["db"] for dry_run in (True, False)]
-        told.append(env.told(env.prune(env.maps("other"), allowMassDelete=True))["db"])
+        reasons = reasons_of_applying(env, version(NEW))
+        reasons.append(reason_of_pruning(env, "db"))
 
-    for reason in told:
+    for reason in reasons:
         assert reason.endswith('"vet.example.com" denied the request: frozen until Monday: *** weak password ***')
-    assert_no_value_is_kept(system, worker, told)
+    assert_no_value_is_kept(system, worker, reasons)
 
 
 def test_only_common_words_stay_if_the_refused_object_cannot_be_read(system, env, proxy):
     env.plant(env("ConfigMap", "db", data={"password": OLD}))
 
-    def refuse(request):
+    def refuse_the_deletion_and_then_the_read(request):
         if request.method == "DELETE":
             return status_reply(400, f'admission webhook "vet.example.com" denied the request: {OLD} is still in use')
         was_refused = any(call.method == "DELETE" for call in proxy.calls)
         return status_reply(403) if was_refused and request.path.endswith("/db") else None
 
-    proxy.intercept = refuse
+    proxy.intercept = refuse_the_deletion_and_then_the_read
     worker = system.serve(via=proxy, environments={})
 
-    told = env.told(env.prune(env.maps("other"), allowMassDelete=True))["db"]
+    reason = reason_of_pruning(env, "db")
 
-    assert told.endswith('admission webhook "vet.example.com" denied the request: *** is still in use')
-    assert_no_value_is_kept(system, worker, told)
+    assert reason.endswith('admission webhook "vet.example.com" denied the request: *** is still in use')
+    assert_no_value_is_kept(system, worker, [reason])

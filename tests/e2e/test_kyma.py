@@ -1,3 +1,5 @@
+"""A deprovisioning through Kyma survives the loss of its worker and of Redis's data, with real worker processes."""
+
 import threading
 
 import pytest
@@ -10,66 +12,87 @@ from tests.harness import outcomes
 
 
 @pytest.fixture
-def services(admin):
-    with Broker(admin) as broker, Provisioner(admin) as provisioner:
-        yield broker, provisioner
+def broker(admin):
+    with Broker(admin) as broker:
+        yield broker
 
 
-def deletions(broker):
-    return [call.path.rpartition("/")[2] for call in broker.calls if call.method == "DELETE"]
+@pytest.fixture
+def provisioner(admin):
+    with Provisioner(admin) as provisioner:
+        yield provisioner
 
 
-def test_a_long_operation_holds_no_worker_and_is_never_started_twice(system, admin, namespace, services):
-    broker, provisioner = services
-    shoots = [plant_kyma_shoot(admin, namespace, name) for name in ("one", "two")]
-    broker.add(shoots[0])
-    provisioner.add(shoots[1])
-    answered = threading.Semaphore(0)
+def count_deletions(broker):
+    return sum(call.method == "DELETE" for call in broker.calls)
+
+
+def is_polling(status):
+    return status.results and all("running: removing the cluster" in result.reason for result in status.results)
+
+
+def is_polling_both(status):
+    return len(status.results) == 2 and is_polling(status)
+
+
+def test_a_long_operation_holds_no_worker_and_is_never_started_twice(system, admin, namespace, broker, provisioner):
+    brokers_shoot = plant_kyma_shoot(admin, namespace, "one")
+    provisioners_shoot = plant_kyma_shoot(admin, namespace, "two")
+    broker.add(brokers_shoot)
+    provisioner.add(provisioners_shoot)
+    operation_started = threading.Semaphore(0)
 
     def lose_the_answer(service, trigger):
+        """Let the request that holds `trigger` start an operation that runs on, and never answer that request."""
+
         def intercept(request):
-            if trigger in f"{request.method} {request.body}":
-                service.answer(request)
-                service.intercept = lambda _: None
-                answered.release()
-                wait_for(lambda: doomed_worker.exit_status is not None, "the worker to die", 120)
-                return CUT
-            return None
+            if trigger not in f"{request.method} {request.body}":
+                return None
+            service.answer(request)
+            service.intercept = lambda _: None
+            operation_started.release()
+            wait_for(lambda: doomed_worker.exit_status is not None, "the worker to die", 120)
+            return CUT
 
         service.may_finish.clear()
         service.intercept = intercept
-
-    def polling(status):
-        return status.results and all("running: removing the cluster" in each.reason for each in status.results)
 
     lose_the_answer(broker, "DELETE")
     lose_the_answer(provisioner, "deprovisionRuntime")
     kyma = {"brokerUrl": broker.url, "provisionerUrl": f"{provisioner.url}/graphql"}
     system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms", "kyma": kyma})
     doomed_worker = system.worker()
+
+    # The worker dies while it waits for both answers. The next worker finds both operations again.
     event = system.send("shoot.retire")
-    assert answered.acquire(timeout=120) and answered.acquire(timeout=120)
+    for _ in (broker, provisioner):
+        assert operation_started.acquire(timeout=120)
     doomed_worker.kill()
     system.worker("--concurrency=1")
-    system.until(event, lambda status: len(status.results) == 2 and polling(status))
+    system.until(event, is_polling_both)
 
-    asked = len(deletions(broker)), len(system.audit())
-    for shoot in shoots:
+    # Another job for the same shoot resumes the polling, and asks for nothing.
+    deletions_before = count_deletions(broker)
+    audit_records_before = len(system.audit())
+    for shoot in (brokers_shoot, provisioners_shoot):
         metadata = shoot["metadata"]
-        system.until(
-            system.send("shoot.retire", namespace=namespace, name=metadata["name"], uid=metadata["uid"]), polling
-        )
-    assert (len(deletions(broker)), len(system.audit())) == asked, "another job resumes polling"
+        event = system.send("shoot.retire", namespace=namespace, name=metadata["name"], uid=metadata["uid"])
+        system.until(event, is_polling)
+    assert count_deletions(broker) == deletions_before
+    assert len(system.audit()) == audit_records_before
 
+    # The worker's only slot is free for other work in the meantime.
     plant_shoot(admin, namespace, "quick")
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="quick")) == {"quick": "deleted"}
 
+    # Redis loses the operations' ids, and still no second operation starts.
     system.ledger.store.redis.flushall()
     wait_for(system.ledger.continuity.lost, "the loss to be noticed")
     system.cli("resume")
     event = system.send("shoot.retire")
-    system.until(event, lambda status: len(status.results) == 2 and polling(status))
+    system.until(event, is_polling_both)
     broker.may_finish.set()
     provisioner.may_finish.set()
     assert outcomes(system.settled(event)) == {"one": "deleted", "two": "deleted"}
-    assert (broker.started, provisioner.started) == ({"instance-one": 1}, {"runtime-two": 1})
+    assert broker.started == {"instance-one": 1}
+    assert provisioner.started == {"runtime-two": 1}

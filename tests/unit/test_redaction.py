@@ -1,3 +1,5 @@
+"""A server's refusal keeps its cause, and loses every value of the object that it is about."""
+
 import base64
 import json
 from urllib.parse import quote
@@ -24,6 +26,8 @@ SHOOT = {
 
 
 def redacted(words, obj, head=HEAD):
+    """Have a write about `obj` refused with these words, and return what is left of them."""
+
     def refuse():
         raise Permanent(head + shorten(words), 403)
 
@@ -69,17 +73,22 @@ def test_a_refusal_that_quotes_no_value_stays_whole(words):
         ("the field is refused: POSTGRES, postgr...", "the field is refused: ***, ***..."),
     ],
 )
-def test_values_go_by_their_shape_or_their_text(words, expected):
-    assert redacted(words, config_map(user="postgres", notes="the field is not used")) == expected
+def test_values_are_withheld_by_their_shape_or_their_text(words, expected):
+    # The object is named postgres-0. Its notes hold common words, which must survive in a message all the same.
+    obj = config_map(user="postgres", notes="the field is not used")
+
+    assert redacted(words, obj) == expected
 
 
 def test_a_secrets_refusal_keeps_only_plain_words():
     secret = config_map(key=base64.b64encode(b"swordfish").decode()) | {"kind": "Secret"}
+
     assert redacted("rotate swordfish soon (sum 9f86d081)", secret) == "rotate *** soon (sum ***)"
 
 
 def test_an_outline_keeps_only_common_words():
     outline = {key: SHOOT[key] for key in ("apiVersion", "kind", "metadata")}
+
     assert redacted('shoot "dev-1" is protected by swordfish', outline) == 'shoot "dev-1" is protected by ***'
 
 
@@ -88,20 +97,24 @@ def test_an_error_that_no_cluster_has_worded_is_left_alone():
 
 
 SPELLINGS = [str, json.dumps, quote, str.upper, lambda text: base64.b64encode(text.encode()).decode()]
+# Enough text on either side of the password that the cut in a long message can fall anywhere.
+PADDING_LENGTHS = st.integers(0, 1100)
 
 
 @given(
-    st.text(st.sampled_from('zq7 $"\\{}[]:,.=/é\n'), max_size=6),
-    st.sampled_from(SPELLINGS),
-    st.sampled_from(["it has %s in it", "x=%s;", '"%s"', "{a: %s}", "prefix-%s"]),
-    st.integers(0, 1100),
-    st.integers(0, 1100),
+    middle=st.text(st.sampled_from('zq7 $"\\{}[]:,.=/é\n'), max_size=6),
+    spell=st.sampled_from(SPELLINGS),
+    template=st.sampled_from(["it has %s in it", "x=%s;", '"%s"', "{a: %s}", "prefix-%s"]),
+    length_before=PADDING_LENGTHS,
+    length_after=PADDING_LENGTHS,
 )
-def test_no_password_survives_wherever_a_long_message_is_cut(middle, spell, template, before, after):
+def test_no_password_survives_wherever_a_long_message_is_cut(middle, spell, template, length_before, length_after):
     password = f"Xk9v{middle}Qw2j"
-    words = f"{'. ' * (before // 2)}{template % spell(password)}{' .' * (after // 2)}"
+    words = ". " * (length_before // 2) + template % spell(password) + " ." * (length_after // 2)
 
-    left = redacted(words, config_map(password=password)).lower()
+    cleaned = redacted(words, config_map(password=password)).lower()
 
-    spelt = spell(password).lower().strip('"=')
-    assert spelt[:4] not in left and spelt[-4:] not in left
+    # Each end is looked for by itself, since the cut may have split the password.
+    spelling = spell(password).lower().strip('"=')
+    assert spelling[:4] not in cleaned
+    assert spelling[-4:] not in cleaned

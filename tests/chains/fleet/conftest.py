@@ -1,3 +1,5 @@
+"""A second cluster to discover, and the sources through which it can be discovered."""
+
 import base64
 import json
 
@@ -18,33 +20,45 @@ def member(managed_plane, namespace):
 
 @pytest.fixture
 def evict(member, namespace):
+    """Plants an evicted pod on the second API server."""
     return lambda name: member.admin.pod(namespace, name, EVICTED)
 
 
 @pytest.fixture
 def folder(tmp_path):
+    """An empty folder for kubeconfigs, which a policy names as `folder: fleet`."""
     (tmp_path / "fleet").mkdir()
     return tmp_path / "fleet"
 
 
 @pytest.fixture
-def secret(admin, namespace):
-    def secret(name, labels=None, annotations=None, **values):
-        """Makes it, or changes its data."""
-        texts = {key: each if isinstance(each, str) else json.dumps(each) for key, each in values.items()}
-        data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
-        marks = {"labels": {"fleet": "true"} if labels is None else labels, "annotations": annotations}
-        obj = {"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name, **marks}}
-        return admin.patch(obj, {"data": data}) if admin.get(obj) else admin.create(obj | {"data": data})
+def put_secret(admin, namespace):
+    """Creates a Secret on the hub, or changes its data. By default it has the label that `secrets_source` selects."""
 
-    return secret
+    def encode(value):
+        text = value if isinstance(value, str) else json.dumps(value)
+        return base64.b64encode(text.encode()).decode()
+
+    def put_secret(name, labels=None, annotations=None, **values):
+        if labels is None:
+            labels = {"fleet": "true"}
+        metadata = {"namespace": namespace, "name": name, "labels": labels, "annotations": annotations}
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+        data = {key: encode(value) for key, value in values.items()}
+        if admin.get(secret):
+            return admin.patch(secret, {"data": data})
+        return admin.create(secret | {"data": data})
+
+    return put_secret
 
 
 @pytest.fixture
-def secrets(namespace):
+def secrets_source(namespace):
+    """An entry for the policy's `discover`, which finds the Secrets of `put_secret`."""
     return {"secrets": {"namespace": namespace, "selector": "fleet=true"}, "mode": "enforce"}
 
 
 @pytest.fixture
-def fleet(system):
-    return lambda: {each["name"]: each for each in system.cli("clusters", "-o", "json").json["clusters"]}
+def list_clusters(system):
+    """Runs `deadhead clusters`, and returns its rows by name."""
+    return lambda: {row["name"]: row for row in system.cli("clusters", "-o", "json").json["clusters"]}

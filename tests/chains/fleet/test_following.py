@@ -21,10 +21,11 @@ def follow(system, proxy):
 
     def follow(source):
         system.policy(via=proxy, discover={"hub": source})
-        fleets.append(Fleet(follow_policy()))
-        fleets[-1].start()
-        wait_for(lambda: fleets[-1].current.listed, "the first list")
-        return fleets[-1]
+        fleet = Fleet(follow_policy())
+        fleets.append(fleet)
+        fleet.start()
+        wait_for(lambda: fleet.current.listed, "the first list")
+        return fleet
 
     yield follow
     for fleet in fleets:
@@ -32,8 +33,9 @@ def follow(system, proxy):
 
 
 @pytest.fixture
-def join(secret, plane):
-    return lambda name: secret(name, value=plane.inline_kubeconfig())
+def join(put_secret, plane):
+    """Adds a cluster to the source of Secrets."""
+    return lambda name: put_secret(name, value=plane.inline_kubeconfig())
 
 
 def watches(proxy):
@@ -44,7 +46,7 @@ def lists(proxy):
     return [call for call in proxy.calls if "watch" not in call.query]
 
 
-def test_a_throttled_watch_waits_as_it_is_told_and_resumes_without_a_list(follow, proxy, secrets, join):
+def test_a_throttled_watch_waits_as_it_is_told_and_resumes_without_a_list(follow, proxy, secrets_source, join):
     opened_at = []
 
     def throttle_twice(request):
@@ -55,28 +57,32 @@ def test_a_throttled_watch_waits_as_it_is_told_and_resumes_without_a_list(follow
 
     proxy.intercept = throttle_twice
     join("old")
-    fleet = follow(secrets)
+    fleet = follow(secrets_source)
     wait_for(lambda: "answered 429" in fleet.current.problems.get("hub", ""), "the throttling to be reported")
     assert set(fleet.current.members) == {"hub.old"}
 
     join("new")
 
     wait_for(lambda: "hub.new" in fleet.current.members, "the cluster to join")
-    assert len(lists(proxy)) == 1 and not fleet.current.problems
-    assert len({call.query["resourceVersion"][0] for call in watches(proxy)[:3]}) == 1
-    assert opened_at[1] - opened_at[0] >= 3 and opened_at[2] - opened_at[1] >= 3
+    assert len(lists(proxy)) == 1
+    assert not fleet.current.problems
+    versions = {call.query["resourceVersion"][0] for call in watches(proxy)[:3]}
+    assert len(versions) == 1, "all three attempts must start from the same version"
+    first, second, third = opened_at[:3]
+    assert second - first >= 3
+    assert third - second >= 3
 
 
 @pytest.mark.parametrize("delay", [0.5, 1.5, 3], ids=["ends in time", "ends too late", "opens too late"])
-def test_a_watch_that_starts_late_resumes_without_a_list(follow, proxy, secrets, join, monkeypatch, delay):
+def test_a_watch_that_starts_late_resumes_without_a_list(follow, proxy, secrets_source, join, monkeypatch, delay):
     monkeypatch.setattr(hub_reflector, "RENEW_AFTER", 1)  # Such a watch is given up after two seconds.
 
     def delay_twice(request):
         if "watch" in request.query and len(watches(proxy)) <= 2:
-            time.sleep(delay)
+            time.sleep(delay)  # This is the fault: a hub that is slow to open a watch.
 
     proxy.intercept = delay_twice
-    fleet = follow(secrets)
+    fleet = follow(secrets_source)
     wait_for(lambda: len(watches(proxy)) >= 3, "two late watches to end")
 
     join("new")
@@ -85,10 +91,11 @@ def test_a_watch_that_starts_late_resumes_without_a_list(follow, proxy, secrets,
     assert sum(call.path.endswith("/secrets") for call in lists(proxy)) == 1
 
 
-def test_an_expired_watch_lists_again_and_finds_who_came_and_went(follow, proxy, admin, secrets, join):
+def test_an_expired_watch_lists_again_and_finds_who_came_and_went(follow, proxy, admin, secrets_source, join):
     changed = threading.Event()
 
     def expire():
+        """Keep the watch silent until the members have changed, so that only a new list can show the change."""
         changed.wait(60)
         yield b'{"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old"}}\n'
 
@@ -97,7 +104,7 @@ def test_an_expired_watch_lists_again_and_finds_who_came_and_went(follow, proxy,
 
     proxy.intercept = expire_the_first_watch
     leaving = join("old")
-    fleet = follow(secrets)
+    fleet = follow(secrets_source)
 
     admin.delete(leaving)
     join("new")
@@ -107,17 +114,18 @@ def test_an_expired_watch_lists_again_and_finds_who_came_and_went(follow, proxy,
     assert len(lists(proxy)) == 2
 
 
-def test_a_source_whose_watch_is_forbidden_is_polled(follow, proxy, admin, secrets, join, monkeypatch):
+def test_a_source_whose_watch_is_forbidden_is_polled(follow, proxy, admin, secrets_source, join, monkeypatch):
     monkeypatch.setattr(hub_reflector, "POLL", 0.1)
     proxy.intercept = lambda request: status_reply(403) if "watch" in request.query else None
-    fleet = follow(secrets)
+    fleet = follow(secrets_source)
 
     joined = join("new")
     wait_for(lambda: "hub.new" in fleet.current.members, "the cluster to join")
     admin.delete(joined)
     wait_for(lambda: not fleet.current.members, "the cluster to leave")
 
-    assert len(watches(proxy)) == 1 and not fleet.current.problems
+    assert len(watches(proxy)) == 1
+    assert not fleet.current.problems
 
 
 @pytest.mark.parametrize("may_read_everywhere", [True, False])
@@ -136,7 +144,8 @@ def test_several_namespaces_share_one_watch_or_are_polled(
 
     wait_for(lambda: f"hub.{second}.new" in fleet.current.members, "the shoot to join")
     assert set(fleet.current.members) == {f"hub.{namespace}.old", f"hub.{second}.new"}
-    assert bool(watches(proxy)) == may_read_everywhere and not fleet.current.problems
+    assert bool(watches(proxy)) == may_read_everywhere
+    assert not fleet.current.problems
 
 
 def test_a_list_that_fails_in_its_second_namespace_changes_no_member(follow, proxy, admin, namespace, monkeypatch):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from deadhead.base.processes import wait_for
+from deadhead.base.times import HOUR
 from deadhead.fleet.snapshot import follow_policy
 from deadhead.kube.objects import POD
 from deadhead.ledger.processes import Heartbeat
@@ -27,7 +28,8 @@ DELETING = [name for name, sample in SAMPLES.items() if issubclass(sample, Delet
 
 
 @pytest.fixture
-def two(plane, member):
+def two_clusters(plane, member):
+    """The policy's `clusters` for both API servers."""
     return {"default": {"kubeconfig": str(plane.kubeconfig)}, "edge": {"kubeconfig": str(member.kubeconfig)}}
 
 
@@ -35,103 +37,131 @@ def two(plane, member):
 @pytest.mark.parametrize("where", ["section", "cluster", "top"])
 def test_any_dry_run_wins_and_no_enforce_lifts_it(system, plane, admin, namespace, action, where):
     sample = SAMPLES[action](system, admin, namespace)
-    planted, mode = sample.plant(), dict.fromkeys(("section", "cluster", "top"), "enforce") | {where: "dry-run"}
-    sections = {name: each | {"mode": mode["section"]} for name, each in sample.sections().items()}
-    system.serve(mode["top"], clusters={"default": {"mode": mode["cluster"]}}, **sections)
+    planted = sample.plant()
+    modes = {"section": "enforce", "cluster": "enforce", "top": "enforce"} | {where: "dry-run"}
+    sections = {name: section | {"mode": modes["section"]} for name, section in sample.sections().items()}
+    system.serve(modes["top"], clusters={"default": {"mode": modes["cluster"]}}, **sections)
 
     status = system.settled(sample.send())
 
     assert "would-delete" in outcomes(status).values()
-    assert all(map(admin.get, planted)) and not plane.writes(namespace)
+    assert all(admin.get(obj) for obj in planted)
+    assert not plane.writes(namespace)
 
 
 def test_patterns_select_shoots_and_expiring_objects(system, admin, namespace):
-    places = [admin.namespace(f"{namespace}-{each}") for each in ("dev-1", "dev-kept", "prod")]
-    shoots = [plant_shoot(admin, place, "a") for place in places]
-    marked = [admin.pod(place, "a", annotations={"janitor/expires": "2020-01-01"}) for place in places]
+    # Only the first of these namespaces matches both sections' patterns.
+    namespaces = [admin.namespace(f"{namespace}-{suffix}") for suffix in ("dev-1", "dev-kept", "prod")]
+    shoots = [plant_shoot(admin, name, "a") for name in namespaces]
+    expired_pods = [admin.pod(name, "a", annotations={"janitor/expires": "2020-01-01"}) for name in namespaces]
     ttl = {"includeNamespaces": f"{namespace}-dev-*", "excludeNamespaces": ["*-kept"], "includeResources": ["pods"]}
     system.serve(shoots={"namespaces": [f"{namespace}-dev-?"], "maxAge": "1ms"}, ttl=ttl)
 
-    planned, done = (system.cli(each, "-o", "json").json["results"] for each in ("plan", "run"))
+    planned = system.cli("plan", "-o", "json").json["results"]
+    done = system.cli("run", "-o", "json").json["results"]
 
-    assert [each["namespace"] for each in planned if each["kind"] == "Shoot"] == places[:1]
-    assert [each["outcome"] for each in done].count("deleted") == 2
-    assert [bool(admin.get(each)) for each in shoots + marked] == [False, True, True] * 2
+    assert [result["namespace"] for result in planned if result["kind"] == "Shoot"] == [f"{namespace}-dev-1"]
+    assert [result["outcome"] for result in done].count("deleted") == 2
+    assert [bool(admin.get(shoot)) for shoot in shoots] == [False, True, True]
+    assert [bool(admin.get(pod)) for pod in expired_pods] == [False, True, True]
 
 
-def test_a_clusters_own_breaker_holds_that_cluster_alone(system, admin, member, namespace, two, evict):
-    system.serve(clusters=two, pods={"clusters": ["*"]}, budget={"pods": 5, "perCluster": {"pods": 2}})
+def test_a_clusters_own_breaker_holds_that_cluster_alone(system, admin, member, namespace, two_clusters, evict):
+    system.serve(clusters=two_clusters, pods={"clusters": ["*"]}, budget={"pods": 5, "perCluster": {"pods": 2}})
     for name in "abc":
         evict(name)
     assert "its cluster's pods budget lets 2 of these 3 go" in system.cli("plan", "--cluster", "edge").stdout
 
-    edge = system.do("pods.collect", cluster="edge", namespace=namespace)
-    admin.pod(namespace, "ours", EVICTED)
+    # The third pod trips the breaker of its cluster.
+    on_edge = system.do("pods.collect", cluster="edge", namespace=namespace)
+    assert sorted(outcomes(on_edge).values()) == ["deleted", "deleted", "held"]
+    assert "`deadhead resume --budget pods --cluster edge`" in str(on_edge.results)
 
-    assert sorted(outcomes(edge).values()) == ["deleted", "deleted", "held"]
-    assert "`deadhead resume --budget pods --cluster edge`" in str(edge.results)
+    # The other cluster goes on.
+    admin.pod(namespace, "ours", EVICTED)
     assert outcomes(system.do("pods.collect", cluster="default", namespace=namespace)) == {"ours": "deleted"}
-    assert list(system.ledger.limits.breakers()) == ["pods/edge"] and system.ledger.limits.spent("pods", 3600) == 3
+    assert list(system.ledger.limits.breakers()) == ["pods/edge"]
+    assert system.ledger.limits.spent("pods", HOUR) == 3
+
+    # Only the cluster whose breaker has tripped can be resumed.
     assert system.cli("resume", "--budget", "pods", "--cluster", "default").status == 2
     assert system.cli("resume", "--budget", "pods", "--cluster", "edge").status == 0
     wait_for(lambda: not member.admin.names(POD, namespace), "the held pod to go")
-    assert system.ledger.limits.spent("pods", 3600) == 4
+    assert system.ledger.limits.spent("pods", HOUR) == 4
 
 
 def test_the_request_rate_holds_across_processes(system, proxy):
     system.policy(clusters={"default": {"kubeconfig": str(proxy.kubeconfig), "requestsPerSecond": 10}})
-    clusters, began = [load_snapshot().cluster("default") for _ in range(4)], time.monotonic()
+    # Each snapshot has a client of its own, as a separate process would.
+    clients = [load_snapshot().cluster("default") for _ in range(4)]
+    began = time.monotonic()
 
-    for cluster in clusters * 3:
-        cluster.read("/version")
+    for _ in range(3):
+        for client in clients:
+            client.read("/version")
 
+    # Twelve requests have eleven gaps of a tenth of a second. A slow machine can only make that longer.
     assert time.monotonic() - began >= 1.1
 
 
-def test_clusters_that_hang_are_set_aside_and_brought_back(system, admin, namespace, plane, proxy):
+def test_clusters_that_hang_are_set_aside_and_brought_back(system, namespace, proxy):
     mended = threading.Event()
     proxy.intercept = lambda _: None if mended.wait(60) else CUT
-    clusters = {f"hung-{number}": {"kubeconfig": str(proxy.kubeconfig)} for number in range(3)}
-    system.serve(clusters=clusters | {"default": {}}, pods={"clusters": ["*"]})
-    events = [system.send("pods.collect", cluster=name, namespace=namespace, name="a") for name in clusters]
+    hanging = {f"hung-{number}": {"kubeconfig": str(proxy.kubeconfig)} for number in range(3)}
+    system.serve(clusters=hanging | {"default": {}}, pods={"clusters": ["*"]})
+    events = [system.send("pods.collect", cluster=name, namespace=namespace, name="a") for name in hanging]
+    wait_for(lambda: sorted(system.ledger.clusters.failing()) == list(hanging), "them to be set aside")
 
-    wait_for(lambda: sorted(system.ledger.clusters.failing()) == list(clusters), "them to be set aside")
     mended.set()
 
-    assert all(outcomes(system.settled(each)) == {"a": "gone"} for each in events)
+    for event in events:
+        assert outcomes(system.settled(event)) == {"a": "gone"}
     wait_for(lambda: not system.ledger.clusters.failing(), "them to be brought back")
 
 
 def test_failing_clusters_together_hold_an_eighth_of_the_slots(ledger):
-    ledger.processes.report_in(Heartbeat(name="w", slots=16, policy="", mode=""))
-    for cluster in [*(f"hung-{number}" for number in range(40)), "healthy"]:
-        if cluster != "healthy":
-            ledger.clusters.set_aside(cluster)
+    def queue_five_jobs(cluster):
         for name in "abcde":
-            ledger.jobs.accept(
-                Event(action="pods.collect", cluster=cluster, namespace="a", name=name), Origin(sender="a")
-            )
+            event = Event(action="pods.collect", cluster=cluster, namespace="a", name=name)
+            ledger.jobs.accept(event, Origin(sender="a"))
 
-    leased = [job.cluster for _ in range(2) for job in ledger.scheduler.take("", several_clusters=True).jobs]
+    ledger.processes.report_in(Heartbeat(name="w", slots=16, policy="", mode=""))
+    for number in range(40):
+        ledger.clusters.set_aside(f"hung-{number}")
+        queue_five_jobs(f"hung-{number}")
+    queue_five_jobs("healthy")
 
-    assert (leased.count("healthy"), len(leased)) == (5, 7)
+    leased_clusters = []
+    for _ in range(2):
+        leased_clusters += [job.cluster for job in ledger.scheduler.take("", several_clusters=True).jobs]
+
+    # All five jobs of the healthy cluster run, and the forty others share two of the sixteen slots.
+    assert leased_clusters.count("healthy") == 5
+    assert len(leased_clusters) == 5 + 2
 
 
-def test_a_storm_delays_no_other_action_or_cluster_and_requests_keep_their_order(system, two):
-    system.policy(clusters=two, pods={"clusters": ["*"]}, environments={})
-    ledger, pipe = system.ledger, system.ledger.store.redis.pipeline()
-    for number in range(12_000):
+def test_a_storm_delays_no_other_action_or_cluster_and_requests_keep_their_order(system, two_clusters):
+    storm_size = 12_000
+    system.policy(clusters=two_clusters, pods={"clusters": ["*"]}, environments={})
+    ledger = system.ledger
+    pipeline = ledger.store.redis.pipeline()
+    for number in range(storm_size):
         event = Event(action="pods.collect", cluster="default", namespace="a", name=f"p{number}")
-        pipe.xadd("deadhead:events", {"json": event.to_json()})
-    pipe.execute()
-    other = system.send("pods.collect", cluster="edge", namespace="a", name="b")
-    first, second = (system.send("environment.prune", name="e", params={"manifests": each * 64}) for each in "ab")
-    assert ledger.stream.has_request_before(arrival_number(second))
-    assert not ledger.stream.has_request_before(arrival_number(first))
+        pipeline.xadd("deadhead:events", {"json": event.to_json()})
+    pipeline.execute()
+    other_cluster = system.send("pods.collect", cluster="edge", namespace="a", name="b")
+    # `manifests` holds a SHA-256 digest.
+    first_request = system.send("environment.prune", name="e", params={"manifests": "a" * 64})
+    second_request = system.send("environment.prune", name="e", params={"manifests": "b" * 64})
+    assert ledger.stream.has_request_before(arrival_number(second_request))
+    assert not ledger.stream.has_request_before(arrival_number(first_request))
 
     intake = Intake(Runtime(follow_policy(), ledger, Chains(CHAINS)), "w")
     intake.reclaim()
     intake.take_in(0)
 
-    assert ledger.stream.backlog() == 12_000 - 100 and not any(map(ledger.stream.holds, (other, first, second)))
-    assert ledger.jobs.counts()[State.QUEUED] == 103 and not ledger.stream.has_request_before(arrival_number(second))
+    # One round takes a hundred events of the storm, and the three that wait behind it.
+    assert ledger.stream.backlog() == storm_size - 100
+    assert not any(ledger.stream.holds(event_id) for event_id in (other_cluster, first_request, second_request))
+    assert ledger.jobs.counts()[State.QUEUED] == 100 + 3
+    assert not ledger.stream.has_request_before(arrival_number(second_request))

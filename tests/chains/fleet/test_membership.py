@@ -2,7 +2,9 @@
 
 import json
 import threading
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -16,7 +18,9 @@ EVERYWHERE = {"clusters": ["*"]}
 
 
 def collect(system, cluster, pod):
-    return system.send("pods.collect", cluster=cluster, **{key: pod["metadata"][key] for key in ("namespace", "name")})
+    """Send the event for one pod, and return the event's id."""
+    metadata = pod["metadata"]
+    return system.send("pods.collect", cluster=cluster, namespace=metadata["namespace"], name=metadata["name"])
 
 
 def test_a_source_is_in_dry_run_until_it_says_otherwise(system, member, folder, evict):
@@ -26,7 +30,8 @@ def test_a_source_is_in_dry_run_until_it_says_otherwise(system, member, folder, 
 
     assert outcomes(system.settled(collect(system, "lab.a", pod))) == {"web": "would-delete"}
     command = system.cli("run", "-o", "json")
-    assert command.outcomes["web"] == "would-delete" and "`discover.lab.mode` is dry-run" in command.stderr
+    assert command.outcomes["web"] == "would-delete"
+    assert "`discover.lab.mode` is dry-run" in command.stderr
     assert member.admin.get(pod)
 
 
@@ -34,62 +39,79 @@ def test_a_joining_cluster_disturbs_no_other(system, member, proxy, folder, evic
     system.policy(via=proxy, discover={"lab": {"folder": "fleet", "mode": "enforce"}}, pods=EVERYWHERE)
     system.worker()
     watcher = system.watcher().watcher
-    [before], digests = wait_for(lambda: watcher.reflectors, "a watch"), system.ledger.processes.policies().keys()
+    [hubs_reflector] = wait_for(lambda: watcher.reflectors, "a watch")
+    policy_digests = system.ledger.processes.policies().keys()
     pod = evict("web")
 
     (folder / "a").write_bytes(member.kubeconfig.read_bytes())
 
     wait_for(lambda: not member.admin.get(pod), "its pod to go")
-    assert before in watcher.reflectors and system.ledger.processes.policies().keys() == digests
+    assert hubs_reflector in watcher.reflectors
+    assert system.ledger.processes.policies().keys() == policy_digests
 
 
-def test_a_failed_list_is_not_an_empty_fleet(system, member, proxy, secret, secrets, evict):
-    secret("a", value=member.inline_kubeconfig())
-    system.policy(via=proxy, discover={"capi": secrets}, pods={"clusters": ["capi.*"]})
+def test_a_failed_list_is_not_an_empty_fleet(system, member, proxy, put_secret, secrets_source, evict):
+    put_secret("a", value=member.inline_kubeconfig())
+    system.policy(via=proxy, discover={"capi": secrets_source}, pods={"clusters": ["capi.*"]})
     system.worker()
     watcher = system.watcher().watcher
     system.ledger.pauses.add("capi.a", "test", "paused")
-    held = collect(system, "capi.a", pod := evict("web"))
+    pod = evict("web")
+    held = collect(system, "capi.a", pod)
     system.settled(held)
 
     proxy.intercept = lambda _: status_reply(503)
 
     wait_for(lambda: "discover.capi: cluster default answered 503" in str(watcher.readiness()), "the failure")
-    assert "capi.a" in watcher.clusters and system.ledger.status(held).state is State.HELD
+    assert "capi.a" in watcher.clusters
+    assert system.ledger.status(held).state is State.HELD
     assert system.cli("resume", "--cluster", "capi.a").status == 0
     wait_for(lambda: not member.admin.get(pod), "its work to go on")
 
 
-def test_an_event_for_a_cluster_that_the_worker_has_not_seen_join_waits(system, member, proxy, secret, secrets, evict):
-    seeing = threading.Event()
-    proxy.intercept = lambda request: None if "watch" not in request.query or seeing.wait(60) else status_reply(503)
-    system.serve(via=proxy, discover={"capi": secrets}, pods=EVERYWHERE)
+def test_an_event_for_a_cluster_that_the_worker_has_not_seen_join_waits(
+    system, member, proxy, put_secret, secrets_source, evict
+):
+    watch_may_open = threading.Event()
+
+    def hold_back_the_watch(request):
+        if "watch" in request.query and not watch_may_open.wait(60):
+            return status_reply(503)
+        return None
+
+    proxy.intercept = hold_back_the_watch
+    system.serve(via=proxy, discover={"capi": secrets_source}, pods=EVERYWHERE)
     wait_for(lambda: any("watch" in call.query for call in proxy.calls), "the watch")
-    secret("a", value=member.inline_kubeconfig())
+    put_secret("a", value=member.inline_kubeconfig())
+    pod = evict("web")
 
-    early, wrong = (collect(system, name, pod) for pod in [evict("web")] for name in ("capi.a", "capi.typo"))
+    early = collect(system, "capi.a", pod)
+    misspelt = collect(system, "capi.typo", pod)
 
-    status = system.settled(wrong)
+    # Neither name is in the worker's snapshot, but only one is unknown to the source too.
+    status = system.settled(misspelt)
     assert (status.state, status.results[0].reason) == (State.CANCELLED, "cluster capi.typo is not in the fleet")
-    seeing.set()
+    watch_may_open.set()
     assert outcomes(system.settled(early)) == {"web": "deleted"}
 
 
 @pytest.mark.parametrize("worker_was_there", [True, False])
-def test_a_cluster_that_is_made_again_inherits_no_job(
-    system, plane, admin, member, namespace, secret, secrets, evict, worker_was_there
+def test_a_cluster_that_is_recreated_inherits_no_job(
+    system, plane, admin, member, namespace, put_secret, secrets_source, evict, worker_was_there
 ):
-    secret("a", value=plane.inline_kubeconfig())
-    system.serve(discover={"capi": secrets}, pods={"clusters": ["capi.*"]})
+    put_secret("a", value=plane.inline_kubeconfig())
+    system.serve(discover={"capi": secrets_source}, pods={"clusters": ["capi.*"]})
     system.ledger.pauses.add("capi.a", "test", "paused")
-    held = collect(system, "capi.a", old := admin.pod(namespace, "web", EVICTED))
+    old = admin.pod(namespace, "web", EVICTED)
+    held = collect(system, "capi.a", old)
     system.settled(held)
     assert system.ledger.objects.get(old["metadata"]["uid"])
     namesake = evict("web")
 
+    # The same Secret now leads to the other API server.
     if not worker_was_there:
         system.stop_workers()
-    secret("a", value=member.inline_kubeconfig())
+    put_secret("a", value=member.inline_kubeconfig())
     if not worker_was_there:
         system.worker()
 
@@ -98,33 +120,46 @@ def test_a_cluster_that_is_made_again_inherits_no_job(
     wait_for(lambda: not system.ledger.objects.counts(), "the old cluster's records to go")
     system.cli("resume")
     system.rest()
-    assert member.admin.get(namesake) and admin.get(old)
+    assert member.admin.get(namesake)
+    assert admin.get(old)
     assert outcomes(system.settled(collect(system, "capi.a", namesake))) == {"web": "deleted"}
 
 
 def test_a_process_that_still_sees_the_old_cluster_cannot_undo_the_change(ledger):
-    made_again = ledger.clusters.made_again
-    assert made_again("a", "old/ca") == made_again("a", "old/rotated") == made_again("a", "/rotated") == 0
-    since = made_again("a", "new/other")
-    assert since > 0 and made_again("a", "old/rotated") is None and made_again("a", "new/other") == since
+    def recreated_at(fingerprint):
+        return ledger.clusters.made_again("a", fingerprint)
+
+    # A fingerprint is UID/DIGEST. The UIDs decide if both fingerprints have one, and otherwise the digests do.
+    for fingerprint in ("old/ca", "old/rotated", "/rotated"):
+        assert recreated_at(fingerprint) == 0
+
+    since = recreated_at("new/other")
+
+    assert since > 0
+    assert recreated_at("old/rotated") is None
+    assert recreated_at("new/other") == since
 
 
-@pytest.mark.parametrize(("own", "theirs"), [("dry-run", "enforce"), ("enforce", "dry-run")])
-def test_one_cluster_under_two_names_has_the_stricter_mode(system, member, folder, evict, fleet, own, theirs):
+@pytest.mark.parametrize(("own_mode", "source_mode"), [("dry-run", "enforce"), ("enforce", "dry-run")])
+def test_one_cluster_under_two_names_has_the_stricter_mode(
+    system, member, folder, evict, list_clusters, own_mode, source_mode
+):
+    # Neither the URL nor the CA is the same, so only a probe can show that this is the same cluster.
     other_way = member.inline_kubeconfig()
     other_way["clusters"][0]["cluster"] = {"server": f"{member.url}//", "insecure-skip-tls-verify": True}
     (folder / "a").write_text(json.dumps(other_way))
-    clusters = {"edge": {"kubeconfig": str(member.kubeconfig), "mode": own}}
-    system.serve(clusters=clusters, discover={"lab": {"folder": "fleet", "mode": theirs}}, pods=EVERYWHERE)
+    clusters = {"edge": {"kubeconfig": str(member.kubeconfig), "mode": own_mode}}
+    system.serve(clusters=clusters, discover={"lab": {"folder": "fleet", "mode": source_mode}}, pods=EVERYWHERE)
     pod = evict("web")
 
     for name in ("edge", "lab.a"):
         assert outcomes(system.settled(collect(system, name, pod))) == {"web": "would-delete"}
-    found = {name: (each["mode"], each["reason"]) for name, each in fleet().items()}
-    assert found == {"edge": ("dry-run", "the same cluster as lab.a"), "lab.a": ("dry-run", "the same cluster as edge")}
+    modes = {name: (row["mode"], row["reason"]) for name, row in list_clusters().items()}
+    assert modes == {"edge": ("dry-run", "the same cluster as lab.a"), "lab.a": ("dry-run", "the same cluster as edge")}
     assert "the same cluster as" in system.cli("doctor").stdout
     assert "it is the same cluster as" in system.cli("explain", "pod/web", "-n", pod["metadata"]["namespace"]).stdout
-    assert system.cli("run").status == 0 and member.admin.get(pod)
+    assert system.cli("run").status == 0
+    assert member.admin.get(pod)
 
 
 def test_watchers_share_the_fleet_and_leave_named_clusters_to_the_one_that_names_them(system, member, folder):
@@ -132,32 +167,54 @@ def test_watchers_share_the_fleet_and_leave_named_clusters_to_the_one_that_names
     for name in names:
         (folder / f"{name.removeprefix('lab.')}.yaml").write_bytes(member.kubeconfig.read_bytes())
     system.policy(discover={"lab": {"folder": "fleet"}}, pods=EVERYWHERE)
-    threads = [system.watcher(), system.watcher(), system.watcher("lab.c1?")]
-    first, second, pinned = (each.watcher for each in threads)
+    first = system.watcher().watcher
+    second_thread = system.watcher()
+    second = second_thread.watcher
+    pinned = system.watcher("lab.c1?").watcher
 
-    def shared_out(*watchers):
-        return sorted(name for each in watchers for name in each.clusters) == sorted(names)
+    def cover_each_cluster_once(*watchers):
+        return sorted(name for watcher in watchers for name in watcher.clusters) == sorted(names)
 
-    wait_for(
-        lambda: shared_out(first, second, pinned) and first.clusters and second.clusters and len(pinned.clusters) == 10,
-        "shares",
-    )
+    def have_their_shares():
+        each_has_a_share = first.clusters and second.clusters and len(pinned.clusters) == 10
+        return cover_each_cluster_once(first, second, pinned) and each_has_a_share
+
+    wait_for(have_their_shares, "shares")
     assert sorted(pinned.clusters) == [f"lab.c1{number}" for number in range(10)]
-    kept = first.reflectors
-    threads[1].stop()
-    wait_for(lambda: shared_out(first, pinned), "the takeover")
-    assert set(kept) < set(first.reflectors)
+    reflectors_before = first.reflectors
+
+    second_thread.stop()
+
+    wait_for(lambda: cover_each_cluster_once(first, pinned), "the takeover")
+    assert set(reflectors_before) < set(first.reflectors)
+
+
+def connections_to(url):
+    """Return the inodes of this process's TCP sockets that are connected to the URL's port."""
+    port_suffix = f":{urlsplit(url).port:04X}"
+    open_files = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        # Another thread may close the descriptor at any moment.
+        with suppress(FileNotFoundError):
+            open_files.add(str(descriptor.readlink()))
+
+    inodes = set()
+    _heading, *rows = Path("/proc/net/tcp").read_text().splitlines()
+    for row in rows:
+        columns = row.split()
+        remote_address = columns[2]
+        inode = columns[9]
+        if remote_address.endswith(port_suffix) and f"socket:[{inode}]" in open_files:
+            inodes.add(inode)
+    return inodes
 
 
 def test_all_watches_of_a_cluster_share_one_connection(system, member):
-    def connections():
-        port = f":{int(member.url.rpartition(':')[2]):04X}"
-        ours = {str(each.readlink()) for each in Path("/proc/self/fd").iterdir() if each.exists()}
-        rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines()[1:])
-        return {row[9] for row in rows if row[2].endswith(port) and f"socket:[{row[9]}]" in ours}
-
     system.policy(via=member, pods={}, ttl={})
-    before, watcher = connections(), system.watcher().watcher
+    connections_before = connections_to(member.url)
+
+    watcher = system.watcher().watcher
     wait_for(lambda: not watcher.readiness(), "every watch to sync")
 
-    assert len(watcher.reflectors) > 20 and len(connections() - before) == 1
+    assert len(watcher.reflectors) > 20
+    assert len(connections_to(member.url) - connections_before) == 1

@@ -37,18 +37,21 @@ class Views:
         return self._states(self._http.get("/v1/clusters", headers=token("reader")).json())
 
     def page(self):
-        found = {}
-        for row in re.findall(r"<tr>(.*?)</tr>", self._http.get("/clusters").text, re.DOTALL)[1:]:
+        states = {}
+        _heading, *rows = re.findall(r"<tr>(.*?)</tr>", self._http.get("/clusters").text, re.DOTALL)
+        for row in rows:
             cells = re.findall(r"<td[^>]*>(.*?)</td>", row.replace("<small>", " "), re.DOTALL)
             name, state, _mode, notes, _actions = (html.unescape(re.sub(r"<[^>]+>", "", cell)) for cell in cells)
-            found[name.split()[0]] = state.strip().lower(), notes.strip()
-        return found
+            # The first cell has the cluster's source after its name.
+            states[name.split()[0]] = (state.strip().lower(), notes.strip())
+        return states
 
     def expect_recorded(self, expected):
-        """Waits until the API says this, and then requires the same of the console."""
+        """Wait until the API shows these states, and then require the same of the console."""
         try:
             wait_for(lambda: self.api() == expected, "the API to show the states")
         finally:
+            # After a time-out, this shows the difference.
             assert self.api() == expected
         assert self.page() == expected
 
@@ -82,7 +85,7 @@ def access(kubeconfig):
 
 
 def without_twins(states):
-    """The tests' clusters are one API server, and only a process that has probed them all says so."""
+    """Drop the remark that two names are one cluster, which only a process that has probed both can make."""
     twins = r"(; )?the same cluster as [^;]*"
     return {name: (state, re.sub(twins, "", reason).removeprefix("; ")) for name, (state, reason) in states.items()}
 
@@ -104,7 +107,7 @@ def test_a_cluster_that_refuses_has_one_state_and_cause_everywhere(system, plane
     if "watcher" in running:
         system.watcher()
 
-    asked = without_twins(views.command())
+    by_the_command = without_twins(views.command())
 
     causes = {
         "bad-token": "answered 401",
@@ -113,10 +116,12 @@ def test_a_cluster_that_refuses_has_one_state_and_cause_everywhere(system, plane
         "closed": "refused",
     }
     for name, cause in causes.items():
-        state, reason = asked[name]
-        assert state == "failing" and cause in reason and "s3cret" not in reason
-    assert asked["good"] == ("ready", "")
-    expected = asked | {"good": ("ready", "" if "watcher" in running else NOT_FOLLOWED)}
+        state, reason = by_the_command[name]
+        assert state == "failing"
+        assert cause in reason
+        assert "s3cret" not in reason
+    assert by_the_command["good"] == ("ready", "")
+    expected = by_the_command | {"good": ("ready", "" if "watcher" in running else NOT_FOLLOWED)}
     wait_for(lambda: without_twins(views.api()) == expected, "the API to agree with the command")
     assert without_twins(views.page()) == expected
 
@@ -185,14 +190,14 @@ def test_a_missing_crd_is_a_remark_on_a_ready_cluster(system, proxy, namespace, 
 
 
 @pytest.mark.parametrize(("allowed", "state"), [("/configmaps", "ready"), ("/nothing", "failing")])
-def test_of_optional_kinds_one_that_can_be_listed_is_enough(system, proxy, fleet, allowed, state):
+def test_of_optional_kinds_one_that_can_be_listed_is_enough(system, proxy, list_clusters, allowed, state):
     def refuse_other_lists(request):
         return status_reply(403) if "limit" in request.query and not request.path.endswith(allowed) else None
 
     proxy.intercept = refuse_other_lists
     system.policy(via=proxy, ttl={"includeResources": ["configmaps", "services"]})
 
-    assert fleet()["default"]["state"] == state
+    assert list_clusters()["default"]["state"] == state
 
 
 def test_a_cluster_with_nothing_to_watch_is_checked_too_and_misses_no_watcher(system, plane, proxy):
@@ -204,8 +209,8 @@ def test_a_cluster_with_nothing_to_watch_is_checked_too_and_misses_no_watcher(sy
     cluster_checks.ClusterChecker(system.ledger).check_overdue(snapshot)
 
     wait_for(lambda: len(system.ledger.cluster_health.checks()) == 3, "the checks")
-    found = {status.name: (status.state, status.reason) for status in known_clusters(system.ledger, snapshot.policy)}
-    assert found == {
+    states = {status.name: (status.state, status.reason) for status in known_clusters(system.ledger, snapshot.policy)}
+    assert states == {
         "default": ("ready", NOT_FOLLOWED),
         "hub": ("ready", ""),
         "gateway": ("failing", "cluster gateway answered 403: injected fault"),
@@ -214,10 +219,12 @@ def test_a_cluster_with_nothing_to_watch_is_checked_too_and_misses_no_watcher(sy
 
 def test_an_old_check_lapses_and_every_key_expires(system):
     system.policy(pods={})
-    health, redis = system.ledger.cluster_health, system.ledger.store.redis
+    health = system.ledger.cluster_health
+    redis = system.ledger.store.redis
     health.note_checks({"default": "it was down"})
     health.note_followed({"default": ""})
-    assert health.claim_check("default", 60) and not health.claim_check("default", 60)
+    assert health.claim_check("default", 60)
+    assert not health.claim_check("default", 60)
     assert [redis.ttl(name) > 0 for name in redis.keys("deadhead:cluster-*")] == [True] * 3
 
     system.skip(cluster_health.CHECK_COUNTS_FOR + 1)
