@@ -1,32 +1,47 @@
+"""A real PostgreSQL for the Kyma broker's database, and the stand-ins for Kyma's services."""
+
 import os
 import pwd
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
 import pytest
 
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, free_port
+from deadhead.sandbox.kyma import Broker, Provisioner
 
 PASSWORD = "p@ss/word 1"
 
-# Becomes the given user, if it is another one, and still dies with the tests.
+# This script runs a program as the given user. A change of user clears the signal that a process gets when its parent
+# dies, so the script sets that again (1 is PR_SET_PDEATHSIG), and the program still dies with the tests.
 _AS_USER = """
 import ctypes, os, signal, sys
 uid, gid = map(int, sys.argv[1:3])
 if uid != os.getuid():
-    os.setgroups([]), os.setgid(gid), os.setuid(uid)
+    os.setgroups([])
+    os.setgid(gid)
+    os.setuid(uid)
     ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 os.chdir("/")
 os.execv(sys.argv[3], sys.argv[3:])
 """
 
 
-def _installed_in(folder):
-    """The programs remember where they were installed, so a copy would not do. The download is still shared."""
+class Postgres(NamedTuple):
+    url: str
+    password: str
+
+
+def _install_programs_in(folder):
+    """Install PostgreSQL's programs under the folder, and return their directory.
+
+    The programs remember where they were installed, so a copy would not do. The download is still shared.
+    """
     downloads = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rattler", "cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RATTLER_CACHE_DIR", os.environ.get("RATTLER_CACHE_DIR", str(downloads)))
@@ -42,12 +57,18 @@ def _installed_in(folder):
 def postgres():
     """A real PostgreSQL on loopback, as its URL and password."""
     with tempfile.TemporaryDirectory(prefix="deadhead-postgres-") as name:
-        folder, port = Path(name), free_port()
+        folder = Path(name)
+        port = free_port()
         if os.getuid() == 0:  # PostgreSQL refuses to run as root, and no other user can read root's cache.
-            programs, (uid, gid) = _installed_in(folder), pwd.getpwnam("nobody")[2:4]
+            programs = _install_programs_in(folder)
+            nobody = pwd.getpwnam("nobody")
+            uid = nobody.pw_uid
+            gid = nobody.pw_gid
             os.chown(folder, uid, gid)
         else:
-            programs, uid, gid = fetch_binary("initdb").parent, os.getuid(), os.getgid()
+            programs = fetch_binary("initdb").parent
+            uid = os.getuid()
+            gid = os.getgid()
         (folder / "password").write_text(PASSWORD)
         os.chown(folder / "password", uid, gid)
 
@@ -66,7 +87,20 @@ def postgres():
                 return False
             return True
 
+        # TCP on loopback only, with no Unix socket and no fsync.
         listening = ["-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
         with Process("postgres", command("postgres", *listening), folder / "log") as server:
             server.wait_until(ready)
-            yield url, PASSWORD
+            yield Postgres(url, PASSWORD)
+
+
+@pytest.fixture
+def broker(admin):
+    with Broker(admin) as broker:
+        yield broker
+
+
+@pytest.fixture
+def provisioner(admin):
+    with Provisioner(admin) as provisioner:
+        yield provisioner

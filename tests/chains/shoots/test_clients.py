@@ -1,3 +1,6 @@
+"""The clients of the Kyma broker and the Provisioner, against scripted replies and against the stand-ins."""
+
+import math
 import re
 import socket
 import time
@@ -20,6 +23,7 @@ from deadhead.sandbox.web import CUT, Reply, WebServer
 from deadhead.schema.policy.kyma import Kyma
 
 INSTANCE = Target(id="instance-a", plan_id="plan-1", operation="op-1")
+# Each call that the clients can make, given a URL and the settings.
 CALLS = {
     "lookup": lambda url, settings: Broker(url, settings).instances(["runtime-a"], "a"),
     "deprovision": lambda url, settings: deprovision_instance(Broker(url, settings), INSTANCE),
@@ -31,6 +35,7 @@ CALLS = {
 
 @pytest.fixture(scope="module")
 def server():
+    """A web server that answers by its `script`, which each test sets."""
     with WebServer(lambda request: server.script(request)) as server:
         yield server
 
@@ -38,7 +43,7 @@ def server():
 @pytest.fixture
 def ask(server):
     def ask(call, *replies):
-        """The replies come in turn, and the last one for ever."""
+        """Make one of CALLS. The server gives the replies in turn, and then repeats the last one."""
         server.calls.clear()
         server.script = lambda _: replies[min(len(server.calls), len(replies)) - 1]
         return CALLS[call](server.url, Kyma())
@@ -55,7 +60,7 @@ def tokens(monkeypatch):
 
 @pytest.fixture
 def broker(tokens):
-    """Its operations never finish, so it needs no cluster."""
+    """The stand-in, with one instance. Its operations never finish, so it needs no cluster."""
     with stand_ins.Broker(None, tokens=tokens) as broker:
         broker.may_finish.clear()
         broker.add({"metadata": {"name": "a"}})
@@ -68,10 +73,12 @@ def client_of(broker, **settings):
 
 
 def page(ids, total):
-    return Reply(200, {"data": [{"instanceID": each} for each in ids], "totalCount": total})
+    """Make one page of the Kyma broker's list of instances."""
+    return Reply(200, {"data": [{"instanceID": instance_id} for instance_id in ids], "totalCount": total})
 
 
 def result(value):
+    """Make a successful reply of the Provisioner."""
     return Reply(200, {"data": {"result": value}})
 
 
@@ -102,15 +109,26 @@ def test_a_bad_answer_is_classed_and_never_read_as_empty(ask, server, call, repl
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_silence_a_closed_port_and_retry_after(ask, call):
-    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(Transient, match="no answer in time"):
-        CALLS[call](f"http://127.0.0.1:{mute.getsockname()[1]}", Kyma(timeout="50ms"))
+def test_a_server_that_stays_silent_is_a_transient_error(call):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        _, port = silent.getsockname()
+        with pytest.raises(Transient, match="no answer in time"):
+            CALLS[call](f"http://127.0.0.1:{port}", Kyma(timeout="50ms"))
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_closed_port_is_a_transient_error(call):
     with pytest.raises(Transient, match="connection was refused"):
         CALLS[call](f"http://127.0.0.1:{free_port()}", Kyma())
-    for header, seconds in {"7": 7, "Fri, 01 Jan 2999 00:00:00 GMT": 3600, "soon": 0}.items():
-        with pytest.raises(Transient) as failure:
-            ask(call, Reply(429, headers={"Retry-After": header}))
-        assert failure.value.retry_after == seconds
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(("header", "seconds"), [("7", 7), ("Fri, 01 Jan 2999 00:00:00 GMT", 3600), ("soon", 0)])
+def test_retry_after_is_passed_on_up_to_an_hour(ask, call, header, seconds):
+    with pytest.raises(Transient) as failure:
+        ask(call, Reply(429, headers={"Retry-After": header}))
+
+    assert failure.value.retry_after == seconds
 
 
 @pytest.mark.parametrize(
@@ -142,7 +160,7 @@ def test_silence_a_closed_port_and_retry_after(ask, call):
         ),
     ],
 )
-def test_good_answers(ask, call, reply, answer):
+def test_a_good_answer_is_understood(ask, call, reply, answer):
     assert ask(call, reply) == answer
 
 
@@ -165,79 +183,123 @@ def test_good_answers(ask, call, reply, answer):
         ("deprovisionRuntime", [result(None), result("")], Transient),
     ],
 )
-def test_refusals_and_partial_answers(ask, call, replies, failure):
+def test_a_refusal_or_a_partial_answer_is_an_error_of_the_right_class(ask, call, replies, failure):
     with pytest.raises(failure) as raised:
         ask(call, *replies)
     assert raised.type is failure
 
 
-def test_the_brokers_requests(broker):
-    for instance in ("b/../c?", "d"):
-        broker.add({"metadata": {"name": "a"}}, instance)
-    broker.page_size, client = 2, client_of(broker)
+# An instance id that would change a request's path unless it is quoted.
+AWKWARD_ID = "b/../c?"
 
-    found = client.instances(["runtime-a"], "ignored")
 
-    assert [each.id for each in found] == ["instance-a", "b/../c?", "d"]
+def test_a_lookup_reads_every_page(broker):
+    for instance_id in (AWKWARD_ID, "d"):
+        broker.add({"metadata": {"name": "a"}}, instance_id)
+    broker.page_size = 2
+
+    instances = client_of(broker).instances(["runtime-a"], "ignored")
+
+    assert [instance.id for instance in instances] == ["instance-a", AWKWARD_ID, "d"]
     assert [(call.query["page"], call.query["state"]) for call in broker.calls] == [(["1"], ["all"]), (["2"], ["all"])]
-    assert deprovision_instance(client, found[1]) == deprovision_instance(
-        client, found[1]
-    ) == "op-1" and broker.started == {"b/../c?": 1}
+
+
+def test_deprovisioning_an_instance_twice_starts_one_operation(broker):
+    broker.add({"metadata": {"name": "a"}}, AWKWARD_ID)
+    client = client_of(broker)
+    _, instance = client.instances(["runtime-a"], "ignored")
+
+    operations = [deprovision_instance(client, instance) for _ in range(2)]
+
+    assert operations == ["op-1", "op-1"]
+    assert broker.started == {AWKWARD_ID: 1}
     assert broker.calls[-1].query == {"service_id": [SERVICE_ID], "plan_id": ["plan-1"], "accepts_incomplete": ["true"]}
     assert broker.calls[-1].headers["x-broker-api-version"] == "2.14"
+
+
+def test_an_instance_without_a_plan_cannot_be_deprovisioned(broker):
     with pytest.raises(Permanent, match="no plan id"):
-        deprovision_instance(client, Target(id="d"))
+        deprovision_instance(client_of(broker), Target(id="instance-a"))
 
 
-def test_a_token_is_shared_and_renewed_when_refused_or_old(broker, tokens):
+def test_threads_share_one_token_and_renew_it_once_when_it_is_refused(broker, tokens):
     client = client_of(broker)
-    with ThreadPoolExecutor(8) as pool:
-        assert all(pool.map(lambda _: client.instances([], "a"), range(16)))
-        assert len(tokens.calls) == 1
-        tokens.expiries.clear()
-        assert all(pool.map(lambda _: client.instances([], "a"), range(16)))
-        assert len(tokens.calls) == 2
 
-    tokens.expiries["short-lived"] = float("inf")
+    def look_up_in_parallel():
+        with ThreadPoolExecutor(8) as pool:
+            assert all(pool.map(lambda _: client.instances([], "a"), range(16)))
+
+    look_up_in_parallel()
+    assert len(tokens.calls) == 1
+
+    tokens.expiries.clear()  # This revokes the token.
+    look_up_in_parallel()
+    assert len(tokens.calls) == 2
+
+
+def test_a_token_is_renewed_when_it_is_old_without_being_refused_first(broker, tokens):
+    # The token claims a short life, though the Kyma broker would accept it for ever.
+    tokens.expiries["short-lived"] = math.inf
     tokens.fail_next(Reply(200, {"access_token": "short-lived", "expires_in": 0.01}))
     client = client_of(broker)
     client.instances([], "a")
-    time.sleep(0.02)
+    time.sleep(0.02)  # The token's lifetime passes.
     broker.calls.clear()
+
     client.instances([], "a")
-    assert (len(tokens.calls), len(broker.calls)) == (4, 1)
+
+    assert len(tokens.calls) == 2
+    assert len(broker.calls) == 1
 
 
-def test_trouble_with_tokens_names_its_cause_and_no_secret(broker, tokens, monkeypatch):
-    def failure(kind):
-        with pytest.raises(kind) as raised:
-            deprovision_instance(client_of(broker), INSTANCE)
-        return str(raised.value)
+def error_of_deprovisioning(broker, error_class):
+    with pytest.raises(error_class) as raised:
+        deprovision_instance(client_of(broker), INSTANCE)
+    return str(raised.value)
 
+
+def test_trouble_at_the_token_endpoint_is_named(broker, tokens):
     tokens.fail_next(Reply(503))
-    assert failure(Transient) == "the token endpoint answered 503: no message"
-    tokens.fail_next(Reply(401, {"error": f"{tokens.secret} is wrong"}))
-    assert failure(Permanent) == "the token endpoint answered 401: [secret] is wrong"
-    tokens.intercept = lambda request: Reply(400, {"error": request.headers["authorization"]})
-    assert failure(Permanent) == "the token endpoint answered 400: Basic [secret]"
-    tokens.intercept = lambda _: None
+    assert error_of_deprovisioning(broker, Transient) == "the token endpoint answered 503: no message"
+
     tokens.fail_next(Reply(200, {"access_token": "two\nlines"}))
-    assert "lacks the expected fields" in failure(Transient)
+    assert "lacks the expected fields" in error_of_deprovisioning(broker, Transient)
+
+
+def test_a_client_secret_that_the_token_endpoint_echoes_is_withheld(broker, tokens):
+    tokens.fail_next(Reply(401, {"error": f"{tokens.secret} is wrong"}))
+    assert error_of_deprovisioning(broker, Permanent) == "the token endpoint answered 401: [secret] is wrong"
+
+    tokens.intercept = lambda request: Reply(400, {"error": request.headers["authorization"]})
+    assert error_of_deprovisioning(broker, Permanent) == "the token endpoint answered 400: Basic [secret]"
+
+
+def test_a_second_401_is_final_and_an_echoed_token_is_withheld(broker):
     broker.intercept = lambda request: Reply(401, {"description": request.headers["authorization"]})
-    assert failure(Permanent) == "the broker answered 401: Bearer [secret]" and len(broker.calls) == 2
+
+    assert error_of_deprovisioning(broker, Permanent) == "the broker answered 401: Bearer [secret]"
+    assert len(broker.calls) == 2
+
+
+def test_a_missing_client_secret_names_its_variable(broker, monkeypatch):
     monkeypatch.delenv(CLIENT_SECRET)
-    assert CLIENT_SECRET in failure(Permanent)
+
+    assert CLIENT_SECRET in error_of_deprovisioning(broker, Permanent)
 
 
 def test_secret_files_are_read_at_each_use(broker, tokens, tmp_path, monkeypatch):
     monkeypatch.delenv(CLIENT_SECRET)
-    secret, lookup = tmp_path / "secret", tmp_path / "lookup"
-    client = client_of(broker, client_secret_file=secret, lookup_token_file=lookup)
-    secret.write_text(f"\ufeff{tokens.secret}\r\n")
+    secret_file = tmp_path / "secret"
+    lookup_token_file = tmp_path / "lookup"
+    client = client_of(broker, client_secret_file=secret_file, lookup_token_file=lookup_token_file)
+    # With a byte order mark and a Windows line ending.
+    secret_file.write_text(f"\ufeff{tokens.secret}\r\n")
+
     for token in ("first", "rotated"):
-        lookup.write_text(f"{token}\n")
-        tokens.expiries = {token: float("inf")}
-        assert client.instances([], "a") and not tokens.calls
+        lookup_token_file.write_text(f"{token}\n")
+        tokens.expiries = {token: math.inf}
+        assert client.instances([], "a")
+        assert not tokens.calls, "a lookup with its own token needs no OAuth2 token"
     assert deprovision_instance(client, INSTANCE) == "op-1"
 
 
@@ -279,7 +341,7 @@ def test_our_documents_run_against_upstreams_schema_with_the_id_as_a_variable(up
     for document in (DEPROVISION, documents.OPERATION_STATUS, documents.RUNTIME_STATUS):
         assert graphql.validate(schema, graphql.parse(document)) == []
     done = {"operation": "Provision", "state": "Succeeded"}
-    fields = {
+    resolvers = {
         "runtimeStatus": lambda _, id: {"lastOperationStatus": done},
         "deprovisionRuntime": lambda _, id: f"operation on {id}",
         "runtimeOperationStatus": lambda _, id: done | {"message": id},
@@ -287,9 +349,12 @@ def test_our_documents_run_against_upstreams_schema_with_the_id_as_a_variable(up
 
     def execute(request):
         body = request.json()
-        return Reply(200, graphql.graphql_sync(schema, body["query"], fields, None, body["variables"]).formatted)
+        return Reply(200, graphql.graphql_sync(schema, body["query"], resolvers, None, body["variables"]).formatted)
 
-    server.script, client, awkward = execute, Provisioner(server.url, Kyma()), 'a") } \\ #'
+    server.script = execute
+    client = Provisioner(server.url, Kyma())
+    # This id would break a document if it were pasted into the text.
+    awkward = 'a") } \\ #'
 
     assert deprovision_runtime(client, awkward, "account-1") == f"operation on {awkward}"
     assert client.progress(awkward, "account-1") == OperationStatus(Phase.SUCCEEDED, awkward)

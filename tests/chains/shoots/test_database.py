@@ -1,3 +1,5 @@
+"""Looking instances up in the Kyma broker's database, on a real PostgreSQL with the tables of 2023 and of today."""
+
 import time
 
 import psycopg
@@ -34,20 +36,21 @@ INSERT INTO operations VALUES
 
 @pytest.fixture
 def sql(postgres):
-    with psycopg.connect(postgres[0], password=postgres[1], autocommit=True) as connection:
+    """Runs SQL in a database that starts empty."""
+    with psycopg.connect(postgres.url, password=postgres.password, autocommit=True) as connection:
         connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         yield connection.execute
 
 
 @pytest.fixture
 def password_file(postgres, tmp_path):
-    (tmp_path / "password").write_text(f"{postgres[1]}\r\n")
+    (tmp_path / "password").write_text(f"{postgres.password}\r\n")
     return tmp_path / "password"
 
 
 @pytest.fixture
 def settings(postgres, password_file):
-    return Kyma(broker_url="http://keb", database_url=postgres[0], database_password_file=password_file)
+    return Kyma(broker_url="http://keb", database_url=postgres.url, database_password_file=password_file)
 
 
 @pytest.fixture
@@ -56,7 +59,7 @@ def database(settings):
 
 
 @pytest.mark.parametrize(
-    ("tables", "ids", "name", "found"),
+    ("tables", "ids", "name", "expected"),
     [
         (OF_2023, ["runtime-twins"], "twins", ["a", "b"]),
         (OF_2023, [], "named", []),
@@ -68,10 +71,10 @@ def database(settings):
     ],
     ids=lambda value: {OF_2023: "2023", OF_TODAY: "today"}.get(str(value), str(value)),
 )
-def test_lookup(sql, database, tables, ids, name, found):
+def test_instances_are_found_by_runtime_id_or_else_by_exact_name(sql, database, tables, ids, name, expected):
     sql(tables)
 
-    assert [each.id for each in database.instances(ids, name)] == found
+    assert [instance.id for instance in database.instances(ids, name)] == expected
 
 
 def test_a_row_has_all_that_the_broker_needs(sql, database):
@@ -82,21 +85,33 @@ def test_a_row_has_all_that_the_broker_needs(sql, database):
     ]
 
 
-def test_a_failed_lookup_is_an_error_that_holds_no_password(sql, settings, database, password_file):
+def test_a_missing_table_is_a_permanent_error(sql, database):
     with pytest.raises(Permanent, match='"instances" does not exist'):
         database.instances([], "named")
+
+
+def test_a_lookup_that_waits_for_a_lock_times_out(sql, settings):
     sql(OF_TODAY)
+    impatient = Database(settings.database_url, settings.model_copy(update={"timeout": 2}))
     sql("BEGIN; LOCK instances")
+
     with pytest.raises(Transient, match="statement timeout"):
-        Database(settings.database_url, settings.model_copy(update={"timeout": 2})).instances([], "named")
+        impatient.instances([], "named")
+
     sql("ROLLBACK")
+
+
+def test_a_wrong_password_is_an_error_that_does_not_quote_it(database, password_file):
     password_file.write_text("a-wrong-one")
+
     with pytest.raises(Transient, match="password authentication failed") as failure:
         database.instances([], "named")
+
     assert "a-wrong-one" not in str(failure.value)
 
 
 def test_the_transaction_is_read_only(sql, database):
+    # Reading this view advances a sequence, which is a write.
     sql("CREATE SEQUENCE reads")
     sql("CREATE VIEW instances AS SELECT nextval('reads')::text instance_id, 'r' runtime_id, 'p' service_plan_id")
 
@@ -106,13 +121,18 @@ def test_the_transaction_is_read_only(sql, database):
 
 def test_a_shoot_is_routed_by_the_database_alone(sql, postgres, plane, admin, namespace, monkeypatch):
     sql(OF_TODAY)
-    monkeypatch.setenv("PGPASSWORD", postgres[1])
-    kyma = {"brokerUrl": f"http://127.0.0.1:{free_port()}", "databaseUrl": postgres[0]}
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    # Nothing listens at the Kyma broker's URL.
+    kyma = {"brokerUrl": f"http://127.0.0.1:{free_port()}", "databaseUrl": postgres.url}
     shoots = {"namespaces": [namespace], "maxAge": "1h", "kyma": kyma}
     clusters = {"default": {"kubeconfig": str(plane.kubeconfig)}}
     policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
-    route = Router(Snapshot.of(policy), time.time()).route
+    router = Router(Snapshot.of(policy), time.time())
 
-    assert [each.id for each in route(plant_kyma_shoot(admin, namespace, "twins")).targets] == ["a", "b"]
-    assert [each.id for each in route(plant_shoot(admin, namespace, "named")).targets] == ["d"]
-    assert route(plant_kyma_shoot(admin, namespace, "empty", annotations={PROVISIONER_ID: ""})).rule == "kyma.no-route"
+    by_id = router.route(plant_kyma_shoot(admin, namespace, "twins"))
+    by_name = router.route(plant_shoot(admin, namespace, "named"))
+    with_empty_id = router.route(plant_kyma_shoot(admin, namespace, "empty", annotations={PROVISIONER_ID: ""}))
+
+    assert [target.id for target in by_id.targets] == ["a", "b"]
+    assert [target.id for target in by_name.targets] == ["d"]
+    assert with_empty_id.rule == "kyma.no-route"

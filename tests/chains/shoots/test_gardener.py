@@ -1,11 +1,10 @@
 """What Gardener's real API server was seen to do, against the sandbox's admission rules for it."""
 
-import time
-
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import format_time
+from deadhead.base.times import HOUR, format_time, parse_time
+from deadhead.features.shoots.gardener import RECHECK
 from deadhead.features.shoots.stages import WOKEN_AT, hibernated
 from deadhead.kube.objects import Resource, annotations
 from deadhead.ledger.queue.job import State
@@ -15,7 +14,14 @@ from deadhead.sandbox.web import Reply
 from tests.environments import Env
 
 MIGRATING = {"lastOperation": {"type": "Migrate", "state": "Succeeded"}}
+RESTORING = {"lastOperation": {"type": "Restore", "state": "Processing"}}
 MIGRATED = {"lastOperation": {"type": "Restore", "state": "Succeeded"}}
+ROTATING_A_KEY = {"credentials": {"rotation": {"etcdEncryptionKey": {"phase": "Preparing"}}}}
+KEY_ROTATED = {"credentials": {"rotation": {"etcdEncryptionKey": {"phase": "Prepared"}}}}
+
+# A stage of one hour starts at the next whole second.
+PAST_A_STAGE = HOUR + 2
+PAST_THE_RECHECK = RECHECK + 1
 
 
 @pytest.fixture
@@ -25,25 +31,35 @@ def shoot(admin, namespace):
 
 @pytest.fixture
 def serve(system, namespace):
-    return lambda **more: system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms", "hibernateFor": "1h"} | more)
+    """Starts a worker under which every shoot is stale, and hibernates for an hour before it goes."""
+
+    def serve(**settings):
+        return system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms", "hibernateFor": "1h"} | settings)
+
+    return serve
 
 
 @pytest.fixture
 def retire(system, namespace):
-    def retire():
-        status = system.do("shoot.retire", namespace=namespace, name="dev-1")
-        return status, status.results[0].reason
+    """Sends the event for the shoot dev-1, and returns its settled status."""
+    return lambda: system.do("shoot.retire", namespace=namespace, name="dev-1")
 
-    return retire
+
+def reason_of(status):
+    return status.results[0].reason
 
 
 @pytest.mark.parametrize("possible", ["False", "Unknown", "Progressing"])
 def test_a_shoot_that_cannot_be_hibernated_passes_that_stage_awake(system, admin, shoot, serve, retire, possible):
     admin.set_status(shoot, {"constraints": [{"type": "HibernationPossible", "status": possible}]})
     serve()
+
+    # The second pass must not take the shoot for one that its owner has woken.
     for _ in range(2):
-        assert "left awake" in retire()[1] and not hibernated(admin.get(shoot))
-    system.skip(3602)
+        assert "left awake" in reason_of(retire())
+        assert not hibernated(admin.get(shoot))
+
+    system.skip(PAST_A_STAGE)
     wait_for(lambda: not admin.get(shoot), "the deletion")
 
 
@@ -68,7 +84,8 @@ def test_a_404_for_managed_seeds_that_are_installed_is_no_proof_of_none(system, 
 
     [result] = system.do("shoot.retire", namespace="garden", name=namespace).results
 
-    assert "answered 404" in result.reason and admin.get(seed) == seed
+    assert "answered 404" in result.reason
+    assert admin.get(seed) == seed
 
 
 def test_a_final_refusal_takes_back_every_stage_until_a_person_asks_again(
@@ -76,104 +93,131 @@ def test_a_final_refusal_takes_back_every_stage_until_a_person_asks_again(
 ):
     admin.annotate(shoot, {REFUSAL: "still needed"})
     serve(warnFor="1h")
-    for _ in range(2):
-        job = retire()[0].job
-        system.skip(3602)
+    for _stage in ("warn", "hibernate"):
+        job = retire().job
+        system.skip(PAST_A_STAGE)
     wait_for(lambda: system.ledger.jobs.get(job).state is State.PARKED, "the refusal")
 
     swept = system.do("shoot.retire", namespace=namespace)
 
-    assert "still needed" in swept.results[0].reason and system.ledger.jobs.get(job).state is State.PARKED
-    assert not hibernated(admin.get(shoot)) and list(annotations(admin.get(shoot))) == [REFUSAL]
+    assert "still needed" in reason_of(swept)
+    assert system.ledger.jobs.get(job).state is State.PARKED
+    assert not hibernated(admin.get(shoot))
+    assert list(annotations(admin.get(shoot))) == [REFUSAL]
+
     system.cli("retry", job)
     wait_for(lambda: len(annotations(admin.get(shoot))) > 1, "a new warning")
 
 
 @pytest.mark.parametrize(
     ("busy", "free", "stages"),
-    [
-        (MIGRATING, MIGRATED, {"hibernateFor": "0s"}),
-        ({"lastOperation": {"type": "Restore", "state": "Processing"}}, MIGRATED, {}),
-        (*({"credentials": {"rotation": {"etcdEncryptionKey": {"phase": p}}}} for p in ("Preparing", "Prepared")), {}),
-    ],
+    [(MIGRATING, MIGRATED, {"hibernateFor": "0s"}), (RESTORING, MIGRATED, {}), (ROTATING_A_KEY, KEY_ROTATED, {})],
 )
 def test_a_busy_shoot_is_tried_again_when_that_ends(system, admin, shoot, serve, retire, busy, free, stages):
     untouched = admin.set_status(shoot, busy)
     serve(**stages)
-    status, reason = retire()
-    assert status.state is State.SLEEPING and "waits for" in reason and admin.get(shoot) == untouched
-    assert system.cli("plan", "-o", "json").json["results"][0]["reason"] == reason
+    status = retire()
+    assert status.state is State.SLEEPING
+    assert "waits for" in reason_of(status)
+    assert admin.get(shoot) == untouched
+    assert system.cli("plan", "-o", "json").json["results"][0]["reason"] == reason_of(status)
 
     admin.set_status(shoot, free)
-    system.skip(61)
+    system.skip(PAST_THE_RECHECK)
 
-    wait_for(lambda: not (now := admin.get(shoot)) or hibernated(now), "the next step")
+    def is_deleted_or_hibernated():
+        current = admin.get(shoot)
+        return not current or hibernated(current)
+
+    wait_for(is_deleted_or_hibernated, "the next step")
 
 
-@pytest.mark.parametrize("by", ["cancel", "annotation"])
-def test_a_shoot_that_cannot_be_woken_yet_is_said_to_sleep_and_woken_later(system, admin, shoot, serve, retire, by):
+@pytest.mark.parametrize("spared_by", ["cancel", "annotation"])
+def test_a_shoot_that_cannot_be_woken_yet_is_said_to_sleep_and_woken_later(
+    system, admin, shoot, serve, retire, spared_by
+):
     serve()
-    job = retire()[0].job
+    job = retire().job
     admin.set_status(shoot, MIGRATING)
-    if by == "annotation":
+    if spared_by == "cancel":
+        message = system.cli("cancel", job).stdout
+    else:
         admin.annotate(shoot, {KEEP: "true"})
-    told = system.cli("cancel", job).stdout if by == "cancel" else retire()[1]
-    assert "still hibernated: it waits for its migration" in told and hibernated(admin.get(shoot))
+        message = reason_of(retire())
+    assert "still hibernated: it waits for its migration" in message
+    assert hibernated(admin.get(shoot))
 
     admin.set_status(shoot, MIGRATED)
-    system.skip(61)
+    system.skip(PAST_THE_RECHECK)
 
     wait_for(lambda: not hibernated(admin.get(shoot)), "it to be woken")
 
 
 @pytest.mark.parametrize(
-    ("ignored", "fired_ago", "goes_on"), [(False, 0, False), (True, 0, True), (True, 600, False), (True, None, False)]
+    ("ignores_schedules", "schedule_fired_ago", "retirement_goes_on"),
+    [(False, 0, False), (True, 0, True), (True, 600, False), (True, None, False)],
 )
 def test_a_schedules_waking_can_be_ignored_and_a_persons_never(
-    admin, shoot, serve, retire, ignored, fired_ago, goes_on
+    admin, shoot, serve, retire, ignores_schedules, schedule_fired_ago, retirement_goes_on
 ):
-    serve(ignoreScheduledWakeUps=ignored)
-    _, before = retire()
-    admin.patch(shoot, {"spec": {"hibernation": {"enabled": False}}})
-    if fired_ago is not None:
-        admin.set_status(shoot, {"lastHibernationTriggerTime": format_time(time.time() - fired_ago)})
+    serve(ignoreScheduledWakeUps=ignores_schedules)
+    _, _, announced_time = reason_of(retire()).partition("to be deleted at ")
+    assert announced_time
+    woken = admin.patch(shoot, {"spec": {"hibernation": {"enabled": False}}})
+    if schedule_fired_ago is not None:
+        # The firing is dated by the API server's own record of the waking, which a slow machine cannot delay.
+        woken_at = max(parse_time(entry["time"]) for entry in woken["metadata"]["managedFields"])
+        admin.set_status(shoot, {"lastHibernationTriggerTime": format_time(woken_at - schedule_fired_ago)})
 
-    _, after = retire()
+    reason = reason_of(retire())
 
-    assert hibernated(admin.get(shoot)) == goes_on == (WOKEN_AT not in annotations(admin.get(shoot)))
-    assert (after[-20:] == before[-20:]) == goes_on
+    assert hibernated(admin.get(shoot)) == retirement_goes_on
+    assert (WOKEN_AT not in annotations(admin.get(shoot))) == retirement_goes_on
+    assert reason.endswith(announced_time) == retirement_goes_on
 
 
-def test_an_outage_is_called_one(system, admin, namespace, shoot, serve):
+def test_an_outage_of_gardeners_api_is_not_taken_for_a_missing_shoot_or_kind(system, admin, namespace, shoot, serve):
     serve()
+
     with outage(admin):
-        explained, examined = system.cli("explain", "shoot/dev-1", "-n", namespace), system.cli("doctor")
-    for ran in (explained, examined):
-        said = ran.stdout + ran.stderr
-        assert ran.status == 1 and "unavailable" in said and "does not exist" not in said and "CRD" not in said
+        commands = [system.cli("explain", "shoot/dev-1", "-n", namespace), system.cli("doctor")]
+
+    for command in commands:
+        output = command.stdout + command.stderr
+        assert command.status == 1
+        assert "unavailable" in output
+        assert "does not exist" not in output
+        assert "CRD" not in output
 
 
-@pytest.mark.parametrize(("notify", "passes"), [({}, False), ({"notify": {"events": False}}, True)])
-def test_doctor_fails_if_a_project_members_warnings_cannot_arrive(system, admin, plane, namespace, notify, passes):
+@pytest.mark.parametrize(("notify", "complains"), [({}, True), ({"notify": {"events": False}}, False)])
+def test_doctor_fails_if_a_project_members_warnings_cannot_arrive(system, admin, plane, namespace, notify, complains):
     add_project_member(admin, namespace, "guest")
-    member = {"default": {"kubeconfig": str(plane.kubeconfig_for("guest"))}}
-    system.serve(clusters=member, shoots={"namespaces": [namespace], "maxAge": "1d", "warnFor": "1h"}, **notify)
-    said = " ".join(system.cli("doctor").stdout.split())
-    assert ("create events" not in said) == passes == ("notify.webhookUrlFile" not in said)
+    as_member = {"default": {"kubeconfig": str(plane.kubeconfig_for("guest"))}}
+    system.serve(clusters=as_member, shoots={"namespaces": [namespace], "maxAge": "1d", "warnFor": "1h"}, **notify)
+
+    # The lines are joined, since `doctor` wraps them.
+    output = " ".join(system.cli("doctor").stdout.split())
+
+    assert ("create events" in output) == complains
+    assert ("notify.webhookUrlFile" in output) == complains
 
 
 @pytest.mark.parametrize("kind", ["InternalSecret", "ShootState"])
 def test_gardeners_secrets_are_neither_shown_nor_saved(system, admin, namespace, kind):
-    admin.define(resource := Resource("core.gardener.cloud/v1beta1", kind, f"{kind.lower()}s"))
-    env, marks = Env(system, admin, namespace), {"annotations": {JANITOR_EXPIRES: "2020-01-01"}}
-    secret = env(
-        kind, "ca-client", api=resource.api_version, metadata=marks, data={"a": "hunter2"}, spec={"a": "hunter2"}
-    )
+    resource = Resource("core.gardener.cloud/v1beta1", kind, f"{kind.lower()}s")
+    admin.define(resource)
+    env = Env(system, admin, namespace)
+    expired = {"annotations": {JANITOR_EXPIRES: "2020-01-01"}}
+    values = {"a": "hunter2"}
+    secret = env(kind, "ca-client", api=resource.api_version, metadata=expired, data=values, spec=values)
     system.serve(environments={}, ttl={"includeResources": [resource.plural]}, protect={"allowKinds": ["Secret"]})
 
     plan = env.apply([secret], dry_run=True)
     env.apply([secret])
-    [gone] = system.do("object.expire", namespace=namespace).results
+    [deletion] = system.do("object.expire", namespace=namespace).results
 
-    assert "***" in str(plan.details) and "hunter2" not in str(plan.details)
-    assert gone.outcome == "deleted" and not system.ledger.blobs.backups.get(gone.uid)
+    assert "***" in str(plan.details)
+    assert "hunter2" not in str(plan.details)
+    assert deletion.outcome == "deleted"
+    assert not system.ledger.blobs.backups.get(deletion.uid)

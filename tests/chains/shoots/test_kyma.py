@@ -1,8 +1,11 @@
+"""`shoot.retire` through Kyma's stand-ins: each route, its failures, and what holds or stops it half-way."""
+
 from types import SimpleNamespace
 
 import pytest
 
 from deadhead.base.processes import wait_for
+from deadhead.base.times import HOUR
 from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
 from deadhead.features.shoots.rules import CONFIRMATION
@@ -13,9 +16,7 @@ from deadhead.operations import plan as planning
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
 from deadhead.sandbox.kyma import (
-    Broker,
     InfrastructureManager,
-    Provisioner,
     TokenEndpoint,
     graphql_error,
     plant_kyma_shoot,
@@ -25,19 +26,10 @@ from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
 from tests.holds import lift_pauses
 
-QUICK = {step: {"attempts": 3, "backoff": "50ms"} for step in ("shoot.route", "shoot.deprovision", "shoot.poll")}
-
-
-@pytest.fixture
-def broker(admin):
-    with Broker(admin) as broker:
-        yield broker
-
-
-@pytest.fixture
-def provisioner(admin):
-    with Provisioner(admin) as provisioner:
-        yield provisioner
+ATTEMPTS = 3
+QUICK_RETRIES = {
+    step: {"attempts": ATTEMPTS, "backoff": "50ms"} for step in ("shoot.route", "shoot.deprovision", "shoot.poll")
+}
 
 
 @pytest.fixture
@@ -48,6 +40,8 @@ def manager(admin, namespace):
 
 @pytest.fixture
 def configure(system, plane, namespace, broker, provisioner, manager):
+    """Writes a policy with all three routes, under which every shoot in the test's namespace is stale."""
+
     def configure(kyma=None, sections=None, **settings):
         routes = {
             "brokerUrl": broker.url,
@@ -56,17 +50,19 @@ def configure(system, plane, namespace, broker, provisioner, manager):
             "runtimesNamespace": namespace,
         }
         shoots = {"namespaces": [namespace], "maxAge": "1ms", "kyma": routes | (kyma or {}), **settings}
-        system.policy(via=plane, shoots=shoots, **({"retries": QUICK} | (sections or {})))
+        system.policy(via=plane, shoots=shoots, **({"retries": QUICK_RETRIES} | (sections or {})))
 
     return configure
 
 
 @pytest.fixture
 def plant(admin, namespace):
+    """Plants a shoot with the runtime id `runtime-NAME` and an account."""
     return lambda name, **metadata: plant_kyma_shoot(admin, namespace, name, **metadata)
 
 
-def planned_for(system):
+def make_plan(system):
+    """Return the plan in the shape of an event's status."""
     results, errors = planning.plan(Snapshot.of(load_policy(system.policy_file)))
     assert not errors
     return SimpleNamespace(results=results)
@@ -76,7 +72,17 @@ def reasons(status):
     return {result.name: result.reason for result in status.results}
 
 
+def routes(status):
+    return {name: reason.partition("; through")[2] for name, reason in reasons(status).items()}
+
+
+def garden_and_control_plane(plane):
+    """Return the policy's `clusters`, in which the one API server is also Kyma's control plane `kcp`."""
+    return {name: {"kubeconfig": str(plane.kubeconfig)} for name in ("default", "kcp")}
+
+
 def deletions(broker):
+    """Return the ids of the instances that the Kyma broker was asked to deprovision."""
     return [call.path.rpartition("/")[2] for call in broker.calls if call.method == "DELETE"]
 
 
@@ -88,8 +94,10 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
     broker.add(plant("no-account", labels={}))
     broker.add(plant_shoot(admin, namespace, "by-name"))
     broker.add(plant("owned", labels={"owner.do-not-delete": "true"}))
+    # A suspended instance has an empty runtime id, which must not match the shoot "empty-id".
     broker.add({"metadata": {"name": "suspended"}}, runtimeID="")
-    manager.add(plant("by-runtime", mark=MANAGER_ID)["metadata"]["name"])
+    plant("by-runtime", mark=MANAGER_ID)
+    manager.add("by-runtime")
     manager.add("some-other-shoot")
     provisioner.add(plant("by-provisioner"))
     plant_shoot(admin, namespace, "direct")
@@ -106,11 +114,14 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
         configure({"tokenUrl": tokens.url, "clientId": tokens.client_id})
         worker = system.worker()
 
-        plan, dry_run = planned_for(system), system.do("shoot.retire", dryRun=True)
+        # Neither a plan nor a dry run asks the Provisioner, so they cannot know that it does not know a runtime.
+        plan = make_plan(system)
+        dry_run = system.do("shoot.retire", dryRun=True)
         assert outcomes(plan) == outcomes(dry_run) == dict.fromkeys([*going, "unknown"], "would-delete") | staying
-        planned = {name: reason.partition("; through")[2] for name, reason in reasons(plan).items()}
-        assert planned == {name: reason.partition("; through")[2] for name, reason in reasons(dry_run).items()}
-        assert not (plane.writes(namespace) or deletions(broker) or provisioner.calls)
+        assert routes(plan) == routes(dry_run)
+        assert not plane.writes(namespace)
+        assert not deletions(broker)
+        assert not provisioner.calls
 
         status = system.do("shoot.retire")
 
@@ -128,8 +139,9 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
     ]
     assert admin.names(SHOOT, namespace) == ["empty-id", "no-route", "owned", "unknown"]
     assert admin.names(RUNTIME, namespace) == ["runtime-some-other-shoot"]
-    assert system.ledger.limits.spent("shoots", 3600) == len(going)
+    assert system.ledger.limits.spent("shoots", HOUR) == len(going)
     assert len(tokens.calls) == 1, "a process shares one token"
+
     redis = system.ledger.store.redis
     stored = [redis.get(key) for key in redis.scan_iter(_type="string")]
     visible = f"{worker.output()} {plan} {status} {system.audit()} {stored}"
@@ -139,18 +151,23 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
 def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     system, plane, admin, namespace, broker, provisioner, configure, plant
 ):
+    # The Provisioner knows these shoots too, so it would show if one fell back from the Kyma broker.
     for name in ("no-lookup", "down", "blocked", "flaky", "fails", "gone-already"):
-        broker.add(shoot := plant(name))
+        shoot = plant(name)
+        broker.add(shoot)
         provisioner.add(shoot)
     for name in ("refused", "broken"):
         provisioner.add(plant(name))
     plant_shoot(admin, namespace, "unmarked")
     plant_shoot(admin, namespace, "direct")
-    broker.add(twins := plant("twins"), "blocked-twin")
+    twins = plant("twins")
+    broker.add(twins, "blocked-twin")
     broker.add(twins)
-    broker.fail_next(Reply(500, {"error": "no database"}), "runtime_id=runtime-no-lookup", times=4)
-    broker.fail_next(Reply(200, b"<html>"), "shoot=unmarked", times=4)
-    broker.fail_next(Reply(503), "instance-down", times=3)
+
+    # Each fault lasts for the first sweep only. A lookup fails once more, for the plan.
+    broker.fail_next(Reply(500, {"error": "no database"}), "runtime_id=runtime-no-lookup", times=ATTEMPTS + 1)
+    broker.fail_next(Reply(200, b"<html>"), "shoot=unmarked", times=ATTEMPTS + 1)
+    broker.fail_next(Reply(503), "instance-down", times=ATTEMPTS)
     for instance in ("instance-blocked", "blocked-twin"):
         broker.fail_next(Reply(400, {"description": "the plan is blocked"}), instance)
     broker.fail_next(Reply(429), "instance-flaky?")
@@ -161,8 +178,8 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     provisioner.failing["runtime-broken"] = "no credentials"
     configure(sections={"budget": {"shoots": 20}})
     system.worker()
-    plan = outcomes(planned_for(system))
-    assert [name for name in plan if plan[name] == "failed"] == ["no-lookup", "unmarked"]
+    planned = outcomes(make_plan(system))
+    assert [name for name, outcome in planned.items() if outcome == "failed"] == ["no-lookup", "unmarked"]
 
     status = system.do("shoot.retire")
 
@@ -180,12 +197,14 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
         "direct": ("deleted", "old"),
     }
     assert outcomes(status) == {name: outcome for name, (outcome, _) in expected.items()}
-    assert not {name: reason for name, reason in reasons(status).items() if expected[name][1] not in reason}
+    for name, (_, words) in expected.items():
+        assert words in reasons(status)[name], name
     assert deletions(broker).count("instance-blocked") == 1
     assert broker.started == {"instance-flaky": 1, "instance-fails": 1, "instance-twins": 1}
     assert provisioner.started == {"runtime-broken": 1}
     assert {name for _, _, name, _ in plane.writes(namespace)} == {"direct"}
 
+    # The next sweep asks again for just what has failed.
     second = outcomes(system.do("shoot.retire"))
 
     assert second == dict.fromkeys(expected.keys() - {"flaky", "direct"}, "deleted")
@@ -193,11 +212,18 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     assert provisioner.started == {"runtime-broken": 2, "runtime-refused": 1}
 
 
-@pytest.mark.parametrize(
-    "rules", [{}, {"rules": [{"name": "kept", "when": "object.spec.purpose == 'x'", "keep": True}]}]
+@pytest.fixture(
+    params=[{}, {"rules": [{"name": "kept", "when": "object.spec.purpose == 'x'", "keep": True}]}],
+    ids=["no rules", "a rule that reads the spec, which a vanished shoot no longer has"],
 )
-def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, broker, configure, plant, rules):
-    def interrupted(name):
+def pause_between_two_instances(request, system, admin, broker, configure, plant):
+    """Gives a shoot the instances NAME-1 and NAME-2, and sweeps. A pause follows the first, which takes the shoot."""
+
+    def pause_at_the_first_instance(call):
+        if "-1?" in call.target:
+            system.ledger.pauses.add(None, "test", "paused")
+
+    def interrupt(name):
         shoot = admin.patch(plant(name), {"spec": {"purpose": "evaluation"}})
         broker.add(shoot, f"{name}-1")
         broker.add(shoot, f"{name}-2")
@@ -206,71 +232,104 @@ def test_a_pause_between_two_instances_loses_neither(system, admin, namespace, b
         assert (broker.started[f"{name}-1"], broker.started[f"{name}-2"]) == (1, 0)
         return shoot
 
-    def pause_at_the_first(request):
-        if "-1?" in request.target:
-            system.ledger.pauses.add(None, "test", "paused")
-
-    broker.page_size, broker.intercept = 1, pause_at_the_first
-    configure(**rules)
+    broker.page_size = 1
+    broker.intercept = pause_at_the_first_instance
+    configure(**request.param)
     system.worker()
+    return interrupt
 
-    interrupted("twins")
+
+def test_a_pause_between_two_instances_loses_neither(system, broker, pause_between_two_instances):
+    pause_between_two_instances("twins")
+
     lift_pauses(system.ledger)
+
     assert outcomes(system.do("shoot.retire")) == {"twins": "deleted"}
-    assert deletions(broker) == ["twins-1", "twins-2"] and system.ledger.limits.spent("shoots", 3600) == 1
-
-    uid, newcomer = interrupted("reborn")["metadata"]["uid"], plant("reborn", labels={"owner.do-not-delete": "true"})
-    lift_pauses(system.ledger)
-    [result] = system.do("shoot.retire", namespace=namespace, name="reborn", uid=uid).results
-    assert result.outcome == "replaced" and "instance reborn-2: not deprovisioned" in result.reason
-    assert outcomes(system.do("shoot.retire")) == {"reborn": "kept"}
-    assert not broker.started["reborn-2"] and admin.get(newcomer) == newcomer
+    assert deletions(broker) == ["twins-1", "twins-2"]
+    assert system.ledger.limits.spent("shoots", HOUR) == 1
 
 
-def test_late_changes_are_respected_an_overrun_is_stuck_and_a_lost_answer_counts(
-    system, plane, admin, namespace, broker, configure, plant
+def test_the_second_instance_stays_if_another_shoot_has_taken_the_name(
+    system, admin, namespace, broker, plant, pause_between_two_instances
 ):
-    broker.add(protected := plant("protected"))
-    broker.add(replaced := plant("replaced"))
-    broker.add(leaving := plant("leaving", finalizers=["gardener"]))
+    vanished = pause_between_two_instances("reborn")
+    newcomer = plant("reborn", labels={"owner.do-not-delete": "true"})
+
+    lift_pauses(system.ledger)
+
+    [result] = system.do("shoot.retire", namespace=namespace, name="reborn", uid=vanished["metadata"]["uid"]).results
+    assert result.outcome == "replaced"
+    assert "instance reborn-2: not deprovisioned" in result.reason
+    assert outcomes(system.do("shoot.retire")) == {"reborn": "kept"}
+    assert not broker.started["reborn-2"]
+    assert admin.get(newcomer) == newcomer
+
+
+def test_a_change_to_a_shoot_during_its_lookup_is_respected(system, plane, admin, namespace, broker, configure, plant):
+    protected = plant("protected")
+    replaced = plant("replaced")
+    leaving = plant("leaving", finalizers=["gardener"])
+    for shoot in (protected, replaced, leaving):
+        broker.add(shoot)
     adopted = plant_shoot(admin, namespace, "adopted")
-    meanwhile = {
+
+    def recreate():
+        remove_shoot(admin, replaced)
+        plant("replaced")
+
+    # Each change happens once, when its runtime id or name is looked up.
+    changes = {
         "runtime-protected": lambda: admin.annotate(protected, {KEEP: "true"}),
-        "runtime-replaced": lambda: (remove_shoot(admin, replaced), plant("replaced")),
+        "runtime-replaced": recreate,
         "runtime-leaving": lambda: remove_shoot(admin, leaving),
         "adopted": lambda: admin.annotate(adopted, {MANAGER_ID: "runtime-adopted"}),
     }
 
-    def intercept(request):
-        [wanted] = request.query.get("runtime_id") or request.query["shoot"]
-        meanwhile.pop(wanted, lambda: None)()
+    def change_the_shoot(request):
+        [looked_up] = request.query.get("runtime_id") or request.query["shoot"]
+        if change := changes.pop(looked_up, None):
+            change()
 
-    broker.intercept = intercept
+    broker.intercept = change_the_shoot
     configure(stuckAfter="1s")
     system.worker()
 
-    found = outcomes(system.do("shoot.retire"))
+    status = system.do("shoot.retire")
 
-    assert found == {"protected": "kept", "replaced": "replaced", "leaving": "stuck", "adopted": "kept"}
+    assert outcomes(status) == {"protected": "kept", "replaced": "replaced", "leaving": "stuck", "adopted": "kept"}
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="leaving")) == {"leaving": "stuck"}
-    assert not deletions(broker) and not plane.writes(namespace)
+    assert not deletions(broker)
+    assert not plane.writes(namespace)
 
+
+def test_an_operation_that_overruns_is_stuck_and_is_not_started_again(system, namespace, broker, configure, plant):
     broker.add(plant("slow"))
-    broker.add(lost := plant("lost"))
     broker.may_finish.clear()
-    broker.intercept = lambda _: None
-    [stuck] = system.do("shoot.retire", namespace=namespace, name="slow").results
-    assert stuck.outcome == "stuck" and "operation op-1 running: removing the cluster" in stuck.reason
+    configure(stuckAfter="1s")
+    system.worker()
+
+    [result] = system.do("shoot.retire", namespace=namespace, name="slow").results
+
+    assert result.outcome == "stuck"
+    assert "operation op-1 running: removing the cluster" in result.reason
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="slow", dryRun=True)) == {"slow": "stuck"}
     assert deletions(broker) == ["instance-slow"]
 
-    def finish_without_a_word(request):
+
+def test_a_deprovisioning_whose_answer_is_lost_counts_as_a_deletion(system, admin, namespace, broker, configure, plant):
+    shoot = plant("lost")
+    broker.add(shoot)
+
+    def finish_without_an_answer(request):
         if request.method == "DELETE" and broker.instances.pop("instance-lost", None):
-            remove_shoot(admin, lost)
+            remove_shoot(admin, shoot)
             return CUT
         return None
 
-    broker.intercept = finish_without_a_word
+    broker.intercept = finish_without_an_answer
+    configure()
+    system.worker()
+
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="lost")) == {"lost": "deleted"}
 
 
@@ -285,16 +344,15 @@ def test_approval_and_stages_come_before_every_route(
     system.worker()
 
     assert outcomes(system.do("shoot.retire")) == dict.fromkeys(shoots, "held")
-    assert not (system.audit() or provisioner.calls)
-    asked = [
-        entry["name"] for entry in system.cli("objects", "--state=awaiting-approval", "-o", "json").json["objects"]
-    ]
-    assert system.cli("approve", *asked).status == 0
+    assert not system.audit()
+    assert not provisioner.calls
+    awaiting = system.cli("objects", "--state=awaiting-approval", "-o", "json").json["objects"]
+    assert system.cli("approve", *(record["name"] for record in awaiting)).status == 0
 
     wait_for(lambda: admin.names(SHOOT, namespace) == ["unknown"], "the routed shoots to go", 60)
-    for name, last in {"broker": "deprovision", "runtime": "delete", "provisioner": "deprovision"}.items():
-        verbs = [each.verb for each in system.audit() if each.name in (name, f"runtime-{name}")]
-        assert verbs == ["approve", "warn", "hibernate", last]
+    for name, last_verb in {"broker": "deprovision", "runtime": "delete", "provisioner": "deprovision"}.items():
+        verbs = [record.verb for record in system.audit() if record.name in (name, f"runtime-{name}")]
+        assert verbs == ["approve", "warn", "hibernate", last_verb]
     assert annotations(admin.get(shoots["unknown"])).keys().isdisjoint([WARNED_AT, HIBERNATED_AT, CONFIRMATION])
 
 
@@ -306,20 +364,26 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_outlasts_a_f
     manager.add("precious", annotations={KEEP: "true"})
     hangs = manager.add("hangs", annotations={HANGS: "true"})
     manager.add("one-too-many")
-    clusters = {name: {"kubeconfig": str(plane.kubeconfig)} for name in ("default", "kcp")}
+    clusters = garden_and_control_plane(plane)
     configure({"runtimesCluster": "kcp"}, {"clusters": clusters, "budget": {"shoots": 1}})
     system.worker()
 
+    # A pause of the garden or of Kyma's control plane holds the deletions.
     for cluster in clusters:
         system.ledger.pauses.add(cluster, "test", "paused")
         assert outcomes(system.do("shoot.retire")) == {"precious": "kept", "hangs": "held", "one-too-many": "held"}
         lift_pauses(system.ledger)
-    assert not plane.writes(namespace) and not system.ledger.blobs.operations.names()
+    assert not plane.writes(namespace)
+    assert not system.ledger.blobs.operations.names()
 
+    # The first Runtime spends the budget.
     event = system.send("shoot.retire", namespace=namespace, name="hangs")
     system.until(event, lambda status: outcomes(status) == {"hangs": "deleting"})
     [held] = system.do("shoot.retire", namespace=namespace, name="one-too-many").results
-    assert (held.kind, held.outcome) == ("Shoot", "held") and "budget of 1 is spent" in held.reason
+    assert (held.kind, held.outcome) == ("Shoot", "held")
+    assert "budget of 1 is spent" in held.reason
+
+    # The infrastructure manager reports a failure, dated after the deletion, and later succeeds.
     complaint = {"status": "False", "message": "Gardener refused", "lastTransitionTime": "2999-01-01T00:00:00Z"}
     admin.set_status(hangs, {"state": "Failed", "conditions": [complaint]})
     status = system.until(event, lambda status: "Gardener refused" in status.results[0].reason)
@@ -329,8 +393,9 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_outlasts_a_f
 
 
 def test_resuming_kymas_cluster_releases_the_jobs_that_its_pause_held(system, plane, manager, configure, plant):
-    manager.add(plant("dev-1", mark=MANAGER_ID)["metadata"]["name"])
-    clusters = {name: {"kubeconfig": str(plane.kubeconfig)} for name in ("default", "kcp")}
+    plant("dev-1", mark=MANAGER_ID)
+    manager.add("dev-1")
+    clusters = garden_and_control_plane(plane)
     configure({"runtimesCluster": "kcp"}, {"clusters": clusters})
     system.worker()
     system.cli("pause", "--cluster", "kcp")
@@ -346,9 +411,11 @@ def test_resuming_kymas_cluster_releases_the_jobs_that_its_pause_held(system, pl
 @pytest.mark.parametrize("limit", ["pause", "budget"])
 def test_the_provisioner_is_not_called_for_a_shoot_that_is_held(system, provisioner, configure, plant, stages, limit):
     provisioner.add(plant("dev-1"))
-    configure(sections={"budget": {"shoots": int(limit == "pause")}}, **stages)
+    budget = 0 if limit == "budget" else 1
+    configure(sections={"budget": {"shoots": budget}}, **stages)
     system.worker()
     if limit == "pause":
         system.cli("pause")
 
-    assert outcomes(system.do("shoot.retire")) == {"dev-1": "held"} and not provisioner.calls
+    assert outcomes(system.do("shoot.retire")) == {"dev-1": "held"}
+    assert not provisioner.calls

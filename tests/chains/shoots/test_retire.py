@@ -1,10 +1,12 @@
+"""`shoot.retire` on the direct route: it confirms and deletes a stale shoot, and takes back what it must not leave."""
+
 import re
 import time
 
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import parse_time
+from deadhead.base.times import DAY, HOUR, parse_time
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import hibernated
 from deadhead.kube.objects import SHOOT, annotations
@@ -17,6 +19,8 @@ from tests.proxy import status_reply
 
 @pytest.fixture
 def start(system, namespace):
+    """Starts a worker. Unless the test gives a `maxAge`, every shoot in the test's namespace is stale."""
+
     def start(via=None, retries=None, **settings):
         system.policy(shoots={"namespaces": [namespace], "maxAge": "1ms", **settings}, via=via, retries=retries or {})
         system.worker()
@@ -24,10 +28,15 @@ def start(system, namespace):
     return start
 
 
-def once(method, act):
-    """Acts just before the first such request."""
-    pending = [act]
-    return lambda request: (pending.pop()(), None)[1] if request.method == method and pending else None
+def before_the_first(method, action):
+    """Make an interceptor for the proxy, which calls `action` just before the first request with this method."""
+    pending = [action]
+
+    def intercept(request):
+        if request.method == method and pending:
+            pending.pop()()
+
+    return intercept
 
 
 def test_a_young_shoot_waits_until_it_is_stale_and_goes_in_two_writes(system, plane, admin, namespace, start):
@@ -36,13 +45,18 @@ def test_a_young_shoot_waits_until_it_is_stale_and_goes_in_two_writes(system, pl
     with Gardenlet(admin, namespace):
         shoot = plant_shoot(admin, namespace, "dev-1", finalizers=["gardener"])
         record = wait_for(lambda: system.ledger.objects.get(shoot["metadata"]["uid"]), "its record")
-        assert record.due == parse_time(shoot["metadata"]["creationTimestamp"]) + 3600
-        system.rest(), system.skip(3500), system.rest()
+        assert record.due == parse_time(shoot["metadata"]["creationTimestamp"]) + HOUR
+
+        system.rest()
+        system.skip(HOUR - 100)
+        system.rest()
         assert not plane.writes(namespace)
+
         system.skip(100)
         wait_for(lambda: system.ledger.totals.outcomes().get(("shoot.retire", "deleted")), "the job to finish")
 
-    assert not admin.get(shoot) and not system.ledger.objects.counts()
+    assert not admin.get(shoot)
+    assert not system.ledger.objects.counts()
     assert plane.writes(namespace) == [("patch", "shoots", "dev-1", 200), ("delete", "shoots", "dev-1", 200)]
 
 
@@ -55,60 +69,67 @@ def test_a_sweep_keeps_what_is_protected_or_out_of_scope(system, admin, namespac
 
     assert outcomes(system.do("shoot.retire")) == {"stale": "deleted", "labelled": "kept", "annotated": "kept"}
     assert outcomes(system.do("shoot.retire", namespace=f"{namespace}-b", name="elsewhere")) == {"elsewhere": "kept"}
-    assert admin.names(SHOOT, namespace) == ["annotated", "labelled"] and admin.get(elsewhere) == elsewhere
+    assert admin.names(SHOOT, namespace) == ["annotated", "labelled"]
+    assert admin.get(elsewhere) == elsewhere
 
 
-@pytest.mark.parametrize("before", ["PATCH", "DELETE"])
-def test_a_recreated_shoot_is_left_alone(system, admin, namespace, proxy, start, before):
-    shoot, second = plant_shoot(admin, namespace, "dev-1"), []
-    proxy.intercept = once(
-        before, lambda: (remove_shoot(admin, shoot), second.append(plant_shoot(admin, namespace, "dev-1")))
-    )
+@pytest.mark.parametrize("method", ["PATCH", "DELETE"])
+def test_a_recreated_shoot_is_left_alone(system, admin, namespace, proxy, start, method):
+    shoot = plant_shoot(admin, namespace, "dev-1")
+    recreated = []
+
+    def recreate():
+        remove_shoot(admin, shoot)
+        recreated.append(plant_shoot(admin, namespace, "dev-1"))
+
+    proxy.intercept = before_the_first(method, recreate)
     start(via=proxy)
 
-    assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "replaced"}
-    assert admin.get(shoot) == second[0]
-    assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1", uid=shoot["metadata"]["uid"])) == {
-        "dev-1": "replaced"
-    }
+    by_name = system.do("shoot.retire", namespace=namespace, name="dev-1")
+
+    assert outcomes(by_name) == {"dev-1": "replaced"}
+    assert [admin.get(shoot)] == recreated
+    by_old_uid = system.do("shoot.retire", namespace=namespace, name="dev-1", uid=shoot["metadata"]["uid"])
+    assert outcomes(by_old_uid) == {"dev-1": "replaced"}
 
 
-def test_a_status_change_is_read_and_decided_again(system, admin, namespace, proxy, start):
+def test_a_status_change_before_the_deletion_costs_no_attempt_and_no_budget(system, admin, namespace, proxy, start):
     shoot = plant_shoot(admin, namespace, "dev-1")
-    proxy.intercept = once("DELETE", lambda: admin.set_status(shoot, {"lastOperation": {"progress": 50}}))
+    proxy.intercept = before_the_first("DELETE", lambda: admin.set_status(shoot, {"lastOperation": {"progress": 50}}))
     start(via=proxy, retries={"shoot.delete": {"attempts": 1}})
 
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "deleted"}
-    assert system.ledger.limits.spent("shoots", 3600) == 1
+    assert system.ledger.limits.spent("shoots", HOUR) == 1
 
 
 def test_a_shoot_protected_meanwhile_loses_our_confirmation(system, admin, namespace, proxy, start):
     shoot = plant_shoot(admin, namespace, "dev-1")
-    proxy.intercept = once("DELETE", lambda: admin.annotate(shoot, {KEEP: "true"}))
+    proxy.intercept = before_the_first("DELETE", lambda: admin.annotate(shoot, {KEEP: "true"}))
     start(via=proxy)
 
     assert outcomes(system.do("shoot.retire", namespace=namespace, name="dev-1")) == {"dev-1": "kept"}
     assert annotations(admin.get(shoot)) == {KEEP: "true"}
-    assert system.ledger.limits.spent("shoots", 3600) == 0
+    assert system.ledger.limits.spent("shoots", HOUR) == 0
 
 
 def test_a_refusal_is_shown_ends_the_retries_and_withdraws_only_our_confirmation(
     system, plane, admin, namespace, start
 ):
-    ours = plant_shoot(admin, namespace, "ours", annotations={REFUSAL: "the seed is full"})
-    theirs = plant_shoot(admin, namespace, "theirs", annotations={REFUSAL: "the seed is full", CONFIRMATION: "1"})
+    confirmed_by_us = plant_shoot(admin, namespace, "ours", annotations={REFUSAL: "the seed is full"})
+    confirmed_by_others = plant_shoot(
+        admin, namespace, "theirs", annotations={REFUSAL: "the seed is full", CONFIRMATION: "1"}
+    )
     start()
 
     status = system.do("shoot.retire")
 
-    assert [(each.outcome, "the seed is full" in each.reason) for each in status.results] == [("failed", True)] * 2
-    assert annotations(admin.get(ours)) == annotations(ours) and admin.get(theirs) == theirs
-    assert [each for each in plane.writes(namespace) if each[2] == "ours"] == [
-        ("patch", "shoots", "ours", 200),
-        ("delete", "shoots", "ours", 403),
-        ("patch", "shoots", "ours", 200),
-    ]
-    assert system.ledger.limits.spent("shoots", 3600) == 0
+    assert [result.outcome for result in status.results] == ["failed", "failed"]
+    assert all("the seed is full" in result.reason for result in status.results)
+    assert annotations(admin.get(confirmed_by_us)) == annotations(confirmed_by_us)
+    assert admin.get(confirmed_by_others) == confirmed_by_others
+    writes = [(verb, resource, code) for verb, resource, name, code in plane.writes(namespace) if name == "ours"]
+    assert writes == [("patch", "shoots", 200), ("delete", "shoots", 403), ("patch", "shoots", 200)]
+    assert system.ledger.limits.spent("shoots", HOUR) == 0
 
 
 def test_used_up_attempts_park_the_job_and_withdraw_the_confirmation(system, admin, namespace, proxy, start):
@@ -119,7 +140,8 @@ def test_used_up_attempts_park_the_job_and_withdraw_the_confirmation(system, adm
     status = system.do("shoot.retire", namespace=namespace, name="dev-1")
 
     assert (status.state, outcomes(status)) == (State.PARKED, {"dev-1": "failed"})
-    assert "503" in status.results[0].reason and not annotations(admin.get(shoot))
+    assert "503" in status.results[0].reason
+    assert not annotations(admin.get(shoot))
 
 
 def test_dual_approval_is_held_until_the_second_person_deletes(system, admin, namespace, start):
@@ -130,7 +152,8 @@ def test_dual_approval_is_held_until_the_second_person_deletes(system, admin, na
     event = system.send("shoot.retire", namespace=namespace, name="dev-1")
 
     [held] = system.settled(event).results
-    assert held.outcome == "held" and f"kubectl delete shoot dev-1 -n {namespace}" in held.reason
+    assert held.outcome == "held"
+    assert f"kubectl delete shoot dev-1 -n {namespace}" in held.reason
     assert annotations(admin.get(shoot))[CONFIRMATION] == "true"
     remove_shoot(admin, shoot)
     system.until(event, lambda status: status.state is State.FINISHED)
@@ -144,16 +167,17 @@ def test_a_shoot_that_hangs_is_deleting_then_stuck_and_keeps_its_finalizer(syste
     event = system.send("shoot.retire", namespace=namespace, name="dev-1")
 
     system.until(event, lambda status: outcomes(status) == {"dev-1": "deleting"})
-    system.skip(3700)
+    system.skip(HOUR + 100)
     [stuck] = system.settled(event).results
-    assert stuck.outcome == "stuck" and "finalizers: gardener; last operation Delete Processing 40%" in stuck.reason
+    assert stuck.outcome == "stuck"
+    assert "finalizers: gardener; last operation Delete Processing 40%" in stuck.reason
     assert admin.get(shoot)["metadata"]["finalizers"] == ["gardener"]
 
 
 @pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "kept")])
 def test_a_sender_retires_a_shoot_early_only_where_the_policy_allows(system, admin, namespace, start, allowed, outcome):
-    shoots = [
-        plant_shoot(admin, namespace, "young"),
+    young = plant_shoot(admin, namespace, "young")
+    never_retired = [
         plant_shoot(admin, namespace, "labelled", labels={"owner.do-not-delete": "true"}),
         plant_shoot(admin, namespace, "annotated", annotations={KEEP: "true"}),
         plant_shoot(admin, admin.namespace(f"{namespace}-b"), "elsewhere"),
@@ -164,10 +188,13 @@ def test_a_sender_retires_a_shoot_early_only_where_the_policy_allows(system, adm
         address = {field: shoot["metadata"][field] for field in ("namespace", "name", "uid")}
         return system.do("shoot.retire", params={"now": True}, **(address | fields))
 
-    assert "uid: is required" in retire_now(shoots[0], uid=None).errors[0]
-    assert outcomes(retire_now(shoots[0], uid="another")) == {"young": "replaced"}
-    assert [retire_now(shoot).results[0].outcome for shoot in shoots] == [outcome, "kept", "kept", "kept"]
-    assert [shoot for shoot in shoots if admin.get(shoot) == shoot] == shoots[allowed:]
+    assert "uid: is required" in retire_now(young, uid=None).errors[0]
+    assert outcomes(retire_now(young, uid="another")) == {"young": "replaced"}
+    assert outcomes(retire_now(young)) == {"young": outcome}
+    assert admin.get(young) == (None if allowed else young)
+    for shoot in never_retired:
+        assert retire_now(shoot).results[0].outcome == "kept"
+        assert admin.get(shoot) == shoot
 
 
 def test_a_list_that_fails_starts_nothing(system, plane, admin, namespace, proxy, start):
@@ -177,30 +204,37 @@ def test_a_list_that_fails_starts_nothing(system, plane, admin, namespace, proxy
 
     status = system.do("shoot.retire")
 
-    assert "answered 500" in status.errors[0] and not (status.results or plane.writes(namespace))
+    assert "answered 500" in status.errors[0]
+    assert not status.results
+    assert not plane.writes(namespace)
 
 
-def test_the_plan_says_what_comes_before_a_deletion_and_when(system, admin, namespace, start):
+def test_the_plan_says_what_comes_before_a_deletion_and_when(system, admin, namespace):
     for number in range(3):
         plant_shoot(admin, namespace, f"dev-{number}")
     shoots = {"namespaces": [namespace], "maxAge": "1ms"}
 
     def reasons(**sections):
+        """Return the reasons that a plan, a dry run and an explanation give for the first shoot."""
         system.serve(**sections)
-        answers = [
-            system.cli(*command, "-o", "json").json["results"][0]
-            for command in (["plan"], ["run", "--dry-run"], ["explain", "shoot/dev-0", "-n", namespace])
-        ]
-        assert {each["outcome"] for each in answers} == {"would-delete"}
-        return [each["reason"] for each in answers]
+        commands = (["plan"], ["run", "--dry-run"], ["explain", "shoot/dev-0", "-n", namespace])
+        results = [system.cli(*command, "-o", "json").json["results"][0] for command in commands]
+        assert {result["outcome"] for result in results} == {"would-delete"}
+        return [result["reason"] for result in results]
 
-    assert not any(";" in each for each in reasons(shoots=shoots))
+    for reason in reasons(shoots=shoots):
+        assert ";" not in reason, "nothing comes before this deletion"
+
     for reason in reasons(shoots=shoots | {"approval": True}):
         assert f"first it waits for `deadhead approve dev-0 -n {namespace}`" in reason
+
     for reason in reasons(shoots=shoots | {"warnFor": "1d", "hibernateFor": "2d"}):
         deletion = re.search(r"first it is warned, and hibernated at \S+; to be deleted at (\S+)", reason)[1]
-        assert parse_time(deletion) == pytest.approx(time.time() + 3 * 86400, abs=300)
-    for reason in reasons(shoots=shoots, budget={"shoots": 2})[:2]:
+        assert parse_time(deletion) == pytest.approx(time.time() + 3 * DAY, abs=300)
+
+    # An explanation is about one shoot, so it does not count the others against the budget.
+    of_the_plan, of_the_dry_run, _ = reasons(shoots=shoots, budget={"shoots": 2})
+    for reason in (of_the_plan, of_the_dry_run):
         assert "the shoots budget lets 2 of these 3 go in 1h" in reason
 
 
@@ -214,7 +248,8 @@ def test_a_pause_during_the_deletions_backoff_withdraws_the_confirmation(system,
 
     system.cli("pause")
 
-    assert outcomes(system.settled(event)) == {"dev-1": "held"} and not annotations(admin.get(shoot))
+    assert outcomes(system.settled(event)) == {"dev-1": "held"}
+    assert not annotations(admin.get(shoot))
     proxy.intercept = lambda _: None
     system.cli("resume")
     assert outcomes(system.settled(event)) == {"dev-1": "deleted"}
@@ -236,5 +271,6 @@ def test_a_shoot_that_the_policy_no_longer_covers_loses_our_marks_and_wakes(syst
     system.serve(**policies[change])
     system.rest()
 
-    assert not (hibernated(admin.get(shoot)) or annotations(admin.get(shoot)))
+    assert not hibernated(admin.get(shoot))
+    assert not annotations(admin.get(shoot))
     assert [job.summary.outcome for job in system.ledger.jobs.having(*State) if not job.first_step] == ["kept"]

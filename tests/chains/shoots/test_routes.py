@@ -1,53 +1,58 @@
+"""Which route through Kyma a shoot takes, and when it is kept because no route is safe."""
+
 import time
 
 import pytest
-import yaml
 
-from deadhead.base.errors import InvalidInput, NotServed
-from deadhead.features.seeds.health import MANAGED_RESOURCE
+from deadhead.base.errors import NotServed
 from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
-from deadhead.features.shoots.kyma.records import Deprovisioning, Phase
+from deadhead.features.shoots.kyma.records import Deprovisioning
 from deadhead.features.shoots.kyma.router import Router
-from deadhead.features.shoots.kyma.runtimes import RUNTIME, RUNTIME_ID, deletion_progress
+from deadhead.features.shoots.kyma.runtimes import RUNTIME_ID
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.kyma import Broker, InfrastructureManager
+from deadhead.sandbox.kyma import InfrastructureManager
 from deadhead.sandbox.web import Reply
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.kyma import Kyma
 from tests.proxy import status_reply
 
+# The keys under `shoots.kyma` that set up the three routes.
 ALL = ("brokerUrl", "runtimesCluster", "provisionerUrl")
+# The annotations of a shoot that the Provisioner has made, and of one that the infrastructure manager has made.
+OLD = {PROVISIONER_ID: "R1"}
+NEW = {MANAGER_ID: "R1"}
+NO_ROUTE = "kyma.no-route"
+DISPUTED = "kyma.disputed"
 
 
 @pytest.fixture
-def broker(admin):
-    with Broker(admin) as broker:
-        yield broker
-
-
-@pytest.fixture
-def route(plane, admin, namespace, broker):
+def route(plane, namespace, broker):
     def route(shoot, keys=ALL, via=plane):
-        values = {"brokerUrl": broker.url, "runtimesCluster": "default", "provisionerUrl": broker.url}
-        kyma = {"kyma": {key: values[key] for key in keys} | {"runtimesNamespace": namespace}} if keys else {}
-        shoots = {"namespaces": [namespace, f"{namespace}-b"], "maxAge": "1h"} | kyma
+        """Route a shoot under a policy with these keys.
+
+        Return the route and its targets as words, or the rule that keeps the shoot, or "direct".
+        """
+        shoots = {"namespaces": [namespace, f"{namespace}-b"], "maxAge": "1h"}
+        if keys:
+            # Routing never calls the Provisioner, so any URL will do for that.
+            values = {"brokerUrl": broker.url, "runtimesCluster": "default", "provisionerUrl": broker.url}
+            shoots["kyma"] = {key: values[key] for key in keys} | {"runtimesNamespace": namespace}
         clusters = {"default": {"kubeconfig": str(via.kubeconfig)}}
         policy = validate(Policy, {"clusters": clusters, "shoots": shoots}, "policy")
-        found = Router(Snapshot.of(policy), time.time()).route(shoot)
-        if isinstance(found, Deprovisioning):
-            return " ".join([found.route, *(target.id for target in found.targets)])
-        return found.rule if found else "direct"
+
+        chosen = Router(Snapshot.of(policy), time.time()).route(shoot)
+
+        if isinstance(chosen, Deprovisioning):
+            return " ".join([chosen.route, *(target.id for target in chosen.targets)])
+        return chosen.rule if chosen else "direct"
 
     return route
 
 
-OLD, NEW = {PROVISIONER_ID: "R1"}, {MANAGER_ID: "R1"}
-NO_ROUTE, DISPUTED = "kyma.no-route", "kyma.disputed"
-
-
+# The shoot is named "dev". An instance is (runtime id, shoot name), and is called i0, i1 and so on by its position.
+# A Runtime is (name, shoot name, runtime id).
 @pytest.mark.parametrize(
     ("marks", "account", "instances", "runtimes", "keys", "expected"),
     [
@@ -74,70 +79,92 @@ NO_ROUTE, DISPUTED = "kyma.no-route", "kyma.disputed"
         ({}, "a", [], [], [], "direct"),
     ],
 )
-def test_routes(admin, namespace, broker, route, marks, account, instances, runtimes, keys, expected):
-    """This broker ignores the filters, so each match is our own. The name "dev" is made unique in the garden."""
-    named = {"dev": f"dev-{namespace}", "dev-2": f"dev-{namespace}-2"}
+def test_a_shoot_takes_the_first_route_that_has_something_for_it(
+    admin, namespace, broker, route, marks, account, instances, runtimes, keys, expected
+):
+    def unique(name):
+        """Tell this test's shoots from those of other tests, since a match by name searches the whole garden."""
+        return {"dev": f"dev-{namespace}", "dev-2": f"dev-{namespace}-2"}.get(name, name)
+
+    # This Kyma broker ignores the lookup's filters, so every match is Deadhead's own.
     rows = [
-        {"instanceID": f"i{n}", "runtimeID": id, "shootName": named.get(name, name)}
-        for n, (id, name) in enumerate(instances)
+        {"instanceID": f"i{position}", "runtimeID": runtime_id, "shootName": unique(shoot_name)}
+        for position, (runtime_id, shoot_name) in enumerate(instances)
     ]
     broker.intercept = lambda _: Reply(200, {"data": rows, "totalCount": len(rows)})
     manager = InfrastructureManager(admin, namespace, namespace)
     for name, shoot_name, runtime_id in runtimes:
-        manager.add(named.get(shoot_name, shoot_name), named.get(name, name), labels={RUNTIME_ID: runtime_id})
-    shoot = plant_shoot(admin, namespace, named["dev"], annotations=marks, labels={"account": account})
+        manager.add(unique(shoot_name), unique(name), labels={RUNTIME_ID: runtime_id})
+    shoot = plant_shoot(admin, namespace, unique("dev"), annotations=marks, labels={"account": account})
 
     assert route(shoot, keys) == expected
-    assert all("" not in call.query.get("runtime_id", ()) for call in broker.calls)
+    assert all("" not in call.query.get("runtime_id", ()) for call in broker.calls), "an empty id is never looked up"
 
 
 def test_a_copied_id_or_a_namesake_gets_no_other_shoot_deleted(admin, namespace, broker, route):
     InfrastructureManager(admin, namespace, namespace).add("prod")
     marks = {"annotations": {PROVISIONER_ID: "runtime-prod"}, "labels": {"account": "a"}}
-    broker.add(original := plant_shoot(admin, namespace, "prod", **marks))
+    original = plant_shoot(admin, namespace, "prod", **marks)
+    broker.add(original)
     namesake = plant_shoot(admin, admin.namespace(f"{namespace}-b"), "prod")
 
-    def routes(shoot):
+    def on_each_route(shoot):
         return [route(shoot, [key]) for key in ALL]
 
-    assert routes(original) == ["broker instance-prod", "runtime runtime-prod", "provisioner runtime-prod"]
-    assert routes(namesake) == [DISPUTED, DISPUTED, "direct"]
-    assert routes(plant_shoot(admin, namespace, "copy", **marks)) == [DISPUTED, NO_ROUTE, DISPUTED]
-    assert routes(admin.patch(namesake, {"metadata": marks})) == [DISPUTED] * 3
+    assert on_each_route(original) == ["broker instance-prod", "runtime runtime-prod", "provisioner runtime-prod"]
+    assert on_each_route(namesake) == [DISPUTED, DISPUTED, "direct"]
+
+    with_the_same_id = plant_shoot(admin, namespace, "copy", **marks)
+    assert on_each_route(with_the_same_id) == [DISPUTED, NO_ROUTE, DISPUTED]
+
+    with_the_same_id_and_name = admin.patch(namesake, {"metadata": marks})
+    assert on_each_route(with_the_same_id_and_name) == [DISPUTED, DISPUTED, DISPUTED]
 
 
 def test_a_shared_id_is_disputed_when_kyma_names_a_third_shoot(admin, namespace, broker, route):
+    # The instance names a shoot that is gone.
     marks = {"annotations": {MANAGER_ID: f"runtime-was-{namespace}"}}
-    broker.add(renamed := plant_shoot(admin, namespace, f"was-{namespace}", **marks))
-    admin.patch(renamed, {"metadata": {"annotations": {CONFIRMATION: "true"}}})
-    admin.delete(renamed)
+    former = plant_shoot(admin, namespace, f"was-{namespace}", **marks)
+    broker.add(former)
+    admin.patch(former, {"metadata": {"annotations": {CONFIRMATION: "true"}}})
+    admin.delete(former)
     stale = plant_shoot(admin, namespace, "stale", **marks)
     assert route(stale, ["brokerUrl"]) == f"broker instance-was-{namespace}"
 
     plant_shoot(admin, namespace, "young", **marks)
+
     assert route(stale, ["brokerUrl"]) == DISPUTED
 
 
-def test_a_rival_outside_the_policys_projects_counts_and_so_does_not_being_allowed_to_look(
+def test_a_shoot_outside_the_policys_projects_counts_and_so_does_not_being_allowed_to_look(
     admin, namespace, broker, proxy, route
 ):
-    far, lone, marks = f"far-{namespace}", f"lone-{namespace}", {MANAGER_ID: f"runtime-far-{namespace}"}
-    broker.add(plant_shoot(admin, admin.namespace(far), far, annotations=marks))
-    broker.add(by_name := plant_shoot(admin, namespace, lone))
-    broker.add(by_id := plant_shoot(admin, namespace, "usual", annotations={MANAGER_ID: "runtime-usual"}))
-    copy, namesake = plant_shoot(admin, namespace, "copy", annotations=marks), plant_shoot(admin, namespace, far)
+    # A shoot in another project, with a copy and a namesake in the policy's project.
+    far_name = f"far-{namespace}"
+    far_id = {MANAGER_ID: f"runtime-{far_name}"}
+    broker.add(plant_shoot(admin, admin.namespace(far_name), far_name, annotations=far_id))
+    copy = plant_shoot(admin, namespace, "copy", annotations=far_id)
+    namesake = plant_shoot(admin, namespace, far_name)
+    # Two shoots that no other resembles.
+    by_name = plant_shoot(admin, namespace, f"lone-{namespace}")
+    by_id = plant_shoot(admin, namespace, "usual", annotations={MANAGER_ID: "runtime-usual"})
+    broker.add(by_name)
+    broker.add(by_id)
 
     def routes():
         return [route(shoot, ["brokerUrl"], via=proxy) for shoot in (copy, namesake, by_name, by_id)]
 
-    assert routes() == [DISPUTED, DISPUTED, f"broker instance-{lone}", "broker instance-usual"]
+    assert routes() == [DISPUTED, DISPUTED, f"broker instance-lone-{namespace}", "broker instance-usual"]
+
+    # Without the right to list shoots across projects, a match by name alone is no longer safe.
     proxy.intercept = lambda call: status_reply(403, "forbidden") if call.path.endswith("v1beta1/shoots") else None
     assert routes() == [DISPUTED, DISPUTED, DISPUTED, "broker instance-usual"]
 
 
 def test_a_protected_runtime_bars_the_broker_too(admin, namespace, broker, route):
     InfrastructureManager(admin, namespace, namespace).add("dev", annotations={"deadhead.io/keep": "true"})
-    broker.add(shoot := plant_shoot(admin, namespace, "dev", annotations={MANAGER_ID: "runtime-dev"}))
+    shoot = plant_shoot(admin, namespace, "dev", annotations={MANAGER_ID: "runtime-dev"})
+    broker.add(shoot)
 
     assert route(shoot) == "protect.keep"
 
@@ -147,61 +174,3 @@ def test_a_cluster_that_serves_no_runtimes_is_a_failed_lookup(admin, namespace, 
 
     with pytest.raises(NotServed):
         route(plant_shoot(admin, namespace, "dev"), via=proxy)
-
-
-@pytest.mark.parametrize(
-    ("uid", "state", "complained_at", "phase", "quoted"),
-    [
-        ("ours", "Terminating", "2030-01-03T00:00:00Z", Phase.RUNNING, False),
-        ("ours", "Failed", "2030-01-01T00:00:00Z", Phase.RUNNING, False),
-        ("ours", "Failed", "2030-01-03T00:00:00Z", Phase.RUNNING, True),
-        ("another", "Ready", "", Phase.SUCCEEDED, False),
-    ],
-)
-def test_a_runtimes_deletion(uid, state, complained_at, phase, quoted):
-    complaint = {"status": "False", "lastTransitionTime": complained_at, "message": "refused"}
-    metadata = {"uid": uid, "deletionTimestamp": "2030-01-02T00:00:00Z"}
-
-    progress = deletion_progress({"metadata": metadata, "status": {"state": state, "conditions": [complaint]}}, "ours")
-
-    assert (progress.phase, "refused" in repr(progress)) == (phase, quoted)
-
-
-@pytest.mark.parametrize(
-    ("settings", "complaint"),
-    [
-        ({"tokenUrl": "http://auth"}, "tokenUrl needs brokerUrl and clientId"),
-        ({"clientSecretFile": "secret"}, "clientSecretFile needs tokenUrl"),
-        ({"databaseUrl": "postgresql://db/broker"}, "databaseUrl needs brokerUrl"),
-        ({"databaseUrl": "postgresql://u:hunter2@db/broker"}, "must hold no password"),
-        ({"databaseUrl": "postgresql://db/broker?password=hunter2"}, "must hold no password"),
-        ({"databaseUrl": "host=db password=hunter2"}, "must be a URL"),
-        ({"brokerUrl": "https://u:hunter2@keb"}, "URL without credentials"),
-        ({"provisionerUrl": "kcp-provisioner:3000"}, "an http or https URL"),
-        ({"clientSecret": "hunter2"}, "did you mean clientSecretFile"),
-    ],
-)
-def test_bad_settings_are_named_and_show_no_secret(settings, complaint):
-    with pytest.raises(InvalidInput, match=complaint) as failure:
-        validate(Kyma, settings, "policy")
-    assert "hunter2" not in str(failure.value)
-
-
-@pytest.mark.parametrize(
-    ("folder", "resource", "paths"),
-    [
-        ("kyma", RUNTIME, ["spec.shoot.name", "status.state", "status.conditions"]),
-        ("gardener", MANAGED_RESOURCE, ["spec.class", "status.observedGeneration", "status.conditions"]),
-    ],
-)
-def test_upstreams_crds_have_what_we_read_on_the_stand_ins(upstream_data, folder, resource, paths):
-    [file] = (upstream_data / folder).glob(f"*{resource.group}_{resource.plural}.yaml")
-    spec = yaml.safe_load(file.read_text())["spec"]
-    versions = {f"{spec['group']}/{each['name']}": each["schema"]["openAPIV3Schema"] for each in spec["versions"]}
-
-    assert (spec["names"]["kind"], spec["scope"]) == (resource.kind, "Namespaced")
-    for path in paths:
-        schema = versions[resource.api_version]
-        for field in path.split("."):
-            assert field in schema["properties"]
-            schema = schema["properties"][field]

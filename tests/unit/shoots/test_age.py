@@ -1,3 +1,5 @@
+"""When a shoot is stale, and which stage of its retirement it is in."""
+
 import pytest
 
 from deadhead.base.times import DAY, HOUR, format_time
@@ -25,24 +27,32 @@ def shoot(age, **metadata):
         (shoot(0, creationTimestamp="long ago"), False, None),
     ],
 )
-def test_which_shoots_are_stale(obj, delete, due):
+def test_a_shoot_is_stale_from_max_age_on_if_it_is_selected_and_its_age_is_known(obj, delete, due):
     verdict = judge_shoot(obj, SETTINGS, NOW)
+
     assert (verdict.delete, verdict.due) == (delete, due)
 
 
 @pytest.mark.parametrize(
-    ("marks_ago", "stage", "starts"),
+    ("seconds_ago", "expected_stage", "needs_a_patch"),
     [
         ({}, "warn", True),
         ({WARNED_AT: HOUR}, "warn", False),
         ({WARNED_AT: 2 * HOUR}, "hibernate", True),
         ({WARNED_AT: DAY, HIBERNATED_AT: DAY - 1}, "hibernate", False),
         ({WARNED_AT: 2 * DAY, HIBERNATED_AT: DAY}, None, None),
-        ({WARNED_AT: 20 * DAY, HIBERNATED_AT: 19 * DAY}, "warn", True),  # Copied from an older shoot.
+        # These annotations are older than the shoot, so they were copied from another one.
+        ({WARNED_AT: 20 * DAY, HIBERNATED_AT: 19 * DAY}, "warn", True),
     ],
 )
-def test_each_stage_lasts_its_full_time(marks_ago, stage, starts):
-    marks = {mark: format_time(NOW - ago) for mark, ago in marks_ago.items()}
-    spec = {"hibernation": {"enabled": HIBERNATED_AT in marks}}
-    found = current_stage(shoot(10 * DAY, annotations=marks) | {"spec": spec}, SETTINGS, NOW)
-    assert (found and found.name, found and bool(found.patch)) == (stage, starts)
+def test_each_stage_lasts_its_full_time(seconds_ago, expected_stage, needs_a_patch):
+    annotations = {key: format_time(NOW - seconds) for key, seconds in seconds_ago.items()}
+    spec = {"hibernation": {"enabled": HIBERNATED_AT in annotations}}
+    stale_shoot = shoot(10 * DAY, annotations=annotations) | {"spec": spec}
+
+    stage = current_stage(stale_shoot, SETTINGS, NOW)
+
+    if expected_stage is None:
+        assert stage is None
+    else:
+        assert (stage.name, bool(stage.patch)) == (expected_stage, needs_a_patch)
