@@ -19,6 +19,8 @@ def clusters(admin, proxy):
 
 @pytest.fixture
 def tree_of(clusters):
+    """Reads an application's tree. The keywords are the fields of the filter."""
+
     def tree_of(application, through=clusters, **filters):
         only = Filter(**filters)
         return trees.expand(through, trees.collect(through, application, only), only, time.time())

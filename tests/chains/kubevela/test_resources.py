@@ -1,6 +1,4 @@
-"""The flat listings, on a real API server."""
-
-from contextlib import nullcontext
+"""The flat listings of an application's objects, from its trackers or its status, on a real API server."""
 
 import pytest
 
@@ -27,7 +25,7 @@ def kinds(listing):
 
 
 def refuse(proxy, **codes):
-    """Answers requests for these plurals with these codes."""
+    """Have the proxy answer the requests for these plurals with these status codes."""
 
     def intercept(request):
         code = codes.get(request.path.rpartition("/")[2])
@@ -39,10 +37,10 @@ def refuse(proxy, **codes):
 @pytest.fixture
 def web(admin, namespace):
     """Entries for a Service and a Deployment that exist."""
-    manifests = service(namespace, "web"), deployment(namespace, "web")
-    for each in manifests:
-        each["metadata"]["labels"] = {COMPONENT: "web", APP_REVISION: "shop-v7"}
-    return [entry(admin.create(each)) for each in manifests]
+    objects = [service(namespace, "web"), deployment(namespace, "web")]
+    for obj in objects:
+        obj["metadata"]["labels"] = {COMPONENT: "web", APP_REVISION: "shop-v7"}
+    return [entry(admin.create(obj)) for obj in objects]
 
 
 @pytest.mark.parametrize("code", [401, 403])
@@ -60,34 +58,54 @@ def test_prism_stands_in_for_trackers_that_may_not_be_listed(admin, namespace, c
 
 
 @pytest.mark.parametrize(("version", "revision"), [("v1.3.1", ""), ("v1.1.0", "shop-v7")])
-def test_both_paths_give_the_live_objects_and_share_one_filter(admin, namespace, clusters, web, version, revision):
+def test_trackers_and_the_legacy_status_give_the_live_objects_and_share_one_filter(
+    admin, namespace, clusters, web, version, revision
+):
     legacy = version == "v1.1.0"
     application = plant_application(admin, namespace, "shop", None if legacy else web, annotations={VERSION: version})
     if legacy:
+        # Neither the repeated entry nor the object without a component label may show.
         foreign = entry(admin.pod(namespace, "of-no-component"))
         application = admin.set_status(application, {"appliedResources": [*web, web[0], foreign]})
 
     listing = resources.objects(clusters, application, Filter(cluster_namespace=namespace, components=("web",)))
 
-    assert [item["object"]["kind"] for item in listing.items] == ["Service", "Deployment"] and not listing.errors
+    assert [item["object"]["kind"] for item in listing.items] == ["Service", "Deployment"]
+    assert not listing.errors
     assert all(item["object"]["metadata"]["uid"] and item["object"]["spec"] for item in listing.items)
-    assert {(i["cluster"], i["component"], i["revision"]) for i in listing.items} == {("local", "web", revision)}
+    origins = {(item["cluster"], item["component"], item["revision"]) for item in listing.items}
+    assert origins == {("local", "web", revision)}
     assert kinds(resources.objects(clusters, application, Filter(kind="Service", api_version="v1"))) == ["Service"]
     assert kinds(resources.objects(clusters, application, Filter(components=("db",)))) == []
 
 
-@pytest.mark.parametrize(
-    ("version", "code", "expected", "errors"),
-    [("master", None, [], 0), ("master", 404, ["Service"], 0), ("", 500, ["Service"], 1), ("v1.9.0", 404, None, 0)],
-)
-def test_only_an_unknown_version_falls_back(admin, namespace, clusters, proxy, web, version, code, expected, errors):
+def application_with_a_service_in_its_status(admin, namespace, web, version):
     application = plant_application(admin, namespace, "shop", annotations={VERSION: version})
-    application = admin.set_status(application, {"appliedResources": web[:1]})
+    return admin.set_status(application, {"appliedResources": web[:1]})
+
+
+@pytest.mark.parametrize(
+    ("version", "code", "expected", "error_count"),
+    [("master", None, [], 0), ("master", 404, ["Service"], 0), ("", 500, ["Service"], 1)],
+)
+def test_an_unknown_version_falls_back_on_the_status_if_trackers_cannot_be_listed(
+    admin, namespace, clusters, proxy, web, version, code, expected, error_count
+):
+    application = application_with_a_service_in_its_status(admin, namespace, web, version)
     refuse(proxy, resourcetrackers=code)
 
-    with pytest.raises(Permanent) if expected is None else nullcontext():
-        listing = resources.objects(clusters, application, Filter())
-        assert (kinds(listing), len(listing.errors)) == (expected, errors)
+    listing = resources.objects(clusters, application, Filter())
+
+    assert kinds(listing) == expected
+    assert len(listing.errors) == error_count
+
+
+def test_a_version_with_trackers_never_falls_back(admin, namespace, clusters, proxy, web):
+    application = application_with_a_service_in_its_status(admin, namespace, web, "v1.9.0")
+    refuse(proxy, resourcetrackers=404)
+
+    with pytest.raises(Permanent):
+        resources.objects(clusters, application, Filter())
 
 
 def test_applied_resources_are_filtered_and_kept_for_each_tracker(admin, namespace, clusters, web):
@@ -101,6 +119,7 @@ def test_applied_resources_are_filtered_and_kept_for_each_tracker(admin, namespa
     assert kinds(applied(api_version="apps/v1")) == ["Deployment"]
     assert kinds(applied(kind="Service")) == ["Service"]
 
+    # A second revision. Generation 0 stands for the root tracker.
     application = admin.patch(application, {"spec": {"components": [{"name": "web", "type": "webservice"}]}})
     raw = {"metadata": {"annotations": {DEPLOY_VERSION: "d2"}}}
     plant_tracker(admin, application, 1, managedResources=web)
@@ -119,10 +138,12 @@ def test_applied_resources_are_filtered_and_kept_for_each_tracker(admin, namespa
 
 
 def test_manifests_come_from_raw_unless_live_and_no_secret_data_from_either(admin, namespace, clusters):
-    copy = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
-    metadata = {"namespace": namespace, "name": "key", "annotations": copy}
+    last_applied = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
+    metadata = {"namespace": namespace, "name": "key", "annotations": last_applied}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": "hunter2"}}
-    gone, removed = service(namespace, "gone"), service(namespace, "removed")
+    # Neither Service exists, but the application has removed the second one itself.
+    gone = service(namespace, "gone")
+    removed = service(namespace, "removed")
     entries = [entry(admin.create(secret), raw=secret), entry(gone, raw=gone), entry(removed, deleted=True)]
     application = plant_application(admin, namespace, "shop", entries)
 

@@ -1,9 +1,10 @@
-"""Trees on a real API server."""
+"""Which objects a tree holds, what it says about failures, and how few requests it takes, on a real API server."""
 
 import json
 import time
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 
@@ -27,7 +28,7 @@ GATEWAY = "/apis/cluster.core.oam.dev/v1alpha1/clustergateways"
 
 
 def shape(listing):
-    """Each root's tree as `name(child child)`."""
+    """Write each root's tree as `name(child child)`."""
 
     def spell(node):
         leaves = " ".join(map(spell, node.get("leafNodes", ())))
@@ -41,13 +42,22 @@ def nodes_of(listing):
 
 
 def owned_by(*owners):
-    references = [
-        {key: o["metadata"].get(key) or o[key] for key in ("apiVersion", "kind", "name", "uid")} for o in owners
-    ]
-    return {"ownerReferences": references}
+    """Return the metadata that makes an object a dependent of these."""
+
+    def reference_to(owner):
+        metadata = owner["metadata"]
+        return {
+            "apiVersion": owner["apiVersion"],
+            "kind": owner["kind"],
+            "name": metadata["name"],
+            "uid": metadata["uid"],
+        }
+
+    return {"ownerReferences": [reference_to(owner) for owner in owners]}
 
 
 def bare(resource, namespace, name, **metadata):
+    """Build an object that has only metadata."""
     head = {"apiVersion": resource.api_version, "kind": resource.kind}
     return head | {"metadata": {"namespace": namespace, "name": name, **metadata}}
 
@@ -63,7 +73,7 @@ def job(namespace, name, **metadata):
 
 
 def workload(admin, namespace, name, status=None):
-    """A Deployment with a ReplicaSet and a pod."""
+    """Create a Deployment with a ReplicaSet and a pod, and return the Deployment."""
     top = admin.create(deployment(namespace, name))
     middle = admin.create(replica_set(namespace, f"{name}-rs", name, **owned_by(top)))
     admin.pod(namespace, f"{name}-pod", status, labels={"app": name}, **owned_by(middle))
@@ -72,6 +82,7 @@ def workload(admin, namespace, name, status=None):
 
 @pytest.fixture
 def add_rule(admin, namespace, monkeypatch):
+    """Creates a ConfigMap with one custom rule. Each child is an API version and a kind."""
     monkeypatch.setenv("KUBEVELA_SYSTEM_NAMESPACE", namespace)
 
     def add_rule(group, kind, *children):
@@ -85,6 +96,7 @@ def add_rule(admin, namespace, monkeypatch):
 
 def test_a_child_needs_an_owner_and_endpoints_go_by_name(admin, namespace, tree_of):
     web = admin.create(deployment(namespace, "web"))
+    # "stray" matches the selector and has no owner. "other" has the owner and does not match.
     for name, app, owners in (("a", "web", [web]), ("b", "web", [web]), ("stray", "web", []), ("other", "db", [web])):
         made = admin.create(replica_set(namespace, name, app, **owned_by(*owners)))
         admin.pod(namespace, f"{name}-0", labels={"app": app}, **owned_by(made))
@@ -129,16 +141,16 @@ def test_flux_children_are_found_in_any_namespace_and_a_secrets_data_is_not_fetc
 
     assert shape(tree) == ["chart(web(web-rs(web-pod)) hook key)"]
     assert tree.errors == [f"HelmRelease {namespace}/chart on cluster local has a malformed status"]
-    assert ["PartialObjectMetadata" in each.headers["accept"] for each in proxy.calls if "secrets" in each.path] == [
-        True
-    ]
+    [secrets_request] = [call for call in proxy.calls if "secrets" in call.path]
+    assert "PartialObjectMetadata" in secrets_request.headers["accept"]
 
 
 def test_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, namespace, tree_of, add_rule):
     rule = add_rule("apps", "Deployment", ("v2", "Pod"), ("v1", "ConfigMap"))
-    one, two = (admin.create(deployment(namespace, name)) for name in ("one", "two"))
-    admin.create(bare(CONFIG_MAP, namespace, "settings", **owned_by(two)))
-    application = plant_application(admin, namespace, "shop", map(entry, (one, two)))
+    childless = admin.create(deployment(namespace, "one"))
+    parent = admin.create(deployment(namespace, "two"))
+    admin.create(bare(CONFIG_MAP, namespace, "settings", **owned_by(parent)))
+    application = plant_application(admin, namespace, "shop", [entry(childless), entry(parent)])
 
     tree = tree_of(application)
     assert (shape(tree), tree.errors) == (["one", "two(settings)"], [])
@@ -149,25 +161,29 @@ def test_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, nam
 def test_cycles_end_and_are_marked(admin, namespace, tree_of, add_rule):
     add_rule("", "ConfigMap", ("v1", "ConfigMap"))
     made = {name: admin.create(bare(CONFIG_MAP, namespace, name)) for name in "abcrxyz"}
-    for name, owners in {"a": "b", "b": "a", "c": "c", "x": "ry", "y": "rx", "z": "rx"}.items():
-        admin.patch(made[name], {"metadata": owned_by(*(made[each] for each in owners))})
+    # a and b own each other, and c owns itself. Beneath r, x and y own each other, and x shares z with r.
+    owners_of = {"a": ["b"], "b": ["a"], "c": ["c"], "x": ["r", "y"], "y": ["r", "x"], "z": ["r", "x"]}
+    for name, owners in owners_of.items():
+        admin.patch(made[name], {"metadata": owned_by(*(made[owner] for owner in owners))})
 
     tree = tree_of(plant_application(admin, namespace, "shop", [entry(made[name]) for name in "acr"]))
 
     assert (shape(tree), tree.errors) == (["a(b)", "c", "r(x y z)"], [])
-    assert {name: node["cycles"] for name, node in nodes_of(tree).items() if "cycles" in node} == {
-        name: [f"ConfigMap {namespace}/{target}"] for name, target in ("ba", "cc", "xy", "yx")
-    }
-    links = {name: node["sharedLeafNodes"] for name, node in nodes_of(tree).items() if "sharedLeafNodes" in node}
-    assert {name: [each["uid"] for each in its] for name, its in links.items()} == {"x": [made["z"]["metadata"]["uid"]]}
+    nodes = nodes_of(tree)
+    cycles = {name: node["cycles"] for name, node in nodes.items() if "cycles" in node}
+    leads_back_to = {"b": "a", "c": "c", "x": "y", "y": "x"}
+    assert cycles == {name: [f"ConfigMap {namespace}/{target}"] for name, target in leads_back_to.items()}
+    assert [name for name, node in nodes.items() if "sharedLeafNodes" in node] == ["x"]
+    assert [leaf["uid"] for leaf in nodes["x"]["sharedLeafNodes"]] == [made["z"]["metadata"]["uid"]]
 
 
 def test_the_depth_limit_is_said_only_when_it_cuts(admin, namespace, tree_of, add_rule, monkeypatch):
     add_rule("", "ConfigMap", ("v1", "ConfigMap"))
-    chain = []
+    # Each ConfigMap is owned by the one before it.
+    config_maps = []
     for name in "abcdefg":
-        chain.append(admin.create(bare(CONFIG_MAP, namespace, name, **owned_by(*chain[-1:]))))
-    application = plant_application(admin, namespace, "shop", map(entry, chain[:2]))
+        config_maps.append(admin.create(bare(CONFIG_MAP, namespace, name, **owned_by(*config_maps[-1:]))))
+    application = plant_application(admin, namespace, "shop", map(entry, config_maps[:2]))
 
     tree = tree_of(application)
 
@@ -182,9 +198,11 @@ def test_the_depth_limit_is_said_only_when_it_cuts(admin, namespace, tree_of, ad
 
 
 def test_the_current_tracker_wins_and_a_kind_filter_prunes_and_saves_requests(admin, namespace, tree_of, proxy):
-    web, old = workload(admin, namespace, "web", CRASHING), admin.create(service(namespace, "old"))
+    web = workload(admin, namespace, "web", CRASHING)
+    old = admin.create(service(namespace, "old"))
     application = plant_application(admin, namespace, "shop", [entry(web, component="before"), entry(old)])
     application = admin.patch(application, {"spec": {"components": [{"name": "web", "type": "webservice"}]}})
+    # The second revision moves the Deployment to another component, in an API version that is no longer served.
     plant_tracker(admin, application, 2, managedResources=[entry(web, apiVersion="apps/v1beta2")])
 
     tree = tree_of(application)
@@ -202,7 +220,7 @@ def test_the_current_tracker_wins_and_a_kind_filter_prunes_and_saves_requests(ad
     assert not [call.path for call in proxy.calls if "/pods" in call.path or "/services" in call.path]
 
 
-def test_flattening_and_an_objects_events(admin, namespace, clusters):
+def test_a_flat_listing_has_each_pod_once_with_its_workload_and_versions(admin, namespace, clusters):
     owner = admin.create(replica_set(namespace, "rs", "web"))
     marks = {"labels": {"app": "web"}, **owned_by(owner)}
     first = admin.pod(namespace, "a", READY, **marks)
@@ -215,19 +233,23 @@ def test_flattening_and_an_objects_events(admin, namespace, clusters):
 
     pods = trees.flatten(clusters, roots, "v1", "Pod", time.time()).items
 
-    assert [(each["object"]["metadata"]["name"], each["publishVersion"], each["deployVersion"]) for each in pods] == [
-        ("a", "p1", "d1"),
-        ("b", "own", "d1"),
-    ]
+    versions = [(pod["object"]["metadata"]["name"], pod["publishVersion"], pod["deployVersion"]) for pod in pods]
+    assert versions == [("a", "p1", "d1"), ("b", "own", "d1")]
     assert pods[0]["workload"] == {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "rs", "namespace": namespace}
     assert trees.flatten(clusters, roots, "V1", "pod", time.time()).items == []
 
+
+def test_an_objects_events_are_listed_oldest_first_without_those_of_a_namesake(admin, namespace, clusters):
+    owner = admin.create(replica_set(namespace, "rs", "web"))
+    roots = trees.collect(clusters, plant_application(admin, namespace, "shop", [entry(owner)]), Filter())
     subject = {"kind": "ReplicaSet", "namespace": namespace, "name": "rs"}
     for name, uid, year in (("late", None, 2031), ("of-a-namesake", "other", 2030), ("very-early", None, 2030)):
         about = {"involvedObject": subject | {"uid": uid or owner["metadata"]["uid"]}}
         admin.create(bare(EVENT, namespace, name) | about | {"lastTimestamp": f"{year}-01-01T00:00:00Z"})
-    found = trees.events(clusters, roots, "replicaset", "rs", time.time())
-    assert [each["metadata"]["name"] for each in found.items] == ["very-early", "late"]
+
+    events = trees.events(clusters, roots, "replicaset", "rs", time.time())
+
+    assert [event["metadata"]["name"] for event in events.items] == ["very-early", "late"]
     assert trees.events(clusters, roots, "Pod", "c", time.time()).errors == [
         "the application's tree has no Pod named c"
     ]
@@ -237,8 +259,13 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
     readable = ["applications", "resourcetrackers", "deployments", "replicasets", "services"]
     rules = [{"apiGroups": ["*"], "resources": readable, "verbs": ["get", "list"]}]
     gone = entry(service(namespace, "gone"))
-    entries = [entry(workload(admin, namespace, "web")), gone, gone | {"name": "far", "cluster": "dead"}]
-    entries += [entry(bare(SECRET, namespace, "key")), gone | {"kind": "Unheard", "name": "odd"}]
+    entries = [
+        entry(workload(admin, namespace, "web")),  # Its pods may not be listed.
+        gone,
+        gone | {"name": "far", "cluster": "dead"},
+        entry(bare(SECRET, namespace, "key")),  # It may not be read.
+        gone | {"kind": "Unheard", "name": "odd"},
+    ]
     application = plant_application(admin, namespace, "shop", entries)
     plant_tracker(admin, application, 0, compression={"type": "zstd", "data": "AAAA"})
     guest = Cluster.connect("hub", plane.kubeconfig_for("guest"))
@@ -255,7 +282,9 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
 
     assert shape(tree) == ["web(web-rs)", "gone", "far", "key", "odd"]
     nodes = nodes_of(tree)
-    assert nodes["web-rs"]["incomplete"] and nodes["gone"]["missing"] and "missing" not in nodes["far"]
+    assert nodes["web-rs"]["incomplete"]
+    assert nodes["gone"]["missing"]
+    assert "missing" not in nodes["far"]
     assert [row["resourceTree"]["worstHealth"] for row in tree.items] == ["UnKnown", "UnHealthy", *["UnKnown"] * 3]
     starts = [
         f"ResourceTracker shop-{namespace} is left out: cannot decode",
@@ -266,11 +295,13 @@ def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace,
         f"cannot read Secret objects in {namespace} on cluster local: cluster hub answered 403",
         f"cannot read Unheard objects in {namespace} on cluster local: Unheard is not served",
     ]
-    assert [error[: len(start)] for error, start in zip(tree.errors, starts, strict=True)] == starts
+    for error, start in zip(tree.errors, starts, strict=True):
+        assert error.startswith(start)
 
 
 def test_an_unavailable_group_is_named(admin, namespace, tree_of, clusters):
     group = f"metrics.{namespace}.example.com"
+    # The Service does not exist, so the API server dials nothing and calls the group unavailable.
     target = {"namespace": namespace, "name": "absent"}
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": target}
     application = plant_application(admin, namespace, "shop", [entry(workload(admin, namespace, "web"))])
@@ -291,67 +322,77 @@ def test_a_cluster_is_the_policys_or_else_behind_the_gateway(admin, namespace, c
     edge = managed_plane.admin
     far = edge.create(bare(CONFIG_MAP, edge.namespace(namespace), "settings"))
     near = admin.create(bare(CONFIG_MAP, namespace, "settings"))
-    places = ("example", "local", "direct", "unknown", "../../api")
-    application = plant_application(admin, namespace, "shop", [entry(near, cluster=name) for name in places])
+    cluster_names = ("example", "local", "direct", "unknown", "../../api")
+    application = plant_application(admin, namespace, "shop", [entry(near, cluster=name) for name in cluster_names])
     fleet = {"direct": Cluster.connect("direct", managed_plane.kubeconfig)}
 
     def gateway(request):
-        """A stand-in for cluster-gateway, which swaps the hub's credentials for the cluster's."""
-        if request.path.startswith(prefix := f"{GATEWAY}/example/proxy/"):
+        """Stand in for cluster-gateway, which swaps the hub's credentials for the cluster's."""
+        prefix = f"{GATEWAY}/example/proxy"
+        if request.path.startswith(f"{prefix}/"):
             headers = request.headers | {"authorization": f"Bearer {managed_plane.tokens['deadhead']}"}
-            return onward.forward(replace(request, target=request.target[len(prefix) - 1 :], headers=headers))
+            return onward.forward(replace(request, target=request.target.removeprefix(prefix), headers=headers))
         return status_reply(500, "no such cluster unknown") if request.path.startswith(GATEWAY) else None
 
     with FaultProxy(managed_plane) as onward:
         proxy.intercept = gateway
         tree = tree_of(application, replace(clusters, fleet=fleet))
 
-    uids = [each and each["metadata"]["uid"] for each in (far, near, far, None, None)]
-    assert [row["resourceTree"].get("uid") for row in tree.items] == uids
+    far_uid = far["metadata"]["uid"]
+    near_uid = near["metadata"]["uid"]
+    assert [row["resourceTree"].get("uid") for row in tree.items] == [far_uid, near_uid, far_uid, None, None]
     path = CONFIG_MAP.path_of(near)
-    assert {each.path for each in proxy.calls if path in each.path} == {path, f"{GATEWAY}/example/proxy{path}"}
-    assert len(tree.errors) == 2 and "no such cluster unknown" in tree.errors[0] and "not a valid" in tree.errors[1]
+    assert {call.path for call in proxy.calls if path in call.path} == {path, f"{GATEWAY}/example/proxy{path}"}
+    unknown_cluster, invalid_name = tree.errors
+    assert "no such cluster unknown" in unknown_cluster
+    assert "not a valid" in invalid_name
 
 
 def test_each_kind_is_listed_once_however_many_objects_there_are(admin, namespace, tree_of, proxy):
     def component(number):
+        """Create a Deployment, a ReplicaSet, a Job, two pods and a Service. Return the entries of the three roots."""
         name = f"app{number}"
         run = admin.create(job(namespace, f"{name}-job"))
         admin.pod(namespace, f"{name}-run", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))
-        return [entry(each) for each in (workload(admin, namespace, name), run, admin.create(service(namespace, name)))]
+        return [entry(root) for root in (workload(admin, namespace, name), run, admin.create(service(namespace, name)))]
 
     components = in_parallel(component, range(12))
     for size in (1, 3, 12):
-        entries = [each for parts in components[:size] for each in parts]
+        entries = list(chain.from_iterable(components[:size]))
         application = plant_application(admin, namespace, f"of-{size}", entries)
         proxy.calls.clear()
 
         tree = tree_of(application)
 
         assert sum(1 for row in tree.items for _ in walk(row["resourceTree"])) == 6 * size
-        inside = [each.path.partition(f"/{namespace}/")[2] for each in proxy.calls]
-        assert Counter(path.split("/")[0] for path in inside if path) == dict.fromkeys(
-            ["deployments", "jobs", "services", "replicasets", "pods", "endpointslices", "endpoints"], 1
-        )
+        paths_in_namespace = [call.path.partition(f"/{namespace}/")[2] for call in proxy.calls]
+        requests_by_plural = Counter(path.split("/")[0] for path in paths_in_namespace if path)
+        plurals = ["deployments", "jobs", "services", "replicasets", "pods", "endpointslices", "endpoints"]
+        assert requests_by_plural == dict.fromkeys(plurals, 1)
 
 
 def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace, tree_of, proxy, monkeypatch):
     for module in ("deadhead.kube.cluster", "deadhead.features.kubevela.reader"):
         monkeypatch.setattr(f"{module}.PAGE_SIZE", 10)
-    web, run = workload(admin, namespace, "web"), admin.create(job(namespace, "run"))
+    web = workload(admin, namespace, "web")
+    run = admin.create(job(namespace, "run"))
     admin.pod(namespace, "run-pod", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))
-    in_parallel(lambda n: admin.pod(namespace, f"other-{n}", labels={"app": "other"}), range(25))
-    pages = []
+    in_parallel(lambda number: admin.pod(namespace, f"other-{number}", labels={"app": "other"}), range(25))
+    page_sizes = []
 
     def measure(request):
         reply = proxy.forward(request)
         if request.path.endswith("/pods"):
-            pages.append(len(json.loads(reply.body)["items"]))
+            page_sizes.append(len(json.loads(reply.body)["items"]))
         return reply
 
     proxy.intercept = measure
+
+    # One selector takes one narrow list, which is served from the API server's cache.
     assert shape(tree_of(plant_application(admin, namespace, "one", [entry(web)]))) == ["web(web-rs(web-pod))"]
-    assert pages == [1]
-    assert [each.query["resourceVersion"] for each in proxy.calls if each.path.endswith("/pods")] == [["0"]]
+    assert page_sizes == [1]
+    assert [call.query["resourceVersion"] for call in proxy.calls if call.path.endswith("/pods")] == [["0"]]
+
+    # Two selectors with no key in common first try one unfiltered page. That is full, so each gets a narrow list.
     both = tree_of(plant_application(admin, namespace, "two", [entry(web), entry(run)]))
-    assert (shape(both), pages) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, 10, 1, 1])
+    assert (shape(both), page_sizes) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, 10, 1, 1])

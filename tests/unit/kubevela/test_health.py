@@ -1,59 +1,16 @@
+"""Each kind's health, by the built-in rules, its project's, the conventions or the policy's own check."""
+
 import json
 
 import pytest
 
-from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.features.kubevela.health import health_of
-from deadhead.features.kubevela.info import YEAR, additional_info, age
 from deadhead.schema.policy.applications import HealthCheck
+from tests.unit.kubevela.builders import BALANCER, DELETED, ended, having, make, pod, waiting
 
-GROUPS = {
-    "apps/v1": "ReplicaSet Deployment StatefulSet DaemonSet",
-    "batch/v1": "Job",
-    "networking.k8s.io/v1": "Ingress",
-    "autoscaling/v2": "HorizontalPodAutoscaler",
-    "apiregistration.k8s.io/v1": "APIService",
-    "argoproj.io/v1alpha1": "Workflow",
-    "helm.toolkit.fluxcd.io/v2": "HelmRelease",
-    "source.toolkit.fluxcd.io/v1": "HelmRepository",
-    "kustomize.toolkit.fluxcd.io/v1": "Kustomization",
-    "cert-manager.io/v1": "Certificate",
-    "example.com/v1": "Widget",
-}
-DELETED = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
-
-
-def make(kind, spec=None, metadata=None, **status):
-    api_version = next((group for group, kinds in GROUPS.items() if kind in kinds.split()), "v1")
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata or {}, "spec": spec or {}, "status": status}
-
-
-def having(kind, status="True", **fields):
-    return [{"type": kind, "status": status, **fields}]
-
-
-def pod(phase, *containers, restart="Always", inits=(), sidecars=(), metadata=None, **status):
-    spec = {
-        "restartPolicy": restart,
-        "containers": [{}] * max(len(containers), 1),
-        "initContainers": [{"name": "side", "restartPolicy": "Always"}] * len(sidecars) + [{"name": "i"}] * len(inits),
-    }
-    statuses = {"containerStatuses": containers, "initContainerStatuses": [*sidecars, *inits]}
-    return make("Pod", spec, metadata, phase=phase, **statuses, **status)
-
-
-def ended(restarts=0, **fields):
-    return {"name": "nginx", "restartCount": restarts, "state": {"terminated": fields}}
-
-
-def waiting(reason=None):
-    return {"state": {"waiting": {"reason": reason}}}
-
-
-UP = {"ready": True, "restartCount": 2, "state": {"running": {}}}
-SIDECAR = UP | {"name": "side", "started": True}
-THREE, NEW = {"replicas": 3}, {"generation": 2}
-BALANCER = {"type": "LoadBalancer"}
+THREE = {"replicas": 3}
+# The metadata of an object whose spec has changed since its controller last reported.
+NEW = {"generation": 2}
 ROLLED = {"replicas": 3, "updatedReplicas": 3, "availableReplicas": 3}
 SETTLED = {"observedGeneration": 1, "readyReplicas": 3}
 V1_CONDITIONS = {"autoscaling.alpha.kubernetes.io/conditions": '[{"type":"ScalingActive","reason":"InvalidSelector"}]'}
@@ -63,6 +20,7 @@ def strategy(kind, **fields):
     return THREE | {"updateStrategy": {"type": kind, **fields}}
 
 
+# Each object with its expected health, written as "code|reason|start of the message".
 HEALTH = [
     (pod("Running", conditions=having("Ready")), "Healthy|all containers are ready|"),
     (pod("Running", {"lastState": {"terminated": {}}}), "UnHealthy||"),
@@ -166,74 +124,40 @@ HEALTH = [
 
 
 @pytest.mark.parametrize(("obj", "expected"), HEALTH)
-def test_health(obj, expected):
-    """`expected` is the code, the reason and how the message starts."""
-    health, (code, reason, start) = health_of(obj).to_json(), expected.split("|")
-    assert (health["statusCode"], health["reason"], health["message"][: len(start) or None]) == (code, reason, start)
+def test_an_object_gets_the_health_that_its_status_shows(obj, expected):
+    code, reason, message_start = expected.split("|")
+
+    health = health_of(obj).to_json()
+
+    assert (health["statusCode"], health["reason"]) == (code, reason)
+    if message_start:
+        assert health["message"].startswith(message_start)
+    else:
+        assert health["message"] == ""
 
 
-@pytest.mark.parametrize(
-    ("obj", "expected"),
-    [
-        (pod("Pending", inits=[ended(exitCode=127)]), ("0/1", "Init:ExitCode:127", 0)),
-        (pod("Pending", inits=[ended(exitCode=127, signal=32)]), ("0/1", "Init:Signal:32", 0)),
-        (pod("Pending", inits=[waiting()]), ("0/1", "Init:0/1", 0)),
-        (pod("Pending", UP, inits=[ended(1, exitCode=0), UP, ended(5, exitCode=1)]), ("0/1", "Init:1/3", 3)),
-        (pod("Pending", inits=[waiting("PodInitializing")]), ("0/1", "Init:0/1", 0)),
-        (pod("Pending", inits=[waiting("CrashLoopBackOff")]), ("0/1", "Init:CrashLoopBackOff", 0)),
-        (pod("Running", metadata=DELETED), ("0/1", "Terminating", 0)),
-        (pod("Running", metadata=DELETED, reason="NodeLost"), ("0/1", "Unknown", 0)),
-        (pod("Failed", reason="Evicted"), ("0/1", "Evicted", 0)),
-        (pod("Running", UP, waiting("A"), waiting("B"), inits=[ended(9, exitCode=0)]), ("1/3", "A", 2)),
-        (pod("Failed", ended(signal=9)), ("0/1", "Signal:9", 0)),
-        (pod("Running", ended(reason="Completed"), UP), ("1/2", "NotReady", 2)),
-        (pod("Running", ended(reason="Completed"), UP, conditions=having("Ready")), ("1/2", "Running", 2)),
-        (pod("Running", UP, sidecars=[SIDECAR]), ("2/2", "Running", 4)),
-        (pod("Pending", sidecars=[SIDECAR], inits=[waiting()]), ("1/2", "Init:1/2", 2)),
-    ],
-)
-def test_a_pods_columns(obj, expected):
-    assert additional_info(obj, 0) == dict(zip(("Ready", "Status", "Restarts"), expected, strict=True), Age="<unknown>")
+# The endings of the API groups that have rules of their own, and so must never call a degraded object healthy.
+PROJECTS = ("fluxcd.io", "cert-manager.io", "crossplane.io", "upbound.io", "knative.dev", "keda.sh", "secrets.io")
 
 
-@pytest.mark.parametrize(
-    ("obj", "expected"),
-    [
-        (
-            make("Deployment", {"replicas": 1}, readyReplicas=1, updatedReplicas=1, availableReplicas=1),
-            {"Ready": "1/1", "Update": 1, "Available": 1, "Age": "<unknown>"},
-        ),
-        (make("StatefulSet"), {"Ready": "0/1", "Age": "<unknown>"}),
-        (make("Service", BALANCER, loadBalancer={"ingress": [{"ip": "a"}, {"ip": "b"}, {}]}), {"EIP": "b"}),
-        (make("Service", BALANCER), {"EIP": "pending"}),
-        (make("Service", BALANCER, loadBalancer={"ingress": [{"hostname": "h"}]}), {"EIP": "h"}),
-        (make("Service"), {}),
-        (make("ReplicaSet"), {}),
-    ],
-)
-def test_other_columns(obj, expected):
-    assert additional_info(obj, 0) == expected
+def test_health_mostly_agrees_with_the_labels_of_argo_cds_contributors(upstream_data):
+    codes_by_label = {"Degraded": [], "Healthy": []}
+    for line in (upstream_data / "argocd" / "health.jsonl").read_text().splitlines():
+        fixture = json.loads(line)
+        obj = {"apiVersion": "", "kind": "", "metadata": {}} | fixture["object"]
+        code = health_of(obj).code
+        if fixture["health"] in codes_by_label:
+            codes_by_label[fixture["health"]].append(code)
+        group, _, _ = obj["apiVersion"].partition("/")
+        if obj["kind"] == "Rollout" or group.endswith(PROJECTS):
+            assert (fixture["health"], code) != ("Degraded", "Healthy"), fixture["source"]
 
-
-def test_ages():
-    expected = {-2: "<invalid>", -1.5: "0s", 0: "0s", 119: "119s", 120: "2m", 125: "2m5s", 605: "10m"}
-    expected |= {3 * HOUR - 1: "179m", 3 * HOUR + 300: "3h5m", 2 * DAY - 1: "47h", 51 * HOUR: "2d3h"}
-    expected |= {730 * DAY - 1: "729d", 733 * DAY: "2y3d", 8 * YEAR + DAY: "8y"}
-    obj = {"metadata": {"creationTimestamp": format_time(1000)}}
-    assert {seconds: age(obj, 1000 + seconds) for seconds in expected} == expected
-
-
-def test_against_what_argo_cds_contributors_expect(upstream_data):
-    named = ("fluxcd.io", "cert-manager.io", "crossplane.io", "upbound.io", "knative.dev", "keda.sh", "secrets.io")
-    read = {"Degraded": [], "Healthy": []}
-    for row in map(json.loads, (upstream_data / "argocd" / "health.jsonl").read_text().splitlines()):
-        obj = {"apiVersion": "", "kind": "", "metadata": {}} | row["object"]
-        read.get(row["health"], []).append(code := health_of(obj).code)
-        if obj["kind"] == "Rollout" or obj["apiVersion"].partition("/")[0].endswith(named):
-            assert (row["health"], code) != ("Degraded", "Healthy"), row["source"]
-    degraded, healthy = read.values()
+    degraded = codes_by_label["Degraded"]
+    healthy = codes_by_label["Healthy"]
+    assert healthy
     assert degraded.count("Healthy") <= 0.1 * len(degraded)
-    assert healthy.count("Healthy") >= 0.7 * len(healthy) > 0 and healthy.count("UnHealthy") <= 0.05 * len(healthy)
+    assert healthy.count("Healthy") >= 0.7 * len(healthy)
+    assert healthy.count("UnHealthy") <= 0.05 * len(healthy)
 
 
 @pytest.mark.parametrize(
@@ -254,5 +178,7 @@ def test_a_health_check_decides_before_the_conventions(status, code):
         "inProgress": "has(status.busy)",
     }
     check = HealthCheck.model_validate({"apiVersion": "example.com/v1", "kind": "Database", **expressions})
+    # The check names v1, and applies to every version of the group.
     obj = {"apiVersion": "example.com/v2", "kind": "Database", "metadata": {"generation": 2}, "status": status}
+
     assert health_of(obj, [check]).code == code

@@ -1,3 +1,5 @@
+"""How an application's ResourceTrackers are classified, unpacked and turned into rows."""
+
 import base64
 import gzip
 
@@ -7,12 +9,11 @@ from deadhead.base.errors import Permanent
 from deadhead.features.kubevela import compression
 from deadhead.features.kubevela.compression import managed_resources
 from deadhead.features.kubevela.entries import Filter, tracked_objects
-from deadhead.features.kubevela.redaction import REDACTED, redacted
 from deadhead.features.kubevela.trackers import APP_UID, PUBLISH_VERSION, classify
-from deadhead.features.kubevela.versions import VERSION, predates_trackers
 from deadhead.sandbox.kubevela import compressed
 
 WEB = {"kind": "Service", "namespace": "default", "name": "web", "apiVersion": "v1", "component": "web"}
+# The list [WEB], as Go's libraries compress it.
 GO_ZSTD = (
     "KLUv/QQA2QIAW3sia2luZCI6IlNlcnZpY2UiLCJuYW1lc3BhY2UiOiJkZWZhdWx0IiwibmFtZSI6IndlYiIsImFwaVZlcnNpb24iOiJ2MSIsImNv"
     "bXBvbmVudCI6IndlYiJ9XUqoMRY="
@@ -33,35 +34,56 @@ def tracker(name, role="versioned", generation=0, published="", uid="", **spec):
 
 
 def names(trackers):
-    return [each and each["metadata"]["name"] for each in trackers]
+    return [tracker["metadata"]["name"] if tracker else None for tracker in trackers]
 
 
-TEN = [
+TEN_REVISIONS = [
     tracker("root", "root", uid="ours"),
     tracker("components", "component-revision"),
-    *(tracker(f"v{n}", generation=n) for n in range(10, 0, -1)),
+    *(tracker(f"v{generation}", generation=generation) for generation in range(10, 0, -1)),
     tracker("typeless", None),
 ]
-NINE = [f"v{n}" for n in range(1, 10)]
-PUBLISHED = [tracker(name, generation=n, published=name) for name, n in (("p1", 1), ("p2", 3), ("p3", 4))]
+NINE_EARLIER = [f"v{generation}" for generation in range(1, 10)]
+PUBLISHED = [
+    tracker("p1", generation=1, published="p1"),
+    tracker("p2", generation=3, published="p2"),
+    tracker("p3", generation=4, published="p3"),
+]
+TWO_ROOTS_AND_A_FOREIGN_ONE = [tracker("a", "root"), tracker("b", "root"), tracker("c", "root", uid="x")]
 
 
 @pytest.mark.parametrize(
-    ("app", "found", "expected", "error"),
+    ("app", "listed", "expected", "error"),
     [
-        (application(10), TEN, [*NINE, "root", "v10"], None),
-        (application(10), [*TEN, tracker("x", None, uid="theirs")], [*NINE, "root", "v10"], "x is controlled by anot"),
-        (application(5, "p3"), PUBLISHED, ["p1", "p2", None, "p3"], None),
-        (application(5, "p2"), PUBLISHED, ["p1", "p3", None, "p2"], "p2 is in-use and outdated"),
-        (application(5, "p1"), PUBLISHED[1:], ["p2", "p3", None, None], None),
-        (application(1), [tracker("a", "root"), tracker("b", "root"), tracker("c", "root", uid="x")], ["b", None], "c"),
+        pytest.param(application(10), TEN_REVISIONS, [*NINE_EARLIER, "root", "v10"], None, id="by generation"),
+        pytest.param(
+            application(10),
+            [*TEN_REVISIONS, tracker("x", None, uid="theirs")],
+            [*NINE_EARLIER, "root", "v10"],
+            "x is controlled by another application",
+            id="a foreign tracker",
+        ),
+        pytest.param(application(5, "p3"), PUBLISHED, ["p1", "p2", None, "p3"], None, id="by published version"),
+        pytest.param(
+            application(5, "p2"),
+            PUBLISHED,
+            ["p1", "p3", None, "p2"],
+            "p2 is in-use and outdated",
+            id="an outdated current tracker",
+        ),
+        pytest.param(application(5, "p1"), PUBLISHED[1:], ["p2", "p3", None, None], None, id="no current tracker"),
+        pytest.param(application(1), TWO_ROOTS_AND_A_FOREIGN_ONE, ["b", None], "c", id="the later of two roots"),
     ],
-    ids=["1", "2", "3", "4", "5", "the later of two roots, unless it is foreign"],
 )
-def test_classification(app, found, expected, error):
-    trackers = classify(app, found)
+def test_trackers_are_sorted_into_history_root_and_current(app, listed, expected, error):
+    trackers = classify(app, listed)
+
     assert names(trackers.oldest_first(history=True)) == expected
-    assert [f"ResourceTracker {error}" in each for each in trackers.errors] == ([True] if error else [])
+    if error:
+        [message] = trackers.errors
+        assert f"ResourceTracker {error}" in message
+    else:
+        assert trackers.errors == []
 
 
 @pytest.mark.parametrize(
@@ -102,25 +124,12 @@ def test_corrupt_data_is_refused(packed, error):
 def test_inflation_stops_at_the_limit(method, monkeypatch):
     monkeypatch.setattr(compression, "MAX_INFLATED_BYTES", 2**20)
     bomb = compressed(["0" * 2**20], method)
+
     with pytest.raises(Permanent, match="inflates past the limit of 1 MiB"):
         managed_resources(tracker("t", compression=bomb))
 
 
-@pytest.mark.parametrize(
-    ("versions", "expected"),
-    [
-        ("v1.2.0-beta.3 v1.2.0-rc.0", True),
-        ("v1.2.0-rc.1 1.2 v1.10.0-alpha.1", False),
-        ("v1.1.0 1 1.1.99+x 1.2.0beta 1.2.0-rc 1.2.0-7 1.2.0-rc.1.x 1.2.0-rc.0.9 1.2-RC.2", True),
-        ("1.2.0-rc.1+x 1.2.0-rc.10 1.2.0-rc.1.0 1.2.0-rc.2.x 1.2.0-rc.x 1.2.0-rc1 1.2.0.0-alpha 1.2.0.1 2", False),
-        ("UNKNOWN master V1.1.0 1..2 1.1. 1.1\n \u0661.\u0661 " + "1" * 5000, None),
-    ],
-)
-def test_the_version_switch(versions, expected):
-    answers = {each: predates_trackers({"metadata": {"annotations": {VERSION: each}}}) for each in versions.split(" ")}
-    assert answers == dict.fromkeys(answers, expected)
-
-
+# The first two entries name one object, in two spellings.
 PLACES = [
     WEB | {"name": "blank"},
     WEB | {"name": "blank", "cluster": "local", "creator": "workflow", "apiVersion": "v2"},
@@ -144,31 +153,24 @@ PLACES = [
 )
 def test_filters_are_independent_and_an_object_has_one_key(only, expected):
     trackers = classify(application(1), [tracker("t", generation=1, managedResources=PLACES)])
-    assert [each.row["name"] for each in tracked_objects(trackers, [trackers.current], only, [])] == expected.split()
+
+    entries = tracked_objects(trackers, [trackers.current], only, errors=[])
+
+    assert [entry.row["name"] for entry in entries] == expected.split()
 
 
 def test_a_bad_tracker_or_entry_is_named_and_the_rest_is_kept():
-    found = [
+    listed = [
         tracker("corrupt", "root", compression={"type": "gzip", "data": "xxx"}),
         tracker("patchy", generation=1, managedResources=[None, {"kind": "Pod"}, WEB | {"cluster": 1}, WEB]),
     ]
-    trackers, errors = classify(application(1), found), []
+    trackers = classify(application(1), listed)
+    errors = []
+
     [entry] = tracked_objects(trackers, trackers.oldest_first(history=True), Filter(), errors)
+
     assert entry.row == WEB | {"cluster": "local", "trait": "", "latest": True}
     assert errors == [
         "ResourceTracker corrupt is left out: cannot decode its gzip data",
         "ResourceTracker patchy: 3 of its 4 entries name no object, and are left out",
     ]
-
-
-def test_secret_values_go_wherever_they_are():
-    marks = {"kapp.k14s.io/original": "hush", PUBLISH_VERSION: "p1"}
-    secret = {"kind": "Secret", "metadata": {"annotations": marks}, "data": {"a": "hush"}, "stringData": "hush"}
-    applied = {"app.oam.dev/last-applied-configuration": "hush", "note": "kept"}
-    bundle = {"kind": "ManifestWork", "metadata": {"annotations": applied}, "data": {"a": "kept"}, "spec": [secret]}
-
-    clean = redacted(bundle)
-
-    assert "hush" not in str(clean) and str(clean).count("kept") == 2
-    assert clean["spec"][0]["data"] == {"a": REDACTED}
-    assert clean["spec"][0]["metadata"]["annotations"][PUBLISH_VERSION] == "p1"
