@@ -1,4 +1,8 @@
-"""Every difference between a wanted value and a live one, and whether upstream's one-sided match would see it."""
+"""Finds every difference between a live value and a wanted one, and tells which of them EKS Anywhere would miss.
+
+EKS Anywhere compares in one direction: an empty or absent wanted value matches whatever is live. So it misses a field
+that was cleared, and a list that has lost its last items. Deadhead reports those too, marked as removals.
+"""
 
 import json
 from collections.abc import Iterator
@@ -8,49 +12,66 @@ from typing import Any
 
 from deadhead.base.text import shorten
 
-USERS_MAPS = ("sysctlSettings", "bootKernelParameters")
-"""Their keys are the user's, and count even with an empty value: `nosmt: []` is a boot flag."""
+FREE_FORM_MAPS = ("sysctlSettings", "bootKernelParameters")
+"""The user chooses the keys of these maps, and a key counts even with an empty value: `nosmt: []` is a boot flag."""
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One field whose live and wanted values differ. `upgrade` reports it, and `naming` renames a template for it."""
+
     field: str
     live: Any
     wanted: Any
-    removal: bool = False
-    """Upstream misses it, since it reads an empty or absent value as "whatever is there"."""
+    is_removal: bool = False
+    """True if the wanted value is empty or absent, so that EKS Anywhere misses the difference."""
 
     @property
     def change(self) -> str:
-        return f"{_shown(self.live)} -> {_shown(self.wanted)}"
+        """The two values as text for people: `old -> new`."""
+        return f"{_display(self.live)} -> {_display(self.wanted)}"
 
 
 def differences(field: str, live: Any, wanted: Any) -> Iterator[Difference]:
-    """None is "absent". Lists are compared position by position, so their order matters."""
+    """Yield the differences at and below `field`. None stands for an absent value."""
     if isinstance(live, dict) and isinstance(wanted, dict):
         for key in wanted | live:
             yield from differences(f"{field}.{key}", live.get(key), wanted.get(key))
     elif isinstance(live, list) and isinstance(wanted, list):
-        if field.endswith(".devices") and len(live) != len(wanted):  # The one length that upstream checks.
-            yield Difference(f"{field} (count)", len(live), len(wanted))
-        for index, (before, after) in enumerate(zip_longest(live, wanted)):
-            if not field.endswith(".devices") or None not in (before, after):
-                yield from differences(f"{field}[{index}]", before, after)
+        yield from _list_differences(field, live, wanted)
     elif live != wanted:
-        yield Difference(field, live, wanted, removal=wanted in (None, "") and live is not None)
+        yield Difference(field, live, wanted, is_removal=wanted in (None, "") and live is not None)
 
 
-def pruned(value: Any) -> Any:
-    """Without the empty and false values, which Go's serializer may write or leave out."""
+def _list_differences(field: str, live: list[Any], wanted: list[Any]) -> Iterator[Difference]:
+    """Compare two lists position by position, so that their order matters."""
+    # `devices` is the one list whose length EKS Anywhere checks. Its extra items are reported once, as a count.
+    is_devices = field.endswith(".devices")
+    if is_devices and len(live) != len(wanted):
+        yield Difference(f"{field} (count)", len(live), len(wanted))
+    for index, (live_item, wanted_item) in enumerate(zip_longest(live, wanted)):
+        if is_devices and None in (live_item, wanted_item):
+            continue
+        yield from differences(f"{field}[{index}]", live_item, wanted_item)
+
+
+def without_zero_values(value: Any) -> Any:
+    """Return a copy without the empty and false values, which Go's serializer may write or leave out. 0 stays."""
     if isinstance(value, list):
-        return [pruned(item) for item in value]
-    if isinstance(value, dict):
-        inner = {key: item if key in USERS_MAPS else pruned(item) for key, item in value.items()}
-        return {key: item for key, item in inner.items() if item is not False and item not in (None, "", [], {})}
-    return value
+        return [without_zero_values(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        cleaned = item if key in FREE_FORM_MAPS else without_zero_values(item)
+        # False is tested by identity, since it equals 0.
+        if cleaned is not False and cleaned not in (None, "", [], {}):
+            kept[key] = cleaned
+    return kept
 
 
-def _shown(value: Any) -> str:
+def _display(value: Any) -> str:
     if value in (None, ""):
         return "(none)"
-    return shorten(value if isinstance(value, str) else json.dumps(pruned(value), ensure_ascii=False), 200)
+    text = value if isinstance(value, str) else json.dumps(without_zero_values(value), ensure_ascii=False)
+    return shorten(text, 200)

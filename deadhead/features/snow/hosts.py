@@ -1,4 +1,8 @@
-"""What Ubuntu and Bottlerocket each need in a node's bootstrap configuration, with a proxy and a mirror."""
+"""Generates the parts of a node's bootstrap configuration that depend on its operating system.
+
+Ubuntu is set up through files and shell commands, and Bottlerocket through typed settings. So the proxy and the
+registry mirror each have two forms here. `bootstrap` puts the parts together.
+"""
 
 import json
 
@@ -6,19 +10,23 @@ import yaml
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features.snow.addresses import host_and_port
-from deadhead.features.snow.bundles import Bundle, Distro
-from deadhead.features.snow.cluster_specs import ClusterSpec, Mirror
+from deadhead.features.snow.bundles import DistroRelease, VersionsBundle
+from deadhead.features.snow.cluster_specs import ClusterSpec, Mirror, Proxy
 from deadhead.features.snow.machine_specs import MachineSpec
 from deadhead.features.snow.network_rules import mirror_ca
 from deadhead.kube.objects import Obj
 
-BOOTSTRAP = "/etc/eks/bootstrap.sh"
+BOOTSTRAP_SCRIPT = "/etc/eks/bootstrap.sh"
+"""The first command that an Ubuntu node runs."""
 KUBE_VIP_PATH = "/etc/kubernetes/manifests/kube-vip.yaml"
 ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
 SNOW_BOOTSTRAP_CONTAINER = {"name": "bottlerocket-bootstrap-snow", "mode": "always", "essential": False}
+"""The bootstrap container of every Bottlerocket node on Snow, without its image."""
 
 _MAIN_REGISTRY = "public.ecr.aws"
+"""The registry of EKS Anywhere's own images. It is the one that is mirrored if the file names none."""
 _CRI_REGISTRY = 'plugins."io.containerd.grpc.v1.cri".registry'
+"""The table of containerd's configuration that holds the mirrors."""
 _KUBE_VIP_SETTINGS = {
     "vip_arp": "true",
     "port": "6443",
@@ -34,20 +42,27 @@ _KUBE_VIP_SETTINGS = {
 
 
 def split_image(uri: str) -> Obj:
+    """Split an image's URI into the two fields by which kubeadm names an image."""
     repository, _, tag = uri.rpartition(":")
-    if not (repository and tag) or "/" in tag:
+    # A slash after the last colon shows that the colon starts the registry's port.
+    if not repository or not tag or "/" in tag:
         raise InvalidInput(f"the image {uri!r:.200} in the bundles has no tag")
     return {"imageRepository": repository, "imageTag": tag}
 
 
 def kube_vip_file(image: str, address: str) -> Obj:
-    """The text is upstream's to the byte, since any change to a file replaces the control plane's machines."""
+    """Generate the manifest of the static pod that holds the control plane's address.
+
+    The text deliberately matches EKS Anywhere's to the byte, down to its empty fields and its double quotes, since any
+    change to a file replaces the control plane's machines.
+    """
+    settings = _KUBE_VIP_SETTINGS | {"address": address}
     container = {
         "name": "kube-vip",
         "image": image,
         "imagePullPolicy": "IfNotPresent",
         "args": ["manager"],
-        "env": [{"name": name, "value": value} for name, value in (_KUBE_VIP_SETTINGS | {"address": address}).items()],
+        "env": [{"name": name, "value": value} for name, value in settings.items()],
         "resources": {},
         "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}},
         "volumeMounts": [{"name": "kubeconfig", "mountPath": ADMIN_KUBECONFIG}],
@@ -64,36 +79,35 @@ def kube_vip_file(image: str, address: str) -> Obj:
 
 
 def ubuntu_files(spec: ClusterSpec) -> list[Obj]:
+    """Generate the files that make containerd use the cluster's proxy and mirror."""
     files = []
     if spec.proxy:
-        variables = {
-            "HTTP_PROXY": spec.proxy.http_proxy,
-            "HTTPS_PROXY": spec.proxy.https_proxy,
-            "NO_PROXY": ",".join(_no_proxy(spec)),
-        }
-        # To systemd, % starts a specifier.
-        lines = [f"Environment={json.dumps(f'{name}={value}').replace('%', '%%')}" for name, value in variables.items()]
-        files.append(_file("/etc/systemd/system/containerd.service.d/http-proxy.conf", _text("[Service]", *lines)))
+        files.append(_proxy_file(spec, spec.proxy))
     if spec.mirror:
         files += _mirror_files(spec.mirror)
     return files
 
 
 def ubuntu_commands(spec: ClusterSpec) -> list[str]:
-    """Those that bring `ubuntu_files` into effect."""
-    append = ["cat /etc/containerd/config_append.toml >> /etc/containerd/config.toml"] if spec.mirror else []
-    restart = ["sudo systemctl daemon-reload", "sudo systemctl restart containerd"] if spec.mirror or spec.proxy else []
-    return append + restart
+    """Generate the commands that bring `ubuntu_files` into effect."""
+    commands = []
+    if spec.mirror:
+        commands.append("cat /etc/containerd/config_append.toml >> /etc/containerd/config.toml")
+    if spec.mirror or spec.proxy:
+        commands += ["sudo systemctl daemon-reload", "sudo systemctl restart containerd"]
+    return commands
 
 
-def bottlerocket_settings(spec: ClusterSpec, machine: MachineSpec, bundle: Bundle, distro: Distro) -> Obj:
-    """For a kubeadm `clusterConfiguration` or `joinConfiguration`."""
-    snow_bootstrap = split_image(bundle.text("snow.bottlerocketBootstrapSnow.uri"))
+def bottlerocket_settings(
+    spec: ClusterSpec, machine: MachineSpec, bundle: VersionsBundle, distro: DistroRelease
+) -> Obj:
+    """Generate the fields that Bottlerocket adds to a kubeadm `clusterConfiguration` or `joinConfiguration`."""
+    snow_bootstrap = split_image(bundle.value_at("snow.bottlerocketBootstrapSnow.uri"))
     return {
         "pause": split_image(distro.image("pause")),
-        "bottlerocketBootstrap": split_image(bundle.text("bottlerocketHostContainers.kubeadmBootstrap.uri")),
-        "bottlerocketAdmin": split_image(bundle.text("bottlerocketHostContainers.admin.uri")),
-        "bottlerocketControl": split_image(bundle.text("bottlerocketHostContainers.control.uri")),
+        "bottlerocketBootstrap": split_image(bundle.value_at("bottlerocketHostContainers.kubeadmBootstrap.uri")),
+        "bottlerocketAdmin": split_image(bundle.value_at("bottlerocketHostContainers.admin.uri")),
+        "bottlerocketControl": split_image(bundle.value_at("bottlerocketHostContainers.control.uri")),
         "bottlerocketCustomBootstrapContainers": [SNOW_BOOTSTRAP_CONTAINER | snow_bootstrap],
         "bottlerocket": kernel_settings(machine),
         "proxy": {key: value for key, value in proxy_settings(spec).items() if key != "httpProxy"},
@@ -102,50 +116,82 @@ def bottlerocket_settings(spec: ClusterSpec, machine: MachineSpec, bundle: Bundl
 
 
 def kernel_settings(machine: MachineSpec) -> Obj:
+    """Return a Bottlerocket machine's sysctls and boot parameters. No other host setting reaches a node."""
     settings = machine.host_os.bottlerocket_configuration if machine.host_os else None
-    return settings.model_dump(include={"kernel", "boot"}, exclude_defaults=True) if settings else {}
+    if not settings:
+        return {}
+    return settings.model_dump(include={"kernel", "boot"}, exclude_defaults=True)
 
 
 def proxy_settings(spec: ClusterSpec) -> Obj:
-    return spec.proxy.written() | {"noProxy": _no_proxy(spec)} if spec.proxy else {}
+    """Generate the proxy as typed settings, for Bottlerocket and for etcdadm."""
+    if not spec.proxy:
+        return {}
+    return spec.proxy.to_dict() | {"noProxy": _no_proxy(spec, spec.proxy)}
 
 
 def mirror_settings(spec: ClusterSpec) -> Obj:
+    """Generate the mirror as typed settings, for Bottlerocket and for etcdadm. They cover the main registry only."""
     if not spec.mirror:
         return {}
-    return {"endpoint": _mirrored(spec.mirror).get(_MAIN_REGISTRY, ""), "caCert": mirror_ca(spec.mirror)}
+    return {"endpoint": _mirror_endpoints(spec.mirror).get(_MAIN_REGISTRY, ""), "caCert": mirror_ca(spec.mirror)}
 
 
-def _no_proxy(spec: ClusterSpec) -> list[str]:
-    own = spec.proxy.no_proxy if spec.proxy else []
-    blocks = spec.network.pods.cidr_blocks + spec.network.services.cidr_blocks
-    return [*blocks, *own, "localhost", "127.0.0.1", ".svc", spec.control_plane.endpoint.host]
+def _no_proxy(spec: ClusterSpec, proxy: Proxy) -> list[str]:
+    """List what a node reaches without the proxy: the user's entries, and the cluster's own addresses."""
+    cluster_networks = spec.network.pods.cidr_blocks + spec.network.services.cidr_blocks
+    return [*cluster_networks, *proxy.no_proxy, "localhost", "127.0.0.1", ".svc", spec.control_plane.endpoint.host]
 
 
-def _mirrored(mirror: Mirror) -> dict[str, str]:
-    """Where each registry is found on the mirror."""
-    base = host_and_port(mirror.endpoint, mirror.port)
-    paths = {each.registry: f"/v2/{each.namespace}" if each.namespace else "" for each in mirror.oci_namespaces}
-    return {registry: base + path for registry, path in sorted((paths or {_MAIN_REGISTRY: ""}).items())}
+def _proxy_file(spec: ClusterSpec, proxy: Proxy) -> Obj:
+    variables = {
+        "HTTP_PROXY": proxy.http_proxy,
+        "HTTPS_PROXY": proxy.https_proxy,
+        "NO_PROXY": ",".join(_no_proxy(spec, proxy)),
+    }
+    lines = ["[Service]"]
+    for name, value in variables.items():
+        quoted = json.dumps(f"{name}={value}")
+        # To systemd, a single % starts a specifier.
+        lines.append(f"Environment={quoted.replace('%', '%%')}")
+    return _file("/etc/systemd/system/containerd.service.d/http-proxy.conf", _join_lines(lines))
+
+
+def _mirror_endpoints(mirror: Mirror) -> dict[str, str]:
+    """Return where on the mirror each registry is found, in the order of the registries' names."""
+    address = host_and_port(mirror.endpoint, mirror.port)
+    if not mirror.oci_namespaces:
+        return {_MAIN_REGISTRY: address}
+    endpoints = {}
+    for mapping in mirror.oci_namespaces:
+        endpoints[mapping.registry] = f"{address}/v2/{mapping.namespace}" if mapping.namespace else address
+    return dict(sorted(endpoints.items()))
 
 
 def _mirror_files(mirror: Mirror) -> list[Obj]:
-    base, ca = host_and_port(mirror.endpoint, mirror.port), mirror_ca(mirror)
-    ca_path = f"/etc/containerd/certs.d/{base}/ca.crt"
+    """Generate an addition to containerd's TOML, and the mirror's CA file if it has one. JSON's quoting suits TOML."""
+    address = host_and_port(mirror.endpoint, mirror.port)
+    certificate = mirror_ca(mirror)
+    certificate_path = f"/etc/containerd/certs.d/{address}/ca.crt"
+
     lines = [f"[{_CRI_REGISTRY}.mirrors]"]
-    for registry, endpoint in _mirrored(mirror).items():
+    for registry, endpoint in _mirror_endpoints(mirror).items():
         lines.append(f"  [{_CRI_REGISTRY}.mirrors.{json.dumps(registry)}]")
         lines.append(f"    endpoint = {json.dumps([f'https://{endpoint}'])}")
-    if ca or mirror.insecure_skip_verify:
-        lines.append(f"  [{_CRI_REGISTRY}.configs.{json.dumps(base)}.tls]")
-    if ca:
-        lines.append(f"    ca_file = {json.dumps(ca_path)}")
+    if certificate or mirror.insecure_skip_verify:
+        lines.append(f"  [{_CRI_REGISTRY}.configs.{json.dumps(address)}.tls]")
+    if certificate:
+        lines.append(f"    ca_file = {json.dumps(certificate_path)}")
     if mirror.insecure_skip_verify:
         lines.append("    insecure_skip_verify = true")
-    return [_file("/etc/containerd/config_append.toml", _text(*lines)), *([_file(ca_path, ca)] if ca else [])]
+
+    files = [_file("/etc/containerd/config_append.toml", _join_lines(lines))]
+    if certificate:
+        files.append(_file(certificate_path, certificate))
+    return files
 
 
-def _text(*lines: str) -> str:
+def _join_lines(lines: list[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -1,4 +1,7 @@
-"""The default SSH key pair. Its private half stays on the sender's disk."""
+"""Makes and reads a cluster's default SSH key pair. The private key stays on the sender's disk.
+
+`cryptography` comes with the `snow` extra, so it is imported only when a key is needed.
+"""
 
 import os
 from pathlib import Path
@@ -8,36 +11,52 @@ from deadhead.features.snow.devices import EXTRA_NEEDED
 
 
 def private_key_path(cluster_name: str) -> Path:
-    """Where EKS Anywhere's own command line keeps it: in the cluster's folder, under the working one."""
+    """Return where EKS Anywhere's own command line keeps the key: in the cluster's folder, under the working one."""
     return Path(cluster_name, "eks-a-id_rsa")
 
 
 def public_key(path: Path) -> str:
-    """Of the private key at `path`, which is made if there is none. An existing one is never replaced."""
+    """Return the public half of the private key at `path`, and save it beside that as a `.pub` file.
+
+    The private key is generated if there is none. An existing file is never replaced.
+    """
     try:
         from cryptography.exceptions import UnsupportedAlgorithm
-        from cryptography.hazmat.primitives import serialization as formats
-        from cryptography.hazmat.primitives.asymmetric import rsa
     except ImportError:
         raise InvalidInput(EXTRA_NEEDED) from None
+
     try:
         if not path.exists():
-            new = rsa.generate_private_key(65537, 4096)
-            path.parent.mkdir(exist_ok=True)
-            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(
-                    new.private_bytes(
-                        formats.Encoding.PEM, formats.PrivateFormat.TraditionalOpenSSL, formats.NoEncryption()
-                    )
-                )
-        pem = path.read_bytes()
-        key = (formats.load_ssh_private_key if b"OPENSSH" in pem[:40] else formats.load_pem_private_key)(pem, None)
-        if not isinstance(key, rsa.RSAPrivateKey):
-            raise TypeError
-        line = key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+            _generate_private_key(path)
+        line = _public_half(path.read_bytes())
         path.with_suffix(".pub").write_text(f"{line}\n")
     except OSError as error:
         raise InvalidInput(f"cannot keep the SSH key in {path}: {error.strerror}") from None
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise InvalidInput(f"{path} is not an RSA private key without a passphrase") from None
     return line
+
+
+def _generate_private_key(path: Path) -> None:
+    from cryptography.hazmat.primitives.asymmetric import rsa
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key = rsa.generate_private_key(public_exponent=65537, key_size=4096)
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+    path.parent.mkdir(exist_ok=True)
+    # Mode "x" fails if the file has appeared meanwhile, and the opener makes it private from its first moment.
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(pem)
+
+
+def _public_half(private_key: bytes) -> str:
+    """Return the public half of an RSA key in PEM or OpenSSH format, as a line of `authorized_keys`."""
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    is_openssh = b"OPENSSH" in private_key[:40]
+    load = serialization.load_ssh_private_key if is_openssh else serialization.load_pem_private_key
+    key = load(private_key, password=None)
+    if not isinstance(key, rsa.RSAPrivateKey):
+        raise TypeError("not an RSA key")
+    return key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()

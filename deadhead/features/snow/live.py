@@ -1,14 +1,18 @@
-"""Reads from a management cluster, on which some of the kinds may not be installed."""
+"""Reads from a management cluster, on which some of EKS Anywhere's kinds may not be installed.
+
+A kind that the server does not serve counts as having no objects, but only once the cluster has confirmed that the
+kind is not installed. Otherwise a passing fault could make a config look unused.
+"""
 
 from deadhead.base.errors import NotServed
-from deadhead.features.snow.config import Config
+from deadhead.features.snow.config import DEFAULT_KEY_PREFIX, Config
 from deadhead.features.snow.kinds import CLUSTER, DATACENTER, MACHINE_CONFIG
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, dig
 
 
-def find(cluster: Cluster | None, resource: Resource, namespace: str, name: str) -> Obj | None:
-    """None if there is no such object, no such kind, or no cluster to ask."""
+def get_if_installed(cluster: Cluster | None, resource: Resource, namespace: str, name: str) -> Obj | None:
+    """Read an object. Return None if there is no such object, no such kind, or no cluster to ask."""
     if cluster is None:
         return None
     try:
@@ -19,31 +23,43 @@ def find(cluster: Cluster | None, resource: Resource, namespace: str, name: str)
 
 
 def clusters_using(cluster: Cluster, obj: Obj) -> list[str]:
-    """The live Clusters that refer to a datacenter or machine config. One that is being deleted still does."""
+    """Name the live Clusters that refer to a datacenter or machine config, including those that are being deleted."""
     metadata = obj["metadata"]
     try:
-        neighbours = list(cluster.list(CLUSTER, metadata["namespace"]))
+        eksa_clusters = list(cluster.list(CLUSTER, metadata["namespace"]))
     except NotServed:
         cluster.confirm_not_installed(CLUSTER)
         return []
-    return [each["metadata"]["name"] for each in neighbours if (obj["kind"], metadata["name"]) in _references(each)]
+    return [
+        eksa_cluster["metadata"]["name"]
+        for eksa_cluster in eksa_clusters
+        if (obj["kind"], metadata["name"]) in _referenced_configs(eksa_cluster)
+    ]
 
 
 def keep_generated_keys(cluster: Cluster | None, config: Config) -> None:
-    """Upstream ends a default key's name with a random part. Renaming that key would replace every machine."""
+    """Give each machine config that names no SSH key the default key that its live object already has.
+
+    EKS Anywhere ends a default key's name with a random part. Changing that name would replace every machine.
+    """
     for machine in config.keyless:
-        key = dig(find(cluster, MACHINE_CONFIG, config.namespace, machine.name), "spec", "sshKeyName")
-        if str(key).startswith("eksa-default-"):
-            machine.spec.ssh_key_name = key
+        live = get_if_installed(cluster, MACHINE_CONFIG, config.namespace, machine.name)
+        key_name = dig(live, "spec", "sshKeyName")
+        if str(key_name).startswith(DEFAULT_KEY_PREFIX):
+            machine.spec.ssh_key_name = key_name
 
 
-def _references(cluster: Obj) -> set[tuple[str, str]]:
-    """Read loosely, so that no oddity in a Cluster can hide what it uses."""
-    spec = cluster.get("spec") or {}
-    users = [spec.get("controlPlaneConfiguration"), spec.get("externalEtcdConfiguration")]
-    users += spec.get("workerNodeGroupConfigurations") or ()
-    refs = [
-        (DATACENTER, spec.get("datacenterRef")),
-        *((MACHINE_CONFIG, dig(each, "machineGroupRef")) for each in users),
-    ]
-    return {(dig(ref, "kind") or resource.kind, dig(ref, "name")) for resource, ref in refs}
+def _referenced_configs(eksa_cluster: Obj) -> set[tuple[str, str]]:
+    """Return the kind and name of each config that a live Cluster refers to.
+
+    The Cluster is not parsed into its model, so that no oddity in it can hide what it uses.
+    """
+    spec = eksa_cluster.get("spec") or {}
+    node_groups = [spec.get("controlPlaneConfiguration"), spec.get("externalEtcdConfiguration")]
+    node_groups += spec.get("workerNodeGroupConfigurations") or ()
+    machine_configs = {_kind_and_name(dig(group, "machineGroupRef"), MACHINE_CONFIG) for group in node_groups}
+    return {_kind_and_name(spec.get("datacenterRef"), DATACENTER), *machine_configs}
+
+
+def _kind_and_name(ref: object, default: Resource) -> tuple[str, str]:
+    return dig(ref, "kind") or default.kind, dig(ref, "name")

@@ -18,7 +18,7 @@ OLD_BUNDLES = {"cluster.bundlesRef": {"name": "bundles-1", "namespace": "eksa-sy
 
 def running(edits=None):
     config = load_config(edited(edits))
-    return [config.cluster.written(), *(part.written() for part in config.parts)]
+    return [config.cluster.to_object(), *(manifest.to_object() for manifest in config.snow_objects)]
 
 
 def upgrade(before, after, *others, bundles=None):
