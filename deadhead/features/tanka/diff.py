@@ -1,7 +1,10 @@
-"""What an apply changes, as lines for a person.
+"""Shows what an apply changes, as lines for a person. Each line starts with `-`, `+` or a space.
 
-`changes` compares an object with the server's answer. `diff` is the guess for an account that may not ask: by the
-managedFields, it works out which leaves would go because we set them last time, and whose the others are.
+`diff_lines` compares an object with the server's answer to an apply, so it is exact. `guess_diff` is for an account
+that may not ask the server. It works out from the managedFields which leaves would go, because Tanka set them last
+time, and which manager owns each leaf that would change.
+
+No line shows a Secret's values, or kubectl's last-applied annotation.
 """
 
 import difflib
@@ -11,8 +14,8 @@ from typing import Any
 
 import yaml
 
-from deadhead.features.tanka.fields import Path, as_text, leaves, owns, spelled
-from deadhead.features.tanka.ownership import fields_of, is_ours, is_server_side, our_fields
+from deadhead.features.tanka.fields import FieldPath, canonical_json, format_path, leaves, owns
+from deadhead.features.tanka.ownership import Conflicts, fields_of, is_server_side, is_tankas, tanka_fields
 from deadhead.kube.objects import Obj, annotations
 from deadhead.kube.provenance import LAST_APPLIED, last_applied, managed_fields
 from deadhead.kube.secrets import is_secret
@@ -20,105 +23,184 @@ from deadhead.kube.sizes import quantity
 
 MASK = "***"
 
-_LAST_APPLIED = ("f:metadata", "f:annotations", f"f:{LAST_APPLIED}")
+_LAST_APPLIED_PATH = ("f:metadata", "f:annotations", f"f:{LAST_APPLIED}")
 # All else in a Secret is masked, since a misspelt or wrongly indented `stringData` holds its values too.
 _SHOWN_OF_A_SECRET = (
-    *((f"f:{key}",) for key in ("apiVersion", "kind", "type", "immutable")),
-    *(("f:metadata", f"f:{key}") for key in ("name", "namespace", "labels", "finalizers", "ownerReferences")),
+    ("f:apiVersion",),
+    ("f:kind",),
+    ("f:type",),
+    ("f:immutable",),
+    ("f:metadata", "f:name"),
+    ("f:metadata", "f:namespace"),
+    ("f:metadata", "f:labels"),
+    ("f:metadata", "f:finalizers"),
+    ("f:metadata", "f:ownerReferences"),
 )
-_AMOUNTS = {"f:limits", "f:requests", "f:hard", "f:capacity"}
+_QUANTITY_MAPS = {"f:limits", "f:requests", "f:hard", "f:capacity"}
+"""The values of these mappings are quantities, such as `500m` or `1Gi`."""
+
+Leaves = dict[FieldPath, Any]
+"""The value of each leaf of an object."""
 
 
 @dataclass
-class Diff:
+class GuessedDiff:
+    """What an apply would probably change. `guess_diff` makes it, for a dry run."""
+
     lines: list[str] = field(default_factory=list)
-    """Each starts with `-`, `+` or a space."""
-    conflicts: dict[str, list[str]] = field(default_factory=dict)
-    """The fields that would change and are someone else's, by manager."""
+    conflicts: Conflicts = field(default_factory=dict)
+    """The fields that would change and that another manager owns."""
 
 
-def changes(live: Obj, applied: Obj) -> list[str]:
-    old, new = _content(live), _content(applied)
-    if old == new:
+def diff_lines(live: Obj, applied: Obj) -> list[str]:
+    """Compare an object before and after an apply. No lines means that the apply changes nothing."""
+    old_content = _comparable_content(live)
+    new_content = _comparable_content(applied)
+    if old_content == new_content:
         return []
-    fields = fields_of([*managed_fields(live), *managed_fields(applied)])
-    before, after = dict(leaves(old, fields)), dict(leaves(new, fields))
-    differing = [path for path in before | after if as_text(before.get(path)) != as_text(after.get(path))]
-    lines = [line for path in differing for line in _lines(live, path, before, after)]
+
+    all_fields = fields_of([*managed_fields(live), *managed_fields(applied)])
+    before = dict(leaves(old_content, all_fields))
+    after = dict(leaves(new_content, all_fields))
+    lines = []
+    for path in before | after:
+        if canonical_json(before.get(path)) != canonical_json(after.get(path)):
+            lines += _leaf_lines(live, path, before, after)
+    # A path names a list's item by its key, so it does not show the item's position.
     return lines or ["  the items of a list change their order"]
 
 
-def _content(obj: Obj) -> Obj:
-    """Without what changes by the mere writing."""
-    metadata = {
-        key: each for key, each in obj["metadata"].items() if key in ("labels", "finalizers", "ownerReferences")
-    }
-    metadata["annotations"] = {key: each for key, each in annotations(obj).items() if key != LAST_APPLIED}
-    rest = {key: each for key, each in obj.items() if key not in ("metadata", "status")}
-    return rest | {
-        "metadata": {key: each for key, each in metadata.items() if each} | {"name": obj["metadata"]["name"]}
-    }
-
-
-def diff(manifest: Obj, live: Obj | None) -> Diff:
+def guess_diff(manifest: Obj, live: Obj | None) -> GuessedDiff:
+    """Work out what applying `manifest` would change, without asking the server."""
     if live is None:
-        text = yaml.dump(_masked(manifest), Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), allow_unicode=True)
-        return Diff([f"+ {line}" for line in text.splitlines()])
-    ours = our_fields(live)
-    everyone = fields_of([*managed_fields(live), {"fieldsV1": ours}])
-    applied = fields_of(filter(is_server_side, managed_fields(live)))
-    others = [
-        (each.get("manager", ""), each.get("fieldsV1") or {}) for each in managed_fields(live) if not is_ours(each)
-    ]
-    before, after, last = (dict(leaves(each, everyone)) for each in (live, manifest, last_applied(live)))
-    found = Diff()
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        text = yaml.dump(_masked(manifest), Dumper=dumper, allow_unicode=True)
+        return GuessedDiff([f"+ {line}" for line in text.splitlines()])
+
+    history = _ApplyHistory(live)
+    before = dict(leaves(live, history.all_fields))
+    after = dict(leaves(manifest, history.all_fields))
+    guess = GuessedDiff()
     for path in before | after:
-        if path == _LAST_APPLIED or path[0] == "f:status":
+        if path == _LAST_APPLIED_PATH or path[0] == "f:status":
             continue
-        owners = [manager for manager, fields in others if owns(fields, path, everyone)]
         if path not in after:
-            # kubectl also owns the defaults that the server filled in, and those come back.
-            declared = owns(applied, path, everyone) or path in last or (is_secret(live) and path[0] == "f:data")
-            if declared and owns(ours, path, everyone) and not owners and before[path] not in ({}, []):
-                found.lines += _lines(live, path, before, after)
-        elif path in before:
-            if not _same(path, before[path], after[path]):
-                found.lines += _lines(live, path, before, after)
-                for manager in owners:
-                    found.conflicts.setdefault(manager, []).append(spelled(path))
-        # The server drops some empty values, so one that was applied before is no news.
-        elif after[path] or not (after[path] in ({}, []) or path in last or owns(ours, path, everyone)):
-            found.lines += _lines(live, path, before, after)
-    return found
+            changes = history.would_remove(path, before[path])
+        elif path not in before:
+            changes = history.would_add(path, after[path])
+        else:
+            changes = not _is_same_value(path, before[path], after[path])
+            if changes:
+                for manager in history.other_managers_of(path):
+                    guess.conflicts.setdefault(manager, []).append(format_path(path))
+        if changes:
+            guess.lines += _leaf_lines(live, path, before, after)
+    return guess
 
 
-def _same(path: Path, before: Any, after: Any) -> bool:
-    """The server respells quantities: 0.5 becomes 500m."""
-    if _AMOUNTS.intersection(path[-2:-1]) and (amount := quantity(before)):
-        return math.isclose(amount, quantity(after), rel_tol=1e-14)
-    return as_text(before) == as_text(after)
+class _ApplyHistory:
+    """Who has set each field of a live object, by its managedFields and its last-applied annotation."""
+
+    def __init__(self, live: Obj) -> None:
+        entries = managed_fields(live)
+        self._is_secret = is_secret(live)
+        self._tanka_fields = tanka_fields(live)
+        self.all_fields = fields_of([*entries, {"fieldsV1": self._tanka_fields}])
+        self._server_side_fields = fields_of(filter(is_server_side, entries))
+        self._other_entries = [entry for entry in entries if not is_tankas(entry)]
+        self._last_applied = dict(leaves(last_applied(live), self.all_fields))
+
+    def other_managers_of(self, path: FieldPath) -> list[str]:
+        return [
+            entry.get("manager", "")
+            for entry in self._other_entries
+            if owns(entry.get("fieldsV1") or {}, path, self.all_fields)
+        ]
+
+    def would_remove(self, path: FieldPath, live_value: Any) -> bool:
+        """Tell whether an apply removes a leaf that the manifest lacks."""
+        # kubectl also owns the defaults that the server filled in, and those come back. So only a leaf that an earlier
+        # manifest declared is removed. A Secret's `data` counts, as the manifest may have had it under `stringData`.
+        was_declared = (
+            owns(self._server_side_fields, path, self.all_fields)
+            or path in self._last_applied
+            or (self._is_secret and path[0] == "f:data")
+        )
+        if not was_declared or live_value in ({}, []):
+            return False
+        return owns(self._tanka_fields, path, self.all_fields) and not self.other_managers_of(path)
+
+    def would_add(self, path: FieldPath, value: Any) -> bool:
+        """Tell whether an apply adds a leaf that the live object lacks."""
+        if value:
+            return True
+        if value in ({}, []):
+            return False
+        # The server drops some values such as "", 0 and false. If this one was applied before, it was dropped then.
+        was_applied = path in self._last_applied or owns(self._tanka_fields, path, self.all_fields)
+        return not was_applied
 
 
-def _lines(obj: Obj, path: Path, before: dict[Path, Any], after: dict[Path, Any]) -> list[str]:
-    sides = [(sign, side[path]) for sign, side in (("-", before), ("+", after)) if path in side]
-    if _is_hidden(obj, path):
-        return [f"{sign} {spelled(path)}: {MASK}" for sign, _ in sides]
-    if all(isinstance(value, str) for _, value in sides) and any("\n" in value for _, value in sides):
-        old, new = (str(side[path]).split("\n") if path in side else [] for side in (before, after))
-        hunks = list(difflib.unified_diff(old, new, n=2))[2:]
-        return [f"  {spelled(path)}:", *("    …" if line[0] == "@" else f"{line[0]}   {line[1:]}" for line in hunks)]
-    return [f"{sign} {spelled(path)}: {as_text(value)}" for sign, value in sides]
+def _comparable_content(obj: Obj) -> Obj:
+    """Return an object without its status, and without the metadata that changes by the mere writing."""
+    compared_keys = ("labels", "finalizers", "ownerReferences")
+    metadata = {key: value for key, value in obj["metadata"].items() if key in compared_keys and value}
+    own_annotations = {key: value for key, value in annotations(obj).items() if key != LAST_APPLIED}
+    if own_annotations:
+        metadata["annotations"] = own_annotations
+    # The name keeps the metadata from being empty, which would make it a leaf.
+    metadata["name"] = obj["metadata"]["name"]
+    body = {key: value for key, value in obj.items() if key not in ("metadata", "status")}
+    return body | {"metadata": metadata}
 
 
-def _is_hidden(obj: Obj, path: Path) -> bool:
-    shown = any(path[: len(part)] == part for part in _SHOWN_OF_A_SECRET)
-    return path == _LAST_APPLIED or (is_secret(obj) and not shown)
+def _is_same_value(path: FieldPath, live_value: Any, wanted_value: Any) -> bool:
+    """Compare two values of a leaf. Quantities are compared as numbers, since the server respells 0.5 as 500m."""
+    is_quantity = len(path) > 1 and path[-2] in _QUANTITY_MAPS
+    if is_quantity and (live_amount := quantity(live_value)):
+        return math.isclose(live_amount, quantity(wanted_value), rel_tol=1e-14)
+    return canonical_json(live_value) == canonical_json(wanted_value)
+
+
+def _leaf_lines(obj: Obj, path: FieldPath, before: Leaves, after: Leaves) -> list[str]:
+    """Show one changed leaf: a `-` line if it had a value, and a `+` line if it gets one."""
+    value_by_sign = {sign: side[path] for sign, side in (("-", before), ("+", after)) if path in side}
+    name = format_path(path)
+    if _is_masked(obj, path):
+        return [f"{sign} {name}: {MASK}" for sign in value_by_sign]
+
+    values = value_by_sign.values()
+    if all(isinstance(value, str) for value in values) and any("\n" in value for value in values):
+        return [f"  {name}:", *_text_lines(before.get(path), after.get(path))]
+    return [f"{sign} {name}: {canonical_json(value)}" for sign, value in value_by_sign.items()]
+
+
+def _text_lines(old_text: str | None, new_text: str | None) -> list[str]:
+    """Compare two texts line by line, with two lines of context. None stands for an absent text."""
+    old_lines = [] if old_text is None else old_text.split("\n")
+    new_lines = [] if new_text is None else new_text.split("\n")
+    # The first two lines of a unified diff name the files.
+    hunk_lines = list(difflib.unified_diff(old_lines, new_lines, n=2))[2:]
+    lines = []
+    for line in hunk_lines:
+        sign = line[0]
+        is_hunk_header = sign == "@"
+        lines.append("    …" if is_hunk_header else f"{sign}   {line[1:]}")
+    return lines
+
+
+def _is_masked(obj: Obj, path: FieldPath) -> bool:
+    if path == _LAST_APPLIED_PATH:
+        return True
+    return is_secret(obj) and not any(path[: len(shown)] == shown for shown in _SHOWN_OF_A_SECRET)
 
 
 def _masked(manifest: Obj) -> Obj:
-    def mask(value: Any, path: Path) -> Any:
+    """Return a copy of a manifest with MASK for each value that must not be shown."""
+
+    def mask(value: Any, path: FieldPath) -> Any:
         if isinstance(value, dict):
-            return {key: mask(inner, (*path, f"f:{key}")) for key, inner in value.items()}
-        return MASK if _is_hidden(manifest, path) else value
+            return {key: mask(child, (*path, f"f:{key}")) for key, child in value.items()}
+        return MASK if _is_masked(manifest, path) else value
 
     return {key: mask(value, (f"f:{key}",)) for key, value in manifest.items()}

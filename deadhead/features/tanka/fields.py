@@ -1,4 +1,17 @@
-"""An object's fields, spelt as in managedFields: `f:` for a key, and `k:` or `v:` for an item of a list."""
+"""Works with field sets, in the format that an object's managedFields use (`fieldsV1`).
+
+A field set is a tree of mappings, whose keys name the parts of an object:
+
+    f:spec            the key `spec` of a mapping
+    k:{"name":"app"}  the item of a list that has these values in its key fields
+    v:"text"          the item of a list that has this value
+    .                 the enclosing item itself
+
+A field whose set is empty is owned as a whole. A path is a tuple of such names. A leaf is a value that a path cannot
+enter: a scalar, something empty, or a list whose items the field set does not tell apart.
+
+The objects' schemas are not at hand, so a field set also serves to tell which lists have keys, and what those are.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,83 +19,118 @@ from typing import Any
 
 from deadhead.kube.objects import Obj
 
-Path = tuple[str, ...]
+FieldSet = Obj
+FieldPath = tuple[str, ...]
 
 
-def children(value: Any, fields: Obj) -> dict[str, Any] | None:
-    """By their names. None for a scalar, and for a list whose items `fields` does not tell apart."""
+def children(value: Any, fields: FieldSet) -> dict[str, Any] | None:
+    """Return the parts of a mapping or a list, by their names in a field set.
+
+    Return None for a scalar, and for a list whose items `fields` does not tell apart.
+    """
     if isinstance(value, dict):
-        return {f"f:{key}": inner for key, inner in value.items()}
+        return {f"f:{key}": child for key, child in value.items()}
     if isinstance(value, list) and any(name.startswith(("k:", "v:")) for name in fields):
-        keys = {name: json.loads(name[2:]) for name in fields if name.startswith("k:")}
-        return {_item_name(item, keys): item for item in value}
+        known_keys = {name: json.loads(name.removeprefix("k:")) for name in fields if name.startswith("k:")}
+        return {_item_name(item, known_keys): item for item in value}
     return None
 
 
-def leaves(value: Any, fields: Obj, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if named := children(value, fields):
-        for name, inner in named.items():
-            yield from leaves(inner, fields.get(name, {}), (*path, name))
+def leaves(value: Any, fields: FieldSet, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    """Yield the path and the value of each leaf of `value` that is not null."""
+    named_children = children(value, fields)
+    if named_children:
+        for name, child in named_children.items():
+            yield from leaves(child, fields.get(name, {}), (*path, name))
     elif value is not None:
         yield path, value
 
 
-def owns(fields: Obj, path: Path, everyone: Obj) -> bool:
+def owns(fields: FieldSet, path: FieldPath, all_fields: FieldSet) -> bool:
+    """Tell whether one manager's `fields` cover `path`. `all_fields` is the union of all managers' sets."""
     for name in path:
         if name not in fields:
             return False
-        if everyone.get(name) == {}:  # Owned as a whole, like a selector.
+        # If no manager owns anything inside this field, it is owned as a whole, like a selector.
+        if all_fields.get(name) == {}:
             return True
-        fields, everyone = fields[name], everyone.get(name, {})
+        fields = fields[name]
+        all_fields = all_fields.get(name, {})
     return True
 
 
-def union(sets: Iterable[Obj]) -> Obj:
-    def add(into: Obj, fields: Obj) -> None:
-        for name, inner in fields.items():
-            add(into.setdefault(name, {}), inner)
+def union(field_sets: Iterable[FieldSet]) -> FieldSet:
+    """Merge field sets into a new one, which shares no mapping with them."""
 
-    found: Obj = {}
-    for each in sets:
-        add(found, each)
-    return found
+    def add(target: FieldSet, fields: FieldSet) -> None:
+        for name, child_fields in fields.items():
+            add(target.setdefault(name, {}), child_fields)
 
-
-def set_of(path: Path) -> Obj:
-    return {path[0]: set_of(path[1:])} if path else {}
+    merged: FieldSet = {}
+    for fields in field_sets:
+        add(merged, fields)
+    return merged
 
 
-def without(fields: Obj, path: Path) -> Obj:
-    inner = without(fields[path[0]], path[1:]) if path[1:] and path[0] in fields else {}
-    return {name: each for name, each in fields.items() if name != path[0]} | ({path[0]: inner} if inner else {})
+def field_set_of(path: FieldPath) -> FieldSet:
+    """Return the field set that holds just one path."""
+    fields: FieldSet = {}
+    for name in reversed(path):
+        fields = {name: fields}
+    return fields
 
 
-def declared(fields: Obj, manifest: Any) -> Obj:
-    """Those of `fields` that `manifest` sets."""
-    named = children(manifest, fields) or {}
-    return {name: declared(inner, named.get(name)) for name, inner in fields.items() if name in named or name == "."}
+def without_path(fields: FieldSet, path: FieldPath) -> FieldSet:
+    """Return `fields` without `path`. A parent that this leaves empty goes too, or it would be owned as a whole."""
+    first_name = path[0]
+    rest = path[1:]
+    remaining = {name: child_fields for name, child_fields in fields.items() if name != first_name}
+    if rest and first_name in fields:
+        remaining_inside = without_path(fields[first_name], rest)
+        if remaining_inside:
+            remaining[first_name] = remaining_inside
+    return remaining
 
 
-def spelled(path: Path) -> str:
-    """`spec.containers[name=app].image`."""
+def fields_set_by(manifest: Any, fields: FieldSet) -> FieldSet:
+    """Return the part of `fields` that `manifest` sets."""
+    named_children = children(manifest, fields) or {}
+    return {
+        name: fields_set_by(named_children.get(name), child_fields)
+        for name, child_fields in fields.items()
+        if name in named_children or name == "."
+    }
 
-    def spell(name: str) -> str:
-        if name.startswith("k:"):
-            return f"[{','.join(f'{key}={value}' for key, value in json.loads(name[2:]).items())}]"
-        return f".{name[2:]}" if name.startswith("f:") else "[]"
 
-    return "".join(map(spell, path)).removeprefix(".")
+def format_path(path: FieldPath) -> str:
+    """Spell a path for people, as in `spec.containers[name=app].image`."""
+    return "".join(map(_format_name, path)).removeprefix(".")
 
 
-def as_text(value: object) -> str:
+def canonical_json(value: object) -> str:
+    """Return compact JSON with sorted keys, which is how a field set spells a key or a value."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False, separators=(",", ":"))
 
 
-def _item_name(item: Any, keys: dict[str, Obj]) -> str:
-    if not keys or not isinstance(item, dict):
-        return f"v:{as_text(item)}"
-    own = {name: item[name] for key in keys.values() for name in key if item.get(name) is not None}
-    for wanted in (own, own | {"protocol": "TCP"}):  # The one key field that manifests commonly leave to its default.
-        if name := next((name for name, key in keys.items() if key == wanted), None):
-            return name
-    return f"k:{as_text(own)}"
+def _format_name(name: str) -> str:
+    if name.startswith("f:"):
+        return f".{name.removeprefix('f:')}"
+    if name.startswith("k:"):
+        item_key = json.loads(name.removeprefix("k:"))
+        pairs = ",".join(f"{field}={value}" for field, value in item_key.items())
+        return f"[{pairs}]"
+    return "[]"
+
+
+def _item_name(item: Any, known_keys: dict[str, Obj]) -> str:
+    """Name an item of a list. `known_keys` has the name and the parsed key of each item that some manager owns."""
+    if not known_keys or not isinstance(item, dict):
+        return f"v:{canonical_json(item)}"
+    key_fields = (field for known_key in known_keys.values() for field in known_key)
+    item_key = {field: item[field] for field in key_fields if item.get(field) is not None}
+    # A port's protocol is the one key field that manifests commonly leave to its default.
+    for candidate in (item_key, item_key | {"protocol": "TCP"}):
+        for name, known_key in known_keys.items():
+            if known_key == candidate:
+                return name
+    return f"k:{canonical_json(item_key)}"

@@ -1,119 +1,206 @@
-"""Makes a server-side apply do what kubectl's client-side one would, by first handing it the fields that must go.
+"""Makes a server-side apply leave the object that kubectl's client-side apply would, which is Tanka's default.
 
-An apply removes only what its own manager has set. kubectl also removes what it has applied client-side, what the
-manifest sets to null, and the other members of a union such as a Deployment's `strategy`.
+A server-side apply removes only the fields that its own manager has set before. kubectl also removes what it has
+applied client-side, what the manifest sets to null, and the other members of a union such as a Deployment's `strategy`.
+
+So before the apply, a patch rewrites the object's managedFields to say that Tanka's manager has set those fields too.
+That patch is the handover. The apply then removes them, because its manifest lacks them.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from deadhead.features.tanka.fields import Path, children, leaves, owns, set_of, spelled, union, without
-from deadhead.features.tanka.ownership import MANAGER, fields_of, is_client_side, is_ours, our_fields
+from deadhead.features.tanka.fields import (
+    FieldPath,
+    FieldSet,
+    children,
+    field_set_of,
+    format_path,
+    leaves,
+    owns,
+    union,
+    without_path,
+)
+from deadhead.features.tanka.ownership import MANAGER, Conflicts, fields_of, is_client_side, is_tankas, tanka_fields
 from deadhead.kube.objects import Obj, group_of
 from deadhead.kube.provenance import managed_fields
-
-Conflicts = dict[str, list[str]]
-"""Fields by their manager."""
 
 
 @dataclass
 class Handover:
+    """The writes that apply one manifest. `plan_handover` makes it, for the apply and for its dry run."""
+
     manifest: Obj
-    """What to apply."""
+    """What to apply: the manifest without its nulls."""
     managed_fields: list[Obj] | None = None
-    """What to store before that, if anything."""
-    emptied: Obj = field(default_factory=dict)
-    """A merge patch that goes with them."""
+    """The managedFields to store before the apply, with Tanka's entry first. None if the apply alone will do."""
+    emptying_patch: Obj = field(default_factory=dict)
+    """A merge patch to send with `managed_fields`. It empties the mappings and lists that the manifest has empty."""
     conflicts: Conflicts = field(default_factory=dict)
-    """What the manifest sets to null, and is someone else's. `managed_fields` takes it from them."""
+    """The fields that the manifest sets to null, and that another manager owns. `managed_fields` takes them away."""
 
 
-def handover(manifest: Obj, live: Obj | None) -> Handover:
-    found = Handover(_without_nulls(manifest))
-    if not live or not (entries := managed_fields(live)):
-        return found
-    everyone, fields = fields_of(entries), our_fields(live)
-    ours = sorted(filter(is_ours, entries), key=is_client_side)
-    others = [dict(entry) for entry in entries if not is_ours(entry)]
+class _UnwantedLeaf(NamedTuple):
+    """A leaf of the live object that kubectl would remove, though it has not set it."""
+
+    path: FieldPath
+    is_set_to_null: bool
+    """True if the manifest has null for this very value. It is false inside a mapping that is null as a whole."""
+    sibling_changes: bool
+    """True if the manifest adds a field, or changes a scalar, beside the field that is removed."""
+
+
+def plan_handover(manifest: Obj, live: Obj | None) -> Handover:
+    """Work out which fields Tanka's manager must take over before `manifest` is applied."""
+    handover = Handover(_without_nulls(manifest))
+    entries = managed_fields(live) if live else []
+    if not live or not entries:
+        return handover
+
+    all_fields = fields_of(entries)
+    our_fields = tanka_fields(live)
+    # A server-side entry comes first, if there is one. The others are copied, since they may lose fields.
+    our_entries = sorted(filter(is_tankas, entries), key=is_client_side)
+    other_entries = [dict(entry) for entry in entries if not is_tankas(entry)]
     body = {key: value for key, value in manifest.items() if key not in ("metadata", "status")}
-    for path, nulled, beside_a_change in _unwanted(body, live, everyone, (), _is_built_in(manifest)):
-        owners = [entry for entry in others if owns(entry.get("fieldsV1") or {}, path, everyone)]
-        if owners and nulled:
-            for entry in owners:
-                found.conflicts.setdefault(entry.get("manager", ""), []).append(spelled(path))
-                entry["fieldsV1"] = without(entry["fieldsV1"], path)
-        # What nobody owns is a default, and would come back unless something beside it changes.
-        if nulled if owners else beside_a_change:
-            fields = union([fields, set_of(path)])
-    first = ours[0] if ours else {"apiVersion": manifest["apiVersion"], "fieldsType": "FieldsV1"}
-    merged = first | {"manager": MANAGER, "operation": "Apply", "fieldsV1": fields}
-    if not _is_built_in(manifest):
-        found.emptied = _emptied(_without_nulls(body), live, fields, fields_of(others))
-    if found.conflicts or found.emptied or (fields and ours != [merged]):
-        found.managed_fields = [merged, *others]
-    return found
+    is_built_in = _is_built_in(manifest)
 
-
-def applied_here(handed: Handover, live: Obj) -> Obj:
-    """What the apply will leave, before defaults. The server cannot be asked about two writes in a row."""
-    ours, *others = handed.managed_fields or [{}]
-    return dict(_merged(live, handed.manifest, fields_of([ours]), fields_of(others)))
-
-
-def _merged(live: Any, wanted: Any, ours: Obj, theirs: Obj, owned: bool = False) -> Any:
-    fields = union([ours, theirs])
-    old, new = children(live, fields), children(wanted, fields)
-    if old is None or new is None or (owned and not fields):
-        return wanted
-    merged = dict(new)
-    for name, value in old.items():
-        inner = ours.get(name, {}), theirs.get(name, {}), name in fields
-        if name in new:
-            merged[name] = _merged(value, new[name], *inner)
-        elif name not in ours or (name in theirs and not (ours[name] and isinstance(value, dict | list))):
-            merged[name] = value
-        elif name in theirs and isinstance(value, dict | list):
-            merged[name] = value if name.startswith("k:") else _merged(value, type(value)(), *inner)
-    return {name[2:]: each for name, each in merged.items()} if isinstance(wanted, dict) else list(merged.values())
-
-
-def _unwanted(wanted: Any, live: Any, fields: Obj, path: Path, unions: bool) -> Iterator[tuple[Path, bool, bool]]:
-    """The leaves that kubectl would remove: whether each is null itself, and whether a scalar beside it changes."""
-    old, new = children(live, fields) or {}, children(wanted, fields) or {}
-    changing = any(
-        each is not None and (name not in old or (not isinstance(each, dict | list) and each != old[name]))
-        for name, each in new.items()
-    )
-    one_of = unions and (path == ("f:spec", "f:strategy") or path[-2:-1] == ("f:volumes",))
-    for name, value in old.items():
-        if new.get(name) is not None:
-            yield from _unwanted(new[name], value, fields.get(name, {}), (*path, name), unions)
-        elif name in new or one_of:
-            for leaf, _ in leaves(value, fields.get(name, {}), (*path, name)):
-                yield leaf, name in new and not isinstance(value, dict), changing
-
-
-def _emptied(wanted: Obj, live: Obj, ours: Obj, theirs: Obj) -> Obj:
-    """Where an apply takes the last item out of a custom resource's mapping or list, it leaves a null."""
-    patch: Obj = {}
-    for key, value in wanted.items():
-        old, mine, shared = live.get(key), ours.get(f"f:{key}"), theirs.get(f"f:{key}")
-        if not (old and mine) or type(old) is not type(value):
+    for leaf in _unwanted_leaves(body, live, all_fields, path=(), has_unions=is_built_in):
+        owning_entries = [entry for entry in other_entries if owns(entry.get("fieldsV1") or {}, leaf.path, all_fields)]
+        # Another manager's field is taken only for an explicit null. A field that no other manager owns may be a
+        # default, which would come back unless something beside it changes.
+        takes_over = leaf.is_set_to_null if owning_entries else leaf.sibling_changes
+        if not takes_over:
             continue
-        if isinstance(value, dict) and value:
-            patch |= {key: inner} if (inner := _emptied(value, old, mine, shared or {})) else {}
-        elif not value and shared is None:
-            patch[key] = {each: None for each in old if f"f:{each}" in mine} if isinstance(old, dict) else value
+        our_fields = union([our_fields, field_set_of(leaf.path)])
+        for entry in owning_entries:
+            handover.conflicts.setdefault(entry.get("manager", ""), []).append(format_path(leaf.path))
+            entry["fieldsV1"] = without_path(entry["fieldsV1"], leaf.path)
+
+    if not is_built_in:
+        handover.emptying_patch = _emptying_patch(_without_nulls(body), live, our_fields, fields_of(other_entries))
+
+    # All of Tanka's entries become one, of a server-side apply. Nothing is written if the object already has just that.
+    base_entry = our_entries[0] if our_entries else {"apiVersion": manifest["apiVersion"], "fieldsType": "FieldsV1"}
+    merged_entry = base_entry | {"manager": MANAGER, "operation": "Apply", "fieldsV1": our_fields}
+    our_entries_change = bool(our_fields) and our_entries != [merged_entry]
+    if handover.conflicts or handover.emptying_patch or our_entries_change:
+        handover.managed_fields = [merged_entry, *other_entries]
+    return handover
+
+
+def simulate_apply(handover: Handover, live: Obj) -> Obj:
+    """Return the object that the handover and the apply will leave, before the server's defaults.
+
+    A dry run needs this, because the server cannot be asked about two writes in a row.
+    """
+    our_entry, *other_entries = handover.managed_fields or [{}]
+    return dict(_merge(live, handover.manifest, fields_of([our_entry]), fields_of(other_entries), is_owned=False))
+
+
+def _merge(live: Any, wanted: Any, our_fields: FieldSet, other_fields: FieldSet, is_owned: bool) -> Any:
+    """Merge a wanted value into a live one, as a server-side apply does. `is_owned` says that some manager has it."""
+    all_fields = union([our_fields, other_fields])
+    live_children = children(live, all_fields)
+    wanted_children = children(wanted, all_fields)
+    is_owned_as_a_whole = is_owned and not all_fields
+    if live_children is None or wanted_children is None or is_owned_as_a_whole:
+        return wanted
+
+    merged = dict(wanted_children)
+    for name, live_child in live_children.items():
+        ours_inside = our_fields.get(name, {})
+        others_inside = other_fields.get(name, {})
+        if name in wanted_children:
+            merged[name] = _merge(live_child, wanted_children[name], ours_inside, others_inside, name in all_fields)
+        elif name not in our_fields:
+            # An apply leaves alone what its manager has not set.
+            merged[name] = live_child
+        elif name in other_fields:
+            # A shared field stays. A shared mapping or list loses our parts of it, but an item with a key stays whole.
+            if ours_inside and isinstance(live_child, dict | list) and not name.startswith("k:"):
+                empty = type(live_child)()
+                merged[name] = _merge(live_child, empty, ours_inside, others_inside, is_owned=True)
+            else:
+                merged[name] = live_child
+        # Any other field is ours alone and no longer wanted, so it is left out.
+
+    if isinstance(wanted, dict):
+        # Take the prefix `f:` off each name.
+        return {name[2:]: child for name, child in merged.items()}
+    return list(merged.values())
+
+
+def _unwanted_leaves(
+    wanted: Any, live: Any, all_fields: FieldSet, path: FieldPath, has_unions: bool
+) -> Iterator[_UnwantedLeaf]:
+    """Yield the live leaves that the manifest sets to null, and those in the members of a union that it leaves out."""
+    live_children = children(live, all_fields) or {}
+    wanted_children = children(wanted, all_fields) or {}
+    sibling_changes = any(_adds_or_changes(name, child, live_children) for name, child in wanted_children.items())
+    is_union = has_unions and _is_union(path)
+
+    for name, live_child in live_children.items():
+        child_fields = all_fields.get(name, {})
+        if wanted_children.get(name) is not None:
+            yield from _unwanted_leaves(wanted_children[name], live_child, child_fields, (*path, name), has_unions)
+        elif name in wanted_children or is_union:
+            is_set_to_null = name in wanted_children and not isinstance(live_child, dict)
+            for leaf_path, _ in leaves(live_child, child_fields, (*path, name)):
+                yield _UnwantedLeaf(leaf_path, is_set_to_null, sibling_changes)
+
+
+def _adds_or_changes(name: str, wanted_child: Any, live_children: dict[str, Any]) -> bool:
+    """Tell whether a field of the manifest is new, or is a scalar with a new value."""
+    if wanted_child is None:
+        return False
+    if name not in live_children:
+        return True
+    return not isinstance(wanted_child, dict | list) and wanted_child != live_children[name]
+
+
+def _is_union(path: FieldPath) -> bool:
+    """Tell whether kubectl keeps only the manifest's keys at this path: in a Deployment's strategy, and in a volume."""
+    is_volume = len(path) > 1 and path[-2] == "f:volumes"
+    return is_volume or path == ("f:spec", "f:strategy")
+
+
+def _emptying_patch(wanted: Obj, live: Obj, our_fields: FieldSet, other_fields: FieldSet) -> Obj:
+    """Build a merge patch that empties each mapping or list of a custom resource that the manifest has empty.
+
+    An apply cannot do that: where it takes the last item out of one, it leaves a null.
+    """
+    patch: Obj = {}
+    for key, wanted_value in wanted.items():
+        live_value = live.get(key)
+        ours_inside = our_fields.get(f"f:{key}")
+        others_inside = other_fields.get(f"f:{key}")
+        if not live_value or not ours_inside or type(live_value) is not type(wanted_value):
+            continue
+
+        if isinstance(wanted_value, dict) and wanted_value:
+            child_patch = _emptying_patch(wanted_value, live_value, ours_inside, others_inside or {})
+            if child_patch:
+                patch[key] = child_patch
+        elif not wanted_value and others_inside is None:
+            # A merge patch replaces a list whole, but takes keys out of a mapping only by setting each to null.
+            if isinstance(live_value, dict):
+                patch[key] = {child_key: None for child_key in live_value if f"f:{child_key}" in ours_inside}
+            else:
+                patch[key] = wanted_value
     return patch
 
 
 def _is_built_in(manifest: Obj) -> bool:
+    """Tell whether a manifest's API group has no dot, as `apps` has none. The group of a CRD always has one."""
     return "." not in group_of(manifest["apiVersion"])
 
 
 def _without_nulls(value: Any) -> Any:
-    """The server would read a null as a zero: a quota of no pods."""
+    """Drop the keys that are null. The server would read a null as a zero, such as a quota of no pods."""
     if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+        return {key: _without_nulls(child) for key, child in value.items() if child is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value

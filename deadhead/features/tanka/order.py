@@ -1,4 +1,4 @@
-"""The order in which Tanka applies objects. It prunes them in the reverse."""
+"""The order in which objects are applied, which deliberately matches Tanka's. They are pruned in the reverse order."""
 
 from deadhead.kube.objects import Obj
 
@@ -11,12 +11,15 @@ _KINDS = """
 _RANKS = {kind: rank for rank, kind in enumerate(_KINDS.split())}
 
 
-def stage(obj: Obj) -> int:
-    """Custom resources share the last one."""
+def kind_rank(obj: Obj) -> int:
+    """Return the place of an object's kind in the order. A higher rank is applied later, and pruned earlier.
+
+    All kinds that Tanka does not list, such as custom resources, share the highest rank.
+    """
     return _RANKS.get(obj["kind"], len(_RANKS))
 
 
 def apply_order(obj: Obj) -> tuple[int, str, str, str]:
-    """A key to sort by."""
+    """Return the key that sorts objects into the order of an apply."""
     metadata = obj["metadata"]
-    return stage(obj), obj["kind"], metadata.get("namespace") or "", metadata["name"]
+    return kind_rank(obj), obj["kind"], metadata.get("namespace") or "", metadata["name"]

@@ -1,4 +1,9 @@
-"""Decides which of an environment's orphans must go: once for all of them, and again just before each."""
+"""Decides which of an environment's orphans must go: once for all of them, and again just before each deletion.
+
+`orphans` judges an object by itself. This module adds what takes the rest of the cluster to know. An orphan stays if it
+is protected, if it owns something that must stay, or if it is a holder (a Namespace or a CRD) with such contents. It
+also stays while an orphan that is deleted before it is stuck. A prune of over half of an environment is refused.
+"""
 
 import math
 import time
@@ -7,10 +12,10 @@ from dataclasses import dataclass, field, replace
 
 from deadhead.base.errors import Permanent, Refused, Transient
 from deadhead.base.times import MINUTE, parse_time
-from deadhead.features.tanka.desired import Desired, defined_by
-from deadhead.features.tanka.order import apply_order, stage
+from deadhead.features.tanka.desired import Desired, defined_type
+from deadhead.features.tanka.order import apply_order, kind_rank
 from deadhead.features.tanka.orphans import OrphanRule, dependents_of, is_mass_deletion
-from deadhead.features.tanka.search import Found, owners_above, search
+from deadhead.features.tanka.search import SearchResult, search, trace_owning_objects
 from deadhead.fleet.owners import known_owner
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
@@ -27,133 +32,188 @@ from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
 PRUNE = "environment.prune"
 STUCK_AFTER = 2 * MINUTE
+"""An orphan that is still there this many seconds after its deletion is stuck."""
 
 
 @dataclass
-class Orphans:
+class OrphanFinder:
+    """Finds and judges the orphans of one environment. Each step of a prune makes one, and so does `plan_prune`."""
+
     cluster: Cluster
     discovery: Discovery
     policy: Policy
     rule: OrphanRule
-    options: ApplyParams
+    params: ApplyParams
     now: Callable[[], float]
     report: Callable[[Obj, Outcome, str], None]
-    """Is told of each orphan that is not to be deleted."""
+    """Is called for each orphan that is not to be deleted, with its outcome and the reason."""
     errors: list[str]
-    going: set[str] = field(default_factory=set)
-    """The UIDs of those that must go, and of what the garbage collector will take with them."""
+    """The caller's list, which gets a line for each part of the cluster that could not be searched."""
+    going_uids: set[str] = field(default_factory=set)
+    """The orphans that must go, except for holders, and what the garbage collector will take from inside a holder."""
     leaving: list[Candidate] = field(default_factory=list)
-    """Those that are being deleted already, and that others must wait for."""
-    _owning: dict[str, Obj] = field(default_factory=dict)
-    """The UIDs of those that own something that must stay, directly or not, each with one such object."""
+    """After `find`: the orphans that are being deleted already, and that others must wait for."""
+    _staying_dependents: dict[str, Obj] = field(default_factory=dict)
+    """By the UID of each object that owns something that must stay, directly or not: one such dependent."""
     _searched_at: float = -math.inf
-    """When the last search began, by the monotonic clock."""
+    """When the last search began, in `time.monotonic` seconds."""
 
-    def find(self, created: int = 0) -> list[Candidate]:
-        """In the order of their deletion. What was only just `created` says nothing about how much is lost."""
-        found = self.search()
-        self.errors += [f"incomplete: {gap}" for gap in sorted(found.gaps)]
-        orphans = sorted(self._among(found), key=lambda each: apply_order(each.obj), reverse=True)
-        self.going = {cache_key(each.obj) for each in orphans if not has_contents(each.obj)}
-        orphans = [each for each in orphans if not has_contents(each.obj) or self._may_go_with_its_contents(each.obj)]
-        size = self.rule.size(obj for _, obj in found.labelled) - created
-        if is_mass_deletion(len(orphans), size) and not self.options.allow_mass_delete:
-            for each in orphans:
-                self.report(each.obj, Outcome.KEPT, "an orphan, kept without --allow-mass-delete")
-            problem = f"{len(orphans):,} of the environment's {size:,} objects would be deleted, which is over half"
-            raise Refused(f"nothing is pruned: {problem}; check the manifests, or give --allow-mass-delete")
-        self.leaving = [each for each in self.leaving if orphans and stage(each.obj) > stage(orphans[-1].obj)]
-        return self.unless_barred(orphans, self.leaving)
+    def find(self, just_created: int = 0) -> list[Candidate]:
+        """Return the orphans that must go, in the order of their deletion, and report those that stay.
 
-    def unless_barred(self, orphans: list[Candidate], leaving: list[Candidate]) -> list[Candidate]:
-        """Those of a later stage than one that is stuck are reported, and left out."""
-        stuck = [each.obj for each in leaving if self.now() - each.deleted_at >= STUCK_AFTER]
-        if not (first := max(stuck, key=stage, default=None)):
+        `just_created` counts the objects that the same request has created. They say nothing about how much of the
+        environment is lost, so they do not count towards its size.
+        """
+        result = self._search()
+        self.errors += [f"incomplete: {gap}" for gap in sorted(result.gaps)]
+        orphans = sorted(self._select_orphans(result), key=lambda orphan: apply_order(orphan.obj), reverse=True)
+
+        # Holders are judged once it is known which of their contents go.
+        self.going_uids = {cache_key(orphan.obj) for orphan in orphans if not has_contents(orphan.obj)}
+        orphans = [orphan for orphan in orphans if not has_contents(orphan.obj) or self._admit_holder(orphan.obj)]
+
+        environment_size = self.rule.environment_size(obj for _, obj in result.labelled) - just_created
+        self._refuse_mass_deletion(orphans, environment_size)
+
+        # A deletion that is under way matters only if some orphan's turn comes after it.
+        last_rank = kind_rank(orphans[-1].obj) if orphans else math.inf
+        self.leaving = [candidate for candidate in self.leaving if kind_rank(candidate.obj) > last_rank]
+        return self.drop_those_behind_stuck(orphans, self.leaving)
+
+    def drop_those_behind_stuck(self, orphans: list[Candidate], leaving: list[Candidate]) -> list[Candidate]:
+        """Return the orphans that may still go, and report as kept those whose turn comes after a stuck object.
+
+        The stuck object's finalizer may need one of them, such as its operator's Deployment.
+        """
+        stuck = [candidate.obj for candidate in leaving if self.now() - candidate.deleted_at >= STUCK_AFTER]
+        if not stuck:
             return orphans
-        for each in (each for each in orphans if stage(each.obj) < stage(first)):
-            self.report(each.obj, Outcome.KEPT, f"an orphan that {describe(first)}, which is stuck, may still need")
-        return [each for each in orphans if stage(each.obj) >= stage(first)]
-
-    def search(self, some_must_go: bool = False) -> Found:
-        self._searched_at = time.monotonic()
-        found = search(self.cluster, self.discovery, self.rule.desired, self.rule.limits)
-        undesired = [(obj, verdict) for _, obj in found.labelled if (verdict := self.rule.judge(obj))]
-        if some_must_go or any(verdict.delete for _, verdict in undesired):
-            staying = [*found.desired, *(obj for obj, _ in undesired if self._protection(obj))]
-            self._owning = owners_above(self.cluster, staying)
-        return found
+        first_stuck = max(stuck, key=kind_rank)
+        remaining = []
+        for orphan in orphans:
+            if kind_rank(orphan.obj) >= kind_rank(first_stuck):
+                remaining.append(orphan)
+            else:
+                reason = f"an orphan that {describe(first_stuck)}, which is stuck, may still need"
+                self.report(orphan.obj, Outcome.KEPT, reason)
+        return remaining
 
     def judge_again(self, obj: Obj) -> Verdict | None:
+        """Judge an orphan as it is now, just before its deletion. None means that it is no longer an orphan."""
         verdict = self.rule.judge(obj)
         if not verdict or not verdict.delete:
             return verdict
-        # An orphan shows no sign of having become an owner, so that is evidence, and must be as recent as any.
+
+        # An object shows no sign of having gained a dependent. Only a search shows that, so the search is evidence,
+        # and must be as recent as any other.
         if time.monotonic() - self._searched_at >= MAX_AGE:
-            self.search(some_must_go=True)
+            self._search(has_orphans=True)
         verdict = replace(verdict, read_at=self._searched_at)
-        if ownership := self._ownership(obj):
-            return ownership
-        if has_contents(obj):
-            inside = contents(self.cluster, obj, self.policy.protect)
-            # By now the rest has had its turn. Whatever of it is still here and not leaving was kept.
-            leaving = self.going & {each["metadata"].get("uid") for each in inside if terminating(each)}
-            return self._desired_inside(obj) or self.rule.unpruned_inside(inside, leaving, self.going) or verdict
-        return verdict
+        if kept := self._keep_for_dependent(obj):
+            return kept
+        if not has_contents(obj):
+            return verdict
 
-    def _protection(self, obj: Obj) -> Verdict | None:
-        return objection(self.policy, PRUNE, obj, self.now())
+        # The holder's contents have had their turn by now. An orphan that is still there, and is not being deleted,
+        # was kept, so it keeps the holder too.
+        inside = contents(self.cluster, obj, self.policy.protect)
+        terminating_uids = {content["metadata"].get("uid") for content in inside if terminating(content)}
+        still_going = self.going_uids & terminating_uids
+        return (
+            self._keep_for_desired_contents(obj)
+            or self.rule.keep_for_unpruned_contents(inside, going_uids=still_going, deleted_uids=self.going_uids)
+            or verdict
+        )
 
-    def _ownership(self, obj: Obj) -> Verdict | None:
-        if not (owned := self._owning.get(cache_key(obj))):
-            return None
-        why = "protected" if self.rule.judge(owned) else "desired"
-        return Verdict(False, "tanka.owns", f"it would take with it {describe(owned)}, which is {why}")
+    def _search(self, *, has_orphans: bool = False) -> SearchResult:
+        """Search the cluster, and trace the owning objects of all that must stay.
 
-    def _among(self, found: Found) -> list[Candidate]:
-        orphans, known = [], {obj["metadata"].get("uid") for obj in found.desired}
-        shown = None if self.options.uids is None else set(self.options.uids)
-        for resource, obj in found.labelled:
+        Tracing costs requests, so it is skipped unless the search finds an orphan to delete or the caller has one.
+        """
+        self._searched_at = time.monotonic()
+        result = search(self.cluster, self.discovery, self.rule.desired, self.rule.limits)
+        undesired = [(obj, verdict) for _, obj in result.labelled if (verdict := self.rule.judge(obj))]
+        if has_orphans or any(verdict.delete for _, verdict in undesired):
+            protected = [obj for obj, _ in undesired if self._keep_for_protection(obj)]
+            self._staying_dependents = trace_owning_objects(self.cluster, [*result.desired, *protected])
+        return result
+
+    def _select_orphans(self, result: SearchResult) -> list[Candidate]:
+        """Return the orphans that nothing keeps so far. Report the others, and note those that are being deleted."""
+        # A desired object may have been listed under another API group, where only its UID shows that it is desired.
+        desired_uids = {obj["metadata"].get("uid") for obj in result.desired}
+        confirmed_uids = None if self.params.uids is None else set(self.params.uids)
+        orphans = []
+        for resource, obj in result.labelled:
             uid = cache_key(obj)
-            if uid in known or not (verdict := self.rule.judge(obj)):
+            verdict = None if uid in desired_uids else self.rule.judge(obj)
+            if not verdict:
                 continue
             if not verdict.delete:
                 self.report(obj, Outcome.KEPT, verdict.reason)
             elif terminating(obj):
                 self.report(obj, Outcome.DELETING, f"an orphan that is being deleted; {describe_finalizers(obj)}")
-                since = parse_time(obj["metadata"]["deletionTimestamp"]) or self.now()
-                self.leaving.append(Candidate(resource, obj, verdict, since))
-            elif obstacle := self._protection(obj) or unidentified(obj) or self._ownership(obj):
-                self.report(obj, Outcome.KEPT, obstacle.reason)
-            elif shown is not None and uid not in shown:
+                deleted_at = parse_time(obj["metadata"]["deletionTimestamp"]) or self.now()
+                self.leaving.append(Candidate(resource, obj, verdict, deleted_at))
+            elif kept := self._keep_for_protection(obj) or unidentified(obj) or self._keep_for_dependent(obj):
+                self.report(obj, Outcome.KEPT, kept.reason)
+            elif confirmed_uids is not None and uid not in confirmed_uids:
                 self.report(obj, Outcome.KEPT, "an orphan that was not in the confirmed plan")
             else:
                 orphans.append(Candidate(resource, obj, verdict))
         return orphans
 
-    def _may_go_with_its_contents(self, holder: Obj) -> bool:
+    def _admit_holder(self, holder: Obj) -> bool:
+        """Tell whether a holder may go with its contents, and report it if not. Unreadable contents keep it."""
         try:
-            found = self._desired_inside(holder)
-            if not found:
+            kept = self._keep_for_desired_contents(holder)
+            if not kept:
                 inside = contents(self.cluster, holder, self.policy.protect)
-                found = self.rule.unpruned_inside(inside, self.going, ())
-                self.going |= dependents_of(inside, self.going)
+                kept = self.rule.keep_for_unpruned_contents(inside, going_uids=self.going_uids, deleted_uids=())
+                # Remember the dependents now. Later their owning objects are gone, and the chain cannot be followed.
+                self.going_uids |= dependents_of(inside, self.going_uids)
         except (Transient, Permanent) as error:
             self.errors.append(f"incomplete: {error}")
-            found = Verdict(False, "tanka.holds", str(error))
-        if found:
-            self.report(holder, Outcome.KEPT, found.reason)
-        return not found
+            kept = Verdict(delete=False, rule="tanka.holds", reason=str(error))
+        if kept:
+            self.report(holder, Outcome.KEPT, kept.reason)
+        return not kept
 
-    def _desired_inside(self, holder: Obj) -> Verdict | None:
-        definition = self.cluster.get(CRD, None, holder["metadata"]["name"]) if is_a(CRD, holder) else None
-        return self.rule.desired_inside(holder, defined_by(definition) if definition else None)
+    def _refuse_mass_deletion(self, orphans: list[Candidate], environment_size: int) -> None:
+        if self.params.allow_mass_delete or not is_mass_deletion(len(orphans), environment_size):
+            return
+        for orphan in orphans:
+            self.report(orphan.obj, Outcome.KEPT, "an orphan, kept without --allow-mass-delete")
+        raise Refused(
+            f"nothing is pruned: {len(orphans):,} of the environment's {environment_size:,} objects would be deleted, "
+            "which is over half; check the manifests, or give --allow-mass-delete"
+        )
+
+    def _keep_for_protection(self, obj: Obj) -> Verdict | None:
+        return objection(self.policy, PRUNE, obj, self.now())
+
+    def _keep_for_dependent(self, obj: Obj) -> Verdict | None:
+        """Return a verdict that keeps an orphan if its deletion would take a desired or protected object along."""
+        dependent = self._staying_dependents.get(cache_key(obj))
+        if not dependent:
+            return None
+        # The rule has no verdict on a desired object.
+        standing = "protected" if self.rule.judge(dependent) else "desired"
+        reason = f"it would take with it {describe(dependent)}, which is {standing}"
+        return Verdict(delete=False, rule="tanka.owns", reason=reason)
+
+    def _keep_for_desired_contents(self, holder: Obj) -> Verdict | None:
+        # The search has read only metadata, and a CRD's kind is in its spec.
+        crd = self.cluster.get(CRD, None, holder["metadata"]["name"]) if is_a(CRD, holder) else None
+        return self.rule.keep_for_desired_contents(holder, defined_type(crd) if crd else None)
 
 
 def plan_prune(
-    policy: Policy, decider: Decider, cluster: Cluster, label: str, manifests: list[Obj], options: ApplyParams
+    policy: Policy, decider: Decider, cluster: Cluster, label: str, manifests: list[Obj], params: ApplyParams
 ) -> tuple[list[Result], list[str]]:
-    """What a worker's dry run would answer."""
-    limits, results, errors = switched_on(policy.environments), list[Result](), list[str]()
+    """Return the results and the errors that a worker's dry run of a prune would give, without Redis or a worker."""
+    results: list[Result] = []
+    errors: list[str] = []
 
     def now() -> float:
         return cluster.passed(time.time())
@@ -161,8 +221,14 @@ def plan_prune(
     def report(obj: Obj, outcome: Outcome, reason: str) -> None:
         results.append(result_for(PRUNE, cluster.name, obj, outcome, reason, owner=known_owner(policy, cluster, obj)))
 
+    limits = switched_on(policy.environments)
     discovery = cluster.discovery(fresh=True)
-    rule = OrphanRule(Desired.on(discovery, manifests, label, limits), limits, options.everywhere)
-    going = Orphans(cluster, discovery, policy, rule, options, now, report, errors).find()
-    results += [foreseen_result(decider.decide(PRUNE, cluster, orphan.obj, orphan.why)) for orphan in going]
-    return sorted(results, key=lambda each: (each.kind, each.namespace or "", each.name or "")), sorted(set(errors))
+    desired = Desired.on(discovery, manifests, label, limits)
+    rule = OrphanRule(desired, limits, params.everywhere)
+    finder = OrphanFinder(cluster, discovery, policy, rule, params, now, report, errors)
+    for orphan in finder.find():
+        decision = decider.decide(PRUNE, cluster, orphan.obj, orphan.why)
+        results.append(foreseen_result(decision))
+
+    results.sort(key=lambda result: (result.kind, result.namespace or "", result.name or ""))
+    return results, sorted(set(errors))

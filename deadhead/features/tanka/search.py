@@ -1,4 +1,9 @@
-"""Lists what carries an environment's label, in every kind at once, and looks up what is desired and its owners."""
+"""Reads what a prune must know: all that has the environment's label, the desired objects, and their owning objects.
+
+Every kind that can be listed and deleted is searched, several at a time and for metadata only. The two sorts of failure
+differ. A kind that cannot be listed only hides orphans, so it is reported as a gap and the prune goes on. A failed
+lookup of a desired object or of an owning object could make something look deletable, so it stops the prune.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +12,7 @@ from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
 from deadhead.base.patterns import is_pattern
-from deadhead.features.tanka.desired import Desired, Wanted, allows_cluster_kind
+from deadhead.features.tanka.desired import Desired, DesiredObject, allows_cluster_kind
 from deadhead.features.tanka.request import LABEL
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
@@ -17,91 +22,115 @@ from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.policy.environments import Environments
 
 THREADS = 8
+"""How many requests a search makes at once. A cluster serves dozens of kinds, and each needs its own list."""
 
 
 @dataclass
-class Found:
+class SearchResult:
+    """What one search has read. `search` makes it, and an `OrphanFinder` picks the orphans from it."""
+
     labelled: list[tuple[Resource, Obj]] = field(default_factory=list)
-    """Each object once, even if two API groups serve it. Only its metadata."""
+    """The metadata of each object that has the label. An object comes once, even if two API groups serve it."""
     desired: list[Obj] = field(default_factory=list)
     """The metadata of the desired objects that exist."""
     gaps: list[str] = field(default_factory=list)
     """What could not be searched, and why."""
 
 
-def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Environments) -> Found:
-    """A kind that cannot be listed is a gap. A desired object that cannot be looked up is an error."""
-    found = Found(gaps=list(discovery.broken.values()))
-    desired_kinds = {each[:2] for each in desired.identities}
+def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Environments) -> SearchResult:
+    """List the objects that have the environment's label, and look up the desired objects that are not among them."""
+    result = SearchResult(gaps=list(discovery.broken.values()))
+    desired_types = {(group, kind) for group, kind, _, _ in desired.identities}
 
-    def read(resource: Resource) -> list[Obj]:
+    def list_or_note_gap(resource: Resource) -> list[Obj]:
         try:
-            return _list(cluster, resource, desired, limits, found.gaps)
+            return _list_labelled(cluster, resource, desired, limits, result.gaps)
         except DeadheadError as error:
-            if (resource.group, resource.kind) in desired_kinds and not isinstance(error, Permanent):
+            # If the list of a desired kind is refused for good, its desired objects are looked up by name below.
+            if (resource.group, resource.kind) in desired_types and not isinstance(error, Permanent):
                 raise Transient(f"the prune stops: cannot look up the desired {resource}: {error}") from None
+            # A cluster-scoped kind that the policy does not allow would never be pruned, so it leaves no gap.
             if resource.namespaced or allows_cluster_kind(limits, resource.kind):
-                found.gaps.append(f"cannot list {resource}: {error}")
+                result.gaps.append(f"cannot list {resource}: {error}")
             return []
 
     resources = discovery.preferred("list", "delete")
     with ThreadPoolExecutor(THREADS) as pool:
-        listed = [(each, obj) for each, its in zip(resources, pool.map(read, resources), strict=True) for obj in its]
-        # The list has answered for every desired object that has the label, which is nearly all of them.
-        by_identity = {identity(obj): obj for _, obj in listed}
-        unseen = [each for each in desired.objects if identity(each.manifest) not in by_identity]
-        found.desired = [obj for obj in pool.map(lambda each: _look_up(cluster, each), unseen) if obj]
-    found.desired += [obj for name, obj in by_identity.items() if name in desired.identities]
-    found.labelled = list({cache_key(obj): (resource, obj) for resource, obj in reversed(listed)}.values())
-    return found
+        lists = zip(resources, pool.map(list_or_note_gap, resources), strict=True)
+        listed = [(resource, obj) for resource, objects in lists for obj in objects]
+
+        # The lists have answered for every desired object that has the label, which is nearly all of them.
+        listed_by_identity = {identity(obj): obj for _, obj in listed}
+        unlisted = [wanted for wanted in desired.objects if identity(wanted.manifest) not in listed_by_identity]
+        looked_up = pool.map(lambda wanted: _look_up(cluster, wanted), unlisted)
+        result.desired = [obj for obj in looked_up if obj]
+    result.desired += [obj for key, obj in listed_by_identity.items() if key in desired.identities]
+
+    # Going backwards leaves an object that two API groups serve under the first of them.
+    listed_by_uid = {cache_key(obj): (resource, obj) for resource, obj in reversed(listed)}
+    result.labelled = list(listed_by_uid.values())
+    return result
 
 
-def _list(cluster: Cluster, resource: Resource, desired: Desired, limits: Environments, gaps: list[str]) -> list[Obj]:
-    def within(namespace: str | None) -> list[Obj]:
-        with collect_warnings():  # That a kind is deprecated is no news to one who lists them all.
+def trace_owning_objects(cluster: Cluster, objects: list[Obj]) -> dict[str, Obj]:
+    """Follow the owner references of `objects` all the way up.
+
+    Return the UID of each owning object on the way, with one of `objects` that its deletion would take along.
+    """
+    dependent_by_uid: dict[str, Obj] = {}
+    # Each pair is an object whose references are yet to be followed, and the one of `objects` that has led to it.
+    pending = [(obj, obj) for obj in objects]
+    while pending:
+        obj, dependent = pending.pop()
+        for reference in obj["metadata"].get("ownerReferences") or ():
+            if reference["uid"] in dependent_by_uid:
+                continue
+            dependent_by_uid[reference["uid"]] = dependent
+            with _stop_prune_on_failure(f"{reference['kind']} {reference['name']}, which owns {describe(obj)}"):
+                owning_object = cluster.owner(obj, reference, metadata_only=True)
+            if owning_object:
+                pending.append((owning_object, dependent))
+    return dependent_by_uid
+
+
+def _list_labelled(
+    cluster: Cluster, resource: Resource, desired: Desired, limits: Environments, gaps: list[str]
+) -> list[Obj]:
+    """List one resource's labelled objects in all namespaces or, if that is forbidden, in those that matter."""
+
+    def list_in(namespace: str | None) -> list[Obj]:
+        # The warnings are dropped: that a kind is deprecated is no news to someone who lists every kind.
+        with collect_warnings():
             return list(cluster.list(resource, namespace, selector=f"{LABEL}={desired.label}", metadata_only=True))
 
     try:
-        return within(None)
+        return list_in(namespace=None)
     except Permanent as error:
         if error.status != 403 or not resource.namespaced:
             raise
-        # The worker may have its rights in some namespaces only.
-        named = limits.namespaces if limits.namespaces and not any(map(is_pattern, limits.namespaces)) else None
-        objects = [obj for namespace in sorted(named or desired.namespaces) for obj in within(namespace)]
-        if not named:
-            gaps.append(f"cannot list {resource} outside the environment's namespaces: {error}")
+        # The worker may have its rights in some namespaces only. If the policy lists the allowed ones by name, a
+        # search of those is complete.
+        if limits.namespaces and not any(map(is_pattern, limits.namespaces)):
+            return [obj for namespace in sorted(limits.namespaces) for obj in list_in(namespace)]
+        objects = [obj for namespace in sorted(desired.namespaces) for obj in list_in(namespace)]
+        gaps.append(f"cannot list {resource} outside the environment's namespaces: {error}")
         return objects
 
 
-def owners_above(cluster: Cluster, objects: list[Obj]) -> dict[str, Obj]:
-    """The UID of each owner of `objects`, and of theirs in turn, with one of `objects` that would go with it."""
-    found: dict[str, Obj] = {}
-    climbing = [(obj, obj) for obj in objects]
-    while climbing:
-        obj, start = climbing.pop()
-        for reference in obj["metadata"].get("ownerReferences") or ():
-            if reference["uid"] not in found:
-                found[reference["uid"]] = start
-                with _vital(f"{reference['kind']} {reference['name']}, which owns {describe(obj)}"):
-                    owner = cluster.owner(obj, reference, metadata_only=True)
-                climbing += [(owner, start)] if owner else []
-    return found
-
-
-def _look_up(cluster: Cluster, wanted: Wanted) -> Obj | None:
+def _look_up(cluster: Cluster, wanted: DesiredObject) -> Obj | None:
     if wanted.awaits_its_crd:
-        return None  # The list has looked for it under any other version.
-    with _vital(f"the desired {describe(wanted.manifest)}"):
+        # Its version is not served. If it exists under another version, the lists have looked there.
+        return None
+    with _stop_prune_on_failure(f"the desired {describe(wanted.manifest)}"):
         return wanted.read(cluster, metadata_only=True)
 
 
 @contextmanager
-def _vital(what: str) -> Iterator[None]:
-    """For a lookup without which no orphan is safe to delete."""
+def _stop_prune_on_failure(subject: str) -> Iterator[None]:
+    """Wrap a lookup without which no orphan is safe to delete, so that its error says what was looked up."""
     try:
         yield
     except Permanent as error:
-        raise Permanent(f"the prune stops: cannot look up {what}: {error}", error.status) from None
+        raise Permanent(f"the prune stops: cannot look up {subject}: {error}", error.status) from None
     except DeadheadError as error:
-        raise Transient(f"the prune stops: cannot look up {what}: {error}") from None
+        raise Transient(f"the prune stops: cannot look up {subject}: {error}") from None

@@ -3,7 +3,7 @@
 import pytest
 
 from deadhead.base.errors import Conflict
-from deadhead.features.tanka.diff import diff
+from deadhead.features.tanka.diff import guess_diff
 from deadhead.kube import writes
 from tests.environments import Env, workload
 
@@ -42,13 +42,13 @@ def env(admin, namespace):
 def test_the_diff_is_empty_just_when_the_server_changes_nothing(env, change, lines):
     [live] = env.plant(env("Deployment", "web", spec=workload(**FULL)))
     wanted = env("Deployment", "web", spec=workload(**FULL | change))
-    assert diff(wanted, live).lines == lines
+    assert guess_diff(wanted, live).lines == lines
     assert (env.plant(wanted)[0]["spec"] == live["spec"]) == (not lines)
 
 
 def test_the_defaults_of_a_client_side_apply_are_not_shown_as_removed(env):
     env.kubectl_apply([old := env("Deployment", "web", spec=workload(**FULL) | {"minReadySeconds": 3})])
-    found = diff(env("Deployment", "web", spec=workload(**FULL)), env.admin.get(old))
+    found = guess_diff(env("Deployment", "web", spec=workload(**FULL)), env.admin.get(old))
     assert (found.lines, found.conflicts) == (["- spec.minReadySeconds: 3"], {})
 
 
@@ -57,7 +57,7 @@ def test_other_managers_keep_their_fields_and_are_named_in_conflicts(env):
     [live] = env.plant(env("ConfigMap", "a", data={"shared": "1", "theirs": "1", "more": "1"}), manager="operator")
     wanted = env("ConfigMap", "a", data={"theirs": "2"})
 
-    found = diff(wanted, live)
+    found = guess_diff(wanted, live)
 
     assert found.lines == ['- data.ours: "1"', '- data.theirs: "1"', '+ data.theirs: "2"']
     assert found.conflicts == {"operator": ["data.theirs"]}
@@ -69,7 +69,7 @@ def test_other_managers_keep_their_fields_and_are_named_in_conflicts(env):
 def test_long_text_is_compared_line_by_line(env):
     text = "".join(f"line {n}\n" for n in range(100))
     [live] = env.plant(env("ConfigMap", "a", data={"conf": text}))
-    lines = diff(env("ConfigMap", "a", data={"conf": text.replace("line 50", "new")}), live).lines
+    lines = guess_diff(env("ConfigMap", "a", data={"conf": text.replace("line 50", "new")}), live).lines
     assert ([line for line in lines if line[0] != " "], len(lines)) == (["-   line 50", "+   new"], 8)
 
 
@@ -85,7 +85,7 @@ def test_long_text_is_compared_line_by_line(env):
 @pytest.mark.parametrize("exists", [False, True])
 def test_a_misplaced_value_of_a_secret_is_masked(slip, exists):
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}}
-    shown = "\n".join(diff(secret | slip | {"type": "Opaque"}, secret if exists else None).lines)
+    shown = "\n".join(guess_diff(secret | slip | {"type": "Opaque"}, secret if exists else None).lines)
     assert "hunter2" not in shown
     assert "***" in shown
     assert "Opaque" in shown

@@ -65,7 +65,7 @@ def test_mass_deletion(doomed, size, mass):
 
 def test_only_its_own_objects_make_an_environment_large():
     others = [live(namespace="namesake"), live(by="controller"), live(label="other")]
-    assert rule().size([live(name="wanted"), live(), *others]) == 2
+    assert rule().environment_size([live(name="wanted"), live(), *others]) == 2
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_only_its_own_objects_make_an_environment_large():
     ],
 )
 def test_what_keeps_a_namespace(inside, kept_for):
-    verdict = rule().unpruned_inside(inside, {"doomed"}, ())
+    verdict = rule().keep_for_unpruned_contents(inside, {"doomed"}, ())
     assert (verdict and verdict.reason) == (kept_for and f"it holds {kept_for}, which is not being pruned")
 
 

@@ -41,7 +41,7 @@ def project(tmp_path):
 
 def label_from(fields, name="environments/another-nice-go-test", labels=None):
     document = {"metadata": {"labels": labels}, "spec": {"tankaEnvLabelFromFields": fields, "injectLabels": True}}
-    return Environment.of(document, name, "main.jsonnet", "spec.json").label
+    return Environment.parse(document, name, "main.jsonnet", "spec.json").label
 
 
 def test_the_label_is_tankas():

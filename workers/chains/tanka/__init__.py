@@ -1,13 +1,26 @@
-"""environment.apply and environment.prune: make a cluster match what Tanka has rendered."""
+"""The chains `environment.apply` and `environment.prune`, which make a cluster match what Tanka has rendered.
+
+A prune has three steps: find the orphans, delete them, and verify that they are gone. An apply has one step of its own,
+and with `params.prune` goes on with those three. So nothing is pruned unless every object was applied.
+
+This module has the steps. `applying` and `pruning` do their work, and `desired_states` has what they share. The rules
+are in `deadhead/features/tanka/`.
+"""
 
 from collections.abc import Callable
 
 from deadhead.base.errors import Refused
 from deadhead.features.tanka.pruning import STUCK_AFTER
 from deadhead.schema.results import Outcome
-from workers.chains.tanka.applying import apply_all, preview, unapplied
-from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options, stale_plan
-from workers.chains.tanka.pruning import Pruning
+from workers.chains.tanka.applying import apply_all, preview_all, unapplied_objects
+from workers.chains.tanka.desired_states import (
+    SUPERSEDED,
+    EnvironmentData,
+    fail_if_plan_is_stale,
+    load_desired_state,
+    request_params,
+)
+from workers.chains.tanka.pruning import Pruner
 from workers.deletion import nothing_leaving, nothing_to_delete
 from workers.deletion.verify import await_gone
 from workers.engine.chain import Chain
@@ -15,11 +28,16 @@ from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next
 from workers.engine.step import step
 
+StepWork = Callable[[Context[EnvironmentData]], Next]
 
-def _explains_a_refusal(work: Callable[[Context[Progress]], Next]) -> Callable[[Context[Progress]], Next]:
-    """Tell the sender that its request is wrong in itself. A real one is parked, and a dry run only says so."""
 
-    def run(ctx: Context[Progress]) -> Next:
+def _reports_refusals(work: StepWork) -> StepWork:
+    """Let a step tell the sender, in the job's details, that the request is wrong in itself.
+
+    A real request is then parked. A dry run only reports the failure and ends.
+    """
+
+    def run(ctx: Context[EnvironmentData]) -> Next:
         try:
             return work(ctx)
         except Refused as refusal:
@@ -31,57 +49,62 @@ def _explains_a_refusal(work: Callable[[Context[Progress]], Next]) -> Callable[[
     return run
 
 
-@step("environment.apply", Progress, attempts=6)
-@_explains_a_refusal
-def apply(ctx: Context[Progress]) -> Next:
-    desired, _ = desired_state(ctx)
+@step("environment.apply", EnvironmentData, attempts=6)
+@_reports_refusals
+def apply(ctx: Context[EnvironmentData]) -> Next:
+    """Apply the manifests, unless a newer request has acted on other ones."""
+    desired, _ = load_desired_state(ctx)
     if ctx.guard.dry_run:
-        return preview(ctx, desired)
+        return preview_all(ctx, desired)
     if ctx.request.superseded(deleting=False):
-        for wanted in unapplied(ctx, desired).values():
+        for wanted in unapplied_objects(ctx, desired).values():
             ctx.report(wanted.manifest, Outcome.KEPT, f"not applied: {SUPERSEDED}")
         return _give_way(ctx)
-    if refusal := stale_plan(ctx):
-        return refusal
+    if failure := fail_if_plan_is_stale(ctx):
+        return failure
     ctx.request.claim()
     return apply_all(ctx, desired)
 
 
-@step("environment.find", Progress, attempts=6)
-@_explains_a_refusal
-def find(ctx: Context[Progress]) -> Next:
-    pruning = Pruning(ctx)
+@step("environment.find", EnvironmentData, attempts=6)
+@_reports_refusals
+def find(ctx: Context[EnvironmentData]) -> Next:
+    """Search for the orphans, unless a newer request has arrived. A dry run ends here."""
+    pruner = Pruner(ctx)
     if ctx.guard.dry_run:
-        return pruning.show(pruning.find())
+        return pruner.preview(pruner.find())
     if ctx.request.superseded(deleting=True):
         return _give_way(ctx)
-    if refusal := stale_plan(ctx):
-        return refusal
-    # A later pass goes on with what the first has found, so it deletes nothing that was not shown.
-    if ctx.data.going is None:
-        ctx.data.candidates = pruning.find()
+    if failure := fail_if_plan_is_stale(ctx):
+        return failure
+
+    # A job that starts again goes on with what it found the first time, so it deletes nothing that was not shown.
+    has_searched = ctx.data.going is not None
+    if not has_searched:
+        ctx.data.candidates = pruner.find()
         ctx.request.claim()
-        ctx.data.going = sorted(pruning.orphans.going)
+        ctx.data.going = sorted(pruner.finder.going_uids)
     return Continue()
 
 
-@step("environment.delete", Progress)
-@_explains_a_refusal
-def delete(ctx: Context[Progress]) -> Next:
-    return Pruning(ctx).delete()
+@step("environment.delete", EnvironmentData)
+@_reports_refusals
+def delete(ctx: Context[EnvironmentData]) -> Next:
+    return Pruner(ctx).delete()
 
 
-@step("environment.verify", Progress, observes=True)
-def verify(ctx: Context[Progress]) -> Next:
+@step("environment.verify", EnvironmentData, observes=True)
+def verify(ctx: Context[EnvironmentData]) -> Next:
     return await_gone(ctx, STUCK_AFTER)
 
 
-_REMOVAL = delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving)
-APPLY = Chain("environment.apply", apply, find.skip_if(lambda ctx: not options(ctx).prune), *_REMOVAL)
-PRUNE = Chain("environment.prune", find, *_REMOVAL)
+_REMOVAL_STEPS = (delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving))
+APPLY = Chain("environment.apply", apply, find.skip_if(lambda ctx: not request_params(ctx).prune), *_REMOVAL_STEPS)
+PRUNE = Chain("environment.prune", find, *_REMOVAL_STEPS)
 
 
-def _give_way(ctx: Context[Progress]) -> Next:
+def _give_way(ctx: Context[EnvironmentData]) -> Next:
+    """Write nothing more for a superseded request. Deletions that were already made are still followed to their end."""
     for candidate in ctx.data.candidates:
         ctx.report(candidate.obj, Outcome.KEPT, SUPERSEDED)
     ctx.data.candidates = []

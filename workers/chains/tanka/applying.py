@@ -1,149 +1,243 @@
-"""Applies an environment's objects in order, each with a result of its own."""
+"""Applies an environment's objects in order, each with a result of its own.
 
-from dataclasses import replace
+One object's failure does not stop the others. The step may take several passes, each over the objects that are not yet
+applied. What follows a pass depends on how its objects failed:
+
+- After a passing fault, the step is retried with its backoff.
+- If an object's CRD is not served yet, the pass stops there, and the next one starts a moment later.
+- A refusal that another object may have cured is tried again, until SETTLING_TIME has passed without a change.
+- Any other refusal is final. The job is parked once the rest is done, so nothing is pruned.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from deadhead.base.errors import DeadheadError, InvalidInput, NotServed, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import counted
 from deadhead.base.times import MINUTE, format_duration
-from deadhead.features.tanka.desired import Desired, Wanted
-from deadhead.features.tanka.diff import changes
-from deadhead.features.tanka.forecast import forecast
-from deadhead.features.tanka.handover import handover
+from deadhead.features.tanka.desired import Desired, DesiredObject
+from deadhead.features.tanka.diff import diff_lines
+from deadhead.features.tanka.forecast import Forecast, forecast_apply
+from deadhead.features.tanka.handover import plan_handover
 from deadhead.features.tanka.ownership import MANAGER
-from deadhead.features.tanka.refusals import Terminal, by_a_webhook_that_is_down, classed, in_conflict, may_cure
+from deadhead.features.tanka.refusals import Incurable, classify_refusal, conflict_error, is_webhook_down, may_cure
 from deadhead.fleet.redaction import redact_warning
 from deadhead.kube.objects import CRD, Obj, condition, describe, describe_finalizers, terminating
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.results import Outcome, Verdict
-from workers.chains.tanka.desired_states import Progress, options
+from workers.chains.tanka.desired_states import EnvironmentData, request_params
 from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next, RequeueAfter
 from workers.guard import WriteDenied
 
 CRD_TIMEOUT = MINUTE
-SETTLING = 10
-"""Seconds after a change for which a refusal is tried again: admission sees new objects a little late."""
+"""An object waits this many seconds for the server to serve its CRD, and then fails."""
+SETTLING_TIME = 10
+"""A refusal is tried again for this many seconds after a change, since admission sees new objects a little late."""
 
-_DESIRED = Verdict(False, "tanka.apply", "it is in the environment's manifests")
-_TAKEOVER = Verdict(False, "tanka.takeover", f"the fields that kubectl would replace or remove now belong to {MANAGER}")
+_APPLY_VERDICT = Verdict(delete=False, rule="tanka.apply", reason="it is in the environment's manifests")
+_HANDOVER_VERDICT = Verdict(
+    delete=False,
+    rule="tanka.takeover",
+    reason=f"the fields that kubectl would replace or remove now belong to {MANAGER}",
+)
 
 
-def unapplied(ctx: Context[Progress], desired: Desired) -> dict[int, Wanted]:
-    done = set(ctx.data.applied)
-    return {position: wanted for position, wanted in enumerate(desired.objects) if position not in done}
+@dataclass
+class _Failures:
+    """What has kept objects from being applied in one pass. An object goes by its position in the desired state."""
+
+    incurable: set[int]
+    """The objects that are refused for good, in this pass or an earlier one."""
+    curable: set[int] = field(default_factory=set)
+    """The objects whose refusal another object may cure."""
+    transient: list[Transient] = field(default_factory=list)
+    awaits_a_crd: bool = False
+
+    @property
+    def call_for_backoff(self) -> bool:
+        """Whether the cluster has failed too often for the pass to go on.
+
+        A webhook that is down does not count, since the rest of the apply may be what brings it back.
+        """
+        return sum(1 for error in self.transient if not is_webhook_down(error)) >= FAILURES_BEFORE_BACKOFF
 
 
-def apply_all(ctx: Context[Progress], desired: Desired) -> Next:
-    force, data, began = options(ctx).force, ctx.data, ctx.now()
-    errors: list[Transient] = []
-    refused, data.refused, curable, awaited = set(data.refused), [], set[int](), False
-    for position, wanted in unapplied(ctx, desired).items():
-        # The rest of the apply may be what brings a webhook back.
-        if (
-            position in refused
-            or sum(not by_a_webhook_that_is_down(each) for each in errors) >= FAILURES_BEFORE_BACKOFF
-        ):
+def unapplied_objects(ctx: Context[EnvironmentData], desired: Desired) -> dict[int, DesiredObject]:
+    """Return the objects that no pass has applied yet, by their position in the desired state."""
+    applied = set(ctx.data.applied)
+    return {position: wanted for position, wanted in enumerate(desired.objects) if position not in applied}
+
+
+def apply_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
+    """Make one pass over the objects that are not yet applied."""
+    force = request_params(ctx).force
+    began_at = ctx.now()
+    # The refusals are stored again only if this pass ends in a wait. So a retry of the step tries those objects anew.
+    failures = _Failures(incurable=set(ctx.data.refused))
+    ctx.data.refused = []
+
+    for position, wanted in unapplied_objects(ctx, desired).items():
+        if position in failures.incurable or failures.call_for_backoff:
             continue
         try:
-            if not retry_on_conflict(partial(_apply, ctx, wanted, force)):
-                awaited = True
+            is_applied = retry_on_conflict(partial(_apply_object, ctx, wanted, force))
+            if not is_applied:
+                failures.awaits_a_crd = True
                 break
-            data.applied.append(position)
+            ctx.data.applied.append(position)
         except WriteDenied as denial:
-            if not denial.interrupted:
-                for each in unapplied(ctx, desired).values():
-                    ctx.report(each.manifest, Outcome.HELD, str(denial))
-            return ctx.denied(replace(denial, result=ctx.result(wanted.manifest, Outcome.HELD, str(denial))))
-        except (Permanent, InvalidInput) as error:
+            return _hold_the_rest(ctx, desired, wanted, denial)
+        except Permanent as error:
             ctx.report(wanted.manifest, Outcome.FAILED, str(error))
-            (curable if isinstance(error, Permanent) else refused).add(position)
+            failures.curable.add(position)
+        except InvalidInput as error:
+            ctx.report(wanted.manifest, Outcome.FAILED, str(error))
+            failures.incurable.add(position)
         except Transient as error:
             ctx.report(wanted.manifest, Outcome.FAILED, str(error))
-            errors.append(Transient(f"{describe(wanted.manifest)}: {error}", error.retry_after))
-    data.waiting_since = data.waiting_since if awaited else 0
-    if errors:
-        raise errors[0]
-    if awaited or (curable and began < data.changed_at + SETTLING):
-        data.refused = sorted(refused)
-        return RequeueAfter()
-    if refused or curable:
-        raise Permanent(_shortfall(ctx, len(refused | curable), desired))
+            failures.transient.append(Transient(f"{describe(wanted.manifest)}: {error}", error.retry_after))
+    return _end_pass(ctx, desired, failures, began_at)
+
+
+def preview_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
+    """Make the dry run of an apply, in which nothing is stored. The diff goes into the job's details."""
+    force = request_params(ctx).force
+    # If only the sender has asked for a dry run, this account will make the real apply.
+    must_write = not ctx.snapshot.why_dry_run(ctx.job.cluster, "environments")
+    object_names = {wanted.manifest["metadata"]["name"] for wanted in desired.objects}
+
+    def forecast_object(wanted: DesiredObject) -> Forecast:
+        return forecast_apply(ctx.cluster, wanted, force=force, must_write=must_write, object_names=object_names)
+
+    forecasts = each_of(forecast_object, desired.objects)
+    changing = [forecast for forecast in forecasts if forecast.lines]
+
+    failure_count = 0
+    for forecast in forecasts:
+        obj = forecast.live or forecast.wanted.manifest
+        if _would_fail(forecast, changing):
+            ctx.report(obj, Outcome.FAILED, f"dry run: {forecast.refusal}")
+            failure_count += 1
+        else:
+            summary = ", ".join([forecast.verb, *forecast.remarks])
+            ctx.report(obj, Outcome.DONE, _with_warnings(f"dry run: {summary}", obj, forecast.warnings))
+
+    diffs = [{"object": describe(forecast.wanted.manifest), "lines": forecast.lines} for forecast in changing]
+    ctx.findings.details |= {"diff": diffs, "asOf": ctx.job.number}
+    if failure_count:
+        ctx.findings.errors.append(f"dry run: {_failure_summary(ctx, failure_count, desired)}")
+        return Done()
     return Continue()
 
 
-def preview(ctx: Context[Progress], desired: Desired) -> Next:
-    """The dry run of `apply_all`: nothing is stored. The diff goes into the details."""
-    force, must_write = options(ctx).force, not ctx.snapshot.why_dry_run(ctx.job.cluster, "environments")
-    names = {wanted.manifest["metadata"]["name"] for wanted in desired.objects}
-    forecasts = each_of(lambda wanted: forecast(ctx.cluster, wanted, force, must_write, names), desired.objects)
-    changing, failures = [each.wanted.manifest for each in forecasts if each.lines], 0
-    for each in forecasts:
-        obj, refusal = each.live or each.wanted.manifest, each.refusal
-        if refusal and not any(may_cure(other, each.wanted, refusal) for other in changing):
-            ctx.report(obj, Outcome.FAILED, f"dry run: {refusal}")
-            failures += 1
-        else:
-            ctx.report(
-                obj, Outcome.DONE, _told(f"dry run: {', '.join([each.verb, *each.remarks])}", obj, each.warnings)
-            )
-    diffs = [{"object": describe(each.wanted.manifest), "lines": each.lines} for each in forecasts if each.lines]
-    ctx.findings.details |= {"diff": diffs, "asOf": ctx.job.number}
-    if failures:
-        ctx.findings.errors.append(f"dry run: {_shortfall(ctx, failures, desired)}")
-    return Done() if failures else Continue()
+def _would_fail(forecast: Forecast, changing: list[Forecast]) -> bool:
+    """Tell whether an object is refused for a reason that none of the apply's other changes may cure."""
+    refusal = forecast.refusal
+    if not refusal:
+        return False
+    return not any(may_cure(other.wanted.manifest, forecast.wanted, refusal) for other in changing)
 
 
-def _shortfall(ctx: Context[Progress], failures: int, desired: Desired) -> str:
-    consequence = ", so nothing is pruned" if options(ctx).prune else ""
-    return f"{failures:,} of {counted(len(desired.objects), 'object')} cannot be applied{consequence}"
+def _hold_the_rest(ctx: Context[EnvironmentData], desired: Desired, denied: DesiredObject, denial: WriteDenied) -> Next:
+    """End a pass in which the guard has denied a write. An interrupted step simply runs again, so it holds nothing."""
+    if not denial.interrupted:
+        for wanted in unapplied_objects(ctx, desired).values():
+            ctx.report(wanted.manifest, Outcome.HELD, str(denial))
+    held = ctx.result(denied.manifest, Outcome.HELD, str(denial))
+    return ctx.denied(replace(denial, result=held))
 
 
-def _told(verb: str, obj: Obj, warnings: list[str]) -> str:
-    """A warning about a Secret may quote it."""
-    return verb + "".join(f"; warning: {'withheld' if is_secret(obj) else each}" for each in warnings)
+def _end_pass(ctx: Context[EnvironmentData], desired: Desired, failures: _Failures, began_at: float) -> Next:
+    if not failures.awaits_a_crd:
+        ctx.data.waiting_since = 0
+    if failures.transient:
+        raise failures.transient[0]
+
+    is_settling = began_at < ctx.data.changed_at + SETTLING_TIME
+    if failures.awaits_a_crd or (failures.curable and is_settling):
+        ctx.data.refused = sorted(failures.incurable)
+        return RequeueAfter()
+
+    refused = failures.incurable | failures.curable
+    if refused:
+        raise Permanent(_failure_summary(ctx, len(refused), desired))
+    return Continue()
 
 
-def _apply(ctx: Context[Progress], wanted: Wanted, force: bool, _again: bool) -> bool:
-    """False if its CRD is applied, and the server needs a moment to serve it."""
+def _failure_summary(ctx: Context[EnvironmentData], failure_count: int, desired: Desired) -> str:
+    consequence = ", so nothing is pruned" if request_params(ctx).prune else ""
+    return f"{failure_count:,} of {counted(len(desired.objects), 'object')} cannot be applied{consequence}"
+
+
+def _with_warnings(reason: str, obj: Obj, warnings: list[str]) -> str:
+    """Add the server's warnings to a result's reason. A warning about a Secret is withheld, since it may quote it."""
+    for warning in warnings:
+        shown = "withheld" if is_secret(obj) else warning
+        reason += f"; warning: {shown}"
+    return reason
+
+
+def _apply_object(ctx: Context[EnvironmentData], wanted: DesiredObject, force: bool, _is_retry: bool) -> bool:
+    """Apply one object and report it. Return False if its CRD is applied, and the server needs a moment to serve it."""
     try:
-        resource, live = wanted.resource, wanted.read(ctx.cluster)
+        resource = wanted.resource
+        live = wanted.read(ctx.cluster)
     except NotServed:
-        if not wanted.definition:
+        if not wanted.crd:
             raise
-        _require_progress(ctx, wanted.definition, wanted.manifest)
+        _check_crd_is_worth_awaiting(ctx, wanted.crd, wanted.manifest)
         return False
     if live and terminating(live):
         raise Transient(f"it is being deleted, and can be made again once it is gone; {describe_finalizers(live)}")
-    handed = handover(wanted.manifest, live)
-    if handed.conflicts and not force:
-        raise in_conflict(handed.conflicts)
-    if live and handed.managed_fields:
-        first = handed.emptied | {"metadata": {"managedFields": handed.managed_fields}}
-        ctx.guard.patch(ctx.cluster, resource, live, first, _TAKEOVER)
+
+    # First take over the fields that the apply has to remove.
+    handover = plan_handover(wanted.manifest, live)
+    if handover.conflicts and not force:
+        raise conflict_error(handover.conflicts)
+    if live and handover.managed_fields:
+        patch = handover.emptying_patch | {"metadata": {"managedFields": handover.managed_fields}}
+        ctx.guard.patch(ctx.cluster, resource, live, patch, _HANDOVER_VERDICT)
+
     try:
         with collect_warnings() as warnings:
-            applied = ctx.guard.apply(ctx.cluster, resource, handed.manifest, _DESIRED, MANAGER, force)
+            applied = ctx.guard.apply(ctx.cluster, resource, handover.manifest, _APPLY_VERDICT, MANAGER, force)
     except DeadheadError as error:
-        raise classed(error, wanted) from None
-    if live:  # The guard has not seen the values that this apply has replaced.
+        raise classify_refusal(error, wanted) from None
+    if live:
+        # A warning may quote a value that this apply has replaced. The guard has not seen those, so cannot hide them.
         warnings = [redact_warning(warning, [live]) for warning in warnings]
-    verb = "created" if live is None else "configured" if changes(live, applied) else "unchanged"
-    ctx.data.created += live is None
-    ctx.data.changed_at = ctx.data.changed_at if verb == "unchanged" else ctx.now()
-    ctx.report(applied, Outcome.DONE, _told(verb, applied, warnings))
+    _report_applied(ctx, live, applied, warnings)
     return True
 
 
-def _require_progress(ctx: Context[Progress], definition: Obj, manifest: Obj) -> None:
-    name, version = definition["metadata"]["name"], manifest["apiVersion"].rpartition("/")[2]
-    live = ctx.cluster.get(CRD, None, name)
-    if live is None or not any(each["name"] == version and each["served"] for each in live["spec"]["versions"]):
-        raise Permanent(f"{manifest['kind']} is not served in {manifest['apiVersion']}: see {describe(definition)}")
-    if (names := condition(live, "NamesAccepted")) and names["status"] == "False":
-        raise Terminal(f"{describe(definition)} is not established: {names.get('message')}")
-    ctx.data.waiting_since = ctx.data.waiting_since or ctx.now()
+def _report_applied(ctx: Context[EnvironmentData], live: Obj | None, applied: Obj, warnings: list[str]) -> None:
+    """Report an applied object, and note any change. The verbs deliberately match those that `tk apply` prints."""
+    if live is None:
+        verb = "created"
+        ctx.data.created += 1
+    else:
+        verb = "configured" if diff_lines(live, applied) else "unchanged"
+    if verb != "unchanged":
+        ctx.data.changed_at = ctx.now()
+    ctx.report(applied, Outcome.DONE, _with_warnings(verb, applied, warnings))
+
+
+def _check_crd_is_worth_awaiting(ctx: Context[EnvironmentData], crd: Obj, manifest: Obj) -> None:
+    """Raise unless the live CRD will soon serve the manifest's version. The first call starts the time limit."""
+    _, _, version_name = manifest["apiVersion"].rpartition("/")
+    live_crd = ctx.cluster.get(CRD, None, crd["metadata"]["name"])
+    versions = live_crd["spec"]["versions"] if live_crd else []
+    if not live_crd or not any(version["name"] == version_name and version["served"] for version in versions):
+        raise Permanent(f"{manifest['kind']} is not served in {manifest['apiVersion']}: see {describe(crd)}")
+
+    names_accepted = condition(live_crd, "NamesAccepted")
+    if names_accepted and names_accepted["status"] == "False":
+        raise Incurable(f"{describe(crd)} is not established: {names_accepted.get('message')}")
+
+    if not ctx.data.waiting_since:
+        ctx.data.waiting_since = ctx.now()
     if ctx.now() - ctx.data.waiting_since > CRD_TIMEOUT:
-        raise Terminal(f"{describe(definition)} is not served after {format_duration(CRD_TIMEOUT)}")
+        raise Incurable(f"{describe(crd)} is not served after {format_duration(CRD_TIMEOUT)}")

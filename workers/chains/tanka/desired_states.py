@@ -1,4 +1,7 @@
-"""The desired state of an environment's job: checked again in every step, and never put over a newer one."""
+"""What the steps of an environment's job share: their data, the request's params, and its desired state.
+
+The desired state is checked again in every step that acts on it, and is never put over a newer one.
+"""
 
 from pydantic import Field
 
@@ -15,35 +18,49 @@ from workers.engine.endings import Done
 SUPERSEDED = "superseded by a newer request for this environment"
 
 
-class Progress(Batch):
+class EnvironmentData(Batch):
+    """What the steps of an apply or a prune leave for each other, and for their own next pass."""
+
     applied: list[int] = Field(default=[])
-    """The positions of the objects that are done, so that a later attempt goes on with the rest."""
+    """The positions in the desired state of the objects that are done, so that a later pass goes on with the rest."""
     refused: list[int] = Field(default=[])
-    """Those that are not tried again while we wait for others."""
+    """The positions of the objects that are refused for good. They are skipped while the apply waits for others."""
     waiting_since: float = 0
+    """When the apply began to wait for a CRD to be served, or 0 if it does not wait for one."""
     changed_at: float = 0
+    """When the apply last created or changed an object."""
     created: int = 0
+    """How many objects the apply has created. The check for a mass deletion leaves them out."""
     going: list[str] | None = None
-    """Once the orphans are found: their UIDs, and those of what the garbage collector will take with them."""
+    """The search's `OrphanFinder.going_uids`. It is None until the orphans are found."""
 
 
-def options(ctx: Context[Progress]) -> ApplyParams:
-    """A prune's params are a part of an apply's."""
+def request_params(ctx: Context[EnvironmentData]) -> ApplyParams:
+    """Return the params of either action. Those of a prune are a subset of an apply's."""
     return ctx.params(ApplyParams)
 
 
-def desired_state(ctx: Context[Progress]) -> tuple[Desired, Discovery]:
-    stored, discovery = ctx.blobs.manifests.get(ctx.request.digest), ctx.cluster.discovery(fresh=True)
+def load_desired_state(ctx: Context[EnvironmentData]) -> tuple[Desired, Discovery]:
+    """Load the request's manifests, and check them against the present policy and a fresh discovery."""
+    stored = ctx.blobs.manifests.get(ctx.request.digest)
+    discovery = ctx.cluster.discovery(fresh=True)
     try:
-        return Desired.on(discovery, stored, ctx.event.name or "", switched_on(ctx.policy.environments)), discovery
+        desired = Desired.on(discovery, stored, ctx.event.name or "", switched_on(ctx.policy.environments))
     except InvalidInput as error:
         raise Refused(str(error)) from None
+    return desired, discovery
 
 
-def stale_plan(ctx: Context[Progress]) -> Done | None:
-    newest, as_of = ctx.request.newest(), options(ctx).as_of
-    if as_of is None or newest.digest == ctx.request.digest or not as_of < newest.number < ctx.job.number:
+def fail_if_plan_is_stale(ctx: Context[EnvironmentData]) -> Done | None:
+    """End the job if other manifests were acted on between its sender's dry run and this request.
+
+    Requests are numbered as they arrive, and `params.asOf` is the number of the dry run.
+    """
+    newest = ctx.request.newest()
+    plan_number = request_params(ctx).as_of
+    if plan_number is None or newest.digest == ctx.request.digest:
         return None
-    return ctx.done(
-        Outcome.FAILED, "other manifests were sent for this environment since the plan was made: plan again"
-    )
+    if not plan_number < newest.number < ctx.job.number:
+        return None
+    reason = "other manifests were sent for this environment since the plan was made: plan again"
+    return ctx.done(Outcome.FAILED, reason)

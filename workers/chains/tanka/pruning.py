@@ -1,72 +1,103 @@
-"""Deletes an environment's orphans, stage by stage."""
+"""Finds an environment's orphans for a job, and deletes them in the reverse of Tanka's order.
 
-from deadhead.features.tanka.order import stage
+The orphans of one rank in that order must be gone before the next rank is touched, because an object's finalizer may
+need its operator, which has a lower rank.
+"""
+
+from deadhead.features.tanka.order import kind_rank
 from deadhead.features.tanka.orphans import OrphanRule
-from deadhead.features.tanka.pruning import Orphans
+from deadhead.features.tanka.pruning import OrphanFinder
 from deadhead.kube.objects import Obj, Resource
 from deadhead.safety.batch import Candidate
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
-from workers.chains.tanka.desired_states import SUPERSEDED, Progress, desired_state, options
+from workers.chains.tanka.desired_states import SUPERSEDED, EnvironmentData, load_desired_state, request_params
 from workers.deletion.delete import remove
 from workers.deletion.verify import still_there
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.guard import WriteDenied
 
-LONGEST_PAUSE = 2
+POLL_INCREMENT = 0.25
+"""The wait for a rank to go starts at this many seconds, since most objects go at once, and grows by as many."""
+LONGEST_POLL = 2
+"""The most seconds between two checks of whether a rank is gone."""
 
 
-class Pruning:
-    def __init__(self, ctx: Context[Progress]) -> None:
-        self.ctx, flags, (desired, discovery) = ctx, options(ctx), desired_state(ctx)
-        rule = OrphanRule(desired, switched_on(ctx.policy.environments), flags.everywhere)
-        self.orphans = Orphans(
-            ctx.cluster, discovery, ctx.policy, rule, flags, ctx.now, ctx.report, ctx.findings.errors
+class Pruner:
+    """Connects an `OrphanFinder` to one step of a job. The steps `environment.find` and `.delete` each make one."""
+
+    def __init__(self, ctx: Context[EnvironmentData]) -> None:
+        self._ctx = ctx
+        params = request_params(ctx)
+        desired, discovery = load_desired_state(ctx)
+        self.finder = OrphanFinder(
+            cluster=ctx.cluster,
+            discovery=discovery,
+            policy=ctx.policy,
+            rule=OrphanRule(desired, switched_on(ctx.policy.environments), params.everywhere),
+            params=params,
+            now=ctx.now,
+            report=ctx.report,
+            errors=ctx.findings.errors,
+            going_uids=set(ctx.data.going or ()),
         )
-        self.orphans.going = set(ctx.data.going or ())
 
     def find(self) -> list[Candidate]:
-        """The orphans that must go, in the order of their deletion. Every other one is reported, with why it stays."""
-        ctx = self.ctx
-        orphans = [ctx.candidate(each.resource, each.obj, each.why) for each in self.orphans.find(ctx.data.created)]
-        ctx.findings.details["searched"] = True
-        ctx.data.leaving = [ctx.candidate(it.resource, it.obj, it.why, it.deleted_at) for it in self.orphans.leaving]
+        """Return the orphans that must go, in the order of their deletion. Report every other one, with its reason."""
+        orphans = [self._with_owner(orphan) for orphan in self.finder.find(just_created=self._ctx.data.created)]
+        # This tells the command that an orphan of its plan, if it has no result now, has gone.
+        self._ctx.findings.details["searched"] = True
+        self._ctx.data.leaving = [self._with_owner(candidate) for candidate in self.finder.leaving]
         return orphans
 
-    def show(self, orphans: list[Candidate]) -> Done:
-        """The dry run. The guard has the last word on each."""
-        for each in orphans:
+    def preview(self, orphans: list[Candidate]) -> Done:
+        """End a dry run. The guard denies each deletion, and its denial says what a real run would do."""
+        ctx = self._ctx
+        for orphan in orphans:
             try:
-                self.ctx.guard.check(self.ctx.cluster, self.ctx.decide(each.obj, each.why))
+                ctx.guard.check(ctx.cluster, ctx.decide(orphan.obj, orphan.why))
             except WriteDenied as denial:
-                self.ctx.findings.add(denial.result)
-        self.ctx.findings.details["asOf"] = self.ctx.job.number
+                ctx.findings.add(denial.result)
+        ctx.findings.details["asOf"] = ctx.job.number
         return Done()
 
     def delete(self) -> Next:
-        """Each stage is gone before the next is touched: an object's finalizer may need its operator."""
-        ctx, data = self.ctx, self.ctx.data
-        data.leaving = [each for each in data.leaving if still_there(ctx, each)]
-        data.candidates = self.orphans.unless_barred(data.candidates, data.leaving)
+        """Delete the candidates rank by rank, and wait whenever an earlier rank is not gone yet."""
+        ctx = self._ctx
+        data = ctx.data
+        data.leaving = [candidate for candidate in data.leaving if still_there(ctx, candidate)]
+        data.candidates = self.finder.drop_those_behind_stuck(data.candidates, data.leaving)
         while data.candidates:
-            current = stage(data.candidates[0].obj)
-            if any(stage(each.obj) > current for each in data.leaving):
-                return RequeueAfter(min(0.25 * (ctx.job.progress.polls + 1), LONGEST_PAUSE))
-            later = [each for each in data.candidates if stage(each.obj) != current]
-            data.candidates = [each for each in data.candidates if stage(each.obj) == current]
-            try:
-                outcome = remove(ctx, self._judge_again, in_order=True, reread=True)
-            finally:
-                data.candidates += later
-            if isinstance(outcome, Held):
-                for each in later:
-                    ctx.report(each.obj, Outcome.HELD, outcome.result.reason)
-            if not isinstance(outcome, Continue):
-                return outcome
+            rank = kind_rank(data.candidates[0].obj)
+            if any(kind_rank(candidate.obj) > rank for candidate in data.leaving):
+                return RequeueAfter(min(POLL_INCREMENT * (ctx.job.progress.polls + 1), LONGEST_POLL))
+            ending = self._delete_rank(rank)
+            if not isinstance(ending, Continue):
+                return ending
         return Continue()
 
+    def _delete_rank(self, rank: int) -> Next:
+        """Delete the candidates of one rank. If they are held, the later ranks are reported as held too."""
+        ctx = self._ctx
+        data = ctx.data
+        # `remove` takes all of the job's candidates, so the later ranks are set aside while it runs.
+        later = [candidate for candidate in data.candidates if kind_rank(candidate.obj) != rank]
+        data.candidates = [candidate for candidate in data.candidates if kind_rank(candidate.obj) == rank]
+        try:
+            ending = remove(ctx, self._judge_again, in_order=True, reread=True)
+        finally:
+            data.candidates += later
+        if isinstance(ending, Held):
+            for candidate in later:
+                ctx.report(candidate.obj, Outcome.HELD, ending.result.reason)
+        return ending
+
     def _judge_again(self, _resource: Resource, obj: Obj) -> Verdict | None:
-        if self.ctx.request.superseded(deleting=True):
-            return Verdict(False, "tanka.superseded", SUPERSEDED)
-        return self.orphans.judge_again(obj)
+        if self._ctx.request.superseded(deleting=True):
+            return Verdict(delete=False, rule="tanka.superseded", reason=SUPERSEDED)
+        return self.finder.judge_again(obj)
+
+    def _with_owner(self, candidate: Candidate) -> Candidate:
+        """Add the team that an object belongs to, which the job's results and notices name."""
+        return self._ctx.candidate(candidate.resource, candidate.obj, candidate.why, candidate.deleted_at)
