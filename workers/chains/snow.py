@@ -188,7 +188,7 @@ def _load_config_unless_superseded(ctx: Context[StepData], *, deleting: bool) ->
 def _supersede_earlier_requests(ctx: Context[StepData], *, deleting: bool) -> None:
     """Record this request as the newest that was acted on, unless it is a dry run.
 
-    Call this only once the request is known to be sound: one that is refused must not supersede an earlier one.
+    Call this only once the request's file has passed its checks: a faulty file must not supersede a sound request.
     """
     if not ctx.guard.dry_run:
         ctx.request.claim(absent=deleting)
