@@ -1,4 +1,9 @@
-"""Cluster files for tests, as small edits of a valid one."""
+"""Cluster files for tests, as small edits of a valid one.
+
+An edit maps a path to a new value, and None removes the field. The path starts with a short name of the object, from
+`_POSITIONS`. `cp.devices.0` is then a path in that object's spec, and `cp./metadata.name` is one from its top.
+Sets of edits are combined with `|`.
+"""
 
 import copy
 
@@ -9,15 +14,20 @@ from deadhead.kube.objects import Obj
 from deadhead.sandbox.admin import manifest
 from deadhead.sandbox.snow import cluster_file
 
-CP = "controlPlaneConfiguration"
-GROUP = "workerNodeGroupConfigurations.0"
-DNI = "network.directNetworkInterfaces"
+# Parts of paths. The worker group is the file's only one.
+CONTROL_PLANE = "controlPlaneConfiguration"
+WORKER_GROUP = "workerNodeGroupConfigurations.0"
+INTERFACES = "network.directNetworkInterfaces"
+
+# The file's one pool, and its one range.
 POOL_REF = {"kind": "SnowIPPool", "name": "static"}
 RANGE = {"ipStart": "127.0.1.10", "ipEnd": "127.0.1.20", "subnet": "127.0.1.1/24", "gateway": "127.0.0.1"}
 
-_PLACES = {"cluster": 0, "datacenter": 1, "cp": 2, "workers": 3, "pool": 4, "etcd": 5}
+_POSITIONS = {"cluster": 0, "datacenter": 1, "cp": 2, "workers": 3, "pool": 4, "etcd": 5}
+"""Where each object is in the list that `edited` returns. `cp`, `workers` and `etcd` are machine configs."""
 
-STATIC = {f"workers.{DNI}": [{"index": 1, "primary": True, "ipPoolRef": POOL_REF}]}
+# The pool and etcd's machine config are always in the file, and these edits make the Cluster refer to them.
+WORKERS_IN_POOL = {f"workers.{INTERFACES}": [{"index": 1, "primary": True, "ipPoolRef": POOL_REF}]}
 EXTERNAL_ETCD = {
     "cluster.eksaVersion": "v0.19.0",
     "cluster.externalEtcdConfiguration": {
@@ -28,28 +38,40 @@ EXTERNAL_ETCD = {
 
 
 def bottlerocket(*machines):
+    """Return the edits that switch some machine configs from Ubuntu to Bottlerocket."""
     settings = {"osFamily": "bottlerocket", "containersVolume": {"size": 25}}
     return {f"{machine}.{key}": value for machine in machines for key, value in settings.items()}
 
 
 def edited(edits=None, namespace="shop"):
-    """`cp.devices.0` is a path in that object's spec, and `cp./metadata.name` one from its top. None removes."""
+    """Return the objects of a valid file for the cluster `edge`, with `edits` made."""
     objects = cluster_file(namespace)
-    etcd = copy.deepcopy(objects[2])
+    pool = manifest(IP_POOL, namespace, "static", {"pools": [dict(RANGE)]})
+    etcd = copy.deepcopy(objects[_POSITIONS["cp"]])
     etcd["metadata"]["name"] = "edge-etcd"
-    etcd["spec"]["network"]["directNetworkInterfaces"] = copy.deepcopy(STATIC[f"workers.{DNI}"])
-    objects += [manifest(IP_POOL, namespace, "static", {"pools": [dict(RANGE)]}), etcd]
+    etcd["spec"]["network"]["directNetworkInterfaces"] = copy.deepcopy(WORKERS_IN_POOL[f"workers.{INTERFACES}"])
+    objects += [pool, etcd]
     for path, value in (edits or {}).items():
-        which, _, inner = path.partition(".")
-        *steps, last = (inner[1:] if inner.startswith("/") else f"spec.{inner}").split(".")
-        holder = objects[_PLACES[which]]
-        for step in steps:
-            holder = holder[int(step)] if isinstance(holder, list) else holder.setdefault(step, {})
-        if value is None:
-            holder.pop(last, None)
-        else:
-            holder[last] = copy.deepcopy(value)
+        short_name, _, inner_path = path.partition(".")
+        _edit(pick(objects, short_name), inner_path, value)
     return objects
+
+
+def pick(objects, short_name):
+    """Return one of the objects that `edited` has returned, such as `cp`."""
+    return objects[_POSITIONS[short_name]]
+
+
+def _edit(obj, path, value):
+    path_from_top = path.removeprefix("/") if path.startswith("/") else f"spec.{path}"
+    *steps, last_key = path_from_top.split(".")
+    parent = obj
+    for step in steps:
+        parent = parent[int(step)] if isinstance(parent, list) else parent.setdefault(step, {})
+    if value is None:
+        parent.pop(last_key, None)
+    else:
+        parent[last_key] = copy.deepcopy(value)
 
 
 def save(path, objects):
@@ -57,8 +79,8 @@ def save(path, objects):
     return path
 
 
-class Live:
-    """Answers reads by name as a cluster that holds `objects` would."""
+class FakeCluster:
+    """Answers reads by name, as a management cluster that holds `objects` would."""
 
     name = "default"
 
@@ -66,7 +88,7 @@ class Live:
         self.objects = copy.deepcopy(list(objects))
 
     def get(self, resource, namespace, name):
-        address = resource.api_version, resource.kind, namespace, name
+        address = (resource.api_version, resource.kind, namespace, name)
         for obj in self.objects:
             if (obj["apiVersion"], obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"]) == address:
                 return obj
@@ -74,7 +96,7 @@ class Live:
 
 
 def bundles_file(name: str = "bundles-1", version: str = "v1.0.2") -> list[Obj]:
-    """A Bundles object for Kubernetes 1.30, and the Release that it names."""
+    """Return a Bundles object for Kubernetes 1.30, and the Release that it names."""
 
     def image(path: str, tag: str = version) -> Obj:
         return {"uri": f"images.example/{path}:{tag}", "imageDigest": f"sha256:{path}-{tag}"}
@@ -95,7 +117,7 @@ def bundles_file(name: str = "bundles-1", version: str = "v1.0.2") -> list[Obj]:
         "kubeVersion": "1.30",
         "eksD": {"name": "kubernetes-1-30"},
         "snow": snow,
-        "bottlerocketHostContainers": {each: image(each.lower()) for each in ("admin", "control", "kubeadmBootstrap")},
+        "bottlerocketHostContainers": {key: image(key.lower()) for key in ("admin", "control", "kubeadmBootstrap")},
     }
     etcd = component("etcd", "etcd-io", "v3.5.12")
     etcd["assets"].append({"arch": ["amd64"], "archive": {"uri": "https://files.example/etcd-amd64.tar.gz"}})

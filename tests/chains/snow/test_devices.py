@@ -1,8 +1,7 @@
-"""Against stand-ins on loopback: no real device was available."""
+"""The online checks and the default SSH key, against stand-ins on loopback. No real device was available."""
 
 import socket
 import stat
-from contextlib import ExitStack
 from pathlib import Path
 
 import botocore.parsers
@@ -18,9 +17,9 @@ from deadhead.features.snow.keys import public_key
 from deadhead.features.snow.online import check_address, check_devices
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.sandbox.web import Reply, WebServer
-from tests.snow_files import CP, edited
+from tests.snow_files import CONTROL_PLANE, edited
 
-HERE = {f"cluster.{CP}.endpoint.host": "127.0.0.1"}
+ENDPOINT_ON_LOOPBACK = {f"cluster.{CONTROL_PLANE}.endpoint.host": "127.0.0.1"}
 
 
 @pytest.fixture
@@ -38,6 +37,7 @@ def check(edits=None):
 def test_a_fit_device_is_asked_each_question_once(device):
     assert check() == []
     once = ["DescribeDevice", "DescribeDeviceSoftware", "DescribeImages", "DescribeKeyPairs"]
+    # The stand-in lists one instance type on each page.
     assert device.actions == once + ["DescribeInstanceTypes"] * len(device.instance_types)
 
 
@@ -56,15 +56,20 @@ def test_a_fit_device_is_asked_each_question_once(device):
 def test_each_check_can_fail(device, state, edits, words):
     vars(device).update(state)
     [problem] = check(edits)
-    assert words in problem.message and problem.object == "SnowMachineConfig edge-cp" and not problem.warning
+    assert words in problem.message
+    assert problem.object == "SnowMachineConfig edge-cp"
+    assert not problem.warning
 
 
 def test_every_device_is_checked_with_its_own_credentials(device, tmp_path):
     with SnowDevice(tmp_path, "127.0.0.2", beside=device) as second:
         environment_for(tmp_path, [device, second])
-        device.state, second.software, second.images = "LOCKED", "7", set()
+        device.state = "LOCKED"
+        second.software = "7"
+        second.images = set()
         problems = check({"workers.devices": ["127.0.0.1", "127.0.0.2"]})
-    assert [(each.field, each.message.split()[1]) for each in problems] == [
+    # Each message starts with "device" and its address.
+    assert [(problem.field, problem.message.split()[1]) for problem in problems] == [
         ("spec.devices", "127.0.0.1"),
         ("spec.devices", "127.0.0.2"),
         ("spec.amiID", "127.0.0.2"),
@@ -73,21 +78,22 @@ def test_every_device_is_checked_with_its_own_credentials(device, tmp_path):
 
 def test_a_missing_default_key_is_a_warning_and_is_not_imported(device):
     [problem] = check({"cp.sshKeyName": None})
-    assert problem.warning and "eksa-default-edge" in problem.message
+    assert problem.warning
+    assert "eksa-default-edge" in problem.message
     assert list(device.keys) == ["ops"]
 
 
 def test_wrong_keys_are_an_error_and_never_read_as_no_such_image(device):
     device.secret_key = "rotated"
-    messages = [each.message for each in check()]
+    messages = [problem.message for problem in check()]
     assert "device 127.0.0.1 answered DescribeImages with 401 AuthFailure" in messages
-    assert all(" answered " in each for each in messages)
+    assert all(" answered " in message for message in messages)
 
 
 def test_a_device_with_another_certificate_is_sent_nothing(device, tmp_path):
     with SnowDevice(tmp_path) as other:
         (tmp_path / "snow-certificates.pem").write_bytes(other.certificate)
-    assert {CA_VARIABLE in each.message for each in check()} == {True}
+    assert {CA_VARIABLE in problem.message for problem in check()} == {True}
     assert device.ec2.calls == device.api.calls == []
 
 
@@ -106,7 +112,8 @@ def test_botocore_reads_the_stand_in_as_it_would_ec2(device):
     check()
     model = botocore.session.get_session().get_service_model("ec2")
     parsed = {}
-    for request, action in zip(device.ec2.calls, device.actions[2:], strict=True):
+    ec2_actions = device.actions[2:]  # The first two went to the device's own API.
+    for request, action in zip(device.ec2.calls, ec2_actions, strict=True):
         response = {"status_code": 200, "headers": {}, "body": device._answer_ec2(request).body}
         parsed |= botocore.parsers.create_parser("ec2").parse(response, model.operation_model(action).output_shape)
         device.actions.pop()
@@ -114,7 +121,7 @@ def test_botocore_reads_the_stand_in_as_it_would_ec2(device):
     assert parsed["InstanceTypes"] == [{"InstanceType": "sbe-c.xlarge", "VCpuInfo": {"DefaultVCpus": 4}}]
 
 
-def test_which_addresses_a_device_can_have():
+def test_a_device_has_neither_a_name_nor_a_link_local_multicast_or_unspecified_address():
     """A rule about text: nothing is dialled."""
     texts = ["127.0.0.1", "::1", "localhost", "169.254.7.7", "::ffff:169.254.7.7", "fe80::7", "0.0.0.0", "224.0.0.7"]
     assert list(filter(may_be_dialled, texts)) == ["127.0.0.1", "::1"]
@@ -122,10 +129,11 @@ def test_which_addresses_a_device_can_have():
 
 def test_an_address_is_in_use_if_it_accepts_or_refuses_and_free_if_it_is_silent(monkeypatch):
     def in_use(edits=None):
-        return [each.field for each in check_address(load_config(edited(HERE | (edits or {}))))] != []
+        config = load_config(edited(ENDPOINT_ON_LOOPBACK | (edits or {})))
+        return bool(list(check_address(config)))
 
-    with ExitStack() as stack:
-        server = stack.enter_context(socket.socket())
+    with socket.socket() as server:
+        # A port that is bound, and does not listen yet, refuses connections.
         server.bind(("127.0.0.1", 0))
         monkeypatch.setenv("DEADHEAD_SNOW_PROBE_PORT", str(server.getsockname()[1]))
         assert in_use()

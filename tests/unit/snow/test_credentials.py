@@ -1,3 +1,5 @@
+"""The devices' credentials are read however their files were saved, and no error quotes them."""
+
 from base64 import b64decode
 
 import pytest
@@ -5,12 +7,13 @@ import pytest
 from deadhead.base.errors import InvalidInput
 from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Login, data_of, read_credentials
 
+# The secret key has characters that mean something in an INI file. No message may hold its "hush".
 CLEAN = "[127.0.0.1]\naws_access_key_id = id\naws_secret_access_key = hush#=\nregion = snow\n"
 
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    """Named by both variables."""
+    """The path of one file, which both variables name."""
     for variable in (CREDENTIALS_VARIABLE, CA_VARIABLE):
         monkeypatch.setenv(variable, str(tmp_path / "file"))
     return tmp_path / "file"
@@ -21,7 +24,8 @@ def file(tmp_path, monkeypatch):
 )
 def test_the_secret_holds_the_clean_file_however_it_was_saved(file, encoding, newline):
     file.write_text(CLEAN, encoding, newline=newline)
-    assert [b64decode(b64decode(value)) for value in read_credentials().secret_data().values()] == [CLEAN.encode()] * 2
+    data = read_credentials().secret_data()
+    assert [b64decode(b64decode(value)) for value in data.values()] == [CLEAN.encode()] * 2
 
 
 @pytest.mark.parametrize(
@@ -50,13 +54,14 @@ def test_comments_quotes_and_other_sections_are_no_part_of_a_login(file, text):
         (CLEAN.replace("region", " region"), "aws_secret_access_key of 127.0.0.1 is not one word"),
         ("hush" * 70_000, "larger than the limit"),
     ],
-    ids=range(8),
+    ids=["empty", "no section", "stray line", "latin-1", "no device", "no key", "continued line", "too large"],
 )
 def test_a_bad_credentials_file_is_named_and_not_quoted(file, content, words):
     file.write_text(content, "latin-1")
     with pytest.raises(InvalidInput, match=words) as refusal:
         read_credentials().logins()
-    assert CREDENTIALS_VARIABLE in str(refusal.value) and "hush" not in str(refusal.value)
+    assert CREDENTIALS_VARIABLE in str(refusal.value)
+    assert "hush" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("variable", [CREDENTIALS_VARIABLE, CA_VARIABLE])

@@ -1,4 +1,7 @@
+"""A cluster file gives the Cluster API objects that EKS Anywhere would, for what its golden files do not cover."""
+
 import tomllib
+from typing import NamedTuple
 
 import pytest
 
@@ -7,58 +10,88 @@ from deadhead.features.snow.bundles import given_bundles
 from deadhead.features.snow.config import load_config
 from deadhead.features.snow.render import Renderer, misfit
 from deadhead.kube.objects import dig
-from tests.snow_files import CP, DNI, EXTERNAL_ETCD, GROUP, RANGE, STATIC, Live, bottlerocket, bundles_file, edited
+from tests.snow_files import (
+    CONTROL_PLANE,
+    EXTERNAL_ETCD,
+    INTERFACES,
+    RANGE,
+    WORKER_GROUP,
+    WORKERS_IN_POOL,
+    FakeCluster,
+    bottlerocket,
+    bundles_file,
+    edited,
+)
 
 TAINT = {"key": "gpu", "effect": "PreferNoSchedule"}
 VOLUMES = [{"deviceName": f"/dev/sd{letter}", "size": 10} for letter in "cd"]
+# The two cluster networks, the entry from PROXY, the fixed entries, and the control plane's address.
 NO_PROXY = ["10.1.0.0/16", "10.96.0.0/12", ".corp", "localhost", "127.0.0.1", ".svc", "127.0.0.10"]
 PROXY = {"httpProxy": "http://a:b%40@proxy:1", "httpsProxy": "proxy:2", "noProxy": [".corp"]}
 MIRROR = {"endpoint": "mirror", "caCertContent": "CA", "insecureSkipVerify": True}
-BEHIND_BOTH = {"cluster.proxyConfiguration": PROXY, "cluster.registryMirrorConfiguration": MIRROR}
+PROXY_AND_MIRROR = {"cluster.proxyConfiguration": PROXY, "cluster.registryMirrorConfiguration": MIRROR}
 BOOT = "workers.hostOSConfiguration.bottlerocketConfiguration.boot"
 BOOT_FLAG = bottlerocket("workers") | {f"{BOOT}.bootKernelParameters": {"nosmt": []}}
 
 
 def render(edits=None, live=None):
-    renderer = Renderer(load_config(edited(edits)), given_bundles(bundles_file()), live and Live(*live))
+    """Render an edited file for a management cluster that holds the objects `live`, or for none."""
+    cluster = FakeCluster(*live) if live else None
+    renderer = Renderer(load_config(edited(edits)), given_bundles(bundles_file()), cluster)
     return renderer.everything({"credentials": "YQ==", "ca-bundle": "Yg=="})
 
 
-def one(objects, kind):
-    [found] = [each for each in objects if each["kind"] == kind]
+def only(objects, kind):
+    [found] = [obj for obj in objects if obj["kind"] == kind]
     return found
 
 
 def names(objects, *kinds):
-    return [each["metadata"]["name"] for each in objects if each["kind"] in kinds]
+    return [obj["metadata"]["name"] for obj in objects if obj["kind"] in kinds]
 
 
-def kubeadm(objects):
-    """The control plane's and the workers'."""
-    workers = one(objects, "KubeadmConfigTemplate")["spec"]["template"]["spec"]
-    return one(objects, "KubeadmControlPlane")["spec"]["kubeadmConfigSpec"], workers
+class KubeadmConfigs(NamedTuple):
+    control_plane: dict
+    workers: dict
 
 
-def test_external_etcd_and_a_pool_on_ubuntu():
-    objects = render(EXTERNAL_ETCD | STATIC)
-    assert [(each["kind"], each["metadata"]["name"]) for each in objects[3:8]] == [
+def kubeadm_configs(objects):
+    return KubeadmConfigs(
+        control_plane=only(objects, "KubeadmControlPlane")["spec"]["kubeadmConfigSpec"],
+        workers=only(objects, "KubeadmConfigTemplate")["spec"]["template"]["spec"],
+    )
+
+
+def test_external_etcd_and_its_pool_follow_the_control_plane():
+    objects = render(EXTERNAL_ETCD | WORKERS_IN_POOL)
+    # The Cluster, the KubeadmControlPlane and the AWSSnowCluster come first.
+    assert [(obj["kind"], obj["metadata"]["name"]) for obj in objects[3:8]] == [
         ("AWSSnowMachineTemplate", "edge-control-plane-1"),
         ("EtcdadmCluster", "edge-etcd"),
         ("AWSSnowMachineTemplate", "edge-etcd-1"),
         ("Secret", "edge-snow-credentials"),
         ("AWSSnowIPPool", "static"),
     ]
-    assert one(objects, "AWSSnowIPPool")["spec"] == {"pools": [RANGE]}
-    assert objects[5]["spec"]["template"]["spec"]["network"]["directNetworkInterfaces"] == [
+
+
+def test_a_shared_pool_is_rendered_once_and_a_template_refers_to_it():
+    objects = render(EXTERNAL_ETCD | WORKERS_IN_POOL)
+    [etcd_template] = [obj for obj in objects if obj["metadata"]["name"] == "edge-etcd-1"]
+    assert only(objects, "AWSSnowIPPool")["spec"] == {"pools": [RANGE]}
+    assert etcd_template["spec"]["template"]["spec"]["network"]["directNetworkInterfaces"] == [
         {"index": 1, "primary": True, "ipPool": {"kind": "AWSSnowIPPool", "name": "static"}}
     ]
-    assert objects[0]["spec"]["managedExternalEtcdRef"] == {
+
+
+def test_the_cluster_and_its_control_plane_refer_to_the_external_etcd():
+    objects = render(EXTERNAL_ETCD | WORKERS_IN_POOL)
+    assert only(objects, "Cluster")["spec"]["managedExternalEtcdRef"] == {
         "apiVersion": "etcdcluster.cluster.x-k8s.io/v1beta1",
         "kind": "EtcdadmCluster",
         "name": "edge-etcd",
         "namespace": "eksa-system",
     }
-    assert kubeadm(objects)[0]["clusterConfiguration"]["etcd"] == {
+    assert kubeadm_configs(objects).control_plane["clusterConfiguration"]["etcd"] == {
         "external": {
             "endpoints": [],
             "caFile": "/etc/kubernetes/pki/etcd/ca.crt",
@@ -66,7 +99,11 @@ def test_external_etcd_and_a_pool_on_ubuntu():
             "keyFile": "/etc/kubernetes/pki/apiserver-etcd-client.key",
         }
     }
-    assert objects[4]["spec"]["etcdadmConfigSpec"] == {
+
+
+def test_external_etcd_on_ubuntu_is_installed_by_cloud_init():
+    objects = render(EXTERNAL_ETCD | WORKERS_IN_POOL)
+    assert only(objects, "EtcdadmCluster")["spec"]["etcdadmConfigSpec"] == {
         "etcdadmBuiltin": True,
         "cipherSuites": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
         "format": "cloud-config",
@@ -81,24 +118,26 @@ def test_external_etcd_and_a_pool_on_ubuntu():
 
 @pytest.mark.parametrize(("version", "has_url"), [("v0.18.7", False), (None, False), ("v0.0.0-dev", True)])
 def test_the_etcd_release_url_depends_on_the_release(version, has_url):
-    etcd = one(render(EXTERNAL_ETCD | {"cluster.eksaVersion": version}), "EtcdadmCluster")
+    etcd = only(render(EXTERNAL_ETCD | {"cluster.eksaVersion": version}), "EtcdadmCluster")
     assert ("etcdReleaseURL" in etcd["spec"]["etcdadmConfigSpec"]["cloudInitConfig"]) is has_url
 
 
-def test_bottlerocket_with_external_etcd_a_proxy_and_a_mirror():
+def test_every_bottlerocket_node_gets_its_host_settings_the_proxy_and_the_mirror():
     host = {"kernel": {"sysctlSettings": {"vm.swappiness": "0"}}, "boot": {"bootKernelParameters": {"quiet": []}}}
-    tuned = {f"{each}.hostOSConfiguration.bottlerocketConfiguration": host for each in ("cp", "workers", "etcd")}
-    objects = render(EXTERNAL_ETCD | bottlerocket("cp", "workers", "etcd") | BEHIND_BOTH | tuned)
-    plane, workers = kubeadm(objects)
+    tuned = {f"{machine}.hostOSConfiguration.bottlerocketConfiguration": host for machine in ("cp", "workers", "etcd")}
+    objects = render(EXTERNAL_ETCD | bottlerocket("cp", "workers", "etcd") | PROXY_AND_MIRROR | tuned)
+    plane, workers = kubeadm_configs(objects)
     mirror = {"endpoint": "mirror:443", "caCert": "CA"}
     for part in (plane["clusterConfiguration"], plane["joinConfiguration"], workers["joinConfiguration"]):
         assert part["proxy"] == {"httpsProxy": "proxy:2", "noProxy": NO_PROXY}
         assert (part["registryMirror"], part["bottlerocket"]) == (mirror, host)
-    assert "preKubeadmCommands" not in plane and "files" not in workers
+    assert "preKubeadmCommands" not in plane
+    assert "files" not in workers
     assert (
         plane["clusterConfiguration"]["etcd"]["external"]["certFile"] == "/var/lib/kubeadm/pki/server-etcd-client.crt"
     )
-    etcd = one(objects, "EtcdadmCluster")["spec"]["etcdadmConfigSpec"]
+
+    etcd = only(objects, "EtcdadmCluster")["spec"]["etcdadmConfigSpec"]
     assert (etcd["format"], etcd["registryMirror"]) == ("bottlerocket", mirror)
     assert etcd["proxy"] == PROXY | {"noProxy": NO_PROXY}
     container = {"name": "bottlerocket-bootstrap-snow", "mode": "always", "essential": False}
@@ -112,10 +151,13 @@ def test_bottlerocket_with_external_etcd_a_proxy_and_a_mirror():
     }
 
 
-def test_ubuntu_with_a_proxy_and_a_mirror():
+def test_ubuntu_gets_the_proxy_and_the_mirror_as_files_and_commands():
+    # The quote in a registry's name must be escaped in TOML, and the % in PROXY for systemd.
     namespaces = [{"registry": 'odd"name', "namespace": "odd"}, {"registry": "images.example", "namespace": "eks"}]
-    plane, workers = kubeadm(render(BEHIND_BOTH | {"cluster.registryMirrorConfiguration.ociNamespaces": namespaces}))
-    files = {each["path"]: each["content"] for each in workers["files"]}
+    plane, workers = kubeadm_configs(
+        render(PROXY_AND_MIRROR | {"cluster.registryMirrorConfiguration.ociNamespaces": namespaces})
+    )
+    files = {file["path"]: file["content"] for file in workers["files"]}
     assert files["/etc/systemd/system/containerd.service.d/http-proxy.conf"].splitlines() == [
         "[Service]",
         'Environment="HTTP_PROXY=http://a:b%%40@proxy:1"',
@@ -132,7 +174,10 @@ def test_ubuntu_with_a_proxy_and_a_mirror():
             "configs": {"mirror:443": {"tls": {"ca_file": ca_file, "insecure_skip_verify": True}}},
         }
     }
-    assert files[ca_file] == "CA" and plane["files"][1:] == workers["files"]
+    assert files[ca_file] == "CA"
+    _kube_vip, *other_files = plane["files"]
+    assert other_files == workers["files"]
+
     bootstrap, super_admin, *rest = plane["preKubeadmCommands"]
     assert "#path: /etc/kubernetes/super-admin.conf#" in super_admin
     assert workers["preKubeadmCommands"] == [bootstrap, *rest]
@@ -145,30 +190,35 @@ def test_the_mirror_ca_may_come_from_the_usual_variable(tmp_path, monkeypatch):
     with pytest.raises(InvalidInput, match="EKSA_REGISTRY_MIRROR_CA"):
         render(edits)
     (tmp_path / "ca").write_text("from a file")
-    assert kubeadm(render(edits))[1]["files"][-1]["content"] == "from a file"
+    assert kubeadm_configs(render(edits)).workers["files"][-1]["content"] == "from a file"
 
 
 def test_node_settings_reach_their_objects():
     edits = {
-        f"cluster.{CP}.certSans": ["edge.example"],
-        f"cluster.{CP}.taints": [TAINT],
-        f"cluster.{GROUP}.labels": {"label2": "val2", "label1": "val1"},
-        f"cluster.{GROUP}.count": 0,
-        f"cluster.{GROUP}.autoscalingConfiguration": {"minCount": 0, "maxCount": 4},
+        f"cluster.{CONTROL_PLANE}.certSans": ["edge.example"],
+        f"cluster.{CONTROL_PLANE}.taints": [TAINT],
+        f"cluster.{WORKER_GROUP}.labels": {"label2": "val2", "label1": "val1"},
+        f"cluster.{WORKER_GROUP}.count": 0,
+        f"cluster.{WORKER_GROUP}.autoscalingConfiguration": {"minCount": 0, "maxCount": 4},
         "cluster.clusterNetwork.nodes.cidrMaskSize": 26,
         "workers.amiID": None,
-        f"workers.{DNI}.0.vlanID": 0,
+        f"workers.{INTERFACES}.0.vlanID": 0,
     }
     objects = render(edits)
-    plane, workers = kubeadm(objects)
+    plane, workers = kubeadm_configs(objects)
     assert plane["clusterConfiguration"]["controllerManager"]["extraArgs"]["node-cidr-mask-size"] == "26"
     assert [plane[f"{phase}Configuration"]["nodeRegistration"]["taints"] for phase in ("init", "join")] == [[TAINT]] * 2
     assert workers["clusterConfiguration"] == {"apiServer": {"certSANs": ["edge.example"]}}
     arguments = workers["joinConfiguration"]["nodeRegistration"]["kubeletExtraArgs"]
     assert arguments["node-labels"] == "label1=val1,label2=val2"
-    deployment, machine = one(objects, "MachineDeployment"), objects[-1]["spec"]["template"]["spec"]
-    assert (deployment["spec"]["replicas"], [*deployment["metadata"]["annotations"].values()]) == (0, ["0", "4"])
-    assert (machine["ami"], machine["network"]["directNetworkInterfaces"][0]["vlanID"]) == ({"id": ""}, 0)
+
+    # Zeros and the empty image id are values, which must not be dropped as empty.
+    deployment = only(objects, "MachineDeployment")
+    assert deployment["spec"]["replicas"] == 0
+    assert list(deployment["metadata"]["annotations"].values()) == ["0", "4"]
+    worker_machine = objects[-1]["spec"]["template"]["spec"]
+    assert worker_machine["ami"] == {"id": ""}
+    assert worker_machine["network"]["directNetworkInterfaces"][0]["vlanID"] == 0
 
 
 @pytest.mark.parametrize(
@@ -177,10 +227,10 @@ def test_node_settings_reach_their_objects():
         ({"cluster.identityProviderRefs": [{"kind": "OIDCConfig", "name": "sso"}]}, "OIDCConfig sso"),
         ({"cluster.identityProviderRefs": [{"kind": "AWSIamConfig", "name": "iam"}]}, "AWSIamConfig iam"),
         ({"cluster.podIamConfig.serviceAccountIssuer": "x"}, "podIamConfig"),
-        ({f"cluster.{GROUP}.kubeletConfiguration.maxPods": 5}, "kubeletConfiguration"),
+        ({f"cluster.{WORKER_GROUP}.kubeletConfiguration.maxPods": 5}, "kubeletConfiguration"),
         ({"cluster.registryMirrorConfiguration": MIRROR | {"authenticate": True}}, "authenticate"),
         ({"cluster.kubernetesVersion": "1.29"}, "nothing for Kubernetes 1.29, only for 1.30"),
-        ({f"cluster.{GROUP}.name": "control-plane"}, "AWSSnowMachineTemplate eksa-system/edge-control-plane-1"),
+        ({f"cluster.{WORKER_GROUP}.name": "control-plane"}, "AWSSnowMachineTemplate eksa-system/edge-control-plane-1"),
     ],
 )
 def test_what_cannot_be_rendered_is_refused_by_name(edits, name):
@@ -206,16 +256,20 @@ def test_a_misspelt_bundles_kind_is_shown():
     ("before", "after", "numbers"),
     [
         ({}, {}, "1111"),
-        ({}, {f"cluster.{GROUP}.count": 9, f"cluster.{CP}.count": 5}, "1111"),
+        ({}, {f"cluster.{WORKER_GROUP}.count": 9, f"cluster.{CONTROL_PLANE}.count": 5}, "1111"),
         ({}, {"cp.instanceType": "sbe-c.xlarge"}, "2111"),
         ({}, {"etcd.sshKeyName": "new"}, "1211"),
-        ({f"cluster.{GROUP}.taints": [TAINT]}, {}, "1121"),
-        ({f"cluster.{GROUP}.labels": {"a": "1", "b": "2"}}, {f"cluster.{GROUP}.labels": {"a": "2", "b": "1"}}, "1121"),
-        ({f"cluster.{GROUP}.labels": {"a": "1"}}, {}, "1121"),
+        ({f"cluster.{WORKER_GROUP}.taints": [TAINT]}, {}, "1121"),
+        (
+            {f"cluster.{WORKER_GROUP}.labels": {"a": "1", "b": "2"}},
+            {f"cluster.{WORKER_GROUP}.labels": {"a": "2", "b": "1"}},
+            "1121",
+        ),
+        ({f"cluster.{WORKER_GROUP}.labels": {"a": "1"}}, {}, "1121"),
         ({"workers.devices": ["127.0.0.1", "127.0.0.2"]}, {}, "1112"),
         ({"workers.devices": ["127.0.0.1", "127.0.0.2"]}, {"workers.devices": ["127.0.0.2", "127.0.0.1"]}, "1112"),
         ({}, {"workers.amiID": None}, "1112"),
-        ({f"workers.{DNI}.0.vlanID": 0}, {}, "1112"),
+        ({f"workers.{INTERFACES}.0.vlanID": 0}, {}, "1112"),
         ({"workers.containersVolume.size": 9}, {}, "1112"),
         ({"workers.nonRootVolumes": VOLUMES}, {"workers.nonRootVolumes": VOLUMES[:1]}, "1112"),
         ({"cluster.registryMirrorConfiguration": MIRROR}, {}, "1121"),
@@ -229,20 +283,21 @@ def test_only_a_changed_template_gets_the_next_number(before, after, numbers):
     objects = render(EXTERNAL_ETCD | after, live=render(EXTERNAL_ETCD | before))
     templates = names(objects, "AWSSnowMachineTemplate", "KubeadmConfigTemplate")
     assert "".join(name[-1] for name in templates) == numbers
-    workers = one(objects, "MachineDeployment")["spec"]["template"]["spec"]
+    workers = only(objects, "MachineDeployment")["spec"]["template"]["spec"]
     refs = [
-        one(objects, "KubeadmControlPlane")["spec"]["machineTemplate"]["infrastructureRef"],
-        one(objects, "EtcdadmCluster")["spec"]["infrastructureTemplate"],
+        only(objects, "KubeadmControlPlane")["spec"]["machineTemplate"]["infrastructureRef"],
+        only(objects, "EtcdadmCluster")["spec"]["infrastructureTemplate"],
         workers["bootstrap"]["configRef"],
         workers["infrastructureRef"],
     ]
     assert [ref["name"] for ref in refs] == templates
 
 
-def live_control_plane(refers_to, *templates):
+def live_control_plane(refers_to, *template_names):
+    """Return a control plane that refers to a template by name, and a template of the unedited file for each name."""
     _, plane, _, template, *_ = render()
     plane["spec"]["machineTemplate"]["infrastructureRef"]["name"] = refers_to
-    return [plane, *(template | {"metadata": template["metadata"] | {"name": name}} for name in templates)]
+    return [plane, *(template | {"metadata": template["metadata"] | {"name": name}} for name in template_names)]
 
 
 @pytest.mark.parametrize(
@@ -263,36 +318,39 @@ def test_a_changed_template_without_a_number_is_an_error():
 
 
 def test_what_servers_and_controllers_filled_in_is_no_change_and_is_kept():
-    edits = EXTERNAL_ETCD | {f"cluster.{GROUP}.autoscalingConfiguration": {"minCount": 1, "maxCount": 9}}
+    edits = EXTERNAL_ETCD | {f"cluster.{WORKER_GROUP}.autoscalingConfiguration": {"minCount": 1, "maxCount": 9}}
     live = render(edits)
-    plane, workers = kubeadm(live)
+    plane, workers = kubeadm_configs(live)
     plane["clusterConfiguration"]["etcd"]["external"]["endpoints"] = ["https://etcd:2379"]
     workers["format"] = "cloud-config"
     workers["joinConfiguration"]["nodeRegistration"]["imagePullPolicy"] = "IfNotPresent"
-    live[0]["spec"]["controlPlaneEndpoint"] = {"host": "127.0.0.10", "port": 6443}
-    one(live, "MachineDeployment")["spec"]["replicas"] = 7
+    only(live, "Cluster")["spec"]["controlPlaneEndpoint"] = {"host": "127.0.0.10", "port": 6443}
+    only(live, "MachineDeployment")["spec"]["replicas"] = 7
 
     objects = render(edits, live)
 
     assert names(objects, "KubeadmConfigTemplate") == ["edge-md-0-1"]
-    assert dig(kubeadm(objects)[0], "clusterConfiguration", "etcd", "external", "endpoints") == ["https://etcd:2379"]
-    assert objects[0]["spec"]["controlPlaneEndpoint"]["port"] == 6443
-    assert one(objects, "MachineDeployment")["spec"]["replicas"] == 7
+    assert dig(kubeadm_configs(objects).control_plane, "clusterConfiguration", "etcd", "external", "endpoints") == [
+        "https://etcd:2379"
+    ]
+    assert only(objects, "Cluster")["spec"]["controlPlaneEndpoint"]["port"] == 6443
+    assert only(objects, "MachineDeployment")["spec"]["replicas"] == 7
 
 
 def test_the_objects_of_a_namesake_in_another_namespace_are_not_taken_over():
     live = render()
-    live[0]["metadata"]["labels"]["cluster.anywhere.eks.amazonaws.com/cluster-namespace"] = "bank"
+    only(live, "Cluster")["metadata"]["labels"]["cluster.anywhere.eks.amazonaws.com/cluster-namespace"] = "bank"
     with pytest.raises(Permanent, match="in namespace bank"):
         render(live=live)
 
 
-@pytest.mark.parametrize(("edits", "taints"), [({}, None), ({f"cluster.{CP}.taints": []}, [])])
+@pytest.mark.parametrize(("edits", "taints"), [({}, None), ({f"cluster.{CONTROL_PLANE}.taints": []}, [])])
 def test_no_taints_is_not_the_same_as_the_default_ones(edits, taints):
-    assert kubeadm(render(edits))[0]["initConfiguration"]["nodeRegistration"].get("taints") == taints
+    assert kubeadm_configs(render(edits)).control_plane["initConfiguration"]["nodeRegistration"].get("taints") == taints
 
 
 @pytest.mark.parametrize(("version", "warned"), [("v0.19.11", False), ("v0.20.0", True), ("v1.0.0-dev", True)])
 def test_a_later_release_gets_a_warning(version, warned):
     config = load_config(edited({"cluster.eksaVersion": version}))
-    assert (version in (misfit(config, given_bundles(bundles_file())) or "")) == warned
+    warning = misfit(config, given_bundles(bundles_file())) or ""
+    assert (version in warning) == warned
