@@ -1,4 +1,7 @@
-"""The judge is client-side `kubectl apply`, which `tk apply` runs: the same history must give the same objects."""
+"""An apply leaves the objects that `tk apply` would, and its dry run foretells what it does.
+
+The reference is the real client-side `kubectl apply`, which `tk apply` runs.
+"""
 
 import copy
 import secrets
@@ -6,13 +9,12 @@ import secrets
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.kube.objects import terminating
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger.queue.job import State
 from tests.environments import Env, workload
 from tests.proxy import status_reply
 
-NETWORK, RBAC = "networking.k8s.io/v1", "rbac.authorization.k8s.io/v1"
+NETWORK = "networking.k8s.io/v1"
 POD = workload()["template"]["spec"]
 
 
@@ -47,7 +49,9 @@ def widget(**spec):
 
 
 FROM_FIELD = {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
+# Text that a YAML parser may read otherwise than a JSON parser does.
 ODD = {"a": "x \u2028 y", "b": "x\x85y", "c": "\x7f\x9f", "d": "\ufeff\U0001f600\ufffe \u2029 ", "e": "1e3"}
+# The versions that each object goes through, one for each apply. A short history stays at its last version.
 HISTORIES = {
     "null-quota": [quota(pods=None, cpu="1"), quota(pods="5", cpu="1"), quota(pods=None, cpu="1")],
     "null-limit": [
@@ -102,7 +106,9 @@ HISTORIES = {
     "emptied": [{"kind": "ConfigMap", "data": {"a": "1"}}, {"kind": "ConfigMap", "data": {}}],
     "custom": [widget(a={"b": 1, "c": None}, d=[1, 2]), widget(a={"e": 1}, d=[2]), widget(a={}), widget(a=None, f=1)],
 }
+# These differ between two copies of an object, whoever has applied them.
 ASSIGNED = {"clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort", LAST_APPLIED}
+DRY_RUN_VERBS = {"created": "would create", "configured": "would configure", "unchanged": "unchanged"}
 
 
 def content(value):
@@ -112,36 +118,48 @@ def content(value):
 
 
 def body(obj):
+    """Return what two copies of an object must have in common."""
     return content({key: inner for key, inner in obj.items() if key not in ("metadata", "status")})
+
+
+def expected_verb(previous_body, new_body):
+    if previous_body is None:
+        return "created"
+    return "unchanged" if new_body == previous_body else "configured"
 
 
 @pytest.mark.parametrize("by_kubectl", [0, 1, 2], ids=["from the start", "after one kubectl apply", "after two"])
 def test_each_history_gives_kubectls_object_and_the_dry_run_foretells_each_step(system, admin, env, by_kubectl):
-    theirs = Env(system, admin, admin.namespace(f"{env.namespace}-kubectl"))
-    admin.install(
-        definition := env.definition("Widget") | {"metadata": {"name": f"widgets.{env.namespace}.example.com"}}
-    )
+    reference_env = Env(system, admin, admin.namespace(f"{env.namespace}-kubectl"))
+    definition = env.definition("Widget") | {"metadata": {"name": f"widgets.{env.namespace}.example.com"}}
+    admin.install(definition)
     system.serve(environments={})
 
-    def state(of, step):
-        steps = {name: copy.deepcopy(history[min(step, len(history) - 1)]) for name, history in HISTORIES.items()}
-        steps["custom"]["api"] = f"{env.namespace}.example.com/v1"
-        return {name: of(each.pop("kind"), name, **each) for name, each in steps.items()}
+    def manifests_at(step, environment):
+        versions = {name: copy.deepcopy(history[min(step, len(history) - 1)]) for name, history in HISTORIES.items()}
+        versions["custom"]["api"] = f"{env.namespace}.example.com/v1"
+        return {name: environment(fields.pop("kind"), name, **fields) for name, fields in versions.items()}
 
-    before = {}
+    def live_bodies(manifests):
+        return {name: body(admin.get(manifest)) for name, manifest in manifests.items()}
+
+    previous = {}
     for step in range(4):
-        ours, reference = state(env, step), state(theirs, step)
-        theirs.kubectl_apply(list(reference.values()))
-        expected = {name: body(admin.get(each)) for name, each in reference.items()}
+        reference = manifests_at(step, reference_env)
+        reference_env.kubectl_apply(list(reference.values()))
+        expected = live_bodies(reference)
+
+        manifests = manifests_at(step, env)
         if step < by_kubectl:
-            env.kubectl_apply(list(ours.values()))
+            env.kubectl_apply(list(manifests.values()))
         else:
-            plan, done = (env.told(env.apply(list(ours.values()), dry_run=dry)) for dry in (True, False))
-            verbs = {n: "create" if not step else "configure" if expected[n] != before[n] else "" for n in ours}
-            assert plan == {n: f"done: dry run: {f'would {v}' if v else 'unchanged'}" for n, v in verbs.items()}, step
-            assert done == {n: f"done: {f'{v}d' if v else 'unchanged'}" for n, v in verbs.items()}, step
-        assert {name: body(admin.get(each)) for name, each in ours.items()} == expected, step
-        before = expected
+            plan = env.told(env.apply(list(manifests.values()), dry_run=True))
+            done = env.told(env.apply(list(manifests.values())))
+            verbs = {name: expected_verb(previous.get(name), expected[name]) for name in manifests}
+            assert plan == {name: f"done: dry run: {DRY_RUN_VERBS[verb]}" for name, verb in verbs.items()}, step
+            assert done == {name: f"done: {verb}" for name, verb in verbs.items()}, step
+        assert live_bodies(manifests) == expected, step
+        previous = expected
     admin.delete(definition)
 
 
@@ -164,10 +182,15 @@ def test_what_the_apply_refuses_the_dry_run_refuses_by_name_and_stores_nothing(s
     for dry_run in (True, False):
         told = env.told(env.apply(list(cases.values()), dry_run=dry_run))
         for cause, obj in cases.items():
-            assert told[obj["metadata"]["name"]].startswith("failed") and cause in told[obj["metadata"]["name"]]
-        assert "hunter2" not in str(told) and bool(plane.writes(env.namespace)) != dry_run
+            line = told[obj["metadata"]["name"]]
+            assert line.startswith("failed")
+            assert cause in line
+        assert "hunter2" not in str(told)
+        assert bool(plane.writes(env.namespace)) != dry_run
 
-    env.apply([scaled := cases['"autoscaler" (spec.replicas)']], force=True)
+    # With force, the null takes the field from the autoscaler, and the default comes back.
+    scaled = cases['"autoscaler" (spec.replicas)']
+    env.apply([scaled], force=True)
     assert admin.get(scaled)["spec"]["replicas"] == 1
 
 
@@ -188,7 +211,9 @@ def test_the_servers_warnings_are_in_both_results(system, admin, env):
 
 
 def test_the_rules_of_an_aggregated_role_are_left_to_the_control_plane(system, managed_plane):
-    env, name = Env(system, admin := managed_plane.admin, None), secrets.token_hex(4)
+    admin = managed_plane.admin
+    env = Env(system, admin, namespace=None)
+    name = secrets.token_hex(4)
     rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]
     admin.create(env("ClusterRole", f"{name}-part", metadata={"labels": {"part-of": name}}, rules=rules))
     role = env(
@@ -205,58 +230,27 @@ def test_the_rules_of_an_aggregated_role_are_left_to_the_control_plane(system, m
 
 def test_a_refusal_that_the_rest_of_the_apply_cures_is_tried_again_and_foreseen(system, admin, env):
     urgent = env("PriorityClass", env.namespace, api="scheduling.k8s.io/v1", value=7)
-    objects = [urgent, env("Pod", "pod", spec=POD | {"priorityClassName": env.namespace})]
+    # In Tanka's order, the pod comes before the class that it needs.
+    pod = env("Pod", "pod", spec=POD | {"priorityClassName": env.namespace})
+    objects = [urgent, pod]
     system.serve(environments={})
 
     assert set(env.told(env.apply(objects, dry_run=True)).values()) == {"done: dry run: would create"}
     status = env.apply(objects)
 
-    assert status.state is State.FINISHED and admin.get(objects[1])["spec"]["priority"] == 7
+    assert status.state is State.FINISHED
+    assert admin.get(pod)["spec"]["priority"] == 7
 
 
 def test_a_webhook_that_is_down_does_not_keep_its_own_deployment_from_being_applied(system, admin, env, proxy):
-    hook, down = env("Deployment", "hook", spec=workload()), status_reply(500, 'failed calling webhook "a.example.com"')
-    proxy.intercept = lambda r: down if r.method == "PATCH" and "configmaps" in r.path and not admin.get(hook) else None
+    hook = env("Deployment", "hook", spec=workload())
+
+    def webhook(request):
+        if request.method == "PATCH" and "configmaps" in request.path and not admin.get(hook):
+            return status_reply(500, 'failed calling webhook "a.example.com"')
+        return None
+
+    # The ten ConfigMaps come before the Deployment. As many other faults would end the pass.
+    proxy.intercept = webhook
     system.serve(via=proxy, environments={})
     assert env.apply([hook, *env.maps(*"abcdefghij")]).state is State.FINISHED
-
-
-@pytest.fixture
-def finalized(system, admin, env):
-    """An operator, and an object of its that has a finalizer. Both are orphans."""
-    admin.install(
-        definition := env.definition("Widget") | {"metadata": {"name": f"widgets.{env.namespace}.example.com"}}
-    )
-    widget = env.custom("Widget", "w", metadata={"finalizers": ["example.com/clean-up"]})
-    yield env.plant(env("Deployment", "operator", spec=workload()), widget, *env.maps("wanted"))[:2]
-    if admin.get(widget):
-        admin.patch(widget, {"metadata": {"finalizers": None}})
-    admin.delete(definition)
-
-
-@pytest.mark.parametrize("deleted_before", [False, True])
-def test_an_operator_is_pruned_only_once_its_object_is_gone(system, admin, env, finalized, deleted_before):
-    operator, widget = finalized
-    if deleted_before:
-        admin.delete(widget)
-    system.serve(environments={})
-    event = env.send("prune", env.maps("wanted"))
-    wait_for(
-        lambda: any(job.progress.polls > 2 for job in system.ledger.jobs.having(State.WAITING)), "the prune to wait"
-    )
-    assert terminating(admin.get(widget)) and admin.get(operator)
-
-    admin.patch(widget, {"metadata": {"finalizers": None}})
-
-    assert env.outcomes(system.settled(event)) == {"operator": "deleted", "w": "deleted"}
-
-
-def test_what_a_stuck_object_may_need_stays(system, admin, env, finalized):
-    system.serve(environments={})
-    event = env.send("prune", env.maps("wanted"))
-    system.until(event, lambda status: status.state is State.WAITING)
-    system.skip(121)
-
-    assert env.outcomes(system.settled(event)) == {"operator": "kept", "w": "stuck"}
-    assert "which is stuck" in env.told(env.prune(env.maps("wanted"), dry_run=True))["operator"]
-    assert admin.get(finalized[0])

@@ -1,3 +1,5 @@
+"""`deadhead apply` and `deadhead prune` show a plan, ask, and then do only what was shown."""
+
 import json
 import os
 import pty
@@ -15,7 +17,10 @@ from tests.proxy import status_reply
 
 
 def at_a_terminal(system, *arguments, answer, meanwhile=lambda: None):
-    """The exit status, the plan that was shown, and the outcomes."""
+    """Run a command at a terminal, call `meanwhile` while it asks its question, and then type `answer`.
+
+    Return its exit status, what it has shown, and the outcome for each name.
+    """
     keyboard, terminal = pty.openpty()
     screen = system.folder / "screen"
     command = [str(part) for part in python("producers", *arguments, "-o", "json")]
@@ -32,18 +37,21 @@ def at_a_terminal(system, *arguments, answer, meanwhile=lambda: None):
         process.kill()
         os.close(keyboard)
         os.close(terminal)
-    return process.returncode, screen.read_text(), {each["name"]: each["outcome"] for each in results}
+    return process.returncode, screen.read_text(), {result["name"]: result["outcome"] for result in results}
 
 
 def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admin, plane, env):
     [_, replaced, vanished, *_] = env.plant(*env.maps("wanted", "replaced", "vanished", "shown"), env("Secret", "key"))
     system.policy(environments={})
     system.worker()
-    file, many = env.file(env.maps("wanted")), "--allow-mass-delete"
+    file = env.file(env.maps("wanted"))
+    many = "--allow-mass-delete"
 
+    # Only a whole "yes" counts.
     status, screen, _ = at_a_terminal(system, "prune", file, many, answer="y")
     assert (status, plane.writes(env.namespace)) == (1, [])
-    assert "no backup" in screen and f"delete 4 objects on cluster default ({plane.url}, context sandbox)" in screen
+    assert "no backup" in screen
+    assert f"delete 4 objects on cluster default ({plane.url}, context sandbox)" in screen
 
     # The plan is older than a state that wants one of its orphans again.
     status, _, outcomes = at_a_terminal(
@@ -51,6 +59,7 @@ def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admi
     )
     assert (status, outcomes) == (1, {env.label: "failed"})
 
+    # While the question stands, one orphan is recreated, one goes, and a new one comes.
     def meddle():
         admin.delete(replaced)
         admin.delete(vanished)
@@ -67,28 +76,38 @@ def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admi
 
 def test_nothing_is_written_without_a_flag_that_is_needed_or_without_enforce(system, plane, env, proxy):
     env.plant(env("ConfigMap", "a", data={"colour": "red"}), *env.maps("orphan"))
+    # The input is UTF-16, and its escape sequence would clear a terminal's screen.
     shown = yaml.safe_dump(env("ConfigMap", "a", data={"colour": "\x1b[2Jblue\nsky"})).encode("utf-16")
     system.policy(environments={}, via=proxy)
     system.worker()
 
     unasked = system.cli("apply", "-", "--prune", stdin=shown)
-    assert unasked.status == 2 and "give --yes" in unasked.stderr
-    assert "-   red\n+   \\x1b[2Jblue\n" in unasked.stdout and "would-delete" in unasked.stdout
+    assert unasked.status == 2
+    assert "give --yes" in unasked.stderr
+    assert "-   red\n+   \\x1b[2Jblue\n" in unasked.stdout
+    assert "would-delete" in unasked.stdout
+
     system.policy("dry-run", environments={}, via=proxy)
     dry = invoke(system, "apply", "-", "--prune", "--yes", "-o", "json", stdin=shown)
     assert (dry.status, dry.outcomes, len(dry.json["diff"])) == (0, {"a": "done", "orphan": "would-delete"}, 1)
+
     proxy.intercept = lambda request: status_reply(403) if request.path.endswith("/secrets") else None
     incomplete = invoke(system, "prune", "-", stdin=shown)
-    assert incomplete.status == 1 and "incomplete: cannot list secrets" in incomplete.stderr
+    assert incomplete.status == 1
+    assert "incomplete: cannot list secrets" in incomplete.stderr
+
+    # Five more orphans make it a mass deletion.
     system.policy(environments={}, via=proxy)
     env.plant(*env.maps(*"bcdef"))
     refused = invoke(system, "prune", "-", "--yes", stdin=shown)
-    assert refused.status == 2 and "6 of the environment's 7 objects" in refused.stdout
+    assert refused.status == 2
+    assert "6 of the environment's 7 objects" in refused.stdout
     assert plane.writes(env.namespace) == []
 
 
 def test_a_prunes_dry_run_needs_no_redis_and_answers_as_a_worker_does(system, plane, env, tmp_path):
-    wanted, kept = env.maps("a", "b", "c", "d"), env("ConfigMap", "kept", metadata={"annotations": {KEEP: "true"}})
+    wanted = env.maps("a", "b", "c", "d")
+    kept = env("ConfigMap", "kept", metadata={"annotations": {KEEP: "true"}})
     env.plant(*wanted, kept, *env.maps("orphan"), env("Secret", "key"))
     system.serve(environments={})
     arguments = "prune", env.file(wanted), "--dry-run", "-o", "json"
@@ -96,8 +115,10 @@ def test_a_prunes_dry_run_needs_no_redis_and_answers_as_a_worker_does(system, pl
     alone = invoke(system, *arguments, env={"DEADHEAD_REDIS_URL": "", "XDG_STATE_HOME": str(tmp_path / "state")})
 
     assert alone.outcomes == {"kept": "kept", "orphan": "would-delete", "key": "would-delete"}
-    assert (alone.status, alone.json) == ((by_a_worker := invoke(system, *arguments)).status, by_a_worker.json)
-    assert not (tmp_path / "state").exists() and not plane.writes(env.namespace)
+    by_a_worker = invoke(system, *arguments)
+    assert (alone.status, alone.json) == (by_a_worker.status, by_a_worker.json)
+    assert not (tmp_path / "state").exists()
+    assert not plane.writes(env.namespace)
 
 
 def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(system, admin, plane, proxy, namespace):
@@ -106,12 +127,13 @@ def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(syste
     (system.folder / "jsonnetfile.json").write_text("{}")
     spec = {"apiServer": plane.url, "namespace": namespace, "injectLabels": True}
     (folder / "spec.json").write_text(json.dumps({"spec": spec}))
-    evaluated = json.dumps({"app": {"config": manifest("ConfigMap", "a", None, None)}}).encode()
+    evaluated = json.dumps({"app": {"config": manifest("ConfigMap", "a", namespace=None, label=None)}}).encode()
     clusters = {"other": {"kubeconfig": str(proxy.kubeconfig)}, "right": {}}
     system.policy(clusters=clusters, environments={"clusters": [*clusters]})
 
     wrong = invoke(system, "apply", "-", "--env", str(folder), "--cluster=other", "--yes", stdin=evaluated)
-    assert (wrong.status, proxy.calls) == (2, []) and "wrong cluster" in wrong.stderr
+    assert (wrong.status, proxy.calls) == (2, [])
+    assert "wrong cluster" in wrong.stderr
     done = invoke(system, "apply", "-", "--env", str(folder), "--yes", "-o", "json", stdin=evaluated)
     assert (done.status, done.json["results"][0]["cluster"]) == (0, "right")
     assert admin.names(CONFIG_MAP, namespace) == ["a"]
@@ -121,7 +143,7 @@ def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(syste
     ("arguments", "message"),
     [
         (["prune", "-"], "--dangerous-allow-redirect"),
-        (["prune", "-", "--target", "statefulset/.*"], "No such option"),  # So do 16 to 18.
+        (["prune", "-", "--target", "statefulset/.*"], "No such option"),  # Only Tanka has this flag.
         (["prune", "-", "--name", "shop"], "--name needs --env"),
         (["prune", ""], "is blank"),
         (["apply", "-", "--everywhere"], "need --prune"),
@@ -130,4 +152,5 @@ def test_env_renders_evaluated_jsonnet_for_the_cluster_that_its_spec_names(syste
 def test_bad_input_exits_with_2_and_sends_nothing(system, arguments, message):
     system.policy(environments={})
     done = invoke(system, *arguments, "--yes")
-    assert (done.status, system.events()) == (2, []) and message in done.stderr
+    assert (done.status, system.events()) == (2, [])
+    assert message in done.stderr

@@ -1,4 +1,4 @@
-"""The diff is worked out locally, so each case is checked against what the real server then does."""
+"""The diff that is guessed without the server agrees with what the real server then does, and masks Secrets."""
 
 import pytest
 
@@ -8,6 +8,7 @@ from deadhead.kube import writes
 from tests.environments import Env, workload
 
 CONTAINER = "spec.template.spec.containers[name=app]"
+# A container with what the server defaults (a port's protocol), respells (quantities) or drops (empty values).
 FULL = {
     "ports": [{"containerPort": 80}],
     "env": [{"name": "A", "value": "1"}, {"name": "EMPTY", "value": ""}],
@@ -47,7 +48,8 @@ def test_the_diff_is_empty_just_when_the_server_changes_nothing(env, change, lin
 
 
 def test_the_defaults_of_a_client_side_apply_are_not_shown_as_removed(env):
-    env.kubectl_apply([old := env("Deployment", "web", spec=workload(**FULL) | {"minReadySeconds": 3})])
+    old = env("Deployment", "web", spec=workload(**FULL) | {"minReadySeconds": 3})
+    env.kubectl_apply([old])
     found = guess_diff(env("Deployment", "web", spec=workload(**FULL)), env.admin.get(old))
     assert (found.lines, found.conflicts) == (["- spec.minReadySeconds: 3"], {})
 
@@ -70,7 +72,8 @@ def test_long_text_is_compared_line_by_line(env):
     text = "".join(f"line {n}\n" for n in range(100))
     [live] = env.plant(env("ConfigMap", "a", data={"conf": text}))
     lines = guess_diff(env("ConfigMap", "a", data={"conf": text.replace("line 50", "new")}), live).lines
-    assert ([line for line in lines if line[0] != " "], len(lines)) == (["-   line 50", "+   new"], 8)
+    assert [line for line in lines if not line.startswith(" ")] == ["-   line 50", "+   new"]
+    assert len(lines) == 8  # The others are the field's name, an ellipsis, and two lines of context on each side.
 
 
 @pytest.mark.parametrize(

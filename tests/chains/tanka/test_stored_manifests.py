@@ -20,11 +20,12 @@ def secret(env):
 
 
 def lifetimes(system):
+    """Return the seconds that each stored set of manifests has left. One that is needed gets 30 days."""
     redis = system.ledger.store.redis
     return [redis.ttl(name) for name in redis.keys("deadhead:manifests:*")]
 
 
-def test_they_go_when_the_job_ends_and_free_their_room(system, admin, client, secret):
+def test_manifests_go_when_the_job_ends_and_free_their_room(system, admin, client, secret):
     system.serve(environments={})
 
     assert client.submit("environment.apply", manifests=[secret]).wait().state is State.FINISHED
@@ -35,18 +36,19 @@ def test_they_go_when_the_job_ends_and_free_their_room(system, admin, client, se
     assert redis.hgetall("deadhead:manifests-sizes") == {"total": "0"}
 
 
-def test_a_command_keeps_them_from_its_plan_to_its_request(system, admin, env, secret, monkeypatch):
+def test_a_command_keeps_the_manifests_from_its_plan_to_its_request(system, admin, env, secret, monkeypatch):
     system.serve(environments={})
     monkeypatch.setattr("producers.cli.tanka._confirmed", lambda *_: True)
 
     command = system.cli("apply", env.file([secret]))
 
-    assert command.status == 0 and admin.get(secret)
+    assert command.status == 0
+    assert admin.get(secret)
     assert len(system.ledger.store.redis.keys("deadhead:queue:job:*")) == 2, "a plan and a request"
     assert lifetimes(system) == []
 
 
-def test_a_parked_job_keeps_them_for_its_retry(system, admin, client, secret, proxy):
+def test_a_parked_job_keeps_the_manifests_for_its_retry(system, admin, client, secret, proxy):
     proxy.intercept = lambda request: status_reply(403) if request.method == "PATCH" else None
     system.serve(via=proxy, environments={})
     parked, cancelled = (client.submit("environment.apply", manifests=[secret]) for _ in range(2))
@@ -57,16 +59,18 @@ def test_a_parked_job_keeps_them_for_its_retry(system, admin, client, secret, pr
     proxy.intercept = lambda _: None
     system.cli("retry", parked.id)
 
-    assert parked.wait().state is State.FINISHED and admin.get(secret)
+    assert parked.wait().state is State.FINISHED
+    assert admin.get(secret)
     assert lifetimes(system) == []
 
 
-def test_an_event_far_down_the_stream_keeps_them(system, admin, env, client, secret):
+def test_an_event_far_down_the_stream_keeps_the_manifests(system, admin, env, client, secret):
     system.serve(environments={})
     system.cli("pause")
     held = client.submit("environment.apply", manifests=[secret])
     digest = system.ledger.jobs.get(held.wait().job).event.params["manifests"]
     system.stop_workers()
+    # These put the event beyond the first thousand entries of the stream.
     for _ in range(1100):
         system.send("no.such.action")
     unread = system.send("environment.apply", name=env.label, params={"manifests": digest})
@@ -76,34 +80,40 @@ def test_an_event_far_down_the_stream_keeps_them(system, admin, env, client, sec
     system.cli("resume")
     system.worker()
 
-    assert system.settled(unread).state is State.FINISHED and admin.get(secret)
+    assert system.settled(unread).state is State.FINISHED
+    assert admin.get(secret)
     assert lifetimes(system) == []
 
 
-def test_they_go_with_the_last_event_that_is_withdrawn(system, client, secret):
+def test_manifests_go_with_the_last_event_that_is_withdrawn(system, client, secret):
     first, second = (client.submit("environment.apply", manifests=[secret]) for _ in range(2))
-    assert first.cancel() and lifetimes(system)[0] > 29 * DAY
-    assert second.cancel() and lifetimes(system) == []
+    assert first.cancel()
+    assert lifetimes(system)[0] > 29 * DAY
+    assert second.cancel()
+    assert lifetimes(system) == []
 
 
-def test_they_go_with_an_event_that_only_repeats_another(system, env, client, secret):
+def test_manifests_go_with_an_event_that_only_repeats_another(system, env, client, secret):
     system.serve(environments={})
     system.cli("pause")
     first = client.submit("environment.apply", manifests=[secret], idempotency_key="once")
     params = system.ledger.jobs.get(first.wait().job).event.params
     system.stop_workers()
     system.send("environment.apply", name=env.label, params=params, idempotencyKey="once")
-    assert first.cancel() and lifetimes(system)
+    assert first.cancel()
+    assert lifetimes(system)
 
     system.worker()
     system.rest()
     system.stop_workers()
 
-    assert lifetimes(system) == [] and not system.ledger.stream.dead_letters()
+    assert lifetimes(system) == []
+    assert not system.ledger.stream.dead_letters()
 
 
 @pytest.mark.parametrize("command", ["retry", "cancel"])
-def test_a_dead_letter_keeps_them_for_a_day(system, admin, client, secret, command):
+def test_a_dead_letter_keeps_the_manifests_for_a_day(system, admin, client, secret, command):
+    # A policy without `environments` refuses the event, which makes it a dead letter.
     system.serve(pods={})
     refused = client.submit("environment.apply", manifests=[secret])
     assert refused.wait().state is State.PARKED

@@ -1,3 +1,5 @@
+"""Which objects are orphans, which of those may go, and which desired states the policy allows."""
+
 import pytest
 
 from deadhead.base.errors import InvalidInput
@@ -9,7 +11,8 @@ from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.schema.policy.environments import Environments
 from tests.environments import KINDS, manifest
 
-DISCOVERY = Discovery([CONFIG_MAP, NAMESPACE, Resource(KINDS["ClusterRole"], "ClusterRole", "clusterroles", False)])
+CLUSTER_ROLE = Resource(KINDS["ClusterRole"], "ClusterRole", "clusterroles", namespaced=False)
+DISCOVERY = Discovery([CONFIG_MAP, NAMESPACE, CLUSTER_ROLE])
 
 
 def desired(*objects, **limits):
@@ -17,10 +20,12 @@ def desired(*objects, **limits):
 
 
 def rule(everywhere=False, **limits):
+    """Return the rule of an environment whose one manifest is the ConfigMap shop/wanted."""
     return OrphanRule(desired(manifest("ConfigMap", "wanted")), Environments(**limits), everywhere)
 
 
 def live(kind="ConfigMap", name="x", namespace="shop", label="env", by="tanka", owners=(), **metadata):
+    """Return a live object whose field manager is `by`. Its UID is its name, so `owners` are names too."""
     metadata |= {"uid": name, "managedFields": [{"manager": by}]}
     metadata.setdefault("ownerReferences", [{"uid": owner} for owner in owners])
     return manifest(kind, name, namespace, label, metadata=metadata)
@@ -50,17 +55,22 @@ def live(kind="ConfigMap", name="x", namespace="shop", label="env", by="tanka", 
         (live("ClusterRole", "x", None), {"everywhere": True, "cluster_kinds": ["ClusterRole"]}, "orphan"),
     ],
 )
-def test_the_rule(obj, options, expected):
+def test_only_an_undesired_object_that_was_applied_directly_and_is_in_scope_goes(obj, options, expected):
+    """`expected` is the id of the verdict's rule, or None if the object is not one that Tanka would prune."""
     verdict = rule(**options).judge(obj)
-    assert (verdict and (verdict.rule, verdict.delete)) == (expected and (f"tanka.{expected}", expected == "orphan"))
+    if expected is None:
+        assert verdict is None
+    else:
+        assert verdict.rule == f"tanka.{expected}"
+        assert verdict.delete is (expected == "orphan")
 
 
 @pytest.mark.parametrize(
-    ("doomed", "size", "mass"),
+    ("orphans", "size", "is_mass"),
     [(2, 2, False), (3, 5, True), (3, 6, False), (5, 6, True), (6, 11, True), (6, 12, False), (1001, 2000, True)],
 )
-def test_mass_deletion(doomed, size, mass):
-    assert is_mass_deletion(doomed, size) is mass
+def test_a_mass_deletion_takes_three_or_more_objects_and_over_half(orphans, size, is_mass):
+    assert is_mass_deletion(orphans, size) is is_mass
 
 
 def test_only_its_own_objects_make_an_environment_large():
@@ -72,21 +82,34 @@ def test_only_its_own_objects_make_an_environment_large():
     ("inside", "kept_for"),
     [
         ([live(name="doomed")], None),
-        ([live("Pod", "pod", by="c", owners=["set"]), live("ReplicaSet", "set", by="c", owners=["doomed"])], None),
         (
-            [live("ServiceAccount", "default", by="c"), live(name="kube-root-ca.crt", by="c"), live("Event", by="c")],
+            [
+                live("Pod", "pod", by="controller", owners=["set"]),
+                live("ReplicaSet", "set", by="controller", owners=["doomed"]),
+            ],
             None,
         ),
-        ([live("Endpoints", by="c")], None),
-        ([live("Endpoints", by="c", label=None)], "Endpoints shop/x"),
+        (
+            [
+                live("ServiceAccount", "default", by="controller"),
+                live(name="kube-root-ca.crt", by="controller"),
+                live("Event", by="controller"),
+            ],
+            None,
+        ),
+        ([live("Endpoints", by="controller")], None),
+        ([live("Endpoints", by="controller", label=None)], "Endpoints shop/x"),
         ([live("ServiceAccount", "default", label="other")], "ServiceAccount shop/default"),
-        ([live(by="c", owners=["doomed", "someone"])], "ConfigMap shop/x"),
+        ([live(by="controller", owners=["doomed", "someone"])], "ConfigMap shop/x"),
         ([live(name="a", owners=["b"]), live(name="b", owners=["a"])], "ConfigMap shop/a"),
     ],
 )
-def test_what_keeps_a_namespace(inside, kept_for):
-    verdict = rule().keep_for_unpruned_contents(inside, {"doomed"}, ())
-    assert (verdict and verdict.reason) == (kept_for and f"it holds {kept_for}, which is not being pruned")
+def test_a_namespace_is_kept_only_for_what_the_prune_does_not_account_for(inside, kept_for):
+    verdict = rule().keep_for_unpruned_contents(inside, going_uids={"doomed"}, deleted_uids=())
+    if kept_for is None:
+        assert verdict is None
+    else:
+        assert verdict.reason == f"it holds {kept_for}, which is not being pruned"
 
 
 @pytest.mark.parametrize(
@@ -100,7 +123,7 @@ def test_what_keeps_a_namespace(inside, kept_for):
         ([manifest("ClusterRole", "a", "x"), manifest("ClusterRole", "a", "y")], {}, "duplicate"),
     ],
 )
-def test_a_desired_state_is_refused(objects, limits, message):
+def test_a_desired_state_that_is_unsound_or_off_limits_is_refused(objects, limits, message):
     with pytest.raises(InvalidInput, match=message):
         desired(*objects, **limits)
 

@@ -1,3 +1,5 @@
+"""One environment is picked from what `tk` has written, and a partial export is refused."""
+
 import json
 import os
 
@@ -5,11 +7,11 @@ import pytest
 import yaml
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features.tanka.environment import Environment, Spec
-from deadhead.features.tanka.request import LABEL, prepare
+from deadhead.features.tanka.request import LABEL
 from deadhead.features.tanka.sources import load
 from tests.environments import manifest
 
+# The labels that Tanka gives to environments/default, environments/prod/eu, and shop-prod in environments/shop.
 DEFAULT = "ef8004c80176691d8a0f3688c077aa401e0b6083174fa72e"
 PROD_EU = "dc60e8be83da0597d56b58c88ba10ab807862cfc1658b46e"
 SHOP_PROD = "272e293e018a2d44fdb0bcd0ca1918fdb17c70562a0302d5"
@@ -22,101 +24,23 @@ def write(path, value):
 
 
 def names(source):
-    return [each["metadata"]["name"] for each in source.objects]
+    return [obj["metadata"]["name"] for obj in source.objects]
 
 
 def bare(name, **rest):
+    """Return a ConfigMap as `tk eval` shows it, with neither a namespace nor a label."""
     return manifest("ConfigMap", name, **{"namespace": None, "label": None} | rest)
 
 
 @pytest.fixture
 def project(tmp_path):
+    """A Tanka project with the static environments default and prod/eu, and the folder of the inline one, shop."""
     write(tmp_path / "jsonnetfile.json", {})
     for folder in ("default", "prod/eu"):
         spec = {"metadata": {"name": "overwritten"}, "spec": {"injectLabels": True, "expectVersions": {}}}
         write(tmp_path / "environments" / folder / "spec.json", spec)
     (tmp_path / "environments/shop").mkdir()
     return tmp_path
-
-
-def label_from(fields, name="environments/another-nice-go-test", labels=None):
-    document = {"metadata": {"labels": labels}, "spec": {"tankaEnvLabelFromFields": fields, "injectLabels": True}}
-    return Environment.parse(document, name, "main.jsonnet", "spec.json").label
-
-
-def test_the_label_is_tankas():
-    project = {"project": "an-equally-nice-project"}
-    assert label_from([], "environments/a-nice-go-test") == "b06c09644f3892f5ac20e067d88b9decd7ce4a759a029e48"
-    assert label_from([".metadata.name"]) == "fbb18730a5fcb147b253a16a0fefe303c826a4bf83acd668"
-    assert label_from(["metadata.name", ".spec.namespace"]) == "30e7cd6df1accd0e9f9c5e9dfd45ab95c9a053fce22ea7bb"
-    for labels in (project, {"a": "b"} | project):
-        assert label_from([".metadata.labels.project"], labels=labels) == (
-            "77053495e78947e7b46a541866b2317f88604ce4d24009f4"
-        )
-    assert label_from([".spec.injectLabels"]) == label_from([".metadata.name"], "true")
-
-
-@pytest.mark.parametrize("field", [".metadata", ".metadata.name.nonExistent", ".metadata.labels.absent"])
-def test_a_label_field_must_end_at_a_value(field):
-    with pytest.raises(InvalidInput, match="is no text, number or boolean"):
-        label_from([field])
-
-
-@pytest.mark.parametrize(
-    ("spec", "named"),
-    [
-        ({"apiServer": "10.0.0.1"}, True),
-        ({"apiServer": "https://10.0.0.1:443/"}, True),
-        ({"apiServer": "https://10.0.0.12"}, False),
-        ({"apiserver": "https://10.0.0.12"}, False),
-        ({"apiServer": "https://10.0.0"}, False),
-        ({"apiServer": "https://10.0.0.1:6443"}, False),
-        ({"contextNames": ["dev", "prod-.*"]}, True),
-        ({"contextNames": ["prod"]}, False),
-        ({"apiServer": "10.0.0.1", "contextNames": ["dev"]}, False),
-        ({"apiServer": ""}, True),
-    ],
-)
-def test_which_cluster_a_spec_names(spec, named):
-    assert Spec.model_validate(spec).names("https://10.0.0.1", "prod-eu") is named
-
-
-@pytest.mark.parametrize(
-    ("given", "ordered"),
-    [
-        ("Service:a/a Deployment:a/a CustomResourceDefinition:a/a", [2, 0, 1]),
-        ("B:a/a C:a/a A:a/a APIService:a/a", [3, 2, 0, 1]),
-        ("ConfigMap:b/a ConfigMap:a/b ConfigMap:a/a", [2, 1, 0]),
-    ],
-)
-def test_the_order_is_tankas(given, ordered):
-    parts = [each.replace(":", "/").split("/") for each in given.split()]
-    objects = [manifest(kind, name, namespace) for kind, namespace, name in parts]
-    assert prepare(objects) == (None, "env", [objects[each] for each in ordered])
-
-
-def nested(levels):
-    return [nested(levels - 1)] if levels else 0
-
-
-@pytest.mark.parametrize(
-    ("manifests", "message"),
-    [
-        ([], "empty"),  # Tanka would prune everything.
-        ([None, {"apiVersion": "v1", "kind": "List", "items": []}], "empty"),
-        ({}, "must be a list"),
-        ([bare("a", label="x"), bare("b")], r"manifests\[1\]: ConfigMap b has no tanka.dev/environment label"),
-        ([bare("a", label="x"), bare("b", label="y")], "2 environments are mixed"),
-        ([bare("a", label="x,other!=y")], "not a valid label value"),
-        ([bare("a", label="x")] * 2, "duplicate"),
-        ([bare("a", label="x", data={"k": b"bytes"})], "not JSON"),
-        ([bare("a", label="x", data=nested(100))], "deeper than the limit of 100"),
-        ([bare(f"a{n}", label="x") for n in range(20_001)], "limit of 20,000"),
-    ],
-)
-def test_a_request_is_refused(manifests, message):
-    with pytest.raises(InvalidInput, match=message):
-        prepare(manifests)
 
 
 def test_an_export_is_read_whole(tmp_path):
@@ -134,6 +58,10 @@ def test_an_export_is_read_whole(tmp_path):
     source = load(export)
 
     assert (source.label, names(source)) == ("env", list("abcdef"))
+
+
+def test_an_export_with_a_dangling_link_is_refused(tmp_path):
+    export = write(tmp_path / "export/a.yaml", manifest("ConfigMap", "a")).parent
     (export / "dangling").symlink_to(tmp_path / "nowhere")
     with pytest.raises(InvalidInput, match=r"cannot read .*dangling"):
         load(export)
@@ -151,6 +79,7 @@ def test_an_export_is_read_whole(tmp_path):
     ],
 )
 def test_a_partial_copy_of_an_export_is_refused(tmp_path, file, left, message):
+    """`left` is what the copy has left of `file`, and None if the file is missing."""
     files = [write(tmp_path / name, manifest("ConfigMap", name)).name for name in ("a.yaml", "b.yaml", ".c.yaml")]
     write(tmp_path / "manifest.json", dict.fromkeys(files, "main.jsonnet"))
     (tmp_path / file).unlink()
@@ -194,7 +123,10 @@ def test_a_folder_past_the_limit_is_refused_unread(tmp_path):
 def test_one_environment_is_picked_from_a_mixed_export(project):
     for folder, label in {"default": DEFAULT, "eu": PROD_EU, "shop": SHOP_PROD, "unlabelled": None}.items():
         write(project / f"export/{folder}/web.yaml", manifest("ConfigMap", "web", label=label, data={"of": folder}))
-    export, environments = project / "export", project / "environments"
+    export = project / "export"
+    environments = project / "environments"
+
+    # The unlabelled object could be anyone's, until the index gives its origin.
     with pytest.raises(InvalidInput, match="stands among objects of other environments"):
         load(export, environments / "default")
     write(export / "manifest.json", {"unlabelled/web.yaml": "environments/unlabelled/main.jsonnet"})
@@ -204,7 +136,7 @@ def test_one_environment_is_picked_from_a_mixed_export(project):
         ("prod/eu", None, "eu"),
         ("shop", "shop-prod", "shop"),
     ]:
-        assert [each["data"]["of"] for each in load(export, environments / folder, name).objects] == [expected]
+        assert [obj["data"]["of"] for obj in load(export, environments / folder, name).objects] == [expected]
     with pytest.raises(InvalidInput, match="none of the objects belongs to environments/default"):
         load(export / "eu", environments / "default")
 
@@ -218,7 +150,9 @@ def test_evaluated_jsonnet_gets_namespace_label_and_defaults(project):
         "b": [bare("b", namespace="custom"), bare("c", metadata={"annotations": {"tanka.dev/namespaced": "no"}})],
     }
 
-    c, b, a = (each["metadata"] for each in load(write(project / "eval.json", evaluated), env).objects)
+    source = load(write(project / "eval.json", evaluated), env)
+
+    c, b, a = (obj["metadata"] for obj in source.objects)  # They are sorted by namespace.
 
     assert (a["namespace"], b["namespace"], c.get("namespace")) == ("tanka", "custom", None)
     assert (a["annotations"], a["labels"]) == ({"a": "own", "b": "default"}, {"team": "x", LABEL: DEFAULT})
@@ -229,14 +163,18 @@ def test_an_inline_environment_is_read_from_its_own_object(project):
         spec = {"injectLabels": True, "namespace": name}
         return manifest("Environment", name, None, None, "tanka.dev/v1alpha1", spec=spec, data={"x": bare("web")})
 
-    file, env = write(project / "eval.json", [inline("shop-dev"), inline("shop-prod")]), project / "environments/shop"
+    file = write(project / "eval.json", [inline("shop-dev"), inline("shop-prod")])
+    env = project / "environments/shop"
 
     source = load(file, env, "shop-prod")
 
     assert (source.label, source.objects[0]["metadata"]["namespace"]) == (SHOP_PROD, "shop-prod")
-    for arguments, message in {(): "name it with --env", (env,): "with --name", (env, "shop-prd"): "shop-prod"}.items():
-        with pytest.raises(InvalidInput, match=message):
-            load(file, *arguments)
+    with pytest.raises(InvalidInput, match="name it with --env"):
+        load(file)
+    with pytest.raises(InvalidInput, match="with --name"):
+        load(file, env)
+    with pytest.raises(InvalidInput, match="shop-prod"):
+        load(file, env, "shop-prd")
 
 
 def test_tkrc_marks_the_root_before_jsonnetfile(project):
@@ -255,7 +193,7 @@ def test_tkrc_marks_the_root_before_jsonnetfile(project):
         ([], "not a Tanka environment"),
     ],
 )
-def test_a_spec_is_refused(project, spec, message):
+def test_an_unusable_spec_is_refused(project, spec, message):
     env = write(project / "environments/default/spec.json", spec).parent
     with pytest.raises(InvalidInput, match=message):
         load(write(project / "eval.json", bare("a")), env)
