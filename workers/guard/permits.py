@@ -64,10 +64,16 @@ class Permits:
 
     @contextmanager
     def ahead(self, writes: Sequence[tuple[Record, Charge | None]]) -> Iterator[None]:
-        """Take the permits for several writes in one round trip, and give back those that the block does not use."""
+        """Take the permits for several writes in one round trip, and give back those that the block does not use.
+
+        One request is charged to one set of budgets. A write that counts against other budgets than the first one does
+        is left out, and asks for its own permit in `take`.
+        """
         permits = []
         if writes and not self._has_wasted_a_permit:
-            permits = self._ask(writes, pausable=True)
+            _, first_charge = writes[0]
+            alike = [(record, charge) for record, charge in writes if _limits_of(charge) == _limits_of(first_charge)]
+            permits = self._ask(alike, pausable=True)
         self._taken_ahead |= {_object_key(permit.record): permit for permit in permits}
         try:
             yield
@@ -121,6 +127,10 @@ class Permits:
             while True:
                 results.append(self._unsent_results.popleft())
         return results
+
+
+def _limits_of(charge: Charge | None) -> dict[str, int]:
+    return charge.limits if charge else {}
 
 
 def _object_key(record: Record) -> Hashable:
