@@ -73,7 +73,7 @@ class Scope:
 
     def holds(self, obj: Obj) -> bool:
         """Tell whether the object is in one of the scope's namespaces."""
-        return matches(obj["metadata"].get("namespace", ""), self.namespaces)
+        return not self.namespaces or matches(obj["metadata"].get("namespace", ""), self.namespaces)
 
     def event(self, cluster: str, obj: Obj) -> Event:
         """Make the event that asks for the object to be looked at."""
