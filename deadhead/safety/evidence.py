@@ -98,7 +98,7 @@ class Evidence:
     """When the oldest part of the evidence began to be read, in `time.monotonic` seconds."""
 
     def gaps(self) -> list[Gap]:
-        """Return everything that the decision needs and that could not be read."""
+        """Return the gaps that can block the deletion. One in `release_is_installed` counts as installed instead."""
         gaps = [*self.covered_by.gaps, *self.dependents.gaps]
         if isinstance(self.node, Gap):
             gaps.append(self.node)
@@ -267,10 +267,7 @@ class _ObjectReader:
         return self._value_of(self._readings.read(("get", str(resource), name), read))
 
     def _owning_object(self, reference: Obj, namespace: str | None) -> Obj | Gap | None:
-        """Find what an owner reference points to, in the list of its kind.
-
-        None means that the object is gone, or that it has neither a mark nor an owner reference and so does not matter.
-        """
+        """Find what an owner reference points to, in the list of its kind. Return None if that object is gone."""
         kind = self._kind(group_of(reference["apiVersion"]), reference["kind"])
         if not isinstance(kind, Resource):
             return kind
@@ -394,9 +391,16 @@ def _covers_in(survey: Survey, obj: Obj) -> tuple[Obj, ...]:
         covers[cache_key(namespace)] = namespace
     references = list(owner_references(obj))
     while references:
-        uid = references.pop()["uid"]
-        owning_object = survey.objects.get(uid)
-        if owning_object and uid not in covers:
-            covers[uid] = owning_object
-            references += owner_references(owning_object)
+        reference = references.pop()
+        uid = reference["uid"]
+        if uid not in covers:
+            # An owning object that the survey has left out has no mark, but a postponement may be on its way to it.
+            covers[uid] = survey.objects.get(uid) or _outline_from(reference, obj["metadata"].get("namespace"))
+            references += owner_references(covers[uid])
     return tuple(covers.values())
+
+
+def _outline_from(reference: Obj, namespace: str | None) -> Obj:
+    """Make the outline of an owning object from what an owner reference says about it."""
+    metadata = {"namespace": namespace, "name": reference["name"], "uid": reference["uid"]}
+    return {"apiVersion": reference["apiVersion"], "kind": reference["kind"], "metadata": metadata}

@@ -34,7 +34,7 @@ REUSED_FOR = MAX_AGE / 2
 class Survey:
     """The outlines of all objects in one place. `Surveyor` makes it, and the evidence about an object comes from it.
 
-    A survey of the whole cluster has only the objects that are owned or marked to be kept.
+    A survey of the whole cluster leaves out the namespaced objects that are neither owned nor marked to be kept.
     """
 
     gaps: list[Gap] = field(default_factory=list)
@@ -75,7 +75,7 @@ class Surveyor:
     def outlines(
         self, resource: Resource, namespace: str | None, deadline: float | None = None
     ) -> Reading[list[Obj] | Gap]:
-        """List one kind in a namespace. Across all namespaces, leave out what is neither owned nor marked."""
+        """List one kind in a namespace. Across all namespaces, leave out what can bear on no other object."""
         reduce = outline_of if namespace else _outline_if_related
         read = partial(self.listed, resource, namespace, reduce, deadline=deadline)
         # Only a survey gives a deadline, and a survey takes over only young readings.
@@ -171,5 +171,11 @@ def _is_kubernetes_event(resource: Resource) -> bool:
 
 
 def _outline_if_related(obj: Obj) -> Obj | None:
-    """Return the outline of an object that can bear on another, by an owner reference or a keep mark."""
-    return outline_of(obj) if owner_references(obj) or any(keep_marks(obj)) else None
+    """Return the outline of an object that can bear on another, by an owner reference or a keep mark.
+
+    Cluster-scoped objects are few, and are all kept: one may cover others by a postponement that is not on it yet.
+    """
+    is_cluster_scoped = not obj["metadata"].get("namespace")
+    if is_cluster_scoped or owner_references(obj) or any(keep_marks(obj)):
+        return outline_of(obj)
+    return None
