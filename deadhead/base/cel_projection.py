@@ -30,7 +30,11 @@ def paths_read(tree: Node, variables: Collection[str]) -> Paths:
 
 
 def project(value: Any, paths: Paths) -> Any:
-    """Copy the fields of a mapping that `paths` names. A null counts as absent, as it does to the API server."""
+    """Copy the fields of a mapping that `paths` names.
+
+    A null on one of the paths counts as absent, as it does to the API server. Inside a field that is kept whole, nulls
+    stay.
+    """
     projected = {}
     for name, inner_paths in paths.items():
         field = value.get(name)

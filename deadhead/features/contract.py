@@ -145,7 +145,10 @@ class Watch:
     # When to list and sweep again
 
     overdue: Callable[[Any], bool] = lambda _: False
-    """Tells from a key whether the object's work should have been done by now. If so, the watcher lists and sweeps."""
+    """Tells from a key whether the object's work should have been done by now. If so, the watcher lists and sweeps.
+
+    In a dry run it does that only if the policy sets `watch.resync`.
+    """
     resyncs: bool = True
     """Whether the watcher lists and sweeps at each `watch.resync`, where the policy sets that key.
 
@@ -201,7 +204,10 @@ class Permission:
     rule: str = ""
     """The name of the policy's rule that needs the right, if one does. That rule's mode decides on its writes."""
     by_request: bool = False
-    """Whether only a request will say if and where the right is needed. Roles grant it, and `doctor` passes over it."""
+    """Whether only a request will say if and where the right is needed.
+
+    Roles grant it. `doctor` checks it only if it is evidence, and the account may delete everywhere.
+    """
     purpose: Purpose = Purpose.WORK
     """What the feature does with the right."""
     blocks: str = ""
@@ -319,7 +325,8 @@ class Feature:
     """All that Deadhead knows about a feature, apart from its section of the policy and its chains.
 
     Each folder of `deadhead.features` defines one as `FEATURE`. A feature that deletes objects of a known kind needs
-    the first five fields. The functions are called often and in several processes, so they must make no requests.
+    the first five fields. The functions are called often and in several processes, so they must make no requests,
+    except as `kinds_in` says.
     """
 
     section: str

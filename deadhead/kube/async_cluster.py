@@ -30,7 +30,7 @@ from deadhead.kube.queries import (
 from deadhead.kube.transport import JSON, METADATA, READ_TIMEOUT, Query, Transport
 
 MAX_CONCURRENT_READS = 8
-"""The most requests other than watches that are sent at once, so that a start does not flood the cluster with lists."""
+"""The most pages of lists and other documents that are read at once, so that a start does not flood the cluster."""
 PROBE_TIMEOUT = 5
 """The seconds within which a cluster must answer, to count as being back."""
 FIRST_BACKOFF = 0.25

@@ -1,8 +1,8 @@
 """Reads from one cluster, with blocking requests. Writes are in `writes`, which only the guard may import.
 
-Deadhead deletes things because of what it does not find, so this client never lets a failure look like absence. A read
-returns None only if the server says, by name, that the object does not exist. A list ends only when it is complete.
-Everything else raises an error.
+Deadhead deletes things because of what it does not find, so this client never lets a failure look like absence. `get`
+returns None only if the server says, by name, that the object does not exist, and `find` also if a complete list lacks
+it. `Cluster.owner` keeps that promise only with `proven`. A list ends only when it is complete, or raises an error.
 """
 
 import hashlib

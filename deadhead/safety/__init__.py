@@ -9,7 +9,7 @@ A feature's rules propose a deletion as a `Verdict`. Three things then happen, i
 
 A `Decider` does all three, so start reading in `decider`. `plan`, `explain`, dry runs and every deleting chain get
 their answer from one, and the guard writes only what a Decision allows. docs/safety.md states the contract that this
-keeps.
+package keeps.
 
 The other modules serve those three:
 

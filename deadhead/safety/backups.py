@@ -1,7 +1,8 @@
 """Makes the backup that is saved before an object is deleted, and from which the object can be recreated.
 
 A backup has the object's manifest, without what the server assigned. That of a Namespace or a CRD also has a manifest
-for each object inside, except those that Kubernetes would recreate by itself. A Secret's data is never saved.
+for each object inside, except those that have a controller or that Kubernetes creates by itself. A Secret is never
+saved.
 """
 
 from collections import Counter

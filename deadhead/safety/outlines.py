@@ -1,7 +1,7 @@
 """Cuts an object down to its outline, which is the part that a decision reads.
 
 Evidence and stored jobs hold only outlines. That keeps a survey of a large cluster small in memory, and keeps the
-contents of objects out of Redis.
+contents of objects out of stored jobs.
 """
 
 from functools import lru_cache

@@ -1,6 +1,6 @@
 """Says what is never deleted, whatever a rule says.
 
-Each function here earliest_deletion by one object and the policy alone, so it needs no request to the cluster. A
+Each function here goes by one object and the policy alone, so it needs no request to the cluster. A
 protection is a `Verdict` whose rule starts with `protect.`. If the verdict has a `due` time, the protection ends then.
 """
 
@@ -164,7 +164,7 @@ def protected(verdict: Verdict | None, policy: Policy, action: str, obj: Obj, no
 def overruled(verdict: Verdict, protection: Verdict) -> Verdict:
     """Return the verdict that results when a protection overrules a rule's verdict.
 
-    If the protection will end, the result has the time at which the object then earliest_deletion. That allows for a
+    If the protection will end, the result has the time at which the object then goes. That allows for a
     new warning.
     """
     if not (protection.due and (verdict.delete or verdict.deadline)):

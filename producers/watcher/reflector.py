@@ -6,7 +6,8 @@ a sweep, which covers whatever happened unseen.
 
 A list is costly, so an unbroken watch is not listed again at each resync period, as an informer's is. At the end of a
 period the reflector looks at its keys, and lists only if they show overdue work. Beyond that it lists after a broken
-watch, once in several hours to be safe, and at every period if the policy itself sets `watch.resync`.
+watch, and once in several hours to be safe. If the policy itself sets `watch.resync`, it lists at every period instead,
+unless the watch's `Watch.resyncs` is off.
 """
 
 import asyncio
@@ -188,7 +189,8 @@ class Reflector(BaseReflector):
 
     def _renewal_interval(self) -> float:
         """Return the seconds that one watch request lasts. Only its end shows that a quiet connection is alive."""
-        # A cluster's many watches share one connection. If that dies in silence, a watch that is renewed often notices.
+        # Over HTTP/2, a cluster's many watches share one connection. If that dies in silence, a watch that is renewed
+        # often notices.
         if self.watch.one_of_many and "deadline" not in self._settings.model_fields_set:
             return LONGEST_WATCH
         return self._settings.deadline * 0.75

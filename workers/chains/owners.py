@@ -255,7 +255,7 @@ def _describe_move(old_time: str | None, new_time: str | None) -> str:
 
 
 def _resolve_kind(ctx: Context[StepData], kind: str) -> Resource | Done:
-    """Find the resource that a person means by `kind`. If there is not exactly one, return the step's ending."""
+    """Find the resource that a person means by `kind`. Return the step's ending if none fits, or several do."""
     cluster = ctx.cluster
     namespace = ctx.event.namespace
     named = cluster.discovery().named(kind) or cluster.discovery(fresh=True).named(kind)

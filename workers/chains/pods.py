@@ -56,7 +56,7 @@ def delete(ctx: Context[Batch]) -> Next:
 @step("pods.verify", Batch, observes=True)
 def verify(ctx: Context[Batch]) -> Next:
     """Wait until the deleted pods are gone, and force those that get stuck terminating."""
-    # This step only observes, so it goes on under a new policy, which may have no `pods` section.
+    # Seed care collects pods on its members, even if the policy has no `pods` section.
     settings = ctx.policy.pods or Pods()
     return await_gone(ctx, settings.stuck_after, escalate=_make_judge(ctx))
 

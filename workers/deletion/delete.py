@@ -43,7 +43,7 @@ def remove(
 
     A candidate that has changed since it was found is read again, and `judge` gives it a new verdict. With `reread`,
     that happens to every candidate. With `in_order`, the candidates go one at a time, and the first one that is held or
-    fails stops the rest.
+    meets a transient error stops the rest. One that is refused for good does not.
 
     `verify` is the chain's verify step. If it is given and the job has to rest, each object that is leaving gets a job
     of its own that starts there. The callback `denied` is told of each candidate that the guard finds is not to be

@@ -272,7 +272,7 @@ class Context(Generic[Data_co]):
         result = denial.result
         decision = denial.decision
 
-        # Without a decision, the write was no deletion, and no object record could wait in the job's place.
+        # Without a decision, no object record is written, so none can wait in the job's place.
         if not decision:
             if not denial.holds:
                 return Done(result)

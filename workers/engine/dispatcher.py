@@ -87,7 +87,7 @@ class Dispatcher:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
     def stop(self) -> None:
-        """End the loops after their present rounds, and keep the running steps from making further writes."""
+        """End the loops after their present rounds, and interrupt the writes of the running steps."""
         self._runtime.stopping.set()
         self._stopping.set()
         self._runtime.clusters.stop()
@@ -209,7 +209,7 @@ class Dispatcher:
         self._stopping.wait(HEARTBEAT_INTERVAL)
 
     def _repeat(self, run_round: Callable[[], None]) -> None:
-        """Run a loop's rounds until the worker stops. No error ends the loop, and a repeated error is logged once."""
+        """Run a loop's rounds until the worker stops. No error ends the loop, and a repeated DeadheadError is logged once."""
         last_error = ""
         while not self._stopping.is_set():
             try:

@@ -33,5 +33,8 @@ class Runtime:
         return self.clusters.fleet.current
 
     def interruption(self) -> str:
-        """Say why this worker must make no more writes for now. Return an empty string if it may write."""
+        """Say why this worker must stop writing for now, or return an empty string if it may write.
+
+        An undo, a postponement and a rejection are written all the same.
+        """
         return "the worker is stopping" if self.stopping.is_set() else self.policy.problem

@@ -275,7 +275,7 @@ class Guard(Checks):
             raise OutdatedDecision("its evidence has grown too old")
         too_slow = replace(decision, state=State.BLOCKED, verdict=blocked(decision.verdict, TOO_SLOW))
         denial = self._denial_by_the_decision(write.cluster, too_slow)
-        # The rest of the batch is held too, since each of its objects would take as long to find that out.
+        # The other objects of the same rules are held too, since each would take as long to find that out.
         denial.alone = False
         raise denial
 

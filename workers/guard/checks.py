@@ -94,7 +94,7 @@ class Checks:
         if self.in_dry_run(cluster, verdict):
             self.note_dry_run(cluster, decision)
             raise WriteDenied(foreseen_result(decision), decision, by_the_decision=True, foreseen=True)
-        assert not (verdict.delete and verdict.warn), "a rule must not ask for a warning and for the deletion at once"
+        assert not (verdict.delete and verdict.warn), "a step must not delete an object whose warning is still due"
         if decision.state is not State.ALLOWED:
             raise self._denial_by_the_decision(cluster, decision)
         self.dependents[decision.uid] = decision.dependents

@@ -13,7 +13,7 @@ def kubernetes_event(obj: Obj, verdict: Verdict, now: float, advice: str = "") -
     """Build the Kubernetes Event for a warning or a deletion. `advice` is added to the end of its message.
 
     The Event's name is a hash of the object, the reason and the time. So a step that runs twice gets a Conflict, and
-    does not post the Event again.
+    does not post the Event again. A `warnFor` warning that is tried again names a later time, and so gets a new Event.
     """
     reason = _event_reason(verdict)
     digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {verdict.due}".encode()).hexdigest()[:20]

@@ -4,7 +4,8 @@ There are two promises. With `warnFor`, nothing goes until its warning has stood
 the object's record, with a note of the expiry that it was about. And once a warning has named a time, which is written
 on the object, nothing goes before that time, even if the rule's time has since moved forward.
 
-Both functions only change a verdict. The step `expire.warn` gives the warning, and starts its clock.
+Nothing here gives the warning: the step `expire.warn` does, and starts its clock. `once_warned` stops the clock of a
+warning that has lapsed.
 """
 
 import math

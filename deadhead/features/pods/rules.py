@@ -21,7 +21,7 @@ def scope(policy: Policy) -> Scope:
 
     The scope adds protection to the rules, so they need not know about keep marks or protected namespaces.
     """
-    # The chain's verify step goes on under a new policy, which may have no `pods` section.
+    # Seed care collects pods on its members, even if the policy has no `pods` section.
     stuck_after = (policy.pods or Pods()).stuck_after
     return Scope(policy, "pods.collect", POD, lambda pod, now: judge_pod(pod, stuck_after, now))
 

@@ -38,7 +38,7 @@ __all__ = ["Changed", "Name", "Objects", "Tally"]
 RECORDS_PER_SCRIPT = 200
 """One script changes at most this many records, so that it does not block Redis for long."""
 GONE_MEMORY = 10 * MINUTE
-"""For this many seconds after an object has gone, no step can record it again."""
+"""For this many seconds after the watcher has seen an object go, no step can record it again."""
 _LISTED_AT_ONCE = 64
 _SWEPT_AT_ONCE = 2000
 

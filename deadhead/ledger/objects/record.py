@@ -276,7 +276,8 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     def what_people_decide_by(self) -> object:
         """The parts of the record whose change calls for a new version.
 
-        The reason and the numbers of dependents are left out. They change all the time, and would void every approval.
+        The reason and the numbers of dependents are left out. They change all the time, so the version that a person
+        was shown would be out of date before they could answer.
         """
         plan = self.plan and (self.plan.rule, self.plan.question, sorted(self.plan.dependents))
         return self.state, self.due, self.dry_run, plan, self.approval, self.rejection, self.postponement

@@ -17,7 +17,7 @@ from deadhead.ledger.objects.record import Clock, ObjectRecord, ObjectState, Pla
 HORIZON = 30 * DAY
 """No look lies further ahead than this, so the records of objects that were deleted unseen drain away."""
 PASSIVE_LIFETIME = 60 * DAY
-"""A record on which no look may act ends after this many seconds."""
+"""A record on which no look may act ends after this many seconds, unless it still holds a promise or a wish."""
 APPROVAL = "approval"
 """In `ObjectRecord.told`, the token of a request for approval starts with this word."""
 

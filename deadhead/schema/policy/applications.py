@@ -30,7 +30,7 @@ class HealthCheck(Strict):
     """
 
     api_version: ApiVersion
-    """The API version of the objects that this check judges."""
+    """The API version of the kind. Only its group counts, so the check judges every version."""
     kind: Kind
     """The kind of the objects that this check judges."""
     current: Check

@@ -34,7 +34,10 @@ class Secrets(Strict):
     key: Token | None = None
     """The key of the Secret that holds the kubeconfig. By default it is `kubeconfig`, or else `value`."""
     allow: list[Literal["proxy-url", "insecure-skip-tls-verify"]] = Field(default=[])
-    """The settings that a Secret may have beside a server and credentials. A Secret with any other is refused."""
+    """A Secret that sets `proxy-url` or `insecure-skip-tls-verify` is refused, unless this names the setting.
+
+    Commands, file paths and impersonation are always refused.
+    """
 
     @model_validator(mode="after")
     def _fits_its_format(self) -> Self:

@@ -28,9 +28,9 @@ class ShootRule(BaseRule):
     """Selects some shoots and overrides the section's settings for them. A key that it leaves out is the section's."""
 
     keep: bool = False
-    """The shoots that this rule matches are never retired."""
+    """A shoot is kept if this is the first rule that matches it. So put such a rule before the others."""
     max_age: Period | None = None
-    """The shoots that this rule matches are retired at this age."""
+    """A shoot is retired at this age if this is the first rule that matches it."""
     warn_for: Duration | None = None
     """Overrides `shoots.warnFor` for the shoots that this rule matches."""
     hibernate_for: Duration | None = None
@@ -100,7 +100,10 @@ class Shoots(FeatureSection):
     kyma: Kyma | None = None
     """Says how to reach Kyma, so that a shoot that Kyma made is deleted through Kyma."""
     rules: list[ShootRule] = Field(default=[])
-    """The first rule that matches a shoot sets its age. The safeguards of every later one that matches apply too."""
+    """The first rule that matches a shoot keeps it or sets its age.
+
+    Later rules that match add their approval, warning, hibernation, schedule and budget, but not `keep` or `maxAge`.
+    """
 
     @model_validator(mode="after")
     def _has_an_age(self) -> Self:

@@ -4,7 +4,8 @@
                              └─> deprovision ─> poll ───┘            through Kyma
 
 Each shoot has a job of its own. A stage ends the pass, and when the stage is over, the chain runs again from `check`.
-If the job fails for good or is cancelled, `withdraw` takes back what the other steps have written on the shoot.
+If the job fails for good, is cancelled or is called off by the policy, `withdraw` takes back what the other steps have
+written on the shoot.
 
 This module has the steps. `verdicts` reads and judges the shoot, which each step does anew before it writes. `kyma`
 does the work of the steps that deal with Kyma. Many functions here return either a value or a `Rest`. A `Rest` means
@@ -71,7 +72,7 @@ def check(ctx: Context[Retirement]) -> Next:
         # In a dry run this always raises, and so ends the step with what would happen.
         ctx.guard.check(ctx.cluster, decision)
 
-    # A deletion that this job has asked for is followed to its end, whatever the policy says by now.
+    # A deletion that this job has asked for is followed to its end, even if the rules would keep the shoot by now.
     is_leaving = terminating(shoot) and not deprovisioning
     if not (is_leaving and ctx.data.asked):
         stale = judge(ctx, shoot)
@@ -207,7 +208,7 @@ def wait(ctx: Context[Retirement]) -> Next:
 @step("shoot.withdraw", Retirement)
 @ends_if_denied
 def withdraw(ctx: Context[Retirement]) -> Next:
-    """Take back what was written on the shoot, when the job is parked or cancelled.
+    """Take back what was written on the shoot, when the job is parked, cancelled or called off.
 
     The confirmation always goes. A job that has only run out of attempts keeps its stages. Any parked job keeps its
     approval, as the job may be retried.

@@ -124,7 +124,8 @@ def _rule_has_changed(ctx: Context[Retirement], verdict: Verdict) -> bool:
 def decide(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, stage: Stage = Stage.DELETE) -> Decision | Rest:
     """Get the decision on a stale shoot, for the guard. End the step if the decision keeps the shoot.
 
-    That happens if something that covers the shoot, or that would go with it, is protected.
+    That happens if its announced time has not come, if a person has objected, or if something that covers the shoot or
+    would go with it is protected.
     """
     decision = ctx.decide(shoot, verdict, stage)
     if decision.state is not State.KEPT or ctx.guard.in_dry_run(ctx.cluster, verdict):
