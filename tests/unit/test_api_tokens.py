@@ -1,3 +1,5 @@
+"""How the tokens file is read, what a token covers, and where the API may listen without such a file."""
+
 import json
 
 import pytest
@@ -12,7 +14,7 @@ SECRET = "s3cret-s3cret-s3cret"
 GRANT = {"name": "ci", "token": SECRET, "actions": ["pods.collect"], "clusters": ["default"]}
 
 
-def granting(*grants):
+def tokens_file(*grants):
     return json.dumps({"tokens": grants})
 
 
@@ -20,17 +22,17 @@ def granting(*grants):
     ("text", "cause"),
     [
         ("", "holds 0"),
-        (granting(), "at least 1"),
-        (granting(GRANT | {"token": "s3cret"}), "tokens.0.token: must be 16 to 512"),
-        (granting(GRANT | {"token": f"{SECRET} x"}), "tokens.0.token: must be 16 to 512"),
-        (granting(GRANT | {"name": "watcher"}), "watcher is reserved"),
-        (granting(GRANT | {"actions": ["pod.collect"]}), "did you mean pods.collect"),
-        (granting(GRANT | {"clusters": ["defualt"]}), "did you mean default"),
-        (granting(GRANT | {"clusters": []}), "clusters: .*at least 1"),
-        (granting(GRANT | {"clusters": None}), "clusters: .*list"),
-        (granting({"name": "ci", "token": SECRET}), "actions: is required; .*clusters: is required"),
-        (granting(GRANT, GRANT | {"name": "cd"}), "ci and cd have the same token"),
-        (granting(GRANT, GRANT | {"token": SECRET * 2}), "ci appears twice"),
+        (tokens_file(), "at least 1"),
+        (tokens_file(GRANT | {"token": "s3cret"}), "tokens.0.token: must be 16 to 512"),
+        (tokens_file(GRANT | {"token": f"{SECRET} x"}), "tokens.0.token: must be 16 to 512"),
+        (tokens_file(GRANT | {"name": "watcher"}), "watcher is reserved"),
+        (tokens_file(GRANT | {"actions": ["pod.collect"]}), "did you mean pods.collect"),
+        (tokens_file(GRANT | {"clusters": ["defualt"]}), "did you mean default"),
+        (tokens_file(GRANT | {"clusters": []}), "clusters: .*at least 1"),
+        (tokens_file(GRANT | {"clusters": None}), "clusters: .*list"),
+        (tokens_file({"name": "ci", "token": SECRET}), "actions: is required; .*clusters: is required"),
+        (tokens_file(GRANT, GRANT | {"name": "cd"}), "ci and cd have the same token"),
+        (tokens_file(GRANT, GRANT | {"token": SECRET * 2}), "ci appears twice"),
         (json.dumps({SECRET: {"name": "ci"}}), "tokens: is required; …: unknown key"),
         (SECRET, "must be a mapping"),
         (f"tokens:\n- token: '{SECRET}", "not valid YAML"),
@@ -38,8 +40,10 @@ def granting(*grants):
 )
 def test_a_wrong_tokens_file_is_refused_without_showing_a_token(tmp_path, text, cause):
     (tmp_path / "tokens").write_text(text)
+
     with pytest.raises(InvalidInput, match=cause) as refusal:
         Tokens(tmp_path / "tokens", Policy())
+
     assert "s3cret" not in str(refusal.value)
 
 
@@ -50,27 +54,33 @@ def test_a_token_of_digits_stays_text_however_the_file_was_saved(tmp_path, encod
     tokens = Tokens(tmp_path / "tokens", Policy())
 
     caller = tokens.caller("0012345678901234567")
-    assert (caller.may_use_on("shoot.retire", "default"), caller.may_use_on("shoot.retire", "other")) == (True, False)
+    assert caller.may_use_on("shoot.retire", "default")
+    assert not caller.may_use_on("shoot.retire", "other")
+    # Read as a number, the token would have lost its leading zeros.
     assert tokens.caller("12345678901234567") is None
 
 
 def test_only_loopback_counts_as_loopback():
     loopback = ["127.0.0.1", "127.8.8.8", "::1", "localhost", "LOCALHOST"]
     others = ["", "0.0.0.0", "::", "0", "192.0.2.1", "localhost.example", "127.0.0.1.example"]
-    assert list(filter(is_loopback, loopback + others)) == loopback
+
+    assert [host for host in loopback + others if is_loopback(host)] == loopback
 
 
 def test_a_tokens_clusters_take_patterns(tmp_path):
-    (tmp_path / "tokens").write_text(granting(GRANT | {"clusters": ["lab.team-*", "?efault", "lab.one"]}))
+    (tmp_path / "tokens").write_text(tokens_file(GRANT | {"clusters": ["lab.team-*", "?efault", "lab.one"]}))
     policy = Policy(clusters={"default": {}}, discover={"lab": {"folder": "fleet"}})
 
     caller = Tokens(tmp_path / "tokens", policy).caller(SECRET)
 
-    asked = ("lab.team-a", "default", "lab.one", "lab.other", "*")
-    assert [caller.may_use_on("pods.collect", each) for each in asked] == [True, True, True, False, False]
+    for cluster in ("lab.team-a", "default", "lab.one"):
+        assert caller.may_use_on("pods.collect", cluster)
+    for cluster in ("lab.other", "*"):
+        assert not caller.may_use_on("pods.collect", cluster)
 
 
-def test_a_custom_resource_called_namespace_is_where_it_is():
-    team = Caller("team", frozenset(), frozenset("*"), frozenset({"approve"}), ("shop",))
+def test_a_namespaced_custom_kind_called_namespace_goes_by_its_namespace_and_not_by_its_name():
+    team = Caller("team", actions=frozenset(), clusters=frozenset({"*"}), namespaces=("shop",))
+
     assert team.covers("object.expire", About(cluster="c", kind="Namespace", namespace="shop", name="pay"))
     assert not team.covers("object.expire", About(cluster="c", kind="Namespace", namespace="pay", name="shop"))
