@@ -1,7 +1,4 @@
-"""Every route against every right and limit, with a real worker behind it."""
-
-import json
-from types import SimpleNamespace
+"""Each route of the API takes its right and keeps to a token's limits, with a real worker behind it."""
 
 import pytest
 
@@ -11,10 +8,10 @@ from deadhead.kube.objects import annotations
 from deadhead.safety.marks import KEEP_UNTIL
 from producers.api.service import Service
 from producers.api.tokens import Tokens
-from tests.api import in_a_thread, token
+from tests.api import in_a_thread, token, write_tokens_file
 
 RIGHTS = ("read", "postpone", "approve", "operate")
-NEEDS = {
+RIGHTS_BY_ROUTE = {
     ("GET", "/v1/jobs"): {"read"},
     ("GET", "/v1/objects"): {"read"},
     ("GET", "/v1/holds"): {"read", "operate"},
@@ -31,149 +28,249 @@ NEEDS = {
     ("POST", "/v1/restore"): {"operate"},
     ("POST", "/v1/jobs/{id}/retry"): {"operate"},
 }
-RELEASED = {
+"""Any one of a route's rights opens it."""
+PATHS_FOR_SENDERS = {
     "/v1/events",
     "/v1/jobs/{id}",
     "/v1/jobs/{id}/cancel",
     "/v1/audit",
     "/v1/trees/{cluster}/{namespace}/{name}",
 }
+"""These go by a token's `actions`, and take no right."""
 OUTSIDERS = ("other-namespace", "other-cluster", "other-action")
+"""The callers that have every right, and whose limits leave out all of the test's objects."""
+
+
+class World:
+    """The API, and three ConfigMaps in each of two namespaces. The caller `team` covers only the first namespace.
+
+    The ConfigMaps are named for their fate: `gone` has been deleted, `asks` waits for approval, and `later` has a time.
+    """
+
+    def __init__(self, http, objects, own_namespace, other_namespace):
+        self.http = http
+        self.objects = objects
+        self.own_namespace = own_namespace
+        self.other_namespace = other_namespace
+
+    def get(self, caller, path, **query):
+        return self.http.get(path, params=query, headers=token(caller))
+
+    def post(self, caller, path, body):
+        return self.http.post(path, json=body, headers=token(caller))
+
+    def naming(self, fate, namespace=None):
+        """Return the fields that name one of the objects, by default in the team's namespace."""
+        namespace = namespace or self.own_namespace
+        uid = self.objects[namespace, fate]["metadata"]["uid"]
+        return {"cluster": "default", "kind": "ConfigMap", "namespace": namespace, "name": fate, "uid": uid}
+
+    def held_job_id(self, caller="all"):
+        """Return the id of the one held job, whose batch has `asks` from both namespaces."""
+        [job] = self.get(caller, "/v1/jobs", state="held").json()["jobs"]
+        return job["id"]
+
+    def acts_on_objects(self, namespace):
+        """Return a valid body for each route that acts on one object, by its path."""
+        return {
+            "/v1/postpone": self.naming("later", namespace) | {"for": "2d"},
+            "/v1/reject": self.naming("asks", namespace) | {"reason": "no"},
+            "/v1/approve": self.naming("asks", namespace),
+            "/v1/restore": self.naming("gone", namespace),
+        }
 
 
 @pytest.fixture
-def world(system, admin, plane, namespace, rule, plant):
-    """In the test's namespace and in a second one, an object has gone, one waits for approval and one has a time."""
-    second = admin.namespace(f"{namespace}-2")
+def world(system, admin, namespace, rule, plant):
+    other_namespace = admin.namespace(f"{namespace}-2")
+    terms_by_fate = {"gone": {}, "asks": {"approval": True}, "later": {"after": "1d"}}
     objects = {
         (place, fate): plant(fate, namespace=place, labels={"fate": fate})
-        for place in (namespace, second)
-        for fate in ("gone", "asks", "later")
+        for place in (namespace, other_namespace)
+        for fate in terms_by_fate
     }
-    keys = {"gone": {}, "asks": {"approval": True}, "later": {"after": "1d"}}
     rules = [
-        rule(name=fate, namespaces=[f"{namespace}*"], selector=f"fate={fate}", **own) for fate, own in keys.items()
+        rule(name=fate, namespaces=[f"{namespace}*"], selector=f"fate={fate}", **terms)
+        for fate, terms in terms_by_fate.items()
     ]
     system.serve(rules=rules, clusters={"default": {}, "other": {}})
     system.do("object.expire", params={"kind": "ConfigMap"})
+    # The tests compare the audit log before and after their calls, so nothing may still be adding to it.
+    system.rest()
+
+    # For each right there is a caller of that name, which has only that right.
     grants = {right: {"can": [right]} for right in RIGHTS} | {
-        "released": {"actions": ["*"], "clusters": ["*"]},
+        "sender": {"actions": ["*"], "clusters": ["*"]},
         "all": {"can": RIGHTS},
         "team": {"can": RIGHTS, "namespaces": [namespace], "actions": ["*"]},
         "other-namespace": {"can": RIGHTS, "namespaces": ["prod-*"]},
         "other-cluster": {"can": RIGHTS, "clusters": ["other"]},
         "other-action": {"can": RIGHTS, "actions": ["pods.collect"]},
     }
-    listed = [{"name": name, "token": f"{name}-0123456789abcdef", **grant} for name, grant in grants.items()]
-    (path := system.folder / "tokens.json").write_text(json.dumps({"tokens": listed}))
+    tokens_file = write_tokens_file(system.folder / "tokens.json", grants)
     local = follow_policy()
-    with in_a_thread(Service(local, system.ledger, Reloader(lambda _: Tokens(path, local.current.policy)))) as http:
-
-        def about(fate, place=namespace):
-            uid = objects[place, fate]["metadata"]["uid"]
-            return {"cluster": "default", "kind": "ConfigMap", "namespace": place, "name": fate, "uid": uid}
-
-        def call(who, path, body=None, **query):
-            return http.request("GET" if body is None else "POST", path, json=body, params=query, headers=token(who))
-
-        yield SimpleNamespace(http=http, call=call, about=about, objects=objects, second=second)
+    tokens = Reloader(lambda _: Tokens(tokens_file, local.current.policy))
+    with in_a_thread(Service(local, system.ledger, tokens)) as http:
+        yield World(http, objects, namespace, other_namespace)
 
 
-def test_each_route_takes_its_right_and_a_released_token_has_none(world, system):
+def test_each_route_takes_its_right_and_a_token_with_only_actions_has_none(world, system):
     paths = world.http.get("/openapi.json").json()["paths"]
-    routes = {(method.upper(), path) for path, its in paths.items() for method in its if path.startswith("/v1")}
-    assert {each for each in routes if each[1] not in RELEASED} == NEEDS.keys()
-    before = system.audit()
-    for (method, path), rights in NEEDS.items():
+    guarded_paths = {path for path in paths if path.startswith("/v1")} - PATHS_FOR_SENDERS
+    assert {(method.upper(), path) for path in guarded_paths for method in paths[path]} == RIGHTS_BY_ROUTE.keys()
+    audit_before = system.audit()
+
+    for (method, path), rights in RIGHTS_BY_ROUTE.items():
         assert world.http.request(method, path).status_code == 401
-        for who in (*RIGHTS, "released"):
-            wrong = {"json": {"nonsense": 1}} if method == "POST" else {}
-            status = world.http.request(method, path, headers=token(who), **wrong).status_code
-            assert status in ((200, 422) if who in rights else (403,)), (who, path)
+        # With this body, a caller who gets past the right is stopped with 422, and so changes nothing.
+        body = {"nonsense": 1} if method == "POST" else None
+        for caller in (*RIGHTS, "sender"):
+            status = world.http.request(method, path, headers=token(caller), json=body).status_code
+            expected = (200, 422) if caller in rights else (403,)
+            assert status in expected, (caller, path)
+
+    assert system.audit() == audit_before
+
+
+def test_the_routes_for_senders_are_no_way_around_a_right(world, system):
+    audit_before = system.audit()
+
     postponing = {"action": "object.postpone", "cluster": "default", "name": "x", "params": {"kind": "ns", "for": "1d"}}
-    for who in ("released", "all"):
-        assert world.call(who, "/v1/events", postponing).status_code == 403
-    [job] = world.call("read", "/v1/jobs", state="held").json()["jobs"]
-    for who in ("released", "postpone", "approve"):
-        assert world.call(who, f"/v1/jobs/{job['id']}").status_code == 404
-        assert world.call(who, f"/v1/jobs/{job['id']}/cancel", {}).status_code == 404
-    assert world.call("read", f"/v1/jobs/{job['id']}/cancel", {}).status_code == 404
-    assert world.call("read", "/v1/events", {"action": "object.expire", "cluster": "default"}).status_code == 403
-    assert not world.call("postpone", "/v1/audit").json()["records"] and system.audit() == before
+    for caller in ("sender", "all"):
+        assert world.post(caller, "/v1/events", postponing).status_code == 403
+    assert world.post("read", "/v1/events", {"action": "object.expire", "cluster": "default"}).status_code == 403
+
+    job_path = f"/v1/jobs/{world.held_job_id('read')}"
+    for caller in ("sender", "postpone", "approve"):
+        assert world.get(caller, job_path).status_code == 404
+        assert world.post(caller, f"{job_path}/cancel", {}).status_code == 404
+    assert world.post("read", f"{job_path}/cancel", {}).status_code == 404
+
+    assert not world.get("postpone", "/v1/audit").json()["records"]
+    assert system.audit() == audit_before
 
 
 def test_a_token_sees_only_what_it_covers(world, namespace):
+    other_namespace = world.other_namespace
+
+    # Lists.
     for path in ("/v1/jobs", "/v1/objects", "/v1/upcoming", "/v1/approvals", "/v1/report", "/v1/audit"):
-        assert world.second in world.call("all", path).text, path
-        own = world.call("team", path).text
-        assert f'"{namespace}"' in own and world.second not in own, path
-        for who in OUTSIDERS:
-            assert namespace not in world.call(who, path).text, (who, path)
-    assert [each["name"] for each in world.call("other-cluster", "/v1/clusters").json()["clusters"]] == ["other"]
-    explained = world.call("team", "/v1/explain", **world.about("asks"))
-    assert explained.json()["results"][0]["outcome"] == "held" and world.second not in explained.text
-    for job in world.call("team", "/v1/jobs", state="finished").json()["jobs"]:
-        assert world.second not in world.call("team", f"/v1/jobs/{job['id']}").text
-    assert world.call("team", "/v1/explain", **world.about("gone")).json()["results"][0]["outcome"] == "deleted"
-    assert world.call("team", "/v1/explain", **world.about("asks", world.second)).status_code == 403
-    for who in OUTSIDERS:
-        assert "approve" not in world.call(who, "/v1/explain", **world.about("asks")).text
-    assert world.call("team", f"/v1/trees/default/{world.second}/app").status_code == 403
-    jobs, after = [], {}
+        assert other_namespace in world.get("all", path).text, path
+        seen_by_team = world.get("team", path).text
+        # The quotes tell the team's namespace from the other, whose name starts with it.
+        assert f'"{namespace}"' in seen_by_team, path
+        assert other_namespace not in seen_by_team, path
+        for caller in OUTSIDERS:
+            assert namespace not in world.get(caller, path).text, (caller, path)
+    clusters = world.get("other-cluster", "/v1/clusters").json()["clusters"]
+    assert [cluster["name"] for cluster in clusters] == ["other"]
+
+    # Explanations. The job that holds the team's object has the other namespace's object too.
+    explained = world.get("team", "/v1/explain", **world.naming("asks"))
+    assert explained.json()["results"][0]["outcome"] == "held"
+    assert other_namespace not in explained.text
+    # Nor does the finished job of that explanation give the other namespace away.
+    for job in world.get("team", "/v1/jobs", state="finished").json()["jobs"]:
+        assert other_namespace not in world.get("team", f"/v1/jobs/{job['id']}").text
+    assert world.get("team", "/v1/explain", **world.naming("gone")).json()["results"][0]["outcome"] == "deleted"
+    assert world.get("team", "/v1/explain", **world.naming("asks", other_namespace)).status_code == 403
+    for caller in OUTSIDERS:
+        assert "approve" not in world.get(caller, "/v1/explain", **world.naming("asks")).text
+
+    # Trees.
+    assert world.get("team", f"/v1/trees/default/{other_namespace}/app").status_code == 403
+
+
+def test_the_pages_of_jobs_add_up_to_the_whole_list(world, system):
+    # Each explanation leaves one more finished job.
+    for fate in ("asks", "gone"):
+        world.get("team", "/v1/explain", **world.naming(fate))
+    system.rest()
+    states = ["held", "sleeping", "finished"]
+
+    paged_jobs = []
+    after = ""
     while after is not None:
-        page = world.call("all", "/v1/jobs", limit=1, state=["held", "sleeping", "finished"], **after).json()
-        jobs, after = jobs + page["jobs"], page["next"] and {"after": page["next"]}
-    assert (
-        jobs == world.call("all", "/v1/jobs", state=["held", "sleeping", "finished"]).json()["jobs"] and len(jobs) > 2
-    )
+        page = world.get("all", "/v1/jobs", limit=1, state=states, after=after).json()
+        paged_jobs += page["jobs"]
+        after = page["next"]
+
+    assert paged_jobs == world.get("all", "/v1/jobs", state=states).json()["jobs"]
+    assert len(paged_jobs) > 2
 
 
-def test_a_token_changes_only_what_it_covers(world, system, admin, namespace):
-    [job] = world.call("all", "/v1/jobs", state="held").json()["jobs"]
+def test_a_token_changes_nothing_that_it_does_not_cover(world, system, namespace):
+    job_path = f"/v1/jobs/{world.held_job_id()}"
+    sweep = {"action": "object.expire", "cluster": "default"}
+    calls_beyond_the_team = [
+        *world.acts_on_objects(world.other_namespace).items(),
+        ("/v1/pause", {}),
+        ("/v1/resume", {}),
+        (f"{job_path}/retry", {}),
+        (f"{job_path}/cancel", {}),
+        ("/v1/events", sweep),
+        ("/v1/events", sweep | {"namespace": world.other_namespace}),
+    ]
+    audit_before = system.audit()
 
-    def requests(place):
-        return {
-            "/v1/postpone": world.about("later", place) | {"for": "2d"},
-            "/v1/reject": world.about("asks", place) | {"reason": "no"},
-            "/v1/approve": world.about("asks", place),
-            "/v1/restore": world.about("gone", place),
-        }
+    for caller in ("team", "other-namespace", "other-cluster"):
+        for path, body in calls_beyond_the_team:
+            assert world.post(caller, path, body).status_code in (403, 404), (caller, path)
+        assert world.post(caller, "/v1/pause", {"cluster": "default"}).status_code == 403
 
-    whole = {"/v1/pause": {}, "/v1/resume": {}, f"/v1/jobs/{job['id']}/retry": {}, f"/v1/jobs/{job['id']}/cancel": {}}
-    sweeps = [{"action": "object.expire", "cluster": "default", **place} for place in ({}, {"namespace": world.second})]
-    before = system.audit()
-    for who in ("team", "other-namespace", "other-cluster"):
-        for path, body in [*requests(world.second).items(), *whole.items(), *(("/v1/events", each) for each in sweeps)]:
-            assert world.call(who, path, body).status_code in (403, 404), (who, path)
-        assert world.call(who, "/v1/pause", {"cluster": "default"}).status_code == 403
     for path in ("/v1/pause", "/v1/resume"):
-        assert world.call("other-action", path, {}).status_code == 403
+        assert world.post("other-action", path, {}).status_code == 403
     for path in ("/v1/reject", "/v1/approve", "/v1/restore"):
-        assert world.call("other-action", path, requests(namespace)[path]).status_code == 404
-    disguised = {"cluster": "default", "kind": "ns", "namespace": namespace, "name": world.second, "for": "1d"}
-    assert system.settled(world.call("team", "/v1/postpone", disguised).json()["id"]).results[0].outcome == "failed"
-    unnamed = {key: value for key, value in world.about("asks").items() if key != "uid"}
-    assert world.call("all", "/v1/approve", unnamed).status_code == 422
-    assert world.call("all", "/v1/approve", unnamed | {"uid": "another"}).status_code == 404
-    assert world.call("all", "/v1/postpone", world.about("later") | {"for": "15d"}).status_code == 422
-    assert world.call("all", "/v1/pause", {"cluster": "typo"}).status_code == 422
-    assert system.audit() == before
+        assert world.post("other-action", path, world.acts_on_objects(namespace)[path]).status_code == 404
 
-    for path, body in requests(namespace).items():
-        reply = world.call("team", path, body)
+    # This names the other Namespace as if it were an object in the team's own.
+    disguised = {"cluster": "default", "kind": "ns", "namespace": namespace, "name": world.other_namespace, "for": "1d"}
+    event_id = world.post("team", "/v1/postpone", disguised).json()["id"]
+    assert system.settled(event_id).results[0].outcome == "failed"
+
+    assert system.audit() == audit_before
+
+
+def test_a_wrong_body_changes_nothing_even_with_every_right(world, system):
+    without_uid = world.naming("asks")
+    del without_uid["uid"]
+    audit_before = system.audit()
+
+    assert world.post("all", "/v1/approve", without_uid).status_code == 422
+    assert world.post("all", "/v1/approve", without_uid | {"uid": "another"}).status_code == 404
+    # By default, `owners.maxPostpone` is 14d.
+    assert world.post("all", "/v1/postpone", world.naming("later") | {"for": "15d"}).status_code == 422
+    assert world.post("all", "/v1/pause", {"cluster": "typo"}).status_code == 422
+
+    assert system.audit() == audit_before
+
+
+def test_a_token_changes_what_it_covers(world, system, admin, namespace):
+    job_path = f"/v1/jobs/{world.held_job_id()}"
+
+    # The team acts on its own objects.
+    for path, body in world.acts_on_objects(namespace).items():
+        reply = world.post("team", path, body)
         assert reply.is_success, reply.text
         system.rest()
-        if "Location" in reply.headers:
-            assert world.call("team", reply.headers["Location"]).json()["results"][0]["outcome"] == "done"
-            assert world.call("other-namespace", reply.headers["Location"]).status_code == 404
-    live = {fate: admin.get(world.objects[namespace, fate]) for fate in ("gone", "asks", "later")}
-    assert live["gone"] and not live["asks"] and KEEP_UNTIL in annotations(live["later"])
-    event = world.call("team", "/v1/events", sweeps[0] | {"namespace": namespace}).json()["id"]
-    assert world.call("operate", f"/v1/jobs/{event}/cancel", {}).status_code in (200, 409)
-    assert world.call("other-cluster", "/v1/pause", {"cluster": "other", "for": "1h"}).is_success
+        if location := reply.headers.get("Location"):
+            assert world.get("team", location).json()["results"][0]["outcome"] == "done"
+            assert world.get("other-namespace", location).status_code == 404
+    assert admin.get(world.objects[namespace, "gone"])
+    assert not admin.get(world.objects[namespace, "asks"])
+    assert KEEP_UNTIL in annotations(admin.get(world.objects[namespace, "later"]))
+
+    # An operator may cancel the team's sweep. The answer is 409 if the sweep has been quicker.
+    sweep = {"action": "object.expire", "cluster": "default", "namespace": namespace}
+    event_id = world.post("team", "/v1/events", sweep).json()["id"]
+    assert world.post("operate", f"/v1/jobs/{event_id}/cancel", {}).status_code in (200, 409)
+
+    # A token for one cluster may pause that cluster. An operator's plain resume lifts only the operator's own pause.
+    assert world.post("other-cluster", "/v1/pause", {"cluster": "other", "for": "1h"}).is_success
     assert list(system.ledger.pauses.reasons()) == ["other"]
-    for path, body in whole.items():
-        assert world.call("operate", path, body).is_success, path
+    for path in ("/v1/pause", "/v1/resume", f"{job_path}/retry", f"{job_path}/cancel"):
+        assert world.post("operate", path, {}).is_success, path
     assert list(system.ledger.pauses.reasons()) == ["other"]
-    assert [hold["cluster"] for hold in world.call("operate", "/v1/holds").json()["holds"]] == ["other"]
-    assert world.call("operate", "/v1/resume", {"all": True}).is_success and not system.ledger.pauses.reasons()
+    assert [hold["cluster"] for hold in world.get("operate", "/v1/holds").json()["holds"]] == ["other"]
+    assert world.post("operate", "/v1/resume", {"all": True}).is_success
+    assert not system.ledger.pauses.reasons()
