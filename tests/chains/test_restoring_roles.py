@@ -19,54 +19,81 @@ RBAC = "rbac.authorization.k8s.io"
 
 @pytest.fixture(scope="module")
 def plane(managed_plane):
-    """A Namespace goes only where its controller runs."""
+    """Use a control plane with controllers, because a Namespace goes only where its controller runs."""
     return managed_plane
 
 
-def role_and_binding(namespace, name, rule):
-    head = {"apiVersion": f"{RBAC}/v1", "metadata": {"namespace": namespace, "name": name}}
-    grant = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "User", "name": "someone"}]}
-    return [head | {"kind": "Role", "rules": [rule]}, head | {"kind": "RoleBinding"} | grant]
+def role(namespace, name, resource, verb):
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "Role",
+        "metadata": {"namespace": namespace, "name": name},
+        "rules": [{"apiGroups": [""], "resources": [resource], "verbs": [verb]}],
+    }
+
+
+def binding(namespace, name, role_kind, role_name):
+    return {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "RoleBinding",
+        "metadata": {"namespace": namespace, "name": name},
+        "roleRef": {"kind": role_kind, "name": role_name},
+        "subjects": [{"kind": "User", "name": "someone"}],
+    }
 
 
 def test_a_namespace_comes_back_and_only_what_would_escalate_is_left_to_a_person(system, plane, admin, define):
     namespace = admin.namespace(f"test-{secrets.token_hex(4)}", annotations=EXPIRED)
-    password = secrets.token_hex(8)
-    core = {"apiVersion": "v1", "metadata": {"namespace": namespace, "name": "plain"}}
-    modest = role_and_binding(namespace, "modest", {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]})
-    mighty = role_and_binding(namespace, "mighty", {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]})
-    admins = mighty[1] | {"metadata": {"namespace": namespace, "name": "admins"}}
-    admins["roleRef"] = {"kind": "ClusterRole", "name": "cluster-admin"}
+    core_fields = {"apiVersion": "v1", "metadata": {"namespace": namespace, "name": "plain"}}
+    # Deadhead may list pods itself, so it may also grant that.
     restorable = [
-        core | {"kind": "ConfigMap"},
-        core | {"kind": "ServiceAccount"},
+        core_fields | {"kind": "ConfigMap"},
+        core_fields | {"kind": "ServiceAccount"},
         manifest(Resource("apps/v1", "Deployment", "deployments"), namespace, "web", workload()),
         manifest(define("Widget"), namespace, "custom", {"size": 3}),
-        *modest,
+        role(namespace, "modest", "pods", "list"),
+        binding(namespace, "modest", "Role", "modest"),
     ]
-    for obj in [*restorable, *mighty, admins, core | {"kind": "Secret", "stringData": {"password": password}}]:
+    # These grant rights that Deadhead lacks, so the API server does not let it create them.
+    mighty_role = role(namespace, "mighty", "pods/log", "get")
+    escalating = [
+        mighty_role,
+        binding(namespace, "mighty", "Role", "mighty"),
+        binding(namespace, "admins", "ClusterRole", "cluster-admin"),
+    ]
+    password = secrets.token_hex(8)
+    secret = core_fields | {"kind": "Secret", "stringData": {"password": password}}
+    for obj in [*restorable, *escalating, secret]:
         admin.create(obj)
     ttl = {"includeResources": ["namespaces"], "includeNamespaces": [namespace]}
     serve_with_roles(system, plane, ttl=ttl, protect={"allowKinds": ["Namespace", "Secret"]})
-    deletion = system.send("object.expire", name=namespace, params={"kind": "namespace"})
-    assert outcomes(system.settled(deletion, 120)) == {namespace: "deleted"}
+    event_id = system.send("object.expire", name=namespace, params={"kind": "namespace"})
+    assert outcomes(system.settled(event_id, 120)) == {namespace: "deleted"}
 
     command = system.cli("restore", f"ns/{namespace}", "-o", "json")
 
-    assert command.status == 1 and all(map(admin.get, restorable)), command.stdout
+    assert command.status == 1, command.stdout
+    assert all(map(admin.get, restorable)), command.stdout
     results = command.json["results"]
-    failed = {(result["kind"], result["name"]): result["reason"] for result in results if result["outcome"] != "done"}
-    assert failed.keys() == {("Role", "mighty"), ("RoleBinding", "mighty"), ("RoleBinding", "admins")}
-    assert f"Role {namespace}/mighty" in failed["Role", "mighty"] and "`escalate`" in failed["Role", "mighty"]
-    assert "`bind`" in failed["RoleBinding", "mighty"] and "`bind`" in failed["RoleBinding", "admins"]
+    reasons = {(result["kind"], result["name"]): result["reason"] for result in results if result["outcome"] != "done"}
+    assert reasons.keys() == {("Role", "mighty"), ("RoleBinding", "mighty"), ("RoleBinding", "admins")}
+    assert f"Role {namespace}/mighty" in reasons["Role", "mighty"]
+    assert "`escalate`" in reasons["Role", "mighty"]
+    assert "`bind`" in reasons["RoleBinding", "mighty"]
+    assert "`bind`" in reasons["RoleBinding", "admins"]
 
+    # The plain output starts with the manifests that a person must apply, up to YAML's end-of-document mark.
     text = system.cli("restore", f"ns/{namespace}").stdout
-    printed = list(yaml.safe_load_all(text.rpartition("\n...\n")[0]))
-    assert printed[0]["rules"] == mighty[0]["rules"] and len(printed) == len(command.json["manifests"]) == 3
-    assert password not in text + command.stdout and "kind: Secret" not in text
-    for obj in printed:
+    yaml_text, _, _ = text.rpartition("\n...\n")
+    manifests = list(yaml.safe_load_all(yaml_text))
+    assert len(manifests) == len(command.json["manifests"]) == 3
+    assert manifests[0]["rules"] == mighty_role["rules"]
+    assert password not in text + command.stdout
+    assert "kind: Secret" not in text
+
+    for obj in manifests:
         admin.create(obj)
-    assert all(map(admin.get, [*mighty, admins]))
+    assert all(map(admin.get, escalating))
 
 
 def test_a_crd_comes_back_with_its_objects(system, plane, admin, namespace, define):
@@ -80,7 +107,8 @@ def test_a_crd_comes_back_with_its_objects(system, plane, admin, namespace, defi
 
     command = system.cli("restore", f"crd/{resource}", "-o", "json")
 
-    assert command.outcomes == {str(resource): "done", "one": "done"} and admin.get(gadget)["spec"] == {"size": 3}
+    assert command.outcomes == {str(resource): "done", "one": "done"}
+    assert admin.get(gadget)["spec"] == {"size": 3}
 
 
 @pytest.mark.parametrize(("restore", "outcome"), [(True, "done"), (False, "failed")])
@@ -91,4 +119,5 @@ def test_an_object_comes_back_unless_the_roles_were_narrowed(system, plane, rule
 
     command = system.cli("restore", "cm/a", "-o", "json")
 
-    assert (command.outcomes, command.json["manifests"]) == ({"a": outcome}, [])
+    assert command.outcomes == {"a": outcome}
+    assert command.json["manifests"] == []

@@ -1,6 +1,6 @@
-"""`deadhead policy rbac`, judged by a real API server."""
+"""`deadhead policy rbac` prints the least roles that a policy needs, and a real API server agrees."""
 
-from types import MappingProxyType
+from typing import NamedTuple
 
 import pytest
 import yaml
@@ -21,30 +21,58 @@ from tests.rights import STATEFUL_SET, plant_stateful_set, serve_with_roles
 RBAC = "rbac.authorization.k8s.io"
 
 
+class PrintedRoles(NamedTuple):
+    grants: set
+    remarks: str
+
+
+def print_roles(system, *flags, mode="enforce", **sections):
+    """Run `deadhead policy rbac` on a policy with these sections."""
+    system.policy(mode, **sections)
+    command = system.cli("policy", "rbac", *flags)
+    assert command.status == 0, command.stderr
+    return PrintedRoles(grants_in(command.stdout), remarks=command.stderr)
+
+
+def rights_in(grants, namespace=""):
+    """Write the grants in one namespace, or else those in the whole cluster, as in `list pods`.
+
+    The right to read kube-system is left out, because every policy gets it.
+    """
+    return {f"{grant.verb} {grant.resource}" for grant in grants - {FINGERPRINT} if grant.namespace == namespace}
+
+
+def resources_in(grants):
+    return {grant.resource for grant in grants}
+
+
 def test_the_well_known_kinds_are_as_the_api_server_has_them(admin):
-    served = {(each.api_version, each.kind): each for each in admin.cluster.discovery().resources}
-    for each in RESOURCES:
-        real = served[each.api_version, each.kind]
-        assert (real.plural, real.namespaced) == (each.plural, each.namespaced) and {*each.aliases} <= {*real.aliases}
+    served = {(resource.api_version, resource.kind): resource for resource in admin.cluster.discovery().resources}
+
+    for known in RESOURCES:
+        real = served[known.api_version, known.kind]
+        assert (real.plural, real.namespaced) == (known.plural, known.namespaced)
+        assert set(known.aliases) <= set(real.aliases)
 
 
-def test_roles_alone_let_a_rule_for_a_custom_kind_work_in_its_namespace_and_nowhere_else(
-    system, plane, admin, namespace
-):
-    admin.define(widget := Resource(f"{namespace}.example.com/v1", "Widget", "widgets"))
+def test_the_printed_role_alone_lets_a_rule_for_a_custom_kind_work_in_its_namespace(system, plane, admin, namespace):
+    widgets = Resource(f"{namespace}.example.com/v1", "Widget", "widgets")
+    admin.define(widgets)
     metadata = {"namespace": namespace, "name": "deadhead"}
     account = admin.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
-    admin.create({"apiVersion": widget.api_version, "kind": widget.kind, "metadata": metadata})
+    admin.create({"apiVersion": widgets.api_version, "kind": widgets.kind, "metadata": metadata})
     rules = [{"name": "old", "kinds": [f"widget.{namespace}"], "namespaces": [namespace], "after": "0s"}]
     system.policy(rules=rules)
 
-    done = system.cli("policy", "rbac", "--namespaced", "--service-account", f"{namespace}/deadhead")
+    command = system.cli("policy", "rbac", "--namespaced", "--service-account", f"{namespace}/deadhead")
 
-    role, binding = map(admin.create, yaml.safe_load_all(done.stdout))
-    assert role["metadata"]["labels"] == binding["metadata"]["labels"] == {KEEP: "true"}
+    role, binding = map(admin.create, yaml.safe_load_all(command.stdout))
     assert (role["kind"], binding["kind"], role["metadata"]["namespace"]) == ("Role", "RoleBinding", namespace)
-    token = admin.transport.request("POST", f"{admin.resource_of(account).path_of(account)}/token", body={"spec": {}})
-    kubeconfig = plane.kubeconfig_for("account", credentials={"token": token["status"]["token"]})
+    assert role["metadata"]["labels"] == binding["metadata"]["labels"] == {KEEP: "true"}
+
+    token_path = f"{admin.resource_of(account).path_of(account)}/token"
+    token = admin.transport.request("POST", token_path, body={"spec": {}})["status"]["token"]
+    kubeconfig = plane.kubeconfig_for("account", credentials={"token": token})
     system.serve(rules=rules, clusters={"default": {"kubeconfig": str(kubeconfig)}})
     assert outcomes(system.do("object.expire")) == {"deadhead": "deleted"}
 
@@ -61,63 +89,78 @@ def test_roles_alone_let_a_rule_for_a_custom_kind_work_in_its_namespace_and_nowh
 )
 def test_what_cannot_be_printed_is_refused_by_name(system, sections, flags, complaint):
     system.policy(**sections)
-    done = system.cli("policy", "rbac", *flags)
-    assert (done.status, done.stdout) == (2, "") and complaint in done.stderr
 
+    command = system.cli("policy", "rbac", *flags)
 
-def printed(system, *flags, mode="enforce", **sections):
-    """The grants that the command prints, and its remarks."""
-    system.policy(mode, **sections)
-    done = system.cli("policy", "rbac", *flags)
-    assert done.status == 0, done.stderr
-    return grants_in(done.stdout), done.stderr
-
-
-def spelt(grants, namespace=""):
-    return {f"{grant.verb} {grant.resource}" for grant in grants - {FINGERPRINT} if grant.namespace == namespace}
+    assert (command.status, command.stdout) == (2, "")
+    assert complaint in command.stderr
 
 
 def test_pods_alone_get_no_wildcard_and_no_secrets(system):
-    grants, remarks = printed(system, pods={})
+    grants, remarks = print_roles(system, pods={})
+
     evidence = {"list persistentvolumeclaims", "list persistentvolumes", "get nodes"}
-    assert spelt(grants) == {"get pods", "list pods", "watch pods", "delete pods", *evidence}
+    assert rights_in(grants) == {"get pods", "list pods", "watch pods", "delete pods", *evidence}
     assert remarks == ""
 
 
 def test_shoots_alone_get_what_a_project_member_has_and_nothing_outside_the_project(system):
-    shoots = {"namespaces": ["garden-a"], "maxAge": "1d"}
-    grants, remarks = printed(system, shoots=shoots)
-    own = {f"{verb} shoots" for verb in ("get", "watch", "patch", "delete")}
+    grants, remarks = print_roles(system, shoots={"namespaces": ["garden-a"], "maxAge": "1d"})
+
+    on_shoots = {f"{verb} shoots" for verb in ("get", "watch", "patch", "delete")}
     lists = {f"list {resource.plural}" for resource in LISTED_BY_PROJECT_MEMBERS}
-    assert (spelt(grants), spelt(grants, "garden-a")) == (set(), {"get namespaces", *own, *lists})
+    assert rights_in(grants, "garden-a") == {"get namespaces", *on_shoots, *lists}
+    assert rights_in(grants) == set()
     assert "can read the Secrets in garden-a" in remarks
 
-    ignoring = {"ignoreUnlistable": ["Secret", "cm", "*.operations.gardener.cloud"]}
-    narrowed, remarks = printed(system, shoots=shoots, protect=ignoring)
-    assert spelt(grants - narrowed, "garden-a") == {"list secrets", "list configmaps", "list bastions"}
-    assert "Secrets" not in remarks
+
+def test_shoots_get_no_list_of_a_kind_that_may_go_unseen_however_it_is_spelt(system):
+    shoots = {"namespaces": ["garden-a"], "maxAge": "1d"}
+    default = print_roles(system, shoots=shoots)
+
+    protect = {"ignoreUnlistable": ["Secret", "cm", "*.operations.gardener.cloud"]}
+    narrowed = print_roles(system, shoots=shoots, protect=protect)
+
+    lost_rights = rights_in(default.grants - narrowed.grants, "garden-a")
+    assert lost_rights == {"list secrets", "list configmaps", "list bastions"}
+    assert "Secrets" not in narrowed.remarks
 
 
 def test_a_rule_gets_its_evidence_in_dry_run_and_its_writes_when_it_enforces(system, rule, namespace):
-    reading, _ = printed(system, mode="dry-run", rules=[rule()])
-    assert spelt(reading, namespace) == {"list *", "get namespaces", "get configmaps", "watch configmaps"}
-    definitions = {f"{verb} {kind}" for verb in ("list", "watch") for kind in (CRD.plural, API_SERVICE.plural)}
-    assert spelt(reading) == {"list persistentvolumes", "list volumesnapshotcontents", *definitions}
+    in_dry_run = print_roles(system, mode="dry-run", rules=[rule()]).grants
+    enforcing = print_roles(system, rules=[rule()]).grants
 
-    writing, _ = printed(system, rules=[rule()])
+    assert rights_in(in_dry_run, namespace) == {"list *", "get namespaces", "get configmaps", "watch configmaps"}
+    on_definitions = {f"{verb} {kind}" for verb in ("list", "watch") for kind in (CRD.plural, API_SERVICE.plural)}
+    assert rights_in(in_dry_run) == {"list persistentvolumes", "list volumesnapshotcontents", *on_definitions}
+
     writes = {"create configmaps", "patch configmaps", "delete configmaps", "create events"}
-    assert spelt(writing - reading, namespace) == writes and spelt(writing) == spelt(reading)
-    assert printed(system, "--dependents", "--restore", rules=[rule()])[0] == writing
+    assert rights_in(enforcing - in_dry_run, namespace) == writes
+    assert rights_in(enforcing) == rights_in(in_dry_run)
 
 
-def test_unused_watches_what_holds_a_pod_spec_and_empty_watches_everything(system, rule, namespace):
-    grants, _ = printed(system, rules=[rule(unused=True)])
-    assert {f"watch {user.plural}" for user in USERS} <= spelt(grants, namespace) and "watch *" not in spelt(grants)
-    assert {"list *", "watch *"} <= spelt(printed(system, rules=[{"use": "empty-namespaces"}])[0])
+def test_the_rights_for_dependents_and_restores_are_granted_by_default(system, rule):
+    default = print_roles(system, rules=[rule()])
+    explicit = print_roles(system, "--dependents", "--restore", rules=[rule()])
+
+    assert explicit.grants == default.grants
+
+
+def test_a_rule_for_unused_objects_watches_only_what_holds_a_pod_spec(system, rule, namespace):
+    grants, _ = print_roles(system, rules=[rule(unused=True)])
+
+    assert {f"watch {resource.plural}" for resource in USERS} <= rights_in(grants, namespace)
+    assert "watch *" not in rights_in(grants)
+
+
+def test_a_rule_for_empty_namespaces_watches_everything(system):
+    grants, _ = print_roles(system, rules=[{"use": "empty-namespaces"}])
+
+    assert {"list *", "watch *"} <= rights_in(grants)
 
 
 @pytest.mark.parametrize(
-    ("flag", "lost", "remark"),
+    ("flag", "lost_resources", "remark"),
     [
         ("--no-dependents", {"*", "persistentvolumes", "volumesnapshotcontents"}, "blocked until you grant `list`"),
         ("--no-restore", {"configmaps"}, "cannot bring anything back"),
@@ -128,28 +171,40 @@ def test_unused_watches_what_holds_a_pod_spec_and_empty_watches_everything(syste
         ),
     ],
 )
-def test_each_way_to_narrow_the_roles_says_what_it_costs(system, rule, flag, lost, remark):
-    default, default_remarks = printed(system, rules=[rule()])
-    narrowed, remarks = printed(system, flag, rules=[rule()])
-    assert {grant.resource for grant in default - narrowed} == lost
-    assert remark in remarks and remark not in default_remarks
+def test_each_way_to_narrow_the_roles_says_what_it_costs(system, rule, flag, lost_resources, remark):
+    default = print_roles(system, rules=[rule()])
+    narrowed = print_roles(system, flag, rules=[rule()])
+
+    assert resources_in(default.grants - narrowed.grants) == lost_resources
+    assert remark in narrowed.remarks
+    assert remark not in default.remarks
 
 
-def test_no_wildcard_is_granted_for_evidence_that_may_go_unseen(system, rule):
+def test_no_wildcard_is_granted_if_every_kind_may_go_unseen(system, rule):
     rules = [rule(unused=True), {"use": "empty-namespaces"}]
-    grants, _ = printed(system, rules=rules, protect={"ignoreUnlistable": ["*"], "allowKinds": ["Namespace"]})
-    assert {grant.resource for grant in grants} == {"configmaps", "namespaces", "events", CRD.plural, "apiservices"}
 
-    some = {"ignoreUnlistable": ["secrets"]}
-    assert "--no-wildcards" in printed(system, rules=rules, protect=some)[1]
-    resources = {grant.resource for grant in printed(system, "--no-wildcards", rules=rules, protect=some)[0]}
-    assert {"leases", "shoots", "nodes"} <= resources and resources.isdisjoint({"*", "secrets"})
+    grants, _ = print_roles(system, rules=rules, protect={"ignoreUnlistable": ["*"], "allowKinds": ["Namespace"]})
+
+    assert resources_in(grants) == {"configmaps", "namespaces", "events", CRD.plural, "apiservices"}
+
+
+def test_a_single_kind_that_may_go_unseen_is_left_out_only_with_no_wildcards(system, rule):
+    sections = {"rules": [rule(unused=True), {"use": "empty-namespaces"}], "protect": {"ignoreUnlistable": ["secrets"]}}
+
+    assert "--no-wildcards" in print_roles(system, **sections).remarks
+
+    resources = resources_in(print_roles(system, "--no-wildcards", **sections).grants)
+    assert {"leases", "shoots", "nodes"} <= resources
+    assert resources.isdisjoint({"*", "secrets"})
 
 
 def test_without_its_cluster_a_ttl_on_every_kind_gets_the_built_in_kinds_and_a_remark(system):
-    grants, remarks = printed(system, ttl={}, clusters={"default": {"kubeconfig": "nowhere.yaml"}})
-    assert "delete deployments" in spelt(grants) and "delete shoots" not in spelt(grants)
-    assert "may lack custom kinds" in remarks and "nowhere.yaml" in remarks
+    grants, remarks = print_roles(system, ttl={}, clusters={"default": {"kubeconfig": "nowhere.yaml"}})
+
+    assert "delete deployments" in rights_in(grants)
+    assert "delete shoots" not in rights_in(grants)
+    assert "may lack custom kinds" in remarks
+    assert "nowhere.yaml" in remarks
 
 
 def test_the_widest_roles_reach_no_subresource_and_cannot_escalate(system, plane, define):
@@ -162,34 +217,39 @@ def test_the_widest_roles_reach_no_subresource_and_cannot_escalate(system, plane
         return account.allows({"verb": verb, "group": group, "resource": resource, "subresource": subresource})
 
     for verb in ("get", "create", "patch", "delete"):
-        assert may(verb, "pods") and may(verb, widgets.plural, widgets.group)
+        assert may(verb, "pods")
+        assert may(verb, widgets.plural, widgets.group)
         for target in ("pods/exec", "pods/ephemeralcontainers", "nodes/proxy", "serviceaccounts/token"):
             assert not may(verb, target), (verb, target)
     for verb in ("escalate", "bind"):
-        assert not may(verb, "roles", RBAC) and not may(verb, "clusterroles", RBAC)
-    assert not may("impersonate", "serviceaccounts") and not may("create", "secrets") and not may("patch", "nodes")
+        assert not may(verb, "roles", RBAC)
+        assert not may(verb, "clusterroles", RBAC)
+    assert not may("impersonate", "serviceaccounts")
+    assert not may("create", "secrets")
+    assert not may("patch", "nodes")
 
 
 class TestAStatefulSetThatOwnsAClaim:
-    SECTIONS = MappingProxyType(
-        {"ttl": {"includeResources": ["statefulsets"]}, "protect": {"allowKinds": ["PersistentVolumeClaim"]}}
-    )
-
     @pytest.fixture
-    def expire(self, system, plane, admin, namespace):
+    def survivors_with(self, system, plane, admin, namespace):
+        """A function that sweeps two expired StatefulSets under the roles for some options, and names those left.
+
+        The claim of `marked` has a keep mark, and the claim of `control` has none.
+        """
         plant_stateful_set(admin, namespace, "marked", annotations={KEEP: "true"})
         plant_stateful_set(admin, namespace, "control")
+        sections = {"ttl": {"includeResources": ["statefulsets"]}, "protect": {"allowKinds": ["PersistentVolumeClaim"]}}
 
-        def expire(options):
-            serve_with_roles(system, plane, options, **self.SECTIONS)
+        def survivors_with(options):
+            serve_with_roles(system, plane, options, **sections)
             system.do("object.expire", namespace=namespace)
             return admin.names(STATEFUL_SET, namespace)
 
-        return expire
+        return survivors_with
 
-    def test_the_default_roles_see_the_claims_keep_mark(self, expire):
-        assert expire(Options()) == ["marked"]
+    def test_the_default_roles_see_the_claims_keep_mark(self, survivors_with):
+        assert survivors_with(Options()) == ["marked"]
 
-    def test_roles_without_the_lists_delete_nothing_until_they_are_granted(self, expire):
-        assert expire(Options(dependents=False)) == ["control", "marked"]
-        assert expire(Options()) == ["marked"]
+    def test_roles_without_the_lists_delete_nothing_until_they_are_granted(self, survivors_with):
+        assert survivors_with(Options(dependents=False)) == ["control", "marked"]
+        assert survivors_with(Options()) == ["marked"]
