@@ -18,7 +18,7 @@ import hmac
 import secrets
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from starlette.datastructures import QueryParams
@@ -127,7 +127,8 @@ def _is_from_another_site(request: Request) -> bool:
     if fetch_site := request.headers.get("sec-fetch-site"):
         return fetch_site not in ("same-origin", "none")
     if origin := request.headers.get("origin"):
-        return urlsplit(origin).netloc != request.url.netloc
+        _scheme, _, host = origin.partition("://")
+        return host != request.url.netloc
     return False
 
 

@@ -549,7 +549,8 @@ class TestSessions:
             without_cookie = httpx.post(world.url + path, data=form, trust_env=False)
             assert without_cookie.status_code == 401
             assert page.request.post(f"./{path}", form=form | {"csrf": "guess"}).status == 403
-            assert page.request.post(f"./{path}", form=form, headers={"Origin": "http://evil.test"}).status == 403
+            for origin in ("http://evil.test", "null", "http://["):
+                assert page.request.post(f"./{path}", form=form, headers={"Origin": origin}).status == 403
 
         assert not world.system.ledger.pauses.reasons()
 
