@@ -4,7 +4,8 @@ Three things hold work until a person acts: a pause, a budget's tripped breaker,
 data. `resume` ends each of them. Each has a version, a number by which a person can name exactly the hold that they
 have seen, so that they do not end a later one by accident.
 
-Several pauses can stand at once, also on one cluster. By default, a person lifts only their own.
+Several pauses can stand at once, also on one cluster. By default, a person lifts their own. One who has none lifts
+other people's, where it is clear which are meant: see `_default_pauses_to_lift`.
 """
 
 from dataclasses import dataclass
@@ -76,8 +77,9 @@ def require_known(ledger: Ledger, policy: Policy | None, cluster: str | None) ->
 
 @dataclass(frozen=True)
 class Lifting:
-    """What a person asks `resume` to lift. With no field given, that is their own pause and any hold after lost data.
+    """What a person asks `resume` to lift.
 
+    With no field given, that is any hold after lost data, and the pauses that `_default_pauses_to_lift` chooses.
     The command, the client, the API and the console each make one from their input.
     """
 

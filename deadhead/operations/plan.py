@@ -1,7 +1,7 @@
 """Works out what the policy would do now, for `deadhead plan`. It writes nothing, and needs no worker.
 
 A plan lists and judges objects by the same scopes, and decides by the same `Decider`, as the workers' chains do. So it
-gives the answer that a real run would give.
+gives the verdicts that a real run would give. It does not see pauses or tripped breakers, which may still hold those.
 """
 
 import time

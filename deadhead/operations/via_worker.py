@@ -58,7 +58,8 @@ def postponement(
         params["until"] = delay.until
     if delay.cancel:
         params["cancel"] = delay.cancel
-    params["reason"] = delay.reason
+    if delay.reason is not None:
+        params["reason"] = delay.reason
     event = _event_about(policy, "object.postpone", subject, params)
 
     now = ledger.store.now()

@@ -27,7 +27,7 @@ from producers.api.problems import documented_errors
 
 MIB = 2**20
 MAX_BODY_BYTES = 8 * MIB
-"""The limit for an event with manifests. Every other body is limited to `MAX_EVENT_BYTES`."""
+"""The limit for a caller who may send manifests. Other callers, and events without them, have `MAX_EVENT_BYTES`."""
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -1,8 +1,9 @@
 """The routes that submit an event, follow its job and cancel it.
 
-The routes under /jobs take two sorts of id. An event's id is what a sender was answered with, and is open to any token
-that covers the event's action, cluster and namespace. A job's own id comes from the list of jobs, and takes a right.
-Either way, a job that the token does not cover is answered as if it did not exist.
+The routes under /jobs take two sorts of id. An event's id is what a sender was answered with, and is open to a token
+that covers the event's action, cluster and namespace, and that may send the action or has the right `read` or
+`operate`. A job's own id comes from the list of jobs, and takes a right. Either way, a job that the token does not
+cover is answered as if it did not exist.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""The routes that show how things stand. They take the right `read`, and show only what the token covers."""
+"""The routes that show how things stand. They show only what the token covers.
+
+They take the right `read`. The right `operate` also opens /v1/holds, and `approve` opens /v1/approvals.
+"""
 
 from dataclasses import asdict
 from typing import Annotated, Any

@@ -32,7 +32,7 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.results import About
 
 ALL = "*"
-"""Stands for every action or every cluster. When a caller is asked about it, only a token that lists it passes."""
+"""Stands for every action or every cluster. Only a token with no limit on those covers it."""
 
 Right = Literal["read", "postpone", "approve", "operate"]
 

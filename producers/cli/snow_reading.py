@@ -219,7 +219,7 @@ def _optional_management_cluster(name: str | None) -> Cluster | None:
     policy = load_policy()
     cluster = _management_cluster(policy, name)
     try:
-        cluster.server()  # This only reads the kubeconfig.
+        cluster.server()  # This reads the kubeconfig and logs in, but sends no request to the cluster.
     except InvalidInput as error:
         is_configured = policy.clusters.get(cluster.name) != ClusterAccess()
         if name or is_configured:

@@ -209,7 +209,7 @@ class Dispatcher:
         self._stopping.wait(HEARTBEAT_INTERVAL)
 
     def _repeat(self, run_round: Callable[[], None]) -> None:
-        """Run a loop's rounds until the worker stops. No error ends the loop, and a repeated DeadheadError is logged once."""
+        """Run a loop's rounds until the worker stops. No error ends it, and a repeated DeadheadError is logged once."""
         last_error = ""
         while not self._stopping.is_set():
             try:

@@ -79,14 +79,14 @@ def submit(
         has_regular_workers = bool(ledger.processes.policies())
         if not has_regular_workers:
             note(f"No worker is running: event {event_id} waits for one.")
-        report = await_events(ledger, [event_id], timeout) if wait else None
-
-    if report:
-        exit_with_results(report.results, report.errors, output, id=event_id)
-    elif output is Format.JSON:
-        exit_with_results([], [], output, id=event_id)
-    else:
-        print(event_id)
+        if wait:
+            report = await_events(ledger, [event_id], timeout)
+        elif output is Format.JSON:
+            exit_with_results([], [], output, id=event_id)
+        else:
+            print(event_id)
+            return
+    exit_with_results(report.results, report.errors, output, id=event_id)
 
 
 @app.command(epilog="Example: deadhead schema policy > deadhead.schema.json")

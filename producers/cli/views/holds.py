@@ -8,7 +8,7 @@ from producers.cli.output import note
 
 
 def note_remaining_holds(ledger: Ledger) -> None:
-    """Name each hold on the whole fleet, each pause and each tripped breaker, with the command that lifts it."""
+    """Name each hold on the whole fleet, and each pause and tripped breaker with the command that ends it."""
     for hold in fleet_holds(ledger):
         note(f"Work is still held: {hold}.")
     for pause in ledger.pauses.standing():
