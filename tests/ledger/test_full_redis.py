@@ -43,6 +43,7 @@ def test_a_script_runs_once(full_redis):
 
 
 def test_a_sender_can_still_read_the_status_of_its_event(full_redis):
+    """The status is read in a transaction. Redis 7 refuses even one that only reads, and Redis 8 does not."""
     ledger = Ledger(Store(full_redis))
     ledger.jobs.accept(event(), FROM_A_SCRIPT, "1-0")
 

@@ -94,7 +94,7 @@ class Storage:
 
         The states' indexes are read together, so a job that moves from one of the states to another is not missed.
         """
-        pipe = self._redis.pipeline(transaction=False)  # A full Redis refuses MULTI.
+        pipe = self._redis.pipeline(transaction=False)  # A full Redis 7 refuses even a transaction that only reads.
         for state in states:
             pipe.zrange(keys.JOBS_IN_STATE.of(state), 0, -1)
         job_ids = chain.from_iterable(pipe.execute())
