@@ -13,13 +13,14 @@ def get(url, **options):
 
 
 def answers(url, status=200, **options):
+    """Tell whether the URL answers with this status. A server that is not listening yet does not."""
     with suppress(httpx.TransportError):
         return get(url, **options).status_code == status
     return False
 
 
 def samples(text):
-    """Each value, by the metric's name without its prefix and then its labels' values."""
+    """Parse the body of /metrics. A key is a name without its prefix, and then the labels' values: "jobs parked"."""
     return {
         " ".join((sample.name.removeprefix("deadhead_"), *sample.labels.values())): sample.value
         for family in text_string_to_metric_families(text)
@@ -28,8 +29,11 @@ def samples(text):
 
 
 def log_lines(process):
-    return [json.loads(line) for line in process.output().split("\n")[:-1] if line.startswith("{")]
+    """Return the JSON lines that a process has logged so far."""
+    *whole_lines, _unfinished = process.output().split("\n")
+    return [json.loads(line) for line in whole_lines if line.startswith("{")]
 
 
 def health_url(process):
+    """Return the address of a process's health server, which it logs at its start."""
     return next(line["health"] for line in log_lines(process) if "health" in line)

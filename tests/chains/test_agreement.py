@@ -1,14 +1,16 @@
-"""One policy is in force, and a cluster's own clock has a say."""
+"""No worker acts on its own view alone: the workers must agree on the policy, and the cluster on the time."""
 
 import threading
 import time
 from email.utils import formatdate
+from unittest.mock import patch
 
 import pytest
 
+from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.kube.objects import POD
-from deadhead.ledger.processes import Heartbeat
+from deadhead.ledger.processes import SILENT_AFTER, Heartbeat
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
@@ -16,64 +18,100 @@ from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import Reply
 from tests.harness import outcomes
 from tests.samples import SAMPLES
+from workers.engine.dispatcher import Dispatcher
 
 
-def roll_out(system, old, new):
-    """Returns the old worker, while both are alive."""
+def begin_rollout(system, old, new):
+    """Start one worker on the old policy and one on the new. Return the old worker."""
     system.policy(**old)
-    worker = system.worker()
+    old_worker = system.worker()
     system.policy(**new)
     system.worker()
-    return worker
+    return old_worker
+
+
+def end_rollout(system, old_worker):
+    """Stop the old worker, and let enough time pass for the new one to reclaim the events that it had read."""
+    old_worker.stop()
+    system.skip(SILENT_AFTER + 1)
+
+
+def wait_for_a_round_of_intake_on_both_workers():
+    """Return once each worker has had a whole round of intake, in which it could have taken the waiting events."""
+    real_take_in = Dispatcher.take_in
+    have_had_a_round = set()
+
+    def take_in(dispatcher, *arguments, **options):
+        real_take_in(dispatcher, *arguments, **options)
+        have_had_a_round.add(id(dispatcher))
+
+    with patch.object(Dispatcher, real_take_in.__name__, take_in):
+        wait_for(lambda: len(have_had_a_round) >= 2, "both workers to have a round of intake")
 
 
 @pytest.mark.parametrize("stricter", ["protect", "mode"])
 def test_nothing_is_deleted_during_a_rollout_that_the_new_policy_would_keep(system, plane, admin, namespace, stricter):
-    change = {"protect": {"namespaces": [namespace]}, "mode": "dry-run"}
-    old = roll_out(system, {"pods": {}}, {"pods": {}, stricter: change[stricter]})
-    names = [admin.pod(namespace, f"p{number}", EVICTED)["metadata"]["name"] for number in range(40)]
-    events = [system.send("pods.collect", namespace=namespace, name=name) for name in names]
-    time.sleep(1)
+    changes = {"protect": {"namespaces": [namespace]}, "mode": "dry-run"}
+    old_worker = begin_rollout(system, old={"pods": {}}, new={"pods": {}, stricter: changes[stricter]})
+    names = [f"p{number}" for number in range(40)]
+    for name in names:
+        admin.pod(namespace, name, EVICTED)
 
-    assert {system.ledger.status(each).state for each in events} == {State.QUEUED}
+    events = [system.send("pods.collect", namespace=namespace, name=name) for name in names]
+    wait_for_a_round_of_intake_on_both_workers()
+
+    assert all(system.ledger.stream.holds(event) for event in events)
+    assert {system.ledger.status(event).state for event in events} == {State.QUEUED}
     assert "policies differ" in system.cli("jobs", "-o", "json").json["holds"][0]
-    old.stop()
-    system.skip(11)
-    ended = {each.outcome for event in events for each in system.settled(event).results}
-    assert ended == {"kept" if stricter == "protect" else "would-delete"} and not plane.writes(namespace)
+
+    end_rollout(system, old_worker)
+
+    final_outcomes = {result.outcome for event in events for result in system.settled(event).results}
+    assert final_outcomes == {"kept" if stricter == "protect" else "would-delete"}
+    assert not plane.writes(namespace)
 
 
 def test_no_event_is_refused_or_ended_during_a_rollout_on_the_old_policys_word(system, admin, namespace):
-    request, pod = SAMPLES["environment.apply"](system, admin, namespace), admin.pod(namespace, "web", EVICTED)
+    request = SAMPLES["environment.apply"](system, admin, namespace)
+    pod = admin.pod(namespace, "web", EVICTED)
     orphans = request.plant()
-    wider = {"clusters": {"default": {}, "new": {}}, "pods": {"clusters": ["new"]}, "environments": {}}
-    old = roll_out(system, {"mode": "dry-run", "pods": {}, "environments": {}}, wider)
+    # The old policy would end the request as a dry run, and refuse the event for the new cluster.
+    old_policy = {"mode": "dry-run", "pods": {}, "environments": {}}
+    new_policy = {"clusters": {"default": {}, "new": {}}, "pods": {"clusters": ["new"]}, "environments": {}}
+    old_worker = begin_rollout(system, old_policy, new_policy)
+
     events = [request.send(), system.send("pods.collect", cluster="new", namespace=namespace)]
-    time.sleep(1)
-    assert admin.get(pod) and not system.ledger.stream.dead_letters()
+    wait_for_a_round_of_intake_on_both_workers()
 
-    old.stop()
-    system.skip(11)
+    assert all(system.ledger.stream.holds(event) for event in events)
+    assert admin.get(pod)
+    assert not system.ledger.stream.dead_letters()
 
-    assert [system.settled(each).state for each in events] == [State.FINISHED] * 2
-    assert request.worked(orphans) and not admin.get(pod)
+    end_rollout(system, old_worker)
+
+    assert [system.settled(event).state for event in events] == [State.FINISHED, State.FINISHED]
+    assert request.worked(orphans)
+    assert not admin.get(pod)
 
 
 def test_a_batch_under_way_stops_when_a_worker_with_another_policy_joins(system, admin, namespace, proxy):
     for number in range(30):
         admin.pod(namespace, f"p{number}", EVICTED)
-    joined = threading.Lock()
+    only_once = threading.Lock()
 
-    def join(call):
-        if call.method == "DELETE" and joined.acquire(blocking=False):
+    def join_at_the_first_deletion(call):
+        if call.method == "DELETE" and only_once.acquire(blocking=False):
             system.ledger.processes.report_in(Heartbeat(name="new", slots=1, policy="another", mode="dry-run"))
 
-    proxy.intercept = join
+    proxy.intercept = join_at_the_first_deletion
     system.serve(pods={}, via=proxy)
     event = system.send("pods.collect", namespace=namespace)
     status = system.until(event, lambda status: status.results and status.state is State.WAITING)
 
-    assert {each.outcome for each in status.results} == {"deleted"} and len(admin.names(POD, namespace)) >= 20
+    assert {result.outcome for result in status.results} == {"deleted"}
+    # The deletions that had their permits already may still have gone through.
+    assert len(admin.names(POD, namespace)) >= 20
+
     system.ledger.processes.sign_off("new")
     assert list(outcomes(system.settled(event)).values()) == ["deleted"] * 30
 
@@ -83,12 +121,14 @@ def test_explain_gives_the_workers_answer_and_says_that_the_file_differs(system,
     worker = system.serve(pods={})
     system.policy(pods={}, protect={"namespaces": [namespace]})
 
-    theirs = system.cli("explain", "pod/web", "-n", namespace)
+    with_a_worker = system.cli("explain", "pod/web", "-n", namespace)
     worker.stop()
-    ours = system.cli("explain", "pod/web", "-n", namespace, "-o", "json")
+    without_a_worker = system.cli("explain", "pod/web", "-n", namespace, "-o", "json")
 
-    assert "would-delete" in theirs.stdout and "differs from the running workers' policy" in theirs.stderr
-    assert ours.outcomes == {"web": "kept"} and not ours.json["notes"]
+    assert "would-delete" in with_a_worker.stdout
+    assert "differs from the running workers' policy" in with_a_worker.stderr
+    assert without_a_worker.outcomes == {"web": "kept"}
+    assert not without_a_worker.json["notes"]
 
 
 def test_a_new_policy_wakes_only_the_jobs_that_it_bears_on(system, admin, namespace):
@@ -107,18 +147,19 @@ def test_a_new_policy_wakes_only_the_jobs_that_it_bears_on(system, admin, namesp
 
 
 def test_an_age_and_a_keep_until_must_have_passed_by_the_clusters_clock_too(system, admin, namespace, proxy):
-    """Redis's clock is a day ahead of the cluster's."""
     created = time.time()
     objects = [
         plant_shoot(admin, namespace, "young"),
         admin.pod(namespace, "dated", EVICTED, annotations={KEEP_UNTIL: format_time(created + HOUR)}),
     ]
 
-    def dated(call):
-        reply = proxy.forward(call)  # The test's clock is added to every reading.
+    def with_a_date_one_day_back(call):
+        # `system.skip` also moves each reading of the cluster's time. So after a skip of one day, the cluster's time is
+        # still that of the objects' creation, and Redis's is a day ahead of it.
+        reply = proxy.forward(call)
         return Reply(reply.status, reply.body, {"Date": formatdate(created - DAY, usegmt=True)})
 
-    proxy.intercept = dated
+    proxy.intercept = with_a_date_one_day_back
     system.serve(shoots={"namespaces": [namespace], "maxAge": "12h"}, pods={}, via=proxy)
     system.skip(DAY)
 
@@ -127,6 +168,7 @@ def test_an_age_and_a_keep_until_must_have_passed_by_the_clusters_clock_too(syst
     assert system.cli("plan", "-o", "json").outcomes.items() >= {"young": "kept", "dated": "kept"}.items()
     waits = sorted(record.look - time.time() for record in system.ledger.objects.listed({}))
     assert waits == pytest.approx([HOUR, 12 * HOUR], abs=60)
+
     system.skip(12 * HOUR + 60)
     system.rest()
     assert not any(map(admin.get, objects))

@@ -1,4 +1,4 @@
-"""The client on a real Redis, with no worker."""
+"""What the Python client checks, stores and answers by itself: on a real Redis, with no worker."""
 
 import subprocess
 import sys
@@ -30,6 +30,7 @@ def client(redis_server):
 
 
 def nested(depth):
+    """Wrap a manifest in so many Lists."""
     value = SNOW
     for _ in range(depth):
         value = {"kind": "List", "items": [value]}
@@ -58,15 +59,21 @@ def test_a_job_is_queued_times_out_and_is_cancelled_before_any_worker_sees_it(cl
     assert (entry.sender, entry.event().namespace, entry.event().dry_run) == ("python", "apps", True)
     with pytest.raises(TimeoutError, match="is still queued"):
         job.wait(0.05)
-    assert (job.cancel(), job.cancel()) == (True, False)
+
+    assert job.cancel() is True
+    assert job.cancel() is False
     assert client.job(job.id).wait().state is State.CANCELLED
     assert ledger.stream.backlog() == 0
 
 
 def test_a_whole_event_keeps_its_dry_run_and_is_not_changed(client, ledger):
     event = {"action": "pods.collect", "dryRun": True}
-    sent = ledger.stream.get(client.submit(event, namespace="apps").id).event()
-    assert (sent.dry_run, sent.namespace, event) == (True, "apps", {"action": "pods.collect", "dryRun": True})
+
+    job = client.submit(event, namespace="apps")
+
+    sent = ledger.stream.get(job.id).event()
+    assert (sent.dry_run, sent.namespace) == (True, "apps")
+    assert event == {"action": "pods.collect", "dryRun": True}
 
 
 def test_an_unknown_id_is_never_taken_for_an_ended_job(client):
@@ -78,6 +85,7 @@ def test_an_unknown_id_is_never_taken_for_an_ended_job(client):
 
 
 def test_bad_events_are_refused_with_their_cause_and_leave_nothing_in_redis(client, ledger):
+    # Each case is the action, the keyword arguments, and a part of the error.
     cases = [
         ("pods.colect", {}, "did you mean pods.collect"),
         ("pods.collect", {"namespace": ""}, "namespace: '' is not a namespace"),
@@ -107,24 +115,31 @@ def test_bad_events_are_refused_with_their_cause_and_leave_nothing_in_redis(clie
 
 def test_manifests_name_their_request_and_travel_outside_the_event(client, ledger):
     job = client.submit("environment.apply", manifests=[MAP], params={"prune": True})
+
     event = ledger.stream.get(job.id).event()
     assert (event.namespace, event.name, event.params["prune"]) == (None, "shop", True)
     assert ledger.blobs.manifests.get(event.params["manifests"]) == [MAP]
 
-    event = ledger.stream.get(client.submit("snow.delete", manifests=[SNOW]).id).event()
+
+def test_a_snow_request_is_named_after_its_cluster_and_is_stored_without_its_licence_token(client, ledger):
+    job = client.submit("snow.delete", manifests=[SNOW])
+
+    event = ledger.stream.get(job.id).event()
     [stored] = ledger.blobs.manifests.get(event.params["manifests"])
     assert (event.namespace, event.name, stored["kind"]) == ("edge", "ship", "Cluster")
     assert "s3cret" not in str(stored)
 
 
-def test_one_key_is_one_event_even_in_a_race(client, ledger):
+def test_one_idempotency_key_is_one_event_even_in_a_race(client, ledger):
     def submit(cluster, **fields):
         return client.submit("pods.collect", cluster=cluster, idempotency_key="k", **fields).id
 
     with ThreadPoolExecutor(16) as pool:
         ids = set(pool.map(submit, ["a"] * 64))
 
-    assert ids == {submit(None)} and ledger.stream.backlog() == 1
+    # An event that leaves the cluster out still counts as a repeat.
+    assert ids == {submit(None)}
+    assert ledger.stream.backlog() == 1
     for cluster, fields in [("b", {}), ("a", {"namespace": "apps"}), ("a", {"dry_run": True})]:
         with pytest.raises(InvalidInput, match="was used for another event"):
             submit(cluster, **fields)
@@ -145,12 +160,14 @@ def test_a_missing_url_is_named():
 def test_wait_outlasts_a_restart_of_redis(client, redis_server):
     job = client.submit("pods.collect")
     job.cancel()
+
     redis_server.stop()
     with pytest.raises(Transient, match="cannot use Redis"):
         client.submit("pods.collect")
     with pytest.raises(TimeoutError, match="cannot use Redis"):
         job.wait(0)
 
+    # Redis comes back while the client is waiting.
     restart = threading.Timer(0.3, redis_server.start)
     restart.start()
     assert job.wait(60).state is State.CANCELLED

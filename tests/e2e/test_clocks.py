@@ -1,4 +1,4 @@
-"""Processes on a host whose clock is wrong."""
+"""A worker on a host whose system clock is wrong goes by Redis's time, and reports its clock."""
 
 import time
 
@@ -21,34 +21,41 @@ def test_nothing_goes_early_or_late_and_the_clock_is_reported(system, admin, nam
     for number in range(30):
         plant_shoot(admin, namespace, f"s{number}")
     admin.pod(namespace, "dated", EVICTED, annotations={KEEP_UNTIL: format_time(time.time() + HOUR)})
-    leases, faults = [], [status_reply(503)]
+    lease_seconds_left = []
+    faults = [status_reply(503)]
 
-    def look(call):
-        leases.extend(job.due - time.time() for job in system.ledger.jobs.having(State.RUNNING))
+    def note_leases_and_fail_a_deletion(call):
+        lease_seconds_left.extend(job.due - time.time() for job in system.ledger.jobs.having(State.RUNNING))
         return faults.pop() if call.method == "DELETE" and faults else None
 
-    proxy.intercept = look
+    # A worker with the right time spends the budget, and the skewed worker then takes its place.
+    proxy.intercept = note_leases_and_fail_a_deletion
     system.policy(shoots={"namespaces": [namespace], "maxAge": "12h"}, pods={}, budget={"pods": 1}, via=proxy)
-    sound = system.worker()
+    sound_worker = system.worker()
     admin.pod(namespace, "first", EVICTED)
     assert outcomes(system.do("pods.collect", namespace=namespace))["first"] == "deleted"
-    sound.stop()
+    sound_worker.stop()
     worker = system.skewed(skew, "workers", "worker", "--without-mingle")
     worker.wait_until(lambda: "worker ready" in worker.output())
     admin.pod(namespace, "second", EVICTED)
 
-    assert set(outcomes(system.do("shoot.retire")).values()) == {"kept"} and len(admin.names(SHOOT, namespace)) == 30
+    # Nothing goes early: the age, the keep mark and the budget's window all hold.
+    assert set(outcomes(system.do("shoot.retire")).values()) == {"kept"}
+    assert len(admin.names(SHOOT, namespace)) == 30
     assert outcomes(system.do("pods.collect", namespace=namespace)) == {"dated": "kept", "second": "held"}
+
+    # Nothing goes late: a backoff and a lease last as long as they should.
     faults.append(status_reply(503))
     system.cli("resume", "--budget", "pods")
     wait_for(lambda: admin.names(POD, namespace) == ["dated"], "a deletion that has to be retried")
-    assert leases and all(0 < each < LEASE + 5 for each in leases)
+    assert lease_seconds_left
+    assert all(0 < seconds < LEASE + 5 for seconds in lease_seconds_left)
 
-    doctor, ready, words = (
-        system.cli("doctor"),
-        get(f"{health_url(worker)}/readyz"),
-        "ahead of" if skew > 0 else "behind",
-    )
-    assert doctor.status == 1 and f"{words} Redis's" in doctor.stdout
-    assert ready.status_code == 503 and f"{words} Redis's" in ready.text
+    warning = "ahead of Redis's" if skew > 0 else "behind Redis's"
+    doctor = system.cli("doctor")
+    assert doctor.status == 1
+    assert warning in doctor.stdout
+    readiness = get(f"{health_url(worker)}/readyz")
+    assert readiness.status_code == 503
+    assert warning in readiness.text
     assert samples(get(f"{health_url(worker)}/metrics").text)["clock_skew_seconds"] == pytest.approx(DAY, abs=5)

@@ -1,4 +1,4 @@
-"""The ways in, with a real worker and cluster."""
+"""Every way to enqueue an event works as docs/enqueueing.md says, with a real worker and cluster."""
 
 import datetime
 import json
@@ -25,9 +25,11 @@ PAGE = Path(__file__).parents[2] / "docs" / "enqueueing.md"
 
 
 def examples():
-    """The page's code blocks, by heading."""
-    found, heading = {}, ""
-    for title, language, code in re.findall(r"^#+ ([^\n]+)|^```(\w*)\n(.*?)^```", PAGE.read_text(), re.M | re.S):
+    """Return the page's code blocks by heading, each as its language and its code."""
+    heading_or_block = re.compile(r"^#+ ([^\n]+)|^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    found = {}
+    heading = ""
+    for title, language, code in heading_or_block.findall(PAGE.read_text()):
         heading = title or heading
         if code:
             found.setdefault(heading, []).append((language, code))
@@ -37,14 +39,19 @@ def examples():
 def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
     system.policy(pods={}, environments={})
     system.worker()
-    blocks, port = examples(), free_port()
-    (shim := tmp_path / "deadhead").write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
+    blocks = examples()
+    port = free_port()
+
+    # The examples find `deadhead` and the other tools on their PATH.
+    shim = tmp_path / "deadhead"
+    shim.write_text(f'#!/bin/sh\nexec {shlex.join(python("producers"))} "$@"\n')
     shim.chmod(0o755)
     tools = [str(find_binary(name).parent) for name in ("redis-server", "curl", "openssl")]
     path = os.pathsep.join([str(tmp_path), *tools, os.environ["PATH"]])
     env = system.env | {"PATH": path, "no_proxy": "*"}
 
     def command(heading):
+        """Take the heading's next example, and fit it to this test's namespace and port."""
         language, code = blocks[heading].pop(0)
         code = re.sub(r"\bapps\b", namespace, code).replace("8080", str(port))
         if language == "python":
@@ -55,10 +62,12 @@ def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
         return subprocess.check_output(command(heading), env=os.environ | env, text=True, timeout=120)
 
     def collects(heading, name, sender):
+        """Check that the heading's next example deletes a pod in the sender's name. Return its output."""
         pod = admin.pod(namespace, name, EVICTED)
         output = run(heading)
         wait_for(lambda: not admin.get(pod), f"the pod {name} to go")
-        assert [each.sender.partition(":")[0] for each in system.audit() if each.name == name] == [sender]
+        senders = [record.sender for record in system.audit() if record.name == name]
+        assert [full_name.split(":")[0] for full_name in senders] == [sender]
         return output
 
     assert collects("Python", "a", "python").startswith("deleted a ")
@@ -75,7 +84,8 @@ def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
     api.wait_until(lambda: "api ready" in api.output())
     assert "jobs" in json.loads(run("Without a tokens file"))
 
-    assert parse_event(blocks["The event"].pop(0)[1]).name == "web-0"
+    _language, event_json = blocks["The event"].pop(0)
+    assert parse_event(event_json).name == "web-0"
     run("The event")
     titles = [json.loads((tmp_path / f"{name}.schema.json").read_text())["title"] for name in ("event", "policy")]
     assert titles == ["Event", "Policy"]
@@ -86,8 +96,11 @@ def test_every_example_in_the_docs_runs(system, admin, namespace, tmp_path):
 
 
 def test_the_docs_name_every_key_and_action_of_an_event():
-    schema, section = Event.model_json_schema()["properties"], PAGE.read_text().partition("## The event")[2]
-    assert [word for word in [*schema, *schema["action"]["enum"]] if f"`{word}`" not in section] == []
+    properties = Event.model_json_schema()["properties"]
+    keys_and_actions = [*properties, *properties["action"]["enum"]]
+    _, _, section = PAGE.read_text().partition("## The event")
+
+    assert [word for word in keys_and_actions if f"`{word}`" not in section] == []
 
 
 def test_whatever_is_wrong_on_the_stream_is_a_dead_letter_and_stops_nothing(system, admin, namespace):
@@ -96,6 +109,7 @@ def test_whatever_is_wrong_on_the_stream_is_a_dead_letter_and_stops_nothing(syst
     def changed(**fields):
         return {"json": json.dumps(good | fields)}
 
+    # Each case is the fields of a stream entry, and a part of the reason for which it is refused.
     cases = [
         (good, "no field named json"),
         ({b"\xff": b"\xfe"}, "no field named json"),
@@ -128,25 +142,30 @@ def test_whatever_is_wrong_on_the_stream_is_a_dead_letter_and_stops_nothing(syst
 
     for event_id, (_, reason) in zip(ids, cases, strict=True):
         status = system.settled(event_id)
-        assert status.state is State.PARKED and reason in status.errors[0], status
+        assert status.state is State.PARKED, status
+        assert reason in status.errors[0], status
     letters = system.ledger.stream.dead_letters()
-    assert [letter.id for letter in letters] == ids and namespace in letters[0].json
+    assert [letter.id for letter in letters] == ids
+    assert namespace in letters[0].json
     assert all((letter.reason + letter.sender).isprintable() for letter in letters)
     listed = invoke(system, "jobs", "--state", "parked", "-o", "json")
     assert all(event_id in listed.stdout for event_id in ids)
 
+    # Celery can carry values that JSON cannot.
     client = Client(system.env["DEADHEAD_REDIS_URL"])
     with Celery(broker=system.env["DEADHEAD_REDIS_URL"], set_as_current=False) as app:
         for wrong in (None, "\ud800", good | {"name": 2**70}, good | {"params": datetime.date(2030, 1, 1)}):
             task = app.send_task("deadhead.submit", [wrong], queue="deadhead")
             assert client.job(task.id).wait(60).errors[0].startswith("event: ")
 
+    # The worker goes on, and the idempotency key of a refused event is free again.
     assert admin.get(pod)
     assert outcomes(system.do(**good, idempotencyKey="k")) == {"web": "deleted"}
-    assert system.ledger.stream.backlog() == 0 and "Traceback" not in worker.output()
+    assert system.ledger.stream.backlog() == 0
+    assert "Traceback" not in worker.output()
 
 
-def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
+def test_one_idempotency_key_is_one_job_across_the_ways_in(system, admin, namespace):
     event = {"action": "pods.collect", "namespace": namespace, "idempotencyKey": "once"}
     client = Client(system.env["DEADHEAD_REDIS_URL"])
     admin.pod(namespace, "first", EVICTED)
@@ -161,42 +180,54 @@ def test_one_key_is_one_job_across_the_ways_in(system, admin, namespace):
     ids.append(invoke(system, "submit", "pods.collect", "-n", namespace, "--idempotency-key", "once").stdout.strip())
 
     assert outcomes(first) == {"first": "deleted"}
-    assert [client.job(each).wait(60) for each in ids] == [first] * 5
+    assert [client.job(event_id).wait(60) for event_id in ids] == [first] * 5
     assert "was used for another event" in system.do(**event, dryRun=True).errors[0]
     assert client.submit(event).id == first.id
-    assert admin.names(POD, namespace) == ["later"] and not client.job(ids[0]).cancel()
+    assert admin.names(POD, namespace) == ["later"]
+    assert not client.job(ids[0]).cancel()
 
 
 def test_a_dead_letter_that_is_sent_again_keeps_its_key(system):
-    client, stream = Client(system.env["DEADHEAD_REDIS_URL"]), system.ledger.stream
+    client = Client(system.env["DEADHEAD_REDIS_URL"])
+    stream = system.ledger.stream
     refused = client.submit("seed.care", idempotency_key="k").id
     stream.dead_letter(stream.get(refused), "seed.care is off")
 
-    again = invoke(system, "retry", refused).stdout.split()[-1]
+    *_, resent = invoke(system, "retry", refused).stdout.split()
 
-    assert client.submit("seed.care", idempotency_key="k").id == again != refused
+    assert resent != refused
+    assert client.submit("seed.care", idempotency_key="k").id == resent
 
 
 def test_submit_carries_a_local_policys_mode_and_needs_no_policy(system, plane, admin, namespace, tmp_path):
     pod = admin.pod(namespace, "web", EVICTED)
     web = ("submit", "pods.collect", "web", "-n", namespace, "--wait", "-o", "json")
+
+    # With no worker, the command stops waiting, and a worker that starts later still runs the event.
     system.policy(via=plane, pods={})
     late = invoke(system, *web, "--dry-run", "--timeout", "100ms")
-    assert late.status == 1 and "No worker is running" in late.stderr and "still queued" in late.json["errors"][0]
+    assert late.status == 1
+    assert "No worker is running" in late.stderr
+    assert "still queued" in late.json["errors"][0]
     assert system.events()[0].fingerprint
     system.worker()
     assert outcomes(system.settled(late.json["id"])) == {"web": "would-delete"}
 
+    # The local policy's dry run counts, though the worker enforces.
     system.policy("dry-run", via=plane, pods={})
-    assert invoke(system, *web).outcomes == {"web": "would-delete"} and admin.get(pod)
+    assert invoke(system, *web).outcomes == {"web": "would-delete"}
+    assert admin.get(pod)
     unknown = system.cli(*web, "--cluster", "mars")
-    assert unknown.status == 2 and "unknown cluster mars" in unknown.stderr
+    assert unknown.status == 2
+    assert "unknown cluster mars" in unknown.stderr
 
+    # With no local policy, it is the worker that checks the cluster's name.
     system.policy_file.unlink()
     bare = {"DEADHEAD_POLICY": "", "KUBECONFIG": str(tmp_path / "none")}
     refused = system.cli(*web, "--cluster", "mars", env=bare)
-    assert refused.status == 1 and "unknown cluster mars" in refused.json["errors"][0]
+    assert refused.status == 1
+    assert "unknown cluster mars" in refused.json["errors"][0]
     params = json.dumps({"pods": [{"namespace": namespace, "name": "web"}]})
-    yaml = "action: pods.collect\r\n".encode("utf-16")
+    yaml = "action: pods.collect\r\n".encode("utf-16")  # As Windows PowerShell writes it.
     done = invoke(system, "submit", "-f", "-", "--params", params, "--wait", "-o", "json", env=bare, stdin=yaml)
     assert (done.status, done.outcomes) == (0, {"web": "deleted"})
