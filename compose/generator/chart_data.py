@@ -1,4 +1,8 @@
-"""The files that tell the chart's templates what Deadhead's code knows."""
+"""Makes the data files in `compose/chart/files/`, which tell the chart's templates what Deadhead's code knows.
+
+`policy-keys.json` has the keys that a policy may have. The templates build the roles from the other two: `rights.yaml`
+has the rights that each part of a policy needs, and `kinds.yaml` resolves the kinds that a policy names.
+"""
 
 import json
 from collections.abc import Iterable
@@ -9,7 +13,7 @@ from pydantic import BaseModel
 
 from compose.generator.files import CHART, OneLine, as_yaml, header
 from compose.generator.policy_keys import policy_keys
-from compose.generator.rights import LEGEND, names_of, rights_by_case
+from compose.generator.rights import LEGEND, other_names_of, rights_by_case
 from deadhead.kube.objects import EVENT
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.kube.well_known import RESOURCES
@@ -32,30 +36,35 @@ def chart_data() -> dict[Path, str]:
 
 
 def _kinds_file() -> str:
+    """Return the text of `kinds.yaml`."""
     kinds = [
-        OneLine(group=kind.group, plural=kind.plural, names=names_of(kind), clusterScoped=not kind.namespaced)
+        OneLine(group=kind.group, plural=kind.plural, names=other_names_of(kind), clusterScoped=not kind.namespaced)
         for kind in RESOURCES
     ]
-    never_restored = [OneLine(group=group, plural=f"{kind.lower()}s") for group, kind in _without_a_backup()]
-    rules = {
-        name: OneLine({key: rule[key] for key in _RULE_KEYS_THAT_SHAPE_ROLES if key in rule})
-        for name, rule in built_in_rules().items()
-    }
+    never_restored = [OneLine(group=group, plural=f"{kind.lower()}s") for group, kind in _kinds_without_a_backup()]
+    rules = {}
+    for name, rule in built_in_rules().items():
+        rules[name] = OneLine({key: rule[key] for key in _RULE_KEYS_THAT_SHAPE_ROLES if key in rule})
     explanation = "It has Kubernetes' own kinds, the kinds that have no backup, and the kinds of the built-in rules."
     data = {"kinds": kinds, "neverRestored": never_restored, "builtInRules": rules}
     return header("Deadhead's own tables", explanation) + as_yaml(data)
 
 
-def _without_a_backup() -> list[tuple[str, str]]:
-    """Return the API group and kind of all that no role may create for a restore: Events, secrets and clusters."""
+def _kinds_without_a_backup() -> list[tuple[str, str]]:
+    """Return the API group and kind of what no role may create for a restore: Events, secrets and clusters."""
     secrets = {(group, kind) for kind, group in SECRET_KINDS.items()}
     return sorted({(EVENT.group, EVENT.kind), *secrets, *RETIRED_CLUSTERS, *OTHER_CLUSTERS})
 
 
 def _rights_file() -> str:
+    """Return the text of `rights.yaml`. It includes the defaults that apply where a policy leaves a setting out."""
     sections = {key: _defaults(section, _SETTINGS_THAT_SHAPE_ROLES) for key, section in FEATURE_SECTIONS.items()}
-    data = {"sectionDefaults": sections, "kymaDefaults": _defaults(Kyma, ["runtimes_namespace"])}
-    return header("the features' permissions", LEGEND) + as_yaml(data | {"cases": rights_by_case()})
+    data = {
+        "sectionDefaults": sections,
+        "kymaDefaults": _defaults(Kyma, ["runtimes_namespace"]),
+        "cases": rights_by_case(),
+    }
+    return header("the features' permissions", LEGEND) + as_yaml(data)
 
 
 def _defaults(model: type[BaseModel], names: Iterable[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Small policies, and the permissions that the features ask for under them."""
+"""Makes small example policies, and asks the features which permissions they need under them. No cluster is read."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,9 +14,12 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 
 Settings = dict[str, Any]
+"""A part of a policy, as its YAML would have it."""
 
 THIS_CLUSTER = "default"
+"""The cluster whose roles are being generated."""
 OTHER_CLUSTER = "other"
+"""A second cluster. An example puts work there to keep the rights for that work out of the result."""
 
 LEAST_SETTINGS: dict[str, Settings] = {
     "shoots": {"namespaces": ["garden-dev"], "maxAge": "1d"},
@@ -27,7 +30,7 @@ LEAST_SETTINGS: dict[str, Settings] = {
 
 
 def example_policy(sections: Settings, mode: str = "enforce") -> Policy:
-    """Make a policy of `sections`. It posts no Events unless they say so."""
+    """Make a policy of `sections`. The policy posts no Kubernetes Events unless `sections` turns them on."""
     document = {"mode": mode, "clusters": {THIS_CLUSTER: {}, OTHER_CLUSTER: {}}, "notify": {"events": False}}
     try:
         return validate(Policy, document | sections, "an example policy")
@@ -36,5 +39,6 @@ def example_policy(sections: Settings, mode: str = "enforce") -> Policy:
 
 
 def permissions_of(policy: Policy, served: Iterable[Resource] = RESOURCES) -> list[Permission]:
-    """Return what `policy` needs on this cluster, if the cluster serves these kinds."""
-    return permissions(View(Snapshot(policy, {}), THIS_CLUSTER, Discovery(list(served))))
+    """Return what `policy` needs on `THIS_CLUSTER`, given that the cluster serves the resources in `served`."""
+    view = View(Snapshot(policy, {}), THIS_CLUSTER, Discovery(list(served)))
+    return permissions(view)

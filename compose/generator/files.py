@@ -1,4 +1,4 @@
-"""Where the generated files are, and how they are spelt."""
+"""Where the generated files are, and how their YAML and comments are formatted."""
 
 import textwrap
 from pathlib import Path
@@ -10,6 +10,7 @@ COMPOSE = Path(__file__).parents[1]
 CHART = COMPOSE / "chart"
 KUSTOMIZE = COMPOSE / "kubernetes"
 _WIDTH = 120
+"""The longest line of a comment, in characters, as in the project's other files."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -30,19 +31,30 @@ class OnePerLine(list[str]):
     """A list that users add to, and that is therefore written with one item on each line."""
 
 
-_Dumper.add_representer(
-    OnePerLine, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, False)
-)
-_Dumper.add_representer(OneLine, lambda dumper, row: dumper.represent_mapping("tag:yaml.org,2002:map", row, True))
+def _represent_one_line(dumper: _Dumper, row: OneLine) -> yaml.Node:
+    return dumper.represent_mapping("tag:yaml.org,2002:map", row, flow_style=True)
+
+
+def _represent_one_per_line(dumper: _Dumper, items: OnePerLine) -> yaml.Node:
+    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=False)
+
+
+_Dumper.add_representer(OneLine, _represent_one_line)
+_Dumper.add_representer(OnePerLine, _represent_one_per_line)
 
 
 def as_yaml(*documents: object) -> str:
+    """Render YAML documents with their keys in the given order. A collection of plain values goes on one line."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=1000)
 
 
 def as_comment(text: str) -> str:
     """Turn each line of `text` into comment lines that fit the width of the project's files."""
-    lines = [wrapped for line in text.splitlines() for wrapped in textwrap.wrap(line, _WIDTH - 2) or [""]]
+    lines = []
+    for line in text.splitlines():
+        wrapped = textwrap.wrap(line, _WIDTH - len("# "))
+        # An empty line wraps to no lines at all, but must stay in the comment.
+        lines += wrapped or [""]
     return "".join(f"# {line}".rstrip() + "\n" for line in lines)
 
 

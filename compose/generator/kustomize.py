@@ -1,8 +1,9 @@
 """Renders the chart, and turns its objects into the files of the kustomize folder.
 
-The folder is older than the chart, and `kubectl apply -k` must go through over an installation of any release. So its
-objects keep their own names, selectors and volume claim template, which Kubernetes does not let anyone change. Each
-function here undoes one such difference, or leaves something to kustomize that Helm would otherwise do.
+`kubectl apply -k` must succeed over an installation of any release, including those that had no chart. Kubernetes does
+not let anyone change an object's name, its selector or its volume claim template, so the folder must keep its own where
+they differ from the chart's. Each adaptation here restores one such difference, or leaves something to kustomize that
+Helm would otherwise do.
 """
 
 import subprocess
@@ -21,10 +22,14 @@ WRITTEN_BY_HAND = (KUSTOMIZE / "namespace.yaml", KUSTOMIZE / "deadhead.yaml")
 """The chart has no Namespace, and the policy is the user's."""
 
 _RELEASE = "deadhead"
+"""The name of the Helm release that is rendered. The chart starts its objects' names with it."""
 _POLICY_CONFIG_MAP = "deadhead-policy"
 _VALUES = {"autoscaling": {"enabled": True}}
+"""The chart's defaults apply, except that the autoscaler is rendered too, for `autoscaling.yaml`."""
 _LABELS = {"app.kubernetes.io/name": "app", "app.kubernetes.io/component": "component"}
+"""The folder's label key for each of the chart's."""
 _SERVING_METRICS = ("watcher", "worker", "api")
+"""The containers that serve Prometheus metrics."""
 
 _APPLIED_FILES = {
     "account.yaml": [("ServiceAccount", "deadhead")],
@@ -34,8 +39,9 @@ _APPLIED_FILES = {
     "api.yaml": [("Deployment", "deadhead-api"), ("Service", "deadhead-api")],
     "flower.yaml": [("Deployment", "deadhead-flower"), ("Service", "deadhead-flower")],
 }
-"""The chart's objects that go into each file of the kustomization."""
+"""The kind and name of the chart's objects that go into each file of the kustomization."""
 _OPTIONAL_FILES = {"autoscaling.yaml": [("HorizontalPodAutoscaler", "deadhead-worker")]}
+"""The same for the files that the kustomization leaves out until a user adds them."""
 
 _EXPLANATIONS = {
     "account.yaml": "For the watcher and the workers. The other pods get no token.",
@@ -55,31 +61,35 @@ Name your image under `images`, and add one file of rbac/ to `resources` for eac
 The ConfigMap's name carries a digest, so a changed policy restarts every process that reads it.
 """,
 }
+"""The comment at the top of each file that needs one."""
 
 
 def kustomize_folder() -> dict[Path, str]:
     """Return the text of each generated file of the kustomize folder."""
     rendered = _render_chart()
-    documents = {
-        name: [_adapted(rendered[identity]) for identity in identities]
-        for name, identities in (_APPLIED_FILES | _OPTIONAL_FILES).items()
-    }
+    documents = {}
+    for file_name, kinds_and_names in (_APPLIED_FILES | _OPTIONAL_FILES).items():
+        documents[file_name] = [_adapt(rendered[kind, name]) for kind, name in kinds_and_names]
     documents["kustomization.yaml"] = [_kustomization()]
 
-    files = {
-        KUSTOMIZE / name: header("compose/chart", _EXPLANATIONS.get(name, "")) + as_yaml(*objects)
-        for name, objects in documents.items()
-    }
-    return files | {KUSTOMIZE / "rbac" / f"{name}.yaml": text for name, text in role_texts().items()}
+    files = {}
+    for file_name, objects in documents.items():
+        explanation = _EXPLANATIONS.get(file_name, "")
+        files[KUSTOMIZE / file_name] = header("compose/chart", explanation) + as_yaml(*objects)
+    for role_name, text in role_texts().items():
+        files[KUSTOMIZE / "rbac" / f"{role_name}.yaml"] = text
+    return files
 
 
 def _render_chart() -> dict[tuple[str, str], Obj]:
+    """Run `helm template`, and return the objects by their kind and name."""
     command = [str(find_binary("helm")), "template", _RELEASE, str(CHART), "--namespace=deadhead", "--values=-"]
     text = subprocess.check_output(command, input=yaml.safe_dump(_VALUES), text=True)
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(text) if obj}
 
 
 def _kustomization() -> Obj:
+    """Return the content of `kustomization.yaml`."""
     version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
     policy = OneLine(
         name=_POLICY_CONFIG_MAP, namespace="deadhead", files=["deadhead.yaml"], options={"labels": {KEEP: "true"}}
@@ -93,11 +103,13 @@ def _kustomization() -> Obj:
     }
 
 
-def _adapted(rendered: Obj) -> Obj:
+def _adapt(rendered: Obj) -> Obj:
     """Return one of the chart's objects as the kustomize folder has it."""
     obj: Obj = _with_short_labels(rendered)
     metadata = obj["metadata"]
-    obj["metadata"] = OneLine(name=_short(metadata["name"]), namespace=metadata["namespace"], labels={KEEP: "true"})
+    obj["metadata"] = OneLine(
+        name=_short_name(metadata["name"]), namespace=metadata["namespace"], labels={KEEP: "true"}
+    )
     match obj["kind"]:
         case "Deployment":
             _adapt_deployment(obj["spec"])
@@ -107,16 +119,17 @@ def _adapted(rendered: Obj) -> Obj:
             _narrow_to_redis(obj)
         case "HorizontalPodAutoscaler":
             target = obj["spec"]["scaleTargetRef"]
-            target["name"] = _short(target["name"])
+            target["name"] = _short_name(target["name"])
     return obj
 
 
-def _short(name: str) -> str:
+def _short_name(name: str) -> str:
+    """Remove the release's prefix from an object's name: `deadhead-worker` is `worker` in the folder."""
     return name.removeprefix(f"{_RELEASE}-")
 
 
 def _with_short_labels(value: Any) -> Any:
-    """Replace the chart's labels with the folder's, in selectors too. A folder has no release to tell apart."""
+    """Replace the chart's labels with the folder's, in selectors too. Drop the label that names the release."""
     if isinstance(value, list):
         return [_with_short_labels(item) for item in value]
     if not isinstance(value, dict):
@@ -129,23 +142,26 @@ def _with_short_labels(value: Any) -> Any:
 
 
 def _adapt_deployment(spec: Obj) -> None:
+    """Adapt a Deployment's spec in place."""
+    # With `replicas`, applying the folder again would undo `kubectl scale` or the autoscaler.
     spec.pop("replicas", None)
     template = spec["template"]
     _drop_unset_values(template)
     pod = template["spec"]
-    [main] = pod["containers"]
+    [main_container] = pod["containers"]
 
     # The folder has no ServiceMonitor, so Prometheus finds the pods by their annotations.
-    if main["name"] in _SERVING_METRICS:
-        port = str(main["ports"][0]["containerPort"])
+    if main_container["name"] in _SERVING_METRICS:
+        port = str(main_container["ports"][0]["containerPort"])
         template["metadata"]["annotations"] = {"prometheus.io/scrape": "true", "prometheus.io/port": port}
 
     # Kustomize sets the image's tag, from which Kubernetes chooses the pull policy.
-    for container in (*pod.get("initContainers", ()), main):
+    for container in (*pod.get("initContainers", ()), main_container):
         container["image"] = "deadhead"
         del container["imagePullPolicy"]
 
-    for variable in main["env"]:
+    # Redis's Service has a shorter name in the folder.
+    for variable in main_container["env"]:
         if variable["name"] == "DEADHEAD_REDIS_URL":
             variable["value"] = variable["value"].replace(f"@{_RELEASE}-", "@")
 
@@ -156,7 +172,8 @@ def _adapt_deployment(spec: Obj) -> None:
 
 
 def _adapt_redis(spec: Obj) -> None:
-    spec["serviceName"] = _short(spec["serviceName"])
+    """Adapt the spec of Redis's StatefulSet in place."""
+    spec["serviceName"] = _short_name(spec["serviceName"])
     _drop_unset_values(spec["template"])
 
     # The arguments are the chart's limit on memory, which an installation without one may have outgrown.
@@ -164,8 +181,8 @@ def _adapt_redis(spec: Obj) -> None:
     del container["args"]
 
     # A claim template is immutable, and the folder's has never had annotations.
-    [claim] = spec["volumeClaimTemplates"]
-    del claim["metadata"]["annotations"]
+    [claim_template] = spec["volumeClaimTemplates"]
+    del claim_template["metadata"]["annotations"]
 
 
 def _drop_unset_values(template: Obj) -> None:
@@ -174,9 +191,9 @@ def _drop_unset_values(template: Obj) -> None:
         template[part] = {key: value for key, value in template[part].items() if value not in (None, {}, [])}
 
 
-def _narrow_to_redis(policy: Obj) -> None:
+def _narrow_to_redis(network_policy: Obj) -> None:
     """Keep the part of the chart's network policy that guards Redis. The rest is open unless values narrow it."""
-    policy["metadata"]["name"] = "redis"
-    spec = policy["spec"]
+    network_policy["metadata"]["name"] = "redis"
+    spec = network_policy["spec"]
     spec["podSelector"]["matchLabels"]["component"] = "redis"
     spec["ingress"] = [rule for rule in spec["ingress"] if rule["ports"] == [{"port": "redis"}]]

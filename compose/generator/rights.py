@@ -5,8 +5,8 @@ that a policy can ask for, such as "a rule on a namespaced kind". This module fi
 the features about a small example policy. The chart's `_grants.tpl` finds the cases in the user's policy.
 
 An example has placeholders where a user's policy has its own namespaces and kinds. They come out of the features'
-permissions unchanged, and the table marks them for the template to fill in. Each example is tried in dry run and
-enforcing, which tells the rights that only one of the modes needs.
+permissions unchanged, and the table marks them for the template to fill in. Each example is tried in both modes,
+which shows the rights that only a dry run needs, or only an enforcing policy.
 
 Every registered section gets a case under its key. A feature needs a further case, here and in the template, only if
 its permissions depend on a setting other than `cluster`, `clusters`, `namespaces` and `mode`.
@@ -33,11 +33,14 @@ from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.operations.roles import FINGERPRINT, grants_for
 from deadhead.schema.policy import FEATURE_SECTIONS
 
+# The placeholders that the examples use where a user's policy has its own namespaces and kinds.
 _NAMESPACE = "placeholder"
 _NAMESPACED_KIND = Resource("placeholder.example/v1", "Placeholder", "placeholders", verbs=VERBS)
 _CLUSTER_SCOPED_KIND = Resource("placeholder.example/v1", "Placeholder", "placeholders", namespaced=False, verbs=VERBS)
 _ANY_KIND = Resource("*/*", "Any", "*", verbs=VERBS)
+
 _OPTIONS = {Purpose.DEPENDENTS: "dependents", Purpose.RESTORE: "restore"}
+"""The key of the chart's `rbac` values that switches off the rights for each optional purpose."""
 _RULE_ON_UNUSED_CLAIMS = """
 rules: [{id: claims, resources: [persistentvolumeclaims], jmespath: _context.pvc_is_not_mounted, ttl: 1d}]
 """
@@ -51,6 +54,7 @@ LEGEND = """\
   option       The right is left out if this key of the `rbac` values is false.
   ignorableAs  The right is left out if protect.ignoreUnlistable has the resource, or one of these names.
 """
+"""The comment at the top of `rights.yaml`."""
 
 
 @dataclass(frozen=True)
@@ -59,18 +63,26 @@ class Case:
 
     policy: Settings
     baseline: Settings | None = None
+    """The same example without the thing in question. None stands for a policy with no sections."""
     served: Sequence[Resource] = tuple(RESOURCES)
     """The kinds that the example's cluster serves."""
 
 
 class _Target(NamedTuple):
-    """A row of the table, without its verbs and mode."""
+    """A row of the table, without its verbs and mode. `LEGEND` explains the fields."""
 
     group: str
     resource: str
     namespace: str
     option: str
     ignorable_as: tuple[str, ...]
+
+
+class _Right(NamedTuple):
+    """The permission to use one verb on one target."""
+
+    target: _Target
+    verb: str
 
 
 def rights_by_case() -> dict[str, list[OneLine]]:
@@ -85,13 +97,16 @@ def rights_by_case() -> dict[str, list[OneLine]]:
         return {"always": [always]} | {name: _rows(case) for name, case in cases.items()}
 
 
-def names_of(resource: Resource) -> list[str]:
-    """Return the words beside its plural by which a policy may name a kind."""
-    known = next((known for known in RESOURCES if str(known) == str(resource)), resource)
-    return [known.kind.lower(), *known.aliases]
+def other_names_of(resource: Resource) -> list[str]:
+    """Return the names, other than its plural, by which a policy may refer to a resource."""
+    # A feature's own constant for a resource may lack the short names, so prefer the well-known entry.
+    well_known = (known for known in RESOURCES if str(known) == str(resource))
+    described = next(well_known, resource)
+    return [described.kind.lower(), *described.aliases]
 
 
 def _section_cases() -> dict[str, Case]:
+    """Return one case for each feature's section, with the least settings that the section can have."""
     cases = {}
     for key, section in FEATURE_SECTIONS.items():
         settings = LEAST_SETTINGS.get(key, {})
@@ -102,6 +117,8 @@ def _section_cases() -> dict[str, Case]:
 
 
 def _gardener_cases() -> dict[str, Case]:
+    """Return the cases for the settings of `shoots` and `seeds` that need further rights."""
+
     def shoots(**settings: object) -> Settings:
         return {"shoots": LEAST_SETTINGS["shoots"] | {"namespaces": [_NAMESPACE]} | settings}
 
@@ -117,6 +134,8 @@ def _gardener_cases() -> dict[str, Case]:
 
 
 def _ttl_cases(rule_file: Path) -> dict[str, Case]:
+    """Return the cases for what `ttl` can include. `rule_file` has a TTL rule that asks whether a claim is mounted."""
+
     def ttl(resource: str, **settings: object) -> Settings:
         return {"ttl": {"includeResources": [resource], **settings}}
 
@@ -130,9 +149,12 @@ def _ttl_cases(rule_file: Path) -> dict[str, Case]:
 
 
 def _rule_cases() -> dict[str, Case]:
+    """Return the cases for the policy's own `rules`."""
+
     def rule(kind: str, **settings: object) -> Settings:
         return {"rules": [{"name": "example", "kinds": [kind], "namespaces": [_NAMESPACE], "after": "1d", **settings}]}
 
+    namespace_kinds = [known for known in RESOURCES if known.kind == "Namespace"]
     return {
         "rule.namespacedKinds": Case(rule("Placeholder"), served=[_NAMESPACED_KIND]),
         "rule.clusterScopedKinds": Case(rule("Placeholder"), served=[_CLUSTER_SCOPED_KIND]),
@@ -143,12 +165,13 @@ def _rule_cases() -> dict[str, Case]:
         "contents": Case(
             rule("Namespace") | {"protect": {"allowKinds": ["Namespace"]}},
             baseline=rule("Namespace"),
-            served=[*(known for known in RESOURCES if known.kind == "Namespace"), _NAMESPACED_KIND],
+            served=[*namespace_kinds, _NAMESPACED_KIND],
         ),
     }
 
 
 def _discovery_cases() -> dict[str, Case]:
+    """Return the cases for the sources of `discover` that read from a cluster."""
     sources = {"secrets": {"namespace": _NAMESPACE, "selector": "a=b"}, "gardener": {"namespaces": [_NAMESPACE]}}
     return {
         f"discover.{kind}": Case({"discover": {"example": {kind: settings, "mode": "enforce"}}})
@@ -161,19 +184,20 @@ def _rows(case: Case) -> list[OneLine]:
     in_dry_run = _rights(case, "dry-run")
     when_enforcing = _rights(case, "enforce")
 
-    verbs: dict[tuple[_Target, str], list[str]] = {}
-    for right in dict.fromkeys([*when_enforcing, *in_dry_run]):
-        mode = ""
+    verbs_by_row: dict[tuple[_Target, str], list[str]] = {}
+    distinct_rights = dict.fromkeys([*when_enforcing, *in_dry_run])
+    for right in distinct_rights:
         if right not in in_dry_run:
             mode = "enforce"
         elif right not in when_enforcing:
             mode = "dry-run"
-        target, verb = right
-        verbs.setdefault((target, mode), []).append(verb)
+        else:
+            mode = ""  # Both modes need the right.
+        verbs_by_row.setdefault((right.target, mode), []).append(right.verb)
 
     rows = []
-    for (target, mode), its_verbs in verbs.items():
-        row = OneLine(group=target.group, resource=target.resource, verbs=its_verbs)
+    for (target, mode), verbs in verbs_by_row.items():
+        row = OneLine(group=target.group, resource=target.resource, verbs=verbs)
         conditions = {
             "namespace": target.namespace,
             "mode": mode,
@@ -185,25 +209,29 @@ def _rows(case: Case) -> list[OneLine]:
     return rows
 
 
-def _rights(case: Case, mode: str) -> list[tuple[_Target, str]]:
-    def needed_by(sections: Settings) -> Iterator[tuple[_Target, str]]:
+def _rights(case: Case, mode: str) -> list[_Right]:
+    """Return the rights that the case's policy needs in `mode`, beyond those of its baseline."""
+
+    def needed_by(sections: Settings) -> Iterator[_Right]:
         policy = example_policy(sections, mode)
         for need in permissions_of(policy, case.served):
             for grant in grants_for(need, policy, THIS_CLUSTER):
-                yield _target(need, grant.resource), grant.verb
+                yield _Right(_target(need, grant.resource), grant.verb)
 
     baseline = set(needed_by(case.baseline or {}))
     return [right for right in needed_by(case.policy) if right not in baseline]
 
 
 def _target(need: Permission, resource: str) -> _Target:
+    """Describe what a permission applies to, with the template's variables in place of the placeholders."""
     group = need.resource.group
     if group == _NAMESPACED_KIND.group:
-        group = resource = "$kinds"
+        group = "$kinds"
+        resource = "$kinds"
     namespace = need.namespace or ""
     if namespace == _NAMESPACE:
         namespace = "$namespaces"
     ignorable_as = []
     if need.can_be_ignored:
-        ignorable_as = names_of(need.resource)
+        ignorable_as = other_names_of(need.resource)
     return _Target(group, resource, namespace, _OPTIONS.get(need.purpose, ""), tuple(ignorable_as))

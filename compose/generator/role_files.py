@@ -30,25 +30,32 @@ _HEADINGS = {
     Purpose.DEPENDENTS: "To list what can go with a deleted object.",
     Purpose.RESTORE: "For `deadhead restore`.",
 }
+"""The comment above the rules for each purpose, in the order in which a role has them."""
 
 
 @dataclass(frozen=True)
 class RoleFile:
-    """Describes one file of `rbac/`. A section that `role_files` does not describe gets a cluster-wide role."""
+    """Describes one file of `rbac/`, for `role_texts` to render.
+
+    `_DESCRIBED` has the files that need more than a cluster-wide role for their section's least settings.
+    """
 
     policy: Settings
+    """The example policy whose permissions the file grants."""
     advice: str
+    """The comment at the top of the file, which tells the user what to adapt."""
     example_rules: Sequence[Obj] = ()
     """Rules for kinds that only the user knows, as a model to edit. In the chart, these would be `rbac.rules`."""
     bound_in: str = ""
     """The namespace in which the role is bound. Without one, it is bound in the whole cluster."""
     shared_role: str = ""
-    """Beside `bound_in`: the suffix of a second, cluster-wide role for the rights outside that namespace."""
+    """The name suffix of a second, cluster-wide role, which has the rights that are needed outside `bound_in`."""
     shared_namespace: str = ""
     """A namespace whose rights belong in that second role."""
 
 
 def _rule(group: str, resources: str, verbs: str) -> Obj:
+    """Make an RBAC rule. `resources` and `verbs` are lists of words with spaces between them."""
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
 
 
@@ -118,11 +125,12 @@ def role_files() -> dict[str, RoleFile]:
 def role_texts() -> dict[str, str]:
     """Return the text of each file of `rbac/`, by its name."""
     advice = "The UID of kube-system tells a worker whether a command means the same cluster."
-    base = header(_SOURCE, advice) + _bound_role("deadhead-base", _spelt(rules_for([FINGERPRINT])))
-    return {"base": base} | {name: _text(name, described) for name, described in role_files().items()}
+    base = header(_SOURCE, advice) + _render_bound_role("deadhead-base", _render_rules(rules_for([FINGERPRINT])))
+    return {"base": base} | {name: _render_file(name, described) for name, described in role_files().items()}
 
 
-def _text(name: str, described: RoleFile) -> str:
+def _render_file(name: str, described: RoleFile) -> str:
+    """Render one file: its role and binding, and a second pair if some rights do not fit the first binding."""
     policy = example_policy(described.policy)
     needs = permissions_of(policy)
     if name == "seeds":
@@ -131,12 +139,13 @@ def _text(name: str, described: RoleFile) -> str:
     shared = [need for need in needs if _is_shared(need, described)]
     own = [need for need in needs if need not in shared]
 
-    rules = _rules_by_purpose(own, policy)
+    rules = _render_rules_by_purpose(own, policy)
     if described.example_rules:
-        rules += as_comment("For the kinds that your requests name.") + _spelt(described.example_rules)
-    text = header(_SOURCE, described.advice) + _bound_role(f"deadhead-{name}", rules, described.bound_in)
+        rules += as_comment("For the kinds that your requests name.") + _render_rules(described.example_rules)
+    text = header(_SOURCE, described.advice) + _render_bound_role(f"deadhead-{name}", rules, described.bound_in)
     if shared:
-        text += "---\n" + _bound_role(f"deadhead-{name}-{described.shared_role}", _rules_by_purpose(shared, policy))
+        shared_rules = _render_rules_by_purpose(shared, policy)
+        text += "---\n" + _render_bound_role(f"deadhead-{name}-{described.shared_role}", shared_rules)
     return text
 
 
@@ -149,41 +158,52 @@ def _is_shared(need: Permission, described: RoleFile) -> bool:
     return not fits_a_binding or need.namespace == described.shared_namespace
 
 
-def _rules_by_purpose(needs: list[Permission], policy: Policy) -> str:
-    """Spell the rules under one comment for each purpose. The binding says where they hold."""
+def _render_rules_by_purpose(needs: list[Permission], policy: Policy) -> str:
+    """Render the rules under one comment for each purpose, without repeating what another rule grants."""
     text = ""
     granted: set[Grant] = set()
+    list_secrets = Grant(namespace="", group="", resource="secrets", name="", verb="list")
     for purpose, heading in _HEADINGS.items():
-        asked = {
-            grant._replace(namespace="", name="")
-            for need in needs
-            if need.purpose is purpose
-            for grant in grants_for(need, policy, THIS_CLUSTER)
-        }
-        granted_before = set(granted)
+        asked = _grants_for_purpose(needs, purpose, policy)
+        not_yet_granted = asked - granted
         granted |= asked
-        added = sorted(grant for grant in asked - granted_before if granted.isdisjoint(grant.broader()))
-        if any(grant.covers(Grant("", "", "secrets", "", "list")) for grant in added):
+        # Leave out a grant that a broader one covers, whether of this purpose or of an earlier one.
+        added = sorted(grant for grant in not_yet_granted if granted.isdisjoint(grant.broader()))
+        if any(grant.covers(list_secrets) for grant in added):
             heading += " This lets the account read Secrets wherever the role is bound."
         if added:
-            text += as_comment(heading) + _spelt(rules_for(added))
+            text += as_comment(heading) + _render_rules(rules_for(added))
     return text
 
 
-def _spelt(rules: Iterable[Obj]) -> str:
+def _grants_for_purpose(needs: list[Permission], purpose: Purpose, policy: Policy) -> set[Grant]:
+    """Return the grants for one purpose, without namespaces or names. The role's binding says where they hold."""
+    grants = set()
+    for need in needs:
+        if need.purpose is purpose:
+            for grant in grants_for(need, policy, THIS_CLUSTER):
+                grants.add(grant._replace(namespace="", name=""))
+    return grants
+
+
+def _render_rules(rules: Iterable[Obj]) -> str:
     return as_yaml([OneLine(rule) for rule in rules])
 
 
-def _bound_role(name: str, rules: str, namespace: str = "") -> str:
-    """Spell a ClusterRole with these rules, and its binding in `namespace` or in the whole cluster."""
-    role = _head("ClusterRole", name)
-    binding = _head("RoleBinding", name, namespace) if namespace else _head("ClusterRoleBinding", name)
+def _render_bound_role(name: str, rules: str, namespace: str = "") -> str:
+    """Render a ClusterRole with these rules, and its binding in `namespace` or in the whole cluster."""
+    role = _rbac_object("ClusterRole", name)
+    binding_kind = "RoleBinding" if namespace else "ClusterRoleBinding"
+    binding = _rbac_object(binding_kind, name, namespace)
     binding["roleRef"] = {"apiGroup": RBAC_GROUP, "kind": "ClusterRole", "name": name}
     binding["subjects"] = [{"kind": "ServiceAccount", "name": "deadhead", "namespace": "deadhead"}]
-    return f"{as_yaml(role)}rules:\n{textwrap.indent(rules, '  ')}---\n{as_yaml(binding)}"
+    # The rules are joined in as text, because they have comments between them.
+    indented_rules = textwrap.indent(rules, "  ")
+    return f"{as_yaml(role)}rules:\n{indented_rules}---\n{as_yaml(binding)}"
 
 
-def _head(kind: str, name: str, namespace: str = "") -> Obj:
+def _rbac_object(kind: str, name: str, namespace: str = "") -> Obj:
+    """Make an RBAC object that has only its type and metadata. Its keep mark stops Deadhead from deleting it."""
     metadata = OneLine(name=name)
     if namespace:
         metadata["namespace"] = namespace
