@@ -12,4 +12,4 @@ app.conf.update(worker_prefetch_multiplier=1, worker_disable_prefetch=True)
 
 @app.task(name="nothing")
 def nothing() -> None:
-    pass
+    """Return at once, so that all of the worker's CPU is Celery's own."""

@@ -1,4 +1,8 @@
-"""1,000 objects that expire in the same second, with backups, beside a list and bare DELETEs that post an Event."""
+"""Measures how long 1,000 ConfigMaps that expire in the same second take to go, with their backups and Events.
+
+The floor lists as many ConfigMaps, and then deletes each and posts a Kubernetes Event for it, on 16 threads. Deadhead
+and the floor take turns for five rounds, each time in a new namespace. Planting the objects is not timed.
+"""
 
 import secrets
 import time
@@ -8,8 +12,8 @@ from functools import partial
 
 import orjson
 
-from benchmarks.measure import alternate, sandbox, target
-from benchmarks.rig import bare_client, running
+from benchmarks.measure import report_target, run_in_turns, sandbox
+from benchmarks.rig import bare_client, fresh_system
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Obj, event_about
@@ -18,61 +22,79 @@ from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.harness import System
 
-OBJECTS, PLANTED_WITHIN = 1000, 9
+OBJECTS = 1000
+PLANTED_WITHIN = 9
+"""The objects expire this many seconds after planting starts. Deadhead must have recorded all of them by then."""
+FLOOR_THREADS = 16
 
 
 def main() -> None:
-    with sandbox() as plane, running(plane, ttl={}) as (system, _):
+    with sandbox() as plane, fresh_system(plane, ttl={}) as (system, _):
         system.worker()
         system.watcher()
         system.rest()
-        cases = {"deadhead": partial(_expire, plane, system), "the floor": partial(_bare, plane)}
-        seconds = alternate({name: partial(_checked, plane, case) for name, case in cases.items()}, rounds=5)
-    target("times the floor", seconds["deadhead"] / seconds["the floor"], at_most=1.3)
+        cases = {"deadhead": partial(_time_deadhead, plane, system), "the floor": partial(_time_floor, plane)}
+        seconds = run_in_turns({name: partial(_run_and_check, plane, case) for name, case in cases.items()}, rounds=5)
+    report_target("times the floor", seconds["deadhead"] / seconds["the floor"], at_most=1.3)
 
 
-def _checked(plane: ControlPlane, case: Callable[[str], float]) -> float:
-    seconds = case(namespace := plane.admin.namespace(f"expiring-{secrets.token_hex(4)}"))
-    assert not plane.admin.names(CONFIG_MAP, namespace) and len(plane.admin.names(EVENT, namespace)) == OBJECTS
+def _run_and_check(plane: ControlPlane, case: Callable[[str], float]) -> float:
+    """Run a case in a new namespace, check that it did all of the work, and return its seconds."""
+    namespace = plane.admin.namespace(f"expiring-{secrets.token_hex(4)}")
+    seconds = case(namespace)
+    assert not plane.admin.names(CONFIG_MAP, namespace)
+    assert len(plane.admin.names(EVENT, namespace)) == OBJECTS
     return seconds
 
 
-def _expire(plane: ControlPlane, system: System, namespace: str) -> float:
-    """From the moment of expiry until each has been reported as deleted, which is after its Event."""
-    ledger, due = system.ledger, int(time.time()) + PLANTED_WITHIN
+def _time_deadhead(plane: ControlPlane, system: System, namespace: str) -> float:
+    """Return the seconds from the expiry until every object is reported as deleted, which comes after its Event."""
+    ledger = system.ledger
+    expires_at = int(time.time()) + PLANTED_WITHIN
 
-    def deleted() -> int:
+    def deleted_so_far() -> int:
         return ledger.totals.outcomes().get(("object.expire", "deleted"), 0)
 
-    before, planted = deleted(), _plant(plane, namespace, {JANITOR_EXPIRES: format_time(due)})
-    wait_for(lambda: ledger.objects.counts().total() == OBJECTS, "the records", due - time.time())
-    time.sleep(due - time.time())
-    wait_for(lambda: deleted() == before + OBJECTS, "the deletions", 120, interval=0.02)
-    seconds = time.time() - due
-    assert all(ledger.blobs.backups.has(each["metadata"]["uid"]) for each in planted)
+    deleted_before = deleted_so_far()
+    planted = _plant(plane, namespace, {JANITOR_EXPIRES: format_time(expires_at)})
+    wait_for(lambda: ledger.objects.counts().total() == OBJECTS, "the records", expires_at - time.time())
+
+    time.sleep(expires_at - time.time())
+    wait_for(lambda: deleted_so_far() == deleted_before + OBJECTS, "the deletions", 120, interval=0.02)
+    seconds = time.time() - expires_at
+
+    assert all(ledger.blobs.backups.has(obj["metadata"]["uid"]) for obj in planted)
     return seconds
 
 
-def _bare(plane: ControlPlane, namespace: str) -> float:
-    """The watcher sees these deletions too, as it sees the others."""
-    http = bare_client(plane, threads=16)
+def _time_floor(plane: ControlPlane, namespace: str) -> float:
+    """Return the seconds for a list, and a DELETE and an Event for each object.
+
+    Deadhead's watcher keeps running, and sees these deletions as it sees Deadhead's own.
+    """
+    http = bare_client(plane, threads=FLOOR_THREADS)
 
     def expire(obj: Obj) -> None:
         event = event_about(obj, obj["metadata"]["name"], "Normal", "Expired", "it has expired", time.time())
         assert http.urlopen("DELETE", plane.url + CONFIG_MAP.path_of(obj)).status == 200
         assert http.urlopen("POST", plane.url + EVENT.path(namespace), body=orjson.dumps(event)).status == 201
 
+    # These objects have an annotation too, but one that Deadhead ignores.
     _plant(plane, namespace, {"example.com/expires": format_time(time.time())})
     time.sleep(1)
-    began, listed = time.perf_counter(), orjson.loads(http.request("GET", plane.url + CONFIG_MAP.path(namespace)).data)
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(expire, (each | {"apiVersion": "v1", "kind": "ConfigMap"} for each in listed["items"])))
+
+    began = time.perf_counter()
+    listed = orjson.loads(http.request("GET", plane.url + CONFIG_MAP.path(namespace)).data)
+    # The items of a list lack their type, which an Event needs.
+    objects = (item | {"apiVersion": "v1", "kind": "ConfigMap"} for item in listed["items"])
+    with ThreadPoolExecutor(FLOOR_THREADS) as pool:
+        list(pool.map(expire, objects))
     return time.perf_counter() - began
 
 
-def _plant(plane: ControlPlane, namespace: str, marks: dict[str, str]) -> list[Obj]:
+def _plant(plane: ControlPlane, namespace: str, annotations: dict[str, str]) -> list[Obj]:
     def create(number: int) -> Obj:
-        metadata = {"namespace": namespace, "name": f"c{number}", "annotations": marks}
+        metadata = {"namespace": namespace, "name": f"c{number}", "annotations": annotations}
         return plane.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "b"}})
 
     return in_parallel(create, range(OBJECTS))

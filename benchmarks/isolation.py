@@ -1,95 +1,141 @@
-"""A real cluster's work beside 40 simulated ones that hang or drip, and a shoot's event behind a storm."""
+"""Measures whether trouble in one place delays work elsewhere.
 
-import itertools
+The first case times evicted pods of a real cluster until they are gone, beside 40 failing clusters and, as the
+baseline, beside none. Half of the failing clusters never answer, and the others drip one byte every two seconds. Timing
+starts once Deadhead knows that they are failing.
+
+The second case puts 50,000 pod events on the stream, and then times a shoot's event until the first write to the shoot.
+"""
+
 import threading
 import time
 from collections.abc import Iterator
 
-from benchmarks.fleet import kubeconfig
-from benchmarks.latency import observe
-from benchmarks.measure import percentile, sandbox, target
-from benchmarks.rig import running
+from benchmarks.measure import percentile, report_target, sandbox
+from benchmarks.rig import fresh_system, observe, stand_in_kubeconfig
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD, SHOOT
 from deadhead.ledger.keys import EVENTS
-from deadhead.sandbox.admin import EVICTED
+from deadhead.sandbox.admin import EVICTED, Admin
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden, plant_shoot
 from deadhead.sandbox.web import CUT, Reply, Request, WebServer
 from deadhead.schema.events import Event
 from tests.certificates import Certificate
+from tests.harness import System
 
-FAILING, SAMPLES, ROUNDS, STORM = 40, 200, 2, 50_000
+FAILING_CLUSTERS = 40
+ROUNDS = 2
+SAMPLES = 200
+"""The evictions that count in each round."""
+WARM_UP = 5
+"""The evictions before those, which do not count."""
+STORM_EVENTS = 50_000
 
 
 def main() -> None:
     with sandbox() as plane:
         install_garden(plane.admin)
-        delays: dict[int, list[float]] = {0: [], FAILING: []}
-        for _, count in itertools.product(range(ROUNDS), delays):
-            delays[count] += _evictions_beside(plane, count)
-        behind = [_behind_a_storm(plane, f"shoot-{number}") for number in range(3)]
-    for count, samples in delays.items():
-        p50, p99 = (1000 * percentile(samples, rank) for rank in (50, 99))
-        print(f"  beside {count}: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
-    ratio = percentile(delays[FAILING], 99) / percentile(delays[0], 99)
-    target(f"evicted to gone beside {FAILING} failing clusters, p99 over that with none", ratio, at_most=2)
-    target(f"seconds to a shoot's first write behind {STORM:,} pod events, worst of three", max(behind), at_most=2)
+        delays_by_failing: dict[int, list[float]] = {0: [], FAILING_CLUSTERS: []}
+        for _ in range(ROUNDS):
+            for failing, delays in delays_by_failing.items():
+                delays.extend(_time_evictions_beside(plane, failing))
+        storm_delays = [_time_shoot_behind_a_storm(plane, f"shoot-{number}") for number in range(3)]
+
+    for failing, delays in delays_by_failing.items():
+        p50 = 1000 * percentile(delays, 50)
+        p99 = 1000 * percentile(delays, 99)
+        print(f"  beside {failing}: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
+    ratio = percentile(delays_by_failing[FAILING_CLUSTERS], 99) / percentile(delays_by_failing[0], 99)
+    report_target(
+        f"evicted to gone beside {FAILING_CLUSTERS} failing clusters, p99 over that with none", ratio, at_most=2
+    )
+    worst = max(storm_delays)
+    report_target(
+        f"seconds to a shoot's first write behind {STORM_EVENTS:,} pod events, worst of three", worst, at_most=2
+    )
 
 
-def _evictions_beside(plane: ControlPlane, count: int) -> list[float]:
-    """Each failing cluster has work waiting, so it would take a slot if it could."""
-    admin, over, authority = plane.admin, threading.Event(), Certificate(plane.folder, "ca")
+def _time_evictions_beside(plane: ControlPlane, failing: int) -> list[float]:
+    """Return the seconds from each eviction until the pod is gone, in a fleet with this many failing clusters."""
+    finished = threading.Event()
+    authority = Certificate(plane.folder, "ca")
 
     def drip() -> Iterator[bytes]:
-        while not over.wait(2):
+        while not finished.wait(2):
             yield b" "
 
-    def answer(request: Request) -> Reply:
-        return Reply(chunks=drip()) if int(request.path.split("/")[1]) % 2 else over.wait() and CUT
+    def drip_or_hang(request: Request) -> Reply:
+        cluster_number = int(request.path.split("/")[1])
+        if cluster_number % 2:
+            return Reply(chunks=drip())
+        finished.wait()
+        return CUT
 
     tls = Certificate(plane.folder, "server", authority, ["127.0.0.1"]).for_a_server()
-    with WebServer(answer, tls=tls) as server:
-        files = {f"failing-{number}": plane.folder / f"failing-{number}" for number in range(count)}
-        for number, file in enumerate(files.values()):
-            file.write_bytes(kubeconfig(f"{server.url}/{number}", authority))
-        clusters = {name: {"kubeconfig": str(file)} for name, file in (files | {"real": plane.kubeconfig}).items()}
-        with running(plane, clusters=clusters, pods={"clusters": ["*"]}) as (system, _):
+    with WebServer(drip_or_hang, tls=tls) as server:
+        failing_clusters = {}
+        for number in range(failing):
+            name = f"failing-{number}"
+            kubeconfig = plane.folder / name
+            kubeconfig.write_bytes(stand_in_kubeconfig(f"{server.url}/{number}", authority))
+            failing_clusters[name] = {"kubeconfig": str(kubeconfig)}
+        clusters = failing_clusters | {"real": {"kubeconfig": str(plane.kubeconfig)}}
+
+        with fresh_system(plane, clusters=clusters, pods={"clusters": ["*"]}) as (system, _):
             system.worker()
             system.watcher()
-            began, ledger = time.monotonic(), system.ledger
-            for name, number in itertools.product(files, range(5)):
-                system.send("pods.collect", cluster=name, namespace="apps", name=f"pod-{number}")
-            wait_for(lambda: len(ledger.clusters.failing()) == count, "all to be known", 120)
-            known = time.monotonic() - began
-            wait_for(lambda: len(ledger.scheduler.running()) <= 2, "their slots to be freed", 120)
-            if count:
-                print(
-                    f"  all were known after {known:.0f} s, and their slots free after {time.monotonic() - began:.0f} s"
-                )
-            deletions, delays = observe(admin, POD, "DELETED"), []
-            for number in range(SAMPLES + 5):
-                pod = admin.pod(admin.namespace("apps"), f"p{number}")
-                time.sleep(0.05)
-                evicted = time.time()
-                admin.set_status(pod, EVICTED)
-                delays.append(deletions.get(timeout=60)[0] - evicted)
-        over.set()
-    return delays[5:]
+            _send_work_until_known_to_fail(system, list(failing_clusters))
+            delays = _time_evictions(plane.admin)
+        finished.set()
+    return delays
 
 
-def _behind_a_storm(plane: ControlPlane, name: str) -> float:
-    admin, shoots = plane.admin, {"namespaces": ["garden-dev"], "maxAge": "1ms"}
+def _send_work_until_known_to_fail(system: System, cluster_names: list[str]) -> None:
+    """Give each failing cluster work, so that it would take a slot if it could. Wait until Deadhead holds that back."""
+    ledger = system.ledger
+    began = time.monotonic()
+    for name in cluster_names:
+        for number in range(5):
+            system.send("pods.collect", cluster=name, namespace="apps", name=f"pod-{number}")
+    wait_for(lambda: len(ledger.clusters.failing()) == len(cluster_names), "all to be known", 120)
+    known_after = time.monotonic() - began
+    wait_for(lambda: len(ledger.scheduler.running()) <= 2, "their slots to be freed", 120)
+    free_after = time.monotonic() - began
+    if cluster_names:
+        print(f"  all were known after {known_after:.0f} s, and their slots free after {free_after:.0f} s")
+
+
+def _time_evictions(admin: Admin) -> list[float]:
+    """Evict pods one at a time, and return the seconds until a watch saw each one deleted."""
+    deletions = observe(admin, POD, "DELETED")
+    delays = []
+    for number in range(WARM_UP + SAMPLES):
+        pod = admin.pod(admin.namespace("apps"), f"p{number}")
+        time.sleep(0.05)  # Keep the handling of the pod's creation out of the sample.
+        evicted_at = time.time()
+        admin.set_status(pod, EVICTED)
+        delays.append(deletions.get(timeout=60).seen_at - evicted_at)
+    return delays[WARM_UP:]
+
+
+def _time_shoot_behind_a_storm(plane: ControlPlane, name: str) -> float:
+    """Return the seconds from a stale shoot's event, sent right after the storm, until the first write to the shoot."""
+    admin = plane.admin
     plant_shoot(admin, admin.namespace("garden-dev"), name)
-    with running(plane, pods={}, shoots=shoots) as (system, _):
+    with fresh_system(plane, pods={}, shoots={"namespaces": ["garden-dev"], "maxAge": "1ms"}) as (system, _):
         system.worker()
-        writes, pipe = observe(admin, SHOOT, "MODIFIED"), system.ledger.store.redis.pipeline(transaction=False)
-        for number in range(STORM):
-            pipe.xadd(EVENTS, {"json": Event(action="pods.collect", namespace="apps", name=f"p{number}").to_json()})
-        pipe.execute()
-        began, backlog = time.time(), system.ledger.stream.backlog()
+        writes = observe(admin, SHOOT, "MODIFIED")
+        pipeline = system.ledger.store.redis.pipeline(transaction=False)
+        for number in range(STORM_EVENTS):
+            event = Event(action="pods.collect", namespace="apps", name=f"p{number}")
+            pipeline.xadd(EVENTS, {"json": event.to_json()})
+        pipeline.execute()
+
+        began = time.time()
+        backlog = system.ledger.stream.backlog()
         system.send("shoot.retire", namespace="garden-dev", name=name)
-        delay = writes.get(timeout=120)[0] - began
+        delay = writes.get(timeout=120).seen_at - began
     print(f"  behind {backlog:,} unread events: {delay:.2f} s")
     return delay
 

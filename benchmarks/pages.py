@@ -1,12 +1,17 @@
-"""A page of jobs and one object's history, in a small ledger and one ten times the size."""
+"""Measures whether reading a page gets slower as the ledger grows.
+
+It reads two pages of jobs, and one object's history, from a ledger with 100,000 jobs and a million audit records. The
+baseline is the same read from a ledger of a tenth of the size. Both ledgers are filled directly, so only Redis runs.
+"""
 
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import alternate, target, timed
+from benchmarks.measure import milliseconds_per_call, report_target, run_in_turns, timed
 from deadhead.base.times import DAY
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import Record
@@ -19,44 +24,59 @@ from deadhead.sandbox.redis_server import RedisServer
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
 
-SIZES, RECORDS_FOR_EACH, PAGE = (10_000, 100_000), 10, 100
+SIZES = (10_000, 100_000)
+"""The number of shoots in each ledger. Every shoot has one job."""
+RECORDS_PER_SHOOT = 10
+PAGE_SIZE = 100
+SHOOTS_PER_BATCH = 500
+
+_APPEND_AUDIT_RECORD = (
+    "redis.call('XADD', KEYS[1], '*', 'of', redis.call('XADD', KEYS[1], '*', 'json', ARGV[1]), 'result', 'accepted')"
+)
+"""A Lua script that appends the two entries that a write leaves in the audit log: its record, and its result."""
 
 
 def main() -> None:
     with TemporaryDirectory(prefix="deadhead-bench-") as folder, ExitStack() as stack:
-        ledgers = {size: Ledger.open(stack.enter_context(RedisServer(Path(folder, str(size)))).url) for size in SIZES}
+        ledgers = {}
+        for size in SIZES:
+            redis = stack.enter_context(RedisServer(Path(folder, str(size))))
+            ledgers[size] = Ledger.open(redis.url)
+
         for size, ledger in ledgers.items():
-            for first in range(0, size, 500):
-                _plant(ledger, range(first, first + 500))
-            print(f"  indexing {size * RECORDS_FOR_EACH:,} records: {timed(lambda: _history(ledger)):.1f} s")  # noqa: B023
-        for name, case in CASES.items():
-            cases = {f"{name}, {size:,}": _in_milliseconds(case, ledger) for size, ledger in ledgers.items()}
-            small, large = alternate(cases, 9, "ms").values()
-            target(f"{name}, larger over smaller", large / small, at_most=2)
+            for first in range(0, size, SHOOTS_PER_BATCH):
+                _plant(ledger, range(first, first + SHOOTS_PER_BATCH))
+            # The first read of a history builds the audit log's index.
+            seconds = timed(partial(_read_history, ledger))
+            print(f"  indexing {size * RECORDS_PER_SHOOT:,} records: {seconds:.1f} s")
+
+        _compare_sizes("two pages of jobs", _read_two_pages_of_jobs, ledgers)
+        _compare_sizes("history", _read_history, ledgers)
 
 
-def _jobs(ledger: Ledger) -> None:
-    _, after = jobs.page(ledger, [State.SLEEPING], PAGE)
-    assert len(jobs.page(ledger, [State.SLEEPING], PAGE, after or "")[0]) == PAGE
+def _compare_sizes(name: str, read: Callable[[Ledger], None], ledgers: dict[int, Ledger]) -> None:
+    cases: dict[str, Callable[[], float]] = {}
+    for size, ledger in ledgers.items():
+        cases[f"{name}, {size:,}"] = partial(milliseconds_per_call, partial(read, ledger))
+    small, large = run_in_turns(cases, rounds=9, unit="ms").values()
+    report_target(f"{name}, larger over smaller", large / small, at_most=2)
 
 
-def _history(ledger: Ledger) -> None:
-    assert len(history(ledger, Subject("shoot", "shoot-7", None), None)) == RECORDS_FOR_EACH
+def _read_two_pages_of_jobs(ledger: Ledger) -> None:
+    _, cursor = jobs.page(ledger, [State.SLEEPING], PAGE_SIZE)
+    second_page, _ = jobs.page(ledger, [State.SLEEPING], PAGE_SIZE, cursor or "")
+    assert len(second_page) == PAGE_SIZE
 
 
-CASES: dict[str, Callable[[Ledger], None]] = {
-    "two pages of jobs": _jobs,
-    "history": _history,
-}
-
-
-def _in_milliseconds(case: Callable[[Ledger], None], ledger: Ledger) -> Callable[[], float]:
-    return lambda: timed(lambda: [case(ledger) for _ in range(10)]) * 100
+def _read_history(ledger: Ledger) -> None:
+    assert len(history(ledger, Subject("shoot", "shoot-7", None), None)) == RECORDS_PER_SHOOT
 
 
 def _plant(ledger: Ledger, numbers: range) -> None:
-    """Each shoot has a job that sleeps, and has had some writes."""
-    due, sleepers, pipe = time.time() + DAY, [], ledger.store.redis.pipeline(transaction=False)
+    """Give each of these shoots a sleeping job and its audit records."""
+    due = time.time() + DAY
+    sleepers = []
+    pipeline = ledger.store.redis.pipeline(transaction=False)
     for number in numbers:
         place = {"cluster": "default", "namespace": "garden-dev", "name": f"shoot-{number}"}
         about = place | {
@@ -65,20 +85,16 @@ def _plant(ledger: Ledger, numbers: range) -> None:
             "uid": f"{number:036}",
             "owner": f"team-{number // 200}",
         }
-        entry = Result(outcome=Outcome.KEPT, reason="young", **about)
-        sleepers.append(
-            ledger.jobs.sleeper(Event(action="shoot.retire", **place), Origin(sender=WATCHER), due, entry, "")
-        )
+        result = Result(outcome=Outcome.KEPT, reason="young", **about)
+        event = Event(action="shoot.retire", **place)
+        sleepers.append(ledger.jobs.sleeper(event, Origin(sender=WATCHER), due, result, ""))
+
         record = Record(sender=WATCHER, job="j", verb="warn", rule="r", evidence="old", **about).model_dump_json()
-        for _ in range(RECORDS_FOR_EACH):
-            pipe.eval(_WRITE, 1, AUDIT, record)
-    pipe.execute()
+        for _ in range(RECORDS_PER_SHOOT):
+            pipeline.eval(_APPEND_AUDIT_RECORD, 1, AUDIT, record)
+    pipeline.execute()
     ledger.jobs.change_all(sleepers)
 
-
-_WRITE = (
-    "redis.call('XADD', KEYS[1], '*', 'of', redis.call('XADD', KEYS[1], '*', 'json', ARGV[1]), 'result', 'accepted')"
-)
 
 if __name__ == "__main__":
     main()

@@ -1,8 +1,12 @@
-"""Finding the orphans among 2,000 labelled objects: `deadhead prune --dry-run` against Tanka's kubectl commands.
+"""Measures how long it takes to find 100 orphans among 2,000 labelled objects, beside Tanka's kubectl commands.
 
-For Tanka, only kubectl is timed, with a warm discovery cache. Deadhead is timed three ways: the search alone, from
-reading the YAML to the orphans; the whole command with a worker running; and the command with no Redis
-or worker.
+For Tanka, only kubectl is timed, with a warm discovery cache. Deadhead is timed three ways:
+
+- the search alone, from reading the YAML to the orphans;
+- the whole of `deadhead prune --dry-run`, with a worker running;
+- the same command with no Redis or worker.
+
+Every way must find exactly the orphans that were planted.
 """
 
 import json
@@ -14,7 +18,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.measure import alternate, sandbox, target, timed
+from benchmarks.measure import report_target, run_in_turns, sandbox, timed
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, python
 from deadhead.features.tanka.desired import Desired
@@ -55,33 +59,46 @@ def _manifest(number: int) -> Obj:
 
 
 def _as_applied(manifest: Obj) -> Obj:
+    """Add the annotation that `kubectl apply` leaves on an object."""
     return manifest | {"metadata": manifest["metadata"] | {"annotations": {LAST_APPLIED: json.dumps(manifest)}}}
 
 
 def _output(command: Sequence[object], env: dict[str, str]) -> str:
-    arguments = [str(each) for each in command]
+    arguments = [str(argument) for argument in command]
     return subprocess.run(arguments, env=env, capture_output=True, text=True, check=True).stdout
 
 
-def _with_kubectl(plane: ControlPlane, desired: Path, env: dict[str, str]) -> set[str]:
-    kubectl = [fetch_binary("kubectl"), f"--cache-dir={plane.folder / 'kubectl'}"]
+def _kubectl(plane: ControlPlane) -> list[object]:
+    return [fetch_binary("kubectl"), f"--cache-dir={plane.folder / 'kubectl'}"]
+
+
+def _uids_in(list_json: str) -> set[str]:
+    return {obj["metadata"]["uid"] for obj in json.loads(list_json)["items"]}
+
+
+def _find_with_kubectl(plane: ControlPlane, desired: Path, env: dict[str, str]) -> set[str]:
+    """Return the orphans' UIDs, by the kubectl commands that Tanka runs."""
+    kubectl = _kubectl(plane)
     _output([*kubectl, "api-resources", "--cached", "--output=wide"], env)
     # Listing ComponentStatus makes the server probe components that the sandbox does not run.
-    kinds = [str(each) for each in plane.admin.cluster.discovery().preferred("list") if each.kind != "ComponentStatus"]
-    known = _output([*kubectl, "get", "-o", "json", "-f", desired, "--ignore-not-found"], env)
+    listable = plane.admin.cluster.discovery().preferred("list")
+    kinds = [str(resource) for resource in listable if resource.kind != "ComponentStatus"]
+    still_desired = _output([*kubectl, "get", "-o", "json", "-f", desired, "--ignore-not-found"], env)
     flags = ["--all-namespaces", f"-l={LABEL}={ENVIRONMENT}", "--show-managed-fields"]
     labelled = _output([*kubectl, "get", "-o", "json", ",".join(kinds), *flags], env)
-    uids = [{each["metadata"]["uid"] for each in json.loads(listed)["items"]} for listed in (labelled, known)]
-    return uids[0] - uids[1]
+    return _uids_in(labelled) - _uids_in(still_desired)
 
 
-def _with_deadhead(desired: Path, env: dict[str, str]) -> set[str]:
+def _find_with_command(desired: Path, env: dict[str, str]) -> set[str]:
+    """Return the orphans' UIDs, by running `deadhead prune --dry-run`."""
     report = json.loads(_output(python("producers", "prune", str(desired), "--dry-run", "-o", "json"), env))
-    return {each["uid"] for each in report["results"] if each["outcome"] == "would-delete"}
+    return {result["uid"] for result in report["results"] if result["outcome"] == "would-delete"}
 
 
-def _with_the_search_alone(plane: ControlPlane, desired: Path) -> set[str]:
-    cluster, limits = Cluster.connect("sandbox", plane.kubeconfig), Environments()
+def _find_with_search(plane: ControlPlane, desired: Path) -> set[str]:
+    """Return the orphans' UIDs, by calling the feature's search in this process."""
+    cluster = Cluster.connect("sandbox", plane.kubeconfig)
+    limits = Environments()
     discovery = cluster.discovery()
     rule = OrphanRule(Desired.on(discovery, load(desired).objects, ENVIRONMENT, limits), limits, everywhere=False)
     found = search(cluster, discovery, rule.desired, limits)
@@ -90,45 +107,52 @@ def _with_the_search_alone(plane: ControlPlane, desired: Path) -> set[str]:
 
 def main() -> None:
     with sandbox() as plane, ExitStack() as stack:
+        # Plant all of the objects, and leave the orphans out of the desired state.
         for number in range(NAMESPACES):
             plane.admin.namespace(f"team-{number}")
         manifests = [_manifest(number) for number in range(OBJECTS)]
         planted = in_parallel(plane.admin.create, map(_as_applied, manifests))
-        orphans = {each["metadata"]["uid"] for each in planted[:ORPHANS]}
-        desired, policy = plane.folder / "desired.yaml", plane.folder / "deadhead.yaml"
+        orphans = {obj["metadata"]["uid"] for obj in planted[:ORPHANS]}
+        desired = plane.folder / "desired.yaml"
         desired.write_text(yaml.safe_dump_all(manifests[ORPHANS:]))
+
+        policy = plane.folder / "deadhead.yaml"
         policy.write_text("environments: {}")
-        env = {name: value for name, value in os.environ.items() if not name.startswith("DEADHEAD_")} | {
+        env = {name: value for name, value in os.environ.items() if not name.startswith("DEADHEAD_")}
+        env |= {
             "KUBECONFIG": str(plane.kubeconfig),
             "DEADHEAD_POLICY": str(policy),
             "XDG_STATE_HOME": str(plane.folder / "state"),
         }
-        _output([fetch_binary("kubectl"), f"--cache-dir={plane.folder / 'kubectl'}", "api-resources"], env)
+        _output([*_kubectl(plane), "api-resources"], env)  # This warms kubectl's discovery cache.
+
         redis = stack.enter_context(RedisServer(plane.folder / "redis"))
-        deployed = env | {"DEADHEAD_REDIS_URL": redis.url}
-        worker = Process("the worker", python("workers", "worker"), plane.folder / "worker.log", deployed)
+        env_with_redis = env | {"DEADHEAD_REDIS_URL": redis.url}
+        worker = Process("the worker", python("workers", "worker"), plane.folder / "worker.log", env_with_redis)
         stack.callback(worker.kill)
         worker.wait_until(Ledger.open(redis.url).processes.workers)
 
         def case(find: Callable[[], set[str]]) -> Callable[[], float]:
             def checked() -> None:
-                if (found := find()) != orphans:
+                found = find()
+                if found != orphans:
                     raise SystemExit(f"found {len(found)} orphans, which are not the {ORPHANS} that were planted")
 
             return lambda: timed(checked)
 
         print(f"Finding {ORPHANS} orphans among {OBJECTS:,} labelled objects")
-        seconds = alternate(
+        seconds = run_in_turns(
             {
-                "kubectl": case(lambda: _with_kubectl(plane, desired, env)),
-                "the search alone": case(lambda: _with_the_search_alone(plane, desired)),
-                "the command, with a worker running": case(lambda: _with_deadhead(desired, deployed)),
-                "the command alone": case(lambda: _with_deadhead(desired, env)),
+                "kubectl": case(lambda: _find_with_kubectl(plane, desired, env)),
+                "the search alone": case(lambda: _find_with_search(plane, desired)),
+                "the command, with a worker running": case(lambda: _find_with_command(desired, env_with_redis)),
+                "the command alone": case(lambda: _find_with_command(desired, env)),
             }
         )
-    kubectl = seconds.pop("kubectl")
-    for way, its in seconds.items():
-        target(f"{way}: times faster than kubectl", kubectl / its, at_least=5 if way == "the command alone" else 3)
+    kubectl_seconds = seconds.pop("kubectl")
+    for way, deadhead_seconds in seconds.items():
+        wanted_speed_up = 5 if way == "the command alone" else 3
+        report_target(f"{way}: times faster than kubectl", kubectl_seconds / deadhead_seconds, at_least=wanted_speed_up)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Sweeping 5,000 stale pods among 10,000, beside the floor, a one-by-one loop and kubectl."""
+"""Measures how long a warm worker takes to sweep 5,000 stale pods among 10,000, with the guard and the audit log.
+
+There are three baselines: the floor, which is a paged list and bare DELETEs on 16 threads; the same on one thread; and
+`kubectl delete`. Each case gets 5,000 new stale pods, and must leave exactly the running ones.
+"""
 
 import subprocess
 import time
@@ -7,22 +11,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import orjson
 
-from benchmarks.measure import alternate, sandbox, target, timed
-from benchmarks.rig import bare_client, clone_pods, running
+from benchmarks.measure import report_target, run_in_turns, sandbox, timed
+from benchmarks.rig import bare_client, clone_pods, fresh_system
 from deadhead.base.binaries import fetch_binary
 from deadhead.kube.objects import POD
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane
 
-STALE = LIVE = 5000
-CLOSE_ROUNDS = 7
+STALE = 5000
+LIVE = 5000
+FLOOR_ROUNDS = 7
+"""The floor is close to Deadhead, so it takes more rounds to tell a difference from noise."""
 
 
 def main() -> None:
-    with sandbox() as plane, running(plane, pods={}) as (system, _):
+    with sandbox() as plane, fresh_system(plane, pods={}) as (system, _):
         clone_pods(plane, "apps", {"phase": "Running"}, LIVE)
         system.worker()
-        system.do("pods.collect")
+        system.do("pods.collect")  # A sweep that finds nothing warms the worker up.
         kubectl = [fetch_binary("kubectl"), "--kubeconfig", plane.kubeconfig, "--cache-dir", plane.folder / "cache"]
         kubectl += ["delete", "pods", "--all-namespaces", "--field-selector=status.phase=Failed", "--wait=false"]
 
@@ -31,7 +37,7 @@ def main() -> None:
             while not system.ledger.status(event, brief=True).settled:
                 time.sleep(0.2)
 
-        def on_a_fresh_fleet(work: Callable[[], object]) -> Callable[[], float]:
+        def on_new_stale_pods(work: Callable[[], object]) -> Callable[[], float]:
             def case() -> float:
                 clone_pods(plane, "apps", EVICTED, STALE)
                 seconds = timed(work)
@@ -40,34 +46,38 @@ def main() -> None:
 
             return case
 
-        def beside(others: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-            cases = {name: on_a_fresh_fleet(work) for name, work in {"deadhead": deadhead, **others}.items()}
-            seconds = alternate(cases, rounds)
+        def compare_with(others: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+            """Return Deadhead's time over that of each of the others."""
+            cases = {name: on_new_stale_pods(work) for name, work in {"deadhead": deadhead, **others}.items()}
+            seconds = run_in_turns(cases, rounds)
             return {name: seconds["deadhead"] / seconds[name] for name in others}
 
-        # The floor is close, so it takes more rounds to tell a difference from noise.
-        ratios = beside({"the floor": lambda: _bare(plane, threads=16)}, CLOSE_ROUNDS)
-        print(f"  jobs for each sweep: {(sum(system.ledger.jobs.counts().values()) - 1) / CLOSE_ROUNDS + 1:.0f}")
-        target("times the floor", ratios["the floor"], at_most=1.1)
+        ratios = compare_with({"the floor": lambda: _list_and_delete(plane, threads=16)}, FLOOR_ROUNDS)
+        # All sweeps share one job, and every other job is a batch of one of them.
+        batches = sum(system.ledger.jobs.counts().values()) - 1
+        print(f"  jobs for each sweep: {batches / FLOOR_ROUNDS + 1:.0f}")
+        report_target("times the floor", ratios["the floor"], at_most=1.1)
         loops = {
-            "the one-by-one loop": lambda: _bare(plane, threads=1),
+            "the one-by-one loop": lambda: _list_and_delete(plane, threads=1),
             "kubectl": lambda: subprocess.run(kubectl, check=True, stdout=subprocess.DEVNULL),
         }
-        for name, ratio in beside(loops, 3).items():
-            target(f"times {name}", ratio, at_most=1)
+        for name, ratio in compare_with(loops, rounds=3).items():
+            report_target(f"times {name}", ratio, at_most=1)
 
 
-def _bare(plane: ControlPlane, threads: int) -> None:
-    """A paged list and plain DELETEs, with no precondition, guard or record."""
-    http, paths, token = bare_client(plane, threads), [], ""
-    while token is not None:
-        page = orjson.loads(
-            http.request("GET", f"{plane.url}/api/v1/pods", fields={"limit": 500, "continue": token}).data
-        )
+def _list_and_delete(plane: ControlPlane, threads: int) -> None:
+    """List the pods page by page, and send a plain DELETE for each evicted one: no precondition, guard or record."""
+    http = bare_client(plane, threads)
+    paths = []
+    continue_token = ""
+    while continue_token is not None:
+        reply = http.request("GET", f"{plane.url}/api/v1/pods", fields={"limit": 500, "continue": continue_token})
+        page = orjson.loads(reply.data)
         paths += [POD.path_of(pod) for pod in page["items"] if pod["status"].get("reason") == "Evicted"]
-        token = page["metadata"].get("continue")
+        continue_token = page["metadata"].get("continue")
     with ThreadPoolExecutor(threads) as pool:
-        assert set(pool.map(lambda path: http.urlopen("DELETE", plane.url + path).status, paths)) == {200}
+        statuses = pool.map(lambda path: http.urlopen("DELETE", plane.url + path).status, paths)
+        assert set(statuses) == {200}
 
 
 if __name__ == "__main__":
