@@ -1,4 +1,7 @@
-"""`make chaos`. SEED=n repeats a run's choices; the timing of real processes is its own. SHOOTS=n sizes each wave."""
+"""The full run of `make chaos`: first the faults on a single Redis, and then those on a Sentinel group.
+
+SEED=n repeats a run's random choices, though not the timing of its real processes. SHOOTS=n sets the size of each wave.
+"""
 
 import os
 import shutil
@@ -10,23 +13,28 @@ from tests.chaos import run
 from tests.chaos.faults import FAULTS, SENTINEL_FAULTS
 
 RESUMES_WITHIN = 30
-# A hung request takes its whole time-out, so these are not interruptions that a lease bounds.
+"""Seconds after a fault's end in which its wave must be gone."""
 UNBOUNDED = {"spoil_the_network"}
+"""The faults that have no such limit. A hung request takes its whole time-out, which no lease cuts short."""
 
-seed, folder = int(os.environ.get("SEED", 1)), Path(tempfile.mkdtemp(prefix="deadhead-chaos-"))
+seed = int(os.environ.get("SEED", 1))
+folder = Path(tempfile.mkdtemp(prefix="deadhead-chaos-"))
 shoots = int(os.environ.get("SHOOTS", 56))
-print(f"seed {seed}, with waves of {shoots} shoots and {10 * shoots} pods", flush=True)
-findings, recoveries = [], {}
+pods = 10 * shoots
+print(f"seed {seed}, with waves of {shoots} shoots and {pods} pods", flush=True)
+
+findings = []
+recoveries = {}
 for name, faults in (("single", FAULTS), ("sentinel", SENTINEL_FAULTS)):
-    found, times = run(
-        folder / name, seed, shoots, pods=10 * shoots, patience=300, faults=faults, sentinel=name == "sentinel"
+    new_findings, new_recoveries = run(
+        folder / name, seed, shoots, pods, patience=300, faults=faults, sentinel=name == "sentinel"
     )
-    findings, recoveries = findings + found, recoveries | times
-findings += [
-    f"after {fault}, work took {seconds:.0f} s to finish"
-    for fault, seconds in recoveries.items()
-    if seconds > RESUMES_WITHIN and fault not in UNBOUNDED
-]
+    findings += new_findings
+    recoveries |= new_recoveries
+
+for fault, seconds in recoveries.items():
+    if seconds > RESUMES_WITHIN and fault not in UNBOUNDED:
+        findings.append(f"after {fault}, work took {seconds:.0f} s to finish")
 if findings:
     sys.exit("\n".join([*findings, f"The logs are in {folder}"]))
 shutil.rmtree(folder)

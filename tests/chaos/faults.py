@@ -1,75 +1,26 @@
-"""Each fault starts a wave of work, strikes while it is under way, and returns when the cause is over."""
+"""The faults of a chaos run. Each is a function of the `Rig`.
 
-import itertools
+A fault starts a wave of work, strikes while the wave is under way, and returns when the cause is over. Only
+`exceed_the_budget` has no wave. Unless a comment says otherwise, a sleep here is the length of the fault.
+"""
+
 import signal
-import threading
 import time
 from contextlib import suppress
-
-from celery import Celery
 
 from deadhead.base.errors import Gone, Transient
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY
 from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.ledger.limits import BUDGETS
-from deadhead.ledger.queue.job import LEASE, State
+from deadhead.ledger.queue.job import LEASE
 from deadhead.ledger.queue.scheduler import celery_queue
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import CUT, Reply
 from tests.chaos.world import PROD
-from tests.holds import lift_pauses
 from tests.proxy import status_reply
 
 QUEUE = celery_queue("")
-
-
-class Rig:
-    def __init__(self, world, dice, stack):
-        self.world, self.dice, self.findings = world, dice, []
-        self.workers, self.watcher = world.system.workers(2), world.system.watcher()
-        self.celery = stack.enter_context(Celery(broker=world.redis.url))  # Unused on Sentinel.
-
-    def start_wave(self):
-        """Planted under a pause, so that all of it is in flight at once."""
-        ledger = self.world.ledger
-        ledger.pauses.add(None, "test", "planting")
-        self.world.plant_wave()
-        lift_pauses(ledger)
-        ledger.controls.wake([State.HELD])
-
-    def amid_a_write(self, strike, applied=None):
-        """Strikes during one of the wave's first writes, before or after the server has it."""
-        proxy, writes = self.world.proxy, itertools.count()
-        started, struck = threading.Event(), threading.Event()
-        chosen, applied = self.dice.randrange(2, 8), self.dice.random() < 0.5 if applied is None else applied
-
-        def intercept(request):
-            if request.method == "GET" or next(writes) != chosen:
-                return None
-            started.wait(120)
-            reply = proxy.forward(request) if applied else None
-            strike()
-            struck.set()
-            return reply or CUT
-
-        proxy.intercept = intercept
-        self.start_wave()
-        started.set()
-        assert struck.wait(120), "the wave made too few writes"
-        proxy.intercept = lambda _: None
-
-    def restart_workers(self):
-        for worker in self.workers:
-            worker.kill()
-        for worker in self.workers:
-            worker.start()
-
-    def supervise(self):
-        for process in (*self.workers, self.watcher):
-            if process.exit_status is not None:
-                self.findings.append(f"{process.name} exited by itself with status {process.exit_status}")
-                process.start()
 
 
 def kill_workers_inside_a_step(rig):
@@ -77,15 +28,17 @@ def kill_workers_inside_a_step(rig):
 
 
 def _strand_messages(rig):
-    """Stops the workers from consuming, so that the next steps' messages wait in the queue."""
+    """Start a wave and stop the workers from consuming, so that the next steps' messages wait in Celery's queue."""
     rig.amid_a_write(lambda: rig.celery.control.cancel_consumer(QUEUE), applied=True)
     # A worker may carry out two commands in either order, so the next must wait for this one.
     inspect = rig.celery.control.inspect(limit=len(rig.workers), timeout=10)
 
-    def consuming():
-        return [any(queue["name"] == QUEUE for queue in its) for its in (inspect.active_queues() or {}).values()]
+    def all_have_stopped():
+        queues_by_worker = inspect.active_queues() or {}
+        consumed = {queue["name"] for queues in queues_by_worker.values() for queue in queues}
+        return len(queues_by_worker) == len(rig.workers) and QUEUE not in consumed
 
-    wait_for(lambda: consuming() == [False] * len(rig.workers), "them to stop", 60)
+    wait_for(all_have_stopped, "the workers to stop consuming", 60)
     wait_for(lambda: rig.world.ledger.store.redis.llen(QUEUE), "messages in the queue", 60)
 
 
@@ -108,6 +61,7 @@ def freeze_a_worker_past_its_lease(rig):
 
 
 def kill_the_watcher(rig):
+    """Plant a wave while no watcher runs, so that only a fresh list can find it."""
     rig.watcher.kill()
     rig.start_wave()
     rig.watcher.start()
@@ -120,24 +74,31 @@ def kill_and_restart_redis(rig):
 
 
 def wipe_redis(rig):
+    """Empty Redis. Deadhead must notice the loss, and hold its deletions until a person resumes."""
+
     def wipe():
+        # The judgement needs the audit log, so it is read in the same transaction that wipes it.
         audit, _ = rig.world.ledger.store.redis.pipeline().xrange("deadhead:audit").flushall().execute()
         rig.world.wiped_audit += [fields for _, fields in audit]
 
     rig.amid_a_write(wipe)
     rig.world.to_be_told = set()  # What waited to be sent has gone with the rest.
     wait_for(rig.world.ledger.continuity.lost, "the loss to be noticed", 30)
-    time.sleep(2)  # For the writes that had been admitted before.
-    held = rig.world.left()
-    time.sleep(3)
-    if gone := held - rig.world.left():
-        rig.findings += [f"{name} went before `resume`" for name in gone if "-shoot-" not in name]
+    time.sleep(2)  # Let the writes end that had their permits before the wipe.
+    held = rig.world.doomed_left()
+    time.sleep(3)  # This is how long the person takes to resume.
+    gone = held - rig.world.doomed_left()
+    # A shoot goes some time after the write that deletes it, so it may go now with no new write.
+    rig.findings += [f"{name} went before `resume`" for name in gone if "-shoot-" not in name]
+
     assert rig.world.system.cli("resume").status == 0
     rig.world.request_prune()  # A request lives in Redis alone, so its sender has to repeat it.
 
 
 def fill_redis(rig):
-    system, store = rig.world.system, rig.world.ledger.store
+    """Limit Redis to half of the memory that it uses. A person must still be able to pause and resume."""
+    system = rig.world.system
+    store = rig.world.ledger.store
     rig.amid_a_write(lambda: store.redis.config_set("maxmemory", store.server(fresh=True).used // 2))
     time.sleep(3)
     if system.cli("pause").status or system.cli("resume").status:
@@ -148,35 +109,38 @@ def fill_redis(rig):
 
 def kill_the_master(rig):
     group = rig.world.redis
-    old = group.master
-    rig.amid_a_write(old.kill)
-    wait_for(lambda: group.master is not old, "the failover", 60)
-    old.start()
+    old_master = group.master
+    rig.amid_a_write(old_master.kill)
+    wait_for(lambda: group.master is not old_master, "the failover", 60)
+    old_master.start()
 
 
 def order_a_failover(rig):
-    """The old master goes on taking writes for a while, and its other replica confirms them."""
+    """Have Sentinel replace a live master, which goes on taking writes for a while that its other replica confirms."""
     group = rig.world.redis
     group.await_health()
-    old = group.master
+    old_master = group.master
     rig.amid_a_write(lambda: group.sentinel().execute_command("SENTINEL", "FAILOVER", "ledger"))
-    wait_for(lambda: group.master is not old, "the failover", 60)
+    wait_for(lambda: group.master is not old_master, "the failover", 60)
 
 
 def add_a_worker_that_is_a_day_ahead(rig):
-    """It stays for the faults that follow."""
-    rig.workers.append(worker := rig.world.system.skewed(DAY, "workers", "worker", "--without-mingle"))
+    """Add a worker whose system clock is wrong. The worker stays for the faults that follow."""
+    worker = rig.world.system.skewed(DAY, "workers", "worker", "--without-mingle")
+    rig.workers.append(worker)
     worker.wait_until(lambda: "worker ready" in worker.output())
     rig.start_wave()
 
 
 def roll_out_a_policy_that_protects_more(rig):
-    world, old = rig.world, list(rig.workers)
+    """Run old and new workers side by side. The old ones must not delete what only the new policy protects."""
+    world = rig.world
+    old_workers = list(rig.workers)
     world.write_policy(protect=PROD)
     rig.amid_a_write(lambda: rig.workers.append(world.system.worker()))
     world.bystanders += [world.admin.pod(PROD, f"evidence-{number}", EVICTED) for number in range(20)]
     time.sleep(3)
-    for worker in old:
+    for worker in old_workers:
         worker.stop()
         rig.workers.remove(worker)
     rig.workers.append(world.system.worker())
@@ -190,6 +154,7 @@ def let_a_cluster_leave_and_return(rig):
 
 
 def cut_off_the_owner(rig):
+    """Make the owner's webhook fail. The messages must arrive later, and no warning may count before it has arrived."""
     rig.world.owner.intercept = lambda _: rig.dice.choice([CUT, Reply(503)])
     rig.start_wave()
     time.sleep(8)
@@ -197,13 +162,19 @@ def cut_off_the_owner(rig):
 
 
 def exceed_the_budget(rig):
-    """The waves before have spent it exactly, so any charge that a fault lost or doubled shows here."""
+    """Plant one more object for each budget, which Deadhead must not delete.
+
+    The waves before have spent the budgets exactly, so any charge that a fault lost or doubled shows here.
+    """
     world = rig.world
-    if tripped := world.ledger.limits.breakers():
+    tripped = world.ledger.limits.breakers()
+    if tripped:
         rig.findings.append(f"a budget was overcharged: {tripped}")
     surplus = world.plant_surplus()
     with suppress(Transient):
         wait_for(lambda: len(world.ledger.limits.breakers()) == len(surplus), "the breakers to trip", 30)
+
+    # Remove the surplus before resuming. If an object is gone already, Deadhead has deleted it.
     for obj in surplus:
         try:
             world.admin.delete(world.admin.annotate(obj, {CONFIRMATION: "true"}))
@@ -220,15 +191,21 @@ def restart_the_api_server(rig):
 
 
 def spoil_the_network(rig):
-    world, dice = rig.world, rig.dice
+    """Delay, cut or refuse some of the requests to the API server, the Kyma broker and the Provisioner."""
+    world = rig.world
+    dice = rig.dice
 
     def spoil(serve):
+        """Return an interceptor for a server. `serve` carries a request out."""
+
         def intercept(request):
             roll = dice.random()
             if roll < 0.005:
-                time.sleep(dice.choice([3, 35]))  # Past the read time-out, and then it is served after all.
+                time.sleep(
+                    dice.choice([3, 35])
+                )  # 35 s is past the read time-out. The request is then served after all.
             elif roll < 0.04:
-                serve(request)
+                serve(request)  # The request takes effect, but its reply is lost.
                 return CUT
             elif roll < 0.14:
                 return dice.choice([status_reply(429, Retry_After="1"), status_reply(500), status_reply(503), CUT])
@@ -236,7 +213,11 @@ def spoil_the_network(rig):
 
         return intercept
 
-    world.proxy.intercept = spoil(lambda request: "watch" in request.query or world.proxy.forward(request))
+    def forward_unless_a_watch(request):
+        if "watch" not in request.query:
+            world.proxy.forward(request)
+
+    world.proxy.intercept = spoil(forward_unless_a_watch)
     for service in (world.broker, world.provisioner):
         service.intercept = spoil(service.answer)
     rig.start_wave()

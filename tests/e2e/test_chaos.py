@@ -1,3 +1,5 @@
+"""A short chaos run, with small waves and four of the faults. `make chaos` has all of them."""
+
 import pytest
 
 from tests import chaos
