@@ -1,4 +1,4 @@
-"""The real helm, and what roles grant."""
+"""Runs the real helm on the chart, and reads what the roles in a set of manifests grant."""
 
 import subprocess
 from itertools import product
@@ -13,31 +13,45 @@ CHART = Path(__file__).parents[3] / "compose/chart"
 
 
 def helm(*arguments, values=None):
+    """Run helm with these values in Deadhead's namespace, and return the finished process, even if it failed."""
     command = [find_binary("helm"), *arguments, "--namespace=deadhead", "--values=-"]
     return subprocess.run(command, input=yaml.safe_dump(values or {}), capture_output=True, text=True, check=False)
 
 
+def objects_in(text):
+    """Return the objects in a YAML stream, without its empty documents."""
+    return [obj for obj in yaml.safe_load_all(text) if obj]
+
+
 def by_name(text):
-    objects = filter(None, yaml.safe_load_all(text))
-    return {(each["kind"], each["metadata"]["name"]): each for each in objects}
+    """Return the objects in a YAML stream, by their kind and name."""
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects_in(text)}
+
+
+def enabled(*parts):
+    """Return the values that switch on these optional parts of the chart."""
+    return {part: {"enabled": True} for part in parts}
 
 
 def template(values=None, *flags):
+    """Return the text that the chart renders. Helm must succeed without a warning."""
     done = helm("template", "deadhead", CHART, *flags, values=values)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
 
 def rendered(values=None, *flags):
+    """Return the objects that the chart renders, by their kind and name."""
     return by_name(template(values, *flags))
 
 
 def grants_in(text):
-    """Without those that another covers."""
-    found = {
-        Grant(role["metadata"].get("namespace", ""), *words)
-        for role in filter(None, yaml.safe_load_all(text))
-        for rule in role.get("rules", ())
-        for words in product(rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""]), rule["verbs"])
-    }
-    return {grant for grant in found if found.isdisjoint(grant.broader())}
+    """Return what the roles in a YAML stream grant, without the grants that a broader one covers."""
+    grants = set()
+    for role in objects_in(text):
+        for rule in role.get("rules", ()):
+            namespace = role["metadata"].get("namespace", "")
+            names = rule.get("resourceNames", [""])
+            for group, resource, name, verb in product(rule["apiGroups"], rule["resources"], names, rule["verbs"]):
+                grants.add(Grant(namespace, group, resource, name, verb))
+    return {grant for grant in grants if grants.isdisjoint(grant.broader())}

@@ -1,4 +1,4 @@
-"""There is no kubelet in the sandbox, so the containers' commands run as local processes."""
+"""Runs the containers of Deadhead's pods as local processes, since the sandbox has no kubelet."""
 
 import re
 import subprocess
@@ -13,91 +13,129 @@ from tests.monitoring import answers
 
 
 def pods_in(plane, count=5):
-    """The spec of one pod of each component."""
+    """Wait until `count` components have a pod, and return the spec of one pod of each, by its container's name."""
 
-    def all_of_them():
-        pods = {pod["spec"]["containers"][0]["name"]: pod["spec"] for pod in plane.admin.cluster.list(POD, "deadhead")}
-        return len(pods) == count and pods
+    def specs_if_complete():
+        specs = {pod["spec"]["containers"][0]["name"]: pod["spec"] for pod in plane.admin.cluster.list(POD, "deadhead")}
+        return specs if len(specs) == count else None
 
-    return wait_for(all_of_them, "the restricted namespace to admit every pod", 90)
+    return wait_for(specs_if_complete, "the restricted namespace to admit every pod", 90)
 
 
 def run_pods(stage, folder, stack):
-    """Returns each container but Redis's, once it passes its probes."""
-    pods, cluster = pods_in(stage.plane), stage.admin.cluster
-    redis = Container(cluster, pods.pop("redis"), folder / "redis", 0)
-    local = ["--bind", "127.0.0.1", "--port", redis.port, "--dir", folder]
-    redis.start(stack, [find_binary("redis-server"), *redis.command[1:], *local])
+    """Run Redis's pod and then the others. Return the other containers by name, once they pass their probes."""
+    pods = pods_in(stage.plane)
+    redis = Container(stage.admin.cluster, pods.pop("redis"), folder / "redis", redis_port=0)
+    _, *arguments = redis.command
+    local_flags = ["--bind", "127.0.0.1", "--port", redis.port, "--dir", folder]
+    redis.start(stack, [find_binary("redis-server"), *arguments, *local_flags])
     redis.process.wait_until(lambda: "Ready to accept" in redis.process.output())
     return run_containers(stage, pods, folder, stack, redis.port)
 
 
 def run_containers(stage, pods, folder, stack, redis_port=0):
+    """Run a container for each pod spec. Return the containers by name, once they pass their probes."""
     containers = {name: Container(stage.admin.cluster, pod, folder / name, redis_port) for name, pod in pods.items()}
-    for each in containers.values():
-        assert each.initialise() is None
-        each.env["KUBECONFIG"] = stage.env["KUBECONFIG"]
-        each.start(stack, [Path(sys.executable).with_name(each.command[0]), *each.command[1:]])
-    for each in containers.values():
-        each.process.wait_until(each.passes_its_probes)
+    for container in containers.values():
+        assert container.run_init_containers() is None
+        container.env["KUBECONFIG"] = stage.env["KUBECONFIG"]
+        container.start(stack, from_this_environment(container.command))
+    for container in containers.values():
+        container.process.wait_until(container.passes_its_probes)
     return containers
 
 
+def from_this_environment(command):
+    """Return a container's command with its program taken from this Python's environment, in place of the image."""
+    program, *arguments = command
+    return [Path(sys.executable).with_name(program), *arguments]
+
+
 class Container:
-    """A pod's container as a process: on loopback and free ports, with its volumes in a folder."""
+    """A pod's container as a process: on loopback and a free port, with its volumes in a folder.
+
+    `run_containers` and `Kubelet` make it. `redis_port` is the local port that stands for Redis's Service. It is 0
+    where the pod does not use that Service.
+    """
 
     def __init__(self, cluster, pod, folder, redis_port):
-        [self.spec], self._cluster, self._folder = pod["containers"], cluster, folder
-        self._volumes = {each["name"]: each for each in pod["volumes"]}
+        [self.spec] = pod["containers"]
+        self._cluster = cluster
+        self._folder = folder
+        self._volumes = {volume["name"]: volume for volume in pod["volumes"]}
         self._init_containers = pod.get("initContainers", ())
-        self.port, self.env = free_port(), {}
-        self._swaps = {
+        self.port = free_port()
+
+        container_port = self.spec["ports"][0]["containerPort"]
+        self._replacements = {
             "@(deadhead-)?redis:6379": f"@127.0.0.1:{redis_port}",
             r"0\.0\.0\.0": "127.0.0.1",
             "/etc/": f"{folder}/etc/",
-            rf"(^|(?<==)){self.spec['ports'][0]['containerPort']}$": str(self.port),
+            # The port is either a whole value, or the end of a flag such as `--port=8080`.
+            rf"(^|(?<==)){container_port}$": str(self.port),
         }
-        self.sync_volumes()
-        for each in self.spec["env"]:
-            found = each.get("valueFrom", {}).get("secretKeyRef")
-            self.env[each["name"]] = self._secret(found["name"])[found["key"]] if found else self._local(each["value"])
-        self.command = [self._local(each) for each in (*self.spec["command"], *self.spec.get("args", ()))]
+        self._write_volumes()
 
-    def initialise(self):
-        """Runs the init containers, and returns what the first that fails has printed."""
+        # A variable may refer to earlier ones, so they are resolved in order.
+        self.env = {}
+        for variable in self.spec["env"]:
+            self.env[variable["name"]] = self._value_of(variable)
+        self.command = [self._localise(word) for word in (*self.spec["command"], *self.spec.get("args", ()))]
+
+    def run_init_containers(self):
+        """Run the init containers. Return what the first that fails has printed, or None if all succeed."""
         for init in self._init_containers:
-            assert init["volumeMounts"] == self.spec["volumeMounts"] and "env" not in init
-            program, *arguments = map(self._local, init["command"])
-            command = [Path(sys.executable).with_name(program), *arguments]
+            # Only the main container's volumes are written, and an init container is given no variables.
+            assert init["volumeMounts"] == self.spec["volumeMounts"]
+            assert "env" not in init
+            command = from_this_environment([self._localise(word) for word in init["command"]])
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode:
                 return done.stdout + done.stderr
         return None
 
     def start(self, stack, command):
+        """Start `command` as the container's `process`, which is killed when `stack` closes."""
         self.process = Process(self.spec["name"], command, self._folder / "log", self.env)
         stack.callback(self.process.kill)
 
-    def sync_volumes(self):
-        for mount in self.spec["volumeMounts"]:
-            volume, files = self._volumes[mount["name"]], {}
-            if "configMap" in volume:
-                files = self._cluster.get(CONFIG_MAP, "deadhead", volume["configMap"]["name"])["data"]
-            elif secret := volume.get("secret"):
-                data = self._secret(secret["secretName"])
-                files = {item["path"]: data[item["key"]] for item in secret.get("items", ())} or data
-            (place := self._folder / mount["mountPath"].lstrip("/")).mkdir(parents=True, exist_ok=True)
-            for name, text in files.items():
-                (place / name).write_text(text)
-
     def passes_its_probes(self):
+        """Tell whether all of the container's HTTP probes succeed. Other kinds of probe are not run."""
         probes = [self.spec[f"{kind}Probe"].get("httpGet") for kind in ("startup", "liveness", "readiness")]
         return all(answers(f"http://127.0.0.1:{self.port}{probe['path']}") for probe in probes if probe)
 
-    def _secret(self, name):
-        return {k: b64decode(v).decode() for k, v in self._cluster.get(SECRET, "deadhead", name)["data"].items()}
+    def _write_volumes(self):
+        for mount in self.spec["volumeMounts"]:
+            files = self._files_of(self._volumes[mount["name"]])
+            mount_folder = self._folder / mount["mountPath"].lstrip("/")
+            mount_folder.mkdir(parents=True, exist_ok=True)
+            for name, text in files.items():
+                (mount_folder / name).write_text(text)
 
-    def _local(self, text):
-        for old, new in self._swaps.items():
-            text = re.sub(old, new, text)
-        return re.sub(r"\$\((\w+)\)", lambda found: self.env[found[1]], text)
+    def _files_of(self, volume):
+        """Return the text of each file in a volume. Only the volume of a ConfigMap or a Secret has any."""
+        if "configMap" in volume:
+            return self._cluster.get(CONFIG_MAP, "deadhead", volume["configMap"]["name"])["data"]
+        secret = volume.get("secret")
+        if not secret:
+            return {}
+        data = self._read_secret(secret["secretName"])
+        if secret.get("items"):
+            return {item["path"]: data[item["key"]] for item in secret["items"]}
+        return data
+
+    def _value_of(self, variable):
+        reference = variable.get("valueFrom", {}).get("secretKeyRef")
+        if reference:
+            return self._read_secret(reference["name"])[reference["key"]]
+        return self._localise(variable["value"])
+
+    def _read_secret(self, name):
+        secret = self._cluster.get(SECRET, "deadhead", name)
+        return {key: b64decode(value).decode() for key, value in secret["data"].items()}
+
+    def _localise(self, text):
+        """Replace the pod's addresses and paths with local ones, and expand `$(NAME)` as the kubelet does."""
+        for pattern, replacement in self._replacements.items():
+            text = re.sub(pattern, replacement, text)
+        return re.sub(r"\$\((\w+)\)", lambda match: self.env[match[1]], text)

@@ -19,35 +19,48 @@ TOKENS = "tokens: [{name: ci, token: 0123456789abcdef, actions: [pods.collect], 
 
 
 def kubectl(plane, *arguments):
+    """Run kubectl as the cluster's administrator, and return its output."""
     flags = [f"--kubeconfig={plane.admin.kubeconfig}", f"--cache-dir={plane.folder / 'kubectl'}"]
     return subprocess.check_output([find_binary("kubectl"), *flags, *arguments], text=True)
 
 
+def _documented_script(heading):
+    """Return the first block of shell commands below a heading of docs/deploying.md."""
+    page = (ROOT / "docs/deploying.md").read_text()
+    return re.search(rf"# {heading}\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+
+
 @contextmanager
 def deployed_as_documented(heading, folder):
-    """The stage's processes have the account's token."""
+    """Start a cluster, and run the docs' commands for Kubernetes and then those below `heading`.
+
+    Yield a stage whose processes have the token of Deadhead's service account.
+    """
+    # The commands expect these two in their working directory.
     (folder / "compose").symlink_to(ROOT / "compose")
     (folder / "api-tokens.yaml").write_text(TOKENS)
-    page = (ROOT / "docs/deploying.md").read_text()
-    script = "".join(
-        re.search(rf"# {each}\n.*?```sh\n(.*?)```", page, re.DOTALL)[1] for each in ("Kubernetes", heading)
-    )
+    script = _documented_script("Kubernetes") + _documented_script(heading)
     with ExitStack() as stack:
         stage = Stage(folder, stack, audit=True)
-        path = os.pathsep.join([*(str(find_binary(each).parent) for each in ("kubectl", "helm")), os.environ["PATH"]])
+        tool_folders = [str(find_binary(tool).parent) for tool in ("kubectl", "helm")]
+        path = os.pathsep.join([*tool_folders, os.environ["PATH"]])
         env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(stage.admin.kubeconfig)}
         done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0 and "warn" not in done.stderr.lower(), done.stderr
+        assert done.returncode == 0, done.stderr
+        assert "warn" not in done.stderr.lower(), done.stderr
+
         token = kubectl(stage.plane, "create", "token", "deadhead", "-n", "deadhead").strip()
         stage.env["KUBECONFIG"] = str(stage.plane.kubeconfig_for("account", credentials={"token": token}))
         yield stage
 
 
 def scene_of(name):
+    """Return the module of one of the demo's scenes, which has `prepare` and `play`."""
     return importlib.import_module(f"producers.demo.scenes.{name}")
 
 
 def write_policy(stage, path, sections):
+    """Write and return an enforcing policy with these sections, which reaches the cluster as the service account."""
     clusters = {"default": {"kubeconfig": stage.env["KUBECONFIG"]}}
     path.write_text(yaml.safe_dump({"mode": "enforce", "clusters": clusters, **sections}))
     return load_policy(path)
@@ -55,6 +68,7 @@ def write_policy(stage, path, sections):
 
 @contextmanager
 def running(stage, name, command, policy_file):
+    """Run one of Deadhead's processes under this policy until the block ends."""
     process = Process(name, command, stage.folder / f"{name}.log", stage.env | {"DEADHEAD_POLICY": str(policy_file)})
     try:
         yield process

@@ -1,19 +1,17 @@
 """Plays the kubelet for Deadhead's pods, so that the real Deployment controller and `helm --wait` see a rollout."""
 
-import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 from deadhead.base.errors import Gone
 from deadhead.kube.objects import POD
-from tests.e2e.compose.containers import Container
+from tests.e2e.compose.containers import Container, from_this_environment
 
 
 class Kubelet:
     """Runs each new pod's init containers and container as processes, and marks the pod ready once its probes pass.
 
-    It stops no process when a pod is deleted. That is the worst that a slow termination can do, and a test ends it.
+    It stops no process when a pod is deleted. That is the worst that a slow termination can do. A test may kill it.
     """
 
     def __init__(self, stage, folder, stack):
@@ -23,11 +21,11 @@ class Kubelet:
         self._ready = set()
         self._stopping = threading.Event()
         self.containers = {}
-        """By the pod's name."""
+        """The containers that have started, by the pod's name."""
         self.refusals = {}
         """What a failed init container printed, by the pod's name."""
         self.images = {}
-        """The environment that stands for an image with other code than this checkout's."""
+        """The environment variables that stand for an image with other code than this checkout's, by its name."""
         self._thread = threading.Thread(target=self._run)
 
     def __enter__(self):
@@ -50,14 +48,13 @@ class Kubelet:
                     self._probe(name, pod)
 
     def _start(self, name, pod):
-        container = Container(self._stage.admin.cluster, pod["spec"], self._folder / name, 0)
-        if refusal := container.initialise():
+        container = Container(self._stage.admin.cluster, pod["spec"], self._folder / name, redis_port=0)
+        if refusal := container.run_init_containers():
             self.refusals[name] = refusal
             return
         container.env["KUBECONFIG"] = self._stage.env["KUBECONFIG"]
         container.env |= self.images.get(container.spec["image"], {})
-        program, *arguments = container.command
-        container.start(self._stack, [Path(sys.executable).with_name(program), *arguments])
+        container.start(self._stack, from_this_environment(container.command))
         self.containers[name] = container
 
     def _probe(self, name, pod):

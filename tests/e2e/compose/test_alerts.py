@@ -1,3 +1,5 @@
+"""The alert rules, the dashboard and the docs agree with the metrics that Deadhead serves."""
+
 import json
 import re
 import shutil
@@ -17,19 +19,32 @@ ROOT = Path(__file__).parents[3]
 METRIC = r"\bdeadhead_[a-z_]+"
 
 
-def test_the_rules_use_only_metrics_that_are_served_and_the_docs_list_them_all(ledger):
-    served = set(re.findall(METRIC, exposition(ledger, Policy(pods=Pods())).decode()))
+def metrics_page(ledger):
+    return exposition(ledger, Policy(pods=Pods()))
 
-    def named(path):
-        return set(re.findall(METRIC, (ROOT / path).read_text()))
 
-    assert set() < named("compose/chart/files/alerts.yaml") | named("compose/kubernetes/autoscaling.yaml") <= served
-    assert named("docs/operating.md") == served
+def metrics_served(ledger):
+    return set(re.findall(METRIC, metrics_page(ledger).decode()))
+
+
+def metrics_named_in(path):
+    return set(re.findall(METRIC, (ROOT / path).read_text()))
+
+
+def test_the_alert_rules_and_the_autoscaler_use_only_metrics_that_are_served(ledger):
+    used = metrics_named_in("compose/chart/files/alerts.yaml") | metrics_named_in("compose/kubernetes/autoscaling.yaml")
+
+    assert used
+    assert used <= metrics_served(ledger)
+
+
+def test_the_docs_list_exactly_the_metrics_that_are_served(ledger):
+    assert metrics_named_in("docs/operating.md") == metrics_served(ledger)
 
 
 @pytest.fixture(scope="module")
 def promtool(tmp_path_factory):
-    """From PATH, else unpacked from Debian's package, which needs no root. conda-forge's Prometheus lacks it."""
+    """Find promtool on PATH, or unpack Debian's package, which needs no root. conda-forge's Prometheus lacks it."""
     if found := shutil.which("promtool"):
         return found
     if not shutil.which("apt-get"):
@@ -38,40 +53,54 @@ def promtool(tmp_path_factory):
     (tmp_path / "lists" / "partial").mkdir(parents=True)
     apt = ["apt-get", "-qq", f"-oDir::State::Lists={tmp_path / 'lists'}", f"-oDir::Cache={tmp_path}"]
     subprocess.run([*apt, "update"], check=True)
-    # Newer releases give it a package of its own.
-    assert any(not subprocess.call([*apt, "download", each], cwd=tmp_path) for each in ("promtool", "prometheus"))
+    # Newer releases of Debian give promtool a package of its own. The first download that succeeds is enough.
+    packages = ("promtool", "prometheus")
+    assert any(subprocess.call([*apt, "download", package], cwd=tmp_path) == 0 for package in packages)
     subprocess.run(["dpkg", "--extract", next(tmp_path.glob("*.deb")), tmp_path], check=True)
     return tmp_path / "usr/bin/promtool"
 
 
-def test_prometheus_accepts_the_metrics_and_fires_each_rule(ledger, promtool):
-    subprocess.run([promtool, "check", "metrics"], input=exposition(ledger, Policy(pods=Pods())), check=True)
+def test_prometheus_accepts_the_metrics(ledger, promtool):
+    subprocess.run([promtool, "check", "metrics"], input=metrics_page(ledger), check=True)
+
+
+def test_prometheus_fires_each_alert_rule(promtool):
     subprocess.run([promtool, "test", "rules", Path(__file__).with_name("alerts-test.yaml")], check=True)
 
 
 def test_the_charts_rules_see_only_their_own_namespace(promtool, tmp_path):
     rules = rendered({"prometheusRule": {"enabled": True}})["PrometheusRule", "deadhead"]["spec"]
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
-    series = {'deadhead_workers{namespace="deadhead"}': 0, 'deadhead_workers{namespace="another"}': 2}
-    series |= {'deadhead_redis_up{namespace="deadhead"}': 1, 'deadhead_jobs{namespace="another", state="stuck"}': 1}
+    # The other installation's workers must not hide that ours has none, and its stuck job must not fire our alert.
+    series = {
+        'deadhead_workers{namespace="deadhead"}': 0,
+        'deadhead_redis_up{namespace="deadhead"}': 1,
+        'deadhead_workers{namespace="another"}': 2,
+        'deadhead_jobs{namespace="another", state="stuck"}': 1,
+    }
 
     firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
-    evaluate(promtool, tmp_path, series, {firing: '{alertname="DeadheadNoWorker"}'}, "rules.yaml")
+    assert_queries_give(promtool, tmp_path, series, {firing: '{alertname="DeadheadNoWorker"}'}, "rules.yaml")
 
 
 def test_each_panel_of_the_dashboard_shows_something_of_the_real_metrics(ledger, promtool, tmp_path):
+    # The metric of the rules' results has no series until a rule has a result.
     ledger.store.redis.hset(RULE_RESULTS, "previews default deleted", 1)
-    samples = exposition(ledger, Policy(pods=Pods())).decode().splitlines()
-    series = {line.rpartition(" ")[0]: 1 for line in samples if not line.startswith("#")}
+    series = {}
+    for line in metrics_page(ledger).decode().splitlines():
+        if not line.startswith("#"):
+            name_and_labels, _, _value = line.rpartition(" ")
+            series[name_and_labels] = 1
     panels = json.loads((CHART / "files/dashboard.json").read_text())["panels"]
     queries = [target["expr"].replace("$namespace", ".*") for panel in panels for target in panel["targets"]]
 
     assert len(queries) >= len(panels) > 0
-    evaluate(promtool, tmp_path, series, {f"group({each})": "{}" for each in queries})
+    # `group` gives one sample without labels if its query gives any samples at all.
+    assert_queries_give(promtool, tmp_path, series, {f"group({query})": "{}" for query in queries})
 
 
-def evaluate(promtool, folder, series, expected, *rule_files):
-    """Each query must give the value 1, with those labels."""
+def assert_queries_give(promtool, folder, series, expected, *rule_files):
+    """Hold each series at its value for 30 minutes. Each query in `expected` must then give 1, with its labels."""
     test = {
         "interval": "1m",
         "input_series": [{"series": name, "values": f"{value}x30"} for name, value in series.items()],

@@ -1,4 +1,4 @@
-"""What the chart renders. test_kubernetes.py installs it."""
+"""What the chart renders. test_installed_chart.py installs it."""
 
 import subprocess
 
@@ -12,9 +12,17 @@ from deadhead.kube.well_known import VERBS
 from deadhead.operations import roles
 from deadhead.safety.marks import KEEP
 from deadhead.schema.policy import Policy
-from tests.e2e.compose.charts import CHART, by_name, grants_in, helm, rendered, template
+from tests.e2e.compose.charts import CHART, by_name, enabled, grants_in, helm, objects_in, rendered, template
 
+KUSTOMIZE = CHART.with_name("kubernetes")
+OPTIONAL_PARTS = ("autoscaling", "serviceMonitor", "prometheusRule", "dashboard")
+CUSTOM_KINDS = [
+    Resource("example.com/v1", "Widget", "widgets", verbs=VERBS),
+    Resource("example.com/v1", "Gadget", "gadgets", verbs=VERBS),
+    Resource("cluster.x-k8s.io/v1", "Cluster", "clusters", verbs=VERBS),  # No role may restore a cluster.
+]
 CLAIM_RULES = "rules: [{id: c, resources: [persistentvolumeclaims], jmespath: _context.pvc_is_not_mounted, ttl: 1d}]"
+# The chart works out its roles in templates. These policies, with `---` between them, exercise those templates.
 POLICIES = """
 pods: {}
 ---
@@ -95,49 +103,73 @@ discover:
 @pytest.mark.parametrize("text", POLICIES.split("---"), ids=lambda text: "+".join(yaml.safe_load(text)))
 def test_its_roles_are_those_that_policy_rbac_prints(text, tmp_path):
     (tmp_path / "rules.yaml").write_text(CLAIM_RULES)
-    custom = [Resource("example.com/v1", kind, f"{kind.lower()}s", verbs=VERBS) for kind in ("Widget", "Gadget")]
-    custom.append(Resource("cluster.x-k8s.io/v1", "Cluster", "clusters", verbs=VERBS))
-    for mode, narrowed in (("dry-run", {}), ("enforce", {}), ("enforce", {"dependents": False, "restore": False})):
-        (file := tmp_path / "deadhead.yaml").write_text(f"mode: {mode}\n{text}")
-        least = roles.Needs(Policy.read(file), "default", lambda: Discovery(custom), roles.Options(**narrowed)).grants()
-        rbac = narrowed | {"customKinds": [str(resource) for resource in custom]}
-        values = {"policy": yaml.safe_load(file.read_text()), "files": {"rules.yaml": CLAIM_RULES}, "rbac": rbac}
+    policy_file = tmp_path / "deadhead.yaml"
+    narrowed = {"dependents": False, "restore": False}
+    for mode, options in (("dry-run", {}), ("enforce", {}), ("enforce", narrowed)):
+        policy_file.write_text(f"mode: {mode}\n{text}")
+        policy = Policy.read(policy_file)
+        needed = roles.Needs(policy, "default", lambda: Discovery(CUSTOM_KINDS), roles.Options(**options)).grants()
+        values = {
+            "policy": yaml.safe_load(policy_file.read_text()),
+            "files": {"rules.yaml": CLAIM_RULES},
+            "rbac": options | {"customKinds": [str(resource) for resource in CUSTOM_KINDS]},
+        }
 
-        assert grants_in(template(values)) == set(least), (mode, narrowed)
-        assert {grant.verb for grant in least if grant.resource == "*"} <= {"list", "watch"}
+        assert grants_in(template(values)) == set(needed), (mode, options)
+        verbs_on_every_resource = {grant.verb for grant in needed if grant.resource == "*"}
+        assert verbs_on_every_resource <= {"list", "watch"}
 
 
 def test_it_renders_the_same_twice_and_makes_no_secret():
-    values = {each: {"enabled": True} for each in ("autoscaling", "serviceMonitor", "prometheusRule", "dashboard")}
+    values = enabled(*OPTIONAL_PARTS)
 
     assert template(values) == template(values)
     assert "Secret" not in {kind for kind, _ in rendered(values)}
-    assert helm("lint", "--strict", CHART, values=values).returncode == 0
+
+
+def test_it_passes_helms_strict_lint():
+    assert helm("lint", "--strict", CHART, values=enabled(*OPTIONAL_PARTS)).returncode == 0
 
 
 def mounted_policy(objects):
+    """Return the text of the policy that the workers' pods mount."""
     volumes = objects["Deployment", "deadhead-worker"]["spec"]["template"]["spec"]["volumes"]
     [name] = [volume["configMap"]["name"] for volume in volumes if volume["name"] == "policy"]
     return objects["ConfigMap", name]["data"]["deadhead.yaml"]
 
 
-def test_a_policy_gains_nothing_from_the_default_one_and_protects_its_own_namespace():
-    def policy_in(values):
-        return yaml.safe_load(mounted_policy(rendered(values)))
+def policy_rendered_from(values):
+    return yaml.safe_load(mounted_policy(rendered(values)))
 
-    assert policy_in({})["mode"] == "dry-run"
-    own = {"mode": "enforce", "ttl": {}, "budget": {"pods": 2_000_000}}
-    added = {"reload": True, "protect": {"namespaces": ["deadhead"]}}
-    assert repr(policy_in({"policy": own})) == repr(dict(sorted((own | added).items())))
-    for given in (["shop"], ["shop", "deadhead"]):
-        protect = policy_in({"policy": own | {"protect": {"namespaces": given, "allowKinds": ["Namespace"]}}})[
-            "protect"
-        ]
-        assert protect == {"namespaces": ["shop", "deadhead"], "allowKinds": ["Namespace"]}
+
+OWN_POLICY = {"mode": "enforce", "ttl": {}, "budget": {"pods": 2_000_000}}
+"""Helm holds numbers as floats, so it could turn one as large as this budget into 2e+06."""
+
+
+def test_the_default_policy_is_a_dry_run():
+    assert policy_rendered_from({})["mode"] == "dry-run"
+
+
+def test_a_policy_gains_nothing_from_the_default_one_and_protects_its_own_namespace():
+    expected = OWN_POLICY | {"reload": True, "protect": {"namespaces": ["deadhead"]}}
+
+    policy = policy_rendered_from({"policy": OWN_POLICY})
+
+    # Unlike ==, repr tells an integer from a float. Helm sorts the keys.
+    assert repr(policy) == repr(dict(sorted(expected.items())))
+
+
+@pytest.mark.parametrize("namespaces", [["shop"], ["shop", "deadhead"]], ids=["missing", "present"])
+def test_its_own_namespace_joins_the_protected_ones_once(namespaces):
+    protect = {"namespaces": namespaces, "allowKinds": ["Namespace"]}
+
+    policy = policy_rendered_from({"policy": OWN_POLICY | {"protect": protect}})
+
+    assert policy["protect"] == {"namespaces": ["shop", "deadhead"], "allowKinds": ["Namespace"]}
 
 
 def test_a_policy_given_as_text_stays_as_it_is_and_any_change_rolls_the_pods(tmp_path):
-    def render(text, **values):
+    def deployments_for(text, **values):
         (tmp_path / "policy").write_bytes(text.encode())
         objects = rendered(values, f"--set-file=policy={tmp_path / 'policy'}")
         assert mounted_policy(objects) == text
@@ -146,40 +178,62 @@ def test_a_policy_given_as_text_stays_as_it_is_and_any_change_rolls_the_pods(tmp
     def all_differ(before, after):
         return all(old != new for old, new in zip(before, after, strict=True))
 
-    assert all_differ(render("\ufeff# {{ 1 }} é\r\npods: {}\r\n"), render("ttl: {}"))
-    assert all_differ(render("reload: true\npods: {}"), render("reload: true\nttl: {}"))
-    assert all_differ(render("ttl: {}", files={"rules.yaml": "a"}), render("ttl: {}", files={"rules.yaml": "b"}))
+    # This has a byte order mark, a template's braces, a letter outside ASCII and Windows line ends.
+    awkward_text = "\ufeff# {{ 1 }} é\r\npods: {}\r\n"
+    assert all_differ(deployments_for(awkward_text), deployments_for("ttl: {}"))
+    assert all_differ(deployments_for("reload: true\npods: {}"), deployments_for("reload: true\nttl: {}"))
+    assert all_differ(
+        deployments_for("ttl: {}", files={"rules.yaml": "a"}), deployments_for("ttl: {}", files={"rules.yaml": "b"})
+    )
 
 
 def kustomized():
-    return subprocess.check_output([find_binary("kubectl"), "kustomize", CHART.with_name("kubernetes")], text=True)
+    """Return the text that the kustomize folder builds."""
+    return subprocess.check_output([find_binary("kubectl"), "kustomize", KUSTOMIZE], text=True)
 
 
-def test_every_object_of_deadheads_own_is_kept_and_its_processes_know_their_namespace():
-    values = {part: {"enabled": True} for part in ("autoscaling", "serviceMonitor", "prometheusRule", "dashboard")}
+def workloads_among(objects):
+    """Return the objects that have a pod template."""
+    return [obj for obj in objects if "template" in obj.get("spec", {})]
+
+
+@pytest.fixture(scope="module")
+def own_objects():
+    """Every object of the chart and of the kustomize folder, with all of their optional parts."""
+    values = enabled(*OPTIONAL_PARTS)
     values["ingress"] = {"enabled": True, "host": "deadhead.example.com"}
-    values["policy"] = "rules: [{use: finished-jobs, namespaces: [ci]}]"
-    folder = CHART.with_name("kubernetes")
-    optional = [path.read_text() for path in (folder / "autoscaling.yaml", *folder.glob("rbac/*.yaml"))]
+    values["policy"] = "rules: [{use: finished-jobs, namespaces: [ci]}]"  # This adds a Role in that namespace.
+    optional_files = [path.read_text() for path in (KUSTOMIZE / "autoscaling.yaml", *KUSTOMIZE.glob("rbac/*.yaml"))]
+    return objects_in("\n---\n".join([template(values), kustomized(), *optional_files]))
 
-    told = []
-    for obj in filter(None, yaml.safe_load_all("\n---\n".join([template(values), kustomized(), *optional]))):
+
+def test_every_object_of_deadheads_own_has_a_keep_mark_and_no_pod_has_one(own_objects):
+    for obj in own_objects:
         assert obj["metadata"]["labels"][KEEP] == "true"
-        if pod := obj.get("spec", {}).get("template"):
-            assert KEEP not in str(pod)
-            [container] = pod["spec"]["containers"]
-            if {"name": "DEADHEAD_NAMESPACE", "value": "deadhead"} in container["env"]:
-                told.append(container["name"])
-    assert sorted(told) == ["api", "api", "watcher", "watcher", "worker", "worker"]
+    for workload in workloads_among(own_objects):
+        assert KEEP not in str(workload["spec"]["template"])
+
+
+def test_deadheads_processes_know_their_namespace(own_objects):
+    knowing = []
+    for workload in workloads_among(own_objects):
+        [container] = workload["spec"]["template"]["spec"]["containers"]
+        if {"name": "DEADHEAD_NAMESPACE", "value": "deadhead"} in container["env"]:
+            knowing.append(container["name"])
+
+    # Each is there twice: from the chart, and from the kustomize folder.
+    assert sorted(knowing) == ["api", "api", "watcher", "watcher", "worker", "worker"]
 
 
 def test_an_outside_redis_is_named_by_a_secret_alone():
     objects = rendered({"redis": {"enabled": False, "tlsSecret": "ca"}})
 
-    pods = [each["spec"]["template"]["spec"] for each in objects.values() if "template" in each.get("spec", {})]
+    pods = [workload["spec"]["template"]["spec"] for workload in workloads_among(objects.values())]
     url = {"name": "DEADHEAD_REDIS_URL", "valueFrom": {"secretKeyRef": {"name": "deadhead", "key": "redis-url"}}}
-    assert len(pods) == 4 and all(url in each["containers"][0]["env"] for each in pods)
-    assert all({"name": "redis-tls", "secret": {"secretName": "ca"}} in each["volumes"] for each in pods)
+    assert len(pods) == 4  # The watcher, the worker, the API and Flower.
+    for pod in pods:
+        assert url in pod["containers"][0]["env"]
+        assert {"name": "redis-tls", "secret": {"secretName": "ca"}} in pod["volumes"]
 
 
 @pytest.mark.parametrize(
@@ -199,26 +253,36 @@ def test_an_outside_redis_is_named_by_a_secret_alone():
 )
 def test_a_mistake_is_refused_by_name(values, complaint):
     done = helm("template", "deadhead", CHART, values=values)
-    assert done.returncode == 1 and complaint in done.stderr
+    assert done.returncode == 1
+    assert complaint in done.stderr
+
+
+def comparable_pods(text):
+    """Return each workload's pod and strategy as text, by its container's name.
+
+    What the kustomize folder changes on purpose is left out: the pull policy, the arguments, the volumes' sources,
+    empty settings and the name of Redis's Service.
+    """
+    pods = {}
+    for workload in workloads_among(by_name(text).values()):
+        pod = workload["spec"]["template"]["spec"]
+        [container] = pod.pop("containers")
+        container = {key: value for key, value in container.items() if key not in ("imagePullPolicy", "args")}
+        for init in pod.get("initContainers", ()):
+            init.pop("imagePullPolicy", None)
+        volume_names = [volume["name"] for volume in pod.pop("volumes", ())]
+        settings = {key: value for key, value in pod.items() if value}
+        as_text = yaml.safe_dump([container, settings, volume_names, workload["spec"].get("strategy")])
+        pods[container["name"]] = as_text.replace("@deadhead-redis", "@redis")
+    return pods
 
 
 def test_the_kustomize_folder_runs_the_same_pods_with_the_same_rights():
-    built = kustomized()
-    shipped = yaml.safe_load((CHART.with_name("kubernetes") / "deadhead.yaml").read_text())
-    chart = template({"policy": shipped | {"mode": "enforce"}})
+    shipped_policy = yaml.safe_load((KUSTOMIZE / "deadhead.yaml").read_text())
 
-    def pods(text):
-        found = {}
-        for each in (each for each in by_name(text).values() if "template" in each.get("spec", {})):
-            pod = each["spec"]["template"]["spec"]
-            [container] = pod.pop("containers")
-            container = {key: value for key, value in container.items() if key not in ("imagePullPolicy", "args")}
-            for init in pod.get("initContainers", ()):
-                init.pop("imagePullPolicy", None)
-            volumes = [each["name"] for each in pod.pop("volumes", ())]
-            settings = {key: value for key, value in pod.items() if value}
-            found[container["name"]] = yaml.safe_dump([container, settings, volumes, each["spec"].get("strategy")])
-        return {name: spec.replace("@deadhead-redis", "@redis") for name, spec in found.items()}
+    folder = kustomized()
+    chart = template({"policy": shipped_policy | {"mode": "enforce"}})
 
-    assert pods(built) == pods(chart) and len(pods(chart)) == 5
-    assert grants_in(built) == grants_in(chart)
+    assert comparable_pods(folder) == comparable_pods(chart)
+    assert len(comparable_pods(chart)) == 5  # Redis, the watcher, the worker, the API and Flower.
+    assert grants_in(folder) == grants_in(chart)

@@ -1,4 +1,4 @@
-"""No container engine is assumed, so compose.yaml is checked as docker-compose reads it."""
+"""compose.yaml is safe by default. No container engine is assumed, so it is checked as docker-compose reads it."""
 
 import json
 import os
@@ -16,6 +16,7 @@ COMPOSE = Path(__file__).parents[3] / "compose"
 
 @pytest.fixture
 def config(tmp_path):
+    """A function that runs `docker-compose config` with these variables, on a copy that has no .env beside it."""
     shutil.copy(COMPOSE / "compose.yaml", tmp_path)
 
     def config(**passwords):
@@ -26,24 +27,41 @@ def config(tmp_path):
     return config
 
 
-def test_every_service_is_checked_restarted_and_kept_private(config):
-    services = json.loads(config(REDIS_PASSWORD="r3", FLOWER_PASSWORD="f1").stdout)["services"]
+@pytest.fixture
+def services(config):
+    return json.loads(config(REDIS_PASSWORD="r3", FLOWER_PASSWORD="f1").stdout)["services"]
 
+
+def test_every_service_has_a_health_check_and_is_restarted(services):
     assert services.keys() == {"redis", "watcher", "worker", "api", "flower"}
-    assert all(each["healthcheck"]["test"] and each["restart"] == "unless-stopped" for each in services.values())
-    published = {name: port["host_ip"] for name, each in services.items() for port in each.get("ports", ())}
+    for name, service in services.items():
+        assert service["healthcheck"]["test"], name
+        assert service["restart"] == "unless-stopped", name
+
+
+def test_only_the_api_and_flower_are_published_and_only_on_loopback(services):
+    published = {name: port["host_ip"] for name, service in services.items() for port in service.get("ports", ())}
+
     assert published == {"api": "127.0.0.1", "flower": "127.0.0.1"}
+
+
+def test_redis_keeps_its_data_and_the_passwords_reach_their_services(services):
     assert "--appendonly yes --maxmemory-policy noeviction --requirepass r3" in " ".join(services["redis"]["command"])
     assert services["flower"]["environment"]["FLOWER_BASIC_AUTH"] == "admin:f1"
     assert services["worker"]["environment"]["DEADHEAD_REDIS_URL"] == "redis://:r3@redis:6379/0"
-    secrets = {name: each["source"] for name, service in services.items() for each in service.get("secrets", ())}
+
+
+def test_a_service_gets_only_the_secret_that_it_needs(services):
+    secrets = {name: secret["source"] for name, service in services.items() for secret in service.get("secrets", ())}
+
     assert secrets == {"watcher": "kubeconfig", "worker": "kubeconfig", "api": "api-tokens"}
 
 
 @pytest.mark.parametrize("blank", ["REDIS_PASSWORD", "FLOWER_PASSWORD"])
 def test_there_is_no_default_password(config, blank):
     done = config(**{"REDIS_PASSWORD": "r3", "FLOWER_PASSWORD": "f1", blank: ""})
-    assert done.returncode and blank in done.stderr
+    assert done.returncode != 0
+    assert blank in done.stderr
 
 
 @pytest.mark.parametrize("path", ["deadhead.yaml", "kubernetes/deadhead.yaml"])

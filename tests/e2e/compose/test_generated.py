@@ -25,7 +25,7 @@ def test_the_kustomize_folder_has_no_other_files():
 
 
 def rights_anywhere(text):
-    """Leave out where each right holds, since a role file's bindings are for its user to repeat."""
+    """Return the roles' grants without their namespaces and names, since a role file's user repeats its bindings."""
     rights = {grant._replace(namespace="", name="") for grant in grants_in(text)}
     return {right for right in rights if rights.isdisjoint(right.broader())}
 
@@ -35,7 +35,9 @@ def test_a_role_file_grants_what_the_chart_does_for_its_section(name):
     described = role_files()[name]
     policy = {"mode": "enforce", "clusters": {THIS_CLUSTER: {}, OTHER_CLUSTER: {}}} | described.policy
     chart = template({"policy": policy, "rbac": {"rules": list(described.example_rules)}})
-    needed_files = ["base", name, "pods"] if name == "seeds" else ["base", name]
+    needed_files = ["base", name]
+    if name == "seeds":
+        needed_files.append("pods")  # The rights on a member's pods are in that file.
     folder = "---\n".join((KUSTOMIZE / "rbac" / f"{file}.yaml").read_text() for file in needed_files)
 
     assert rights_anywhere(folder) == rights_anywhere(chart)
@@ -47,6 +49,7 @@ def apply_everything(plane, folder):
     optional = ["-f", folder / "rbac", "-f", folder / "autoscaling.yaml"]
     kubectl(plane, "apply", *optional)
     listed = [kubectl(plane, "get", "-o", "yaml", *source) for source in (["-k", folder], optional)]
+    # The policy's ConfigMap is left out, because its name changes with its content.
     objects = [obj for text in listed for obj in yaml.safe_load(text)["items"]]
     return {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects if obj["kind"] != "ConfigMap"}
 
@@ -56,6 +59,7 @@ def test_the_kustomize_folder_applies_over_release_0_2_and_leaves_redis_running(
         pytest.skip("unavoidable: the release's commit is not here")
 
     with ControlPlane(tmp_path / "plane") as plane:
+        # The role files have their bindings in these namespaces.
         for namespace in ("garden-dev", "kcp-system", "snow"):
             plane.admin.namespace(namespace)
         before = apply_everything(plane, tmp_path / "release/compose/kubernetes")
@@ -64,4 +68,5 @@ def test_the_kustomize_folder_applies_over_release_0_2_and_leaves_redis_running(
     for identity, earlier in before.items():
         assert after[identity]["metadata"]["uid"] == earlier["metadata"]["uid"], identity
         assert after[identity].get("spec", {}).get("selector") == earlier.get("spec", {}).get("selector"), identity
+    # Any change to its spec would restart Redis.
     assert after["StatefulSet", "redis"]["spec"] == before["StatefulSet", "redis"]["spec"]

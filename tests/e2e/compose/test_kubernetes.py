@@ -14,7 +14,7 @@ from tests.e2e.compose.deploying import ROOT, deployed_as_documented, kubectl, r
 from tests.monitoring import answers
 
 RBAC = ROOT / "compose/kubernetes/rbac"
-ROLES = {
+ROLES_BY_SCENE = {
     "pods": ["pods"],
     "shoots": ["shoots"],
     "seeds": ["seeds", "pods"],
@@ -24,6 +24,7 @@ ROLES = {
     "ttl": ["ttl"],
     "kyma": ["shoots", "kyma"],
 }
+"""The role files that each of the demo's scenes needs."""
 
 
 @pytest.fixture(scope="module")
@@ -37,15 +38,18 @@ def deployed(stage):
     return stage.plane
 
 
-def test_the_account_has_only_what_the_shipped_policy_needs(deployed):
+def test_only_the_watcher_and_the_workers_get_the_accounts_token(deployed):
     pods = pods_in(deployed)
     with_token = {name for name, spec in pods.items() if spec.get("automountServiceAccountToken", True)}
     assert with_token == {"watcher", "worker"}
 
+
+def test_the_account_has_only_what_the_shipped_policy_needs(deployed):
     def rights(user):
         table = kubectl(deployed, "auth", "can-i", "--list", "--no-headers", f"--as=system:serviceaccount:{user}")
         return {" ".join(line.split()) for line in table.splitlines()}
 
+    # An account with no roles has the rights that Kubernetes gives to all.
     assert rights("deadhead:deadhead") - rights("default:nobody") == {
         "namespaces [] [kube-system] [get]",
         "pods [] [] [get list watch delete]",
@@ -69,21 +73,26 @@ def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(stage, dep
     with ExitStack() as stack:
         containers = run_pods(stage, tmp_path, stack)
 
-        worker, flower = containers["worker"].process, containers["flower"]
+        worker = containers["worker"].process
         worker.wait_until(lambda: "would-delete" in worker.output())
         assert deployed.admin.get(dead)
+
+        flower = containers["flower"]
         tasks = f"http://127.0.0.1:{flower.port}/tasks"
-        assert answers(tasks, 401) and answers(tasks, auth=("admin", flower.env["FLOWER_PASSWORD"]))
+        assert answers(tasks, 401)
+        assert answers(tasks, auth=("admin", flower.env["FLOWER_PASSWORD"]))
 
 
 def test_every_role_has_a_scene():
-    assert {path.stem for path in RBAC.iterdir()} == {"base"}.union(*ROLES.values())
+    assert {path.stem for path in RBAC.iterdir()} == {"base"}.union(*ROLES_BY_SCENE.values())
 
 
 @contextmanager
 def granted(stage, roles, project):
+    """Apply these role files until the block ends, with the shoots' role bound in the namespace `project`."""
+    text = "---\n".join((RBAC / f"{role}.yaml").read_text() for role in roles)
     file = stage.folder / "roles.yaml"
-    file.write_text("---\n".join((RBAC / f"{role}.yaml").read_text() for role in roles).replace("garden-dev", project))
+    file.write_text(text.replace("garden-dev", project))
     kubectl(stage.plane, "apply", "-f", file)
     try:
         yield
@@ -92,35 +101,53 @@ def granted(stage, roles, project):
 
 
 def play_with_its_roles(stage, name, sections, worker):
+    """Check that doctor misses a scene's roles until they are granted, and that the scene then meets no 403."""
     policy = write_policy(stage, stage.policy_file, sections)
+    project = policy.shoots.namespaces[0] if policy.shoots else ""
 
     def complaints():
-        return [each.detail for each in examine_clusters(Snapshot.of(policy)) if each.status != "ok"]
+        return [check.detail for check in examine_clusters(Snapshot.of(policy)) if check.status != "ok"]
 
-    wait_for(lambda: any("not permitted" in each for each in complaints()), f"doctor to miss the roles of {name}", 90)
-    with granted(stage, ROLES[name], policy.shoots.namespaces[0] if policy.shoots else ""), ExitStack() as stack:
+    def misses_a_right():
+        return any("not permitted" in complaint for complaint in complaints())
+
+    wait_for(misses_a_right, f"doctor to miss the roles of {name}", 90)
+    with granted(stage, ROLES_BY_SCENE[name], project), ExitStack() as stack:
         wait_for(lambda: not complaints(), f"doctor to be content with the roles of {name}", 90)
         worker.wait_until(stage.ledger.processes.workers)
-        since = {worker: len(worker.output())}
-        if name not in ("environment", "snow"):
-            since[stack.enter_context(running(stage, name, python("producers", "watch"), stage.policy_file))] = 0
-        stack.callback(lambda: print(*(each.output()[-4000:] for each in since)))
+        # Where this scene starts in each process's output. The worker has played earlier scenes.
+        output_starts = {worker: len(worker.output())}
+        needs_a_watcher = name not in ("environment", "snow")  # These two are driven by requests.
+        if needs_a_watcher:
+            watcher = stack.enter_context(running(stage, name, python("producers", "watch"), stage.policy_file))
+            output_starts[watcher] = 0
+        # Pytest shows this if the scene fails.
+        stack.callback(lambda: print(*(process.output()[-4000:] for process in output_starts)))
 
         scene_of(name).play(stage)
 
-        assert not [each.name for each, start in since.items() if "answered 403" in each.output()[start:]], name
+        for process, start in output_starts.items():
+            assert "answered 403" not in process.output()[start:], (name, process.name)
         stack.close()
-        stage.ledger.store.redis.flushall()  # None of its jobs may wake once its roles are gone.
+        stage.ledger.store.redis.flushall()  # None of the scene's jobs may wake once its roles are gone.
         stage.ledger.continuity.accept_loss()
 
 
-@pytest.mark.parametrize("names", [[name for name in ROLES if name != "kyma"], ["kyma"]], ids=["others", "kyma"])
+@pytest.mark.parametrize(
+    "names", [[name for name in ROLES_BY_SCENE if name != "kyma"], ["kyma"]], ids=["others", "kyma"]
+)
 def test_a_chain_needs_its_roles_and_no_more(stage, names, request):
     """The scenes take turns on one worker. Kyma's has another, as its policy would send all shoots through Kyma."""
+    # The kustomization grants this role, and each scene must start without any.
     kubectl(stage.plane, "delete", "-f", RBAC / "pods.yaml")
     request.addfinalizer(lambda: kubectl(stage.plane, "apply", "-f", RBAC / "pods.yaml"))
-    sections, whole = {name: scene_of(name).prepare(stage) for name in names}, stage.folder / "whole.yaml"
-    write_policy(stage, whole, {key: value for each in sections.values() for key, value in each.items()})
-    with running(stage, "worker", python("workers", "worker", "--without-mingle"), whole) as worker:
+    sections = {name: scene_of(name).prepare(stage) for name in names}
+    all_sections = {}
+    for scene_sections in sections.values():
+        all_sections |= scene_sections
+    worker_policy_file = stage.folder / "whole.yaml"
+    write_policy(stage, worker_policy_file, all_sections)
+
+    with running(stage, "worker", python("workers", "worker", "--without-mingle"), worker_policy_file) as worker:
         for name in names:
             play_with_its_roles(stage, name, sections[name], worker)

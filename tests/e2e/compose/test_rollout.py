@@ -44,7 +44,11 @@ def kubelet(stage):
 
 @pytest.fixture
 def upgrade(stage):
-    """The policy is text that reloads, and one of its two clusters is away."""
+    """A function that runs `helm upgrade --install --wait` with a policy of the given sections.
+
+    The policy is given as text and has `reload` on. One of its two clusters cannot be reached, which must not hold up
+    a rollout.
+    """
     away = stage.plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}").read_text()
     clusters = {"default": {}, "away": {"kubeconfig": "away.yaml"}}
 
@@ -57,15 +61,16 @@ def upgrade(stage):
     return upgrade
 
 
-def policies_in(stage):
+def policy_config_maps(stage):
     return {name for name in stage.admin.names(CONFIG_MAP, "deadhead") if name.startswith("deadhead-policy")}
 
 
 def test_a_namespace_is_protected_when_helm_returns_although_the_old_pods_still_run(stage, kubelet, upgrade):
     admin = stage.admin
     assert upgrade().returncode == 0
-    old = list(kubelet.containers.values())
-    [watcher] = [container for container in old if container.spec["name"] == "watcher"]
+    old_containers = list(kubelet.containers.values())
+    [watcher] = [container for container in old_containers if container.spec["name"] == "watcher"]
+    # Helm has returned although the watcher has not synced with the cluster that is away.
     assert answers(f"http://127.0.0.1:{watcher.port}/readyz", 503)
     before = admin.pod(admin.namespace("shop"), "before", EVICTED)
     wait_for(lambda: not admin.get(before), "the first policy to delete a pod in that namespace", 60)
@@ -77,22 +82,28 @@ def test_a_namespace_is_protected_when_helm_returns_although_the_old_pods_still_
     control = admin.pod("default", "control", EVICTED)
     assert "policies differ" in stage.ledger.processes.dispute()
     wait_for(lambda: stage.ledger.store.redis.xlen("deadhead:events"), "the events to wait for one policy")
-    assert admin.get(protected) and admin.get(control)
+    assert admin.get(protected)
+    assert admin.get(control)
 
-    for container in old:
+    # Once the old pods have ended, the new policy is the only one, and work goes on under it.
+    for container in old_containers:
         container.process.kill()
     wait_for(lambda: not admin.get(control), "the new policy to delete the other pod", 90)
     assert admin.get(protected)
 
 
 def test_an_upgrade_from_the_last_release_migrates_with_no_person(stage, kubelet, upgrade, tmp_path):
-    admin, folder = stage.admin, tmp_path / "release"
+    admin = stage.admin
+    folder = tmp_path / "release"
     release = check_out(folder, "0.2", ["deadhead", "producers", "workers", "compose/chart"])
-    kubelet.images["deadhead:released"] = release or pytest.skip("unavoidable: the release's commit is not here")
-    stage.ledger.store.redis.set(keys.FORMAT, 1)
+    if not release:
+        pytest.skip("unavoidable: the release's commit is not here")
+    kubelet.images["deadhead:released"] = release
+    stage.ledger.store.redis.set(keys.FORMAT, 1)  # The release's format of the ledger.
+    # With a budget of one pod, the release leaves the second held, which gives the upgrade something to migrate.
     sections = {"clusters": {"default": {}}, "budget": {"pods": 1}}
     assert upgrade(chart=folder / "compose/chart", tag="released", **sections).returncode == 0
-    pods = [admin.pod("default", name, EVICTED) for name in "ab"]
+    pods = [admin.pod("default", name, EVICTED) for name in ("a", "b")]
     wait_for(stage.ledger.limits.breakers, "the release to hold the second pod", 60)
 
     done = upgrade(**sections)
@@ -107,21 +118,24 @@ def test_an_upgrade_from_the_last_release_migrates_with_no_person(stage, kubelet
 def test_a_faulty_policy_fails_the_upgrade_and_the_old_pods_go_on_with_their_files(stage, kubelet, upgrade):
     admin = stage.admin
     assert upgrade().returncode == 0
-    running = set(kubelet.pods())
-    [first_policy] = policies_in(stage)
+    old_pods = set(kubelet.pods())
+    [first_policy] = policy_config_maps(stage)
     files = admin.cluster.get(CONFIG_MAP, "deadhead", first_policy)["data"]
 
+    # The built-in rule's name is misspelt. The chart lets that through, and the pods' init containers refuse it.
     failed = upgrade(timeout="10s", rules=[{"use": "finished-job", "name": "jobs", "kinds": ["Job"]}])
 
     wait_for(lambda: len(kubelet.refusals) == 2, "the new pods' checks to end", 90)
-    assert failed.returncode == 1 and all("did you mean finished-jobs?" in said for said in kubelet.refusals.values())
-    assert running == set(kubelet.containers) <= set(kubelet.pods())
+    assert failed.returncode == 1
+    assert all("did you mean finished-jobs?" in output for output in kubelet.refusals.values())
+    assert set(kubelet.containers) == old_pods
+    assert old_pods <= set(kubelet.pods())
     assert admin.cluster.get(CONFIG_MAP, "deadhead", first_policy)["data"] == files
     dead = admin.pod("default", "dead", EVICTED)
     wait_for(lambda: not admin.get(dead), "the old policy to go on working", 60)
 
-    # Going back needs no new pod. The next upgrade finds the faulty policy unused.
+    # Going back needs no new pod. The upgrade after that finds the faulty policy's ConfigMap unused, and removes it.
     assert upgrade().returncode == 0
-    wait_for(lambda: set(kubelet.pods()) == running, "the pods of the faulty policy to go")
+    wait_for(lambda: set(kubelet.pods()) == old_pods, "the pods of the faulty policy to go")
     assert upgrade().returncode == 0
-    assert policies_in(stage) == {first_policy}
+    assert policy_config_maps(stage) == {first_policy}
