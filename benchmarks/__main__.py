@@ -40,7 +40,8 @@ or worker.
         "A real cluster's work beside 40 simulated ones that hang or drip, and a shoot's event behind a storm."
     ),
     "soak": (
-        "A watcher, a worker and the API under 20 minutes of churn. Memory, threads, open files and Redis must level off."
+        "A watcher, a worker and the API under 20 minutes of churn. "
+        "Memory, threads, open files and Redis must level off."
     ),
 }
 """The module of each benchmark, in the order in which they run, with the heading above its figures."""

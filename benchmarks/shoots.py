@@ -7,6 +7,7 @@ CPU during the sweep, divided by the number of Celery tasks that it ran. Its bas
 
 import secrets
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -52,7 +53,10 @@ def main() -> None:
 
         rates = run_in_turns({"this version": this_version, "the release": the_release}, unit="shoots a second")
         # A step's CPU was measured in the rounds above, so its case only hands out those samples.
-        cpu_cases = {"a step": step_cpu_samples.pop, "an empty task": partial(_cpu_ms_per_empty_task, plane)}
+        cpu_cases: dict[str, Callable[[], float]] = {
+            "a step": step_cpu_samples.pop,
+            "an empty task": partial(_cpu_ms_per_empty_task, plane),
+        }
         cpu = run_in_turns(cpu_cases, unit="ms of CPU")
     report_target("shoots a second, over the release's", rates["this version"] / rates["the release"], at_least=2)
     report_target("a step's CPU, over an empty task's", cpu["a step"] / cpu["an empty task"], at_most=2)
