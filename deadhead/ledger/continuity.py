@@ -8,8 +8,9 @@ last entry that it saw, and the ledger's epoch, which is a random word that a wi
 missing later, the process puts back the pauses and breakers that it knows, and holds all deletions until a person
 resumes. It checks every second, and the script that permits a write checks too.
 
-**Avoiding a loss.** Where Redis has replicas, a write to a cluster is made only once a replica has its audit record.
-A process also remembers only such entries, so an ordinary failover does not count as a loss.
+**Avoiding a loss.** Where Redis has replicas, a write that a pause would hold is made only once a replica has its audit
+record. A process also remembers only such entries, except at its start, after a loss and after a new pause. So an
+ordinary failover does not count as a loss.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Makes the Prometheus metrics.
 
-No process counts anything in its own memory. Each scrape reads the ledger, so the metrics are fleet-wide, they survive
-restarts, and every process serves the same ones.
+Each scrape reads the ledger, so the metrics are fleet-wide and survive restarts. Every process serves the same values,
+except for `redis_up` and `redis_unreplicated`, which are its own view.
 """
 
 from collections import Counter

@@ -46,7 +46,7 @@ class _UnwantedLeaf(NamedTuple):
 
     path: FieldPath
     is_set_to_null: bool
-    """True if the manifest has null for this very value. It is false inside a mapping that is null as a whole."""
+    """The manifest has null for this value, or for the list that holds it. A mapping that is null does not count."""
     sibling_changes: bool
     """True if the manifest adds a field, or changes a scalar, beside the field that is removed."""
 

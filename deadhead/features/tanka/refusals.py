@@ -22,7 +22,7 @@ _KINDS_THAT_GOVERN_A_NAMESPACE = ("Namespace", "ResourceQuota", "LimitRange")
 
 
 class Incurable(InvalidInput):
-    """A refusal that neither waiting nor another object would cure. The apply does not try that object again."""
+    """A refusal that neither waiting nor another object would cure. The apply skips that object while it waits."""
 
 
 def classify_refusal(error: DeadheadError, wanted: DesiredObject) -> DeadheadError:

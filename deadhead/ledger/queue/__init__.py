@@ -20,9 +20,9 @@ falls due and is leased again with a new token. A late or repeated message then 
 | sleeping, held, stuck, parked | It starts again at its first step when it is due, or an event or a person wakes it |
 | finished, cancelled | It has ended, and its record expires unless a new event starts it again |
 
-**Order and fairness.** Only one job runs on an object at a time, and the requests for an object run in the order of
-their arrival. Due jobs wait in lanes, one for each cluster and action. The lane with the fewest running jobs goes next,
-so a storm in one lane does not starve the others.
+**Order and fairness.** Of the jobs whose events name an object, only one runs at a time, and its requests run in the
+order of their arrival. A sweep or a subtask can still reach that object meanwhile. Due jobs wait in lanes, one for each
+cluster and action. The lane with the fewest running jobs goes next, so a storm in one lane does not starve the others.
 
 **Changes.** A job is one JSON record, and several indexes point to it. Nothing is locked. A process reads the record,
 changes a copy, and commits with one Lua script, which writes only if the record is still as it was read. If another

@@ -360,7 +360,7 @@ class Job(BaseModel):
             self.memory.data = {}
 
     def park(self, problem: str, now: float) -> None:
-        """End the pass as failed. If the job is past its first step, its half-done work is undone first."""
+        """End the pass as failed. A job that is past its first step runs its undo step first, if it has one."""
         undo_has_failed = self.progress.closing is not None
         if undo_has_failed:
             self.summary.problem = f"{self.summary.reason}; and what was done could not be taken back: {problem}"
@@ -371,7 +371,7 @@ class Job(BaseModel):
             self.close(State.PARKED, now, undo=not self.at_its_first_step)
 
     def cancel(self, by: str, now: float) -> None:
-        """End the job on a person's word. A step that is running loses its lease, and so can write no more."""
+        """End the job on a person's word. A step that is running loses its lease, and so gets no further permit."""
         self.summary = Summary(Outcome.KEPT, f"cancelled by {by}")
         self.progress.rerun_requested_by = ""
         # A running step may have just sent a write, and the undo step should see that write.

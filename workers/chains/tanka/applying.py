@@ -1,10 +1,10 @@
 """Applies an environment's objects in order, each with a result of its own.
 
-One object's failure does not stop the others. The step may take several passes, each over the objects that are not yet
-applied. What follows a pass depends on how its objects failed:
+One object's failure does not stop the others, unless the cluster keeps failing. The step may take several rounds, each
+over the objects that are not yet applied. What follows a round depends on how its objects failed:
 
 - After a passing fault, the step is retried with its backoff.
-- If an object's CRD is not served yet, the pass stops there, and the next one starts a moment later.
+- If an object's CRD is not served yet, the round stops there, and the next one starts a moment later.
 - A refusal that another object may have cured is tried again, until SETTLING_TIME has passed without a change.
 - Any other refusal is final. The job is parked once the rest is done, so nothing is pruned.
 """
@@ -47,10 +47,10 @@ _HANDOVER_VERDICT = Verdict(
 
 @dataclass
 class _Failures:
-    """What has kept objects from being applied in one pass. An object goes by its position in the desired state."""
+    """What has kept objects from being applied in one round. An object goes by its position in the desired state."""
 
     incurable: set[int]
-    """The objects that are refused for good, in this pass or an earlier one."""
+    """The objects that are refused for good, in this round or an earlier one."""
     curable: set[int] = field(default_factory=set)
     """The objects whose refusal another object may cure."""
     transient: list[Transient] = field(default_factory=list)
@@ -58,7 +58,7 @@ class _Failures:
 
     @property
     def call_for_backoff(self) -> bool:
-        """Whether the cluster has failed too often for the pass to go on.
+        """Whether the cluster has failed too often for the round to go on.
 
         A webhook that is down does not count, since the rest of the apply may be what brings it back.
         """
@@ -66,16 +66,16 @@ class _Failures:
 
 
 def unapplied_objects(ctx: Context[EnvironmentData], desired: Desired) -> dict[int, DesiredObject]:
-    """Return the objects that no pass has applied yet, by their position in the desired state."""
+    """Return the objects that no round has applied yet, by their position in the desired state."""
     applied = set(ctx.data.applied)
     return {position: wanted for position, wanted in enumerate(desired.objects) if position not in applied}
 
 
 def apply_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
-    """Make one pass over the objects that are not yet applied."""
+    """Make one round over the objects that are not yet applied."""
     force = request_params(ctx).force
     began_at = ctx.now()
-    # The refusals are stored again only if this pass ends in a wait. So a retry of the step tries those objects anew.
+    # The refusals are stored again only if this round ends in a wait. So a retry of the step tries those objects anew.
     failures = _Failures(incurable=set(ctx.data.refused))
     ctx.data.refused = []
 
@@ -99,7 +99,7 @@ def apply_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
         except Transient as error:
             ctx.report(wanted.manifest, Outcome.FAILED, str(error))
             failures.transient.append(Transient(f"{describe(wanted.manifest)}: {error}", error.retry_after))
-    return _end_pass(ctx, desired, failures, began_at)
+    return _end_round(ctx, desired, failures, began_at)
 
 
 def preview_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
@@ -142,7 +142,7 @@ def _would_fail(forecast: Forecast, changing: list[Forecast]) -> bool:
 
 
 def _hold_the_rest(ctx: Context[EnvironmentData], desired: Desired, denied: DesiredObject, denial: WriteDenied) -> Next:
-    """End a pass in which the guard has denied a write. An interrupted step simply runs again, so it holds nothing."""
+    """End a round in which the guard has denied a write. An interrupted step simply runs again, so it holds nothing."""
     if not denial.interrupted:
         for wanted in unapplied_objects(ctx, desired).values():
             ctx.report(wanted.manifest, Outcome.HELD, str(denial))
@@ -150,7 +150,7 @@ def _hold_the_rest(ctx: Context[EnvironmentData], desired: Desired, denied: Desi
     return ctx.denied(replace(denial, result=held))
 
 
-def _end_pass(ctx: Context[EnvironmentData], desired: Desired, failures: _Failures, began_at: float) -> Next:
+def _end_round(ctx: Context[EnvironmentData], desired: Desired, failures: _Failures, began_at: float) -> Next:
     if not failures.awaits_a_crd:
         ctx.data.waiting_since = 0
     if failures.transient:

@@ -19,10 +19,10 @@ SUPERSEDED = "superseded by a newer request for this environment"
 
 
 class EnvironmentData(Batch):
-    """What the steps of an apply or a prune leave for each other, and for their own next pass."""
+    """What the steps of an apply or a prune leave for each other, and for their own next round."""
 
     applied: list[int] = Field(default=[])
-    """The positions in the desired state of the objects that are done, so that a later pass goes on with the rest."""
+    """The positions in the desired state of the objects that are done, so that a later round goes on with the rest."""
     refused: list[int] = Field(default=[])
     """The positions of the objects that are refused for good. They are skipped while the apply waits for others."""
     waiting_since: float = 0

@@ -162,7 +162,7 @@ def _migrate_clocks(ledger: Ledger, stored: OldKeys) -> None:
         _prefix, _family, cluster, clock_name, _ = key.split(":")
         for chunk in stored.drain_hash(without_prefix(key)):
             if clock_name == "used":
-                continue  # The records have no such clock, so its entries are only removed.
+                continue  # No release has written this clock, so its entries are only removed.
             clock_names = {clock_name, successors.get(clock_name, clock_name)}
             clocks = {}
             for field, value in chunk.items():
