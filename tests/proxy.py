@@ -1,4 +1,17 @@
-"""A loopback proxy in front of the sandbox's API server, through which faults are injected."""
+"""A loopback proxy in front of the sandbox's API server, through which faults are injected.
+
+    proxy.intercept = lambda request: status_reply(503) if request.method == "DELETE" else None
+    system.serve(pods={}, via=proxy)
+
+| To imitate | `intercept` |
+|---|---|
+| An error | Returns `status_reply(code)` |
+| A request that never arrives | Returns `CUT` |
+| A reply that is lost | Calls `proxy.forward(request)`, and then returns `CUT` |
+| A slow server, or a race | Sleeps or changes the cluster, and then returns None |
+
+The test's own `admin` does not go through the proxy, so `proxy.calls` lists only Deadhead's requests.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -7,26 +20,33 @@ import urllib3
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.web import CUT, Reply, Request, WebServer
 
-_FORWARDED = ("accept", "authorization", "content-type", "user-agent")
+_FORWARDED_HEADERS = ("accept", "authorization", "content-type", "user-agent")
 
 
 def status_reply(code: int, message: str = "injected fault", **headers: str) -> Reply:
-    """An error as the API server words it."""
+    """Return an error as the API server words it. Each keyword is a header, with `_` in place of `-`."""
     body = {"kind": "Status", "status": "Failure", "code": code, "message": message}
     return Reply(code, body, {name.replace("_", "-"): value for name, value in headers.items()})
 
 
 class FaultProxy(WebServer):
+    """Passes requests on to a control plane, unless `intercept` answers them.
+
+    The `proxy` fixture makes one. Make your own, in a `with` block, for another control plane or another user.
+    """
+
     def __init__(self, plane: ControlPlane, user: str = "deadhead") -> None:
         super().__init__(lambda request: self.intercept(request) or self.forward(request))
         self.intercept: Callable[[Request], Reply | None] = lambda _: None
-        """Sees each request first. It may answer, or act and return None to let the request through."""
+        """Is called first with each request, on many threads. It returns a reply, or None to forward the request."""
         self.kubeconfig = plane.kubeconfig_for(user, server=self.url)
+        """The path of a kubeconfig that leads to this proxy, as `user`."""
         self._upstream = plane.url
         self._pool = urllib3.PoolManager(ca_certs=str(plane.ca_file), maxsize=64, retries=False, timeout=120)
 
     def forward(self, request: Request) -> Reply:
-        headers = {name: value for name, value in request.headers.items() if name in _FORWARDED}
+        """Send the request to the API server and return its reply, or `CUT` if there is none. A watch is streamed."""
+        headers = {name: value for name, value in request.headers.items() if name in _FORWARDED_HEADERS}
         try:
             response = self._pool.urlopen(
                 request.method,
@@ -43,6 +63,7 @@ class FaultProxy(WebServer):
 
 
 def _relay(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    """Yield a watch's bytes as they arrive. If the server's connection breaks, break the client's too."""
     try:
         while chunk := response.read1(2**16):
             yield chunk
