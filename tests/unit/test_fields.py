@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 import yaml
@@ -31,6 +32,8 @@ def rule(kinds, **expressions):
 
 @pytest.fixture
 def run(tmp_path):
+    """Give a function that runs `deadhead policy check` on a policy, or `deadhead policy test` with a ConfigMap."""
+
     def run(policy, command="check"):
         (tmp_path / "policy.yaml").write_text(json.dumps(policy))
         arguments = ["check"] if command == "check" else ["test", "-"]
@@ -42,7 +45,12 @@ def run(tmp_path):
 
 @pytest.fixture
 def check(run):
-    return lambda kinds, when: run({"rules": [rule(kinds, when=when)]})
+    """Give a function that runs `deadhead policy check` on one rule, with these kinds and this `when`."""
+
+    def check(kinds, when):
+        return run({"rules": [rule(kinds, when=when)]})
+
+    return check
 
 
 def assert_accepted_in_silence(command):
@@ -86,6 +94,7 @@ def test_a_misspelt_field_is_refused_with_the_nearest_name(run, command, policy,
 CONTAINERS = "object.spec.containers"
 
 
+# Each template reaches a container's field in another way. FIELD stands for the name of that field.
 @pytest.mark.parametrize(
     "template",
     [
@@ -183,7 +192,7 @@ def test_a_correct_expression_is_accepted(check, kind, when):
         ("Widget", "object.metadata.ownerReferences.exists(o, has(o.controler))", "did you mean controller?"),
     ],
 )
-def test_what_is_refused(check, kind, when, complaint):
+def test_a_wrong_path_is_refused_with_what_is_wrong_about_it(check, kind, when, complaint):
     done = check([kind], when)
     assert done.status == 2 and complaint in done.stderr, done.stderr
 
@@ -201,12 +210,15 @@ def test_what_is_refused(check, kind, when, complaint):
 def test_a_field_that_only_a_cluster_can_judge_gets_a_note(run, command, kind, field):
     done = run({"rules": [rule([kind], when=f"has({field})")]}, command)
     [note] = [line for line in done.stderr.splitlines() if line.startswith("rule r")]
-    assert done.status != 2 and field in note and "will be checked against the cluster" in note
+    assert done.status != 2
+    assert field in note
+    assert "will be checked against the cluster" in note
 
 
 def test_a_field_that_only_some_of_a_rules_kinds_have_is_refused(check):
     done = check(["deploy", "ds"], "!has(object.spec.replicas)")
-    assert done.status == 2 and "which Deployment has and DaemonSet does not: give DaemonSet a rule" in done.stderr
+    assert done.status == 2
+    assert "which Deployment has and DaemonSet does not: give DaemonSet a rule" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -219,7 +231,7 @@ def test_a_field_that_only_some_of_a_rules_kinds_have_is_refused(check):
         "cel.bind(scales, object.kind != 'CronJob', scales && object.spec.FIELD == 0)",
     ],
 )
-def test_a_test_of_the_kind_lets_one_rule_read_each_kinds_own_fields(check, template):
+def test_a_condition_on_the_kind_lets_one_rule_read_each_kinds_own_fields(check, template):
     kinds = ["deploy", "sts", "cj"]
     assert_accepted_in_silence(check(kinds, template.replace("FIELD", "replicas")))
     assert "did you mean replicas?" in check(kinds, template.replace("FIELD", "replica")).stderr
@@ -227,7 +239,12 @@ def test_a_test_of_the_kind_lets_one_rule_read_each_kinds_own_fields(check, temp
 
 def test_bindings_that_multiply_the_alternatives_are_checked_in_bounded_time(check):
     choices = ", ".join(f"v.key{number}" for number in range(20))
-    when = "cel.bind(v, object.data, " + f"cel.bind(v, [{choices}][0], " * 10 + "has(object.revison)" + ")" * 11
+    # Each binding may be any of twenty fields of the one before it, which makes 20**10 paths.
+    when = "has(object.revison)"
+    for _ in range(10):
+        when = f"cel.bind(v, [{choices}][0], {when})"
+    when = f"cel.bind(v, object.data, {when})"
+
     assert "did you mean revision?" in check(["ControllerRevision"], when).stderr
 
 
@@ -245,6 +262,7 @@ def test_every_built_in_kind_has_a_model_whose_metadata_is_the_common_one():
 
 
 def paths_in(value, path):
+    """Yield `path`, and the path of everything below it in a parsed manifest."""
     yield path
     if isinstance(value, dict):
         for name, inner in value.items():
@@ -257,50 +275,63 @@ def paths_in(value, path):
 def test_the_shoot_schema_has_the_fields_of_gardeners_example(upstream_data):
     example = yaml.safe_load((upstream_data / "gardener/90-shoot.yaml").read_text())
     lookups = [look_up(path, SHOOT_SCHEMA) for path in paths_in(example, FieldPath("object"))]
-    assert len(lookups) > 40 and [lookup.field for lookup in lookups if not lookup.is_found] == []
+    assert len(lookups) > 40
+    assert [lookup.field for lookup in lookups if not lookup.is_found] == []
 
 
 def test_loading_a_policy_does_not_import_the_models(tmp_path):
     written_to(tmp_path, "rules: [{use: finished-jobs}]")
-    program = (
-        "import sys, deadhead.safety.fields; from deadhead.schema.policy import load_policy;"
-        f"from pathlib import Path; policy = load_policy(Path({str(tmp_path / 'deadhead.yaml')!r}));"
-        "print('kubernetes' in sys.modules);"
-        "from deadhead.safety.policy_fields import check_fields; check_fields(policy);"
-        "print('kubernetes' in sys.modules)"
-    )
+    # It needs a process of its own, because this one may have imported the `kubernetes` package already.
+    program = dedent(f"""
+        import sys
+        from pathlib import Path
+
+        import deadhead.safety.fields
+        from deadhead.schema.policy import load_policy
+
+        policy = load_policy(Path({str(tmp_path / "deadhead.yaml")!r}))
+        print("kubernetes" in sys.modules)
+
+        from deadhead.safety.policy_fields import check_fields
+
+        check_fields(policy)
+        print("kubernetes" in sys.modules)
+    """)
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["False", "True"]
 
 
 def blocker_among(manifests, resource, when):
+    """Return what blocks a rule with this `when`, where these manifests play the cluster as in `policy test`."""
     cluster = _Manifests("default", manifests, created=0, at=0)
     return unknown_field(cluster, resource, Rule.model_validate(rule([resource.kind], when=when)))
 
 
-def definition(versions):
+def widget_crd(versions):
     spec = {"group": WIDGET.group, "names": {"kind": WIDGET.kind, "plural": WIDGET.plural}, "versions": versions}
     head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
     return head | {"metadata": {"name": str(WIDGET)}, "spec": spec}
 
 
-def version(name, field):
+def crd_version(name, field):
+    """Return a CRD's version whose spec has this one field."""
     spec = {"type": "object", "properties": {field: {"type": "string"}}}
     root = {"type": "object", "properties": {"metadata": {"type": "object"}, "spec": spec}}
     return {"name": name, "schema": {"openAPIV3Schema": root}}
 
 
 def test_a_crd_among_the_manifests_gives_its_schema():
-    manifests = [definition([version("v2", "color"), version("v1", "colour")])]
+    manifests = [widget_crd([crd_version("v2", "color"), crd_version("v1", "colour")])]
     assert blocker_among(manifests, WIDGET, "has(object.spec.colour) && has(object.metadata.labels)") is None
     assert "did you mean colour?" in blocker_among(manifests, WIDGET, "has(object.spec.color)").problem
     assert blocker_among(manifests, WIDGET, "has(object.metadata.lables)").cause == "unknown-field:r"
 
 
 def test_a_malformed_crd_among_the_manifests_blocks_and_says_why():
-    manifests = [definition([{"name": "v1", "schema": {"openAPIV3Schema": {"properties": ["spec"]}}}])]
+    manifests = [widget_crd([{"name": "v1", "schema": {"openAPIV3Schema": {"properties": ["spec"]}}}])]
     blocker = blocker_among(manifests, WIDGET, "has(object.spec.colour)")
-    assert blocker.cause == "cannot-read-schema" and "the CRD of Widget has malformed `versions`" in blocker.problem
+    assert blocker.cause == "cannot-read-schema"
+    assert "the CRD of Widget has malformed `versions`" in blocker.problem
 
 
 def test_among_manifests_only_a_plain_mistake_blocks():

@@ -13,39 +13,39 @@ NOW = parse_time("2030-01-01")
 POLICY = Policy(protect=Protect(namespaces=["vault", "prod-*"], allow_kinds=["Namespace", "CustomResourceDefinition"]))
 
 
-def thing(kind="ConfigMap", namespace="apps", name="x", api_version="v1", **marks):
-    metadata = {"name": name, "namespace": namespace, "annotations": marks}
+def manifest(kind="ConfigMap", namespace="apps", name="x", api_version="v1", annotations=None):
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations or {}}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
 
 @pytest.mark.parametrize(
-    ("obj", "rule"),
+    ("obj", "rule_id"),
     [
-        (thing(), None),
-        (thing(**{KEEP: "true"}), "protect.keep"),
-        (thing(**{KEEP: "Yes"}), "protect.keep"),
-        (thing(**{KEEP: "false"}), None),
-        (thing(**{KEEP_UNTIL: "2030-01-02"}), "protect.keep-until"),
-        (thing(**{KEEP_UNTIL: "2030-01-01"}), "protect.keep-until"),
-        (thing(**{KEEP_UNTIL: "2029-12-31"}), None),
-        (thing(**{KEEP_UNTIL: "next week"}), "protect.keep-until"),
-        (thing(namespace="kube-system"), "protect.namespace"),
-        (thing(namespace="prod-eu"), "protect.namespace"),
-        (thing(namespace="preprod-eu"), None),
-        (thing("Namespace", None, "vault"), "protect.namespace"),
-        (thing("Namespace", None, "preview"), None),
-        (thing("PersistentVolumeClaim"), "protect.kind"),
-        (thing("Shoot", api_version="core.gardener.cloud/v1beta1"), "protect.kind"),
-        (thing("Runtime", api_version="infrastructuremanager.kyma-project.io/v1"), "protect.kind"),
-        (thing("Cluster", api_version="cluster.x-k8s.io/v1beta1"), "protect.kind"),
-        (thing("Cluster", api_version="postgresql.cnpg.io/v1"), None),
-        (thing("Project", None, "kube-system", "project.openshift.io/v1"), "protect.kind"),
-        (thing("Secret", name="sh.helm.release.v1.shop.v3"), "protect.helm-record"),
+        (manifest(), None),
+        (manifest(annotations={KEEP: "true"}), "protect.keep"),
+        (manifest(annotations={KEEP: "Yes"}), "protect.keep"),
+        (manifest(annotations={KEEP: "false"}), None),
+        (manifest(annotations={KEEP_UNTIL: "2030-01-02"}), "protect.keep-until"),
+        (manifest(annotations={KEEP_UNTIL: "2030-01-01"}), "protect.keep-until"),
+        (manifest(annotations={KEEP_UNTIL: "2029-12-31"}), None),
+        (manifest(annotations={KEEP_UNTIL: "next week"}), "protect.keep-until"),
+        (manifest(namespace="kube-system"), "protect.namespace"),
+        (manifest(namespace="prod-eu"), "protect.namespace"),
+        (manifest(namespace="preprod-eu"), None),
+        (manifest("Namespace", None, "vault"), "protect.namespace"),
+        (manifest("Namespace", None, "preview"), None),
+        (manifest("PersistentVolumeClaim"), "protect.kind"),
+        (manifest("Shoot", api_version="core.gardener.cloud/v1beta1"), "protect.kind"),
+        (manifest("Runtime", api_version="infrastructuremanager.kyma-project.io/v1"), "protect.kind"),
+        (manifest("Cluster", api_version="cluster.x-k8s.io/v1beta1"), "protect.kind"),
+        (manifest("Cluster", api_version="postgresql.cnpg.io/v1"), None),
+        (manifest("Project", None, "kube-system", "project.openshift.io/v1"), "protect.kind"),
+        (manifest("Secret", name="sh.helm.release.v1.shop.v3"), "protect.helm-record"),
     ],
 )
-def test_what_is_protected(obj, rule):
+def test_each_protection_objects_under_its_own_rule_id(obj, rule_id):
     found = objection(POLICY, "environment.prune", obj, NOW)
-    assert (found and found.rule) == rule
+    assert (found.rule if found else None) == rule_id
 
 
 @pytest.mark.parametrize("place", ["annotations", "labels"])
@@ -69,17 +69,18 @@ def test_what_is_protected(obj, rule):
     ],
 )
 def test_a_keep_mark_counts_however_it_is_spelt(place, key, value, keeps):
-    obj = thing()
+    obj = manifest()
     obj["metadata"][place] = {key: value}
     assert bool(objection(POLICY, "object.expire", obj, NOW)) is keeps
 
 
 def test_a_date_includes_its_whole_day_also_where_the_schedule_is():
-    obj = thing(**{KEEP_UNTIL: "2030-01-01"})
+    obj = manifest(annotations={KEEP_UNTIL: "2030-01-01"})
     in_the_west = validate(Policy, {"schedule": {"timezone": "America/Los_Angeles"}}, "policy")
 
     assert objection(POLICY, "object.expire", obj, NOW + DAY - 1).due == NOW + DAY
     assert not objection(POLICY, "object.expire", obj, NOW + DAY)
+    # In winter, midnight comes to Los Angeles eight hours after it does in UTC.
     assert objection(in_the_west, "object.expire", obj, NOW + DAY).due == NOW + DAY + 8 * HOUR
 
 
@@ -88,6 +89,6 @@ def test_no_policy_exposes_kubernetes_namespaces_or_deadheads_own(monkeypatch, n
     monkeypatch.setenv("DEADHEAD_NAMESPACE", "our-own")
     policy = validate(Policy, {"protect": {"namespaces": [], "allowKinds": ["Namespace"]}}, "policy")
 
-    for obj in (thing(namespace=namespace), thing("Namespace", None, namespace)):
+    for obj in (manifest(namespace=namespace), manifest("Namespace", None, namespace)):
         assert objection(policy, "object.expire", obj, NOW).rule == "protect.namespace"
-    assert not objection(policy, "object.expire", thing(), NOW)
+    assert not objection(policy, "object.expire", manifest(), NOW)

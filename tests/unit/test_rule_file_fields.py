@@ -1,3 +1,5 @@
+"""A misspelt field in the JMESPath of a TTL rule file blocks that rule, and a field that may exist does not."""
+
 import pytest
 
 from deadhead.safety.rule_file_fields import misspelt_field_in
@@ -5,8 +7,9 @@ from deadhead.schema.policy.ttl_rules import Rule
 
 
 def problem(resources, expression):
+    """Return what is wrong with a rule for these space-separated resources, or None if nothing is."""
     blocker = misspelt_field_in(Rule("r", tuple(resources.split()), expression, "1h"))
-    return blocker and blocker.problem
+    return blocker.problem if blocker else None
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from tests.worsening.in_memory import losses_in
 
 EXAMPLES = 500
 
+# The rules have their numbers from docs/safety.md. Each has the worsening that shows its absence, the name to patch in
+# order to switch it off, and what to patch that name with.
 SWITCHED_OFF = {
     "1: a failed read holds": ("a read fails or is slow", "deadhead.safety.evidence.Evidence.gaps", lambda _: []),
     "1: a misspelt field holds": (
@@ -48,8 +50,14 @@ SWITCHED_OFF = {
 }
 
 
-def the_property(worsening, **how):
-    @settings(**how)
+def the_property(worsening, **hypothesis_settings):
+    """Return a function that checks the property for one worsening.
+
+    Hypothesis takes its seed from the source of `holds`. After an edit to that function or to the strategies, the
+    examples differ, and must still find each rule that is switched off.
+    """
+
+    @settings(**hypothesis_settings)
     @given(cases(worsening))
     def holds(case):
         check(case, losses_in)

@@ -1,4 +1,7 @@
-"""Plays a world with no servers. The rules, evidence and decision are the real ones, and the cluster a model."""
+"""Plays a world of `cases.py` with no servers, so that thousands of worlds take seconds.
+
+The rules, the evidence and the decision are the real ones. The cluster and the store of the clocks are models.
+"""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -20,30 +23,33 @@ from deadhead.schema.policy import Policy
 from tests.worsening.cases import KINDS, LOOKS, Losses, manifest
 
 START = 2_000_000_000
+"""The Unix time of the first look."""
 NAMESPACE_NAME = "shop"
 
 
 class ModelCluster(Cluster):
-    """A world's objects as they are at one look. Each has its thing's name as its UID."""
+    """A world's objects as they are at one look. Each has its blueprint's name as its UID."""
 
     is_live = False
 
     def __init__(self, world, look, gone):
-        self.name, self.contact = "default", None
-        self._world, self._look = world, look
+        self.name = "default"
+        self.contact = None
+        self._world = world
+        self._look = look
         self._objects = {}
-        for thing in world.things:
-            obj = manifest(thing, NAMESPACE_NAME, self._objects.get(thing.parent))
-            written = START + (LOOKS[look] if thing.changes else 0)
-            obj["metadata"]["labels"]["state"] = thing.state_at(look)
+        for blueprint in world.blueprints:
+            obj = manifest(blueprint, NAMESPACE_NAME, self._objects.get(blueprint.parent))
+            written = START + (LOOKS[look] if blueprint.changes else 0)
+            obj["metadata"]["labels"]["state"] = blueprint.state_at(look)
             obj["metadata"] |= {
-                "uid": thing.name,
+                "uid": blueprint.name,
                 "resourceVersion": str(written),
                 "creationTimestamp": format_time(START),
                 "managedFields": [{"manager": "kubectl", "time": format_time(written)}],
             }
-            if thing.name not in gone:
-                self._objects[thing.name] = obj
+            if blueprint.name not in gone:
+                self._objects[blueprint.name] = obj
 
     def passed(self, now):
         return now
@@ -58,15 +64,21 @@ class ModelCluster(Cluster):
         return next((obj for obj in self.list(resource, namespace) if obj["metadata"]["name"] == name), None)
 
     def list(self, resource, namespace=None, **_):
-        if fault := self._world.fault_at(self._look, resource.plural):
-            raise Permanent("forbidden", 403) if fault.status == 403 else Transient("no answer in time")
+        fault = self._world.fault_at(self._look, resource.plural)
+        if fault and fault.status == 403:
+            raise Permanent("forbidden", 403)
+        if fault:
+            raise Transient("no answer in time")
         for obj in self._objects.values():
             if is_a(resource, obj) and namespace in (None, obj["metadata"].get("namespace")):
                 yield obj
 
 
 class RememberedClocks(Clocks):
+    """Keeps the objects' clocks from one look to the next, as their records do in Redis. No watcher is watching."""
+
     def __init__(self):
+        self.now = START
         self._readings = defaultdict(dict)
 
     def read(self, clock, obj):
@@ -89,8 +101,10 @@ class RememberedClocks(Clocks):
 
 
 def losses_in(world):
+    """Look at the world at each of the times in LOOKS, and return its `Losses`."""
     policy = Policy.model_validate({"mode": "enforce", **world.policy(NAMESPACE_NAME)})
-    clocks, deleted = RememberedClocks(), set()
+    clocks = RememberedClocks()
+    deleted = set()
     for look, seconds in enumerate(LOOKS):
         cluster = ModelCluster(world, look, world.going_with(deleted))
         clocks.now = START + seconds
@@ -99,11 +113,12 @@ def losses_in(world):
 
 
 def _allowed_to_go(policy, cluster, clocks, now):
+    """Yield the UID of each object that one sweep would delete."""
     snapshot = Snapshot(policy, {cluster.name: cluster})
     decider = Decider(snapshot, Records(), lambda: now)
     for scope in scopes(View(snapshot, cluster.name, cluster.discovery(), clocks)):
         objects = []
-        with suppress(DeadheadError):
+        with suppress(DeadheadError):  # A sweep finds nothing of a kind that it cannot list.
             objects = list(scope.objects(cluster))
         for obj in objects:
             decision = scope.decide(decider, cluster, obj)

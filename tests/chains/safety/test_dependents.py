@@ -1,12 +1,10 @@
-"""Everything that goes with an object counts."""
-
-import time
+"""Everything that goes with an object counts: if a dependent is protected, the object is kept."""
 
 import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
-from deadhead.kube.objects import CLAIM, CONFIG_MAP, CRD, NAMESPACE, Resource, terminating
+from deadhead.kube.objects import CLAIM, CRD, Resource
 from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
@@ -16,50 +14,54 @@ from tests.harness import outcomes
 from tests.samples import SAMPLES, Deleting
 
 
-@pytest.mark.parametrize("action", [name for name, each in SAMPLES.items() if issubclass(each, Deleting)])
-def test_an_owner_of_a_protected_object_is_kept_by_every_chain_but_the_pods(action, system, admin, namespace, make):
+@pytest.mark.parametrize("action", [action for action, sample in SAMPLES.items() if issubclass(sample, Deleting)])
+def test_what_owns_a_protected_object_is_kept_by_every_chain_but_the_pods(action, system, admin, namespace, make):
     sample = SAMPLES[action](system, admin, namespace)
-    free, owner = sample.plant()
-    make("evidence", make("between", owner), annotations={KEEP: "true"})
-    make("litter", free, kind="ServiceAccount")
+    control, owning = sample.plant()
+    make("evidence", make("between", owning), annotations={KEEP: "true"})
+    make("litter", control, kind="ServiceAccount")
     system.serve(**sample.sections())
 
-    results = {each.uid: each for each in system.settled(sample.send()).results}
+    results = {result.uid: result for result in system.settled(sample.send()).results}
 
-    kept, [record] = (
-        results[owner["metadata"]["uid"]],
-        [each for each in system.audit() if each.may_have_deleted and each.uid == free["metadata"]["uid"]],
-    )
-    if action == "pods.collect":
-        assert kept.outcome == "deleted" and not record.dependents
+    owning_result = results[owning["metadata"]["uid"]]
+    deletions = [record for record in system.audit() if record.may_have_deleted]
+    [control_record] = [record for record in deletions if record.uid == control["metadata"]["uid"]]
+    if action == "pods.collect":  # A dead pod's dependents are only its ephemeral claims.
+        assert owning_result.outcome == "deleted"
+        assert not control_record.dependents
     else:
-        assert f"it owns ConfigMap {namespace}/evidence" in kept.reason and admin.get(owner) == owner
-        assert record.dependents == {"ServiceAccount": 1}
-        assert record.evidence.endswith("; takes with it 1 ServiceAccount")
-    assert not admin.get(free)
+        assert f"it owns ConfigMap {namespace}/evidence" in owning_result.reason
+        assert admin.get(owning) == owning
+        assert control_record.dependents == {"ServiceAccount": 1}
+        assert control_record.evidence.endswith("; takes with it 1 ServiceAccount")
+    assert not admin.get(control)
 
 
-def test_what_protects_an_owner_and_what_does_not(system, admin, namespace, make, ttl):
+def test_which_dependents_keep_their_owning_object_and_which_do_not(system, admin, namespace, make, ttl, planned):
     admin.define(RUNTIME)
     names = ("claim", "ephemeral", "kept-ephemeral", "runtime", "labelled", "dated", "shared", "cycle", "plain")
-    owners = {name: make(name, annotations=EXPIRED) for name in names}
-    make("data", owners["claim"], kind="PersistentVolumeClaim")
+    owning = {name: make(name, annotations=EXPIRED) for name in names}
+    # A claim needs an entry in `protect.allowKinds`, unless only pods own it.
+    make("data", owning["claim"], kind="PersistentVolumeClaim")
     for name, marks in (("ephemeral", {}), ("kept-ephemeral", {KEEP: "true"})):
-        pod = admin.pod(namespace, name, ownerReferences=references(owners[name]))
+        pod = admin.pod(namespace, name, ownerReferences=references(owning[name]))
         make(f"{name}-scratch", pod, kind="PersistentVolumeClaim", annotations=marks)
-    make("a-cluster", owners["runtime"], kind=RUNTIME.kind, api_version=RUNTIME.api_version)
-    make("by-label", owners["labelled"], labels={KEEP: "true"})
-    make("until", owners["dated"], labels={KEEP_UNTIL: "2999-01-01"})
-    make("two-owners", owners["shared"], make("other"), annotations={KEEP: "true"})
-    admin.patch(owners["cycle"], {"metadata": {"ownerReferences": references(make("back", owners["cycle"]))}})
-    make("survivor", owners["plain"], make("staying"))
+    # These dependents are protected by their kind or by a keep mark.
+    make("a-cluster", owning["runtime"], kind=RUNTIME.kind, api_version=RUNTIME.api_version)
+    make("by-label", owning["labelled"], labels={KEEP: "true"})
+    make("until", owning["dated"], labels={KEEP_UNTIL: "2999-01-01"})
+    make("owned-twice", owning["shared"], make("other"), annotations={KEEP: "true"})
+    # These are not: one owns its own owning object, and one stays because a second owning object does.
+    admin.patch(owning["cycle"], {"metadata": {"ownerReferences": references(make("back", owning["cycle"]))}})
+    make("survivor", owning["plain"], make("staying"))
     system.serve(ttl=ttl)
 
-    plan = {each["name"]: each for each in system.cli("plan", "-o", "json").json["results"]}
+    plan = planned()
     [explained] = system.cli("explain", "configmap/ephemeral", "-n", namespace, "-o", "json").json["results"]
     done = outcomes(system.do("object.expire"))
 
-    going = {name: each["dependents"] for name, each in plan.items() if each["outcome"] == "would-delete"}
+    going = {name: result["dependents"] for name, result in plan.items() if result["outcome"] == "would-delete"}
     assert going == {"ephemeral": {"PersistentVolumeClaim": 1, "Pod": 1}, "cycle": {"ConfigMap": 1}, "plain": {}}
     assert done == dict.fromkeys(names, "kept") | dict.fromkeys(going, "deleted") | {"claim": "blocked"}
     assert "takes with it 1 PersistentVolumeClaim, 1 Pod" in explained["reason"]
@@ -74,30 +76,39 @@ def test_a_statefulset_stays_for_the_claim_that_its_controller_made_it_own(syste
     }
     metadata = {"namespace": admin.namespace(namespace), "name": "db", "annotations": EXPIRED}
     admin.create({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec})
-    wait_for(lambda: any("ownerReferences" in each["metadata"] for each in admin.cluster.list(CLAIM, namespace)), "it")
+
+    def a_claim_is_owned():
+        return any("ownerReferences" in claim["metadata"] for claim in admin.cluster.list(CLAIM, namespace))
+
+    wait_for(a_claim_is_owned, "the controller to give the claim its owner reference")
     system.serve(ttl={}, protect={"allowKinds": [CLAIM.kind]}, via=managed_plane)
 
     [result] = system.do("object.expire", namespace=namespace, name="db", params={"kind": "StatefulSet"}).results
 
-    assert result.outcome == "kept" and f"it owns PersistentVolumeClaim {namespace}/data-db-0" in result.reason
+    assert result.outcome == "kept"
+    assert f"it owns PersistentVolumeClaim {namespace}/data-db-0" in result.reason
 
 
-def test_a_cluster_scoped_owner_is_followed_into_every_namespace(system, admin, namespace, make, ttl):
-    owner = admin.annotate(admin.cluster.get(NAMESPACE, None, namespace), EXPIRED)
-    make("elsewhere", owner, namespace=admin.namespace(f"{namespace}-vault"))
+def test_the_dependents_of_a_cluster_scoped_object_are_found_in_every_namespace(
+    system, admin, namespace, namespace_object, make, ttl
+):
+    admin.annotate(namespace_object, EXPIRED)
+    make("elsewhere", namespace_object, namespace=admin.namespace(f"{namespace}-vault"))
     make("inside")
 
-    def planned(**protect):
+    def plan_with(**protect):
         system.policy(ttl=ttl, protect={"allowKinds": ["Namespace"], **protect})
         return system.cli("plan", "-o", "json").json["results"][0]
 
-    assert planned()["dependents"] == {"ConfigMap": 2}
-    assert f"it owns ConfigMap {namespace}-vault/elsewhere" in planned(namespaces=["*-vault"])["reason"]
+    assert plan_with()["dependents"] == {"ConfigMap": 2}
+    assert f"it owns ConfigMap {namespace}-vault/elsewhere" in plan_with(namespaces=["*-vault"])["reason"]
 
 
 def test_a_namespace_is_kept_for_a_shoot_or_a_cluster_that_it_holds(system, admin, namespace, planned):
-    admin.define(cluster := Resource("cluster.x-k8s.io/v1beta1", "Cluster", "clusters"))
-    shoots, clusters, pods = (admin.namespace(f"{namespace}-{end}", annotations=EXPIRED) for end in "abc")
+    cluster = Resource("cluster.x-k8s.io/v1beta1", "Cluster", "clusters")
+    admin.define(cluster)
+    # Three expired Namespaces, each named here for what it holds.
+    shoots, clusters, pods = (admin.namespace(f"{namespace}-{suffix}", annotations=EXPIRED) for suffix in "abc")
     plant_shoot(admin, shoots, "dev")
     admin.create(
         {"apiVersion": cluster.api_version, "kind": "Cluster", "metadata": {"namespace": clusters, "name": "c"}}
@@ -114,19 +125,23 @@ def test_a_namespace_is_kept_for_a_shoot_or_a_cluster_that_it_holds(system, admi
 
 
 def test_a_rule_on_openshifts_projects_is_refused_in_favour_of_namespaces(system, admin, namespace):
-    """A CRD stands in for OpenShift's API."""
-    admin.define(project := Resource("project.openshift.io/v1", "Project", "projects", namespaced=False))
+    """Deleting a Project would get past its Namespace's protection. A CRD stands in for OpenShift's API."""
+    project = Resource("project.openshift.io/v1", "Project", "projects", namespaced=False)
+    admin.define(project)
     admin.create({"apiVersion": project.api_version, "kind": "Project", "metadata": {"name": "kube-system"}})
     system.policy(rules=[{"name": "r", "kinds": ["Project"], "namespaces": ["*"], "after": "0s"}])
 
     plan = system.cli("plan", "-o", "json")
 
-    admin.delete(admin.cluster.get(CRD, None, str(project)))
-    assert plan.status != 0 and "Namespace" in plan.stdout + plan.stderr and "would-delete" not in plan.stdout
+    admin.delete(admin.cluster.get(CRD, None, str(project)))  # Later tests share this API server.
+    assert plan.status != 0
+    assert "Namespace" in plan.stdout + plan.stderr
+    assert "would-delete" not in plan.stdout
 
 
 def test_a_crd_is_kept_for_what_it_holds(system, admin, make, define, planned):
-    kept, free = define("Kept"), define("Free")
+    kept = define("Kept")
+    free = define("Free")
     make("a", kind=kept.kind, api_version=kept.api_version, annotations={KEEP: "true"})
     make("a", kind=free.kind, api_version=free.api_version)
     rule = {"name": "r", "kinds": ["crd"], "when": f"object.metadata.name in {[str(kept), str(free)]}", "after": "0s"}
@@ -134,7 +149,8 @@ def test_a_crd_is_kept_for_what_it_holds(system, admin, make, define, planned):
 
     plan = planned()
 
-    assert plan[str(kept)]["outcome"] == "kept" and "it holds Kept" in plan[str(kept)]["reason"]
+    assert plan[str(kept)]["outcome"] == "kept"
+    assert "it holds Kept" in plan[str(kept)]["reason"]
     assert (plan[str(free)]["outcome"], plan[str(free)]["dependents"]) == ("would-delete", {"Free": 1})
 
 
@@ -149,9 +165,10 @@ def test_a_volume_that_is_erased_with_its_claim_is_that_claims_dependent(system,
         storage = {"capacity": {"storage": "1Gi"}, "csi": {"driver": "absent.example.com", "volumeHandle": name}}
         spec = storage | own_class | {"accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": reclaim}
         admin.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
-        claim = {"namespace": namespace, "name": name, "annotations": EXPIRED}
+
         spec = CLAIM_SPEC | own_class | {"volumeName": metadata["name"]}
-        claims[name] = admin.create({"apiVersion": "v1", "kind": CLAIM.kind, "metadata": claim, "spec": spec})
+        metadata = {"namespace": namespace, "name": name, "annotations": EXPIRED}
+        claims[name] = admin.create({"apiVersion": "v1", "kind": CLAIM.kind, "metadata": metadata, "spec": spec})
     wait_for(lambda: all(admin.get(claim)["status"]["phase"] == "Bound" for claim in claims.values()), "the binding")
     ttl = {"includeNamespaces": [namespace], "includeResources": [CLAIM.plural]}
     system.serve(ttl=ttl, protect={"allowKinds": [CLAIM.kind]}, via=managed_plane)
@@ -171,7 +188,8 @@ def test_a_dead_pod_stays_for_an_ephemeral_claim_that_is_marked_keep(system, man
         template = {"metadata": {"annotations": marks}, "spec": CLAIM_SPEC}
         spec = {"containers": CONTAINERS, "volumes": [{"name": "v", "ephemeral": {"volumeClaimTemplate": template}}]}
         metadata = {"namespace": namespace, "name": name}
-        admin.set_status(admin.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}), EVICTED)
+        pod = admin.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        admin.set_status(pod, EVICTED)
     wait_for(lambda: admin.names(CLAIM, namespace) == ["marked-v", "plain-v"], "the controller to make the claims")
     system.serve(pods={}, via=managed_plane)
 
@@ -180,66 +198,3 @@ def test_a_dead_pod_stays_for_an_ephemeral_claim_that_is_marked_keep(system, man
     assert (results["marked"].outcome, results["plain"].outcome) == ("kept", "deleted")
     assert f"it owns PersistentVolumeClaim {namespace}/marked-v" in results["marked"].reason
     wait_for(lambda: admin.names(CLAIM, namespace) == ["marked-v"], "the other claim to go with its pod")
-
-
-def test_a_secret_goes_only_with_an_opt_in_alone_or_in_its_namespace(system, admin, namespace, make, home):
-    secret, control = make("login", kind="Secret", annotations=EXPIRED), make("control", annotations=EXPIRED)
-    admin.annotate(home, EXPIRED)
-    ttl = {"includeNamespaces": [namespace], "includeResources": ["configmaps", "secrets", "namespaces"]}
-    system.serve(ttl=ttl, protect={"allowKinds": ["Namespace"]})
-
-    results = by_name(system.do("object.expire"))
-
-    assert not admin.get(control) and admin.get(secret) and not terminating(admin.get(home))
-    for name in ("login", namespace):
-        assert (results[name].outcome, results[name].remedy) == ("blocked", "name Secret in protect.allowKinds")
-    system.serve(ttl=ttl, protect={"allowKinds": ["Namespace", "Secret"]})
-    wait_for(lambda: not admin.get(secret) and terminating(admin.get(home)), "both to go under the new policy")
-
-
-@pytest.mark.parametrize("release", ["deleted", "tainted"])
-def test_a_pod_that_could_get_a_twin_is_forced_only_once_its_node_is_known_to_be_off(system, admin, namespace, release):
-    node = admin.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": namespace}})
-    statefulset = [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": True}]
-    mounting = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}
-    for name, owners, more in (("db-0", statefulset, {}), ("mounting", [], mounting), ("web", [], {})):
-        metadata = {"namespace": namespace, "name": name, "ownerReferences": owners}
-        spec = {"containers": CONTAINERS, "nodeName": namespace, **more}
-        pod = admin.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
-        admin.delete(admin.set_status(pod, {"phase": "Running"}), gracePeriodSeconds=1)
-    pods = admin.resource_of(pod)
-    system.serve(pods={})
-    system.skip(600)
-
-    results = by_name(system.do("pods.collect", namespace=namespace))
-
-    assert {name: result.outcome for name, result in results.items()} == {
-        "db-0": "stuck",
-        "mounting": "stuck",
-        "web": "deleted",
-    }
-    assert f"it may still be running on node {namespace}" in results["db-0"].reason
-    system.skip(3600), system.rest()
-    assert admin.names(pods, namespace) == ["db-0", "mounting"]
-    if release == "deleted":
-        admin.delete(node)
-    else:
-        taint = {"key": "node.kubernetes.io/out-of-service", "value": "nodeshutdown", "effect": "NoExecute"}
-        admin.patch(node, {"spec": {"taints": [taint]}})
-    system.skip(120)
-    wait_for(lambda: not admin.names(pods, namespace), "both to be forced")
-
-
-def test_a_deletion_whose_backup_does_not_fit_is_held_until_there_is_room(system, admin, namespace, make, ttl):
-    for name in "abc":
-        admin.patch(make(name, annotations=EXPIRED), {"data": {"filler": "x" * 400_000}})
-    system.serve(ttl=ttl, retention={"backupMegabytes": 1, "backups": "2s"})
-    event = system.send("object.expire", namespace=namespace)
-
-    [held] = [each for each in system.settled(event).results if each.outcome != "deleted"]
-
-    assert held.outcome == "held" and "retention.backupMegabytes" in held.reason
-    time.sleep(4)  # Redis expires the backups by its own clock.
-    system.skip(600)
-    system.rest()
-    assert not admin.names(CONFIG_MAP, namespace)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from deadhead.base.processes import wait_for
+from deadhead.base.times import HOUR
 from deadhead.kube.objects import CONFIG_MAP, POD
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
@@ -14,7 +15,10 @@ from tests.harness import outcomes
 
 @pytest.fixture
 def switch_to(system, plane, tmp_path):
-    """Points the policy's one cluster at a control plane, as `kubectl config use-context` does, and restarts."""
+    """Give a function that stops the workers, and points the policy's one cluster at a control plane.
+
+    The cluster's name and kubeconfig path stay the same, as after `kubectl config use-context`.
+    """
     kubeconfig = tmp_path / "current.kubeconfig"
 
     def switch_to(target, **sections):
@@ -26,7 +30,8 @@ def switch_to(system, plane, tmp_path):
 
 
 def test_one_clusters_events_delete_nothing_on_another(system, plane, managed_plane, namespace, switch_to):
-    dev, prod = plane.admin, managed_plane.admin
+    dev = plane.admin
+    prod = managed_plane.admin
     prod.pod(prod.namespace(namespace), "web", EVICTED)
     switch_to(plane, pods={})
     watcher = system.watcher()
@@ -35,11 +40,14 @@ def test_one_clusters_events_delete_nothing_on_another(system, plane, managed_pl
     watcher.stop()
 
     switch_to(managed_plane, pods={})
-    system.worker(), system.rest()
+    system.worker()
+    system.rest()
 
     parked = list(system.ledger.jobs.having(State.PARKED))
-    assert prod.names(POD, namespace) == ["web"] and parked
+    assert prod.names(POD, namespace) == ["web"]
+    assert parked
     assert all("is not the one that this work was meant for" in job.summary.problem for job in parked)
+
     switch_to(plane, pods={})
     system.worker()
     for job in parked:
@@ -49,25 +57,31 @@ def test_one_clusters_events_delete_nothing_on_another(system, plane, managed_pl
 
 def test_a_job_that_sleeps_wakes_only_on_its_own_cluster(system, plane, managed_plane, namespace, ttl, make, switch_to):
     prod = managed_plane.admin
+    # Both clusters have a ConfigMap of this name. The job sleeps for the first, and the second has expired.
     make("a", annotations={"janitor/ttl": "1h"})
     metadata = {"namespace": prod.namespace(namespace), "name": "a", "annotations": EXPIRED}
     prod.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
     switch_to(plane, ttl=ttl)
-    system.worker(), system.do("object.expire", namespace=namespace)
+    system.worker()
+    system.do("object.expire", namespace=namespace)
 
     switch_to(managed_plane, ttl=ttl)
-    system.worker(), system.skip(7200), system.rest()
+    system.worker()
+    system.skip(2 * HOUR)
+    system.rest()
 
     assert "a" in prod.names(CONFIG_MAP, namespace)
 
 
 def test_a_backup_is_restored_only_to_its_own_cluster(system, plane, managed_plane, namespace, ttl, make, switch_to):
-    make("settings", annotations=EXPIRED), managed_plane.admin.namespace(namespace)
+    make("settings", annotations=EXPIRED)
+    managed_plane.admin.namespace(namespace)
     switch_to(plane, ttl=ttl)
     system.worker()
     assert outcomes(system.do("object.expire", namespace=namespace)) == {"settings": "deleted"}
 
     def restore_on(target):
+        """Return the command's exit status, and whether the ConfigMap is there afterwards."""
         switch_to(target, ttl=ttl)
         system.worker()
         command = system.cli("restore", "cm/settings", "-n", namespace)

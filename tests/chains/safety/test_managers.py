@@ -17,16 +17,19 @@ FLUX = {"kustomize.toolkit.fluxcd.io/name": "apps", "kustomize.toolkit.fluxcd.io
 
 
 def tracked_by_argo_cd(kind, namespace, name):
+    """Return the annotation by which Argo CD's Application `shop` tracks that object."""
     return {"argocd.argoproj.io/tracking-id": f"shop:/{kind}:{namespace}/{name}"}
 
 
 @pytest.fixture
 def helm(plane, namespace, tmp_path):
+    """Give a function that runs helm in the test's namespace, without the user's settings. It returns stdout."""
+
     def helm(*arguments):
-        place = [f"--kubeconfig={plane.admin.kubeconfig}", f"--namespace={namespace}"]
+        target = [f"--kubeconfig={plane.admin.kubeconfig}", f"--namespace={namespace}"]
         homes = {f"HELM_{kind}_HOME": str(tmp_path / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
         done = subprocess.run(
-            [fetch_binary("helm"), *arguments, *place],
+            [fetch_binary("helm"), *arguments, *target],
             env=homes | {"HOME": str(tmp_path)},
             capture_output=True,
             text=True,
@@ -39,7 +42,7 @@ def helm(plane, namespace, tmp_path):
 
 @pytest.fixture
 def install(helm, tmp_path):
-    """Installs a release that has one plain Job, with the release's name."""
+    """Give a function that installs a release of a chart with one plain Job, which gets the release's name."""
     chart = tmp_path / "chart"
     (chart / "templates").mkdir(parents=True)
     (chart / "Chart.yaml").write_text(yaml.safe_dump({"apiVersion": "v2", "name": "app", "version": "1.0.0"}))
@@ -49,7 +52,7 @@ def install(helm, tmp_path):
 
 
 def test_a_rule_leaves_a_namespace_to_argo_cd_or_flux_unless_it_says_otherwise(system, admin, namespace, make, planned):
-    argo, flux, holding, control = (f"{namespace}-{end}" for end in ("argo", "flux", "holding", "control"))
+    argo, flux, holding, control = (f"{namespace}-{suffix}" for suffix in ("argo", "flux", "holding", "control"))
     admin.namespace(argo, annotations=tracked_by_argo_cd("Namespace", argo, argo))
     admin.namespace(flux, labels=FLUX)
     make("settings", namespace=admin.namespace(holding), labels=FLUX)
@@ -57,8 +60,10 @@ def test_a_rule_leaves_a_namespace_to_argo_cd_or_flux_unless_it_says_otherwise(s
     rule = {"name": "r", "kinds": ["Namespace"], "namespaces": [f"{namespace}-*"], "after": "0s"}
     system.policy(rules=[rule | {"managed": True}], protect={"allowKinds": ["Namespace"]})
     assert [result["outcome"] for result in planned().values()] == ["would-delete"] * 4
+
     system.serve(rules=[rule], protect={"allowKinds": ["Namespace"]})
 
+    # No controller is here to finish the control's deletion, so the job does not settle.
     status = system.until(system.send("object.expire"), lambda status: len(status.results) == 4)
 
     assert outcomes(status) == {argo: "kept", flux: "kept", holding: "kept", control: "deleting"}
@@ -68,8 +73,11 @@ def test_a_rule_leaves_a_namespace_to_argo_cd_or_flux_unless_it_says_otherwise(s
     assert f"it holds ConfigMap {holding}/settings, which is managed by Flux" in results[holding].reason
 
 
-def test_a_ttl_on_the_object_is_its_authors_word_and_a_copied_mark_is_none(system, namespace, rule, plant, sweep, ttl):
-    plant("with-a-ttl", labels=FLUX, annotations=EXPIRED), plant("without", labels=FLUX)
+def test_a_manager_keeps_neither_an_object_with_its_own_ttl_nor_one_with_a_copied_mark(
+    system, namespace, rule, plant, sweep, ttl
+):
+    plant("with-a-ttl", labels=FLUX, annotations=EXPIRED)
+    plant("without", labels=FLUX)
     plant("copy", annotations=tracked_by_argo_cd("ConfigMap", namespace, "original"))
     plant("original", annotations=tracked_by_argo_cd("ConfigMap", namespace, "original"))
     system.serve(rules=[rule()], ttl=ttl)
@@ -78,14 +86,17 @@ def test_a_ttl_on_the_object_is_its_authors_word_and_a_copied_mark_is_none(syste
 
 
 def test_finished_jobs_spares_what_would_be_made_and_run_again(system, admin, namespace, make, install):
-    install("live"), install("forgotten")
+    install("live")
+    install("forgotten")
+    # Without its release record, Helm no longer knows of this Job.
     admin.delete(admin.cluster.get(SECRET, namespace, "sh.helm.release.v1.forgotten.v1"))
+    # Argo CD can track an object by this label alone. The second Job is a Helm hook as well.
     instance = {"labels": {"app.kubernetes.io/instance": "live"}}
     for name, marks in (("argo", instance), ("hook", instance | {"annotations": {"helm.sh/hook": "post-install"}})):
         make(name, kind="Job", api_version="batch/v1", spec=JOB_SPEC, **marks)
     make("control", kind="Job", api_version="batch/v1", spec=JOB_SPEC)
     long_ago = "2020-01-01T00:00:00Z"
-    conditions = [{"type": kind, "status": "True"} for kind in ("SuccessCriteriaMet", "Complete")]
+    conditions = [{"type": condition, "status": "True"} for condition in ("SuccessCriteriaMet", "Complete")]
     for job in admin.cluster.list(JOB, namespace):
         admin.set_status(job, {"startTime": long_ago, "completionTime": long_ago, "conditions": conditions})
     system.serve(rules=[{"use": "finished-jobs", "namespaces": [namespace]}])
@@ -102,7 +113,8 @@ def test_finished_jobs_spares_what_would_be_made_and_run_again(system, admin, na
 
 
 def test_a_release_record_is_never_deleted_alone(system, namespace, rule, make, install, helm):
-    install("shop"), make("control", kind="Secret")
+    install("shop")
+    make("control", kind="Secret")
     system.serve(rules=[rule(kinds=["Secret"], managed=True)], protect={"allowKinds": ["Secret"]})
 
     assert outcomes(system.do("object.expire")) == {"sh.helm.release.v1.shop.v1": "kept", "control": "deleted"}

@@ -1,4 +1,4 @@
-"""An API server that is starting answers for its own kinds, and leaves the add-ons' out of discovery."""
+"""Nothing is decided while an API server is starting, because its discovery then leaves out the custom resources."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import manifest
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.web import CUT, Reply
-from tests.chains.safety.objects import EXPIRED, by_name
+from tests.chains.safety.objects import EXPIRED, by_name, references
 from tests.harness import outcomes
 from tests.proxy import FaultProxy, status_reply
 
@@ -26,6 +26,7 @@ WIDGET = Resource("example.com/v1", "Widget", "widgets")
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory):
+    """Give this file a control plane of its own, because one of its tests restarts the API server."""
     with ControlPlane(tmp_path_factory.mktemp("starting")) as plane:
         plane.admin.define(WIDGET)
         yield plane
@@ -33,9 +34,13 @@ def plane(tmp_path_factory):
 
 @contextmanager
 def starting(plane):
-    """That usually passes in a second. It lasts while etcd has a CRD and an APIService that cannot be decoded."""
+    """Restart the API server, and keep it in its starting state for the length of the block.
+
+    That state usually passes in a second. It lasts while etcd has a CRD and an APIService that cannot be decoded.
+    """
 
     def restart_after(operation, **fields):
+        """Apply one of etcd's operations to the two garbled entries, while the API server is down."""
         plane.apiserver.kill()
         for kind in ("apiextensions.k8s.io/customresourcedefinitions", "apiregistration.k8s.io/apiservices"):
             entry = {"key": b64encode(f"/registry/{kind}/garbled".encode()).decode(), **fields}
@@ -51,23 +56,29 @@ def starting(plane):
         plane.wait_until_ready()
 
 
+def has_been_tried(status):
+    return status.settled or status.state == State.RETRYING
+
+
 def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_with_them(system, plane, admin, proxy):
     """The proxy answers /readyz itself, as some gateways do."""
     proxy.intercept = lambda request: Reply(200, b"ok") if request.path == "/readyz" else None
 
-    def config(namespace, name, **metadata):
-        head = {"apiVersion": "v1", "kind": "ConfigMap"}
-        return admin.create(head | {"metadata": {"namespace": admin.namespace(namespace), "name": name, **metadata}})
+    def config_map(namespace, name, **metadata):
+        metadata = {"namespace": admin.namespace(namespace), "name": name, **metadata}
+        return admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 
     def widget(namespace, name, spec=None, **metadata):
         return admin.create(manifest(WIDGET, admin.namespace(namespace), name, spec or {}, **metadata))
 
-    config("unused", "stray")
-    widget("unused", "user", {"settings": config("unused", "mentioned")["metadata"]["name"]})
-    owner = config("owning", "owner", annotations=EXPIRED)
-    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"]}
-    widget("owning", "dependent", annotations={KEEP: "true"}, ownerReferences=[reference])
+    # These two are to go.
+    config_map("unused", "stray")
     widget("owning", "due", annotations=EXPIRED)
+    # Only a Widget keeps each of the other four: by using it, by depending on it, or by being in it.
+    config_map("unused", "mentioned")
+    widget("unused", "user", {"settings": "mentioned"})
+    owning = config_map("owning", "depended-on", annotations=EXPIRED)
+    widget("owning", "dependent", annotations={KEEP: "true"}, ownerReferences=references(owning))
     widget("occupied", "occupant")
     widget(admin.namespace("holding", annotations=EXPIRED), "held", annotations={KEEP: "true"})
     system.serve(
@@ -82,7 +93,7 @@ def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_wi
     targets = [
         ("ConfigMap", "unused", "mentioned"),
         ("ConfigMap", "unused", "stray"),
-        ("ConfigMap", "owning", "owner"),
+        ("ConfigMap", "owning", "depended-on"),
         ("Namespace", None, "occupied"),
         ("Namespace", None, "holding"),
         ("Widget", "owning", "due"),
@@ -93,23 +104,25 @@ def test_nothing_is_decided_without_the_custom_resources_and_the_work_goes_on_wi
             system.send("object.expire", namespace=namespace, name=name, params={"kind": kind})
             for kind, namespace, name in targets
         ]
-        tried = [system.until(each, lambda status: status.settled or status.state == State.RETRYING) for each in events]
+        statuses = [system.until(event, has_been_tried) for event in events]
 
         assert not system.audit()
-        assert all("cluster default may be hiding some kinds" in str((each.results, each.errors)) for each in tried)
+        for status in statuses:
+            assert "cluster default may be hiding some kinds" in str((status.results, status.errors))
 
-    results = [each for event in events for each in system.settled(event).results]
-    assert {each.name: each.outcome for each in results} == {
-        **dict.fromkeys(("mentioned", "owner", "occupied", "holding"), "kept"),
+    results = [result for event in events for result in system.settled(event).results]
+    assert {result.name: result.outcome for result in results} == {
+        **dict.fromkeys(("mentioned", "depended-on", "occupied", "holding"), "kept"),
         **dict.fromkeys(("stray", "due"), "deleted"),
     }
 
 
-def test_a_custom_resource_that_discovery_leaves_out_blocks_its_owner(
+def test_a_custom_resource_that_discovery_leaves_out_blocks_its_owning_object(
     system, admin, namespace, make, ttl, proxy, later
 ):
-    owner, control = make("owner", annotations=EXPIRED), make("control", annotations=EXPIRED)
-    make("kept", owner, kind=WIDGET.kind, api_version=WIDGET.api_version, annotations={KEEP: "true"})
+    owning = make("owning", annotations=EXPIRED)
+    control = make("control", annotations=EXPIRED)
+    make("kept", owning, kind=WIDGET.kind, api_version=WIDGET.api_version, annotations={KEEP: "true"})
 
     def without_widgets(request):
         if request.path != "/apis":
@@ -123,10 +136,13 @@ def test_a_custom_resource_that_discovery_leaves_out_blocks_its_owner(
 
     results = by_name(system.do("object.expire", namespace=namespace))
 
-    assert results["owner"].outcome == "blocked" and "example.com/v1 is missing" in results["owner"].reason
+    assert results["owning"].outcome == "blocked"
+    assert "example.com/v1 is missing" in results["owning"].reason
+
     proxy.intercept = lambda _: None
     later(MINUTE)
-    assert admin.get(owner) and not admin.get(control)
+    assert admin.get(owning)
+    assert not admin.get(control)
 
 
 def test_a_server_that_serves_everything_is_cleaned_although_it_is_not_ready(system, namespace, make, ttl, proxy):
@@ -155,6 +171,8 @@ def as_the_watcher(kubeconfig):
 
 @pytest.mark.parametrize("discover", [as_a_worker, as_the_watcher])
 class TestDiscoveryWithoutTheRightToListCrds:
+    """Such an account cannot compare discovery with the list of CRDs, so it asks /readyz instead."""
+
     @pytest.fixture
     def proxy(self, plane):
         with FaultProxy(plane, "guest") as proxy:
@@ -179,6 +197,11 @@ class TestDiscoveryWithoutTheRightToListCrds:
     def test_an_account_without_rights_may_ask_whether_it_is_ready(self, discover, plane):
         answers = []
         with FaultProxy(plane, "guest") as proxy:
-            proxy.intercept = lambda request: answers.append((request.path, proxy.forward(request).status))
+
+            def note_the_answer(request):
+                reply = proxy.forward(request)
+                answers.append((request.path, reply.status))
+
+            proxy.intercept = note_the_answer
             discover(proxy.kubeconfig)
         assert ("/readyz", 200) in answers

@@ -13,84 +13,114 @@ from tests.worsening import in_memory
 from tests.worsening.cases import LOOKS, WORSENINGS, Losses, cases, check, manifest
 
 SLOW_READ = 0.3
+"""The seconds by which the proxy delays a slow read."""
 
 
 @pytest.fixture(scope="module")
 def plane(managed_plane):
+    """Make the control plane with controllers the one that `system`, `admin` and `proxy` use in this file."""
     return managed_plane
 
 
-class Stage:
+class RealCluster:
     """Plays worlds, each in a Namespace of its own and on an empty Redis."""
 
     def __init__(self, system, admin, proxy):
-        self._system, self._admin, self._proxy = system, admin, proxy
+        self._system = system
+        self._admin = admin
+        self._proxy = proxy
 
     def losses_in(self, world):
-        system, namespace = self._system, f"test-{secrets.token_hex(4)}"
-        system.stop_workers(), system.start_afresh()
+        """Create the world's objects, sweep at each of the times in LOOKS, and return the `Losses`."""
+        system = self._system
+        namespace = f"test-{secrets.token_hex(4)}"
+        system.stop_workers()
+        system.start_afresh()
         objects = self._plant(world, namespace)
         system.policy(**world.policy(namespace), via=self._proxy, retries={"expire.find": {"attempts": 1}})
 
+        previous_seconds = 0
         for look, seconds in enumerate(LOOKS):
             system.stop_workers()
             self._change(world, objects, look)
-            self._proxy.intercept = lambda request, look=look: _fail(world, look, request)
-            system.skip(seconds - LOOKS[max(look - 1, 0)])
+            self._proxy.intercept = lambda request, look=look: _inject_fault(world, look, request)
+            system.skip(seconds - previous_seconds)
+            previous_seconds = seconds
             system.worker()
-            system.do("object.expire"), system.rest()
+            system.do("object.expire")
+            system.rest()
 
-        uids = {record.uid for record in system.audit() if record.verb == "delete" and record.result == "accepted"}
-        deleted = {name for name, obj in objects.items() if obj["metadata"]["uid"] in uids}
+        deletions = [record for record in system.audit() if record.verb == "delete"]
+        deleted_uids = {record.uid for record in deletions if record.result == "accepted"}
+        deleted = {name for name, obj in objects.items() if obj["metadata"]["uid"] in deleted_uids}
 
         def gone():
             return {name for name, obj in objects.items() if self._has_gone(obj)}
 
-        wait_for(lambda: gone() >= world.going_with(deleted), "the controllers to finish", 60)
+        wait_for(lambda: gone() >= world.going_with(deleted), "the controllers to finish", timeout=60)
         return Losses(deleted, gone())
 
     def _plant(self, world, namespace):
         objects = {}
-        for thing in world.things:
-            objects[thing.name] = self._admin.create(manifest(thing, namespace, objects.get(thing.parent)))
-        claims = [objects[thing.parent] for thing in world.things if thing.resource == VOLUME]
+        for blueprint in world.blueprints:
+            objects[blueprint.name] = self._admin.create(manifest(blueprint, namespace, objects.get(blueprint.parent)))
+        claims = [objects[blueprint.parent] for blueprint in world.blueprints if blueprint.resource == VOLUME]
         wait_for(lambda: all(self._admin.get(claim)["status"]["phase"] == "Bound" for claim in claims), "the binding")
         return objects
 
     def _change(self, world, objects, look):
-        busy = [thing for thing in world.things if thing.changes and not self._has_gone(objects[thing.name])]
-        if look and busy:
-            time.sleep(1)  # The API server records the time of a write to the second.
-        for thing in busy:
-            self._admin.patch(objects[thing.name], {"metadata": {"labels": {"state": thing.state_at(look)}}})
+        """Give each object that changes its state for this look."""
+        changing = [
+            blueprint
+            for blueprint in world.blueprints
+            if blueprint.changes and not self._has_gone(objects[blueprint.name])
+        ]
+        if look > 0 and changing:
+            time.sleep(1)  # The API server records the time of a write to the second, and these need a later one.
+        for blueprint in changing:
+            self._admin.patch(objects[blueprint.name], {"metadata": {"labels": {"state": blueprint.state_at(look)}}})
 
     def _has_gone(self, obj):
-        """No driver is here to erase a volume, so one counts as gone once it is released for that."""
+        """Tell whether the object is gone, or as good as gone."""
         live = self._admin.get(obj)
-        if live and live["kind"] == VOLUME.kind:
+        if not live:
+            return True
+        if live["kind"] == VOLUME.kind:  # No driver is here to erase a volume, so its release counts.
             return live["status"]["phase"] in ("Released", "Failed")
-        return not live or (terminating(live) and live["kind"] != CLAIM.kind)
+        if live["kind"] == CLAIM.kind:  # Its volume is released only once the claim has really gone.
+            return False
+        return terminating(live)
 
 
-def _fail(world, look, request):
-    faults = filter(None, (world.fault_at(look, segment) for segment in request.path.split("/")[-2:]))
-    fault = next(faults, None) if request.method == "GET" else None
-    is_in_a_namespace = fault and fault.resource.plural == "namespaces" and request.path.count("/") > 4
-    if not fault or is_in_a_namespace:
+def _inject_fault(world, look, request):
+    """Fail or delay a request as the world's faults say. Return the reply, or None to let the request through."""
+    if request.method != "GET":
         return None
-    return status_reply(fault.status) if fault.status else time.sleep(SLOW_READ)
+    # The path of a list ends with the resource, and that of one object with the resource and a name.
+    *_, next_to_last, last = request.path.split("/")
+    fault = world.fault_at(look, next_to_last) or world.fault_at(look, last)
+    if not fault:
+        return None
+    is_in_a_namespace = fault.resource.plural == "namespaces" and request.path.count("/") > 4
+    if is_in_a_namespace:  # It reads what a Namespace holds, and not the Namespace.
+        return None
+    if fault.status:
+        return status_reply(fault.status)
+    time.sleep(SLOW_READ)
+    return None
 
 
 @pytest.mark.parametrize("worsening", WORSENINGS)
 def test_making_things_worse_never_deletes_more(system, admin, proxy, worsening):
-    stage = Stage(system, admin, proxy)
+    """Real worlds are slow, so only cases that matter in the model are played. They also check the model."""
+    real_cluster = RealCluster(system, admin, proxy)
 
     @settings(max_examples=2, phases=[Phase.generate])
     @given(cases(worsening))
     def holds(case):
         foreseen = in_memory.losses_in(case.world)
         assume(len(foreseen.gone) > 1 and in_memory.losses_in(case.worse).gone != foreseen.gone)
-        real = {world: stage.losses_in(world) for world in (case.world, case.worse)}
+        real = {world: real_cluster.losses_in(world) for world in (case.world, case.worse)}
 
         check(case, real.get)
         assert real[case.world].gone == foreseen.gone
