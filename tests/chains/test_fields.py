@@ -29,6 +29,7 @@ from tests.proxy import status_reply
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
 UNKNOWN = "unknown-field:r"
 UNREADABLE = "cannot-read-schema"
+# A custom kind's spec, with each form that a CRD's schema can take.
 WIDGET_SPEC = """
 type: object
 properties:
@@ -53,8 +54,9 @@ def rule(when=None, **keys):
 
 
 def cause(cluster, resource, when):
+    """Return the cause that blocks a rule with this `when` on that resource, or None if nothing does."""
     blocker = unknown_field(cluster, resource, rule(when))
-    return blocker and blocker.cause
+    return blocker.cause if blocker else None
 
 
 def schema_requests(proxy):
@@ -62,6 +64,7 @@ def schema_requests(proxy):
 
 
 def answer_schemas_with(proxy, reply):
+    """Have the proxy give this reply to each request for a schema. With None, it forwards them again."""
     proxy.intercept = lambda request: reply if request.path.startswith("/openapi") else None
 
 
@@ -77,11 +80,13 @@ def wait_until_published(cluster, resource):
 
 @pytest.fixture
 def cluster(proxy):
+    """Give a new client that goes through the proxy. Unlike `admin.cluster`, it remembers no schema yet."""
     return Cluster.connect("default", proxy.kubeconfig)
 
 
 @pytest.fixture(scope="module")
 def widget(plane):
+    """Install a kind with `WIDGET_SPEC`, and give its resource once its schema and that of shoots are published."""
     resource = Resource(f"g{secrets.token_hex(4)}.example.com/v1", "Widget", "widgets")
     root = {"type": "object", "properties": {"spec": yaml.safe_load(WIDGET_SPEC)}}
     spec = {
@@ -100,10 +105,10 @@ def widget(plane):
 
 @pytest.fixture
 def skip(monkeypatch):
-    """Move the clock by which answers expire."""
-    moments = [0]
-    monkeypatch.setattr(fields, "monotonic", lambda: sum(moments))
-    return moments.append
+    """Stop the time source by which remembered schemas expire, and give a function that moves it by some seconds."""
+    skipped = []
+    monkeypatch.setattr(fields, "monotonic", lambda: sum(skipped))
+    return skipped.append
 
 
 @pytest.mark.parametrize("text", policies_and_built_in_rules())
@@ -115,7 +120,8 @@ def test_the_documented_policies_and_the_built_in_rules_are_not_blocked(text, tm
         assert not any(unknown_field(admin.cluster, SHOOT, shoot_rule) for shoot_rule in policy.shoots.rules)
 
 
-# Each case has the cause with the cluster's schema, and then the cause while that cannot be read.
+# Each case has a resource, an expression, the cause that blocks it given the cluster's schema, and the cause while that
+# schema cannot be read. None means that nothing blocks it. "widget" stands for the fixture of that name.
 CASES = [
     (POD, "object.spec.containers.exists(c, has(c.resources.limits.cpu))", None, None),
     (POD, "!has(object.metadata.ownerRefrences)", UNKNOWN, UNKNOWN),
@@ -195,6 +201,7 @@ def test_a_failure_blocks_a_custom_kind_and_is_remembered_for_seconds(proxy, clu
 
 
 def change_deployment_spec(proxy, admin, change):
+    """Have the proxy serve a Deployment schema whose spec's properties `change` has edited in place."""
     document = admin.cluster.read("/openapi/v3/apis/apps/v1")
     change(document["components"]["schemas"]["io.k8s.api.apps.v1.DeploymentSpec"]["properties"])
     answer_schemas_with(proxy, Reply(200, document))
@@ -220,16 +227,21 @@ def test_a_rule_that_reads_only_common_fields_makes_no_request(proxy, cluster, w
 
 
 def test_threads_and_rules_share_one_request_for_some_minutes(proxy, cluster, skip):
-    rules = [rule("has(object.spec.replicas)"), rule("has(object.spec.replica)")] * 50
+    correct = rule("has(object.spec.replicas)")
+    misspelt = rule("has(object.spec.replica)")
+    rules = [correct, misspelt] * 50
     with ThreadPoolExecutor(16) as pool:
         blockers = list(pool.map(lambda asked: unknown_field(cluster, DEPLOYMENT, asked), rules))
     assert [bool(blocker) for blocker in blockers] == [False, True] * 50
 
     skip(SCHEMA_LIFETIME - 1)
-    remembered = unknown_field(cluster, DEPLOYMENT, rules[1])
-    assert unknown_field(cluster, DEPLOYMENT, rules[1]) is remembered and len(schema_requests(proxy)) == 1
+    remembered = unknown_field(cluster, DEPLOYMENT, misspelt)
+    assert unknown_field(cluster, DEPLOYMENT, misspelt) is remembered
+    assert len(schema_requests(proxy)) == 1
+
     skip(1)
-    assert unknown_field(cluster, DEPLOYMENT, rules[1]) == remembered and len(schema_requests(proxy)) == 2
+    assert unknown_field(cluster, DEPLOYMENT, misspelt) == remembered
+    assert len(schema_requests(proxy)) == 2
 
 
 def test_clusters_share_equal_schemas_and_are_not_kept_alive(admin, proxy):
@@ -252,6 +264,7 @@ def test_a_recorded_cluster_asks_the_live_one(cluster, widget):
 
 
 def paths_in(schema, path):
+    """Yield `path`, and the path of every field and list item below it in the schema."""
     yield path
     for name, inner in schema.fields.items():
         yield from paths_in(inner, path.then(name))
@@ -265,13 +278,15 @@ def test_no_field_of_a_built_in_kind_is_refused_offline(admin):
     assert len(built_in) > 50
     for resource in built_in:
         models = from_models(resource)
-        lookups = [look_up(path, models) for path in paths_in(admin.cluster.schema(resource), FieldPath("object"))]
+        served_paths = paths_in(admin.cluster.schema(resource), FieldPath("object"))
+        lookups = [look_up(path, models) for path in served_paths]
         assert len(lookups) > 30, resource
         assert [lookup.field for lookup in lookups if lookup.is_plainly_a_mistake] == [], resource
 
 
 def test_doctor_fails_for_each_rule_and_kind_that_is_blocked(system, proxy, namespace, widget):
     def failures(replicas, colour, purpose):
+        """Run `doctor` on a policy that spells three fields in this way, and return what it finds wrong."""
         shared = {"namespaces": [namespace], "after": "1d"}
         rules = [
             {"name": "idle", "kinds": ["deploy", "sts"], "when": f"!has(object.spec.{replicas})", **shared},
@@ -292,8 +307,11 @@ def test_doctor_fails_for_each_rule_and_kind_that_is_blocked(system, proxy, name
         (f"{SHOOT} are blocked: rule production", "did you mean purpose?"),
     ]
     for line, (start, hint) in zip(failures("replica", "color", "purpse"), expected, strict=True):
-        assert line.startswith(start) and f"({hint}) -> correct the field in rule" in line
+        assert line.startswith(start)
+        assert f"({hint}) -> correct the field in rule" in line
 
     answer_schemas_with(proxy, status_reply(403))
     [line] = failures("replicas", "colour", "purpose")
-    assert "the schema of Widget cannot be read" in line and "403" in line and "/openapi/v3" in line
+    assert "the schema of Widget cannot be read" in line
+    assert "403" in line
+    assert "/openapi/v3" in line

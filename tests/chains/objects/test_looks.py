@@ -11,13 +11,13 @@ from deadhead.base.times import DAY, HOUR, MINUTE, format_time
 from deadhead.ledger import keys
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.objects.record import ObjectRecord, Place
-from deadhead.safety.marks import written_rejection
+from deadhead.safety.marks import KEEP_UNTIL, written_rejection
 from tests.harness import outcomes
 
 
-def migrated(system, **strings):
-    """Leaves the rest of format 1's keys to the caller, and migrates."""
-    system.ledger.store.redis.mset({keys.FORMAT: 1, **strings})
+def migrate_from_format_1(system, **string_keys):
+    """Mark Redis as being in format 1, add these keys of that format, and migrate it."""
+    system.ledger.store.redis.mset({keys.FORMAT: 1, **string_keys})
     migrate(system.ledger)
 
 
@@ -26,6 +26,7 @@ def test_a_record_that_no_job_can_be_started_for_holds_up_no_other(system, admin
     obj = plant()
     system.serve(rules=[rule(after="1h")], environments={})
     sweep()
+    # No look can run under this action. The look has been due since 1970, so it is the first in line.
     odd = ObjectRecord(Place("odd", "default", action, "v1", "ConfigMap", "apps", "odd"), look=1)
     system.ledger.objects.change({"odd": lambda *_: odd})
 
@@ -40,19 +41,28 @@ def test_a_look_is_not_lost_to_a_job_that_has_passed_its_object_already(system, 
     second = plant("second", labels={"case": "second"})
     worker = system.serve(rules=[rule(name=case, selector=f"case={case}", after="1h") for case in ("first", "second")])
     sweep()
-    admin.annotate(second, {"deadhead.io/keep-until": format_time(time.time() + 9 * HOUR)})
-    objects, uid = system.ledger.objects, second["metadata"]["uid"]
+    admin.annotate(second, {KEEP_UNTIL: format_time(time.time() + 9 * HOUR)})
+    objects = system.ledger.objects
+    uid = second["metadata"]["uid"]
+    long_ago = 1
+
+    def look_has_been_taken():
+        record = objects.get(uid)
+        return not record or record.look > long_ago
 
     def fall_due_again(step):
-        if step == "expire.delete":
-            worker.before_step = lambda _: None
-            admin.annotate(second, {"deadhead.io/keep-until": None})
-            job = next(iter(system.ledger.scheduler.running()))
-            objects.edit([uid], lambda record, now: replace(record, job=job, look=1, updated=round(now, 3)))
-            wait_for(lambda: not (record := objects.get(uid)) or record.look > 1, "the look to be taken")
+        """Once the job has passed over the second object for its mark, remove that mark and make its look due."""
+        if step != "expire.delete":
+            return
+        worker.before_step = lambda _: None
+        admin.annotate(second, {KEEP_UNTIL: None})
+        job_id = next(iter(system.ledger.scheduler.running()))
+        objects.edit([uid], lambda record, now: replace(record, job=job_id, look=long_ago, updated=round(now, 3)))
+        wait_for(look_has_been_taken, "the look to be taken")
 
     worker.before_step = fall_due_again
-    later(HOUR + 5), later(MINUTE)
+    later(HOUR + 5)
+    later(MINUTE)
 
     assert not admin.get(second)
 
@@ -61,27 +71,33 @@ def test_a_cancelled_job_is_not_started_again_by_its_objects_record(system, admi
     obj = plant()
     system.serve(rules=[rule()])
     client.pause()
-    system.ledger.cancel(sweep().id, "the end of its command")
+    held = sweep()
+    system.ledger.cancel(held.id, "the end of its command")
 
-    client.resume(), later(HOUR)
+    client.resume()
+    later(HOUR)
 
-    assert admin.get(obj) and not system.ledger.objects.counts()
+    assert admin.get(obj)
+    assert not system.ledger.objects.counts()
 
 
 def test_what_only_a_dry_run_has_kept_waits_for_an_event_once_the_policy_enforces(
     system, admin, rule, plant, sweep, later
 ):
     obj = plant()
-    system.serve("dry-run", rules=[rule(when="has(object.data)", after="1h")])
-    sweep(), later(2 * HOUR)
+    system.serve(mode="dry-run", rules=[rule(when="has(object.data)", after="1h")])
+    sweep()
+    later(2 * HOUR)
 
-    system.serve(rules=[rule(when="has(object.data)", after="1h")]), later(2 * DAY)
+    system.serve(rules=[rule(when="has(object.data)", after="1h")])
+    later(2 * DAY)
 
-    assert admin.get(obj) and not system.ledger.objects.counts()
+    assert admin.get(obj)
+    assert not system.ledger.objects.counts()
     assert outcomes(sweep()) == {"a": "deleted"}, "its clock has run on"
 
 
-def test_a_sweep_leaves_the_question_about_an_early_deletion(
+def test_an_early_deletion_still_awaits_its_approval_after_a_sweep(
     system, admin, namespace, rule, plant, sweep, later, client, states
 ):
     obj = plant()
@@ -89,31 +105,41 @@ def test_a_sweep_leaves_the_question_about_an_early_deletion(
     early = {"uid": obj["metadata"]["uid"], "params": {"kind": "ConfigMap", "now": True}}
     system.do("object.expire", namespace=namespace, name="a", **early)
 
-    sweep(), later(HOUR)
+    sweep()
+    later(HOUR)
 
     assert states() == {"a": "awaiting-approval"}
-    client.approve("cm", "a", namespace=namespace), later(2)
+    client.approve("cm", "a", namespace=namespace)
+    later(2)
     assert not admin.get(obj)
 
 
 def test_an_object_whose_warning_was_slow_to_write_is_still_warned(system, proxy, rule, plant, sweep, later, states):
     plant()
+    # This is the fault: the warning is written, and its clock starts, over a second after it has named its time.
     proxy.intercept = lambda call: time.sleep(1.5) if call.method == "PATCH" else None
     system.serve(rules=[rule(after="1h", warnFor="2h")], via=proxy)
 
-    sweep(), later(1)
+    sweep()
+    later(1)
 
     assert states() == {"a": "warned"}
 
 
-def test_a_delete_notification_leaves_the_delivery_of_the_warning(system, admin, namespace, hooks, plant, sweep, later):
+def test_a_delete_notification_does_not_undo_the_delivery_of_the_earlier_warning(
+    system, admin, namespace, hooks, plant, sweep, later
+):
     obj = plant(annotations={"janitor/ttl": "10h"})
     ttl = {"includeNamespaces": [namespace], "deleteNotification": "1h", "warnFor": "5h"}
     system.serve(ttl=ttl, notify={"routes": [hooks.route("ops")]})
-    sweep(), later(5 * HOUR + 5), hooks.awaited("ops", "warned")
-    later(4 * HOUR), hooks.awaited("ops", "warned", 2)
+    sweep()
+    later(5 * HOUR + 5)
+    hooks.awaited("ops", "warned")
+    later(4 * HOUR)
+    hooks.awaited("ops", "warned", count=2)
 
-    later(HOUR + MINUTE), later(MINUTE)
+    later(HOUR + MINUTE)
+    later(MINUTE)
 
     assert not admin.get(obj)
 
@@ -121,13 +147,16 @@ def test_a_delete_notification_leaves_the_delivery_of_the_warning(system, admin,
 def test_a_migrated_approval_lapses_when_a_sweep_finds_its_object_rescued(system, admin, rule, plant, later, states):
     obj = plant()
     approval = orjson.dumps({"by": "al", "at": time.time()})
-    migrated(system, **{f"deadhead:approval:{obj['metadata']['uid']}": approval})
+    migrate_from_format_1(system, **{f"deadhead:approval:{obj['metadata']['uid']}": approval})
     system.serve(rules=[rule(selector="old", approval=True)])
     system.do("object.expire")
 
-    admin.patch(obj, {"metadata": {"labels": {"old": "yes"}}}), system.do("object.expire"), later(1)
+    admin.patch(obj, {"metadata": {"labels": {"old": "yes"}}})
+    system.do("object.expire")
+    later(1)
 
-    assert admin.get(obj) and states() == {"a": "awaiting-approval"}
+    assert admin.get(obj)
+    assert states() == {"a": "awaiting-approval"}
 
 
 @pytest.mark.parametrize("action", ["object.expire", "environment.prune"])
@@ -138,12 +167,15 @@ def test_a_migrated_rejection_is_written_on_its_object_and_goes_with_it(
     place = {"cluster": "default", "apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": "a"}
     entry = place | {"action": action, "reason": "rejected by al at 2026-01-01T00:00:00Z: no"}
     system.ledger.store.redis.hset("deadhead:rejections", obj["metadata"]["uid"], orjson.dumps(entry))
-    migrated(system)
+    migrate_from_format_1(system)
+    # A migrated record counts as new, so this must not drop it.
     system.ledger.objects.forget_cluster("default", recorded_before=time.time() - HOUR)
 
     system.serve()
 
     wait_for(lambda: written_rejection(admin.get(obj)), "the annotation")
     assert states() == {"a": "rejected"}
-    admin.delete(obj), later(DAY + MINUTE)
-    assert not states() and not system.ledger.objects.rejections()
+    admin.delete(obj)
+    later(DAY + MINUTE)
+    assert not states()
+    assert not system.ledger.objects.rejections()
