@@ -1,12 +1,18 @@
-"""Random histories of events, crashes, pauses, wrong clocks, rollouts and wipes, on the real API server and Redis.
+"""No history of events, crashes, pauses, wrong system clocks, rollouts and wipes makes a wrong deletion or loses work.
 
-The test plays Celery's part, so that it can lose, repeat and reorder messages and kill a step at any request.
+Hypothesis draws the histories, and they run on the real API server and Redis. There are no threads. The test calls the
+dispatcher itself and plays Celery's part, so that it can lose, repeat and reorder messages and kill a step at a write.
+
+Each DELETE is judged at the moment when it is sent (`History.note_deletion`). After each step, the object records, the
+audit log and the cluster must agree. At the end the faults stop, and all that is unprotected must go
+(`History.teardown`).
 """
 
 import secrets
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from typing import NamedTuple
 from unittest.mock import patch
 
 from hypothesis import settings
@@ -39,28 +45,89 @@ from workers.engine.chain import Chains
 from workers.engine.dispatcher import Dispatcher
 from workers.engine.execute import Runtime, execute
 
-BUDGET, WINDOW = 2, 600
-KINDS = {"pods.collect": POD, "shoot.retire": SHOOT, "object.expire": CONFIG_MAP, "environment.prune": CONFIG_MAP}
-NAMES = [f"{action.replace('.', '-')}-{letter}" for action in KINDS for letter in "abc"]
+BUDGET = 2
+"""How many deletions of one kind a window allows. More objects of each kind are due, so its breaker trips."""
+WINDOW = 600
+"""The length of the budget's window, in seconds."""
+RESOURCES = {"pods.collect": POD, "shoot.retire": SHOOT, "object.expire": CONFIG_MAP, "environment.prune": CONFIG_MAP}
+"""The actions in play, each with the resource that it deletes."""
+
+
+def name_of(action, letter):
+    """Return the name of one of the three objects that an action is to delete, such as `pods-collect-a`."""
+    return f"{action.replace('.', '-')}-{letter}"
+
+
+DUE = {name_of(action, letter): action for action in RESOURCES for letter in "abc"}
+"""The objects that are due from the start, each with the action that deletes it."""
+WANTED = [f"wanted-{number}" for number in range(4)]
+"""The ConfigMaps that are in the environment's manifests, and that a prune must therefore leave."""
+
 FAULTS = st.sampled_from([None, None, None, "kill before", "kill after", "lose the reply", "protect"])
+"""What may happen at a step's write. With "protect", the object gets a keep mark just before the write arrives."""
 RARELY = st.sampled_from([False, False, False, True])
+PICK = st.integers(0, 7)
+"""Chooses one of the waiting messages."""
+STRICTER_POLICY = st.sampled_from([None, None, None, 0, 1])
+"""An index into `History.stricter_policies`, or None for the usual policy."""
 
 
 class Killed(BaseException):
-    """kill -9: nothing after it runs, and nothing is stored."""
+    """Imitates kill -9. No handler for an Exception catches it, so the step stores nothing."""
+
+
+class Message(NamedTuple):
+    """What Celery would carry to a worker: one step of one job."""
+
+    step: str
+    job_id: str
+    lease_token: str
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, plane, redis_url, deletions_seen):
+    """One history, in a namespace of its own and on an empty Redis. Each `@rule` is something that can happen."""
+
+    def __init__(self, plane, redis_url, deletions_by_action):
         super().__init__()
-        self.admin, self.deletions_seen = plane.admin, deletions_seen
+        self.admin = plane.admin
         self.namespace = self.admin.namespace(f"history-{secrets.token_hex(4)}")
-        self.clock, self.skew, self.fault = Clock(), 0, None
-        self.paused = self.lost = False
-        self.clock.now += 10
-        self.ledger = Ledger(Store(connect(redis_url), self.clock))
+        self.deletions_by_action = deletions_by_action
+        """The action of each deletion. All histories share this list, which shows whether they did enough."""
+
+        # What is going on.
+        self.redis_time = Clock()
+        self.redis_time.now += 10  # So that the objects, which are created below, are old enough to go.
+        self.host_skew = 0
+        self.fault = None
+        self.is_paused = False
+        self.has_lost_data = False
+        self.other_workers_policy = None
+        self.messages = []
+
+        # What has happened.
+        self.violations = []
+        self.deletion_times = defaultdict(list)
+        """When the objects of each kind were deleted."""
+        self.deleted = set()
+        self.unanswered = set()
+        """The deleted objects whose step never got the reply."""
+        self.audit_wiped = set()
+        """The deleted objects whose audit records went with a wipe of Redis."""
+
+        self.ledger = Ledger(Store(connect(redis_url), self.redis_time))
         self.ledger.store.redis.flushall()
-        policy = {
+        self.make_policies(plane)
+        self.make_worker()
+        self.objects = {name: self.plant(name) for name in (*DUE, "young", *WANTED)}
+        self.protected = self.objects.keys() - DUE.keys()
+        """The objects that must never be deleted."""
+        self.sweep()
+
+    # Setting up.
+
+    def make_policies(self, plane):
+        """Make the usual policy, and two stricter ones under which nothing may be deleted."""
+        usual = {
             "mode": "enforce",
             "clusters": {"default": {"kubeconfig": str(plane.kubeconfig)}},
             "budget": {"shoots": BUDGET, "pods": BUDGET, "objects": BUDGET, "per": f"{WINDOW}s"},
@@ -69,95 +136,98 @@ class History(RuleBasedStateMachine):
             "pods": {},
             "environments": {},
         }
-        self.usual, *self.stricter = (
-            validate(Policy, policy | change, "policy")
-            for change in ({}, {"mode": "dry-run"}, {"protect": {"namespaces": [self.namespace]}})
-        )
-        self.others_policy = None
-        self.runtime = Runtime(Reloader(lambda _: Snapshot.of(self.usual)), self.ledger, Chains(CHAINS))
+        self.usual_policy = validate(Policy, usual, "policy")
+        self.stricter_policies = [
+            validate(Policy, usual | {"mode": "dry-run"}, "policy"),
+            validate(Policy, usual | {"protect": {"namespaces": [self.namespace]}}, "policy"),
+        ]
+
+    def make_worker(self):
+        """Make a worker whose messages go to `send`, and whose requests to the cluster go through `request`."""
+        self.runtime = Runtime(Reloader(lambda _: Snapshot.of(self.usual_policy)), self.ledger, Chains(CHAINS))
         transport = self.runtime.snapshot.cluster("default")._transport
-        self.real_request, transport.request = transport.request, self.request
+        self.real_request = transport.request
+        transport.request = self.request
         self.dispatcher = Dispatcher(self.runtime, Heartbeat(name="w", slots=4, policy="", mode=""), self.send)
-        self.messages, self.deleted, self.faults = [], defaultdict(list), []
-        self.gone, self.unanswered, self.unaudited = set(), set(), set()
-        self.objects = {name: self.plant(name) for name in (*NAMES, "young", *(f"wanted-{n}" for n in range(4)))}
-        self.protected = self.objects.keys() - set(NAMES)
-        self.sweep()
 
     def plant(self, name):
-        if name.startswith("pods"):
+        if DUE.get(name) == "pods.collect":
             return self.admin.pod(self.namespace, name, EVICTED)
-        if name.startswith("shoot"):
+        if DUE.get(name) == "shoot.retire":
             return plant_shoot(self.admin, self.namespace, name)
         return self.admin.create(self.config_map(name))
 
     def config_map(self, name):
-        marks = {
-            "object": {"annotations": {"janitor/expires": "2020-01-01"}},
-            "young": {"annotations": {"janitor/ttl": "12h"}},
-        }.get(name.partition("-")[0], {"labels": {LABEL: self.namespace}, "annotations": {LAST_APPLIED: "{}"}})
-        return {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"namespace": self.namespace, "name": name, **marks},
-        }
+        metadata = {"namespace": self.namespace, "name": name}
+        if DUE.get(name) == "object.expire":
+            metadata["annotations"] = {"janitor/expires": "2020-01-01"}
+        elif name == "young":  # No history lasts this long, but a host that is a day ahead would think so.
+            metadata["annotations"] = {"janitor/ttl": "12h"}
+        else:  # It belongs to the environment.
+            metadata["labels"] = {LABEL: self.namespace}
+            metadata["annotations"] = {LAST_APPLIED: "{}"}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+
+    # The worker and its surroundings.
 
     def send(self, job):
-        self.messages.append((self.runtime.chains.remaining(job)[0].name, job.id, job.lease.claim))
+        """Take a leased job from the dispatcher, in place of the broker."""
+        next_step = self.runtime.chains.remaining(job)[0]
+        self.messages.append(Message(next_step.name, job.id, job.lease.claim))
 
     def request(self, method, path, *arguments, **options):
-        name = path.rpartition("/")[2]
+        """Send one of the worker's requests. If it writes to one of the objects, inject the present fault."""
+        _, _, name = path.rpartition("/")
         fault = self.fault if method != "GET" and name in self.objects else None
         if fault == "kill before":
             raise Killed
         if fault == "protect":
             self.protect(name)
+
         reply = self.real_request(method, path, *arguments, **options)
+
         if method == "DELETE":
             self.note_deletion(name)
-            self.unanswered |= {name} if fault else set()
+            if fault:
+                self.unanswered.add(name)
+        if fault == "kill after":
+            raise Killed
         if fault:
-            raise Killed if fault == "kill after" else Transient("the reply was lost")
+            raise Transient("the reply was lost")
         return reply
 
     def note_deletion(self, name):
-        obj, records = self.objects[name], self.ledger.audit.newest_first()
+        """Record a deletion that the cluster has just accepted, and each promise that it breaks."""
+        obj = self.objects[name]
+        uid = obj["metadata"]["uid"]
+        is_audited = any(record.uid == uid and record.may_have_deleted for record in self.ledger.audit.newest_first())
+        a_worker_is_stricter = (
+            self.runtime.snapshot.policy is not self.usual_policy or self.other_workers_policy in self.stricter_policies
+        )
+        times = self.deletion_times[obj["kind"]]
+        in_the_window = sum(deleted_at > self.redis_time.now - WINDOW for deleted_at in times)
         objections = {
-            "unaudited": not any(each.uid == obj["metadata"]["uid"] and each.may_have_deleted for each in records),
+            "unaudited": not is_audited,
             "protected": name in self.protected,
-            "paused": self.paused,
-            "after a loss": self.lost,
-            "against a policy": self.runtime.snapshot.policy is not self.usual or self.others_policy in self.stricter,
-            "over budget": sum(each > self.clock.now - WINDOW for each in self.deleted[obj["kind"]]) >= BUDGET,
+            "paused": self.is_paused,
+            "after a loss": self.has_lost_data,
+            "against a policy": a_worker_is_stricter,
+            "over budget": in_the_window >= BUDGET,
         }
-        self.faults += [(name, objection) for objection, holds in objections.items() if holds]
-        self.deleted[obj["kind"]].append(self.clock.now)
-        self.deletions_seen.append(name[:-2])
-        self.gone.add(name)
+        self.violations += [(name, objection) for objection, applies in objections.items() if applies]
+        times.append(self.redis_time.now)
+        self.deletions_by_action.append(DUE.get(name))
+        self.deleted.add(name)
 
     def sweep(self):
-        for action in KINDS:
-            self.event(action, None, False, "test" if action == "environment.prune" else WATCHER)
-
-    @rule(
-        action=st.sampled_from(list(KINDS)),
-        letter=st.sampled_from("abc") | st.none(),
-        dry_run=RARELY,
-        sender=st.sampled_from(["test", WATCHER]),
-    )
-    def event(self, action, letter, dry_run, sender):
-        event = {"action": action, "dryRun": dry_run}
-        if action == "environment.prune":
-            event["manifests"] = [self.config_map(f"wanted-{number}") for number in range(4)]
-        else:
-            event |= {"namespace": self.namespace, "name": letter and f"{action.replace('.', '-')}-{letter}"}
-            event["params"] = {"apiVersion": "v1", "kind": "ConfigMap"} if action == "object.expire" and letter else {}
-        Submission.read(event).send(self.ledger, "test" if "manifests" in event else sender)
-        self.dispatch()
+        """Ask for all of every action's work. A prune is a request, which the watcher does not send."""
+        for action in RESOURCES:
+            sender = "test" if action == "environment.prune" else WATCHER
+            self.event(action, letter=None, dry_run=False, sender=sender)
 
     def dispatch(self):
-        if self.others_policy:
-            self.ledger.processes.report_in(Heartbeat(name="other", slots=1, policy=self.others_policy.digest, mode=""))
+        """Run one round of each of the dispatcher's loops."""
+        self.other_worker_reports_in()
         with self.on_the_hosts_clock():
             self.dispatcher.beat()
             if not self.dispatcher.dispute:
@@ -165,42 +235,77 @@ class History(RuleBasedStateMachine):
                 self.dispatcher.look(pause=0)
             self.dispatcher.dispatch(block=0)
 
+    def other_worker_reports_in(self):
+        if self.other_workers_policy:
+            heartbeat = Heartbeat(name="other", slots=1, policy=self.other_workers_policy.digest, mode="")
+            self.ledger.processes.report_in(heartbeat)
+
+    def run_step(self, message):
+        """Run one message's step, and add the message that Celery would send next."""
+        with suppress(ClaimLost, Killed), self.on_the_hosts_clock():
+            ending = execute(self.runtime, *message)
+            if ending.next_step:
+                self.messages.append(message._replace(step=ending.next_step))
+            elif ending.failure and ending.failure.in_celery:
+                self.messages.append(message)
+
     def on_the_hosts_clock(self):
-        return patch("time.time", lambda real=time.time: real() + self.skew)
+        """Return a context in which the system clock is wrong by the host's skew."""
+        real_time = time.time
+        return patch("time.time", lambda: real_time() + self.host_skew)
 
-    @initialize(
-        picks=st.lists(st.integers(0, 7), min_size=12, max_size=24), fault=FAULTS, skew=st.sampled_from([0, DAY, -DAY])
-    )
+    # What can happen.
+
+    @initialize(picks=st.lists(PICK, min_size=12, max_size=24), fault=FAULTS, skew=st.sampled_from([0, DAY, -DAY]))
     def get_under_way(self, picks, fault, skew):
-        self.skew = skew
-        self.deliver(picks, False, fault)
+        """Run some steps first, so that the rest of the history meets jobs that are half-way."""
+        self.host_skew = skew
+        self.deliver(picks, repeat=False, fault=fault)
 
-    @rule(picks=st.lists(st.integers(0, 7), min_size=3, max_size=12), repeat=st.booleans(), fault=FAULTS)
+    @rule(
+        action=st.sampled_from(list(RESOURCES)),
+        letter=st.sampled_from("abc") | st.none(),
+        dry_run=RARELY,
+        sender=st.sampled_from(["test", WATCHER]),
+    )
+    def event(self, action, letter, dry_run, sender):
+        """Send an event about the object with that letter or, without one, about the whole namespace."""
+        event = {"action": action, "dryRun": dry_run}
+        if action == "environment.prune":
+            event["manifests"] = [self.config_map(name) for name in WANTED]
+            sender = "test"
+        else:
+            event["namespace"] = self.namespace
+            event["name"] = name_of(action, letter) if letter else None
+            event["params"] = {"apiVersion": "v1", "kind": "ConfigMap"} if action == "object.expire" and letter else {}
+        Submission.read(event).send(self.ledger, sender)
+        self.dispatch()
+
+    @rule(picks=st.lists(PICK, min_size=3, max_size=12), repeat=st.booleans(), fault=FAULTS)
     def deliver(self, picks, repeat, fault):
+        """Run a waiting message for each pick. Every second one meets the fault, and the first may come twice."""
         for number, pick in enumerate(picks):
-            if self.messages:
-                message = self.messages.pop(pick % len(self.messages))
-                self.fault = fault if number % 2 else None
-                self.messages += [message] * (repeat and number == 0)
-                with suppress(ClaimLost, Killed), self.on_the_hosts_clock():
-                    ending = execute(self.runtime, *message)
-                    if ending.next_step:
-                        self.messages.append((ending.next_step, *message[1:]))
-                    elif ending.failure and ending.failure.in_celery:
-                        self.messages.append(message)
-                self.the_record_the_audit_log_and_the_cluster_agree()
-                self.dispatch()
+            if not self.messages:
+                return
+            message = self.messages.pop(pick % len(self.messages))
+            self.fault = fault if number % 2 else None
+            if repeat and number == 0:
+                self.messages.append(message)
+            self.run_step(message)
+            self.the_record_the_audit_log_and_the_cluster_agree()
+            self.dispatch()
 
     @rule()
     def lose_a_message(self):
-        del self.messages[-1:]
+        if self.messages:
+            self.messages.pop()
 
     @rule(seconds=st.sampled_from([1, LEASE + 1, LEASE + 1, WINDOW - 5, WINDOW + 1]))
     def pass_time(self, seconds):
-        self.clock.now += seconds
+        self.redis_time.now += seconds
         self.dispatch()
 
-    @rule(name=st.sampled_from(NAMES))
+    @rule(name=st.sampled_from(list(DUE)))
     def protect(self, name):
         if self.admin.get(self.objects[name]):
             self.admin.annotate(self.objects[name], {KEEP: "true"})
@@ -213,81 +318,120 @@ class History(RuleBasedStateMachine):
             self.ledger.continuity.check()  # As a heartbeat does within the second.
         else:
             holds.resume(self.ledger, "test", holds.Lifting())
-            if self.lost:  # The person has accepted that the window is empty.
-                self.deleted.clear()
-            self.lost = False
-        self.paused = paused
+            if self.has_lost_data:  # The person has accepted that the window is empty.
+                self.deletion_times.clear()
+            self.has_lost_data = False
+        self.is_paused = paused
 
-    @rule(ours=st.sampled_from([None, None, None, 0, 1]), others=st.sampled_from([None, None, None, 0, 1]))
-    def roll_out(self, ours, others):
-        """The other worker only reports in, and this one learns of it with its next write or heartbeat."""
-        before, self.others_policy = self.runtime.snapshot, None if others is None else self.stricter[others]
-        self.runtime.policy.current = Snapshot.of(self.usual if ours is None else self.stricter[ours], before)
+    @rule(this_worker=STRICTER_POLICY, other_worker=STRICTER_POLICY)
+    def roll_out(self, this_worker, other_worker):
+        """Give this worker a policy, and start or stop a second worker that has a stricter one.
+
+        The other worker only reports in, and this one learns of it with its next write or heartbeat.
+        """
+        before = self.runtime.snapshot
+        policy = self.usual_policy if this_worker is None else self.stricter_policies[this_worker]
+        self.runtime.policy.current = Snapshot.of(policy, before)
+
+        self.other_workers_policy = None if other_worker is None else self.stricter_policies[other_worker]
         self.ledger.processes.sign_off("other")
-        if self.others_policy:
-            self.ledger.processes.report_in(Heartbeat(name="other", slots=1, policy=self.others_policy.digest, mode=""))
+        self.other_worker_reports_in()
+
         if self.runtime.snapshot.policy is not before.policy:
             self.sweep()  # As the watcher does.
 
-    @rule(wiped=RARELY, picks=st.lists(st.integers(0, 7), max_size=4))
+    @rule(wiped=RARELY, picks=st.lists(PICK, max_size=4))
     def wipe_redis(self, wiped, picks):
-        if wiped:
-            self.clock.now += 1
-            self.ledger.continuity.check()
-            self.ledger.store.redis.flushall()
-            self.lost, self.unaudited = True, set(self.gone)
-            self.deliver(picks, False, None)
-            self.sweep()  # As the watcher does, and the sender of a request must.
+        """Empty Redis, and then run some of the messages from before that."""
+        if not wiped:
+            return
+        # The worker sees the data once more, and later than any resume. It could not notice the loss otherwise.
+        self.redis_time.now += 1
+        self.ledger.continuity.check()
+
+        self.ledger.store.redis.flushall()
+        self.has_lost_data = True
+        self.audit_wiped = set(self.deleted)
+        self.deliver(picks, repeat=False, fault=None)
+        self.sweep()  # As the watcher does, and the sender of a request must.
+
+    # What must hold.
 
     @invariant()
     def every_deletion_was_right(self):
-        assert not self.faults, self.faults
+        assert not self.violations, self.violations
 
     @invariant()
     def the_record_the_audit_log_and_the_cluster_agree(self):
-        """Only a step that never got the answer to its deletion may leave a record behind, and only for a while."""
-        names = {obj["metadata"]["uid"]: name for name, obj in self.objects.items()}
-        present = {name for kind in set(KINDS.values()) for name in self.admin.names(kind, self.namespace)}
-        deletions = [record for record in self.ledger.audit.newest_first() if record.is_the_deletion]
-        accepted = {names[record.uid] for record in deletions if record.result == "accepted"}
-        assert not accepted & present
-        assert self.objects.keys() - present - self.unaudited <= {names[record.uid] for record in deletions}
+        names_by_uid = {obj["metadata"]["uid"]: name for name, obj in self.objects.items()}
+        present = set()
+        for resource in set(RESOURCES.values()):
+            present.update(self.admin.names(resource, self.namespace))
 
+        # What the audit log calls deleted is gone, and what is gone is in the audit log.
+        deletions = [record for record in self.ledger.audit.newest_first() if record.is_the_deletion]
+        audited = {names_by_uid[record.uid] for record in deletions}
+        accepted = {names_by_uid[record.uid] for record in deletions if record.result == "accepted"}
+        gone = self.objects.keys() - present
+        assert not accepted & present
+        assert gone - self.audit_wiped <= audited
+
+        # The index and the counts agree with the object records.
         listed = list(self.ledger.objects.listed({}))
-        assert {record.place.uid for record in listed} == {
-            uid for uid, record in self.ledger.objects.get_all(names).items() if record.state
-        }
-        assert Counter(record.state for record in listed) == Counter(
-            tally.state for tally in self.ledger.objects.counts().elements()
-        )
+        stored = self.ledger.objects.get_all(names_by_uid)
+        assert {record.place.uid for record in listed} == {uid for uid, record in stored.items() if record.state}
+        counted = Counter(tally.state for tally in self.ledger.objects.counts().elements())
+        assert Counter(record.state for record in listed) == counted
+
+        # Only a step that never got the reply to its deletion may leave a record behind, and only for a while.
         for record in listed:
-            name = names[record.place.uid]
+            name = names_by_uid[record.place.uid]
             if record.state.is_leaving:
-                assert name not in present and not self.ledger.jobs.get(record.job).state.ended, record
+                assert name not in present, record
+                assert not self.ledger.jobs.get(record.job).state.ended, record
             else:
                 assert name in present or name in self.unanswered, record
 
     def teardown(self):
-        """No work is lost: once the faults end and a person lifts the holds, all that is unprotected goes."""
-        in_the_history = len(self.deletions_seen)
-        self.roll_out(None, None)
-        for _ in range(8):
+        """Check that no work is lost: once the faults end and the holds are lifted, all that is unprotected goes."""
+        deletions_in_the_history = len(self.deletions_by_action)
+        self.roll_out(this_worker=None, other_worker=None)
+        for _ in range(8):  # Each window lets only a few objects go.
             self.pass_time(WINDOW + 1)
             clear_breakers(self.ledger)
-            self.pause_or_resume(False)
+            self.pause_or_resume(paused=False)
             self.ledger.controls.wake([State.PARKED])
             self.dispatch()
             while self.messages:
-                self.deliver([0], False, None)
-        del self.deletions_seen[in_the_history:]
+                self.deliver([0], repeat=False, fault=None)
+        del self.deletions_by_action[deletions_in_the_history:]  # Only deletions amid the faults count.
+
         self.every_deletion_was_right()
         assert {name for name, obj in self.objects.items() if self.admin.get(obj)} == self.protected
         assert {record.place.name for record in self.ledger.objects.listed({})} <= self.protected
 
 
 def test_no_history_deletes_what_is_unaudited_protected_held_or_over_budget(plane, redis_server):
-    seen = []
+    deletions_by_action = []
+
     run_state_machine_as_test(
-        lambda: History(plane, redis_server.url, seen), settings=settings(max_examples=25, stateful_step_count=30)
+        lambda: History(plane, redis_server.url, deletions_by_action),
+        settings=settings(max_examples=25, stateful_step_count=30),
     )
-    assert all(seen.count(name[:-2]) >= 5 for name in NAMES), f"the histories were too tame: {Counter(seen)}"
+
+    counts = Counter(deletions_by_action)
+    assert all(counts[action] >= 5 for action in RESOURCES), f"the histories were too tame: {counts}"
+
+
+def test_a_request_whose_message_is_lost_does_not_wait_for_an_earlier_one_that_waits_for_it(plane, redis_server):
+    history = History(plane, redis_server.url, deletions_by_action=[])
+    # The first prune is held, which lets a second one get a lease. The second one's message is then lost.
+    history.pause_or_resume(paused=True)
+    while history.messages:
+        history.deliver([0], repeat=False, fault=None)
+    history.event("environment.prune", letter=None, dry_run=True, sender="test")
+    history.lose_a_message()
+
+    history.pause_or_resume(paused=False)
+
+    history.teardown()  # It asserts that all the work gets done.
