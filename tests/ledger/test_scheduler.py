@@ -76,3 +76,20 @@ def test_a_temporary_worker_takes_only_its_commands_jobs_and_regular_workers_inh
     # The temporary worker falls silent, and its lease runs out.
     clock.now += LEASE + 1
     assert names(take()) == ["from-command"]
+
+
+def test_two_jobs_on_one_target_whose_leases_have_both_run_out_do_not_wait_for_each_other(ledger, take, clock):
+    # A temporary worker dies with its job. A second one passes that job, and dies too.
+    for group, dry_run in (("c1", True), ("c2", False)):
+        ledger.jobs.accept(event("dev-1", dry_run=dry_run), Origin(sender="cli", group=group))
+        [job] = take(group=group)
+        begin_step(ledger, job)
+        clock.now += LEASE + 1
+
+    [first] = take()
+    end_step(ledger, first)
+    clock.now += 1
+    [second] = take()
+
+    assert {first.event.dry_run, second.event.dry_run} == {True, False}
+    assert (first.progress.crashes, second.progress.crashes) == (1, 1)

@@ -323,6 +323,21 @@ class Job(BaseModel):
         self.lease = Lease(claim=secrets.token_hex(8), fell_due=fell_due)
         return True
 
+    def wait_for_its_turn(self, until: float, now: float) -> None:
+        """Put a due job off, because another job has to run on its target first.
+
+        A job whose lease has run out gives that lease up. The lease would keep it at the head of its target's queue, so
+        the other job would be waiting for this one too, and neither would ever run.
+        """
+        if self.state is not State.RUNNING:
+            self.due = until
+            return
+        if self.lease.started:
+            may_go_on = self._count_crash(now)
+            if not may_go_on:
+                return
+        self.wait(State.QUEUED, until)
+
     def advance(self, step: str, now: float) -> None:
         """Go on to another step under the same lease token."""
         self.progress.step = step

@@ -229,7 +229,7 @@ class Scheduler:
             if job.due is None or job.due > change.now:
                 return None
             if self._must_wait_its_turn(change, group, live_groups):
-                job.due = change.now + TURN_RECHECK
+                job.wait_for_its_turn(change.now + TURN_RECHECK, change.now)
                 return None
             job.origin = job.origin.changed(group=group)
             return job if job.take_lease(change.now) else None
