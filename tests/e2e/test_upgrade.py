@@ -249,13 +249,13 @@ def test_an_old_process_that_is_still_alive_neither_deletes_nor_corrupts(release
     asked = plant("asked")
     rule = {"name": "r", "kinds": ["cm"], "namespaces": [namespace], "after": "0s", "approval": True}
     system.policy(pods={}, rules=[rule], via=proxy)
-    system.worker(env=release)
+    old_worker = system.worker(env=release)
     system.do("object.expire")
     pods = [admin.pod(namespace, "listed", EVICTED)]
     proxy.intercept = hold_the_list
     system.send("pods.collect")
     assert is_listing.wait(30)
-    system.watcher(env=release)
+    old_watcher = system.watcher(env=release)
 
     migrate(system.ledger)
     may_go_on.set()
@@ -266,8 +266,10 @@ def test_an_old_process_that_is_still_alive_neither_deletes_nor_corrupts(release
         refused = system.cli(*command, env=release)
         assert refused.status
         assert "upgrade Deadhead" in refused.stderr
-    # Real time has to pass, for the old processes' loops and retries. They can store nothing that would show them.
-    time.sleep(3)
+    # The old processes can store nothing, but their logs show that they have tried. The watcher tries every second.
+    refusals = old_watcher.output().count("upgrade Deadhead")
+    wait_for(lambda: old_watcher.output().count("upgrade Deadhead") >= refusals + 2, "the old watcher to try twice")
+    wait_for(lambda: "upgrade Deadhead" in old_worker.output(), "the old worker to try")
     assert all(map(admin.get, [asked, *pods]))
     assert not [call for call in proxy.calls if call.method != "GET"]
     assert dump_of_this_version(system) == migrated
