@@ -87,6 +87,7 @@ def never_expires(obj: Obj) -> bool:
 def has_an_endless_ttl(obj: Obj) -> bool:
     """Tell whether the object's own TTL is `forever` or zero."""
     ttl = annotations(obj).get(JANITOR_TTL) or labels(obj).get(JANITOR_TTL) or ""
+    # This takes more spellings than kube-janitor does, such as a bare `0`. A match can only keep an object.
     return bool(re.fullmatch(r"forever|0+[smhdw]?", ttl.strip().lower()))
 
 

@@ -23,7 +23,7 @@ from jmespath.parser import ParsedResult
 
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
-from deadhead.base.times import DAY, HOUR, MINUTE
+from deadhead.base.times import KUBE_JANITOR_DURATION
 from deadhead.kube.objects import Obj, dig
 
 _KEYS = ("id", "resources", "jmespath", "ttl")
@@ -39,17 +39,13 @@ TTL_FORMS = "a whole number and one of s, m, h, d, w, as in 90m, or forever"
 EXPIRY_FORMS = "2030-01-31T18:00:00Z, 2030-01-31T18:00 or 2030-01-31"
 TO_THE_SECOND = "%Y-%m-%dT%H:%M:%SZ"
 
-_SECONDS = {"s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-
 
 def parse_ttl(text: str) -> float | None:
     """Parse a TTL into seconds, which are infinite for `forever` and for zero. Return None if it is invalid."""
     if text.lower() == "forever":
         return math.inf
-    # A block scalar ends in a newline, and kube-janitor lets that pass.
-    if found := re.fullmatch(r"(\d+)([smhdw])\n?", text):
-        return float(found[1]) * _SECONDS[found[2]] or math.inf
-    return None
+    seconds = KUBE_JANITOR_DURATION.parse(text)
+    return math.inf if seconds == 0 else seconds
 
 
 def parse_moment(text: str, forms: tuple[str, ...] = (TO_THE_SECOND, "%Y-%m-%dT%H:%M", "%Y-%m-%d")) -> float | None:
