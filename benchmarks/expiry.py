@@ -16,7 +16,7 @@ from benchmarks.measure import report_target, run_in_turns, sandbox
 from benchmarks.rig import bare_client, fresh_system
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
-from deadhead.kube.objects import CONFIG_MAP, EVENT, Obj, event_about
+from deadhead.kube.objects import CONFIG_MAP, EVENT, Obj, kubernetes_event_about
 from deadhead.safety.marks import JANITOR_EXPIRES
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
@@ -75,7 +75,7 @@ def _time_floor(plane: ControlPlane, namespace: str) -> float:
     http = bare_client(plane, threads=FLOOR_THREADS)
 
     def expire(obj: Obj) -> None:
-        event = event_about(obj, obj["metadata"]["name"], "Normal", "Expired", "it has expired", time.time())
+        event = kubernetes_event_about(obj, obj["metadata"]["name"], "Normal", "Expired", "it has expired", time.time())
         assert http.urlopen("DELETE", plane.url + CONFIG_MAP.path_of(obj)).status == 200
         assert http.urlopen("POST", plane.url + EVENT.path(namespace), body=orjson.dumps(event)).status == 201
 

@@ -48,7 +48,7 @@ def main() -> None:
 
         def read_after_sweep(number: int) -> Reading:
             def has_ended() -> bool:
-                return any(job.progress.passes >= number for job in jobs.having(State.FINISHED))
+                return any(job.progress.passes >= number for job in jobs.in_states(State.FINISHED))
 
             wait_for(has_ended, "a sweep", 120, interval=1)
             return Reading(time.monotonic(), cpu_seconds(*processes), redis_megabytes(system))

@@ -19,7 +19,7 @@ from deadhead.ledger.keys import EVENTS
 from deadhead.sandbox.admin import EVICTED, Admin
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden, plant_shoot
-from deadhead.sandbox.web import CUT, Reply, Request, WebServer
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply, Request, WebServer
 from deadhead.schema.events import Event
 from tests.certificates import Certificate
 from tests.harness import System
@@ -70,7 +70,7 @@ def _time_evictions_beside(plane: ControlPlane, failing: int) -> list[float]:
         if cluster_number % 2:
             return Reply(chunks=drip())
         finished.wait()
-        return CUT
+        return CLOSE_CONNECTION
 
     tls = Certificate(plane.folder, "server", authority, ["127.0.0.1"]).for_a_server()
     with WebServer(drip_or_hang, tls=tls) as server:

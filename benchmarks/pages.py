@@ -14,11 +14,11 @@ from tempfile import TemporaryDirectory
 from benchmarks.measure import milliseconds_per_call, report_target, run_in_turns, timed
 from deadhead.base.times import DAY
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.keys import AUDIT
 from deadhead.ledger.queue.job import WATCHER, Origin, State
 from deadhead.operations import jobs
-from deadhead.operations.explain import history
+from deadhead.operations.explain import audit_records_about
 from deadhead.operations.subjects import Subject
 from deadhead.sandbox.redis_server import RedisServer
 from deadhead.schema.events import Event
@@ -69,7 +69,7 @@ def _read_two_pages_of_jobs(ledger: Ledger) -> None:
 
 
 def _read_history(ledger: Ledger) -> None:
-    assert len(history(ledger, Subject("shoot", "shoot-7", None), None)) == RECORDS_PER_SHOOT
+    assert len(audit_records_about(ledger, Subject("shoot", "shoot-7", None), None)) == RECORDS_PER_SHOOT
 
 
 def _plant(ledger: Ledger, numbers: range) -> None:
@@ -87,9 +87,9 @@ def _plant(ledger: Ledger, numbers: range) -> None:
         }
         result = Result(outcome=Outcome.KEPT, reason="young", **about)
         event = Event(action="shoot.retire", **place)
-        sleepers.append(ledger.jobs.sleeper(event, Origin(sender=WATCHER), due, result, ""))
+        sleepers.append(ledger.jobs.edit_to_sleep(event, Origin(sender=WATCHER), due, result, ""))
 
-        record = Record(sender=WATCHER, job="j", verb="warn", rule="r", evidence="old", **about).model_dump_json()
+        record = AuditRecord(sender=WATCHER, job="j", verb="warn", rule="r", evidence="old", **about).model_dump_json()
         for _ in range(RECORDS_PER_SHOOT):
             pipeline.eval(_APPEND_AUDIT_RECORD, 1, AUDIT, record)
     pipeline.execute()

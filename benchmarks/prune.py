@@ -21,11 +21,11 @@ import yaml
 from benchmarks.measure import report_target, run_in_turns, sandbox, timed
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, python
-from deadhead.features.tanka.desired import Desired
+from deadhead.features.tanka.desired import DesiredState
 from deadhead.features.tanka.orphans import OrphanRule
 from deadhead.features.tanka.request import LABEL
 from deadhead.features.tanka.search import search
-from deadhead.features.tanka.sources import load
+from deadhead.features.tanka.sources import load_source
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.kube.provenance import LAST_APPLIED
@@ -100,7 +100,9 @@ def _find_with_search(plane: ControlPlane, desired: Path) -> set[str]:
     cluster = Cluster.connect("sandbox", plane.kubeconfig)
     limits = Environments()
     discovery = cluster.discovery()
-    rule = OrphanRule(Desired.on(discovery, load(desired).objects, ENVIRONMENT, limits), limits, everywhere=False)
+    rule = OrphanRule(
+        DesiredState.resolve(discovery, load_source(desired).objects, ENVIRONMENT, limits), limits, everywhere=False
+    )
     found = search(cluster, discovery, rule.desired, limits)
     return {obj["metadata"]["uid"] for _, obj in found.labelled if rule.judge(obj)}
 

@@ -24,7 +24,7 @@ from deadhead.ledger.objects import index
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import WATCHER
 from deadhead.operations import objects
-from deadhead.operations.jobs import UNFINISHED
+from deadhead.operations.jobs import UNFINISHED_STATES
 from deadhead.operations.objects import Query
 from deadhead.sandbox.admin import Admin, in_parallel
 from deadhead.schema.events import Event
@@ -120,13 +120,15 @@ def _measure_records(system: System, size: int) -> None:
     ledger = system.ledger
 
     def is_at_rest() -> bool:
-        return not ledger.stream.backlog() and not any(ledger.jobs.having(*UNFINISHED))
+        return not ledger.stream.backlog() and not any(ledger.jobs.in_states(*UNFINISHED_STATES))
 
     with system.worker():
         ledger.stream.append(SWEEP, WATCHER)
         wait_for(is_at_rest, "rest", 900, interval=1)
         time.sleep(3)  # Give the worker time to start jobs for the records, if it were to start any.
-        report_target(f"jobs for {size:,} waiting objects", len(list(ledger.jobs.having(*UNFINISHED))), at_most=0)
+        report_target(
+            f"jobs for {size:,} waiting objects", len(list(ledger.jobs.in_states(*UNFINISHED_STATES))), at_most=0
+        )
     assert ledger.objects.counts().total() == size
     report_target(f"bytes of Redis for each of {size:,} records", _stored_bytes(ledger) / size, at_most=600)
 

@@ -14,7 +14,7 @@ from deadhead.kube.objects import SHOOT
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden
-from deadhead.sandbox.kyma import Broker, plant_kyma_shoot
+from deadhead.sandbox.kyma import BrokerStandIn, plant_kyma_shoot
 
 SHOOTS = 500
 LATENCY = 0.2
@@ -36,7 +36,7 @@ def _retire(plane: ControlPlane, workers: int) -> float:
     """Plant the shoots, and return the seconds that this many workers take to retire them."""
     admin = plane.admin
     project = admin.namespace(f"garden-{workers}")
-    with Broker(admin, latency=LATENCY) as broker:
+    with BrokerStandIn(admin, latency=LATENCY) as broker:
         planted = in_parallel(lambda number: plant_kyma_shoot(admin, project, f"s{number}"), range(SHOOTS))
         for shoot in planted:
             broker.add(shoot)

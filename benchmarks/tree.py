@@ -27,7 +27,7 @@ from deadhead.kube.selectors import Selector
 from deadhead.kube.transport import Transport
 from deadhead.sandbox.admin import Admin, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
-from deadhead.sandbox.kubevela import deployment, entry, install_kubevela, plant_application, service
+from deadhead.sandbox.kubevela import deployment, install_kubevela, plant_application, service, tracker_entry
 
 COMPONENTS = 200
 REPLICAS = 5
@@ -101,7 +101,7 @@ def plant(admin: Admin, namespace: str, components: int) -> Obj:
         labelled_service["metadata"]["labels"] = {"app": name}
         manifests += [deployment(namespace, name, REPLICAS), labelled_service]
     in_parallel(admin.create, manifests)
-    application = plant_application(admin, namespace, "shop", [entry(obj, raw=obj) for obj in manifests])
+    application = plant_application(admin, namespace, "shop", [tracker_entry(obj, raw=obj) for obj in manifests])
 
     # Beside its pods, a component has a Deployment, a ReplicaSet, a Service, Endpoints and an EndpointSlice.
     size = components * (REPLICAS + 5)

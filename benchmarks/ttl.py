@@ -92,7 +92,7 @@ def _plant(admin: Admin, namespace: str, name: str, annotations: dict[str, str])
 def _count_job_runs(ledger: Ledger) -> int:
     """Add up how often each job in the ledger has run."""
     states = ledger.jobs.counts().keys()
-    return sum(job.progress.passes for job in ledger.jobs.having(*states))
+    return sum(job.progress.passes for job in ledger.jobs.in_states(*states))
 
 
 def _idle_cpu(process: Process) -> float:

@@ -14,13 +14,13 @@ from unittest.mock import patch
 
 import structlog
 
-from deadhead.base.clocks import RemoteClock
-from deadhead.base.errors import ClaimLost, DeadheadError
+from deadhead.base.errors import DeadheadError, LeaseLost
 from deadhead.base.processes import wait_for
+from deadhead.base.time_sources import RemoteTimeSource
 from deadhead.fleet import owners
 from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.ledger import Ledger
-from deadhead.ledger.outbox import sender_of
+from deadhead.ledger.outbox import delivery_job_id
 from deadhead.ledger.processes import Heartbeat
 from deadhead.safety import readings
 from deadhead.schema.policy import load_policy
@@ -62,14 +62,14 @@ class InProcess(System):
     def _patch_time_sources(self, stack):
         """Add the skipped seconds to the system clock, and to what Deadhead takes for Redis's and a cluster's time."""
         real_time = time.time
-        real_remote_now = RemoteClock.now
+        real_remote_now = RemoteTimeSource.now
 
         def remote_now(clock):
             now = real_remote_now(clock)
             return None if now is None else now + self._seconds_skipped
 
         stack.enter_context(patch("time.time", lambda: real_time() + self._seconds_skipped))
-        stack.enter_context(patch.object(RemoteClock, "now", remote_now))
+        stack.enter_context(patch.object(RemoteTimeSource, "now", remote_now))
 
     def _capture_logs(self, stack):
         file = self.log.open("a")  # It is never closed, because a watch that ends after the test still logs.
@@ -133,7 +133,9 @@ class InProcess(System):
         super().rest()
 
     def _every_outbox_has_a_job(self):
-        sending_jobs = [self.ledger.jobs.get(sender_of(destination)) for destination in self.ledger.outbox.in_use()]
+        sending_jobs = [
+            self.ledger.jobs.get(delivery_job_id(destination)) for destination in self.ledger.outbox.in_use()
+        ]
         is_enforcing = any(worker.mode == "enforce" for worker in self.ledger.processes.workers())
         if not is_enforcing:
             return True  # A dry run sends nothing, so no job would ever come.
@@ -186,15 +188,15 @@ class ThreadWorker:
         ledger = Ledger.open(system.env["DEADHEAD_REDIS_URL"])
         self._runtime = Runtime(follow_policy(), ledger, Chains(CHAINS))
         self._dispatcher = Dispatcher(self._runtime, Heartbeat(name=name, slots=SLOTS, policy="", mode=""), self._send)
-        self._runtime.clusters.start(meet=True)
+        self._runtime.clusters.start(probe_on_join=True)
         self._dispatch()  # This sends the first heartbeat, so the ledger knows the worker before the test goes on.
 
         rounds = [
-            lambda: self._dispatcher.take_in(block=POLL),
+            lambda: self._dispatcher.take_in_events(block=POLL),
             self._wait_and_dispatch,
             self._look,
-            lambda: self._dispatcher.tend(POLL),
-            lambda: self._dispatcher.notify(POLL),
+            lambda: self._dispatcher.reconcile_fleet(POLL),
+            lambda: self._dispatcher.start_deliveries(POLL),
         ]
         self._loops = [threading.Thread(target=self._repeat, args=[run_round]) for run_round in rounds]
         for loop in self._loops:
@@ -215,7 +217,7 @@ class ThreadWorker:
     def beat(self):
         """Send a heartbeat now, unless the worker has stopped. With it, the worker compares the workers' policies."""
         if not self._stopping.is_set():
-            self._dispatcher.beat()
+            self._dispatcher.send_heartbeat()
 
     def output(self):
         """Return the log so far, which all workers and watchers of the system share."""
@@ -244,7 +246,7 @@ class ThreadWorker:
 
     def _look(self):
         with self.turn:
-            self._dispatcher.look(pause=0)
+            self._dispatcher.start_due_looks(pause=0)
         self._stopping.wait(0.03)
 
     def _wait_and_dispatch(self):
@@ -257,7 +259,7 @@ class ThreadWorker:
             if time.monotonic() - self._last_heartbeat > HEARTBEAT:
                 self.beat()
                 self._last_heartbeat = time.monotonic()
-            self._dispatcher.dispatch(block=0)
+            self._dispatcher.dispatch_due_jobs(block=0)
 
     # Celery's part.
 
@@ -273,11 +275,11 @@ class ThreadWorker:
             while step_name:
                 self.before_step(step_name)
                 ending = execute(self._runtime, step_name, job.id, job.lease.claim)
-                if ending.failure and ending.failure.in_celery:
+                if ending.failure and ending.failure.is_retried_by_celery:
                     time.sleep(min(ending.failure.delay, LONGEST_COUNTDOWN))
                 else:
                     step_name = ending.next_step
-        except ClaimLost:
+        except LeaseLost:
             pass  # The job was cancelled, or is another worker's by now.
         except Exception:
             structlog.get_logger().exception("the chain broke")

@@ -6,8 +6,8 @@
 | To imitate | `intercept` |
 |---|---|
 | An error | Returns `status_reply(code)` |
-| A request that never arrives | Returns `CUT` |
-| A reply that is lost | Calls `proxy.forward(request)`, and then returns `CUT` |
+| A request that never arrives | Returns `CLOSE_CONNECTION` |
+| A reply that is lost | Calls `proxy.forward(request)`, and then returns `CLOSE_CONNECTION` |
 | A slow server, or a race | Sleeps or changes the cluster, and then returns None |
 
 The test's own `admin` does not go through the proxy, so `proxy.calls` lists only Deadhead's requests.
@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 import urllib3
 
 from deadhead.sandbox.control_plane import ControlPlane
-from deadhead.sandbox.web import CUT, Reply, Request, WebServer
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply, Request, WebServer
 
 _FORWARDED_HEADERS = ("accept", "authorization", "content-type", "user-agent")
 
@@ -45,7 +45,10 @@ class FaultProxy(WebServer):
         self._pool = urllib3.PoolManager(ca_certs=str(plane.ca_file), maxsize=64, retries=False, timeout=120)
 
     def forward(self, request: Request) -> Reply:
-        """Send the request to the API server and return its reply, or `CUT` if there is none. A watch is streamed."""
+        """Send the request to the API server and return its reply, or `CLOSE_CONNECTION` if there is none.
+
+        A watch is streamed.
+        """
         headers = {name: value for name, value in request.headers.items() if name in _FORWARDED_HEADERS}
         try:
             response = self._pool.urlopen(
@@ -59,7 +62,7 @@ class FaultProxy(WebServer):
                 return Reply(chunks=_relay(response))
             return Reply(response.status, response.data)
         except urllib3.exceptions.HTTPError:
-            return CUT
+            return CLOSE_CONNECTION
 
 
 def _relay(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:

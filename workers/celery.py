@@ -23,7 +23,7 @@ from celery import Celery, Task, chain, signals
 from celery.exceptions import Ignore, Retry
 from kombu import Exchange, Queue
 
-from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput
+from deadhead.base.errors import DeadheadError, InvalidInput, LeaseLost
 from deadhead.base.local_secrets import FLOWER_USER, flower_has_own_login, flower_password
 from deadhead.base.logs import configure_logging, log
 from deadhead.base.settings import Settings
@@ -35,7 +35,7 @@ from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.scheduler import celery_queue
 from deadhead.monitoring.health import process_name
 from deadhead.operations.job_contents import label_of
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import Policy
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
@@ -135,7 +135,7 @@ def _check_step_names(policy: Policy) -> None:
     unknown_names = policy.retries.keys() - chains.steps.keys()
     if unknown_names:
         name = unknown_names.pop()
-        raise InvalidInput(f"retries.{name}: no step has that name ({nearest(name, sorted(chains.steps))})")
+        raise InvalidInput(f"retries.{name}: no step has that name ({spelling_hint(name, sorted(chains.steps))})")
 
 
 @cache
@@ -162,7 +162,7 @@ def _register_task(step_name: str) -> None:
     def run(task: Task, _label: str, job_id: str, lease_token: str) -> str:
         try:
             report = execute(get_runtime(), step_name, job_id, lease_token)
-        except ClaimLost:
+        except LeaseLost:
             raise Ignore from None
 
         failure = report.failure
@@ -171,7 +171,7 @@ def _register_task(step_name: str) -> None:
             return report.summary
         if failure.delay is None:
             raise failure.error
-        if failure.in_celery:
+        if failure.is_retried_by_celery:
             # Celery turns a countdown into a moment by this host's system clock, which may be wrong. So sleep instead.
             time.sleep(failure.delay)
             raise task.retry(exc=failure.error, countdown=0)
@@ -221,7 +221,7 @@ def _set_up_worker(sender: Any, **_: Any) -> None:
         # Celery's event loop gives up the GIL many times for each message. Beside a busy thread, it waits for a whole
         # switch interval each time.
         sys.setswitchinterval(0.0005)
-        runtime.clusters.start(meet=IS_REGULAR_WORKER)
+        runtime.clusters.start(probe_on_join=IS_REGULAR_WORKER)
         dispatcher.start()
         log.info("worker ready", **heartbeat.model_dump(include={"name", "slots", "policy", "mode", "health"}))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features.contract import Permission, View
+from deadhead.features.contract import ClusterView, Permission
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
@@ -40,5 +40,5 @@ def example_policy(sections: Settings, mode: str = "enforce") -> Policy:
 
 def permissions_of(policy: Policy, served: Iterable[Resource] = RESOURCES) -> list[Permission]:
     """Return what `policy` needs on `THIS_CLUSTER`, given that the cluster serves the resources in `served`."""
-    view = View(Snapshot(policy, {}), THIS_CLUSTER, Discovery(list(served)))
+    view = ClusterView(Snapshot(policy, {}), THIS_CLUSTER, Discovery(list(served)))
     return permissions(view)

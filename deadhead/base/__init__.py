@@ -2,7 +2,7 @@
 
 Start with `errors`: the class of an error decides, everywhere, whether the work is retried.
 
-- `times` parses and formats durations and moments. `clocks` follows the system clock of another machine.
+- `times` parses and formats durations and moments. `time_sources` follows the system clock of another machine.
 - `text` makes untrusted text safe to show, `patterns` matches names against globs, and `logs` sets up logging.
 - `documents` reads YAML and JSON as kubectl does. `reloading` follows files that change while a process runs.
 - `cel` evaluates the policy's expressions. The `cel_*` modules find out which fields an expression reads.

@@ -52,7 +52,7 @@ class EvaluationError(Exception):
 
 
 class Expression:
-    """A compiled expression. The policy makes one with `compiled`, and rules evaluate it from any thread.
+    """A compiled expression. The policy makes one with `compile_cached`, and rules evaluate it from any thread.
 
     Where a method takes `data`, that maps the names of the variables to their values, all but `now`.
     """
@@ -93,7 +93,7 @@ class Expression:
             raise EvaluationError(f"it gives {type_name}, not {self._result_type}")
         return value
 
-    def is_plainly_false(self, data: Mapping[str, Any], now: float) -> bool:
+    def is_certainly_false(self, data: Mapping[str, Any], now: float) -> bool:
         """Tell whether an expression from `any_of` is false in a way that proves each of its conditions false.
 
         An error proves nothing. Neither does input with a null in it: if one condition reads a field whole, the others
@@ -149,7 +149,7 @@ class Expression:
         return summary.strip()
 
 
-compiled: Callable[[str, tuple[str, ...], ResultType], Expression] = lru_cache(maxsize=4096)(Expression)
+compile_cached: Callable[[str, tuple[str, ...], ResultType], Expression] = lru_cache(maxsize=4096)(Expression)
 """Compile an expression, or return the one that was compiled from the same arguments before."""
 
 
@@ -158,7 +158,7 @@ def any_of(conditions: Sequence[Expression]) -> Expression | None:
     # The newline ends any comment that a condition closes with.
     text = "||".join(f"({condition.text}\n)" for condition in conditions)
     try:
-        return compiled(text, conditions[0].variables, "a boolean")
+        return compile_cached(text, conditions[0].variables, "a boolean")
     except InvalidInput:
         return None
 

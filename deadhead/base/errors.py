@@ -88,7 +88,7 @@ class Permanent(DeadheadError):
         self.status = status
 
 
-class Refused(Permanent):
+class InvalidRequest(Permanent):
     """A worker has found that a request is wrong in itself, so the command that sent it exits with status 2."""
 
 
@@ -100,7 +100,7 @@ class Gone(DeadheadError):
     """The server has said, by name, that an object does not exist. This is a 404, and a 410 is `Expired`."""
 
 
-class ClaimLost(DeadheadError):
+class LeaseLost(DeadheadError):
     """A job's lease token is no longer valid: the job was cancelled or given to another worker. The step must stop."""
 
 

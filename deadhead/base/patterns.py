@@ -23,7 +23,7 @@ def _compile(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(alternatives) or _NEVER_MATCHES)
 
 
-def places(namespaces: Iterable[str]) -> list[str | None]:
+def namespaces_to_list(namespaces: Iterable[str]) -> list[str | None]:
     """Return the namespaces to list in, so as to see every object in `namespaces`.
 
     Plain names are listed one by one. A pattern takes one list across all namespaces, for which the result is `[None]`.

@@ -26,11 +26,11 @@ def proxy_for(url: str, *fallback_variables: str) -> str:
         if proxy := _read_variable(variable):
             if "://" not in proxy:
                 proxy = f"http://{proxy}"
-            return checked_proxy(proxy, variable)
+            return normalise_proxy_url(proxy, variable)
     return ""
 
 
-def checked_proxy(url: str, source: str) -> str:
+def normalise_proxy_url(url: str, source: str) -> str:
     """Validate a proxy's URL, and spell it so that libcurl does with it what Go would. `source` names it in the error.
 
     The port is made explicit, because libcurl has other default ports. `socks5` becomes `socks5h`, because libcurl

@@ -44,7 +44,7 @@ def without_credentials(url: str) -> str:
     return without_query
 
 
-def amount(size: float) -> str:
+def format_bytes(size: float) -> str:
     """Format a number of bytes in the units that Kubernetes uses, as in `1.5Gi`."""
     power_of_two = max(int(size).bit_length() - 1, 0)
     power_of_1024 = min(power_of_two // 10, len(_BINARY_SUFFIXES) - 1)

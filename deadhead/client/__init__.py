@@ -16,13 +16,13 @@ from deadhead.base.settings import Settings
 from deadhead.base.times import parse_duration
 from deadhead.client.submission import Sender, Submission
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Filter
+from deadhead.ledger.audit import AuditFilter
 from deadhead.ledger.migrations import open_for_a_command
 from deadhead.ledger.results import Status
 from deadhead.operations import approvals, holds, jobs, objects, via_worker
 from deadhead.operations.clusters import known_clusters
-from deadhead.operations.report import By, in_json, report
-from deadhead.operations.restore import restoration
+from deadhead.operations.report import By, report, report_json
+from deadhead.operations.restore import restore_event
 from deadhead.operations.subjects import Subject
 from deadhead.operations.waiting import status_of, wait_until_settled
 from deadhead.schema.fields import Strict, validate
@@ -133,7 +133,7 @@ class Client:
 
         Each is as in `deadhead jobs -o json`. They are read from Redis as they are asked for.
         """
-        return jobs.listed(self._ledger, jobs.parse_states(states), cluster)
+        return jobs.iter_jobs(self._ledger, jobs.parse_states(states), cluster)
 
     def objects(
         self,
@@ -181,13 +181,13 @@ class Client:
         rule: str | None = None,
     ) -> dict[str, Any]:
         """Return what was deleted and what is about to be, as `deadhead report -o json` prints it."""
-        wanted = Filter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
+        wanted = AuditFilter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
         now = self._ledger.store.now()
         grouping = validate(_ByArgument, {"by": by}, "report").by
         start = now - parse_duration(since)
         end = now + parse_duration(upcoming)
         rows = report(self._ledger, self._ledger.policies.in_force(), start, end, wanted)
-        return in_json(rows, grouping, start, end, 0)
+        return report_json(rows, grouping, start, end, 0)
 
     def approvals(self) -> list[Result]:
         """Return the deletions that wait for approval."""
@@ -222,7 +222,7 @@ class Client:
         subject = Subject(kind, name, namespace, cluster, uid, version)
         policy = self._ledger.policies.in_force()
         delay = via_worker.Delay(duration, until, cancel, reason)
-        event = via_worker.postponement(self._ledger, policy, subject, delay)
+        event = via_worker.postponement_event(self._ledger, policy, subject, delay)
         return self.job(self._ledger.send(event, self._sender))
 
     def approve(
@@ -262,14 +262,14 @@ class Client:
 
     def restore(self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None) -> JobHandle:
         """Have a worker recreate a deleted object from its backup."""
-        event = restoration(self._ledger, Subject(kind, name, namespace, cluster))
+        event = restore_event(self._ledger, Subject(kind, name, namespace, cluster))
         return self.job(self._ledger.send(event, self._sender))
 
     def pause(self, *, cluster: str | None = None, duration: str | None = None, reason: str = "") -> None:
         """Hold every write, on one cluster or on all, until this pause is lifted or its `duration` is over."""
-        holds.require_known(self._ledger, self._ledger.policies.in_force(), cluster)
+        holds.require_known_cluster(self._ledger, self._ledger.policies.in_force(), cluster)
         seconds = None if duration is None else parse_duration(duration)
-        until = holds.ending(self._ledger, seconds, None)
+        until = holds.pause_end_time(self._ledger, seconds, None)
         holds.pause_replicated(self._ledger, self._sender, cluster, reason, until)
 
     def resume(
@@ -282,7 +282,7 @@ class Client:
         every_pause: bool = False,
     ) -> None:
         """Lift this sender's pause, or clear the breaker of a `budget`. `version` names one pause or one trip."""
-        lifting = holds.Lifting(cluster, budget, only_global, version, every_pause)
+        lifting = holds.ResumeOptions(cluster, budget, only_global, version, every_pause)
         holds.resume(self._ledger, self._sender, lifting)
 
     def close(self) -> None:

@@ -21,10 +21,10 @@ from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 
 PREPARE = {
-    name: feature.prepare
+    name: feature.prepare_request
     for name, action in ACTIONS.items()
     for feature in FEATURES
-    if feature.prepare and feature.section == action.section
+    if feature.prepare_request and feature.section == action.section
 }
 """For each action that takes manifests: the function that checks them, and finds their target's namespace and name."""
 _NOT_STORED_YET = "0" * 64
@@ -77,7 +77,7 @@ class Submission:
         """Return a copy whose event names its cluster, which the policy checks or fills in."""
         return replace(self, event=self.event.with_cluster(policy))
 
-    def having(self, **fields: object) -> "Submission":
+    def with_fields(self, **fields: object) -> "Submission":
         """Return a copy whose event has these fields replaced. They are not checked."""
         return replace(self, event=self.event.model_copy(update=fields))
 
@@ -93,7 +93,7 @@ class Submission:
             return ledger.send(self._event_with(digest), sender, fresh=fresh)
 
     def _event_with(self, digest: str) -> Event:
-        return self.having(params=self.event.params | {"manifests": digest}).event
+        return self.with_fields(params=self.event.params | {"manifests": digest}).event
 
 
 def _as_json_list(manifests: object) -> list[Any]:

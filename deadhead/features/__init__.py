@@ -10,7 +10,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterable
 
-from deadhead.features.contract import Feature, View, Watch
+from deadhead.features.contract import ClusterView, Feature, Watch
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -54,7 +54,7 @@ def sweeps(snapshot: Snapshot, cluster: str) -> list[Event]:
     """Return the events that make every feature look once at everything on the cluster."""
     events: list[Event] = []
     for feature in features_on(snapshot.policy, cluster):
-        events += feature.sweeps(View(snapshot, cluster))
+        events += feature.sweeps(ClusterView(snapshot, cluster))
     return events
 
 
@@ -68,17 +68,17 @@ def scopes_about(
     return [scope for scope in scopes if str(scope.resource) == str(resource)]
 
 
-def watches(view: View) -> list[Watch]:
+def watches(view: ClusterView) -> list[Watch]:
     """Return the watches that all features want on the view's cluster."""
     return [watch for feature in features_on(view.policy, view.cluster) for watch in feature.watches(view)]
 
 
-def caused_by(policy: Policy, event: Event) -> list[tuple[str, str]]:
+def actions_caused_by(policy: Policy, event: Event) -> list[tuple[str, str]]:
     """Return the other actions that the event's job will carry out, each paired with the name of its cluster."""
     actions: list[tuple[str, str]] = []
     for feature in FEATURES:
         if feature.section == event.spec.section:
-            actions += feature.causes(policy, event)
+            actions += feature.caused_actions(policy, event)
     return actions
 
 

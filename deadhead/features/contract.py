@@ -1,7 +1,7 @@
 """The contract between a feature and the rest of Deadhead.
 
-A feature describes itself with one `Feature`. Its fields are mostly pure functions of a `View`, which is one cluster
-under one policy. They describe work, and start none:
+A feature describes itself with one `Feature`. Its fields are mostly pure functions of a `ClusterView`, which is one
+cluster under one policy. They describe work, and start none:
 
 | The feature says                    | With          | For                                         |
 |-------------------------------------|---------------|---------------------------------------------|
@@ -30,7 +30,7 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 
-READ = ("get", "list", "watch")
+READ_VERBS = ("get", "list", "watch")
 """The RBAC verbs that only read."""
 EVERY_KIND = Resource("*/*", "*", "*", namespaced=False)
 """Stands for every resource in a Permission, cluster-scoped resources included."""
@@ -42,7 +42,7 @@ Bundle = Callable[[list[Event]], Event]
 
 
 @dataclass(frozen=True)
-class View:
+class ClusterView:
     """One cluster under one policy. Whoever asks a feature something makes a view, and passes it to the feature."""
 
     snapshot: Snapshot
@@ -51,8 +51,8 @@ class View:
     discovery: Discovery = field(default_factory=Discovery)
     """The resources that the cluster serves.
 
-    It is filled in when a feature is asked for its permissions, and for a feature that is about `any_kind`. Otherwise
-    it is empty, which saves the requests.
+    It is filled in when a feature is asked for its permissions, and for a feature that is about `covers_any_kind`.
+    Otherwise it is empty, which saves the requests.
     """
     clocks: Clocks = field(default_factory=Clocks)
     """The objects' clocks, for the rules that count the time since an object first matched or was warned."""
@@ -77,8 +77,8 @@ class Watch:
     """One resource that the watcher is to watch, and what to do about its changes. A feature's `watches` make it.
 
     The watcher lists the resource, sends `sweep`, and then watches. It stores no objects, but only a change key for
-    each object of interest. When an object's key changes, the watcher sends that object's `event`. So a status update
-    that no rule looks at causes no work.
+    each object of interest. When an object's key changes, the watcher sends that object's `event_for`. So a status
+    update that no rule looks at causes no work.
 
     Most features need only the first few fields. Several functions here take an object's old key and its new key. The
     old key is None for an object that has just become of interest, and the new key is None for one that has ceased to
@@ -95,7 +95,7 @@ class Watch:
 
     Keep the key small, and leave out whatever Deadhead itself writes, or each write will cause another event.
     """
-    event: Callable[[Obj], Event | None] = lambda _: None
+    event_for: Callable[[Obj], Event | None] = lambda _: None
     """Returns the event to send when the object's key has changed, or None to send none."""
     namespace: str | None = None
     """The one namespace to watch. None means all namespaces."""
@@ -103,12 +103,12 @@ class Watch:
     """A label selector, by which the API server filters the objects."""
     metadata_only: bool = False
     """Whether to ask the API server for the objects' metadata only. The functions here then see nothing else."""
-    deletions_matter: bool = True
+    sends_event_on_deletion: bool = True
     """Whether an object's event is also sent when the object is deleted.
 
     If so, a new list also sends the event of each object that came, changed or went while no watch was open.
     """
-    lists: bool = True
+    lists_objects: bool = True
     """Whether the watcher lists the objects before it watches.
 
     If not, it fetches only the version to watch from, and leaves the existing objects to the sweep. That suits a
@@ -116,22 +116,22 @@ class Watch:
     """
     bundle: Bundle | None = None
     """Merges the events about single objects during a storm. Without it, each event is sent by itself."""
-    matters: Callable[[Any, Any], bool] = lambda _old_key, new_key: new_key is not None
+    needs_event: Callable[[Any, Any], bool] = lambda _old_key, new_key: new_key is not None
     """Tells from the old and the new key whether a change calls for the event. It is not asked about deletions."""
 
     # What the watcher itself writes to the object records. It does so because a worker might look too late to see a
     # short-lived change. Each of these writes can only delay a deletion.
 
-    stops: Callable[[Any, Any], list[str]] = lambda _old_key, _new_key: []
+    stopped_clocks: Callable[[Any, Any], list[str]] = lambda _old_key, _new_key: []
     """Returns, from the old and the new key, the names of the object's own clocks that the change stops."""
-    uses: Callable[[Any, Any], list[Use]] = lambda _old_key, _new_key: []
+    used_objects: Callable[[Any, Any], list[Use]] = lambda _old_key, _new_key: []
     """Returns, from the old and the new key, the other objects that the change shows to be in use."""
-    occupies: Callable[[Obj], Use | None] = lambda _: None
+    namespace_use: Callable[[Obj], Use | None] = lambda _: None
     """Returns the use of its Namespace that an object shows by coming, changing or going, if a rule cares.
 
     It is asked about every watch event, whatever the object's key.
     """
-    witnesses: str = ""
+    witness_name: str = ""
     """A name under which the watcher reports since when this watch has missed no change. Empty for no such report.
 
     Some clocks count only the time in which a change would have been seen, and they look that time up by this name.
@@ -144,26 +144,26 @@ class Watch:
 
     # When to list and sweep again
 
-    overdue: Callable[[Any], bool] = lambda _: False
+    is_overdue: Callable[[Any], bool] = lambda _: False
     """Tells from a key whether the object's work should have been done by now. If so, the watcher lists and sweeps.
 
     In a dry run it does that only if the policy sets `watch.resync`.
     """
-    resyncs: bool = True
+    relists_on_resync: bool = True
     """Whether the watcher lists and sweeps at each `watch.resync`, where the policy sets that key.
 
     If not, it does so only while some work is overdue.
     """
-    one_of_many: bool = False
+    is_one_of_many: bool = False
     """Whether a cluster can have dozens of watches like this one, which must therefore be cheap.
 
     Such a watch is renewed seldom, and sends its sweep only if it knows an object of interest.
     """
     optional: bool = False
     """Whether the watcher counts as ready even while it is forbidden to watch this resource."""
-    period: float | None = None
+    sweep_period: float | None = None
     """If set, the sweep is also sent every so many seconds, without a list."""
-    rediscover: bool = False
+    triggers_discovery: bool = False
     """Whether a change to this resource may change which kinds the cluster serves, as a change to a CRD does.
 
     If so, the watcher reads discovery again after each change, and asks the features for their watches anew.
@@ -199,18 +199,18 @@ class Permission:
     """Whether the feature does its main work without the right. If so, `doctor` only warns when it is missing."""
     section: str = ""
     """The part of the policy that calls for the right, such as `shoots.kyma`. By default, the feature's section."""
-    otherwise: str = ""
+    advice_if_missing: str = ""
     """Advice that `doctor` adds when the right is missing, such as how to do without it."""
     rule: str = ""
     """The name of the policy's rule that needs the right, if one does. That rule's mode decides on its writes."""
-    by_request: bool = False
+    depends_on_request: bool = False
     """Whether only a request will say if and where the right is needed.
 
     Roles grant it. `doctor` checks it only if it is evidence, and the account may delete everywhere.
     """
     purpose: Purpose = Purpose.WORK
     """What the feature does with the right."""
-    blocks: str = ""
+    blocked_deletions: str = ""
     """For evidence that only some deletions need: words for those deletions, such as "forced deletions".
 
     Messages use them to say what is blocked while the right is missing.
@@ -251,7 +251,7 @@ class Permission:
     def verbs_in_force(self, policy: Policy, cluster: str) -> tuple[str, ...]:
         """Return the verbs that are needed in the policy's present mode on that cluster."""
         section, _, _ = self.section.partition(".")
-        if section == "discover" or self.by_request:
+        if section == "discover" or self.depends_on_request:
             return self.verbs
         if section == "rules":  # The policy's `rules` belong to the feature whose section is `ttl`.
             section = "ttl"
@@ -259,7 +259,7 @@ class Permission:
             return self.verbs
         if self.purpose is Purpose.RESTORE:  # A dry run leaves nothing to restore.
             return ()
-        return tuple(verb for verb in self.verbs if verb in READ)
+        return tuple(verb for verb in self.verbs if verb in READ_VERBS)
 
     def __str__(self) -> str:
         """Say what the right is about, such as `seeds.core.gardener.cloud/status` or `every kind in shop`."""
@@ -271,7 +271,7 @@ class Permission:
         return text
 
 
-def evidence_for(deletion: Permission) -> Iterator[Permission]:
+def evidence_permissions(deletion: Permission) -> Iterator[Permission]:
     """Yield the rights to read the evidence for a deletion, given the right to make that deletion.
 
     Any kind can own the object or depend on it, so every kind is listed in its namespace. For a cluster-scoped object,
@@ -285,13 +285,13 @@ def evidence_for(deletion: Permission) -> Iterator[Permission]:
         yield replace(listing, resource=EVERY_KIND)
 
     cluster_wide = replace(listing, namespace=None, optional=True)
-    yield replace(cluster_wide, resource=VOLUME, blocks="deletions that take a claim")
-    yield replace(cluster_wide, resource=SNAPSHOT_CONTENT, blocks="deletions that take a volume snapshot")
+    yield replace(cluster_wide, resource=VOLUME, blocked_deletions="deletions that take a claim")
+    yield replace(cluster_wide, resource=SNAPSHOT_CONTENT, blocked_deletions="deletions that take a volume snapshot")
     yield replace(cluster_wide, resource=CRD)
     yield replace(cluster_wide, resource=API_SERVICE)
 
 
-class Gap(NamedTuple):
+class UnmetNeed(NamedTuple):
     """Something that the policy asks for and a cluster cannot give, such as a kind that the cluster does not serve.
 
     A feature finds it, and `doctor` reports it.
@@ -302,7 +302,7 @@ class Gap(NamedTuple):
     """If true, `doctor` fails, and plans and sweeps report the problem too. Otherwise `doctor` only warns."""
 
 
-class Probe(NamedTuple):
+class ServiceCheck(NamedTuple):
     """A harmless call to an outside service, with the credentials that the feature's chain uses.
 
     A feature defines it, and `doctor` runs it.
@@ -310,7 +310,7 @@ class Probe(NamedTuple):
 
     name: str
     """What `doctor` calls the service."""
-    keys: str
+    policy_keys: str
     """The policy's keys that set up the service. `doctor` tells the user to check them if the call fails."""
     call: Callable[[], object]
     """Makes the call, and raises a DeadheadError if it fails."""
@@ -326,51 +326,51 @@ class Feature:
 
     Each folder of `deadhead.features` defines one as `FEATURE`. A feature that deletes objects of a known kind needs
     the first five fields. The functions are called often and in several processes, so they must make no requests,
-    except as `kinds_in` says.
+    except as `kinds_for_roles` says.
     """
 
     section: str
     """The key of the policy's section that switches the feature on and names its clusters."""
-    permissions: Callable[[View], Iterable[Permission]]
+    permissions: Callable[[ClusterView], Iterable[Permission]]
     """Returns the rights that the feature needs on the cluster. This is the one source of its roles."""
     _: KW_ONLY
-    sweeps: Callable[[View], Iterable[Event]] = _nothing
+    sweeps: Callable[[ClusterView], Iterable[Event]] = _nothing
     """Returns the events that `deadhead run` sends. They look at everything once, and write to this cluster alone."""
-    scopes: Callable[[View], Iterable[Scope]] = _nothing
+    scopes: Callable[[ClusterView], Iterable[Scope]] = _nothing
     """Returns a scope for each resource whose objects the feature deletes unasked, with the rules that judge them."""
-    watches: Callable[[View], Iterable[Watch]] = _nothing
+    watches: Callable[[ClusterView], Iterable[Watch]] = _nothing
     """Returns what the watcher is to watch on the cluster."""
 
     # For a feature that reaches beyond the cluster on which its events arrive
 
     other_clusters: Callable[[Policy], Iterable[str]] = _nothing
     """Returns the names of the further clusters that it uses. It is asked for its rights and watches there too."""
-    causes: Callable[[Policy, Event], Iterable[tuple[str, str]]] = _nothing
+    caused_actions: Callable[[Policy, Event], Iterable[tuple[str, str]]] = _nothing
     """Returns the other actions that an event's job will carry out, each paired with the name of its cluster.
 
     The HTTP API accepts the event only from a token that covers those too.
     """
-    probes: Callable[[Policy], Iterable[Probe]] = _nothing
+    service_checks: Callable[[Policy], Iterable[ServiceCheck]] = _nothing
     """Returns a check for each outside service that the feature calls."""
 
     # For a feature whose kinds the policy chooses
 
-    any_kind: bool = False
+    covers_any_kind: bool = False
     """Whether the feature can be about any kind that a cluster serves, and so needs discovery to make its scopes."""
-    kinds_in: Callable[[Policy, str, Callable[[], Discovery]], Iterable[Resource]] = _nothing
+    kinds_for_roles: Callable[[Policy, str, Callable[[], Discovery]], Iterable[Resource]] = _nothing
     """Returns the resources that the policy may mean on the named cluster.
 
     They stand in for discovery when roles are printed, which should work without a cluster. The last argument asks the
     cluster for its discovery, and is to be called only if nothing else can tell what a kind is.
     """
-    gaps: Callable[[View], Iterable[Gap]] = _nothing
+    unmet_needs: Callable[[ClusterView], Iterable[UnmetNeed]] = _nothing
     """Returns what the policy asks of the cluster in vain."""
 
     # For a feature that takes requests
 
-    prepare: Callable[[list[Obj]], tuple[str | None, str, list[Obj]]] | None = None
+    prepare_request: Callable[[list[Obj]], tuple[str | None, str, list[Obj]]] | None = None
     """Checks a sender's manifests. Returns the event's namespace, the event's name, and the manifests to store."""
-    left_to_grant: str = ""
+    further_rights_note: str = ""
     """Words for the further rights that depend on the users' own objects, so that no policy can tell them.
 
     The printed roles come with a note: "For `SECTION`, also grant ...", which these words complete.
@@ -386,8 +386,8 @@ class Feature:
 
         API groups that did not answer, and kinds that the cluster does not serve, are added to `errors`.
         """
-        discovery = cluster.discovery(fresh=True) if self.any_kind else Discovery()
-        view = View(snapshot, cluster.name, discovery, clocks)
+        discovery = cluster.discovery(fresh=True) if self.covers_any_kind else Discovery()
+        view = ClusterView(snapshot, cluster.name, discovery, clocks)
         errors.extend(f"cluster {cluster.name}: {problem}" for problem in discovery.broken.values())
-        errors.extend(gap.problem for gap in self.gaps(view) if gap.is_an_error)
+        errors.extend(gap.problem for gap in self.unmet_needs(view) if gap.is_an_error)
         return list(self.scopes(view))

@@ -16,7 +16,7 @@ WARNINGS = "warned"
 """The name of the clock that runs from the moment at which the object's owner was warned."""
 
 
-class Reading(NamedTuple):
+class ClockReading(NamedTuple):
     """The state of a running clock. `Clocks.read` returns it to the rule that started the clock."""
 
     since: float
@@ -36,7 +36,7 @@ class Clocks:
         """Let no clock start later than `latest`, so that judging at a later time shows clocks that have run."""
         self._latest = latest
 
-    def read(self, clock: str, obj: Obj) -> Reading | None:
+    def read(self, clock: str, obj: Obj) -> ClockReading | None:
         """Return the state of a clock, or None if the clock is not running."""
         return None
 

@@ -4,8 +4,8 @@ The fleet is the policy's own clusters plus the members of its sources. Each sou
 members. Whenever the policy or a source changes, `Fleet` builds a new snapshot from all of them. A cluster that has not
 changed keeps its `Cluster` object, and with that its connections and caches.
 
-A command lists each source once, with `Fleet.look`. A worker or watcher calls `Fleet.start`, and then each source is
-followed in a thread of its own.
+A command lists each source once, with `Fleet.list_sources_once`. A worker or watcher calls `Fleet.start`, and then each
+source is followed in a thread of its own.
 """
 
 import math
@@ -31,7 +31,7 @@ Turns = Callable[[str, float], float]
 
 It takes the cluster's name and the seconds between two requests, and returns the seconds to wait.
 """
-Progress = Callable[[int, int], None]
+ProgressCallback = Callable[[int, int], None]
 """Receives the number of clusters that are done, and the number of all clusters."""
 
 
@@ -59,7 +59,7 @@ class Fleet:
             self._rebuild_snapshot()
         return self._current
 
-    def look(self) -> Snapshot:
+    def list_sources_once(self) -> Snapshot:
         """List each source once, and return the resulting snapshot. A command does this instead of following them."""
         with ThreadPoolExecutor(CLUSTERS_AT_ONCE) as pool:
             list(pool.map(Follower.list_once, self._followers.values()))
@@ -138,7 +138,9 @@ def _connect(members: dict[str, Member], previous: Snapshot) -> dict[str, Cluste
     return clusters
 
 
-def across(clusters: Iterable[Cluster], work: Callable[[Cluster], T], progress: Progress | None = None) -> list[T]:
+def map_clusters(
+    clusters: Iterable[Cluster], work: Callable[[Cluster], T], progress: ProgressCallback | None = None
+) -> list[T]:
     """Call `work` for many clusters in parallel, and return the results in the order of the clusters."""
     pool = ThreadPoolExecutor(CLUSTERS_AT_ONCE)
     try:
@@ -157,4 +159,4 @@ def contact_problem(cluster: Cluster) -> str:
 
     The cluster is probed only once in a command's life, so one that hangs costs the command one short wait.
     """
-    return cluster.probe(CONTACT_TIMEOUT, unless_within=math.inf).problem
+    return cluster.probe(CONTACT_TIMEOUT, max_age=math.inf).problem

@@ -53,7 +53,7 @@ def owner_of(policy: Policy, cluster: Cluster, obj: Obj) -> str | None:
     return _owner_named_on(namespace, sources) if isinstance(namespace, dict) else None
 
 
-def hidden_owner(policy: Policy, cluster: Cluster, obj: Obj) -> Permanent | None:
+def owner_lookup_refusal(policy: Policy, cluster: Cluster, obj: Obj) -> Permanent | None:
     """Return the cluster's refusal, if only the object's Namespace could name the owner and it may not be read."""
     namespace_name = obj["metadata"].get("namespace")
     sources = _owner_sources(policy)
@@ -63,7 +63,7 @@ def hidden_owner(policy: Policy, cluster: Cluster, obj: Obj) -> Permanent | None
     return namespace if isinstance(namespace, Permanent) else None
 
 
-def known_owner(policy: Policy, cluster: Cluster, obj: Obj) -> str | None:
+def owner_if_known(policy: Policy, cluster: Cluster, obj: Obj) -> str | None:
     """Return the owner, or None if it cannot be read for now. A result or a record must not fail for want of one."""
     try:
         return owner_of(policy, cluster, obj)

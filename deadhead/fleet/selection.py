@@ -6,7 +6,7 @@ from deadhead.kube.selectors import Selector
 from deadhead.schema.policy.rules import BaseRule
 
 
-def left_out(rule: BaseRule, obj: Obj) -> str:
+def why_not_selected(rule: BaseRule, obj: Obj) -> str:
     """Return why the rule's namespaces or selector leave the object out, or an empty string if they select it.
 
     A Namespace counts as inside itself, and any other cluster-scoped object only as inside `*`.

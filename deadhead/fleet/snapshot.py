@@ -16,7 +16,7 @@ from deadhead.base.patterns import is_pattern, matches
 from deadhead.base.reloading import Reloader
 from deadhead.fleet.sources import Member
 from deadhead.kube.cluster import Cluster
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.policy.general import ClusterAccess
 
@@ -64,24 +64,27 @@ class Snapshot:
             raise Transient(str(member))
         if source_problem := self.problems.get(self.policy.source_of(name) or ""):
             raise Transient(source_problem)
-        suggestion = nearest(name, list(self.clusters)[:_MOST_SUGGESTIONS])
+        suggestion = spelling_hint(name, list(self.clusters)[:_MOST_SUGGESTIONS])
         raise InvalidInput(f"the policy has no cluster named {name} ({suggestion})")
 
-    def chosen(self, only: str | None) -> list[Cluster]:
+    def select_clusters(self, only: str | None) -> list[Cluster]:
         """Return the clusters that a command's `--cluster` selects: the one named, those that match, or else all.
 
         A cluster that is asleep selects nothing, and is no error.
         """
         if not only:
             return list(self.clusters.values())
-        if is_pattern(only) and self.policy.may_have(only):
+        if is_pattern(only) and self.policy.may_have_cluster(only):
             return [cluster for name, cluster in self.clusters.items() if matches(name, [only])]
         if only in self.members and self.members[only].state == "asleep":
             return []
         return [self.cluster(only)]
 
-    def gaps(self, only: str | None) -> list[str]:
-        """Return the problems of the sources, for which `chosen` may lack clusters. A plain name can lack none."""
+    def source_problems_for(self, only: str | None) -> list[str]:
+        """Return the problems of the sources, for which `select_clusters` may lack clusters.
+
+        A plain name can lack none.
+        """
         if only and not is_pattern(only):
             return []
         return list(self.problems.values())

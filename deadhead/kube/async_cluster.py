@@ -44,7 +44,7 @@ MAX_LINE_BYTES = 64 * 2**20
 
 
 class AsyncCluster:
-    """The read-only client of one cluster for an event loop. `Cluster.on_event_loop` makes it, for reflectors."""
+    """The read-only client of one cluster for an event loop. `Cluster.async_client` makes it, for reflectors."""
 
     def __init__(self, transport: Transport) -> None:
         self.name = transport.name
@@ -126,7 +126,7 @@ class AsyncCluster:
             system_namespace = None
         return fingerprint_of(await self._login(), system_namespace)
 
-    async def until_it_answers(self) -> None:
+    async def wait_until_reachable(self) -> None:
         """Wait until the cluster answers again. All callers share one probe, however many watches have failed."""
         if not self._probe or self._probe.done():
             self._probe = asyncio.create_task(self._probe_until_answered())

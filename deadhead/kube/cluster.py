@@ -2,7 +2,8 @@
 
 Deadhead deletes things because of what it does not find, so this client never lets a failure look like absence. `get`
 returns None only if the server says, by name, that the object does not exist, and `find` also if a complete list lacks
-it. `Cluster.owner` keeps that promise only with `proven`. A list ends only when it is complete, or raises an error.
+it. `Cluster.owning_object` keeps that promise only with `proven`. A list ends only when it is complete, or raises an
+error.
 """
 
 import hashlib
@@ -53,7 +54,7 @@ _ACCESS_REVIEWS_PATH = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 @dataclass(frozen=True)
-class Contact:
+class ProbeResult:
     """The result of a cluster's last probe. `Cluster.probe` makes it.
 
     Workers and commands use it to skip a cluster that is down, and to notice two names for one cluster.
@@ -74,7 +75,7 @@ class Contact:
         uid, _, _ = self.fingerprint.partition("/")
         return uid
 
-    def is_same_cluster(self, other: "Contact") -> bool:
+    def is_same_cluster(self, other: "ProbeResult") -> bool:
         """Compare by UID where both have one, since a gateway can serve several clusters at one address."""
         if self.uid and other.uid:
             return self.uid == other.uid
@@ -106,7 +107,7 @@ class Cluster:
         self.name = transport.name
         self.rate_limited = transport.is_rate_limited
         self.wait_for_turn = transport.wait_for_turn
-        self.contact: Contact | None = None
+        self.contact: ProbeResult | None = None
         """The result of the last probe, or None before the first."""
         self._transport = transport
         self._probe_lock = threading.Lock()
@@ -126,26 +127,26 @@ class Cluster:
         return Cluster(Transport(name, Credentials(kubeconfig, context, follow), rate))
 
     @staticmethod
-    def with_issued(name: str, issue: IssueCredentials, rate: float | None = None) -> "Cluster":
+    def with_issued_credentials(name: str, issue: IssueCredentials, rate: float | None = None) -> "Cluster":
         """Make a client that gets its credentials from a hub, by calling `issue` whenever they need renewing."""
         return Cluster(Transport(name, IssuedCredentials(issue), rate))
 
     @staticmethod
-    def absent(name: str) -> "Cluster":
+    def out_of_service(name: str) -> "Cluster":
         """Make a placeholder for a cluster that is out of service. Each of its requests raises Transient."""
 
         def refuse() -> NoReturn:
             raise Transient(f"cluster {name} is not in service")
 
-        return Cluster.with_issued(name, refuse)
+        return Cluster.with_issued_credentials(name, refuse)
 
-    def behind(self, name: str, prefix: str) -> "Cluster":
+    def proxied_cluster(self, name: str, prefix: str) -> "Cluster":
         """Make a client for a cluster that this one proxies under the path `prefix`. Both share this one's rate."""
         proxied = Cluster(Transport(name, self._transport.credentials, prefix=prefix))
         proxied.wait_for_turn = self.wait_for_turn
         return proxied
 
-    def on_event_loop(self) -> "AsyncCluster":
+    def async_client(self) -> "AsyncCluster":
         """Make a client for an event loop, which shares this one's credentials and rate."""
         from deadhead.kube.async_cluster import AsyncCluster  # Imported here, so that commands need not import asyncio.
 
@@ -157,7 +158,7 @@ class Cluster:
 
     # How the cluster is reached. All of these but `context_in_use` log in, and fail if there are no credentials.
 
-    def access(self) -> Context:
+    def kubeconfig_context(self) -> Context:
         """Return the kubeconfig's entries by which the cluster is reached."""
         return self._transport.credentials.login().context
 
@@ -167,16 +168,16 @@ class Cluster:
 
     def context(self) -> str | None:
         """Return the name of the kubeconfig's context, or None for the in-cluster account."""
-        return self.access().name
+        return self.kubeconfig_context().name
 
     def context_in_use(self) -> str:
         """Return the context of the last login, without logging in. It is empty before the first request."""
         return self._transport.credentials.context_in_use
 
     def default_namespace(self) -> str:
-        return self.access().namespace
+        return self.kubeconfig_context().namespace
 
-    def whereabouts(self) -> str:
+    def describe_target(self) -> str:
         """Describe the cluster by its name, server and context, for a person to check before a write."""
         context = self.context()
         account = f"context {context}" if context else "in-cluster account"
@@ -184,19 +185,19 @@ class Cluster:
 
     # The cluster's time
 
-    def time(self) -> float | None:
+    def server_time(self) -> float | None:
         """Return the latest time that the API server's system clock can show now, or None if no reply had a date."""
         estimate = self._transport.server_time.now()
         if estimate is None:
             return None
         return estimate + 1  # The Date header is rounded down to a whole second.
 
-    def passed(self, now: float) -> float:
+    def cap_at_server_time(self, now: float) -> float:
         """Return the earlier of `now` and the cluster's time.
 
         The cluster wrote its objects' timestamps. If its system clock is behind, `now` would make them look too old.
         """
-        return min(now, self.time() or now)
+        return min(now, self.server_time() or now)
 
     # Requests that store nothing, although they are no GETs
 
@@ -212,7 +213,7 @@ class Cluster:
         self.wait_for_turn()
         return self._transport.request("POST", path, body=request, timeout=timeout)
 
-    def try_patch(self, resource: Resource, obj: Obj, patch: bytes, content_type: str, query: Query) -> Obj:
+    def dry_run_patch(self, resource: Resource, obj: Obj, patch: bytes, content_type: str, query: Query) -> Obj:
         """Return what a patch would make of `obj`, by a server-side dry run, which includes admission."""
         self.wait_for_turn()
         query = {**query, "dryRun": "All"}
@@ -252,7 +253,9 @@ class Cluster:
         except Permanent:
             return self.get(resource, namespace, name, metadata_only=metadata_only)
 
-    def owner(self, obj: Obj, reference: Obj, *, metadata_only: bool = False, proven: bool = False) -> Obj | None:
+    def owning_object(
+        self, obj: Obj, reference: Obj, *, metadata_only: bool = False, proven: bool = False
+    ) -> Obj | None:
         """Read the object that an owner reference of `obj` names. The UIDs are not compared.
 
         The kind is looked for in any version, since a reference outlives the API version that it was written in.
@@ -287,7 +290,7 @@ class Cluster:
         fields: str | None = None,
         metadata_only: bool = False,
         cached: bool = False,
-        ahead: bool = False,
+        prefetch: bool = False,
         page_size: int | None = None,
         timeout: float = READ_TIMEOUT,
         parse: Parse | None = None,
@@ -295,7 +298,7 @@ class Cluster:
         """Yield each object once, reading a page at a time. The iteration ends only if the list is complete.
 
         `selector` is a label selector, `fields` is a field selector, and `timeout` applies to each page.
-        With `ahead`, the next page is fetched while the caller works on the present one.
+        With `prefetch`, the next page is fetched while the caller works on the present one.
         With `cached`, the server answers from its watch cache, which may lag and may ignore the page size. That is good
         enough for showing objects, but never for deciding on them.
         """
@@ -328,7 +331,7 @@ class Cluster:
                 continue_token = dig(page, "metadata", "continue")
                 if continue_token:
                     read_next_page = partial(read_page, query | {"continue": continue_token})
-                    if ahead:
+                    if prefetch:
                         read_next_page = prefetcher.submit(read_next_page).result
 
                 for obj in page["items"] or ():
@@ -341,7 +344,7 @@ class Cluster:
 
     def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
         """List objects with only their metadata parsed, for a caller that searches many and reads few."""
-        return map(Unparsed.of, self.list(resource, namespace, ahead=True, parse=parse_only_metadata))
+        return map(Unparsed.of, self.list(resource, namespace, prefetch=True, parse=parse_only_metadata))
 
     def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
         """Return the resourceVersion from which a watch sees every later change, or "" if the API has none."""
@@ -444,13 +447,13 @@ class Cluster:
 
     # Which cluster this is
 
-    def probe(self, timeout: float = PROBE_TIMEOUT, unless_within: float = 0) -> Contact:
+    def probe(self, timeout: float = PROBE_TIMEOUT, max_age: float = 0) -> ProbeResult:
         """Ask the cluster for its fingerprint, and keep the result in `contact`. A failure is a result too.
 
-        The last result is returned instead if it is at most `unless_within` seconds old. So a thread that has waited
+        The last result is returned instead if it is at most `max_age` seconds old. So a thread that has waited
         for another thread's probe gets that probe's result.
         """
-        oldest_usable = time.monotonic() - unless_within
+        oldest_usable = time.monotonic() - max_age
         with self._probe_lock:
             previous = self.contact
             if previous and previous.at >= oldest_usable:
@@ -467,7 +470,7 @@ class Cluster:
                 fingerprint = self.fingerprint(timeout)
             except DeadheadError as error:
                 problem = str(error)
-            self.contact = Contact(time.monotonic(), problem, fingerprint, address)
+            self.contact = ProbeResult(time.monotonic(), problem, fingerprint, address)
             return self.contact
 
     def fingerprint(self, timeout: float = READ_TIMEOUT) -> str:
@@ -484,7 +487,7 @@ class Cluster:
     def identity(self) -> str:
         """Return the fingerprint, and ask for it only if the kubeconfig has been read anew since the last answer."""
         cached = self._cached_fingerprint
-        if cached and cached.context is self.access():
+        if cached and cached.context is self.kubeconfig_context():
             return cached.fingerprint
         return self.fingerprint()
 

@@ -20,7 +20,7 @@ from urllib.parse import quote, urlsplit
 
 from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.http import HttpClient, Tls
-from deadhead.base.proxies import checked_proxy, is_loopback, proxy_for
+from deadhead.base.proxies import is_loopback, normalise_proxy_url, proxy_for
 from deadhead.base.reloading import file_versions
 from deadhead.kube.contexts import inherited_context, kubeconfig_paths
 from deadhead.kube.exec_plugins import run_plugin
@@ -252,7 +252,7 @@ def _is_unencrypted_and_remote(url: str) -> bool:
 
 def _make_http_client(context: Context, tls: Tls) -> HttpClient:
     server = context.server
-    proxy = checked_proxy(server.proxy_url, "proxy-url") if server.proxy_url else proxy_for(server.server)
+    proxy = normalise_proxy_url(server.proxy_url, "proxy-url") if server.proxy_url else proxy_for(server.server)
     try:
         return HttpClient(server.server.rstrip("/"), tls, proxy, gzip=not server.disable_compression)
     except InvalidInput as error:

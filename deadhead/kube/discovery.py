@@ -73,7 +73,7 @@ class Discovery:
             if str(resource) not in _EPHEMERAL_RESOURCES and not stores_nothing(resource.group)
         ]
 
-    def gaps(self) -> list[str]:
+    def unavailable_api_problems(self) -> list[str]:
         """Return a message for each unavailable API version whose resources `stored` may therefore lack."""
         return [problem for api_version, problem in self.broken.items() if not stores_nothing(group_of(api_version))]
 

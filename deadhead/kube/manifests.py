@@ -21,7 +21,10 @@ _KSONNET_MARKER = "__ksonnet"
 
 @dataclass(frozen=True)
 class Manifest:
-    """An object that a user has supplied, with its place in the input. `extract` makes it, after basic checks."""
+    """An object that a user has supplied, with its place in the input.
+
+    `extract_manifests` makes it, after basic checks.
+    """
 
     obj: Obj
     position: str
@@ -32,7 +35,7 @@ class Manifest:
         return InvalidInput(f"{shorten(self.position, 500)}: {shorten(describe(self.obj), 400)} {problem}")
 
 
-def extract(documents: Iterable[Document]) -> list[Manifest]:
+def extract_manifests(documents: Iterable[Document]) -> list[Manifest]:
     """Return every object in the documents, in order. Raise InvalidInput if they hold anything else."""
     manifests: list[Manifest] = []
     for document in documents:
@@ -40,7 +43,7 @@ def extract(documents: Iterable[Document]) -> list[Manifest]:
     return manifests
 
 
-def identity(obj: Obj) -> tuple[str, str, str, str]:
+def object_identity(obj: Obj) -> tuple[str, str, str, str]:
     """Return the group, kind, namespace and name, which identify an object in every version of its API."""
     group, kind = type_of(obj)
     metadata = obj["metadata"]
@@ -50,7 +53,7 @@ def identity(obj: Obj) -> tuple[str, str, str, str]:
 def refuse_duplicates(manifests: Iterable[Manifest]) -> None:
     by_identity: dict[tuple[str, ...], Manifest] = {}
     for manifest in manifests:
-        first = by_identity.setdefault(identity(manifest.obj), manifest)
+        first = by_identity.setdefault(object_identity(manifest.obj), manifest)
         if first is not manifest:
             raise manifest.refusal(f"is a duplicate of the one at {first.position}")
 

@@ -163,7 +163,7 @@ def proves_gone(reply: Obj, uid: str) -> bool:
     return is_success and dig(reply, "details", "uid") == uid
 
 
-def leaving_now(pod: Obj) -> bool:
+def is_removed_at_once(pod: Obj) -> bool:
     """Tell whether a pod is deleted with no grace period and no finalizer to wait for.
 
     The server removes such a pod within the very request that gave it this state.
@@ -189,14 +189,16 @@ def describe_finalizers(obj: Obj) -> str:
     return f"finalizers: {', '.join(finalizers)}" if finalizers else "no finalizers"
 
 
-def event_about(obj: Obj, name: str, severity: str, reason: str, message: str, now: float, inside: bool = False) -> Obj:
+def kubernetes_event_about(
+    obj: Obj, name: str, severity: str, reason: str, message: str, now: float, in_own_namespace: bool = False
+) -> Obj:
     """Build the manifest of a Kubernetes Event about an object.
 
     Give a repeat of an Event the same `name`, and the server keeps only one. An Event about a cluster-scoped object is
-    put in the namespace `default`. With `inside`, one about a Namespace is put in that namespace instead.
+    put in the namespace `default`. With `in_own_namespace`, one about a Namespace is put in that namespace instead.
     """
     reference = {key: obj["metadata"][key] for key in ("namespace", "name", "uid") if key in obj["metadata"]}
-    if inside and (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace"):
+    if in_own_namespace and (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace"):
         reference["namespace"] = reference["name"]
     return {
         "apiVersion": EVENT.api_version,

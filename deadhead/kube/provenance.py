@@ -25,7 +25,7 @@ def last_applied(obj: Obj) -> Obj:
     return {}
 
 
-def applied_as_another(obj: Obj) -> str | None:
+def last_applied_copied_from(obj: Obj) -> str | None:
     """Name the object that the last-applied annotation describes, if that is not `obj`. It was then copied to `obj`."""
     manifest = last_applied(obj)
     kind = manifest.get("kind")

@@ -1,7 +1,7 @@
 """Lists everything in a cluster once, and then answers reads from memory.
 
-`deadhead scan` asks about the same objects many times. `Recorded` lets it use the code that a worker uses on a live
-cluster, at the cost of one list for each resource.
+`deadhead scan` asks about the same objects many times. `RecordedCluster` lets it use the code that a worker uses on a
+live cluster, at the cost of one list for each resource.
 
 Unknown is not empty here either. If a list failed, any read that it might have answered raises that list's error.
 """
@@ -27,7 +27,7 @@ _ObjectsByNamespace = defaultdict[str | None, dict[str, Unparsed]]
 """The objects of one resource, by namespace and then by name. Cluster-scoped objects are under None."""
 
 
-class Recorded(Cluster):
+class RecordedCluster(Cluster):
     """A `Cluster` that reads from a recording. The scan makes one for each cluster.
 
     It has no transport, so only the methods below work, and those of `Cluster` that are built on them.
@@ -66,8 +66,8 @@ class Recorded(Cluster):
             for done, _ in enumerate(pool.map(self._record, resources), start=1):
                 progress(done, len(resources))
 
-    def passed(self, now: float) -> float:
-        return self._live.passed(now)
+    def cap_at_server_time(self, now: float) -> float:
+        return self._live.cap_at_server_time(now)
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
         return self._discovery

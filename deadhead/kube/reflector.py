@@ -106,7 +106,7 @@ class BaseReflector(ABC):
             retry_after = failure.retry_after if isinstance(failure, Transient) else 0
             await asyncio.sleep(max(retry_after, backoff * random.uniform(0.5, 1)))
             if isinstance(failure, NoAnswer):
-                await self._cluster.until_it_answers()
+                await self._cluster.wait_until_reachable()
 
     async def _watch_until(self, end: float, renew_after: float) -> None:
         """Keep a watch open until `end`, by the monotonic clock. Each request lasts at most `renew_after` seconds."""

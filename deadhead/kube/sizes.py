@@ -5,7 +5,7 @@ import re
 from deadhead.kube.objects import Obj, condition, dig
 
 MEASURES = ("storageBytes", "cpuMillicores", "memoryBytes")
-"""The keys of what `requested` returns."""
+"""The keys of what `requested_resources` returns."""
 
 _QUANTITY = re.compile(r"\+?(?P<number>[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)(?P<suffix>[a-zA-Z]*)")
 _FACTORS_BY_SUFFIX: dict[str, float] = {
@@ -43,7 +43,7 @@ def has_a_size(api_version: str, kind: str) -> bool:
     return api_version in ("v1", "apps/v1", "batch/v1") and kind in _KINDS_WITH_A_SIZE
 
 
-def quantity(text: object) -> float:
+def parse_quantity(text: object) -> float:
     """Parse a Kubernetes quantity, such as `500m` or `2Gi`. Return 0 for anything else, and for a negative one.
 
     The `kubernetes` package has `parse_quantity`, but importing it costs each worker and command about 0.15 s and
@@ -55,16 +55,16 @@ def quantity(text: object) -> float:
     return float(match["number"]) * _FACTORS_BY_SUFFIX.get(match["suffix"], 0)
 
 
-def requested(obj: Obj) -> dict[str, int]:
+def requested_resources(obj: Obj) -> dict[str, int]:
     """Return the storage of a volume or a claim, and the CPU and memory that a pod's containers request."""
     spec = obj.get("spec") or {}
     # A bound claim has its size in its status, a volume has it in its spec, and a pending claim has only a request.
     capacity = dig(obj, "status", "capacity") or spec.get("capacity") or dig(spec, "resources", "requests") or {}
     all_requests = [dig(container, "resources", "requests") or {} for container in spec.get("containers") or ()]
-    cores = sum(quantity(requests.get("cpu")) for requests in all_requests)
-    memory = sum(quantity(requests.get("memory")) for requests in all_requests)
+    cores = sum(parse_quantity(requests.get("cpu")) for requests in all_requests)
+    memory = sum(parse_quantity(requests.get("memory")) for requests in all_requests)
     return {
-        "storageBytes": round(quantity(capacity.get("storage"))),
+        "storageBytes": round(parse_quantity(capacity.get("storage"))),
         "cpuMillicores": round(1000 * cores),
         "memoryBytes": round(memory),
     }
@@ -80,10 +80,10 @@ def freed_by(obj: Obj) -> dict[str, int]:
         return {}
     if kind in _POD_COUNT_PATHS:
         count = dig(obj, *_POD_COUNT_PATHS[kind]) or 0
-        per_pod = requested(dig(obj, "spec", "template") or {})
+        per_pod = requested_resources(dig(obj, "spec", "template") or {})
         amounts = {measure: amount * count for measure, amount in per_pod.items()}
     else:
-        amounts = requested(obj)
+        amounts = requested_resources(obj)
     return {measure: amount for measure, amount in amounts.items() if amount}
 
 

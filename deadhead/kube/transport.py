@@ -17,10 +17,10 @@ from urllib.parse import unquote, urlencode
 
 import orjson
 
-from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import Conflict, DeadheadError, Expired, Gone, NoAnswer, NotServed, Permanent, Transient
 from deadhead.base.http import Response, Unreachable, is_retryable
 from deadhead.base.text import shorten, without_credentials
+from deadhead.base.time_sources import RemoteTimeSource
 from deadhead.base.times import HOUR
 from deadhead.kube.credentials import Credentials, Login
 from deadhead.kube.objects import RBAC_GROUP, Obj, dig
@@ -51,7 +51,7 @@ class Transport:
         """Send nothing yet. `rate` is the most requests per second, and `prefix` goes before every path."""
         self.name = name
         self.credentials = credentials
-        self.server_time = RemoteClock(resolution=1)
+        self.server_time = RemoteTimeSource(resolution=1)
         self.is_rate_limited = bool(rate)
         self.book_shared_turn: BookTurn | None = None
         self._path_prefix = prefix
@@ -171,7 +171,7 @@ class Transport:
 
     def no_answer(self, login: Login, error: Unreachable) -> Transient:
         """Make the error for a request without a reply. If TLS failed, forget the login too."""
-        if error.in_tls:
+        if error.is_tls_failure:
             self.credentials.forget(login)  # A certificate may have been rotated, so the files are read again.
         server = without_credentials(login.server)
         return NoAnswer(f"cannot reach cluster {self.name} at {server}: {error}", self.name, error.timed_out)

@@ -15,7 +15,7 @@ from deadhead.kube.objects import Obj
 
 
 class Unparsed(NamedTuple):
-    """An object that is kept as JSON text. `Cluster.unparsed` makes it, for searches and for `Recorded`."""
+    """An object that is kept as JSON text. `Cluster.unparsed` makes it, for searches and for `RecordedCluster`."""
 
     outline: Obj
     """The object's `apiVersion`, `kind` and `metadata`, parsed."""

@@ -20,7 +20,7 @@ _REASONS_BY_REFUSED_KEY = (
 )
 
 
-def context_in(config: Obj, source: str, allow: Collection[str] = ()) -> Context:
+def vetted_context(config: Obj, source: str, allow: Collection[str] = ()) -> Context:
     """Return the current context of an untrusted kubeconfig, or its only context if none is current.
 
     Raise InvalidInput if any of its users or clusters, even an unused one, has a refused key that is not in `allow`.

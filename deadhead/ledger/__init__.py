@@ -40,7 +40,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.scheduler import Scheduler
 from deadhead.ledger.records import StoredRecords
-from deadhead.ledger.results import Header, May, Reports, Status
+from deadhead.ledger.results import Header, MayRead, Reports, Status
 from deadhead.ledger.sessions import Sessions
 from deadhead.ledger.store import Store
 from deadhead.ledger.stream import Stream, arrival_number
@@ -128,7 +128,7 @@ class Ledger:
         """Wake the sleeping and held jobs that might be decided otherwise under a new policy."""
         self.controls.wake([State.SLEEPING, State.HELD], lambda job: self.policies.outdated(job, policy))
 
-    def status(self, event_id: str, *, brief: bool = False, may: May | None = None) -> Status | None:
+    def status(self, event_id: str, *, brief: bool = False, may: MayRead | None = None) -> Status | None:
         """Return what has come of the event with this stream id, or None if the id is unknown or too old.
 
         `brief` and `may` are as for `Reports.status`.
@@ -151,7 +151,7 @@ class Ledger:
                 return Status(id=event_id, state=State.PARKED, errors=[letter.reason])
         return None
 
-    def job_status(self, job_id: str, may: May | None = None) -> Status | None:
+    def job_status(self, job_id: str, may: MayRead | None = None) -> Status | None:
         """Return the status of a job by its own id. A job that no sender follows has a state, but no results."""
         job = self.jobs.get(job_id)
         if not job:

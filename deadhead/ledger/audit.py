@@ -37,11 +37,11 @@ _PAGE = 1000
 _DELETION_VERBS = ("delete", "deprovision")
 
 
-class Record(About):
+class AuditRecord(About):
     """One entry of the audit log: a write that Deadhead has made, or an act of a person."""
 
-    # The guard makes the records of writes, and `operators_record` those of people. `id`, `time` and `result` are not
-    # stored in the record's JSON: `read_record` fills them in.
+    # The guard makes the records of writes, and `record_of_operator_act` those of people. `id`, `time` and `result` are
+    # not stored in the record's JSON: `read_record` fills them in.
     id: str = ""
     time: str = ""
     sender: str
@@ -70,7 +70,7 @@ class Record(About):
         return self.verb.endswith(_DELETION_VERBS) and not self.result.startswith("refused")
 
 
-class Filter(BaseModel):
+class AuditFilter(BaseModel):
     """A record must equal every field that is given. A kind may be in any case, as for kubectl."""
 
     cluster: str | None = None
@@ -90,18 +90,18 @@ class Filter(BaseModel):
 
         A field that `about` does not have counts as matching. A result, for example, has no sender or verb.
         """
-        if self.verb == "delete" and isinstance(about, Record) and not about.is_the_deletion:
+        if self.verb == "delete" and isinstance(about, AuditRecord) and not about.is_the_deletion:
             return False
         for field, wanted in vars(self).items():
             # A subclass may have further fields, such as those for paging.
-            if wanted is None or field not in Filter.model_fields:
+            if wanted is None or field not in AuditFilter.model_fields:
                 continue
-            found = about.place if field == "namespace" else getattr(about, field, wanted)
+            found = about.home_namespace if field == "namespace" else getattr(about, field, wanted)
             if not _matches(field, wanted, found):
                 return False
         return True
 
-    def select(self, records: Iterable[Record]) -> Iterator[Record]:
+    def select(self, records: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
         return filter(self.admits, records)
 
 
@@ -129,7 +129,7 @@ class Audit:
 
     def note(self, sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> None:
         """Record what a person did to Deadhead itself, such as a pause, a resume or a retry."""
-        record = operators_record(sender, verb, evidence, cluster, **about)
+        record = record_of_operator_act(sender, verb, evidence, cluster, **about)
         record_id = self._redis.xadd(AUDIT, {"json": record.model_dump_json(exclude_defaults=True)})
         self.conclude([(record_id, "accepted")])
 
@@ -148,13 +148,13 @@ class Audit:
         """Return the id of the newest entry, or "0-0" if the log is empty."""
         return next((entry_id for entry_id, _ in self._redis.xrevrange(AUDIT, count=1)), "0-0")
 
-    def newest_first(self, since: float = 0, until: str = "+") -> Iterator[Record]:
+    def newest_first(self, since: float = 0, until: str = "+") -> Iterator[AuditRecord]:
         """Yield the records with their results, from the stream id `until` back to the time `since`."""
         return _mark_repeated_deletions(self._read_backwards(since, until))
 
     def search(
-        self, wanted: Filter, since: float = 0, until: float | None = None, before: str | None = None
-    ) -> Iterator[Record]:
+        self, wanted: AuditFilter, since: float = 0, until: float | None = None, before: str | None = None
+    ) -> Iterator[AuditRecord]:
         """Yield the records that pass a filter, newest first.
 
         They are from the time `since` to the end of the second `until`, and older than the record with the id `before`.
@@ -171,7 +171,7 @@ class Audit:
         in_range = dropwhile(lambda record: position(record.id) >= end, records)
         return wanted.select(in_range)
 
-    def follow(self, after: str) -> Iterator[Record]:
+    def follow(self, after: str) -> Iterator[AuditRecord]:
         """Yield each record after the id `after`, as soon as its result is known or overdue. This never ends."""
         awaiting_result: dict[str, dict[str, str]] = {}
         while True:
@@ -191,7 +191,7 @@ class Audit:
             for record_id in overdue:
                 yield read_record(record_id, awaiting_result.pop(record_id), UNKNOWN)
 
-    def _read_backwards(self, since: float, until: str) -> Iterator[Record]:
+    def _read_backwards(self, since: float, until: str) -> Iterator[AuditRecord]:
         """Yield records from the newest on. In this direction, a result is met before its record."""
         results: dict[str, str] = {}
         upper = until
@@ -205,14 +205,14 @@ class Audit:
             last_id, _ = page[-1]
             upper = f"({last_id}"
 
-    def _find_by_name(self, name: str, wanted: Filter, since: float) -> Iterator[Record]:
+    def _find_by_name(self, name: str, wanted: AuditFilter, since: float) -> Iterator[AuditRecord]:
         """Yield the records about objects of one name, newest first, without reading the rest of the log."""
         record_ids = (record_id for record_id in self.names.ids_of(name) if position(record_id) >= (since * 1000, 0))
         # Finding a result takes further reads, so filter first. The verb must wait, as `delete` depends on the result.
         candidates = wanted.model_copy(update={"verb": None}).select(self._read_by_id(record_ids))
         return _mark_repeated_deletions(map(self._with_result, candidates))
 
-    def _read_by_id(self, record_ids: Iterator[str]) -> Iterator[Record]:
+    def _read_by_id(self, record_ids: Iterator[str]) -> Iterator[AuditRecord]:
         """Yield those of the records that are still in the log, without their results."""
         while chunk := list(islice(record_ids, 32)):
             pipe = self._redis.pipeline(transaction=False)
@@ -221,7 +221,7 @@ class Audit:
             for entry_id, fields in chain.from_iterable(pipe.execute()):
                 yield read_record(entry_id, fields, UNKNOWN)
 
-    def _with_result(self, record: Record) -> Record:
+    def _with_result(self, record: AuditRecord) -> AuditRecord:
         """Look for a record's result. It is usually among the next few entries, so the pages start small and double."""
         after = record.id
         upper = str(int((_time_of(record.id) + _RESULT_LAG) * 1000))
@@ -235,16 +235,18 @@ class Audit:
         return record
 
 
-def operators_record(sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any) -> Record:
+def record_of_operator_act(
+    sender: str, verb: str, evidence: str, cluster: str | None = None, **about: Any
+) -> AuditRecord:
     """Make the record of a person's act. `about` has further fields, such as the object's kind and name."""
     fields = {"job": "", "action": "", "kind": "", "rule": "operator", **about}
-    return Record(sender=sender, verb=verb, cluster=cluster or "*", evidence=evidence, **fields)
+    return AuditRecord(sender=sender, verb=verb, cluster=cluster or "*", evidence=evidence, **fields)
 
 
-def read_record(entry_id: str, fields: dict[str, str], result: str) -> Record:
+def read_record(entry_id: str, fields: dict[str, str], result: str) -> AuditRecord:
     """Parse a stream entry into a record, with the id and the time of that entry."""
     update = {"id": entry_id, "time": format_time(_time_of(entry_id)), "result": result}
-    return Record.model_validate_json(fields["json"]).model_copy(update=update)
+    return AuditRecord.model_validate_json(fields["json"]).model_copy(update=update)
 
 
 def position(entry_id: str) -> tuple[float, int]:
@@ -265,7 +267,7 @@ def _time_of(entry_id: str) -> float:
     return int(milliseconds) / 1000
 
 
-def _mark_repeated_deletions(newest_first: Iterable[Record]) -> Iterator[Record]:
+def _mark_repeated_deletions(newest_first: Iterable[AuditRecord]) -> Iterator[AuditRecord]:
     """Mark all but the last deletion of each object as repeated. Only that last one has freed anything.
 
     A worker that dies in mid-call leaves a record, and so does the next attempt. So do two jobs with one object.

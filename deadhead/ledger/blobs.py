@@ -49,7 +49,7 @@ class BlobStore:
         self._redis.delete(*(self._family.of(name) for name in names))
 
 
-class Capped(BlobStore):
+class CappedBlobStore(BlobStore):
     """A family whose values together have a limit on their size, so that backups or manifests cannot fill Redis.
 
     `sizes` and `checks` are the keys in which lua/put_within_limit.lua keeps its accounts.
@@ -90,7 +90,7 @@ class Manifests:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._blobs = Capped(store, keys.MANIFESTS, keys.MANIFEST_SIZES, keys.MANIFEST_CHECKS)
+        self._blobs = CappedBlobStore(store, keys.MANIFESTS, keys.MANIFEST_SIZES, keys.MANIFEST_CHECKS)
         self._release = script(store.redis, "manifests", "release_manifests")
 
     @staticmethod
@@ -146,7 +146,7 @@ class Blobs:
         self.manifests = Manifests(store)
         self.operations = BlobStore(store, keys.OPERATION)
         """Deletions that another service is carrying out, by the object's UID."""
-        self.backups = Capped(store, keys.BACKUP, keys.BACKUP_SIZES, keys.BACKUP_CHECKS)
+        self.backups = CappedBlobStore(store, keys.BACKUP, keys.BACKUP_SIZES, keys.BACKUP_CHECKS)
         """The backups, by the deleted object's UID."""
         self.fleet = BlobStore(store, keys.FLEET)
         """The fleet's clusters, as a worker last saw them."""

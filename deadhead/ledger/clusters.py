@@ -23,7 +23,7 @@ class Clusters:
         self._note_incarnation = script(store.redis, "note_incarnation")
         self._book_turn = script(store.redis, "book_turn")
 
-    def made_again(self, name: str, fingerprint: str) -> float | None:
+    def recreated_at(self, name: str, fingerprint: str) -> float | None:
         """Note which cluster has a name, and return when that cluster replaced an earlier one of the same name.
 
         Return 0 if there was no earlier cluster. Return None if the caller's cluster has itself just been replaced.

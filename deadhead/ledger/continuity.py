@@ -23,7 +23,7 @@ import orjson
 
 from deadhead.base.logs import log
 from deadhead.ledger import keys
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.connection import follow_master
 from deadhead.ledger.lua import pairs_to_dict, script
 from deadhead.ledger.store import Store
@@ -40,7 +40,7 @@ PROMOTION = 3
 """Seconds that Sentinel may take to turn the other replicas to one that it has promoted. Until then they still confirm
 the old master's writes, which are about to be lost."""
 
-_LOSS_RECORD = Record(
+_LOSS_RECORD = AuditRecord(
     sender="deadhead", job="", action="", verb="hold", cluster="*", kind="", rule="ledger.lost", evidence=LOST_REASON
 )
 

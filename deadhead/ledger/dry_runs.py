@@ -6,7 +6,7 @@ An object is in the log once for each rule. Where the object stands now is in it
 from collections.abc import Iterator, Sequence
 
 from deadhead.ledger import keys
-from deadhead.ledger.audit import Record, read_record
+from deadhead.ledger.audit import AuditRecord, read_record
 from deadhead.ledger.store import Store
 
 MAX_RECORDS = 100_000
@@ -19,7 +19,7 @@ class DryRuns:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def note(self, records: Sequence[Record], keep_for: float) -> None:
+    def note(self, records: Sequence[AuditRecord], keep_for: float) -> None:
         """Append records and count them by rule. Remove those that are older than `keep_for` seconds."""
         if not records:
             return
@@ -31,7 +31,7 @@ class DryRuns:
         pipe.xtrim(keys.DRY_RUN_LOG, minid=cutoff_ms, approximate=False)
         pipe.execute()
 
-    def newest_first(self, since: float = 0) -> Iterator[Record]:
+    def newest_first(self, since: float = 0) -> Iterator[AuditRecord]:
         """Yield the records back to the time `since`. They are read as they are asked for."""
         upper = "+"
         lower = str(max(0, int(since * 1000)))

@@ -15,9 +15,9 @@ from typing import Any
 
 import orjson
 
-from deadhead.base.errors import ClaimLost
+from deadhead.base.errors import LeaseLost
 from deadhead.ledger import keys
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.continuity import LOST_REASON, UNREPLICATED, Continuity
 from deadhead.ledger.lua import script
 from deadhead.ledger.pauses import EVERYWHERE
@@ -92,14 +92,14 @@ class Admission:
     """Why the write must not be made."""
     tripped: bool = False
     """Whether it was this write that tripped a breaker."""
-    disputed: bool = False
+    policies_differ: bool = False
     """Whether the write is held because not every live worker has the job's policy."""
-    passing: bool = False
+    is_temporary: bool = False
     """Whether the hold will end without a person."""
 
 
 _NO_CHARGE = Charge(budget="", uid="", limit=0, per=0, deletes=False)
-_NOT_REPLICATED = Admission(held=UNREPLICATED, passing=True)
+_NOT_REPLICATED = Admission(held=UNREPLICATED, is_temporary=True)
 
 
 class Limits:
@@ -117,17 +117,17 @@ class Limits:
     def admit(
         self,
         job: Job,
-        writes: Sequence[tuple[Record, Charge | None]],
+        writes: Sequence[tuple[AuditRecord, Charge | None]],
         results: Sequence[tuple[str, str]] = (),
         *,
         pausable: bool = True,
-        names: Sequence[str] = (),
+        cluster_names: Sequence[str] = (),
     ) -> list[Admission]:
         """Return an answer for each write. Raises ClaimLost if the job has lost its lease.
 
         All of the writes must go to one cluster, and be charged to the same budgets. `results` are those of earlier
-        writes, as for `Audit.conclude`, and travel along to save a round trip. `names` are the further names of the
-        writes' cluster and of the job's. A pause under any of them holds the writes.
+        writes, as for `Audit.conclude`, and travel along to save a round trip. `cluster_names` are the further names of
+        the writes' cluster and of the job's. A pause under any of them holds the writes.
 
         Writes that are not `pausable` are held by no pause, by no difference of policies, and by no missing replica.
         """
@@ -140,9 +140,10 @@ class Limits:
         first_record, first_charge = writes[0]
         terms = first_charge or _NO_CHARGE
         charges = [charge for _, charge in writes]
+        assert all((charge or _NO_CHARGE).limits == terms.limits for charge in charges), "the budgets differ"
         record_jsons = [record.model_dump_json(exclude_defaults=True) for record, _ in writes]
         # The write's cluster and the job's differ for a shoot's Runtime, and a pause of either holds its deletion.
-        clusters = [EVERYWHERE, first_record.cluster, job.cluster, *names] if pausable else []
+        clusters = [EVERYWHERE, first_record.cluster, job.cluster, *cluster_names] if pausable else []
         request = self._common_request(job, terms) | {
             "clusters": clusters,
             "results": results,
@@ -156,9 +157,9 @@ class Limits:
         if answers == "behind":
             # Redis has lost data. Put back what this process knows, and then ask again.
             continuity.check()
-            return self.admit(job, writes, results, pausable=pausable, names=names)
+            return self.admit(job, writes, results, pausable=pausable, cluster_names=cluster_names)
         if not answers:
-            raise ClaimLost(job.id)
+            raise LeaseLost(job.id)
 
         admissions = [
             _admission(answer, detail, terms, record_json)
@@ -250,7 +251,7 @@ def _admission(answer: str, detail: str, terms: Charge, record_json: str) -> Adm
     if answer == "lost":
         return Admission(held=LOST_REASON)
     if answer == "disputed":
-        return Admission(held="the workers' policies differ", disputed=True)
+        return Admission(held="the workers' policies differ", policies_differ=True)
 
     # The answer is "tripped" or "over budget", and its detail names the breaker.
     breaker = detail

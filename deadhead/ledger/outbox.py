@@ -30,7 +30,7 @@ MAX_WAITING = 10_000
 _NOT_URGENT = ("deleted", "failed")
 
 
-class Waiting(NamedTuple):
+class WaitingNotice(NamedTuple):
     """A notice that was read from the outbox. The job that sends it hands it back to `Outbox.settle`."""
 
     name: str
@@ -47,7 +47,7 @@ class _Boxes(NamedTuple):
     rest: str
 
 
-def sender_of(destination: str) -> str:
+def delivery_job_id(destination: str) -> str:
     """Return the id of a destination's job. It has only one, so its messages leave one at a time."""
     return hashlib.sha256(f"notify.route {destination}".encode()).hexdigest()[:20]
 
@@ -100,7 +100,7 @@ class Outbox:
         """Return the destinations for which notices wait."""
         return set(self._redis.smembers(keys.OUTBOXES))
 
-    def take(self, destination: str, urgent: int, others: int) -> list[Waiting]:
+    def take(self, destination: str, urgent: int, others: int) -> list[WaitingNotice]:
         """Read at most `urgent` urgent notices and `others` of the rest. They stay until they are settled."""
         boxes = _boxes(destination)
         stored: dict[str, str] = {}
@@ -108,7 +108,7 @@ class Outbox:
             stored.update(islice(self._redis.hscan_iter(box, count=limit), limit))
         return _parse_sorted(stored)
 
-    def take_again(self, destination: str, names: Sequence[str]) -> list[Waiting]:
+    def take_again(self, destination: str, names: Sequence[str]) -> list[WaitingNotice]:
         """Read those of the named notices that still wait, so that a retry sends the same message."""
         if not names:
             return []
@@ -118,7 +118,7 @@ class Outbox:
             stored |= {name: value for name, value in zip(names, values, strict=True) if value}
         return _parse_sorted(stored)
 
-    def settle(self, destination: str, taken: Sequence[Waiting]) -> None:
+    def settle(self, destination: str, taken: Sequence[WaitingNotice]) -> None:
         """Remove notices that have been sent. A notice that was replaced in the meantime stays."""
         arguments = [destination]
         for waiting in taken:
@@ -163,5 +163,5 @@ def _field_name(topic: Topic, about: About) -> str:
     return f"{topic} {about.cluster} {about.subject} {about.uid or ''}"
 
 
-def _parse_sorted(stored: dict[str, str]) -> list[Waiting]:
-    return [Waiting(name, text, Notice.model_validate_json(text)) for name, text in sorted(stored.items())]
+def _parse_sorted(stored: dict[str, str]) -> list[WaitingNotice]:
+    return [WaitingNotice(name, text, Notice.model_validate_json(text)) for name, text in sorted(stored.items())]

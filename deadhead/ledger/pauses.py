@@ -51,7 +51,7 @@ class Pauses:
         """Lift one pause. Return False if someone else has been quicker."""
         return bool(self._redis.hdel(keys.PAUSES, str(pause.version)))
 
-    def end_those_that_are_over(self) -> list[Pause]:
+    def lift_expired(self) -> list[Pause]:
         """Lift the pauses whose time is up. Return those that this call has lifted, so each is reported only once."""
         now = self._store.now()
         expired = [pause for pause in self.standing() if pause.until and pause.until <= now]

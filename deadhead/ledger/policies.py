@@ -57,9 +57,9 @@ class Policies:
             return policy
         return local if local and local.files else None
 
-    def remark(self, local: Policy) -> str:
+    def mismatch_warning(self, local: Policy) -> str:
         """Return a warning for someone who has the `local` policy, or an empty string if that is the one in force."""
-        if mismatch := self._processes.dispute():
+        if mismatch := self._processes.policy_mismatch():
             return f"{mismatch}. Nothing is written until that is settled"
         other_digests = self._processes.policies().keys() - {local.digest}
         if not other_digests:

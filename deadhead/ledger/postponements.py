@@ -11,7 +11,7 @@ import orjson
 from deadhead.ledger.keys import POSTPONEMENTS
 from deadhead.ledger.store import Store
 from deadhead.safety.readings import MAX_AGE
-from deadhead.safety.records import Postponement
+from deadhead.safety.records import PendingPostponement
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.policy.owners import PostponeParams
@@ -48,20 +48,22 @@ class Postponements:
         # A sender may leave the cluster out, which a worker then fills in.
         self._redis.hdel(POSTPONEMENTS, _field(event, event.cluster), _field(event, None))
 
-    def pending(self) -> tuple[Postponement, ...]:
+    def pending(self) -> tuple[PendingPostponement, ...]:
         """Return the postponements that hold objects now, and remove those that have run out."""
-        found = {field: Postponement(**orjson.loads(raw)) for field, raw in self._redis.hgetall(POSTPONEMENTS).items()}
+        found = {
+            field: PendingPostponement(**orjson.loads(raw)) for field, raw in self._redis.hgetall(POSTPONEMENTS).items()
+        }
         now = self._store.now()
         expired = [field for field, postponement in found.items() if postponement.until <= now]
         if expired:
             self._redis.hdel(POSTPONEMENTS, *expired)
         return tuple(postponement for postponement in found.values() if postponement.until > now)
 
-    def _asked_for_by(self, event: Event) -> Postponement:
+    def _asked_for_by(self, event: Event) -> PendingPostponement:
         until = validate(PostponeParams, event.params, "params").end(self._store.now())
-        return Postponement(event.cluster, event.namespace, event.name or "", until, event.uid)
+        return PendingPostponement(event.cluster, event.namespace, event.name or "", until, event.uid)
 
-    def _put(self, field: str, postponement: Postponement) -> None:
+    def _put(self, field: str, postponement: PendingPostponement) -> None:
         self._redis.hset(POSTPONEMENTS, field, orjson.dumps(asdict(postponement)))
 
 

@@ -86,7 +86,7 @@ class Processes:
                 by_policy.setdefault(worker.policy, []).append(worker)
         return by_policy
 
-    def dispute(self, digest: str | None = None, stored: list[str] | None = None) -> str:
+    def policy_mismatch(self, digest: str | None = None, stored: list[str] | None = None) -> str:
         """Say why the regular workers do not agree on one policy, or return an empty string if they do.
 
         With `digest`, they must also agree with the caller, whose policy has that digest.

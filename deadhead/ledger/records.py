@@ -1,6 +1,6 @@
 """Supplies decisions with what the ledger remembers: rejections, postponements, approvals and deliveries.
 
-`deadhead.safety` may not import the ledger. It declares the interface `Records`, which this module implements.
+`deadhead.safety` may not import the ledger. It declares the interface `RecordSource`, which this module implements.
 """
 
 import math
@@ -9,19 +9,19 @@ from collections.abc import Collection
 
 from deadhead.ledger import keys
 from deadhead.ledger.objects import Objects
-from deadhead.ledger.objects.record import UNKNOWN_TERMS, Warned
-from deadhead.ledger.outbox import Outbox, sender_of
+from deadhead.ledger.objects.record import UNKNOWN_TERMS, WarningState
+from deadhead.ledger.outbox import Outbox, delivery_job_id
 from deadhead.ledger.postponements import Postponements
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.transaction import Transaction
-from deadhead.safety.records import Approval, Delivery, Objections, Record, Records
+from deadhead.safety.records import Approval, Delivery, Objections, RecordSource, RecordView
 from deadhead.schema.results import About, Notice
 
 FRESH_FOR = 1
 """Seconds for which a batch goes on with the objections that it has read, as it does with a permit."""
 
 
-class StoredRecords(Records):
+class StoredRecords(RecordSource):
     """One step's or one command's view of the ledger. `Ledger.records` makes it, for a `Decider`."""
 
     def __init__(self, objects: Objects, postponements: Postponements | None, outbox: Outbox, jobs: Jobs) -> None:
@@ -53,22 +53,22 @@ class StoredRecords(Records):
             self._read_at = now
         return self._objections
 
-    def of(self, about: About, destinations: Collection[str]) -> Record:
+    def read(self, about: About, destinations: Collection[str]) -> RecordView:
         """Return what is remembered about one object. `destinations` are those that its warning must reach."""
         # A delivery is noted in the object record before the warning leaves the outbox. Reading the outbox first
         # therefore misses no warning.
         waiting = self._outbox.waiting_warnings(about, destinations) if destinations else {}
         stored = self._objects.get(about.uid or "")
-        warning = stored.warning if stored and stored.warning else Warned(0)
+        warning = stored.warning if stored and stored.warning else WarningState(0)
         approval = None
         if stored and stored.approval:
             terms = stored.approval.terms
             approval = Approval(stored.approval.at, None if terms == UNKNOWN_TERMS else terms)
         objections = self.objections()
         delivery = self._delivery(about.owner, warning, waiting)
-        return Record(objections, approval, delivery, warning.announced)
+        return RecordView(objections, approval, delivery, warning.announced)
 
-    def _delivery(self, owner: str | None, warning: Warned, waiting: dict[str, Notice]) -> Delivery:
+    def _delivery(self, owner: str | None, warning: WarningState, waiting: dict[str, Notice]) -> Delivery:
         """Work out which destinations the warning has reached, and what keeps it from reaching the others."""
         # A warning that went to an earlier owner does not count for the present one.
         reached = dict(warning.reached) if warning.owner == owner else {}
@@ -80,10 +80,10 @@ class StoredRecords(Records):
             and warning.counts(notice.posted)
             and destination not in reached
         ]
-        sending_jobs = self._jobs.get_all([sender_of(destination) for destination in pending])
+        sending_jobs = self._jobs.get_all([delivery_job_id(destination) for destination in pending])
         problems = {}
         for destination in pending:
-            job = sending_jobs.get(sender_of(destination))
+            job = sending_jobs.get(delivery_job_id(destination))
             if job and job.summary.problem:
                 problems[destination] = job.summary.problem
         # The time 0 stands for a warning that is still on its way.

@@ -24,7 +24,7 @@ from pydantic import BaseModel
 from deadhead.base.times import DAY
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import Job, Kind, State
+from deadhead.ledger.queue.job import Job, JobKind, State
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.store import Store
 from deadhead.schema.results import ObjectResult, Outcome, Result
@@ -36,7 +36,7 @@ OPEN_LIFETIME = 30 * DAY
 
 Header = dict[str, str]
 """The fields of a report's `REPORT` hash."""
-May = Callable[[str, str], bool]
+MayRead = Callable[[str, str], bool]
 """Tells whether the caller may see the findings of a job with this action and cluster."""
 _Fields = dict[str | bytes, str | bytes]
 
@@ -194,7 +194,7 @@ class Reports:
         about its own target is removed.
         """
         for report in job.reports:
-            if job.kind is Kind.RECONCILE:
+            if job.kind is JobKind.RECONCILE:
                 pipe.delete(keys.FINDINGS.of(report), keys.CHILD_REPORTS.of(report))
             else:
                 target = _subject(job.result(Outcome.HELD, ""))
@@ -218,7 +218,7 @@ class Reports:
             level = list(children - found.keys())
         return found
 
-    def status(self, entry_id: str, report: str, *, brief: bool = False, may: May | None = None) -> Status | None:
+    def status(self, entry_id: str, report: str, *, brief: bool = False, may: MayRead | None = None) -> Status | None:
         """Gather a report and those beneath it into one status. Return None once the report has expired.
 
         A `brief` status has no findings, and is cheap to poll. With `may`, the findings of the jobs that the caller may

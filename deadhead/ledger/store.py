@@ -8,8 +8,8 @@ from contextlib import suppress
 import redis
 from pydantic import AliasChoices, BaseModel, Field
 
-from deadhead.base.clocks import RemoteClock
 from deadhead.base.errors import InvalidInput, NewerFormat, OlderFormat, Transient
+from deadhead.base.time_sources import RemoteTimeSource
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Redis
 
@@ -64,7 +64,7 @@ class Store:
         """Wrap a client. A test passes its own time source as `clock`, in place of Redis's time."""
         self.redis = client
         self.now = clock or self._redis_time
-        self._redis_clock = RemoteClock()
+        self._redis_clock = RemoteTimeSource()
         self._clock_read_at = -math.inf
         self._server = Server()
         self._server_read_at = -math.inf

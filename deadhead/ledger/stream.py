@@ -55,7 +55,7 @@ class KeyReused(InvalidInput):
 
 
 @dataclass(frozen=True)
-class Entry:
+class StreamEntry:
     """One entry of the stream, whose event is not checked yet. `Stream` reads it, and intake makes a job of it."""
 
     id: str
@@ -146,7 +146,7 @@ class Stream:
         """Return a place in the order of arrival, for an event that does not travel on the stream."""
         return str(self._next_id())
 
-    def read(self, consumer: str, block: float, *, pending: bool = False) -> list[Entry]:
+    def read(self, consumer: str, block: float, *, pending: bool = False) -> list[StreamEntry]:
         """Read new entries, and wait up to `block` seconds for the first.
 
         With `pending`, read instead the entries that this consumer has read before and not acknowledged.
@@ -163,7 +163,7 @@ class Stream:
         [(_stream, entries)] = streams
         return _parse_entries(entries)
 
-    def reclaim(self, consumer: str) -> list[Entry]:
+    def reclaim(self, consumer: str) -> list[StreamEntry]:
         """Take over the entries that a worker has read and never recorded, and forget consumers that are long gone."""
         try:
             _cursor, entries, *_ = self._redis.xautoclaim(EVENTS, GROUP, consumer, ABANDONED_AFTER * 1000, count=500)
@@ -180,7 +180,7 @@ class Stream:
         last_id, lanes = self._survey(args=[after, SURVEYED_AT_ONCE])
         return last_id, {lane: entry_ids.split() for lane, entry_ids in lanes}
 
-    def take(self, consumer: str, entry_ids: list[str]) -> list[Entry]:
+    def take(self, consumer: str, entry_ids: list[str]) -> list[StreamEntry]:
         """Read these entries out of turn, except for those that another worker has just read."""
         if not entry_ids:
             return []
@@ -212,12 +212,12 @@ class Stream:
         if pipe is None:
             commands.execute()
 
-    def discard(self, entry: Entry) -> None:
+    def discard(self, entry: StreamEntry) -> None:
         """Remove an entry that makes no job, because it repeats another."""
         self.acknowledge(entry.id)
         self._release_manifests(entry.json)
 
-    def get(self, entry_id: str) -> Entry | None:
+    def get(self, entry_id: str) -> StreamEntry | None:
         """Return the entry if it is still on the stream. `entry_id` may be any text that a person has typed."""
         if not _ENTRY_ID.fullmatch(entry_id):
             return None
@@ -251,7 +251,7 @@ class Stream:
         """Return the id of the oldest entry that has no job yet."""
         return next((entry_id for entry_id, _ in self._redis.xrange(EVENTS, count=1)), None)
 
-    def dead_letter(self, entry: Entry, reason: str) -> None:
+    def dead_letter(self, entry: StreamEntry, reason: str) -> None:
         """Move an entry from the stream to the dead letters."""
         letter = {
             "id": entry.id,
@@ -304,12 +304,12 @@ class Stream:
                 raise
 
 
-def _parse_entries(entries: list[tuple[str, dict[str, str]]]) -> list[Entry]:
+def _parse_entries(entries: list[tuple[str, dict[str, str]]]) -> list[StreamEntry]:
     """Parse what a consumer has read. An entry that was deleted while it was pending has no fields, and is left out."""
     return [_parse_entry(entry_id, fields) for entry_id, fields in entries if fields]
 
 
-def _parse_entry(entry_id: str, fields: dict[str, str]) -> Entry:
+def _parse_entry(entry_id: str, fields: dict[str, str]) -> StreamEntry:
     sender = shorten(printable(fields.get("sender") or "stream"), 100)
     if "json" not in fields:
         fault = "the entry has no field named json"
@@ -317,8 +317,8 @@ def _parse_entry(entry_id: str, fields: dict[str, str]) -> Entry:
         # A `dryRun` beside the event must not be overlooked.
         fault = f"the entry has the unknown field {min(unknown)!r:.60}: the whole event belongs in the field json"
     else:
-        return Entry(entry_id, fields["json"], sender, fresh="fresh" in fields)
-    return Entry(entry_id, json.dumps(list(fields.items())), sender, fresh=False, fault=fault)
+        return StreamEntry(entry_id, fields["json"], sender, fresh="fresh" in fields)
+    return StreamEntry(entry_id, json.dumps(list(fields.items())), sender, fresh=False, fault=fault)
 
 
 def _may_hold_requests(lane: str) -> bool:

@@ -94,7 +94,7 @@ class Totals:
         """Count by cluster and by namespace. Only a reader who is limited to some namespaces needs the larger hash."""
         day = format_time(self._store.now())[: len("YYYY-MM-DD")]
         by_cluster = Counter(f"{action} {result.cluster} " for result in deleted)
-        by_namespace = Counter(f"{action} {result.cluster} {result.place or ''}" for result in deleted)
+        by_namespace = Counter(f"{action} {result.cluster} {result.home_namespace or ''}" for result in deleted)
         for family, counts in ((keys.DELETIONS_BY_DAY, by_cluster), (keys.DELETIONS_BY_NAMESPACE, by_namespace)):
             for place, count in counts.items():
                 transaction.hincrby(family.of(day), place, count)

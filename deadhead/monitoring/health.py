@@ -13,11 +13,11 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings
 from deadhead.base.text import printable
+from deadhead.base.time_sources import skew_warning
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition

@@ -13,13 +13,13 @@ from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.base.times import format_time
 from deadhead.kube.objects import group_of
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record, operators_record
+from deadhead.ledger.audit import AuditRecord, record_of_operator_act
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState
 from deadhead.ledger.objects.transitions import Edit, Transition
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
-from deadhead.operations.objects import Entry, Query, changed_since_shown, entry_of, require_version
+from deadhead.operations.objects import Entry, Query, entry_of, require_version, stale_version_message
 from deadhead.operations.subjects import Subject, Visible, clean_reason, everything
 from deadhead.schema.events import Event
 
@@ -56,8 +56,8 @@ def approve(
     def add_approval(record: ObjectRecord, now: float) -> ObjectRecord:
         return transitions.approved(record, by, reason, now)
 
-    def audit_record(record: ObjectRecord) -> Record:
-        return operators_record(by, "approve", reason or record.reason, **record.about().about())
+    def audit_record(record: ObjectRecord) -> AuditRecord:
+        return record_of_operator_act(by, "approve", reason or record.reason, **record.about().identifying_fields())
 
     wanted_state = "waiting for approval: see `deadhead objects`"
     shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_approved, wanted_state)
@@ -83,8 +83,8 @@ def reject(
     def add_rejection(record: ObjectRecord, now: float) -> ObjectRecord:
         return transitions.rejected(record, by, shown_reason, now)
 
-    def audit_record(record: ObjectRecord) -> Record:
-        return operators_record(by, "reject", reason, **record.about().about())
+    def audit_record(record: ObjectRecord) -> AuditRecord:
+        return record_of_operator_act(by, "reject", reason, **record.about().identifying_fields())
 
     wanted_state = "waiting to be deleted: see `deadhead objects`"
     shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_rejected, wanted_state)
@@ -142,7 +142,7 @@ def _store_decision(
     shown_versions: Mapping[str, int | None],
     can_be_decided: Callable[[ObjectRecord], bool],
     edit: Edit,
-    audit_record: Callable[[ObjectRecord], Record],
+    audit_record: Callable[[ObjectRecord], AuditRecord],
 ) -> list[ObjectRecord]:
     """Apply `edit` to all of the records or to none, and return the records as they are afterwards.
 
@@ -153,7 +153,7 @@ def _store_decision(
         def transition(record: ObjectRecord | None, now: float) -> ObjectRecord | None:
             require_version(record, shown_version)
             if not record:
-                raise NotFound(changed_since_shown(None))
+                raise NotFound(stale_version_message(None))
             if not can_be_decided(record):
                 raise NotFound(f"nothing was done: {record.place} is {record.state}: {record.reason}")
             return edit(record, now)

@@ -13,7 +13,7 @@ from deadhead.schema.results import Outcome, Result
 _BUDGET_BY_KIND = {"Shoot": "shoots", "Pod": "pods"}
 
 
-def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
+def with_budget_notes(policy: Policy, results: Sequence[Result]) -> list[Result]:
     """Return the results, with a note on each deletion whose budget cannot let all of its deletions go in one window.
 
     Every deletion of such a budget gets the note, because a plan cannot know which of them a real run reaches first.
@@ -26,7 +26,7 @@ def with_budgets(policy: Policy, results: Sequence[Result]) -> list[Result]:
     def with_note(result: Result) -> Result:
         budget = _budget_of(result)
         rule = policy.rule_named(result.rule or "")
-        rule_limit = rule.limit(budget) if rule else None
+        rule_limit = rule.limit_for(budget) if rule else None
         cluster_limit = getattr(policy.budget.per_cluster, budget)
         fleet_limit = getattr(policy.budget, budget)
         narrowest_first = (

@@ -18,7 +18,7 @@ from deadhead.base.errors import DeadheadError, NoAnswer
 from deadhead.base.logs import log
 from deadhead.base.times import MINUTE
 from deadhead.features import watches
-from deadhead.features.contract import View, Watch
+from deadhead.features.contract import ClusterView, Watch
 from deadhead.fleet.membership import CONTACT_TIMEOUT
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
@@ -47,13 +47,13 @@ def access_problem(snapshot: Snapshot, cluster: Cluster) -> str:
 
 def _wanted_watches(snapshot: Snapshot, cluster: Cluster) -> list[Watch]:
     """Return one watch for each kind and namespace that the policy works on."""
-    wanted = watches(View(snapshot, cluster.name))
-    # A feature with a `rediscover` watch chooses its other watches by the kinds that the cluster serves.
-    if any(watch.rediscover for watch in wanted):
-        wanted = watches(View(snapshot, cluster.name, cluster.discovery()))
+    wanted = watches(ClusterView(snapshot, cluster.name))
+    # A feature with a `triggers_discovery` watch chooses its other watches by the kinds that the cluster serves.
+    if any(watch.triggers_discovery for watch in wanted):
+        wanted = watches(ClusterView(snapshot, cluster.name, cluster.discovery()))
     # Of several watches on one place, a required one comes last and so wins.
     wanted.sort(key=lambda watch: not watch.optional)
-    watch_by_place = {(watch.resource, watch.namespace): watch for watch in wanted if not watch.rediscover}
+    watch_by_place = {(watch.resource, watch.namespace): watch for watch in wanted if not watch.triggers_discovery}
     return list(watch_by_place.values())
 
 

@@ -1,6 +1,6 @@
 """The fleet: each cluster, where it comes from, whether it can be worked on, and whether it is written to.
 
-A command has credentials, so `clusters` checks each cluster itself. The HTTP API, the console and the client have
+A command has credentials, so `check_clusters` checks each cluster itself. The HTTP API, the console and the client have
 none, so `known_clusters` reads Redis. There a worker has published the members and their modes, and workers and
 watchers have recorded their checks. Both ways use the check in `cluster_checks`, and so give one state and one cause.
 Whether a watcher follows a cluster never changes its state. It only adds a remark.
@@ -12,7 +12,7 @@ from dataclasses import astuple, dataclass, replace
 
 from deadhead.base.times import DAY
 from deadhead.features import watched_clusters
-from deadhead.fleet.membership import Progress, across, contact_problem
+from deadhead.fleet.membership import ProgressCallback, contact_problem, map_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.ledger import Ledger
@@ -48,13 +48,13 @@ class ClusterStatus:
     """The cause of the state, followed by any remarks."""
 
 
-def clusters(snapshot: Snapshot, progress: Progress | None = None) -> list[ClusterStatus]:
+def check_clusters(snapshot: Snapshot, progress: ProgressCallback | None = None) -> list[ClusterStatus]:
     """Check every cluster that is in service, and return the whole fleet."""
 
     def check(cluster: Cluster) -> str:
         return contact_problem(cluster) or access_problem(snapshot, cluster)
 
-    problems = across(snapshot.clusters.values(), check, progress)
+    problems = map_clusters(snapshot.clusters.values(), check, progress)
     problem_by_name = dict(zip(snapshot.clusters, problems, strict=True))
     return [
         _with_check(status, problem_by_name[status.name]) if status.name in problem_by_name else status
@@ -118,7 +118,7 @@ def find_twins(snapshot: Snapshot, names: Iterable[str]) -> None:
         return
     enforcing = [name for name in names if not snapshot.policy.why_dry_run(name)]
     if enforcing:
-        across(map(snapshot.cluster, [*enforcing, *snapshot.in_dry_run]), contact_problem)
+        map_clusters(map(snapshot.cluster, [*enforcing, *snapshot.in_dry_run]), contact_problem)
 
 
 def _with_check(status: ClusterStatus, problem: str) -> ClusterStatus:

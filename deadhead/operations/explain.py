@@ -18,13 +18,13 @@ from deadhead.base.errors import DeadheadError, InvalidInput, Permanent, Transie
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration
 from deadhead.features import scopes_about
-from deadhead.fleet.membership import Progress, across, contact_problem
-from deadhead.fleet.owners import known_owner
+from deadhead.fleet.membership import ProgressCallback, contact_problem, map_clusters
+from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, terminating
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Filter, Record, position
+from deadhead.ledger.audit import AuditFilter, AuditRecord, position
 from deadhead.ledger.objects.cache import StoredClocks
 from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.clusters import find_twins
@@ -34,10 +34,10 @@ from deadhead.operations.objects import Entry, entry_of
 from deadhead.operations.plan import decide_or_report_error
 from deadhead.operations.subjects import Subject
 from deadhead.safety.decider import Decider
-from deadhead.safety.decision import Decision, Stage
-from deadhead.safety.decision import State as DecisionState
-from deadhead.safety.protection import objection
-from deadhead.safety.wording import foreseen_result
+from deadhead.safety.decision import Decision, DecisionState
+from deadhead.safety.proposal import Stage
+from deadhead.safety.protection import protection_of
+from deadhead.safety.wording import planned_result
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
@@ -63,12 +63,12 @@ class Explanation:
     objects: list[Entry] = field(default_factory=list)
     """The object records of those objects."""
     jobs: list[Job] = field(default_factory=list)
-    writes: list[Record] = field(default_factory=list)
+    writes: list[AuditRecord] = field(default_factory=list)
     """The audit records, the newest first."""
     notes: list[str] = field(default_factory=list)
     """Remarks that are no errors, such as that the workers have another policy than the caller."""
 
-    def in_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         """Return what `deadhead explain -o json` prints. There the audit records are in the order of time."""
         return {
             "results": [result.model_dump() for result in self.results],
@@ -81,7 +81,7 @@ class Explanation:
 
 
 def explain(
-    local: Snapshot, ledger: Ledger, subject: Subject, only: str | None, progress: Progress | None = None
+    local: Snapshot, ledger: Ledger, subject: Subject, only: str | None, progress: ProgressCallback | None = None
 ) -> Explanation:
     """Explain the object in the clusters that `only` names or matches, or in all clusters if `only` is None.
 
@@ -89,14 +89,14 @@ def explain(
     the workers agree on one, since that is the policy which deletes.
     """
     snapshot = _with_workers_policy(local, ledger)
-    explanation = Explanation(writes=history(ledger, subject, only), errors=local.gaps(only))
-    if remark := ledger.policies.remark(local.policy):
+    explanation = Explanation(writes=audit_records_about(ledger, subject, only), errors=local.source_problems_for(only))
+    if remark := ledger.policies.mismatch_warning(local.policy):
         explanation.notes.append(remark)
     latest_deletions = {record.cluster: record for record in reversed(explanation.writes) if record.may_have_deleted}
 
     # A discovered cluster may have left the fleet since the deletion. Naming it is no mistake then.
     cluster_has_left = only in latest_deletions and only not in local.clusters and local.policy.source_of(only or "")
-    clusters = [] if cluster_has_left else local.chosen(only)
+    clusters = [] if cluster_has_left else local.select_clusters(only)
 
     def results_in(cluster: Cluster) -> list[Result]:
         try:
@@ -120,7 +120,7 @@ def explain(
             return [_explain_deletion(ledger, subject, latest_deletions[cluster.name])]
         return []
 
-    for results in across(clusters, results_in, progress):
+    for results in map_clusters(clusters, results_in, progress):
         explanation.results += results
 
     # For a cluster that is not in service, the audit log is the only source.
@@ -133,13 +133,13 @@ def explain(
     return explanation
 
 
-def history(ledger: Ledger, subject: Subject, only: str | None) -> list[Record]:
+def audit_records_about(ledger: Ledger, subject: Subject, only: str | None) -> list[AuditRecord]:
     """Return the newest audit records about the object, and the deletions of Namespaces that took the object along."""
 
-    def is_in_chosen_cluster(record: Record) -> bool:
+    def is_in_chosen_cluster(record: AuditRecord) -> bool:
         return matches(record.cluster, [only or "*"])
 
-    same_name = ledger.audit.search(Filter(name=subject.name))
+    same_name = ledger.audit.search(AuditFilter(name=subject.name))
     own_records = (record for record in same_name if subject.matches(record) and is_in_chosen_cluster(record))
     namespace_deletions = [
         deletion
@@ -151,7 +151,7 @@ def history(ledger: Ledger, subject: Subject, only: str | None) -> list[Record]:
     return records[:MAX_AUDIT_RECORDS]
 
 
-def by_the_rules(
+def forecast_by_rules(
     snapshot: Snapshot,
     ledger: Ledger,
     cluster: Cluster,
@@ -219,7 +219,7 @@ def _explain_live_object(
     The object's jobs and its record are added to `explanation`.
     """
     uid = cache_key(obj)
-    forecast = by_the_rules(snapshot, ledger, cluster, resource, obj, explanation.errors)
+    forecast = forecast_by_rules(snapshot, ledger, cluster, resource, obj, explanation.errors)
     explanation.jobs += _jobs_about(ledger, cluster.name, uid)
 
     record = ledger.objects.get(uid)
@@ -242,8 +242,8 @@ def _jobs_about(ledger: Ledger, cluster_name: str, uid: str) -> list[Job]:
     """
     return [
         job
-        for job in ledger.jobs.having(*_SHOWN_JOB_STATES)
-        if not job.event.spec.right and job.cluster == cluster_name and uid in uids_of(job)
+        for job in ledger.jobs.in_states(*_SHOWN_JOB_STATES)
+        if not job.event.spec.required_right and job.cluster == cluster_name and uid in uids_of(job)
     ]
 
 
@@ -276,9 +276,9 @@ def _forecast_by_own_rules(
     scopes = scopes_about(snapshot, cluster, resource, errors, StoredClocks(ledger, cluster.name))
 
     # This is the answer if no scope has a verdict.
-    protection = objection(policy, "", obj, now)
+    protection = protection_of(policy, "", obj, now)
     reason = protection.reason if protection else "no rule of this policy is about it"
-    forecast = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=known_owner(policy, cluster, obj))
+    forecast = result_for("", cluster.name, obj, Outcome.KEPT, reason, owner=owner_if_known(policy, cluster, obj))
 
     for scope in scopes:
         decision = decide_or_report_error(scope, decider, cluster, obj)
@@ -290,7 +290,7 @@ def _forecast_by_own_rules(
         verdict = decision.verdict
         if verdict.deadline and not verdict.delete:
             decision = _decide_as_if_due(decider, cluster, decision)
-        forecast = foreseen_result(decision)
+        forecast = planned_result(decision)
         forecast = forecast.model_copy(update={"reason": forecast.reason + _future_clause(snapshot, decision, now)})
         if verdict.delete or verdict.due or verdict.blocker:
             break
@@ -298,7 +298,7 @@ def _forecast_by_own_rules(
     # Add why each other rule does not match, unless that would bury the remedy for a blocked object.
     if forecast.remedy:
         return forecast
-    mismatches = [remark for scope in scopes for remark in scope.remarks(obj, now)]
+    mismatches = [remark for scope in scopes for remark in scope.describe_mismatches(obj, now)]
     return forecast.model_copy(update={"reason": "; ".join([forecast.reason, *mismatches])})
 
 
@@ -307,7 +307,7 @@ def _decide_as_if_due(decider: Decider, cluster: Cluster, decision: Decision) ->
     verdict = decision.verdict
     # Whatever has deferred the rule's own verdict, such as a postponement, would only defer it again now. So a deferred
     # verdict is decided as of its deadline.
-    is_deferred = verdict.origin is not verdict
+    is_deferred = verdict.original is not verdict
     as_of = verdict.deadline if is_deferred else None
     due_verdict = replace(verdict, delete=True)
     when_due = decider.decide(decision.proposal.action, cluster, decision.obj, due_verdict, Stage.WARN, as_of)
@@ -326,7 +326,7 @@ def _future_clause(snapshot: Snapshot, decision: Decision, now: float) -> str:
     verdict = decision.verdict
     proposal = decision.proposal
     section = ACTIONS[proposal.action].section
-    dry_run_reason = snapshot.why_dry_run(proposal.clusters[0], section, verdict.origin.rule)
+    dry_run_reason = snapshot.why_dry_run(proposal.clusters[0], section, verdict.original.rule)
     dry_run_clause = ""
     if dry_run_reason:
         condition = dry_run_reason if snapshot.policy.enforcing else "the mode is dry-run"
@@ -369,11 +369,11 @@ def _due_unless_dry_run(snapshot: Snapshot, forecast: Result) -> str | None:
     return forecast.due
 
 
-def _explain_deletion(ledger: Ledger, subject: Subject, deletion: Record) -> Result:
+def _explain_deletion(ledger: Ledger, subject: Subject, deletion: AuditRecord) -> Result:
     """Make the result for an object that has gone, from the audit record of its own deletion or of its Namespace's."""
     origin = f"rule {deletion.rule}; asked for by {deletion.sender} at {deletion.time}; job {deletion.job}"
     reason = f"{deletion.evidence} ({origin})"
-    fields = deletion.model_dump(include={"action", "dependents", "rule"}) | deletion.about()
+    fields = deletion.model_dump(include={"action", "dependents", "rule"}) | deletion.identifying_fields()
     restore_command = "deadhead restore"
 
     went_with_namespace = not subject.matches(deletion)
@@ -399,7 +399,7 @@ def _not_found_message(ledger: Ledger, subject: Subject, only: str | None) -> st
     return message
 
 
-def _find_in_namespace_backup(ledger: Ledger, deletion: Record, subject: Subject) -> dict[str, Any]:
+def _find_in_namespace_backup(ledger: Ledger, deletion: AuditRecord, subject: Subject) -> dict[str, Any]:
     """Look for the object in a deleted Namespace's backup. Return the fields that identify the object, or none."""
     backup = ledger.blobs.backups.get(deletion.uid or "") or {}
     for uid, saved in backup.get("contents", {}).items():
@@ -411,9 +411,9 @@ def _find_in_namespace_backup(ledger: Ledger, deletion: Record, subject: Subject
     return {}
 
 
-def _namespace_deletions(ledger: Ledger, subject: Subject) -> list[Record]:
+def _namespace_deletions(ledger: Ledger, subject: Subject) -> list[AuditRecord]:
     """Return the newest deletions, in any cluster, of a Namespace with the name of the object's namespace."""
     if not subject.namespace:
         return []
-    wanted = Filter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")
+    wanted = AuditFilter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")
     return list(islice(ledger.audit.search(wanted), MAX_AUDIT_RECORDS))

@@ -15,13 +15,13 @@ from deadhead.base.errors import InvalidInput, StaleVersion, Transient
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Filter
+from deadhead.ledger.audit import AuditFilter
 from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.limits import BUDGETS, Trip, resume_command
 from deadhead.ledger.pauses import EVERYWHERE, Pause
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.subjects import MAX_REASON_LENGTH
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import Policy
 
 
@@ -56,7 +56,7 @@ def pause_replicated(ledger: Ledger, by: str, cluster: str | None, reason: str, 
     return message
 
 
-def ending(ledger: Ledger, length: float | None, until: float | None) -> float | None:
+def pause_end_time(ledger: Ledger, length: float | None, until: float | None) -> float | None:
     """Return the time at which a pause ends, given its length in seconds or that time itself. None means never."""
     if length is None:
         return until
@@ -65,7 +65,7 @@ def ending(ledger: Ledger, length: float | None, until: float | None) -> float |
     return ledger.store.now() + length
 
 
-def require_known(ledger: Ledger, policy: Policy | None, cluster: str | None) -> None:
+def require_known_cluster(ledger: Ledger, policy: Policy | None, cluster: str | None) -> None:
     """Refuse a cluster that the fleet does not have, because a misspelt name would pause nothing.
 
     While no cluster is known at all, every name passes.
@@ -76,7 +76,7 @@ def require_known(ledger: Ledger, policy: Policy | None, cluster: str | None) ->
 
 
 @dataclass(frozen=True)
-class Lifting:
+class ResumeOptions:
     """What a person asks `resume` to lift.
 
     With no field given, that is any hold after lost data, and the pauses that `_default_pauses_to_lift` chooses.
@@ -102,7 +102,7 @@ class Resumed(NamedTuple):
     woken_jobs: int
 
 
-def resume(ledger: Ledger, by: str, asked: Lifting) -> Resumed:
+def resume(ledger: Ledger, by: str, asked: ResumeOptions) -> Resumed:
     """Lift pauses and the hold after lost data, or clear a breaker. Then wake the held jobs."""
     if any(name is not None and not name.strip() for name in (asked.cluster, asked.budget)):
         raise InvalidInput("a blank cluster or budget names none: leave both out to lift your own pause")
@@ -129,7 +129,7 @@ def loss_version(ledger: Ledger) -> int | None:
     return round(lost_at * 1000) if lost_at else None
 
 
-def lifting_command(pause: Pause) -> str:
+def command_to_lift(pause: Pause) -> str:
     """Return the command that lifts this pause and no other."""
     return f"deadhead resume --version {pause.version}"
 
@@ -139,7 +139,7 @@ def fleet_holds(ledger: Ledger) -> list[str]:
     reasons = []
     if ledger.continuity.lost():
         reasons.append(LOST_REASON)
-    if policy_mismatch := ledger.processes.dispute():
+    if policy_mismatch := ledger.processes.policy_mismatch():
         reasons.append(policy_mismatch)
     return reasons
 
@@ -163,7 +163,7 @@ def _clear_breaker(ledger: Ledger, budget: str, cluster: str | None, version: in
     tripped_rules = [breaker for breaker in trips if "/" not in breaker and breaker not in BUDGETS]
     known_names = [*BUDGETS, *tripped_rules]
     if budget not in known_names:
-        raise InvalidInput(f"no budget or tripped rule is named {budget} ({nearest(budget, known_names)})")
+        raise InvalidInput(f"no budget or tripped rule is named {budget} ({spelling_hint(budget, known_names)})")
     if cluster and not named_trip:
         hint = "the fleet's is cleared with --budget alone"
         raise InvalidInput(f"cluster {cluster} has no tripped {budget} breaker of its own: {hint}")
@@ -185,7 +185,7 @@ def _describe_newer_trip(trip: Trip | None) -> str:
     return f"has tripped again, at {format_time(trip.time)} (version {trip.version})"
 
 
-def _lift_pauses(ledger: Ledger, by: str, asked: Lifting) -> str:
+def _lift_pauses(ledger: Ledger, by: str, asked: ResumeOptions) -> str:
     """Lift the pauses that are asked for, and accept a loss of data. Return a sentence that says what was done."""
     only_on = EVERYWHERE if asked.only_global else asked.cluster
     standing = [pause for pause in ledger.pauses.standing() if only_on in (None, pause.cluster)]
@@ -233,12 +233,12 @@ def _default_pauses_to_lift(ledger: Ledger, by: str, standing: list[Pause], *, f
         return list(own_by_cluster.values())
 
     oldest = standing[0]
-    has_paused_since = any(ledger.audit.search(Filter(sender=by, verb="pause"), since=oldest.since))
+    has_paused_since = any(ledger.audit.search(AuditFilter(sender=by, verb="pause"), since=oldest.since))
     is_one_pause_per_cluster = len({pause.cluster for pause in standing}) == len(standing)
     if is_one_pause_per_cluster and not has_paused_since:
         return standing
     if fail_if_unclear:
-        choices = "; ".join(f"`{lifting_command(pause)}` lifts {_describe_pause(pause)}" for pause in standing)
+        choices = "; ".join(f"`{command_to_lift(pause)}` lifts {_describe_pause(pause)}" for pause in standing)
         raise InvalidInput(f"of the pauses that stand, none is yours: {choices}")
     return []
 

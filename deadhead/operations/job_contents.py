@@ -13,7 +13,7 @@ from typing import Any
 
 from deadhead.base.text import printable, shorten
 from deadhead.kube.objects import POD
-from deadhead.ledger.queue.job import Job, Kind
+from deadhead.ledger.queue.job import Job, JobKind
 from deadhead.safety.batch import Address, Batch, Candidate
 from deadhead.schema.results import About, Outcome, result_for
 
@@ -51,7 +51,8 @@ def batch_objects(job: Job) -> list[About]:
     if candidates:
         # A result is an `About` that has its owner filled in. Its outcome means nothing here.
         return [
-            result_for("", job.cluster, candidate.obj, Outcome.DONE, "", why=candidate.why) for candidate in candidates
+            result_for("", job.cluster, candidate.obj, Outcome.DONE, "", why=candidate.verdict)
+            for candidate in candidates
         ]
     if job.event.name:
         return []
@@ -75,7 +76,7 @@ def uids_of(job: Job) -> set[str]:
 
 def label_of(job: Job) -> str:
     """Make the label that Flower shows for a job: its target, or the first objects of its batch."""
-    may_have_a_batch = (job.kind is Kind.SUBTASK or job.event.params) and not job.event.name
+    may_have_a_batch = (job.kind is JobKind.SUBTASK or job.event.params) and not job.event.name
     batch = batch_objects(job) if may_have_a_batch else []
     if not batch:
         return job.target

@@ -16,7 +16,7 @@ from deadhead.kube.objects import object_name
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects.record import ObjectRecord
 from deadhead.ledger.objects.transitions import released
-from deadhead.ledger.queue.job import Job, Kind, Origin, State
+from deadhead.ledger.queue.job import Job, JobKind, Origin, State
 from deadhead.ledger.stream import DeadLetter
 from deadhead.operations.job_contents import addresses_of, batch_objects, target_of
 from deadhead.operations.states import parse_state_names
@@ -30,11 +30,11 @@ UNDO_TIMEOUT = 5
 OBJECTS_IN_A_SUBJECT = 3
 """`job_subject` names this many objects of a batch, and counts the rest."""
 PAGE_SIZE = 500
-"""How many jobs `listed` reads at a time."""
+"""How many jobs `iter_jobs` reads at a time."""
 MAX_READS_PER_PAGE = 5000
 """The most jobs that are read to fill one page. This bounds the cost of a page for a caller who may see few jobs."""
 
-UNFINISHED = [
+UNFINISHED_STATES = [
     State.PARKED,
     State.STUCK,
     State.HELD,
@@ -58,7 +58,7 @@ class JobPage(NamedTuple):
 
 def parse_states(names: Sequence[str] | None) -> list[State]:
     """Parse the names of job states. With no names, return the states of all jobs that have not ended."""
-    return parse_state_names(names, State) or UNFINISHED
+    return parse_state_names(names, State) or UNFINISHED_STATES
 
 
 def page(
@@ -83,7 +83,7 @@ def page(
     return JobPage(shown_jobs, next=None)
 
 
-def listed(ledger: Ledger, states: Sequence[State], cluster: str | None = None) -> Iterator[dict[str, Any]]:
+def iter_jobs(ledger: Ledger, states: Sequence[State], cluster: str | None = None) -> Iterator[dict[str, Any]]:
     """Yield the jobs of one cluster or of all. Each page is read only when its first job is asked for."""
 
     def is_in_cluster(_action: str, about: About) -> bool:
@@ -118,7 +118,7 @@ def job_json(job: Job, visible: Visible = everything) -> dict[str, Any]:
         "state": job.state,
         "jobKind": job.kind,
         "action": event.action,
-        **_main_object(job, visible_objects).about(),
+        **_main_object(job, visible_objects).identifying_fields(),
         "objects": [about.model_dump(include=object_fields) for about in visible_objects],
         "dryRun": event.dry_run,
         "sender": job.origin.sender,
@@ -169,7 +169,7 @@ def retry(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visib
 
     jobs = _find_jobs(ledger, any_id, visible)
     if not jobs:
-        raise unknown(any_id)
+        raise unknown_id_error(any_id)
     unfinished = [job for job in jobs if not job.state.ended]
     if not unfinished:
         raise InvalidInput(f"{any_id} has ended: submit its event again")
@@ -188,7 +188,7 @@ def cancel(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visi
 
     # An event that no worker has read has no job to check a token against. Only a caller with no token may go on.
     if not _find_jobs(ledger, any_id, visible) and visible is not everything:
-        raise unknown(any_id)
+        raise unknown_id_error(any_id)
 
     if stop(ledger, by, any_id, reason):
         if problem := _wait_for_undo(ledger, any_id):
@@ -196,7 +196,7 @@ def cancel(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visi
         return f"Cancelled {any_id}"
     if ledger.jobs.get(any_id) or ledger.status(any_id, brief=True):
         return f"{any_id} had ended already"
-    raise unknown(any_id)
+    raise unknown_id_error(any_id)
 
 
 def stop(ledger: Ledger, by: str, any_id: str, reason: str = "") -> bool:
@@ -211,14 +211,14 @@ def stop(ledger: Ledger, by: str, any_id: str, reason: str = "") -> bool:
     return stopped
 
 
-def unknown(any_id: str) -> NotFound:
+def unknown_id_error(any_id: str) -> NotFound:
     """Make the error for an id that Redis does not know, or that the caller may not see."""
     return NotFound(f"no job or event has the id {any_id!r:.60}; one that has ended is remembered for a day at most")
 
 
 def _main_object(job: Job, objects: list[About]) -> About:
     """Return what a job is listed under. That is its target, except that a batch of one stands for its object."""
-    if job.kind is Kind.SUBTASK and len(objects) == 1:
+    if job.kind is JobKind.SUBTASK and len(objects) == 1:
         return objects[0]
     return target_of(job)
 
@@ -249,7 +249,7 @@ def _audit(ledger: Ledger, by: str, verb: str, any_id: str, reason: str) -> None
     if reason := clean_reason(reason):
         evidence += f": {reason}"
     if job:
-        ledger.audit.note(by, verb, evidence, job=job.id, **_main_object(job, batch_objects(job)).about())
+        ledger.audit.note(by, verb, evidence, job=job.id, **_main_object(job, batch_objects(job)).identifying_fields())
     else:
         ledger.audit.note(by, verb, evidence)
 

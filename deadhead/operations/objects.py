@@ -20,7 +20,7 @@ from deadhead.base.patterns import matches
 from deadhead.base.times import format_time, parse_duration, parse_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects import index
-from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Plan, Word
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState, PersonsAct, RecordedPlan
 from deadhead.operations.states import parse_state_names
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.schema.results import Outcome, Result
@@ -65,9 +65,9 @@ class Entry(Result, serialize_by_alias=True, validate_by_name=True):
 def entry_of(record: ObjectRecord) -> Entry:
     # A record can lack both a plan and a state, for example just after its rejection was lifted.
     state = record.state or ObjectState.SCHEDULED
-    plan = record.plan or Plan(state, reason="")
+    plan = record.plan or RecordedPlan(state, reason="")
     return Entry(
-        **record.about().about(),
+        **record.about().identifying_fields(),
         action=record.place.action,
         api_version=record.place.api_version,
         state=state,
@@ -100,7 +100,7 @@ def _warning_json(record: ObjectRecord) -> dict[str, Any] | None:
     }
 
 
-def _act_json(act: Word | None) -> dict[str, Any] | None:
+def _act_json(act: PersonsAct | None) -> dict[str, Any] | None:
     """Describe a person's approval, rejection or postponement."""
     if not act:
         return None
@@ -289,10 +289,10 @@ def require_version(record: ObjectRecord | None, shown_version: int | None) -> N
     if shown_version is None:
         return
     if not (record and record.state and record.version == shown_version):
-        raise StaleVersion(changed_since_shown(record))
+        raise StaleVersion(stale_version_message(record))
 
 
-def changed_since_shown(record: ObjectRecord | None) -> str:
+def stale_version_message(record: ObjectRecord | None) -> str:
     """Tell a person that their act was refused because the record has changed, and how the object stands now."""
     if not (record and record.state):
         return "nothing was done: the object that was shown has gone, or no longer has a time to go"

@@ -18,7 +18,7 @@ from deadhead.kube.manifests import Manifest
 from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig, is_a, type_of
 from deadhead.kube.schemas import Schema, openapi
 from deadhead.kube.well_known import CLUSTER_SCOPED, RESOURCES, SHORT_NAMES, VERBS, plural_of
-from deadhead.operations.budgets import with_budgets
+from deadhead.operations.budgets import with_budget_notes
 from deadhead.operations.plan import decider_for_a_plan, plan_cluster
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
@@ -39,7 +39,7 @@ def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None
         _require_realistic(manifest)
 
     objects = [manifest.obj for manifest in manifests]
-    imitation = _Manifests(cluster_name, objects, created=min(now, judged_at), at=judged_at)
+    imitation = ManifestCluster(cluster_name, objects, created=min(now, judged_at), at=judged_at)
     snapshot = Snapshot(policy, {cluster_name: imitation})
     clocks = Clocks(latest=now)
     decider = decider_for_a_plan(snapshot, None)
@@ -54,14 +54,14 @@ def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None
         if obj["metadata"]["uid"] not in judged_uids:
             reason = _why_no_rule_matches(scopes, obj, judged_at)
             results.append(result_for("", cluster_name, obj, Outcome.KEPT, reason))
-    return with_budgets(policy, results)
+    return with_budget_notes(policy, results)
 
 
 def _why_no_rule_matches(scopes: list[Scope], obj: Obj, now: float) -> str:
     mismatches = []
     for scope in scopes:
         if scope.resource.kind == obj["kind"]:
-            mismatches += scope.remarks(obj, now)
+            mismatches += scope.describe_mismatches(obj, now)
     return "; ".join(mismatches) or "no rule of this policy is about it"
 
 
@@ -104,7 +104,7 @@ def _policy_for_offline_use(policy: Policy, cluster: str | None) -> Policy:
     return Policy.model_construct(policy.model_fields_set, **fields)
 
 
-class _Manifests(Cluster):
+class ManifestCluster(Cluster):
     """An imitation of a cluster that holds only the given manifests. `judge_offline` makes it, and a plan reads it.
 
     An owning object or a Namespace that is not among the manifests is taken to exist.
@@ -130,7 +130,7 @@ class _Manifests(Cluster):
             resource = self._resources.setdefault(type_of(manifest), self._resource_for(manifest))
             self.objects.append(_with_server_defaults(manifest, resource, f"manifest-{number}", created))
 
-    def passed(self, now: float) -> float:
+    def cap_at_server_time(self, now: float) -> float:
         return self._at
 
     def discovery(self, *, fresh: bool = False) -> Discovery:
@@ -149,7 +149,7 @@ class _Manifests(Cluster):
             return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
         return None
 
-    def owner(self, obj: Obj, reference: Obj, **_: Any) -> Obj | None:
+    def owning_object(self, obj: Obj, reference: Obj, **_: Any) -> Obj | None:
         return {"metadata": {"uid": reference.get("uid")}}
 
     def list(self, resource: Resource, namespace: str | None = None, **_: Any) -> Iterator[Obj]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from deadhead.base.clocks import skew_warning
+from deadhead.base.time_sources import skew_warning
 from deadhead.base.times import DAY, format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
@@ -133,7 +133,7 @@ def _system_holds(ledger: Ledger, viewer: Viewer) -> Iterator[Hold]:
     """Yield the troubles of Deadhead itself: lost data, workers whose policies differ, and the lack of any worker."""
     if version := loss_version(ledger):
         yield Hold("held", LOST_REASON, stops_everything=True, can_be_lifted=True, version=version)
-    if policy_mismatch := ledger.processes.dispute():
+    if policy_mismatch := ledger.processes.policy_mismatch():
         # The full text names workers, which a limited viewer is not shown.
         reason = policy_mismatch if viewer.is_unlimited else "the workers do not agree on a policy"
         yield Hold("held", reason, stops_everything=True)
@@ -210,7 +210,7 @@ def _count_objects(ledger: Ledger, viewer: Viewer) -> Counter[str]:
 def _count_jobs(ledger: Ledger, viewer: Viewer) -> Counter[str]:
     if viewer.is_unlimited:
         return Counter({str(state): count for state, count in ledger.jobs.counts().items()})
-    troubled_jobs = ledger.jobs.having(State.HELD, State.STUCK, State.PARKED)
+    troubled_jobs = ledger.jobs.in_states(State.HELD, State.STUCK, State.PARKED)
     return Counter(str(job.state) for job in troubled_jobs if job_json(job, viewer.covers))
 
 

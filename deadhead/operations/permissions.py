@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from deadhead.base.patterns import places
+from deadhead.base.patterns import namespaces_to_list
 from deadhead.features import features_on
-from deadhead.features.contract import EVERY_KIND, Permission, Purpose, View
+from deadhead.features.contract import EVERY_KIND, ClusterView, Permission, Purpose
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import EVENT, NAMESPACE, SECRET, SHOOT, Resource
 from deadhead.kube.secrets import is_secret
@@ -33,7 +33,7 @@ _BUILT_IN_GROUPS = {
 """The API groups whose kinds no CRD defines. Other groups in k8s.io, such as the Gateway API's, come from CRDs."""
 
 
-def permissions(view: View) -> list[Permission]:
+def permissions(view: ClusterView) -> list[Permission]:
     """Return all that the policy needs, except the lists that `protect.ignoreUnlistable` does without."""
     needs = []
     for feature in features_on(view.policy, view.cluster):
@@ -68,7 +68,7 @@ def kind_by_kind(need: Permission, policy: Policy, discovery: Discovery) -> list
     return needs
 
 
-def _is_ignored(view: View, resource: Resource) -> bool:
+def _is_ignored(view: ClusterView, resource: Resource) -> bool:
     """Tell whether `protect.ignoreUnlistable` names the kind, under any spelling."""
     # Only discovery and the well-known kinds have short names, by which the policy may spell a kind.
     namesakes = [known for known in (*view.discovery.resources, *RESOURCES) if str(known) == str(resource)]
@@ -79,10 +79,10 @@ def _for_decisions(deletion: Permission) -> Iterator[Permission]:
     """Yield the right to write a person's decision on an object, unless `deletion` has that right already."""
     if "patch" not in deletion.verbs:
         hint = "`postpone` and `reject` annotate the object"
-        yield replace(deletion, verbs=("patch",), optional=True, otherwise=hint)
+        yield replace(deletion, verbs=("patch",), optional=True, advice_if_missing=hint)
 
 
-def _for_restore(view: View, deletion: Permission) -> Iterator[Permission]:
+def _for_restore(view: ClusterView, deletion: Permission) -> Iterator[Permission]:
     """Yield the rights to recreate what `deletion` deletes. `patch` hands the fields back to their field managers."""
     restore = replace(deletion, verbs=("create", "patch"), optional=True, purpose=Purpose.RESTORE)
     if _has_a_backup(deletion.resource):
@@ -120,7 +120,7 @@ def _for_sources(policy: Policy, hub: str) -> Iterator[Permission]:
         if source.gardener:
             # Gardener hands out a shoot's credentials through a subresource. A dry run needs only a viewer's.
             role = "viewer" if policy.why_dry_run(f"{name}.") else "admin"
-            for namespace in places(source.gardener.namespaces):
+            for namespace in namespaces_to_list(source.gardener.namespaces):
                 yield permission(SHOOT, ("list",), namespace)
                 yield permission(SHOOT, ("watch",), namespace, optional=True)
                 yield permission(SHOOT, ("create",), namespace, subresource=f"{role}kubeconfig")

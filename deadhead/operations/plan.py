@@ -14,18 +14,18 @@ from typing import NamedTuple
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features import features_on, sweeps
 from deadhead.fleet.clocks import Clocks
-from deadhead.fleet.membership import Progress, across, contact_problem
+from deadhead.fleet.membership import ProgressCallback, contact_problem, map_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects.cache import StoredClocks
-from deadhead.operations.budgets import with_budgets
+from deadhead.operations.budgets import with_budget_notes
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
-from deadhead.safety.records import Records
+from deadhead.safety.records import RecordSource
 from deadhead.safety.scope import Scope
-from deadhead.safety.wording import foreseen_result
+from deadhead.safety.wording import planned_result
 from deadhead.schema.results import Outcome, Result, result_for
 
 LOOK_AHEAD_THREADS = 16
@@ -41,27 +41,27 @@ class PlanOutput(NamedTuple):
 
 
 def plan(
-    snapshot: Snapshot, only: str | None = None, progress: Progress | None = None, ledger: Ledger | None = None
+    snapshot: Snapshot, only: str | None = None, progress: ProgressCallback | None = None, ledger: Ledger | None = None
 ) -> PlanOutput:
     """Decide on every object of the clusters that `only` names or matches, or of all clusters if `only` is None.
 
     Without a ledger, every object's clock starts now.
     """
-    clusters = snapshot.chosen(only)
+    clusters = snapshot.select_clusters(only)
     decider = decider_for_a_plan(snapshot, ledger)
 
     def plan_one_cluster(cluster: Cluster) -> PlanOutput:
         clocks = StoredClocks(ledger, cluster.name) if ledger else Clocks()
         return plan_cluster(snapshot, decider, cluster, clocks, is_only_cluster=len(clusters) == 1)
 
-    cluster_plans = across(clusters, plan_one_cluster, progress)
+    cluster_plans = map_clusters(clusters, plan_one_cluster, progress)
     results: list[Result] = []
-    errors = list(snapshot.gaps(only))
+    errors = list(snapshot.source_problems_for(only))
     for cluster_plan in cluster_plans:
         results += cluster_plan.results
         errors += cluster_plan.errors
     distinct_errors = list(dict.fromkeys(errors))
-    return PlanOutput(with_budgets(snapshot.policy, results), distinct_errors)
+    return PlanOutput(with_budget_notes(snapshot.policy, results), distinct_errors)
 
 
 def plan_cluster(
@@ -101,7 +101,7 @@ def decider_for_a_plan(snapshot: Snapshot, ledger: Ledger | None) -> Decider:
 
     Without a ledger, nothing counts as approved, and only the rejections that are written on objects are seen.
     """
-    records = ledger.records() if ledger else Records()
+    records = ledger.records() if ledger else RecordSource()
     return Decider(snapshot, records, time.time)
 
 
@@ -119,11 +119,11 @@ def decide_or_report_error(scope: Scope, decider: Decider, cluster: Cluster, obj
 def _plan_scope(scope: Scope, decider: Decider, cluster: Cluster, pool: ThreadPoolExecutor) -> Iterator[Result]:
     """Yield a result for each object of the scope that a rule is about."""
     decide = partial(decide_or_report_error, scope, decider, cluster)
-    objects = scope.objects(cluster)
+    objects = scope.list_objects(cluster)
     # Looking ahead may wait for another service, so it runs on threads. Any other object is judged as it is listed.
     answers = pool.map(decide, objects) if scope.look_ahead else map(decide, objects)
     for answer in answers:
         if isinstance(answer, Decision):
-            yield foreseen_result(answer)
+            yield planned_result(answer)
         elif answer is not None:
             yield answer

@@ -1,8 +1,8 @@
 """Reports what went and what will go, and what is held, blocked, stuck or only in dry run.
 
-A report reads only the ledger. `report` yields one `Row` for each object, from the object records, the jobs, the audit
-log and the log of dry runs. `Totals` adds rows up. `in_json` and `summary` present them for programs and for the daily
-digest, and `deadhead report` draws its own tables.
+A report reads only the ledger. `report` yields one `ReportRow` for each object, from the object records, the jobs, the
+audit log and the log of dry runs. `ReportTotals` adds rows up. `report_json` and `summary` present them for programs
+and for the daily digest, and `deadhead report` draws its own tables.
 """
 
 from collections import Counter, defaultdict
@@ -14,11 +14,11 @@ from typing import Any, Literal, get_args
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
-from deadhead.base.text import amount
+from deadhead.base.text import format_bytes
 from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.sizes import MEASURES
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import UNKNOWN, Filter, Record
+from deadhead.ledger.audit import UNKNOWN, AuditFilter, AuditRecord
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
@@ -52,8 +52,8 @@ _SIZE_PREFIX_BY_STATUS = {"deleted": "freed", "upcoming": "toFree"}
 _STATUS_IN_WORDS = {"upcoming": "due within a day", "dry-run": "in dry run"}
 
 
-class Row(About):
-    """One object in a report, or one job that has no object yet. `report` makes it, and `Totals` counts it."""
+class ReportRow(About):
+    """One object in a report, or one job that has no object yet. `report` makes it, and `ReportTotals` counts it."""
 
     status: Status
     action: str
@@ -66,7 +66,7 @@ class Row(About):
 
 
 def upcoming(
-    ledger: Ledger, policy: Policy | None, wanted: Filter, after: str = "", visible: Visible = everything
+    ledger: Ledger, policy: Policy | None, wanted: AuditFilter, after: str = "", visible: Visible = everything
 ) -> Iterator[ObjectRecord]:
     """Yield the records of the objects that have a time to go, the soonest first.
 
@@ -91,7 +91,12 @@ def upcoming(
 
 
 def upcoming_page(
-    ledger: Ledger, policy: Policy | None, wanted: Filter, limit: int, after: str = "", visible: Visible = everything
+    ledger: Ledger,
+    policy: Policy | None,
+    wanted: AuditFilter,
+    limit: int,
+    after: str = "",
+    visible: Visible = everything,
 ) -> EntryPage:
     """Return up to `limit` upcoming objects that follow the position `after`."""
     return objects.first_page(upcoming(ledger, policy, wanted, after, visible), limit)
@@ -102,15 +107,15 @@ def report(
     policy: Policy | None,
     since: float,
     until: float,
-    wanted: Filter | None = None,
+    wanted: AuditFilter | None = None,
     visible: Visible = everything,
-) -> Iterator[Row]:
+) -> Iterator[ReportRow]:
     """Yield a row for each object that is in trouble now, went after the time `since`, or goes by the time `until`.
 
     An object can be in several sources. It gets only its first row, so trouble comes before a deletion, a deletion
     before a time to go, and that before a dry run's verdict.
     """
-    wanted = wanted or Filter()
+    wanted = wanted or AuditFilter()
     troubled = objects.records(ledger, _query_for(wanted, states=list(_STATUS_BY_TROUBLED_STATE)))
     due_in_time = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
     deletions = (record for record in ledger.audit.newest_first(since) if record.is_the_deletion)
@@ -130,7 +135,7 @@ def report(
             yield row
 
 
-def _query_for(wanted: Filter, states: Sequence[ObjectState] = (), due_after: float | None = None) -> Query:
+def _query_for(wanted: AuditFilter, states: Sequence[ObjectState] = (), due_after: float | None = None) -> Query:
     return Query(
         states=states,
         cluster=wanted.cluster,
@@ -141,52 +146,52 @@ def _query_for(wanted: Filter, states: Sequence[ObjectState] = (), due_after: fl
     )
 
 
-def _row_from_audit_record(record: Record, status: Status) -> Row:
+def _row_from_audit_record(record: AuditRecord, status: Status) -> ReportRow:
     reason = record.evidence
     if record.result.startswith(UNKNOWN):
         reason += "; its request got no answer, so it may not have gone"
-    return Row(
+    return ReportRow(
         status=status,
         action=record.action,
         rule=record.rule,
         time=record.time,
         reason=reason,
         freed=record.freed,
-        **record.about(),
+        **record.identifying_fields(),
     )
 
 
-def _row_from_object_record(record: ObjectRecord) -> Row:
+def _row_from_object_record(record: ObjectRecord) -> ReportRow:
     assert record.state and record.plan
     status = _STATUS_BY_TROUBLED_STATE.get(record.state, "upcoming")
     # In dry run nothing is really about to go, or held back. But what blocks an object is still worth mending.
     if record.dry_run and status in ("upcoming", "held"):
         status = "dry-run"
-    return Row(
+    return ReportRow(
         status=status,
         action=record.place.action,
         rule=record.rule,
         time=format_time(record.due) if record.due else None,
         reason=record.reason,
         freed=record.plan.freed,
-        **record.about().about(),
+        **record.about().identifying_fields(),
     )
 
 
-def _rows_from_jobs(ledger: Ledger) -> Iterator[Row]:
+def _rows_from_jobs(ledger: Ledger) -> Iterator[ReportRow]:
     """Yield the work that needs a person and has come to no object yet, such as an apply or a sweep.
 
     A parked job counts as stuck, because it too goes on only with a person's help.
     """
-    for job in ledger.jobs.having(State.PARKED, State.HELD):
+    for job in ledger.jobs.in_states(State.PARKED, State.HELD):
         if job.event.dry_run or batch_objects(job):
             continue
         status: Status = "held" if job.state is State.HELD else "stuck"
         target = job.result(Outcome.HELD, job.summary.problem or job.summary.reason)
-        yield Row(status=status, action=job.event.action, reason=target.reason, **target.about())
+        yield ReportRow(status=status, action=job.event.action, reason=target.reason, **target.identifying_fields())
 
 
-class Totals:
+class ReportTotals:
     """Adds up a report's rows, overall and by group. Whatever presents a report makes one.
 
     Each set of sums is a Counter. It has the number of rows under each status, and the sizes that were or will be freed
@@ -198,13 +203,13 @@ class Totals:
         self.overall = Counter[str]()
         self._sums_by_group = defaultdict[str | None, Counter[str]](Counter)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: ReportRow) -> None:
         amounts: dict[str, int] = {row.status: 1}
         if prefix := _SIZE_PREFIX_BY_STATUS.get(row.status):
             for measure, size in row.freed.items():
                 amounts[size_key(prefix, measure)] = size
         # With `place`, a Namespace is counted together with its contents.
-        group = row.place if self.by == "namespace" else getattr(row, self.by)
+        group = row.home_namespace if self.by == "namespace" else getattr(row, self.by)
         self.overall.update(amounts)
         self._sums_by_group[group].update(amounts)
 
@@ -219,12 +224,12 @@ class Totals:
         return sorted(self._sums_by_group.items(), key=largest_first)
 
 
-def in_json(rows: Iterable[Row], by: By, since: float, until: float, limit: int) -> dict[str, Any]:
+def report_json(rows: Iterable[ReportRow], by: By, since: float, until: float, limit: int) -> dict[str, Any]:
     """Return what `deadhead report -o json` prints.
 
     Each status lists its first `limit` rows, or all of them if `limit` is 0. The totals always cover all rows.
     """
-    totals = Totals(by)
+    totals = ReportTotals(by)
     rows_by_status: dict[Status, list[dict[str, Any]]] = {status: [] for status in STATUSES}
     for row in rows:
         totals.add(row)
@@ -254,12 +259,12 @@ def _json_key(status: Status) -> str:
     return to_camel(status.replace("-", "_"))
 
 
-def summary(rows: list[Row]) -> list[str]:
+def summary(rows: list[ReportRow]) -> list[str]:
     """Sum up one day's report in a few lines, for the daily digest. Return no lines if there is nothing to tell."""
     if not rows:
         return []
     has_several_owners = len({row.owner for row in rows}) > 1
-    totals = Totals("owner" if has_several_owners else "rule")
+    totals = ReportTotals("owner" if has_several_owners else "rule")
     for row in rows:
         totals.add(row)
 
@@ -288,11 +293,11 @@ def describe_sizes(sizes: dict[str, int]) -> str:
     storage_bytes, millicores, memory_bytes = map(sizes.get, MEASURES)
     parts = []
     if storage_bytes:
-        parts.append(f"{amount(storage_bytes)} storage")
+        parts.append(f"{format_bytes(storage_bytes)} storage")
     if millicores:
         parts.append(f"{millicores / 1000:g} CPU")
     if memory_bytes:
-        parts.append(f"{amount(memory_bytes)} memory")
+        parts.append(f"{format_bytes(memory_bytes)} memory")
     return ", ".join(parts)
 
 

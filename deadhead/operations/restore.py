@@ -12,7 +12,7 @@ from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.kube.objects import Obj, group_of
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Filter, Record
+from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.safety.backups import SECRET_NOTICE
 from deadhead.schema.actions import ACTIONS
@@ -25,7 +25,7 @@ MANIFEST_DETAIL = "manifest of "
 
 
 class Restorations(NamedTuple):
-    """What can be restored and what cannot. `restorations` makes it, and its caller sends the events."""
+    """What can be restored and what cannot. `prepare_restore` makes it, and its caller sends the events."""
 
     events: list[Event]
     """One event for each cluster that has something to restore."""
@@ -34,15 +34,15 @@ class Restorations(NamedTuple):
 
 
 class _Deletion(NamedTuple):
-    record: Record
+    record: AuditRecord
     has_backup: bool
 
 
-def restorations(
+def prepare_restore(
     ledger: Ledger,
     subject: Subject | None,
     job: str | None = None,
-    wanted: Filter | None = None,
+    wanted: AuditFilter | None = None,
     visible: Visible = everything,
 ) -> Restorations:
     """Prepare the restore of one named object or, with no subject, of all that `job` deleted and `wanted` admits."""
@@ -62,7 +62,9 @@ def restorations(
             uids_by_cluster[record.cluster].append(record.uid)
         else:
             reason = _why_no_backup(record)
-            failures.append(Result(action=RESTORE_ACTION, outcome=Outcome.FAILED, reason=reason, **record.about()))
+            failures.append(
+                Result(action=RESTORE_ACTION, outcome=Outcome.FAILED, reason=reason, **record.identifying_fields())
+            )
     events = [
         Event(action=RESTORE_ACTION, cluster=cluster, name="restore", params={"backups": uids})
         for cluster, uids in uids_by_cluster.items()
@@ -70,9 +72,9 @@ def restorations(
     return Restorations(events, failures)
 
 
-def restoration(ledger: Ledger, subject: Subject, visible: Visible = everything) -> Event:
+def restore_event(ledger: Ledger, subject: Subject, visible: Visible = everything) -> Event:
     """Make the event that restores one named object. Raise `NotFound` if the object has no backup."""
-    events, failures = restorations(ledger, subject, visible=visible)
+    events, failures = prepare_restore(ledger, subject, visible=visible)
     if not events:
         raise NotFound(failures[0].reason)
     return events[0]
@@ -86,13 +88,13 @@ def manifests_to_apply(details: Obj) -> list[Obj]:
 
 
 def _search_deletions(
-    ledger: Ledger, subject: Subject | None, job: str | None, wanted: Filter | None, visible: Visible
-) -> Iterator[Record]:
+    ledger: Ledger, subject: Subject | None, job: str | None, wanted: AuditFilter | None, visible: Visible
+) -> Iterator[AuditRecord]:
     """Yield the audit records of the subject's deletions, or else of the job's, the newest first."""
     job_ids = ledger.jobs_of(job) if job else set()
     if subject:
-        wanted = Filter(name=subject.name)
-    for record in ledger.audit.search(wanted or Filter()):
+        wanted = AuditFilter(name=subject.name)
+    for record in ledger.audit.search(wanted or AuditFilter()):
         if record.may_have_deleted and visible(record.action, record):
             is_meant = subject.matches(record) if subject else record.job in job_ids
             if is_meant:
@@ -100,7 +102,7 @@ def _search_deletions(
 
 
 def _latest_of_each_object(
-    ledger: Ledger, newest_first: Iterable[Record], subject: Subject | None
+    ledger: Ledger, newest_first: Iterable[AuditRecord], subject: Subject | None
 ) -> Iterator[_Deletion]:
     """Yield only the newest deletion of each object, as an object may have been recreated and deleted many times.
 
@@ -124,7 +126,7 @@ def _latest_of_each_object(
             yield _Deletion(record, has_backup=bool(backup))
 
 
-def _why_no_backup(record: Record) -> str:
+def _why_no_backup(record: AuditRecord) -> str:
     if record.kind in SECRET_KINDS:
         return SECRET_NOTICE
     if not ACTIONS[record.action].backs_up:

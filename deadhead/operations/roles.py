@@ -15,13 +15,13 @@ from typing import NamedTuple
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.patterns import is_pattern
 from deadhead.features import features_on
-from deadhead.features.contract import Permission, Purpose, View
+from deadhead.features.contract import ClusterView, Permission, Purpose
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import RBAC_GROUP, Obj, Resource
 from deadhead.operations.permissions import kind_by_kind, permissions
 from deadhead.safety.marks import KEEP
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import Policy
 
 _VERB_ORDER = ("get", "list", "watch", "create", "patch", "delete")
@@ -30,7 +30,7 @@ _WILDCARD_VERBS = ("list", "watch")
 
 
 class Grant(NamedTuple):
-    """One verb on one resource in one place. `Needs` makes grants, and `manifests` gathers them into roles."""
+    """One verb on one resource in one place. `RolePlanner` makes grants, and `manifests` gathers them into roles."""
 
     namespace: str
     """The namespace, or an empty string for the whole cluster."""
@@ -56,8 +56,8 @@ FINGERPRINT = Grant(namespace="", group="", resource="namespaces", name="kube-sy
 
 
 @dataclass(frozen=True)
-class Options:
-    """The flags of `deadhead policy rbac`, by which a person narrows the roles that `Needs` grants."""
+class RoleOptions:
+    """The flags of `deadhead policy rbac`, by which a person narrows the roles that `RolePlanner` grants."""
 
     namespaced: bool = False
     """Grant only through Roles, and nothing in the whole cluster."""
@@ -74,7 +74,7 @@ def chosen_cluster(policy: Policy, name: str | None) -> str:
     names = list(policy.named_clusters)
     if name:
         if is_pattern(name) or not policy.covers(None, name):
-            raise InvalidInput(f"the policy has no cluster named {name} ({nearest(name, names)})")
+            raise InvalidInput(f"the policy has no cluster named {name} ({spelling_hint(name, names)})")
         return name
     if "default" in names:
         return "default"
@@ -84,10 +84,10 @@ def chosen_cluster(policy: Policy, name: str | None) -> str:
     raise InvalidInput(f"roles are for one cluster: give --cluster, such as {examples[0]}")
 
 
-class Needs:
+class RolePlanner:
     """What one policy needs on one cluster. `deadhead policy rbac` and the sandbox make one to get its grants."""
 
-    def __init__(self, policy: Policy, cluster: str, discover: Callable[[], Discovery], options: Options) -> None:
+    def __init__(self, policy: Policy, cluster: str, discover: Callable[[], Discovery], options: RoleOptions) -> None:
         """Work out the needs. `discover` asks the cluster which kinds it serves, and is called only if that matters."""
         self._policy = policy
         self._cluster = cluster
@@ -98,7 +98,7 @@ class Needs:
 
         # Try first with the kinds that the policy names. Only if that is not enough, add all that the cluster serves.
         features = features_on(policy, cluster)
-        kinds = [kind for feature in features for kind in feature.kinds_in(policy, cluster, discover)]
+        kinds = [kind for feature in features for kind in feature.kinds_for_roles(policy, cluster, discover)]
         self._needs = self._needs_for(kinds)
         self._names_served_kinds = any(map(self._reaches_unnamed_kinds, self._needs))
         if self._names_served_kinds:
@@ -135,8 +135,8 @@ class Needs:
             yield "The roles name the kinds that the cluster serves now. Print them again when it gains a CRD."
 
         for feature in features_on(self._policy, self._cluster):
-            if feature.left_to_grant:
-                yield f"For `{feature.section}`, also grant {feature.left_to_grant}."
+            if feature.further_rights_note:
+                yield f"For `{feature.section}`, also grant {feature.further_rights_note}."
 
     def _remarks_on_lists(self) -> Iterator[str]:
         secret_lists = [grant for grant in self.grants() if _can_list_secrets(grant)]
@@ -156,7 +156,7 @@ class Needs:
         if self._options.namespaced:
             cluster_wide = [need for need in self._needs if self._is_chosen(need) and not need.namespace]
             blocking = [need for need in cluster_wide if need.is_blocking and need.can_be_ignored]
-            consequences = {str(need): need.blocks or "deletions" for need in blocking}
+            consequences = {str(need): need.blocked_deletions or "deletions" for need in blocking}
             for kind, blocked in consequences.items():
                 yield (
                     f"No Role can list {kind} in the whole cluster, so {blocked} are blocked until you grant that, "
@@ -164,7 +164,7 @@ class Needs:
                 )
 
     def _needs_for(self, kinds: list[Resource]) -> list[Permission]:
-        return permissions(View(Snapshot(self._policy, {}), self._cluster, Discovery(kinds)))
+        return permissions(ClusterView(Snapshot(self._policy, {}), self._cluster, Discovery(kinds)))
 
     def _reaches_unnamed_kinds(self, need: Permission) -> bool:
         """Tell whether `need` writes to kinds that the policy does not name, so that the cluster must name them."""
@@ -181,7 +181,7 @@ class Needs:
         except DeadheadError as error:
             self._discovery_problem = str(error)
             return []
-        self._discovery_problem = "; ".join(discovery.gaps())
+        self._discovery_problem = "; ".join(discovery.unavailable_api_problems())
         return discovery.resources
 
     def _is_chosen(self, need: Permission) -> bool:
@@ -204,7 +204,7 @@ class Needs:
             discovery = self._discover()
         except DeadheadError as error:
             raise InvalidInput(f"--no-wildcards needs the cluster to name its kinds: {error}") from None
-        if gaps := discovery.gaps():
+        if gaps := discovery.unavailable_api_problems():
             raise InvalidInput(f"--no-wildcards needs the cluster to name all its kinds: {gaps[0]}")
         for need in lists:
             named += kind_by_kind(need, self._policy, discovery)

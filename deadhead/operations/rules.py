@@ -156,7 +156,7 @@ def _shoot_rule_terms(policy: Policy, rule: BaseRule) -> list[str]:
     if getattr(rule, "keep", False) or not policy.shoots:
         terms = ["keeps them"]
     else:
-        terms = _shoot_stages(policy.shoots.under(rule.name))
+        terms = _shoot_stages(policy.shoots.with_overrides_of(rule.name))
     if rule.selector:
         terms.append(f"labelled `{rule.selector}`")
     if rule.when:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from deadhead.base.errors import InvalidInput
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 
 AnyState = TypeVar("AnyState", bound=StrEnum)
 
@@ -16,6 +16,6 @@ def parse_state_names(names: Sequence[str] | None, state_type: type[AnyState]) -
     states = []
     for name in dict.fromkeys(names or ()):
         if name not in known_names:
-            raise InvalidInput(f"unknown state {name:.60} ({nearest(name, known_names)})")
+            raise InvalidInput(f"unknown state {name:.60} ({spelling_hint(name, known_names)})")
         states.append(state_type(name))
     return states

@@ -13,7 +13,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
 from deadhead.kube.objects import object_name
 from deadhead.kube.well_known import SHORT_NAMES
-from deadhead.ledger.audit import Filter
+from deadhead.ledger.audit import AuditFilter
 from deadhead.schema.results import About
 
 MAX_REASON_LENGTH = 300
@@ -53,7 +53,7 @@ def everything(_action: str, _about: About) -> bool:
     return True
 
 
-def narrowed(visible: Visible, wanted: Filter) -> Visible:
+def narrowed(visible: Visible, wanted: AuditFilter) -> Visible:
     """Return a test that passes only what the caller may see and has also asked for."""
     return lambda action, about: visible(action, about) and wanted.admits(about)
 
@@ -102,7 +102,7 @@ class Subject:
         """Tell whether the person may mean this object. `About` has no API group, so that is not compared."""
         return (
             about.name == self.name
-            and self.namespace in (None, about.place)
+            and self.namespace in (None, about.home_namespace)
             and self.cluster in (None, about.cluster)
             and self.uid in (None, about.uid)
             and self.matches_kind(about.kind)

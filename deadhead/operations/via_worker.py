@@ -14,7 +14,7 @@ from deadhead.base.times import format_duration, parse_duration
 from deadhead.ledger import Ledger
 from deadhead.ledger.results import Status
 from deadhead.operations import objects
-from deadhead.operations.explain import Explanation, history
+from deadhead.operations.explain import Explanation, audit_records_about
 from deadhead.operations.jobs import job_json
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.operations.waiting import wait_until_settled
@@ -32,7 +32,10 @@ _ROUNDING_TOLERANCE = 0.001
 
 @dataclass(frozen=True)
 class Delay:
-    """How a person wants an object postponed, as they have typed it. Each front end makes one for `postponement`."""
+    """How a person wants an object postponed, as they have typed it.
+
+    Each front end makes one for `postponement_event`.
+    """
 
     length: str | None = None
     """A duration from now, such as `3d`."""
@@ -43,7 +46,7 @@ class Delay:
     reason: str = ""
 
 
-def postponement(
+def postponement_event(
     ledger: Ledger, policy: Policy | None, subject: Subject, delay: Delay, visible: Visible = everything
 ) -> Event:
     """Make the event for a postponement, which the caller then sends.
@@ -65,7 +68,7 @@ def postponement(
     now = ledger.store.now()
     length = validate(PostponeParams, event.params, "postpone").end(now) - now
     max_length = policy.max_postpone if policy else math.inf
-    if not delay.cancel and (problem := unacceptable(length, max_length)):
+    if not delay.cancel and (problem := postponement_problem(length, max_length)):
         raise InvalidInput(problem)
     if subject.version is None:
         return event
@@ -82,7 +85,7 @@ def postponement(
     return event.model_copy(update={"uid": record.place.uid, "params": bound_params})
 
 
-def unacceptable(length: float, limit: float) -> str:
+def postponement_problem(length: float, limit: float) -> str:
     """Say what is wrong with a postponement of `length` seconds, or return an empty string if nothing is."""
     if length <= 0:
         return "the time to postpone it until has passed already"
@@ -108,7 +111,7 @@ def explanation(
         answer: dict[str, Any] = status.details["explanation"]
     else:
         errors = _why_no_explanation(status)
-        answer = Explanation(errors=errors, writes=history(ledger, subject, event.cluster)).in_json()
+        answer = Explanation(errors=errors, writes=audit_records_about(ledger, subject, event.cluster)).as_json()
 
     # The object records need no worker. They are read last, so that their versions are the newest.
     records = objects.records_matching(ledger, replace(subject, cluster=event.cluster, uid=None), visible)

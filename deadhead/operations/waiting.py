@@ -28,12 +28,12 @@ def wait_until_settled(
     timeout: float,
     *,
     until_known: bool = False,
-    each_round: Callable[[int], object] = lambda _: None,
+    on_progress: Callable[[int], object] = lambda _: None,
 ) -> dict[str, Status | None]:
     """Wait until the work of every id has settled, or until `timeout` seconds have passed. Return each id's status.
 
     An id that Redis does not know has the status None, and is waited for only with `until_known`. After each round of
-    polls, `each_round` is called with the number of ids that have settled.
+    polls, `on_progress` is called with the number of ids that have settled.
     """
     deadline = time.monotonic() + timeout
     interval = FIRST_POLL_INTERVAL
@@ -57,7 +57,7 @@ def wait_until_settled(
             # Redis may be restarting, so try again while there is time.
             if has_timed_out:
                 raise
-        each_round(len(statuses) - len(pending_ids))
+        on_progress(len(statuses) - len(pending_ids))
         if not pending_ids:
             return statuses
 

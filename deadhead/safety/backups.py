@@ -11,7 +11,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, cache_key, controller, dig, terminating
 from deadhead.kube.secrets import is_secret, is_secret_kind
 from deadhead.kube.sizes import freed_by, has_finished
-from deadhead.safety.contents import comes_with_a_namespace, contents
+from deadhead.safety.contents import comes_with_a_namespace, list_contents
 from deadhead.schema.policy.general import Protect
 
 SECRET_NOTICE = "no backup: Secret data is never saved"
@@ -25,7 +25,7 @@ _GENERATED_JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
 
 def backup_of(cluster: Cluster, obj: Obj, action: str, protect: Protect) -> tuple[Obj, dict[str, int]]:
     """Return the object's backup, and how much of each resource, such as CPU or storage, its deletion frees."""
-    inside = contents(cluster, obj, protect, whole=lambda kind: not is_secret_kind(kind))
+    inside = list_contents(cluster, obj, protect, whole=lambda kind: not is_secret_kind(kind))
 
     # Pods and claims hold the resources. Counting their controllers as well would count those resources twice.
     consumers = [content for content in inside if content["kind"] in ("Pod", "PersistentVolumeClaim")]
@@ -55,7 +55,7 @@ def _not_recreated_by_kubernetes(objects: list[Obj]) -> dict[str, Obj]:
     return {cache_key(obj): obj for obj in objects if not (is_recreated(obj) or terminating(obj))}
 
 
-def hold_back(saved: Obj) -> str:
+def keep_from_rerunning(saved: Obj) -> str:
     """Change a saved manifest so that a Kubernetes Job or a pod that had finished does not run again when restored.
 
     Return a sentence that says what was changed, or an empty string if nothing was.
@@ -76,10 +76,14 @@ def hold_back(saved: Obj) -> str:
 
 
 def _saved_form(obj: Obj) -> Obj:
-    return {"managedFields": field_owners(obj), "finished": has_finished(obj), "manifest": restorable(obj)}
+    return {
+        "managedFields": managed_fields_to_restore(obj),
+        "finished": has_finished(obj),
+        "manifest": restorable_manifest(obj),
+    }
 
 
-def restorable(obj: Obj) -> Obj:
+def restorable_manifest(obj: Obj) -> Obj:
     """Return the object's manifest, without what the server assigned.
 
     Owner references are left out too. If the owning object is gone, the garbage collector would delete the restored
@@ -101,7 +105,7 @@ def restorable(obj: Obj) -> Obj:
     return manifest
 
 
-def field_owners(obj: Obj) -> list[Obj]:
+def managed_fields_to_restore(obj: Obj) -> list[Obj]:
     """Return the object's `managedFields`, without the entries for subresources such as `status`."""
     entries = obj["metadata"].get("managedFields") or ()
     return [entry for entry in entries if not entry.get("subresource")]

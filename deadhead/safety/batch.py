@@ -40,7 +40,7 @@ class Candidate:
 
     resource: Resource
     obj: Obj
-    why: Verdict
+    verdict: Verdict
     deleted_at: float = 0
     """When the cluster accepted the deletion. It is 0 until then."""
     dependents: dict[str, int] = field(default_factory=dict)
@@ -62,11 +62,11 @@ class Candidate:
         """
         resource = self.resource
         outline = outline_of(self.obj)
-        verdict = {name: getattr(self.why, name) for name in ("delete", "rule", "reason", "due", "force")}
-        if self.why.approval:
-            verdict["approval"] = self.why.approval
-        if self.why.owner:
-            verdict["owner"] = self.why.owner
+        verdict = {name: getattr(self.verdict, name) for name in ("delete", "rule", "reason", "due", "force")}
+        if self.verdict.approval:
+            verdict["approval"] = self.verdict.approval
+        if self.verdict.owner:
+            verdict["owner"] = self.verdict.owner
         stored = {
             "resource": [resource.api_version, resource.kind, resource.plural, resource.namespaced],
             "metadata": outline["metadata"],
@@ -83,7 +83,7 @@ class Candidate:
     @property
     def must_be_judged_again(self) -> bool:
         """Whether its verdict rests on more than the object, so that an unchanged object does not vouch for it."""
-        return self.why.read_at != math.inf or bool(self.why.others or self.why.warn_for)
+        return self.verdict.read_at != math.inf or bool(self.verdict.other_matches or self.verdict.warn_for)
 
     @staticmethod
     def load(stored: "Obj | Candidate") -> "Candidate":

@@ -8,7 +8,7 @@ from deadhead.kube.objects import POD, SHOOT, Obj, annotations, controller, dig,
 from deadhead.kube.secrets import is_secret
 from deadhead.safety import protection
 from deadhead.safety.evidence import ERASES, Dependent, Evidence
-from deadhead.safety.gaps import Gap, blocker_among
+from deadhead.safety.gaps import EvidenceGap, blocker_among
 from deadhead.safety.gardener import is_forbidden_to_project_members
 from deadhead.safety.outlines import TOKEN_ACCOUNT_ANNOTATION, owner_references
 from deadhead.schema.policy import Policy
@@ -44,7 +44,7 @@ def danger_of_forcing(evidence: Evidence) -> str | None:
     )
 
 
-def _is_excused(gap: Gap, obj: Obj, policy: Policy) -> bool:
+def _is_excused(gap: EvidenceGap, obj: Obj, policy: Policy) -> bool:
     """Tell whether the deletion may go ahead in spite of the gap."""
     if gap.is_ignored(policy.protect):
         return True

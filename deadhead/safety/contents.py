@@ -28,7 +28,7 @@ def comes_with_a_namespace(obj: Obj) -> bool:
     return (*type_of(obj), obj["metadata"]["name"]) in _IN_EVERY_NAMESPACE
 
 
-def contents(
+def list_contents(
     cluster: Cluster, holder: Obj, protect: Protect, whole: Callable[[Resource], bool] = lambda _: False
 ) -> list[Obj]:
     """List the objects in a Namespace, or the instances of a CRD. Any other object has no contents.

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable, Collection
 
 from deadhead.base.errors import DeadheadError
-from deadhead.fleet.owners import hidden_owner, owner_of
+from deadhead.fleet.owners import owner_lookup_refusal, owner_of
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj
 from deadhead.safety.decision import Decision, decide
 from deadhead.safety.evidence import Evidence, EvidenceReader
-from deadhead.safety.gaps import Gap, unreadable_kind
+from deadhead.safety.gaps import EvidenceGap, unreadable_kind
 from deadhead.safety.proposal import Proposal, Stage, on_schedule
-from deadhead.safety.protection import EXPIRE, overruled
+from deadhead.safety.protection import EXPIRE, overrule
 from deadhead.safety.readings import Readings
-from deadhead.safety.records import Record, Records
+from deadhead.safety.records import RecordSource, RecordView
 from deadhead.schema.results import Verdict
 
 COLLECT = "pods.collect"
@@ -31,21 +31,21 @@ class Decider:
     def __init__(
         self,
         snapshot: Snapshot,
-        records: Records,
-        clock: Callable[[], float],
+        records: RecordSource,
+        time_source: Callable[[], float],
         *,
         job_cluster: str | None = None,
         due_for: float = 0,
     ) -> None:
         """Make a decider that goes by one snapshot of the policy.
 
-        `clock` returns the present time. `job_cluster` is the cluster of the job, whose pause and schedule also apply
-        to writes to other clusters. `due_for` is the seconds since the job fell due: evidence that other jobs have read
-        since then is recent enough to share.
+        `time_source` returns the present time. `job_cluster` is the cluster of the job, whose pause and schedule also
+        apply to writes to other clusters. `due_for` is the seconds since the job fell due: evidence that other jobs
+        have read since then is recent enough to share.
         """
         self._snapshot = snapshot
         self.records = records
-        self._time_source = clock
+        self._time_source = time_source
         self._job_cluster = job_cluster
         self._not_before = time.monotonic() - due_for
         self._readers: dict[str, EvidenceReader] = {}
@@ -93,11 +93,11 @@ class Decider:
         if not (verdict.delete or verdict.deadline):
             return verdict
         objection = self.records.objections().against(obj, self.names_of(cluster.name), self.now(cluster))
-        return overruled(verdict, objection) if objection else verdict
+        return overrule(verdict, objection) if objection else verdict
 
     def now(self, cluster: Cluster) -> float:
         """Return the latest time that has passed both by this decider's time source and on the cluster."""
-        return cluster.passed(self._time_source())
+        return cluster.cap_at_server_time(self._time_source())
 
     def readings(self, cluster: Cluster) -> Readings:
         """Return the readings behind this decider's evidence, for rules that read other objects too."""
@@ -115,7 +115,7 @@ class Decider:
             self._names[cluster] = tuple(names)
         return self._names[cluster]
 
-    def _record(self, proposal: Proposal, obj: Obj) -> Record:
+    def _record(self, proposal: Proposal, obj: Obj) -> RecordView:
         """Read what is remembered about the object.
 
         Its own record costs a round trip to Redis, so that is read only if an approval or a warning can matter.
@@ -125,13 +125,13 @@ class Decider:
         expiry_is_announced = proposal.action == EXPIRE and policy.warns_of_expiry
         may_be_warned = verdict.warn_for or verdict.hibernate_for or expiry_is_announced
         if not (verdict.delete and (verdict.approval or may_be_warned)):
-            return Record(self.records.objections())
+            return RecordView(self.records.objections())
 
         about = proposal.about(obj)
         destinations: Collection[str] = ()
         if policy.notify and verdict.warn_for:
-            destinations = policy.notify.must_be_warned(about)
-        return self.records.of(about, destinations)
+            destinations = policy.notify.owner_destinations(about)
+        return self.records.read(about, destinations)
 
     def _evidence(self, action: str, cluster: Cluster, obj: Obj, verdict: Verdict) -> Evidence:
         """Read as much evidence as the verdict needs. An object that is not going anywhere needs none."""
@@ -149,11 +149,11 @@ class Decider:
                 self._readers[cluster.name] = EvidenceReader(Readings.recent(cluster, self._not_before))
             return self._readers[cluster.name]
 
-    def _owner(self, cluster: Cluster, obj: Obj) -> str | Gap | None:
+    def _owner(self, cluster: Cluster, obj: Obj) -> str | EvidenceGap | None:
         """Return the object's owner if it has one, or a gap if the Namespace that would name it cannot be read."""
         policy = self._snapshot.policy
         try:
-            if refusal := hidden_owner(policy, cluster, obj):
+            if refusal := owner_lookup_refusal(policy, cluster, obj):
                 raise refusal
             return owner_of(policy, cluster, obj)
         except DeadheadError as error:

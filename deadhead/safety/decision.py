@@ -24,14 +24,13 @@ from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.objects import Obj
 from deadhead.safety.blocking import danger_of_forcing, find_blocker
 from deadhead.safety.evidence import Evidence
-from deadhead.safety.gaps import Gap
+from deadhead.safety.gaps import EvidenceGap
 from deadhead.safety.keeping import reason_to_keep, unless_managed
 from deadhead.safety.marks import announced_time
-from deadhead.safety.proposal import Proposal, closed_schedule, on_schedule
-from deadhead.safety.proposal import Stage as Stage
+from deadhead.safety.proposal import Proposal, Stage, closed_schedule, on_schedule
 from deadhead.safety.protection import kept
 from deadhead.safety.readings import MAX_AGE
-from deadhead.safety.records import Record
+from deadhead.safety.records import RecordView
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.schedule import Closed
 from deadhead.schema.results import Blocker, Verdict
@@ -40,7 +39,7 @@ DELIVERY_RECHECK = MINUTE
 """An object whose warning has not been delivered yet is looked at again after this many seconds."""
 
 
-class State(StrEnum):
+class DecisionState(StrEnum):
     """What a Decision says. The guard deletes only in the state `ALLOWED`."""
 
     KEPT = "kept"
@@ -59,7 +58,7 @@ class State(StrEnum):
 class Decision:
     """The answer about one object. Only `decide` makes one. Commands show it, and the guard carries it out."""
 
-    state: State
+    state: DecisionState
     proposal: Proposal
     obj: Obj
     verdict: Verdict
@@ -74,7 +73,7 @@ class Decision:
     """How many objects of each kind go with the object."""
     unseen: tuple[str, ...] = ()
     """The kinds that could not be read, and were excused."""
-    record: Record = field(default_factory=Record)
+    record: RecordView = field(default_factory=RecordView)
     """What was remembered about the object when this was decided."""
     good_until: float = math.inf
     """When the evidence becomes too old to delete by, in `time.monotonic` seconds."""
@@ -88,15 +87,15 @@ class Decision:
         return self.proposal.known_owner
 
 
-def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float) -> Decision:
+def decide(proposal: Proposal, evidence: Evidence, record: RecordView, policy: Policy, now: float) -> Decision:
     """Decide whether the proposed deletion may happen at the time `now`."""
     obj = evidence.obj
 
-    def stays(verdict: Verdict, state: State = State.KEPT) -> Decision:
+    def stays(verdict: Verdict, state: DecisionState = DecisionState.KEPT) -> Decision:
         if verdict is not proposal.verdict:
-            verdict = replace(verdict, proposed=proposal.verdict)
+            verdict = replace(verdict, overruled=proposal.verdict)
         if verdict.blocker:
-            state = State.BLOCKED
+            state = DecisionState.BLOCKED
         return Decision(state, proposal, obj, on_schedule(verdict, proposal, policy))
 
     # An object that is not due yet is checked too, so that no time of deletion is shown for one that will be kept.
@@ -112,11 +111,11 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
 
     blocker = find_blocker(proposal.action, evidence, policy)
     if blocker:
-        return stays(blocked(verdict, blocker))
+        return stays(as_blocked(verdict, blocker))
 
     danger = danger_of_forcing(evidence)
     if danger:
-        return stays(kept(verdict.rule, f"{verdict.reason}; {danger}"), State.STUCK)
+        return stays(kept(verdict.rule, f"{verdict.reason}; {danger}"), DecisionState.STUCK)
 
     announcement = max(_announcements(evidence, record))
     if _must_wait_for(announcement.moment, verdict, proposal, policy, now):
@@ -126,7 +125,7 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
 
     dependents = Counter(dependent.obj["kind"] for dependent in evidence.dependents.found if dependent.certain)
     allowed = Decision(
-        State.ALLOWED,
+        DecisionState.ALLOWED,
         proposal,
         obj,
         verdict,
@@ -138,7 +137,7 @@ def decide(proposal: Proposal, evidence: Evidence, record: Record, policy: Polic
     return _apply_safeguards(allowed, policy, now)
 
 
-def blocked(verdict: Verdict, blocker: Blocker) -> Verdict:
+def as_blocked(verdict: Verdict, blocker: Blocker) -> Verdict:
     """Turn a verdict to delete into one that is blocked."""
     reason = f"{verdict.reason}; {blocker}"
     return Verdict(delete=False, rule=verdict.rule, reason=reason, blocker=blocker, owner=verdict.owner)
@@ -152,7 +151,7 @@ class _Announcement(NamedTuple):
     """The words that stand before "was announced for" in a reason."""
 
 
-def _announcements(evidence: Evidence, record: Record) -> Iterator[_Announcement]:
+def _announcements(evidence: Evidence, record: RecordView) -> Iterator[_Announcement]:
     """Yield the times that were announced for the object and for its dependents. The first is 0 if there is none."""
     on_the_object = announced_time(evidence.obj)
     yield _Announcement(max(on_the_object, record.announced), "its deletion")
@@ -170,7 +169,7 @@ def _must_wait_for(announced: float, verdict: Verdict, proposal: Proposal, polic
     if now >= announced or proposal.stage is not Stage.DELETE:
         return False
     # A sender has asked for it now, or an earlier stage comes first, or the deletion has already begun.
-    if verdict.early or verdict.first or verdict.force:
+    if verdict.early or verdict.pending_stages or verdict.force:
         return False
     # A schedule that stays closed until then holds the deletion anyway, and is the more useful reason to show.
     closed = closed_schedule(verdict, proposal, policy, now)
@@ -186,14 +185,14 @@ def _apply_safeguards(allowed: Decision, policy: Policy, now: float) -> Decision
     # A schedule holds hibernations and deletions. A warning may be sent at any time.
     closed = closed_schedule(verdict, proposal, policy, now)
     if closed and proposal.stage is not Stage.WARN:
-        decision = replace(allowed, state=State.AWAITING_SCHEDULE, closed=closed)
+        decision = replace(allowed, state=DecisionState.AWAITING_SCHEDULE, closed=closed)
 
     approval = allowed.record.approval
     if verdict.approval and not (approval and approval.is_for(allowed.obj, verdict)):
-        return replace(decision, state=State.AWAITING_APPROVAL)
+        return replace(decision, state=DecisionState.AWAITING_APPROVAL)
 
     # If the warning or the hibernation is yet to come, there is no delivery to wait for.
-    if verdict.first:
+    if verdict.pending_stages:
         return replace(decision, verdict=on_schedule(verdict, proposal, policy))
     if proposal.stage is Stage.WARN:
         return decision
@@ -214,16 +213,16 @@ def _held_for_its_warning(decision: Decision, policy: Policy, now: float) -> Dec
         waiting = replace(verdict, due=next_look, deadline=deadline, hibernate_for=0)
         return replace(
             decision,
-            state=State.AWAITING_WARNING,
+            state=DecisionState.AWAITING_WARNING,
             verdict=on_schedule(waiting, decision.proposal, policy),
             waits_for=reason,
             needs_a_warning=needs_a_warning,
         )
 
     owner = decision.proposal.owner
-    if isinstance(owner, Gap):
+    if isinstance(owner, EvidenceGap):
         return held(f"its owner must be warned, and its namespace cannot be read: {owner.blocker.problem}")
-    destinations = policy.notify.must_be_warned(decision.proposal.about(decision.obj))
+    destinations = policy.notify.owner_destinations(decision.proposal.about(decision.obj))
     if not destinations:
         return None
 

@@ -4,8 +4,8 @@ What covers an object is found by following its owner references upwards. What g
 as no object points to its dependents. That takes a survey, which lists the metadata of every kind in the namespace.
 The cascade is then worked out as the garbage collector would do it, and extended to contents and to erased storage.
 
-Nothing here judges, and nothing here raises an error for a request that fails. What could not be read is a `Gap` in
-the evidence, and the decision says what follows from it.
+Nothing here judges, and nothing here raises an error for a request that fails. What could not be read is a
+`EvidenceGap` in the evidence, and the decision says what follows from it.
 """
 
 import math
@@ -35,9 +35,9 @@ from deadhead.kube.objects import (
     type_of,
 )
 from deadhead.safety.contents import has_contents, kinds_defined_by
-from deadhead.safety.gaps import Gap, groups_that_are_down, unreadable_kind
-from deadhead.safety.managers import Manager, System, installed_release_of, manager_of
-from deadhead.safety.outlines import has_volume, may_have_a_twin, outline_of, owner_references
+from deadhead.safety.gaps import EvidenceGap, groups_that_are_down, unreadable_kind
+from deadhead.safety.managers import Manager, ManagingSystem, installed_release_of, manager_of
+from deadhead.safety.outlines import could_run_twice, has_volume, outline_of, owner_references
 from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Survey, Surveyor
 
@@ -50,14 +50,14 @@ ERASES = "would erase"
 
 
 @dataclass(frozen=True)
-class Seen(Generic[T]):
+class SearchResult(Generic[T]):
     """What a search has found, together with what it could not read. `EvidenceReader` makes it, for `decide`.
 
     The answer is complete only if it has no gaps, so whoever reads `found` must read `gaps` too.
     """
 
     found: tuple[T, ...] = ()
-    gaps: tuple[Gap, ...] = ()
+    gaps: tuple[EvidenceGap, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -87,20 +87,20 @@ class Evidence:
     """What a cluster has shown about one object. `EvidenceReader` makes it, and only `decide` draws conclusions."""
 
     obj: Obj
-    covered_by: Seen[Obj] = field(default_factory=Seen)
+    covered_by: SearchResult[Obj] = field(default_factory=SearchResult)
     """The object's Namespace and its owning objects, to any height. Their keep marks cover the object."""
-    dependents: Seen[Dependent] = field(default_factory=Seen)
-    release_is_installed: bool | Gap = False
+    dependents: SearchResult[Dependent] = field(default_factory=SearchResult)
+    release_is_installed: bool | EvidenceGap = False
     """Whether the Helm release that the object is marked with is still installed. A gap counts as true."""
-    node: Obj | Gap | None = None
+    node: Obj | EvidenceGap | None = None
     """The node of a pod that is to be forced and could then run twice. It is also None if that node is gone."""
     read_at: float = math.inf
     """When the oldest part of the evidence began to be read, in `time.monotonic` seconds."""
 
-    def gaps(self) -> list[Gap]:
+    def gaps(self) -> list[EvidenceGap]:
         """Return the gaps that can block the deletion. One in `release_is_installed` counts as installed instead."""
         gaps = [*self.covered_by.gaps, *self.dependents.gaps]
-        if isinstance(self.node, Gap):
+        if isinstance(self.node, EvidenceGap):
             gaps.append(self.node)
         return gaps
 
@@ -136,8 +136,8 @@ class EvidenceReader:
         dependents = reader.dependents_of(obj)
         covered_by = reader.covers_of(obj)
         manager = manager_of(obj)
-        installed: bool | Gap = False
-        if manager and manager.system is System.HELM:
+        installed: bool | EvidenceGap = False
+        if manager and manager.system is ManagingSystem.HELM:
             installed = reader.is_installed(manager)
         return Evidence(obj, covered_by, dependents, installed, read_at=reader.began)
 
@@ -147,8 +147,8 @@ class EvidenceReader:
         Most pods need no request at all. The exceptions have an ephemeral claim, or are to be forced off their node.
         """
         reader = _ObjectReader(self.readings, self._surveyor)
-        claims = reader.ephemeral_claims_of(pod) if has_volume(pod, "ephemeral") else Seen()
-        node = reader.node_of(pod) if force and may_have_a_twin(pod) else None
+        claims = reader.ephemeral_claims_of(pod) if has_volume(pod, "ephemeral") else SearchResult()
+        node = reader.node_of(pod) if force and could_run_twice(pod) else None
         return Evidence(pod, dependents=claims, node=node, read_at=reader.began)
 
     def ahead_of_time(self, obj: Obj) -> Evidence:
@@ -166,9 +166,9 @@ class _ObjectReader:
         self._cluster = readings.cluster
         self.began = math.inf
 
-    def covers_of(self, obj: Obj) -> Seen[Obj]:
+    def covers_of(self, obj: Obj) -> SearchResult[Obj]:
         """Find the object's Namespace, its owning objects, their owning objects, and so on."""
-        answers: list[Obj | Gap | None] = []
+        answers: list[Obj | EvidenceGap | None] = []
         namespace = obj["metadata"].get("namespace")
         if namespace:
             answers.append(self._get_outline(NAMESPACE, namespace))
@@ -187,10 +187,10 @@ class _ObjectReader:
                 references += owner_references(owning_object)
 
         found = tuple(answer for answer in answers if isinstance(answer, dict))
-        gaps = tuple(answer for answer in answers if isinstance(answer, Gap))
-        return Seen(found, gaps)
+        gaps = tuple(answer for answer in answers if isinstance(answer, EvidenceGap))
+        return SearchResult(found, gaps)
 
-    def dependents_of(self, obj: Obj) -> Seen[Dependent]:
+    def dependents_of(self, obj: Obj) -> SearchResult[Dependent]:
         """Find everything that would go with the object, or that its deletion would put at risk."""
         namespace = obj["metadata"].get("namespace")
         survey = self._value_of(self._surveyor.survey(namespace))
@@ -218,28 +218,28 @@ class _ObjectReader:
             dependents = [replace(dependent, covered_by=_covers_in(survey, dependent.obj)) for dependent in dependents]
         return self._with_storage(obj, dependents, tuple(gaps))
 
-    def ephemeral_claims_of(self, pod: Obj) -> Seen[Dependent]:
+    def ephemeral_claims_of(self, pod: Obj) -> SearchResult[Dependent]:
         """Find the claims that the pod owns, and the volumes that would be erased with them."""
         claims = self._value_of(self._surveyor.outlines(CLAIM, pod["metadata"]["namespace"]))
-        if isinstance(claims, Gap):
-            return Seen(gaps=(claims,))
+        if isinstance(claims, EvidenceGap):
+            return SearchResult(gaps=(claims,))
         uid = cache_key(pod)
         owned = [claim for claim in claims if any(reference["uid"] == uid for reference in owner_references(claim))]
         return self._with_storage(pod, [Dependent(claim, OWNS) for claim in owned], ())
 
-    def node_of(self, pod: Obj) -> Obj | Gap | None:
+    def node_of(self, pod: Obj) -> Obj | EvidenceGap | None:
         """Return the pod's node, or None if that node is gone."""
         return self._get_outline(NODE, pod["spec"]["nodeName"])
 
-    def is_installed(self, release: Manager) -> bool | Gap:
+    def is_installed(self, release: Manager) -> bool | EvidenceGap:
         """Tell whether a Helm release has a present record. Helm stores those as Secrets or as ConfigMaps.
 
         A gap is returned only if no record was found, and one of the two kinds could not be listed.
         """
-        answer: bool | Gap = False
+        answer: bool | EvidenceGap = False
         for storage_kind in (SECRET, CONFIG_MAP):
             outlines = self._value_of(self._surveyor.outlines(storage_kind, release.namespace or "default"))
-            if isinstance(outlines, Gap):
+            if isinstance(outlines, EvidenceGap):
                 answer = outlines
             elif any(installed_release_of(outline) == release.name for outline in outlines):
                 return True
@@ -247,14 +247,14 @@ class _ObjectReader:
 
     def _value_of(self, reading: Reading[T]) -> T:
         """Return a reading's value, and count its age towards the evidence. A gap has shown nothing that could age."""
-        if not isinstance(reading.value, Gap):
+        if not isinstance(reading.value, EvidenceGap):
             self.began = min(self.began, reading.began)
         return reading.value
 
-    def _get_outline(self, resource: Resource, name: str) -> Obj | Gap | None:
+    def _get_outline(self, resource: Resource, name: str) -> Obj | EvidenceGap | None:
         """Read a cluster-scoped object by name, as an outline with its spec. Return None if it is gone."""
 
-        def read() -> Obj | Gap | None:
+        def read() -> Obj | EvidenceGap | None:
             try:
                 found = self._cluster.get(resource, None, name, metadata_only=resource == NAMESPACE)
             except DeadheadError as error:
@@ -266,7 +266,7 @@ class _ObjectReader:
 
         return self._value_of(self._readings.read(("get", str(resource), name), read))
 
-    def _owning_object(self, reference: Obj, namespace: str | None) -> Obj | Gap | None:
+    def _owning_object(self, reference: Obj, namespace: str | None) -> Obj | EvidenceGap | None:
         """Find what an owner reference points to, in the list of its kind. Return None if that object is gone."""
         kind = self._kind(group_of(reference["apiVersion"]), reference["kind"])
         if not isinstance(kind, Resource):
@@ -276,46 +276,52 @@ class _ObjectReader:
             return None
         listed_namespace = namespace if kind.namespaced else None
 
-        def index_by_uid() -> Reading[dict[str, Obj] | Gap]:
+        def index_by_uid() -> Reading[dict[str, Obj] | EvidenceGap]:
             listing = self._surveyor.outlines(kind, listed_namespace)
-            if isinstance(listing.value, Gap):
+            if isinstance(listing.value, EvidenceGap):
                 return Reading(listing.value, listing.began)
             return Reading({cache_key(outline): outline for outline in listing.value}, listing.began)
 
         by_uid = self._value_of(self._readings.combine(("by uid", str(kind), listed_namespace), index_by_uid))
-        if isinstance(by_uid, Gap):
+        if isinstance(by_uid, EvidenceGap):
             return by_uid
         return by_uid.get(reference["uid"])
 
-    def _kind(self, group: str, kind: str) -> Resource | Gap | None:
+    def _kind(self, group: str, kind: str) -> Resource | EvidenceGap | None:
         """Find a kind in discovery. Return None if the cluster has no such kind, and a gap if that cannot be known."""
-        discovery: Discovery | Gap = self._value_of(self._surveyor.discovery())
-        if isinstance(discovery, Gap):
+        discovery: Discovery | EvidenceGap = self._value_of(self._surveyor.discovery())
+        if isinstance(discovery, EvidenceGap):
             return discovery
         for resource in discovery.resources:
             if resource.kind == kind and resource.group == group:
                 return resource
         return next((gap for gap in groups_that_are_down(discovery) if gap.group == group), None)
 
-    def _contents_of(self, obj: Obj) -> Seen[Obj]:
+    def _contents_of(self, obj: Obj) -> SearchResult[Obj]:
         """List what is in a Namespace, or the instances of a CRD."""
         name = obj["metadata"]["name"]
         if is_a(NAMESPACE, obj):
             survey = self._value_of(self._surveyor.survey(name))
-            return Seen(tuple(survey.objects.values()), tuple(survey.gaps))
+            return SearchResult(tuple(survey.objects.values()), tuple(survey.gaps))
         if is_a(CRD, obj):
             instances = self._value_of(self._readings.read(("instances", name), partial(self._instances_of, obj)))
-            return Seen(gaps=(instances,)) if isinstance(instances, Gap) else Seen(tuple(instances))
-        return Seen()
+            return (
+                SearchResult(gaps=(instances,))
+                if isinstance(instances, EvidenceGap)
+                else SearchResult(tuple(instances))
+            )
+        return SearchResult()
 
-    def _instances_of(self, crd: Obj) -> list[Obj] | Gap:
+    def _instances_of(self, crd: Obj) -> list[Obj] | EvidenceGap:
         try:
             kinds = kinds_defined_by(self._cluster, crd)
         except DeadheadError as error:
             return unreadable_kind(CRD, None, error, "get")
-        return self._surveyor.listed(kinds[0], None, outline_of) if kinds else []
+        return self._surveyor.list_now(kinds[0], None, outline_of) if kinds else []
 
-    def _with_storage(self, obj: Obj, dependents: list[Dependent], gaps: tuple[Gap, ...]) -> Seen[Dependent]:
+    def _with_storage(
+        self, obj: Obj, dependents: list[Dependent], gaps: tuple[EvidenceGap, ...]
+    ) -> SearchResult[Dependent]:
         """Add the volumes and snapshots whose data would be erased with the object or with one of its dependents."""
         erased = []
         for deleted in (Dependent(obj, relation=""), *dependents):
@@ -323,7 +329,7 @@ class _ObjectReader:
             if not storage:
                 continue
             erasable = self._value_of(self._readings.read(("storage", storage), partial(self._list_erasable, storage)))
-            if isinstance(erasable, Gap):
+            if isinstance(erasable, EvidenceGap):
                 gaps += (erasable,)
                 continue
             metadata = deleted.obj["metadata"]
@@ -336,9 +342,9 @@ class _ObjectReader:
 
         already_listed = {cache_key(dependent.obj) for dependent in dependents}
         newly_found = [volume for volume in erased if cache_key(volume.obj) not in already_listed]
-        return Seen((*dependents, *newly_found), gaps)
+        return SearchResult((*dependents, *newly_found), gaps)
 
-    def _list_erasable(self, storage: _Storage) -> dict[tuple[str | None, str], list[Obj]] | Gap:
+    def _list_erasable(self, storage: _Storage) -> dict[tuple[str | None, str], list[Obj]] | EvidenceGap:
         """List the storage that is not retained, by the namespace and name of what it is bound to."""
 
         def outline_if_erasable(volume: Obj) -> Obj | None:
@@ -347,8 +353,8 @@ class _ObjectReader:
                 return None
             return outline_of(volume) | {"boundTo": bound_to}
 
-        volumes = self._surveyor.listed(storage.resource, None, outline_if_erasable, metadata_only=False)
-        if isinstance(volumes, Gap):
+        volumes = self._surveyor.list_now(storage.resource, None, outline_if_erasable, metadata_only=False)
+        if isinstance(volumes, EvidenceGap):
             return volumes
         by_name: dict[tuple[str | None, str], list[Obj]] = {}
         for volume in volumes:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from deadhead.base.cel_fields import FieldPath, Into, Membership, Step
 from deadhead.base.text import printable, shorten
 from deadhead.kube.schemas import FREE, SCALAR, Form, Schema
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 
 SIMILARITY_OF_A_MISSPELLING = 0.75
 """This is just low enough for one wrong or swapped letter in a name of four, such as `sepc`."""
@@ -63,7 +63,7 @@ class Lookup:
             return f"reads {self.field}, but in {kind}, {parent} is a list: use an index, or a macro such as exists()"
         if self.reached.form is Form.SCALAR:
             return f"reads {self.field}, but in {kind}, {parent} is a scalar, which has no fields"
-        hint = shorten(printable(nearest(self._missing_name, list(self.reached.fields))), 700)
+        hint = shorten(printable(spelling_hint(self._missing_name, list(self.reached.fields))), 700)
         return f"reads {self.field}, which {kind} does not have ({hint})"
 
     @property

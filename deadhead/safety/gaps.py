@@ -1,7 +1,7 @@
 """Describes evidence that could not be read: what is missing, why, and what would mend it.
 
-A failed read must never look like an empty list, or it would let more be deleted. So it becomes a `Gap`, which travels
-with the evidence to the decision.
+A failed read must never look like an empty list, or it would let more be deleted. So it becomes a `EvidenceGap`, which
+travels with the evidence to the decision.
 """
 
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ GAPS_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Gap:
+class EvidenceGap:
     """Something that a reader of evidence could not see. The decision blocks the deletion unless it is excused."""
 
     blocker: Blocker
@@ -49,7 +49,7 @@ class Gap:
 
 def unreadable_kind(
     resource: Resource, namespace: str | None, error: DeadheadError, verb: str = "list", *, excusable: bool = True
-) -> Gap:
+) -> EvidenceGap:
     """Make the gap for a failed read. If it is not `excusable`, `protect.ignoreUnlistable` does not apply to it."""
     where = f" in {namespace}" if namespace else ""
     problem = f"cannot {verb} {resource}{where}: {shorten(str(error), 300)}"
@@ -61,35 +61,35 @@ def unreadable_kind(
         cause = f"unavailable:{resource}"
         remedy = f"mend what keeps the cluster from serving {resource}"
     if not excusable:
-        return Gap(Blocker(cause, problem, remedy))
+        return EvidenceGap(Blocker(cause, problem, remedy))
     remedy += f", or name {resource} in protect.ignoreUnlistable"
-    return Gap(Blocker(cause, problem, remedy), resource, forbidden=forbidden)
+    return EvidenceGap(Blocker(cause, problem, remedy), resource, forbidden=forbidden)
 
 
-def slow_kind(resource: Resource) -> Gap:
+def slow_kind(resource: Resource) -> EvidenceGap:
     """Make the gap for a list that took longer than evidence may."""
     problem = f"the list of {resource} was not complete within the {LONGEST_READING} s that evidence may take"
-    return Gap(Blocker(TOO_SLOW.cause, problem, TOO_SLOW.remedy), resource)
+    return EvidenceGap(Blocker(TOO_SLOW.cause, problem, TOO_SLOW.remedy), resource)
 
 
-def failed_discovery(error: DeadheadError) -> Gap:
+def failed_discovery(error: DeadheadError) -> EvidenceGap:
     """Make the gap for a cluster that did not say which kinds it has. No setting excuses this gap."""
     problem = f"cannot tell which kinds the cluster has: {shorten(str(error), 300)}"
-    return Gap(Blocker("no-discovery", problem, "wait for the API server, or see `deadhead doctor`"))
+    return EvidenceGap(Blocker("no-discovery", problem, "wait for the API server, or see `deadhead doctor`"))
 
 
-def groups_that_are_down(discovery: Discovery) -> list[Gap]:
+def groups_that_are_down(discovery: Discovery) -> list[EvidenceGap]:
     """Return a gap for each API group that did not answer, unless that group stores nothing."""
     gaps = []
     for api_version, problem in discovery.broken.items():
         group = group_of(api_version)
         remedy = f"bring back or remove the APIService of {group}, or name *.{group} in protect.ignoreUnlistable"
         if not stores_nothing(group):
-            gaps.append(Gap(Blocker(f"unavailable:{group}", problem, remedy), group=group))
+            gaps.append(EvidenceGap(Blocker(f"unavailable:{group}", problem, remedy), group=group))
     return gaps
 
 
-def blocker_among(gaps: list[Gap]) -> Blocker:
+def blocker_among(gaps: list[EvidenceGap]) -> Blocker:
     """Name the first of several gaps, and count the rest. The order makes the cause the same for every object."""
     first, *others = sorted(set(gaps), key=lambda gap: (gap.blocker.cause, gap.blocker.problem))
     if not others:

@@ -10,27 +10,27 @@ from dataclasses import dataclass, replace
 from deadhead.kube.objects import CLAIM, Obj, controller, describe, is_a
 from deadhead.safety import protection
 from deadhead.safety.evidence import Evidence
-from deadhead.safety.managers import Manager, System, installed_release_of, manager_of
+from deadhead.safety.managers import Manager, ManagingSystem, installed_release_of, manager_of
 from deadhead.safety.proposal import Proposal
 from deadhead.safety.protection import kept
-from deadhead.safety.records import Record
+from deadhead.safety.records import RecordView
 from deadhead.safety.safeguards import leaves_to, left_to_its_manager, rule_behind
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
 
 def reason_to_keep(
-    proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float
+    proposal: Proposal, evidence: Evidence, record: RecordView, policy: Policy, now: float
 ) -> Verdict | None:
     """Return the wish that keeps the object the longest, or None if nothing keeps it."""
     wish = protection.longest_lasting(_wishes_to_keep(proposal, evidence, record, policy, now))
     if wish is None:
         return None
-    return protection.overruled(proposal.verdict, wish)
+    return protection.overrule(proposal.verdict, wish)
 
 
 def _wishes_to_keep(
-    proposal: Proposal, evidence: Evidence, record: Record, policy: Policy, now: float
+    proposal: Proposal, evidence: Evidence, record: RecordView, policy: Policy, now: float
 ) -> Iterator[Verdict | None]:
     """Yield the answer of each check that can keep the object. A check that finds nothing yields None."""
     obj = evidence.obj
@@ -45,8 +45,8 @@ def _wishes_to_keep(
                 yield kept("protect.covered", f"{describe(cover)} covers it: {wish.reason}", until=wish.due)
 
     # First come the wishes about the object itself.
-    yield protection.objection(policy, proposal.action, obj, now)
-    yield protection.unidentified(obj)
+    yield protection.protection_of(policy, proposal.action, obj, now)
+    yield protection.keep_if_unidentified(obj)
     if is_expiry:
         yield protection.exempt_from_expiry(obj)
     yield objections.against(obj, proposal.clusters, now)
@@ -109,7 +109,7 @@ def unless_managed(proposal: Proposal, evidence: Evidence, policy: Policy, now: 
         return verdict
 
     # Among the other rules that may take the object, the earliest wins. One in dry run wins only if none enforces.
-    able = [other for other in verdict.others if other.deadline and not reason_to_skip(other.rule)]
+    able = [other for other in verdict.other_matches if other.deadline and not reason_to_skip(other.rule)]
     if not able:
         return kept("protect.managed", skip_reason)
     enforcing = [other for other in able if not policy.why_dry_run(proposal.cluster, "ttl", other.rule)]
@@ -119,15 +119,15 @@ def unless_managed(proposal: Proposal, evidence: Evidence, policy: Policy, now: 
         return replace(not_due_yet, deadline=winner.deadline)
 
     # The proposed rule becomes one of the others, so that its safeguards still apply.
-    others = [replace(verdict, others=())]
-    others += [other for other in verdict.others if other is not winner]
-    return replace(verdict, rule=winner.rule, reason=winner.reason, others=tuple(others))
+    others = [replace(verdict, other_matches=())]
+    others += [other for other in verdict.other_matches if other is not winner]
+    return replace(verdict, rule=winner.rule, reason=winner.reason, other_matches=tuple(others))
 
 
 def _managed_objects(evidence: Evidence) -> Iterator[_ManagedObject]:
     """Find who manages the object or its contents. A Helm release whose records cannot be read counts as installed."""
     manager = manager_of(evidence.obj)
-    if manager and (manager.system is not System.HELM or evidence.release_is_installed):
+    if manager and (manager.system is not ManagingSystem.HELM or evidence.release_is_installed):
         yield _ManagedObject("it", manager)
     for dependent in evidence.dependents.found:
         if not dependent.is_among_contents:
@@ -135,6 +135,6 @@ def _managed_objects(evidence: Evidence) -> Iterator[_ManagedObject]:
         manager = manager_of(dependent.obj)
         release = installed_release_of(dependent.obj)
         if release:
-            yield _ManagedObject(f"{dependent.as_clause()}, which", Manager(System.HELM, "release", release))
+            yield _ManagedObject(f"{dependent.as_clause()}, which", Manager(ManagingSystem.HELM, "release", release))
         elif manager and manager.recreates_by_itself:
             yield _ManagedObject(f"{dependent.as_clause()}, which", manager)

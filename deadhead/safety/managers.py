@@ -29,7 +29,7 @@ MANAGERS_KEYS = frozenset(
 """These are the labels and annotations that `manager_of` reads, which an outline must therefore keep."""
 
 
-class System(StrEnum):
+class ManagingSystem(StrEnum):
     """The systems that can manage an object. Each value is the name that reasons show."""
 
     ARGO_CD = "Argo CD"
@@ -44,7 +44,7 @@ class Manager:
     `manager_of` makes it, and the decision leaves the object to it unless the rule says `managed: true`.
     """
 
-    system: System
+    system: ManagingSystem
     kind: str
     name: str
     namespace: str = ""
@@ -54,7 +54,7 @@ class Manager:
     @property
     def recreates_by_itself(self) -> bool:
         """Whether the manager is known to recreate the object with no person's help. Helm waits for a command."""
-        return self.certain and self.system is not System.HELM
+        return self.certain and self.system is not ManagingSystem.HELM
 
     def __str__(self) -> str:
         name = f"{self.namespace}/{self.name}" if self.namespace else self.name
@@ -96,7 +96,7 @@ def _argo_cd(obj: Obj) -> Manager | None:
     application = _tracking_application(obj) or labels(obj).get(_ARGO_INSTANCE)
     if not application and _INSTANCE in labels(obj) and argo_cd_has_written(obj):
         application = labels(obj)[_INSTANCE]
-    return Manager(System.ARGO_CD, "Application", application) if application else None
+    return Manager(ManagingSystem.ARGO_CD, "Application", application) if application else None
 
 
 def _tracking_application(obj: Obj) -> str | None:
@@ -119,7 +119,7 @@ def _tracking_application(obj: Obj) -> str | None:
 def _flux(obj: Obj) -> Manager | None:
     for prefix, kind in _FLUX_KINDS.items():
         if name := labels(obj).get(f"{prefix}/name"):
-            return Manager(System.FLUX, kind, name, labels(obj).get(f"{prefix}/namespace", ""))
+            return Manager(ManagingSystem.FLUX, kind, name, labels(obj).get(f"{prefix}/namespace", ""))
     return None
 
 
@@ -132,11 +132,11 @@ def _helm(obj: Obj) -> Manager | None:
     if _HELM_RELEASE_NAME not in marks or _HELM_HOOK in marks or controller(obj):
         return None
     namespace = marks.get(_HELM_RELEASE_NAMESPACE) or obj["metadata"].get("namespace") or ""
-    return Manager(System.HELM, "release", marks[_HELM_RELEASE_NAME], namespace)
+    return Manager(ManagingSystem.HELM, "release", marks[_HELM_RELEASE_NAME], namespace)
 
 
 def _perhaps_argo_cd(obj: Obj) -> Manager | None:
     """Guess at an Application from the label that Argo CD 2 tracks by, which many authors also set by hand."""
     if _INSTANCE not in labels(obj) or _HELM_HOOK in annotations(obj) or controller(obj):
         return None
-    return Manager(System.ARGO_CD, "Application", labels(obj)[_INSTANCE], certain=False)
+    return Manager(ManagingSystem.ARGO_CD, "Application", labels(obj)[_INSTANCE], certain=False)

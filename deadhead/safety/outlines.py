@@ -55,7 +55,7 @@ def has_volume(pod: Obj, source: str) -> bool:
     return any(source in volume for volume in dig(pod, "spec", "volumes") or ())
 
 
-def may_have_a_twin(pod: Obj) -> bool:
+def could_run_twice(pod: Obj) -> bool:
     """Tell whether forcing the pod could leave it running beside its replacement, with the same identity or storage."""
     if not dig(pod, "spec", "nodeName") or pod["metadata"].get("deletionGracePeriodSeconds") == 0:
         # The pod has never run, or it has been forced already and only its finalizers hold it.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from deadhead.kube.objects import Obj
-from deadhead.safety.gaps import Gap
+from deadhead.safety.gaps import EvidenceGap
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.schedule import Closed
@@ -28,7 +28,7 @@ class Proposal:
     """The name of the object's cluster comes first. Its other names and the cluster of the job follow."""
     verdict: Verdict
     stage: Stage = Stage.DELETE
-    owner: str | Gap | None = None
+    owner: str | EvidenceGap | None = None
     """The team that the object belongs to. It is a gap if the Namespace that would name the team cannot be read."""
 
     @property
@@ -39,7 +39,7 @@ class Proposal:
     @property
     def known_owner(self) -> str | None:
         """The owner, or None if there is none or it cannot be read."""
-        return None if isinstance(self.owner, Gap) else self.owner
+        return None if isinstance(self.owner, EvidenceGap) else self.owner
 
     def about(self, obj: Obj) -> About:
         """Identify the object in the terms by which records and routes know it."""
@@ -57,7 +57,7 @@ class Proposal:
 def closed_schedule(verdict: Verdict, proposal: Proposal, policy: Policy, moment: float) -> Closed | None:
     """Say why the schedules forbid the deletion at that moment, or return None if they all allow it."""
     section = ACTIONS[proposal.action].section
-    return policy.closed(proposal.clusters, section, verdict.rules, moment)
+    return policy.closed_schedule(proposal.clusters, section, verdict.rule_names, moment)
 
 
 def on_schedule(verdict: Verdict, proposal: Proposal, policy: Policy) -> Verdict:

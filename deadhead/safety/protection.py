@@ -77,7 +77,7 @@ def budget_of(obj: Obj) -> str:
     return "pods" if is_a(POD, obj) else "objects"
 
 
-def objection(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
+def protection_of(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
     """Say why `action` must not delete the object itself. A reason that lasts comes before one that will pass."""
     wish = wish_to_keep(policy, action, obj, now)
     if wish and not wish.due:
@@ -140,7 +140,7 @@ def needs_an_opt_in(policy: Policy, obj: Obj) -> bool:
     return type_of(obj) in _NEEDS_AN_OPT_IN and obj["kind"] not in policy.protect.allow_kinds
 
 
-def unidentified(obj: Obj) -> Verdict | None:
+def keep_if_unidentified(obj: Obj) -> Verdict | None:
     """Keep an object that has no UID or no resourceVersion.
 
     Some aggregated APIs give none. The DELETE would then lack its preconditions, and could hit another object.
@@ -151,17 +151,17 @@ def unidentified(obj: Obj) -> Verdict | None:
     return None
 
 
-def protected(verdict: Verdict | None, policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
+def apply_protection(verdict: Verdict | None, policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
     """Overrule a rule's verdict where the object itself is protected. That needs no request to the cluster."""
     if verdict is None or not (verdict.delete or verdict.due or verdict.blocker):
         return verdict
-    protection = objection(policy, action, obj, now)
+    protection = protection_of(policy, action, obj, now)
     if protection:
-        return overruled(verdict, protection)
-    return unidentified(obj) or verdict
+        return overrule(verdict, protection)
+    return keep_if_unidentified(obj) or verdict
 
 
-def overruled(verdict: Verdict, protection: Verdict) -> Verdict:
+def overrule(verdict: Verdict, protection: Verdict) -> Verdict:
     """Return the verdict that results when a protection overrules a rule's verdict.
 
     If the protection will end, the result has the time at which the object then goes. That allows for a
@@ -170,7 +170,7 @@ def overruled(verdict: Verdict, protection: Verdict) -> Verdict:
     if not (protection.due and (verdict.delete or verdict.deadline)):
         return protection
     earliest_deletion = protection.due + verdict.warn_for + verdict.hibernate_for
-    return replace(protection, deadline=max(verdict.deadline or 0, earliest_deletion), proposed=verdict)
+    return replace(protection, deadline=max(verdict.deadline or 0, earliest_deletion), overruled=verdict)
 
 
 def _by_one_mark(policy: Policy, mark: KeepMark, now: float) -> Verdict | None:

@@ -1,7 +1,7 @@
 """Defines what a decision needs to know from the ledger: what people have said, and whether a warning has arrived.
 
-This package may not import the ledger, since `plan` works without Redis. So it states its needs here, as `Records`,
-and the ledger supplies them from the object records.
+This package may not import the ledger, since `plan` works without Redis. So it states its needs here, as
+`RecordSource`, and the ledger supplies them from the object records.
 """
 
 from collections.abc import Collection, Mapping
@@ -15,7 +15,7 @@ from deadhead.schema.results import About, Verdict
 
 
 @dataclass(frozen=True)
-class Postponement:
+class PendingPostponement:
     """A postponement that has been accepted, and that may not show on its object yet. The ledger supplies these.
 
     Until a job has written it on the object as a keep mark, it knows the object by name only. After that it has the
@@ -39,7 +39,7 @@ class Objections:
 
     rejections: Mapping[str, str] = field(default_factory=dict)
     """The text of each rejection, by the object's UID. An empty text says that the one on the object is lifted."""
-    postponements: tuple[Postponement, ...] = ()
+    postponements: tuple[PendingPostponement, ...] = ()
 
     def against(self, obj: Obj, clusters: tuple[str, ...], now: float) -> Verdict | None:
         """Return the rejection or postponement that keeps the object, if any. `clusters` are its cluster's names."""
@@ -98,8 +98,8 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Record:
-    """All that is remembered and bears on one object's deletion. `Records` supplies it to the decision."""
+class RecordView:
+    """All that is remembered and bears on one object's deletion. `RecordSource` supplies it to the decision."""
 
     objections: Objections = Objections()
     approval: Approval | None = None
@@ -108,7 +108,7 @@ class Record:
     """The time that the last warning named. The object bears that too, but a PUT can wipe its annotations."""
 
 
-class Records:
+class RecordSource:
     """Supplies a `Decider` with records.
 
     This base class remembers nothing, and serves commands without Redis. The ledger has the subclass that reads Redis.
@@ -117,6 +117,6 @@ class Records:
     def objections(self) -> Objections:
         return Objections()
 
-    def of(self, about: About, destinations: Collection[str]) -> Record:
+    def read(self, about: About, destinations: Collection[str]) -> RecordView:
         """Read all that is remembered of one object. `destinations` are those that its warning must reach."""
-        return Record(self.objections())
+        return RecordView(self.objections())

@@ -14,7 +14,7 @@ from deadhead.base.cel_fields import FieldPath, Into
 from deadhead.kube.schemas import ANY_KIND
 from deadhead.kube.schemas.offline import known_kind, offline_schema
 from deadhead.safety.field_lookup import look_up
-from deadhead.schema.policy.ttl_rules import Rule
+from deadhead.schema.policy.ttl_rules import JanitorRule
 from deadhead.schema.results import Blocker
 
 _SELECTIONS = ("subexpression", "index_expression", "pipe", "flatten")
@@ -24,7 +24,7 @@ _PROJECTIONS = ("projection", "filter_projection", "value_projection")
 
 
 @lru_cache(maxsize=1024)
-def misspelt_field_in(rule: Rule) -> Blocker | None:
+def misspelt_field_in(rule: JanitorRule) -> Blocker | None:
     """Return what keeps the rule from judging any object, or None if it reads no field that is plainly misspelt."""
     paths: list[FieldPath] = []
     _collect_paths(jmespath.compile(rule.jmespath).parsed, FieldPath("@"), paths)
@@ -39,7 +39,7 @@ def misspelt_field_in(rule: Rule) -> Blocker | None:
     return None
 
 
-def _complaint_about(path: FieldPath, rule: Rule) -> str | None:
+def _complaint_about(path: FieldPath, rule: JanitorRule) -> str | None:
     """Say what is wrong with a field that none of the rule's kinds has, or return None if it may be right."""
     # The fields that every kind has are checked first, since the models of the built-in kinds are slow to import.
     if look_up(path, ANY_KIND).is_found:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from deadhead.kube.objects import Obj
-from deadhead.safety.managers import Manager, System, manager_of
+from deadhead.safety.managers import Manager, ManagingSystem, manager_of
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.policy.ttl import Ttl
@@ -17,7 +17,7 @@ RULE_FILE_PREFIX = "ttl.rule."
 def under_every_safeguard(winner: Verdict, others: Sequence[Verdict]) -> Verdict:
     """Put the verdict that sets the time under the safeguards of the other rules that match.
 
-    Their approval and their warning are merged here. Their schedules and budgets apply by way of `Verdict.rules`.
+    Their approval and their warning are merged here. Their schedules and budgets apply by way of `Verdict.rule_names`.
     A rule in dry run and a rule that could not be evaluated count too: putting a rule in dry run,
     or breaking it, must never let more be deleted.
     """
@@ -26,7 +26,7 @@ def under_every_safeguard(winner: Verdict, others: Sequence[Verdict]) -> Verdict
     matching = (winner, *others)
     return replace(
         winner,
-        others=tuple(others),
+        other_matches=tuple(others),
         approval=any(verdict.approval for verdict in matching),
         warn_for=max(verdict.warn_for for verdict in matching),
         hibernate_for=max(verdict.hibernate_for for verdict in matching),
@@ -55,7 +55,7 @@ def skipped_for_its_manager(obj: Obj, rule: Rule | Ttl, rule_name: str) -> str |
     Helm is left to the decision, because it takes evidence to know whether a release is installed.
     """
     manager = manager_of(obj)
-    if manager and manager.system is not System.HELM and leaves_to(manager, rule):
+    if manager and manager.system is not ManagingSystem.HELM and leaves_to(manager, rule):
         return left_to_its_manager(rule_name, "it", manager)
     return None
 

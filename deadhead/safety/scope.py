@@ -6,12 +6,12 @@ The watcher, `plan` and the chains all judge by the same scope, which is why the
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from deadhead.base.patterns import matches, places
+from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
-from deadhead.safety.protection import protected
+from deadhead.safety.protection import apply_protection
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -39,13 +39,13 @@ class Scope:
     mismatches: Callable[[Obj, float], dict[str, str]] = lambda *_: {}
     """This says why each rule for the resource does not match an object, by the rule's name."""
 
-    def remarks(self, obj: Obj, now: float) -> list[str]:
+    def describe_mismatches(self, obj: Obj, now: float) -> list[str]:
         """Say for each rule that does not match the object why it does not. `explain` shows this."""
         return [f"rule {name} does not match: {reason}" for name, reason in self.mismatches(obj, now).items()]
 
     def judge(self, obj: Obj, now: float) -> Verdict | None:
         """Return the rule's verdict, overruled if the object is protected. Return None if the rule is not about it."""
-        return protected(self.rule(obj, now), self.policy, self.action, obj, now)
+        return apply_protection(self.rule(obj, now), self.policy, self.action, obj, now)
 
     def decide(self, decider: Decider, cluster: Cluster, obj: Obj) -> Decision | None:
         """Decide what would happen to the object, also in later steps. Return None if no rule is about it."""
@@ -58,28 +58,28 @@ class Scope:
             verdict = self.look_ahead(obj, verdict, now)
         return decider.decide(self.action, cluster, obj, verdict)
 
-    def objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
+    def list_objects(self, cluster: Cluster, namespace: str | None = None) -> Iterator[Obj]:
         """List the scope's objects on a cluster, or only those in one namespace."""
         if namespace and not self.resource.namespaced:
             return
-        named_namespaces = [namespace] if namespace else places(self.namespaces)
+        named_namespaces = [namespace] if namespace else namespaces_to_list(self.namespaces)
         # Patterns cannot be sent to the API server. They take one list across all namespaces, which is filtered here.
         for listed_namespace in named_namespaces or [None]:
-            objects = cluster.list(self.resource, listed_namespace, metadata_only=self.metadata_only, ahead=True)
+            objects = cluster.list(self.resource, listed_namespace, metadata_only=self.metadata_only, prefetch=True)
             if self.namespaces and not listed_namespace:
-                yield from filter(self.holds, objects)
+                yield from filter(self.includes, objects)
             else:
                 yield from objects
 
-    def holds(self, obj: Obj) -> bool:
+    def includes(self, obj: Obj) -> bool:
         """Tell whether the object is in one of the scope's namespaces."""
         return not self.namespaces or matches(obj["metadata"].get("namespace", ""), self.namespaces)
 
-    def event(self, cluster: str, obj: Obj) -> Event:
+    def event_for(self, cluster: str, obj: Obj) -> Event:
         """Make the event that asks for the object to be looked at."""
         return self._event(cluster, obj["metadata"].get("namespace"), obj["metadata"]["name"])
 
-    def sweep(self, cluster: str, namespace: str | None = None) -> Event:
+    def sweep_event(self, cluster: str, namespace: str | None = None) -> Event:
         """Make the event that asks for all objects of this resource to be looked at."""
         return self._event(cluster, namespace, None)
 

@@ -1,7 +1,7 @@
 """Lists the metadata of every kind in one namespace or in the whole cluster.
 
 Owner references point upwards, so nothing less shows what an object owns. Every list here ends either complete or as
-a `Gap`. None of these functions raises an error for a request that fails.
+a `EvidenceGap`. None of these functions raises an error for a request that fails.
 """
 
 import math
@@ -17,7 +17,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import EVENT, NAMESPACE, Obj, Resource, cache_key, is_a
 from deadhead.kube.server_warnings import collect_warnings
-from deadhead.safety.gaps import Gap, failed_discovery, groups_that_are_down, slow_kind, unreadable_kind
+from deadhead.safety.gaps import EvidenceGap, failed_discovery, groups_that_are_down, slow_kind, unreadable_kind
 from deadhead.safety.marks import keep_marks
 from deadhead.safety.outlines import outline_of, owner_references
 from deadhead.safety.readings import LONGEST_READING, MAX_AGE, Reading, Readings
@@ -37,7 +37,7 @@ class Survey:
     A survey of the whole cluster leaves out the namespaced objects that are neither owned nor marked to be kept.
     """
 
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[EvidenceGap] = field(default_factory=list)
     objects: dict[str, Obj] = field(default_factory=dict)
     """Every object of the survey, by its UID."""
     owned_by: dict[str, list[Obj]] = field(default_factory=lambda: defaultdict(list))
@@ -61,10 +61,10 @@ class Surveyor:
         self._cluster = readings.cluster
         self._surveyed: set[str | None] = set()
 
-    def discovery(self, max_age: float | None = None) -> Reading[Discovery | Gap]:
+    def discovery(self, max_age: float | None = None) -> Reading[Discovery | EvidenceGap]:
         """Read which kinds the cluster serves."""
 
-        def discover() -> Discovery | Gap:
+        def discover() -> Discovery | EvidenceGap:
             try:
                 return self._cluster.discovery(fresh=True)
             except DeadheadError as error:
@@ -74,15 +74,15 @@ class Surveyor:
 
     def outlines(
         self, resource: Resource, namespace: str | None, deadline: float | None = None
-    ) -> Reading[list[Obj] | Gap]:
+    ) -> Reading[list[Obj] | EvidenceGap]:
         """List one kind in a namespace. Across all namespaces, leave out what can bear on no other object."""
         reduce = outline_of if namespace else _outline_if_related
-        read = partial(self.listed, resource, namespace, reduce, deadline=deadline)
+        read = partial(self.list_now, resource, namespace, reduce, deadline=deadline)
         # Only a survey gives a deadline, and a survey takes over only young readings.
         max_age = REUSED_FOR if deadline else None
         return self._readings.read(("list", str(resource), namespace), read, max_age)
 
-    def listed(
+    def list_now(
         self,
         resource: Resource,
         namespace: str | None,
@@ -90,7 +90,7 @@ class Surveyor:
         *,
         metadata_only: bool = True,
         deadline: float | None = None,
-    ) -> list[Obj] | Gap:
+    ) -> list[Obj] | EvidenceGap:
         """List one kind now, and keep what `reduce` makes of each object. A list that passes its deadline is a gap."""
         deadline = deadline or self._deadline()
         time_left = deadline - time.monotonic()
@@ -118,7 +118,7 @@ class Surveyor:
 
     def _survey(self, namespace: str | None) -> Reading[Survey]:
         discovery = self.discovery(REUSED_FOR)
-        if isinstance(discovery.value, Gap):
+        if isinstance(discovery.value, EvidenceGap):
             return Reading(Survey([discovery.value]), discovery.began)
         survey = Survey(groups_that_are_down(discovery.value))
         kinds = surveyed_kinds(discovery.value, namespace)
@@ -135,7 +135,7 @@ class Surveyor:
             # A recording answers from memory, where threads would only get in each other's way.
             listings = list(pool.map(read, kinds) if self._cluster.is_live else map(read, kinds))
         for listing in listings:
-            if isinstance(listing.value, Gap):
+            if isinstance(listing.value, EvidenceGap):
                 # A gap has shown nothing that could grow old, so it does not add to the survey's age.
                 survey.gaps.append(listing.value)
                 continue

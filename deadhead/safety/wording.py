@@ -6,30 +6,34 @@ from deadhead.fleet.owners import approval_command
 from deadhead.kube.objects import describe_finalizers, terminating
 from deadhead.kube.secrets import is_secret
 from deadhead.safety.backups import SECRET_NOTICE
-from deadhead.safety.decision import Decision, State
+from deadhead.safety.decision import Decision, DecisionState
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
 KINDS_NAMED = 5
 """A reason names this many unseen kinds, and counts the rest."""
-_OUTCOMES_THAT_STAY = {State.KEPT: Outcome.KEPT, State.BLOCKED: Outcome.BLOCKED, State.STUCK: Outcome.STUCK}
+_OUTCOMES_THAT_STAY = {
+    DecisionState.KEPT: Outcome.KEPT,
+    DecisionState.BLOCKED: Outcome.BLOCKED,
+    DecisionState.STUCK: Outcome.STUCK,
+}
 
 
-def foreseen_result(decision: Decision) -> Result:
+def planned_result(decision: Decision) -> Result:
     """Say what would happen, for `plan`, `explain` and a dry run."""
     verdict = decision.verdict
     obj = decision.obj
-    if decision.state in _OUTCOMES_THAT_STAY or decision.state is State.AWAITING_WARNING:
+    if decision.state in _OUTCOMES_THAT_STAY or decision.state is DecisionState.AWAITING_WARNING:
         return denied_result(decision)
     if terminating(obj) and not verdict.force:
         return _result(decision, Outcome.KEPT, f"already being deleted; {describe_finalizers(obj)}", verdict)
 
     reason = f"{verdict.reason} ({SECRET_NOTICE})" if is_secret(obj) else verdict.reason
-    reason += what_goes_with_it(decision)
+    reason += describe_dependents(decision)
     earlier_steps = []
-    if decision.state is State.AWAITING_APPROVAL:
+    if decision.state is DecisionState.AWAITING_APPROVAL:
         earlier_steps.append(f"it waits for `{approval_command(obj)}`")
-    if verdict.first:
-        earlier_steps.append(verdict.first)
+    if verdict.pending_stages:
+        earlier_steps.append(verdict.pending_stages)
     if earlier_steps:
         reason += f"; first {'; then '.join(earlier_steps)}"
     if closed := decision.closed:
@@ -42,10 +46,10 @@ def denied_result(decision: Decision) -> Result:
     verdict = decision.verdict
     if outcome := _OUTCOMES_THAT_STAY.get(decision.state):
         return _result(decision, outcome, verdict.reason, verdict)
-    if decision.state is State.AWAITING_APPROVAL:
+    if decision.state is DecisionState.AWAITING_APPROVAL:
         waits_for = f"waiting for `{approval_command(decision.obj)}`"
         deadline = None
-    elif decision.state is State.AWAITING_SCHEDULE and decision.closed:
+    elif decision.state is DecisionState.AWAITING_SCHEDULE and decision.closed:
         waits_for = decision.closed.reason
         deadline = decision.closed.opens
     else:
@@ -54,7 +58,7 @@ def denied_result(decision: Decision) -> Result:
     return _result(decision, Outcome.HELD, f"{verdict.reason}; {waits_for}", replace(verdict, deadline=deadline))
 
 
-def what_goes_with_it(decision: Decision) -> str:
+def describe_dependents(decision: Decision) -> str:
     """Word the end of a reason: the dependents, and the kinds among which none could be looked for."""
     ending = ""
     if decision.dependents:

@@ -7,7 +7,7 @@ from pathlib import Path
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY
 from deadhead.kube.objects import Obj
-from deadhead.operations.roles import Grant, Needs, Options, manifests
+from deadhead.operations.roles import Grant, RoleOptions, RolePlanner, manifests
 from deadhead.sandbox.admin import Admin
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.schema.policy import Policy
@@ -20,17 +20,18 @@ def kubeconfig_with_roles(
     policy: Policy,
     *,
     cluster: str = "default",
-    options: Options | None = None,
-    also: Sequence[Grant] = (),
+    options: RoleOptions | None = None,
+    extra_grants: Sequence[Grant] = (),
 ) -> Path:
     """Make a new service account with the policy's roles, and return its kubeconfig once the roles are in force.
 
-    `also` adds grants that do not follow from the policy, such as for the kinds of a Tanka environment. The namespaces
-    of the Roles are created if they are missing. Custom kinds must be installed first, since the roles name them.
+    `extra_grants` adds grants that do not follow from the policy, such as for the kinds of a Tanka environment. The
+    namespaces of the Roles are created if they are missing. Custom kinds must be installed first, since the roles name
+    them.
     """
     admin = plane.admin
-    needs = Needs(policy, cluster, lambda: admin.cluster.discovery(fresh=True), options or Options())
-    grants = sorted({*needs.grants(), *also})
+    needs = RolePlanner(policy, cluster, lambda: admin.cluster.discovery(fresh=True), options or RoleOptions())
+    grants = sorted({*needs.grants(), *extra_grants})
 
     name = f"account-{secrets.token_hex(4)}"
     metadata = {"namespace": admin.namespace(_ACCOUNT_NAMESPACE), "name": name}

@@ -14,14 +14,14 @@ from typing import Self
 
 from deadhead.base.errors import DeadheadError, Permanent
 from deadhead.base.processes import wait_for
+from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.gardener import MANAGED_SEED, SEEDS_NAMESPACE
-from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.kube.objects import API_SERVICE, RBAC_GROUP, SHOOT, Obj, annotations, terminating
 from deadhead.sandbox.admin import Admin, manifest
 
-REFUSAL = "sandbox.deadhead.io/refusal"
+REFUSAL_ANNOTATION = "sandbox.deadhead.io/refusal"
 """Admission refuses to delete a shoot with this annotation, and answers with the annotation's value."""
-HANGS = "sandbox.deadhead.io/hangs"
+HANG_ANNOTATION = "sandbox.deadhead.io/hangs"
 """The stand-ins never finish deleting a shoot or a Runtime with this annotation."""
 
 # These are parts of CEL expressions. `oldObject` is the shoot as it is stored, and `object` is what an update asks for.
@@ -45,8 +45,8 @@ def _refuse_if(condition: str, message: str, reason: str = "Forbidden") -> Obj:
 _DELETE_VALIDATIONS = [
     _refuse_if(f"!({_IS_CONFIRMED})", f'must have a "{CONFIRMATION}" annotation to delete'),
     {
-        **_refuse_if(f"'{REFUSAL}' in {_ANNOTATIONS}", "refused"),
-        "messageExpression": f"string(oldObject.metadata.annotations['{REFUSAL}'])",
+        **_refuse_if(f"'{REFUSAL_ANNOTATION}' in {_ANNOTATIONS}", "refused"),
+        "messageExpression": f"string(oldObject.metadata.annotations['{REFUSAL_ANNOTATION}'])",
     },
     _refuse_if(
         f"{_OPERATION} == 'Migrate' || {_OPERATION} == 'Restore' && {_OPERATION_STATE} != 'Succeeded'",
@@ -104,7 +104,7 @@ def plant_shoot(admin: Admin, namespace: str, name: str, spec: Obj | None = None
 
 def remove_shoot(admin: Admin, shoot: Obj) -> None:
     """Confirm a shoot's deletion and delete the shoot, as a person or Kyma would."""
-    confirmed = admin.annotate(shoot, {CONFIRMATION: "true", REFUSAL: None})
+    confirmed = admin.annotate(shoot, {CONFIRMATION: "true", REFUSAL_ANNOTATION: None})
     admin.delete(confirmed)
 
 
@@ -131,7 +131,7 @@ def add_project_member(admin: Admin, namespace: str, user: str) -> None:
 
 
 @contextmanager
-def outage(admin: Admin) -> Iterator[None]:
+def gardener_outage(admin: Admin) -> Iterator[None]:
     """Take Gardener's API down for the length of the block, while the rest of the cluster stays up.
 
     The API server keeps an APIService for the group of each CRD. This points that at a Service which does not exist.
@@ -193,7 +193,7 @@ class Gardenlet:
         changes = cluster.watch(SHOOT, self._namespace, cluster.version(SHOOT, self._namespace), deadline=20)
         existing = (("ADDED", shoot) for shoot in cluster.list(SHOOT, self._namespace))
         for change, shoot in chain(existing, changes):
-            if change != "DELETED" and terminating(shoot) and HANGS not in annotations(shoot):
+            if change != "DELETED" and terminating(shoot) and HANG_ANNOTATION not in annotations(shoot):
                 threading.Timer(self._delay, self._remove_finalizers, [shoot]).start()
 
     def _remove_finalizers(self, shoot: Obj) -> None:

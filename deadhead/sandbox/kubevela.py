@@ -52,7 +52,7 @@ def service(namespace: str, name: str) -> Obj:
     return manifest(Resource("v1", "Service", "services"), namespace, name, spec)
 
 
-def entry(obj: Obj, **fields: object) -> Obj:
+def tracker_entry(obj: Obj, **fields: object) -> Obj:
     """Build a tracker's entry for an object. The component has the object's name, unless `fields` say otherwise."""
     metadata = obj["metadata"]
     reference = {"apiVersion": obj["apiVersion"], "kind": obj["kind"], "namespace": metadata.get("namespace") or ""}

@@ -1,7 +1,7 @@
 """Stand-ins for the systems through which Kyma deletes its shoots. They delete real shoots on the sandbox.
 
-- `Broker` is the Kyma broker, which speaks the Open Service Broker API. `TokenEndpoint` issues its OAuth tokens.
-- `Provisioner` is Kyma's older service, which speaks GraphQL.
+- `BrokerStandIn` is the Kyma broker, which speaks the Open Service Broker API. `TokenEndpoint` issues its OAuth tokens.
+- `ProvisionerStandIn` is Kyma's older service, which speaks GraphQL.
 - `InfrastructureManager` is the controller that deletes a shoot when its Runtime resource is deleted.
 
 The broker and the Provisioner answer a deletion at once with the id of an operation, which they carry out in the
@@ -24,7 +24,7 @@ from deadhead.features.shoots.kyma.marks import ACCOUNT, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, RUNTIME_ID
 from deadhead.kube.objects import SHOOT, Obj, annotations, terminating
 from deadhead.sandbox.admin import Admin
-from deadhead.sandbox.garden import HANGS, plant_shoot, remove_shoot
+from deadhead.sandbox.garden import HANG_ANNOTATION, plant_shoot, remove_shoot
 from deadhead.sandbox.web import Reply, Request, WebServer
 
 RUNTIME_FINALIZER = "runtime-controller.infrastructure-manager.kyma-project.io/deletion-hook"
@@ -85,7 +85,10 @@ def _let_through(request: Request) -> Reply | None:
 
 
 class TokenEndpoint(StandIn):
-    """Issues OAuth tokens to one client by its credentials. A `Broker` that is given this endpoint asks for them."""
+    """Issues OAuth tokens to one client by its credentials.
+
+    A `BrokerStandIn` that is given this endpoint asks for them.
+    """
 
     def __init__(self, lifetime: float = 3600) -> None:
         super().__init__()
@@ -186,7 +189,7 @@ class Deprovisioner(StandIn):
                 return
 
 
-class Broker(Deprovisioner):
+class BrokerStandIn(Deprovisioner):
     """The Kyma broker: it lists instances, deprovisions them and reports on that. Tests and the demo run it."""
 
     def __init__(
@@ -285,7 +288,7 @@ def graphql_error(message: str, code: int | None, reason: str = "err_provisioner
     return Reply(200, {"errors": [{"message": message, "extensions": {"error_code": code, "error_reason": reason}}]})
 
 
-class Provisioner(Deprovisioner):
+class ProvisionerStandIn(Deprovisioner):
     """Kyma's Provisioner, as far as Deadhead's client uses it. Tests and the demo run it.
 
     It does not parse GraphQL. It tells the client's three documents apart by the field that each names, and relies on
@@ -393,7 +396,7 @@ class InfrastructureManager:
         while not self._stopped.wait(0.2):
             with suppress(DeadheadError):
                 for runtime in self._admin.cluster.list(RUNTIME, self._namespace):
-                    if terminating(runtime) and HANGS not in annotations(runtime):
+                    if terminating(runtime) and HANG_ANNOTATION not in annotations(runtime):
                         self._finalize(runtime)
 
     def _finalize(self, runtime: Obj) -> None:

@@ -52,7 +52,7 @@ class Reply:
     """If set, these are streamed one by one in place of the `body`."""
 
 
-CUT = Reply(0)
+CLOSE_CONNECTION = Reply(0)
 """The reply that closes the connection without any answer."""
 
 
@@ -113,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = self._read_request()
         self.server.calls.append(request)
         reply = self.server.answer(request)
-        if reply is CUT:
+        if reply is CLOSE_CONNECTION:
             self.close_connection = True
         else:
             self._send_reply(reply)

@@ -23,9 +23,9 @@ class RestoreParams(Strict):
 
 _WITHOUT_A_SECTION = {
     "object.restore": Action(kind="Backup", params=RestoreParams, namespaced=False, request=True),
-    "object.postpone": Action(params=PostponeParams, namespaced=None, right="postpone"),
-    "object.explain": Action(params=ExplainParams, namespaced=None, right="read"),
-    "rejection.write": Action(params=ExplainParams, namespaced=None, right="approve"),
+    "object.postpone": Action(params=PostponeParams, namespaced=None, required_right="postpone"),
+    "object.explain": Action(params=ExplainParams, namespaced=None, required_right="read"),
+    "rejection.write": Action(params=ExplainParams, namespaced=None, required_right="approve"),
 }
 
 

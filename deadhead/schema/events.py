@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationInfo, ValidatorFunctionWrapHa
 from deadhead.base.errors import InvalidInput
 from deadhead.base.patterns import is_pattern, matches
 from deadhead.schema.actions import ACTIONS, Action
-from deadhead.schema.fields import ClusterName, Name, Namespace, Strict, Token, nearest, validate
+from deadhead.schema.fields import ClusterName, Name, Namespace, Strict, Token, spelling_hint, validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.expiry import AnyName
 
@@ -57,14 +57,14 @@ class Event(Strict):
     @classmethod
     def _known_action(cls, action: str) -> str:
         if action not in ACTIONS:
-            raise ValueError(f"unknown action {action!r:.60} ({nearest(action, list(ACTIONS))})")
+            raise ValueError(f"unknown action {action!r:.60} ({spelling_hint(action, list(ACTIONS))})")
         return action
 
     @field_validator("name", mode="wrap")
     @classmethod
     def _check_name(cls, name: object, check_as_usual: ValidatorFunctionWrapHandler, info: ValidationInfo) -> object:
         """Accept any name in an owner's action, since owners must be able to postpone whatever a sweep can delete."""
-        is_owners_action = "action" in info.data and ACTIONS[info.data["action"]].right
+        is_owners_action = "action" in info.data and ACTIONS[info.data["action"]].required_right
         if name and is_owners_action:
             return _ANY_NAME.validate_python(name, strict=True)
         return check_as_usual(name)
@@ -78,7 +78,7 @@ class Event(Strict):
             raise ValueError(f"namespace: {self.action} takes none")
         if not self.name and self.uid:
             raise ValueError("name: is required with a uid")
-        if not self.name and (self.spec.request or self.spec.right):
+        if not self.name and (self.spec.request or self.spec.required_right):
             raise ValueError(f"name: is required with {self.action}")
         if self.params.get("now") and not self.uid:
             raise ValueError("uid: is required with params.now")
@@ -113,7 +113,7 @@ class Event(Strict):
         if self.cluster:
             is_known = policy.covers(None, self.cluster)
             problem = f"{self.action} is not on for" if is_known else "unknown"
-            raise InvalidInput(f"{problem} cluster {self.cluster} ({nearest(self.cluster, choices)})")
+            raise InvalidInput(f"{problem} cluster {self.cluster} ({spelling_hint(self.cluster, choices)})")
         if len(choices) != 1 or is_pattern(choices[0]):
             raise InvalidInput(f"{self.action} needs a cluster: one of {', '.join(choices)}")
         return self.model_copy(update={"cluster": choices[0]})

@@ -208,7 +208,7 @@ def validate(model: type[Model], data: object, source: str, **context: object) -
         raise InvalidInput(shorten(f"{source}: {problems}", _MAX_MESSAGE_LENGTH)) from None
 
 
-def nearest(word: str, choices: list[str]) -> str:
+def spelling_hint(word: str, choices: list[str]) -> str:
     """Word a hint about an unknown word: `did you mean X?` if a choice is close to it, or else all the choices."""
     choice_by_folded = {choice.casefold(): choice for choice in choices}
     close_matches = difflib.get_close_matches(word[:100].casefold(), choice_by_folded, n=1)
@@ -223,7 +223,7 @@ def _describe(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
     match problem["type"]:
         case "extra_forbidden":
             *parents, unknown_key = path
-            message = f"unknown key ({nearest(unknown_key, _keys_at(model, parents))})"
+            message = f"unknown key ({spelling_hint(unknown_key, _keys_at(model, parents))})"
         case "missing":
             message = "is required"
         case "model_type" | "dict_type":

@@ -89,21 +89,21 @@ class Verdict:
     """When to judge the object again, because time alone will have changed this verdict. None if it never will."""
     force: bool = False
     """The object is to be deleted with no grace period."""
-    warn: bool = False
+    warn_now: bool = False
     """The owner is to be warned now of the deletion at `due`. The object must not go yet, even if `delete` is set."""
     approval: bool = False
     """A person must approve the deletion."""
-    first: str = ""
+    pending_stages: str = ""
     """The stages that must still come before the deletion, in words, such as `it is warned; to be deleted at ...`."""
     deadline: float | None = None
     """When the object goes if nothing changes, allowing for its warning. None if no time is set for it."""
-    promised_for: float | None = None
+    warned_expiry: float | None = None
     """The expiry that the warning is about, if this verdict asks for a warning that must stand for `warnFor`.
 
     It is noted beside the warning's clock, so that another expiry calls for a new warning. It is None for the warning
     of `ttl.deleteNotification`, which delays nothing.
     """
-    trial: "Verdict | None" = None
+    dry_run_verdict: "Verdict | None" = None
     """The verdict of a rule in dry run that would delete the object now, while an enforcing rule sets a later time."""
     warn_for: float = 0
     """For how many seconds the owner's warning must have stood before the deletion."""
@@ -115,9 +115,9 @@ class Verdict:
     """When the rule's own time is up, whatever else delays the deletion. An approval holds for this time alone."""
     early: bool = False
     """A sender has asked for the deletion now, with `params.now`, and the rule allows that."""
-    exempts: bool = False
+    exempt_from_rules: bool = False
     """The object has a TTL that never ends or cannot be read, so no entry of the policy's `rules` sets its time."""
-    others: "tuple[Verdict, ...]" = ()
+    other_matches: "tuple[Verdict, ...]" = ()
     """The verdicts of the other rules that match the object, or that may match it. Their safeguards apply too."""
     blocker: Blocker | None = None
     """Set if the rule could not read what it needs to judge the object."""
@@ -126,18 +126,18 @@ class Verdict:
 
     A deletion must follow soon after. It is infinite if the verdict rests on the object alone.
     """
-    proposed: "Verdict | None" = field(default=None, compare=False, repr=False)
+    overruled: "Verdict | None" = field(default=None, compare=False, repr=False)
     """The verdict that this one overrules or defers. A keep mark's verdict has that of the rule here, for example."""
 
     @property
-    def origin(self) -> "Verdict":
+    def original(self) -> "Verdict":
         """The verdict that the feature's rule gave, before anything overruled or deferred it."""
-        return self.proposed.origin if self.proposed else self
+        return self.overruled.original if self.overruled else self
 
     @property
-    def rules(self) -> tuple[str, ...]:
+    def rule_names(self) -> tuple[str, ...]:
         """The names of all rules whose safeguards apply."""
-        return self.origin.rule, *(other.rule for other in self.origin.others)
+        return self.original.rule, *(other.rule for other in self.original.other_matches)
 
 
 class About(BaseModel):
@@ -157,11 +157,11 @@ class About(BaseModel):
         return object_name(self.kind, self.namespace, self.name)
 
     @property
-    def place(self) -> str | None:
+    def home_namespace(self) -> str | None:
         """The object's namespace. A Namespace counts as being in itself."""
         return self.namespace or (self.name if self.kind == "Namespace" else None)
 
-    def about(self) -> dict[str, Any]:
+    def identifying_fields(self) -> dict[str, Any]:
         """Return the fields that identify the object, to make another model about the same object."""
         return {name: getattr(self, name) for name in About.model_fields}
 

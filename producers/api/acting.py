@@ -11,7 +11,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from deadhead.operations import approvals, holds, jobs, objects, via_worker
-from deadhead.operations.restore import restoration
+from deadhead.operations.restore import restore_event
 from deadhead.operations.subjects import MAX_REASON_LENGTH, Subject
 from deadhead.schema.fields import ClusterName, KindName, Moment, Namespace, Period, Strict, Token
 from deadhead.schema.policy.expiry import AnyName
@@ -141,7 +141,7 @@ def postpone(
     """Have a worker keep an object for longer, or cancel a postponement. Postponing voids an approval."""
     subject = authorize_object(caller, body.subject, service.policy)
     delay = via_worker.Delay(length=body.length, until=body.until, cancel=body.cancel, reason=body.reason)
-    event = via_worker.postponement(service.ledger, service.policy, subject, delay, caller.covers)
+    event = via_worker.postponement_event(service.ledger, service.policy, subject, delay, caller.covers)
     event_id = service.send(caller, event, subject.place)
     return accepted(service, response, event_id)
 
@@ -164,8 +164,8 @@ def reject(service: CurrentService, caller: CurrentCaller, body: Annotated[Rejec
 def pause(service: CurrentService, caller: CurrentCaller, body: Annotated[Pause, body_of(Pause)]) -> Said:
     """Hold every write, on one cluster or on all."""
     authorize_whole_cluster(caller, body.cluster)
-    holds.require_known(service.ledger, service.policy, body.cluster)
-    until = holds.ending(service.ledger, body.length, body.until)
+    holds.require_known_cluster(service.ledger, service.policy, body.cluster)
+    until = holds.pause_end_time(service.ledger, body.length, body.until)
     return Said(detail=holds.pause_replicated(service.ledger, caller.name, body.cluster, body.reason, until))
 
 
@@ -173,7 +173,7 @@ def pause(service: CurrentService, caller: CurrentCaller, body: Annotated[Pause,
 def resume(service: CurrentService, caller: CurrentCaller, body: Annotated[Resumption, body_of(Resumption)]) -> Said:
     """Lift the caller's own pause or the pause that is named, or clear a tripped breaker."""
     authorize_whole_cluster(caller, body.cluster)
-    asked = holds.Lifting(
+    asked = holds.ResumeOptions(
         cluster=body.cluster,
         budget=body.budget,
         only_global=body.only_global,
@@ -192,7 +192,7 @@ def restore(
 ) -> Accepted:
     """Have a worker recreate a deleted object from its backup."""
     subject = authorize_object(caller, body.subject)
-    event = restoration(service.ledger, subject, caller.covers).model_copy(update={"dry_run": body.dry_run})
+    event = restore_event(service.ledger, subject, caller.covers).model_copy(update={"dry_run": body.dry_run})
     event_id = service.send(caller, event, subject.place)
     return accepted(service, response, event_id)
 

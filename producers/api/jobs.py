@@ -23,7 +23,7 @@ from deadhead.client.submission import PREPARE, Submission
 from deadhead.ledger.event_scopes import EventScope
 from deadhead.ledger.queue.job import Job as StoredJob
 from deadhead.ledger.queue.job import State
-from deadhead.ledger.results import May, Status
+from deadhead.ledger.results import MayRead, Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.operations.jobs import is_wholly_visible, stop
 from deadhead.operations.subjects import MAX_REASON_LENGTH
@@ -114,7 +114,7 @@ def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
     if not job_status:
         raise _no_such_job()
     job_status.results = [
-        result for result in job_status.results if caller.has_namespace(result.place) or not result.name
+        result for result in job_status.results if caller.has_namespace(result.home_namespace) or not result.name
     ]
     # A worker's explanation is not cut to any token's limits. /v1/explain gives each caller their own part of it.
     job_status.details.pop("explanation", None)
@@ -190,7 +190,7 @@ def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
     if key:
         # With the caller's name mixed in, each token has keys of its own, which no other token can see or block.
         private_key = hashlib.sha256(f"{caller.name} {key}".encode()).hexdigest()
-        submission = submission.having(idempotency_key=private_key)
+        submission = submission.with_fields(idempotency_key=private_key)
     event = submission.event
 
     # An event with a known key adds no work, so it is answered however long the backlog is.
@@ -219,7 +219,7 @@ def _authorize_job_id(service: Service, caller: Caller, any_id: str, *rights: Ri
     return job
 
 
-def _authorize_event_id(service: Service, caller: Caller, event_id: str, is_allowed: May) -> EventScope | None:
+def _authorize_event_id(service: Service, caller: Caller, event_id: str, is_allowed: MayRead) -> EventScope | None:
     """Check the token against the event's action, cluster and namespace, and return those if they are known.
 
     An event of which they are not known may be about anything, so only a caller with no limits passes.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fastapi import HTTPException
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features import caused_by
+from deadhead.features import actions_caused_by
 from deadhead.operations.subjects import Subject
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -29,7 +29,7 @@ def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Eve
     is_covered = caller.may_use_on(action, event.cluster) if event.cluster else caller.may_use(action)
     if not is_covered:
         raise refusal
-    if event.spec.right:
+    if event.spec.required_right:
         # An action such as `object.postpone` has a route of its own, which checks more.
         _, _, route = action.partition(".")
         raise HTTPException(403, f"send {action} to /v1/{route}")
@@ -43,7 +43,7 @@ def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Eve
     if not caller.may_use_on(action, event.cluster or ""):
         raise refusal
     for policy in accepting_policies:
-        for caused_action, cluster in caused_by(policy, event):
+        for caused_action, cluster in actions_caused_by(policy, event):
             if not caller.may_use_on(caused_action, cluster):
                 problem = f"this {action} includes {caused_action}, which {caller.name} may not use where it acts"
                 raise HTTPException(403, problem)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from deadhead.ledger.audit import Filter
+from deadhead.ledger.audit import AuditFilter
 from deadhead.operations import approvals, jobs, objects, overview, report, via_worker
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.subjects import Subject, narrowed
@@ -34,9 +34,9 @@ class ListQuery(BaseModel):
     namespace: str | None = None
     owner: str | None = None
 
-    def as_filter(self) -> Filter:
+    def as_filter(self) -> AuditFilter:
         """Return those parameters that an audit filter has too, which includes `rule` in a subclass that has it."""
-        return Filter(**self.model_dump(include=set(Filter.model_fields)))
+        return AuditFilter(**self.model_dump(include=set(AuditFilter.model_fields)))
 
 
 class JobsQuery(ListQuery):
@@ -174,7 +174,7 @@ def get_report(
     since = now - query.since
     until = now + query.upcoming
     rows = report.report(service.ledger, service.policy, since, until, query.as_filter(), caller.covers)
-    return report.in_json(rows, query.by, since, until, query.limit)
+    return report.report_json(rows, query.by, since, until, query.limit)
 
 
 @router.get("/explain", dependencies=[requires_right("read")])

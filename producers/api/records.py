@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from deadhead.ledger.audit import Filter, Record
+from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.operations import history
 from deadhead.schema.fields import ClusterName, Duration, Moment, Name, Namespace
 from deadhead.schema.results import About
@@ -23,7 +23,7 @@ AuditRecordId = Annotated[str, Field(pattern=r"^[0-9]{1,15}-[0-9]{1,15}$")]
 """The id of an entry in a Redis stream."""
 
 
-class AuditQuery(Filter):
+class AuditQuery(AuditFilter):
     """The query parameters of /v1/audit. FastAPI makes one from the URL, and refuses any unknown parameter."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
@@ -41,7 +41,7 @@ class AuditQuery(Filter):
 class AuditPage(BaseModel):
     """One page of the audit log. To get the next page, pass `next` as `before`. On the last page it is null."""
 
-    records: list[Record]
+    records: list[AuditRecord]
     next: str | None
 
 
@@ -61,7 +61,7 @@ def audit(service: CurrentService, caller: CurrentCaller, query: Annotated[Audit
     """List the audit records within the token's actions, clusters and namespaces, the newest first."""
 
     def is_readable(action: str, about: About) -> bool:
-        return caller.may_read(action, about.cluster) and caller.has_namespace(about.place)
+        return caller.may_read(action, about.cluster) and caller.has_namespace(about.home_namespace)
 
     matching = history.records(service.ledger, query, query.since, query.until, query.before, query.job, is_readable)
     # Read one record more than the page has, to learn whether there is a next page.

@@ -186,7 +186,7 @@ def _send_heartbeats(service: Service) -> None:
         # /healthz shows that Redis cannot be used, so that is not logged every second.
         with suppress(DeadheadError):
             ledger.beat(heartbeat)
-            remark = ledger.policies.remark(policy)
+            remark = ledger.policies.mismatch_warning(policy)
             if remark and remark != last_remark:
                 log.warning(remark)
             last_remark = remark

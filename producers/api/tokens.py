@@ -27,7 +27,7 @@ from deadhead.base.patterns import matches
 from deadhead.client.submission import Sender
 from deadhead.operations.restore import RESTORE_ACTION
 from deadhead.schema.actions import ACTIONS
-from deadhead.schema.fields import Clusters, Namespaces, Strict, nearest, validate
+from deadhead.schema.fields import Clusters, Namespaces, Strict, spelling_hint, validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About
 
@@ -68,7 +68,9 @@ class Caller:
 
     def covers(self, action: str, about: About) -> bool:
         """Tell whether the token's limits include this action on this object."""
-        return self._covers_action(action) and self.has_cluster(about.cluster) and self.has_namespace(about.place)
+        return (
+            self._covers_action(action) and self.has_cluster(about.cluster) and self.has_namespace(about.home_namespace)
+        )
 
     def has_cluster(self, cluster: str) -> bool:
         if ALL in self.clusters:
@@ -132,7 +134,7 @@ def caller_with_every_right(name: str, digest: str = "") -> Caller:
 
 def _right_for(action: str) -> str:
     """Return the right that an action takes, or an empty string for an ordinary or unknown action."""
-    return ACTIONS[action].right if action in ACTIONS else ""
+    return ACTIONS[action].required_right if action in ACTIONS else ""
 
 
 def _validate_token(token: str) -> str:
@@ -218,11 +220,11 @@ def _check_actions_and_clusters(path: Path, entry: _TokenEntry, policy: Policy) 
     listable_actions = [action for action in ACTIONS if not _right_for(action)]
     for action in entry.actions:
         if action != ALL and action not in listable_actions:
-            hint = nearest(action, listable_actions)
+            hint = spelling_hint(action, listable_actions)
             raise InvalidInput(f"{path}: {entry.name}: unknown action {action:.80} ({hint})")
     for cluster in entry.clusters:
-        if cluster != ALL and cluster not in policy.clusters and not policy.may_have(cluster):
-            hint = nearest(cluster, list(policy.clusters))
+        if cluster != ALL and cluster not in policy.clusters and not policy.may_have_cluster(cluster):
+            hint = spelling_hint(cluster, list(policy.clusters))
             raise InvalidInput(f"{path}: {entry.name}: unknown cluster {cluster:.80} ({hint})")
 
 

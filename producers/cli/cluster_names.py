@@ -7,7 +7,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import shorten
 from deadhead.ledger import Ledger
 from deadhead.operations.clusters import known_clusters
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import load_policy
 
 
@@ -34,5 +34,5 @@ def require_known_cluster(ledger: Ledger, cluster: str | None) -> None:
         return
 
     # "*" is the cluster of a person's act on the whole fleet.
-    suggestion = nearest(cluster, sorted(names - {"*"}))
+    suggestion = spelling_hint(cluster, sorted(names - {"*"}))
     raise InvalidInput(f"unknown cluster {cluster:.80} ({shorten(suggestion, 300)})")

@@ -14,7 +14,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches
 from deadhead.base.reloading import Reloader
 from deadhead.base.settings import Settings, state_folder
-from deadhead.fleet.membership import Fleet, Progress, Turns
+from deadhead.fleet.membership import Fleet, ProgressCallback, Turns
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.policy import Policy, load_policy
 from producers.cli.output import make_console, note
@@ -33,7 +33,7 @@ def load_snapshot(policy: Policy | None = None) -> Snapshot:
     """
     named_only = Snapshot.of(policy or load_policy())
     never_reloaded = Reloader(lambda _: named_only)
-    return Fleet(never_reloaded, _shared_rate_limiter(named_only.policy)).look()
+    return Fleet(never_reloaded, _shared_rate_limiter(named_only.policy)).list_sources_once()
 
 
 def _shared_rate_limiter(policy: Policy) -> Turns | None:
@@ -62,7 +62,7 @@ def note_absent_clusters(snapshot: Snapshot, pattern: str | None) -> None:
 
 
 @contextmanager
-def progress(activity: str, unit: str = "clusters") -> Iterator[Progress]:
+def progress(activity: str, unit: str = "clusters") -> Iterator[ProgressCallback]:
     """Yield a function that shows progress, such as "Planning: 3 of 40 clusters", on standard error.
 
     A terminal gets a spinner, and a log gets a line every few seconds.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.features.expiry.scan import Scan, scan
-from deadhead.fleet.membership import across, contact_problem
+from deadhead.fleet.membership import contact_problem, map_clusters
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj
 from deadhead.schema.fields import Namespace, Strict, validate
@@ -40,7 +40,7 @@ def scan_fleet(cluster_pattern: str | None, namespace: str | None) -> FleetScan:
     snapshot = load_snapshot()
     note_absent_clusters(snapshot, cluster_pattern)
 
-    clusters = snapshot.chosen(cluster_pattern)
+    clusters = snapshot.select_clusters(cluster_pattern)
     if len(clusters) == 1:
         scans = [_scan_single_cluster(clusters[0], snapshot.policy, namespace)]
     else:
@@ -53,7 +53,7 @@ def scan_fleet(cluster_pattern: str | None, namespace: str | None) -> FleetScan:
         results += cluster_scan.results
         errors += cluster_scan.errors
         totals += cluster_scan.totals.rows()
-    errors += snapshot.gaps(cluster_pattern)
+    errors += snapshot.source_problems_for(cluster_pattern)
     totals.sort(key=lambda row: -row["objects"])
     return FleetScan(snapshot.policy, results, errors, totals)
 
@@ -89,4 +89,4 @@ def _scan_clusters(clusters: list[Cluster], policy: Policy, namespace: str | Non
             return Scan(errors=[str(error)])
 
     with progress("Scanning", "clusters") as show_progress:
-        return across(clusters, scan_cluster, show_progress)
+        return map_clusters(clusters, scan_cluster, show_progress)

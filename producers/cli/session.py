@@ -16,7 +16,7 @@ from typing import Any
 from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.processes import Process
 from deadhead.base.times import format_duration
-from deadhead.fleet.membership import across, contact_problem
+from deadhead.fleet.membership import contact_problem, map_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
@@ -56,7 +56,7 @@ def await_events(ledger: Ledger, event_ids: Sequence[str], timeout: float, worke
                 worker.check()
             show_progress(settled, len(event_ids))
 
-        statuses = wait_until_settled(ledger, event_ids, timeout, each_round=after_each_poll)
+        statuses = wait_until_settled(ledger, event_ids, timeout, on_progress=after_each_poll)
 
     report = WorkReport()
     for event_id, status in statuses.items():
@@ -173,9 +173,9 @@ class Session:
             except DeadheadError as error:
                 return {}, [str(error)]
 
-        clusters = [self._snapshot.clusters.get(name) or Cluster.absent(name) for name in names]
+        clusters = [self._snapshot.clusters.get(name) or Cluster.out_of_service(name) for name in names]
         with progress("Connecting") as show_progress:
-            problems = across(clusters, contact_problem, show_progress)
+            problems = map_clusters(clusters, contact_problem, show_progress)
 
         fingerprints = {}
         for cluster in clusters:
@@ -191,7 +191,7 @@ class Session:
         """Name the clusters that will be written to, and say where an enforcing policy makes an exception."""
         enforced = [event for event in events if not event.dry_run]
         for name in _cluster_names(enforced):
-            note(f"Enforcing on {self._snapshot.cluster(name).whereabouts()}")
+            note(f"Enforcing on {self._snapshot.cluster(name).describe_target()}")
 
         if not self._policy.enforcing:
             return
@@ -203,12 +203,12 @@ class Session:
 
     def _ensure_a_worker(self) -> None:
         """Start a temporary worker if no regular one answers. Otherwise warn if the workers' policy is not ours."""
-        if not self.ledger.scheduler.answers():
+        if not self.ledger.scheduler.ping_workers():
             self._temporary_worker = TemporaryWorker(self._snapshot, self.ledger, self._cleanup)
             self._temporary_worker.wait_until_ready()
             return
 
-        if mismatch := self.ledger.processes.dispute():
+        if mismatch := self.ledger.processes.policy_mismatch():
             note(f"Work waits: {mismatch}.")
         elif not self._has_noted_other_policy and self._workers_have_another_policy():
             self._has_noted_other_policy = True

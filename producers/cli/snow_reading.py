@@ -15,11 +15,11 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import counted, printable
 from deadhead.features.snow import credentials
 from deadhead.features.snow.bundles import given_bundles, live_bundles
-from deadhead.features.snow.config import Config, load_config, read_objects
+from deadhead.features.snow.config import ClusterConfig, load_config, read_objects
 from deadhead.features.snow.facts import provider_facts
 from deadhead.features.snow.live import keep_generated_keys
 from deadhead.features.snow.problems import Problem
-from deadhead.features.snow.render import Renderer, misfit
+from deadhead.features.snow.render import Renderer, newer_release_warning
 from deadhead.features.snow.upgrade import Upgrade, check_upgrade
 from deadhead.features.snow.validation import check_config
 from deadhead.kube.cluster import Cluster
@@ -57,7 +57,7 @@ def validate(file: Path, output: Format, *, online: bool, probe_endpoint: bool) 
     raise typer.Exit(1 if errors else 0)
 
 
-def _check_online(config: Config, *, probe_endpoint: bool) -> list[Problem]:
+def _check_online(config: ClusterConfig, *, probe_endpoint: bool) -> list[Problem]:
     # Only `--online` needs the devices' client, so the other commands do not wait for its import.
     from deadhead.features.snow.devices import Devices
     from deadhead.features.snow.online import check_address, check_devices
@@ -68,7 +68,7 @@ def _check_online(config: Config, *, probe_endpoint: bool) -> list[Problem]:
     return problems
 
 
-def _print_problems(config: Config, errors: list[Problem], warnings: list[Problem]) -> None:
+def _print_problems(config: ClusterConfig, errors: list[Problem], warnings: list[Problem]) -> None:
     rows = [(_level(problem), problem.object, problem.field, problem.message) for problem in errors + warnings]
     if rows:
         print_table(("LEVEL", "OBJECT", "FIELD", "PROBLEM"), rows)
@@ -88,7 +88,7 @@ def _as_json(problems: Iterable[Problem]) -> list[Obj]:
     return [{"object": problem.object, "field": problem.field, "message": problem.message} for problem in problems]
 
 
-def load_valid_config(objects: list[Obj]) -> Config:
+def load_valid_config(objects: list[Obj]) -> ClusterConfig:
     """Load the objects of a cluster file. Print every problem as a note, and fail if one of them is an error."""
     config = load_config(objects)
     problems = check_config(config)
@@ -126,13 +126,13 @@ class RenderInputs:
         namespace = self.config.namespace
         for obj in self._objects:
             if obj.get("kind") == SECRET.kind and dig(obj, "metadata", "name") == name:
-                return credentials.data_of(obj)
+                return credentials.secret_data_of(obj)
 
         if credentials.credentials_are_set() or not self.cluster:
             return credentials.read_credentials().secret_data()
 
         if live_secret := self.cluster.get(SECRET, namespace, name):
-            return credentials.data_of(live_secret)
+            return credentials.secret_data_of(live_secret)
 
         variables = f"{credentials.CREDENTIALS_VARIABLE} and {credentials.CA_VARIABLE}"
         raise InvalidInput(f"there is no Secret {namespace}/{name}: run `deadhead snow apply`, or set {variables}")
@@ -142,7 +142,7 @@ def render(inputs: RenderInputs, output: Format, *, show_secrets: bool) -> None:
     """Print the Cluster API objects for a cluster file. The credentials are masked, unless `show_secrets` is set."""
     keep_generated_keys(inputs.cluster, inputs.config)
     renderer = Renderer(inputs.config, inputs.bundles, inputs.cluster)
-    if version_warning := misfit(inputs.config, inputs.bundles):
+    if version_warning := newer_release_warning(inputs.config, inputs.bundles):
         note(f"warning: {version_warning}")
 
     if show_secrets:
@@ -153,7 +153,7 @@ def render(inputs: RenderInputs, output: Format, *, show_secrets: bool) -> None:
             inputs.secret_data()
         secret_data = dict.fromkeys(credentials.SECRET_KEYS, credentials.MASK)
 
-    objects = renderer.everything(secret_data)
+    objects = renderer.all_objects(secret_data)
     if output is Format.JSON:
         print_json({"apiVersion": "v1", "kind": "List", "items": objects})
     else:
@@ -178,13 +178,13 @@ def diff(file: Path, bundles_file: Path | None, cluster_name: str | None, output
     keep_generated_keys(cluster, config)
 
     upgrade = check_upgrade(cluster, config, new_bundles)
-    if new_bundles and not upgrade.running:
+    if new_bundles and not upgrade.cluster_exists:
         note(f"{config.cluster} does not exist yet, so there are no bundles to compare these with.")
     if output is Format.JSON:
         print_json(upgrade.as_json())
     else:
         _print_upgrade(upgrade)
-    raise typer.Exit(1 if upgrade.unknown else 0)
+    raise typer.Exit(1 if upgrade.bundles_error else 0)
 
 
 def _print_upgrade(upgrade: Upgrade) -> None:
@@ -194,15 +194,15 @@ def _print_upgrade(upgrade: Upgrade) -> None:
         print(f"\nAn upgrade is needed, for {counted(len(upgrade.reasons), 'reason')}.")
     else:
         # Bundles that could not be compared might still call for an upgrade.
-        print("The configs do not differ." if upgrade.unknown else "No upgrade is needed.")
+        print("The configs do not differ." if upgrade.bundles_error else "No upgrade is needed.")
         note("The Cluster's own fields, such as its version and counts, were not compared.")
 
     if change := upgrade.version_change:
         print(printable(f"Component {change['component']}: {change['oldVersion']} -> {change['newVersion']}"))
     for problem in upgrade.forbidden:
         note(f"warning: EKS Anywhere will refuse this: {problem}")
-    if upgrade.unknown:
-        note(f"deadhead: {upgrade.unknown}")
+    if upgrade.bundles_error:
+        note(f"deadhead: {upgrade.bundles_error}")
 
 
 def _management_cluster(policy: Policy, name: str | None) -> Cluster:

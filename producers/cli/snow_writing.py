@@ -10,7 +10,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.features.snow import prepare
 from deadhead.features.snow.changes import UNCHANGED
 from deadhead.features.snow.config import read_objects
-from deadhead.features.snow.keys import private_key_path, public_key
+from deadhead.features.snow.keys import ensure_key_pair, private_key_path
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.results import Outcome, exit_status
@@ -31,7 +31,7 @@ def run_request(
     # Only an apply needs a valid file. A config that breaks a rule can still be deleted.
     uses_default_key = False
     if action == "snow.apply":
-        uses_default_key = bool(load_valid_config(objects).keyless)
+        uses_default_key = bool(load_valid_config(objects).machines_with_default_key)
 
     namespace, name, manifests = prepare(objects)
     with open_session(snapshot) as session, session.ledger.blobs.manifests.reserved(manifests) as digest:
@@ -85,7 +85,7 @@ def _default_key_params(cluster_name: str, plan: WorkReport) -> dict[str, str]:
     if device_counts["present"] and not path.exists():
         raise InvalidInput(f"some devices have the default SSH key, and the others need the same one: put it at {path}")
 
-    key = public_key(path)
+    key = ensure_key_pair(path)
     note(f"The default SSH key is in {path}. Keep it: there is no other copy.")
     return {"sshPublicKey": key}
 

@@ -144,7 +144,7 @@ def _clusters_matching_spec(snapshot: Snapshot, environment: Environment, candid
         server = cluster.server()
         context = cluster.context()
         descriptions.append(f"{name} is {server} (context {context})")
-        if spec.names(server, context):
+        if spec.allows_cluster(server, context):
             matching.append(name)
 
     if not matching:
@@ -186,7 +186,7 @@ def _confirmed(action: str, cluster: Cluster, output: Format, plan: "WorkReport"
         work.append("apply this")
     if orphans := _orphans(plan.results):
         work.append(f"delete {counted(len(orphans), 'object')}")
-    return ask_to_confirm(f"{' and '.join(work)} on {cluster.whereabouts()}")
+    return ask_to_confirm(f"{' and '.join(work)} on {cluster.describe_target()}")
 
 
 def _params_from_plan(plan: "WorkReport") -> Obj:

@@ -18,7 +18,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.processes import Process, python
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
-from deadhead.ledger.outbox import sender_of
+from deadhead.ledger.outbox import delivery_job_id
 from deadhead.ledger.queue.job import Origin, State
 from deadhead.schema.events import Event
 from producers.cli.connection import sender_name
@@ -84,14 +84,14 @@ class TemporaryWorker:
             return True
         return any(
             job.lease.started or job.progress.closing or job.is_incidental or not job.origin.followed
-            for job in self._ledger.jobs.having(State.RUNNING, State.QUEUED, State.RETRYING)
+            for job in self._ledger.jobs.in_states(State.RUNNING, State.QUEUED, State.RETRYING)
             if job.origin.group == self._group
         )
 
     def _has_messages_to_send(self) -> bool:
         """Tell whether notices wait for a destination. One whose delivery job is parked is not worth waiting for."""
         destinations = self._ledger.outbox.in_use() if self._policy.enforcing else set()
-        job_ids = [sender_of(destination) for destination in destinations]
+        job_ids = [delivery_job_id(destination) for destination in destinations]
         delivery_jobs = self._ledger.jobs.get_all(job_ids).values()
         parked = sum(job.state is State.PARKED for job in delivery_jobs)
         return parked < len(destinations)

@@ -20,7 +20,7 @@ from deadhead.base.text import counted
 from deadhead.base.times import parse_duration
 from deadhead.operations import approvals, holds, jobs, objects, overview, via_worker
 from deadhead.operations.objects import Entry, entry_of
-from deadhead.operations.restore import restoration
+from deadhead.operations.restore import restore_event
 from deadhead.operations.subjects import Subject
 from deadhead.operations.via_worker import Delay
 from deadhead.schema.events import Event
@@ -63,7 +63,7 @@ def postpone(visit: CurrentVisit, form: VerifiedForm) -> Response:
             delay = Delay(cancel=True, reason=reason)
         else:
             delay = Delay(length=form.get("for", ""), reason=reason)
-        event = via_worker.postponement(service.ledger, service.policy, subject, delay, visit.caller.covers)
+        event = via_worker.postponement_event(service.ledger, service.policy, subject, delay, visit.caller.covers)
         return _send_and_wait(visit, event, subject)
 
     return _act_once(visit, form, "postpone", act)
@@ -100,7 +100,7 @@ def ask_to_restore(visit: CurrentVisit, link: Annotated[ObjectLink, Query()]) ->
 def restore(visit: CurrentVisit, form: VerifiedForm) -> Response:
     def act() -> FlashMessage:
         subject = authorize_object(visit.caller, _subject_in(form))
-        event = restoration(visit.service.ledger, subject, visit.caller.covers)
+        event = restore_event(visit.service.ledger, subject, visit.caller.covers)
         return _send_and_wait(visit, event, subject)
 
     return _act_once(visit, form, "operate", act)
@@ -119,10 +119,10 @@ def pause(visit: CurrentVisit, form: VerifiedForm) -> Response:
         ledger = visit.service.ledger
         cluster = form.get("cluster")
         authorize_whole_cluster(visit.caller, cluster)
-        holds.require_known(ledger, visit.service.policy, cluster)
+        holds.require_known_cluster(ledger, visit.service.policy, cluster)
         typed_length = form.get("for", "").strip()
         length = parse_duration(typed_length) if typed_length else None
-        until = holds.ending(ledger, length, until=None)
+        until = holds.pause_end_time(ledger, length, until=None)
         text = holds.pause_replicated(ledger, visit.caller.name, cluster, form.get("reason", ""), until)
         return FlashMessage.success(text)
 
@@ -155,7 +155,7 @@ def resume(visit: CurrentVisit, form: VerifiedForm) -> Response:
         version = _version_in(form)
         if version is None:
             raise InvalidInput("The form does not say which pause or trip was shown: open it again from the overview.")
-        asked = holds.Lifting(cluster=cluster, budget=form.get("budget"), version=version)
+        asked = holds.ResumeOptions(cluster=cluster, budget=form.get("budget"), version=version)
         resumed = holds.resume(visit.service.ledger, visit.caller.name, asked)
         woken_jobs = counted(resumed.woken_jobs, "held job")
         return FlashMessage.success(f"{resumed.message}; {woken_jobs} will be checked again.")

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from deadhead.base.text import spreadsheet_cell
 from deadhead.base.times import format_duration
-from deadhead.ledger.audit import Filter, Record
+from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import approvals, history, jobs, objects, overview, report, via_worker
@@ -46,7 +46,7 @@ router = APIRouter(route_class=PageRoute)
 Offset = Annotated[int, Query(ge=0)]
 
 
-class PageFilters(Filter):
+class PageFilters(AuditFilter):
     """The query parameters of the pages with a filter form. FastAPI makes it, and each page uses what it needs."""
 
     after: Annotated[str, Field(max_length=200)] = ""
@@ -84,7 +84,7 @@ class ObjectLink(BaseModel):
 def overview_page(visit: CurrentVisit) -> Response:
     ledger = visit.service.ledger
     policy = visit.service.policy
-    next_to_go = report.upcoming_page(ledger, policy, Filter(), UPCOMING_ON_OVERVIEW, visible=visit.caller.covers)
+    next_to_go = report.upcoming_page(ledger, policy, AuditFilter(), UPCOMING_ON_OVERVIEW, visible=visit.caller.covers)
     summary = overview.overview(ledger, policy, visit.caller)
     return visit.page("overview", overview=summary, next_to_go=next_to_go.entries)
 
@@ -132,7 +132,7 @@ def history_page(visit: CurrentVisit, filters: Filters) -> Response:
 @router.get("/history.csv")
 def history_export(visit: CurrentVisit, filters: Filters) -> Response:
     # A mapping does not fit into a cell, and `repeated` is not stored.
-    columns = [name for name in Record.model_fields if name not in ("dependents", "freed", "repeated")]
+    columns = [name for name in AuditRecord.model_fields if name not in ("dependents", "freed", "repeated")]
     output = io.StringIO()
     writer = csv.writer(output)
     writer.writerow(columns)
@@ -149,7 +149,7 @@ def object_page(visit: CurrentVisit, link: Annotated[ObjectLink, Query()]) -> Re
     policy = visit.service.policy
     subject = authorize_object(visit.caller, replace(link.subject, uid=None), policy)
     explanation = via_worker.explanation(ledger, policy, visit.caller.name, subject, visit.caller.covers)
-    newest_first = [Record(**fields) for fields in reversed(explanation["records"])]
+    newest_first = [AuditRecord(**fields) for fields in reversed(explanation["records"])]
     return visit.page(
         "object",
         subject=subject,
@@ -242,14 +242,14 @@ def _may_see_tree(visit: Visit, path: str) -> bool:
     return visit.caller.covers("application.tree", About(cluster=cluster, kind="Application", namespace=namespace))
 
 
-def _search_history(visit: Visit, filters: PageFilters) -> Iterator[Record]:
+def _search_history(visit: Visit, filters: PageFilters) -> Iterator[AuditRecord]:
     since = filters.since or None
     return history.records(visit.service.ledger, filters, since, before=filters.before, visible=visit.caller.covers)
 
 
 def _link_query(filters: PageFilters, *, with_state: bool = False) -> dict[str, str]:
     """Return the filters as a person would type them, for the form and the links. The page's position is left out."""
-    query = filters.model_dump(include=set(Filter.model_fields), exclude_none=True)
+    query = filters.model_dump(include=set(AuditFilter.model_fields), exclude_none=True)
     if filters.since:
         query["since"] = format_duration(filters.since, units=4)
     if with_state and filters.state:

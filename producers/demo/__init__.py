@@ -2,7 +2,7 @@
 
 The demo is a series of scenes, with one module in `scenes/` for each. It runs in three parts:
 
-1. `Stage` starts a real API server and Redis on loopback. Each scene plants its objects and returns its part of the
+1. `DemoStage` starts a real API server and Redis on loopback. Each scene plants its objects and returns its part of the
    policy.
 2. The parts are merged into one policy, and a real watcher and real workers start with that policy. They have only the
    roles that `deadhead policy rbac` prints.
@@ -29,10 +29,10 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.processes import free_port
 from deadhead.features import watched_clusters
 from deadhead.sandbox.accounts import kubeconfig_with_roles
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import load_policy
 from producers.demo import scenes
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 from producers.plugins import import_submodules
 from producers.supervisor import Supervisor
 
@@ -46,7 +46,7 @@ def run_demo(scene_names: list[str], *, keep_running: bool) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="deadhead-demo-")))
         print("Starting etcd, kube-apiserver, the controller manager and Redis on loopback", flush=True)
-        stage = Stage(folder, stack)
+        stage = DemoStage(folder, stack)
         os.environ["XDG_STATE_HOME"] = str(folder)  # The token and the password of the demo go when it ends.
         started_at = time.monotonic()
 
@@ -75,7 +75,7 @@ def _choose_scenes(names: list[str]) -> list[ModuleType]:
 
     for name in names:
         if name not in scenes_by_name:
-            raise InvalidInput(f"there is no scene {name} ({nearest(name, list(scenes_by_name))})")
+            raise InvalidInput(f"there is no scene {name} ({spelling_hint(name, list(scenes_by_name))})")
     return [scene for name, scene in scenes_by_name.items() if not names or name in names]
 
 
@@ -91,17 +91,17 @@ def _merge_into(policy: dict[str, Any], addition: dict[str, Any]) -> None:
             policy[key] = value
 
 
-def _write_policy_with_least_roles(stage: Stage, policy: dict[str, Any]) -> None:
+def _write_policy_with_least_roles(stage: DemoStage, policy: dict[str, Any]) -> None:
     """Write the policy file. It reaches the cluster by a service account that has only this policy's roles."""
     print("Granting a service account the roles that `deadhead policy rbac` prints", flush=True)
     # The file is written twice: the roles are worked out from it, and then it has to name their kubeconfig.
     stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
-    kubeconfig = kubeconfig_with_roles(stage.plane, load_policy(stage.policy_file), also=stage.grants)
+    kubeconfig = kubeconfig_with_roles(stage.plane, load_policy(stage.policy_file), extra_grants=stage.grants)
     policy["clusters"]["default"]["kubeconfig"] = str(kubeconfig)
     stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
 
 
-def _start_deadhead(stage: Stage, *, with_api: bool) -> Supervisor:
+def _start_deadhead(stage: DemoStage, *, with_api: bool) -> Supervisor:
     """Start Deadhead's processes for the rest of the demo, and wait until the workers are up."""
     needs_watcher = bool(watched_clusters(load_policy(stage.policy_file)))
     print(f"Starting {'a watcher, ' if needs_watcher else ''}two workers and Flower", flush=True)
@@ -121,7 +121,7 @@ def _start_deadhead(stage: Stage, *, with_api: bool) -> Supervisor:
     return supervisor
 
 
-def _print_how_to_connect(stage: Stage, supervisor: Supervisor, console_link: str) -> None:
+def _print_how_to_connect(stage: DemoStage, supervisor: Supervisor, console_link: str) -> None:
     tools_path = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
     print(f"\nConsole: {console_link}\nFlower:  {supervisor.flower_url}\nLogs:    {stage.folder}\n")
     for line in supervisor.describe_logins():

@@ -14,7 +14,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.processes import python, wait_for
 from deadhead.kube.objects import Resource
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.operations.roles import Grant
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden
@@ -30,7 +30,7 @@ EVENT_TIMEOUT = 30
 _SETTINGS_PREFIXES = ("DEADHEAD_", "EKSA_", "CELERY_", "FLOWER_")
 
 
-class Stage:
+class DemoStage:
     """A sandbox cluster with a Redis, which all scenes share.
 
     `run_demo` makes it. So do the tests of the Helm chart and the kustomize folder, which play scenes under the roles
@@ -82,7 +82,7 @@ class Stage:
         wait_for(condition, f"this to hold: {statement}")
         make_console().print(Text.assemble(("✓ ", "green"), statement))
 
-    def audit_records(self) -> list[Record]:
+    def audit_records(self) -> list[AuditRecord]:
         """Return the whole audit log, from the oldest record on."""
         records = list(self.ledger.audit.newest_first())
         records.reverse()

@@ -4,16 +4,16 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, Transient
+from deadhead.base.time_sources import skew_warning
 from deadhead.features import FEATURES, features_on
-from deadhead.features.contract import Permission, View
-from deadhead.fleet.membership import Progress, across, contact_problem
+from deadhead.features.contract import ClusterView, Permission
+from deadhead.fleet.membership import ProgressCallback, contact_problem, map_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
-from deadhead.operations.clusters import clusters
+from deadhead.operations.clusters import check_clusters
 from deadhead.operations.permissions import permissions
 from deadhead.schema.policy import Policy
 from producers.doctor import Finding, Status
@@ -24,13 +24,13 @@ _FIRST_REQUEST_TIMEOUT = 10
 """How many seconds a cluster has to answer the first request, before it counts as not answering."""
 
 
-def examine_clusters(snapshot: Snapshot, progress: Progress | None = None) -> Iterator[Finding]:
+def examine_clusters(snapshot: Snapshot, progress: ProgressCallback | None = None) -> Iterator[Finding]:
     """Examine all clusters in service, several at a time, and then the sources that discover clusters."""
 
     def findings_on(cluster: Cluster) -> list[Finding]:
         return list(_examine_cluster(snapshot, cluster))
 
-    for findings in across(snapshot.clusters.values(), findings_on, progress):
+    for findings in map_clusters(snapshot.clusters.values(), findings_on, progress):
         yield from findings
     if snapshot.policy.discover:
         yield from _examine_sources(snapshot)
@@ -39,17 +39,17 @@ def examine_clusters(snapshot: Snapshot, progress: Progress | None = None) -> It
 def examine_services(policy: Policy) -> Iterator[Finding]:
     """Make a harmless call to each outside service that a feature uses, such as the Kyma broker."""
     for feature in FEATURES:
-        for probe in feature.probes(policy):
+        for probe in feature.service_checks(policy):
             try:
                 probe.call()
                 yield Finding("ok", probe.name, "it answers a look-up")
             except DeadheadError as error:
-                yield Finding("failed", probe.name, str(error), f"check the network, and {probe.keys}")
+                yield Finding("failed", probe.name, str(error), f"check the network, and {probe.policy_keys}")
 
 
 def _examine_sources(snapshot: Snapshot) -> Iterator[Finding]:
     """Count the clusters that each entry of `discover` has found, and report those that are refused or have twins."""
-    statuses = clusters(snapshot)
+    statuses = check_clusters(snapshot)
     for source in snapshot.policy.discover:
         check = f"discover.{source}"
         states = Counter(status.state for status in statuses if snapshot.policy.source_of(status.name) == source)
@@ -87,7 +87,7 @@ def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
             remedy = "mend its APIService, or remove a dead one: until then, its kinds are unknown"
             yield Finding("warning", check, problem, remedy)
 
-        view = View(snapshot, cluster.name, discovery)
+        view = ClusterView(snapshot, cluster.name, discovery)
         needs = permissions(view)
         yield from _examine_kinds_of_rules(check, view)
         yield from _examine_served_kinds(check, needs, discovery)
@@ -102,15 +102,15 @@ def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _examine_system_clock(check: str, cluster: Cluster) -> Iterator[Finding]:
-    cluster_time = cluster.time() or time.time()
+    cluster_time = cluster.server_time() or time.time()
     if warning := skew_warning("its", cluster_time - time.time(), "this host's"):
         yield Finding("warning", check, warning, "synchronise the clocks: an age must have passed by the slower")
 
 
-def _examine_kinds_of_rules(check: str, view: View) -> Iterator[Finding]:
+def _examine_kinds_of_rules(check: str, view: ClusterView) -> Iterator[Finding]:
     """Report the kinds that rules name, and that the cluster cannot give them."""
     for feature in features_on(view.policy, view.cluster):
-        for gap in feature.gaps(view):
+        for gap in feature.unmet_needs(view):
             status: Status = "failed" if gap.is_an_error else "warning"
             yield Finding(status, check, gap.problem, "mend the rule's `kinds`")
 

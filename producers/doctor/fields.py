@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from deadhead.base.errors import DeadheadError
 from deadhead.features import features_on
-from deadhead.features.contract import View
-from deadhead.fleet.membership import across, contact_problem
+from deadhead.features.contract import ClusterView
+from deadhead.fleet.membership import contact_problem, map_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SHOOT, Resource
@@ -24,7 +24,7 @@ def examine_fields(snapshot: Snapshot) -> Iterator[Finding]:
     def findings_on(cluster: Cluster) -> list[Finding]:
         return list(_examine_cluster(snapshot, cluster))
 
-    for findings in across(snapshot.clusters.values(), findings_on):
+    for findings in map_clusters(snapshot.clusters.values(), findings_on):
         yield from findings
 
 
@@ -33,7 +33,7 @@ def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
     if contact_problem(cluster):
         return
     try:
-        view = View(snapshot, cluster.name, cluster.discovery())
+        view = ClusterView(snapshot, cluster.name, cluster.discovery())
     except DeadheadError:
         return
     for rule, resource in _rules_with_kinds(view):
@@ -42,7 +42,7 @@ def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
             yield Finding("failed", f"cluster {cluster.name}", detail, blocker.remedy)
 
 
-def _rules_with_kinds(view: View) -> Iterator[tuple[BaseRule, Resource]]:
+def _rules_with_kinds(view: ClusterView) -> Iterator[tuple[BaseRule, Resource]]:
     """Pair each rule with the served kinds that it deletes.
 
     An entry of `rules` may spell its kinds in many ways, so they are taken from the permissions that it asks for.

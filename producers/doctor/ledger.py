@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from deadhead.base.clocks import skew_warning
 from deadhead.base.errors import DeadheadError, OlderFormat
 from deadhead.base.settings import Settings
 from deadhead.base.text import counted
+from deadhead.base.time_sources import skew_warning
 from deadhead.base.times import MINUTE, format_duration
 from deadhead.features import watched_clusters
 from deadhead.fleet.snapshot import Snapshot
@@ -16,7 +16,7 @@ from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.store import FULL, TIGHT
-from deadhead.operations.holds import lifting_command
+from deadhead.operations.holds import command_to_lift
 from deadhead.schema.policy import Policy
 from producers.cli.connection import open_ledger
 from producers.doctor import Finding, Status
@@ -166,7 +166,7 @@ def _examine_watchers(ledger: Ledger, snapshot: Snapshot) -> Iterator[Finding]:
 def _examine_held_work(ledger: Ledger) -> Iterator[Finding]:
     """Report what waits for a person: pauses, tripped breakers, parked and stuck jobs, and refused deletions."""
     for pause in ledger.pauses.standing():
-        yield Finding("warning", "brakes", pause.reason, f"run `{lifting_command(pause)}`")
+        yield Finding("warning", "brakes", pause.reason, f"run `{command_to_lift(pause)}`")
     for breaker in ledger.limits.breakers():
         remedy = f"read `deadhead audit`, then run `{resume_command(breaker)}`"
         yield Finding("warning", "brakes", f"the {breaker} budget is spent", remedy)

@@ -38,7 +38,7 @@ def examine_proxies(cluster: Cluster, needs: list[Permission], reviews: AccessRe
 
 def _signs_of_a_filter(cluster: Cluster, evidence: list[Permission], reviews: AccessReviews) -> Iterator[str]:
     """Yield a phrase for each sign. The cheapest checks come first, since the caller takes only the first sign."""
-    if product := _known_proxy(cluster.access()):
+    if product := _known_proxy(cluster.kubeconfig_context()):
         yield f"its kubeconfig leads through {product}"
 
     # A plain API server refuses a list that its own access review denies. A filter answers with a part of the list.

@@ -104,7 +104,7 @@ def _worth_asking(
             continue  # A kind that is not served has no objects to read.
         if need.purpose is Purpose.RESTORE and not need.verbs_in_force(policy, cluster.name):
             continue  # A dry run leaves nothing to restore.
-        if need.by_request and not (need.is_evidence and _may_delete_everywhere(need.section, needs, reviews)):
+        if need.depends_on_request and not (need.is_evidence and _may_delete_everywhere(need.section, needs, reviews)):
             continue  # Only a request will name the namespace to ask about.
         yield need
 
@@ -127,7 +127,7 @@ def _missing_for_work(
     for (section, needed_now), group in groups.items():
         status: Status = "failed" if needed_now else "warning"
         urgency = "needs" if needed_now else "may later need"
-        alternatives = dict.fromkeys(need.otherwise for need in group if need.otherwise)
+        alternatives = dict.fromkeys(need.advice_if_missing for need in group if need.advice_if_missing)
         remedy = "; ".join([grant_remedy, *alternatives])
         yield Finding(status, check, f"not permitted: `{section}` {urgency} to {_describe_rights(group)}", remedy)
 
@@ -151,8 +151,8 @@ def _consequence(need: Permission) -> str:
     if not need.is_blocking:
         return "an API group that discovery leaves out may go unnoticed"
     deleter = f"rule {need.rule}" if need.section == "rules" else f"`{need.section}`"
-    if need.blocks:
-        return f"{need.blocks} are blocked for {deleter}"
+    if need.blocked_deletions:
+        return f"{need.blocked_deletions} are blocked for {deleter}"
     if need.namespace:
         return f"deletions by {deleter} there are blocked"
     return f"deletions by {deleter} are blocked wherever that right is missing"

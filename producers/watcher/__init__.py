@@ -34,7 +34,7 @@ from deadhead.base.errors import DeadheadError, InvalidInput
 from deadhead.base.logs import log
 from deadhead.base.reloading import Reloader
 from deadhead.features import watches
-from deadhead.features.contract import View
+from deadhead.features.contract import ClusterView
 from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
@@ -91,7 +91,7 @@ class Watcher:
         self.ledger = ledger
         self.fleet = Fleet(policy, ledger.clusters.book_turn)
         for name in only:
-            if not policy.current.policy.may_have(name):
+            if not policy.current.policy.may_have_cluster(name):
                 policy.current.cluster(name)  # This raises the usual error about an unknown cluster.
         self.snapshot = self.fleet.current
         """The policy and the fleet that the running watches go by."""
@@ -161,7 +161,9 @@ class Watcher:
             is_discovered = name in snapshot.members
             if not is_discovered:
                 problems += [
-                    f"{reflector.name}: {reflector.unready}" for reflector in watcher.reflectors if reflector.unready
+                    f"{reflector.name}: {reflector.readiness_problem}"
+                    for reflector in watcher.reflectors
+                    if reflector.readiness_problem
                 ]
             if watcher.is_starting and not problems:
                 problems.append(f"{name}: not synced yet")
@@ -286,7 +288,7 @@ class Watcher:
         """Sweep wherever a job is parked. Its work is overdue, but no watch shows that."""
 
         def clusters_and_actions() -> set[tuple[str, str]]:
-            return {(job.cluster, job.event.action) for job in self.ledger.jobs.having(State.PARKED)}
+            return {(job.cluster, job.event.action) for job in self.ledger.jobs.in_states(State.PARKED)}
 
         parked = await self._in_thread(clusters_and_actions)
         if not parked:
@@ -318,7 +320,7 @@ class Watcher:
             return
         names = share_of(self._as_peer(), frozenset(), snapshot)
         _require_a_usable_kubeconfig(snapshot, names)
-        if not snapshot.policy.reload and not any(watches(View(snapshot, name)) for name in names):
+        if not snapshot.policy.reload and not any(watches(ClusterView(snapshot, name)) for name in names):
             raise InvalidInput(f"the policy has nothing to watch on {', '.join(names)}")
 
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
 from deadhead.features import watches
-from deadhead.features.contract import View, Watch
+from deadhead.features.contract import ClusterView, Watch
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
 from producers.watcher.publisher import Publisher
@@ -38,7 +38,7 @@ class ClusterWatcher:
         self.cluster = snapshot.clusters[name]
         self._publisher = publisher
         self._snapshot = _snapshot_of_one_cluster(snapshot, name)
-        self._connection = self.cluster.on_event_loop()
+        self._connection = self.cluster.async_client()
         self._reflectors: dict[Hashable, Reflector] = {}
 
         self._discovery = Discovery()
@@ -67,8 +67,8 @@ class ClusterWatcher:
     def first_error(self) -> str:
         """The error of a watch that is required and failing, or an empty string."""
         for reflector in self.reflectors:
-            if reflector.problem != NOT_SYNCED and reflector.unready:
-                return reflector.unready
+            if reflector.problem != NOT_SYNCED and reflector.readiness_problem:
+                return reflector.readiness_problem
         return ""
 
     @property
@@ -77,9 +77,9 @@ class ClusterWatcher:
 
         Every required watch must work, and so must at least one watch on a kind that the policy is about.
         """
-        if any(reflector.unready for reflector in self.reflectors):
+        if any(reflector.readiness_problem for reflector in self.reflectors):
             return False
-        return any(not reflector.problem and not reflector.watch.rediscover for reflector in self.reflectors)
+        return any(not reflector.problem and not reflector.watch.triggers_discovery for reflector in self.reflectors)
 
     def unbroken_since(self) -> dict[str, float]:
         """Return, for each name that witnessing watches report under, since when none of them has missed a change.
@@ -88,7 +88,7 @@ class ClusterWatcher:
         """
         times_by_subject: dict[str, list[float | None]] = {}
         for reflector in self.reflectors:
-            if subject := reflector.watch.witnesses:
+            if subject := reflector.watch.witness_name:
                 since = None if reflector.problem else reflector.unbroken_since
                 times_by_subject.setdefault(subject, []).append(since)
         return {subject: max(filter(None, times)) for subject, times in times_by_subject.items() if all(times)}
@@ -135,11 +135,11 @@ class ClusterWatcher:
             self._reflectors.pop(key).stop()
         for key, watch in wanted.items():
             if key not in self._reflectors:
-                on_change = self._kinds_changed.set if watch.rediscover else None
+                on_change = self._kinds_changed.set if watch.triggers_discovery else None
                 policy = self._snapshot.policy
                 self._reflectors[key] = Reflector(watch, self._connection, policy, self._publisher, on_change)
 
-        needs_discovery = any(watch.rediscover for watch in wanted.values())
+        needs_discovery = any(watch.triggers_discovery for watch in wanted.values())
         if needs_discovery and not self._discovery_task:
             self._discovery_task = asyncio.create_task(self._follow_discovery())
         elif self._discovery_task and not needs_discovery:
@@ -147,10 +147,10 @@ class ClusterWatcher:
             self._discovery_task = None
 
     def _wanted_watches(self) -> dict[Hashable, Watch]:
-        wanted = watches(View(self._snapshot, self.cluster.name, self._discovery))
+        wanted = watches(ClusterView(self._snapshot, self.cluster.name, self._discovery))
         # At least one watch must be renewed often, or nothing would notice that the server has gone silent.
-        if wanted and all(watch.one_of_many for watch in wanted):
-            wanted[0] = replace(wanted[0], one_of_many=False)
+        if wanted and all(watch.is_one_of_many for watch in wanted):
+            wanted[0] = replace(wanted[0], is_one_of_many=False)
         return {_identity_of(watch): watch for watch in wanted}
 
     async def _follow_discovery(self) -> None:
@@ -175,7 +175,9 @@ class ClusterWatcher:
         """Return the seconds after which to read discovery again without any sign of a change. None means never."""
         if problems:
             return DISCOVERY_RETRY
-        may_miss_changes = any(reflector.watch.rediscover and reflector.problem for reflector in self.reflectors)
+        may_miss_changes = any(
+            reflector.watch.triggers_discovery and reflector.problem for reflector in self.reflectors
+        )
         return self._snapshot.policy.watch.resync if may_miss_changes else None
 
     async def _read_discovery(self) -> set[str]:
@@ -197,7 +199,7 @@ class ClusterWatcher:
 
 def _identity_of(watch: Watch) -> Hashable:
     """Return what makes two watches the same. A feature makes new functions at each call, so only names can match."""
-    return watch.resource, watch.namespace, watch.one_of_many, watch.change_key.__qualname__, watch.sweep.to_json()
+    return watch.resource, watch.namespace, watch.is_one_of_many, watch.change_key.__qualname__, watch.sweep.to_json()
 
 
 def _snapshot_of_one_cluster(snapshot: Snapshot, name: str) -> Snapshot:

@@ -44,7 +44,7 @@ class WatchedRecords:
                 return record
             for clock in clocks:
                 record = transitions.with_clock(record, clock, None)
-            return transitions.looked_at_by(record, now)
+            return transitions.with_look_no_later_than(record, now)
 
         self._objects.edit([uid], stop)
 

@@ -7,7 +7,7 @@ a sweep, which covers whatever happened unseen.
 A list is costly, so an unbroken watch is not listed again at each resync period, as an informer's is. At the end of a
 period the reflector looks at its keys, and lists only if they show overdue work. Beyond that it lists after a broken
 watch, and once in several hours to be safe. If the policy itself sets `watch.resync`, it lists at every period instead,
-unless the watch's `Watch.resyncs` is off.
+unless the watch's `Watch.relists_on_resync` is off.
 """
 
 import asyncio
@@ -76,21 +76,23 @@ class Reflector(BaseReflector):
         self.task = asyncio.create_task(self._run())
 
     @property
-    def unready(self) -> str:
+    def readiness_problem(self) -> str:
         """The problem that keeps the watcher from being ready, if any. An optional watch may be forbidden."""
         return "" if self._is_forbidden and self.watch.optional else self.problem
 
     @property
     def is_worth_a_sweep(self) -> bool:
         """Whether a sweep could find work. Where a cluster has many such watches, it takes an object of interest."""
-        return bool(self._known) or not self.watch.one_of_many
+        return bool(self._known) or not self.watch.is_one_of_many
 
     def stop(self) -> None:
         """Cancel the watch, without waiting for its task to end."""
         self.task.cancel()
 
     async def _run(self) -> None:
-        periodic_sweeps = asyncio.create_task(self._sweep_every(self.watch.period)) if self.watch.period else None
+        periodic_sweeps = (
+            asyncio.create_task(self._sweep_every(self.watch.sweep_period)) if self.watch.sweep_period else None
+        )
         try:
             await self.run()
         finally:
@@ -114,17 +116,17 @@ class Reflector(BaseReflector):
         watch = self.watch
         await self._publisher.identify(self._cluster)
         listed: dict[str, _KnownObject] = {}
-        if watch.lists:
+        if watch.lists_objects:
             listed = await self._list_objects_of_interest()
             await self._catch_up_on_records(listed)
         else:
             self._version = await self._cluster.version(watch.resource, watch.namespace)
-        if watch.deletions_matter and self._has_listed:
+        if watch.sends_event_on_deletion and self._has_listed:
             await self._send_missed_events(listed)
 
-        if watch.witnesses and self._version and not self.unbroken_since:
+        if watch.witness_name and self._version and not self.unbroken_since:
             self.unbroken_since = await self._publisher.now()
-        if listed or not watch.one_of_many:
+        if listed or not watch.is_one_of_many:
             await self._publisher.send(watch.sweep)
 
         self._known = listed
@@ -177,7 +179,7 @@ class Reflector(BaseReflector):
             period = settings.resync if policy_sets_resync else settings.resync * random.uniform(0.75, 1)
             await self._watch_until(time.monotonic() + period, self._renewal_interval())
             if policy_sets_resync:
-                must_list = self._has_overdue_work() or self.watch.resyncs
+                must_list = self._has_overdue_work() or self.watch.relists_on_resync
             else:
                 # A dry run leaves all its work undone, and another list would not change that.
                 must_list = (self._is_enforcing and self._has_overdue_work()) or time.monotonic() > safety_sweep_at
@@ -185,13 +187,13 @@ class Reflector(BaseReflector):
                 return
 
     def _has_overdue_work(self) -> bool:
-        return any(self.watch.overdue(known.change_key) for known in self._known.values())
+        return any(self.watch.is_overdue(known.change_key) for known in self._known.values())
 
     def _renewal_interval(self) -> float:
         """Return the seconds that one watch request lasts. Only its end shows that a quiet connection is alive."""
         # Over HTTP/2, a cluster's many watches share one connection. If that dies in silence, a watch that is renewed
         # often notices.
-        if self.watch.one_of_many and "deadline" not in self._settings.model_fields_set:
+        if self.watch.is_one_of_many and "deadline" not in self._settings.model_fields_set:
             return LONGEST_WATCH
         return self._settings.deadline * 0.75
 
@@ -201,7 +203,7 @@ class Reflector(BaseReflector):
         What is known of the object changes only at the end. So if a call fails, a repeat of the event does it all.
         """
         watch = self.watch
-        if use := watch.occupies(obj):
+        if use := watch.namespace_use(obj):
             self._publisher.note_use(self._cluster.name, use)
         uid = cache_key(obj)
         old = self._known.get(uid)
@@ -214,10 +216,10 @@ class Reflector(BaseReflector):
         if new_key != old_key:
             await self._update_clocks(uid, old_key, new_key)
             if new:
-                if new.event and watch.matters(old_key, new_key):
+                if new.event and watch.needs_event(old_key, new_key):
                     await self._publisher.send(new.event, watch.bundle)
             elif deleted:
-                if old and old.event and watch.deletions_matter:
+                if old and old.event and watch.sends_event_on_deletion:
                     await self._publisher.send(old.event, watch.bundle)
             elif watch.has_records:
                 await self._end_plans(obj)
@@ -231,9 +233,9 @@ class Reflector(BaseReflector):
 
     async def _update_clocks(self, uid: str, old_key: Hashable, new_key: Hashable) -> None:
         """Stop the object's own clocks, and restart those of what it uses, as far as its change calls for that."""
-        if clocks := self.watch.stops(old_key, new_key):
+        if clocks := self.watch.stopped_clocks(old_key, new_key):
             await self._publisher.stop_clocks(self._cluster.name, uid, clocks)
-        if uses := self.watch.uses(old_key, new_key):
+        if uses := self.watch.used_objects(old_key, new_key):
             await self._publisher.restart_clocks(self._cluster.name, uses)
 
     async def _end_plans(self, obj: Obj) -> None:
@@ -252,7 +254,7 @@ class Reflector(BaseReflector):
         if known and known.change_key == change_key:  # This saves making the same event again.
             return known
         try:
-            return _KnownObject(change_key, self.watch.event(obj))
+            return _KnownObject(change_key, self.watch.event_for(obj))
         except ValueError:  # No event can spell the object's name, but a sweep will find the object.
             return _KnownObject(change_key, self.watch.sweep)
 
@@ -260,7 +262,7 @@ class Reflector(BaseReflector):
 
     def _resumes_after(self, error: DeadheadError) -> bool:
         """Resume if the watch is a witness, since a new list would hide what came and went."""
-        return bool(self.watch.witnesses)
+        return bool(self.watch.witness_name)
 
     def _report(self, error: Exception, resumes: bool) -> None:
         if not resumes:

@@ -69,8 +69,8 @@ class ClusterStatus:
 
 def _is_reported(reflector: Reflector) -> bool:
     """Tell whether the reflector's silence would mean that its cluster is not being watched."""
-    if reflector.unready:
+    if reflector.readiness_problem:
         return True
     # An optional kind that we may not watch must not make its whole cluster look silent. Nor must a watch that is
     # renewed only seldom.
-    return not reflector.problem and not reflector.watch.one_of_many
+    return not reflector.problem and not reflector.watch.is_one_of_many

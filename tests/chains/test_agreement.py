@@ -38,7 +38,7 @@ def end_rollout(system, old_worker):
 
 def wait_for_a_round_of_intake_on_both_workers():
     """Return once each worker has had a whole round of intake, in which it could have taken the waiting events."""
-    real_take_in = Dispatcher.take_in
+    real_take_in = Dispatcher.take_in_events
     have_had_a_round = set()
 
     def take_in(dispatcher, *arguments, **options):

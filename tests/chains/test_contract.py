@@ -174,7 +174,7 @@ def test_a_policy_change_between_any_two_steps_is_obeyed(sample, system, admin):
     worker = system.serve(**sample.sections())
     [chain] = [chain for chain in CHAINS if chain.action == sample.action]
     # A step that only observes comes after the deletion, which no policy can take back.
-    later_step_names = [step.name for step in chain.steps[1:] if not step.observes]
+    later_step_names = [step.name for step in chain.steps[1:] if not step.only_observes]
     has_tried_a_change = False
 
     for variant in range(len(stricter_policies(sample))):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.operations.roles import Grant, Options
+from deadhead.operations.roles import Grant, RoleOptions
 from deadhead.sandbox.accounts import kubeconfig_with_roles
 from deadhead.sandbox.web import Reply
 from deadhead.schema.fields import validate
@@ -48,7 +48,7 @@ def test_a_kind_that_cannot_be_listed_is_named_with_what_it_blocks(plane, namesp
     # The account has the roles for the lenient policy, which leave out the list of Secrets.
     strict = {"mode": mode, "rules": [rule(name="old")]}
     lenient = strict | {"protect": {"ignoreUnlistable": ["secrets"]}}
-    kubeconfig = kubeconfig_with_roles(plane, policy_of(**lenient), options=Options(wildcards=False))
+    kubeconfig = kubeconfig_with_roles(plane, policy_of(**lenient), options=RoleOptions(wildcards=False))
 
     [failure] = failures(kubeconfig, **strict)
 
@@ -60,7 +60,7 @@ def test_a_kind_that_cannot_be_listed_is_named_with_what_it_blocks(plane, namesp
 
 def test_an_account_without_the_wildcard_passes_until_a_new_kind_is_served(plane, rule, define):
     sections = {"mode": "enforce", "rules": [rule()]}
-    kubeconfig = kubeconfig_with_roles(plane, policy_of(**sections), options=Options(wildcards=False))
+    kubeconfig = kubeconfig_with_roles(plane, policy_of(**sections), options=RoleOptions(wildcards=False))
     assert complaints(kubeconfig, **sections) == []
 
     widgets = define("Widget")
@@ -71,7 +71,9 @@ def test_an_account_without_the_wildcard_passes_until_a_new_kind_is_served(plane
 
 def test_rights_that_only_some_deletions_or_a_restore_need_are_warnings(plane, rule):
     sections = {"mode": "enforce", "rules": [rule()]}
-    kubeconfig = kubeconfig_with_roles(plane, policy_of(**sections), options=Options(namespaced=True, restore=False))
+    kubeconfig = kubeconfig_with_roles(
+        plane, policy_of(**sections), options=RoleOptions(namespaced=True, restore=False)
+    )
 
     lines = complaints(kubeconfig, **sections)
 
@@ -85,7 +87,7 @@ def test_rights_that_only_some_deletions_or_a_restore_need_are_warnings(plane, r
 def test_the_roles_of_pods_without_their_evidence_block_only_some_pods(plane):
     verbs = ("get", "list", "watch", "delete")
     only_pods = [Grant(namespace="", group="", resource="pods", name="", verb=verb) for verb in verbs]
-    kubeconfig = kubeconfig_with_roles(plane, policy_of(), also=only_pods)
+    kubeconfig = kubeconfig_with_roles(plane, policy_of(), extra_grants=only_pods)
 
     on_volumes, on_nodes = complaints(kubeconfig, mode="enforce", pods={})
 
@@ -100,7 +102,7 @@ def test_other_sections_without_their_lists_are_said_to_be_blocked(plane, namesp
     settings = {"namespaces": [namespace], "maxAge": "1d"} if section == "shoots" else {}
     # Even with --no-dependents, the roles for `environments` list every kind to find orphans. So it gets no roles.
     granted = policy_of() if section == "environments" else policy_of(**{section: settings})
-    kubeconfig = kubeconfig_with_roles(plane, granted, options=Options(dependents=False))
+    kubeconfig = kubeconfig_with_roles(plane, granted, options=RoleOptions(dependents=False))
 
     lines = complaints(kubeconfig, **{section: settings})
 

@@ -11,7 +11,7 @@ from deadhead.base.times import format_time, parse_time
 from deadhead.features.expiry.ttl.rules import NOTIFIED
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, EVENT, NAMESPACE, POD, SECRET, Resource, annotations
 from deadhead.ledger.queue.job import State
-from deadhead.operations.jobs import UNFINISHED
+from deadhead.operations.jobs import UNFINISHED_STATES
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import Reply, WebServer
@@ -171,7 +171,7 @@ def test_waiting_objects_have_no_job_and_cause_no_polling(system, admin, namespa
 
     time.sleep(3)  # Six periods of `watch.resync` pass, which the watcher counts in real time.
 
-    assert not list(system.ledger.jobs.having(*UNFINISHED))
+    assert not list(system.ledger.jobs.in_states(*UNFINISHED_STATES))
     # Discovery is read a last time some seconds after the start.
     assert {call.path for call in proxy.calls[idle_from:] if "watch" not in call.query} <= {"/api", "/readyz", "/apis"}
 
@@ -345,7 +345,7 @@ def test_a_claim_goes_only_while_nothing_is_known_to_use_it(system, admin, names
         return {record.name for record in deletions(system)}
 
     def awaiting_second_look():
-        jobs = system.ledger.jobs.having(State.WAITING, State.QUEUED, State.RUNNING)
+        jobs = system.ledger.jobs.in_states(State.WAITING, State.QUEUED, State.RUNNING)
         return {candidate["metadata"]["name"] for job in jobs for candidate in job.memory.data.get("candidates", ())}
 
     # Each claim has a user: a pod, a Deployment, or a StatefulSet by its claim template or its pod template.
@@ -415,7 +415,7 @@ def test_a_batch_that_is_retried_under_another_policy_is_judged_again(system, ad
     system.serve(ttl={}, **settings)
     event = system.send("object.expire", namespace=namespace, params={"kind": "ConfigMap"})
     system.until(event, lambda status: status.state is State.RETRYING)
-    [batch] = system.ledger.jobs.having(State.RETRYING)
+    [batch] = system.ledger.jobs.in_states(State.RETRYING)
 
     # The new policy spares the object. The batch's next attempt fails too, before it can judge the object again.
     proxy.intercept = lambda _: status_reply(503)

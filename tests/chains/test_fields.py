@@ -11,15 +11,15 @@ import yaml
 from deadhead.base.cel_fields import FieldPath, Into
 from deadhead.base.errors import DeadheadError
 from deadhead.base.processes import wait_for
-from deadhead.features.expiry.rules.kinds import by_kind
+from deadhead.features.expiry.rules.kinds import rules_by_kind
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CRD, POD, SHOOT, Resource
-from deadhead.kube.recorded import Recorded
+from deadhead.kube.recorded import RecordedCluster
 from deadhead.kube.schemas.models import from_models
 from deadhead.safety import fields
 from deadhead.safety.field_lookup import look_up
 from deadhead.safety.fields import FAILURE_LIFETIME, SCHEMA_LIFETIME, unknown_field
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.policy.shoots import ShootRule
 from tests.commands import invoke
@@ -114,7 +114,7 @@ def skip(monkeypatch):
 @pytest.mark.parametrize("text", policies_and_built_in_rules())
 def test_the_documented_policies_and_the_built_in_rules_are_not_blocked(text, tmp_path, admin):
     policy = written_to(tmp_path, text)
-    for resource, rules in by_kind(policy.rules, admin.cluster.discovery()).items():
+    for resource, rules in rules_by_kind(policy.rules, admin.cluster.discovery()).items():
         assert [unknown_field(admin.cluster, resource, kind_rule) for kind_rule in rules] == [None] * len(rules)
     if policy.shoots:
         assert not any(unknown_field(admin.cluster, SHOOT, shoot_rule) for shoot_rule in policy.shoots.rules)
@@ -180,7 +180,7 @@ def test_a_blocker_names_the_rule_the_key_the_field_and_the_nearest_name(admin, 
 @pytest.mark.parametrize(
     "reply",
     [
-        CUT,
+        CLOSE_CONNECTION,
         status_reply(403),
         Reply(404, b"not found"),
         Reply(200, b"<html>"),
@@ -258,7 +258,7 @@ def test_clusters_share_equal_schemas_and_are_not_kept_alive(admin, proxy):
 
 
 def test_a_recorded_cluster_asks_the_live_one(cluster, widget):
-    recorded = Recorded(cluster, "default", is_secret=lambda _: False)
+    recorded = RecordedCluster(cluster, "default", is_secret=lambda _: False)
     assert cause(recorded, widget, "has(object.spec.colour)") is None
     assert cause(recorded, widget, "has(object.spec.color)") == UNKNOWN
 

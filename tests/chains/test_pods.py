@@ -9,7 +9,7 @@ from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from tests.harness import outcomes
 from tests.proxy import status_reply
 
@@ -117,7 +117,7 @@ def test_a_failing_pod_is_retried_then_parked_and_holds_up_no_other(system, admi
     assert status.state is State.PARKED
     assert outcomes(status) == {"a": "deleted", "cursed": "failed", "z": "deleted"}
     assert sum(deletes_the_cursed_pod(request) for request in proxy.calls) == 3
-    [parked] = system.ledger.jobs.having(State.PARKED)
+    [parked] = system.ledger.jobs.in_states(State.PARKED)
     assert "500: etcd" in parked.summary.problem
 
 
@@ -131,7 +131,7 @@ def test_a_deletion_that_the_server_left_half_done_is_finished(system, admin, na
         deletes_so_far = sum(call.method == "DELETE" for call in proxy.calls)
         if deletes_so_far != 1:
             return None
-        return CUT if request.method == "DELETE" else Reply(200, half_deleted_pod)
+        return CLOSE_CONNECTION if request.method == "DELETE" else Reply(200, half_deleted_pod)
 
     proxy.intercept = die_during_the_first_delete
     system.policy(pods={}, via=proxy)
@@ -151,7 +151,7 @@ def test_a_pod_whose_deletion_lost_its_answer_counts_as_deleted(system, admin, n
         if request.method != "DELETE":
             return None
         proxy.forward(request)
-        return CUT
+        return CLOSE_CONNECTION
 
     proxy.intercept = delete_and_lose_the_answer
     system.policy(pods={}, via=proxy, retries={"pods.delete": {"backoff": "100ms"}})

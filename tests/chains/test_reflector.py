@@ -36,7 +36,7 @@ def follow(ledger):
     started = []
 
     async def start(watch, kubeconfig, on_change, settings):
-        cluster = Cluster.connect("default", kubeconfig).on_event_loop()
+        cluster = Cluster.connect("default", kubeconfig).async_client()
         policy = Policy(mode="enforce", pods={}, ttl={}, watch=settings)
         reflector = Reflector(watch, cluster, policy, Publisher(ledger), on_change)
         started.append((cluster, reflector))
@@ -74,7 +74,7 @@ def test_a_forbidden_kind_fails_readiness_unless_it_is_optional(follow, plane, o
     reflector = follow(replace(WATCH, optional=optional), plane.kubeconfig_for("guest"))
 
     def has_reported_the_refusal():
-        is_ready = not reflector.unready
+        is_ready = not reflector.readiness_problem
         return "forbidden" in reflector.problem and is_ready == optional
 
     wait_for(has_reported_the_refusal, "the refusal")
@@ -84,7 +84,7 @@ def test_a_kind_that_cannot_be_watched_is_swept_again_and_again(follow, proxy, l
     lists = threading.Semaphore(0)
     unwatchable = replace(SECRET, verbs=frozenset({"list", "delete"}))
 
-    follow(replace(WATCH, resource=unwatchable, resyncs=False), proxy.kubeconfig, lists.release)
+    follow(replace(WATCH, resource=unwatchable, relists_on_resync=False), proxy.kubeconfig, lists.release)
 
     assert_three_lists_happen(lists)
     assert ledger.stream.backlog() >= 3
@@ -117,7 +117,7 @@ def test_a_kind_with_no_resource_version_and_no_uid_is_listed_again_and_again(fo
     lists = threading.Semaphore(0)
     proxy.intercept = lambda _: Reply(body={"items": [{"metadata": {"name": "a", "namespace": "b"}}]})
 
-    reflector = follow(replace(WATCH, resyncs=False), proxy.kubeconfig, lists.release)
+    reflector = follow(replace(WATCH, relists_on_resync=False), proxy.kubeconfig, lists.release)
 
     assert_three_lists_happen(lists)
     assert not reflector.problem
@@ -133,7 +133,7 @@ def test_by_default_an_unbroken_watch_is_listed_again_only_for_overdue_work_or_t
     # On a busy machine a watch may end late. It must not count as broken, since that would cause a list.
     monkeypatch.setattr("deadhead.kube.async_cluster.LEAST_GRACE", 60)
     admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": "a"}})
-    watch = replace(WATCH, namespace=namespace, change_key=lambda _: 1, overdue=lambda _: overdue)
+    watch = replace(WATCH, namespace=namespace, change_key=lambda _: 1, is_overdue=lambda _: overdue)
 
     follow(watch, proxy.kubeconfig, resync=None)
 

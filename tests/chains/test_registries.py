@@ -13,7 +13,7 @@ import yaml
 import workers.chains
 from deadhead import features
 from deadhead.features import FEATURES
-from deadhead.features.contract import View
+from deadhead.features.contract import ClusterView
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.fields import validate
@@ -56,7 +56,7 @@ def test_a_feature_and_its_chains_are_registered_under_the_same_name():
 
 
 def test_every_chain_that_waits_for_a_deletion_is_under_the_contract():
-    waiting_actions = {chain.action for chain in CHAINS if any(step.observes for step in chain.steps)}
+    waiting_actions = {chain.action for chain in CHAINS if any(step.only_observes for step in chain.steps)}
 
     assert waiting_actions == {action for action, sample in SAMPLES.items() if issubclass(sample, Deleting)}
 
@@ -76,7 +76,7 @@ def view_with_everything_on(sample):
     if "shoots" in sections:
         sections["shoots"].update(namespaces=[sample.namespace, "garden"], kyma={"runtimesCluster": "default"})
     policy = validate(Policy, sections, "policy")
-    return View(Snapshot.of(policy), "default", sample.admin.cluster.discovery())
+    return ClusterView(Snapshot.of(policy), "default", sample.admin.cluster.discovery())
 
 
 def test_each_role_grants_what_its_feature_asks_for_and_no_more(system, admin, namespace):

@@ -7,7 +7,7 @@ import yaml
 
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import CRD, Resource
-from deadhead.operations.roles import Options
+from deadhead.operations.roles import RoleOptions
 from deadhead.sandbox.admin import manifest
 from tests.chains.safety.objects import EXPIRED
 from tests.environments import workload
@@ -114,7 +114,7 @@ def test_a_crd_comes_back_with_its_objects(system, plane, admin, namespace, defi
 @pytest.mark.parametrize(("restore", "outcome"), [(True, "done"), (False, "failed")])
 def test_an_object_comes_back_unless_the_roles_were_narrowed(system, plane, rule, plant, sweep, restore, outcome):
     plant()
-    serve_with_roles(system, plane, Options(namespaced=True, restore=restore), rules=[rule()])
+    serve_with_roles(system, plane, RoleOptions(namespaced=True, restore=restore), rules=[rule()])
     assert outcomes(sweep()) == {"a": "deleted"}
 
     command = system.cli("restore", "cm/a", "-o", "json")

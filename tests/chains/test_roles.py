@@ -9,7 +9,7 @@ from deadhead.features.expiry.ttl.claims import USERS
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import API_SERVICE, CRD, Resource
 from deadhead.kube.well_known import RESOURCES
-from deadhead.operations.roles import FINGERPRINT, Options
+from deadhead.operations.roles import FINGERPRINT, RoleOptions
 from deadhead.safety.gardener import LISTED_BY_PROJECT_MEMBERS
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.accounts import kubeconfig_with_roles
@@ -248,8 +248,8 @@ class TestAStatefulSetThatOwnsAClaim:
         return survivors_with
 
     def test_the_default_roles_see_the_claims_keep_mark(self, survivors_with):
-        assert survivors_with(Options()) == ["marked"]
+        assert survivors_with(RoleOptions()) == ["marked"]
 
     def test_roles_without_the_lists_delete_nothing_until_they_are_granted(self, survivors_with):
-        assert survivors_with(Options(dependents=False)) == ["control", "marked"]
-        assert survivors_with(Options()) == ["marked"]
+        assert survivors_with(RoleOptions(dependents=False)) == ["control", "marked"]
+        assert survivors_with(RoleOptions()) == ["marked"]

@@ -195,7 +195,7 @@ def test_a_freeze_holds_the_deletion_but_not_the_warning_and_opens_by_itself(sys
     assert system.cli("plan").status == system.cli("run", "--dry-run").status == 3
     later(3.1 * HOUR)
     assert not admin.get(obj)
-    assert not list(system.ledger.jobs.having(State.HELD))
+    assert not list(system.ledger.jobs.in_states(State.HELD))
 
 
 def test_one_rules_limits_hold_no_other(system, admin, namespace, rule, plant, sweep):
@@ -247,7 +247,7 @@ def test_a_resume_is_not_missed_by_a_job_that_also_waits_for_a_schedule(system, 
     def resume_first(jobs, ran, findings, transition):
         """Resume after the step has tripped the breaker, and before its job is stored as held."""
         if system.ledger.limits.breakers():
-            holds.resume(system.ledger, "a test", holds.Lifting(budget="budgeted"))
+            holds.resume(system.ledger, "a test", holds.ResumeOptions(budget="budgeted"))
         return end_step(jobs, ran, findings, transition)
 
     monkeypatch.setattr(Jobs, "end_step", resume_first)

@@ -15,7 +15,7 @@ from deadhead.kube.objects import POD, condition
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed, report_health
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from tests.harness import outcomes
 from tests.proxy import FaultProxy, status_reply
 
@@ -132,7 +132,7 @@ def test_the_watcher_takes_a_seed_through_its_threshold_until_it_is_deleted(
     assert writes_to(plane, seed) == [("patch", "seeds", name_of(seed), 200)] * 4
 
     # The periodic job ends with its seed.
-    job_id = wait_for(lambda: next(system.ledger.jobs.having(State.SLEEPING), None), "the job to sleep").id
+    job_id = wait_for(lambda: next(system.ledger.jobs.in_states(State.SLEEPING), None), "the job to sleep").id
     admin.delete(seed)
     wait_for(lambda: system.ledger.jobs.get(job_id).state is State.FINISHED, "the job to end")
     job = system.ledger.jobs.get(job_id)
@@ -262,7 +262,9 @@ def test_a_silent_member_becomes_unknown_and_delays_no_other_seed(
     member.admin.pod(namespace, "evicted", EVICTED)
     member.intercept = lambda request: None if is_health_check(request) else status_reply(403)
     with Member(managed_plane, namespace) as silent_member, Member(managed_plane, namespace) as forbidding_member:
-        silent_member.intercept = lambda request: Reply(chunks=stalled_body()) if is_health_check(request) else CUT
+        silent_member.intercept = lambda request: (
+            Reply(chunks=stalled_body()) if is_health_check(request) else CLOSE_CONNECTION
+        )
         forbidding_member.intercept = lambda request: status_reply(403) if is_health_check(request) else None
         write_policy(other_members={name_of(silent_seed): silent_member, name_of(forbidden_seed): forbidding_member})
         system.worker()
@@ -323,7 +325,7 @@ def test_a_seed_has_one_periodic_job_whoever_asks(system, seed, write_policy):
     # A command's event, with or without a UID, has a job of its own. An event on the stream has the periodic job.
     for flags in ([], ["--uid", seed["metadata"]["uid"]]):
         assert system.cli("submit", "seed.care", name_of(seed), "--wait", *flags).status == 0
-        [periodic_job] = system.ledger.jobs.having(State.SLEEPING)
+        [periodic_job] = system.ledger.jobs.in_states(State.SLEEPING)
     system.do("seed.care", name=name_of(seed))
 
-    assert [job.id for job in system.ledger.jobs.having(State.SLEEPING)] == [periodic_job.id]
+    assert [job.id for job in system.ledger.jobs.in_states(State.SLEEPING)] == [periodic_job.id]

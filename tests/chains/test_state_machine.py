@@ -19,7 +19,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from deadhead.base.errors import ClaimLost, Transient
+from deadhead.base.errors import LeaseLost, Transient
 from deadhead.base.reloading import Reloader
 from deadhead.base.times import DAY
 from deadhead.client.submission import Submission
@@ -229,11 +229,11 @@ class History(RuleBasedStateMachine):
         """Run one round of each of the dispatcher's loops."""
         self.other_worker_reports_in()
         with self.on_the_hosts_clock():
-            self.dispatcher.beat()
-            if not self.dispatcher.dispute:
-                self.dispatcher.take_in(0.001)
-                self.dispatcher.look(pause=0)
-            self.dispatcher.dispatch(block=0)
+            self.dispatcher.send_heartbeat()
+            if not self.dispatcher.policy_mismatch:
+                self.dispatcher.take_in_events(0.001)
+                self.dispatcher.start_due_looks(pause=0)
+            self.dispatcher.dispatch_due_jobs(block=0)
 
     def other_worker_reports_in(self):
         if self.other_workers_policy:
@@ -242,11 +242,11 @@ class History(RuleBasedStateMachine):
 
     def run_step(self, message):
         """Run one message's step, and add the message that Celery would send next."""
-        with suppress(ClaimLost, Killed), self.on_the_hosts_clock():
+        with suppress(LeaseLost, Killed), self.on_the_hosts_clock():
             ending = execute(self.runtime, *message)
             if ending.next_step:
                 self.messages.append(message._replace(step=ending.next_step))
-            elif ending.failure and ending.failure.in_celery:
+            elif ending.failure and ending.failure.is_retried_by_celery:
                 self.messages.append(message)
 
     def on_the_hosts_clock(self):
@@ -317,7 +317,7 @@ class History(RuleBasedStateMachine):
             holds.pause(self.ledger, "test", None, "")
             self.ledger.continuity.check()  # As a heartbeat does within the second.
         else:
-            holds.resume(self.ledger, "test", holds.Lifting())
+            holds.resume(self.ledger, "test", holds.ResumeOptions())
             if self.has_lost_data:  # The person has accepted that the window is empty.
                 self.deletion_times.clear()
             self.has_lost_data = False

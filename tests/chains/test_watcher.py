@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from deadhead.base.processes import free_port, wait_for
-from deadhead.features.shoots.rules import CONFIRMATION
+from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import SHOOT
 from deadhead.ledger.queue.job import State
@@ -167,11 +167,11 @@ def test_a_resync_starts_no_job_for_an_object_that_merely_waits(system, admin, n
     wait_for(system.ledger.objects.counts, "the shoot's record")
 
     def sweeps_run():
-        return sum(job.progress.passes for job in system.ledger.jobs.having(*State) if not job.event.name)
+        return sum(job.progress.passes for job in system.ledger.jobs.in_states(*State) if not job.event.name)
 
     # Two of these may be the watchers' first sweeps. The others come from resyncs.
     wait_for(lambda: sweeps_run() >= 5, "several resyncs")
-    assert not any(job.event.name for job in system.ledger.jobs.having(*State))
+    assert not any(job.event.name for job in system.ledger.jobs.in_states(*State))
 
 
 def test_two_watchers_under_a_new_policy_have_a_waiting_shoot_deleted_once(system, plane, admin, namespace, shoots):

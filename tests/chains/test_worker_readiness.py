@@ -32,7 +32,7 @@ def test_a_worker_is_ready_as_soon_as_other_workers_can_see_it(system, monkeypat
     dispatcher, worker_health = make_worker(system)
     assert worker_health.readiness() == ["starting"]
 
-    dispatcher.beat()
+    dispatcher.send_heartbeat()
 
     assert worker_health.readiness() == []
 
@@ -42,7 +42,7 @@ def test_beside_a_worker_with_another_policy_it_is_ready_once_older_permits_have
     system.ledger.processes.report_in(Heartbeat(name="old", slots=1, policy="other", mode="enforce"))
     assert worker_health.readiness() == ["starting"]
 
-    dispatcher.beat()
+    dispatcher.send_heartbeat()
 
     monkeypatch.setattr(health, "GOOD_FOR", math.inf)  # The old worker's permits are still good.
     assert worker_health.readiness()

@@ -54,7 +54,7 @@ def run(folder, seed, shoots, pods, patience, faults, sentinel=False):
 
 def _describe_what_is_left(world, fault_name):
     """Return the finding for a wave that did not go, with its first objects and the first unfinished jobs."""
-    unfinished = [job for job in world.ledger.jobs.having(*State) if not job.state.ended]
+    unfinished = [job for job in world.ledger.jobs.in_states(*State) if not job.state.ended]
     jobs = [(job.target, job.state, job.progress.step, job.summary) for job in unfinished]
     return f"after {fault_name}, these are left: {sorted(world.doomed_left())[:20]}; jobs: {jobs[:20]}"
 

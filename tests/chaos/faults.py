@@ -11,12 +11,12 @@ from contextlib import suppress
 from deadhead.base.errors import Gone, Transient
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY
-from deadhead.features.shoots.rules import CONFIRMATION
+from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.queue.job import LEASE
 from deadhead.ledger.queue.scheduler import celery_queue
 from deadhead.sandbox.admin import EVICTED
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from tests.chaos.world import PROD
 from tests.proxy import status_reply
 
@@ -155,7 +155,7 @@ def let_a_cluster_leave_and_return(rig):
 
 def cut_off_the_owner(rig):
     """Make the owner's webhook fail. The messages must arrive later, and no warning may count before it has arrived."""
-    rig.world.owner.intercept = lambda _: rig.dice.choice([CUT, Reply(503)])
+    rig.world.owner.intercept = lambda _: rig.dice.choice([CLOSE_CONNECTION, Reply(503)])
     rig.start_wave()
     time.sleep(8)
     rig.world.owner.intercept = lambda _: None
@@ -206,9 +206,11 @@ def spoil_the_network(rig):
                 )  # 35 s is past the read time-out. The request is then served after all.
             elif roll < 0.04:
                 serve(request)  # The request takes effect, but its reply is lost.
-                return CUT
+                return CLOSE_CONNECTION
             elif roll < 0.14:
-                return dice.choice([status_reply(429, Retry_After="1"), status_reply(500), status_reply(503), CUT])
+                return dice.choice(
+                    [status_reply(429, Retry_After="1"), status_reply(500), status_reply(503), CLOSE_CONNECTION]
+                )
             return None
 
         return intercept

@@ -6,7 +6,7 @@ import threading
 from celery import Celery
 
 from deadhead.ledger.queue.job import State
-from deadhead.sandbox.web import CUT
+from deadhead.sandbox.web import CLOSE_CONNECTION
 from tests.holds import lift_pauses
 
 
@@ -54,7 +54,7 @@ class Rig:
             reply = proxy.forward(request) if applied else None
             strike()
             struck.set()
-            return reply or CUT
+            return reply or CLOSE_CONNECTION
 
         proxy.intercept = intercept
         self.start_wave()

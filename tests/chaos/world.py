@@ -14,7 +14,7 @@ from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden, plant_shoot
-from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, plant_kyma_shoot
+from deadhead.sandbox.kyma import BrokerStandIn, InfrastructureManager, ProvisionerStandIn, plant_kyma_shoot
 from deadhead.sandbox.redis_server import RedisServer
 from tests.chaos.owners import TEAM, WARN_FOR, Owner
 from tests.harness import System
@@ -94,8 +94,8 @@ class World:
         self.enrol_member()
         self.owner = stack.enter_context(Owner(folder))
         stack.enter_context(Gardenlet(self.admin, PROJECT))
-        self.broker = stack.enter_context(Broker(self.admin, duration=1))
-        self.provisioner = stack.enter_context(Provisioner(self.admin, duration=1))
+        self.broker = stack.enter_context(BrokerStandIn(self.admin, duration=1))
+        self.provisioner = stack.enter_context(ProvisionerStandIn(self.admin, duration=1))
         self.manager = stack.enter_context(InfrastructureManager(self.admin, "kcp-system", PROJECT))
         self.system = System(self.plane, self.redis.url, folder, stack, quiet=True)
         self.ledger = self.system.ledger

@@ -25,7 +25,7 @@ def test_nothing_goes_early_or_late_and_the_clock_is_reported(system, admin, nam
     faults = [status_reply(503)]
 
     def note_leases_and_fail_a_deletion(call):
-        lease_seconds_left.extend(job.due - time.time() for job in system.ledger.jobs.having(State.RUNNING))
+        lease_seconds_left.extend(job.due - time.time() for job in system.ledger.jobs.in_states(State.RUNNING))
         return faults.pop() if call.method == "DELETE" and faults else None
 
     # A worker with the right time spends the budget, and the skewed worker then takes its place.

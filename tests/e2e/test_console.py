@@ -18,7 +18,7 @@ from deadhead.base.processes import free_port, python, wait_for
 from deadhead.kube.objects import annotations
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import in_parallel
-from deadhead.sandbox.kubevela import entry, install_kubevela, plant_application, service
+from deadhead.sandbox.kubevela import install_kubevela, plant_application, service, tracker_entry
 from deadhead.sandbox.redis_server import RedisServer
 from tests.api import TOKEN_SUFFIX, write_tokens_file
 from tests.environments import workload
@@ -95,7 +95,7 @@ class World:
         install_kubevela(self.admin)
         for namespace in (self.own_namespace, self.other_namespace):
             front = self.admin.create(service(namespace, "front"))
-            plant_application(self.admin, namespace, "app", [entry(front)])
+            plant_application(self.admin, namespace, "app", [tracker_entry(front)])
         spec = workload()
         spec["template"]["spec"]["containers"][0]["resources"] = {"requests": {"memory": "1Gi"}}
         metadata = {"namespace": self.other_namespace, "name": "web"}
@@ -180,10 +180,10 @@ def sign_in(world, browser):
         context = browser.new_context(base_url=world.url, **options)
         contexts.append(context)
         page = context.new_page()
-        page.on("dialog", lambda dialog: violations.append(dialog.message))
-        page.on("pageerror", violations.append)
-        page.on("console", note_policy_violation)
-        page.on("request", note_foreign_request)
+        page.resolve("dialog", lambda dialog: violations.append(dialog.message))
+        page.resolve("pageerror", violations.append)
+        page.resolve("console", note_policy_violation)
+        page.resolve("request", note_foreign_request)
 
         page.goto(f"./{path}")
         page.get_by_label("Token").fill(caller + TOKEN_SUFFIX)

@@ -97,7 +97,7 @@ def test_a_secrets_cluster_joins_has_its_token_rotated_and_leaves(system, admin,
     # It leaves while a job is held there.
     system.cli("pause", "--cluster", "capi.a")
     held_pod = member.admin.pod(namespace, "held", EVICTED)
-    [job] = wait_for(lambda: list(system.ledger.jobs.having(State.HELD)), "a held job")
+    [job] = wait_for(lambda: list(system.ledger.jobs.in_states(State.HELD)), "a held job")
     wait_for(lambda: is_watched(system, "capi.a"), "its watches to show")
     admin.delete(secret)
 

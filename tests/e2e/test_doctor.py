@@ -4,7 +4,7 @@ import secrets
 
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger.processes import Heartbeat
-from deadhead.sandbox.kyma import Broker, Provisioner, TokenEndpoint
+from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn, TokenEndpoint
 from deadhead.sandbox.web import Reply
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.pods import Pods
@@ -38,7 +38,11 @@ def assert_lines_contain(lines, *fragments_of_each_line):
 
 
 def test_a_sound_system_passes_by_questions_alone_and_a_failing_service_is_named(system, admin, namespace, proxy):
-    with TokenEndpoint() as tokens, Broker(admin, tokens=tokens) as broker, Provisioner(admin) as provisioner:
+    with (
+        TokenEndpoint() as tokens,
+        BrokerStandIn(admin, tokens=tokens) as broker,
+        ProvisionerStandIn(admin) as provisioner,
+    ):
         kyma = {
             "brokerUrl": broker.url,
             "tokenUrl": tokens.url,

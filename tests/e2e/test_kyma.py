@@ -6,20 +6,20 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.kyma import Broker, Provisioner, plant_kyma_shoot
-from deadhead.sandbox.web import CUT
+from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn, plant_kyma_shoot
+from deadhead.sandbox.web import CLOSE_CONNECTION
 from tests.harness import outcomes
 
 
 @pytest.fixture
 def broker(admin):
-    with Broker(admin) as broker:
+    with BrokerStandIn(admin) as broker:
         yield broker
 
 
 @pytest.fixture
 def provisioner(admin):
-    with Provisioner(admin) as provisioner:
+    with ProvisionerStandIn(admin) as provisioner:
         yield provisioner
 
 
@@ -52,7 +52,7 @@ def test_a_long_operation_holds_no_worker_and_is_never_started_twice(system, adm
             service.intercept = lambda _: None
             operation_started.release()
             wait_for(lambda: doomed_worker.exit_status is not None, "the worker to die", 120)
-            return CUT
+            return CLOSE_CONNECTION
 
         service.may_finish.clear()
         service.intercept = intercept

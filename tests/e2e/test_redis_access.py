@@ -64,7 +64,7 @@ def test_work_gets_done_however_redis_is_reached(way, urls, plane, admin, namesp
         stack.callback(admin.delete, admin.pod(namespace, "web", EVICTED))
 
         def has_finished_the_watchers_job():
-            return any(job.event.namespace == namespace for job in system.ledger.jobs.having(State.FINISHED))
+            return any(job.event.namespace == namespace for job in system.ledger.jobs.in_states(State.FINISHED))
 
         wait_for(has_finished_the_watchers_job, "the watcher's event to be worked on", 60)
         assert outcomes(client.submit("pods.collect", namespace=namespace).wait(60)) == {"web": "would-delete"}

@@ -88,7 +88,7 @@ def test_every_process_follows_the_files_and_a_broken_edit_holds_writes(system, 
 
     # The next update misspells a key that was meant to protect the namespace, and breaks the tokens file.
     files.update(deadhead=with_pods | {"protect": {"namespace": [namespace]}}, tokens="tokens: [")
-    wait_for(lambda: system.ledger.processes.dispute(), "the edit to be noticed")
+    wait_for(lambda: system.ledger.processes.policy_mismatch(), "the edit to be noticed")
     admin.pod(namespace, "b", EVICTED)
     hint = "did you mean namespaces?"
     wait_for(lambda: hint in get(f"{health_url(worker)}/readyz").text, "the worker to name the mistake")

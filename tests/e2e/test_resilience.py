@@ -24,7 +24,7 @@ def test_a_message_sent_twice_gives_one_deletion_notification_and_charge(system,
     copies = []
 
     def repeat_the_running_jobs_messages():
-        job = next(system.ledger.jobs.having(State.RUNNING), None)
+        job = next(system.ledger.jobs.in_states(State.RUNNING), None)
         if job:
             for step in ("shoot.check", "shoot.confirm", "shoot.delete"):
                 copies.append(other_app.send_task(step, (job.target, job.id, job.lease.claim), queue="deadhead.steps"))
@@ -44,7 +44,7 @@ def test_a_message_sent_twice_gives_one_deletion_notification_and_charge(system,
         system.until(event, lambda status: status.state is State.RETRYING)
         system.settled(event)
         wait_for(lambda: webhook.calls, "the message")
-        wait_for(lambda: not any(system.ledger.jobs.having(*ACTIVE_STATES)), "every job to end")
+        wait_for(lambda: not any(system.ledger.jobs.in_states(*ACTIVE_STATES)), "every job to end")
 
     assert copies
     assert not admin.get(shoot)

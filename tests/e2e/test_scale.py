@@ -120,7 +120,7 @@ def test_three_workers_and_duplicate_events_delete_exactly_the_budget(system, pl
         return len(admin.names(resource, namespace))
 
     def no_job_is_running():
-        return not any(system.ledger.jobs.having(State.QUEUED, State.RUNNING))
+        return not any(system.ledger.jobs.in_states(State.QUEUED, State.RUNNING))
 
     # Jobs for single objects race with sweeps, and every event is sent three times.
     events = []

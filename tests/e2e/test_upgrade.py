@@ -8,7 +8,7 @@ import pytest
 
 from deadhead.base.processes import python, wait_for
 from deadhead.base.times import format_time, parse_time
-from deadhead.features.shoots.rules import CONFIRMATION
+from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.stages import WARNED_AT
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, annotations
 from deadhead.ledger import Ledger, keys
@@ -324,6 +324,6 @@ def test_a_rollout_in_any_order_needs_no_person_and_loses_no_work(release, syste
     wait_for(lambda: announced() >= planted_count, "each deletion to be announced", 60)
     deleted = [record for record in system.audit() if record.namespace == namespace and record.is_the_deletion]
     assert len(deleted) == planted_count
-    assert not list(system.ledger.jobs.having(State.PARKED))
+    assert not list(system.ledger.jobs.in_states(State.PARKED))
     assert not system.ledger.stream.dead_letter_count()
     assert not system.ledger.continuity.lost()

@@ -141,7 +141,7 @@ class TestEveryKindOfState:
 
         for name, fields in rules_by_object.items():
             rule = validate(Rule, fields | {"namespaces": [namespace]}, "a rule")
-            clock = records[name].clocks[rule.meaning]
+            clock = records[name].clocks[rule.match_hash]
             # The clocks had run for at least four seconds when the sample was dumped.
             assert migrated["time"] - 60 < clock.since < migrated["time"] - 3
 
@@ -154,7 +154,7 @@ class TestEveryKindOfState:
 
         states = {name: ledger.status(event_id).state for name, event_id in migrated["events"].items()}
         assert states == {"held": "held", "young": "sleeping", "unread": "queued"}
-        sleeping = [job.event.name for job in ledger.jobs.having(State.SLEEPING)]
+        sleeping = [job.event.name for job in ledger.jobs.in_states(State.SLEEPING)]
         assert sleeping == ["young"], "only a job that a sender follows goes on sleeping"
 
 
@@ -201,7 +201,7 @@ def lasting_facts(ledger):
     """Return what a migration has left, without the versions and times that a second run may set otherwise."""
     compared_below = (keys.OBJECTS, "deadhead:queue:")
     other_keys = {key: value for key, value in dump(ledger.store.redis).items() if not key.startswith(compared_below)}
-    jobs = {job.id: (job.state, job.memory, job.reports) for job in ledger.jobs.having(*State)}
+    jobs = {job.id: (job.state, job.memory, job.reports) for job in ledger.jobs.in_states(*State)}
     objects = {}
     for group in ledger.objects.groups():
         for record in map(decode, ledger.objects.stored_in(group).values()):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from deadhead.base.errors import ClaimLost
-from deadhead.ledger.queue.job import Kind, Memory, Origin, State, job_id, new_job
+from deadhead.base.errors import LeaseLost
+from deadhead.ledger.queue.job import JobKind, Memory, Origin, State, job_id, new_job
 from deadhead.ledger.results import Findings
 from tests.ledger.jobs import FROM_A_SCRIPT, FROM_WATCHER, back_off, begin_step, end_step, event, request
 
@@ -108,10 +108,10 @@ def test_a_cancelled_sweep_starts_nothing_more_and_takes_its_batches_with_it(led
 
     ledger.cancel("1-0", "a test")
 
-    with pytest.raises(ClaimLost):
+    with pytest.raises(LeaseLost):
         ledger.jobs.accept_subtask(sweep, "pods.delete", {})
-    with pytest.raises(ClaimLost):
-        ledger.jobs.change_all([ledger.jobs.found(new_job(event()), FROM_A_SCRIPT, sweep)], parent=sweep)
+    with pytest.raises(LeaseLost):
+        ledger.jobs.change_all([ledger.jobs.edit_to_start(new_job(event()), FROM_A_SCRIPT, sweep)], parent=sweep)
     assert ledger.jobs.get(batch_id).state is State.CANCELLED
     assert not take()
 
@@ -128,7 +128,7 @@ def test_a_request_that_is_retried_while_it_runs_still_runs_once(ledger, take):
 def test_a_notification_is_not_held_by_a_pause_and_cancelling_it_undoes_nothing(ledger, take):
     def finish_and_notify(change):
         change.job.rest(State.FINISHED)
-        ledger.jobs.start_beside(change, Kind.SIDE_EFFECT, "notify.events", Memory())
+        ledger.jobs.start_beside(change, JobKind.SIDE_EFFECT, "notify.events", Memory())
 
     ledger.jobs.accept(event(), FROM_WATCHER)
     ledger.jobs.end_step(take()[0], Findings(), finish_and_notify)

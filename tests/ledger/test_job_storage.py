@@ -19,7 +19,9 @@ def test_a_hundred_events_are_recorded_in_two_round_trips(ledger, redis):
 
     with patch.object(redis, "execute_command", wraps=redis.execute_command) as execute_command:
         # Two events for each of 50 shoots.
-        edits = [ledger.jobs.arrival(event(f"s{number % 50}"), FROM_A_SCRIPT, f"{number}-0") for number in range(100)]
+        edits = [
+            ledger.jobs.edit_for_event(event(f"s{number % 50}"), FROM_A_SCRIPT, f"{number}-0") for number in range(100)
+        ]
         ledger.jobs.change_all(edits)
 
     assert [call.args[0] for call in execute_command.call_args_list] == ["MGET", "EVALSHA"]
@@ -56,7 +58,7 @@ def test_a_listing_misses_no_job_that_moves_to_a_state_already_read(ledger, take
     ledger.jobs.accept(event("moves"), FROM_WATCHER)
     [running] = take()
     ledger.jobs.accept(event("stays"), FROM_WATCHER)
-    listing = ledger.jobs.having(State.QUEUED, State.RUNNING)
+    listing = ledger.jobs.in_states(State.QUEUED, State.RUNNING)
     first = next(listing)
 
     end_step(ledger, begin_step(ledger, running), lambda job, now: job.wait(State.QUEUED, now))
@@ -67,7 +69,9 @@ def test_a_listing_misses_no_job_that_moves_to_a_state_already_read(ledger, take
 def test_a_listing_goes_on_from_any_position_though_many_jobs_have_the_same_time(ledger, clock):
     # One read takes 128 jobs, so each time is shared across several reads.
     for wave in "ab":
-        ledger.jobs.change_all([ledger.jobs.arrival(event(f"{wave}{number}"), FROM_WATCHER) for number in range(150)])
+        ledger.jobs.change_all(
+            [ledger.jobs.edit_for_event(event(f"{wave}{number}"), FROM_WATCHER) for number in range(150)]
+        )
         clock.now += 1
 
     positions = [position for position, _job in ledger.jobs.in_order([State.QUEUED])]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deadhead.base.errors import ClaimLost
+from deadhead.base.errors import LeaseLost
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.ledger.queue.job import LEASE, MAX_CRASHES, State
 from deadhead.ledger.queue.transaction import Transaction
@@ -18,9 +18,9 @@ def test_a_lease_token_begins_a_step_once_and_a_lost_message_leaves_the_job_due(
     begin_step(ledger, resent)
 
     for late_or_repeated in (lost, resent):
-        with pytest.raises(ClaimLost):
+        with pytest.raises(LeaseLost):
             begin_step(ledger, late_or_repeated)
-    with pytest.raises(ClaimLost):
+    with pytest.raises(LeaseLost):
         end_step(ledger, lost)
     assert resent.progress.crashes == 0
 
@@ -47,7 +47,7 @@ def test_a_job_that_kills_every_worker_is_parked_and_the_watcher_revives_it_only
         ledger.jobs.accept(event(), FROM_WATCHER)
         clock.now += 10 * MINUTE
 
-    [parked] = ledger.jobs.having(State.PARKED)
+    [parked] = ledger.jobs.in_states(State.PARKED)
     assert steps_begun == MAX_CRASHES + 1
     assert "its worker was lost" in parked.summary.problem
     clock.now += 6 * HOUR
@@ -67,7 +67,7 @@ def test_a_steps_end_whose_reply_is_lost_moves_the_job_on_once(ledger, take, clo
     ledger.jobs.accept(event(), FROM_WATCHER)
     running = begin_step(ledger, take()[0])
 
-    with monkeypatch.context() as patch, pytest.raises(ClaimLost):
+    with monkeypatch.context() as patch, pytest.raises(LeaseLost):
         patch.setattr(Transaction, "commit", commit_twice)
         end_step(ledger, running, advance)
 

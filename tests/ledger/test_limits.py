@@ -2,10 +2,10 @@
 
 import pytest
 
-from deadhead.base.errors import ClaimLost
+from deadhead.base.errors import LeaseLost
 from deadhead.base.times import HOUR
 from deadhead.ledger import keys
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.queue.job import Lease, new_job
 from deadhead.schema.events import Event
@@ -30,7 +30,7 @@ def admit(ledger, redis):
 
     def admit(uid, cluster="garden", lease_token="valid", jobs_cluster=None):
         fields = {"sender": "ci", "job": "job", "action": "shoot.retire", "verb": "delete", "kind": "Shoot"}
-        record = Record(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
+        record = AuditRecord(cluster=cluster, uid=uid, rule="shoot.stale", evidence="old", **fields)
         job = new_job(Event(action="shoot.retire", cluster=jobs_cluster or cluster), lease=Lease(lease_token))
         job.id = "job"
         [admission] = ledger.limits.admit(job, [(record, charge(uid))])
@@ -129,7 +129,7 @@ def test_a_pause_of_a_jobs_cluster_holds_its_writes_to_another(ledger, admit):
 
 
 def test_a_worker_that_has_lost_its_lease_cannot_write(ledger, admit):
-    with pytest.raises(ClaimLost):
+    with pytest.raises(LeaseLost):
         admit("a", lease_token="older")
 
     assert not list(ledger.audit.newest_first())

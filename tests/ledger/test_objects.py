@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from deadhead.ledger import keys
 from deadhead.ledger.objects import transitions
-from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState, Place, Plan
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Place, RecordedPlan, RecordGroup
 from deadhead.operations.objects import Query, page, records
 
-GROUP = Group("eu", "object.expire", "", "ConfigMap")
+GROUP = RecordGroup("eu", "object.expire", "", "ConfigMap")
 """The group of the records that `new_record` makes by default."""
 
 
 def new_record(uid, look=1, due=None, state=ObjectState.SCHEDULED, cluster="eu", namespace="apps", owner=None):
     place = Place(uid, cluster, "object.expire", "v1", "ConfigMap", namespace, f"name-{uid}")
-    return ObjectRecord(place, look, owner=owner, plan=Plan(state, "why", "r", due))
+    return ObjectRecord(place, look, owner=owner, plan=RecordedPlan(state, "why", "r", due))
 
 
 def put(ledger, *new_records):
@@ -88,7 +88,7 @@ def test_the_index_agrees_with_a_plain_search_through_growth_changes_and_shrinki
         assert_the_index_agrees(ledger, expected)
 
     for group in ledger.objects.groups():
-        ledger.objects.renew(group)
+        ledger.objects.update_earliest_look(group)
     assert not redis.keys("deadhead:objects*")
 
 
@@ -102,7 +102,7 @@ def test_a_look_is_due_at_its_time_and_the_earliest_come_first(ledger, clock):
     assert [record.place.uid for record in ledger.objects.due(GROUP, 9)] == ["b", "a"]
 
     remove(ledger, ["a", "b"])
-    ledger.objects.renew(GROUP)
+    ledger.objects.update_earliest_look(GROUP)
     assert ledger.objects.next_look() == pytest.approx(start + 90, abs=0.01)
 
 

@@ -1,6 +1,6 @@
 """The sample of `application.tree`."""
 
-from deadhead.sandbox.kubevela import entry, install_kubevela, plant_application, service
+from deadhead.sandbox.kubevela import install_kubevela, plant_application, service, tracker_entry
 from tests.samples import Sample
 
 
@@ -15,7 +15,7 @@ class Application(Sample, action="application.tree"):
     def plant(self):
         install_kubevela(self.admin)
         web = self.admin.create(service(self.namespace, "web"))
-        return [plant_application(self.admin, self.namespace, "shop", [entry(web)])]
+        return [plant_application(self.admin, self.namespace, "shop", [tracker_entry(web)])]
 
     def worked(self, _objects):
         tree = self.system.ledger.blobs.trees.get(f"default/{self.namespace}/shop")

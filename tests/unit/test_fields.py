@@ -14,7 +14,7 @@ from deadhead.kube.schemas import ANY_KIND, METADATA
 from deadhead.kube.schemas.models import BUILT_IN_KINDS, from_models
 from deadhead.kube.schemas.offline import offline_schema
 from deadhead.kube.schemas.shoot import SHOOT_SCHEMA
-from deadhead.operations.offline import _Manifests
+from deadhead.operations.offline import ManifestCluster
 from deadhead.safety.field_lookup import look_up
 from deadhead.safety.fields import unknown_field
 from deadhead.schema.policy.rules import Rule
@@ -303,7 +303,7 @@ def test_loading_a_policy_does_not_import_the_models(tmp_path):
 
 def blocker_among(manifests, resource, when):
     """Return what blocks a rule with this `when`, where these manifests play the cluster as in `policy test`."""
-    cluster = _Manifests("default", manifests, created=0, at=0)
+    cluster = ManifestCluster("default", manifests, created=0, at=0)
     return unknown_field(cluster, resource, Rule.model_validate(rule([resource.kind], when=when)))
 
 

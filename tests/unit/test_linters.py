@@ -90,10 +90,10 @@ def public_names(client_class):
 def test_the_clients_offer_nothing_but_reads():
     """Any module may use these clients. So a new public member has to be listed here, once it is seen to only read."""
     assert public_names(Cluster) == {
-        "absent",
-        "access",
+        "out_of_service",
+        "kubeconfig_context",
         "allows",
-        "behind",
+        "proxied_cluster",
         "confirm_not_installed",
         "connect",
         "context",
@@ -107,9 +107,9 @@ def test_the_clients_offer_nothing_but_reads():
         "identity",
         "is_live",
         "list",
-        "on_event_loop",
-        "owner",
-        "passed",
+        "async_client",
+        "owning_object",
+        "cap_at_server_time",
         "probe",
         "read",
         "request_credentials",
@@ -117,13 +117,13 @@ def test_the_clients_offer_nothing_but_reads():
         "schema",
         "server",
         "share_rate",
-        "time",
-        "try_patch",  # This is a server-side dry run.
+        "server_time",
+        "dry_run_patch",  # This is a server-side dry run.
         "unparsed",
         "version",
         "watch",
-        "whereabouts",
-        "with_issued",
+        "describe_target",
+        "with_issued_credentials",
     }
     assert public_names(Broker) == {"instances", "progress"}
     assert public_names(Provisioner) == {"last_operation", "progress"}

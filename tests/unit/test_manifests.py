@@ -4,7 +4,7 @@ import pytest
 
 from deadhead.base.documents import Document
 from deadhead.base.errors import InvalidInput
-from deadhead.kube.manifests import extract, refuse_duplicates
+from deadhead.kube.manifests import extract_manifests, refuse_duplicates
 from tests.environments import manifest
 
 A = manifest("ConfigMap", "a")
@@ -31,7 +31,7 @@ def listed(*items, kind="List"):
     ],
 )
 def test_objects_are_found_in_maps_arrays_and_lists(value, objects):
-    assert [found.obj for found in extract([Document(value, "f:1")])] == objects
+    assert [found.obj for found in extract_manifests([Document(value, "f:1")])] == objects
 
 
 @pytest.mark.parametrize(
@@ -56,12 +56,12 @@ def test_objects_are_found_in_maps_arrays_and_lists(value, objects):
 )
 def test_anything_else_is_refused_with_its_position(value, message):
     with pytest.raises(InvalidInput, match=message) as refusal:
-        extract([Document(value, "f:1")])
+        extract_manifests([Document(value, "f:1")])
     assert "hunter2" not in str(refusal.value)
 
 
 def manifests_on_consecutive_lines(*objects):
-    return extract([Document(obj, f"f:{line}") for line, obj in enumerate(objects, start=1)])
+    return extract_manifests([Document(obj, f"f:{line}") for line, obj in enumerate(objects, start=1)])
 
 
 NAMESAKES_OF_B = [B | {"apiVersion": "example.com/v1"}, manifest("Deployment", "b", namespace="other")]

@@ -4,7 +4,7 @@ import pytest
 
 from deadhead.base.times import DAY, HOUR, parse_time
 from deadhead.safety.marks import KEEP, KEEP_UNTIL
-from deadhead.safety.protection import objection
+from deadhead.safety.protection import protection_of
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import Protect
@@ -44,7 +44,7 @@ def manifest(kind="ConfigMap", namespace="apps", name="x", api_version="v1", ann
     ],
 )
 def test_each_protection_objects_under_its_own_rule_id(obj, rule_id):
-    found = objection(POLICY, "environment.prune", obj, NOW)
+    found = protection_of(POLICY, "environment.prune", obj, NOW)
     assert (found.rule if found else None) == rule_id
 
 
@@ -71,17 +71,17 @@ def test_each_protection_objects_under_its_own_rule_id(obj, rule_id):
 def test_a_keep_mark_counts_however_it_is_spelt(place, key, value, keeps):
     obj = manifest()
     obj["metadata"][place] = {key: value}
-    assert bool(objection(POLICY, "object.expire", obj, NOW)) is keeps
+    assert bool(protection_of(POLICY, "object.expire", obj, NOW)) is keeps
 
 
 def test_a_date_includes_its_whole_day_also_where_the_schedule_is():
     obj = manifest(annotations={KEEP_UNTIL: "2030-01-01"})
     in_the_west = validate(Policy, {"schedule": {"timezone": "America/Los_Angeles"}}, "policy")
 
-    assert objection(POLICY, "object.expire", obj, NOW + DAY - 1).due == NOW + DAY
-    assert not objection(POLICY, "object.expire", obj, NOW + DAY)
+    assert protection_of(POLICY, "object.expire", obj, NOW + DAY - 1).due == NOW + DAY
+    assert not protection_of(POLICY, "object.expire", obj, NOW + DAY)
     # In winter, midnight comes to Los Angeles eight hours after it does in UTC.
-    assert objection(in_the_west, "object.expire", obj, NOW + DAY).due == NOW + DAY + 8 * HOUR
+    assert protection_of(in_the_west, "object.expire", obj, NOW + DAY).due == NOW + DAY + 8 * HOUR
 
 
 @pytest.mark.parametrize("namespace", ["kube-system", "kube-public", "kube-node-lease", "our-own"])
@@ -90,5 +90,5 @@ def test_no_policy_exposes_kubernetes_namespaces_or_deadheads_own(monkeypatch, n
     policy = validate(Policy, {"protect": {"namespaces": [], "allowKinds": ["Namespace"]}}, "policy")
 
     for obj in (manifest(namespace=namespace), manifest("Namespace", None, namespace)):
-        assert objection(policy, "object.expire", obj, NOW).rule == "protect.namespace"
-    assert not objection(policy, "object.expire", manifest(), NOW)
+        assert protection_of(policy, "object.expire", obj, NOW).rule == "protect.namespace"
+    assert not protection_of(policy, "object.expire", manifest(), NOW)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from deadhead.base.proxies import checked_proxy, proxy_for
+from deadhead.base.proxies import normalise_proxy_url, proxy_for
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ def test_loopback_and_whatever_no_proxy_covers_is_reached_directly(monkeypatch, 
 
 
 def test_a_proxy_without_a_port_gets_the_default_port_of_its_scheme():
-    assert checked_proxy("http://me:pw@proxy.test/", "proxy-url") == "http://me:pw@proxy.test:80"
+    assert normalise_proxy_url("http://me:pw@proxy.test/", "proxy-url") == "http://me:pw@proxy.test:80"

@@ -3,12 +3,12 @@
 import pytest
 
 from deadhead.safety.rule_file_fields import misspelt_field_in
-from deadhead.schema.policy.ttl_rules import Rule
+from deadhead.schema.policy.ttl_rules import JanitorRule
 
 
 def problem(resources, expression):
     """Return what is wrong with a rule for these space-separated resources, or None if nothing is."""
-    blocker = misspelt_field_in(Rule("r", tuple(resources.split()), expression, "1h"))
+    blocker = misspelt_field_in(JanitorRule("r", tuple(resources.split()), expression, "1h"))
     return blocker.problem if blocker else None
 
 

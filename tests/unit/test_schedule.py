@@ -89,5 +89,5 @@ def test_a_freeze_at_any_level_of_the_policy_holds_a_deletion(level):
     policy = validate(Policy, {"shoots": shoots, **fleet, **freeze_at("top")}, "it")
     cluster = "lab.a" if level == "source" else "default"
 
-    assert policy.closed([cluster], "shoots", ["r"], parse_time("2030-12-24"))
-    assert not policy.closed(["default"], "shoots", ["r"], parse_time("2030-12-01"))
+    assert policy.closed_schedule([cluster], "shoots", ["r"], parse_time("2030-12-24"))
+    assert not policy.closed_schedule(["default"], "shoots", ["r"], parse_time("2030-12-01"))

@@ -42,7 +42,7 @@ def policy(tmp_path):
 
 
 def test_a_rule_finds_the_clocks_that_release_0_2_started(policy):
-    assert {rule.name: rule.meaning for rule in policy.rules} == {
+    assert {rule.name: rule.match_hash for rule in policy.rules} == {
         "named": "1de7892fcac7aff6",
         "narrow": "b17d7bbbc5241db8",
         "unused": "21301a751ad6b226",

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import Phase, given, settings
 
-from deadhead.safety.evidence import Seen
+from deadhead.safety.evidence import SearchResult
 from tests.worsening.cases import WORSENINGS, cases, check
 from tests.worsening.in_memory import losses_in
 
@@ -33,12 +33,12 @@ SWITCHED_OFF = {
     "3: a keep mark covers contents and dependents": (
         "a keep mark",
         "deadhead.safety.evidence._ObjectReader.covers_of",
-        lambda *_: Seen(),
+        lambda *_: SearchResult(),
     ),
     "4: what goes with an object counts": (
         "a keep mark",
         "deadhead.safety.evidence._ObjectReader.dependents_of",
-        lambda *_: Seen(),
+        lambda *_: SearchResult(),
     ),
     "4: a claim's volume counts": ("a keep mark", "deadhead.safety.evidence._STORAGE_OF", {}),
     "5: what is managed is left alone": ("a manager", "deadhead.safety.managers._flux", lambda _: None),

@@ -8,17 +8,17 @@ from contextlib import suppress
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
 from deadhead.base.times import format_time
-from deadhead.features.contract import View
+from deadhead.features.contract import ClusterView
 from deadhead.features.expiry.scopes import scopes
-from deadhead.fleet.clocks import Clocks, Reading
+from deadhead.fleet.clocks import ClockReading, Clocks
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource, cache_key, is_a
 from deadhead.kube.well_known import VERBS
 from deadhead.safety.decider import Decider
-from deadhead.safety.decision import State
-from deadhead.safety.records import Records
+from deadhead.safety.decision import DecisionState
+from deadhead.safety.records import RecordSource
 from deadhead.schema.policy import Policy
 from tests.worsening.cases import KINDS, LOOKS, Losses, manifest
 
@@ -51,7 +51,7 @@ class ModelCluster(Cluster):
             if blueprint.name not in gone:
                 self._objects[blueprint.name] = obj
 
-    def passed(self, now):
+    def cap_at_server_time(self, now):
         return now
 
     def discovery(self, *, fresh=False):
@@ -85,13 +85,13 @@ class RememberedClocks(Clocks):
         return self._readings[clock].get(cache_key(obj))
 
     def start(self, clock, obj, now, about=""):
-        return self._readings[clock].setdefault(cache_key(obj), Reading(now, about)).since
+        return self._readings[clock].setdefault(cache_key(obj), ClockReading(now, about)).since
 
     def restart(self, clock, obj, about):
-        self._readings[clock][cache_key(obj)] = Reading(self.now, about)
+        self._readings[clock][cache_key(obj)] = ClockReading(self.now, about)
 
     def amend(self, clock, obj, about):
-        self._readings[clock][cache_key(obj)] = Reading(self.read(clock, obj).since, about)
+        self._readings[clock][cache_key(obj)] = ClockReading(self.read(clock, obj).since, about)
 
     def stop(self, clock, obj):
         self._readings[clock].pop(cache_key(obj), None)
@@ -115,12 +115,12 @@ def losses_in(world):
 def _allowed_to_go(policy, cluster, clocks, now):
     """Yield the UID of each object that one sweep would delete."""
     snapshot = Snapshot(policy, {cluster.name: cluster})
-    decider = Decider(snapshot, Records(), lambda: now)
-    for scope in scopes(View(snapshot, cluster.name, cluster.discovery(), clocks)):
+    decider = Decider(snapshot, RecordSource(), lambda: now)
+    for scope in scopes(ClusterView(snapshot, cluster.name, cluster.discovery(), clocks)):
         objects = []
         with suppress(DeadheadError):  # A sweep finds nothing of a kind that it cannot list.
-            objects = list(scope.objects(cluster))
+            objects = list(scope.list_objects(cluster))
         for obj in objects:
             decision = scope.decide(decider, cluster, obj)
-            if decision and decision.state is State.ALLOWED and not decision.verdict.warn:
+            if decision and decision.state is DecisionState.ALLOWED and not decision.verdict.warn_now:
                 yield decision.uid

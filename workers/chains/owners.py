@@ -17,10 +17,10 @@ from deadhead.base.times import format_time
 from deadhead.features import scopes_about
 from deadhead.kube.objects import Obj, Resource, annotations, cache_key, terminating
 from deadhead.ledger.objects import transitions
-from deadhead.ledger.objects.record import ObjectRecord, Place, Word
-from deadhead.operations.objects import changed_since_shown
+from deadhead.ledger.objects.record import ObjectRecord, PersonsAct, Place
+from deadhead.operations.objects import stale_version_message
 from deadhead.operations.subjects import Subject
-from deadhead.operations.via_worker import unacceptable
+from deadhead.operations.via_worker import postponement_problem
 from deadhead.safety.marks import KEEP_UNTIL, REJECTED, KeepMark, rejection_patch, written_rejection
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.owners import ExplainParams, PostponeParams
@@ -88,7 +88,7 @@ def explain(ctx: Context[StepData]) -> Next:
         ctx.findings.errors.append(str(error))
         return Done()
     # The explanation goes into the details, because results would be counted as this job's doing.
-    ctx.findings.details["explanation"] = explanation.in_json()
+    ctx.findings.details["explanation"] = explanation.as_json()
     return Done()
 
 
@@ -103,7 +103,7 @@ class _MarkChange(NamedTuple):
     mark: str | None
     """The annotation's new value. None removes the annotation."""
     reason: str
-    postponement: Word | None
+    postponement: PersonsAct | None
     """The postponement that the object's record is to hold afterwards."""
 
 
@@ -111,7 +111,7 @@ def _write_postponement(ctx: Context[StepData]) -> Done:
     """Change the object's keep-until annotation and its record as the event asks, and say how its time has moved."""
     params = ctx.params(PostponeParams)
     now = ctx.now()
-    if not params.cancel and (problem := unacceptable(params.end(now) - now, ctx.policy.max_postpone)):
+    if not params.cancel and (problem := postponement_problem(params.end(now) - now, ctx.policy.max_postpone)):
         return ctx.done(Outcome.FAILED, problem)
 
     # Read the object.
@@ -163,7 +163,7 @@ def _plan_postponement(
     # The record remembers one earlier postponement, for a cancellation to go back to.
     before = replace(earlier, before=None) if earlier else None
     made_at = round(ctx.now(), 3)
-    postponement = Word(sender, made_at, printable(params.reason), until=until, replaced=mark, before=before)
+    postponement = PersonsAct(sender, made_at, printable(params.reason), until=until, replaced=mark, before=before)
     reason = _with_senders_reason(f"postponed until {format_time(until)} by {sender}", params)
     return _MarkChange(format_time(until), reason, postponement)
 
@@ -178,7 +178,7 @@ def _plan_cancellation(
     mark = annotations(obj).get(KEEP_UNTIL)
     version = record.version if record else None
     if params.version is not None and version != params.version:
-        return ctx.done(Outcome.FAILED, changed_since_shown(record))
+        return ctx.done(Outcome.FAILED, stale_version_message(record))
     if mark is None:
         return ctx.done(Outcome.FAILED, "it has no postponement to cancel")
     # An attempt that was cut short may have done its work. This attempt would then cancel the postponement before it.
@@ -194,7 +194,7 @@ def _plan_cancellation(
     return _MarkChange(last.replaced, _with_senders_reason(reason, params), last.before)
 
 
-def _postponement_behind(mark: str | None, record: ObjectRecord | None) -> Word | None:
+def _postponement_behind(mark: str | None, record: ObjectRecord | None) -> PersonsAct | None:
     """Return the recorded postponement if it is the one that has written this mark."""
     recorded = record.postponement if record else None
     return recorded if recorded and format_time(recorded.until) == mark else None
@@ -204,7 +204,7 @@ def _with_senders_reason(text: str, params: PostponeParams) -> str:
     return f"{text}: {printable(params.reason)}" if params.reason else text
 
 
-def _record_postponement(ctx: Context[StepData], resource: Resource, obj: Obj, postponement: Word | None) -> None:
+def _record_postponement(ctx: Context[StepData], resource: Resource, obj: Obj, postponement: PersonsAct | None) -> None:
     """Store the postponement in the object's record, which voids the object's approval and warning.
 
     Then have the object judged again, and also everything whose deletion would take the object along.
@@ -218,7 +218,7 @@ def _record_postponement(ctx: Context[StepData], resource: Resource, obj: Obj, p
             record = replace(record, place=place)
         if not scopes:  # No feature deletes this kind by itself, so there is nothing to look at.
             return record
-        return transitions.looked_at_by(replace(record, passive=False), now)
+        return transitions.with_look_no_later_than(replace(record, passive=False), now)
 
     ctx.objects.change({place.uid: transition})
 
@@ -227,7 +227,7 @@ def _record_postponement(ctx: Context[StepData], resource: Resource, obj: Obj, p
     if ctx.job.origin.group:
         for scope in scopes:
             with suppress(ValueError):  # No event can spell the object's name, but a sweep will find the object.
-                ctx.children.start_detached(scope.event(ctx.job.cluster, obj))
+                ctx.children.start_detached(scope.event_for(ctx.job.cluster, obj))
     _inspect_what_would_take_it(ctx, obj)
 
 

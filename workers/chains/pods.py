@@ -13,9 +13,9 @@ from deadhead.safety.batch import Address, Batch
 from deadhead.schema.events import Event
 from deadhead.schema.policy.pods import CollectParams, Pods
 from workers.deletion import Judge, nothing_leaving, nothing_to_delete
-from workers.deletion.delete import remove
-from workers.deletion.find import by_name, by_names, sweep
-from workers.deletion.verify import await_gone
+from workers.deletion.delete import delete_candidates
+from workers.deletion.find import find_by_addresses, find_by_name, sweep
+from workers.deletion.verify import wait_until_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Next
@@ -28,7 +28,7 @@ def find(ctx: Context[Batch]) -> Next:
     scope = rules.scope(ctx.policy)
     bundled_pods = ctx.params(CollectParams).pods or []
     if ctx.event.name:
-        return by_name(ctx, scope, reason_if_no_rule="it is not dead")
+        return find_by_name(ctx, scope, reason_if_no_rule="it is not dead")
 
     # The engine gives addresses to a job for object records that are due, and to a batch that retries failed reads.
     # The watcher bundles the names of many pods into one event during a storm.
@@ -36,7 +36,7 @@ def find(ctx: Context[Batch]) -> Next:
     if not addresses:
         addresses = [Address(POD.api_version, POD.kind, pod.namespace, pod.name) for pod in bundled_pods]
     if addresses:
-        return by_names(ctx, addresses, scope_of=lambda _api_version, _kind: scope, find_step=find)
+        return find_by_addresses(ctx, addresses, scope_of=lambda _api_version, _kind: scope, find_step=find)
 
     return sweep(ctx, [scope], delete_step=delete)
 
@@ -50,15 +50,15 @@ def delete(ctx: Context[Batch]) -> Next:
         ending = find.work(ctx)
         if not isinstance(ending, Continue) or nothing_to_delete(ctx):
             return ending
-    return remove(ctx, _make_judge(ctx))
+    return delete_candidates(ctx, _make_judge(ctx))
 
 
-@step("pods.verify", Batch, observes=True)
+@step("pods.verify", Batch, only_observes=True)
 def verify(ctx: Context[Batch]) -> Next:
     """Wait until the deleted pods are gone, and force those that get stuck terminating."""
     # Seed care collects pods on its members, even if the policy has no `pods` section.
     settings = ctx.policy.pods or Pods()
-    return await_gone(ctx, settings.stuck_after, escalate=_make_judge(ctx))
+    return wait_until_gone(ctx, settings.stuck_after, escalate=_make_judge(ctx))
 
 
 def _make_judge(ctx: Context[Batch]) -> Judge:

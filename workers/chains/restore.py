@@ -13,7 +13,7 @@ from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time
 from deadhead.kube.objects import CRD, NAMESPACE, POD, RBAC_GROUP, Obj, describe, terminating, type_of
 from deadhead.operations.restore import MANIFEST_DETAIL
-from deadhead.safety.backups import SECRET_NOTICE, hold_back
+from deadhead.safety.backups import SECRET_NOTICE, keep_from_rerunning
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.schema.actions import RestoreParams
 from deadhead.schema.fields import StepData
@@ -119,7 +119,7 @@ def _recreate(ctx: Context[RestoreData], uid: str, backup: Obj) -> tuple[Outcome
     reason = f"restored from the backup of {uid}"
     if lost_secrets := backup.get("secrets"):
         reason += f", with what it held but {counted(lost_secrets, 'Secret')} ({SECRET_NOTICE})"
-    if held_back := hold_back(backup):
+    if held_back := keep_from_rerunning(backup):
         reason += f"; {held_back}"
     if backup["action"] == "object.expire":
         until = format_time(ctx.now() + KEEP_RESTORED_FOR)

@@ -21,7 +21,7 @@ from deadhead.base.errors import Gone, InvalidInput, Permanent, Transient
 from deadhead.base.patterns import matches
 from deadhead.base.times import MINUTE
 from deadhead.features.snow.changes import UNCHANGED, Change, config_change, secret_change
-from deadhead.features.snow.config import Config, load_config
+from deadhead.features.snow.config import ClusterConfig, load_config
 from deadhead.features.snow.credentials import credentials_secret, read_credentials
 from deadhead.features.snow.devices import Devices
 from deadhead.features.snow.kinds import DATACENTER, IP_POOL
@@ -37,8 +37,8 @@ from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.snow import SnowApplyParams
 from deadhead.schema.results import Outcome, Verdict
 from workers.deletion import nothing_leaving, nothing_to_delete
-from workers.deletion.delete import remove
-from workers.deletion.verify import await_gone
+from workers.deletion.delete import delete_candidates
+from workers.deletion.verify import wait_until_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next
@@ -52,7 +52,7 @@ SUPERSEDED = "superseded by a later request for this cluster"
 retrying_step = partial(step, attempts=30, backoff="5s", growth=1)
 """Declares a step that is tried 30 times, 5 s apart. The numbers deliberately match EKS Anywhere's Snow provider."""
 
-ApplyWork = Callable[[Context[StepData], Config], None]
+ApplyWork = Callable[[Context[StepData], ClusterConfig], None]
 """What one step of `snow.apply` does with the valid cluster file."""
 
 
@@ -84,7 +84,7 @@ def applying_step(name: str) -> Callable[[ApplyWork], Step[StepData]]:
 
 
 @applying_step("snow.validate")
-def validate(ctx: Context[StepData], config: Config) -> None:
+def validate(ctx: Context[StepData], config: ClusterConfig) -> None:
     """Fail now, before the first write, for whatever can be foreseen to fail."""
     # The credentials must parse, the cluster must serve every kind, and no pool may change.
     read_credentials().logins()
@@ -96,7 +96,7 @@ def validate(ctx: Context[StepData], config: Config) -> None:
 
 
 @applying_step("snow.credentials")
-def store_credentials(ctx: Context[StepData], config: Config) -> None:
+def store_credentials(ctx: Context[StepData], config: ClusterConfig) -> None:
     """Write the Secret from the worker's own two files, so that the credentials never pass through Redis."""
     wanted = credentials_secret(config.namespace, config.secret_name, read_credentials().secret_data())
     live = ctx.cluster.get(SECRET, config.namespace, config.secret_name)
@@ -104,17 +104,17 @@ def store_credentials(ctx: Context[StepData], config: Config) -> None:
 
 
 @applying_step("snow.upgrade-check")
-def report_upgrade(ctx: Context[StepData], config: Config) -> None:
+def report_upgrade(ctx: Context[StepData], config: ClusterConfig) -> None:
     """Put what `deadhead snow diff` would find into the job's details, before the configs are changed."""
     keep_generated_keys(ctx.cluster, config)
     ctx.findings.details["upgrade"] = check_upgrade(ctx.cluster, config).as_json()
 
 
 @applying_step("snow.configs")
-def apply_configs(ctx: Context[StepData], config: Config) -> None:
+def apply_configs(ctx: Context[StepData], config: ClusterConfig) -> None:
     """Import the default SSH key where it is needed, and write the Snow objects that differ."""
     keep_generated_keys(ctx.cluster, config)
-    if config.keyless:
+    if config.machines_with_default_key:
         _import_default_key(ctx, config)
     for manifest in config.snow_objects:
         live = ctx.cluster.get(manifest.resource, config.namespace, manifest.name)
@@ -153,22 +153,22 @@ def find_configs(ctx: Context[ConfigBatch]) -> Next:
 def remove_configs(ctx: Context[ConfigBatch]) -> Next:
     """Delete the candidates one by one, and judge each just before."""
     try:
-        return remove(ctx, partial(_judge, ctx), in_order=True, reread=True)
+        return delete_candidates(ctx, partial(_judge, ctx), in_order=True, reread=True)
     except Transient:
         # The last failure is this passing one, and its config is tried again. The next attempt must know the others.
         ctx.data.refused += _failed_names(ctx)[:-1]
         raise
 
 
-@retrying_step("snow.verify", ConfigBatch, observes=True)
+@retrying_step("snow.verify", ConfigBatch, only_observes=True)
 def verify(ctx: Context[ConfigBatch]) -> Next:
-    return await_gone(ctx, STUCK_AFTER)
+    return wait_until_gone(ctx, STUCK_AFTER)
 
 
 DELETE = Chain("snow.delete", find_configs, remove_configs.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving))
 
 
-def _load_config_unless_superseded(ctx: Context[StepData], *, deleting: bool) -> Config | Done:
+def _load_config_unless_superseded(ctx: Context[StepData], *, deleting: bool) -> ClusterConfig | Done:
     """Load the request's cluster file, or end the job if a later request has superseded it.
 
     No sender is trusted, so the policy must allow the namespace, and the file must be about the event's Cluster.
@@ -191,7 +191,7 @@ def _supersede_earlier_requests(ctx: Context[StepData], *, deleting: bool) -> No
     Call this only once the request's file has passed its checks: a faulty file must not supersede a sound request.
     """
     if not ctx.guard.dry_run:
-        ctx.request.claim(absent=deleting)
+        ctx.request.mark_acted_on(absent=deleting)
 
 
 def _write_change(ctx: Context[StepData], change: Change) -> None:
@@ -216,13 +216,15 @@ def _write_change(ctx: Context[StepData], change: Change) -> None:
             raise Permanent(f"namespace {ctx.event.namespace} does not exist") from None
 
 
-def _import_default_key(ctx: Context[StepData], config: Config) -> None:
+def _import_default_key(ctx: Context[StepData], config: ClusterConfig) -> None:
     """Import the sender's public key on each device that lacks the cluster's default key."""
     devices = Devices(read_credentials())
     public_key = ctx.params(SnowApplyParams).ssh_public_key
     # Several machine configs may need the same key on the same device.
     needed = dict.fromkeys(
-        (address, machine.spec.ssh_key_name) for machine in config.keyless for address in machine.spec.devices
+        (address, machine.spec.ssh_key_name)
+        for machine in config.machines_with_default_key
+        for address in machine.spec.devices
     )
     missing = [(address, key_name) for address, key_name in needed if not devices.at(address).has_key(key_name)]
     # The command learns from a dry run's counts whether it has to send a key.
@@ -251,7 +253,7 @@ def _continue_if_dry_run(ctx: Context[StepData]) -> Iterator[None]:
         ctx.findings.add(denial.result)
 
 
-def _report_configs_not_sent(ctx: Context[ConfigBatch], config: Config, sent: list[TypedManifest[Any]]) -> None:
+def _report_configs_not_sent(ctx: Context[ConfigBatch], config: ClusterConfig, sent: list[TypedManifest[Any]]) -> None:
     """Report as kept each config that the Cluster refers to, and that is not among the request's manifests."""
     sent_names = {(manifest.resource.kind, manifest.name) for manifest in sent}
     for ref in (*config.spec.machine_refs().values(), config.spec.datacenter_ref):

@@ -44,7 +44,7 @@ def nothing_leaving(ctx: Context[Batch]) -> bool:
     return not ctx.data.leaving
 
 
-def in_handfuls(items: list[Item]) -> list[list[Item]]:
+def in_chunks(items: list[Item]) -> list[list[Item]]:
     """Split the items into chunks whose permits are taken together.
 
     If there are too few items to give every thread a full chunk, each item is a chunk of its own.
@@ -53,7 +53,9 @@ def in_handfuls(items: list[Item]) -> list[list[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def each_of(work: Callable[[Item], Returned | None], items: list[Item], in_order: bool = False) -> list[Returned]:
+def map_in_threads(
+    work: Callable[[Item], Returned | None], items: list[Item], in_order: bool = False
+) -> list[Returned]:
     """Call `work` on each item, and return its results in the items' order, without those that are None or empty.
 
     The calls run on a few threads or, with `in_order`, one after another.

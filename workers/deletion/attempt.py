@@ -16,14 +16,14 @@ from functools import partial
 from typing import NamedTuple
 
 from deadhead.base.errors import Gone, Permanent, Transient, retry_on_conflict
-from deadhead.kube.objects import POD, Obj, describe_finalizers, leaving_now, proves_gone, terminating
+from deadhead.kube.objects import POD, Obj, describe_finalizers, is_removed_at_once, proves_gone, terminating
 from deadhead.kube.secrets import is_secret
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.safety.decision import Decision
 from deadhead.schema.results import Outcome, Result
-from workers.deletion import FAILURES_BEFORE_BACKOFF, Judge, each_of, in_handfuls
+from workers.deletion import FAILURES_BEFORE_BACKOFF, Judge, in_chunks, map_in_threads
 from workers.deletion.reading import ObjectKey, read_together
-from workers.deletion.verify import read_again, report_gone, still_there
+from workers.deletion.verify import read_again, read_or_report_gone, report_gone
 from workers.engine.context import Context
 from workers.guard import WriteDenied
 
@@ -80,14 +80,14 @@ class DeletionAttempt:
             self._prefetched = read_together(self._ctx.cluster, wanted)
 
         # A permit can be taken ahead only for a verdict that stands, so candidates that are judged again go singly.
-        chunks = [[candidate] for candidate in candidates] if self._reread else in_handfuls(candidates)
-        remaining_by_chunk = each_of(self._try_chunk, chunks, in_order=self.in_order)
-        each_of(self._check_if_gone, self._unconfirmed)
+        chunks = [[candidate] for candidate in candidates] if self._reread else in_chunks(candidates)
+        remaining_by_chunk = map_in_threads(self._try_chunk, chunks, in_order=self.in_order)
+        map_in_threads(self._check_if_gone, self._unconfirmed)
         return [candidate for remaining in remaining_by_chunk for candidate in remaining]
 
     def hold_on(self, candidate: Candidate) -> WriteDenied | None:
         """Return the denial that holds the candidate: its own, or that of another object of the same rules."""
-        return self.holds.get(candidate.uid) or self._holds_by_rules.get(candidate.why.rules)
+        return self.holds.get(candidate.uid) or self._holds_by_rules.get(candidate.verdict.rule_names)
 
     @property
     def _has_failed_too_often(self) -> bool:
@@ -105,14 +105,14 @@ class DeletionAttempt:
                 (self._decide_ahead(candidate), self._prefetched.get(candidate.place)) for candidate in chunk
             ]
         remaining = []
-        with self._ctx.guard.expecting(self._ctx.cluster, expected_deletions):
+        with self._ctx.guard.expecting_to_delete(self._ctx.cluster, expected_deletions):
             for candidate in chunk:
                 if self._has_failed_too_often or not self._try_to_settle(candidate):
                     remaining.append(candidate)
         return remaining
 
     def _decide_ahead(self, candidate: Candidate) -> Decision:
-        decision = self._ctx.decide(candidate.obj, candidate.why)
+        decision = self._ctx.decide(candidate.obj, candidate.verdict)
         self._decided_ahead[candidate.uid] = _DecisionMadeAhead(decision, time.monotonic())
         return decision
 
@@ -121,14 +121,14 @@ class DeletionAttempt:
         ahead = self._decided_ahead.pop(candidate.uid, None)
         if ahead and ahead.decision.obj is candidate.obj and time.monotonic() - ahead.made_at < DECISION_REUSED_FOR:
             return ahead.decision
-        return self._ctx.decide(candidate.obj, candidate.why)
+        return self._ctx.decide(candidate.obj, candidate.verdict)
 
     def _try_to_settle(self, candidate: Candidate) -> bool:
         """Try to delete one candidate. Return False if it must be tried again, because it is held or has failed."""
         try:
             retry_on_conflict(partial(self._delete, candidate))
         except WriteDenied as denial:
-            if denial.holds:
+            if denial.is_a_hold:
                 self._note_hold(candidate, denial)
                 return False
             self._report_final_denial(candidate, denial)
@@ -138,22 +138,22 @@ class DeletionAttempt:
 
     def _note_hold(self, candidate: Candidate, denial: WriteDenied) -> None:
         self.holds[candidate.uid] = denial
-        if not denial.alone:
-            rules = self._rules_by_uid.get(candidate.uid, candidate.why.rules)
+        if not denial.holds_this_object_only:
+            rules = self._rules_by_uid.get(candidate.uid, candidate.verdict.rule_names)
             self._holds_by_rules[rules] = denial
 
     def _report_final_denial(self, candidate: Candidate, denial: WriteDenied) -> None:
         """Report a candidate that the guard will not delete, as in a dry run or because it is protected."""
         self._ctx.findings.add(denial.result)
-        if denial.result.outcome is Outcome.STUCK and not denial.foreseen:
+        if denial.result.outcome is Outcome.STUCK and not denial.in_dry_run:
             # It is terminating and may not be forced. The verify step follows it, and forces it when that is safe.
-            self.leaving.append(replace(candidate, why=replace(candidate.why, force=False)))
+            self.leaving.append(replace(candidate, verdict=replace(candidate.verdict, force=False)))
         else:
             self._ctx.record_denial(candidate.obj, denial.result, denial, kept_by_job=False)
             self._on_denied(candidate, denial)
 
     def _report_failure(self, candidate: Candidate, error: Permanent | Transient) -> None:
-        result = self._ctx.result(candidate.obj, Outcome.FAILED, str(error), candidate.why)
+        result = self._ctx.result(candidate.obj, Outcome.FAILED, str(error), candidate.verdict)
         self._ctx.findings.add(result)
         self._ctx.recorder.refused(candidate.obj, result, for_good=isinstance(error, Permanent))
         if isinstance(error, Transient):
@@ -170,10 +170,10 @@ class DeletionAttempt:
                 return
             candidate = judged
             whole_obj = candidate.obj
-            self._rules_by_uid[candidate.uid] = candidate.why.rules
+            self._rules_by_uid[candidate.uid] = candidate.verdict.rule_names
             # An object that is terminating needs no second DELETE, unless that is to force it. The exception is a pod
             # that should have gone at once: a server that died half-way through its deletion must be asked again.
-            if terminating(whole_obj) and not candidate.why.force and not _leaves_at_once(candidate, whole_obj):
+            if terminating(whole_obj) and not candidate.verdict.force and not _leaves_at_once(candidate, whole_obj):
                 self._handle_accepted(candidate, whole_obj)
                 return
 
@@ -198,18 +198,18 @@ class DeletionAttempt:
             return ctx.candidate(candidate.resource, obj, verdict)
         if terminating(obj):
             # It is on its way out, perhaps by an earlier attempt. It is followed under its old verdict, and not forced.
-            return Candidate(candidate.resource, obj, replace(candidate.why, force=False, read_at=math.inf))
+            return Candidate(candidate.resource, obj, replace(candidate.verdict, force=False, read_at=math.inf))
         if verdict:
-            result, _ = ctx.stays(obj, verdict)
+            result, _ = ctx.record_staying(obj, verdict)
             return result
         ctx.recorder.judged(obj, None)
         return ctx.result(obj, Outcome.KEPT, "it has changed, and no rule is about it now")
 
     def _result_for_missing(self, candidate: Candidate, outcome: Outcome, reason: str) -> Result:
         """Make the result for a candidate that no longer exists. It counts as deleted if an earlier attempt did it."""
-        if self._ctx.guard.deleted_unanswered(candidate.uid):
-            return self._ctx.result(candidate.obj, Outcome.DELETED, candidate.why.reason, candidate.why)
-        verdict = None if outcome is Outcome.REPLACED else candidate.why
+        if self._ctx.guard.was_deleted_by_an_earlier_attempt(candidate.uid):
+            return self._ctx.result(candidate.obj, Outcome.DELETED, candidate.verdict.reason, candidate.verdict)
+        verdict = None if outcome is Outcome.REPLACED else candidate.verdict
         return self._ctx.result(candidate.obj, outcome, reason, verdict)
 
     def _handle_accepted(self, candidate: Candidate, reply: Obj) -> None:
@@ -225,15 +225,17 @@ class DeletionAttempt:
         """Look up a candidate whose deletion was accepted, and report it as deleted or as leaving."""
         ctx = self._ctx
         try:
-            obj = still_there(ctx, candidate)
+            obj = read_or_report_gone(ctx, candidate)
         except (Transient, Permanent):
             obj = candidate.obj  # It counts as still there, and the verify step looks again.
         if obj:
             dependents = ctx.guard.dependents.get(candidate.uid, {})
             self.leaving.append(replace(candidate, deleted_at=ctx.now(), dependents=dependents))
-            ctx.report(obj, Outcome.DELETING, f"{candidate.why.reason}; {describe_finalizers(obj)}", candidate.why)
+            ctx.report(
+                obj, Outcome.DELETING, f"{candidate.verdict.reason}; {describe_finalizers(obj)}", candidate.verdict
+            )
 
 
 def _leaves_at_once(candidate: Candidate, obj: Obj) -> bool:
     """Tell whether `obj` shows a pod that the server removes within the DELETE itself. `obj` may be a Status."""
-    return str(candidate.resource) == str(POD) and "metadata" in obj and leaving_now(obj)
+    return str(candidate.resource) == str(POD) and "metadata" in obj and is_removed_at_once(obj)

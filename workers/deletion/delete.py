@@ -30,14 +30,14 @@ class _HeldCandidate(NamedTuple):
     next_look: float | None
 
 
-def remove(
+def delete_candidates(
     ctx: Context[Batch],
     judge: Judge,
     *,
     in_order: bool = False,
     reread: bool = False,
-    verify: Step[Any] | None = None,
-    denied: Callable[[Candidate, WriteDenied], None] = lambda *_: None,
+    verify_step: Step[Any] | None = None,
+    on_denied: Callable[[Candidate, WriteDenied], None] = lambda *_: None,
 ) -> Next:
     """Delete the batch's candidates, and return the step's ending.
 
@@ -45,9 +45,9 @@ def remove(
     that happens to every candidate. With `in_order`, the candidates go one at a time, and the first one that is held or
     meets a transient error stops the rest. One that is refused for good does not.
 
-    `verify` is the chain's verify step. If it is given and the job has to rest, each object that is leaving gets a job
-    of its own that starts there. The callback `denied` is told of each candidate that the guard finds is not to be
-    deleted after all.
+    `verify_step` is the chain's verify step. If it is given and the job has to rest, each object that is leaving gets a
+    job of its own that starts there. The callback `on_denied` is told of each candidate that the guard finds is not to
+    be deleted after all.
     """
     batch = ctx.data
 
@@ -59,7 +59,7 @@ def remove(
     )
     batch.judged_under = ""
 
-    attempt = DeletionAttempt(ctx, judge, reread=must_reread, in_order=in_order, on_denied=denied)
+    attempt = DeletionAttempt(ctx, judge, reread=must_reread, in_order=in_order, on_denied=on_denied)
     remaining = attempt.run(batch.candidates)
 
     # The candidates that have failed go last, so that they cannot keep the others from being tried next time.
@@ -72,8 +72,8 @@ def remove(
     if any(denial.interrupted for denial in attempt.holds.values()):
         return RequeueAfter(INTERRUPTED_RECHECK)
     if attempt.holds and (held := _record_held_candidates(ctx, attempt)):
-        if verify:
-            _hand_over_leaving(ctx, verify)
+        if verify_step:
+            _hand_over_leaving(ctx, verify_step)
         return held
     if attempt.failures:
         raise next(iter(attempt.failures.values()))
@@ -83,7 +83,7 @@ def remove(
 def _hand_over_leaving(ctx: Context[Batch], verify: Step[Any]) -> None:
     """Give each object that is leaving a job of its own, as this job will not reach its verify step while it rests."""
     for candidate in ctx.data.leaving:
-        result = ctx.result(candidate.obj, Outcome.DELETING, candidate.why.reason, candidate.why)
+        result = ctx.result(candidate.obj, Outcome.DELETING, candidate.verdict.reason, candidate.verdict)
         ctx.children.follow_up(result, Batch(leaving=[candidate]), verify)
     ctx.data.leaving = []
 
@@ -111,7 +111,7 @@ def _record_held_candidates(ctx: Context[Batch], attempt: DeletionAttempt) -> He
             left_to_their_records.add(candidate.uid)
 
     # Another job may be waiting with some of the objects already.
-    waiting_uids = ctx.recorder.kept_here(held.keys() - left_to_their_records)
+    waiting_uids = ctx.recorder.objects_to_wait_with(held.keys() - left_to_their_records)
     ctx.data.candidates = [
         candidate for candidate in ctx.data.candidates if candidate.uid in waiting_uids or candidate.uid not in held
     ]
@@ -133,8 +133,8 @@ def _held_result(ctx: Context[Batch], candidate: Candidate, denial: WriteDenied)
 
     # Where a schedule holds the deletion, the denial's reason also says why the other object should go.
     closed_schedule = denial.decision.closed if denial.decision and denial.by_the_decision else None
-    reason = f"{candidate.why.reason}; {closed_schedule.reason}" if closed_schedule else denied_result.reason
-    result = ctx.result(candidate.obj, denied_result.outcome, reason, candidate.why)
+    reason = f"{candidate.verdict.reason}; {closed_schedule.reason}" if closed_schedule else denied_result.reason
+    result = ctx.result(candidate.obj, denied_result.outcome, reason, candidate.verdict)
     return result.model_copy(
         update={"due": denied_result.due, "cause": denied_result.cause, "remedy": denied_result.remedy}
     )

@@ -1,8 +1,8 @@
 """The first step of a bulk deletion: finds the objects that should go.
 
-An event can name one object (`by_name`), a bundle of objects (`by_names`), or none (`sweep`). The first two leave their
-candidates in the job's own batch, for the chain's next step. A sweep may find any number of candidates, so it hands
-them out as batches that are jobs of their own.
+An event can name one object (`find_by_name`), a bundle of objects (`find_by_addresses`), or none (`sweep`). The first
+two leave their candidates in the job's own batch, for the chain's next step. A sweep may find any number of candidates,
+so it hands them out as batches that are jobs of their own.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from deadhead.safety.batch import Address, Batch, Candidate
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE, StepData
 from deadhead.schema.results import Outcome, Verdict
-from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
+from workers.deletion import FAILURES_BEFORE_BACKOFF, map_in_threads
 from workers.deletion.reading import WORTH_A_LIST, ObjectKey, read_together
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next, RequeueAfter
@@ -36,27 +36,27 @@ EARLIER_BATCHES_RECHECK = 0.25
 """The seconds after which a sweep looks again whether the batches of its last pass have ended."""
 
 
-def by_name(ctx: Context[Batch], scope: Scope, reason_if_no_rule: str, keep: Keep | None = None) -> Next:
+def find_by_name(ctx: Context[Batch], scope: Scope, reason_if_no_rule: str, keep: Keep | None = None) -> Next:
     """Read and judge the one object that the event names. If it should go, make it the batch's candidate."""
     obj = ctx.read(scope.resource, metadata_only=scope.metadata_only)
     if isinstance(obj, Done):
-        if ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.memory.uid):
+        if ctx.guard.was_deleted_by_an_earlier_attempt(ctx.event.uid or ctx.job.memory.uid):
             return ctx.done(Outcome.DELETED, "gone after a deletion whose answer was lost")
         return obj
     verdict = ctx.judge(scope, obj) or Verdict(delete=False, rule="", reason=reason_if_no_rule)
     if verdict.delete or keep:
         return _fill_batch(ctx, [(scope, obj, verdict)], keep)
-    return ctx.kept(obj, verdict)
+    return ctx.end_as_kept(obj, verdict)
 
 
-def by_names(
+def find_by_addresses(
     ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, find_step: Step[Any], keep: Keep | None = None
 ) -> Next:
     """Read and judge the objects at the addresses, and make those that should go the batch's candidates.
 
     `find_step` is the calling step. Objects that cannot be read now get a new batch that starts there.
     """
-    return _fill_batch(ctx, look_up(ctx, addresses, scope_of, find_step), keep)
+    return _fill_batch(ctx, read_and_judge(ctx, addresses, scope_of, find_step), keep)
 
 
 def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete_step: Step[Any], keep: Keep | None = None) -> Next:
@@ -76,12 +76,14 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete_step: Step[Any], 
 
 def leave_to_its_record(ctx: Context[StepData], obj: Obj, verdict: Verdict) -> None:
     """Record an object that stays for now. Report it too, if a sender follows the job."""
-    result, _ = ctx.stays(obj, verdict)
+    result, _ = ctx.record_staying(obj, verdict)
     if ctx.job.reports:
         ctx.findings.add(result)
 
 
-def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, retry_step: Step[Any]) -> list[Judged]:
+def read_and_judge(
+    ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, retry_step: Step[Any]
+) -> list[Judged]:
     """Read and judge the objects at the addresses. Return those that exist and that a rule is about.
 
     Objects that cannot be read now hold up no others: a new batch that starts at `retry_step` tries them again. If no
@@ -126,7 +128,7 @@ def look_up(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, re
                 unread.append(address)
             return None
 
-    judged = each_of(try_one, addresses)
+    judged = map_in_threads(try_one, addresses)
     ctx.recorder.not_covered(not_covered)
     if unread and len(unread) == len(addresses):
         raise errors[0]
@@ -161,7 +163,7 @@ def _list_and_judge(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Ju
     for scope in scopes:
         try:
             with ctx.recorder.sweeping(scope, ctx.event.namespace):
-                for obj in scope.objects(ctx.cluster, ctx.event.namespace):
+                for obj in scope.list_objects(ctx.cluster, ctx.event.namespace):
                     verdict = ctx.judge(scope, obj)
                     if verdict and cache_key(obj) not in seen_uids:
                         seen_uids.add(cache_key(obj))
@@ -186,7 +188,7 @@ def _select_candidates(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep
     """Yield a candidate for each object that should go now. Pass the other objects to `keep`, or record them."""
     for scope, obj, verdict in judged:
         # An object whose owner has yet to be warned stays. A dry run warns nobody, and goes on to show the deletion.
-        if verdict.delete and verdict.warn and not ctx.guard.in_dry_run(ctx.cluster, verdict):
+        if verdict.delete and verdict.warn_now and not ctx.guard.in_dry_run(ctx.cluster, verdict):
             verdict = replace(verdict, delete=False)
         if verdict.delete:
             yield ctx.candidate(scope.resource, obj, verdict)

@@ -16,7 +16,7 @@ from deadhead.safety import backups
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Result, Verdict
-from workers.deletion import Judge, each_of
+from workers.deletion import Judge, map_in_threads
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.guard import WriteDenied
@@ -29,13 +29,13 @@ LONGEST_FORCE_RECHECK = MINUTE
 """The same for a pod that waits to be forced. It is shorter, because the pod's workload is down meanwhile."""
 
 
-def await_gone(ctx: Context[Batch], stuck_after: float, escalate: Judge | None = None) -> Next:
+def wait_until_gone(ctx: Context[Batch], stuck_after: float, escalate: Judge | None = None) -> Next:
     """Look at each object that is leaving, and return the step's ending.
 
     An object is stuck `stuck_after` seconds after its deletion. `escalate` judges each object that is still there, and
     may order a forced deletion.
     """
-    still_leaving = each_of(lambda candidate: _check(ctx, candidate, stuck_after, escalate), ctx.data.leaving)
+    still_leaving = map_in_threads(lambda candidate: _check(ctx, candidate, stuck_after, escalate), ctx.data.leaving)
     ctx.data.leaving = []
     for candidate, ending in still_leaving:
         if isinstance(ending, Done):  # A dry run has reported that the object would be forced.
@@ -50,7 +50,7 @@ def await_gone(ctx: Context[Batch], stuck_after: float, escalate: Judge | None =
     return RequeueAfter() if ctx.data.leaving else Continue()
 
 
-def not_gone_yet(
+def report_not_gone(
     ctx: Context[StepData], result: Result, deleted_at: float, stuck_after: float, detail: str
 ) -> RequeueAfter | Held:
     """Report an object as deleting or, `stuck_after` seconds after its deletion, as stuck. Return how to wait for it.
@@ -68,7 +68,7 @@ def not_gone_yet(
     return Held(result, ctx.now() + _recheck_interval(waited, LONGEST_RECHECK))
 
 
-def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
+def read_or_report_gone(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
     """Read a deleted object, and return it if it is still there. Otherwise report it as deleted, and return None."""
     obj = read_again(ctx, candidate)
     if obj and obj["metadata"]["uid"] == candidate.uid:
@@ -79,10 +79,10 @@ def still_there(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
 
 def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
     """Report the candidate as deleted. For a Secret, add that it has no backup."""
-    reason = candidate.why.reason
+    reason = candidate.verdict.reason
     if is_secret(candidate.obj):
         reason += f" ({backups.SECRET_NOTICE})"
-    ctx.report(candidate.obj, Outcome.DELETED, reason, candidate.why)
+    ctx.report(candidate.obj, Outcome.DELETED, reason, candidate.verdict)
 
 
 def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
@@ -104,11 +104,11 @@ def _check(
 ) -> tuple[Candidate, Next] | None:
     """Look at one object that is leaving. Return None if it is gone, or else its candidate and how to wait for it."""
     ctx.guard.dependents.setdefault(candidate.uid, candidate.dependents)  # An earlier step has counted them.
-    obj = still_there(ctx, candidate)
+    obj = read_or_report_gone(ctx, candidate)
     if not obj:
         return None
 
-    was_forced = candidate.why.force
+    was_forced = candidate.verdict.force
     verdict = escalate(candidate.resource, obj) if escalate and not was_forced else None
     if verdict and verdict.force:
         return _force(ctx, candidate, obj, verdict)
@@ -117,8 +117,8 @@ def _check(
         stuck_after = 0  # Only finalizers are in the way now, and they have had their time.
     elif verdict and verdict.due:
         stuck_after = math.inf  # It will be forced at its due time, and is not stuck before that.
-    result = ctx.result(obj, Outcome.DELETING, candidate.why.reason, candidate.why)
-    return candidate, not_gone_yet(ctx, result, candidate.deleted_at, stuck_after, describe_finalizers(obj))
+    result = ctx.result(obj, Outcome.DELETING, candidate.verdict.reason, candidate.verdict)
+    return candidate, report_not_gone(ctx, result, candidate.deleted_at, stuck_after, describe_finalizers(obj))
 
 
 def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, verdict: Verdict) -> tuple[Candidate, Next]:
@@ -130,8 +130,8 @@ def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, verdict: Verdict
         except WriteDenied as denial:
             ctx.findings.add(denial.result)
             # Without its decision, the denial leaves the object's record alone, and a job goes on waiting with it.
-            return candidate, ctx.denied(replace(denial, decision=None))
-        return replace(candidate, why=verdict), RequeueAfter()
+            return candidate, ctx.end_as_denied(replace(denial, decision=None))
+        return replace(candidate, verdict=verdict), RequeueAfter()
 
     reason = decision.verdict.reason
     if not reason.startswith(verdict.reason):

@@ -14,7 +14,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import UNKNOWN_TERMS, ObjectRecord
 from deadhead.ledger.objects.transitions import APPROVAL, Transition, if_recorded
-from deadhead.ledger.queue.job import Job, Kind, Memory, State
+from deadhead.ledger.queue.job import Job, JobKind, Memory, State
 from deadhead.ledger.queue.storage import Change
 from deadhead.schema.results import Notice, Outcome, Result, Topic
 from workers.engine.context import Context
@@ -58,7 +58,7 @@ class Announcements:
             return
 
         notify = self._ctx.policy.notify
-        notices = [*self._ctx.guard.notices.given, *self._new_questions()]
+        notices = [*self._ctx.guard.notices.ready, *self._new_questions()]
         if notify:
             notices += self._notices_about_results(change.job, results)
         notices = [notice.model_copy(update={"action": self._job.event.action}) for notice in notices]
@@ -68,7 +68,7 @@ class Announcements:
         event_notices = [notice for notice in notices if self._becomes_a_kubernetes_event(notice)]
         if event_notices:
             memory = Memory(PostingData(notices=event_notices).stored())
-            self._ledger.jobs.start_beside(change, Kind.SIDE_EFFECT, post_events.name, memory)
+            self._ledger.jobs.start_beside(change, JobKind.SIDE_EFFECT, post_events.name, memory)
 
     def mark_as_announced(self) -> None:
         """Log the dry run's new verdicts, and note in the object records what has been announced.
@@ -90,7 +90,7 @@ class Announcements:
     def _record_promised_times(self) -> None:
         """Store the time that each warning names in its object's record, before anyone is told of that time."""
         changes = {}
-        for notice in self._ctx.guard.notices.given:
+        for notice in self._ctx.guard.notices.ready:
             if notice.topic in _WARNING_TOPICS and notice.uid and (promised_time := parse_time(notice.due)):
                 changes[notice.uid] = _set_promised_time(promised_time)
         self._ledger.objects.change(changes)

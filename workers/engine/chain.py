@@ -18,20 +18,20 @@ class Chain:
         action: str,
         *steps: Step[Any],
         undo: Step[Any] | None = None,
-        beside: Sequence[Step[Any]] = (),
+        side_steps: Sequence[Step[Any]] = (),
         shortcut: Callable[[Event], Step[Any] | None] = lambda _: None,
     ) -> None:
         """Declare the chain of an action, and raise ValueError if it is malformed.
 
         `undo` takes back half-done work before a job is parked, cancelled or called off by the policy.
-        `beside` lists steps outside the sequence, for which the chain's steps start jobs of their own.
+        `side_steps` lists steps outside the sequence, for which the chain's steps start jobs of their own.
         `shortcut` may return a later step at which the job for an event begins, to save the tasks before that step.
         """
         self.action = action
         self.steps = steps
         self.undo = undo
         self.shortcut = shortcut
-        self.all_steps = [*steps, *beside]
+        self.all_steps = [*steps, *side_steps]
         if undo:
             self.all_steps.append(undo)
         self._names_in_order = [step.name for step in steps]

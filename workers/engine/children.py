@@ -7,7 +7,7 @@ from contextlib import suppress
 from deadhead.base.errors import Transient
 from deadhead.base.processes import wait_for
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import WATCHER, Job, Kind, Memory, State, Summary, new_job
+from deadhead.ledger.queue.job import WATCHER, Job, JobKind, Memory, State, Summary, new_job
 from deadhead.ledger.queue.storage import Edit
 from deadhead.ledger.store import TIGHT
 from deadhead.schema.events import Event
@@ -42,17 +42,19 @@ class Children:
         origin = parent.origin
         if job.cluster != parent.cluster:  # The parent's time and identity are about the parent's cluster.
             origin = origin.changed(at=self._ledger.store.now(), identity="")
-        self._buffer(self._jobs.found(job, origin, parent))
+        self._buffer(self._jobs.edit_to_start(job, origin, parent))
 
     def start_detached(self, event: Event) -> None:
         """Start the job for an event as a watcher would, so that no sender follows its results."""
-        self._buffer(self._jobs.found(new_job(event), self._parent.origin.changed(sender=WATCHER)))
+        self._buffer(self._jobs.edit_to_start(new_job(event), self._parent.origin.changed(sender=WATCHER)))
 
     def start_later(self, event: Event, due: float, result: Result) -> None:
         """Let the event's job sleep until `due`, and show `result` meanwhile. A sender's dry run starts no such job."""
         parent = self._parent
         if not parent.event.dry_run:
-            self._buffer(self._jobs.sleeper(event, parent.origin, due + self._lag(), result, parent.memory.policy))
+            self._buffer(
+                self._jobs.edit_to_sleep(event, parent.origin, due + self._lag(), result, parent.memory.policy)
+            )
 
     def start_batch(self, step: NamedStep, data: StepData) -> None:
         """Hand a share of the work to a job of its own, which starts at `step` with `data`."""
@@ -70,7 +72,7 @@ class Children:
         if not event.spec.request:  # The rest of the parent's event is about other objects too.
             event = Event(action=event.action, cluster=event.cluster, fingerprint=event.fingerprint)
         summary = Summary(result.outcome, result.reason)
-        job = new_job(event, Kind.SUBTASK, first_step=step_name, memory=Memory(data.stored()), summary=summary)
+        job = new_job(event, JobKind.SUBTASK, first_step=step_name, memory=Memory(data.stored()), summary=summary)
         # The id comes from the object, so that the object never has two such jobs.
         identity = f"{result.cluster} {result.uid} {event.action} {event.dry_run}"
         job.id = hashlib.sha256(identity.encode()).hexdigest()[:20]
@@ -85,7 +87,7 @@ class Children:
         if not parent.origin.group or parent.event.dry_run:
             return
         for job in self.siblings(State.STUCK):
-            if job.kind is Kind.SUBTASK and job.event.fingerprint == parent.event.fingerprint:
+            if job.kind is JobKind.SUBTASK and job.event.fingerprint == parent.event.fingerprint:
                 self._start_as_child(job)
 
     def siblings(self, *states: State) -> Iterator[Job]:
@@ -94,7 +96,7 @@ class Children:
         cluster = self._parent.cluster
         return (
             job
-            for job in self._jobs.having(*states)
+            for job in self._jobs.in_states(*states)
             if job.event.action == action and job.cluster == cluster and not job.event.dry_run
         )
 
@@ -128,7 +130,7 @@ class Children:
         self._jobs.change_all(edits, parent=self._parent)
 
     def _start_as_child(self, job: Job) -> None:
-        self._buffer(self._jobs.found(job, self._parent.origin, self._parent))
+        self._buffer(self._jobs.edit_to_start(job, self._parent.origin, self._parent))
 
     def _buffer(self, edit: Edit[None]) -> None:
         self._buffered_edits.append(edit)

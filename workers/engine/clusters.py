@@ -26,11 +26,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.logs import log
-from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet, across
+from deadhead.fleet.membership import CLUSTERS_AT_ONCE, Fleet, map_clusters
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster, Contact
+from deadhead.kube.cluster import PROBE_TIMEOUT, Cluster, ProbeResult
 from deadhead.ledger import Ledger
-from deadhead.ledger.queue.job import WATCHER, Job, Kind, State
+from deadhead.ledger.queue.job import WATCHER, Job, JobKind, State
 
 FINGERPRINT_GOOD_FOR = 5
 """The seconds for which steps trust a discovered cluster's last fingerprint without a new probe."""
@@ -59,7 +59,7 @@ class Obstacle:
 class _Incarnation(NamedTuple):
     """The ledger's answer about one contact with a discovered cluster."""
 
-    contact: Contact | None
+    contact: ProbeResult | None
     recreated_at: float | None
     """When this cluster took over its name. It is 0 if it is the first of that name, and None if it is replaced."""
 
@@ -83,9 +83,12 @@ class ClusterTracker:
         self._running_since: dict[str, float] = {}
         """When this worker first saw each running job, by the job's id, in `time.monotonic` seconds."""
 
-    def start(self, meet: bool) -> None:
-        """Start to follow the fleet. With `meet`, each cluster is probed as it joins, and not by its first job."""
-        if meet:
+    def start(self, probe_on_join: bool) -> None:
+        """Start to follow the fleet.
+
+        With `probe_on_join`, each cluster is probed as it joins, and not by its first job.
+        """
+        if probe_on_join:
             self.fleet.on_change = self._probe_new_clusters
         self.fleet.start()
 
@@ -103,7 +106,7 @@ class ClusterTracker:
         name = job.cluster
         is_discovered = bool(snapshot.policy.source_of(name))
         has_a_fleet = snapshot.policy.discover or len(snapshot.clusters) > 1
-        if job.kind is Kind.BACKGROUND or not has_a_fleet:
+        if job.kind is JobKind.BACKGROUND or not has_a_fleet:
             return None
 
         cluster = snapshot.clusters.get(name)
@@ -181,10 +184,10 @@ class ClusterTracker:
         never_probed = {name for name, cluster in snapshot.clusters.items() if not cluster.contact}
         if not never_probed:
             return
-        restricted = {*snapshot.in_dry_run, *self._ledger.pauses.reasons(), *snapshot.policy.with_limits_of_their_own}
-        across(map(snapshot.cluster, never_probed & restricted), lambda cluster: cluster.probe(unless_within=math.inf))
+        restricted = {*snapshot.in_dry_run, *self._ledger.pauses.reasons(), *snapshot.policy.clusters_with_own_limits}
+        map_clusters(map(snapshot.cluster, never_probed & restricted), lambda cluster: cluster.probe(max_age=math.inf))
 
-    def _probe_and_publish(self, cluster: Cluster, timeout: float, unless_within: float = 0) -> Contact:
+    def _probe_and_publish(self, cluster: Cluster, timeout: float, unless_within: float = 0) -> ProbeResult:
         """Probe the cluster, and set it aside or bring it back in the ledger, which all workers go by."""
         was_failing = _last_probe_failed(cluster)
         contact = cluster.probe(timeout, unless_within)
@@ -205,7 +208,7 @@ class ClusterTracker:
         if known.contact is contact and known.recreated_at is not None:
             return known.recreated_at
 
-        recreated_at = self._ledger.clusters.made_again(cluster.name, contact.fingerprint)
+        recreated_at = self._ledger.clusters.recreated_at(cluster.name, contact.fingerprint)
         self._incarnations[cluster] = _Incarnation(contact, recreated_at)
         if recreated_at and recreated_at != known.recreated_at:
             self._may_have_obsolete_jobs = True
@@ -283,8 +286,8 @@ class ClusterTracker:
     def _jobs_by_discovered_cluster(self, snapshot: Snapshot) -> dict[str, list[Job]]:
         """Return the unfinished jobs of each cluster that has jobs or records, and whose source has been listed."""
         jobs_by_cluster = defaultdict[str, list[Job]](list)
-        for job in self._ledger.jobs.having(*UNFINISHED_STATES):
-            if snapshot.policy.source_of(job.cluster) in snapshot.listed and job.kind is not Kind.BACKGROUND:
+        for job in self._ledger.jobs.in_states(*UNFINISHED_STATES):
+            if snapshot.policy.source_of(job.cluster) in snapshot.listed and job.kind is not JobKind.BACKGROUND:
                 jobs_by_cluster[job.cluster].append(job)
         for group in self._ledger.objects.groups():
             if snapshot.policy.source_of(group.cluster) in snapshot.listed:
@@ -313,10 +316,10 @@ def _last_probe_failed(cluster: Cluster) -> bool:
 def _predates(job: Job, recreated_at: float) -> bool:
     """Tell whether the job was meant for an earlier cluster, which had the same name until `recreated_at`."""
     # A command's job names its cluster by fingerprint, and is checked by that.
-    if job.event.fingerprint or job.kind is Kind.BACKGROUND:
+    if job.event.fingerprint or job.kind is JobKind.BACKGROUND:
         return False
     # A watcher's sweep is as good for the new cluster, where it covers whatever the dropped jobs would have done.
-    is_a_sweep = job.origin.sender == WATCHER and job.kind is Kind.RECONCILE and not job.event.name
+    is_a_sweep = job.origin.sender == WATCHER and job.kind is JobKind.RECONCILE and not job.event.name
     if is_a_sweep and job.state.active:
         return False
     return job.origin.at < recreated_at

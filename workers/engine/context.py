@@ -12,7 +12,7 @@ import math
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from deadhead.fleet.owners import known_owner
+from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, cache_key
@@ -20,11 +20,12 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.results import Findings
-from deadhead.operations.explain import Explanation, by_the_rules, explain
+from deadhead.operations.explain import Explanation, explain, forecast_by_rules
 from deadhead.operations.subjects import Subject
 from deadhead.safety.batch import Address, Candidate
 from deadhead.safety.decider import Decider
-from deadhead.safety.decision import Decision, Stage, State
+from deadhead.safety.decision import Decision, DecisionState
+from deadhead.safety.proposal import Stage
 from deadhead.safety.records import approval_terms
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData, Strict, validate
@@ -99,7 +100,7 @@ class Context(Generic[Data_co]):
         """Return the seconds by which `now` is behind Redis's time, which the work queue and the records go by."""
         cluster = self.snapshot.clusters.get(self.job.cluster)
         redis_time = self._store.now()
-        return redis_time - cluster.passed(redis_time) if cluster else 0
+        return redis_time - cluster.cap_at_server_time(redis_time) if cluster else 0
 
     def params(self, model: type[Params]) -> Params:
         """Parse the event's `params`. Raise InvalidInput if they do not fit the model."""
@@ -116,13 +117,13 @@ class Context(Generic[Data_co]):
         memory = self.job.memory
         name = event.name or ""
         obj = self.cluster.get(resource, event.namespace, name, metadata_only=metadata_only)
-        if obj is None or event.spec.by_time:
+        if obj is None or event.spec.has_deadlines:
             self.recorder.found(Address(resource.api_version, resource.kind, event.namespace, name), obj)
         if obj is None:
             return self.done(Outcome.GONE, "it does not exist")
 
         uid = cache_key(obj)
-        memory.owner = known_owner(self.policy, self.cluster, obj)
+        memory.owner = owner_if_known(self.policy, self.cluster, obj)
         # Unless the event gives a UID, the job is about the object that the chain's first step finds under the name.
         # What the job remembers about an earlier object of that name is dropped.
         is_first_step = not self.job.progress.step
@@ -135,7 +136,7 @@ class Context(Generic[Data_co]):
 
     def owner(self, obj: Obj) -> str | None:
         """Return the team or person that the object belongs to, if the policy has `owners` and they name one."""
-        return known_owner(self.policy, self.cluster, obj) if self.policy.owners else None
+        return owner_if_known(self.policy, self.cluster, obj) if self.policy.owners else None
 
     def judge(self, scope: Scope, obj: Obj) -> Verdict | None:
         """Ask the scope's rules about the object. Return None if no rule is about it.
@@ -161,7 +162,7 @@ class Context(Generic[Data_co]):
 
     def forecast(self, resource: Resource, obj: Obj) -> Result:
         """Say what the policy will do with an object of any kind, counting only the postponements written on it."""
-        return by_the_rules(self.snapshot, self._ledger, self.cluster, resource, obj, [], pending=False)
+        return forecast_by_rules(self.snapshot, self._ledger, self.cluster, resource, obj, [], pending=False)
 
     def explain(self, subject: Subject) -> Explanation:
         """Work out what `deadhead explain` shows about an object of the job's cluster."""
@@ -189,7 +190,7 @@ class Context(Generic[Data_co]):
 
     # Objects that are not deleted now
 
-    def stays(self, obj: Obj, verdict: Verdict, kept_by_job: bool = False) -> tuple[Result, float | None]:
+    def record_staying(self, obj: Obj, verdict: Verdict, kept_by_job: bool = False) -> tuple[Result, float | None]:
         """Record an object that is kept or blocked. Return its result, and the time at which to look at it again.
 
         `kept_by_job` says that this job waits with the object.
@@ -198,12 +199,12 @@ class Context(Generic[Data_co]):
         next_look = verdict.due
         verdict = self.decider.on_schedule(self.event.action, self.cluster, verdict)
         result = self.result(obj, outcome_if_it_stays(verdict), verdict.reason, verdict)
-        dry_run = self.guard.in_dry_run(self.cluster, verdict.origin)
+        dry_run = self.guard.in_dry_run(self.cluster, verdict.original)
         if verdict.blocker:
             next_look = self.now() + self.guard.notices.note_blocked(result, announce=not dry_run)
-        elif verdict.promised_for and verdict.promised_for > self.now():
+        elif verdict.warned_expiry and verdict.warned_expiry > self.now():
             # Even where no warning can be given, the object's time of expiry is worth a look.
-            next_look = verdict.promised_for
+            next_look = verdict.warned_expiry
         self.recorder.stays(
             obj,
             result,
@@ -228,20 +229,22 @@ class Context(Generic[Data_co]):
         verdict = decision.verdict
         if not verdict.delete and not verdict.blocker:
             next_look = verdict.due
-        elif denial.foreseen:
+        elif denial.in_dry_run:
             next_look = self.now() + LONGEST_BACKOFF if verdict.blocker else verdict.due
-        if decision.state is State.KEPT and verdict.rule.startswith("protect."):
+        if decision.state is DecisionState.KEPT and verdict.rule.startswith("protect."):
             # The protection may come from another object, and no watch shows when that ends.
             next_look = min(next_look or math.inf, self.now() + KEPT_RECHECK)
 
         is_own_decision = decision.uid == result.uid
-        asks_for_approval = decision.state is State.AWAITING_APPROVAL and not denial.foreseen and is_own_decision
+        asks_for_approval = (
+            decision.state is DecisionState.AWAITING_APPROVAL and not denial.in_dry_run and is_own_decision
+        )
         self.recorder.stays(
             obj,
             result,
             verdict,
             self._in_redis_time(next_look),
-            dry_run=denial.foreseen,
+            dry_run=denial.in_dry_run,
             question=approval_terms(obj, verdict) if asks_for_approval else None,
             kept_by_job=kept_by_job,
             expected=verdict.deadline,
@@ -254,18 +257,18 @@ class Context(Generic[Data_co]):
         """Return the ending of a job that has a result about its own target."""
         return Done(self.job.result(outcome, reason))
 
-    def kept(self, obj: Obj, verdict: Verdict) -> Done | Held:
+    def end_as_kept(self, obj: Obj, verdict: Verdict) -> Done | Held:
         """Record that the job's object is kept or blocked, and return the step's ending.
 
         An awaited job rests until the verdict may have changed. Any other job ends.
         """
         job_waits = self.is_awaited and not self.event.dry_run
-        result, next_look = self.stays(obj, verdict, kept_by_job=job_waits)
+        result, next_look = self.record_staying(obj, verdict, kept_by_job=job_waits)
         if not job_waits:
             return Done(result)
         return Held(result, next_look) if verdict.blocker else Done(result, next_look)
 
-    def denied(self, denial: WriteDenied) -> Next:
+    def end_as_denied(self, denial: WriteDenied) -> Next:
         """Record a write that the guard has denied, and return the step's ending."""
         if denial.interrupted:
             return RequeueAfter(INTERRUPTED_RECHECK)
@@ -274,15 +277,15 @@ class Context(Generic[Data_co]):
 
         # Without a decision, no object record is written, so none can wait in the job's place.
         if not decision:
-            if not denial.holds:
+            if not denial.is_a_hold:
                 return Done(result)
             return Held(result, self.now() + denial.retry_in if denial.retry_in else None)
 
         # A job that a pause or a budget has stopped half-way waits with its object, as an awaited job does.
-        is_stopped_half_way = denial.holds and not denial.by_the_decision
+        is_stopped_half_way = denial.is_a_hold and not denial.by_the_decision
         job_waits = self.is_awaited or is_stopped_half_way
-        next_look = self.record_denial(decision.obj, result, denial, kept_by_job=job_waits and not denial.foreseen)
-        if denial.holds and job_waits and self.recorder.kept_here([decision.uid]):
+        next_look = self.record_denial(decision.obj, result, denial, kept_by_job=job_waits and not denial.in_dry_run)
+        if denial.is_a_hold and job_waits and self.recorder.objects_to_wait_with([decision.uid]):
             return Held(result, next_look)
         if self.is_awaited and result.outcome is Outcome.KEPT:
             return Done(result, next_look)

@@ -14,9 +14,9 @@ from pydantic import Field
 from deadhead.base.errors import Conflict, Transient
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import EVENT, event_about
+from deadhead.kube.objects import EVENT, kubernetes_event_about
 from deadhead.ledger.objects.transitions import Transition, delivered, if_recorded
-from deadhead.ledger.outbox import Waiting
+from deadhead.ledger.outbox import WaitingNotice
 from deadhead.monitoring.messages import LISTED, apprise_message, plain_message, slack_message
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.notify import WEBHOOK, WEBHOOK_VARIABLE, Notify, Route
@@ -55,7 +55,7 @@ def post_events(ctx: Context[PostingData]) -> Next:
         name = f"deadhead.{ctx.job.id}.{notice.topic}"
         event_type = "Normal" if notice.topic == "deleted" else "Warning"
         message = notice.reason + notice.advice
-        event = event_about(obj, name, event_type, action.event_reasons[notice.topic], message, ctx.now())
+        event = kubernetes_event_about(obj, name, event_type, action.event_reasons[notice.topic], message, ctx.now())
         verdict = Verdict(delete=False, rule="notify", reason=f"{notice.subject} {notice.topic}")
         with suppress(Conflict):  # An earlier attempt has created it.
             ctx.guard.create(ctx.cluster, EVENT, event, verdict)
@@ -100,7 +100,7 @@ DELIVERY_STEPS = (post_events, send_to_route, send_to_webhook)
 """The steps that belong to no chain. Every worker registers them beside those of the chains."""
 
 
-def _take_for_next_message(ctx: Context[SendingData], destination: str) -> list[Waiting]:
+def _take_for_next_message(ctx: Context[SendingData], destination: str) -> list[WaitingNotice]:
     """Take the notices for one message, few enough that it can name each object on which a person can act."""
     taken = ctx.outbox.take(destination, LISTED, MAX_COUNTED_NOTICES)
     if destination == WEBHOOK:  # Each message to the plain webhook is about one action.
@@ -108,7 +108,9 @@ def _take_for_next_message(ctx: Context[SendingData], destination: str) -> list[
     return taken
 
 
-def _send_message(ctx: Context[SendingData], notify: Notify, route: Route, url: str, taken: list[Waiting]) -> None:
+def _send_message(
+    ctx: Context[SendingData], notify: Notify, route: Route, url: str, taken: list[WaitingNotice]
+) -> None:
     """Render the notices as one message in the route's format, and send it through the guard."""
     destination = ctx.data.destination
     notices = [waiting.notice for waiting in taken]
@@ -136,7 +138,7 @@ def _mark_delivered(warning: Notice, destination: str) -> Transition:
 
 def _job_cluster(ctx: Context[StepData]) -> Cluster:
     """Return the cluster that the sending job has borrowed, or a placeholder if the policy no longer has it."""
-    return ctx.snapshot.clusters.get(ctx.job.cluster) or Cluster.absent(ctx.job.cluster)
+    return ctx.snapshot.clusters.get(ctx.job.cluster) or Cluster.out_of_service(ctx.job.cluster)
 
 
 def _read_url(route: Route) -> str:

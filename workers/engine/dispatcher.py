@@ -68,7 +68,7 @@ class Dispatcher:
         self._agreed_digest = ""
         """The digest of the policy on which the workers agreed at the last heartbeat. Empty if they did not agree."""
         self._next_cluster_report = 0.0
-        self.dispute = ""
+        self.policy_mismatch = ""
         """Why the workers have no common policy, as of the last heartbeat. Empty if they have one."""
         self.first_heartbeat_at: float | None = None
         """When the other workers could first see this worker, in `time.monotonic` seconds."""
@@ -78,11 +78,11 @@ class Dispatcher:
     def start(self) -> None:
         """Send the first heartbeat, and start a thread for each loop."""
         with suppress(DeadheadError):  # The heartbeat loop meets the same error, and logs it.
-            self.beat()
-        loops: list[Callable[[], None]] = [self._heartbeat_round, self.dispatch]
+            self.send_heartbeat()
+        loops: list[Callable[[], None]] = [self._heartbeat_round, self.dispatch_due_jobs]
         if self._is_regular_worker:
-            loops += [self.take_in, self.look, self.check_clusters]
-        loops += [self.tend, self.notify]
+            loops += [self.take_in_events, self.start_due_looks, self.check_clusters]
+        loops += [self.reconcile_fleet, self.start_deliveries]
         for loop in loops:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
@@ -93,7 +93,7 @@ class Dispatcher:
         self._runtime.clusters.stop()
         self._checker.stop()
 
-    def beat(self) -> None:
+    def send_heartbeat(self) -> None:
         """Send a heartbeat, find out whether the workers agree on the policy, and if so do the ledger's upkeep."""
         ledger = self._ledger
         heartbeat = self._heartbeat
@@ -106,15 +106,15 @@ class Dispatcher:
         ledger.policies.publish(policy)
         ledger.beat(heartbeat)
 
-        for pause in ledger.pauses.end_those_that_are_over():
+        for pause in ledger.pauses.lift_expired():
             ledger.audit.note("deadhead", "resume", "the pause has ended by itself", pause.cluster)
             ledger.controls.release()
 
         # Compare that policy with the other workers'.
-        mismatch = heartbeat.problem or ledger.processes.dispute(policy.digest)
-        if mismatch != self.dispute:
+        mismatch = heartbeat.problem or ledger.processes.policy_mismatch(policy.digest)
+        if mismatch != self.policy_mismatch:
             log.warning(f"{mismatch}; work waits" if mismatch else "the policy is settled", policy=policy.digest)
-        self.dispute = mismatch
+        self.policy_mismatch = mismatch
         if self.first_heartbeat_at is None:
             self.first_heartbeat_at = time.monotonic()
 
@@ -126,25 +126,25 @@ class Dispatcher:
             # A command's policy is not the fleet's, and has no say in how long the audit log keeps its records.
             ledger.audit.trim(math.inf)
 
-    def take_in(self, block: float = 5) -> None:
+    def take_in_events(self, block: float = 5) -> None:
         """Turn the next events into jobs. Wait up to `block` seconds for an event to arrive."""
-        if self.dispute:
+        if self.policy_mismatch:
             self._stopping.wait(0.1)
         else:
             self._intake.take_in(block)
 
-    def look(self, pause: float = 0.5) -> None:
+    def start_due_looks(self, pause: float = 0.5) -> None:
         """Start jobs for the object records that are due. Then wait for the next one, for up to `pause` seconds."""
-        idle_for = pause if self.dispute else self._looks.start_due(self._runtime.snapshot.policy)
+        idle_for = pause if self.policy_mismatch else self._looks.start_due(self._runtime.snapshot.policy)
         if idle_for:
             self._stopping.wait(min(max(idle_for, SHORTEST_LOOK_PAUSE), pause))
 
-    def dispatch(self, block: float = 2) -> None:
+    def dispatch_due_jobs(self, block: float = 2) -> None:
         """Lease the jobs whose turn has come, and send them. Then wait up to `block` seconds for more to be due."""
         scheduler = self._ledger.scheduler
         group = self._heartbeat.group
         idle_for = 0.25
-        if not self.dispute:
+        if not self.policy_mismatch:
             due = scheduler.take(group, several_clusters=len(self._runtime.snapshot.clusters) > 1)
             idle_for = due.idle_for
             for job in due.jobs:
@@ -153,10 +153,10 @@ class Dispatcher:
         if idle_for and block:
             scheduler.wait_for_wake_up(group, min(idle_for, block))
 
-    def tend(self, pause: float = 0.5) -> None:
+    def reconcile_fleet(self, pause: float = 0.5) -> None:
         """Drop old evidence, act on changes in the fleet and report the fleet. Then wait for `pause` seconds."""
         forget_old_readings()
-        if not self.dispute:
+        if not self.policy_mismatch:
             self._runtime.clusters.reconcile()
             if self._is_regular_worker and time.monotonic() > self._next_cluster_report:
                 publish_clusters(self._ledger, self._runtime.snapshot)
@@ -172,9 +172,9 @@ class Dispatcher:
         if not is_stopping:
             self._checker.check_overdue(self._runtime.snapshot)
 
-    def notify(self, pause: float = 1) -> None:
+    def start_deliveries(self, pause: float = 1) -> None:
         """Give each destination with notices a job. Then wait for `pause` seconds, in which more notices gather."""
-        if not self.dispute:
+        if not self.policy_mismatch:
             policy = self._runtime.snapshot.policy
             if policy.enforcing:
                 reconcile_routes(self._ledger, policy, self._heartbeat.group)
@@ -197,7 +197,7 @@ class Dispatcher:
     def _heartbeat_round(self) -> None:
         """Send a heartbeat and wait. If the ledger has another format than this version's, halt the other loops."""
         try:
-            self.beat()
+            self.send_heartbeat()
         except OlderFormat:  # Redis has gone back to an old dump, or an earlier release has found it empty.
             self._understands_ledger_format = False
             migrate(self._ledger)

@@ -16,7 +16,7 @@ from typing import Any
 
 import structlog
 
-from deadhead.base.errors import ClaimLost, DeadheadError, InvalidInput, Permanent, Transient, retry_on_conflict
+from deadhead.base.errors import DeadheadError, InvalidInput, LeaseLost, Permanent, Transient, retry_on_conflict
 from deadhead.base.logs import log
 from deadhead.base.text import shorten
 from deadhead.ledger import Ledger, keys
@@ -79,7 +79,7 @@ def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> 
         decider = Decider(snapshot, records, ledger.store.now, job_cluster=job.cluster, due_for=due_for)
         with Guard(snapshot, ledger, job, decider, runtime.interruption) as guard:
             ctx = Context(snapshot, ledger, job, step.data, decider, guard)
-            must_wait = runtime.interruption() or ledger.processes.dispute(snapshot.policy.digest, heartbeats)
+            must_wait = runtime.interruption() or ledger.processes.policy_mismatch(snapshot.policy.digest, heartbeats)
             ending = NotRun.WAIT if must_wait else _attempt(runtime, ctx, step, later_steps)
         if isinstance(ending, Held | Done):
             if ending.result:
@@ -112,7 +112,7 @@ def _attempt(runtime: Runtime, ctx: Context[Any], step: Step[Any], later_steps: 
     attempt = ctx.job.progress.attempts + 1
     try:
         return precheck(runtime, ctx, step) or _run_step(ctx, step, later_steps)
-    except ClaimLost:
+    except LeaseLost:
         raise
     except (Permanent, InvalidInput) as error:
         may_pass = error.status in (401, 403) and not ctx.is_awaited and attempt < ATTEMPTS_IF_FORBIDDEN
@@ -164,10 +164,10 @@ def _with_due_time_for_the_queue(runtime: Runtime, ctx: Context[Any], ending: He
 def _write_object_records(ctx: Context[Any], failure: Failure | None) -> None:
     """Write what the step has found out about its objects. A failure is recorded unless its retry is imminent."""
     job = ctx.job
-    if failure and not failure.in_celery and not job.is_incidental:
+    if failure and not failure.is_retried_by_celery and not job.is_incidental:
         is_refused = isinstance(failure.error, Permanent) and not job.at_its_first_step
         state = ObjectState.REFUSED if is_refused else ObjectState.BLOCKED
-        ctx.recorder.has_failed(state, shorten(str(failure.error)))
+        ctx.recorder.job_failed(state, shorten(str(failure.error)))
     ctx.recorder.close(ctx.findings.results.values(), ctx.guard.dry_run)
 
 

@@ -79,7 +79,7 @@ class WorkerHealth:
         first_heartbeat_at = self._dispatcher.first_heartbeat_at
         if first_heartbeat_at is None:
             return ["starting"]
-        if self._dispatcher.dispute and time.monotonic() - first_heartbeat_at < GOOD_FOR:
+        if self._dispatcher.policy_mismatch and time.monotonic() - first_heartbeat_at < GOOD_FOR:
             return ["workers with another policy may still use the permits that they took ahead"]
         return []
 

@@ -24,7 +24,7 @@ from deadhead.ledger.queue.job import WATCHER, Origin, State
 from deadhead.ledger.queue.storage import Edit
 from deadhead.ledger.queue.turns import in_turns
 from deadhead.ledger.store import TIGHT
-from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, Entry, arrival_number
+from deadhead.ledger.stream import READ_AT_ONCE, SURVEYED_AT_ONCE, StreamEntry, arrival_number
 from deadhead.schema.policy import Policy
 from workers.engine.runtime import Runtime
 
@@ -78,7 +78,7 @@ class Intake:
         entries = stream.read(self._consumer, 0, pending=True) if own else stream.reclaim(self._consumer)
         self._record(entries)
 
-    def _take_out_of_turn(self, read_until: str) -> list[Entry]:
+    def _take_out_of_turn(self, read_until: str) -> list[StreamEntry]:
         """Take unread entries from behind a storm, by the rule with which the work queue shares out its slots."""
         self._survey_unread(read_until)
 
@@ -129,11 +129,11 @@ class Intake:
         unfinished_jobs = sum(count for state, count in counts.items() if not state.ended)
         return unfinished_jobs < self._resting_jobs + MAX_JOBS_IF_MEMORY_IS_SHORT
 
-    def _record(self, entries: list[Entry]) -> None:
+    def _record(self, entries: list[StreamEntry]) -> None:
         """Record the entries' jobs. An entry that cannot be recorded now stays pending, and is reclaimed later."""
         policy = self._runtime.snapshot.policy
         jobs = self._ledger.jobs
-        if not entries or self._runtime.policy.problem or self._ledger.processes.dispute(policy.digest):
+        if not entries or self._runtime.policy.problem or self._ledger.processes.policy_mismatch(policy.digest):
             return
         self._ledger.store.check_format()
         edits = [edit for entry in entries if (edit := self._job_edit_for(entry, policy))]
@@ -148,7 +148,7 @@ class Intake:
             except NewerFormat as error:
                 log.error(str(error))
 
-    def _job_edit_for(self, entry: Entry, policy: Policy) -> Edit[None] | None:
+    def _job_edit_for(self, entry: StreamEntry, policy: Policy) -> Edit[None] | None:
         """Return the edit that records the entry's event in its job, and acknowledges the entry.
 
         An entry that is invalid, or repeats an idempotency key, is taken off the stream here, and None is returned.
@@ -182,7 +182,7 @@ class Intake:
 
         ledger.postponements.accept(event)
         acknowledge = partial(ledger.stream.acknowledge, entry.id)
-        return ledger.jobs.arrival(event, origin, entry.id, acknowledge, fresh=entry.fresh)
+        return ledger.jobs.edit_for_event(event, origin, entry.id, acknowledge, fresh=entry.fresh)
 
 
 def _stream_position(entry_id: str) -> tuple[int, ...]:

@@ -21,9 +21,9 @@ from deadhead.fleet.clocks import WARNINGS
 from deadhead.ledger import Ledger, keys
 from deadhead.ledger.locks import Lock
 from deadhead.ledger.objects import transitions
-from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState, Place
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Place, RecordGroup
 from deadhead.ledger.objects.transitions import Transition
-from deadhead.ledger.queue.job import WATCHER, Job, Kind, Memory, Origin, State, new_job
+from deadhead.ledger.queue.job import WATCHER, Job, JobKind, Memory, Origin, State, new_job
 from deadhead.operations.approvals import rejection_event
 from deadhead.operations.objects import entry_of
 from deadhead.safety.batch import Address, Batch
@@ -67,13 +67,13 @@ class Looks:
             for group in self._objects.groups(due_by=now):
                 with self._apart_from_other_groups(group):
                     self._start(policy, group, self._objects.due(group, BATCH_SIZE))
-                self._objects.renew(group)
+                self._objects.update_earliest_look(group)
                 # Taking the lock again extends it.
                 self._lock.take()
         return 0
 
     @contextmanager
-    def _apart_from_other_groups(self, group: Group) -> Iterator[None]:
+    def _apart_from_other_groups(self, group: RecordGroup) -> Iterator[None]:
         """Put a group's due looks off if the block fails in a way that no one has foreseen, so that others go on."""
         try:
             yield
@@ -94,7 +94,7 @@ class Looks:
             redis.set(keys.REVIEWED_POLICY, policy.digest)
         self._reviewed_digest = policy.digest
 
-    def _review_group(self, policy: Policy, group: Group) -> None:
+    def _review_group(self, policy: Policy, group: RecordGroup) -> None:
         """Bring forward the looks of the records on which the new policy may decide otherwise."""
         clocks_in_use = _clocks_in_use(policy, group.cluster)
         section = ACTIONS[group.action].section if group.action else None
@@ -120,12 +120,12 @@ class Looks:
             # Any change of policy may end what holds or blocks an object that is due.
             waits_under_an_earlier_policy = plan and plan.policy != policy.digest and not plan.state.is_ahead
             if is_outdated or waits_under_an_earlier_policy:
-                return transitions.looked_at_by(record, now + delay)
+                return transitions.with_look_no_later_than(record, now + delay)
             return record
 
         self._objects.edit_group(group, review, between=self._lock.take)
 
-    def _start(self, policy: Policy, group: Group, due: list[ObjectRecord]) -> None:
+    def _start(self, policy: Policy, group: RecordGroup, due: list[ObjectRecord]) -> None:
         """See to it that a job looks at each record that is due, or else end the plans for its object."""
         named_jobs = self._ledger.jobs.get_all({record.job for record in due if record.job})
         live_jobs = {job_id: job for job_id, job in named_jobs.items() if not job.state.ended}
@@ -156,24 +156,24 @@ class Looks:
     ) -> None:
         """Queue the new jobs, and the further work that a look calls for, in one round trip."""
         queue = self._ledger.jobs
-        edits = [queue.found(job, origin) for job in new_jobs]
+        edits = [queue.edit_to_start(job, origin) for job in new_jobs]
         # As after a repeated event from the watcher, a parked job gets another pass once it has cooled off.
         for job in live_jobs:
             if job.state is State.PARKED and not job.event.spec.request:
-                edits.append(queue.found(job, job.origin.changed(sender=WATCHER)))
+                edits.append(queue.edit_to_start(job, job.origin.changed(sender=WATCHER)))
         # This job writes a rejection that is not on its object yet, and ends the record if the object has gone.
         for record in due:
             if record.state is ObjectState.REJECTED:
-                edits.append(queue.found(new_job(rejection_event(entry_of(record))), origin))
+                edits.append(queue.edit_to_start(new_job(rejection_event(entry_of(record))), origin))
         queue.change_all(edits)
 
-    def _origin(self, policy: Policy, group: Group, due: list[ObjectRecord]) -> Origin:
+    def _origin(self, policy: Policy, group: RecordGroup, due: list[ObjectRecord]) -> Origin:
         """Tie the new jobs to the cluster that the records are about, so that none acts on a later one of that name."""
         if policy.source_of(group.cluster):
             return Origin(at=max((record.updated for record in due), default=0))
         return Origin(identity=self._objects.identity_of(group.cluster))
 
-    def _jobs_for(self, group: Group, records: list[ObjectRecord]) -> dict[str, Job]:
+    def _jobs_for(self, group: RecordGroup, records: list[ObjectRecord]) -> dict[str, Job]:
         """Make the job for each record, by its UID. A chain that works in batches gets one job for all of them."""
         if not records:
             return {}
@@ -187,7 +187,7 @@ class Looks:
         # The salt keeps the job from merging with an earlier batch, which may have read the same objects already.
         salt = secrets.token_hex(8)
         event = Event(action=group.action, cluster=group.cluster)
-        job = new_job(event, Kind.SUBTASK, salt, first_step=first_step.name, memory=memory)
+        job = new_job(event, JobKind.SUBTASK, salt, first_step=first_step.name, memory=memory)
         return {place.uid: job for place in places}
 
 
@@ -225,7 +225,7 @@ def _may_be_acted_on(record: ObjectRecord, is_covered: bool) -> bool:
 def _clocks_in_use(policy: Policy, cluster: str) -> set[str]:
     """Return the names of the clocks that the policy still has a use for on a cluster."""
     rules = [rule for rule in policy.rules if not cluster or matches(cluster, rule.clusters)]
-    names = {rule.meaning for rule in rules}
+    names = {rule.match_hash for rule in rules}
     if any(rule.warn_for for rule in rules) or (policy.ttl and policy.ttl.warn_for):
         names.add(WARNINGS)
     return names

@@ -28,7 +28,7 @@ class Failure:
     """The seconds until the next attempt, or None if there will be none."""
 
     @property
-    def in_celery(self) -> bool:
+    def is_retried_by_celery(self) -> bool:
         """Whether the Celery task itself retries, under the same lease. Otherwise the work queue does, or nobody."""
         return self.delay is not None and self.delay <= LONGEST_CELERY_RETRY and not self.timed_out_cluster
 
@@ -100,7 +100,7 @@ def _retry_or_park(job: Job, failure: Failure, now: float) -> None:
 
     job.progress.attempts += 1
     job.summary.problem = problem
-    if failure.in_celery:
+    if failure.is_retried_by_celery:
         # The lease stays, and is extended to cover the backoff and the next attempt.
         job.lease.started = False
         job.due = now + failure.delay + LEASE

@@ -44,7 +44,7 @@ def precheck(runtime: Runtime, ctx: Context[Any], step: Step[Any]) -> NotRun | N
         job.event.with_cluster(ctx.policy)
     except InvalidInput as refusal:
         return _ending_for_refusal(runtime.ledger, ctx, refusal)
-    if previous_policy != ctx.policy.digest and not job.at_its_first_step and not step.observes:
+    if previous_policy != ctx.policy.digest and not job.at_its_first_step and not step.only_observes:
         return NotRun.REWIND
 
     if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
@@ -62,7 +62,7 @@ def _ending_for_obstacle(ctx: Context[Any], obstacle: Obstacle) -> NotRun | Next
         return NotRun.DROP
     if ctx.job.progress.closing:  # `Held` would close the job, and its undo step would never run.
         return RequeueAfter(problem=obstacle.reason)
-    ctx.recorder.has_failed(ObjectState.HELD, obstacle.reason)
+    ctx.recorder.job_failed(ObjectState.HELD, obstacle.reason)
     return Held(ctx.job.result(Outcome.HELD, obstacle.reason), ctx.now() + OUT_OF_SERVICE_RECHECK)
 
 

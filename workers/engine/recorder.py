@@ -22,7 +22,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.objects import Changed, Name, transitions
 from deadhead.ledger.objects.cache import RecordCache, StoredClocks
 from deadhead.ledger.objects.encoding import decode, record_id
-from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState, Place, Plan
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Place, RecordedPlan, RecordGroup
 from deadhead.ledger.objects.transitions import Edit, Sighting, Transition
 from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.store import TIGHT
@@ -76,7 +76,7 @@ class Recorder:
         """When this step has itself last changed each record, which does not make its later decisions stale."""
         self._found: dict[Address, str | None] = {}
         """The UID of the object that was read at each address, or None if there was no object."""
-        self._not_met_yet: dict[Group, set[str]] = {}
+        self._not_met_yet: dict[RecordGroup, set[str]] = {}
         """For each group that is being swept, the ids of the records whose objects the sweep has not met so far."""
         self._other_job = cache(ledger.jobs.get)
         self._lock = threading.RLock()
@@ -136,14 +136,14 @@ class Recorder:
         state = ObjectState.AWAITING_APPROVAL if question else _state_of(result, verdict)
         plan = None
         if state:
-            plan = self._plan(state, result, verdict.origin.rule, dry_run, freed_by(obj), question)
+            plan = self._plan(state, result, verdict.original.rule, dry_run, freed_by(obj), question)
             # Every listed object has a look, so that its record ends some time after the object has gone.
             look = look or self._began + (SAFETY_NET if job_waits else DAY)
 
         # No earlier warning counts if a new one is being given, or will be given once a protection has ended.
-        is_overruled = verdict.origin is not verdict and is_a_protection(verdict.rule)
-        needs_a_new_warning = verdict.warn or is_overruled
-        is_blocked_by_the_decision = bool(verdict.blocker and verdict.proposed)
+        is_overruled = verdict.original is not verdict and is_a_protection(verdict.rule)
+        needs_a_new_warning = verdict.warn_now or is_overruled
+        is_blocked_by_the_decision = bool(verdict.blocker and verdict.overruled)
         sighting = Sighting(
             place=self.place_of(obj),
             seen_at=self._began,
@@ -170,14 +170,14 @@ class Recorder:
         job_id = "" if for_good else self._job.id
         self._sight(Sighting(place, self._began, plan, look=self._began + wait, owner=result.owner, job=job_id))
 
-    def has_failed(self, state: ObjectState, reason: str) -> None:
+    def job_failed(self, state: ObjectState, reason: str) -> None:
         """Record that the job has failed, on each of its objects that is due."""
         job = self._job
         event = job.event
         if not self._writing or event.spec.request:
             return
         self.flush()
-        plan = Plan(state, reason, policy=self._policy)
+        plan = RecordedPlan(state, reason, policy=self._policy)
 
         addresses = addresses_of(job)
         names = [(job.cluster, address.namespace, address.name) for address in addresses]
@@ -221,7 +221,7 @@ class Recorder:
             yield
             return
 
-        group = Group(self._job.cluster, scope.action, resource.group, resource.kind)
+        group = RecordGroup(self._job.cluster, scope.action, resource.group, resource.kind)
         if namespace:
             places = self._places_in(group, namespace)
             self._not_met_yet[group] = set(places)
@@ -236,10 +236,10 @@ class Recorder:
 
         for place in missing:
             # An object that the list would have shown is gone. One outside the scope may well be there.
-            would_be_listed = not resource.namespaced or scope.holds({"metadata": {"namespace": place.namespace}})
+            would_be_listed = not resource.namespaced or scope.includes({"metadata": {"namespace": place.namespace}})
             self._edit_if_ours(place.uid, transitions.gone if would_be_listed else transitions.released)
 
-    def kept_here(self, uids: Iterable[str]) -> set[str]:
+    def objects_to_wait_with(self, uids: Iterable[str]) -> set[str]:
         """Return those of the held objects that this job must wait with, because no other job does that already."""
         self.flush()
         uids = set(uids)
@@ -294,7 +294,7 @@ class Recorder:
             if record.place.uid != self._found[address] and record.updated <= self._began:
                 self._change(record.place.uid, transitions.gone)
 
-    def _places_in(self, group: Group, namespace: str) -> dict[str, Place]:
+    def _places_in(self, group: RecordGroup, namespace: str) -> dict[str, Place]:
         """Return the places of a group's listed records in one namespace, by the ids of those records."""
         found = self._ledger.objects.listed(
             {"namespace": [namespace], "cluster": [group.cluster], "kind": [group.kind]}
@@ -318,12 +318,12 @@ class Recorder:
         dry_run: bool = False,
         freed: Mapping[str, int] | None = None,
         question: str | None = None,
-    ) -> Plan:
+    ) -> RecordedPlan:
         due = parse_time(result.due)
         if state is not ObjectState.SCHEDULED and (due or 0) <= self._began:
             # Its time has passed, and no one can tell when it will go.
             due = None
-        return Plan(
+        return RecordedPlan(
             state=state,
             reason=result.reason,
             rule=rule or None,
@@ -437,7 +437,7 @@ def _state_of(result: Result, verdict: Verdict) -> ObjectState | None:
     return ObjectState.BLOCKED if verdict.rule in KEPT_BY_OTHERS else None
 
 
-def _failure(plan: Plan, job: str, look: float) -> Edit:
+def _failure(plan: RecordedPlan, job: str, look: float) -> Edit:
     return lambda record, now: transitions.failed(record, plan, job, look, now)
 
 

@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 from deadhead.base.times import DAY
 from deadhead.ledger import Ledger
 from deadhead.ledger.continuity import LOST_REASON
-from deadhead.ledger.outbox import sender_of
-from deadhead.ledger.queue.job import Job, Kind, Memory, Origin, new_job
+from deadhead.ledger.outbox import delivery_job_id
+from deadhead.ledger.queue.job import Job, JobKind, Memory, Origin, new_job
 from deadhead.operations.report import report, summary
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
@@ -41,7 +41,7 @@ def reconcile_routes(ledger: Ledger, policy: Policy, group: str) -> None:
 
     for destination in ledger.outbox.in_use():
         if destination in destinations:
-            ledger.jobs.keep_going(_sending_job(policy, destination, group))
+            ledger.jobs.ensure_started(_sending_job(policy, destination, group))
             continue
         # The plain webhook's URL comes from the environment, so another worker may have it where this one has not.
         another_worker_may_send = destination == WEBHOOK and policy.notify
@@ -57,12 +57,12 @@ def _sending_job(policy: Policy, destination: str, group: str) -> Job:
     step = send_to_webhook if destination == WEBHOOK else send_to_route
     job = new_job(
         Event(action=action, cluster=cluster),
-        Kind.BACKGROUND,
+        JobKind.BACKGROUND,
         first_step=step.name,
         origin=Origin(group=group),
         memory=Memory(SendingData(destination=destination).stored(), policy=policy.digest),
     )
-    job.id = sender_of(destination)
+    job.id = delivery_job_id(destination)
     return job
 
 
@@ -73,7 +73,7 @@ def _reroute(ledger: Ledger, notify: Notify | None, destination: str) -> None:
         # A digest was written for its own destination, and is not passed on.
         ledger.outbox.post(notify, (orphan.notice for orphan in orphans if orphan.notice.topic != "digest"))
     ledger.outbox.settle(destination, orphans)
-    ledger.controls.cancel(sender_of(destination), "a change to its route")
+    ledger.controls.cancel(delivery_job_id(destination), "a change to its route")
 
 
 def _post_data_loss(ledger: Ledger, notify: Notify, lost_at: float) -> None:

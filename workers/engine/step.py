@@ -40,7 +40,7 @@ class Step(Generic[Data]):
     """The seconds between the first attempt and the second."""
     growth: float
     """The factor by which each further backoff is longer."""
-    observes: bool
+    only_observes: bool
     """True if the step only follows a deletion that has been made, and so goes on under a new policy.
 
     Any other step sends its job back to the first step if the policy has changed since the step before.
@@ -70,12 +70,18 @@ class Step(Generic[Data]):
 
 
 def step(
-    name: str, data: type[Data], *, attempts: int = 8, backoff: str = "1s", growth: float = 2, observes: bool = False
+    name: str,
+    data: type[Data],
+    *,
+    attempts: int = 8,
+    backoff: str = "1s",
+    growth: float = 2,
+    only_observes: bool = False,
 ) -> Callable[[Callable[[Context[Data]], Next]], Step[Data]]:
     """Declare the decorated function as a step, which becomes a Celery task. `Step` explains the arguments."""
 
     def declare(work: Callable[[Context[Data]], Next]) -> Step[Data]:
-        return Step(name, data, work, attempts, parse_duration(backoff), growth, observes)
+        return Step(name, data, work, attempts, parse_duration(backoff), growth, only_observes)
 
     return declare
 
@@ -88,6 +94,6 @@ def ends_if_denied(work: Callable[[Context[Data]], Next]) -> Callable[[Context[D
         try:
             return work(ctx)
         except WriteDenied as denial:
-            return ctx.denied(denial)
+            return ctx.end_as_denied(denial)
 
     return run

@@ -32,13 +32,13 @@ from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.queue.job import Job
 from deadhead.safety.contents import has_contents
 from deadhead.safety.decider import Decider
-from deadhead.safety.decision import Decision, State, blocked
+from deadhead.safety.decision import Decision, DecisionState, as_blocked
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.schema.results import Notice, Outcome, Verdict
 from workers.guard.backups import Backups
@@ -46,7 +46,7 @@ from workers.guard.checks import Checks, WriteDenied
 from workers.guard.permits import Permits
 from workers.guard.records import Write, audit_record_of, charge_for
 
-__all__ = ["First", "Guard", "WriteDenied"]
+__all__ = ["BeforeCall", "Guard", "WriteDenied"]
 
 PASSING_HOLD_RECHECK = 5
 """A hold that ends by itself, such as the wait for a Redis replica, is checked again after this many seconds."""
@@ -57,7 +57,7 @@ MAX_TIMES_OUTDATED = 4
 
 T = TypeVar("T")
 
-First = Callable[[], object] | None
+BeforeCall = Callable[[], object] | None
 """A function that runs once a write has its permit, just before the call. If the function fails, so does the write."""
 
 
@@ -84,7 +84,7 @@ class Guard(Checks):
     def __exit__(self, *_: object) -> None:
         self._permits.flush()
 
-    def expecting(
+    def expecting_to_delete(
         self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]
     ) -> AbstractContextManager[None]:
         """Speed up the `delete` calls in a `with` block, by saving their backups and taking their permits together.
@@ -95,7 +95,7 @@ class Guard(Checks):
         allowed = [
             (decision, whole)
             for decision, whole in deletions
-            if decision.state is State.ALLOWED and not self.in_dry_run(cluster, decision.verdict)
+            if decision.state is DecisionState.ALLOWED and not self.in_dry_run(cluster, decision.verdict)
         ]
         # Behind a rate limit, a permit would wait too long for its use.
         if cluster.rate_limited:
@@ -125,7 +125,7 @@ class Guard(Checks):
         resource: Resource,
         decision: Decision,
         stands_for: Decision | None = None,
-        first: First = None,
+        first: BeforeCall = None,
         whole: Obj | None = None,
     ) -> Obj:
         """Delete the decision's object if it is still as it was read, and return the server's reply.
@@ -148,12 +148,18 @@ class Guard(Checks):
                 raise replace(denial, decision=decision, retry_in=BACKUP_RECHECK)
 
         charged_object = stands_for.obj if stands_for else obj
-        charge = self._charge(charged_object, verdict.rules, deletes=True)
+        charge = self._charge(charged_object, verdict.rule_names, deletes=True)
         call = partial(writes.delete, cluster, resource, obj, force=verdict.force)
         return self._write(_deletion(cluster, decision), call, charge, first=first)
 
     def prepare(
-        self, cluster: Cluster, resource: Resource, decision: Decision, changes: Obj, verb: str, first: First = None
+        self,
+        cluster: Cluster,
+        resource: Resource,
+        decision: Decision,
+        changes: Obj,
+        verb: str,
+        first: BeforeCall = None,
     ) -> Obj:
         """Patch the decision's object on the way to its deletion, as when a shoot is warned or hibernated.
 
@@ -164,13 +170,15 @@ class Guard(Checks):
         if verb == "warn":
             self._ledger.objects.edit([decision.uid], transitions.about_to_be_warned)
         write = Write(cluster, obj, verb, decision.verdict, decision)
-        charge = self._charge(obj, decision.verdict.rules, deletes=False)
+        charge = self._charge(obj, decision.verdict.rule_names, deletes=False)
         return self._write(write, partial(writes.patch, cluster, resource, obj, changes), charge, first=first)
 
-    def delete_through(self, cluster: Cluster, decision: Decision, verb: str, call: Callable[[], T], first: First) -> T:
+    def delete_through(
+        self, cluster: Cluster, decision: Decision, verb: str, call: Callable[[], T], first: BeforeCall
+    ) -> T:
         """Let `call` ask another service to delete the object, under the same checks and budget as a deletion."""
         self.check(cluster, decision)
-        charge = self._charge(decision.obj, decision.verdict.rules, deletes=True)
+        charge = self._charge(decision.obj, decision.verdict.rule_names, deletes=True)
         write = Write(cluster, decision.obj, verb, decision.verdict, decision)
         return self._write(write, call, charge, first=first)
 
@@ -189,7 +197,7 @@ class Guard(Checks):
         if notice.promised:
             self._ledger.objects.edit([obj["metadata"]["uid"]], transitions.about_to_be_warned)
         patched = self.call(cluster, obj, "warn", verdict, partial(writes.patch, cluster, resource, obj, changes))
-        self.notices.given.append(notice)
+        self.notices.ready.append(notice)
         return patched
 
     def record_wish(
@@ -230,7 +238,7 @@ class Guard(Checks):
             raise self._denial(cluster, obj, Outcome.DONE, f"dry run: would {verb}: {verdict.reason}")
         return self._write(Write(cluster, obj, verb, verdict), call, pausable=pausable)
 
-    def deleted_unanswered(self, uid: str | None) -> bool:
+    def was_deleted_by_an_earlier_attempt(self, uid: str | None) -> bool:
         """Tell whether an object that is gone was deleted by an earlier attempt, which crashed or lost its answer."""
         progress = self._job.progress
         had_an_earlier_attempt = progress.crashes or progress.attempts
@@ -245,7 +253,7 @@ class Guard(Checks):
             if write.cluster.rate_limited:
                 continue
             record = self._audit_record(write)
-            charge = self._charge(write.obj, write.verdict.rules, deletes=True) if charged else None
+            charge = self._charge(write.obj, write.verdict.rule_names, deletes=True) if charged else None
             requests.append((record, charge))
         return self._permits.ahead(requests)
 
@@ -254,7 +262,7 @@ class Guard(Checks):
         cluster = min(self._decider.names_of(self._job.cluster))
         return charge_for(self._policy, cluster, obj, rules, deletes)
 
-    def _audit_record(self, write: Write) -> Record:
+    def _audit_record(self, write: Write) -> AuditRecord:
         freed = self._backups.freed.get(write.obj["metadata"].get("uid"))
         return audit_record_of(self._policy, self._job, write, freed)
 
@@ -273,10 +281,10 @@ class Guard(Checks):
         self._times_outdated[decision.uid] += 1
         if self._times_outdated[decision.uid] < MAX_TIMES_OUTDATED:
             raise OutdatedDecision("its evidence has grown too old")
-        too_slow = replace(decision, state=State.BLOCKED, verdict=blocked(decision.verdict, TOO_SLOW))
+        too_slow = replace(decision, state=DecisionState.BLOCKED, verdict=as_blocked(decision.verdict, TOO_SLOW))
         denial = self._denial_by_the_decision(write.cluster, too_slow)
         # The other objects of the same rules are held too, since each would take as long to find that out.
-        denial.alone = False
+        denial.holds_this_object_only = False
         raise denial
 
     def _write(
@@ -285,7 +293,7 @@ class Guard(Checks):
         call: Callable[[], T],
         charge: Charge | None = None,
         pausable: bool = True,
-        first: First = None,
+        first: BeforeCall = None,
     ) -> T:
         """Take a permit, make the call, and put its result on record."""
         # The wait for the cluster's rate limit can be long, so an interruption is looked for on both sides of it.
@@ -326,8 +334,8 @@ class Guard(Checks):
         """Make the denial for a write that got no permit, and announce a breaker that the write has tripped."""
         denial = self._denial(write.cluster, write.obj, Outcome.HELD, admission.held, write.verdict)
         denial.decision = write.decision
-        denial.interrupted = admission.disputed
-        denial.retry_in = PASSING_HOLD_RECHECK if admission.passing else None
+        denial.interrupted = admission.policies_differ
+        denial.retry_in = PASSING_HOLD_RECHECK if admission.is_temporary else None
         if admission.tripped:
             self.notices.note_tripped_breaker(write.obj, denial.result)
             log.error("breaker tripped", reason=admission.held)

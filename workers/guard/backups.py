@@ -9,7 +9,7 @@ from deadhead.base.errors import Conflict, Gone
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, describe
 from deadhead.kube.secrets import is_secret
-from deadhead.ledger.blobs import Capped
+from deadhead.ledger.blobs import CappedBlobStore
 from deadhead.safety.backups import backup_of
 from deadhead.schema.policy import Policy
 
@@ -17,7 +17,7 @@ from deadhead.schema.policy import Policy
 class Backups:
     """Saves the backups for one step. The guard makes it, and calls it before each deletion."""
 
-    def __init__(self, stored: Capped, policy: Policy, action: str) -> None:
+    def __init__(self, stored: CappedBlobStore, policy: Policy, action: str) -> None:
         self._stored = stored
         self._retention = policy.retention
         self._action = action

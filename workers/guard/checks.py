@@ -10,16 +10,16 @@ from functools import cached_property
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.times import DAY
-from deadhead.fleet.owners import known_owner
+from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, terminating
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
-from deadhead.ledger.queue.job import Job, Kind
-from deadhead.safety.decision import Decision, State
+from deadhead.ledger.audit import AuditRecord
+from deadhead.ledger.queue.job import Job, JobKind
+from deadhead.safety.decision import Decision, DecisionState
 from deadhead.safety.proposal import on_schedule
-from deadhead.safety.wording import denied_result, foreseen_result
+from deadhead.safety.wording import denied_result, planned_result
 from deadhead.schema.results import Notice, Outcome, Result, Verdict, result_for
 from workers.guard.notices import Notices
 from workers.guard.records import Write, audit_record_of
@@ -30,7 +30,10 @@ SHORTEST_WAIT = 0.01
 
 @dataclass(eq=False)
 class WriteDenied(DeadheadError):
-    """The guard did not make the write. The step that asked for it says how it ends, usually by `Context.denied`."""
+    """The guard did not make the write.
+
+    The step that asked for it says how it ends, usually by `Context.end_as_denied`.
+    """
 
     result: Result
     """The result to report for the object. Its reason says why there was no write."""
@@ -40,20 +43,20 @@ class WriteDenied(DeadheadError):
     """The decision itself allows no write. Otherwise the work is held, as by a pause or a budget."""
     retry_in: float | None = None
     """The seconds after which the answer may change without a person."""
-    foreseen: bool = False
+    in_dry_run: bool = False
     """This is a dry run, where even `held` and `blocked` are only what would happen."""
     interrupted: bool = False
     """The cause lies with this worker or its policy, so the step should simply run again."""
-    alone: bool = False
+    holds_this_object_only: bool = False
     """The denial is about this object alone, so the step can go on with the other objects of its batch."""
 
     def __str__(self) -> str:
         return self.result.reason
 
     @property
-    def holds(self) -> bool:
+    def is_a_hold(self) -> bool:
         """Whether the write is still wanted, and must be tried again."""
-        return self.result.outcome in (Outcome.HELD, Outcome.BLOCKED) and not self.foreseen
+        return self.result.outcome in (Outcome.HELD, Outcome.BLOCKED) and not self.in_dry_run
 
 
 class Checks:
@@ -70,20 +73,20 @@ class Checks:
         """How many objects of each kind go with each object that has passed `check`, by its UID."""
         self.notices = Notices(snapshot.policy, ledger, job)
         self._dry_run_reasons: dict[tuple[str, str], str] = {}
-        self.dry_run_verdicts: list[Record] = []
+        self.dry_run_verdicts: list[AuditRecord] = []
         """An audit record for each object that only the policy's dry-run mode has kept from being deleted."""
 
     @cached_property
     def dry_run(self) -> bool:
         """Whether nothing may be written to the job's own cluster."""
         # A background job, such as sending messages, is about no cluster. It writes if anything in the policy enforces.
-        if self._job.kind is Kind.BACKGROUND:
+        if self._job.kind is JobKind.BACKGROUND:
             return self._job.event.dry_run or not self._policy.enforcing
         return self._job.event.dry_run or bool(self._why_dry_run(self._job.cluster))
 
     def in_dry_run(self, cluster: Cluster, verdict: Verdict) -> bool:
         """Tell whether a write to this cluster under the verdict's rule is a dry run. Each can have its own mode."""
-        if self.dry_run or self._job.kind is Kind.BACKGROUND:
+        if self.dry_run or self._job.kind is JobKind.BACKGROUND:
             return self.dry_run
         return bool(self._why_dry_run(cluster.name, verdict.rule))
 
@@ -93,9 +96,9 @@ class Checks:
         verdict = decision.verdict
         if self.in_dry_run(cluster, verdict):
             self.note_dry_run(cluster, decision)
-            raise WriteDenied(foreseen_result(decision), decision, by_the_decision=True, foreseen=True)
-        assert not (verdict.delete and verdict.warn), "a step must not delete an object whose warning is still due"
-        if decision.state is not State.ALLOWED:
+            raise WriteDenied(planned_result(decision), decision, by_the_decision=True, in_dry_run=True)
+        assert not (verdict.delete and verdict.warn_now), "a step must not delete an object whose warning is still due"
+        if decision.state is not DecisionState.ALLOWED:
             raise self._denial_by_the_decision(cluster, decision)
         self.dependents[decision.uid] = decision.dependents
 
@@ -116,19 +119,19 @@ class Checks:
         """Make the denial for a decision that allows no write, and note what must follow from its state."""
         verdict = decision.verdict
         now = self._ledger.store.now()
-        denial = WriteDenied(denied_result(decision), decision, by_the_decision=True, alone=True)
-        if decision.state is State.BLOCKED:
+        denial = WriteDenied(denied_result(decision), decision, by_the_decision=True, holds_this_object_only=True)
+        if decision.state is DecisionState.BLOCKED:
             denial.retry_in = self.notices.note_blocked(denial.result, announce=True)
-        elif decision.state is State.AWAITING_APPROVAL:
+        elif decision.state is DecisionState.AWAITING_APPROVAL:
             self.notices.ask_for_approval(cluster, decision)
-        elif decision.state is State.AWAITING_WARNING:
+        elif decision.state is DecisionState.AWAITING_WARNING:
             denial.retry_in = max((verdict.due or now) - now, SHORTEST_WAIT)
             if decision.needs_a_warning:
-                self.notices.given.append(self._late_warning(cluster, decision))
-        elif decision.state is State.AWAITING_SCHEDULE and decision.closed:
+                self.notices.ready.append(self._late_warning(cluster, decision))
+        elif decision.state is DecisionState.AWAITING_SCHEDULE and decision.closed:
             opens = decision.closed.opens
             denial.retry_in = max(opens - now, SHORTEST_WAIT) if opens else DAY
-            denial.alone = False
+            denial.holds_this_object_only = False
         return denial
 
     def _late_warning(self, cluster: Cluster, decision: Decision) -> Notice:
@@ -153,6 +156,6 @@ class Checks:
     def _denial(
         self, cluster: Cluster, obj: Obj, outcome: Outcome, reason: str, verdict: Verdict | None = None
     ) -> WriteDenied:
-        owner = verdict.owner if verdict and verdict.owner else known_owner(self._policy, cluster, obj)
+        owner = verdict.owner if verdict and verdict.owner else owner_if_known(self._policy, cluster, obj)
         result = result_for(self._job.event.action, cluster.name, obj, outcome, reason, None, verdict, owner)
         return WriteDenied(result)

@@ -27,7 +27,7 @@ class Notices:
         self._policy = policy
         self._ledger = ledger
         self._job = job
-        self.given: list[Notice] = []
+        self.ready: list[Notice] = []
         """The notices that are ready to be posted."""
         self.questions: dict[str, tuple[str, Notice]] = {}
         """For each UID, the terms that an approver is asked about, and the notice that would ask."""
@@ -53,7 +53,7 @@ class Notices:
 
     def note_tripped_breaker(self, obj: Obj, held: Result) -> None:
         link = console_link(self._policy, held.cluster, obj)
-        self.given.append(Notice.of(held, "breaker-tripped", due=None, link=link))
+        self.ready.append(Notice.of(held, "breaker-tripped", due=None, link=link))
 
     def ask_for_approval(self, cluster: Cluster, decision: Decision) -> None:
         """Note the question for an approver. The engine announces it unless the record shows that it has been asked."""
@@ -79,7 +79,7 @@ class Notices:
                 known = self._ledger.blockers.note(cluster, cause, announcer)
                 self._causes[cluster, cause] = known
                 if known.to_announce:
-                    self.given.append(_about_its_cause(result))
+                    self.ready.append(_about_its_cause(result))
         age = self._ledger.store.now() - known.since
         return min(max(age / 2, SHORTEST_BACKOFF), LONGEST_BACKOFF)
 

@@ -17,7 +17,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.logs import log
 from deadhead.base.text import shorten
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.queue.job import Job
 
@@ -29,7 +29,7 @@ GOOD_FOR = 1
 class Permit:
     """The ledger's answer about one write. `Permits` makes it, and the guard writes only if it is not held."""
 
-    record: Record
+    record: AuditRecord
     charge: Charge | None
     """The budget that the write counts against, if it counts against one."""
     admission: Admission
@@ -51,7 +51,7 @@ class Permits:
         # Once a permit has expired unused, the cluster is too slow for taking more of them ahead.
         self._has_wasted_a_permit = False
 
-    def take(self, record: Record, charge: Charge | None, pausable: bool) -> Permit:
+    def take(self, record: AuditRecord, charge: Charge | None, pausable: bool) -> Permit:
         """Return the permit for one write. Use the permit that was taken ahead, if it is still good."""
         permit = self._taken_ahead.pop(_object_key(record), None)
         if permit:
@@ -63,7 +63,7 @@ class Permits:
         return self._ask([(record, charge)], pausable)[0]
 
     @contextmanager
-    def ahead(self, writes: Sequence[tuple[Record, Charge | None]]) -> Iterator[None]:
+    def ahead(self, writes: Sequence[tuple[AuditRecord, Charge | None]]) -> Iterator[None]:
         """Take the permits for several writes in one round trip, and give back those that the block does not use.
 
         One request is charged to one set of budgets. A write that counts against other budgets than the first one does
@@ -97,13 +97,13 @@ class Permits:
             # The writes have happened, so the step must go on and report them.
             log.error("results are missing from the audit log", error=str(error))
 
-    def _ask(self, writes: Sequence[tuple[Record, Charge | None]], pausable: bool) -> list[Permit]:
+    def _ask(self, writes: Sequence[tuple[AuditRecord, Charge | None]], pausable: bool) -> list[Permit]:
         """Ask the ledger for a permit for each write. All of the writes go to the same cluster."""
         asked_at = time.monotonic()
         first_record, _ = writes[0]
         names = self._names_of(first_record.cluster)
         results = self._take_unsent_results()
-        admissions = self._ledger.limits.admit(self._job, writes, results, pausable=pausable, names=names)
+        admissions = self._ledger.limits.admit(self._job, writes, results, pausable=pausable, cluster_names=names)
         return [
             Permit(record, charge, admission, asked_at)
             for (record, charge), admission in zip(writes, admissions, strict=True)
@@ -133,6 +133,6 @@ def _limits_of(charge: Charge | None) -> dict[str, int]:
     return charge.limits if charge else {}
 
 
-def _object_key(record: Record) -> Hashable:
+def _object_key(record: AuditRecord) -> Hashable:
     """Identify the object that a write is about. An object that is yet to be created has a name but no UID."""
     return record.uid or (record.kind, record.namespace, record.name)

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from deadhead.base.text import shorten
-from deadhead.fleet.owners import known_owner
+from deadhead.fleet.owners import owner_if_known
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.limits import Charge
 from deadhead.ledger.queue.job import Job
 from deadhead.safety.decision import Decision
 from deadhead.safety.protection import budget_of
-from deadhead.safety.wording import what_goes_with_it
+from deadhead.safety.wording import describe_dependents
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
@@ -31,15 +31,15 @@ class Write:
     """The decision that allows the write. Only a write that deletes the object, or prepares that, has one."""
 
 
-def audit_record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> Record:
+def audit_record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> AuditRecord:
     """Word the audit record of a write. `freed` is how much of each resource a deletion frees."""
     metadata = write.obj["metadata"]
     verdict = write.verdict
     decision = write.decision
     evidence = verdict.reason
     if decision:
-        evidence += what_goes_with_it(decision)
-    return Record(
+        evidence += describe_dependents(decision)
+    return AuditRecord(
         sender=job.origin.sender,
         job=job.id,
         action=job.event.action,
@@ -49,7 +49,7 @@ def audit_record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int
         namespace=metadata.get("namespace"),
         name=metadata.get("name"),
         uid=metadata.get("uid"),
-        owner=verdict.owner or known_owner(policy, write.cluster, write.obj),
+        owner=verdict.owner or owner_if_known(policy, write.cluster, write.obj),
         rule=verdict.rule,
         evidence=shorten(evidence),
         dependents=decision.dependents if decision else {},
@@ -67,7 +67,7 @@ def charge_for(policy: Policy, cluster: str, obj: Obj, rules: Iterable[str], del
     for name in rules:
         rule = policy.rule_named(name)
         if rule:
-            limits_by_breaker[name] = rule.limit(budget)
+            limits_by_breaker[name] = rule.limit_for(budget)
     limits_by_breaker[f"{budget}/{cluster}"] = getattr(policy.budget.per_cluster, budget)
     narrower_limits = tuple((breaker, limit) for breaker, limit in limits_by_breaker.items() if limit is not None)
     fleet_limit = getattr(policy.budget, budget)

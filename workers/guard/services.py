@@ -8,7 +8,7 @@ from deadhead.features.shoots.kyma import writes as kyma
 from deadhead.features.shoots.kyma.broker import Broker
 from deadhead.features.shoots.kyma.marks import account
 from deadhead.features.shoots.kyma.provisioner import Provisioner
-from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.records import KymaTarget
 from deadhead.features.snow import writes as snow
 from deadhead.features.snow.devices import Device
 from deadhead.kube.cluster import Cluster
@@ -16,11 +16,16 @@ from deadhead.kube.objects import Obj
 from deadhead.monitoring import writes as webhook
 from deadhead.safety.decision import Decision
 from deadhead.schema.results import Verdict
-from workers.guard import First, Guard
+from workers.guard import BeforeCall, Guard
 
 
 def deprovision(
-    guard: Guard, garden: Cluster, decision: Decision, service: Broker | Provisioner, target: Target, first: First
+    guard: Guard,
+    garden: Cluster,
+    decision: Decision,
+    service: Broker | Provisioner,
+    target: KymaTarget,
+    first: BeforeCall,
 ) -> str:
     """Ask Kyma to delete the decision's shoot. Return the operation's id, which is empty if there was nothing to do."""
     if isinstance(service, Broker):

@@ -37,7 +37,7 @@ class Unreachable(Transient):
         self.timed_out = code == pycurl.E_OPERATION_TIMEDOUT
         self.untrusted = code == pycurl.E_PEER_FAILED_VERIFICATION
         """Whether the server's certificate failed verification."""
-        self.in_tls = self.untrusted or code in _TLS_ERROR_CODES or "SSL" in detail
+        self.is_tls_failure = self.untrusted or code in _TLS_ERROR_CODES or "SSL" in detail
         """Whether TLS failed in any way, so that loading the certificates again may help."""
 
 

@@ -33,7 +33,7 @@ FEATURE = Feature(
     sweeps=lambda view: [Event(action="object.expire", cluster=view.cluster)],
     scopes=scopes.scopes,
     watches=watches,
-    any_kind=True,
-    kinds_in=kinds_in,
-    gaps=scopes.unknown_kinds,
+    covers_any_kind=True,
+    kinds_for_roles=kinds_in,
+    unmet_needs=scopes.unknown_kinds,
 )

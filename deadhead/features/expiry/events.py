@@ -4,7 +4,7 @@ import hashlib
 
 from deadhead.base.times import format_time
 from deadhead.features.expiry.ttl.rules import BY_DATE, NOTIFIED
-from deadhead.kube.objects import Obj, describe, event_about
+from deadhead.kube.objects import Obj, describe, kubernetes_event_about
 from deadhead.safety.marks import NOTIFIED_FOR, WARNED_FOR
 from deadhead.schema.results import Verdict
 
@@ -18,14 +18,16 @@ def kubernetes_event(obj: Obj, verdict: Verdict, now: float, advice: str = "") -
     reason = _event_reason(verdict)
     digest = hashlib.sha256(f"{obj['metadata']['uid']} {reason} {verdict.due}".encode()).hexdigest()[:20]
     message = f"{describe(obj)} {verdict.reason}"
-    if verdict.promised_for:
+    if verdict.warned_expiry:
         message += f"; to be deleted at {format_time(verdict.due or 0)}"
     # A Namespace's warning is posted inside it, where its owner looks. The Event of its deletion would go with it.
-    return event_about(obj, f"deadhead-{digest}", "Normal", reason, message + advice, now, inside=verdict.warn)
+    return kubernetes_event_about(
+        obj, f"deadhead-{digest}", "Normal", reason, message + advice, now, in_own_namespace=verdict.warn_now
+    )
 
 
 def _event_reason(verdict: Verdict) -> str:
-    if verdict.warn:
+    if verdict.warn_now:
         return "DeleteNotification"
     if verdict.rule == BY_DATE:
         return "ExpiryTimeReached"
@@ -34,7 +36,7 @@ def _event_reason(verdict: Verdict) -> str:
 
 def warning_patch(verdict: Verdict) -> Obj:
     """Build the patch that notes on an object which time its owner was warned of."""
-    key = WARNED_FOR if verdict.promised_for else NOTIFIED_FOR
+    key = WARNED_FOR if verdict.warned_expiry else NOTIFIED_FOR
     annotations = {key: format_time(verdict.due or 0)}
     if verdict.rule.startswith("ttl."):
         annotations[NOTIFIED] = "yes"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from deadhead.base.patterns import places
-from deadhead.features.contract import EVERY_KIND, READ, Permission, Purpose, View, evidence_for
+from deadhead.base.patterns import namespaces_to_list
+from deadhead.features.contract import EVERY_KIND, READ_VERBS, ClusterView, Permission, Purpose, evidence_permissions
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import BY_RULE
@@ -13,13 +13,13 @@ from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
 
 
-def permissions(view: View) -> list[Permission]:
+def permissions(view: ClusterView) -> list[Permission]:
     """Return what the policy's TTLs and rules need for each kind that they cover."""
     needs: list[Permission] = []
     for covered in scopes.coverage(view):
         if covered.ttl:
             warns = bool(covered.ttl.delete_notification or covered.ttl.warn_for)
-            deletion = Permission(covered.resource, (*READ, "delete"), section="ttl", rule=BY_RULE)
+            deletion = Permission(covered.resource, (*READ_VERBS, "delete"), section="ttl", rule=BY_RULE)
             needs += _to_expire(view.policy, deletion, warns)
             needs += [Permission(user, ("list", "watch")) for user in covered.claim_users]
         for rule in covered.rules:
@@ -36,11 +36,11 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
     """Yield what one rule needs for one of its kinds."""
     namespaces: list[str | None] = [None]  # None stands for all namespaces.
     if resource.namespaced and rule.namespaces:
-        namespaces = places(rule.namespaces)
+        namespaces = namespaces_to_list(rule.namespaces)
     search = Permission(EVERY_KIND, ("list",), section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
 
     for namespace in namespaces:
-        deletion = Permission(resource, (*READ, "delete"), namespace, section="rules", rule=rule.name)
+        deletion = Permission(resource, (*READ_VERBS, "delete"), namespace, section="rules", rule=rule.name)
         yield from _to_expire(policy, deletion, warns=rule.warn_for > 0)
         if rule.unused:
             # A use can begin and end between two searches, so the kinds that hold a pod spec are watched.
@@ -48,7 +48,7 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
                 yield replace(search, resource=user, verbs=("list", "watch"), namespace=namespace)
 
     if rule.reads_namespace:
-        yield Permission(NAMESPACE, READ, section="rules")
+        yield Permission(NAMESPACE, READ_VERBS, section="rules")
     if rule.unused:
         yield search
     if rule.empty:
@@ -61,6 +61,6 @@ def _to_expire(policy: Policy, deletion: Permission, warns: bool) -> Iterator[Pe
     if warns:
         yield replace(deletion, verbs=("patch",))
     yield replace(deletion, resource=EVENT, verbs=("create",), optional=not warns)
-    yield from evidence_for(deletion)
+    yield from evidence_permissions(deletion)
     if deletion.takes_contents(policy):
         yield replace(deletion, resource=EVERY_KIND, verbs=("list",), purpose=Purpose.EVIDENCE)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from deadhead.base.patterns import matches
-from deadhead.features.contract import Gap, View
-from deadhead.features.expiry.rules.kinds import by_kind, resolve_kind, rules_on, with_a_misspelling_of
+from deadhead.features.contract import ClusterView, UnmetNeed
+from deadhead.features.expiry.rules.kinds import resolve_kind, rules_by_kind, rules_on, with_a_misspelling_of
 from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.copies import copied_from
@@ -66,9 +66,9 @@ class Coverage:
         return judge_expiry(obj, self.resource, switched_on(self.ttl), surroundings.claim_context, find_original, now)
 
 
-def coverage(view: View) -> list[Coverage]:
+def coverage(view: ClusterView) -> list[Coverage]:
     """List each kind of the cluster that the `ttl` section or a rule covers."""
-    rules_by_resource = by_kind(rules_on(view.policy, view.cluster), view.discovery)
+    rules_by_resource = rules_by_kind(rules_on(view.policy, view.cluster), view.discovery)
     under_ttl = _resources_under_ttl(view)
     return [
         Coverage(resource, view.policy.ttl if resource in under_ttl else None, rules_by_resource.get(resource, []))
@@ -76,7 +76,7 @@ def coverage(view: View) -> list[Coverage]:
     ]
 
 
-def _resources_under_ttl(view: View) -> list[Resource]:
+def _resources_under_ttl(view: ClusterView) -> list[Resource]:
     """List the resources that `ttl` covers. The only cluster-scoped one that it can cover is the Namespace."""
     ttl = view.policy.ttl
     if not ttl or not matches(view.cluster, ttl.clusters):
@@ -88,7 +88,7 @@ def _resources_under_ttl(view: View) -> list[Resource]:
     ]
 
 
-def scopes(view: View, early: bool = False, readings: Readings | None = None) -> list[Scope]:
+def scopes(view: ClusterView, early: bool = False, readings: Readings | None = None) -> list[Scope]:
     """Make a scope for each kind that can expire. `early` says that a sender wants its object deleted now.
 
     The scopes share what they read of other objects. They read each thing once, unless they are given `readings` that
@@ -98,7 +98,7 @@ def scopes(view: View, early: bool = False, readings: Readings | None = None) ->
     return [_scope(view, covered, shared_readings, early=early) for covered in coverage(view)]
 
 
-def _scope(view: View, covered: Coverage, readings: Readings, *, early: bool) -> Scope:
+def _scope(view: ClusterView, covered: Coverage, readings: Readings, *, early: bool) -> Scope:
     resource = covered.resource
     other_rules = [rule for rule in rules_on(view.policy, view.cluster) if rule not in covered.rules]
     judge = Judge(
@@ -118,7 +118,7 @@ def _scope(view: View, covered: Coverage, readings: Readings, *, early: bool) ->
     )
 
 
-def unknown_kinds(view: View) -> list[Gap]:
+def unknown_kinds(view: ClusterView) -> list[UnmetNeed]:
     """List the kinds that rules name and that cannot be used on this cluster.
 
     That is an error only if the rule names the cluster in full. A rule for a pattern of clusters may name a kind that
@@ -130,13 +130,15 @@ def unknown_kinds(view: View) -> list[Gap]:
             resolved = resolve_kind(word, view.discovery)
             if isinstance(resolved, str):
                 problem = f"rule {rule.name} on cluster {view.cluster}: {resolved}"
-                gaps.append(Gap(problem, is_an_error=view.cluster in rule.clusters))
+                gaps.append(UnmetNeed(problem, is_an_error=view.cluster in rule.clusters))
     return gaps
 
 
 def needs_a_second_look(policy: Policy, candidate: Candidate) -> bool:
     """Tell whether the candidate is a claim that the rule file may have chosen because nothing used it just then."""
-    return candidate.why.rule.startswith(BY_RULE) and bool(policy.ttl and needs_context(candidate.resource, policy.ttl))
+    return candidate.verdict.rule.startswith(BY_RULE) and bool(
+        policy.ttl and needs_context(candidate.resource, policy.ttl)
+    )
 
 
 def stuck_after(policy: Policy) -> float:

@@ -18,7 +18,7 @@ from deadhead.kube.objects import NAMESPACE, POD, Obj, Resource, controller, des
 from deadhead.kube.selectors import Selector
 from deadhead.kube.well_known import plural_of
 from deadhead.safety.contents import comes_with_a_namespace
-from deadhead.safety.gaps import Gap, blocker_among, groups_that_are_down, unreadable_kind
+from deadhead.safety.gaps import EvidenceGap, blocker_among, groups_that_are_down, unreadable_kind
 from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Surveyor, surveyed_kinds
 from deadhead.schema.policy import Policy
@@ -70,7 +70,7 @@ class Surroundings:
 
         Return None if it is proven to be gone, and the error if the cluster does not serve its kind.
         """
-        read = partial(self.cluster.owner, obj, reference, metadata_only=metadata_only, proven=True)
+        read = partial(self.cluster.owning_object, obj, reference, metadata_only=metadata_only, proven=True)
         found = self._read(("owner", reference["uid"], metadata_only), read)
         if isinstance(found, DeadheadError) and not isinstance(found, NotServed):
             kind = Resource(reference["apiVersion"], reference["kind"], plural_of(reference["kind"]))
@@ -93,13 +93,13 @@ class Surroundings:
         """Name an object in the namespace beyond those that every namespace is given. Return None if it is empty."""
         surveyor = Surveyor(self._readings)
         discovery = self._use(surveyor.discovery())
-        if isinstance(discovery, Gap):
+        if isinstance(discovery, EvidenceGap):
             raise Unanswered(discovery.blocker)
         gaps = groups_that_are_down(discovery)
         kinds = surveyed_kinds(discovery, namespace)
         for kind in sorted(kinds, key=lambda kind: kind.plural not in _LIKELY_OCCUPANTS):
             objects = self._use(surveyor.outlines(kind, namespace))
-            if isinstance(objects, Gap):
+            if isinstance(objects, EvidenceGap):
                 gaps.append(objects)
             elif occupant := next((obj for obj in objects if not comes_with_a_namespace(obj)), None):
                 return describe(occupant)
@@ -141,7 +141,7 @@ class Surroundings:
         namespaces = [name for rule in rules for name in rule.namespaces or ()]
         return Search(self.cluster, namespaces, familiar_keys, self._policy.protect)
 
-    def _require_complete(self, gaps: list[Gap]) -> None:
+    def _require_complete(self, gaps: list[EvidenceGap]) -> None:
         """Raise Unanswered if something could not be listed, unless `protect.ignoreUnlistable` excuses it."""
         blocking = [gap for gap in gaps if not gap.is_ignored(self._policy.protect)]
         if blocking:
@@ -161,7 +161,7 @@ class Surroundings:
     def _use(self, reading: Reading[T]) -> T:
         """Return a reading's value, and note that the verdict now rests on a reading of that age."""
         # A gap's age does not matter: it blocks by itself, unless the policy lets its kind go unseen.
-        if not isinstance(reading.value, Gap):
+        if not isinstance(reading.value, EvidenceGap):
             self.read_at = min(self.read_at, reading.began)
             self.too_slow |= reading.too_slow
         return reading.value

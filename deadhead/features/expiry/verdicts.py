@@ -17,9 +17,9 @@ from deadhead.features.expiry.rules.prefilter import Prefilter
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.features.expiry.warning_period import no_sooner_than_announced, once_warned
 from deadhead.fleet.clocks import Clocks
-from deadhead.fleet.selection import left_out
+from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import Obj, Resource, describe_finalizers, terminating
-from deadhead.safety.decision import blocked
+from deadhead.safety.decision import as_blocked
 from deadhead.safety.fields import unknown_field
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.safety.marks import announced_time, has_an_endless_ttl
@@ -77,7 +77,7 @@ class Judge:
 
         # A deletion must follow soon after the readings that its verdict rests on.
         if verdict.delete and surroundings.too_slow:
-            return replace(blocked(verdict, TOO_SLOW), due=now + RECHECK_BLOCKED)
+            return replace(as_blocked(verdict, TOO_SLOW), due=now + RECHECK_BLOCKED)
         if surroundings.read_at == math.inf:
             return verdict
         return replace(verdict, read_at=surroundings.read_at)
@@ -96,9 +96,9 @@ class Judge:
 
         Its verdict is then left as it is, so that the object shows as held by that schedule.
         """
-        if not verdict.delete or verdict.warn or not self.policy.has_schedules:
+        if not verdict.delete or verdict.warn_now or not self.policy.has_schedules:
             return False
-        closed = self.policy.closed([self.readings.cluster.name], "ttl", verdict.rules, now)
+        closed = self.policy.closed_schedule([self.readings.cluster.name], "ttl", verdict.rule_names, now)
         return bool(closed and closed.lasts_until(announced_time(obj)))
 
     def _combined_verdict(self, obj: Obj, surroundings: Surroundings, now: float, *, early: bool) -> Verdict | None:
@@ -107,7 +107,7 @@ class Judge:
         rule_verdicts = self._rule_verdicts(obj, surroundings, now, early=early)
         if ttl_verdict or rule_verdicts:
             for rule in self.misspelt_rules:
-                if not left_out(rule, obj):
+                if not why_not_selected(rule, obj):
                     rule_verdicts.append(_only_safeguards(rule, MAY_MEAN_THIS_KIND))
         if not rule_verdicts:
             return ttl_verdict
@@ -115,7 +115,7 @@ class Judge:
             return exemption
 
         # A TTL that never ends keeps the rules from setting a time, and a TTL that cannot be told may be such a one.
-        is_exempt = has_an_endless_ttl(obj) or (ttl_verdict and ttl_verdict.exempts)
+        is_exempt = has_an_endless_ttl(obj) or (ttl_verdict and ttl_verdict.exempt_from_rules)
         if ttl_verdict and (ttl_verdict.blocker or (is_exempt and not ttl_verdict.deadline)):
             return ttl_verdict
         if is_exempt:
@@ -152,7 +152,7 @@ class Judge:
             # A misspelt field makes `when` false too, and the rule's safeguards must not be lost by that.
             if rule.name in ruled_out and not unknown_field(surroundings.cluster, self.resource, rule):
                 if rule.counts_from_first_match:
-                    self.clocks.stop(rule.meaning, obj)
+                    self.clocks.stop(rule.match_hash, obj)
             elif verdict := judge_by_rule(rule, self.resource, obj, surroundings, self.clocks, now, early=early):
                 verdicts.append(verdict)
         return verdicts
@@ -179,11 +179,13 @@ class Judge:
 
         # An object that only waits is looked at again as soon as any of these verdicts may have changed.
         due = winner.due
-        if not (winner.warn or winner.delete):
+        if not (winner.warn_now or winner.delete):
             due_times = [verdict.due for verdict in (winner, trial, *unanswered) if verdict and verdict.due]
             due = min(due_times, default=None)
 
-        combined = replace(winner, reason="; ".join(reasons), due=due, trial=trial if trial and trial.delete else None)
+        combined = replace(
+            winner, reason="; ".join(reasons), due=due, dry_run_verdict=trial if trial and trial.delete else None
+        )
         # A TTL that never expires is no match, and brings no safeguard.
         matching = [other for other in others if other.deadline or self.policy.rule_named(other.rule)]
         return under_every_safeguard(combined, matching)

@@ -15,7 +15,7 @@ from deadhead.base.times import format_time
 from deadhead.fleet.clocks import WARNINGS, Clocks
 from deadhead.kube.objects import Obj
 from deadhead.safety.marks import announced_time
-from deadhead.safety.protection import EXPIRE, objection
+from deadhead.safety.protection import EXPIRE, protection_of
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
@@ -28,7 +28,7 @@ def once_warned(verdict: Verdict | None, obj: Obj, policy: Policy, clocks: Clock
     # An early deletion skips the warning. For a blocked object, nothing has shown that the warning has lapsed.
     if verdict and (verdict.early or verdict.blocker):
         return verdict
-    if not (verdict and verdict.warn_for and verdict.deadline) or objection(policy, EXPIRE, obj, now):
+    if not (verdict and verdict.warn_for and verdict.deadline) or protection_of(policy, EXPIRE, obj, now):
         clocks.stop(WARNINGS, obj)
         return verdict
     expiry = verdict.deadline
@@ -46,14 +46,16 @@ def once_warned(verdict: Verdict | None, obj: Obj, policy: Policy, clocks: Clock
     # It is too early for the warning.
     warn_at = expiry - verdict.warn_for
     if now < warn_at:
-        if verdict.warn:  # `ttl.deleteNotification` asks for a warning of its own.
+        if verdict.warn_now:  # `ttl.deleteNotification` asks for a warning of its own.
             return verdict
         return replace(verdict, due=min(warn_at, verdict.due or math.inf))
 
     # The warning is due. If it is late, the deletion moves back.
     deadline = max(now + verdict.warn_for, announced_time(obj))
     outlook = f"it is warned; to be deleted at {format_time(deadline)}"
-    return replace(verdict, warn=True, first=outlook, due=deadline, deadline=deadline, promised_for=expiry)
+    return replace(
+        verdict, warn_now=True, pending_stages=outlook, due=deadline, deadline=deadline, warned_expiry=expiry
+    )
 
 
 def no_sooner_than_announced(verdict: Verdict, obj: Obj, now: float) -> Verdict:
@@ -62,5 +64,5 @@ def no_sooner_than_announced(verdict: Verdict, obj: Obj, now: float) -> Verdict:
     if verdict.early or not verdict.deadline or announced <= max(now, verdict.deadline):
         return verdict
     reason = f"{verdict.reason}; its deletion was announced for {format_time(announced)}"
-    due = announced if verdict.warn or not verdict.due else min(verdict.due, announced)
-    return replace(verdict, delete=False, warn=False, reason=reason, due=due, deadline=announced)
+    due = announced if verdict.warn_now or not verdict.due else min(verdict.due, announced)
+    return replace(verdict, delete=False, warn_now=False, reason=reason, due=due, deadline=announced)

@@ -17,19 +17,19 @@ Start with `trees`, and with `resources` for the flat listings. Both return a `l
 
 from collections.abc import Iterator
 
-from deadhead.features.contract import READ, Feature, Permission, View, Watch
+from deadhead.features.contract import READ_VERBS, ClusterView, Feature, Permission, Watch
 from deadhead.features.kubevela.trackers import APP_NAME, APP_NAMESPACE, APPLICATION, PRISM_TRACKER, TRACKER
 from deadhead.kube.objects import Obj, labels
 from deadhead.schema.events import Event
 from deadhead.schema.policy import switched_on
 
 
-def _event(view: View, namespace: str | None = None, name: str | None = None) -> Event:
+def _event(view: ClusterView, namespace: str | None = None, name: str | None = None) -> Event:
     """Make the event for one application's tree. Without a name, it is the sweep of all applications."""
     return Event(action="application.tree", cluster=view.cluster, namespace=namespace, name=name)
 
 
-def _watches(view: View) -> Iterator[Watch]:
+def _watches(view: ClusterView) -> Iterator[Watch]:
     def event_for_application(application: Obj) -> Event:
         return _event(view, application["metadata"]["namespace"], application["metadata"]["name"])
 
@@ -40,16 +40,16 @@ def _watches(view: View) -> Iterator[Watch]:
         APPLICATION,
         _event(view),
         change_key=_change_key,
-        event=event_for_application,
+        event_for=event_for_application,
         metadata_only=True,
         # The objects in a tree are not watched, so only a periodic sweep brings their changes in.
-        period=switched_on(view.policy.applications).sync_period,
+        sweep_period=switched_on(view.policy.applications).sync_period,
     )
     yield Watch(
         TRACKER,
         _event(view),
         change_key=_change_key,
-        event=event_for_tracker,
+        event_for=event_for_tracker,
         selector=f"{APP_NAME},{APP_NAMESPACE}",
         metadata_only=True,
         # Where trackers may not be watched, the workers can still read them through prism.
@@ -62,9 +62,9 @@ def _change_key(obj: Obj) -> str:
     return str(obj["metadata"]["resourceVersion"])
 
 
-def _permissions(view: View) -> list[Permission]:
+def _permissions(view: ClusterView) -> list[Permission]:
     has_prism = any(resource.group == PRISM_TRACKER.group for resource in view.discovery.resources)
-    return [Permission(APPLICATION, READ), Permission(TRACKER, ("list", "watch"), optional=has_prism)]
+    return [Permission(APPLICATION, READ_VERBS), Permission(TRACKER, ("list", "watch"), optional=has_prism)]
 
 
 FEATURE = Feature(
@@ -72,5 +72,5 @@ FEATURE = Feature(
     _permissions,
     sweeps=lambda view: [_event(view)],
     watches=_watches,
-    left_to_grant="get and list on the kinds that your applications deploy",
+    further_rights_note="get and list on the kinds that your applications deploy",
 )

@@ -63,4 +63,4 @@ def map_by_cluster(rows: list[Obj], work: Callable[[str, list[Obj]], list[T]]) -
 @lru_cache(maxsize=1024)
 def _behind_gateway(hub: Cluster, name: str) -> Cluster:
     """Return a client through the gateway. It is cached, so a worker does not repeat discovery for each application."""
-    return hub.behind(name, f"{GATEWAY.path(None, name)}/proxy")
+    return hub.proxied_cluster(name, f"{GATEWAY.path(None, name)}/proxy")

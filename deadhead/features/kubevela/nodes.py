@@ -12,7 +12,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.features.kubevela.entries import Filter, describe_row, without_empty
 from deadhead.features.kubevela.graph import Graph
 from deadhead.features.kubevela.health import health_of
-from deadhead.features.kubevela.health.codes import Code, Health, worst
+from deadhead.features.kubevela.health.codes import Health, HealthCode, worst
 from deadhead.features.kubevela.info import additional_info
 from deadhead.kube.objects import Obj, cache_key, describe
 
@@ -34,7 +34,7 @@ class Branch:
 
 
 def unreadable_branch(row: Obj, error: DeadheadError) -> Branch:
-    node = _node(row, Health(Code.UNKNOWN, "Unreadable", str(error))) | {"incomplete": True}
+    node = _node(row, Health(HealthCode.UNKNOWN, "Unreadable", str(error))) | {"incomplete": True}
     return Branch(node, [describe_read_error(row, error)])
 
 
@@ -47,8 +47,10 @@ def describe_read_error(row: Obj, error: DeadheadError) -> str:
 def missing_branch(row: Obj) -> Branch:
     """Make the branch of a root that does not exist. That is no error if the application itself has removed it."""
     if row.get("deleted"):
-        return Branch(_node(row, Health(Code.HEALTHY, "Deleted", "the application removed it")) | {"missing": True})
-    node = _node(row, Health(Code.UNHEALTHY, "Missing", "it does not exist")) | {"missing": True}
+        return Branch(
+            _node(row, Health(HealthCode.HEALTHY, "Deleted", "the application removed it")) | {"missing": True}
+        )
+    node = _node(row, Health(HealthCode.UNHEALTHY, "Missing", "it does not exist")) | {"missing": True}
     return Branch(node, [f"{describe_row(row)} is missing"])
 
 
@@ -105,7 +107,7 @@ def worst_health(root: Obj) -> str:
     for node, _ in walk(root):
         codes.add(node["healthStatus"]["statusCode"])
         if node.get("incomplete") or node.get("truncated"):
-            codes.add(Code.UNKNOWN.value)
+            codes.add(HealthCode.UNKNOWN.value)
     return worst(codes)
 
 
@@ -145,7 +147,7 @@ def _live_node(graph: Graph, cluster: str, obj: Obj, now: float, errors: list[st
     except (AttributeError, KeyError, TypeError, ValueError):
         # A custom resource's status may hold anything, and one such object must not fail the whole tree.
         errors.append(f"{describe_row(fields)} has a malformed status")
-        return _node(fields, Health(Code.UNKNOWN, "Malformed", "its status cannot be read"))
+        return _node(fields, Health(HealthCode.UNKNOWN, "Malformed", "its status cannot be read"))
 
 
 def _node(fields: Obj, health: Health) -> Obj:

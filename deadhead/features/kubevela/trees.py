@@ -15,7 +15,7 @@ from deadhead.features.kubevela import nodes
 from deadhead.features.kubevela.clusters import Clusters, map_by_cluster
 from deadhead.features.kubevela.entries import Filter, describe_row, tracked_objects
 from deadhead.features.kubevela.graph import Graph, ReadPlan
-from deadhead.features.kubevela.health.codes import Code, worst
+from deadhead.features.kubevela.health.codes import HealthCode, worst
 from deadhead.features.kubevela.listing import Listing
 from deadhead.features.kubevela.nodes import Branch
 from deadhead.features.kubevela.redaction import redacted
@@ -119,7 +119,7 @@ def _expand(clusters: Clusters, roots: Listing, only: Filter, now: float) -> _Ex
     rules = with_custom_rules(_list_rule_config_maps(clusters, tree.errors), tree.warnings)
     plan = ReadPlan(rules, _max_depth(), only, checks=clusters.checks)
     # An error so far means that roots or rules are unknown, so the tree cannot be called healthy.
-    codes = [Code.UNKNOWN.value] if tree.errors else []
+    codes = [HealthCode.UNKNOWN.value] if tree.errors else []
 
     def read_on_cluster(cluster_name: str, cluster_rows: list[Obj]) -> list[Branch]:
         return _read_branches(clusters, cluster_name, cluster_rows, plan, now)

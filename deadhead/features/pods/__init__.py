@@ -8,7 +8,7 @@ Two more files make up the feature: its section of the policy in `deadhead/schem
 `workers/chains/pods.py`. "Adding a feature" in `docs/architecture.md` lists the steps.
 """
 
-from deadhead.features.contract import Feature, View
+from deadhead.features.contract import ClusterView, Feature
 from deadhead.features.pods.permissions import permissions
 from deadhead.features.pods.rules import scope
 from deadhead.features.pods.watches import watches
@@ -16,12 +16,12 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 
 
-def _scopes(view: View) -> list[Scope]:
+def _scopes(view: ClusterView) -> list[Scope]:
     return [scope(view.policy)]
 
 
-def _sweeps(view: View) -> list[Event]:
-    return [scope(view.policy).sweep(view.cluster)]
+def _sweeps(view: ClusterView) -> list[Event]:
+    return [scope(view.policy).sweep_event(view.cluster)]
 
 
 FEATURE = Feature(

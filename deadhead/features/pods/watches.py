@@ -4,9 +4,9 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from deadhead.features.contract import View, Watch
+from deadhead.features.contract import ClusterView, Watch
 from deadhead.features.pods.rules import scope
-from deadhead.kube.objects import POD, Obj, leaving_now
+from deadhead.kube.objects import POD, Obj, is_removed_at_once
 from deadhead.schema.events import Event
 
 
@@ -18,12 +18,12 @@ class _ChangeKey(NamedTuple):
     """When the pod will be stuck, or None for a pod that should go now."""
 
 
-def watches(view: View) -> list[Watch]:
+def watches(view: ClusterView) -> list[Watch]:
     """Return the one watch that the feature needs on a cluster."""
     pod_scope = scope(view.policy)
 
     def change_key(pod: Obj) -> _ChangeKey | None:
-        if leaving_now(pod):  # The server is removing it, so there is nothing left to do.
+        if is_removed_at_once(pod):  # The server is removing it, so there is nothing left to do.
             return None
         # This verdict only decides whether to send an event. A worker reads the pod and judges it again.
         verdict = pod_scope.judge(pod, time.time())
@@ -36,16 +36,16 @@ def watches(view: View) -> list[Watch]:
 
     watch = Watch(
         resource=POD,
-        sweep=pod_scope.sweep(view.cluster),
+        sweep=pod_scope.sweep_event(view.cluster),
         change_key=change_key,
-        event=partial(pod_scope.event, view.cluster),
+        event_for=partial(pod_scope.event_for, view.cluster),
         # A pod that has gone needs no job.
-        deletions_matter=False,
+        sends_event_on_deletion=False,
         # The sweep lists all pods, and a second list by the watcher would double that cost.
-        lists=False,
+        lists_objects=False,
         # Pods die by the hundred when a node is drained or lost.
         bundle=_bundle,
-        overdue=is_overdue,
+        is_overdue=is_overdue,
         # A pod that is terminating, held or stuck has an object record, which must end when the pod goes.
         has_records=True,
     )

@@ -9,8 +9,8 @@ member has the ManagedResources by which the seed's health is judged.
 
 from collections.abc import Hashable, Iterable, Iterator
 
-from deadhead.base.patterns import matches, places
-from deadhead.features.contract import READ, Feature, Permission, View, Watch
+from deadhead.base.patterns import matches, namespaces_to_list
+from deadhead.features.contract import READ_VERBS, ClusterView, Feature, Permission, Watch
 from deadhead.features.seeds.conditions import SEED
 from deadhead.features.seeds.health import MANAGED_RESOURCE, first_fault, is_system_component
 from deadhead.kube.objects import Obj, dig
@@ -18,13 +18,13 @@ from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy, switched_on
 
 
-def _sweeps(view: View) -> Iterator[Event]:
+def _sweeps(view: ClusterView) -> Iterator[Event]:
     """Yield a check of every seed's health. It leaves out the pods, because each member has its own sweep of those."""
     if view.cluster == switched_on(view.policy.seeds).cluster:
         yield Event(action="seed.care", cluster=view.cluster, params={"healthOnly": True})
 
 
-def _watches(view: View) -> Iterator[Watch]:
+def _watches(view: ClusterView) -> Iterator[Watch]:
     """Yield a watch on the Seeds if the cluster is the garden, and watches on its components if it is a member."""
     settings = switched_on(view.policy.seeds)
     sweep = Event(action="seed.care", cluster=settings.cluster)
@@ -45,7 +45,7 @@ def _seed_watch(sweep: Event, event_by_seed: dict[str, Event]) -> Watch:
             return None
         return seed["metadata"].get("generation"), dig(seed, "status", "lastOperation", "state")
 
-    return Watch(SEED, sweep, change_key, event=lambda seed: event_by_seed[seed["metadata"]["name"]])
+    return Watch(SEED, sweep, change_key, event_for=lambda seed: event_by_seed[seed["metadata"]["name"]])
 
 
 def _component_watches(seed_event: Event, namespaces: list[str]) -> list[Watch]:
@@ -57,18 +57,18 @@ def _component_watches(seed_event: Event, namespaces: list[str]) -> list[Watch]:
         return None
 
     return [
-        Watch(MANAGED_RESOURCE, seed_event, change_key, event=lambda _: seed_event, namespace=namespace)
-        for namespace in places(namespaces)
+        Watch(MANAGED_RESOURCE, seed_event, change_key, event_for=lambda _: seed_event, namespace=namespace)
+        for namespace in namespaces_to_list(namespaces)
     ]
 
 
-def _permissions(view: View) -> Iterator[Permission]:
+def _permissions(view: ClusterView) -> Iterator[Permission]:
     settings = switched_on(view.policy.seeds)
     if view.cluster == settings.cluster:
-        yield Permission(SEED, READ)
+        yield Permission(SEED, READ_VERBS)
         yield Permission(SEED, ("patch",), subresource="status")
     if view.cluster in settings.members.values():
-        for namespace in places(settings.namespaces):
+        for namespace in namespaces_to_list(settings.namespaces):
             yield Permission(MANAGED_RESOURCE, ("list", "watch"), namespace)
 
 
@@ -89,5 +89,5 @@ FEATURE = Feature(
     sweeps=_sweeps,
     watches=_watches,
     other_clusters=_member_clusters,
-    causes=_pod_collections,
+    caused_actions=_pod_collections,
 )

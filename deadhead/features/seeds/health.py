@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from deadhead.base.errors import DeadheadError
-from deadhead.base.patterns import matches, places
+from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.base.text import counted
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, condition, describe, dig
@@ -39,7 +39,7 @@ class Health:
 def check_health(member: Cluster, namespaces: list[str]) -> Health:
     """List the member's ManagedResources in the namespaces, and assess them. A failed list gives `Unknown`."""
     managed_resources: list[Obj] = []
-    for namespace in places(namespaces):
+    for namespace in namespaces_to_list(namespaces):
         try:
             listed = member.list(MANAGED_RESOURCE, namespace, timeout=MEMBER_TIMEOUT)
             # The order is fixed, so that the first fault, and with it the reason, changes only when something has.

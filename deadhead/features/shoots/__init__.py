@@ -4,7 +4,7 @@ This package only reads and judges. The steps that write are in `workers.chains.
 
 - `staleness` says whether a shoot is old enough to go, by the section's `maxAge` and rules.
 - `stages` says where a stale shoot stands in its warning and hibernation, and makes the patches for those.
-- `rules` makes the patches that confirm a deletion to Gardener, and that take the confirmation back.
+- `confirmation` makes the patches that confirm a deletion to Gardener, and that take the confirmation back.
 - `gardener` reads from a shoot's status what Gardener would refuse, and how a deletion is going.
 - `kyma` chooses the route through Kyma, and holds the clients of Kyma's services.
 - `change_keys` says which changes of a shoot the watcher reports.
@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from deadhead.base.patterns import places
-from deadhead.features.contract import Feature, View, Watch
+from deadhead.base.patterns import namespaces_to_list
+from deadhead.features.contract import ClusterView, Feature, Watch
 from deadhead.features.shoots.change_keys import ChangeKey, change_key
 from deadhead.features.shoots.gardener import keep_if_backing_a_seed, wait_for_key_rotation, wait_for_migration
 from deadhead.features.shoots.kyma.probes import probes
@@ -74,33 +74,35 @@ def _look_ahead(snapshot: Snapshot, shoot: Obj, verdict: Verdict, now: float) ->
 
     reason = deprovisioning.add_route_to(verdict.reason) if deprovisioning else verdict.reason
     if stage:
-        return replace(verdict, reason=reason, first=stage.forecast, deadline=stage.deletion_at)
-    return replace(verdict, reason=reason, first="", deadline=None)
+        return replace(verdict, reason=reason, pending_stages=stage.forecast, deadline=stage.deletion_at)
+    return replace(verdict, reason=reason, pending_stages="", deadline=None)
 
 
-def _scopes(view: View) -> list[Scope]:
+def _scopes(view: ClusterView) -> list[Scope]:
     is_the_garden = view.cluster == switched_on(view.policy.shoots).cluster
     return [scope(view.snapshot)] if is_the_garden else []
 
 
-def _sweeps(view: View) -> list[Event]:
+def _sweeps(view: ClusterView) -> list[Event]:
     """Return one sweep for each project.
 
     The workers may have a wider policy than the command that sends the sweeps. One sweep of the whole garden would
     let them delete shoots that the command's plan does not show.
     """
     return [
-        shoots.sweep(view.cluster, namespace) for shoots in _scopes(view) for namespace in places(shoots.namespaces)
+        shoots.sweep_event(view.cluster, namespace)
+        for shoots in _scopes(view)
+        for namespace in namespaces_to_list(shoots.namespaces)
     ]
 
 
-def _watches(view: View) -> Iterator[Watch]:
+def _watches(view: ClusterView) -> Iterator[Watch]:
     settings = switched_on(view.policy.shoots)
     selector = Selector.parse(settings.selector)
     shoots = scope(view.snapshot)
 
     def key_if_in_scope(shoot: Obj) -> ChangeKey | None:
-        return change_key(shoot, settings, selector) if shoots.holds(shoot) else None
+        return change_key(shoot, settings, selector) if shoots.includes(shoot) else None
 
     def is_overdue(key: ChangeKey) -> bool:
         return key.deadline < time.time() - view.policy.watch.resync
@@ -110,9 +112,9 @@ def _watches(view: View) -> Iterator[Watch]:
             SHOOT,
             sweep,
             change_key=key_if_in_scope,
-            event=partial(shoots.event, view.cluster),
+            event_for=partial(shoots.event_for, view.cluster),
             namespace=sweep.namespace,
-            overdue=is_overdue,
+            is_overdue=is_overdue,
             has_records=True,
         )
 
@@ -129,5 +131,5 @@ FEATURE = Feature(
     sweeps=_sweeps,
     scopes=_scopes,
     watches=_watches,
-    probes=probes,
+    service_checks=probes,
 )

@@ -14,7 +14,7 @@ from deadhead.features.shoots.gardener import deletion_failed, wait_for_key_rota
 from deadhead.features.shoots.kyma.marks import routing_facts
 from deadhead.features.shoots.stages import why_woken
 from deadhead.features.shoots.staleness import judge_shoot, reads_beyond_the_shoot
-from deadhead.fleet.selection import left_out
+from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import Obj, dig, labels, terminating
 from deadhead.kube.selectors import Selector
 from deadhead.safety.marks import keep_marks
@@ -53,7 +53,7 @@ def change_key(shoot: Obj, settings: Shoots, selector: Selector) -> ChangeKey:
 
 def _rule_outcome(rule: ShootRule, shoot: Obj) -> object:
     """Return a value that changes whenever a change of the shoot could make the rule match, or stop matching."""
-    if reason := left_out(rule, shoot):
+    if reason := why_not_selected(rule, shoot):
         return reason
     condition = rule.condition
     if not condition:

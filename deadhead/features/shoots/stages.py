@@ -69,7 +69,7 @@ class RetirementStage:
             reason=f"{stale.reason}; {self._description}; to be deleted at {format_time(self.deletion_at)}",
             due=self.until,
             deadline=self.deletion_at,
-            proposed=stale,
+            overruled=stale,
         )
 
     @property
@@ -77,7 +77,7 @@ class RetirementStage:
         return "left awake, as Gardener cannot hibernate it" if self.stays_awake else self.topic
 
 
-def hibernated(shoot: Obj) -> bool:
+def is_hibernated(shoot: Obj) -> bool:
     """Tell whether the shoot's spec asks for hibernation. Gardener may not have finished that yet."""
     return dig(shoot, "spec", "hibernation", "enabled") is True
 
@@ -121,7 +121,7 @@ def _hibernation_stage(shoot: Obj, until: float, start: float | None) -> Retirem
 
     A stage that has begun can still have a patch, which puts the shoot back to sleep after a schedule has woken it.
     """
-    is_asleep = hibernated(shoot)
+    is_asleep = is_hibernated(shoot)
     can_sleep = is_asleep or can_hibernate(shoot)
     began_awake = start is None and STAYS_AWAKE in annotations(shoot)
     stays_awake = not can_sleep or began_awake
@@ -144,7 +144,7 @@ def _hibernation_stage(shoot: Obj, until: float, start: float | None) -> Retirem
 def why_woken(shoot: Obj, settings: Shoots | None) -> str | None:
     """Return the reason to keep a shoot that was woken during its hibernation stage, or None for any other shoot."""
     present = annotations(shoot)
-    is_awake_again = _stage_start(shoot, HIBERNATED_AT) and not hibernated(shoot) and STAYS_AWAKE not in present
+    is_awake_again = _stage_start(shoot, HIBERNATED_AT) and not is_hibernated(shoot) and STAYS_AWAKE not in present
     is_ignored = settings and settings.ignore_scheduled_wake_ups and woken_by_a_schedule(shoot)
     if WOKEN_AT in present or (is_awake_again and not is_ignored):
         return f"woken during its retirement; remove the annotation {WOKEN_AT} to let that start again"

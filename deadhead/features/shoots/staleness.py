@@ -14,7 +14,7 @@ from deadhead.base.errors import Permanent
 from deadhead.base.patterns import matches
 from deadhead.base.times import MINUTE, format_duration, format_time, parse_time
 from deadhead.features.shoots.stages import why_woken
-from deadhead.fleet.selection import left_out
+from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import NAMESPACE, Obj, labels
 from deadhead.kube.selectors import Selector
 from deadhead.safety.gaps import unreadable_kind
@@ -59,7 +59,7 @@ def judge_shoot(
     later_safeguards: list[Verdict] = []
     for rule in settings.rules:
         # A rule that keeps shoots counts only if it is the first to match.
-        if left_out(rule, shoot) or (first_verdict and rule.keep):
+        if why_not_selected(rule, shoot) or (first_verdict and rule.keep):
             continue
         if rule.condition and reads_beyond_the_shoot(rule.condition):
             recheck_at = min(recheck_at, now + (rule.recheck or RECHECK))
@@ -69,7 +69,7 @@ def judge_shoot(
 
         if first_verdict:
             # A rule that cannot be evaluated may match, so its safeguards apply too.
-            later_safeguards.append(_safeguards_of(settings.under(rule.name), rule.name, early))
+            later_safeguards.append(_safeguards_of(settings.with_overrides_of(rule.name), rule.name, early))
         elif isinstance(outcome, Verdict):
             # The rule that cannot be evaluated may have been the one that keeps this shoot.
             first_verdict = outcome
@@ -99,7 +99,7 @@ def reads_beyond_the_shoot(condition: Expression) -> bool:
 
 def _judge_by_age(shoot: Obj, section: Shoots, rule_name: str, now: float, early: bool) -> Verdict:
     """Compare the shoot's age with the `maxAge` of the rule of that name, or else with the section's."""
-    settings = section.under(rule_name)
+    settings = section.with_overrides_of(rule_name)
     created_at = parse_time(shoot["metadata"].get("creationTimestamp"))
     if settings.max_age is None:
         return Verdict(delete=False, rule="shoot.unmatched", reason="no rule matches it, and there is no shoots.maxAge")

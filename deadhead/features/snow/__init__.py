@@ -14,7 +14,7 @@ are in `workers/chains/snow.py`. Start reading at `config`, which loads the file
 - Talking to a device: `devices` reads and `writes` writes, with `credentials` and the SSH key in `keys`.
 """
 
-from deadhead.features.contract import Feature, Permission, evidence_for
+from deadhead.features.contract import Feature, Permission, evidence_permissions
 from deadhead.features.snow.config import select_objects
 from deadhead.features.snow.kinds import (
     BUNDLES,
@@ -30,12 +30,12 @@ from deadhead.features.snow.problems import raise_if_errors
 from deadhead.kube.objects import Obj, dig
 
 _PERMISSIONS = (
-    Permission(DATACENTER, ("get", "create", "patch", "delete"), by_request=True),
-    Permission(MACHINE_CONFIG, ("get", "create", "patch", "delete"), by_request=True),
-    *evidence_for(Permission(MACHINE_CONFIG, ("delete",), by_request=True)),
-    Permission(IP_POOL, ("get", "create", "patch"), optional=True, by_request=True),
-    Permission(CLUSTER, ("get", "list"), optional=True, by_request=True),
-    Permission(DISTRO_RELEASE, ("get",), SYSTEM_NAMESPACE, optional=True, by_request=True),
+    Permission(DATACENTER, ("get", "create", "patch", "delete"), depends_on_request=True),
+    Permission(MACHINE_CONFIG, ("get", "create", "patch", "delete"), depends_on_request=True),
+    *evidence_permissions(Permission(MACHINE_CONFIG, ("delete",), depends_on_request=True)),
+    Permission(IP_POOL, ("get", "create", "patch"), optional=True, depends_on_request=True),
+    Permission(CLUSTER, ("get", "list"), optional=True, depends_on_request=True),
+    Permission(DISTRO_RELEASE, ("get",), SYSTEM_NAMESPACE, optional=True, depends_on_request=True),
     Permission(BUNDLES, ("get",), SYSTEM_NAMESPACE, optional=True),
     Permission(EKSA_RELEASE, ("get",), SYSTEM_NAMESPACE, optional=True),
 )
@@ -69,6 +69,6 @@ def prepare(manifests: list[Obj]) -> tuple[str | None, str, list[Obj]]:
 FEATURE = Feature(
     "snow",
     permissions=lambda _: _PERMISSIONS,
-    prepare=prepare,
-    left_to_grant="get, create and patch on Secrets, where your Clusters are",
+    prepare_request=prepare,
+    further_rights_note="get, create and patch on Secrets, where your Clusters are",
 )

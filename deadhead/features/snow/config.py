@@ -27,7 +27,7 @@ _VERSION_KEYS = frozenset({"kubernetesVersion", "kubeVersion"})
 
 
 @dataclass
-class Config:
+class ClusterConfig:
     """The objects of one cluster file. `load_config` makes it, and every `snow` command and step works on it."""
 
     cluster: TypedManifest[ClusterSpec]
@@ -37,7 +37,7 @@ class Config:
     """The machine configs that the Cluster refers to, by name."""
     pools: dict[str, TypedManifest[PoolSpec]]
     """The IP pools that those machine configs refer to, by name."""
-    keyless: list[TypedManifest[MachineSpec]] = field(default_factory=list)
+    machines_with_default_key: list[TypedManifest[MachineSpec]] = field(default_factory=list)
     """The machine configs that name no SSH key, and so use the default one."""
 
     @property
@@ -104,7 +104,7 @@ def read_objects(path: Path) -> list[Obj]:
     return list(_unwrap_lists(document.value for document in documents))
 
 
-def load_config(objects: Sequence[Obj]) -> Config:
+def load_config(objects: Sequence[Obj]) -> ClusterConfig:
     """Select the objects of a cluster file, and fill in their defaults. Nothing is validated yet."""
     config = select_objects(objects)
     _fill_cluster_defaults(config.spec)
@@ -116,7 +116,7 @@ def load_config(objects: Sequence[Obj]) -> Config:
     return config
 
 
-def select_objects(objects: Sequence[Obj]) -> Config:
+def select_objects(objects: Sequence[Obj]) -> ClusterConfig:
     """Parse the Cluster and the Snow objects that it refers to, without defaults. All other objects are ignored."""
     objects = list(_unwrap_lists(objects))
     clusters = _of_kind(objects, CLUSTER)
@@ -129,7 +129,7 @@ def select_objects(objects: Sequence[Obj]) -> Config:
     pool_refs = [interface.ip_pool_ref for machine in machines.values() for interface in machine.spec.interfaces]
     pools = _parse_referenced(objects, IP_POOL, PoolSpec, pool_refs)
     datacenter = next(iter(datacenters.values()), None)
-    return Config(cluster, datacenter, machines, pools)
+    return ClusterConfig(cluster, datacenter, machines, pools)
 
 
 def _unwrap_lists(objects: Iterable[object]) -> Iterator[Obj]:
@@ -182,13 +182,13 @@ def _fill_cluster_defaults(spec: ClusterSpec) -> None:
         spec.mirror.port = spec.mirror.port or "443"
 
 
-def _fill_machine_defaults(config: Config, machine: TypedManifest[MachineSpec]) -> None:
+def _fill_machine_defaults(config: ClusterConfig, machine: TypedManifest[MachineSpec]) -> None:
     spec = machine.spec
     spec.instance_type = spec.instance_type or "sbe-c.large"
     spec.physical_network_connector = spec.physical_network_connector or "SFP_PLUS"
     if not spec.ssh_key_name:
         spec.ssh_key_name = config.default_key_name
-        config.keyless.append(machine)
+        config.machines_with_default_key.append(machine)
 
     # EKS Anywhere annotates a machine config with the role of its machines, and with their management cluster.
     annotations = machine.metadata.annotations

@@ -75,7 +75,7 @@ def credentials_secret(namespace: str, name: str, data: dict[str, str], **metada
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "Opaque", "data": data}
 
 
-def data_of(secret: Obj) -> dict[str, str]:
+def secret_data_of(secret: Obj) -> dict[str, str]:
     """Return the two values of a credentials Secret as its `data` holds them, with any `stringData` merged in."""
     data = dict(_mapping_at(secret, "data"))
     for key, value in _mapping_at(secret, "stringData").items():

@@ -15,7 +15,7 @@ def private_key_path(cluster_name: str) -> Path:
     return Path(cluster_name, "eks-a-id_rsa")
 
 
-def public_key(path: Path) -> str:
+def ensure_key_pair(path: Path) -> str:
     """Return the public half of the private key at `path`, and save it beside that as a `.pub` file.
 
     The private key is generated if there is none. An existing file is never replaced.

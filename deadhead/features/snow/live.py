@@ -5,7 +5,7 @@ kind is not installed. Otherwise a passing fault could make a config look unused
 """
 
 from deadhead.base.errors import NotServed
-from deadhead.features.snow.config import DEFAULT_KEY_PREFIX, Config
+from deadhead.features.snow.config import DEFAULT_KEY_PREFIX, ClusterConfig
 from deadhead.features.snow.kinds import CLUSTER, DATACENTER, MACHINE_CONFIG
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, dig
@@ -37,12 +37,12 @@ def clusters_using(cluster: Cluster, obj: Obj) -> list[str]:
     ]
 
 
-def keep_generated_keys(cluster: Cluster | None, config: Config) -> None:
+def keep_generated_keys(cluster: Cluster | None, config: ClusterConfig) -> None:
     """Give each machine config that names no SSH key the default key that its live object already has.
 
     EKS Anywhere ends a default key's name with a random part. Changing that name would replace every machine.
     """
-    for machine in config.keyless:
+    for machine in config.machines_with_default_key:
         live = get_if_installed(cluster, MACHINE_CONFIG, config.namespace, machine.name)
         key_name = dig(live, "spec", "sshKeyName")
         if str(key_name).startswith(DEFAULT_KEY_PREFIX):

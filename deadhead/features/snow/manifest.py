@@ -20,7 +20,7 @@ from deadhead.features.snow.models import Metadata, SnowModel
 from deadhead.features.snow.problems import Problem, Problems, for_object, raise_if_errors, under_field, warning
 from deadhead.kube.objects import DNS_LABEL, Obj, Resource
 from deadhead.kube.provenance import LAST_APPLIED
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 
 MAX_OBJECT_BYTES = 2**18
 """Limits an object's size as JSON. A request comes from outside, and the worker parses it again in every step."""
@@ -40,7 +40,7 @@ SpecT = TypeVar("SpecT", bound=SnowModel)
 
 @dataclass
 class TypedManifest(Generic[SpecT]):
-    """One parsed object of a cluster file. `parse_manifest` makes it, and a `Config` holds it."""
+    """One parsed object of a cluster file. `parse_manifest` makes it, and a `ClusterConfig` holds it."""
 
     resource: Resource
     metadata: Metadata
@@ -156,7 +156,7 @@ def _remove_field(root: Obj, path: Sequence[str | int]) -> None:
 
 def _unknown_key(key: str, known_keys: list[str], strict: bool) -> Problem:
     field = shorten(key, 80)
-    suggestion = nearest(key, known_keys)
+    suggestion = spelling_hint(key, known_keys)
     # A key in the wrong case is always an error. EKS Anywhere's command line reads `amiId` as `amiID`, and an API
     # server drops it, so neither meaning can be assumed.
     if key.casefold() in (known_key.casefold() for known_key in known_keys):

@@ -8,7 +8,7 @@ from functools import cache
 
 from deadhead.base.errors import Permanent, Transient
 from deadhead.features.snow.addresses import may_be_dialled
-from deadhead.features.snow.config import Config
+from deadhead.features.snow.config import ClusterConfig
 from deadhead.features.snow.devices import Device, Devices, read_ports
 from deadhead.features.snow.kinds import GROUP
 from deadhead.features.snow.machine_specs import MachineSpec
@@ -28,7 +28,7 @@ _DEVICES_AT_ONCE = 8
 MachineConfig = TypedManifest[MachineSpec]
 
 
-def check_devices(config: Config, devices: Devices) -> list[Problem]:
+def check_devices(config: ClusterConfig, devices: Devices) -> list[Problem]:
     """Run every check on every device that a machine config lists. Several devices are checked at once."""
     machines_by_address: dict[str, list[MachineConfig]] = {}
     for machine in config.machines.values():
@@ -42,7 +42,7 @@ def check_devices(config: Config, devices: Devices) -> list[Problem]:
         return [problem for problems in pool.map(check, machines_by_address) for problem in problems]
 
 
-def check_address(config: Config) -> Problems:
+def check_address(config: ClusterConfig) -> Problems:
     """Check that nothing has the control plane's address yet. Silence is all that "free" can mean."""
     if config.cluster.metadata.annotations.get(f"{GROUP}/skip-ip-check") == "true":
         return
@@ -66,7 +66,9 @@ def _is_in_use(host: str) -> bool:
     return True
 
 
-def _check_device(config: Config, devices: Devices, address: str, machines: list[MachineConfig]) -> list[Problem]:
+def _check_device(
+    config: ClusterConfig, devices: Devices, address: str, machines: list[MachineConfig]
+) -> list[Problem]:
     """Run the checks of one device for the machine configs that list it, and return each problem once."""
     problems: list[Problem] = []
     try:
@@ -83,7 +85,7 @@ def _check_device(config: Config, devices: Devices, address: str, machines: list
 
 
 def _pending_checks(
-    config: Config, device: Device, machines: list[MachineConfig]
+    config: ClusterConfig, device: Device, machines: list[MachineConfig]
 ) -> Iterator[tuple[MachineConfig, Problems]]:
     """Yield each check with the machine config that its problems are reported for.
 
@@ -101,7 +103,12 @@ def _pending_checks(
     for machine in machines:
         spec = machine.spec
         yield machine, _check_image(device.address, spec.ami_id, has_image)
-        yield machine, _check_key(device.address, spec.ssh_key_name, has_key, is_default=machine in config.keyless)
+        yield (
+            machine,
+            _check_key(
+                device.address, spec.ssh_key_name, has_key, is_default=machine in config.machines_with_default_key
+            ),
+        )
         yield machine, _check_instance_type(device.address, spec.instance_type, instance_types)
 
 

@@ -16,7 +16,7 @@ from deadhead.features.snow.bootstrap import control_plane_config, etcd_config, 
 from deadhead.features.snow.bundles import Bundles, DistroRelease
 from deadhead.features.snow.cluster_specs import ClusterSpec, Etcd, WorkerGroup
 from deadhead.features.snow.comparison import FREE_FORM_MAPS
-from deadhead.features.snow.config import Config
+from deadhead.features.snow.config import ClusterConfig
 from deadhead.features.snow.credentials import credentials_secret
 from deadhead.features.snow.hosts import split_image
 from deadhead.features.snow.live import get_if_installed
@@ -37,7 +37,7 @@ _KEPT_EVEN_IF_EMPTY = ("ami", "endpoints", "selector", *FREE_FORM_MAPS)
 """The values of these keys are kept as they are. The objects' schemas require the first three, even if empty."""
 
 
-def misfit(config: Config, bundles: Bundles) -> str | None:
+def newer_release_warning(config: ClusterConfig, bundles: Bundles) -> str | None:
     """Return a warning if the cluster's release of EKS Anywhere is newer than the one whose objects are generated."""
     version = config.spec.eksa_version or str(dig(bundles.management.entry, "eksa", "version") or "")
     release = parse_release(version)
@@ -53,7 +53,7 @@ def misfit(config: Config, bundles: Bundles) -> str | None:
 class Renderer:
     """Generates the objects of one valid cluster file. `deadhead snow render` makes it, and prints them."""
 
-    def __init__(self, config: Config, bundles: Bundles, cluster: Cluster | None = None) -> None:
+    def __init__(self, config: ClusterConfig, bundles: Bundles, cluster: Cluster | None = None) -> None:
         """Refuse a file that cannot be rendered. Without a management `cluster`, the objects are a new cluster's."""
         unsupported = ", ".join(_unsupported_fields(config.spec))
         if unsupported:
@@ -70,7 +70,7 @@ class Renderer:
             _CLUSTER_NAMESPACE_LABEL: config.namespace,
         }
 
-    def everything(self, secret_data: dict[str, str]) -> list[Obj]:
+    def all_objects(self, secret_data: dict[str, str]) -> list[Obj]:
         """Generate both streams. A pool that both use is given once, and any other repeated name is an error."""
         objects: dict[str, Obj] = {}
         for obj in (*self.control_plane(secret_data), *self.workers()):

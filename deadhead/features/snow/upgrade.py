@@ -12,7 +12,7 @@ from deadhead.base.errors import InvalidInput
 from deadhead.features.snow.bundles import Bundles, VersionsBundle, live_bundles
 from deadhead.features.snow.cluster_specs import ClusterSpec
 from deadhead.features.snow.comparison import Difference, differences
-from deadhead.features.snow.config import Config
+from deadhead.features.snow.config import ClusterConfig
 from deadhead.features.snow.facts import version_change
 from deadhead.features.snow.kinds import CLUSTER, GROUP, IP_POOL
 from deadhead.features.snow.live import get_if_installed
@@ -55,14 +55,14 @@ class UpgradeReason:
 class Upgrade:
     """What `check_upgrade` has found. `deadhead snow diff` prints it, and `snow.apply` puts it in its details."""
 
-    running: bool
+    cluster_exists: bool
     """Whether the Cluster exists, and so has old bundles."""
     reasons: list[UpgradeReason] = field(default_factory=list)
     version_change: Obj | None = None
     """The old and the new version of the provider, if they differ."""
     forbidden: list[Problem] = field(default_factory=list)
     """The changes that EKS Anywhere's webhooks refuse."""
-    unknown: str = ""
+    bundles_error: str = ""
     """Why the bundles could not be compared. It is empty if they were, or did not need to be."""
 
     @property
@@ -70,7 +70,7 @@ class Upgrade:
         """Whether to upgrade. It is None if only the bundles could tell, and they could not be compared."""
         if self.reasons:
             return True
-        return None if self.unknown else False
+        return None if self.bundles_error else False
 
     def as_json(self) -> Obj:
         return {
@@ -78,17 +78,17 @@ class Upgrade:
             "reasons": [reason.as_json() for reason in self.reasons],
             "versionChange": self.version_change,
             "forbidden": [str(problem) for problem in self.forbidden],
-            "errors": [self.unknown] if self.unknown else [],
+            "errors": [self.bundles_error] if self.bundles_error else [],
         }
 
 
-def check_upgrade(cluster: Cluster, config: Config, bundles: Bundles | None = None) -> Upgrade:
+def check_upgrade(cluster: Cluster, config: ClusterConfig, bundles: Bundles | None = None) -> Upgrade:
     """Compare a cluster file with what is live on its management cluster.
 
     The old bundles are those of the live Cluster. The new ones are `bundles`, or else those that the file refers to.
     """
     live_cluster = get_if_installed(cluster, CLUSTER, config.namespace, config.name)
-    upgrade = Upgrade(running=live_cluster is not None)
+    upgrade = Upgrade(cluster_exists=live_cluster is not None)
     if live_cluster:
         old_spec = live_spec(ClusterSpec, live_cluster)
         # The webhook lets any change to a paused Cluster through.
@@ -98,7 +98,7 @@ def check_upgrade(cluster: Cluster, config: Config, bundles: Bundles | None = No
         try:
             _compare_bundles(upgrade, cluster, old_spec, config.spec, bundles)
         except InvalidInput as error:
-            upgrade.unknown = f"the bundles were not compared: {error}"
+            upgrade.bundles_error = f"the bundles were not compared: {error}"
 
     for manifest in config.snow_objects:
         live = get_if_installed(cluster, manifest.resource, config.namespace, manifest.name)
@@ -134,7 +134,7 @@ def forbidden_pool_changes(manifest: TypedManifest[Any], live: Obj | None) -> Pr
         yield Problem("spec.pools", "cannot change: use a pool with a new name", object=str(manifest))
 
 
-def _forbidden_cluster_changes(old_spec: ClusterSpec, config: Config) -> Problems:
+def _forbidden_cluster_changes(old_spec: ClusterSpec, config: ClusterConfig) -> Problems:
     old_values = _immutable_fields(old_spec, config.name)
     new_values = _immutable_fields(config.spec, config.name)
     for name, old_value in old_values.items():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from deadhead.features.snow.addresses import address_order, parse_address
 from deadhead.features.snow.cluster_rules import check_cluster, check_name
-from deadhead.features.snow.config import Config
+from deadhead.features.snow.config import ClusterConfig
 from deadhead.features.snow.kinds import DATACENTER, IP_POOL, MACHINE_CONFIG
 from deadhead.features.snow.machine_rules import INTERFACES_FIELD, check_datacenter, check_machine, check_pool
 from deadhead.features.snow.models import Ref
@@ -27,7 +27,7 @@ class _PoolRange(NamedTuple):
     field: str
 
 
-def check_config(config: Config) -> list[Problem]:
+def check_config(config: ClusterConfig) -> list[Problem]:
     """Return every problem of a cluster file, with the errors before the warnings."""
     problems = list(config.parse_problems())
 
@@ -54,7 +54,7 @@ def _is_at_or_below(problem: Problem, fields: Container[tuple[str, str]]) -> boo
     return any((problem.object, candidate) in fields for candidate in (*parents, field))
 
 
-def _run_rules(config: Config) -> Problems:
+def _run_rules(config: ClusterConfig) -> Problems:
     yield from for_object(config.cluster, check_name(config.name))
     yield from _in_spec_of(config.cluster, _check_cluster_spec(config))
     if config.datacenter:
@@ -72,7 +72,7 @@ def _in_spec_of(manifest: object, problems: Problems) -> Problems:
     return for_object(manifest, under_field("spec", problems))
 
 
-def _check_cluster_spec(config: Config) -> Problems:
+def _check_cluster_spec(config: ClusterConfig) -> Problems:
     spec = config.spec
     datacenter_names = [config.datacenter.name] if config.datacenter else []
     yield from under_field("datacenterRef", _check_reference(spec.datacenter_ref, DATACENTER, datacenter_names))
@@ -96,13 +96,13 @@ def _check_reference(ref: Ref, resource: Resource, names_in_file: Container[str]
         yield Problem("name", f"the file has no {resource.kind} named {ref.name!r:.80}")
 
 
-def _etcd_machine_name(config: Config) -> str:
+def _etcd_machine_name(config: ClusterConfig) -> str:
     """Name the machine config of the external etcd, or return "" if there is none."""
     etcd = config.spec.etcd
     return etcd.machine_group_ref.name if etcd and etcd.machine_group_ref else ""
 
 
-def _check_pool_refs(config: Config, machine_name: str) -> Problems:
+def _check_pool_refs(config: ClusterConfig, machine_name: str) -> Problems:
     runs_external_etcd = machine_name == _etcd_machine_name(config)
     for index, interface in enumerate(config.machines[machine_name].spec.interfaces):
         field = f"{INTERFACES_FIELD}[{index}]"
@@ -112,7 +112,7 @@ def _check_pool_refs(config: Config, machine_name: str) -> Problems:
             yield Problem(field, "external etcd needs a static address: dhcp false, and an ipPoolRef")
 
 
-def _check_overlaps(config: Config) -> Problems:
+def _check_overlaps(config: ClusterConfig) -> Problems:
     """Warn of each range that overlaps another one, in any pool, or that holds the control plane's address."""
     endpoint = parse_address(config.spec.control_plane.endpoint.host)
     # The ranges come in the order of their starts. So a range overlaps an earlier one just if it overlaps the earlier
@@ -129,7 +129,7 @@ def _check_overlaps(config: Config) -> Problems:
             furthest = current
 
 
-def _pool_ranges(config: Config) -> list[_PoolRange]:
+def _pool_ranges(config: ClusterConfig) -> list[_PoolRange]:
     """List the ranges whose two ends are addresses. The others have an error already."""
     ranges = []
     for pool in config.pools.values():
@@ -141,7 +141,7 @@ def _pool_ranges(config: Config) -> list[_PoolRange]:
     return ranges
 
 
-def _check_namespace_spelling(config: Config) -> Problems:
+def _check_namespace_spelling(config: ClusterConfig) -> Problems:
     """Compare the namespaces as they are written. To EKS Anywhere, an absent one differs from `default` here."""
     for manifest in config.snow_objects:
         if manifest.resource != IP_POOL and manifest.metadata.namespace != config.cluster.metadata.namespace:

@@ -14,7 +14,7 @@ objects that have the label, were applied directly, and are no longer desired. T
 - For a prune, `search` lists what has the label, `orphans` judges one object, and `pruning` decides for all of them.
 """
 
-from deadhead.features.contract import EVERY_KIND, EVERY_NAMESPACED_KIND, Feature, Permission, evidence_for
+from deadhead.features.contract import EVERY_KIND, EVERY_NAMESPACED_KIND, Feature, Permission, evidence_permissions
 from deadhead.features.tanka.request import prepare
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -23,7 +23,7 @@ from deadhead.schema.policy import Policy
 # are asked for everywhere. They are optional, since an account that has them in fewer namespaces still works there.
 _PERMISSIONS = (
     Permission(EVERY_KIND, ("list",), optional=True),
-    *evidence_for(Permission(EVERY_NAMESPACED_KIND, ("delete",), optional=True)),
+    *evidence_permissions(Permission(EVERY_NAMESPACED_KIND, ("delete",), optional=True)),
 )
 
 
@@ -37,7 +37,7 @@ def _caused_actions(_policy: Policy, event: Event) -> list[tuple[str, str]]:
 FEATURE = Feature(
     "environments",
     permissions=lambda _: _PERMISSIONS,
-    causes=_caused_actions,
-    prepare=prepare,
-    left_to_grant="get, create, patch and delete on the kinds that your environments hold",
+    caused_actions=_caused_actions,
+    prepare_request=prepare,
+    further_rights_note="get, create, patch and delete on the kinds that your environments hold",
 )

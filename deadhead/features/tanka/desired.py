@@ -13,7 +13,7 @@ from deadhead.base.patterns import matches
 from deadhead.features.tanka.request import prepare
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.manifests import Manifest, identity, refuse_duplicates
+from deadhead.kube.manifests import Manifest, object_identity, refuse_duplicates
 from deadhead.kube.objects import CRD, NAMESPACE, RBAC_GROUP, Obj, Resource, describe, dig, is_a, type_of
 from deadhead.kube.secrets import is_secret
 from deadhead.schema.policy.environments import Environments
@@ -21,7 +21,10 @@ from deadhead.schema.policy.environments import Environments
 
 @dataclass(frozen=True)
 class DesiredObject:
-    """One manifest, ready to be applied. `Desired` makes it, for the apply, its dry run and the search for orphans."""
+    """One manifest, ready to be applied.
+
+    `DesiredState` makes it, for the apply, its dry run and the search for orphans.
+    """
 
     manifest: Obj
     resource_or_error: Resource | NotServed | Transient
@@ -48,7 +51,7 @@ class DesiredObject:
 
 
 @dataclass(frozen=True)
-class Desired:
+class DesiredState:
     """The desired state of one environment on one cluster. Each step that applies or deletes makes it afresh."""
 
     label: str
@@ -57,7 +60,7 @@ class Desired:
     """The objects are in the order in which Tanka applies them."""
 
     @staticmethod
-    def on(discovery: Discovery, stored: list[Obj], label: str, limits: Environments) -> "Desired":
+    def resolve(discovery: Discovery, stored: list[Obj], label: str, limits: Environments) -> "DesiredState":
         """Check a request's stored manifests, and place them on the cluster that `discovery` describes.
 
         Raise InvalidInput unless they are a sound state of the environment `label`, and the policy allows them all.
@@ -78,12 +81,12 @@ class Desired:
 
         # Two cluster-scoped objects that differed only in their namespace have become duplicates by now.
         refuse_duplicates(Manifest(wanted.manifest, f"manifests[{index}]") for index, wanted in enumerate(objects))
-        return Desired(label, objects)
+        return DesiredState(label, objects)
 
     @cached_property
     def identities(self) -> set[tuple[str, str, str, str]]:
         """The group, kind, namespace and name of each object."""
-        return {identity(wanted.manifest) for wanted in self.objects}
+        return {object_identity(wanted.manifest) for wanted in self.objects}
 
     @cached_property
     def namespaces(self) -> set[str]:

@@ -19,7 +19,7 @@ from deadhead.features.tanka.ownership import Conflicts, fields_of, is_server_si
 from deadhead.kube.objects import Obj, annotations
 from deadhead.kube.provenance import LAST_APPLIED, last_applied, managed_fields
 from deadhead.kube.secrets import is_secret
-from deadhead.kube.sizes import quantity
+from deadhead.kube.sizes import parse_quantity
 
 MASK = "***"
 
@@ -157,8 +157,8 @@ def _comparable_content(obj: Obj) -> Obj:
 def _is_same_value(path: FieldPath, live_value: Any, wanted_value: Any) -> bool:
     """Compare two values of a leaf. Quantities are compared as numbers, since the server respells 0.5 as 500m."""
     is_quantity = len(path) > 1 and path[-2] in _QUANTITY_MAPS
-    if is_quantity and (live_amount := quantity(live_value)):
-        return math.isclose(live_amount, quantity(wanted_value), rel_tol=1e-14)
+    if is_quantity and (live_amount := parse_quantity(live_value)):
+        return math.isclose(live_amount, parse_quantity(wanted_value), rel_tol=1e-14)
     return canonical_json(live_value) == canonical_json(wanted_value)
 
 

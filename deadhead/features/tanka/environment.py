@@ -74,7 +74,7 @@ class Spec(_TankaModel):
                 raise ValueError(f"{pattern!r:.80} is not a regular expression: {error}") from None
         return patterns
 
-    def names(self, server: str, context: str | None) -> bool:
+    def allows_cluster(self, server: str, context: str | None) -> bool:
         """Tell whether a cluster may be the environment's. A spec that names no cluster allows every one."""
         if self.api_server and _normalized_url(self.api_server) != _normalized_url(server):
             return False
@@ -83,7 +83,7 @@ class Spec(_TankaModel):
 
 @dataclass(frozen=True)
 class Environment:
-    """One Tanka environment. `sources.load` makes it for `--env`, and renders the manifests with it."""
+    """One Tanka environment. `sources.load_source` makes it for `--env`, and renders the manifests with it."""
 
     name: str
     entry_file: str

@@ -16,7 +16,7 @@ import orjson
 from deadhead.base.documents import MAX_BYTES, Document, read_bytes, read_file
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import counted
-from deadhead.kube.manifests import Manifest, extract
+from deadhead.kube.manifests import Manifest, extract_manifests
 
 INDEX_FILE = "manifest.json"
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -42,9 +42,9 @@ def read_export(path: Path) -> ManifestsByEntryFile:
     if path == STANDARD_INPUT:
         # One byte more than the limit lets `read_bytes` see that the input is too large.
         content = sys.stdin.buffer.read(MAX_BYTES + 1)
-        return {UNKNOWN_ENTRY_FILE: extract(read_bytes(content, "standard input"))}
+        return {UNKNOWN_ENTRY_FILE: extract_manifests(read_bytes(content, "standard input"))}
     if not path.is_dir():
-        return {UNKNOWN_ENTRY_FILE: extract(read_file(path))}
+        return {UNKNOWN_ENTRY_FILE: extract_manifests(read_file(path))}
     try:
         return _read_folder(path)
     except OSError as error:
@@ -86,7 +86,7 @@ def _read_files(files: list[Path], entry_files: dict[Path, str], folder: Path) -
         expanded_bytes += sum(len(orjson.dumps(document.value)) for document in documents)
         if expanded_bytes > MAX_BYTES:
             raise too_large
-        manifests = extract(documents)
+        manifests = extract_manifests(documents)
         if not manifests and file in entry_files:
             raise _incomplete_export(f"{INDEX_FILE} lists {file}, which holds no object")
         entry_file = entry_files.get(file, UNKNOWN_ENTRY_FILE)

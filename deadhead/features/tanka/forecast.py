@@ -128,7 +128,7 @@ def _server_dry_run(cluster: Cluster, resource: Resource, handover: Handover, li
 
     def try_apply(force: bool) -> Obj:
         manifest = handover.manifest
-        return cluster.try_patch(resource, manifest, apply_body(manifest), APPLY, apply_query(MANAGER, force))
+        return cluster.dry_run_patch(resource, manifest, apply_body(manifest), APPLY, apply_query(MANAGER, force))
 
     if not live or not handover.managed_fields:
         return try_apply(force)
@@ -144,6 +144,6 @@ def _server_dry_run(cluster: Cluster, resource: Resource, handover: Handover, li
 
     # The server then gets the simulated result of both writes, and adds its defaults, validation and admission.
     replacement = [{"op": "replace", "path": "", "value": simulate_apply(handover, live)}]
-    return cluster.try_patch(
+    return cluster.dry_run_patch(
         resource, live, orjson.dumps(replacement), "application/json-patch+json", {"fieldManager": MANAGER}
     )

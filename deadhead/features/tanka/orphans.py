@@ -9,12 +9,12 @@ A holder is a Namespace or a CRD. Deleting one deletes its contents, so it may g
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from deadhead.features.tanka.desired import Desired, why_off_limits
+from deadhead.features.tanka.desired import DesiredState, why_off_limits
 from deadhead.features.tanka.ownership import is_directly_applied
 from deadhead.features.tanka.request import LABEL
-from deadhead.kube.manifests import identity
+from deadhead.kube.manifests import object_identity
 from deadhead.kube.objects import NAMESPACE, Obj, annotations, controller, describe, is_a, labels, type_of
-from deadhead.kube.provenance import LAST_APPLIED, applied_as_another
+from deadhead.kube.provenance import LAST_APPLIED, last_applied_copied_from
 from deadhead.safety.contents import comes_with_a_namespace
 from deadhead.schema.policy.environments import Environments
 from deadhead.schema.results import Verdict
@@ -27,7 +27,7 @@ SMALLEST_MASS_DELETION = 3
 class OrphanRule:
     """The rule of one prune. The prune's steps and `plan_prune` make it, and an `OrphanFinder` asks it."""
 
-    desired: Desired
+    desired: DesiredState
     limits: Environments
     """The policy's section, which says where environments may act."""
     everywhere: bool
@@ -35,7 +35,7 @@ class OrphanRule:
 
     def judge(self, obj: Obj) -> Verdict | None:
         """Judge an object that Tanka would prune, and say why it stays if it does. Return None for any other."""
-        if not self._has_label(obj) or identity(obj) in self.desired.identities:
+        if not self._has_label(obj) or object_identity(obj) in self.desired.identities:
             return None
         is_direct = is_directly_applied(obj)
         if not is_direct and LAST_APPLIED not in annotations(obj):
@@ -45,7 +45,7 @@ class OrphanRule:
             reason = f"it is controlled by {controller_ref['kind']} {controller_ref['name']}"
             return Verdict(delete=False, rule="tanka.controlled", reason=reason)
         if not is_direct:
-            source = applied_as_another(obj) or "another object"
+            source = last_applied_copied_from(obj) or "another object"
             reason = f"its label was not applied to it, but copied from {source}"
             return Verdict(delete=False, rule="tanka.copied", reason=reason)
         if problem := self._why_out_of_scope(obj):
@@ -63,7 +63,7 @@ class OrphanRule:
         For a CRD, `defined_type` is the group and kind of its objects.
         """
         for wanted in self.desired.objects:
-            group, kind, namespace, _ = identity(wanted.manifest)
+            group, kind, namespace, _ = object_identity(wanted.manifest)
             if (group, kind) == defined_type or (is_a(NAMESPACE, holder) and namespace == holder["metadata"]["name"]):
                 reason = f"it holds {describe(wanted.manifest)}, which is desired"
                 return Verdict(delete=False, rule="tanka.holds", reason=reason)
@@ -100,7 +100,7 @@ class OrphanRule:
         if not self._has_label(obj) or not is_directly_applied(obj) or controller(obj):
             return False
         # Another project with the same layout has the same label. Its objects must not make this one look larger.
-        return identity(obj) in self.desired.identities or not self._why_out_of_scope(obj)
+        return object_identity(obj) in self.desired.identities or not self._why_out_of_scope(obj)
 
     def _is_made_by_control_plane(self, obj: Obj) -> bool:
         """Tell whether an object has come without anybody's asking, as the `default` ServiceAccount does."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from deadhead.features.tanka.fields import FieldSet, fields_set_by, union
 from deadhead.features.tanka.request import LABEL
 from deadhead.kube.objects import Obj, annotations, dig, labels
-from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, writers
+from deadhead.kube.provenance import LAST_APPLIED, last_applied, last_applied_copied_from, managed_fields, writers
 from deadhead.kube.secrets import is_secret
 
 MANAGER = "tanka"
@@ -32,7 +32,7 @@ def is_directly_applied(obj: Obj) -> bool:
         return True
 
     # An object that was restored from a backup has another manager, but still has kubectl's annotation.
-    if LAST_APPLIED not in annotations(obj) or applied_as_another(obj):
+    if LAST_APPLIED not in annotations(obj) or last_applied_copied_from(obj):
         return False
 
     # An operator may have copied the annotation too, or have adopted the object since. Then it has an owner reference

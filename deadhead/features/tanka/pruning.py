@@ -10,22 +10,22 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from deadhead.base.errors import Permanent, Refused, Transient
+from deadhead.base.errors import InvalidRequest, Permanent, Transient
 from deadhead.base.times import MINUTE, parse_time
-from deadhead.features.tanka.desired import Desired, defined_type
+from deadhead.features.tanka.desired import DesiredState, defined_type
 from deadhead.features.tanka.order import apply_order, kind_rank
 from deadhead.features.tanka.orphans import OrphanRule, dependents_of, is_mass_deletion
 from deadhead.features.tanka.search import SearchResult, search, trace_owning_objects
-from deadhead.fleet.owners import known_owner
+from deadhead.fleet.owners import owner_if_known
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CRD, Obj, cache_key, describe, describe_finalizers, is_a, terminating
 from deadhead.safety.batch import Candidate
-from deadhead.safety.contents import contents, has_contents
+from deadhead.safety.contents import has_contents, list_contents
 from deadhead.safety.decider import Decider
-from deadhead.safety.protection import objection, unidentified
+from deadhead.safety.protection import keep_if_unidentified, protection_of
 from deadhead.safety.readings import MAX_AGE
-from deadhead.safety.wording import foreseen_result
+from deadhead.safety.wording import planned_result
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.environments import ApplyParams
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
@@ -116,7 +116,7 @@ class OrphanFinder:
 
         # The holder's contents have had their turn by now. An orphan that is still there, and is not being deleted,
         # was kept, so it keeps the holder too.
-        inside = contents(self.cluster, obj, self.policy.protect)
+        inside = list_contents(self.cluster, obj, self.policy.protect)
         terminating_uids = {content["metadata"].get("uid") for content in inside if terminating(content)}
         still_going = self.going_uids & terminating_uids
         return (
@@ -155,7 +155,7 @@ class OrphanFinder:
                 self.report(obj, Outcome.DELETING, f"an orphan that is being deleted; {describe_finalizers(obj)}")
                 deleted_at = parse_time(obj["metadata"]["deletionTimestamp"]) or self.now()
                 self.leaving.append(Candidate(resource, obj, verdict, deleted_at))
-            elif kept := self._keep_for_protection(obj) or unidentified(obj) or self._keep_for_dependent(obj):
+            elif kept := self._keep_for_protection(obj) or keep_if_unidentified(obj) or self._keep_for_dependent(obj):
                 self.report(obj, Outcome.KEPT, kept.reason)
             elif confirmed_uids is not None and uid not in confirmed_uids:
                 self.report(obj, Outcome.KEPT, "an orphan that was not in the confirmed plan")
@@ -168,7 +168,7 @@ class OrphanFinder:
         try:
             kept = self._keep_for_desired_contents(holder)
             if not kept:
-                inside = contents(self.cluster, holder, self.policy.protect)
+                inside = list_contents(self.cluster, holder, self.policy.protect)
                 kept = self.rule.keep_for_unpruned_contents(inside, going_uids=self.going_uids, deleted_uids=())
                 # Remember the dependents now. Later their owning objects are gone, and the chain cannot be followed.
                 self.going_uids |= dependents_of(inside, self.going_uids)
@@ -184,13 +184,13 @@ class OrphanFinder:
             return
         for orphan in orphans:
             self.report(orphan.obj, Outcome.KEPT, "an orphan, kept without --allow-mass-delete")
-        raise Refused(
+        raise InvalidRequest(
             f"nothing is pruned: {len(orphans):,} of the environment's {environment_size:,} objects would be deleted, "
             "which is over half; check the manifests, or give --allow-mass-delete"
         )
 
     def _keep_for_protection(self, obj: Obj) -> Verdict | None:
-        return objection(self.policy, PRUNE, obj, self.now())
+        return protection_of(self.policy, PRUNE, obj, self.now())
 
     def _keep_for_dependent(self, obj: Obj) -> Verdict | None:
         """Return a verdict that keeps an orphan if its deletion would take a desired or protected object along."""
@@ -216,19 +216,21 @@ def plan_prune(
     errors: list[str] = []
 
     def now() -> float:
-        return cluster.passed(time.time())
+        return cluster.cap_at_server_time(time.time())
 
     def report(obj: Obj, outcome: Outcome, reason: str) -> None:
-        results.append(result_for(PRUNE, cluster.name, obj, outcome, reason, owner=known_owner(policy, cluster, obj)))
+        results.append(
+            result_for(PRUNE, cluster.name, obj, outcome, reason, owner=owner_if_known(policy, cluster, obj))
+        )
 
     limits = switched_on(policy.environments)
     discovery = cluster.discovery(fresh=True)
-    desired = Desired.on(discovery, manifests, label, limits)
+    desired = DesiredState.resolve(discovery, manifests, label, limits)
     rule = OrphanRule(desired, limits, params.everywhere)
     finder = OrphanFinder(cluster, discovery, policy, rule, params, now, report, errors)
     for orphan in finder.find():
-        decision = decider.decide(PRUNE, cluster, orphan.obj, orphan.why)
-        results.append(foreseen_result(decision))
+        decision = decider.decide(PRUNE, cluster, orphan.obj, orphan.verdict)
+        results.append(planned_result(decision))
 
     results.sort(key=lambda result: (result.kind, result.namespace or "", result.name or ""))
     return results, sorted(set(errors))

@@ -13,7 +13,7 @@ from deadhead.base.documents import MAX_BYTES, MAX_DEPTH, Document
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import counted
 from deadhead.features.tanka.order import apply_order
-from deadhead.kube.manifests import Manifest, extract, refuse_duplicates
+from deadhead.kube.manifests import Manifest, extract_manifests, refuse_duplicates
 from deadhead.kube.objects import LABEL_VALUE, Obj, labels, type_of
 from deadhead.schema.policy.environments import MAX_OBJECTS
 
@@ -27,7 +27,7 @@ def prepare(manifests: list[Obj]) -> tuple[str | None, str, list[Obj]]:
         raise InvalidInput("manifests: must be a list of objects")
     values = _copy_as_plain_json(manifests)
     documents = (Document(value, f"manifests[{index}]") for index, value in enumerate(values) if value is not None)
-    label, objects = check_desired_state(extract(documents))
+    label, objects = check_desired_state(extract_manifests(documents))
     return None, label, objects
 
 

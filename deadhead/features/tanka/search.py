@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 
 from deadhead.base.errors import DeadheadError, Permanent, Transient
 from deadhead.base.patterns import is_pattern
-from deadhead.features.tanka.desired import Desired, DesiredObject, allows_cluster_kind
+from deadhead.features.tanka.desired import DesiredObject, DesiredState, allows_cluster_kind
 from deadhead.features.tanka.request import LABEL
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.manifests import identity
+from deadhead.kube.manifests import object_identity
 from deadhead.kube.objects import Obj, Resource, cache_key, describe
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.policy.environments import Environments
@@ -37,7 +37,7 @@ class SearchResult:
     """What could not be searched, and why."""
 
 
-def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Environments) -> SearchResult:
+def search(cluster: Cluster, discovery: Discovery, desired: DesiredState, limits: Environments) -> SearchResult:
     """List the objects that have the environment's label, and look up the desired objects that are not among them."""
     result = SearchResult(gaps=list(discovery.broken.values()))
     desired_types = {(group, kind) for group, kind, _, _ in desired.identities}
@@ -60,8 +60,8 @@ def search(cluster: Cluster, discovery: Discovery, desired: Desired, limits: Env
         listed = [(resource, obj) for resource, objects in lists for obj in objects]
 
         # The lists have answered for every desired object that has the label, which is nearly all of them.
-        listed_by_identity = {identity(obj): obj for _, obj in listed}
-        unlisted = [wanted for wanted in desired.objects if identity(wanted.manifest) not in listed_by_identity]
+        listed_by_identity = {object_identity(obj): obj for _, obj in listed}
+        unlisted = [wanted for wanted in desired.objects if object_identity(wanted.manifest) not in listed_by_identity]
         looked_up = pool.map(lambda wanted: _look_up(cluster, wanted), unlisted)
         result.desired = [obj for obj in looked_up if obj]
     result.desired += [obj for key, obj in listed_by_identity.items() if key in desired.identities]
@@ -87,14 +87,14 @@ def trace_owning_objects(cluster: Cluster, objects: list[Obj]) -> dict[str, Obj]
                 continue
             dependent_by_uid[reference["uid"]] = dependent
             with _stop_prune_on_failure(f"{reference['kind']} {reference['name']}, which owns {describe(obj)}"):
-                owning_object = cluster.owner(obj, reference, metadata_only=True)
+                owning_object = cluster.owning_object(obj, reference, metadata_only=True)
             if owning_object:
                 pending.append((owning_object, dependent))
     return dependent_by_uid
 
 
 def _list_labelled(
-    cluster: Cluster, resource: Resource, desired: Desired, limits: Environments, gaps: list[str]
+    cluster: Cluster, resource: Resource, desired: DesiredState, limits: Environments, gaps: list[str]
 ) -> list[Obj]:
     """List one resource's labelled objects in all namespaces or, if that is forbidden, in those that matter."""
 

@@ -12,14 +12,14 @@ from deadhead.base.errors import InvalidInput
 from deadhead.features.tanka.environment import Environment, locate_environment, read_static_environment
 from deadhead.features.tanka.export import UNKNOWN_ENTRY_FILE, ManifestsByEntryFile, all_manifests, read_export
 from deadhead.features.tanka.request import LABEL, check_desired_state, is_environment
-from deadhead.kube.manifests import Manifest, extract
+from deadhead.kube.manifests import Manifest, extract_manifests
 from deadhead.kube.objects import Obj, labels
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 
 
 @dataclass(frozen=True)
 class Source:
-    """The checked manifests of one environment. `load` makes it, and `deadhead apply` and `prune` send it."""
+    """The checked manifests of one environment. `load_source` makes it, and `deadhead apply` and `prune` send it."""
 
     label: str
     objects: list[Obj]
@@ -28,7 +28,7 @@ class Source:
     """None without `--env`, where only the manifests are known."""
 
 
-def load(path: Path, env: Path | None = None, name: str | None = None) -> Source:
+def load_source(path: Path, env: Path | None = None, name: str | None = None) -> Source:
     """Read one environment's manifests. `env` is its folder, and `name` tells inline environments apart."""
     export = read_export(path)
     manifests = all_manifests(export)
@@ -73,13 +73,13 @@ def _unpack_inline_environment(
     names = [manifest.obj["metadata"]["name"] for manifest in manifests]
     matching = [manifest for manifest in manifests if name in (None, manifest.obj["metadata"]["name"])]
     if not matching:
-        raise InvalidInput(f"no environment is named {name} ({nearest(name or '', names)})")
+        raise InvalidInput(f"no environment is named {name} ({spelling_hint(name or '', names)})")
     if len(matching) > 1:
         raise InvalidInput(f"{len(matching)} environments are mixed; choose one with --name: {', '.join(names[:10])}")
 
     [chosen] = matching
     # The key `data` is kept, so that it appears in each manifest's position.
-    data_manifests = extract([Document({"data": chosen.obj.get("data") or {}}, chosen.position)])
+    data_manifests = extract_manifests([Document({"data": chosen.obj.get("data") or {}}, chosen.position)])
     environment = Environment.parse(chosen.obj, chosen.obj["metadata"]["name"], entry_file, source=chosen.position)
     return environment, {UNKNOWN_ENTRY_FILE: data_manifests}
 

@@ -12,7 +12,7 @@ from deadhead.fleet.sources.objects import TIMEOUT, ObjectLister
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.kubeconfig import Context, read_config
 from deadhead.kube.objects import SHOOT, Obj, dig
-from deadhead.kube.untrusted import context_in
+from deadhead.kube.untrusted import vetted_context
 from deadhead.schema.policy.discover import GardenerShoots
 
 
@@ -48,7 +48,9 @@ class ShootLister(ObjectLister):
 
         subresource_path = f"{SHOOT.path_of(obj)}/{self._role.lower()}kubeconfig"
         issue = partial(self._request_credentials, name, subresource_path)
-        return Member(name, uid, created=created, connect=partial(Cluster.with_issued, name, issue, self._rate))
+        return Member(
+            name, uid, created=created, connect=partial(Cluster.with_issued_credentials, name, issue, self._rate)
+        )
 
     def _request_credentials(self, name: str, subresource_path: str) -> tuple[Context, float]:
         """Ask the garden for a shoot's kubeconfig. Return its context, and the seconds for which it is valid."""
@@ -60,7 +62,7 @@ class ShootLister(ObjectLister):
         try:
             reply = self.hub.request_credentials(subresource_path, request, TIMEOUT)
             kubeconfig = base64.b64decode(dig(reply, "status", "kubeconfig") or "")
-            context = context_in(read_config(Path(name), kubeconfig), name)
+            context = vetted_context(read_config(Path(name), kubeconfig), name)
         except (DeadheadError, ValueError) as error:
             raise Transient(f"no credentials for cluster {name}: {error}") from None
 
@@ -68,5 +70,5 @@ class ShootLister(ObjectLister):
         expires_at = parse_time(dig(reply, "status", "expirationTimestamp"))
         if not expires_at:
             return context, HOUR
-        garden_now = self.hub.time() or time.time()
+        garden_now = self.hub.server_time() or time.time()
         return context, expires_at - garden_now

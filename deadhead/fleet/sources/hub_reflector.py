@@ -37,7 +37,7 @@ def follow_hub(lister: "ObjectLister", listener: Listener, stopping: threading.E
     """Tell the listener of the source's members and failures until `stopping` is set."""
 
     async def follow() -> None:
-        connection = lister.hub.on_event_loop()
+        connection = lister.hub.async_client()
         task = asyncio.create_task(HubReflector(connection, lister, listener).run())
         while not stopping.is_set():
             await asyncio.sleep(_STOP_NOTICED_WITHIN)

@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 
-from deadhead.base.patterns import matches, places
+from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.fleet.sources import Listener, Member
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
@@ -23,7 +23,7 @@ class ObjectLister(ABC):
         self.hub = hub
         self.resource = resource
         self.selector = selector
-        self.namespaces_to_list = places(namespaces)
+        self.namespaces_to_list = namespaces_to_list(namespaces)
         """Each entry takes one list. None stands for all namespaces, which a pattern calls for."""
         self._namespace_patterns = namespaces
 

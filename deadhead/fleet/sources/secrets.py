@@ -1,7 +1,8 @@
 """Discovers clusters in Secrets that hold a kubeconfig, as Cluster API's do, or Argo CD's description of a cluster.
 
-Whoever can write such a Secret chooses its content, so the content is untrusted. `context_in` refuses a kubeconfig that
-would run a command or read a file. Argo CD's format is first turned into a kubeconfig, and then passes the same check.
+Whoever can write such a Secret chooses its content, so the content is untrusted. `vetted_context` refuses a kubeconfig
+that would run a command or read a file. Argo CD's format is first turned into a kubeconfig, and then passes the same
+check.
 """
 
 import base64
@@ -19,7 +20,7 @@ from deadhead.fleet.sources.objects import ObjectLister
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.kubeconfig import read_config
 from deadhead.kube.objects import SECRET, Obj, annotations
-from deadhead.kube.untrusted import context_in
+from deadhead.kube.untrusted import vetted_context
 from deadhead.schema.policy.discover import Secrets
 
 ARGO_SELECTOR = "argocd.argoproj.io/secret-type=cluster"
@@ -61,12 +62,12 @@ class SecretLister(ObjectLister):
             return Member(name, version, "refused", f"it is annotated {_ARGO_UNMANAGED}", created)
         try:
             kubeconfig = _kubeconfig_from_argo(data) if self._is_argo else self._read_kubeconfig(name, data)
-            context = context_in(kubeconfig, name, self._settings.allow)
+            context = vetted_context(kubeconfig, name, self._settings.allow)
         except InvalidInput as error:
             return Member(name, version, "refused", str(error), created)
 
         # These credentials never expire. When the Secret changes, a new member takes the place of this one.
-        connect = partial(Cluster.with_issued, name, lambda: (context, math.inf), self._rate)
+        connect = partial(Cluster.with_issued_credentials, name, lambda: (context, math.inf), self._rate)
         return Member(name, version, created=created, connect=connect)
 
     def _read_kubeconfig(self, name: str, data: dict[str, bytes]) -> Obj:

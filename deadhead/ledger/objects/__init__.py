@@ -24,11 +24,11 @@ from msgspec.structs import replace
 
 from deadhead.base.times import MINUTE
 from deadhead.ledger import keys
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.lua import script
 from deadhead.ledger.objects.encoding import ID_LENGTH, decode, record_id
 from deadhead.ledger.objects.index import LOOK_DIGITS, Field, Index, group_prefix, position_of
-from deadhead.ledger.objects.record import Group, ObjectRecord, ObjectState, Tally
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState, RecordGroup, Tally
 from deadhead.ledger.objects.transitions import Edit, Transition, gone, if_recorded
 from deadhead.ledger.objects.updates import Update, update_for
 from deadhead.ledger.store import Store
@@ -108,28 +108,28 @@ class Objects:
         """Return the text of each rejection by UID. It is empty for a lifted one that is still on its object."""
         return dict(self._redis.hgetall(keys.REJECTIONS))
 
-    def groups(self, due_by: float | None = None) -> list[Group]:
+    def groups(self, due_by: float | None = None) -> list[RecordGroup]:
         """Return the groups that have records, or those that may have one whose look is due by that time."""
         names = self._redis.zrangebyscore(keys.OBJECT_GROUPS, "-inf", "+inf" if due_by is None else due_by)
-        return list(map(Group.named, names))
+        return list(map(RecordGroup.named, names))
 
     def next_look(self) -> float | None:
         """Return a time before which no record is due for a look."""
         earliest = self._redis.zrange(keys.OBJECT_GROUPS, 0, 0, withscores=True)
         return next((moment for _group, moment in earliest), None)
 
-    def due(self, group: Group, limit: int) -> list[ObjectRecord]:
-        """Return records whose look is due. Once they have a later look, call `renew`."""
+    def due(self, group: RecordGroup, limit: int) -> list[ObjectRecord]:
+        """Return records whose look is due. Once they have a later look, call `update_earliest_look`."""
         return self._load(self._index.due(group, self._store.now(), limit))
 
-    def renew(self, group: Group) -> None:
+    def update_earliest_look(self, group: RecordGroup) -> None:
         """Work out again when the group's earliest look is.
 
         A change to a record only ever brings that time forward, since finding the next earliest would cost a search.
         """
         self._renew_group(args=[str(group), group_prefix(group), LOOK_DIGITS])
 
-    def stored_in(self, group: Group) -> dict[str, bytes]:
+    def stored_in(self, group: RecordGroup) -> dict[str, bytes]:
         """Return all of a group's records by their ids, still encoded, since a sweep may need few of them."""
         stored: dict[str, bytes] = {}
         for ids in self._index.in_group(group, _SWEPT_AT_ONCE):
@@ -155,16 +155,16 @@ class Objects:
         """Apply one transition to those of the objects that have a record."""
         return self.change(dict.fromkeys(uids, if_recorded(edit)))
 
-    def edit_group(self, group: Group, edit: Edit, between: Callable[[], object] = lambda: None) -> None:
+    def edit_group(self, group: RecordGroup, edit: Edit, between: Callable[[], object] = lambda: None) -> None:
         """Apply one transition to all of a group's records. `between` is called after each batch of them."""
         # A changed look moves its record in the index, so all ids are read first.
         for ids in list(self._index.in_group(group, RECORDS_PER_SCRIPT)):
             self.edit([record.place.uid for record in self._load(ids)], edit)
             between()
-        self.renew(group)
+        self.update_earliest_look(group)
 
     def change_together(
-        self, transitions: Mapping[str, Transition], audit: Callable[[ObjectRecord], Record] | None = None
+        self, transitions: Mapping[str, Transition], audit: Callable[[ObjectRecord], AuditRecord] | None = None
     ) -> dict[str, Changed]:
         """Apply all of the transitions or none of them.
 

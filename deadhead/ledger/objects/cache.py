@@ -4,12 +4,12 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 
-from deadhead.fleet.clocks import Clocks, Reading
+from deadhead.fleet.clocks import ClockReading, Clocks
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.encoding import decode, record_id
-from deadhead.ledger.objects.record import Clock, Group, ObjectRecord, Place
+from deadhead.ledger.objects.record import Clock, ObjectRecord, Place, RecordGroup
 from deadhead.ledger.objects.transitions import Transition
 from deadhead.safety.protection import EXPIRE
 
@@ -25,10 +25,10 @@ class RecordCache:
 
     def __init__(self, ledger: Ledger) -> None:
         self._objects = ledger.objects
-        self._whole_groups: dict[Group, dict[str, bytes]] = {}
-        self._sources_by_group: dict[Group, list[dict[str, bytes]]] = {}
+        self._whole_groups: dict[RecordGroup, dict[str, bytes]] = {}
+        self._sources_by_group: dict[RecordGroup, list[dict[str, bytes]]] = {}
         self._read_singly: dict[str, ObjectRecord | None] = {}
-        self._single_reads = Counter[Group]()
+        self._single_reads = Counter[RecordGroup]()
         self._lock = threading.Lock()
 
     def get(self, place: Place) -> ObjectRecord | None:
@@ -46,7 +46,7 @@ class RecordCache:
         key = record_id(place.uid)
         return next((decode(source[key]) for source in sources if key in source), None)
 
-    def _sources_for(self, group: Group) -> list[dict[str, bytes]]:
+    def _sources_for(self, group: RecordGroup) -> list[dict[str, bytes]]:
         """Return a group's records, and those that lack an action, kind or cluster, as migrated records can."""
         if group not in self._sources_by_group:
             without_action = group._replace(action="")
@@ -56,7 +56,7 @@ class RecordCache:
             self._sources_by_group[group] = [self.whole(source) for source in groups]
         return self._sources_by_group[group]
 
-    def whole(self, group: Group) -> dict[str, bytes]:
+    def whole(self, group: RecordGroup) -> dict[str, bytes]:
         """Return all of a group's records by their ids, still encoded."""
         with self._lock:
             if group not in self._whole_groups:
@@ -85,12 +85,12 @@ class StoredClocks(Clocks):
         self._write = write
         self._watched: dict[str, float | None] = {}
 
-    def read(self, clock: str, obj: Obj) -> Reading | None:
+    def read(self, clock: str, obj: Obj) -> ClockReading | None:
         record = self._cache.get(Place.of(obj, self._cluster, EXPIRE))
         if not (record and self._runs_under_this_name(record)):
             return None
         stored = record.clocks.get(clock)
-        return Reading(stored.since, stored.about) if stored else None
+        return ClockReading(stored.since, stored.about) if stored else None
 
     def start(self, clock: str, obj: Obj, now: float, about: str = "") -> float:
         """Start a clock at Redis's present time, which `now` never passes. A clock that is running goes on."""

@@ -22,7 +22,7 @@ from typing import Literal
 from deadhead.ledger.connection import Redis
 from deadhead.ledger.lua import script
 from deadhead.ledger.objects.encoding import ID_LENGTH, digest, record_id
-from deadhead.ledger.objects.record import Group, ObjectRecord
+from deadhead.ledger.objects.record import ObjectRecord, RecordGroup
 
 Field = Literal["state", "cluster", "namespace", "kind", "owner", "rule"]
 
@@ -71,12 +71,12 @@ def position_at(moment: float) -> str:
 
 
 @lru_cache(maxsize=4096)
-def group_prefix(group: Group) -> str:
+def group_prefix(group: RecordGroup) -> str:
     """Return the text with which the look entries of a group's records start."""
     return "G" + digest(str(group), 8)
 
 
-def _look_entry(group: Group, moment: float) -> str:
+def _look_entry(group: RecordGroup, moment: float) -> str:
     return f"{group_prefix(group)}{round(moment * 1000):0{LOOK_DIGITS}x}"
 
 
@@ -103,12 +103,12 @@ class Index:
         found: list[list[str]] = self._read(args=[limit, *bounds])
         return found
 
-    def due(self, group: Group, now: float, limit: int) -> list[str]:
+    def due(self, group: RecordGroup, now: float, limit: int) -> list[str]:
         """Return the ids of up to `limit` of a group's records whose look is due."""
         [entries] = self.between([(group_prefix(group), _look_entry(group, now) + _END)], limit)
         return [entry[-ID_LENGTH:] for entry in entries]
 
-    def in_group(self, group: Group, at_once: int) -> Iterator[list[str]]:
+    def in_group(self, group: RecordGroup, at_once: int) -> Iterator[list[str]]:
         """Yield the ids of all of a group's records, in lists of up to `at_once`."""
         start = group_prefix(group)
         end = group_prefix(group) + _END

@@ -49,7 +49,7 @@ class ObjectState(StrEnum):
         return self in (ObjectState.DELETING, ObjectState.STUCK)
 
 
-class Group(NamedTuple):
+class RecordGroup(NamedTuple):
     """The objects of one kind that one action looks after on one cluster.
 
     Each record belongs to one group, by its `Place`. A sweep reads a group's records together, and so do the looks.
@@ -61,9 +61,9 @@ class Group(NamedTuple):
     kind: str
 
     @staticmethod
-    def named(name: str) -> "Group":
+    def named(name: str) -> "RecordGroup":
         """Parse the name that `str` gives a group."""
-        return Group(*name.split(" "))
+        return RecordGroup(*name.split(" "))
 
     def __str__(self) -> str:
         return " ".join(self)
@@ -102,8 +102,8 @@ class Place(Struct, frozen=True, array_like=True):
         return Place(cache_key(obj), cluster, action, obj["apiVersion"], obj["kind"], namespace, metadata["name"])
 
     @property
-    def group(self) -> Group:
-        return Group(self.cluster, self.action, group_of(self.api_version), self.kind)
+    def group(self) -> RecordGroup:
+        return RecordGroup(self.cluster, self.action, group_of(self.api_version), self.kind)
 
     @property
     def is_a_namespace(self) -> bool:
@@ -113,7 +113,7 @@ class Place(Struct, frozen=True, array_like=True):
         return object_name(self.kind, self.namespace, self.name)
 
 
-class Plan(Struct, frozen=True, omit_defaults=True):
+class RecordedPlan(Struct, frozen=True, omit_defaults=True):
     """The last decision about an object. A step's `Recorder` makes it, and it is what lists and messages show."""
 
     state: ObjectState
@@ -143,7 +143,7 @@ class Clock(Struct, frozen=True, array_like=True):
     """A note that the rule keeps beside the clock, such as what the object looked like. Only that rule reads it."""
 
 
-class Warned(Struct, frozen=True, omit_defaults=True):
+class WarningState(Struct, frozen=True, omit_defaults=True):
     """The latest warning about an object, and how far it has got. Transitions update it, and the decision reads it."""
 
     at: float
@@ -162,7 +162,7 @@ class Warned(Struct, frozen=True, omit_defaults=True):
         return round(posted, 3) >= self.at
 
 
-class Word(Struct, frozen=True, omit_defaults=True):
+class PersonsAct(Struct, frozen=True, omit_defaults=True):
     """What one person has said about an object: an approval, a rejection or a postponement.
 
     The operations make it for the command, the API or the console, and the record keeps the latest of each sort.
@@ -177,7 +177,7 @@ class Word(Struct, frozen=True, omit_defaults=True):
     """A postponement ends at this time."""
     replaced: str | None = None
     """A postponement keeps the keep mark that it has overwritten, which comes back if it is cancelled."""
-    before: "Word | None" = None
+    before: "PersonsAct | None" = None
     """This is the earlier postponement that had written that mark, if there was one."""
 
 
@@ -192,18 +192,18 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     updated: float = 0
     """When the plan was last changed, or a person last acted on the object."""
     owner: str | None = None
-    plan: Plan | None = None
+    plan: RecordedPlan | None = None
     """This is None while the object has no time to go. Such a record is not listed, unless the object is rejected."""
     since: int = 0
     """When the plan came to its present state."""
     clocks: dict[str, Clock] = {}
     """The running clocks. A rule's is named by the hash of what the rule matches."""
-    warning: Warned | None = None
-    approval: Word | None = None
-    rejection: Word | None = None
+    warning: WarningState | None = None
+    approval: PersonsAct | None = None
+    rejection: PersonsAct | None = None
     rejection_lifted: bool = False
     """This is True from the lifting of a rejection until a worker has taken it off the object."""
-    postponement: Word | None = None
+    postponement: PersonsAct | None = None
     namespace_due: int | None = None
     """When the object's Namespace goes, if that has a time."""
     job: str = ""

@@ -12,7 +12,15 @@ from msgspec.structs import replace
 
 from deadhead.base.times import DAY, MINUTE, format_time
 from deadhead.fleet.clocks import WARNINGS
-from deadhead.ledger.objects.record import Clock, ObjectRecord, ObjectState, Place, Plan, Warned, Word
+from deadhead.ledger.objects.record import (
+    Clock,
+    ObjectRecord,
+    ObjectState,
+    PersonsAct,
+    Place,
+    RecordedPlan,
+    WarningState,
+)
 
 HORIZON = 30 * DAY
 """No look lies further ahead than this, so the records of objects that were deleted unseen drain away."""
@@ -50,7 +58,7 @@ class Sighting:
     place: Place
     seen_at: float
     """When the step began. Whatever was recorded after that may be newer than this."""
-    plan: Plan | None = None
+    plan: RecordedPlan | None = None
     """This is None if the object has no time to go."""
     look: float | None = None
     """When to judge the object again, if time alone can change the verdict."""
@@ -84,7 +92,7 @@ def sighted(record: ObjectRecord | None, sighting: Sighting, now: float) -> Obje
     if record.updated > sighting.seen_at + 0.001 and not _is_an_outcome(sighting.plan):
         if not sighting.passive:
             record = replace(record, place=sighting.place, passive=False)
-        return looked_at_by(record, now)
+        return with_look_no_later_than(record, now)
 
     changed = _with_sighting(record, sighting, now)
     if not (sighting.look or _is_worth_keeping(changed, now)):
@@ -155,12 +163,12 @@ def _takes_precedence(sighting: Sighting, record: ObjectRecord) -> bool:
     return (sighting.plan.due or 0) < (record.plan.due or 0)
 
 
-def _is_an_outcome(plan: Plan | None) -> bool:
+def _is_an_outcome(plan: RecordedPlan | None) -> bool:
     """Tell whether the plan comes from an attempt to delete, which no earlier decision can outdate."""
     return bool(plan and (plan.state.is_leaving or plan.state in (ObjectState.HELD, ObjectState.REFUSED)))
 
 
-def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> Plan | None:
+def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> RecordedPlan | None:
     """Merge the step's plan with what the record knows and the step does not."""
     old = record.plan
     new = sighting.plan
@@ -230,7 +238,7 @@ def lost_its_match(record: ObjectRecord, now: float) -> ObjectRecord | None:
     return record if record.plan and record.plan.state.is_leaving else released(record, now)
 
 
-def failed(record: ObjectRecord, plan: Plan, job: str, look: float, now: float) -> ObjectRecord:
+def failed(record: ObjectRecord, plan: RecordedPlan, job: str, look: float, now: float) -> ObjectRecord:
     """Note that a job could not get on with an object that is due. What is not due yet keeps its time."""
     old = record.plan
     is_not_due_yet = old and old.state.is_ahead and (old.due or 0) > now
@@ -245,7 +253,7 @@ def failed(record: ObjectRecord, plan: Plan, job: str, look: float, now: float) 
 # Looks.
 
 
-def looked_at_by(record: ObjectRecord, moment: float) -> ObjectRecord:
+def with_look_no_later_than(record: ObjectRecord, moment: float) -> ObjectRecord:
     """Bring the next look forward. A passive record gets none."""
     return record if record.passive else replace(record, look=min(record.look, round(moment, 3)))
 
@@ -254,7 +262,7 @@ def to_be_inspected(record: ObjectRecord, now: float) -> ObjectRecord:
     """Have the evidence read now, because a person has spoken about something that goes with the object."""
     if not record.plan:
         return record
-    return looked_at_by(replace(record, inspect=True, updated=round(now, 3)), now)
+    return with_look_no_later_than(replace(record, inspect=True, updated=round(now, 3)), now)
 
 
 def told(record: ObjectRecord, tokens: Collection[str]) -> ObjectRecord:
@@ -293,25 +301,25 @@ def used(record: ObjectRecord, rules: Mapping[str, str], now: float) -> ObjectRe
             moved = replace(plan, state=ObjectState.SCHEDULED, due=int(plan.due + now - clock.since), reason=reason)
             record = replace(record, plan=moved)
         elif plan and plan.rule == rule:
-            record = looked_at_by(record, now)
+            record = with_look_no_later_than(record, now)
     return record
 
 
 def about_to_be_warned(record: ObjectRecord, now: float) -> ObjectRecord:
     """Forget where the last warning has got to. Should the next one be lost, that delivery must not count for it."""
-    last = record.warning or Warned(at=0)
-    return replace(record, warning=Warned(round(now, 3), last.announced, last.given))
+    last = record.warning or WarningState(at=0)
+    return replace(record, warning=WarningState(round(now, 3), last.announced, last.given))
 
 
 def announced(record: ObjectRecord, moment: float, now: float) -> ObjectRecord:
     """Promise that the object does not go before the time that its warning has named."""
-    warning = record.warning or Warned(round(now, 3))
+    warning = record.warning or WarningState(round(now, 3))
     return replace(record, warning=replace(warning, announced=max(warning.announced, int(moment)), given=int(now)))
 
 
 def delivered(record: ObjectRecord, destination: str, owner: str | None, posted: float, now: float) -> ObjectRecord:
     """Note that the warning which was posted at that time has reached one of its owner's destinations."""
-    warning = record.warning or Warned(round(posted, 3))
+    warning = record.warning or WarningState(round(posted, 3))
     if not warning.counts(posted):
         return record
     reached = warning.reached if warning.owner == owner else {}
@@ -327,19 +335,19 @@ def approved(record: ObjectRecord, by: str, reason: str, now: float) -> ObjectRe
     if record.state is ObjectState.REJECTED:
         record = replace(record, rejection=None, rejection_lifted=True)
     if plan and plan.question:
-        record = replace(record, approval=Word(by, round(now, 3), reason, terms=plan.question))
+        record = replace(record, approval=PersonsAct(by, round(now, 3), reason, terms=plan.question))
     if plan and plan.state in (ObjectState.AWAITING_APPROVAL, ObjectState.REJECTED):
         act = "approved" if plan.question else "its rejection was lifted"
         status = f"{act} by {by}, and it is checked again first"
         record = replace(record, plan=replace(plan, state=ObjectState.SCHEDULED, due=int(now), reason=status))
-    return looked_at_by(replace(record, updated=round(now, 3)), now)
+    return with_look_no_later_than(replace(record, updated=round(now, 3)), now)
 
 
 def rejected(record: ObjectRecord, by: str, reason: str, now: float) -> ObjectRecord:
     """Note a rejection, which also withdraws an approval. The next look writes the rejection on the object."""
-    rejection = Word(by, round(now, 3), reason)
+    rejection = PersonsAct(by, round(now, 3), reason)
     record = replace(record, rejection=rejection, rejection_lifted=False, approval=None, updated=round(now, 3))
-    return looked_at_by(record, now)
+    return with_look_no_later_than(record, now)
 
 
 def rejection_taken_off(record: ObjectRecord, now: float) -> ObjectRecord:
@@ -349,10 +357,10 @@ def rejection_taken_off(record: ObjectRecord, now: float) -> ObjectRecord:
     """
     if not record.rejection_lifted:
         return record
-    return looked_at_by(replace(record, rejection_lifted=False, updated=round(now, 3)), now)
+    return with_look_no_later_than(replace(record, rejection_lifted=False, updated=round(now, 3)), now)
 
 
-def postponed(record: ObjectRecord, postponement: Word | None, now: float) -> ObjectRecord:
+def postponed(record: ObjectRecord, postponement: PersonsAct | None, now: float) -> ObjectRecord:
     """Note a postponement, or that it was cancelled. Either way, the approval and the warning count no more."""
     record = with_clock(rescued(record, now), WARNINGS, None)
     if record.warning:

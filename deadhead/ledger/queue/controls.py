@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from deadhead.base.errors import ClaimLost, InvalidInput
+from deadhead.base.errors import InvalidInput, LeaseLost
 from deadhead.ledger.queue.job import Job, Origin, State, Summary
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.ledger.queue.storage import Change
@@ -22,7 +22,7 @@ class Controls:
 
     def wake(self, states: Sequence[State], wanted: Callable[[Job], bool] = lambda _: True) -> int:
         """Start a new pass of each job that rests in one of the states and is `wanted`. Return how many."""
-        return sum(self.wake_one(job.id, states) for job in self._jobs.having(*states) if wanted(job))
+        return sum(self.wake_one(job.id, states) for job in self._jobs.in_states(*states) if wanted(job))
 
     def wake_one(self, job: str, states: Sequence[State]) -> bool:
         """Start a new pass of the job with this id. Return False if it is in none of the states."""
@@ -60,7 +60,7 @@ class Controls:
                 self._report(change, Outcome.HELD, reason)
             return True
 
-        for job in self._jobs.having(State.RETRYING):
+        for job in self._jobs.in_states(State.RETRYING):
             if cluster is None or job.cluster == cluster:
                 self._change_if_present(job.id, hold)
 
@@ -111,5 +111,5 @@ class Controls:
     def _change_if_present(self, job_id: str, make: Callable[[Change], bool]) -> bool:
         try:
             return self._jobs.change(job_id, make)
-        except ClaimLost:
+        except LeaseLost:
             return False

@@ -39,7 +39,7 @@ _MOST_DOUBLINGS = 20
 _MUTABLE_PARTS = ("lease", "progress", "memory", "summary")
 
 
-class Kind(StrEnum):
+class JobKind(StrEnum):
     """How a job comes about, and how it is run."""
 
     RECONCILE = "reconcile"
@@ -186,7 +186,7 @@ class Job(BaseModel):
     format: int
     """The format of the stored data in which this record was written."""
     id: str
-    kind: Kind
+    kind: JobKind
     event: Event
     number: int = 0
     """A request's place in the order of arrival. It is 0 for every other kind of job."""
@@ -231,7 +231,7 @@ class Job(BaseModel):
     @property
     def is_incidental(self) -> bool:
         """Whether the job does none of its action's own work, as when it only sends messages."""
-        return self.kind in (Kind.SIDE_EFFECT, Kind.BACKGROUND)
+        return self.kind in (JobKind.SIDE_EFFECT, JobKind.BACKGROUND)
 
     def draft(self) -> Self:
         """Return a copy that can be changed without changing this job. The copy shares its lists and mappings."""
@@ -263,7 +263,7 @@ class Job(BaseModel):
 
         # A pass that is under way may have read its target too early for this event, so another pass must follow.
         has_begun = self.lease.started or not self.at_its_first_step or progress.polls > 0
-        needs_another_pass = self.state.active and has_begun and self.kind is Kind.RECONCILE
+        needs_another_pass = self.state.active and has_begun and self.kind is JobKind.RECONCILE
         if needs_another_pass and (origin.followed or not progress.rerun_requested_by):
             progress.rerun_requested_by = origin.sender
 
@@ -401,7 +401,7 @@ class Job(BaseModel):
     def close(self, state: State, now: float, undo: bool) -> None:
         """End the pass in `state`. With `undo`, first run the step that takes back half-done work, if there is one."""
         self.wait(State.QUEUED, now)
-        if undo and self.kind is Kind.RECONCILE and self.event.spec.undoable and self.event.name:
+        if undo and self.kind is JobKind.RECONCILE and self.event.spec.undoable and self.event.name:
             self.progress.step = UNDO
             self.progress.closing = state
             self.progress.reset_tries()
@@ -456,7 +456,7 @@ class Job(BaseModel):
         return True
 
 
-def new_job(event: Event, kind: Kind = Kind.RECONCILE, salt: str = "", **fields: Any) -> Job:
+def new_job(event: Event, kind: JobKind = JobKind.RECONCILE, salt: str = "", **fields: Any) -> Job:
     """Make a job that has had no pass yet. Jobs with the same event and `salt` are the same job."""
     stored_event = event.model_copy(update={"idempotency_key": None})
     return Job(format=FORMAT, id=job_id(event, salt), kind=kind, event=stored_event, **fields)

@@ -9,11 +9,11 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
-from deadhead.base.errors import ClaimLost
+from deadhead.base.errors import LeaseLost
 from deadhead.base.text import shorten
 from deadhead.ledger import keys
 from deadhead.ledger.connection import Pipeline
-from deadhead.ledger.queue.job import LEASE, Job, Kind, Memory, Origin, State, Summary, new_job
+from deadhead.ledger.queue.job import LEASE, Job, JobKind, Memory, Origin, State, Summary, new_job
 from deadhead.ledger.queue.storage import LIFETIME, Change, Edit, Storage
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
@@ -35,9 +35,9 @@ class Jobs(Storage):
 
     def accept(self, event: Event, origin: Origin, entry_id: str = "", *, fresh: bool = False) -> None:
         """Record an event that is not on the stream."""
-        self.change_all([self.arrival(event, origin, entry_id, fresh=fresh)])
+        self.change_all([self.edit_for_event(event, origin, entry_id, fresh=fresh)])
 
-    def arrival(
+    def edit_for_event(
         self,
         event: Event,
         origin: Origin,
@@ -53,7 +53,7 @@ class Jobs(Storage):
         is_request = event.spec.request
         if is_request:
             # The salt gives each request a job of its own.
-            new = new_job(event, Kind.REQUEST, salt=entry_id, number=arrival_number(entry_id))
+            new = new_job(event, JobKind.REQUEST, salt=entry_id, number=arrival_number(entry_id))
         else:
             new = new_job(event)
 
@@ -73,7 +73,7 @@ class Jobs(Storage):
 
         return Edit(new.id, take_in, new)
 
-    def found(self, new: Job, origin: Origin, parent: Job | None = None) -> Edit[None]:
+    def edit_to_start(self, new: Job, origin: Origin, parent: Job | None = None) -> Edit[None]:
         """Return the edit that starts a job for a target that no sender has named, such as one that a sweep found.
 
         If the job exists, it gets another pass. Its results count as those of `parent`.
@@ -89,7 +89,7 @@ class Jobs(Storage):
 
         return Edit(new.id, take_in, new)
 
-    def keep_going(self, new: Job) -> None:
+    def ensure_started(self, new: Job) -> None:
         """Start a job unless it is under way or has a due time.
 
         A parked job gets a pass after each cool-off, and at once under a new policy.
@@ -117,9 +117,9 @@ class Jobs(Storage):
         def hand_over(change: Change) -> str:
             job = change.job
             if job.lease.claim != parent.lease.claim:
-                raise ClaimLost(parent.id)
+                raise LeaseLost(parent.id)
             _bind_to_cluster(job, parent)
-            subtask = self.start_beside(change, Kind.SUBTASK, step, Memory(data, policy=parent.memory.policy))
+            subtask = self.start_beside(change, JobKind.SUBTASK, step, Memory(data, policy=parent.memory.policy))
             job.memory.subtasks = [*job.memory.subtasks, subtask.id]
             for report in subtask.reports:
                 self._reports.add_child(change.pipe, job, report)
@@ -127,10 +127,10 @@ class Jobs(Storage):
 
         return self.change(parent.id, hand_over)
 
-    def start_beside(self, change: Change, kind: Kind, step: str, memory: Memory) -> Job:
+    def start_beside(self, change: Change, kind: JobKind, step: str, memory: Memory) -> Job:
         """Start a new job with the event of `change.job`, in that job's transaction."""
         event = change.job.event
-        if kind is not Kind.SUBTASK:
+        if kind is not JobKind.SUBTASK:
             event = event.model_copy(update={"fingerprint": None})
         unstarted = new_job(event, kind, salt=secrets.token_hex(8), first_step=step)
         job = unstarted.draft()
@@ -139,7 +139,7 @@ class Jobs(Storage):
         self.save(Change(job, change.pipe, change.now), before=unstarted)
         return job
 
-    def sleeper(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> Edit[None]:
+    def edit_to_sleep(self, event: Event, origin: Origin, until: float, result: Result, policy: str) -> Edit[None]:
         """Return the edit that lets an event's job sleep until a time and show `result`, without running a step.
 
         A job that sleeps already wakes at the earlier of its two times. A job that has work left just gets the event.
@@ -180,7 +180,7 @@ class Jobs(Storage):
         def start_step(change: Change) -> Job:
             job = change.job
             if job.lease.claim != claim or job.lease.started or not at_this_step(job):
-                raise ClaimLost(job.id)
+                raise LeaseLost(job.id)
             job.lease.started = True
             job.due = change.now + LEASE
             if also:
@@ -209,7 +209,7 @@ class Jobs(Storage):
             job = change.job
             # If Redis's reply was lost, this runs a second time, and must not move the job on again.
             if job.lease.claim != ran.lease.claim or job.lease.started != ran.lease.started:
-                raise ClaimLost(job.id)
+                raise LeaseLost(job.id)
 
             job.memory = Memory(**vars(ran.memory))
             _bind_to_cluster(job, ran)

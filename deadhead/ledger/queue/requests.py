@@ -38,7 +38,7 @@ class Request:
             return DesiredState(**stored)
         return DesiredState(number=0, digest="")
 
-    def claim(self, *, absent: bool = False) -> None:
+    def mark_acted_on(self, *, absent: bool = False) -> None:
         """Note that this request is being acted on, unless a later one has been. Call this before the first write.
 
         With `absent`, the desired state is that the manifests' objects are gone.

@@ -15,7 +15,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from deadhead.base.errors import ClaimLost, NewerFormat
+from deadhead.base.errors import LeaseLost, NewerFormat
 from deadhead.base.logs import log
 from deadhead.ledger import keys
 from deadhead.ledger.lua import script
@@ -189,7 +189,7 @@ class Scheduler:
         # To Redis, a timeout of 0 means for ever.
         self._redis.blpop([keys.WAKE_UP.of(group)], timeout=max(seconds, 0.01))
 
-    def answers(self) -> bool:
+    def ping_workers(self) -> bool:
         """Tell whether a regular worker is there right now, by sending a wake-up and seeing it taken.
 
         A heartbeat alone would vouch for a worker that died seconds ago.
@@ -236,7 +236,7 @@ class Scheduler:
 
         try:
             return self._jobs.change_from_cache(job_id, lease)
-        except ClaimLost:
+        except LeaseLost:
             self._jobs.forget_due_time(lane.name, job_id)
         except NewerFormat as error:
             log.error(str(error))

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 import orjson
 from pydantic import ValidationError
 
-from deadhead.base.errors import ClaimLost, NewerFormat
+from deadhead.base.errors import LeaseLost, NewerFormat
 from deadhead.base.times import DAY, HOUR
 from deadhead.ledger import keys
 from deadhead.ledger.lua import script
@@ -89,7 +89,7 @@ class Storage:
         """Return those of the jobs that exist, by their ids."""
         return {job.id: job for job in _decode_all(self._read_raw(jobs))}
 
-    def having(self, *states: State) -> Iterator[Job]:
+    def in_states(self, *states: State) -> Iterator[Job]:
         """Yield the jobs that are in any of the states.
 
         The states' indexes are read together, so a job that moves from one of the states to another is not missed.
@@ -170,7 +170,7 @@ class Storage:
             pipe = Transaction()
             records: RawRecords = {job_id: cached}
             # Only a commit proves the cached record right. So neither ClaimLost nor an edit that writes nothing counts.
-            with suppress(ClaimLost):
+            with suppress(LeaseLost):
                 [answer] = self._apply_edits(pipe, [Edit(job_id, make)], records, from_cache=True)
                 if pipe.writes and self._commit_and_cache(pipe, records):
                     return answer
@@ -194,7 +194,7 @@ class Storage:
                 return answers
 
             if parent and self._redis.hget(keys.CLAIMS, parent.id) != parent.lease.claim:
-                raise ClaimLost(parent.id)
+                raise LeaseLost(parent.id)
             if len(edits) > 1:
                 # Retry in halves, so that one busy job cannot hold up the others.
                 half = len(edits) // 2
@@ -286,7 +286,7 @@ class Storage:
             raw = records[edit.job]
             before = _decode(raw) if raw else edit.new
             if not before:
-                raise ClaimLost(f"there is no job {edit.job}")
+                raise LeaseLost(f"there is no job {edit.job}")
             change = Change(before.draft(), pipe, self._store.now(), from_cache)
             answers.append(edit.make(change))
             if not raw or vars(change.job) != vars(before):

@@ -34,7 +34,7 @@ from deadhead.schema.fields import (
     Mode,
     ShortName,
     Strict,
-    nearest,
+    spelling_hint,
     validate,
 )
 from deadhead.schema.policy.applications import Applications
@@ -158,13 +158,13 @@ class Policy(Strict):
                 )
         for name, source in self.discover.items():
             if source.hub and source.hub not in self.clusters:
-                problem = f"`clusters` has none named {source.hub} ({nearest(source.hub, list(self.clusters))})"
+                problem = f"`clusters` has none named {source.hub} ({spelling_hint(source.hub, list(self.clusters))})"
                 raise ValueError(f"discover.{name}: {problem}")
         for key, name in self._cluster_references():
-            if not self.may_have(name):
+            if not self.may_have_cluster(name):
                 known = [*self.named_clusters, *(f"{source}.*" for source in self.discover)]
                 problem = f"matches {name}" if is_pattern(name) else f"is named {name}"
-                raise ValueError(f"{key}: no cluster {problem} ({nearest(name, known)})")
+                raise ValueError(f"{key}: no cluster {problem} ({spelling_hint(name, known)})")
         return self
 
     @model_validator(mode="after")
@@ -205,7 +205,7 @@ class Policy(Strict):
         source, dot, _ = cluster.partition(".")
         return source if dot and source in self.discover else None
 
-    def may_have(self, pattern: str) -> bool:
+    def may_have_cluster(self, pattern: str) -> bool:
         """Tell whether a cluster has a name that matches `pattern`, or could be discovered under such a name."""
         literal_start = re.split(r"[*?]", pattern)[0]
         # `de*` may match clusters of the source `dev`, and so may `dev.shop-*`.
@@ -229,7 +229,7 @@ class Policy(Strict):
         return is_known and matches(cluster, self.clusters_of(section))
 
     @property
-    def with_limits_of_their_own(self) -> list[str]:
+    def clusters_with_own_limits(self) -> list[str]:
         """The named clusters that have a schedule or a budget of their own."""
         all_have_a_budget = any(limit is not None for _, limit in self.budget.per_cluster)
         return [name for name, access in self.named_clusters.items() if all_have_a_budget or access.schedule]
@@ -325,7 +325,9 @@ class Policy(Strict):
         parts: list[Section] = [*sections, *self.clusters.values(), *self.discover.values(), *self._rules.values()]
         return bool(self.schedule) or any(part.schedule for part in parts)
 
-    def closed(self, clusters: Iterable[str], section: str | None, rules: Iterable[str], now: float) -> Closed | None:
+    def closed_schedule(
+        self, clusters: Iterable[str], section: str | None, rules: Iterable[str], now: float
+    ) -> Closed | None:
         """Say why and until when a schedule of these clusters and rules is closed. Return None if all are open."""
         schedule_by_key = {}
         for cluster, rule in product(clusters, rules):

@@ -34,9 +34,9 @@ class Action:
     """The action runs again after each period, whatever came of the last pass."""
     backs_up: bool = True
     """Each object that the action deletes is saved first, and can be restored."""
-    by_time: bool = False
+    has_deadlines: bool = False
     """The action's objects have a time at which they go, which the list of upcoming deletions shows."""
-    right: str = ""
+    required_right: str = ""
     """The right that a token needs in its `can` to ask for the action over HTTP. A token's `actions` do not cover it.
 
     Only the actions of owners have one, such as `object.postpone`. Each of them is about one named object.

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from deadhead.base.cel import Expression, compiled
+from deadhead.base.cel import Expression, compile_cached
 from deadhead.base.times import MINUTE
 from deadhead.schema.fields import ClusterName, Kind, Period, Strict
 from deadhead.schema.policy.action import Action
@@ -17,7 +17,7 @@ _TOP_LEVEL_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status", "data")
 
 def health_expression(text: str) -> Expression:
     """Compile the CEL of a health check, whose variables are the object's top-level fields."""
-    return compiled(text, _TOP_LEVEL_FIELDS, "a boolean")
+    return compile_cached(text, _TOP_LEVEL_FIELDS, "a boolean")
 
 
 Check = Annotated[str, AfterValidator(lambda text: health_expression(text).text)]

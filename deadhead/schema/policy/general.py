@@ -18,7 +18,7 @@ def _unlistable_kind(word: str) -> str:
 
 
 Count = Annotated[int, Field(ge=0)]
-OptedIn = Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "Secret"]
+OptInKind = Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "Secret"]
 """The kinds that `protect.allowKinds` can name."""
 Rate = Annotated[float, Field(gt=0)]
 UnlistableKind = Annotated[str, AfterValidator(_unlistable_kind)]
@@ -43,7 +43,7 @@ class Protect(Strict):
 
     Deadhead's own namespace, `kube-system`, `kube-public` and `kube-node-lease` are always protected.
     """
-    allow_kinds: list[OptedIn] = Field(default=[])
+    allow_kinds: list[OptInKind] = Field(default=[])
     """The kinds that may be deleted although a backup cannot bring back their data.
 
     By default, none of them may. `Secret` is needed only for TTLs and `rules`, and not for a prune.

@@ -48,7 +48,7 @@ class Route(Strict):
         # A notice about the whole fleet has the cluster `*`, and counts as being about each cluster.
         return (
             _is_allowed(about.owner, self.owners)
-            and _is_allowed(about.place, self.namespaces)
+            and _is_allowed(about.home_namespace, self.namespaces)
             and (about.cluster == "*" or _is_allowed(about.cluster, self.clusters))
         )
 
@@ -132,7 +132,7 @@ class Notify(Strict):
         """Whether any destination takes warnings."""
         return any(route.takes("warned") for routes in self.destinations.values() for route in routes)
 
-    def must_be_warned(self, about: About) -> set[str]:
+    def owner_destinations(self, about: About) -> set[str]:
         """Name the destinations that stand for the object's owner. `warnFor` counts once all of them have the warning.
 
         Among the routes that take the warning, these are the ones that name owners, or else the ones that name

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
-from deadhead.base.cel import NOW, Expression, compiled
+from deadhead.base.cel import NOW, Expression, compile_cached
 from deadhead.base.documents import read_file
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.schema.fields import (
@@ -24,7 +24,7 @@ from deadhead.schema.fields import (
     Namespaces,
     Period,
     ShortName,
-    nearest,
+    spelling_hint,
 )
 from deadhead.schema.policy.general import Count, Limits
 from deadhead.schema.policy.section import Section
@@ -38,8 +38,8 @@ _KINDS_FOR_EMPTY = {"namespace", "namespaces", "ns"}
 _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata"}
 """The top-level fields that the API server still sends when it is asked for metadata only."""
 
-Condition = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a boolean").text)]
-Time = Annotated[str, AfterValidator(lambda text: compiled(text, _VARIABLES, "a time").text)]
+Condition = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, "a boolean").text)]
+Time = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, "a time").text)]
 # A number or a mapping. The value's shape picks the member, so that an error speaks only of the form that was meant.
 RuleBudget = Annotated[
     Annotated[Count, Tag("Count")] | Annotated[Limits, Tag("Limits")],
@@ -78,14 +78,14 @@ class BaseRule(Section):
     @cached_property
     def condition(self) -> Expression | None:
         """`when`, compiled."""
-        return None if self.when is None else compiled(self.when, _VARIABLES, "a boolean")
+        return None if self.when is None else compile_cached(self.when, _VARIABLES, "a boolean")
 
     @property
     def expressions(self) -> dict[str, Expression]:
         """The rule's CEL expressions, by their keys in the policy."""
         return {"when": self.condition} if self.condition else {}
 
-    def limit(self, budget: str) -> int | None:
+    def limit_for(self, budget: str) -> int | None:
         """Return the rule's own limit on deleting `shoots`, `pods` or `objects`, or None if the rule has no budget.
 
         If the rule's budget is a mapping that leaves this sort out, its smallest number applies. Whoever wrote a
@@ -155,7 +155,9 @@ class Rule(BaseRule):
         if not isinstance(name, str):
             return data
         if name not in built_in_rules():
-            raise ValueError(f"use: there is no built-in rule {name!r:.60} ({nearest(name, list(built_in_rules()))})")
+            raise ValueError(
+                f"use: there is no built-in rule {name!r:.60} ({spelling_hint(name, list(built_in_rules()))})"
+            )
         built_in = built_in_rules()[name]
         rule = built_in | data
         # Exclusions add up. A value that is no list is left as it is, so that the field's own check refuses it.
@@ -183,14 +185,14 @@ class Rule(BaseRule):
         return self
 
     @cached_property
-    def start(self) -> Expression | None:
+    def since_expression(self) -> Expression | None:
         """`since`, compiled."""
-        return None if self.since is None else compiled(self.since, _VARIABLES, "a time")
+        return None if self.since is None else compile_cached(self.since, _VARIABLES, "a time")
 
     @property
     def expressions(self) -> dict[str, Expression]:
-        if self.start:
-            return super().expressions | {"since": self.start}
+        if self.since_expression:
+            return super().expressions | {"since": self.since_expression}
         return super().expressions
 
     @cached_property
@@ -199,7 +201,7 @@ class Rule(BaseRule):
         return not self.since and bool(self.when or self.empty or self.unused)
 
     @cached_property
-    def meaning(self) -> str:
+    def match_hash(self) -> str:
         """A hash of the keys that say which objects the rule matches. The rule's clocks are stored under it.
 
         So an edit that may make the rule match other objects starts its clocks again, and a new `name` or `after` does
@@ -211,7 +213,7 @@ class Rule(BaseRule):
         return hashlib.sha256((selection + condition).encode()).hexdigest()[:16]
 
     @property
-    def period(self) -> float | None:
+    def sweep_period(self) -> float | None:
         """The seconds between sweeps of the rule's kinds, or None if watches alone show when a match begins."""
         if self.recheck:
             return self.recheck
@@ -221,7 +223,7 @@ class Rule(BaseRule):
 
     def reads(self, variable: str) -> bool:
         """Tell whether `when` or `since` reads a CEL variable, such as `now`."""
-        return any(expression and expression.reads(variable) for expression in (self.condition, self.start))
+        return any(expression and expression.reads(variable) for expression in (self.condition, self.since_expression))
 
     @cached_property
     def reads_namespace(self) -> bool:

@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, Field, model_validator
 
 from deadhead.base.times import MINUTE, format_time
-from deadhead.schema.fields import Strict, nearest
+from deadhead.schema.fields import Strict, spelling_hint
 
 DAY_IN_MINUTES = 24 * 60
 WEEK_IN_MINUTES = 7 * DAY_IN_MINUTES
@@ -94,7 +94,7 @@ def _check_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        hint = nearest(name, sorted(available_timezones()))
+        hint = spelling_hint(name, sorted(available_timezones()))
         if "?" not in hint:  # No zone is close, and the list of all zones is too long to show.
             hint = "such as Europe/Berlin"
         raise ValueError(f"{name!r:.60} is not a time zone ({hint})") from None

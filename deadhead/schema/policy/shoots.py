@@ -67,7 +67,7 @@ class Shoots(FeatureSection):
             kind="Shoot",
             params=RetireParams,
             undoable=True,
-            by_time=True,
+            has_deadlines=True,
             backs_up=False,
             api_version="core.gardener.cloud/v1beta1",
             event_reasons=_EVENT_REASONS,
@@ -116,7 +116,7 @@ class Shoots(FeatureSection):
                 raise ValueError(f"rule {rule.name} needs `maxAge` or `keep: true`")
         return self
 
-    def under(self, rule: str) -> "Shoots":
+    def with_overrides_of(self, rule: str) -> "Shoots":
         """Return this section with the overrides of the rule of that name, or unchanged if there is no such rule."""
         return self._by_rule.get(rule, self)
 

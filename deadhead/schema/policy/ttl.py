@@ -30,7 +30,7 @@ from deadhead.schema.fields import (
 from deadhead.schema.policy.action import Action
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.policy.registration import FeatureSection
-from deadhead.schema.policy.ttl_rules import Rule, load_rules
+from deadhead.schema.policy.ttl_rules import JanitorRule, load_rules
 
 
 def _split_at_commas(value: object) -> object:
@@ -52,10 +52,10 @@ def _bare_number_as_seconds(value: object, info: ValidationInfo) -> object:
     return f"{value}s" if is_bare_number and not is_published(info) else value
 
 
-def _load_rule_file(value: object, info: ValidationInfo) -> tuple[Rule, ...]:
+def _load_rule_file(value: object, info: ValidationInfo) -> tuple[JanitorRule, ...]:
     """Read the rule file at the path `value`. A published policy has the rules themselves in place of the path."""
     if is_published(info):
-        return TypeAdapter(tuple[Rule, ...]).validate_python(value)
+        return TypeAdapter(tuple[JanitorRule, ...]).validate_python(value)
     path = TypeAdapter(File).validate_python(value, context=info.context)
     if info.context and "files" in info.context:
         info.context["files"].append(path)
@@ -70,7 +70,7 @@ NamespaceList = Annotated[
 Seconds = Annotated[Duration, BeforeValidator(_bare_number_as_seconds), WithJsonSchema({"type": ["string", "integer"]})]
 # The policy holds the rules and not their path, so that its digest follows what they say.
 RulesFile = Annotated[
-    tuple[Rule, ...],
+    tuple[JanitorRule, ...],
     PlainValidator(_load_rule_file, json_schema_input_type=str),
     PlainSerializer(lambda rules: [asdict(rule) for rule in rules]),
 ]
@@ -81,7 +81,7 @@ class Ttl(FeatureSection):
 
     feature_name: ClassVar[str] = "expiry"
     actions: ClassVar[Mapping[str, Action]] = {
-        "object.expire": Action(params=ExpireParams, namespaced=None, by_time=True)
+        "object.expire": Action(params=ExpireParams, namespaced=None, has_deadlines=True)
     }
 
     clusters: Clusters = Field(default=["default"])
@@ -115,7 +115,7 @@ class Ttl(FeatureSection):
     def covers_namespace(self, namespace: str) -> bool:
         return _is_included(namespace, self.include_namespaces, self.exclude_namespaces)
 
-    def rules_for(self, plural: str) -> list[Rule]:
+    def rules_for(self, plural: str) -> list[JanitorRule]:
         """List the rule file's rules for one resource, in the order of the file."""
         return [rule for rule in self.rules if rule.covers(plural)]
 

@@ -57,7 +57,7 @@ def parse_moment(text: str, forms: tuple[str, ...] = (TO_THE_SECOND, "%Y-%m-%dT%
 
 
 @dataclass(frozen=True)
-class Rule:
+class JanitorRule:
     """One rule of a kube-janitor rule file. `load_rules` makes it, and the policy's `ttl` section holds it."""
 
     id: str
@@ -91,7 +91,7 @@ class Rule:
         return set(_top_level_fields(self._compiled.parsed))
 
 
-def load_rules(path: Path) -> tuple[Rule, ...]:
+def load_rules(path: Path) -> tuple[JanitorRule, ...]:
     """Read a rule file. Raise InvalidInput for the first rule that is wrong."""
     documents = read_file(path, as_text=("id", "jmespath", "ttl"))
     entries = dig(documents[0].value, "rules") if len(documents) == 1 else None
@@ -100,7 +100,7 @@ def load_rules(path: Path) -> tuple[Rule, ...]:
     return tuple(_parse_rule(entry, f"{path}: rule {number}") for number, entry in enumerate(entries, start=1))
 
 
-def _parse_rule(entry: object, where: str) -> Rule:
+def _parse_rule(entry: object, where: str) -> JanitorRule:
     """Check one entry of a rule file. `where` names the entry in errors."""
     if not isinstance(entry, dict):
         raise InvalidInput(f"{where} must be a mapping with {', '.join(_KEYS)}")
@@ -127,7 +127,7 @@ def _parse_rule(entry: object, where: str) -> Rule:
     except (ValueError, RecursionError) as error:
         first_line = str(error).splitlines()[0]
         raise InvalidInput(f"{where}: jmespath is not valid: {first_line.rstrip(':')}") from None
-    rule = Rule(name, tuple(resources), expression, ttl)
+    rule = JanitorRule(name, tuple(resources), expression, ttl)
 
     # JMESPath reads a key that does not exist as null, and `!null` would match every object.
     for key in sorted(set(_context_keys(tree))):

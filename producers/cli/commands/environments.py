@@ -64,12 +64,12 @@ class _EnvironmentCommand:
 
     def run(self, action: str, **flags: bool) -> None:
         """Read the manifests, and carry out the action. `flags` are those that only this action has."""
-        from deadhead.features.tanka.sources import load
+        from deadhead.features.tanka.sources import load_source
         from producers.cli.tanka import run_request
 
         if self.name is not None and self.env is None:
             raise typer.BadParameter("--name needs --env")
-        source = load(self.path, self.env, self.name)
+        source = load_source(self.path, self.env, self.name)
         flags |= {"everywhere": self.everywhere, "allowMassDelete": self.allow_mass_delete}
         run_request(
             action,

@@ -51,7 +51,7 @@ def audit(
     from itertools import chain, islice
 
     from deadhead.base.times import parse_time
-    from deadhead.ledger.audit import Filter, position
+    from deadhead.ledger.audit import AuditFilter, position
     from deadhead.operations import history
     from producers.cli.cluster_names import require_known_cluster
     from producers.cli.connection import open_ledger
@@ -59,16 +59,16 @@ def audit(
     from producers.cli.views.audit import print_audit_records, stream_audit_records
 
     # The verdicts of dry runs are kept apart from the audit log. Their own verb selects them, as `--dry-run` does.
-    if dry_run and verb not in (None, "delete", history.VERDICT):
+    if dry_run and verb not in (None, "delete", history.DRY_RUN_VERB):
         raise InvalidInput("a dry run records only what it would delete: leave out --verb")
-    if verb == history.VERDICT:
+    if verb == history.DRY_RUN_VERB:
         dry_run = True
     if dry_run and follow:
         raise InvalidInput("--follow is for real writes: leave out --dry-run")
     if until and follow:
         raise InvalidInput("--follow has no end: leave out --until")
 
-    record_filter = Filter(
+    record_filter = AuditFilter(
         cluster=cluster,
         namespace=namespace,
         kind=kind,
@@ -78,7 +78,7 @@ def audit(
         sender=sender,
         owner=owner,
         rule=rule,
-        verb=history.VERDICT if dry_run else verb,
+        verb=history.DRY_RUN_VERB if dry_run else verb,
     )
     with open_ledger() as ledger:
         # `--follow` goes on after this record, so the search stops at it. No record is then shown twice, or missed.
@@ -148,8 +148,8 @@ def restore(
     _policy: PolicyFile = None,
 ) -> None:
     """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
-    from deadhead.ledger.audit import Filter
-    from deadhead.operations.restore import manifests_to_apply, restorations
+    from deadhead.ledger.audit import AuditFilter
+    from deadhead.operations.restore import manifests_to_apply, prepare_restore
     from deadhead.operations.subjects import Subject
     from producers.cli.fleet import load_snapshot
     from producers.cli.output import exit_with_results, print_manifests
@@ -160,7 +160,9 @@ def restore(
     target = None if subject is None else Subject.parse(subject, namespace, cluster)
 
     with open_session(load_snapshot()) as session:
-        events, without_backup = restorations(session.ledger, target, job, Filter(cluster=cluster, namespace=namespace))
+        events, without_backup = prepare_restore(
+            session.ledger, target, job, AuditFilter(cluster=cluster, namespace=namespace)
+        )
         events = [event.model_copy(update={"dry_run": dry_run}) for event in events]
         report = session.run(events, timeout)
 

@@ -100,7 +100,7 @@ def resume(
 
     require_running_deadhead("resume", local)
     uses_private_redis = not Settings().redis_url
-    lifting = holds.Lifting(cluster, budget, only_global, version, every_pause)
+    lifting = holds.ResumeOptions(cluster, budget, only_global, version, every_pause)
     with open_ledger() as ledger:
         summary, woken_jobs = holds.resume(ledger, sender_name(), lifting)
         if uses_private_redis:

@@ -56,7 +56,7 @@ def retry(
     with open_ledger() as ledger:
         ids_to_retry = list(ids or ())
         if parked:
-            ids_to_retry += [job.id for job in ledger.jobs.having(State.PARKED)]
+            ids_to_retry += [job.id for job in ledger.jobs.in_states(State.PARKED)]
         for any_id in ids_to_retry:
             lines = retry(ledger, sender_name(), any_id, reason)
             print("\n".join(lines))

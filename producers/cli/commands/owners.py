@@ -41,7 +41,7 @@ def postpone(
         str | None, typer.Option("--for", metavar="DURATION", help="From now, up to owners.maxPostpone.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2030-01-31T18:00:00Z.")] = None,
-    cancel: Annotated[bool, typer.Option("--cancel", help="Take back its postponement.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Take back its postponement_event.")] = False,
     namespace: NamespaceOption = None,
     cluster: ClusterOption = None,
     uid: Uid = None,
@@ -52,7 +52,7 @@ def postpone(
     _policy: PolicyFile = None,
 ) -> None:
     """Keep an object for longer. It is warned again before it goes, and needs a new approval."""
-    from deadhead.operations.via_worker import Delay, postponement
+    from deadhead.operations.via_worker import Delay, postponement_event
     from producers.cli.fleet import load_snapshot
     from producers.cli.output import DRY_RUN_MODE, exit_with_results, note
     from producers.cli.session import open_session
@@ -65,7 +65,7 @@ def postpone(
 
     # A postponement is a mark on the object, so it takes a worker to write it.
     with open_session(snapshot) as session:
-        event = postponement(session.ledger, snapshot.policy, subject, Delay(length, until, cancel, reason))
+        event = postponement_event(session.ledger, snapshot.policy, subject, Delay(length, until, cancel, reason))
         report = session.run([event], timeout)
     if not snapshot.policy.enforcing:
         note(DRY_RUN_MODE)

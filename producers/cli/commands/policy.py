@@ -78,11 +78,11 @@ def test(
 @policy_app.command(epilog="Example: deadhead policy rules finished-jobs")
 def rules(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """Print the built-in rules, or one of them, ready to be copied into a policy."""
-    from deadhead.schema.fields import nearest
+    from deadhead.schema.fields import spelling_hint
     from deadhead.schema.policy.rules import BUILT_IN, built_in_rules
 
     if name and name not in built_in_rules():
-        raise InvalidInput(f"there is no built-in rule {name} ({nearest(name, list(built_in_rules()))})")
+        raise InvalidInput(f"there is no built-in rule {name} ({spelling_hint(name, list(built_in_rules()))})")
 
     # The file's own text is printed, so that its comments and layout stay. A blank line separates its rules.
     blocks = BUILT_IN.read_text().strip().split("\n\n")
@@ -129,10 +129,10 @@ def rbac(
 
     policy = load_policy()
     cluster_name = roles.chosen_cluster(policy, cluster)
-    options = roles.Options(namespaced=namespaced, dependents=dependents, restore=restore, wildcards=wildcards)
+    options = roles.RoleOptions(namespaced=namespaced, dependents=dependents, restore=restore, wildcards=wildcards)
     # The cluster is asked only if the roles depend on the kinds that it serves, and then only once.
     discover = cache(lambda: load_snapshot(policy).cluster(cluster_name).discovery())
-    needs = roles.Needs(policy, cluster_name, discover, options)
+    needs = roles.RolePlanner(policy, cluster_name, discover, options)
 
     manifests = roles.manifests(needs.grants(), account)
     print(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), end="")

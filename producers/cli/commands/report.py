@@ -49,7 +49,7 @@ def report(
     _policy: PolicyFile = None,
 ) -> None:
     """Show what went and what will, what that frees, and what is held, stuck or only dry."""
-    from deadhead.ledger.audit import Filter
+    from deadhead.ledger.audit import AuditFilter
     from deadhead.operations import report
     from deadhead.schema.policy import load_policy
     from producers.cli.cluster_names import require_known_cluster
@@ -58,7 +58,7 @@ def report(
     from producers.cli.views.holds import note_remaining_holds
     from producers.cli.views.report import print_report, print_rows_as_csv, print_totals_as_csv
 
-    row_filter = Filter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
+    row_filter = AuditFilter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
     local_policy = load_policy()
     grouping: report.By = (by or GroupBy.CLUSTER).value
 
@@ -71,7 +71,7 @@ def report(
 
         if output is ReportFormat.JSON:
             no_limit = 0
-            print_json(report.in_json(rows, grouping, start, end, no_limit))
+            print_json(report.report_json(rows, grouping, start, end, no_limit))
         elif output is ReportFormat.CSV and by:
             print_totals_as_csv(rows, grouping)
         elif output is ReportFormat.CSV:

@@ -156,5 +156,5 @@ def _apply_local_policy(submission: "Submission") -> "Submission":
 
     dry_run = event.dry_run or bool(dry_run_reason)
     if not dry_run:
-        note(f"Enforcing on {cluster.whereabouts()}")
-    return submission.having(fingerprint=cluster.fingerprint(), dry_run=dry_run)
+        note(f"Enforcing on {cluster.describe_target()}")
+    return submission.with_fields(fingerprint=cluster.fingerprint(), dry_run=dry_run)

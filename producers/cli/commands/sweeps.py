@@ -29,7 +29,7 @@ def run(
 ) -> None:
     """Sweep once through the real chains, then exit: the CronJob form."""
     from deadhead.features import sweeps
-    from deadhead.operations.budgets import with_budgets
+    from deadhead.operations.budgets import with_budget_notes
     from producers.cli.fleet import load_snapshot, note_absent_clusters
     from producers.cli.output import DRY_RUN_MODE, exit_with_results, note
     from producers.cli.session import open_session
@@ -37,7 +37,7 @@ def run(
     snapshot = load_snapshot()
     note_absent_clusters(snapshot, cluster)
     events = []
-    for chosen_cluster in snapshot.chosen(cluster):
+    for chosen_cluster in snapshot.select_clusters(cluster):
         for event in sweeps(snapshot, chosen_cluster.name):
             events.append(event.model_copy(update={"dry_run": dry_run}))
 
@@ -46,8 +46,8 @@ def run(
 
     if not snapshot.policy.enforcing and report.results:
         note(DRY_RUN_MODE)
-    results = with_budgets(snapshot.policy, report.results)
-    errors = snapshot.gaps(cluster) + report.errors
+    results = with_budget_notes(snapshot.policy, report.results)
+    errors = snapshot.source_problems_for(cluster) + report.errors
     exit_with_results(results, errors, output)
 
 
@@ -56,14 +56,14 @@ def clusters(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
     """List the fleet: each cluster's source, state and mode. Writes nothing and needs no Redis."""
     from dataclasses import asdict, astuple
 
-    from deadhead.operations.clusters import clusters
+    from deadhead.operations.clusters import check_clusters
     from producers.cli.fleet import load_snapshot, progress
     from producers.cli.output import note_errors, print_json, print_table
 
     snapshot = load_snapshot()
     with progress("Asking") as show_progress:
-        statuses = clusters(snapshot, show_progress)
-    errors = snapshot.gaps(None)
+        statuses = check_clusters(snapshot, show_progress)
+    errors = snapshot.source_problems_for(None)
 
     if output is Format.JSON:
         print_json({"clusters": [asdict(status) for status in statuses], "errors": errors})

@@ -16,16 +16,16 @@ from rich.tree import Tree
 
 from deadhead.base.text import printable
 from deadhead.features.kubevela.clusters import HUB
-from deadhead.features.kubevela.health.codes import Code
+from deadhead.features.kubevela.health.codes import HealthCode
 from deadhead.features.kubevela.listing import Listing
 from deadhead.kube.objects import Obj, object_name
 from producers.cli.output import make_console, styled_line
 
 HEALTH_COLOURS: dict[str, str] = {
-    Code.HEALTHY: "green",
-    Code.PROGRESSING: "yellow",
-    Code.UNKNOWN: "magenta",
-    Code.UNHEALTHY: "red",
+    HealthCode.HEALTHY: "green",
+    HealthCode.PROGRESSING: "yellow",
+    HealthCode.UNKNOWN: "magenta",
+    HealthCode.UNHEALTHY: "red",
 }
 
 _MERMAID_UNSAFE = re.compile(r"[^A-Za-z0-9 ./,-]|(?<=direction) ")
@@ -124,7 +124,7 @@ def _terminal_label(node: _Node) -> Text:
     if worst_health != code:
         parts.append((f"({worst_health} beneath)", HEALTH_COLOURS[worst_health]))
     parts.append((format_additional_info(node.fields.get("additionalInfo", {})), "dim"))
-    if code != Code.HEALTHY:
+    if code != HealthCode.HEALTHY:
         cause = ": ".join(filter(None, (node.health["reason"], node.health["message"])))
         parts.append((cause, ""))
     parts += [(f"({remark})", "magenta") for remark in node.remarks()]
@@ -152,7 +152,7 @@ def print_mermaid(title: str, listing: Listing) -> None:
 
 def _mermaid_lines(node: _Node) -> list[str]:
     state = node.health["statusCode"]
-    if state != Code.HEALTHY and node.health["reason"]:
+    if state != HealthCode.HEALTHY and node.health["reason"]:
         state = f"{state}, {node.health['reason']}"
     return [node.name, node.origin, state, *node.remarks()]
 

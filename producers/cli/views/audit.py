@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from deadhead.base.text import printable, shorten
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from producers.cli.app import Format
 from producers.cli.output import print_entry, print_table
 
@@ -17,7 +17,7 @@ _USUAL_RESULTS = ("accepted", "dry run")
 """The results that a terminal leaves out, so that the others stand out."""
 
 
-def print_audit_records(records: Iterable[Record]) -> None:
+def print_audit_records(records: Iterable[AuditRecord]) -> None:
     """Print a table in a pipe, and an entry for each record at a terminal."""
     if sys.stdout.isatty():
         _print_at_terminal(records)
@@ -26,7 +26,7 @@ def print_audit_records(records: Iterable[Record]) -> None:
         print_table(headings, map(_table_row, records))
 
 
-def stream_audit_records(records: Iterable[Record], output: Format) -> None:
+def stream_audit_records(records: Iterable[AuditRecord], output: Format) -> None:
     """Print each record on one line as soon as it arrives, for `--follow`."""
     for record in records:
         if output is Format.JSON:
@@ -35,7 +35,7 @@ def stream_audit_records(records: Iterable[Record], output: Format) -> None:
             print(printable("  ".join(_table_row(record))), flush=True)
 
 
-def _print_at_terminal(records: Iterable[Record]) -> None:
+def _print_at_terminal(records: Iterable[AuditRecord]) -> None:
     """Print each record with its reason below it. A reason that is the same as the one before is left out."""
     previous_details = ""
     for record in records:
@@ -54,12 +54,12 @@ def _print_at_terminal(records: Iterable[Record]) -> None:
         previous_details = details
 
 
-def _table_row(record: Record) -> tuple[str, ...]:
+def _table_row(record: AuditRecord) -> tuple[str, ...]:
     result = shorten(record.result, RESULT_LENGTH)
     return record.time, record.sender, record.job, record.verb, record.cluster, record.subject, result, _reason(record)
 
 
-def _reason(record: Record) -> str:
+def _reason(record: AuditRecord) -> str:
     """Return the evidence for the write, with the rule in front unless the evidence names the rule already."""
     if record.rule in _PLACEHOLDER_RULES or record.rule in record.evidence:
         return record.evidence

@@ -11,7 +11,7 @@ from producers.cli.views.jobs import print_jobs
 
 def print_explanation(explanation: Explanation, output: Format) -> None:
     if output is Format.JSON:
-        print_json(explanation.in_json())
+        print_json(explanation.as_json())
     else:
         _print_for_people(explanation)
     for remark in explanation.notes:

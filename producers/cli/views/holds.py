@@ -3,7 +3,7 @@
 from deadhead.ledger import Ledger
 from deadhead.ledger.limits import resume_command
 from deadhead.ledger.pauses import EVERYWHERE
-from deadhead.operations.holds import fleet_holds, lifting_command
+from deadhead.operations.holds import command_to_lift, fleet_holds
 from producers.cli.output import note
 
 
@@ -14,7 +14,7 @@ def note_remaining_holds(ledger: Ledger) -> None:
     for pause in ledger.pauses.standing():
         where = "every cluster" if pause.cluster == EVERYWHERE else pause.cluster
         # A pause's reason starts with "paused by".
-        note(f"Still {pause.reason} ({where}): `{lifting_command(pause)}` lifts that.")
+        note(f"Still {pause.reason} ({where}): `{command_to_lift(pause)}` lifts that.")
     for budget in ledger.limits.breakers():
         note(f"The {budget} breaker is still tripped: `{resume_command(budget)}` clears it.")
 

@@ -12,8 +12,8 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.stream import DeadLetter
-from deadhead.operations.holds import fleet_holds, lifting_command
-from deadhead.operations.jobs import job_json, job_subject, listed, unknown
+from deadhead.operations.holds import command_to_lift, fleet_holds
+from deadhead.operations.jobs import iter_jobs, job_json, job_subject, unknown_id_error
 from producers.cli.app import Format
 from producers.cli.output import note, print_entry, print_json, print_results, print_table
 
@@ -26,7 +26,7 @@ JobJson = dict[str, Any]
 
 def print_job_list(ledger: Ledger, states: list[State], cluster: str | None, output: Format) -> None:
     """Print the jobs in these states, the dead letters, and the pauses and breakers that hold work."""
-    jobs = listed(ledger, states, cluster)
+    jobs = iter_jobs(ledger, states, cluster)
     if output is Format.JSON:
         _print_list_as_json(ledger, list(jobs), _dead_letters(ledger, states, cluster))
     else:
@@ -44,7 +44,7 @@ def print_job_or_event(ledger: Ledger, any_id: str, output: Format) -> None:
         # The id is an event's, and the event's status names its job.
         job = ledger.jobs.get(status.job)
     if not job and not status:
-        raise unknown(any_id)
+        raise unknown_id_error(any_id)
 
     if output is Format.JSON:
         job_fields = job_json(job) if job else {}
@@ -147,6 +147,6 @@ def _note_holds(ledger: Ledger) -> None:
     for pause in ledger.pauses.standing():
         where = "Every cluster" if pause.cluster == EVERYWHERE else f"Cluster {pause.cluster}"
         # A pause's reason starts with "paused by".
-        note(f"{where} is {pause.reason} (`{lifting_command(pause)}` lifts it)")
+        note(f"{where} is {pause.reason} (`{command_to_lift(pause)}` lifts it)")
     for budget, trip in ledger.limits.breakers().items():
         note(f"The {budget} breaker tripped at {format_time(trip.time)} (version {trip.version}).")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
 from deadhead.kube.sizes import MEASURES
-from deadhead.operations.report import STATUSES, By, Row, Totals, describe_sizes, size_key, sizes_in
+from deadhead.operations.report import STATUSES, By, ReportRow, ReportTotals, describe_sizes, size_key, sizes_in
 from producers.cli.output import print_csv, print_entry, print_table
 
 ROWS_PER_STATUS = 15
@@ -27,11 +27,11 @@ _HEADINGS = {
 """The heading of each status, in the order of printing. What needs a person comes first."""
 
 
-def print_report(rows: Iterable[Row], by: By, since: float, until: float) -> None:
+def print_report(rows: Iterable[ReportRow], by: By, since: float, until: float) -> None:
     """Print a table of totals, and then the first few objects of each status."""
     # The rows are read once, and only those to be shown are kept, because there may be very many.
-    totals = Totals(by)
-    first_rows: dict[str, list[Row]] = {status: [] for status in _HEADINGS}
+    totals = ReportTotals(by)
+    first_rows: dict[str, list[ReportRow]] = {status: [] for status in _HEADINGS}
     for row in rows:
         totals.add(row)
         if len(first_rows[row.status]) < ROWS_PER_STATUS:
@@ -55,14 +55,14 @@ def print_report(rows: Iterable[Row], by: By, since: float, until: float) -> Non
         _print_rows(shown)
 
 
-def print_rows_as_csv(rows: Iterable[Row]) -> None:
+def print_rows_as_csv(rows: Iterable[ReportRow]) -> None:
     """Print a line for each object, with what its deletion frees."""
     print_csv((*_CSV_COLUMNS, *MEASURES), map(_csv_row, rows))
 
 
-def print_totals_as_csv(rows: Iterable[Row], by: By) -> None:
+def print_totals_as_csv(rows: Iterable[ReportRow], by: By) -> None:
     """Print a line for each group, with its count for each status and what was and will be freed."""
-    totals = Totals(by)
+    totals = ReportTotals(by)
     for row in rows:
         totals.add(row)
 
@@ -76,7 +76,7 @@ def print_totals_as_csv(rows: Iterable[Row], by: By) -> None:
     print_csv([by, *columns], lines)
 
 
-def _csv_row(row: Row) -> list[object]:
+def _csv_row(row: ReportRow) -> list[object]:
     fields = [getattr(row, column) for column in _CSV_COLUMNS]
     sizes = [row.freed.get(measure, 0) for measure in MEASURES]
     return fields + sizes
@@ -100,7 +100,7 @@ def _totals_row(name: str, sums: Counter[str]) -> tuple[str, ...]:
     return name, *counts, freed, to_free
 
 
-def _print_rows(rows: list[Row]) -> None:
+def _print_rows(rows: list[ReportRow]) -> None:
     """Print a table in a pipe. A terminal has no room for a reason beside all the rest, so there it goes below."""
     if not sys.stdout.isatty():
         cells = ((row.time, row.cluster, row.subject, row.owner, row.rule, shorten(row.reason, 200)) for row in rows)

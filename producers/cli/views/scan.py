@@ -4,9 +4,9 @@ from collections import Counter
 
 import yaml
 
-from deadhead.base.text import amount, counted
+from deadhead.base.text import counted, format_bytes
 from deadhead.features.expiry.scan import DANGLING, UNUSED
-from deadhead.features.expiry.scan.proposal import PREFACE, proposal
+from deadhead.features.expiry.scan.proposal import PREFACE, propose_policy
 from deadhead.kube.objects import Obj
 from deadhead.schema.results import Outcome, Result
 from producers.cli.output import note_errors, print_csv, print_json, print_table
@@ -30,7 +30,7 @@ def print_scan(scan: FleetScan, output: str) -> None:
     if output == "csv":
         print_csv(_CSV_COLUMNS, map(_csv_row, scan.results))
     elif output == "policy":
-        policy = proposal(scan.results, scan.policy)
+        policy = propose_policy(scan.results, scan.policy)
         print(PREFACE + yaml.safe_dump(policy, sort_keys=False, default_flow_style=None), end="")
     elif scan.results or not scan.errors:
         # A scan that has only errors prints no summary, because its zeros would pass for a clean cluster.
@@ -72,9 +72,9 @@ def _print_totals(totals: list[Obj]) -> None:
 
 
 def _totals_row(total: Obj) -> tuple[object, ...]:
-    storage = amount(total["storageBytes"]) if total["storageBytes"] else ""
+    storage = format_bytes(total["storageBytes"]) if total["storageBytes"] else ""
     cpu = f"{total['cpuMillicores'] / 1000:g}" if total["cpuMillicores"] else ""
-    memory = amount(total["memoryBytes"]) if total["memoryBytes"] else ""
+    memory = format_bytes(total["memoryBytes"]) if total["memoryBytes"] else ""
     return total["cluster"], total["namespace"], total["kind"], f"{total['objects']:,}", storage, cpu, memory
 
 

@@ -4,19 +4,19 @@ from typing import Any
 
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import CONFIG_MAP
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 87
 NAMESPACE = "builds"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     stage.admin.namespace(NAMESPACE)
     rule = {"name": "old-builds", "kinds": ["cm"], "namespaces": [NAMESPACE], "selector": "build", "after": "0s"}
     return {"rules": [rule]}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     admin = stage.admin
 
     def builds() -> list[str]:
@@ -38,6 +38,6 @@ def play(stage: Stage) -> None:
     stage.check("that APIService was removed, and build-2 went by itself", lambda: not builds())
 
 
-def _plant_build(stage: Stage, name: str) -> None:
+def _plant_build(stage: DemoStage, name: str) -> None:
     metadata = {"namespace": NAMESPACE, "name": name, "labels": {"build": name}}
     stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})

@@ -12,7 +12,7 @@ from deadhead.base.processes import Process, free_port, python
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.cli.output import print_table
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 90
 TIMEOUT = 30
@@ -20,12 +20,12 @@ TIMEOUT = 30
 EVENT = {"action": "pods.collect", "cluster": "default", "namespace": "billing", "name": "ledger"}
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     stage.admin.namespace("billing")
     return {"pods": {}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("Enqueue from other systems")
     token = secrets.token_hex(16)
     port = free_port()
@@ -70,7 +70,7 @@ def play(stage: Stage) -> None:
         stage.check(f"a typo is a dead letter: {'; '.join(typo.errors)}", lambda: typo.state is State.PARKED)
 
 
-def _start_api(stage: Stage, token: str, port: int) -> Process:
+def _start_api(stage: DemoStage, token: str, port: int) -> Process:
     """Start an HTTP API with one token, which may only collect pods."""
     grant = {"name": "ci", "token": token, "actions": ["pods.collect"], "clusters": ["default"]}
     tokens_file = stage.folder / "tokens.json"

@@ -6,7 +6,7 @@ import yaml
 
 from deadhead.features.tanka.request import LABEL
 from deadhead.kube.objects import CONFIG_MAP, Obj
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 60
 
@@ -14,7 +14,7 @@ _ENVIRONMENT_LABEL = "ef8004c80176691d8a0f3688c077aa401e0b6083174fa72e"
 """Tanka labels each object with a hash of its environment's name and path."""
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     admin = stage.admin
     admin.namespace("storefront")
     export = stage.folder / "export"
@@ -31,7 +31,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"environments": {"clusters": ["default"]}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     export = stage.folder / "export"
 
     def config_maps(namespace: str) -> list[str]:

@@ -10,19 +10,19 @@ from deadhead.base.processes import wait_for
 from deadhead.kube.objects import Obj
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.control_plane import ControlPlane
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 15
 NEW_CLUSTER = "capi.edge-1"
 """A discovered cluster is named after its source and its Secret."""
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     secrets = {"namespace": stage.admin.namespace("fleet"), "selector": "fleet=true"}
     return {"discover": {"capi": {"secrets": secrets, "mode": "enforce"}}, "pods": {"clusters": ["default", "capi.*"]}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("A cluster joins")
     with ControlPlane(stage.folder / "edge-1") as edge:
         pod = edge.admin.pod(edge.admin.namespace("shop"), "evicted", EVICTED)
@@ -48,9 +48,9 @@ def _kubeconfig_secret(plane: ControlPlane) -> Obj:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
 
 
-def _is_watched(stage: Stage) -> bool:
+def _is_watched(stage: DemoStage) -> bool:
     return any(cluster == NEW_CLUSTER for cluster, _watch in stage.ledger.watchers.syncs())
 
 
-def _has_audit_record(stage: Stage) -> bool:
+def _has_audit_record(stage: DemoStage) -> bool:
     return any(record.cluster == NEW_CLUSTER for record in stage.audit_records())

@@ -4,23 +4,29 @@ from typing import Any
 
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
 from deadhead.kube.objects import SHOOT
-from deadhead.ledger.audit import Record
-from deadhead.sandbox.kyma import Broker, InfrastructureManager, Provisioner, TokenEndpoint, plant_kyma_shoot
+from deadhead.ledger.audit import AuditRecord
+from deadhead.sandbox.kyma import (
+    BrokerStandIn,
+    InfrastructureManager,
+    ProvisionerStandIn,
+    TokenEndpoint,
+    plant_kyma_shoot,
+)
 from deadhead.sandbox.web import Reply
 from producers.cli.output import print_table
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 30
 PROJECT = "garden-kyma"
 RUNTIMES_NAMESPACE = "kcp-system"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     admin = stage.admin
     admin.namespace(PROJECT)
     tokens = stage.stack.enter_context(TokenEndpoint())
-    broker = stage.stack.enter_context(Broker(admin, tokens=tokens))
-    provisioner = stage.stack.enter_context(Provisioner(admin))
+    broker = stage.stack.enter_context(BrokerStandIn(admin, tokens=tokens))
+    provisioner = stage.stack.enter_context(ProvisionerStandIn(admin))
     manager = stage.stack.enter_context(InfrastructureManager(admin, RUNTIMES_NAMESPACE, PROJECT))
     secret_file = stage.folder / "broker-secret"
     secret_file.write_text(tokens.secret)
@@ -48,11 +54,11 @@ def prepare(stage: Stage) -> dict[str, Any]:
     }
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("Kyma's shoots (the broker, the infrastructure manager and the Provisioner are stand-ins)")
     stage.check("each shoot that has a route is gone", lambda: stage.admin.names(SHOOT, PROJECT) == ["orphan"])
 
-    def records() -> list[Record]:
+    def records() -> list[AuditRecord]:
         return [record for record in stage.audit_records() if record.namespace in (PROJECT, RUNTIMES_NAMESPACE)]
 
     def broker_call_results() -> list[str]:

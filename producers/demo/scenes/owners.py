@@ -12,7 +12,7 @@ from deadhead.operations.approvals import awaiting_approval
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.kubevela import deployment
 from deadhead.sandbox.web import Reply, Request, WebServer
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 95
 TEAMS = {"preview-412": "shop", "preview-398": "payments"}
@@ -32,7 +32,7 @@ _chat_messages: list[str] = []
 """What the stand-in for the shop team's chat has received. `prepare` starts that stand-in, and `play` reads this."""
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     chat = stage.stack.enter_context(WebServer(_receive_chat_message))
     (stage.folder / "shop.url").write_text(chat.url)
     for namespace, team in TEAMS.items():
@@ -51,7 +51,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     }
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title('Owners are told, and can say "not yet" (the chat service is a stand-in)')
     deployments = {name: _plant_deployment(stage, namespace, name, use) for namespace, name, use in DEPLOYMENTS}
     stage.check("the shop team has been warned", lambda: any("checkout" in message for message in _chat_messages))
@@ -72,7 +72,7 @@ def _receive_chat_message(request: Request) -> Reply:
     return Reply()
 
 
-def _plant_deployment(stage: Stage, namespace: str, name: str, use: str) -> Obj:
+def _plant_deployment(stage: DemoStage, namespace: str, name: str, use: str) -> Obj:
     """Create a Deployment that requests CPU and memory, so that the report has something to count as freed."""
     manifest = deployment(namespace, name, replicas=2)
     manifest["metadata"]["labels"] = {"use": use}

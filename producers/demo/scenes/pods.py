@@ -7,14 +7,14 @@ from deadhead.base.processes import wait_for
 from deadhead.kube.objects import POD
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 10
 SURVIVORS = ["draining", "evidence", "web"]
 """The pods in the namespace `apps` that are running or are marked to be kept."""
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     admin = stage.admin
     admin.namespace("apps")
     disruption = [{"type": "DisruptionTarget", "status": "True"}]
@@ -27,7 +27,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"pods": {"stuckAfter": "5m"}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     admin = stage.admin
     stage.title("Dead pods")
     wait_for(lambda: admin.names(POD, "apps") == SURVIVORS, "the first sweep")

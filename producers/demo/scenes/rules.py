@@ -5,12 +5,12 @@ from typing import Any
 
 from deadhead.base.times import DAY, format_time
 from deadhead.kube.objects import CONFIG_MAP
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 85
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     stage.admin.namespace("reviews")
     is_closed = "object.?data.?state.orValue('') == 'closed'"
     closed_reviews = {"kinds": ["cm"], "namespaces": ["reviews"], "when": is_closed}
@@ -30,7 +30,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     }
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("Rules: a review goes 2 s after it is closed, with a warning, and never in a freeze")
     _plant_review(stage, "pr-1", "closed", labels={})
     _plant_review(stage, "pr-2", "open", labels={})
@@ -42,6 +42,6 @@ def play(stage: Stage) -> None:
         stage.command("explain", f"cm/{name}", "-n", "reviews", "--cluster", "default")
 
 
-def _plant_review(stage: Stage, name: str, state: str, labels: dict[str, str]) -> None:
+def _plant_review(stage: DemoStage, name: str, state: str, labels: dict[str, str]) -> None:
     metadata = {"namespace": "reviews", "name": name, "labels": labels}
     stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"state": state}})

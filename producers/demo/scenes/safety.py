@@ -10,7 +10,7 @@ from deadhead.operations.jobs import job_json
 from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.garden import plant_shoot
 from producers.cli.views.jobs import print_jobs
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 100
 BUDGET = 10
@@ -20,17 +20,17 @@ OVER_BUDGET = 3
 PROJECT = "garden-ci"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     stage.admin.namespace(PROJECT)
     return {"budget": {"shoots": BUDGET}, "shoots": {"namespaces": [PROJECT], "maxAge": "2s"}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     admin = stage.admin
     ledger = stage.ledger
 
     def held_jobs() -> list[Job]:
-        return [job for job in ledger.jobs.having(State.HELD) if job.event.namespace == PROJECT]
+        return [job for job in ledger.jobs.in_states(State.HELD) if job.event.namespace == PROJECT]
 
     def only_held_and_kept_shoots_remain() -> bool:
         return len(admin.names(SHOOT, PROJECT)) == OVER_BUDGET + 1 and len(held_jobs()) == OVER_BUDGET

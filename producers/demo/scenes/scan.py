@@ -3,12 +3,12 @@
 from typing import Any
 
 from deadhead.kube.objects import CONFIG_MAP
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 5
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     namespace = stage.admin.namespace("attic")
 
     def create(api_version: str, kind: str, name: str, labels: dict[str, str] | None = None, **body: object) -> None:
@@ -32,7 +32,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("A scan: a CronJob's config and a dashboard are not called unused")
     stage.command("scan", "-n", "attic", "--cluster", "default")
     stage.check("it has deleted nothing", lambda: len(stage.admin.names(CONFIG_MAP, "attic")) == 3)

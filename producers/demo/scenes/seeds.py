@@ -8,13 +8,13 @@ from deadhead.features.seeds.health import MANAGED_RESOURCE
 from deadhead.kube.objects import condition, dig
 from deadhead.sandbox.seeds import install_seeds, plant_component, plant_seed, report_health
 from producers.cli.output import print_table
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 40
 HEALTH_CONDITION = "SeedSystemComponentsHealthy"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     admin = stage.admin
     install_seeds(admin)
     plant_seed(admin, "aws-eu1")
@@ -22,7 +22,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"seeds": {"members": {"aws-eu1": "default"}, "threshold": "2s", "namespaces": ["garden"]}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     admin = stage.admin
 
     def status_of(condition_type: str) -> object:

@@ -6,13 +6,13 @@ from deadhead.base.processes import wait_for
 from deadhead.kube.objects import SHOOT
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import plant_shoot
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 20
 PROJECT = "garden-dev"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     admin = stage.admin
     admin.namespace(PROJECT)
     plant_shoot(admin, PROJECT, "forgotten", finalizers=["gardener"])
@@ -21,7 +21,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"shoots": {"namespaces": [PROJECT], "maxAge": "2s"}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("Stale shoots (Gardener is a stand-in; its confirmation rule is enforced by admission)")
     wait_for(lambda: "forgotten" not in stage.admin.names(SHOOT, PROJECT), "the stale shoot to go")
     stage.show_writes(PROJECT)

@@ -10,12 +10,12 @@ from deadhead.kube.objects import SECRET, Obj
 from deadhead.sandbox.snow import cluster_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.schema.results import Outcome, Result
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 70
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     install_snow(stage.admin)
     stage.admin.namespace("snow")
     device = stage.stack.enter_context(SnowDevice(stage.folder))
@@ -24,7 +24,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"snow": {"cluster": "default"}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     admin = stage.admin
     file = stage.folder / "edge.yaml"
     objects = cluster_file("snow")
@@ -54,7 +54,7 @@ def play(stage: Stage) -> None:
     )
 
 
-def _submit_request(stage: Stage, action: str, objects: list[Obj]) -> list[Result]:
+def _submit_request(stage: DemoStage, action: str, objects: list[Obj]) -> list[Result]:
     """Store the manifests in Redis, and submit a request that names them by their digest."""
     namespace, name, manifests = prepare_request(objects)
     with stage.ledger.blobs.manifests.reserved(manifests) as digest:

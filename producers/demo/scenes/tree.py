@@ -5,8 +5,16 @@ from typing import Any
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import CONFIG_MAP, POD, Obj, labels
 from deadhead.kube.well_known import RESOURCES
-from deadhead.sandbox.kubevela import CRASHING, READY, deployment, entry, install_kubevela, plant_application, service
-from producers.demo.stage import Stage
+from deadhead.sandbox.kubevela import (
+    CRASHING,
+    READY,
+    deployment,
+    install_kubevela,
+    plant_application,
+    service,
+    tracker_entry,
+)
+from producers.demo.stage import DemoStage
 
 ORDER = 50
 KINDS = ("Deployment", "ReplicaSet", "Pod", "Service", "Endpoints", "EndpointSlice")
@@ -14,13 +22,13 @@ KINDS = ("Deployment", "ReplicaSet", "Pod", "Service", "Endpoints", "EndpointSli
 NAMESPACE = "storefront"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     admin = stage.admin
     install_kubevela(admin)
     admin.namespace(NAMESPACE)
     manifests = [deployment(NAMESPACE, "web", replicas=2), service(NAMESPACE, "web"), deployment(NAMESPACE, "checkout")]
     dispatched = [admin.create(manifest) for manifest in manifests]
-    plant_application(admin, NAMESPACE, "shop", [entry(obj) for obj in dispatched])
+    plant_application(admin, NAMESPACE, "shop", [tracker_entry(obj) for obj in dispatched])
 
     def all_pods() -> list[Obj]:
         """Return the two pods of web and the one of checkout, once all three exist."""
@@ -38,7 +46,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"applications": {}}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     stage.title("A KubeVela application")
     stage.command("tree", "shop", "-n", NAMESPACE)
     stage.say("\nThe workers keep the latest tree of each application in Redis:")

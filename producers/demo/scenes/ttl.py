@@ -8,13 +8,13 @@ from deadhead.base.times import parse_time
 from deadhead.features.expiry.ttl.rules import NOTIFIED
 from deadhead.kube.objects import CONFIG_MAP, Obj
 from deadhead.safety.marks import JANITOR_TTL
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ORDER = 80
 NAMESPACE = "previews"
 
 
-def prepare(stage: Stage) -> dict[str, Any]:
+def prepare(stage: DemoStage) -> dict[str, Any]:
     stage.admin.namespace(NAMESPACE)
     _plant_config_map(stage, "fixtures", "forever")
     _plant_config_map(stage, "mistyped", "1h30m")  # A TTL has only one unit, so this one cannot be read.
@@ -24,7 +24,7 @@ def prepare(stage: Stage) -> dict[str, Any]:
     return {"ttl": ttl_section}
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     admin = stage.admin
     stage.title("Expiry by TTL")
     short_lived = _plant_config_map(stage, "pr-9", "2s")
@@ -50,6 +50,6 @@ def play(stage: Stage) -> None:
     stage.check("pr-7 alone, which has less than an hour left, bears a warning", lambda: warned_names() == ["pr-7"])
 
 
-def _plant_config_map(stage: Stage, name: str, ttl: str) -> Obj:
+def _plant_config_map(stage: DemoStage, name: str, ttl: str) -> Obj:
     metadata = {"namespace": NAMESPACE, "name": name, "annotations": {JANITOR_TTL: ttl}}
     return stage.admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})

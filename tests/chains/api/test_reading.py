@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from deadhead.ledger.audit import Record
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.keys import AUDIT, JOB
 from deadhead.ledger.queue.job import Origin, State, new_job
 from deadhead.ledger.results import Findings
@@ -85,7 +85,9 @@ class TestJobs:
         reply = submit(http, COLLECT_IN_EU)
         event_id = reply.json()["id"]
         parent = take_in(ledger, event_id)
-        child = ledger.jobs.found(new_job(Event(action="pods.collect", cluster="us")), Origin(sender="root"), parent)
+        child = ledger.jobs.edit_to_start(
+            new_job(Event(action="pods.collect", cluster="us")), Origin(sender="root"), parent
+        )
         ledger.jobs.change_all([child], parent=parent)
         for job in map(ledger.jobs.get, ledger.jobs_of(event_id)):
             findings = Findings(errors=[job.cluster], details={job.cluster: 1})
@@ -118,7 +120,7 @@ class TestTheAuditLog:
 
         def add(name, cluster, kind="Pod", action="pods.collect", job="j", entry_id="*"):
             constant_fields = {"sender": "ci", "verb": "delete", "rule": "r", "evidence": "e"}
-            record = Record(action=action, cluster=cluster, kind=kind, name=name, job=job, **constant_fields)
+            record = AuditRecord(action=action, cluster=cluster, kind=kind, name=name, job=job, **constant_fields)
             record_ids[name] = ledger.store.redis.xadd(AUDIT, {"json": record.model_dump_json()}, entry_id)
 
         add("old", "eu", entry_id="9-0")  # An entry's id starts with its time, so this one is from 1970.

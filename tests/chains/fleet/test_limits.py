@@ -14,7 +14,7 @@ from deadhead.ledger.queue.job import Origin, State
 from deadhead.ledger.stream import arrival_number
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.web import CUT
+from deadhead.sandbox.web import CLOSE_CONNECTION
 from deadhead.schema.events import Event
 from producers.cli.fleet import load_snapshot
 from tests.harness import outcomes
@@ -106,7 +106,7 @@ def test_the_request_rate_holds_across_processes(system, proxy):
 
 def test_clusters_that_hang_are_set_aside_and_brought_back(system, namespace, proxy):
     mended = threading.Event()
-    proxy.intercept = lambda _: None if mended.wait(60) else CUT
+    proxy.intercept = lambda _: None if mended.wait(60) else CLOSE_CONNECTION
     hanging = {f"hung-{number}": {"kubeconfig": str(proxy.kubeconfig)} for number in range(3)}
     system.serve(clusters=hanging | {"default": {}}, pods={"clusters": ["*"]})
     events = [system.send("pods.collect", cluster=name, namespace=namespace, name="a") for name in hanging]

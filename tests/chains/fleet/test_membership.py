@@ -127,7 +127,7 @@ def test_a_cluster_that_is_recreated_inherits_no_job(
 
 def test_a_process_that_still_sees_the_old_cluster_cannot_undo_the_change(ledger):
     def recreated_at(fingerprint):
-        return ledger.clusters.made_again("a", fingerprint)
+        return ledger.clusters.recreated_at("a", fingerprint)
 
     # A fingerprint is UID/DIGEST. The UIDs decide if both fingerprints have one, and otherwise the digests do.
     for fingerprint in ("old/ca", "old/rotated", "/rotated"):

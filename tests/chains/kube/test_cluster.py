@@ -12,7 +12,7 @@ from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import POD, Resource
 from deadhead.kube.server_warnings import collect_warnings
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from tests.proxy import status_reply
 
 
@@ -39,7 +39,7 @@ def replace_second_reply(proxy, reply):
         (Reply(200, b"<html>Sign in</html>"), Transient),
         (Reply(200, b""), Transient),
         (Reply(200, {"kind": "Status"}), Transient),
-        (CUT, Transient),
+        (CLOSE_CONNECTION, Transient),
         (status_reply(403, "not yet ready to handle request"), Transient),
         (status_reply(403), Permanent),
         (Reply(302, headers={"Location": "/elsewhere"}), Permanent),

@@ -16,7 +16,7 @@ from deadhead.base.errors import Transient
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, POD
-from deadhead.sandbox.web import CUT, Reply, WebServer
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply, WebServer
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b'Content-Length: 7\r\n\r\n{"a":1}'
@@ -144,7 +144,7 @@ def test_a_write_whose_reply_is_lost_on_a_kept_connection_is_not_sent_again(prox
 
     def carry_out_and_lose_the_reply(request):
         proxy.forward(request)
-        return CUT
+        return CLOSE_CONNECTION
 
     proxy.intercept = carry_out_and_lose_the_reply
     with pytest.raises(Transient, match="closed before"):

@@ -15,11 +15,11 @@ from deadhead.sandbox.kubevela import (
     READY,
     compressed,
     deployment,
-    entry,
     install_kubevela,
     plant_application,
     plant_tracker,
     service,
+    tracker_entry,
 )
 from tests.commands import in_process
 from tests.harness import deadhead, outcomes
@@ -50,7 +50,7 @@ def secret_entry(admin, namespace):
         "annotations": {"app.oam.dev/last-applied-configuration": "hunter2"},
     }
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": "hunter2"}}
-    return entry(admin.create(secret), raw=secret)
+    return tracker_entry(admin.create(secret), raw=secret)
 
 
 def test_a_tree_spans_two_api_servers_shows_no_secret_and_writes_nothing(
@@ -64,7 +64,9 @@ def test_a_tree_spans_two_api_servers_shows_no_secret_and_writes_nothing(
     daemon["spec"]["template"]["spec"] |= {"nodeName": namespace, "tolerations": [{"operator": "Exists"}]}
     node = edge.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": namespace}})
     web = deployment(namespace, "web", 2)
-    entries = [entry(edge.create(obj), cluster="edge") for obj in (web, service(namespace, "web"), stateful, daemon)]
+    entries = [
+        tracker_entry(edge.create(obj), cluster="edge") for obj in (web, service(namespace, "web"), stateful, daemon)
+    ]
     plant_application(plane.admin, namespace, "shop", [*entries, secret_entry(plane.admin, namespace)])
     wait_for(lambda: len(edge.names(POD, namespace)) == 4, "the pods")
     for pod in edge.cluster.list(POD, namespace):
@@ -97,7 +99,7 @@ def test_a_tree_spans_two_api_servers_shows_no_secret_and_writes_nothing(
 
 def test_text_from_the_cluster_stays_text_and_a_missing_object_exits_1(admin, namespace, cli):
     pod = admin.pod(namespace, "web", {"phase": "Unknown", "message": HOSTILE})
-    entries = [entry(pod, component=HOSTILE), entry(service(namespace, "gone"), name="[red]\x1b[31m")]
+    entries = [tracker_entry(pod, component=HOSTILE), tracker_entry(service(namespace, "gone"), name="[red]\x1b[31m")]
     plant_application(admin, namespace, "shop", entries)
 
     drawn = cli("tree", "shop")
@@ -124,7 +126,9 @@ def test_manifests_services_and_events_are_printed_as_tables(admin, namespace, c
     subject = {"kind": "Service"} | {key: web["metadata"][key] for key in ("namespace", "name", "uid")}
     event = {"involvedObject": subject, "type": "Warning", "reason": "Odd", "message": "see\x1b[2J"}
     admin.create({"apiVersion": "v1", "kind": "Event", "metadata": {"namespace": namespace, "name": "e"}} | event)
-    plant_application(admin, namespace, "shop", [entry(web), entry(service(namespace, "old"), deleted=True)])
+    plant_application(
+        admin, namespace, "shop", [tracker_entry(web), tracker_entry(service(namespace, "old"), deleted=True)]
+    )
 
     def rows(*flags):
         """Return the table's rows without the heading and the first column, with single spaces."""
@@ -170,7 +174,7 @@ def test_a_sweep_stores_each_tree_drops_the_outdated_and_sends_no_secret_to_redi
     system, admin, namespace, proxy, stored_trees
 ):
     plant_application(admin, namespace, "whole", [secret_entry(admin, namespace)])
-    plant_application(admin, namespace, "partial", [entry(service(namespace, "gone"))])
+    plant_application(admin, namespace, "partial", [tracker_entry(service(namespace, "gone"))])
     # Neither application exists, but only the first is in the namespace that is swept.
     for name in (f"default/{namespace}/left", "default/elsewhere/other"):
         stored_trees.put(name, {}, 600)
@@ -211,7 +215,7 @@ def test_the_watcher_keeps_a_stored_tree_current(system, admin, namespace, store
     application = plant_application(admin, namespace, "shop")
     assert wait_for(stored, "the empty tree")["list"] == []
 
-    tracker = plant_tracker(admin, application, managedResources=[entry(admin.pod(namespace, "web", READY))])
+    tracker = plant_tracker(admin, application, managedResources=[tracker_entry(admin.pod(namespace, "web", READY))])
     wait_for(lambda: root_names() == ["web"], "the tracker to be noticed")
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}Z", stored()["time"])
     assert stored()["errors"] == []
@@ -242,7 +246,7 @@ def test_trackers_of_each_compression_are_read_under_kubevelas_own_crds(
     for path in (upstream_data / "kubevela").glob("*.yaml"):
         admin.install(yaml.load(path.read_bytes(), yaml.CSafeLoader))
     manifests = [service(admin.namespace(namespace), name) for name in ("plain", "gzip", "zstd")]
-    in_plain, in_gzip, in_zstd = [entry(admin.create(obj), raw=obj) for obj in manifests]
+    in_plain, in_gzip, in_zstd = [tracker_entry(admin.create(obj), raw=obj) for obj in manifests]
     application = plant_application(admin, namespace, "shop", [in_zstd])
     plant_tracker(admin, application, 0, managedResources=[in_plain], compression={})
     # The unknown field is pruned, which proves that KubeVela's own schema is in force.

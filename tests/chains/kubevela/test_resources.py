@@ -16,7 +16,7 @@ from deadhead.features.kubevela.trackers import (
 )
 from deadhead.features.kubevela.versions import VERSION
 from deadhead.sandbox.admin import manifest
-from deadhead.sandbox.kubevela import deployment, entry, plant_application, plant_tracker, service
+from deadhead.sandbox.kubevela import deployment, plant_application, plant_tracker, service, tracker_entry
 from tests.proxy import status_reply
 
 
@@ -40,7 +40,7 @@ def web(admin, namespace):
     objects = [service(namespace, "web"), deployment(namespace, "web")]
     for obj in objects:
         obj["metadata"]["labels"] = {COMPONENT: "web", APP_REVISION: "shop-v7"}
-    return [entry(admin.create(obj)) for obj in objects]
+    return [tracker_entry(admin.create(obj)) for obj in objects]
 
 
 @pytest.mark.parametrize("code", [401, 403])
@@ -65,7 +65,7 @@ def test_trackers_and_the_legacy_status_give_the_live_objects_and_share_one_filt
     application = plant_application(admin, namespace, "shop", None if legacy else web, annotations={VERSION: version})
     if legacy:
         # Neither the repeated entry nor the object without a component label may show.
-        foreign = entry(admin.pod(namespace, "of-no-component"))
+        foreign = tracker_entry(admin.pod(namespace, "of-no-component"))
         application = admin.set_status(application, {"appliedResources": [*web, web[0], foreign]})
 
     listing = resources.objects(clusters, application, Filter(cluster_namespace=namespace, components=("web",)))
@@ -144,7 +144,11 @@ def test_manifests_come_from_raw_unless_live_and_no_secret_data_from_either(admi
     # Neither Service exists, but the application has removed the second one itself.
     gone = service(namespace, "gone")
     removed = service(namespace, "removed")
-    entries = [entry(admin.create(secret), raw=secret), entry(gone, raw=gone), entry(removed, deleted=True)]
+    entries = [
+        tracker_entry(admin.create(secret), raw=secret),
+        tracker_entry(gone, raw=gone),
+        tracker_entry(removed, deleted=True),
+    ]
     application = plant_application(admin, namespace, "shop", entries)
 
     dispatched = resources.objects(clusters, application, Filter())

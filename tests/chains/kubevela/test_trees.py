@@ -19,7 +19,15 @@ from deadhead.features.kubevela.trackers import DEPLOY_VERSION, PUBLISH_VERSION
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import CONFIG_MAP, EVENT, SECRET, Resource
 from deadhead.sandbox.admin import in_parallel, manifest
-from deadhead.sandbox.kubevela import CRASHING, READY, deployment, entry, plant_application, plant_tracker, service
+from deadhead.sandbox.kubevela import (
+    CRASHING,
+    READY,
+    deployment,
+    plant_application,
+    plant_tracker,
+    service,
+    tracker_entry,
+)
 from tests.proxy import FaultProxy, status_reply
 from tests.rights import guest_may
 
@@ -110,7 +118,7 @@ def test_a_child_needs_an_owner_and_endpoints_go_by_name(admin, namespace, tree_
     for name in ("front", "stray-endpoints"):
         admin.create(bare(Resource("v1", "Endpoints", ""), namespace, name))
 
-    tree = tree_of(plant_application(admin, namespace, "shop", map(entry, (web, nightly, front))))
+    tree = tree_of(plant_application(admin, namespace, "shop", map(tracker_entry, (web, nightly, front))))
 
     assert (shape(tree), tree.errors) == (["web(a(a-0) b(b-0))", "nightly(nightly-1)", "front(front)"], [])
     root = tree.items[2]["resourceTree"]
@@ -137,7 +145,7 @@ def test_flux_children_are_found_in_any_namespace_and_a_secrets_data_is_not_fetc
     admin.create(bare(SECRET, far, "key", labels=marks))
     admin.create(bare(SECRET, far, "not-ours", labels=marks | {"helm.toolkit.fluxcd.io/namespace": far}))
 
-    tree = tree_of(plant_application(admin, namespace, "shop", [entry(release)]))
+    tree = tree_of(plant_application(admin, namespace, "shop", [tracker_entry(release)]))
 
     assert shape(tree) == ["chart(web(web-rs(web-pod)) hook key)"]
     assert tree.errors == [f"HelmRelease {namespace}/chart on cluster local has a malformed status"]
@@ -150,7 +158,7 @@ def test_an_unserved_child_is_skipped_and_a_removed_rule_is_forgotten(admin, nam
     childless = admin.create(deployment(namespace, "one"))
     parent = admin.create(deployment(namespace, "two"))
     admin.create(bare(CONFIG_MAP, namespace, "settings", **owned_by(parent)))
-    application = plant_application(admin, namespace, "shop", [entry(childless), entry(parent)])
+    application = plant_application(admin, namespace, "shop", [tracker_entry(childless), tracker_entry(parent)])
 
     tree = tree_of(application)
     assert (shape(tree), tree.errors) == (["one", "two(settings)"], [])
@@ -166,7 +174,7 @@ def test_cycles_end_and_are_marked(admin, namespace, tree_of, add_rule):
     for name, owners in owners_of.items():
         admin.patch(made[name], {"metadata": owned_by(*(made[owner] for owner in owners))})
 
-    tree = tree_of(plant_application(admin, namespace, "shop", [entry(made[name]) for name in "acr"]))
+    tree = tree_of(plant_application(admin, namespace, "shop", [tracker_entry(made[name]) for name in "acr"]))
 
     assert (shape(tree), tree.errors) == (["a(b)", "c", "r(x y z)"], [])
     nodes = nodes_of(tree)
@@ -183,7 +191,7 @@ def test_the_depth_limit_is_said_only_when_it_cuts(admin, namespace, tree_of, ad
     config_maps = []
     for name in "abcdefg":
         config_maps.append(admin.create(bare(CONFIG_MAP, namespace, name, **owned_by(*config_maps[-1:]))))
-    application = plant_application(admin, namespace, "shop", map(entry, config_maps[:2]))
+    application = plant_application(admin, namespace, "shop", map(tracker_entry, config_maps[:2]))
 
     tree = tree_of(application)
 
@@ -200,10 +208,12 @@ def test_the_depth_limit_is_said_only_when_it_cuts(admin, namespace, tree_of, ad
 def test_the_current_tracker_wins_and_a_kind_filter_prunes_and_saves_requests(admin, namespace, tree_of, proxy):
     web = workload(admin, namespace, "web", CRASHING)
     old = admin.create(service(namespace, "old"))
-    application = plant_application(admin, namespace, "shop", [entry(web, component="before"), entry(old)])
+    application = plant_application(
+        admin, namespace, "shop", [tracker_entry(web, component="before"), tracker_entry(old)]
+    )
     application = admin.patch(application, {"spec": {"components": [{"name": "web", "type": "webservice"}]}})
     # The second revision moves the Deployment to another component, in an API version that is no longer served.
-    plant_tracker(admin, application, 2, managedResources=[entry(web, apiVersion="apps/v1beta2")])
+    plant_tracker(admin, application, 2, managedResources=[tracker_entry(web, apiVersion="apps/v1beta2")])
 
     tree = tree_of(application)
 
@@ -227,7 +237,7 @@ def test_a_flat_listing_has_each_pod_once_with_its_workload_and_versions(admin, 
     admin.pod(namespace, "b", annotations={PUBLISH_VERSION: "own"}, **marks)
     raw = {"metadata": {"annotations": {DEPLOY_VERSION: "d1"}}}
     application = plant_application(admin, namespace, "shop")
-    tracker = plant_tracker(admin, application, managedResources=[entry(owner, raw=raw), entry(first)])
+    tracker = plant_tracker(admin, application, managedResources=[tracker_entry(owner, raw=raw), tracker_entry(first)])
     admin.annotate(tracker, {PUBLISH_VERSION: "p1"})
     roots = trees.collect(clusters, application, Filter())
 
@@ -241,7 +251,7 @@ def test_a_flat_listing_has_each_pod_once_with_its_workload_and_versions(admin, 
 
 def test_an_objects_events_are_listed_oldest_first_without_those_of_a_namesake(admin, namespace, clusters):
     owner = admin.create(replica_set(namespace, "rs", "web"))
-    roots = trees.collect(clusters, plant_application(admin, namespace, "shop", [entry(owner)]), Filter())
+    roots = trees.collect(clusters, plant_application(admin, namespace, "shop", [tracker_entry(owner)]), Filter())
     subject = {"kind": "ReplicaSet", "namespace": namespace, "name": "rs"}
     for name, uid, year in (("late", None, 2031), ("of-a-namesake", "other", 2030), ("very-early", None, 2030)):
         about = {"involvedObject": subject | {"uid": uid or owner["metadata"]["uid"]}}
@@ -258,12 +268,12 @@ def test_an_objects_events_are_listed_oldest_first_without_those_of_a_namesake(a
 def test_each_failure_is_named_and_leaves_the_rest_of_the_tree(admin, namespace, plane, tree_of):
     readable = ["applications", "resourcetrackers", "deployments", "replicasets", "services"]
     rules = [{"apiGroups": ["*"], "resources": readable, "verbs": ["get", "list"]}]
-    gone = entry(service(namespace, "gone"))
+    gone = tracker_entry(service(namespace, "gone"))
     entries = [
-        entry(workload(admin, namespace, "web")),  # Its pods may not be listed.
+        tracker_entry(workload(admin, namespace, "web")),  # Its pods may not be listed.
         gone,
         gone | {"name": "far", "cluster": "dead"},
-        entry(bare(SECRET, namespace, "key")),  # It may not be read.
+        tracker_entry(bare(SECRET, namespace, "key")),  # It may not be read.
         gone | {"kind": "Unheard", "name": "odd"},
     ]
     application = plant_application(admin, namespace, "shop", entries)
@@ -304,7 +314,7 @@ def test_an_unavailable_group_is_named(admin, namespace, tree_of, clusters):
     # The Service does not exist, so the API server dials nothing and calls the group unavailable.
     target = {"namespace": namespace, "name": "absent"}
     spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": target}
-    application = plant_application(admin, namespace, "shop", [entry(workload(admin, namespace, "web"))])
+    application = plant_application(admin, namespace, "shop", [tracker_entry(workload(admin, namespace, "web"))])
     broken = admin.create(manifest(Resource("apiregistration.k8s.io/v1", "APIService", ""), None, f"v1.{group}", spec))
     try:
         wait_for(lambda: clusters.hub.discovery(fresh=True).broken, "discovery to break")
@@ -323,7 +333,9 @@ def test_a_cluster_is_the_policys_or_else_behind_the_gateway(admin, namespace, c
     far = edge.create(bare(CONFIG_MAP, edge.namespace(namespace), "settings"))
     near = admin.create(bare(CONFIG_MAP, namespace, "settings"))
     cluster_names = ("example", "local", "direct", "unknown", "../../api")
-    application = plant_application(admin, namespace, "shop", [entry(near, cluster=name) for name in cluster_names])
+    application = plant_application(
+        admin, namespace, "shop", [tracker_entry(near, cluster=name) for name in cluster_names]
+    )
     fleet = {"direct": Cluster.connect("direct", managed_plane.kubeconfig)}
 
     def gateway(request):
@@ -354,7 +366,10 @@ def test_each_kind_is_listed_once_however_many_objects_there_are(admin, namespac
         name = f"app{number}"
         run = admin.create(job(namespace, f"{name}-job"))
         admin.pod(namespace, f"{name}-run", labels=run["spec"]["selector"]["matchLabels"], **owned_by(run))
-        return [entry(root) for root in (workload(admin, namespace, name), run, admin.create(service(namespace, name)))]
+        return [
+            tracker_entry(root)
+            for root in (workload(admin, namespace, name), run, admin.create(service(namespace, name)))
+        ]
 
     components = in_parallel(component, range(12))
     for size in (1, 3, 12):
@@ -389,10 +404,10 @@ def test_a_small_application_does_not_fetch_its_neighbours_pods(admin, namespace
     proxy.intercept = measure
 
     # One selector takes one narrow list, which is served from the API server's cache.
-    assert shape(tree_of(plant_application(admin, namespace, "one", [entry(web)]))) == ["web(web-rs(web-pod))"]
+    assert shape(tree_of(plant_application(admin, namespace, "one", [tracker_entry(web)]))) == ["web(web-rs(web-pod))"]
     assert page_sizes == [1]
     assert [call.query["resourceVersion"] for call in proxy.calls if call.path.endswith("/pods")] == [["0"]]
 
     # Two selectors with no key in common first try one unfiltered page. That is full, so each gets a narrow list.
-    both = tree_of(plant_application(admin, namespace, "two", [entry(web), entry(run)]))
+    both = tree_of(plant_application(admin, namespace, "two", [tracker_entry(web), tracker_entry(run)]))
     assert (shape(both), page_sizes) == (["web(web-rs(web-pod))", "run(run-pod)"], [1, 10, 1, 1])

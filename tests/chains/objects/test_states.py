@@ -14,10 +14,10 @@ from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, terminating
 from deadhead.ledger import keys
 from deadhead.ledger.queue.job import WATCHER, State
 from deadhead.monitoring.metrics import exposition
-from deadhead.operations.jobs import UNFINISHED
+from deadhead.operations.jobs import UNFINISHED_STATES
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.web import CUT
+from deadhead.sandbox.web import CLOSE_CONNECTION
 from deadhead.schema.events import Event
 from deadhead.schema.policy import load_policy
 from tests.chains.safety.objects import CLAIM_SPEC
@@ -41,7 +41,7 @@ def metrics(system):
 
 
 def unfinished_jobs(system):
-    return list(system.ledger.jobs.having(*UNFINISHED))
+    return list(system.ledger.jobs.in_states(*UNFINISHED_STATES))
 
 
 @contextmanager
@@ -331,7 +331,7 @@ def test_an_object_that_two_jobs_delete_or_whose_answer_is_lost_is_one_deletion_
         if name in ("web-1", "web-2") and name not in replies_lost:
             replies_lost.add(name)
             proxy.forward(call)
-            return CUT
+            return CLOSE_CONNECTION
         return None
 
     proxy.intercept = interfere
@@ -382,7 +382,7 @@ def test_objects_that_merely_wait_have_no_job_and_go_without_a_watcher(system, a
     later(DAY + MINUTE)
 
     assert len(admin.names(CONFIG_MAP, namespace)) == system.ledger.objects.counts().total() == 5
-    assert not list(system.ledger.jobs.having(State.SLEEPING, State.HELD))
+    assert not list(system.ledger.jobs.in_states(State.SLEEPING, State.HELD))
 
 
 def test_a_record_goes_when_its_rule_does_or_its_object_went_unseen(system, admin, rule, plant, sweep, states):

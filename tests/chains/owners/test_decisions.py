@@ -8,7 +8,7 @@ import pytest
 from deadhead import InvalidInput
 from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
-from deadhead.features.shoots.stages import hibernated
+from deadhead.features.shoots.stages import is_hibernated
 from deadhead.kube.objects import NAMESPACE, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP_UNTIL
@@ -146,12 +146,12 @@ class TestPostponing:
         shoot = plant_shoot(admin, namespace, "dev")
         system.serve(shoots={"namespaces": [namespace], "maxAge": "1ms", "hibernateFor": "1h"})
         system.do("shoot.retire")
-        assert hibernated(admin.get(shoot))
+        assert is_hibernated(admin.get(shoot))
 
         client.postpone("shoot", "dev", "1d", namespace=namespace).wait()
         system.rest()
 
-        assert not hibernated(admin.get(shoot))
+        assert not is_hibernated(admin.get(shoot))
         # After the postponement, it is hibernated for its hour again.
         assert parse_time(client.report()["upcoming"][0]["time"]) == about_from_now(DAY + HOUR)
 

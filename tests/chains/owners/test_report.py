@@ -11,7 +11,7 @@ import pytest
 
 from deadhead.base.processes import python, wait_for
 from deadhead.base.times import format_time
-from deadhead.ledger.audit import Filter
+from deadhead.ledger.audit import AuditFilter
 from deadhead.ledger.queue.job import State
 from deadhead.operations.report import upcoming_page
 from deadhead.sandbox.admin import in_parallel
@@ -150,7 +150,7 @@ def output_on_a_terminal(system, command, columns):
 @pytest.mark.usefixtures("a_days_work")
 @pytest.mark.parametrize("command", ["report", "jobs", "audit"])
 def test_a_narrow_terminal_folds_no_name_or_id(system, namespace, command):
-    held_job = next(system.ledger.jobs.having(State.HELD))
+    held_job = next(system.ledger.jobs.in_states(State.HELD))
 
     output = output_on_a_terminal(system, command, columns=80)
 
@@ -196,7 +196,7 @@ def test_the_pages_of_upcoming_deletions_have_each_object_once_and_in_order(syst
     entries = []
     after = ""
     while after is not None:
-        page = upcoming_page(system.ledger, None, Filter(rule="r"), limit=70, after=after)
+        page = upcoming_page(system.ledger, None, AuditFilter(rule="r"), limit=70, after=after)
         entries += page.entries
         after = page.next
 

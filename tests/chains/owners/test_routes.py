@@ -14,7 +14,7 @@ from aiosmtpd.controller import Controller
 
 from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import HOUR, MINUTE, parse_time
-from deadhead.features.shoots.stages import hibernated
+from deadhead.features.shoots.stages import is_hibernated
 from deadhead.kube.objects import EVENT, NAMESPACE
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
@@ -257,7 +257,7 @@ class TestAWarningCountsFromItsDelivery:
         system.do("shoot.retire")
         wait_for(lambda: hooks.refused, "a first try")
         later(3 * HOUR)
-        assert not hibernated(admin.get(shoot))
+        assert not is_hibernated(admin.get(shoot))
 
         mended = hooks.route("mended", owners=["shop"], topics=["warned", "hibernated"])
         system.serve(shoots=shoots, owners=OWNERS, notify={"routes": [mended]})
@@ -265,10 +265,10 @@ class TestAWarningCountsFromItsDelivery:
         assert notice["command"].startswith(f"deadhead postpone shoot/dev -n {namespace}")
         wait_for_deliveries(system)
         later(NEXT_LOOK)
-        assert not hibernated(admin.get(shoot))
+        assert not is_hibernated(admin.get(shoot))
 
         later(HOUR)
-        assert hibernated(admin.get(shoot))
+        assert is_hibernated(admin.get(shoot))
         hooks.awaited("mended", "hibernated")
 
 
@@ -375,4 +375,4 @@ class TestMessages:
         assert lines == ["The last day: 2 deleted", "owner pay: 1 deleted", "owner shop: 1 deleted"]
         assert len(hooks.calls) == 2  # The owner `idle` has nothing to be told.
         assert "pay" not in json.dumps(hooks.messages("shop"))
-        assert not list(system.ledger.jobs.having(State.PARKED))
+        assert not list(system.ledger.jobs.in_states(State.PARKED))

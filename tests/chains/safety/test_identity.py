@@ -43,7 +43,7 @@ def test_one_clusters_events_delete_nothing_on_another(system, plane, managed_pl
     system.worker()
     system.rest()
 
-    parked = list(system.ledger.jobs.having(State.PARKED))
+    parked = list(system.ledger.jobs.in_states(State.PARKED))
     assert prod.names(POD, namespace) == ["web"]
     assert parked
     assert all("is not the one that this work was meant for" in job.summary.problem for job in parked)

@@ -14,7 +14,7 @@ from deadhead.safety.marks import KEEP
 from deadhead.safety.readings import MAX_AGE
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from deadhead.schema.policy import load_policy
 from tests.chains.safety.objects import CONTAINERS, EXPIRED, by_name, is_list_of
 from tests.environments import Env
@@ -28,7 +28,9 @@ def fail_lists_of(plural, reply, namespace=""):
     return lambda call: reply if is_list_of(call, plural) and f"/{namespace}" in call.path else None
 
 
-@pytest.mark.parametrize("reply", [status_reply(code) for code in (403, 404, 429, 500, 503)] + [CUT], ids=repr)
+@pytest.mark.parametrize(
+    "reply", [status_reply(code) for code in (403, 404, 429, 500, 503)] + [CLOSE_CONNECTION], ids=repr
+)
 def test_a_list_that_fails_blocks_until_it_works(system, admin, namespace, make, ttl, proxy, later, reply):
     owning = make("owning", annotations=EXPIRED)
     plain = make("plain", annotations=EXPIRED)
@@ -181,7 +183,7 @@ def test_a_blocked_object_is_looked_at_less_often_as_its_cause_lasts(system, nam
     for seconds in (0, MINUTE, 10 * MINUTE, 50 * MINUTE):
         system.skip(seconds)
         system.rest()
-        [job] = system.ledger.jobs.having(State.HELD)
+        [job] = system.ledger.jobs.in_states(State.HELD)
         waits.append(job.due - time.time())
 
     first, second, third, fourth = waits

@@ -56,7 +56,7 @@ def test_a_resume_between_a_denial_and_its_record_is_not_missed(system, admin, n
 
     def resume_and_then_end_step(jobs, ran, findings, transition):
         if any(result.outcome == "held" for result in findings.results.values()):
-            holds.resume(system.ledger, "a test", holds.Lifting())
+            holds.resume(system.ledger, "a test", holds.ResumeOptions())
         return real_end_step(jobs, ran, findings, transition)
 
     monkeypatch.setattr(Jobs, "end_step", resume_and_then_end_step)

@@ -4,11 +4,11 @@ import time
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, hibernated
+from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, is_hibernated
 from deadhead.kube.objects import EVENT, SHOOT, annotations
 from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.web import CUT
+from deadhead.sandbox.web import CLOSE_CONNECTION
 from tests.harness import outcomes
 
 
@@ -29,7 +29,7 @@ def test_staged_retirement_and_each_way_to_stop_it(system, admin, namespace, sta
     wait_for(lambda: all(HIBERNATED_AT in marks(name) for name in shoots), "the hibernation")
     for name, shoot in shoots.items():
         assert WARNED_AT in marks(name)
-        assert hibernated(admin.get(shoot))
+        assert is_hibernated(admin.get(shoot))
 
     # All but one are rescued.
     tomorrow = format_time(time.time() + DAY)
@@ -56,7 +56,7 @@ def test_staged_retirement_and_each_way_to_stop_it(system, admin, namespace, sta
         "cancelled": {},
     }
     remaining = admin.cluster.list(SHOOT, namespace)
-    assert [shoot["metadata"]["name"] for shoot in remaining if hibernated(shoot)] == ["asleep"]
+    assert [shoot["metadata"]["name"] for shoot in remaining if is_hibernated(shoot)] == ["asleep"]
     posted = [event for event in admin.cluster.list(EVENT, namespace) if event["involvedObject"]["name"] == "doomed"]
     assert sorted(event["reason"] for event in posted) == ["RetirementHibernation", "RetirementScheduled"]
     # That is the extension's day, less the half hour that has passed since.
@@ -70,7 +70,7 @@ def test_a_warning_whose_answer_is_lost_is_posted_and_no_sender_skips_it(system,
         if request.method != "PATCH":
             return None
         proxy.forward(request)
-        return CUT
+        return CLOSE_CONNECTION
 
     proxy.intercept = lose_the_reply_to_each_patch
     system.serve(shoots=stale_shoots | {"warnFor": "1h"}, via=proxy)

@@ -16,7 +16,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import manifest
 from deadhead.sandbox.control_plane import ControlPlane
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from tests.chains.safety.objects import EXPIRED, by_name, references
 from tests.harness import outcomes
 from tests.proxy import FaultProxy, status_reply
@@ -160,7 +160,7 @@ def as_a_worker(kubeconfig):
 
 def as_the_watcher(kubeconfig):
     async def discover():
-        cluster = Cluster.connect("edge", kubeconfig).on_event_loop()
+        cluster = Cluster.connect("edge", kubeconfig).async_client()
         try:
             return await cluster.discovery()
         finally:
@@ -178,7 +178,9 @@ class TestDiscoveryWithoutTheRightToListCrds:
         with FaultProxy(plane, "guest") as proxy:
             yield proxy
 
-    @pytest.mark.parametrize("reply", [Reply(500, b"[-]poststarthook/x failed"), status_reply(429), Reply(502), CUT])
+    @pytest.mark.parametrize(
+        "reply", [Reply(500, b"[-]poststarthook/x failed"), status_reply(429), Reply(502), CLOSE_CONNECTION]
+    )
     def test_it_fails_unless_the_server_says_that_it_is_ready(self, discover, proxy, reply):
         proxy.intercept = lambda request: reply if request.path == "/readyz" else None
         with pytest.raises(Transient):

@@ -6,7 +6,7 @@ from deadhead.base.processes import wait_for
 from deadhead.kube.objects import EVENT
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED, in_parallel
-from deadhead.sandbox.garden import REFUSAL, plant_shoot
+from deadhead.sandbox.garden import REFUSAL_ANNOTATION, plant_shoot
 from deadhead.sandbox.web import Reply, WebServer
 from tests.harness import outcomes
 
@@ -21,7 +21,7 @@ def summary_of(text):
 def test_notifications_are_retried_summed_up_and_never_hold_a_deletion(system, admin, namespace, stale_shoots):
     plant_shoot(admin, namespace, "stale")
     # Gardener's refusal is quoted in a message. Unless it is escaped, this one would alert a whole Slack channel.
-    plant_shoot(admin, namespace, "refused", annotations={REFUSAL: "<!channel> no"})
+    plant_shoot(admin, namespace, "refused", annotations={REFUSAL_ANNOTATION: "<!channel> no"})
     in_parallel(lambda number: admin.pod(namespace, f"p{number}", EVICTED), range(30))
     webhook_is_up = threading.Event()
     delivered = []

@@ -13,7 +13,7 @@ import pytest
 
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, free_port
-from deadhead.sandbox.kyma import Broker, Provisioner
+from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn
 
 PASSWORD = "p@ss/word 1"
 
@@ -96,11 +96,11 @@ def postgres():
 
 @pytest.fixture
 def broker(admin):
-    with Broker(admin) as broker:
+    with BrokerStandIn(admin) as broker:
         yield broker
 
 
 @pytest.fixture
 def provisioner(admin):
-    with Provisioner(admin) as provisioner:
+    with ProvisionerStandIn(admin) as provisioner:
         yield provisioner

@@ -15,14 +15,14 @@ from deadhead.features.shoots.kyma import provisioner as documents
 from deadhead.features.shoots.kyma.broker import Broker
 from deadhead.features.shoots.kyma.credentials import CLIENT_SECRET, read_secret
 from deadhead.features.shoots.kyma.provisioner import Provisioner, UnknownToProvisioner
-from deadhead.features.shoots.kyma.records import OperationStatus, Phase, Target
+from deadhead.features.shoots.kyma.records import KymaTarget, OperationStatus, Phase
 from deadhead.features.shoots.kyma.writes import DEPROVISION, SERVICE_ID, deprovision_instance, deprovision_runtime
 from deadhead.sandbox import kyma as stand_ins
 from deadhead.sandbox.kyma import graphql_error
-from deadhead.sandbox.web import CUT, Reply, WebServer
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply, WebServer
 from deadhead.schema.policy.kyma import Kyma
 
-INSTANCE = Target(id="instance-a", plan_id="plan-1", operation="op-1")
+INSTANCE = KymaTarget(id="instance-a", plan_id="plan-1", operation="op-1")
 # Each call that the clients can make, given a URL and the settings.
 CALLS = {
     "lookup": lambda url, settings: Broker(url, settings).instances(["runtime-a"], "a"),
@@ -61,7 +61,7 @@ def tokens(monkeypatch):
 @pytest.fixture
 def broker(tokens):
     """The stand-in, with one instance. Its operations never finish, so it needs no cluster."""
-    with stand_ins.Broker(None, tokens=tokens) as broker:
+    with stand_ins.BrokerStandIn(None, tokens=tokens) as broker:
         broker.may_finish.clear()
         broker.add({"metadata": {"name": "a"}})
         yield broker
@@ -99,7 +99,7 @@ def result(value):
         (Reply(200, b"<html>"), Transient, "is not JSON"),
         (Reply(200, b""), Transient, "is not JSON"),
         (Reply(200, []), Transient, "lacks the expected fields"),
-        (CUT, Transient, "cannot reach"),
+        (CLOSE_CONNECTION, Transient, "cannot reach"),
     ],
 )
 def test_a_bad_answer_is_classed_and_never_read_as_empty(ask, server, call, reply, failure, words):
@@ -219,7 +219,7 @@ def test_deprovisioning_an_instance_twice_starts_one_operation(broker):
 
 def test_an_instance_without_a_plan_cannot_be_deprovisioned(broker):
     with pytest.raises(Permanent, match="no plan id"):
-        deprovision_instance(client_of(broker), Target(id="instance-a"))
+        deprovision_instance(client_of(broker), KymaTarget(id="instance-a"))
 
 
 def test_threads_share_one_token_and_renew_it_once_when_it_is_refused(broker, tokens):

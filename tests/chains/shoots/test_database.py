@@ -9,7 +9,7 @@ from deadhead.base.errors import Permanent, Transient
 from deadhead.base.processes import free_port
 from deadhead.features.shoots.kyma.database import Database
 from deadhead.features.shoots.kyma.marks import PROVISIONER_ID
-from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.records import KymaTarget
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.sandbox.garden import plant_shoot
@@ -81,7 +81,7 @@ def test_a_row_has_all_that_the_broker_needs(sql, database):
     sql(OF_TODAY)
 
     assert database.instances([], "twins") == [
-        Target(id="a", runtime_id="runtime-twins", plan_id="plan-a", shoot_name="twins")
+        KymaTarget(id="a", runtime_id="runtime-twins", plan_id="plan-a", shoot_name="twins")
     ]
 
 

@@ -5,11 +5,17 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, format_time, parse_time
 from deadhead.features.shoots.gardener import RECHECK
-from deadhead.features.shoots.stages import WOKEN_AT, hibernated
+from deadhead.features.shoots.stages import WOKEN_AT, is_hibernated
 from deadhead.kube.objects import Resource, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import JANITOR_EXPIRES, KEEP
-from deadhead.sandbox.garden import REFUSAL, add_project_member, outage, plant_managed_seed, plant_shoot
+from deadhead.sandbox.garden import (
+    REFUSAL_ANNOTATION,
+    add_project_member,
+    gardener_outage,
+    plant_managed_seed,
+    plant_shoot,
+)
 from deadhead.sandbox.web import Reply
 from tests.environments import Env
 
@@ -57,7 +63,7 @@ def test_a_shoot_that_cannot_be_hibernated_passes_that_stage_awake(system, admin
     # The second pass must not take the shoot for one that its owner has woken.
     for _ in range(2):
         assert "left awake" in reason_of(retire())
-        assert not hibernated(admin.get(shoot))
+        assert not is_hibernated(admin.get(shoot))
 
     system.skip(PAST_A_STAGE)
     wait_for(lambda: not admin.get(shoot), "the deletion")
@@ -91,7 +97,7 @@ def test_a_404_for_managed_seeds_that_are_installed_is_no_proof_of_none(system, 
 def test_a_final_refusal_takes_back_every_stage_until_a_person_asks_again(
     system, admin, namespace, shoot, serve, retire
 ):
-    admin.annotate(shoot, {REFUSAL: "still needed"})
+    admin.annotate(shoot, {REFUSAL_ANNOTATION: "still needed"})
     serve(warnFor="1h")
     for _stage in ("warn", "hibernate"):
         job = retire().job
@@ -102,8 +108,8 @@ def test_a_final_refusal_takes_back_every_stage_until_a_person_asks_again(
 
     assert "still needed" in reason_of(swept)
     assert system.ledger.jobs.get(job).state is State.PARKED
-    assert not hibernated(admin.get(shoot))
-    assert list(annotations(admin.get(shoot))) == [REFUSAL]
+    assert not is_hibernated(admin.get(shoot))
+    assert list(annotations(admin.get(shoot))) == [REFUSAL_ANNOTATION]
 
     system.cli("retry", job)
     wait_for(lambda: len(annotations(admin.get(shoot))) > 1, "a new warning")
@@ -127,7 +133,7 @@ def test_a_busy_shoot_is_tried_again_when_that_ends(system, admin, shoot, serve,
 
     def is_deleted_or_hibernated():
         current = admin.get(shoot)
-        return not current or hibernated(current)
+        return not current or is_hibernated(current)
 
     wait_for(is_deleted_or_hibernated, "the next step")
 
@@ -145,12 +151,12 @@ def test_a_shoot_that_cannot_be_woken_yet_is_said_to_sleep_and_woken_later(
         admin.annotate(shoot, {KEEP: "true"})
         message = reason_of(retire())
     assert "still hibernated: it waits for its migration" in message
-    assert hibernated(admin.get(shoot))
+    assert is_hibernated(admin.get(shoot))
 
     admin.set_status(shoot, MIGRATED)
     system.skip(PAST_THE_RECHECK)
 
-    wait_for(lambda: not hibernated(admin.get(shoot)), "it to be woken")
+    wait_for(lambda: not is_hibernated(admin.get(shoot)), "it to be woken")
 
 
 @pytest.mark.parametrize(
@@ -171,7 +177,7 @@ def test_a_schedules_waking_can_be_ignored_and_a_persons_never(
 
     reason = reason_of(retire())
 
-    assert hibernated(admin.get(shoot)) == retirement_goes_on
+    assert is_hibernated(admin.get(shoot)) == retirement_goes_on
     assert (WOKEN_AT not in annotations(admin.get(shoot))) == retirement_goes_on
     assert reason.endswith(announced_time) == retirement_goes_on
 
@@ -179,7 +185,7 @@ def test_a_schedules_waking_can_be_ignored_and_a_persons_never(
 def test_an_outage_of_gardeners_api_is_not_taken_for_a_missing_shoot_or_kind(system, admin, namespace, shoot, serve):
     serve()
 
-    with outage(admin):
+    with gardener_outage(admin):
         commands = [system.cli("explain", "shoot/dev-1", "-n", namespace), system.cli("doctor")]
 
     for command in commands:

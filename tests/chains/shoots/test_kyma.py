@@ -6,22 +6,22 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR
+from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
-from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.operations import plan as planning
 from deadhead.safety.marks import KEEP
-from deadhead.sandbox.garden import HANGS, Gardenlet, plant_shoot, remove_shoot
+from deadhead.sandbox.garden import HANG_ANNOTATION, Gardenlet, plant_shoot, remove_shoot
 from deadhead.sandbox.kyma import (
     InfrastructureManager,
     TokenEndpoint,
     graphql_error,
     plant_kyma_shoot,
 )
-from deadhead.sandbox.web import CUT, Reply
+from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
 from tests.holds import lift_pauses
@@ -171,7 +171,7 @@ def test_a_route_that_fails_never_falls_back_and_holds_up_no_other_shoot(
     for instance in ("instance-blocked", "blocked-twin"):
         broker.fail_next(Reply(400, {"description": "the plan is blocked"}), instance)
     broker.fail_next(Reply(429), "instance-flaky?")
-    broker.fail_next(CUT, "instance-flaky/last_operation")
+    broker.fail_next(CLOSE_CONNECTION, "instance-flaky/last_operation")
     broker.fail_next(Reply(200), "instance-gone-already")
     broker.failing["instance-fails"] = "quota of the account"
     provisioner.fail_next(graphql_error("busy", 400, "Object not found"), "runtime-refused")
@@ -323,7 +323,7 @@ def test_a_deprovisioning_whose_answer_is_lost_counts_as_a_deletion(system, admi
     def finish_without_an_answer(request):
         if request.method == "DELETE" and broker.instances.pop("instance-lost", None):
             remove_shoot(admin, shoot)
-            return CUT
+            return CLOSE_CONNECTION
         return None
 
     broker.intercept = finish_without_an_answer
@@ -362,7 +362,7 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_outlasts_a_f
     for name in ("precious", "hangs", "one-too-many"):
         plant(name, mark=MANAGER_ID)
     manager.add("precious", annotations={KEEP: "true"})
-    hangs = manager.add("hangs", annotations={HANGS: "true"})
+    hangs = manager.add("hangs", annotations={HANG_ANNOTATION: "true"})
     manager.add("one-too-many")
     clusters = garden_and_control_plane(plane)
     configure({"runtimesCluster": "kcp"}, {"clusters": clusters, "budget": {"shoots": 1}})
@@ -388,7 +388,7 @@ def test_a_runtime_obeys_protection_either_pause_and_the_budget_and_outlasts_a_f
     admin.set_status(hangs, {"state": "Failed", "conditions": [complaint]})
     status = system.until(event, lambda status: "Gardener refused" in status.results[0].reason)
     assert outcomes(status) == {"hangs": "deleting"}
-    admin.patch(hangs, {"metadata": {"annotations": {HANGS: None}}})
+    admin.patch(hangs, {"metadata": {"annotations": {HANG_ANNOTATION: None}}})
     assert outcomes(system.settled(event)) == {"hangs": "deleted"}
 
 

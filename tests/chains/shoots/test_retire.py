@@ -7,12 +7,12 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, parse_time
-from deadhead.features.shoots.rules import CONFIRMATION
-from deadhead.features.shoots.stages import hibernated
+from deadhead.features.shoots.confirmation import CONFIRMATION
+from deadhead.features.shoots.stages import is_hibernated
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP
-from deadhead.sandbox.garden import REFUSAL, Gardenlet, plant_shoot, remove_shoot
+from deadhead.sandbox.garden import REFUSAL_ANNOTATION, Gardenlet, plant_shoot, remove_shoot
 from tests.harness import outcomes
 from tests.proxy import status_reply
 
@@ -115,9 +115,9 @@ def test_a_shoot_protected_meanwhile_loses_our_confirmation(system, admin, names
 def test_a_refusal_is_shown_ends_the_retries_and_withdraws_only_our_confirmation(
     system, plane, admin, namespace, start
 ):
-    confirmed_by_us = plant_shoot(admin, namespace, "ours", annotations={REFUSAL: "the seed is full"})
+    confirmed_by_us = plant_shoot(admin, namespace, "ours", annotations={REFUSAL_ANNOTATION: "the seed is full"})
     confirmed_by_others = plant_shoot(
-        admin, namespace, "theirs", annotations={REFUSAL: "the seed is full", CONFIRMATION: "1"}
+        admin, namespace, "theirs", annotations={REFUSAL_ANNOTATION: "the seed is full", CONFIRMATION: "1"}
     )
     start()
 
@@ -145,7 +145,9 @@ def test_used_up_attempts_park_the_job_and_withdraw_the_confirmation(system, adm
 
 
 def test_dual_approval_is_held_until_the_second_person_deletes(system, admin, namespace, start):
-    shoot = plant_shoot(admin, namespace, "dev-1", annotations={REFUSAL: "another subject must perform the deletion"})
+    shoot = plant_shoot(
+        admin, namespace, "dev-1", annotations={REFUSAL_ANNOTATION: "another subject must perform the deletion"}
+    )
     start()
     system.watcher()
 
@@ -260,7 +262,7 @@ def test_a_shoot_that_the_policy_no_longer_covers_loses_our_marks_and_wakes(syst
     shoot = plant_shoot(admin, namespace, "dev-1")
     start(hibernateFor="2d")
     system.do("shoot.retire", namespace=namespace, name="dev-1")
-    assert hibernated(admin.get(shoot))
+    assert is_hibernated(admin.get(shoot))
     shoots = {"namespaces": [namespace], "maxAge": "1ms"}
     policies = {
         "no section": {"pods": {}},
@@ -271,6 +273,6 @@ def test_a_shoot_that_the_policy_no_longer_covers_loses_our_marks_and_wakes(syst
     system.serve(**policies[change])
     system.rest()
 
-    assert not hibernated(admin.get(shoot))
+    assert not is_hibernated(admin.get(shoot))
     assert not annotations(admin.get(shoot))
-    assert [job.summary.outcome for job in system.ledger.jobs.having(*State) if not job.first_step] == ["kept"]
+    assert [job.summary.outcome for job in system.ledger.jobs.in_states(*State) if not job.first_step] == ["kept"]

@@ -5,11 +5,11 @@ import time
 import pytest
 
 from deadhead.base.errors import NotServed
+from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.features.shoots.kyma.records import Deprovisioning
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME_ID
-from deadhead.features.shoots.rules import CONFIRMATION
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.kyma import InfrastructureManager

@@ -13,7 +13,7 @@ from deadhead.features.snow.addresses import may_be_dialled
 from deadhead.features.snow.config import load_config
 from deadhead.features.snow.credentials import CA_VARIABLE, read_credentials
 from deadhead.features.snow.devices import Devices
-from deadhead.features.snow.keys import public_key
+from deadhead.features.snow.keys import ensure_key_pair
 from deadhead.features.snow.online import check_address, check_devices
 from deadhead.sandbox.snow_device import SnowDevice, environment_for
 from deadhead.sandbox.web import Reply, WebServer
@@ -152,9 +152,9 @@ def test_files_saved_on_windows_open_the_device(device, tmp_path, encoding):
 
 def test_the_key_pair_is_made_once_and_never_replaced(tmp_path):
     path = Path(tmp_path, "edge", "eks-a-id_rsa")
-    assert public_key(path) == public_key(path) == path.with_suffix(".pub").read_text().strip()
+    assert ensure_key_pair(path) == ensure_key_pair(path) == path.with_suffix(".pub").read_text().strip()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     path.write_text("notes")
     with pytest.raises(InvalidInput, match="not an RSA private key"):
-        public_key(path)
+        ensure_key_pair(path)
     assert path.read_text() == "notes"

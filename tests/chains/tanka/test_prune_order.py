@@ -32,7 +32,7 @@ def test_an_operator_is_pruned_only_once_its_object_is_gone(system, admin, env, 
     system.serve(environments={})
     event = env.send("prune", env.maps("wanted"))
     wait_for(
-        lambda: any(job.progress.polls > 2 for job in system.ledger.jobs.having(State.WAITING)), "the prune to wait"
+        lambda: any(job.progress.polls > 2 for job in system.ledger.jobs.in_states(State.WAITING)), "the prune to wait"
     )
     assert terminating(admin.get(widget))
     assert admin.get(operator)

@@ -82,7 +82,7 @@ def test_the_cool_down_after_a_slow_search_holds_up_no_expiry(system, admin, nam
 
     wait_for(lambda: not admin.get(expired), "the watcher's first sweep to find it")
     admin.delete(plant(admin, namespace, pod_with_volume(configMap=NAMED), "another"))
-    wait_for(lambda: list(system.ledger.jobs.having(State.WAITING)), "the search for the pod's sake to wait")
+    wait_for(lambda: list(system.ledger.jobs.in_states(State.WAITING)), "the search for the pod's sake to wait")
 
 
 def test_a_batch_is_searched_for_once_before_its_deletion(system, admin, namespace, proxy, rule):

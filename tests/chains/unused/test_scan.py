@@ -8,7 +8,7 @@ import yaml
 
 from deadhead.kube.objects import SECRET, Resource
 from deadhead.kube.provenance import LAST_APPLIED
-from deadhead.kube.recorded import Recorded
+from deadhead.kube.recorded import RecordedCluster
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.chains.unused.cases import CASES, DANGLING, HEALTHY
 from tests.chains.unused.manifests import CLUSTER_SCOPED, CM, PVC, VERSIONS, VOLUME, binding, obj, plant, pod
@@ -196,7 +196,7 @@ def test_no_value_of_a_secret_is_kept_and_they_are_listed_again_only_for_the_sea
     home = littered.admin.namespace("values")
     applied = {"annotations": {LAST_APPLIED: '{"stringData":"hunter2"}'}}
     plant(littered.admin, home, obj("Secret", "key", applied, type="example.com/key", stringData={"a": "hunter2"}))
-    recorded = Recorded(littered.admin.cluster, home, lambda resource: resource.kind == "Secret")
+    recorded = RecordedCluster(littered.admin.cluster, home, lambda resource: resource.kind == "Secret")
 
     [kept] = recorded.list(SECRET, home)
 

@@ -12,7 +12,7 @@ import yaml
 from deadhead.base.binaries import find_binary
 from deadhead.base.processes import Process
 from deadhead.schema.policy import load_policy
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 
 ROOT = Path(__file__).parents[3]
 TOKENS = "tokens: [{name: ci, token: 0123456789abcdef, actions: [pods.collect], clusters: [default]}]"
@@ -41,7 +41,7 @@ def deployed_as_documented(heading, folder):
     (folder / "api-tokens.yaml").write_text(TOKENS)
     script = _documented_script("Kubernetes") + _documented_script(heading)
     with ExitStack() as stack:
-        stage = Stage(folder, stack, audit=True)
+        stage = DemoStage(folder, stack, audit=True)
         tool_folders = [str(find_binary(tool).parent) for tool in ("kubectl", "helm")]
         path = os.pathsep.join([*tool_folders, os.environ["PATH"]])
         env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(stage.admin.kubeconfig)}

@@ -108,7 +108,9 @@ def test_its_roles_are_those_that_policy_rbac_prints(text, tmp_path):
     for mode, options in (("dry-run", {}), ("enforce", {}), ("enforce", narrowed)):
         policy_file.write_text(f"mode: {mode}\n{text}")
         policy = Policy.read(policy_file)
-        needed = roles.Needs(policy, "default", lambda: Discovery(CUSTOM_KINDS), roles.Options(**options)).grants()
+        needed = roles.RolePlanner(
+            policy, "default", lambda: Discovery(CUSTOM_KINDS), roles.RoleOptions(**options)
+        ).grants()
         values = {
             "policy": yaml.safe_load(policy_file.read_text()),
             "files": {"rules.yaml": CLAIM_RULES},

@@ -11,7 +11,7 @@ import yaml
 from deadhead.base.processes import python, wait_for
 from deadhead.kube.objects import Resource, terminating
 from deadhead.ledger import Ledger
-from deadhead.operations.roles import Grant, Needs, Options
+from deadhead.operations.roles import Grant, RoleOptions, RolePlanner
 from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import Reply, WebServer
@@ -87,7 +87,7 @@ def test_its_roles_name_the_clusters_custom_kinds_as_policy_rbac_does(stage):
     for sections in ({"ttl": {}}, {"rules": rules_on_crds, "protect": {"allowKinds": ["CustomResourceDefinition"]}}):
         policy = {"mode": "enforce", **sections}
         discovery = partial(stage.admin.cluster.discovery, fresh=True)
-        needed = Needs(validate(Policy, policy, "policy"), "default", discovery, Options()).grants()
+        needed = RolePlanner(validate(Policy, policy, "policy"), "default", discovery, RoleOptions()).grants()
 
         upgrade(stage, {"policy": policy})
 

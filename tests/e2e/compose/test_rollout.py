@@ -10,7 +10,7 @@ from deadhead.kube.objects import CONFIG_MAP
 from deadhead.ledger import keys
 from deadhead.operations import holds
 from deadhead.sandbox.admin import EVICTED
-from producers.demo.stage import Stage
+from producers.demo.stage import DemoStage
 from tests.e2e.compose.charts import CHART, helm
 from tests.e2e.compose.deploying import ROOT, kubectl
 from tests.e2e.compose.kubelet import Kubelet
@@ -29,7 +29,7 @@ VALUES = {
 @pytest.fixture
 def stage(tmp_path):
     with ExitStack() as stack:
-        stage = Stage(tmp_path, stack)
+        stage = DemoStage(tmp_path, stack)
         kubectl(stage.plane, "apply", "-f", ROOT / "compose/kubernetes/namespace.yaml")
         redis_url = f"--from-literal=redis-url={stage.env['DEADHEAD_REDIS_URL']}"
         kubectl(stage.plane, "create", "secret", "generic", "deadhead", "-n=deadhead", redis_url)
@@ -80,7 +80,7 @@ def test_a_namespace_is_protected_when_helm_returns_although_the_old_pods_still_
     assert done.returncode == 0, done.stderr
     protected = admin.pod("shop", "after", EVICTED)
     control = admin.pod("default", "control", EVICTED)
-    assert "policies differ" in stage.ledger.processes.dispute()
+    assert "policies differ" in stage.ledger.processes.policy_mismatch()
     wait_for(lambda: stage.ledger.store.redis.xlen("deadhead:events"), "the events to wait for one policy")
     assert admin.get(protected)
     assert admin.get(control)
@@ -111,7 +111,7 @@ def test_an_upgrade_from_the_last_release_migrates_with_no_person(stage, kubelet
     assert done.returncode == 0, done.stderr
     [held] = wait_for(lambda: list(stage.ledger.objects.listed({"state": ["held"]})), "its record")
     assert [pod["metadata"]["uid"] for pod in pods if admin.get(pod)] == [held.place.uid]
-    holds.resume(stage.ledger, "a test", holds.Lifting(budget="pods"))
+    holds.resume(stage.ledger, "a test", holds.ResumeOptions(budget="pods"))
     wait_for(lambda: not any(map(admin.get, pods)), "the new pods to go on, although the old ones still run", 60)
 
 

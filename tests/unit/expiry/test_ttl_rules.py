@@ -5,7 +5,7 @@ import yaml
 
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.times import DAY, HOUR, parse_time
-from deadhead.features.contract import View
+from deadhead.features.contract import ClusterView
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.ttl.rules import NOTIFIED, judge_expiry
 from deadhead.fleet.snapshot import Snapshot
@@ -14,7 +14,7 @@ from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, SECRET, Resource
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy import load_policy
-from deadhead.schema.policy.ttl_rules import Rule
+from deadhead.schema.policy.ttl_rules import JanitorRule
 
 CREATED = parse_time("2030-01-01T00:00:00Z")
 REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
@@ -156,7 +156,7 @@ def test_a_warning_is_due_once_for_each_expiry(ttl_policy):
     def seen(marks, age):
         """Return whether a warning is due at that age, and the age at which the object is next looked at."""
         verdict = verdict_on(policy, annotated(marks), age)
-        return verdict.warn, verdict.due - CREATED
+        return verdict.warn_now, verdict.due - CREATED
 
     assert seen({JANITOR_TTL: "1h"}, 0) == (False, 3000)
     assert seen({JANITOR_TTL: "1h"}, 3000) == (True, HOUR)
@@ -233,7 +233,7 @@ def test_a_ttl_covers_namespaces_and_the_deletable_namespaced_kinds_that_the_lis
         Resource("argoproj.io/v1", "Application", "applications", verbs=verbs),
         Resource("core.oam.dev/v1", "Application", "applications", verbs=verbs),
     ]
-    view = View(Snapshot.of(ttl_policy(**lists)), "default", Discovery(served))
+    view = ClusterView(Snapshot.of(ttl_policy(**lists)), "default", Discovery(served))
 
     assert [str(coverage.resource) for coverage in scopes.coverage(view)] == covered.split()
 
@@ -252,7 +252,7 @@ def test_a_ttl_covers_namespaces_and_the_deletable_namespaced_kinds_that_the_lis
     ],
 )
 def test_a_rule_knows_whether_it_reads_the_body_and_the_context(expression, body, context):
-    parsed = Rule("r", ("*",), expression, "1h")
+    parsed = JanitorRule("r", ("*",), expression, "1h")
     assert (parsed.reads_body, parsed.reads_context) == (body, context)
 
 

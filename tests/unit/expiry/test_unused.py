@@ -100,7 +100,7 @@ def test_only_groups_that_store_nothing_may_be_down():
     discovery = Discovery([metrics], {"external.metrics.k8s.io/v1beta1": "metrics", "example.com/v1": "example"})
 
     assert discovery.stored() == []
-    assert discovery.gaps() == ["example"]
+    assert discovery.unavailable_api_problems() == ["example"]
 
 
 @pytest.mark.parametrize(

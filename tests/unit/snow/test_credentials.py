@@ -5,7 +5,13 @@ from base64 import b64decode
 import pytest
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE, Login, data_of, read_credentials
+from deadhead.features.snow.credentials import (
+    CA_VARIABLE,
+    CREDENTIALS_VARIABLE,
+    Login,
+    read_credentials,
+    secret_data_of,
+)
 
 # The secret key has characters that mean something in an INI file. No message may hold its "hush".
 CLEAN = "[127.0.0.1]\naws_access_key_id = id\naws_secret_access_key = hush#=\nregion = snow\n"
@@ -74,4 +80,4 @@ def test_an_unset_variable_is_named(file, monkeypatch, variable):
 @pytest.mark.parametrize(("present", "missing"), [("credentials", "ca-bundle"), ("ca-bundle", "credentials")])
 def test_a_source_secret_needs_both_keys(present, missing):
     with pytest.raises(InvalidInput, match=f"no key {missing}"):
-        data_of({"metadata": {"name": "source"}, "data": {present: "YQ=="}})
+        secret_data_of({"metadata": {"name": "source"}, "data": {present: "YQ=="}})

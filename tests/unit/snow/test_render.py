@@ -8,7 +8,7 @@ import pytest
 from deadhead.base.errors import InvalidInput, Permanent
 from deadhead.features.snow.bundles import given_bundles
 from deadhead.features.snow.config import load_config
-from deadhead.features.snow.render import Renderer, misfit
+from deadhead.features.snow.render import Renderer, newer_release_warning
 from deadhead.kube.objects import dig
 from tests.snow_files import (
     CONTROL_PLANE,
@@ -38,7 +38,7 @@ def render(edits=None, live=None):
     """Render an edited file for a management cluster that holds the objects `live`, or for none."""
     cluster = FakeCluster(*live) if live else None
     renderer = Renderer(load_config(edited(edits)), given_bundles(bundles_file()), cluster)
-    return renderer.everything({"credentials": "YQ==", "ca-bundle": "Yg=="})
+    return renderer.all_objects({"credentials": "YQ==", "ca-bundle": "Yg=="})
 
 
 def only(objects, kind):
@@ -352,5 +352,5 @@ def test_no_taints_is_not_the_same_as_the_default_ones(edits, taints):
 @pytest.mark.parametrize(("version", "warned"), [("v0.19.11", False), ("v0.20.0", True), ("v1.0.0-dev", True)])
 def test_a_later_release_gets_a_warning(version, warned):
     config = load_config(edited({"cluster.eksaVersion": version}))
-    warning = misfit(config, given_bundles(bundles_file())) or ""
+    warning = newer_release_warning(config, given_bundles(bundles_file())) or ""
     assert (version in warning) == warned

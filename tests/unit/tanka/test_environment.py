@@ -46,4 +46,4 @@ def test_a_label_field_must_end_at_a_value(field):
     ],
 )
 def test_a_spec_names_a_cluster_by_its_whole_server_and_context(spec, named):
-    assert Spec.model_validate(spec).names("https://10.0.0.1", "prod-eu") is named
+    assert Spec.model_validate(spec).allows_cluster("https://10.0.0.1", "prod-eu") is named

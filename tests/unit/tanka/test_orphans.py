@@ -3,7 +3,7 @@
 import pytest
 
 from deadhead.base.errors import InvalidInput
-from deadhead.features.tanka.desired import Desired
+from deadhead.features.tanka.desired import DesiredState
 from deadhead.features.tanka.orphans import OrphanRule, is_mass_deletion
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource
@@ -16,7 +16,7 @@ DISCOVERY = Discovery([CONFIG_MAP, NAMESPACE, CLUSTER_ROLE])
 
 
 def desired(*objects, **limits):
-    return Desired.on(DISCOVERY, list(objects), "env", Environments(**limits))
+    return DesiredState.resolve(DISCOVERY, list(objects), "env", Environments(**limits))
 
 
 def rule(everywhere=False, **limits):

@@ -8,7 +8,7 @@ import yaml
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features.tanka.request import LABEL
-from deadhead.features.tanka.sources import load
+from deadhead.features.tanka.sources import load_source
 from tests.environments import manifest
 
 # The labels that Tanka gives to environments/default, environments/prod/eu, and shop-prod in environments/shop.
@@ -55,7 +55,7 @@ def test_an_export_is_read_whole(tmp_path):
     (export / "linked").symlink_to(tmp_path / "elsewhere")
     (export / "loop").symlink_to(export)
 
-    source = load(export)
+    source = load_source(export)
 
     assert (source.label, names(source)) == ("env", list("abcdef"))
 
@@ -64,7 +64,7 @@ def test_an_export_with_a_dangling_link_is_refused(tmp_path):
     export = write(tmp_path / "export/a.yaml", manifest("ConfigMap", "a")).parent
     (export / "dangling").symlink_to(tmp_path / "nowhere")
     with pytest.raises(InvalidInput, match=r"cannot read .*dangling"):
-        load(export)
+        load_source(export)
 
 
 @pytest.mark.parametrize(
@@ -86,14 +86,14 @@ def test_a_partial_copy_of_an_export_is_refused(tmp_path, file, left, message):
     if left is not None:
         (tmp_path / file).write_text(left)
     with pytest.raises(InvalidInput, match=message):
-        load(tmp_path)
+        load_source(tmp_path)
 
 
 def test_an_index_cannot_bring_in_a_file_from_outside(tmp_path):
     write(tmp_path / "outside.yaml", manifest("ConfigMap", "a"))
     write(tmp_path / "export/manifest.json", {"../outside.yaml": "main.jsonnet"})
     with pytest.raises(InvalidInput, match="that the folder lacks"):
-        load(tmp_path / "export")
+        load_source(tmp_path / "export")
 
 
 def test_a_listed_file_is_read_though_its_name_starts_with_a_dot(tmp_path):
@@ -101,23 +101,23 @@ def test_a_listed_file_is_read_though_its_name_starts_with_a_dot(tmp_path):
     for file, name in (files | {".unlisted.yaml": "e"}).items():
         write(tmp_path / "export" / file, manifest("ConfigMap", name))
     write(tmp_path / "export/manifest.json", dict.fromkeys(files, "main.jsonnet"))
-    assert names(load(tmp_path / "export")) == list("abc")
+    assert names(load_source(tmp_path / "export")) == list("abc")
 
 
 def test_an_unlabelled_export_of_another_environment_is_not_adopted(project):
     """Its objects would get this environment's label, and make orphans of all the real ones."""
     export = write(project / "export/a.yaml", bare("a")).parent
     write(export / "manifest.json", {"a.yaml": "environments/default/main.jsonnet"})
-    assert load(export, project / "environments/default").label == DEFAULT
+    assert load_source(export, project / "environments/default").label == DEFAULT
     with pytest.raises(InvalidInput, match="none of the objects belongs to environments/prod/eu"):
-        load(export, project / "environments/prod/eu")
+        load_source(export, project / "environments/prod/eu")
 
 
 def test_a_folder_past_the_limit_is_refused_unread(tmp_path):
     for name in ("a.yaml", "b.yaml"):
         os.truncate(write(tmp_path / name, {}), 40 * 2**20)
     with pytest.raises(InvalidInput, match="limit of 64 MiB"):
-        load(tmp_path)
+        load_source(tmp_path)
 
 
 def test_one_environment_is_picked_from_a_mixed_export(project):
@@ -128,7 +128,7 @@ def test_one_environment_is_picked_from_a_mixed_export(project):
 
     # The unlabelled object could be anyone's, until the index gives its origin.
     with pytest.raises(InvalidInput, match="stands among objects of other environments"):
-        load(export, environments / "default")
+        load_source(export, environments / "default")
     write(export / "manifest.json", {"unlabelled/web.yaml": "environments/unlabelled/main.jsonnet"})
 
     for folder, name, expected in [
@@ -136,9 +136,9 @@ def test_one_environment_is_picked_from_a_mixed_export(project):
         ("prod/eu", None, "eu"),
         ("shop", "shop-prod", "shop"),
     ]:
-        assert [obj["data"]["of"] for obj in load(export, environments / folder, name).objects] == [expected]
+        assert [obj["data"]["of"] for obj in load_source(export, environments / folder, name).objects] == [expected]
     with pytest.raises(InvalidInput, match="none of the objects belongs to environments/default"):
-        load(export / "eu", environments / "default")
+        load_source(export / "eu", environments / "default")
 
 
 def test_evaluated_jsonnet_gets_namespace_label_and_defaults(project):
@@ -150,7 +150,7 @@ def test_evaluated_jsonnet_gets_namespace_label_and_defaults(project):
         "b": [bare("b", namespace="custom"), bare("c", metadata={"annotations": {"tanka.dev/namespaced": "no"}})],
     }
 
-    source = load(write(project / "eval.json", evaluated), env)
+    source = load_source(write(project / "eval.json", evaluated), env)
 
     c, b, a = (obj["metadata"] for obj in source.objects)  # They are sorted by namespace.
 
@@ -166,21 +166,23 @@ def test_an_inline_environment_is_read_from_its_own_object(project):
     file = write(project / "eval.json", [inline("shop-dev"), inline("shop-prod")])
     env = project / "environments/shop"
 
-    source = load(file, env, "shop-prod")
+    source = load_source(file, env, "shop-prod")
 
     assert (source.label, source.objects[0]["metadata"]["namespace"]) == (SHOP_PROD, "shop-prod")
     with pytest.raises(InvalidInput, match="name it with --env"):
-        load(file)
+        load_source(file)
     with pytest.raises(InvalidInput, match="with --name"):
-        load(file, env)
+        load_source(file, env)
     with pytest.raises(InvalidInput, match="shop-prod"):
-        load(file, env, "shop-prd")
+        load_source(file, env, "shop-prd")
 
 
 def test_tkrc_marks_the_root_before_jsonnetfile(project):
     write(project / "tkrc.yaml", {})
     write(project / "environments/jsonnetfile.json", {})
-    assert load(write(project / "eval.json", bare("a")), project / "environments/shop/../default").label == DEFAULT
+    assert (
+        load_source(write(project / "eval.json", bare("a")), project / "environments/shop/../default").label == DEFAULT
+    )
 
 
 @pytest.mark.parametrize(
@@ -196,4 +198,4 @@ def test_tkrc_marks_the_root_before_jsonnetfile(project):
 def test_an_unusable_spec_is_refused(project, spec, message):
     env = write(project / "environments/default/spec.json", spec).parent
     with pytest.raises(InvalidInput, match=message):
-        load(write(project / "eval.json", bare("a")), env)
+        load_source(write(project / "eval.json", bare("a")), env)

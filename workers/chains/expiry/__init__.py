@@ -25,10 +25,10 @@ from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome
 from workers.chains.expiry.judging import ExpiryBatch, step_judge
 from workers.chains.expiry.notices import announce_deletions, give_warning
-from workers.deletion import each_of, in_handfuls, nothing_leaving, nothing_to_delete
-from workers.deletion.delete import remove
-from workers.deletion.find import ScopeOf, by_name, by_names, look_up, sweep
-from workers.deletion.verify import await_gone
+from workers.deletion import in_chunks, map_in_threads, nothing_leaving, nothing_to_delete
+from workers.deletion.delete import delete_candidates
+from workers.deletion.find import ScopeOf, find_by_addresses, find_by_name, read_and_judge, sweep
+from workers.deletion.verify import wait_until_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.endings import Done, Next, RequeueAfter
@@ -54,7 +54,7 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
     addresses = ctx.data.addresses or _addresses_in(params)
     with step_judge(ctx, warn) as judge:
         if addresses:
-            return by_names(ctx, addresses, judge.scope_of, find, judge.keep)
+            return find_by_addresses(ctx, addresses, judge.scope_of, find, judge.keep)
         if not params.kind:
             all_scopes = expiry.FEATURE.scopes_on(ctx.snapshot, ctx.cluster, ctx.findings.errors, judge.clocks)
             return sweep(ctx, all_scopes, delete, judge.keep)
@@ -63,7 +63,7 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
         if isinstance(scope, Done):
             return scope
         if ctx.event.name:
-            return by_name(ctx, scope, "no TTL or rule applies to it", judge.keep)
+            return find_by_name(ctx, scope, "no TTL or rule applies to it", judge.keep)
         return sweep(ctx, [scope], delete, judge.keep)
 
 
@@ -71,7 +71,7 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
 def delete(ctx: Context[ExpiryBatch]) -> Next:
     """Delete the batch's candidates, and post a Kubernetes Event for each that has gone."""
     batch = ctx.data
-    candidates = batch.candidates  # `remove` replaces the batch's list with those that are left.
+    candidates = batch.candidates  # `delete_candidates` replaces the batch's list with those that are left.
 
     # On a revisit, each object has been judged before, so this is already its second look.
     needs_second_look = any(scopes.needs_a_second_look(ctx.policy, candidate) for candidate in candidates)
@@ -82,22 +82,22 @@ def delete(ctx: Context[ExpiryBatch]) -> Next:
             return RequeueAfter(wait)
 
     # That an object is unchanged does not vouch for its namespace, its controller, its clock or its warning.
-    reread = needs_second_look or any(ctx.policy.rule_named(candidate.why.rule) for candidate in candidates)
+    reread = needs_second_look or any(ctx.policy.rule_named(candidate.verdict.rule) for candidate in candidates)
     try:
         with step_judge(ctx, warn, deleting=True) as judge:
 
             def on_denial(candidate: Candidate, denial: WriteDenied) -> None:
                 judge.void_if_protected(candidate.obj, denial.result.rule)
 
-            return remove(ctx, judge.judge_again, reread=reread, verify=verify, denied=on_denial)
+            return delete_candidates(ctx, judge.judge_again, reread=reread, verify_step=verify, on_denied=on_denial)
     finally:
         # Even if some deletions have failed, the others are announced now, as a retry no longer has them.
-        each_of(partial(announce_deletions, ctx), in_handfuls(_to_announce(ctx, candidates)))
+        map_in_threads(partial(announce_deletions, ctx), in_chunks(_to_announce(ctx, candidates)))
 
 
-@step("expire.verify", ExpiryBatch, observes=True)
+@step("expire.verify", ExpiryBatch, only_observes=True)
 def verify(ctx: Context[ExpiryBatch]) -> Next:
-    return await_gone(ctx, scopes.stuck_after(ctx.policy))
+    return wait_until_gone(ctx, scopes.stuck_after(ctx.policy))
 
 
 @step("expire.warn", ExpiryBatch)
@@ -106,15 +106,15 @@ def warn(ctx: Context[ExpiryBatch]) -> Next:
     # One object's failure must not keep the others from being warned, so the step is retried only at the end.
     retryable_errors: list[Conflict | Transient] = []
     with step_judge(ctx, warn) as judge:
-        for scope, obj, verdict in look_up(ctx, ctx.data.addresses, judge.scope_of, warn):
+        for scope, obj, verdict in read_and_judge(ctx, ctx.data.addresses, judge.scope_of, warn):
             try:
-                if verdict.warn and not judge.in_dry_run(verdict):
+                if verdict.warn_now and not judge.in_dry_run(verdict):
                     give_warning(ctx, judge, scope.resource, obj, verdict)
             except Gone:
                 continue
             except WriteDenied as denial:
                 result = ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}")
-                return ctx.denied(replace(denial, result=result))
+                return ctx.end_as_denied(replace(denial, result=result))
             except Permanent as error:
                 ctx.findings.errors.append(f"cannot warn {describe(obj)}: {error}")
             except (Conflict, Transient) as error:
@@ -124,7 +124,9 @@ def warn(ctx: Context[ExpiryBatch]) -> Next:
     return Done()
 
 
-EXPIRE = Chain("object.expire", find, delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving), beside=[warn])
+EXPIRE = Chain(
+    "object.expire", find, delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving), side_steps=[warn]
+)
 
 
 def _addresses_in(params: ExpireParams) -> list[Address]:

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from deadhead.base.errors import NotServed
-from deadhead.features.contract import View
+from deadhead.features.contract import ClusterView
 from deadhead.features.expiry import scopes
 from deadhead.fleet.clocks import WARNINGS
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Obj, Resource
 from deadhead.safety.batch import Address, Batch
-from deadhead.safety.decision import Decision, Stage
+from deadhead.safety.decision import Decision
+from deadhead.safety.proposal import Stage
 from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
@@ -61,7 +62,7 @@ class StepJudge:
             # the cluster's kinds have changed.
             discovery = ctx.cluster.discovery()
             if discovery != self._discovery:
-                view = View(ctx.snapshot, ctx.job.cluster, discovery, self.clocks)
+                view = ClusterView(ctx.snapshot, ctx.job.cluster, discovery, self.clocks)
                 self._scopes = scopes.scopes(view, early=ctx.params(ExpireParams).now, readings=self._readings)
             self._discovery = discovery
             for scope in self._scopes:
@@ -91,14 +92,14 @@ class StepJudge:
         if record and record.inspect:
             verdict = self.overruling_verdict(obj, self.decide_ahead(obj, verdict)) or verdict
 
-        result, _ = ctx.stays(obj, verdict)
+        result, _ = ctx.record_staying(obj, verdict)
         if ctx.job.reports or ctx.event.name:
-            if verdict.warn:
+            if verdict.warn_now:
                 result = result.model_copy(update={"reason": f"{result.reason}; a warning is due"})
             ctx.findings.add(result)
-        if verdict.trial:
-            ctx.guard.note_dry_run(ctx.cluster, ctx.decide(obj, verdict.trial))
-        if verdict.warn and not self.in_dry_run(verdict):
+        if verdict.dry_run_verdict:
+            ctx.guard.note_dry_run(ctx.cluster, ctx.decide(obj, verdict.dry_run_verdict))
+        if verdict.warn_now and not self.in_dry_run(verdict):
             with self._lock:
                 self._to_warn.append(Address.of(obj))
                 if len(self._to_warn) == BATCH_SIZE:

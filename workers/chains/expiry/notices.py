@@ -19,22 +19,22 @@ from workers.guard import WriteDenied
 def give_warning(ctx: Context[ExpiryBatch], judge: StepJudge, resource: Resource, obj: Obj, verdict: Verdict) -> None:
     """Warn of a deletion by a Kubernetes Event, an annotation and a notice, unless the evidence would stop it.
 
-    With `verdict.promised_for`, this is the warning of `warnFor`, which starts a clock and delays the deletion.
+    With `verdict.warned_expiry`, this is the warning of `warnFor`, which starts a clock and delays the deletion.
     Otherwise it is that of `ttl.deleteNotification`, which only informs.
     """
     verdict = replace(verdict, deadline=verdict.deadline or verdict.due)
     decision = judge.decide_ahead(obj, verdict)
     if overruling := judge.overruling_verdict(obj, decision):
-        result, _ = ctx.stays(obj, overruling)
+        result, _ = ctx.record_staying(obj, overruling)
         ctx.findings.add(result)
         return
 
     # The owner is told when the object will really go, which a closed schedule may put later.
     real_deadline = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, verdict).deadline or verdict.deadline
-    announced = replace(verdict, deadline=real_deadline, warn_for=verdict.warn_for if verdict.promised_for else 0)
+    announced = replace(verdict, deadline=real_deadline, warn_for=verdict.warn_for if verdict.warned_expiry else 0)
     notice = ctx.guard.notices.draft(ctx.cluster, decision, "warned", announced)
     outlook = ""
-    if verdict.promised_for:
+    if verdict.warned_expiry:
         verdict = replace(verdict, due=real_deadline)
         outlook = f"; warned, and to be deleted at {format_time(real_deadline or 0)}"
 
@@ -44,20 +44,22 @@ def give_warning(ctx: Context[ExpiryBatch], judge: StepJudge, resource: Resource
             ctx.guard.create(ctx.cluster, EVENT, kubernetes_event(obj, verdict, ctx.now(), notice.advice), verdict)
     audited = replace(verdict, delete=False, reason=verdict.reason + outlook)
     annotated_obj = ctx.guard.warn(ctx.cluster, resource, obj, warning_patch(verdict), audited, notice)
-    if verdict.promised_for:
-        judge.clocks.restart(WARNINGS, obj, format_time(verdict.promised_for))
+    if verdict.warned_expiry:
+        judge.clocks.restart(WARNINGS, obj, format_time(verdict.warned_expiry))
 
     result = ctx.result(obj, Outcome.KEPT, verdict.reason + (outlook or "; warned"), announced)
     result = result.model_copy(update={"dependents": decision.dependents})
     ctx.findings.add(result)
     # The object is looked at again at once, and that look finds what is due after the warning.
     next_look = ctx.now() + ctx.lag()
-    ctx.recorder.stays(annotated_obj, result, replace(announced, warn=False), next_look, expected=verdict.deadline)
+    ctx.recorder.stays(annotated_obj, result, replace(announced, warn_now=False), next_look, expected=verdict.deadline)
 
 
 def announce_deletions(ctx: Context[ExpiryBatch], deleted: list[Candidate]) -> None:
     """Post a Kubernetes Event for each deleted object. A failure is only logged, since the deletion has been made."""
-    events = [(kubernetes_event(candidate.obj, candidate.why, ctx.now()), candidate.why) for candidate in deleted]
+    events = [
+        (kubernetes_event(candidate.obj, candidate.verdict, ctx.now()), candidate.verdict) for candidate in deleted
+    ]
     with ExitStack() as stack:
         # Take all the permits in one round trip. If that fails, each write asks for its own.
         with suppress(Transient):

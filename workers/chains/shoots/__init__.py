@@ -16,20 +16,20 @@ from dataclasses import replace
 
 from deadhead.base.errors import Conflict, Gone, Permanent
 from deadhead.base.times import format_time, parse_time
-from deadhead.features.shoots.gardener import deletion_failed, describe_deletion, wait_for_key_rotation
-from deadhead.features.shoots.kyma.marks import outline
-from deadhead.features.shoots.kyma.records import Phase
-from deadhead.features.shoots.rules import (
+from deadhead.features.shoots.confirmation import (
     DUAL_APPROVAL_REFUSAL,
     confirmation_patch,
     has_anything_to_take_back,
     is_confirmed,
 )
+from deadhead.features.shoots.gardener import deletion_failed, describe_deletion, wait_for_key_rotation
+from deadhead.features.shoots.kyma.marks import outline
+from deadhead.features.shoots.kyma.records import Phase
 from deadhead.features.shoots.stages import HIBERNATED_AT, RetirementStage, current_stage
 from deadhead.kube.objects import SHOOT, Obj, annotations, proves_gone, terminating
 from deadhead.ledger.queue.job import State
-from deadhead.safety.decision import Stage
 from deadhead.safety.marks import WARNED_FOR
+from deadhead.safety.proposal import Stage
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.shoots import kyma
@@ -45,7 +45,7 @@ from workers.chains.shoots.verdicts import (
     take_back,
 )
 from workers.deletion.find import leave_to_its_record
-from workers.deletion.verify import not_gone_yet
+from workers.deletion.verify import report_not_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next, RequeueAfter, Rest
@@ -114,7 +114,7 @@ def stage(ctx: Context[Retirement]) -> Next:
         if ctx.job.progress.refused and ctx.data.refusal:
             raise Permanent(ctx.data.refusal)
         if current.hibernates and (waiting := wait_for_key_rotation(shoot, ctx.now())):
-            return ctx.kept(shoot, waiting)
+            return ctx.end_as_kept(shoot, waiting)
         if ctx.data.kyma:
             verdict = replace(verdict, reason=ctx.data.kyma.add_route_to(verdict.reason))
         decision = decide(ctx, shoot, verdict, Stage(current.name))
@@ -132,7 +132,7 @@ def stage(ctx: Context[Retirement]) -> Next:
     # The shoot was read before the stage was written on it, so it lacks the announced time that its record needs.
     new_annotations = annotations(shoot) | {WARNED_FOR: format_time(current.deletion_at)}
     staged_shoot = shoot | {"metadata": shoot["metadata"] | {"annotations": new_annotations}}
-    return ctx.kept(staged_shoot, current.verdict_while_it_lasts(verdict))
+    return ctx.end_as_kept(staged_shoot, current.verdict_while_it_lasts(verdict))
 
 
 @step("shoot.confirm", Retirement)
@@ -171,7 +171,7 @@ def delete(ctx: Context[Retirement]) -> Next:
             raise
         command = f"kubectl delete shoot {ctx.event.name} -n {ctx.event.namespace}"
         reason = f"confirmed; dual approval applies, so a second person must run `{command}`"
-        return ctx.denied(WriteDenied(ctx.result(shoot, Outcome.HELD, reason, verdict), decision))
+        return ctx.end_as_denied(WriteDenied(ctx.result(shoot, Outcome.HELD, reason, verdict), decision))
     return done_as_deleted(ctx) if proves_gone(reply, shoot["metadata"]["uid"]) else Continue()
 
 
@@ -182,7 +182,7 @@ def deprovision(ctx: Context[Retirement]) -> Next:
     return kyma.start_operations(ctx)
 
 
-@step("shoot.poll", Retirement, attempts=20, backoff="2s", observes=True)
+@step("shoot.poll", Retirement, attempts=20, backoff="2s", only_observes=True)
 def poll(ctx: Context[Retirement]) -> Next:
     """Follow Kyma's operations. One that has failed fails the job only once all the others have ended."""
     unfinished = kyma.poll_operations(ctx)
@@ -193,7 +193,7 @@ def poll(ctx: Context[Retirement]) -> Next:
     return _keep_waiting(ctx, unfinished.since, unfinished.describe_unfinished())
 
 
-@step("shoot.wait", Retirement, attempts=20, backoff="2s", observes=True)
+@step("shoot.wait", Retirement, attempts=20, backoff="2s", only_observes=True)
 def wait(ctx: Context[Retirement]) -> Next:
     """Wait until the shoot is gone from the garden."""
     ctx.data.asked = True
@@ -272,13 +272,13 @@ def _announce_stage(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, curr
     announced = ctx.decider.on_schedule(ctx.event.action, ctx.cluster, announced)
     decision = ctx.decide(shoot, verdict, Stage.WARN)
     notice = ctx.guard.notices.draft(ctx.cluster, decision, current.topic, announced)
-    ctx.guard.notices.given.append(notice)
+    ctx.guard.notices.ready.append(notice)
 
 
 def _keep_waiting(ctx: Context[Retirement], since: float, details: str, stuck_at_once: bool = False) -> Next:
     """Report the shoot as deleting, or as stuck after `stuckAfter`. A dry run reports that once, and does not wait."""
     time_limit = 0 if stuck_at_once else switched_on(ctx.policy.shoots).stuck_after
-    ending = not_gone_yet(ctx, ctx.job.result(Outcome.DELETING, ""), since, time_limit, details)
+    ending = report_not_gone(ctx, ctx.job.result(Outcome.DELETING, ""), since, time_limit, details)
     return Done() if ctx.guard.dry_run else ending
 
 
@@ -305,13 +305,13 @@ def _sweep(ctx: Context[Retirement]) -> Next:
     shoots = scope(ctx)
     listed_uids = set()
     with ctx.recorder.sweeping(shoots, ctx.event.namespace):
-        for shoot in shoots.objects(ctx.cluster, ctx.event.namespace):
+        for shoot in shoots.list_objects(ctx.cluster, ctx.event.namespace):
             listed_uids.add(shoot["metadata"]["uid"])
             verdict = ctx.judge(shoots, shoot)
             if verdict and not verdict.delete and not has_anything_to_take_back(shoot):
                 leave_to_its_record(ctx, shoot, verdict)
             else:
-                ctx.children.start(shoots.event(ctx.job.cluster, shoot))
+                ctx.children.start(shoots.event_for(ctx.job.cluster, shoot))
     for event in kyma.events_of_vanished_shoots(ctx, listed_uids):
         ctx.children.start(event)
     return Done()

@@ -16,7 +16,7 @@ from deadhead.base.errors import Gone, Permanent, Transient
 from deadhead.base.times import format_time
 from deadhead.features.shoots.kyma.marks import account
 from deadhead.features.shoots.kyma.provisioner import UnknownToProvisioner
-from deadhead.features.shoots.kyma.records import Deprovisioning, KymaRoute, Phase, Target
+from deadhead.features.shoots.kyma.records import Deprovisioning, KymaRoute, KymaTarget, Phase
 from deadhead.features.shoots.kyma.router import Router
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, stands_for
 from deadhead.kube.objects import SHOOT, Obj, terminating
@@ -155,7 +155,7 @@ def start_operations(ctx: Context[Retirement]) -> Next:
         except UnknownToProvisioner:
             return _spare_as_unknown(ctx, stale.shoot, deprovisioning)
         except WriteDenied as denial:
-            return ctx.denied(_as_denial_of_the_shoot(ctx, denial, stale, deprovisioning))
+            return ctx.end_as_denied(_as_denial_of_the_shoot(ctx, denial, stale, deprovisioning))
         except Permanent as refusal:
             target.phase = Phase.FAILED
             target.words = str(refusal)
@@ -185,7 +185,7 @@ def _as_denial_of_the_shoot(
 
 
 def _start_operation(
-    ctx: Context[Retirement], decision: Decision, deprovisioning: Deprovisioning, target: Target
+    ctx: Context[Retirement], decision: Decision, deprovisioning: Deprovisioning, target: KymaTarget
 ) -> None:
     """Make the route's call for one target. The deprovisioning is stored just before the call, and after it."""
     router = Router(ctx.snapshot, ctx.now())
@@ -202,7 +202,11 @@ def _start_operation(
 
 
 def _delete_runtime(
-    ctx: Context[Retirement], router: Router, shoot_decision: Decision, deprovisioning: Deprovisioning, target: Target
+    ctx: Context[Retirement],
+    router: Router,
+    shoot_decision: Decision,
+    deprovisioning: Deprovisioning,
+    target: KymaTarget,
 ) -> str:
     """Delete a Runtime. Return its UID, which serves as the operation's id, or "" if there is no such Runtime."""
     ctx.guard.check(ctx.cluster, shoot_decision)
@@ -263,7 +267,7 @@ def _after_nothing_was_left(ctx: Context[Retirement], deprovisioning: Deprovisio
     if terminating(shoot):
         return Continue()
     reason = "Kyma had nothing left to deprovision for it"
-    return ctx.kept(shoot, Verdict(delete=False, rule="kyma.nothing-left", reason=reason))
+    return ctx.end_as_kept(shoot, Verdict(delete=False, rule="kyma.nothing-left", reason=reason))
 
 
 def events_of_vanished_shoots(ctx: Context[Retirement], listed_uids: set[str]) -> Iterator[Event]:

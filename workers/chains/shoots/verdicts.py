@@ -13,13 +13,14 @@ from typing import NamedTuple
 from pydantic import Field
 
 from deadhead.features import shoots
+from deadhead.features.shoots.confirmation import withdrawal_patch
 from deadhead.features.shoots.gardener import wait_for_migration
 from deadhead.features.shoots.kyma.marks import routing_facts
 from deadhead.features.shoots.kyma.records import Deprovisioning
-from deadhead.features.shoots.rules import withdrawal_patch
 from deadhead.features.shoots.stages import has_stages, unstaging_patch
 from deadhead.kube.objects import SHOOT, Obj, terminating
-from deadhead.safety.decision import Decision, Stage, State
+from deadhead.safety.decision import Decision, DecisionState
+from deadhead.safety.proposal import Stage
 from deadhead.safety.protection import REJECTED_RULE
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData
@@ -128,7 +129,7 @@ def decide(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, stage: Stage 
     would go with it is protected.
     """
     decision = ctx.decide(shoot, verdict, stage)
-    if decision.state is not State.KEPT or ctx.guard.in_dry_run(ctx.cluster, verdict):
+    if decision.state is not DecisionState.KEPT or ctx.guard.in_dry_run(ctx.cluster, verdict):
         return decision
     kept = decision.verdict
     if kept.rule == verdict.rule:
@@ -153,7 +154,7 @@ def _restart(ctx: Context[Retirement], shoot: Obj, rule: str, reason: str) -> Re
 def _put_off(ctx: Context[Retirement], shoot: Obj, verdict: Verdict) -> Rest:
     """End the step for a shoot that cannot go yet. Withdraw the confirmation, and let the stages run on."""
     take_back(ctx, shoot, verdict, stages=False)
-    return ctx.kept(shoot, verdict)
+    return ctx.end_as_kept(shoot, verdict)
 
 
 def spare(ctx: Context[Retirement], shoot: Obj | Done, verdict: Verdict) -> Rest:
@@ -162,14 +163,14 @@ def spare(ctx: Context[Retirement], shoot: Obj | Done, verdict: Verdict) -> Rest
         return shoot
     if waiting := take_back(ctx, shoot, verdict, stages=True):
         verdict = replace(waiting, reason=f"{verdict.reason}; {waiting.reason}")
-    return ctx.kept(shoot, verdict)
+    return ctx.end_as_kept(shoot, verdict)
 
 
 def deleted_if_asked(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
     """Pass on the outcome of a read. If the shoot is absent after Deadhead has asked for that, report it as deleted."""
     if not isinstance(shoot, Done):
         return shoot
-    if ctx.data.asked or ctx.guard.deleted_unanswered(ctx.event.uid or ctx.job.memory.uid):
+    if ctx.data.asked or ctx.guard.was_deleted_by_an_earlier_attempt(ctx.event.uid or ctx.job.memory.uid):
         return done_as_deleted(ctx)
     return shoot
 

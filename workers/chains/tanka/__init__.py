@@ -9,7 +9,7 @@ are in `deadhead/features/tanka/`.
 
 from collections.abc import Callable
 
-from deadhead.base.errors import Refused
+from deadhead.base.errors import InvalidRequest
 from deadhead.features.tanka.pruning import STUCK_AFTER
 from deadhead.schema.results import Outcome
 from workers.chains.tanka.applying import apply_all, preview_all, unapplied_objects
@@ -22,7 +22,7 @@ from workers.chains.tanka.desired_states import (
 )
 from workers.chains.tanka.pruning import Pruner
 from workers.deletion import nothing_leaving, nothing_to_delete
-from workers.deletion.verify import await_gone
+from workers.deletion.verify import wait_until_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next
@@ -40,7 +40,7 @@ def _reports_refusals(work: StepWork) -> StepWork:
     def run(ctx: Context[EnvironmentData]) -> Next:
         try:
             return work(ctx)
-        except Refused as refusal:
+        except InvalidRequest as refusal:
             ctx.findings.details["refused"] = str(refusal)
             if ctx.guard.dry_run:
                 return ctx.done(Outcome.FAILED, str(refusal))
@@ -62,7 +62,7 @@ def apply(ctx: Context[EnvironmentData]) -> Next:
         return _give_way(ctx)
     if failure := fail_if_plan_is_stale(ctx):
         return failure
-    ctx.request.claim()
+    ctx.request.mark_acted_on()
     return apply_all(ctx, desired)
 
 
@@ -82,7 +82,7 @@ def find(ctx: Context[EnvironmentData]) -> Next:
     has_searched = ctx.data.going is not None
     if not has_searched:
         ctx.data.candidates = pruner.find()
-        ctx.request.claim()
+        ctx.request.mark_acted_on()
         ctx.data.going = sorted(pruner.finder.going_uids)
     return Continue()
 
@@ -93,9 +93,9 @@ def delete(ctx: Context[EnvironmentData]) -> Next:
     return Pruner(ctx).delete()
 
 
-@step("environment.verify", EnvironmentData, observes=True)
+@step("environment.verify", EnvironmentData, only_observes=True)
 def verify(ctx: Context[EnvironmentData]) -> Next:
-    return await_gone(ctx, STUCK_AFTER)
+    return wait_until_gone(ctx, STUCK_AFTER)
 
 
 _REMOVAL_STEPS = (delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving))

@@ -15,7 +15,7 @@ from functools import partial
 from deadhead.base.errors import DeadheadError, InvalidInput, NotServed, Permanent, Transient, retry_on_conflict
 from deadhead.base.text import counted
 from deadhead.base.times import MINUTE, format_duration
-from deadhead.features.tanka.desired import Desired, DesiredObject
+from deadhead.features.tanka.desired import DesiredObject, DesiredState
 from deadhead.features.tanka.diff import diff_lines
 from deadhead.features.tanka.forecast import Forecast, forecast_apply
 from deadhead.features.tanka.handover import plan_handover
@@ -27,7 +27,7 @@ from deadhead.kube.secrets import is_secret
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import EnvironmentData, request_params
-from workers.deletion import FAILURES_BEFORE_BACKOFF, each_of
+from workers.deletion import FAILURES_BEFORE_BACKOFF, map_in_threads
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next, RequeueAfter
 from workers.guard import WriteDenied
@@ -65,13 +65,13 @@ class _Failures:
         return sum(1 for error in self.transient if not is_webhook_down(error)) >= FAILURES_BEFORE_BACKOFF
 
 
-def unapplied_objects(ctx: Context[EnvironmentData], desired: Desired) -> dict[int, DesiredObject]:
+def unapplied_objects(ctx: Context[EnvironmentData], desired: DesiredState) -> dict[int, DesiredObject]:
     """Return the objects that no round has applied yet, by their position in the desired state."""
     applied = set(ctx.data.applied)
     return {position: wanted for position, wanted in enumerate(desired.objects) if position not in applied}
 
 
-def apply_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
+def apply_all(ctx: Context[EnvironmentData], desired: DesiredState) -> Next:
     """Make one round over the objects that are not yet applied."""
     force = request_params(ctx).force
     began_at = ctx.now()
@@ -102,7 +102,7 @@ def apply_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
     return _end_round(ctx, desired, failures, began_at)
 
 
-def preview_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
+def preview_all(ctx: Context[EnvironmentData], desired: DesiredState) -> Next:
     """Make the dry run of an apply, in which nothing is stored. The diff goes into the job's details."""
     force = request_params(ctx).force
     # If only the sender has asked for a dry run, this account will make the real apply.
@@ -112,7 +112,7 @@ def preview_all(ctx: Context[EnvironmentData], desired: Desired) -> Next:
     def forecast_object(wanted: DesiredObject) -> Forecast:
         return forecast_apply(ctx.cluster, wanted, force=force, must_write=must_write, object_names=object_names)
 
-    forecasts = each_of(forecast_object, desired.objects)
+    forecasts = map_in_threads(forecast_object, desired.objects)
     changing = [forecast for forecast in forecasts if forecast.lines]
 
     failure_count = 0
@@ -141,16 +141,18 @@ def _would_fail(forecast: Forecast, changing: list[Forecast]) -> bool:
     return not any(may_cure(other.wanted.manifest, forecast.wanted, refusal) for other in changing)
 
 
-def _hold_the_rest(ctx: Context[EnvironmentData], desired: Desired, denied: DesiredObject, denial: WriteDenied) -> Next:
+def _hold_the_rest(
+    ctx: Context[EnvironmentData], desired: DesiredState, denied: DesiredObject, denial: WriteDenied
+) -> Next:
     """End a round in which the guard has denied a write. An interrupted step simply runs again, so it holds nothing."""
     if not denial.interrupted:
         for wanted in unapplied_objects(ctx, desired).values():
             ctx.report(wanted.manifest, Outcome.HELD, str(denial))
     held = ctx.result(denied.manifest, Outcome.HELD, str(denial))
-    return ctx.denied(replace(denial, result=held))
+    return ctx.end_as_denied(replace(denial, result=held))
 
 
-def _end_round(ctx: Context[EnvironmentData], desired: Desired, failures: _Failures, began_at: float) -> Next:
+def _end_round(ctx: Context[EnvironmentData], desired: DesiredState, failures: _Failures, began_at: float) -> Next:
     if not failures.awaits_a_crd:
         ctx.data.waiting_since = 0
     if failures.transient:
@@ -167,7 +169,7 @@ def _end_round(ctx: Context[EnvironmentData], desired: Desired, failures: _Failu
     return Continue()
 
 
-def _failure_summary(ctx: Context[EnvironmentData], failure_count: int, desired: Desired) -> str:
+def _failure_summary(ctx: Context[EnvironmentData], failure_count: int, desired: DesiredState) -> str:
     consequence = ", so nothing is pruned" if request_params(ctx).prune else ""
     return f"{failure_count:,} of {counted(len(desired.objects), 'object')} cannot be applied{consequence}"
 

@@ -5,8 +5,8 @@ The desired state is checked again in every step that acts on it, and is never p
 
 from pydantic import Field
 
-from deadhead.base.errors import InvalidInput, Refused
-from deadhead.features.tanka.desired import Desired
+from deadhead.base.errors import InvalidInput, InvalidRequest
+from deadhead.features.tanka.desired import DesiredState
 from deadhead.kube.discovery import Discovery
 from deadhead.safety.batch import Batch
 from deadhead.schema.policy import switched_on
@@ -40,14 +40,14 @@ def request_params(ctx: Context[EnvironmentData]) -> ApplyParams:
     return ctx.params(ApplyParams)
 
 
-def load_desired_state(ctx: Context[EnvironmentData]) -> tuple[Desired, Discovery]:
+def load_desired_state(ctx: Context[EnvironmentData]) -> tuple[DesiredState, Discovery]:
     """Load the request's manifests, and check them against the present policy and a fresh discovery."""
     stored = ctx.blobs.manifests.get(ctx.request.digest)
     discovery = ctx.cluster.discovery(fresh=True)
     try:
-        desired = Desired.on(discovery, stored, ctx.event.name or "", switched_on(ctx.policy.environments))
+        desired = DesiredState.resolve(discovery, stored, ctx.event.name or "", switched_on(ctx.policy.environments))
     except InvalidInput as error:
-        raise Refused(str(error)) from None
+        raise InvalidRequest(str(error)) from None
     return desired, discovery
 
 

@@ -12,8 +12,8 @@ from deadhead.safety.batch import Candidate
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict
 from workers.chains.tanka.desired_states import SUPERSEDED, EnvironmentData, load_desired_state, request_params
-from workers.deletion.delete import remove
-from workers.deletion.verify import still_there
+from workers.deletion.delete import delete_candidates
+from workers.deletion.verify import read_or_report_gone
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.guard import WriteDenied
@@ -56,7 +56,7 @@ class Pruner:
         ctx = self._ctx
         for orphan in orphans:
             try:
-                ctx.guard.check(ctx.cluster, ctx.decide(orphan.obj, orphan.why))
+                ctx.guard.check(ctx.cluster, ctx.decide(orphan.obj, orphan.verdict))
             except WriteDenied as denial:
                 ctx.findings.add(denial.result)
         ctx.findings.details["asOf"] = ctx.job.number
@@ -66,7 +66,7 @@ class Pruner:
         """Delete the candidates rank by rank, and wait whenever an earlier rank is not gone yet."""
         ctx = self._ctx
         data = ctx.data
-        data.leaving = [candidate for candidate in data.leaving if still_there(ctx, candidate)]
+        data.leaving = [candidate for candidate in data.leaving if read_or_report_gone(ctx, candidate)]
         data.candidates = self.finder.drop_those_behind_stuck(data.candidates, data.leaving)
         while data.candidates:
             rank = kind_rank(data.candidates[0].obj)
@@ -81,11 +81,11 @@ class Pruner:
         """Delete the candidates of one rank. If they are held, the later ranks are reported as held too."""
         ctx = self._ctx
         data = ctx.data
-        # `remove` takes all of the job's candidates, so the later ranks are set aside while it runs.
+        # `delete_candidates` takes all of the job's candidates, so the later ranks are set aside while it runs.
         later = [candidate for candidate in data.candidates if kind_rank(candidate.obj) != rank]
         data.candidates = [candidate for candidate in data.candidates if kind_rank(candidate.obj) == rank]
         try:
-            ending = remove(ctx, self._judge_again, in_order=True, reread=True)
+            ending = delete_candidates(ctx, self._judge_again, in_order=True, reread=True)
         finally:
             data.candidates += later
         if isinstance(ending, Held):
@@ -100,4 +100,4 @@ class Pruner:
 
     def _with_owner(self, candidate: Candidate) -> Candidate:
         """Add the team that an object belongs to, which the job's results and notices name."""
-        return self._ctx.candidate(candidate.resource, candidate.obj, candidate.why, candidate.deleted_at)
+        return self._ctx.candidate(candidate.resource, candidate.obj, candidate.verdict, candidate.deleted_at)

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 
 from deadhead.base.times import parse_time
-from deadhead.fleet.clocks import Clocks, Reading
+from deadhead.fleet.clocks import ClockReading, Clocks
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, dig, is_a
 from deadhead.kube.provenance import managed_fields
 from deadhead.schema.policy.rules import Rule
@@ -54,7 +54,7 @@ class FirstMatch:
         self._rule = rule
         self._resource = resource
         self._obj = obj
-        self._clock_name = rule.meaning
+        self._clock_name = rule.match_hash
 
     def stop(self) -> None:
         """Note that the object does not match now."""
@@ -98,7 +98,7 @@ class FirstMatch:
             namespace_written=_last_write_by_others(namespace) if namespace and namespace is not obj else 0,
         )
 
-    def _still_counts(self, reading: Reading, stamp: _Stamp) -> bool:
+    def _still_counts(self, reading: ClockReading, stamp: _Stamp) -> bool:
         """Tell whether a running clock may go on, because every change from its stamp to `stamp` is accounted for."""
         if not reading.about:  # Releases before 0.3 kept no stamp.
             return True

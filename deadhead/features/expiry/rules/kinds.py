@@ -11,7 +11,7 @@ from deadhead.kube.objects import Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.safety.field_lookup import SIMILARITY_OF_A_MISSPELLING
 from deadhead.safety.protection import PROJECTS
-from deadhead.schema.fields import nearest
+from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
 
@@ -44,12 +44,12 @@ def resolve_kind(word: str, discovery: Discovery) -> Resource | str:
 def _why_not_served(word: str, discovery: Discovery) -> str:
     if discovery.broken:
         return f"no API group that answers serves {word}"
-    hint = nearest(word, [resource.kind for resource in discovery.resources])
+    hint = spelling_hint(word, [resource.kind for resource in discovery.resources])
     is_a_suggestion = hint.endswith("?")  # Otherwise the hint lists every kind, which is too long to show.
     return f"no kind {word} is served ({hint})" if is_a_suggestion else f"no kind {word} is served"
 
 
-def by_kind(rules: list[Rule], discovery: Discovery) -> dict[Resource, list[Rule]]:
+def rules_by_kind(rules: list[Rule], discovery: Discovery) -> dict[Resource, list[Rule]]:
     """Group the rules by the resources that they are about. A word that does not resolve is passed over."""
     words = {word for rule in rules for word in rule.kinds}
     resolved = {word: resolve_kind(word, discovery) for word in words}

@@ -12,7 +12,7 @@ from deadhead.base.times import MINUTE, RFC_3339, format_duration, format_time, 
 from deadhead.features.expiry.rules.first_match import FirstMatch
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.clocks import Clocks
-from deadhead.fleet.selection import left_out
+from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import Obj, Resource, labels
 from deadhead.kube.selectors import Selector
 from deadhead.safety.fields import unknown_field
@@ -84,7 +84,7 @@ def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surrounding
 
     Raise EvaluationError or Unanswered if that cannot be told. The checks that read the most come last.
     """
-    if reason := left_out(rule, obj):
+    if reason := why_not_selected(rule, obj):
         return reason
 
     namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
@@ -112,12 +112,12 @@ def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surrounding
 
 def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> float:
     """Return the time that the rule's `since` gives, or else the object's creation. Raise EvaluationError if none."""
-    if rule.start:
-        start = _as_timestamp(rule.start.value({"object": obj, NAMESPACE_OBJECT: namespace}, now))
+    if rule.since_expression:
+        start = _as_timestamp(rule.since_expression.value({"object": obj, NAMESPACE_OBJECT: namespace}, now))
     else:
         start = _as_timestamp(obj["metadata"].get("creationTimestamp"))
     if not start or start <= 0:  # A Go program writes the year 1, or 1970, for "never".
-        problem = "`since` gives no timestamp or RFC 3339 text" if rule.start else "it has no creation time"
+        problem = "`since` gives no timestamp or RFC 3339 text" if rule.since_expression else "it has no creation time"
         raise EvaluationError(problem)
     return start
 

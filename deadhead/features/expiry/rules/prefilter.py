@@ -37,7 +37,7 @@ class Prefilter:
         variables = {"object": obj}
         ruled_out: set[str] = set()
         for joined, rule_names in self._joined:
-            if joined.is_plainly_false(variables, now):
+            if joined.is_certainly_false(variables, now):
                 ruled_out |= rule_names
         return ruled_out
 

@@ -16,22 +16,22 @@ from typing import get_args
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.text import shorten
-from deadhead.features.contract import View
+from deadhead.features.contract import ClusterView
 from deadhead.features.expiry import scopes, unused
 from deadhead.features.expiry.scan.dangling import find_dangling
 from deadhead.features.expiry.scan.totals import Totals
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
-from deadhead.kube.recorded import Recorded
+from deadhead.kube.recorded import RecordedCluster
 from deadhead.kube.secrets import is_secret_kind
 from deadhead.safety.decider import Decider
-from deadhead.safety.records import Records
+from deadhead.safety.records import RecordSource
 from deadhead.safety.scope import Scope
-from deadhead.safety.wording import foreseen_result
+from deadhead.safety.wording import planned_result
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.general import OptedIn
+from deadhead.schema.policy.general import OptInKind
 from deadhead.schema.policy.rules import built_in_rules
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
@@ -59,16 +59,16 @@ def scan(live: Cluster, user_policy: Policy, namespace: str | None, progress: Ca
     `progress` is called with the number of kinds that have been listed, and the number of all kinds.
     """
     fallback_namespace = namespace or live.default_namespace()
-    cluster = Recorded(live, fallback_namespace, is_secret_kind, progress)
+    cluster = RecordedCluster(live, fallback_namespace, is_secret_kind, progress)
     policy = _scan_policy(user_policy, live.name, namespace)
     findings = Scan(errors=_what_went_unseen(cluster))
-    view = View(Snapshot(policy, {live.name: cluster}), live.name, cluster.discovery())
+    view = ClusterView(Snapshot(policy, {live.name: cluster}), live.name, cluster.discovery())
 
     # The errors name what could not be listed. A finding is shown all the same, with the kinds that went unseen. The
     # scopes keep the strict policy, so that an incomplete search calls nothing unreferenced.
     tolerant_protect = policy.protect.model_copy(update={"ignore_unlistable": ["*"]})
     tolerant_policy = policy.model_copy(update={"protect": tolerant_protect})
-    decider = Decider(Snapshot(tolerant_policy, {live.name: cluster}), Records(), time.time)
+    decider = Decider(Snapshot(tolerant_policy, {live.name: cluster}), RecordSource(), time.time)
 
     for scope in scopes.scopes(view):
         for obj in _listed_objects(scope, cluster):
@@ -90,7 +90,7 @@ def _scan_policy(user_policy: Policy, cluster: str, namespace: str | None) -> Po
     default_since = {"since": "object.metadata.creationTimestamp"}
     rules = [default_since | rule | where for rule in built_in_rules().values()]
     rules.append({"name": UNUSED, "kinds": _KINDS_THAT_CAN_BE_UNUSED, "unused": True, "after": "0s", **where})
-    protect = {"namespaces": user_policy.protect.namespaces, "allowKinds": list(get_args(OptedIn))}
+    protect = {"namespaces": user_policy.protect.namespaces, "allowKinds": list(get_args(OptInKind))}
     return validate(Policy, {"clusters": {cluster: {}}, "rules": rules, "protect": protect}, "the scan")
 
 
@@ -111,7 +111,7 @@ def _judge(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Result
         blocker = decision.verdict.blocker
         if blocker and decision.verdict.rule == UNUSED:
             return _kept(cluster, obj, action=scope.action, rule=UNUSED, reason=f"unknown: {blocker.problem}")
-        return foreseen_result(decision)
+        return planned_result(decision)
     except DeadheadError as error:
         return _kept(cluster, obj, action=scope.action, rule="", reason=f"unknown: {error}")
 
@@ -121,13 +121,13 @@ def _kept(cluster: Cluster, obj: Obj, *, action: str, rule: str, reason: str) ->
     return result_for(action, cluster.name, obj, Outcome.KEPT, reason, why=verdict)
 
 
-def _listed_objects(scope: Scope, cluster: Recorded) -> Iterator[Obj]:
+def _listed_objects(scope: Scope, cluster: RecordedCluster) -> Iterator[Obj]:
     """Yield a scope's objects, as far as they could be listed. `_what_went_unseen` reports the failure."""
     with suppress(DeadheadError):
-        yield from scope.objects(cluster)
+        yield from scope.list_objects(cluster)
 
 
-def _what_went_unseen(cluster: Recorded) -> list[str]:
+def _what_went_unseen(cluster: RecordedCluster) -> list[str]:
     """Word the errors of the lists. All forbidden kinds share one line, as there may be hundreds."""
     problems = []
     forbidden = sorted(kind for kind, error in cluster.failures.items() if error.status == HTTPStatus.FORBIDDEN)
@@ -136,5 +136,5 @@ def _what_went_unseen(cluster: Recorded) -> list[str]:
     for kind, error in cluster.failures.items():
         if error.status != HTTPStatus.FORBIDDEN:
             problems.append(f"{kind} cannot be listed: {error}")
-    problems += cluster.discovery().gaps()
+    problems += cluster.discovery().unavailable_api_problems()
     return [f"cluster {cluster.name}: {problem}" for problem in problems]

@@ -108,7 +108,7 @@ class _TargetChecker:
     def _is_gone(self, referrer: Obj, api_version: str, kind: str, name: str) -> bool:
         """Look for an object as an owner reference would: in the referrer's namespace, if its kind is namespaced."""
         reference = {"apiVersion": api_version, "kind": kind, "name": name}
-        return not self._cluster.owner(referrer, reference, metadata_only=True)
+        return not self._cluster.owning_object(referrer, reference, metadata_only=True)
 
     def _check_selector(self, obj: Obj, selector: Selector) -> str | None:
         """Check that a selector matches a pod, or else the template of a workload that has no pod just now."""

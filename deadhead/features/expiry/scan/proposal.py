@@ -7,7 +7,7 @@ from deadhead.base.documents import read_file
 from deadhead.features.expiry.scan import UNUSED
 from deadhead.kube.objects import Obj
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.general import OptedIn
+from deadhead.schema.policy.general import OptInKind
 from deadhead.schema.policy.rules import built_in_rules
 from deadhead.schema.results import Outcome, Result
 
@@ -17,7 +17,7 @@ PREFACE = """\
 """
 
 
-def proposal(results: Sequence[Result], user_policy: Policy) -> Obj:
+def propose_policy(results: Sequence[Result], user_policy: Policy) -> Obj:
     """Build a policy with each rule that has found something, narrowed to where it has.
 
     The clusters and the protected namespaces are taken over from the user's policy.
@@ -43,7 +43,7 @@ def _propose_rule(name: str, findings: list[Result]) -> Obj:
     else:
         rule = {"use": name}
 
-    namespaces = sorted({finding.place for finding in findings if finding.place})
+    namespaces = sorted({finding.home_namespace for finding in findings if finding.home_namespace})
     if namespaces:
         rule["namespaces"] = namespaces
     clusters = sorted({finding.cluster for finding in findings})
@@ -57,7 +57,7 @@ def _propose_protect(findings: list[Result], user_policy: Policy) -> Obj:
     if user_policy.protect.namespaces:
         protect["namespaces"] = user_policy.protect.namespaces
     kinds_found = {finding.kind for finding in findings}
-    allowed_kinds = [kind for kind in get_args(OptedIn) if kind in kinds_found]
+    allowed_kinds = [kind for kind in get_args(OptInKind) if kind in kinds_found]
     if allowed_kinds:
         protect["allowKinds"] = allowed_kinds
     return protect

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from deadhead.kube.objects import Obj
-from deadhead.kube.sizes import requested
+from deadhead.kube.sizes import requested_resources
 
 
 class Totals:
@@ -14,7 +14,7 @@ class Totals:
 
     def add(self, cluster: str, obj: Obj) -> None:
         group = (cluster, obj["metadata"].get("namespace", ""), obj["kind"])
-        self._sums[group].update(objects=1, **requested(obj))
+        self._sums[group].update(objects=1, **requested_resources(obj))
 
     def rows(self) -> list[Obj]:
         """Return a row for each cluster, namespace and kind. The rows with the most objects come first."""

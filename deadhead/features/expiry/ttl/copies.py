@@ -13,7 +13,13 @@ from collections.abc import Callable
 from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
 from deadhead.kube.objects import POD, Obj, dig
-from deadhead.kube.provenance import LAST_APPLIED, applied_as_another, last_applied, managed_fields, written_together
+from deadhead.kube.provenance import (
+    LAST_APPLIED,
+    last_applied,
+    last_applied_copied_from,
+    managed_fields,
+    written_together,
+)
 
 FindOriginal = Callable[[Obj, str], str | None]
 """Given an object and the key of one of its marks, names the object that the mark was copied from, if it was."""
@@ -24,7 +30,7 @@ def copied_from(surroundings: Surroundings, obj: Obj, key: str) -> str | None:
     section = "labels" if key == KYVERNO_TTL else "annotations"
     is_in_last_applied = dig(last_applied(obj), "metadata", section, key) == obj["metadata"][section][key]
 
-    if other_object := applied_as_another(obj):
+    if other_object := last_applied_copied_from(obj):
         if is_in_last_applied or written_together(obj, (section, key), ("annotations", LAST_APPLIED)):
             return other_object
     elif is_in_last_applied:

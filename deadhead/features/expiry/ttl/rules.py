@@ -77,7 +77,7 @@ def judge_expiry(
         return Verdict(delete=False, rule="ttl.terminating", reason=reason)
     # A TTL that cannot be read may have been meant to keep the object.
     exempts = any(limit.is_endless or limit.rule == INVALID for limit in limits)
-    return replace(_judge_by_earliest(limits, obj, settings, now), exempts=exempts)
+    return replace(_judge_by_earliest(limits, obj, settings, now), exempt_from_rules=exempts)
 
 
 def needs_context(resource: Resource, settings: Ttl) -> bool:
@@ -104,7 +104,7 @@ def _judge_by_earliest(limits: list[_Limit], obj: Obj, settings: Ttl, now: float
     warn_at = expiry - settings.delete_notification
     if now < warn_at:
         return Verdict(delete=False, rule=earliest.rule, reason=reason, due=warn_at, deadline=expiry)
-    return Verdict(delete=False, rule="ttl.warn", reason=reason, due=expiry, warn=True, deadline=expiry)
+    return Verdict(delete=False, rule="ttl.warn", reason=reason, due=expiry, warn_now=True, deadline=expiry)
 
 
 def _limits(

@@ -17,7 +17,7 @@ from itertools import islice
 from weakref import WeakKeyDictionary
 
 from deadhead.base.errors import DeadheadError
-from deadhead.base.patterns import matches, places
+from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.base.text import shorten
 from deadhead.features.expiry.unused import KINDS, Usage
 from deadhead.features.expiry.unused.indirect import IndirectReferences
@@ -131,7 +131,7 @@ class Search:
 
     def _find_targets(self, resource: Resource, namespaces: Sequence[str]) -> None:
         try:
-            for place in places(namespaces):
+            for place in namespaces_to_list(namespaces):
                 for obj in self._cluster.list(resource, place, metadata_only=True):
                     if matches(obj["metadata"]["namespace"], namespaces):
                         self._add_target(resource, obj)

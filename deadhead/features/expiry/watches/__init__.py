@@ -4,13 +4,13 @@ Each kind that can expire has a watch of its own, which `expiring` builds. Some 
 kinds, such as the pods that use a claim, and `related` builds the watches on those. Two more watches notice when the
 cluster's kinds change.
 
-A cluster can have dozens of these watches, so all are `one_of_many`, and none lists again unless work is overdue.
+A cluster can have dozens of these watches, so all are `is_one_of_many`, and none lists again unless work is overdue.
 """
 
 from collections.abc import Iterator
 
-from deadhead.base.patterns import places
-from deadhead.features.contract import View, Watch
+from deadhead.base.patterns import namespaces_to_list
+from deadhead.features.contract import ClusterView, Watch
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.watches import related
 from deadhead.features.expiry.watches.expiring import ExpiringKind
@@ -19,7 +19,7 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 
 
-def watches(view: View) -> Iterator[Watch]:
+def watches(view: ClusterView) -> Iterator[Watch]:
     """Yield every watch that the policy's TTLs and rules need on one cluster."""
     yield from _watch_for_new_kinds(view.cluster)
     for covered in scopes.coverage(view):
@@ -34,15 +34,15 @@ def _watch_for_new_kinds(cluster: str) -> Iterator[Watch]:
             definitions,
             empty_sweep,
             metadata_only=True,
-            lists=False,
-            resyncs=False,
-            one_of_many=True,
+            lists_objects=False,
+            relists_on_resync=False,
+            is_one_of_many=True,
             optional=True,
-            rediscover=True,
+            triggers_discovery=True,
         )
 
 
-def _watches_for_kind(view: View, covered: scopes.Coverage) -> Iterator[Watch]:
+def _watches_for_kind(view: ClusterView, covered: scopes.Coverage) -> Iterator[Watch]:
     # The watcher uses this scope only to make events, so the scope needs no judge.
     scope = Scope(view.policy, "object.expire", covered.resource, lambda *_: None)
     unused_rules = [rule for rule in covered.rules if rule.unused]
@@ -50,7 +50,7 @@ def _watches_for_kind(view: View, covered: scopes.Coverage) -> Iterator[Watch]:
     empty_rules = [rule for rule in covered.rules if rule.empty]
 
     kind = ExpiringKind(view, covered, scope)
-    for namespace in places(covered.namespaces) or [None]:
+    for namespace in namespaces_to_list(covered.namespaces) or [None]:
         yield kind.watch(namespace)
 
     for user_kind in covered.claim_users:

@@ -12,16 +12,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from deadhead.base.cel import NOW, EvaluationError
-from deadhead.features.contract import View, Watch
+from deadhead.features.contract import ClusterView, Watch
 from deadhead.features.expiry.rules.matching import stated_start
 from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import judge_expiry
 from deadhead.fleet.clocks import WARNINGS
-from deadhead.fleet.selection import left_out
+from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import Obj, controller, terminating
 from deadhead.safety.marks import keep_marks
-from deadhead.safety.protection import objection, protected
+from deadhead.safety.protection import apply_protection, protection_of
 from deadhead.safety.safeguards import skipped_for_its_manager
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
@@ -45,7 +45,7 @@ class ChangeKey(NamedTuple):
 class ExpiringKind:
     """Supplies the functions of the watch on one kind. `watches` makes it, and the watcher calls those functions."""
 
-    def __init__(self, view: View, covered: Coverage, scope: Scope) -> None:
+    def __init__(self, view: ClusterView, covered: Coverage, scope: Scope) -> None:
         self._policy = view.policy
         self._cluster = view.cluster
         self._covered = covered
@@ -60,26 +60,26 @@ class ExpiringKind:
     def watch(self, namespace: str | None) -> Watch:
         """Build the watch on this kind in one namespace, or in all of them for None."""
         resource = self._covered.resource
-        periods = [rule.period for rule in self._rules if rule.period]
+        periods = [rule.sweep_period for rule in self._rules if rule.sweep_period]
         return Watch(
             resource,
-            self._scope.sweep(self._cluster),
+            self._scope.sweep_event(self._cluster),
             change_key=self._change_key,
-            event=self._event,
+            event_for=self._event,
             namespace=namespace,
             metadata_only=self._covered.metadata_only,
-            deletions_matter=False,
+            sends_event_on_deletion=False,
             bundle=_bundle,
-            matters=_calls_for_an_event,
-            stops=self._clocks_to_stop,
+            needs_event=_calls_for_an_event,
+            stopped_clocks=self._clocks_to_stop,
             has_records=True,
-            overdue=self._is_overdue,
-            resyncs=False,
-            one_of_many=True,
+            is_overdue=self._is_overdue,
+            relists_on_resync=False,
+            is_one_of_many=True,
             # `ttl` covers every kind that it does not exclude, and the account need not be allowed to watch them all.
             optional=bool(self._covered.ttl),
-            witnesses=str(resource) if self._has_match_clocks else "",
-            period=min(periods, default=None),
+            witness_name=str(resource) if self._has_match_clocks else "",
+            sweep_period=min(periods, default=None),
         )
 
     def _change_key(self, obj: Obj) -> ChangeKey | None:
@@ -87,7 +87,7 @@ class ExpiringKind:
         rule_keys = tuple(_rule_key(rule, obj) for rule in self._rules)
         if all(part is None for part in (*ttl_looks, *rule_keys)):
             return None
-        is_protected = self._rules and objection(self._policy, "", obj, time.time())
+        is_protected = self._rules and protection_of(self._policy, "", obj, time.time())
         protection = str(list(keep_marks(obj))) if is_protected else ""
         return ChangeKey(ttl_looks, rule_keys, protection)
 
@@ -97,12 +97,12 @@ class ExpiringKind:
             return
         for context in self._contexts:
             verdict = judge_expiry(obj, self._covered.resource, ttl, partial(_fixed_context, context), _no_copies, now)
-            verdict = protected(verdict, self._policy, self._scope.action, obj, now)
+            verdict = apply_protection(verdict, self._policy, self._scope.action, obj, now)
             if not verdict:
                 yield None
             elif verdict.delete:
                 yield -1
-            elif verdict.warn and verdict.due:
+            elif verdict.warn_now and verdict.due:
                 yield -verdict.due  # The warning is due now. With the expiry in it, a new expiry changes the key.
             else:
                 yield verdict.due
@@ -116,7 +116,7 @@ class ExpiringKind:
             matched_before = old.rule_keys[index] is not None
             matches_now = new is not None and new.rule_keys[index] is not None
             if rule.counts_from_first_match and matched_before and not matches_now:
-                clock_names.append(rule.meaning)
+                clock_names.append(rule.match_hash)
         if self._warns and (not new or new.protection):
             clock_names.append(WARNINGS)
         return clock_names
@@ -124,13 +124,13 @@ class ExpiringKind:
     def _event(self, obj: Obj) -> Event:
         """Make the event that asks a worker to look at an object."""
         # An `unused` rule needs a search of the cluster. One search answers for all objects, so all are swept.
-        if any(rule.unused and not left_out(rule, obj) for rule in self._rules):
-            return self._scope.sweep(self._cluster)
+        if any(rule.unused and not why_not_selected(rule, obj) for rule in self._rules):
+            return self._scope.sweep_event(self._cluster)
         try:
-            return self._scope.event(self._cluster, obj)
+            return self._scope.event_for(self._cluster, obj)
         except ValueError:
             # An event's `name` refuses this object's name. The names in `params.objects` may be almost anything.
-            kind = self._scope.sweep(self._cluster).params
+            kind = self._scope.sweep_event(self._cluster).params
             address = kind | {"namespace": obj["metadata"].get("namespace"), "name": obj["metadata"]["name"]}
             return _event_for_objects(self._cluster, [address])
 
@@ -152,7 +152,7 @@ def _rule_key(rule: Rule, obj: Obj) -> Hashable:
     | A float | The rule matches, and this is the object's expiry |
     | A tuple | Only a worker can tell. The tuple changes whenever a change to the object may change the answer |
     """
-    if terminating(obj) or left_out(rule, obj) or skipped_for_its_manager(obj, rule, rule.name):
+    if terminating(obj) or why_not_selected(rule, obj) or skipped_for_its_manager(obj, rule, rule.name):
         return None
     variables = {"object": obj}
     # Unless the rule says `owned`, it matches only once the object's controller is gone.
@@ -160,7 +160,7 @@ def _rule_key(rule: Rule, obj: Obj) -> Hashable:
 
     if rule.reads(NOW) or rule.reads(NAMESPACE_OBJECT):
         # The expressions cannot be evaluated here, so the key holds a digest of the fields that they read.
-        digests = [expression.digest(variables) for expression in (rule.condition, rule.start) if expression]
+        digests = [expression.digest(variables) for expression in (rule.condition, rule.since_expression) if expression]
         return controller_uid, *digests
 
     with suppress(EvaluationError):

@@ -12,8 +12,8 @@ from itertools import product
 
 import orjson
 
-from deadhead.base.patterns import matches, places
-from deadhead.features.contract import Use, View, Watch
+from deadhead.base.patterns import matches, namespaces_to_list
+from deadhead.features.contract import ClusterView, Use, Watch
 from deadhead.features.expiry.rules.first_match import PODS_AS_USERS
 from deadhead.features.expiry.ttl import claims
 from deadhead.kube.objects import NAMESPACE, POD, Obj, Resource, labels
@@ -31,16 +31,16 @@ def watch_claim_users(scope: Scope, cluster: str, user_kind: Resource, *, thrott
     """Watch a kind that can use claims, for the rule file's `_context`. A change sweeps its namespace's claims."""
 
     def event(user: Obj) -> Event:
-        sweep = scope.sweep(cluster, user["metadata"]["namespace"])
+        sweep = scope.sweep_event(cluster, user["metadata"]["namespace"])
         return _throttled(sweep) if throttled else sweep
 
     return Watch(
         user_kind,
-        scope.sweep(cluster),
+        scope.sweep_event(cluster),
         change_key=lambda user: claims.claims_of(user_kind, user) or None,
-        event=event,
-        resyncs=False,
-        one_of_many=True,
+        event_for=event,
+        relists_on_resync=False,
+        is_one_of_many=True,
     )
 
 
@@ -54,13 +54,13 @@ def watch_namespaces(scope: Scope, cluster: str, rules: list[Rule]) -> Watch:
 
     return Watch(
         NAMESPACE,
-        scope.sweep(cluster),
+        scope.sweep_event(cluster),
         change_key=change_key,
-        event=lambda namespace: scope.sweep(cluster, namespace["metadata"]["name"]),
+        event_for=lambda namespace: scope.sweep_event(cluster, namespace["metadata"]["name"]),
         # A Namespace that has just come holds nothing yet.
-        matters=lambda old, new: bool(old and new),
-        resyncs=False,
-        one_of_many=True,
+        needs_event=lambda old, new: bool(old and new),
+        relists_on_resync=False,
+        is_one_of_many=True,
     )
 
 
@@ -72,7 +72,7 @@ def watch_references(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[
     """
     namespaces = [name for rule in rules for name in rule.namespaces or ()]
     clocks = _clocks_of(rules)
-    sweep = _throttled(scope.sweep(cluster))
+    sweep = _throttled(scope.sweep_event(cluster))
 
     def change_key(user: Obj) -> tuple[str, ...] | None:
         """List what a pod or workload names, each as NAMESPACE/NAME. Many pods name the same, so these are interned."""
@@ -90,22 +90,22 @@ def watch_references(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[
             found.append(Use(scope.resource.kind, namespace, name, clocks))
         return found
 
-    for user_kind, watched_namespace in product(claims.USERS, places(namespaces)):
+    for user_kind, watched_namespace in product(claims.USERS, namespaces_to_list(namespaces)):
         yield Watch(
             user_kind,
             sweep,
             change_key=change_key,
-            event=lambda _: sweep,
+            event_for=lambda _: sweep,
             namespace=watched_namespace,
-            matters=lambda *_: False,
-            uses=uses,
-            resyncs=False,
-            one_of_many=True,
-            witnesses=PODS_AS_USERS if user_kind == POD else "",
+            needs_event=lambda *_: False,
+            used_objects=uses,
+            relists_on_resync=False,
+            is_one_of_many=True,
+            witness_name=PODS_AS_USERS if user_kind == POD else "",
         )
 
 
-def watch_occupants(scope: Scope, view: View, rules: list[Rule]) -> Iterator[Watch]:
+def watch_occupants(scope: Scope, view: ClusterView, rules: list[Rule]) -> Iterator[Watch]:
     """Watch every kind for `empty` rules. A namespace in which anything comes and goes between looks is not empty."""
     namespaces = [name for rule in rules for name in rule.namespaces or ["*"]]
     clocks = _clocks_of(rules)
@@ -120,19 +120,19 @@ def watch_occupants(scope: Scope, view: View, rules: list[Rule]) -> Iterator[Wat
     for resource in surveyed_kinds(view.discovery, namespace="any"):
         yield Watch(
             resource,
-            scope.sweep(view.cluster),
+            scope.sweep_event(view.cluster),
             metadata_only=True,
-            lists=False,
-            occupies=occupies,
-            resyncs=False,
-            one_of_many=True,
+            lists_objects=False,
+            namespace_use=occupies,
+            relists_on_resync=False,
+            is_one_of_many=True,
             optional=True,
         )
 
 
 def _clocks_of(rules: list[Rule]) -> tuple[tuple[str, str], ...]:
     """Pair each rule's name with the name of its clock, as a `Use` takes them."""
-    return tuple((rule.name, rule.meaning) for rule in rules)
+    return tuple((rule.name, rule.match_hash) for rule in rules)
 
 
 def _throttled(sweep: Event) -> Event:

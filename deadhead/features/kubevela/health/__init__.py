@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from deadhead.base.cel import EvaluationError
 from deadhead.features.kubevela.health.built_in import BUILT_IN
-from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing
+from deadhead.features.kubevela.health.codes import HEALTHY, Health, HealthCode, progressing
 from deadhead.features.kubevela.health.conventions import progressing_if_unobserved
 from deadhead.features.kubevela.health.projects import rule_for
 from deadhead.kube.objects import RBAC_GROUP, Obj, group_of, terminating, type_of
@@ -54,14 +54,16 @@ def _apply_check(obj: Obj, check: HealthCheck) -> Health:
     if unobserved := progressing_if_unobserved(obj):
         return unobserved
     expressions = (
-        ("inProgress", check.in_progress, Code.PROGRESSING),
-        ("failed", check.failed, Code.UNHEALTHY),
-        ("current", check.current, Code.HEALTHY),
+        ("inProgress", check.in_progress, HealthCode.PROGRESSING),
+        ("failed", check.failed, HealthCode.UNHEALTHY),
+        ("current", check.current, HealthCode.HEALTHY),
     )
     for key, text, code in expressions:
         try:
             if text and health_expression(text).holds(obj):
-                return HEALTHY if code is Code.HEALTHY else Health(code, message=f"its health check's `{key}` holds")
+                return (
+                    HEALTHY if code is HealthCode.HEALTHY else Health(code, message=f"its health check's `{key}` holds")
+                )
         except EvaluationError as error:
-            return Health(Code.UNKNOWN, "HealthCheckError", f"`{key}` fails on it: {error}")
+            return Health(HealthCode.UNKNOWN, "HealthCheckError", f"`{key}` fails on it: {error}")
     return progressing("its health check's `current` does not hold yet")

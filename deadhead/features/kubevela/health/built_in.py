@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 import orjson
 
-from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing, true_condition, with_reason_from
+from deadhead.features.kubevela.health.codes import (
+    HEALTHY,
+    Health,
+    HealthCode,
+    progressing,
+    true_condition,
+    with_reason_from,
+)
 from deadhead.kube.objects import Obj, annotations, condition, dig
 
 _AUTOSCALER_IDLE_REASONS = ("ScalingDisabled", "BackoffDownscale", "BackoffUpscale", "BackoffBoth")
@@ -55,22 +62,22 @@ def _pod(pod: Obj) -> Health:
         for container in containers:
             reason = dig(container, "state", "waiting", "reason") or ""
             if reason.startswith("Err") or reason.endswith(("Error", "BackOff")):
-                return with_reason_from(Code.UNHEALTHY, container["state"]["waiting"])
+                return with_reason_from(HealthCode.UNHEALTHY, container["state"]["waiting"])
 
     match phase, restart_policy:
         case "Succeeded", _:
-            return with_reason_from(Code.HEALTHY, status)
+            return with_reason_from(HealthCode.HEALTHY, status)
         case "Pending", _:
             return progressing(status.get("message"))
         case "Failed", _:
-            return Health(Code.UNHEALTHY, message=status.get("message") or _first_container_failure(status))
+            return Health(HealthCode.UNHEALTHY, message=status.get("message") or _first_container_failure(status))
         case "Running", "Always" if true_condition(pod, "Ready"):
-            return Health(Code.HEALTHY, "all containers are ready")
+            return Health(HealthCode.HEALTHY, "all containers are ready")
         case "Running", "Always" if any(_has_ended_before(container) for container in containers):
-            return with_reason_from(Code.UNHEALTHY, status)
+            return with_reason_from(HealthCode.UNHEALTHY, status)
         case "Running", "Always" | "OnFailure" | "Never":
-            return with_reason_from(Code.PROGRESSING, status)
-    return Health(Code.UNKNOWN, phase, status.get("message"))
+            return with_reason_from(HealthCode.PROGRESSING, status)
+    return Health(HealthCode.UNKNOWN, phase, status.get("message"))
 
 
 def _has_ended_before(container: Obj) -> bool:
@@ -96,19 +103,19 @@ def _replica_set(obj: Obj) -> Health:
             "Waiting for rollout to finish: observed replica set generation less then desired generation"
         )
     if failure := true_condition(obj, "ReplicaFailure"):
-        return with_reason_from(Code.UNHEALTHY, failure)
+        return with_reason_from(HealthCode.UNHEALTHY, failure)
     wanted = dig(obj, "spec", "replicas") or 0
     return _waiting_for(obj, "availableReplicas", wanted, "new replicas are available") or HEALTHY
 
 
 def _deployment(obj: Obj) -> Health:
     if dig(obj, "spec", "paused"):
-        return Health(Code.PROGRESSING, "Suspended", "Deployment is paused")
+        return Health(HealthCode.PROGRESSING, "Suspended", "Deployment is paused")
     if _is_unobserved(obj):
         return _UNOBSERVED
     progress = condition(obj, "Progressing")
     if progress and progress.get("reason") == "ProgressDeadlineExceeded":
-        return with_reason_from(Code.UNHEALTHY, progress)
+        return with_reason_from(HealthCode.UNHEALTHY, progress)
     if waiting := _waiting_for(obj, "updatedReplicas", desired_replicas(obj), "replicas are updated"):
         return waiting
     updated_count = status_count(obj, "updatedReplicas")
@@ -150,15 +157,15 @@ def _daemon_set(obj: Obj) -> Health:
 
 def _job(obj: Obj) -> Health:
     if failed := true_condition(obj, "Failed"):
-        return with_reason_from(Code.UNHEALTHY, failed)
+        return with_reason_from(HealthCode.UNHEALTHY, failed)
     if suspended := true_condition(obj, "Suspended"):
-        return Health(Code.PROGRESSING, "Suspended", suspended.get("message"))
-    return HEALTHY if true_condition(obj, "Complete") else Health(Code.PROGRESSING)
+        return Health(HealthCode.PROGRESSING, "Suspended", suspended.get("message"))
+    return HEALTHY if true_condition(obj, "Complete") else Health(HealthCode.PROGRESSING)
 
 
 def _load_balanced(obj: Obj) -> Health:
     """Judge an Ingress or a LoadBalancer Service, which is healthy once it has an address."""
-    return HEALTHY if dig(obj, "status", "loadBalancer", "ingress") else Health(Code.PROGRESSING)
+    return HEALTHY if dig(obj, "status", "loadBalancer", "ingress") else Health(HealthCode.PROGRESSING)
 
 
 def _service(obj: Obj) -> Health:
@@ -166,8 +173,8 @@ def _service(obj: Obj) -> Health:
 
 
 def _claim(obj: Obj) -> Health:
-    codes = {"Bound": Code.HEALTHY, "Pending": Code.PROGRESSING, "Lost": Code.UNHEALTHY}
-    return Health(codes.get(dig(obj, "status", "phase"), Code.UNKNOWN))
+    codes = {"Bound": HealthCode.HEALTHY, "Pending": HealthCode.PROGRESSING, "Lost": HealthCode.UNHEALTHY}
+    return Health(codes.get(dig(obj, "status", "phase"), HealthCode.UNKNOWN))
 
 
 def _autoscaler(obj: Obj) -> Health:
@@ -175,10 +182,10 @@ def _autoscaler(obj: Obj) -> Health:
     conditions = dig(obj, "status", "conditions") or orjson.loads(v1_conditions or "[]")
     for entry in conditions:
         if _is_autoscaler_failure(entry):
-            return with_reason_from(Code.UNHEALTHY, entry)
+            return with_reason_from(HealthCode.UNHEALTHY, entry)
     for entry in conditions:
         if entry.get("type") in ("AbleToScale", "ScalingLimited") and entry.get("status") == "True":
-            return with_reason_from(Code.HEALTHY, entry)
+            return with_reason_from(HealthCode.HEALTHY, entry)
     return progressing("Waiting to autoscale")
 
 
@@ -192,7 +199,7 @@ def _is_autoscaler_failure(entry: Obj) -> bool:
 
 
 def _api_service(obj: Obj) -> Health:
-    code = Code.HEALTHY if true_condition(obj, "Available") else Code.PROGRESSING
+    code = HealthCode.HEALTHY if true_condition(obj, "Available") else HealthCode.PROGRESSING
     return with_reason_from(code, condition(obj, "Available") or {})
 
 
@@ -201,9 +208,9 @@ def _disruption_budget(obj: Obj) -> Health:
     conditions = dig(obj, "status", "conditions") or ()
     sync_failures = [entry for entry in conditions if entry.get("reason") == "SyncFailed"]
     if sync_failures:
-        return with_reason_from(Code.UNHEALTHY, sync_failures[0])
+        return with_reason_from(HealthCode.UNHEALTHY, sync_failures[0])
     if status_count(obj, "currentHealthy") < status_count(obj, "desiredHealthy"):
-        return with_reason_from(Code.UNHEALTHY, condition(obj, "DisruptionAllowed") or {})
+        return with_reason_from(HealthCode.UNHEALTHY, condition(obj, "DisruptionAllowed") or {})
     return HEALTHY
 
 

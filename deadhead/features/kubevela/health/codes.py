@@ -8,7 +8,7 @@ from deadhead.base.text import shorten
 from deadhead.kube.objects import Obj, condition
 
 
-class Code(StrEnum):
+class HealthCode(StrEnum):
     """How healthy an object is, in KubeVela's spelling. The members are in order from best to worst."""
 
     HEALTHY = "Healthy"
@@ -21,7 +21,7 @@ class Code(StrEnum):
 class Health:
     """One object's health. A rule makes it, and it becomes the `healthStatus` of the object's node."""
 
-    code: Code
+    code: HealthCode
     reason: str | None = None
     """A short cause, such as `CrashLoopBackOff`."""
     message: str | None = None
@@ -35,13 +35,13 @@ class Health:
         }
 
 
-HEALTHY = Health(Code.HEALTHY)
+HEALTHY = Health(HealthCode.HEALTHY)
 
 
 def worst(codes: Iterable[str]) -> str:
     """Return the worst of the codes, or Healthy if there are none."""
-    best_to_worst = list(Code)
-    return max(map(Code, set(codes)), key=best_to_worst.index, default=Code.HEALTHY).value
+    best_to_worst = list(HealthCode)
+    return max(map(HealthCode, set(codes)), key=best_to_worst.index, default=HealthCode.HEALTHY).value
 
 
 def true_condition(obj: Obj, condition_type: str) -> Obj | None:
@@ -51,9 +51,9 @@ def true_condition(obj: Obj, condition_type: str) -> Obj | None:
 
 
 def progressing(message: str | None) -> Health:
-    return Health(Code.PROGRESSING, message=message)
+    return Health(HealthCode.PROGRESSING, message=message)
 
 
-def with_reason_from(code: Code, source: Obj) -> Health:
+def with_reason_from(code: HealthCode, source: Obj) -> Health:
     """Make a result with the `reason` and `message` of a condition, a status or a container's state."""
     return Health(code, source.get("reason"), source.get("message"))

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing, with_reason_from
+from deadhead.features.kubevela.health.codes import HEALTHY, Health, HealthCode, progressing, with_reason_from
 from deadhead.kube.objects import Obj, dig
 
 DEPTH = 3
@@ -32,9 +32,9 @@ _GOOD_WORDS = """
     ready reconciled resolved running stable succeeded success successful successfully synced up valid
 """
 _CODE_OF_WORD = {
-    **dict.fromkeys(_BAD_WORDS.split(), Code.UNHEALTHY),
-    **dict.fromkeys(_BUSY_WORDS.split(), Code.PROGRESSING),
-    **dict.fromkeys(_GOOD_WORDS.split(), Code.HEALTHY),
+    **dict.fromkeys(_BAD_WORDS.split(), HealthCode.UNHEALTHY),
+    **dict.fromkeys(_BUSY_WORDS.split(), HealthCode.PROGRESSING),
+    **dict.fromkeys(_GOOD_WORDS.split(), HealthCode.HEALTHY),
 }
 _NEGATIONS = frozenset(("not", "non", "no", "partially", "partial"))
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -57,7 +57,7 @@ _HISTORY_FIELD = re.compile(r"history|previous|past|events|spec$", re.IGNORECASE
 _BOOKKEEPING_FIELD = re.compile(r"generation|time|(?-i:At)$", re.IGNORECASE)
 """Matches generations and timestamps, which say nothing about health."""
 
-_PRECEDENCE = (Code.UNHEALTHY, Code.PROGRESSING, Code.UNKNOWN, Code.HEALTHY)
+_PRECEDENCE = (HealthCode.UNHEALTHY, HealthCode.PROGRESSING, HealthCode.UNKNOWN, HealthCode.HEALTHY)
 """Among one object's findings, the one whose code comes first here decides."""
 
 
@@ -80,7 +80,7 @@ def by_convention(obj: Obj) -> Health:
     if unobserved := progressing_if_unobserved(obj):
         return unobserved
     if not findings:
-        return Health(Code.UNKNOWN, message="its status follows no known convention")
+        return Health(HealthCode.UNKNOWN, message="its status follows no known convention")
     return min(findings, key=lambda finding: _PRECEDENCE.index(finding.code))
 
 
@@ -96,13 +96,13 @@ def progressing_if_unobserved(obj: Obj) -> Health | None:
     return None
 
 
-def _code_of_text(text: object) -> Code | None:
+def _code_of_text(text: object) -> HealthCode | None:
     """Tell what text such as `ReconcileError`, `NOT_READY` or `in progress` means, if any of its words is known."""
     words = [word.lower() for word in _WORD.findall(str(text)[:_LONGEST_TEXT])]
     codes = {_CODE_OF_WORD[word] for word in words if word in _CODE_OF_WORD}
     if not _NEGATIONS.isdisjoint(words):
         # "Not ready" is bad, but "no errors" proves nothing.
-        return Code.UNHEALTHY if Code.HEALTHY in codes else None
+        return HealthCode.UNHEALTHY if HealthCode.HEALTHY in codes else None
     return min(codes, key=_PRECEDENCE.index, default=None)
 
 
@@ -124,7 +124,7 @@ def _find_conditions(status: Any, depth: int) -> Iterator[Obj]:
                 yield from _find_conditions(nested, depth - 1)
 
 
-def _code_of_condition(condition: Obj, is_ready: bool) -> Code | None:
+def _code_of_condition(condition: Obj, is_ready: bool) -> HealthCode | None:
     """Tell what one condition says about the object, if anything. `is_ready` means that its Ready condition is True."""
     condition_type = condition.get("type")
     status = str(condition.get("status")).title()
@@ -132,22 +132,22 @@ def _code_of_condition(condition: Obj, is_ready: bool) -> Code | None:
     reason_code = _code_of_text(condition.get("reason"))
 
     # A condition such as Degraded or Stalled is bad when it is True.
-    if type_code is Code.UNHEALTHY:
-        return {"True": Code.UNHEALTHY, "False": Code.HEALTHY}.get(status)
+    if type_code is HealthCode.UNHEALTHY:
+        return {"True": HealthCode.UNHEALTHY, "False": HealthCode.HEALTHY}.get(status)
     if condition_type in _BUSY_CONDITIONS and status == "True":
-        return Code.PROGRESSING
+        return HealthCode.PROGRESSING
     # This is how a Deployment, and each kind that imitates it, reports that its deadline has passed.
-    if condition_type == "Progressing" and reason_code is Code.UNHEALTHY and status == "False":
-        return Code.UNHEALTHY
+    if condition_type == "Progressing" and reason_code is HealthCode.UNHEALTHY and status == "False":
+        return HealthCode.UNHEALTHY
     # A good condition can be True for a bad reason, as Complete is for the reason Failed.
-    if type_code is Code.HEALTHY and status == "True":
-        return Code.UNHEALTHY if reason_code is Code.UNHEALTHY and not is_ready else Code.HEALTHY
+    if type_code is HealthCode.HEALTHY and status == "True":
+        return HealthCode.UNHEALTHY if reason_code is HealthCode.UNHEALTHY and not is_ready else HealthCode.HEALTHY
 
     # A good condition that is not True always counts if it is a summary. Any other counts only if Ready is not True.
-    if condition_type in _SUMMARY_CONDITIONS or (type_code is Code.HEALTHY and not is_ready):
-        if reason_code in (Code.UNHEALTHY, Code.PROGRESSING):
+    if condition_type in _SUMMARY_CONDITIONS or (type_code is HealthCode.HEALTHY and not is_ready):
+        if reason_code in (HealthCode.UNHEALTHY, HealthCode.PROGRESSING):
             return reason_code
-        return {"False": Code.UNHEALTHY, "Unknown": Code.PROGRESSING}.get(status, Code.UNKNOWN)
+        return {"False": HealthCode.UNHEALTHY, "Unknown": HealthCode.PROGRESSING}.get(status, HealthCode.UNKNOWN)
     return None
 
 
@@ -157,7 +157,7 @@ def _findings_in_fields(status: Obj, depth: int, is_top_level: bool = True) -> I
         return
     for key, value in status.items():
         if _ERROR_FIELD.fullmatch(key) and value and isinstance(value, str | list):
-            yield Health(Code.UNHEALTHY, message=str(value))
+            yield Health(HealthCode.UNHEALTHY, message=str(value))
         elif isinstance(value, dict | list):
             if key == "conditions" or _HISTORY_FIELD.search(key):
                 continue
@@ -170,10 +170,10 @@ def _findings_in_fields(status: Obj, depth: int, is_top_level: bool = True) -> I
             yield Health(code, value, status.get("message") or status.get("reason"))
 
 
-def _code_of_state(key: str, text: str) -> Code | None:
+def _code_of_state(key: str, text: str) -> HealthCode | None:
     """Tell what the value of a field such as `phase` means. A good word in a whole sentence proves nothing."""
     if text.lower() == "unknown" and key.lower().endswith("health"):
-        return Code.UNKNOWN
+        return HealthCode.UNKNOWN
     code = _code_of_text(text)
     is_sentence = len(text.split()) > _MOST_WORDS_IN_A_STATE
-    return None if code is Code.HEALTHY and is_sentence else code
+    return None if code is HealthCode.HEALTHY and is_sentence else code

@@ -4,22 +4,29 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from deadhead.features.kubevela.health.built_in import desired_replicas, status_count
-from deadhead.features.kubevela.health.codes import HEALTHY, Code, Health, progressing, true_condition, with_reason_from
+from deadhead.features.kubevela.health.codes import (
+    HEALTHY,
+    Health,
+    HealthCode,
+    progressing,
+    true_condition,
+    with_reason_from,
+)
 from deadhead.features.kubevela.health.conventions import by_convention, progressing_if_unobserved
 from deadhead.kube.objects import Obj, condition, dig
 
 HealthRule = Callable[[Obj], Health]
 
-_SUSPENDED = Health(Code.PROGRESSING, "Suspended")
+_SUSPENDED = Health(HealthCode.PROGRESSING, "Suspended")
 _SETTINGS_KINDS = ("Config", "ConfigUsage", "Composition", "CompositionRevision", "Authentication", "Alert", "Provider")
 """The endings of the kinds that only hold settings, and that no controller reports on."""
 _ARGO_RUN_PHASES = {
-    "Pending": Code.PROGRESSING,
-    "Running": Code.PROGRESSING,
-    "Failed": Code.UNHEALTHY,
-    "Error": Code.UNHEALTHY,
-    "Succeeded": Code.HEALTHY,
-    "Successful": Code.HEALTHY,
+    "Pending": HealthCode.PROGRESSING,
+    "Running": HealthCode.PROGRESSING,
+    "Failed": HealthCode.UNHEALTHY,
+    "Error": HealthCode.UNHEALTHY,
+    "Succeeded": HealthCode.HEALTHY,
+    "Successful": HealthCode.HEALTHY,
 }
 
 
@@ -52,10 +59,10 @@ def _helm_repository(obj: Obj) -> Health:
     ready = condition(obj, "Ready")
     if not ready:
         # Flux does not reconcile an OCI repository, so that never gets a condition.
-        return HEALTHY if dig(obj, "spec", "type") == "oci" else Health(Code.UNKNOWN)
-    codes = {"True": Code.HEALTHY, "Unknown": Code.PROGRESSING}
-    health = Health(codes.get(ready.get("status", ""), Code.UNHEALTHY), message=ready.get("message"))
-    if health.code is Code.UNHEALTHY:
+        return HEALTHY if dig(obj, "spec", "type") == "oci" else Health(HealthCode.UNKNOWN)
+    codes = {"True": HealthCode.HEALTHY, "Unknown": HealthCode.PROGRESSING}
+    health = Health(codes.get(ready.get("status", ""), HealthCode.UNHEALTHY), message=ready.get("message"))
+    if health.code is HealthCode.UNHEALTHY:
         return health
     return progressing_if_unobserved(obj) or health
 
@@ -63,13 +70,13 @@ def _helm_repository(obj: Obj) -> Health:
 def _helm_release(obj: Obj) -> Health:
     """Judge a HelmRelease like a HelmRepository. As in KubeVela, a healthy one has no message."""
     health = _helm_repository(obj)
-    return replace(health, message=None) if health.code is Code.HEALTHY else health
+    return replace(health, message=None) if health.code is HealthCode.HEALTHY else health
 
 
 def _keda(obj: Obj) -> Health:
     """Call a scaler unhealthy while it falls back to a fixed number of replicas."""
     fallback = true_condition(obj, "Fallback")
-    return with_reason_from(Code.UNHEALTHY, fallback) if fallback else _expects_conditions(obj)
+    return with_reason_from(HealthCode.UNHEALTHY, fallback) if fallback else _expects_conditions(obj)
 
 
 def _cluster_external_secret(obj: Obj) -> Health:
@@ -82,13 +89,13 @@ def _rollout(obj: Obj) -> Health:
     if unobserved := progressing_if_unobserved(obj):
         return unobserved
     if phase := dig(obj, "status", "phase"):
-        codes = {"Healthy": Code.HEALTHY, "Degraded": Code.UNHEALTHY}
+        codes = {"Healthy": HealthCode.HEALTHY, "Degraded": HealthCode.UNHEALTHY}
         reason = "Suspended" if phase == "Paused" else None
-        return Health(codes.get(phase, Code.PROGRESSING), reason, dig(obj, "status", "message"))
+        return Health(codes.get(phase, HealthCode.PROGRESSING), reason, dig(obj, "status", "message"))
 
     # Before Argo Rollouts v1.0 there is no phase.
     health = by_convention(obj)
-    if health.code is Code.UNHEALTHY:
+    if health.code is HealthCode.UNHEALTHY:
         return health
     if dig(obj, "spec", "paused") or dig(obj, "status", "pauseConditions"):
         return _SUSPENDED
@@ -100,7 +107,7 @@ def _rollout(obj: Obj) -> Health:
 def _argo_run(obj: Obj) -> Health:
     """Judge one of Argo's kinds that run to an end. Unlike in the conventions, Running is not yet success."""
     phase = dig(obj, "status", "phase") or "Pending"
-    return Health(_ARGO_RUN_PHASES.get(phase, Code.UNKNOWN), message=dig(obj, "status", "message"))
+    return Health(_ARGO_RUN_PHASES.get(phase, HealthCode.UNKNOWN), message=dig(obj, "status", "message"))
 
 
 _RULES_BY_KIND: dict[tuple[str, str], HealthRule] = {

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from deadhead.base.errors import Transient
 from deadhead.features.shoots.kyma.credentials import Tokens, read_token
-from deadhead.features.shoots.kyma.records import OperationStatus, Phase, Target
+from deadhead.features.shoots.kyma.records import KymaTarget, OperationStatus, Phase
 from deadhead.features.shoots.kyma.service import Response, Service
 from deadhead.schema.policy.kyma import Kyma
 
@@ -50,7 +50,7 @@ class Broker:
         self._tokens = Tokens(settings.token_url, settings) if settings.token_url else None
         self._lookup_token_file = settings.lookup_token_file
 
-    def instances(self, runtime_ids: list[str], shoot_name: str) -> list[Target]:
+    def instances(self, runtime_ids: list[str], shoot_name: str) -> list[KymaTarget]:
         """List the instances that have one of the runtime ids or, if no id is given, the shoot's name.
 
         The Kyma broker reads the name as a pattern, so the caller must check each instance. Raise Transient if the
@@ -58,14 +58,14 @@ class Broker:
         """
         filters = {"runtime_id": runtime_ids} if runtime_ids else {"shoot": [shoot_name]}
         token = read_token(self._lookup_token_file) if self._lookup_token_file else ""
-        instances: dict[str, Target] = {}
+        instances: dict[str, KymaTarget] = {}
         for page_number in count(1):
             query = urlencode(filters | {"state": "all", "op_detail": "last", "page": page_number}, doseq=True)
             page = self._request("GET", f"/runtimes?{query}", {}, token).parse(_Page)
             if page_number == 1:
                 total = page.total
             count_before = len(instances)
-            instances |= {instance.id: Target(**instance.model_dump()) for instance in page.data or ()}
+            instances |= {instance.id: KymaTarget(**instance.model_dump()) for instance in page.data or ()}
 
             # An instance that is removed between two pages shifts another one out of sight.
             has_changed = page.total != total
@@ -78,7 +78,7 @@ class Broker:
                 break
         return list(instances.values())
 
-    def progress(self, instance: Target) -> OperationStatus:
+    def progress(self, instance: KymaTarget) -> OperationStatus:
         """Ask how the instance's deprovisioning is going."""
         query = urlencode({"operation": instance.operation})
         response = self._request("GET", f"{instance_path(instance)}/last_operation?{query}", API_VERSION)
@@ -107,5 +107,5 @@ class Broker:
         return response
 
 
-def instance_path(instance: Target) -> str:
+def instance_path(instance: KymaTarget) -> str:
     return f"/oauth/v2/service_instances/{quote(instance.id, safe='')}"

@@ -9,7 +9,7 @@ import math
 from deadhead.base.errors import Permanent, Transient
 from deadhead.base.text import shorten
 from deadhead.features.shoots.kyma.credentials import read_secret
-from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.records import KymaTarget
 from deadhead.schema.policy.kyma import Kyma
 
 _COLUMNS = "SELECT i.instance_id AS id, i.runtime_id, i.service_plan_id AS plan_id"
@@ -31,7 +31,7 @@ class Database:
         self._password_file = settings.database_password_file
         self._timeout = settings.timeout
 
-    def instances(self, runtime_ids: list[str], shoot_name: str) -> list[Target]:
+    def instances(self, runtime_ids: list[str], shoot_name: str) -> list[KymaTarget]:
         """List the instances that have one of the runtime ids or, if no id is given, the shoot's name."""
         try:
             import psycopg
@@ -61,7 +61,9 @@ class Database:
                     query = f"{_COLUMNS} FROM instances i {_BY_ID}"
                 else:
                     return []
-                return [Target(**row) for row in connection.execute(query, {"ids": runtime_ids, "name": shoot_name})]
+                return [
+                    KymaTarget(**row) for row in connection.execute(query, {"ids": runtime_ids, "name": shoot_name})
+                ]
         except psycopg.Error as error:
             first_line, _, _ = str(error).partition("\n")
             # A ProgrammingError is a missing table or privilege, or a bad URL, which no retry mends.

@@ -1,6 +1,6 @@
 """Reads the annotations and the label by which Kyma marks its shoots, and matches a shoot with Kyma's records."""
 
-from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.records import KymaTarget
 from deadhead.kube.objects import Obj, annotations, labels
 
 PROVISIONER_ID = "kcp.provisioner.kyma-project.io/runtime-id"
@@ -37,7 +37,7 @@ def routing_facts(shoot: Obj) -> tuple[object, ...]:
     return (*id_annotations(shoot).items(), account(shoot))
 
 
-def matches(shoot: Obj, target: Target) -> bool:
+def matches(shoot: Obj, target: KymaTarget) -> bool:
     """Tell whether an instance is the shoot's: by runtime id, or by exact name if the shoot has no id."""
     ids = runtime_ids(shoot)
     return target.runtime_id in ids if ids else target.shoot_name == shoot["metadata"]["name"]

@@ -7,7 +7,7 @@ deletes the shoot that its own record stands for, so a copy that is stale could 
 from collections.abc import Iterator
 
 from deadhead.base.errors import Permanent
-from deadhead.base.patterns import matches, places
+from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.features.shoots.kyma.marks import runtime_ids
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import SHOOT, Obj, describe
@@ -40,7 +40,7 @@ def _find_by_runtime_id(garden: Cluster, projects: list[str], shoot: Obj, same_n
     """Find another shoot in the policy's projects that shares a runtime id with this one."""
     ids = set(runtime_ids(shoot))
     name = shoot["metadata"]["name"] if same_name_only else ""
-    for project in places(projects):
+    for project in namespaces_to_list(projects):
         # A project cannot have two shoots of one name, so the shoot's own project needs no list.
         if same_name_only and project == shoot["metadata"]["namespace"]:
             continue

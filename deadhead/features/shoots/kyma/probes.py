@@ -4,38 +4,38 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from deadhead.features.contract import Probe
+from deadhead.features.contract import ServiceCheck
 from deadhead.features.shoots.kyma.broker import Broker
 from deadhead.features.shoots.kyma.database import Database
 from deadhead.features.shoots.kyma.provisioner import Provisioner, UnknownToProvisioner
-from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.records import KymaTarget
 from deadhead.schema.policy import Policy
 
 _NIL_ID = "00000000-0000-0000-0000-000000000000"
 """A well-formed id that no runtime, instance, operation or account has."""
 
 
-def probes(policy: Policy) -> Iterator[Probe]:
+def probes(policy: Policy) -> Iterator[ServiceCheck]:
     """Yield one harmless call for each service that the policy sets up."""
     kyma = policy.shoots.kyma if policy.shoots else None
     if not kyma:
         return
     if kyma.database_url:
         call = partial(Database(kyma.database_url, kyma).instances, [_NIL_ID], "")
-        yield Probe("broker database", "shoots.kyma.databaseUrl and the database's password", call)
+        yield ServiceCheck("broker database", "shoots.kyma.databaseUrl and the database's password", call)
     if kyma.broker_url:
         probe_broker = partial(_probe_broker, Broker(kyma.broker_url, kyma), with_lookup=not kyma.database_url)
-        yield Probe("broker", "shoots.kyma.brokerUrl and the credentials beside it", probe_broker)
+        yield ServiceCheck("broker", "shoots.kyma.brokerUrl and the credentials beside it", probe_broker)
     if kyma.provisioner_url:
         probe_provisioner = partial(_probe_provisioner, Provisioner(kyma.provisioner_url, kyma))
-        yield Probe("provisioner", "shoots.kyma.provisionerUrl", probe_provisioner)
+        yield ServiceCheck("provisioner", "shoots.kyma.provisionerUrl", probe_provisioner)
 
 
 def _probe_broker(broker: Broker, with_lookup: bool) -> None:
     """Try both of the Kyma broker's APIs, as they may take different tokens."""
     if with_lookup:
         broker.instances([_NIL_ID], "")
-    broker.progress(Target(id=_NIL_ID, operation=_NIL_ID))
+    broker.progress(KymaTarget(id=_NIL_ID, operation=_NIL_ID))
 
 
 def _probe_provisioner(provisioner: Provisioner) -> None:

@@ -37,7 +37,7 @@ class OperationStatus:
     message: str = ""
 
 
-class Target(BaseModel):
+class KymaTarget(BaseModel):
     """One thing that Kyma is asked to remove: an instance, a Runtime resource or the Provisioner's runtime.
 
     A lookup makes it, and the chain's steps update it as the operation goes on.
@@ -72,13 +72,13 @@ class Deprovisioning(BaseModel):
     route: KymaRoute
     shoot: Obj
     """The shoot's outline, which stands in for the shoot once that has vanished."""
-    targets: list[Target]
+    targets: list[KymaTarget]
     why: str = ""
     """The reason for the deletion, for the job's result."""
     since: float = 0
     """When Kyma was last asked, or 0 if it never was."""
 
-    def targets_in(self, *phases: Phase) -> list[Target]:
+    def targets_in(self, *phases: Phase) -> list[KymaTarget]:
         return [target for target in self.targets if target.phase in phases]
 
     @property
@@ -91,7 +91,7 @@ class Deprovisioning(BaseModel):
         """Whether every target is gone. A failed target leaves the deprovisioning unfinished."""
         return all(target.phase is Phase.SUCCEEDED for target in self.targets)
 
-    def name_of(self, target: Target) -> str:
+    def name_of(self, target: KymaTarget) -> str:
         """Name a target for people, as in `instance 4f2a`."""
         return f"{_TARGET_NOUNS[self.route]} {target.id}"
 
@@ -107,7 +107,7 @@ class Deprovisioning(BaseModel):
         names = ", ".join(self.name_of(target) for target in self.targets)
         return f"{reason}; through {_SERVICE_NAMES[self.route]} ({names})"
 
-    def _describe_target(self, target: Target) -> str:
+    def _describe_target(self, target: KymaTarget) -> str:
         state = f"operation {target.operation} {target.phase}" if target.operation else "not deprovisioned"
         description = f"{self.name_of(target)}: {state}"
         return f"{description}: {target.words}" if target.words else description

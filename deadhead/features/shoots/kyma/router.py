@@ -17,12 +17,12 @@ from deadhead.features.shoots.kyma.broker import Broker
 from deadhead.features.shoots.kyma.database import Database
 from deadhead.features.shoots.kyma.other_shoots import find_other_shoot
 from deadhead.features.shoots.kyma.provisioner import Provisioner
-from deadhead.features.shoots.kyma.records import Deprovisioning, KymaRoute, OperationStatus, Phase, Target
+from deadhead.features.shoots.kyma.records import Deprovisioning, KymaRoute, KymaTarget, OperationStatus, Phase
 from deadhead.features.shoots.kyma.runtimes import RUNTIME, deletion_progress, runtimes_of
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, describe
-from deadhead.safety.protection import objection
+from deadhead.safety.protection import protection_of
 from deadhead.schema.policy import switched_on
 from deadhead.schema.policy.kyma import Kyma
 from deadhead.schema.results import Verdict
@@ -67,7 +67,7 @@ class Router:
         """The cluster that holds the Runtime resources."""
         return self._snapshot.cluster(_require_setting(self.settings.runtimes_cluster, "runtimesCluster"))
 
-    def read_runtime(self, target: Target) -> Obj | None:
+    def read_runtime(self, target: KymaTarget) -> Obj | None:
         return self.control_plane.get(RUNTIME, self.settings.runtimes_namespace, target.id)
 
     def route(self, shoot: Obj) -> Deprovisioning | Verdict | None:
@@ -78,12 +78,12 @@ class Router:
 
         if self.settings.runtimes_cluster and (runtimes := self._runtimes_of(shoot)):
             shoot_name = shoot["metadata"]["name"]
-            targets = [Target(id=runtime["metadata"]["name"], shoot_name=shoot_name) for runtime in runtimes]
+            targets = [KymaTarget(id=runtime["metadata"]["name"], shoot_name=shoot_name) for runtime in runtimes]
             deprovisioning = Deprovisioning(route=KymaRoute.RUNTIME, shoot=shoot, targets=targets)
             return self._keep_if_protected(runtimes) or self._keep_if_ambiguous(deprovisioning) or deprovisioning
 
         if self._provisioner and marks.provisioner_id(shoot) and marks.account(shoot):
-            targets = [Target(id=marks.provisioner_id(shoot))]
+            targets = [KymaTarget(id=marks.provisioner_id(shoot))]
             deprovisioning = Deprovisioning(route=KymaRoute.PROVISIONER, shoot=shoot, targets=targets)
             return self._keep_if_ambiguous(deprovisioning) or deprovisioning
 
@@ -105,7 +105,7 @@ class Router:
         resumed = earlier.model_copy(update={"targets": [*accepted.values(), *remaining]})
         return self._find_objection(resumed) or resumed
 
-    def progress(self, deprovisioning: Deprovisioning, target: Target) -> OperationStatus:
+    def progress(self, deprovisioning: Deprovisioning, target: KymaTarget) -> OperationStatus:
         """Ask the route's service how the operation on one target is going."""
         match deprovisioning.route:
             case KymaRoute.BROKER:
@@ -115,7 +115,7 @@ class Router:
             case KymaRoute.PROVISIONER:
                 return self.provisioner.progress(target.operation, marks.account(deprovisioning.shoot))
 
-    def instances(self, shoot: Obj) -> list[Target]:
+    def instances(self, shoot: Obj) -> list[KymaTarget]:
         """Look up the shoot's instances, in the database if the policy names one, and otherwise at the Kyma broker."""
         database_url = self.settings.database_url
         source = Database(database_url, self.settings) if database_url else self.broker
@@ -136,8 +136,8 @@ class Router:
 
     def _keep_if_protected(self, runtimes: list[Obj]) -> Verdict | None:
         for runtime in runtimes:
-            now = self.control_plane.passed(self._now)
-            if protection := objection(self._snapshot.policy, "shoot.retire", runtime, now):
+            now = self.control_plane.cap_at_server_time(self._now)
+            if protection := protection_of(self._snapshot.policy, "shoot.retire", runtime, now):
                 reason = f"{describe(runtime)} stands for it: {protection.reason}"
                 return Verdict(delete=False, rule=protection.rule, reason=reason, due=protection.due)
         return None

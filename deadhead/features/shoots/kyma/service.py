@@ -82,6 +82,6 @@ class Service:
             response = http.request(method, path, headers.items(), body, timeout=self._settings.timeout)
         except Unreachable as error:
             # After a TLS error the next request makes a new client, since the CA file may have been renewed.
-            self._http = None if error.in_tls else http
+            self._http = None if error.is_tls_failure else http
             raise Transient(f"cannot reach {self._name} at {without_credentials(self._url)}: {error}") from None
         return Response(self._name, response.status, response.json(), response.retry_after, secrets)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from deadhead.base.errors import Permanent
 from deadhead.features.shoots.kyma.broker import API_VERSION, Broker, instance_path
 from deadhead.features.shoots.kyma.provisioner import Provisioner, UnknownToProvisioner
-from deadhead.features.shoots.kyma.records import Target
+from deadhead.features.shoots.kyma.records import KymaTarget
 
 SERVICE_ID = "47c9dcbf-ff30-448e-ab36-d3bad66ba281"
 """The id of the Kyma service in the Kyma broker's catalog."""
@@ -23,7 +23,7 @@ class _ProvisionerReply(BaseModel):
     result: str = Field(min_length=1)
 
 
-def deprovision_instance(broker: Broker, instance: Target) -> str:
+def deprovision_instance(broker: Broker, instance: KymaTarget) -> str:
     """Ask the Kyma broker to deprovision an instance. Return the operation's id, or "" if the instance is gone already.
 
     The call is safe to repeat: while the operation runs, the Kyma broker answers with the same id.

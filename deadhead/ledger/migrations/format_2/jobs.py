@@ -16,8 +16,8 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.migrations.format_2.objects import merge
 from deadhead.ledger.migrations.format_2.old_keys import OldKeys, old, without_prefix
 from deadhead.ledger.objects import Name
-from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Place, Plan
-from deadhead.ledger.queue.job import Job, Kind, Memory, Origin, State, new_job
+from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Place, RecordedPlan
+from deadhead.ledger.queue.job import Job, JobKind, Memory, Origin, State, new_job
 from deadhead.ledger.queue.storage import Change, Edit
 from deadhead.ledger.store import FORMAT
 from deadhead.safety.batch import Address, Batch
@@ -32,7 +32,7 @@ OLD_PERMITS_LAST = 2
 _NO_ROUTE = "unrouted"
 """No route has this destination, so workers pass its notices on to the routes that take them."""
 
-_KINDS_BY_STEP = {"notify.route": Kind.BACKGROUND, "notify.events": Kind.SIDE_EFFECT}
+_KINDS_BY_STEP = {"notify.route": JobKind.BACKGROUND, "notify.events": JobKind.SIDE_EFFECT}
 _RENAMED_IN_A_BATCH = {"doomed": "candidates", "outlinedUnder": "judgedUnder"}
 _PROGRESS_FIELDS = ("step", "passes", "attempts", "polls", "crashes", "parkings", "lethal", "refused", "closing")
 
@@ -80,8 +80,8 @@ def _migrate_due_times(ledger: Ledger, action: str, cluster: str, addresses: lis
     unrecorded.sort(key=str)
     salt = hashlib.sha256(str(unrecorded).encode()).hexdigest()
     memory = Memory(Batch(addresses=unrecorded).stored())
-    job = new_job(Event(action=action, cluster=cluster), Kind.SUBTASK, salt, first_step="expire.find", memory=memory)
-    ledger.jobs.change_all([ledger.jobs.found(job, Origin(at=ledger.store.now()))])
+    job = new_job(Event(action=action, cluster=cluster), JobKind.SUBTASK, salt, first_step="expire.find", memory=memory)
+    ledger.jobs.change_all([ledger.jobs.edit_to_start(job, Origin(at=ledger.store.now()))])
 
 
 def _schedule_looks(ledger: Ledger, names: list[Name], action: str) -> list[ObjectRecord]:
@@ -156,10 +156,10 @@ def _convert(fields: dict[str, Any], now: float) -> Job:
     return job
 
 
-def _kind_of(fields: dict[str, Any]) -> Kind:
+def _kind_of(fields: dict[str, Any]) -> JobKind:
     if first_step := fields.get("start"):
-        return _KINDS_BY_STEP.get(first_step, Kind.SUBTASK)
-    return Kind.REQUEST if fields.get("number") else Kind.RECONCILE
+        return _KINDS_BY_STEP.get(first_step, JobKind.SUBTASK)
+    return JobKind.REQUEST if fields.get("number") else JobKind.RECONCILE
 
 
 def _record_held_objects(ledger: Ledger, jobs: list[Job]) -> None:
@@ -177,12 +177,12 @@ def _record_held_objects(ledger: Ledger, jobs: list[Job]) -> None:
             held[uid] = _HeldObject(job, place, job.memory.owner)
         for candidate in Batch.model_validate(job.memory.data).candidates:
             place = Place.of(candidate.obj, job.cluster, event.action)
-            held[candidate.uid] = _HeldObject(job, place, candidate.why.owner)
+            held[candidate.uid] = _HeldObject(job, place, candidate.verdict.owner)
     merge(ledger, held, _with_holding_job)
 
 
 def _with_holding_job(record: ObjectRecord, held: _HeldObject, now: float) -> ObjectRecord:
-    plan = record.plan or Plan(ObjectState.HELD, held.job.summary.reason)
+    plan = record.plan or RecordedPlan(ObjectState.HELD, held.job.summary.reason)
     if plan.question and not record.approval:
         plan = replace(plan, state=ObjectState.AWAITING_APPROVAL, due=None)
     elif plan.state is not ObjectState.BLOCKED:

@@ -21,7 +21,16 @@ from deadhead.fleet.clocks import WARNINGS
 from deadhead.ledger import Ledger, keys
 from deadhead.ledger.migrations.format_2.old_keys import OldKeys, without_prefix
 from deadhead.ledger.objects import transitions
-from deadhead.ledger.objects.record import UNKNOWN_TERMS, Clock, ObjectRecord, ObjectState, Place, Plan, Warned, Word
+from deadhead.ledger.objects.record import (
+    UNKNOWN_TERMS,
+    Clock,
+    ObjectRecord,
+    ObjectState,
+    PersonsAct,
+    Place,
+    RecordedPlan,
+    WarningState,
+)
 from deadhead.ledger.objects.transitions import APPROVAL, Transition
 from deadhead.schema.fields import validate
 from deadhead.schema.policy.notify import WEBHOOK
@@ -126,8 +135,8 @@ def _with_upcoming(record: ObjectRecord, stored: str, now: float) -> ObjectRecor
     if entry.get("rule") in _SHOOT_STAGE_RULES:
         # The shoot has been warned, and the shoot itself says when its stage began.
         state = ObjectState.WARNED
-        record = replace(record, warning=Warned(_LONG_AGO, owner=record.owner, reached={WEBHOOK: _LONG_AGO}))
-    plan = Plan(
+        record = replace(record, warning=WarningState(_LONG_AGO, owner=record.owner, reached={WEBHOOK: _LONG_AGO}))
+    plan = RecordedPlan(
         state,
         entry["reason"],
         entry.get("rule"),
@@ -149,8 +158,8 @@ def _with_rejection(record: ObjectRecord, stored: str, now: float) -> ObjectReco
     if match := re.match(r"rejected by (?P<author>\S+) at (?P<time>\S+):", entry["reason"]):
         author = match["author"]
         rejected_at = parse_time(match["time"]) or now
-    rejection = Word(author, rejected_at, entry["reason"])
-    plan = record.plan or Plan(ObjectState.REJECTED, entry["reason"], entry.get("rule"))
+    rejection = PersonsAct(author, rejected_at, entry["reason"])
+    plan = record.plan or RecordedPlan(ObjectState.REJECTED, entry["reason"], entry.get("rule"))
     # The look writes the rejection on the object, or finds that the object has gone.
     return replace(_placed(record, entry), rejection=rejection, plan=plan, passive=False, look=round(now, 3))
 
@@ -203,7 +212,7 @@ def _successors_of_built_in_rules(ledger: Ledger, stored: OldKeys) -> dict[str, 
                 with suppress(InvalidInput):
                     old_rule = validate(Rule, rule, key, published=True)
                     new_rule = validate(Rule, _as_it_was_written(rule, built_in), key)
-                    successors[old_rule.meaning] = new_rule.meaning
+                    successors[old_rule.match_hash] = new_rule.match_hash
     return successors
 
 
@@ -228,7 +237,7 @@ def _with_clocks(record: ObjectRecord, found: _Clocks, _now: float) -> ObjectRec
         plan = replace(plan, state=ObjectState.WARNED)
         announced = max(announced, plan.due or 0)
     # The plain webhook was no route, and got every warning as it was given.
-    warning = Warned(warned.since, announced, int(warned.since), record.owner, {WEBHOOK: warned.since})
+    warning = WarningState(warned.since, announced, int(warned.since), record.owner, {WEBHOOK: warned.since})
     return replace(record, plan=plan, warning=warning)
 
 
@@ -236,13 +245,13 @@ def _with_receipt(record: ObjectRecord, receipt: dict[str, str], _now: float) ->
     """Fold in when a warning reached each destination. An empty time means that it still waits in the outbox."""
     reached = {destination: float(at) for destination, at in receipt.items() if at and destination != "owner"}
     [owner] = orjson.loads(receipt.get("owner", "[null]"))
-    warning = record.warning or Warned(_LONG_AGO)
+    warning = record.warning or WarningState(_LONG_AGO)
     return replace(record, warning=replace(warning, owner=owner, reached=warning.reached | reached))
 
 
 def _with_promise(record: ObjectRecord, stored: str, now: float) -> ObjectRecord:
     """Fold in the time of deletion that a message has announced."""
-    warning = record.warning or Warned(round(now, 3))
+    warning = record.warning or WarningState(round(now, 3))
     return replace(record, warning=replace(warning, announced=max(warning.announced, int(float(stored)))))
 
 
@@ -250,7 +259,7 @@ def _with_question(record: ObjectRecord, stored: str, _now: float) -> ObjectReco
     """Fold in a request for approval. The record is listed only once the job that waits has given it a name."""
     asked = orjson.loads(stored)
     terms = asked.get("terms") or UNKNOWN_TERMS
-    question = Plan(
+    question = RecordedPlan(
         ObjectState.AWAITING_APPROVAL,
         asked["reason"],
         asked.get("rule"),
@@ -266,7 +275,7 @@ def _with_question(record: ObjectRecord, stored: str, _now: float) -> ObjectReco
 def _with_approval(record: ObjectRecord, stored: str, now: float) -> ObjectRecord:
     given = orjson.loads(stored)
     fields = given if isinstance(given, dict) else {"by": given}  # Release 0.1 stored only the approver's name.
-    approval = Word(fields["by"], fields.get("at", now), terms=fields.get("terms") or UNKNOWN_TERMS)
+    approval = PersonsAct(fields["by"], fields.get("at", now), terms=fields.get("terms") or UNKNOWN_TERMS)
     return replace(record, approval=approval)
 
 

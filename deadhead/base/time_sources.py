@@ -15,7 +15,7 @@ _TRANSIT_TIME = 0.25
 """The seconds that a reading is assumed to spend, at most, on its way here."""
 
 
-class RemoteClock:
+class RemoteTimeSource:
     """A time source that follows another machine. The ledger's store has one for Redis, and each transport has one."""
 
     def __init__(self, resolution: float = 0) -> None:
