@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile
 
-.PHONY: install bytecode demo test e2e lint generate chaos bench wheel-check
+.PHONY: install bytecode demo unit test e2e lint generate chaos bench wheel-check
 
 install: .venv/.has-dev
 
@@ -22,8 +22,12 @@ bytecode: | $(BIN)/pip
 demo: .venv/.has-sandbox bytecode
 	$(BIN)/deadhead demo
 
+# The pure rules, and the ledger on fakeredis. These start no server, and so fetch none.
+unit: install
+	$(BIN)/pytest -n 2 -q tests/unit tests/ledger -m 'not real_redis'
+
 test: install bytecode
-	$(PYTEST) tests/unit tests/chains tests/e2e/test_each_chain.py
+	$(PYTEST) tests/unit tests/ledger tests/worsening tests/chains tests/e2e/test_each_chain.py
 
 e2e: install bytecode
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null || { \

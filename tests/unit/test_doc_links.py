@@ -1,10 +1,10 @@
-"""Every link between the README and the pages under docs/ leads to a file, and to a heading in that file."""
+"""Every link in the README, CONTRIBUTING.md and docs/ leads to a file, and to a heading in that file."""
 
 import re
 
 import pytest
 
-from tests.policies import PAGES
+from tests.policies import PAGES, ROOT
 
 LOCAL_LINK = re.compile(r"\]\((?!https?:)(?P<path>[^)#]*)#?(?P<anchor>[^)]*)\)")
 
@@ -15,7 +15,7 @@ def anchors_of(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for path, anchor in LOCAL_LINK.findall(page.read_text()):
         target = page.parent / path if path else page

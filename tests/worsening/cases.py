@@ -5,7 +5,7 @@ an object gets a keep mark or a manager, or a rule gets a safeguard or a misspel
 twin. Deadhead looks at each of the two worlds three times, and then `check` compares what has gone. A safeguard that is
 simply ignored would leave the two results equal, so each worsening also names the objects that it must spare.
 
-This module draws the cases. `tests/unit/test_worsening.py` plays many of them on the model in `in_memory.py`, and
+This module draws the cases. `test_in_memory.py` plays many of them on the model in `in_memory.py`, and
 `tests/chains/safety/test_worsening.py` plays a few on a real API server.
 """
 
