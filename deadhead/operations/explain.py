@@ -238,7 +238,7 @@ def _explain_live_object(
 def _jobs_about(ledger: Ledger, cluster_name: str, uid: str) -> list[Job]:
     """Return the jobs that are held up with the object.
 
-    An action with a `right` is a person's act on one object, such as this very explanation, and is left out.
+    An action with a `required_right` is a person's act on one object, such as this very explanation, and is left out.
     """
     return [
         job

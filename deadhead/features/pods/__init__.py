@@ -5,7 +5,7 @@
 - `permissions` says which rights the feature needs.
 
 Two more files make up the feature: its section of the policy in `deadhead/schema/policy/pods.py`, and its chain in
-`workers/chains/pods.py`. "Adding a feature" in `docs/architecture.md` lists the steps.
+`workers/chains/pods.py`. "Add a feature" in CONTRIBUTING.md lists the steps.
 """
 
 from deadhead.features.contract import ClusterView, Feature
