@@ -1,7 +1,8 @@
 """The stages before a stale shoot's deletion: first a warning for `warnFor`, then hibernation for `hibernateFor`.
 
 The start of each stage is written on the shoot as an annotation, where the shoot's owner sees it. So the shoot itself
-says where it stands, and any worker can go on from there.
+says where it stands, and any worker can go on from there. A third annotation, `WARNED_FOR`, is no duration: it holds
+the time of deletion that the owner was last told.
 
 An owner stops the retirement by waking the shoot. Deadhead then removes its annotations and sets `WOKEN_AT`, which
 keeps the shoot until someone removes that annotation.
@@ -101,10 +102,15 @@ def current_stage(shoot: Obj, stale: Verdict, now: float) -> RetirementStage | N
 
     if stale.warn_for:
         until = (warned_at or start) + stale.warn_for
+        # If the policy was shortened, stretch the warning so that the hibernation ends at the announced time. Once the
+        # shoot is hibernated, that stage is stretched instead.
         if not hibernated_at:
             until = max(until, announced_deletion - stale.hibernate_for)
         if now < until:
             deletion_at = until + stale.hibernate_for
+            if hibernated_at:
+                # The warning was made longer after the hibernation had begun, so the two stages run side by side.
+                deletion_at = max(until, hibernated_at + stale.hibernate_for, announced_deletion)
             new_annotations = {WARNED_AT: format_time(start), WARNED_FOR: format_time(deletion_at)}
             patch = None if warned_at else {"metadata": {"annotations": new_annotations}}
             return RetirementStage("warn", until, deletion_at, patch)
@@ -112,24 +118,24 @@ def current_stage(shoot: Obj, stale: Verdict, now: float) -> RetirementStage | N
     if stale.hibernate_for:
         until = max((hibernated_at or start) + stale.hibernate_for, announced_deletion)
         if now < until:
-            return _hibernation_stage(shoot, until, start=None if hibernated_at else start)
+            return _hibernation_stage(shoot, until, start, has_begun=bool(hibernated_at))
     return None
 
 
-def _hibernation_stage(shoot: Obj, until: float, start: float | None) -> RetirementStage:
-    """Describe the hibernation stage that begins at `start`, or that has already begun if `start` is None.
+def _hibernation_stage(shoot: Obj, until: float, start: float, *, has_begun: bool) -> RetirementStage:
+    """Describe the hibernation stage that begins at `start`, unless it `has_begun` already.
 
     A stage that has begun can still have a patch, which puts the shoot back to sleep after a schedule has woken it.
     """
     is_asleep = is_hibernated(shoot)
     can_sleep = is_asleep or can_hibernate(shoot)
-    began_awake = start is None and STAYS_AWAKE in annotations(shoot)
+    began_awake = has_begun and STAYS_AWAKE in annotations(shoot)
     stays_awake = not can_sleep or began_awake
 
     patch: Obj = {}
     if not stays_awake and not is_asleep:
         patch["spec"] = {"hibernation": {"enabled": True}}
-    if start:
+    if not has_begun:
         patch["metadata"] = {
             "annotations": {
                 HIBERNATED_AT: format_time(start),

@@ -3,6 +3,9 @@
 A shoot must first be in the section's namespaces and match its selector. Then the section's rules are tried in order.
 The first rule that matches keeps the shoot or sets its `maxAge`. Every later rule that matches adds its safeguards,
 such as an approval or a warning. A shoot that no rule matches goes by the section's own `maxAge`.
+
+A verdict has three times. Its `expiry` is when the shoot becomes stale, its `deadline` is when the shoot goes after its
+stages, and its `due` is when to judge the shoot again.
 """
 
 import math
@@ -18,6 +21,7 @@ from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.objects import NAMESPACE, Obj, labels
 from deadhead.kube.selectors import Selector
 from deadhead.safety.gaps import unreadable_kind
+from deadhead.safety.protection import exempt_from_expiry
 from deadhead.safety.safeguards import under_every_safeguard
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT
 from deadhead.schema.policy.shoots import ShootRule, Shoots
@@ -53,6 +57,8 @@ def judge_shoot(
         return Verdict(delete=False, rule="shoot.selector", reason=f"its labels do not match {settings.selector}")
     if reason := why_woken(shoot, settings):
         return Verdict(delete=False, rule="shoot.woken", reason=reason)
+    if exemption := exempt_from_expiry(shoot):
+        return exemption
 
     recheck_at = math.inf
     first_verdict: Verdict | None = None
@@ -63,16 +69,17 @@ def judge_shoot(
             continue
         if rule.condition and reads_beyond_the_shoot(rule.condition):
             recheck_at = min(recheck_at, now + (rule.recheck or RECHECK))
-        outcome = _evaluate(rule, shoot, read_namespace, find_unknown_field, now)
-        if outcome is False:
+        # This is True or False, or else the verdict for a rule that cannot be evaluated.
+        match = _evaluate(rule, shoot, read_namespace, find_unknown_field, now)
+        if match is False:
             continue
 
         if first_verdict:
             # A rule that cannot be evaluated may match, so its safeguards apply too.
             later_safeguards.append(_safeguards_of(settings.with_overrides_of(rule.name), rule.name, early))
-        elif isinstance(outcome, Verdict):
+        elif isinstance(match, Verdict):
             # The rule that cannot be evaluated may have been the one that keeps this shoot.
-            first_verdict = outcome
+            first_verdict = match
         elif rule.keep:
             first_verdict = Verdict(delete=False, rule=rule.name, reason=f"rule {rule.name} keeps it")
         else:
@@ -116,15 +123,18 @@ def _judge_by_age(shoot: Obj, section: Shoots, rule_name: str, now: float, early
         reason = f"{format_duration(now - created_at)} old, and the limit is {limit}"
         return replace(safeguards, delete=True, rule=rule_name or "shoot.stale", reason=reason, expiry=stale_at)
     if safeguards.early:
+        # The sender has asked for an early retirement, and the settings allow that.
         reason = "its sender asked to retire it before its age"
         return replace(safeguards, delete=True, rule=rule_name or "shoot.early", reason=reason)
+
+    reason = f"younger than {limit} until {format_time(stale_at)}"
     if early:
-        reason = f"younger than {limit}, and shoots.allowEarly is off"
-        return Verdict(delete=False, rule=rule_name or "shoot.young", reason=reason, expiry=stale_at)
+        setting = "that rule's allowEarly" if section.allow_early else "shoots.allowEarly"
+        reason = f"younger than {limit}, and {setting} is off"
     return replace(
         safeguards,
         rule=rule_name or "shoot.young",
-        reason=f"younger than {limit} until {format_time(stale_at)}",
+        reason=reason,
         due=stale_at,
         deadline=stale_at + settings.warn_for + settings.hibernate_for,
         expiry=stale_at,

@@ -176,6 +176,19 @@ def test_a_shoot_that_hangs_is_deleting_then_stuck_and_keeps_its_finalizer(syste
     assert admin.get(shoot)["metadata"]["finalizers"] == ["gardener"]
 
 
+def test_a_shoot_keeps_its_time_after_a_refused_early_retirement(system, admin, namespace, start, later):
+    young = plant_shoot(admin, namespace, "young")
+    uid = young["metadata"]["uid"]
+    start(maxAge="24h")
+
+    status = system.do("shoot.retire", namespace=namespace, name="young", uid=uid, params={"now": True})
+
+    assert status.state.ended
+    assert system.ledger.objects.get(uid).state == "scheduled"
+    later(25 * 3600)
+    wait_for(lambda: not admin.get(young), "the shoot to go at its own time")
+
+
 @pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "kept")])
 def test_a_sender_retires_a_shoot_early_only_where_the_policy_allows(system, admin, namespace, start, allowed, outcome):
     young = plant_shoot(admin, namespace, "young")

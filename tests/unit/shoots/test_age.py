@@ -56,3 +56,29 @@ def test_each_stage_lasts_its_full_time(seconds_ago, expected_stage, needs_a_pat
         assert stage is None
     else:
         assert (stage.name, bool(stage.patch)) == (expected_stage, needs_a_patch)
+
+
+def test_a_shoot_whose_ttl_is_forever_is_never_stale():
+    verdict = judge_shoot(shoot(100 * HOUR, annotations={"janitor/ttl": "forever"}), SETTINGS, NOW)
+
+    assert (verdict.delete, verdict.deadline) == (False, None)
+
+
+def test_a_warning_that_is_made_longer_during_the_hibernation_names_the_time_at_which_the_shoot_goes():
+    annotations = {WARNED_AT: format_time(NOW - 36 * HOUR), HIBERNATED_AT: format_time(NOW - 12 * HOUR)}
+    hibernated = shoot(10 * DAY, annotations=annotations) | {"spec": {"hibernation": {"enabled": True}}}
+    settings = Shoots(namespaces=["garden-dev"], max_age="24h", warn_for="3d", hibernate_for="1d")
+    stale = judge_shoot(hibernated, settings, NOW)
+
+    deletion_at = current_stage(hibernated, stale, NOW).deletion_at
+
+    assert current_stage(hibernated, stale, deletion_at - 1)
+    assert current_stage(hibernated, stale, deletion_at) is None
+
+
+def test_a_refused_early_retirement_names_the_setting_that_refuses_it():
+    rules = [{"name": "strict", "maxAge": "1w", "allowEarly": False}]
+    settings = Shoots.model_validate({"namespaces": ["garden-dev"], "allowEarly": True, "rules": rules})
+
+    assert judge_shoot(shoot(HOUR), settings, NOW, early=True).reason.endswith("that rule's allowEarly is off")
+    assert judge_shoot(shoot(HOUR), SETTINGS, NOW, early=True).reason.endswith("shoots.allowEarly is off")

@@ -121,12 +121,12 @@ def stage(ctx: Context[Retirement]) -> Next:
         if isinstance(decision, Rest):
             return decision
         # This is noted first, since a patch whose answer is lost may have worked.
-        ctx.data.staging = True
+        ctx.data.must_announce_stage = True
         if ending := kyma.begin_stage(ctx, decision, current.patch):
             return ending
 
     # A worker that has crashed may have begun the stage, and has stored nothing about that.
-    if ctx.data.staging or ctx.job.progress.crashes:
+    if ctx.data.must_announce_stage or ctx.job.progress.crashes:
         _announce_stage(ctx, shoot, verdict, current)
 
     # The shoot was read before the stage was written on it, so it lacks the announced time that its record needs.
@@ -240,7 +240,7 @@ def _policy_has_no_kyma(ctx: Context[Retirement]) -> bool:
 
 def _needs_no_stage(ctx: Context[Retirement]) -> bool:
     """Tell whether the rules call for no stage, or the stages are over because Kyma has already been asked."""
-    return not ctx.data.staged or kyma.load_deprovisioning(ctx) is not None
+    return not ctx.data.needs_stages or kyma.load_deprovisioning(ctx) is not None
 
 
 def _goes_through_kyma(ctx: Context[Retirement]) -> bool:

@@ -144,7 +144,7 @@ def start_operations(ctx: Context[Retirement]) -> Next:
         if not deprovisioning.begun and (restart := restart_if_route_changed(ctx, stale.shoot)):
             return restart
         reason = deprovisioning.add_route_to(stale.verdict.reason)
-        ctx.data.why = reason
+        ctx.data.reason = reason
         deprovisioning.why = reason
         decision = decide(ctx, stale.shoot, replace(stale.verdict, reason=reason))
         if isinstance(decision, Rest):
@@ -237,7 +237,7 @@ def poll_operations(ctx: Context[Retirement]) -> Deprovisioning | Continue | Res
     deprovisioning = load_deprovisioning(ctx)
     if not deprovisioning:
         return Continue()
-    ctx.data.why = deprovisioning.why
+    ctx.data.reason = deprovisioning.why
     router = Router(ctx.snapshot, ctx.now())
 
     # A dry run asks nothing, since the Provisioner stores every call.

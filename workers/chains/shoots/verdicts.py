@@ -4,7 +4,8 @@ A shoot can change between two steps, so no step trusts what an earlier one has 
 functions here take back what Deadhead has written on it, and return a `Rest` for the step to end with.
 
 How much is taken back depends on why the shoot stays. If it is to be kept, the confirmation and the stages go. If its
-deletion is only put off, the confirmation goes and the stages run on.
+deletion is only put off, the confirmation goes and the stages run on. The confirmation is the annotation without which
+Gardener refuses to delete a shoot.
 """
 
 from dataclasses import replace
@@ -30,28 +31,35 @@ from workers.engine.context import Context
 from workers.engine.endings import Done, Rest
 
 VANISHED = "gone"
-"""The resourceVersion that marks an outline which stands in for a shoot that no longer exists."""
+"""The resourceVersion that marks an outline which stands in for a shoot that no longer exists.
+
+`kyma.read_shoot_or_outline` makes one when the shoot has gone before Kyma's deprovisioning, so that the job can finish
+that.
+"""
 _RESTART_DELAY = 1
 """Seconds after which the chain starts again from its first step, when what that step has found no longer holds."""
 
 
 class Retirement(StepData):
-    """What the steps of `shoot.retire` leave for each other. It is stored with the job."""
+    """What the steps of `shoot.retire` leave for each other. It is stored with the job, under the aliases."""
 
     shoot: Obj = Field(default={})
     """The shoot's outline, as it was when the route was chosen."""
     kyma: Deprovisioning | None = None
     """What to deprovision, or None for the direct route."""
-    why: str = "seen gone"
+    reason: str = Field(default="seen gone", alias="why")
     """The reason that the result gives once the shoot is gone."""
     rule: str = ""
     """The rule by which the shoot is stale, and which has chosen its stages."""
-    staged: bool = True
+    needs_stages: bool = Field(default=True, alias="staged")
     """Whether the rules that match call for a warning or a hibernation."""
-    staging: bool = False
+    must_announce_stage: bool = Field(default=False, alias="staging")
     """A stage has been begun, and is still to be announced."""
     refusal: str = ""
-    """Why the stages were taken back. They do not start again until someone asks for this very shoot."""
+    """The final refusal that has ended the job after the shoot was hibernated, as `withdraw` notes it.
+
+    A sweep does not start the stages again after that. Only someone who asks for this very shoot does.
+    """
     asked: bool | None = None
     """The deletion has been asked for, or may have been. From then on, a shoot that is absent counts as deleted."""
     since: float | None = None
@@ -90,7 +98,11 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> StaleShoot | Rest:
         # Nothing has shown that the shoot is to stay, so its stages go on.
         return _put_off(ctx, shoot, verdict)
     if not verdict.delete:
-        return spare(ctx, shoot, verdict)
+        ending = spare(ctx, shoot, verdict)
+        # A wish for an early retirement that was refused must not wait for a policy that would grant it. The job ends,
+        # and the shoot's record keeps its time.
+        was_refused_as_too_young = ctx.params(RetireParams).now and verdict.expiry
+        return Done(ending.result) if was_refused_as_too_young else ending
 
     if not terminating(shoot):
         if waiting := wait_for_migration(shoot, ctx.now()):
@@ -99,9 +111,9 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> StaleShoot | Rest:
         if is_past_the_first_step and _rule_has_changed(ctx, verdict):
             return _restart(ctx, shoot, "shoot.changed", "another rule has just come to match it")
 
-    ctx.data.why = verdict.reason
+    ctx.data.reason = verdict.reason
     ctx.data.rule = verdict.rule
-    ctx.data.staged = has_stages(verdict)
+    ctx.data.needs_stages = has_stages(verdict)
     return StaleShoot(shoot, verdict)
 
 
@@ -110,7 +122,7 @@ def _ask_the_rules(ctx: Context[Retirement], shoot: Obj) -> Verdict:
     was_judged_under_rules = ctx.data.rule and ctx.policy.shoots and ctx.policy.shoots.rules
     if was_judged_under_rules and shoot["metadata"].get("resourceVersion") == VANISHED:
         # A rule's `when` cannot be evaluated on an outline, so the last verdict on the whole shoot stands.
-        last_verdict = Verdict(delete=True, rule=ctx.data.rule, reason=ctx.data.why)
+        last_verdict = Verdict(delete=True, rule=ctx.data.rule, reason=ctx.data.reason)
         verdict = ctx.decider.unless_objected_to(ctx.cluster, shoot, last_verdict)
     assert verdict, "every shoot gets a verdict"
     return verdict
@@ -119,7 +131,7 @@ def _ask_the_rules(ctx: Context[Retirement], shoot: Obj) -> Verdict:
 def _rule_has_changed(ctx: Context[Retirement], verdict: Verdict) -> bool:
     """Tell whether another rule decides than in the earlier steps, or stages are now called for that those skipped."""
     is_another_rule = ctx.policy.rule_named(verdict.rule) is not ctx.policy.rule_named(ctx.data.rule)
-    return is_another_rule or (has_stages(verdict) and not ctx.data.staged)
+    return is_another_rule or (has_stages(verdict) and not ctx.data.needs_stages)
 
 
 def decide(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, stage: Stage = Stage.DELETE) -> Decision | Rest:
@@ -129,12 +141,14 @@ def decide(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, stage: Stage 
     would go with it is protected.
     """
     decision = ctx.decide(shoot, verdict, stage)
+    # In a dry run nothing is taken back, and the guard reports the decision.
     if decision.state is not DecisionState.KEPT or ctx.guard.in_dry_run(ctx.cluster, verdict):
         return decision
     kept = decision.verdict
     if kept.rule == verdict.rule:
         # Nothing has overruled the rule. The shoot only waits for the time that was announced.
         return _put_off(ctx, shoot, kept)
+    # Void the approval. A rejection leaves the question standing, for whoever approves after all.
     if kept.rule != REJECTED_RULE:
         ctx.recorder.rescued(shoot)
     return spare(ctx, shoot, kept)
@@ -176,7 +190,7 @@ def deleted_if_asked(ctx: Context[Retirement], shoot: Obj | Done) -> Obj | Done:
 
 
 def done_as_deleted(ctx: Context[Retirement]) -> Done:
-    result = ctx.job.result(Outcome.DELETED, ctx.data.why)
+    result = ctx.job.result(Outcome.DELETED, ctx.data.reason)
     return Done(result.model_copy(update={"rule": ctx.data.rule or None}))
 
 
