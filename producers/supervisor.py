@@ -1,7 +1,7 @@
-"""Runs the Procfile's processes on this machine, and restarts any that exits.
+"""Runs the watcher, the workers, the API and Flower on this machine, and restarts any that exits.
 
-A process that keeps exiting is restarted ever less often. One that refuses its settings at its first start ends the
-whole run instead, because a restart would not help and the user is still there to read why.
+A process that keeps exiting is restarted ever less often. One whose first exit says that it refuses its settings ends
+the whole run instead, because a restart would not help and the user is still there to read why.
 """
 
 import os
@@ -72,7 +72,8 @@ class Supervisor:
         """Prepare the processes, which start when the `with` block is entered.
 
         With a `logs` folder, each process writes to a file there instead of to standard error. The API runs only with
-        an `api_port`. With a `policy`, that policy's clusters keep their kubectl contexts through restarts.
+        an `api_port`. With a `policy`, a restarted process uses the kubectl contexts that the run began with, even
+        after `kubectl config use-context`.
         """
         self.flower_url = f"http://127.0.0.1:{flower_port}"
         self.api_url = f"http://127.0.0.1:{api_port}"

@@ -76,6 +76,7 @@ class Fleet:
 
     def stop(self) -> None:
         """Tell the sources' threads to end, without waiting for them."""
+        self._is_following = False
         for follower in list(self._followers.values()):
             follower.stop()
 
@@ -133,6 +134,7 @@ def _connect(members: dict[str, Member], previous: Snapshot) -> dict[str, Cluste
     clusters = {}
     for name, member in sorted(members.items()):
         if member.connect:
+            # A follower hands back the very same object for a member that has not changed.
             is_unchanged = name in previous.clusters and previous.members.get(name) is member
             clusters[name] = previous.clusters[name] if is_unchanged else member.connect()
     return clusters

@@ -78,7 +78,11 @@ def budget_of(obj: Obj) -> str:
 
 
 def protection_of(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
-    """Say why `action` must not delete the object itself. A reason that lasts comes before one that will pass."""
+    """Say why `action` must not delete the object itself. A reason that lasts comes before one that will pass.
+
+    This leaves out `exempt_from_expiry`, `rejection_written_on` and `keep_if_unidentified`. `keeping` combines them
+    all.
+    """
     wish = wish_to_keep(policy, action, obj, now)
     if wish and not wish.due:
         return wish
@@ -91,7 +95,11 @@ def protection_of(policy: Policy, action: str, obj: Obj, now: float) -> Verdict 
 
 
 def wish_to_keep(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
-    """Say why the object must not go, be it by its own deletion or along with another object."""
+    """Say why the object must not go, be it by its own deletion or along with another object.
+
+    Unlike the further reasons in `protection_of`, these also keep whatever would take the object along. For such a
+    dependent, `action` is empty.
+    """
     marked = keep_mark_on(policy, obj, now)
     if marked and not marked.due:
         return marked
@@ -121,7 +129,7 @@ def keep_mark_on(policy: Policy, obj: Obj, now: float, *, for_others: bool = Fal
 
 
 def exempt_from_expiry(obj: Obj) -> Verdict | None:
-    """Keep an object that has `janitor/ttl: forever`. That holds against every rule."""
+    """Keep an object that has `janitor/ttl: forever`. Expiry and the retirement of shoots honour that."""
     if never_expires(obj):
         return kept("protect.forever", f"it never expires, by its {JANITOR_TTL}")
     return None
@@ -164,8 +172,7 @@ def apply_protection(verdict: Verdict | None, policy: Policy, action: str, obj: 
 def overrule(verdict: Verdict, protection: Verdict) -> Verdict:
     """Return the verdict that results when a protection overrules a rule's verdict.
 
-    If the protection will end, the result has the time at which the object then goes. That allows for a
-    new warning.
+    If the protection will end, the result's `deadline` is no earlier than that end plus a full warning and hibernation.
     """
     if not (protection.due and (verdict.delete or verdict.deadline)):
         return protection

@@ -91,7 +91,7 @@ def health(service: CurrentService) -> dict[str, Any]:
     warnings += own_warnings(service.ledger)
     other_digests = service.ledger.processes.policies().keys() - {service.local.current.policy.digest}
     if other_digests:
-        warnings.append("the local policy file differs from a running worker's policy, and the workers' counts")
+        warnings.append("the local policy file differs from a running worker's policy; the workers' is in force")
 
     if warnings:
         return {"status": "ok", "warnings": warnings}

@@ -35,7 +35,11 @@ class Notices:
         self._lock = threading.Lock()
 
     def draft(self, cluster: Cluster, decision: Decision, topic: Topic, verdict: Verdict) -> Notice:
-        """Word a notice about the decision's object. Raise Transient if its owner cannot be read for now."""
+        """Word a notice about the decision's object. Raise Transient if its owner cannot be read for now.
+
+        `verdict` gives the reason and the time to announce, which may differ from the decision's. The caller adds the
+        notice to `ready`.
+        """
         policy = self._policy
         obj = decision.obj
         owner = decision.owner or owner_of(policy, cluster, obj)
@@ -58,6 +62,7 @@ class Notices:
     def ask_for_approval(self, cluster: Cluster, decision: Decision) -> None:
         """Note the question for an approver. The engine announces it unless the record shows that it has been asked."""
         if self._policy.notify:
+            # The object has no time to go until someone approves, so the notice names none.
             notice = self.draft(cluster, decision, "approval", replace(decision.verdict, deadline=None))
             terms = approval_terms(decision.obj, decision.verdict)
             self.questions[decision.uid] = (terms, notice)
@@ -75,6 +80,7 @@ class Notices:
         with self._lock:
             known = self._causes.get((cluster, cause))
             if known is None:
+                # The first job to offer its id is chosen to announce the cause. An empty id makes no offer.
                 announcer = self._job.id if announce and self._policy.notify else ""
                 known = self._ledger.blockers.note(cluster, cause, announcer)
                 self._causes[cluster, cause] = known

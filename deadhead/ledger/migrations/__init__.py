@@ -7,7 +7,8 @@ A worker always migrates, as that is how a rollout gets through. Any other proce
 earlier release is alive, so that a newer command on a laptop cannot halt a fleet.
 
 To add a format: raise `store.FORMAT`, write a package like `format_2`, list it in `MIGRATIONS`, and put a sample of
-the new format in tests/ledger/.
+the new format in tests/ledger/. The migration must itself set the format to `OLD to NEW` first. Also extend
+`_is_used_by_an_earlier_release`, which knows only format 1.
 """
 
 import time
@@ -33,6 +34,7 @@ def migrate(ledger: Ledger) -> None:
     lock = Lock(ledger.store.redis, keys.MIGRATOR)
 
     def keep_the_lock() -> None:
+        """Renew the lock. Raise `_Overtaken` if another process has it, or has finished the migration."""
         if not lock.take() or _is_current(ledger):
             raise _Overtaken("another process has taken the migration over")
 

@@ -1,8 +1,21 @@
-"""Defines every way in which an object record changes, as pure functions of the record and the time.
+"""Defines the changes of an object record, as pure functions of the record and the time.
 
 A transition is named for what has happened to the object, such as `approved`. It returns the record as it is to be, or
 None if the record is to go. It may run more than once, since `Objects` repeats it when another process has changed the
 record in the meantime. Times are rounded to milliseconds, which keeps the stored record short.
+
+The functions here rest on five words:
+
+- The *plan* is the last decision about the object, with its state and its time to go. Only a record with a plan or a
+  rejection is listed.
+- The *question* is the rule and the deadline that an approver is asked about. An approval answers one question.
+- A *promise* is a time of deletion that a warning has named. The object does not go before it.
+- A *wish* is a person's approval, rejection or postponement.
+- A record is *passive* if its plan has ended, or if only a request or a sender's dry run has made it. The look at a
+  passive record starts no job. It only ends the record, unless that still holds a promise or a wish.
+
+Most changes come through `sighted`, which takes in what a step has decided. It asks three things in turn: whether this
+step has the say over the record, whether the record has changed since the step began, and when to look again.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -183,7 +196,8 @@ def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> Recorde
 
     if new.state is ObjectState.SCHEDULED and _has_been_warned(record, sighting):
         new = replace(new, state=ObjectState.WARNED)
-    # A scheduled object has no time if only a dry run has kept it. It keeps the time at which it would first have gone.
+    # A dry run's "would delete now" arrives as scheduled, with no time. Show when the object would first have gone, so
+    # that its time does not move with each sweep.
     if new.state is ObjectState.SCHEDULED and not new.due:
         first_due = old.due if old and old.dry_run else None
         new = replace(new, due=first_due or int(now))
@@ -212,7 +226,7 @@ def _is_worth_keeping(record: ObjectRecord, now: float) -> bool:
 
 
 def rescued(record: ObjectRecord, _now: float) -> ObjectRecord:
-    """Void the approval of an object that no rule is about any more, so that a later deletion is asked for anew."""
+    """Void the approval and the question of an object whose deletion is off, so that a later one is asked for anew."""
     plan = replace(record.plan, question=None) if record.plan else None
     return replace(record, plan=plan, approval=None, told=_without_questions(record.told))
 
@@ -228,7 +242,10 @@ def released(record: ObjectRecord, now: float) -> ObjectRecord | None:
 
 
 def dry_run_outdated(record: ObjectRecord, now: float) -> ObjectRecord | None:
-    """End the plan of an object that only a dry run has kept, so that enforcing starts only with an event."""
+    """Drop the plan of an object that a dry run had found due, now that the policy has changed.
+
+    Its looks stop too. So switching to `enforce` deletes nothing until an event or a sweep has judged the object.
+    """
     record = replace(record, plan=None, since=0, job="", passive=True, look=round(now + PASSIVE_LIFETIME, 3))
     return record if _is_worth_keeping(record, now) else None
 
@@ -254,7 +271,7 @@ def failed(record: ObjectRecord, plan: RecordedPlan, job: str, look: float, now:
 
 
 def with_look_no_later_than(record: ObjectRecord, moment: float) -> ObjectRecord:
-    """Bring the next look forward. A passive record gets none."""
+    """Bring the next look forward, unless the record is passive. That one's look would start no job."""
     return record if record.passive else replace(record, look=min(record.look, round(moment, 3)))
 
 
@@ -308,7 +325,8 @@ def used(record: ObjectRecord, rules: Mapping[str, str], now: float) -> ObjectRe
 def about_to_be_warned(record: ObjectRecord, now: float) -> ObjectRecord:
     """Forget where the last warning has got to. Should the next one be lost, that delivery must not count for it."""
     last = record.warning or WarningState(at=0)
-    return replace(record, warning=WarningState(round(now, 3), last.announced, last.given))
+    undelivered = WarningState(at=round(now, 3), announced=last.announced, given=last.given, owner=None, reached={})
+    return replace(record, warning=undelivered)
 
 
 def announced(record: ObjectRecord, moment: float, now: float) -> ObjectRecord:
@@ -344,7 +362,7 @@ def approved(record: ObjectRecord, by: str, reason: str, now: float) -> ObjectRe
 
 
 def rejected(record: ObjectRecord, by: str, reason: str, now: float) -> ObjectRecord:
-    """Note a rejection, which also withdraws an approval. The next look writes the rejection on the object."""
+    """Note a rejection, which also withdraws an approval. The caller has a job write the rejection on the object."""
     rejection = PersonsAct(by, round(now, 3), reason)
     record = replace(record, rejection=rejection, rejection_lifted=False, approval=None, updated=round(now, 3))
     return with_look_no_later_than(record, now)
