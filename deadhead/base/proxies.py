@@ -41,7 +41,7 @@ def normalise_proxy_url(url: str, source: str) -> str:
         if parts.scheme in _DEFAULT_PORTS and parts.hostname:
             scheme = "socks5h" if parts.scheme == "socks5" else parts.scheme
             added_port = "" if parts.port else f":{_DEFAULT_PORTS[parts.scheme]}"
-            return f"{scheme}://{parts.netloc}{added_port}"
+            return f"{scheme}://{parts.netloc.removesuffix(':')}{added_port}"
     raise InvalidInput(f"{source} must be an http, https or socks5 URL")
 
 
@@ -75,7 +75,8 @@ def _exempts(entry: str, host: str, port: int | None) -> bool:
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry, strict=False)
     with suppress(ValueError):
-        parts = urlsplit(f"//{entry.removeprefix('*')}")
+        domain = entry.removeprefix("*") if entry.startswith("*.") else entry
+        parts = urlsplit(f"//{domain}")
         if name := parts.hostname:
             suffix = name if name.startswith(".") else f".{name}"
             is_subdomain = host.endswith(suffix) and not _parse_address(host)

@@ -71,6 +71,7 @@ TOWER = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(
     [
         ("a: 1\na: 2", "f:2: the key 'a' appears twice"),
         ('{"a": 1, "a": 2}', "f:1: the key 'a' appears twice"),
+        ('{"\\ud800": 1, "\\ud801": 2}', "f:1: the key .* appears twice"),
         ("a:\n\tb: 2", "f:2: not valid YAML or JSON.*not tabs"),
         ('{"a": 1,\n"b": [2}', "f:2: not valid YAML or JSON"),
         ('{\n\t"a": "1"\n\t"b": 2}', r"f:3: not valid YAML or JSON: [^(]*$"),

@@ -11,6 +11,7 @@ from deadhead.base.proxies import normalise_proxy_url, proxy_for
         ("https://api.corp.test", "corp.test", True),
         ("https://corp.test", "CORP.test", True),
         ("https://api.corp.test", "*.corp.test", True),
+        ("https://api.corp.test", "*corp.test", False),
         ("https://corp.test", ".corp.test", False),
         ("https://api.corp.test", "corp.test:443", True),
         ("https://[fd00::1]:6443", "fd00::/8", True),
@@ -27,3 +28,4 @@ def test_loopback_and_whatever_no_proxy_covers_is_reached_directly(monkeypatch, 
 
 def test_a_proxy_without_a_port_gets_the_default_port_of_its_scheme():
     assert normalise_proxy_url("http://me:pw@proxy.test/", "proxy-url") == "http://me:pw@proxy.test:80"
+    assert normalise_proxy_url("http://proxy.test:", "proxy-url") == "http://proxy.test:80"

@@ -28,12 +28,17 @@ class JsonReader:
 
     def __init__(self, source: str, text_keys: Collection[str]) -> None:
         self._source = source
+        # A number under one of these keys stays as it was typed, so that 1.30 is "1.30" and not 1.3.
         self._text_keys = text_keys
         # The line on which the current document starts.
         self._line = 1
 
     def read(self, text: str) -> list[Document]:
-        """Read one object or array, or several in a row as jq prints them. Raise JSONDecodeError for any other text."""
+        """Read one object or array, or several in a row as jq prints them.
+
+        Raise JSONDecodeError for any other text, which the caller then tries as YAML. Raise InvalidInput for JSON that
+        is refused.
+        """
         # The decoder leaves an object as a tuple of pairs, so that a repeated key shows, and a number as its text.
         decoder = json.JSONDecoder(
             object_pairs_hook=tuple, parse_int=_NumberText, parse_float=_NumberText, parse_constant=self._refuse_nan
@@ -58,6 +63,7 @@ class JsonReader:
         if depth > MAX_DEPTH:
             raise self._error(TOO_DEEP)
         if isinstance(decoded, _NumberText):
+            # A number gets the type that kubectl gives it, as in YAML. So 1.0 and 1e3 are integers.
             return str(decoded) if as_text else parse_plain_scalar(str(decoded))
         if isinstance(decoded, str):
             return _LONE_SURROGATE.sub(_REPLACEMENT_CHARACTER, decoded)
@@ -69,10 +75,11 @@ class JsonReader:
 
     def _build_mapping(self, pairs: tuple[tuple[str, Any], ...], depth: int) -> dict[str, Any]:
         mapping = {}
-        for key, item in pairs:
+        for decoded_key, item in pairs:
+            key = self._build(decoded_key, depth + 1)
             if key in mapping:
                 raise self._error(f"the key {key!r:.80} appears twice")
-            mapping[self._build(key, depth + 1)] = self._build(item, depth + 1, as_text=key in self._text_keys)
+            mapping[key] = self._build(item, depth + 1, as_text=key in self._text_keys)
         return mapping
 
     def _refuse_nan(self, _word: str) -> NoReturn:
