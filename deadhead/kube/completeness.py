@@ -21,7 +21,8 @@ _AUTOMANAGED_LABEL = "kube-aggregator.kubernetes.io/automanaged"
 def missing_api_versions(discovery: Discovery, cluster: "Cluster") -> dict[str, str]:
     """Return the API versions that `discovery` should have and lacks, each with a reason.
 
-    Where the account may not list CRDs or APIServices, ask the server whether it is ready instead.
+    Where the account may not list CRDs or APIServices, ask the server whether it is ready, and raise Transient if it
+    says no. If it refuses that question too, trust the discovery.
     """
     definitions = _list_if_allowed(cluster, CRD)
     services = _list_if_allowed(cluster, API_SERVICE)
@@ -45,6 +46,7 @@ def _list_if_allowed(cluster: "Cluster", resource: Resource) -> list[Obj] | None
         return None
     except Transient as error:
         if not error.status:
+            # No reply came, so the trouble is with the whole cluster and not with this list.
             raise
         problem = f"cluster {cluster.name} may be hiding some kinds, since its {resource} cannot be listed: {error}"
         raise Transient(problem, error.retry_after, error.status) from None

@@ -161,6 +161,8 @@ def reconnecting(base: Any) -> Any:
     """
 
     class Connection(base):  # type: ignore[misc]
+        """The client's pool makes these in place of `base`."""
+
         def read_response(self, *args: Any, **options: Any) -> Any:
             try:
                 return super().read_response(*args, **options)

@@ -50,9 +50,11 @@ class Channel(redis.Channel):  # type: ignore[misc]
         if self.connection is None or self.connection.client is None:
             raise ConnectionError("the connection to Redis is closed")
         params = super()._connparams(asynchronous)
+        # After a failover the server may have become a replica. This class then hangs up, so that kombu connects anew.
         return params | {"connection_class": reconnecting(params["connection_class"])}
 
     def _get_client(self) -> Any:
+        # kombu expects the client's class here. This one gets Celery's commands through when Redis is at its maxmemory.
         return Overcommitting
 
 
@@ -148,6 +150,8 @@ def call_in_event_loop(app: Any, interval: float, callback: Callable[[], None]) 
 
     # A reconnection clears the event loop's timers. It also starts each bootstep again, which brings this timer back.
     class Timer(bootsteps.StartStopStep):  # type: ignore[misc]
+        """Celery starts and stops this together with its consumer, also around a reconnection."""
+
         def start(self, consumer: Any) -> None:
             self.timer = consumer.timer.call_repeatedly(interval, callback)
 

@@ -27,7 +27,10 @@ def deprovision(
     target: KymaTarget,
     first: BeforeCall,
 ) -> str:
-    """Ask Kyma to delete the decision's shoot. Return the operation's id, which is empty if there was nothing to do."""
+    """Ask Kyma to delete the decision's shoot. Return the operation's id, which is empty if there was nothing to do.
+
+    `first` runs once the permit is given, just before the call, so that the step can store that Kyma is being asked.
+    """
     if isinstance(service, Broker):
         call = partial(kyma.deprovision_instance, service, target)
     else:
@@ -36,10 +39,10 @@ def deprovision(
 
 
 def import_key(
-    guard: Guard, cluster: Cluster, key: Obj, verdict: Verdict, device: Device, name: str, public: str
+    guard: Guard, cluster: Cluster, placeholder: Obj, verdict: Verdict, device: Device, key_name: str, public_key: str
 ) -> None:
-    """Import an SSH public key into a Snow device. `key` stands for it in the audit record."""
-    guard.call(cluster, key, "import", verdict, lambda: snow.import_key(device, name, public))
+    """Import an SSH public key into a Snow device. An audit record is about an object, so `placeholder` is made up."""
+    guard.call(cluster, placeholder, "import", verdict, lambda: snow.import_key(device, key_name, public_key))
 
 
 def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, ca_file: Path | None, message: Obj) -> None:

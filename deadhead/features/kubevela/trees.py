@@ -1,5 +1,8 @@
 """An application's resource tree, and the listings that are drawn from it: pods, services and Kubernetes Events.
 
+KubeVela runs on one cluster, its *hub*, where ResourceTrackers list the objects that it has dispatched for an
+application. Each of those objects is a *root*, and a *row* is the dict that names one in a listing.
+
 A tree is made in two steps. `collect` reads the roots from the trackers on the hub. `expand` then reads those roots on
 their own clusters, and finds all that lies beneath them. A failure on the way adds an error to the listing, and the
 rest of the tree is still returned.
@@ -57,7 +60,8 @@ def flatten(clusters: Clusters, roots: Listing, api_version: str, kind: str, now
     items = []
     for row in tree.items:
         for node, parent in nodes.walk(row["resourceTree"]):
-            # The tree has been pruned to the type, so a node with children is only on the way to a match.
+            # "leafNodes" is KubeVela's name for a node's children. The tree has been pruned to the type, so a node
+            # without children is a match. A match that has another match beneath it is not listed.
             if "leafNodes" in node:
                 continue
             # Each object is popped, so that one which lies beneath several roots is listed once.
@@ -116,8 +120,9 @@ def last_seen(event: Obj) -> str:
 
 def _expand(clusters: Clusters, roots: Listing, only: Filter, now: float) -> _Expansion:
     tree = Listing([], list(roots.errors))
-    rules = with_custom_rules(_list_rule_config_maps(clusters, tree.errors), tree.warnings)
-    plan = ReadPlan(rules, _max_depth(), only, checks=clusters.checks)
+    # These say which kinds lie beneath which. KubeVela's are built in, and ConfigMaps can add more.
+    child_rules = with_custom_rules(_list_rule_config_maps(clusters, tree.errors), tree.warnings)
+    plan = ReadPlan(child_rules, _max_depth(), only, checks=clusters.checks)
     # An error so far means that roots or rules are unknown, so the tree cannot be called healthy.
     codes = [HealthCode.UNKNOWN.value] if tree.errors else []
 
@@ -149,6 +154,7 @@ def _read_branches(clusters: Clusters, cluster_name: str, rows: list[Obj], plan:
         return [replace(nodes.unreadable_branch(row, error), errors=[message]) for row in rows]
 
     branches = []
+    # Each result is an error, a list of the row's one object, or an empty list if that object is missing.
     for row, result in zip(rows, graph.roots, strict=True):
         if isinstance(result, DeadheadError):
             branches.append(nodes.unreadable_branch(row, result))

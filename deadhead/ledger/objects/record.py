@@ -190,12 +190,12 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     version: int = 0
     """This grows whenever anything changes that a person would decide by."""
     updated: float = 0
-    """When the plan was last changed, or a person last acted on the object."""
+    """When a step, a use or a person last changed the plan. A step that began before this may be out of date."""
     owner: str | None = None
     plan: RecordedPlan | None = None
     """This is None while the object has no time to go. Such a record is not listed, unless the object is rejected."""
     since: int = 0
-    """When the plan came to its present state."""
+    """When a step first recorded the plan in its present state."""
     clocks: dict[str, Clock] = {}
     """The running clocks. A rule's is named by the hash of what the rule matches."""
     warning: WarningState | None = None

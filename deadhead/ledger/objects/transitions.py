@@ -4,7 +4,7 @@ A transition is named for what has happened to the object, such as `approved`. I
 None if the record is to go. It may run more than once, since `Objects` repeats it when another process has changed the
 record in the meantime. Times are rounded to milliseconds, which keeps the stored record short.
 
-The functions here rest on five words:
+The functions here rest on these words:
 
 - The *plan* is the last decision about the object, with its state and its time to go. Only a record with a plan or a
   rejection is listed.
@@ -13,6 +13,7 @@ The functions here rest on five words:
 - A *wish* is a person's approval, rejection or postponement.
 - A record is *passive* if its plan has ended, or if only a request or a sender's dry run has made it. The look at a
   passive record starts no job. It only ends the record, unless that still holds a promise or a wish.
+- A state is *ahead* if it is scheduled or warned. It is *leaving* if the cluster has accepted the deletion.
 
 Most changes come through `sighted`, which takes in what a step has decided. It asks three things in turn: whether this
 step has the say over the record, whether the record has changed since the step began, and when to look again.
@@ -36,7 +37,7 @@ from deadhead.ledger.objects.record import (
 )
 
 HORIZON = 30 * DAY
-"""No look lies further ahead than this, so the records of objects that were deleted unseen drain away."""
+"""Unless its record is passive, no look lies further ahead, so the records of objects deleted unseen drain away."""
 PASSIVE_LIFETIME = 60 * DAY
 """A record on which no look may act ends after this many seconds, unless it still holds a promise or a wish."""
 APPROVAL = "approval"
@@ -87,7 +88,10 @@ class Sighting:
     terminating: bool = False
     """The object has a deletion timestamp."""
     warning_must_name: float = 0
-    """The object counts as warned if a warning has named this time or a later one. With 0, it does not count so."""
+    """The object's time to go, before any schedule has moved it. Only a warning that has named this or later counts.
+
+    It is 0 if there is no such time, or if a new warning is needed anyway.
+    """
     announced: float = 0
     """The time of deletion that the object's own annotations name."""
 
@@ -102,6 +106,7 @@ def sighted(record: ObjectRecord | None, sighting: Sighting, now: float) -> Obje
         return record
 
     # The record has changed since the step began, so the step's decision may be out of date. Decide again instead.
+    # The millisecond allows for the rounding of `updated`.
     if record.updated > sighting.seen_at + 0.001 and not _is_an_outcome(sighting.plan):
         if not sighting.passive:
             record = replace(record, place=sighting.place, passive=False)
@@ -158,7 +163,8 @@ def _takes_precedence(sighting: Sighting, record: ObjectRecord) -> bool:
     """Tell whether a sighting may replace what the record says.
 
     Two actions, or two names of one cluster, can have plans for one object. The record then follows the plan that
-    will really take the object: a deletion under way, else a plan that is enforced, else the earlier plan.
+    will really take the object: a deletion under way, else one that is not passive over a passive sighting, else one
+    that is enforced, else the earlier one. A record that no action looks after yet takes any sighting.
     """
     same_cluster = sighting.place.cluster == record.place.cluster
     if not record.place.action or (same_cluster and sighting.place.action == record.place.action):
@@ -172,12 +178,13 @@ def _takes_precedence(sighting: Sighting, record: ObjectRecord) -> bool:
     if sighting.passive and not record.passive:
         return False
     if sighting.plan.dry_run != record.plan.dry_run:
+        # Exactly one of the two is a dry run, and that one loses.
         return record.plan.dry_run
     return (sighting.plan.due or 0) < (record.plan.due or 0)
 
 
 def _is_an_outcome(plan: RecordedPlan | None) -> bool:
-    """Tell whether the plan comes from an attempt to delete, which no earlier decision can outdate."""
+    """Tell whether the plan reports an attempt to delete. That is a fact, which no change of the record outdates."""
     return bool(plan and (plan.state.is_leaving or plan.state in (ObjectState.HELD, ObjectState.REFUSED)))
 
 
@@ -316,7 +323,7 @@ def used(record: ObjectRecord, rules: Mapping[str, str], now: float) -> ObjectRe
             # The time to go moves by as much as the clock does, so the record is right without a look.
             reason = f"it was last used at {format_time(now)}, which has restarted the clock of rule {rule}"
             moved = replace(plan, state=ObjectState.SCHEDULED, due=int(plan.due + now - clock.since), reason=reason)
-            record = replace(record, plan=moved)
+            record = replace(record, plan=moved, updated=round(now, 3))
         elif plan and plan.rule == rule:
             record = with_look_no_later_than(record, now)
     return record

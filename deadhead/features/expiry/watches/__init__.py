@@ -4,7 +4,8 @@ Each kind that can expire has a watch of its own, which `expiring` builds. Some 
 kinds, such as the pods that use a claim, and `related` builds the watches on those. Two more watches notice when the
 cluster's kinds change.
 
-A cluster can have dozens of these watches, so all are `is_one_of_many`, and none lists again unless work is overdue.
+A cluster can have dozens of these watches, so each is kept cheap. It is renewed seldom, sweeps only if it knows an
+object of interest, and lists again at a resync only if work is overdue.
 """
 
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ def watches(view: ClusterView) -> Iterator[Watch]:
 
 
 def _watch_for_new_kinds(cluster: str) -> Iterator[Watch]:
-    # Every watch must have a sweep. These two only tell when to run discovery again, so theirs does nothing.
+    # Every watch must have a sweep. These two only tell when to run discovery again, so theirs does nothing:
+    # a worker ends a job with the parameter `due` at once, since it looks at due objects without being asked.
     empty_sweep = Event(action="object.expire", cluster=cluster, params={"due": True})
     for definitions in (CRD, API_SERVICE):
         yield Watch(
@@ -45,19 +47,19 @@ def _watch_for_new_kinds(cluster: str) -> Iterator[Watch]:
 def _watches_for_kind(view: ClusterView, covered: scopes.Coverage) -> Iterator[Watch]:
     # The watcher uses this scope only to make events, so the scope needs no judge.
     scope = Scope(view.policy, "object.expire", covered.resource, lambda *_: None)
-    unused_rules = [rule for rule in covered.rules if rule.unused]
+    rules_for_unused_objects = [rule for rule in covered.rules if rule.unused]
     namespace_rules = [rule for rule in covered.rules if rule.reads_namespace]
-    empty_rules = [rule for rule in covered.rules if rule.empty]
+    rules_for_empty_namespaces = [rule for rule in covered.rules if rule.empty]
 
     kind = ExpiringKind(view, covered, scope)
     for namespace in namespaces_to_list(covered.namespaces) or [None]:
         yield kind.watch(namespace)
 
     for user_kind in covered.claim_users:
-        yield related.watch_claim_users(scope, view.cluster, user_kind, throttled=bool(unused_rules))
+        yield related.watch_claim_users(scope, view.cluster, user_kind, throttled=bool(rules_for_unused_objects))
     if namespace_rules and covered.resource.namespaced:
         yield related.watch_namespaces(scope, view.cluster, namespace_rules)
-    if unused_rules:
-        yield from related.watch_references(scope, view.cluster, unused_rules)
-    if empty_rules:
-        yield from related.watch_occupants(scope, view, empty_rules)
+    if rules_for_unused_objects:
+        yield from related.watch_references(scope, view.cluster, rules_for_unused_objects)
+    if rules_for_empty_namespaces:
+        yield from related.watch_occupants(scope, view, rules_for_empty_namespaces)

@@ -15,8 +15,11 @@ class KymaRoute(StrEnum):
     """The way in which Kyma is asked to delete a shoot. The `Router` tries the routes in this order."""
 
     BROKER = "broker"
+    """Ask the Kyma broker to deprovision the shoot's service instances."""
     RUNTIME = "runtime"
+    """Delete the shoot's Runtime, a custom resource. Kyma's infrastructure manager then deletes the shoot."""
     PROVISIONER = "provisioner"
+    """Ask the Provisioner's GraphQL API to deprovision its own record of the shoot, which it calls a runtime."""
 
 
 class Phase(StrEnum):
