@@ -202,6 +202,11 @@ def _after_the_look(seen: ObjectRecord, job_id: str | None) -> Transition:
         # If the record has changed since it was found due, its job has been quicker and has set the next look.
         if not record or record.look != seen.look or record.updated != seen.updated:
             return record
+        is_leaving = record.plan and record.plan.state.is_leaving
+        if job_id is None and record.passive and is_leaving and record.job:
+            # The request that deleted the object may have ended by handing it to a job of its own, which names itself
+            # here only once it has run. So the record gets one more look before it ends.
+            return replace(record, job="", look=round(now + SAFETY_NET, 3))
         if job_id is None:
             return transitions.released(record, now)
         # A job that is under way may have passed the object already, and will not decide on it again.

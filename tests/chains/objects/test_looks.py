@@ -1,5 +1,6 @@
 """What workers do by themselves when a record's look is due, and what they leave alone."""
 
+import math
 import time
 
 import orjson
@@ -11,8 +12,10 @@ from deadhead.base.times import DAY, HOUR, MINUTE, format_time
 from deadhead.ledger import keys
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.objects.record import ObjectRecord, Place
+from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP_UNTIL, written_rejection
 from tests.harness import outcomes
+from tests.samples import SAMPLES
 
 
 def migrate_from_format_1(system, **string_keys):
@@ -179,3 +182,27 @@ def test_a_migrated_rejection_is_written_on_its_object_and_goes_with_it(
     later(DAY + MINUTE)
     assert not states()
     assert not system.ledger.objects.rejections()
+
+
+def test_a_look_leaves_a_requests_stuck_objects_to_the_jobs_that_follow_them_up(system, admin, namespace):
+    sample = SAMPLES["environment.prune"](system, admin, namespace)
+    objects = sample.plant(finalizers=["example.com/hold"])
+    worker = system.serve(**sample.sections())
+    request = system.until(sample.send(), lambda status: status.state is State.WAITING)
+    system.skip(3 * HOUR)
+    system.rest()
+    # Until the jobs that follow the objects up have run once, the records name the request's job, which has ended.
+    uids = [obj["metadata"]["uid"] for obj in objects]
+    system.ledger.objects.edit(uids, lambda record, _now: replace(record, job=request.job))
+    listed_after_the_look = []
+
+    def let_the_look_come_first(_step):
+        wait_for(lambda: (system.ledger.objects.next_look() or math.inf) > time.time(), "the look")
+        listed_after_the_look.append(system.ledger.objects.counts().total())
+
+    # As after an outage of the workers, the looks and the jobs are due at once.
+    worker.before_step = let_the_look_come_first
+    system.skip(3 * HOUR)
+    system.rest()
+
+    assert set(listed_after_the_look) == {len(objects)}
