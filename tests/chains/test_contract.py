@@ -44,7 +44,7 @@ def answers_in(results, sample):
     return {
         result["uid"]: (result["outcome"], re.sub(r"[0-9]+m?s", "", result["reason"]))
         for result in results
-        if result["namespace"] == sample.namespace and result["action"] == sample.action
+        if sample.has_planted(result) and result["action"] == sample.action
     }
 
 
@@ -80,7 +80,7 @@ def test_the_plan_is_the_dry_run_and_covers_the_real_run(sample, system, plane, 
             planned_outcome, planned_reason = planned[uid_of(obj)]
             assert outcome == planned_outcome
             assert reason.startswith(planned_reason)
-    assert not plane.writes(namespace)
+    assert not sample.writes(plane)
 
     # The real run deletes what was planned, and nothing else.
     assert outcomes_of(objects, system.settled(sample.send())) == ["deleted", "kept"]
@@ -90,14 +90,14 @@ def test_the_plan_is_the_dry_run_and_covers_the_real_run(sample, system, plane, 
     assert admin.get(marked)
 
 
-def test_a_pause_holds_every_write_until_it_is_lifted(sample, system, plane, namespace):
+def test_a_pause_holds_every_write_until_it_is_lifted(sample, system, plane):
     objects = sample.plant()
     system.serve(**sample.sections())
     system.cli("pause")
 
     event = sample.send()
     assert system.settled(event).state is State.HELD
-    assert not plane.writes(namespace)
+    assert not sample.writes(plane)
 
     system.cli("resume")
     assert outcomes_of(objects, system.settled(event)) == ["deleted", "deleted"]
@@ -136,11 +136,12 @@ def stricter_policies(sample):
     """Return the variants of the sample's policy under which its objects must stay."""
     sections = sample.sections()
     policies = [
-        sections | {"protect": {"namespaces": [sample.namespace]}},
         sections | {"mode": "dry-run"},
         sections | {"budget": {sample.budget: 0}},
         {"retries": {}},  # The sample's section is gone.
     ]
+    if sample.namespaced:
+        policies.append(sections | {"protect": {"namespaces": [sample.namespace]}})
     [(section, settings)] = sections.items()
     for sparing_settings in sample.sparing():
         if section == "rules":

@@ -79,6 +79,19 @@ def view_with_everything_on(sample):
     return ClusterView(Snapshot.of(policy), "default", sample.admin.cluster.discovery())
 
 
+def test_each_action_agrees_with_its_resources_on_whether_they_are_namespaced(system, admin, namespace):
+    scopes = []
+    for action_name, sample_class in SAMPLES.items():
+        view = view_with_everything_on(sample_class(system, admin, namespace))
+        for feature in FEATURES:
+            if feature.section == ACTIONS[action_name].section:
+                scopes += feature.scopes(view)
+
+    assert scopes
+    for scope in scopes:
+        assert ACTIONS[scope.action].namespaced in (None, scope.resource.namespaced), scope.action
+
+
 def test_each_role_grants_what_its_feature_asks_for_and_no_more(system, admin, namespace):
     asked_by_role = defaultdict(set)
     further_verbs_by_role = {}

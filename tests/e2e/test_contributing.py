@@ -69,8 +69,9 @@ def test_the_feature_and_the_example_test_pass(source):
     (source / "tests/chains/test_example.py").write_text(IMPORTS_OF_THE_EXAMPLE_TEST + example_test)
     files = ["test_example.py", "test_registries.py", "test_contract.py"]
     paths = [*(f"tests/chains/{name}" for name in files), "tests/e2e/test_each_chain.py"]
+    selection = "StaleLeases or leases.collect or test_example or test_registries"
 
-    output = run_python(source, "-m", "pytest", "-v", *paths, "-k", "lease or test_example or test_registries")
+    output = run_python(source, "-m", "pytest", "-v", *paths, "-k", selection)
 
     assert "test_an_evicted_pod_is_deleted PASSED" in output
     assert "test_a_pause_holds_every_write_until_it_is_lifted[StaleLeases] PASSED" in output

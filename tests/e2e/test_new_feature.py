@@ -140,6 +140,7 @@ def test_the_command_the_chart_and_the_kustomize_folder_grant_the_new_rights(sou
     ("path", "old", "new", "complaint"),
     [
         (POLICY, FIELD, "", "deadhead/features/lighting/ is not registered: add its section to Policy"),
+        (POLICY, "    lamps:", "    desk_lamps:", "Policy.desk_lamps: spell the field as its YAML key, deskLamps"),
         (SECTION, 'feature_name = "lighting"', "", "Policy.lamps: the class Lamps must declare `feature_name`"),
         (SECTION, '{"lamp.dim": Action(kind="Lamp")}', "{}", "the class Lamps must declare `actions`"),
         (SECTION, 'clusters: Clusters = ["default"]', "", "needs a field `cluster` or `clusters`"),

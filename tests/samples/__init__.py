@@ -62,6 +62,23 @@ class Deleting(Sample):
 
     budget = "objects"
     """The key under `budget` that its deletions count against."""
+    namespaced = True
+    """Whether its objects are in a namespace. If not, their names must start with that of the test's namespace."""
+
+    def fields(self):
+        return super().fields() if self.namespaced else {}
+
+    def has_planted(self, result):
+        """Tell whether a result is about one of this sample's objects."""
+        if self.namespaced:
+            return result["namespace"] == self.namespace
+        return result["name"].startswith(self.namespace)
+
+    def writes(self, plane):
+        """Return Deadhead's writes to this sample's objects."""
+        if self.namespaced:
+            return plane.writes(self.namespace)
+        return [(verb, name) for verb, _resource, name, _status in plane.writes() if name.startswith(self.namespace)]
 
     def plant(self, **metadata):
         """Create two objects that must go, with that added to their metadata, and return them."""

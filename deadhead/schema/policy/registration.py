@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import ClassVar, get_args
 
 from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
 
 from deadhead.schema.policy.action import Action
 from deadhead.schema.policy.section import Section
@@ -44,6 +45,9 @@ def feature_sections(policy: type[BaseModel]) -> dict[str, type[FeatureSection]]
 
 
 def _check_declarations(key: str, section: type[FeatureSection]) -> None:
+    # The field's name is used wherever the section is named, also in messages and in the chart.
+    if "_" in key:
+        raise RegistrationError(f"Policy.{key}: spell the field as its YAML key, {to_camel(key)}")
     for declaration in ("feature_name", "actions"):
         if not getattr(section, declaration, None):
             raise RegistrationError(f"Policy.{key}: the class {section.__name__} must declare `{declaration}`")
