@@ -115,7 +115,7 @@ class Expression:
     def _result(self, projected: dict[str, Any], encoded: bytes, now: float) -> object:
         """Return the value or an EvaluationError, from the cache if possible. `encoded` is `projected` as JSON."""
         if rb"\u0000" in encoded:
-            return EvaluationError("a text that it reads holds a NUL, at which the library would cut it")
+            return EvaluationError("a field that it reads holds a NUL character, at which CEL would cut the text short")
         if NOW in self.paths:
             return self._evaluate(projected | {NOW: datetime.fromtimestamp(now, UTC)})
         key = _digest(encoded)

@@ -48,7 +48,7 @@ def private_folder(folder: Path) -> Path:
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if folder.lstat().st_uid != os.getuid():
-            raise DeadheadError(f"{folder} belongs to another user")
+            raise DeadheadError(f"{folder} belongs to another user: set XDG_STATE_HOME to a folder of your own")
         folder.chmod(0o700)
     except OSError as error:
         raise DeadheadError(f"cannot use {folder} ({error.strerror}): set XDG_STATE_HOME to another folder") from None

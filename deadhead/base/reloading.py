@@ -83,7 +83,7 @@ class Reloader(Generic[T]):
         except DeadheadError as error:
             # The load is repeated every SETTLE seconds, so only a new error is logged.
             if str(error) != self.problem:
-                log.error("the edit is not adopted", error=str(error))
+                log.error("the edited file is refused, and the earlier one stays in use", error=str(error))
             self.problem = str(error)
             self.broken = True
             self._changed_at = time.monotonic()
@@ -108,7 +108,7 @@ class Reloader(Generic[T]):
             try:
                 self.poll()
             except Exception:
-                log.exception("reloading failed, and goes on")
+                log.exception("reloading failed, and will be tried again")
 
 
 def file_versions(paths: Iterable[Path]) -> FileVersions:

@@ -295,5 +295,5 @@ def _describe_cause(pool: redis.ConnectionPool, error: Exception) -> str:
     if isinstance(pool, SentinelConnectionPool) and "No master found" in message:
         # redis-py's message lists each sentinel's settings, the password too. Keep only the distinct errors.
         causes = dict.fromkeys(re.findall(r"Error: (.*?)(?=, <|$)", str(error)))
-        return "; ".join(["no sentinel names it", *causes])
+        return "; ".join(["no sentinel knows a master of that name", *causes])
     return message

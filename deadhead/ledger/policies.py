@@ -65,8 +65,10 @@ class Policies:
         if not other_digests:
             return ""
         digest = other_digests.pop()
-        which_counts = "theirs counts" if self.get(digest) else "theirs counts but cannot be read by this version"
-        return f"the local policy file differs from the running workers' policy, {digest}; {which_counts}"
+        warning = f"the local policy file differs from the running workers' policy, {digest}, which is the one in force"
+        if not self.get(digest):
+            warning += ", but cannot be read by this version"
+        return warning
 
     def outdated(self, job: Job, policy: Policy) -> bool:
         """Tell whether a resting job might be decided otherwise under `policy`.

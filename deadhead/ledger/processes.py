@@ -95,7 +95,7 @@ class Processes:
         for workers in by_policy.values():
             for worker in workers:
                 if worker.problem:
-                    return f"worker {worker.name} is not sure of its policy: {worker.problem}"
+                    return f"worker {worker.name} may not have the present policy: {worker.problem}"
 
         digests = set(by_policy)
         if digest is not None:

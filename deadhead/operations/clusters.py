@@ -25,7 +25,7 @@ TWINS_SHOWN = 5
 # Remarks for the reason of a row.
 NOT_CHECKED = "no worker or watcher has checked it lately"
 NOT_FOLLOWED = "no watcher follows it"
-SET_ASIDE = "it keeps workers waiting"
+SET_ASIDE = "it answers too slowly, so workers have set it aside"
 
 _OUT_OF_SERVICE = ("asleep", "pending", "refused")
 """The states of a discovered cluster that is not worked on, and so is never checked."""

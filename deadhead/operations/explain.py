@@ -47,7 +47,7 @@ MAX_AUDIT_RECORDS = 20
 
 # These two phrases are added to reasons, and other functions of this module look for them there.
 _TIME_CHANGES_NOTHING = "; time alone will not change that"
-_STAYS_WHEN_DUE = "as things stand it stays then"
+_STAYS_WHEN_DUE = "it will not be deleted at that time, unless something changes"
 
 _SHOWN_JOB_STATES = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
 """The states of a job that has begun, and is waiting for something or someone."""

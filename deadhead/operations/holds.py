@@ -105,7 +105,7 @@ class Resumed(NamedTuple):
 def resume(ledger: Ledger, by: str, asked: ResumeOptions) -> Resumed:
     """Lift pauses and the hold after lost data, or clear a breaker. Then wake the held jobs."""
     if any(name is not None and not name.strip() for name in (asked.cluster, asked.budget)):
-        raise InvalidInput("a blank cluster or budget names none: leave both out to lift your own pause")
+        raise InvalidInput("the cluster or the budget is blank: name one, or leave both out to lift your own pause")
     if asked.only_global and (asked.cluster or asked.budget):
         raise InvalidInput("--only-global goes with neither --cluster nor --budget")
     if asked.every_pause and (asked.budget or asked.version is not None):
@@ -196,7 +196,9 @@ def _lift_pauses(ledger: Ledger, by: str, asked: ResumeOptions) -> str:
         to_lift = [pause for pause in standing if pause.version == asked.version]
         if not to_lift and loss != asked.version:
             present = _describe_pauses(standing) or "no pause"
-            raise StaleVersion(f"nothing was lifted: what was shown no longer stands. There is now {present}")
+            raise StaleVersion(
+                f"nothing was lifted: the hold that you were shown has ended or changed. There is now {present}"
+            )
     elif asked.cluster and not standing:
         problem = f"cluster {asked.cluster} has no pause of its own"
         raise InvalidInput("; ".join([problem, *_hints_at_other_holds(ledger, asked.cluster)]))

@@ -106,7 +106,7 @@ def job_json(job: Job, visible: Visible = everything) -> dict[str, Any]:
         reason = job.summary.problem or job.summary.reason
     elif visible_objects:
         # The job's own reason may name someone else's object.
-        reason = "its batch has others' objects too: explain one of yours"
+        reason = "its batch also has objects that your token does not cover: explain one of yours"
     else:
         return {}
 
@@ -192,7 +192,7 @@ def cancel(ledger: Ledger, by: str, any_id: str, reason: str = "", visible: Visi
 
     if stop(ledger, by, any_id, reason):
         if problem := _wait_for_undo(ledger, any_id):
-            return f"Cancelled {any_id}, but what it set is not taken back yet: {problem}"
+            return f"Cancelled {any_id}, but what it wrote on the object has not been taken back yet: {problem}"
         return f"Cancelled {any_id}"
     if ledger.jobs.get(any_id) or ledger.status(any_id, brief=True):
         return f"{any_id} had ended already"

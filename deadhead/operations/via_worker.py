@@ -88,7 +88,7 @@ def postponement_event(
 def postponement_problem(length: float, limit: float) -> str:
     """Say what is wrong with a postponement of `length` seconds, or return an empty string if nothing is."""
     if length <= 0:
-        return "the time to postpone it until has passed already"
+        return "the time to postpone it until has passed already: give a later one"
     if length > limit + _ROUNDING_TOLERANCE:
         return f"owners.maxPostpone allows at most {format_duration(limit)}"
     return ""
@@ -134,7 +134,7 @@ def _why_no_explanation(status: Status | None) -> list[str]:
     problems = []
     if status:
         problems = [*status.errors, *(result.reason for result in status.results)]
-    return problems or ["no worker has answered, so what it is now is unknown"]
+    return problems or ["no worker has answered, so the object's present state is unknown: check that one is running"]
 
 
 def _visible_jobs(ledger: Ledger, job_ids: list[str], visible: Visible) -> list[dict[str, Any]]:

@@ -106,7 +106,7 @@ class Session:
 
         report.errors = connection_errors + report.errors
         for event_id in cancelled_ids:
-            report.errors.append(f"event {event_id} must not run after its command has ended: it is cancelled")
+            report.errors.append(f"event {event_id} is cancelled, so that it does not run after this command has ended")
         return report
 
     def plan_confirm_send(

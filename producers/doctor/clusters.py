@@ -64,10 +64,20 @@ def _examine_sources(snapshot: Snapshot) -> Iterator[Finding]:
     for status in statuses:
         check = f"cluster {status.name}"
         if status.state == "refused":
-            yield Finding("warning", check, f"refused: {status.reason}", "mend it, or deselect it")
+            yield Finding(
+                "warning",
+                check,
+                f"refused: {status.reason}",
+                "mend it, or change the source's selector to leave it out",
+            )
         elif status.state == "ready" and status.reason:
             # The only remark on a cluster that is ready is that it has other names too.
-            yield Finding("warning", check, status.reason, "give it one name: the stricter mode holds")
+            yield Finding(
+                "warning",
+                check,
+                status.reason,
+                "list the cluster under one name only; until then, the stricter mode applies to both",
+            )
 
 
 def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
@@ -104,7 +114,9 @@ def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
 def _examine_system_clock(check: str, cluster: Cluster) -> Iterator[Finding]:
     cluster_time = cluster.server_time() or time.time()
     if warning := skew_warning("its", cluster_time - time.time(), "this host's"):
-        yield Finding("warning", check, warning, "synchronise the clocks: an age must have passed by the slower")
+        yield Finding(
+            "warning", check, warning, "synchronise the system clocks; until then, ages count by the one that is behind"
+        )
 
 
 def _examine_kinds_of_rules(check: str, view: ClusterView) -> Iterator[Finding]:

@@ -97,7 +97,7 @@ def _examine_processes(ledger: Ledger) -> Iterator[Finding]:
 
     for process in processes:
         if process.problem:
-            remedy = "mend the file: no write is made while a worker's is in doubt"
+            remedy = "mend the file: nothing is written while a worker's policy file is broken"
             yield Finding("failed", "policy", f"{process.name}: {process.problem}", remedy)
 
 

@@ -144,7 +144,7 @@ class Watcher:
     def liveness(self) -> list[str]:
         """Return the reasons for which the watcher should be restarted. A healthy watcher has none."""
         is_stalled = time.monotonic() - self._last_round_at > STALLED_AFTER
-        return [f"the watcher's loop has not turned for {STALLED_AFTER} s"] if is_stalled else []
+        return [f"the watcher's loop has made no progress for {STALLED_AFTER} s"] if is_stalled else []
 
     def readiness(self) -> list[str]:
         """Return the reasons for which the watcher is not ready.

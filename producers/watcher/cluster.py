@@ -191,7 +191,7 @@ class ClusterWatcher:
         except DeadheadError as error:
             return {str(error)}
         except Exception as error:
-            log.exception("discovery failed, and goes on", source=self.cluster.name)
+            log.exception("discovery failed, and will be tried again", source=self.cluster.name)
             return {type(error).__name__}
         finally:
             self._has_tried_discovery = True

@@ -275,7 +275,7 @@ class Reflector(BaseReflector):
                 log.error(str(error), source=self.name, note="retrying")
             self.problem = str(error)
         else:
-            log.error("the watch failed, and goes on", source=self.name, exc_info=error)
+            log.error("the watch failed, and will be tried again", source=self.name, exc_info=error)
             self.problem = type(error).__name__
         self._is_forbidden = is_forbidden(error)
 

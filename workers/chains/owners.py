@@ -249,7 +249,7 @@ def _deletion_time(ctx: Context[StepData], resource: Resource, obj: Obj) -> str 
 def _describe_move(old_time: str | None, new_time: str | None) -> str:
     """Say how the time of the object's deletion has changed."""
     if new_time == old_time:
-        return f"that moves nothing, as it goes at {new_time}" if new_time else "it has no time to go"
+        return f"that changes nothing, as it goes at {new_time}" if new_time else "it has no time to go"
     before = f"it was to go at {old_time}" if old_time else "it had no time to go"
     return f"{before}, and now goes at {new_time}" if new_time else f"{before}, and now has none"
 

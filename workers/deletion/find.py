@@ -41,7 +41,7 @@ def find_by_name(ctx: Context[Batch], scope: Scope, reason_if_no_rule: str, keep
     obj = ctx.read(scope.resource, metadata_only=scope.metadata_only)
     if isinstance(obj, Done):
         if ctx.guard.was_deleted_by_an_earlier_attempt(ctx.event.uid or ctx.job.memory.uid):
-            return ctx.done(Outcome.DELETED, "gone after a deletion whose answer was lost")
+            return ctx.done(Outcome.DELETED, "it is gone, after an earlier attempt to delete it whose answer was lost")
         return obj
     verdict = ctx.judge(scope, obj) or Verdict(delete=False, rule="", reason=reason_if_no_rule)
     if verdict.delete or keep:

@@ -330,4 +330,4 @@ def _left_reason(name: str) -> str:
 
 
 def _recreated_reason(name: str) -> str:
-    return f"cluster {name} is no longer the one that this was meant for"
+    return f"cluster {name} has been recreated or replaced since this job was made, so the job is dropped"

@@ -113,7 +113,10 @@ class Dispatcher:
         # Compare that policy with the other workers'.
         mismatch = heartbeat.problem or ledger.processes.policy_mismatch(policy.digest)
         if mismatch != self.policy_mismatch:
-            log.warning(f"{mismatch}; work waits" if mismatch else "the policy is settled", policy=policy.digest)
+            log.warning(
+                f"{mismatch}; work waits" if mismatch else "all workers have the same policy again",
+                policy=policy.digest,
+            )
         self.policy_mismatch = mismatch
         if self.first_heartbeat_at is None:
             self.first_heartbeat_at = time.monotonic()
@@ -222,5 +225,5 @@ class Dispatcher:
                     last_error = str(error)
                     log.error(last_error)
             except Exception:
-                log.exception("the dispatcher failed, and goes on")
+                log.exception("a round of the dispatcher failed, and will be tried again")
             self._stopping.wait(PAUSE_AFTER_ERROR)

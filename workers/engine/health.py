@@ -55,7 +55,7 @@ class WorkerHealth:
     def liveness(self) -> list[str]:
         """Return the reasons for which the worker should be restarted. A healthy worker has none."""
         last_progress_by_problem = {
-            "Celery's event loop has not turned": self._loop_turned_at,
+            "Celery's event loop has made no progress": self._loop_turned_at,
             "Celery has left waiting tasks on the queue, with slots free,": self._kept_up_at,
             "the dispatcher has not finished a round": self._dispatcher.last_dispatch_at,
         }
@@ -100,7 +100,7 @@ class WorkerHealth:
             except DeadheadError:
                 self._excused_at = time.monotonic()
             except Exception:
-                log.exception("the health check failed, and goes on")
+                log.exception("the health check failed, and will be tried again")
 
     def _note_loop_turn(self) -> None:
         self._loop_turned_at = time.monotonic()

@@ -42,7 +42,8 @@ class Backups:
         if self.has(obj):
             return ""
         limit_in_mib = self._stored.limit(self._retention.backup_megabytes) / 2**20
-        return f"backups take all their {limit_in_mib:.0f} MiB: see retention.backupMegabytes, and Redis's maxmemory"
+        remedy = "raise retention.backupMegabytes or Redis's maxmemory"
+        return f"its backup does not fit into the {limit_in_mib:.0f} MiB for backups: {remedy}"
 
     def save_all(self, cluster: Cluster, objects: Sequence[Obj]) -> None:
         """Save as many of the objects as fit, in their order and in one round trip."""

@@ -75,7 +75,7 @@ class Surroundings:
         if isinstance(found, DeadheadError) and not isinstance(found, NotServed):
             kind = Resource(reference["apiVersion"], reference["kind"], plural_of(reference["kind"]))
             blocker = unreadable_kind(kind, obj["metadata"].get("namespace"), found, excusable=False).blocker
-            problem = f"its owner, {reference['kind']} {reference['name']}, cannot be read: {blocker.problem}"
+            problem = f"its owning object, {reference['kind']} {reference['name']}, cannot be read: {blocker.problem}"
             raise Unanswered(Blocker(blocker.cause, problem, blocker.remedy))
         return found
 

@@ -30,7 +30,7 @@ from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.results import Verdict
 
-MAY_MEAN_THIS_KIND = "names a kind that is not served and may mean this one, so its safeguards apply"
+MAY_MEAN_THIS_KIND = "names an unknown kind that may be a misspelling of this one, so its safeguards apply"
 
 JudgeByTtl = Callable[[Obj, Surroundings, float], Verdict | None]
 
@@ -136,7 +136,7 @@ class Judge:
             return Verdict(
                 delete=False,
                 rule="ttl.unanswered",
-                reason=f"its TTL cannot be told: {unanswered.blocker}",
+                reason=f"its TTL cannot be determined: {unanswered.blocker}",
                 due=now + RECHECK_BLOCKED,
                 blocker=unanswered.blocker,
             )

@@ -37,7 +37,7 @@ class UpgradeReason:
     @property
     def remark(self) -> str:
         """The words to print after the change, if any."""
-        return " (upstream's comparison misses this)" if self.missed_by_upstream else ""
+        return " (EKS Anywhere's own comparison misses this)" if self.missed_by_upstream else ""
 
     def __str__(self) -> str:
         return f"{self.field} {self.change}".lstrip()

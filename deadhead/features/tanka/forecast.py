@@ -78,7 +78,7 @@ def _fill_in(
 
     # Refuse what the real apply refuses before it writes.
     if live and terminating(live):
-        raise Permanent("it is being deleted, and can be made again once it is gone")
+        raise Permanent("it is being deleted, and can be recreated once it is gone")
     if handover.conflicts and not force:
         raise conflict_error(conflicts)
     if wanted.awaits_its_crd:
@@ -94,7 +94,7 @@ def _fill_in(
     except DeadheadError as error:
         if not _leaves_only_the_guess(error, must_write):
             raise _as_refusal(error, wanted) from None
-        forecast.remarks.append("a guess: the server cannot be asked")
+        forecast.remarks.append("this is a guess, since the server cannot run this apply as a dry run")
         if conflicts and not force:
             raise conflict_error(conflicts) from None
         return

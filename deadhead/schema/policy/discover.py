@@ -44,7 +44,7 @@ class Secrets(Strict):
         if self.format == "kubeconfig" and not self.selector:
             raise ValueError("selector: is required, since whoever can write such a Secret adds a cluster")
         if self.format == "argocd" and self.key:
-            raise ValueError("key: Argo CD's Secrets have keys of their own")
+            raise ValueError("key: Argo CD's Secrets have keys of their own, so leave it out")
         return self
 
 

@@ -93,7 +93,7 @@ class Notify(Strict):
     @model_validator(mode="after")
     def _digest_has_a_route(self) -> Self:
         if self.digest and not any(route.takes("digest") for route in self.routes):
-            raise ValueError("digest: no route takes the topic digest")
+            raise ValueError("digest: no route takes the topic digest; add it to a route's `topics`")
         return self
 
     @cached_property

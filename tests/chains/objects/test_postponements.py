@@ -24,7 +24,7 @@ def test_a_postponement_says_what_it_has_moved_and_can_be_cancelled(
     def reason_of(command):
         return command.json["results"][0]["reason"]
 
-    assert f"that moves nothing, as it goes at {due_by_rule}" in reason_of(postpone("--for", "3d"))
+    assert f"that changes nothing, as it goes at {due_by_rule}" in reason_of(postpone("--for", "3d"))
     assert postpone("--cancel").status == 0
 
     until = format_time(time.time() + 9 * DAY)

@@ -129,7 +129,7 @@ def test_each_shoot_takes_its_route_as_planned_and_no_secret_shows(
     assert "through the broker (instance instance-of-2023)" in reasons(status)["of-2023"]
     assert "the Provisioner does not know runtime runtime-unknown" in reasons(status)["unknown"]
     assert "no instance of the broker matches it; no Runtime matches it" in reasons(status)["no-route"]
-    assert "its runtime id is empty" in reasons(status)["empty-id"]
+    assert "the runtime id on the shoot is empty" in reasons(status)["empty-id"]
     assert sorted(deletions(broker)) == sorted(f"instance-{name}" for name in through_broker)
     assert provisioner.started == {"runtime-by-provisioner": 1}
     assert sorted(plane.writes(namespace)) == [

@@ -193,7 +193,7 @@ def _apply_object(ctx: Context[EnvironmentData], wanted: DesiredObject, force: b
         _check_crd_is_worth_awaiting(ctx, wanted.crd, wanted.manifest)
         return False
     if live and terminating(live):
-        raise Transient(f"it is being deleted, and can be made again once it is gone; {describe_finalizers(live)}")
+        raise Transient(f"it is being deleted, and can be recreated once it is gone; {describe_finalizers(live)}")
 
     # First take over the fields that the apply has to remove.
     handover = plan_handover(wanted.manifest, live)

@@ -33,7 +33,7 @@ def resolve_kind(word: str, discovery: Discovery) -> Resource | str:
 
     resource = candidates[0]
     if len(candidates) > 1 and resource.is_custom:
-        return f"{word} may mean {' or '.join(map(str, candidates))}: spell it so"
+        return f"{word} may mean {' or '.join(map(str, candidates))}: write the one that you mean in full"
     if (resource.group, resource.kind) in PROJECTS:
         return f"{resource} cannot be deleted, since a Project takes its Namespace unseen: write `kinds: [Namespace]`"
     if not resource.verbs >= {"list", "delete"}:

@@ -37,7 +37,7 @@ THREADS = 4
 COOLDOWN_FACTOR = 9
 """After a search, a throttled one waits this many times as long as that took. So they take a tenth of the time."""
 
-NEWER_THAN_THE_SEARCH = Usage("unknown", "it is newer than the search")
+NEWER_THAN_THE_SEARCH = Usage("unknown", "it was created after the search for its uses began")
 
 _cooldown_ends = WeakKeyDictionary[Cluster, float]()
 """For each cluster that this process has searched: when the cool-down ends, in `time.monotonic` seconds."""

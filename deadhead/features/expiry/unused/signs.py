@@ -49,8 +49,8 @@ def sign_of_use(obj: Obj, familiar_keys: Collection[str]) -> Usage | None:
     for key, value in labels(obj).items():
         is_helm_record = key == "owner" and value == "helm"
         if is_helm_record or not (key in familiar_keys or matches(key, _DESCRIPTIVE_LABELS)):
-            return Usage("unknown", f"something may find it, or make it again, by its label {key}")
+            return Usage("unknown", f"a controller may find or recreate it by its label {key}")
     for key in annotations(obj):
         if not (key in familiar_keys or matches(key, _DESCRIPTIVE_ANNOTATIONS)):
-            return Usage("unknown", f"something may read it, or make it again, by its annotation {key}")
+            return Usage("unknown", f"a controller may read or recreate it by its annotation {key}")
     return None

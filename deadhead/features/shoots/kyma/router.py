@@ -154,7 +154,7 @@ class Router:
         settings = self.settings
         reasons = []
         if not marks.runtime_ids(shoot):
-            reasons.append("its runtime id is empty")
+            reasons.append("the runtime id on the shoot is empty")
         if settings.broker_url:
             reasons.append("no instance of the broker matches it")
         if settings.runtimes_cluster:

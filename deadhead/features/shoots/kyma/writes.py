@@ -29,7 +29,7 @@ def deprovision_instance(broker: Broker, instance: KymaTarget) -> str:
     The call is safe to repeat: while the operation runs, the Kyma broker answers with the same id.
     """
     if not instance.plan_id:
-        raise Permanent("it has no plan id, which the broker requires")
+        raise Permanent("it has no plan id, which the broker requires: deprovision it by hand")
     query = urlencode({"service_id": SERVICE_ID, "plan_id": instance.plan_id, "accepts_incomplete": "true"})
     response = broker._request("DELETE", f"{instance_path(instance)}?{query}", API_VERSION)
     if response.status in (200, 410) and isinstance(response.json, dict):
