@@ -12,7 +12,7 @@ import orjson
 import structlog
 from structlog.typing import EventDict, Processor
 
-from deadhead.base.text import printable
+from deadhead.base.text import printable, printable_json
 
 log = structlog.get_logger()
 if not structlog.is_configured():
@@ -58,4 +58,6 @@ def _escape_control_characters(_logger: Any, _level: str, entry: EventDict) -> E
 
 
 def _render_json(_logger: Any, _level: str, entry: EventDict) -> str:
-    return orjson.dumps(entry, default=str).decode()
+    line = orjson.dumps(entry, default=str).decode()
+    # `kubectl logs` puts these lines on a terminal too. Nearly all are ASCII, which is quick to tell.
+    return line if line.isascii() else printable_json(line)

@@ -4,6 +4,8 @@ import re
 
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNSAFE_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Those of them that a JSON encoder may leave as they are.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # The start of a cell, or a `;`, before one of `-=+@` in its plain or its full-width form.
 _BEFORE_A_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])""")
 _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi")
@@ -16,6 +18,11 @@ def printable(text: object) -> str:
 
 def _escape(character: re.Match[str]) -> str:
     return character.group().encode("unicode_escape").decode()
+
+
+def printable_json(document: str) -> str:
+    """Escape the characters in a JSON document that a terminal could act on. The document's value stays the same."""
+    return _UNSAFE_IN_JSON.sub(lambda character: f"\\u{ord(character.group()):04x}", document)
 
 
 def spreadsheet_cell(value: object) -> str:

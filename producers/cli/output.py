@@ -19,7 +19,7 @@ from rich.table import Table
 from rich.text import Text
 
 from deadhead.base.errors import InvalidInput
-from deadhead.base.text import printable, spreadsheet_cell
+from deadhead.base.text import printable, printable_json, spreadsheet_cell
 from deadhead.schema.results import Outcome, Result, exit_status, tally
 from producers.cli.app import Format
 
@@ -75,7 +75,7 @@ def ask_to_confirm(action: str) -> bool:
 
 
 def print_json(value: object) -> None:
-    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+    print(printable_json(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()))
 
 
 def print_manifests(manifests: Iterable[object]) -> None:
@@ -116,7 +116,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, dr
 
 def _table_cell(value: object) -> Text:
     style = OUTCOME_COLOURS.get(value, "") if isinstance(value, Outcome) else ""
-    return Text(printable(value or ""), style)
+    return Text(printable("" if value is None else value), style)
 
 
 def styled_line(parts: Iterable[StyledText]) -> Text:
@@ -125,7 +125,7 @@ def styled_line(parts: Iterable[StyledText]) -> Text:
 
 
 def print_entry(headline: Iterable[StyledText], details: str) -> None:
-    """Print a headline, and any details indented below it. At a terminal, this replaces a row that is too wide."""
+    """Print a headline, and any details indented below it. Callers use this where a table would be too wide."""
     console = make_console()
     console.print(styled_line(headline))
     if details:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from deadhead.base.text import printable, shorten
+from deadhead.base.text import printable, printable_json, shorten
 from deadhead.ledger.audit import AuditRecord
 from producers.cli.app import Format
 from producers.cli.output import print_entry, print_table
@@ -30,7 +30,7 @@ def stream_audit_records(records: Iterable[AuditRecord], output: Format) -> None
     """Print each record on one line as soon as it arrives, for `--follow`."""
     for record in records:
         if output is Format.JSON:
-            print(record.model_dump_json(), flush=True)
+            print(printable_json(record.model_dump_json()), flush=True)
         else:
             print(printable("  ".join(_table_row(record))), flush=True)
 
