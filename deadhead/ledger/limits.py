@@ -123,7 +123,7 @@ class Limits:
         pausable: bool = True,
         cluster_names: Sequence[str] = (),
     ) -> list[Admission]:
-        """Return an answer for each write. Raises ClaimLost if the job has lost its lease.
+        """Return an answer for each write. Raises LeaseLost if the job has lost its lease.
 
         All of the writes must go to one cluster, and be charged to the same budgets. `results` are those of earlier
         writes, as for `Audit.conclude`, and travel along to save a round trip. `cluster_names` are the further names of

@@ -241,7 +241,7 @@ class Stream:
                 self._release_manifests(entry.json)
                 return True
             time.sleep(0.02)
-        raise Transient(f"a worker has read event {entry_id} and not yet recorded it: try again")
+        raise Transient(f"a worker has read event {entry_id} and not yet recorded it: try again", retry_after=1)
 
     def backlog(self) -> int:
         """Count the entries that have no job yet."""

@@ -13,7 +13,7 @@ from deadhead.kube.objects import Obj
 from deadhead.schema.results import Notice
 
 LISTED = 20
-"""How many objects a message names. The counts cover them all."""
+"""How many objects a message names, unless it is a route's JSON, which names all. The counts cover them all."""
 
 _INTERNAL_FIELDS = {"action", "promised", "posted", "routed"}
 """The fields of a notice that a JSON message leaves out."""
@@ -55,6 +55,7 @@ def apprise_message(notices: list[Notice]) -> tuple[str, str]:
 
 def headline(action: str, notices: list[Notice]) -> str:
     """Sum the notices up in one line, such as "Deadhead pods.collect on eu-1: 12 deleted, 1 failed"."""
+    # A "digest" notice is one line of the daily report, and is about no object.
     about_objects = [notice for notice in notices if notice.topic != "digest"]
 
     heading = f"Deadhead {action}" if action else "Deadhead"
@@ -90,6 +91,7 @@ def _notice_lines(notice: Notice, *, name_cluster: bool) -> list[str]:
     cluster = f" on {notice.cluster}" if name_cluster else ""
     owner = f" (owner {notice.owner})" if notice.owner else ""
     lines = [f"{notice.topic}: {notice.subject}{cluster}{owner}: {shorten(notice.reason, 300)}"]
+    # Only a notice about what is yet to come has a command. The others have merely copied `due` from their result.
     if notice.command and notice.due:
         lines.append(f"    goes at {notice.due}")
     if notice.dependents:

@@ -103,7 +103,8 @@ class ControlPlane:
     def kubeconfig_for(self, user: str, *, server: str | None = None, credentials: Obj | None = None) -> Path:
         """Write a kubeconfig for a user, and return its path.
 
-        `server` is the URL of a proxy in front of the API server, and `credentials` replaces the user's token.
+        `server` replaces the API server's URL, as with a plain-HTTP proxy or a dead port, and `credentials` replaces
+        the user's token.
         """
         cluster = {"server": server} if server else {"server": self.url, "certificate-authority": str(self.ca_file)}
         config = {

@@ -1,4 +1,8 @@
-"""Turns errors into responses. A refusal has one shape, `{"detail": "text"}`, and a status that OpenAPI explains."""
+"""Turns errors into responses. A refusal has one shape, `{"detail": "text"}`, and a status that OpenAPI explains.
+
+This module answers Deadhead's own errors and wrong parameters. The HTTP routes raise the other refusals as
+HTTPException, which FastAPI answers in the same shape.
+"""
 
 from typing import Any, NamedTuple
 
@@ -60,8 +64,8 @@ def reply_for(error: Exception) -> ErrorReply:
 
     # The API talks to nothing but Redis, so any other error is about Redis.
     log.error(str(error))
-    # An error has `retry_after` where Redis answers, but has no room or no replica. Any other error may name Redis's
-    # address, and so goes only to the log.
+    # The errors that set `retry_after`, such as for a full Redis, are worded for the caller. Any other error may name
+    # Redis's address, and so goes only to the log.
     retry_after = getattr(error, "retry_after", 0)
     detail = printable(error) if retry_after else "Redis cannot be used now; the API's log says why"
     return ErrorReply(503, detail, headers={"Retry-After": f"{retry_after or DEFAULT_RETRY_AFTER:.0f}"})

@@ -38,14 +38,14 @@ class Lamps(FeatureSection):
     namespaces: Namespaces = ["hall"]
 """,
     FEATURE: """
-from deadhead.base.patterns import places
+from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import Feature, Permission
 from deadhead.kube.objects import Resource
 
 LAMP = Resource("example.com/v1", "Lamp", "lamps")
 
 def permissions(view):
-    return [Permission(LAMP, ("get", "patch"), place) for place in places(view.policy.lamps.namespaces)]
+    return [Permission(LAMP, ("get", "patch"), place) for place in namespaces_to_list(view.policy.lamps.namespaces)]
 
 FEATURE = Feature("lamps", permissions)
 """,

@@ -1,4 +1,16 @@
-"""Lets a step start other jobs, and ask about the jobs that do the same work as its own."""
+"""Lets a step start other jobs, and ask about the jobs that do the same work as its own.
+
+A new job inherits its parent's `origin`, which says who has asked for the work, when, and for which cluster. Three of
+its details matter here:
+
+- `origin.group` is set only for a job that runs on a command's temporary worker. Such a worker takes only its own
+  command's jobs, so it must itself deal with what earlier commands have left behind.
+- `origin.identity` and `event.fingerprint` both identify a cluster, whatever its name. They keep work from reaching
+  another cluster that has that name later.
+- `origin.at` is when the work was asked for.
+
+Starting a job that exists already wakes that job, and makes no second one.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -40,7 +52,8 @@ class Children:
         parent = self._parent
         job = new_job(event.model_copy(update={"dry_run": parent.event.dry_run}))
         origin = parent.origin
-        if job.cluster != parent.cluster:  # The parent's time and identity are about the parent's cluster.
+        if job.cluster != parent.cluster:
+            # When the work was asked for, and of which cluster, holds for the parent's cluster only.
             origin = origin.changed(at=self._ledger.store.now(), identity="")
         self._buffer(self._jobs.edit_to_start(job, origin, parent))
 
@@ -52,9 +65,9 @@ class Children:
         """Let the event's job sleep until `due`, and show `result` meanwhile. A sender's dry run starts no such job."""
         parent = self._parent
         if not parent.event.dry_run:
-            self._buffer(
-                self._jobs.edit_to_sleep(event, parent.origin, due + self._lag(), result, parent.memory.policy)
-            )
+            # `due` goes by the step's time, which is capped at the API server's. The queue goes by Redis's time.
+            due_in_queue = due + self._lag()
+            self._buffer(self._jobs.edit_to_sleep(event, parent.origin, due_in_queue, result, parent.memory.policy))
 
     def start_batch(self, step: NamedStep, data: StepData) -> None:
         """Hand a share of the work to a job of its own, which starts at `step` with `data`."""
@@ -74,8 +87,8 @@ class Children:
         summary = Summary(result.outcome, result.reason)
         job = new_job(event, JobKind.SUBTASK, first_step=step_name, memory=Memory(data.stored()), summary=summary)
         # The id comes from the object, so that the object never has two such jobs.
-        identity = f"{result.cluster} {result.uid} {event.action} {event.dry_run}"
-        job.id = hashlib.sha256(identity.encode()).hexdigest()[:20]
+        id_source = f"{result.cluster} {result.uid} {event.action} {event.dry_run}"
+        job.id = hashlib.sha256(id_source.encode()).hexdigest()[:20]
         self._start_as_child(job)
 
     def restart_stuck_follow_ups(self) -> None:
@@ -101,9 +114,11 @@ class Children:
         )
 
     def settle_earlier_batches(self) -> bool:
-        """Cancel the resting batches of the parent's earlier sweeps, so that batches for one object do not pile up.
+        """Deal with the batches of the parent's earlier sweeps, so that batches for one object do not pile up.
 
-        While an earlier batch is still making progress, cancel nothing and return False. The sweep must then wait.
+        If one is making progress, change nothing and return False, as the sweep must then wait. Otherwise cancel those
+        that are between passes (sleeping, held, stuck or parked), keep those that are polling or retrying, and return
+        True.
         """
         parent = self._parent
         stored_batches = [self._jobs.get(batch_id) for batch_id in parent.memory.subtasks]

@@ -55,7 +55,7 @@ class StepReport:
 
 
 def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> StepReport:
-    """Run a step. Raise ClaimLost if the message has no right to run the job, or loses that right on the way."""
+    """Run a step. Raise LeaseLost if the message has no right to run the job, or loses that right on the way."""
     ledger = runtime.ledger
     snapshot = runtime.snapshot
 
@@ -108,7 +108,7 @@ def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> 
 
 
 def _attempt(runtime: Runtime, ctx: Context[Any], step: Step[Any], later_steps: list[Step[Any]]) -> Ending:
-    """Run the prechecks and the step. Turn any error but ClaimLost into a Failure."""
+    """Run the prechecks and the step. Turn any error but LeaseLost into a Failure."""
     attempt = ctx.job.progress.attempts + 1
     try:
         return precheck(runtime, ctx, step) or _run_step(ctx, step, later_steps)

@@ -1,5 +1,7 @@
 """Tells whether an application was written by a KubeVela that had no ResourceTrackers of today's sort.
 
+The objects of such an application are listed from `status.appliedResources` instead.
+
 KubeVela decides that by comparing an annotation with v1.2.0-rc.1. To agree with KubeVela on odd versions too, this
 module follows the grammar and the order of hashicorp/go-version, which differ from those of semantic versioning.
 """
@@ -42,7 +44,9 @@ def predates_trackers(application: Obj) -> bool | None:
 def _is_before_rc_1(stage: str, number: str = "0", extra: str = "0", *_: str) -> bool:
     """Compare the parts of a pre-release with `rc.1`.
 
-    A number sorts below a word. After `rc.1`, an extra number makes a version later, and an extra word earlier.
+    A number sorts below a word. After `rc.1`, an extra number makes a version later, and an extra word earlier. A
+    missing part counts as 0. So `beta.3`, `rc`, `rc.0` and `rc.1.x` are before it, and `rc.1`, `rc.1.5`, `rc.2` and
+    `rc.x` are not.
     """
     if stage != "rc":
         return stage < "rc"

@@ -32,6 +32,7 @@ from deadhead.kube.objects import Obj, dig
 _PERMISSIONS = (
     Permission(DATACENTER, ("get", "create", "patch", "delete"), depends_on_request=True),
     Permission(MACHINE_CONFIG, ("get", "create", "patch", "delete"), depends_on_request=True),
+    # The evidence for a deletion takes `list` on every namespaced kind. That covers the datacenter config too.
     *evidence_permissions(Permission(MACHINE_CONFIG, ("delete",), depends_on_request=True)),
     Permission(IP_POOL, ("get", "create", "patch"), optional=True, depends_on_request=True),
     Permission(CLUSTER, ("get", "list"), optional=True, depends_on_request=True),
@@ -44,8 +45,8 @@ _PERMISSIONS = (
 def prepare(manifests: list[Obj]) -> tuple[str | None, str, list[Obj]]:
     """Return a request's namespace and name, and the objects to store for it. None of those holds a secret.
 
-    Only a file that cannot be read for certain is refused here. The other rules are left to `snow.apply`, since a
-    config that breaks one can still be deleted.
+    This runs in the sender, before anything reaches Redis. Only a file that cannot be read for certain is refused here.
+    The other rules are left to `snow.apply`, since a config that breaks one can still be deleted.
     """
     config = select_objects(manifests)
     raise_if_errors(config.parse_problems())
@@ -55,6 +56,7 @@ def prepare(manifests: list[Obj]) -> tuple[str | None, str, list[Obj]]:
     spec = config.spec
     if spec.proxy:
         spec.proxy = spec.proxy.without_credentials()
+    # The keys stay, because `cluster_rules` refuses some of them on a workload cluster.
     spec.packages = {key: {} for key, value in spec.packages.items() if value is not None}
     cluster = config.cluster.to_object()
     cluster["spec"].pop("licenseToken", None)

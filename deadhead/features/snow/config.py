@@ -28,7 +28,7 @@ _VERSION_KEYS = frozenset({"kubernetesVersion", "kubeVersion"})
 
 @dataclass
 class ClusterConfig:
-    """The objects of one cluster file. `load_config` makes it, and every `snow` command and step works on it."""
+    """The objects of one cluster file. `select_objects` makes it, and every `snow` command and step works on it."""
 
     cluster: TypedManifest[ClusterSpec]
     datacenter: TypedManifest[DatacenterSpec] | None
@@ -79,7 +79,7 @@ class ClusterConfig:
     def parse_problems(self) -> Problems:
         """Yield the problems that leave in doubt which objects the file means, or what they say."""
         yield from self.cluster.problems
-        # Capitals are left to `cluster_rules`, which warns of them.
+        # Deadhead never writes the Cluster, so capitals and dots in its name are left for `cluster_rules` to report.
         if not is_object_name(self.name.lower()):
             yield Problem("metadata.name", "must be letters, digits and hyphens", object=str(self.cluster))
         for manifest in self.snow_objects:

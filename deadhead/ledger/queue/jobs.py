@@ -111,7 +111,7 @@ class Jobs(Storage):
     def accept_subtask(self, parent: Job, step: str, data: dict[str, Any]) -> str:
         """Record a share of `parent`'s work as a job that starts at `step` with `data`. Return that job's id.
 
-        Raises ClaimLost if `parent` has lost its lease, so a cancelled sweep starts nothing more.
+        Raises LeaseLost if `parent` has lost its lease, so a cancelled sweep starts nothing more.
         """
 
         def hand_over(change: Change) -> str:
@@ -173,7 +173,7 @@ class Jobs(Storage):
     ) -> Job:
         """Mark the job's present step as started by this worker, and return the job.
 
-        `claim` is the lease token from the Celery message. A late or repeated message raises ClaimLost: its token is
+        `claim` is the lease token from the Celery message. A late or repeated message raises LeaseLost: its token is
         no longer the job's, or its step has been started already. `also` can add reads to the same round trip.
         """
 

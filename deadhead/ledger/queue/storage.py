@@ -67,7 +67,7 @@ class Edit(Generic[T]):
     make: Callable[[Change], T]
     """Makes the change, and may run more than once. It may change the job's parts, but no list or mapping in place."""
     new: Job | None = None
-    """The job to start from if none is stored under that id. Without it, a missing job raises ClaimLost."""
+    """The job to start from if none is stored under that id. Without it, a missing job raises LeaseLost."""
 
 
 class Storage:
@@ -157,7 +157,7 @@ class Storage:
         pipe.commit(self._commit_script)
 
     def change(self, job_id: str, make: Callable[[Change], T]) -> T:
-        """Change one job, and return what `make` returns. Raises ClaimLost if there is no such job."""
+        """Change one job, and return what `make` returns. Raises LeaseLost if there is no such job."""
         [answer] = self.change_all([Edit(job_id, make)])
         return answer
 
@@ -169,7 +169,7 @@ class Storage:
         if cached := self._cache.get(job_id):
             pipe = Transaction()
             records: RawRecords = {job_id: cached}
-            # Only a commit proves the cached record right. So neither ClaimLost nor an edit that writes nothing counts.
+            # Only a commit proves the cached record right. So neither LeaseLost nor an edit that writes nothing counts.
             with suppress(LeaseLost):
                 [answer] = self._apply_edits(pipe, [Edit(job_id, make)], records, from_cache=True)
                 if pipe.writes and self._commit_and_cache(pipe, records):
@@ -179,7 +179,7 @@ class Storage:
     def change_all(self, edits: Sequence[Edit[T]], parent: Job | None = None) -> list[T]:
         """Make the edits in order, retrying until no other process has interfered. Return what each edit returns.
 
-        With `parent`, the edits are made only while that job keeps its lease token, and ClaimLost is raised otherwise.
+        With `parent`, the edits are made only while that job keeps its lease token, and LeaseLost is raised otherwise.
         """
         if not edits:
             return []

@@ -16,12 +16,12 @@ _NIL_ID = "00000000-0000-0000-0000-000000000000"
 
 
 def probes(policy: Policy) -> Iterator[ServiceCheck]:
-    """Yield one harmless call for each service that the policy sets up."""
+    """Yield one harmless check for each service that the policy sets up."""
     kyma = policy.shoots.kyma if policy.shoots else None
     if not kyma:
         return
     if kyma.database_url:
-        call = partial(Database(kyma.database_url, kyma).instances, [_NIL_ID], "")
+        call = partial(Database(kyma.database_url, kyma).instances, runtime_ids=[_NIL_ID], shoot_name="")
         yield ServiceCheck("broker database", "shoots.kyma.databaseUrl and the database's password", call)
     if kyma.broker_url:
         probe_broker = partial(_probe_broker, Broker(kyma.broker_url, kyma), with_lookup=not kyma.database_url)
@@ -32,12 +32,14 @@ def probes(policy: Policy) -> Iterator[ServiceCheck]:
 
 
 def _probe_broker(broker: Broker, with_lookup: bool) -> None:
-    """Try both of the Kyma broker's APIs, as they may take different tokens."""
+    """Try the Open Service Broker API and, `with_lookup`, the list of runtimes. They may take different tokens."""
     if with_lookup:
-        broker.instances([_NIL_ID], "")
+        broker.instances(runtime_ids=[_NIL_ID], shoot_name="")
+    # For an unknown instance this returns a status, and does not raise.
     broker.progress(KymaTarget(id=_NIL_ID, operation=_NIL_ID))
 
 
 def _probe_provisioner(provisioner: Provisioner) -> None:
+    # A query overwrites the tenant of the runtime that it names. This one names no runtime, and so changes nothing.
     with suppress(UnknownToProvisioner):
         provisioner.last_operation(_NIL_ID, tenant=_NIL_ID)
