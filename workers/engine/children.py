@@ -36,7 +36,7 @@ LONGEST_WAIT_FOR_ROOM = 10
 class Children:
     """Starts jobs for one step, which has it as `ctx.children`. The step's own job is their parent.
 
-    A batch is stored at once. Other new jobs are buffered, and the engine flushes the buffer when the step ends.
+    A batch is stored at once. Other new jobs are stored a hundred at a time, and the rest when the step ends.
     """
 
     def __init__(self, ledger: Ledger, parent: Job, lag: Callable[[], float]) -> None:
@@ -82,8 +82,12 @@ class Children:
         """
         event = self._parent.event
         step_name = first_step.name if first_step else self._parent.progress.step
-        if not event.spec.request:  # The rest of the parent's event is about other objects too.
-            event = Event(action=event.action, cluster=event.cluster, fingerprint=event.fingerprint)
+        # Only `data` names the object. The parent's name and params may be about other objects too, so they are
+        # dropped. A request keeps its whole event.
+        if not event.spec.request:
+            event = Event(
+                action=event.action, cluster=event.cluster, dry_run=event.dry_run, fingerprint=event.fingerprint
+            )
         summary = Summary(result.outcome, result.reason)
         job = new_job(event, JobKind.SUBTASK, first_step=step_name, memory=Memory(data.stored()), summary=summary)
         # The id comes from the object, so that the object never has two such jobs.
