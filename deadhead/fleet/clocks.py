@@ -58,4 +58,5 @@ class Clocks:
 
         The subject is a resource, or the name under which a watch reports, such as that of the pods that use claims.
         """
+        # As if always watched, so that a plan without Redis is not blocked for lack of a watcher.
         return 0

@@ -11,6 +11,9 @@ and each event has a receipt that names the report which answers it. A report is
 
 A report is written in the transaction that changes its job. `Reports.status` gathers a report and all beneath it into
 one `Status`. Nobody follows the watcher's events, so they get no report.
+
+All senders of a pass share one report. An event that comes too late for the pass gets the job's `next_report`. If the
+pass then has to wait, that report joins `job.reports`, so a job can have several.
 """
 
 from collections.abc import Callable

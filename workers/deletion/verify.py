@@ -93,7 +93,7 @@ def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:
     except NotServed:
         # Objects go with their CRD. But a kind also goes unserved while its API group is down, so it takes a missing
         # CRD and a group that is not broken to prove that they have gone. A CRD's group always has a dot.
-        crd_is_gone = "." in resource.group and ctx.cluster.get(CRD, None, str(resource)) is None
+        crd_is_gone = "." in resource.group and ctx.cluster.find(CRD, None, str(resource)) is None
         if crd_is_gone and resource.api_version not in ctx.cluster.discovery(fresh=True).broken:
             return None
         raise

@@ -23,6 +23,7 @@ from deadhead.schema.policy import Policy
 # are asked for everywhere. They are optional, since an account that has them in fewer namespaces still works there.
 _PERMISSIONS = (
     Permission(EVERY_KIND, ("list",), optional=True),
+    # This yields only the reads that such a deletion needs. Granting `delete` itself is left to the user.
     *evidence_permissions(Permission(EVERY_NAMESPACED_KIND, ("delete",), optional=True)),
 )
 

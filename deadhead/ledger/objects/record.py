@@ -205,11 +205,14 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     """This is True from the lifting of a rejection until a worker has taken it off the object."""
     postponement: PersonsAct | None = None
     namespace_due: int | None = None
-    """When the object's Namespace goes, if that has a time."""
+    """When the object's Namespace really goes. This is None if that has no time, or is only in a dry run."""
     job: str = ""
     """The id of the job that is working on the object, or that waits with it."""
     passive: bool = False
-    """No look may act on the object, as when only a request or a dry run has recorded it. Its look ends the record."""
+    """No look starts a job for the object: its plan has ended, or only a request or a sender's dry run has recorded it.
+
+    Its look ends the record, unless that still holds a promised time or a person's wish.
+    """
     inspect: bool = False
     """A cover or a dependent may keep the object, so each look reads the evidence even before the object is due."""
     told: tuple[str, ...] = ()

@@ -80,7 +80,8 @@ class Jobs(Storage):
         """
 
         def take_in(change: Change) -> None:
-            # Only a command gives its event a fingerprint, and then a person is waiting.
+            # Only a command's job has a fingerprint in its event, as intake takes a watcher's out. So a person is
+            # waiting.
             fresh = bool(parent and parent.event.fingerprint)
             report = change.job.on_event(origin, change.now, fresh=fresh, inherited=True)
             if report and parent:

@@ -1,4 +1,4 @@
-"""The `ttl` section of the policy. Its keys are kube-janitor's flags."""
+"""The `ttl` section of the policy. Most of its keys are kube-janitor's flags."""
 
 import re
 from collections.abc import Mapping
@@ -53,7 +53,10 @@ def _bare_number_as_seconds(value: object, info: ValidationInfo) -> object:
 
 
 def _load_rule_file(value: object, info: ValidationInfo) -> tuple[JanitorRule, ...]:
-    """Read the rule file at the path `value`. A published policy has the rules themselves in place of the path."""
+    """Read the rule file at the path `value`.
+
+    A policy that a worker has published in Redis has the rules themselves in place of the path.
+    """
     if is_published(info):
         return TypeAdapter(tuple[JanitorRule, ...]).validate_python(value)
     path = TypeAdapter(File).validate_python(value, context=info.context)
@@ -101,7 +104,7 @@ class Ttl(FeatureSection):
     delete_notification: Seconds = 0
     """An object is warned this long before its expiry. Unlike `warnFor`, a late warning does not delay the deletion."""
     stuck_after: Period = 5 * MINUTE
-    """An object that is still there this long after its deletion, by a TTL or by `rules`, is reported as `stuck`."""
+    """An object that a TTL or the top-level `rules` have deleted is `stuck` if it is still there after this long."""
     warn_for: Duration = 0
     """Nothing expires until its warning has stood this long."""
     formats: Annotated[list[Literal["janitor", "kyverno"]], Field(min_length=1)] = Field(default=["janitor"])
