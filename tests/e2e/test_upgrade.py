@@ -200,9 +200,10 @@ def test_nothing_that_the_release_knew_is_lost_or_told_again(release, system, ad
     assert "an earlier release of Deadhead is running" in refused.stderr
 
     system.worker()
-    system.watcher()
+    watcher = system.watcher()
     for process in old:
         process.stop()
+    watcher.wait_until(lambda: "every watch has started" in watcher.output())
     wait_until_the_watcher_has_caught_up(system, admin, namespace)
     system.rest()
     wait_for(lambda: not system.ledger.outbox.in_use(), "any notices to be sent", 60)
@@ -266,10 +267,11 @@ def test_an_old_process_that_is_still_alive_neither_deletes_nor_corrupts(release
         refused = system.cli(*command, env=release)
         assert refused.status
         assert "upgrade Deadhead" in refused.stderr
-    # The old processes can store nothing, but their logs show that they have tried. The watcher tries every second.
-    refusals = old_watcher.output().count("upgrade Deadhead")
-    wait_for(lambda: old_watcher.output().count("upgrade Deadhead") >= refusals + 2, "the old watcher to try twice")
-    wait_for(lambda: "upgrade Deadhead" in old_worker.output(), "the old worker to try")
+    # Their logs show that both old processes are alive and refused. The sweep that was let go can store nothing that
+    # would show its end, so real time has to pass for it.
+    wait_for(lambda: "upgrade Deadhead" in old_watcher.output(), "the old watcher to be refused")
+    wait_for(lambda: "upgrade Deadhead" in old_worker.output(), "the old worker to be refused")
+    time.sleep(3)
     assert all(map(admin.get, [asked, *pods]))
     assert not [call for call in proxy.calls if call.method != "GET"]
     assert dump_of_this_version(system) == migrated

@@ -116,7 +116,7 @@ def test_a_cluster_that_is_recreated_inherits_no_job(
         system.worker()
 
     status = system.until(held, lambda status: status.state is State.CANCELLED)
-    assert "no longer the one that this was meant for" in status.results[0].reason
+    assert "has been recreated or replaced" in status.results[0].reason
     wait_for(lambda: not system.ledger.objects.counts(), "the old cluster's records to go")
     system.cli("resume")
     system.rest()

@@ -194,7 +194,9 @@ def test_what_the_apply_refuses_the_dry_run_refuses_by_name_and_stores_nothing(s
     assert admin.get(scaled)["spec"]["replicas"] == 1
 
 
-@pytest.mark.parametrize(("mode", "told"), [("dry-run", "done: dry run: would create, a guess"), ("enforce", "failed")])
+@pytest.mark.parametrize(
+    ("mode", "told"), [("dry-run", "done: dry run: would create, this is a guess"), ("enforce", "failed")]
+)
 def test_an_account_that_may_not_patch_gets_a_guess_unless_it_is_to_apply(system, env, proxy, mode, told):
     refusal = status_reply(403, 'User "reader" cannot patch resource "configmaps"')
     proxy.intercept = lambda request: refusal if request.method == "PATCH" else None

@@ -59,7 +59,7 @@ def test_a_command_that_times_out_cancels_its_request(system, admin, env, proxy)
     system.rest()
 
     assert command.status == 1
-    assert "it is cancelled" in command.stderr
+    assert "is cancelled, so that it does not run" in command.stderr
     assert admin.get(orphan)
     assert any(call.method == "DELETE" for call in proxy.calls)
 
