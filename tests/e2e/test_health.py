@@ -164,7 +164,7 @@ def test_a_lost_redis_is_no_reason_to_restart_and_a_hung_event_loop_is(system, r
 
     # So the reconnection has not blinded the check.
     control.broadcast("hang")
-    wait_for(lambda: "event loop has not turned" in get(f"{url}/healthz").text, "the check to fail")
+    wait_for(lambda: "event loop has made no progress" in get(f"{url}/healthz").text, "the check to fail")
 
 
 def test_workers_whose_policies_differ_say_so(system):
