@@ -44,7 +44,8 @@ def precheck(runtime: Runtime, ctx: Context[Any], step: Step[Any]) -> NotRun | N
         job.event.with_cluster(ctx.policy)
     except InvalidInput as refusal:
         return _ending_for_refusal(runtime.ledger, ctx, refusal)
-    if previous_policy != ctx.policy.digest and not job.at_its_first_step and not step.only_observes:
+    goes_on_under_a_new_policy = step.only_observes or (step.judges_again and job.progress.crashes > 0)
+    if previous_policy != ctx.policy.digest and not job.at_its_first_step and not goes_on_under_a_new_policy:
         return NotRun.REWIND
 
     if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):

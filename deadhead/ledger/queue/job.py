@@ -346,8 +346,13 @@ class Job(BaseModel):
         self.due = now + LEASE
 
     def rewind(self, now: float) -> None:
-        """Go back to the first step, within this pass."""
+        """Go back to the first step, within this pass.
+
+        A crash stays counted, so that the first step knows that an object which is gone may be this job's own work.
+        """
+        crashes = self.progress.crashes
         self.advance(self.first_step, now)
+        self.progress.crashes = crashes
         self.wait(State.QUEUED, now)
 
     def wait(self, state: State, until: float) -> None:

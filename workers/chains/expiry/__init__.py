@@ -67,7 +67,7 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
         return sweep(ctx, [scope], delete, judge.keep)
 
 
-@step("expire.delete", ExpiryBatch)
+@step("expire.delete", ExpiryBatch, judges_again=True)
 def delete(ctx: Context[ExpiryBatch]) -> Next:
     """Delete the batch's candidates, and post a Kubernetes Event for each that has gone."""
     batch = ctx.data
