@@ -26,6 +26,7 @@ from hypothesis import HealthCheck, settings
 from deadhead.ledger import Ledger
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import install_garden
+from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn
 from deadhead.sandbox.redis_server import RedisServer
 from tests.harness import System
 from tests.proxy import FaultProxy
@@ -110,6 +111,20 @@ def proxy(plane):
     """
     with FaultProxy(plane) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def broker(admin):
+    """Give a stand-in for Kyma's broker. It knows a shoot on `plane` once the test has passed that to `add`."""
+    with BrokerStandIn(admin) as broker:
+        yield broker
+
+
+@pytest.fixture
+def provisioner(admin):
+    """Give a stand-in for Kyma's provisioner, which is used as `broker` is."""
+    with ProvisionerStandIn(admin) as provisioner:
+        yield provisioner
 
 
 @pytest.fixture

@@ -2,25 +2,11 @@
 
 import threading
 
-import pytest
-
 from deadhead.base.processes import wait_for
 from deadhead.sandbox.garden import plant_shoot
-from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn, plant_kyma_shoot
+from deadhead.sandbox.kyma import plant_kyma_shoot
 from deadhead.sandbox.web import CLOSE_CONNECTION
 from tests.harness import outcomes
-
-
-@pytest.fixture
-def broker(admin):
-    with BrokerStandIn(admin) as broker:
-        yield broker
-
-
-@pytest.fixture
-def provisioner(admin):
-    with ProvisionerStandIn(admin) as provisioner:
-        yield provisioner
 
 
 def count_deletions(broker):

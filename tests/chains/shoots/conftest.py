@@ -1,4 +1,4 @@
-"""A real PostgreSQL for the Kyma broker's database, and the stand-ins for Kyma's services."""
+"""A real PostgreSQL for the Kyma broker's database."""
 
 import os
 import pwd
@@ -13,7 +13,6 @@ import pytest
 
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.processes import Process, free_port
-from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn
 
 PASSWORD = "p@ss/word 1"
 
@@ -92,15 +91,3 @@ def postgres():
         with Process("postgres", command("postgres", *listening), folder / "log") as server:
             server.wait_until(ready)
             yield Postgres(url, PASSWORD)
-
-
-@pytest.fixture
-def broker(admin):
-    with BrokerStandIn(admin) as broker:
-        yield broker
-
-
-@pytest.fixture
-def provisioner(admin):
-    with ProvisionerStandIn(admin) as provisioner:
-        yield provisioner
