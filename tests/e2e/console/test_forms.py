@@ -1,0 +1,224 @@
+"""The console's forms act on what was shown, and on nothing else."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from deadhead.base.local_secrets import flower_password
+from deadhead.base.processes import wait_for
+from deadhead.kube.objects import annotations
+from deadhead.safety.marks import KEEP_UNTIL
+from tests.e2e.console.browsing import reload_until_shown, row, submit_form
+from tests.e2e.console.world import HOSTILE
+from tests.holds import lift_pauses
+
+
+def open_resume_form(page):
+    page.goto("./")
+    page.get_by_role("link", name="Resume").click()
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+
+
+def test_a_link_from_a_message_leads_through_signing_in_to_postponing(world, sign_in):
+    obj = world.plant("linked", "later")
+    page = sign_in("team", f"object?cluster=default&kind=ConfigMap&namespace={world.own_namespace}&name=linked")
+    expect(page.locator(".facts")).to_contain_text("rule later gives it 2d")
+
+    # A form that was refused can be corrected and sent again.
+    page.get_by_role("link", name="Postpone").click()
+    page.get_by_label("Keep it for").fill("99d")
+    page.get_by_role("button", name="Postpone").click()
+    expect(page.get_by_role("alert")).to_contain_text("at most 14d")
+    page.go_back()
+    submit_form(page, "Postpone", fields={"Keep it for": "5d", "Reason": "a demo"}, expect_message="postponed until")
+
+    assert KEEP_UNTIL in annotations(world.admin.get(obj))
+    expect(page.locator(".timeline")).to_contain_text("by team: a demo")
+
+
+def test_a_form_does_not_reach_a_later_object_of_the_same_name(world, sign_in):
+    shown = world.plant("again", "later")
+    page = sign_in("admin")
+    reload_until_shown(page, "upcoming", row(page, "again")).get_by_role("link", name="Postpone").click()
+    expect(page.get_by_role("button", name="Postpone")).to_be_visible()
+
+    world.admin.delete(shown)
+    successor = world.plant("again", "later")
+    # The worker refuses it, or else the console does, if the watcher has ended the record by then.
+    submit_form(page, "Postpone", expect_message=re.compile("has its name now|was shown has gone"))
+
+    assert KEEP_UNTIL not in annotations(world.admin.get(successor))
+
+
+def test_an_object_can_be_postponed_whatever_its_name(world, sign_in):
+    page = sign_in("admin", "upcoming")
+
+    row(page, "ClusterRole · default").get_by_role("link", name=HOSTILE).first.click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text(HOSTILE)
+    page.get_by_role("link", name="Postpone").click()
+    submit_form(page, "Postpone", expect_message="postponed until")
+
+    assert KEEP_UNTIL in annotations(world.admin.get(world.hostile_role))
+
+
+def test_deletions_are_rejected_and_approved_and_then_found_exported_and_restored(world, sign_in):
+    objects = {name: world.plant(name, "asks") for name in ("one", "two", "three")}
+    page = sign_in("admin")
+    for name in objects:
+        reload_until_shown(page, "approvals", row(page, name))
+
+    def names_left():
+        return [name for name, obj in objects.items() if world.admin.get(obj)]
+
+    # Reject one.
+    row(page, "three").get_by_role("link", name="Reject").click()
+    submit_form(page, "Reject the deletion", fields={"Reason": "still needed"}, expect_message="Rejected")
+
+    # Approve the other two together. Nothing goes before that is confirmed.
+    for name in ("one", "two"):
+        row(page, name).get_by_role("checkbox").check()
+    page.get_by_role("button", name="Approve selected").click()
+    expect(page.get_by_role("listitem")).to_have_count(2)
+    assert names_left() == ["one", "two", "three"]
+    submit_form(page, "Approve the deletion", expect_message="Approved the deletion of 2 objects")
+    wait_for(lambda: names_left() == ["three"], "two objects to go")
+
+    # Lift the rejection.
+    row(page, "three", "still needed").get_by_role("link", name="Approve after all").click()
+    submit_form(page, "Approve the deletion", expect_message="Approved")
+    wait_for(lambda: not names_left(), "the third object to go")
+    # An object has gone a moment before its deletion is in the history.
+    world.system.rest()
+
+    # Find one of the deletions, and export it. An apostrophe keeps a spreadsheet from running the owner's name.
+    page.get_by_role("link", name="History").click()
+    page.get_by_label("Name", exact=True).fill("two")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("name=two"))
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export").click()
+    [record] = csv.DictReader(download.value.path().read_text().splitlines())
+    assert (record["name"], record["owner"]) == ("two", "'" + HOSTILE)
+
+    row(page, "two").get_by_role("link", name="Restore").click()
+    submit_form(page, "Restore", expect_message="restored from the backup")
+    assert world.admin.get(objects["two"])
+
+
+def test_a_form_that_someone_else_has_overtaken_does_nothing_and_shows_why(world, sign_in):
+    contested = world.plant("contested", "asks")
+    page = sign_in("admin")
+    reload_until_shown(page, "approvals", row(page, "contested")).get_by_role("link", name="Approve").click()
+    expect(page.get_by_role("button", name="Approve the deletion")).to_be_visible()
+    world.system.cli("reject", "cm/contested", "-n", world.own_namespace, "--reason", "a customer is on it")
+
+    page.get_by_role("button", name="Approve the deletion").click()
+
+    expect(page.get_by_role("status")).to_contain_text(re.compile("Nothing was done.*a customer is on it"))
+    page.goto("./objects?state=rejected")
+    expect(row(page, "contested")).to_contain_text("a customer is on it")
+    assert world.admin.get(contested)
+    world.admin.delete(contested)
+
+
+class TestPausesAndBreakers:
+    @pytest.fixture
+    def pauses(self, world):
+        """The ledger's pauses. None is left standing for the next test."""
+        yield world.system.ledger.pauses
+        lift_pauses(world.system.ledger)
+
+    def test_a_pause_is_set_and_lifted_and_sending_the_form_again_lifts_no_later_pause(self, sign_in, pauses):
+        page = sign_in("admin")
+        page.get_by_role("link", name="Pause").click()
+        submit_form(page, "Pause", fields={"Reason": "an incident"}, expect_message="Paused every cluster")
+        expect(page.get_by_label("State")).to_contain_text(re.compile("Paused.*by admin: an incident", re.S))
+        page.get_by_role("link", name="Resume").click()
+        with page.expect_request(lambda request: request.method == "POST") as sent_form:
+            submit_form(page, "Resume", expect_message="Lifted")
+
+        pauses.add(None, "admin", "paused by admin: an incident")
+        page.request.post(sent_form.value.url, data=sent_form.value.post_data)
+
+        assert list(pauses.reasons()) == ["*"]
+
+    def test_resuming_leaves_a_pause_that_was_added_after_the_form_was_shown(self, sign_in, pauses):
+        pauses.add(None, "admin", "paused by admin: an incident")
+        page = sign_in("admin")
+        open_resume_form(page)
+        pauses.add(None, "bo", "paused by bo: do not resume")
+
+        submit_form(page, "Resume", expect_message="Lifted")
+
+        assert [pause.by for pause in pauses.standing()] == ["bo"]
+
+    def test_resuming_lifts_nothing_if_another_pause_has_replaced_the_one_shown(self, world, sign_in, pauses):
+        pauses.add(None, "bo", "paused by bo: do not resume")
+        page = sign_in("admin")
+        open_resume_form(page)
+        lift_pauses(world.system.ledger)
+        pauses.add(None, "cy", "paused by cy: another incident")
+
+        page.get_by_role("button", name="Resume").click()
+
+        expect(page.get_by_role("status")).to_contain_text(re.compile("Nothing was lifted.*another incident"))
+
+    @pytest.mark.usefixtures("pauses")
+    def test_one_cluster_is_paused_for_a_time_and_resumed(self, sign_in):
+        page = sign_in("admin", "clusters")
+
+        row(page, "default").get_by_role("link", name="Pause").click()
+        submit_form(page, "Pause", fields={"For": "1h"}, expect_message="Paused cluster default until")
+
+        row(page, "default", "paused").get_by_role("link", name="Resume").click()
+        submit_form(page, "Resume", expect_message="Lifted the pause of default")
+
+    def test_clearing_a_breaker_lets_the_held_deletion_go_on(self, world, sign_in):
+        # The rule's budget is 1, so the second deletion trips its breaker.
+        objects = [world.plant(name, "capped") for name in ("capped-a", "capped-b")]
+        page = sign_in("admin")
+
+        reload_until_shown(page, "", page.get_by_role("link", name="Clear")).click()
+        submit_form(page, "Clear the breaker", expect_message="Opened a new window for the capped budget")
+
+        wait_for(lambda: not any(map(world.admin.get, objects)), "the second object to go")
+
+
+def test_a_job_links_to_its_tasks_in_flower_and_can_be_retried_and_cancelled(world, sign_in, browser):
+    world.plant("held", "frozen")
+    world.plant_held_job("held")
+    page = sign_in("admin")
+    job_row = page.get_by_role("row").filter(has=page.get_by_role("link", name="held"))
+    reload_until_shown(page, "jobs", job_row)
+
+    flower = browser.new_page(http_credentials={"username": "admin", "password": flower_password().value})
+    tasks_url = job_row.get_by_role("link", name="Flower").get_attribute("href")
+    tasks = flower.locator("#tasks-table tbody")
+
+    def lists_the_task():
+        # Flower hears of a task a moment later, and fills its table only once for each load.
+        flower.goto(tasks_url, wait_until="networkidle")
+        return f"{world.own_namespace}/held" in tasks.text_content()
+
+    wait_for(lists_the_task, "Flower to list the task", timeout=60, interval=0.3)
+    expect(tasks).to_contain_text(f"{world.own_namespace}/held")
+    expect(tasks).not_to_contain_text(world.other_namespace)
+    flower.close()
+
+    job_row.get_by_role("link", name="Retry").click()
+    submit_form(page, "Retry the job", expect_message="Retrying job")
+
+    reload_until_shown(page, "jobs", job_row).get_by_role("link", name="Cancel").click()
+    submit_form(page, "Cancel the job", fields={"Reason": "not today"}, expect_message="Cancelled")
+    expect(job_row).to_have_count(0)
+
+
+def test_a_dead_letter_can_be_discarded(world, sign_in):
+    world.system.send("no.such.action")
+    page = sign_in("admin")
+
+    reload_until_shown(page, "jobs", page.get_by_role("link", name="Discard")).click()
+
+    submit_form(page, "Discard the event", expect_message="Discarded")
