@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import format_time, parse_time
+from deadhead.base.times import HOUR, format_time, parse_time
 from deadhead.features.expiry.ttl.rules import NOTIFIED
-from deadhead.kube.objects import CLAIM, CONFIG_MAP, EVENT, NAMESPACE, POD, SECRET, Resource, annotations
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, EVENT, NAMESPACE, POD, SECRET, Resource, annotations, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.operations.jobs import UNFINISHED_STATES
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
@@ -59,6 +59,12 @@ def posted_events(admin, namespace):
 
 def deletions(system):
     return [record for record in system.audit() if record.verb == "delete"]
+
+
+def awaiting_second_look(system):
+    """Name the claims that a job has found unused, and waits to judge again."""
+    jobs = system.ledger.jobs.in_states(State.WAITING)
+    return {candidate["metadata"]["name"] for job in jobs for candidate in job.memory.data.get("candidates", ())}
 
 
 def wait_for_watches(watcher, count):
@@ -344,10 +350,6 @@ def test_a_claim_goes_only_while_nothing_is_known_to_use_it(system, admin, names
     def deleted():
         return {record.name for record in deletions(system)}
 
-    def awaiting_second_look():
-        jobs = system.ledger.jobs.in_states(State.WAITING, State.QUEUED, State.RUNNING)
-        return {candidate["metadata"]["name"] for job in jobs for candidate in job.memory.data.get("candidates", ())}
-
     # Each claim has a user: a pod, a Deployment, or a StatefulSet by its claim template or its pod template.
     for name in ("released", "replaced", "deployed", "data-db-0", "shared"):
         plant(admin, namespace, name, resource=CLAIM, spec=CLAIM_SPEC)
@@ -375,11 +377,28 @@ def test_a_claim_goes_only_while_nothing_is_known_to_use_it(system, admin, names
     # Both pods go, and one of them is replaced before the second look.
     for user in users:
         admin.delete(user)
-    wait_for(lambda: awaiting_second_look() == {"released", "replaced"}, "both claims to be found unused")
+    wait_for(lambda: awaiting_second_look(system) == {"released", "replaced"}, "both claims to be found unused")
     pod("two-again", "replaced")
     system.skip(SECOND_LOOK)
-    wait_for(lambda: deleted() and not awaiting_second_look(), "the second look")
+    wait_for(lambda: deleted() and not awaiting_second_look(system), "the second look")
     assert deleted() == {"released"}
+
+
+def test_a_claim_whose_pod_is_replaced_just_as_it_expires_gets_its_second_look(system, admin, namespace):
+    claim = plant(admin, namespace, "data", resource=CLAIM, spec=CLAIM_SPEC)
+    rules = rules_file(system, [CLAIM.plural], "_context.pvc_is_not_mounted", ttl="1h")
+    ttl = {"includeNamespaces": [namespace], "includeResources": [CLAIM.plural], "rulesFile": rules}
+    system.serve(ttl=ttl, protect={"allowKinds": [CLAIM.kind]})
+    system.do("object.expire", namespace=namespace)
+
+    system.skip(HOUR + 1)
+    wait_for(lambda: awaiting_second_look(system) or deletions(system), "the look at its time")
+    plant(admin, namespace, "replacement", resource=POD, spec=pod_spec("data"))
+    system.skip(SECOND_LOOK)
+    system.rest()
+
+    assert not deletions(system)
+    assert not terminating(admin.get(claim))
 
 
 def test_with_the_real_controllers_a_namespace_expires_unless_it_holds_a_kept_object_and_a_copied_ttl_does_not(

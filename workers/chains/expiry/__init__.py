@@ -67,15 +67,15 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
         return sweep(ctx, [scope], delete, judge.keep)
 
 
-@step("expire.delete", ExpiryBatch, judges_again=True)
+@step("expire.delete", ExpiryBatch)
 def delete(ctx: Context[ExpiryBatch]) -> Next:
     """Delete the batch's candidates, and post a Kubernetes Event for each that has gone."""
     batch = ctx.data
     candidates = batch.candidates  # `delete_candidates` replaces the batch's list with those that are left.
 
-    # On a revisit, each object has been judged before, so this is already its second look.
+    # An earlier look does not count as the first. It may have been a moment ago, or may have found the claim in use.
     needs_second_look = any(scopes.needs_a_second_look(ctx.policy, candidate) for candidate in candidates)
-    if needs_second_look and not ctx.guard.dry_run and not batch.revisit:
+    if needs_second_look and not ctx.guard.dry_run:
         batch.second_look = batch.second_look or ctx.now() + SECOND_LOOK
         wait = batch.second_look - ctx.now()
         if wait > 0:
