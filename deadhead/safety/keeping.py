@@ -35,7 +35,6 @@ def _wishes_to_keep(
     """Yield the answer of each check that can keep the object. A check that finds nothing yields None."""
     obj = evidence.obj
     objections = record.objections
-    is_expiry = proposal.action == protection.EXPIRE
 
     def wishes_of_covers(covers: tuple[Obj, ...]) -> Iterator[Verdict]:
         for cover in covers:
@@ -47,8 +46,6 @@ def _wishes_to_keep(
     # First come the wishes about the object itself.
     yield protection.protection_of(policy, proposal.action, obj, now)
     yield protection.keep_if_unidentified(obj)
-    if is_expiry:
-        yield protection.exempt_from_expiry(obj)
     yield objections.against(obj, proposal.clusters, now)
 
     yield from wishes_of_covers(evidence.covered_by.found)
@@ -57,7 +54,7 @@ def _wishes_to_keep(
     for dependent in evidence.dependents.found:
         # The action is empty because no action was asked about the dependent. So a Shoot is never a side effect.
         wishes = [protection.wish_to_keep(policy, "", dependent.obj, now)]
-        if is_expiry and _has_its_own_ttl(dependent.obj):
+        if _has_its_own_ttl(dependent.obj):
             wishes.append(protection.exempt_from_expiry(dependent.obj))
         wishes.append(objections.against(dependent.obj, proposal.clusters, now))
         if dependent.certain:

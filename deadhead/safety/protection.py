@@ -80,12 +80,13 @@ def budget_of(obj: Obj) -> str:
 def protection_of(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
     """Say why `action` must not delete the object itself. A reason that lasts comes before one that will pass.
 
-    This leaves out `exempt_from_expiry`, `rejection_written_on` and `keep_if_unidentified`. `keeping` combines them
-    all.
+    This leaves out `rejection_written_on` and `keep_if_unidentified`. `keeping` combines them all.
     """
     wish = wish_to_keep(policy, action, obj, now)
     if wish and not wish.due:
         return wish
+    if exemption := exempt_from_expiry(obj):
+        return exemption
     if needs_an_opt_in(policy, obj):
         return kept("protect.kind", f"a {obj['kind']} is kept unless protect.allowKinds names it")
     if release := release_recorded_by(obj):
@@ -129,7 +130,7 @@ def keep_mark_on(policy: Policy, obj: Obj, now: float, *, for_others: bool = Fal
 
 
 def exempt_from_expiry(obj: Obj) -> Verdict | None:
-    """Keep an object that has `janitor/ttl: forever`. Expiry and the retirement of shoots honour that."""
+    """Keep an object that has `janitor/ttl: forever`, whichever action would delete it."""
     if never_expires(obj):
         return kept("protect.forever", f"it never expires, by its {JANITOR_TTL}")
     return None

@@ -12,7 +12,7 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, format_time
 from deadhead.kube.objects import terminating
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
+from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP
 from deadhead.sandbox.web import Reply, WebServer
 from deadhead.schema.actions import ACTIONS
 from tests.samples import SAMPLES, Deleting
@@ -169,6 +169,19 @@ def run_with_a_new_policy_before(step_name, sample, new_policy, worker):
     sample.send()
     system.rest()
     return has_switched.is_set()
+
+
+def test_an_object_whose_ttl_is_forever_stays(sample, system, admin):
+    system.serve(**sample.sections())
+    objects = sample.plant()
+    for obj in objects:
+        admin.annotate(obj, {JANITOR_TTL: "forever", JANITOR_EXPIRES: None})
+
+    sample.send()
+    system.rest()
+
+    survivors = [admin.get(obj) for obj in objects]
+    assert all(survivor and not terminating(survivor) for survivor in survivors)
 
 
 def test_a_policy_change_between_any_two_steps_is_obeyed(sample, system, admin):
