@@ -30,19 +30,23 @@ def paths_read(tree: Node, variables: Collection[str]) -> Paths:
 
 
 def project(value: Any, paths: Paths) -> Any:
-    """Copy the fields of a mapping that `paths` names.
-
-    A null on one of the paths counts as absent, as it does to the API server. Inside a field that is kept whole, nulls
-    stay.
-    """
+    """Copy the fields of a mapping that `paths` names. A null field counts as absent, as it does to the API server."""
     projected = {}
     for name, inner_paths in paths.items():
         field = value.get(name)
         if inner_paths and isinstance(field, dict):
             projected[name] = project(field, inner_paths)
         elif field is not None or name == _NULLABLE_VARIABLE:
-            projected[name] = field
+            projected[name] = _without_null_fields(field)
     return projected
+
+
+def _without_null_fields(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_null_fields(field) for name, field in value.items() if field is not None}
+    if isinstance(value, list):
+        return [_without_null_fields(item) for item in value]
+    return value
 
 
 def _longest_chains(node: Node) -> Iterator[list[str]]:

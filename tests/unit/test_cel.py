@@ -31,6 +31,8 @@ def holds(text, now=0):
         ("object.spec.replicas > 0.5", False),
         ("has(object.metadata.annotations)", False),
         ("has((object.metadata).annotations)", False),
+        ("has(object.metadata) && has(object.metadata.annotations)", False),
+        ("[object.metadata].exists(item, 'annotations' in item)", False),
         ("object.metadata.labels['a.b/c'] == 'x' && size(object.metadata.labels) == 1", True),
         ("object . metadata\n  .?name.orValue('') == 'a' // object.data", True),
         ("'replicas' in object.spec && object.spec['replicas'] == 0", True),
