@@ -1,7 +1,7 @@
 """Reads one KubeVela application for `deadhead tree` and `deadhead resources`.
 
-The application and its trackers are on the hub, which is the cluster that runs KubeVela. Both commands only read, so
-they ask the clusters directly and need neither Redis nor a worker.
+The application and its ResourceTrackers are on the hub, which is the cluster that runs KubeVela. Both commands only
+read, so they ask the clusters directly and need neither Redis nor a worker.
 """
 
 import time

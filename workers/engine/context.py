@@ -78,7 +78,7 @@ class Context(Generic[Data_co]):
 
     @property
     def is_awaited(self) -> bool:
-        """Whether a sender can ask what came of this job, or the job has a desired state that no record could hold.
+        """Whether a sender follows this job's results, or the job carries a request.
 
         Such a job waits with an object that cannot go yet. Any other job leaves the waiting to the object's record.
         """
@@ -219,7 +219,7 @@ class Context(Generic[Data_co]):
     def record_denial(self, obj: Obj, result: Result, denial: WriteDenied, kept_by_job: bool) -> float | None:
         """Record an object whose deletion the guard has denied. Return the time at which to look at it again.
 
-        The denial may be that of another object, which has the same rules.
+        The denial's decision may be about another object with the same rules. Approval is then not asked for.
         """
         decision = denial.decision
         next_look = self.now() + denial.retry_in if denial.retry_in else None
@@ -260,7 +260,8 @@ class Context(Generic[Data_co]):
     def end_as_kept(self, obj: Obj, verdict: Verdict) -> Done | Held:
         """Record that the job's object is kept or blocked, and return the step's ending.
 
-        An awaited job rests until the verdict may have changed. Any other job ends.
+        An awaited job waits for the object's next look: as `Held` if the object is blocked, and as `Done` with a time
+        if it is kept. The job ends if there is no next look, if it is not awaited, or if it is a sender's dry run.
         """
         job_waits = self.is_awaited and not self.event.dry_run
         result, next_look = self.record_staying(obj, verdict, kept_by_job=job_waits)
@@ -281,7 +282,8 @@ class Context(Generic[Data_co]):
                 return Done(result)
             return Held(result, self.now() + denial.retry_in if denial.retry_in else None)
 
-        # A job that a pause or a budget has stopped half-way waits with its object, as an awaited job does.
+        # A hold is a write that is held or blocked. If its cause is not the decision but a pause or a budget, even a
+        # job that is not awaited waits with the object, unless another job does that already.
         is_stopped_half_way = denial.is_a_hold and not denial.by_the_decision
         job_waits = self.is_awaited or is_stopped_half_way
         next_look = self.record_denial(decision.obj, result, denial, kept_by_job=job_waits and not denial.in_dry_run)

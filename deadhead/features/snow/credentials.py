@@ -45,7 +45,7 @@ class Credentials:
     certificates: str = field(repr=False)
 
     def secret_data(self) -> dict[str, str]:
-        """Return the Secret's `data`. It is encoded twice, since the provider expects the values to be base64."""
+        """Return the Secret's `data`. It is encoded once for Kubernetes, and again for Cluster API's Snow provider."""
         return {"credentials": _encode_twice(self.ini), "ca-bundle": _encode_twice(self.certificates)}
 
     def logins(self) -> dict[str, Login]:

@@ -1,4 +1,4 @@
-"""Makes and reads a cluster's default SSH key pair. The private key stays on the sender's disk.
+"""Makes and reads a cluster's default SSH key pair. The private key stays on the machine that runs the command.
 
 `cryptography` comes with the `snow` extra, so it is imported only when a key is needed.
 """

@@ -114,7 +114,7 @@ def rbac(
         bool,
         typer.Option(
             "--wildcards/--no-wildcards",
-            help="Grant `list` on `*`, or on each kind that is served now and not in protect.ignoreUnlistable.",
+            help="Grant `list` on `*`. With --no-wildcards, name each kind that is served now instead.",
         ),
     ] = True,
     _policy: PolicyFile = None,

@@ -28,7 +28,10 @@ _REFERENCE = re.compile(r'"(?:name|secretName|claimName|serviceAccountName)":"([
 
 
 def watch_claim_users(scope: Scope, cluster: str, user_kind: Resource, *, throttled: bool) -> Watch:
-    """Watch a kind that can use claims, for the rule file's `_context`. A change sweeps its namespace's claims."""
+    """Watch pods or workloads, whose use of a claim the rule file reads as `_context`.
+
+    A change sweeps the claims of its namespace.
+    """
 
     def event(user: Obj) -> Event:
         sweep = scope.sweep_event(cluster, user["metadata"]["namespace"])
@@ -65,7 +68,7 @@ def watch_namespaces(scope: Scope, cluster: str, rules: list[Rule]) -> Watch:
 
 
 def watch_references(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Watch]:
-    """Watch pods and workloads for `unused` rules, since they may come and go between two searches.
+    """Watch pods and workloads for `unused` rules, as they may come and go between two searches for uses.
 
     Whatever one of them names is in use, and its clocks start again. Only a deletion asks for a sweep, because that may
     have left something unused.
@@ -97,16 +100,21 @@ def watch_references(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[
             change_key=change_key,
             event_for=lambda _: sweep,
             namespace=watched_namespace,
+            # Deletions skip this test, so they still send the sweep.
             needs_event=lambda *_: False,
             used_objects=uses,
             relists_on_resync=False,
             is_one_of_many=True,
+            # An unused claim's clock counts only the time in which pods were watched without a gap.
             witness_name=PODS_AS_USERS if user_kind == POD else "",
         )
 
 
 def watch_occupants(scope: Scope, view: ClusterView, rules: list[Rule]) -> Iterator[Watch]:
-    """Watch every kind for `empty` rules. A namespace in which anything comes and goes between looks is not empty."""
+    """For `empty` rules, watch every namespaced kind that can be deleted.
+
+    A namespace in which anything comes and goes between looks is not empty.
+    """
     namespaces = [name for rule in rules for name in rule.namespaces or ["*"]]
     clocks = _clocks_of(rules)
 
