@@ -41,7 +41,7 @@ def find(ctx: Context[Batch]) -> Next:
     return sweep(ctx, [scope], delete_step=delete)
 
 
-@step("pods.delete", Batch, judges_again=True)
+@step("pods.delete", Batch)
 def delete(ctx: Context[Batch]) -> Next:
     """Delete the batch's candidates. A pod that has changed since it was found is judged again."""
     # A job that has taken the shortcut has had no step before this one, so its pod has yet to be read and judged.

@@ -137,13 +137,19 @@ def find_configs(ctx: Context[ConfigBatch]) -> Next:
         raise InvalidInput(f"the manifests hold none of the Snow configs that {config.cluster} refers to")
     _supersede_earlier_requests(ctx, deleting=True)
 
+    # A job that has come back to this step has already reported what it had deleted until then.
+    already_reported = {
+        candidate.place
+        for candidate in ctx.data.candidates
+        if ctx.guard.was_deleted_by_an_earlier_attempt(candidate.uid)
+    }
     ctx.data = ConfigBatch(leaving=[], refused=[])
     for manifest in manifests:
         live = get_if_installed(ctx.cluster, manifest.resource, config.namespace, manifest.name)
         if live:
             # Whether a Cluster uses the config is asked in the next step, just before the deletion.
             ctx.data.candidates.append(ctx.candidate(manifest.resource, live, _deletion_verdict(ctx)))
-        else:
+        elif (manifest.resource, config.namespace, manifest.name) not in already_reported:
             ctx.report(manifest.to_object(config.namespace), Outcome.GONE, "it does not exist")
     _report_configs_not_sent(ctx, config, manifests)
     return Continue()

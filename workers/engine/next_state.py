@@ -92,6 +92,7 @@ def move_job(job: Job, ending: Ending, now: float) -> None:
 
 def _retry_or_park(job: Job, failure: Failure, now: float) -> None:
     problem = shorten(str(failure.error))
+    job.memory.interrupted = True
     if failure.delay is None:
         if isinstance(failure.error, Permanent):
             job.progress.refused = True

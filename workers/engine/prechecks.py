@@ -4,14 +4,18 @@ A job can wait for days, and can come from a process with another policy or kube
 that was true when the job was recorded.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from deadhead.base.errors import InvalidInput, Permanent
 from deadhead.base.times import MINUTE
 from deadhead.kube.identity import same_cluster
+from deadhead.kube.objects import terminating
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import MAX_CRASHES, UNDO
+from deadhead.safety.batch import Batch
 from deadhead.schema.results import Outcome
 from workers.engine.clusters import Obstacle
 from workers.engine.context import Context
@@ -44,15 +48,43 @@ def precheck(runtime: Runtime, ctx: Context[Any], step: Step[Any]) -> NotRun | N
         job.event.with_cluster(ctx.policy)
     except InvalidInput as refusal:
         return _ending_for_refusal(runtime.ledger, ctx, refusal)
-    goes_on_under_a_new_policy = step.only_observes or (step.judges_again and job.progress.crashes > 0)
-    if previous_policy != ctx.policy.digest and not job.at_its_first_step and not goes_on_under_a_new_policy:
-        return NotRun.REWIND
 
-    if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
-        problem = f"the worker's cluster {job.cluster} is not the one that the sender has under that name"
-        raise Permanent(f"refused: {problem}")
+    must_rewind = previous_policy != ctx.policy.digest and not job.at_its_first_step and not step.only_observes
+    if not must_rewind:
+        _check_cluster_identity(ctx)
+        return None
+
+    # If the cluster cannot be read now, the next attempt must still see that the policy has changed.
+    job.memory.policy = previous_policy
     _check_cluster_identity(ctx)
-    return None
+    _report_deletions_so_far(ctx, runtime.chains.remaining(job))
+    job.memory.policy = ctx.policy.digest
+    return NotRun.REWIND
+
+
+def _report_deletions_so_far(ctx: Context[Any], remaining_steps: Sequence[Step[Any]]) -> None:
+    """Report what a batch has deleted, before the job goes back to its first step, which would not find those objects.
+
+    An object that is still on its way out gets a job of its own, at the step that waits for it.
+    """
+    batch = ctx.data
+    if not isinstance(batch, Batch):
+        return
+    verify_step = next((step for step in remaining_steps if step.only_observes), None)
+    unreported = [
+        candidate for candidate in batch.candidates if ctx.guard.was_deleted_by_an_earlier_attempt(candidate.uid)
+    ]
+    for candidate in [*batch.leaving, *unreported]:
+        obj = ctx.cluster.find(*candidate.place, metadata_only=True)
+        verdict = candidate.verdict
+        if not obj or obj["metadata"]["uid"] != candidate.uid:
+            ctx.report(candidate.obj, Outcome.DELETED, verdict.reason, verdict)
+        elif terminating(obj) and verify_step:
+            result = ctx.result(obj, Outcome.DELETING, verdict.reason, verdict)
+            leaving = replace(candidate, deleted_at=candidate.deleted_at or ctx.now())
+            ctx.children.follow_up(result, Batch(leaving=[leaving]), verify_step)
+    ctx.children.flush()
+    batch.leaving = []
 
 
 def _ending_for_obstacle(ctx: Context[Any], obstacle: Obstacle) -> NotRun | Next:
@@ -95,6 +127,9 @@ def _check_cluster_identity(ctx: Context[Any]) -> None:
     first worker. Discovered clusters are not checked here, but by `ClusterTracker`.
     """
     job = ctx.job
+    if job.event.fingerprint and not ctx.cluster.has_fingerprint(job.event.fingerprint):
+        problem = f"the worker's cluster {job.cluster} is not the one that the sender has under that name"
+        raise Permanent(f"refused: {problem}")
     if job.cluster not in ctx.policy.named_clusters:
         return
     identity = ctx.cluster.identity()

@@ -45,12 +45,6 @@ class Step(Generic[Data]):
 
     Any other step sends its job back to the first step if the policy has changed since the step before.
     """
-    judges_again: bool
-    """True if the step itself judges its objects again under a new policy, as `delete_candidates` does.
-
-    If its worker was lost, such a step runs again under a new policy too. Going back to the first step would forget
-    the objects that the lost worker has deleted, and they would never be reported.
-    """
     is_skipped: Callable[[Context[Data]], object] = lambda _: False
     """Tells, at the end of an earlier step, whether the chain passes over this step."""
     branches: "tuple[Step[Data], ...]" = ()
@@ -83,12 +77,11 @@ def step(
     backoff: str = "1s",
     growth: float = 2,
     only_observes: bool = False,
-    judges_again: bool = False,
 ) -> Callable[[Callable[[Context[Data]], Next]], Step[Data]]:
     """Declare the decorated function as a step, which becomes a Celery task. `Step` explains the arguments."""
 
     def declare(work: Callable[[Context[Data]], Next]) -> Step[Data]:
-        return Step(name, data, work, attempts, parse_duration(backoff), growth, only_observes, judges_again)
+        return Step(name, data, work, attempts, parse_duration(backoff), growth, only_observes)
 
     return declare
 

@@ -240,9 +240,7 @@ class Guard(Checks):
 
     def was_deleted_by_an_earlier_attempt(self, uid: str | None) -> bool:
         """Tell whether an object that is gone was deleted by an earlier attempt, which crashed or lost its answer."""
-        progress = self._job.progress
-        had_an_earlier_attempt = progress.crashes or progress.attempts
-        if not (uid and had_an_earlier_attempt):
+        if not (uid and self._job.memory.interrupted):
             return False
         return self._ledger.limits.may_have_deleted(uid)
 

@@ -162,6 +162,11 @@ class Memory:
     """The digest of the policy under which the last step ran."""
     subtasks: list[str] = field(default_factory=list)
     """The ids of the jobs to which this job has handed shares of its work."""
+    interrupted: bool = False
+    """Whether a step has failed or lost its worker, and so may have made a write that `data` does not show.
+
+    The counters in `Progress` start again with each step and each wait. This lasts as long as `data` does.
+    """
 
 
 @dataclass
@@ -300,6 +305,7 @@ class Job(BaseModel):
         if self.state.ended or self.state is State.SLEEPING:
             self.memory.data = {}
             self.memory.uid = None
+            self.memory.interrupted = False
         self.state = State.QUEUED
         self.due = now
         earlier = self.progress
@@ -348,7 +354,7 @@ class Job(BaseModel):
     def rewind(self, now: float) -> None:
         """Go back to the first step, within this pass.
 
-        A crash stays counted, so that the first step knows that an object which is gone may be this job's own work.
+        A crash stays counted, so that the steps know that the lost worker may have left work half done.
         """
         crashes = self.progress.crashes
         self.advance(self.first_step, now)
@@ -446,6 +452,7 @@ class Job(BaseModel):
         """Count a worker that was lost in mid-step, and tell whether the job may be sent again at once."""
         progress = self.progress
         progress.crashes += 1
+        self.memory.interrupted = True
         step = progress.step or "the first step"
         self.summary.problem = f"its worker was lost in {step} ({progress.crashes} of {MAX_CRASHES})"
         # At the limit the job is sent once more, for a worker to park it properly without running the step.

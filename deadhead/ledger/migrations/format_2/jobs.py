@@ -148,6 +148,7 @@ def _convert(fields: dict[str, Any], now: float) -> Job:
             "summary": pick("outcome", "reason", "problem"),
         }
     )
+    job.memory.interrupted = bool(job.progress.crashes or job.progress.attempts)
     if job.state is State.RUNNING:
         job.due = now + OLD_PERMITS_LAST
     elif job.state in (State.HELD, State.STUCK):
@@ -235,6 +236,7 @@ def _edit_that_stores(job: Job) -> Edit[None]:
             # A blank job counts as ended too. Replace all of its fields.
             vars(present).update(vars(job.draft()))
             return
+        present.memory.interrupted |= job.memory.interrupted or job.lease.started
         has_new_reports = not set(job.reports) <= set(present.reports)
         if has_new_reports or job.state is State.QUEUED:
             # An earlier release has taken in an event for a job that was migrated already.
