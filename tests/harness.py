@@ -29,6 +29,7 @@ from deadhead.ledger.objects.encoding import decode
 from deadhead.ledger.queue.job import Job
 from deadhead.schema.events import Event
 
+BACKUP_KEY = "the-backup-key-of-every-test-system"
 LOG_TAIL = 6000
 """How many characters from the end of each log are shown with a failed test."""
 
@@ -108,6 +109,7 @@ class System:
         """The test's own connection to the ledger, to look at jobs and records or to change them."""
         self.policy_file = folder / "deadhead.yaml"
         self.env = {
+            "DEADHEAD_BACKUP_KEY": BACKUP_KEY,
             "DEADHEAD_POLICY": str(self.policy_file),
             "DEADHEAD_REDIS_URL": redis_url,
             "KUBECONFIG": str(plane.kubeconfig),
