@@ -1,4 +1,4 @@
-# Needs a .env file, a kubeconfig and an api-tokens.yaml beside it: see docs/operating.md.
+# Needs a .env file, a kubeconfig and an api-tokens.yaml beside it: see docs/deploying.md.
 name: deadhead
 
 x-deadhead: &deadhead
@@ -18,7 +18,7 @@ x-environment: &environment
 
 x-with-clusters: &with-clusters
   <<: *deadhead
-  environment:
+  environment: &environment-with-clusters
     <<: *environment
     KUBECONFIG: /run/secrets/kubeconfig
     DEADHEAD_HEALTH_HOST: 0.0.0.0
@@ -52,6 +52,10 @@ services:
   worker:
     <<: *with-clusters
     command: [celery, -A, workers, --quiet, worker]
+    environment:
+      <<: *environment-with-clusters
+      # Without a key the workers start, and hold the deletions that need a backup.
+      DEADHEAD_BACKUP_KEY: ${BACKUP_KEY:-}
     stop_grace_period: 2m
 
   api:

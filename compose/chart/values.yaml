@@ -17,6 +17,14 @@ secrets: []
 # For the watcher and the workers, as in a container.
 env: []
 
+# For the policy's `archive.url`. Only the workers, which write the archive, and the API, which reads it, get these.
+archive:
+  # An existing Secret whose keys become variables, such as AWS_ACCESS_KEY_ID. It must hold nothing else.
+  envSecret: ""
+  # An existing claim, which the policy names as file:///var/lib/deadhead/archive. Pods on several nodes share it,
+  # so it needs the access mode ReadWriteMany.
+  claim: ""
+
 rbac:
   # Grants what `deadhead policy rbac` prints. A dry run may only read.
   create: true
@@ -60,6 +68,9 @@ watcher:
 
 worker:
   replicas: 2
+  # The key that encrypts backups. Without it the workers start, and hold the deletions that need a backup.
+  # Naming another Secret or key rolls the workers. A change inside the Secret needs `kubectl rollout restart`.
+  backupKeySecret: {name: deadhead, key: backup-key}
   resources: {requests: {cpu: 250m, memory: 256Mi}, limits: {memory: 1Gi}}
 
 api:

@@ -54,6 +54,9 @@ spec:
             - {name: DEADHEAD_REDIS_URL, value: 'redis://:$(REDIS_PASSWORD)@redis:6379/0'}
             - {name: DEADHEAD_POLICY, value: /etc/deadhead/deadhead.yaml}
             - {name: DEADHEAD_NAMESPACE, value: deadhead}
+            - name: DEADHEAD_BACKUP_KEY
+              valueFrom:
+                secretKeyRef: {key: backup-key, name: deadhead, optional: true}
             - {name: DEADHEAD_HEALTH_HOST, value: 0.0.0.0}
             - {name: DEADHEAD_HEALTH_PORT, value: '9090'}
           ports:

@@ -111,6 +111,23 @@ imagePullSecrets:
 {{- if $values.redis.tlsSecret }}
 - {name: redis-tls, mountPath: /etc/deadhead-redis}
 {{- end }}
+{{- if (include "deadhead.archive" . | fromJson).claim }}
+- {name: archive, mountPath: /var/lib/deadhead/archive, readOnly: {{ ne $component "worker" }}}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list of the root and a component. Gives the `archive` values, or none if the component has no use for them. */}}
+{{- define "deadhead.archive" -}}
+{{- $archive := (first .).Values.archive | default dict }}
+{{- if eq ($archive.envSecret | default "") (include "deadhead.backupKeySecret" (first .) | fromJson).name }}
+{{- fail "archive.envSecret: names the Secret that has the backup key, which the API must not get. Give the archive a Secret of its own" }}
+{{- end }}
+{{- ternary $archive dict (has (last .) (list "worker" "api")) | toJson }}
+{{- end }}
+
+{{/* The default is repeated here, because `--reuse-values` keeps the defaults of an earlier chart, which has none. */}}
+{{- define "deadhead.backupKeySecret" -}}
+{{ .Values.worker.backupKeySecret | default (dict "name" "deadhead" "key" "backup-key") | toJson }}
 {{- end }}
 
 {{- define "deadhead.containerSecurity" -}}

@@ -11,6 +11,7 @@
 {{- $values := get $.Values $component }}
 {{- $port := get (dict "api" 8080 "flower" 5555) $component | default 9090 }}
 {{- $reachesClusters := has $component (list "watcher" "worker") }}
+{{- $archive := include "deadhead.archive" (list $ $component) | fromJson }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -63,6 +64,10 @@ spec:
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command: {{ toJson $command }}
           {{ include "deadhead.containerSecurity" $ }}
+          {{- with $archive.envSecret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           env:
             {{- if $.Values.redis.enabled }}
             - {{ include "deadhead.redisPassword" $ }}
@@ -82,6 +87,11 @@ spec:
             {{- with $values.flowerUrl }}
             - {name: DEADHEAD_FLOWER_URL, value: {{ quote . }}}
             {{- end }}
+            {{- end }}
+            {{- if eq $component "worker" }}
+            {{- /* It is optional, so that the workers also start on the Secret of an earlier release. */}}
+            {{- $backupKey := set (include "deadhead.backupKeySecret" $ | fromJson) "optional" true }}
+            - {name: DEADHEAD_BACKUP_KEY, valueFrom: {secretKeyRef: {{ toJson $backupKey }} }}
             {{- end }}
             {{- if $reachesClusters }}
             - {name: DEADHEAD_HEALTH_HOST, value: 0.0.0.0}
@@ -114,6 +124,9 @@ spec:
         {{- end }}
         {{- with $.Values.redis.tlsSecret }}
         - {name: redis-tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $archive.claim }}
+        - {name: archive, persistentVolumeClaim: {claimName: {{ quote . }}}}
         {{- end }}
         - {name: tmp, emptyDir: {}}
 ---

@@ -79,7 +79,8 @@ class Container:
         # A variable may refer to earlier ones, so they are resolved in order.
         self.env = {}
         for variable in self.spec["env"]:
-            self.env[variable["name"]] = self._value_of(variable)
+            if not self._is_optional_and_missing(variable):
+                self.env[variable["name"]] = self._value_of(variable)
         self.command = [self._localise(word) for word in (*self.spec["command"], *self.spec.get("args", ()))]
 
     def run_init_containers(self):
@@ -123,6 +124,11 @@ class Container:
         if secret.get("items"):
             return {item["path"]: data[item["key"]] for item in secret["items"]}
         return data
+
+    def _is_optional_and_missing(self, variable):
+        """Tell whether the kubelet would leave the variable out, because its Secret lacks an optional key."""
+        reference = variable.get("valueFrom", {}).get("secretKeyRef", {})
+        return reference.get("optional") and reference["key"] not in self._read_secret(reference["name"])
 
     def _value_of(self, variable):
         reference = variable.get("valueFrom", {}).get("secretKeyRef")

@@ -30,6 +30,16 @@ def _documented_script(heading):
     return re.search(rf"# {heading}\n.*?```sh\n(.*?)```", page, re.DOTALL)[1]
 
 
+def run_as_administrator(stage, script):
+    """Run shell commands in the stage's folder, with kubectl and helm. They must succeed without a warning."""
+    tool_folders = [str(find_binary(tool).parent) for tool in ("kubectl", "helm")]
+    path = os.pathsep.join([*tool_folders, os.environ["PATH"]])
+    env = {"PATH": path, "HOME": str(stage.folder), "KUBECONFIG": str(stage.admin.kubeconfig)}
+    done = subprocess.run(["sh", "-ec", script], cwd=stage.folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "warn" not in done.stderr.lower(), done.stderr
+
+
 @contextmanager
 def deployed_as_documented(heading, folder):
     """Start a cluster, and run the docs' commands for Kubernetes and then those below `heading`.
@@ -42,12 +52,7 @@ def deployed_as_documented(heading, folder):
     script = _documented_script("Kubernetes") + _documented_script(heading)
     with ExitStack() as stack:
         stage = DemoStage(folder, stack, audit=True)
-        tool_folders = [str(find_binary(tool).parent) for tool in ("kubectl", "helm")]
-        path = os.pathsep.join([*tool_folders, os.environ["PATH"]])
-        env = {"PATH": path, "HOME": str(folder), "KUBECONFIG": str(stage.admin.kubeconfig)}
-        done = subprocess.run(["sh", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert "warn" not in done.stderr.lower(), done.stderr
+        run_as_administrator(stage, script)
 
         token = kubectl(stage.plane, "create", "token", "deadhead", "-n", "deadhead").strip()
         stage.env["KUBECONFIG"] = str(stage.plane.kubeconfig_for("account", credentials={"token": token}))

@@ -227,6 +227,50 @@ def test_deadheads_processes_know_their_namespace(own_objects):
     assert sorted(knowing) == ["api", "api", "watcher", "watcher", "worker", "worker"]
 
 
+def pods_by_component(values):
+    """Return the spec of each workload's pod, by its container's name."""
+    pods = [workload["spec"]["template"]["spec"] for workload in workloads_among(rendered(values).values())]
+    return {pod["containers"][0]["name"]: pod for pod in pods}
+
+
+def components_changed_by(values):
+    """Return the pods that differ from the default ones under these values, and that an upgrade would so replace."""
+    default = pods_by_component({})
+    return {name: pod for name, pod in pods_by_component(values).items() if pod != default[name]}
+
+
+@pytest.mark.parametrize("values", [{}, {"redis": {"enabled": False}}], ids=["own Redis", "outside Redis"])
+def test_only_the_workers_get_the_backup_key_and_they_start_without_it(values):
+    pods = pods_by_component(values)
+
+    reference = {"name": "deadhead", "key": "backup-key", "optional": True}
+    assert [name for name, pod in pods.items() if "backup-key" in str(pod)] == ["worker"]
+    variables = pods["worker"]["containers"][0]["env"]
+    assert {"name": "DEADHEAD_BACKUP_KEY", "valueFrom": {"secretKeyRef": reference}} in variables
+
+
+def test_naming_another_backup_key_rolls_the_workers_alone():
+    changed = components_changed_by({"worker": {"backupKeySecret": {"name": "keys", "key": "second"}}})
+
+    assert changed.keys() == {"worker"}
+
+
+def test_only_the_workers_and_the_api_reach_the_archive_and_only_the_workers_write_to_its_volume():
+    changed = components_changed_by({"archive": {"envSecret": "bucket", "claim": "history"}})
+
+    assert changed.keys() == {"worker", "api"}
+    for name, pod in changed.items():
+        [container] = pod["containers"]
+        mount = {"name": "archive", "mountPath": "/var/lib/deadhead/archive", "readOnly": name == "api"}
+        assert container["envFrom"] == [{"secretRef": {"name": "bucket"}}]
+        assert mount in container["volumeMounts"]
+        assert {"name": "archive", "persistentVolumeClaim": {"claimName": "history"}} in pod["volumes"]
+
+
+def test_the_network_policy_lets_pods_reach_an_archive_anywhere():
+    assert rendered()["NetworkPolicy", "deadhead"]["spec"]["policyTypes"] == ["Ingress"]
+
+
 def test_an_outside_redis_is_named_by_a_secret_alone():
     objects = rendered({"redis": {"enabled": False, "tlsSecret": "ca"}})
 
@@ -244,6 +288,7 @@ def test_an_outside_redis_is_named_by_a_secret_alone():
         ({"worker": {"replica": 3}}, "replica"),
         ({"files": {"deadhead.yaml": "pods: {}"}}, "deadhead.yaml"),
         ({"ingress": {"enabled": True}}, "ingress.host"),
+        ({"archive": {"envSecret": "deadhead"}}, "archive.envSecret: names the Secret that has the backup key"),
         ({"policy": "pods: ["}, "policy:"),
         ({"policy": {"mode": "enforced", "pods": {}}}, "policy.mode: is enforced"),
         ({"policy": {"protect": {"namespace": ["shop"]}}}, "policy.protect.namespace: is not a key"),

@@ -57,6 +57,20 @@ def test_a_service_gets_only_the_secret_that_it_needs(services):
     assert secrets == {"watcher": "kubeconfig", "worker": "kubeconfig", "api": "api-tokens"}
 
 
+def test_only_the_workers_get_the_backup_key(config):
+    services = json.loads(config(REDIS_PASSWORD="r3", FLOWER_PASSWORD="f1", BACKUP_KEY="new,old").stdout)["services"]
+
+    assert [name for name, service in services.items() if "new,old" in str(service)] == ["worker"]
+    assert services["worker"]["environment"] == services["watcher"]["environment"] | {"DEADHEAD_BACKUP_KEY": "new,old"}
+
+
+def test_an_env_file_without_a_backup_key_still_serves(config):
+    done = config(REDIS_PASSWORD="r3", FLOWER_PASSWORD="f1")
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(done.stdout)["services"]["worker"]["environment"]["DEADHEAD_BACKUP_KEY"] == ""
+
+
 @pytest.mark.parametrize("blank", ["REDIS_PASSWORD", "FLOWER_PASSWORD"])
 def test_there_is_no_default_password(config, blank):
     done = config(**{"REDIS_PASSWORD": "r3", "FLOWER_PASSWORD": "f1", blank: ""})

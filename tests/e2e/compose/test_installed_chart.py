@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from deadhead.base.processes import python, wait_for
-from deadhead.kube.objects import Resource, terminating
+from deadhead.kube.objects import SECRET, Resource, terminating
 from deadhead.ledger import Ledger
 from deadhead.operations.roles import Grant, RoleOptions, RolePlanner
 from deadhead.safety.marks import KEEP
@@ -18,8 +18,16 @@ from deadhead.sandbox.web import Reply, WebServer
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from tests.e2e.compose.charts import CHART, enabled, grants_in, helm, template
-from tests.e2e.compose.containers import pods_in, run_containers, run_pods
-from tests.e2e.compose.deploying import ROOT, deployed_as_documented, kubectl, running, scene_of, write_policy
+from tests.e2e.compose.containers import Container, pods_in, run_containers, run_pods
+from tests.e2e.compose.deploying import (
+    ROOT,
+    deployed_as_documented,
+    kubectl,
+    run_as_administrator,
+    running,
+    scene_of,
+    write_policy,
+)
 from tests.harness import deadhead, start_afresh
 from tests.redis_groups import SentinelGroup
 from tests.rights import STATEFUL_SET, plant_stateful_set
@@ -116,6 +124,32 @@ def test_values_reused_from_a_chart_whose_roles_were_off_stay_off_and_helm_says_
     wait_for(lambda: may(stage, "list", "secrets"), "the lists to be granted")
 
 
+def test_an_upgrade_from_a_release_without_a_backup_key_comes_up_and_helm_says_how_to_add_one(stage, tmp_path):
+    # The earlier chart has no values for the key or the archive, and the Secret of its time has no key.
+    earlier = shutil.copytree(CHART, tmp_path / "chart")
+    defaults = yaml.safe_load((CHART / "values.yaml").read_text())
+    del defaults["archive"], defaults["worker"]["backupKeySecret"]
+    (earlier / "values.yaml").write_text(yaml.safe_dump(defaults))
+    upgrade(stage, {"policy": {"pods": {}}}, chart=earlier)
+    stage.admin.patch(stage.admin.cluster.get(SECRET, "deadhead", "deadhead"), {"data": {"backup-key": None}})
+
+    def workers_variables():
+        deployment = yaml.safe_load(kubectl(stage.plane, "get", "deploy/deadhead-worker", "-n=deadhead", "-o=yaml"))
+        return Container(stage.admin.cluster, deployment["spec"]["template"]["spec"], tmp_path, redis_port=0).env
+
+    notes = upgrade(stage, {}, "--reuse-values")
+
+    assert "HELD" in notes
+    assert "DEADHEAD_BACKUP_KEY" not in workers_variables()
+
+    # The commands in the notes add a key, which a further upgrade leaves as it is.
+    run_as_administrator(stage, "\n".join(re.findall(r"kubectl (?:patch|rollout) .*", notes)))
+    key = workers_variables()["DEADHEAD_BACKUP_KEY"]
+    assert len(key) >= 32
+    assert "HELD" not in upgrade(stage, {}, "--reuse-values")
+    assert workers_variables()["DEADHEAD_BACKUP_KEY"] == key
+
+
 def test_under_its_default_roles_a_claim_that_is_marked_keeps_its_stateful_set(stage):
     namespace = stage.admin.namespace("databases")
     _, claim = plant_stateful_set(stage.admin, namespace, "marked", annotations={KEEP: "true"})
@@ -153,6 +187,7 @@ def test_the_api_server_accepts_every_optional_part(stage):
         stage.admin.define(Resource("monitoring.coreos.com/v1", kind, f"{kind.lower()}s"))
     values = enabled("autoscaling", "serviceMonitor", "prometheusRule", "dashboard")
     values["ingress"] = {"enabled": True, "host": "deadhead.example.com", "className": "nginx", "tlsSecret": "tls"}
+    values["archive"] = {"envSecret": "bucket", "claim": "history"}
     values["networkPolicy"] = {"from": [{"namespaceSelector": {"matchLabels": {"team": "ops"}}}]}
 
     upgrade(stage, values | {"redis": {"enabled": False}, "tolerations": [{"operator": "Exists"}]})

@@ -77,6 +77,9 @@ def test_the_containers_commands_pass_their_probes_and_see_a_dead_pod(stage, dep
         worker.wait_until(lambda: "would-delete" in worker.output())
         assert deployed.admin.get(dead)
 
+        with_backup_key = [name for name, container in containers.items() if container.env.get("DEADHEAD_BACKUP_KEY")]
+        assert with_backup_key == ["worker"]
+
         flower = containers["flower"]
         tasks = f"http://127.0.0.1:{flower.port}/tasks"
         assert answers(tasks, 401)
