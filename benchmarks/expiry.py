@@ -63,7 +63,7 @@ def _time_deadhead(plane: ControlPlane, system: System, namespace: str) -> float
     wait_for(lambda: deleted_so_far() == deleted_before + OBJECTS, "the deletions", 120, interval=0.02)
     seconds = time.time() - expires_at
 
-    assert all(ledger.blobs.backups.has(obj["metadata"]["uid"]) for obj in planted)
+    assert all(ledger.backups.has(obj["metadata"]["uid"]) for obj in planted)
     return seconds
 
 

@@ -106,7 +106,7 @@ class Env:
     def send(self, verb, objects, dry_run=False, **params):
         """Send an `apply` or a `prune`, and return its event without waiting for it."""
         _, name, checked = prepare(objects)
-        with self.system.ledger.blobs.manifests.reserved(checked) as digest:
+        with self.system.ledger.manifests.reserved(checked) as digest:
             params["manifests"] = digest
             return self.system.send(f"environment.{verb}", name=name, dryRun=dry_run, params=params)
 

@@ -38,6 +38,8 @@ LONGEST_COUNTDOWN = 0.1
 """The most seconds that a worker sleeps before it retries a step, so that short backoffs cost a test little time."""
 HEARTBEAT = 0.2
 """The seconds between two heartbeats of a worker."""
+ARCHIVE_INTERVAL = 0.2
+"""The seconds between two copies to the archive."""
 POLL = 0.05
 """The seconds for which each loop of a worker blocks. Stopping the worker takes about as long."""
 
@@ -197,6 +199,7 @@ class ThreadWorker:
             self._look,
             lambda: self._dispatcher.reconcile_fleet(POLL),
             lambda: self._dispatcher.start_deliveries(POLL),
+            lambda: self._dispatcher.copy_to_archive(ARCHIVE_INTERVAL),
         ]
         self._loops = [threading.Thread(target=self._repeat, args=[run_round]) for run_round in rounds]
         for loop in self._loops:

@@ -23,6 +23,7 @@ from celery import Celery, Task, chain, signals
 from celery.exceptions import Ignore, Retry
 from kombu import Exchange, Queue
 
+from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, keyring
 from deadhead.base.errors import DeadheadError, InvalidInput, LeaseLost
 from deadhead.base.local_secrets import FLOWER_USER, flower_has_own_login, flower_password
 from deadhead.base.logs import configure_logging, log
@@ -203,6 +204,7 @@ def _set_up_logging(**_: Any) -> None:
 @signals.worker_init.connect
 def _set_up_worker(sender: Any, **_: Any) -> None:
     """Build the dispatcher and the health server, and tie them to the life of the Celery worker `sender`."""
+    has_a_key = bool(_call_or_exit(keyring))
     runtime = _call_or_exit(get_runtime)
     if sender.hostname.startswith("celery@"):  # Celery's default would give all workers on a host the same name.
         sender.hostname = process_name("deadhead")
@@ -224,6 +226,8 @@ def _set_up_worker(sender: Any, **_: Any) -> None:
         runtime.clusters.start(probe_on_join=IS_REGULAR_WORKER)
         dispatcher.start()
         log.info("worker ready", **heartbeat.model_dump(include={"name", "slots", "policy", "mode", "health"}))
+        if not has_a_key and policy.enforcing and IS_REGULAR_WORKER:
+            log.warning(f"this worker has no backup key, and holds each deletion that needs one: {HOW_TO_MAKE_A_KEY}")
 
     def on_shutting_down(**_: Any) -> None:
         dispatcher.stop()

@@ -1,7 +1,8 @@
-"""The token and the password that Deadhead generates when the user has configured none.
+"""The token, the password and the backup key that Deadhead generates when the user has configured none.
 
 Each is a file in the state folder that only this user can read. The first process that needs one generates it, and
-every later start finds it there. Deleting the file replaces the secret at the next start.
+every later start finds it there. Deleting the file replaces the secret at the next start. Without the old backup
+key, no earlier backup opens.
 """
 
 import os
@@ -22,7 +23,7 @@ SECRET_PATTERN = r"[-A-Za-z0-9._~+/=]{16,512}"
 
 @dataclass(frozen=True)
 class LocalSecret:
-    """A generated secret. `api_token` and `flower_password` make it; a server takes `value`, and shows only `file`."""
+    """A generated secret. The functions below make it. A process takes `value`, and shows only `file`."""
 
     file: Path
     value: str = field(repr=False)
@@ -36,6 +37,11 @@ def api_token() -> LocalSecret:
 def flower_password() -> LocalSecret:
     """Return the password of `FLOWER_USER`, for a Flower that has no login of its own."""
     return _read_or_generate("flower-password")
+
+
+def backup_key() -> LocalSecret:
+    """Return the backup key of the private Redis and of `deadhead up`, for when DEADHEAD_BACKUP_KEY is not set."""
+    return _read_or_generate("backup-key")
 
 
 def flower_has_own_login() -> bool:

@@ -18,6 +18,8 @@ class Settings(BaseSettings):
 
     policy: Path | None = None
     redis_url: str | None = Field(default=None, repr=False)
+    backup_key: str = Field(default="", repr=False)
+    """The keys that encrypt backups and stored manifests, separated by commas. `encryption` reads them."""
     group: str = Field(default="", validation_alias="DEADHEAD_WORKER_GROUP")
     """The worker group. A command sets it for its temporary worker, which then takes that command's jobs alone."""
     namespace: str = ""

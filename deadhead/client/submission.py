@@ -85,7 +85,7 @@ class Submission:
         """Store the manifests, append the event to the stream, and return the event's id."""
         if self.manifests is None:
             return ledger.send(self.event, sender, fresh=fresh)
-        store = ledger.blobs.manifests
+        store = ledger.manifests
         if ledger.stream.knows_key(self.event):
             # An idempotency key that was used before makes no job, so nothing would ever need the manifests.
             return ledger.send(self._event_with(store.digest(self.manifests)), sender, fresh=fresh)

@@ -219,6 +219,12 @@ class Cluster:
         query = {**query, "dryRun": "All"}
         return self._transport.request("PATCH", resource.path_of(obj), query, patch, content_type=content_type)
 
+    def dry_run_create(self, resource: Resource, manifest: Obj) -> None:
+        """Raise the error with which the server would refuse to create the object, by a server-side dry run."""
+        self.wait_for_turn()
+        path = resource.path(manifest["metadata"].get("namespace"))
+        self._transport.request("POST", path, {"dryRun": "All"}, manifest, accept=METADATA)
+
     # Reading one object
 
     def read(

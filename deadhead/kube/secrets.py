@@ -1,4 +1,4 @@
-"""Names the kinds whose values must never be saved or shown: Kubernetes' Secrets, and Gardener's like them."""
+"""Names the kinds whose values are never shown or stored unencrypted: Kubernetes' Secrets, and Gardener's like them."""
 
 from deadhead.kube.objects import Obj, Resource, group_of
 

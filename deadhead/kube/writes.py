@@ -10,6 +10,7 @@ from deadhead.kube.transport import METADATA
 
 MANAGER = "deadhead"
 """The field manager under which the server records Deadhead's writes, unless the caller names another."""
+_MERGE_PATCH = "application/merge-patch+json"
 
 
 def _preconditions(obj: Obj) -> Obj:
@@ -35,8 +36,14 @@ def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresou
     path = resource.path_of(obj)
     if subresource:
         path += f"/{subresource}"
+    return cluster._transport.request("PATCH", path, {"fieldManager": MANAGER}, body, content_type=_MERGE_PATCH)
+
+
+def patch_metadata(cluster: Cluster, resource: Resource, obj: Obj, metadata: Obj) -> Obj:
+    """Change the metadata of the object with that UID, in whichever version it is. The reply has only its metadata."""
+    body = {"metadata": metadata | {"uid": obj["metadata"]["uid"]}}
     return cluster._transport.request(
-        "PATCH", path, {"fieldManager": MANAGER}, body, content_type="application/merge-patch+json"
+        "PATCH", resource.path_of(obj), {"fieldManager": MANAGER}, body, accept=METADATA, content_type=_MERGE_PATCH
     )
 
 

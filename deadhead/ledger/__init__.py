@@ -8,11 +8,12 @@ Start with `keys`, which lists every key, and then read the package `queue`.
 
 | About | Modules |
 |---|---|
-| Redis itself | `connection`, `store`, `locks`, `blobs`, `migrations` |
-| Events, jobs and their results | `stream`, `queue`, `results`, `event_scopes` |
+| Redis itself | `connection`, `store`, `locks`, `stream_ids`, `blobs`, `migrations` |
+| Events, jobs and their results | `stream`, `queue`, `results`, `event_scopes`, `manifests` |
 | Where each object stands | `objects`, `records`, `postponements`, `blockers` |
 | Whether a write may be made | `limits`, `pauses`, `continuity` |
 | What has been done | `audit`, `audit_index`, `dry_runs`, `totals` |
+| What can be undone, and what outlasts Redis | `backups`, `clear_backups`, `archive` |
 | Messages that wait | `outbox` |
 | Processes and clusters | `processes`, `policies`, `watchers`, `clusters`, `cluster_health` |
 | The console | `sessions` |
@@ -20,7 +21,9 @@ Start with `keys`, which lists every key, and then read the package `queue`.
 
 from collections.abc import Callable
 
+from deadhead.ledger.archive import Archive
 from deadhead.ledger.audit import Audit
+from deadhead.ledger.backups import Backups
 from deadhead.ledger.blobs import Blobs
 from deadhead.ledger.blockers import Blockers
 from deadhead.ledger.cluster_health import ClusterHealth
@@ -29,6 +32,7 @@ from deadhead.ledger.connection import connect
 from deadhead.ledger.continuity import Continuity
 from deadhead.ledger.dry_runs import DryRuns
 from deadhead.ledger.limits import Limits
+from deadhead.ledger.manifests import Manifests
 from deadhead.ledger.objects import Objects
 from deadhead.ledger.outbox import Outbox
 from deadhead.ledger.pauses import Pauses
@@ -68,7 +72,10 @@ class Ledger:
         self.jobs = Jobs(store, self.reports)
         self.controls = Controls(self.jobs, self.reports)
         self.scheduler = Scheduler(store, self.jobs, self.stream, self.processes)
-        self.audit = Audit(store)
+        self.archive = Archive(store)
+        self.audit = Audit(store, self.archive)
+        self.backups = Backups(store, self.archive)
+        self.manifests = Manifests(store)
         self.dry_runs = DryRuns(store)
         self.continuity = Continuity(store)
         self.limits = Limits(store, self.continuity)

@@ -6,22 +6,26 @@ between, the record still shows that the write may have happened. The readers he
 
 An entry whose `of` is `-` belongs to no record. It marks a pause or a tripped breaker for `continuity`.
 
-A stream id is `MILLISECONDS-SEQUENCE`, so it gives an entry's time. In a range, `(` before an id excludes that id.
+With an `archive`, no entry is trimmed before it has been copied, and a search goes on in the archive where the stream
+ends. In a range of the stream, `(` before an id excludes that id.
 """
 
+import heapq
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, dropwhile, islice
-from typing import Any
+from itertools import chain, dropwhile, groupby, islice
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from deadhead.base.times import MINUTE, format_time
+from deadhead.ledger.archive import Archive
 from deadhead.ledger.audit_index import NameIndex
-from deadhead.ledger.keys import AUDIT, AUDIT_TRIMMED
+from deadhead.ledger.keys import AUDIT, AUDIT_TRIMMED, LOSS_ACCEPTED, LOST
 from deadhead.ledger.lua import script
 from deadhead.ledger.store import Store
-from deadhead.schema.results import About
+from deadhead.ledger.stream_ids import Position, end_position, position, time_of
+from deadhead.schema.results import About, SavedObject
 
 MAX_ENTRIES = 2_000_000
 """The log is trimmed to about this many entries, however young they are."""
@@ -29,7 +33,7 @@ UNKNOWN = "unknown"
 """The result of a write whose result is not in the log."""
 
 _LONGEST_CALL = 150
-"""Seconds for which `Audit.follow` waits for a write's result, before it shows the result as unknown."""
+"""Seconds for which a write's result is waited for, before it counts as unknown."""
 _RESULT_LAG = 15 * MINUTE
 """The most seconds by which a write's result is a later entry than its record."""
 _PAGE = 1000
@@ -54,6 +58,10 @@ class AuditRecord(About):
     """How many objects of each kind go with the object."""
     freed: dict[str, int] = Field(default={})
     """The storage, CPU and memory that the object had asked for."""
+    contents: list[SavedObject] = Field(default=[])
+    """The objects that go with the object and are in its backup. What controllers will make again is left out."""
+    root: str | None = None
+    """For an object that went along with another: the UID of that other object, whose record this one is made from."""
     result: str = UNKNOWN
     """How the write went. It stays unknown if the worker died during the call."""
     repeated: bool = Field(default=False, exclude=True)
@@ -68,6 +76,17 @@ class AuditRecord(About):
     def may_have_deleted(self) -> bool:
         """Whether this is a deletion that is not known to have been refused."""
         return self.verb.endswith(_DELETION_VERBS) and not self.result.startswith("refused")
+
+    def about_content(self, content: SavedObject) -> "AuditRecord":
+        """Make the record of an object that went along with this record's object. The two records share their id."""
+        update: dict[str, Any] = content.model_dump(include={"kind", "namespace", "name", "uid"}) | {
+            "root": self.uid,
+            "evidence": f"it went with {self.subject}: {self.evidence}",
+            "dependents": {},
+            "freed": {},
+            "contents": [],
+        }
+        return self.model_copy(update=update)
 
 
 class AuditFilter(BaseModel):
@@ -113,11 +132,28 @@ def _matches(field: str, wanted: str, found: str | None) -> bool:
     return wanted == found
 
 
+class AuditPage(NamedTuple):
+    """A part of the log, as `Audit.pages_after` yields it."""
+
+    records: list[AuditRecord]
+    settled_until: str
+    """The id of the last entry up to which no record still waits for its result."""
+
+
+def _with_contents(record: AuditRecord, wanted: AuditFilter) -> Iterator[AuditRecord]:
+    """Yield the record, and then one for each of its contents that has the wanted name or UID."""
+    yield record
+    for content in record.contents:
+        if content.name == wanted.name or content.uid == wanted.uid:
+            yield record.about_content(content)
+
+
 class Audit:
     """The part of the ledger that reads and trims the audit log, and adds results and people's acts to it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, archive: Archive) -> None:
         self._store = store
+        self._archive = archive
         self._redis = store.redis
         self._conclude = script(store.redis, "conclude_writes")
         self.names = NameIndex(store)
@@ -134,23 +170,37 @@ class Audit:
         self.conclude([(record_id, "accepted")])
 
     def trim(self, keep_for: float) -> None:
-        """Remove the entries that are older than `keep_for` seconds, and the oldest beyond `MAX_ENTRIES`."""
-        cutoff_ms = int(max(0, self._store.now() - keep_for) * 1000)
+        """Remove the entries that are older than `keep_for` seconds, and the oldest beyond `MAX_ENTRIES`.
+
+        An entry that the archive lacks stays in any case.
+        """
+        copied_until = self._archive.copied_until()
+        cutoff = max(0, self._store.now() - keep_for)
+        if copied_until:
+            cutoff = min(cutoff, time_of(copied_until))
+        cutoff_ms = int(cutoff * 1000)
         if cutoff_ms > int(self._redis.get(AUDIT_TRIMMED) or 0):
             pipe = self._redis.pipeline()
             # The cutoff is stored so that no process takes a trimmed entry for a lost one.
             pipe.set(AUDIT_TRIMMED, cutoff_ms)
             pipe.xtrim(AUDIT, minid=cutoff_ms, approximate=False)
             pipe.execute()
-        self._redis.xtrim(AUDIT, maxlen=MAX_ENTRIES)
+
+        if not copied_until:
+            self._redis.xtrim(AUDIT, maxlen=MAX_ENTRIES)
+            return
+        excess = self._redis.xlen(AUDIT) - MAX_ENTRIES
+        if excess > 0 and (oldest := self._redis.xrange(AUDIT, "-", copied_until, count=min(excess + 1, 10 * _PAGE))):
+            first_to_stay, _ = oldest[-1]
+            self._redis.xtrim(AUDIT, minid=first_to_stay, approximate=False)
 
     def last_id(self) -> str:
         """Return the id of the newest entry, or "0-0" if the log is empty."""
         return next((entry_id for entry_id, _ in self._redis.xrevrange(AUDIT, count=1)), "0-0")
 
-    def newest_first(self, since: float = 0, until: str = "+") -> Iterator[AuditRecord]:
-        """Yield the records with their results, from the stream id `until` back to the time `since`."""
-        return _mark_repeated_deletions(self._read_backwards(since, until))
+    def newest_first(self, since: float = 0) -> Iterator[AuditRecord]:
+        """Yield the records with their results, back to the time `since`."""
+        return self.search(AuditFilter(), since)
 
     def search(
         self, wanted: AuditFilter, since: float = 0, until: float | None = None, before: str | None = None
@@ -158,18 +208,44 @@ class Audit:
         """Yield the records that pass a filter, newest first.
 
         They are from the time `since` to the end of the second `until`, and older than the record with the id `before`.
+        A search by name or UID also finds an object that went along with another.
+
+        If the archive cannot be read, `ArchiveUnavailable` is raised once the records in Redis have been yielded.
         """
         end = end_position(until, before)
         end_ms, _ = end
+        # Start a little past the end, where the results and the repetitions of the last records are.
+        start = (end_ms + _RESULT_LAG * 1000, 0)
         if wanted.name:
-            records = self._find_by_name(wanted.name, wanted, since)
-        elif end_ms == math.inf:
-            records = self.newest_first(since)
+            in_redis = self._find_by_name(wanted.name, wanted, since)
         else:
-            # Start a little past the end, where the results of the last records are.
-            records = self.newest_first(since, until=str(int(end_ms + _RESULT_LAG * 1000)))
-        in_range = dropwhile(lambda record: position(record.id) >= end, records)
+            in_redis = self._read_backwards(since, until="+" if end_ms == math.inf else str(int(start[0])))
+
+        records = self._with_archived(in_redis, since, start, mentioning=wanted.name or wanted.uid)
+        if wanted.name or wanted.uid:
+            records = chain.from_iterable(_with_contents(record, wanted) for record in records)
+        in_range = dropwhile(lambda record: position(record.id) >= end, _mark_repeated_deletions(records))
         return wanted.select(in_range)
+
+    def pages_after(self, after: str) -> Iterator[AuditPage]:
+        """Yield the log after the id `after`, from the oldest entry on, for the archive."""
+        settled_until = after
+        is_settled_so_far = True
+        while entries := self._redis.xrange(AUDIT, f"({after}", count=5 * _PAGE):
+            results = {fields["of"]: fields["result"] for _, fields in reversed(entries) if "of" in fields}
+            records = []
+            for entry_id, fields in entries:
+                if "json" in fields:
+                    record = read_record(entry_id, fields, results.get(entry_id, UNKNOWN))
+                    if entry_id not in results:
+                        record = self._with_result(record)
+                    records.append(record)
+                    if record.result == UNKNOWN and time_of(entry_id) > self._store.now() - _LONGEST_CALL:
+                        is_settled_so_far = False
+                if is_settled_so_far:
+                    settled_until = entry_id
+                after = entry_id
+            yield AuditPage(records, settled_until)
 
     def follow(self, after: str) -> Iterator[AuditRecord]:
         """Yield each record after the id `after`, as soon as its result is known or overdue. This never ends."""
@@ -186,7 +262,7 @@ class Audit:
                         yield read_record(record_id, awaiting_result.pop(record_id), fields["result"])
 
             overdue = [
-                record_id for record_id in awaiting_result if _time_of(record_id) < self._store.now() - _LONGEST_CALL
+                record_id for record_id in awaiting_result if time_of(record_id) < self._store.now() - _LONGEST_CALL
             ]
             for record_id in overdue:
                 yield read_record(record_id, awaiting_result.pop(record_id), UNKNOWN)
@@ -205,12 +281,46 @@ class Audit:
             last_id, _ = page[-1]
             upper = f"({last_id}"
 
+    def _with_archived(
+        self, in_redis: Iterator[AuditRecord], since: float, start: Position, mentioning: str | None
+    ) -> Iterator[AuditRecord]:
+        """Yield the records from Redis, and then the older ones from the archive, which is read only if needed."""
+        if not self._archive.url():
+            yield from in_redis
+            return
+
+        complete_since = self._complete_since()
+        for record in in_redis:
+            if position(record.id) < complete_since:
+                in_redis = chain([record], in_redis)
+                break
+            yield record
+        if (since * 1000, 0) >= complete_since:
+            return
+
+        lines = self._archive.audit_lines(since, before=min(start, complete_since), mentioning=mentioning)
+        archived = map(AuditRecord.model_validate, lines)
+        merged = heapq.merge(in_redis, archived, key=lambda record: position(record.id), reverse=True)
+        for _, copies in groupby(merged, key=lambda record: record.id):
+            yield next(copies)
+
+    def _complete_since(self) -> Position:
+        """Return the position from which on Redis has every entry. A loss of data may have left a gap before that."""
+        oldest = self._redis.xrange(AUDIT, count=1)
+        if not oldest:
+            return math.inf, 0
+        oldest_id, _ = oldest[0]
+        last_loss = max(float(moment or 0) for moment in self._redis.mget([LOST, LOSS_ACCEPTED]))
+        return max(position(oldest_id), (last_loss * 1000, 0))
+
     def _find_by_name(self, name: str, wanted: AuditFilter, since: float) -> Iterator[AuditRecord]:
-        """Yield the records about objects of one name, newest first, without reading the rest of the log."""
+        """Yield the records that name an object of that name, newest first, without reading the rest of the log."""
         record_ids = (record_id for record_id in self.names.ids_of(name) if position(record_id) >= (since * 1000, 0))
         # Finding a result takes further reads, so filter first. The verb must wait, as `delete` depends on the result.
-        candidates = wanted.model_copy(update={"verb": None}).select(self._read_by_id(record_ids))
-        return _mark_repeated_deletions(map(self._with_result, candidates))
+        any_verb = wanted.model_copy(update={"verb": None})
+        for record in self._read_by_id(record_ids):
+            if any(map(any_verb.admits, _with_contents(record, wanted))):
+                yield self._with_result(record)
 
     def _read_by_id(self, record_ids: Iterator[str]) -> Iterator[AuditRecord]:
         """Yield those of the records that are still in the log, without their results."""
@@ -224,7 +334,7 @@ class Audit:
     def _with_result(self, record: AuditRecord) -> AuditRecord:
         """Look for a record's result. It is usually among the next few entries, so the pages start small and double."""
         after = record.id
-        upper = str(int((_time_of(record.id) + _RESULT_LAG) * 1000))
+        upper = str(int((time_of(record.id) + _RESULT_LAG) * 1000))
         page_size = 16
         while page := self._redis.xrange(AUDIT, f"({after}", upper, count=page_size):
             results = (fields["result"] for _, fields in page if fields.get("of") == record.id)
@@ -245,26 +355,8 @@ def record_of_operator_act(
 
 def read_record(entry_id: str, fields: dict[str, str], result: str) -> AuditRecord:
     """Parse a stream entry into a record, with the id and the time of that entry."""
-    update = {"id": entry_id, "time": format_time(_time_of(entry_id)), "result": result}
+    update = {"id": entry_id, "time": format_time(time_of(entry_id)), "result": result}
     return AuditRecord.model_validate_json(fields["json"]).model_copy(update=update)
-
-
-def position(entry_id: str) -> tuple[float, int]:
-    """Split a stream id into its milliseconds and its sequence number. Positions compare in the order of the log."""
-    milliseconds, _, sequence = entry_id.partition("-")
-    return int(milliseconds), int(sequence)
-
-
-def end_position(until: float | None, before: str | None) -> tuple[float, int]:
-    """Return the first position that a search leaves out: past the second `until`, or at the id `before`."""
-    end_ms = math.inf if until is None else (int(until) + 1) * 1000
-    by_time = (end_ms, 0)
-    return min(position(before), by_time) if before else by_time
-
-
-def _time_of(entry_id: str) -> float:
-    milliseconds, _, _ = entry_id.partition("-")
-    return int(milliseconds) / 1000
 
 
 def _mark_repeated_deletions(newest_first: Iterable[AuditRecord]) -> Iterator[AuditRecord]:

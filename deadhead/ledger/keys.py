@@ -86,6 +86,8 @@ DESIRED = Key("desired", "string", "60 days")
 """By target: the newest request that was acted on."""
 MANIFESTS = Key("manifests", "string", "until nothing needs them")
 """By digest: the manifests of a request."""
+MANIFEST_KEY = Key("manifest-key", "string", "for good")
+"""The workers' public key, for which senders encrypt manifests."""
 MANIFEST_SIZES = Key("manifests-sizes", "hash", "each entry as its manifests")
 """The size of each value of `MANIFESTS`, and their total."""
 MANIFEST_CHECKS = Key("manifests-checks", "zset", "each entry as its manifests")
@@ -138,19 +140,27 @@ REFUNDED = Key("refunded", "string", "10 minutes")
 """By the id of an audit record: the mark that its charge has been refunded."""
 
 # History.
-AUDIT = Key("audit", "stream", "`retention.audit`")
+AUDIT = Key("audit", "stream", "`retention.audit`, and each entry at least until the archive has it")
 AUDIT_TRIMMED = Key("audit-trimmed", "string", "for good")
 """The time in milliseconds before which the audit log has been trimmed."""
 AUDIT_NAMES_END = Key("audit-names", "string", "for good")
 """The last entry that the index by name has taken in. The index's lists are this key's family."""
 DRY_RUN_LOG = Key("dry-runs", "stream", "the newest 100,000, for `retention.audit`")
 """What dry runs would have deleted."""
-BACKUP = Key("backup", "string", "`retention.backups`")
-"""By UID: the backup of a deleted object."""
+BACKUP = Key("backup", "string", "`retention.backups`, and at least until the archive has it")
+"""By UID: the backup of a deleted object. By `UID/OTHER-UID`: that of an object which went along with it."""
 BACKUP_SIZES = Key("backup-sizes", "hash", "each entry as its backup")
 """The size of each backup, and their total."""
 BACKUP_CHECKS = Key("backup-checks", "zset", "each entry as its backup")
 """When to check whether each backup has expired."""
+BACKUPS_TO_ARCHIVE = Key("backups-to-archive", "zset", "each entry until the archive has its backup")
+"""The key of each backup that the archive lacks, with the time at which the backup is to expire."""
+ARCHIVED_BACKUPS = Key("archived-backups", "zset", "each entry as its backup")
+"""The key of each backup that the archive has, with the time at which it expires. These may go early to make room."""
+ARCHIVE = Key("archive", "hash", "as long as the workers' policy has an archive")
+"""The archive's `url`, the last audit entry up to which it has `copied` all, and the last copy's `problem`."""
+ARCHIVER = Key("archiver", "string", "seconds, unless it is renewed")
+"""The lock of the process that copies to the archive."""
 TREE = Key("tree", "string", "three sync periods, and at least a day")
 """By `CLUSTER/NAMESPACE/NAME`: the resource tree of a KubeVela application."""
 

@@ -17,7 +17,7 @@ import orjson
 
 from deadhead.base.errors import LeaseLost
 from deadhead.ledger import keys
-from deadhead.ledger.audit import AuditRecord
+from deadhead.ledger.audit import MAX_ENTRIES, AuditRecord
 from deadhead.ledger.continuity import LOST_REASON, UNREPLICATED, Continuity
 from deadhead.ledger.lua import script
 from deadhead.ledger.pauses import EVERYWHERE
@@ -28,6 +28,8 @@ from deadhead.ledger.store import Store
 
 BUDGETS = ("shoots", "pods", "objects")
 """The fleet-wide budgets, as the policy's `budget` names them."""
+MOST_UNTRIMMED_ENTRIES = int(1.05 * MAX_ENTRIES)
+"""Deletions are held once the audit log is this long. It gets there only if an archive keeps it from being trimmed."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Admission:
     """The answer of `Limits.admit` about one write. The write may be made if `held` is empty."""
 
     record_id: str = ""
-    """The id of the write's audit record."""
+    """The id of the write's audit record, if it has one."""
     stored: str = ""
     """The JSON of that record. After a failover, the id alone may be another record's."""
     held: str = ""
@@ -122,6 +124,7 @@ class Limits:
         *,
         pausable: bool = True,
         cluster_names: Sequence[str] = (),
+        audited: bool = True,
     ) -> list[Admission]:
         """Return an answer for each write. Raises LeaseLost if the job has lost its lease.
 
@@ -130,6 +133,7 @@ class Limits:
         the writes' cluster and of the job's. A pause under any of them holds the writes.
 
         Writes that are not `pausable` are held by no pause, by no difference of policies, and by no missing replica.
+        Writes that are not `audited` leave no audit record.
         """
         continuity = self._continuity
         if pausable and continuity.unreplicated and not results:
@@ -141,7 +145,7 @@ class Limits:
         terms = first_charge or _NO_CHARGE
         charges = [charge for _, charge in writes]
         assert all((charge or _NO_CHARGE).limits == terms.limits for charge in charges), "the budgets differ"
-        record_jsons = [record.model_dump_json(exclude_defaults=True) for record, _ in writes]
+        record_jsons = [record.model_dump_json(exclude_defaults=True) if audited else "" for record, _ in writes]
         # The write's cluster and the job's differ for a shoot's Runtime, and a pause of either holds its deletion.
         clusters = [EVERYWHERE, first_record.cluster, job.cluster, *cluster_names] if pausable else []
         request = self._common_request(job, terms) | {
@@ -157,7 +161,7 @@ class Limits:
         if answers == "behind":
             # Redis has lost data. Put back what this process knows, and then ask again.
             continuity.check()
-            return self.admit(job, writes, results, pausable=pausable, cluster_names=cluster_names)
+            return self.admit(job, writes, results, pausable=pausable, cluster_names=cluster_names, audited=audited)
         if not answers:
             raise LeaseLost(job.id)
 
@@ -168,7 +172,7 @@ class Limits:
         if any(admission.tripped for admission in admissions):
             # Learn of the trip at once, so that this process can put it back after a loss.
             continuity.check()
-        if pausable:
+        if pausable and audited:
             return self._hold_unless_replicated(admissions, charges)
         return admissions
 
@@ -218,6 +222,7 @@ class Limits:
             "now": now,
             "aliveSince": now - SILENT_AFTER,
             "known": {"epoch": known.epoch, "entry": known.entry},
+            "mostEntries": MOST_UNTRIMMED_ENTRIES,
             "budget": terms.budget,
             "per": terms.per,
             "deletes": terms.deletes,
@@ -250,6 +255,9 @@ def _admission(answer: str, detail: str, terms: Charge, record_json: str) -> Adm
         return Admission(held=detail)
     if answer == "lost":
         return Admission(held=LOST_REASON)
+    if answer == "unarchived":
+        reason = "the audit log has filled its share of Redis while the archive is away: see `deadhead doctor`"
+        return Admission(held=reason, is_temporary=True)
     if answer == "disputed":
         return Admission(held="the workers' policies differ", policies_differ=True)
 

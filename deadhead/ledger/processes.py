@@ -35,6 +35,8 @@ class Heartbeat(BaseModel):
     """The clusters that a watcher was told to watch."""
     sources: frozenset[str] = frozenset()
     """The sources of discovery whose clusters a watcher knows."""
+    key_ids: tuple[str, ...] = ()
+    """The ids of a worker's backup keys, with the one that encrypts first."""
     problem: str = ""
     """Why the process is not sure of its policy, if it is not."""
     seen: float = 0

@@ -25,10 +25,10 @@ from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.text import printable, shorten
 from deadhead.base.times import DAY
 from deadhead.ledger import keys
-from deadhead.ledger.blobs import Manifests
 from deadhead.ledger.connection import Pipeline
 from deadhead.ledger.keys import DEAD_LETTERS, EVENTS
 from deadhead.ledger.lua import pairs_to_dict, script
+from deadhead.ledger.manifests import Manifests
 from deadhead.ledger.store import Store
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event, parse_event

@@ -24,10 +24,11 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, terminating
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import AuditFilter, AuditRecord, position
+from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.ledger.objects.cache import StoredClocks
 from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.clusters import find_twins
+from deadhead.operations.history import as_far_as_readable, has_a_backup, records_about
 from deadhead.operations.job_contents import uids_of
 from deadhead.operations.jobs import job_json
 from deadhead.operations.objects import Entry, entry_of
@@ -89,7 +90,8 @@ def explain(
     the workers agree on one, since that is the policy which deletes.
     """
     snapshot = _with_workers_policy(local, ledger)
-    explanation = Explanation(writes=audit_records_about(ledger, subject, only), errors=local.source_problems_for(only))
+    explanation = Explanation(errors=local.source_problems_for(only))
+    explanation.writes = audit_records_about(ledger, subject, only, explanation.notes)
     if remark := ledger.policies.mismatch_warning(local.policy):
         explanation.notes.append(remark)
     latest_deletions = {record.cluster: record for record in reversed(explanation.writes) if record.may_have_deleted}
@@ -117,7 +119,7 @@ def explain(
             explanation.errors.append(message if cluster.name in message else f"cluster {cluster.name}: {message}")
             return []
         if cluster.name in latest_deletions:
-            return [_explain_deletion(ledger, subject, latest_deletions[cluster.name])]
+            return [_explain_deletion(ledger, latest_deletions[cluster.name])]
         return []
 
     for results in map_clusters(clusters, results_in, progress):
@@ -126,29 +128,17 @@ def explain(
     # For a cluster that is not in service, the audit log is the only source.
     for cluster_name, deletion in latest_deletions.items():
         if cluster_name not in local.clusters:
-            explanation.results.append(_explain_deletion(ledger, subject, deletion))
+            explanation.results.append(_explain_deletion(ledger, deletion))
 
     if not explanation.results and not explanation.errors:
         explanation.errors.append(_not_found_message(ledger, subject, only))
     return explanation
 
 
-def audit_records_about(ledger: Ledger, subject: Subject, only: str | None) -> list[AuditRecord]:
-    """Return the newest audit records about the object, and the deletions of Namespaces that took the object along."""
-
-    def is_in_chosen_cluster(record: AuditRecord) -> bool:
-        return matches(record.cluster, [only or "*"])
-
-    same_name = ledger.audit.search(AuditFilter(name=subject.name))
-    own_records = (record for record in same_name if subject.matches(record) and is_in_chosen_cluster(record))
-    namespace_deletions = [
-        deletion
-        for deletion in _namespace_deletions(ledger, subject)
-        if _find_in_namespace_backup(ledger, deletion, subject) and is_in_chosen_cluster(deletion)
-    ]
-    records = [*islice(own_records, MAX_AUDIT_RECORDS), *namespace_deletions]
-    records.sort(key=lambda record: position(record.id), reverse=True)
-    return records[:MAX_AUDIT_RECORDS]
+def audit_records_about(ledger: Ledger, subject: Subject, only: str | None, notes: list[str]) -> list[AuditRecord]:
+    """Return the newest audit records about the object. If the archive is away, say so in `notes`."""
+    records = (record for record in records_about(ledger, subject) if matches(record.cluster, [only or "*"]))
+    return list(islice(as_far_as_readable(records, notes), MAX_AUDIT_RECORDS))
 
 
 def forecast_by_rules(
@@ -369,22 +359,13 @@ def _due_unless_dry_run(snapshot: Snapshot, forecast: Result) -> str | None:
     return forecast.due
 
 
-def _explain_deletion(ledger: Ledger, subject: Subject, deletion: AuditRecord) -> Result:
-    """Make the result for an object that has gone, from the audit record of its own deletion or of its Namespace's."""
+def _explain_deletion(ledger: Ledger, deletion: AuditRecord) -> Result:
+    """Make the result for an object that has gone, from the audit record of its deletion."""
     origin = f"rule {deletion.rule}; asked for by {deletion.sender} at {deletion.time}; job {deletion.job}"
     reason = f"{deletion.evidence} ({origin})"
+    if has_a_backup(ledger, deletion):
+        reason += "; `deadhead restore` can bring it back"
     fields = deletion.model_dump(include={"action", "dependents", "rule"}) | deletion.identifying_fields()
-    restore_command = "deadhead restore"
-
-    went_with_namespace = not subject.matches(deletion)
-    if went_with_namespace:
-        reason = f"it went with Namespace {deletion.name}: {reason}"
-        fields |= _find_in_namespace_backup(ledger, deletion, subject)
-        fields["dependents"] = {}
-        restore_command = f"deadhead restore namespace/{deletion.name}"
-
-    if deletion.uid and ledger.blobs.backups.has(deletion.uid):
-        reason += f"; `{restore_command}` can bring it back"
     return Result(outcome=Outcome.DELETED, reason=reason, **fields)
 
 
@@ -399,21 +380,9 @@ def _not_found_message(ledger: Ledger, subject: Subject, only: str | None) -> st
     return message
 
 
-def _find_in_namespace_backup(ledger: Ledger, deletion: AuditRecord, subject: Subject) -> dict[str, Any]:
-    """Look for the object in a deleted Namespace's backup. Return the fields that identify the object, or none."""
-    backup = ledger.blobs.backups.get(deletion.uid or "") or {}
-    for uid, saved in backup.get("contents", {}).items():
-        manifest = saved["manifest"]
-        kind = manifest["kind"]
-        name = manifest["metadata"]["name"]
-        if name == subject.name and subject.matches_kind(kind) and subject.matches_group(manifest["apiVersion"]):
-            return {"kind": kind, "namespace": deletion.name, "name": name, "uid": uid}
-    return {}
-
-
 def _namespace_deletions(ledger: Ledger, subject: Subject) -> list[AuditRecord]:
     """Return the newest deletions, in any cluster, of a Namespace with the name of the object's namespace."""
     if not subject.namespace:
         return []
     wanted = AuditFilter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")
-    return list(islice(ledger.audit.search(wanted), MAX_AUDIT_RECORDS))
+    return list(islice(as_far_as_readable(ledger.audit.search(wanted), problems=[]), MAX_AUDIT_RECORDS))

@@ -1,13 +1,24 @@
 """Searches the audit log, or the log of what dry runs would have deleted, for what one caller may see."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
+from deadhead.kube.objects import NAMESPACE
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import AuditFilter, AuditRecord, end_position, position
-from deadhead.operations.subjects import Visible, everything
+from deadhead.ledger.archive.bucket import ArchiveUnavailable
+from deadhead.ledger.audit import AuditFilter, AuditRecord
+from deadhead.ledger.stream_ids import end_position, position
+from deadhead.operations.subjects import Subject, Visible, everything
+from deadhead.schema.actions import ACTIONS
 
 DRY_RUN_VERB = "would-delete"
 """The verb of a dry run's record. A filter with this verb searches the log of dry runs instead of the audit log."""
+_LOOKUPS_AT_ONCE = 16
+
+T = TypeVar("T")
 
 
 def records(
@@ -39,7 +50,41 @@ def records(
     return (record for record in matching if visible(record.action, record))
 
 
+def as_far_as_readable(found: Iterable[T], problems: list[str]) -> Iterator[T]:
+    """Yield what a search finds. If it reaches an archive that is away, end it there and add that to `problems`."""
+    try:
+        yield from found
+    except ArchiveUnavailable as error:
+        problems.append(str(error))
+
+
+def records_about(ledger: Ledger, subject: Subject) -> Iterator[AuditRecord]:
+    """Yield the records about a named object, newest first, including the deletions that took it along."""
+    yield from filter(subject.matches, ledger.audit.search(AuditFilter(name=subject.name)))
+
+    # The records of earlier releases do not list what a Namespace held, but its backup does. They are the oldest.
+    if not subject.namespace:
+        return
+    for deletion in ledger.audit.search(AuditFilter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")):
+        backup = None if deletion.contents else ledger.backups.get(deletion.uid or "")
+        if backup:
+            yield from filter(subject.matches, map(deletion.about_content, backup.contents))
+
+
+def has_a_backup(ledger: Ledger, deletion: AuditRecord) -> bool:
+    """Tell whether a deleted object can be restored now, which it cannot from an archive that is away."""
+    action = ACTIONS.get(deletion.action)
+    if not (deletion.uid and action and action.backs_up):
+        return False
+    with suppress(ArchiveUnavailable):
+        return ledger.backups.has(deletion.root or deletion.uid)
+    return False
+
+
 def restorable(ledger: Ledger, audit_records: Iterable[AuditRecord]) -> dict[str, str]:
     """Find the deletions that have a backup. Return the UID of each deleted object by the id of its audit record."""
-    deletions = (record for record in audit_records if record.is_the_deletion and record.verb != DRY_RUN_VERB)
-    return {record.id: record.uid for record in deletions if record.uid and ledger.blobs.backups.has(record.uid)}
+    deletions = [record for record in audit_records if record.is_the_deletion and record.verb != DRY_RUN_VERB]
+    # Each backup that has left Redis takes a request to the archive.
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+        answers = pool.map(partial(has_a_backup, ledger), deletions)
+    return {record.id: record.uid or "" for record, has_one in zip(deletions, answers, strict=True) if has_one}

@@ -1,20 +1,23 @@
 """Turns a person's wish to restore objects into the events that ask a worker to do it.
 
 A backup is stored under the UID of the deleted object, but a person knows only a name or a job. So this module searches
-the audit log for the deletions, whose records have the UIDs.
+the audit log for the deletions, whose records have the UIDs. It needs no backup key.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from deadhead.base.errors import InvalidInput, NotFound
+from deadhead.base.errors import InvalidInput, NotFound, Permanent, Transient
 from deadhead.kube.objects import Obj, group_of
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.ledger import Ledger
+from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.audit import AuditFilter, AuditRecord
+from deadhead.ledger.backups import content_name
+from deadhead.operations.history import as_far_as_readable, records_about
 from deadhead.operations.subjects import Subject, Visible, everything
-from deadhead.safety.backups import SECRET_NOTICE
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result
@@ -35,7 +38,8 @@ class Restorations(NamedTuple):
 
 class _Deletion(NamedTuple):
     record: AuditRecord
-    has_backup: bool
+    problem: str
+    """Why the object cannot be restored, or an empty string if it has a backup."""
 
 
 def prepare_restore(
@@ -45,30 +49,33 @@ def prepare_restore(
     wanted: AuditFilter | None = None,
     visible: Visible = everything,
 ) -> Restorations:
-    """Prepare the restore of one named object or, with no subject, of all that `job` deleted and `wanted` admits."""
-    deletions = list(_latest_of_each_object(ledger, _search_deletions(ledger, subject, job, wanted, visible), subject))
+    """Prepare the restore of one named object or, with no subject, of all that `job` deleted and `wanted` admits.
+
+    An archive that is away does not stand in the way of restoring what Redis has.
+    """
+    archive_problems: list[str] = []
+    found = as_far_as_readable(_search_deletions(ledger, subject, job, wanted, visible), archive_problems)
+    deletions = list(_latest_of_each_object(ledger, found, subject))
     if not deletions:
         sought = f"of {subject}" if subject else f"by job {job}"
+        if archive_problems:
+            raise Transient(f"Redis has no deletion {sought}; {archive_problems[0]}")
         raise NotFound(f"the audit log has no deletion {sought}")
     if subject and len(deletions) > 1:
         places = ", ".join(f"{record.cluster}/{record.namespace or ''}" for record, _ in deletions)
         raise InvalidInput(f"{subject} was deleted in several places ({places}): give --cluster, -n or KIND.GROUP")
 
-    # The newest deletion comes first. A prune deletes in the reverse of the order of applying, and this undoes that.
-    uids_by_cluster = defaultdict[str, list[str]](list)
+    # A prune deletes the last-applied object first, so the newest deletion first is the order of applying.
+    names_by_cluster = defaultdict[str, list[str]](list)
     failures = []
-    for record, has_backup in deletions:
-        if record.uid and has_backup:
-            uids_by_cluster[record.cluster].append(record.uid)
+    for record, problem in deletions:
+        if problem:
+            fields = record.identifying_fields()
+            failures.append(Result(action=RESTORE_ACTION, outcome=Outcome.FAILED, reason=problem, **fields))
         else:
-            reason = _why_no_backup(record)
-            failures.append(
-                Result(action=RESTORE_ACTION, outcome=Outcome.FAILED, reason=reason, **record.identifying_fields())
-            )
-    events = [
-        Event(action=RESTORE_ACTION, cluster=cluster, name="restore", params={"backups": uids})
-        for cluster, uids in uids_by_cluster.items()
-    ]
+            uid = record.uid or ""
+            names_by_cluster[record.cluster].append(content_name(record.root, uid) if record.root else uid)
+    events = [_event_for(cluster, names) for cluster, names in names_by_cluster.items()]
     return Restorations(events, failures)
 
 
@@ -87,18 +94,22 @@ def manifests_to_apply(details: Obj) -> list[Obj]:
     return sorted(manifests, key=lambda manifest: "roleRef" in manifest)
 
 
+def _event_for(cluster: str, backup_names: list[str]) -> Event:
+    # Requests of one name take turns. Each restore has its own, so that a slow one keeps no other waiting.
+    digest = hashlib.sha256(" ".join(backup_names).encode()).hexdigest()
+    return Event(action=RESTORE_ACTION, cluster=cluster, name=f"restore-{digest[:8]}", params={"backups": backup_names})
+
+
 def _search_deletions(
     ledger: Ledger, subject: Subject | None, job: str | None, wanted: AuditFilter | None, visible: Visible
 ) -> Iterator[AuditRecord]:
     """Yield the audit records of the subject's deletions, or else of the job's, the newest first."""
-    job_ids = ledger.jobs_of(job) if job else set()
     if subject:
-        wanted = AuditFilter(name=subject.name)
-    for record in ledger.audit.search(wanted or AuditFilter()):
-        if record.may_have_deleted and visible(record.action, record):
-            is_meant = subject.matches(record) if subject else record.job in job_ids
-            if is_meant:
-                yield record
+        records = records_about(ledger, subject)
+    else:
+        job_ids = ledger.jobs_of(job or "")
+        records = (record for record in ledger.audit.search(wanted or AuditFilter()) if record.job in job_ids)
+    return (record for record in records if record.may_have_deleted and visible(record.action, record))
 
 
 def _latest_of_each_object(
@@ -107,28 +118,40 @@ def _latest_of_each_object(
     """Yield only the newest deletion of each object, as an object may have been recreated and deleted many times.
 
     Two objects can share their kind and name, and differ only in their API group. An audit record does not have the
-    group, so only backups can tell such objects apart. A deletion with no backup has the group None, which may be any.
+    group, so only backups can tell such objects apart. Without a backup the group is unknown, and the deletion counts
+    as being of the same object as any other of its kind and name in that place.
     """
     groups_by_name = defaultdict[tuple[str | None, ...], list[str | None]](list)
     for record in newest_first:
-        backup = ledger.blobs.backups.get(record.uid or "")
-        group = None
-        if backup:
-            api_version = backup["manifest"]["apiVersion"]
-            if subject and not subject.matches_group(api_version):
-                continue
-            group = group_of(api_version)
+        api_version, problem = _look_up_backup(ledger, record)
+        if api_version and subject and not subject.matches_group(api_version):
+            continue
+        group = group_of(api_version) if api_version else None
 
         seen_groups = groups_by_name[record.cluster, record.kind, record.namespace, record.name]
         is_surely_another_group = group is not None and None not in seen_groups and group not in seen_groups
         if not seen_groups or is_surely_another_group:
             seen_groups.append(group)
-            yield _Deletion(record, has_backup=bool(backup))
+            yield _Deletion(record, problem)
 
 
-def _why_no_backup(record: AuditRecord) -> str:
-    if record.kind in SECRET_KINDS:
-        return SECRET_NOTICE
+class _Lookup(NamedTuple):
+    """The apiVersion of an object that has a backup, or else the reason why it has none."""
+
+    api_version: str = ""
+    problem: str = ""
+
+
+def _look_up_backup(ledger: Ledger, record: AuditRecord) -> _Lookup:
     if not ACTIONS[record.action].backs_up:
-        return f"no backup: what {record.action} deletes cannot come back"
-    return "its backup has expired (retention.backups)"
+        return _Lookup(problem=f"no backup: what {record.action} deletes cannot come back")
+    try:
+        backup = ledger.backups.get(record.root or record.uid or "")
+    except (ArchiveUnavailable, Permanent) as error:
+        return _Lookup(problem=f"its backup is no longer in Redis; {error}")
+    saved = backup.find(record.uid) if backup else None
+    if saved:
+        return _Lookup(saved.api_version)
+    if record.kind in SECRET_KINDS:
+        return _Lookup(problem="its backup has expired (retention.backups), or it was deleted without a backup key")
+    return _Lookup(problem="its backup has expired (retention.backups)")

@@ -111,7 +111,8 @@ def explanation(
         answer: dict[str, Any] = status.details["explanation"]
     else:
         errors = _why_no_explanation(status)
-        answer = Explanation(errors=errors, writes=audit_records_about(ledger, subject, event.cluster)).as_json()
+        writes = audit_records_about(ledger, subject, event.cluster, errors)
+        answer = Explanation(errors=errors, writes=writes).as_json()
 
     # The object records need no worker. They are read last, so that their versions are the newest.
     records = objects.records_matching(ledger, replace(subject, cluster=event.cluster, uid=None), visible)

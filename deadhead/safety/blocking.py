@@ -4,13 +4,12 @@ A deletion is blocked if it would lose data for good and the policy has not opte
 A forced deletion is also stopped if it could leave two copies of a pod running.
 """
 
-from deadhead.kube.objects import POD, SHOOT, Obj, annotations, controller, dig, is_a
-from deadhead.kube.secrets import is_secret
+from deadhead.kube.objects import POD, SHOOT, Obj, dig, is_a
 from deadhead.safety import protection
 from deadhead.safety.evidence import ERASES, Dependent, Evidence
 from deadhead.safety.gaps import EvidenceGap, blocker_among
 from deadhead.safety.gardener import is_forbidden_to_project_members
-from deadhead.safety.outlines import TOKEN_ACCOUNT_ANNOTATION, owner_references
+from deadhead.safety.outlines import owner_references
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Blocker
 
@@ -18,9 +17,9 @@ OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 """With this taint, an operator confirms that a node has really shut down."""
 
 
-def find_blocker(action: str, evidence: Evidence, policy: Policy) -> Blocker | None:
+def find_blocker(evidence: Evidence, policy: Policy) -> Blocker | None:
     """Return what blocks the deletion, or None. A missing opt-in is named before missing evidence."""
-    missing_opt_in = _missing_opt_in(action, evidence, policy)
+    missing_opt_in = _missing_opt_in(evidence, policy)
     if missing_opt_in:
         return missing_opt_in
     unexcused = [gap for gap in evidence.gaps() if not _is_excused(gap, evidence.obj, policy)]
@@ -54,17 +53,12 @@ def _is_excused(gap: EvidenceGap, obj: Obj, policy: Policy) -> bool:
     return False
 
 
-def _missing_opt_in(action: str, evidence: Evidence, policy: Policy) -> Blocker | None:
+def _missing_opt_in(evidence: Evidence, policy: Policy) -> Blocker | None:
     """Find a kind that would be lost for good, and that `protect.allowKinds` does not name."""
-    secrets_need_an_opt_in = action == protection.EXPIRE and "Secret" not in policy.protect.allow_kinds
-    if secrets_need_an_opt_in and is_secret(evidence.obj):
-        return _not_allowed("Secret", "a Secret has no backup")
     for dependent in evidence.dependents.found:
         kind = dependent.obj["kind"]
         if protection.needs_an_opt_in(policy, dependent.obj) and not _needs_no_opt_in_of_its_own(dependent):
             return _not_allowed(kind, f"{dependent.as_clause()}: a {kind} is kept unless protect.allowKinds names it")
-        if secrets_need_an_opt_in and is_secret(dependent.obj) and not _would_be_recreated(dependent.obj):
-            return _not_allowed("Secret", f"{dependent.as_clause()}, and a Secret has no backup")
     return None
 
 
@@ -81,8 +75,3 @@ def _needs_no_opt_in_of_its_own(dependent: Dependent) -> bool:
         return True
     references = owner_references(dependent.obj)
     return bool(references) and all(reference["kind"] == POD.kind for reference in references)
-
-
-def _would_be_recreated(secret: Obj) -> bool:
-    """Tell whether a controller or the API server has made the Secret, and would recreate it after a restore."""
-    return bool(controller(secret)) or TOKEN_ACCOUNT_ANNOTATION in annotations(secret)

@@ -1,10 +1,9 @@
 """Lists what a Namespace or a CRD holds, for a backup or for the plan of a prune.
 
 Deleting either kind of holder deletes all of its contents. Unlike `evidence`, this module reads afresh for each call,
-can return whole objects, and raises an error if it cannot see everything.
+and raises an error if it cannot see everything.
 """
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from deadhead.base.errors import NotServed, Permanent, Transient
@@ -28,13 +27,10 @@ def comes_with_a_namespace(obj: Obj) -> bool:
     return (*type_of(obj), obj["metadata"]["name"]) in _IN_EVERY_NAMESPACE
 
 
-def list_contents(
-    cluster: Cluster, holder: Obj, protect: Protect, whole: Callable[[Resource], bool] = lambda _: False
-) -> list[Obj]:
+def list_contents(cluster: Cluster, holder: Obj, protect: Protect) -> list[Obj]:
     """List the objects in a Namespace, or the instances of a CRD. Any other object has no contents.
 
-    Only metadata is read, except for the kinds for which `whole` returns True. A kind that cannot be listed raises an
-    error, unless `protect.ignoreUnlistable` names it.
+    Only metadata is read. A kind that cannot be listed raises an error, unless `protect.ignoreUnlistable` names it.
     """
     if not has_contents(holder):
         return []
@@ -53,7 +49,7 @@ def list_contents(
         try:
             # Listing every kind is bound to meet deprecated ones, so the server's warnings are dropped.
             with collect_warnings():
-                return list(cluster.list(resource, namespace, metadata_only=not whole(resource)))
+                return list(cluster.list(resource, namespace, metadata_only=True))
         except (Permanent, Transient) as error:
             if protect.ignores_kind(resource):
                 return []

@@ -10,9 +10,6 @@ from deadhead.kube.objects import POD, Obj, dig, is_a
 from deadhead.safety.managers import MANAGERS_KEYS, argo_cd_has_written, release_recorded_by
 from deadhead.safety.marks import is_mark
 
-TOKEN_ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
-"""A Secret with this annotation is filled with a token by the control plane."""
-
 _KEPT_METADATA = ("namespace", "name", "uid", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds")
 _KEPT_REFERENCE_FIELDS = ("apiVersion", "kind", "name", "uid", "controller")
 _VOLUME_TYPES_WITH_CLAIMS = ("ephemeral", "persistentVolumeClaim")
@@ -66,4 +63,4 @@ def could_run_twice(pod: Obj) -> bool:
 
 @lru_cache(maxsize=8192)
 def _matters_to_a_decision(key: str) -> bool:
-    return key in MANAGERS_KEYS or key == TOKEN_ACCOUNT_ANNOTATION or is_mark(key)
+    return key in MANAGERS_KEYS or is_mark(key)

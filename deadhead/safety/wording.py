@@ -4,8 +4,6 @@ from dataclasses import replace
 
 from deadhead.fleet.owners import approval_command
 from deadhead.kube.objects import describe_finalizers, terminating
-from deadhead.kube.secrets import is_secret
-from deadhead.safety.backups import SECRET_NOTICE
 from deadhead.safety.decision import Decision, DecisionState
 from deadhead.schema.results import Outcome, Result, Verdict, result_for
 
@@ -27,8 +25,7 @@ def planned_result(decision: Decision) -> Result:
     if terminating(obj) and not verdict.force:
         return _result(decision, Outcome.KEPT, f"already being deleted; {describe_finalizers(obj)}", verdict)
 
-    reason = f"{verdict.reason} ({SECRET_NOTICE})" if is_secret(obj) else verdict.reason
-    reason += describe_dependents(decision)
+    reason = verdict.reason + describe_dependents(decision)
     earlier_steps = []
     if decision.state is DecisionState.AWAITING_APPROVAL:
         earlier_steps.append(f"it waits for `{approval_command(obj)}`")

@@ -18,7 +18,10 @@ class RestoreParams(Strict):
     """The `params` of `object.restore`."""
 
     backups: Annotated[list[Token], Field(min_length=1, max_length=10_000)]
-    """Names the backups to restore, by the UIDs that their objects had."""
+    """Names the backups to restore, by the UIDs that their objects had.
+
+    `UID/OTHER-UID` names one object that went along with another, to restore it alone.
+    """
 
 
 _WITHOUT_A_SECTION = {

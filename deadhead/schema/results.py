@@ -166,6 +166,27 @@ class About(BaseModel):
         return {name: getattr(self, name) for name in About.model_fields}
 
 
+class SavedObject(BaseModel):
+    """Names an object that is in a backup. It has none of the object's values, so it needs no encryption."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    api_version: str = Field(alias="apiVersion")
+    kind: str
+    namespace: str | None = None
+    name: str
+    uid: str
+
+    @staticmethod
+    def of(obj: dict[str, Any]) -> "SavedObject":
+        return SavedObject.model_validate(obj["metadata"] | {"apiVersion": obj["apiVersion"], "kind": obj["kind"]})
+
+    def outline(self) -> dict[str, Any]:
+        """Return the object's type and name, in the shape of an object."""
+        metadata = {"namespace": self.namespace, "name": self.name}
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata}
+
+
 class Result(About):
     """What became of one object."""
 

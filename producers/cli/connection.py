@@ -8,11 +8,14 @@ import getpass
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from deadhead.base.errors import InvalidInput
+from deadhead.base.local_secrets import backup_key
 from deadhead.base.settings import Settings, state_folder
 from deadhead.ledger import Ledger
 from deadhead.ledger.migrations import open_for_a_command
+from deadhead.schema.policy import load_policy
 from producers.cli.output import note
 from producers.cli.private_redis import private_redis, up_is_running
 
@@ -52,7 +55,7 @@ def require_running_deadhead(command: str, local: bool | None = None) -> None:
 def open_ledger(opener: Callable[[str], Ledger] = open_for_a_command) -> Iterator[Ledger]:
     """Open the Redis that DEADHEAD_REDIS_URL names, or else the private Redis.
 
-    While the private Redis is open, its URL is in that variable, so that child processes use it too.
+    While the private Redis is open, its URL is in that variable, so that child processes use it too. So is a key.
     A command that is meant to be run before an upgrade passes `Ledger.open` as the `opener`, which migrates nothing.
     """
     with ExitStack() as stack:
@@ -61,5 +64,30 @@ def open_ledger(opener: Callable[[str], Ledger] = open_for_a_command) -> Iterato
             url = stack.enter_context(private_redis())
             os.environ["DEADHEAD_REDIS_URL"] = url
             stack.callback(os.environ.pop, "DEADHEAD_REDIS_URL")
+            stack.enter_context(generated_backup_key())
             note(f"DEADHEAD_REDIS_URL is not set: budget, pause and audit are local to {state_folder()}")
-        yield opener(url)
+        ledger = opener(url)
+        ledger.archive.local_url = _archive_in_local_policy
+        yield ledger
+
+
+@contextmanager
+def generated_backup_key() -> Iterator[Path | None]:
+    """Put the generated key into DEADHEAD_BACKUP_KEY for child processes, unless that has one. Yield the key's file."""
+    if Settings().backup_key:
+        yield None
+        return
+    key = backup_key()
+    os.environ["DEADHEAD_BACKUP_KEY"] = key.value
+    try:
+        yield key.file
+    finally:
+        del os.environ["DEADHEAD_BACKUP_KEY"]
+
+
+def _archive_in_local_policy() -> str | None:
+    # Commands such as `audit` need no policy, so a broken one must not stop them.
+    with suppress(InvalidInput):
+        archive = load_policy().archive
+        return archive.url if archive else None
+    return None

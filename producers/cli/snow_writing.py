@@ -34,7 +34,7 @@ def run_request(
         uses_default_key = bool(load_valid_config(objects).machines_with_default_key)
 
     namespace, name, manifests = prepare(objects)
-    with open_session(snapshot) as session, session.ledger.blobs.manifests.reserved(manifests) as digest:
+    with open_session(snapshot) as session, session.ledger.manifests.reserved(manifests) as digest:
         fields = {
             "action": action,
             "cluster": cluster,

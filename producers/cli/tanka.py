@@ -85,7 +85,7 @@ def run_request(
     # This brings in the Redis client, which the shortcut above can do without.
     from producers.cli.session import open_session
 
-    with open_session(snapshot) as session, session.ledger.blobs.manifests.reserved(source.objects) as digest:
+    with open_session(snapshot) as session, session.ledger.manifests.reserved(source.objects) as digest:
         params = {"manifests": digest, **flags}
         report = session.plan_confirm_send(
             Event(action=action, cluster=cluster.name, name=source.label, dry_run=dry_run, params=params),

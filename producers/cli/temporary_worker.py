@@ -15,13 +15,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from deadhead.base.errors import DeadheadError
-from deadhead.base.processes import Process, python
+from deadhead.base.processes import Process, python, wait_for
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
+from deadhead.ledger.archive.copier import Copier
 from deadhead.ledger.outbox import delivery_job_id
 from deadhead.ledger.queue.job import Origin, State
 from deadhead.schema.events import Event
 from producers.cli.connection import sender_name
+from producers.cli.output import note
 from producers.pinned_contexts import PinnedContexts
 
 DRAIN_TIMEOUT = 10
@@ -73,6 +75,16 @@ class TemporaryWorker:
         with suppress(DeadheadError):
             for name in self._names_in_ledger():
                 self._ledger.processes.sign_off(name)
+        if self._policy.archive:
+            self._copy_to_the_archive()
+
+    def _copy_to_the_archive(self) -> None:
+        """Copy what the worker has left, as no other worker may come by for a long time."""
+        try:
+            # The worker may have held the copier's lock, which then has to run out.
+            wait_for(Copier(self._ledger).copy, "another process's copy to the archive", DRAIN_TIMEOUT)
+        except DeadheadError as error:
+            note(f"{error}. Redis keeps the new audit records and backups until a later copy succeeds.")
 
     def _names_in_ledger(self) -> list[str]:
         """Return the names of the live workers in this group: this worker's, once it has announced itself."""

@@ -1,6 +1,7 @@
 """Gives the demo's scenes a sandbox to act on, and the means to narrate and to check."""
 
 import os
+import secrets
 import shlex
 import subprocess
 from collections.abc import Callable, Iterable
@@ -54,6 +55,7 @@ class DemoStage:
         self.grants: list[Grant] = []
         """The rights that no policy tells, and that `deadhead policy rbac` leaves to its user to grant."""
         self.env = {
+            "DEADHEAD_BACKUP_KEY": secrets.token_hex(32),
             "DEADHEAD_POLICY": str(self.policy_file),
             "DEADHEAD_REDIS_URL": redis.url,
             "KUBECONFIG": str(self.plane.kubeconfig),

@@ -118,14 +118,14 @@ def test_manifests_name_their_request_and_travel_outside_the_event(client, ledge
 
     event = ledger.stream.get(job.id).event()
     assert (event.namespace, event.name, event.params["prune"]) == (None, "shop", True)
-    assert ledger.blobs.manifests.get(event.params["manifests"]) == [MAP]
+    assert ledger.manifests.get(event.params["manifests"]) == [MAP]
 
 
 def test_a_snow_request_is_named_after_its_cluster_and_is_stored_without_its_licence_token(client, ledger):
     job = client.submit("snow.delete", manifests=[SNOW])
 
     event = ledger.stream.get(job.id).event()
-    [stored] = ledger.blobs.manifests.get(event.params["manifests"])
+    [stored] = ledger.manifests.get(event.params["manifests"])
     assert (event.namespace, event.name, stored["kind"]) == ("edge", "ship", "Cluster")
     assert "s3cret" not in str(stored)
 

@@ -125,7 +125,7 @@ def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
     ]
     audited = {record.name: record for record in deletions(system)}
     assert audited["by-rule"].rule == "ttl.rule.tidy"
-    assert system.ledger.blobs.backups.get(audited["old"].uid)["manifest"]["data"] == {"a": "b"}
+    assert system.ledger.backups.get(audited["old"].uid)["manifest"]["data"] == {"a": "b"}
     assert len(system.audit()) == len(plane.writes(namespace))
 
 

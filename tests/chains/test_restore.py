@@ -88,7 +88,7 @@ def test_finished_work_comes_back_without_running_again(system, admin, namespace
     expired = system.do("object.expire", namespace=namespace)
 
     # An earlier release's backup does not say whether the work had finished, so it must be taken as finished.
-    backups = system.ledger.blobs.backups
+    backups = system.ledger.backups
     older_uid = older_job["metadata"]["uid"]
     older_backup = {key: value for key, value in backups.get(older_uid).items() if key != "finished"}
     backups.put(older_uid, older_backup, 60)

@@ -60,7 +60,7 @@ def test_a_first_match_survives_restarts_and_starts_again_with_a_new_condition(
     assert admin.get(obj)
     later(0.2 * HOUR)
     assert not admin.get(obj)
-    assert system.ledger.blobs.backups.get(obj["metadata"]["uid"])
+    assert system.ledger.backups.get(obj["metadata"]["uid"])
 
 
 def test_the_watcher_restarts_a_clock_whose_match_ends_while_no_worker_looks(system, admin, rule, plant, later):

@@ -12,7 +12,7 @@ from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.stages import WARNED_AT
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, annotations
 from deadhead.ledger import Ledger, keys
-from deadhead.ledger.blobs import Manifests
+from deadhead.ledger.manifests import Manifests
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import EVICTED

@@ -68,7 +68,7 @@ class TestTheFirstRelease:
     def test_audit_backups_limits_and_trees_open_whole(self, ledger):
         [record] = ledger.audit.newest_first()
         assert (record.verb, record.name, record.rule, record.result) == ("delete", "b", "tanka.orphan", "accepted")
-        assert ledger.blobs.backups.get(record.uid)["manifest"]["data"] == {"k": "v"}
+        assert ledger.backups.get(record.uid).objects()[record.uid]["data"] == {"k": "v"}
         assert list(ledger.pauses.reasons()) == ["default"]
         assert list(ledger.limits.breakers()) == ["objects"]
         assert ledger.limits.spent("objects", HOUR) == 1
@@ -92,7 +92,7 @@ class TestTheFirstRelease:
         assert [candidate.obj["metadata"]["name"] for candidate in prune_batch.candidates] == ["a"]
         expiry_batch = Batch.model_validate(jobs[None].memory.data)
         assert len(expiry_batch.addresses) == 1
-        assert len(ledger.blobs.manifests.get(jobs["shop"].event.params["manifests"])) == 1
+        assert len(ledger.manifests.get(jobs["shop"].event.params["manifests"])) == 1
 
 
 class TestEveryKindOfState:
@@ -149,7 +149,7 @@ class TestEveryKindOfState:
         assert "an upgrade" in ledger.pauses.reasons()["*"]
         assert list(ledger.limits.breakers()) == ["capped"]
         assert ledger.limits.spent("objects", HOUR) == 2
-        assert ledger.blobs.backups.has(migrated["uids"]["expired"])
+        assert ledger.backups.has(migrated["uids"]["expired"])
         assert sum(record.is_the_deletion for record in ledger.audit.newest_first()) == 2
 
         states = {name: ledger.status(event_id).state for name, event_id in migrated["events"].items()}

@@ -1,6 +1,6 @@
 """The sample of `object.restore`."""
 
-from deadhead.base.times import HOUR
+from tests.backups import store_clear_backup
 from tests.samples import Sample
 
 
@@ -12,8 +12,7 @@ class Backup(Sample, action="object.restore"):
 
     def plant(self):
         manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": self.namespace, "name": "a"}}
-        backup = {"cluster": "default", "action": "environment.prune", "managedFields": [], "manifest": manifest}
-        self.system.ledger.blobs.backups.put("former-uid", backup, HOUR)
+        store_clear_backup(self.system.ledger, "former-uid", manifest)
         return [manifest]
 
     def fields(self):

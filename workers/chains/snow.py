@@ -184,7 +184,7 @@ def _load_config_unless_superseded(ctx: Context[StepData], *, deleting: bool) ->
         raise InvalidInput(f"namespace {ctx.event.namespace} is not in snow.namespaces")
     if ctx.request.superseded(deleting=deleting):
         return ctx.done(Outcome.KEPT, SUPERSEDED)
-    config = load_config(ctx.blobs.manifests.get(ctx.request.digest))
+    config = load_config(ctx.manifests.get(ctx.request.digest))
     raise_if_errors(config.parse_problems())
     if (config.namespace, config.name) != (ctx.event.namespace, ctx.event.name):
         raise InvalidInput(f"the manifests are those of another Cluster, {config.namespace}/{config.name}")

@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from deadhead.base.errors import Gone, Permanent, Transient, retry_on_conflict
 from deadhead.kube.objects import POD, Obj, describe_finalizers, is_removed_at_once, proves_gone, terminating
-from deadhead.kube.secrets import is_secret
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.safety.decision import Decision
 from deadhead.schema.results import Outcome, Result
@@ -76,7 +75,7 @@ class DeletionAttempt:
         """Try to delete the candidates. Return those that are still to be deleted: the held, failed and untried."""
         # A batch stores only outlines. Judging again and backing up both need the whole objects.
         if not self.in_order and (self._reread or self._ctx.event.spec.backs_up):
-            wanted = (candidate.place for candidate in candidates if not is_secret(candidate.obj))
+            wanted = (candidate.place for candidate in candidates)
             self._prefetched = read_together(self._ctx.cluster, wanted)
 
         # A permit can be taken ahead only for a verdict that stands, so candidates that are judged again go singly.

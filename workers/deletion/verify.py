@@ -11,8 +11,6 @@ from dataclasses import replace
 from deadhead.base.errors import NotServed
 from deadhead.base.times import MINUTE, format_duration, parse_time
 from deadhead.kube.objects import CRD, Obj, describe_finalizers
-from deadhead.kube.secrets import is_secret
-from deadhead.safety import backups
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Result, Verdict
@@ -78,11 +76,7 @@ def read_or_report_gone(ctx: Context[Batch], candidate: Candidate) -> Obj | None
 
 
 def report_gone(ctx: Context[Batch], candidate: Candidate) -> None:
-    """Report the candidate as deleted. For a Secret, add that it has no backup."""
-    reason = candidate.verdict.reason
-    if is_secret(candidate.obj):
-        reason += f" ({backups.SECRET_NOTICE})"
-    ctx.report(candidate.obj, Outcome.DELETED, reason, candidate.verdict)
+    ctx.report(candidate.obj, Outcome.DELETED, candidate.verdict.reason, candidate.verdict)
 
 
 def read_again(ctx: Context[Batch], candidate: Candidate) -> Obj | None:

@@ -65,7 +65,10 @@ class Context(Generic[Data_co]):
         """Starts other jobs."""
         self.request = Request(ledger.store, job)
         """For a job that carries a request: keeps an older desired state from being put over a newer one."""
+        self.audit = ledger.audit
+        self.backups = ledger.backups
         self.blobs = ledger.blobs
+        self.manifests = ledger.manifests
         self.outbox = ledger.outbox
         self.objects = ledger.objects
         self.postponements = ledger.postponements

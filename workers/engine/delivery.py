@@ -6,15 +6,14 @@ Each delivery is a job of its own, so a destination that is down can neither hol
 
 import hashlib
 import os
-from contextlib import suppress
 from dataclasses import replace
 
 from pydantic import Field
 
-from deadhead.base.errors import Conflict, Transient
+from deadhead.base.errors import Transient
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import EVENT, kubernetes_event_about
+from deadhead.kube.objects import kubernetes_event_about
 from deadhead.ledger.objects.transitions import Transition, delivered, if_recorded
 from deadhead.ledger.outbox import WaitingNotice
 from deadhead.monitoring.messages import LISTED, apprise_message, plain_message, slack_message
@@ -57,8 +56,7 @@ def post_events(ctx: Context[PostingData]) -> Next:
         message = notice.reason + notice.advice
         event = kubernetes_event_about(obj, name, event_type, action.event_reasons[notice.topic], message, ctx.now())
         verdict = Verdict(delete=False, rule="notify", reason=f"{notice.subject} {notice.topic}")
-        with suppress(Conflict):  # An earlier attempt has created it.
-            ctx.guard.create(ctx.cluster, EVENT, event, verdict)
+        ctx.guard.post_event(ctx.cluster, event, verdict)
     return Done()
 
 

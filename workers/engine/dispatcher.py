@@ -9,6 +9,7 @@
 | Fleet            | Follows the clusters that join, leave or fail                                 |
 | Cluster checks   | Checks the clusters whose health nobody has reported lately                   |
 | Routes           | Starts jobs that send waiting notices                                         |
+| Archive          | Copies new audit records and backups to the archive                           |
 
 Every worker runs them, and Redis keeps two workers from doing the same thing twice. A command's temporary worker
 leaves intake, looks and cluster checks to the regular workers.
@@ -25,8 +26,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from deadhead.base.encryption import keyring
 from deadhead.base.errors import DeadheadError, NewerFormat, OlderFormat
 from deadhead.base.logs import log
+from deadhead.base.times import HOUR
+from deadhead.ledger.archive.copier import Copier
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.migrations.format_2 import take_in_stragglers
 from deadhead.ledger.processes import Heartbeat
@@ -46,6 +50,10 @@ CLUSTER_REPORT_INTERVAL = 5
 """The seconds between two reports of the fleet to the ledger, and between two rounds of cluster checks."""
 SHORTEST_LOOK_PAUSE = 0.02
 """The least wait for the next look, in seconds. Records that are due within this time of each other share a job."""
+ARCHIVE_INTERVAL = 10
+"""The seconds between two copies to the archive."""
+LONGEST_PURGE_INTERVAL = HOUR
+"""The archive is searched for expired files this often, or more often if a retention is shorter."""
 PAUSE_AFTER_ERROR = 0.5
 """The seconds for which a loop waits after a round that has failed."""
 
@@ -60,9 +68,13 @@ class Dispatcher:
         self._heartbeat = heartbeat
         self._is_regular_worker = not heartbeat.group
         self._send = send
+        self._public_key = keyring().public_key
+        heartbeat.key_ids = keyring().ids
         self._intake = Intake(runtime, heartbeat.name)
         self._looks = Looks(runtime.ledger, runtime.chains)
         self._checker = ClusterChecker(runtime.ledger)
+        self._copier = Copier(runtime.ledger)
+        self._last_purge = -math.inf
         self._stopping = threading.Event()
         self._understands_ledger_format = True
         self._agreed_digest = ""
@@ -82,7 +94,7 @@ class Dispatcher:
         loops: list[Callable[[], None]] = [self._heartbeat_round, self.dispatch_due_jobs]
         if self._is_regular_worker:
             loops += [self.take_in_events, self.start_due_looks, self.check_clusters]
-        loops += [self.reconcile_fleet, self.start_deliveries]
+        loops += [self.reconcile_fleet, self.start_deliveries, self.copy_to_archive]
         for loop in loops:
             threading.Thread(target=self._repeat, args=[loop], name=loop.__name__, daemon=True).start()
 
@@ -103,6 +115,9 @@ class Dispatcher:
         policy = self._runtime.snapshot.policy
         heartbeat.policy = policy.digest
         heartbeat.mode = policy.mode
+        # Senders take the published key as soon as they see a regular worker, so the key comes first.
+        if self._is_regular_worker and self._public_key and ledger.manifests.publish_key(self._public_key):
+            ledger.controls.release()  # Deletions may have been held for want of a key.
         ledger.policies.publish(policy)
         ledger.beat(heartbeat)
 
@@ -126,7 +141,9 @@ class Dispatcher:
         elif self._is_regular_worker:
             self._do_upkeep(policy)
         else:
-            # A command's policy is not the fleet's, and has no say in how long the audit log keeps its records.
+            # A command's policy is not the fleet's. It cannot switch an archive off, or shorten the audit log.
+            if policy.archive:
+                ledger.archive.use(policy.archive.url)
             ledger.audit.trim(math.inf)
 
     def take_in_events(self, block: float = 5) -> None:
@@ -183,6 +200,21 @@ class Dispatcher:
                 reconcile_routes(self._ledger, policy, self._heartbeat.group)
         self._stopping.wait(pause)
 
+    def copy_to_archive(self, pause: float = ARCHIVE_INTERVAL) -> None:
+        """Wait for `pause` seconds. Then copy what is new to the archive, and now and then delete what has expired."""
+        is_stopping = self._stopping.wait(pause)
+        if is_stopping or not self._copier.copy():
+            return
+
+        # Only a policy on which the regular workers agree says how long the archive keeps things.
+        policy = self._runtime.snapshot.policy
+        retention = policy.retention
+        now = self._ledger.store.now()
+        is_due = now - self._last_purge >= min(retention.audit, retention.backups, LONGEST_PURGE_INTERVAL)
+        if is_due and self._agreed_digest == policy.digest:
+            self._last_purge = now
+            self._copier.remove_expired(retention)
+
     def _do_upkeep(self, policy: Policy) -> None:
         """Recover events that were left behind, and look after the audit log."""
         ledger = self._ledger
@@ -194,6 +226,7 @@ class Dispatcher:
             self._agreed_digest = policy.digest
         self._intake.reclaim()
         take_in_stragglers(ledger)
+        ledger.archive.use(policy.archive.url if policy.archive else None)
         ledger.audit.trim(policy.retention.audit)
         ledger.audit.names.extend()
 

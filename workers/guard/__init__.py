@@ -25,33 +25,29 @@ from typing import Self, TypeVar
 
 from deadhead.base.errors import Conflict, DeadheadError, Gone, OutdatedDecision, Permanent
 from deadhead.base.logs import log
-from deadhead.base.times import MINUTE
 from deadhead.fleet.redaction import redact_refusal
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.objects import EVENT, Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.queue.job import Job
-from deadhead.safety.contents import has_contents
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision, DecisionState, as_blocked
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.schema.results import Notice, Outcome, Verdict
-from workers.guard.backups import Backups
+from workers.guard.backups import Backups, NotSaved
 from workers.guard.checks import Checks, WriteDenied
-from workers.guard.permits import Permits
+from workers.guard.permits import POST_EVENT, Permits
 from workers.guard.records import Write, audit_record_of, charge_for
 
 __all__ = ["BeforeCall", "Guard", "WriteDenied"]
 
 PASSING_HOLD_RECHECK = 5
 """A hold that ends by itself, such as the wait for a Redis replica, is checked again after this many seconds."""
-BACKUP_RECHECK = 10 * MINUTE
-"""A deletion whose backup does not fit is tried again after this many seconds."""
 MAX_TIMES_OUTDATED = 4
 """If an object's evidence has grown old this often in one step, it cannot be read fast enough."""
 
@@ -73,7 +69,7 @@ class Guard(Checks):
     ) -> None:
         super().__init__(snapshot, ledger, job, interruption)
         self._decider = decider
-        self._backups = Backups(ledger.blobs.backups, snapshot.policy, job.event.action)
+        self._backups = Backups(ledger, snapshot.policy, job.event.action)
         self._backs_up = job.event.spec.backs_up
         self._permits = Permits(ledger, job, decider.names_of)
         self._times_outdated = Counter[str]()
@@ -100,24 +96,21 @@ class Guard(Checks):
         # Behind a rate limit, a permit would wait too long for its use.
         if cluster.rate_limited:
             allowed = []
-        if self._backs_up and allowed:
-            # The backup of a Namespace or a CRD takes many lists, so it is left to `delete`.
-            quick_to_save = [whole for _, whole in allowed if whole and not has_contents(whole)]
-            with suppress(DeadheadError):
-                self._backups.save_all(cluster, quick_to_save)
+        if self._backs_up:
+            self._backups.save_ahead(cluster, allowed)
             allowed = [(decision, whole) for decision, whole in allowed if self._backups.has(decision.obj)]
         return self._take_permits_ahead([_deletion(cluster, decision) for decision, _ in allowed], charged=True)
 
-    def expecting_to_create(
-        self, cluster: Cluster, manifests: Sequence[tuple[Obj, Verdict]]
+    def expecting_to_post(
+        self, cluster: Cluster, events: Sequence[tuple[Obj, Verdict]]
     ) -> AbstractContextManager[None]:
-        """Speed up the `create` calls in a `with` block, by taking their permits together."""
-        creations = [
-            Write(cluster, manifest, "create", verdict)
-            for manifest, verdict in manifests
+        """Speed up the `post_event` calls in a `with` block, by taking their permits together."""
+        posts = [
+            Write(cluster, event, POST_EVENT, verdict)
+            for event, verdict in events
             if not self.in_dry_run(cluster, verdict)
         ]
-        return self._take_permits_ahead(creations, charged=False)
+        return self._take_permits_ahead(posts, charged=False)
 
     def delete(
         self,
@@ -142,10 +135,12 @@ class Guard(Checks):
             decision = replace(decision, good_until=min(decision.good_until, stands_for.good_until))
 
         if self._backs_up:
-            why_not_saved = self._backups.save(cluster, resource, obj, whole)
-            if why_not_saved:
-                denial = self._denial(cluster, obj, Outcome.HELD, why_not_saved, verdict)
-                raise replace(denial, decision=decision, retry_in=BACKUP_RECHECK)
+            try:
+                self._backups.save(cluster, resource, decision, whole)
+            except NotSaved as obstacle:
+                denial = self._denial(cluster, obj, Outcome.HELD, obstacle.reason, verdict)
+                denial.holds_this_object_only = obstacle.holds_this_object_only
+                raise replace(denial, decision=decision, retry_in=obstacle.retry_in) from None
 
         charged_object = stands_for.obj if stands_for else obj
         charge = self._charge(charged_object, verdict.rule_names, deletes=True)
@@ -226,6 +221,15 @@ class Guard(Checks):
         call = partial(writes.create, cluster, resource, manifest, manager)
         return self.call(cluster, manifest, "create", verdict, call)
 
+    def post_event(self, cluster: Cluster, event: Obj, verdict: Verdict) -> None:
+        """Create a Kubernetes Event about a write that has its own audit record, unless an earlier attempt has."""
+        with suppress(Conflict):
+            self.call(cluster, event, POST_EVENT, verdict, partial(writes.create, cluster, EVENT, event))
+
+    def patch_metadata(self, cluster: Cluster, resource: Resource, obj: Obj, metadata: Obj, verdict: Verdict) -> None:
+        """Set fields of the metadata of the object with that UID, whatever else has changed, and without reading it."""
+        self.call(cluster, obj, "patch", verdict, partial(writes.patch_metadata, cluster, resource, obj, metadata))
+
     def call(
         self, cluster: Cluster, obj: Obj, verb: str, verdict: Verdict, call: Callable[[], T], pausable: bool = True
     ) -> T:
@@ -261,8 +265,8 @@ class Guard(Checks):
         return charge_for(self._policy, cluster, obj, rules, deletes)
 
     def _audit_record(self, write: Write) -> AuditRecord:
-        freed = self._backups.freed.get(write.obj["metadata"].get("uid"))
-        return audit_record_of(self._policy, self._job, write, freed)
+        saved = self._backups.of(write.obj)
+        return audit_record_of(self._policy, self._job, write, saved.freed, saved.contents)
 
     def _require_up_to_date(self, write: Write) -> None:
         """Raise OutdatedDecision unless the write's evidence is still recent, and no one has objected since.

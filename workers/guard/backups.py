@@ -1,64 +1,257 @@
-"""Saves each object before it is deleted.
+"""Saves each object before it is deleted, together with all that goes along with it.
 
 The backup is of exactly the version that the DELETE's preconditions name. So what can be restored is what was deleted.
+
+The objects that go along are read and stored a few megabytes at a time. For a large Namespace that takes so long that
+the decision's evidence grows old. The step then decides again, and only what has changed meanwhile is saved again.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
 
-from deadhead.base.errors import Conflict, Gone
+from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, keyring
+from deadhead.base.errors import Conflict, DeadheadError, Gone
+from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource, describe
+from deadhead.kube.objects import CLAIM, POD, Obj, Resource, cache_key, describe, is_a
 from deadhead.kube.secrets import is_secret
-from deadhead.ledger.blobs import CappedBlobStore
-from deadhead.safety.backups import backup_of
+from deadhead.kube.sizes import freed_by
+from deadhead.ledger import Ledger
+from deadhead.ledger.archive.bucket import ArchiveUnavailable
+from deadhead.ledger.archive.copier import copy_backups
+from deadhead.ledger.backups import Backup, Sealed, content_name, seal
+from deadhead.safety.backups import may_need_a_backup, needs_a_backup, read_whole
+from deadhead.safety.contents import has_contents, list_contents
+from deadhead.safety.decision import Decision
 from deadhead.schema.policy import Policy
+from deadhead.schema.results import SavedObject
+
+CHUNK_BYTES = 4 * 2**20
+"""Backups go to Redis in chunks of about this size."""
+NO_ROOM_RECHECK = 10 * MINUTE
+"""A deletion whose backup does not fit is tried again after this many seconds."""
+MENDED_SOON_RECHECK = MINUTE
+"""The same for a deletion that waits for a key, or for the archive."""
+
+_Chunk = dict[str, Sealed]
+"""Backups by their names."""
+
+
+@dataclass(eq=False)
+class NotSaved(DeadheadError):
+    """An object has no backup, so its deletion must be held. `Backups.save` raises it for the guard."""
+
+    reason: str
+    retry_in: float
+    holds_this_object_only: bool = False
+    """The object is too large by itself, so smaller ones may still fit."""
+
+
+@dataclass
+class Saved:
+    """What a step has saved for one deletion. The guard puts `contents` and `freed` into the audit record."""
+
+    version: str = ""
+    """The resourceVersion of the object itself, once its backup is complete."""
+    contents: list[SavedObject] = field(default_factory=list)
+    freed: dict[str, int] = field(default_factory=dict)
+    """How much of each resource, such as CPU or storage, the deletion frees."""
+
+
+@dataclass(frozen=True)
+class _Read:
+    """What is kept of an object that goes along, once it has been read whole."""
+
+    version: str
+    saved_as: SavedObject | None
+    """None if the object needs no backup."""
+    freed: dict[str, int]
 
 
 class Backups:
     """Saves the backups for one step. The guard makes it, and calls it before each deletion."""
 
-    def __init__(self, stored: CappedBlobStore, policy: Policy, action: str) -> None:
-        self._stored = stored
-        self._retention = policy.retention
+    def __init__(self, ledger: Ledger, policy: Policy, action: str) -> None:
+        self._ledger = ledger
+        self._policy = policy
         self._action = action
-        self._protect = policy.protect
-        self._saved_versions: set[tuple[str, str]] = set()
-        self.freed: dict[str, dict[str, int]] = {}
-        """What the deletion of each saved object frees, by UID."""
+        self._saved: dict[str, Saved] = {}
+        """By the UID of each object that is to be deleted."""
+        self._read: dict[str, dict[str, _Read]] = {}
+        """By that UID too, and then by the UID of each object that goes along."""
 
-    def save(self, cluster: Cluster, resource: Resource, obj: Obj, whole: Obj | None) -> str:
-        """Save one object, and read it first unless the caller has the `whole` of it. Secrets are never saved.
-
-        Return an empty string if the deletion may go on, or else the reason why the backup does not fit.
-        """
-        if is_secret(obj) or self.has(obj):
-            return ""
-        whole = whole or cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
-        if whole is None:
-            raise Gone(f"{describe(obj)} is gone")
-        if _version(whole) != _version(obj):
-            raise Conflict(f"{describe(obj)} has changed")
-        self.save_all(cluster, [whole])
-        if self.has(obj):
-            return ""
-        limit_in_mib = self._stored.limit(self._retention.backup_megabytes) / 2**20
-        remedy = "raise retention.backupMegabytes or Redis's maxmemory"
-        return f"its backup does not fit into the {limit_in_mib:.0f} MiB for backups: {remedy}"
-
-    def save_all(self, cluster: Cluster, objects: Sequence[Obj]) -> None:
-        """Save as many of the objects as fit, in their order and in one round trip."""
-        objects = [obj for obj in objects if not is_secret(obj)]
-        backups = {}
-        for obj in objects:
-            uid = obj["metadata"]["uid"]
-            backups[uid], self.freed[uid] = backup_of(cluster, obj, self._action, self._protect)
-        saved_count = self._stored.put_within(self._retention.backup_megabytes, backups, self._retention.backups)
-        self._saved_versions.update(map(_version, objects[:saved_count]))
+    def of(self, obj: Obj) -> Saved:
+        return self._saved.get(obj["metadata"].get("uid"), Saved())
 
     def has(self, obj: Obj) -> bool:
         """Tell whether this version of the object has been saved."""
-        return _version(obj) in self._saved_versions
+        return self.of(obj).version == _version(obj)
+
+    def save(self, cluster: Cluster, resource: Resource, decision: Decision, whole: Obj | None) -> None:
+        """Save the decision's object and what goes with it. Raise NotSaved if that cannot be done for now.
+
+        `whole` is all of the object, if the caller has read that.
+        """
+        obj = decision.obj
+        if self.has(obj) and _goes_alone(decision):
+            return
+        if not keyring():
+            if is_secret(obj) and _goes_alone(decision) and "Secret" in self._policy.protect.allow_kinds:
+                return
+            problem = f"it needs a backup, and the worker has no key to encrypt that with: {HOW_TO_MAKE_A_KEY}"
+            raise NotSaved(problem, MENDED_SOON_RECHECK)
+
+        taken_along = self._save_what_goes_along(cluster, decision)
+
+        # If anything goes along, the object is read last. Had another job deleted it meanwhile, the contents would be
+        # incomplete, and must not replace that job's backup.
+        if taken_along or not whole:
+            whole = cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
+        if whole is None:
+            raise Gone(f"{describe(obj)} is gone")
+        if _version(whole) != _version(obj) or cache_key(whole) != cache_key(obj):
+            raise Conflict(f"{describe(obj)} has changed")
+
+        contents = [read.saved_as for read in taken_along if read.saved_as]
+        freed = Counter(freed_by(whole))
+        if has_contents(whole):
+            for read in taken_along:
+                freed.update(read.freed)
+        self._store({cache_key(whole): self._seal(cluster, whole, contents)})
+        self._saved[cache_key(whole)] = Saved(_version(whole), contents, dict(freed))
+
+    def save_ahead(self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]) -> None:
+        """Save, in one round trip, those of the whole objects that go alone. Whatever is left is left to `save`."""
+        objects = [whole for decision, whole in deletions if whole and _goes_alone(decision)]
+        if not objects or not keyring():
+            return
+        with suppress(DeadheadError):
+            backups = {cache_key(obj): self._seal(cluster, obj) for obj in objects}
+            stored_count = self._ledger.backups.put(backups, self._policy.retention)
+            for obj in objects[:stored_count]:
+                self._saved[cache_key(obj)] = Saved(_version(obj), freed=freed_by(obj))
+
+    def _save_what_goes_along(self, cluster: Cluster, decision: Decision) -> list[_Read]:
+        """Save what goes with the object, unless it is saved already as it is now. Return what was read of it all."""
+        # The evidence may be ten seconds old, so a holder's contents are listed once more.
+        listed = list_contents(cluster, decision.obj, self._policy.protect)
+        outlines = {cache_key(outline): outline for outline in (*decision.taken_along, *listed)}
+        counts_resources = has_contents(decision.obj)
+        already_read = self._read.setdefault(decision.uid, {})
+
+        def must_be_read(outline: Obj) -> bool:
+            earlier = already_read.get(cache_key(outline))
+            if may_need_a_backup(outline):
+                return not earlier or earlier.version != _version(outline)
+            return not earlier and counts_resources and _holds_resources(outline)
+
+        wanted = list(filter(must_be_read, outlines.values()))
+        newly_read: dict[str, _Read] = {}
+
+        def read_chunks() -> Iterator[_Chunk]:
+            return _in_chunks(self._seal_contents(cluster, decision.uid, wanted, newly_read))
+
+        for chunk in self._if_all_fit(read_chunks(), again=read_chunks()):
+            self._store(chunk, is_a_part=True)
+        already_read |= newly_read
+        return [already_read[uid] for uid in outlines if uid in already_read]
+
+    def _seal_contents(
+        self, cluster: Cluster, root_uid: str, outlines: list[Obj], read: dict[str, _Read]
+    ) -> Iterator[tuple[str, Sealed]]:
+        """Read the objects, and yield the name and the backup of each that needs one. Note all of them in `read`."""
+        for obj in read_whole(cluster, outlines, self._policy.protect):
+            saved_as = SavedObject.of(obj) if needs_a_backup(obj) else None
+            read[cache_key(obj)] = _Read(_version(obj), saved_as, freed_by(obj) if _holds_resources(obj) else {})
+            if saved_as:
+                yield content_name(root_uid, saved_as.uid), self._seal(cluster, obj)
+
+    def _if_all_fit(self, chunks: Iterator[_Chunk], again: Iterator[_Chunk]) -> Iterable[_Chunk]:
+        """Return the chunks to store, or raise NotSaved. `again` reads the same objects a second time.
+
+        Half a backup would take the room that smaller ones need. So several chunks are measured first, and only then
+        read again to be stored. With an archive there is no need, as what is stored makes room again.
+        """
+        if self._policy.archive:
+            return chunks
+        first = next(chunks, None)
+        if not first:
+            return []
+        second = next(chunks, None)
+
+        backups = self._ledger.backups
+        room = backups.room(self._policy.retention)
+        for chunk in chain([first], [second] if second else [], chunks):
+            room -= sum(backup.size for backup in chunk.values()) - backups.size_of(list(chunk))
+            if room < 0:
+                raise self._no_room(is_a_part=True)
+        return again if second else [first]
+
+    def _store(self, chunk: _Chunk, is_a_part: bool = False) -> None:
+        """Store the backups or raise NotSaved. If Redis's share is full, first copy older ones to the archive."""
+        remaining = list(chunk.items())
+        while True:
+            stored_count = self._ledger.backups.put(dict(remaining), self._policy.retention)
+            remaining = remaining[stored_count:]
+            if not remaining:
+                return
+            try:
+                bucket = self._ledger.archive.bucket()
+                has_made_room = bucket and copy_backups(self._ledger, bucket)
+            except ArchiveUnavailable as error:
+                problem = f"its backup does not fit until the archive has taken the earlier ones: {error}"
+                raise NotSaved(problem, MENDED_SOON_RECHECK) from None
+            if not has_made_room:
+                # Another process may have copied them just now.
+                if bucket and self._ledger.backups.put(dict(remaining), self._policy.retention) == len(remaining):
+                    return
+                raise self._no_room(is_a_part)
+
+    def _no_room(self, is_a_part: bool) -> NotSaved:
+        limit_in_mib = self._ledger.backups.limit(self._policy.retention) / 2**20
+        remedy = "raise retention.backupMegabytes or Redis's maxmemory"
+        if not self._policy.archive:
+            remedy += ", or set archive.url"
+        problem = f"its backup does not fit into the {limit_in_mib:.0f} MiB for backups: {remedy}"
+        return NotSaved(problem, NO_ROOM_RECHECK, holds_this_object_only=is_a_part)
+
+    def _seal(self, cluster: Cluster, obj: Obj, contents: Sequence[SavedObject] = ()) -> Sealed:
+        backup = Backup(
+            cluster=cluster.name,
+            identity=cluster.identity(),
+            action=self._action,
+            object=SavedObject.of(obj),
+            contents=list(contents),
+        )
+        return seal(backup, {cache_key(obj): obj}, keyring())
 
 
-def _version(obj: Obj) -> tuple[str, str]:
-    return obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]
+def _goes_alone(decision: Decision) -> bool:
+    """Tell whether the object itself is all that its backup needs."""
+    return not has_contents(decision.obj) and not any(map(may_need_a_backup, decision.taken_along))
+
+
+def _holds_resources(obj: Obj) -> bool:
+    """Tell whether the object is a pod or a claim. Counting their controllers too would count resources twice."""
+    return is_a(POD, obj) or is_a(CLAIM, obj)
+
+
+def _in_chunks(backups: Iterable[tuple[str, Sealed]]) -> Iterator[_Chunk]:
+    chunk: _Chunk = {}
+    size = 0
+    for name, backup in backups:
+        chunk[name] = backup
+        size += backup.size
+        if size >= CHUNK_BYTES:
+            yield chunk
+            chunk = {}
+            size = 0
+    if chunk:
+        yield chunk
+
+
+def _version(obj: Obj) -> str:
+    return str(obj["metadata"].get("resourceVersion"))

@@ -23,6 +23,8 @@ from deadhead.ledger.queue.job import Job
 
 GOOD_FOR = 1
 """A permit that was taken ahead must be used within this many seconds. That bounds what a new pause lets through."""
+POST_EVENT = "post"
+"""The verb of posting a Kubernetes Event. An Event only repeats what a record says, so it leaves none of its own."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,12 @@ class Permits:
     def conclude(self, permit: Permit, result: str) -> None:
         """Note how a write went. The result reaches the audit log with the next permit, or with `flush`."""
         record_id = permit.admission.record_id
+        if not record_id:
+            return
         self._unsent_results.append((record_id, shorten(result)))
-        log.info("audit", **vars(permit.record) | {"id": record_id, "result": result})
+        # The names of all that a Namespace held would make too long a line.
+        fields = {name: value for name, value in vars(permit.record).items() if name not in ("contents", "root")}
+        log.info("audit", **fields | {"id": record_id, "result": result})
 
     def flush(self) -> None:
         """Send the remaining results to the audit log."""
@@ -98,12 +104,15 @@ class Permits:
             log.error("results are missing from the audit log", error=str(error))
 
     def _ask(self, writes: Sequence[tuple[AuditRecord, Charge | None]], pausable: bool) -> list[Permit]:
-        """Ask the ledger for a permit for each write. All of the writes go to the same cluster."""
+        """Ask the ledger for a permit for each write. All of the writes have the same cluster and verb."""
         asked_at = time.monotonic()
         first_record, _ = writes[0]
         names = self._names_of(first_record.cluster)
         results = self._take_unsent_results()
-        admissions = self._ledger.limits.admit(self._job, writes, results, pausable=pausable, cluster_names=names)
+        audited = first_record.verb != POST_EVENT
+        admissions = self._ledger.limits.admit(
+            self._job, writes, results, pausable=pausable, cluster_names=names, audited=audited
+        )
         return [
             Permit(record, charge, admission, asked_at)
             for (record, charge), admission in zip(writes, admissions, strict=True)

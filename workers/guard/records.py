@@ -1,6 +1,6 @@
 """Describes a write in the terms that the ledger needs: its audit record, and its charge to the budgets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from deadhead.base.text import shorten
@@ -14,7 +14,7 @@ from deadhead.safety.decision import Decision
 from deadhead.safety.protection import budget_of
 from deadhead.safety.wording import describe_dependents
 from deadhead.schema.policy import Policy
-from deadhead.schema.results import Verdict
+from deadhead.schema.results import SavedObject, Verdict
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,10 @@ class Write:
     """The decision that allows the write. Only a write that deletes the object, or prepares that, has one."""
 
 
-def audit_record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None) -> AuditRecord:
-    """Word the audit record of a write. `freed` is how much of each resource a deletion frees."""
+def audit_record_of(
+    policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None, contents: Sequence[SavedObject] = ()
+) -> AuditRecord:
+    """Word the audit record of a write. A deletion has the resources that it frees, and its backup's contents."""
     metadata = write.obj["metadata"]
     verdict = write.verdict
     decision = write.decision
@@ -54,6 +56,7 @@ def audit_record_of(policy: Policy, job: Job, write: Write, freed: dict[str, int
         evidence=shorten(evidence),
         dependents=decision.dependents if decision else {},
         freed=freed or {},
+        contents=list(contents),
     )
 
 

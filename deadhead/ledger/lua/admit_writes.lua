@@ -57,9 +57,15 @@ local function check_budget(uid, breaker, limit)
   return {'tripped', breaker}
 end
 
+-- Tells whether the audit log has outgrown its share of Redis, because it may not be trimmed past what the archive has.
+local function waits_for_the_archive()
+  return redis.call('EXISTS', '$ARCHIVE') == 1 and redis.call('XLEN', '$AUDIT') > request.mostEntries
+end
+
 -- Charges a write to all of its budgets, and returns nil. Or charges none, and returns the answer that refuses it.
 local function charge(uid)
   if redis.call('EXISTS', '$LOST') == 1 then return {'lost', ''} end
+  if waits_for_the_archive() then return {'unarchived', ''} end
   for _, budget in ipairs(request.limits) do
     local refusal = check_budget(uid, budget.breaker, budget.limit)
     if refusal then return refusal end
@@ -91,6 +97,7 @@ local function admit(write)
     local refusal = charge(write.uid)
     if refusal then return refusal end
   end
+  if write.record == '' then return {'admitted', ''} end
   return {'admitted', redis.call('XADD', '$AUDIT', '*', 'json', write.record)}
 end
 

@@ -18,16 +18,24 @@ local function drop_trimmed(list)
   while tonumber(string.match(redis.call('LINDEX', list, 0), ' (%d+)')) < oldest_time do redis.call('LPOP', list) end
 end
 
+local function add(name, entry_id)
+  local hash = redis.sha1hex(name)
+  local list = '$AUDIT_NAMES_END:' .. string.sub(hash, 1, 3)
+  redis.call('RPUSH', list, string.sub(hash, 4, 9) .. ' ' .. entry_id)
+  drop_trimmed(list)
+end
+
 local last_id
 for _, entry in ipairs(entries) do
   local entry_id, fields = unpack(entry)
   local is_record = fields[1] == 'json'
-  local name = is_record and cjson.decode(fields[2]).name
-  if type(name) == 'string' then
-    local hash = redis.sha1hex(name)
-    local list = '$AUDIT_NAMES_END:' .. string.sub(hash, 1, 3)
-    redis.call('RPUSH', list, string.sub(hash, 4, 9) .. ' ' .. entry_id)
-    drop_trimmed(list)
+  if is_record then
+    -- A record is found by its object's name, and by the name of each object that went along with that one.
+    local record = cjson.decode(fields[2])
+    local names = {}
+    if type(record.name) == 'string' then names[record.name] = true end
+    for _, content in ipairs(record.contents or {}) do names[content.name] = true end
+    for name in pairs(names) do add(name, entry_id) end
   end
   last_id = entry_id
 end

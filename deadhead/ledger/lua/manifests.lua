@@ -41,7 +41,7 @@ local function release_manifests(digest)
     return redis.call('EXPIRE', manifests, DAY)
   end
 
-  -- Nothing needs them. Delete them, and take them out of the accounts that put_within_limit.lua keeps.
+  -- Nothing needs them. Delete them, and take them out of the accounts that capped_family.lua keeps.
   redis.call('DEL', manifests, jobs, senders)
   local size = redis.call('HGET', sizes, manifests)
   if size then redis.call('HINCRBY', sizes, 'total', '-' .. size) end

@@ -40,7 +40,7 @@ from deadhead.schema.fields import (
 from deadhead.schema.policy.applications import Applications
 from deadhead.schema.policy.discover import Source
 from deadhead.schema.policy.environments import Environments
-from deadhead.schema.policy.general import Budget, ClusterAccess, Limits, Protect, Retention, Retry, Watch
+from deadhead.schema.policy.general import Archive, Budget, ClusterAccess, Limits, Protect, Retention, Retry, Watch
 from deadhead.schema.policy.notify import Notify, Route
 from deadhead.schema.policy.owners import Owners
 from deadhead.schema.policy.pods import Pods
@@ -117,6 +117,8 @@ class Policy(Strict):
     """Tunes how the watcher lists and watches."""
     retention: Retention = Retention()
     """Says how long audit records and backups are kept."""
+    archive: Archive | None = None
+    """Copies audit records and backups to object storage or a folder, where they outlast Redis."""
     owners: Owners | None = None
     """Says how an object's owner is found, and how far an owner may postpone a deletion."""
     notify: Notify | None = None

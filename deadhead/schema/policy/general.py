@@ -17,6 +17,16 @@ def _unlistable_kind(word: str) -> str:
     return word
 
 
+def _archive_url(url: str) -> str:
+    # The message does not quote the URL, which may hold a password.
+    if not re.fullmatch(r"(s3|gs|az)://[-\w.]+(/[^\s?#]*)?|file:///[^?#\x00-\x1f]+", url):
+        raise ValueError(
+            "must be s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///FOLDER, "
+            "with no credentials or query"
+        )
+    return url
+
+
 Count = Annotated[int, Field(ge=0)]
 OptInKind = Literal["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "Secret"]
 """The kinds that `protect.allowKinds` can name."""
@@ -44,9 +54,9 @@ class Protect(Strict):
     Deadhead's own namespace, `kube-system`, `kube-public` and `kube-node-lease` are always protected.
     """
     allow_kinds: list[OptInKind] = Field(default=[])
-    """The kinds that may be deleted although a backup cannot bring back their data.
+    """The kinds that may be deleted although a backup cannot bring back their data. By default, none of them may.
 
-    By default, none of them may. `Secret` is needed only for TTLs and `rules`, and not for a prune.
+    A Secret needs no entry, as it is backed up. With `Secret`, a worker with no backup key deletes one all the same.
     """
     ignore_unlistable: list[UnlistableKind] = Field(default=[])
     """A deletion goes ahead even if these kinds cannot be listed, so dependents and uses among them may go unseen.
@@ -93,14 +103,27 @@ class Budget(Strict):
 
 
 class Retention(Strict):
-    """Says how long audit records and backups are kept."""
+    """Says how long audit records and backups are kept: in the archive if there is one, and otherwise in Redis."""
 
     audit: Period = 30 * DAY
     """How long an audit record is kept."""
     backups: Period = 7 * DAY
     """How long the backup of a deleted object is kept, and so how long the object can be restored."""
     backup_megabytes: Annotated[int, Field(ge=1)] = 256
-    """How much room all backups together may take in Redis. A deletion whose backup does not fit is held."""
+    """How much room all backups together may take in Redis. A deletion whose backup does not fit is held.
+
+    A backup counts with the size of its objects as JSON. With an archive, backups that it has make room for new ones.
+    """
+
+
+class Archive(Strict):
+    """Names the storage to which audit records and backups are copied, so that they outlast Redis."""
+
+    url: Annotated[str, AfterValidator(_archive_url)]
+    """A bucket or a folder for this installation alone: `s3://BUCKET/PREFIX`, `gs://…`, `az://…` or `file:///FOLDER`.
+
+    Credentials come from the storage's usual environment variables, such as `AWS_ACCESS_KEY_ID`.
+    """
 
 
 class Retry(Strict):

@@ -51,7 +51,8 @@ def audit(
     from itertools import chain, islice
 
     from deadhead.base.times import parse_time
-    from deadhead.ledger.audit import AuditFilter, position
+    from deadhead.ledger.audit import AuditFilter
+    from deadhead.ledger.stream_ids import position
     from deadhead.operations import history
     from producers.cli.cluster_names import require_known_cluster
     from producers.cli.connection import open_ledger

@@ -65,7 +65,7 @@ def up(
     from deadhead.features import watched_clusters
     from deadhead.fleet.snapshot import follow_policy
     from deadhead.ledger.migrations import open_and_migrate
-    from producers.cli.connection import open_ledger
+    from producers.cli.connection import generated_backup_key, open_ledger
     from producers.cli.output import note
     from producers.cli.private_redis import mark_up_as_running
     from producers.supervisor import Supervisor, require_free_ports
@@ -80,12 +80,20 @@ def up(
     supervisor = Supervisor(workers, flower_port, api_port=api_port, watch=needs_watcher, policy=reloader)
     running_mark = nullcontext() if Settings().redis_url else mark_up_as_running()
 
-    with open_ledger(open_and_migrate) as ledger, running_mark, supervisor, supervisor.console_link(ledger) as link:
+    with (
+        generated_backup_key() as key_file,
+        open_ledger(open_and_migrate) as ledger,
+        running_mark,
+        supervisor,
+        supervisor.console_link(ledger) as link,
+    ):
         reloader.start()
         urls = f"Flower: {supervisor.flower_url}  API: {supervisor.api_url}"
         note(f"Running in {policy.mode} mode. {urls}  Ctrl-C stops everything.")
         for line in supervisor.describe_logins():
             note(line)
+        if key_file:
+            note(f"Backups are encrypted with the key in {key_file}. Keep a copy of it.")
         note(f"Console: {link}")
         try:
             supervisor.keep_running()

@@ -57,5 +57,5 @@ def play(stage: DemoStage) -> None:
 def _submit_request(stage: DemoStage, action: str, objects: list[Obj]) -> list[Result]:
     """Store the manifests in Redis, and submit a request that names them by their digest."""
     namespace, name, manifests = prepare_request(objects)
-    with stage.ledger.blobs.manifests.reserved(manifests) as digest:
+    with stage.ledger.manifests.reserved(manifests) as digest:
         return stage.submit(action, namespace=namespace, name=name, params={"manifests": digest})

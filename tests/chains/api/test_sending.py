@@ -215,7 +215,7 @@ class TestLimits:
         event_id = submit(http, request, "eu").json()["id"]
         event = ledger.stream.get(event_id).event()
         assert event.name == "shop"
-        assert ledger.blobs.manifests.get(event.params["manifests"]) == manifests
+        assert ledger.manifests.get(event.params["manifests"]) == manifests
 
     @pytest.mark.parametrize(
         ("caller", "fields", "status"),

@@ -226,4 +226,4 @@ def test_gardeners_secrets_are_neither_shown_nor_saved(system, admin, namespace,
     assert "***" in str(plan.details)
     assert "hunter2" not in str(plan.details)
     assert deletion.outcome == "deleted"
-    assert not system.ledger.blobs.backups.get(deletion.uid)
+    assert not system.ledger.backups.get(deletion.uid)

@@ -53,7 +53,7 @@ def served(system, device):
 def send(system, action, objects, params=None, **fields):
     """Send a request for a cluster file. `fields` replace those of the event that a sound sender would make."""
     namespace, name, manifests = prepare(objects)
-    params = {"manifests": system.ledger.blobs.manifests.put(manifests), **(params or {})}
+    params = {"manifests": system.ledger.manifests.put(manifests), **(params or {})}
     return system.send(action, **({"namespace": namespace, "name": name, "params": params} | fields))
 
 
@@ -151,7 +151,7 @@ def test_the_worker_checks_again_and_writes_nothing_when_it_refuses(served, plan
     metadata = {"namespace": namespace, "name": "database"}
     admin.create({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"credentials": "x"}})
     admin.create(pick(edited({"pool.pools.0.ipEnd": "127.0.1.99"}, namespace), "pool"))
-    elsewhere = served.ledger.blobs.manifests.put(edited({"cp./metadata.namespace": "kube-public"}, namespace))
+    elsewhere = served.ledger.manifests.put(edited({"cp./metadata.namespace": "kube-public"}, namespace))
 
     for action, edits, fields, words in [
         ("snow.apply", {"cp.osFamily": "plan9"}, {}, "edge-cp: spec.osFamily"),

@@ -116,7 +116,7 @@ def test_the_worker_trusts_neither_the_event_nor_the_manifests(system, plane, en
     }
     for message, stored in cases.items():
         for action in ("environment.apply", "environment.prune"):
-            params = {"manifests": system.ledger.blobs.manifests.put(stored), "everywhere": True}
+            params = {"manifests": system.ledger.manifests.put(stored), "everywhere": True}
             status = system.do(action, name=env.label, params=params)
             assert status.state is State.PARKED
             assert message in env.told(status)["request"]

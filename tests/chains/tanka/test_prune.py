@@ -59,7 +59,7 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     assert env.outcomes(plan) == kept | dict.fromkeys(deleted, "would-delete")
     assert (env.outcomes(status), status.errors) == (kept | dict.fromkeys(deleted, "deleted"), [])
     assert [record.name for record in system.audit()] == deleted
-    assert system.ledger.blobs.backups.get(pod["metadata"]["uid"])["manifest"]["spec"] == pod["spec"]
+    assert system.ledger.backups.get(pod["metadata"]["uid"])["manifest"]["spec"] == pod["spec"]
     told = env.told(status)
     assert "controlled by ConfigMap wanted" in told["child"]
     assert "/dependant, which is desired" in told["owner"]

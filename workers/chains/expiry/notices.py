@@ -3,7 +3,7 @@
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from deadhead.base.errors import Conflict, Gone, Permanent, Transient
+from deadhead.base.errors import Gone, Permanent, Transient
 from deadhead.base.logs import log
 from deadhead.base.times import format_time
 from deadhead.features.expiry.events import kubernetes_event, warning_patch
@@ -38,10 +38,9 @@ def give_warning(ctx: Context[ExpiryBatch], judge: StepJudge, resource: Resource
         verdict = replace(verdict, due=real_deadline)
         outlook = f"; warned, and to be deleted at {format_time(real_deadline or 0)}"
 
-    # An Event about an Event would expire in its turn. A Conflict means that an earlier attempt has posted this one.
+    # An Event about an Event would expire in its turn.
     if obj["kind"] != EVENT.kind:
-        with suppress(Conflict):
-            ctx.guard.create(ctx.cluster, EVENT, kubernetes_event(obj, verdict, ctx.now(), notice.advice), verdict)
+        ctx.guard.post_event(ctx.cluster, kubernetes_event(obj, verdict, ctx.now(), notice.advice), verdict)
     audited = replace(verdict, delete=False, reason=verdict.reason + outlook)
     annotated_obj = ctx.guard.warn(ctx.cluster, resource, obj, warning_patch(verdict), audited, notice)
     if verdict.warned_expiry:
@@ -63,10 +62,9 @@ def announce_deletions(ctx: Context[ExpiryBatch], deleted: list[Candidate]) -> N
     with ExitStack() as stack:
         # Take all the permits in one round trip. If that fails, each write asks for its own.
         with suppress(Transient):
-            stack.enter_context(ctx.guard.expecting_to_create(ctx.cluster, events))
+            stack.enter_context(ctx.guard.expecting_to_post(ctx.cluster, events))
         for candidate, (event, verdict) in zip(deleted, events, strict=True):
             try:
-                with suppress(Conflict):  # An earlier attempt has posted it.
-                    ctx.guard.create(ctx.cluster, EVENT, event, verdict)
+                ctx.guard.post_event(ctx.cluster, event, verdict)
             except (Gone, Permanent, Transient, WriteDenied) as error:
                 log.warning("deleted, but its Event was not posted", object=describe(candidate.obj), error=str(error))

@@ -42,7 +42,7 @@ def request_params(ctx: Context[EnvironmentData]) -> ApplyParams:
 
 def load_desired_state(ctx: Context[EnvironmentData]) -> tuple[DesiredState, Discovery]:
     """Load the request's manifests, and check them against the present policy and a fresh discovery."""
-    stored = ctx.blobs.manifests.get(ctx.request.digest)
+    stored = ctx.manifests.get(ctx.request.digest)
     discovery = ctx.cluster.discovery(fresh=True)
     try:
         desired = DesiredState.resolve(discovery, stored, ctx.event.name or "", switched_on(ctx.policy.environments))

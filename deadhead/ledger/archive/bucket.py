@@ -1,0 +1,106 @@
+"""Reads and writes the archive's files, in S3, GCS, Azure or a folder. Only this module knows the library obstore."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, NamedTuple
+
+from deadhead.base.errors import Transient
+from deadhead.base.text import shorten
+
+if TYPE_CHECKING:
+    from obstore import PutMode
+    from obstore.store import RetryConfig
+
+_RETRIES: "RetryConfig" = {
+    "max_retries": 2,
+    "retry_timeout": timedelta(seconds=5),
+    "backoff": {"base": 2, "init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=1)},
+}
+"""By its own defaults the library retries for three minutes. Here a person or a step may be waiting."""
+
+
+class ArchiveUnavailable(Transient):
+    """The archive cannot be read or written, or one of its files is damaged."""
+
+
+class File(NamedTuple):
+    """A file as it was read."""
+
+    content: bytes
+    version: str | None
+
+
+class Listed(NamedTuple):
+    """A file as a listing shows it."""
+
+    path: str
+    written_at: float
+
+
+class Bucket:
+    """The files under one URL. `Archive` makes it. Every method raises ArchiveUnavailable if the storage fails."""
+
+    def __init__(self, url: str) -> None:
+        # The library is imported only by the processes that have an archive.
+        from obstore.store import from_url
+
+        self.url = url
+        self._is_a_folder = url.startswith("file://")
+        with self._errors_explained():
+            self._store = from_url(url, mkdir=True) if self._is_a_folder else from_url(url, retry_config=_RETRIES)
+
+    def read(self, path: str) -> File | None:
+        """Return a file, or None if there is none."""
+        with self._errors_explained(), suppress(FileNotFoundError):
+            reply = self._store.get(path)
+            version = reply.meta["e_tag"]
+            return File(bytes(reply.bytes()), version)
+        return None
+
+    def has(self, path: str) -> bool:
+        with self._errors_explained(), suppress(FileNotFoundError):
+            self._store.head(path)
+            return True
+        return False
+
+    def write(self, path: str, content: bytes) -> None:
+        """Create or replace a file. A reader sees either all of the old content or all of the new."""
+        self._put(path, content, "overwrite")
+
+    def rewrite(self, path: str, content: bytes, as_read: File | None) -> None:
+        """Write a file, unless another process has written it since it was read, or since it was found missing.
+
+        A folder has no such condition, and relies on the copier's lock alone.
+        """
+        if self._is_a_folder:
+            self._put(path, content, "overwrite")
+        else:
+            self._put(path, content, {"e_tag": as_read.version} if as_read else "create")
+
+    def files(self, folder: str) -> Iterator[Listed]:
+        """Yield the files in a folder and in the folders beneath it, in no particular order."""
+        with self._errors_explained():
+            for page in self._store.list(folder, chunk_size=1000):
+                for entry in page:
+                    yield Listed(entry["path"], entry["last_modified"].timestamp())
+
+    def delete(self, path: str) -> None:
+        with self._errors_explained(), suppress(FileNotFoundError):
+            self._store.delete(path)
+
+    def _put(self, path: str, content: bytes, mode: "PutMode") -> None:
+        with self._errors_explained():
+            self._store.put(path, content, mode=mode, use_multipart=False)
+
+    @contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            # Only the start of the library's message is for people. A URL's query may hold a signature.
+            summary, _, _ = str(error).partition("\n\nDebug source")
+            cause = " ".join(word.partition("?")[0] for word in summary.split())
+            raise ArchiveUnavailable(f"cannot use the archive {self.url}: {shorten(cause, 400)}") from None

@@ -1,0 +1,27 @@
+"""Helps tests to store backups as an earlier release did, and to look for text in all that Redis holds."""
+
+import orjson
+
+from deadhead.base.times import HOUR
+from deadhead.ledger import keys
+
+
+def store_clear_backup(ledger, uid, manifest, **fields):
+    """Store a backup as releases 0.1 and 0.2 did: unencrypted, with any `contents` inside."""
+    backup = {"cluster": "default", "action": "environment.prune", "managedFields": [], "manifest": manifest}
+    ledger.store.redis.set(keys.BACKUP.of(uid), orjson.dumps(backup | fields), ex=HOUR)
+
+
+def redis_mentions(ledger, text):
+    """Tell whether any value in Redis has the text."""
+    redis = ledger.store.redis
+    read_by_type = {
+        "string": redis.get,
+        "hash": redis.hgetall,
+        "set": redis.smembers,
+        "stream": redis.xrange,
+        "list": lambda key: redis.lrange(key, 0, -1),
+        "zset": lambda key: redis.zrange(key, 0, -1),
+        "none": lambda _key: "",  # The key has just gone.
+    }
+    return any(text in str(read_by_type[redis.type(key)](key)) for key in redis.scan_iter())
