@@ -62,11 +62,11 @@ def test_a_namespace_comes_back_and_only_what_would_escalate_is_left_to_a_person
         binding(namespace, "admins", "ClusterRole", "cluster-admin"),
     ]
     password = secrets.token_hex(8)
-    secret = core_fields | {"kind": "Secret", "stringData": {"password": password}}
-    for obj in [*restorable, *escalating, secret]:
+    restorable.append(core_fields | {"kind": "Secret", "stringData": {"password": password}})
+    for obj in [*restorable, *escalating]:
         admin.create(obj)
     ttl = {"includeResources": ["namespaces"], "includeNamespaces": [namespace]}
-    serve_with_roles(system, plane, ttl=ttl, protect={"allowKinds": ["Namespace", "Secret"]})
+    serve_with_roles(system, plane, ttl=ttl, protect={"allowKinds": ["Namespace"]})
     event_id = system.send("object.expire", name=namespace, params={"kind": "namespace"})
     assert outcomes(system.settled(event_id, 120)) == {namespace: "deleted"}
 
