@@ -7,6 +7,7 @@ Start with `objects`, for `Resource` and the fields that all objects share, and 
 - Logging in: `kubeconfig` parses kubeconfigs, `contexts` finds them, `untrusted` vets those that come from a hub,
   `credentials` keeps a login current, and `exec_plugins` runs login programs. `identity` tells clusters apart.
 - What a cluster serves: `discovery`, its check in `completeness`, the fallback in `well_known`, and `schemas`.
-- Many objects: `reflector` lists and watches, `unparsed` lists without parsing, and `recorded` lists everything once.
+- Many objects: `paging` bounds a list's pages, `reflector` lists and watches, `unparsed` lists without parsing, and
+  `recorded` lists everything once.
 - Without a request: `manifests`, `selectors`, `sizes`, `provenance`, `patches` and `secrets` read or build objects.
 """

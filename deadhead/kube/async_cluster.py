@@ -10,12 +10,13 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from deadhead.base.errors import DeadheadError, Gone, NoAnswer, NotServed, Permanent, Transient
-from deadhead.base.http import Response, Unreachable
+from deadhead.base.http import Response, TooLarge, Unreachable
 from deadhead.base.http.multiplexer import Consumer, Multiplexer
 from deadhead.kube.credentials import Login
 from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, READYZ, Discovery, discover, readiness_check
 from deadhead.kube.identity import SYSTEM_NAMESPACE_PATH, fingerprint_of
 from deadhead.kube.objects import Obj, Resource, dig
+from deadhead.kube.paging import PageLimit
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
@@ -58,10 +59,11 @@ class AsyncCluster:
         self, resource: Resource, namespace: str | None, selector: str | None, metadata_only: bool
     ) -> AsyncIterator[tuple[str, list[Obj]]]:
         """Yield the list's resourceVersion and the objects of each page. Raise Expired if the list must start again."""
+        limit = PageLimit(PAGE_SIZE)
         continue_token = None
         while True:
-            query = {"labelSelector": selector, "limit": PAGE_SIZE, "continue": continue_token}
-            page = await self._read_page(resource, namespace, query, metadata_only)
+            query = {"labelSelector": selector, "continue": continue_token}
+            page = await self._read_page(resource, namespace, query, limit, metadata_only)
             yield list_version(page), [with_type(obj, resource) for obj in page["items"] or ()]
             continue_token = dig(page, "metadata", "continue")
             if not continue_token:
@@ -69,7 +71,7 @@ class AsyncCluster:
 
     async def version(self, resource: Resource, namespace: str | None) -> str:
         """Return the resourceVersion from which a watch sees every later change, or "" if the API has none."""
-        page = await self._read_page(resource, namespace, {"limit": 1}, metadata_only=True)
+        page = await self._read_page(resource, namespace, {}, PageLimit(1), metadata_only=True)
         return list_version(page)
 
     async def watch(
@@ -155,14 +157,27 @@ class AsyncCluster:
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
             backoff = min(2 * backoff, LONGEST_BACKOFF)
 
-    async def _read_page(self, resource: Resource, namespace: str | None, query: Query, metadata_only: bool) -> Obj:
-        """Read one page of a list, and ask again if the server throttles the request."""
+    async def _read_page(
+        self, resource: Resource, namespace: str | None, query: Query, limit: PageLimit, metadata_only: bool
+    ) -> Obj:
+        """Read one page of a list, and ask again if the reply is too large or the server throttles the request."""
         accept = METADATA_LIST if metadata_only else JSON
         waited = 0.0
         while True:
             try:
-                page = await self._read(resource.path(namespace), query, accept)
-                return checked_page(page, self.name, resource)
+                async with self._read_slots:
+                    response = await self._get(
+                        resource.path(namespace),
+                        limit.applied_to(query),
+                        accept,
+                        READ_TIMEOUT,
+                        max_bytes=limit.max_bytes,
+                    )
+                page = checked_page(self._transport.parse(response.body), self.name, resource)
+                limit.note_page(len(page["items"] or ()), len(response.body))
+                return page
+            except TooLarge as error:
+                limit.note_overflow(error)
             except (NotServed, Gone):
                 raise not_served(self.name, resource) from None
             except Transient as error:
@@ -170,13 +185,19 @@ class AsyncCluster:
                 await asyncio.sleep(delay)
                 waited += delay
 
-    async def _read(self, path: str, query: Query | None = None, accept: str = JSON) -> Obj:
+    async def _read(self, path: str, accept: str = JSON) -> Obj:
         async with self._read_slots:
-            response = await self._get(path, query, accept, READ_TIMEOUT)
+            response = await self._get(path, None, accept, READ_TIMEOUT)
             return self._transport.parse(response.body)
 
     async def _get(
-        self, path: str, query: Query | None, accept: str, timeout: float, consume: Consumer | None = None
+        self,
+        path: str,
+        query: Query | None,
+        accept: str,
+        timeout: float,
+        consume: Consumer | None = None,
+        max_bytes: int | None = None,
     ) -> Response:
         """Send a GET by the same rules as `Transport.request`, after waiting for the cluster's next turn."""
         transport = self._transport
@@ -188,7 +209,7 @@ class AsyncCluster:
             login = await self._login()
             headers = [("Accept", accept), *login.headers]
             try:
-                response = await self._multiplexer.get(login.http, target, headers, timeout, consume)
+                response = await self._multiplexer.get(login.http, target, headers, timeout, consume, max_bytes)
             except Unreachable as error:
                 raise transport.no_answer(login, error) from None
             if transport.check_response(login, response, path, is_retry=is_retry):

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from deadhead.base.errors import DeadheadError, Expired, Gone, NotServed, Permanent, Transient
+from deadhead.base.http import TooLarge
 from deadhead.base.text import without_credentials
 from deadhead.kube.completeness import missing_api_versions
 from deadhead.kube.credentials import Credentials, IssueCredentials, IssuedCredentials
@@ -24,6 +25,7 @@ from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, Discovery, discove
 from deadhead.kube.identity import SYSTEM_NAMESPACE_PATH, fingerprint_of, same_cluster
 from deadhead.kube.kubeconfig import Context
 from deadhead.kube.objects import Obj, Resource, cache_key, dig, group_of
+from deadhead.kube.paging import PageLimit
 from deadhead.kube.queries import (
     METADATA_LIST,
     PAGE_SIZE,
@@ -234,10 +236,13 @@ class Cluster:
         accept: str = JSON,
         timeout: float = READ_TIMEOUT,
         parse: Parse | None = None,
+        max_bytes: int | None = None,
     ) -> Obj:
         """Send a GET to any path, at the cluster's rate. The reply must be a JSON object, unless `parse` reads it."""
         self.wait_for_turn()
-        return self._transport.request("GET", path, query, accept=accept, timeout=timeout, parse=parse)
+        return self._transport.request(
+            "GET", path, query, accept=accept, timeout=timeout, parse=parse, max_bytes=max_bytes
+        )
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """Return the object, or None if the server says that it does not exist. Any doubt raises an error."""
@@ -303,6 +308,7 @@ class Cluster:
     ) -> Iterator[Obj]:
         """Yield each object once, reading a page at a time. The iteration ends only if the list is complete.
 
+        A page has at most `page_size` objects, and fewer if they are large, as the module `paging` explains.
         `selector` is a label selector, `fields` is a field selector, and `timeout` applies to each page.
         With `prefetch`, the next page is fetched while the caller works on the present one.
         With `cached`, the server answers from its watch cache, which may lag and may ignore the page size. That is good
@@ -311,11 +317,11 @@ class Cluster:
         query = {
             "labelSelector": selector,
             "fieldSelector": fields,
-            "limit": page_size or PAGE_SIZE,
             "resourceVersion": "0" if cached else None,
         }
+        limit = PageLimit(page_size or PAGE_SIZE)
         read_page = partial(
-            self._read_page, resource, namespace, metadata_only=metadata_only, timeout=timeout, parse=parse
+            self._read_page, resource, namespace, limit=limit, metadata_only=metadata_only, timeout=timeout, parse=parse
         )
         read_first_page = partial(read_page, query)
         read_next_page: Callable[[], Obj] = read_first_page
@@ -347,6 +353,7 @@ class Cluster:
                         yield obj
                 if not continue_token:
                     return
+                del page  # Otherwise it would stay in memory while the next one is read.
 
     def unparsed(self, resource: Resource, namespace: str | None = None) -> Iterator[Unparsed]:
         """List objects with only their metadata parsed, for a caller that searches many and reads few."""
@@ -354,7 +361,7 @@ class Cluster:
 
     def version(self, resource: Resource, namespace: str | None = None, timeout: float = READ_TIMEOUT) -> str:
         """Return the resourceVersion from which a watch sees every later change, or "" if the API has none."""
-        page = self._read_page(resource, namespace, {"limit": 1}, metadata_only=True, timeout=timeout)
+        page = self._read_page(resource, namespace, {}, PageLimit(1), metadata_only=True, timeout=timeout)
         return list_version(page)
 
     def watch(
@@ -383,17 +390,28 @@ class Cluster:
         resource: Resource,
         namespace: str | None,
         query: Query,
+        limit: PageLimit,
         metadata_only: bool,
         timeout: float,
         parse: Parse | None = None,
     ) -> Obj:
-        """Read one page of a list, and ask again if the server throttles the request."""
+        """Read one page of a list, and ask again if the reply is too large or the server throttles the request."""
         accept = METADATA_LIST if metadata_only else JSON
+        parse_body = parse or self._transport.parse
+
+        def parse_page(body: bytes) -> Obj:
+            page = checked_page(parse_body(body), self.name, resource)
+            limit.note_page(len(page["items"] or ()), len(body))
+            return page
+
         waited = 0.0
         while True:
             try:
-                page = self.read(resource.path(namespace), query, accept, timeout, parse)
-                return checked_page(page, self.name, resource)
+                return self.read(
+                    resource.path(namespace), limit.applied_to(query), accept, timeout, parse_page, limit.max_bytes
+                )
+            except TooLarge as error:
+                limit.note_overflow(error)
             except (NotServed, Gone):
                 raise not_served(self.name, resource) from None
             except Transient as error:

@@ -5,7 +5,7 @@ from deadhead.kube.objects import Obj, Resource, dig
 from deadhead.kube.transport import Query, Transport
 
 PAGE_SIZE = 500
-"""The objects in one page of a list. This is kubectl's default too."""
+"""The most objects in one page of a list. This is kubectl's default too. `paging` asks for fewer if they are large."""
 MAX_THROTTLED_WAIT = 60
 """The most seconds, in all, that are spent waiting for one page that the server throttles."""
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"

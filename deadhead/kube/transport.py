@@ -88,14 +88,20 @@ class Transport:
         content_type: str = JSON,
         timeout: float = READ_TIMEOUT,
         parse: Parse | None = None,
+        max_bytes: int | None = None,
     ) -> Obj:
-        """Return the request's parsed reply, or raise a DeadheadError. A body other than bytes goes as JSON."""
+        """Return the request's parsed reply, or raise a DeadheadError. A body other than bytes goes as JSON.
+
+        A reply of more than `max_bytes` is given up, and raises TooLarge.
+        """
         target = self.target(path, query)
         headers = [("Accept", accept), ("Content-Type", content_type)]
         content = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
 
         def send(login: Login) -> Response:
-            return login.http.request(method, target, headers + login.headers, content, timeout=timeout)
+            return login.http.request(
+                method, target, headers + login.headers, content, timeout=timeout, max_bytes=max_bytes
+            )
 
         response = self._send_logged_in(path, send)
         parse_body = parse or self.parse

@@ -9,6 +9,6 @@ both return or raise, and `options` has the settings of their connections.
 
 from deadhead.base.http.client import Headers, HttpClient
 from deadhead.base.http.options import Tls
-from deadhead.base.http.response import Response, Unreachable, is_retryable
+from deadhead.base.http.response import Response, TooLarge, Unreachable, is_retryable
 
-__all__ = ["Headers", "HttpClient", "Response", "Tls", "Unreachable", "is_retryable"]
+__all__ = ["Headers", "HttpClient", "Response", "Tls", "TooLarge", "Unreachable", "is_retryable"]

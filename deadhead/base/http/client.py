@@ -20,7 +20,7 @@ import pycurl
 
 from deadhead.base.errors import InvalidInput, Transient
 from deadhead.base.http.options import Tls, connection_options
-from deadhead.base.http.response import Response, Unreachable
+from deadhead.base.http.response import Response, TooLarge, Unreachable
 
 IDLE_CONNECTIONS = 128
 """The most idle connections that a process keeps, however many servers it talks to. The oldest is dropped first."""
@@ -61,13 +61,31 @@ class HttpClient:
             self._fixed_headers.append(f"Host: {real_host_and_port}".encode())
 
     def request(
-        self, method: str, path: str = "", headers: Headers = (), body: bytes | None = None, *, timeout: float
+        self,
+        method: str,
+        path: str = "",
+        headers: Headers = (),
+        body: bytes | None = None,
+        *,
+        timeout: float,
+        max_bytes: int | None = None,
     ) -> Response:
-        """Return the response, whatever its status. Raise Unreachable unless all of it comes within `timeout`."""
+        """Return the response, whatever its status. Raise Unreachable unless all of it comes within `timeout`.
+
+        Raise TooLarge as soon as the body has more than `max_bytes`, counted after decompression.
+        """
         curl = self._take_idle_handle() or self._new_handle()
         head = io.BytesIO()
         content = io.BytesIO()
-        self._set_request(curl, method, path, headers, body, head.write, content.write)
+
+        def is_too_large() -> bool:
+            return max_bytes is not None and content.tell() > max_bytes
+
+        def on_body(chunk: bytes) -> int:
+            written = content.write(chunk)
+            return 0 if is_too_large() else written  # libcurl ends the transfer if a chunk is not taken.
+
+        self._set_request(curl, method, path, headers, body, head.write, on_body)
         curl.setopt(pycurl.TIMEOUT_MS, max(1, int(timeout * 1000)))
         # Python sees a signal only while its main thread runs Python code. So there, Ctrl-C needs progress callbacks.
         is_main_thread = threading.current_thread() is threading.main_thread()
@@ -76,6 +94,8 @@ class HttpClient:
             curl.perform()
         except pycurl.error as error:
             curl.close()
+            if is_too_large():
+                raise TooLarge(content.getvalue()) from None
             raise Unreachable(*error.args) from None
 
         response = Response()

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 import pycurl
 
 from deadhead.base.http.client import Headers, HttpClient
-from deadhead.base.http.response import Response, Unreachable
+from deadhead.base.http.response import Response, TooLarge, Unreachable
 
 MAX_STREAMS = 1000
 """The most requests on one HTTP/2 connection. A cluster can have a watch for each of several hundred resources."""
@@ -23,9 +23,11 @@ Consumer = Callable[[bytes], Awaitable[None]]
 class _Inbox:
     """Holds what libcurl has delivered for one request, until the request's coroutine takes it."""
 
-    def __init__(self, is_streaming: bool) -> None:
-        # A request that is not streamed is woken only when its transfer ends.
+    def __init__(self, is_streaming: bool, max_bytes: int | None) -> None:
+        # A request that is not streamed is woken only when its transfer ends, or its body is too large.
         self._is_streaming = is_streaming
+        self._max_bytes = max_bytes
+        self._received_bytes = 0
         self.head = io.BytesIO()
         self.chunks: list[bytes] = []
         self.wake_up = asyncio.Event()
@@ -37,9 +39,16 @@ class _Inbox:
             self.wake_up.set()
 
     def on_body(self, chunk: bytes) -> None:
+        if self.is_too_large:  # More can arrive before the coroutine has woken and ended the transfer.
+            return
         self.chunks.append(chunk)
-        if self._is_streaming:
+        self._received_bytes += len(chunk)
+        if self._is_streaming or self.is_too_large:
             self.wake_up.set()
+
+    @property
+    def is_too_large(self) -> bool:
+        return self._max_bytes is not None and self._received_bytes > self._max_bytes
 
     def take_body(self) -> bytes:
         """Remove and return the part of the body that has arrived since the last call."""
@@ -56,14 +65,23 @@ class Multiplexer:
         self._multi.setopt(pycurl.M_MAX_CONCURRENT_STREAMS, MAX_STREAMS)
 
     async def get(
-        self, client: HttpClient, path: str, headers: Headers, timeout: float, consume: Consumer | None = None
+        self,
+        client: HttpClient,
+        path: str,
+        headers: Headers,
+        timeout: float,
+        consume: Consumer | None = None,
+        max_bytes: int | None = None,
     ) -> Response:
         """Return the response, whatever its status. Raise Unreachable unless all of it comes within `timeout`.
 
         With `consume`, the body of a successful response goes to that function as it arrives, and is not returned.
         The first call comes as soon as the head is there, even if none of the body is.
+
+        Raise TooLarge as soon as the body has more than `max_bytes`, counted after decompression. The other requests on
+        the same connection go on.
         """
-        inbox = _Inbox(is_streaming=consume is not None)
+        inbox = _Inbox(is_streaming=consume is not None, max_bytes=max_bytes)
         response = Response()
         curl = client.handle_for_get(path, headers, inbox.on_head, inbox.on_body)
         curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_2TLS)
@@ -77,6 +95,8 @@ class Multiplexer:
                 async with asyncio.timeout_at(deadline):
                     await inbox.wake_up.wait()
                 inbox.wake_up.clear()
+                if inbox.is_too_large:
+                    raise TooLarge(inbox.take_body())
                 has_ended = transfer.done()
                 has_failed = has_ended and (transfer.cancelled() or transfer.exception())
 

@@ -1,4 +1,4 @@
-"""The two outcomes of an HTTP request: a whole response with any status, or the error that none came."""
+"""The outcomes of an HTTP request: a whole response with any status, or an error that says why none came."""
 
 import time
 from dataclasses import dataclass, field
@@ -39,6 +39,15 @@ class Unreachable(Transient):
         """Whether the server's certificate failed verification."""
         self.is_tls_failure = self.untrusted or code in _TLS_ERROR_CODES or "SSL" in detail
         """Whether TLS failed in any way, so that loading the certificates again may help."""
+
+
+class TooLarge(Transient):
+    """The client has given up a response whose body passed the caller's `max_bytes`."""
+
+    def __init__(self, received: bytes) -> None:
+        super().__init__("the reply is too large")
+        self.received = received
+        """The start of the body, from which the caller may learn how much to ask for."""
 
 
 @dataclass
