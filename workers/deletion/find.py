@@ -3,24 +3,27 @@
 An event can name one object (`find_by_name`), a bundle of objects (`find_by_addresses`), or none (`sweep`). The first
 two leave their candidates in the job's own batch, for the chain's next step. A sweep may find any number of candidates,
 so it hands them out as batches that are jobs of their own.
+
+Objects can have a megabyte each, so only a few are held whole at a time. A batch is collected as outlines.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 from deadhead.base.errors import NoAnswer, Permanent, Transient
 from deadhead.kube.objects import Obj, cache_key
 from deadhead.safety.batch import Address, Batch, Candidate
+from deadhead.safety.outlines import outline_of
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE, StepData
 from deadhead.schema.results import Outcome, Verdict
 from workers.deletion import FAILURES_BEFORE_BACKOFF, map_in_threads
-from workers.deletion.reading import WORTH_A_LIST, ObjectKey, read_together
+from workers.deletion.reading import WORTH_A_LIST, Allowance, ObjectKey, read_together
 from workers.engine.context import Context
 from workers.engine.endings import Continue, Done, Next, RequeueAfter
 from workers.engine.step import Step
@@ -36,6 +39,18 @@ EARLIER_BATCHES_RECHECK = 0.25
 """The seconds after which a sweep looks again whether the batches of its last pass have ended."""
 
 
+@dataclass
+class _Round:
+    """What one round of `read_and_judge` has done with the addresses. The round's threads share it."""
+
+    allowance: Allowance = field(default_factory=Allowance)
+    not_covered: list[Address] = field(default_factory=list)
+    unread: list[Address] = field(default_factory=list)
+    """The addresses that cannot be read now."""
+    left_over: list[Address] = field(default_factory=list)
+    """The addresses whose turn came after the allowance was spent. The next round reads them."""
+
+
 def find_by_name(ctx: Context[Batch], scope: Scope, reason_if_no_rule: str, keep: Keep | None = None) -> Next:
     """Read and judge the one object that the event names. If it should go, make it the batch's candidate."""
     obj = ctx.read(scope.resource, metadata_only=scope.metadata_only)
@@ -45,7 +60,7 @@ def find_by_name(ctx: Context[Batch], scope: Scope, reason_if_no_rule: str, keep
         return obj
     verdict = ctx.judge(scope, obj) or Verdict(delete=False, rule="", reason=reason_if_no_rule)
     if verdict.delete or keep:
-        return _fill_batch(ctx, [(scope, obj, verdict)], keep)
+        return _fill_batch(ctx, _select_candidates(ctx, [(scope, obj, verdict)], keep))
     return ctx.end_as_kept(obj, verdict)
 
 
@@ -56,7 +71,8 @@ def find_by_addresses(
 
     `find_step` is the calling step. Objects that cannot be read now get a new batch that starts there.
     """
-    return _fill_batch(ctx, read_and_judge(ctx, addresses, scope_of, find_step), keep)
+    candidates = _select_candidates(ctx, read_and_judge(ctx, addresses, scope_of, find_step), keep)
+    return _fill_batch(ctx, map(_with_outline_only, candidates))
 
 
 def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete_step: Step[Any], keep: Keep | None = None) -> Next:
@@ -67,7 +83,7 @@ def sweep(ctx: Context[Batch], scopes: Sequence[Scope], delete_step: Step[Any], 
     if not ctx.children.settle_earlier_batches():
         return RequeueAfter(EARLIER_BATCHES_RECHECK)
     ctx.children.restart_stuck_follow_ups()
-    candidates = _select_candidates(ctx, _list_and_judge(ctx, scopes), keep)
+    candidates = map(_with_outline_only, _select_candidates(ctx, _list_and_judge(ctx, scopes), keep))
     while next_candidates := list(islice(candidates, BATCH_SIZE)):
         ctx.recorder.flush()  # The batch judges by the clocks that this step has started, so they must be stored.
         ctx.children.start_batch(delete_step, Batch(candidates=next_candidates, judged_under=ctx.policy.digest))
@@ -83,8 +99,10 @@ def leave_to_its_record(ctx: Context[StepData], obj: Obj, verdict: Verdict) -> N
 
 def read_and_judge(
     ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf, retry_step: Step[Any]
-) -> list[Judged]:
-    """Read and judge the objects at the addresses. Return those that exist and that a rule is about.
+) -> Iterator[Judged]:
+    """Read and judge the objects at the addresses. Yield those that exist and that a rule is about.
+
+    The objects are read in rounds, each of which ends when its `Allowance` is spent. Most batches take one round.
 
     Objects that cannot be read now hold up no others: a new batch that starts at `retry_step` tries them again. If no
     object at all can be read, the first error is raised, and the step is retried as a whole.
@@ -92,32 +110,36 @@ def read_and_judge(
     # An event that names a namespace is confined to it, whatever else its addresses say.
     addresses = [address for address in addresses if ctx.event.namespace in (None, address.namespace)]
     scope_of = cache(scope_of)
-    unread: list[Address] = []
-    not_covered: list[Address] = []
     errors: list[Permanent | Transient] = []
     failures_by_api_version: Counter[str] = Counter()
     listed = _read_by_listing(ctx, addresses, scope_of)
 
-    def read_and_judge_one(address: Address) -> Judged | None:
+    def read_and_judge_one(this_round: _Round, address: Address) -> Judged | None:
         scope = scope_of(address.api_version, address.kind)
         if not scope:
-            not_covered.append(address)
+            this_round.not_covered.append(address)
             return None
         key = (scope.resource, address.namespace, address.name)
-        obj = listed.get(key) or ctx.cluster.get(*key, metadata_only=scope.metadata_only)
+        obj = listed.pop(key, None) or ctx.cluster.get(*key, metadata_only=scope.metadata_only)
         if not obj or ctx.data.revisit:
             ctx.recorder.found(address, obj)
         if not obj:
             return None
         verdict = ctx.judge(scope, obj)
-        return (scope, obj, verdict) if verdict else None
+        if not verdict:
+            return None
+        this_round.allowance.charge(obj)
+        return scope, obj, verdict
 
-    def try_one(address: Address) -> Judged | None:
+    def try_one(this_round: _Round, address: Address) -> Judged | None:
+        if this_round.allowance.is_spent:
+            this_round.left_over.append(address)
+            return None
         if failures_by_api_version[address.api_version] >= FAILURES_BEFORE_BACKOFF:
-            unread.append(address)
+            this_round.unread.append(address)
             return None
         try:
-            return read_and_judge_one(address)
+            return read_and_judge_one(this_round, address)
         except (Permanent, Transient) as error:
             # A permanent error is reported to whoever awaits the job. If nobody would hear of it, it is retried.
             if isinstance(error, Permanent) and ctx.is_awaited:
@@ -125,16 +147,21 @@ def read_and_judge(
             else:
                 failures_by_api_version[address.api_version] += 1
                 errors.append(error)
-                unread.append(address)
+                this_round.unread.append(address)
             return None
 
-    judged = map_in_threads(try_one, addresses)
-    ctx.recorder.not_covered(not_covered)
-    if unread and len(unread) == len(addresses):
-        raise errors[0]
-    if unread:
-        ctx.children.start_batch(retry_step, Batch(addresses=unread, revisit=ctx.data.revisit))
-    return judged
+    to_read = addresses
+    while to_read:
+        this_round = _Round()
+        judged = map_in_threads(partial(try_one, this_round), to_read)
+        ctx.recorder.not_covered(this_round.not_covered)
+        if len(this_round.unread) == len(addresses):
+            raise errors[0]
+        if this_round.unread:
+            ctx.children.start_batch(retry_step, Batch(addresses=this_round.unread, revisit=ctx.data.revisit))
+        yield from judged
+        del judged  # Otherwise these objects would stay in memory during the next round.
+        to_read = this_round.left_over
 
 
 def _read_by_listing(ctx: Context[Batch], addresses: list[Address], scope_of: ScopeOf) -> dict[ObjectKey, Obj]:
@@ -177,11 +204,16 @@ def _list_and_judge(ctx: Context[Batch], scopes: Sequence[Scope]) -> Iterator[Ju
             ctx.findings.errors.append(f"{scope.resource}: {error}")
 
 
-def _fill_batch(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None) -> Continue:
+def _fill_batch(ctx: Context[Batch], candidates: Iterable[Candidate]) -> Continue:
     """Leave the objects that should go in the job's own batch, for the chain's next step."""
-    ctx.data.candidates = list(_select_candidates(ctx, judged, keep))
+    ctx.data.candidates = list(candidates)
     ctx.data.judged_under = ctx.policy.digest
     return Continue()
+
+
+def _with_outline_only(candidate: Candidate) -> Candidate:
+    """Drop the part of the candidate's object that a batch would not store anyway."""
+    return replace(candidate, obj=outline_of(candidate.obj))
 
 
 def _select_candidates(ctx: Context[Batch], judged: Iterable[Judged], keep: Keep | None) -> Iterator[Candidate]:
