@@ -5,6 +5,7 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR
 from deadhead.features.expiry.unused import search
+from deadhead.kube.objects import CONFIG_MAP
 from deadhead.ledger.queue.job import State
 from tests.chains.unused.manifests import CM, NAMED, SECRET, obj, plant, pod_with_volume
 from tests.harness import outcomes
@@ -96,3 +97,19 @@ def test_a_batch_is_searched_for_once_before_its_deletion(system, admin, namespa
     lease_lists = [call for call in proxy.calls if call.path.endswith("/leases")]
     searches = [call for call in lease_lists if "Partial" not in call.headers["accept"]]
     assert 2 <= len(searches) <= 3
+
+
+def test_names_that_share_words_are_told_apart_without_parsing_every_pair(system, admin, namespace, rule, monkeypatch):
+    names = [f"shared.{namespace}.part-{number}" for number in range(10)]
+    for name in names:
+        plant(admin, namespace, obj(CM, name))
+    plant(admin, namespace, pod_with_volume(configMap=NAMED), names[3])
+    checked = set()
+    field_naming = search.field_naming
+    monkeypatch.setattr(search, "field_naming", lambda obj, name: checked.add(name) or field_naming(obj, name))
+    system.serve(rules=[rule | {"after": "0s"}])
+
+    system.do("object.expire")
+
+    assert admin.names(CONFIG_MAP, namespace) == [names[3]]
+    assert checked == {names[3]}

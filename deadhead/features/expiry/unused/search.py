@@ -2,7 +2,7 @@
 
 The search first lists those objects, its targets, and indexes them by name. It then lists every object of every kind.
 Parsing them all would take too long, so it splits each object's raw JSON into words and looks those up in the index.
-Only an object that has a target's name among its words is parsed, to confirm the mention and to find its field.
+Only an object that has all words of a target's name is parsed, to confirm the mention and to find its field.
 
 A mention counts as a use if the object also has the target's namespace among its words, as every object in that
 namespace does, or if the object is cluster-scoped. A target that is known to be used leaves the index.
@@ -10,10 +10,10 @@ namespace does, or if the object is cluster-scoped. A target that is known to be
 
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
 from weakref import WeakKeyDictionary
 
 from deadhead.base.errors import DeadheadError
@@ -22,11 +22,10 @@ from deadhead.base.text import shorten
 from deadhead.features.expiry.unused import KINDS, Usage
 from deadhead.features.expiry.unused.indirect import IndirectReferences
 from deadhead.features.expiry.unused.signs import sign_of_use
-from deadhead.features.expiry.unused.words import field_naming, first_word, searchable, words_in
+from deadhead.features.expiry.unused.words import field_naming, searchable, words_in, words_of
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CLAIM, Obj, Resource, cache_key, describe, dig
-from deadhead.kube.queries import PAGE_SIZE
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.kube.unparsed import Unparsed
 from deadhead.safety.gaps import blocker_among, failed_discovery, groups_that_are_down, unreadable_kind
@@ -34,6 +33,8 @@ from deadhead.schema.policy.general import Protect
 
 THREADS = 4
 """How many kinds are listed at a time."""
+BYTES_PER_TURN = 2**20
+"""A thread collects about this many bytes of listed objects, and then takes its turn at the index."""
 COOLDOWN_FACTOR = 9
 """After a search, a throttled one waits this many times as long as that took. So they take a tenth of the time."""
 
@@ -78,8 +79,9 @@ class Search:
         self._cluster = cluster
         self._familiar_keys = familiar_keys
         self._targets: dict[str, _Target] = {}
-        # The targets that are not yet known to be used, by the first word of their name and then by their namespace.
+        # The targets that are not yet known to be used, by one word of their name and then by their namespace.
         self._index: dict[bytes, dict[bytes, list[_Target]]] = {}
+        self._targets_per_word = Counter[bytes]()
         self._indirect = IndirectReferences()
         # The threads hold this while they use the index or the indirect references.
         self._lock = threading.Lock()
@@ -141,7 +143,10 @@ class Search:
     def _add_target(self, resource: Resource, obj: Obj) -> None:
         target = _Target(resource.kind, obj["metadata"]["namespace"], obj["metadata"]["name"], cache_key(obj))
         self._targets[target.uid] = target
-        targets_by_namespace = self._index.setdefault(first_word(target.name), {})
+        # Many names can share words, as all of Helm's records start with `sh.helm`. The rarest word sets one apart.
+        word = min(words_of(target.name), key=self._targets_per_word.__getitem__)
+        self._targets_per_word[word] += 1
+        targets_by_namespace = self._index.setdefault(word, {})
         targets_by_namespace.setdefault(target.namespace.encode(), []).append(target)
 
     def _search_kind(self, resource: Resource) -> None:
@@ -149,10 +154,10 @@ class Search:
             listing = self._cluster.unparsed(resource)
             # The server's warnings are dropped: that a kind is deprecated is no news to one who lists them all.
             with collect_warnings():
-                while page := list(islice(listing, PAGE_SIZE)):
+                for turn in _in_turns(listing):
                     # With the lock taken for each object, the threads would spend their time handing it over.
                     with self._lock:
-                        for listed in page:
+                        for listed in turn:
                             self._search_object(resource, searchable(listed))
         except DeadheadError as error:
             self._gaps.append(unreadable_kind(resource, None, error))
@@ -177,7 +182,7 @@ class Search:
             is_certain = namespace in in_reach
             for target in targets_by_namespace[namespace]:
                 adds_nothing = target.usage and not is_certain
-                if target.uid != own_uid and not adds_nothing:
+                if target.uid != own_uid and not adds_nothing and words.issuperset(words_of(target.name)):
                     _note_mention(listed.parsed(), target, is_certain=is_certain)
 
             remaining = [target for target in targets_by_namespace[namespace] if not target.is_used]
@@ -187,6 +192,20 @@ class Search:
                 del targets_by_namespace[namespace]
         if not targets_by_namespace:
             del self._index[word]
+
+
+def _in_turns(listing: Iterable[Unparsed]) -> Iterator[list[Unparsed]]:
+    """Group the objects into lists of about `BYTES_PER_TURN`."""
+    turn = []
+    size = 0
+    for listed in listing:
+        turn.append(listed)
+        size += len(listed.text)
+        if size >= BYTES_PER_TURN:
+            yield turn
+            turn = []
+            size = 0
+    yield turn
 
 
 def _note_mention(obj: Obj, target: _Target, *, is_certain: bool) -> None:

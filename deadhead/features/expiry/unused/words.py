@@ -20,6 +20,9 @@ from deadhead.kube.unparsed import Unparsed
 LARGEST_RELEASE = 32 * 2**20
 """A Helm release is unpacked to at most this many bytes, so that a crafted Secret cannot use up the memory."""
 
+_SPLIT_AT_ONCE = 2**16
+"""A text is split into words about this many bytes at a time, as a list of words takes ten times the text's memory."""
+
 _NAME_CHARACTERS = b"abcdefghijklmnopqrstuvwxyz0123456789-"
 _OTHERS_TO_SPACES = bytes(byte if byte in _NAME_CHARACTERS else ord(" ") for byte in range(256))
 """A table for `bytes.translate` that turns each byte which cannot be part of a word into a space."""
@@ -58,16 +61,22 @@ def words_in(text: bytes) -> set[bytes]:
     edge of a word are dropped, as in `${NAME:-app-config}`.
     """
     spaced = b" %s " % _with_escapes_resolved(text).translate(_OTHERS_TO_SPACES)
-    words = set(spaced.split())
+    words: set[bytes] = set()
+    start = 0
+    while start < len(spaced):
+        end = spaced.find(b" ", start + _SPLIT_AT_ONCE)
+        if end < 0:
+            end = len(spaced)
+        words.update(spaced[start:end].split())
+        start = end
     if _HYPHEN_AT_EDGE_OF_WORD.search(spaced):
         return {word.strip(b"-") for word in words}
     return words
 
 
-def first_word(name: str) -> bytes:
-    """Return a name up to its first dot. `words_in` finds this word wherever the whole name stands."""
-    word, _, _ = name.partition(".")
-    return word.encode()
+def words_of(name: str) -> list[bytes]:
+    """Split a name at its dots. `words_in` finds all of these words wherever the whole name stands."""
+    return name.encode().split(b".")
 
 
 def field_naming(value: Any, name: str, path: str = "") -> str | None:
