@@ -34,6 +34,7 @@ or worker.
     ),
     "idle": "What 10,000 waiting shoots cost while nothing changes: the watcher, a worker and Redis together.",
     "size": "The watcher and a worker at 10,000 and at 100,000 pods, of which one in twenty is stale.",
+    "memory": "A worker's peak memory with large objects: 500 Helm releases of 300 KB, and 280 ConfigMaps of 1 MB.",
     "scaling": "Deprovisioning 500 shoots through a broker stand-in that answers in 200 ms, at 1, 4 and 8 workers.",
     "fleet": "One watcher on a discovered fleet. One cluster is a real API server, and all the others are simulated.",
     "isolation": (
