@@ -34,6 +34,7 @@ _GROUPS = (
     _Group("postgresql", packages=("postgresql",), programs=("initdb", "postgres")),
     _Group("compose", packages=("docker-compose",), programs=("docker-compose",)),
     _Group("helm", packages=("kubernetes-helm",), programs=("helm",)),
+    _Group("seaweedfs", packages=("seaweedfs",), programs=("weed",)),
     _Group("curl", packages=("curl", "openssl"), programs=("curl", "openssl")),
 )
 

@@ -26,7 +26,9 @@ def restart_with(system):
 
     def restart_with(*texts):
         system.stop_workers()
-        system.worker(env={"DEADHEAD_BACKUP_KEY": ",".join(texts)})
+        # Commands and workers share this process's environment, so the commands get the same keys.
+        system.env["DEADHEAD_BACKUP_KEY"] = ",".join(texts)
+        system.worker(env=system.env)
 
     return restart_with
 
