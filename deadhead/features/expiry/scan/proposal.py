@@ -13,7 +13,7 @@ from deadhead.schema.results import Outcome, Result
 
 PREFACE = """\
 # Nothing is deleted while the mode is dry-run. Read `deadhead plan` before you change it.
-# No search sees a program read an object through the API, and no backup has a Secret or a volume's data.
+# No search sees a program read an object through the API, and no backup has a volume's data.
 """
 
 
@@ -57,7 +57,8 @@ def _propose_protect(findings: list[Result], user_policy: Policy) -> Obj:
     if user_policy.protect.namespaces:
         protect["namespaces"] = user_policy.protect.namespaces
     kinds_found = {finding.kind for finding in findings}
-    allowed_kinds = [kind for kind in get_args(OptInKind) if kind in kinds_found]
+    # A Secret needs no entry, which would only let it go without a backup.
+    allowed_kinds = [kind for kind in get_args(OptInKind) if kind in kinds_found and kind != "Secret"]
     if allowed_kinds:
         protect["allowKinds"] = allowed_kinds
     return protect
