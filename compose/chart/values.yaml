@@ -33,10 +33,11 @@ rbac:
   # `list` on all that can go with what the policy deletes, which lets the account read Secrets there.
   # Without it, deletions are blocked, except for the kinds that the policy's protect.ignoreUnlistable names.
   dependents: true
-  # What `deadhead restore` needs: `create` and `patch` on the kinds that can expire, and on what they hold.
+  # What `deadhead restore` needs: `create` and `patch` on the kinds that can expire, and on all that they can own or
+  # hold. That includes workloads and Secrets, so the account can run code as any service account there.
   restore: true
-  # A TTL on every kind, and the restore of a Namespace or CRD, need each custom kind by name. Helm reads the cluster's
-  # CRDs at each install and upgrade. For `helm template` and Argo CD, which cannot, list them here as PLURAL.GROUP.
+  # A TTL on every kind, and a restore, need each custom kind by name. Helm reads the cluster's CRDs at each install
+  # and upgrade. For `helm template` and Argo CD, which cannot, list them here as PLURAL.GROUP.
   customKinds: []
   # Further rules for the whole cluster, and by namespace: for the kinds of your environments and applications.
   rules: []

@@ -11,19 +11,32 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from compose.generator.examples import example_policy
 from compose.generator.files import CHART, OneLine, as_yaml, header
 from compose.generator.policy_keys import policy_keys
 from compose.generator.rights import LEGEND, other_names_of, rights_by_case
-from deadhead.kube.objects import EVENT
-from deadhead.kube.secrets import SECRET_KINDS
-from deadhead.kube.well_known import RESOURCES
-from deadhead.safety.protection import OTHER_CLUSTERS, RETIRED_CLUSTERS
+from deadhead.kube.objects import EVENT, Resource
+from deadhead.kube.well_known import RESOURCES, VERBS, plural_of
+from deadhead.safety.protection import OTHER_CLUSTERS, RETIRED_CLUSTERS, needs_an_opt_in
 from deadhead.schema.policy import FEATURE_SECTIONS
 from deadhead.schema.policy.kyma import Kyma
 from deadhead.schema.policy.rules import built_in_rules
 
 _SETTINGS_THAT_SHAPE_ROLES = ("cluster", "clusters", "namespaces", "include_resources", "exclude_resources")
 _RULE_KEYS_THAT_SHAPE_ROLES = ("kinds", "namespaces", "namespaceSelector", "unused", "empty")
+
+FURTHER_KINDS = [
+    Resource(api_version, kind, plural_of(kind), namespaced=False, verbs=VERBS)
+    for api_version, kinds in {
+        "admissionregistration.k8s.io/v1": ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"],
+        "flowcontrol.apiserver.k8s.io/v1": ["FlowSchema", "PriorityLevelConfiguration"],
+        "networking.k8s.io/v1": ["IPAddress", "ServiceCIDR"],
+        "resource.k8s.io/v1": ["DeviceClass", "ResourceSlice"],
+        "storage.k8s.io/v1": ["VolumeAttributesClass"],
+    }.items()
+    for kind in kinds
+]
+"""Kubernetes' own kinds that are not well known. `deadhead policy rbac` finds them by discovery, which Helm cannot."""
 
 
 def chart_data() -> dict[Path, str]:
@@ -37,23 +50,28 @@ def chart_data() -> dict[Path, str]:
 
 def _kinds_file() -> str:
     """Return the text of `kinds.yaml`."""
-    kinds = [
-        OneLine(group=kind.group, plural=kind.plural, names=other_names_of(kind), clusterScoped=not kind.namespaced)
-        for kind in RESOURCES
-    ]
+    kinds = [_kind_row(kind) for kind in RESOURCES]
     never_restored = [OneLine(group=group, plural=f"{kind.lower()}s") for group, kind in _kinds_without_a_backup()]
     rules = {}
     for name, rule in built_in_rules().items():
         rules[name] = OneLine({key: rule[key] for key in _RULE_KEYS_THAT_SHAPE_ROLES if key in rule})
     explanation = "It has Kubernetes' own kinds, the kinds that have no backup, and the kinds of the built-in rules."
-    data = {"kinds": kinds, "neverRestored": never_restored, "builtInRules": rules}
+    further_kinds = [_kind_row(kind) for kind in FURTHER_KINDS]
+    data = {"kinds": kinds, "furtherKinds": further_kinds, "neverRestored": never_restored, "builtInRules": rules}
     return header("Deadhead's own tables", explanation) + as_yaml(data)
 
 
 def _kinds_without_a_backup() -> list[tuple[str, str]]:
-    """Return the API group and kind of what no role may create for a restore: Events, secrets and clusters."""
-    secrets = {(group, kind) for kind, group in SECRET_KINDS.items()}
-    return sorted({(EVENT.group, EVENT.kind), *secrets, *RETIRED_CLUSTERS, *OTHER_CLUSTERS})
+    """Return the API group and kind of what no role may create for a restore: Events and clusters."""
+    return sorted({(EVENT.group, EVENT.kind), *RETIRED_CLUSTERS, *OTHER_CLUSTERS})
+
+
+def _kind_row(kind: Resource) -> OneLine:
+    """Describe a kind. `optIn` is the word in `protect.allowKinds` without which the kind is never deleted."""
+    row = OneLine(group=kind.group, plural=kind.plural, names=other_names_of(kind), clusterScoped=not kind.namespaced)
+    if needs_an_opt_in(example_policy({}), {"apiVersion": kind.api_version, "kind": kind.kind}):
+        row["optIn"] = kind.kind
+    return row
 
 
 def _rights_file() -> str:

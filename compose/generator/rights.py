@@ -28,7 +28,7 @@ from compose.generator.examples import (
 )
 from compose.generator.files import OneLine
 from deadhead.features.contract import Permission, Purpose
-from deadhead.kube.objects import Resource
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.operations.roles import FINGERPRINT, grants_for
 from deadhead.schema.policy import FEATURE_SECTIONS
@@ -66,6 +66,16 @@ class Case:
     """The same example without the thing in question. None stands for a policy with no sections."""
     served: Sequence[Resource] = tuple(RESOURCES)
     """The kinds that the example's cluster serves."""
+    restores: Resource | None = None
+    """If set, the case has only the rights to restore this resource."""
+
+    def includes(self, need: Permission) -> bool:
+        """Tell whether a permission of the example belongs to this case."""
+        restored = str(need.resource) if need.purpose is Purpose.RESTORE else None
+        if self.restores:
+            return restored == str(self.restores)
+        # The right to create a missing Namespace has a case of its own. It belongs to no example that lacks the kind.
+        return restored != str(NAMESPACE) or _well_known(NAMESPACE) in self.served
 
 
 class _Target(NamedTuple):
@@ -93,16 +103,20 @@ def rights_by_case() -> dict[str, list[OneLine]]:
     with tempfile.TemporaryDirectory() as folder:
         rule_file = Path(folder, "rules.yaml")
         rule_file.write_text(_RULE_ON_UNUSED_CLAIMS)
-        cases = _section_cases() | _gardener_cases() | _ttl_cases(rule_file) | _rule_cases() | _discovery_cases()
+        cases = _section_cases() | _gardener_cases() | _ttl_cases(rule_file) | _rule_cases()
+        cases |= _restore_cases() | _discovery_cases()
         return {"always": [always]} | {name: _rows(case) for name, case in cases.items()}
 
 
 def other_names_of(resource: Resource) -> list[str]:
     """Return the names, other than its plural, by which a policy may refer to a resource."""
-    # A feature's own constant for a resource may lack the short names, so prefer the well-known entry.
-    well_known = (known for known in RESOURCES if str(known) == str(resource))
-    described = next(well_known, resource)
+    described = _well_known(resource)
     return [described.kind.lower(), *described.aliases]
+
+
+def _well_known(resource: Resource) -> Resource:
+    """Return the well-known entry for a resource, which has its short names and verbs, or else the resource itself."""
+    return next((known for known in RESOURCES if str(known) == str(resource)), resource)
 
 
 def _section_cases() -> dict[str, Case]:
@@ -154,19 +168,37 @@ def _rule_cases() -> dict[str, Case]:
     def rule(kind: str, **settings: object) -> Settings:
         return {"rules": [{"name": "example", "kinds": [kind], "namespaces": [_NAMESPACE], "after": "1d", **settings}]}
 
-    namespace_kinds = [known for known in RESOURCES if known.kind == "Namespace"]
     return {
         "rule.namespacedKinds": Case(rule("Placeholder"), served=[_NAMESPACED_KIND]),
         "rule.clusterScopedKinds": Case(rule("Placeholder"), served=[_CLUSTER_SCOPED_KIND]),
         "rule.unused": Case(rule("ConfigMap", unused=True), baseline=rule("ConfigMap")),
         "rule.empty": Case(rule("Namespace", empty=True), baseline=rule("Namespace")),
         "rule.readsNamespace": Case(rule("ConfigMap", namespaceSelector="a=b"), baseline=rule("ConfigMap")),
-        # A TTL or a rule may delete a Namespace or a CRD. The kinds are those of the objects that go with it.
+        # A TTL or a rule may delete a Namespace or a CRD.
         "contents": Case(
             rule("Namespace") | {"protect": {"allowKinds": ["Namespace"]}},
             baseline=rule("Namespace"),
-            served=[*namespace_kinds, _NAMESPACED_KIND],
+            served=[_well_known(NAMESPACE)],
         ),
+    }
+
+
+def _restore_cases() -> dict[str, Case]:
+    """Return the cases for restoring more than the deleted object. They hold for TTLs as they do for rules."""
+
+    def rule(**settings: object) -> Settings:
+        return {"rules": [{"name": "example", "kinds": ["ConfigMap"], "selector": "a=b", "after": "1d", **settings}]}
+
+    in_one_namespace = rule(namespaces=[_NAMESPACE])
+    with_claims = {"protect": {"allowKinds": [CLAIM.kind]}}
+    only_its_kind = [_well_known(CONFIG_MAP)]
+    return {
+        # The kinds are those of the objects that can go with the deleted one.
+        "restore.dependents": Case(
+            in_one_namespace, served=[*only_its_kind, _NAMESPACED_KIND], restores=_NAMESPACED_KIND
+        ),
+        "restore.missingNamespace": Case(rule(), served=only_its_kind, restores=NAMESPACE),
+        "restore.claims": Case(in_one_namespace | with_claims, baseline=in_one_namespace),
     }
 
 
@@ -215,6 +247,8 @@ def _rights(case: Case, mode: str) -> list[_Right]:
     def needed_by(sections: Settings) -> Iterator[_Right]:
         policy = example_policy(sections, mode)
         for need in permissions_of(policy, case.served):
+            if not case.includes(need):
+                continue
             for grant in grants_for(need, policy, THIS_CLUSTER):
                 yield _Right(_target(need, grant.resource), grant.verb)
 

@@ -93,7 +93,8 @@ _DESCRIBED = {
     "environments": RoleFile(
         {"environments": {}},
         "For the `environments` section. Replace the kinds that are written with those of your environments.\n"
-        "A prune is complete only if it can search every kind.",
+        "A prune is complete only if it can search every kind. A restore needs the same verbs as an apply, and for a "
+        "claim also `patch` on persistentvolumes.",
         example_rules=[
             _rule("", "configmaps services", "get create patch delete"),
             _rule("apps", "deployments", "get create patch delete"),
@@ -111,7 +112,10 @@ _DESCRIBED = {
     "ttl": RoleFile(
         {"ttl": {"includeResources": ["configmaps", "deployments", "services"]}},
         "For the `ttl` section, with `includeResources: [configmaps, deployments, services]`. Keep the two in step.\n"
-        "`patch` is for warnings, postponing and rejecting. Events are for warnings.",
+        "`patch` is for warnings, postponing and rejecting. Events are for warnings.\n"
+        "The rules for restores name Kubernetes' own namespaced kinds, since an object can own any of them. They let "
+        "the account run code as any service account. For custom kinds, or with protect.allowKinds, apply what "
+        "`deadhead policy rbac` prints instead.",
     ),
 }
 

@@ -9,12 +9,11 @@ from functools import partial
 
 from deadhead.base.patterns import namespaces_to_list
 from deadhead.features import features_on
-from deadhead.features.contract import EVERY_KIND, ClusterView, Permission, Purpose
+from deadhead.features.contract import EVERY_KIND, EVERY_NAMESPACED_KIND, ClusterView, Permission, Purpose
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import EVENT, NAMESPACE, SECRET, SHOOT, Resource
-from deadhead.kube.secrets import is_secret
+from deadhead.kube.objects import CLAIM, EVENT, NAMESPACE, SECRET, SHOOT, VOLUME, Obj, Resource
 from deadhead.kube.well_known import RESOURCES
-from deadhead.safety.protection import stands_for_a_cluster
+from deadhead.safety.protection import needs_an_opt_in, stands_for_a_cluster
 from deadhead.schema.policy import Policy
 
 _DECIDED_BY_PEOPLE = ("shoots", "ttl", "rules")
@@ -22,15 +21,11 @@ _DECIDED_BY_PEOPLE = ("shoots", "ttl", "rules")
 _BACKED_UP = ("ttl", "rules")
 """The sections that need further rights to restore what they delete.
 
-Prune and Snow save backups too, but they restore with the rights that they need to apply.
+Prune and Snow save backups too, but they restore with the rights that they need to apply. They get no right to create
+other kinds, because whoever may send an environment could then apply those kinds too.
 """
-_BUILT_IN_GROUPS = {
-    *(known.group for known in RESOURCES),
-    "flowcontrol.apiserver.k8s.io",
-    "internal.apiserver.k8s.io",
-    "storagemigration.k8s.io",
-}
-"""The API groups whose kinds no CRD defines. Other groups in k8s.io, such as the Gateway API's, come from CRDs."""
+_RESTORE_VERBS = ("create", "patch")
+"""A restore creates an object, and then patches it to hand its fields back to their field managers."""
 
 
 def permissions(view: ClusterView) -> list[Permission]:
@@ -44,8 +39,9 @@ def permissions(view: ClusterView) -> list[Permission]:
     for deletion in deletions:
         if deletion.section in _DECIDED_BY_PEOPLE:
             needs += _for_decisions(deletion)
-        if deletion.section in _BACKED_UP:
-            needs += _for_restore(view, deletion)
+    needs += _for_restore(view, [deletion for deletion in deletions if deletion.section in _BACKED_UP])
+    if view.policy.covers("environments", view.cluster):
+        needs += _to_bind_volumes(view.policy, section="environments")
     needs += _for_sources(view.policy, view.cluster)
 
     distinct_needs = dict.fromkeys(needs)
@@ -82,30 +78,53 @@ def _for_decisions(deletion: Permission) -> Iterator[Permission]:
         yield replace(deletion, verbs=("patch",), optional=True, advice_if_missing=hint)
 
 
-def _for_restore(view: ClusterView, deletion: Permission) -> Iterator[Permission]:
-    """Yield the rights to recreate what `deletion` deletes. `patch` hands the fields back to their field managers."""
-    restore = replace(deletion, verbs=("create", "patch"), optional=True, purpose=Purpose.RESTORE)
-    if _has_a_backup(deletion.resource):
+def _for_restore(view: ClusterView, deletions: list[Permission]) -> Iterator[Permission]:
+    """Yield the rights to recreate what these deletions delete, and all that can go with it."""
+    reaches = []
+    for deletion in deletions:
+        if not _has_a_backup(deletion.resource):
+            continue
+        restore = replace(deletion, verbs=_RESTORE_VERBS, optional=True, purpose=Purpose.RESTORE)
         yield restore
-    if not deletion.takes_contents(view.policy):
-        return
+        if not needs_an_opt_in(view.policy, _outline_of(deletion.resource)):
+            # A namespaced object can own any object in its namespace. A cluster-scoped one can own any object at all,
+            # which covers the contents of a Namespace or a CRD too.
+            every_kind = EVERY_NAMESPACED_KIND if deletion.resource.namespaced else EVERY_KIND
+            reaches.append(replace(restore, resource=every_kind))
 
+    # Many deletions have the same reach, such as those of a TTL on every kind.
+    for reach in dict.fromkeys(reaches):
+        yield from _for_dependents(view, reach)
+
+
+def _for_dependents(view: ClusterView, reach: Permission) -> Iterator[Permission]:
+    """Spell out the right to restore every kind in some place, and add what else a restore there can need."""
     for resource in view.discovery.deletable():
-        if _may_hold(deletion.resource, resource) and _has_a_backup(resource) and not _is_ignored(view, resource):
-            # A restore first looks whether the name is taken.
-            yield replace(restore, resource=resource, verbs=("get", "create", "patch"))
+        is_within_reach = resource.namespaced or reach.resource == EVERY_KIND
+        # When roles are printed, a kind in the group `*` stands in for one that a TTL names and no cluster has told.
+        is_served = resource.group != "*"
+        if is_within_reach and is_served and _has_a_backup(resource) and not _is_ignored(view, resource):
+            yield replace(reach, resource=resource)
+
+    # A restore creates a missing Namespace. A Role could not allow that, as it would have gone with its Namespace.
+    if reach.namespace is None:
+        yield replace(reach, resource=NAMESPACE)
+    yield from _to_bind_volumes(view.policy, reach.section, reach.rule)
 
 
-def _may_hold(holder: Resource, resource: Resource) -> bool:
-    """Tell whether objects of `resource` can go with an object of `holder`, which is a Namespace or a CRD."""
-    if str(holder) == str(NAMESPACE):
-        return resource.namespaced
-    return resource.group not in _BUILT_IN_GROUPS
+def _to_bind_volumes(policy: Policy, section: str, rule: str = "") -> Iterator[Permission]:
+    """Yield the right to bind a retained volume to its restored claim, if the policy lets claims be deleted."""
+    if CLAIM.kind in policy.protect.allow_kinds:
+        yield Permission(VOLUME, ("patch",), optional=True, section=section, rule=rule, purpose=Purpose.RESTORE)
 
 
 def _has_a_backup(resource: Resource) -> bool:
-    outline = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return not (is_secret(outline) or stands_for_a_cluster(outline) or str(resource) == str(EVENT))
+    return not (stands_for_a_cluster(_outline_of(resource)) or str(resource) == str(EVENT))
+
+
+def _outline_of(resource: Resource) -> Obj:
+    """Return as much of an object as the checks on its kind read."""
+    return {"apiVersion": resource.api_version, "kind": resource.kind}
 
 
 def _for_sources(policy: Policy, hub: str) -> Iterator[Permission]:

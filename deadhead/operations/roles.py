@@ -18,7 +18,7 @@ from deadhead.features import features_on
 from deadhead.features.contract import ClusterView, Permission, Purpose
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
-from deadhead.kube.objects import RBAC_GROUP, Obj, Resource
+from deadhead.kube.objects import POD, RBAC_GROUP, VOLUME, Obj, Resource
 from deadhead.operations.permissions import kind_by_kind, permissions
 from deadhead.safety.marks import KEEP
 from deadhead.schema.fields import spelling_hint
@@ -123,9 +123,8 @@ class RolePlanner:
         if any(self._verbs_in_force(need) != need.verbs for need in self._needs):
             yield "What is in dry run may only read. Print the roles again when it is to enforce."
         yield from self._remarks_on_lists()
+        yield from self._remarks_on_restores()
 
-        if not self._options.restore and any(need.purpose is Purpose.RESTORE for need in self._needs):
-            yield "With --no-restore, `deadhead restore` cannot bring anything back."
         if self._discovery_problem:
             yield (
                 "The roles may lack custom kinds, which then neither expire nor come back from a backup: "
@@ -163,16 +162,33 @@ class RolePlanner:
                     "or name it in protect.ignoreUnlistable."
                 )
 
+    def _remarks_on_restores(self) -> Iterator[str]:
+        restores = [need for need in self._needs if need.purpose is Purpose.RESTORE]
+        if not self._options.restore:
+            if any("create" in need.verbs for need in restores):
+                yield "With --no-restore, `deadhead restore` cannot bring anything back that a TTL or a rule deletes."
+            return
+
+        in_force = [need for need in restores if self._verbs_in_force(need)]
+        places = {need.namespace or "" for need in in_force if str(need.resource) == str(POD)}
+        if places:
+            where = "every namespace" if "" in places else ", ".join(sorted(places))
+            yield (
+                f"To restore what goes with an object, these roles can create and patch workloads and other kinds in "
+                f"{where}, and so run code as any service account there. --no-restore leaves that out."
+            )
+        if self._options.namespaced and any(need.resource == VOLUME for need in in_force):
+            yield "No Role can patch persistentvolumes, so a restore cannot bind a claim to its retained volume."
+
     def _needs_for(self, kinds: list[Resource]) -> list[Permission]:
         return permissions(ClusterView(Snapshot(self._policy, {}), self._cluster, Discovery(kinds)))
 
     def _reaches_unnamed_kinds(self, need: Permission) -> bool:
         """Tell whether `need` writes to kinds that the policy does not name, so that the cluster must name them."""
-        if "delete" not in need.verbs:
-            return False
-        # Restoring a Namespace or a CRD recreates its contents, which can be of any kind.
-        restores = self._options.restore and "delete" in self._verbs_in_force(need)
-        return need.is_wildcard or (restores and need.takes_contents(self._policy))
+        if need.purpose is Purpose.RESTORE:
+            # A restore also recreates what went with an object, which can be of any kind.
+            return self._options.restore and "create" in self._verbs_in_force(need)
+        return need.is_wildcard and "delete" in need.verbs
 
     def _served_kinds(self) -> list[Resource]:
         """Ask the cluster for its kinds. A failure is kept for `remarks`, since the roles are still of use."""

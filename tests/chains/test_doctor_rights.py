@@ -65,8 +65,9 @@ def test_an_account_without_the_wildcard_passes_until_a_new_kind_is_served(plane
 
     widgets = define("Widget")
 
-    [failure] = complaints(kubeconfig, **sections)
+    failure, warning = complaints(kubeconfig, **sections)
     assert f"cannot list {widgets} in" in failure
+    assert f"cannot create, patch {widgets} in" in warning
 
 
 def test_rights_that_only_some_deletions_or_a_restore_need_are_warnings(plane, rule):
@@ -79,7 +80,9 @@ def test_rights_that_only_some_deletions_or_a_restore_need_are_warnings(plane, r
 
     assert all(line.startswith("warning") for line in lines)
     assert any("list persistentvolumes, so deletions that take a claim are blocked" in line for line in lines)
-    assert any("cannot create configmaps" in line and "`deadhead restore`" in line for line in lines)
+    [on_restores] = [line for line in lines if "`deadhead restore`" in line]
+    assert "cannot create configmaps" in on_restores
+    assert "secrets" in on_restores
     # The sandbox does not serve this kind, so the right to list it is not missed.
     assert not any("volumesnapshotcontents" in line for line in lines)
 

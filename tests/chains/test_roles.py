@@ -128,13 +128,13 @@ def test_shoots_get_no_list_of_a_kind_that_may_go_unseen_however_it_is_spelt(sys
 
 def test_a_rule_gets_its_evidence_in_dry_run_and_its_writes_when_it_enforces(system, rule, namespace):
     in_dry_run = print_roles(system, mode="dry-run", rules=[rule()]).grants
-    enforcing = print_roles(system, rules=[rule()]).grants
+    enforcing = print_roles(system, "--no-restore", rules=[rule()]).grants
 
     assert rights_in(in_dry_run, namespace) == {"list *", "get namespaces", "get configmaps", "watch configmaps"}
     on_definitions = {f"{verb} {kind}" for verb in ("list", "watch") for kind in (CRD.plural, API_SERVICE.plural)}
     assert rights_in(in_dry_run) == {"list persistentvolumes", "list volumesnapshotcontents", *on_definitions}
 
-    writes = {"create configmaps", "patch configmaps", "delete configmaps", "create events"}
+    writes = {"patch configmaps", "delete configmaps", "create events"}
     assert rights_in(enforcing - in_dry_run, namespace) == writes
     assert rights_in(enforcing) == rights_in(in_dry_run)
 
@@ -144,6 +144,73 @@ def test_the_rights_for_dependents_and_restores_are_granted_by_default(system, r
     explicit = print_roles(system, "--dependents", "--restore", rules=[rule()])
 
     assert explicit.grants == default.grants
+
+
+class TestTheRightsToRestore:
+    def granted(self, system, *flags, **sections):
+        """Return the grants that `--no-restore` takes away, with the remarks on the roles that have them."""
+        default = print_roles(system, *flags, **sections)
+        narrowed = print_roles(system, "--no-restore", *flags, **sections)
+        assert narrowed.grants <= default.grants
+        return PrintedRoles(default.grants - narrowed.grants, default.remarks)
+
+    def test_a_rule_gets_every_kind_that_its_objects_can_own_in_its_namespace_alone(
+        self, system, rule, namespace, define
+    ):
+        widgets = define("Widget")
+
+        grants, remarks = self.granted(system, rules=[rule()])
+
+        assert {(grant.namespace, grant.verb) for grant in grants} == {(namespace, "create"), (namespace, "patch")}
+        assert {"configmaps", "secrets", "deployments", "rolebindings", widgets.plural} <= resources_in(grants)
+        assert resources_in(grants).isdisjoint({"*", "events", "shoots", "namespaces", "clusterroles"})
+        assert f"in {namespace}, and so run code as any service account there" in remarks
+
+    def test_without_them_nothing_but_events_is_created_and_the_remarks_say_so(self, system, rule):
+        grants, remarks = print_roles(system, "--no-restore", rules=[rule()])
+
+        assert {grant.resource for grant in grants if grant.verb == "create"} == {"events"}
+        assert "cannot bring anything back" in remarks
+        assert "run code" not in remarks
+
+    def test_a_ttl_may_make_a_missing_namespace_but_no_other_cluster_scoped_kind(self, system):
+        # The TTL covers Namespaces, but protect.allowKinds does not let it delete them.
+        grants, _ = self.granted(system, ttl={})
+
+        assert "create namespaces" in rights_in(grants)
+        assert resources_in(grants).isdisjoint({"nodes", "clusterroles", "persistentvolumes"})
+
+    def test_a_cluster_scoped_kind_that_may_go_gets_every_kind(self, system):
+        sections = {"ttl": {"includeResources": ["namespaces"]}}
+
+        allowed, _ = self.granted(system, **sections, protect={"allowKinds": ["Namespace"]})
+        not_allowed, _ = self.granted(system, **sections)
+
+        assert {"create secrets", "create clusterrolebindings", "patch storageclasses"} <= rights_in(allowed)
+        assert resources_in(allowed).isdisjoint({"*", "events", "shoots"})
+        assert rights_in(not_allowed) == {"create namespaces"}
+
+    def test_volumes_may_be_patched_once_claims_may_go_unless_the_roles_are_namespaced(self, system, rule):
+        sections = {"rules": [rule()], "protect": {"allowKinds": ["PersistentVolumeClaim"]}}
+
+        namespaced = self.granted(system, "--namespaced", **sections)
+
+        assert rights_in(self.granted(system, **sections).grants) == {"patch persistentvolumes"}
+        assert rights_in(namespaced.grants) == set()
+        assert "cannot bind a claim to its retained volume" in namespaced.remarks
+
+    def test_senders_of_environments_gain_no_kind_to_apply_but_a_pruned_claim_can_be_bound(self, system):
+        protect = {"allowKinds": ["Namespace", "PersistentVolumeClaim"]}
+
+        grants, _ = self.granted(system, environments={}, protect=protect)
+
+        assert rights_in(grants) == {"patch persistentvolumes"}
+
+    def test_a_kind_that_may_go_unseen_is_left_out(self, system, rule):
+        grants, _ = self.granted(system, rules=[rule()], protect={"ignoreUnlistable": ["secrets"]})
+
+        assert "deployments" in resources_in(grants)
+        assert "secrets" not in resources_in(grants)
 
 
 def test_a_rule_for_unused_objects_watches_only_what_holds_a_pod_spec(system, rule, namespace):
@@ -163,7 +230,6 @@ def test_a_rule_for_empty_namespaces_watches_everything(system):
     ("flag", "lost_resources", "remark"),
     [
         ("--no-dependents", {"*", "persistentvolumes", "volumesnapshotcontents"}, "blocked until you grant `list`"),
-        ("--no-restore", {"configmaps"}, "cannot bring anything back"),
         (
             "--namespaced",
             {"namespaces", "persistentvolumes", "volumesnapshotcontents", CRD.plural, API_SERVICE.plural},
@@ -225,8 +291,9 @@ def test_the_widest_roles_reach_no_subresource_and_cannot_escalate(system, plane
         assert not may(verb, "roles", RBAC)
         assert not may(verb, "clusterroles", RBAC)
     assert not may("impersonate", "serviceaccounts")
-    assert not may("create", "secrets")
-    assert not may("patch", "nodes")
+    assert not may("create", "shoots", "core.gardener.cloud")
+    assert not may("patch", "nodes/status")
+    assert not may("patch", "certificatesigningrequests/approval", "certificates.k8s.io")
 
 
 class TestAStatefulSetThatOwnsAClaim:

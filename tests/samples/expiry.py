@@ -6,7 +6,7 @@ from tests.samples import Deleting
 class Expired(Deleting, action="object.expire"):
     """Two ConfigMaps whose annotation says that they have expired."""
 
-    further_verbs = frozenset({"create"})  # For `restore`.
+    further_verbs = frozenset({"create", "patch"})  # For `restore`.
 
     def sections(self):
         return {"ttl": {"includeResources": ["configmaps", "deployments", "services"], "deleteNotification": "1h"}}

@@ -5,7 +5,7 @@ kinds:
   - {group: '', plural: endpoints, names: [endpoints, ep], clusterScoped: false}
   - {group: '', plural: events, names: [event, ev], clusterScoped: false}
   - {group: '', plural: limitranges, names: [limitrange, limits], clusterScoped: false}
-  - {group: '', plural: persistentvolumeclaims, names: [persistentvolumeclaim, pvc], clusterScoped: false}
+  - {group: '', plural: persistentvolumeclaims, names: [persistentvolumeclaim, pvc], clusterScoped: false, optIn: PersistentVolumeClaim}
   - {group: '', plural: pods, names: [pod, po], clusterScoped: false}
   - {group: '', plural: podtemplates, names: [podtemplate], clusterScoped: false}
   - {group: '', plural: replicationcontrollers, names: [replicationcontroller, rc], clusterScoped: false}
@@ -31,12 +31,12 @@ kinds:
   - {group: resource.k8s.io, plural: resourceclaims, names: [resourceclaim], clusterScoped: false}
   - {group: resource.k8s.io, plural: resourceclaimtemplates, names: [resourceclaimtemplate], clusterScoped: false}
   - {group: storage.k8s.io, plural: csistoragecapacities, names: [csistoragecapacity], clusterScoped: false}
-  - {group: '', plural: namespaces, names: [namespace, ns], clusterScoped: true}
+  - {group: '', plural: namespaces, names: [namespace, ns], clusterScoped: true, optIn: Namespace}
   - {group: '', plural: nodes, names: [node, 'no'], clusterScoped: true}
-  - {group: '', plural: persistentvolumes, names: [persistentvolume, pv], clusterScoped: true}
+  - {group: '', plural: persistentvolumes, names: [persistentvolume, pv], clusterScoped: true, optIn: PersistentVolume}
   - {group: admissionregistration.k8s.io, plural: mutatingwebhookconfigurations, names: [mutatingwebhookconfiguration], clusterScoped: true}
   - {group: admissionregistration.k8s.io, plural: validatingwebhookconfigurations, names: [validatingwebhookconfiguration], clusterScoped: true}
-  - {group: apiextensions.k8s.io, plural: customresourcedefinitions, names: [customresourcedefinition, crd, crds], clusterScoped: true}
+  - {group: apiextensions.k8s.io, plural: customresourcedefinitions, names: [customresourcedefinition, crd, crds], clusterScoped: true, optIn: CustomResourceDefinition}
   - {group: apiregistration.k8s.io, plural: apiservices, names: [apiservice], clusterScoped: true}
   - {group: certificates.k8s.io, plural: certificatesigningrequests, names: [certificatesigningrequest, csr], clusterScoped: true}
   - {group: networking.k8s.io, plural: ingressclasses, names: [ingressclass], clusterScoped: true}
@@ -48,14 +48,21 @@ kinds:
   - {group: storage.k8s.io, plural: csinodes, names: [csinode], clusterScoped: true}
   - {group: storage.k8s.io, plural: storageclasses, names: [storageclass, sc], clusterScoped: true}
   - {group: storage.k8s.io, plural: volumeattachments, names: [volumeattachment], clusterScoped: true}
+furtherKinds:
+  - {group: admissionregistration.k8s.io, plural: validatingadmissionpolicies, names: [validatingadmissionpolicy], clusterScoped: true}
+  - {group: admissionregistration.k8s.io, plural: validatingadmissionpolicybindings, names: [validatingadmissionpolicybinding], clusterScoped: true}
+  - {group: flowcontrol.apiserver.k8s.io, plural: flowschemas, names: [flowschema], clusterScoped: true}
+  - {group: flowcontrol.apiserver.k8s.io, plural: prioritylevelconfigurations, names: [prioritylevelconfiguration], clusterScoped: true}
+  - {group: networking.k8s.io, plural: ipaddresses, names: [ipaddress], clusterScoped: true}
+  - {group: networking.k8s.io, plural: servicecidrs, names: [servicecidr], clusterScoped: true}
+  - {group: resource.k8s.io, plural: deviceclasses, names: [deviceclass], clusterScoped: true}
+  - {group: resource.k8s.io, plural: resourceslices, names: [resourceslice], clusterScoped: true}
+  - {group: storage.k8s.io, plural: volumeattributesclasses, names: [volumeattributesclass], clusterScoped: true}
 neverRestored:
   - {group: '', plural: events}
-  - {group: '', plural: secrets}
   - {group: anywhere.eks.amazonaws.com, plural: clusters}
   - {group: cluster.x-k8s.io, plural: clusters}
-  - {group: core.gardener.cloud, plural: internalsecrets}
   - {group: core.gardener.cloud, plural: shoots}
-  - {group: core.gardener.cloud, plural: shootstates}
   - {group: hive.openshift.io, plural: clusterdeployments}
   - {group: hypershift.openshift.io, plural: hostedclusters}
   - {group: infrastructuremanager.kyma-project.io, plural: runtimes}

@@ -170,7 +170,12 @@ cases:
     - {group: '', resource: namespaces, verbs: [get, list, watch]}
   contents:
     - {group: '*', resource: '*', verbs: [list], ignorableAs: ['*']}
-    - {group: $kinds, resource: $kinds, verbs: [get, create, patch], mode: enforce, option: restore}
+  restore.dependents:
+    - {group: $kinds, resource: $kinds, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
+  restore.missingNamespace:
+    - {group: '', resource: namespaces, verbs: [create, patch], mode: enforce, option: restore}
+  restore.claims:
+    - {group: '', resource: persistentvolumes, verbs: [patch], mode: enforce, option: restore}
   discover.secrets:
     - {group: '', resource: secrets, verbs: [list, watch], namespace: $namespaces}
   discover.gardener:

@@ -15,9 +15,9 @@ and is generated from the features' permissions. These templates find the cases 
   "rights" (.Files.Get "files/rights.yaml" | fromYaml)
   "known" (.Files.Get "files/kinds.yaml" | fromYaml)
   "custom" (include "deadhead.customKinds" (list $policy .Values.rbac) | fromYamlArray)
-  "granted" dict }}
+  "granted" dict "reaches" dict }}
 {{- include "deadhead.grant" (list $context "always" dict) }}
-{{- range $part := list "sections" "shoots" "seeds" "ttl" "rules" "sources" }}
+{{- range $part := list "sections" "shoots" "seeds" "ttl" "rules" "restores" "sources" }}
 {{- include (print "deadhead.grants." $part) $context }}
 {{- end }}
 {{- range $rule := $context.granted }}
@@ -92,8 +92,8 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- define "deadhead.customKinds" -}}
 {{- $policy := first . }}
 {{- $included := regexFindAll "[^, ]+" (join "," (dig "ttl" "includeResources" "all" $policy)) -1 }}
-{{- $allowed := dig "protect" "allowKinds" list $policy }}
-{{- if or (and (hasKey $policy "ttl") (has "all" $included)) (has "Namespace" $allowed) (has "CustomResourceDefinition" $allowed) }}
+{{- $restores := and (dig "restore" true (last .)) (eq (dig "mode" "" $policy) "enforce") (pick $policy "ttl" "rules") }}
+{{- if or $restores (and (hasKey $policy "ttl") (has "all" $included)) }}
 {{- range (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "").items }}
 {{- $names := concat (list (lower .spec.names.kind) .spec.names.singular) (.spec.names.shortNames | default list) }}
 - {{ dict "group" .spec.group "plural" .spec.names.plural "names" $names "clusterScoped" (eq .spec.scope "Cluster") | toJson }}
@@ -218,9 +218,10 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
     {{- if not (has $kind.plural $excluded) }}
       {{- if not $kind.clusterScoped }}
         {{- $namespaced = append $namespaced $kind }}
+        {{- include "deadhead.grants.dependents" (list $ $kind (dict "writes" $writes)) }}
       {{- else if eq $kind.plural "namespaces" }}
         {{- include "deadhead.grant" (list $ "ttl.namespaces" (dict "writes" $writes)) }}
-        {{- include "deadhead.grants.contents" (list $ $kind $writes) }}
+        {{- include "deadhead.grants.dependents" (list $ $kind (dict "writes" $writes)) }}
       {{- end }}
     {{- end }}
   {{- end }}
@@ -243,9 +244,13 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
     {{- $terms := dict "namespaces" $rule.namespaces "writes" (include "deadhead.writes" (list $ $rule)) }}
     {{- range $word := $rule.kinds }}
       {{- $kind := include "deadhead.kind" (list (lower $word) $.known.kinds) | fromJson }}
+      {{- /* The spelling of any other kind does not tell its scope. */}}
+      {{- range $other := concat $.known.furtherKinds $.custom }}
+        {{- if and $other.clusterScoped (eq $other.group $kind.group) (eq $other.plural $kind.plural) }}{{ $kind = $other }}{{ end }}
+      {{- end }}
       {{- $case := ternary "rule.namespacedKinds" "rule.clusterScopedKinds" (empty $kind.clusterScoped) }}
       {{- include "deadhead.grant" (list $ $case (set $terms "kinds" (list $kind))) }}
-      {{- include "deadhead.grants.contents" (list $ $kind $terms.writes) }}
+      {{- include "deadhead.grants.dependents" (list $ $kind $terms) }}
     {{- end }}
     {{- if $rule.unused }}{{ include "deadhead.grant" (list $ "rule.unused" $terms) }}{{ end }}
     {{- if $rule.empty }}{{ include "deadhead.grant" (list $ "rule.empty" $terms) }}{{ end }}
@@ -257,21 +262,41 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- end }}
 
 {{/*
-Grants the rights to the contents of a Namespace or a CRD, if the policy allows deleting that kind. Takes the context,
-any kind that can expire, and whether the policy writes to it.
+Sees to the rights on what goes with an object. Takes the context, a kind that can expire, and its terms. It notes the
+deletion's reach in the context, since many deletions have the same one and "deadhead.grants.restores" grants each once.
 */}}
-{{- define "deadhead.grants.contents" -}}
+{{- define "deadhead.grants.dependents" -}}
 {{- $context := index . 0 }}
-{{- $holder := get (dict "namespaces" "Namespace" "customresourcedefinitions" "CustomResourceDefinition") (index . 1).plural }}
-{{- if has $holder (dig "protect" "allowKinds" list $context.policy) }}
-  {{- $isNamespace := eq $holder "Namespace" }}
+{{- $kind := index . 1 }}
+{{- $terms := index . 2 }}
+{{- $isAllowed := or (not $kind.optIn) (has $kind.optIn (dig "protect" "allowKinds" list $context.policy)) }}
+{{- if and $isAllowed (has $kind.optIn (list "Namespace" "CustomResourceDefinition")) }}
+  {{- include "deadhead.grant" (list $context "contents" $terms) }}
+{{- end }}
+{{- if and $isAllowed $terms.writes (not (has (pick $kind "group" "plural") $context.known.neverRestored)) }}
+  {{- /* A namespaced object can own any object in its namespace, and a cluster-scoped one any object at all. */}}
+  {{- $isEverywhere := or $kind.clusterScoped (regexMatch "^$|[*?]" (join "" $terms.namespaces)) }}
+  {{- $reach := dict "anyKind" (not (empty $kind.clusterScoped)) "namespaces" (ternary list $terms.namespaces $isEverywhere) }}
+  {{- $_ := set $context.reaches (toJson $reach) $reach }}
+{{- end }}
+{{- end }}
+
+{{/* Grants the rights to restore what goes with deleted objects, for each reach that has been noted. */}}
+{{- define "deadhead.grants.restores" -}}
+{{- range $reach := .reaches }}
   {{- $kinds := list }}
-  {{- range $kind := ternary (concat $context.known.kinds $context.custom) $context.custom $isNamespace }}
-    {{- if not (or (and $isNamespace $kind.clusterScoped) (include "deadhead.ignores" (list $context $kind))) }}
+  {{- range $kind := concat $.known.kinds $.known.furtherKinds $.custom }}
+    {{- if and (or $reach.anyKind (not $kind.clusterScoped)) (not (include "deadhead.ignores" (list $ $kind))) }}
       {{- $kinds = append $kinds $kind }}
     {{- end }}
   {{- end }}
-  {{- include "deadhead.grant" (list $context "contents" (dict "kinds" $kinds "writes" (index . 2))) }}
+  {{- include "deadhead.grant" (list $ "restore.dependents" (dict "kinds" $kinds "namespaces" $reach.namespaces "writes" true)) }}
+  {{- if not $reach.namespaces }}{{ include "deadhead.grant" (list $ "restore.missingNamespace" (dict "writes" true)) }}{{ end }}
+{{- end }}
+
+{{- $prunes := and (include "deadhead.covers" (list . "environments")) (include "deadhead.writes" (list . .policy.environments)) }}
+{{- if and (or .reaches $prunes) (has "PersistentVolumeClaim" (dig "protect" "allowKinds" list .policy)) }}
+  {{- include "deadhead.grant" (list . "restore.claims" (dict "writes" true)) }}
 {{- end }}
 {{- end }}
 

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import yaml
 
+from compose.generator.chart_data import FURTHER_KINDS
 from deadhead.base.binaries import find_binary
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Resource
@@ -85,6 +86,18 @@ protect: {ignoreUnlistable: ["*"], allowKinds: [Namespace]}
 snow: {}
 rules: [{use: empty-namespaces}, {name: a, kinds: [cm], namespaces: [a], unused: true, after: 7d}]
 ---
+protect: {allowKinds: [PersistentVolumeClaim]}
+environments: {}
+---
+protect: {allowKinds: [PersistentVolumeClaim]}
+environments: {mode: dry-run}
+rules: [{name: a, kinds: [sts], namespaces: [a], after: 1d}]
+---
+ttl: {includeResources: [persistentvolumeclaims, namespaces, events], excludeResources: []}
+rules: [{use: released-volumes}]
+---
+rules: [{name: a, kinds: [flowschemas.flowcontrol.apiserver.k8s.io], selector: a=b, after: 1d}]
+---
 ttl: {includeResources: []}
 ---
 ttl: {includeResources: [events, pods], excludeResources: []}
@@ -109,7 +122,7 @@ def test_its_roles_are_those_that_policy_rbac_prints(text, tmp_path):
         policy_file.write_text(f"mode: {mode}\n{text}")
         policy = Policy.read(policy_file)
         needed = roles.RolePlanner(
-            policy, "default", lambda: Discovery(CUSTOM_KINDS), roles.RoleOptions(**options)
+            policy, "default", lambda: Discovery([*FURTHER_KINDS, *CUSTOM_KINDS]), roles.RoleOptions(**options)
         ).grants()
         values = {
             "policy": yaml.safe_load(policy_file.read_text()),

@@ -92,7 +92,12 @@ def test_its_roles_name_the_clusters_custom_kinds_as_policy_rbac_does(stage):
     stage.admin.define(Resource("example.com/v1", "Widget", "widgets"))
     stage.admin.define(Resource("example.com/v1", "Zone", "zones", namespaced=False))
     rules_on_crds = [{"name": "old", "kinds": ["crd"], "selector": "old", "after": "1d"}]
-    for sections in ({"ttl": {}}, {"rules": rules_on_crds, "protect": {"allowKinds": ["CustomResourceDefinition"]}}):
+    for sections in (
+        {"ttl": {}},
+        {"rules": rules_on_crds, "protect": {"allowKinds": ["CustomResourceDefinition"]}},
+        {"rules": [{"use": "finished-jobs"}]},
+        {"rules": [{"name": "old", "kinds": ["zones.example.com"], "selector": "old", "after": "1d"}]},
+    ):
         policy = {"mode": "enforce", **sections}
         discovery = partial(stage.admin.cluster.discovery, fresh=True)
         needed = RolePlanner(validate(Policy, policy, "policy"), "default", discovery, RoleOptions()).grants()
@@ -208,7 +213,7 @@ def test_the_chains_run_under_its_roles_and_use_each_verb(stage):
     for namespace in ("eksa-system", "garden"):
         stage.admin.namespace(namespace)
     upgrade(stage, {"policy": policy, "rbac": {"rules": rules_for_the_users_kinds()}})
-    wait_for(lambda: may(stage, "create", "secrets"), "the roles to be in force")
+    wait_for(lambda: may(stage, "create", "snowippools.anywhere.eks.amazonaws.com"), "the roles to be in force")
     write_policy(stage, stage.policy_file, policy)
     earlier_requests = len(stage.plane.requests())
 
@@ -231,9 +236,12 @@ def test_the_chains_run_under_its_roles_and_use_each_verb(stage):
     used = {grant_used_by(request) for request in requests if "objectRef" in request}
     # Snow's scene plays only a part of its chains, so Snow's rights need not all be used.
     policy_without_snow = {key: value for key, value in policy.items() if key != "snow"}
-    granted = grants_in(template({"policy": policy_without_snow}))
+    # Neither need the rights to restore, which cover each kind that an object could own.
+    granted = grants_in(template({"policy": policy_without_snow, "rbac": {"restore": False}}))
     unused = {f"{grant.verb} {grant.resource}" for grant in granted if not any(map(grant.covers, used))}
     assert sorted(unused) == []
+    for_restores = grants_in(template({"policy": policy_without_snow})) - granted
+    assert {grant.verb for grant in for_restores} == {"create", "patch"}
 
 
 def rules_for_the_users_kinds():
