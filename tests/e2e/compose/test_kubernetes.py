@@ -3,10 +3,12 @@
 from contextlib import ExitStack, contextmanager
 
 import pytest
+import yaml
 
 from deadhead.base.processes import python, wait_for
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import Resource
+from deadhead.operations.roles import Grant, manifests
 from deadhead.sandbox.admin import EVICTED
 from producers.doctor.clusters import examine_clusters
 from tests.e2e.compose.containers import pods_in, run_pods
@@ -90,10 +92,19 @@ def test_every_role_has_a_scene():
     assert {path.stem for path in RBAC.iterdir()} == {"base"}.union(*ROLES_BY_SCENE.values())
 
 
+def role_to_restore_custom_kinds(stage):
+    """Return the role that a user adds to ttl.yaml, which cannot know the cluster's custom kinds."""
+    custom_kinds = [kind for kind in stage.admin.cluster.discovery(fresh=True).deletable() if kind.is_custom]
+    grants = [Grant("", kind.group, kind.plural, "", verb) for kind in custom_kinds for verb in ("create", "patch")]
+    return yaml.safe_dump_all(manifests(sorted(grants), "deadhead/deadhead"))
+
+
 @contextmanager
 def granted(stage, roles, project):
     """Apply these role files until the block ends, with the shoots' role bound in the namespace `project`."""
     text = "---\n".join((RBAC / f"{role}.yaml").read_text() for role in roles)
+    if "ttl" in roles:
+        text += "---\n" + role_to_restore_custom_kinds(stage)
     file = stage.folder / "roles.yaml"
     file.write_text(text.replace("garden-dev", project))
     kubectl(stage.plane, "apply", "-f", file)
