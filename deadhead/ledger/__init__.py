@@ -12,7 +12,7 @@ Start with `keys`, which lists every key, and then read the package `queue`.
 | Events, jobs and their results | `stream`, `queue`, `results`, `event_scopes`, `manifests` |
 | Where each object stands | `objects`, `records`, `postponements`, `blockers` |
 | Whether a write may be made | `limits`, `pauses`, `continuity` |
-| What has been done | `audit`, `audit_index`, `dry_runs`, `totals` |
+| What has been done | `audit`, `audit_index`, `audit_size`, `dry_runs`, `totals` |
 | What can be undone, and what outlasts Redis | `backups`, `clear_backups`, `archive` |
 | Messages that wait | `outbox` |
 | Processes and clusters | `processes`, `policies`, `watchers`, `clusters`, `cluster_health` |

@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from deadhead.base.errors import Transient
 from deadhead.features import watched_clusters
 from deadhead.ledger import Ledger
+from deadhead.ledger.archive import ArchiveStatus
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.pauses import EVERYWHERE
@@ -41,6 +42,7 @@ def exposition(ledger: Ledger, policy: Policy) -> bytes:
             *_cluster_metrics(ledger, policy),
             *_process_metrics(ledger),
             *_redis_metrics(ledger),
+            *_backup_metrics(ledger),
         ]
         is_up = True
     except Transient:
@@ -161,6 +163,16 @@ def _redis_metrics(ledger: Ledger) -> Iterator[Metric]:
     has_lost_data = bool(ledger.continuity.lost())
     yield _gauge("ledger_lost", "1 from when Redis is found to have lost data until `deadhead resume`.", has_lost_data)
     yield _gauge("redis_unreplicated", "1 while Redis has replicas and none answers.", ledger.continuity.unreplicated)
+
+
+def _backup_metrics(ledger: Ledger) -> Iterator[Metric]:
+    keyless = [worker for worker in ledger.processes.workers() if worker.mode == "enforce" and not worker.key_ids]
+    yield _gauge("workers_without_backup_key", "Live enforcing workers that cannot make backups.", len(keyless))
+    # The status is in Redis, so a scrape never waits for the archive.
+    status = ledger.archive.status() or ArchiveStatus(url="", problem="", lag=0, waiting_backups=0)
+    yield _gauge("archive_lag_seconds", "The age of the oldest audit entry that the archive lacks.", status.lag)
+    yield _gauge("archive_waiting_backups", "Backups that the archive lacks.", status.waiting_backups)
+    yield _gauge("archive_failing", "1 if the last copy to the archive has failed.", bool(status.problem))
 
 
 def _gauge(name: str, description: str, value: float) -> Metric:

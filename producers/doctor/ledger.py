@@ -20,6 +20,7 @@ from deadhead.operations.holds import command_to_lift
 from deadhead.schema.policy import Policy
 from producers.cli.connection import open_ledger
 from producers.doctor import Finding, Status
+from producers.doctor.backups import examine_backups
 
 MAX_BACKLOG_AGE = 5 * MINUTE
 """If work has waited for a worker for more seconds than this, the workers do not keep up."""
@@ -39,6 +40,7 @@ def examine_ledger(snapshot: Snapshot) -> Iterator[Finding]:
             yield from _examine_workers(ledger, snapshot.policy)
             yield from _examine_watchers(ledger, snapshot)
             yield from _examine_held_work(ledger)
+            yield from examine_backups(ledger, snapshot.policy)
     except OlderFormat as error:
         yield Finding("warning", "redis", str(error), "start this version's workers, and run `deadhead doctor` again")
     except DeadheadError as error:

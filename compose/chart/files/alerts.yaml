@@ -101,3 +101,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A process's clock is {{ $value | humanizeDuration }} from Redis's. `deadhead doctor` names it.
+      - alert: DeadheadNoBackupKey
+        expr: max(deadhead_workers_without_backup_key) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker has no DEADHEAD_BACKUP_KEY, and holds the deletions that need a backup. `deadhead doctor` names it.
+      - alert: DeadheadArchiveFailing
+        expr: max(deadhead_archive_waiting_backups) and max(deadhead_archive_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Copies to the archive fail, and {{ $value }} backups wait in Redis. Deletions are held once their room is full. `deadhead doctor` says why.
+      - alert: DeadheadArchiveBehind
+        expr: max(deadhead_archive_lag_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The archive is {{ $value | humanizeDuration }} behind Redis. Run `deadhead doctor`.

@@ -28,6 +28,7 @@ def check(
 ) -> None:
     """Validate a policy, its expressions, the fields that they read, and its rule file."""
     from deadhead.base.text import counted
+    from deadhead.operations import retention
     from deadhead.safety.policy_fields import check_fields
     from deadhead.schema.policy import load_policy
     from producers.cli.output import note, print_json
@@ -37,6 +38,8 @@ def check(
         raise InvalidInput("there is no policy to check: name a FILE, or set DEADHEAD_POLICY")
     for remark in check_fields(policy):
         note(remark)
+    for limit in retention.limits_of_long_retention(policy):
+        note(f"Warning: {limit}. To be sure of it, {retention.REMEDY}.")
     if output is Format.JSON:
         print_json({"digest": policy.digest, "mode": policy.mode, "rules": policy.rule_names})
     else:

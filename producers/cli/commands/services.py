@@ -134,7 +134,7 @@ def console(
 
 @app.command(epilog="Example: deadhead doctor -o json")
 def doctor(output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
-    """Check Redis, workers, clusters, CRDs, permissions and the broker, and say how to mend each."""
+    """Check Redis, workers, backups, clusters, CRDs, permissions and the broker, and say how to mend each."""
     from dataclasses import asdict
 
     from producers.cli.fleet import load_snapshot, progress

@@ -24,6 +24,10 @@ tests:
       - {series: deadhead_redis_memory_ratio, values: 0.6x30}
       - {series: deadhead_redis_unreplicated, values: 0x29 1}
       - {series: deadhead_clock_skew_seconds, values: 5x30}
+      - {series: deadhead_workers_without_backup_key, values: 1x5 0x25}
+      - {series: deadhead_archive_lag_seconds, values: 10x30}
+      - {series: deadhead_archive_waiting_backups, values: 9x30}
+      - {series: deadhead_archive_failing, values: 0x25 1x5}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
   - name: nothing is
@@ -48,6 +52,10 @@ tests:
       - {series: deadhead_redis_memory_ratio, values: 0.7x1500}
       - {series: deadhead_redis_unreplicated, values: 1x1500}
       - {series: deadhead_clock_skew_seconds, values: 6x1500}
+      - {series: deadhead_workers_without_backup_key, values: 1x1500}
+      - {series: deadhead_archive_lag_seconds, values: 0+60x1500}
+      - {series: deadhead_archive_waiting_backups, values: 0x1500}
+      - {series: deadhead_archive_failing, values: 1x1500}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 25h
@@ -69,6 +77,9 @@ tests:
           - {labels: '{alertname="DeadheadRedisFilling"}', value: 1}
           - {labels: '{alertname="DeadheadRedisUnreplicated"}', value: 1}
           - {labels: '{alertname="DeadheadClockSkew"}', value: 1}
+          - {labels: '{alertname="DeadheadNoBackupKey"}', value: 1}
+          - {labels: '{alertname="DeadheadArchiveFailing"}', value: 1}
+          - {labels: '{alertname="DeadheadArchiveBehind"}', value: 1}
   - name: the scrape has a label `cluster` of its own, and a healthy cluster must not hide a silent one
     interval: 1m
     input_series:
