@@ -180,14 +180,18 @@ class Client:
         owner: str | None = None,
         rule: str | None = None,
     ) -> dict[str, Any]:
-        """Return what was deleted and what is about to be, as `deadhead report -o json` prints it."""
+        """Return what was deleted and what is about to be, as `deadhead report -o json` prints it.
+
+        If the archive cannot be read, the report has what Redis has, and says so under `errors`.
+        """
         wanted = AuditFilter(cluster=cluster, namespace=namespace, owner=owner, rule=rule)
         now = self._ledger.store.now()
         grouping = validate(_ByArgument, {"by": by}, "report").by
         start = now - parse_duration(since)
         end = now + parse_duration(upcoming)
-        rows = report(self._ledger, self._ledger.policies.in_force(), start, end, wanted)
-        return report_json(rows, grouping, start, end, 0)
+        errors: list[str] = []
+        rows = report(self._ledger, self._ledger.policies.in_force(), start, end, wanted, archive_errors=errors)
+        return report_json(rows, grouping, start, end, 0, errors)
 
     def approvals(self) -> list[Result]:
         """Return the deletions that wait for approval."""
@@ -260,9 +264,12 @@ class Client:
         results = approvals.reject(self._ledger, self._sender, [subject], reason)
         return results[0]
 
-    def restore(self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None) -> JobHandle:
-        """Have a worker recreate a deleted object from its backup."""
+    def restore(
+        self, kind: str, name: str, *, namespace: str | None = None, cluster: str | None = None, dry_run: bool = False
+    ) -> JobHandle:
+        """Have a worker recreate a deleted object, and what went along with it. The results list failures first."""
         event = restore_event(self._ledger, Subject(kind, name, namespace, cluster))
+        event = event.model_copy(update={"dry_run": dry_run})
         return self.job(self._ledger.send(event, self._sender))
 
     def pause(self, *, cluster: str | None = None, duration: str | None = None, reason: str = "") -> None:

@@ -16,7 +16,7 @@ All senders of a pass share one report. An event that comes too late for the pas
 pass then has to wait, that report joins `job.reports`, so a job can have several.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -273,7 +273,15 @@ class Reports:
                 else:
                     status.errors.append(f"{failure.action}: {failure.reason}")
         status.results = [results[subject] for subject in sorted(results)]
+        if any(header.get("action") == "object.restore" for header in headers.values()):
+            status.results = failures_first(status.results)
         status.errors = sorted(set(status.errors))
+
+
+def failures_first(results: Iterable[Result]) -> list[Result]:
+    """Put the results of a restore in the order of reading: what has failed, what waits, and then the rest."""
+    ranks = {Outcome.FAILED: 0, Outcome.BLOCKED: 1, Outcome.HELD: 1}
+    return sorted(results, key=lambda result: ranks.get(result.outcome, 2))
 
 
 def _subject(result: Result) -> str:

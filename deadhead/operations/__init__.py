@@ -10,6 +10,8 @@ These modules need only the ledger:
 
 - `objects`, `jobs` and `history` list the object records, the jobs and the audit log. `states` parses their filters
   by state, `job_contents` finds the objects that a job is about, and `waiting` waits for jobs to settle.
+- `history_pages` prepares audit records to be shown, and `archive_access` says who waits for the archive.
+- `retention` tells whether Redis can keep history for as long as the policy asks.
 - `report`, `overview` and `rules` sum those up for people.
 - `approvals` approves and rejects deletions, and `holds` pauses and resumes.
 - `restore` and `via_worker` make the events that ask a worker to restore, postpone or explain.

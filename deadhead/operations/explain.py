@@ -5,7 +5,8 @@ and its jobs say how far a deletion has really got. The audit log says what was 
 object that has gone.
 
 `explain` puts these together, and needs access to the clusters. So `deadhead explain` calls it directly, while the API
-and the client ask a worker to call it (see `via_worker`).
+and the client ask a worker to call it (see `via_worker`). The worker does not read the archive, so that its answer
+never waits for that. Whoever has asked adds what the archive knows, with `add_archived_history`.
 """
 
 from contextlib import suppress
@@ -27,6 +28,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.ledger.objects.cache import StoredClocks
 from deadhead.ledger.queue.job import Job, State
+from deadhead.operations.archive_access import noting_gaps, without_archive
 from deadhead.operations.clusters import find_twins
 from deadhead.operations.history import as_far_as_readable, has_a_backup, records_about
 from deadhead.operations.job_contents import uids_of
@@ -49,6 +51,9 @@ MAX_AUDIT_RECORDS = 20
 # These two phrases are added to reasons, and other functions of this module look for them there.
 _TIME_CHANGES_NOTHING = "; time alone will not change that"
 _STAYS_WHEN_DUE = "it will not be deleted at that time, unless something changes"
+
+_IS_UNKNOWN = "does not exist, and the audit log has no deletion of it"
+"""Follows the object's name in the error for an object of which nothing is known."""
 
 _SHOWN_JOB_STATES = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
 """The states of a job that has begun, and is waiting for something or someone."""
@@ -82,16 +87,27 @@ class Explanation:
 
 
 def explain(
-    local: Snapshot, ledger: Ledger, subject: Subject, only: str | None, progress: ProgressCallback | None = None
+    local: Snapshot,
+    ledger: Ledger,
+    subject: Subject,
+    only: str | None,
+    progress: ProgressCallback | None = None,
+    *,
+    reads_archive: bool = False,
 ) -> Explanation:
     """Explain the object in the clusters that `only` names or matches, or in all clusters if `only` is None.
 
     `local` is the caller's own snapshot. Its clusters are read, but the objects are judged by the workers' policy if
     the workers agree on one, since that is the policy which deletes.
     """
+    if not reads_archive:
+        ledger = without_archive(ledger)
     snapshot = _with_workers_policy(local, ledger)
     explanation = Explanation(errors=local.source_problems_for(only))
-    explanation.writes = audit_records_about(ledger, subject, only, explanation.notes)
+    archive_errors: list[str] = []
+    explanation.writes = audit_records_about(ledger, subject, only, archive_errors)
+    if archive_errors:
+        ledger = without_archive(ledger)  # Waiting for it once is enough.
     if remark := ledger.policies.mismatch_warning(local.policy):
         explanation.notes.append(remark)
     latest_deletions = {record.cluster: record for record in reversed(explanation.writes) if record.may_have_deleted}
@@ -132,13 +148,31 @@ def explain(
 
     if not explanation.results and not explanation.errors:
         explanation.errors.append(_not_found_message(ledger, subject, only))
+    explanation.errors += archive_errors
     return explanation
 
 
-def audit_records_about(ledger: Ledger, subject: Subject, only: str | None, notes: list[str]) -> list[AuditRecord]:
-    """Return the newest audit records about the object. If the archive is away, say so in `notes`."""
+def add_archived_history(ledger: Ledger, subject: Subject, cluster: str | None, answer: dict[str, Any]) -> None:
+    """Complete an explanation that was made from Redis alone. `answer` is in the form of `Explanation.as_json`."""
+    archive_errors: list[str] = []
+    writes = audit_records_about(ledger, subject, cluster, archive_errors)
+    if archive_errors:
+        answer["errors"] += archive_errors
+        return
+    answer["records"] = [record.model_dump() for record in reversed(writes)]
+
+    deletion = next((record for record in writes if record.may_have_deleted), None)
+    is_unknown = any(_IS_UNKNOWN in error for error in answer["errors"])
+    is_known_to_be_deleted = [result["outcome"] for result in answer["results"]] == [Outcome.DELETED]
+    if deletion and (is_unknown or is_known_to_be_deleted):
+        answer["results"] = [_explain_deletion(ledger, deletion).model_dump()]
+        answer["errors"] = [error for error in answer["errors"] if _IS_UNKNOWN not in error]
+
+
+def audit_records_about(ledger: Ledger, subject: Subject, only: str | None, errors: list[str]) -> list[AuditRecord]:
+    """Return the newest audit records about the object. If the archive is away, say so in `errors`."""
     records = (record for record in records_about(ledger, subject) if matches(record.cluster, [only or "*"]))
-    return list(islice(as_far_as_readable(records, notes), MAX_AUDIT_RECORDS))
+    return list(islice(noting_gaps(records, errors), MAX_AUDIT_RECORDS))
 
 
 def forecast_by_rules(
@@ -371,7 +405,7 @@ def _explain_deletion(ledger: Ledger, deletion: AuditRecord) -> Result:
 
 def _not_found_message(ledger: Ledger, subject: Subject, only: str | None) -> str:
     """Say that nothing is known of the object. It may still have gone with a Namespace whose backup lacks it."""
-    message = f"{subject} does not exist, and the audit log has no deletion of it"
+    message = f"{subject} {_IS_UNKNOWN}"
     namespace_deletions = _namespace_deletions(ledger, subject)
     if namespace_deletions:
         latest = namespace_deletions[0]

@@ -19,6 +19,7 @@ from deadhead.ledger.audit import AuditFilter
 from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.limits import BUDGETS, Trip, resume_command
 from deadhead.ledger.pauses import EVERYWHERE, Pause
+from deadhead.operations.archive_access import without_archive
 from deadhead.operations.clusters import known_clusters
 from deadhead.operations.subjects import MAX_REASON_LENGTH
 from deadhead.schema.fields import spelling_hint
@@ -235,7 +236,8 @@ def _default_pauses_to_lift(ledger: Ledger, by: str, standing: list[Pause], *, f
         return list(own_by_cluster.values())
 
     oldest = standing[0]
-    has_paused_since = any(ledger.audit.search(AuditFilter(sender=by, verb="pause"), since=oldest.since))
+    audit = without_archive(ledger).audit
+    has_paused_since = any(audit.search(AuditFilter(sender=by, verb="pause"), since=oldest.since))
     is_one_pause_per_cluster = len({pause.cluster for pause in standing}) == len(standing)
     if is_one_pause_per_cluster and not has_paused_since:
         return standing

@@ -22,6 +22,7 @@ from deadhead.ledger.audit import UNKNOWN, AuditFilter, AuditRecord
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
+from deadhead.operations.archive_access import noting_gaps, without_archive
 from deadhead.operations.job_contents import batch_objects
 from deadhead.operations.objects import EntryPage, Query
 from deadhead.operations.subjects import Visible, everything
@@ -109,16 +110,24 @@ def report(
     until: float,
     wanted: AuditFilter | None = None,
     visible: Visible = everything,
+    archive_errors: list[str] | None = None,
 ) -> Iterator[ReportRow]:
     """Yield a row for each object that is in trouble now, went after the time `since`, or goes by the time `until`.
 
     An object can be in several sources. It gets only its first row, so trouble comes before a deletion, a deletion
     before a time to go, and that before a dry run's verdict.
+
+    The archive is read only for a caller that gives `archive_errors`. If it is away, that list says so once all rows
+    have been read. The daily digest gives none, as every other message would wait with it.
     """
     wanted = wanted or AuditFilter()
     troubled = objects.records(ledger, _query_for(wanted, states=list(_STATUS_BY_TROUBLED_STATE)))
     due_in_time = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
-    deletions = (record for record in ledger.audit.newest_first(since) if record.is_the_deletion)
+    if archive_errors is None:
+        writes = without_archive(ledger).audit.newest_first(since)
+    else:
+        writes = noting_gaps(ledger.audit.newest_first(since), archive_errors)
+    deletions = (record for record in writes if record.is_the_deletion)
     rows = chain(
         map(_row_from_object_record, troubled),
         _rows_from_jobs(ledger),
@@ -224,10 +233,13 @@ class ReportTotals:
         return sorted(self._sums_by_group.items(), key=largest_first)
 
 
-def report_json(rows: Iterable[ReportRow], by: By, since: float, until: float, limit: int) -> dict[str, Any]:
+def report_json(
+    rows: Iterable[ReportRow], by: By, since: float, until: float, limit: int, errors: list[str]
+) -> dict[str, Any]:
     """Return what `deadhead report -o json` prints.
 
     Each status lists its first `limit` rows, or all of them if `limit` is 0. The totals always cover all rows.
+    `errors` is the list that `report` fills as the rows are read.
     """
     totals = ReportTotals(by)
     rows_by_status: dict[Status, list[dict[str, Any]]] = {status: [] for status in STATUSES}
@@ -246,6 +258,7 @@ def report_json(rows: Iterable[ReportRow], by: By, since: float, until: float, l
     }
     for status, listed_rows in rows_by_status.items():
         document[_json_key(status)] = listed_rows
+    document["errors"] = errors
     return document
 
 

@@ -12,9 +12,12 @@ from typing import Any
 from deadhead.base.errors import InvalidInput
 from deadhead.base.times import format_duration, parse_duration
 from deadhead.ledger import Ledger
+from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.results import Status
 from deadhead.operations import objects
-from deadhead.operations.explain import Explanation, audit_records_about
+from deadhead.operations.archive_access import without_archive
+from deadhead.operations.explain import Explanation, add_archived_history, audit_records_about
+from deadhead.operations.history_pages import cut_to_visible
 from deadhead.operations.jobs import job_json
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.operations.waiting import wait_until_settled
@@ -111,8 +114,10 @@ def explanation(
         answer: dict[str, Any] = status.details["explanation"]
     else:
         errors = _why_no_explanation(status)
-        writes = audit_records_about(ledger, subject, event.cluster, errors)
+        writes = audit_records_about(without_archive(ledger), subject, event.cluster, errors)
         answer = Explanation(errors=errors, writes=writes).as_json()
+    if ledger.archive.url():
+        add_archived_history(ledger, replace(subject, cluster=event.cluster, uid=None), event.cluster, answer)
 
     # The object records need no worker. They are read last, so that their versions are the newest.
     records = objects.records_matching(ledger, replace(subject, cluster=event.cluster, uid=None), visible)
@@ -121,6 +126,7 @@ def explanation(
     # The worker knows nothing of the caller's limits, so its answer is cut to them here.
     for key in ("results", "records"):
         answer[key] = [item for item in answer[key] if visible(item["action"] or event.action, About(**item))]
+    answer["records"] = [cut_to_visible(AuditRecord(**fields), visible).model_dump() for fields in answer["records"]]
     answer["jobs"] = _visible_jobs(ledger, [shown["id"] for shown in answer["jobs"]], visible)
     return answer
 

@@ -11,8 +11,8 @@ Start with `server`, which builds the FastAPI app. The routes are in four module
 - `acting` postpones, approves, rejects, pauses, resumes, restores and retries.
 
 Each HTTP request passes the same checks. `auth` finds its caller among the `tokens`, `bodies` reads its body, and
-`permissions` checks what it names against the token's limits. `problems` turns an error into a response. What the
-routes share is in `service`.
+`permissions` checks what it names against the token's limits. `restoring` cuts a restore to those limits. `problems`
+turns an error into a response. What the routes share is in `service`.
 
 The name of a route's function is its operation id. The docstrings of routes and of their models are published in
 `/openapi.json`, so they are written for the API's users.

@@ -11,7 +11,6 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from deadhead.operations import approvals, holds, jobs, objects, via_worker
-from deadhead.operations.restore import restore_event
 from deadhead.operations.subjects import MAX_REASON_LENGTH, Subject
 from deadhead.schema.fields import ClusterName, KindName, Moment, Namespace, Period, Strict, Token
 from deadhead.schema.policy.expiry import AnyName
@@ -19,6 +18,7 @@ from producers.api.auth import CurrentCaller, requires_right
 from producers.api.bodies import body_of, documented_body
 from producers.api.jobs import Accepted, accepted
 from producers.api.permissions import authorize_object, authorize_whole_cluster
+from producers.api.restoring import restore_event_for
 from producers.api.service import CurrentService
 
 router = APIRouter(prefix="/v1")
@@ -190,9 +190,9 @@ def restore(
     body: Annotated[Restoration, body_of(Restoration)],
     response: Response,
 ) -> Accepted:
-    """Have a worker recreate a deleted object from its backup."""
+    """Have a worker recreate a deleted object, and what went along with it. The job's results list failures first."""
     subject = authorize_object(caller, body.subject)
-    event = restore_event(service.ledger, subject, caller.covers).model_copy(update={"dry_run": body.dry_run})
+    event = restore_event_for(service.ledger, caller, subject, dry_run=body.dry_run)
     event_id = service.send(caller, event, subject.place)
     return accepted(service, response, event_id)
 

@@ -26,9 +26,12 @@ from deadhead.ledger.queue.job import State
 from deadhead.ledger.results import MayRead, Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.operations.jobs import is_wholly_visible, stop
+from deadhead.operations.restore import RESTORE_ACTION
 from deadhead.operations.subjects import MAX_REASON_LENGTH
+from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, read_json
 from deadhead.schema.json_schemas import submission_schema
+from deadhead.schema.results import Result
 from producers.api.auth import CurrentCaller
 from producers.api.bodies import MAX_BODY_BYTES, MIB, JsonBody
 from producers.api.permissions import authorize_event
@@ -113,9 +116,7 @@ def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
     job_status = ledger.status(id, may=caller.may_follow) or ledger.job_status(id, caller.may_follow)
     if not job_status:
         raise _no_such_job()
-    job_status.results = [
-        result for result in job_status.results if caller.has_namespace(result.home_namespace) or not result.name
-    ]
+    job_status.results = [result for result in job_status.results if _may_see(caller, result)]
     # A worker's explanation is not cut to any token's limits. /v1/explain gives each caller their own part of it.
     job_status.details.pop("explanation", None)
     return Job(**dict(job_status), is_settled=job_status.settled)
@@ -145,6 +146,12 @@ def accepted(service: Service, response: Response, event_id: str) -> Accepted:
     """Answer for an event that has been enqueued, with the path of its job in the Location header."""
     response.headers["Location"] = f"{service.root_path}{router.prefix}/jobs/{event_id}"
     return Accepted(id=event_id)
+
+
+def _may_see(caller: Caller, result: Result) -> bool:
+    """Tell whether the result is in the token's namespaces, or is about the job as a whole, as a restore's hold is."""
+    is_about_the_restore = result.action == RESTORE_ACTION and result.kind == ACTIONS[RESTORE_ACTION].kind
+    return caller.has_namespace(result.home_namespace) or not result.name or is_about_the_restore
 
 
 def _check_before_parsing(service: Service, caller: Caller, body: bytes) -> None:

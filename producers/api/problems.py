@@ -14,6 +14,8 @@ from pydantic import BaseModel
 from deadhead.base.errors import InvalidInput, NotFound, StaleVersion
 from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
+from deadhead.operations.archive_access import HISTORY_IS_MISSING
+from producers.api.tokens import Caller
 
 DEFAULT_RETRY_AFTER = 5
 """The seconds that a caller is told to wait, if the error does not say how long."""
@@ -28,7 +30,7 @@ _DESCRIPTION_BY_STATUS = {
     415: "The body is not application/json.",
     422: "The event or a parameter is wrong.",
     429: "Too much work is waiting. Try again after Retry-After seconds.",
-    503: "Redis cannot be used or is full. Try again after Retry-After seconds.",
+    503: "Redis cannot be used or is full, or a restore needs an archive that is away. Try again later.",
 }
 
 
@@ -62,13 +64,25 @@ def reply_for(error: Exception) -> ErrorReply:
     if isinstance(error, InvalidInput):
         return ErrorReply(422, printable(error), headers={})
 
-    # The API talks to nothing but Redis, so any other error is about Redis.
+    # The routes that read the archive answer for it themselves, so any other error is about Redis.
     log.error(str(error))
     # The errors that set `retry_after`, such as for a full Redis, are worded for the caller. Any other error may name
     # Redis's address, and so goes only to the log.
     retry_after = getattr(error, "retry_after", 0)
     detail = printable(error) if retry_after else "Redis cannot be used now; the API's log says why"
     return ErrorReply(503, detail, headers={"Retry-After": f"{retry_after or DEFAULT_RETRY_AFTER:.0f}"})
+
+
+def errors_shown_to(caller: Caller, errors: list[str]) -> list[str]:
+    """Word an answer's errors for its caller. Like the whole policy, the archive's address is for unlimited tokens."""
+    shown = []
+    for error in errors:
+        if error.startswith(HISTORY_IS_MISSING) and not caller.is_unlimited:
+            log.warning(error)
+            shown.append(f"{HISTORY_IS_MISSING}: the archive cannot be read now; the API's log says why")
+        else:
+            shown.append(error)
+    return shown
 
 
 async def handle_error(_request: Request, error: Exception) -> JSONResponse:

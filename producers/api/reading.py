@@ -17,6 +17,7 @@ from deadhead.schema.fields import ClusterName, Duration, KindName, Namespace, T
 from deadhead.schema.policy.expiry import AnyName
 from producers.api.auth import CurrentCaller, requires_right
 from producers.api.permissions import authorize_object
+from producers.api.problems import errors_shown_to
 from producers.api.service import CurrentService
 
 router = APIRouter(prefix="/v1")
@@ -173,8 +174,10 @@ def get_report(
     now = service.ledger.store.now()
     since = now - query.since
     until = now + query.upcoming
-    rows = report.report(service.ledger, service.policy, since, until, query.as_filter(), caller.covers)
-    return report.report_json(rows, query.by, since, until, query.limit)
+    errors: list[str] = []
+    rows = report.report(service.ledger, service.policy, since, until, query.as_filter(), caller.covers, errors)
+    answer = report.report_json(rows, query.by, since, until, query.limit, errors)
+    return answer | {"errors": errors_shown_to(caller, errors)}
 
 
 @router.get("/explain", dependencies=[requires_right("read")])
@@ -182,4 +185,5 @@ def explain(service: CurrentService, caller: CurrentCaller, query: Annotated[Exp
     """Explain why an object went or stays, as `deadhead explain -o json` does. This waits for a worker to look."""
     subject = Subject(query.kind, query.name, query.namespace, query.cluster, query.uid)
     subject = authorize_object(caller, subject, service.policy)
-    return via_worker.explanation(service.ledger, service.policy, caller.name, subject, caller.covers)
+    answer = via_worker.explanation(service.ledger, service.policy, caller.name, subject, caller.covers)
+    return answer | {"errors": errors_shown_to(caller, answer["errors"])}

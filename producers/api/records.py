@@ -3,7 +3,6 @@
 They take no right. A token that may send an action may also read what that action has left.
 """
 
-from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query
@@ -11,10 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.operations import history
+from deadhead.operations.history_pages import cut_to_visible, first_page
 from deadhead.schema.fields import ClusterName, Duration, Moment, Name, Namespace
 from deadhead.schema.results import About
 from producers.api.auth import CurrentCaller
-from producers.api.problems import documented_errors
+from producers.api.problems import documented_errors, errors_shown_to
 from producers.api.service import CurrentService
 
 router = APIRouter(prefix="/v1")
@@ -43,6 +43,8 @@ class AuditPage(BaseModel):
 
     records: list[AuditRecord]
     next: str | None
+    errors: list[str]
+    """Why older records are missing, if the archive cannot be read."""
 
 
 @router.get("/trees/{cluster}/{namespace}/{name}", responses=documented_errors(404))
@@ -64,8 +66,6 @@ def audit(service: CurrentService, caller: CurrentCaller, query: Annotated[Audit
         return caller.may_read(action, about.cluster) and caller.has_namespace(about.home_namespace)
 
     matching = history.records(service.ledger, query, query.since, query.until, query.before, query.job, is_readable)
-    # Read one record more than the page has, to learn whether there is a next page.
-    records = list(islice(matching, query.limit + 1))
-    page = records[: query.limit]
-    has_next_page = len(records) > len(page)
-    return AuditPage(records=page, next=page[-1].id if has_next_page else None)
+    page = first_page(matching, query.limit)
+    records = [cut_to_visible(record, is_readable) for record in page.records]
+    return AuditPage(records=records, next=page.next, errors=errors_shown_to(caller, page.errors))

@@ -27,6 +27,14 @@ class Service:
     root_path: str = ""
     """The prefix that a proxy passes on, such as `/deadhead`."""
 
+    def __post_init__(self) -> None:
+        # After a wipe, Redis names no archive until a worker has started.
+        self.ledger.archive.local_url = self._archive_in_local_policy
+
+    def _archive_in_local_policy(self) -> str | None:
+        archive = self.local.current.policy.archive
+        return archive.url if archive else None
+
     def policies(self) -> list[Policy]:
         """Read the workers' policies from Redis. There are several only while the workers disagree."""
         return self.ledger.policies.in_use(self.local.current.policy)

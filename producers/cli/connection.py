@@ -8,6 +8,7 @@ import getpass
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from deadhead.base.errors import InvalidInput
@@ -67,7 +68,7 @@ def open_ledger(opener: Callable[[str], Ledger] = open_for_a_command) -> Iterato
             stack.enter_context(generated_backup_key())
             note(f"DEADHEAD_REDIS_URL is not set: budget, pause and audit are local to {state_folder()}")
         ledger = opener(url)
-        ledger.archive.local_url = _archive_in_local_policy
+        ledger.archive.local_url = cache(_archive_in_local_policy)
         yield ledger
 
 

@@ -90,6 +90,11 @@ class Session:
         self._has_noted_other_policy = False
         self._noted_dry_run_reasons: set[str] = set()
 
+    @property
+    def has_its_own_worker(self) -> bool:
+        """Whether a temporary worker does the work, which ends with the command."""
+        return self._temporary_worker is not None
+
     def run(self, events: Sequence[Event], timeout: float) -> WorkReport:
         """Send the events, and wait for them. A cluster that cannot be reached is an error, and the others go on."""
         events, connection_errors = self._prepare(events)

@@ -18,18 +18,20 @@ from starlette.datastructures import QueryParams
 from deadhead.base.errors import InvalidInput, NotFound, StaleVersion
 from deadhead.base.text import counted
 from deadhead.base.times import parse_duration
+from deadhead.ledger.results import Status
 from deadhead.operations import approvals, holds, jobs, objects, overview, via_worker
 from deadhead.operations.objects import Entry, entry_of
-from deadhead.operations.restore import restore_event
 from deadhead.operations.subjects import Subject
 from deadhead.operations.via_worker import Delay
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
-from deadhead.schema.results import Outcome
+from deadhead.schema.results import Outcome, tally
+from producers.api.jobs import status as job_status
 from producers.api.permissions import authorize_object, authorize_whole_cluster
+from producers.api.restoring import restore_event_for
 from producers.api.tokens import Right
 from producers.console.pages import ObjectLink
-from producers.console.rendering import PageRoute, safe_page, see_other
+from producers.console.rendering import PageRoute, link, safe_page, see_other
 from producers.console.sessions import CurrentVisit, FlashMessage, VerifiedForm, Visit
 
 WORKER_TIMEOUT = 10
@@ -64,7 +66,8 @@ def postpone(visit: CurrentVisit, form: VerifiedForm) -> Response:
         else:
             delay = Delay(length=form.get("for", ""), reason=reason)
         event = via_worker.postponement_event(service.ledger, service.policy, subject, delay, visit.caller.covers)
-        return _send_and_wait(visit, event, subject)
+        _, status = _send_and_wait(visit, event, subject)
+        return _message_for(status)
 
     return _act_once(visit, form, "postpone", act)
 
@@ -89,21 +92,45 @@ def reject(visit: CurrentVisit, form: VerifiedForm) -> Response:
     return _act_once(visit, form, "approve", lambda: _decide(visit, form, approvals.reject, "Rejected"))
 
 
+class RestoreLink(ObjectLink):
+    """The query of the restore form."""
+
+    preview: bool = False
+    """Have a worker make a dry run first, and show its results."""
+
+
 @router.get("/restore")
-def ask_to_restore(visit: CurrentVisit, link: Annotated[ObjectLink, Query()]) -> Response:
+def ask_to_restore(visit: CurrentVisit, query: Annotated[RestoreLink, Query()]) -> Response:
     visit.require("operate")
-    subject = authorize_object(visit.caller, _subject_with_uid(link))
-    return visit.page("restore", subject=subject)
+    subject = authorize_object(visit.caller, _subject_with_uid(query))
+    preview = None
+    if query.preview and visit.service.ledger.processes.workers():
+        event = restore_event_for(visit.service.ledger, visit.caller, subject, dry_run=True)
+        _, preview = _send_and_wait(visit, event, subject)
+    return visit.page("restore", subject=subject, is_previewed=query.preview, preview=preview)
 
 
 @router.post("/restore")
 def restore(visit: CurrentVisit, form: VerifiedForm) -> Response:
-    def act() -> FlashMessage:
-        subject = authorize_object(visit.caller, _subject_in(form))
-        event = restore_event(visit.service.ledger, subject, visit.caller.covers)
-        return _send_and_wait(visit, event, subject)
+    """Restore an object. If one sentence cannot tell the whole result, go on to the page that follows the restore."""
+    results_page = ""
 
-    return _act_once(visit, form, "operate", act)
+    def act() -> FlashMessage:
+        nonlocal results_page
+        subject = authorize_object(visit.caller, _subject_in(form))
+        event = restore_event_for(visit.service.ledger, visit.caller, subject, dry_run=False)
+        event_id, status = _send_and_wait(visit, event, subject)
+        if not (status and status.state.ended and len(status.results) <= 1):
+            results_page = link("restoration", id=event_id, back=safe_page(form.get("back", "")))
+        return _restore_message(subject, status)
+
+    way_back = _act_once(visit, form, "operate", act)
+    return see_other(results_page) if results_page else way_back
+
+
+@router.get("/restoration")
+def restoration_page(visit: CurrentVisit, id: str) -> Response:
+    return visit.page("restoration", status_of_restore=job_status(visit.service, visit.caller, id))
 
 
 @router.get("/pause")
@@ -222,12 +249,37 @@ def _act_once(visit: Visit, form: QueryParams, right: Right, act: Callable[[], F
     return redirect
 
 
-def _send_and_wait(visit: Visit, event: Event, subject: Subject) -> FlashMessage:
-    """Send an event, wait a moment for a worker to carry it out, and say how that went."""
+def _send_and_wait(visit: Visit, event: Event, subject: Subject) -> tuple[str, Status | None]:
+    """Send an event, and wait a moment for a worker to carry it out. Return the event's id and its status."""
     ledger = visit.service.ledger
     event_id = visit.service.send(visit.caller, event, subject.place)
     timeout = WORKER_TIMEOUT if ledger.processes.workers() else 0
-    status = via_worker.wait_for_worker(ledger, event_id, timeout)
+    return event_id, via_worker.wait_for_worker(ledger, event_id, timeout)
+
+
+def _restore_message(subject: Subject, status: Status | None) -> FlashMessage:
+    """Say how a restore went. Failures come first, and a restore that is only queued has not failed."""
+    if not (status and status.settled):
+        return FlashMessage.success(f"The restore of {subject} is not finished yet. This page follows it.")
+
+    failed = [result for result in status.results if result.outcome is Outcome.FAILED]
+    failures = [*status.errors, *(f"{result.subject} failed: {result.reason}" for result in failed)]
+    held = [result for result in status.results if result.outcome is Outcome.HELD]
+    if not failures and not held and len(status.results) <= 1:
+        return _message_for(status)
+
+    sentences = failures[:RESULTS_IN_A_MESSAGE]
+    if len(failures) > RESULTS_IN_A_MESSAGE:
+        sentences.append(counted(len(failures) - RESULTS_IN_A_MESSAGE, "more failure"))
+    if held:
+        sentences.append(f"The restore of {subject} is {held[0].reason}")
+    elif len(status.results) > 1:
+        sentences.append(f"The restore of {subject}: {tally(status.results)}")
+    return FlashMessage(not failures, ". ".join(sentences))
+
+
+def _message_for(status: Status | None) -> FlashMessage:
+    """Say how the work of an event about one object went."""
     if not (status and status.settled):
         return FlashMessage.failure("No worker has done this yet. It is queued, and will be done when one can.")
 

@@ -4,13 +4,16 @@ A long list from the ledger is paged by the position of its last row, in `after`
 memory anyway is paged by `offset`.
 
 Templates get `query`, the filters that are in effect. They fill the filter form from it, and keep it in their links.
+
+A page reads through to the archive when a person opens it, and never when it refreshes itself. So a page that shows
+anything which only the archive has is not live.
 """
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Annotated, Any
 
 import yaml
@@ -19,16 +22,21 @@ from pydantic import BaseModel, Field, model_validator
 
 from deadhead.base.text import spreadsheet_cell
 from deadhead.base.times import format_duration
+from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditFilter, AuditRecord
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.queue.job import State
+from deadhead.ledger.stream_ids import position
 from deadhead.operations import approvals, history, jobs, objects, overview, report, via_worker
+from deadhead.operations.archive_access import HISTORY_IS_MISSING, noting_gaps, without_archive
 from deadhead.operations.clusters import known_clusters
+from deadhead.operations.history_pages import first_page, worth_restoring
 from deadhead.operations.rules import readable_policy, rule_summaries
 from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import Duration
 from deadhead.schema.results import About
 from producers.api.permissions import authorize_object
+from producers.api.problems import errors_shown_to
 from producers.api.records import AuditRecordId
 from producers.console.rendering import PageRoute
 from producers.console.sessions import CurrentVisit, Visit
@@ -121,41 +129,58 @@ def approvals_page(visit: CurrentVisit, offset: Offset = 0) -> Response:
 
 @router.get("/history")
 def history_page(visit: CurrentVisit, filters: Filters) -> Response:
-    # Read one record more than the page has, to learn whether there is a next page.
-    records = list(islice(_search_history(visit, filters), PAGE_SIZE + 1))
-    page = records[:PAGE_SIZE]
-    before = page[-1].id if len(records) > PAGE_SIZE else None
-    restorable = history.restorable(visit.service.ledger, records)
-    return visit.page("history", records=page, before=before, restorable=restorable, query=_link_query(filters))
+    page = first_page(_search_history(_ledger_for(visit), visit, filters), PAGE_SIZE)
+    return visit.page(
+        "history",
+        records=page.records,
+        before=page.next,
+        gaps=errors_shown_to(visit.caller, page.errors),
+        is_live=_redis_has_all(visit, page.records, lambda ledger: _search_history(ledger, visit, filters)),
+        restorable=worth_restoring(visit.service.ledger, visit.service.policy, page.records),
+        query=_link_query(filters),
+    )
 
 
 @router.get("/history.csv")
 def history_export(visit: CurrentVisit, filters: Filters) -> Response:
-    # A mapping does not fit into a cell, and `repeated` is not stored.
-    columns = [name for name in AuditRecord.model_fields if name not in ("dependents", "freed", "repeated")]
+    """Export the records. If some are left out, both the file's name and its last row say so."""
+    # A mapping or a list does not fit into a cell, and `repeated` is not stored.
+    columns = [name for name in AuditRecord.model_fields if name not in ("dependents", "freed", "contents", "repeated")]
     output = io.StringIO()
     writer = csv.writer(output)
     writer.writerow(columns)
-    for record in islice(_search_history(visit, filters), MAX_EXPORTED_ROWS):
+    gaps: list[str] = []
+    records = noting_gaps(_search_history(visit.service.ledger, visit, filters), gaps)
+    for record in islice(records, MAX_EXPORTED_ROWS):
         writer.writerow([spreadsheet_cell(getattr(record, column)) for column in columns])
-    headers = {"Content-Disposition": "attachment; filename=deadhead-history.csv"}
+
+    if next(records, None):
+        gaps.append(f"these are only the newest {MAX_EXPORTED_ROWS:,} records; `deadhead audit --limit 0` has all")
+    for gap in errors_shown_to(visit.caller, gaps):
+        writer.writerow([spreadsheet_cell(f"INCOMPLETE: {gap}")])
+    file_name = "deadhead-history-incomplete.csv" if gaps else "deadhead-history.csv"
+    headers = {"Content-Disposition": f"attachment; filename={file_name}"}
     return Response(output.getvalue(), headers=headers, media_type="text/csv")
 
 
 @router.get("/object")
 def object_page(visit: CurrentVisit, link: Annotated[ObjectLink, Query()]) -> Response:
     """Show whichever object has the name now. If the link had another UID, the page says that its object has gone."""
-    ledger = visit.service.ledger
     policy = visit.service.policy
     subject = authorize_object(visit.caller, replace(link.subject, uid=None), policy)
-    explanation = via_worker.explanation(ledger, policy, visit.caller.name, subject, visit.caller.covers)
+    explanation = via_worker.explanation(_ledger_for(visit), policy, visit.caller.name, subject, visit.caller.covers)
     newest_first = [AuditRecord(**fields) for fields in reversed(explanation["records"])]
+    errors = errors_shown_to(visit.caller, explanation["errors"])
+    gaps = [error for error in errors if error.startswith(HISTORY_IS_MISSING)]
     return visit.page(
         "object",
         subject=subject,
         explanation=explanation,
+        errors=[error for error in errors if error not in gaps],
+        gaps=gaps,
         records=newest_first,
-        restorable=history.restorable(ledger, newest_first),
+        is_live=_redis_has_all(visit, newest_first, lambda ledger: history.records_about(ledger, subject)),
+        restorable=worth_restoring(visit.service.ledger, policy, newest_first),
         entries_by_uid={entry["uid"]: entry for entry in explanation["objects"]},
         linked_uid=link.uid,
     )
@@ -242,9 +267,23 @@ def _may_see_tree(visit: Visit, path: str) -> bool:
     return visit.caller.covers("application.tree", About(cluster=cluster, kind="Application", namespace=namespace))
 
 
-def _search_history(visit: Visit, filters: PageFilters) -> Iterator[AuditRecord]:
+def _ledger_for(visit: Visit) -> Ledger:
+    return without_archive(visit.service.ledger) if visit.is_refresh else visit.service.ledger
+
+
+def _redis_has_all(visit: Visit, shown: list[AuditRecord], search: Callable[[Ledger], Iterator[AuditRecord]]) -> bool:
+    """Tell whether a refresh would find the shown records again, by repeating their search without the archive."""
+    ledger = visit.service.ledger
+    if visit.is_refresh or not shown or not ledger.archive.url():
+        return True
+    oldest_shown = min(position(record.id) for record in shown)
+    in_redis = takewhile(lambda record: position(record.id) >= oldest_shown, search(without_archive(ledger)))
+    return {record.id for record in shown} <= {record.id for record in in_redis}
+
+
+def _search_history(ledger: Ledger, visit: Visit, filters: PageFilters) -> Iterator[AuditRecord]:
     since = filters.since or None
-    return history.records(visit.service.ledger, filters, since, before=filters.before, visible=visit.caller.covers)
+    return history.records(ledger, filters, since, before=filters.before, visible=visit.caller.covers)
 
 
 def _link_query(filters: PageFilters, *, with_state: bool = False) -> dict[str, str]:

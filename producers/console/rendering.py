@@ -24,6 +24,7 @@ from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.fleet.owners import qualified_kind
 from deadhead.operations.jobs import job_subject
 from deadhead.operations.report import describe_sizes
+from deadhead.schema.results import tally
 from producers.api.problems import reply_for
 
 SECURITY_HEADERS = {
@@ -84,7 +85,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(link=link, object_query=object_query, counted=counted, job_subject=job_subject)
+_templates.globals.update(link=link, object_query=object_query, counted=counted, job_subject=job_subject, tally=tally)
 _templates.filters.update(
     prose=_prose,
     duration=format_duration,

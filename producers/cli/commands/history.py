@@ -26,7 +26,7 @@ def audit(
     cluster: ClusterOption = None,
     namespace: NamespaceOption = None,
     kind: Annotated[str | None, typer.Option(help="A kind, such as Shoot.")] = None,
-    name: Annotated[str | None, typer.Option(help="An object's name.")] = None,
+    name: Annotated[str | None, typer.Option(help="An object's name, also of one that went with another.")] = None,
     uid: Annotated[str | None, typer.Option(help="An object's UID.")] = None,
     action: Annotated[str | None, typer.Option(help="An action, such as pods.collect.")] = None,
     sender: Annotated[str | None, typer.Option(help="Who asked, such as watcher.")] = None,
@@ -46,17 +46,19 @@ def audit(
         bool, typer.Option("--dry-run", help="Show what a dry run would have deleted, instead.")
     ] = False,
     output: Output = Format.TABLE,
+    _policy: PolicyFile = None,
 ) -> None:
     """Show the writes that Deadhead made: who asked, by which rule, and with what result."""
-    from itertools import chain, islice
+    from itertools import chain
 
     from deadhead.base.times import parse_time
     from deadhead.ledger.audit import AuditFilter
     from deadhead.ledger.stream_ids import position
     from deadhead.operations import history
+    from deadhead.operations.history_pages import first_page, including_contents
     from producers.cli.cluster_names import require_known_cluster
     from producers.cli.connection import open_ledger
-    from producers.cli.output import note, print_json
+    from producers.cli.output import note, note_errors, print_json
     from producers.cli.views.audit import print_audit_records, stream_audit_records
 
     # The verdicts of dry runs are kept apart from the audit log. Their own verb selects them, as `--dry-run` does.
@@ -91,26 +93,29 @@ def audit(
         newest_first = history.records(ledger, record_filter, since, end_time, job=job)
         if follow:
             newest_first = (record for record in newest_first if position(record.id) <= position(last_id))
-        records = list(islice(newest_first, limit or None))
-        records.reverse()
-        if not records:
-            require_known_cluster(ledger, cluster)
+        page = first_page(newest_first, limit)
+        records = page.records[::-1]
+        if not records and not page.errors:
+            require_known_cluster(ledger, cluster, reads_archive=not dry_run)
 
         if follow:
-            new_records = record_filter.select(ledger.audit.follow(last_id))
+            note_errors(page.errors)
+            new_records = including_contents(ledger.audit.follow(last_id), record_filter)
             if job is not None:
                 job_ids = ledger.jobs_of(job)
                 new_records = (record for record in new_records if record.job in job_ids)
             stream_audit_records(chain(records, new_records), output)
         elif output is Format.JSON:
-            print_json({"records": [record.model_dump() for record in records]})
+            print_json({"records": [record.model_dump() for record in records], "errors": page.errors})
         elif records:
             print_audit_records(records)
-            has_more = next(newest_first, None) is not None
-            if has_more:
-                note(f"These are the newest {limit}; --limit 0 shows all.")
-        else:
+            if page.next:
+                note(f"These are the newest {len(records)}; --limit 0 shows all.")
+        elif not page.errors:
             print("No verdict matches." if dry_run else "No write matches.")
+
+    note_errors(page.errors)
+    raise typer.Exit(1 if page.errors else 0)
 
 
 @app.command(epilog="Example: deadhead explain shoot/dev-1 -n garden-dev")
@@ -132,7 +137,7 @@ def explain(
     target = Subject.parse(subject, namespace)
     with open_ledger() as ledger:
         with progress("Looking") as show_progress:
-            explanation = explain(snapshot, ledger, target, cluster, show_progress)
+            explanation = explain(snapshot, ledger, target, cluster, show_progress, reads_archive=True)
         print_explanation(explanation, output)
     raise typer.Exit(1 if explanation.errors else 0)
 
@@ -150,10 +155,12 @@ def restore(
 ) -> None:
     """Make an object that Deadhead deleted again from its backup, or all that one job deleted. Never overwrites."""
     from deadhead.ledger.audit import AuditFilter
+    from deadhead.ledger.results import failures_first
     from deadhead.operations.restore import manifests_to_apply, prepare_restore
     from deadhead.operations.subjects import Subject
+    from deadhead.schema.results import Outcome
     from producers.cli.fleet import load_snapshot
-    from producers.cli.output import exit_with_results, print_manifests
+    from producers.cli.output import exit_with_results, note, print_manifests
     from producers.cli.session import open_session
 
     if (subject is None) == (job is None):
@@ -166,9 +173,14 @@ def restore(
         )
         events = [event.model_copy(update={"dry_run": dry_run}) for event in events]
         report = session.run(events, timeout)
+        if session.has_its_own_worker and any(result.outcome is Outcome.HELD for result in report.results):
+            note(
+                "No worker stays to go on with this restore. Start one, or run this command again when nothing holds "
+                "it. `deadhead jobs` lists the queued restore, and `deadhead cancel` takes it back."
+            )
 
     # Roles and bindings that Deadhead has no right to recreate are printed, so that the user can apply them.
     manifests = manifests_to_apply(report.details)
     if manifests and output is not Format.JSON:
         print_manifests(manifests)
-    exit_with_results(report.results + without_backup, report.errors, output, manifests=manifests)
+    exit_with_results(failures_first(report.results + without_backup), report.errors, output, manifests=manifests)

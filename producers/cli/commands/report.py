@@ -54,7 +54,7 @@ def report(
     from deadhead.schema.policy import load_policy
     from producers.cli.cluster_names import require_known_cluster
     from producers.cli.connection import open_ledger
-    from producers.cli.output import print_json
+    from producers.cli.output import note_errors, print_json
     from producers.cli.views.holds import note_remaining_holds
     from producers.cli.views.report import print_report, print_rows_as_csv, print_totals_as_csv
 
@@ -63,15 +63,17 @@ def report(
     grouping: report.By = (by or GroupBy.CLUSTER).value
 
     with open_ledger() as ledger:
-        require_known_cluster(ledger, cluster)
+        require_known_cluster(ledger, cluster, reads_archive=True)
         now = ledger.store.now()
         start = now - since
         end = now + upcoming
-        rows = report.report(ledger, ledger.policies.in_force(local_policy), start, end, row_filter)
+        errors: list[str] = []
+        policy = ledger.policies.in_force(local_policy)
+        rows = report.report(ledger, policy, start, end, row_filter, archive_errors=errors)
 
         if output is ReportFormat.JSON:
             no_limit = 0
-            print_json(report.report_json(rows, grouping, start, end, no_limit))
+            print_json(report.report_json(rows, grouping, start, end, no_limit, errors))
         elif output is ReportFormat.CSV and by:
             print_totals_as_csv(rows, grouping)
         elif output is ReportFormat.CSV:
@@ -79,3 +81,6 @@ def report(
         else:
             print_report(rows, grouping, start, end)
             note_remaining_holds(ledger)
+
+    note_errors(errors)
+    raise typer.Exit(1 if errors else 0)

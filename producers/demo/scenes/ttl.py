@@ -38,7 +38,7 @@ def play(stage: DemoStage) -> None:
     stage.check(
         "pr-9 has left a backup, and the others are still there",
         lambda: (
-            stage.ledger.backups.get(short_lived["metadata"]["uid"])
+            stage.ledger.backups.has(short_lived["metadata"]["uid"])
             and admin.names(CONFIG_MAP, NAMESPACE) == ["fixtures", "mistyped", "pr-7", "pr-8"]
         ),
     )

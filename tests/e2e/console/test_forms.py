@@ -10,6 +10,7 @@ from deadhead.base.local_secrets import flower_password
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import annotations
 from deadhead.safety.marks import KEEP_UNTIL
+from tests.chains.safety.objects import references
 from tests.e2e.console.browsing import reload_until_shown, row, submit_form
 from tests.e2e.console.world import HOSTILE
 from tests.holds import lift_pauses
@@ -222,3 +223,33 @@ def test_a_dead_letter_can_be_discarded(world, sign_in):
     reload_until_shown(page, "jobs", page.get_by_role("link", name="Discard")).click()
 
     submit_form(page, "Discard the event", expect_message="Discarded")
+
+
+def test_a_restore_is_previewed_and_followed_and_what_went_along_comes_back_alone(world, sign_in):
+    owning = world.plant("owning", "unmatched")
+    owned = {name: world.plant(name, "unmatched") for name in ("alone", "along")}
+    for obj in owned.values():
+        world.admin.patch(obj, {"metadata": {"ownerReferences": references(owning)}})
+    world.admin.patch(owning, {"metadata": {"labels": {"console": "now"}}})
+    wait_for(lambda: not world.admin.get(owning), "the deletion")
+    for obj in owned.values():
+        world.admin.delete(obj)  # This plane has no garbage collector.
+    world.system.rest()
+
+    page = sign_in("admin", "history?name=alone")
+    row(page, "it went with").get_by_role("link", name="Restore").click()
+    submit_form(page, "Restore", expect_message="alone: restored")
+    assert [name for name, obj in owned.items() if world.admin.get(obj)] == ["alone"]
+
+    page.goto("./history?name=owning&verb=delete")
+    page.get_by_role("link", name="Restore").click()
+    page.get_by_role("link", name="Preview").click()
+    expect(row(page, "along", "done")).to_contain_text("would be")
+    expect(row(page, "alone", "kept")).to_be_visible()
+    assert not world.admin.get(owning)
+
+    submit_form(page, "Restore", expect_message="1 kept, 2 done")
+    expect(row(page, "along", "done")).to_be_visible()
+    assert world.admin.get(owned["along"])
+    page.get_by_role("link", name="Go back").click()
+    expect(page).to_have_url(re.compile("name=owning"))
