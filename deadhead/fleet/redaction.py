@@ -124,7 +124,7 @@ class _KnownVersions:
             # Warnings are dropped. They would be about this read, which nobody has asked for.
             with collect_warnings():
                 resource = cluster.resource(obj["apiVersion"], obj["kind"])
-                stored = cluster.get(resource, metadata.get("namespace"), metadata["name"])
+                stored = cluster.find(resource, metadata.get("namespace"), metadata["name"])
         except DeadheadError:
             self.complete = False
             return

@@ -20,6 +20,7 @@ from pydantic import BaseModel, Field
 
 from deadhead.base.times import MINUTE, format_time
 from deadhead.ledger.archive import Archive
+from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.audit_index import NameIndex
 from deadhead.ledger.keys import AUDIT, AUDIT_TRIMMED, LOSS_ACCEPTED, LOST
 from deadhead.ledger.lua import script
@@ -298,11 +299,21 @@ class Audit:
         if (since * 1000, 0) >= complete_since:
             return
 
-        lines = self._archive.audit_lines(since, before=min(start, complete_since), mentioning=mentioning)
-        archived = map(AuditRecord.model_validate, lines)
-        merged = heapq.merge(in_redis, archived, key=lambda record: position(record.id), reverse=True)
+        # Redis may have further records, from before a loss. A failure of the archive must not hide those.
+        failures: list[ArchiveUnavailable] = []
+
+        def archived() -> Iterator[AuditRecord]:
+            try:
+                lines = self._archive.audit_lines(since, before=min(start, complete_since), mentioning=mentioning)
+                yield from map(AuditRecord.model_validate, lines)
+            except ArchiveUnavailable as error:
+                failures.append(error)
+
+        merged = heapq.merge(in_redis, archived(), key=lambda record: position(record.id), reverse=True)
         for _, copies in groupby(merged, key=lambda record: record.id):
             yield next(copies)
+        if failures:
+            raise failures[0]
 
     def _complete_since(self) -> Position:
         """Return the position from which on Redis has every entry. A loss of data may have left a gap before that."""

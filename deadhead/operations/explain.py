@@ -230,9 +230,19 @@ def _get_live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource
         raise InvalidInput(f"a {resources[0].kind} has a namespace: give it with -n")
     live_objects = []
     for resource in resources:
-        if obj := cluster.get(resource, subject.namespace, subject.name):
+        if obj := _get_or_find(cluster, resource, subject):
             live_objects.append((resource, obj))
     return live_objects
+
+
+def _get_or_find(cluster: Cluster, resource: Resource, subject: Subject) -> Obj | None:
+    """Read an object by its name. For a kind that only goes along with others, the roles grant `list` and no `get`."""
+    try:
+        return cluster.get(resource, subject.namespace, subject.name)
+    except Permanent as error:
+        if error.status != 403:
+            raise
+        return cluster.find(resource, subject.namespace, subject.name)
 
 
 def _explain_live_object(

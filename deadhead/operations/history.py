@@ -1,9 +1,7 @@
 """Searches the audit log, or the log of what dry runs would have deleted, for what one caller may see."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from deadhead.kube.objects import NAMESPACE
@@ -16,7 +14,6 @@ from deadhead.schema.actions import ACTIONS
 
 DRY_RUN_VERB = "would-delete"
 """The verb of a dry run's record. A filter with this verb searches the log of dry runs instead of the audit log."""
-_LOOKUPS_AT_ONCE = 16
 
 T = TypeVar("T")
 
@@ -58,14 +55,15 @@ def as_far_as_readable(found: Iterable[T], problems: list[str]) -> Iterator[T]:
         problems.append(str(error))
 
 
-def records_about(ledger: Ledger, subject: Subject) -> Iterator[AuditRecord]:
+def records_about(ledger: Ledger, subject: Subject, since: float = 0) -> Iterator[AuditRecord]:
     """Yield the records about a named object, newest first, including the deletions that took it along."""
-    yield from filter(subject.matches, ledger.audit.search(AuditFilter(name=subject.name)))
+    yield from filter(subject.matches, ledger.audit.search(AuditFilter(name=subject.name), since))
 
     # The records of earlier releases do not list what a Namespace held, but its backup does. They are the oldest.
     if not subject.namespace:
         return
-    for deletion in ledger.audit.search(AuditFilter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")):
+    of_its_namespace = AuditFilter(name=subject.namespace, kind=NAMESPACE.kind, verb="delete")
+    for deletion in ledger.audit.search(of_its_namespace, since):
         backup = None if deletion.contents else ledger.backups.get(deletion.uid or "")
         if backup:
             yield from filter(subject.matches, map(deletion.about_content, backup.contents))
@@ -79,12 +77,3 @@ def has_a_backup(ledger: Ledger, deletion: AuditRecord) -> bool:
     with suppress(ArchiveUnavailable):
         return ledger.backups.has(deletion.root or deletion.uid)
     return False
-
-
-def restorable(ledger: Ledger, audit_records: Iterable[AuditRecord]) -> dict[str, str]:
-    """Find the deletions that have a backup. Return the UID of each deleted object by the id of its audit record."""
-    deletions = [record for record in audit_records if record.is_the_deletion and record.verb != DRY_RUN_VERB]
-    # Each backup that has left Redis takes a request to the archive.
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        answers = pool.map(partial(has_a_backup, ledger), deletions)
-    return {record.id: record.uid or "" for record, has_one in zip(deletions, answers, strict=True) if has_one}

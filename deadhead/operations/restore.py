@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from deadhead.base.errors import InvalidInput, NotFound, Permanent, Transient
+from deadhead.base.errors import InvalidInput, NotFound, Permanent
 from deadhead.kube.objects import Obj, group_of
 from deadhead.kube.secrets import SECRET_KINDS
 from deadhead.ledger import Ledger
@@ -34,6 +34,8 @@ class Restorations(NamedTuple):
     """One event for each cluster that has something to restore."""
     failures: list[Result]
     """A failed result for each object that has no backup."""
+    errors: list[str]
+    """Why the job may have deleted more than was found."""
 
 
 class _Deletion(NamedTuple):
@@ -54,12 +56,19 @@ def prepare_restore(
     An archive that is away does not stand in the way of restoring what Redis has.
     """
     archive_problems: list[str] = []
-    found = as_far_as_readable(_search_deletions(ledger, subject, job, wanted, visible), archive_problems)
-    deletions = list(_latest_of_each_object(ledger, found, subject))
+
+    def deletions_since(moment: float) -> list[_Deletion]:
+        found = _search_deletions(ledger, subject, job, wanted, visible, moment)
+        return list(_latest_of_each_object(ledger, as_far_as_readable(found, archive_problems), subject))
+
+    # An archive can reach much further back than its backups do. That part is searched only if nothing else is found.
+    policy = ledger.policies.in_force()
+    deletions = deletions_since(ledger.store.now() - policy.retention.backups) if policy and policy.archive else []
+    deletions = deletions or deletions_since(0)
     if not deletions:
         sought = f"of {subject}" if subject else f"by job {job}"
         if archive_problems:
-            raise Transient(f"Redis has no deletion {sought}; {archive_problems[0]}")
+            raise ArchiveUnavailable(f"Redis has no deletion {sought}; {archive_problems[0]}")
         raise NotFound(f"the audit log has no deletion {sought}")
     if subject and len(deletions) > 1:
         places = ", ".join(f"{record.cluster}/{record.namespace or ''}" for record, _ in deletions)
@@ -76,12 +85,13 @@ def prepare_restore(
             uid = record.uid or ""
             names_by_cluster[record.cluster].append(content_name(record.root, uid) if record.root else uid)
     events = [_event_for(cluster, names) for cluster, names in names_by_cluster.items()]
-    return Restorations(events, failures)
+    errors = [] if subject else [f"the job may have deleted more: {problem}" for problem in archive_problems[:1]]
+    return Restorations(events, failures, errors)
 
 
 def restore_event(ledger: Ledger, subject: Subject, visible: Visible = everything) -> Event:
     """Make the event that restores one named object. Raise `NotFound` if the object has no backup."""
-    events, failures = prepare_restore(ledger, subject, visible=visible)
+    events, failures, _ = prepare_restore(ledger, subject, visible=visible)
     if not events:
         raise NotFound(failures[0].reason)
     return events[0]
@@ -101,14 +111,14 @@ def _event_for(cluster: str, backup_names: list[str]) -> Event:
 
 
 def _search_deletions(
-    ledger: Ledger, subject: Subject | None, job: str | None, wanted: AuditFilter | None, visible: Visible
+    ledger: Ledger, subject: Subject | None, job: str | None, wanted: AuditFilter | None, visible: Visible, since: float
 ) -> Iterator[AuditRecord]:
     """Yield the audit records of the subject's deletions, or else of the job's, the newest first."""
     if subject:
-        records = records_about(ledger, subject)
+        records = records_about(ledger, subject, since)
     else:
         job_ids = ledger.jobs_of(job or "")
-        records = (record for record in ledger.audit.search(wanted or AuditFilter()) if record.job in job_ids)
+        records = (record for record in ledger.audit.search(wanted or AuditFilter(), since) if record.job in job_ids)
     return (record for record in records if record.may_have_deleted and visible(record.action, record))
 
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from deadhead.base.binaries import find_binary
 from deadhead.base.processes import Process, free_port
-from deadhead.kube.objects import NAMESPACE, Obj
+from deadhead.kube.objects import NAMESPACE, RBAC_GROUP, Obj
 from deadhead.sandbox.admin import Admin
 
 CONTROLLERS = (
@@ -96,9 +96,12 @@ class ControlPlane:
         self._stack.close()
 
     def wait_until_ready(self) -> None:
-        """Wait until the API server answers discovery, and has created the namespace `default`."""
+        """Wait until the API server answers discovery, and has created the namespace `default` and its own roles."""
         cluster = self.admin.cluster
         self.apiserver.wait_until(lambda: cluster.discovery(fresh=True) and cluster.get(NAMESPACE, None, "default"))
+        # Without this binding, no account but an administrator may read discovery.
+        bindings = cluster.resource(f"{RBAC_GROUP}/v1", "ClusterRoleBinding")
+        self.apiserver.wait_until(lambda: cluster.get(bindings, None, "system:discovery"))
 
     def kubeconfig_for(self, user: str, *, server: str | None = None, credentials: Obj | None = None) -> Path:
         """Write a kubeconfig for a user, and return its path.

@@ -3,7 +3,7 @@
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, RBAC_GROUP, SECRET, Resource
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, SECRET
 from deadhead.operations.roles import Grant
 from deadhead.sandbox.accounts import kubeconfig_with_roles
 from deadhead.schema.policy import load_policy
@@ -15,9 +15,6 @@ from tests.samples.snow import UnusedConfigs
 @pytest.fixture(scope="module")
 def plane(managed_plane):
     """Use a control plane with controllers, because a Namespace or a claim goes only where its controller runs."""
-    # A new API server takes a moment to make the role that lets every account read discovery.
-    bindings = Resource(f"{RBAC_GROUP}/v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
-    wait_for(lambda: managed_plane.admin.cluster.get(bindings, None, "system:discovery"), "Kubernetes' own roles")
     return managed_plane
 
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from unittest.mock import patch
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
@@ -39,6 +40,7 @@ from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
 from tests.clock import Clock
+from tests.harness import BACKUP_KEY
 from tests.holds import clear_breakers
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
@@ -70,6 +72,11 @@ PICK = st.integers(0, 7)
 """Chooses one of the waiting messages."""
 STRICTER_POLICY = st.sampled_from([None, None, None, 0, 1])
 """An index into `History.stricter_policies`, or None for the usual policy."""
+
+
+@pytest.fixture(autouse=True)
+def backup_key(monkeypatch):
+    monkeypatch.setenv("DEADHEAD_BACKUP_KEY", BACKUP_KEY)
 
 
 class Killed(BaseException):

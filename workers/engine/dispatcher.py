@@ -201,16 +201,19 @@ class Dispatcher:
         self._stopping.wait(pause)
 
     def copy_to_archive(self, pause: float = ARCHIVE_INTERVAL) -> None:
-        """Wait for `pause` seconds. Then copy what is new to the archive, and now and then delete what has expired."""
-        is_stopping = self._stopping.wait(pause)
-        if is_stopping or not self._copier.copy():
-            return
+        """Copy what is new to the archive, and now and then delete what has expired. Then wait for `pause` seconds."""
+        try:
+            if self._copier.copy():
+                self._purge_archive_if_due()
+        finally:
+            self._stopping.wait(pause)
 
-        # Only a policy on which the regular workers agree says how long the archive keeps things.
+    def _purge_archive_if_due(self) -> None:
         policy = self._runtime.snapshot.policy
         retention = policy.retention
         now = self._ledger.store.now()
         is_due = now - self._last_purge >= min(retention.audit, retention.backups, LONGEST_PURGE_INTERVAL)
+        # Only a policy on which the regular workers agree says how long the archive keeps things.
         if is_due and self._agreed_digest == policy.digest:
             self._last_purge = now
             self._copier.remove_expired(retention)

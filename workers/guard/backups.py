@@ -199,7 +199,7 @@ class Backups:
             if not remaining:
                 return
             try:
-                bucket = self._ledger.archive.bucket()
+                bucket = self._ledger.archive.bucket(for_writing=True)
                 has_made_room = bucket and copy_backups(self._ledger, bucket)
             except ArchiveUnavailable as error:
                 problem = f"its backup does not fit until the archive has taken the earlier ones: {error}"

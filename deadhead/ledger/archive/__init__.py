@@ -51,14 +51,14 @@ class Archive:
         """Return the URL of the archive, or None if there is no archive."""
         return self._redis.hget(keys.ARCHIVE, "url") or self.local_url()
 
-    def bucket(self) -> Bucket | None:
+    def bucket(self, for_writing: bool = False) -> Bucket | None:
         """Return the archive's files, or None if there is no archive."""
         url = self.url()
         if not url:
             return None
         bucket = self._bucket
         if not bucket or bucket.url != url:
-            bucket = self._bucket = Bucket(url)
+            bucket = self._bucket = Bucket(url, for_writing)
         return bucket
 
     def use(self, url: str | None) -> None:

@@ -41,14 +41,18 @@ class Listed(NamedTuple):
 class Bucket:
     """The files under one URL. `Archive` makes it. Every method raises ArchiveUnavailable if the storage fails."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, for_writing: bool = False) -> None:
+        """Open the archive. Only a writer makes a missing folder: to a reader, that must not look like no history."""
         # The library is imported only by the processes that have an archive.
         from obstore.store import from_url
 
         self.url = url
         self._is_a_folder = url.startswith("file://")
         with self._errors_explained():
-            self._store = from_url(url, mkdir=True) if self._is_a_folder else from_url(url, retry_config=_RETRIES)
+            if self._is_a_folder:
+                self._store = from_url(url, mkdir=for_writing)
+            else:
+                self._store = from_url(url, retry_config=_RETRIES)
 
     def read(self, path: str) -> File | None:
         """Return a file, or None if there is none."""

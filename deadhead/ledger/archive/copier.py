@@ -64,7 +64,7 @@ class Copier:
             self._ledger.backups.wait_for_the_archive()
             self._archive.note(url, _HAS_EARLIER_BACKUPS, "yes")
 
-        bucket = self._archive.bucket()
+        bucket = self._archive.bucket(for_writing=True)
         if not bucket:
             return
         while True:

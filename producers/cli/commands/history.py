@@ -168,7 +168,7 @@ def restore(
     target = None if subject is None else Subject.parse(subject, namespace, cluster)
 
     with open_session(load_snapshot()) as session:
-        events, without_backup = prepare_restore(
+        events, without_backup, search_errors = prepare_restore(
             session.ledger, target, job, AuditFilter(cluster=cluster, namespace=namespace)
         )
         events = [event.model_copy(update={"dry_run": dry_run}) for event in events]
@@ -183,4 +183,5 @@ def restore(
     manifests = manifests_to_apply(report.details)
     if manifests and output is not Format.JSON:
         print_manifests(manifests)
-    exit_with_results(failures_first(report.results + without_backup), report.errors, output, manifests=manifests)
+    results = failures_first(report.results + without_backup)
+    exit_with_results(results, search_errors + report.errors, output, manifests=manifests)

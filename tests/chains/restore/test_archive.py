@@ -247,7 +247,7 @@ def test_a_backup_that_someone_has_put_into_the_archive_unencrypted_is_not_resto
     saved = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": "a", "uid": "made-up"}
     obj = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": "a"}}
     backup = {"cluster": "default", "action": "object.expire", "object": saved, "clear": {"made-up": obj}}
-    Bucket(folder.path.as_uri()).write("backups/made-up.json", json.dumps(backup).encode())
+    Bucket(folder.path.as_uri(), for_writing=True).write("backups/made-up.json", json.dumps(backup).encode())
     system.serve(archive=folder.section)
 
     status = system.do("object.restore", name="restore", params={"backups": ["made-up"]})
@@ -258,7 +258,7 @@ def test_a_backup_that_someone_has_put_into_the_archive_unencrypted_is_not_resto
 
 def test_retention_applies_to_the_archive_and_spares_other_files(system, plant, sweep, url):
     plant(annotations=EXPIRED)
-    bucket = Bucket(url)
+    bucket = Bucket(url, for_writing=True)
     bucket.write("audit/notes.txt", b"Someone else has put this here.")
     system.serve(ttl={}, archive={"url": url}, retention={"audit": "3d", "backups": "1d"})
     sweep()
@@ -285,3 +285,25 @@ def test_backups_expire_again_once_the_policy_has_no_archive(system, plant, swee
     system.serve(ttl={})
 
     wait_for(lambda: system.ledger.store.redis.ttl(key) > 6 * DAY, "the backup to get its expiry")
+
+
+def test_a_folder_that_a_reader_lacks_is_not_taken_for_an_empty_history(system, folder):
+    system.policy(archive=folder.section)
+
+    command = system.cli("audit")
+
+    assert command.status == 1
+    assert "cannot use the archive" in command.stdout + command.stderr
+    assert not folder.path.exists()
+
+
+def test_a_restore_of_a_job_says_if_the_archive_may_know_more(system, plant, sweep, folder):
+    folder.take_away()
+    plant(annotations=EXPIRED)
+    system.serve(ttl={}, archive=folder.section)
+    expiry = sweep()
+
+    command = system.cli("restore", "--job", expiry.id, "-o", "json")
+
+    assert command.outcomes == {"a": "done"}
+    assert [error.partition(":")[0] for error in command.json["errors"]] == ["the job may have deleted more"]

@@ -8,8 +8,11 @@ from deadhead.operations.restore import MANIFEST_DETAIL
 from deadhead.schema.fields import StepData
 from workers.engine.context import Context
 
-_ESCALATION = re.compile(r"attempting to grant RBAC permissions not currently held|must have cluster-admin privileges")
-"""Matches the API server's refusal of a role or a binding that grants more than its creator holds."""
+_ESCALATION = re.compile(r"attempting to grant \S+ permissions not currently held|must have cluster-admin privileges")
+"""Matches the API server's refusal of a role or a binding that grants more than its creator holds.
+
+The word RBAC may have been redacted, as the object's own values have it too.
+"""
 
 
 def explain_refusal(ctx: Context[StepData], manifest: Obj, error: DeadheadError) -> str:
