@@ -41,6 +41,9 @@ def main() -> None:
         _plant_config_maps(plane, "large")
         _hold_namespace(plane, "large")
         _expire_and_restore_namespace(plane, "large")
+    # What was restored is kept for a day, so the last case needs objects of its own.
+    with sandbox() as plane:
+        _plant_config_maps(plane, "large")
         _expire_config_maps(plane, "large")
 
 
@@ -77,21 +80,19 @@ def _search_releases(plane: ControlPlane, namespace: str) -> None:
 
 
 def _hold_namespace(plane: ControlPlane, namespace: str) -> None:
-    rule = _rule_for("Namespace", namespace)
-    with fresh_system(plane, **rule, retention={"backupMegabytes": 128}) as (system, _):
+    with fresh_system(plane, **_policy_that_deletes(namespace), retention={"backupMegabytes": 128}) as (system, _):
         with _measured_worker(system, "holding a Namespace whose backup does not fit"):
             status = system.settled(system.send("object.expire", name=namespace, params={"kind": "Namespace"}), TIMEOUT)
         assert outcomes(status) == {namespace: "held"}, status
 
 
 def _expire_and_restore_namespace(plane: ControlPlane, namespace: str) -> None:
-    with fresh_system(plane, **_rule_for("Namespace", namespace), retention=ROOM_FOR_ALL) as (system, _):
+    with fresh_system(plane, **_policy_that_deletes(namespace), retention=ROOM_FOR_ALL) as (system, _):
         with _measured_worker(system, "backing up and deleting the Namespace"):
             status = system.settled(system.send("object.expire", name=namespace, params={"kind": "Namespace"}), TIMEOUT)
             assert outcomes(status) == {namespace: "deleted"}, status
         assert not plane.admin.cluster.get(NAMESPACE, None, namespace)
 
-        system.policy(retention=ROOM_FOR_ALL)  # The rule would delete the Namespace again.
         with _measured_worker(system, "restoring the Namespace"):
             command = system.cli("restore", f"ns/{namespace}")
         assert len(_large_config_maps(plane, namespace)) == CONFIG_MAPS, command
@@ -108,9 +109,9 @@ def _expire_config_maps(plane: ControlPlane, namespace: str) -> None:
         report_target("peak MB of the watcher that has listed them", peak_megabytes(watcher), at_most=MOST_MEGABYTES)
 
 
-def _rule_for(kind: str, namespace: str) -> Obj:
-    rule = {"name": "large", "kinds": [kind], "namespaces": [namespace], "after": "0s"}
-    return {"rules": [rule], "protect": {"allowKinds": [kind]}}
+def _policy_that_deletes(namespace: str) -> Obj:
+    rule = {"name": "large", "kinds": ["Namespace"], "namespaces": [namespace], "after": "0s"}
+    return {"rules": [rule], "protect": {"allowKinds": ["Namespace"]}}
 
 
 def _large_config_maps(plane: ControlPlane, namespace: str) -> list[str]:
