@@ -25,3 +25,8 @@ def redis_mentions(ledger, text):
         "none": lambda _key: "",  # The key has just gone.
     }
     return any(text in str(read_by_type[redis.type(key)](key)) for key in redis.scan_iter())
+
+
+def saved_object(ledger, uid):
+    """Return the object with that UID as its backup has it."""
+    return ledger.backups.get(uid).objects()[uid]

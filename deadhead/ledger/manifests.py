@@ -92,7 +92,8 @@ class Manifests:
         stored = orjson.loads(value)
         if isinstance(stored, list):
             return stored
-        return list(orjson.loads(keyring().decrypt_from_sender(Encrypted(**stored), description)))
+        manifests: list[dict[str, Any]] = orjson.loads(keyring().decrypt_from_sender(Encrypted(**stored), description))
+        return manifests
 
     def publish_key(self, public_key: str) -> bool:
         """Tell senders the regular workers' public key. Return True if they had another one, or none."""

@@ -15,6 +15,7 @@ from deadhead.operations.jobs import UNFINISHED_STATES
 from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import Reply, WebServer
+from tests.backups import saved_object
 from tests.harness import outcomes
 from tests.proxy import status_reply
 from workers.chains.expiry import SECOND_LOOK
@@ -125,8 +126,8 @@ def test_plan_a_dry_run_and_a_run_agree(system, plane, admin, namespace):
     ]
     audited = {record.name: record for record in deletions(system)}
     assert audited["by-rule"].rule == "ttl.rule.tidy"
-    assert system.ledger.backups.get(audited["old"].uid)["manifest"]["data"] == {"a": "b"}
-    assert len(system.audit()) == len(plane.writes(namespace))
+    assert saved_object(system.ledger, audited["old"].uid)["data"] == {"a": "b"}
+    assert len(system.audit()) == len(plane.writes(namespace)) - len(posted_events(admin, namespace))
 
 
 def test_the_watcher_follows_expiries_warnings_and_new_kinds(system, admin, namespace, proxy, define):

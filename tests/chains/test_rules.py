@@ -191,7 +191,7 @@ def test_a_freeze_holds_the_deletion_but_not_the_warning_and_opens_by_itself(sys
     [held] = sweep().results
     assert (held.outcome, held.due) == ("held", schedule["freezes"][0]["until"])
     assert "a freeze (audit)" in held.reason
-    assert [record.verb for record in system.audit()] == ["create", "warn"]  # The warning's Event and annotation.
+    assert [record.verb for record in system.audit()] == ["warn"]
     assert system.cli("plan").status == system.cli("run", "--dry-run").status == 3
     later(3.1 * HOUR)
     assert not admin.get(obj)

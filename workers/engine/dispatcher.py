@@ -34,7 +34,7 @@ from deadhead.ledger.archive.copier import Copier
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.migrations.format_2 import take_in_stragglers
 from deadhead.ledger.processes import Heartbeat
-from deadhead.ledger.queue.job import Job
+from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.cluster_checks import ClusterChecker
 from deadhead.operations.clusters import publish_clusters
 from deadhead.safety.readings import forget_old_readings
@@ -117,7 +117,7 @@ class Dispatcher:
         heartbeat.mode = policy.mode
         # Senders take the published key as soon as they see a regular worker, so the key comes first.
         if self._is_regular_worker and self._public_key and ledger.manifests.publish_key(self._public_key):
-            ledger.controls.release()  # Deletions may have been held for want of a key.
+            ledger.controls.wake([State.HELD])  # Deletions may have been held for want of a key.
         ledger.policies.publish(policy)
         ledger.beat(heartbeat)
 

@@ -1,42 +1,42 @@
 """A deletion that has no backup, or that could corrupt data, needs more than being due."""
 
-import time
-
 import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.kube.objects import CONFIG_MAP, POD, terminating
+from deadhead.ledger import keys
 from tests.chains.safety.objects import CONTAINERS, EXPIRED, by_name
-from tests.harness import outcomes
+from tests.harness import BACKUP_KEY, outcomes
 
 
-def test_a_secret_goes_only_with_an_opt_in_alone_or_in_its_namespace(system, admin, namespace, make, namespace_object):
+def test_a_secret_goes_only_once_it_can_be_backed_up_alone_or_in_its_namespace(
+    system, admin, namespace, make, namespace_object
+):
     secret = make("login", kind="Secret", annotations=EXPIRED)
-    control = make("control", annotations=EXPIRED)
     admin.annotate(namespace_object, EXPIRED)
-    ttl = {"includeNamespaces": [namespace], "includeResources": ["configmaps", "secrets", "namespaces"]}
-    system.serve(ttl=ttl, protect={"allowKinds": ["Namespace"]})
+    ttl = {"includeNamespaces": [namespace], "includeResources": ["secrets", "namespaces"]}
+    system.policy(ttl=ttl, protect={"allowKinds": ["Namespace"]})
+    system.worker(env={"DEADHEAD_BACKUP_KEY": ""})
 
     results = by_name(system.do("object.expire"))
 
-    assert not admin.get(control)
     assert admin.get(secret)
     assert not terminating(admin.get(namespace_object))
     for name in ("login", namespace):
-        assert (results[name].outcome, results[name].remedy) == ("blocked", "name Secret in protect.allowKinds")
+        assert results[name].outcome == "held"
+        assert "DEADHEAD_BACKUP_KEY" in results[name].reason
 
-    system.serve(ttl=ttl, protect={"allowKinds": ["Namespace", "Secret"]})
-    wait_for(
-        lambda: not admin.get(secret) and terminating(admin.get(namespace_object)), "both to go under the new policy"
-    )
+    system.stop_workers()
+    system.worker(env={"DEADHEAD_BACKUP_KEY": BACKUP_KEY})
+    wait_for(lambda: not admin.get(secret) and terminating(admin.get(namespace_object)), "both to go with a backup")
 
 
 def test_a_deletion_whose_backup_does_not_fit_is_held_until_there_is_room(system, admin, namespace, make, ttl):
     # The megabyte for backups has room for two of the three.
     for name in "abc":
         admin.patch(make(name, annotations=EXPIRED), {"data": {"filler": "x" * 400_000}})
-    system.serve(ttl=ttl, retention={"backupMegabytes": 1, "backups": "2s"})
+    system.serve(ttl=ttl, retention={"backupMegabytes": 1, "backups": "1h"})
     event = system.send("object.expire", namespace=namespace)
 
     [held] = [result for result in system.settled(event).results if result.outcome != "deleted"]
@@ -44,7 +44,11 @@ def test_a_deletion_whose_backup_does_not_fit_is_held_until_there_is_room(system
     assert held.outcome == "held"
     assert "retention.backupMegabytes" in held.reason
 
-    time.sleep(4)  # Redis expires the backups in real time, which `skip` does not move.
+    # Redis expires backups in real time, which `skip` does not move. So this does what an hour would do.
+    redis = system.ledger.store.redis
+    for key in redis.keys(keys.BACKUP.of("*")):
+        redis.delete(key)
+        redis.zadd(keys.BACKUP_CHECKS, {key: 0})
     system.skip(10 * MINUTE)  # A held deletion is tried again that often.
     system.rest()
     assert not admin.names(CONFIG_MAP, namespace)

@@ -17,6 +17,7 @@ from deadhead.sandbox.garden import (
     plant_shoot,
 )
 from deadhead.sandbox.web import Reply
+from tests.backups import redis_mentions
 from tests.environments import Env
 
 MIGRATING = {"lastOperation": {"type": "Migrate", "state": "Succeeded"}}
@@ -210,14 +211,14 @@ def test_doctor_fails_if_a_project_members_warnings_cannot_arrive(system, admin,
 
 
 @pytest.mark.parametrize("kind", ["InternalSecret", "ShootState"])
-def test_gardeners_secrets_are_neither_shown_nor_saved(system, admin, namespace, kind):
+def test_gardeners_secrets_are_neither_shown_nor_saved_unencrypted(system, admin, namespace, kind):
     resource = Resource("core.gardener.cloud/v1beta1", kind, f"{kind.lower()}s")
     admin.define(resource)
     env = Env(system, admin, namespace)
     expired = {"annotations": {JANITOR_EXPIRES: "2020-01-01"}}
     values = {"a": "hunter2"}
     secret = env(kind, "ca-client", api=resource.api_version, metadata=expired, data=values, spec=values)
-    system.serve(environments={}, ttl={"includeResources": [resource.plural]}, protect={"allowKinds": ["Secret"]})
+    system.serve(environments={}, ttl={"includeResources": [resource.plural]})
 
     plan = env.apply([secret], dry_run=True)
     env.apply([secret])
@@ -226,4 +227,5 @@ def test_gardeners_secrets_are_neither_shown_nor_saved(system, admin, namespace,
     assert "***" in str(plan.details)
     assert "hunter2" not in str(plan.details)
     assert deletion.outcome == "deleted"
-    assert not system.ledger.backups.get(deletion.uid)
+    assert system.ledger.backups.get(deletion.uid).objects()[deletion.uid]["data"] == values
+    assert not redis_mentions(system.ledger, "hunter2")

@@ -50,7 +50,7 @@ def test_at_a_terminal_only_what_was_shown_and_confirmed_is_deleted(system, admi
     # Only a whole "yes" counts.
     status, screen, _ = at_a_terminal(system, "prune", file, many, answer="y")
     assert (status, plane.writes(env.namespace)) == (1, [])
-    assert "no backup" in screen
+    assert f"Secret {env.namespace}/" in screen
     assert f"delete 4 objects on cluster default ({plane.url}, context sandbox)" in screen
 
     # The plan is older than a state that wants one of its orphans again.

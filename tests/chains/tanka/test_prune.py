@@ -9,6 +9,7 @@ from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger.queue.job import State
 from deadhead.safety.marks import KEEP
+from tests.backups import saved_object
 from tests.environments import Env, manifest, workload
 from tests.holds import clear_breakers, lift_pauses
 from tests.proxy import status_reply
@@ -59,7 +60,7 @@ def test_orphans_go_in_reverse_order_and_everything_else_stays(system, admin, en
     assert env.outcomes(plan) == kept | dict.fromkeys(deleted, "would-delete")
     assert (env.outcomes(status), status.errors) == (kept | dict.fromkeys(deleted, "deleted"), [])
     assert [record.name for record in system.audit()] == deleted
-    assert system.ledger.backups.get(pod["metadata"]["uid"])["manifest"]["spec"] == pod["spec"]
+    assert saved_object(system.ledger, pod["metadata"]["uid"])["spec"] == pod["spec"]
     told = env.told(status)
     assert "controlled by ConfigMap wanted" in told["child"]
     assert "/dependant, which is desired" in told["owner"]

@@ -32,7 +32,7 @@ def test_manifests_go_when_the_job_ends_and_free_their_room(system, admin, clien
 
     redis = system.ledger.store.redis
     assert admin.get(secret)
-    assert redis.keys("deadhead:manifest*") == ["deadhead:manifests-sizes"]
+    assert set(redis.keys("deadhead:manifest*")) == {"deadhead:manifests-sizes", "deadhead:manifest-key"}
     assert redis.hgetall("deadhead:manifests-sizes") == {"total": "0"}
 
 
