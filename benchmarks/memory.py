@@ -38,6 +38,7 @@ def main() -> None:
         _list_releases(plane, "releases")
         _search_releases(plane, "releases")
     with sandbox(controllers=True) as plane:
+        _wait_for_controllers(plane)
         _plant_config_maps(plane, "large")
         _hold_namespace(plane, "large")
         _expire_and_restore_namespace(plane, "large")
@@ -107,6 +108,13 @@ def _expire_config_maps(plane: ControlPlane, namespace: str) -> None:
             totals = system.ledger.totals
             wait_for(lambda: totals.outcomes().get(("object.expire", "deleted")) == CONFIG_MAPS, "the sweep", TIMEOUT)
         report_target("peak MB of the watcher that has listed them", peak_megabytes(watcher), at_most=MOST_MEGABYTES)
+
+
+def _wait_for_controllers(plane: ControlPlane) -> None:
+    """Wait until an empty Namespace goes. The controller manager needs a healthy API server to start."""
+    probe = plane.admin.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "probe"}})
+    plane.admin.delete(probe)
+    wait_for(lambda: not plane.admin.get(probe), "the controller manager", 60)
 
 
 def _policy_that_deletes(namespace: str) -> Obj:
