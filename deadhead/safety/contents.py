@@ -4,6 +4,7 @@ Deleting either kind of holder deletes all of its contents. Unlike `evidence`, t
 and raises an error if it cannot see everything.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from deadhead.base.errors import NotServed, Permanent, Transient
@@ -27,10 +28,13 @@ def comes_with_a_namespace(obj: Obj) -> bool:
     return (*type_of(obj), obj["metadata"]["name"]) in _IN_EVERY_NAMESPACE
 
 
-def list_contents(cluster: Cluster, holder: Obj, protect: Protect) -> list[Obj]:
+def list_contents(
+    cluster: Cluster, holder: Obj, protect: Protect, reduce: Callable[[Obj], Obj] = lambda obj: obj
+) -> list[Obj]:
     """List the objects in a Namespace, or the instances of a CRD. Any other object has no contents.
 
-    Only metadata is read. A kind that cannot be listed raises an error, unless `protect.ignoreUnlistable` names it.
+    Only metadata is read, of which `reduce` says what to keep. A kind that cannot be listed raises an error, unless
+    `protect.ignoreUnlistable` names it.
     """
     if not has_contents(holder):
         return []
@@ -49,7 +53,7 @@ def list_contents(cluster: Cluster, holder: Obj, protect: Protect) -> list[Obj]:
         try:
             # Listing every kind is bound to meet deprecated ones, so the server's warnings are dropped.
             with collect_warnings():
-                return list(cluster.list(resource, namespace, metadata_only=True))
+                return list(map(reduce, cluster.list(resource, namespace, metadata_only=True)))
         except (Permanent, Transient) as error:
             if protect.ignores_kind(resource):
                 return []

@@ -87,6 +87,10 @@ class ControlPlane:
             self.wait_until_ready()
 
             if self._has_controllers:
+                # The controller manager exits unless the API server is healthy within ten seconds of its start.
+                self.apiserver.wait_until(
+                    lambda: self.admin.cluster.read("/healthz", parse=lambda body: {"body": body})
+                )
                 controller_manager = self._start("kube-controller-manager", self._controller_manager_flags())
                 stack.callback(controller_manager.kill)
             self._stack = stack.pop_all()

@@ -51,19 +51,18 @@ def test_secret_values_reach_no_result_diff_log_or_record(system, admin, namespa
 
     # The diff and the reasons still say what happened.
     assert plan.details["diff"][0]["lines"] == ["- data.password: ***", "+ data.password: ***"]
-    assert "no backup" in env.told(plan)["orphan"]
+    assert env.told(plan)["orphan"].startswith("would-delete")
     apply_reasons = env.told(failed_apply)
     assert "vet.example.com" in apply_reasons["quoted"]
     assert 'conflict with "operator"' in apply_reasons["contested"]
     assert "--force" in apply_reasons["contested"]
     assert "data[tls.crt]: Required value" in apply_reasons["tls"]
     prune_reasons = env.told(prune)
-    assert "no backup" in prune_reasons["orphan"]
+    assert prune_reasons["orphan"].startswith("deleted")
     assert "vet.example.com" in prune_reasons["quoted-orphan"]
 
-    # Only the stored manifests, from which the worker applies, may hold a value.
     redis = system.ledger.store.redis
-    stored = [redis.get(key) for key in redis.scan_iter(_type="string") if ":manifests:" not in key]
+    stored = [redis.get(key) for key in redis.scan_iter(_type="string")]
     everything = str([plan, failed_apply, prune, system.audit(), worker.output(), stored])
     leaked = [value for value in SECRET_VALUES if value in everything]
     assert leaked == []

@@ -118,7 +118,8 @@ def test_the_clients_offer_nothing_but_reads():
         "server",
         "share_rate",
         "server_time",
-        "dry_run_patch",  # This is a server-side dry run.
+        "dry_run_create",  # This is a server-side dry run, and so is the next.
+        "dry_run_patch",
         "unparsed",
         "version",
         "watch",

@@ -19,6 +19,7 @@ from deadhead.base.errors import Gone, Permanent, Transient, retry_on_conflict
 from deadhead.kube.objects import POD, Obj, describe_finalizers, is_removed_at_once, proves_gone, terminating
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.safety.decision import Decision
+from deadhead.safety.outlines import outline_of
 from deadhead.schema.results import Outcome, Result
 from workers.deletion import FAILURES_BEFORE_BACKOFF, Judge, in_chunks, map_in_threads
 from workers.deletion.reading import ObjectKey, read_together
@@ -213,6 +214,8 @@ class DeletionAttempt:
 
     def _handle_accepted(self, candidate: Candidate, reply: Obj) -> None:
         """Report the candidate as deleted if the server's reply proves it gone. Otherwise have it looked up."""
+        # From here on the candidate is kept until the step ends, and a batch of whole objects could be very large.
+        candidate = replace(candidate, obj=outline_of(candidate.obj))
         if proves_gone(reply, candidate.uid) or _leaves_at_once(candidate, reply):
             report_gone(self._ctx, candidate)
         elif self.in_order:

@@ -26,6 +26,7 @@ from deadhead.ledger.backups import Backup, Sealed, content_name, seal
 from deadhead.safety.backups import may_need_a_backup, needs_a_backup, read_whole
 from deadhead.safety.contents import has_contents, list_contents
 from deadhead.safety.decision import Decision
+from deadhead.safety.outlines import outline_of
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import SavedObject
 
@@ -137,7 +138,7 @@ class Backups:
     def _save_what_goes_along(self, cluster: Cluster, decision: Decision) -> list[_Read]:
         """Save what goes with the object, unless it is saved already as it is now. Return what was read of it all."""
         # The evidence may be ten seconds old, so a holder's contents are listed once more.
-        listed = list_contents(cluster, decision.obj, self._policy.protect)
+        listed = list_contents(cluster, decision.obj, self._policy.protect, reduce=outline_of)
         outlines = {cache_key(outline): outline for outline in (*decision.taken_along, *listed)}
         counts_resources = has_contents(decision.obj)
         already_read = self._read.setdefault(decision.uid, {})
