@@ -80,9 +80,10 @@ class AuditRecord(About):
 
     def about_content(self, content: SavedObject) -> "AuditRecord":
         """Make the record of an object that went along with this record's object. The two records share their id."""
+        condition = "" if content.certain else ", unless another of its owning objects has stayed"
         update: dict[str, Any] = content.model_dump(include={"kind", "namespace", "name", "uid"}) | {
             "root": self.uid,
-            "evidence": f"it went with {self.subject}: {self.evidence}",
+            "evidence": f"it went with {self.subject}{condition}: {self.evidence}",
             "dependents": {},
             "freed": {},
             "contents": [],

@@ -107,10 +107,10 @@ class Backups:
         """Return how many more bytes fit into Redis."""
         return self.limit(retention) - int(self._total_size())
 
-    def size_of(self, names: Sequence[str]) -> int:
-        """Return the bytes that these backups count as already. Saving them again takes no further room."""
+    def sizes_of(self, names: Sequence[str]) -> dict[str, int]:
+        """Return the bytes that each of these backups counts as, for those that are in Redis."""
         sizes = self._redis.hmget(keys.BACKUP_SIZES, [keys.BACKUP.of(name) for name in names])
-        return sum(int(size or 0) for size in sizes)
+        return {name: int(size) for name, size in zip(names, sizes, strict=True) if size}
 
     def put(self, backups: Mapping[str, Sealed], retention: Retention) -> int:
         """Store backups by their names, in their order and for as long as they fit. Return how many were stored."""
@@ -180,8 +180,8 @@ class Backups:
             if not backup.encrypted and not keyring():
                 return False
             upload(name, stored if backup.encrypted else seal(backup, backup.clear, keyring()).value)
-        self._mark_archived(keys=[key], args=[url, hashlib.sha1(stored, usedforsecurity=False).hexdigest()])
-        return True
+        digest = hashlib.sha1(stored, usedforsecurity=False).hexdigest()
+        return bool(self._mark_archived(keys=[key], args=[url, digest]))
 
 
 def _parse_from_redis(name: str, stored: str | bytes) -> Backup:

@@ -5,7 +5,7 @@ of a Namespace or a CRD has its `contents` in the same form, by their UIDs. They
 by the migration, which may run in a process that has no key.
 """
 
-from deadhead.kube.objects import Obj
+from deadhead.kube.objects import Obj, dig
 from deadhead.schema.results import SavedObject
 
 _FINISHED_STATUS: dict[str, Obj] = {
@@ -35,6 +35,7 @@ def _as_object(uid: str, saved: Obj) -> Obj:
     manifest: Obj = saved["manifest"]
     obj = manifest | {"metadata": manifest["metadata"] | {"uid": uid, "managedFields": saved["managedFields"]}}
     # Release 0.1 did not say whether the work had finished. Assuming that it had keeps it from running again.
-    if saved.get("finished", True) and obj["kind"] in _FINISHED_STATUS:
+    may_have_finished = dig(obj, "spec", "restartPolicy") != "Always"
+    if saved.get("finished", may_have_finished) and obj["kind"] in _FINISHED_STATUS:
         obj["status"] = _FINISHED_STATUS[obj["kind"]]
     return obj

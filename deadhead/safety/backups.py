@@ -7,12 +7,10 @@ controller would, so its objects are saved, and the restore decides about them.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from deadhead.base.errors import Permanent, Transient
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, annotations, cache_key, controller, group_of, labels, terminating, type_of
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.safety.contents import comes_with_a_namespace
-from deadhead.schema.policy.general import Protect
 
 WORTH_A_LIST = 10
 """A kind is listed if at least this many of its objects are wanted. Fewer are read by name."""
@@ -59,7 +57,7 @@ def needs_a_backup(obj: Obj) -> bool:
     return True
 
 
-def read_whole(cluster: Cluster, outlines: Iterable[Obj], protect: Protect) -> Iterator[Obj]:
+def read_whole(cluster: Cluster, outlines: Iterable[Obj]) -> Iterator[Obj]:
     """Yield the whole of each object that still exists, holding no more than one page of a list at a time.
 
     This only lists, because Deadhead's roles grant `list` on more kinds than `get`.
@@ -76,11 +74,7 @@ def read_whole(cluster: Cluster, outlines: Iterable[Obj], protect: Protect) -> I
             found = cluster.list(resource, namespaces.pop() if len(namespaces) == 1 else None)
         else:
             found = (cluster.find(resource, named.get("namespace"), named["name"]) for named in wanted.values())
-        try:
-            yield from (obj for obj in _without_warnings(found) if obj and cache_key(obj) in wanted)
-        except (Permanent, Transient):
-            if not protect.ignores_kind(resource):
-                raise
+        yield from (obj for obj in _without_warnings(found) if obj and cache_key(obj) in wanted)
 
 
 def _without_warnings(objects: Iterable[Obj | None]) -> Iterator[Obj | None]:

@@ -72,7 +72,9 @@ def kinds_defined_by(cluster: Cluster, crd: Obj) -> list[Resource]:
     if definition is None:
         return []
     spec = definition["spec"]
-    served = [version["name"] for version in spec["versions"] if version.get("served")]
+    # Another version than the stored one may lack some of an object's fields.
+    stored_first = sorted(spec["versions"], key=lambda version: not version.get("storage"))
+    served = [version["name"] for version in stored_first if version.get("served")]
     if not served:
         raise Permanent(f"cannot tell what {describe(definition)} holds: it serves no version")
     api_version = f"{spec['group']}/{served[0]}"

@@ -23,7 +23,7 @@ from typing import NamedTuple
 from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.objects import Obj
 from deadhead.safety.blocking import danger_of_forcing, find_blocker
-from deadhead.safety.evidence import ERASES, Evidence
+from deadhead.safety.evidence import ERASES, Dependent, Evidence
 from deadhead.safety.gaps import EvidenceGap
 from deadhead.safety.keeping import reason_to_keep, unless_managed
 from deadhead.safety.marks import announced_time
@@ -71,8 +71,11 @@ class Decision:
     """Why the schedules forbid the deletion now. It can be set while an approval or a warning is awaited too."""
     dependents: dict[str, int] = field(default_factory=dict)
     """How many objects of each kind go with the object."""
-    taken_along: tuple[Obj, ...] = ()
-    """The outlines of those objects, for the backup. Storage that is erased is left out, as it cannot come back."""
+    to_be_saved: tuple[Dependent, ...] = ()
+    """The dependents for the backup. One that has another owning object is among them, as that may go too.
+
+    Storage that is erased is left out, since it cannot come back.
+    """
     unseen: tuple[str, ...] = ()
     """The kinds that could not be read, and were excused."""
     record: RecordView = field(default_factory=RecordView)
@@ -125,15 +128,14 @@ def decide(proposal: Proposal, evidence: Evidence, record: RecordView, policy: P
         until_announced = kept(verdict.rule, reason, until=announcement.moment)
         return stays(replace(until_announced, deadline=announcement.moment))
 
-    certain = [dependent for dependent in evidence.dependents.found if dependent.certain]
-    dependents = Counter(dependent.obj["kind"] for dependent in certain)
+    dependents = Counter(dependent.obj["kind"] for dependent in evidence.dependents.found if dependent.certain)
     allowed = Decision(
         DecisionState.ALLOWED,
         proposal,
         obj,
         verdict,
         dependents=dict(sorted(dependents.items())),
-        taken_along=tuple(dependent.obj for dependent in certain if dependent.relation != ERASES),
+        to_be_saved=tuple(dependent for dependent in evidence.dependents.found if dependent.relation != ERASES),
         unseen=tuple(sorted({str(gap) for gap in evidence.gaps()})),
         record=record,
         good_until=min(evidence.read_at, verdict.read_at) + MAX_AGE,

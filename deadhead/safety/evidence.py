@@ -46,6 +46,7 @@ T = TypeVar("T")
 # The relations of a dependent to the object that it goes with. They are verbs, because reasons quote them.
 HOLDS = "holds"
 OWNS = "owns"
+TAKES = "takes with it"
 ERASES = "would erase"
 
 
@@ -66,7 +67,7 @@ class Dependent:
 
     obj: Obj
     relation: str
-    """How the dependent is tied to that object. This is `OWNS`, `ERASES` or a phrase that ends with `HOLDS`."""
+    """How the dependent is tied to that object: `OWNS`, `TAKES`, `ERASES` or a phrase that ends with `HOLDS`."""
     certain: bool = True
     """This is False if the dependent has another owning object too. It then goes only if that one goes as well."""
     covered_by: tuple[Obj, ...] = ()
@@ -369,7 +370,7 @@ def _cascade_from(
     contents_of: Callable[[Obj], list[Obj]],
     enough_are_gone: Callable[[Iterable[bool]], bool],
 ) -> Iterator[tuple[Obj, str]]:
-    """Follow contents and owner references downwards, and yield each object with its `Dependent.relation`.
+    """Follow contents, names and owner references downwards, and yield each object with its `Dependent.relation`.
 
     `enough_are_gone` is `all` or `any`. It says how many of an object's owning objects must go for it to follow.
     """
@@ -379,6 +380,7 @@ def _cascade_from(
         parent = unvisited.pop()
         holds = HOLDS if parent is root else f"takes with it {describe(parent)}, which {HOLDS}"
         children = [(content, holds) for content in contents_of(parent)]
+        children += [(tied, TAKES) for tied in survey.tied_to(parent)]
         for owned in survey.owned_by.get(cache_key(parent), ()):
             if enough_are_gone(reference["uid"] in deleted for reference in owner_references(owned)):
                 children.append((owned, OWNS))

@@ -6,9 +6,12 @@ contents of objects out of stored jobs.
 
 from functools import lru_cache
 
-from deadhead.kube.objects import POD, Obj, dig, is_a
+from deadhead.kube.objects import POD, SECRET, Obj, annotations, dig, is_a, type_of
 from deadhead.safety.managers import MANAGERS_KEYS, argo_cd_has_written, release_recorded_by
 from deadhead.safety.marks import is_mark
+
+_TOKEN_ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
+"""A Secret with this annotation holds a token for the service account that the annotation names."""
 
 _KEPT_METADATA = ("namespace", "name", "uid", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds")
 _KEPT_REFERENCE_FIELDS = ("apiVersion", "kind", "name", "uid", "controller")
@@ -47,6 +50,17 @@ def owner_references(obj: Obj) -> list[Obj]:
     return obj["metadata"].get("ownerReferences") or []
 
 
+def goes_by_name_with(obj: Obj) -> tuple[str, str] | None:
+    """Return the kind and name of the object with which Kubernetes deletes this one, although no reference says so.
+
+    That is the Service of Endpoints, and the service account of a token's Secret. Both are in the same namespace.
+    """
+    if type_of(obj) == ("", "Endpoints"):
+        return "Service", obj["metadata"]["name"]
+    account = annotations(obj).get(_TOKEN_ACCOUNT_ANNOTATION)
+    return ("ServiceAccount", account) if account and is_a(SECRET, obj) else None
+
+
 def has_volume(pod: Obj, source: str) -> bool:
     """Tell whether the pod has a volume of that type, such as `ephemeral`."""
     return any(source in volume for volume in dig(pod, "spec", "volumes") or ())
@@ -63,4 +77,4 @@ def could_run_twice(pod: Obj) -> bool:
 
 @lru_cache(maxsize=8192)
 def _matters_to_a_decision(key: str) -> bool:
-    return key in MANAGERS_KEYS or is_mark(key)
+    return key in MANAGERS_KEYS or key == _TOKEN_ACCOUNT_ANNOTATION or is_mark(key)

@@ -19,7 +19,7 @@ from deadhead.kube.objects import EVENT, NAMESPACE, Obj, Resource, cache_key, is
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.safety.gaps import EvidenceGap, failed_discovery, groups_that_are_down, slow_kind, unreadable_kind
 from deadhead.safety.marks import keep_marks
-from deadhead.safety.outlines import outline_of, owner_references
+from deadhead.safety.outlines import goes_by_name_with, outline_of, owner_references
 from deadhead.safety.readings import LONGEST_READING, MAX_AGE, Reading, Readings
 
 THREADS = 8
@@ -34,7 +34,7 @@ REUSED_FOR = MAX_AGE / 2
 class Survey:
     """The outlines of all objects in one place. `Surveyor` makes it, and the evidence about an object comes from it.
 
-    A survey of the whole cluster leaves out the namespaced objects that are neither owned nor marked to be kept.
+    A survey of the whole cluster leaves out the namespaced objects that go with no other and have no keep mark.
     """
 
     gaps: list[EvidenceGap] = field(default_factory=list)
@@ -42,6 +42,8 @@ class Survey:
     """Every object of the survey, by its UID."""
     owned_by: dict[str, list[Obj]] = field(default_factory=lambda: defaultdict(list))
     """The objects that have an owner reference to a UID, by that UID."""
+    tied_by_name: dict[tuple[str | None, str, str], list[Obj]] = field(default_factory=lambda: defaultdict(list))
+    """The objects that go with another by its name, by that other object's namespace, kind and name."""
     namespaces: dict[str, Obj] = field(default_factory=dict)
     """The Namespaces among the objects, by name."""
 
@@ -49,8 +51,16 @@ class Survey:
         self.objects[cache_key(obj)] = obj
         for reference in owner_references(obj):
             self.owned_by[reference["uid"]].append(obj)
+        if kind_and_name := goes_by_name_with(obj):
+            self.tied_by_name[obj["metadata"].get("namespace"), *kind_and_name].append(obj)
         if is_a(NAMESPACE, obj):
             self.namespaces[obj["metadata"]["name"]] = obj
+
+    def tied_to(self, obj: Obj) -> list[Obj]:
+        """Return the objects that Kubernetes deletes with this one because of its name."""
+        if obj["apiVersion"] != "v1":
+            return []
+        return self.tied_by_name.get((obj["metadata"].get("namespace"), obj["kind"], obj["metadata"]["name"]), [])
 
 
 class Surveyor:
@@ -171,11 +181,11 @@ def _is_kubernetes_event(resource: Resource) -> bool:
 
 
 def _outline_if_related(obj: Obj) -> Obj | None:
-    """Return the outline of an object that can bear on another, by an owner reference or a keep mark.
+    """Return the outline of an object that can bear on another, by an owner reference, a name or a keep mark.
 
     Cluster-scoped objects are few, and are all kept: one may cover others by a postponement that is not on it yet.
     """
     is_cluster_scoped = not obj["metadata"].get("namespace")
-    if is_cluster_scoped or owner_references(obj) or any(keep_marks(obj)):
+    if is_cluster_scoped or owner_references(obj) or goes_by_name_with(obj) or any(keep_marks(obj)):
         return outline_of(obj)
     return None

@@ -176,6 +176,8 @@ class SavedObject(BaseModel):
     namespace: str | None = None
     name: str
     uid: str
+    certain: bool = True
+    """False for a dependent that had another owning object too, and so has gone only if that one has."""
 
     @staticmethod
     def of(obj: dict[str, Any]) -> "SavedObject":

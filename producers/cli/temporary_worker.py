@@ -76,11 +76,12 @@ class TemporaryWorker:
             for name in self._names_in_ledger():
                 self._ledger.processes.sign_off(name)
         if self._policy.archive:
-            self._copy_to_the_archive()
+            self._copy_to_the_archive(self._policy.archive.url)
 
-    def _copy_to_the_archive(self) -> None:
+    def _copy_to_the_archive(self, url: str) -> None:
         """Copy what the worker has left, as no other worker may come by for a long time."""
         try:
+            self._ledger.archive.use(url)
             # The worker may have held the copier's lock, which then has to run out.
             wait_for(Copier(self._ledger).copy, "another process's copy to the archive", DRAIN_TIMEOUT)
         except DeadheadError as error:

@@ -107,16 +107,21 @@ class Backups:
 
         taken_along = self._save_what_goes_along(cluster, decision)
 
-        # If anything goes along, the object is read last. Had another job deleted it meanwhile, the contents would be
-        # incomplete, and must not replace that job's backup.
-        if taken_along or not whole:
+        # If another job has deleted the object meanwhile, some of what went along is gone already, and this backup must
+        # not replace that job's. So where that could be, the object is read last.
+        if taken_along or not whole or self._ledger.backups.sizes_of([decision.uid]):
             whole = cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
         if whole is None:
             raise Gone(f"{describe(obj)} is gone")
         if _version(whole) != _version(obj) or cache_key(whole) != cache_key(obj):
             raise Conflict(f"{describe(obj)} has changed")
 
-        contents = [read.saved_as for read in taken_along if read.saved_as]
+        may_stay = {cache_key(dependent.obj) for dependent in decision.to_be_saved if not dependent.certain}
+        contents = [
+            read.saved_as.model_copy(update={"certain": read.saved_as.uid not in may_stay})
+            for read in taken_along
+            if read.saved_as
+        ]
         freed = Counter(freed_by(whole))
         if has_contents(whole):
             for read in taken_along:
@@ -125,11 +130,13 @@ class Backups:
         self._saved[cache_key(whole)] = Saved(_version(whole), contents, dict(freed))
 
     def save_ahead(self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]) -> None:
-        """Save, in one round trip, those of the whole objects that go alone. Whatever is left is left to `save`."""
+        """Save together those of the whole objects that go alone. Whatever is left is left to `save`."""
         objects = [whole for decision, whole in deletions if whole and _goes_alone(decision)]
         if not objects or not keyring():
             return
         with suppress(DeadheadError):
+            saved_before = self._ledger.backups.sizes_of([cache_key(obj) for obj in objects])
+            objects = [obj for obj in objects if cache_key(obj) not in saved_before]
             backups = {cache_key(obj): self._seal(cluster, obj) for obj in objects}
             stored_count = self._ledger.backups.put(backups, self._policy.retention)
             for obj in objects[:stored_count]:
@@ -139,7 +146,8 @@ class Backups:
         """Save what goes with the object, unless it is saved already as it is now. Return what was read of it all."""
         # The evidence may be ten seconds old, so a holder's contents are listed once more.
         listed = list_contents(cluster, decision.obj, self._policy.protect, reduce=outline_of)
-        outlines = {cache_key(outline): outline for outline in (*decision.taken_along, *listed)}
+        dependents = [dependent.obj for dependent in decision.to_be_saved]
+        outlines = {cache_key(outline): outline for outline in (*dependents, *listed)}
         counts_resources = has_contents(decision.obj)
         already_read = self._read.setdefault(decision.uid, {})
 
@@ -164,7 +172,7 @@ class Backups:
         self, cluster: Cluster, root_uid: str, outlines: list[Obj], read: dict[str, _Read]
     ) -> Iterator[tuple[str, Sealed]]:
         """Read the objects, and yield the name and the backup of each that needs one. Note all of them in `read`."""
-        for obj in read_whole(cluster, outlines, self._policy.protect):
+        for obj in read_whole(cluster, outlines):
             saved_as = SavedObject.of(obj) if needs_a_backup(obj) else None
             read[cache_key(obj)] = _Read(_version(obj), saved_as, freed_by(obj) if _holds_resources(obj) else {})
             if saved_as:
@@ -186,7 +194,7 @@ class Backups:
         backups = self._ledger.backups
         room = backups.room(self._policy.retention)
         for chunk in chain([first], [second] if second else [], chunks):
-            room -= sum(backup.size for backup in chunk.values()) - backups.size_of(list(chunk))
+            room -= sum(backup.size for backup in chunk.values()) - sum(backups.sizes_of(list(chunk)).values())
             if room < 0:
                 raise self._no_room(is_a_part=True)
         return again if second else [first]
@@ -194,30 +202,34 @@ class Backups:
     def _store(self, chunk: _Chunk, is_a_part: bool = False) -> None:
         """Store the backups or raise NotSaved. If Redis's share is full, first copy older ones to the archive."""
         remaining = list(chunk.items())
+        had_nothing_to_copy = False
         while True:
             stored_count = self._ledger.backups.put(dict(remaining), self._policy.retention)
             remaining = remaining[stored_count:]
             if not remaining:
                 return
-            try:
-                bucket = self._ledger.archive.bucket(for_writing=True)
-                has_made_room = bucket and copy_backups(self._ledger, bucket)
-            except ArchiveUnavailable as error:
-                problem = f"its backup does not fit until the archive has taken the earlier ones: {error}"
-                raise NotSaved(problem, MENDED_SOON_RECHECK) from None
-            if not has_made_room:
-                # Another process may have copied them just now.
-                if bucket and self._ledger.backups.put(dict(remaining), self._policy.retention) == len(remaining):
-                    return
+            # Finding nothing to copy is no failure by itself, as another process may have just copied it all.
+            if not self._policy.archive or (had_nothing_to_copy and not stored_count):
                 raise self._no_room(is_a_part)
+            had_nothing_to_copy = not self._copy_to_the_archive()
+
+    def _copy_to_the_archive(self) -> int:
+        try:
+            bucket = self._ledger.archive.bucket(for_writing=True)
+            return copy_backups(self._ledger, bucket) if bucket else 0
+        except ArchiveUnavailable as error:
+            problem = f"its backup does not fit until the archive has taken the earlier ones: {error}"
+            raise NotSaved(problem, MENDED_SOON_RECHECK) from None
 
     def _no_room(self, is_a_part: bool) -> NotSaved:
         limit_in_mib = self._ledger.backups.limit(self._policy.retention) / 2**20
-        remedy = "raise retention.backupMegabytes or Redis's maxmemory"
-        if not self._policy.archive:
-            remedy += ", or set archive.url"
-        problem = f"its backup does not fit into the {limit_in_mib:.0f} MiB for backups: {remedy}"
-        return NotSaved(problem, NO_ROOM_RECHECK, holds_this_object_only=is_a_part)
+        problem = (
+            f"its backup does not fit into the {limit_in_mib:.0f} MiB for backups: "
+            "raise retention.backupMegabytes or Redis's maxmemory"
+        )
+        if self._policy.archive:
+            return NotSaved(problem, MENDED_SOON_RECHECK, holds_this_object_only=is_a_part)
+        return NotSaved(f"{problem}, or set archive.url", NO_ROOM_RECHECK, holds_this_object_only=is_a_part)
 
     def _seal(self, cluster: Cluster, obj: Obj, contents: Sequence[SavedObject] = ()) -> Sealed:
         backup = Backup(
@@ -232,7 +244,9 @@ class Backups:
 
 def _goes_alone(decision: Decision) -> bool:
     """Tell whether the object itself is all that its backup needs."""
-    return not has_contents(decision.obj) and not any(map(may_need_a_backup, decision.taken_along))
+    return not has_contents(decision.obj) and not any(
+        may_need_a_backup(dependent.obj) for dependent in decision.to_be_saved
+    )
 
 
 def _holds_resources(obj: Obj) -> bool:

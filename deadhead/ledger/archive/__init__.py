@@ -49,7 +49,11 @@ class Archive:
 
     def url(self) -> str | None:
         """Return the URL of the archive, or None if there is no archive."""
-        return self._redis.hget(keys.ARCHIVE, "url") or self.local_url()
+        return self.url_of_the_workers() or self.local_url()
+
+    def url_of_the_workers(self) -> str | None:
+        """Return the URL that a worker has noted with `use`. Only that archive is copied to."""
+        return self._redis.hget(keys.ARCHIVE, "url")
 
     def bucket(self, for_writing: bool = False) -> Bucket | None:
         """Return the archive's files, or None if there is no archive."""
@@ -63,7 +67,7 @@ class Archive:
 
     def use(self, url: str | None) -> None:
         """Note the archive of a worker's policy. Another archive than before has nothing yet."""
-        if self._redis.hget(keys.ARCHIVE, "url") == url:
+        if self.url_of_the_workers() == url:
             return
         pipe = self._redis.pipeline()
         pipe.delete(keys.ARCHIVE, keys.ARCHIVED_BACKUPS)

@@ -32,7 +32,7 @@ class Copier:
 
     def copy(self) -> bool:
         """Copy all that is new. Return False if another process is doing that. Raise ArchiveUnavailable on failure."""
-        url = self._archive.url()
+        url = self._archive.url_of_the_workers()
         if not url:
             self._ledger.backups.stop_waiting_for_an_archive()
             return True
@@ -65,9 +65,7 @@ class Copier:
             self._archive.note(url, _HAS_EARLIER_BACKUPS, "yes")
 
         bucket = self._archive.bucket(for_writing=True)
-        if not bucket:
-            return
-        while True:
+        while bucket and bucket.url == self._archive.url_of_the_workers():
             copied_backups = copy_backups(self._ledger, bucket)
             self._copy_audit_log(bucket)
             if not copied_backups:

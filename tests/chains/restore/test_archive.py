@@ -13,6 +13,7 @@ from deadhead.base.times import DAY, HOUR
 from deadhead.ledger import keys
 from deadhead.ledger.archive import audit_files
 from deadhead.ledger.archive.bucket import ArchiveUnavailable, Bucket
+from deadhead.ledger.archive.copier import Copier
 from tests.backups import store_clear_backup
 from tests.chains.safety.objects import EXPIRED
 from tests.harness import outcomes
@@ -307,3 +308,24 @@ def test_a_restore_of_a_job_says_if_the_archive_may_know_more(system, plant, swe
 
     assert command.outcomes == {"a": "done"}
     assert [error.partition(":")[0] for error in command.json["errors"]] == ["the job may have deleted more"]
+
+
+@pytest.mark.parametrize("has_another", [True, False])
+def test_a_copy_ends_when_the_workers_leave_its_archive(system, tmp_path, monkeypatch, has_another):
+    ledger = system.ledger
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "shop", "name": "a"}}
+    store_clear_backup(ledger, "uid", manifest)
+    ledger.archive.use((tmp_path / "old").as_uri())
+    uploads = []
+
+    def change_the_archive_during_the_upload(_bucket, path, _content):
+        assert not uploads, "the copier goes on writing to the old archive"
+        uploads.append(path)
+        ledger.archive.use((tmp_path / "new").as_uri() if has_another else None)
+
+    monkeypatch.setattr(Bucket, "write", change_the_archive_during_the_upload)
+
+    Copier(ledger).copy()
+
+    assert uploads == ["backups/uid.json"]
+    assert ledger.backups.awaiting_the_archive(10) == ["uid"]

@@ -4,16 +4,19 @@ import secrets
 
 import pytest
 
-from deadhead.base.errors import LeaseLost
+from deadhead.base.errors import Gone, LeaseLost
 from deadhead.base.processes import wait_for
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource, annotations
 from deadhead.ledger.queue.job import LEASE, State
+from deadhead.safety.decision import Decision, DecisionState
 from deadhead.safety.marks import KEEP_UNTIL
+from deadhead.schema.policy import load_policy
 from tests.backups import store_clear_backup
 from tests.environments import Env, workload
 from tests.harness import outcomes
 from tests.proxy import status_reply
 from workers.chains.restore.manifests import restorable
+from workers.guard.backups import Backups
 
 SERVICE = Resource("v1", "Service", "services")
 EXPIRED = {"janitor/expires": "2020-01-01"}
@@ -253,3 +256,33 @@ def test_an_object_of_an_earlier_releases_namespace_comes_back_alone_and_without
     assert "without 2 Secrets" in reasons_of(command)[gone]
     assert admin.cluster.get(NAMESPACE, None, gone)["metadata"]["labels"]["team"] == "shop"
     assert admin.names(CONFIG_MAP, gone) == ["wanted"]
+
+
+def test_a_backup_is_not_replaced_by_that_of_a_job_which_comes_too_late(system, admin, namespace, plant, monkeypatch):
+    owning = plant("owning", annotations=EXPIRED)
+    uid = owning["metadata"]["uid"]
+    owned = plant("owned", ownerReferences=[{"apiVersion": "v1", "kind": "ConfigMap", "name": "owning", "uid": uid}])
+    system.serve(ttl={})
+    system.do("object.expire", namespace=namespace)
+    admin.delete(owned)  # This plane has no garbage collector.
+    # The late job had read the object before it went, and finds that it owns nothing.
+    late_decision = Decision(DecisionState.ALLOWED, proposal=None, obj=owning, verdict=None)
+    late_job = Backups(system.ledger, load_policy(), "object.expire")
+
+    late_job.save_ahead(admin.cluster, [(late_decision, owning)])
+    with pytest.raises(Gone):
+        late_job.save(admin.cluster, CONFIG_MAP, late_decision, whole=owning)
+
+    assert [content.name for content in system.ledger.backups.get(uid).contents] == ["owned"]
+
+
+def test_an_object_stays_while_one_of_its_dependents_cannot_be_read_whole(system, admin, namespace, plant, proxy):
+    owning = plant("owning", annotations=EXPIRED)
+    reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owning", "uid": owning["metadata"]["uid"]}
+    plant("owned", ownerReferences=[reference])
+    proxy.intercept = lambda request: status_reply(503) if "owned" in request.target else None
+    retries = {"expire.delete": {"attempts": 1}}
+    system.serve(ttl={}, via=proxy, protect={"ignoreUnlistable": ["*"]}, retries=retries)
+
+    assert outcomes(system.do("object.expire", namespace=namespace))["owning"] == "failed"
+    assert admin.get(owning)

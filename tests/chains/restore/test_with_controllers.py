@@ -6,19 +6,22 @@ from pathlib import Path
 import pytest
 import yaml
 
+from deadhead.base.errors import Transient
 from deadhead.base.processes import wait_for
-from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, POD, VOLUME, Resource, annotations, dig
-from deadhead.safety.marks import KEEP_UNTIL
+from deadhead.kube import writes
+from deadhead.kube.objects import CLAIM, CONFIG_MAP, CRD, NAMESPACE, POD, VOLUME, Resource, annotations, dig
+from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import manifest
 from tests.backups import redis_mentions
 from tests.chains.safety.objects import EXPIRED
 from tests.environments import workload
 from tests.harness import outcomes
-from tests.rights import serve_with_roles
+from tests.rights import STATEFUL_SET, serve_with_roles
 
 ACCOUNT = Resource("v1", "ServiceAccount", "serviceaccounts")
 DEPLOYMENT = Resource("apps/v1", "Deployment", "deployments")
 REPLICA_SET = Resource("apps/v1", "ReplicaSet", "replicasets")
+SERVICE = Resource("v1", "Service", "services")
 STORAGE = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
 
 
@@ -106,14 +109,14 @@ def test_a_namespace_with_every_common_kind_comes_back_as_its_authors_wrote_it(s
         assert value not in system.log.read_text()
 
 
-def bound_claim(admin, namespace, reclaim_policy):
-    """Create a volume, and an expired claim that Kubernetes binds to it and gives some data. Return both."""
-    name = f"volume-{secrets.token_hex(4)}"
+def bound_claim(admin, namespace, reclaim_policy, name="data"):
+    """Create a volume, and an expired claim that Kubernetes binds to it. Return both."""
+    volume_name = f"volume-{secrets.token_hex(4)}"
     source = {"hostPath": {"path": "/data"}, "persistentVolumeReclaimPolicy": reclaim_policy}
     spec = STORAGE | source | {"capacity": {"storage": "1Gi"}}
-    volume = admin.create(manifest(VOLUME, None, name, spec, labels={"name": name}))
-    request = {"resources": {"requests": {"storage": "1Gi"}}, "selector": {"matchLabels": {"name": name}}}
-    claim = admin.create(manifest(CLAIM, namespace, "data", STORAGE | request, annotations=EXPIRED))
+    volume = admin.create(manifest(VOLUME, None, volume_name, spec, labels={"name": volume_name}))
+    request = {"resources": {"requests": {"storage": "1Gi"}}, "selector": {"matchLabels": {"name": volume_name}}}
+    claim = admin.create(manifest(CLAIM, namespace, name, STORAGE | request, annotations=EXPIRED))
     wait_for(lambda: phase_of(admin, claim) == "Bound", "the claim to be bound")
     return volume, claim
 
@@ -233,3 +236,99 @@ def test_nothing_counts_as_back_while_its_namespace_is_still_being_deleted(syste
     assert command.outcomes == {namespace: "failed", "lingering": "failed"}
     assert all("still being deleted" in result["reason"] for result in command.json["results"])
     admin.patch(admin.get(lingering), {"metadata": {"finalizers": None}})
+
+
+def test_an_object_that_goes_with_the_last_of_its_two_owning_objects_can_come_back(
+    system, admin, plant, namespace, sweep
+):
+    references = [reference_to(plant(name, annotations=EXPIRED)) for name in ("a", "b")]
+    shared = plant("shared", ownerReferences=references)
+    system.serve(ttl={})
+    assert outcomes(sweep()) == {"a": "deleted", "b": "deleted"}
+    wait_for(lambda: not admin.get(shared), "the garbage collector")
+
+    restore(system, "cm/shared", "-n", namespace)
+
+    assert admin.get(shared)["data"] == shared["data"]
+
+
+def test_a_service_comes_back_with_the_endpoints_that_its_author_wrote(system, admin, namespace, expire):
+    service = admin.create(manifest(SERVICE, namespace, "db", {"ports": [{"port": 5432}]}, annotations=EXPIRED))
+    subsets = [{"addresses": [{"ip": "192.0.2.9"}], "ports": [{"port": 5432, "protocol": "TCP"}]}]
+    metadata = {"namespace": namespace, "name": "db"}
+    endpoints = admin.create({"apiVersion": "v1", "kind": "Endpoints", "metadata": metadata, "subsets": subsets})
+    expire(service)
+    wait_for(lambda: not admin.get(endpoints), "Kubernetes to delete the Endpoints")
+
+    restore(system, "svc/db", "-n", namespace)
+
+    assert admin.get(endpoints)["subsets"] == subsets
+
+
+def test_a_keep_mark_on_a_tokens_secret_keeps_its_account(system, admin, namespace):
+    metadata = {"namespace": namespace, "name": "ci"}
+    account = admin.create({"apiVersion": "v1", "kind": ACCOUNT.kind, "metadata": metadata | {"annotations": EXPIRED}})
+    marks = {"kubernetes.io/service-account.name": "ci", KEEP: "true"}
+    token_type = "kubernetes.io/service-account-token"
+    admin.create(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": metadata | {"annotations": marks}, "type": token_type}
+    )
+    system.serve(ttl={})
+
+    [result] = system.do("object.expire", namespace=namespace, name="ci", params={"kind": ACCOUNT.kind}).results
+
+    assert result.outcome == "kept"
+    assert f"it takes with it Secret {namespace}/ci" in result.reason
+    assert admin.get(account)
+
+
+def test_the_objects_of_a_crd_keep_the_fields_that_only_its_stored_version_has(system, plane, admin, namespace):
+    def version(name, *fields):
+        spec = {"type": "object", "properties": {field: {"type": "integer"} for field in fields}}
+        schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+        return {"name": name, "served": True, "storage": name == "v1", "schema": schema}
+
+    gadgets = Resource(f"{namespace}.example.com/v1", "Gadget", "gadgets")
+    spec = {
+        "group": gadgets.group,
+        "scope": "Namespaced",
+        "names": {"kind": gadgets.kind, "plural": gadgets.plural},
+        "versions": [version("v1alpha1", "size"), version("v1", "size", "newer")],
+    }
+    admin.install(manifest(CRD, None, str(gadgets), spec, labels={"old": namespace}))
+    gadget = admin.create(manifest(gadgets, namespace, "one", {"size": 3, "newer": 4}))
+    rules = [{"name": "old", "kinds": ["crd"], "selector": f"old={namespace}", "after": "0s"}]
+    serve_with_roles(system, plane, rules=rules, protect={"allowKinds": [CRD.kind]})
+    system.do("object.expire")
+    wait_for(lambda: not admin.cluster.get(CRD, None, str(gadgets)), "the CRD to go")
+
+    # The object is restored alone, which brings back its CRD first.
+    restore(system, "gadget/one", "-n", namespace)
+
+    assert admin.get(gadget)["spec"] == {"size": 3, "newer": 4}
+
+
+def test_a_stateful_set_waits_for_a_claim_whose_restore_has_to_be_tried_again(
+    system, admin, namespace, expire, monkeypatch
+):
+    volume, claim = bound_claim(admin, namespace, "Retain", name="data-db-0")
+    templates = [{"metadata": {"name": "data"}, "spec": STORAGE | {"resources": {"requests": {"storage": "1Gi"}}}}]
+    spec = workload() | {"serviceName": "db", "volumeClaimTemplates": templates}
+    admin.create(manifest(STATEFUL_SET, namespace, "db", spec))
+    expire(expired_namespace(admin, namespace))
+    patch = writes.patch
+    failures = [Transient("the server is busy")]
+
+    def fail_once_for_the_volume(cluster, resource, *arguments):
+        if resource.kind == VOLUME.kind and failures:
+            raise failures.pop()
+        return patch(cluster, resource, *arguments)
+
+    monkeypatch.setattr(writes, "patch", fail_once_for_the_volume)
+
+    results = restore(system, f"ns/{namespace}")
+
+    assert not failures
+    assert results[CLAIM.kind, "data-db-0"]["outcome"] == "done"
+    wait_for(lambda: phase_of(admin, claim) == "Bound", "the claim to be bound again")
+    assert admin.get(claim)["spec"]["volumeName"] == volume["metadata"]["name"]

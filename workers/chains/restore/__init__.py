@@ -1,8 +1,8 @@
 """The chain of `object.restore`: recreates deleted objects from their backups, and never overwrites an object.
 
 Its one step goes over the objects twice. It first creates them, in an order in which each finds what it needs. It then
-gives them back their owner references, which need the new UIDs. One object's failure stops no other: a failure that may
-pass is tried a few more times, after all the other objects have had their turn.
+gives them back their owner references, which need the new UIDs. One object's failure stops no other. A failure that may
+pass is tried a few more times. Workloads wait for those tries of a Secret or a claim, or they would make an empty one.
 
 | Module | Says |
 |---|---|
@@ -50,8 +50,8 @@ class RestoreData(StepData):
     """The objects that have their final result."""
     holders: list[tuple[str, str]] = Field(default=[])
     """The kind and the name of each Namespace and CRD among those that were created."""
-    retries: int = 0
-    """How many of `RETRY_DELAYS` have been used."""
+    failed_tries: dict[str, int] = Field(default={})
+    """How often each object has failed in a way that may pass."""
 
 
 @step("object.restore", RestoreData)
@@ -60,10 +60,8 @@ def restore(ctx: Context[RestoreData]) -> Next:
     data = ctx.data
     plan = Plan(ctx, data.holders)
     try:
-        failures = _create_all(ctx, plan)
-        if failures:
-            data.retries += 1
-            return RequeueAfter(RETRY_DELAYS[data.retries - 1], problem=failures[0])
+        if retry := _create_all(ctx, plan):
+            return retry
         _hand_back_all(ctx, plan)
     except WriteDenied as denial:
         return ctx.end_as_denied(_as_queued(ctx, denial))
@@ -73,26 +71,31 @@ def restore(ctx: Context[RestoreData]) -> Next:
 RESTORE = Chain("object.restore", restore)
 
 
-def _create_all(ctx: Context[RestoreData], plan: Plan) -> list[str]:
-    """Create each object that has had no result yet. Return the reasons of those that are to be tried again."""
+def _create_all(ctx: Context[RestoreData], plan: Plan) -> RequeueAfter | None:
+    """Create each object that has had no result yet. If some are to be tried again, return the step's ending."""
     data = ctx.data
-    creator = Creator(ctx, plan, data.holders, is_a_retry=data.retries > 0)
-    may_retry = data.retries < len(RETRY_DELAYS) and not ctx.guard.dry_run
+    creator = Creator(ctx, plan, data.holders, tried_before=set(data.failed_tries))
     settled = {*data.done, *data.created}
-    failures = []
+    retry = None
+    has_to_wait_for_data = False
     for item in plan.items:
         if item.uid in settled:
             continue
+        if has_to_wait_for_data and not item.comes_before_workloads:
+            break
         creation = _create(plan, creator, item)
-        if creation.may_pass and may_retry:
-            failures.append(creation.reason)
+        failed_tries = data.failed_tries.get(item.uid, 0)
+        if creation.may_pass and failed_tries < len(RETRY_DELAYS) and not ctx.guard.dry_run:
+            data.failed_tries[item.uid] = failed_tries + 1
+            retry = retry or RequeueAfter(RETRY_DELAYS[failed_tries], problem=creation.reason)
+            has_to_wait_for_data = item.comes_before_workloads
             continue
         if creation.new_uid:
             data.created[item.uid] = _Created(uid=creation.new_uid, reason=creation.reason)
         else:
             data.done.append(item.uid)
         ctx.report(item.saved.outline(), creation.outcome, creation.reason)
-    return failures
+    return retry
 
 
 def _create(plan: Plan, creator: Creator, item: Item) -> Creation:

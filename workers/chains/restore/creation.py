@@ -44,13 +44,16 @@ class Creator:
     """Creates the objects of one run of the step, which makes it."""
 
     def __init__(
-        self, ctx: Context[StepData], plan: Plan, made_holders: list[tuple[str, str]], is_a_retry: bool
+        self, ctx: Context[StepData], plan: Plan, made_holders: list[tuple[str, str]], tried_before: set[str]
     ) -> None:
-        """Prepare to create objects. The kind and name of each new Namespace and CRD are added to `made_holders`."""
+        """Prepare to create objects. The kind and name of each new Namespace and CRD are added to `made_holders`.
+
+        `tried_before` has the former UIDs of the objects whose creation has failed in a way that may pass.
+        """
         self._ctx = ctx
         self._plan = plan
         self._made_holders = made_holders
-        self._is_a_retry = is_a_retry
+        self._tried_before = tried_before
         self._is_terminating = cache(self._namespace_is_terminating)
 
     def create(self, item: Item, saved: Obj) -> Creation:
@@ -82,7 +85,7 @@ class Creator:
         completes_default_account = comes_with_a_namespace(saved) and self._has_made_namespace(namespace)
         if existing and terminating(existing):
             return Creation(Outcome.FAILED, "it is still being deleted: try again once it has gone")
-        if existing and not completes_default_account and not self._is_from_an_earlier_try(existing):
+        if existing and not completes_default_account and not self._is_from_an_earlier_try(item, existing):
             return _EXISTS
 
         if is_a(CLAIM, manifest):
@@ -138,10 +141,10 @@ class Creator:
             return False
         return is_a(POD, saved) or (bool(saved["metadata"].get("generateName")) and not is_a(CLAIM, saved))
 
-    def _is_from_an_earlier_try(self, existing: Obj) -> bool:
+    def _is_from_an_earlier_try(self, item: Item, existing: Obj) -> bool:
         """Tell whether this job has created the object, in a try whose answer or whose worker was lost."""
         job = self._ctx.job
-        if not (self._is_a_retry or job.memory.interrupted):
+        if not (item.uid in self._tried_before or job.memory.interrupted):
             return False
         metadata = existing["metadata"]
         asked_at = job.origin.at - self._ctx.lag() - _CLOCK_SLACK

@@ -123,7 +123,7 @@ def _pod(manifest: Obj, saved: Obj) -> Iterator[str]:
     if spec.pop("ephemeralContainers", None):
         yield "it lacks its ephemeral containers, which no new pod may have"
 
-    if has_finished(saved) and spec.get("restartPolicy") != "Always":
+    if has_finished(saved):
         spec.pop("nodeName", None)
         spec["schedulingGates"] = [{"name": RESTORED_GATE}]
         yield f"it does not run again until its scheduling gate {RESTORED_GATE} is removed"
@@ -152,6 +152,11 @@ def _job(manifest: Obj, saved: Obj) -> Iterator[str]:
     if has_finished(saved):
         spec["suspend"] = True
         yield "suspended, so that it does not run again until spec.suspend is false"
+
+
+def _deployment(manifest: Obj, _saved: Obj) -> Iterator[str]:
+    if manifest["spec"].get("paused"):
+        yield "it is paused, and has no pods until its rollout is resumed"
 
 
 def _secret(manifest: Obj, _saved: Obj) -> Iterator[str]:
@@ -192,6 +197,7 @@ _ADJUSTMENTS: dict[tuple[str, str], Callable[[Obj, Obj], Iterator[str]]] = {
     ("", "Pod"): _pod,
     ("", "Secret"): _secret,
     ("", "Service"): _service,
+    ("apps", "Deployment"): _deployment,
     ("batch", "Job"): _job,
     (RBAC_GROUP, "ClusterRole"): _cluster_role,
     ("snapshot.storage.k8s.io", "VolumeSnapshot"): _volume_snapshot,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from deadhead.base.errors import Permanent
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource
+from deadhead.kube.objects import CLAIM, CRD, NAMESPACE, Obj, Resource
 from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.audit import AuditFilter
 from deadhead.ledger.backups import Backup, content_name
@@ -49,6 +49,10 @@ class Item:
     @property
     def went_along(self) -> bool:
         return bool(self.root and self.root.object.uid != self.uid)
+
+    @property
+    def comes_before_workloads(self) -> bool:
+        return _rank(self) <= _ORDER.index(CLAIM.kind)
 
 
 class Plan:
