@@ -1,4 +1,4 @@
-"""Finds what blocks a deletion that nothing else speaks against. These are the second checks of `decide`.
+"""Finds what blocks a deletion. `decide` asks this once it has found no reason to keep the object.
 
 A deletion is blocked if it would lose data for good and the policy has not opted in to that, or if evidence is missing.
 A forced deletion is also stopped if it could leave two copies of a pod running.
@@ -29,7 +29,8 @@ def find_blocker(evidence: Evidence, policy: Policy) -> Blocker | None:
 def danger_of_forcing(evidence: Evidence) -> str | None:
     """Say why a pod must not be forced, or return None if it may be.
 
-    A forced deletion does not wait for the kubelet. If the node is only cut off, the pod keeps running there.
+    A forced deletion does not wait for the kubelet. If the node is only cut off, the pod keeps running there. The
+    evidence has a node only for a pod that is to be forced, and that belongs to a StatefulSet or uses a claim.
     """
     node = evidence.node
     if not isinstance(node, dict):

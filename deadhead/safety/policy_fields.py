@@ -1,7 +1,7 @@
 """Checks the fields that a policy's expressions read, without a cluster. `policy check` and `policy test` use this.
 
-Only the offline schemas are at hand, so a field can be plainly wrong, right, or left for `fields` to check against the
-cluster before a deletion.
+Only the offline schemas are at hand, so a field can be plainly wrong, right, or left for `deadhead.safety.fields` to
+check against the cluster before a deletion.
 """
 
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def _remarks(expression: Expression, kinds: _Kinds) -> Iterator[_Remark]:
     """Look up each field that the expression reads, for each of its rule's kinds."""
     for kind, resource in kinds.items():
         for read in expression.fields_read(resource.kind if resource else None):
-            # Common fields need no model, so a policy that reads no others does not wait for that import.
+            # Try first the fields that every kind has. That avoids importing the `kubernetes` package's models.
             if any(look_up(path, ANY_KIND).is_found for path in read):
                 continue
             lookups = []

@@ -28,6 +28,7 @@ _WITHOUT_A_SECTION = {
     "object.restore": Action(kind="Backup", params=RestoreParams, namespaced=False, request=True),
     "object.postpone": Action(params=PostponeParams, namespaced=None, required_right="postpone"),
     "object.explain": Action(params=ExplainParams, namespaced=None, required_right="read"),
+    # Like `object.explain`, this needs only the object's kind.
     "rejection.write": Action(params=ExplainParams, namespaced=None, required_right="approve"),
 }
 

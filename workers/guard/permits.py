@@ -1,7 +1,8 @@
 """Takes a permit from the ledger before each write, and reports the write's result afterwards.
 
 Taking a permit is one Redis script. It checks that no pause or spent budget forbids the write, charges the budget and
-appends the audit record. So no write can happen without its audit record, even if the worker dies right after it.
+appends the audit record. So the record exists before the write, even if the worker then dies. Only posting a
+Kubernetes Event leaves no record.
 
 A round trip to Redis costs about as much as the write itself, so two things save round trips. A batch takes the permits
 for its next few writes ahead of time, and a write's result travels to the audit log with the next request for a permit.
@@ -43,7 +44,7 @@ class Permits:
     """Takes the permits for one step's writes. The step's guard makes it, and the threads of a batch share it."""
 
     def __init__(self, ledger: Ledger, job: Job, names_of: Callable[[str], Sequence[str]]) -> None:
-        """Start with no permits. `names_of` returns every name under which a write to a cluster can be paused."""
+        """Start with no permits. `names_of` returns all names of a cluster, since a pause may name any of them."""
         self._ledger = ledger
         self._job = job
         self._names_of = names_of
@@ -121,7 +122,7 @@ class Permits:
     def _give_back(self, permit: Permit, keep_its_place: bool = False) -> None:
         """Close the audit record of an unused permit, and refund its charge.
 
-        With `keep_its_place`, the job keeps its reservation in the budget, because it is about to ask again.
+        With `keep_its_place`, the object keeps its place in the budget, as a new permit is asked for next.
         """
         if permit.admission.held:
             return

@@ -1,8 +1,9 @@
 """Combines an object's TTL and all the rules for its kind into one verdict.
 
-The object goes at the earliest of their times, under the safeguards of all of them. So adding a rule can bring a
-deletion forward, and can never take an approval or a warning away. A rule that has failed on the object, or that could
-not read what it needs, sets no time but still brings its safeguards. `warning_period` then allows for warnings.
+The object goes at the earliest of their times, under the safeguards of all of them. A time in dry run wins only if
+nothing that enforces sets one. So adding a rule can bring a deletion forward, and can never take an approval or a
+warning away. A rule that has failed on the object, or that could not read what it needs, sets no time but still brings
+its safeguards. The module `warning_period` then delays the deletion until the owner has had the promised warning.
 """
 
 import math
@@ -114,7 +115,7 @@ class Judge:
         if exemption := exempt_from_expiry(obj):
             return exemption
 
-        # A TTL that never ends keeps the rules from setting a time, and a TTL that cannot be told may be such a one.
+        # No rule may set a time if the TTL is endless. An invalid or unreadable TTL might be, so it counts too.
         is_exempt = has_an_endless_ttl(obj) or (ttl_verdict and ttl_verdict.exempt_from_rules)
         if ttl_verdict and (ttl_verdict.blocker or (is_exempt and not ttl_verdict.deadline)):
             return ttl_verdict
@@ -169,7 +170,7 @@ class Judge:
         contenders = enforcing or timed or unanswered or verdicts
         winner = contenders[0]
         others = [verdict for verdict in verdicts if verdict is not winner]
-        # While the object waits for an enforcing rule, it is still recorded what a dry run would have done.
+        # Until the enforcing rule is due, the earliest dry-run verdict is kept too, to report what it would do.
         trial = in_dry_run[0] if in_dry_run and enforcing and not winner.delete else None
 
         # The reason also shows each rule that sets no time, such as one that has failed.

@@ -93,7 +93,7 @@ class StoredClocks(Clocks):
         return ClockReading(stored.since, stored.about) if stored else None
 
     def start(self, clock: str, obj: Obj, now: float, about: str = "") -> float:
-        """Start a clock at Redis's present time, which `now` never passes. A clock that is running goes on."""
+        """Start a clock at `now` or at Redis's time, whichever is later. Leave a running clock as it is."""
         since = round(max(now, self._ledger.store.now()), 3)
         self._change(clock, obj, lambda running: running or Clock(since, about))
         return since
@@ -115,7 +115,7 @@ class StoredClocks(Clocks):
         return self._watched[subject]
 
     def _runs_under_this_name(self, record: ObjectRecord) -> bool:
-        """Tell whether the record's clocks run under this name of its cluster.
+        """Tell whether the record has this name for its cluster, or none. One cluster can have several names.
 
         Only the watcher of that name restarts them. Under another name, they could count a time of use as idle.
         """

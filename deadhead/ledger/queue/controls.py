@@ -41,9 +41,9 @@ class Controls:
         return self.wake([State.HELD], wanted)
 
     def hold_retries(self, cluster: str | None, reason: str) -> None:
-        """Show a new pause on the jobs that are in a backoff, on one cluster or on all.
+        """Apply a new pause to the jobs that are in a backoff, on one cluster or on all.
 
-        Every other job meets the pause at its next write.
+        Each is held, or is run now if it may have work to undo. Every other job meets the pause at its next write.
         """
 
         def hold(change: Change) -> bool:
@@ -111,5 +111,5 @@ class Controls:
     def _change_if_present(self, job_id: str, make: Callable[[Change], bool]) -> bool:
         try:
             return self._jobs.change(job_id, make)
-        except LeaseLost:
+        except LeaseLost:  # There is no such job.
             return False
