@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
 
 from deadhead.base.errors import Transient
 from deadhead.base.text import shorten
@@ -50,6 +52,8 @@ class Bucket:
         self._is_a_folder = url.startswith("file://")
         with self._errors_explained():
             if self._is_a_folder:
+                if not for_writing and not Path(unquote(url.removeprefix("file://"))).is_dir():
+                    raise FileNotFoundError("there is no such folder here")
                 self._store = from_url(url, mkdir=for_writing)
             else:
                 self._store = from_url(url, retry_config=_RETRIES)

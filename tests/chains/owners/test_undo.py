@@ -366,5 +366,8 @@ def test_doctor_and_the_metrics_follow_the_archive(system, archive, delete_famil
 
     system.stop_workers()
     shutil.rmtree(archive)
+    [missing] = findings()
+    assert missing.endswith("there is no such folder here")
+    archive.mkdir()
     [not_mounted] = findings()
     assert not_mounted.endswith("from here it is empty")
