@@ -10,9 +10,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
-from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, keyring
+from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, Keyring, keyring
 from deadhead.base.errors import Conflict, DeadheadError, Gone
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
@@ -84,6 +85,11 @@ class Backups:
         self._read: dict[str, dict[str, _Read]] = {}
         """By that UID too, and then by the UID of each object that goes along."""
 
+    @cached_property
+    def _keyring(self) -> Keyring:
+        """The worker's keys. Reading the environment for them costs more than encrypting an object does."""
+        return keyring()
+
     def of(self, obj: Obj) -> Saved:
         return self._saved.get(obj["metadata"].get("uid"), Saved())
 
@@ -99,7 +105,7 @@ class Backups:
         obj = decision.obj
         if self.has(obj) and _goes_alone(decision):
             return
-        if not keyring():
+        if not self._keyring:
             if is_secret(obj) and _goes_alone(decision) and "Secret" in self._policy.protect.allow_kinds:
                 return
             problem = f"it needs a backup, and the worker has no key to encrypt that with: {HOW_TO_MAKE_A_KEY}"
@@ -132,7 +138,7 @@ class Backups:
     def save_ahead(self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]) -> None:
         """Save together those of the whole objects that go alone. Whatever is left is left to `save`."""
         objects = [whole for decision, whole in deletions if whole and _goes_alone(decision)]
-        if not objects or not keyring():
+        if not objects or not self._keyring:
             return
         with suppress(DeadheadError):
             saved_before = self._ledger.backups.sizes_of([cache_key(obj) for obj in objects])
@@ -239,7 +245,7 @@ class Backups:
             object=SavedObject.of(obj),
             contents=list(contents),
         )
-        return seal(backup, {cache_key(obj): obj}, keyring())
+        return seal(backup, {cache_key(obj): obj}, self._keyring)
 
 
 def _goes_alone(decision: Decision) -> bool:
