@@ -181,7 +181,7 @@ COUNTED = Key("counted", "zset", "each entry an hour")
 # Messages.
 OUTBOX = Key("outbox", "hash", "60 days")
 """By destination and urgency: the notices that wait."""
-OUTBOXES = Key("outboxes", "set", "each entry until its destination has no notice")
+OUTBOXES = Key("outboxes-in-use", "set", "each entry until its destination has no notice")
 """The destinations for which notices wait."""
 PACE = Key("pace", "string", "the pause between two messages to one URL")
 """By the hash of a URL: the mark that no further message may go there yet."""

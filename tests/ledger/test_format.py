@@ -5,6 +5,7 @@ the ids of the events and objects that the tests ask about.
 """
 
 import itertools
+import json
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -19,6 +20,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.safety.batch import Batch
 from deadhead.schema.fields import validate
 from deadhead.schema.policy.rules import Rule
+from deadhead.schema.results import Notice
 from tests.stored import dump, load, sample
 from workers.chains import CHAINS
 from workers.engine.chain import Chains
@@ -172,6 +174,22 @@ def test_every_key_that_is_left_is_one_that_this_version_knows(ledger, redis, lo
         families = [known for known in keys.BY_NAME.values() if key == known or key.startswith(f"{known}:")]
         assert families, key
         assert max(families, key=len).type == redis_type, key
+
+
+def test_waiting_notices_are_kept_where_a_worker_of_the_earlier_release_cannot_discard_them(ledger, redis, load_sample):
+    load_sample(SECOND_RELEASE)
+    notice = Notice(topic="deleted", cluster="default", kind="Pod", name="web", reason="it was evicted")
+    # Release 0.2 has a notice waiting for a route, and a job that carries another to the plain webhook.
+    redis.hset(keys.OUTBOX.of("a-route", "rest"), "a notice", notice.model_dump_json())
+    redis.sadd("deadhead:outboxes", "a-route")
+    job = {"event": {"action": "pods.collect"}, "start": "notify.webhook", "data": {"notices": [notice.model_dump()]}}
+    redis.set("deadhead:job:sending", json.dumps(job))
+
+    migrate(ledger)
+
+    assert ledger.outbox.in_use() >= {"a-route", "webhook"}
+    assert [waiting.notice.name for waiting in ledger.outbox.take("a-route", 1, 1)] == ["web"]
+    assert not redis.exists("deadhead:outboxes"), "this is where that worker finds the notices"
 
 
 class Killed(BaseException):

@@ -11,3 +11,8 @@ for _, name in ipairs({'deadhead:pauses', 'deadhead:rejections'}) do
   redis.call('SET', name, 'This key keeps releases before 0.3 from writing.')
 end
 redis.call('DEL', 'deadhead:claims')
+
+-- A worker of 0.2 discards the notices for each destination that it does not know, as the plain webhook's is. So the set
+-- of destinations moves to a key where that worker does not look.
+redis.call('SUNIONSTORE', '$OUTBOXES', '$OUTBOXES', 'deadhead:outboxes')
+redis.call('DEL', 'deadhead:outboxes')
