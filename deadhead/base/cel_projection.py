@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from deadhead.base.cel_syntax import Call, Constant, Node, Selection, Variable, children
+from deadhead.base.nulls import without_nulls
 
 Paths = dict[str, "Paths | None"]
 """The fields that are read beneath a value, each with the fields beneath it. None stands for the whole of a field."""
@@ -37,16 +38,8 @@ def project(value: Any, paths: Paths) -> Any:
         if inner_paths and isinstance(field, dict):
             projected[name] = project(field, inner_paths)
         elif field is not None or name == _NULLABLE_VARIABLE:
-            projected[name] = _without_null_fields(field)
+            projected[name] = without_nulls(field)
     return projected
-
-
-def _without_null_fields(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_null_fields(field) for name, field in value.items() if field is not None}
-    if isinstance(value, list):
-        return [_without_null_fields(item) for item in value]
-    return value
 
 
 def _longest_chains(node: Node) -> Iterator[list[str]]:

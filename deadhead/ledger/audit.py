@@ -142,7 +142,7 @@ class AuditPage(NamedTuple):
     """The id of the last entry up to which no record still waits for its result."""
 
 
-def _with_contents(record: AuditRecord, wanted: AuditFilter) -> Iterator[AuditRecord]:
+def with_wanted_contents(record: AuditRecord, wanted: AuditFilter) -> Iterator[AuditRecord]:
     """Yield the record, and then one for each of its contents that has the wanted name or UID."""
     yield record
     for content in record.contents:
@@ -225,7 +225,7 @@ class Audit:
 
         records = self._with_archived(in_redis, since, start, mentioning=wanted.name or wanted.uid)
         if wanted.name or wanted.uid:
-            records = chain.from_iterable(_with_contents(record, wanted) for record in records)
+            records = chain.from_iterable(with_wanted_contents(record, wanted) for record in records)
         in_range = dropwhile(lambda record: position(record.id) >= end, _mark_repeated_deletions(records))
         return wanted.select(in_range)
 
@@ -331,7 +331,7 @@ class Audit:
         # Finding a result takes further reads, so filter first. The verb must wait, as `delete` depends on the result.
         any_verb = wanted.model_copy(update={"verb": None})
         for record in self._read_by_id(record_ids):
-            if any(map(any_verb.admits, _with_contents(record, wanted))):
+            if any(map(any_verb.admits, with_wanted_contents(record, wanted))):
                 yield self._with_result(record)
 
     def _read_by_id(self, record_ids: Iterator[str]) -> Iterator[AuditRecord]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import AuditFilter, AuditRecord
+from deadhead.ledger.audit import AuditFilter, AuditRecord, with_wanted_contents
 from deadhead.ledger.stream_ids import time_of
 from deadhead.operations.archive_access import noting_gaps, without_archive
 from deadhead.operations.history import DRY_RUN_VERB, has_a_backup
@@ -42,8 +42,7 @@ def first_page(newest_first: Iterable[AuditRecord], limit: int) -> HistoryPage:
 def including_contents(records: Iterable[AuditRecord], wanted: AuditFilter) -> Iterator[AuditRecord]:
     """Yield the records that pass the filter. As in a search, a name or a UID also finds an object that went along."""
     for record in records:
-        named = [content for content in record.contents if wanted.name == content.name or wanted.uid == content.uid]
-        yield from wanted.select([record, *map(record.about_content, named)])
+        yield from wanted.select(with_wanted_contents(record, wanted))
 
 
 def visible_contents(deletion: AuditRecord, contents: Iterable[SavedObject], visible: Visible) -> list[SavedObject]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from deadhead.base.nulls import without_nulls
 from deadhead.features.tanka.fields import (
     FieldPath,
     FieldSet,
@@ -53,7 +54,8 @@ class _UnwantedLeaf(NamedTuple):
 
 def plan_handover(manifest: Obj, live: Obj | None) -> Handover:
     """Work out which fields Tanka's manager must take over before `manifest` is applied."""
-    handover = Handover(_without_nulls(manifest))
+    # The server would read a null as a zero, such as a quota of no pods.
+    handover = Handover(without_nulls(manifest))
     entries = managed_fields(live) if live else []
     if not live or not entries:
         return handover
@@ -79,7 +81,7 @@ def plan_handover(manifest: Obj, live: Obj | None) -> Handover:
             entry["fieldsV1"] = without_path(entry["fieldsV1"], leaf.path)
 
     if not is_built_in:
-        handover.emptying_patch = _emptying_patch(_without_nulls(body), live, our_fields, fields_of(other_entries))
+        handover.emptying_patch = _emptying_patch(without_nulls(body), live, our_fields, fields_of(other_entries))
 
     # All of Tanka's entries become one, of a server-side apply. Nothing is written if the object already has just that.
     base_entry = our_entries[0] if our_entries else {"apiVersion": manifest["apiVersion"], "fieldsType": "FieldsV1"}
@@ -195,12 +197,3 @@ def _emptying_patch(wanted: Obj, live: Obj, our_fields: FieldSet, other_fields: 
 def _is_built_in(manifest: Obj) -> bool:
     """Tell whether a manifest's API group has no dot, as `apps` has none. The group of a CRD always has one."""
     return "." not in group_of(manifest["apiVersion"])
-
-
-def _without_nulls(value: Any) -> Any:
-    """Drop the keys that are null. The server would read a null as a zero, such as a quota of no pods."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(child) for key, child in value.items() if child is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    return value
