@@ -4,6 +4,7 @@ Every part is harmless to repeat. Redis notes a copy only after the storage has 
 in between costs a second copy and loses nothing.
 """
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -18,6 +19,9 @@ THREADS = 8
 """How many backups are uploaded at a time."""
 _BACKUPS_AT_ONCE = 200
 """After this many backups, the audit log has its turn again, so that a storm of backups cannot keep it waiting."""
+_UID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_BACKUP_FILE = re.compile(rf"{BACKUP_FOLDER}/{_UID}(__{_UID})?\.json")
+"""Only files with such a name are deleted. Other tools, such as Velero, also keep a folder named `backups`."""
 _HAS_EARLIER_BACKUPS = "adopted"
 """This field of `keys.ARCHIVE` says that the backups from before the archive was named have been queued for it."""
 
@@ -55,7 +59,7 @@ class Copier:
         now = self._ledger.store.now()
         audit_files.remove_older_than(bucket, max(now - retention.audit, 0))
         for file in bucket.files(BACKUP_FOLDER):
-            if file.path.endswith(".json") and file.written_at < now - retention.backups:
+            if _BACKUP_FILE.fullmatch(file.path) and file.written_at < now - retention.backups:
                 bucket.delete(file.path)
 
     def _copy_all(self, url: str) -> None:

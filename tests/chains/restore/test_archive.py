@@ -4,16 +4,19 @@ import json
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR
+from deadhead.kube.objects import NAMESPACE
 from deadhead.ledger import keys
 from deadhead.ledger.archive import audit_files
 from deadhead.ledger.archive.bucket import ArchiveUnavailable, Bucket
 from deadhead.ledger.archive.copier import Copier
+from deadhead.schema.policy.general import Retention
 from tests.backups import store_clear_backup
 from tests.chains.safety.objects import EXPIRED
 from tests.harness import outcomes
@@ -329,3 +332,30 @@ def test_a_copy_ends_when_the_workers_leave_its_archive(system, tmp_path, monkey
 
     assert uploads == ["backups/uid.json"]
     assert ledger.backups.awaiting_the_archive(10) == ["uid"]
+
+
+def test_another_tools_files_in_the_folder_of_backups_are_never_deleted(system, folder):
+    bucket = Bucket(folder.path.as_uri(), for_writing=True)
+    foreign = {"backups/nightly/velero-backup.json", "backups/inventory.json"}
+    for path in (*foreign, f"backups/{uuid4()}.json", f"backups/{uuid4()}__{uuid4()}.json"):
+        bucket.write(path, b"{}")
+    system.ledger.archive.use(bucket.url)
+    system.skip(8 * DAY)
+
+    Copier(system.ledger).remove_expired(Retention())
+
+    assert {file.path for file in bucket.files("")} == foreign
+
+
+def test_a_missing_namespace_is_not_made_bare_while_the_archive_may_have_its_backup(system, admin, namespace, folder):
+    gone = f"{namespace}-gone"
+    for uid, place in (("homeless-uid", gone), ("other-uid", namespace)):
+        manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": place, "name": uid}}
+        store_clear_backup(system.ledger, uid, manifest)
+    folder.take_away()
+    system.serve(archive=folder.section)
+
+    status = system.do("object.restore", name="restore", params={"backups": ["homeless-uid", "other-uid"]})
+
+    assert outcomes(status) == {gone: "failed", "homeless-uid": "failed", "other-uid": "done"}
+    assert not admin.cluster.get(NAMESPACE, None, gone)

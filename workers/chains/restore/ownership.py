@@ -28,7 +28,8 @@ def current_references(ctx: Context[StepData], saved: Obj, new_uids: Mapping[str
         if uid:
             references.append(reference | {"uid": uid})
         else:
-            differences.append(f"it is no longer owned by {reference['kind']} {reference['name']}, which is not there")
+            owning_object = f"{reference['kind']} {reference['name']}"
+            differences.append(f"it is no longer owned by {owning_object}, which is not there or cannot be read")
     return references, differences
 
 

@@ -40,6 +40,8 @@ class Item:
     saved: SavedObject
     root: Backup | None
     """The backup of the deletion that took the object. It is None for a missing Namespace that has no backup."""
+    problem: str = ""
+    """Why it is unknown whether a missing Namespace has a backup. The Namespace is then not made."""
 
     @property
     def uid(self) -> str:
@@ -86,6 +88,8 @@ class Plan:
 
     def open(self, item: Item) -> Obj:
         """Return the object as it was saved. Raise Permanent if its backup has gone or cannot be decrypted."""
+        if item.problem:
+            raise Permanent(item.problem)
         root = item.root
         if not root:
             return item.saved.outline() | {"metadata": {"name": item.saved.name}}
@@ -147,20 +151,22 @@ class Plan:
         missing = []
         for name in sorted({item.saved.namespace for item in self.items if item.saved.namespace}):
             if not self.has(NAMESPACE.kind, name) and self._is_missing(NAMESPACE, name):
-                # Its labels matter, as those for Pod Security do, so its last backup is better than a bare one.
-                root = self._last_backup_of_namespace(name)
-                bare = SavedObject(api_version=NAMESPACE.api_version, kind=NAMESPACE.kind, name=name, uid=name)
-                missing.append(Item(root.object if root else bare, root))
+                missing.append(self._item_for_namespace(name))
         return missing
 
-    def _last_backup_of_namespace(self, name: str) -> Backup | None:
+    def _item_for_namespace(self, name: str) -> Item:
+        """Prefer a Namespace's last backup to a bare one, because its labels matter, as those for Pod Security do."""
+        bare = SavedObject(api_version=NAMESPACE.api_version, kind=NAMESPACE.kind, name=name, uid=name)
         wanted = AuditFilter(cluster=self._ctx.job.cluster, kind=NAMESPACE.kind, name=name, verb="delete")
-        with suppress(ArchiveUnavailable, Permanent):
+        try:
             deletion = next(self._ctx.audit.search(wanted), None)
             root = self._names_in(deletion.uid or "") if deletion else None
-            if root and (not root.identity or self._is_this_cluster(root.identity)):
-                return root
-        return None
+        except (ArchiveUnavailable, Permanent) as error:
+            problem = f"it is missing, and may have a backup that cannot be read now: {error}"
+            return Item(bare, None, f"{problem}. Try again later, or create it yourself")
+        if root and (not root.identity or self._is_this_cluster(root.identity)):
+            return Item(root.object, root)
+        return Item(bare, None)
 
     def _is_missing(self, resource: Resource, name: str) -> bool:
         """Tell whether a holder is known to be missing, or was so when an earlier run of the step made it."""
