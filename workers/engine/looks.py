@@ -108,6 +108,14 @@ class Looks:
             earlier = self._ledger.policies.get(digest)
             return not (earlier and earlier.decides_alike(policy, section, group.cluster))
 
+        @cache
+        def is_woken_by_the_policy(job_id: str) -> bool:
+            """Tell whether a record's job judges its object under the new policy anyway, by `Ledger.wake_outdated`."""
+            job = self._ledger.jobs.get(job_id) if job_id else None
+            if not job or not job.event.name or job.state.ended or job.state in (State.PARKED, State.STUCK):
+                return False
+            return job.memory.policy == policy.digest or self._ledger.policies.outdated(job, policy)
+
         def review(record: ObjectRecord, now: float) -> ObjectRecord | None:
             # A rule that comes back must not count the time in which no one looked, so its clocks stop now.
             clocks = {name: clock for name, clock in record.clocks.items() if name in clocks_in_use}
@@ -119,7 +127,7 @@ class Looks:
                 return transitions.dry_run_outdated(record, now)
             # Any change of policy may end what holds or blocks an object that is due.
             waits_under_an_earlier_policy = plan and plan.policy != policy.digest and not plan.state.is_ahead
-            if is_outdated or waits_under_an_earlier_policy:
+            if (is_outdated or waits_under_an_earlier_policy) and not is_woken_by_the_policy(record.job):
                 return transitions.with_look_no_later_than(record, now + delay)
             return record
 
