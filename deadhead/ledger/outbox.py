@@ -70,7 +70,8 @@ class Outbox:
             destinations = notify.destinations_of(notice)
             routed = notice.model_copy(update={"routed": sorted(destinations)})
             for destination in destinations.difference(notice.routed):
-                by_destination.setdefault(destination, []).append(routed)
+                shows_labels = notify.destinations[destination][0].format == "json"
+                by_destination.setdefault(destination, []).append(routed if shows_labels else routed.without_labels())
         for destination, routed_notices in by_destination.items():
             self.post_to(destination, routed_notices, pipe)
 

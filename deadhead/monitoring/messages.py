@@ -100,8 +100,8 @@ def _notice_lines(notice: Notice, *, name_cluster: bool) -> list[str]:
     if notice.command:
         purpose = "approve" if notice.topic == "approval" else "postpone"
         lines.append(f"    to {purpose}: {notice.command}")
-    if notice.link:
-        lines.append(f"    in the console: {notice.link}")
+    if notice.link_for_people:
+        lines.append(f"    in the console: {notice.link_for_people}")
     return lines
 
 

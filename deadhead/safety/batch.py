@@ -67,6 +67,8 @@ class Candidate:
             verdict["approval"] = self.verdict.approval
         if self.verdict.owner:
             verdict["owner"] = self.verdict.owner
+        if self.verdict.labels:
+            verdict["labels"] = self.verdict.labels
         stored = {
             "resource": [resource.api_version, resource.kind, resource.plural, resource.namespaced],
             "metadata": outline["metadata"],

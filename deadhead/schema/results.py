@@ -75,7 +75,7 @@ class Verdict:
     `warnFor`. On Monday, `expiry` and `deadline` are Friday, and `due` is Thursday, when the warning is to be given. If
     a pause delays the warning until Saturday, `expiry` stays Friday, and `deadline` and `due` move to Sunday.
 
-    A job's record stores `delete`, `rule`, `reason`, `due`, `force`, `approval` and `owner` under these names
+    A job's record stores `delete`, `rule`, `reason`, `due`, `force`, `approval`, `owner` and `labels` under these names
     (`Candidate.stored`). The other fields last only as long as the step that judged the object.
     """
 
@@ -111,6 +111,8 @@ class Verdict:
     """For how many seconds a shoot must have been hibernated before the deletion."""
     owner: str | None = None
     """The object's owner. It is set where a later step gets only an outline of the object, which may not tell that."""
+    labels: dict[str, str] | None = field(default=None, compare=False)
+    """The object's labels, which its outline lacks. They are set only where a webhook will be told of the object."""
     expiry: float | None = None
     """When the rule's own time is up, whatever else delays the deletion. An approval holds for this time alone."""
     early: bool = False
@@ -215,10 +217,12 @@ class Result(About):
 class ObjectResult(Result):
     """A result that knows its object's API group, which tells kinds of one name apart, such as two Gateways.
 
-    `result_for` makes it. The group is not serialised, so it is known only within the step.
+    `result_for` makes it. The group and the labels are not serialised, so they are known only within the step.
     """
 
     api_version: str = Field(exclude=True)
+    labels: dict[str, str] | None = Field(default=None, exclude=True)
+    """The labels that the verdict has carried along, for a notice."""
 
     @property
     def group(self) -> str:
@@ -244,6 +248,7 @@ def result_for(
         cause=blocker.cause if blocker else None,
         remedy=blocker.remedy if blocker else None,
         api_version=obj.get("apiVersion", ""),
+        labels=why.labels if why else None,
         owner=owner,
         action=action,
         cluster=cluster,
@@ -311,12 +316,19 @@ class Notice(About):
     """The command line that postpones or approves the deletion."""
     link: str | None = None
     """The object's page in the console, if the policy has `notify.consoleUrl`."""
+    labels: dict[str, str] = {}
+    """The object's labels, by which a webhook's receiver finds its pull request. Only JSON messages have them."""
     promised: bool = False
     """The notice is a warning whose `warnFor` counts from its delivery."""
     posted: float = 0
     """When the notice was first put into an outbox, in seconds since 1970."""
     routed: list[str] = []
     """The destinations to which the notice has already been posted."""
+
+    @property
+    def link_for_people(self) -> str | None:
+        """The link as text shows it. There is none for a deleted object, as its page offers nothing to decide."""
+        return None if self.topic == "deleted" else self.link
 
     @property
     def advice(self) -> str:
@@ -329,12 +341,18 @@ class Notice(About):
             parts.append(f"owner {self.owner}")
         if self.command:
             parts.append(f"to postpone: {self.command}")
-        if self.link:
-            parts.append(self.link)
+        if self.link_for_people:
+            parts.append(self.link_for_people)
         return "".join(f"; {part}" for part in parts)
+
+    def without_labels(self) -> "Notice":
+        """Return a copy to store for a destination that shows no labels."""
+        return self.model_copy(update={"labels": {}})
 
     @staticmethod
     def of(result: Result, topic: Topic, **overrides: Any) -> "Notice":
         """Make a notice with the fields that it shares with `result`."""
         shared_fields = result.model_dump(include=set(Notice.model_fields))
+        if isinstance(result, ObjectResult) and result.labels:
+            shared_fields["labels"] = result.labels
         return Notice(topic=topic, **shared_fields | overrides)

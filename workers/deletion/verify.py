@@ -125,7 +125,8 @@ def _force(ctx: Context[Batch], candidate: Candidate, obj: Obj, verdict: Verdict
             ctx.findings.add(denial.result)
             # Without its decision, the denial leaves the object's record alone, and a job goes on waiting with it.
             return candidate, ctx.end_as_denied(replace(denial, decision=None))
-        return replace(candidate, verdict=verdict), RequeueAfter()
+        forced = ctx.candidate(candidate.resource, obj, verdict)
+        return replace(candidate, verdict=forced.verdict), RequeueAfter()
 
     reason = decision.verdict.reason
     if not reason.startswith(verdict.reason):

@@ -10,13 +10,14 @@ been announced.
 from typing import Any
 
 from deadhead.base.times import parse_time
+from deadhead.fleet.owners import console_link
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import UNKNOWN_TERMS, ObjectRecord
 from deadhead.ledger.objects.transitions import APPROVAL, Transition, if_recorded
 from deadhead.ledger.queue.job import Job, JobKind, Memory, State
 from deadhead.ledger.queue.storage import Change
-from deadhead.schema.results import Notice, Outcome, Result, Topic
+from deadhead.schema.results import Notice, ObjectResult, Outcome, Result, Topic
 from workers.engine.context import Context
 from workers.engine.delivery import PostingData, post_events
 
@@ -65,7 +66,7 @@ class Announcements:
         if notify and notices:
             self._ledger.outbox.post(notify, notices, change.pipe)
 
-        event_notices = [notice for notice in notices if self._becomes_a_kubernetes_event(notice)]
+        event_notices = [notice.without_labels() for notice in notices if self._becomes_a_kubernetes_event(notice)]
         if event_notices:
             memory = Memory(PostingData(notices=event_notices).stored())
             self._ledger.jobs.start_beside(change, JobKind.SIDE_EFFECT, post_events.name, memory)
@@ -147,11 +148,29 @@ class Announcements:
             if topic == "failed" and is_parked_again:  # The failure was announced when the job was first parked.
                 continue
             if topic and self._is_worth_a_notice(result):
-                notices.append(Notice.of(result, topic))
+                notices.append(self._notice_about(result, topic))
 
         if is_parked and not is_parked_again and not any(notice.topic == "failed" for notice in notices):
-            notices.append(Notice.of(moved_job.result(Outcome.FAILED, moved_job.summary.problem), "failed"))
+            notices.append(self._notice_about(moved_job.result(Outcome.FAILED, moved_job.summary.problem), "failed"))
         return notices
+
+    def _notice_about(self, result: Result, topic: Topic) -> Notice:
+        """Make the notice for a result, with the labels and the link of its object, which may be gone by now."""
+        job = self._job
+        notice = Notice.of(result, topic)
+        if not notice.labels and result.uid and result.uid == job.memory.uid:
+            notice.labels = job.memory.labels or {}
+
+        # A result about the job's own target has no API version, which the event or its action then gives.
+        if isinstance(result, ObjectResult):
+            api_version = result.api_version
+        else:
+            api_version = job.event.params.get("apiVersion") or job.event.spec.api_version
+        if api_version and result.name and result.uid:
+            metadata = {"namespace": result.namespace, "name": result.name}
+            outline = {"apiVersion": api_version, "kind": result.kind, "metadata": metadata}
+            notice.link = console_link(self._ctx.policy, result.cluster, outline)
+        return notice
 
     def _is_worth_a_notice(self, result: Result) -> bool:
         """Tell whether a result is final, and says something that people have not been told yet."""

@@ -20,6 +20,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.queue.job import Job
 from deadhead.ledger.queue.requests import Request
 from deadhead.ledger.results import Findings
+from deadhead.monitoring.labels import labels_to_carry
 from deadhead.operations.explain import Explanation, explain, forecast_by_rules
 from deadhead.operations.subjects import Subject
 from deadhead.safety.batch import Address, Candidate
@@ -127,6 +128,7 @@ class Context(Generic[Data_co]):
 
         uid = cache_key(obj)
         memory.owner = owner_if_known(self.policy, self.cluster, obj)
+        memory.labels = labels_to_carry(self.policy, self.job.cluster, obj, memory.owner)
         # Unless the event gives a UID, the job is about the object that the chain's first step finds under the name.
         # What the job remembers about an earlier object of that name is dropped.
         is_first_step = not self.job.progress.step
@@ -153,10 +155,12 @@ class Context(Generic[Data_co]):
         return self.decider.unless_objected_to(self.cluster, obj, verdict)
 
     def candidate(self, resource: Resource, obj: Obj, verdict: Verdict, deleted_at: float = 0) -> Candidate:
-        """Make a batch's entry for the object. The verdict carries the owner, as a batch stores only an outline."""
+        """Make a batch's entry for the object. The verdict carries the owner and the labels, which outlines lack."""
         owner = self.owner(obj)
         if owner:
             verdict = replace(verdict, owner=owner)
+        if labels := labels_to_carry(self.policy, self.job.cluster, obj, owner, verdict):
+            verdict = replace(verdict, labels=labels)
         return Candidate(resource, obj, verdict, deleted_at)
 
     def decide(self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, at: float | None = None) -> Decision:

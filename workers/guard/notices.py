@@ -10,6 +10,7 @@ from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.blockers import KnownCause
 from deadhead.ledger.queue.job import Job
+from deadhead.monitoring.labels import labels_for_notices
 from deadhead.safety.decision import Decision
 from deadhead.safety.records import approval_terms
 from deadhead.schema.policy import Policy
@@ -52,12 +53,16 @@ class Notices:
             action, cluster.name, obj, Outcome.KEPT, verdict.reason, decision.dependents, verdict, owner
         )
         link = console_link(policy, cluster.name, obj)
+        # In a batch, the object is only an outline, and its verdict has the labels.
+        labels = decision.proposal.verdict.labels or labels_for_notices(obj)
         delays_the_deletion = topic == "warned" and verdict.warn_for > 0
-        return Notice.of(result, topic, command=command, link=link, promised=delays_the_deletion)
+        return Notice.of(result, topic, command=command, link=link, labels=labels, promised=delays_the_deletion)
 
     def note_tripped_breaker(self, obj: Obj, held: Result) -> None:
         link = console_link(self._policy, held.cluster, obj)
-        self.ready.append(Notice.of(held, "breaker-tripped", due=None, link=link))
+        notice = Notice.of(held, "breaker-tripped", due=None, link=link)
+        notice.labels = notice.labels or labels_for_notices(obj)
+        self.ready.append(notice)
 
     def ask_for_approval(self, cluster: Cluster, decision: Decision) -> None:
         """Note the question for an approver. The engine announces it unless the record shows that it has been asked."""

@@ -158,6 +158,8 @@ class Memory:
     uid: str | None = None
     """The UID of the target, once this pass has read the target."""
     owner: str | None = None
+    labels: dict[str, str] | None = None
+    """The target's labels, if a webhook will be told of the target. They outlast the target, as `owner` does."""
     policy: str = ""
     """The digest of the policy under which the last step ran."""
     subtasks: list[str] = field(default_factory=list)

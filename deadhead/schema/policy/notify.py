@@ -132,6 +132,11 @@ class Notify(Strict):
         """Whether any destination takes warnings."""
         return any(route.takes("warned") for routes in self.destinations.values() for route in routes)
 
+    @cached_property
+    def json_routes(self) -> list[Route]:
+        """The routes whose messages are for programs. The webhook counts too, if its format is `json`."""
+        return [route for routes in self.destinations.values() for route in routes if route.format == "json"]
+
     def owner_destinations(self, about: About) -> set[str]:
         """Name the destinations that stand for the object's owner. `warnFor` counts once all of them have the warning.
 

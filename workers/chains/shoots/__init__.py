@@ -278,7 +278,8 @@ def _announce_stage(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, curr
 def _keep_waiting(ctx: Context[Retirement], since: float, details: str, stuck_at_once: bool = False) -> Next:
     """Report the shoot as deleting, or as stuck after `stuckAfter`. A dry run reports that once, and does not wait."""
     time_limit = 0 if stuck_at_once else switched_on(ctx.policy.shoots).stuck_after
-    ending = report_not_gone(ctx, ctx.job.result(Outcome.DELETING, ""), since, time_limit, details)
+    deleting = ctx.job.result(Outcome.DELETING, "").model_copy(update={"rule": ctx.data.rule or None})
+    ending = report_not_gone(ctx, deleting, since, time_limit, details)
     return Done() if ctx.guard.dry_run else ending
 
 
