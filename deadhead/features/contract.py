@@ -26,6 +26,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, SNAPSHOT_CONTENT, VOLUME, Obj, Resource
+from deadhead.safety.readings import Readings
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
@@ -56,6 +57,8 @@ class ClusterView:
     """
     clocks: Clocks = field(default_factory=Clocks)
     """The objects' clocks, for the rules that count the time since an object first matched or was warned."""
+    readings: Readings | None = None
+    """What rules have read of other objects, if another view shares that, as when two policies are compared."""
 
     @property
     def policy(self) -> Policy:
@@ -381,13 +384,15 @@ class Feature:
         is_switched_on = bool(policy.clusters_of(self.section))
         return is_switched_on and (policy.covers(self.section, cluster) or cluster in self.other_clusters(policy))
 
-    def scopes_on(self, snapshot: Snapshot, cluster: Cluster, errors: list[str], clocks: Clocks) -> list[Scope]:
+    def scopes_on(
+        self, snapshot: Snapshot, cluster: Cluster, errors: list[str], clocks: Clocks, readings: Readings | None = None
+    ) -> list[Scope]:
         """Return the feature's scopes on a cluster, after reading its discovery if the feature needs that.
 
         API groups that did not answer, and kinds that the cluster does not serve, are added to `errors`.
         """
         discovery = cluster.discovery(fresh=True) if self.covers_any_kind else Discovery()
-        view = ClusterView(snapshot, cluster.name, discovery, clocks)
+        view = ClusterView(snapshot, cluster.name, discovery, clocks, readings)
         errors.extend(f"cluster {cluster.name}: {problem}" for problem in discovery.broken.values())
         errors.extend(gap.problem for gap in self.unmet_needs(view) if gap.is_an_error)
         return list(self.scopes(view))

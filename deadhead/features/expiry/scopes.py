@@ -94,7 +94,7 @@ def scopes(view: ClusterView, early: bool = False, readings: Readings | None = N
     The scopes share what they read of other objects. They read each thing once, unless they are given `readings` that
     renew themselves.
     """
-    shared_readings = readings or Readings.once(view.snapshot.cluster(view.cluster))
+    shared_readings = readings or view.readings or Readings.once(view.snapshot.cluster(view.cluster))
     return [_scope(view, covered, shared_readings, early=early) for covered in coverage(view)]
 
 
