@@ -1,6 +1,7 @@
 """Compiles CEL expressions and evaluates them on JSON objects. Only this module knows the CEL library and its traps.
 
-An expression is compiled when the policy loads, so that a mistake is reported then, with its line and column.
+An expression is compiled when the policy loads, so that a mistake is reported then, with its line and column. It
+is compiled twice: once to check it, and once to run it. `cel_kubernetes` gives the reason.
 
 A sweep evaluates an expression on every object of a large list, so two things keep an evaluation cheap. The library is
 given only the fields that the expression reads (see `cel_projection`). And since many objects agree in those fields,
@@ -9,6 +10,7 @@ the result is cached under their digest, unless the expression reads `now`.
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
@@ -16,7 +18,9 @@ from typing import Any, Literal
 
 import orjson
 
+from deadhead.base import cel_kubernetes
 from deadhead.base.cel_fields import FieldRead, fields_read
+from deadhead.base.cel_lists import with_typed_results
 from deadhead.base.cel_projection import Paths, paths_read, project
 from deadhead.base.cel_syntax import Call, Constant, Node, syntax_tree, walk
 from deadhead.base.errors import InvalidInput
@@ -39,8 +43,7 @@ _CEL_TYPES = {"a boolean": ("BOOL", "DYN"), "a time": ("TIMESTAMP", "STRING", "D
 _CONTAINER = "deadhead"
 _OUR_DURATION = f"{_CONTAINER}.duration"
 
-_TRIAL_CALLS = {_OUR_DURATION: "duration", "timestamp": "timestamp", "matches": "''.matches"}
-"""The functions that parse their last argument, each with a way to call it on that argument alone."""
+_UNDECLARED_NAME = re.compile(r"undeclared reference to '([^']+)'")
 _COMPILE_ERROR = re.compile(r"<input>:(?P<line>\d+):(?P<column>\d+): (?P<problem>.*?)( \(in container|$)", re.MULTILINE)
 _STATUS_CODE = re.compile(r"^[A-Z_]+: | \[[A-Z_]+\]$")
 """The library puts a code such as INVALID_ARGUMENT before its messages, and sometimes after them."""
@@ -66,9 +69,11 @@ class Expression:
         self.text = text
         self.variables = variables
         self._result_type = result_type
-        self._program = _compile(text, variables, result_type)
-        tree = syntax_tree(self._program.serialize())
+        self._serialised_tree = _check(text, variables, result_type)
+        tree = syntax_tree(self._serialised_tree)
         _check_literal_arguments(tree, text)
+        cel_kubernetes.refuse_nested_optionals(tree)
+        self._program = _compile(_environment(variables), with_typed_results(text, tree))
         self.paths: Paths = paths_read(tree, variables)
         """The variables that the expression uses, each with the fields that it reads of them."""
         self._cached_results: dict[bytes, object] = {}
@@ -79,7 +84,7 @@ class Expression:
     def fields_read(self, kind: str | None) -> list[FieldRead]:
         """List the fields that the expression names where `object` is of that kind, or of any kind if None."""
         object_variables = [name for name in self.variables if name != NOW]
-        return fields_read(syntax_tree(self._program.serialize()), object_variables, kind)
+        return fields_read(syntax_tree(self._serialised_tree), object_variables, kind)
 
     def digest(self, data: Mapping[str, Any]) -> bytes:
         """Hash the part of `data` that the expression reads. While that is the same, only `now` changes the result."""
@@ -163,32 +168,64 @@ def any_of(conditions: Sequence[Expression]) -> Expression | None:
         return None
 
 
-def _compile(text: str, variables: tuple[str, ...], result_type: ResultType) -> Any:
-    try:
-        program = _environment(variables).compile(text)
-    except (RuntimeError, TypeError, ValueError) as error:
-        message = str(error)
-        if located := _COMPILE_ERROR.search(message):
-            message = f"line {located['line']}, column {located['column']}: {located['problem']}"
-        raise InvalidInput(shorten(message.replace(_OUR_DURATION, "duration"), 300)) from None
+def _check(text: str, variables: tuple[str, ...], result_type: ResultType) -> bytes:
+    """Check the syntax and the types, and return the serialised syntax tree."""
+    program = _compile(_environment(variables, only_to_check=True), text)
     cel_type = program.return_type().name()
     if cel_type not in _CEL_TYPES[result_type]:
-        raise InvalidInput(f"line 1, column 1: gives a value of type {cel_type.lower()}, not {result_type}")
-    return program
+        type_name = _in_our_words(cel_type.lower().replace("map<", "map(").replace(">", ")"))
+        raise InvalidInput(f"line 1, column 1: gives a value of type {type_name}, not {result_type}")
+    return bytes(program.serialize())
+
+
+def _compile(environment: Any, text: str) -> Any:
+    try:
+        return environment.compile(text)
+    except (RuntimeError, TypeError, ValueError) as error:
+        message = str(error)
+    undeclared_names = _UNDECLARED_NAME.findall(message)
+    if located := _COMPILE_ERROR.search(message):
+        message = f"line {located['line']}, column {located['column']}: {located['problem']}"
+    message = shorten(_in_our_words(message), 300)
+    for name in undeclared_names:
+        if missing := cel_kubernetes.NOT_AVAILABLE.get(name):
+            raise InvalidInput(f"{message}. Deadhead does not have Kubernetes' {missing}")
+    raise InvalidInput(message)
+
+
+def _in_our_words(message: str) -> str:
+    """Replace the names that only the library is meant to see."""
+    for internal, public in {_OUR_DURATION: "duration", **cel_kubernetes.TYPE_NAMES}.items():
+        message = message.replace(internal, public)
+    return message
 
 
 def _check_literal_arguments(tree: Node, text: str) -> None:
-    """Refuse a malformed duration, timestamp or regular expression. The library would notice only on an object."""
+    """Refuse a literal that a function cannot parse. The library would notice only on an object."""
     for node in walk(tree):
-        match node:
-            case Call(function, (*_, Constant(str() as literal, offset))) if function in _TRIAL_CALLS:
-                quoted = orjson.dumps(literal).decode()  # A JSON string is a CEL string too.
-                result = _environment(()).compile(f"{_TRIAL_CALLS[function]}({quoted})").eval(data={})
-                if _is_error(result):
-                    line = text.count("\n", 0, offset) + 1
-                    column = offset - text.rfind("\n", 0, offset)
-                    _status_code, _, problem = result.value().partition(": ")
-                    raise InvalidInput(f"line {line}, column {column}: {shorten(problem, 200)}")
+        if trial := _trial_call(node):
+            template, literal = trial
+            quoted = orjson.dumps(literal.value).decode()  # A JSON string is a CEL string too.
+            result = _environment(()).compile(template.format(quoted)).eval(data={})
+            if _is_error(result):
+                line = text.count("\n", 0, literal.offset) + 1
+                column = literal.offset - text.rfind("\n", 0, literal.offset)
+                _status_code, _, problem = result.value().partition(": ")
+                raise InvalidInput(f"line {line}, column {column}: {shorten(problem, 200)}")
+
+
+def _trial_call(node: Node) -> tuple[str, Constant] | None:
+    """If the node is a call that parses a literal, return a way to parse that literal alone, and the literal."""
+    match node:
+        case Call(function, (Constant(str()) as literal,)) if function == _OUR_DURATION:
+            return "duration({})", literal
+        case Call("timestamp" | "quantity" | "semver" as function, (Constant(str()) as literal,)):
+            return function + "({})", literal
+        case Call("semver", (Constant(str()) as literal, normalise)):
+            return "semver({}, false)" if normalise == Constant(False) else "semver({}, true)", literal
+        case Call("matches" | "find" | "findAll" as function, (_, Constant(str()) as literal, *_)):
+            return f"''.{function}({{}})", literal
+    return None
 
 
 def _is_error(result: Any) -> bool:
@@ -209,8 +246,8 @@ def _duration_from_text(text: str) -> timedelta:
 
 
 @cache
-def _environment(variables: tuple[str, ...]) -> Any:
-    """Set up the library for expressions with these variables."""
+def _environment(variables: tuple[str, ...], only_to_check: bool = False) -> Any:
+    """Set up the library to run expressions with these variables, or only to check them."""
     # These are imported here so that only a policy with expressions pays for them.
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
@@ -224,6 +261,20 @@ def _environment(variables: tuple[str, ...]) -> Any:
             cel.Overload("days_from_duration", types.DURATION, [types.DURATION], is_method, lambda value: value),
         ],
     )
+    table = cel_kubernetes.DECLARATIONS if only_to_check else cel_kubernetes.IMPLEMENTATIONS
+    overloads_by_name = defaultdict(list)
+    for overload in table:
+        name = overload.name.removeprefix(".")
+        overloads_by_name[name].append(
+            cel.Overload(
+                f"{overload.name}({','.join(overload.parameters)})",
+                return_type=types(overload.result),
+                parameters=[types(parameter) for parameter in overload.parameters],
+                is_member=overload.name != name,
+                impl=overload.implementation,
+            )
+        )
+    kubernetes_functions = [cel.FunctionDecl(name, overloads) for name, overloads in overloads_by_name.items()]
     variable_types = {NOW: types.TIMESTAMP, "object": types.Map(types.STRING, types.DYN)}
     return cel.NewEnv(
         container=_CONTAINER,
@@ -235,5 +286,7 @@ def _environment(variables: tuple[str, ...]) -> Any:
             ext_lists.ExtLists(),
             ext_math.ExtMath(),
             ext_optional.ExtOptional(),
+            # This must follow the library for strings, or that refuses to share the name `indexOf`.
+            cel.CelExtension("kubernetes", kubernetes_functions),
         ],
     )

@@ -54,6 +54,10 @@ class Call(Node):
 
     function: str
     arguments: tuple[Node, ...]
+    offset: int = field(default=0, compare=False)
+    """Where the opening parenthesis of a function or a method is in the expression's text, in characters."""
+    overloads: tuple[str, ...] = field(default=(), compare=False)
+    """The IDs of the overloads that fit the types of the arguments."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,9 @@ def syntax_tree(serialised: bytes) -> Node:
     checked_expression = _Message(serialised).message(2)  # Any.value
     positions = checked_expression.message(5).messages(4)  # CheckedExpr.source_info.positions
     offsets_by_id = {entry.integer(1): entry.integer(2) for entry in positions}
-    return _decode_node(checked_expression.message(4), offsets_by_id)  # CheckedExpr.expr
+    references = checked_expression.messages(2)  # CheckedExpr.reference_map
+    overloads_by_id = {entry.integer(1): entry.message(2).texts(3) for entry in references}
+    return _decode_node(checked_expression.message(4), offsets_by_id, overloads_by_id)  # CheckedExpr.expr
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -133,11 +139,20 @@ class _Message:
     def integer(self, number: int) -> int:
         return self._integers.get(number, 0)
 
+    def packed_integers(self, number: int) -> Iterator[int]:
+        data = b"".join(self._payloads.get(number, []))
+        stream = BytesIO(data)
+        while stream.tell() < len(data):
+            yield _read_varint(stream)
+
     def flag(self, number: int) -> bool:
         return bool(self.integer(number))
 
     def text(self, number: int) -> str:
         return self._payloads[number][0].decode() if self.has(number) else ""
+
+    def texts(self, number: int) -> tuple[str, ...]:
+        return tuple(payload.decode() for payload in self._payloads.get(number, []))
 
     def message(self, number: int) -> "_Message":
         return _Message(self._payloads[number][0])
@@ -171,12 +186,15 @@ class _Expr(IntEnum):
     COMPREHENSION = 9
 
 
-def _decode_node(expression: _Message, offsets_by_id: dict[int, int]) -> Node:
+def _decode_node(
+    expression: _Message, offsets_by_id: dict[int, int], overloads_by_id: dict[int, tuple[str, ...]]
+) -> Node:
     def decode(child: _Message) -> Node:
-        return _decode_node(child, offsets_by_id)
+        return _decode_node(child, offsets_by_id, overloads_by_id)
 
+    node_id = expression.integer(_Expr.ID)
+    offset = offsets_by_id.get(node_id, 0)
     if expression.has(_Expr.CONSTANT):
-        offset = offsets_by_id.get(expression.integer(_Expr.ID), 0)
         return _decode_constant(expression.message(_Expr.CONSTANT), offset)
     if expression.has(_Expr.IDENTIFIER):
         return Variable(name=expression.message(_Expr.IDENTIFIER).text(1))
@@ -186,15 +204,21 @@ def _decode_node(expression: _Message, offsets_by_id: dict[int, int]) -> Node:
     if expression.has(_Expr.CALL):
         call = expression.message(_Expr.CALL)
         receiver_and_arguments = call.messages(1) + call.messages(3)
-        return Call(function=call.text(2), arguments=tuple(map(decode, receiver_and_arguments)))
+        arguments = tuple(map(decode, receiver_and_arguments))
+        return Call(call.text(2), arguments, offset, overloads_by_id.get(node_id, ()))
     if expression.has(_Expr.LIST):
-        return ListLiteral(elements=tuple(map(decode, expression.message(_Expr.LIST).messages(1))))
+        literal = expression.message(_Expr.LIST)
+        elements = list(map(decode, literal.messages(1)))
+        for index in literal.packed_integers(2):
+            elements[index] = _unwrapped(elements[index])
+        return ListLiteral(tuple(elements))
     if expression.has(_Expr.STRUCT):
         entries = []
         for entry in expression.message(_Expr.STRUCT).messages(2):
             # The entry of a map has an expression as its key, and that of a message has a field's name.
             key = decode(entry.message(3)) if entry.has(3) else Constant(entry.text(2))
-            entries.append((key, decode(entry.message(4))))
+            value = decode(entry.message(4))
+            entries.append((key, _unwrapped(value) if entry.flag(5) else value))
         return MapLiteral(tuple(entries))
     loop = expression.message(_Expr.COMPREHENSION)
     return Comprehension(
@@ -205,6 +229,11 @@ def _decode_node(expression: _Message, offsets_by_id: dict[int, int]) -> Node:
         step=decode(loop.message(6)),
         result=decode(loop.message(7)),
     )
+
+
+def _unwrapped(optional: Node) -> Node:
+    """Stand for what `[?optional]` or `{?key: optional}` holds, which is the optional's value if it has one."""
+    return Call("value", (optional,))
 
 
 def _decode_constant(constant: _Message, offset: int) -> Constant:
