@@ -16,8 +16,8 @@ from benchmarks.measure import report_target, run_in_turns, sandbox
 from benchmarks.rig import bare_client, fresh_system
 from deadhead.base.processes import wait_for
 from deadhead.base.times import format_time
+from deadhead.kube.mark_keys import JANITOR_EXPIRES
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Obj, kubernetes_event_about
-from deadhead.safety.marks import JANITOR_EXPIRES
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from tests.harness import System

@@ -12,9 +12,9 @@ from benchmarks.measure import percentile, report_target, sandbox
 from benchmarks.rig import cpu_seconds, fresh_system, redis_megabytes
 from deadhead.base.processes import Process, wait_for
 from deadhead.base.times import format_time
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL
 from deadhead.kube.objects import CONFIG_MAP, Obj
 from deadhead.ledger import Ledger
-from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL
 from deadhead.sandbox.admin import Admin, in_parallel
 
 SLEEPERS = 10_000

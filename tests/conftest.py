@@ -29,6 +29,7 @@ from deadhead.sandbox.garden import install_garden
 from deadhead.sandbox.kyma import BrokerStandIn, ProvisionerStandIn
 from deadhead.sandbox.redis_server import RedisServer
 from tests.harness import System
+from tests.helm import Helm
 from tests.proxy import FaultProxy
 
 # Every run draws the same examples, and a busy machine fails no property. Hypothesis takes its seed from the source of
@@ -101,6 +102,12 @@ def admin(plane):
 def namespace(admin):
     """Create a Namespace on `plane` for this test alone, and give its name."""
     return admin.namespace(f"test-{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def helm(plane, namespace, tmp_path):
+    """Give the real helm, which works in the test's namespace. See `tests/helm.py`."""
+    return Helm(plane, namespace, tmp_path)
 
 
 @pytest.fixture

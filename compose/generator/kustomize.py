@@ -15,8 +15,8 @@ import yaml
 from compose.generator.files import CHART, KUSTOMIZE, OneLine, OnePerLine, as_yaml, header
 from compose.generator.role_files import role_texts
 from deadhead.base.binaries import find_binary
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import Obj
-from deadhead.safety.marks import KEEP
 
 WRITTEN_BY_HAND = (KUSTOMIZE / "namespace.yaml", KUSTOMIZE / "deadhead.yaml")
 """The chart has no Namespace, and the policy is the user's."""

@@ -18,9 +18,9 @@ from compose.generator.examples import (
 )
 from compose.generator.files import OneLine, as_comment, as_yaml, header
 from deadhead.features.contract import Permission, Purpose
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import NAMESPACE, RBAC_GROUP, Obj
 from deadhead.operations.roles import FINGERPRINT, Grant, grants_for, rules_for
-from deadhead.safety.marks import KEEP
 from deadhead.schema.policy import FEATURE_SECTIONS, Policy
 
 _SOURCE = "the features' permissions"

@@ -106,6 +106,11 @@ class Watch:
     """A label selector, by which the API server filters the objects."""
     metadata_only: bool = False
     """Whether to ask the API server for the objects' metadata only. The functions here then see nothing else."""
+    stands_for: Callable[[Obj], Obj] = lambda obj: obj
+    """Returns the object that a watched one stands for, as a Helm record does for its release.
+
+    The other functions here, and the object records, are about the object that this returns.
+    """
     sends_event_on_deletion: bool = True
     """Whether an object's event is also sent when the object is deleted.
 
@@ -249,7 +254,7 @@ class Permission:
     def takes_contents(self, policy: Policy) -> bool:
         """Tell whether the right serves to delete Namespaces or CRDs, whose contents go with them."""
         is_holder = str(self.resource) in (str(NAMESPACE), str(CRD))
-        return "delete" in self.verbs and is_holder and self.resource.kind in policy.protect.allow_kinds
+        return "delete" in self.verbs and is_holder and self.resource.kind in policy.allowed_kinds(self.rule)
 
     def verbs_in_force(self, policy: Policy, cluster: str) -> tuple[str, ...]:
         """Return the verbs that are needed in the policy's present mode on that cluster."""

@@ -22,6 +22,8 @@ from deadhead.base.text import without_credentials
 from deadhead.kube.completeness import missing_api_versions
 from deadhead.kube.credentials import Credentials, IssueCredentials, IssuedCredentials
 from deadhead.kube.discovery import AGGREGATED, CORE, GROUPS, Discovery, discover
+from deadhead.kube.helm.reading import get_release, list_releases
+from deadhead.kube.helm.releases import RELEASE, RELEASE_SCHEMA, holds_releases
 from deadhead.kube.identity import SYSTEM_NAMESPACE_PATH, fingerprint_of, same_cluster
 from deadhead.kube.kubeconfig import Context
 from deadhead.kube.objects import Obj, Resource, cache_key, dig, group_of
@@ -100,6 +102,7 @@ class Cluster:
 
     It offers no way to write, and a test checks its public names for that. Every object that it returns has its real
     `apiVersion` and `kind`, also in lists and with `metadata_only`, where the server leaves them out or gives others.
+    Helm's releases are read as if the server had a resource for them: see `deadhead.kube.helm`.
     """
 
     is_live = True
@@ -115,6 +118,11 @@ class Cluster:
         self._probe_lock = threading.Lock()
         self._cached_discovery: _CachedDiscovery | None = None
         self._cached_fingerprint: _CachedFingerprint | None = None
+
+    @property
+    def live(self) -> "Cluster":
+        """The client that can read a Secret's values. That is this one, unless it is a recording, which keeps none."""
+        return self
 
     # Making clients
 
@@ -246,6 +254,8 @@ class Cluster:
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """Return the object, or None if the server says that it does not exist. Any doubt raises an error."""
+        if holds_releases(resource):
+            return get_release(self, namespace, name, metadata_only=metadata_only)
         try:
             obj = self.read(resource.path(namespace, name), accept=METADATA if metadata_only else JSON)
         except Gone:
@@ -258,6 +268,8 @@ class Cluster:
 
     def find(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
         """Read one object by a list, or else by a GET. Deadhead's roles grant `list` on more kinds than `get`."""
+        if holds_releases(resource):
+            return self.get(resource, namespace, name, metadata_only=metadata_only)
         try:
             listed = self.list(resource, namespace, fields=f"metadata.name={name}", metadata_only=metadata_only)
             return next((obj for obj in listed if obj["metadata"].get("name") == name), None)
@@ -314,6 +326,9 @@ class Cluster:
         With `cached`, the server answers from its watch cache, which may lag and may ignore the page size. That is good
         enough for showing objects, but never for deciding on them.
         """
+        if holds_releases(resource):
+            yield from list_releases(self, namespace, metadata_only=metadata_only)
+            return
         query = {
             "labelSelector": selector,
             "fieldSelector": fields,
@@ -441,6 +456,8 @@ class Cluster:
 
     def resource(self, api_version: str, kind: str) -> Resource:
         """Look up the resource of a kind. Raise NotServed only if a fresh discovery lacks it too."""
+        if kind == RELEASE.kind and api_version == RELEASE.api_version:
+            return RELEASE
         try:
             return self.discovery().find(api_version, kind)
         except (NotServed, Transient):
@@ -466,6 +483,8 @@ class Cluster:
 
         Only a subclass that has no API server to ask returns None.
         """
+        if holds_releases(resource):
+            return RELEASE_SCHEMA
         document = self.read(openapi.document_path(resource), timeout=SCHEMA_TIMEOUT)
         return openapi.from_document(document, resource)
 

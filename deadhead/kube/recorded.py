@@ -15,6 +15,8 @@ from typing import Any
 from deadhead.base.errors import DeadheadError
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.helm.reading import get_release, list_releases
+from deadhead.kube.helm.releases import holds_releases
 from deadhead.kube.objects import Obj, Resource
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.kube.schemas import Schema
@@ -66,6 +68,10 @@ class RecordedCluster(Cluster):
             for done, _ in enumerate(pool.map(self._record, resources), start=1):
                 progress(done, len(resources))
 
+    @property
+    def live(self) -> Cluster:
+        return self._live
+
     def cap_at_server_time(self, now: float) -> float:
         return self._live.cap_at_server_time(now)
 
@@ -76,6 +82,8 @@ class RecordedCluster(Cluster):
         return self._live.schema(resource)
 
     def get(self, resource: Resource, namespace: str | None, name: str, *, metadata_only: bool = False) -> Obj | None:
+        if holds_releases(resource):
+            return get_release(self, namespace, name, metadata_only=metadata_only)
         by_name = self._objects[str(resource)].get(namespace if resource.namespaced else None, {})
         entry = by_name.get(name)
         if not entry:
@@ -89,6 +97,9 @@ class RecordedCluster(Cluster):
         self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **_: Any
     ) -> Iterator[Obj]:
         """Yield the recorded objects. All other options of `Cluster.list` are ignored, selectors included."""
+        if holds_releases(resource):
+            yield from list_releases(self, namespace, metadata_only=metadata_only)
+            return
         for entry in self._recorded_objects(resource, namespace):
             yield entry.outline if metadata_only else entry.parsed()
 

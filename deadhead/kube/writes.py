@@ -3,9 +3,15 @@
 These functions do not wait for the cluster's rate limit, because the guard has done so before it took the permit.
 """
 
+from contextlib import suppress
+
+from deadhead.base.errors import Gone, Transient
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import Obj, Resource
+from deadhead.kube.helm.reading import records_of
+from deadhead.kube.helm.releases import DRIVERS, helm_is_at_work, holds_releases, labels_for, release_from
+from deadhead.kube.objects import Obj, Resource, describe
 from deadhead.kube.patches import APPLY, apply_body, apply_query
+from deadhead.kube.queries import with_type
 from deadhead.kube.transport import METADATA
 
 MANAGER = "deadhead"
@@ -31,6 +37,8 @@ def delete(cluster: Cluster, resource: Resource, obj: Obj, *, force: bool = Fals
 
 def patch(cluster: Cluster, resource: Resource, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
     """Change the object if it is still as it was read, by a JSON merge patch, which CRDs and aggregated APIs accept."""
+    if holds_releases(resource):
+        return _annotate_release(cluster, obj, changes["metadata"]["annotations"])
     metadata = changes.get("metadata", {}) | _preconditions(obj)
     body = changes | {"metadata": metadata}
     path = resource.path_of(obj)
@@ -58,3 +66,27 @@ def create(cluster: Cluster, resource: Resource, manifest: Obj, manager: str = M
     """Create an object, and raise Conflict if one of its name exists."""
     path = resource.path(manifest["metadata"].get("namespace"))
     return cluster._transport.request("POST", path, {"fieldManager": manager}, manifest)
+
+
+def _annotate_release(cluster: Cluster, release: Obj, annotations: dict[str, str | None]) -> Obj:
+    """Annotate a release's newest record, if that is still as it was read. Return the release as it then is.
+
+    A mark that must outlast the next deploy also becomes a label on every record. An upgrade takes its labels from the
+    newest record, and a rollback from an older one.
+    """
+    if helm_is_at_work(release):
+        raise Transient(f"a Helm command is working on {describe(release)}, and would overwrite its marks")
+    metadata = release["metadata"]
+    records = records_of(cluster, metadata["namespace"], metadata["name"])
+    if not records:
+        raise Gone(f"{describe(release)} is gone")
+    *older_records, newest = records
+    storage = DRIVERS[newest["kind"].lower()]
+
+    labels = labels_for(annotations)
+    if labels:
+        for record in older_records:
+            with suppress(Gone):
+                patch_metadata(cluster, DRIVERS[record["kind"].lower()], record, {"labels": labels})
+    changes = {"annotations": annotations, "labels": labels, "resourceVersion": metadata["resourceVersion"]}
+    return release_from(with_type(patch_metadata(cluster, storage, newest, changes), storage))

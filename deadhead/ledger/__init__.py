@@ -19,6 +19,7 @@ Start with `keys`, which lists every key, and then read the package `queue`.
 | The console | `sessions` |
 """
 
+import time
 from collections.abc import Callable
 
 from deadhead.ledger.archive import Archive
@@ -28,6 +29,7 @@ from deadhead.ledger.blobs import Blobs
 from deadhead.ledger.blockers import Blockers
 from deadhead.ledger.cluster_health import ClusterHealth
 from deadhead.ledger.clusters import Clusters
+from deadhead.ledger.comebacks import Comebacks
 from deadhead.ledger.connection import connect
 from deadhead.ledger.continuity import Continuity
 from deadhead.ledger.dry_runs import DryRuns
@@ -52,6 +54,7 @@ from deadhead.ledger.totals import Totals
 from deadhead.ledger.watchers import Watchers
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.expiry import ExpireParams
 
 
 class Ledger:
@@ -85,6 +88,7 @@ class Ledger:
         self.pauses = Pauses(store)
         self.postponements = Postponements(store)
         self.blockers = Blockers(store)
+        self.comebacks = Comebacks(store)
         self.outbox = Outbox(store)
         self.sessions = Sessions(store)
 
@@ -112,10 +116,14 @@ class Ledger:
             self.store.require_room()
             self.postponements.accept(event)
         event_id = self.stream.append(event, sender, fresh=fresh)
-        if self.continuity.replicated() or self.status(event_id, brief=True):
-            return event_id
-        # No replica had the event, and the present master does not know it: a failover has lost it.
-        return self.stream.append(event, sender, fresh=fresh)
+        if not (self.continuity.replicated() or self.status(event_id, brief=True)):
+            # No replica had the event, and the present master does not know it: a failover has lost it.
+            event_id = self.stream.append(event, sender, fresh=fresh)
+        if event.params.get("now") and event.spec.params is ExpireParams:
+            # Kubernetes notes times in whole seconds. Whatever the sender deploys next must fall into a later second
+            # than the event, or the event would apply to that too.
+            time.sleep(1 - arrival_number(event_id) / 1e6 % 1)
+        return event_id
 
     def records(self, *, pending: bool = True) -> StoredRecords:
         """Return the view of the ledger that decisions read.
@@ -123,7 +131,7 @@ class Ledger:
         Without `pending`, a postponement counts only once a worker has written it on its object.
         """
         postponements = self.postponements if pending else None
-        return StoredRecords(self.objects, postponements, self.outbox, self.jobs)
+        return StoredRecords(self.objects, postponements, self.comebacks, self.outbox, self.jobs)
 
     def beat(self, process: Heartbeat) -> None:
         """Report a process as alive, and check the data's format and continuity. Each service does so every second."""

@@ -40,6 +40,8 @@ class Backup(BaseModel):
     """The action that has deleted the object."""
     object: SavedObject
     contents: list[SavedObject] = Field(default=[])
+    freed: dict[str, int] = Field(default={})
+    """For a deletion in stages: the resources that the object had asked for before the first stage."""
     encrypted: Encrypted | None = None
     """The whole objects by their UIDs, as JSON. A backup from an earlier release has its contents in here too."""
     clear: dict[str, Obj] = Field(default={}, exclude=True, repr=False)

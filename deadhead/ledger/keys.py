@@ -175,6 +175,10 @@ DELETIONS_BY_DAY = Key("deletions", "hash", "15 days")
 """By day: the count for each action and cluster."""
 DELETIONS_BY_NAMESPACE = Key("deletions-by-namespace", "hash", "15 days")
 """By day: the count for each action, cluster and namespace."""
+DELETED_NAME = Key("deleted-name", "zset", "a day")
+"""By an object's name: the UIDs of the last three objects of that name that a TTL or a rule has deleted."""
+COMEBACKS = Key("comebacks", "zset", "each entry 30 days")
+"""The names that were deleted three times in a day, each with the end of that day."""
 COUNTED = Key("counted", "zset", "each entry an hour")
 """The objects whose deletion has been counted and announced."""
 

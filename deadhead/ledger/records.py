@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 
 from deadhead.ledger import keys
+from deadhead.ledger.comebacks import Comebacks
 from deadhead.ledger.objects import Objects
 from deadhead.ledger.objects.record import UNKNOWN_TERMS, WarningState
 from deadhead.ledger.outbox import Outbox, delivery_job_id
@@ -24,16 +25,19 @@ FRESH_FOR = 1
 class StoredRecords(RecordSource):
     """One step's or one command's view of the ledger. `Ledger.records` makes it, for a `Decider`."""
 
-    def __init__(self, objects: Objects, postponements: Postponements | None, outbox: Outbox, jobs: Jobs) -> None:
+    def __init__(
+        self, objects: Objects, postponements: Postponements | None, comebacks: Comebacks, outbox: Outbox, jobs: Jobs
+    ) -> None:
         self._objects = objects
         self._postponements = postponements
+        self._comebacks = comebacks
         self._outbox = outbox
         self._jobs = jobs
         self._objections = Objections()
         self._read_at = -math.inf
 
     def read_with(self, pipe: Transaction) -> None:
-        """Ask whether any rejection or postponement exists, in a round trip that is made anyway.
+        """Ask whether any rejection, postponement or comeback exists, in a round trip that is made anyway.
 
         Usually none does, and then `objections` need not read anything.
         """
@@ -42,14 +46,14 @@ class StoredRecords(RecordSource):
         def note_reply(keys_found: int) -> None:
             self._read_at = -math.inf if keys_found else asked_at
 
-        pipe.read("EXISTS", keys.REJECTIONS, keys.POSTPONEMENTS, then=note_reply)
+        pipe.read("EXISTS", keys.REJECTIONS, keys.POSTPONEMENTS, keys.COMEBACKS, then=note_reply)
 
     def objections(self) -> Objections:
-        """Return all rejections and pending postponements, as they were at most `FRESH_FOR` seconds ago."""
+        """Return all rejections, pending postponements and comebacks, as they were at most `FRESH_FOR` seconds ago."""
         now = time.monotonic()
         if now - self._read_at > FRESH_FOR:
             pending = self._postponements.pending() if self._postponements else ()
-            self._objections = Objections(self._objects.rejections(), pending)
+            self._objections = Objections(self._objects.rejections(), pending, self._comebacks.all())
             self._read_at = now
         return self._objections
 

@@ -23,6 +23,7 @@ from deadhead.fleet.membership import ProgressCallback, contact_problem, map_clu
 from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.helm.reading import resources_meant_by
 from deadhead.kube.objects import NAMESPACE, Obj, Resource, cache_key, terminating
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditFilter, AuditRecord
@@ -225,7 +226,7 @@ def _with_local_secret_files(published: Policy, local: Policy) -> Policy:
 
 def _get_live_objects(cluster: Cluster, subject: Subject) -> list[tuple[Resource, Obj]]:
     """Read the named object from each resource that the kind may stand for, as two API groups can share a kind."""
-    resources = cluster.discovery().named(subject.kind)
+    resources = resources_meant_by(subject.kind, cluster.discovery(), subject.namespace)
     if subject.namespace is None and any(resource.namespaced for resource in resources):
         raise InvalidInput(f"a {resources[0].kind} has a namespace: give it with -n")
     live_objects = []

@@ -37,7 +37,8 @@ def permissions(view: ClusterView) -> list[Permission]:
 
     deletions = [need for need in needs if "delete" in need.verbs]
     for deletion in deletions:
-        if deletion.section in _DECIDED_BY_PEOPLE:
+        # A right on every kind is for a release's objects. People decide about the release, on its records.
+        if deletion.section in _DECIDED_BY_PEOPLE and deletion.resource != EVERY_KIND:
             needs += _for_decisions(deletion)
     needs += _for_restore(view, [deletion for deletion in deletions if deletion.section in _BACKED_UP])
     if view.policy.covers("environments", view.cluster):
@@ -85,8 +86,9 @@ def _for_restore(view: ClusterView, deletions: list[Permission]) -> Iterator[Per
         if not _has_a_backup(deletion.resource):
             continue
         restore = replace(deletion, verbs=_RESTORE_VERBS, optional=True, purpose=Purpose.RESTORE)
-        yield restore
-        if not needs_an_opt_in(view.policy, _outline_of(deletion.resource)):
+        if deletion.resource != EVERY_KIND:  # That is spelt out below, without the kinds that have no backup.
+            yield restore
+        if not needs_an_opt_in(view.policy, _outline_of(deletion.resource), deletion.rule):
             # A namespaced object can own any object in its namespace. A cluster-scoped one can own any object at all,
             # which covers the contents of a Namespace or a CRD too.
             every_kind = EVERY_NAMESPACED_KIND if deletion.resource.namespaced else EVERY_KIND
@@ -114,7 +116,7 @@ def _for_dependents(view: ClusterView, reach: Permission) -> Iterator[Permission
 
 def _to_bind_volumes(policy: Policy, section: str, rule: str = "") -> Iterator[Permission]:
     """Yield the right to bind a retained volume to its restored claim, if the policy lets claims be deleted."""
-    if CLAIM.kind in policy.protect.allow_kinds:
+    if CLAIM.kind in policy.allowed_kinds(rule):
         yield Permission(VOLUME, ("patch",), optional=True, section=section, rule=rule, purpose=Purpose.RESTORE)
 
 

@@ -19,6 +19,7 @@ from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.sizes import MEASURES
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import UNKNOWN, AuditFilter, AuditRecord
+from deadhead.ledger.comebacks import key_of
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
@@ -136,12 +137,14 @@ def report(
         (_row_from_audit_record(record, "dry-run") for record in ledger.dry_runs.newest_first(since)),
     )
 
+    comebacks = ledger.comebacks.all()
     seen_uids: set[str] = set()
     for row in rows:
         if row.uid not in seen_uids and wanted.admits(row) and visible(row.action, row):
             if row.uid:
                 seen_uids.add(row.uid)
-            yield row
+            # Deleting what something makes again saves nothing.
+            yield row.model_copy(update={"freed": {}}) if key_of(row) in comebacks else row
 
 
 def _query_for(wanted: AuditFilter, states: Sequence[ObjectState] = (), due_after: float | None = None) -> Query:

@@ -18,9 +18,9 @@ from deadhead.features import features_on
 from deadhead.features.contract import ClusterView, Permission, Purpose
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import POD, RBAC_GROUP, VOLUME, Obj, Resource
 from deadhead.operations.permissions import kind_by_kind, permissions
-from deadhead.safety.marks import KEEP
 from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import Policy
 

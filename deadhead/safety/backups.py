@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.helm.releases import is_release
 from deadhead.kube.objects import Obj, annotations, cache_key, controller, group_of, labels, terminating, type_of
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.safety.contents import comes_with_a_namespace
@@ -35,7 +36,7 @@ _SETTINGS_OF_AN_ACCOUNT = ("imagePullSecrets", "automountServiceAccountToken")
 
 def may_need_a_backup(outline: Obj) -> bool:
     """Tell from its metadata whether an object that goes along with another is worth reading."""
-    if terminating(outline):
+    if terminating(outline) or is_release(outline):  # A release is saved as its records.
         return False
     if reference := controller(outline):
         made_again = _MADE_AGAIN_BY.get((group_of(reference["apiVersion"]), reference["kind"]), ())

@@ -8,7 +8,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.fleet.owners import owner_lookup_refusal, owner_of
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.objects import NAMESPACE, Obj
+from deadhead.kube.objects import NAMESPACE, Obj, is_a
 from deadhead.safety.decision import Decision, decide
 from deadhead.safety.evidence import Evidence, EvidenceReader
 from deadhead.safety.gaps import EvidenceGap, unreadable_kind
@@ -16,6 +16,7 @@ from deadhead.safety.proposal import Proposal, Stage, on_schedule
 from deadhead.safety.protection import EXPIRE, overrule
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource, RecordView
+from deadhead.safety.safeguards import uninstalls_first
 from deadhead.schema.results import Verdict
 
 COLLECT = "pods.collect"
@@ -138,10 +139,21 @@ class Decider:
         if verdict.delete and action == COLLECT:
             return self._reader(cluster).before_collecting(obj, verdict.force)
         if verdict.delete:
-            return self._reader(cluster).before_deleting(obj)
+            return self._before_deleting(action, cluster, obj, verdict)
         if verdict.deadline and action != COLLECT:
             return self._reader(cluster).ahead_of_time(obj)
         return Evidence(obj)
+
+    def _before_deleting(self, action: str, cluster: Cluster, obj: Obj, verdict: Verdict) -> Evidence:
+        reader = self._reader(cluster)
+        if action != EXPIRE:
+            return reader.before_deleting(obj)
+        uninstalling = is_a(NAMESPACE, obj) and uninstalls_first(self._snapshot.policy, verdict)
+        evidence = reader.before_deleting(obj, uninstalling=uninstalling)
+        # A sender who asks for the deletion gets it, however often the object has come back.
+        if not verdict.early and self.records.objections().stopped_until(obj, self.names_of(cluster.name)):
+            return reader.with_origin(evidence)
+        return evidence
 
     def _reader(self, cluster: Cluster) -> EvidenceReader:
         with self._lock:

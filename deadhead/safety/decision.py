@@ -21,9 +21,10 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from deadhead.base.times import MINUTE, format_time
-from deadhead.kube.objects import Obj
+from deadhead.kube.helm.releases import is_release
+from deadhead.kube.objects import Obj, describe
 from deadhead.safety.blocking import danger_of_forcing, find_blocker
-from deadhead.safety.evidence import ERASES, Dependent, Evidence
+from deadhead.safety.evidence import ERASES, Dependent, Evidence, Uninstall
 from deadhead.safety.gaps import EvidenceGap
 from deadhead.safety.keeping import reason_to_keep, unless_managed
 from deadhead.safety.marks import announced_time
@@ -76,6 +77,10 @@ class Decision:
 
     Storage that is erased is left out, since it cannot come back.
     """
+    uninstalls: tuple[Uninstall, ...] = ()
+    """The Helm releases to uninstall: the object itself, or those that go before a Namespace."""
+    goes_with_another: bool = False
+    """This is a part of the decision on a Namespace, and is about one of its releases."""
     unseen: tuple[str, ...] = ()
     """The kinds that could not be read, and were excused."""
     record: RecordView = field(default_factory=RecordView)
@@ -90,6 +95,21 @@ class Decision:
     @property
     def owner(self) -> str | None:
         return self.proposal.known_owner
+
+    def about_release(self, uninstall: Uninstall) -> "Decision":
+        """Narrow the decision on a Namespace down to one of the releases that it has allowed to go."""
+        if is_release(self.obj):
+            return self
+        verdict = replace(self.verdict, reason=f"it goes with {describe(self.obj)}: {self.verdict.reason}")
+        return replace(
+            self,
+            obj=uninstall.release,
+            verdict=verdict,
+            dependents=_count_by_kind(uninstall.dependents),
+            to_be_saved=_without_erased_storage(uninstall.dependents),
+            uninstalls=(uninstall,),
+            goes_with_another=True,
+        )
 
 
 def decide(proposal: Proposal, evidence: Evidence, record: RecordView, policy: Policy, now: float) -> Decision:
@@ -114,7 +134,7 @@ def decide(proposal: Proposal, evidence: Evidence, record: RecordView, policy: P
     if not verdict.delete:
         return stays(verdict)
 
-    blocker = find_blocker(evidence, policy)
+    blocker = find_blocker(evidence, policy, verdict, record, proposal.clusters)
     if blocker:
         return stays(as_blocked(verdict, blocker))
 
@@ -128,19 +148,28 @@ def decide(proposal: Proposal, evidence: Evidence, record: RecordView, policy: P
         until_announced = kept(verdict.rule, reason, until=announcement.moment)
         return stays(replace(until_announced, deadline=announcement.moment))
 
-    dependents = Counter(dependent.obj["kind"] for dependent in evidence.dependents.found if dependent.certain)
     allowed = Decision(
         DecisionState.ALLOWED,
         proposal,
         obj,
         verdict,
-        dependents=dict(sorted(dependents.items())),
-        to_be_saved=tuple(dependent for dependent in evidence.dependents.found if dependent.relation != ERASES),
+        dependents=_count_by_kind(evidence.dependents.found),
+        to_be_saved=_without_erased_storage(evidence.dependents.found),
+        uninstalls=evidence.uninstalls,
         unseen=tuple(sorted({str(gap) for gap in evidence.gaps()})),
         record=record,
         good_until=min(evidence.read_at, verdict.read_at) + MAX_AGE,
     )
     return _apply_safeguards(allowed, policy, now)
+
+
+def _count_by_kind(dependents: tuple[Dependent, ...]) -> dict[str, int]:
+    counts = Counter(dependent.obj["kind"] for dependent in dependents if dependent.certain)
+    return dict(sorted(counts.items()))
+
+
+def _without_erased_storage(dependents: tuple[Dependent, ...]) -> tuple[Dependent, ...]:
+    return tuple(dependent for dependent in dependents if not dependent.relation.endswith(ERASES))
 
 
 def as_blocked(verdict: Verdict, blocker: Blocker) -> Verdict:

@@ -16,6 +16,7 @@ from typing import Generic, TypeVar
 
 from deadhead.base.errors import DeadheadError
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.helm.releases import group_records, is_release, release_from
 from deadhead.kube.objects import (
     CLAIM,
     CONFIG_MAP,
@@ -34,9 +35,12 @@ from deadhead.kube.objects import (
     is_a,
     type_of,
 )
+from deadhead.kube.well_known import plural_of
 from deadhead.safety.contents import has_contents, kinds_defined_by
 from deadhead.safety.gaps import EvidenceGap, groups_that_are_down, unreadable_kind
+from deadhead.safety.installations import Installation, InstallationReader
 from deadhead.safety.managers import Manager, ManagingSystem, installed_release_of, manager_of
+from deadhead.safety.marks import without_helms_mark
 from deadhead.safety.outlines import could_run_twice, has_volume, outline_of, owner_references
 from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Survey, Surveyor
@@ -48,6 +52,8 @@ HOLDS = "holds"
 OWNS = "owns"
 TAKES = "takes with it"
 ERASES = "would erase"
+INSTALLED = "has installed"
+RECORDED_IN = "is recorded in"
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Dependent:
 
     obj: Obj
     relation: str
-    """How the dependent is tied to that object: `OWNS`, `TAKES`, `ERASES` or a phrase that ends with `HOLDS`."""
+    """How the dependent is tied to that object: one of the verbs above, or a phrase that ends with one."""
     certain: bool = True
     """This is False if the dependent has another owning object too. It then goes only if that one goes as well."""
     covered_by: tuple[Obj, ...] = ()
@@ -78,9 +84,26 @@ class Dependent:
         """Whether the dependent goes because it is in a Namespace, or an instance of a CRD, that goes."""
         return self.relation.endswith(HOLDS)
 
+    @property
+    def is_part_of_a_release(self) -> bool:
+        return self.relation.endswith((INSTALLED, RECORDED_IN))
+
     def as_clause(self) -> str:
         """Word the relation for a reason, as in "it owns Pod shop/web"."""
         return f"it {self.relation} {describe(self.obj)}"
+
+
+@dataclass(frozen=True)
+class Uninstall:
+    """One Helm release that a deletion would uninstall. The evidence and the decision have one for each."""
+
+    installation: Installation
+    dependents: tuple[Dependent, ...]
+    """All that goes with this release: its objects, their dependents, and its records."""
+
+    @property
+    def release(self) -> Obj:
+        return self.installation.release
 
 
 @dataclass(frozen=True)
@@ -95,6 +118,10 @@ class Evidence:
     """Whether the Helm release that the object is marked with is still installed. A gap counts as true."""
     node: Obj | EvidenceGap | None = None
     """The node of a pod that is to be forced and could then run twice. It is also None if that node is gone."""
+    uninstalls: tuple[Uninstall, ...] = ()
+    """The object itself if it is a Helm release, or else the releases that go before a Namespace."""
+    origin: Obj | None = None
+    """The object's whole metadata, which tells who made it and when. It is read if its name keeps coming back."""
     read_at: float = math.inf
     """When the oldest part of the evidence began to be read, in `time.monotonic` seconds."""
 
@@ -131,16 +158,36 @@ class EvidenceReader:
         self.readings = readings
         self._surveyor = Surveyor(readings)
 
-    def before_deleting(self, obj: Obj) -> Evidence:
-        """Read all the evidence about an object that is due."""
+    def before_deleting(self, obj: Obj, *, uninstalling: bool = False) -> Evidence:
+        """Read all the evidence about an object that is due. With `uninstalling`, a Namespace's releases go first."""
         reader = _ObjectReader(self.readings, self._surveyor)
         dependents = reader.dependents_of(obj)
         covered_by = reader.covers_of(obj)
+        uninstalls: SearchResult[Uninstall] = SearchResult()
+        if uninstalling or is_release(obj):
+            uninstalls = reader.uninstalls_for(obj)
+            dependents = _with_uninstalls(obj, dependents, uninstalls)
+            covered_by = replace(covered_by, found=_unless_spared(covered_by.found, uninstalls.found))
+
         manager = manager_of(obj)
         installed: bool | EvidenceGap = False
         if manager and manager.system is ManagingSystem.HELM:
             installed = reader.is_installed(manager)
-        return Evidence(obj, covered_by, dependents, installed, read_at=reader.began)
+        return Evidence(obj, covered_by, dependents, installed, uninstalls=uninstalls.found, read_at=reader.began)
+
+    def with_origin(self, evidence: Evidence) -> Evidence:
+        """Add the object's whole metadata to the evidence, which may have only its outline."""
+        obj = evidence.obj
+        cluster = self.readings.cluster
+        namespace = obj["metadata"].get("namespace")
+        resource = Resource(obj["apiVersion"], obj["kind"], plural_of(obj["kind"]))
+        try:
+            resource = cluster.resource(obj["apiVersion"], obj["kind"])
+            origin = cluster.find(resource, namespace, obj["metadata"]["name"], metadata_only=True)
+        except DeadheadError as error:
+            gap = unreadable_kind(resource, namespace, error, excusable=False)
+            return replace(evidence, covered_by=replace(evidence.covered_by, gaps=(*evidence.covered_by.gaps, gap)))
+        return replace(evidence, origin=origin)
 
     def before_collecting(self, pod: Obj, force: bool) -> Evidence:
         """Read the evidence about a dead pod, which goes by its own marks only.
@@ -218,6 +265,29 @@ class _ObjectReader:
         if not namespace:
             dependents = [replace(dependent, covered_by=_covers_in(survey, dependent.obj)) for dependent in dependents]
         return self._with_storage(obj, dependents, tuple(gaps))
+
+    def uninstalls_for(self, obj: Obj) -> SearchResult[Uninstall]:
+        """Find all that would go with a Helm release, or with each release in a Namespace."""
+        reader = InstallationReader(self._readings, self._surveyor, self._value_of)
+        found = reader.of_release(obj) if is_release(obj) else reader.in_namespace(obj["metadata"]["name"])
+        if isinstance(found, EvidenceGap):
+            return SearchResult(gaps=(found,))
+
+        uninstalls = []
+        gaps: list[EvidenceGap] = []
+        installations = [found] if isinstance(found, Installation) else found
+        for installation in installations:
+            # A chart may hold the very Namespace that is being decided on. That goes last, by its own deletion.
+            objects = tuple(part for part in installation.objects if cache_key(part) != cache_key(obj))
+            parts = [(part, INSTALLED) for part in objects] + [(part, RECORDED_IN) for part in installation.records]
+            dependents = []
+            for part, relation in parts:
+                covers = self.covers_of(part)
+                taken_along = self.dependents_of(part)
+                gaps += (*covers.gaps, *taken_along.gaps)
+                dependents += [Dependent(part, relation, covered_by=covers.found), *taken_along.found]
+            uninstalls.append(Uninstall(replace(installation, objects=objects), _distinct(dependents, apart_from=obj)))
+        return SearchResult(tuple(uninstalls), tuple(dict.fromkeys(gaps)))
 
     def ephemeral_claims_of(self, pod: Obj) -> SearchResult[Dependent]:
         """Find the claims that the pod owns, and the volumes that would be erased with them."""
@@ -303,7 +373,9 @@ class _ObjectReader:
         name = obj["metadata"]["name"]
         if is_a(NAMESPACE, obj):
             survey = self._value_of(self._surveyor.survey(name))
-            return SearchResult(tuple(survey.objects.values()), tuple(survey.gaps))
+            # A person's word about a Helm release must keep its Namespace too, so the releases count as contents.
+            releases = [release_from(records[-1]) for records in group_records(survey.objects.values()).values()]
+            return SearchResult((*survey.objects.values(), *releases), tuple(survey.gaps))
         if is_a(CRD, obj):
             instances = self._value_of(self._readings.read(("instances", name), partial(self._instances_of, obj)))
             return (
@@ -362,6 +434,34 @@ class _ObjectReader:
             bound_to = volume["boundTo"]
             by_name.setdefault((bound_to.get("namespace"), bound_to.get("name")), []).append(volume)
         return by_name
+
+
+def _with_uninstalls(
+    obj: Obj, dependents: SearchResult[Dependent], uninstalls: SearchResult[Uninstall]
+) -> SearchResult[Dependent]:
+    """Add to an object's dependents what goes with the releases that its deletion uninstalls."""
+    found = list(dependents.found)
+    for uninstall in uninstalls.found:
+        lead_in = "" if is_release(obj) else f"{HOLDS} {describe(uninstall.release)}, which "
+        for dependent in uninstall.dependents:
+            covers = _unless_spared(dependent.covered_by, uninstalls.found)
+            found.append(replace(dependent, relation=lead_in + dependent.relation, covered_by=covers))
+    return SearchResult(_distinct(found, apart_from=obj), (*dependents.gaps, *uninstalls.gaps))
+
+
+def _unless_spared(covers: tuple[Obj, ...], uninstalls: tuple[Uninstall, ...]) -> tuple[Obj, ...]:
+    """Take Helm's keep mark off the covers that the releases themselves spare. That mark is about the cover alone."""
+    spared = {cache_key(obj) for uninstall in uninstalls for obj in uninstall.installation.spared}
+    return tuple(without_helms_mark(cover) if cache_key(cover) in spared else cover for cover in covers)
+
+
+def _distinct(dependents: list[Dependent], apart_from: Obj) -> tuple[Dependent, ...]:
+    """Keep each dependent once. Of several ways in which it would go, the first that is certain counts."""
+    by_uid: dict[str, Dependent] = {}
+    for dependent in sorted(dependents, key=lambda dependent: not dependent.certain):
+        by_uid.setdefault(cache_key(dependent.obj), dependent)
+    by_uid.pop(cache_key(apart_from), None)
+    return tuple(by_uid.values())
 
 
 def _cascade_from(

@@ -11,6 +11,7 @@ from deadhead.kube.objects import CLAIM, Obj, controller, describe, is_a
 from deadhead.safety import protection
 from deadhead.safety.evidence import Evidence
 from deadhead.safety.managers import Manager, ManagingSystem, installed_release_of, manager_of
+from deadhead.safety.marks import without_helms_mark
 from deadhead.safety.proposal import Proposal
 from deadhead.safety.protection import kept
 from deadhead.safety.records import RecordView
@@ -44,7 +45,7 @@ def _wishes_to_keep(
                 yield kept("protect.covered", f"{describe(cover)} covers it: {wish.reason}", until=wish.due)
 
     # First come the wishes about the object itself.
-    yield protection.protection_of(policy, proposal.action, obj, now)
+    yield protection.protection_of(policy, proposal.action, obj, now, proposal.verdict.rule)
     yield protection.keep_if_unidentified(obj)
     yield objections.against(obj, proposal.clusters, now)
 
@@ -62,6 +63,15 @@ def _wishes_to_keep(
         for wish in wishes:
             if wish:
                 yield kept("protect.cascade", f"{dependent.as_clause()}: {wish.reason}", until=wish.due)
+
+    for uninstall in evidence.uninstalls:
+        if wish := protection.keep_while_helm_works(uninstall.release):
+            yield kept("protect.cascade", f"it holds {describe(uninstall.release)}: {wish.reason}")
+        # Helm's own mark only spares an object. Any other mark on that object says that it is still wanted as it is.
+        for spared in uninstall.installation.spared:
+            if wish := protection.keep_mark_on(policy, without_helms_mark(spared), now):
+                reason = f"{describe(uninstall.release)} has installed {describe(spared)}: {wish.reason}"
+                yield kept("protect.cascade", reason, until=wish.due)
 
 
 def _has_its_own_ttl(obj: Obj) -> bool:
@@ -127,10 +137,10 @@ def _managed_objects(evidence: Evidence) -> Iterator[_ManagedObject]:
     if manager and (manager.system is not ManagingSystem.HELM or evidence.release_is_installed):
         yield _ManagedObject("it", manager)
     for dependent in evidence.dependents.found:
-        if not dependent.is_among_contents:
+        if not (dependent.is_among_contents or dependent.is_part_of_a_release):
             continue
         manager = manager_of(dependent.obj)
-        release = installed_release_of(dependent.obj)
+        release = installed_release_of(dependent.obj) if not evidence.uninstalls else None
         if release:
             yield _ManagedObject(f"{dependent.as_clause()}, which", Manager(ManagingSystem.HELM, "release", release))
         elif manager and manager.recreates_by_itself:

@@ -7,6 +7,7 @@ the object count. A Helm release is different: its records are in the cluster, a
 from dataclasses import dataclass
 from enum import StrEnum
 
+from deadhead.kube.helm.releases import HOOK, RELEASE_NAME, RELEASE_NAMESPACE, is_release
 from deadhead.kube.objects import Obj, annotations, controller, group_of, labels, type_of
 from deadhead.kube.provenance import managed_fields
 
@@ -14,16 +15,14 @@ _ARGO_TRACKING_ID = "argocd.argoproj.io/tracking-id"
 _ARGO_INSTANCE = "argocd.argoproj.io/instance"
 _INSTANCE = "app.kubernetes.io/instance"
 _FLUX_KINDS = {"helm.toolkit.fluxcd.io": "HelmRelease", "kustomize.toolkit.fluxcd.io": "Kustomization"}
-_HELM_RELEASE_NAME = "meta.helm.sh/release-name"
-_HELM_RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
-_HELM_HOOK = "helm.sh/hook"
 _HELM_RECORD_PREFIX = "sh.helm.release.v1."
+FLUX_FIELD_MANAGER = "helm-controller"
 
 MANAGERS_KEYS = frozenset(
     {
         *(_ARGO_TRACKING_ID, _ARGO_INSTANCE, _INSTANCE),
         *(f"{prefix}/{part}" for prefix in _FLUX_KINDS for part in ("name", "namespace")),
-        *(_HELM_RELEASE_NAME, _HELM_RELEASE_NAMESPACE, _HELM_HOOK),
+        *(RELEASE_NAME, RELEASE_NAMESPACE, HOOK),
     }
 )
 """These are the labels and annotations that `manager_of` reads, which an outline must therefore keep."""
@@ -70,6 +69,11 @@ def manager_of(obj: Obj) -> Manager | None:
 def argo_cd_has_written(obj: Obj) -> bool:
     """Tell whether one of Argo CD's components is among the object's field managers."""
     return any(entry.get("manager", "").startswith("argocd") for entry in managed_fields(obj))
+
+
+def flux_has_written(obj: Obj) -> bool:
+    """Tell whether Flux's helm-controller is among the object's field managers."""
+    return any(entry.get("manager") == FLUX_FIELD_MANAGER for entry in managed_fields(obj))
 
 
 def release_recorded_by(obj: Obj) -> str | None:
@@ -120,6 +124,8 @@ def _flux(obj: Obj) -> Manager | None:
     for prefix, kind in _FLUX_KINDS.items():
         if name := labels(obj).get(f"{prefix}/name"):
             return Manager(ManagingSystem.FLUX, kind, name, labels(obj).get(f"{prefix}/namespace", ""))
+    if is_release(obj) and flux_has_written(obj):
+        return Manager(ManagingSystem.FLUX, "HelmRelease for", obj["metadata"]["name"])
     return None
 
 
@@ -129,14 +135,14 @@ def _helm(obj: Obj) -> Manager | None:
     A hook is in no release's manifest. An object with a controller bears only a copy of that controller's annotation.
     """
     marks = annotations(obj)
-    if _HELM_RELEASE_NAME not in marks or _HELM_HOOK in marks or controller(obj):
+    if RELEASE_NAME not in marks or HOOK in marks or controller(obj):
         return None
-    namespace = marks.get(_HELM_RELEASE_NAMESPACE) or obj["metadata"].get("namespace") or ""
-    return Manager(ManagingSystem.HELM, "release", marks[_HELM_RELEASE_NAME], namespace)
+    namespace = marks.get(RELEASE_NAMESPACE) or obj["metadata"].get("namespace") or ""
+    return Manager(ManagingSystem.HELM, "release", marks[RELEASE_NAME], namespace)
 
 
 def _perhaps_argo_cd(obj: Obj) -> Manager | None:
     """Guess at an Application from the label that Argo CD 2 tracks by, which many authors also set by hand."""
-    if _INSTANCE not in labels(obj) or _HELM_HOOK in annotations(obj) or controller(obj):
+    if _INSTANCE not in labels(obj) or HOOK in annotations(obj) or controller(obj):
         return None
     return Manager(ManagingSystem.ARGO_CD, "Application", labels(obj)[_INSTANCE], certain=False)

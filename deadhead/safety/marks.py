@@ -13,18 +13,9 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from deadhead.base.times import parse_time
+from deadhead.kube.helm.releases import RESOURCE_POLICY
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR, REJECTED, WARNED_FOR
 from deadhead.kube.objects import Obj, annotations, labels
-
-KEEP = "deadhead.io/keep"
-KEEP_UNTIL = "deadhead.io/keep-until"
-REJECTED = "deadhead.io/rejected"
-"""This holds the object's UID and then an approver's rejection. A copy on another object therefore means nothing."""
-WARNED_FOR = "deadhead.io/warned-for"
-"""This holds the time of deletion that the last warning named."""
-NOTIFIED_FOR = "deadhead.io/notified-for"
-"""This holds the expiry that the last of kube-janitor's notifications named."""
-JANITOR_TTL = "janitor/ttl"
-JANITOR_EXPIRES = "janitor/expires"
 
 # These two are compared with normalised keys. The second spelling of a keep mark is Kyma's `owner.do-not-delete`.
 _KEEP_KEY = re.compile(r"deadhead(io)?/?(keep|donotdelete).*|ownerdonotdelete")
@@ -72,6 +63,12 @@ def keep_marks(obj: Obj) -> Iterator[KeepMark]:
         for key, value in (obj["metadata"].get(place) or {}).items():
             if _is_keep_key(key) and _says_keep(key, value):
                 yield KeepMark(place, key, value)
+
+
+def without_helms_mark(obj: Obj) -> Obj:
+    """Return a copy of the object without the annotation `helm.sh/resource-policy`."""
+    others = {key: value for key, value in annotations(obj).items() if key != RESOURCE_POLICY}
+    return obj | {"metadata": obj["metadata"] | {"annotations": others}}
 
 
 def is_mark(key: str) -> bool:

@@ -6,8 +6,15 @@ contents of objects out of stored jobs.
 
 from functools import lru_cache
 
+from deadhead.kube.helm.releases import is_release
 from deadhead.kube.objects import POD, SECRET, Obj, annotations, dig, is_a, type_of
-from deadhead.safety.managers import MANAGERS_KEYS, argo_cd_has_written, release_recorded_by
+from deadhead.safety.managers import (
+    FLUX_FIELD_MANAGER,
+    MANAGERS_KEYS,
+    argo_cd_has_written,
+    flux_has_written,
+    release_recorded_by,
+)
 from deadhead.safety.marks import is_mark
 
 _TOKEN_ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
@@ -27,9 +34,12 @@ def outline_of(obj: Obj) -> Obj:
         if marks:
             kept[place] = marks
 
-    # The labels of a Helm record say whether its release is still installed.
-    if release_recorded_by(obj):
+    # A Helm release is made from the labels and the age of its record, and only Flux's field manager marks a record.
+    if release_recorded_by(obj) or is_release(obj):
         kept["labels"] = metadata.get("labels") or {}
+        kept["creationTimestamp"] = metadata.get("creationTimestamp") or ""
+        if flux_has_written(obj):
+            kept["managedFields"] = [{"manager": FLUX_FIELD_MANAGER}]
     references = owner_references(obj)
     if references:
         kept["ownerReferences"] = [

@@ -10,9 +10,11 @@ from dataclasses import replace
 from deadhead.base.patterns import matches
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
+from deadhead.kube.helm.releases import helm_is_at_work, is_release, status_of
+from deadhead.kube.mark_keys import JANITOR_TTL, REJECTED
 from deadhead.kube.objects import POD, Obj, is_a, terminating, type_of
 from deadhead.safety.managers import release_recorded_by
-from deadhead.safety.marks import JANITOR_TTL, REJECTED, KeepMark, keep_marks, never_expires, written_rejection
+from deadhead.safety.marks import KeepMark, keep_marks, never_expires, written_rejection
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Verdict
 
@@ -77,22 +79,32 @@ def budget_of(obj: Obj) -> str:
     return "pods" if is_a(POD, obj) else "objects"
 
 
-def protection_of(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
+def protection_of(policy: Policy, action: str, obj: Obj, now: float, rule_name: str = "") -> Verdict | None:
     """Say why `action` must not delete the object itself. A reason that lasts comes before one that will pass.
 
-    This leaves out `rejection_written_on` and `keep_if_unidentified`. `keeping` combines them all.
+    This leaves out `rejection_written_on` and `keep_if_unidentified`. `keeping` combines them all. `rule_name`
+    names the rule that wants the object gone, which may have `allowKinds` of its own.
     """
     wish = wish_to_keep(policy, action, obj, now)
     if wish and not wish.due:
         return wish
     if exemption := exempt_from_expiry(obj):
         return exemption
-    if needs_an_opt_in(policy, obj):
-        return kept("protect.kind", f"a {obj['kind']} is kept unless protect.allowKinds names it")
+    if needs_an_opt_in(policy, obj, rule_name):
+        return kept("protect.kind", f"a {obj['kind']} is kept unless protect.allowKinds names it, or its rule's does")
     if release := release_recorded_by(obj):
         reason = f"it is a record of the Helm release {release}, which `helm uninstall` needs"
         return kept("protect.helm-record", reason)
-    return wish
+    return keep_while_helm_works(obj) or wish
+
+
+def keep_while_helm_works(obj: Obj) -> Verdict | None:
+    """Keep a Helm release whose status says that a command is working on it."""
+    if is_release(obj) and helm_is_at_work(obj):
+        return kept(
+            "protect.helm-at-work", f"its status is {status_of(obj):.63}, so a Helm command is at work or has died"
+        )
+    return None
 
 
 def wish_to_keep(policy: Policy, action: str, obj: Obj, now: float) -> Verdict | None:
@@ -144,9 +156,9 @@ def rejection_written_on(obj: Obj) -> Verdict | None:
     return kept(REJECTED_RULE, f"{shorten(text, 500)}; that stands while it is annotated {REJECTED}")
 
 
-def needs_an_opt_in(policy: Policy, obj: Obj) -> bool:
-    """Tell whether the object is of a kind that holds data, and that `protect.allowKinds` does not name."""
-    return type_of(obj) in _NEEDS_AN_OPT_IN and obj["kind"] not in policy.protect.allow_kinds
+def needs_an_opt_in(policy: Policy, obj: Obj, rule_name: str = "") -> bool:
+    """Tell whether the object is of a kind that holds data, and that neither `protect` nor the named rule allows."""
+    return type_of(obj) in _NEEDS_AN_OPT_IN and obj["kind"] not in policy.allowed_kinds(rule_name)
 
 
 def keep_if_unidentified(obj: Obj) -> Verdict | None:
@@ -164,7 +176,7 @@ def apply_protection(verdict: Verdict | None, policy: Policy, action: str, obj: 
     """Overrule a rule's verdict where the object itself is protected. That needs no request to the cluster."""
     if verdict is None or not (verdict.delete or verdict.due or verdict.blocker):
         return verdict
-    protection = protection_of(policy, action, obj, now)
+    protection = protection_of(policy, action, obj, now, verdict.rule)
     if protection:
         return overrule(verdict, protection)
     return keep_if_unidentified(obj) or verdict

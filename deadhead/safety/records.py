@@ -30,9 +30,14 @@ class PendingPostponement:
     uid: str | None = None
 
 
+def comeback_key(cluster: str, kind: str, namespace: str | None, name: str | None) -> str:
+    """Identify all objects that have had one name, one after another."""
+    return f"{cluster}/{kind}/{namespace or ''}/{name}"
+
+
 @dataclass(frozen=True)
 class Objections:
-    """The rejections and pending postponements of the whole fleet. The ledger supplies them to the decision.
+    """The fleet's rejections, pending postponements and comebacks. The ledger supplies them to the decision.
 
     All of them are needed for one object, because an objection to a dependent or to a Namespace keeps that object too.
     """
@@ -40,6 +45,16 @@ class Objections:
     rejections: Mapping[str, str] = field(default_factory=dict)
     """The text of each rejection, by the object's UID. An empty text says that the one on the object is lifted."""
     postponements: tuple[PendingPostponement, ...] = ()
+    comebacks: Mapping[str, float] = field(default_factory=dict)
+    """For each `comeback_key` that was deleted three times in a day: when that day ends."""
+
+    def stopped_until(self, obj: Obj, clusters: tuple[str, ...]) -> float:
+        """Return the time until which an object of this name counts as having come back, or 0 if none does."""
+        if not self.comebacks:
+            return 0
+        metadata = obj["metadata"]
+        keys = (comeback_key(cluster, obj["kind"], metadata.get("namespace"), metadata["name"]) for cluster in clusters)
+        return max(self.comebacks.get(key, 0) for key in keys)
 
     def against(self, obj: Obj, clusters: tuple[str, ...], now: float) -> Verdict | None:
         """Return the rejection or postponement that keeps the object, if any. `clusters` are its cluster's names."""

@@ -1,12 +1,12 @@
 """Combines the rules that match one object, and says which of them leave a managed object alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from deadhead.kube.objects import Obj
 from deadhead.safety.managers import Manager, ManagingSystem, manager_of
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.rules import Rule
+from deadhead.schema.policy.rules import Hooks, Rule
 from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.results import Verdict
 
@@ -39,6 +39,30 @@ def rule_behind(policy: Policy, rule_name: str) -> Rule | Ttl | None:
         return policy.ttl
     rule = policy.rule_named(rule_name)
     return rule if isinstance(rule, Rule) else None
+
+
+def uninstalls_first(policy: Policy, verdict: Verdict) -> bool:
+    """Tell whether a rule that matches a Namespace wants its Helm releases uninstalled before it goes."""
+    return any(isinstance(rule, Rule) and rule.uninstall for rule in _rules_in_force(policy, verdict))
+
+
+def hooks_setting(policy: Policy, verdict: Verdict) -> Hooks | None:
+    """Say whether the verdict's uninstall runs or skips delete hooks. Return None if no matching rule says.
+
+    A hook may save data, so one rule that runs hooks outweighs any that skip them.
+    """
+    settings = {rule.hooks for rule in _rules_in_force(policy, verdict)}
+    if "run" in settings:
+        return "run"
+    return "skip" if "skip" in settings else None
+
+
+def _rules_in_force(policy: Policy, verdict: Verdict) -> Iterator[Rule | Ttl]:
+    """Yield the verdict's own rule, and each other rule that certainly matches and is in no dry run of its own."""
+    for match in (verdict, *verdict.other_matches):
+        rule = policy.ttl if match.rule.startswith("ttl.") else policy.rule_named(match.rule)
+        if isinstance(rule, Rule | Ttl) and (match is verdict or (match.deadline and rule.mode != "dry-run")):
+            yield rule
 
 
 def leaves_to(manager: Manager, rule: Rule | Ttl | None) -> bool:

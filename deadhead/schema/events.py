@@ -15,7 +15,7 @@ from deadhead.base.patterns import is_pattern, matches
 from deadhead.schema.actions import ACTIONS, Action
 from deadhead.schema.fields import ClusterName, Name, Namespace, Strict, Token, spelling_hint, validate
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.expiry import AnyName
+from deadhead.schema.policy.expiry import AnyName, ExpireParams
 
 MAX_EVENT_BYTES = 2**20
 _ANY_NAME = TypeAdapter[str](AnyName, config={"defer_build": True})
@@ -80,7 +80,10 @@ class Event(Strict):
             raise ValueError("name: is required with a uid")
         if not self.name and (self.spec.request or self.spec.required_right):
             raise ValueError(f"name: is required with {self.action}")
-        if self.params.get("now") and not self.uid:
+        if self.params.get("now") and not self.name:
+            raise ValueError("name: is required with params.now")
+        # Only `object.expire` checks by itself that the object is older than the event.
+        if self.params.get("now") and not self.uid and self.spec.params is not ExpireParams:
             raise ValueError("uid: is required with params.now")
         return self
 

@@ -9,7 +9,9 @@ from fastapi import HTTPException
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features import actions_caused_by
+from deadhead.kube.objects import NAMESPACE
 from deadhead.operations.subjects import Subject
+from deadhead.safety.protection import EXPIRE
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
 from producers.api.tokens import ALL, Caller
@@ -35,6 +37,10 @@ def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Eve
         raise HTTPException(403, f"send {action} to /v1/{route}")
     # A request's manifests may write anywhere, whichever namespace its event names.
     namespace = None if event.spec.request else event.namespace
+    if caller.namespaces is not None and _names_a_namespace(event):
+        # A Namespace counts as being in itself. The version keeps the event from meaning a CRD of that kind.
+        namespace = event.name
+        event = event.model_copy(update={"params": event.params | {"apiVersion": NAMESPACE.api_version}})
     if not caller.has_namespace(namespace):
         raise HTTPException(403, f"{caller.name} may use {action} only within {_namespaces_of(caller)}")
 
@@ -74,6 +80,12 @@ def authorize_whole_cluster(caller: Caller, cluster: str | None) -> None:
     """Refuse a token that does not cover every action and namespace of the cluster. None stands for the whole fleet."""
     if not caller.covers_all_of(cluster or ALL):
         raise HTTPException(403, f"the token of {caller.name} does not cover all of {cluster or 'the fleet'}")
+
+
+def _names_a_namespace(event: Event) -> bool:
+    """Tell whether the event asks for one Namespace to expire."""
+    is_core_kind = event.kind == NAMESPACE.kind and event.params.get("apiVersion") in (None, NAMESPACE.api_version)
+    return event.action == EXPIRE and is_core_kind and bool(event.name) and not event.namespace
 
 
 def _fill_in_cluster(policies: list[Policy], caller: Caller, event: Event) -> tuple[Event, list[Policy]]:

@@ -142,7 +142,7 @@ class Reflector(BaseReflector):
         pages = self._cluster.pages(watch.resource, watch.namespace, watch.selector, watch.metadata_only)
         async for version, page in pages:
             self._version = version
-            for obj in page:
+            for obj in map(watch.stands_for, page):
                 if known := self._summarize(obj):
                     listed[cache_key(obj)] = known
         return listed
@@ -203,6 +203,7 @@ class Reflector(BaseReflector):
         What is known of the object changes only at the end. So if a call fails, a repeat of the event does it all.
         """
         watch = self.watch
+        obj = watch.stands_for(obj)
         if use := watch.namespace_use(obj):
             self._publisher.note_use(self._cluster.name, use)
         uid = cache_key(obj)

@@ -9,10 +9,10 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import POD
 from deadhead.ledger.processes import SILENT_AFTER, Heartbeat
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import Reply

@@ -10,9 +10,9 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, format_time
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, KEEP
 from deadhead.kube.objects import terminating
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP
 from deadhead.sandbox.web import Reply, WebServer
 from deadhead.schema.actions import ACTIONS
 from tests.samples import SAMPLES, Deleting

@@ -6,8 +6,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.kube import writes
+from deadhead.kube.mark_keys import JANITOR_EXPIRES
 from deadhead.kube.objects import POD, SECRET
-from deadhead.safety.marks import JANITOR_EXPIRES
 from deadhead.sandbox.web import Reply
 from tests.environments import Env, workload
 from tests.harness import outcomes

@@ -9,10 +9,10 @@ import yaml
 from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, format_time, parse_time
 from deadhead.features.expiry.ttl.rules import NOTIFIED
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, EVENT, NAMESPACE, POD, SECRET, Resource, annotations, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.operations.jobs import UNFINISHED_STATES
-from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, KEEP, NOTIFIED_FOR
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.web import Reply, WebServer
 from tests.backups import saved_object

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from deadhead.base.times import HOUR, format_time
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import CLOSE_CONNECTION, Reply
 from tests.harness import outcomes

@@ -7,11 +7,11 @@ import yaml
 
 from deadhead.features.expiry.ttl.claims import USERS
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import API_SERVICE, CRD, Resource
 from deadhead.kube.well_known import RESOURCES
 from deadhead.operations.roles import FINGERPRINT, RoleOptions
 from deadhead.safety.gardener import LISTED_BY_PROJECT_MEMBERS
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.accounts import kubeconfig_with_roles
 from deadhead.schema.policy import load_policy
 from tests.e2e.compose.charts import grants_in

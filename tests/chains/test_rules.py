@@ -7,12 +7,12 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import EVENT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.monitoring.metrics import exposition
 from deadhead.operations import holds
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.policy import load_policy
 from tests.harness import outcomes
@@ -264,7 +264,7 @@ def test_a_resume_is_not_missed_by_a_job_that_also_waits_for_a_schedule(system, 
     assert admin.get(frozen)
 
 
-@pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "kept")])
+@pytest.mark.parametrize(("allowed", "outcome"), [(True, "deleted"), (False, "failed")])
 def test_a_sender_may_skip_the_wait_only_where_the_rule_allows(system, namespace, rule, plant, allowed, outcome):
     system.serve(rules=[rule(after="3d", warnFor="1d", allowEarly=allowed)])
     fields = {"namespace": namespace, "name": "a", "params": {"kind": "ConfigMap", "now": True}}

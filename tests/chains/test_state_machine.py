@@ -26,6 +26,7 @@ from deadhead.base.times import DAY
 from deadhead.client.submission import Submission
 from deadhead.features.tanka.request import LABEL
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger import Ledger
@@ -34,7 +35,6 @@ from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import LEASE, WATCHER, State
 from deadhead.ledger.store import Store
 from deadhead.operations import holds
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.schema.fields import validate

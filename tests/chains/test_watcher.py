@@ -7,9 +7,9 @@ import pytest
 from deadhead.base.processes import free_port, wait_for
 from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.fleet.snapshot import Snapshot
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SHOOT
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot, remove_shoot
 from deadhead.sandbox.web import Reply

@@ -9,8 +9,8 @@ from deadhead import Client
 from deadhead.base.times import HOUR, format_time
 from deadhead.features.shoots.kyma.marks import MANAGER_ID
 from deadhead.features.tanka.request import LABEL
+from deadhead.kube.mark_keys import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import CONFIG_MAP, POD, SHOOT, Resource
-from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.garden import Gardenlet, install_garden, plant_shoot

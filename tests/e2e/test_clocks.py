@@ -6,9 +6,9 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import POD, SHOOT
 from deadhead.ledger.queue.job import LEASE, State
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from tests.harness import outcomes

@@ -11,8 +11,8 @@ import yaml
 
 from deadhead.base.binaries import find_binary
 from deadhead.base.processes import free_port, python, wait_for
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import annotations
-from deadhead.safety.marks import KEEP_UNTIL
 from tests.environments import workload
 from tests.receivers import Hooks
 

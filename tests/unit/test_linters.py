@@ -106,6 +106,7 @@ def test_the_clients_offer_nothing_but_reads():
         "has_fingerprint",
         "identity",
         "is_live",
+        "live",
         "list",
         "async_client",
         "owning_object",

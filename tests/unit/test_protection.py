@@ -3,7 +3,7 @@
 import pytest
 
 from deadhead.base.times import DAY, HOUR, parse_time
-from deadhead.safety.marks import KEEP, KEEP_UNTIL
+from deadhead.kube.mark_keys import KEEP, KEEP_UNTIL
 from deadhead.safety.protection import protection_of
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy

@@ -15,13 +15,16 @@ from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable
 from deadhead.base.times import format_time
 from deadhead.features import scopes_about
+from deadhead.kube.helm.reading import resources_meant_by
+from deadhead.kube.helm.releases import RELEASE, holds_releases
+from deadhead.kube.mark_keys import KEEP_UNTIL, REJECTED
 from deadhead.kube.objects import Obj, Resource, annotations, cache_key, terminating
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import ObjectRecord, PersonsAct, Place
 from deadhead.operations.objects import stale_version_message
 from deadhead.operations.subjects import Subject
 from deadhead.operations.via_worker import postponement_problem
-from deadhead.safety.marks import KEEP_UNTIL, REJECTED, KeepMark, rejection_patch, written_rejection
+from deadhead.safety.marks import KeepMark, rejection_patch, written_rejection
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.owners import ExplainParams, PostponeParams
 from deadhead.schema.results import Outcome, Verdict
@@ -61,6 +64,8 @@ def write_rejection(ctx: Context[StepData]) -> Next:
     resource = _resolve_kind(ctx, ctx.params(ExplainParams).kind)
     if isinstance(resource, Done):
         return resource
+    if holds_releases(resource):
+        _carry_rejection_to_a_later_revision(ctx)
     obj = ctx.read(resource, metadata_only=True)
     if isinstance(obj, Done):
         return obj
@@ -95,6 +100,17 @@ def explain(ctx: Context[StepData]) -> Next:
 POSTPONE = Chain("object.postpone", postpone)
 EXPLAIN = Chain("object.explain", explain)
 WRITE_REJECTION = Chain("rejection.write", write_rejection)
+
+
+def _carry_rejection_to_a_later_revision(ctx: Context[StepData]) -> None:
+    """Write a rejection on a Helm release that was deployed again before the rejection could be written on it."""
+    event = ctx.event
+    record = ctx.objects.get(event.uid or "")
+    release = ctx.cluster.get(RELEASE, event.namespace, event.name or "", metadata_only=True)
+    if record and record.rejection and release and cache_key(release) != event.uid:
+        verdict = Verdict(delete=False, rule="owner.rejected", reason=record.rejection.reason)
+        patch = rejection_patch(release, record.rejection.reason)
+        ctx.guard.record_wish(ctx.cluster, RELEASE, release, patch, "annotate", verdict)
 
 
 class _MarkChange(NamedTuple):
@@ -189,7 +205,7 @@ def _plan_cancellation(
     last = _postponement_behind(mark, record)
     if not last:
         problem = f"its {KEEP_UNTIL} was written by hand, or by a postponement that is not on record"
-        return ctx.done(Outcome.FAILED, f"{problem}: remove that annotation with kubectl")
+        return ctx.done(Outcome.FAILED, f"{problem}: remove that mark with kubectl")
     reason = f"its postponement until {mark:.60} was cancelled by {ctx.job.origin.sender}"
     return _MarkChange(last.replaced, _with_senders_reason(reason, params), last.before)
 
@@ -258,7 +274,8 @@ def _resolve_kind(ctx: Context[StepData], kind: str) -> Resource | Done:
     """Find the resource that a person means by `kind`. Return the step's ending if none fits, or several do."""
     cluster = ctx.cluster
     namespace = ctx.event.namespace
-    named = cluster.discovery().named(kind) or cluster.discovery(fresh=True).named(kind)
+    named = resources_meant_by(kind, cluster.discovery(), namespace)
+    named = named or resources_meant_by(kind, cluster.discovery(fresh=True), namespace)
     if not named:
         return ctx.done(Outcome.FAILED, f"cluster {cluster.name} serves no kind {kind}")
 

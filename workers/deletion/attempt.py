@@ -48,6 +48,7 @@ class DeletionAttempt:
         reread: bool,
         in_order: bool,
         on_denied: Callable[[Candidate, WriteDenied], None],
+        on_uninstall: Callable[[Candidate, Decision], None],
     ) -> None:
         self.in_order = in_order
         self.leaving: list[Candidate] = []
@@ -61,6 +62,7 @@ class DeletionAttempt:
         self._judge = judge
         self._reread = reread
         self._on_denied = on_denied
+        self._on_uninstall = on_uninstall
         self._max_failures = 1 if in_order else FAILURES_BEFORE_BACKOFF
         self._holds_by_rules: dict[tuple[str, ...], WriteDenied] = {}
         """The denials that hold every object of the same rules, by those rules' names."""
@@ -177,8 +179,13 @@ class DeletionAttempt:
                 self._handle_accepted(candidate, whole_obj)
                 return
 
+        decision = self._decide(candidate)
+        if decision.uninstalls:
+            ctx.guard.check(ctx.cluster, decision)
+            self._on_uninstall(candidate, decision)
+            return
         try:
-            reply = ctx.guard.delete(ctx.cluster, candidate.resource, self._decide(candidate), whole=whole_obj)
+            reply = ctx.guard.delete(ctx.cluster, candidate.resource, decision, whole=whole_obj)
         except Gone:
             ctx.findings.add(self._result_for_missing(candidate, Outcome.GONE, "it no longer exists"))
             return

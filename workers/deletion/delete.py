@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from deadhead.safety.batch import Batch, Candidate
+from deadhead.safety.decision import Decision
 from deadhead.schema.results import Outcome, Result
 from workers.deletion import Judge
 from workers.deletion.attempt import DeletionAttempt
@@ -38,6 +39,7 @@ def delete_candidates(
     reread: bool = False,
     verify_step: Step[Any] | None = None,
     on_denied: Callable[[Candidate, WriteDenied], None] = lambda *_: None,
+    on_uninstall: Callable[[Candidate, Decision], None] = lambda *_: None,
 ) -> Next:
     """Delete the batch's candidates, and return the step's ending.
 
@@ -47,7 +49,8 @@ def delete_candidates(
 
     `verify_step` is the chain's verify step. If it is given and the job has to rest, each object that is leaving gets a
     job of its own that starts there. The callback `on_denied` is told of each candidate that the guard finds is not to
-    be deleted after all.
+    be deleted after all. A candidate that may go, and takes a Helm uninstall, leaves the batch by way of
+    `on_uninstall`.
     """
     batch = ctx.data
 
@@ -59,7 +62,9 @@ def delete_candidates(
     )
     batch.judged_under = ""
 
-    attempt = DeletionAttempt(ctx, judge, reread=must_reread, in_order=in_order, on_denied=on_denied)
+    attempt = DeletionAttempt(
+        ctx, judge, reread=must_reread, in_order=in_order, on_denied=on_denied, on_uninstall=on_uninstall
+    )
     remaining = attempt.run(batch.candidates)
 
     # The candidates that have failed go last, so that they cannot keep the others from being tried next time.

@@ -19,12 +19,14 @@ class Chain:
         *steps: Step[Any],
         undo: Step[Any] | None = None,
         side_steps: Sequence[Step[Any]] = (),
+        side_chain: Sequence[Step[Any]] = (),
         shortcut: Callable[[Event], Step[Any] | None] = lambda _: None,
     ) -> None:
         """Declare the chain of an action, and raise ValueError if it is malformed.
 
         `undo` takes back half-done work before a job is parked, cancelled or called off by the policy.
         `side_steps` lists steps outside the sequence, for which the chain's steps start jobs of their own.
+        `side_chain` is a second sequence for such jobs. It may end with steps of the first.
         `shortcut` may return a later step at which the job for an event begins, to save the tasks before that step.
         """
         self.action = action
@@ -32,16 +34,20 @@ class Chain:
         self.undo = undo
         self.shortcut = shortcut
         self.all_steps = [*steps, *side_steps]
+        self._names_in_order = [step.name for step in steps]
+        self._side_chain = tuple(side_chain)
+        self.all_steps += [step for step in side_chain if step.name not in self._names_in_order]
         if undo:
             self.all_steps.append(undo)
-        self._names_in_order = [step.name for step in steps]
         self._check()
 
     def starting_at(self, step: Step[Any]) -> tuple[Step[Any], ...]:
-        """Return the step and all that follow it. A step outside the sequence runs alone."""
-        if step.name not in self._names_in_order:
-            return (step,)
-        return self.steps[self._names_in_order.index(step.name) :]
+        """Return the step and all that follow it. A step outside both sequences runs alone."""
+        for sequence in (self.steps, self._side_chain):
+            for index, candidate in enumerate(sequence):
+                if candidate.name == step.name:
+                    return sequence[index:]
+        return (step,)
 
     def _check(self) -> None:
         if len({step.name for step in self.all_steps}) < len(self.all_steps):

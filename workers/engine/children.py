@@ -75,6 +75,17 @@ class Children:
         memory = self._parent.memory
         memory.subtasks = [*memory.subtasks, self._jobs.accept_subtask(self._parent, step.name, data.stored())]
 
+    def hand_over(self, event: Event, first_step: NamedStep, data: StepData) -> None:
+        """Leave the event's object to a job that starts at `first_step`. Its results count as the parent's.
+
+        Handing one object over twice makes one job.
+        """
+        event = event.model_copy(update={"fingerprint": self._parent.event.fingerprint})
+        memory = Memory(data.stored())
+        self._start_as_child(
+            new_job(event, JobKind.SUBTASK, first_step.name, first_step=first_step.name, memory=memory)
+        )
+
     def follow_up(self, result: Result, data: StepData, first_step: NamedStep | None = None) -> None:
         """Give a deleted object that is still there a job of its own, which follows it until it is gone.
 

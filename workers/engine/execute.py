@@ -26,6 +26,7 @@ from deadhead.ledger.queue.storage import Change
 from deadhead.ledger.queue.transaction import Transaction
 from deadhead.ledger.results import Findings
 from deadhead.safety.decider import Decider
+from deadhead.safety.protection import EXPIRE
 from deadhead.schema.results import Outcome, Result, tally
 from workers.engine.announcements import Announcements
 from workers.engine.context import Context
@@ -90,6 +91,7 @@ def execute(runtime: Runtime, step_name: str, job_id: str, lease_token: str) -> 
 
         # Store what the step has found out, and move the job on.
         _write_object_records(ctx, failure)
+        _note_deleted_names(ledger, ctx)
         moved_job = _end_step(ledger, ctx, ending)
 
         # A cluster that hangs must not take up the slots that other clusters' jobs need.
@@ -169,6 +171,15 @@ def _write_object_records(ctx: Context[Any], failure: Failure | None) -> None:
         state = ObjectState.REFUSED if is_refused else ObjectState.BLOCKED
         ctx.recorder.job_failed(state, shorten(str(failure.error)))
     ctx.recorder.close(ctx.findings.results.values(), ctx.guard.dry_run)
+
+
+def _note_deleted_names(ledger: Ledger, ctx: Context[Any]) -> None:
+    """Note what TTLs and rules have deleted unasked, so that a name which keeps coming back is noticed.
+
+    Other actions are left out. A StatefulSet's dead pod, for one, must go however often its name returns.
+    """
+    if ctx.event.action == EXPIRE and not ctx.event.params.get("now"):
+        ledger.comebacks.note([result for result in ctx.findings.results.values() if result.outcome is Outcome.DELETED])
 
 
 def _end_step(ledger: Ledger, ctx: Context[Any], ending: Ending) -> Job:

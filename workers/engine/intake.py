@@ -169,9 +169,10 @@ class Intake:
             ledger.stream.discard(entry)
             return None
 
-        # A discovered cluster may be recreated under its name, so its jobs note when they were asked for.
-        is_discovered = policy.source_of(event.cluster or "")
-        sent_at = arrival_number(entry.id) / 1e6 if is_discovered else 0
+        # A discovered cluster may be recreated under its name, and so may an object that is to be deleted now. Such
+        # jobs note when they were asked for.
+        needs_its_time = policy.source_of(event.cluster or "") or event.params.get("now")
+        sent_at = arrival_number(entry.id) / 1e6 if needs_its_time else 0
         # A fingerprint is part of a job's id, which gives a command a job of its own. A watcher's event belongs to the
         # job that all senders share, so its fingerprint moves to that job's origin.
         identity = ""

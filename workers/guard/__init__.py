@@ -12,7 +12,7 @@ ends each write, so a step has one path for both modes.
 
 `Guard._write` is the one path that every write takes. `checks` turns decisions and dry runs into denials, `permits`
 talks to the ledger, `records` words the audit record, `backups` saves objects, `notices` collects what people must be
-told, and `services` has the writes to systems other than Kubernetes.
+told, `uninstalling` has the writes of a Helm uninstall, and `services` has those to systems other than Kubernetes.
 """
 
 import time
@@ -29,6 +29,7 @@ from deadhead.fleet.redaction import redact_refusal
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.helm.releases import holds_releases
 from deadhead.kube.objects import EVENT, Obj, Resource
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditRecord
@@ -43,8 +44,9 @@ from workers.guard.backups import Backups, NotSaved
 from workers.guard.checks import Checks, WriteDenied
 from workers.guard.permits import POST_EVENT, Permits
 from workers.guard.records import Write, audit_record_of, charge_for
+from workers.guard.uninstalling import Uninstaller
 
-__all__ = ["BeforeCall", "Guard", "WriteDenied"]
+__all__ = ["BeforeCall", "Guard", "Uninstaller", "WriteDenied"]
 
 PASSING_HOLD_RECHECK = 5
 """A hold that ends by itself, such as the wait for a Redis replica, is checked again after this many seconds."""
@@ -130,6 +132,7 @@ class Guard(Checks):
         obj = decision.obj
         verdict = decision.verdict
         self.check(cluster, decision)
+        assert not holds_releases(resource), "a Helm release goes by its `uninstaller`"
         if stands_for:
             self.check(self._snapshot.cluster(self._job.cluster), stands_for)
             decision = replace(decision, good_until=min(decision.good_until, stands_for.good_until))
@@ -138,14 +141,19 @@ class Guard(Checks):
             try:
                 self._backups.save(cluster, resource, decision, whole)
             except NotSaved as obstacle:
-                denial = self._denial(cluster, obj, Outcome.HELD, obstacle.reason, verdict)
-                denial.holds_this_object_only = obstacle.holds_this_object_only
-                raise replace(denial, decision=decision, retry_in=obstacle.retry_in) from None
+                raise self._held_for_its_backup(cluster, decision, obstacle) from None
 
         charged_object = stands_for.obj if stands_for else obj
         charge = self._charge(charged_object, verdict.rule_names, deletes=True)
         call = partial(writes.delete, cluster, resource, obj, force=verdict.force)
         return self._write(_deletion(cluster, decision), call, charge, first=first)
+
+    def uninstaller(self, cluster: Cluster, decision: Decision) -> Uninstaller:
+        """Return what makes the writes to uninstall the decision's Helm releases, if the decision allows that."""
+        self.check(cluster, decision)
+        charge = self._charge(decision.obj, decision.verdict.rule_names, deletes=True)
+        hold = partial(self._held_for_its_backup, cluster, decision)
+        return Uninstaller(cluster, decision, self._backups, self._write, charge, hold)
 
     def prepare(
         self,
@@ -247,6 +255,11 @@ class Guard(Checks):
         if not (uid and self._job.memory.interrupted):
             return False
         return self._ledger.limits.may_have_deleted(uid)
+
+    def _held_for_its_backup(self, cluster: Cluster, decision: Decision, obstacle: NotSaved) -> WriteDenied:
+        denial = self._denial(cluster, decision.obj, Outcome.HELD, obstacle.reason, decision.verdict)
+        denial.holds_this_object_only = obstacle.holds_this_object_only
+        return replace(denial, decision=decision, retry_in=obstacle.retry_in)
 
     def _take_permits_ahead(self, expected: list[Write], charged: bool) -> AbstractContextManager[None]:
         requests = []

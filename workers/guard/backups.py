@@ -4,6 +4,9 @@ The backup is of exactly the version that the DELETE's preconditions name. So wh
 
 The objects that go along are read and stored a few megabytes at a time. For a large Namespace that takes so long that
 the decision's evidence grows old. The step then decides again, and only what has changed meanwhile is saved again.
+
+An uninstall goes in stages, and may be interrupted between any two. Each later backup then finds less. So it takes over
+from the backup before it whatever has gone since.
 """
 
 from collections import Counter
@@ -17,6 +20,8 @@ from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, Keyring, keyring
 from deadhead.base.errors import Conflict, DeadheadError, Gone
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.helm.releases import is_release
+from deadhead.kube.manifests import object_identity
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, cache_key, describe, is_a
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.sizes import freed_by
@@ -28,6 +33,7 @@ from deadhead.safety.backups import may_need_a_backup, needs_a_backup, read_whol
 from deadhead.safety.contents import has_contents, list_contents
 from deadhead.safety.decision import Decision
 from deadhead.safety.outlines import outline_of
+from deadhead.safety.safeguards import uninstalls_first
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import SavedObject
 
@@ -67,7 +73,7 @@ class Saved:
 class _Read:
     """What is kept of an object that goes along, once it has been read whole."""
 
-    version: str
+    outline: Obj
     saved_as: SavedObject | None
     """None if the object needs no backup."""
     freed: dict[str, int]
@@ -106,7 +112,11 @@ class Backups:
         if self.has(obj) and _goes_alone(decision):
             return
         if not self._keyring:
-            if is_secret(obj) and _goes_alone(decision) and "Secret" in self._policy.protect.allow_kinds:
+            if (
+                is_secret(obj)
+                and _goes_alone(decision)
+                and "Secret" in self._policy.allowed_kinds(decision.verdict.rule)
+            ):
                 return
             problem = f"it needs a backup, and the worker has no key to encrypt that with: {HOW_TO_MAKE_A_KEY}"
             raise NotSaved(problem, MENDED_SOON_RECHECK)
@@ -129,11 +139,43 @@ class Backups:
             if read.saved_as
         ]
         freed = Counter(freed_by(whole))
-        if has_contents(whole):
+        if _counts_resources(decision):
             for read in taken_along:
                 freed.update(read.freed)
-        self._store({cache_key(whole): self._seal(cluster, whole, contents)})
-        self._saved[cache_key(whole)] = Saved(_version(whole), contents, dict(freed))
+        saved = Saved(_version(whole), contents, dict(freed))
+
+        goes_in_stages = is_release(obj) or uninstalls_first(self._policy, decision.verdict)
+        if goes_in_stages:
+            self._add_what_has_gone(saved, decision.uid)
+        self._store({decision.uid: self._seal(cluster, whole, saved.contents, saved.freed if goes_in_stages else {})})
+        self._saved[decision.uid] = saved
+
+    def as_saved(self, root_uid: str, outline: Obj) -> Obj | None:
+        """Return the outline of that version of a dependent which this step has read for a backup, if it has."""
+        read = self._read.get(root_uid, {}).get(cache_key(outline))
+        return read.outline if read else None
+
+    def save_again(self, cluster: Cluster, root_uid: str, outline: Obj) -> None:
+        """Replace the backup of one dependent that has changed. Raise Gone if it no longer exists."""
+        newly_read: dict[str, _Read] = {}
+        chunk = dict(self._seal_contents(cluster, root_uid, [outline], newly_read))
+        if not newly_read:
+            raise Gone(f"{describe(outline)} is gone")
+        if chunk:
+            self._store(chunk, is_a_part=True)
+        self._read.setdefault(root_uid, {}).update(newly_read)
+
+    def _add_what_has_gone(self, saved: Saved, uid: str) -> None:
+        """Take over from the object's earlier backup the contents whose names no object has now."""
+        try:
+            earlier = self._ledger.backups.get(uid)
+        except ArchiveUnavailable as error:
+            raise NotSaved(f"the archive may have a part of its backup: {error}", MENDED_SOON_RECHECK) from None
+        if not earlier:
+            return
+        present = {object_identity(content.outline()) for content in saved.contents}
+        saved.contents += [content for content in earlier.contents if object_identity(content.outline()) not in present]
+        saved.freed = dict(Counter(saved.freed) | Counter(earlier.freed))
 
     def save_ahead(self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]) -> None:
         """Save together those of the whole objects that go alone. Whatever is left is left to `save`."""
@@ -154,13 +196,13 @@ class Backups:
         listed = list_contents(cluster, decision.obj, self._policy.protect, reduce=outline_of)
         dependents = [dependent.obj for dependent in decision.to_be_saved]
         outlines = {cache_key(outline): outline for outline in (*dependents, *listed)}
-        counts_resources = has_contents(decision.obj)
+        counts_resources = _counts_resources(decision)
         already_read = self._read.setdefault(decision.uid, {})
 
         def must_be_read(outline: Obj) -> bool:
             earlier = already_read.get(cache_key(outline))
             if may_need_a_backup(outline):
-                return not earlier or earlier.version != _version(outline)
+                return not earlier or _version(earlier.outline) != _version(outline)
             return not earlier and counts_resources and _holds_resources(outline)
 
         wanted = list(filter(must_be_read, outlines.values()))
@@ -180,7 +222,7 @@ class Backups:
         """Read the objects, and yield the name and the backup of each that needs one. Note all of them in `read`."""
         for obj in read_whole(cluster, outlines):
             saved_as = SavedObject.of(obj) if needs_a_backup(obj) else None
-            read[cache_key(obj)] = _Read(_version(obj), saved_as, freed_by(obj) if _holds_resources(obj) else {})
+            read[cache_key(obj)] = _Read(outline_of(obj), saved_as, freed_by(obj) if _holds_resources(obj) else {})
             if saved_as:
                 yield content_name(root_uid, saved_as.uid), self._seal(cluster, obj)
 
@@ -237,13 +279,16 @@ class Backups:
             return NotSaved(problem, MENDED_SOON_RECHECK, holds_this_object_only=is_a_part)
         return NotSaved(f"{problem}, or set archive.url", NO_ROOM_RECHECK, holds_this_object_only=is_a_part)
 
-    def _seal(self, cluster: Cluster, obj: Obj, contents: Sequence[SavedObject] = ()) -> Sealed:
+    def _seal(
+        self, cluster: Cluster, obj: Obj, contents: Sequence[SavedObject] = (), freed: dict[str, int] | None = None
+    ) -> Sealed:
         backup = Backup(
             cluster=cluster.name,
             identity=cluster.identity(),
             action=self._action,
             object=SavedObject.of(obj),
             contents=list(contents),
+            freed=freed or {},
         )
         return seal(backup, {cache_key(obj): obj}, self._keyring)
 
@@ -253,6 +298,11 @@ def _goes_alone(decision: Decision) -> bool:
     return not has_contents(decision.obj) and not any(
         may_need_a_backup(dependent.obj) for dependent in decision.to_be_saved
     )
+
+
+def _counts_resources(decision: Decision) -> bool:
+    """Tell whether a deletion counts what its dependents free. A Namespace does that for the releases in it."""
+    return has_contents(decision.obj) or (is_release(decision.obj) and not decision.goes_with_another)
 
 
 def _holds_resources(obj: Obj) -> bool:

@@ -31,10 +31,13 @@ def read_file(path: Path, as_text: Collection[str] = ()) -> list[Document]:
     return read_bytes(data, str(path), as_text)
 
 
-def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[Document]:
+def read_bytes(
+    data: bytes, source: str, as_text: Collection[str] = (), *, last_key_wins: bool = False
+) -> list[Document]:
     """Return the documents in `data` that are not empty, or raise InvalidInput. `source` names the data in messages.
 
-    The value of any key in `as_text` stays as it was typed, so that `version: 1.30` is "1.30" and not 1.3.
+    The value of any key in `as_text` stays as it was typed, so that `version: 1.30` is "1.30" and not 1.3. With
+    `last_key_wins`, the data is read as YAML, and a repeated key is no error.
     """
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{source} is larger than the limit of {MAX_BYTES // 2**20} MiB")
@@ -43,6 +46,8 @@ def read_bytes(data: bytes, source: str, as_text: Collection[str] = ()) -> list[
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise InvalidInput(f"{source} is not UTF-8 or UTF-16 text (byte {error.start})") from None
+    if last_key_wins:
+        return read_yaml(text, source, as_text, last_key_wins=True)
     try:
         return JsonReader(source, as_text).read(text)
     except json.JSONDecodeError:

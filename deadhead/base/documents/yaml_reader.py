@@ -29,11 +29,11 @@ _HINTS_BY_LINE_PATTERN = {
 """The mistakes that come with text that was pasted from a web page or a chat."""
 
 
-def read_yaml(text: str, source: str, text_keys: Collection[str]) -> list[Document]:
+def read_yaml(text: str, source: str, text_keys: Collection[str], *, last_key_wins: bool = False) -> list[Document]:
     """Return the documents that are not empty, or raise InvalidInput."""
     try:
         # Where files were concatenated, each may have brought its own byte order mark.
-        return _YamlReader(text.replace("\n\ufeff", "\n"), source, text_keys).read()
+        return _YamlReader(text.replace("\n\ufeff", "\n"), source, text_keys, last_key_wins).read()
     except yaml.MarkedYAMLError as error:
         line_index, problem = _explain_syntax_error(error, text)
         raise InvalidInput(f"{source}:{line_index + 1}: {problem}") from None
@@ -85,11 +85,12 @@ class _Anchored(NamedTuple):
 class _YamlReader:
     """Builds the values of one text. Each `_read_*` method takes the events of one node from the parser."""
 
-    def __init__(self, text: str, source: str, text_keys: Collection[str]) -> None:
+    def __init__(self, text: str, source: str, text_keys: Collection[str], last_key_wins: bool) -> None:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
         self._events = yaml.parse(text, loader)
         self._source = source
         self._text_keys = text_keys
+        self._last_key_wins = last_key_wins
         self._anchors: dict[str, _Anchored] = {}
         # The rough size in bytes of all values so far, and the part of that size which aliases have added.
         self._size = 0
@@ -189,7 +190,7 @@ class _YamlReader:
                     if not isinstance(mapping, dict):
                         raise self._error(key_event, "<< needs a mapping to merge")
                     merged_entries = mapping | merged_entries
-            elif key in own_entries:
+            elif key in own_entries and not self._last_key_wins:
                 raise self._error(key_event, f"the key {key!r:.80} appears twice")
             else:
                 own_entries[key] = value

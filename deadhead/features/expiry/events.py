@@ -4,8 +4,8 @@ import hashlib
 
 from deadhead.base.times import format_time
 from deadhead.features.expiry.ttl.rules import BY_DATE, NOTIFIED
+from deadhead.kube.mark_keys import NOTIFIED_FOR, WARNED_FOR
 from deadhead.kube.objects import Obj, describe, kubernetes_event_about
-from deadhead.safety.marks import NOTIFIED_FOR, WARNED_FOR
 from deadhead.schema.results import Verdict
 
 

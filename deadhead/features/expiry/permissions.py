@@ -2,12 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 from deadhead.base.patterns import namespaces_to_list
-from deadhead.features.contract import EVERY_KIND, READ_VERBS, ClusterView, Permission, Purpose, evidence_permissions
+from deadhead.features.contract import (
+    EVERY_KIND,
+    EVERY_NAMESPACED_KIND,
+    READ_VERBS,
+    ClusterView,
+    Permission,
+    Purpose,
+    evidence_permissions,
+)
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import BY_RULE
+from deadhead.features.expiry.watches.deploys import kinds_that_show_deploys
+from deadhead.kube.helm.releases import DRIVERS, holds_releases
 from deadhead.kube.objects import API_SERVICE, CRD, EVENT, NAMESPACE, Resource
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Rule
@@ -17,7 +28,9 @@ def permissions(view: ClusterView) -> list[Permission]:
     """Return what the policy's TTLs and rules need for each kind that they cover."""
     needs: list[Permission] = []
     for covered in scopes.coverage(view):
-        if covered.ttl:
+        # A release is under `ttl` only beside the kinds of its records. Its objects go as far as the rights for their
+        # own kinds reach.
+        if covered.ttl and not holds_releases(covered.resource):
             warns = bool(covered.ttl.delete_notification or covered.ttl.warn_for)
             deletion = Permission(covered.resource, (*READ_VERBS, "delete"), section="ttl", rule=BY_RULE)
             needs += _to_expire(view.policy, deletion, warns)
@@ -39,8 +52,14 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
         namespaces = namespaces_to_list(rule.namespaces)
     search = Permission(EVERY_KIND, ("list",), section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
 
-    for namespace in namespaces:
-        deletion = Permission(resource, (*READ_VERBS, "delete"), namespace, section="rules", rule=rule.name)
+    if holds_releases(resource) or rule.uninstall:
+        yield from _to_uninstall(rule, namespaces)
+    if rule.idle:
+        yield from _to_see_deploys(rule, resource)
+
+    stored_as = DRIVERS.values() if holds_releases(resource) else [resource]
+    for kind, namespace in product(stored_as, namespaces):
+        deletion = Permission(kind, (*READ_VERBS, "delete"), namespace, section="rules", rule=rule.name)
         yield from _to_expire(policy, deletion, warns=rule.warn_for > 0)
         if rule.unused:
             # A use can begin and end between two searches, so the kinds that hold a pod spec are watched.
@@ -53,6 +72,25 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
         yield search
     if rule.empty:
         yield replace(search, verbs=("list", "watch"))
+
+
+def _to_uninstall(rule: Rule, namespaces: list[str | None]) -> Iterator[Permission]:
+    """Yield the rights to uninstall releases. A chart can hold any kind in any namespace, so they reach everywhere."""
+    deletion = Permission(EVERY_KIND, ("get", "list", "delete"), section="rules", rule=rule.name)
+    yield deletion
+    yield from evidence_permissions(deletion)
+    if rule.hooks == "run":
+        for namespace in namespaces:
+            yield replace(deletion, resource=EVERY_NAMESPACED_KIND, verbs=("create",), namespace=namespace)
+            # The record notes which hooks have run.
+            for storage in DRIVERS.values():
+                yield replace(deletion, resource=storage, verbs=("patch",), namespace=namespace)
+
+
+def _to_see_deploys(rule: Rule, resource: Resource) -> Iterator[Permission]:
+    """Yield the rights to watch for deploys. The lists that find the last one are among those for the evidence."""
+    for kind, namespace in product(kinds_that_show_deploys(resource), namespaces_to_list(rule.namespaces or ["*"])):
+        yield Permission(kind, ("list", "watch"), namespace, section="rules", rule=rule.name)
 
 
 def _to_expire(policy: Policy, deletion: Permission, warns: bool) -> Iterator[Permission]:

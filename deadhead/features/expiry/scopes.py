@@ -9,12 +9,14 @@ from functools import partial
 
 from deadhead.base.patterns import matches
 from deadhead.features.contract import ClusterView, UnmetNeed
+from deadhead.features.expiry.early import EarlyRequest
 from deadhead.features.expiry.rules.kinds import resolve_kind, rules_by_kind, rules_on, with_a_misspelling_of
 from deadhead.features.expiry.surroundings import Surroundings
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.copies import copied_from
 from deadhead.features.expiry.ttl.rules import BY_RULE, judge_expiry, needs_context
 from deadhead.features.expiry.verdicts import Judge
+from deadhead.kube.helm.releases import DRIVERS, RELEASE
 from deadhead.kube.objects import NAMESPACE, Obj, Resource
 from deadhead.kube.sizes import has_a_size
 from deadhead.safety.batch import Candidate
@@ -70,10 +72,20 @@ def coverage(view: ClusterView) -> list[Coverage]:
     """List each kind of the cluster that the `ttl` section or a rule covers."""
     rules_by_resource = rules_by_kind(rules_on(view.policy, view.cluster), view.discovery)
     under_ttl = _resources_under_ttl(view)
+    ttl_by_resource = dict.fromkeys(under_ttl, view.policy.ttl)
+    if under_ttl and _ttl_covers_releases(switched_on(view.policy.ttl), under_ttl):
+        # A rule file's `resources: ["*"]` was never meant to uninstall releases. Only a mark on a record counts.
+        ttl_by_resource[RELEASE] = switched_on(view.policy.ttl).model_copy(update={"rules": ()})
     return [
-        Coverage(resource, view.policy.ttl if resource in under_ttl else None, rules_by_resource.get(resource, []))
-        for resource in dict.fromkeys([*under_ttl, *rules_by_resource])
+        Coverage(resource, ttl_by_resource.get(resource), rules_by_resource.get(resource, []))
+        for resource in dict.fromkeys([*ttl_by_resource, *rules_by_resource])
     ]
+
+
+def _ttl_covers_releases(ttl: Ttl, under_ttl: list[Resource]) -> bool:
+    """Tell whether `ttl` covers Helm's releases, which takes covering both kinds that can hold their records."""
+    covered = set(map(str, under_ttl))
+    return ttl.covers_resource(RELEASE.plural) and all(str(kind) in covered for kind in DRIVERS.values())
 
 
 def _resources_under_ttl(view: ClusterView) -> list[Resource]:
@@ -88,8 +100,8 @@ def _resources_under_ttl(view: ClusterView) -> list[Resource]:
     ]
 
 
-def scopes(view: ClusterView, early: bool = False, readings: Readings | None = None) -> list[Scope]:
-    """Make a scope for each kind that can expire. `early` says that a sender wants its object deleted now.
+def scopes(view: ClusterView, early: EarlyRequest | None = None, readings: Readings | None = None) -> list[Scope]:
+    """Make a scope for each kind that can expire. `early` is a sender's request to delete its object now.
 
     The scopes share what they read of other objects. They read each thing once, unless they are given `readings` that
     renew themselves.
@@ -98,7 +110,7 @@ def scopes(view: ClusterView, early: bool = False, readings: Readings | None = N
     return [_scope(view, covered, shared_readings, early=early) for covered in coverage(view)]
 
 
-def _scope(view: ClusterView, covered: Coverage, readings: Readings, *, early: bool) -> Scope:
+def _scope(view: ClusterView, covered: Coverage, readings: Readings, *, early: EarlyRequest | None) -> Scope:
     resource = covered.resource
     other_rules = [rule for rule in rules_on(view.policy, view.cluster) if rule not in covered.rules]
     judge = Judge(

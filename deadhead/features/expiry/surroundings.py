@@ -10,6 +10,8 @@ from functools import partial
 from typing import TypeVar
 
 from deadhead.base.errors import DeadheadError, NotServed
+from deadhead.features.expiry.idle.deploys import Deploy
+from deadhead.features.expiry.idle.search import DeploySearch
 from deadhead.features.expiry.rules.kinds import rules_on
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.unused import Usage
@@ -129,6 +131,14 @@ class Surroundings:
                 return claims.MOUNTED if kind == POD else claims.REFERENCED
         self._require_complete(gaps)
         return claims.UNUSED
+
+    def last_deploy(self, obj: Obj) -> Deploy:
+        """Return the last deploy in a Namespace, of a Helm release or of a workload."""
+        namespace = obj["metadata"].get("namespace") or obj["metadata"]["name"]
+        search_namespace = partial(DeploySearch, Surveyor(self._readings), namespace)
+        search = self._use(self._readings.read(("deploys", namespace), search_namespace))
+        self._require_complete(search.gaps)
+        return search.last_deploy_of(obj)
 
     def _claims_used_by(self, kind: Resource, namespace: str) -> set[str]:
         return {name for user in self.cluster.list(kind, namespace) for name in claims.claims_of(kind, user)}

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from deadhead.base.cel import EvaluationError
+from deadhead.features.expiry.early import EarlyRequest
 from deadhead.features.expiry.rules.matching import RECHECK_BLOCKED, judge_by_rule, keeping_verdict, mismatch
 from deadhead.features.expiry.rules.prefilter import Prefilter
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
@@ -24,7 +25,7 @@ from deadhead.safety.decision import as_blocked
 from deadhead.safety.fields import unknown_field
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.safety.marks import announced_time, has_an_endless_ttl
-from deadhead.safety.protection import exempt_from_expiry
+from deadhead.safety.protection import exempt_from_expiry, needs_an_opt_in
 from deadhead.safety.readings import Readings
 from deadhead.safety.safeguards import under_every_safeguard
 from deadhead.schema.policy import Policy, switched_on
@@ -48,8 +49,8 @@ class Judge:
     readings: Readings
     """What has been read of other objects. The judges of all kinds share it."""
     clocks: Clocks
-    early: bool = False
-    """A sender has asked for the object to go now."""
+    early: EarlyRequest | None = None
+    """A sender's request for the object to go now."""
     misspelt_rules: Sequence[Rule] = ()
     """The rules that name a kind which is not served, and looks like this one. They only add their safeguards."""
 
@@ -60,7 +61,7 @@ class Judge:
 
         # One rule's `allowEarly` must not skip the warning that another rule promises.
         if verdict and verdict.early and verdict.warn_for:
-            verdict = self._combined_verdict(obj, surroundings, now, early=False)
+            verdict = self._combined_verdict(obj, surroundings, now, early=None)
             if verdict:
                 refusal = "it cannot go early, since another rule that matches has `warnFor` and no `allowEarly`"
                 verdict = replace(verdict, reason=f"{verdict.reason}; {refusal}")
@@ -102,7 +103,9 @@ class Judge:
         closed = self.policy.closed_schedule([self.readings.cluster.name], "ttl", verdict.rule_names, now)
         return bool(closed and closed.lasts_until(announced_time(obj)))
 
-    def _combined_verdict(self, obj: Obj, surroundings: Surroundings, now: float, *, early: bool) -> Verdict | None:
+    def _combined_verdict(
+        self, obj: Obj, surroundings: Surroundings, now: float, *, early: EarlyRequest | None
+    ) -> Verdict | None:
         """Judge the object by its TTL and by each rule, and combine the verdicts."""
         ttl_verdict = self._ttl_verdict(obj, surroundings, now)
         rule_verdicts = self._rule_verdicts(obj, surroundings, now, early=early)
@@ -126,7 +129,21 @@ class Judge:
             rule_verdicts = [_only_safeguards(rule, "leaves its time to its TTL") for rule in matching_rules]
 
         verdicts = [ttl_verdict, *rule_verdicts] if ttl_verdict else rule_verdicts
-        return self._earliest(verdicts) if len(verdicts) > 1 else verdicts[0]
+        return self._earliest(self._by_allowed_kinds(verdicts, obj)) if len(verdicts) > 1 else verdicts[0]
+
+    def _by_allowed_kinds(self, verdicts: list[Verdict], obj: Obj) -> list[Verdict]:
+        """If only some rules have the object's kind in their `allowKinds`, let no other rule or TTL set its time."""
+        is_closed = {verdict.rule: needs_an_opt_in(self.policy, obj, verdict.rule) for verdict in verdicts}
+        if all(is_closed.values()):
+            return verdicts
+
+        def without_its_time(verdict: Verdict) -> Verdict:
+            reason = f"rule {verdict.rule} may not delete a {obj['kind']}"
+            return Verdict(
+                delete=False, rule=verdict.rule, reason=reason, approval=verdict.approval, warn_for=verdict.warn_for
+            )
+
+        return [without_its_time(verdict) if is_closed[verdict.rule] else verdict for verdict in verdicts]
 
     def _ttl_verdict(self, obj: Obj, surroundings: Surroundings, now: float) -> Verdict | None:
         if not self.judge_by_ttl:
@@ -145,7 +162,9 @@ class Judge:
             return replace(verdict, warn_for=switched_on(self.policy.ttl).warn_for, expiry=verdict.deadline)
         return verdict
 
-    def _rule_verdicts(self, obj: Obj, surroundings: Surroundings, now: float, *, early: bool) -> list[Verdict]:
+    def _rule_verdicts(
+        self, obj: Obj, surroundings: Surroundings, now: float, *, early: EarlyRequest | None
+    ) -> list[Verdict]:
         """List the verdicts of the rules that match the object, or that may."""
         ruled_out = self._prefilter.ruled_out(obj, now)
         verdicts = []
@@ -188,7 +207,7 @@ class Judge:
             winner, reason="; ".join(reasons), due=due, dry_run_verdict=trial if trial and trial.delete else None
         )
         # A TTL that never expires is no match, and brings no safeguard.
-        matching = [other for other in others if other.deadline or self.policy.rule_named(other.rule)]
+        matching = [other for other in others if other.deadline or other.warn_for or self.policy.rule_named(other.rule)]
         return under_every_safeguard(combined, matching)
 
     def _is_in_dry_run(self, verdict: Verdict) -> bool:

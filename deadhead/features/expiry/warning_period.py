@@ -28,7 +28,7 @@ def once_warned(verdict: Verdict | None, obj: Obj, policy: Policy, clocks: Clock
     # An early deletion skips the warning. For a blocked object, nothing has shown that the warning has lapsed.
     if verdict and (verdict.early or verdict.blocker):
         return verdict
-    if not (verdict and verdict.warn_for and verdict.deadline) or protection_of(policy, EXPIRE, obj, now):
+    if not (verdict and verdict.warn_for and verdict.deadline) or protection_of(policy, EXPIRE, obj, now, verdict.rule):
         clocks.stop(WARNINGS, obj)
         return verdict
     expiry = verdict.deadline

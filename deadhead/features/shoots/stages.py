@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.shoots.gardener import can_hibernate, woken_by_a_schedule
+from deadhead.kube.mark_keys import WARNED_FOR
 from deadhead.kube.objects import Obj, annotations, dig
-from deadhead.safety.marks import WARNED_FOR, announced_time
+from deadhead.safety.marks import announced_time
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.results import Topic, Verdict
 

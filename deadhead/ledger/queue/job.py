@@ -91,7 +91,7 @@ class Origin:
     group: str = ""
     """The worker group that is to run the job: a command's temporary worker, or "" for the regular workers."""
     at: float = 0
-    """When the job was asked for. This matters for a discovered cluster, which may have been recreated since."""
+    """When the job was asked for. It is set where the cluster or the object may have been recreated since."""
     identity: str = ""
     """The fingerprint of the job's cluster, as the sender saw it, or else as the first worker to run the job did."""
 

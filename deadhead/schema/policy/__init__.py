@@ -273,6 +273,11 @@ class Policy(Strict):
         """The names of the top-level rules and of the shoots' rules."""
         return list(self._rules)
 
+    def allowed_kinds(self, rule_name: str = "") -> list[str]:
+        """Return the kinds that `protect.allowKinds` opens, and those that the named rule opens for itself."""
+        rule = self.rule_named(rule_name) if rule_name else None
+        return [*self.protect.allow_kinds, *(rule.allow_kinds if isinstance(rule, Rule) else ())]
+
     def rule_named(self, name: str) -> BaseRule | None:
         """Find a top-level rule or a shoots' rule. Return None for any other name, such as `pod.stale`."""
         return self._rules.get(name)

@@ -35,7 +35,10 @@ class ExpireParams(Strict):
     throttled: bool = False
     """Wait out the cool-down between two searches for unused objects. The watcher sets this."""
     now: bool = False
-    """Skip the wait and the warning. Needs the event's `uid`, and `allowEarly` on a rule that matches."""
+    """Skip the wait and the warning. This needs `allowEarly` on a rule that matches.
+
+    It applies only to an object that existed when the event was sent, and to which nothing has been deployed since.
+    """
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

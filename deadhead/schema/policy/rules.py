@@ -8,13 +8,14 @@ import hashlib
 import re
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from deadhead.base.cel import NOW, Expression, compile_cached
 from deadhead.base.documents import read_file
 from deadhead.base.times import HOUR, MINUTE
+from deadhead.kube.helm.releases import means_releases
 from deadhead.schema.fields import (
     Clusters,
     Duration,
@@ -26,7 +27,7 @@ from deadhead.schema.fields import (
     ShortName,
     spelling_hint,
 )
-from deadhead.schema.policy.general import Count, Limits
+from deadhead.schema.policy.general import Count, Limits, OptInKind
 from deadhead.schema.policy.section import Section
 
 BUILT_IN = Path(__file__).with_name("built_in_rules.yaml")
@@ -34,10 +35,14 @@ NAMESPACE_OBJECT = "namespaceObject"
 _VARIABLES = ("object", NAMESPACE_OBJECT, NOW)
 _KINDS_FOR_UNUSED = r"((configmap|secret|persistentvolumeclaim|serviceaccount)s?|cm|pvc|sa)(\.v1\.)?"
 """Matches the lower-case spellings of the kinds that an `unused` rule may name."""
-_KINDS_FOR_EMPTY = {"namespace", "namespaces", "ns"}
+_NAMESPACE_SPELLINGS = {"namespace", "namespaces", "ns"}
+_WORKLOAD_SPELLINGS = r"((deployment|statefulset|daemonset|cronjob)s?|deploy|sts|ds|cj)(\.(v1\.)?(apps|batch))?"
+"""Matches the lower-case spellings of the workloads that an `idle` rule may name."""
 _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata"}
 """The top-level fields that the API server still sends when it is asked for metadata only."""
 
+Hooks = Literal["run", "skip"]
+"""What an uninstall does about a Helm release's `pre-delete` and `post-delete` hooks."""
 Condition = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, "a boolean").text)]
 Time = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, "a time").text)]
 # A number or a mapping. The value's shape picks the member, so that an error speaks only of the form that was meant.
@@ -113,7 +118,12 @@ class Rule(BaseRule):
     clusters: Clusters = Field(default=["default"])
     """The names or patterns of the clusters on which the rule applies."""
     kinds: Annotated[list[KindName], Field(min_length=1)]
-    """The kinds that the rule is about, each spelt in any way that kubectl takes. There is no wildcard."""
+    """The kinds that the rule is about, each spelt in any way that kubectl takes. There is no wildcard.
+
+    `releases.helm.sh` stands for Helm's releases.
+    """
+    allow_kinds: list[OptInKind] = Field(default=[])
+    """The kinds that this rule alone may delete, beside those of `protect.allowKinds`."""
     namespace_selector: LabelSelector | None = None
     """The rule matches only objects whose namespace has labels that match this selector."""
     empty: bool = False
@@ -129,13 +139,23 @@ class Rule(BaseRule):
 
     Every built-in rule sets this.
     """
+    uninstall: bool = False
+    """Before a Namespace goes, its Helm releases are uninstalled, so that nothing of theirs stays elsewhere."""
+    hooks: Hooks | None = None
+    """Says whether an uninstall runs or skips a release's delete hooks. Without it, a release that has any is blocked.
+
+    Whoever can install a release chooses its hooks, and Deadhead creates them with its own account.
+    """
+    idle: bool = False
+    """`after` counts from the last deploy: a Helm revision, a new workload, or a change to a pod template."""
     since: Time | None = None
     """CEL that gives the time from which `after` counts, as a timestamp or as RFC 3339 text."""
     after: Duration
     """How long a matching object may stay.
 
-    This counts from `since` if the rule has it. Otherwise it counts from when the object was first seen to match, if
-    the rule has `when`, `empty` or `unused`, and else from the object's creation.
+    This counts from `since` or from the last deploy, if the rule has `since` or `idle`. Otherwise it counts from when
+    the object was first seen to match, if the rule has `when`, `empty` or `unused`, and else from the object's
+    creation.
     """
     warn_for: Duration = 0
     """Nothing goes until its warning has stood this long."""
@@ -144,7 +164,7 @@ class Rule(BaseRule):
     allow_early: bool = False
     """With this, a CI job can delete a matching object at once, for example when its pull request closes.
 
-    The event must have `params.now` and the object's `uid`. It skips `after` and `warnFor`.
+    The event must have `params.now` and the object's name. It skips `after` and `warnFor`.
     """
 
     @model_validator(mode="before")
@@ -180,9 +200,27 @@ class Rule(BaseRule):
         when_narrows = self.condition and (self.condition.reads("object") or self.condition.reads(NAMESPACE_OBJECT))
         if not (when_narrows or self.namespaces or self.selector or self.namespace_selector or self.empty):
             raise ValueError(f'{self.name} selects every object of its kinds: narrow it, or say `namespaces: ["*"]`')
-        if self.empty and not all(kind.lower() in _KINDS_FOR_EMPTY for kind in self.kinds):
+        if self.empty and not self._is_about_namespaces:
             raise ValueError("empty: is for `kinds: [Namespace]`")
         return self
+
+    @model_validator(mode="after")
+    def _fits_its_kinds(self) -> Self:
+        if self.uninstall and not self._is_about_namespaces:
+            raise ValueError("uninstall: is for `kinds: [Namespace]`")
+        if self.hooks and not (self.uninstall or any(map(means_releases, self.kinds))):
+            raise ValueError("hooks: is for `kinds: [releases.helm.sh]`, or for a rule with `uninstall: true`")
+        if self.idle and (self.since or self.empty):
+            raise ValueError("idle: counts from the last deploy, so it goes with neither `since` nor `empty`")
+        if self.idle and not all(map(_can_be_idle, self.kinds)):
+            raise ValueError(
+                "idle: is for Namespaces, releases.helm.sh, Deployments, StatefulSets, DaemonSets and CronJobs"
+            )
+        return self
+
+    @property
+    def _is_about_namespaces(self) -> bool:
+        return all(kind.lower() in _NAMESPACE_SPELLINGS for kind in self.kinds)
 
     @cached_property
     def since_expression(self) -> Expression | None:
@@ -198,7 +236,7 @@ class Rule(BaseRule):
     @cached_property
     def counts_from_first_match(self) -> bool:
         """Whether `after` counts from when an object was first seen to match, which takes a clock for each object."""
-        return not self.since and bool(self.when or self.empty or self.unused)
+        return not (self.since or self.idle) and bool(self.when or self.empty or self.unused)
 
     @cached_property
     def match_hash(self) -> str:
@@ -207,7 +245,8 @@ class Rule(BaseRule):
         So an edit that may make the rule match other objects starts its clocks again, and a new `name` or `after` does
         not. The hash must stay the same from one release to the next.
         """
-        fields = {"namespaces", "exclude_namespaces", "namespace_selector", "selector", "empty", "unused", "owned"}
+        fields = {"namespaces", "exclude_namespaces", "namespace_selector", "selector"}
+        fields |= {"empty", "unused", "owned", "idle"}
         selection = self.model_dump_json(include=fields, exclude_defaults=True)
         condition = (self.when or "").strip()
         return hashlib.sha256((selection + condition).encode()).hexdigest()[:16]
@@ -249,3 +288,8 @@ class Rule(BaseRule):
             if fields is None or not fields.keys() <= _IN_METADATA_REPLIES:
                 return True
         return False
+
+
+def _can_be_idle(kind: str) -> bool:
+    word = kind.lower()
+    return word in _NAMESPACE_SPELLINGS or means_releases(word) or bool(re.fullmatch(_WORKLOAD_SPELLINGS, word))

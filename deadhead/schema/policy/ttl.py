@@ -30,6 +30,7 @@ from deadhead.schema.fields import (
 from deadhead.schema.policy.action import Action
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.policy.registration import FeatureSection
+from deadhead.schema.policy.rules import Hooks
 from deadhead.schema.policy.ttl_rules import JanitorRule, load_rules
 
 
@@ -111,6 +112,8 @@ class Ttl(FeatureSection):
     """Says which marks on objects are read: kube-janitor's annotations, Kyverno's label, or both."""
     managed: bool = False
     """The rule file also deletes what Argo CD or Flux would recreate. A TTL on an object applies either way."""
+    hooks: Hooks | None = None
+    """Says whether the delete hooks of a Helm release with a TTL are run or skipped, as a rule's `hooks` does."""
 
     def covers_resource(self, plural: str) -> bool:
         return _is_included(plural, self.include_resources, self.exclude_resources)

@@ -9,7 +9,7 @@ from celery import Celery
 from deadhead import Client, Outcome, State
 from deadhead.base.http import HttpClient, Response
 from deadhead.base.processes import Process, free_port, python
-from deadhead.safety.marks import KEEP
+from deadhead.kube.mark_keys import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.cli.output import print_table
 from producers.demo.stage import DemoStage

@@ -7,9 +7,9 @@ import time
 from typing import Any
 
 from deadhead.base.times import DAY, format_time, parse_time
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import Obj, annotations
 from deadhead.operations.approvals import awaiting_approval
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.kubevela import deployment
 from deadhead.sandbox.web import Reply, Request, WebServer
 from producers.demo.stage import DemoStage

@@ -4,8 +4,8 @@ import time
 from typing import Any
 
 from deadhead.base.processes import wait_for
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import POD
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.demo.stage import DemoStage
 

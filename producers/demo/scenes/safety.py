@@ -4,10 +4,10 @@ from typing import Any
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, format_time
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.ledger.queue.job import Job, State
 from deadhead.operations.jobs import job_json
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.garden import plant_shoot
 from producers.cli.views.jobs import print_jobs
 from producers.demo.stage import DemoStage

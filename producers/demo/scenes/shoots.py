@@ -3,8 +3,8 @@
 from typing import Any
 
 from deadhead.base.processes import wait_for
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SHOOT
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import plant_shoot
 from producers.demo.stage import DemoStage
 

@@ -6,8 +6,8 @@ from typing import Any
 from deadhead.base.processes import wait_for
 from deadhead.base.times import parse_time
 from deadhead.features.expiry.ttl.rules import NOTIFIED
+from deadhead.kube.mark_keys import JANITOR_TTL
 from deadhead.kube.objects import CONFIG_MAP, Obj
-from deadhead.safety.marks import JANITOR_TTL
 from producers.demo.stage import DemoStage
 
 ORDER = 80

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.ledger import keys
 from deadhead.ledger.migrations import migrate
 from deadhead.ledger.objects.record import ObjectRecord, Place
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP_UNTIL, written_rejection
+from deadhead.safety.marks import written_rejection
 from tests.harness import outcomes
 from tests.samples import SAMPLES
 

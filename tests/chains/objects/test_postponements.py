@@ -6,8 +6,8 @@ import pytest
 
 from deadhead import Transient
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import annotations
-from deadhead.safety.marks import KEEP_UNTIL
 
 
 def test_a_postponement_says_what_it_has_moved_and_can_be_cancelled(

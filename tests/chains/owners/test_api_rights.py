@@ -4,8 +4,8 @@ import pytest
 
 from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import follow_policy
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import annotations
-from deadhead.safety.marks import KEEP_UNTIL
 from producers.api.service import Service
 from producers.api.tokens import Tokens
 from tests.api import in_a_thread, token, write_tokens_file

@@ -9,9 +9,9 @@ from deadhead import InvalidInput
 from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
 from deadhead.features.shoots.stages import is_hibernated
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import NAMESPACE, annotations
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.sandbox.garden import plant_shoot
 from tests.harness import outcomes
 from tests.receivers import OWNERS

@@ -6,10 +6,10 @@ import pytest
 
 from deadhead.base.errors import Gone, LeaseLost
 from deadhead.base.processes import wait_for
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource, annotations
 from deadhead.ledger.queue.job import LEASE, State
 from deadhead.safety.decision import Decision, DecisionState
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.schema.policy import load_policy
 from tests.backups import store_clear_backup
 from tests.environments import Env, workload

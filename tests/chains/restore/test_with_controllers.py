@@ -9,8 +9,8 @@ import yaml
 from deadhead.base.errors import Transient
 from deadhead.base.processes import wait_for
 from deadhead.kube import writes
+from deadhead.kube.mark_keys import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, CRD, NAMESPACE, POD, VOLUME, Resource, annotations, dig
-from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import manifest
 from tests.backups import redis_mentions
 from tests.chains.safety.objects import EXPIRED

@@ -4,8 +4,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import MINUTE
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SHOOT
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import plant_shoot, remove_shoot
 from tests.harness import outcomes
 

@@ -4,8 +4,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR
+from deadhead.kube.mark_keys import JANITOR_TTL, KEEP
 from deadhead.kube.objects import CRD, RBAC_GROUP, terminating
-from deadhead.safety.marks import JANITOR_TTL, KEEP
 from tests.chains.safety.objects import EXPIRED, by_name, references
 from tests.harness import outcomes
 

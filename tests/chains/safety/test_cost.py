@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
+from deadhead.kube.mark_keys import KEEP
 from deadhead.safety import readings, surveys
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from tests.chains.safety.objects import EXPIRED, is_list_of
 from tests.harness import outcomes

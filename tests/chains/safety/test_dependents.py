@@ -4,8 +4,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
+from deadhead.kube.mark_keys import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import CLAIM, CRD, Resource
-from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from tests.chains.safety.objects import CLAIM_SPEC, CONTAINERS, EXPIRED, by_name, references

@@ -6,8 +6,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time
+from deadhead.kube.mark_keys import KEEP, KEEP_UNTIL
 from deadhead.kube.objects import POD, SHOOT
-from deadhead.safety.marks import KEEP, KEEP_UNTIL
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
 from tests.chains.safety.objects import EXPIRED, references

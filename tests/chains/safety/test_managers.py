@@ -1,15 +1,11 @@
 """What Argo CD, Flux or Helm manages is left to it. The releases are installed by the real helm."""
 
-import json
-import subprocess
-
 import pytest
-import yaml
 
-from deadhead.base.binaries import fetch_binary
 from deadhead.kube.objects import SECRET, Resource
 from tests.chains.safety.objects import CONTAINERS, EXPIRED, by_name
 from tests.harness import outcomes
+from tests.helm import job as job_template
 
 JOB = Resource("batch/v1", "Job", "jobs")
 JOB_SPEC = {"template": {"spec": {"restartPolicy": "Never", "containers": CONTAINERS}}}
@@ -22,33 +18,9 @@ def tracked_by_argo_cd(kind, namespace, name):
 
 
 @pytest.fixture
-def helm(plane, namespace, tmp_path):
-    """Give a function that runs helm in the test's namespace, without the user's settings. It returns stdout."""
-
-    def helm(*arguments):
-        target = [f"--kubeconfig={plane.admin.kubeconfig}", f"--namespace={namespace}"]
-        homes = {f"HELM_{kind}_HOME": str(tmp_path / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
-        done = subprocess.run(
-            [fetch_binary("helm"), *arguments, *target],
-            env=homes | {"HOME": str(tmp_path)},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return helm
-
-
-@pytest.fixture
-def install(helm, tmp_path):
+def install(helm):
     """Give a function that installs a release of a chart with one plain Job, which gets the release's name."""
-    chart = tmp_path / "chart"
-    (chart / "templates").mkdir(parents=True)
-    (chart / "Chart.yaml").write_text(yaml.safe_dump({"apiVersion": "v2", "name": "app", "version": "1.0.0"}))
-    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "{{ .Release.Name }}"}, "spec": JOB_SPEC}
-    (chart / "templates/job.yaml").write_text(json.dumps(job))
-    return lambda release: helm("install", release, chart)
+    return lambda release: helm.deploy(release, job_template())
 
 
 def test_a_rule_leaves_a_namespace_to_argo_cd_or_flux_unless_it_says_otherwise(system, admin, namespace, make, planned):

@@ -7,10 +7,10 @@ import pytest
 
 from deadhead.base.processes import free_port, wait_for
 from deadhead.base.times import HOUR, MINUTE
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import CONFIG_MAP, CRD, SHOOT
 from deadhead.ledger.queue.job import State
 from deadhead.monitoring.metrics import exposition
-from deadhead.safety.marks import KEEP
 from deadhead.safety.readings import MAX_AGE
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import plant_shoot

@@ -2,11 +2,11 @@
 
 import threading
 
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import POD
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs
 from deadhead.operations import holds
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED, in_parallel
 from tests.harness import outcomes
 

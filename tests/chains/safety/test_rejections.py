@@ -4,8 +4,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE
+from deadhead.kube.mark_keys import KEEP_UNTIL, REJECTED
 from deadhead.kube.objects import CONFIG_MAP, annotations
-from deadhead.safety.marks import KEEP_UNTIL, REJECTED
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.redis_server import RedisServer
 from tests.chains.safety.objects import by_name

@@ -11,9 +11,9 @@ import pytest
 from deadhead.base.errors import DeadheadError, Transient
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import NAMESPACE, Resource
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import manifest
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.web import CLOSE_CONNECTION, Reply

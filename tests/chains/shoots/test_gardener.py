@@ -6,9 +6,9 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, format_time, parse_time
 from deadhead.features.shoots.gardener import RECHECK
 from deadhead.features.shoots.stages import WOKEN_AT, is_hibernated
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, KEEP
 from deadhead.kube.objects import Resource, annotations
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import JANITOR_EXPIRES, KEEP
 from deadhead.sandbox.garden import (
     REFUSAL_ANNOTATION,
     add_project_member,

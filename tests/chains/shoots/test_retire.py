@@ -9,9 +9,9 @@ from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, parse_time
 from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.stages import is_hibernated
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.garden import REFUSAL_ANNOTATION, Gardenlet, plant_shoot, remove_shoot
 from tests.harness import outcomes
 from tests.proxy import status_reply

@@ -11,9 +11,9 @@ import yaml
 from deadhead.base.processes import python, wait_for
 from deadhead.features.snow import kinds, prepare
 from deadhead.features.snow.credentials import CA_VARIABLE, CREDENTIALS_VARIABLE
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SECRET
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.control_plane import ControlPlane
 from deadhead.sandbox.snow import cluster_file, install_snow
 from deadhead.sandbox.snow_device import SnowDevice, environment_for

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from deadhead.base.processes import python, wait_for
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import CONFIG_MAP
-from deadhead.safety.marks import KEEP
 from tests.commands import invoke
 from tests.environments import manifest
 from tests.proxy import status_reply

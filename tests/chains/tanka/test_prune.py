@@ -5,10 +5,10 @@ import secrets
 import pytest
 
 from deadhead.base.processes import wait_for
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import CONFIG_MAP, EVENT, Resource
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import KEEP
 from tests.backups import saved_object
 from tests.environments import Env, manifest, workload
 from tests.holds import clear_breakers, lift_pauses

@@ -8,10 +8,10 @@ import yaml
 from compose.generator.chart_data import FURTHER_KINDS
 from deadhead.base.binaries import find_binary
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import Resource
 from deadhead.kube.well_known import VERBS
 from deadhead.operations import roles
-from deadhead.safety.marks import KEEP
 from deadhead.schema.policy import Policy
 from tests.e2e.compose.charts import CHART, by_name, enabled, grants_in, helm, objects_in, rendered, template
 

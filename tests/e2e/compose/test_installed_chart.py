@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from deadhead.base.processes import python, wait_for
+from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SECRET, Resource, terminating
 from deadhead.ledger import Ledger
 from deadhead.operations.roles import Grant, RoleOptions, RolePlanner
-from deadhead.safety.marks import KEEP
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.web import Reply, WebServer
 from deadhead.schema.fields import validate

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from deadhead.base.local_secrets import flower_password
 from deadhead.base.processes import wait_for
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import annotations
-from deadhead.safety.marks import KEEP_UNTIL
 from tests.chains.safety.objects import references
 from tests.e2e.console.browsing import reload_until_shown, row, submit_form
 from tests.e2e.console.world import HOSTILE

@@ -10,8 +10,8 @@ from deadhead.features.expiry import scopes
 from deadhead.features.expiry.ttl.rules import NOTIFIED, judge_expiry
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, SECRET, Resource
-from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy import load_policy
 from deadhead.schema.policy.ttl_rules import JanitorRule

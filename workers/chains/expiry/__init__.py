@@ -8,26 +8,32 @@
 | `expire.warn` | Warns owners. It runs beside the chain, in batches of its own, so no deletion waits for it |
 
 The verdicts come from `deadhead.features.expiry`. `judging` applies them for a step and records the objects that stay.
-`notices` writes the warnings and the Events.
+`notices` writes the warnings and the Events, and `early` answers a request to delete now that cannot be met.
+
+A Helm release takes more than one request, so `expire.delete` hands it to a job of its own. `uninstall` has those
+steps.
 """
 
-from dataclasses import replace
 from functools import partial
 
-from deadhead.base.errors import Conflict, Gone, InvalidInput, NotServed, Permanent, Transient
+from deadhead.base.errors import InvalidInput, NotServed
 from deadhead.features import expiry
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.unused.search import cooldown_left
-from deadhead.kube.objects import EVENT, describe
+from deadhead.kube.helm.reading import resources_meant_by
+from deadhead.kube.objects import EVENT
 from deadhead.safety.batch import Address, Candidate
+from deadhead.safety.decision import Decision
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome
-from workers.chains.expiry.judging import ExpiryBatch, step_judge
-from workers.chains.expiry.notices import announce_deletions, give_warning
+from workers.chains.expiry import uninstall
+from workers.chains.expiry.early import NOT_ALLOWED, refusal_of
+from workers.chains.expiry.judging import ExpiryBatch, early_request, step_judge
+from workers.chains.expiry.notices import announce_deletions, warn
 from workers.deletion import in_chunks, map_in_threads, nothing_leaving, nothing_to_delete
 from workers.deletion.delete import delete_candidates
-from workers.deletion.find import ScopeOf, find_by_addresses, find_by_name, read_and_judge, sweep
+from workers.deletion.find import ScopeOf, find_by_addresses, find_by_name, sweep
 from workers.deletion.verify import wait_until_gone
 from workers.engine.chain import Chain
 from workers.engine.context import Context
@@ -62,6 +68,9 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
         scope = _scope_of_events_kind(ctx, judge.scope_of, params.api_version, params.kind)
         if isinstance(scope, Done):
             return scope
+        request = early_request(ctx)
+        if request and (refusal := refusal_of(request, ctx, scope)):
+            return refusal
         if ctx.event.name:
             return find_by_name(ctx, scope, "no TTL or rule applies to it", judge.keep)
         return sweep(ctx, [scope], delete, judge.keep)
@@ -83,14 +92,24 @@ def delete(ctx: Context[ExpiryBatch]) -> Next:
 
     # That an object is unchanged does not vouch for its namespace, its controller, its clock or its warning.
     reread = needs_second_look or any(ctx.policy.rule_named(candidate.verdict.rule) for candidate in candidates)
+    to_uninstall: list[tuple[Candidate, Decision]] = []
     try:
         with step_judge(ctx, warn, deleting=True) as judge:
 
             def on_denial(candidate: Candidate, denial: WriteDenied) -> None:
                 judge.void_if_protected(candidate.obj, denial.result.rule)
 
-            return delete_candidates(ctx, judge.judge_again, reread=reread, verify_step=verify, on_denied=on_denial)
+            return delete_candidates(
+                ctx,
+                judge.judge_again,
+                reread=reread,
+                verify_step=verify,
+                on_denied=on_denial,
+                on_uninstall=lambda candidate, decision: to_uninstall.append((candidate, decision)),
+            )
     finally:
+        for candidate, decision in to_uninstall:
+            uninstall.hand_over(ctx, candidate, decision)
         # Even if some deletions have failed, the others are announced now, as a retry no longer has them.
         map_in_threads(partial(announce_deletions, ctx), in_chunks(_to_announce(ctx, candidates)))
 
@@ -100,32 +119,13 @@ def verify(ctx: Context[ExpiryBatch]) -> Next:
     return wait_until_gone(ctx, scopes.stuck_after(ctx.policy))
 
 
-@step("expire.warn", ExpiryBatch)
-def warn(ctx: Context[ExpiryBatch]) -> Next:
-    """Judge the batch's objects again, and give each warning that is still due."""
-    # One object's failure must not keep the others from being warned, so the step is retried only at the end.
-    retryable_errors: list[Conflict | Transient] = []
-    with step_judge(ctx, warn) as judge:
-        for scope, obj, verdict in read_and_judge(ctx, ctx.data.addresses, judge.scope_of, warn):
-            try:
-                if verdict.warn_now and not judge.in_dry_run(verdict):
-                    give_warning(ctx, judge, scope.resource, obj, verdict)
-            except Gone:
-                continue
-            except WriteDenied as denial:
-                result = ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}")
-                return ctx.end_as_denied(replace(denial, result=result))
-            except Permanent as error:
-                ctx.findings.errors.append(f"cannot warn {describe(obj)}: {error}")
-            except (Conflict, Transient) as error:
-                retryable_errors.append(error)
-    if retryable_errors:
-        raise retryable_errors[0]
-    return Done()
-
-
 EXPIRE = Chain(
-    "object.expire", find, delete.skip_if(nothing_to_delete), verify.skip_if(nothing_leaving), side_steps=[warn]
+    "object.expire",
+    find,
+    delete.skip_if(nothing_to_delete),
+    verify.skip_if(nothing_leaving),
+    side_steps=[warn],
+    side_chain=[*uninstall.STEPS, verify.skip_if(nothing_leaving)],
 )
 
 
@@ -140,14 +140,17 @@ def _scope_of_events_kind(
     if api_version:
         resources = [ctx.cluster.resource(api_version, kind)]
     else:
-        resources = ctx.cluster.discovery(fresh=True).named(kind)
+        resources = resources_meant_by(kind, ctx.cluster.discovery(fresh=True), ctx.event.namespace)
     if not resources:
         broken_groups = "".join(f"; {problem}" for problem in ctx.cluster.discovery().broken.values())
         raise NotServed(f"cluster {ctx.job.cluster} serves no kind {kind}{broken_groups}", 404)
 
     candidates = [scope for resource in resources if (scope := scope_of(resource.api_version, resource.kind))]
     if not candidates:
-        return ctx.done(Outcome.KEPT, f"neither the ttl section nor a rule covers {resources[0]}")
+        reason = f"neither the ttl section nor a rule covers {resources[0]}"
+        if early_request(ctx):
+            return ctx.done(Outcome.FAILED, f"{NOT_ALLOWED}: {reason}")
+        return ctx.done(Outcome.KEPT, reason)
     if len(candidates) > 1:
         versions = ", ".join(scope.resource.api_version for scope in candidates)
         raise InvalidInput(f"several API groups have a {kind}: set params.apiVersion to one of {versions}")

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from pydantic import Field
+
 from deadhead.base.errors import NotServed
 from deadhead.features.contract import ClusterView
 from deadhead.features.expiry import scopes
+from deadhead.features.expiry.early import EarlyRequest
 from deadhead.fleet.clocks import WARNINGS
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import Obj, Resource
@@ -30,6 +33,10 @@ class ExpiryBatch(Batch):
 
     second_look: float | None = None
     """When the batch's unused claims are judged for the second time, if `expire.delete` is waiting for that."""
+    begun: list[str] = Field(default=[])
+    """In an uninstall: the UIDs of the Helm releases whose deletion is on record."""
+    removed: list[str] = Field(default=[])
+    """In an uninstall: the UIDs of the objects and records whose deletion has been accepted."""
 
 
 class StepJudge:
@@ -63,7 +70,7 @@ class StepJudge:
             discovery = ctx.cluster.discovery()
             if discovery != self._discovery:
                 view = ClusterView(ctx.snapshot, ctx.job.cluster, discovery, self.clocks)
-                self._scopes = scopes.scopes(view, early=ctx.params(ExpireParams).now, readings=self._readings)
+                self._scopes = scopes.scopes(view, early=early_request(ctx), readings=self._readings)
             self._discovery = discovery
             for scope in self._scopes:
                 if scope.resource.group == group and scope.resource.kind == kind:
@@ -135,6 +142,13 @@ class StepJudge:
         if addresses:
             self._ctx.recorder.flush()  # The batch must find the clocks that this step has started.
             self._ctx.children.start_batch(self._warn_step, Batch(addresses=addresses))
+
+
+def early_request(ctx: Context[ExpiryBatch]) -> EarlyRequest | None:
+    """Return the job's request to delete its object now, if its event has `params.now`."""
+    if not ctx.params(ExpireParams).now:
+        return None
+    return EarlyRequest(sent_at=ctx.job.origin.at - ctx.lag(), names_a_uid=bool(ctx.event.uid))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from deadhead.base.errors import Gone, Permanent, Transient
+from deadhead.base.errors import Conflict, Gone, Permanent, Transient
 from deadhead.base.logs import log
 from deadhead.base.times import format_time
 from deadhead.features.expiry.events import kubernetes_event, warning_patch
@@ -11,9 +11,36 @@ from deadhead.fleet.clocks import WARNINGS
 from deadhead.kube.objects import EVENT, Obj, Resource, describe
 from deadhead.safety.batch import Candidate
 from deadhead.schema.results import Outcome, Verdict
-from workers.chains.expiry.judging import ExpiryBatch, StepJudge
+from workers.chains.expiry.judging import ExpiryBatch, StepJudge, step_judge
+from workers.deletion.find import read_and_judge
 from workers.engine.context import Context
+from workers.engine.endings import Done, Next
+from workers.engine.step import step
 from workers.guard import WriteDenied
+
+
+@step("expire.warn", ExpiryBatch)
+def warn(ctx: Context[ExpiryBatch]) -> Next:
+    """Judge the batch's objects again, and give each warning that is still due."""
+    # One object's failure must not keep the others from being warned, so the step is retried only at the end.
+    retryable_errors: list[Conflict | Transient] = []
+    with step_judge(ctx, warn) as judge:
+        for scope, obj, verdict in read_and_judge(ctx, ctx.data.addresses, judge.scope_of, warn):
+            try:
+                if verdict.warn_now and not judge.in_dry_run(verdict):
+                    give_warning(ctx, judge, scope.resource, obj, verdict)
+            except Gone:
+                continue
+            except WriteDenied as denial:
+                result = ctx.result(obj, denial.result.outcome, f"a warning is due; {denial}")
+                return ctx.end_as_denied(replace(denial, result=result))
+            except Permanent as error:
+                ctx.findings.errors.append(f"cannot warn {describe(obj)}: {error}")
+            except (Conflict, Transient) as error:
+                retryable_errors.append(error)
+    if retryable_errors:
+        raise retryable_errors[0]
+    return Done()
 
 
 def give_warning(ctx: Context[ExpiryBatch], judge: StepJudge, resource: Resource, obj: Obj, verdict: Verdict) -> None:

@@ -11,6 +11,7 @@ pass is tried a few more times. Workloads wait for those tries of a Secret or a 
 | `creation` | Whether one object is created, and how a dry run finds that out |
 | `claims` | Which volume a claim gets |
 | `ownership` | Who owns the new object and its fields |
+| `releases` | Whether a later Helm release has taken the name |
 | `refusals` | What a person can do about a refusal |
 """
 

@@ -8,9 +8,10 @@ from deadhead.base.errors import Conflict, DeadheadError, Gone, NotServed, Perma
 from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time, parse_time
 from deadhead.fleet.redaction import redact_refusal
+from deadhead.kube.helm.releases import is_release
+from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import CLAIM, CRD, NAMESPACE, POD, Obj, Resource, controller, is_a, terminating
 from deadhead.safety.contents import comes_with_a_namespace
-from deadhead.safety.marks import KEEP_UNTIL
 from deadhead.safety.protection import EXPIRE
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Verdict
@@ -18,6 +19,7 @@ from workers.chains.restore.claims import reconnect_claim
 from workers.chains.restore.manifests import restorable
 from workers.chains.restore.plan import Item, Plan
 from workers.chains.restore.refusals import explain_refusal, lacks_its_role
+from workers.chains.restore.releases import LaterReleases
 from workers.engine.context import Context
 
 KEEP_RESTORED_FOR = DAY
@@ -54,10 +56,17 @@ class Creator:
         self._plan = plan
         self._made_holders = made_holders
         self._tried_before = tried_before
+        self._later_releases = LaterReleases(ctx.cluster, plan)
         self._is_terminating = cache(self._namespace_is_terminating)
 
     def create(self, item: Item, saved: Obj) -> Creation:
         """Create the object unless its name is taken. Raise Transient if the server's answer decides nothing."""
+        if release := self._later_releases.in_the_way_of(item):
+            return Creation(Outcome.KEPT, f"a Helm release named {release} exists, and is left as it is")
+        if is_release(saved):
+            reason = "restored as its objects and records, each of which has its own result"
+            return Creation(Outcome.DONE, f"dry run: would be {reason}" if self._ctx.guard.dry_run else reason)
+
         manifest, differences = restorable(saved)
         try:
             creation = self._create(item, saved, manifest, differences)

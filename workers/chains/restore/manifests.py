@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import orjson
 
+from deadhead.kube.mark_keys import HOOKS_DONE, NOTIFIED_FOR, REJECTED, WARNED_FOR
 from deadhead.kube.objects import RBAC_GROUP, Obj, dig, type_of
 from deadhead.kube.sizes import has_finished
-from deadhead.safety.marks import NOTIFIED_FOR, REJECTED, WARNED_FOR
 
 RESTORED_GATE = "deadhead.io/restored"
 """This scheduling gate keeps a restored pod from running again."""
@@ -26,6 +26,7 @@ _CONTROLLERS_ANNOTATIONS = {
     WARNED_FOR,
     NOTIFIED_FOR,
     REJECTED,
+    HOOKS_DONE,
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     "endpoints.kubernetes.io/last-change-trigger-time",

@@ -26,9 +26,9 @@ from deadhead.features.shoots.gardener import deletion_failed, describe_deletion
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
 from deadhead.features.shoots.stages import HIBERNATED_AT, RetirementStage, current_stage
+from deadhead.kube.mark_keys import WARNED_FOR
 from deadhead.kube.objects import SHOOT, Obj, annotations, proves_gone, terminating
 from deadhead.ledger.queue.job import State
-from deadhead.safety.marks import WARNED_FOR
 from deadhead.safety.proposal import Stage
 from deadhead.schema.policy import switched_on
 from deadhead.schema.results import Outcome, Verdict

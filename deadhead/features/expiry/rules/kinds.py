@@ -7,6 +7,7 @@ from contextlib import suppress
 from deadhead.base.errors import DeadheadError, InvalidInput, Transient
 from deadhead.base.patterns import matches
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.helm.releases import RELEASE, means_releases
 from deadhead.kube.objects import Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.safety.field_lookup import SIMILARITY_OF_A_MISSPELLING
@@ -25,6 +26,8 @@ def resolve_kind(word: str, discovery: Discovery) -> Resource | str:
 
     As for kubectl, a built-in kind wins over a custom one of the same name.
     """
+    if means_releases(word):
+        return RELEASE
     candidates: list[Resource] = []
     with suppress(Transient):
         candidates = discovery.named(word)
@@ -42,6 +45,8 @@ def resolve_kind(word: str, discovery: Discovery) -> Resource | str:
 
 
 def _why_not_served(word: str, discovery: Discovery) -> str:
+    if word.lower() in ("release", "releases"):
+        return f"no kind {word} is served (for Helm's releases, write {RELEASE})"
     if discovery.broken:
         return f"no API group that answers serves {word}"
     hint = spelling_hint(word, [resource.kind for resource in discovery.resources])

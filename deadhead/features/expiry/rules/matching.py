@@ -1,7 +1,8 @@
 """Judges one object by one rule: whether the rule matches, and when the object's time is up.
 
 A rule's `after` counts from a time that the object states, which is its creation or what `since` gives. A rule that has
-a condition and no `since` counts from when the object was first seen to match: see `first_match`.
+a condition and no `since` counts from when the object was first seen to match: see `first_match`. A rule with
+`idle` counts from the last deploy.
 """
 
 from dataclasses import replace
@@ -9,6 +10,8 @@ from datetime import datetime
 
 from deadhead.base.cel import EvaluationError
 from deadhead.base.times import MINUTE, RFC_3339, format_duration, format_time, parse_time
+from deadhead.features.expiry.early import EarlyRequest
+from deadhead.features.expiry.idle.deploys import Deploy, created_at
 from deadhead.features.expiry.rules.first_match import FirstMatch
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.clocks import Clocks
@@ -25,9 +28,16 @@ RECHECK_BLOCKED = 10 * MINUTE
 
 
 def judge_by_rule(
-    rule: Rule, resource: Resource, obj: Obj, surroundings: Surroundings, clocks: Clocks, now: float, *, early: bool
+    rule: Rule,
+    resource: Resource,
+    obj: Obj,
+    surroundings: Surroundings,
+    clocks: Clocks,
+    now: float,
+    *,
+    early: EarlyRequest | None,
 ) -> Verdict | None:
-    """Judge an object by one rule, and start or stop its clock. `early` says that a sender wants it deleted now.
+    """Judge an object by one rule, and start or stop its clock. `early` is a sender's request to delete it now.
 
     Return None only if the rule is known not to match. Any verdict brings the rule's safeguards with it, even one that
     says that the rule has failed on the object.
@@ -45,7 +55,12 @@ def judge_by_rule(
                 clock.stop()
             return keeping_verdict(rule, skip_reason)
         namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
-        start = clock.started_at(namespace, now) if clock else stated_start(rule, obj, namespace, now)
+        deploy = _last_deploy(rule, obj, surroundings, clocks, now) if rule.idle else None
+        if deploy:
+            start = deploy.at
+        else:
+            start = clock.started_at(namespace, now) if clock else stated_start(rule, obj, namespace, now)
+        goes_early = early and rule.allow_early and not early.why_outdated(obj, surroundings)
         search_finding = f"; {surroundings.usage_of(obj).evidence}" if rule.unused else ""
     except Unanswered as unanswered:
         # Nothing has shown that the match has ended, so the clock runs on.
@@ -55,7 +70,7 @@ def judge_by_rule(
             clock.stop()
         return keeping_verdict(rule, f"rule {rule.name} fails on it: {error}")
 
-    if early and rule.allow_early:
+    if goes_early:
         reason = f"its sender asked for it to go now, as rule {rule.name} allows"
         return Verdict(delete=True, rule=rule.name, reason=reason, approval=rule.approval, deadline=now, early=True)
 
@@ -65,11 +80,12 @@ def judge_by_rule(
         # A clock starts by Redis's time, which `now` may not have reached. With `after: 0s`, that must not delay.
         start = min(start, now)
     deadline = start + rule.after
-    allowance = f"{format_duration(rule.after)} from {_describe_start(rule)}, {format_time(start)}"
+    counted_from = f"its last deploy, which was {deploy.description}" if deploy else _describe_start(rule)
+    allowance = f"{format_duration(rule.after)} from {counted_from}, {format_time(start)}"
     explanation = f"rule {rule.name} gives it {allowance}{search_finding}"
 
     if now < deadline:
-        if early:
+        if early and not rule.allow_early:
             explanation += ", and does not have `allowEarly`"
         verdict = keeping_verdict(rule, f"expires at {format_time(deadline)}: {explanation}")
         return replace(verdict, due=deadline, deadline=deadline, expiry=expiry)
@@ -120,6 +136,26 @@ def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> flo
         problem = "`since` gives no timestamp or RFC 3339 text" if rule.since_expression else "it has no creation time"
         raise EvaluationError(problem)
     return start
+
+
+def _last_deploy(rule: Rule, obj: Obj, surroundings: Surroundings, clocks: Clocks, now: float) -> Deploy:
+    """Return the object's last deploy, which may be one that only an earlier look has seen.
+
+    A deploy leaves no trace once its release or workload has been removed. So the latest is noted beside a clock.
+    """
+    deploy = surroundings.last_deploy(obj)
+    note = f"{deploy.at:.0f} {deploy.description}"
+    reading = clocks.read(rule.match_hash, obj)
+    if not reading:
+        if deploy.at > created_at(obj):
+            clocks.start(rule.match_hash, obj, now, note)
+        return deploy
+
+    noted_at, _, noted_description = reading.about.partition(" ")
+    if float(noted_at) >= deploy.at:
+        return Deploy(float(noted_at), noted_description)
+    clocks.amend(rule.match_hash, obj, note)
+    return deploy
 
 
 def keeping_verdict(rule: Rule, reason: str) -> Verdict:

@@ -19,6 +19,7 @@ from deadhead.features.expiry.ttl import kyverno
 from deadhead.features.expiry.ttl.claims import ClaimContext
 from deadhead.features.expiry.ttl.copies import FindOriginal
 from deadhead.features.expiry.ttl.kyverno import KYVERNO_TTL
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
 from deadhead.kube.objects import (
     CLAIM,
     Obj,
@@ -28,7 +29,6 @@ from deadhead.kube.objects import (
     labels,
     terminating,
 )
-from deadhead.safety.marks import JANITOR_EXPIRES, JANITOR_TTL, NOTIFIED_FOR
 from deadhead.safety.rule_file_fields import misspelt_field_in
 from deadhead.safety.safeguards import RULE_FILE_PREFIX, skipped_for_its_manager
 from deadhead.schema.policy.ttl import Ttl

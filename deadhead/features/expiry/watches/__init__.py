@@ -14,6 +14,7 @@ from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import ClusterView, Watch
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.watches import related
+from deadhead.features.expiry.watches.deploys import watch_deploys
 from deadhead.features.expiry.watches.expiring import ExpiringKind
 from deadhead.kube.objects import API_SERVICE, CRD
 from deadhead.safety.scope import Scope
@@ -53,7 +54,7 @@ def _watches_for_kind(view: ClusterView, covered: scopes.Coverage) -> Iterator[W
 
     kind = ExpiringKind(view, covered, scope)
     for namespace in namespaces_to_list(covered.namespaces) or [None]:
-        yield kind.watch(namespace)
+        yield from kind.watches(namespace)
 
     for user_kind in covered.claim_users:
         yield related.watch_claim_users(scope, view.cluster, user_kind, throttled=bool(rules_for_unused_objects))
@@ -63,3 +64,5 @@ def _watches_for_kind(view: ClusterView, covered: scopes.Coverage) -> Iterator[W
         yield from related.watch_references(scope, view.cluster, rules_for_unused_objects)
     if rules_for_empty_namespaces:
         yield from related.watch_occupants(scope, view, rules_for_empty_namespaces)
+    if idle_rules := [rule for rule in covered.rules if rule.idle]:
+        yield from watch_deploys(scope, view.cluster, idle_rules)

@@ -8,6 +8,7 @@ alone tells. A change that leaves the key as it was causes no event. An object t
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +20,16 @@ from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import judge_expiry
 from deadhead.fleet.clocks import WARNINGS
 from deadhead.fleet.selection import why_not_selected
-from deadhead.kube.objects import Obj, controller, terminating
+from deadhead.kube.helm.releases import (
+    DRIVERS,
+    RECORDS,
+    holds_releases,
+    is_release,
+    parse_record_name,
+    release_from,
+    status_of,
+)
+from deadhead.kube.objects import Obj, controller, labels, terminating
 from deadhead.safety.marks import keep_marks
 from deadhead.safety.protection import apply_protection, protection_of
 from deadhead.safety.safeguards import skipped_for_its_manager
@@ -57,8 +67,22 @@ class ExpiringKind:
         # the verdict changes under any of them.
         self._contexts = (claims.MOUNTED, claims.REFERENCED, claims.UNUSED) if covered.claim_users else ({},)
 
-    def watch(self, namespace: str | None) -> Watch:
-        """Build the watch on this kind in one namespace, or in all of them for None."""
+    def watches(self, namespace: str | None) -> list[Watch]:
+        """Build the watches on this kind in one namespace, or in all of them for None. Most kinds need one."""
+        watch = self._watch(namespace)
+        if not holds_releases(self._covered.resource):
+            return [watch]
+
+        def change_key(obj: Obj) -> ChangeKey | None:
+            return self._change_key(obj) if is_release(obj) and status_of(obj) != "superseded" else None
+
+        # The records' metadata is all that is watched, so a release's clock counts no change as seen.
+        on_records = replace(
+            watch, selector=RECORDS, metadata_only=True, stands_for=_as_release, change_key=change_key, witness_name=""
+        )
+        return [replace(on_records, resource=storage) for storage in DRIVERS.values()]
+
+    def _watch(self, namespace: str | None) -> Watch:
         resource = self._covered.resource
         periods = [rule.sweep_period for rule in self._rules if rule.sweep_period]
         return Watch(
@@ -87,7 +111,10 @@ class ExpiringKind:
         rule_keys = tuple(_rule_key(rule, obj) for rule in self._rules)
         if all(part is None for part in (*ttl_looks, *rule_keys)):
             return None
-        is_protected = self._rules and protection_of(self._policy, "", obj, time.time())
+        matching = [rule for rule, key in zip(self._rules, rule_keys, strict=True) if key is not None] or self._rules
+        is_protected = matching and all(
+            protection_of(self._policy, "", obj, time.time(), rule.name) for rule in matching
+        )
         protection = str(list(keep_marks(obj))) if is_protected else ""
         return ChangeKey(ttl_looks, rule_keys, protection)
 
@@ -158,6 +185,9 @@ def _rule_key(rule: Rule, obj: Obj) -> Hashable:
     # Unless the rule says `owned`, it matches only once the object's controller is gone.
     controller_uid = "" if rule.owned else (controller(obj) or {}).get("uid", "")
 
+    if is_release(obj) and rule.reads_body:
+        return controller_uid, obj["status"], str(labels(obj))  # Its chart cannot change, and is not watched.
+
     if rule.reads(NOW) or rule.reads(NAMESPACE_OBJECT):
         # The expressions cannot be evaluated here, so the key holds a digest of the fields that they read.
         digests = [expression.digest(variables) for expression in (rule.condition, rule.since_expression) if expression]
@@ -166,8 +196,11 @@ def _rule_key(rule: Rule, obj: Obj) -> Hashable:
     with suppress(EvaluationError):
         if rule.condition and not rule.condition.holds(variables):
             return None
-        if rule.counts_from_first_match:
-            return controller_uid, 0  # The expiry follows from a clock, which only a worker reads.
+        if rule.counts_from_first_match or rule.idle:
+            return (
+                controller_uid,
+                0,
+            )  # The expiry follows from a clock or from other objects, which only a worker reads.
         expiry = stated_start(rule, obj, namespace=None, now=0) + rule.after
         depends_on_other_objects = controller_uid or rule.namespace_selector or rule.empty
         return (controller_uid, expiry) if depends_on_other_objects else expiry
@@ -188,6 +221,11 @@ def _calls_for_an_event(old: ChangeKey | None, new: ChangeKey | None) -> bool:
         elif after is not None and after != before:
             return True
     return False
+
+
+def _as_release(obj: Obj) -> Obj:
+    """Return the release that a record makes. Anything else that has Helm's label stays as it is."""
+    return release_from(obj) if parse_record_name(obj) else obj
 
 
 def _no_copies(_obj: Obj, _key: str) -> None:
