@@ -11,6 +11,7 @@ HEADINGS = {
     "expiry": (
         "1,000 objects that expire in the same second, with backups, beside a list and bare DELETEs that post an Event."
     ),
+    "helm": "Uninstalling 100 Helm releases, with backups, beside `helm uninstall` run on each in turn.",
     "shoots": (
         "Shoots that one worker retires in a second, beside the first release; and a step's CPU, beside an empty task."
     ),
