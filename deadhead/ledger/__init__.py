@@ -22,6 +22,7 @@ Start with `keys`, which lists every key, and then read the package `queue`.
 import time
 from collections.abc import Callable
 
+from deadhead.ledger import keys
 from deadhead.ledger.archive import Archive
 from deadhead.ledger.audit import Audit
 from deadhead.ledger.backups import Backups
@@ -104,6 +105,14 @@ class Ledger:
         """Connect, and fail unless the data is in this version's format. `migrations` can bring it there."""
         ledger = Ledger.reach(url, clock)
         ledger.store.check_format()
+        return ledger
+
+    @staticmethod
+    def open_to_read(url: str) -> "Ledger":
+        """Connect as `open` does, but leave an empty Redis empty. A plan must write nothing, not even the format."""
+        ledger = Ledger.reach(url)
+        if ledger.store.redis.exists(keys.FORMAT):
+            ledger.store.check_format()
         return ledger
 
     def send(self, event: Event, sender: str, *, fresh: bool = False) -> str:

@@ -3,17 +3,20 @@
 A plan or a dry run charges no budget. Without these notes, it would promise deletions that a real run holds.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
-from deadhead.base.times import format_duration
+from deadhead.base.times import format_duration, parse_time
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result
 
 _BUDGET_BY_KIND = {"Shoot": "shoots", "Pod": "pods"}
 
+AnyResult = TypeVar("AnyResult", bound=Result)
 
-def with_budget_notes(policy: Policy, results: Sequence[Result]) -> list[Result]:
+
+def with_budget_notes(policy: Policy, results: Sequence[AnyResult]) -> list[AnyResult]:
     """Return the results, with a note on each deletion whose budget cannot let all of its deletions go in one window.
 
     Every deletion of such a budget gets the note, because a plan cannot know which of them a real run reaches first.
@@ -23,7 +26,7 @@ def with_budget_notes(policy: Policy, results: Sequence[Result]) -> list[Result]
     count_by_cluster = Counter((_budget_of(result), result.cluster) for result in deletions)
     count_by_rule = Counter(result.rule for result in deletions)
 
-    def with_note(result: Result) -> Result:
+    def with_note(result: AnyResult) -> AnyResult:
         budget = _budget_of(result)
         rule = policy.rule_named(result.rule or "")
         rule_limit = rule.limit_for(budget) if rule else None
@@ -42,6 +45,21 @@ def with_budget_notes(policy: Policy, results: Sequence[Result]) -> list[Result]
         return result
 
     return [with_note(result) if result.outcome is Outcome.WOULD_DELETE else result for result in results]
+
+
+def with_budget_notes_over_time(policy: Policy, results: Sequence[AnyResult], present: float) -> list[AnyResult]:
+    """Do as `with_budget_notes` does for deletions that are spread over time, in each window from now on."""
+    indexes_by_window = defaultdict(list)
+    for index, result in enumerate(results):
+        seconds_ahead = max((parse_time(result.due) or present) - present, 0)
+        indexes_by_window[seconds_ahead // policy.budget.per].append(index)
+
+    noted = list(results)
+    for indexes in indexes_by_window.values():
+        in_one_window = with_budget_notes(policy, [results[index] for index in indexes])
+        for index, result in zip(indexes, in_one_window, strict=True):
+            noted[index] = result
+    return noted
 
 
 def _budget_of(result: Result) -> str:

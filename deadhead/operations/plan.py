@@ -1,11 +1,13 @@
-"""Works out what the policy would do now, for `deadhead plan`. It writes nothing, and needs no worker.
+"""Works out what the policy would do, for `deadhead plan`. It writes nothing, and needs no worker.
 
 A plan lists and judges objects by the same scopes, and decides by the same `Decider`, as the workers' chains do. So it
 gives the verdicts that a real run would give. It does not see pauses or tripped breakers, which may still hold those.
+
+A plan for a later time follows each object through the module `forecast`. `comparison` compares two policies.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -20,7 +22,8 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects.cache import StoredClocks
-from deadhead.operations.budgets import with_budget_notes
+from deadhead.operations.budgets import with_budget_notes, with_budget_notes_over_time
+from deadhead.operations.forecast import ForecastClocks, ForecastDecider, Forecaster, Timespan
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
 from deadhead.safety.records import RecordSource
@@ -30,6 +33,8 @@ from deadhead.schema.results import Outcome, Result, result_for
 
 LOOK_AHEAD_THREADS = 16
 """How many objects are judged at once in a scope that asks another service about each, such as Kyma."""
+
+_Answerer = Callable[[Obj], Decision | Result | None]
 
 
 class PlanOutput(NamedTuple):
@@ -41,18 +46,22 @@ class PlanOutput(NamedTuple):
 
 
 def plan(
-    snapshot: Snapshot, only: str | None = None, progress: ProgressCallback | None = None, ledger: Ledger | None = None
+    snapshot: Snapshot,
+    only: str | None = None,
+    progress: ProgressCallback | None = None,
+    ledger: Ledger | None = None,
+    timespan: Timespan | None = None,
 ) -> PlanOutput:
     """Decide on every object of the clusters that `only` names or matches, or of all clusters if `only` is None.
 
-    Without a ledger, every object's clock starts now.
+    Without a ledger, every object's clock starts now. With a `timespan`, say what has become of each object at its end.
     """
     clusters = snapshot.select_clusters(only)
     decider = decider_for_a_plan(snapshot, ledger)
 
     def plan_one_cluster(cluster: Cluster) -> PlanOutput:
         clocks = StoredClocks(ledger, cluster.name) if ledger else Clocks()
-        return plan_cluster(snapshot, decider, cluster, clocks, is_only_cluster=len(clusters) == 1)
+        return plan_cluster(snapshot, decider, cluster, clocks, is_only_cluster=len(clusters) == 1, timespan=timespan)
 
     cluster_plans = map_clusters(clusters, plan_one_cluster, progress)
     results: list[Result] = []
@@ -61,11 +70,19 @@ def plan(
         results += cluster_plan.results
         errors += cluster_plan.errors
     distinct_errors = list(dict.fromkeys(errors))
+    if timespan:
+        return PlanOutput(with_budget_notes_over_time(snapshot.policy, results, timespan.present), distinct_errors)
     return PlanOutput(with_budget_notes(snapshot.policy, results), distinct_errors)
 
 
 def plan_cluster(
-    snapshot: Snapshot, decider: Decider, cluster: Cluster, clocks: Clocks, *, is_only_cluster: bool
+    snapshot: Snapshot,
+    decider: ForecastDecider,
+    cluster: Cluster,
+    clocks: Clocks,
+    *,
+    is_only_cluster: bool,
+    timespan: Timespan | None = None,
 ) -> PlanOutput:
     """Decide on every object of one cluster. A feature or a scope that fails adds an error, and the others go on."""
     results: list[Result] = []
@@ -87,22 +104,27 @@ def plan_cluster(
     if needs_a_probe and (problem := contact_problem(cluster)):
         return PlanOutput(results=[], errors=[problem])
 
+    forecast_clocks = ForecastClocks(clocks)
     for feature in features:
         with collecting_errors(), ThreadPoolExecutor(LOOK_AHEAD_THREADS) as pool:
-            for scope in feature.scopes_on(snapshot, cluster, errors, clocks):
+            for scope in feature.scopes_on(snapshot, cluster, errors, forecast_clocks if timespan else clocks):
+                answer_for: _Answerer = partial(decide_or_report_error, scope, decider, cluster)
+                if timespan:
+                    forecaster = Forecaster(scope, decider, cluster, forecast_clocks)
+                    answer_for = partial(_forecast_or_report_error, forecaster, timespan)
                 with collecting_errors():
                     # If the list breaks off, the results so far are kept.
-                    results.extend(_plan_scope(scope, decider, cluster, pool))
+                    results.extend(_plan_scope(scope, answer_for, cluster, pool))
     return PlanOutput(results, errors)
 
 
-def decider_for_a_plan(snapshot: Snapshot, ledger: Ledger | None) -> Decider:
+def decider_for_a_plan(snapshot: Snapshot, ledger: Ledger | None) -> ForecastDecider:
     """Make a decider that goes by this host's system clock.
 
     Without a ledger, nothing counts as approved, and only the rejections that are written on objects are seen.
     """
     records = ledger.records() if ledger else RecordSource()
-    return Decider(snapshot, records, time.time)
+    return ForecastDecider(snapshot, records, time.time)
 
 
 def decide_or_report_error(scope: Scope, decider: Decider, cluster: Cluster, obj: Obj) -> Decision | Result | None:
@@ -116,12 +138,22 @@ def decide_or_report_error(scope: Scope, decider: Decider, cluster: Cluster, obj
         return result_for(scope.action, cluster.name, obj, Outcome.FAILED, str(error))
 
 
-def _plan_scope(scope: Scope, decider: Decider, cluster: Cluster, pool: ThreadPoolExecutor) -> Iterator[Result]:
+def _forecast_or_report_error(forecaster: Forecaster, timespan: Timespan, obj: Obj) -> Result | None:
+    """Do as `decide_or_report_error` does, for the end of a timespan."""
+    cluster = forecaster.cluster
+    present = cluster.cap_at_server_time(timespan.present)
+    try:
+        forecast = forecaster.follow(obj, Timespan(present, timespan.end))
+    except DeadheadError as error:
+        return result_for(forecaster.scope.action, cluster.name, obj, Outcome.FAILED, str(error))
+    return forecast.result() if forecast else None
+
+
+def _plan_scope(scope: Scope, answer_for: _Answerer, cluster: Cluster, pool: ThreadPoolExecutor) -> Iterator[Result]:
     """Yield a result for each object of the scope that a rule is about."""
-    decide = partial(decide_or_report_error, scope, decider, cluster)
     objects = scope.list_objects(cluster)
     # Looking ahead may wait for another service, so it runs on threads. Any other object is judged as it is listed.
-    answers = pool.map(decide, objects) if scope.look_ahead else map(decide, objects)
+    answers = pool.map(answer_for, objects) if scope.look_ahead else map(answer_for, objects)
     for answer in answers:
         if isinstance(answer, Decision):
             yield planned_result(answer)

@@ -87,6 +87,14 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class PlanFormat(StrEnum):
+    """The values of `--output` on `plan`."""
+
+    TABLE = "table"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
 def parse_duration_flag(value: str | float) -> float:
     """Turn a value such as `5m` into seconds. Typer may also pass a value that is already parsed."""
     if isinstance(value, float):

@@ -6,7 +6,7 @@ once it knows that there is a Redis to use.
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -54,7 +54,7 @@ def _shared_rate_limiter(policy: Policy) -> Turns | None:
     return None
 
 
-def note_absent_clusters(snapshot: Snapshot, pattern: str | None) -> None:
+def note_absent_clusters(snapshot: Snapshot, pattern: str | None, note: Callable[[str], None] = note) -> None:
     """Name the discovered clusters that `--cluster` covers and that are not in service, such as hibernated ones."""
     for name, member in snapshot.members.items():
         if name not in snapshot.clusters and matches(name, [pattern or "*"]):
@@ -86,12 +86,12 @@ def progress(activity: str, unit: str = "clusters") -> Iterator[ProgressCallback
 
 
 @contextmanager
-def optional_ledger(policy: Policy) -> Iterator["Ledger | None"]:
+def optional_ledger(*policies: Policy, note: Callable[[str], None] = note) -> Iterator["Ledger | None"]:
     """Open the ledger for a plan, which reads clocks and rejections there.
 
-    Yield None if the policy can have neither, or if no Redis can be reached. If the plan may be wrong for that, say so.
+    Yield None if no policy can have either, or if no Redis can be reached. If the plan may be wrong for that, say so.
     """
-    can_have_records = policy.rules or policy.ttl or policy.shoots
+    can_have_records = any(policy.rules or policy.ttl or policy.shoots for policy in policies)
     # The private Redis leaves this file behind. If it has never run, it has no records and is not worth starting.
     has_private_redis = (state_folder() / "users.lock").exists()
 
@@ -102,11 +102,11 @@ def optional_ledger(policy: Policy) -> Iterator["Ledger | None"]:
             from producers.cli.connection import open_ledger
 
             try:
-                ledger = stack.enter_context(open_ledger(Ledger.open))
+                ledger = stack.enter_context(open_ledger(Ledger.open_to_read))
             except DeadheadError as error:
                 note(f"Rejections cannot be read, so what an approver has rejected may be shown as going: {error}")
 
-        if not ledger and _uses_clocks(policy):
+        if not ledger and any(map(_uses_clocks, policies)):
             note("No Redis is at hand, so clocks that run from a first match or a warning are shown as starting now.")
         yield ledger
 

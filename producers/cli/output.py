@@ -132,18 +132,19 @@ def print_entry(headline: Iterable[StyledText], details: str) -> None:
         console.print(Padding(Text(printable(details)), (0, 0, 0, DETAILS_INDENT), expand=False))
 
 
-def print_results(results: Sequence[Result], errors: Sequence[str] = ()) -> None:
-    """Print a table of results, a count of each outcome, and the errors."""
+def print_results(results: Sequence[Result], errors: Sequence[str] = (), *, with_due: bool = False) -> None:
+    """Print a table of results, a count of each outcome, and the errors. `with_due` adds when each object goes."""
     counts: Counter[tuple[str, Outcome]] = Counter()
     rows = []
     for result in results:
         group = (result.kind, result.outcome)
         counts[group] += 1
         if counts[group] <= ROWS_PER_GROUP:
-            rows.append((result.outcome, result.cluster, result.subject, result.owner, result.reason))
+            due = result.due if with_due else None
+            rows.append((result.outcome, result.cluster, result.subject, result.owner, due, result.reason))
 
     if results:
-        print_table(("OUTCOME", "CLUSTER", "OBJECT", "OWNER", "REASON"), rows, drop_empty=True)
+        print_table(("OUTCOME", "CLUSTER", "OBJECT", "OWNER", "DUE", "REASON"), rows, drop_empty=True)
         summary = tally(results)
         if hidden := len(results) - len(rows):
             summary += f" ({hidden:,} not shown; -o json lists all)"

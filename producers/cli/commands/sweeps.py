@@ -1,22 +1,48 @@
 """The commands `plan`, `run` and `clusters`, each of which goes through the whole fleet once."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-from producers.cli.app import DEFAULT_TIMEOUT, ClusterOption, DryRun, Format, Output, PolicyFile, Timeout, app
+from producers.cli.app import (
+    DEFAULT_TIMEOUT,
+    ClusterOption,
+    DryRun,
+    Format,
+    Output,
+    PlanFormat,
+    PolicyFile,
+    Timeout,
+    app,
+)
 
 
-@app.command(epilog="Example: deadhead plan -o json")
-def plan(cluster: ClusterOption = None, output: Output = Format.TABLE, _policy: PolicyFile = None) -> None:
-    """Show what the policy would do now, and why. Writes nothing and needs no Redis."""
-    from deadhead.operations.plan import plan
-    from producers.cli.fleet import load_snapshot, note_absent_clusters, optional_ledger, progress
-    from producers.cli.output import exit_with_results
+@app.command(epilog="Example: deadhead plan --against old.yaml --at +14d -o markdown")
+def plan(
+    cluster: ClusterOption = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Show what will have gone by this time, such as +14d, if the clusters stay as they are.",
+        ),
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="OLD.yaml", help="Show only what differs from this earlier policy.")
+    ] = None,
+    output: Annotated[
+        PlanFormat,
+        typer.Option("--output", "-o", help="table for people, json for programs, markdown for a pull request."),
+    ] = PlanFormat.TABLE,
+    _policy: PolicyFile = None,
+) -> None:
+    """Show what the policy would do, and why. Writes nothing and needs no Redis."""
+    from producers.cli.planning import show_comparison, show_plan
 
-    snapshot = load_snapshot()
-    note_absent_clusters(snapshot, cluster)
-    with optional_ledger(snapshot.policy) as ledger, progress("Planning") as show_progress:
-        results, errors = plan(snapshot, cluster, show_progress, ledger)
-    exit_with_results(results, errors, output)
+    if against:
+        show_comparison(against, cluster, at, output)
+    show_plan(cluster, at, output)
 
 
 @app.command(epilog="Example: deadhead run --timeout 10m")
