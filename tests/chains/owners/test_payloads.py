@@ -11,6 +11,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.monitoring.labels import MAX_LABELS
 from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot
+from tests.helm import config_map
 from tests.receivers import OWNERS
 
 LABELS = {"team": "shop", "example.com/pull-request": "pr-4711"}
@@ -128,3 +129,16 @@ def test_a_notice_that_an_earlier_release_has_stored_is_sent_without_labels(syst
 
     [notice] = hooks.awaited("ci", "deleted")
     assert (notice["name"], notice["labels"], notice["link"]) == ("web", {}, None)
+
+
+def test_an_uninstalled_release_has_the_labels_that_helm_gave_it(system, namespace, helm, hooks, rule):
+    labels = ",".join(f"{key}={value}" for key, value in LABELS.items())
+    helm.deploy("shop", config_map(), flags=["--labels", labels])
+    system.serve(rules=[rule(kinds=["releases.helm.sh"])], owners=OWNERS, notify=notify(hooks.route("ci")))
+
+    system.do("object.expire", namespace=namespace)
+
+    [notice] = hooks.awaited("ci", "deleted")
+    assert (notice["kind"], notice["rule"], notice["owner"]) == ("Release", "r", "shop")
+    assert LABELS.items() <= notice["labels"].items()
+    assert notice["link"].startswith(f"{CONSOLE}/object?")

@@ -7,6 +7,7 @@ import pytest
 
 from deadhead.base.times import DAY, format_time, parse_time
 from deadhead.sandbox.admin import EVICTED
+from tests.helm import config_map
 from tests.proxy import status_reply
 
 IDLE = "object.data.state == 'idle'"
@@ -184,3 +185,15 @@ def test_an_old_policy_that_cannot_be_read_is_refused(system):
 
     assert (command.status, command.stdout) == (2, "")
     assert "missing.yaml" in command.stderr
+
+
+def test_a_helm_release_is_compared_like_any_object(helm, rule, against):
+    def idle_for(after):
+        return {"rules": [rule(kinds=["releases.helm.sh"], idle=True, after=after)]}
+
+    helm.deploy("shop", config_map())
+
+    assert changes(against(idle_for("7d"), idle_for("7d"))) == {}
+    [result] = against(idle_for("7d"), idle_for("3d"), "--at", "+5d").json["results"]
+    assert (result["kind"], result["outcome"], result["differences"]) == ("Release", "would-delete", ["4d earlier"])
+    assert result["dependents"]["ConfigMap"] == 1
