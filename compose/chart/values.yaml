@@ -26,7 +26,8 @@ archive:
   claim: ""
 
 rbac:
-  # Grants what `deadhead policy rbac` prints. A dry run may only read.
+  # Grants what `deadhead policy rbac` prints. A dry run may only read. An enforcing rule that uninstalls Helm releases
+  # gets `delete` on nearly every kind in the whole cluster.
   create: true
   # The name that this cluster has in the policy.
   cluster: default
@@ -36,8 +37,8 @@ rbac:
   # What `deadhead restore` needs: `create` and `patch` on the kinds that can expire, and on all that they can own or
   # hold. That includes workloads and Secrets, so the account can run code as any service account there.
   restore: true
-  # A TTL on every kind, and a restore, need each custom kind by name. Helm reads the cluster's CRDs at each install
-  # and upgrade. For `helm template` and Argo CD, which cannot, list them here as PLURAL.GROUP.
+  # A TTL on every kind, an uninstall and a restore need each custom kind by name. Helm reads the cluster's CRDs at each
+  # install and upgrade. For `helm template` and Argo CD, which cannot, list them here as PLURAL.GROUP.
   customKinds: []
   # Further rules for the whole cluster, and by namespace: for the kinds of your environments and applications.
   rules: []

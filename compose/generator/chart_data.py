@@ -15,15 +15,20 @@ from compose.generator.examples import example_policy
 from compose.generator.files import CHART, OneLine, as_yaml, header
 from compose.generator.policy_keys import policy_keys
 from compose.generator.rights import LEGEND, other_names_of, rights_by_case
+from deadhead.features.expiry.idle.permissions import WITH_DEPLOYS
+from deadhead.kube.helm.releases import DRIVERS
 from deadhead.kube.objects import EVENT, Resource
 from deadhead.kube.well_known import RESOURCES, VERBS, plural_of
-from deadhead.safety.protection import OTHER_CLUSTERS, RETIRED_CLUSTERS, needs_an_opt_in
+from deadhead.safety.protection import OTHER_CLUSTERS, PROJECTS, RETIRED_CLUSTERS, needs_an_opt_in
 from deadhead.schema.policy import FEATURE_SECTIONS
 from deadhead.schema.policy.kyma import Kyma
 from deadhead.schema.policy.rules import built_in_rules
 
 _SETTINGS_THAT_SHAPE_ROLES = ("cluster", "clusters", "namespaces", "include_resources", "exclude_resources")
-_RULE_KEYS_THAT_SHAPE_ROLES = ("kinds", "namespaces", "namespaceSelector", "unused", "empty")
+_RULE_KEYS_THAT_SHAPE_ROLES = (
+    *("kinds", "allowKinds", "namespaces", "namespaceSelector", "unused", "empty"),
+    *("uninstall", "hooks", "idle", "allowEarly"),
+)
 
 FURTHER_KINDS = [
     Resource(api_version, kind, plural_of(kind), namespaced=False, verbs=VERBS)
@@ -51,19 +56,26 @@ def chart_data() -> dict[Path, str]:
 def _kinds_file() -> str:
     """Return the text of `kinds.yaml`."""
     kinds = [_kind_row(kind) for kind in RESOURCES]
-    never_restored = [OneLine(group=group, plural=f"{kind.lower()}s") for group, kind in _kinds_without_a_backup()]
     rules = {}
     for name, rule in built_in_rules().items():
         rules[name] = OneLine({key: rule[key] for key in _RULE_KEYS_THAT_SHAPE_ROLES if key in rule})
-    explanation = "It has Kubernetes' own kinds, the kinds that have no backup, and the kinds of the built-in rules."
-    further_kinds = [_kind_row(kind) for kind in FURTHER_KINDS]
-    data = {"kinds": kinds, "furtherKinds": further_kinds, "neverRestored": never_restored, "builtInRules": rules}
+    without_a_backup = {(EVENT.group, EVENT.kind), *RETIRED_CLUSTERS, *OTHER_CLUSTERS}
+    data = {
+        "kinds": kinds,
+        "furtherKinds": [_kind_row(kind) for kind in FURTHER_KINDS],
+        "neverRestored": _short_rows(without_a_backup),
+        "neverUninstalled": _short_rows(without_a_backup | PROJECTS),
+        "helmRecords": [_kind_row(kind) for kind in DRIVERS.values()],
+        "withDeploys": _short_rows((kind.group, kind.kind) for kind in WITH_DEPLOYS),
+        "builtInRules": rules,
+    }
+    explanation = "It has Kubernetes' own kinds, the kinds that roles treat apart, and the kinds of the built-in rules."
     return header("Deadhead's own tables", explanation) + as_yaml(data)
 
 
-def _kinds_without_a_backup() -> list[tuple[str, str]]:
-    """Return the API group and kind of what no role may create for a restore: Events and clusters."""
-    return sorted({(EVENT.group, EVENT.kind), *RETIRED_CLUSTERS, *OTHER_CLUSTERS})
+def _short_rows(kinds: Iterable[tuple[str, str]]) -> list[OneLine]:
+    """Describe kinds by their API group and plural alone. Each is given as its API group and kind."""
+    return [OneLine(group=group, plural=plural_of(kind)) for group, kind in sorted(kinds)]
 
 
 def _kind_row(kind: Resource) -> OneLine:

@@ -28,6 +28,7 @@ from compose.generator.examples import (
 )
 from compose.generator.files import OneLine
 from deadhead.features.contract import Permission, Purpose
+from deadhead.kube.helm.releases import RELEASE
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
 from deadhead.operations.roles import FINGERPRINT, grants_for
@@ -68,9 +69,13 @@ class Case:
     """The kinds that the example's cluster serves."""
     restores: Resource | None = None
     """If set, the case has only the rights to restore this resource."""
+    purpose: Purpose | None = None
+    """If set, the case has only the rights with this purpose."""
 
     def includes(self, need: Permission) -> bool:
         """Tell whether a permission of the example belongs to this case."""
+        if self.purpose:
+            return need.purpose is self.purpose
         restored = str(need.resource) if need.purpose is Purpose.RESTORE else None
         if self.restores:
             return restored == str(self.restores)
@@ -104,7 +109,7 @@ def rights_by_case() -> dict[str, list[OneLine]]:
         rule_file = Path(folder, "rules.yaml")
         rule_file.write_text(_RULE_ON_UNUSED_CLAIMS)
         cases = _section_cases() | _gardener_cases() | _ttl_cases(rule_file) | _rule_cases()
-        cases |= _restore_cases() | _discovery_cases()
+        cases |= _release_cases() | _deploy_cases() | _restore_cases() | _discovery_cases()
         return {"always": [always]} | {name: _rows(case) for name, case in cases.items()}
 
 
@@ -162,24 +167,56 @@ def _ttl_cases(rule_file: Path) -> dict[str, Case]:
     }
 
 
+def _rule(kind: str, **settings: object) -> Settings:
+    """Return a policy with one rule, which is about one kind in the placeholder namespace."""
+    return {"rules": [{"name": "example", "kinds": [kind], "namespaces": [_NAMESPACE], "after": "1d", **settings}]}
+
+
 def _rule_cases() -> dict[str, Case]:
     """Return the cases for the policy's own `rules`."""
-
-    def rule(kind: str, **settings: object) -> Settings:
-        return {"rules": [{"name": "example", "kinds": [kind], "namespaces": [_NAMESPACE], "after": "1d", **settings}]}
-
     return {
-        "rule.namespacedKinds": Case(rule("Placeholder"), served=[_NAMESPACED_KIND]),
-        "rule.clusterScopedKinds": Case(rule("Placeholder"), served=[_CLUSTER_SCOPED_KIND]),
-        "rule.unused": Case(rule("ConfigMap", unused=True), baseline=rule("ConfigMap")),
-        "rule.empty": Case(rule("Namespace", empty=True), baseline=rule("Namespace")),
-        "rule.readsNamespace": Case(rule("ConfigMap", namespaceSelector="a=b"), baseline=rule("ConfigMap")),
+        "rule.namespacedKinds": Case(_rule("Placeholder"), served=[_NAMESPACED_KIND]),
+        "rule.clusterScopedKinds": Case(_rule("Placeholder"), served=[_CLUSTER_SCOPED_KIND]),
+        "rule.unused": Case(_rule("ConfigMap", unused=True), baseline=_rule("ConfigMap")),
+        "rule.empty": Case(_rule("Namespace", empty=True), baseline=_rule("Namespace")),
+        "rule.readsNamespace": Case(_rule("ConfigMap", namespaceSelector="a=b"), baseline=_rule("ConfigMap")),
         # A TTL or a rule may delete a Namespace or a CRD.
         "contents": Case(
-            rule("Namespace") | {"protect": {"allowKinds": ["Namespace"]}},
-            baseline=rule("Namespace"),
+            _rule("Namespace") | {"protect": {"allowKinds": ["Namespace"]}},
+            baseline=_rule("Namespace"),
             served=[_well_known(NAMESPACE)],
         ),
+    }
+
+
+def _release_cases() -> dict[str, Case]:
+    """Return the cases for uninstalling Helm releases. Those for hooks hold for `ttl.hooks` too."""
+    releases = str(RELEASE)
+    uninstalling = _rule("Namespace", uninstall=True)
+    only_namespaces = [_well_known(NAMESPACE)]
+    return {
+        "rule.releases": Case(_rule(releases), served=[]),
+        "rule.uninstall": Case(uninstalling, baseline=_rule("Namespace"), served=only_namespaces),
+        # The kinds are those that a release's objects, or its hooks, can have.
+        "uninstall.objects": Case(_rule(releases), served=[_CLUSTER_SCOPED_KIND], purpose=Purpose.UNINSTALL),
+        "hooks.objects": Case(_rule(releases, hooks="run"), served=[_NAMESPACED_KIND], purpose=Purpose.HOOKS),
+        "hooks.records": Case(
+            _rule("Namespace", uninstall=True, hooks="run"), baseline=uninstalling, served=only_namespaces
+        ),
+    }
+
+
+def _deploy_cases() -> dict[str, Case]:
+    """Return the cases for `idle` and `allowEarly`. Both look for the last deploy, and `idle` also watches for one."""
+
+    def watching(kind: str) -> Case:
+        return Case(_rule(kind, idle=True), baseline=_rule(kind, allowEarly=True))
+
+    return {
+        "rule.lastDeploy": Case(_rule("Namespace", allowEarly=True), baseline=_rule("Namespace")),
+        # A rule about a workload watches only its own kind, as every rule does.
+        "rule.idleNamespaces": watching("Namespace"),
+        "rule.idleReleases": watching(str(RELEASE)),
     }
 
 

@@ -26,10 +26,12 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import API_SERVICE, CRD, NAMESPACE, SNAPSHOT_CONTENT, VOLUME, Obj, Resource
+from deadhead.kube.well_known import RESOURCES
 from deadhead.safety.readings import Readings
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import BaseRule
 
 READ_VERBS = ("get", "list", "watch")
 """The RBAC verbs that only read."""
@@ -63,6 +65,12 @@ class ClusterView:
     @property
     def policy(self) -> Policy:
         return self.snapshot.policy
+
+    def is_ignored(self, resource: Resource) -> bool:
+        """Tell whether `protect.ignoreUnlistable` names the kind, under any spelling."""
+        # Only discovery and the well-known kinds have short names, by which the policy may spell a kind.
+        namesakes = [known for known in (*self.discovery.resources, *RESOURCES) if str(known) == str(resource)]
+        return any(self.policy.protect.ignores_kind(spelling) for spelling in (resource, *namesakes))
 
 
 class Use(NamedTuple):
@@ -189,6 +197,10 @@ class Purpose(Enum):
     """To read the evidence about what goes with an object. `--no-dependents` leaves it out of the roles."""
     RESTORE = auto()
     """To recreate what was deleted. `--no-restore` leaves it out of the roles."""
+    UNINSTALL = auto()
+    """To delete what a Helm release consists of. Without the right, only a release that has such an object stays."""
+    HOOKS = auto()
+    """To create the objects of a Helm release's delete hooks, and to delete them again."""
 
 
 @dataclass(frozen=True)
@@ -373,6 +385,8 @@ class Feature:
     """
     unmet_needs: Callable[[ClusterView], Iterable[UnmetNeed]] = _nothing
     """Returns what the policy asks of the cluster in vain."""
+    rules_with_kinds: Callable[[ClusterView], Iterable[tuple[BaseRule, Resource]]] = _nothing
+    """Pairs each of the policy's rules with each resource that it judges, so that `doctor` can check its fields."""
 
     # For a feature that takes requests
 

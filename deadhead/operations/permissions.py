@@ -12,7 +12,6 @@ from deadhead.features import features_on
 from deadhead.features.contract import EVERY_KIND, EVERY_NAMESPACED_KIND, ClusterView, Permission, Purpose
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import CLAIM, EVENT, NAMESPACE, SECRET, SHOOT, VOLUME, Obj, Resource
-from deadhead.kube.well_known import RESOURCES
 from deadhead.safety.protection import needs_an_opt_in, stands_for_a_cluster
 from deadhead.schema.policy import Policy
 
@@ -35,10 +34,11 @@ def permissions(view: ClusterView) -> list[Permission]:
         for need in feature.permissions(view):
             needs.append(replace(need, section=need.section or feature.section))
 
-    deletions = [need for need in needs if "delete" in need.verbs]
+    # What a hook has created is never restored.
+    deletions = [need for need in needs if "delete" in need.verbs and need.purpose is not Purpose.HOOKS]
     for deletion in deletions:
-        # A right on every kind is for a release's objects. People decide about the release, on its records.
-        if deletion.section in _DECIDED_BY_PEOPLE and deletion.resource != EVERY_KIND:
+        # People decide about a Helm release as a whole, and not about its objects.
+        if deletion.section in _DECIDED_BY_PEOPLE and deletion.purpose is Purpose.WORK:
             needs += _for_decisions(deletion)
     needs += _for_restore(view, [deletion for deletion in deletions if deletion.section in _BACKED_UP])
     if view.policy.covers("environments", view.cluster):
@@ -46,7 +46,7 @@ def permissions(view: ClusterView) -> list[Permission]:
     needs += _for_sources(view.policy, view.cluster)
 
     distinct_needs = dict.fromkeys(needs)
-    return [need for need in distinct_needs if not (need.can_be_ignored and _is_ignored(view, need.resource))]
+    return [need for need in distinct_needs if not (need.can_be_ignored and view.is_ignored(need.resource))]
 
 
 def kind_by_kind(need: Permission, policy: Policy, discovery: Discovery) -> list[Permission]:
@@ -65,13 +65,6 @@ def kind_by_kind(need: Permission, policy: Policy, discovery: Discovery) -> list
     return needs
 
 
-def _is_ignored(view: ClusterView, resource: Resource) -> bool:
-    """Tell whether `protect.ignoreUnlistable` names the kind, under any spelling."""
-    # Only discovery and the well-known kinds have short names, by which the policy may spell a kind.
-    namesakes = [known for known in (*view.discovery.resources, *RESOURCES) if str(known) == str(resource)]
-    return any(view.policy.protect.ignores_kind(spelling) for spelling in (resource, *namesakes))
-
-
 def _for_decisions(deletion: Permission) -> Iterator[Permission]:
     """Yield the right to write a person's decision on an object, unless `deletion` has that right already."""
     if "patch" not in deletion.verbs:
@@ -86,8 +79,7 @@ def _for_restore(view: ClusterView, deletions: list[Permission]) -> Iterator[Per
         if not _has_a_backup(deletion.resource):
             continue
         restore = replace(deletion, verbs=_RESTORE_VERBS, optional=True, purpose=Purpose.RESTORE)
-        if deletion.resource != EVERY_KIND:  # That is spelt out below, without the kinds that have no backup.
-            yield restore
+        yield restore
         if not needs_an_opt_in(view.policy, _outline_of(deletion.resource), deletion.rule):
             # A namespaced object can own any object in its namespace. A cluster-scoped one can own any object at all,
             # which covers the contents of a Namespace or a CRD too.
@@ -105,7 +97,7 @@ def _for_dependents(view: ClusterView, reach: Permission) -> Iterator[Permission
         is_within_reach = resource.namespaced or reach.resource == EVERY_KIND
         # When roles are printed, a kind in the group `*` stands in for one that a TTL names and no cluster has told.
         is_served = resource.group != "*"
-        if is_within_reach and is_served and _has_a_backup(resource) and not _is_ignored(view, resource):
+        if is_within_reach and is_served and _has_a_backup(resource) and not view.is_ignored(resource):
             yield replace(reach, resource=resource)
 
     # A restore creates a missing Namespace. A Role could not allow that, as it would have gone with its Namespace.

@@ -123,6 +123,7 @@ class RolePlanner:
         if any(self._verbs_in_force(need) != need.verbs for need in self._needs):
             yield "What is in dry run may only read. Print the roles again when it is to enforce."
         yield from self._remarks_on_lists()
+        yield from self._remarks_on_uninstalls()
         yield from self._remarks_on_restores()
 
         if self._discovery_problem:
@@ -162,6 +163,32 @@ class RolePlanner:
                     "or name it in protect.ignoreUnlistable."
                 )
 
+    def _remarks_on_uninstalls(self) -> Iterator[str]:
+        if where := self._places_of(Purpose.UNINSTALL):
+            yield (
+                f"To uninstall Helm releases, these roles can delete objects of nearly every kind in {where}, whether "
+                "or not a release has them. To narrow that, take `delete` off the kinds that your charts lack. "
+                "A release with an object that the account may not delete fails before anything of it goes."
+            )
+            if self._policy.protect.ignore_unlistable:
+                yield (
+                    "The roles cannot uninstall what protect.ignoreUnlistable names. A release that has such an object "
+                    "stays, until you grant `list` and `delete` on that kind."
+                )
+        if where := self._places_of(Purpose.HOOKS):
+            yield (
+                f"To run Helm's delete hooks, these roles can create workloads and other kinds in {where}, and so run "
+                "code as any service account there. `hooks: skip` does without that."
+            )
+
+    def _places_of(self, purpose: Purpose) -> str:
+        """Say where the roles grant writes for a purpose. Return "" if they grant none."""
+        needs = [need for need in self._needs if need.purpose is purpose and self._verbs_in_force(need)]
+        places = {need.namespace or "" for need in needs}
+        if self._options.namespaced:
+            places.discard("")
+        return "the whole cluster" if "" in places else ", ".join(sorted(places))
+
     def _remarks_on_restores(self) -> Iterator[str]:
         restores = [need for need in self._needs if need.purpose is Purpose.RESTORE]
         if not self._options.restore:
@@ -188,6 +215,8 @@ class RolePlanner:
         if need.purpose is Purpose.RESTORE:
             # A restore also recreates what went with an object, which can be of any kind.
             return self._options.restore and "create" in self._verbs_in_force(need)
+        if need.purpose in (Purpose.UNINSTALL, Purpose.HOOKS):
+            return bool(self._verbs_in_force(need))  # A chart can have any kind.
         return need.is_wildcard and "delete" in need.verbs
 
     def _served_kinds(self) -> list[Resource]:

@@ -43,20 +43,10 @@ def _examine_cluster(snapshot: Snapshot, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _rules_with_kinds(view: ClusterView) -> Iterator[tuple[BaseRule, Resource]]:
-    """Pair each rule with the served kinds that it deletes.
-
-    An entry of `rules` may spell its kinds in many ways, so they are taken from the permissions that it asks for.
-    """
+    """Pair each rule with the served kinds that it deletes."""
     policy = view.policy
-    # A rule has a permission for each of its namespaces, and the dict keeps each rule and kind once.
-    rule_by_name_and_kind: dict[tuple[str, Resource], BaseRule] = {}
     for feature in features_on(policy, view.cluster):
-        for permission in feature.permissions(view):
-            rule = policy.rule_named(permission.rule)
-            if rule and permission.section == "rules" and "delete" in permission.verbs:
-                rule_by_name_and_kind[rule.name, permission.resource] = rule
-    for (_, resource), rule in rule_by_name_and_kind.items():
-        yield rule, resource
+        yield from feature.rules_with_kinds(view)
 
     serves_shoots = any(str(resource) == str(SHOOT) for resource in view.discovery.resources)
     if policy.shoots and policy.covers("shoots", view.cluster) and serves_shoots:

@@ -1,8 +1,8 @@
 """Asks a cluster about each right that the policy needs, and says what a missing right would stop.
 
 The questions are SelfSubjectAccessReviews, as for `kubectl auth can-i`. The denied rights are grouped by what they are
-for (a feature's work, evidence, or restores) and by their consequence, so that a narrow role gives a few findings and
-not hundreds.
+for (a feature's work, evidence, Helm releases or restores) and by their consequence, so that a narrow role gives a few
+findings and not hundreds.
 """
 
 from collections import defaultdict
@@ -23,6 +23,11 @@ _KINDS_NAMED = 8
 """A finding names this many kinds for each set of verbs, and counts the rest."""
 _REVIEWS_AT_ONCE = 8
 """How many access reviews are sent to one cluster at the same time."""
+_FOR_RELEASES = {
+    Purpose.UNINSTALL: "fails for a Helm release that has such an object, before anything of it goes",
+    Purpose.HOOKS: "cannot finish the uninstall of a Helm release that has such a delete hook",
+}
+"""What follows for a rule or for `ttl` if a right with one of these purposes is missing."""
 
 
 class _ResourceAttributes(NamedTuple):
@@ -89,6 +94,7 @@ def examine_rights(
     grant_remedy = f"grant it: `deadhead policy rbac --cluster {cluster.name}` prints the roles"
     yield from _missing_for_work(check, grant_remedy, denied, cluster, policy)
     yield from _missing_for_evidence(check, grant_remedy, denied)
+    yield from _missing_for_releases(check, grant_remedy, denied)
     yield from _missing_for_restore(check, grant_remedy, denied)
     if reviews.asked and not denied:
         yield Finding("ok", check, f"it grants the {counted(reviews.asked, 'permission')} that this policy needs")
@@ -102,8 +108,9 @@ def _worth_asking(
     for need in needs:
         if need.is_evidence and not (need.is_wildcard or str(need.resource) in served):
             continue  # A kind that is not served has no objects to read.
-        if need.purpose is Purpose.RESTORE and not need.verbs_in_force(policy, cluster.name):
-            continue  # A dry run leaves nothing to restore.
+        is_for_enforcing = need.purpose is Purpose.RESTORE or need.purpose in _FOR_RELEASES
+        if is_for_enforcing and not need.verbs_in_force(policy, cluster.name):
+            continue  # A dry run uninstalls nothing, and leaves nothing to restore.
         if need.depends_on_request and not (need.is_evidence and _may_delete_everywhere(need.section, needs, reviews)):
             continue  # Only a request will name the namespace to ask about.
         yield need
@@ -150,12 +157,27 @@ def _consequence(need: Permission) -> str:
     """Say what follows if the right to read this evidence is missing."""
     if not need.is_blocking:
         return "an API group that discovery leaves out may go unnoticed"
-    deleter = f"rule {need.rule}" if need.section == "rules" else f"`{need.section}`"
+    deleter = _deleter(need)
     if need.blocked_deletions:
         return f"{need.blocked_deletions} are blocked for {deleter}"
     if need.namespace:
         return f"deletions by {deleter} there are blocked"
     return f"deletions by {deleter} are blocked wherever that right is missing"
+
+
+def _deleter(need: Permission) -> str:
+    return f"rule {need.rule}" if need.section == "rules" else f"`{need.section}`"
+
+
+def _missing_for_releases(check: str, grant_remedy: str, denied: list[Permission]) -> Iterator[Finding]:
+    """Report the missing rights on what a chart may have. They are warnings, as no chart need have those kinds."""
+    groups = defaultdict[str, list[Permission]](list)
+    for need in denied:
+        if need.purpose in _FOR_RELEASES:
+            groups[f"{_deleter(need)} {_FOR_RELEASES[need.purpose]}"].append(need)
+    for consequence, group in groups.items():
+        remedy = f"if your charts have those kinds, {grant_remedy}"
+        yield Finding("warning", check, f"not permitted: cannot {_describe_rights(group)}, so {consequence}", remedy)
 
 
 def _missing_for_restore(check: str, grant_remedy: str, denied: list[Permission]) -> Iterator[Finding]:

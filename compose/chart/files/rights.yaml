@@ -170,6 +170,65 @@ cases:
     - {group: '', resource: namespaces, verbs: [get, list, watch]}
   contents:
     - {group: '*', resource: '*', verbs: [list], ignorableAs: ['*']}
+  rule.releases:
+    - {group: '', resource: secrets, verbs: [get, list, watch], namespace: $namespaces}
+    - {group: '', resource: secrets, verbs: [delete, patch], namespace: $namespaces, mode: enforce}
+    - {group: '', resource: events, verbs: [create], namespace: $namespaces, mode: enforce}
+    - {group: '*', resource: '*', verbs: [list], namespace: $namespaces, option: dependents, ignorableAs: ['*']}
+    - {group: '', resource: namespaces, verbs: [get], namespace: $namespaces}
+    - {group: '', resource: persistentvolumes, verbs: [list], option: dependents, ignorableAs: [persistentvolume, pv]}
+    - {group: snapshot.storage.k8s.io, resource: volumesnapshotcontents, verbs: [list], option: dependents, ignorableAs: [volumesnapshotcontent]}
+    - {group: apiextensions.k8s.io, resource: customresourcedefinitions, verbs: [list], option: dependents, ignorableAs: [customresourcedefinition, crd, crds]}
+    - {group: apiregistration.k8s.io, resource: apiservices, verbs: [list], option: dependents, ignorableAs: [apiservice]}
+    - {group: '', resource: configmaps, verbs: [get, list, watch], namespace: $namespaces}
+    - {group: '', resource: configmaps, verbs: [delete, patch], namespace: $namespaces, mode: enforce}
+    - {group: '*', resource: '*', verbs: [list], option: dependents, ignorableAs: ['*']}
+    - {group: '', resource: namespaces, verbs: [get]}
+    - {group: apiextensions.k8s.io, resource: customresourcedefinitions, verbs: [list, watch]}
+    - {group: apiregistration.k8s.io, resource: apiservices, verbs: [list, watch]}
+    - {group: '', resource: secrets, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
+    - {group: '', resource: configmaps, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
+  rule.uninstall:
+    - {group: '', resource: secrets, verbs: [get, list], namespace: $namespaces}
+    - {group: '', resource: secrets, verbs: [delete], namespace: $namespaces, mode: enforce}
+    - {group: '', resource: configmaps, verbs: [get, list], namespace: $namespaces}
+    - {group: '', resource: configmaps, verbs: [delete], namespace: $namespaces, mode: enforce}
+    - {group: '', resource: secrets, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
+    - {group: '', resource: configmaps, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
+  uninstall.objects:
+    - {group: '', resource: secrets, verbs: [delete], namespace: $namespaces, mode: enforce}
+    - {group: '', resource: configmaps, verbs: [delete], namespace: $namespaces, mode: enforce}
+    - {group: $kinds, resource: $kinds, verbs: [delete], mode: enforce}
+  hooks.objects:
+    - {group: $kinds, resource: $kinds, verbs: [create, delete], namespace: $namespaces, mode: enforce}
+  hooks.records:
+    - {group: '', resource: secrets, verbs: [patch], namespace: $namespaces, mode: enforce}
+    - {group: '', resource: configmaps, verbs: [patch], namespace: $namespaces, mode: enforce}
+  rule.lastDeploy:
+    - {group: '', resource: secrets, verbs: [list], namespace: $namespaces, ignorableAs: [secret]}
+    - {group: '', resource: configmaps, verbs: [list], namespace: $namespaces, ignorableAs: [configmap, cm]}
+    - {group: apps, resource: deployments, verbs: [list], namespace: $namespaces, ignorableAs: [deployment, deploy]}
+    - {group: apps, resource: statefulsets, verbs: [list], namespace: $namespaces, ignorableAs: [statefulset, sts]}
+    - {group: apps, resource: daemonsets, verbs: [list], namespace: $namespaces, ignorableAs: [daemonset, ds]}
+    - {group: batch, resource: cronjobs, verbs: [list], namespace: $namespaces, ignorableAs: [cronjob, cj]}
+    - {group: batch, resource: jobs, verbs: [list], namespace: $namespaces, ignorableAs: [job]}
+    - {group: '', resource: pods, verbs: [list], namespace: $namespaces, ignorableAs: [pod, po]}
+    - {group: apps, resource: replicasets, verbs: [list], namespace: $namespaces, ignorableAs: [replicaset, rs]}
+    - {group: '', resource: replicationcontrollers, verbs: [list], namespace: $namespaces, ignorableAs: [replicationcontroller, rc]}
+    - {group: apps, resource: controllerrevisions, verbs: [list], namespace: $namespaces, ignorableAs: [controllerrevision]}
+  rule.idleNamespaces:
+    - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: daemonsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: cronjobs, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: jobs, verbs: [list, watch], namespace: $namespaces}
+    - {group: '', resource: secrets, verbs: [list, watch], namespace: $namespaces}
+    - {group: '', resource: configmaps, verbs: [list, watch], namespace: $namespaces}
+  rule.idleReleases:
+    - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: daemonsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: cronjobs, verbs: [list, watch], namespace: $namespaces}
   restore.dependents:
     - {group: $kinds, resource: $kinds, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
   restore.missingNamespace:

@@ -93,7 +93,9 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- $policy := first . }}
 {{- $included := regexFindAll "[^, ]+" (join "," (dig "ttl" "includeResources" "all" $policy)) -1 }}
 {{- $restores := and (dig "restore" true (last .)) (eq (dig "mode" "" $policy) "enforce") (pick $policy "ttl" "rules") }}
-{{- if or $restores (and (hasKey $policy "ttl") (has "all" $included)) }}
+{{- $uninstalls := eq (toString (dig "hooks" "" ($policy.ttl | default dict))) "run" }}
+{{- range $policy.rules }}{{ $uninstalls = or $uninstalls (include "deadhead.uninstalls" .) }}{{ end }}
+{{- if or $restores (and $uninstalls (eq (dig "mode" "" $policy) "enforce")) (and (hasKey $policy "ttl") (has "all" $included)) }}
 {{- range (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "").items }}
 {{- $names := concat (list (lower .spec.names.kind) .spec.names.singular) (.spec.names.shortNames | default list) }}
 - {{ dict "group" .spec.group "plural" .spec.names.plural "names" $names "clusterScoped" (eq .spec.scope "Cluster") | toJson }}
@@ -103,6 +105,23 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 - {{ dict "group" $word._1 "plural" $word._0 "names" list | toJson }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Takes a word of a rule's `kinds`, and is empty unless it means Helm's releases. */}}
+{{- define "deadhead.meansReleases" -}}
+{{ regexFind `^releases?\.helm\.sh$` (lower .) }}
+{{- end }}
+
+{{/* Takes a rule, and is empty unless it uninstalls Helm releases. */}}
+{{- define "deadhead.uninstalls" -}}
+{{- if .uninstall }}yes{{ end }}
+{{- range .kinds }}{{ include "deadhead.meansReleases" . }}{{ end }}
+{{- end }}
+
+{{/* Takes the context, a word such as Namespace, and terms. It is empty unless `protect` or the terms allow that kind. */}}
+{{- define "deadhead.allows" -}}
+{{- $allowed := concat (dig "protect" "allowKinds" list (first .).policy) ((last .).allowKinds | default list) }}
+{{- if has (index . 1) $allowed }}yes{{ end }}
 {{- end }}
 
 {{/* Takes the context and a kind, and is empty unless protect.ignoreUnlistable covers that kind. */}}
@@ -229,6 +248,13 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
     {{- include "deadhead.grant" (list . "ttl.namespacedKinds" (dict "kinds" $namespaced "writes" $writes)) }}
   {{- end }}
 
+  {{- /* A TTL covers releases only beside both kinds that can hold their records. */}}
+  {{- $runsHooks := eq (toString $ttl.hooks) "run" }}
+  {{- range $plural := list "releases" "secrets" "configmaps" }}
+    {{- $runsHooks = and $runsHooks (or (has "all" $included) (has $plural $included)) (not (has $plural $excluded)) }}
+  {{- end }}
+  {{- if $runsHooks }}{{ include "deadhead.grants.hooks" (list . (dict "writes" $writes)) }}{{ end }}
+
   {{- $ruleFile := get .files ($ttl.rulesFile | default "") | toString }}
   {{- if and (has "persistentvolumeclaims" $included) (contains "_context" $ruleFile) }}
     {{- include "deadhead.grant" (list . "ttl.claimContext" (dict "writes" $writes)) }}
@@ -241,16 +267,32 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
   {{- $builtIn := get $.known.builtInRules ($written.use | default "") | default dict }}
   {{- $rule := mergeOverwrite (deepCopy $builtIn) $written }}
   {{- if include "deadhead.matches" (list $.cluster ($rule.clusters | default (list "default"))) }}
-    {{- $terms := dict "namespaces" $rule.namespaces "writes" (include "deadhead.writes" (list $ $rule)) }}
+    {{- $terms := pick $rule "namespaces" "allowKinds" }}
+    {{- $_ := set $terms "writes" (include "deadhead.writes" (list $ $rule)) }}
     {{- range $word := $rule.kinds }}
-      {{- $kind := include "deadhead.kind" (list (lower $word) $.known.kinds) | fromJson }}
-      {{- /* The spelling of any other kind does not tell its scope. */}}
-      {{- range $other := concat $.known.furtherKinds $.custom }}
-        {{- if and $other.clusterScoped (eq $other.group $kind.group) (eq $other.plural $kind.plural) }}{{ $kind = $other }}{{ end }}
+      {{- $kind := dict "group" "helm.sh" "plural" "releases" }}
+      {{- if include "deadhead.meansReleases" $word }}
+        {{- include "deadhead.grant" (list $ "rule.releases" $terms) }}
+        {{- if $rule.idle }}{{ include "deadhead.grant" (list $ "rule.idleReleases" $terms) }}{{ end }}
+      {{- else }}
+        {{- $kind = include "deadhead.kind" (list (lower $word) $.known.kinds) | fromJson }}
+        {{- /* The spelling of any other kind does not tell its scope. */}}
+        {{- range $other := concat $.known.furtherKinds $.custom }}
+          {{- if and $other.clusterScoped (eq $other.group $kind.group) (eq $other.plural $kind.plural) }}{{ $kind = $other }}{{ end }}
+        {{- end }}
+        {{- $case := ternary "rule.namespacedKinds" "rule.clusterScopedKinds" (empty $kind.clusterScoped) }}
+        {{- include "deadhead.grant" (list $ $case (set $terms "kinds" (list $kind))) }}
+        {{- include "deadhead.grants.dependents" (list $ $kind $terms) }}
+        {{- if and $rule.idle (eq $kind.plural "namespaces") }}{{ include "deadhead.grant" (list $ "rule.idleNamespaces" $terms) }}{{ end }}
       {{- end }}
-      {{- $case := ternary "rule.namespacedKinds" "rule.clusterScopedKinds" (empty $kind.clusterScoped) }}
-      {{- include "deadhead.grant" (list $ $case (set $terms "kinds" (list $kind))) }}
-      {{- include "deadhead.grants.dependents" (list $ $kind $terms) }}
+      {{- if and (or $rule.idle $rule.allowEarly) (has (pick $kind "group" "plural") $.known.withDeploys) }}
+        {{- include "deadhead.grant" (list $ "rule.lastDeploy" $terms) }}
+      {{- end }}
+    {{- end }}
+    {{- if $rule.uninstall }}{{ include "deadhead.grant" (list $ "rule.uninstall" $terms) }}{{ end }}
+    {{- if include "deadhead.uninstalls" $rule }}
+      {{- include "deadhead.grants.uninstall" (list $ $terms) }}
+      {{- if eq (toString $rule.hooks) "run" }}{{ include "deadhead.grants.hooks" (list $ $terms) }}{{ end }}
     {{- end }}
     {{- if $rule.unused }}{{ include "deadhead.grant" (list $ "rule.unused" $terms) }}{{ end }}
     {{- if $rule.empty }}{{ include "deadhead.grant" (list $ "rule.empty" $terms) }}{{ end }}
@@ -261,24 +303,69 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- end }}
 {{- end }}
 
-{{/*
-Sees to the rights on what goes with an object. Takes the context, a kind that can expire, and its terms. It notes the
-deletion's reach in the context, since many deletions have the same one and "deadhead.grants.restores" grants each once.
-*/}}
+{{/* Takes the context and terms, and lists the kinds that an uninstall may delete. */}}
+{{- define "deadhead.uninstallable" -}}
+{{- $context := first . }}
+{{- range $kind := concat $context.known.kinds $context.known.furtherKinds $context.custom }}
+{{- $isAllowed := or (not $kind.optIn) (include "deadhead.allows" (list $context $kind.optIn (last $))) }}
+{{- $isLeftOut := or (has (pick $kind "group" "plural") $context.known.neverUninstalled) (include "deadhead.ignores" (list $context $kind)) }}
+{{- if and $isAllowed (not $isLeftOut) }}
+- {{ toJson $kind }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the context and a rule's terms, and grants the rights on a Helm release's objects, which can be anywhere. */}}
+{{- define "deadhead.grants.uninstall" -}}
+{{- $context := first . }}
+{{- $terms := last . }}
+{{- if $terms.writes }}
+  {{- $kinds := include "deadhead.uninstallable" . | fromYamlArray }}
+  {{- include "deadhead.grant" (list $context "uninstall.objects" (set (deepCopy $terms) "kinds" $kinds)) }}
+  {{- range $kind := $context.known.helmRecords }}{{ include "deadhead.noteReach" (list $context $kind $terms) }}{{ end }}
+  {{- range $kind := $kinds }}{{ include "deadhead.noteReach" (list $context $kind (omit $terms "namespaces")) }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the context and the terms of a rule or of `ttl`, and grants the rights to run a release's delete hooks. */}}
+{{- define "deadhead.grants.hooks" -}}
+{{- $context := first . }}
+{{- $terms := last . }}
+{{- $kinds := list }}
+{{- range $kind := include "deadhead.uninstallable" . | fromYamlArray }}
+  {{- if not $kind.clusterScoped }}{{ $kinds = append $kinds $kind }}{{ end }}
+{{- end }}
+{{- include "deadhead.grant" (list $context "hooks.records" $terms) }}
+{{- include "deadhead.grant" (list $context "hooks.objects" (set (deepCopy $terms) "kinds" $kinds)) }}
+{{- end }}
+
+{{/* Sees to the rights on what goes with an object. Takes the context, a kind that can expire, and its terms. */}}
 {{- define "deadhead.grants.dependents" -}}
 {{- $context := index . 0 }}
 {{- $kind := index . 1 }}
 {{- $terms := index . 2 }}
-{{- $isAllowed := or (not $kind.optIn) (has $kind.optIn (dig "protect" "allowKinds" list $context.policy)) }}
+{{- $isAllowed := or (not $kind.optIn) (include "deadhead.allows" (list $context $kind.optIn $terms)) }}
 {{- if and $isAllowed (has $kind.optIn (list "Namespace" "CustomResourceDefinition")) }}
   {{- include "deadhead.grant" (list $context "contents" $terms) }}
 {{- end }}
 {{- if and $isAllowed $terms.writes (not (has (pick $kind "group" "plural") $context.known.neverRestored)) }}
-  {{- /* A namespaced object can own any object in its namespace, and a cluster-scoped one any object at all. */}}
-  {{- $isEverywhere := or $kind.clusterScoped (regexMatch "^$|[*?]" (join "" $terms.namespaces)) }}
-  {{- $reach := dict "anyKind" (not (empty $kind.clusterScoped)) "namespaces" (ternary list $terms.namespaces $isEverywhere) }}
-  {{- $_ := set $context.reaches (toJson $reach) $reach }}
+  {{- include "deadhead.noteReach" . }}
 {{- end }}
+{{- end }}
+
+{{/*
+Notes in the context how far a deletion reaches. Takes the context, the deleted kind, and its terms. Many deletions have
+the same reach, and "deadhead.grants.restores" grants each once.
+*/}}
+{{- define "deadhead.noteReach" -}}
+{{- $context := index . 0 }}
+{{- $kind := index . 1 }}
+{{- $terms := index . 2 }}
+{{- /* A namespaced object can own any object in its namespace, and a cluster-scoped one any object at all. */}}
+{{- $isEverywhere := or $kind.clusterScoped (regexMatch "^$|[*?]" (join "" $terms.namespaces)) }}
+{{- $reach := dict "anyKind" (not (empty $kind.clusterScoped)) "namespaces" (ternary list $terms.namespaces $isEverywhere) }}
+{{- $_ := set $reach "takesClaims" (include "deadhead.allows" (list $context "PersistentVolumeClaim" $terms)) }}
+{{- $_ := set $context.reaches (toJson $reach) $reach }}
 {{- end }}
 
 {{/* Grants the rights to restore what goes with deleted objects, for each reach that has been noted. */}}
@@ -292,10 +379,11 @@ deletion's reach in the context, since many deletions have the same one and "dea
   {{- end }}
   {{- include "deadhead.grant" (list $ "restore.dependents" (dict "kinds" $kinds "namespaces" $reach.namespaces "writes" true)) }}
   {{- if not $reach.namespaces }}{{ include "deadhead.grant" (list $ "restore.missingNamespace" (dict "writes" true)) }}{{ end }}
+  {{- if $reach.takesClaims }}{{ include "deadhead.grant" (list $ "restore.claims" (dict "writes" true)) }}{{ end }}
 {{- end }}
 
 {{- $prunes := and (include "deadhead.covers" (list . "environments")) (include "deadhead.writes" (list . .policy.environments)) }}
-{{- if and (or .reaches $prunes) (has "PersistentVolumeClaim" (dig "protect" "allowKinds" list .policy)) }}
+{{- if and $prunes (include "deadhead.allows" (list . "PersistentVolumeClaim" dict)) }}
   {{- include "deadhead.grant" (list . "restore.claims" (dict "writes" true)) }}
 {{- end }}
 {{- end }}

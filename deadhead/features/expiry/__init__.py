@@ -18,7 +18,7 @@ Start at `scopes`, which finds the kinds that can expire on a cluster, and then 
 | `early` | Says whether a sender's request to delete an object now still applies |
 | `watches/` | Tells the watcher what to watch, and which changes call for an event |
 | `events` | Builds the Kubernetes Events and the annotations that tell owners of an expiry |
-| `permissions` | Lists the rights that all of this needs |
+| `permissions` | Lists the rights that all of this needs. Those for Helm releases are in `uninstall_permissions` |
 | `scan/` | Is `deadhead scan`, which tries the built-in rules on a cluster without a policy |
 """
 
@@ -38,4 +38,5 @@ FEATURE = Feature(
     covers_any_kind=True,
     kinds_for_roles=kinds_in,
     unmet_needs=scopes.unknown_kinds,
+    rules_with_kinds=scopes.rules_with_kinds,
 )

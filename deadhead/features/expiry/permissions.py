@@ -7,7 +7,6 @@ from itertools import product
 from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import (
     EVERY_KIND,
-    EVERY_NAMESPACED_KIND,
     READ_VERBS,
     ClusterView,
     Permission,
@@ -15,9 +14,10 @@ from deadhead.features.contract import (
     evidence_permissions,
 )
 from deadhead.features.expiry import scopes
+from deadhead.features.expiry.idle.permissions import to_see_deploys
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import BY_RULE
-from deadhead.features.expiry.watches.deploys import kinds_that_show_deploys
+from deadhead.features.expiry.uninstall_permissions import to_run_hooks, to_uninstall
 from deadhead.kube.helm.releases import DRIVERS, holds_releases
 from deadhead.kube.objects import API_SERVICE, CRD, EVENT, NAMESPACE, Resource
 from deadhead.schema.policy import Policy
@@ -35,8 +35,13 @@ def permissions(view: ClusterView) -> list[Permission]:
             deletion = Permission(covered.resource, (*READ_VERBS, "delete"), section="ttl", rule=BY_RULE)
             needs += _to_expire(view.policy, deletion, warns)
             needs += [Permission(user, ("list", "watch")) for user in covered.claim_users]
+        elif covered.ttl and covered.ttl.hooks == "run":
+            needs += to_run_hooks(view, None, section="ttl", rule_name=BY_RULE)
         for rule in covered.rules:
             needs += _for_rule(view.policy, rule, covered.resource)
+            needs += to_see_deploys(rule, covered.resource)
+            if holds_releases(covered.resource) or rule.uninstall:
+                needs += to_uninstall(view, rule)
 
     # The watcher follows these two kinds to learn when the cluster serves a new one.
     section = "ttl" if view.policy.ttl else "rules"
@@ -51,11 +56,6 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
     if resource.namespaced and rule.namespaces:
         namespaces = namespaces_to_list(rule.namespaces)
     search = Permission(EVERY_KIND, ("list",), section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
-
-    if holds_releases(resource) or rule.uninstall:
-        yield from _to_uninstall(rule, namespaces)
-    if rule.idle:
-        yield from _to_see_deploys(rule, resource)
 
     stored_as = DRIVERS.values() if holds_releases(resource) else [resource]
     for kind, namespace in product(stored_as, namespaces):
@@ -72,25 +72,6 @@ def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permis
         yield search
     if rule.empty:
         yield replace(search, verbs=("list", "watch"))
-
-
-def _to_uninstall(rule: Rule, namespaces: list[str | None]) -> Iterator[Permission]:
-    """Yield the rights to uninstall releases. A chart can hold any kind in any namespace, so they reach everywhere."""
-    deletion = Permission(EVERY_KIND, ("get", "list", "delete"), section="rules", rule=rule.name)
-    yield deletion
-    yield from evidence_permissions(deletion)
-    if rule.hooks == "run":
-        for namespace in namespaces:
-            yield replace(deletion, resource=EVERY_NAMESPACED_KIND, verbs=("create",), namespace=namespace)
-            # The record notes which hooks have run.
-            for storage in DRIVERS.values():
-                yield replace(deletion, resource=storage, verbs=("patch",), namespace=namespace)
-
-
-def _to_see_deploys(rule: Rule, resource: Resource) -> Iterator[Permission]:
-    """Yield the rights to watch for deploys. The lists that find the last one are among those for the evidence."""
-    for kind, namespace in product(kinds_that_show_deploys(resource), namespaces_to_list(rule.namespaces or ["*"])):
-        yield Permission(kind, ("list", "watch"), namespace, section="rules", rule=rule.name)
 
 
 def _to_expire(policy: Policy, deletion: Permission, warns: bool) -> Iterator[Permission]:

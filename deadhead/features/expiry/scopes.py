@@ -146,6 +146,10 @@ def unknown_kinds(view: ClusterView) -> list[UnmetNeed]:
     return gaps
 
 
+def rules_with_kinds(view: ClusterView) -> list[tuple[Rule, Resource]]:
+    return [(rule, covered.resource) for covered in coverage(view) for rule in covered.rules]
+
+
 def needs_a_second_look(policy: Policy, candidate: Candidate) -> bool:
     """Tell whether the candidate is a claim that the rule file may have chosen because nothing used it just then."""
     return candidate.verdict.rule.startswith(BY_RULE) and bool(

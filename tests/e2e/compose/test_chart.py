@@ -21,6 +21,7 @@ CUSTOM_KINDS = [
     Resource("example.com/v1", "Widget", "widgets", verbs=VERBS),
     Resource("example.com/v1", "Gadget", "gadgets", verbs=VERBS),
     Resource("cluster.x-k8s.io/v1", "Cluster", "clusters", verbs=VERBS),  # No role may restore a cluster.
+    Resource("project.openshift.io/v1", "Project", "projects", verbs=VERBS),  # No uninstall deletes a Project.
 ]
 CLAIM_RULES = "rules: [{id: c, resources: [persistentvolumeclaims], jmespath: _context.pvc_is_not_mounted, ttl: 1d}]"
 # The chart works out its roles in templates. These policies, with `---` between them, exercise those templates.
@@ -99,6 +100,34 @@ rules: [{use: released-volumes}]
 rules: [{name: a, kinds: [flowschemas.flowcontrol.apiserver.k8s.io], selector: a=b, after: 1d}]
 ---
 ttl: {includeResources: []}
+---
+rules: [{name: a, kinds: [releases.helm.sh], namespaces: [a, b], after: 1d, hooks: run, idle: true, warnFor: 1h}]
+---
+protect: {ignoreUnlistable: [secrets, clusterroles, "*.batch", widgets]}
+rules:
+  - {name: a, kinds: [Release.helm.sh, cm], selector: a=b, after: 1d, hooks: skip, allowEarly: true}
+  - {name: b, kinds: [releases.helm.sh], namespaces: [b], after: 1d, hooks: run, allowKinds: [PersistentVolumeClaim]}
+---
+protect: {ignoreUnlistable: ["*"]}
+rules:
+  - {name: a, kinds: [releases.helm.sh], namespaces: [a], after: 1d, hooks: run, idle: true}
+  - {name: b, kinds: [ns], namespaces: [b], after: 1d, hooks: run, uninstall: true}
+---
+rules:
+  - {name: a, kinds: [ns], namespaces: ["pr-*"], after: 1d, uninstall: true, idle: true, allowKinds: [Namespace]}
+  - {name: b, kinds: [releases.helm.sh], namespaces: [b], after: 1d, hooks: run, mode: dry-run}
+---
+rules:
+  - {name: a, kinds: [deploy, cj], namespaces: [a], after: 1d, idle: true}
+  - {name: b, kinds: [cm], namespaces: [b], after: 1d, allowEarly: true, allowKinds: [PersistentVolumeClaim]}
+  - {name: c, kinds: [ns], namespaces: [c], after: 1d, allowEarly: true}
+  - {name: d, kinds: [ns], namespaces: [d], after: 1d, idle: true, allowKinds: [Namespace], mode: dry-run}
+---
+ttl: {hooks: run}
+---
+ttl: {hooks: run, includeResources: [secrets, configmaps, releases]}
+---
+ttl: {hooks: run, excludeResources: [secrets]}
 ---
 ttl: {includeResources: [events, pods], excludeResources: []}
 ---
