@@ -20,6 +20,7 @@ from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, Keyring, keyring
 from deadhead.base.errors import Conflict, DeadheadError, Gone
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
+from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import is_release
 from deadhead.kube.manifests import object_identity
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, cache_key, describe, is_a
@@ -125,7 +126,9 @@ class Backups:
 
         # If another job has deleted the object meanwhile, some of what went along is gone already, and this backup must
         # not replace that job's. So where that could be, the object is read last.
-        if taken_along or not whole or self._ledger.backups.sizes_of([decision.uid]):
+        if is_release(obj):
+            whole = reread_release(cluster, obj, metadata_only=True)
+        elif taken_along or not whole or self._ledger.backups.sizes_of([decision.uid]):
             whole = cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
         if whole is None:
             raise Gone(f"{describe(obj)} is gone")

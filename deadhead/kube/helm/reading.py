@@ -17,9 +17,10 @@ from deadhead.kube.helm.releases import (
     RecordName,
     group_records,
     means_releases,
+    parse_record_name,
     release_from,
 )
-from deadhead.kube.objects import LABEL_VALUE, Obj, Resource
+from deadhead.kube.objects import LABEL_VALUE, Obj, Resource, cache_key, labels
 
 if TYPE_CHECKING:
     from deadhead.kube.cluster import Cluster
@@ -35,6 +36,26 @@ def get_release(cluster: "Cluster", namespace: str | None, name: str, *, metadat
     """Return a release, or None if complete lists have no record of it."""
     records = records_of(cluster, namespace, name) if namespace else []
     return _release(cluster, records[-1], metadata_only) if records else None
+
+
+def reread_release(cluster: "Cluster", earlier: Obj, *, metadata_only: bool) -> Obj | None:
+    """Do as `get_release` does, for a release that has been read before. Its outline is enough.
+
+    A list by labels makes the API server read every Secret of the namespace. So if the same record is still the newest,
+    that is found out by names instead.
+    """
+    namespace = earlier["metadata"]["namespace"]
+    name = earlier["metadata"]["name"]
+    revision = labels(earlier).get("version", "")
+    if revision.isascii() and revision.isdigit():
+        for storage in DRIVERS.values():
+            record = cluster.find(storage, namespace, str(RecordName(name, int(revision))), metadata_only=True)
+            release = release_from(record) if record and parse_record_name(record) else None
+            if record and release and cache_key(release) == cache_key(earlier):
+                if not has_a_later_revision(cluster, release):
+                    return _release(cluster, record, metadata_only)
+                break
+    return get_release(cluster, namespace, name, metadata_only=metadata_only)
 
 
 def records_of(cluster: "Cluster", namespace: str, name: str) -> list[Obj]:

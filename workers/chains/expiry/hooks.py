@@ -17,6 +17,7 @@ from deadhead.base.times import MINUTE, format_duration
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.idle.deploys import JOB, created_at
 from deadhead.kube.helm.decoding import BEFORE_HOOK_CREATION, POST_DELETE, Hook
+from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import HOOK, RELEASE, RELEASE_NAME, belongs_to
 from deadhead.kube.mark_keys import HOOK_OF, HOOKS_DONE
 from deadhead.kube.objects import (
@@ -69,7 +70,7 @@ class HookRunner:
         Raise Permanent if a hook has failed.
         """
         # The evidence may be older than an earlier step's annotation, so the release is read again.
-        release = self._ctx.cluster.get(RELEASE, self._namespace, self._release["metadata"]["name"], metadata_only=True)
+        release = reread_release(self._ctx.cluster, self._release, metadata_only=True)
         if not release or cache_key(release) != cache_key(self._release):
             raise Conflict(f"{describe(self._release)} has changed")
 

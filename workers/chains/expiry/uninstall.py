@@ -21,6 +21,7 @@ from functools import partial
 from deadhead.base.errors import Conflict, Gone, OutdatedDecision, Permanent
 from deadhead.base.text import counted
 from deadhead.kube.helm.decoding import POST_DELETE, PRE_DELETE
+from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import RELEASE, is_release
 from deadhead.kube.objects import Obj, cache_key, describe, describe_finalizers, proves_gone, terminating
 from deadhead.safety.batch import Candidate
@@ -100,11 +101,14 @@ def _if_still_allowed(ctx: Context[ExpiryBatch], work: Callable[["_Removal"], Ne
     if not ctx.data.candidates:  # The job was started again when only its last objects were still leaving.
         return Continue()
     [earlier] = ctx.data.candidates
-    obj = ctx.cluster.get(*earlier.place)
-    if not obj or cache_key(obj) != earlier.uid or terminating(obj):
-        return _end_without_its_object(ctx, earlier, obj)
-
     with step_judge(ctx, warn, deleting=True) as judge:
+        if is_release(earlier.obj):
+            scope = judge.scope_of(RELEASE.api_version, RELEASE.kind)
+            obj = reread_release(ctx.cluster, earlier.obj, metadata_only=not scope or scope.metadata_only)
+        else:
+            obj = ctx.cluster.get(*earlier.place)
+        if not obj or cache_key(obj) != earlier.uid or terminating(obj):
+            return _end_without_its_object(ctx, earlier, obj)
         verdict = judge.judge_again(earlier.resource, obj)
     if not (verdict and verdict.delete):
         verdict = verdict or Verdict(delete=False, rule="", reason="no TTL or rule applies to it now")
