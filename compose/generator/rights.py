@@ -190,19 +190,16 @@ def _rule_cases() -> dict[str, Case]:
 
 
 def _release_cases() -> dict[str, Case]:
-    """Return the cases for uninstalling Helm releases. Those for hooks hold for `ttl.hooks` too."""
+    """Return the cases for uninstalling Helm releases. The one for hooks holds for `ttl.hooks` too."""
     releases = str(RELEASE)
-    uninstalling = _rule("Namespace", uninstall=True)
-    only_namespaces = [_well_known(NAMESPACE)]
     return {
         "rule.releases": Case(_rule(releases), served=[]),
-        "rule.uninstall": Case(uninstalling, baseline=_rule("Namespace"), served=only_namespaces),
+        "rule.uninstall": Case(
+            _rule("Namespace", uninstall=True), baseline=_rule("Namespace"), served=[_well_known(NAMESPACE)]
+        ),
         # The kinds are those that a release's objects, or its hooks, can have.
         "uninstall.objects": Case(_rule(releases), served=[_CLUSTER_SCOPED_KIND], purpose=Purpose.UNINSTALL),
-        "hooks.objects": Case(_rule(releases, hooks="run"), served=[_NAMESPACED_KIND], purpose=Purpose.HOOKS),
-        "hooks.records": Case(
-            _rule("Namespace", uninstall=True, hooks="run"), baseline=uninstalling, served=only_namespaces
-        ),
+        "uninstall.hooks": Case(_rule(releases, hooks="run"), served=[_NAMESPACED_KIND], purpose=Purpose.HOOKS),
     }
 
 
@@ -213,7 +210,7 @@ def _deploy_cases() -> dict[str, Case]:
         return Case(_rule(kind, idle=True), baseline=_rule(kind, allowEarly=True))
 
     return {
-        "rule.lastDeploy": Case(_rule("Namespace", allowEarly=True), baseline=_rule("Namespace")),
+        "rule.lastDeploy": Case(_rule("Deployment", allowEarly=True), baseline=_rule("Deployment")),
         # A rule about a workload watches only its own kind, as every rule does.
         "rule.idleNamespaces": watching("Namespace"),
         "rule.idleReleases": watching(str(RELEASE)),

@@ -128,7 +128,7 @@ class RolePlanner:
 
         if self._discovery_problem:
             yield (
-                "The roles may lack custom kinds, which then neither expire nor come back from a backup: "
+                "The roles may lack custom kinds, which are then neither deleted nor restored from a backup: "
                 f"{self._discovery_problem}"
             )
         elif self._names_served_kinds or not self._options.wildcards:

@@ -189,21 +189,20 @@ cases:
     - {group: '', resource: secrets, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
     - {group: '', resource: configmaps, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
   rule.uninstall:
-    - {group: '', resource: secrets, verbs: [get, list], namespace: $namespaces}
-    - {group: '', resource: secrets, verbs: [delete], namespace: $namespaces, mode: enforce}
-    - {group: '', resource: configmaps, verbs: [get, list], namespace: $namespaces}
-    - {group: '', resource: configmaps, verbs: [delete], namespace: $namespaces, mode: enforce}
-    - {group: '', resource: secrets, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
-    - {group: '', resource: configmaps, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
+    - {group: '', resource: secrets, verbs: [get, list]}
+    - {group: '', resource: secrets, verbs: [delete], mode: enforce}
+    - {group: '', resource: configmaps, verbs: [get, list]}
+    - {group: '', resource: configmaps, verbs: [delete], mode: enforce}
+    - {group: '', resource: secrets, verbs: [create, patch], mode: enforce, option: restore}
+    - {group: '', resource: configmaps, verbs: [create, patch], mode: enforce, option: restore}
   uninstall.objects:
     - {group: '', resource: secrets, verbs: [delete], namespace: $namespaces, mode: enforce}
     - {group: '', resource: configmaps, verbs: [delete], namespace: $namespaces, mode: enforce}
     - {group: $kinds, resource: $kinds, verbs: [delete], mode: enforce}
-  hooks.objects:
-    - {group: $kinds, resource: $kinds, verbs: [create, delete], namespace: $namespaces, mode: enforce}
-  hooks.records:
+  uninstall.hooks:
     - {group: '', resource: secrets, verbs: [patch], namespace: $namespaces, mode: enforce}
     - {group: '', resource: configmaps, verbs: [patch], namespace: $namespaces, mode: enforce}
+    - {group: $kinds, resource: $kinds, verbs: [create, delete], namespace: $namespaces, mode: enforce}
   rule.lastDeploy:
     - {group: '', resource: secrets, verbs: [list], namespace: $namespaces, ignorableAs: [secret]}
     - {group: '', resource: configmaps, verbs: [list], namespace: $namespaces, ignorableAs: [configmap, cm]}
@@ -217,13 +216,13 @@ cases:
     - {group: '', resource: replicationcontrollers, verbs: [list], namespace: $namespaces, ignorableAs: [replicationcontroller, rc]}
     - {group: apps, resource: controllerrevisions, verbs: [list], namespace: $namespaces, ignorableAs: [controllerrevision]}
   rule.idleNamespaces:
-    - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
-    - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
-    - {group: apps, resource: daemonsets, verbs: [list, watch], namespace: $namespaces}
-    - {group: batch, resource: cronjobs, verbs: [list, watch], namespace: $namespaces}
-    - {group: batch, resource: jobs, verbs: [list, watch], namespace: $namespaces}
-    - {group: '', resource: secrets, verbs: [list, watch], namespace: $namespaces}
-    - {group: '', resource: configmaps, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: deployments, verbs: [list, watch]}
+    - {group: apps, resource: statefulsets, verbs: [list, watch]}
+    - {group: apps, resource: daemonsets, verbs: [list, watch]}
+    - {group: batch, resource: cronjobs, verbs: [list, watch]}
+    - {group: batch, resource: jobs, verbs: [list, watch]}
+    - {group: '', resource: secrets, verbs: [list, watch]}
+    - {group: '', resource: configmaps, verbs: [list, watch]}
   rule.idleReleases:
     - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
     - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}

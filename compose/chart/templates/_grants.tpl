@@ -269,6 +269,8 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
   {{- if include "deadhead.matches" (list $.cluster ($rule.clusters | default (list "default"))) }}
     {{- $terms := pick $rule "namespaces" "allowKinds" }}
     {{- $_ := set $terms "writes" (include "deadhead.writes" (list $ $rule)) }}
+    {{- /* A rule about Namespaces gets no Role in them, because that Role's keep mark would keep its Namespace. */}}
+    {{- $everywhere := omit $terms "namespaces" }}
     {{- range $word := $rule.kinds }}
       {{- $kind := dict "group" "helm.sh" "plural" "releases" }}
       {{- if include "deadhead.meansReleases" $word }}
@@ -286,13 +288,14 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
         {{- if and $rule.idle (eq $kind.plural "namespaces") }}{{ include "deadhead.grant" (list $ "rule.idleNamespaces" $terms) }}{{ end }}
       {{- end }}
       {{- if and (or $rule.idle $rule.allowEarly) (has (pick $kind "group" "plural") $.known.withDeploys) }}
-        {{- include "deadhead.grant" (list $ "rule.lastDeploy" $terms) }}
+        {{- include "deadhead.grant" (list $ "rule.lastDeploy" (ternary $terms $everywhere (empty $kind.clusterScoped))) }}
       {{- end }}
     {{- end }}
     {{- if $rule.uninstall }}{{ include "deadhead.grant" (list $ "rule.uninstall" $terms) }}{{ end }}
     {{- if include "deadhead.uninstalls" $rule }}
-      {{- include "deadhead.grants.uninstall" (list $ $terms) }}
-      {{- if eq (toString $rule.hooks) "run" }}{{ include "deadhead.grants.hooks" (list $ $terms) }}{{ end }}
+      {{- $forReleases := ternary $terms $everywhere (empty $rule.uninstall) }}
+      {{- include "deadhead.grants.uninstall" (list $ $forReleases) }}
+      {{- if eq (toString $rule.hooks) "run" }}{{ include "deadhead.grants.hooks" (list $ $forReleases) }}{{ end }}
     {{- end }}
     {{- if $rule.unused }}{{ include "deadhead.grant" (list $ "rule.unused" $terms) }}{{ end }}
     {{- if $rule.empty }}{{ include "deadhead.grant" (list $ "rule.empty" $terms) }}{{ end }}
@@ -335,8 +338,7 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- range $kind := include "deadhead.uninstallable" . | fromYamlArray }}
   {{- if not $kind.clusterScoped }}{{ $kinds = append $kinds $kind }}{{ end }}
 {{- end }}
-{{- include "deadhead.grant" (list $context "hooks.records" $terms) }}
-{{- include "deadhead.grant" (list $context "hooks.objects" (set (deepCopy $terms) "kinds" $kinds)) }}
+{{- include "deadhead.grant" (list $context "uninstall.hooks" (set (deepCopy $terms) "kinds" $kinds)) }}
 {{- end }}
 
 {{/* Sees to the rights on what goes with an object. Takes the context, a kind that can expire, and its terms. */}}

@@ -39,9 +39,10 @@ def permissions(view: ClusterView) -> list[Permission]:
             needs += to_run_hooks(view, None, section="ttl", rule_name=BY_RULE)
         for rule in covered.rules:
             needs += _for_rule(view.policy, rule, covered.resource)
-            needs += to_see_deploys(rule, covered.resource)
+            namespaces = _namespaces_for(rule, covered.resource)
+            needs += to_see_deploys(rule, covered.resource, namespaces)
             if holds_releases(covered.resource) or rule.uninstall:
-                needs += to_uninstall(view, rule)
+                needs += to_uninstall(view, rule, namespaces)
 
     # The watcher follows these two kinds to learn when the cluster serves a new one.
     section = "ttl" if view.policy.ttl else "rules"
@@ -50,11 +51,17 @@ def permissions(view: ClusterView) -> list[Permission]:
     return list(dict.fromkeys(needs))  # Each once, in order.
 
 
+def _namespaces_for(rule: Rule, resource: Resource) -> list[str | None]:
+    """List the namespaces in which a rule gets its rights for one kind. None stands for all of them.
+
+    A rule about Namespaces gets no Role in them, because that Role's keep mark would keep its Namespace.
+    """
+    return namespaces_to_list(rule.namespaces) if resource.namespaced and rule.namespaces else [None]
+
+
 def _for_rule(policy: Policy, rule: Rule, resource: Resource) -> Iterator[Permission]:
     """Yield what one rule needs for one of its kinds."""
-    namespaces: list[str | None] = [None]  # None stands for all namespaces.
-    if resource.namespaced and rule.namespaces:
-        namespaces = namespaces_to_list(rule.namespaces)
+    namespaces = _namespaces_for(rule, resource)
     search = Permission(EVERY_KIND, ("list",), section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
 
     stored_as = DRIVERS.values() if holds_releases(resource) else [resource]

@@ -9,8 +9,8 @@ An uninstall reads a release's objects by lists, so it needs `get` only on the k
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
-from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import EVERY_KIND, ClusterView, Permission, Purpose
 from deadhead.kube.helm.releases import DRIVERS
 from deadhead.kube.objects import EVENT, NAMESPACE, Resource, type_of
@@ -18,7 +18,7 @@ from deadhead.safety.protection import PROJECTS, needs_an_opt_in, stands_for_a_c
 from deadhead.schema.policy.rules import Rule
 
 
-def to_uninstall(view: ClusterView, rule: Rule) -> Iterator[Permission]:
+def to_uninstall(view: ClusterView, rule: Rule, namespaces: list[str | None]) -> Iterator[Permission]:
     """Yield what a rule needs to uninstall releases, be they its own objects or those of its Namespaces."""
     kinds = _kinds_that_may_go(view, rule.name)
     anywhere = Permission(
@@ -26,7 +26,7 @@ def to_uninstall(view: ClusterView, rule: Rule) -> Iterator[Permission]:
     )
 
     # The rights in the rule's own namespaces are all that remain of roles which are printed with `--namespaced`.
-    for namespace in namespaces_to_list(rule.namespaces or ["*"]):
+    for namespace in namespaces:
         for storage in DRIVERS.values():
             yield Permission(storage, ("get", "list"), namespace, section="rules", rule=rule.name)
             yield replace(anywhere, resource=storage, namespace=namespace)
@@ -42,19 +42,14 @@ def to_uninstall(view: ClusterView, rule: Rule) -> Iterator[Permission]:
 
 def to_run_hooks(view: ClusterView, namespace: str | None, *, section: str, rule_name: str) -> Iterator[Permission]:
     """Yield the rights to run the delete hooks of a namespace's releases. No hook runs outside that namespace."""
+    for_hooks = partial(
+        Permission, namespace=namespace, optional=True, section=section, rule=rule_name, purpose=Purpose.HOOKS
+    )
     for storage in DRIVERS.values():  # A release's record notes which hooks have run.
-        yield Permission(storage, ("patch",), namespace, section=section, rule=rule_name)
+        yield for_hooks(storage, ("patch",))
     for kind in _kinds_that_may_go(view, rule_name):
         if kind.namespaced:
-            yield Permission(
-                kind,
-                ("create", "delete"),
-                namespace,
-                optional=True,
-                section=section,
-                rule=rule_name,
-                purpose=Purpose.HOOKS,
-            )
+            yield for_hooks(kind, ("create", "delete"))
 
 
 def _kinds_that_may_go(view: ClusterView, rule_name: str) -> list[Resource]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import Permission, Purpose
 from deadhead.features.expiry.idle.deploys import CONTROLLER_REVISION, OTHER_WORKLOADS, WITH_A_TEMPLATE
 from deadhead.features.expiry.watches.deploys import kinds_that_show_deploys
@@ -16,12 +15,12 @@ _SEARCHED = (*DRIVERS.values(), *WITH_A_TEMPLATE, *OTHER_WORKLOADS, CONTROLLER_R
 """The kinds that a `DeploySearch` lists."""
 
 
-def to_see_deploys(rule: Rule, resource: Resource) -> Iterator[Permission]:
+def to_see_deploys(rule: Rule, resource: Resource, namespaces: list[str | None]) -> Iterator[Permission]:
     """Yield what a rule needs to see the deploys of one of its kinds. `--no-dependents` leaves all of it in place."""
     has_deploys = str(resource) in map(str, WITH_DEPLOYS)
     if not (has_deploys and (rule.idle or rule.allow_early)):
         return
-    for namespace in namespaces_to_list(rule.namespaces or ["*"]):
+    for namespace in namespaces:
         for kind in _SEARCHED:
             yield Permission(kind, ("list",), namespace, section="rules", rule=rule.name, purpose=Purpose.EVIDENCE)
         if rule.idle:
