@@ -34,9 +34,13 @@ MAX_CACHED_RESULTS = 2000
 NOW = "now"
 """The variable that holds the present time."""
 
-ResultType = Literal["a boolean", "a time"]
+ResultType = Literal["a boolean", "a time", "a string, a whole number or a boolean"]
 """What an expression must evaluate to, in the words that messages use."""
-_CEL_TYPES = {"a boolean": ("BOOL", "DYN"), "a time": ("TIMESTAMP", "STRING", "DYN")}
+_CEL_TYPES = {
+    "a boolean": ("BOOL", "DYN"),
+    "a time": ("TIMESTAMP", "STRING", "DYN"),
+    "a string, a whole number or a boolean": ("STRING", "INT", "UINT", "BOOL", "DYN"),
+}
 
 # Our `duration` also takes the policy's units, such as `2d`, and the library does not let its own be replaced. But
 # expressions are compiled in a container, CEL's word for a namespace, and a name is looked up in the container first.

@@ -1,7 +1,7 @@
 """Judges manifests from files by a policy, with no cluster and no Redis, for `deadhead policy test`.
 
 The manifests are put into an imitation of a cluster that holds nothing else, and the ordinary `plan` runs on that. So
-the verdicts come from the same code as on a real cluster.
+the verdicts come from the same code as on a real cluster. As there, a Helm release is known by its records.
 """
 
 import time
@@ -14,8 +14,10 @@ from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
+from deadhead.kube.helm.reading import list_releases
+from deadhead.kube.helm.releases import RECORDS, RELEASE, RELEASE_NAME, holds_releases, is_release, means_releases
 from deadhead.kube.manifests import Manifest
-from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, dig, is_a, type_of
+from deadhead.kube.objects import CRD, NAMESPACE, Obj, Resource, annotations, dig, is_a, labels, type_of
 from deadhead.kube.schemas import Schema, openapi
 from deadhead.kube.well_known import CLUSTER_SCOPED, RESOURCES, SHORT_NAMES, VERBS, plural_of
 from deadhead.operations.budgets import with_budget_notes
@@ -24,6 +26,8 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
 from deadhead.schema.results import Outcome, Result, result_for
+
+_HOW_TO_GET_RECORDS = f"as `kubectl get secrets -l {RECORDS} -o yaml` prints them"
 
 
 def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None, at: float | None) -> list[Result]:
@@ -50,9 +54,13 @@ def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None
     scopes: list[Scope] = []
     for feature in features_on(policy, cluster_name):
         scopes += feature.scopes_on(snapshot, imitation, [], clocks)
-    for obj in imitation.objects:
+    releases = list(imitation.list(RELEASE))
+    lacks_records = not releases and any(means_releases(kind) for rule in policy.rules for kind in rule.kinds)
+    for obj in (*imitation.objects, *releases):
         if obj["metadata"]["uid"] not in judged_uids:
             reason = _why_no_rule_matches(scopes, obj, judged_at)
+            if lacks_records and _comes_from_a_chart(obj):
+                reason += f"; it may go with its Helm release: to judge that, add its records, {_HOW_TO_GET_RECORDS}"
             results.append(result_for("", cluster_name, obj, Outcome.KEPT, reason))
     return with_budget_notes(policy, results)
 
@@ -60,9 +68,13 @@ def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None
 def _why_no_rule_matches(scopes: list[Scope], obj: Obj, now: float) -> str:
     mismatches = []
     for scope in scopes:
-        if scope.resource.kind == obj["kind"]:
+        if is_a(scope.resource, obj):
             mismatches += scope.describe_mismatches(obj, now)
     return "; ".join(mismatches) or "no rule of this policy is about it"
+
+
+def _comes_from_a_chart(obj: Obj) -> bool:
+    return RELEASE_NAME in annotations(obj) or labels(obj).get("app.kubernetes.io/managed-by") == "Helm"
 
 
 def _require_realistic(manifest: Manifest) -> None:
@@ -70,6 +82,8 @@ def _require_realistic(manifest: Manifest) -> None:
 
     For example, the kind `namespace` would not be protected as the kind `Namespace` is.
     """
+    if is_release(manifest.obj):
+        raise manifest.refusal(f"has a kind that no cluster serves: give the release's records, {_HOW_TO_GET_RECORDS}")
     group, kind = type_of(manifest.obj)
     for known in RESOURCES:
         differs_only_in_case = known.kind != kind and known.kind.lower() == kind.lower()
@@ -129,6 +143,9 @@ class ManifestCluster(Cluster):
         for number, manifest in enumerate(manifests):
             resource = self._resources.setdefault(type_of(manifest), self._resource_for(manifest))
             self.objects.append(_with_server_defaults(manifest, resource, f"manifest-{number}", created))
+        # Every cluster serves the well-known kinds. So a target of such a kind is gone if no manifest has it.
+        for resource in RESOURCES:
+            self._resources.setdefault((resource.group, resource.kind), resource)
 
     def cap_at_server_time(self, now: float) -> float:
         return self._at
@@ -152,7 +169,12 @@ class ManifestCluster(Cluster):
     def owning_object(self, obj: Obj, reference: Obj, **_: Any) -> Obj | None:
         return {"metadata": {"uid": reference.get("uid")}}
 
-    def list(self, resource: Resource, namespace: str | None = None, **_: Any) -> Iterator[Obj]:
+    def list(
+        self, resource: Resource, namespace: str | None = None, *, metadata_only: bool = False, **_: Any
+    ) -> Iterator[Obj]:
+        if holds_releases(resource):
+            yield from list_releases(self, namespace, metadata_only=metadata_only)
+            return
         for obj in self.objects:
             if is_a(resource, obj) and namespace in (None, obj["metadata"].get("namespace")):
                 yield obj

@@ -136,6 +136,11 @@ def _rule_terms(rule: Rule) -> list[str]:
     terms = [f"{format_duration(rule.after)} after {start}"]
     if rule.unused:
         terms.append("if unused")
+    if rule.dangling:
+        terms.append("if dangling")
+    if rule.keep_newest:
+        groups = f" of each `{rule.group_by}`" if rule.group_by else ""
+        terms.append(f"keeps the newest {rule.keep_newest}{groups}")
     if rule.empty:
         terms.append("if empty")
     if rule.selector:

@@ -14,6 +14,7 @@ Start at `scopes`, which finds the kinds that can expire on a cluster, and then 
 | `rules/` | Judges one object by one rule |
 | `surroundings` | Reads the other objects that a verdict depends on, such as the object's Namespace |
 | `unused/` | Searches a cluster for references to an object, for rules that say `unused` |
+| `dangling/` | Looks up an object's targets, for rules that say `dangling` and for a scan |
 | `idle/` | Finds the last deploy, for rules that say `idle` |
 | `early` | Says whether a sender's request to delete an object now still applies |
 | `watches/` | Tells the watcher what to watch, and which changes call for an event |

@@ -14,6 +14,7 @@ from deadhead.features.contract import (
     evidence_permissions,
 )
 from deadhead.features.expiry import scopes
+from deadhead.features.expiry.dangling.permissions import to_see_targets
 from deadhead.features.expiry.idle.permissions import to_see_deploys
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import BY_RULE
@@ -41,6 +42,7 @@ def permissions(view: ClusterView) -> list[Permission]:
             needs += _for_rule(view.policy, rule, covered.resource)
             namespaces = _namespaces_for(rule, covered.resource)
             needs += to_see_deploys(rule, covered.resource, namespaces)
+            needs += to_see_targets(rule, covered.resource)
             if holds_releases(covered.resource) or rule.uninstall:
                 needs += to_uninstall(view, rule, namespaces)
 

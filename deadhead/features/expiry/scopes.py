@@ -122,6 +122,7 @@ def _scope(view: ClusterView, covered: Coverage, readings: Readings, *, early: E
         clocks=view.clocks,
         early=early,
         misspelt_rules=with_a_misspelling_of(resource, other_rules, view.discovery),
+        metadata_only=covered.metadata_only,
     )
     # The report says how much a deletion frees, which only the whole object tells.
     metadata_only = covered.metadata_only and not has_a_size(resource.api_version, resource.kind)

@@ -16,6 +16,7 @@ from deadhead.features.expiry.rules.kinds import rules_on
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.unused import Usage
 from deadhead.features.expiry.unused.search import Search
+from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import NAMESPACE, POD, Obj, Resource, controller, describe, is_a
 from deadhead.kube.selectors import Selector
 from deadhead.kube.well_known import plural_of
@@ -94,9 +95,7 @@ class Surroundings:
     def occupant(self, namespace: str) -> str | None:
         """Name an object in the namespace beyond those that every namespace is given. Return None if it is empty."""
         surveyor = Surveyor(self._readings)
-        discovery = self._use(surveyor.discovery())
-        if isinstance(discovery, EvidenceGap):
-            raise Unanswered(discovery.blocker)
+        discovery = self.discovery()
         gaps = groups_that_are_down(discovery)
         kinds = surveyed_kinds(discovery, namespace)
         for kind in sorted(kinds, key=lambda kind: kind.plural not in _LIKELY_OCCUPANTS):
@@ -105,7 +104,7 @@ class Surroundings:
                 gaps.append(objects)
             elif occupant := next((obj for obj in objects if not comes_with_a_namespace(obj)), None):
                 return describe(occupant)
-        self._require_complete(gaps)
+        self.require_complete(gaps)
         return None
 
     def usage_of(self, obj: Obj) -> Usage:
@@ -127,9 +126,9 @@ class Surroundings:
                 gaps.append(unreadable_kind(kind, namespace, used))
             elif names & used:
                 # One user settles that the claim is referenced. Only unread pods leave open whether it is mounted.
-                self._require_complete([gap for gap in gaps if gap.resource == POD])
+                self.require_complete([gap for gap in gaps if gap.resource == POD])
                 return claims.MOUNTED if kind == POD else claims.REFERENCED
-        self._require_complete(gaps)
+        self.require_complete(gaps)
         return claims.UNUSED
 
     def last_deploy(self, obj: Obj) -> Deploy:
@@ -137,8 +136,37 @@ class Surroundings:
         namespace = obj["metadata"].get("namespace") or obj["metadata"]["name"]
         search_namespace = partial(DeploySearch, Surveyor(self._readings), namespace)
         search = self._use(self._readings.read(("deploys", namespace), search_namespace))
-        self._require_complete(search.gaps)
+        self.require_complete(search.gaps)
         return search.last_deploy_of(obj)
+
+    def discovery(self) -> Discovery:
+        discovery = self._use(Surveyor(self._readings).discovery())
+        if isinstance(discovery, EvidenceGap):
+            raise Unanswered(discovery.blocker)
+        return discovery
+
+    def shared(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Call `read` once for all objects that ask under this key, and again whenever its answer has grown old."""
+        return self._use(self._readings.read(key, read))
+
+    def derived(self, key: Hashable, derive: Callable[["Surroundings"], T]) -> T:
+        """Do as `shared` does, for an answer that follows from the policy and from other readings too.
+
+        `derive` gets surroundings of its own, and its answer is as old as the oldest reading that it has used.
+        """
+
+        def read() -> Reading[T]:
+            own = Surroundings(self._readings, self._policy)
+            reading = Readings.once(self.cluster).read(key, partial(derive, own))
+            return Reading(reading.value, min(reading.began, own.read_at), reading.too_slow or own.too_slow)
+
+        return self._use(self._readings.combine((key, self._policy.digest), read))
+
+    def require_complete(self, gaps: list[EvidenceGap]) -> None:
+        """Raise Unanswered if something could not be listed, unless `protect.ignoreUnlistable` excuses it."""
+        blocking = [gap for gap in gaps if not gap.is_ignored(self._policy.protect)]
+        if blocking:
+            raise Unanswered(blocker_among(blocking))
 
     def _claims_used_by(self, kind: Resource, namespace: str) -> set[str]:
         return {name for user in self.cluster.list(kind, namespace) for name in claims.claims_of(kind, user)}
@@ -151,12 +179,6 @@ class Surroundings:
         namespaces = [name for rule in rules for name in rule.namespaces or ()]
         return Search(self.cluster, namespaces, familiar_keys, self._policy.protect)
 
-    def _require_complete(self, gaps: list[EvidenceGap]) -> None:
-        """Raise Unanswered if something could not be listed, unless `protect.ignoreUnlistable` excuses it."""
-        blocking = [gap for gap in gaps if not gap.is_ignored(self._policy.protect)]
-        if blocking:
-            raise Unanswered(blocker_among(blocking))
-
     def _read(self, key: Hashable, read: Callable[[], T]) -> T | DeadheadError:
         """Read once for all objects. A failure is remembered too, so that a batch does not ask again for each."""
 
@@ -166,7 +188,7 @@ class Surroundings:
             except DeadheadError as error:
                 return error.with_traceback(None)
 
-        return self._use(self._readings.read(key, attempt))
+        return self.shared(key, attempt)
 
     def _use(self, reading: Reading[T]) -> T:
         """Return a reading's value, and note that the verdict now rests on a reading of that age."""

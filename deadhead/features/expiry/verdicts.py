@@ -7,7 +7,7 @@ its safeguards. The module `warning_period` then delays the deletion until the o
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from functools import cached_property
 from deadhead.base.cel import EvaluationError
 from deadhead.features.expiry.early import EarlyRequest
 from deadhead.features.expiry.rules.matching import RECHECK_BLOCKED, judge_by_rule, keeping_verdict, mismatch
+from deadhead.features.expiry.rules.peers import JudgeByTtl, Peers
 from deadhead.features.expiry.rules.prefilter import Prefilter
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.features.expiry.warning_period import no_sooner_than_announced, once_warned
@@ -34,8 +35,6 @@ from deadhead.schema.results import Verdict
 
 MAY_MEAN_THIS_KIND = "names an unknown kind that may be a misspelling of this one, so its safeguards apply"
 
-JudgeByTtl = Callable[[Obj, Surroundings, float], Verdict | None]
-
 
 @dataclass(frozen=True)
 class Judge:
@@ -53,6 +52,8 @@ class Judge:
     """A sender's request for the object to go now."""
     misspelt_rules: Sequence[Rule] = ()
     """The rules that name a kind which is not served, and looks like this one. They only add their safeguards."""
+    metadata_only: bool = False
+    """Whether an object's metadata is enough for its TTL and for every rule."""
 
     def __call__(self, obj: Obj, now: float) -> Verdict | None:
         """Return the verdict on an object, or None if neither a TTL nor a rule applies to it."""
@@ -89,8 +90,13 @@ class Judge:
         reasons = {}
         for rule in self.rules:
             with suppress(EvaluationError, Unanswered):  # The verdict shows these.
-                if reason := mismatch(rule, self.resource, obj, Surroundings(self.readings, self.policy), now):
+                surroundings = Surroundings(self.readings, self.policy)
+                if reason := mismatch(rule, self.resource, obj, surroundings, now):
                     reasons[rule.name] = reason
+                elif rule.keep_newest:
+                    standing = self._peers.standing_of(rule, obj, surroundings, now)
+                    if standing.is_among_the_newest:
+                        reasons[rule.name] = standing.evidence
         return reasons
 
     def _is_held_until_its_announced_time(self, verdict: Verdict, obj: Obj, now: float) -> bool:
@@ -173,7 +179,16 @@ class Judge:
             if rule.name in ruled_out and not unknown_field(surroundings.cluster, self.resource, rule):
                 if rule.counts_from_first_match:
                     self.clocks.stop(rule.match_hash, obj)
-            elif verdict := judge_by_rule(rule, self.resource, obj, surroundings, self.clocks, now, early=early):
+            elif verdict := judge_by_rule(
+                rule,
+                self.resource,
+                obj,
+                surroundings,
+                self.clocks,
+                now,
+                early=early,
+                standing_of=self._peers.standing_of,
+            ):
                 verdicts.append(verdict)
         return verdicts
 
@@ -214,6 +229,10 @@ class Judge:
         """Tell whether the verdict's own rule, or the `ttl` section for a TTL's verdict, says `mode: dry-run`."""
         settings = self.policy.rule_named(verdict.rule) or switched_on(self.policy.ttl)
         return settings.mode == "dry-run"
+
+    @cached_property
+    def _peers(self) -> Peers:
+        return Peers(self.resource, self.rules, self.judge_by_ttl, self.metadata_only)
 
     @cached_property
     def _prefilter(self) -> Prefilter:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
-from deadhead.base.cel import NOW, Expression, compile_cached
+from deadhead.base.cel import NOW, Expression, ResultType, compile_cached
 from deadhead.base.documents import read_file
 from deadhead.base.times import HOUR, MINUTE
 from deadhead.kube.helm.releases import means_releases
@@ -38,6 +38,15 @@ _KINDS_FOR_UNUSED = r"((configmap|secret|persistentvolumeclaim|serviceaccount)s?
 _NAMESPACE_SPELLINGS = {"namespace", "namespaces", "ns"}
 _WORKLOAD_SPELLINGS = r"((deployment|statefulset|daemonset|cronjob)s?|deploy|sts|ds|cj)(\.(v1\.)?(apps|batch))?"
 """Matches the lower-case spellings of the workloads that an `idle` rule may name."""
+_KINDS_FOR_DANGLING = (
+    r"(services?|svc)(\.v1\.)?"
+    r"|(ingress(es)?|ing)(\.(v1\.)?networking(\.k8s\.io)?)?"
+    r"|(horizontalpodautoscalers?|hpa)(\.(v[12]\.)?autoscaling)?"
+    r"|(poddisruptionbudgets?|pdb)(\.(v1\.)?policy)?"
+    r"|(cluster)?rolebindings?(\.(v1\.)?rbac(\.authorization\.k8s\.io)?)?"
+)
+"""Matches the lower-case spellings of the kinds that a `dangling` rule may name."""
+_GROUP_TYPE: ResultType = "a string, a whole number or a boolean"
 _IN_METADATA_REPLIES = {"apiVersion", "kind", "metadata"}
 """The top-level fields that the API server still sends when it is asked for metadata only."""
 
@@ -45,6 +54,7 @@ Hooks = Literal["run", "skip"]
 """What an uninstall does about a Helm release's `pre-delete` and `post-delete` hooks."""
 Condition = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, "a boolean").text)]
 Time = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, "a time").text)]
+Group = Annotated[str, AfterValidator(lambda text: compile_cached(text, _VARIABLES, _GROUP_TYPE).text)]
 # A number or a mapping. The value's shape picks the member, so that an error speaks only of the form that was meant.
 RuleBudget = Annotated[
     Annotated[Count, Tag("Count")] | Annotated[Limits, Tag("Limits")],
@@ -130,6 +140,15 @@ class Rule(BaseRule):
     """The rule matches only a Namespace that holds nothing but what every Namespace is given."""
     unused: bool = False
     """The rule matches only a ConfigMap, Secret, claim or ServiceAccount that nothing in the cluster refers to."""
+    dangling: bool = False
+    """The rule matches only a Service, Ingress, autoscaler, disruption budget or role binding whose target is gone."""
+    keep_newest: Annotated[int, Field(ge=1)] | None = None
+    """Of the objects of one kind in one namespace that the rule otherwise matches, this many of each group stay.
+
+    The newest are those with the latest `since`, or else the latest creation.
+    """
+    group_by: Group | None = None
+    """CEL that gives an object's group for `keepNewest`. By default, all objects are in one group."""
     owned: bool = False
     """The rule also matches an object that a living controller owns. Otherwise that is left to its controller."""
     managed: bool = False
@@ -154,8 +173,8 @@ class Rule(BaseRule):
     """How long a matching object may stay.
 
     This counts from `since` or from the last deploy, if the rule has `since` or `idle`. Otherwise it counts from when
-    the object was first seen to match, if the rule has `when`, `empty` or `unused`, and else from the object's
-    creation.
+    the object was first seen to match, if the rule has `when`, `empty`, `unused` or `dangling`, and else from the
+    object's creation.
     """
     warn_for: Duration = 0
     """Nothing goes until its warning has stood this long."""
@@ -198,7 +217,8 @@ class Rule(BaseRule):
 
         # A `when` that reads neither the object nor its namespace, such as `true`, narrows nothing.
         when_narrows = self.condition and (self.condition.reads("object") or self.condition.reads(NAMESPACE_OBJECT))
-        if not (when_narrows or self.namespaces or self.selector or self.namespace_selector or self.empty):
+        state_narrows = self.empty or self.dangling
+        if not (when_narrows or state_narrows or self.namespaces or self.selector or self.namespace_selector):
             raise ValueError(f'{self.name} selects every object of its kinds: narrow it, or say `namespaces: ["*"]`')
         if self.empty and not self._is_about_namespaces:
             raise ValueError("empty: is for `kinds: [Namespace]`")
@@ -218,6 +238,21 @@ class Rule(BaseRule):
             )
         return self
 
+    @model_validator(mode="after")
+    def _has_keys_that_go_together(self) -> Self:
+        if self.group_by and not self.keep_newest:
+            raise ValueError("groupBy: needs `keepNewest`, which says how many objects of each group stay")
+        if self.dangling and not all(re.fullmatch(_KINDS_FOR_DANGLING, kind.lower()) for kind in self.kinds):
+            raise ValueError(
+                "dangling: is for Services, Ingresses, HorizontalPodAutoscalers, PodDisruptionBudgets, "
+                "RoleBindings and ClusterRoleBindings"
+            )
+        if self.dangling and self.since:
+            raise ValueError("since: a dangling object's clock starts when it is first seen without its target")
+        if self.dangling and self.owned:
+            raise ValueError("owned: an object that is owned never counts as dangling")
+        return self
+
     @property
     def _is_about_namespaces(self) -> bool:
         return all(kind.lower() in _NAMESPACE_SPELLINGS for kind in self.kinds)
@@ -227,16 +262,20 @@ class Rule(BaseRule):
         """`since`, compiled."""
         return None if self.since is None else compile_cached(self.since, _VARIABLES, "a time")
 
+    @cached_property
+    def group_expression(self) -> Expression | None:
+        """`groupBy`, compiled."""
+        return None if self.group_by is None else compile_cached(self.group_by, _VARIABLES, _GROUP_TYPE)
+
     @property
     def expressions(self) -> dict[str, Expression]:
-        if self.since_expression:
-            return super().expressions | {"since": self.since_expression}
-        return super().expressions
+        own = {"since": self.since_expression, "groupBy": self.group_expression}
+        return super().expressions | {key: expression for key, expression in own.items() if expression}
 
     @cached_property
     def counts_from_first_match(self) -> bool:
         """Whether `after` counts from when an object was first seen to match, which takes a clock for each object."""
-        return not (self.since or self.idle) and bool(self.when or self.empty or self.unused)
+        return not (self.since or self.idle) and bool(self.when or self.empty or self.unused or self.dangling)
 
     @cached_property
     def match_hash(self) -> str:
@@ -246,7 +285,7 @@ class Rule(BaseRule):
         not. The hash must stay the same from one release to the next.
         """
         fields = {"namespaces", "exclude_namespaces", "namespace_selector", "selector"}
-        fields |= {"empty", "unused", "owned", "idle"}
+        fields |= {"empty", "unused", "owned", "idle", "dangling", "keep_newest", "group_by"}
         selection = self.model_dump_json(include=fields, exclude_defaults=True)
         condition = (self.when or "").strip()
         return hashlib.sha256((selection + condition).encode()).hexdigest()[:16]
@@ -256,13 +295,14 @@ class Rule(BaseRule):
         """The seconds between sweeps of the rule's kinds, or None if watches alone show when a match begins."""
         if self.recheck:
             return self.recheck
-        if self.unused or self.empty:
-            return HOUR  # These list every kind, which is too costly to do often.
+        if self.unused or self.empty or self.dangling:
+            return HOUR  # These list many kinds, which is too costly to do often.
         return MINUTE if self.reads(NOW) else None
 
     def reads(self, variable: str) -> bool:
-        """Tell whether `when` or `since` reads a CEL variable, such as `now`."""
-        return any(expression and expression.reads(variable) for expression in (self.condition, self.since_expression))
+        """Tell whether `when`, `since` or `groupBy` reads a CEL variable, such as `now`."""
+        expressions = (self.condition, self.since_expression, self.group_expression)
+        return any(expression and expression.reads(variable) for expression in expressions)
 
     @cached_property
     def reads_namespace(self) -> bool:
@@ -281,7 +321,7 @@ class Rule(BaseRule):
     @cached_property
     def reads_body(self) -> bool:
         """Whether judging an object takes more of it than its metadata."""
-        if self.unused:
+        if self.unused or self.dangling:
             return True
         for expression in self.expressions.values():
             fields = expression.paths.get("object", {})

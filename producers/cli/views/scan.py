@@ -5,7 +5,7 @@ from collections import Counter
 import yaml
 
 from deadhead.base.text import counted, format_bytes
-from deadhead.features.expiry.scan import DANGLING, UNUSED
+from deadhead.features.expiry.scan import DANGLING, HELM_RELEASE, UNUSED
 from deadhead.features.expiry.scan.proposal import PREFACE, propose_policy
 from deadhead.kube.objects import Obj
 from deadhead.schema.results import Outcome, Result
@@ -46,6 +46,7 @@ def _print_tables(scan: FleetScan) -> None:
     results = scan.results
     deletable = [result for result in results if result.outcome is Outcome.WOULD_DELETE]
     dangling = [result for result in results if result.rule == DANGLING]
+    releases = [result for result in results if result.rule == HELM_RELEASE]
     kept = [result for result in results if result.outcome is Outcome.KEPT]
     too_young = [result for result in kept if result.due]
     # The rule for unused objects keeps an object if it is used, or if there is no telling.
@@ -55,10 +56,12 @@ def _print_tables(scan: FleetScan) -> None:
 
     if scan.totals:
         _print_totals(scan.totals)
-    if deletable or dangling:
-        _print_findings(deletable + dangling)
+    if findings := deletable + dangling + releases:
+        _print_findings(findings)
     print(f"{counted(len(deletable), 'object')} could go now, and {len(too_young):,} more once old enough.")
     print(f"Dangling: {len(dangling):,}.")
+    if releases:
+        print(f"Helm releases, which only a rule of your own uninstalls: {len(releases):,}.")
     print(f"The other ConfigMaps, Secrets, claims and accounts: {used_count:,} used, {unknown_count:,} unknown.")
     print("Nothing was written. `-o json` lists all with their evidence, and `-o policy` prints a policy for them.")
 

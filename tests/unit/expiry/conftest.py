@@ -23,6 +23,7 @@ def judge(tmp_path, monkeypatch):
         command = in_process("policy", "test", "-", "--policy", policy_file, "-o", "json", "--at", AT, stdin=manifests)
 
         assert command.status != 2, command.stderr
-        return next(result for result in command.json["results"] if result["kind"] == obj["kind"])
+        of_its_kind = [result for result in command.json["results"] if result["kind"] == obj["kind"]]
+        return next(result for result in of_its_kind if result["name"] == obj["metadata"]["name"])
 
     return judge

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 
 from deadhead.base.times import parse_time
+from deadhead.features.expiry.dangling.references import SELECTING_PODS
 from deadhead.fleet.clocks import ClockReading, Clocks
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, dig, is_a
 from deadhead.kube.provenance import managed_fields
@@ -26,6 +27,16 @@ NO_WATCHER = Blocker(
     "a claim's unused time counts only while a watcher sees its pods, and none does",
     "keep `deadhead watch` running, with the right to watch pods",
 )
+NO_WATCHER_OF_TARGETS = Blocker(
+    "no-watcher-of-targets",
+    "its dangling time counts only while a watcher sees the pods and workloads that it could select, and none does",
+    "keep `deadhead watch` running, with the right to watch pods and workloads",
+)
+
+
+def targets_of(resource: Resource) -> str:
+    """Return the subject under which a watcher reports that it sees the targets of a kind that can dangle."""
+    return f"targets:{resource}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,15 @@ class FirstMatch:
         """Note that the object does not match now."""
         self._clocks.stop(self._clock_name, self._obj)
 
+    def note_unanswered(self) -> None:
+        """Note that a look could not tell whether the object matches.
+
+        Nothing has shown that the match has ended, so the clock runs on. But a target that exists just now leaves no
+        trace on a dangling object, whose clock therefore runs on only if a watcher would have seen that target.
+        """
+        if self._rule.dangling and self._clocks.watched_since(targets_of(self._resource)) is None:
+            self.stop()
+
     def started_at(self, namespace: Obj | None, now: float) -> float:
         """Note that the object matches now, and return since when it is known to have matched."""
         stamp = self._stamp(namespace)
@@ -72,20 +92,29 @@ class FirstMatch:
             if reading:
                 self.stop()
             start = self._clocks.start(self._clock_name, self._obj, now, str(stamp))
-        if self._needs_a_watcher:
-            start = max(start, self._clocks.watched_since(PODS_AS_USERS) or 0)
+        if subject := self._subject_to_watch:
+            start = max(start, self._clocks.watched_since(subject) or 0)
         return start
 
     @property
     def blocker(self) -> Blocker | None:
         """Why the time on this clock cannot be trusted, or None if it can."""
-        is_unwatched = self._needs_a_watcher and self._clocks.watched_since(PODS_AS_USERS) is None
-        return NO_WATCHER if is_unwatched else None
+        subject = self._subject_to_watch
+        if not subject or self._clocks.watched_since(subject) is not None:
+            return None
+        return NO_WATCHER_OF_TARGETS if self._rule.dangling else NO_WATCHER
 
     @property
-    def _needs_a_watcher(self) -> bool:
-        """Whether only watched time counts. That is so for an unused claim, on which a passing pod leaves no trace."""
-        return self._rule.unused and self._rule.after > 0 and is_a(CLAIM, self._obj)
+    def _subject_to_watch(self) -> str | None:
+        """What must be watched for the time to count, if anything.
+
+        A passing pod leaves no trace on the claim that it mounts, or on the Service that selects it.
+        """
+        if not self._rule.after:
+            return None
+        if self._rule.dangling and str(self._resource) in SELECTING_PODS:
+            return targets_of(self._resource)
+        return PODS_AS_USERS if self._rule.unused and is_a(CLAIM, self._obj) else None
 
     def _stamp(self, namespace: Obj | None) -> _Stamp:
         obj = self._obj
@@ -109,8 +138,9 @@ class FirstMatch:
             expected = replace(expected, generation=stamp.generation)
 
         # A watcher has seen the write, and would have stopped the clock had the match ended. Under an `unused` rule,
-        # though, the write is itself a use.
-        if stamp.written != expected.written and not self._rule.unused and self._was_watched_since(reading.since):
+        # though, the write is itself a use, and under a `dangling` rule it may have changed the object's targets.
+        is_harmless_if_seen = not (self._rule.unused or self._rule.dangling)
+        if stamp.written != expected.written and is_harmless_if_seen and self._was_watched_since(reading.since):
             expected = replace(expected, written=stamp.written)
         return stamp == expected
 

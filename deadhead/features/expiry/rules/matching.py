@@ -2,17 +2,20 @@
 
 A rule's `after` counts from a time that the object states, which is its creation or what `since` gives. A rule that has
 a condition and no `since` counts from when the object was first seen to match: see `first_match`. A rule with
-`idle` counts from the last deploy.
+`idle` counts from the last deploy. `keepNewest` is applied last, to the objects that the rule otherwise matches.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
 from deadhead.base.cel import EvaluationError
 from deadhead.base.times import MINUTE, RFC_3339, format_duration, format_time, parse_time
+from deadhead.features.expiry.dangling.check import check_targets
 from deadhead.features.expiry.early import EarlyRequest
 from deadhead.features.expiry.idle.deploys import Deploy, created_at
 from deadhead.features.expiry.rules.first_match import FirstMatch
+from deadhead.features.expiry.rules.newest import Standing
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.clocks import Clocks
 from deadhead.fleet.selection import why_not_selected
@@ -26,6 +29,9 @@ from deadhead.schema.results import Blocker, Verdict
 RECHECK_BLOCKED = 10 * MINUTE
 """An object that could not be judged is looked at again after this many seconds."""
 
+StandingOf = Callable[[Rule, Obj, Surroundings, float], Standing]
+"""Says where an object stands among those of which a rule keeps the newest."""
+
 
 def judge_by_rule(
     rule: Rule,
@@ -36,6 +42,7 @@ def judge_by_rule(
     now: float,
     *,
     early: EarlyRequest | None,
+    standing_of: StandingOf,
 ) -> Verdict | None:
     """Judge an object by one rule, and start or stop its clock. `early` is a sender's request to delete it now.
 
@@ -54,6 +61,13 @@ def judge_by_rule(
             if clock:
                 clock.stop()
             return keeping_verdict(rule, skip_reason)
+        standing = standing_of(rule, obj, surroundings, now) if rule.keep_newest else None
+        if standing and not standing.may_go:
+            if clock:
+                clock.stop()
+            if standing.is_among_the_newest:
+                return None
+            return keeping_verdict(rule, f"rule {rule.name} keeps it among the newest: {standing.evidence}")
         namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
         deploy = _last_deploy(rule, obj, surroundings, clocks, now) if rule.idle else None
         if deploy:
@@ -61,9 +75,10 @@ def judge_by_rule(
         else:
             start = clock.started_at(namespace, now) if clock else stated_start(rule, obj, namespace, now)
         goes_early = early and rule.allow_early and not early.why_outdated(obj, surroundings)
-        search_finding = f"; {surroundings.usage_of(obj).evidence}" if rule.unused else ""
+        findings = _findings(rule, obj, surroundings, standing)
     except Unanswered as unanswered:
-        # Nothing has shown that the match has ended, so the clock runs on.
+        if clock:
+            clock.note_unanswered()
         return _blocked(rule, f"rule {rule.name} cannot judge it: {unanswered.blocker}", unanswered.blocker, now)
     except EvaluationError as error:
         if clock:
@@ -82,7 +97,7 @@ def judge_by_rule(
     deadline = start + rule.after
     counted_from = f"its last deploy, which was {deploy.description}" if deploy else _describe_start(rule)
     allowance = f"{format_duration(rule.after)} from {counted_from}, {format_time(start)}"
-    explanation = f"rule {rule.name} gives it {allowance}{search_finding}"
+    explanation = "; ".join([f"rule {rule.name} gives it {allowance}", *findings])
 
     if now < deadline:
         if early and not rule.allow_early:
@@ -96,7 +111,7 @@ def judge_by_rule(
 
 
 def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surroundings, now: float) -> str:
-    """Say why the rule does not match the object, or return "" if it does.
+    """Say why the rule does not match the object, or return "" if it does. `keepNewest` is left out of this.
 
     Raise EvaluationError or Unanswered if that cannot be told. The checks that read the most come last.
     """
@@ -114,8 +129,8 @@ def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surrounding
     if rule.condition and not rule.condition.holds({"object": obj, NAMESPACE_OBJECT: namespace}, now):
         return "`when` is false"
 
-    # An `unused` rule need not read the controller, because anything that is owned counts as used.
-    if not (rule.owned or rule.unused) and (controller := surroundings.living_controller(obj)):
+    # Nothing that is owned counts as unused or as dangling, so those rules need not read the controller.
+    if not (rule.owned or rule.unused or rule.dangling) and (controller := surroundings.living_controller(obj)):
         return f"it is left to its controller, {controller}, as the rule does not say `owned: true`"
     if rule.empty and (occupant := surroundings.occupant(obj["metadata"]["name"])):
         return f"it holds {occupant}"
@@ -123,6 +138,10 @@ def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surrounding
         usage = surroundings.usage_of(obj)
         if usage.status != "unreferenced":
             return str(usage)
+    if rule.dangling:
+        targets = check_targets(obj, surroundings)
+        if not targets.dangles:
+            return targets.evidence
     return ""
 
 
@@ -136,6 +155,18 @@ def stated_start(rule: Rule, obj: Obj, namespace: Obj | None, now: float) -> flo
         problem = "`since` gives no timestamp or RFC 3339 text" if rule.since_expression else "it has no creation time"
         raise EvaluationError(problem)
     return start
+
+
+def _findings(rule: Rule, obj: Obj, surroundings: Surroundings, standing: Standing | None) -> list[str]:
+    """Say what the other objects have shown about one that the rule matches."""
+    findings = []
+    if rule.unused:
+        findings.append(surroundings.usage_of(obj).evidence)
+    if rule.dangling:
+        findings.append(check_targets(obj, surroundings).evidence)
+    if standing:
+        findings.append(standing.evidence)
+    return findings
 
 
 def _last_deploy(rule: Rule, obj: Obj, surroundings: Surroundings, clocks: Clocks, now: float) -> Deploy:
@@ -176,6 +207,8 @@ def _as_timestamp(value: object) -> float | None:
 
 
 def _describe_start(rule: Rule) -> str:
+    if rule.dangling:
+        return "when it was first seen dangling"
     if rule.counts_from_first_match:
         return "when it was first seen unreferenced" if rule.unused else "when it was first seen to match"
     return "the time that `since` gives" if rule.since else "its creation"

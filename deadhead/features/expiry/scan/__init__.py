@@ -3,8 +3,8 @@
 A scan needs no policy and no Redis. It lists the whole cluster once, makes up a policy with every built-in rule, and
 judges each object by the same scopes and the same decider as a real run does.
 
-`dangling` adds the objects whose target is gone. `totals` sums up what the findings take, and `proposal` turns the
-findings into a policy.
+It adds the objects whose target is gone, and `releases` adds Helm's releases. `totals` sums up what the findings take,
+and `proposal` turns the findings into a policy.
 """
 
 import time
@@ -18,14 +18,18 @@ from deadhead.base.errors import DeadheadError
 from deadhead.base.text import shorten
 from deadhead.features.contract import ClusterView
 from deadhead.features.expiry import scopes, unused
-from deadhead.features.expiry.scan.dangling import find_dangling
+from deadhead.features.expiry.dangling.check import check_targets
+from deadhead.features.expiry.dangling.references import TARGET_KINDS
+from deadhead.features.expiry.scan.releases import describe_releases
 from deadhead.features.expiry.scan.totals import Totals
+from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.kube.recorded import RecordedCluster
 from deadhead.kube.secrets import is_secret_kind
 from deadhead.safety.decider import Decider
+from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource
 from deadhead.safety.scope import Scope
 from deadhead.safety.wording import planned_result
@@ -38,6 +42,7 @@ from deadhead.schema.results import Outcome, Result, Verdict, result_for
 # The `rule` of the results that come from no built-in rule.
 UNUSED = "unused"
 DANGLING = "dangling"
+HELM_RELEASE = "helm-release"
 
 _KINDS_THAT_CAN_BE_UNUSED = [resource.kind for resource in unused.KINDS]
 
@@ -76,9 +81,26 @@ def scan(live: Cluster, user_policy: Policy, namespace: str | None, progress: Ca
                 findings.results.append(result)
                 if result.outcome is Outcome.WOULD_DELETE:
                     findings.totals.add(live.name, obj)
-    for obj, reason in find_dangling(cluster, namespace):
+    for obj, reason in _find_dangling(cluster, policy, namespace):
         findings.results.append(_kept(cluster, obj, action="", rule=DANGLING, reason=f"dangling: {reason}"))
+    for release, description in describe_releases(cluster, namespace):
+        findings.results.append(_kept(cluster, release, action="", rule=HELM_RELEASE, reason=description))
     return findings
+
+
+def _find_dangling(cluster: Cluster, policy: Policy, namespace: str | None) -> Iterator[tuple[Obj, str]]:
+    """Yield each object that has lost a target, with the reason. With a namespace, cluster-scoped ones are left out."""
+    surroundings = Surroundings(Readings.once(cluster), policy)
+    for resource in cluster.discovery().preferred("list"):
+        if str(resource) not in TARGET_KINDS or (namespace and not resource.namespaced):
+            continue
+        # A list that fails skips the rest of its kind, and a check that fails skips its object.
+        with suppress(DeadheadError):
+            for obj in cluster.list(resource, namespace):
+                with suppress(DeadheadError, Unanswered):
+                    targets = check_targets(obj, surroundings)
+                    if targets.dangles or targets.is_partly_broken:
+                        yield obj, targets.evidence
 
 
 def _scan_policy(user_policy: Policy, cluster: str, namespace: str | None) -> Policy:

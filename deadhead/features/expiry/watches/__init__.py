@@ -1,8 +1,8 @@
 """Tells the watcher what to watch for TTLs and rules.
 
 Each kind that can expire has a watch of its own, which `expiring` builds. Some verdicts also depend on objects of other
-kinds, such as the pods that use a claim, and `related` builds the watches on those. Two more watches notice when the
-cluster's kinds change.
+kinds, such as the pods that use a claim, and `related` builds the watches on those. `deploys` and `targets` do so
+for `idle` and `dangling`. Two more watches notice when the cluster's kinds change.
 
 A cluster can have dozens of these watches, so each is kept cheap. It is renewed seldom, sweeps only if it knows an
 object of interest, and lists again at a resync only if work is overdue.
@@ -13,9 +13,11 @@ from collections.abc import Iterator
 from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import ClusterView, Watch
 from deadhead.features.expiry import scopes
+from deadhead.features.expiry.dangling.references import TARGET_KINDS
 from deadhead.features.expiry.watches import related
 from deadhead.features.expiry.watches.deploys import watch_deploys
 from deadhead.features.expiry.watches.expiring import ExpiringKind
+from deadhead.features.expiry.watches.targets import TargetWatches
 from deadhead.kube.objects import API_SERVICE, CRD
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
@@ -66,3 +68,6 @@ def _watches_for_kind(view: ClusterView, covered: scopes.Coverage) -> Iterator[W
         yield from related.watch_occupants(scope, view, rules_for_empty_namespaces)
     if idle_rules := [rule for rule in covered.rules if rule.idle]:
         yield from watch_deploys(scope, view.cluster, idle_rules)
+    dangling_rules = [rule for rule in covered.rules if rule.dangling]
+    if dangling_rules and str(covered.resource) in TARGET_KINDS:
+        yield from TargetWatches(view, scope, dangling_rules).watches()

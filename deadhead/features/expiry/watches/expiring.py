@@ -10,10 +10,13 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 from deadhead.base.cel import NOW, EvaluationError
+from deadhead.base.patterns import matches
 from deadhead.features.contract import ClusterView, Watch
+from deadhead.features.expiry.dangling.references import references_of
 from deadhead.features.expiry.rules.matching import stated_start
 from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
@@ -60,6 +63,7 @@ class ExpiringKind:
         self._cluster = view.cluster
         self._covered = covered
         self._rules = covered.rules
+        self._ranking_rules = [rule for rule in covered.rules if rule.keep_newest]
         self._scope = scope
         self._has_match_clocks = any(rule.counts_from_first_match for rule in covered.rules)
         self._warns = covered.warns
@@ -69,18 +73,55 @@ class ExpiringKind:
 
     def watches(self, namespace: str | None) -> list[Watch]:
         """Build the watches on this kind in one namespace, or in all of them for None. Most kinds need one."""
-        watch = self._watch(namespace)
+        watches = [self._watch(namespace)]
+        if self._ranking_rules:
+            watches.append(self._watch_on_peers(namespace))
         if not holds_releases(self._covered.resource):
-            return [watch]
-
-        def change_key(obj: Obj) -> ChangeKey | None:
-            return self._change_key(obj) if is_release(obj) and status_of(obj) != "superseded" else None
+            return watches
 
         # The records' metadata is all that is watched, so a release's clock counts no change as seen.
-        on_records = replace(
-            watch, selector=RECORDS, metadata_only=True, stands_for=_as_release, change_key=change_key, witness_name=""
+        return [
+            replace(
+                watch, resource=storage, selector=RECORDS, metadata_only=True, stands_for=_as_release, witness_name=""
+            )
+            for watch, storage in product(watches, DRIVERS.values())
+        ]
+
+    def _watch_on_peers(self, namespace: str | None) -> Watch:
+        """Watch for `keepNewest`. An object that comes, changes or goes can alter the verdict on any of its peers."""
+        selectors = {rule.selector for rule in self._ranking_rules}
+        return Watch(
+            self._covered.resource,
+            self._scope.sweep_event(self._cluster),
+            change_key=self._peer_key,
+            event_for=lambda obj: self._scope.sweep_event(self._cluster, obj["metadata"].get("namespace")),
+            namespace=namespace,
+            selector=selectors.pop() if len(selectors) == 1 else None,
+            metadata_only=self._covered.metadata_only,
+            needs_event=lambda old, new: bool(old or new),
+            relists_on_resync=False,
+            is_one_of_many=True,
         )
-        return [replace(on_records, resource=storage) for storage in DRIVERS.values()]
+
+    def _peer_key(self, obj: Obj) -> tuple[Hashable, ...] | None:
+        """Return all of an object that can alter where its peers stand.
+
+        Any other object in reach has an empty key. With none, no event would tell that it has ceased to be a peer.
+        """
+        namespace = obj["metadata"].get("namespace")
+        is_in_reach = not namespace or any(matches(namespace, rule.namespaces or ["*"]) for rule in self._ranking_rules)
+        if not is_in_reach or self._is_only_history(obj):
+            return None
+        if all(_rule_key(rule, obj) is None for rule in self._ranking_rules):
+            return ()
+        expressions = [expression for rule in self._ranking_rules for expression in rule.expressions.values()]
+        digests = [expression.digest({"object": obj}) for expression in expressions]
+        helm_status = status_of(obj) if is_release(obj) else ""
+        return self._change_key(obj), helm_status, *digests
+
+    def _is_only_history(self, obj: Obj) -> bool:
+        """Tell whether a watch on Helm's records has met something other than a release as it is now."""
+        return holds_releases(self._covered.resource) and (not is_release(obj) or status_of(obj) == "superseded")
 
     def _watch(self, namespace: str | None) -> Watch:
         resource = self._covered.resource
@@ -107,6 +148,8 @@ class ExpiringKind:
         )
 
     def _change_key(self, obj: Obj) -> ChangeKey | None:
+        if self._is_only_history(obj):
+            return None
         ttl_looks = tuple(self._ttl_looks(obj, time.time()))
         rule_keys = tuple(_rule_key(rule, obj) for rule in self._rules)
         if all(part is None for part in (*ttl_looks, *rule_keys)):
@@ -185,24 +228,25 @@ def _rule_key(rule: Rule, obj: Obj) -> Hashable:
     # Unless the rule says `owned`, it matches only once the object's controller is gone.
     controller_uid = "" if rule.owned else (controller(obj) or {}).get("uid", "")
 
+    # What a `dangling` rule makes of an object can change with the targets that the object names.
+    targets = references_of(obj) if rule.dangling else None
+
     if is_release(obj) and rule.reads_body:
         return controller_uid, obj["status"], str(labels(obj))  # Its chart cannot change, and is not watched.
 
     if rule.reads(NOW) or rule.reads(NAMESPACE_OBJECT):
         # The expressions cannot be evaluated here, so the key holds a digest of the fields that they read.
-        digests = [expression.digest(variables) for expression in (rule.condition, rule.since_expression) if expression]
-        return controller_uid, *digests
+        digests = [expression.digest(variables) for expression in rule.expressions.values()]
+        return controller_uid, targets, *digests
 
     with suppress(EvaluationError):
         if rule.condition and not rule.condition.holds(variables):
             return None
         if rule.counts_from_first_match or rule.idle:
-            return (
-                controller_uid,
-                0,
-            )  # The expiry follows from a clock or from other objects, which only a worker reads.
+            # The expiry follows from a clock or from other objects, which only a worker reads.
+            return controller_uid, targets
         expiry = stated_start(rule, obj, namespace=None, now=0) + rule.after
-        depends_on_other_objects = controller_uid or rule.namespace_selector or rule.empty
+        depends_on_other_objects = controller_uid or rule.namespace_selector or rule.empty or rule.keep_newest
         return (controller_uid, expiry) if depends_on_other_objects else expiry
     return None
 
