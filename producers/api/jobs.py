@@ -19,6 +19,7 @@ from pydantic import BaseModel, Field
 
 from deadhead.base.documents import refuse_if_dense
 from deadhead.base.errors import InvalidInput
+from deadhead.client.conclusions import Conclusion, conclusion_of, has_failures
 from deadhead.client.submission import PREPARE, Submission
 from deadhead.ledger.event_scopes import EventScope
 from deadhead.ledger.queue.job import Job as StoredJob
@@ -28,13 +29,14 @@ from deadhead.ledger.stream import KeyReused
 from deadhead.operations.jobs import is_wholly_visible, stop
 from deadhead.operations.restore import RESTORE_ACTION
 from deadhead.operations.subjects import MAX_REASON_LENGTH
+from deadhead.operations.waiting import status_of
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.events import MAX_EVENT_BYTES, Event, read_json
 from deadhead.schema.json_schemas import submission_schema
 from deadhead.schema.results import Result
 from producers.api.auth import CurrentCaller
 from producers.api.bodies import MAX_BODY_BYTES, MIB, JsonBody
-from producers.api.permissions import authorize_event
+from producers.api.permissions import authorize_event, home_namespace
 from producers.api.problems import documented_errors
 from producers.api.service import CurrentService, Service
 from producers.api.tokens import ALL, Caller, Right
@@ -80,6 +82,8 @@ class Job(Status):
     # `Status.settled` is a property, which pydantic would leave out of the response.
     is_settled: bool = Field(serialization_alias="settled")
     """Nothing more will happen until a time is reached or a person acts."""
+    conclusion: Conclusion
+    """What has come of all the work, including any part whose results the token may not see."""
 
 
 @router.post(
@@ -113,13 +117,28 @@ def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
         _authorize_event_id(service, caller, id, caller.may_follow)
 
     # A job may start others, with other actions and on other clusters. So the token is checked for each of them.
-    job_status = ledger.status(id, may=caller.may_follow) or ledger.job_status(id, caller.may_follow)
+    hidden_jobs = []
+
+    def may_follow(action: str, cluster: str) -> bool:
+        is_covered = caller.may_follow(action, cluster)
+        if not is_covered:
+            hidden_jobs.append((action, cluster))
+        return is_covered
+
+    job_status = ledger.status(id, may=may_follow) or ledger.job_status(id, may_follow)
     if not job_status:
         raise _no_such_job()
+
+    # What the token may not see still counts, so that a failure there does not pass for a success.
+    whole_status = status_of(ledger, id) if hidden_jobs else None
+    conclusion = conclusion_of(ledger, whole_status or job_status)
+    has_failed = conclusion is Conclusion.FAILED and has_failures(whole_status or job_status)
     job_status.results = [result for result in job_status.results if _may_see(caller, result)]
+    if has_failed and not has_failures(job_status):
+        job_status.errors.append(f"work outside this token's limits has failed or is stuck: see `deadhead jobs {id}`")
     # A worker's explanation is not cut to any token's limits. /v1/explain gives each caller their own part of it.
     job_status.details.pop("explanation", None)
-    return Job(**dict(job_status), is_settled=job_status.settled)
+    return Job(**dict(job_status), is_settled=job_status.settled, conclusion=conclusion)
 
 
 @router.post("/jobs/{id}/cancel", responses=documented_errors(404, 409))
@@ -209,7 +228,7 @@ def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
         event_id = submission.send(ledger, caller.name)
     except KeyReused:
         raise HTTPException(409, f"the idempotency key {key} was used for another event") from None
-    service.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", event.namespace))
+    service.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", home_namespace(event)))
     return event_id
 
 

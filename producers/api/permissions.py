@@ -36,10 +36,9 @@ def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Eve
         _, _, route = action.partition(".")
         raise HTTPException(403, f"send {action} to /v1/{route}")
     # A request's manifests may write anywhere, whichever namespace its event names.
-    namespace = None if event.spec.request else event.namespace
+    namespace = None if event.spec.request else home_namespace(event)
     if caller.namespaces is not None and _names_a_namespace(event):
-        # A Namespace counts as being in itself. The version keeps the event from meaning a CRD of that kind.
-        namespace = event.name
+        # The version keeps the event from meaning a custom kind that is also called Namespace.
         event = event.model_copy(update={"params": event.params | {"apiVersion": NAMESPACE.api_version}})
     if not caller.has_namespace(namespace):
         raise HTTPException(403, f"{caller.name} may use {action} only within {_namespaces_of(caller)}")
@@ -80,6 +79,11 @@ def authorize_whole_cluster(caller: Caller, cluster: str | None) -> None:
     """Refuse a token that does not cover every action and namespace of the cluster. None stands for the whole fleet."""
     if not caller.covers_all_of(cluster or ALL):
         raise HTTPException(403, f"the token of {caller.name} does not cover all of {cluster or 'the fleet'}")
+
+
+def home_namespace(event: Event) -> str | None:
+    """Return the namespace that the event is confined to, if any. A Namespace counts as being in itself."""
+    return event.name if _names_a_namespace(event) else event.namespace
 
 
 def _names_a_namespace(event: Event) -> bool:

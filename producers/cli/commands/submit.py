@@ -23,6 +23,7 @@ from producers.cli.app import (
 
 if TYPE_CHECKING:
     from deadhead.client.submission import Submission
+    from deadhead.ledger import Ledger
 
 
 class SchemaName(StrEnum):
@@ -81,6 +82,8 @@ def submit(
             note(f"No worker is running: event {event_id} waits for one.")
         if wait:
             report = await_events(ledger, [event_id], timeout)
+            if report.errors and submission.event.params.get("now"):
+                _exit_if_only_terminating(ledger, event_id, output)
         elif output is Format.JSON:
             exit_with_results([], [], output, id=event_id)
         else:
@@ -96,6 +99,25 @@ def schema(of: Annotated[SchemaName, typer.Argument(metavar="event|policy")]) ->
     from producers.cli.output import print_json
 
     print_json(event_schema() if of is SchemaName.EVENT else policy_schema())
+
+
+def _exit_if_only_terminating(ledger: "Ledger", event_id: str, output: Format) -> None:
+    """Print the results and exit with 0 if the cluster has accepted the deletion that was asked for.
+
+    A Namespace can take minutes to go. That the sender stops waiting before then does not make its request fail.
+    """
+    from deadhead.client.conclusions import Conclusion, conclusion_of
+    from producers.cli.output import note, print_json, print_results
+
+    status = ledger.status(event_id)
+    if not status or conclusion_of(ledger, status) is not Conclusion.DELETING:
+        return
+    if output is Format.JSON:
+        print_json({"results": [result.model_dump() for result in status.results], "errors": [], "id": event_id})
+    else:
+        print_results(status.results)
+    note(f"The cluster has accepted the deletion, and is still at it: `deadhead jobs {event_id}` shows the rest.")
+    raise typer.Exit
 
 
 def _parse_params(text: str) -> dict[str, Any]:

@@ -51,6 +51,7 @@ def test_an_event_is_given_its_cluster_and_can_be_followed(http, ledger):
         "job": None,
         "state": "queued",
         "settled": False,
+        "conclusion": "pending",
         "results": [],
         "errors": [],
         "details": {},
