@@ -1,22 +1,20 @@
 """Other systems enqueue work in five ways, and none of them gets past the policy."""
 
-import secrets
 from typing import Any
 
 import orjson
 from celery import Celery
 
 from deadhead import Client, Outcome, State
-from deadhead.base.http import HttpClient, Response
-from deadhead.base.processes import Process, free_port, python
 from deadhead.kube.mark_keys import KEEP
 from deadhead.sandbox.admin import EVICTED
 from producers.cli.output import print_table
+from producers.demo.api import DemoApi
 from producers.demo.stage import DemoStage
 
 ORDER = 90
 TIMEOUT = 30
-"""The seconds to wait for an HTTP reply, or for a job."""
+"""The seconds to wait for a job."""
 EVENT = {"action": "pods.collect", "cluster": "default", "namespace": "billing", "name": "ledger"}
 
 
@@ -27,11 +25,9 @@ def prepare(stage: DemoStage) -> dict[str, Any]:
 
 def play(stage: DemoStage) -> None:
     stage.title("Enqueue from other systems")
-    token = secrets.token_hex(16)
-    port = free_port()
     redis_url = stage.env["DEADHEAD_REDIS_URL"]
     with (
-        _start_api(stage, token, port) as api,
+        DemoApi(stage, actions=["pods.collect"], clusters=["default"]) as api,
         Client(redis_url) as client,
         Celery(broker=redis_url, set_as_current=False) as celery_app,
     ):
@@ -42,11 +38,9 @@ def play(stage: DemoStage) -> None:
         stage.command("submit", "pods.collect", "ledger", "-n", "billing", "--cluster", "default", "--wait")
 
         # The second is HTTP. The same request goes twice, and then one that the token does not allow.
-        api.wait_until(lambda: "api ready" in api.output())
-        http = HttpClient(f"http://127.0.0.1:{port}")
-        first_id = _post_event(http, token, EVENT).json()["id"]
-        repeated_id = _post_event(http, token, EVENT).json()["id"]
-        forbidden = _post_event(http, token, {"action": "shoot.retire"})
+        first_id = api.post_event(EVENT, idempotency_key="build-4711").json()["id"]
+        repeated_id = api.post_event(EVENT, idempotency_key="build-4711").json()["id"]
+        forbidden = api.post_event({"action": "shoot.retire"})
 
         # The other three go straight to Redis.
         ids_by_way = {
@@ -68,22 +62,3 @@ def play(stage: DemoStage) -> None:
         typo_id = stage.ledger.stream.append_unchecked('{"action": "pods.colect"}', "demo")
         typo = client.job(typo_id).wait(TIMEOUT)
         stage.check(f"a typo is a dead letter: {'; '.join(typo.errors)}", lambda: typo.state is State.PARKED)
-
-
-def _start_api(stage: DemoStage, token: str, port: int) -> Process:
-    """Start an HTTP API with one token, which may only collect pods."""
-    grant = {"name": "ci", "token": token, "actions": ["pods.collect"], "clusters": ["default"]}
-    tokens_file = stage.folder / "tokens.json"
-    tokens_file.write_bytes(orjson.dumps({"tokens": [grant]}))
-    env = stage.env | {"DEADHEAD_API_TOKENS_FILE": str(tokens_file)}
-    return Process("the API", python("producers", "api", "--port", port), stage.folder / "api-with-tokens.log", env)
-
-
-def _post_event(http: HttpClient, token: str, event: dict[str, str]) -> Response:
-    """Send an event to the HTTP API, always with the same Idempotency-Key."""
-    headers = {
-        "Authorization": f"Bearer {token}",
-        "Idempotency-Key": "build-4711",
-        "Content-Type": "application/json",
-    }
-    return http.request("POST", "/v1/events", headers.items(), orjson.dumps(event), timeout=TIMEOUT)
