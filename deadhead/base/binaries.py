@@ -36,6 +36,7 @@ _GROUPS = (
     _Group("helm", packages=("kubernetes-helm",), programs=("helm",)),
     _Group("seaweedfs", packages=("seaweedfs",), programs=("weed",)),
     _Group("curl", packages=("curl", "openssl"), programs=("curl", "openssl")),
+    _Group("jq", packages=("jq",), programs=("jq",)),
 )
 
 
