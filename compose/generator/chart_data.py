@@ -27,7 +27,7 @@ from deadhead.schema.policy.rules import built_in_rules
 _SETTINGS_THAT_SHAPE_ROLES = ("cluster", "clusters", "namespaces", "include_resources", "exclude_resources")
 _RULE_KEYS_THAT_SHAPE_ROLES = (
     *("kinds", "allowKinds", "namespaces", "namespaceSelector", "unused", "empty"),
-    *("uninstall", "hooks", "idle", "allowEarly"),
+    *("uninstall", "hooks", "idle", "allowEarly", "dangling"),
 )
 
 FURTHER_KINDS = [

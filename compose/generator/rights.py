@@ -28,6 +28,7 @@ from compose.generator.examples import (
 )
 from compose.generator.files import OneLine
 from deadhead.features.contract import Permission, Purpose
+from deadhead.features.expiry.dangling.references import TARGET_KINDS
 from deadhead.kube.helm.releases import RELEASE
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, NAMESPACE, Resource
 from deadhead.kube.well_known import RESOURCES, VERBS
@@ -109,7 +110,7 @@ def rights_by_case() -> dict[str, list[OneLine]]:
         rule_file = Path(folder, "rules.yaml")
         rule_file.write_text(_RULE_ON_UNUSED_CLAIMS)
         cases = _section_cases() | _gardener_cases() | _ttl_cases(rule_file) | _rule_cases()
-        cases |= _release_cases() | _deploy_cases() | _restore_cases() | _discovery_cases()
+        cases |= _release_cases() | _deploy_cases() | _dangling_cases() | _restore_cases() | _discovery_cases()
         return {"always": [always]} | {name: _rows(case) for name, case in cases.items()}
 
 
@@ -215,6 +216,15 @@ def _deploy_cases() -> dict[str, Case]:
         "rule.idleNamespaces": watching("Namespace"),
         "rule.idleReleases": watching(str(RELEASE)),
     }
+
+
+def _dangling_cases() -> dict[str, Case]:
+    """Return a case for each kind that can dangle. It is named after the kind's plural."""
+    cases = {}
+    for kind in TARGET_KINDS:
+        plural, _, _ = kind.partition(".")
+        cases[f"rule.dangling.{plural}"] = Case(_rule(kind, dangling=True), baseline=_rule(kind))
+    return cases
 
 
 def _restore_cases() -> dict[str, Case]:

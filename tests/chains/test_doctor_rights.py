@@ -37,6 +37,7 @@ def test_the_default_roles_leave_nothing_to_say(plane, namespace, rule, define):
         {"pods": {}},
         {"shoots": {"namespaces": [namespace], "maxAge": "1d"}},
         {"ttl": {}, "protect": {"allowKinds": ["Namespace"]}},
+        {"rules": [rule(kinds=["svc", "ing", "hpa", "pdb", "RoleBinding"], dangling=True, keepNewest=1)]},
         {"rules": [rule(unused=True), {"use": "empty-namespaces"}], "protect": {"allowKinds": ["Namespace"]}},
     ):
         kubeconfig = kubeconfig_with_roles(plane, policy_of(mode="enforce", **sections))
@@ -56,6 +57,14 @@ def test_a_kind_that_cannot_be_listed_is_named_with_what_it_blocks(plane, namesp
     assert "deadhead policy rbac" in failure
     assert "protect.ignoreUnlistable" in failure
     assert failures(kubeconfig, **lenient) == []
+
+
+def test_the_missing_rights_on_the_targets_of_a_dangling_rule_are_named(plane, namespace, rule):
+    kubeconfig = kubeconfig_with_roles(plane, policy_of(rules=[rule(kinds=["ing"])]))
+
+    [failure] = failures(kubeconfig, rules=[rule(kinds=["ing"], dangling=True)])
+
+    assert f"`rules` needs to watch services in {namespace}" in failure
 
 
 def test_an_account_without_the_wildcard_passes_until_a_new_kind_is_served(plane, rule, define):

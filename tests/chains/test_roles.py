@@ -220,6 +220,22 @@ def test_a_rule_for_unused_objects_watches_only_what_holds_a_pod_spec(system, ru
     assert "watch *" not in rights_in(grants)
 
 
+def test_a_rule_for_dangling_autoscalers_reads_no_kind_that_may_go_unseen(system, rule, namespace):
+    sections = {"rules": [rule(kinds=["hpa"], dangling=True)], "protect": {"ignoreUnlistable": ["secrets"]}}
+
+    named, _ = print_roles(system, "--no-wildcards", **sections)
+    without_evidence, _ = print_roles(system, **sections | {"protect": {"ignoreUnlistable": ["*"]}})
+
+    assert "watch shoots" in rights_in(named, namespace)
+    assert resources_in(named | without_evidence).isdisjoint({"*", "secrets"})
+
+
+def test_keeping_the_newest_takes_no_further_right(system, rule):
+    keeping = print_roles(system, rules=[rule(keepNewest=2, groupBy="object.metadata.labels.app")])
+
+    assert keeping.grants == print_roles(system, rules=[rule()]).grants
+
+
 def test_a_rule_for_empty_namespaces_watches_everything(system):
     grants, _ = print_roles(system, rules=[{"use": "empty-namespaces"}])
 

@@ -228,6 +228,41 @@ cases:
     - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
     - {group: apps, resource: daemonsets, verbs: [list, watch], namespace: $namespaces}
     - {group: batch, resource: cronjobs, verbs: [list, watch], namespace: $namespaces}
+  rule.dangling.services:
+    - {group: '', resource: pods, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: daemonsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: jobs, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: cronjobs, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: replicasets, verbs: [list], namespace: $namespaces}
+    - {group: '', resource: replicationcontrollers, verbs: [list], namespace: $namespaces}
+    - {group: '*', resource: '*', verbs: [list], namespace: $namespaces, ignorableAs: ['*']}
+  rule.dangling.poddisruptionbudgets:
+    - {group: '', resource: pods, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: daemonsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: jobs, verbs: [list, watch], namespace: $namespaces}
+    - {group: batch, resource: cronjobs, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: replicasets, verbs: [list], namespace: $namespaces}
+    - {group: '', resource: replicationcontrollers, verbs: [list], namespace: $namespaces}
+    - {group: '*', resource: '*', verbs: [list], namespace: $namespaces, ignorableAs: ['*']}
+  rule.dangling.ingresses:
+    - {group: '', resource: services, verbs: [list, watch], namespace: $namespaces}
+  rule.dangling.horizontalpodautoscalers:
+    - {group: apps, resource: deployments, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: statefulsets, verbs: [list, watch], namespace: $namespaces}
+    - {group: apps, resource: replicasets, verbs: [list, watch], namespace: $namespaces}
+    - {group: '', resource: replicationcontrollers, verbs: [list, watch], namespace: $namespaces}
+    - {group: '*', resource: '*', verbs: [list, watch], namespace: $namespaces, ignorableAs: ['*']}
+  rule.dangling.rolebindings:
+    - {group: rbac.authorization.k8s.io, resource: roles, verbs: [list, watch], namespace: $namespaces}
+    - {group: rbac.authorization.k8s.io, resource: clusterroles, verbs: [list, watch]}
+    - {group: '', resource: serviceaccounts, verbs: [list, watch]}
+  rule.dangling.clusterrolebindings:
+    - {group: rbac.authorization.k8s.io, resource: clusterroles, verbs: [list, watch]}
+    - {group: '', resource: serviceaccounts, verbs: [list, watch]}
   restore.dependents:
     - {group: $kinds, resource: $kinds, verbs: [create, patch], namespace: $namespaces, mode: enforce, option: restore}
   restore.missingNamespace:

@@ -285,6 +285,9 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
         {{- $case := ternary "rule.namespacedKinds" "rule.clusterScopedKinds" (empty $kind.clusterScoped) }}
         {{- include "deadhead.grant" (list $ $case (set $terms "kinds" (list $kind))) }}
         {{- include "deadhead.grants.dependents" (list $ $kind $terms) }}
+        {{- /* With any other kind, the pods' own check of the policy says that `dangling` does not fit. */}}
+        {{- $targets := print "rule.dangling." $kind.plural }}
+        {{- if and $rule.dangling (hasKey $.rights.cases $targets) }}{{ include "deadhead.grant" (list $ $targets $terms) }}{{ end }}
         {{- if and $rule.idle (eq $kind.plural "namespaces") }}{{ include "deadhead.grant" (list $ "rule.idleNamespaces" $terms) }}{{ end }}
       {{- end }}
       {{- if and (or $rule.idle $rule.allowEarly) (has (pick $kind "group" "plural") $.known.withDeploys) }}
@@ -299,7 +302,7 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
     {{- end }}
     {{- if $rule.unused }}{{ include "deadhead.grant" (list $ "rule.unused" $terms) }}{{ end }}
     {{- if $rule.empty }}{{ include "deadhead.grant" (list $ "rule.empty" $terms) }}{{ end }}
-    {{- if or $rule.namespaceSelector (contains "namespaceObject" (print $rule.when $rule.since)) }}
+    {{- if or $rule.namespaceSelector (contains "namespaceObject" (print $rule.when $rule.since $rule.groupBy)) }}
       {{- include "deadhead.grant" (list $ "rule.readsNamespace" $terms) }}
     {{- end }}
   {{- end }}

@@ -14,7 +14,17 @@ from producers.doctor.fields import examine_fields
 from tests.chains.test_doctor_rights import complaints, policy_of
 from tests.chains.test_roles import print_roles, resources_in, rights_in
 from tests.harness import outcomes
-from tests.helm import CLUSTER_ROLE, JOB, cluster_role, config_map, deployment, end_job, hook, job
+from tests.helm import (
+    CLUSTER_ROLE,
+    JOB,
+    cluster_role,
+    config_map,
+    deployment,
+    end_job,
+    hook,
+    job,
+    wait_for_the_next_second,
+)
 from tests.rights import serve_with_roles
 
 WEBHOOKS = Resource(
@@ -182,6 +192,17 @@ def test_the_roles_of_a_ttl_uninstall_only_a_release_that_is_all_in_namespaces(s
     assert helm.releases() == ["wide"]
     assert helm.namespace + "-wide" in plane.admin.names(CLUSTER_ROLE)
     assert plane.admin.names(CONFIG_MAP, helm.namespace) == ["wide"]
+
+
+def test_the_newest_release_stays_under_the_printed_roles(system, plane, helm, rule, sweep):
+    helm.deploy("old")
+    wait_for_the_next_second()
+    helm.deploy("new")
+    serve_with_roles(system, plane, RoleOptions(namespaced=True), rules=[rule(keepNewest=1, groupBy="object.chart")])
+
+    sweep()
+
+    assert helm.releases() == ["new"]
 
 
 def test_a_ttl_runs_hooks_without_the_rights_to_restore(system, plane, admin, namespace, helm, sweep):

@@ -123,6 +123,19 @@ rules:
   - {name: c, kinds: [ns], namespaces: [c], after: 1d, allowEarly: true}
   - {name: d, kinds: [ns], namespaces: [d], after: 1d, idle: true, allowKinds: [Namespace], mode: dry-run}
 ---
+rules:
+  - {name: a, kinds: [svc], namespaces: [a], after: 1d, dangling: true}
+  - {name: b, kinds: [ing], namespaces: [b], after: 1d, dangling: true}
+  - {name: c, kinds: [hpa], namespaces: [c], after: 1d, dangling: true}
+  - {name: d, kinds: [pdb], namespaces: [d], after: 1d, dangling: true}
+  - {name: e, kinds: [RoleBinding], namespaces: [e], after: 1d, dangling: true}
+  - {name: f, kinds: [cm], namespaces: [f], after: 1d, keepNewest: 2, groupBy: namespaceObject.metadata.name}
+---
+protect: {ignoreUnlistable: ["*"]}
+rules:
+  - {name: a, kinds: [clusterrolebindings, hpa, Service], after: 1d, dangling: true}
+  - {name: b, kinds: [cm], namespaces: [b], after: 1d, keepNewest: 2, groupBy: object.metadata.labels.app}
+---
 ttl: {hooks: run}
 ---
 ttl: {hooks: run, includeResources: [secrets, configmaps, releases]}

@@ -25,5 +25,4 @@ def to_see_targets(rule: Rule, resource: Resource) -> Iterator[Permission]:
             yield from (replace(search, resource=kind) for kind in WORKLOADS)
             yield replace(search, purpose=Purpose.EVIDENCE)
         elif str(resource) == AUTOSCALERS:
-            yield replace(search, purpose=Purpose.EVIDENCE)
-            yield replace(search, verbs=("watch",), optional=True)
+            yield replace(search, verbs=("list", "watch"), purpose=Purpose.EVIDENCE)
