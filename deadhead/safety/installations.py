@@ -23,6 +23,9 @@ from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Surveyor
 from deadhead.schema.results import Blocker
 
+RECORDS_CHANGING = "helm-changing"
+"""The cause that blocks a release whose records have changed between its verdict and its evidence."""
+
 _UNINSTALL_ORDER = (
     *("PriorityClass", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "APIService", "Ingress"),
     *("IngressClass", "Service", "CronJob", "Job", "StatefulSet", "HorizontalPodAutoscaler", "Deployment"),
@@ -222,4 +225,4 @@ def _rank(obj: Obj) -> int:
 
 def _changing(release: Obj) -> _Incomplete:
     problem = f"the records of {describe(release)} have just changed"
-    return _Incomplete(EvidenceGap(Blocker("helm-changing", problem, "wait for the next look")))
+    return _Incomplete(EvidenceGap(Blocker(RECORDS_CHANGING, problem, "wait for the next look")))

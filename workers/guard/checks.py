@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from deadhead.base.errors import DeadheadError
+from deadhead.base.errors import Conflict, DeadheadError
 from deadhead.base.times import DAY
 from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.snapshot import Snapshot
@@ -18,6 +18,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.queue.job import Job, JobKind
 from deadhead.safety.decision import Decision, DecisionState
+from deadhead.safety.installations import RECORDS_CHANGING
 from deadhead.safety.proposal import on_schedule
 from deadhead.safety.wording import denied_result, planned_result
 from deadhead.schema.results import Notice, Outcome, Result, Verdict, result_for
@@ -98,6 +99,8 @@ class Checks:
             self.note_dry_run(cluster, decision)
             raise WriteDenied(planned_result(decision), decision, by_the_decision=True, in_dry_run=True)
         assert not (verdict.delete and verdict.warn_now), "a step must not delete an object whose warning is still due"
+        if verdict.blocker and verdict.blocker.cause == RECORDS_CHANGING:
+            raise Conflict(verdict.blocker.problem)  # No person needs to hear of that. The step reads again.
         if decision.state is not DecisionState.ALLOWED:
             raise self._denial_by_the_decision(cluster, decision)
         self.dependents[decision.uid] = decision.dependents

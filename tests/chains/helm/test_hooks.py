@@ -113,3 +113,16 @@ def test_an_upgrade_or_a_keep_mark_during_a_hook_saves_the_release(system, admin
 
     assert outcomes(system.settled(event)) == {"upgraded": "replaced", "marked": "kept"}
     assert admin.names(CONFIG_MAP, namespace) == helm.releases() == ["marked", "upgraded"]
+
+
+def test_a_hook_that_the_server_would_refuse_fails_before_anything_goes(system, admin, namespace, helm, rule, sweep):
+    invalid = job("after")
+    invalid["spec"]["template"]["spec"] = {"containers": []}
+    helm.deploy("shop", config_map(), hook(invalid, "post-delete"))
+    system.serve(rules=[rule(hooks="run")])
+
+    [result] = sweep().results
+
+    assert result.outcome == "failed"
+    assert "its post-delete hook Job after cannot be created" in result.reason
+    assert admin.names(CONFIG_MAP, namespace) == helm.releases() == ["shop"]

@@ -11,11 +11,13 @@ hooks of the event have succeeded. So a hook is not run twice because a worker h
 from contextlib import suppress
 from copy import deepcopy
 from enum import Enum, auto
+from functools import partial
 
 from deadhead.base.errors import Conflict, Gone, Permanent
 from deadhead.base.times import MINUTE, format_duration
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.idle.deploys import JOB, created_at
+from deadhead.fleet.redaction import redact_refusal
 from deadhead.kube.helm.decoding import BEFORE_HOOK_CREATION, POST_DELETE, Hook
 from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import HOOK, RELEASE, RELEASE_NAME, belongs_to
@@ -63,6 +65,26 @@ class HookRunner:
         self._release = uninstall.release
         self._namespace: str = self._release["metadata"]["namespace"]
         self._hooks = [hook for hook in uninstall.installation.hooks if hook.event == event]
+
+    def require_creatable(self) -> None:
+        """Raise Permanent if the server would refuse one of the hooks, so that this is known before anything goes."""
+        cluster = self._ctx.cluster
+        for hook in self._hooks:
+            resource = self._resource_of(hook)
+            right = {"verb": "create", "group": resource.group, "resource": resource.plural}
+            if not cluster.allows(right | {"namespace": self._namespace}):
+                raise Permanent(f"Deadhead's account may not create its {hook}: grant `create` on {resource}", 403)
+            # These may need an account or a role that an earlier hook is yet to create.
+            if resource.kind in (POD.kind, "RoleBinding"):
+                continue
+            manifest = self._manifest_of(hook)
+            try:
+                redact_refusal(partial(cluster.dry_run_create, resource, manifest), manifest, cluster)
+            except Conflict:
+                continue
+            except Permanent as refusal:
+                if "quota" not in str(refusal):  # The uninstall itself may make room.
+                    raise Permanent(f"its {hook} cannot be created: {refusal}", refusal.status) from None
 
     def advance(self) -> str:
         """Do all that needs no waiting. Return what must be waited for, or "" once every hook has succeeded.

@@ -181,6 +181,9 @@ class _Removal:
         self.decision = decision
         self._uninstaller = ctx.guard.uninstaller(ctx.cluster, decision)
         self._require_rights()
+        if not ctx.data.begun:
+            for runner in (*self._hook_runners(PRE_DELETE), *self._hook_runners(POST_DELETE)):
+                runner.require_creatable()
 
     def run_hooks(self, event: str) -> RequeueAfter | None:
         """Take the event's hooks as far as they go now. Return the step's ending if one is still running."""
