@@ -2,25 +2,37 @@
 
 Only the fields that are declared here are ever built, so the user's values and the chart's files are not. No error
 quotes the record, since a rendered manifest holds those values too.
+
+A few kilobytes can unpack to millions of empty hooks, or to YAML whose aliases multiply it. So each part is measured
+before it is built.
 """
 
 import base64
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
+import yaml
 
-from deadhead.base.documents import read_bytes
+from deadhead.base.documents import MAX_DEPTH, read_bytes
 from deadhead.base.errors import InvalidInput, Permanent
-from deadhead.kube.helm.releases import is_spared_by_helm, parse_record_name
+from deadhead.kube.helm.releases import RESOURCE_POLICY, is_spared_by_helm, parse_record_name
 from deadhead.kube.objects import SECRET, Obj, describe, dig, group_of, is_a
 
 MAX_RECORD_BYTES = 32 * 2**20
 """The most that a record may unpack to. A Secret holds 1 MiB, which real charts expand about tenfold."""
 MAX_MANIFEST_BYTES = 8 * 2**20
 """The most YAML that is parsed for one record, in its manifest and its delete hooks together."""
+MAX_NODES = 500_000
+"""The most keys and values that are built for a record's manifest, and the most for all of its delete hooks."""
+MAX_DELETE_HOOKS = 1000
+MAX_COMMAS_IN_HOOKS = 200_000
+"""Each further entry of a JSON list takes a comma, so this bounds what is built for the hooks of all events."""
+MAX_NAME_LENGTH = 1000
+"""The most characters in a name or a version. These reach expressions and messages."""
 PRE_DELETE = "pre-delete"
 POST_DELETE = "post-delete"
 BEFORE_HOOK_CREATION = "before-hook-creation"
@@ -28,6 +40,10 @@ BEFORE_HOOK_CREATION = "before-hook-creation"
 _SECRET_TYPE = "helm.sh/release.v1"
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+T = TypeVar("T")
+_Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
 
 
 class DamagedRecord(Permanent):
@@ -44,7 +60,7 @@ class ManifestEntry:
     """None if the manifest gives none. A namespaced object is then in the release's namespace."""
     name: str
     is_spared: bool
-    """The manifest gives it `helm.sh/resource-policy: keep`."""
+    """The manifest gives it, or its List, a `helm.sh/resource-policy`."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +78,9 @@ class Hook:
 
 
 class _ChartMetadata(msgspec.Struct, rename="camel"):
-    name: str = ""
-    version: str = ""
-    app_version: str = ""
+    name: _Name = ""
+    version: _Name = ""
+    app_version: _Name = ""
 
 
 class _Chart(msgspec.Struct):
@@ -84,7 +100,7 @@ class _Body(msgspec.Struct):
     namespace: str
     chart: _Chart = msgspec.field(default_factory=_Chart)
     manifest: str = ""
-    hooks: list[_StoredHook] | None = None
+    hooks: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"null"))
 
 
 class Revision:
@@ -93,6 +109,7 @@ class Revision:
     def __init__(self, record: Obj) -> None:
         self._record_name = describe(record)
         self._body = self._unpack(record)
+        self._stored_delete_hooks = self._take_delete_hooks(self._body)
         name = parse_record_name(record)
         if not name or self._body.name != name.release or self._body.namespace != record["metadata"]["namespace"]:
             raise self._damaged("it describes another release than its name says")
@@ -106,29 +123,32 @@ class Revision:
     @cached_property
     def entries(self) -> list[ManifestEntry]:
         """The objects of the manifest, in its order. Hooks and the CRDs of a chart's `crds/` are not in it."""
-        return [_entry_for(manifest) for manifest in self._parse(self._body.manifest, "its manifest")]
+        self._require_within_limits([self._body.manifest], "its manifest")
+        entries = []
+        for document in self._parse(self._body.manifest, "its manifest"):
+            # Helm looks for its mark on the document, so a mark on a List spares all of the items. And though only
+            # `keep` is documented, `helm uninstall` deletes nothing that has the mark with any other value.
+            marks = dig(document, "metadata", "annotations")
+            is_spared = isinstance(marks, dict) and RESOURCE_POLICY in marks
+            entries += [_entry_for(manifest, is_spared) for manifest in self._objects_in(document, "its manifest")]
+        return entries
 
     @property
     def has_delete_hooks(self) -> bool:
-        return bool(self._stored_delete_hooks())
+        return bool(self._stored_delete_hooks)
 
     @cached_property
     def delete_hooks(self) -> list[Hook]:
         """The hooks that an uninstall runs, in Helm's order: by weight, and then by name."""
+        self._require_within_limits([stored.manifest for stored in self._stored_delete_hooks], "a hook")
         hooks = []
-        for stored in sorted(self._stored_delete_hooks(), key=lambda stored: (stored.weight, stored.name)):
+        for stored in sorted(self._stored_delete_hooks, key=lambda stored: (stored.weight, stored.name)):
             policies = tuple(stored.delete_policies or [BEFORE_HOOK_CREATION])
             events = [event for event in (PRE_DELETE, POST_DELETE) if event in (stored.events or ())]
-            for manifest in self._parse(stored.manifest, "a hook"):
-                hooks += [Hook(event, policies, manifest) for event in events]
+            for document in self._parse(stored.manifest, "a hook"):
+                for manifest in self._objects_in(document, "a hook"):
+                    hooks += [Hook(event, policies, manifest) for event in events]
         return hooks
-
-    def _stored_delete_hooks(self) -> list[_StoredHook]:
-        return [hook for hook in self._body.hooks or () if {PRE_DELETE, POST_DELETE} & set(hook.events or ())]
-
-    @cached_property
-    def _size_of_yaml(self) -> int:
-        return len(self._body.manifest) + sum(len(hook.manifest) for hook in self._stored_delete_hooks())
 
     def _unpack(self, record: Obj) -> _Body:
         stored = dig(record, "data", "release")
@@ -140,8 +160,23 @@ class Revision:
             packed = base64.b64decode(encoded, validate=True)
         except ValueError:
             raise self._damaged("it is not in base64") from None
+        return self._decode(self._decompress(packed), _Body)
+
+    def _take_delete_hooks(self, body: _Body) -> list[_StoredHook]:
+        """Decode the body's hooks, and drop their JSON, which would keep the whole unpacked record in memory."""
+        encoded = bytes(body.hooks)
+        body.hooks = msgspec.Raw()
+        if encoded.count(b",") > MAX_COMMAS_IN_HOOKS:
+            raise self._damaged(f"its hooks have more than the limit of {MAX_COMMAS_IN_HOOKS:,} entries")
+        hooks = [] if encoded == b"null" else self._decode(encoded, list[_StoredHook])
+        delete_hooks = [hook for hook in hooks if {PRE_DELETE, POST_DELETE} & set(hook.events or ())]
+        if len(delete_hooks) > MAX_DELETE_HOOKS:
+            raise self._damaged(f"it has more than the limit of {MAX_DELETE_HOOKS:,} delete hooks")
+        return delete_hooks
+
+    def _decode(self, encoded: bytes, expected: type[T]) -> T:
         try:
-            return msgspec.json.decode(self._decompress(packed), type=_Body)
+            return msgspec.json.decode(encoded, type=expected)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise self._damaged("it is not the JSON of a release") from None
 
@@ -159,43 +194,95 @@ class Revision:
             raise self._damaged("it is cut short")
         return unpacked
 
-    def _parse(self, text: str, what: str) -> list[Obj]:
-        """Parse rendered templates into manifests, each with a type and a name. `what` names the text in an error."""
-        if self._size_of_yaml > MAX_MANIFEST_BYTES:
-            raise self._damaged(f"its manifests are larger than the limit of {MAX_MANIFEST_BYTES // 2**20} MiB")
+    def _require_within_limits(self, texts: list[str], what: str) -> None:
+        """Raise DamagedRecord if parsing all of the texts would build too much. `what` names one text in an error."""
+        too_large = f"its manifests are larger than the limit of {MAX_MANIFEST_BYTES // 2**20} MiB"
+        size = len(self._body.manifest) + sum(len(hook.manifest) for hook in self._stored_delete_hooks)
+        if size > MAX_MANIFEST_BYTES:
+            raise self._damaged(too_large)
+        # Most manifests are short and have no anchor, and need not be read twice.
+        if size <= MAX_NODES // 2 and not any("&" in text for text in texts):
+            return
+
+        nodes = characters = 0
+        try:
+            for text in texts:
+                for more_nodes, more_characters in _sizes_of_nodes(text):
+                    nodes += more_nodes
+                    characters += more_characters
+                    if nodes > MAX_NODES:
+                        raise self._damaged(f"its manifests have more than the limit of {MAX_NODES:,} keys and values")
+                    if characters > MAX_MANIFEST_BYTES:
+                        raise self._damaged(too_large)
+        except (yaml.YAMLError, UnicodeError):
+            raise self._damaged(f"{what} is not valid YAML") from None
+
+    def _parse(self, text: str, what: str) -> list[Any]:
+        """Parse rendered templates into the documents that are not empty. `what` names the text in an error."""
         try:
             # Helm lets a key pass that a template has written twice, and many charts do that.
-            documents = read_bytes(text.encode(), what, last_key_wins=True)
+            return [document.value for document in read_bytes(text.encode(), what, last_key_wins=True)]
         except InvalidInput:
             raise self._damaged(f"{what} is not valid YAML") from None
 
-        manifests: list[Obj] = []
-        for document in documents:
-            value = document.value
-            is_a_list = str(dig(value, "kind")).endswith("List") and isinstance(dig(value, "items"), list)
-            manifests += value["items"] if is_a_list else [value]
-        if not all(map(_names_an_object, manifests)):
+    def _objects_in(self, document: Any, what: str) -> list[Obj]:
+        """Return the document as one manifest with a type and a name, or the manifests that it has if it is a List."""
+        kind = dig(document, "kind")
+        if isinstance(kind, str) and kind.endswith("List") and "items" in document:
+            # A template that ranges over nothing leaves `items` null.
+            items = document["items"] or []
+            if isinstance(items, list):
+                return [manifest for item in items for manifest in self._objects_in(item, what)]
+        if not _names_an_object(document):
             raise self._damaged(f"{what} has an entry without an apiVersion, a kind or a name")
-        return manifests
+        return [document]
 
     def _damaged(self, problem: str) -> DamagedRecord:
         return DamagedRecord(f"Helm's record {self._record_name} cannot be used: {problem}")
 
 
+def _sizes_of_nodes(text: str) -> Iterator[tuple[int, int]]:
+    """Yield how many nodes and characters each node of YAML adds, without building it. An alias adds its value."""
+    nodes = characters = 0
+    sizes_by_anchor: dict[str | None, tuple[int, int]] = {}
+    # Each mapping or list that has not ended yet has its anchor here, with the totals before it.
+    unfinished: list[tuple[str | None, int, int]] = []
+    # Each template file may have brought a byte order mark, which `read_bytes` drops too.
+    for event in yaml.parse(text.replace("\n\ufeff", "\n"), _YAML_LOADER):
+        if isinstance(event, yaml.ScalarEvent):
+            size = sizes_by_anchor[event.anchor] = (1, len(event.value))
+        elif isinstance(event, yaml.AliasEvent):
+            size = sizes_by_anchor.get(event.anchor, (1, 0))
+        elif isinstance(event, yaml.CollectionStartEvent):
+            size = (1, 0)
+            unfinished.append((event.anchor, nodes, characters))
+            if len(unfinished) > MAX_DEPTH:
+                raise yaml.YAMLError("nested too deeply")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, nodes_before, characters_before = unfinished.pop()
+            sizes_by_anchor[anchor] = (nodes - nodes_before, characters - characters_before)
+            continue
+        else:
+            continue
+        nodes += size[0]
+        characters += size[1]
+        yield size
+
+
 def _names_an_object(manifest: Any) -> bool:
     required = (dig(manifest, "apiVersion"), dig(manifest, "kind"), dig(manifest, "metadata", "name"))
-    if not all(value and isinstance(value, str) for value in required):
+    if not all(isinstance(value, str) and 0 < len(value) <= MAX_NAME_LENGTH for value in required):
         return False
     metadata = manifest["metadata"]
     return isinstance(metadata.get("namespace") or "", str) and isinstance(metadata.get("annotations") or {}, dict)
 
 
-def _entry_for(manifest: Obj) -> ManifestEntry:
+def _entry_for(manifest: Obj, is_in_a_spared_document: bool) -> ManifestEntry:
     metadata = manifest["metadata"]
     return ManifestEntry(
         group=group_of(manifest["apiVersion"]),
         kind=manifest["kind"],
         namespace=metadata.get("namespace") or None,
         name=metadata["name"],
-        is_spared=is_spared_by_helm(manifest),
+        is_spared=is_in_a_spared_document or is_spared_by_helm(manifest),
     )
