@@ -8,7 +8,7 @@ import yaml
 
 from deadhead.base.binaries import fetch_binary
 from deadhead.base.times import format_time
-from deadhead.kube.objects import Resource
+from deadhead.kube.objects import CONFIG_MAP, SECRET, Resource
 
 JOB = Resource("batch/v1", "Job", "jobs")
 CLUSTER_ROLE = Resource("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", namespaced=False)
@@ -96,3 +96,16 @@ def end_job(admin, running, succeeded=True):
     endings = ("SuccessCriteriaMet", "Complete") if succeeded else ("FailureTarget", "Failed")
     status = {"startTime": now, "conditions": [{"type": ending, "status": "True"} for ending in endings]}
     admin.set_status(running, status | ({"completionTime": now} if succeeded else {}))
+
+
+def pod(name=NAME, **metadata):
+    spec = {"restartPolicy": "Never", "containers": CONTAINERS}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **metadata}, "spec": spec}
+
+
+def names_in(admin, namespace):
+    """Return `KIND/NAME` for the records, ConfigMaps and Jobs of a namespace, and the ClusterRoles named after it."""
+    found = [f"{kind.kind}/{name}" for kind in (CONFIG_MAP, JOB, SECRET) for name in admin.names(kind, namespace)]
+    prefix = f"{namespace}-"
+    roles = [name.removeprefix(prefix) for name in admin.names(CLUSTER_ROLE) if name.startswith(prefix)]
+    return {*found, *(f"ClusterRole/{name}" for name in roles)}
