@@ -33,7 +33,7 @@ def test_another_worker_finishes_each_step(system, plane, admin, namespace, helm
 
     def intercept(request):
         """End each hook as soon as it exists. Make each of the last writes, and never answer it."""
-        creates_a_hook = request.method == "POST" and request.path.endswith("/jobs")
+        creates_a_hook = request.method == "POST" and request.path.endswith("/jobs") and "dryRun" not in request.query
         if not creates_a_hook and request.method != "DELETE":
             return None
         reply = proxy.forward(request)

@@ -81,7 +81,9 @@ def writes(admin, namespace, monkeypatch):
         def send():
             return real_request(transport, method, path, query, body, **options)
 
-        return send() if transport is admin.transport else writes.request(send, method, path, body)
+        if transport is admin.transport or "dryRun" in (query or {}):
+            return send()
+        return writes.request(send, method, path, body)
 
     monkeypatch.setattr(Transport, "request", request)
     return writes
