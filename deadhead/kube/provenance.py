@@ -8,7 +8,9 @@ which field manager wrote each key.
 
 import json
 from contextlib import suppress
+from typing import NamedTuple
 
+from deadhead.kube.mark_keys import RESTORED_FROM
 from deadhead.kube.objects import Obj, annotations, dig, object_name
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -41,6 +43,29 @@ def last_applied_copied_from(obj: Obj) -> str | None:
     if kind_differs or namespace_differs or name_differs:
         return object_name(*(str(part or "")[:_LONGEST_NAME] for part in (kind, namespace, name)))
     return None
+
+
+class FormerObject(NamedTuple):
+    """The deleted object that a restored one stands in for. A restore writes it as an annotation."""
+
+    kind: str
+    uid: str
+    created: str
+
+    def __str__(self) -> str:
+        return " ".join(self)
+
+
+def restored_from(obj: Obj, kind: str | None = None) -> FormerObject | None:
+    """Read the mark that a restore has left on an object, or on the `kind` of object that stands for it.
+
+    A mark that names another kind has been copied, as from a Deployment to its ReplicaSets.
+    """
+    words = annotations(obj).get(RESTORED_FROM, "").split()
+    if len(words) != len(FormerObject._fields):
+        return None
+    former = FormerObject(*words)
+    return former if former.kind.lower() == (kind or obj["kind"]).lower() else None
 
 
 def managed_fields(obj: Obj) -> list[Obj]:

@@ -30,6 +30,17 @@ from deadhead.schema.policy.general import Retention
 from deadhead.schema.results import SavedObject
 
 
+class Stages(BaseModel):
+    """What a later backup needs to know of a deletion that goes in stages. The guard stores it with each backup."""
+
+    has_begun: bool = False
+    """A write has been permitted that may remove some of this release."""
+    releases: dict[str, str] = Field(default={})
+    """The name of each release that goes with this deletion, by its UID."""
+    freed: dict[str, int] = Field(default={})
+    """The resources that the object had asked for before the first stage."""
+
+
 class Backup(BaseModel):
     """One stored backup. The guard makes it before a deletion, and the restore chain opens it."""
 
@@ -40,8 +51,8 @@ class Backup(BaseModel):
     """The action that has deleted the object."""
     object: SavedObject
     contents: list[SavedObject] = Field(default=[])
-    freed: dict[str, int] = Field(default={})
-    """For a deletion in stages: the resources that the object had asked for before the first stage."""
+    stages: Stages | None = None
+    """Set for a Helm release, and for a Namespace whose releases go first."""
     encrypted: Encrypted | None = None
     """The whole objects by their UIDs, as JSON. A backup from an earlier release has its contents in here too."""
     clear: dict[str, Obj] = Field(default={}, exclude=True, repr=False)

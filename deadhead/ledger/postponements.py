@@ -43,7 +43,9 @@ class Postponements:
         if written_on and event.params.get("cancel"):
             self._redis.hdel(POSTPONEMENTS, written_on)
         elif written_on:
-            short_hold = replace(self._asked_for_by(event), uid=written_on, until=self._store.now() + MAX_AGE)
+            short_hold = replace(
+                self._asked_for_by(event), uid=written_on, is_written=True, until=self._store.now() + MAX_AGE
+            )
             self._put(written_on, short_hold)
         # A sender may leave the cluster out, which a worker then fills in.
         self._redis.hdel(POSTPONEMENTS, _field(event, event.cluster), _field(event, None))

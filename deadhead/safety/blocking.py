@@ -90,7 +90,7 @@ def _undecided_hooks(evidence: Evidence, setting: Hooks | None) -> Blocker | Non
         installation = uninstall.installation
         release = describe(installation.release)
         if installation.has_hooks and not setting:
-            remedy = "give its rule `hooks: run` or `hooks: skip` (for a TTL, `ttl.hooks`)"
+            remedy = "give each rule that matches it `hooks: run` or `hooks: skip` (for a TTL, `ttl.hooks`)"
             return Blocker("helm-hooks", f"{release} has delete hooks", remedy)
         if installation.why_hooks_cannot_run and setting == "run":
             problem = f"the hooks of {release} cannot be run: {installation.why_hooks_cannot_run}"

@@ -4,7 +4,7 @@ A failed read must never look like an empty list, or it would let more be delete
 travels with the evidence to the decision.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deadhead.base.errors import DeadheadError
 from deadhead.base.text import shorten
@@ -42,6 +42,11 @@ class EvidenceGap:
         if self.resource:
             return protect.ignores_kind(self.resource)
         return self.group is not None and protect.ignores_group(self.group)
+
+    def inexcusable(self) -> "EvidenceGap":
+        """Return the same gap for evidence that no setting can stand in for."""
+        remedy, _, _ = self.blocker.remedy.partition(", or name ")
+        return EvidenceGap(replace(self.blocker, remedy=remedy))
 
     def __str__(self) -> str:
         return str(self.resource or self.group or self.blocker.cause)

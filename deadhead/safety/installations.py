@@ -62,9 +62,7 @@ class _Incomplete(Exception):
     """Ends the reading of an installation at its first gap."""
 
     def __init__(self, gap: EvidenceGap) -> None:
-        # A gap that names no resource and no group cannot be excused.
-        remedy, _, _ = gap.blocker.remedy.partition(", or name ")
-        self.gap = EvidenceGap(replace(gap.blocker, remedy=remedy))
+        self.gap = gap.inexcusable()
 
 
 class InstallationReader:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from deadhead.base.times import format_time
+from deadhead.kube.helm.releases import is_release
 from deadhead.kube.objects import Obj, terminating
 from deadhead.safety.marks import postponed_until
 from deadhead.safety.protection import REJECTED_RULE, kept, rejection_written_on
@@ -28,6 +29,8 @@ class PendingPostponement:
     name: str
     until: float
     uid: str | None = None
+    is_written: bool = False
+    """The keep mark is on the object with that UID."""
 
 
 def comeback_key(cluster: str, kind: str, namespace: str | None, name: str | None) -> str:
@@ -75,7 +78,10 @@ class Objections:
         for pending in self.postponements:
             if pending.name != metadata.get("name") or pending.namespace != metadata.get("namespace"):
                 continue
-            if pending.cluster not in (None, *clusters) or pending.uid not in (None, metadata.get("uid")):
+            # Each revision of a Helm release has a UID of its own, and the mark is written on whichever is the newest.
+            is_for_any_uid = not pending.uid or (is_release(obj) and not pending.is_written)
+            is_another_object = not is_for_any_uid and pending.uid != metadata.get("uid")
+            if pending.cluster not in (None, *clusters) or is_another_object:
                 continue
             if postponed_until(obj) <= now < pending.until:
                 return kept("protect.postponed", "a postponement has been accepted for it", until=pending.until)

@@ -49,19 +49,27 @@ def uninstalls_first(policy: Policy, verdict: Verdict) -> bool:
 def hooks_setting(policy: Policy, verdict: Verdict) -> Hooks | None:
     """Say whether the verdict's uninstall runs or skips delete hooks. Return None if no matching rule says.
 
-    A hook may save data, so one rule that runs hooks outweighs any that skip them.
+    A hook may save data, so one rule that runs hooks outweighs any that skip them. If that rule is in dry run or has
+    failed on the release, it may not run them, and they are not skipped either.
     """
     settings = {rule.hooks for rule in _rules_in_force(policy, verdict)}
     if "run" in settings:
         return "run"
-    return "skip" if "skip" in settings else None
+    others = [_source_of(policy, other) for other in verdict.other_matches]
+    may_want_them_run = any(rule and rule.hooks == "run" for rule in others)
+    return "skip" if "skip" in settings and not may_want_them_run else None
+
+
+def _source_of(policy: Policy, verdict: Verdict) -> Rule | Ttl | None:
+    """Find the rule that has given a verdict, or the `ttl` section for any TTL."""
+    return policy.ttl if verdict.rule.startswith("ttl.") else rule_behind(policy, verdict.rule)
 
 
 def _rules_in_force(policy: Policy, verdict: Verdict) -> Iterator[Rule | Ttl]:
     """Yield the verdict's own rule, and each other rule that certainly matches and is in no dry run of its own."""
     for match in (verdict, *verdict.other_matches):
-        rule = policy.ttl if match.rule.startswith("ttl.") else policy.rule_named(match.rule)
-        if isinstance(rule, Rule | Ttl) and (match is verdict or (match.deadline and rule.mode != "dry-run")):
+        rule = _source_of(policy, match)
+        if rule and (match is verdict or (match.deadline and rule.mode != "dry-run")):
             yield rule
 
 

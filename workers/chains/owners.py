@@ -16,9 +16,9 @@ from deadhead.base.text import printable
 from deadhead.base.times import format_time
 from deadhead.features import scopes_about
 from deadhead.kube.helm.reading import resources_meant_by
-from deadhead.kube.helm.releases import RELEASE, holds_releases
-from deadhead.kube.mark_keys import KEEP_UNTIL, REJECTED
-from deadhead.kube.objects import Obj, Resource, annotations, cache_key, terminating
+from deadhead.kube.helm.releases import RELEASE, holds_releases, is_release
+from deadhead.kube.mark_keys import KEEP_UNTIL, POSTPONED_FROM, REJECTED
+from deadhead.kube.objects import Obj, Resource, annotations, cache_key, labels, terminating
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.objects.record import ObjectRecord, PersonsAct, Place
 from deadhead.operations.objects import stale_version_message
@@ -33,6 +33,8 @@ from workers.engine.context import Context
 from workers.engine.endings import Done, Next
 from workers.engine.step import ends_if_denied, step
 from workers.guard import WriteDenied
+
+_NO_MARK = "none"
 
 
 @step("object.postpone", StepData)
@@ -134,7 +136,7 @@ def _write_postponement(ctx: Context[StepData]) -> Done:
     resource = _resolve_kind(ctx, params.kind)
     if isinstance(resource, Done):
         return resource
-    obj = ctx.read(resource)
+    obj = _read_any_revision(ctx) if holds_releases(resource) else ctx.read(resource)
     if isinstance(obj, Done):
         return ctx.done(Outcome.FAILED, obj.result.reason if obj.result else "")
     if terminating(obj) or ctx.blobs.operations.get(cache_key(obj)):
@@ -151,7 +153,10 @@ def _write_postponement(ctx: Context[StepData]) -> Done:
     old_time = _deletion_time(ctx, resource, obj)
     if change.mark != annotations(obj).get(KEEP_UNTIL):
         verdict = Verdict(delete=False, rule="owner.postponed", reason=change.reason)
-        patch = {"metadata": {"annotations": {KEEP_UNTIL: change.mark}}}
+        marks = {KEEP_UNTIL: change.mark}
+        if is_release(obj):  # The next revision has a record of its own, so the release must say how to cancel this.
+            marks[POSTPONED_FROM] = (change.postponement.replaced or _NO_MARK) if change.postponement else None
+        patch = {"metadata": {"annotations": marks}}
         obj = ctx.guard.record_wish(ctx.cluster, resource, obj, patch, "postpone", verdict)
     if not ctx.guard.dry_run:
         _record_postponement(ctx, resource, obj, change.postponement)
@@ -159,6 +164,15 @@ def _write_postponement(ctx: Context[StepData]) -> Done:
 
     result = ctx.result(obj, Outcome.DONE, f"{change.reason}; {_describe_move(old_time, new_time)}")
     return Done(result.model_copy(update={"due": new_time}))
+
+
+def _read_any_revision(ctx: Context[StepData]) -> Obj | Done:
+    """Read the Helm release that the event names, even if it has been deployed again since the sender saw its UID."""
+    release = ctx.cluster.get(RELEASE, ctx.event.namespace, ctx.event.name or "", metadata_only=True)
+    if not release:
+        return ctx.done(Outcome.GONE, "it does not exist")
+    ctx.job.memory.uid = cache_key(release)
+    return release
 
 
 def _plan_postponement(
@@ -203,6 +217,9 @@ def _plan_cancellation(
         return ctx.done(Outcome.FAILED, f"{problem}: cancel again if that is the postponement that you meant")
 
     last = _postponement_behind(mark, record)
+    replaced = labels(obj).get(POSTPONED_FROM) if is_release(obj) else None
+    if replaced and not last:
+        last = PersonsAct("", 0, "", replaced=None if replaced == _NO_MARK else replaced)
     if not last:
         problem = f"its {KEEP_UNTIL} was written by hand, or by a postponement that is not on record"
         return ctx.done(Outcome.FAILED, f"{problem}: remove that mark with kubectl")

@@ -5,8 +5,7 @@ The backup is of exactly the version that the DELETE's preconditions name. So wh
 The objects that go along are read and stored a few megabytes at a time. For a large Namespace that takes so long that
 the decision's evidence grows old. The step then decides again, and only what has changed meanwhile is saved again.
 
-An uninstall goes in stages, and may be interrupted between any two. Each later backup then finds less. So it takes over
-from the backup before it whatever has gone since.
+An uninstall goes in stages, and may be interrupted between any two. `stages` says what a later backup then takes over.
 """
 
 from collections import Counter
@@ -22,14 +21,13 @@ from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import is_release
-from deadhead.kube.manifests import object_identity
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, cache_key, describe, is_a
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.sizes import freed_by
 from deadhead.ledger import Ledger
 from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.archive.copier import copy_backups
-from deadhead.ledger.backups import Backup, Sealed, content_name, seal
+from deadhead.ledger.backups import Backup, Sealed, Stages, content_name, seal
 from deadhead.safety.backups import may_need_a_backup, needs_a_backup, read_whole
 from deadhead.safety.contents import has_contents, list_contents
 from deadhead.safety.decision import Decision
@@ -37,6 +35,7 @@ from deadhead.safety.outlines import outline_of
 from deadhead.safety.safeguards import uninstalls_first
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import SavedObject
+from workers.guard.stages import with_earlier_stages
 
 CHUNK_BYTES = 4 * 2**20
 """Backups go to Redis in chunks of about this size."""
@@ -68,6 +67,7 @@ class Saved:
     contents: list[SavedObject] = field(default_factory=list)
     freed: dict[str, int] = field(default_factory=dict)
     """How much of each resource, such as CPU or storage, the deletion frees."""
+    stages: Stages | None = None
 
 
 @dataclass(frozen=True)
@@ -147,11 +147,24 @@ class Backups:
                 freed.update(read.freed)
         saved = Saved(_version(whole), contents, dict(freed))
 
-        goes_in_stages = is_release(obj) or uninstalls_first(self._policy, decision.verdict)
-        if goes_in_stages:
-            self._add_what_has_gone(saved, decision.uid)
-        self._store({decision.uid: self._seal(cluster, whole, saved.contents, saved.freed if goes_in_stages else {})})
+        if is_release(obj) or uninstalls_first(self._policy, decision.verdict):
+            try:
+                saved.contents, saved.stages = with_earlier_stages(
+                    self._ledger.backups, decision, contents, saved.freed
+                )
+            except ArchiveUnavailable as error:
+                raise NotSaved(f"the archive may have a part of its backup: {error}", MENDED_SOON_RECHECK) from None
+            saved.freed = saved.stages.freed
+        self._store({decision.uid: self._seal(cluster, whole, saved.contents, saved.stages)})
         self._saved[decision.uid] = saved
+
+    def note_begun(self, cluster: Cluster, release: Obj) -> None:
+        """Note in a release's backup that parts of it may be missing from now on."""
+        saved = self.of(release)
+        if saved.stages and not saved.stages.has_begun:
+            stages = saved.stages.model_copy(update={"has_begun": True})
+            self._store({cache_key(release): self._seal(cluster, release, saved.contents, stages)})
+            saved.stages = stages
 
     def as_saved(self, root_uid: str, outline: Obj) -> Obj | None:
         """Return the outline of that version of a dependent which this step has read for a backup, if it has."""
@@ -167,18 +180,6 @@ class Backups:
         if chunk:
             self._store(chunk, is_a_part=True)
         self._read.setdefault(root_uid, {}).update(newly_read)
-
-    def _add_what_has_gone(self, saved: Saved, uid: str) -> None:
-        """Take over from the object's earlier backup the contents whose names no object has now."""
-        try:
-            earlier = self._ledger.backups.get(uid)
-        except ArchiveUnavailable as error:
-            raise NotSaved(f"the archive may have a part of its backup: {error}", MENDED_SOON_RECHECK) from None
-        if not earlier:
-            return
-        present = {object_identity(content.outline()) for content in saved.contents}
-        saved.contents += [content for content in earlier.contents if object_identity(content.outline()) not in present]
-        saved.freed = dict(Counter(saved.freed) | Counter(earlier.freed))
 
     def save_ahead(self, cluster: Cluster, deletions: Sequence[tuple[Decision, Obj | None]]) -> None:
         """Save together those of the whole objects that go alone. Whatever is left is left to `save`."""
@@ -283,7 +284,7 @@ class Backups:
         return NotSaved(f"{problem}, or set archive.url", NO_ROOM_RECHECK, holds_this_object_only=is_a_part)
 
     def _seal(
-        self, cluster: Cluster, obj: Obj, contents: Sequence[SavedObject] = (), freed: dict[str, int] | None = None
+        self, cluster: Cluster, obj: Obj, contents: Sequence[SavedObject] = (), stages: Stages | None = None
     ) -> Sealed:
         backup = Backup(
             cluster=cluster.name,
@@ -291,7 +292,7 @@ class Backups:
             action=self._action,
             object=SavedObject.of(obj),
             contents=list(contents),
-            freed=freed or {},
+            stages=stages,
         )
         return seal(backup, {cache_key(obj): obj}, self._keyring)
 

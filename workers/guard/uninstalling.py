@@ -65,7 +65,7 @@ class Uninstaller:
         # A Namespace's place in the budget is only reserved here. Its own deletion takes that place.
         charge = replace(self._charge, deletes=not decision.goes_with_another)
         write = Write(self._cluster, uninstall.release, "delete", decision.verdict, decision)
-        self._make_write(write, partial(self._require_no_upgrade, uninstall), charge)
+        self._make_write(write, partial(self._before_any_write, uninstall), charge)
 
     def delete_part(self, uninstall: Uninstall, part: Obj) -> Obj:
         """Delete one object or record of a release, and return the server's reply. Raise Gone if it has gone.
@@ -95,7 +95,7 @@ class Uninstaller:
         return self._write_about(uninstall, manifest, "run-hook", create, replace(self._charge, deletes=False))
 
     def delete_hook(self, uninstall: Uninstall, resource: Resource, hook_object: Obj) -> None:
-        """Delete an object that `create_hook` has made for this release. Its manifest is in the release's backup."""
+        """Delete an object that `create_hook` has made. Its manifest is in the backup of the release that it is of."""
         self._write_about(
             uninstall, hook_object, "uninstall", partial(writes.delete, self._cluster, resource, hook_object)
         )
@@ -123,12 +123,14 @@ class Uninstaller:
         decision = replace(self._decision, dependents={}, unseen=())
 
         def call_unless_upgraded() -> Obj:
-            self._require_no_upgrade(uninstall)
+            self._before_any_write(uninstall)
             return call()
 
         return self._make_write(Write(self._cluster, obj, verb, verdict, decision), call_unless_upgraded, charge)
 
-    def _require_no_upgrade(self, uninstall: Uninstall) -> None:
+    def _before_any_write(self, uninstall: Uninstall) -> None:
+        """Do what is left between a write's permit and its call."""
+        self._unless_held(partial(self._backups.note_begun, self._cluster, uninstall.release))
         if has_a_later_revision(self._cluster, uninstall.release):
             raise _Upgraded(f"a Helm command has begun a new revision of {describe(uninstall.release)}")
 

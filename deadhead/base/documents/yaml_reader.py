@@ -189,7 +189,8 @@ class _YamlReader:
                 for mapping in mappings:
                     if not isinstance(mapping, dict):
                         raise self._error(key_event, "<< needs a mapping to merge")
-                    merged_entries = mapping | merged_entries
+                    for merged_key, merged_value in mapping.items():
+                        merged_entries.setdefault(merged_key, merged_value)
             elif key in own_entries and not self._last_key_wins:
                 raise self._error(key_event, f"the key {key!r:.80} appears twice")
             else:

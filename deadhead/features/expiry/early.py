@@ -32,7 +32,8 @@ class EarlyRequest:
         if self.predates(obj):
             return f"it was made at {format_time(created_at(obj))}, after {request}"
         if any(is_a(kind, obj) for kind in (NAMESPACE, RELEASE, *WITH_A_TEMPLATE)):
-            deploy = surroundings.last_deploy(obj)
+            # A sender who names the UID has looked at the object, so the policy may let some kinds go unseen.
+            deploy = surroundings.deploys_of(obj, excusable=self.names_a_uid).last
             if deploy.at > max(self.sent_at, created_at(obj)):
                 return f"{deploy.description} at {format_time(deploy.at)} came after {request}"
         return ""

@@ -10,8 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from deadhead.base.errors import DeadheadError, NotServed
-from deadhead.features.expiry.idle.deploys import Deploy
-from deadhead.features.expiry.idle.search import DeploySearch
+from deadhead.features.expiry.idle.search import Deploys, DeploySearch
 from deadhead.features.expiry.rules.kinds import rules_on
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.unused import Usage
@@ -131,13 +130,16 @@ class Surroundings:
         self.require_complete(gaps)
         return claims.UNUSED
 
-    def last_deploy(self, obj: Obj) -> Deploy:
-        """Return the last deploy in a Namespace, of a Helm release or of a workload."""
+    def deploys_of(self, obj: Obj, *, excusable: bool = False) -> Deploys:
+        """Return the deploys in a Namespace, of a Helm release or of a workload.
+
+        A kind that cannot be listed may hide a deploy, so `protect.ignoreUnlistable` counts only if `excusable`.
+        """
         namespace = obj["metadata"].get("namespace") or obj["metadata"]["name"]
-        search_namespace = partial(DeploySearch, Surveyor(self._readings), namespace)
-        search = self._use(self._readings.read(("deploys", namespace), search_namespace))
-        self.require_complete(search.gaps)
-        return search.last_deploy_of(obj)
+        search = self.shared(("deploys", namespace), partial(DeploySearch, Surveyor(self._readings), namespace))
+        gaps = search.gaps_about(obj)
+        self.require_complete(gaps if excusable else [gap.inexcusable() for gap in gaps])
+        return search.deploys_of(obj)
 
     def discovery(self) -> Discovery:
         discovery = self._use(Surveyor(self._readings).discovery())

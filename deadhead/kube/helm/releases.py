@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from deadhead.base.times import format_time, parse_time
-from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, KEEP_UNTIL, REJECTED
+from deadhead.kube.mark_keys import JANITOR_EXPIRES, JANITOR_TTL, KEEP_UNTIL, POSTPONED_FROM, REJECTED
 from deadhead.kube.objects import CONFIG_MAP, LABEL_VALUE, SECRET, Obj, Resource, annotations, cache_key, is_a, labels
 from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.kube.schemas import COMMON_FIELDS, outline
@@ -112,13 +112,13 @@ def labels_for(changed_annotations: dict[str, str | None]) -> dict[str, str | No
     changed_labels: dict[str, str | None] = {}
     if REJECTED in changed_annotations:
         changed_labels[REJECTED] = "true" if changed_annotations[REJECTED] else None
-    if KEEP_UNTIL in changed_annotations:
-        until = changed_annotations[KEEP_UNTIL]
+    for key in changed_annotations.keys() & {KEEP_UNTIL, POSTPONED_FROM}:
+        until = changed_annotations[key]
         # A label cannot hold a colon, so the time is in ISO 8601's basic format, as in 20300131T180000Z.
         if until and not re.fullmatch(LABEL_VALUE, until):
             moment = parse_time(until)
             until = re.sub("[-:]", "", format_time(moment)) if moment else None
-        changed_labels[KEEP_UNTIL] = until
+        changed_labels[key] = until
     return changed_labels
 
 

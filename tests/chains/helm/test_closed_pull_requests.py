@@ -4,8 +4,12 @@ import json
 
 import pytest
 
-from deadhead.kube.objects import NAMESPACE, terminating
+from deadhead.base.times import MINUTE
+from deadhead.kube.objects import NAMESPACE, SECRET, terminating
+from tests.chains.safety.objects import is_list_of
+from tests.harness import outcomes
 from tests.helm import config_map
+from tests.proxy import status_reply
 
 
 @pytest.fixture
@@ -77,3 +81,30 @@ def test_a_preview_that_was_opened_again_is_safe(system, admin, namespace, helm,
     assert helm.releases() == ["upgraded"]
     assert admin.get(recreated)
     assert not terminating(admin.cluster.get(NAMESPACE, None, namespace))
+
+
+@pytest.mark.parametrize(("helm_ends", "outcome"), [(True, "deleted"), (False, "failed")])
+def test_it_waits_for_a_helm_command_that_is_at_work(system, admin, namespace, helm, rule, close, helm_ends, outcome):
+    helm.deploy("shop")
+    record = admin.cluster.get(SECRET, namespace, "sh.helm.release.v1.shop.v1")
+    record = admin.patch(record, {"metadata": {"labels": {"status": "pending-install"}}})
+    system.serve(rules=[rule(after="3d", allowEarly=True)])
+    event = close("Release", "shop").json["id"]
+    system.until(event, lambda status: status.state == "waiting")
+
+    if helm_ends:
+        admin.patch(record, {"metadata": {"labels": {"status": "deployed"}}})
+    else:
+        system.skip(6 * MINUTE)
+
+    assert outcomes(system.settled(event)) == {"shop": outcome}
+
+
+def test_records_that_cannot_be_listed_may_hide_a_deploy(system, namespace, rule, proxy, close):
+    proxy.intercept = lambda call: status_reply(403) if is_list_of(call, "secrets") else None
+    rules = [rule(kinds=["Namespace"], allowKinds=["Namespace"], after="3d", allowEarly=True)]
+    system.serve(rules=rules, protect={"ignoreUnlistable": ["secrets"]}, via=proxy)
+
+    [result] = close("Namespace", namespace, "--wait").json["results"]
+
+    assert (result["outcome"], result["cause"]) == ("blocked", "forbidden:secrets")

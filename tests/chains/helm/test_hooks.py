@@ -3,8 +3,9 @@
 import pytest
 
 from deadhead.base.processes import wait_for
-from deadhead.base.times import MINUTE
-from deadhead.kube.objects import CONFIG_MAP
+from deadhead.base.times import DAY, MINUTE
+from deadhead.kube.objects import CONFIG_MAP, terminating
+from deadhead.ledger.queue.job import State
 from tests.harness import outcomes
 from tests.helm import JOB, cluster_role, config_map, end_job, hook, job
 
@@ -126,3 +127,81 @@ def test_a_hook_that_the_server_would_refuse_fails_before_anything_goes(system, 
     assert result.outcome == "failed"
     assert "its post-delete hook Job after cannot be created" in result.reason
     assert admin.names(CONFIG_MAP, namespace) == helm.releases() == ["shop"]
+
+
+def hook_runs(system):
+    return [record.name for record in system.audit() if record.verb == "run-hook"]
+
+
+def test_a_hook_runs_again_after_a_postponement(system, admin, namespace, helm, rule, started, expire):
+    helm.deploy("shop", config_map(), hook(job("dump"), "pre-delete"))
+    system.serve(rules=[rule(hooks="run")])
+    event = expire()
+    running = started("dump")
+    assert system.cli("postpone", "release/shop", "-n", namespace, "--for", "2m").status == 0
+    end_job(admin, running)
+    assert outcomes(system.settled(event)) == {"shop": "kept"}
+    system.rest()
+
+    system.skip(3 * MINUTE)
+
+    wait_for(lambda: len(hook_runs(system)) == 2 or not helm.releases(), "a second dump, or the uninstall")
+    assert helm.releases() == ["shop"]
+
+
+def test_releases_whose_hooks_have_one_name_take_turns(system, admin, namespace, helm, rule, started):
+    for name in ("a", "b"):
+        helm.deploy(name, config_map(), hook(job("cleanup"), "pre-delete"))
+    system.serve(rules=[rule(hooks="run")])
+    event = system.send("object.expire", namespace=namespace, params={"kind": "Release"})
+    first = started("cleanup")
+
+    def one_waits_for_the_other():
+        return any(
+            "an earlier Job" in waiting.summary.problem for waiting in system.ledger.jobs.in_states(State.WAITING)
+        )
+
+    wait_for(one_waits_for_the_other, "the second release")
+    end_job(admin, first)
+    wait_for(lambda: started("cleanup")["metadata"]["uid"] != first["metadata"]["uid"], "the second hook")
+    end_job(admin, started("cleanup"))
+
+    assert outcomes(system.settled(event)) == {"a": "deleted", "b": "deleted"}
+    assert system.ledger.limits.spent("objects", DAY) == 2
+
+
+@pytest.mark.parametrize("fault", [{"mode": "dry-run"}, {"when": "object.metadata.labels.tier == 'db'"}])
+def test_a_rule_that_cannot_run_its_hooks_lets_no_other_skip_them(system, helm, rule, sweep, fault):
+    helm.deploy("shop", config_map(), hook(config_map("dump"), "pre-delete"))
+    system.serve(rules=[rule(hooks="skip"), rule(name="dumps", hooks="run", after="30d", **fault)])
+
+    [result] = sweep().results
+
+    assert (result.outcome, result.cause) == ("blocked", "helm-hooks")
+
+
+def test_a_closed_preview_goes_once_its_slow_hook_has_succeeded(system, admin, namespace, helm, rule, started, later):
+    helm.deploy("shop", config_map(), hook(job("after"), "post-delete"))
+    system.serve(rules=[rule(hooks="run", after="3d", allowEarly=True)])
+    event = system.send("object.expire", namespace=namespace, name="shop", params={"kind": "Release", "now": True})
+    running = started("after")
+
+    system.skip(6 * MINUTE)
+
+    [result] = system.settled(event).results
+    assert result.outcome == "failed"
+    assert "waited over 5m for its post-delete hook Job after" in result.reason
+    end_job(admin, running)
+    later(2 * MINUTE)
+    assert helm.releases() == []
+
+
+def test_the_wait_for_an_earlier_hooks_object_has_a_limit(system, admin, namespace, helm, rule, expire):
+    helm.deploy("shop", config_map(), hook(config_map("both", finalizers=["example.com/x"]), "post-install,pre-delete"))
+    system.serve(rules=[rule(hooks="run")])
+    event = expire()
+    wait_for(lambda: terminating(admin.cluster.get(CONFIG_MAP, namespace, "both")), "its deletion")
+
+    system.skip(6 * MINUTE)
+
+    assert outcomes(system.settled(event)) == {"shop": "failed"}

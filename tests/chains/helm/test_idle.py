@@ -1,5 +1,6 @@
 """An `idle` rule counts from the last deploy. The real controllers make the ReplicaSets and ControllerRevisions."""
 
+import json
 import secrets
 import subprocess
 
@@ -68,7 +69,7 @@ def observed(admin, workload):
         live = admin.get(workload)
         is_observed = dig(live, "status", "observedGeneration") == live["metadata"]["generation"]
         # A StatefulSet replaces a pod only when the one before it is ready, which none ever is here.
-        is_rolled_out = dig(live, "status", "updatedReplicas") == live["spec"]["replicas"]
+        is_rolled_out = (dig(live, "status", "updatedReplicas") or 0) == live["spec"]["replicas"]
         return is_observed and (is_rolled_out or live["kind"] == "StatefulSet")
 
     wait_for(has_caught_up, "the controller")
@@ -161,3 +162,39 @@ def test_the_watcher_moves_the_time_and_a_deploy_counts_after_it_is_removed(syst
     helm("uninstall", "shop")
     assert parse_time(explained()["due"]) == deployed
     assert "its last deploy, which was revision 1 of the Helm release shop" in explained()["reason"]
+
+
+def test_a_rollback_without_pods_is_a_deploy(admin, namespace, kubectl, explained):
+    manifest = workload_of_kind("Deployment", namespace)
+    manifest["spec"]["replicas"] = 0
+    workload = admin.create(manifest)
+    observed(admin, workload)
+    kubectl("set", "image", "deployment/web", "app=example/app:2")
+    observed(admin, workload)
+    before = explained("deployment/web")
+
+    wait_for_the_next_second()
+    kubectl("rollout", "undo", "deployment/web")
+    observed(admin, workload)
+
+    assert explained("deployment/web")["due"] > before["due"]
+
+
+def test_a_worker_notices_that_a_field_has_left_a_template(system, namespace, kubectl, policy):
+    kubectl("create", "cronjob", "nightly", "--image=example/app:1", "--schedule=0 0 1 1 *", "--", "old")
+    system.serve(**policy)
+
+    def look():
+        [result] = system.do("object.expire", name=namespace, params={"kind": "Namespace"}).results
+        return result
+
+    before = look()
+    command = "/spec/jobTemplate/spec/template/spec/containers/0/command"
+    kubectl("patch", "cronjob/nightly", "--type=json", "--patch", json.dumps([{"op": "remove", "path": command}]))
+    system.skip(10)
+
+    after = look()
+    assert after.due > before.due
+    assert f"{TEMPLATE_CHANGE} CronJob {namespace}/nightly" in after.reason
+    system.skip(10)
+    assert look().due == after.due

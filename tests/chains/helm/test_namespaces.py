@@ -29,6 +29,13 @@ def planned(system):
     return planned
 
 
+def let_it_go(admin, namespace):
+    """Wait until the Namespace is being deleted, and do the last of what its controller would. None runs here."""
+    wait_for(lambda: terminating(admin.cluster.get(NAMESPACE, None, namespace)), "its deletion")
+    leaving = admin.cluster.get(NAMESPACE, None, namespace)
+    admin.cluster._transport.request("PUT", f"{NAMESPACE.path_of(leaving)}/finalize", body=leaving | {"spec": {}})
+
+
 def test_its_releases_go_first_and_come_back_with_it(system, admin, namespace, helm, rule):
     elsewhere = admin.namespace(f"{namespace}-elsewhere")
     spared = config_map("spared", namespace=elsewhere, annotations={"helm.sh/resource-policy": "keep"})
@@ -38,14 +45,10 @@ def test_its_releases_go_first_and_come_back_with_it(system, admin, namespace, h
 
     event = system.send("object.expire", name=namespace, params={"kind": "Namespace"})
 
-    leaving = wait_for(
-        lambda: terminating(obj := admin.cluster.get(NAMESPACE, None, namespace)) and obj, "its deletion"
-    )
+    let_it_go(admin, namespace)
     assert admin.names(CONFIG_MAP, elsewhere) == ["spared"]
     assert not {f"{namespace}-web", f"{namespace}-db"} & set(admin.names(CLUSTER_ROLE))
     assert admin.names(CONFIG_MAP, namespace) == admin.names(SECRET, namespace) == []
-    # No controller runs here, so the test lets the empty Namespace go.
-    admin.cluster._transport.request("PUT", f"{NAMESPACE.path_of(leaving)}/finalize", body=leaving | {"spec": {}})
     results = system.settled(event).results
     assert {(result.kind, result.outcome) for result in results} == {("Release", "deleted"), ("Namespace", "deleted")}
     assert system.ledger.limits.spent("objects", DAY) == 1
@@ -83,3 +86,36 @@ def test_allow_kinds_opens_a_kind_for_its_own_rule_alone(rule, planned):
 
     assert (result["outcome"], result["rule"]) == ("kept", "open")
     assert result["due"]
+
+
+def test_its_restore_leaves_a_later_release_alone(system, admin, namespace, helm, rule):
+    helm.deploy("shop", config_map("old"))
+    system.serve(rules=[rule()])
+    event = system.send("object.expire", name=namespace, params={"kind": "Namespace"})
+    let_it_go(admin, namespace)
+    system.settled(event)
+    helm.deploy("shop", config_map("new"), flags=["--create-namespace"])
+
+    system.cli("restore", f"namespace/{namespace}")
+
+    assert admin.names(CONFIG_MAP, namespace) == ["new"]
+
+
+def test_its_backup_lacks_what_people_deleted_while_it_was_held(system, admin, namespace, helm, rule, plant):
+    for _revision in range(2):
+        helm.deploy("shop", config_map("old"))
+    revoked = plant("revoked")
+    system.serve(rules=[rule(budget=0)])
+    event = system.send("object.expire", name=namespace, params={"kind": "Namespace"})
+    assert [result.outcome for result in system.settled(event).results] == ["held"]
+    admin.delete(revoked)
+    helm("uninstall", "shop")
+    helm.deploy("shop", config_map("new"))
+    system.serve(rules=[rule()])
+    let_it_go(admin, namespace)
+    system.rest()
+
+    system.cli("restore", f"namespace/{namespace}")
+
+    assert admin.names(CONFIG_MAP, namespace) == ["new"]
+    assert admin.names(SECRET, namespace) == ["sh.helm.release.v1.shop.v1"]

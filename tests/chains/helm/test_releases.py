@@ -9,6 +9,7 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET
+from deadhead.sandbox.admin import manifest
 from tests.harness import outcomes
 from tests.helm import CLUSTER_ROLE, NAME, cluster_role, config_map, deployment, wait_for_the_next_second
 
@@ -319,3 +320,62 @@ def test_each_release_counts_once_against_the_budget(system, helm, rule, sweep):
     system.cli("resume", "--budget", "r")
     system.rest()
     assert helm.releases() == []
+
+
+def test_a_restore_can_be_tried_again(system, admin, namespace, helm, rule):
+    helm.deploy("shop", config_map(), config_map("slow", finalizers=["example.com/x"]))
+    system.serve(rules=[rule()])
+    system.send("object.expire", namespace=namespace, params={"kind": "Release"})
+    wait_for(lambda: not helm.releases(), "the uninstall")
+    assert system.cli("restore", "release/shop", "-n", namespace, "-o", "json").outcomes["slow"] == "failed"
+    admin.patch(admin.cluster.get(CONFIG_MAP, namespace, "slow"), {"metadata": {"finalizers": None}})
+
+    system.cli("restore", "release/shop", "-n", namespace)
+
+    assert admin.names(CONFIG_MAP, namespace) == ["shop", "slow"]
+
+
+def test_what_is_restored_pushes_nothing_newer_out(system, admin, namespace, helm, rule, plant):
+    for name in ("old", "new"):
+        helm.deploy(name)
+        plant(f"{name}-build", labels={"build": "yes"})
+        wait_for_the_next_second()
+    system.serve(rules=[rule(keepNewest=1), rule(name="builds", kinds=["cm"], selector="build", keepNewest=1)])
+    system.do("object.expire", namespace=namespace)
+    assert admin.names(CONFIG_MAP, namespace) == ["new", "new-build"]
+
+    for subject in ("release/old", "configmap/old-build"):
+        assert system.cli("restore", subject, "-n", namespace).status == 0
+    system.do("object.expire", namespace=namespace)
+
+    assert admin.names(CONFIG_MAP, namespace) == ["new", "new-build", "old", "old-build"]
+
+
+def test_a_postponement_by_uid_reaches_a_later_revision_and_can_be_cancelled(system, namespace, helm, rule, sweep):
+    helm.deploy("shop")
+    system.serve(rules=[rule(after="1h")])
+    [seen] = sweep().results
+    system.stop_workers()
+    params = {"kind": "Release", "for": "2d"}
+    event = system.send("object.postpone", namespace=namespace, name="shop", uid=seen.uid, params=params)
+    helm.deploy("shop")
+    system.worker()
+    assert outcomes(system.settled(event)) == {"shop": "done"}
+    helm.deploy("shop")
+    assert sweep().results[0].rule == "protect.keep-until"
+
+    assert system.cli("postpone", "release/shop", "-n", namespace, "--cancel").status == 0
+
+    assert sweep().results[0].rule == "r"
+
+
+def test_a_crd_named_release_is_still_meant_by_that_kind(system, admin, namespace, helm, define):
+    custom = admin.create(manifest(define("Release"), namespace, "custom", {}, annotations={"janitor/ttl": "1h"}))
+    helm.deploy("helms", flags=["--labels=janitor/ttl=1h"])
+    system.serve(ttl={"includeNamespaces": [namespace]})
+
+    def expire(**fields):
+        return [result.name for result in system.do("object.expire", params={"kind": "Release"}, **fields).results]
+
+    assert expire(namespace=namespace) == expire(namespace=namespace, name="custom") == [custom["metadata"]["name"]]
+    assert expire(namespace=namespace, name="helms") == ["helms"]

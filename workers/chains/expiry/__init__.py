@@ -21,6 +21,7 @@ from deadhead.features import expiry
 from deadhead.features.expiry import scopes
 from deadhead.features.expiry.unused.search import cooldown_left
 from deadhead.kube.helm.reading import resources_meant_by
+from deadhead.kube.helm.releases import RELEASE
 from deadhead.kube.objects import EVENT
 from deadhead.safety.batch import Address, Candidate
 from deadhead.safety.decision import Decision
@@ -141,6 +142,12 @@ def _scope_of_events_kind(
         resources = [ctx.cluster.resource(api_version, kind)]
     else:
         resources = resources_meant_by(kind, ctx.cluster.discovery(fresh=True), ctx.event.namespace)
+    if len(resources) > 1 and RELEASE in resources:
+        # A CRD of that name is meant, unless the event names an object that only Helm has.
+        served = [resource for resource in resources if resource != RELEASE]
+        name = ctx.event.name
+        is_helms = name and not any(ctx.cluster.find(resource, ctx.event.namespace, name) for resource in served)
+        resources = [RELEASE] if is_helms else served
     if not resources:
         broken_groups = "".join(f"; {problem}" for problem in ctx.cluster.discovery().broken.values())
         raise NotServed(f"cluster {ctx.job.cluster} serves no kind {kind}{broken_groups}", 404)

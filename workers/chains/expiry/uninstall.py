@@ -31,14 +31,17 @@ from deadhead.safety.outlines import outline_of
 from deadhead.safety.safeguards import hooks_setting
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result, Verdict
-from workers.chains.expiry.hooks import HookRunner
+from workers.chains.expiry.hooks import HookOverdue, HookRunner
 from workers.chains.expiry.judging import ExpiryBatch, early_request, step_judge
 from workers.chains.expiry.notices import announce_deletions, warn
 from workers.deletion import nothing_to_delete
 from workers.engine.context import Context
-from workers.engine.endings import Continue, Done, Next, RequeueAfter
+from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.engine.step import step
 from workers.guard import WriteDenied
+
+OVERDUE_HOOK_RECHECK = 60
+"""A hook that has passed its time limit is looked at again after this many seconds."""
 
 
 def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate, decision: Decision) -> None:
@@ -132,8 +135,10 @@ def _if_still_allowed(ctx: Context[ExpiryBatch], work: Callable[["_Removal"], Ne
         return RequeueAfter(problem=str(change))
     except Permanent as error:
         result = _with_progress(ctx, ctx.result(obj, Outcome.FAILED, str(error), candidate.verdict))
-        ctx.recorder.refused(obj, result, for_good=True)
-        return Done(result)
+        # A job that waits on keeps its sender's request to delete the object now, which a later look would not have.
+        is_final = not isinstance(error, HookOverdue)
+        ctx.recorder.refused(obj, result, for_good=is_final)
+        return Done(result) if is_final else Held(result, ctx.now() + OVERDUE_HOOK_RECHECK)
 
 
 def _end_without_its_object(ctx: Context[ExpiryBatch], candidate: Candidate, obj: Obj | None) -> Next:

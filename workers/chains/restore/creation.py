@@ -9,9 +9,11 @@ from deadhead.base.text import counted
 from deadhead.base.times import DAY, format_time, parse_time
 from deadhead.fleet.redaction import redact_refusal
 from deadhead.kube.helm.releases import is_release
-from deadhead.kube.mark_keys import KEEP_UNTIL
+from deadhead.kube.mark_keys import KEEP_UNTIL, RESTORED_FROM
 from deadhead.kube.objects import CLAIM, CRD, NAMESPACE, POD, Obj, Resource, controller, is_a, terminating
+from deadhead.kube.provenance import FormerObject, restored_from
 from deadhead.safety.contents import comes_with_a_namespace
+from deadhead.safety.managers import release_recorded_by
 from deadhead.safety.protection import EXPIRE
 from deadhead.schema.fields import StepData
 from deadhead.schema.results import Outcome, Verdict
@@ -61,13 +63,14 @@ class Creator:
 
     def create(self, item: Item, saved: Obj) -> Creation:
         """Create the object unless its name is taken. Raise Transient if the server's answer decides nothing."""
-        if release := self._later_releases.in_the_way_of(item):
+        if release := self._later_releases.in_the_way_of(item, saved):
             return Creation(Outcome.KEPT, f"a Helm release named {release} exists, and is left as it is")
         if is_release(saved):
             reason = "restored as its objects and records, each of which has its own result"
             return Creation(Outcome.DONE, f"dry run: would be {reason}" if self._ctx.guard.dry_run else reason)
 
         manifest, differences = restorable(saved)
+        self._mark_its_origin(item, saved, manifest)
         try:
             creation = self._create(item, saved, manifest, differences)
         except Conflict as error:  # Its volume has just changed, or Kubernetes has just made the default account.
@@ -167,6 +170,15 @@ class Creator:
         if item.root.lost_secrets and not item.went_along:
             origin += f", without {counted(item.root.lost_secrets, 'Secret')} that an earlier release did not save"
         return origin
+
+    def _mark_its_origin(self, item: Item, saved: Obj, manifest: Obj) -> None:
+        """Note which object a restored one stands in for. Only `keepNewest` and a later restore of a release ask that."""
+        is_needed = release_recorded_by(saved) or any(rule.keep_newest for rule in self._ctx.policy.rules)
+        earlier = restored_from(saved)
+        created = earlier.created if earlier else saved["metadata"].get("creationTimestamp")
+        if is_needed and created:
+            mark = str(FormerObject(saved["kind"], item.uid, created))
+            manifest["metadata"].setdefault("annotations", {})[RESTORED_FROM] = mark
 
     def _keep_for_a_day(self, item: Item, manifest: Obj) -> list[str]:
         """Mark an object that had expired, unless the mark on its restored Namespace covers it. Say what was done."""

@@ -5,14 +5,17 @@ last changed, so that is worked out from two things:
 
 - A controller makes a ReplicaSet or writes a ControllerRevision for each template, and at no other time. That is exact.
 - Where no controller has done so yet, `managedFields` say when each writer of the template last changed any field.
-  That time can be too late, which only delays a deletion.
+  That time can be too late, which only delays a deletion. It does not show a field's removal, which `memory` finds.
 
 So a status update, scaling and Deadhead's own annotations are no deploys. Neither is a Kubernetes Job or a pod that a
 controller has made, nor a Helm hook.
 """
 
+import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
+
+import orjson
 
 from deadhead.base.times import parse_time
 from deadhead.kube.helm.releases import HOOK, parse_record_name
@@ -75,6 +78,12 @@ def last_deploy_of(workload: Obj, history: Iterable[Obj] = ()) -> Deploy:
     return Deploy(changed_at, f"a change to the pod template of {describe(workload)}")
 
 
+def template_digest(workload: Obj) -> str:
+    """Return a short digest of a workload's pod template."""
+    template = dig(workload, "spec", "template") or dig(workload, "spec", "jobTemplate", "spec", "template")
+    return hashlib.sha256(orjson.dumps(template, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+
+
 def created_at(obj: Obj) -> float:
     return parse_time(obj["metadata"].get("creationTimestamp")) or 0
 
@@ -98,8 +107,9 @@ def _by_its_history(workload: Obj, history: list[Obj]) -> float | None:
             continue
         if _EARLIER_REVISIONS not in annotations(replica_set):
             return created_at(replica_set)
-        # A rollback has taken an old ReplicaSet into use again. Only a rollout moves this condition's time.
-        return parse_time(dig(condition(workload, "Progressing"), "lastUpdateTime"))
+        # A rollback has taken an old ReplicaSet into use again. A rollout moves this condition's time, if it has pods.
+        progressed_at = parse_time(dig(condition(workload, "Progressing"), "lastUpdateTime")) or 0
+        return max(progressed_at, _by_its_writers(workload))
     return None
 
 

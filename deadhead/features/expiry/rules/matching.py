@@ -13,7 +13,7 @@ from deadhead.base.cel import EvaluationError
 from deadhead.base.times import MINUTE, RFC_3339, format_duration, format_time, parse_time
 from deadhead.features.expiry.dangling.check import check_targets
 from deadhead.features.expiry.early import EarlyRequest
-from deadhead.features.expiry.idle.deploys import Deploy, created_at
+from deadhead.features.expiry.idle.memory import last_deploy
 from deadhead.features.expiry.rules.first_match import FirstMatch
 from deadhead.features.expiry.rules.newest import Standing
 from deadhead.features.expiry.surroundings import Surroundings, Unanswered
@@ -69,7 +69,7 @@ def judge_by_rule(
                 return None
             return keeping_verdict(rule, f"rule {rule.name} keeps it among the newest: {standing.evidence}")
         namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
-        deploy = _last_deploy(rule, obj, surroundings, clocks, now) if rule.idle else None
+        deploy = last_deploy(surroundings.deploys_of(obj), obj, clocks, rule.match_hash, now) if rule.idle else None
         if deploy:
             start = deploy.at
         else:
@@ -167,26 +167,6 @@ def _findings(rule: Rule, obj: Obj, surroundings: Surroundings, standing: Standi
     if standing:
         findings.append(standing.evidence)
     return findings
-
-
-def _last_deploy(rule: Rule, obj: Obj, surroundings: Surroundings, clocks: Clocks, now: float) -> Deploy:
-    """Return the object's last deploy, which may be one that only an earlier look has seen.
-
-    A deploy leaves no trace once its release or workload has been removed. So the latest is noted beside a clock.
-    """
-    deploy = surroundings.last_deploy(obj)
-    note = f"{deploy.at:.0f} {deploy.description}"
-    reading = clocks.read(rule.match_hash, obj)
-    if not reading:
-        if deploy.at > created_at(obj):
-            clocks.start(rule.match_hash, obj, now, note)
-        return deploy
-
-    noted_at, _, noted_description = reading.about.partition(" ")
-    if float(noted_at) >= deploy.at:
-        return Deploy(float(noted_at), noted_description)
-    clocks.amend(rule.match_hash, obj, note)
-    return deploy
 
 
 def keeping_verdict(rule: Rule, reason: str) -> Verdict:

@@ -24,6 +24,7 @@ from deadhead.features.expiry.surroundings import Surroundings, Unanswered
 from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.helm.releases import helm_is_at_work, is_release, status_of
 from deadhead.kube.objects import Obj, Resource, cache_key, terminating
+from deadhead.kube.provenance import restored_from
 from deadhead.safety.gaps import unreadable_kind
 from deadhead.safety.safeguards import skipped_for_its_manager
 from deadhead.schema.policy.rules import NAMESPACE_OBJECT, Rule
@@ -158,7 +159,10 @@ def _rival(entry: _Listed, own_rule: str, alone: dict[str, Ranking]) -> str:
 
 def _as_peer(rule: Rule, obj: Obj, surroundings: Surroundings, now: float) -> Peer:
     namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
-    at = stated_start(rule, obj, namespace, now)
+    # A restored object ranks where the deleted one did. As the newest, it would push a newer one out.
+    former = restored_from(obj, obj["driver"] if is_release(obj) else None)
+    as_first_made = obj | {"metadata": obj["metadata"] | {"creationTimestamp": former.created}} if former else obj
+    at = stated_start(rule, as_first_made, namespace, now)
     return Peer(cache_key(obj), obj["metadata"]["name"], _group_of(rule, obj, namespace, now), at)
 
 

@@ -7,13 +7,11 @@ people are shown up to date, and they let a worker see a deploy whose workload i
 from collections.abc import Hashable, Iterator
 from itertools import product
 
-import orjson
-
 from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.features.contract import Watch
-from deadhead.features.expiry.idle.deploys import JOB, WITH_A_TEMPLATE, is_deployed_by_people
+from deadhead.features.expiry.idle.deploys import JOB, WITH_A_TEMPLATE, is_deployed_by_people, template_digest
 from deadhead.kube.helm.releases import DRIVERS, RECORDS, RELEASE_NAME, holds_releases
-from deadhead.kube.objects import NAMESPACE, Obj, Resource, annotations, dig
+from deadhead.kube.objects import NAMESPACE, Obj, Resource, annotations
 from deadhead.safety.scope import Scope
 from deadhead.schema.events import Event
 from deadhead.schema.policy.rules import Rule
@@ -32,8 +30,7 @@ def watch_deploys(scope: Scope, cluster: str, rules: list[Rule]) -> Iterator[Wat
     def change_key(obj: Obj) -> Hashable:
         if not (matches(obj["metadata"]["namespace"], namespaces) and is_deployed_by_people(obj)):
             return None
-        template = dig(obj, "spec", "template") or dig(obj, "spec", "jobTemplate", "spec", "template")
-        return hash(orjson.dumps(template))
+        return template_digest(obj)
 
     def event(obj: Obj) -> Event | None:
         namespace = obj["metadata"]["namespace"]
