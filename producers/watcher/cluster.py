@@ -166,7 +166,9 @@ class ClusterWatcher:
 
             timeout = next(pauses, self._discovery_poll_interval(problems))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._kinds_changed.wait(), timeout)
+                # In Python 3.11, `asyncio.wait_for` would swallow a cancellation that comes together with a change.
+                async with asyncio.timeout(timeout):
+                    await self._kinds_changed.wait()
                 # The kinds have changed. Give discovery a moment to catch up, and begin the pauses anew.
                 await asyncio.sleep(DISCOVERY_PAUSES[0])
                 pauses = iter(DISCOVERY_PAUSES)

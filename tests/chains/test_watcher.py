@@ -1,12 +1,13 @@
 """Specifies the watcher: which changes become events, and how it recovers from broken watches and new policies."""
 
+import asyncio
 import threading
 
 import pytest
 
 from deadhead.base.processes import free_port, wait_for
 from deadhead.features.shoots.confirmation import CONFIRMATION
-from deadhead.fleet.snapshot import Snapshot
+from deadhead.fleet.snapshot import Snapshot, follow_policy
 from deadhead.kube.mark_keys import KEEP
 from deadhead.kube.objects import SHOOT
 from deadhead.ledger.queue.job import State
@@ -14,6 +15,8 @@ from deadhead.sandbox.admin import EVICTED
 from deadhead.sandbox.garden import plant_shoot, remove_shoot
 from deadhead.sandbox.web import Reply
 from deadhead.schema.policy import load_policy
+from producers.watcher.cluster import ClusterWatcher
+from producers.watcher.publisher import Publisher
 from tests.proxy import status_reply
 
 SWEEP = None
@@ -204,3 +207,20 @@ def test_a_new_snapshot_stops_the_watches_that_are_no_longer_wanted_and_starts_t
     wait_for(lambda: [reflector.watch.resource for reflector in watcher.reflectors] == [SHOOT], "the new watch alone")
     wait_for(lambda: not watcher.readiness(), "the new watch to sync")
     wait_for(lambda: all(reflector.task.done() for reflector in old_reflectors), "the old watches to end")
+
+
+def test_a_cluster_watcher_closes_although_its_kinds_change_at_that_moment(system):
+    system.policy(ttl={"includeResources": ["configmaps"]})
+
+    async def closes():
+        publisher = Publisher(system.ledger, lambda _name: True)
+        watcher = ClusterWatcher(follow_policy().current, "default", publisher, asyncio.Semaphore())
+        # Close it while it waits for a change with a time limit, just as a change comes.
+        while watcher.is_starting or not watcher._kinds_changed._waiters:
+            await asyncio.sleep(0.01)
+        watcher._kinds_changed.set()
+        await asyncio.sleep(0)
+        closed, _ = await asyncio.wait([asyncio.create_task(watcher.close())], timeout=30)
+        return closed
+
+    assert asyncio.run(closes())

@@ -172,7 +172,7 @@ class Creator:
         return origin
 
     def _mark_its_origin(self, item: Item, saved: Obj, manifest: Obj) -> None:
-        """Note which object a restored one stands in for. Only `keepNewest` and a later restore of a release ask that."""
+        """Note which object a restored one stands in for. Only `keepNewest` and a release's next restore ask."""
         is_needed = release_recorded_by(saved) or any(rule.keep_newest for rule in self._ctx.policy.rules)
         earlier = restored_from(saved)
         created = earlier.created if earlier else saved["metadata"].get("creationTimestamp")
