@@ -62,7 +62,7 @@ def _uninstall_with_deadhead(system: System, helm: Helm) -> None:
         lambda: (status := system.ledger.status(event, brief=True)) and status.settled,
         "the uninstalls",
         300,
-        interval=0.1,
+        interval=0.2,
     )
 
 

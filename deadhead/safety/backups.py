@@ -6,15 +6,34 @@ controller would, so its objects are saved, and the restore decides about them.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import count
 
+import orjson
+
+from deadhead.base.errors import DeadheadError
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.releases import is_release
-from deadhead.kube.objects import Obj, annotations, cache_key, controller, group_of, labels, terminating, type_of
+from deadhead.kube.objects import (
+    Obj,
+    Resource,
+    annotations,
+    cache_key,
+    controller,
+    group_of,
+    labels,
+    terminating,
+    type_of,
+)
 from deadhead.kube.server_warnings import collect_warnings
 from deadhead.safety.contents import comes_with_a_namespace
+from deadhead.safety.readings import Readings
 
 WORTH_A_LIST = 10
 """A kind is listed if at least this many of its objects are wanted. Fewer are read by name."""
+MAX_SHARED_BYTES = 2 * 2**20
+"""A list that jobs share is cut off after this much JSON."""
 
 _MADE_AGAIN_BY = {
     ("apps", "Deployment"): {"ReplicaSet"},
@@ -56,6 +75,40 @@ def needs_a_backup(obj: Obj) -> bool:
         # The account `default` is made again, but without what people have added to it.
         return bool(labels(obj) or annotations(obj) or any(name in obj for name in _SETTINGS_OF_AN_ACCOUNT))
     return True
+
+
+def from_shared_lists(readings: Readings, outlines: Iterable[Obj]) -> dict[str, Obj]:
+    """Return, by UID, those of the objects that are cheap to get whole, because many jobs want some of their kind.
+
+    When a sweep finds a hundred releases due, each has a job that wants one object of each kind. After the first few of
+    those, one list serves them all. An object is returned only in the very version that its outline has.
+    """
+    found = {}
+    for outline in outlines:
+        resource = readings.cluster.resource(outline["apiVersion"], outline["kind"])
+        namespace = outline["metadata"].get("namespace")
+        times_wanted = readings.read(("wanted whole", str(resource), namespace), count).value
+        if next(times_wanted) < WORTH_A_LIST:
+            continue
+        list_some = partial(_first_of_a_list, readings.cluster, resource, namespace)
+        listed = readings.read(("whole", str(resource), namespace), list_some).value
+        whole = listed.pop(cache_key(outline), None)
+        if whole and whole["metadata"].get("resourceVersion") == outline["metadata"].get("resourceVersion"):
+            found[cache_key(outline)] = whole
+    return found
+
+
+def _first_of_a_list(cluster: Cluster, resource: Resource, namespace: str | None) -> dict[str, Obj]:
+    """List as many objects as `MAX_SHARED_BYTES` allows. A failure is ignored, as the rest is read by name."""
+    found = {}
+    size = 0
+    with suppress(DeadheadError), collect_warnings():
+        for obj in cluster.list(resource, namespace):
+            found[cache_key(obj)] = obj
+            size += len(orjson.dumps(obj))
+            if size > MAX_SHARED_BYTES:
+                break
+    return found
 
 
 def read_whole(cluster: Cluster, outlines: Iterable[Obj]) -> Iterator[Obj]:

@@ -48,7 +48,7 @@ class DeletionAttempt:
         reread: bool,
         in_order: bool,
         on_denied: Callable[[Candidate, WriteDenied], None],
-        on_uninstall: Callable[[Candidate, Decision], None],
+        on_uninstall: Callable[[Candidate], None],
     ) -> None:
         self.in_order = in_order
         self.leaving: list[Candidate] = []
@@ -182,7 +182,7 @@ class DeletionAttempt:
         decision = self._decide(candidate)
         if decision.uninstalls:
             ctx.guard.check(ctx.cluster, decision)
-            self._on_uninstall(candidate, decision)
+            self._on_uninstall(candidate)
             return
         try:
             reply = ctx.guard.delete(ctx.cluster, candidate.resource, decision, whole=whole_obj)

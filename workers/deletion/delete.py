@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from deadhead.safety.batch import Batch, Candidate
-from deadhead.safety.decision import Decision
 from deadhead.schema.results import Outcome, Result
 from workers.deletion import Judge
 from workers.deletion.attempt import DeletionAttempt
@@ -39,7 +38,7 @@ def delete_candidates(
     reread: bool = False,
     verify_step: Step[Any] | None = None,
     on_denied: Callable[[Candidate, WriteDenied], None] = lambda *_: None,
-    on_uninstall: Callable[[Candidate, Decision], None] = lambda *_: None,
+    on_uninstall: Callable[[Candidate], None] = lambda *_: None,
 ) -> Next:
     """Delete the batch's candidates, and return the step's ending.
 

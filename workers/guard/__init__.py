@@ -71,7 +71,7 @@ class Guard(Checks):
     ) -> None:
         super().__init__(snapshot, ledger, job, interruption)
         self._decider = decider
-        self._backups = Backups(ledger, snapshot.policy, job.event.action)
+        self._backups = Backups(ledger, snapshot.policy, job.event.action, decider.readings)
         self._backs_up = job.event.spec.backs_up
         self._permits = Permits(ledger, job, decider.names_of)
         self._times_outdated = Counter[str]()

@@ -9,7 +9,7 @@ An uninstall goes in stages, and may be interrupted between any two. `stages` sa
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,7 +19,6 @@ from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, Keyring, keyring
 from deadhead.base.errors import Conflict, DeadheadError, Gone
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
-from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import is_release
 from deadhead.kube.objects import CLAIM, POD, Obj, Resource, cache_key, describe, is_a
 from deadhead.kube.secrets import is_secret
@@ -28,10 +27,11 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.archive.copier import copy_backups
 from deadhead.ledger.backups import Backup, Sealed, Stages, content_name, seal
-from deadhead.safety.backups import may_need_a_backup, needs_a_backup, read_whole
+from deadhead.safety.backups import from_shared_lists, may_need_a_backup, needs_a_backup, read_whole
 from deadhead.safety.contents import has_contents, list_contents
 from deadhead.safety.decision import Decision
 from deadhead.safety.outlines import outline_of
+from deadhead.safety.readings import Readings
 from deadhead.safety.safeguards import uninstalls_first
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import SavedObject
@@ -83,10 +83,11 @@ class _Read:
 class Backups:
     """Saves the backups for one step. The guard makes it, and calls it before each deletion."""
 
-    def __init__(self, ledger: Ledger, policy: Policy, action: str) -> None:
+    def __init__(self, ledger: Ledger, policy: Policy, action: str, readings_of: Callable[[Cluster], Readings]) -> None:
         self._ledger = ledger
         self._policy = policy
         self._action = action
+        self._readings_of = readings_of
         self._saved: dict[str, Saved] = {}
         """By the UID of each object that is to be deleted."""
         self._read: dict[str, dict[str, _Read]] = {}
@@ -127,7 +128,7 @@ class Backups:
         # If another job has deleted the object meanwhile, some of what went along is gone already, and this backup must
         # not replace that job's. So where that could be, the object is read last.
         if is_release(obj):
-            whole = reread_release(cluster, obj, metadata_only=True)
+            whole = obj  # It is no object of the cluster's, and `with_earlier_stages` keeps what has gone.
         elif taken_along or not whole or self._ledger.backups.sizes_of([decision.uid]):
             whole = cluster.get(resource, obj["metadata"].get("namespace"), obj["metadata"]["name"])
         if whole is None:
@@ -174,7 +175,7 @@ class Backups:
     def save_again(self, cluster: Cluster, root_uid: str, outline: Obj) -> None:
         """Replace the backup of one dependent that has changed. Raise Gone if it no longer exists."""
         newly_read: dict[str, _Read] = {}
-        chunk = dict(self._seal_contents(cluster, root_uid, [outline], newly_read))
+        chunk = dict(self._seal_contents(cluster, root_uid, read_whole(cluster, [outline]), newly_read))
         if not newly_read:
             raise Gone(f"{describe(outline)} is gone")
         if chunk:
@@ -211,9 +212,12 @@ class Backups:
 
         wanted = list(filter(must_be_read, outlines.values()))
         newly_read: dict[str, _Read] = {}
+        at_hand = from_shared_lists(self._readings_of(cluster), wanted) if is_release(decision.obj) else {}
 
         def read_chunks() -> Iterator[_Chunk]:
-            return _in_chunks(self._seal_contents(cluster, decision.uid, wanted, newly_read))
+            others = [outline for outline in wanted if cache_key(outline) not in at_hand]
+            objects = chain(at_hand.values(), read_whole(cluster, others))
+            return _in_chunks(self._seal_contents(cluster, decision.uid, objects, newly_read))
 
         for chunk in self._if_all_fit(read_chunks(), again=read_chunks()):
             self._store(chunk, is_a_part=True)
@@ -221,10 +225,10 @@ class Backups:
         return [already_read[uid] for uid in outlines if uid in already_read]
 
     def _seal_contents(
-        self, cluster: Cluster, root_uid: str, outlines: list[Obj], read: dict[str, _Read]
+        self, cluster: Cluster, root_uid: str, objects: Iterable[Obj], read: dict[str, _Read]
     ) -> Iterator[tuple[str, Sealed]]:
-        """Read the objects, and yield the name and the backup of each that needs one. Note all of them in `read`."""
-        for obj in read_whole(cluster, outlines):
+        """Yield the name and the backup of each of the whole objects that needs one. Note all of them in `read`."""
+        for obj in objects:
             saved_as = SavedObject.of(obj) if needs_a_backup(obj) else None
             read[cache_key(obj)] = _Read(outline_of(obj), saved_as, freed_by(obj) if _holds_resources(obj) else {})
             if saved_as:

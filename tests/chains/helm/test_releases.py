@@ -9,6 +9,7 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET
+from deadhead.safety import backups
 from deadhead.sandbox.admin import manifest
 from tests.harness import outcomes
 from tests.helm import CLUSTER_ROLE, NAME, cluster_role, config_map, deployment, wait_for_the_next_second
@@ -379,3 +380,19 @@ def test_a_crd_named_release_is_still_meant_by_that_kind(system, admin, namespac
 
     assert expire(namespace=namespace) == expire(namespace=namespace, name="custom") == [custom["metadata"]["name"]]
     assert expire(namespace=namespace, name="helms") == ["helms"]
+
+
+def test_many_releases_share_lists_and_each_has_its_whole_backup(
+    system, admin, namespace, helm, rule, sweep, monkeypatch
+):
+    monkeypatch.setattr(backups, "WORTH_A_LIST", 0)
+    names = ["a", "b", "c"]
+    for name in names:
+        helm.deploy(name, config_map() | {"data": {"of": NAME}})
+    system.serve(rules=[rule()])
+
+    status = sweep()
+
+    assert outcomes(status) == dict.fromkeys(names, "deleted")
+    assert system.cli("restore", "--job", status.id).status == 0
+    assert [admin.cluster.get(CONFIG_MAP, namespace, name)["data"]["of"] for name in helm.releases()] == names

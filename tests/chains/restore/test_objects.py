@@ -10,6 +10,7 @@ from deadhead.kube.mark_keys import KEEP_UNTIL
 from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, Resource, annotations
 from deadhead.ledger.queue.job import LEASE, State
 from deadhead.safety.decision import Decision, DecisionState
+from deadhead.safety.readings import Readings
 from deadhead.schema.policy import load_policy
 from tests.backups import store_clear_backup
 from tests.environments import Env, workload
@@ -267,7 +268,7 @@ def test_a_backup_is_not_replaced_by_that_of_a_job_which_comes_too_late(system, 
     admin.delete(owned)  # This plane has no garbage collector.
     # The late job had read the object before it went, and finds that it owns nothing.
     late_decision = Decision(DecisionState.ALLOWED, proposal=None, obj=owning, verdict=None)
-    late_job = Backups(system.ledger, load_policy(), "object.expire")
+    late_job = Backups(system.ledger, load_policy(), "object.expire", Readings.once)
 
     late_job.save_ahead(admin.cluster, [(late_decision, owning)])
     with pytest.raises(Gone):

@@ -24,7 +24,6 @@ from deadhead.kube.helm.reading import resources_meant_by
 from deadhead.kube.helm.releases import RELEASE
 from deadhead.kube.objects import EVENT
 from deadhead.safety.batch import Address, Candidate
-from deadhead.safety.decision import Decision
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy.expiry import ExpireParams
 from deadhead.schema.results import Outcome
@@ -81,6 +80,7 @@ def find(ctx: Context[ExpiryBatch]) -> Next:
 def delete(ctx: Context[ExpiryBatch]) -> Next:
     """Delete the batch's candidates, and post a Kubernetes Event for each that has gone."""
     batch = ctx.data
+    batch.candidates = uninstall.hand_over_releases(ctx, batch.candidates)
     candidates = batch.candidates  # `delete_candidates` replaces the batch's list with those that are left.
 
     # An earlier look does not count as the first. It may have been a moment ago, or may have found the claim in use.
@@ -93,7 +93,7 @@ def delete(ctx: Context[ExpiryBatch]) -> Next:
 
     # That an object is unchanged does not vouch for its namespace, its controller, its clock or its warning.
     reread = needs_second_look or any(ctx.policy.rule_named(candidate.verdict.rule) for candidate in candidates)
-    to_uninstall: list[tuple[Candidate, Decision]] = []
+    to_uninstall: list[Candidate] = []
     try:
         with step_judge(ctx, warn, deleting=True) as judge:
 
@@ -106,11 +106,11 @@ def delete(ctx: Context[ExpiryBatch]) -> Next:
                 reread=reread,
                 verify_step=verify,
                 on_denied=on_denial,
-                on_uninstall=lambda candidate, decision: to_uninstall.append((candidate, decision)),
+                on_uninstall=to_uninstall.append,
             )
     finally:
-        for candidate, decision in to_uninstall:
-            uninstall.hand_over(ctx, candidate, decision)
+        for candidate in to_uninstall:
+            uninstall.hand_over(ctx, candidate)
         # Even if some deletions have failed, the others are announced now, as a retry no longer has them.
         map_in_threads(partial(announce_deletions, ctx), in_chunks(_to_announce(ctx, candidates)))
 

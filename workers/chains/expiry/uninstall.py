@@ -2,7 +2,7 @@
 
 | Step | Does |
 |---|---|
-| `uninstall.pre-delete` | Runs the `pre-delete` hooks. A job starts here only if there are any to run |
+| `uninstall.pre-delete` | Runs the `pre-delete` hooks. A job starts here only if its rule runs hooks |
 | `uninstall.delete` | Deletes the release's objects, and also its records unless `post-delete` hooks are to run |
 | `uninstall.post-delete` | Runs those hooks, and then deletes the records |
 
@@ -23,7 +23,7 @@ from deadhead.base.text import counted
 from deadhead.kube.helm.decoding import POST_DELETE, PRE_DELETE
 from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import RELEASE, is_release
-from deadhead.kube.objects import Obj, cache_key, describe, describe_finalizers, proves_gone, terminating
+from deadhead.kube.objects import Obj, cache_key, describe, describe_finalizers, dig, proves_gone, terminating
 from deadhead.safety.batch import Candidate
 from deadhead.safety.decision import Decision
 from deadhead.safety.evidence import Uninstall
@@ -44,7 +44,21 @@ OVERDUE_HOOK_RECHECK = 60
 """A hook that has passed its time limit is looked at again after this many seconds."""
 
 
-def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate, decision: Decision) -> None:
+def hand_over_releases(ctx: Context[ExpiryBatch], candidates: list[Candidate]) -> list[Candidate]:
+    """Give each Helm release a job of its own, which decides on it. Return the other candidates.
+
+    A release in dry run stays with its batch, as nothing more than a decision is made about it.
+    """
+    others = []
+    for candidate in candidates:
+        if is_release(candidate.obj) and not ctx.guard.in_dry_run(ctx.cluster, candidate.verdict):
+            hand_over(ctx, candidate)
+        else:
+            others.append(candidate)
+    return others
+
+
+def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate) -> None:
     """Start the job that uninstalls a candidate. Its batch holds that one candidate until the uninstall is over."""
     resource, namespace, name = candidate.place
     params: Obj = {"apiVersion": resource.api_version, "kind": resource.kind}
@@ -58,7 +72,7 @@ def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate, decision: Decisio
         uid=candidate.uid,
         params=params,
     )
-    first_step = pre_delete if _with_hooks_to_run(ctx, decision, PRE_DELETE) else delete
+    first_step = pre_delete if hooks_setting(ctx.policy, candidate.verdict) == "run" else delete
     ctx.children.hand_over(event, first_step, ExpiryBatch(candidates=[candidate]))
 
 
@@ -124,6 +138,7 @@ def _if_still_allowed(ctx: Context[ExpiryBatch], work: Callable[["_Removal"], Ne
         return work(_Removal(ctx, candidate, decision))
     except WriteDenied as denial:
         result = denial.result
+        judge.void_if_protected(obj, result.rule)
         if result.uid != candidate.uid:  # The write was about one of its parts.
             result = ctx.result(obj, result.outcome, result.reason, verdict)
             denial = replace(denial, decision=decision)
@@ -156,6 +171,15 @@ def _end_without_its_object(ctx: Context[ExpiryBatch], candidate: Candidate, obj
     else:
         ctx.report(candidate.obj, Outcome.GONE, "it no longer exists", candidate.verdict)
     return Continue()
+
+
+def _shows_it_gone(reply: Obj, part: Obj) -> bool:
+    """Tell whether the reply to a DELETE proves that the object is gone.
+
+    For some core kinds, such as Services, the reply is the object itself. One that stays has a time of deletion then.
+    """
+    is_the_object = part["apiVersion"] == "v1" and dig(reply, "metadata", "uid") == cache_key(part)
+    return proves_gone(reply, cache_key(part)) or (is_the_object and not terminating(reply))
 
 
 def _with_progress(ctx: Context[ExpiryBatch], result: Result) -> Result:
@@ -232,7 +256,7 @@ class _Removal:
         is_gone = not terminating(part)
         if not terminating(part):
             with suppress(Gone):
-                is_gone = proves_gone(self._uninstaller.delete_part(uninstall, part), uid)
+                is_gone = _shows_it_gone(self._uninstaller.delete_part(uninstall, part), part)
         self._ctx.data.removed.append(uid)
         return is_gone
 
