@@ -9,10 +9,12 @@ import pytest
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, SECRET
+from deadhead.ledger.queue.job import State
 from deadhead.safety import backups
 from deadhead.sandbox.admin import manifest
 from tests.harness import outcomes
-from tests.helm import CLUSTER_ROLE, NAME, cluster_role, config_map, deployment, wait_for_the_next_second
+from tests.helm import CLUSTER_ROLE, NAME, cluster_role, config_map, deployment, hook, wait_for_the_next_second
+from workers.chains.expiry import uninstall
 
 PASSWORD = "hunter2-in-the-values"
 SECRET_TEMPLATE = {
@@ -382,17 +384,30 @@ def test_a_crd_named_release_is_still_meant_by_that_kind(system, admin, namespac
     assert expire(namespace=namespace, name="helms") == ["helms"]
 
 
-def test_many_releases_share_lists_and_each_has_its_whole_backup(
+def test_many_releases_share_jobs_and_lists_and_each_has_its_own_fate(
     system, admin, namespace, helm, rule, sweep, monkeypatch
 ):
     monkeypatch.setattr(backups, "WORTH_A_LIST", 0)
-    names = ["a", "b", "c"]
-    for name in names:
-        helm.deploy(name, config_map() | {"data": {"of": NAME}})
-    system.serve(rules=[rule()])
+    monkeypatch.setattr(uninstall, "MANY_RELEASES", 2)
+    monkeypatch.setattr(uninstall, "SHARED_JOBS", 1)
+    of_its_release = config_map() | {"data": {"of": NAME}}
+    helm.deploy("a", of_its_release)
+    helm.deploy("b", of_its_release, hook(config_map("dump"), "pre-delete", "hook-succeeded"))
+    helm.deploy("c", of_its_release, config_map("marked", labels={"deadhead.io/keep": "true"}))
+    helm.deploy("d", of_its_release)
+    names = ["a", "b", "c", "d"]
+    steps = []
+    system.serve(rules=[rule(hooks="run")]).before_step = steps.append
+    system.cli("pause")
+    assert outcomes(sweep()) == {"a": "held", "b": "held", "c": "kept", "d": "held"}
+    for waiting in system.ledger.jobs.in_states(State.HELD):
+        system.ledger.controls.cancel(waiting.id, "the test")
+    system.cli("resume")
+    steps.clear()
 
     status = sweep()
 
-    assert outcomes(status) == dict.fromkeys(names, "deleted")
+    assert outcomes(status) == {"a": "deleted", "b": "deleted", "c": "kept", "d": "deleted"}
+    assert (steps.count("uninstall.several"), steps.count("uninstall.delete")) == (1, 1)
     assert system.cli("restore", "--job", status.id).status == 0
     assert [admin.cluster.get(CONFIG_MAP, namespace, name)["data"]["of"] for name in helm.releases()] == names

@@ -2,9 +2,10 @@
 
 | Step | Does |
 |---|---|
-| `uninstall.pre-delete` | Runs the `pre-delete` hooks. A job starts here only if its rule runs hooks |
-| `uninstall.delete` | Deletes the release's objects, and also its records unless `post-delete` hooks are to run |
-| `uninstall.post-delete` | Runs those hooks, and then deletes the records |
+| `uninstall.several` | Uninstalls a share of many releases in turn. Any that needs more than that gets a job of its own
+| | `uninstall.pre-delete` | Runs the `pre-delete` hooks. A job starts here only if its rule runs hooks | |
+`uninstall.delete` | Deletes the release's objects, and also its records unless `post-delete` hooks are to run | |
+`uninstall.post-delete` | Runs those hooks, and then deletes the records |
 
 `expire.verify` then follows each object that is slow to go.
 
@@ -18,21 +19,21 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from deadhead.base.errors import Conflict, Gone, OutdatedDecision, Permanent
+from deadhead.base.errors import Conflict, Gone, NoAnswer, OutdatedDecision, Permanent, Transient
 from deadhead.base.text import counted
 from deadhead.kube.helm.decoding import POST_DELETE, PRE_DELETE
 from deadhead.kube.helm.reading import reread_release
 from deadhead.kube.helm.releases import RELEASE, is_release
 from deadhead.kube.objects import Obj, cache_key, describe, describe_finalizers, dig, proves_gone, terminating
 from deadhead.safety.batch import Candidate
-from deadhead.safety.decision import Decision
+from deadhead.safety.decision import Decision, DecisionState
 from deadhead.safety.evidence import Uninstall
 from deadhead.safety.outlines import outline_of
 from deadhead.safety.safeguards import hooks_setting
 from deadhead.schema.events import Event
 from deadhead.schema.results import Outcome, Result, Verdict
 from workers.chains.expiry.hooks import HookOverdue, HookRunner
-from workers.chains.expiry.judging import ExpiryBatch, early_request, step_judge
+from workers.chains.expiry.judging import ExpiryBatch, StepJudge, early_request, step_judge
 from workers.chains.expiry.notices import announce_deletions, warn
 from workers.deletion import nothing_to_delete
 from workers.engine.context import Context
@@ -40,21 +41,32 @@ from workers.engine.endings import Continue, Done, Held, Next, RequeueAfter
 from workers.engine.step import step
 from workers.guard import WriteDenied
 
+MANY_RELEASES = 16
+SHARED_JOBS = 6
+"""That many releases or more are dealt out to this many jobs, as a job costs about as much as a small uninstall."""
 OVERDUE_HOOK_RECHECK = 60
 """A hook that has passed its time limit is looked at again after this many seconds."""
 
 
 def hand_over_releases(ctx: Context[ExpiryBatch], candidates: list[Candidate]) -> list[Candidate]:
-    """Give each Helm release a job of its own, which decides on it. Return the other candidates.
+    """Leave the Helm releases to other jobs, which decide on them. Return the other candidates.
 
     A release in dry run stays with its batch, as nothing more than a decision is made about it.
     """
+    releases = []
     others = []
     for candidate in candidates:
         if is_release(candidate.obj) and not ctx.guard.in_dry_run(ctx.cluster, candidate.verdict):
-            hand_over(ctx, candidate)
+            releases.append(candidate)
         else:
             others.append(candidate)
+
+    if len(releases) < MANY_RELEASES:
+        for candidate in releases:
+            hand_over(ctx, candidate)
+    else:
+        for share in range(SHARED_JOBS):
+            ctx.children.start_batch(several, ExpiryBatch(candidates=releases[share::SHARED_JOBS]))
     return others
 
 
@@ -74,6 +86,22 @@ def hand_over(ctx: Context[ExpiryBatch], candidate: Candidate) -> None:
     )
     first_step = pre_delete if hooks_setting(ctx.policy, candidate.verdict) == "run" else delete
     ctx.children.hand_over(event, first_step, ExpiryBatch(candidates=[candidate]))
+
+
+@step("uninstall.several", ExpiryBatch)
+def several(ctx: Context[ExpiryBatch]) -> Next:
+    with step_judge(ctx, warn, deleting=True) as judge:
+        for candidate in list(ctx.data.candidates):
+            try:
+                is_settled = _try_without_waiting(ctx, judge, candidate)
+            except NoAnswer:
+                raise  # The cluster itself is away, so the whole step is retried.
+            except (WriteDenied, Conflict, Gone, Permanent, Transient):
+                is_settled = False  # Its own job meets the same obstacle, and deals with it.
+            if not is_settled:
+                hand_over(ctx, candidate)
+                _take_out(ctx, candidate)
+    return Continue()
 
 
 @step("uninstall.pre-delete", ExpiryBatch)
@@ -110,7 +138,41 @@ def post_delete(ctx: Context[ExpiryBatch]) -> Next:
     return _if_still_allowed(ctx, work)
 
 
-STEPS = (pre_delete, delete.skip_if(nothing_to_delete), post_delete.skip_if(nothing_to_delete))
+STEPS = (several, *(later.skip_if(nothing_to_delete) for later in (pre_delete, delete, post_delete)))
+
+
+def _try_without_waiting(ctx: Context[ExpiryBatch], judge: StepJudge, earlier: Candidate) -> bool:
+    """Uninstall a release that may still go and has no hooks to run. Return False for any other."""
+    obj = _read_again(ctx, judge, earlier)
+    if not obj or cache_key(obj) != earlier.uid or terminating(obj):
+        _end_without_its_object(ctx, earlier, obj)
+        return True
+    verdict = judge.judge_again(RELEASE, obj)
+    if not (verdict and verdict.delete):
+        return False
+    candidate = ctx.candidate(RELEASE, obj, verdict)
+    decision = ctx.decide(obj, candidate.verdict)
+    has_hooks_to_run = any(_with_hooks_to_run(ctx, decision, event) for event in (PRE_DELETE, POST_DELETE))
+    if decision.state is not DecisionState.ALLOWED or has_hooks_to_run:
+        return False
+    removal = _Removal(ctx, candidate, decision)
+    removal.delete_objects()
+    removal.finish()
+    return True
+
+
+def _read_again(ctx: Context[ExpiryBatch], judge: StepJudge, earlier: Candidate) -> Obj | None:
+    if not is_release(earlier.obj):
+        return ctx.cluster.get(*earlier.place)
+    scope = judge.scope_of(RELEASE.api_version, RELEASE.kind)
+    return reread_release(ctx.cluster, earlier.obj, metadata_only=not scope or scope.metadata_only)
+
+
+def _take_out(ctx: Context[ExpiryBatch], candidate: Candidate) -> None:
+    """Take a candidate out of the job's batch, and forget its progress."""
+    ctx.data.candidates = [other for other in ctx.data.candidates if other.uid != candidate.uid]
+    ctx.data.begun = []
+    ctx.data.removed = []
 
 
 def _if_still_allowed(ctx: Context[ExpiryBatch], work: Callable[["_Removal"], Next]) -> Next:
@@ -119,11 +181,7 @@ def _if_still_allowed(ctx: Context[ExpiryBatch], work: Callable[["_Removal"], Ne
         return Continue()
     [earlier] = ctx.data.candidates
     with step_judge(ctx, warn, deleting=True) as judge:
-        if is_release(earlier.obj):
-            scope = judge.scope_of(RELEASE.api_version, RELEASE.kind)
-            obj = reread_release(ctx.cluster, earlier.obj, metadata_only=not scope or scope.metadata_only)
-        else:
-            obj = ctx.cluster.get(*earlier.place)
+        obj = _read_again(ctx, judge, earlier)
         if not obj or cache_key(obj) != earlier.uid or terminating(obj):
             return _end_without_its_object(ctx, earlier, obj)
         verdict = judge.judge_again(earlier.resource, obj)
@@ -158,7 +216,6 @@ def _if_still_allowed(ctx: Context[ExpiryBatch], work: Callable[["_Removal"], Ne
 
 def _end_without_its_object(ctx: Context[ExpiryBatch], candidate: Candidate, obj: Obj | None) -> Next:
     """Report an object that has gone, is going or has been replaced. `obj` has its name now."""
-    ctx.data.candidates = []
     if obj and cache_key(obj) == candidate.uid:
         ctx.data.leaving.append(replace(candidate, deleted_at=ctx.now()))
     elif obj:
@@ -170,6 +227,7 @@ def _end_without_its_object(ctx: Context[ExpiryBatch], candidate: Candidate, obj
         ctx.report(candidate.obj, Outcome.DELETED, candidate.verdict.reason, candidate.verdict)
     else:
         ctx.report(candidate.obj, Outcome.GONE, "it no longer exists", candidate.verdict)
+    _take_out(ctx, candidate)
     return Continue()
 
 
@@ -245,7 +303,7 @@ class _Removal:
         if not is_release(self.candidate.obj):
             ctx.guard.delete(ctx.cluster, self.candidate.resource, self.decision)
             self._follow(self.candidate)
-        ctx.data.candidates = []
+        _take_out(ctx, self.candidate)
         announce_deletions(ctx, [self.candidate])
 
     def _delete_part(self, uninstall: Uninstall, part: Obj) -> bool:
