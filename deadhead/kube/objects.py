@@ -186,7 +186,7 @@ def describe(obj: Obj) -> str:
 def describe_finalizers(obj: Obj) -> str:
     """List an object's finalizers for a message. A Namespace has some of its finalizers in its `spec`."""
     finalizers = obj["metadata"].get("finalizers") or dig(obj, "spec", "finalizers")
-    if not finalizers and "spec" not in obj and is_a(NAMESPACE, obj):  # Only its metadata was read.
+    if not finalizers and "spec" not in obj and obj.get("kind") == NAMESPACE.kind:  # Only its metadata was read.
         return "it goes once it is empty"
     return f"finalizers: {', '.join(finalizers)}" if finalizers else "no finalizers"
 

@@ -238,7 +238,7 @@ class History(RuleBasedStateMachine):
         with self.on_the_hosts_clock():
             self.dispatcher.send_heartbeat()
             if not self.dispatcher.policy_mismatch:
-                self.dispatcher.take_in_events(0.001)
+                self.dispatcher.take_in_events(block=0)
                 self.dispatcher.start_due_looks(pause=0)
             self.dispatcher.dispatch_due_jobs(block=0)
 

@@ -101,8 +101,8 @@ class TestPostponing:
         system.rest()
         client.postpone("cm", "a", "1d", namespace=namespace).wait()
         system.cli("resume")
-        later(1)
-        [row] = client.report()["upcoming"]
+        # A decision that began before the postponement gives way, and the next look then follows within seconds.
+        [row] = wait_for(lambda: client.report()["upcoming"], "the new time")
         assert parse_time(row["time"]) == about_from_now(DAY)
         assert not client.approvals()
 
