@@ -26,8 +26,9 @@ demo: .venv/.has-sandbox bytecode
 unit: install
 	$(BIN)/pytest -n 2 -q tests/unit tests/ledger -m 'not real_redis'
 
+# The slowest folders start first, so that the run does not end with one long file on one core.
 test: install bytecode
-	$(PYTEST) tests/unit tests/ledger tests/worsening tests/chains tests/e2e/test_each_chain.py
+	$(PYTEST) --no-loadscope-reorder tests/e2e/test_each_chain.py tests/chains tests/worsening tests/ledger tests/unit
 
 e2e: install bytecode
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null || { \
