@@ -2,10 +2,10 @@
 
 | Step | Does |
 |---|---|
-| `uninstall.several` | Uninstalls a share of many releases in turn. Any that needs more than that gets a job of its own
-| | `uninstall.pre-delete` | Runs the `pre-delete` hooks. A job starts here only if its rule runs hooks | |
-`uninstall.delete` | Deletes the release's objects, and also its records unless `post-delete` hooks are to run | |
-`uninstall.post-delete` | Runs those hooks, and then deletes the records |
+| `uninstall.several` | Uninstalls a share of many releases in turn. Any that needs more gets a job of its own |
+| `uninstall.pre-delete` | Runs the `pre-delete` hooks. A job starts here only if its rule runs hooks |
+| `uninstall.delete` | Deletes the release's objects, and also its records unless `post-delete` hooks are to run |
+| `uninstall.post-delete` | Runs those hooks, and then deletes the records |
 
 `expire.verify` then follows each object that is slow to go.
 
