@@ -89,6 +89,7 @@ VOLUME = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=Fals
 SNAPSHOT_CONTENT = Resource(
     "snapshot.storage.k8s.io/v1", "VolumeSnapshotContent", "volumesnapshotcontents", namespaced=False
 )
+SERVICE = Resource("v1", "Service", "services")
 NODE = Resource("v1", "Node", "nodes", namespaced=False)
 EVENT = Resource("v1", "Event", "events")
 API_SERVICE = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)

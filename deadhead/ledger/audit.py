@@ -39,7 +39,7 @@ _RESULT_LAG = 15 * MINUTE
 """The most seconds by which a write's result is a later entry than its record."""
 _PAGE = 1000
 """The most entries that one command reads."""
-_DELETION_VERBS = ("delete", "deprovision")
+DELETION_VERBS = ("delete", "deprovision")
 
 
 class AuditRecord(About):
@@ -58,7 +58,9 @@ class AuditRecord(About):
     dependents: dict[str, int] = Field(default={})
     """How many objects of each kind go with the object."""
     freed: dict[str, int] = Field(default={})
-    """The storage, CPU and memory that the object had asked for."""
+    """What a deletion frees, by the keys in `deadhead.kube.sizes`."""
+    retained: dict[str, int] = Field(default={})
+    """The bytes of each disk that outlives a deletion and is still billed, by its PersistentVolume's name."""
     contents: list[SavedObject] = Field(default=[])
     """The objects that go with the object and are in its backup. What controllers will make again is left out."""
     root: str | None = None
@@ -76,7 +78,7 @@ class AuditRecord(About):
     @property
     def may_have_deleted(self) -> bool:
         """Whether this is a deletion that is not known to have been refused."""
-        return self.verb.endswith(_DELETION_VERBS) and not self.result.startswith("refused")
+        return self.verb.endswith(DELETION_VERBS) and not self.result.startswith("refused")
 
     def about_content(self, content: SavedObject) -> "AuditRecord":
         """Make the record of an object that went along with this record's object. The two records share their id."""
@@ -86,6 +88,7 @@ class AuditRecord(About):
             "evidence": f"it went with {self.subject}{condition}: {self.evidence}",
             "dependents": {},
             "freed": {},
+            "retained": {},
             "contents": [],
         }
         return self.model_copy(update=update)
@@ -130,7 +133,7 @@ def _matches(field: str, wanted: str, found: str | None) -> bool:
     if field == "kind":
         return wanted.casefold() == (found or "").casefold()
     if field == "verb" and wanted == "delete":
-        return (found or "").endswith(_DELETION_VERBS)
+        return (found or "").endswith(DELETION_VERBS)
     return wanted == found
 
 
@@ -383,4 +386,5 @@ def _mark_repeated_deletions(newest_first: Iterable[AuditRecord]) -> Iterator[Au
             deleted_uids.add(record.uid)
         if not record.is_the_deletion:
             record.freed = {}
+            record.retained = {}
         yield record

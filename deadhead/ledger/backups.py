@@ -38,7 +38,8 @@ class Stages(BaseModel):
     releases: dict[str, str] = Field(default={})
     """The name of each release that goes with this deletion, by its UID."""
     freed: dict[str, int] = Field(default={})
-    """The resources that the object had asked for before the first stage."""
+    retained: dict[str, int] = Field(default={})
+    """These two are the deletion's savings as they were before the first stage."""
 
 
 class Backup(BaseModel):

@@ -50,8 +50,6 @@ class Entry(Result, serialize_by_alias=True, validate_by_name=True):
     version: int
     """An approval, a rejection or a postponement that names this version is refused once the record has changed."""
     dry_run: bool = Field(alias="dryRun")
-    freed: dict[str, int]
-    """The storage, CPU and memory that the deletion frees."""
     warning: dict[str, Any] | None
     """When the last warning was given, the time of deletion that it announced, and when it reached the owner."""
     approval: dict[str, Any] | None
@@ -78,7 +76,8 @@ def entry_of(record: ObjectRecord) -> Entry:
         due=format_time(record.due) if record.due else None,
         dry_run=record.dry_run,
         dependents=plan.dependents,
-        freed=plan.freed,
+        freed=dict(plan.freed),
+        retained=plan.retained,
         cause=plan.cause,
         remedy=plan.remedy,
         warning=_warning_json(record),

@@ -14,7 +14,6 @@ from typing import Any, Literal, get_args
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
-from deadhead.base.text import format_bytes
 from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.sizes import MEASURES
 from deadhead.ledger import Ledger
@@ -30,6 +29,7 @@ from deadhead.operations.subjects import Visible, everything
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About, Outcome
+from deadhead.schema.savings import describe_amounts
 
 By = Literal["cluster", "namespace", "owner", "rule"]
 """What a report's totals can be grouped by."""
@@ -294,7 +294,7 @@ def summary(rows: list[ReportRow]) -> list[str]:
 def _describe_sums(sums: Counter[str]) -> str:
     counts = [f"{sums[status]:,} {_STATUS_IN_WORDS.get(status, status)}" for status in STATUSES if sums[status]]
     text = ", ".join(counts)
-    if freed := describe_sizes(sizes_in(sums, "freed")):
+    if freed := describe_amounts(sizes_in(sums, "freed")):
         text += f"; freed {freed}"
     return text
 
@@ -302,19 +302,6 @@ def _describe_sums(sums: Counter[str]) -> str:
 def sizes_in(sums: Counter[str], prefix: str) -> dict[str, int]:
     """Pick the sizes with the prefix `freed` or `toFree` out of a set of sums, and return them by measure."""
     return {measure: sums[size_key(prefix, measure)] for measure in MEASURES}
-
-
-def describe_sizes(sizes: dict[str, int]) -> str:
-    """Write sizes as in `10Gi storage, 0.5 CPU`. Those that are zero or missing are left out."""
-    storage_bytes, millicores, memory_bytes = map(sizes.get, MEASURES)
-    parts = []
-    if storage_bytes:
-        parts.append(f"{format_bytes(storage_bytes)} storage")
-    if millicores:
-        parts.append(f"{millicores / 1000:g} CPU")
-    if memory_bytes:
-        parts.append(f"{format_bytes(memory_bytes)} memory")
-    return ", ".join(parts)
 
 
 def size_key(prefix: str, measure: str) -> str:

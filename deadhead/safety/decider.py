@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from deadhead.base.errors import DeadheadError
 from deadhead.fleet.owners import owner_lookup_refusal, owner_of
@@ -17,7 +18,9 @@ from deadhead.safety.protection import EXPIRE, overrule
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource, RecordView
 from deadhead.safety.safeguards import uninstalls_first
+from deadhead.safety.savings import SavingsReader
 from deadhead.schema.results import Verdict
+from deadhead.schema.savings import Savings
 
 COLLECT = "pods.collect"
 
@@ -50,6 +53,7 @@ class Decider:
         self._job_cluster = job_cluster
         self._not_before = time.monotonic() - due_for
         self._readers: dict[str, EvidenceReader] = {}
+        self._savings_readers: dict[str, SavingsReader] = {}
         self._names: dict[str, tuple[str, ...]] = {}
         self._lock = threading.Lock()
 
@@ -61,10 +65,12 @@ class Decider:
         verdict: Verdict,
         stage: Stage = Stage.DELETE,
         at: float | None = None,
+        whole: Obj | None = None,
     ) -> Decision:
         """Decide on a rule's verdict about an object.
 
-        With `at`, decide for that later time instead of the present, assuming that the cluster stays as it is.
+        With `at`, decide for that later time instead of the present, assuming that the cluster stays as it is. If
+        `obj` is only an outline, `whole` is all of the object, which tells its savings.
         """
         policy = self._snapshot.policy
         evidence = self._evidence(action, cluster, obj, verdict)
@@ -73,7 +79,21 @@ class Decider:
 
         # The record is read after the evidence, which may have taken seconds.
         record = self._record(proposal, obj)
-        return decide(proposal, evidence, record, policy, at or self.now(cluster))
+        decision = decide(proposal, evidence, record, policy, at or self.now(cluster))
+
+        # A dead pod holds nothing but its ephemeral claims, and its deletion must cost no further request.
+        if action == COLLECT and not evidence.dependents.found:
+            return decision
+        if not (decision.verdict.delete or decision.verdict.deadline or decision.verdict.blocker):
+            return decision
+        if not verdict.delete:
+            return replace(decision, savings=self.savings_ahead(cluster, obj))
+        whole = whole or obj
+        return replace(decision, savings=self._savings_reader(cluster).of_deletion(whole, evidence.dependents.found))
+
+    def savings_ahead(self, cluster: Cluster, obj: Obj) -> Savings | None:
+        """Estimate what an object that is not due yet will save. Return None if that is not known."""
+        return self._savings_reader(cluster).ahead_of_time(obj)
 
     def on_schedule(self, action: str, cluster: Cluster, verdict: Verdict) -> Verdict:
         """Move the time of a verdict that needs no decision to when the schedules let the object go."""
@@ -160,6 +180,13 @@ class Decider:
             if cluster.name not in self._readers:
                 self._readers[cluster.name] = EvidenceReader(Readings.recent(cluster, self._not_before))
             return self._readers[cluster.name]
+
+    def _savings_reader(self, cluster: Cluster) -> SavingsReader:
+        readings = self.readings(cluster)
+        with self._lock:
+            if cluster.name not in self._savings_readers:
+                self._savings_readers[cluster.name] = SavingsReader(readings, self._snapshot.policy.prices)
+            return self._savings_readers[cluster.name]
 
     def _owner(self, cluster: Cluster, obj: Obj) -> str | EvidenceGap | None:
         """Return the object's owner if it has one, or a gap if the Namespace that would name it cannot be read."""

@@ -35,6 +35,7 @@ from deadhead.safety.records import RecordView
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.schedule import Closed
 from deadhead.schema.results import Blocker, Verdict
+from deadhead.schema.savings import Savings
 
 DELIVERY_RECHECK = MINUTE
 """An object whose warning has not been delivered yet is looked at again after this many seconds."""
@@ -87,6 +88,8 @@ class Decision:
     """What was remembered about the object when this was decided."""
     good_until: float = math.inf
     """When the evidence becomes too old to delete by, in `time.monotonic` seconds."""
+    savings: Savings | None = None
+    """What the deletion saves, if the object is to go and that is known. It has no part in the decision."""
 
     @property
     def uid(self) -> str:
@@ -109,6 +112,7 @@ class Decision:
             to_be_saved=_without_erased_storage(uninstall.dependents),
             uninstalls=(uninstall,),
             goes_with_another=True,
+            savings=None,  # They count with the Namespace.
         )
 
 

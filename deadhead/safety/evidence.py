@@ -24,13 +24,10 @@ from deadhead.kube.objects import (
     NAMESPACE,
     NODE,
     SECRET,
-    SNAPSHOT_CONTENT,
-    VOLUME,
     Obj,
     Resource,
     cache_key,
     describe,
-    dig,
     group_of,
     is_a,
     type_of,
@@ -43,6 +40,7 @@ from deadhead.safety.managers import Manager, ManagingSystem, installed_release_
 from deadhead.safety.marks import without_helms_mark
 from deadhead.safety.outlines import could_run_twice, has_volume, outline_of, owner_references
 from deadhead.safety.readings import Reading, Readings
+from deadhead.safety.storage import STORAGE_OF, read_storage
 from deadhead.safety.surveys import Survey, Surveyor
 
 T = TypeVar("T")
@@ -131,24 +129,6 @@ class Evidence:
         if isinstance(self.node, EvidenceGap):
             gaps.append(self.node)
         return gaps
-
-
-@dataclass(frozen=True)
-class _Storage:
-    """A kind that stands for stored data, and is deleted with the object that it is bound to."""
-
-    resource: Resource
-    reference_field: str
-    """The field of its spec that names the object that it is bound to."""
-    policy_field: str
-    """The field of its spec that says `Retain` if the data outlives that object."""
-
-
-_STORAGE_OF = {
-    ("", CLAIM.kind): _Storage(VOLUME, "claimRef", "persistentVolumeReclaimPolicy"),
-    (SNAPSHOT_CONTENT.group, "VolumeSnapshot"): _Storage(SNAPSHOT_CONTENT, "volumeSnapshotRef", "deletionPolicy"),
-}
-"""The storage behind each kind that has any, by that kind's API group and name."""
 
 
 class EvidenceReader:
@@ -398,42 +378,22 @@ class _ObjectReader:
         """Add the volumes and snapshots whose data would be erased with the object or with one of its dependents."""
         erased = []
         for deleted in (Dependent(obj, relation=""), *dependents):
-            storage = _STORAGE_OF.get(type_of(deleted.obj))
-            if not storage:
+            kind = STORAGE_OF.get(type_of(deleted.obj))
+            if not kind:
                 continue
-            erasable = self._value_of(self._readings.read(("storage", storage), partial(self._list_erasable, storage)))
-            if isinstance(erasable, EvidenceGap):
-                gaps += (erasable,)
+            bound = self._value_of(read_storage(self._readings, kind))
+            if isinstance(bound, EvidenceGap):
+                gaps += (bound,)
                 continue
-            metadata = deleted.obj["metadata"]
-            for volume in erasable.get((metadata.get("namespace"), metadata["name"]), ()):
-                # A volume that was set aside for a claim by hand names no UID.
-                if volume["boundTo"].get("uid") in (None, metadata.get("uid")):
-                    covers = self.covers_of(volume)
+            for storage in bound.behind(deleted.obj):
+                if storage.is_erased:
+                    covers = self.covers_of(storage.outline)
                     gaps += covers.gaps
-                    erased.append(Dependent(volume, ERASES, deleted.certain, covers.found))
+                    erased.append(Dependent(storage.outline, ERASES, deleted.certain, covers.found))
 
         already_listed = {cache_key(dependent.obj) for dependent in dependents}
         newly_found = [volume for volume in erased if cache_key(volume.obj) not in already_listed]
         return SearchResult((*dependents, *newly_found), gaps)
-
-    def _list_erasable(self, storage: _Storage) -> dict[tuple[str | None, str], list[Obj]] | EvidenceGap:
-        """List the storage that is not retained, by the namespace and name of what it is bound to."""
-
-        def outline_if_erasable(volume: Obj) -> Obj | None:
-            bound_to = dig(volume, "spec", storage.reference_field)
-            if not bound_to or dig(volume, "spec", storage.policy_field) in (None, "Retain"):
-                return None
-            return outline_of(volume) | {"boundTo": bound_to}
-
-        volumes = self._surveyor.list_now(storage.resource, None, outline_if_erasable, metadata_only=False)
-        if isinstance(volumes, EvidenceGap):
-            return volumes
-        by_name: dict[tuple[str | None, str], list[Obj]] = {}
-        for volume in volumes:
-            bound_to = volume["boundTo"]
-            by_name.setdefault((bound_to.get("namespace"), bound_to.get("name")), []).append(volume)
-        return by_name
 
 
 def _with_uninstalls(

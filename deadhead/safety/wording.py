@@ -5,7 +5,7 @@ from dataclasses import replace
 from deadhead.fleet.owners import approval_command
 from deadhead.kube.objects import describe_finalizers, terminating
 from deadhead.safety.decision import Decision, DecisionState
-from deadhead.schema.results import Outcome, Result, Verdict, result_for
+from deadhead.schema.results import Outcome, Result, Verdict, result_for, with_savings
 
 KINDS_NAMED = 5
 """A reason names this many unseen kinds, and counts the rest."""
@@ -69,6 +69,7 @@ def describe_dependents(decision: Decision) -> str:
 
 def _result(decision: Decision, outcome: Outcome, reason: str, verdict: Verdict) -> Result:
     proposal = decision.proposal
-    return result_for(
+    result = result_for(
         proposal.action, proposal.cluster, decision.obj, outcome, reason, decision.dependents, verdict, decision.owner
     )
+    return with_savings(result, decision.savings)

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
 from deadhead.kube.objects import group_of, object_name
+from deadhead.schema.savings import Savings, priced
 
 MAX_REASON_LENGTH = 4000
 """A result's reason is cut to this many characters, as it may quote an object or a server."""
@@ -201,6 +202,12 @@ class Result(About):
     reason: str
     dependents: dict[str, int] = {}
     """How many objects of each kind go with it, where it is or would be deleted."""
+    freed: dict[str, int | float] | None = None
+    """What a deletion that is yet to come will free, such as `storageBytes`, with `monthlyCost` if there are prices."""
+    retained: dict[str, int] | None = None
+    """The bytes of each disk that will outlive that deletion and still be billed, by its PersistentVolume's name."""
+    currency: str | None = None
+    """The currency of `monthlyCost`."""
     rule: str | None = None
     """The rule that decided, if one did."""
     due: str | None = None
@@ -217,12 +224,14 @@ class Result(About):
 class ObjectResult(Result):
     """A result that knows its object's API group, which tells kinds of one name apart, such as two Gateways.
 
-    `result_for` makes it. The group and the labels are not serialised, so they are known only within the step.
+    `result_for` makes it. Its own fields are not serialised, so they are known only within the step.
     """
 
     api_version: str = Field(exclude=True)
     labels: dict[str, str] | None = Field(default=None, exclude=True)
     """The labels that the verdict has carried along, for a notice."""
+    savings: InstanceOf[Savings] | None = Field(default=None, exclude=True)
+    """What `freed` and `retained` were made from, for the object's record. None if the savings are not known."""
 
     @property
     def group(self) -> str:
@@ -261,6 +270,17 @@ def result_for(
         dependents=dependents or {},
         rule=why.rule if why and why.rule else None,
         due=format_time(why.deadline) if why and why.deadline else None,
+    )
+
+
+def with_savings(result: Result, savings: Savings | None) -> Result:
+    """Add to a result what its object's deletion saves, if that is known."""
+    if savings is None:
+        return result
+    currency = savings.prices.currency if savings.prices and savings.freed else None
+    freed = priced(savings.freed, savings.prices)
+    return result.model_copy(
+        update={"freed": freed, "retained": savings.retained, "currency": currency, "savings": savings}
     )
 
 
@@ -312,6 +332,12 @@ class Notice(About):
     """When the object will be deleted, if nothing changes."""
     dependents: dict[str, int] = {}
     """How many objects of each kind go with the object."""
+    freed: dict[str, int | float] | None = None
+    """What a deletion that is yet to come will free, such as `storageBytes`, with `monthlyCost` if there are prices."""
+    retained: dict[str, int] | None = None
+    """The bytes of each disk that will outlive that deletion and still be billed, by its PersistentVolume's name."""
+    currency: str | None = None
+    """The currency of `monthlyCost`."""
     command: str | None = None
     """The command line that postpones or approves the deletion."""
     link: str | None = None

@@ -23,8 +23,8 @@ from deadhead.base.text import counted, printable
 from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.fleet.owners import qualified_kind
 from deadhead.operations.jobs import job_subject
-from deadhead.operations.report import describe_sizes
 from deadhead.schema.results import tally
+from deadhead.schema.savings import describe_amounts
 from producers.api.problems import reply_for
 
 SECURITY_HEADERS = {
@@ -92,7 +92,7 @@ _templates.filters.update(
     seconds=_to_seconds,
     timestamp=format_time,
     number="{:,}".format,
-    sizes=describe_sizes,
+    sizes=describe_amounts,
 )
 
 

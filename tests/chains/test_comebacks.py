@@ -11,12 +11,17 @@ from tests.helm import deployment
 
 @pytest.fixture
 def make_again(admin, namespace):
-    """Give a function by which an operator creates a Deployment that asks for a core."""
+    """Give a function by which an operator creates a Deployment whose one pod has a core."""
     manifest = deployment("web", namespace=namespace)
     manifest["spec"]["template"]["spec"]["containers"] = [
         {"name": "app", "image": "example/app:1", "resources": {"requests": {"cpu": "1"}}}
     ]
-    return lambda: writes.create(admin.cluster, admin.resource_of(manifest), manifest, "shop-operator")
+
+    def make_again():
+        created = writes.create(admin.cluster, admin.resource_of(manifest), manifest, "shop-operator")
+        return admin.set_status(created, {"replicas": 1, "readyReplicas": 1})
+
+    return make_again
 
 
 @pytest.fixture

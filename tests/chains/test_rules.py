@@ -6,8 +6,8 @@ import pytest
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time, parse_time
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
-from deadhead.kube.mark_keys import KEEP
+from deadhead.features.shoots.stages import WARNED_AT
+from deadhead.kube.mark_keys import HIBERNATED_AT, KEEP
 from deadhead.kube.objects import EVENT, annotations
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.queue.jobs import Jobs

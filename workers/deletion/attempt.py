@@ -114,16 +114,16 @@ class DeletionAttempt:
         return remaining
 
     def _decide_ahead(self, candidate: Candidate) -> Decision:
-        decision = self._ctx.decide(candidate.obj, candidate.verdict)
+        decision = self._ctx.decide(candidate.obj, candidate.verdict, whole=self._prefetched.get(candidate.place))
         self._decided_ahead[candidate.uid] = _DecisionMadeAhead(decision, time.monotonic())
         return decision
 
-    def _decide(self, candidate: Candidate) -> Decision:
+    def _decide(self, candidate: Candidate, whole_obj: Obj | None) -> Decision:
         """Return the decision that was made ahead if it is fresh and the object was not read again, or a new one."""
         ahead = self._decided_ahead.pop(candidate.uid, None)
         if ahead and ahead.decision.obj is candidate.obj and time.monotonic() - ahead.made_at < DECISION_REUSED_FOR:
             return ahead.decision
-        return self._ctx.decide(candidate.obj, candidate.verdict)
+        return self._ctx.decide(candidate.obj, candidate.verdict, whole=whole_obj)
 
     def _try_to_settle(self, candidate: Candidate) -> bool:
         """Try to delete one candidate. Return False if it must be tried again, because it is held or has failed."""
@@ -179,7 +179,7 @@ class DeletionAttempt:
                 self._handle_accepted(candidate, whole_obj)
                 return
 
-        decision = self._decide(candidate)
+        decision = self._decide(candidate, whole_obj)
         if decision.uninstalls:
             ctx.guard.check(ctx.cluster, decision)
             self._on_uninstall(candidate)

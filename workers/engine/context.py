@@ -30,7 +30,7 @@ from deadhead.safety.proposal import Stage
 from deadhead.safety.records import approval_terms
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData, Strict, validate
-from deadhead.schema.results import Outcome, Result, Verdict, outcome_if_it_stays, result_for
+from deadhead.schema.results import Outcome, Result, Verdict, outcome_if_it_stays, result_for, with_savings
 from workers.engine.children import Children
 from workers.engine.endings import Done, Held, Next, RequeueAfter
 from workers.engine.recorder import KEPT_RECHECK, Recorder
@@ -163,9 +163,11 @@ class Context(Generic[Data_co]):
             verdict = replace(verdict, labels=labels)
         return Candidate(resource, obj, verdict, deleted_at)
 
-    def decide(self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, at: float | None = None) -> Decision:
+    def decide(
+        self, obj: Obj, verdict: Verdict, stage: Stage = Stage.DELETE, at: float | None = None, whole: Obj | None = None
+    ) -> Decision:
         """Read the evidence about an object of the job's cluster, and get the Decision that the guard needs."""
-        return self.decider.decide(self.event.action, self.cluster, obj, verdict, stage, at)
+        return self.decider.decide(self.event.action, self.cluster, obj, verdict, stage, at, whole)
 
     def forecast(self, resource: Resource, obj: Obj) -> Result:
         """Say what the policy will do with an object of any kind, counting only the postponements written on it."""
@@ -206,6 +208,8 @@ class Context(Generic[Data_co]):
         next_look = verdict.due
         verdict = self.decider.on_schedule(self.event.action, self.cluster, verdict)
         result = self.result(obj, outcome_if_it_stays(verdict), verdict.reason, verdict)
+        if verdict.deadline:
+            result = with_savings(result, self.decider.savings_ahead(self.cluster, obj))
         dry_run = self.guard.in_dry_run(self.cluster, verdict.original)
         if verdict.blocker:
             next_look = self.now() + self.guard.notices.note_blocked(result, announce=not dry_run)

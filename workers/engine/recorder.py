@@ -10,14 +10,13 @@ meet, and a read by name ends those of earlier objects with that name.
 
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
 from deadhead.base.times import DAY, HOUR, MINUTE, parse_time
 from deadhead.kube.objects import Obj, cache_key, terminating
-from deadhead.kube.sizes import freed_by
 from deadhead.ledger import Ledger
 from deadhead.ledger.objects import Changed, Name, transitions
 from deadhead.ledger.objects.cache import RecordCache, StoredClocks
@@ -33,6 +32,7 @@ from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
 from deadhead.schema.results import ObjectResult, Outcome, Result, Verdict
+from deadhead.schema.savings import Savings
 
 SAFETY_NET = 15 * MINUTE
 """While a job has an object, the object is looked at after this many seconds, in case that job is lost."""
@@ -136,7 +136,7 @@ class Recorder:
         state = ObjectState.AWAITING_APPROVAL if question else _state_of(result, verdict)
         plan = None
         if state:
-            plan = self._plan(state, result, verdict.original.rule, dry_run, freed_by(obj), question)
+            plan = self._plan(state, result, verdict.original.rule, dry_run, question)
             # Every listed object has a look, so that its record ends some time after the object has gone.
             look = look or self._began + (SAFETY_NET if job_waits else DAY)
 
@@ -156,6 +156,7 @@ class Recorder:
             terminating=terminating(obj),
             warning_must_name=0 if needs_a_new_warning else (expected or 0),
             announced=announced_time(obj),
+            knows_the_savings=_savings_in(result) is not None,
         )
         if plan or look or self._cache.get(sighting.place):
             self._sight(sighting)
@@ -316,13 +317,13 @@ class Recorder:
         result: Result,
         rule: str | None,
         dry_run: bool = False,
-        freed: Mapping[str, int] | None = None,
         question: str | None = None,
     ) -> RecordedPlan:
         due = parse_time(result.due)
         if state is not ObjectState.SCHEDULED and (due or 0) <= self._began:
             # Its time has passed, and no one can tell when it will go.
             due = None
+        savings = _savings_in(result)
         return RecordedPlan(
             state=state,
             reason=result.reason,
@@ -330,7 +331,8 @@ class Recorder:
             due=int(due) if due else None,
             dry_run=dry_run,
             dependents=result.dependents,
-            freed=dict(freed or {}),
+            freed=savings.freed if savings else {},
+            retained=savings.retained if savings else {},
             cause=result.cause,
             remedy=result.remedy,
             question=question,
@@ -435,6 +437,10 @@ def _state_of(result: Result, verdict: Verdict) -> ObjectState | None:
     if result.due:
         return ObjectState.SCHEDULED
     return ObjectState.BLOCKED if verdict.rule in KEPT_BY_OTHERS else None
+
+
+def _savings_in(result: Result) -> Savings | None:
+    return result.savings if isinstance(result, ObjectResult) else None
 
 
 def _failure(plan: RecordedPlan, job: str, look: float) -> Edit:

@@ -32,7 +32,7 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.releases import holds_releases
 from deadhead.kube.objects import EVENT, Obj, Resource
 from deadhead.ledger import Ledger
-from deadhead.ledger.audit import AuditRecord
+from deadhead.ledger.audit import DELETION_VERBS, AuditRecord
 from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.queue.job import Job
@@ -135,7 +135,8 @@ class Guard(Checks):
         assert not holds_releases(resource), "a Helm release goes by its `uninstaller`"
         if stands_for:
             self.check(self._snapshot.cluster(self._job.cluster), stands_for)
-            decision = replace(decision, good_until=min(decision.good_until, stands_for.good_until))
+            good_until = min(decision.good_until, stands_for.good_until)
+            decision = replace(decision, good_until=good_until, savings=stands_for.savings)
 
         if self._backs_up:
             try:
@@ -279,7 +280,10 @@ class Guard(Checks):
 
     def _audit_record(self, write: Write) -> AuditRecord:
         saved = self._backups.of(write.obj)
-        return audit_record_of(self._policy, self._job, write, saved.freed, saved.contents)
+        savings = write.decision.savings if write.decision and write.verb.endswith(DELETION_VERBS) else None
+        if savings and saved.stages:
+            savings = savings.at_least(saved.stages.freed, saved.stages.retained)
+        return audit_record_of(self._policy, self._job, write, savings, saved.contents)
 
     def _require_up_to_date(self, write: Write) -> None:
         """Raise OutdatedDecision unless the write's evidence is still recent, and no one has objected since.

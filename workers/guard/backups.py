@@ -8,7 +8,6 @@ the decision's evidence grows old. The step then decides again, and only what ha
 An uninstall goes in stages, and may be interrupted between any two. `stages` says what a later backup then takes over.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,9 +19,8 @@ from deadhead.base.errors import Conflict, DeadheadError, Gone
 from deadhead.base.times import MINUTE
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.releases import is_release
-from deadhead.kube.objects import CLAIM, POD, Obj, Resource, cache_key, describe, is_a
+from deadhead.kube.objects import Obj, Resource, cache_key, describe
 from deadhead.kube.secrets import is_secret
-from deadhead.kube.sizes import freed_by
 from deadhead.ledger import Ledger
 from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.archive.copier import copy_backups
@@ -60,13 +58,11 @@ class NotSaved(DeadheadError):
 
 @dataclass
 class Saved:
-    """What a step has saved for one deletion. The guard puts `contents` and `freed` into the audit record."""
+    """What a step has saved for one deletion. The guard puts `contents` into the audit record."""
 
     version: str = ""
     """The resourceVersion of the object itself, once its backup is complete."""
     contents: list[SavedObject] = field(default_factory=list)
-    freed: dict[str, int] = field(default_factory=dict)
-    """How much of each resource, such as CPU or storage, the deletion frees."""
     stages: Stages | None = None
 
 
@@ -77,7 +73,6 @@ class _Read:
     outline: Obj
     saved_as: SavedObject | None
     """None if the object needs no backup."""
-    freed: dict[str, int]
 
 
 class Backups:
@@ -142,20 +137,13 @@ class Backups:
             for read in taken_along
             if read.saved_as
         ]
-        freed = Counter(freed_by(whole))
-        if _counts_resources(decision):
-            for read in taken_along:
-                freed.update(read.freed)
-        saved = Saved(_version(whole), contents, dict(freed))
+        saved = Saved(_version(whole), contents)
 
         if is_release(obj) or uninstalls_first(self._policy, decision.verdict):
             try:
-                saved.contents, saved.stages = with_earlier_stages(
-                    self._ledger.backups, decision, contents, saved.freed
-                )
+                saved.contents, saved.stages = with_earlier_stages(self._ledger.backups, decision, contents)
             except ArchiveUnavailable as error:
                 raise NotSaved(f"the archive may have a part of its backup: {error}", MENDED_SOON_RECHECK) from None
-            saved.freed = saved.stages.freed
         self._store({decision.uid: self._seal(cluster, whole, saved.contents, saved.stages)})
         self._saved[decision.uid] = saved
 
@@ -193,7 +181,7 @@ class Backups:
             backups = {cache_key(obj): self._seal(cluster, obj) for obj in objects}
             stored_count = self._ledger.backups.put(backups, self._policy.retention)
             for obj in objects[:stored_count]:
-                self._saved[cache_key(obj)] = Saved(_version(obj), freed=freed_by(obj))
+                self._saved[cache_key(obj)] = Saved(_version(obj))
 
     def _save_what_goes_along(self, cluster: Cluster, decision: Decision) -> list[_Read]:
         """Save what goes with the object, unless it is saved already as it is now. Return what was read of it all."""
@@ -201,14 +189,11 @@ class Backups:
         listed = list_contents(cluster, decision.obj, self._policy.protect, reduce=outline_of)
         dependents = [dependent.obj for dependent in decision.to_be_saved]
         outlines = {cache_key(outline): outline for outline in (*dependents, *listed)}
-        counts_resources = _counts_resources(decision)
         already_read = self._read.setdefault(decision.uid, {})
 
         def must_be_read(outline: Obj) -> bool:
             earlier = already_read.get(cache_key(outline))
-            if may_need_a_backup(outline):
-                return not earlier or _version(earlier.outline) != _version(outline)
-            return not earlier and counts_resources and _holds_resources(outline)
+            return may_need_a_backup(outline) and (not earlier or _version(earlier.outline) != _version(outline))
 
         wanted = list(filter(must_be_read, outlines.values()))
         newly_read: dict[str, _Read] = {}
@@ -230,7 +215,7 @@ class Backups:
         """Yield the name and the backup of each of the whole objects that needs one. Note all of them in `read`."""
         for obj in objects:
             saved_as = SavedObject.of(obj) if needs_a_backup(obj) else None
-            read[cache_key(obj)] = _Read(outline_of(obj), saved_as, freed_by(obj) if _holds_resources(obj) else {})
+            read[cache_key(obj)] = _Read(outline_of(obj), saved_as)
             if saved_as:
                 yield content_name(root_uid, saved_as.uid), self._seal(cluster, obj)
 
@@ -306,16 +291,6 @@ def _goes_alone(decision: Decision) -> bool:
     return not has_contents(decision.obj) and not any(
         may_need_a_backup(dependent.obj) for dependent in decision.to_be_saved
     )
-
-
-def _counts_resources(decision: Decision) -> bool:
-    """Tell whether a deletion counts what its dependents free. A Namespace does that for the releases in it."""
-    return has_contents(decision.obj) or (is_release(decision.obj) and not decision.goes_with_another)
-
-
-def _holds_resources(obj: Obj) -> bool:
-    """Tell whether the object is a pod or a claim. Counting their controllers too would count resources twice."""
-    return is_a(POD, obj) or is_a(CLAIM, obj)
 
 
 def _in_chunks(backups: Iterable[tuple[str, Sealed]]) -> Iterator[_Chunk]:

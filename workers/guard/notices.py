@@ -14,7 +14,7 @@ from deadhead.monitoring.labels import labels_for_notices
 from deadhead.safety.decision import Decision
 from deadhead.safety.records import approval_terms
 from deadhead.schema.policy import Policy
-from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for
+from deadhead.schema.results import Notice, Outcome, Result, Topic, Verdict, result_for, with_savings
 
 SHORTEST_BACKOFF = 5
 LONGEST_BACKOFF = 10 * MINUTE
@@ -52,6 +52,7 @@ class Notices:
         result = result_for(
             action, cluster.name, obj, Outcome.KEPT, verdict.reason, decision.dependents, verdict, owner
         )
+        result = with_savings(result, decision.savings)
         link = console_link(policy, cluster.name, obj)
         # In a batch, the object is only an outline, and its verdict has the labels.
         labels = decision.proposal.verdict.labels or labels_for_notices(obj)

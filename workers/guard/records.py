@@ -15,6 +15,7 @@ from deadhead.safety.protection import budget_of
 from deadhead.safety.wording import describe_dependents
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import SavedObject, Verdict
+from deadhead.schema.savings import Savings
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Write:
 
 
 def audit_record_of(
-    policy: Policy, job: Job, write: Write, freed: dict[str, int] | None = None, contents: Sequence[SavedObject] = ()
+    policy: Policy, job: Job, write: Write, savings: Savings | None = None, contents: Sequence[SavedObject] = ()
 ) -> AuditRecord:
-    """Word the audit record of a write. A deletion has the resources that it frees, and its backup's contents."""
+    """Word the audit record of a write. A deletion has its savings and its backup's contents."""
     metadata = write.obj["metadata"]
     verdict = write.verdict
     decision = write.decision
@@ -55,7 +56,8 @@ def audit_record_of(
         rule=verdict.rule,
         evidence=shorten(evidence),
         dependents=decision.dependents if decision else {},
-        freed=freed or {},
+        freed=savings.freed if savings else {},
+        retained=savings.retained if savings else {},
         contents=list(contents),
     )
 

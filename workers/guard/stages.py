@@ -4,23 +4,23 @@ Each step saves again what is there. What an earlier stage has removed is taken 
 else is: a deletion can be held for days, and what people delete meanwhile must not come back with it.
 """
 
-from collections import Counter
-
 from deadhead.kube.manifests import object_identity
 from deadhead.kube.objects import cache_key
 from deadhead.ledger.backups import Backups, Stages
 from deadhead.safety.decision import Decision
 from deadhead.schema.results import SavedObject
+from deadhead.schema.savings import Savings
 
 
 def with_earlier_stages(
-    backups: Backups, decision: Decision, contents: list[SavedObject], freed: dict[str, int]
+    backups: Backups, decision: Decision, contents: list[SavedObject]
 ) -> tuple[list[SavedObject], Stages]:
-    """Complete the contents of a new backup, and describe its stages. `freed` is what the present contents ask for."""
+    """Complete the contents of a new backup, and describe its stages."""
     releases = {
         cache_key(uninstall.release): uninstall.release["metadata"]["name"] for uninstall in decision.uninstalls
     }
-    stages = Stages(releases=dict(releases), freed=freed)
+    savings = decision.savings or Savings()
+    stages = Stages(releases=dict(releases), freed=savings.freed, retained=savings.retained)
     earlier = backups.get(decision.uid)
     if not (earlier and earlier.stages):
         return contents, stages
@@ -38,7 +38,9 @@ def with_earlier_stages(
         return contents, stages
 
     stages.has_begun = True
-    stages.freed = dict(Counter(freed) | Counter(earlier.stages.freed))
+    savings = savings.at_least(earlier.stages.freed, earlier.stages.retained)
+    stages.freed = savings.freed
+    stages.retained = savings.retained
     present = {object_identity(content.outline()) for content in contents}
     removed = [
         content

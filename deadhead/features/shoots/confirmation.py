@@ -4,7 +4,8 @@ Gardener deletes a shoot only if an annotation confirms that. A confirmation tha
 this protection, so Deadhead withdraws its own whenever the shoot turns out to stay.
 """
 
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
+from deadhead.features.shoots.stages import WARNED_AT
+from deadhead.kube.mark_keys import HIBERNATED_AT
 from deadhead.kube.objects import Obj, annotations
 
 CONFIRMATION = "confirmation.gardener.cloud/deletion"

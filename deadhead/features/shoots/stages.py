@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from deadhead.base.times import format_time, parse_time
 from deadhead.features.shoots.gardener import can_hibernate, woken_by_a_schedule
-from deadhead.kube.mark_keys import WARNED_FOR
+from deadhead.kube.mark_keys import ALREADY_HIBERNATED, HIBERNATED_AT, WARNED_FOR
 from deadhead.kube.objects import Obj, annotations, dig
 from deadhead.safety.marks import announced_time
 from deadhead.schema.policy.shoots import Shoots
@@ -20,10 +20,6 @@ from deadhead.schema.results import Topic, Verdict
 
 WARNED_AT = "deadhead.io/warned-at"
 """When the warning stage began."""
-HIBERNATED_AT = "deadhead.io/hibernated-at"
-"""When the hibernation stage began."""
-ALREADY_HIBERNATED = "deadhead.io/already-hibernated"
-"""The owner had hibernated the shoot, so taking the stage back must not wake the shoot."""
 STAYS_AWAKE = "deadhead.io/stays-awake"
 """Gardener cannot hibernate the shoot, so the hibernation stage passes with the shoot awake."""
 WOKEN_AT = "deadhead.io/woken-at"

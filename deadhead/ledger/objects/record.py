@@ -125,7 +125,9 @@ class RecordedPlan(Struct, frozen=True, omit_defaults=True):
     dependents: dict[str, int] = {}
     """How many objects of each kind go with it."""
     freed: dict[str, int] = {}
-    """How much of each resource, such as storage, its deletion frees."""
+    """What its deletion frees, by the keys in `deadhead.kube.sizes`."""
+    retained: dict[str, int] = {}
+    """The bytes of each disk that will outlive it, by its PersistentVolume's name."""
     cause: str | None = None
     """The short name of what blocks the object, if it is blocked. `remedy` then says what to do."""
     remedy: str | None = None

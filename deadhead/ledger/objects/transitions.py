@@ -94,6 +94,8 @@ class Sighting:
     """
     announced: float = 0
     """The time of deletion that the object's own annotations name."""
+    knows_the_savings: bool = False
+    """The plan has the object's savings as they are now, even if those are none."""
 
 
 def sighted(record: ObjectRecord | None, sighting: Sighting, now: float) -> ObjectRecord | None:
@@ -210,9 +212,9 @@ def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> Recorde
         new = replace(new, due=first_due or int(now))
     # Not every step reads what goes with the object, or the whole of it.
     if old:
-        new = replace(
-            new, dependents=new.dependents or old.dependents, freed=new.freed or old.freed, rule=new.rule or old.rule
-        )
+        new = replace(new, dependents=new.dependents or old.dependents, rule=new.rule or old.rule)
+    if old and not sighting.knows_the_savings:
+        new = replace(new, freed=old.freed, retained=old.retained)
     return new
 
 
@@ -269,7 +271,9 @@ def failed(record: ObjectRecord, plan: RecordedPlan, job: str, look: float, now:
     if is_not_due_yet or (old and old.state.is_leaving):
         return replace(record, job=job, look=round(look, 3))
     if old:
-        plan = replace(plan, rule=plan.rule or old.rule, dependents=old.dependents, freed=old.freed)
+        plan = replace(
+            plan, rule=plan.rule or old.rule, dependents=old.dependents, freed=old.freed, retained=old.retained
+        )
     since = record.since if old and old.state is plan.state else int(now)
     return replace(record, plan=plan, since=since, job=job, look=round(look, 3))
 

@@ -52,6 +52,7 @@ from deadhead.schema.policy.seeds import Seeds
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.policy.snow import Snow
 from deadhead.schema.policy.ttl import Ttl
+from deadhead.schema.savings import Prices
 
 DEFAULT_FILE = Path("deadhead.yaml")
 SYSTEM_NAMESPACES = ("kube-system", "kube-public", "kube-node-lease")
@@ -123,6 +124,8 @@ class Policy(Strict):
     """Says how an object's owner is found, and how far an owner may postpone a deletion."""
     notify: Notify | None = None
     """Says who is told of warnings, deletions and failures, and where."""
+    prices: Prices | None = None
+    """Says what resources cost for a month, so that waste and savings are also shown as money."""
     _files: list[Path] = PrivateAttr(default=[])
 
     # Reading and checking.

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
 from deadhead.kube.sizes import MEASURES
-from deadhead.operations.report import STATUSES, By, ReportRow, ReportTotals, describe_sizes, size_key, sizes_in
+from deadhead.operations.report import STATUSES, By, ReportRow, ReportTotals, size_key, sizes_in
+from deadhead.schema.savings import describe_amounts
 from producers.cli.output import print_csv, print_entry, print_table
 
 ROWS_PER_STATUS = 15
@@ -95,8 +96,8 @@ def _print_totals(by: By, groups: list[tuple[str | None, Counter[str]]], overall
 
 def _totals_row(name: str, sums: Counter[str]) -> tuple[str, ...]:
     counts = [f"{sums[status]:,}" for status in STATUSES]
-    freed = describe_sizes(sizes_in(sums, "freed"))
-    to_free = describe_sizes(sizes_in(sums, "toFree"))
+    freed = describe_amounts(sizes_in(sums, "freed"))
+    to_free = describe_amounts(sizes_in(sums, "toFree"))
     return name, *counts, freed, to_free
 
 

@@ -317,7 +317,8 @@ def test_an_object_that_two_jobs_delete_or_whose_answer_is_lost_is_one_deletion_
     spec["template"]["spec"]["containers"][0]["resources"] = {"requests": {"memory": "1Gi"}}
     for name in names:
         metadata = {"namespace": namespace, "name": name}
-        admin.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+        created = admin.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+        admin.set_status(created, {"replicas": 1, "readyReplicas": 1})
     both_jobs = threading.Barrier(2)
     replies_lost = set()
 

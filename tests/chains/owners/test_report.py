@@ -15,6 +15,7 @@ from deadhead.ledger.audit import AuditFilter
 from deadhead.ledger.queue.job import State
 from deadhead.operations.report import upcoming_page
 from deadhead.sandbox.admin import in_parallel
+from tests.chains.owners.billed import claim
 from tests.environments import workload
 from tests.receivers import OWNERS
 
@@ -35,13 +36,14 @@ def a_days_work(system, admin, namespace, rule, plant):
 
     def create_for_shop(api_version, kind, name, spec, fate):
         metadata = {"namespace": namespace, "name": name, "labels": {"team": "shop", "fate": fate}}
-        admin.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
+        return admin.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 
     web = workload() | {"replicas": 3}
     web["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "250m", "memory": "1Gi"}}
-    create_for_shop("apps/v1", "Deployment", "web", web, fate="now")
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "5Gi"}}}
-    create_for_shop("v1", "PersistentVolumeClaim", "data", claim, fate="soon")
+    deployment = create_for_shop("apps/v1", "Deployment", "web", web, fate="now")
+    admin.set_status(deployment, {"replicas": 3, "readyReplicas": 3})
+    data = claim(admin, namespace, "data", 5, "Delete")
+    admin.patch(data, {"metadata": {"labels": {"team": "shop", "fate": "soon"}}})
     plant("went", labels={"fate": "now"}, annotations={"created-by": FORMULA})
     plant("stuck", labels={"fate": "now"}, finalizers=["example.test/hold"])
     for fate in ("far", "asks", "trial"):
@@ -78,7 +80,7 @@ def test_the_report_lists_and_totals_the_day_as_json_as_a_table_and_as_csv(syste
     assert {heading: sorted(row["name"] for row in report[heading]) for heading in expected_names} == expected_names
     assert report["totals"]["deleted"] == 2
     [shop] = [group for group in report["groups"] if group["owner"] == "shop"]
-    assert shop["freed"] == {"storageBytes": 0, "cpuMillicores": 750, "memoryBytes": 3 * GIB}  # Three replicas.
+    assert shop["freed"] == {"storageBytes": 0, "cpuMillicores": 750, "memoryBytes": 3 * GIB, "loadBalancers": 0}
     assert shop["toFree"]["storageBytes"] == 5 * GIB
 
     assert reported_names(system, "upcoming", "--upcoming", "10d") == ["data", "far"]

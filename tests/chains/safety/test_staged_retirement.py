@@ -4,8 +4,8 @@ import time
 
 from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY, HOUR, MINUTE, format_time
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, WOKEN_AT, is_hibernated
-from deadhead.kube.mark_keys import KEEP, KEEP_UNTIL
+from deadhead.features.shoots.stages import WARNED_AT, WOKEN_AT, is_hibernated
+from deadhead.kube.mark_keys import HIBERNATED_AT, KEEP, KEEP_UNTIL
 from deadhead.kube.objects import EVENT, SHOOT, annotations
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import CLOSE_CONNECTION

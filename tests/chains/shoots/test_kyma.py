@@ -9,9 +9,9 @@ from deadhead.base.times import HOUR
 from deadhead.features.shoots.confirmation import CONFIRMATION
 from deadhead.features.shoots.kyma.marks import MANAGER_ID, PROVISIONER_ID
 from deadhead.features.shoots.kyma.runtimes import RUNTIME
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT
+from deadhead.features.shoots.stages import WARNED_AT
 from deadhead.fleet.snapshot import Snapshot
-from deadhead.kube.mark_keys import KEEP
+from deadhead.kube.mark_keys import HIBERNATED_AT, KEEP
 from deadhead.kube.objects import SHOOT, annotations
 from deadhead.operations import plan as planning
 from deadhead.sandbox.garden import HANG_ANNOTATION, Gardenlet, plant_shoot, remove_shoot

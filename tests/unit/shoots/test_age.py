@@ -3,8 +3,9 @@
 import pytest
 
 from deadhead.base.times import DAY, HOUR, format_time
-from deadhead.features.shoots.stages import HIBERNATED_AT, WARNED_AT, current_stage
+from deadhead.features.shoots.stages import WARNED_AT, current_stage
 from deadhead.features.shoots.staleness import judge_shoot
+from deadhead.kube.mark_keys import HIBERNATED_AT
 from deadhead.schema.policy.shoots import Shoots
 
 NOW = 2_000_000_000

@@ -10,7 +10,7 @@ from deadhead.features.expiry.events import kubernetes_event, warning_patch
 from deadhead.fleet.clocks import WARNINGS
 from deadhead.kube.objects import EVENT, Obj, Resource, describe
 from deadhead.safety.batch import Candidate
-from deadhead.schema.results import Outcome, Verdict
+from deadhead.schema.results import Outcome, Verdict, with_savings
 from workers.chains.expiry.judging import ExpiryBatch, StepJudge, step_judge
 from workers.deletion.find import read_and_judge
 from workers.engine.context import Context
@@ -74,7 +74,7 @@ def give_warning(ctx: Context[ExpiryBatch], judge: StepJudge, resource: Resource
         judge.clocks.restart(WARNINGS, obj, format_time(verdict.warned_expiry))
 
     result = ctx.result(obj, Outcome.KEPT, verdict.reason + (outlook or "; warned"), announced)
-    result = result.model_copy(update={"dependents": decision.dependents})
+    result = with_savings(result.model_copy(update={"dependents": decision.dependents}), decision.savings)
     ctx.findings.add(result)
     # The object is looked at again at once, and that look finds what is due after the warning.
     next_look = ctx.now() + ctx.lag()

@@ -25,8 +25,8 @@ from deadhead.features.shoots.confirmation import (
 from deadhead.features.shoots.gardener import deletion_failed, describe_deletion, wait_for_key_rotation
 from deadhead.features.shoots.kyma.marks import outline
 from deadhead.features.shoots.kyma.records import Phase
-from deadhead.features.shoots.stages import HIBERNATED_AT, RetirementStage, current_stage
-from deadhead.kube.mark_keys import WARNED_FOR
+from deadhead.features.shoots.stages import RetirementStage, current_stage
+from deadhead.kube.mark_keys import HIBERNATED_AT, WARNED_FOR
 from deadhead.kube.objects import SHOOT, Obj, annotations, proves_gone, terminating
 from deadhead.ledger.queue.job import State
 from deadhead.safety.proposal import Stage

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from deadhead.features.expiry.idle.deploys import DEPLOYMENT, REPLICA_SET, STATEFUL_SET
 from deadhead.features.expiry.ttl.claims import USERS
 from deadhead.features.expiry.unused import SERVICE_ACCOUNT
-from deadhead.kube.objects import POD, RBAC_GROUP, Obj, Resource, annotations, dig, group_of, labels
+from deadhead.kube.objects import POD, RBAC_GROUP, SERVICE, Obj, Resource, annotations, dig, group_of, labels
 from deadhead.kube.selectors import Selector
 
-SERVICE = Resource("v1", "Service", "services")
 ROLE = Resource(f"{RBAC_GROUP}/v1", "Role", "roles")
 CLUSTER_ROLE = Resource(f"{RBAC_GROUP}/v1", "ClusterRole", "clusterroles", namespaced=False)
 REPLICATION_CONTROLLER = Resource("v1", "ReplicationController", "replicationcontrollers")

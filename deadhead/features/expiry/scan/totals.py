@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from deadhead.kube.objects import Obj
-from deadhead.kube.sizes import requested_resources
+from deadhead.kube.sizes import held_by as requested_resources
 
 
 class Totals:
