@@ -16,6 +16,13 @@ def printable(text: object) -> str:
     return _UNSAFE_CHARACTER.sub(_escape, str(text))
 
 
+def printable_in_a_page(value: object) -> object:
+    """Prepare any value that a template prints, before Jinja escapes it. None is printed as nothing."""
+    if hasattr(value, "__html__"):  # It is markup that a template has made.
+        return value
+    return printable("" if value is None else value)
+
+
 def _escape(character: re.Match[str]) -> str:
     return character.group().encode("unicode_escape").decode()
 

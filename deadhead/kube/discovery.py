@@ -27,7 +27,8 @@ AGGREGATED = (
 _MIRRORED_GROUPS = {"events.k8s.io": ("",), "extensions": ("apps", "networking.k8s.io")}
 """Each key is a group that serves the very same objects as the groups in its value do."""
 _COMPUTED_GROUPS = ("packages.operators.coreos.com", "subresources.kubevirt.io", "upload.cdi.kubevirt.io")
-_EPHEMERAL_RESOURCES = ("events", "events.events.k8s.io", "componentstatuses")
+_EPHEMERAL_RESOURCES = ("events", "events.events.k8s.io", "componentstatuses", "projectrequests.project.openshift.io")
+"""These can be listed, and hold nothing that lasts. OpenShift answers a list of the last one with a Status."""
 _CONCURRENT_GROUP_READS = 8
 
 ReadPath = Callable[[str], Obj]

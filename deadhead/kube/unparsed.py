@@ -18,16 +18,19 @@ class Unparsed(NamedTuple):
     """An object that is kept as JSON text. `Cluster.unparsed` makes it, for searches and for `RecordedCluster`."""
 
     outline: Obj
-    """The object's `apiVersion`, `kind` and `metadata`, parsed."""
+    """The object's `apiVersion`, `kind` and `metadata`, parsed. Its `managedFields` have only each manager's name."""
     text: bytes
-    """The whole object as JSON. Like the outline, it lacks `managedFields`."""
+    """The whole object as JSON, without `managedFields`."""
 
     @staticmethod
     def of(obj: Obj) -> "Unparsed":
-        """Convert an object, whose fields may be parsed or raw. This removes `managedFields` from `obj` itself."""
-        obj["metadata"].pop("managedFields", None)
-        outline = {key: obj[key] for key in ("apiVersion", "kind", "metadata")}
-        return Unparsed(outline, text=msgspec.json.encode(obj))
+        """Convert an object, whose fields may be parsed or raw."""
+        metadata = obj["metadata"]
+        field_managers = metadata.pop("managedFields", None)
+        text = msgspec.json.encode(obj)
+        if field_managers:
+            metadata["managedFields"] = field_managers
+        return Unparsed({"apiVersion": obj["apiVersion"], "kind": obj["kind"], "metadata": metadata}, text)
 
     def parsed(self) -> Obj:
         """Parse the whole object. Each call returns a new copy."""
@@ -40,8 +43,14 @@ class _Page(TypedDict, total=False):
     items: list[dict[str, msgspec.Raw]] | None
 
 
+class _FieldManager(TypedDict, total=False):
+    """An entry of `managedFields` without its fields, which are half of a typical object."""
+
+    manager: Any
+
+
 class _Metadata(TypedDict, total=False):
-    """The fields of ObjectMeta that are parsed. This skips `managedFields`, which is half of a typical object."""
+    """The fields of ObjectMeta that are parsed."""
 
     name: Any
     generateName: Any
@@ -56,6 +65,7 @@ class _Metadata(TypedDict, total=False):
     annotations: Any
     ownerReferences: Any
     finalizers: Any
+    managedFields: list[_FieldManager] | None
 
 
 _PAGE_DECODER = msgspec.json.Decoder(_Page)

@@ -108,11 +108,14 @@ class Surroundings:
 
     def usage_of(self, obj: Obj) -> Usage:
         """Tell whether anything refers to the object. One search of the whole cluster answers for all objects."""
-        search = self._use(self._readings.read(("search", self._policy.digest), self._search))
-        usage = search.usage_of(obj)
+        usage = self.search().usage_of(obj)
         if usage.blocker:
             raise Unanswered(usage.blocker)
         return usage
+
+    def search(self) -> Search:
+        """Return the search for the users of objects in the namespaces of the policy's `unused` rules."""
+        return self._use(self._readings.read(("search", self._policy.digest), self._search))
 
     def claim_context(self, claim: Obj) -> Obj:
         """Return the `_context` that kube-janitor's rules see for a claim."""

@@ -19,6 +19,7 @@ import yaml
 
 from deadhead.base.documents import MAX_DEPTH, read_bytes
 from deadhead.base.errors import InvalidInput, Permanent
+from deadhead.base.times import parse_time
 from deadhead.kube.helm.releases import RESOURCE_POLICY, is_spared_by_helm, parse_record_name
 from deadhead.kube.objects import SECRET, Obj, describe, dig, group_of, is_a
 
@@ -95,9 +96,14 @@ class _StoredHook(msgspec.Struct):
     delete_policies: list[str] | None = None
 
 
+class _Info(msgspec.Struct):
+    last_deployed: _Name | None = None
+
+
 class _Body(msgspec.Struct):
     name: str
     namespace: str
+    info: _Info | None = None
     chart: _Chart = msgspec.field(default_factory=_Chart)
     manifest: str = ""
     hooks: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"null"))
@@ -119,6 +125,11 @@ class Revision:
         """The fields by which an expression knows the chart."""
         metadata = self._body.chart.metadata
         return {"chart": metadata.name, "version": metadata.version, "appVersion": metadata.app_version}
+
+    @property
+    def deployed_at(self) -> float | None:
+        """When Helm deployed the revision. Unlike the record's creation time, that survives a restore."""
+        return parse_time(self._body.info.last_deployed) if self._body.info else None
 
     @cached_property
     def entries(self) -> list[ManifestEntry]:

@@ -1,4 +1,4 @@
-"""The command `scan`: what is left over on a cluster, before there is any policy."""
+"""The command `scan`: the waste on a cluster, before there is any policy."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -14,6 +14,7 @@ class ScanFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
+    HTML = "html"
     POLICY = "policy"
 
 
@@ -22,14 +23,26 @@ def scan(
     namespace: NamespaceOption = None,
     cluster: ClusterOption = None,
     output: Annotated[
-        ScanFormat, typer.Option("--output", "-o", help="policy prints one for what was found.")
+        ScanFormat,
+        typer.Option("--output", "-o", help="html is a page to mail. policy is a dry run for what was found."),
     ] = ScanFormat.TABLE,
+    prices: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY=VALUE,...",
+            help="Monthly prices for a core, a GiB and a load balancer, as in "
+            "currency=EUR,cpu=25,memory=3.5,storage=0.08,loadBalancer=18. They override the policy's.",
+        ),
+    ] = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every finding in a terminal too, as in a pipe.")
+    ] = False,
     _policy: PolicyFile = None,
 ) -> None:
-    """Find leftovers, unused objects and dangling ones. Writes nothing and needs no policy or Redis."""
+    """Find waste, and say what it costs. Writes nothing and needs no policy or Redis."""
     from producers.cli.scanning import scan_fleet
     from producers.cli.views.scan import print_scan
 
-    fleet_scan = scan_fleet(cluster, namespace)
-    print_scan(fleet_scan, output)
+    fleet_scan = scan_fleet(cluster, namespace, prices)
+    print_scan(fleet_scan, output, show_all=show_all)
     raise typer.Exit(1 if fleet_scan.errors else 0)

@@ -15,6 +15,8 @@ from tests.chains.unused.manifests import CLUSTER_SCOPED, CM, PVC, VERSIONS, VOL
 from tests.commands import in_process
 from tests.proxy import FaultProxy, status_reply
 
+RBAC_KINDS = ("ClusterRole", "ClusterRoleBinding")
+
 
 @pytest.fixture(scope="module")
 def littered(tmp_path_factory):
@@ -66,7 +68,9 @@ def test_a_referenced_object_is_used_or_unknown_and_the_stray_beside_it_is_found
 
     assert referenced["outcome"] == "kept"
     assert referenced["reason"].startswith(("used: ", "unknown: "))
+    assert referenced["finding"] != "delete"
     assert (stray["outcome"], stray["rule"]) == ("would-delete", "unused")
+    assert stray["finding"] == ("delete" if stray["kind"] == CM else "review")
 
 
 def test_the_evidence_names_the_user_and_the_field(littered, scanned):
@@ -77,10 +81,11 @@ def test_the_evidence_names_the_user_and_the_field(littered, scanned):
 
 def test_only_what_dangles_is_reported_and_no_role_policy_or_crd(scanned):
     results = scanned["results"]
-    loose = [result for result in results if result["namespace"] == "loose" or result["kind"] in CLUSTER_SCOPED]
+    loose = [result for result in results if result["namespace"] == "loose" or result["kind"] in RBAC_KINDS]
     reported = sorted((result["kind"], result["name"], result["rule"], result["outcome"]) for result in loose)
 
-    assert reported == sorted((manifest["kind"], "gone", "dangling", "kept") for manifest in DANGLING)
+    dangling = [(manifest["kind"], "gone", "dangling", "kept") for manifest in DANGLING]
+    assert reported == sorted([*dangling, ("Deployment", "user", "at-zero", "kept")])
     assert "CustomResourceDefinition" not in {result["kind"] for result in results}
 
 
@@ -123,7 +128,7 @@ def test_a_crd_is_searched_in_a_version_that_it_serves_and_so_is_an_ephemeral_co
 
 @pytest.fixture(scope="module")
 def wasteful(littered):
-    """Name a namespace that has two unused claims of 2Gi and a failed pod."""
+    """Name a namespace that has two unused claims and a failed pod."""
     admin = littered.admin
     home = admin.namespace("totals")
     for name in ("first-claim", "second-claim"):
@@ -136,19 +141,10 @@ def wasteful(littered):
     return home
 
 
-def test_the_output_leads_with_what_the_findings_take(littered, wasteful):
-    _header, *lines = scan(littered, "-n", wasteful).stdout.splitlines()
-
-    assert [line.split() for line in lines[:2]] == [
-        ["default", wasteful, PVC, "2", "4Gi"],
-        ["default", wasteful, "Pod", "1", "1.5", "512Mi"],
-    ]
-
-
 def test_csv_has_a_row_for_each_finding(littered, wasteful):
     rows = csv.DictReader(io.StringIO(scan(littered, "-n", wasteful, "-o", "csv").stdout))
 
-    assert sorted(row["rule"] for row in rows) == ["failed-pods", "unused", "unused"]
+    assert sorted(row["rule"] for row in rows) == ["failed-pods", "idle-namespace", "unused", "unused"]
 
 
 def test_the_proposed_policy_is_a_dry_run_that_covers_the_findings(littered, wasteful, tmp_path):

@@ -5,6 +5,7 @@ therefore knows no fields, and takes any mention of the name for a use. A match 
 
 Start at `search`, which makes the pass over the cluster. `words` finds a name in an object. `indirect` finds the
 references that spell no name. `signs` looks at the object itself, for signs that something finds it by other means.
+`readers` finds the workloads whose rights let them read an object without naming it.
 """
 
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ class Usage:
     """What shows this, in words for people, such as `by Pod shop/web, in spec.volumes[0].configMap.name`."""
     blocker: Blocker | None = None
     """Set if the status is unknown only because the search could not see everything."""
+    doubts: tuple[str, ...] = ()
+    """Set if nothing points to this very object, and only these general doubts make its status unknown."""
 
     def __str__(self) -> str:
         return f"{self.status}: {self.evidence}"

@@ -9,8 +9,8 @@ from typing import Any
 
 from deadhead.base.errors import InvalidInput
 from deadhead.features.expiry.ttl import claims
-from deadhead.features.expiry.unused import Usage
-from deadhead.kube.objects import CLAIM, Obj, Resource, describe, dig, labels
+from deadhead.features.expiry.unused import SERVICE_ACCOUNT, Usage
+from deadhead.kube.objects import CLAIM, Obj, Resource, describe, dig, labels, object_name
 from deadhead.kube.selectors import Selector
 from deadhead.kube.unparsed import Unparsed
 
@@ -28,7 +28,7 @@ class IndirectReferences:
     def __init__(self) -> None:
         # By a claim's namespace and its name as `claims.claims_of` gives it.
         self._user_by_claim: dict[tuple[str, str], str] = {}
-        # The kind of each custom resource, by its namespace and then by its name.
+        # The kind of each custom resource, by its namespace or "", and then by its name.
         self._custom_kinds = defaultdict[str, dict[str, str]](dict)
         # The label selectors of custom resources, by namespace. Those of cluster-scoped ones are under "".
         self._selectors = defaultdict[str, list[tuple[Selector, str]]](list)
@@ -127,23 +127,27 @@ class IndirectReferences:
         Operators read `alertmanager-NAME`, or `NAME-superuser`, for a custom resource NAME that mentions neither. The
         first form, KIND-NAME, counts for every kind. The second counts for all but ConfigMaps. For a claim, NAME counts
         at any place.
+
+        A cluster-scoped custom resource counts only in the first form, and at any place for a ServiceAccount, such as
+        Gardener's `extension-NAME`.
         """
         kind = obj["kind"]
-        namespace = obj["metadata"]["namespace"]
-        custom_kinds = self._custom_kinds[namespace]
-        if not custom_kinds:
-            return None
-
         words = obj["metadata"]["name"].split("-")
-        for start, end in combinations(range(len(words) + 1), 2):
-            custom_name = "-".join(words[start:end])
-            custom_kind = custom_kinds.get(custom_name)
-            if not custom_kind:
+        for namespace in (obj["metadata"]["namespace"], ""):
+            custom_kinds = self._custom_kinds[namespace]
+            if not custom_kinds:
                 continue
-            follows_its_kind = start > 0 and words[start - 1] == custom_kind.lower()
-            is_a_prefix = start == 0 and kind != "ConfigMap"
-            if follows_its_kind or is_a_prefix or kind == CLAIM.kind:
-                return Usage("unknown", f"its name may be derived from that of {custom_kind} {namespace}/{custom_name}")
+            counts_anywhere = kind == (CLAIM.kind if namespace else SERVICE_ACCOUNT.kind)
+            for start, end in combinations(range(len(words) + 1), 2):
+                custom_name = "-".join(words[start:end])
+                custom_kind = custom_kinds.get(custom_name)
+                if not custom_kind:
+                    continue
+                follows_its_kind = start > 0 and words[start - 1] == custom_kind.lower()
+                is_a_prefix = start == 0 and namespace and kind != "ConfigMap"
+                if follows_its_kind or is_a_prefix or counts_anywhere:
+                    custom_object = object_name(custom_kind, namespace, custom_name)
+                    return Usage("unknown", f"its name may be derived from that of {custom_object}")
         return None
 
 

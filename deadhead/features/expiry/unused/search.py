@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from deadhead.base.errors import DeadheadError
@@ -21,7 +21,8 @@ from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.base.text import shorten
 from deadhead.features.expiry.unused import KINDS, Usage
 from deadhead.features.expiry.unused.indirect import IndirectReferences
-from deadhead.features.expiry.unused.signs import sign_of_use
+from deadhead.features.expiry.unused.readers import ApiReaders
+from deadhead.features.expiry.unused.signs import sign_of_use, unfamiliar_marks
 from deadhead.features.expiry.unused.words import field_naming, searchable, words_in, words_of
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.discovery import Discovery
@@ -83,7 +84,8 @@ class Search:
         self._index: dict[bytes, dict[bytes, list[_Target]]] = {}
         self._targets_per_word = Counter[bytes]()
         self._indirect = IndirectReferences()
-        # The threads hold this while they use the index or the indirect references.
+        self._readers = ApiReaders()
+        # The threads hold this while they use the index or the two collections above.
         self._lock = threading.Lock()
 
         try:
@@ -116,15 +118,24 @@ class Search:
             return target.usage
 
         # A certain use wins over a possible one.
-        answers = (target.usage, self._indirect.usage_of(obj), sign_of_use(obj, self._familiar_keys))
+        answers = (target.usage, self._indirect.usage_of(obj), sign_of_use(obj))
         findings = [usage for usage in answers if usage]
         for usage in findings:
             if usage.status == "used":
                 return usage
         if findings:
             return findings[0]
+
+        doubts = list(unfamiliar_marks(obj, self._familiar_keys).values())
+        if reader := self._readers.reader_of(target.kind, target.namespace):
+            doubts.append(f"the rights of {reader} let it use any {target.kind} here through the API")
         if self._gaps:
-            return self._incomplete()
+            incomplete = self._incomplete()
+            if not doubts:
+                return replace(incomplete, doubts=(incomplete.evidence,))
+            doubts.append(incomplete.evidence)
+        if doubts:
+            return Usage("unknown", doubts[0], doubts=tuple(doubts))
         return Usage("unreferenced", f"no object of the cluster's {self._kinds_searched} kinds names it")
 
     def _incomplete(self) -> Usage:
@@ -164,6 +175,7 @@ class Search:
 
     def _search_object(self, resource: Resource, listed: Unparsed) -> None:
         self._indirect.collect(resource, listed)
+        self._readers.collect(resource, listed)
         words = words_in(listed.text)
         for word in self._index.keys() & words:
             self._check_mentions(resource, listed, words, word)

@@ -1,7 +1,7 @@
 """Finds signs on an object itself that it may be in use, although nothing mentions its name.
 
 A controller may find the object by a label or by its type, or a manager may recreate it. Deadhead cannot know every
-add-on's marks. So it lists the labels and annotations that only describe an object, and takes any other for a sign.
+add-on's marks. So it lists the labels and annotations that only describe an object, and has doubts about any other.
 """
 
 from collections.abc import Collection
@@ -30,8 +30,8 @@ _DESCRIPTIVE_ANNOTATIONS = (
 )
 
 
-def sign_of_use(obj: Obj, familiar_keys: Collection[str]) -> Usage | None:
-    """Return the first sign of use on the object. `familiar_keys` are no sign, as the policy itself selects by them."""
+def sign_of_use(obj: Obj) -> Usage | None:
+    """Return the first sign on the object that something in particular uses it."""
     metadata = obj["metadata"]
     if references := metadata.get("ownerReferences"):
         reference = references[0]
@@ -46,11 +46,21 @@ def sign_of_use(obj: Obj, familiar_keys: Collection[str]) -> Usage | None:
     for finalizer in metadata.get("finalizers") or ():
         if finalizer != "kubernetes.io/pvc-protection":  # Every claim has that one.
             return Usage("unknown", f"a controller holds it by the finalizer {finalizer}")
-    for key, value in labels(obj).items():
-        is_helm_record = key == "owner" and value == "helm"
-        if is_helm_record or not (key in familiar_keys or matches(key, _DESCRIPTIVE_LABELS)):
-            return Usage("unknown", f"a controller may find or recreate it by its label {key}")
+    if labels(obj).get("owner") == "helm":
+        return Usage("unknown", "Helm finds its records by the label owner")
+    return None
+
+
+def unfamiliar_marks(obj: Obj, familiar_keys: Collection[str]) -> dict[str, str]:
+    """Word a doubt for each label and annotation that may do more than describe the object, by its key.
+
+    `familiar_keys` raise no doubt, as the policy itself selects by them.
+    """
+    doubts = {}
+    for key in labels(obj):
+        if not (key in familiar_keys or matches(key, _DESCRIPTIVE_LABELS)):
+            doubts[key] = f"a controller may find or recreate it by its label {key}"
     for key in annotations(obj):
         if not (key in familiar_keys or matches(key, _DESCRIPTIVE_ANNOTATIONS)):
-            return Usage("unknown", f"a controller may read or recreate it by its annotation {key}")
-    return None
+            doubts.setdefault(key, f"a controller may read or recreate it by its annotation {key}")
+    return doubts

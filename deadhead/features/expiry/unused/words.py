@@ -9,11 +9,14 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import unquote_to_bytes
 
+import msgspec
 import orjson
 
+from deadhead.kube.objects import CONFIG_MAP, CRD, annotations, is_a, labels
+from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.kube.secrets import is_secret
 from deadhead.kube.unparsed import Unparsed
 
@@ -32,26 +35,59 @@ _BACKSLASH_ESCAPE = re.compile(rb"\\\\*(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[abfnr
 _PERCENT_ESCAPE = re.compile(rb"%[0-9a-fA-F]{2}")
 _HYPHEN_AT_EDGE_OF_WORD = re.compile(rb"-(?: |(?<= -))")
 
-_GZIP_IN_BASE64 = b"H4sI"
+_GZIP_IN_BASE64 = "H4sI"
 """How any gzipped data starts once it is encoded in base64."""
 _GZIP_FORMAT = 31
 """The `wbits` by which zlib expects a gzip header."""
 
 
+class _DefinitionSpec(TypedDict, total=False):
+    conversion: Any
+
+
+class _Definition(TypedDict, total=False):
+    """The part of a CRD's body that is searched. Decoding into this type skips the schemas, which can be megabytes."""
+
+    spec: _DefinitionSpec
+
+
+class _Release(TypedDict, total=False):
+    """The parts of a Helm record that a rollback or an upgrade uses. The chart's own files are most of the rest."""
+
+    manifest: str
+    hooks: Any
+    config: Any
+
+
 def searchable(listed: Unparsed) -> Unparsed:
-    """Return a listed object with a Secret's `data` or a ConfigMap's `binaryData` decoded.
+    """Return the part of a listed object that can refer to others, with what is encoded in it decoded.
 
     A listed object has no managedFields. That matters here, because those outlive the references that they name.
     """
-    field = "data" if is_secret(listed.outline) else "binaryData"
+    outline = listed.outline
+    if outline["kind"] == CRD.kind and is_a(CRD, outline):
+        return _without_schemas(listed)
+    is_a_helm_config_map = outline["kind"] == CONFIG_MAP.kind and labels(outline).get("owner") == "helm"
+    field = "data" if is_secret(outline) or is_a_helm_config_map else "binaryData"
     if b'"%s"' % field.encode() not in listed.text:
         return listed
     obj = listed.parsed()
     encoded = obj.get(field)
     if not isinstance(encoded, dict):
         return listed
-    decoded = {key: _decode(value) for key, value in encoded.items()}
+    decode = _unpack if is_a_helm_config_map else _decode
+    decoded = {key: decode(str(value)) for key, value in encoded.items()}
     return Unparsed.of(obj | {field: decoded})
+
+
+def _without_schemas(crd: Unparsed) -> Unparsed:
+    """Cut a CRD down to its marks and its webhook. Its schemas and names have common words, and refer to nothing."""
+    metadata = crd.outline["metadata"]
+    marks = {key: value for key, value in annotations(crd.outline).items() if key != LAST_APPLIED}
+    conversion = msgspec.json.decode(crd.text, type=_Definition).get("spec", {}).get("conversion")
+    return Unparsed.of(
+        crd.outline | {"metadata": metadata | {"annotations": marks}, "spec": {"conversion": conversion}}
+    )
 
 
 def words_in(text: bytes) -> set[bytes]:
@@ -131,14 +167,28 @@ def _with_escapes_resolved(text: bytes) -> bytes:
     return text
 
 
-def _decode(value: object) -> str:
-    """Decode a value from base64, as far as it can be decoded.
+def _decode(value: str) -> str:
+    """Decode a value from base64, as far as it can be decoded."""
+    try:
+        data = base64.b64decode(value)
+    except ValueError:
+        return ""
+    return _unpack(data.decode("latin-1"))  # Unlike UTF-8, this accepts any bytes.
 
-    A Helm release is gzipped and in base64 once more. It is unpacked too, because a rollback needs what it names.
+
+def _unpack(value: str) -> str:
+    """Unpack a Helm release, which is gzipped and in base64, because a rollback needs what it names.
+
+    Any other value is returned as it is.
     """
-    data = b""
-    with suppress(ValueError, TypeError, zlib.error):
-        data = base64.b64decode(str(value))
-        if data.startswith(_GZIP_IN_BASE64):
-            data = zlib.decompressobj(wbits=_GZIP_FORMAT).decompress(base64.b64decode(data), LARGEST_RELEASE)
-    return data.decode("latin-1")  # Unlike UTF-8, this accepts any bytes.
+    if not value.startswith(_GZIP_IN_BASE64):
+        return value
+    try:
+        data = zlib.decompressobj(wbits=_GZIP_FORMAT).decompress(base64.b64decode(value), LARGEST_RELEASE)
+    except (ValueError, zlib.error):
+        return value
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        release = msgspec.json.decode(data, type=_Release)
+        if "manifest" in release and b'"chart"' in data:
+            data = msgspec.json.encode(release)
+    return data.decode("latin-1")
