@@ -1,8 +1,8 @@
 """How a person names an object, and how an operation is told what its caller may see.
 
-A token of the HTTP API can be limited to some actions, clusters and namespaces. This package knows nothing of tokens.
-Its functions take either a `Visible` test, which they apply to each thing that they would show or change, or a whole
-`Viewer`. Commands and the Python client have all of Redis anyway, so they leave the test at its default, `everything`.
+A token of the HTTP API can be limited to some actions, clusters, namespaces and owners. This package knows nothing of
+tokens. Its functions take either a `Visible` test, which they apply to each thing that they would show or change, or a
+whole `Viewer`. Commands and the Python client have all of Redis anyway, so they leave the test at `everything`.
 """
 
 from collections.abc import Callable, Collection
@@ -35,8 +35,12 @@ class Viewer(Protocol):
         """The names or patterns of the namespaces that the token covers, or None if it is not limited to any."""
 
     @property
+    def owners(self) -> Collection[str] | None:
+        """The names or patterns of the owners that the token covers, or None if it is not limited to any."""
+
+    @property
     def is_unlimited(self) -> bool:
-        """Whether the token covers every action, cluster and namespace."""
+        """Whether the token covers every action, cluster, namespace and owner."""
 
     def covers(self, action: str, about: About) -> bool:
         """Tell whether the token covers this action on this object. This method serves as a `Visible`."""
@@ -46,6 +50,9 @@ class Viewer(Protocol):
 
     def has_namespace(self, namespace: str | None) -> bool:
         """Tell whether the token covers the namespace. Only a token with no limit on namespaces covers None."""
+
+    def has_owner(self, owner: str | None) -> bool:
+        """Tell whether the token covers the owner. Only a token with no limit on owners covers None."""
 
 
 def everything(_action: str, _about: About) -> bool:

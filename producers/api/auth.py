@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from producers.api.callers import Caller, Right
 from producers.api.service import CurrentService
-from producers.api.tokens import Caller, Right
 
 
 async def _authenticate(

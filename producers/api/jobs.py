@@ -36,10 +36,10 @@ from deadhead.schema.json_schemas import submission_schema
 from deadhead.schema.results import Result
 from producers.api.auth import CurrentCaller
 from producers.api.bodies import MAX_BODY_BYTES, MIB, JsonBody
+from producers.api.callers import ALL, Caller, Right
 from producers.api.permissions import authorize_event, home_namespace
 from producers.api.problems import documented_errors
 from producers.api.service import CurrentService, Service
-from producers.api.tokens import ALL, Caller, Right
 
 MAX_BACKLOG = 10_000
 """New events are refused while this many events and due jobs wait for a worker, so that senders cannot fill Redis."""

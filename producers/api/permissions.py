@@ -14,7 +14,7 @@ from deadhead.operations.subjects import Subject
 from deadhead.safety.protection import EXPIRE
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
-from producers.api.tokens import ALL, Caller
+from producers.api.callers import ALL, Caller
 
 
 def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Event:

@@ -15,7 +15,7 @@ from deadhead.base.errors import InvalidInput, NotFound, StaleVersion
 from deadhead.base.logs import log
 from deadhead.base.text import printable, shorten
 from deadhead.operations.archive_access import HISTORY_IS_MISSING
-from producers.api.tokens import Caller
+from producers.api.callers import Caller
 
 DEFAULT_RETRY_AFTER = 5
 """The seconds that a caller is told to wait, if the error does not say how long."""

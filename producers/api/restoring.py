@@ -20,8 +20,8 @@ from deadhead.operations.subjects import Subject
 from deadhead.schema.actions import ACTIONS, RestoreParams
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
+from producers.api.callers import Caller
 from producers.api.problems import errors_shown_to
-from producers.api.tokens import Caller
 
 
 def restore_event_for(ledger: Ledger, caller: Caller, subject: Subject, *, dry_run: bool) -> Event:

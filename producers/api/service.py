@@ -11,7 +11,8 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.event_scopes import EventScope, EventScopes
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
-from producers.api.tokens import Caller, Tokens
+from producers.api.callers import Caller
+from producers.api.tokens import Tokens
 
 
 @dataclass(frozen=True)

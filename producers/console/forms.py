@@ -26,10 +26,10 @@ from deadhead.operations.via_worker import Delay
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.results import Outcome, tally
+from producers.api.callers import Right
 from producers.api.jobs import status as job_status
 from producers.api.permissions import authorize_object, authorize_whole_cluster
 from producers.api.restoring import restore_event_for
-from producers.api.tokens import Right
 from producers.console.pages import ObjectLink
 from producers.console.rendering import PageRoute, link, safe_page, see_other
 from producers.console.sessions import CurrentVisit, FlashMessage, VerifiedForm, Visit

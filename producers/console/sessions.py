@@ -26,8 +26,8 @@ from starlette.datastructures import QueryParams
 from deadhead.base.times import HOUR
 from deadhead.ledger.sessions import digest
 from producers.api.bodies import read_body
+from producers.api.callers import Caller, Right, caller_with_every_right
 from producers.api.service import CurrentService, Service
-from producers.api.tokens import Caller, Right, caller_with_every_right
 from producers.console.rendering import PageRoute, link_to_this_page, render, safe_page, see_other
 
 COOKIE = "deadhead_session"

@@ -7,8 +7,9 @@ import pytest
 from deadhead.base.errors import InvalidInput
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About
+from producers.api.callers import Caller
 from producers.api.server import is_loopback
-from producers.api.tokens import Caller, Tokens
+from producers.api.tokens import Tokens
 
 SECRET = "s3cret-s3cret-s3cret"
 GRANT = {"name": "ci", "token": SECRET, "actions": ["pods.collect"], "clusters": ["default"]}
