@@ -287,9 +287,10 @@ class Client:
         only_global: bool = False,
         version: int | None = None,
         every_pause: bool = False,
+        owner: str | None = None,
     ) -> None:
         """Lift this sender's pause, or clear the breaker of a `budget`. `version` names one pause or one trip."""
-        lifting = holds.ResumeOptions(cluster, budget, only_global, version, every_pause)
+        lifting = holds.ResumeOptions(cluster, budget, only_global, version, every_pause, owner)
         holds.resume(self._ledger, self._sender, lifting)
 
     def close(self) -> None:

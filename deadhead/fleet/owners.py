@@ -6,6 +6,7 @@ object has none of them, its Namespace is asked in the same way.
 
 import shlex
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
 from weakref import WeakKeyDictionary
@@ -41,23 +42,23 @@ def owner_of(policy: Policy, cluster: Cluster, obj: Obj) -> str | None:
 
     Raise Transient if the Namespace cannot be read for now. A Namespace that may not be read names no owner.
     """
-    sources = _owner_sources(policy)
+    sources = policy.owner_sources
     if not sources:
         return None
-    if owner := _owner_named_on(obj, sources):
+    if owner := owner_named_on(obj, sources):
         return owner
     namespace_name = obj["metadata"].get("namespace")
     if not namespace_name:
         return None
     namespace = _read_namespace(cluster, namespace_name)
-    return _owner_named_on(namespace, sources) if isinstance(namespace, dict) else None
+    return owner_named_on(namespace, sources) if isinstance(namespace, dict) else None
 
 
 def owner_lookup_refusal(policy: Policy, cluster: Cluster, obj: Obj) -> Permanent | None:
     """Return the cluster's refusal, if only the object's Namespace could name the owner and it may not be read."""
     namespace_name = obj["metadata"].get("namespace")
-    sources = _owner_sources(policy)
-    if not namespace_name or not sources or _owner_named_on(obj, sources):
+    sources = policy.owner_sources
+    if not namespace_name or not sources or owner_named_on(obj, sources):
         return None
     namespace = _read_namespace(cluster, namespace_name)
     return namespace if isinstance(namespace, Permanent) else None
@@ -117,16 +118,14 @@ def _object_arguments(obj: Obj, without_kind: bool = False) -> list[str]:
     return arguments
 
 
-def _owner_sources(policy: Policy) -> list[str]:
-    return policy.owners.sources if policy.owners else []
-
-
-def _owner_named_on(obj: Obj, sources: list[str]) -> str | None:
+def owner_named_on(obj: Obj, sources: Sequence[str]) -> str | None:
     """Return the value of the first source that the object has. A source is `label:KEY` or `annotation:KEY`."""
     for source in sources:
         label_or_annotation, _, key = source.partition(":")
         values = obj["metadata"].get(f"{label_or_annotation}s") or {}
-        if owner := values.get(key, "").strip():
+        owner = values.get(key, "").strip()
+        # Helm labels each of its records `owner=helm`, which names no team.
+        if owner and (source, owner) != ("label:owner", "helm"):
             return shorten(owner, _LONGEST_OWNER)
     return None
 

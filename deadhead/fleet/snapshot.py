@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from deadhead.base.errors import InvalidInput, Transient
+from deadhead.base.logs import log
 from deadhead.base.patterns import is_pattern, matches
 from deadhead.base.reloading import Reloader
 from deadhead.fleet.sources import Member
@@ -132,6 +133,8 @@ def follow_policy(check: Callable[[Policy], None] = lambda _: None) -> Reloader[
         main_file = before.policy.files[0] if before else None
         policy = load_policy(main_file)
         check(policy)
+        for team in policy.broken_teams.values():
+            log.error(team.describe_problem())
         return Snapshot.of(policy, before)
 
     return Reloader(load, lambda snapshot: snapshot.policy.files if snapshot.policy.reload else [])

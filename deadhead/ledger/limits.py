@@ -18,6 +18,7 @@ import orjson
 from deadhead.base.errors import LeaseLost
 from deadhead.ledger import keys
 from deadhead.ledger.audit import MAX_ENTRIES, AuditRecord
+from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.continuity import LOST_REASON, UNREPLICATED, Continuity
 from deadhead.ledger.lua import script
 from deadhead.ledger.pauses import EVERYWHERE
@@ -37,7 +38,7 @@ class Trip:
     """One occasion on which a breaker has tripped. It holds its budget's deletions until a person clears it."""
 
     breaker: str
-    """The name of a budget or of a rule. A cluster's own breaker is `BUDGET/CLUSTER`."""
+    """The breaker's name, as `Breaker` writes it."""
     stored_time: str
     """The time of the trip exactly as Redis has it, which `Limits.clear` compares."""
 
@@ -65,7 +66,7 @@ class Charge:
     deletes: bool
     """False for a write that only prepares a deletion, and reserves the object's place in the budget."""
     narrower: tuple[tuple[str, int], ...] = ()
-    """The breakers of the object's rule and cluster, each with its limit."""
+    """The breakers of the object's rule, owner and cluster, each with its limit."""
 
     @property
     def limits(self) -> dict[str, int]:
@@ -98,6 +99,8 @@ class Admission:
     """Whether the write is held because not every live worker has the job's policy."""
     is_temporary: bool = False
     """Whether the hold will end without a person."""
+    holds_one_owner: bool = False
+    """Whether it is an owner's own budget that holds the write, and so no other owner's."""
 
 
 _NO_CHARGE = Charge(budget="", uid="", limit=0, per=0, deletes=False)
@@ -262,16 +265,10 @@ def _admission(answer: str, detail: str, terms: Charge, record_json: str) -> Adm
         return Admission(held="the workers' policies differ", policies_differ=True)
 
     # The answer is "tripped" or "over budget", and its detail names the breaker.
-    breaker = detail
-    budget, _, cluster = breaker.partition("/")
-    for_cluster = f" for {cluster}" if cluster else ""
+    breaker = Breaker.parse(detail)
+    for_whom = f" for {breaker.holder}" if breaker.holder else ""
     reason = (
-        f"the {budget} budget of {terms.limits[breaker]:,}{for_cluster} is spent: "
-        f"see `deadhead audit`, then run `{resume_command(breaker)}`"
+        f"the {breaker.budget} budget of {terms.limits[detail]:,}{for_whom} is spent: "
+        f"see `deadhead audit`, then run `{breaker.resume_command}`"
     )
-    return Admission(held=reason, tripped=answer == "tripped")
-
-
-def resume_command(breaker: str) -> str:
-    """Return the command that clears a breaker."""
-    return f"deadhead resume --budget {breaker.replace('/', ' --cluster ')}"
+    return Admission(held=reason, tripped=answer == "tripped", holds_one_owner=bool(breaker.owner))

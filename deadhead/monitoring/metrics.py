@@ -18,6 +18,7 @@ from deadhead.base.errors import Transient
 from deadhead.features import watched_clusters
 from deadhead.ledger import Ledger
 from deadhead.ledger.archive import ArchiveStatus
+from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.pauses import EVERYWHERE
@@ -102,21 +103,28 @@ def _budget_metrics(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
     yield _labelled("budget_limit", "Deletions allowed in one window.", ["budget"], limits)
     yield _labelled("budget_left", "Deletions that the budget still allows.", ["budget"], left)
 
-    # The breakers of the budgets are always shown. That of a rule or a cluster is shown only while it is tripped.
+    # The breakers of the budgets are always shown. Any other is shown only while it is tripped.
     fleet_breakers = dict.fromkeys(BUDGETS, 0)
     cluster_breakers = {}
-    for breaker in tripped:
-        if "/" in breaker:
-            budget_and_cluster = tuple(breaker.split("/"))
-            cluster_breakers[budget_and_cluster] = 1
+    owner_breakers = {}
+    for budget, cluster, owner in map(Breaker.parse, tripped):
+        if owner:
+            owner_breakers[budget, owner] = 1
+        elif cluster:
+            cluster_breakers[budget, cluster] = 1
         else:
-            fleet_breakers[breaker] = 1
+            fleet_breakers[budget] = 1
     yield _labelled(
         "breaker_tripped", "1 from overspending until `deadhead resume --budget`.", ["budget"], fleet_breakers
     )
     yield _labelled(
         "cluster_breaker_tripped", "1 while a cluster's own budget holds it.", ["budget", "cluster"], cluster_breakers
     )
+    yield _labelled(
+        "owner_breaker_tripped", "1 while an owner's own budget holds it.", ["budget", "owner"], owner_breakers
+    )
+    broken_teams = dict.fromkeys(policy.broken_teams, 1)
+    yield _labelled("team_rules_broken", "1 while an owner's file of rules is broken.", ["owner"], broken_teams)
 
 
 def _cluster_metrics(ledger: Ledger, policy: Policy) -> Iterator[Metric]:

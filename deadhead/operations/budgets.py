@@ -24,6 +24,7 @@ def with_budget_notes(policy: Policy, results: Sequence[AnyResult]) -> list[AnyR
     deletions = [result for result in results if result.outcome is Outcome.WOULD_DELETE]
     count_by_budget = Counter(_budget_of(result) for result in deletions)
     count_by_cluster = Counter((_budget_of(result), result.cluster) for result in deletions)
+    count_by_owner = Counter((_budget_of(result), result.owner) for result in deletions)
     count_by_rule = Counter(result.rule for result in deletions)
 
     def with_note(result: AnyResult) -> AnyResult:
@@ -31,9 +32,11 @@ def with_budget_notes(policy: Policy, results: Sequence[AnyResult]) -> list[AnyR
         rule = policy.rule_named(result.rule or "")
         rule_limit = rule.limit_for(budget) if rule else None
         cluster_limit = getattr(policy.budget.per_cluster, budget)
+        owner_limit = getattr(policy.budget.per_owner, budget)
         fleet_limit = getattr(policy.budget, budget)
         narrowest_first = (
             (f"its rule's {budget} budget", rule_limit, count_by_rule[result.rule]),
+            (f"its owner's {budget} budget", owner_limit, count_by_owner[budget, result.owner]),
             (f"its cluster's {budget} budget", cluster_limit, count_by_cluster[budget, result.cluster]),
             (f"the {budget} budget", fleet_limit, count_by_budget[budget]),
         )

@@ -16,8 +16,9 @@ from deadhead.base.text import printable, shorten
 from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import AuditFilter
+from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.continuity import LOST_REASON
-from deadhead.ledger.limits import BUDGETS, Trip, resume_command
+from deadhead.ledger.limits import BUDGETS, Trip
 from deadhead.ledger.pauses import EVERYWHERE, Pause
 from deadhead.operations.archive_access import without_archive
 from deadhead.operations.clusters import known_clusters
@@ -94,6 +95,8 @@ class ResumeOptions:
     """End only the pause, trip or loss of data that has this version."""
     every_pause: bool = False
     """Lift other people's pauses too."""
+    owner: str | None = None
+    """With `budget`, clear only this owner's breaker."""
 
 
 class Resumed(NamedTuple):
@@ -105,15 +108,22 @@ class Resumed(NamedTuple):
 
 def resume(ledger: Ledger, by: str, asked: ResumeOptions) -> Resumed:
     """Lift pauses and the hold after lost data, or clear a breaker. Then wake the held jobs."""
-    if any(name is not None and not name.strip() for name in (asked.cluster, asked.budget)):
-        raise InvalidInput("the cluster or the budget is blank: name one, or leave both out to lift your own pause")
+    if any(name is not None and not name.strip() for name in (asked.cluster, asked.budget, asked.owner)):
+        raise InvalidInput(
+            "the cluster, the budget or the owner is blank: name one, or leave all out to lift your own pause"
+        )
     if asked.only_global and (asked.cluster or asked.budget):
         raise InvalidInput("--only-global goes with neither --cluster nor --budget")
     if asked.every_pause and (asked.budget or asked.version is not None):
         raise InvalidInput("--all goes with neither --budget nor --version")
 
+    if asked.owner and (asked.cluster or not asked.budget):
+        raise InvalidInput(
+            "--owner needs --budget, and does not go with --cluster: an owner has one budget for the fleet"
+        )
+
     if asked.budget:
-        message = _clear_breaker(ledger, asked.budget, asked.cluster, asked.version)
+        message = _clear_breaker(ledger, Breaker(asked.budget, asked.cluster, asked.owner), asked.version)
     else:
         message = _lift_pauses(ledger, by, asked)
     ledger.audit.note(by, "resume", message[0].lower() + message[1:], asked.cluster)
@@ -145,33 +155,33 @@ def fleet_holds(ledger: Ledger) -> list[str]:
     return reasons
 
 
-def _clear_breaker(ledger: Ledger, budget: str, cluster: str | None, version: int | None) -> str:
+def _clear_breaker(ledger: Ledger, named: Breaker, version: int | None) -> str:
     """Clear a budget's breaker, and return a sentence that says what was done.
 
-    The fleet's breaker is named `BUDGET`, and a cluster's own `BUDGET/CLUSTER`. With neither a cluster nor a version,
-    all breakers of the budget are cleared.
+    With no cluster, owner or version, all breakers of the budget are cleared.
     """
     trips = ledger.limits.breakers()
-    named_trip = trips.get(f"{budget}/{cluster}" if cluster else budget)
-    of_cluster = f" of {cluster}" if cluster else ""
-    cleared_message = f"Opened a new window for the {budget} budget{of_cluster}"
+    budget = named.budget
+    named_trip = trips.get(named.name)
+    cleared_message = f"Opened a new window for the {named.describe('budget')}"
 
     if version is not None:
         if named_trip and named_trip.version == version and ledger.limits.clear(named_trip):
             return cleared_message
-        raise StaleVersion(f"nothing was cleared: the {budget} breaker{of_cluster} {_describe_newer_trip(named_trip)}")
+        raise StaleVersion(f"nothing was cleared: the {named.describe('breaker')} {_describe_newer_trip(named_trip)}")
 
-    tripped_rules = [breaker for breaker in trips if "/" not in breaker and breaker not in BUDGETS]
+    tripped_rules = [name for name in trips if not Breaker.parse(name).holder and name not in BUDGETS]
     known_names = [*BUDGETS, *tripped_rules]
     if budget not in known_names:
         raise InvalidInput(f"no budget or tripped rule is named {budget} ({spelling_hint(budget, known_names)})")
-    if cluster and not named_trip:
+    if named.holder and not named_trip:
+        holder = f"cluster {named.cluster}" if named.cluster else named.holder
         hint = "the fleet's is cleared with --budget alone"
-        raise InvalidInput(f"cluster {cluster} has no tripped {budget} breaker of its own: {hint}")
+        raise InvalidInput(f"{holder} has no tripped {budget} breaker of its own: {hint}")
 
     cleared_any = False
     for trip in trips.values():
-        is_implied = not cluster and trip.breaker.startswith(f"{budget}/")
+        is_implied = not named.holder and Breaker.parse(trip.breaker).budget == budget
         if (trip == named_trip or is_implied) and ledger.limits.clear(trip):
             cleared_any = True
     if not cleared_any:
@@ -249,11 +259,11 @@ def _default_pauses_to_lift(ledger: Ledger, by: str, standing: list[Pause], *, f
 
 def _hints_at_other_holds(ledger: Ledger, cluster: str) -> list[str]:
     """Say how to end whatever holds a cluster that has no pause of its own."""
-    own_breakers = [breaker for breaker in ledger.limits.breakers() if breaker.endswith(f"/{cluster}")]
+    own_breakers = [breaker for breaker in map(Breaker.parse, ledger.limits.breakers()) if breaker.cluster == cluster]
     hints = []
     if EVERYWHERE in ledger.pauses.reasons():
         hints.append("the pause of every cluster is lifted without --cluster")
-    hints += [f"run `{resume_command(breaker)}`" for breaker in own_breakers]
+    hints += [f"run `{breaker.resume_command}`" for breaker in own_breakers]
     return hints
 
 

@@ -25,6 +25,7 @@ from deadhead.operations.plan import decider_for_a_plan, plan_cluster
 from deadhead.safety.scope import Scope
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.general import ClusterAccess
+from deadhead.schema.policy.teams import Team
 from deadhead.schema.results import Outcome, Result, result_for
 
 _HOW_TO_GET_RECORDS = f"as `kubectl get secrets -l {RECORDS} -o yaml` prints them"
@@ -55,7 +56,7 @@ def judge_offline(policy: Policy, manifests: list[Manifest], cluster: str | None
     for feature in features_on(policy, cluster_name):
         scopes += feature.scopes_on(snapshot, imitation, [], clocks)
     releases = list(imitation.list(RELEASE))
-    lacks_records = not releases and any(means_releases(kind) for rule in policy.rules for kind in rule.kinds)
+    lacks_records = not releases and any(means_releases(kind) for rule in policy.expiry_rules for kind in rule.kinds)
     for obj in (*imitation.objects, *releases):
         if obj["metadata"]["uid"] not in judged_uids:
             reason = _why_no_rule_matches(scopes, obj, judged_at)
@@ -111,6 +112,16 @@ def _policy_for_offline_use(policy: Policy, cluster: str | None) -> Policy:
             if fields[key]:
                 fields[key] = fields[key].model_copy(update=on_default)
         fields["rules"] = [rule.model_copy(update=on_default) for rule in policy.rules]
+        if policy.owners:
+            teams = [
+                Team(
+                    owner=team.owner,
+                    problem=team.problem,
+                    rules=[rule.model_copy(update=on_default) for rule in team.rules],
+                )
+                for team in policy.teams.values()
+            ]
+            fields["owners"] = policy.owners.model_copy(update={"teams": tuple(teams)})
         fields["clusters"] = {"default": policy.clusters.get("default", ClusterAccess())}
         fields["discover"] = {}
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from deadhead.base.time_sources import skew_warning
 from deadhead.base.times import DAY, format_time
 from deadhead.ledger import Ledger
+from deadhead.ledger.breakers import NO_OWNER, Breaker
 from deadhead.ledger.continuity import LOST_REASON
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.objects.record import ObjectState
@@ -48,6 +49,8 @@ class Hold(NamedTuple):
     """For a tripped breaker, the name of its budget or rule."""
     version: int | None = None
     """The number by which `resume` can name this very pause, trip or loss of data."""
+    owner: str | None = None
+    """The one owner whose objects it holds, by that owner's breaker or broken file of rules."""
 
 
 class BudgetUsage(NamedTuple):
@@ -118,6 +121,7 @@ def list_holds(ledger: Ledger, policy: Policy, viewer: Viewer) -> Iterator[Hold]
     yield from _system_holds(ledger, viewer)
     rules = visible_rules(policy, viewer)
     yield from _tripped_breakers(ledger, viewer, rules)
+    yield from _broken_rule_files(policy, viewer)
     yield from _closed_schedules(ledger, policy, viewer, rules)
 
 
@@ -142,14 +146,27 @@ def _system_holds(ledger: Ledger, viewer: Viewer) -> Iterator[Hold]:
 
 
 def _tripped_breakers(ledger: Ledger, viewer: Viewer, rules: dict[str, BaseRule]) -> Iterator[Hold]:
-    for breaker, trip in ledger.limits.breakers().items():
-        # A breaker has the name of a budget or of a rule. A cluster's own breaker is BUDGET/CLUSTER.
-        budget, _, cluster = breaker.partition("/")
+    for name, trip in ledger.limits.breakers().items():
+        breaker = Breaker.parse(name)
+        budget, cluster, owner = breaker
         may_see_budget = budget in BUDGETS or budget in rules or viewer.is_unlimited
         may_see_cluster = not cluster or viewer.has_cluster(cluster)
-        if may_see_budget and may_see_cluster:
-            reason = f"the {budget} budget was spent at {format_time(trip.time)}"
-            yield Hold("held", reason, can_be_lifted=True, cluster=cluster or None, budget=budget, version=trip.version)
+        # To a viewer with other limits, an owner's name would tell of objects that it does not cover.
+        may_see_owner = (
+            not owner or viewer.is_unlimited or (viewer.owners and owner != NO_OWNER and viewer.has_owner(owner))
+        )
+        if may_see_budget and may_see_cluster and may_see_owner:
+            spent = breaker.describe("budget") if owner else f"{budget} budget"
+            reason = f"the {spent} was spent at {format_time(trip.time)}"
+            yield Hold(
+                "held", reason, can_be_lifted=True, cluster=cluster, budget=budget, version=trip.version, owner=owner
+            )
+
+
+def _broken_rule_files(policy: Policy, viewer: Viewer) -> Iterator[Hold]:
+    for owner, team in policy.broken_teams.items():
+        if viewer.is_unlimited or (viewer.owners and viewer.has_owner(owner)):
+            yield Hold("held", team.describe_problem(), owner=owner)
 
 
 def _closed_schedules(ledger: Ledger, policy: Policy, viewer: Viewer, rules: dict[str, BaseRule]) -> Iterator[Hold]:

@@ -66,6 +66,7 @@ def plan(
     cluster_plans = map_clusters(clusters, plan_one_cluster, progress)
     results: list[Result] = []
     errors = list(snapshot.source_problems_for(only))
+    errors += [team.describe_problem() for team in snapshot.policy.broken_teams.values()]
     for cluster_plan in cluster_plans:
         results += cluster_plan.results
         errors += cluster_plan.errors

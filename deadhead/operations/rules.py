@@ -35,15 +35,15 @@ def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleS
     """Sum up the rules that users have written, and those built-in rules that have decided anything."""
     counts_by_rule = defaultdict[str, Counter[str]](Counter)
     for (name, cluster, outcome), count in ledger.totals.rule_results().items():
-        if viewer.has_cluster(cluster):
+        if viewer.has_cluster(cluster) and _may_see_counts_of(policy.rule_named(name), viewer):
             counts_by_rule[name][outcome] += count
 
     summaries = [
         _summarise_written_rule(policy, name, rule, counts_by_rule[name])
         for name, rule in visible_rules(policy, viewer).items()
     ]
-    # A built-in rule is known only by its counts, and the ledger does not keep those by namespace.
-    if viewer.has_namespace(None):
+    # A built-in rule is known only by its counts, and the ledger does not keep those by namespace or owner.
+    if viewer.has_namespace(None) and viewer.has_owner(None):
         summaries += _summarise_built_in_rules(policy, counts_by_rule)
 
     if viewer.is_unlimited:
@@ -82,6 +82,9 @@ def _with_typed_durations(value: Any, key: str = "") -> Any:
 def _may_concern(policy: Policy, rule: BaseRule, viewer: Viewer) -> bool:
     namespaces = rule.namespaces
     if isinstance(rule, Rule):
+        # A team's rule is for that team, and for those who may see every team's objects.
+        if rule.owner and not (viewer.has_owner(rule.owner) and (viewer.owners or viewer.has_namespace(None))):
+            return False
         clusters: Collection[str] = rule.clusters
     else:
         # A rule for shoots has the cluster of the `shoots` section, and by default its namespaces too.
@@ -89,6 +92,11 @@ def _may_concern(policy: Policy, rule: BaseRule, viewer: Viewer) -> bool:
         if not namespaces and policy.shoots:
             namespaces = policy.shoots.namespaces
     return _overlap(clusters, viewer.clusters) and _overlap(namespaces or ["*"], viewer.namespaces or ["*"])
+
+
+def _may_see_counts_of(rule: BaseRule | None, viewer: Viewer) -> bool:
+    """Tell whether all that a rule has counted is of owners that the viewer covers."""
+    return viewer.has_owner(rule.owner if isinstance(rule, Rule) else None)
 
 
 def _overlap(left: Collection[str], right: Collection[str]) -> bool:

@@ -16,6 +16,7 @@ The other modules serve those three:
 - `marks`, `managers` and `protection` judge one object by its own metadata, with no request.
 - `surveys`, `readings`, `outlines` and `gaps` list a cluster, share the lists and describe what could not be listed.
 - `installations` finds the objects, records and hooks of a Helm release.
+- `teams` reads whose the dependents are, for a team's own rules.
 - `storage` lists the volumes behind claims, and `savings` works out what a deletion frees.
 - `keeping` and `blocking` are the decision's checks, and `proposal` is its input.
 - `safeguards` merges the warnings and approvals of all rules that match one object.

@@ -2,19 +2,22 @@
 
 A deletion is blocked if it would lose data for good and the policy has not opted in to that, or if evidence is missing.
 It is blocked too if the object keeps coming back, or if the policy does not say what to do about a release's hooks.
+A team's own rule is blocked from taking another owner's object along, and a team's broken file blocks its objects.
 A forced deletion is also stopped if it could leave two copies of a pod running.
 """
 
 from deadhead.base.times import parse_time
-from deadhead.kube.objects import POD, SHOOT, Obj, describe, dig, is_a
+from deadhead.kube.objects import POD, SHOOT, Obj, cache_key, describe, dig, is_a
 from deadhead.kube.provenance import managed_fields
 from deadhead.safety import protection
 from deadhead.safety.evidence import ERASES, Dependent, Evidence
 from deadhead.safety.gaps import EvidenceGap, blocker_among
 from deadhead.safety.gardener import is_forbidden_to_project_members
 from deadhead.safety.outlines import owner_references
+from deadhead.safety.proposal import Proposal
 from deadhead.safety.records import RecordView
 from deadhead.safety.safeguards import hooks_setting
+from deadhead.safety.teams import team_of
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import Hooks
 from deadhead.schema.results import Blocker, Verdict
@@ -26,11 +29,13 @@ OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 def find_blocker(
-    evidence: Evidence, policy: Policy, verdict: Verdict, record: RecordView, clusters: tuple[str, ...]
+    evidence: Evidence, policy: Policy, verdict: Verdict, record: RecordView, proposal: Proposal
 ) -> Blocker | None:
     """Return what blocks the verdict's deletion, or None. What the policy lacks is named before missing evidence."""
     blocker = (
-        _comeback(evidence, record.objections.stopped_until(evidence.obj, clusters))
+        _broken_rules_of_its_team(proposal, policy)
+        or _another_owners_dependent(evidence, policy, verdict)
+        or _comeback(evidence, record.objections.stopped_until(evidence.obj, proposal.clusters))
         or _missing_opt_in(evidence, policy, verdict.rule)
         or _undecided_hooks(evidence, hooks_setting(policy, verdict))
     )
@@ -66,6 +71,43 @@ def _is_excused(gap: EvidenceGap, obj: Obj, policy: Policy) -> bool:
     if is_a(SHOOT, obj) and gap.forbidden and gap.resource and gap.resource.namespaced:
         return is_forbidden_to_project_members(gap.resource)
     return False
+
+
+def _broken_rules_of_its_team(proposal: Proposal, policy: Policy) -> Blocker | None:
+    """Block the expiry of an object whose owner's file of rules is broken, as that may have held a safeguard for it."""
+    if proposal.action != protection.EXPIRE or not policy.broken_teams:
+        return None
+    if isinstance(proposal.owner, EvidenceGap):
+        return proposal.owner.inexcusable().blocker
+    team = policy.broken_teams.get(proposal.owner or "")
+    if not team:
+        return None
+    return Blocker(f"team-rules:{team.owner}", team.describe_problem(), "mend that file in owners.rulesFolder")
+
+
+def _another_owners_dependent(evidence: Evidence, policy: Policy, verdict: Verdict) -> Blocker | None:
+    """Block a team's own rule from taking along what is another owner's."""
+    team = team_of(policy, verdict.rule)
+    if not team and evidence.uninstalls:
+        # A team's `uninstall` also widens what a rule of the main policy takes.
+        uninstalling = (name for name in verdict.rule_names if getattr(policy.rule_named(name), "uninstall", False))
+        team = next(filter(None, (team_of(policy, name) for name in uninstalling)), None)
+    if not team:
+        return None
+
+    for dependent in evidence.dependents.found:
+        owner = evidence.owners[cache_key(dependent.obj)]
+        if isinstance(owner, EvidenceGap):
+            return owner.blocker
+        if owner and owner != team:
+            # The team reads this, and is not to learn the names of others' objects.
+            problem = (
+                f"it {dependent.relation} a {dependent.obj['kind']} of another owner, which a team's rule may not take"
+            )
+            return Blocker(
+                "another-owner", problem, "move that object, or delete this one by a rule of the main policy"
+            )
+    return None
 
 
 def _comeback(evidence: Evidence, stopped_until: float) -> Blocker | None:

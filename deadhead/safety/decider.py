@@ -19,6 +19,7 @@ from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource, RecordView
 from deadhead.safety.safeguards import uninstalls_first
 from deadhead.safety.savings import SavingsReader
+from deadhead.safety.teams import team_of
 from deadhead.schema.results import Verdict
 from deadhead.schema.savings import Savings
 
@@ -170,6 +171,9 @@ class Decider:
             return reader.before_deleting(obj)
         uninstalling = is_a(NAMESPACE, obj) and uninstalls_first(self._snapshot.policy, verdict)
         evidence = reader.before_deleting(obj, uninstalling=uninstalling)
+        policy = self._snapshot.policy
+        if policy.teams and any(team_of(policy, name) for name in verdict.rule_names):
+            evidence = reader.with_owners(evidence, policy.owner_sources)
         # A sender who asks for the deletion gets it, however often the object has come back.
         if not verdict.early and self.records.objections().stopped_until(obj, self.names_of(cluster.name)):
             return reader.with_origin(evidence)

@@ -138,7 +138,7 @@ def decide(proposal: Proposal, evidence: Evidence, record: RecordView, policy: P
     if not verdict.delete:
         return stays(verdict)
 
-    blocker = find_blocker(evidence, policy, verdict, record, proposal.clusters)
+    blocker = find_blocker(evidence, policy, verdict, record, proposal)
     if blocker:
         return stays(as_blocked(verdict, blocker))
 

@@ -9,7 +9,7 @@ Nothing here judges, and nothing here raises an error for a request that fails. 
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -42,6 +42,7 @@ from deadhead.safety.outlines import could_run_twice, has_volume, outline_of, ow
 from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.storage import STORAGE_OF, read_storage
 from deadhead.safety.surveys import Survey, Surveyor
+from deadhead.safety.teams import OwnerReader
 
 T = TypeVar("T")
 
@@ -120,6 +121,8 @@ class Evidence:
     """The object itself if it is a Helm release, or else the releases that go before a Namespace."""
     origin: Obj | None = None
     """The object's whole metadata, which tells who made it and when. It is read if its name keeps coming back."""
+    owners: dict[str, str | EvidenceGap | None] = field(default_factory=dict)
+    """The owner of each dependent, by its UID. That is read if a team's own rule matches the object."""
     read_at: float = math.inf
     """When the oldest part of the evidence began to be read, in `time.monotonic` seconds."""
 
@@ -168,6 +171,12 @@ class EvidenceReader:
             gap = unreadable_kind(resource, namespace, error, excusable=False)
             return replace(evidence, covered_by=replace(evidence.covered_by, gaps=(*evidence.covered_by.gaps, gap)))
         return replace(evidence, origin=origin)
+
+    def with_owners(self, evidence: Evidence, sources: Sequence[str]) -> Evidence:
+        """Add the owner of each dependent to the evidence. `sources` is the policy's `owners.from`."""
+        reader = _ObjectReader(self.readings, self._surveyor)
+        owners = reader.owners_of(evidence.dependents.found, sources)
+        return replace(evidence, owners=owners, read_at=min(evidence.read_at, reader.began))
 
     def before_collecting(self, pod: Obj, force: bool) -> Evidence:
         """Read the evidence about a dead pod, which goes by its own marks only.
@@ -277,6 +286,10 @@ class _ObjectReader:
         uid = cache_key(pod)
         owned = [claim for claim in claims if any(reference["uid"] == uid for reference in owner_references(claim))]
         return self._with_storage(pod, [Dependent(claim, OWNS) for claim in owned], ())
+
+    def owners_of(self, dependents: Iterable[Dependent], sources: Sequence[str]) -> dict[str, str | EvidenceGap | None]:
+        reader = OwnerReader(self._readings, sources, self._value_of)
+        return {cache_key(dependent.obj): reader.owner_of(dependent.obj) for dependent in dependents}
 
     def node_of(self, pod: Obj) -> Obj | EvidenceGap | None:
         """Return the pod's node, or None if that node is gone."""

@@ -15,7 +15,8 @@ from deadhead.kube.schemas.offline import known_kind, offline_schema
 from deadhead.safety.field_lookup import Lookup, best_alternative, look_up
 from deadhead.safety.rule_file_fields import misspelt_field_in
 from deadhead.schema.policy import Policy
-from deadhead.schema.policy.rules import NAMESPACE_OBJECT, BaseRule
+from deadhead.schema.policy.rules import NAMESPACE_OBJECT, BaseRule, Rule
+from deadhead.schema.policy.teams import Team
 
 _Kinds = dict[str, Resource | None]
 """This maps the name of each of a rule's kinds to its resource, or to None if only a cluster can know the kind."""
@@ -31,31 +32,37 @@ class _Remark:
 
 def check_fields(policy: Policy) -> list[str]:
     """Raise InvalidInput for the fields that are plainly wrong. Return notes on those that only a cluster can judge."""
+    rules_with_kinds: list[tuple[BaseRule, _Kinds]] = [(rule, _kinds_of(rule)) for rule in policy.rules]
+    if policy.shoots:
+        rules_with_kinds += [(rule, {SHOOT.kind: SHOOT}) for rule in policy.shoots.rules]
+    blockers = map(misspelt_field_in, policy.ttl.rules if policy.ttl else ())
+    return _check(rules_with_kinds, [blocker.problem for blocker in blockers if blocker])
+
+
+def check_fields_of_team(team: Team) -> list[str]:
+    """Do as `check_fields` does for one team's rules. Raise InvalidInput too if its file is broken."""
+    problems = [team.describe_problem()] if team.problem else []
+    return _check([(rule, _kinds_of(rule)) for rule in team.rules_in_force], problems)
+
+
+def _check(rules_with_kinds: list[tuple[BaseRule, _Kinds]], other_errors: list[str]) -> list[str]:
     is_an_error_by_remark: dict[str, bool] = {}
-    for rule, kinds in _rules_with_kinds(policy):
+    for rule, kinds in rules_with_kinds:
         for key, expression in rule.expressions.items():
             for remark in _remarks(expression, kinds):
                 is_an_error_by_remark[f"rule {rule.name}: `{key}` {remark.text}"] = remark.is_an_error
-    errors = [text for text, is_an_error in is_an_error_by_remark.items() if is_an_error]
-    if policy.ttl:
-        for file_rule in policy.ttl.rules:
-            if blocker := misspelt_field_in(file_rule):
-                errors.append(blocker.problem)
+    errors = [text for text, is_an_error in is_an_error_by_remark.items() if is_an_error] + other_errors
     if errors:
         raise InvalidInput("; ".join(errors))
     return list(is_an_error_by_remark)
 
 
-def _rules_with_kinds(policy: Policy) -> Iterator[tuple[BaseRule, _Kinds]]:
-    for rule in policy.rules:
-        kinds: _Kinds = {}
-        for word in rule.kinds:
-            resource = known_kind(word)
-            kinds[resource.kind if resource else word] = resource
-        yield rule, kinds
-    if policy.shoots:
-        for shoot_rule in policy.shoots.rules:
-            yield shoot_rule, {SHOOT.kind: SHOOT}
+def _kinds_of(rule: Rule) -> _Kinds:
+    kinds: _Kinds = {}
+    for word in rule.kinds:
+        resource = known_kind(word)
+        kinds[resource.kind if resource else word] = resource
+    return kinds
 
 
 def _remarks(expression: Expression, kinds: _Kinds) -> Iterator[_Remark]:

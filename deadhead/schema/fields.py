@@ -15,7 +15,7 @@ import difflib
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -251,3 +251,20 @@ def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
         yield annotation
     for argument in get_args(annotation):
         yield from _models_in(argument)
+
+
+def first_blank(data: object) -> str | None:
+    """Return the dotted path of the first key or list item that has no value."""
+    entries: Iterable[tuple[object, object]]
+    if isinstance(data, dict):
+        entries = data.items()
+    elif isinstance(data, list):
+        entries = enumerate(data)
+    else:
+        return None
+    for key, value in entries:
+        if value is None:
+            return str(key)
+        if inner_path := first_blank(value):
+            return f"{key}.{inner_path}"
+    return None

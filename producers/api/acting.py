@@ -103,6 +103,8 @@ class Resumption(Strict):
     cluster: ClusterName | None = None
     budget: Token | None = None
     """Clear the tripped breaker of this budget or rule, instead of lifting a pause."""
+    owner: Annotated[str, Field(max_length=253)] | None = None
+    """With `budget`, clear only this owner's breaker."""
     only_global: bool = False
     """Lift only a pause that is on every cluster."""
     version: Version | None = None
@@ -176,6 +178,7 @@ def resume(service: CurrentService, caller: CurrentCaller, body: Annotated[Resum
     asked = holds.ResumeOptions(
         cluster=body.cluster,
         budget=body.budget,
+        owner=body.owner,
         only_global=body.only_global,
         version=body.version,
         every_pause=body.every_pause,

@@ -131,6 +131,7 @@ def list_holds(service: CurrentService, caller: CurrentCaller) -> dict[str, Any]
             "reason": hold.reason,
             "cluster": hold.cluster,
             "budget": hold.budget,
+            "owner": hold.owner,
             "version": hold.version,
         }
         for hold in overview.list_holds(service.ledger, service.policy, caller)

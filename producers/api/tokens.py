@@ -108,7 +108,7 @@ def _check_actions_and_clusters(path: Path, entry: _TokenEntry, policy: Policy) 
         if action != ALL and action not in listable_actions:
             hint = spelling_hint(action, listable_actions)
             raise InvalidInput(f"{path}: {entry.name}: unknown action {action:.80} ({hint})")
-    if entry.owners and not (policy.owners and policy.owners.sources):
+    if entry.owners and not policy.owner_sources:
         raise InvalidInput(
             f"{path}: {entry.name}: has `owners`, and the policy's owners.from does not say where to find them"
         )

@@ -91,7 +91,7 @@ def optional_ledger(*policies: Policy, note: Callable[[str], None] = note) -> It
 
     Yield None if no policy can have either, or if no Redis can be reached. If the plan may be wrong for that, say so.
     """
-    can_have_records = any(policy.rules or policy.ttl or policy.shoots for policy in policies)
+    can_have_records = any(policy.expiry_rules or policy.ttl or policy.shoots for policy in policies)
     # The private Redis leaves this file behind. If it has never run, it has no records and is not worth starting.
     has_private_redis = (state_folder() / "users.lock").exists()
 
@@ -113,6 +113,6 @@ def optional_ledger(*policies: Policy, note: Callable[[str], None] = note) -> It
 
 def _uses_clocks(policy: Policy) -> bool:
     """Tell whether any deletion is timed from a first match or from a warning, which only the ledger remembers."""
-    if any(rule.counts_from_first_match or rule.warn_for for rule in policy.rules):
+    if any(rule.counts_from_first_match or rule.warn_for for rule in policy.expiry_rules):
         return True
     return bool(policy.ttl and policy.ttl.warn_for)

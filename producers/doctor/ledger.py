@@ -11,7 +11,7 @@ from deadhead.base.times import MINUTE, format_duration
 from deadhead.features import watched_clusters
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.ledger import Ledger
-from deadhead.ledger.limits import resume_command
+from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.processes import Heartbeat
 from deadhead.ledger.queue.job import State
@@ -169,9 +169,9 @@ def _examine_held_work(ledger: Ledger) -> Iterator[Finding]:
     """Report what waits for a person: pauses, tripped breakers, parked and stuck jobs, and refused deletions."""
     for pause in ledger.pauses.standing():
         yield Finding("warning", "brakes", pause.reason, f"run `{command_to_lift(pause)}`")
-    for breaker in ledger.limits.breakers():
-        remedy = f"read `deadhead audit`, then run `{resume_command(breaker)}`"
-        yield Finding("warning", "brakes", f"the {breaker} budget is spent", remedy)
+    for breaker in map(Breaker.parse, ledger.limits.breakers()):
+        remedy = f"read `deadhead audit`, then run `{breaker.resume_command}`"
+        yield Finding("warning", "brakes", f"the {breaker.describe('budget')} is spent", remedy)
 
     job_counts = ledger.jobs.counts()
     for state in (State.PARKED, State.STUCK):

@@ -20,6 +20,7 @@ from deadhead.kube.objects import POD, Obj, describe_finalizers, is_removed_at_o
 from deadhead.safety.batch import Batch, Candidate
 from deadhead.safety.decision import Decision
 from deadhead.safety.outlines import outline_of
+from deadhead.safety.protection import budget_of
 from deadhead.schema.results import Outcome, Result
 from workers.deletion import FAILURES_BEFORE_BACKOFF, Judge, in_chunks, map_in_threads
 from workers.deletion.reading import ObjectKey, read_together
@@ -66,6 +67,8 @@ class DeletionAttempt:
         self._max_failures = 1 if in_order else FAILURES_BEFORE_BACKOFF
         self._holds_by_rules: dict[tuple[str, ...], WriteDenied] = {}
         """The denials that hold every object of the same rules, by those rules' names."""
+        self._holds_by_owner: dict[tuple[str, str | None], WriteDenied] = {}
+        """The denials that hold every object of one owner, by the name of the budget and the owner."""
         self._rules_by_uid: dict[str, tuple[str, ...]] = {}
         """All the rules of each object that has been judged again. A stored candidate has only its first rule."""
         self._decided_ahead: dict[str, _DecisionMadeAhead] = {}
@@ -88,8 +91,12 @@ class DeletionAttempt:
         return [candidate for remaining in remaining_by_chunk for candidate in remaining]
 
     def hold_on(self, candidate: Candidate) -> WriteDenied | None:
-        """Return the denial that holds the candidate: its own, or that of another object of the same rules."""
-        return self.holds.get(candidate.uid) or self._holds_by_rules.get(candidate.verdict.rule_names)
+        """Return the denial that holds the candidate: its own, or that of another of the same rules or owner."""
+        return (
+            self.holds.get(candidate.uid)
+            or self._holds_by_rules.get(candidate.verdict.rule_names)
+            or self._holds_by_owner.get((budget_of(candidate.obj), candidate.verdict.owner))
+        )
 
     @property
     def _has_failed_too_often(self) -> bool:
@@ -140,7 +147,9 @@ class DeletionAttempt:
 
     def _note_hold(self, candidate: Candidate, denial: WriteDenied) -> None:
         self.holds[candidate.uid] = denial
-        if not denial.holds_this_object_only:
+        if denial.holds_this_owner_only:
+            self._holds_by_owner[budget_of(candidate.obj), denial.result.owner] = denial
+        elif not denial.holds_this_object_only:
             rules = self._rules_by_uid.get(candidate.uid, candidate.verdict.rule_names)
             self._holds_by_rules[rules] = denial
 

@@ -237,7 +237,7 @@ def _may_be_acted_on(record: ObjectRecord, is_covered: bool) -> bool:
 
 def _clocks_in_use(policy: Policy, cluster: str) -> set[str]:
     """Return the names of the clocks that the policy still has a use for on a cluster."""
-    rules = [rule for rule in policy.rules if not cluster or matches(cluster, rule.clusters)]
+    rules = [rule for rule in policy.expiry_rules if not cluster or matches(cluster, rule.clusters)]
     names = {rule.match_hash for rule in rules}
     if any(rule.warn_for for rule in rules) or (policy.ttl and policy.ttl.warn_for):
         names.add(WARNINGS)

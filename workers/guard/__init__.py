@@ -25,6 +25,7 @@ from typing import Self, TypeVar
 
 from deadhead.base.errors import Conflict, DeadheadError, Gone, OutdatedDecision, Permanent
 from deadhead.base.logs import log
+from deadhead.fleet.owners import owner_if_known
 from deadhead.fleet.redaction import redact_refusal
 from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube import writes
@@ -144,15 +145,15 @@ class Guard(Checks):
             except NotSaved as obstacle:
                 raise self._held_for_its_backup(cluster, decision, obstacle) from None
 
-        charged_object = stands_for.obj if stands_for else obj
-        charge = self._charge(charged_object, verdict.rule_names, deletes=True)
+        charged = stands_for or decision
+        charge = self._charge(charged.obj, charged.owner, verdict.rule_names, deletes=True)
         call = partial(writes.delete, cluster, resource, obj, force=verdict.force)
         return self._write(_deletion(cluster, decision), call, charge, first=first)
 
     def uninstaller(self, cluster: Cluster, decision: Decision) -> Uninstaller:
         """Return what makes the writes to uninstall the decision's Helm releases, if the decision allows that."""
         self.check(cluster, decision)
-        charge = self._charge(decision.obj, decision.verdict.rule_names, deletes=True)
+        charge = self._charge(decision.obj, decision.owner, decision.verdict.rule_names, deletes=True)
         hold = partial(self._held_for_its_backup, cluster, decision)
         return Uninstaller(cluster, decision, self._backups, self._write, charge, hold)
 
@@ -174,7 +175,7 @@ class Guard(Checks):
         if verb == "warn":
             self._ledger.objects.edit([decision.uid], transitions.about_to_be_warned)
         write = Write(cluster, obj, verb, decision.verdict, decision)
-        charge = self._charge(obj, decision.verdict.rule_names, deletes=False)
+        charge = self._charge(obj, decision.owner, decision.verdict.rule_names, deletes=False)
         return self._write(write, partial(writes.patch, cluster, resource, obj, changes), charge, first=first)
 
     def delete_through(
@@ -182,7 +183,7 @@ class Guard(Checks):
     ) -> T:
         """Let `call` ask another service to delete the object, under the same checks and budget as a deletion."""
         self.check(cluster, decision)
-        charge = self._charge(decision.obj, decision.verdict.rule_names, deletes=True)
+        charge = self._charge(decision.obj, decision.owner, decision.verdict.rule_names, deletes=True)
         write = Write(cluster, decision.obj, verb, decision.verdict, decision)
         return self._write(write, call, charge, first=first)
 
@@ -191,7 +192,8 @@ class Guard(Checks):
         call = partial(writes.patch, cluster, resource, obj, changes)
         patched = self.call(cluster, obj, verb, verdict, call, pausable=False)
         # The rule that made the reservation is no longer known, so the place is freed in every rule's budget.
-        self._ledger.limits.release(self._charge(obj, self._policy.rule_names, deletes=False))
+        owner = owner_if_known(self._policy, cluster, obj)
+        self._ledger.limits.release(self._charge(obj, owner, self._policy.rule_names, deletes=False))
         return patched
 
     def warn(
@@ -269,14 +271,16 @@ class Guard(Checks):
             if write.cluster.rate_limited:
                 continue
             record = self._audit_record(write)
-            charge = self._charge(write.obj, write.verdict.rule_names, deletes=True) if charged else None
+            charge = None
+            if charged and write.decision:
+                charge = self._charge(write.obj, write.decision.owner, write.verdict.rule_names, deletes=True)
             requests.append((record, charge))
         return self._permits.ahead(requests)
 
-    def _charge(self, obj: Obj, rules: Iterable[str], deletes: bool) -> Charge:
+    def _charge(self, obj: Obj, owner: str | None, rules: Iterable[str], deletes: bool) -> Charge:
         # A cluster with several names has one budget, under the first of them in the alphabet.
         cluster = min(self._decider.names_of(self._job.cluster))
-        return charge_for(self._policy, cluster, obj, rules, deletes)
+        return charge_for(self._policy, cluster, obj, owner, rules, deletes)
 
     def _audit_record(self, write: Write) -> AuditRecord:
         saved = self._backups.of(write.obj)
@@ -353,6 +357,7 @@ class Guard(Checks):
         """Make the denial for a write that got no permit, and announce a breaker that the write has tripped."""
         denial = self._denial(write.cluster, write.obj, Outcome.HELD, admission.held, write.verdict)
         denial.decision = write.decision
+        denial.holds_this_owner_only = admission.holds_one_owner
         denial.interrupted = admission.policies_differ
         denial.retry_in = PASSING_HOLD_RECHECK if admission.is_temporary else None
         if admission.tripped:

@@ -50,6 +50,8 @@ class WriteDenied(DeadheadError):
     """The cause lies with this worker or its policy, so the step should simply run again."""
     holds_this_object_only: bool = False
     """The denial is about this object alone, so the step can go on with the other objects of its batch."""
+    holds_this_owner_only: bool = False
+    """An owner's own budget is spent, so the step can go on with the objects of other owners."""
 
     def __str__(self) -> str:
         return self.result.reason

@@ -8,6 +8,7 @@ from deadhead.fleet.owners import owner_if_known
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj
 from deadhead.ledger.audit import AuditRecord
+from deadhead.ledger.breakers import NO_OWNER, Breaker
 from deadhead.ledger.limits import Charge
 from deadhead.ledger.queue.job import Job
 from deadhead.safety.decision import Decision
@@ -62,8 +63,10 @@ def audit_record_of(
     )
 
 
-def charge_for(policy: Policy, cluster: str, obj: Obj, rules: Iterable[str], deletes: bool) -> Charge:
-    """Work out which budgets a write counts against: the fleet's, the cluster's, and that of each of the rules.
+def charge_for(
+    policy: Policy, cluster: str, obj: Obj, owner: str | None, rules: Iterable[str], deletes: bool
+) -> Charge:
+    """Work out which budgets a write counts against: the fleet's, the cluster's, the owner's and each rule's.
 
     Unless the write `deletes`, it only reserves a place for the deletion that is to follow.
     """
@@ -73,7 +76,8 @@ def charge_for(policy: Policy, cluster: str, obj: Obj, rules: Iterable[str], del
         rule = policy.rule_named(name)
         if rule:
             limits_by_breaker[name] = rule.limit_for(budget)
-    limits_by_breaker[f"{budget}/{cluster}"] = getattr(policy.budget.per_cluster, budget)
+    limits_by_breaker[Breaker(budget, owner=owner or NO_OWNER).name] = getattr(policy.budget.per_owner, budget)
+    limits_by_breaker[Breaker(budget, cluster).name] = getattr(policy.budget.per_cluster, budget)
     narrower_limits = tuple((breaker, limit) for breaker, limit in limits_by_breaker.items() if limit is not None)
     fleet_limit = getattr(policy.budget, budget)
     return Charge(budget, obj["metadata"]["uid"], fleet_limit, policy.budget.per, deletes, narrower_limits)

@@ -25,6 +25,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ or $labels.exported_cluster $labels.cluster }} has spent its own {{ $labels.budget }} budget. Read `deadhead audit`.
+      - alert: DeadheadOwnerBreakerTripped
+        expr: max by (budget, owner) (deadhead_owner_breaker_tripped) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The owner {{ $labels.owner }} has spent its own {{ $labels.budget }} budget. Read `deadhead audit`.
+      - alert: DeadheadTeamRulesBroken
+        expr: max by (owner) (deadhead_team_rules_broken) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The rules of {{ $labels.owner }} are broken, so none of its objects expires. Run `deadhead policy check`.
       - alert: DeadheadBudgetLow
         expr: max by (budget) (deadhead_budget_left > 0) / max by (budget) (deadhead_budget_limit) < 0.2
         labels: {severity: warning}

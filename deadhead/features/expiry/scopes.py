@@ -135,7 +135,7 @@ def unknown_kinds(view: ClusterView) -> list[UnmetNeed]:
     """List the kinds that rules name and that cannot be used on this cluster.
 
     That is an error only if the rule names the cluster in full. A rule for a pattern of clusters may name a kind that
-    only some of them have.
+    only some of them have. A team's mistake is never an error, as that would fail everyone's plan.
     """
     gaps = []
     for rule in rules_on(view.policy, view.cluster):
@@ -143,7 +143,7 @@ def unknown_kinds(view: ClusterView) -> list[UnmetNeed]:
             resolved = resolve_kind(word, view.discovery)
             if isinstance(resolved, str):
                 problem = f"rule {rule.name} on cluster {view.cluster}: {resolved}"
-                gaps.append(UnmetNeed(problem, is_an_error=view.cluster in rule.clusters))
+                gaps.append(UnmetNeed(problem, is_an_error=view.cluster in rule.clusters and not rule.owner))
     return gaps
 
 

@@ -15,6 +15,7 @@ from deadhead.features.expiry.rules.kinds import rules_on
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.unused import Usage
 from deadhead.features.expiry.unused.search import Search
+from deadhead.fleet.owners import owner_named_on
 from deadhead.kube.discovery import Discovery
 from deadhead.kube.objects import NAMESPACE, POD, Obj, Resource, controller, describe, is_a
 from deadhead.kube.selectors import Selector
@@ -24,6 +25,7 @@ from deadhead.safety.gaps import EvidenceGap, blocker_among, groups_that_are_dow
 from deadhead.safety.readings import Reading, Readings
 from deadhead.safety.surveys import Surveyor, surveyed_kinds
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import Rule
 from deadhead.schema.results import Blocker
 
 _LIKELY_OCCUPANTS = ("pods", "deployments", "services", "secrets")
@@ -67,6 +69,16 @@ class Surroundings:
             raise Unanswered(Blocker("namespace-gone", f"its namespace {name} is gone", "delete it by hand"))
         return found
 
+    def is_within_reach(self, rule: Rule, obj: Obj) -> bool:
+        """Tell whether a rule may be about the object at all. A team's rule is about that team's objects alone."""
+        if rule.owner is None:
+            return True
+        sources = self._policy.owner_sources
+        owner = owner_named_on(obj, sources)
+        if not owner and (namespace := self.namespace_of(obj)):
+            owner = owner_named_on(namespace, sources)
+        return owner == rule.owner
+
     def owning_object(self, obj: Obj, reference: Obj, *, metadata_only: bool = False) -> Obj | NotServed | None:
         """Read the object that one of the owner references of `obj` names.
 
@@ -106,9 +118,9 @@ class Surroundings:
         self.require_complete(gaps)
         return None
 
-    def usage_of(self, obj: Obj) -> Usage:
+    def usage_of(self, obj: Obj, rule: Rule) -> Usage:
         """Tell whether anything refers to the object. One search of the whole cluster answers for all objects."""
-        usage = self.search().usage_of(obj)
+        usage = self.search().usage_of(obj, _keys_selected_by([rule]))
         if usage.blocker:
             raise Unanswered(usage.blocker)
         return usage
@@ -178,9 +190,9 @@ class Surroundings:
 
     def _search(self) -> Search:
         rules = [rule for rule in rules_on(self._policy, self.cluster.name) if rule.unused]
-        selectors = [Selector.parse(rule.selector) for rule in rules if rule.selector]
         # A label that a rule selects by is there for Deadhead, and is no sign that something else reads the object.
-        familiar_keys = {requirement.key for selector in selectors for requirement in selector.requirements}
+        # A team can say that only for its own rule.
+        familiar_keys = _keys_selected_by([rule for rule in rules if rule.owner is None])
         namespaces = [name for rule in rules for name in rule.namespaces or ()]
         return Search(self.cluster, namespaces, familiar_keys, self._policy.protect)
 
@@ -202,3 +214,8 @@ class Surroundings:
             self.read_at = min(self.read_at, reading.began)
             self.too_slow |= reading.too_slow
         return reading.value
+
+
+def _keys_selected_by(rules: list[Rule]) -> set[str]:
+    selectors = [Selector.parse(rule.selector) for rule in rules if rule.selector]
+    return {requirement.key for selector in selectors for requirement in selector.requirements}

@@ -29,6 +29,7 @@ from deadhead.safety.marks import announced_time, has_an_endless_ttl
 from deadhead.safety.protection import exempt_from_expiry, needs_an_opt_in
 from deadhead.safety.readings import Readings
 from deadhead.safety.safeguards import under_every_safeguard
+from deadhead.safety.teams import team_of
 from deadhead.schema.policy import Policy, switched_on
 from deadhead.schema.policy.rules import Rule
 from deadhead.schema.results import Verdict
@@ -91,6 +92,9 @@ class Judge:
         for rule in self.rules:
             with suppress(EvaluationError, Unanswered):  # The verdict shows these.
                 surroundings = Surroundings(self.readings, self.policy)
+                # Another team's rules are none of this object's business, and their names are not to be shown with it.
+                if not surroundings.is_within_reach(rule, obj):
+                    continue
                 if reason := mismatch(rule, self.resource, obj, surroundings, now):
                     reasons[rule.name] = reason
                 elif rule.keep_newest:
@@ -117,7 +121,7 @@ class Judge:
         rule_verdicts = self._rule_verdicts(obj, surroundings, now, early=early)
         if ttl_verdict or rule_verdicts:
             for rule in self.misspelt_rules:
-                if not why_not_selected(rule, obj):
+                if not why_not_selected(rule, obj) and _may_be_within_reach(rule, obj, surroundings):
                     rule_verdicts.append(_only_safeguards(rule, MAY_MEAN_THIS_KIND))
         if not rule_verdicts:
             return ttl_verdict
@@ -203,6 +207,10 @@ class Judge:
         # A rule in dry run never stands in the way of one that enforces, however much earlier its time is.
         contenders = enforcing or timed or unanswered or verdicts
         winner = contenders[0]
+        # A team's rule may take less along than the main policy's, so it must not stand in the way of one that is due.
+        if winner.delete and team_of(self.policy, winner.rule):
+            of_the_main_policy = (each for each in enforcing if each.delete and not team_of(self.policy, each.rule))
+            winner = next(of_the_main_policy, winner)
         others = [verdict for verdict in verdicts if verdict is not winner]
         # Until the enforcing rule is due, the earliest dry-run verdict is kept too, to report what it would do.
         trial = in_dry_run[0] if in_dry_run and enforcing and not winner.delete else None
@@ -244,6 +252,13 @@ class Judge:
         if self.judge_by_ttl and switched_on(self.policy.ttl).warn_for:
             return True
         return any(rule.warn_for for rule in (*self.rules, *self.misspelt_rules))
+
+
+def _may_be_within_reach(rule: Rule, obj: Obj, surroundings: Surroundings) -> bool:
+    try:
+        return surroundings.is_within_reach(rule, obj)
+    except Unanswered:
+        return True
 
 
 def _only_safeguards(rule: Rule, remark: str) -> Verdict:

@@ -34,6 +34,7 @@ from deadhead.schema.fields import (
     Mode,
     ShortName,
     Strict,
+    first_blank,
     spelling_hint,
     validate,
 )
@@ -51,6 +52,7 @@ from deadhead.schema.policy.section import Section
 from deadhead.schema.policy.seeds import Seeds
 from deadhead.schema.policy.shoots import Shoots
 from deadhead.schema.policy.snow import Snow
+from deadhead.schema.policy.teams import Team
 from deadhead.schema.policy.ttl import Ttl
 from deadhead.schema.savings import Prices
 
@@ -150,7 +152,7 @@ class Policy(Strict):
     @classmethod
     def _no_blank_values(cls, data: Any) -> Any:
         """Refuse a key with no value, because `namespaces:` with nothing after it must not read as "no limit"."""
-        if blank := _first_blank(data):
+        if blank := first_blank(data):
             raise ValueError(f"{blank}: has no value; give one ({{}} for a section's defaults) or remove it")
         return data
 
@@ -174,13 +176,17 @@ class Policy(Strict):
 
     @model_validator(mode="after")
     def _owners_can_be_found(self) -> Self:
-        if any(route.owners for route in self.routes) and not (self.owners and self.owners.sources):
+        if any(route.owners for route in self.routes) and not self.owner_sources:
             raise ValueError("notify.routes: a route names owners, and owners.from does not say where to find them")
+        if self.owners and self.owners.teams and not self.owner_sources:
+            raise ValueError("owners.rulesFolder: needs owners.from, which says whose an object is")
+        if self.budget.per_owner != Limits() and not self.owner_sources:
+            raise ValueError("budget.perOwner: needs owners.from, which says whose an object is")
         return self
 
     @model_validator(mode="after")
     def _rules_can_be_told_apart(self) -> Self:
-        rules = self._all_rules()
+        rules = [*self.rules, *(self.shoots.rules if self.shoots else [])]
         for name, count in Counter(rule.name for rule in rules).items():
             if count > 1:
                 raise ValueError(f"two rules are named {name}")
@@ -266,14 +272,42 @@ class Policy(Strict):
             # Seed care collects pods on its members, with or without a `pods` section.
             switches.append(_Switch("seeds", self.seeds, list(self.seeds.members.values())))
         if section == "ttl":
-            switches += [_Switch("rules", rule, rule.clusters) for rule in self.rules]
+            switches += [_Switch("rules", rule, rule.clusters) for rule in self.expiry_rules]
         return switches
 
     # Rules, owners and protection.
 
+    @cached_property
+    def teams(self) -> dict[str, Team]:
+        """The files in `owners.rulesFolder`, by their owner. One that asks for more than it may counts as broken."""
+        return {team.owner: self.check_team(team) for team in (self.owners.teams if self.owners else ())}
+
+    def check_team(self, team: Team) -> Team:
+        """Return the team as broken if its rules loosen this policy, or name a cluster outside its fleet."""
+
+        def has_cluster(name: str) -> bool:
+            # To name `default` would bring the current context into a fleet that is otherwise discovered.
+            return self.may_have_cluster(name) and (name not in self.clusters or name in self.named_clusters)
+
+        return team.checked(self.protect, has_cluster)
+
+    @cached_property
+    def broken_teams(self) -> dict[str, Team]:
+        return {owner: team for owner, team in self.teams.items() if team.problem}
+
+    @cached_property
+    def expiry_rules(self) -> list[Rule]:
+        """The top-level rules, followed by those of the teams."""
+        return [*self.rules, *(rule for team in self.teams.values() for rule in team.rules_in_force)]
+
+    @property
+    def owner_sources(self) -> list[str]:
+        """`owners.from`, which is empty if the policy has no `owners`."""
+        return self.owners.sources if self.owners else []
+
     @property
     def rule_names(self) -> list[str]:
-        """The names of the top-level rules and of the shoots' rules."""
+        """The names of the top-level rules, the teams' rules and the shoots' rules."""
         return list(self._rules)
 
     def allowed_kinds(self, rule_name: str = "") -> list[str]:
@@ -291,14 +325,14 @@ class Policy(Strict):
 
     def _all_rules(self) -> list[BaseRule]:
         shoot_rules = self.shoots.rules if self.shoots else []
-        return [*self.rules, *shoot_rules]
+        return [*self.expiry_rules, *shoot_rules]
 
     @cached_property
     def warns_of_expiry(self) -> bool:
         """Whether `ttl` or any top-level rule warns owners before a deletion."""
         if self.ttl and (self.ttl.warn_for or self.ttl.delete_notification):
             return True
-        return any(rule.warn_for for rule in self.rules)
+        return any(rule.warn_for for rule in self.expiry_rules)
 
     @property
     def max_postpone(self) -> float:
@@ -377,7 +411,7 @@ class Policy(Strict):
         """
         if rule:
             return rule in self._rules
-        return any(matches(cluster, candidate.clusters) for candidate in self.rules)
+        return any(matches(cluster, candidate.clusters) for candidate in self.expiry_rules)
 
     # Comparing and sharing policies.
 
@@ -404,12 +438,13 @@ class Policy(Strict):
             "dry_run": self.why_dry_run(cluster, section),
             "schedules": [level.settings.schedule for level in self._levels(cluster, section, rule="")],
             "protect": self.protect,
-            "owners": self.owners.sources if self.owners else [],
+            "owners": self.owner_sources,
             "section": settings.model_dump_json(exclude={"clusters"}) if settings else None,
         }
         if section == "ttl":
-            rules = [rule for rule in self.rules if matches(cluster, rule.clusters)]
+            rules = [rule for rule in self.expiry_rules if matches(cluster, rule.clusters)]
             basis["rules"] = [rule.model_dump_json(exclude={"clusters"}) for rule in rules]
+            basis["broken_teams"] = list(self.broken_teams.values())
             basis["ttl_applies"] = bool(self.ttl and matches(cluster, self.ttl.clusters))
         return basis
 
@@ -445,20 +480,3 @@ def switched_on(section: Part | None) -> Part:
 def _clusters_in(section: Any) -> list[str]:
     """List the clusters of a feature's section, which has either `clusters` or one `cluster`."""
     return list(getattr(section, "clusters", None) or [section.cluster])
-
-
-def _first_blank(data: object) -> str | None:
-    """Return the dotted path of the first key or list item that has no value."""
-    entries: Iterable[tuple[object, object]]
-    if isinstance(data, dict):
-        entries = data.items()
-    elif isinstance(data, list):
-        entries = enumerate(data)
-    else:
-        return None
-    for key, value in entries:
-        if value is None:
-            return str(key)
-        if inner_path := _first_blank(value):
-            return f"{key}.{inner_path}"
-    return None

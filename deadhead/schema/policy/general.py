@@ -100,6 +100,8 @@ class Budget(Strict):
     """The period over which deletions are counted, for every budget in the policy."""
     per_cluster: Limits = Limits()
     """The most that each cluster may take of the fleet's budgets. A cluster's breaker holds that cluster alone."""
+    per_owner: Limits = Limits()
+    """The most that each owner may take of the fleet's budgets. Objects that have no owner share one such budget."""
 
 
 class Retention(Strict):

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from deadhead.base.times import DAY
 from deadhead.schema.fields import KindName, Moment, Period, Strict
+from deadhead.schema.policy.teams import RulesFolder
 
 
 def _source(text: str) -> str:
@@ -17,13 +18,15 @@ def _source(text: str) -> str:
 
 
 class Owners(Strict):
-    """Says how an object's owner is found, and how far an owner may postpone a deletion."""
+    """Says how an object's owner is found, where teams keep their own rules, and how far an owner may postpone."""
 
     sources: list[Annotated[str, AfterValidator(_source)]] = Field(default=[], alias="from")
     """The labels and annotations that name an object's owner, each as `label:KEY` or `annotation:KEY`.
 
     The first that the object has counts, or else the first that its namespace has.
     """
+    teams: RulesFolder = Field(default_factory=tuple, alias="rulesFolder")
+    """The path of a folder in which `OWNER.yaml` has that team's own `rules`, which reach only its own objects."""
     max_postpone: Period = 14 * DAY
     """How far from now one `deadhead postpone` may move a deletion."""
 

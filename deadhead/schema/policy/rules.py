@@ -254,6 +254,11 @@ class Rule(BaseRule):
         return self
 
     @property
+    def owner(self) -> str | None:
+        """The team from whose file the rule comes, and whose objects alone it reaches. None for the policy's own."""
+        return None
+
+    @property
     def _is_about_namespaces(self) -> bool:
         return all(kind.lower() in _NAMESPACE_SPELLINGS for kind in self.kinds)
 
@@ -288,7 +293,7 @@ class Rule(BaseRule):
         fields |= {"empty", "unused", "owned", "idle", "dangling", "keep_newest", "group_by"}
         selection = self.model_dump_json(include=fields, exclude_defaults=True)
         condition = (self.when or "").strip()
-        return hashlib.sha256((selection + condition).encode()).hexdigest()[:16]
+        return hashlib.sha256((selection + condition + (self.owner or "")).encode()).hexdigest()[:16]
 
     @property
     def sweep_period(self) -> float | None:
@@ -306,8 +311,8 @@ class Rule(BaseRule):
 
     @cached_property
     def reads_namespace(self) -> bool:
-        """Whether judging an object takes its Namespace."""
-        return bool(self.namespace_selector) or self.reads(NAMESPACE_OBJECT)
+        """Whether judging an object takes its Namespace, which may also name its owner."""
+        return bool(self.namespace_selector or self.owner) or self.reads(NAMESPACE_OBJECT)
 
     @cached_property
     def reads_status(self) -> bool:

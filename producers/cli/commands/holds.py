@@ -85,6 +85,7 @@ def resume(
         str | None,
         typer.Option(metavar="shoots|pods|objects|RULE", help="Clear this breaker, instead of lifting a pause."),
     ] = None,
+    owner: Annotated[str | None, typer.Option(help="With --budget, clear only this owner's breaker.")] = None,
     only_global: Annotated[bool, typer.Option("--only-global", help="Leave the pauses of single clusters.")] = False,
     version: Annotated[
         int | None, typer.Option("--version", min=0, help="Only the pause or the trip that was shown with this number.")
@@ -100,7 +101,7 @@ def resume(
 
     require_running_deadhead("resume", local)
     uses_private_redis = not Settings().redis_url
-    lifting = holds.ResumeOptions(cluster, budget, only_global, version, every_pause)
+    lifting = holds.ResumeOptions(cluster, budget, only_global, version, every_pause, owner)
     with open_ledger() as ledger:
         summary, woken_jobs = holds.resume(ledger, sender_name(), lifting)
         if uses_private_redis:

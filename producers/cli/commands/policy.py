@@ -23,28 +23,17 @@ app.add_typer(policy_app, name="policy")
 @policy_app.command(epilog="Example: deadhead policy check deadhead.yaml")
 def check(
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None,
+    owner: Annotated[
+        str | None,
+        typer.Option(help="FILE has this team's own rules. A file in the policy's owners.rulesFolder needs no flag."),
+    ] = None,
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
-    """Validate a policy, its expressions, the fields that they read, and its rule file."""
-    from deadhead.base.text import counted
-    from deadhead.operations import retention
-    from deadhead.safety.policy_fields import check_fields
-    from deadhead.schema.policy import load_policy
-    from producers.cli.output import note, print_json
+    """Validate a policy with its expressions and the files that it names, or one team's file of rules."""
+    from producers.cli.policy_checks import check_file
 
-    policy = load_policy(file)
-    if not policy.files:
-        raise InvalidInput("there is no policy to check: name a FILE, or set DEADHEAD_POLICY")
-    for remark in check_fields(policy):
-        note(remark)
-    for limit in retention.limits_of_long_retention(policy):
-        note(f"Warning: {limit}. To be sure of it, {retention.REMEDY}.")
-    if output is Format.JSON:
-        print_json({"digest": policy.digest, "mode": policy.mode, "rules": policy.rule_names})
-    else:
-        print(f"{policy.files[0].name} is valid: mode {policy.mode}, {counted(len(policy.rule_names), 'rule')}.")
-    note("Whether a cluster serves each kind, and allows the work, is for `deadhead doctor` to check.")
+    check_file(file, owner, output)
 
 
 @policy_app.command(epilog="Example: deadhead policy test manifests/ --at 2030-01-31T18:00:00Z")

@@ -1,7 +1,7 @@
 """Reminds the user of what still holds work, after a command that may have led them to expect it to go on."""
 
 from deadhead.ledger import Ledger
-from deadhead.ledger.limits import resume_command
+from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.operations.holds import command_to_lift, fleet_holds
 from producers.cli.output import note
@@ -15,8 +15,8 @@ def note_remaining_holds(ledger: Ledger) -> None:
         where = "every cluster" if pause.cluster == EVERYWHERE else pause.cluster
         # A pause's reason starts with "paused by".
         note(f"Still {pause.reason} ({where}): `{command_to_lift(pause)}` lifts that.")
-    for budget in ledger.limits.breakers():
-        note(f"The {budget} breaker is still tripped: `{resume_command(budget)}` clears it.")
+    for breaker in map(Breaker.parse, ledger.limits.breakers()):
+        note(f"The {breaker.describe('breaker')} is still tripped: `{breaker.resume_command}` clears it.")
 
 
 def note_if_no_worker(ledger: Ledger) -> None:

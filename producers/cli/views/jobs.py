@@ -9,6 +9,7 @@ from typing import Any
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
 from deadhead.ledger import Ledger
+from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.queue.job import State
 from deadhead.ledger.stream import DeadLetter
@@ -148,5 +149,6 @@ def _note_holds(ledger: Ledger) -> None:
         where = "Every cluster" if pause.cluster == EVERYWHERE else f"Cluster {pause.cluster}"
         # A pause's reason starts with "paused by".
         note(f"{where} is {pause.reason} (`{command_to_lift(pause)}` lifts it)")
-    for budget, trip in ledger.limits.breakers().items():
-        note(f"The {budget} breaker tripped at {format_time(trip.time)} (version {trip.version}).")
+    for name, trip in ledger.limits.breakers().items():
+        breaker = Breaker.parse(name).describe("breaker")
+        note(f"The {breaker} tripped at {format_time(trip.time)} (version {trip.version}).")

@@ -38,6 +38,8 @@ tests:
       - {series: 'deadhead_breaker_tripped{budget="shoots", instance="a"}', values: 1x1500}
       - {series: 'deadhead_breaker_tripped{budget="shoots", instance="b"}', values: 1x1500}
       - {series: 'deadhead_cluster_breaker_tripped{budget="pods", cluster="edge"}', values: 1x1500}
+      - {series: 'deadhead_owner_breaker_tripped{budget="pods", owner="shop"}', values: 1x1500}
+      - {series: 'deadhead_team_rules_broken{owner="shop"}', values: 1x1500}
       - {series: 'deadhead_budget_left{budget="pods"}', values: 1x1500}
       - {series: 'deadhead_budget_limit{budget="pods"}', values: 10x1500}
       - {series: 'deadhead_blocked_objects{cluster="edge", cause="forbidden:secrets", remedy="grant"}', values: 9x1500}
@@ -62,6 +64,8 @@ tests:
         exp_samples:
           - {labels: '{alertname="DeadheadDown"}', value: 1}
           - {labels: '{alertname="DeadheadClusterBreakerTripped"}', value: 1}
+          - {labels: '{alertname="DeadheadOwnerBreakerTripped"}', value: 1}
+          - {labels: '{alertname="DeadheadTeamRulesBroken"}', value: 1}
           - {labels: '{alertname="DeadheadNoWorker"}', value: 1}
           - {labels: '{alertname="DeadheadBreakerTripped"}', value: 1}
           - {labels: '{alertname="DeadheadBudgetLow"}', value: 1}

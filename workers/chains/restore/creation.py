@@ -173,7 +173,7 @@ class Creator:
 
     def _mark_its_origin(self, item: Item, saved: Obj, manifest: Obj) -> None:
         """Note which object a restored one stands in for. Only `keepNewest` and a release's next restore ask."""
-        is_needed = release_recorded_by(saved) or any(rule.keep_newest for rule in self._ctx.policy.rules)
+        is_needed = release_recorded_by(saved) or any(rule.keep_newest for rule in self._ctx.policy.expiry_rules)
         earlier = restored_from(saved)
         created = earlier.created if earlier else saved["metadata"].get("creationTimestamp")
         if is_needed and created:

@@ -18,7 +18,7 @@ from deadhead.schema.policy.rules import Rule
 
 
 def rules_on(policy: Policy, cluster: str) -> list[Rule]:
-    return [rule for rule in policy.rules if matches(cluster, rule.clusters)]
+    return [rule for rule in policy.expiry_rules if matches(cluster, rule.clusters)]
 
 
 def resolve_kind(word: str, discovery: Discovery) -> Resource | str:

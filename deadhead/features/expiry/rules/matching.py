@@ -117,6 +117,8 @@ def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surrounding
     """
     if reason := why_not_selected(rule, obj):
         return reason
+    if not surroundings.is_within_reach(rule, obj):
+        return "it is not that team's object"
 
     namespace = surroundings.namespace_of(obj) if rule.reads_namespace else None
     if rule.namespace_selector:
@@ -135,7 +137,7 @@ def mismatch(rule: Rule, resource: Resource, obj: Obj, surroundings: Surrounding
     if rule.empty and (occupant := surroundings.occupant(obj["metadata"]["name"])):
         return f"it holds {occupant}"
     if rule.unused:
-        usage = surroundings.usage_of(obj)
+        usage = surroundings.usage_of(obj, rule)
         if usage.status != "unreferenced":
             return str(usage)
     if rule.dangling:
@@ -161,7 +163,7 @@ def _findings(rule: Rule, obj: Obj, surroundings: Surroundings, standing: Standi
     """Say what the other objects have shown about one that the rule matches."""
     findings = []
     if rule.unused:
-        findings.append(surroundings.usage_of(obj).evidence)
+        findings.append(surroundings.usage_of(obj, rule).evidence)
     if rule.dangling:
         findings.append(check_targets(obj, surroundings).evidence)
     if standing:

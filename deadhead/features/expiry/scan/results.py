@@ -15,7 +15,7 @@ from deadhead.features.expiry.scan.findings import ScanResult, Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.fleet.owners import owner_if_known
 from deadhead.kube.helm.releases import is_release, is_spared_by_helm
-from deadhead.kube.objects import NAMESPACE, Obj, cache_key, labels
+from deadhead.kube.objects import NAMESPACE, Obj, cache_key
 from deadhead.kube.sizes import MEASURES
 from deadhead.safety.managers import manager_of
 from deadhead.safety.marks import without_helms_mark
@@ -33,7 +33,7 @@ def results_of(
     judged: list[Judged], suspicions: list[Suspicion], inventory: Inventory, policy: Policy
 ) -> list[ScanResult]:
     """Make one result for each object that a rule has judged or a finder suspects."""
-    if not (policy.owners and policy.owners.sources):
+    if not policy.owner_sources:
         policy = policy.model_copy(update={"owners": USUAL_OWNERS})
     judged_by_uid = {cache_key(each.obj): each for each in judged}
 
@@ -79,7 +79,7 @@ def _fields_of(judged: Judged, inventory: Inventory, policy: Policy) -> Obj:
         "namespace": metadata.get("namespace"),
         "name": metadata["name"],
         "uid": metadata.get("uid"),
-        "owner": owner_if_known(policy, inventory.cluster, _without_helms_owner(obj)),
+        "owner": owner_if_known(policy, inventory.cluster, obj),
         "action": EXPIRE if judged.rule == UNUSED else "",
         "outcome": Outcome.KEPT,
         "rule": judged.rule,
@@ -88,14 +88,6 @@ def _fields_of(judged: Judged, inventory: Inventory, policy: Policy) -> Obj:
     if judged.planned:
         fields |= judged.planned.model_dump(include={"action", "outcome", "dependents", "due", "cause", "remedy"})
     return fields
-
-
-def _without_helms_owner(obj: Obj) -> Obj:
-    """Take the label `owner=helm` off a release or its record, as that names no team."""
-    if labels(obj).get("owner") != "helm":
-        return obj
-    others = {key: value for key, value in labels(obj).items() if key != "owner"}
-    return obj | {"metadata": obj["metadata"] | {"labels": others}}
 
 
 def _fields_of_a_finding(

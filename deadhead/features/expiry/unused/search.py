@@ -109,7 +109,7 @@ class Search:
         ended = time.monotonic()
         _cooldown_ends[cluster] = ended + COOLDOWN_FACTOR * (ended - began)
 
-    def usage_of(self, obj: Obj) -> Usage:
+    def usage_of(self, obj: Obj, more_familiar_keys: Collection[str] = ()) -> Usage:
         """Tell whether an object is used. It is unreferenced only if the search was complete and found nothing."""
         target = self._targets.get(cache_key(obj))
         if not target:
@@ -126,7 +126,7 @@ class Search:
         if findings:
             return findings[0]
 
-        doubts = list(unfamiliar_marks(obj, self._familiar_keys).values())
+        doubts = list(unfamiliar_marks(obj, {*self._familiar_keys, *more_familiar_keys}).values())
         if reader := self._readers.reader_of(target.kind, target.namespace):
             doubts.append(f"the rights of {reader} let it use any {target.kind} here through the API")
         if self._gaps:

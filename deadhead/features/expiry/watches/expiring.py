@@ -22,6 +22,7 @@ from deadhead.features.expiry.scopes import Coverage
 from deadhead.features.expiry.ttl import claims
 from deadhead.features.expiry.ttl.rules import judge_expiry
 from deadhead.fleet.clocks import WARNINGS
+from deadhead.fleet.owners import owner_named_on
 from deadhead.fleet.selection import why_not_selected
 from deadhead.kube.helm.releases import (
     DRIVERS,
@@ -142,7 +143,8 @@ class ExpiringKind:
             relists_on_resync=False,
             is_one_of_many=True,
             # `ttl` covers every kind that it does not exclude, and the account need not be allowed to watch them all.
-            optional=bool(self._covered.ttl),
+            # Nor may a kind that only a team has named keep the watcher from being ready.
+            optional=bool(self._covered.ttl) or all(rule.owner for rule in self._rules),
             witness_name=str(resource) if self._has_match_clocks else "",
             sweep_period=min(periods, default=None),
         )
@@ -151,7 +153,7 @@ class ExpiringKind:
         if self._is_only_history(obj):
             return None
         ttl_looks = tuple(self._ttl_looks(obj, time.time()))
-        rule_keys = tuple(_rule_key(rule, obj) for rule in self._rules)
+        rule_keys = tuple(self._key_for(rule, obj) for rule in self._rules)
         if all(part is None for part in (*ttl_looks, *rule_keys)):
             return None
         matching = [rule for rule, key in zip(self._rules, rule_keys, strict=True) if key is not None] or self._rules
@@ -160,6 +162,15 @@ class ExpiringKind:
         )
         protection = str(list(keep_marks(obj))) if is_protected else ""
         return ChangeKey(ttl_looks, rule_keys, protection)
+
+    def _key_for(self, rule: Rule, obj: Obj) -> Hashable:
+        """Do as `_rule_key` does. For a team's rule, add the owner that the object itself names."""
+        if rule.owner is None:
+            return _rule_key(rule, obj)
+        owner = owner_named_on(obj, self._policy.owner_sources)
+        key = _rule_key(rule, obj) if owner in (None, rule.owner) else None
+        # Without an owner of its own, the object has its Namespace's, which only a worker reads.
+        return None if key is None else (owner, key)
 
     def _ttl_looks(self, obj: Obj, now: float) -> Iterator[float | None]:
         ttl = self._covered.ttl

@@ -16,6 +16,7 @@ from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.features.contract import ClusterView, Use, Watch
 from deadhead.features.expiry.rules.first_match import PODS_AS_USERS
 from deadhead.features.expiry.ttl import claims
+from deadhead.fleet.owners import owner_named_on
 from deadhead.kube.objects import NAMESPACE, POD, Obj, Resource, labels
 from deadhead.safety.contents import comes_with_a_namespace
 from deadhead.safety.scope import Scope
@@ -53,7 +54,7 @@ def watch_namespaces(scope: Scope, cluster: str, rules: list[Rule]) -> Watch:
 
     def change_key(namespace: Obj) -> Hashable:
         digests = [expression.digest({NAMESPACE_OBJECT: namespace}) for expression in expressions]
-        return str(labels(namespace)), *digests
+        return str(labels(namespace)), owner_named_on(namespace, scope.policy.owner_sources), *digests
 
     return Watch(
         NAMESPACE,
