@@ -84,6 +84,7 @@ class AuditRecord(About):
         """Make the record of an object that went along with this record's object. The two records share their id."""
         condition = "" if content.certain else ", unless another of its owning objects has stayed"
         update: dict[str, Any] = content.model_dump(include={"kind", "namespace", "name", "uid"}) | {
+            "owner": content.owner or self.owner,
             "root": self.uid,
             "evidence": f"it went with {self.subject}{condition}: {self.evidence}",
             "dependents": {},

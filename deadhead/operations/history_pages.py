@@ -49,7 +49,8 @@ def visible_contents(deletion: AuditRecord, contents: Iterable[SavedObject], vis
     """Return those of a deletion's contents that the caller may see. A Namespace can own a ClusterRole, say."""
 
     def is_visible(content: SavedObject) -> bool:
-        about = About(cluster=deletion.cluster, kind=content.kind, namespace=content.namespace, name=content.name)
+        place = content.model_dump(include={"kind", "namespace", "name"})
+        about = About(cluster=deletion.cluster, owner=content.owner or deletion.owner, **place)
         return visible(deletion.action, about)
 
     return list(filter(is_visible, contents))

@@ -181,6 +181,8 @@ class SavedObject(BaseModel):
     uid: str
     certain: bool = True
     """False for a dependent that had another owning object too, and so has gone only if that one has."""
+    owner: str | None = None
+    """The dependent's owner, if that is another than the owner of the object with which it has gone."""
 
     @staticmethod
     def of(obj: dict[str, Any]) -> "SavedObject":

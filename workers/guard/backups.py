@@ -17,6 +17,7 @@ from itertools import chain
 from deadhead.base.encryption import HOW_TO_MAKE_A_KEY, Keyring, keyring
 from deadhead.base.errors import Conflict, DeadheadError, Gone
 from deadhead.base.times import MINUTE
+from deadhead.fleet.owners import owner_of
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.helm.releases import is_release
 from deadhead.kube.objects import Obj, Resource, cache_key, describe
@@ -132,11 +133,13 @@ class Backups:
             raise Conflict(f"{describe(obj)} has changed")
 
         may_stay = {cache_key(dependent.obj) for dependent in decision.to_be_saved if not dependent.certain}
-        contents = [
-            read.saved_as.model_copy(update={"certain": read.saved_as.uid not in may_stay})
-            for read in taken_along
-            if read.saved_as
-        ]
+        contents = []
+        for read in taken_along:
+            if content := read.saved_as:
+                other_owner = None if content.owner == decision.owner else content.owner
+                contents.append(
+                    content.model_copy(update={"certain": content.uid not in may_stay, "owner": other_owner})
+                )
         saved = Saved(_version(whole), contents)
 
         if is_release(obj) or uninstalls_first(self._policy, decision.verdict):
@@ -214,7 +217,9 @@ class Backups:
     ) -> Iterator[tuple[str, Sealed]]:
         """Yield the name and the backup of each of the whole objects that needs one. Note all of them in `read`."""
         for obj in objects:
-            saved_as = SavedObject.of(obj) if needs_a_backup(obj) else None
+            saved_as = None
+            if needs_a_backup(obj):
+                saved_as = SavedObject.of(obj).model_copy(update={"owner": owner_of(self._policy, cluster, obj)})
             read[cache_key(obj)] = _Read(outline_of(obj), saved_as)
             if saved_as:
                 yield content_name(root_uid, saved_as.uid), self._seal(cluster, obj)
