@@ -232,7 +232,7 @@ def _count_jobs(ledger: Ledger, viewer: Viewer) -> Counter[str]:
 
 
 def _count_deletions_by_day(ledger: Ledger, viewer: Viewer) -> dict[str, int]:
-    is_limited_to_namespaces = not viewer.has_namespace(None)
+    is_limited_to_namespaces = any(limits.namespaces is not None for limits in viewer.grants)
     counts = {}
     for days_ago in reversed(range(CHART_DAYS)):
         day, _, _ = format_time(ledger.store.now() - days_ago * DAY).partition("T")

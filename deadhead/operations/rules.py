@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from deadhead.base.patterns import matches
 from deadhead.base.times import format_duration
 from deadhead.ledger import Ledger
-from deadhead.operations.subjects import Viewer
+from deadhead.operations.subjects import Limits, Viewer
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.rules import BaseRule, Rule
 from deadhead.schema.policy.shoots import Shoots
@@ -35,7 +35,8 @@ def rule_summaries(ledger: Ledger, policy: Policy, viewer: Viewer) -> list[RuleS
     """Sum up the rules that users have written, and those built-in rules that have decided anything."""
     counts_by_rule = defaultdict[str, Counter[str]](Counter)
     for (name, cluster, outcome), count in ledger.totals.rule_results().items():
-        if viewer.has_cluster(cluster) and _may_see_counts_of(policy.rule_named(name), viewer):
+        rule = policy.rule_named(name)
+        if any(_may_see_counts_of(rule, cluster, limits) for limits in viewer.grants):
             counts_by_rule[name][outcome] += count
 
     summaries = [
@@ -59,7 +60,7 @@ def visible_rules(policy: Policy, viewer: Viewer) -> dict[str, BaseRule]:
     rules = {}
     for name in policy.rule_names:
         rule = policy.rule_named(name)
-        if rule and _may_concern(policy, rule, viewer):
+        if rule and any(_may_concern(policy, rule, limits) for limits in viewer.grants):
             rules[name] = rule
     return rules
 
@@ -79,11 +80,11 @@ def _with_typed_durations(value: Any, key: str = "") -> Any:
     return value
 
 
-def _may_concern(policy: Policy, rule: BaseRule, viewer: Viewer) -> bool:
+def _may_concern(policy: Policy, rule: BaseRule, limits: Limits) -> bool:
     namespaces = rule.namespaces
     if isinstance(rule, Rule):
         # A team's rule is for that team, and for those who may see every team's objects.
-        if rule.owner and not (viewer.has_owner(rule.owner) and (viewer.owners or viewer.has_namespace(None))):
+        if rule.owner and not (limits.has_owner(rule.owner) and (limits.owners or limits.has_namespace(None))):
             return False
         clusters: Collection[str] = rule.clusters
     else:
@@ -91,12 +92,13 @@ def _may_concern(policy: Policy, rule: BaseRule, viewer: Viewer) -> bool:
         clusters = policy.clusters_of("shoots")
         if not namespaces and policy.shoots:
             namespaces = policy.shoots.namespaces
-    return _overlap(clusters, viewer.clusters) and _overlap(namespaces or ["*"], viewer.namespaces or ["*"])
+    return _overlap(clusters, limits.clusters) and _overlap(namespaces or ["*"], limits.namespaces or ["*"])
 
 
-def _may_see_counts_of(rule: BaseRule | None, viewer: Viewer) -> bool:
-    """Tell whether all that a rule has counted is of owners that the viewer covers."""
-    return viewer.has_owner(rule.owner if isinstance(rule, Rule) else None)
+def _may_see_counts_of(rule: BaseRule | None, cluster: str, limits: Limits) -> bool:
+    """Tell whether all that a rule has counted on the cluster is within the limits."""
+    owner = rule.owner if isinstance(rule, Rule) else None
+    return limits.has_cluster(cluster) and limits.has_namespace(None) and limits.has_owner(owner)
 
 
 def _overlap(left: Collection[str], right: Collection[str]) -> bool:

@@ -23,8 +23,8 @@ Visible = Callable[[str, About], bool]
 """Tells whether the caller may see an action on an object. An operation treats all else as if it did not exist."""
 
 
-class Viewer(Protocol):
-    """The limits of a token. The API's `Caller` is one, and the overview and the summaries of rules are cut to it."""
+class Limits(Protocol):
+    """The limits of one token or grant. The API's `Grant` is one."""
 
     @property
     def clusters(self) -> Collection[str]:
@@ -38,13 +38,6 @@ class Viewer(Protocol):
     def owners(self) -> Collection[str] | None:
         """The names or patterns of the owners that the token covers, or None if it is not limited to any."""
 
-    @property
-    def is_unlimited(self) -> bool:
-        """Whether the token covers every action, cluster, namespace and owner."""
-
-    def covers(self, action: str, about: About) -> bool:
-        """Tell whether the token covers this action on this object. This method serves as a `Visible`."""
-
     def has_cluster(self, cluster: str) -> bool:
         """Tell whether the token covers at least a part of the cluster."""
 
@@ -53,6 +46,24 @@ class Viewer(Protocol):
 
     def has_owner(self, owner: str | None) -> bool:
         """Tell whether the token covers the owner. Only a token with no limit on owners covers None."""
+
+
+class Viewer(Limits, Protocol):
+    """What a caller covers. The API's `Caller` is one, and the overview and the summaries of rules are cut to it.
+
+    A viewer may have several grants. Its own `clusters`, `namespaces` and `owners` are then those of all together.
+    """
+
+    @property
+    def grants(self) -> Collection[Limits]:
+        """The limits of each grant. One grant's clusters must not be combined with another's namespaces or owners."""
+
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether the token covers every action, cluster, namespace and owner."""
+
+    def covers(self, action: str, about: About) -> bool:
+        """Tell whether the token covers this action on this object. This method serves as a `Visible`."""
 
 
 def everything(_action: str, _about: About) -> bool:

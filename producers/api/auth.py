@@ -23,15 +23,33 @@ async def _authenticate(
     raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
 
 
-CurrentCaller = Annotated[Caller, Depends(_authenticate)]
-"""A route's parameter of this type gets the caller. An HTTP request with no known token is refused."""
+_WholeCaller = Annotated[Caller, Depends(_authenticate)]
+
+
+async def _caller_for_route(request: Request, caller: _WholeCaller) -> Caller:
+    # FastAPI runs a route's own `dependencies`, where `requires_right` stands, before those of its parameters.
+    narrowed: Caller = getattr(request.state, "narrowed_caller", caller)
+    return narrowed
+
+
+CurrentCaller = Annotated[Caller, Depends(_caller_for_route)]
+"""A route's parameter of this type gets the caller, narrowed to the right that the route requires.
+
+An HTTP request with no good token is refused.
+"""
 
 
 def requires_right(*rights: Right) -> Any:
-    """Make a dependency that refuses a caller who has none of these rights. The refusal names the first of them."""
+    """Make a dependency that refuses a caller who has none of these rights. The refusal names the first of them.
 
-    async def check(caller: CurrentCaller) -> None:
+    The route's `CurrentCaller` then has only the grants that give one of the rights.
+    """
+
+    async def check(request: Request, caller: _WholeCaller) -> Caller:
         if caller.can.isdisjoint(rights):
             raise HTTPException(403, f"the token of {caller.name} lacks the right `{rights[0]}`")
+        narrowed = caller.with_right(*rights)
+        request.state.narrowed_caller = narrowed
+        return narrowed
 
     return Depends(check)

@@ -9,6 +9,7 @@ cover is answered as if it did not exist.
 import hashlib
 import json
 import threading
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Annotated
@@ -24,7 +25,7 @@ from deadhead.client.submission import PREPARE, Submission
 from deadhead.ledger.event_scopes import EventScope
 from deadhead.ledger.queue.job import Job as StoredJob
 from deadhead.ledger.queue.job import State
-from deadhead.ledger.results import MayRead, Status
+from deadhead.ledger.results import Status
 from deadhead.ledger.stream import KeyReused
 from deadhead.operations.jobs import is_wholly_visible, stop
 from deadhead.operations.restore import RESTORE_ACTION
@@ -36,7 +37,7 @@ from deadhead.schema.json_schemas import submission_schema
 from deadhead.schema.results import Result
 from producers.api.auth import CurrentCaller
 from producers.api.bodies import MAX_BODY_BYTES, MIB, JsonBody
-from producers.api.callers import ALL, Caller, Right
+from producers.api.callers import ALL, Caller, Grant, Right
 from producers.api.permissions import authorize_event, home_namespace
 from producers.api.problems import documented_errors
 from producers.api.service import CurrentService, Service
@@ -113,8 +114,10 @@ def submit(
 def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
     """Show where the work stands. The id comes from any way of enqueueing, or from the list of jobs."""
     ledger = service.ledger
+    # Several rights and actions let a caller follow a job, so each check below asks for those itself.
+    caller = caller.with_all_grants()
     if not _authorize_job_id(service, caller, id, "read", "operate"):
-        _authorize_event_id(service, caller, id, caller.may_follow)
+        _authorize_event_id(service, caller, id, Grant.may_follow)
 
     # A job may start others, with other actions and on other clusters. So the token is checked for each of them.
     hidden_jobs = []
@@ -150,7 +153,7 @@ def cancel(
 ) -> Job:
     """Stop the job before its next write. Cancelling twice is harmless."""
     if not _authorize_job_id(service, caller, id, "operate"):
-        scope = _authorize_event_id(service, caller, id, caller.may_cancel)
+        scope = _authorize_event_id(service, caller, id, Grant.may_cancel)
         if scope:
             # Cancelling may remove the event from the stream, and its status must still be checked against tokens.
             service.event_scopes.note(id, scope)
@@ -170,7 +173,8 @@ def accepted(service: Service, response: Response, event_id: str) -> Accepted:
 def _may_see(caller: Caller, result: Result) -> bool:
     """Tell whether the result is in the token's namespaces, or is about the job as a whole, as a restore's hold is."""
     is_about_the_restore = result.action == RESTORE_ACTION and result.kind == ACTIONS[RESTORE_ACTION].kind
-    return caller.has_namespace(result.home_namespace) or not result.name or is_about_the_restore
+    follower = caller.where(lambda grant: grant.may_follow(result.action, result.cluster))
+    return follower.has_namespace(result.home_namespace) or not result.name or is_about_the_restore
 
 
 def _check_before_parsing(service: Service, caller: Caller, body: bytes) -> None:
@@ -240,19 +244,21 @@ def _authorize_job_id(service: Service, caller: Caller, any_id: str, *rights: Ri
     job = service.ledger.jobs.get(any_id)
     if not job:
         return None
-    if caller.can.isdisjoint(rights) or not is_wholly_visible(job, caller.covers):
+    if caller.can.isdisjoint(rights) or not is_wholly_visible(job, caller.with_right(*rights).covers):
         raise _no_such_job()
     return job
 
 
-def _authorize_event_id(service: Service, caller: Caller, event_id: str, is_allowed: MayRead) -> EventScope | None:
+def _authorize_event_id(
+    service: Service, caller: Caller, event_id: str, is_allowed: Callable[[Grant, str, str], bool]
+) -> EventScope | None:
     """Check the token against the event's action, cluster and namespace, and return those if they are known.
 
     An event of which they are not known may be about anything, so only a caller with no limits passes.
     """
     scope = service.event_scopes.of(event_id)
     action, cluster, namespace = scope or EventScope(ALL, ALL, None)
-    if not (is_allowed(action, cluster) and caller.has_namespace(namespace)):
+    if not any(is_allowed(grant, action, cluster) and grant.has_namespace(namespace) for grant in caller.grants):
         raise _no_such_job()
     return scope
 

@@ -28,8 +28,10 @@ def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Eve
     refusal = HTTPException(403, f"{caller.name} may not use {action}{on_cluster}")
 
     # First check what the event itself says, before any answer can depend on the policy.
-    is_covered = caller.may_use_on(action, event.cluster) if event.cluster else caller.may_use(action)
-    if not is_covered:
+    sender = caller.where(lambda grant: grant.may_use(action))
+    if named_cluster := event.cluster:
+        sender = sender.where(lambda grant: grant.has_cluster(named_cluster))
+    if not sender.grants:
         raise refusal
     if event.spec.required_right:
         # An action such as `object.postpone` has a route of its own, which checks more.
@@ -37,11 +39,13 @@ def authorize_event(policies: list[Policy], caller: Caller, event: Event) -> Eve
         raise HTTPException(403, f"send {action} to /v1/{route}")
     # A request's manifests may write anywhere, whichever namespace its event names.
     namespace = None if event.spec.request else home_namespace(event)
-    if caller.namespaces is not None and _names_a_namespace(event):
+    is_limited_to_namespaces = any(grant.namespaces is not None for grant in caller.grants)
+    if is_limited_to_namespaces and _names_a_namespace(event):
         # The version keeps the event from meaning a custom kind that is also called Namespace.
         event = event.model_copy(update={"params": event.params | {"apiVersion": NAMESPACE.api_version}})
-    if not caller.has_namespace(namespace):
-        raise HTTPException(403, f"{caller.name} may use {action} only within {_namespaces_of(caller)}")
+    if not sender.has_namespace(namespace):
+        raise HTTPException(403, f"{caller.name} may use {action} only within {_namespaces_of(sender)}")
+    caller = caller.where(lambda grant: grant.has_namespace(namespace))
 
     # Then check the cluster that the policy gives it, and the other actions that it carries out.
     event, accepting_policies = _fill_in_cluster(policies, caller, event)
@@ -66,7 +70,9 @@ def authorize_object(caller: Caller, subject: Subject, policy: Policy | None = N
             raise InvalidInput("cluster: is required, as the fleet has several")
         only_cluster = next(iter(policy.clusters))
         subject = replace(subject, cluster=only_cluster)
-    if subject.cluster and not caller.has_cluster(subject.cluster):
+    if cluster := subject.cluster:
+        caller = caller.where(lambda grant: grant.has_cluster(cluster))
+    if not caller.grants:
         raise HTTPException(403, f"the token of {caller.name} does not cover that cluster")
     if not caller.has_namespace(subject.place):
         raise HTTPException(403, f"the token of {caller.name} covers only {_namespaces_of(caller)}")

@@ -50,7 +50,8 @@ class AuditPage(BaseModel):
 @router.get("/trees/{cluster}/{namespace}/{name}", responses=documented_errors(404))
 def tree(service: CurrentService, caller: CurrentCaller, cluster: ClusterName, namespace: Namespace, name: Name) -> Any:
     """Show the tree that `application.tree` last stored for an application."""
-    if not (caller.may_read("application.tree", cluster) and caller.has_namespace(namespace)):
+    reader = caller.where(lambda grant: grant.may_read("application.tree", cluster))
+    if not reader.has_namespace(namespace):
         raise HTTPException(403, f"{caller.name} may not use application.tree on {cluster}")
     stored_tree = service.ledger.blobs.trees.get(f"{cluster}/{namespace}/{name}")
     if stored_tree is None:
@@ -63,7 +64,10 @@ def audit(service: CurrentService, caller: CurrentCaller, query: Annotated[Audit
     """List the audit records within the token's actions, clusters and namespaces, the newest first."""
 
     def is_readable(action: str, about: About) -> bool:
-        return caller.may_read(action, about.cluster) and caller.has_namespace(about.home_namespace)
+        return any(
+            grant.may_read(action, about.cluster) and grant.has_namespace(about.home_namespace)
+            for grant in caller.grants
+        )
 
     matching = history.records(service.ledger, query, query.since, query.until, query.before, query.job, is_readable)
     page = first_page(matching, query.limit)

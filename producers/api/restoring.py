@@ -39,7 +39,7 @@ def _covered_event(ledger: Ledger, caller: Caller, subject: Subject) -> Event:
     deletion = _last_deletion(ledger, caller, subject)
     backup = _backup_of(ledger, deletion) if deletion else None
     event = restore_event(ledger, subject, caller.covers)
-    if not deletion or caller.has_namespace(None):
+    if not deletion or caller.has_place(deletion.cluster, None):
         return event
 
     [name] = event.params["backups"]

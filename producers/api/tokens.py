@@ -14,7 +14,7 @@ from deadhead.client.submission import Sender
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.fields import Clusters, Namespaces, Strict, spelling_hint, validate
 from deadhead.schema.policy import Policy
-from producers.api.callers import ALL, Caller, Right, caller_with_every_right, right_for
+from producers.api.callers import ALL, Caller, Grant, Right, caller_with_every_right, right_for
 
 _LOOKS_LIKE_A_TOKEN = r"[-\w~+/=]{16,}"
 
@@ -63,15 +63,14 @@ class Tokens:
             if self.named(entry.name):
                 raise InvalidInput(f"{path}: the name {entry.name} appears twice")
             digest = _digest(entry.token)
-            self._caller_by_digest[digest] = Caller(
-                name=entry.name,
+            grant = Grant(
                 actions=frozenset(entry.actions),
                 clusters=frozenset(entry.clusters),
                 can=frozenset(entry.can),
                 namespaces=tuple(entry.namespaces) or None,
                 owners=tuple(entry.owners) or None,
-                digest=digest.hex(),
             )
+            self._caller_by_digest[digest] = Caller(entry.name, (grant,), digest.hex())
 
     def caller(self, token: str) -> Caller | None:
         """Return the holder of the token, or None if the token is unknown."""

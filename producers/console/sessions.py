@@ -54,12 +54,13 @@ class FlashMessage(NamedTuple):
         return FlashMessage(is_success=False, text=text)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Visit:
     """One HTTP request by someone who has signed in. Routes get it through `CurrentVisit`, and templates as `visit`."""
 
     service: Service
     caller: Caller
+    """Who has signed in, narrowed to the right `read`, or else to the right that `require` was last called with."""
     session: str
     """The session id from the cookie."""
     here: str
@@ -74,10 +75,12 @@ class Visit:
         """The value that each form of this session must carry."""
         return _sign(self.session, "csrf")
 
-    def require(self, right: Right) -> None:
-        """Refuse the HTTP request unless the token has the right."""
+    def require(self, right: Right) -> Caller:
+        """Refuse the HTTP request unless the caller has the right. Narrow `caller` to that right, and return it."""
         if right not in self.caller.can:
             raise HTTPException(403, f"Your token lacks the right `{right}`.")
+        self.caller = self.caller.with_right(right)
+        return self.caller
 
     def page(self, template: str, **context: Any) -> Response:
         """Render a template. Besides `context`, it gets the visit, any message, the time and a new id for its form."""
@@ -103,7 +106,7 @@ def _authenticate(request: Request, service: CurrentService) -> Visit:
 
     visit = Visit(
         service=service,
-        caller=caller,
+        caller=caller.with_right("read"),
         session=session,
         here=link_to_this_page(request),
         back=safe_page(request.query_params.get("back", "")),

@@ -7,7 +7,7 @@ import pytest
 from deadhead.base.errors import InvalidInput
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About
-from producers.api.callers import Caller
+from producers.api.callers import Caller, Grant
 from producers.api.server import is_loopback
 from producers.api.tokens import Tokens
 
@@ -81,7 +81,7 @@ def test_a_tokens_clusters_take_patterns(tmp_path):
 
 
 def test_a_namespaced_custom_kind_called_namespace_goes_by_its_namespace_and_not_by_its_name():
-    team = Caller("team", actions=frozenset(), clusters=frozenset({"*"}), namespaces=("shop",))
+    team = Caller("team", (Grant(namespaces=("shop",)),))
 
     assert team.covers("object.expire", About(cluster="c", kind="Namespace", namespace="shop", name="pay"))
     assert not team.covers("object.expire", About(cluster="c", kind="Namespace", namespace="pay", name="shop"))
