@@ -154,7 +154,9 @@ class Client:
         earliest = objects.parse_moment(self._ledger, due_after)
         latest = objects.parse_moment(self._ledger, due_before)
         query = objects.Query(wanted_states, cluster, namespace, kind, owner, rule, earliest, latest)
-        return (objects.entry_of(record).model_dump(mode="json") for record in objects.records(self._ledger, query))
+        prices = self._ledger.policies.prices()
+        records = objects.records(self._ledger, query)
+        return (objects.entry_of(record, prices).model_dump(mode="json") for record in records)
 
     def retry(self, id: str, reason: str = "") -> None:
         """Start a job again now, with fresh attempts."""
@@ -191,7 +193,7 @@ class Client:
         end = now + parse_duration(upcoming)
         errors: list[str] = []
         rows = report(self._ledger, self._ledger.policies.in_force(), start, end, wanted, archive_errors=errors)
-        return report_json(rows, grouping, start, end, 0, errors)
+        return report_json(rows, grouping, start, end, 0, errors, self._ledger.policies.prices())
 
     def approvals(self) -> list[Result]:
         """Return the deletions that wait for approval."""

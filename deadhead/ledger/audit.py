@@ -12,11 +12,13 @@ ends. In a range of the stream, `(` before an id excludes that id.
 
 import heapq
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile, groupby, islice
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from deadhead.base.times import MINUTE, format_time
 from deadhead.ledger.archive import Archive
@@ -27,6 +29,7 @@ from deadhead.ledger.lua import script
 from deadhead.ledger.store import Store
 from deadhead.ledger.stream_ids import Position, end_position, position, time_of
 from deadhead.schema.results import About, SavedObject
+from deadhead.schema.savings import Holders, Prices, Savings, currency_of, priced, without_cost
 
 MAX_ENTRIES = 2_000_000
 """The log is trimmed to about this many entries, however young they are."""
@@ -57,10 +60,14 @@ class AuditRecord(About):
     evidence: str
     dependents: dict[str, int] = Field(default={})
     """How many objects of each kind go with the object."""
-    freed: dict[str, int] = Field(default={})
-    """What a deletion frees, by the keys in `deadhead.kube.sizes`."""
+    freed: dict[str, int | float] = Field(default={})
+    """What a deletion frees, such as `storageBytes`. Where it is shown, it has `monthlyCost` if there are prices."""
     retained: dict[str, int] = Field(default={})
     """The bytes of each disk that outlives a deletion and is still billed, by its PersistentVolume's name."""
+    currency: str | None = Field(default=None, exclude_if=operator.not_)
+    """The currency of `monthlyCost`."""
+    holders: SkipJsonSchema[Holders] = Field(default={}, exclude_if=operator.not_)
+    """Which objects hold what is freed, as in `Savings`. It is stored for the report, and never shown."""
     contents: list[SavedObject] = Field(default=[])
     """The objects that go with the object and are in its backup. What controllers will make again is left out."""
     root: str | None = None
@@ -80,6 +87,18 @@ class AuditRecord(About):
         """Whether this is a deletion that is not known to have been refused."""
         return self.verb.endswith(DELETION_VERBS) and not self.result.startswith("refused")
 
+    @property
+    def savings(self) -> Savings:
+        return Savings(without_cost(self.freed), self.retained, holders=self.holders)
+
+    def as_shown(self, prices: Prices | None) -> "AuditRecord":
+        """Return the record for people and programs, with what its savings are worth at today's prices."""
+        if not self.freed:
+            return self
+        amounts = self.savings.freed
+        shown = {"freed": priced(amounts, prices), "currency": currency_of(amounts, prices), "holders": {}}
+        return self.model_copy(update=shown)
+
     def about_content(self, content: SavedObject) -> "AuditRecord":
         """Make the record of an object that went along with this record's object. The two records share their id."""
         condition = "" if content.certain else ", unless another of its owning objects has stayed"
@@ -90,6 +109,7 @@ class AuditRecord(About):
             "dependents": {},
             "freed": {},
             "retained": {},
+            "holders": {},
             "contents": [],
         }
         return self.model_copy(update=update)
@@ -388,4 +408,5 @@ def _mark_repeated_deletions(newest_first: Iterable[AuditRecord]) -> Iterator[Au
         if not record.is_the_deletion:
             record.freed = {}
             record.retained = {}
+            record.holders = {}
         yield record

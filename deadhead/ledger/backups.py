@@ -28,6 +28,7 @@ from deadhead.ledger.lua import script
 from deadhead.ledger.store import Store
 from deadhead.schema.policy.general import Retention
 from deadhead.schema.results import SavedObject
+from deadhead.schema.savings import Holders, Savings
 
 
 class Stages(BaseModel):
@@ -39,7 +40,12 @@ class Stages(BaseModel):
     """The name of each release that goes with this deletion, by its UID."""
     freed: dict[str, int] = Field(default={})
     retained: dict[str, int] = Field(default={})
-    """These two are the deletion's savings as they were before the first stage."""
+    holders: Holders = Field(default={})
+    """These three are the deletion's savings as they were before the first stage."""
+
+    @property
+    def savings(self) -> Savings:
+        return Savings(self.freed, self.retained, holders=self.holders)
 
 
 class Backup(BaseModel):

@@ -181,6 +181,16 @@ COMEBACKS = Key("comebacks", "zset", "each entry 30 days")
 """The names that were deleted three times in a day, each with the end of that day."""
 COUNTED = Key("counted", "zset", "each entry an hour")
 """The objects whose deletion has been counted and announced."""
+SERIES = Key("series", "set", "for good")
+"""The pairs of a rule and an owner that have metrics of their own. lua/series.lua explains them."""
+SAVED = Key("saved", "hash", "for good")
+"""For each pair in `SERIES`: how many objects were deleted, and what that has saved."""
+UPCOMING = Key("upcoming-savings", "hash", "each entry until it counts nothing")
+"""For each pair in `SERIES`: how many objects have a time to go, and what that will save."""
+UNCOUNTED_SAVINGS = Key("uncounted-savings", "string", "until its object is seen to be gone, and at most 30 days")
+"""By UID: the savings of a deletion that has been asked for."""
+COUNTED_SAVINGS = Key("counted-savings", "zset", "each entry a day")
+"""The holders and the retained disks that `SAVED` has counted."""
 
 # Messages.
 OUTBOX = Key("outbox", "hash", "60 days")

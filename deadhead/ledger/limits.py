@@ -67,6 +67,8 @@ class Charge:
     """False for a write that only prepares a deletion, and reserves the object's place in the budget."""
     narrower: tuple[tuple[str, int], ...] = ()
     """The breakers of the object's rule, owner and cluster, each with its limit."""
+    savings: str = ""
+    """What a deletion saves, as `series.to_be_counted` encodes it. The permit sets that aside for the metrics."""
 
     @property
     def limits(self) -> dict[str, int]:
@@ -117,7 +119,7 @@ class Limits:
         self._admit = script(store.redis, "behind", "admit_writes")
         self._refund = script(store.redis, "check_refund", "release_charge")
         self._release = script(store.redis, "release_charge")
-        self._commit = script(store.redis, "manifests", "commit")
+        self._commit = script(store.redis, "manifests", "series", "commit")
 
     def admit(
         self,
@@ -155,7 +157,7 @@ class Limits:
             "clusters": clusters,
             "results": results,
             "writes": [
-                {"uid": charge.uid if charge else "", "record": record_json}
+                {"uid": (charge or _NO_CHARGE).uid, "savings": (charge or _NO_CHARGE).savings, "record": record_json}
                 for charge, record_json in zip(charges, record_jsons, strict=True)
             ],
         }

@@ -15,6 +15,7 @@ from deadhead.ledger.queue.job import Job, State
 from deadhead.ledger.store import Store
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
+from deadhead.schema.savings import Prices
 
 LIFETIME = 30 * DAY
 """Seconds for which a policy is kept after it was last published. Sleeping jobs still refer to it by its digest."""
@@ -56,6 +57,13 @@ class Policies:
         if digest is not None and (policy := self._get_or_local(digest, local)):
             return policy
         return local if local and local.files else None
+
+    def prices(self, local: Policy | None = None) -> Prices | None:
+        """Return today's prices: those of the policy in force, or else of the last one that workers have had."""
+        policy = self.in_force(local)
+        if not policy and (last_digest := self._redis.get(keys.REVIEWED_POLICY)):
+            policy = self.get(last_digest)
+        return policy.prices if policy else None
 
     def mismatch_warning(self, local: Policy) -> str:
         """Return a warning for someone who has the `local` policy, or an empty string if that is the one in force."""

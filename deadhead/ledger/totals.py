@@ -4,12 +4,13 @@ Two jobs can delete one object at the same moment, and both then see it gone. On
 the deletion and announces it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from deadhead.base.times import DAY, HOUR, format_time
 from deadhead.ledger import keys
 from deadhead.ledger.queue.transaction import Transaction
+from deadhead.ledger.series import Pair, read_totals, series_of
 from deadhead.ledger.store import Store
 from deadhead.schema.results import Outcome, Result
 
@@ -40,8 +41,13 @@ class Totals:
         transaction.expire(keys.COUNTED, HOUR)
         return [result for result in results if not (result.outcome is Outcome.DELETED and result.uid in counted)]
 
-    def count(self, transaction: Transaction, action: str, results: Sequence[Result]) -> None:
-        """Add a step's results to the totals by action, by rule and by day."""
+    def count(
+        self, transaction: Transaction, action: str, results: Sequence[Result], leaving: Sequence[str] = ()
+    ) -> None:
+        """Add a step's results to the totals by action, by rule, by owner and by day.
+
+        `leaving` has the UIDs of the objects that the job still waits for, such as parts of a release that has gone.
+        """
         by_outcome = Counter(result.outcome for result in results)
         for outcome, count in by_outcome.items():
             transaction.hincrby(keys.OUTCOMES, f"{action} {outcome}", count)
@@ -57,6 +63,7 @@ class Totals:
         deleted = [result for result in results if result.outcome is Outcome.DELETED]
         if deleted:
             self._count_by_day(transaction, action, deleted)
+            self._count_by_owner(transaction, deleted, leaving)
 
     def count_retry(self, transaction: Transaction, action: str) -> None:
         transaction.hincrby(keys.RETRIES, action, 1)
@@ -74,6 +81,14 @@ class Totals:
         """Return the totals by rule, cluster and outcome."""
         return self._read_counts(keys.RULE_RESULTS)
 
+    def saved(self) -> dict[Pair, Counter[str]]:
+        """Return how many objects were deleted, and what that has saved, by rule and owner."""
+        return read_totals(self._redis, keys.SAVED)
+
+    def upcoming(self) -> dict[Pair, Counter[str]]:
+        """Return how many objects have a time to go, and what that will save, by rule and owner."""
+        return read_totals(self._redis, keys.UPCOMING)
+
     def retries(self) -> dict[str, int]:
         """Return the totals by action."""
         return {action: int(count) for action, count in self._redis.hgetall(keys.RETRIES).items()}
@@ -89,6 +104,13 @@ class Totals:
     def _read_counts(self, key: str) -> dict[tuple[str, ...], int]:
         """Read a hash of counts, and split each field's name into its labels."""
         return {tuple(field.split(" ")): int(count) for field, count in self._redis.hgetall(key).items()}
+
+    def _count_by_owner(self, transaction: Transaction, deleted: list[Result], leaving: Sequence[str]) -> None:
+        uids_by_labels = defaultdict(list)
+        for result in deleted:
+            uids_by_labels[result.rule, result.owner].append(result.uid or "")
+        for (rule, owner), uids in uids_by_labels.items():
+            transaction.count_deletions(series_of(Pair.of(rule, owner)), uids, list(leaving), self._store.now())
 
     def _count_by_day(self, transaction: Transaction, action: str, deleted: list[Result]) -> None:
         """Count by cluster and by namespace. Only a reader who is limited to some namespaces needs the larger hash."""

@@ -97,6 +97,7 @@ def _notice_lines(notice: Notice, *, name_cluster: bool) -> list[str]:
     if notice.dependents:
         dependents = ", ".join(f"{count:,} {kind}" for kind, count in notice.dependents.items())
         lines.append(f"    takes with it {dependents}")
+    lines += [f"    {clause}" for clause in notice.savings_in_words]
     if notice.command:
         purpose = "approve" if notice.topic == "approval" else "postpone"
         lines.append(f"    to {purpose}: {notice.command}")

@@ -5,9 +5,10 @@ except for `redis_up` and `redis_unreplicated`, which are its own view.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -16,17 +17,29 @@ from prometheus_client.registry import Collector
 
 from deadhead.base.errors import Transient
 from deadhead.features import watched_clusters
+from deadhead.kube.sizes import CPU, LOAD_BALANCERS, MEMORY, STORAGE, machines_in
 from deadhead.ledger import Ledger
 from deadhead.ledger.archive import ArchiveStatus
 from deadhead.ledger.breakers import Breaker
 from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.pauses import EVERYWHERE
+from deadhead.ledger.series import COST_IN, COST_UNITS, OBJECTS, RETAINED, Pair
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome
+from deadhead.schema.savings import AN_ESTIMATE
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_MEASURES: dict[str, tuple[str, Callable[[Counter[str]], float]]] = {
+    "storage_bytes": ("Disks", lambda amounts: amounts[STORAGE]),
+    "cpu_cores": ("Requested CPU", lambda amounts: amounts[CPU] / 1000),
+    "memory_bytes": ("Requested memory", lambda amounts: amounts[MEMORY]),
+    "load_balancers": ("Load balancers", lambda amounts: amounts[LOAD_BALANCERS]),
+    "machines": ("Machines of shoots", lambda amounts: sum(machines_in(amounts).values())),
+}
+"""For the end of each savings metric's name: the start of its description, and how to read it from some totals."""
 
 
 def exposition(ledger: Ledger, policy: Policy) -> bytes:
@@ -38,6 +51,7 @@ def exposition(ledger: Ledger, policy: Policy) -> bytes:
         families = [
             *_work_metrics(ledger),
             *_object_metrics(ledger),
+            *_savings_metrics(ledger, policy),
             *_backlog_metrics(ledger),
             *_budget_metrics(ledger, policy),
             *_cluster_metrics(ledger, policy),
@@ -81,6 +95,42 @@ def _object_metrics(ledger: Ledger) -> Iterator[Metric]:
         "Objects that are due, and that missing evidence or a missing opt-in blocks.",
         ["cluster", "cause", "remedy"],
         blocked,
+    )
+
+
+def _savings_metrics(ledger: Ledger, policy: Policy) -> Iterator[Metric]:
+    """Make the metrics by rule and owner. `deadhead.ledger.series` limits their number."""
+    upcoming = ledger.totals.upcoming()
+    # Counters start at zero while their objects are upcoming, or `increase` would miss the first deletion.
+    saved = {pair: Counter[str]() for pair in upcoming} | ledger.totals.saved()
+
+    def by_pair(
+        name: str, description: str, totals: dict[Pair, Counter[str]], read: Callable[[Counter[str]], float]
+    ) -> Metric:
+        return _labelled(name, description, Pair._fields, {pair: read(amounts) for pair, amounts in totals.items()})
+
+    yield by_pair("deletions_total", "Objects that were deleted, and seen to be gone.", saved, itemgetter(OBJECTS))
+    yield by_pair("upcoming_objects", "Objects that have a time to go.", upcoming, itemgetter(OBJECTS))
+    for name, (subject, read) in _MEASURES.items():
+        yield by_pair(f"freed_{name}_total", f"{subject} that deletions have freed.", saved, read)
+        yield by_pair(f"upcoming_{name}", f"{subject} that upcoming deletions will free.", upcoming, read)
+    yield by_pair(
+        "retained_storage_bytes_total", "Disks that deletions have left still billed.", saved, itemgetter(RETAINED)
+    )
+
+    saved_costs: dict[tuple[str, ...], float] = {}
+    upcoming_costs = {}
+    if prices := policy.prices:
+        saved_costs = {(*pair, prices.currency): 0 for pair in saved}
+        upcoming_costs = {(*pair, prices.currency): prices.monthly_cost(amounts) for pair, amounts in upcoming.items()}
+    for pair, amounts in saved.items():
+        for measure, amount in amounts.items():
+            if measure.startswith(COST_IN):
+                saved_costs[*pair, measure.removeprefix(COST_IN)] = amount / COST_UNITS
+    labels = [*Pair._fields, "currency"]
+    yield _labelled("freed_monthly_cost_total", f"What was freed cost a month: {AN_ESTIMATE}.", labels, saved_costs)
+    yield _labelled(
+        "upcoming_monthly_cost", f"What will be freed costs a month: {AN_ESTIMATE}.", labels, upcoming_costs
     )
 
 

@@ -7,7 +7,7 @@ A decision counts as soon as it is in the record. A worker also writes a rejecti
 rejection outlives a loss of Redis's data.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from deadhead.base.errors import InvalidInput, NotFound
 from deadhead.base.times import format_time
@@ -37,8 +37,9 @@ def rejected(ledger: Ledger, visible: Visible = everything) -> list[Entry]:
 
 def entries_to_decide_on(ledger: Ledger, uids: Sequence[str], visible: Visible = everything) -> list[Entry]:
     """Return the entries of the objects that a person is about to decide on. Fail if any of the objects has gone."""
+    prices = ledger.policies.prices()
     entries = [
-        entry_of(record)
+        entry_of(record, prices)
         for record in ledger.objects.get_all(uids).values()
         if record.state and visible(record.place.action, record.about())
     ]
@@ -66,7 +67,7 @@ def approve(
         if record.rejection_lifted:
             ledger.send(rejection_event(entry_of(record)), by)
     _wake_jobs(ledger, records)
-    return [entry_of(record) for record in records]
+    return _priced_entries(ledger, records)
 
 
 def reject(
@@ -89,7 +90,7 @@ def reject(
     wanted_state = "waiting to be deleted: see `deadhead objects`"
     shown_versions = _resolve_subjects(ledger, subjects, visible, _can_be_rejected, wanted_state)
     records = _store_decision(ledger, shown_versions, _can_be_rejected, add_rejection, audit_record)
-    entries = [entry_of(record) for record in records]
+    entries = _priced_entries(ledger, records)
     for entry in entries:
         ledger.send(rejection_event(entry), by)
     _wake_jobs(ledger, records)
@@ -105,7 +106,12 @@ def rejection_event(entry: Entry) -> Event:
 
 
 def _entries_in_state(ledger: Ledger, state: ObjectState, visible: Visible) -> list[Entry]:
-    return [entry_of(record) for record in objects.records(ledger, Query(states=[state]), visible=visible)]
+    return _priced_entries(ledger, objects.records(ledger, Query(states=[state]), visible=visible))
+
+
+def _priced_entries(ledger: Ledger, records: Iterable[ObjectRecord]) -> list[Entry]:
+    prices = ledger.policies.prices()
+    return [entry_of(record, prices) for record in records]
 
 
 def _can_be_approved(record: ObjectRecord) -> bool:

@@ -30,12 +30,14 @@ from deadhead.operations.budgets import with_budget_notes_over_time
 from deadhead.operations.changes import Change, ChangedResult, PlannedDeletion, changed_result, differences_between
 from deadhead.operations.forecast import Forecast, ForecastClocks, ForecastDecider, Forecaster, Timespan
 from deadhead.operations.plan import LOOK_AHEAD_THREADS
+from deadhead.operations.plan_savings import Deletion, total_of
 from deadhead.operations.safeguard_changes import SafeguardChange, safeguard_changes
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource
 from deadhead.safety.scope import Scope
 from deadhead.safety.wording import planned_result
 from deadhead.schema.results import Outcome, Result, result_for
+from deadhead.schema.savings import SavingsTotal
 
 HORIZON = 365 * DAY
 """Objects are followed for this many seconds past the time asked about. Later deletions are compared by deadline."""
@@ -51,6 +53,24 @@ class Comparison:
     errors: list[str] = field(default_factory=list)
     """Why the comparison is incomplete, if it is."""
     safeguards: list[SafeguardChange] = field(default_factory=list)
+    added: list[Deletion] = field(default_factory=list)
+    removed: list[Deletion] = field(default_factory=list)
+    under_both: list[Deletion] = field(default_factory=list)
+    """These three have the deletions that save anything, by whether the new policy, the old one or both make them."""
+
+    def savings(self, new: Snapshot) -> "ChangedSavings":
+        """Add up what only one of the policies saves. Both totals go by the new policy's prices."""
+        return ChangedSavings(
+            gained=total_of(new, self.added, beyond=[*self.under_both, *self.removed]),
+            lost=total_of(new, self.removed, beyond=[*self.under_both, *self.added]),
+        )
+
+
+class ChangedSavings(NamedTuple):
+    """What a change of policy does to the savings. `Comparison.savings` makes it, for a command to print."""
+
+    gained: SavingsTotal
+    lost: SavingsTotal
 
 
 class _ClusterPair(NamedTuple):
@@ -93,6 +113,9 @@ def compare(
         whole.results += part.results
         whole.blocked += part.blocked
         whole.errors += part.errors
+        whole.added += part.added
+        whole.removed += part.removed
+        whole.under_both += part.under_both
     whole.errors = list(dict.fromkeys(whole.errors))
     whole.results.sort(key=lambda result: (list(Change).index(result.change), result.dry_run))
     whole.results = with_budget_notes_over_time(new.policy, whole.results, present)
@@ -180,6 +203,7 @@ class _Side:
         self.has_all_scopes = True
         self.forecasters: dict[tuple[str, str], list[Forecaster]] = defaultdict(list)
         """The forecasters by API version and kind. A kind has several if several features are about it."""
+        self.is_enforcing = snapshot.policy.enforcing
         self._snapshot = snapshot
         if not cluster:
             return
@@ -253,11 +277,30 @@ class _ClusterComparer:
         old = old_fate.deletion if old_fate else None
         new = new_fate.deletion if new_fate else None
 
-        if differences := differences_between(old, new):
+        differences = differences_between(old, new)
+        self._note_savings(differences[0].change if differences else None, old_fate, new_fate)
+        if differences:
             result = self._present_result(new_fate, obj) if new_fate else self._unmatched_result(kind, obj)
             self._found.results.append(changed_result(result, old, new, differences))
         elif new_fate and new and new.is_blocked:
             self._found.blocked.append(new_fate.forecast.result())
+
+    def _note_savings(self, change: Change | None, old_fate: _Fate | None, new_fate: _Fate | None) -> None:
+        side, fate = (self._old, old_fate) if change is Change.REMOVED else (self._new, new_fate)
+        if not (fate and fate.deletion) or fate.deletion.is_blocked:
+            return
+        decision = fate.forecast.decision
+        savings = decision.savings
+        if not savings or not (savings.freed or savings.retained):
+            return
+        deletion = Deletion(decision.proposal.about(decision.obj), savings)
+        if change is Change.ADDED:
+            self._found.added.append(deletion)
+        elif change is Change.REMOVED:
+            self._found.removed.append(deletion)
+        # Beside rules that are enforced, one in dry run saves nothing.
+        elif not (fate.deletion.dry_run and side.is_enforcing):
+            self._found.under_both.append(deletion)
 
     def _present_result(self, fate: _Fate, obj: Obj) -> Result:
         """Return the result that a plan of the present policy has for the object, with the same `--at`."""

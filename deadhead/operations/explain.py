@@ -45,6 +45,7 @@ from deadhead.safety.wording import planned_result
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import Outcome, Result, result_for
+from deadhead.schema.savings import Prices
 
 MAX_AUDIT_RECORDS = 20
 """An explanation has at most this many audit records, the newest."""
@@ -55,6 +56,8 @@ _STAYS_WHEN_DUE = "it will not be deleted at that time, unless something changes
 
 _IS_UNKNOWN = "does not exist, and the audit log has no deletion of it"
 """Follows the object's name in the error for an object of which nothing is known."""
+
+_SAVINGS_FIELDS = {"freed", "retained", "currency"}
 
 _SHOWN_JOB_STATES = (State.HELD, State.PARKED, State.STUCK, State.RETRYING, State.WAITING)
 """The states of a job that has begun, and is waiting for something or someone."""
@@ -106,7 +109,8 @@ def explain(
     snapshot = _with_workers_policy(local, ledger)
     explanation = Explanation(errors=local.source_problems_for(only))
     archive_errors: list[str] = []
-    explanation.writes = audit_records_about(ledger, subject, only, archive_errors)
+    prices = snapshot.policy.prices
+    explanation.writes = audit_records_about(ledger, subject, only, archive_errors, prices)
     if archive_errors:
         ledger = without_archive(ledger)  # Waiting for it once is enough.
     if remark := ledger.policies.mismatch_warning(local.policy):
@@ -153,10 +157,12 @@ def explain(
     return explanation
 
 
-def add_archived_history(ledger: Ledger, subject: Subject, cluster: str | None, answer: dict[str, Any]) -> None:
+def add_archived_history(
+    ledger: Ledger, subject: Subject, cluster: str | None, answer: dict[str, Any], prices: Prices | None
+) -> None:
     """Complete an explanation that was made from Redis alone. `answer` is in the form of `Explanation.as_json`."""
     archive_errors: list[str] = []
-    writes = audit_records_about(ledger, subject, cluster, archive_errors)
+    writes = audit_records_about(ledger, subject, cluster, archive_errors, prices)
     if archive_errors:
         answer["errors"] += archive_errors
         return
@@ -170,10 +176,12 @@ def add_archived_history(ledger: Ledger, subject: Subject, cluster: str | None, 
         answer["errors"] = [error for error in answer["errors"] if _IS_UNKNOWN not in error]
 
 
-def audit_records_about(ledger: Ledger, subject: Subject, only: str | None, errors: list[str]) -> list[AuditRecord]:
+def audit_records_about(
+    ledger: Ledger, subject: Subject, only: str | None, errors: list[str], prices: Prices | None
+) -> list[AuditRecord]:
     """Return the newest audit records about the object. If the archive is away, say so in `errors`."""
     records = (record for record in records_about(ledger, subject) if matches(record.cluster, [only or "*"]))
-    return list(islice(noting_gaps(records, errors), MAX_AUDIT_RECORDS))
+    return [record.as_shown(prices) for record in islice(noting_gaps(records, errors), MAX_AUDIT_RECORDS)]
 
 
 def forecast_by_rules(
@@ -260,13 +268,15 @@ def _explain_live_object(
     record = ledger.objects.get(uid)
     if not (record and record.state):
         return forecast
-    entry = entry_of(record)
+    entry = entry_of(record, snapshot.policy.prices)
     explanation.objects.append(entry)
     if not _record_says_more(entry, forecast, obj):
         return forecast
 
     fields = entry.model_dump(include=set(Result.model_fields))
     fields["dependents"] = entry.dependents or forecast.dependents
+    if forecast.freed is not None:
+        fields |= forecast.model_dump(include=_SAVINGS_FIELDS)
     return Result(**fields)
 
 
@@ -347,7 +357,7 @@ def _decide_as_if_due(decider: Decider, cluster: Cluster, decision: Decision) ->
     due_verdict = replace(verdict, delete=True)
     when_due = decider.decide(decision.proposal.action, cluster, decision.obj, due_verdict, Stage.WARN, as_of)
     if when_due.verdict.delete:
-        return replace(decision, dependents=when_due.dependents)
+        return replace(decision, dependents=when_due.dependents, savings=when_due.savings)
 
     obstacle = when_due.verdict.blocker or when_due.verdict.reason
     later_deadline = when_due.verdict.deadline
@@ -410,7 +420,9 @@ def _explain_deletion(ledger: Ledger, deletion: AuditRecord) -> Result:
     reason = f"{deletion.evidence} ({origin})"
     if has_a_backup(ledger, deletion):
         reason += "; `deadhead restore` can bring it back"
-    fields = deletion.model_dump(include={"action", "dependents", "rule"}) | deletion.identifying_fields()
+    fields = (
+        deletion.model_dump(include={"action", "dependents", "rule", *_SAVINGS_FIELDS}) | deletion.identifying_fields()
+    )
     return Result(outcome=Outcome.DELETED, reason=reason, **fields)
 
 

@@ -61,6 +61,12 @@ def cut_to_visible(record: AuditRecord, visible: Visible) -> AuditRecord:
     return record.model_copy(update={"contents": visible_contents(record, record.contents, visible)})
 
 
+def not_freed_yet(ledger: Ledger, records: Iterable[AuditRecord]) -> set[str]:
+    """Return the UIDs of the deleted objects that have savings, and are still there."""
+    object_records = ledger.objects.get_all({record.uid for record in records if record.uid and record.freed})
+    return {uid for uid, record in object_records.items() if record.state and record.state.is_leaving}
+
+
 def worth_restoring(ledger: Ledger, policy: Policy, records: Iterable[AuditRecord]) -> set[str]:
     """Return the UIDs of the deleted objects that should have a backup.
 

@@ -24,6 +24,7 @@ from deadhead.ledger.objects.record import ObjectRecord, ObjectState, PersonsAct
 from deadhead.operations.states import parse_state_names
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.schema.results import Outcome, Result
+from deadhead.schema.savings import Prices, currency_of, priced
 
 _OUTCOME_BY_STATE = {
     ObjectState.SCHEDULED: Outcome.KEPT,
@@ -60,7 +61,7 @@ class Entry(Result, serialize_by_alias=True, validate_by_name=True):
     """Who has postponed the deletion, when, why and until when."""
 
 
-def entry_of(record: ObjectRecord) -> Entry:
+def entry_of(record: ObjectRecord, prices: Prices | None = None) -> Entry:
     # A record can lack both a plan and a state, for example just after its rejection was lifted.
     state = record.state or ObjectState.SCHEDULED
     plan = record.plan or RecordedPlan(state, reason="")
@@ -76,8 +77,9 @@ def entry_of(record: ObjectRecord) -> Entry:
         due=format_time(record.due) if record.due else None,
         dry_run=record.dry_run,
         dependents=plan.dependents,
-        freed=dict(plan.freed),
+        freed=priced(plan.freed, prices),
         retained=plan.retained,
+        currency=currency_of(plan.freed, prices),
         cause=plan.cause,
         remedy=plan.remedy,
         warning=_warning_json(record),
@@ -193,15 +195,22 @@ def records(ledger: Ledger, query: Query, after: str = "", visible: Visible = ev
     return (record for record in candidates if query.admits(record) and visible(record.place.action, record.about()))
 
 
-def page(ledger: Ledger, query: Query, limit: int, after: str = "", visible: Visible = everything) -> EntryPage:
+def page(
+    ledger: Ledger,
+    query: Query,
+    limit: int,
+    after: str = "",
+    visible: Visible = everything,
+    prices: Prices | None = None,
+) -> EntryPage:
     """Return up to `limit` entries that meet the query and follow the position `after`."""
-    return first_page(records(ledger, query, after, visible), limit)
+    return first_page(records(ledger, query, after, visible), limit, prices)
 
 
-def first_page(ordered_records: Iterator[ObjectRecord], limit: int) -> EntryPage:
+def first_page(ordered_records: Iterator[ObjectRecord], limit: int, prices: Prices | None) -> EntryPage:
     """Make a page of the first `limit` records. One more record is read, to learn whether a next page exists."""
     first_records = list(islice(ordered_records, limit + 1))
-    entries = [entry_of(record) for record in first_records[:limit]]
+    entries = [entry_of(record, prices) for record in first_records[:limit]]
     if len(first_records) <= limit:
         return EntryPage(entries, next=None)
     last_shown = first_records[limit - 1]

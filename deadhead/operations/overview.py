@@ -18,6 +18,7 @@ from deadhead.ledger.limits import BUDGETS
 from deadhead.ledger.objects.record import ObjectState
 from deadhead.ledger.pauses import EVERYWHERE
 from deadhead.ledger.queue.job import State
+from deadhead.ledger.series import OBJECTS
 from deadhead.operations import objects
 from deadhead.operations.clusters import ClusterStatus, known_clusters
 from deadhead.operations.holds import loss_version
@@ -29,6 +30,7 @@ from deadhead.schema.policy.rules import BaseRule
 from deadhead.schema.policy.schedule import closed
 from deadhead.schema.policy.section import Section
 from deadhead.schema.results import About
+from deadhead.schema.savings import SavingsTotal
 
 CHART_DAYS = 14
 """For how many days the deletions are counted, including today. The ledger keeps each day's counts a little longer."""
@@ -85,6 +87,8 @@ class Overview:
     """How many events and due jobs wait for a worker."""
     troubled_processes: list[tuple[str, str]]
     """The name and the problem of each process that has a problem."""
+    to_free: SavingsTotal
+    """What all upcoming deletions will free. It is empty for a limited viewer."""
 
 
 def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
@@ -94,7 +98,11 @@ def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
     budgets: list[BudgetUsage] = []
     backlog = 0
     troubled_processes: list[tuple[str, str]] = []
+    to_free = SavingsTotal(ledger.policies.prices(policy))
     if viewer.is_unlimited:
+        for amounts in ledger.totals.upcoming().values():
+            to_free.freed.update(amounts)
+        del to_free.freed[OBJECTS]
         budgets = _budget_usage(ledger, policy)
         backlog, _ = ledger.backlog()
         troubled_processes = list(_troubled_processes(ledger))
@@ -112,6 +120,7 @@ def overview(ledger: Ledger, policy: Policy, viewer: Viewer) -> Overview:
         worker_count=sum(len(workers) for workers in ledger.processes.policies().values()),
         backlog=backlog,
         troubled_processes=troubled_processes,
+        to_free=to_free,
     )
 
 

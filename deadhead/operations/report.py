@@ -1,39 +1,40 @@
 """Reports what went and what will go, and what is held, blocked, stuck or only in dry run.
 
 A report reads only the ledger. `report` yields one `ReportRow` for each object, from the object records, the jobs, the
-audit log and the log of dry runs. `ReportTotals` adds rows up. `report_json` and `summary` present them for programs
-and for the daily digest, and `deadhead report` draws its own tables.
+audit log and the log of dry runs. `report_savings` gives each row its share of the savings, and `ReportTotals` adds
+rows up. `report_json` and `summary` present them for programs and for the daily digest, and `deadhead report` draws its
+own tables.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import Any, Literal, get_args
 
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
 from deadhead.base.times import MINUTE, format_time
-from deadhead.kube.sizes import MEASURES
+from deadhead.kube.objects import SHOOT
 from deadhead.ledger import Ledger
 from deadhead.ledger.audit import UNKNOWN, AuditFilter, AuditRecord
-from deadhead.ledger.comebacks import key_of
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState
 from deadhead.ledger.queue.job import State
 from deadhead.operations import objects
 from deadhead.operations.archive_access import noting_gaps, without_archive
 from deadhead.operations.job_contents import batch_objects
 from deadhead.operations.objects import EntryPage, Query
+from deadhead.operations.report_savings import ReportSavings
 from deadhead.operations.subjects import Visible, everything
 from deadhead.schema.actions import ACTIONS
 from deadhead.schema.policy import Policy
 from deadhead.schema.results import About, Outcome
-from deadhead.schema.savings import describe_amounts
+from deadhead.schema.savings import Prices, Savings, SavingsTotal, priced
 
 By = Literal["cluster", "namespace", "owner", "rule"]
 """What a report's totals can be grouped by."""
-Status = Literal["deleted", "upcoming", "held", "blocked", "stuck", "dry-run"]
+Status = Literal["deleted", "upcoming", "held", "blocked", "stuck", "dry-run", "deleting"]
 """The heading under which a report lists an object."""
 STATUSES: tuple[Status, ...] = get_args(Status)
 
@@ -46,12 +47,11 @@ _STATUS_BY_TROUBLED_STATE: dict[ObjectState, Status] = {
     ObjectState.BLOCKED: "blocked",
     ObjectState.REFUSED: "stuck",
     ObjectState.STUCK: "stuck",
+    ObjectState.DELETING: "deleting",
     ObjectState.AWAITING_APPROVAL: "held",
     ObjectState.HELD: "held",
 }
-_SIZE_PREFIX_BY_STATUS = {"deleted": "freed", "upcoming": "toFree"}
-"""Sizes are added up only for these statuses, under keys that start with these prefixes."""
-_STATUS_IN_WORDS = {"upcoming": "due within a day", "dry-run": "in dry run"}
+_STATUS_IN_WORDS = {"upcoming": "due within a day", "dry-run": "in dry run", "deleting": "still being deleted"}
 
 
 class ReportRow(About):
@@ -63,8 +63,20 @@ class ReportRow(About):
     time: str | None = None
     """When the object went, will go, or would have gone."""
     reason: str
-    freed: dict[str, int] = Field(default={})
-    """The storage, CPU and memory that the object's deletion frees."""
+    freed: dict[str, int | float] = Field(default={})
+    """What the object's deletion has freed or will free, with `monthlyCost` if there are prices.
+
+    For the statuses `deleted` and `upcoming`, it leaves out what another row has, so those rows add up.
+    """
+    retained: dict[str, int] = Field(default={})
+    """The bytes of each disk that outlives the deletion and is still billed, by its PersistentVolume's name."""
+    is_accepted: bool = Field(default=False, exclude=True)
+    """The cluster has accepted the deletion, whether or not the object has gone."""
+
+    def with_savings(self, savings: Savings, prices: Prices | None) -> "ReportRow":
+        if not (savings.freed or savings.retained):
+            return self
+        return self.model_copy(update={"freed": priced(savings.freed, prices), "retained": savings.retained})
 
 
 def upcoming(
@@ -101,7 +113,7 @@ def upcoming_page(
     visible: Visible = everything,
 ) -> EntryPage:
     """Return up to `limit` upcoming objects that follow the position `after`."""
-    return objects.first_page(upcoming(ledger, policy, wanted, after, visible), limit)
+    return objects.first_page(upcoming(ledger, policy, wanted, after, visible), limit, ledger.policies.prices(policy))
 
 
 def report(
@@ -122,29 +134,68 @@ def report(
     have been read. The daily digest gives none, as every other message would wait with it.
     """
     wanted = wanted or AuditFilter()
-    troubled = objects.records(ledger, _query_for(wanted, states=list(_STATUS_BY_TROUBLED_STATE)))
-    due_in_time = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
+    prices = ledger.policies.prices(policy)
+    seen_uids: set[str] = set()
+
+    def is_listed(row: ReportRow) -> bool:
+        """Tell whether the row is wanted and is its object's first, and remember that the object has one."""
+        if row.uid in seen_uids or not (wanted.admits(row) and visible(row.action, row)):
+            return False
+        if row.uid:
+            seen_uids.add(row.uid)
+        return True
+
+    # What is in trouble. An object that is leaving waits for its audit record, which has the disks that it leaves.
+    leaving: dict[str | None, ReportRow] = {}
+    for record in objects.records(ledger, _query_for(wanted, states=list(_STATUS_BY_TROUBLED_STATE))):
+        row = _row_from_object_record(record)
+        if not (record.plan and is_listed(row)):
+            continue
+        if row.is_accepted:
+            leaving[row.uid] = row
+        elif record.state is ObjectState.REFUSED:
+            yield row
+        else:
+            yield row.with_savings(record.plan.savings, prices)
+    yield from filter(is_listed, _rows_from_jobs(ledger))
+
+    # What went.
+    savings = ReportSavings(ledger, _still_there(ledger))
     if archive_errors is None:
         writes = without_archive(ledger).audit.newest_first(since)
     else:
         writes = noting_gaps(ledger.audit.newest_first(since), archive_errors)
-    deletions = (record for record in writes if record.is_the_deletion)
-    rows = chain(
-        map(_row_from_object_record, troubled),
-        _rows_from_jobs(ledger),
-        (_row_from_audit_record(record, "deleted") for record in deletions),
-        map(_row_from_object_record, due_in_time),
-        (_row_from_audit_record(record, "dry-run") for record in ledger.dry_runs.newest_first(since)),
-    )
+    for write in writes:
+        savings.note_write(write)
+        if not write.is_the_deletion:
+            continue
+        if write.uid in leaving:
+            yield leaving.pop(write.uid).with_savings(savings.of_deletion(write), prices)
+        elif is_listed(row := _row_from_audit_record(write, "deleted")):
+            yield row.with_savings(savings.of_deletion(write), prices)
+    yield from leaving.values()
 
-    comebacks = ledger.comebacks.all()
-    seen_uids: set[str] = set()
-    for row in rows:
-        if row.uid not in seen_uids and wanted.admits(row) and visible(row.action, row):
-            if row.uid:
-                seen_uids.add(row.uid)
-            # Deleting what something makes again saves nothing.
-            yield row.model_copy(update={"freed": {}}) if key_of(row) in comebacks else row
+    # What will go. A Namespace can come after its contents, so all are read before the first is yielded.
+    due_in_time = takewhile(lambda record: (record.due or 0) <= until, upcoming(ledger, policy, wanted))
+    listed = [record for record in due_in_time if is_listed(_row_from_object_record(record))]
+    shares = savings.of_upcoming([record for record in listed if record.is_upcoming])
+    for record in listed:
+        share = record.plan.savings if record.plan and record.dry_run else shares.get(record.place.uid, Savings())
+        yield _row_from_object_record(record).with_savings(share, prices)
+
+    for verdict in ledger.dry_runs.newest_first(since):
+        if is_listed(row := _row_from_audit_record(verdict, "dry-run")):
+            yield row.with_savings(verdict.savings, prices)
+
+
+def _still_there(ledger: Ledger) -> set[str]:
+    """Return the UIDs of the objects that a deletion has not removed yet, whatever the report is narrowed to.
+
+    A shoot can be in any trouble after Kyma has accepted its deletion, whose audit record may be about a Runtime.
+    """
+    leaving = Query(states=[state for state in ObjectState if state.is_leaving])
+    troubled_shoots = Query(states=list(_STATUS_BY_TROUBLED_STATE), kind=SHOOT.kind)
+    return {record.place.uid for query in (leaving, troubled_shoots) for record in objects.records(ledger, query)}
 
 
 def _query_for(wanted: AuditFilter, states: Sequence[ObjectState] = (), due_after: float | None = None) -> Query:
@@ -168,7 +219,7 @@ def _row_from_audit_record(record: AuditRecord, status: Status) -> ReportRow:
         rule=record.rule,
         time=record.time,
         reason=reason,
-        freed=record.freed,
+        is_accepted=status == "deleted",
         **record.identifying_fields(),
     )
 
@@ -185,7 +236,7 @@ def _row_from_object_record(record: ObjectRecord) -> ReportRow:
         rule=record.rule,
         time=format_time(record.due) if record.due else None,
         reason=record.reason,
-        freed=record.plan.freed,
+        is_accepted=record.state.is_leaving,
         **record.about().identifying_fields(),
     )
 
@@ -203,48 +254,59 @@ def _rows_from_jobs(ledger: Ledger) -> Iterator[ReportRow]:
         yield ReportRow(status=status, action=job.event.action, reason=target.reason, **target.identifying_fields())
 
 
-class ReportTotals:
-    """Adds up a report's rows, overall and by group. Whatever presents a report makes one.
+class Sums:
+    """The totals of some rows. `ReportTotals` has one for all rows, and one for each group."""
 
-    Each set of sums is a Counter. It has the number of rows under each status, and the sizes that were or will be freed
-    under the keys that `size_key` makes.
-    """
-
-    def __init__(self, by: By) -> None:
-        self.by = by
-        self.overall = Counter[str]()
-        self._sums_by_group = defaultdict[str | None, Counter[str]](Counter)
+    def __init__(self, prices: Prices | None) -> None:
+        self.counts = Counter[str]()
+        """The number of rows with each status."""
+        self.past = SavingsTotal(prices)
+        """What deletions have freed, and the disks that they have left."""
+        self.upcoming = SavingsTotal(prices)
 
     def add(self, row: ReportRow) -> None:
-        amounts: dict[str, int] = {row.status: 1}
-        if prefix := _SIZE_PREFIX_BY_STATUS.get(row.status):
-            for measure, size in row.freed.items():
-                amounts[size_key(prefix, measure)] = size
-        # With `place`, a Namespace is counted together with its contents.
-        group = row.home_namespace if self.by == "namespace" else getattr(row, self.by)
-        self.overall.update(amounts)
-        self._sums_by_group[group].update(amounts)
+        self.counts[row.status] += 1
+        if not (row.freed or row.retained):
+            return
+        if row.is_accepted:
+            self.past.add(row.freed, row.retained, row.cluster, row.subject)
+        elif row.status == "upcoming":
+            self.upcoming.add(row.freed, row.retained, row.cluster, row.subject)
 
-    def groups(self) -> list[tuple[str | None, Counter[str]]]:
+
+class ReportTotals:
+    """Adds up a report's rows, overall and by group. Whatever presents a report makes one."""
+
+    def __init__(self, by: By, prices: Prices | None) -> None:
+        self.by = by
+        self.overall = Sums(prices)
+        self._sums_by_group = defaultdict[str | None, Sums](lambda: Sums(prices))
+
+    def add(self, row: ReportRow) -> None:
+        # With `home_namespace`, a Namespace is counted together with its contents.
+        group = row.home_namespace if self.by == "namespace" else getattr(row, self.by)
+        self.overall.add(row)
+        self._sums_by_group[group].add(row)
+
+    def groups(self) -> list[tuple[str | None, Sums]]:
         """Return each group's name and sums, the group with the most rows first. None names the rows with no group."""
 
-        def largest_first(group: tuple[str | None, Counter[str]]) -> tuple[int, str]:
+        def largest_first(group: tuple[str | None, Sums]) -> tuple[int, str]:
             name, sums = group
-            row_count = sum(sums[status] for status in STATUSES)
-            return -row_count, name or ""
+            return -sums.counts.total(), name or ""
 
         return sorted(self._sums_by_group.items(), key=largest_first)
 
 
 def report_json(
-    rows: Iterable[ReportRow], by: By, since: float, until: float, limit: int, errors: list[str]
+    rows: Iterable[ReportRow], by: By, since: float, until: float, limit: int, errors: list[str], prices: Prices | None
 ) -> dict[str, Any]:
     """Return what `deadhead report -o json` prints.
 
-    Each status lists its first `limit` rows, or all of them if `limit` is 0. The totals always cover all rows.
-    `errors` is the list that `report` fills as the rows are read.
+    Each status lists its first `limit` rows, or all of them if `limit` is 0. The totals and the retained disks always
+    cover all rows. `errors` is the list that `report` fills as the rows are read.
     """
-    totals = ReportTotals(by)
+    totals = ReportTotals(by, prices)
     rows_by_status: dict[Status, list[dict[str, Any]]] = {status: [] for status in STATUSES}
     for row in rows:
         totals.add(row)
@@ -256,8 +318,10 @@ def report_json(
         "since": format_time(since),
         "until": format_time(until),
         "by": by,
+        "currency": totals.overall.past.currency,
         "totals": _sums_json(totals.overall),
         "groups": [{by: name} | _sums_json(sums) for name, sums in totals.groups()],
+        "retained": totals.overall.past.disks_json(),
     }
     for status, listed_rows in rows_by_status.items():
         document[_json_key(status)] = listed_rows
@@ -265,45 +329,47 @@ def report_json(
     return document
 
 
-def _sums_json(sums: Counter[str]) -> dict[str, Any]:
-    counts = {_json_key(status): sums[status] for status in STATUSES}
-    sizes = {prefix: sizes_in(sums, prefix) for prefix in _SIZE_PREFIX_BY_STATUS.values()}
-    return counts | sizes
+def _sums_json(sums: Sums) -> dict[str, Any]:
+    counts = {_json_key(status): sums.counts[status] for status in STATUSES}
+    savings = {
+        "freed": sums.past.priced_freed(),
+        "toFree": sums.upcoming.priced_freed(),
+        "retained": sums.past.priced_retained(),
+    }
+    return counts | savings
 
 
 def _json_key(status: Status) -> str:
     return to_camel(status.replace("-", "_"))
 
 
-def summary(rows: list[ReportRow]) -> list[str]:
+def summary(rows: list[ReportRow], prices: Prices | None) -> list[str]:
     """Sum up one day's report in a few lines, for the daily digest. Return no lines if there is nothing to tell."""
     if not rows:
         return []
     has_several_owners = len({row.owner for row in rows}) > 1
-    totals = ReportTotals("owner" if has_several_owners else "rule")
+    totals = ReportTotals("owner" if has_several_owners else "rule", prices)
     for row in rows:
         totals.add(row)
 
     lines = [f"The last day: {_describe_sums(totals.overall)}"]
+    if left := totals.overall.past.describe_retained():
+        lines.append(f"Still billed: {left}")
+    if to_be_left := totals.overall.upcoming.describe_retained():
+        lines.append(f"Will stay billed: {to_be_left}")
     for name, sums in totals.groups()[:GROUPS_IN_A_SUMMARY]:
         label = f"{totals.by} {name}" if name else f"no {totals.by}"
         lines.append(f"{label}: {_describe_sums(sums)}")
     return lines
 
 
-def _describe_sums(sums: Counter[str]) -> str:
-    counts = [f"{sums[status]:,} {_STATUS_IN_WORDS.get(status, status)}" for status in STATUSES if sums[status]]
-    text = ", ".join(counts)
-    if freed := describe_amounts(sizes_in(sums, "freed")):
+def _describe_sums(sums: Sums) -> str:
+    counts = sums.counts
+    text = ", ".join(
+        f"{counts[status]:,} {_STATUS_IN_WORDS.get(status, status)}" for status in STATUSES if counts[status]
+    )
+    if freed := sums.past.describe_freed():
         text += f"; freed {freed}"
+    if to_free := sums.upcoming.describe_freed():
+        text += f"; will free {to_free}"
     return text
-
-
-def sizes_in(sums: Counter[str], prefix: str) -> dict[str, int]:
-    """Pick the sizes with the prefix `freed` or `toFree` out of a set of sums, and return them by measure."""
-    return {measure: sums[size_key(prefix, measure)] for measure in MEASURES}
-
-
-def size_key(prefix: str, measure: str) -> str:
-    """Return the key of a size in a set of sums, such as `freedStorageBytes`."""
-    return prefix + measure[0].upper() + measure[1:]

@@ -106,6 +106,7 @@ def explanation(
     """
     # The question is about whichever object has the name now, so a UID is dropped.
     event = _event_about(policy, "object.explain", subject, {}).model_copy(update={"dry_run": True, "uid": None})
+    prices = ledger.policies.prices(policy)
     status = None
     if ledger.processes.workers():
         status = wait_for_worker(ledger, ledger.send(event, by, fresh=True))
@@ -114,14 +115,14 @@ def explanation(
         answer: dict[str, Any] = status.details["explanation"]
     else:
         errors = _why_no_explanation(status)
-        writes = audit_records_about(without_archive(ledger), subject, event.cluster, errors)
+        writes = audit_records_about(without_archive(ledger), subject, event.cluster, errors, prices)
         answer = Explanation(errors=errors, writes=writes).as_json()
     if ledger.archive.url():
-        add_archived_history(ledger, replace(subject, cluster=event.cluster, uid=None), event.cluster, answer)
+        add_archived_history(ledger, replace(subject, cluster=event.cluster, uid=None), event.cluster, answer, prices)
 
     # The object records need no worker. They are read last, so that their versions are the newest.
     records = objects.records_matching(ledger, replace(subject, cluster=event.cluster, uid=None), visible)
-    answer["objects"] = [objects.entry_of(record).model_dump() for record in records]
+    answer["objects"] = [objects.entry_of(record, prices).model_dump() for record in records]
 
     # The worker knows nothing of the caller's limits, so its answer is cut to them here.
     for key in ("results", "records"):

@@ -4,6 +4,8 @@
   retained. Deleting a PersistentVolume itself never deletes a disk, as provisioners act only on released volumes.
 - Requests count for the pods that are running and will not be replaced.
 - What is already being deleted has counted with its own deletion.
+- Two deletions at the same moment can take the same thing, as when a Deployment and its Namespace are both due. So the
+  savings name the *holder* of each amount, and totals count each holder once. A pod's holder is its workload.
 
 Savings never hold a deletion up. A list that fails leaves out what it would have shown. Each list is read once for a
 step, so a decision that must be made again spends none of its evidence's ten seconds here.
@@ -27,6 +29,7 @@ from deadhead.kube.objects import (
     cache_key,
     controller,
     dig,
+    group_of,
     is_a,
     terminating,
 )
@@ -36,9 +39,14 @@ from deadhead.safety.gaps import EvidenceGap
 from deadhead.safety.readings import Readings
 from deadhead.safety.storage import VOLUMES, BoundStorage, Storage, read_storage
 from deadhead.safety.surveys import MANY_NAMESPACES, Surveyor
-from deadhead.schema.savings import Prices, Savings
+from deadhead.schema.savings import Holders, Prices, Savings
 
 T = TypeVar("T")
+
+LARGEST_AMOUNT = 2**53
+"""No amount is larger. Anyone can write a request that neither JSON nor Redis could hold."""
+
+_WORKLOAD_GROUPS = ("apps", "batch")
 
 _Holdings = dict[str, dict[str, Counter[str]]]
 """What each pod or each Service holds, by its namespace and then by its UID."""
@@ -58,14 +66,17 @@ class SavingsReader:
         taken_along = [each.obj for each in dependents if each.certain and not terminating(each.obj)]
         claims = [claim for claim in (obj, *taken_along) if is_a(CLAIM, claim)]
 
-        freed = Counter[str]()
+        held = defaultdict[str, Counter[str]](Counter)
         if not _will_be_replaced(obj):
             # A batch has only the outline of its object, so that is looked up as the dependents are.
             is_whole = "status" in obj
-            freed = self._held_by_outlines(taken_along if is_whole else [obj, *taken_along])
+            going = {cache_key(each): each for each in (obj, *(dependent.obj for dependent in dependents))}
+            for outline in taken_along if is_whole else [obj, *taken_along]:
+                if amounts := self._held_by_outline(outline):
+                    held[_holder_of(outline, going)] += amounts
             if is_whole and not any(is_a(POD, each.obj) for each in dependents):
-                freed += held_by(obj)
-        return self._savings(obj, freed, self._volumes_of(claims))
+                held[cache_key(obj)] += held_by(obj)
+        return self._savings(obj, held, claims)
 
     def ahead_of_time(self, obj: Obj) -> Savings | None:
         """Estimate the savings of an object that is not due yet, with no survey. Return None if that cannot be done."""
@@ -74,7 +85,7 @@ class SavingsReader:
         if is_a(NAMESPACE, obj):
             return self._of_waiting_namespace(obj)
         freed = Counter[str]() if _will_be_replaced(obj) else held_by(obj)
-        return self._savings(obj, freed, self._volumes_of([obj] if is_a(CLAIM, obj) else []))
+        return self._savings(obj, {cache_key(obj): freed}, [obj] if is_a(CLAIM, obj) else [])
 
     def _of_waiting_namespace(self, namespace: Obj) -> Savings | None:
         name = namespace["metadata"]["name"]
@@ -91,41 +102,38 @@ class SavingsReader:
                 freed += amounts
         by_claim = self._bound_volumes().by_namespace.get(name, {})
         volumes = [volume for volumes in by_claim.values() for volume in volumes if volume.phase == "Bound"]
-        return self._savings(namespace, freed, volumes)
+        erased, retained = _fate_of_disks(volumes)
+        return Savings(_within_bounds(freed + erased), retained, self._prices)
 
-    def _savings(self, obj: Obj, freed: Counter[str], volumes: Iterable[Storage]) -> Savings:
-        """Complete the amounts with the disks behind the claims that go, and with what only a whole object tells."""
-        retained = {}
-        for volume in volumes:
-            if volume.reclaim_policy == "Delete":
-                freed[STORAGE] += volume.size
-            else:
-                retained[volume.outline["metadata"]["name"]] = volume.size
+    def _savings(self, obj: Obj, held: dict[str, Counter[str]], claims: Iterable[Obj]) -> Savings:
+        """Complete what the holders have with the disks of the claims, and with what only a whole object tells."""
+        uid = cache_key(obj)
+        retained: dict[str, int] = {}
+        for claim in claims:
+            held[cache_key(claim)], left_behind = _fate_of_disks(self._volumes_of(claim))
+            retained |= left_behind
         if is_a(VOLUME, obj) and _leaves_its_disk(obj):
-            retained[obj["metadata"]["name"]] = capacity_of(obj)
+            retained[obj["metadata"]["name"]] = min(capacity_of(obj), LARGEST_AMOUNT)
         if is_a(SHOOT, obj):
-            freed += machines_of(obj)
-        return Savings(dict(+freed), retained, self._prices)
+            held[uid] = machines_of(obj)
 
-    def _held_by_outlines(self, outlines: Iterable[Obj]) -> Counter[str]:
-        """Add up what the pods and the Services among some outlines hold."""
-        total = Counter[str]()
-        for outline in outlines:
-            for resource in (POD, SERVICE):
-                if is_a(resource, outline):
-                    namespace = outline["metadata"]["namespace"]
-                    holdings = self._holdings(resource, namespace) or {}
-                    total.update(holdings.get(namespace, {}).get(cache_key(outline)))
-        return total
+        holders: Holders = {holder: _within_bounds(amounts) for holder, amounts in held.items() if +amounts}
+        freed = _within_bounds(sum(held.values(), Counter()))
+        return Savings(freed, retained, self._prices, {} if holders.keys() == {uid} else holders)
 
-    def _volumes_of(self, claims: Iterable[Obj]) -> list[Storage]:
-        """Find the volumes that the claims are bound to. One that is only set aside for a claim is not released."""
-        return [
-            volume
-            for claim in claims
-            for volume in self._bound_volumes().behind(claim)
-            if volume.bound_to_uid or volume.phase == "Bound"
-        ]
+    def _held_by_outline(self, outline: Obj) -> Counter[str] | None:
+        """Look up what the pod or the Service with this outline holds."""
+        for resource in (POD, SERVICE):
+            if is_a(resource, outline):
+                namespace = outline["metadata"]["namespace"]
+                holdings = self._holdings(resource, namespace) or {}
+                return holdings.get(namespace, {}).get(cache_key(outline))
+        return None
+
+    def _volumes_of(self, claim: Obj) -> list[Storage]:
+        """Find the volumes that a claim is bound to. One that is only set aside for the claim is not released."""
+        volumes = self._bound_volumes().behind(claim)
+        return [volume for volume in volumes if volume.bound_to_uid or volume.phase == "Bound"]
 
     def _bound_volumes(self) -> BoundStorage:
         bound = self._once("volumes", lambda: read_storage(self._readings, VOLUMES).value)
@@ -150,6 +158,33 @@ def _list_holdings(surveyor: Surveyor, resource: Resource, namespace: str | None
 
     listing = surveyor.list_now(resource, namespace, keep_its_amounts, metadata_only=False)
     return None if isinstance(listing, EvidenceGap) else holdings
+
+
+def _holder_of(outline: Obj, going: dict[str, Obj]) -> str:
+    """Return the UID of a pod's workload, or else the object's own. `going` has what the deletion takes, by UID."""
+    reference = controller(outline) if is_a(POD, outline) else None
+    # Any other controller, such as the Node of a static pod, may have further pods that stay.
+    if not reference or not (reference["uid"] in going or group_of(reference["apiVersion"]) in _WORKLOAD_GROUPS):
+        return cache_key(outline)
+    if reference["kind"] == "ReplicaSet" and reference["uid"] in going:
+        reference = controller(going[reference["uid"]]) or reference
+    return str(reference["uid"])
+
+
+def _fate_of_disks(volumes: Iterable[Storage]) -> tuple[Counter[str], dict[str, int]]:
+    """Return the storage that is deleted when the volumes are released, and the disks that are retained."""
+    erased = Counter[str]()
+    retained = {}
+    for volume in volumes:
+        if volume.reclaim_policy == "Delete":
+            erased[STORAGE] += volume.size
+        else:
+            retained[volume.outline["metadata"]["name"]] = min(volume.size, LARGEST_AMOUNT)
+    return erased, retained
+
+
+def _within_bounds(amounts: Counter[str]) -> dict[str, int]:
+    return {measure: min(amount, LARGEST_AMOUNT) for measure, amount in amounts.items() if amount > 0}
 
 
 def _will_be_replaced(obj: Obj) -> bool:

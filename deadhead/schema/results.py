@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf
 from deadhead.base.text import shorten
 from deadhead.base.times import format_time
 from deadhead.kube.objects import group_of, object_name
-from deadhead.schema.savings import Savings, priced
+from deadhead.schema.savings import MONTHLY_COST, Savings, currency_of, describe_savings, priced
 
 MAX_REASON_LENGTH = 4000
 """A result's reason is cut to this many characters, as it may quote an object or a server."""
@@ -205,9 +205,9 @@ class Result(About):
     dependents: dict[str, int] = {}
     """How many objects of each kind go with it, where it is or would be deleted."""
     freed: dict[str, int | float] | None = None
-    """What a deletion that is yet to come will free, such as `storageBytes`, with `monthlyCost` if there are prices."""
+    """What the object's deletion frees, such as `storageBytes`, with an estimated `monthlyCost` if there are prices."""
     retained: dict[str, int] | None = None
-    """The bytes of each disk that will outlive that deletion and still be billed, by its PersistentVolume's name."""
+    """The bytes of each disk that outlives that deletion and is still billed, by its PersistentVolume's name."""
     currency: str | None = None
     """The currency of `monthlyCost`."""
     rule: str | None = None
@@ -218,6 +218,15 @@ class Result(About):
     """For a blocked object: a short name for what blocks it, which other blocked objects may share."""
     remedy: str | None = None
     """For a blocked object: what would unblock it."""
+
+    @property
+    def has_a_cost(self) -> bool:
+        """Whether text about the result's savings shows money."""
+        return bool(self.freed and self.freed.get(MONTHLY_COST))
+
+    def describe_savings(self, *, brief: bool = False) -> str:
+        """Say what the deletion frees and retains. The `brief` form does not say that the money is an estimate."""
+        return "; ".join(describe_savings(self.freed, self.retained, self.currency, brief=brief))
 
     def __hash__(self) -> int:
         return hash((self.action, self.cluster, self.subject, self.outcome))
@@ -279,11 +288,16 @@ def with_savings(result: Result, savings: Savings | None) -> Result:
     """Add to a result what its object's deletion saves, if that is known."""
     if savings is None:
         return result
-    currency = savings.prices.currency if savings.prices and savings.freed else None
+    currency = currency_of(savings.freed, savings.prices)
     freed = priced(savings.freed, savings.prices)
     return result.model_copy(
         update={"freed": freed, "retained": savings.retained, "currency": currency, "savings": savings}
     )
+
+
+def savings_in(result: Result) -> Savings | None:
+    """Return the savings that `with_savings` has added to a result of this step or this command."""
+    return result.savings if isinstance(result, ObjectResult) else None
 
 
 def outcome_if_it_stays(verdict: Verdict) -> Outcome:
@@ -359,12 +373,18 @@ class Notice(About):
         return None if self.topic == "deleted" else self.link
 
     @property
+    def savings_in_words(self) -> list[str]:
+        """What the deletion frees and retains, if it is yet to come. Only such a notice has a command."""
+        return describe_savings(self.freed, self.retained, self.currency) if self.command else []
+
+    @property
     def advice(self) -> str:
-        """The end of a Kubernetes Event's message: dependents, owner, command and link, each after a semicolon."""
+        """The end of a Kubernetes Event's message: dependents, savings, owner, command and link, after semicolons."""
         parts = []
         if self.dependents:
             dependents = ", ".join(f"{count:,} {kind}" for kind, count in self.dependents.items())
             parts.append(f"takes with it {dependents}")
+        parts += self.savings_in_words
         if self.owner:
             parts.append(f"owner {self.owner}")
         if self.command:

@@ -118,7 +118,7 @@ def list_objects(
         due_after=objects.parse_moment(ledger, query.due_after),
         due_before=objects.parse_moment(ledger, query.due_before),
     )
-    page = objects.page(ledger, wanted, query.limit, query.after, caller.covers)
+    page = objects.page(ledger, wanted, query.limit, query.after, caller.covers, service.prices)
     return {"objects": [entry.model_dump() for entry in page.entries], "next": page.next}
 
 
@@ -177,7 +177,7 @@ def get_report(
     until = now + query.upcoming
     errors: list[str] = []
     rows = report.report(service.ledger, service.policy, since, until, query.as_filter(), caller.covers, errors)
-    answer = report.report_json(rows, query.by, since, until, query.limit, errors)
+    answer = report.report_json(rows, query.by, since, until, query.limit, errors, service.prices)
     return answer | {"errors": errors_shown_to(caller, errors)}
 
 

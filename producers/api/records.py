@@ -71,5 +71,6 @@ def audit(service: CurrentService, caller: CurrentCaller, query: Annotated[Audit
 
     matching = history.records(service.ledger, query, query.since, query.until, query.before, query.job, is_readable)
     page = first_page(matching, query.limit)
-    records = [cut_to_visible(record, is_readable) for record in page.records]
+    prices = service.prices
+    records = [cut_to_visible(record, is_readable).as_shown(prices) for record in page.records]
     return AuditPage(records=records, next=page.next, errors=errors_shown_to(caller, page.errors))

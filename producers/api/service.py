@@ -11,6 +11,7 @@ from deadhead.ledger import Ledger
 from deadhead.ledger.event_scopes import EventScope, EventScopes
 from deadhead.schema.events import Event
 from deadhead.schema.policy import Policy
+from deadhead.schema.savings import Prices
 from producers.api.callers import Caller
 from producers.api.tokens import Tokens
 
@@ -44,6 +45,10 @@ class Service:
     def policy(self) -> Policy:
         """The policy in force, which is read anew on each use. While the workers disagree, it is one of theirs."""
         return self.policies()[0]
+
+    @property
+    def prices(self) -> Prices | None:
+        return self.ledger.policies.prices(self.policy)
 
     @property
     def event_scopes(self) -> EventScopes:

@@ -16,7 +16,8 @@ from deadhead.base.local_secrets import backup_key
 from deadhead.base.settings import Settings, state_folder
 from deadhead.ledger import Ledger
 from deadhead.ledger.migrations import open_for_a_command
-from deadhead.schema.policy import load_policy
+from deadhead.schema.policy import Policy, load_policy
+from deadhead.schema.savings import Prices
 from producers.cli.output import note
 from producers.cli.private_redis import private_redis, up_is_running
 
@@ -86,9 +87,17 @@ def generated_backup_key() -> Iterator[Path | None]:
         del os.environ["DEADHEAD_BACKUP_KEY"]
 
 
+def todays_prices(ledger: Ledger) -> Prices | None:
+    return ledger.policies.prices(_local_policy_if_valid())
+
+
 def _archive_in_local_policy() -> str | None:
+    policy = _local_policy_if_valid()
+    return policy.archive.url if policy and policy.archive else None
+
+
+def _local_policy_if_valid() -> Policy | None:
     # Commands such as `audit` need no policy, so a broken one must not stop them.
     with suppress(InvalidInput):
-        archive = load_policy().archive
-        return archive.url if archive else None
+        return load_policy()
     return None

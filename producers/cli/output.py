@@ -21,6 +21,7 @@ from rich.text import Text
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, printable_json, spreadsheet_cell
 from deadhead.schema.results import Outcome, Result, exit_status, tally
+from deadhead.schema.savings import AN_ESTIMATE, MONEY_IS_AN_ESTIMATE
 from producers.cli.app import Format
 
 ROWS_PER_GROUP = 50
@@ -132,8 +133,13 @@ def print_entry(headline: Iterable[StyledText], details: str) -> None:
         console.print(Padding(Text(printable(details)), (0, 0, 0, DETAILS_INDENT), expand=False))
 
 
-def print_results(results: Sequence[Result], errors: Sequence[str] = (), *, with_due: bool = False) -> None:
-    """Print a table of results, a count of each outcome, and the errors. `with_due` adds when each object goes."""
+def print_results(
+    results: Sequence[Result], errors: Sequence[str] = (), *, with_due: bool = False, totals: Sequence[str] = ()
+) -> None:
+    """Print a table of results, a count of each outcome, the lines in `totals` and the errors.
+
+    `with_due` adds when each object goes.
+    """
     counts: Counter[tuple[str, Outcome]] = Counter()
     rows = []
     for result in results:
@@ -141,17 +147,28 @@ def print_results(results: Sequence[Result], errors: Sequence[str] = (), *, with
         counts[group] += 1
         if counts[group] <= ROWS_PER_GROUP:
             due = result.due if with_due else None
-            rows.append((result.outcome, result.cluster, result.subject, result.owner, due, result.reason))
+            savings = result.describe_savings(brief=True)
+            rows.append((result.outcome, result.cluster, result.subject, result.owner, due, savings, result.reason))
 
     if results:
-        print_table(("OUTCOME", "CLUSTER", "OBJECT", "OWNER", "DUE", "REASON"), rows, drop_empty=True)
+        print_table(("OUTCOME", "CLUSTER", "OBJECT", "OWNER", "DUE", "SAVINGS", "REASON"), rows, drop_empty=True)
         summary = tally(results)
         if hidden := len(results) - len(rows):
             summary += f" ({hidden:,} not shown; -o json lists all)"
         print(f"\n{summary}")
+        for line in with_note_on_money(totals, results):
+            print(printable(line))
     elif not errors:
         print("Nothing to do.")
     note_errors(errors)
+
+
+def with_note_on_money(totals: Sequence[str], shown: Iterable[Result]) -> list[str]:
+    """Return the lines below a table of results, of which one says that the money in its cells is an estimate."""
+    is_said = any(AN_ESTIMATE in line for line in totals)
+    if is_said or not any(result.has_a_cost for result in shown):
+        return list(totals)
+    return [*totals, MONEY_IS_AN_ESTIMATE]
 
 
 def exit_with_results(

@@ -13,13 +13,15 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.operations.comparison import compare
 from deadhead.operations.forecast import Timespan
 from deadhead.operations.plan import plan
+from deadhead.operations.plan_savings import total_of_plan
 from deadhead.schema.policy import Policy, load_policy
 from deadhead.schema.results import exit_status
+from deadhead.schema.savings import SavingsTotal
 from producers.cli.app import LATEST_TIME, PlanFormat
 from producers.cli.fleet import load_snapshot, note_absent_clusters, optional_ledger, progress
 from producers.cli.output import note, note_errors, print_json, print_results
 from producers.cli.views.plan_comments import comparison_comment, plan_comment
-from producers.cli.views.plans import print_comparison
+from producers.cli.views.plans import describe_total, print_comparison
 
 LATEST_FORECAST = LATEST_TIME - 200 * 365 * DAY
 """A forecast adds a rule's durations and a year to its time, and the sum must still be a date."""
@@ -46,15 +48,17 @@ def show_plan(cluster: str | None, at_text: str | None, output: PlanFormat) -> N
     timespan = Timespan(present, at) if at else None
     with optional_ledger(snapshot.policy, note=remarks.note) as ledger, progress("Planning") as show_progress:
         results, errors = plan(snapshot, cluster, show_progress, ledger, timespan)
+    total = total_of_plan(snapshot, results)
 
     if output is PlanFormat.JSON:
-        print_json({"results": [result.model_dump() for result in results], "errors": errors, **_time_key(at)})
+        dumped = [result.model_dump() for result in results]
+        print_json({"results": dumped, "totals": _totals_json(total), "errors": errors, **_time_key(at)})
     elif output is PlanFormat.MARKDOWN:
-        print(plan_comment(results, errors, at, remarks))
+        print(plan_comment(results, total, errors, at, remarks))
         note_errors(errors)
     else:
         _note_assumptions(at)
-        print_results(results, errors, with_due=bool(at))
+        print_results(results, errors, with_due=bool(at), totals=describe_total(total))
     raise typer.Exit(exit_status(results, errors))
 
 
@@ -70,6 +74,7 @@ def show_comparison(old_file: Path, cluster: str | None, at_text: str | None, ou
         note_absent_clusters(snapshot, cluster, remarks.note)
     with optional_ledger(new.policy, old.policy, note=remarks.note) as ledger, progress("Comparing") as show_progress:
         comparison = compare(old, new, present, at, cluster, show_progress, ledger)
+    savings = comparison.savings(new)
 
     if output is PlanFormat.JSON:
         print_json(
@@ -77,16 +82,17 @@ def show_comparison(old_file: Path, cluster: str | None, at_text: str | None, ou
                 "results": [result.model_dump() for result in comparison.results],
                 "blocked": [result.model_dump() for result in comparison.blocked],
                 "safeguards": [change._asdict() for change in comparison.safeguards],
+                "totals": _totals_json(savings.gained) | {"noLongerFreed": savings.lost.priced_freed()},
                 "errors": comparison.errors,
                 **_time_key(at),
             }
         )
     elif output is PlanFormat.MARKDOWN:
-        print(comparison_comment(comparison, old_file.name, at, remarks))
+        print(comparison_comment(comparison, savings, old_file.name, at, remarks))
         note_errors(comparison.errors)
     else:
         _note_assumptions(at)
-        print_comparison(comparison)
+        print_comparison(comparison, savings)
     raise typer.Exit(exit_status([*comparison.results, *comparison.blocked], comparison.errors))
 
 
@@ -115,6 +121,10 @@ def _snapshot_beside(new: Snapshot, old_policy: Policy) -> Snapshot:
     if has_the_same_clusters and old_policy.discover == new.policy.discover:
         return replace(new, policy=old_policy)
     return load_snapshot(old_policy)
+
+
+def _totals_json(total: SavingsTotal) -> dict[str, object]:
+    return {"freed": total.priced_freed(), "retained": total.disks_json(), "currency": total.currency}
 
 
 def _time_key(at: float | None) -> dict[str, str]:

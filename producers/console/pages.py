@@ -30,8 +30,9 @@ from deadhead.ledger.stream_ids import position
 from deadhead.operations import approvals, history, jobs, objects, overview, report, via_worker
 from deadhead.operations.archive_access import HISTORY_IS_MISSING, noting_gaps, without_archive
 from deadhead.operations.clusters import known_clusters
-from deadhead.operations.history_pages import first_page, worth_restoring
+from deadhead.operations.history_pages import first_page, not_freed_yet, worth_restoring
 from deadhead.operations.rules import readable_policy, rule_summaries
+from deadhead.operations.savings_columns import cells_of_freed, cells_of_retained, columns_of_freed, columns_of_retained
 from deadhead.operations.subjects import Subject, narrowed
 from deadhead.schema.fields import Duration
 from deadhead.schema.results import About
@@ -49,6 +50,8 @@ MAX_EXPORTED_ROWS = 100_000
 """The most rows of a CSV export, which is built in memory."""
 TROUBLED_STATES = (State.PARKED, State.STUCK, State.HELD, State.RETRYING)
 """The states that the Jobs page lists unless the visitor chooses one."""
+_NOT_IN_ONE_CELL = ("dependents", "freed", "retained", "currency", "holders", "contents", "repeated")
+"""The fields of an audit record that an export leaves out, or spreads over columns of their own."""
 
 router = APIRouter(route_class=PageRoute)
 Offset = Annotated[int, Query(ge=0)]
@@ -114,7 +117,9 @@ def objects_page(visit: CurrentVisit, filters: Filters) -> Response:
         owner=filters.owner,
         rule=filters.rule,
     )
-    page = objects.page(visit.service.ledger, wanted, PAGE_SIZE, filters.after, visit.caller.covers)
+    page = objects.page(
+        visit.service.ledger, wanted, PAGE_SIZE, filters.after, visit.caller.covers, visit.service.prices
+    )
     query = _link_query(filters, with_state=True)
     return visit.page("objects", entries=page.entries, after=page.next, states=list(ObjectState), query=query)
 
@@ -130,9 +135,11 @@ def approvals_page(visit: CurrentVisit, offset: Offset = 0) -> Response:
 @router.get("/history")
 def history_page(visit: CurrentVisit, filters: Filters) -> Response:
     page = first_page(_search_history(_ledger_for(visit), visit, filters), PAGE_SIZE)
+    prices = visit.service.prices
     return visit.page(
         "history",
-        records=page.records,
+        records=[record.as_shown(prices) for record in page.records],
+        yet_to_free=not_freed_yet(visit.service.ledger, page.records),
         before=page.next,
         gaps=errors_shown_to(visit.caller, page.errors),
         is_live=_redis_has_all(visit, page.records, lambda ledger: _search_history(ledger, visit, filters)),
@@ -144,15 +151,18 @@ def history_page(visit: CurrentVisit, filters: Filters) -> Response:
 @router.get("/history.csv")
 def history_export(visit: CurrentVisit, filters: Filters) -> Response:
     """Export the records. If some are left out, both the file's name and its last row say so."""
-    # A mapping or a list does not fit into a cell, and `repeated` is not stored.
-    columns = [name for name in AuditRecord.model_fields if name not in ("dependents", "freed", "contents", "repeated")]
+    columns = [name for name in AuditRecord.model_fields if name not in _NOT_IN_ONE_CELL]
+    prices = visit.service.prices
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerow(columns)
+    writer.writerow([*columns, *columns_of_freed(prices), *columns_of_retained(prices)])
     gaps: list[str] = []
     records = noting_gaps(_search_history(visit.service.ledger, visit, filters), gaps)
     for record in islice(records, MAX_EXPORTED_ROWS):
-        writer.writerow([spreadsheet_cell(getattr(record, column)) for column in columns])
+        cells = [getattr(record, column) for column in columns]
+        cells += cells_of_freed(record.as_shown(prices).freed, prices)
+        cells += cells_of_retained(record.retained.items(), prices)
+        writer.writerow(map(spreadsheet_cell, cells))
 
     if next(records, None):
         gaps.append(f"these are only the newest {MAX_EXPORTED_ROWS:,} records; `deadhead audit --limit 0` has all")

@@ -24,7 +24,7 @@ from deadhead.base.times import format_duration, format_time, parse_time
 from deadhead.fleet.owners import qualified_kind
 from deadhead.operations.jobs import job_subject
 from deadhead.schema.results import tally
-from deadhead.schema.savings import describe_amounts
+from deadhead.schema.savings import describe_priced, describe_retained
 from producers.api.problems import reply_for
 
 SECURITY_HEADERS = {
@@ -92,7 +92,8 @@ _templates.filters.update(
     seconds=_to_seconds,
     timestamp=format_time,
     number="{:,}".format,
-    sizes=describe_amounts,
+    priced=describe_priced,
+    disks=describe_retained,
 )
 
 

@@ -98,6 +98,10 @@ class DeletionAttempt:
             or self._holds_by_owner.get((budget_of(candidate.obj), candidate.verdict.owner))
         )
 
+    def whole_object_of(self, candidate: Candidate) -> Obj | None:
+        """Return all of a candidate that was not tried, if the attempt has read that."""
+        return self._prefetched.get(candidate.place)
+
     @property
     def _has_failed_too_often(self) -> bool:
         return len(self.failures) >= self._max_failures

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from deadhead.safety.batch import Batch, Candidate
-from deadhead.schema.results import Outcome, Result
+from deadhead.schema.results import Outcome, Result, with_savings
 from workers.deletion import Judge
 from workers.deletion.attempt import DeletionAttempt
 from workers.engine.context import INTERRUPTED_RECHECK, Context
@@ -107,6 +107,8 @@ def _record_held_candidates(ctx: Context[Batch], attempt: DeletionAttempt) -> He
         if not denial:  # It has failed, or was not tried.
             continue
         result = _held_result(ctx, candidate, denial)
+        if whole_obj := attempt.whole_object_of(candidate):
+            result = with_savings(result, ctx.decider.savings_ahead(ctx.cluster, whole_obj))
         ctx.findings.add(result)
         job_waits = ctx.is_awaited or not denial.by_the_decision
         next_look = ctx.record_denial(candidate.obj, result, denial, kept_by_job=job_waits)

@@ -17,6 +17,7 @@ from deadhead.ledger.objects.record import UNKNOWN_TERMS, ObjectRecord
 from deadhead.ledger.objects.transitions import APPROVAL, Transition, if_recorded
 from deadhead.ledger.queue.job import Job, JobKind, Memory, State
 from deadhead.ledger.queue.storage import Change
+from deadhead.safety.batch import Batch
 from deadhead.schema.results import Notice, ObjectResult, Outcome, Result, Topic
 from workers.engine.context import Context
 from workers.engine.delivery import PostingData, post_events
@@ -107,7 +108,10 @@ class Announcements:
             Outcome.STUCK: job.summary.outcome is Outcome.STUCK,
         }
         counted_results = [result for result in results if not is_counted_elsewhere.get(result.outcome)]
-        totals.count(change.pipe, job.event.action, counted_results)
+        data = self._ctx.data
+        deleted_uids = {result.uid for result in results if result.outcome is Outcome.DELETED}
+        leaving = [each.uid for each in data.leaving if each.uid not in deleted_uids] if isinstance(data, Batch) else []
+        totals.count(change.pipe, job.event.action, counted_results, leaving)
         if is_retried:
             totals.count_retry(change.pipe, job.event.action)
 

@@ -247,6 +247,8 @@ class Context(Generic[Data_co]):
             next_look = min(next_look or math.inf, self.now() + KEPT_RECHECK)
 
         is_own_decision = decision.uid == result.uid
+        if is_own_decision:
+            result = with_savings(result, decision.savings)
         asks_for_approval = (
             decision.state is DecisionState.AWAITING_APPROVAL and not denial.in_dry_run and is_own_decision
         )

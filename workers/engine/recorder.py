@@ -31,8 +31,7 @@ from deadhead.safety.marks import announced_time
 from deadhead.safety.protection import REJECTED_RULE, is_a_protection
 from deadhead.safety.scope import Scope
 from deadhead.schema.fields import BATCH_SIZE
-from deadhead.schema.results import ObjectResult, Outcome, Result, Verdict
-from deadhead.schema.savings import Savings
+from deadhead.schema.results import ObjectResult, Outcome, Result, Verdict, savings_in
 
 SAFETY_NET = 15 * MINUTE
 """While a job has an object, the object is looked at after this many seconds, in case that job is lost."""
@@ -156,7 +155,7 @@ class Recorder:
             terminating=terminating(obj),
             warning_must_name=0 if needs_a_new_warning else (expected or 0),
             announced=announced_time(obj),
-            knows_the_savings=_savings_in(result) is not None,
+            knows_the_savings=savings_in(result) is not None,
         )
         if plan or look or self._cache.get(sighting.place):
             self._sight(sighting)
@@ -323,7 +322,7 @@ class Recorder:
         if state is not ObjectState.SCHEDULED and (due or 0) <= self._began:
             # Its time has passed, and no one can tell when it will go.
             due = None
-        savings = _savings_in(result)
+        savings = savings_in(result)
         return RecordedPlan(
             state=state,
             reason=result.reason,
@@ -333,6 +332,7 @@ class Recorder:
             dependents=result.dependents,
             freed=savings.freed if savings else {},
             retained=savings.retained if savings else {},
+            holders=savings.holders if savings else {},
             cause=result.cause,
             remedy=result.remedy,
             question=question,
@@ -437,10 +437,6 @@ def _state_of(result: Result, verdict: Verdict) -> ObjectState | None:
     if result.due:
         return ObjectState.SCHEDULED
     return ObjectState.BLOCKED if verdict.rule in KEPT_BY_OTHERS else None
-
-
-def _savings_in(result: Result) -> Savings | None:
-    return result.savings if isinstance(result, ObjectResult) else None
 
 
 def _failure(plan: RecordedPlan, job: str, look: float) -> Edit:

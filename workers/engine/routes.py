@@ -99,7 +99,7 @@ def _post_digest(ledger: Ledger, policy: Policy, notify: Notify, digest: Digest)
         covered_rows = [row for row in rows if any(route.covers(row) for route in digest_routes)]
         notices = (
             Notice(topic="digest", cluster="*", kind="Report", name=f"{day}.{line_number:02}", reason=line)
-            for line_number, line in enumerate(summary(covered_rows))
+            for line_number, line in enumerate(summary(covered_rows, policy.prices))
         )
         ledger.outbox.post_to(destination, notices)
     ledger.outbox.end_announcing(day)

@@ -37,10 +37,12 @@ from deadhead.ledger.audit import DELETION_VERBS, AuditRecord
 from deadhead.ledger.limits import Admission, Charge
 from deadhead.ledger.objects import transitions
 from deadhead.ledger.queue.job import Job
+from deadhead.ledger.series import to_be_counted
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision, DecisionState, as_blocked
 from deadhead.safety.gaps import TOO_SLOW
 from deadhead.schema.results import Notice, Outcome, Verdict
+from deadhead.schema.savings import Savings
 from workers.guard.backups import Backups, NotSaved
 from workers.guard.checks import Checks, WriteDenied
 from workers.guard.permits import POST_EVENT, Permits
@@ -137,7 +139,7 @@ class Guard(Checks):
         if stands_for:
             self.check(self._snapshot.cluster(self._job.cluster), stands_for)
             good_until = min(decision.good_until, stands_for.good_until)
-            decision = replace(decision, good_until=good_until, savings=stands_for.savings)
+            decision = replace(decision, good_until=good_until, savings=_held_by_another(stands_for))
 
         if self._backs_up:
             try:
@@ -274,7 +276,7 @@ class Guard(Checks):
             charge = None
             if charged and write.decision:
                 charge = self._charge(write.obj, write.decision.owner, write.verdict.rule_names, deletes=True)
-            requests.append((record, charge))
+            requests.append((record, self._with_savings(charge, record)))
         return self._permits.ahead(requests)
 
     def _charge(self, obj: Obj, owner: str | None, rules: Iterable[str], deletes: bool) -> Charge:
@@ -282,11 +284,18 @@ class Guard(Checks):
         cluster = min(self._decider.names_of(self._job.cluster))
         return charge_for(self._policy, cluster, obj, owner, rules, deletes)
 
+    def _with_savings(self, charge: Charge | None, record: AuditRecord) -> Charge | None:
+        """Have a deletion's permit set its savings aside, to be counted once the object is seen to be gone."""
+        if not charge or not (record.freed or record.retained):
+            return charge
+        cluster = min(self._decider.names_of(self._job.cluster))
+        return replace(charge, savings=to_be_counted(charge.uid, cluster, record.savings, self._policy.prices))
+
     def _audit_record(self, write: Write) -> AuditRecord:
         saved = self._backups.of(write.obj)
         savings = write.decision.savings if write.decision and write.verb.endswith(DELETION_VERBS) else None
         if savings and saved.stages:
-            savings = savings.at_least(saved.stages.freed, saved.stages.retained)
+            savings = savings.at_least(saved.stages.savings)
         return audit_record_of(self._policy, self._job, write, savings, saved.contents)
 
     def _require_up_to_date(self, write: Write) -> None:
@@ -327,7 +336,8 @@ class Guard(Checks):
             self._deny_if_interrupted(write.cluster, write.obj)
 
         self._require_up_to_date(write)
-        permit = self._permits.take(self._audit_record(write), charge, pausable)
+        record = self._audit_record(write)
+        permit = self._permits.take(record, self._with_savings(charge, record), pausable)
         if permit.admission.held:
             raise self._denial_by_the_ledger(write, permit.admission)
 
@@ -369,3 +379,9 @@ class Guard(Checks):
 def _deletion(cluster: Cluster, decision: Decision) -> Write:
     verb = "force-delete" if decision.verdict.force else "delete"
     return Write(cluster, decision.obj, verb, decision.verdict, decision)
+
+
+def _held_by_another(decision: Decision) -> Savings | None:
+    """Return a decision's savings for the record of another object, so that several such records count them once."""
+    savings = decision.savings
+    return replace(savings, holders=savings.by_holder(decision.uid)) if savings else None

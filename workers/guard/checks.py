@@ -112,7 +112,7 @@ class Checks:
         verdict = decision.verdict
         if verdict.delete and not terminating(decision.obj) and self._why_dry_run(cluster.name, verdict.rule):
             write = Write(cluster, decision.obj, "would-delete", verdict, decision)
-            self.dry_run_verdicts.append(audit_record_of(self._policy, self._job, write))
+            self.dry_run_verdicts.append(audit_record_of(self._policy, self._job, write, decision.savings))
 
     def require_enforcing(self, cluster: Cluster, obj: Obj, verdict: Verdict) -> None:
         """Deny the stages before a deletion that is to be made on another cluster, if that one is in dry run."""

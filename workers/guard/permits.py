@@ -26,6 +26,8 @@ GOOD_FOR = 1
 """A permit that was taken ahead must be used within this many seconds. That bounds what a new pause lets through."""
 POST_EVENT = "post"
 """The verb of posting a Kubernetes Event. An Event only repeats what a record says, so it leaves none of its own."""
+_NOT_LOGGED = ("contents", "holders", "root")
+"""The fields of an audit record that the log leaves out. All that a Namespace held would make too long a line."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,7 @@ class Permits:
         if not record_id:
             return
         self._unsent_results.append((record_id, shorten(result)))
-        # The names of all that a Namespace held would make too long a line.
-        fields = {name: value for name, value in vars(permit.record).items() if name not in ("contents", "root")}
+        fields = {name: value for name, value in vars(permit.record).items() if name not in _NOT_LOGGED}
         log.info("audit", **fields | {"id": record_id, "result": result})
 
     def flush(self) -> None:

@@ -57,8 +57,9 @@ def audit_record_of(
         rule=verdict.rule,
         evidence=shorten(evidence),
         dependents=decision.dependents if decision else {},
-        freed=savings.freed if savings else {},
+        freed=dict(savings.freed) if savings else {},
         retained=savings.retained if savings else {},
+        holders=savings.holders if savings else {},
         contents=list(contents),
     )
 

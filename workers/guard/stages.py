@@ -20,7 +20,7 @@ def with_earlier_stages(
         cache_key(uninstall.release): uninstall.release["metadata"]["name"] for uninstall in decision.uninstalls
     }
     savings = decision.savings or Savings()
-    stages = Stages(releases=dict(releases), freed=savings.freed, retained=savings.retained)
+    stages = Stages(releases=dict(releases), freed=savings.freed, retained=savings.retained, holders=savings.holders)
     earlier = backups.get(decision.uid)
     if not (earlier and earlier.stages):
         return contents, stages
@@ -38,9 +38,10 @@ def with_earlier_stages(
         return contents, stages
 
     stages.has_begun = True
-    savings = savings.at_least(earlier.stages.freed, earlier.stages.retained)
+    savings = savings.at_least(earlier.stages.savings)
     stages.freed = savings.freed
     stages.retained = savings.retained
+    stages.holders = savings.holders
     present = {object_identity(content.outline()) for content in contents}
     removed = [
         content

@@ -90,12 +90,19 @@ local is_pausable = #request.clusters > 0
 local pause_reasons = is_pausable and find_pauses()
 local is_disputed = is_pausable and policies_differ()
 
+-- Keeps a deletion's savings until series.lua counts them. Those of an earlier attempt that was refused are outdated.
+local function set_savings_aside(write)
+  local key = '$UNCOUNTED_SAVINGS:' .. write.uid
+  if write.savings == '' then redis.call('DEL', key) else redis.call('SET', key, write.savings, 'EX', 30 * 86400) end
+end
+
 local function admit(write)
   if is_disputed then return {'disputed', ''} end
   if pause_reasons then return {'paused', pause_reasons} end
   if request.budget ~= '' then
     local refusal = charge(write.uid)
     if refusal then return refusal end
+    if request.deletes then set_savings_aside(write) end
   end
   if write.record == '' then return {'admitted', ''} end
   return {'admitted', redis.call('XADD', '$AUDIT', '*', 'json', write.record)}

@@ -1,5 +1,5 @@
 -- Stores changed object records, each with all that follows from it: the index, the counts, the list of rejections and
--- the audit log. It needs index.lua.
+-- the audit log. It needs index.lua and series.lua.
 --
 -- ARGV: the changes as JSON, and then two arguments for each change: the record as it was read, and as it is to be.
 -- An empty record stands for none.
@@ -22,6 +22,7 @@ local function apply(change, record)
   for _, entry in ipairs(change.removed) do remove_entry(entry) end
   for _, entry in ipairs(change.added) do add_entry(entry) end
   for name, amount in pairs(change.counts) do add_to_count(name, amount) end
+  for _, upcoming in ipairs(change.upcoming) do change_upcoming(unpack(upcoming)) end
   for _, command in ipairs(change.commands) do redis.call(unpack(command)) end
   if change.audit ~= '' then
     local audit_id = redis.call('XADD', '$AUDIT', '*', 'json', change.audit)

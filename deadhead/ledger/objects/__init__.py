@@ -23,6 +23,7 @@ import orjson
 from msgspec.structs import replace
 
 from deadhead.base.times import MINUTE
+from deadhead.kube.helm.releases import RELEASE
 from deadhead.ledger import keys
 from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.lua import script
@@ -62,7 +63,7 @@ class Objects:
         self._store = store
         self._redis = store.redis
         self._index = Index(store.redis)
-        self._change = script(store.redis, "index", "change_records")
+        self._change = script(store.redis, "index", "series", "change_records")
         self._renew_group = script(store.redis, "index", "renew_group")
 
     def get(self, uid: str) -> ObjectRecord | None:
@@ -185,7 +186,9 @@ class Objects:
                     audit_json = audit(before).model_dump_json(exclude_defaults=True) if audit and before else ""
                     updates[uid] = update_for(uid, stored, before, after, audit_json)
             to_read = self._store_unless_outdated(updates.values())
-        self._pass_on_the_times_of_namespaces([changed[uid] for uid in updates])
+        written = [changed[uid] for uid in updates]
+        self._pass_on_the_times_of_namespaces(written)
+        self._mark_parts_of_releases(written)
         return changed
 
     def forget_gone(self, uids: Sequence[str]) -> None:
@@ -255,6 +258,28 @@ class Objects:
         outdated = [record.place.uid for record in contents if record.namespace_due != namespace_due(record)]
         self.edit(outdated, lambda record, _now: replace(record, namespace_due=namespace_due(record)))
 
+    def _mark_parts_of_releases(self, written: list[Changed]) -> None:
+        """Set `in_upcoming_release` in the records whose savings an upcoming Helm release has too.
+
+        That is needed when a release's parts change, and when an object first has savings. As with Namespaces, each
+        side is written first and reads the other afterwards.
+        """
+        marks: dict[str, bool] = {}
+        newly_sized = []
+        for before, after in written:
+            former_parts = _upcoming_parts(before)
+            present_parts = _upcoming_parts(after)
+            marks |= {uid: uid in present_parts for uid in former_parts ^ present_parts}
+            if after and after.place.namespace and _frees_anything(after) and not _frees_anything(before):
+                newly_sized.append(after.place)
+
+        if newly_sized and any(group.kind == RELEASE.kind for group in self.groups()):
+            namespaces = list({place.namespace or "" for place in newly_sized})
+            releases = self.listed({"namespace": namespaces, "kind": [RELEASE.kind]})
+            parts = {uid for release in releases for uid in _upcoming_parts(release)}
+            marks |= {place.uid: True for place in newly_sized if place.uid in parts}
+        self.edit(marks, lambda record, _now: replace(record, in_upcoming_release=marks[record.place.uid]))
+
     def _read(self, ids: list[str]) -> list[bytes | None]:
         """Read records as they are stored. They are not text, so the client must not decode them."""
         if not ids:
@@ -288,3 +313,14 @@ def _with_its_version(before: ObjectRecord | None, after: ObjectRecord | None, n
 
 def _time_for_contents(record: ObjectRecord | None) -> int | None:
     return record.due_for_its_contents if record else None
+
+
+def _frees_anything(record: ObjectRecord | None) -> bool:
+    return bool(record and record.plan and record.plan.freed)
+
+
+def _upcoming_parts(record: ObjectRecord | None) -> set[str]:
+    """Return the UIDs of the objects that hold an upcoming Helm release's savings. Any other record has none."""
+    if record and record.plan and record.place.kind == RELEASE.kind and record.is_upcoming:
+        return set(record.plan.holders)
+    return set()

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from deadhead.kube.objects import NAMESPACE, Obj, cache_key, group_of, object_name
 from deadhead.schema.results import About
+from deadhead.schema.savings import Holders, Savings
 
 UNKNOWN_TERMS = "*"
 """This stands for the terms of a question that a release before 0.3 has asked."""
@@ -128,6 +129,8 @@ class RecordedPlan(Struct, frozen=True, omit_defaults=True):
     """What its deletion frees, by the keys in `deadhead.kube.sizes`."""
     retained: dict[str, int] = {}
     """The bytes of each disk that will outlive it, by its PersistentVolume's name."""
+    holders: Holders = {}
+    """Which objects hold what is freed, as in `Savings`."""
     cause: str | None = None
     """The short name of what blocks the object, if it is blocked. `remedy` then says what to do."""
     remedy: str | None = None
@@ -135,6 +138,10 @@ class RecordedPlan(Struct, frozen=True, omit_defaults=True):
     """The rule and the deadline that an approver is asked about."""
     policy: str = ""
     """The digest of the policy under which this was decided."""
+
+    @property
+    def savings(self) -> Savings:
+        return Savings(self.freed, self.retained, holders=self.holders)
 
 
 class Clock(Struct, frozen=True, array_like=True):
@@ -208,6 +215,8 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     postponement: PersonsAct | None = None
     namespace_due: int | None = None
     """When the object's Namespace really goes. This is None if that has no time, or is only in a dry run."""
+    in_upcoming_release: bool = False
+    """The object is a part of a Helm release that is upcoming, and whose savings include the object's."""
     job: str = ""
     """The id of the job that is working on the object, or that waits with it."""
     passive: bool = False
@@ -257,6 +266,11 @@ class ObjectRecord(Struct, frozen=True, omit_defaults=True):
     def dry_run(self) -> bool:
         """Whether the deletion is only a dry run. It is real if the Namespace really takes the object along."""
         return self.dry_run_by_itself and not self.goes_with_its_namespace
+
+    @property
+    def is_upcoming(self) -> bool:
+        """Whether the object will really go at a time that is still ahead."""
+        return bool(self.state and self.state.is_ahead and not self.dry_run)
 
     @property
     def rule(self) -> str | None:

@@ -214,8 +214,12 @@ def _plan_after(record: ObjectRecord, sighting: Sighting, now: float) -> Recorde
     if old:
         new = replace(new, dependents=new.dependents or old.dependents, rule=new.rule or old.rule)
     if old and not sighting.knows_the_savings:
-        new = replace(new, freed=old.freed, retained=old.retained)
+        new = _with_savings_of(old, new)
     return new
+
+
+def _with_savings_of(old: RecordedPlan, new: RecordedPlan) -> RecordedPlan:
+    return replace(new, freed=old.freed, retained=old.retained, holders=old.holders)
 
 
 def _has_been_warned(record: ObjectRecord, sighting: Sighting) -> bool:
@@ -271,9 +275,7 @@ def failed(record: ObjectRecord, plan: RecordedPlan, job: str, look: float, now:
     if is_not_due_yet or (old and old.state.is_leaving):
         return replace(record, job=job, look=round(look, 3))
     if old:
-        plan = replace(
-            plan, rule=plan.rule or old.rule, dependents=old.dependents, freed=old.freed, retained=old.retained
-        )
+        plan = _with_savings_of(old, replace(plan, rule=plan.rule or old.rule, dependents=old.dependents))
     since = record.since if old and old.state is plan.state else int(now)
     return replace(record, plan=plan, since=since, job=job, look=round(look, 3))
 

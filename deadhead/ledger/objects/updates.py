@@ -4,7 +4,7 @@ The script cannot read a record, because records are compressed. So the index en
 rejections that follow from a record are worked out here, and the script only applies the differences.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import orjson
@@ -13,6 +13,7 @@ from deadhead.ledger import keys
 from deadhead.ledger.objects.encoding import encode, record_id
 from deadhead.ledger.objects.index import entries_of
 from deadhead.ledger.objects.record import ObjectRecord, ObjectState, Tally
+from deadhead.ledger.series import OBJECTS, Pair, series_of
 
 
 class Update(NamedTuple):
@@ -38,6 +39,7 @@ def update_for(
         "removed": list(old_entries - new_entries),
         "added": list(new_entries - old_entries),
         "counts": _changes_to_counts(before, after),
+        "upcoming": _changes_to_upcoming(before, after),
         "commands": _further_commands(uid, before, after),
         "audit": audit_json,
     }
@@ -62,6 +64,27 @@ def _count_name(record: ObjectRecord, state: ObjectState) -> str:
         remedy = record.plan.remedy or ""
     tally = Tally(state, record.place.cluster, record.rule or "", record.dry_run, cause, remedy)
     return orjson.dumps(list(tally)).decode()
+
+
+def _changes_to_upcoming(
+    before: ObjectRecord | None, after: ObjectRecord | None
+) -> list[tuple[dict[str, Any], dict[str, int]]]:
+    """Return by how much the totals of what is upcoming change, for each series."""
+    changes = defaultdict[Pair, Counter[str]](Counter)
+    if before and before.is_upcoming:
+        changes[Pair.of(before.rule, before.owner)].subtract(_upcoming_amounts(before))
+    if after and after.is_upcoming:
+        changes[Pair.of(after.rule, after.owner)].update(_upcoming_amounts(after))
+    return [(series_of(pair), dict(amounts)) for pair, amounts in changes.items() if any(amounts.values())]
+
+
+def _upcoming_amounts(record: ObjectRecord) -> dict[str, int]:
+    """Return what a record adds to the totals. What its Namespace or its release will free counts with that."""
+    amounts = {OBJECTS: 1}
+    plan = record.plan
+    if plan and not (record.namespace_due or record.in_upcoming_release):
+        amounts |= plan.freed
+    return amounts
 
 
 def _further_commands(uid: str, before: ObjectRecord | None, after: ObjectRecord | None) -> list[list[str]]:

@@ -77,7 +77,7 @@ class Storage:
         self._store = store
         self._redis = store.redis
         self._reports = reports
-        self._commit_script = script(store.redis, "manifests", "commit")
+        self._commit_script = script(store.redis, "manifests", "series", "commit")
         # The records that this process wrote last, by job id. An empty one was too long to keep.
         self._cache: dict[str, str] = {}
 

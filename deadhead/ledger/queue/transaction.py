@@ -32,6 +32,7 @@ class Transaction(Commands):
         self._conditions: list[tuple[tuple[str, ...], str]] = []
         self._read_callbacks: dict[tuple[str, ...], Callable[[Any], object]] = {}
         self._released_manifests: list[str] = []
+        self._deletions: list[tuple[dict[str, Any], list[str], list[str], float]] = []
 
     def require(self, *command: str, reply: str | list[str] | None) -> None:
         """Let the transaction take effect only if Redis still gives this reply to the command."""
@@ -47,6 +48,10 @@ class Transaction(Commands):
         """Delete these manifests together with the writes, unless something still needs them afterwards."""
         self._released_manifests.append(digest)
 
+    def count_deletions(self, series: dict[str, Any], uids: list[str], leaving: list[str], now: float) -> None:
+        """Add objects that are gone to the totals of a rule and an owner, together with the writes."""
+        self._deletions.append((series, uids, leaving, now))
+
     def execute_command(self, *command: object, **_: Any) -> Self:
         """Keep the command for `commit`, instead of sending it."""
         self.writes.append(command)
@@ -59,7 +64,7 @@ class Transaction(Commands):
         """
         if not self.writes:
             return True
-        parts = [self._conditions, self.writes, list(self._read_callbacks), self._released_manifests]
+        parts = [self._conditions, self.writes, list(self._read_callbacks), self._released_manifests, self._deletions]
         replies = script(args=[orjson.dumps(parts, default=bytes.decode)])
         if replies is None:
             return False

@@ -57,7 +57,7 @@ def audit(
     from deadhead.operations import history
     from deadhead.operations.history_pages import first_page, including_contents
     from producers.cli.cluster_names import require_known_cluster
-    from producers.cli.connection import open_ledger
+    from producers.cli.connection import open_ledger, todays_prices
     from producers.cli.output import note, note_errors, print_json
     from producers.cli.views.audit import print_audit_records, stream_audit_records
 
@@ -94,7 +94,8 @@ def audit(
         if follow:
             newest_first = (record for record in newest_first if position(record.id) <= position(last_id))
         page = first_page(newest_first, limit)
-        records = page.records[::-1]
+        prices = todays_prices(ledger)
+        records = [record.as_shown(prices) for record in reversed(page.records)]
         if not records and not page.errors:
             require_known_cluster(ledger, cluster, reads_archive=not dry_run)
 
@@ -104,7 +105,7 @@ def audit(
             if job is not None:
                 job_ids = ledger.jobs_of(job)
                 new_records = (record for record in new_records if record.job in job_ids)
-            stream_audit_records(chain(records, new_records), output)
+            stream_audit_records(chain(records, (record.as_shown(prices) for record in new_records)), output)
         elif output is Format.JSON:
             print_json({"records": [record.model_dump() for record in records], "errors": page.errors})
         elif records:

@@ -40,7 +40,7 @@ def objects(
 
     from deadhead.operations import objects
     from producers.cli.cluster_names import require_known_cluster
-    from producers.cli.connection import open_ledger
+    from producers.cli.connection import open_ledger, todays_prices
     from producers.cli.output import note, print_json
     from producers.cli.views.objects import print_objects
 
@@ -54,7 +54,7 @@ def objects(
         earliest = objects.parse_moment(ledger, due_after)
         latest = objects.parse_moment(ledger, due_before)
         query = objects.Query(chosen_states, cluster, namespace, kind, owner, rule, earliest, latest)
-        entries, next_page = objects.page(ledger, query, page_size, after)
+        entries, next_page = objects.page(ledger, query, page_size, after, prices=todays_prices(ledger))
         cluster_is_pattern = "*" in (cluster or "")
         if not entries and not cluster_is_pattern:
             require_known_cluster(ledger, cluster)

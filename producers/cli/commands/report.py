@@ -69,17 +69,18 @@ def report(
         end = now + upcoming
         errors: list[str] = []
         policy = ledger.policies.in_force(local_policy)
+        prices = ledger.policies.prices(local_policy)
         rows = report.report(ledger, policy, start, end, row_filter, archive_errors=errors)
 
         if output is ReportFormat.JSON:
             no_limit = 0
-            print_json(report.report_json(rows, grouping, start, end, no_limit, errors))
+            print_json(report.report_json(rows, grouping, start, end, no_limit, errors, prices))
         elif output is ReportFormat.CSV and by:
-            print_totals_as_csv(rows, grouping)
+            print_totals_as_csv(rows, grouping, prices)
         elif output is ReportFormat.CSV:
-            print_rows_as_csv(rows)
+            print_rows_as_csv(rows, prices)
         else:
-            print_report(rows, grouping, start, end)
+            print_report(rows, grouping, start, end, prices)
             note_remaining_holds(ledger)
 
     note_errors(errors)

@@ -24,6 +24,8 @@ def _print_for_people(explanation: Explanation) -> None:
         owner = f" (owner {result.owner})" if result.owner else ""
         print(printable(f"{result.subject} on {result.cluster}{owner}: {result.outcome}"))
         print(f"  {printable(result.reason)}")
+        if savings := result.describe_savings():
+            print(f"  its deletion {printable(savings)}")
     if explanation.jobs:
         print()
         print_jobs(map(job_json, explanation.jobs))

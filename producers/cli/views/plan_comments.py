@@ -10,20 +10,32 @@ from typing import TypeVar
 
 from deadhead.base.times import format_time
 from deadhead.operations.changes import Change, ChangedResult
-from deadhead.operations.comparison import Comparison
+from deadhead.operations.comparison import ChangedSavings, Comparison
 from deadhead.schema.results import Outcome, Result, tally
+from deadhead.schema.savings import SavingsTotal
 from producers.cli.markdown import Comment, literal
-from producers.cli.views.plans import COMPARISON_HEADINGS, blocking_causes, comparison_row, sum_up
+from producers.cli.output import with_note_on_money
+from producers.cli.views.plans import (
+    COMPARISON_HEADINGS,
+    blocking_causes,
+    comparison_row,
+    describe_changed_savings,
+    describe_total,
+    sum_up,
+)
 
 SECTION_SIZE = 8000
 """The most bytes of each table before that of the objects, so that none of them can crowd out the others."""
 FIRST_OF_EACH_GROUP = 10
 """This many objects of each rule and kind are listed before any further ones."""
 AnyResult = TypeVar("AnyResult", bound=Result)
+_PLAN_HEADINGS = ("Outcome", "Cluster", "Object", "Owner", "Due", "Savings", "Reason")
 _MOST_IMPORTANT_FIRST = (Outcome.FAILED, Outcome.STUCK, Outcome.WOULD_DELETE, Outcome.BLOCKED, Outcome.HELD)
 
 
-def plan_comment(results: Sequence[Result], errors: Sequence[str], at: float | None, remarks: Sequence[str]) -> str:
+def plan_comment(
+    results: Sequence[Result], total: SavingsTotal, errors: Sequence[str], at: float | None, remarks: Sequence[str]
+) -> str:
     """Render a plan. `remarks` say what may make it inexact, such as that there is no Redis."""
     comment = Comment()
     comment.add(f"### Deadhead plan{_for_time(at)}")
@@ -34,6 +46,7 @@ def plan_comment(results: Sequence[Result], errors: Sequence[str], at: float | N
     elif not errors:
         comment.add("Nothing to do.")
     _add_caveats(comment, errors, remarks)
+    _add_savings(comment, describe_total(total), results)
 
     ordered = sorted(results, key=_rank)
     counts = Counter((result.outcome, result.rule, result.kind) for result in ordered)
@@ -41,23 +54,23 @@ def plan_comment(results: Sequence[Result], errors: Sequence[str], at: float | N
     _add_section(comment, "By rule", ("Outcome", "Rule", "Kind", "Objects"), count_rows)
 
     ordered = _taking_turns(ordered, [(_rank(result), result.rule, result.kind) for result in ordered])
-    rows = (
-        (result.outcome, result.cluster, result.subject, result.owner, result.due, result.reason) for result in ordered
-    )
     if ordered:
         comment.add("#### Objects")
-    shown = comment.add_table(("Outcome", "Cluster", "Object", "Owner", "Due", "Reason"), rows)
+    shown = _add_objects(comment, _PLAN_HEADINGS, [_plan_row(result) for result in ordered])
     _note_left_out(comment, tally(ordered[shown:]))
     return str(comment)
 
 
-def comparison_comment(comparison: Comparison, old_name: str, at: float | None, remarks: Sequence[str]) -> str:
+def comparison_comment(
+    comparison: Comparison, savings: ChangedSavings, old_name: str, at: float | None, remarks: Sequence[str]
+) -> str:
     """Render a comparison with the policy file `old_name`. `remarks` are as for `plan_comment`."""
     comment = Comment()
     comment.add(f"### Deadhead plan{_for_time(at)}, against {literal(old_name)}")
     comment.add(f"**{sum_up(comparison)}**")
     _add_caveats(comment, comparison.errors, remarks)
     _add_section(comment, "Safeguards", ("Setting", "Before", "After"), comparison.safeguards)
+    _add_savings(comment, describe_changed_savings(savings), comparison.results)
     _add_section(comment, "Blocked under both policies", ("Objects", "Cause", "Remedy"), blocking_causes(comparison))
 
     results = comparison.results
@@ -67,13 +80,30 @@ def comparison_comment(comparison: Comparison, old_name: str, at: float | None, 
 
     groups = [(list(Change).index(result.change), _rule_behind(result), result.kind) for result in results]
     ordered = _taking_turns(results, groups)
-    rows = map(comparison_row, ordered)
     if ordered:
         comment.add("#### Objects")
-    shown = comment.add_table(COMPARISON_HEADINGS, rows)
+    shown = _add_objects(comment, COMPARISON_HEADINGS, [comparison_row(result) for result in ordered])
     left_out = Counter(result.change for result in ordered[shown:])
     _note_left_out(comment, ", ".join(f"{count:,} {change}" for change, count in left_out.items()))
     return str(comment)
+
+
+def _plan_row(result: Result) -> tuple[object, ...]:
+    where = (result.cluster, result.subject, result.owner)
+    return result.outcome, *where, result.due, result.describe_savings(brief=True), result.reason
+
+
+def _add_objects(comment: Comment, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> int:
+    """Add the table of objects, and return how many fit. It has the column of savings only if anything is saved."""
+    savings_column = headings.index("Savings")
+    has_savings = any(row[savings_column] for row in rows)
+    columns = [column for column in range(len(headings)) if has_savings or column != savings_column]
+    cells = ([row[column] for column in columns] for row in rows)
+    return comment.add_table([headings[column] for column in columns], cells)
+
+
+def _add_savings(comment: Comment, totals: Sequence[str], results: Sequence[Result]) -> None:
+    _add_section(comment, "Savings", ("In total",), [(line,) for line in with_note_on_money(totals, results)])
 
 
 def _for_time(at: float | None) -> str:

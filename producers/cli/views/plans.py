@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from deadhead.base.text import counted
+from deadhead.base.text import counted, printable
 from deadhead.operations.changes import Change, ChangedResult
-from deadhead.operations.comparison import Comparison
-from producers.cli.output import ROWS_PER_GROUP, note_errors, print_table
+from deadhead.operations.comparison import ChangedSavings, Comparison
+from deadhead.schema.savings import SavingsTotal
+from producers.cli.output import ROWS_PER_GROUP, note_errors, print_table, with_note_on_money
 
 INCOMPLETE = "The comparison is incomplete, so there may be changes that it does not show."
-COMPARISON_HEADINGS = ("Change", "Outcome", "Cluster", "Object", "Owner", "Due", "Difference", "Reason")
+COMPARISON_HEADINGS = ("Change", "Outcome", "Cluster", "Object", "Owner", "Due", "Difference", "Savings", "Reason")
 
 
 def sum_up(comparison: Comparison) -> str:
@@ -29,7 +30,24 @@ def sum_up(comparison: Comparison) -> str:
     return "No change: every present object goes or stays as before."
 
 
-def print_comparison(comparison: Comparison) -> None:
+def describe_total(total: SavingsTotal, lead_in: str = "Would free") -> list[str]:
+    """Word what some deletions free, and which disks they leave, in a line for each that is not nothing."""
+    lines = []
+    if freed := total.describe_freed():
+        lines.append(f"{lead_in}: {freed}.")
+    if retained := total.describe_retained():
+        lines.append(f"Would stay billed: {retained}.")
+    return lines
+
+
+def describe_changed_savings(savings: ChangedSavings) -> list[str]:
+    lines = describe_total(savings.gained, "Would also free")
+    if lost := savings.lost.describe_freed():
+        lines.append(f"Would no longer free: {lost}.")
+    return lines
+
+
+def print_comparison(comparison: Comparison, savings: ChangedSavings) -> None:
     """Print the safeguards that differ, the objects that differ, what blocks others, a summary and the errors."""
     if comparison.safeguards:
         print_table(("SAFEGUARD", "BEFORE", "AFTER"), comparison.safeguards)
@@ -54,13 +72,16 @@ def print_comparison(comparison: Comparison) -> None:
     if hidden := len(comparison.results) - len(rows):
         summary += f" ({hidden:,} not shown; -o json lists all)"
     print(summary)
+    for line in with_note_on_money(describe_changed_savings(savings), comparison.results):
+        print(printable(line))
     note_errors(comparison.errors)
 
 
 def comparison_row(result: ChangedResult) -> tuple[object, ...]:
     """Return the cells that stand under `COMPARISON_HEADINGS`."""
     where = (result.cluster, result.subject, result.owner)
-    return result.change, result.outcome, *where, result.due, "; ".join(result.differences), result.reason
+    why = ("; ".join(result.differences), result.describe_savings(brief=True), result.reason)
+    return result.change, result.outcome, *where, result.due, *why
 
 
 def blocking_causes(comparison: Comparison) -> list[tuple[str, str | None, str | None]]:

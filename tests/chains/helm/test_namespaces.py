@@ -2,9 +2,9 @@
 
 import pytest
 
-from deadhead.base.processes import wait_for
 from deadhead.base.times import DAY
-from deadhead.kube.objects import CONFIG_MAP, NAMESPACE, SECRET, terminating
+from deadhead.kube.objects import CONFIG_MAP, SECRET
+from tests.chains.owners.billed import let_namespace_go
 from tests.helm import CLUSTER_ROLE, cluster_role, config_map, hook, job
 
 
@@ -29,13 +29,6 @@ def planned(system):
     return planned
 
 
-def let_it_go(admin, namespace):
-    """Wait until the Namespace is being deleted, and do the last of what its controller would. None runs here."""
-    wait_for(lambda: terminating(admin.cluster.get(NAMESPACE, None, namespace)), "its deletion")
-    leaving = admin.cluster.get(NAMESPACE, None, namespace)
-    admin.cluster._transport.request("PUT", f"{NAMESPACE.path_of(leaving)}/finalize", body=leaving | {"spec": {}})
-
-
 def test_its_releases_go_first_and_come_back_with_it(system, admin, namespace, helm, rule):
     elsewhere = admin.namespace(f"{namespace}-elsewhere")
     spared = config_map("spared", namespace=elsewhere, annotations={"helm.sh/resource-policy": "keep"})
@@ -45,7 +38,7 @@ def test_its_releases_go_first_and_come_back_with_it(system, admin, namespace, h
 
     event = system.send("object.expire", name=namespace, params={"kind": "Namespace"})
 
-    let_it_go(admin, namespace)
+    let_namespace_go(admin, namespace)
     assert admin.names(CONFIG_MAP, elsewhere) == ["spared"]
     assert not {f"{namespace}-web", f"{namespace}-db"} & set(admin.names(CLUSTER_ROLE))
     assert admin.names(CONFIG_MAP, namespace) == admin.names(SECRET, namespace) == []
@@ -92,7 +85,7 @@ def test_its_restore_leaves_a_later_release_alone(system, admin, namespace, helm
     helm.deploy("shop", config_map("old"))
     system.serve(rules=[rule()])
     event = system.send("object.expire", name=namespace, params={"kind": "Namespace"})
-    let_it_go(admin, namespace)
+    let_namespace_go(admin, namespace)
     system.settled(event)
     helm.deploy("shop", config_map("new"), flags=["--create-namespace"])
 
@@ -112,7 +105,7 @@ def test_its_backup_lacks_what_people_deleted_while_it_was_held(system, admin, n
     helm("uninstall", "shop")
     helm.deploy("shop", config_map("new"))
     system.serve(rules=[rule()])
-    let_it_go(admin, namespace)
+    let_namespace_go(admin, namespace)
     system.rest()
 
     system.cli("restore", f"namespace/{namespace}")

@@ -6,10 +6,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from deadhead.base.text import printable
-from deadhead.operations.comparison import Comparison
+from deadhead.operations.comparison import ChangedSavings, Comparison
 from deadhead.operations.safeguard_changes import SafeguardChange
 from deadhead.sandbox.admin import in_parallel
 from deadhead.schema.results import Outcome, Result
+from deadhead.schema.savings import RetainedDisk, SavingsTotal
 from producers.cli.views.plan_comments import comparison_comment, plan_comment
 from tests.receivers import OWNERS
 
@@ -91,7 +92,11 @@ def test_no_number_of_errors_rules_or_safeguards_makes_a_comment_too_long():
     safeguards = [SafeguardChange(text, text, text) for text in texts]
     comparison = Comparison(blocked=results, errors=texts, safeguards=safeguards)
 
-    for comment in (plan_comment(results, texts, None, texts), comparison_comment(comparison, texts[0], None, texts)):
+    total = SavingsTotal(None, retained=[RetainedDisk(text, text, 1, text) for text in texts])
+    of_a_plan = plan_comment(results, total, texts, None, texts)
+    of_a_comparison = comparison_comment(comparison, ChangedSavings(total, total), texts[0], None, texts)
+
+    for comment in (of_a_plan, of_a_comparison):
         _, prose = parse(comment)
         assert len(comment.encode()) <= GITHUB_LIMIT
         assert "incomplete" in prose

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deadhead.ledger.keys import RULE_RESULTS
+from deadhead.ledger.keys import RULE_RESULTS, UPCOMING
 from deadhead.monitoring.metrics import exposition
 from deadhead.schema.policy import Policy
 from deadhead.schema.policy.pods import Pods
+from deadhead.schema.savings import Prices
 from tests.e2e.compose.charts import CHART, rendered
 
 ROOT = Path(__file__).parents[3]
@@ -20,7 +21,7 @@ METRIC = r"\bdeadhead_[a-z_]+"
 
 
 def metrics_page(ledger):
-    return exposition(ledger, Policy(pods=Pods()))
+    return exposition(ledger, Policy(pods=Pods(), prices=Prices(cpu=25)))
 
 
 def metrics_served(ledger):
@@ -84,7 +85,8 @@ def test_the_charts_rules_see_only_their_own_namespace(promtool, tmp_path):
 
 
 def test_each_panel_of_the_dashboard_shows_something_of_the_real_metrics(ledger, promtool, tmp_path):
-    # The metric of the rules' results has no series until a rule has a result.
+    # The metrics by rule have no series until a rule has a result, or an object that is upcoming.
+    ledger.store.redis.hset(UPCOMING, "previews\nshop\nobjects", 1)
     ledger.store.redis.hset(RULE_RESULTS, "previews default deleted", 1)
     series = {}
     for line in metrics_page(ledger).decode().splitlines():

@@ -20,6 +20,7 @@ from deadhead.features.shoots.kyma.marks import routing_facts
 from deadhead.features.shoots.kyma.records import Deprovisioning
 from deadhead.features.shoots.stages import has_stages, unstaging_patch
 from deadhead.kube.objects import SHOOT, Obj, terminating
+from deadhead.kube.sizes import machines_of
 from deadhead.safety.decision import Decision, DecisionState
 from deadhead.safety.proposal import Stage
 from deadhead.safety.protection import REJECTED_RULE
@@ -27,6 +28,7 @@ from deadhead.safety.scope import Scope
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.shoots import RetireParams
 from deadhead.schema.results import Outcome, Verdict
+from deadhead.schema.savings import Savings
 from workers.engine.context import Context
 from workers.engine.endings import Done, Rest
 
@@ -51,6 +53,8 @@ class Retirement(StepData):
     """The reason that the result gives once the shoot is gone."""
     rule: str = ""
     """The rule by which the shoot is stale, and which has chosen its stages."""
+    machines: dict[str, int] = Field(default={})
+    """The shoot's machines when it was last seen. Kyma may have more to remove after the shoot has vanished."""
     needs_stages: bool = Field(default=True, alias="staged")
     """Whether the rules that match call for a warning or a hibernation."""
     must_announce_stage: bool = Field(default=False, alias="staging")
@@ -114,18 +118,24 @@ def judge(ctx: Context[Retirement], shoot: Obj | Done) -> StaleShoot | Rest:
     ctx.data.reason = verdict.reason
     ctx.data.rule = verdict.rule
     ctx.data.needs_stages = has_stages(verdict)
+    if not _has_vanished(shoot):
+        ctx.data.machines = dict(machines_of(shoot))
     return StaleShoot(shoot, verdict)
 
 
 def _ask_the_rules(ctx: Context[Retirement], shoot: Obj) -> Verdict:
     verdict = ctx.judge(scope(ctx), shoot)
     was_judged_under_rules = ctx.data.rule and ctx.policy.shoots and ctx.policy.shoots.rules
-    if was_judged_under_rules and shoot["metadata"].get("resourceVersion") == VANISHED:
+    if was_judged_under_rules and _has_vanished(shoot):
         # A rule's `when` cannot be evaluated on an outline, so the last verdict on the whole shoot stands.
         last_verdict = Verdict(delete=True, rule=ctx.data.rule, reason=ctx.data.reason)
         verdict = ctx.decider.unless_objected_to(ctx.cluster, shoot, last_verdict)
     assert verdict, "every shoot gets a verdict"
     return verdict
+
+
+def _has_vanished(shoot: Obj) -> bool:
+    return bool(shoot["metadata"].get("resourceVersion") == VANISHED)
 
 
 def _rule_has_changed(ctx: Context[Retirement], verdict: Verdict) -> bool:
@@ -141,6 +151,8 @@ def decide(ctx: Context[Retirement], shoot: Obj, verdict: Verdict, stage: Stage 
     would go with it is protected.
     """
     decision = ctx.decide(shoot, verdict, stage)
+    if _has_vanished(shoot):
+        decision = replace(decision, savings=Savings(ctx.data.machines, prices=ctx.policy.prices))
     # In a dry run nothing is taken back, and the guard reports the decision.
     if decision.state is not DecisionState.KEPT or ctx.guard.in_dry_run(ctx.cluster, verdict):
         return decision
