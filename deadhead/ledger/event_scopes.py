@@ -21,6 +21,8 @@ class EventScope(NamedTuple):
     action: str
     cluster: str
     namespace: str | None = None
+    sender: str | None = None
+    """Who has sent it over HTTP. A caller who is limited to some owners may follow only their own events."""
 
 
 class EventScopes:

@@ -152,7 +152,7 @@ def explain(
             explanation.results.append(_explain_deletion(ledger, deletion))
 
     if not explanation.results and not explanation.errors:
-        explanation.errors.append(_not_found_message(ledger, subject, only))
+        explanation.errors.append(_describe_absence(ledger, subject, only))
     explanation.errors += archive_errors
     return explanation
 
@@ -169,7 +169,7 @@ def add_archived_history(
     answer["records"] = [record.model_dump() for record in reversed(writes)]
 
     deletion = next((record for record in writes if record.may_have_deleted), None)
-    is_unknown = any(_IS_UNKNOWN in error for error in answer["errors"])
+    is_unknown = is_not_found(answer["errors"])
     is_known_to_be_deleted = [result["outcome"] for result in answer["results"]] == [Outcome.DELETED]
     if deletion and (is_unknown or is_known_to_be_deleted):
         answer["results"] = [_explain_deletion(ledger, deletion).model_dump()]
@@ -426,9 +426,18 @@ def _explain_deletion(ledger: Ledger, deletion: AuditRecord) -> Result:
     return Result(outcome=Outcome.DELETED, reason=reason, **fields)
 
 
-def _not_found_message(ledger: Ledger, subject: Subject, only: str | None) -> str:
+def not_found_message(subject: Subject) -> str:
+    return f"{subject} {_IS_UNKNOWN}"
+
+
+def is_not_found(errors: list[str]) -> bool:
+    """Tell whether an explanation's errors say that nothing is known of its object."""
+    return any(_IS_UNKNOWN in error for error in errors)
+
+
+def _describe_absence(ledger: Ledger, subject: Subject, only: str | None) -> str:
     """Say that nothing is known of the object. It may still have gone with a Namespace whose backup lacks it."""
-    message = f"{subject} {_IS_UNKNOWN}"
+    message = not_found_message(subject)
     namespace_deletions = _namespace_deletions(ledger, subject)
     if namespace_deletions:
         latest = namespace_deletions[0]

@@ -16,11 +16,18 @@ from deadhead.ledger.audit import AuditRecord
 from deadhead.ledger.results import Status
 from deadhead.operations import objects
 from deadhead.operations.archive_access import without_archive
-from deadhead.operations.explain import Explanation, add_archived_history, audit_records_about
+from deadhead.operations.explain import (
+    Explanation,
+    add_archived_history,
+    audit_records_about,
+    is_not_found,
+    not_found_message,
+)
 from deadhead.operations.history_pages import cut_to_visible
 from deadhead.operations.jobs import job_json
 from deadhead.operations.subjects import Subject, Visible, everything
 from deadhead.operations.waiting import wait_until_settled
+from deadhead.safety.scope import without_mismatches
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
 from deadhead.schema.policy import Policy
@@ -73,11 +80,17 @@ def postponement_event(
     max_length = policy.max_postpone if policy else math.inf
     if not delay.cancel and (problem := postponement_problem(length, max_length)):
         raise InvalidInput(problem)
-    if subject.version is None:
+    # Only its record tells whose an object is, so a caller who is limited to owners can postpone no other.
+    of_any_owner = About(cluster=event.cluster or "", kind="", namespace=subject.place)
+    is_limited_to_owners = not visible(event.action, of_any_owner)
+    if subject.version is None and not is_limited_to_owners:
         return event
 
-    # The person has named a version, so bind the event to the very object that they were shown.
+    # Bind the event to the very object that the person was shown, or that is theirs.
     records = objects.records_matching(ledger, replace(subject, cluster=event.cluster), visible)
+    if subject.version is None:
+        record_to_bind = objects.choose_one(subject, records, "waiting to be deleted")
+        return event.model_copy(update={"uid": record_to_bind.place.uid})
     record = records[0] if records else None
     objects.require_version(record, subject.version)
     assert record
@@ -125,8 +138,15 @@ def explanation(
     answer["objects"] = [objects.entry_of(record, prices).model_dump() for record in records]
 
     # The worker knows nothing of the caller's limits, so its answer is cut to them here.
+    had_results = bool(answer["results"])
     for key in ("results", "records"):
         answer[key] = [item for item in answer[key] if visible(item["action"] or event.action, About(**item))]
+    if not visible("*", About(cluster=event.cluster or "", kind="")):
+        for result in answer["results"]:
+            result["reason"] = without_mismatches(result["reason"])
+        # What the caller may not see is answered exactly as what does not exist.
+        if not answer["results"] and (had_results or is_not_found(answer["errors"])):
+            answer["errors"] = [not_found_message(subject)]
     answer["records"] = [cut_to_visible(AuditRecord(**fields), visible).model_dump() for fields in answer["records"]]
     answer["jobs"] = _visible_jobs(ledger, [shown["id"] for shown in answer["jobs"]], visible)
     return answer

@@ -3,6 +3,7 @@
 The watcher, `plan` and the chains all judge by the same scope, which is why they agree.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -89,3 +90,8 @@ class Scope:
         if not ACTIONS[self.action].kind:
             params = {"apiVersion": self.resource.api_version, "kind": self.resource.kind}
         return Event(action=self.action, cluster=cluster, namespace=namespace, name=name, params=params)
+
+
+def without_mismatches(reason: str) -> str:
+    """Cut off the end of an explanation that `describe_mismatches` has worded. It may name other teams' rules."""
+    return re.split(r"; rule [^;]+? does not match: ", reason, maxsplit=1)[0]

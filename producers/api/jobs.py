@@ -38,6 +38,7 @@ from deadhead.schema.results import Result
 from producers.api.auth import CurrentCaller
 from producers.api.bodies import MAX_BODY_BYTES, MIB, JsonBody
 from producers.api.callers import ALL, Caller, Grant, Right
+from producers.api.owned_events import confined_to_owners
 from producers.api.permissions import authorize_event, home_namespace
 from producers.api.problems import documented_errors
 from producers.api.service import CurrentService, Service
@@ -116,7 +117,8 @@ def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
     ledger = service.ledger
     # Several rights and actions let a caller follow a job, so each check below asks for those itself.
     caller = caller.with_all_grants()
-    if not _authorize_job_id(service, caller, id, "read", "operate"):
+    is_an_event = not _authorize_job_id(service, caller, id, "read", "operate")
+    if is_an_event:
         _authorize_event_id(service, caller, id, Grant.may_follow)
 
     # A job may start others, with other actions and on other clusters. So the token is checked for each of them.
@@ -136,7 +138,7 @@ def status(service: CurrentService, caller: CurrentCaller, id: str) -> Job:
     whole_status = status_of(ledger, id) if hidden_jobs else None
     conclusion = conclusion_of(ledger, whole_status or job_status)
     has_failed = conclusion is Conclusion.FAILED and has_failures(whole_status or job_status)
-    job_status.results = [result for result in job_status.results if _may_see(caller, result)]
+    job_status.results = [result for result in job_status.results if _may_see(caller, result, is_an_event)]
     if has_failed and not has_failures(job_status):
         job_status.errors.append(f"work outside this token's limits has failed or is stuck: see `deadhead jobs {id}`")
     # A worker's explanation is not cut to any token's limits. /v1/explain gives each caller their own part of it.
@@ -170,11 +172,14 @@ def accepted(service: Service, response: Response, event_id: str) -> Accepted:
     return Accepted(id=event_id)
 
 
-def _may_see(caller: Caller, result: Result) -> bool:
-    """Tell whether the result is in the token's namespaces, or is about the job as a whole, as a restore's hold is."""
+def _may_see(caller: Caller, result: Result, is_of_an_event: bool) -> bool:
+    """Tell whether the token covers the result, or it is about the job as a whole, as a restore's hold is."""
     is_about_the_restore = result.action == RESTORE_ACTION and result.kind == ACTIONS[RESTORE_ACTION].kind
     follower = caller.where(lambda grant: grant.may_follow(result.action, result.cluster))
-    return follower.has_namespace(result.home_namespace) or not result.name or is_about_the_restore
+    follower = follower.where(lambda grant: grant.has_namespace(result.home_namespace))
+    # A caller who is limited to owners follows only their own events, whose object may be gone and have no owner now.
+    has_its_owner = follower.has_owner(result.owner) or (follower.grants and is_of_an_event and not result.owner)
+    return bool(has_its_owner or not result.name or is_about_the_restore)
 
 
 def _check_before_parsing(service: Service, caller: Caller, body: bytes) -> None:
@@ -214,7 +219,8 @@ def _parse_submission(body: bytes, key_in_header: str | None) -> Submission:
 def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
     """Put the event on the stream if the token covers it and the workers keep up. Return the event's id."""
     ledger = service.ledger
-    submission = replace(submission, event=authorize_event(service.policies(), caller, submission.event))
+    authorized = authorize_event(service.policies(), caller, submission.event)
+    submission = replace(submission, event=confined_to_owners(service, caller, authorized))
 
     key = submission.event.idempotency_key
     if key:
@@ -232,7 +238,8 @@ def _enqueue(service: Service, caller: Caller, submission: Submission) -> str:
         event_id = submission.send(ledger, caller.name)
     except KeyReused:
         raise HTTPException(409, f"the idempotency key {key} was used for another event") from None
-    service.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", home_namespace(event)))
+    scope = EventScope(event.action, event.cluster or "", home_namespace(event), caller.name)
+    service.event_scopes.note(event_id, scope)
     return event_id
 
 
@@ -257,8 +264,9 @@ def _authorize_event_id(
     An event of which they are not known may be about anything, so only a caller with no limits passes.
     """
     scope = service.event_scopes.of(event_id)
-    action, cluster, namespace = scope or EventScope(ALL, ALL, None)
-    if not any(is_allowed(grant, action, cluster) and grant.has_namespace(namespace) for grant in caller.grants):
+    action, cluster, namespace, sender = scope or EventScope(ALL, ALL, None)
+    follower = caller.where(lambda grant: is_allowed(grant, action, cluster) and grant.has_namespace(namespace))
+    if not (follower.has_owner(None) or (follower.grants and sender == caller.name)):
         raise _no_such_job()
     return scope
 

@@ -51,7 +51,8 @@ class AuditPage(BaseModel):
 def tree(service: CurrentService, caller: CurrentCaller, cluster: ClusterName, namespace: Namespace, name: Name) -> Any:
     """Show the tree that `application.tree` last stored for an application."""
     reader = caller.where(lambda grant: grant.may_read("application.tree", cluster))
-    if not reader.has_namespace(namespace):
+    # A tree does not say whose its application is.
+    if not reader.has_object(About(cluster=cluster, kind="Application", namespace=namespace)):
         raise HTTPException(403, f"{caller.name} may not use application.tree on {cluster}")
     stored_tree = service.ledger.blobs.trees.get(f"{cluster}/{namespace}/{name}")
     if stored_tree is None:
@@ -61,13 +62,10 @@ def tree(service: CurrentService, caller: CurrentCaller, cluster: ClusterName, n
 
 @router.get("/audit")
 def audit(service: CurrentService, caller: CurrentCaller, query: Annotated[AuditQuery, Query()]) -> AuditPage:
-    """List the audit records within the token's actions, clusters and namespaces, the newest first."""
+    """List the audit records within the token's actions, clusters, namespaces and owners, the newest first."""
 
     def is_readable(action: str, about: About) -> bool:
-        return any(
-            grant.may_read(action, about.cluster) and grant.has_namespace(about.home_namespace)
-            for grant in caller.grants
-        )
+        return any(grant.may_read(action, about.cluster) and grant.has_object(about) for grant in caller.grants)
 
     matching = history.records(service.ledger, query, query.since, query.until, query.before, query.job, is_readable)
     page = first_page(matching, query.limit)

@@ -20,6 +20,7 @@ from deadhead.operations.subjects import Subject
 from deadhead.schema.actions import ACTIONS, RestoreParams
 from deadhead.schema.events import Event
 from deadhead.schema.fields import validate
+from deadhead.schema.results import About
 from producers.api.callers import Caller
 from producers.api.problems import errors_shown_to
 
@@ -39,7 +40,7 @@ def _covered_event(ledger: Ledger, caller: Caller, subject: Subject) -> Event:
     deletion = _last_deletion(ledger, caller, subject)
     backup = _backup_of(ledger, deletion) if deletion else None
     event = restore_event(ledger, subject, caller.covers)
-    if not deletion or caller.has_place(deletion.cluster, None):
+    if not deletion or caller.has_object(About(cluster=deletion.cluster, kind="")):
         return event
 
     [name] = event.params["backups"]

@@ -61,7 +61,7 @@ class Service:
         event is about a Namespace.
         """
         event_id = self.ledger.send(event, caller.name, fresh=True)
-        self.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", namespace))
+        self.event_scopes.note(event_id, EventScope(event.action, event.cluster or "", namespace, caller.name))
         return event_id
 
 

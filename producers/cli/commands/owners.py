@@ -41,7 +41,7 @@ def postpone(
         str | None, typer.Option("--for", metavar="DURATION", help="From now, up to owners.maxPostpone.")
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2030-01-31T18:00:00Z.")] = None,
-    cancel: Annotated[bool, typer.Option("--cancel", help="Take back its postponement_event.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Take back its postponement.")] = False,
     namespace: NamespaceOption = None,
     cluster: ClusterOption = None,
     uid: Uid = None,
