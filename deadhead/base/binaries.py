@@ -37,6 +37,7 @@ _GROUPS = (
     _Group("seaweedfs", packages=("seaweedfs",), programs=("weed",)),
     _Group("curl", packages=("curl", "openssl"), programs=("curl", "openssl")),
     _Group("jq", packages=("jq",), programs=("jq",)),
+    _Group("nodejs", packages=("nodejs 22.*",), programs=("node", "npm")),
 )
 
 

@@ -228,7 +228,11 @@ FAILING = Key("failing", "zset", "each entry a minute")
 SESSION = Key("session", "string", "until the session ends")
 """By the digest of a session's secret: who is signed in."""
 SIGN_IN_KEY = Key("sign-in-key", "string", "until it is withdrawn or runs out")
-"""By the digest of a sign-in key: the name for which it was issued."""
+"""By the digest of a sign-in key: the name for which it was issued, and any owners to whom it is limited."""
+PENDING_SIGN_IN = Key("sign-on", "string", "until the person is back from the provider, or half an hour")
+"""By a digest that only one browser can make: the issuer at which it is signing in, and the page to return to."""
+PENDING_SIGN_INS = Key("sign-ons", "list", "half an hour after the last sign-in began")
+"""Those digests, the newest first, by which the number of pending sign-ins is bounded."""
 USED_FORM = Key("form", "string", "a day")
 """By the digest of a session and a form: the mark that the form has been submitted."""
 PAGE_MESSAGE = Key("message", "string", "a minute")

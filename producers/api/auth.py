@@ -6,7 +6,9 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from producers.api.callers import Caller, Right
+from producers.api.oidc.identity import ProviderUnavailable, Refused
 from producers.api.service import CurrentService
+from producers.api.tokens import Tokens
 
 
 async def _authenticate(
@@ -17,10 +19,24 @@ async def _authenticate(
     # The edit that broke the tokens file may have been meant to withdraw a token. So the old tokens may only read.
     if service.tokens.broken and request.method != "GET":
         raise HTTPException(503, "the tokens file is broken; the API's log says how", {"Retry-After": "10"})
-    if bearer and (caller := service.tokens.current.caller(bearer.credentials)):
-        return caller
-    problem = "this token is unknown" if bearer else "send a token, as in: Authorization: Bearer TOKEN"
-    raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
+    if not bearer:
+        raise HTTPException(401, "send a token, as in: Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"})
+    tokens = service.tokens.current
+    return tokens.caller(bearer.credentials) or await _holder_of_signed_token(tokens, bearer.credentials)
+
+
+async def _holder_of_signed_token(tokens: Tokens, token: str) -> Caller:
+    try:
+        identity = await tokens.identify(token)
+    except Refused as error:
+        raise HTTPException(401, str(error), {"WWW-Authenticate": "Bearer"}) from None
+    except ProviderUnavailable:
+        problem = "the token cannot be checked, because its issuer's keys cannot be fetched; the API's log says why"
+        raise HTTPException(503, problem, {"Retry-After": "10"}) from None
+    caller = tokens.caller_for(identity)
+    if not caller.grants:
+        raise HTTPException(403, f"the token is good, but no grant in the tokens file applies to {identity.name}")
+    return caller
 
 
 _WholeCaller = Annotated[Caller, Depends(_authenticate)]

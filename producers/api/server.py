@@ -3,10 +3,10 @@
 Every route under /v1 needs a token. With no tokens file, the server generates one token that has every right, and then
 listens only on loopback.
 
-Beside uvicorn, the process has threads that follow the policy and tokens files, and one that reports to Redis.
+Beside uvicorn, the process has threads that follow the policy and tokens files, one that keeps the issuers' keys
+fresh, and one that reports to Redis.
 """
 
-import ipaddress
 import re
 import signal
 import socket
@@ -32,6 +32,7 @@ from deadhead.ledger.processes import Heartbeat
 from deadhead.monitoring.health import own_warnings, process_name
 from deadhead.monitoring.metrics import CONTENT_TYPE, exposition
 from producers.api import acting, jobs, problems, reading, records
+from producers.api.oidc.issuers import is_loopback
 from producers.api.service import CurrentService, Service
 from producers.api.tokens import GeneratedToken, Tokens
 from producers.console import add_console
@@ -48,6 +49,8 @@ class ApiSettings(Settings):
     api_tokens_file: Path | None = None
     flower_url: str = ""
     """Where people reach Flower, for the console's links."""
+    console_url: str = ""
+    """Where people reach the console, and so where a provider sends them back to."""
 
 
 def create_app(service: Service) -> FastAPI:
@@ -88,6 +91,8 @@ def health(service: CurrentService) -> dict[str, Any]:
         warnings.append("the policy file is broken")
     if service.tokens.broken:
         warnings.append("the tokens file is broken")
+    if any(provider.problem for provider in service.tokens.current.providers.values()):
+        warnings.append("an issuer's keys cannot be fetched")
     warnings += own_warnings(service.ledger)
     other_digests = service.ledger.processes.policies().keys() - {service.local.current.policy.digest}
     if other_digests:
@@ -110,6 +115,7 @@ def serve(host: str, port: int, root_path: str = "") -> None:
     service.local.start()
     service.tokens.start()
     threading.Thread(target=_send_heartbeats, args=[service], name="heartbeat", daemon=True).start()
+    threading.Thread(target=_refresh_keys, args=[service], name="issuers", daemon=True).start()
 
     config = uvicorn.Config(
         app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=SHUTDOWN_TIMEOUT
@@ -135,6 +141,8 @@ def _make_service(host: str, root_path: str) -> Service:
         raise InvalidInput(f"refusing to listen on {host!r} without a tokens file: set DEADHEAD_API_TOKENS_FILE")
     if not re.fullmatch(r"(https?://[^\s?#]+)?", settings.flower_url):
         raise InvalidInput("DEADHEAD_FLOWER_URL is not an http or https URL")
+    if not re.fullmatch(r"(https?://[^\s?#]+)?", settings.console_url):
+        raise InvalidInput("DEADHEAD_CONSOLE_URL is not an http or https URL")
     if not re.fullmatch(r"(/[-\w.~]+)*/?", root_path, re.ASCII):
         raise InvalidInput(f"--root-path: {root_path!r:.60} is not a path, such as /deadhead")
     return Service(
@@ -143,15 +151,8 @@ def _make_service(host: str, root_path: str) -> Service:
         tokens=tokens,
         flower_url=settings.flower_url.rstrip("/"),
         root_path=root_path.rstrip("/"),
+        console_url=settings.console_url.rstrip("/"),
     )
-
-
-def is_loopback(host: str) -> bool:
-    """Tell whether only this machine can reach a listener on `host`. No name is resolved, as it could lead anywhere."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _generate_token() -> Reloader[Tokens]:
@@ -164,13 +165,21 @@ def _generate_token() -> Reloader[Tokens]:
 def _follow_tokens_file(path: Path, local: Reloader[Snapshot]) -> Reloader[Tokens]:
     """Read the tokens file. It is read again after each edit only if the policy has `reload: true`."""
 
-    def load(_previous: Tokens | None) -> Tokens:
-        return Tokens(path, local.current.policy)
+    def load(previous: Tokens | None) -> Tokens:
+        return Tokens(path, local.current.policy, previous)
 
-    def files_to_follow(_tokens: Tokens) -> list[Path]:
-        return [path] if local.current.policy.reload else []
+    def files_to_follow(tokens: Tokens) -> list[Path]:
+        return tokens.files if local.current.policy.reload else []
 
     return Reloader(load, files_to_follow)
+
+
+def _refresh_keys(service: Service) -> None:
+    """Fetch each issuer's keys at the start and whenever they are due, so that no HTTP request has to wait for them."""
+    while True:
+        for provider in service.tokens.current.providers.values():
+            provider.refresh_if_due()
+        time.sleep(1)
 
 
 def _send_heartbeats(service: Service) -> None:

@@ -28,6 +28,8 @@ class Service:
     """Where people reach Flower, with no slash at the end. If it is empty, the console has no links to Flower."""
     root_path: str = ""
     """The prefix that a proxy passes on, such as `/deadhead`."""
+    console_url: str = ""
+    """Where people reach the console, with no slash at the end. If it is empty, the policy or the request says."""
 
     def __post_init__(self) -> None:
         # After a wipe, Redis names no archive until a worker has started.

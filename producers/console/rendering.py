@@ -103,6 +103,12 @@ def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
     return HTMLResponse(html, status)
 
 
+def sign_in_page(request: Request, status: int, problem: str, next_page: str) -> HTMLResponse:
+    """Render the sign-in page. Whichever way the person signs in, they go on to `next_page`."""
+    issuers = list(request.app.state.service.tokens.current.sign_in_providers)
+    return render("sign_in", status, problem=problem, next=next_page, issuers=issuers)
+
+
 def see_other(target: str) -> RedirectResponse:
     """Redirect with 303, so that the browser follows a POST with a GET."""
     return RedirectResponse(target, 303)
@@ -144,6 +150,6 @@ def _error_page(request: Request, status: int, problem: str) -> Response:
     if status == 401:
         # After signing in, the person goes on to the page that they had asked for. A form cannot be sent again so.
         next_page = link_to_this_page(request) if request.method == "GET" else "./"
-        return render("sign_in", 401, problem=problem, next=next_page)
+        return sign_in_page(request, 401, problem, next_page)
     visit = getattr(request.state, "visit", None)
     return render("failure", status, problem=problem, code=status, visit=visit)

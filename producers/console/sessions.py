@@ -1,14 +1,15 @@
 """Signs people in and out, and guards the console's forms.
 
-A person signs in with a token, or with the key in a link that `deadhead console` prints. The browser then gets a random
-session id in a cookie, and Redis stores what the session was begun with:
+A person signs in through a provider, with a token, or with the key in a link that `deadhead console` prints. The
+browser then gets a random session id in a cookie, and Redis stores what the session was begun with:
 
+- For a provider, that is the person's identity: their subject, name and groups. `sign_on` has the routes.
 - For a link, that is the digest of its key.
 - For a token, that is its name and a proof, which is the session id signed with the token's digest. The proof shows
   whether the name still has the same token, and reveals nothing of the token to whoever can read Redis.
 
-Each HTTP request checks this anew. So a session ends when its token or key is withdrawn, and always has the token's
-present limits.
+Each HTTP request checks this anew. So a session ends when its issuer, token or key is withdrawn, and always has the
+limits that the tokens file gives now.
 
 A form must pass two checks against cross-site request forgery. The browser must not say that another site has sent
 it, and it must carry a value that only a page of this session can know.
@@ -16,25 +17,29 @@ it, and it must carry a value that only a page of this session can know.
 
 import hmac
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from starlette.datastructures import QueryParams
 
 from deadhead.base.times import HOUR
 from deadhead.ledger.sessions import digest
 from producers.api.bodies import read_body
-from producers.api.callers import Caller, Right, caller_with_every_right
+from producers.api.callers import Caller, Grant, Right, caller_with_every_right
+from producers.api.oidc.identity import Identity
+from producers.api.oidc.issuers import IssuerEntry
 from producers.api.service import CurrentService, Service
-from producers.console.rendering import PageRoute, link_to_this_page, render, safe_page, see_other
+from producers.console.rendering import PageRoute, link_to_this_page, render, safe_page, see_other, sign_in_page
 
 COOKIE = "deadhead_session"
 SESSION_LIFETIME = 12 * HOUR
 """A session ends this many seconds after its sign-in, which covers a working day."""
 MAX_FORM_BYTES = 2**16
 """The limit for a form's body. It is small, because anyone can send the sign-in form."""
+OWNERS_RIGHTS = frozenset[Right]({"read", "postpone", "approve"})
+"""The rights of a link that was issued for some owners."""
 
 router = APIRouter(route_class=PageRoute)
 
@@ -73,7 +78,7 @@ class Visit:
     @property
     def csrf(self) -> str:
         """The value that each form of this session must carry."""
-        return _sign(self.session, "csrf")
+        return sign(self.session, "csrf")
 
     def require(self, right: Right) -> Caller:
         """Refuse the HTTP request unless the caller has the right. Narrow `caller` to that right, and return it."""
@@ -162,27 +167,31 @@ VerifiedForm = Annotated[QueryParams, Depends(_verify_form)]
 
 
 @router.get("/sign-in")
-def follow_link(request: Request, service: CurrentService, key: str = "") -> Response:
+def follow_link(
+    request: Request, service: CurrentService, key: str = "", next_page: Annotated[str, Query(alias="next")] = ""
+) -> Response:
     """Sign in with the key of a link. Without a good key, show the sign-in form."""
+    next_page = safe_page(next_page)
     key_digest = digest(key)
-    if name := service.ledger.sessions.holder_of(key_digest):
-        return _begin_session(request, service, _new_session_id(), {"name": name, "key": key_digest}, "./")
+    if holder := service.ledger.sessions.holder_of(key_digest):
+        credentials = {"name": holder.name, "key": key_digest}
+        return _begin_session(service, _new_session_id(), credentials, next_page, uses_tls(request))
     if key:
-        return render("sign_in", 401, problem="This link has expired. `deadhead console` prints a new one.", next="./")
-    return render("sign_in", problem="", next="./")
+        return sign_in_page(request, 401, "This link has expired. `deadhead console` prints a new one.", next_page)
+    return sign_in_page(request, 200, "", next_page)
 
 
 @router.post("/sign-in")
 def sign_in(request: Request, service: CurrentService, form: SameSiteForm) -> Response:
-    """Sign in with a token that has the right `read`."""
+    """Sign in with a static token that has the right `read`."""
     next_page = safe_page(form.get("next", ""))
     caller = service.tokens.current.caller(form.get("token", "").strip())
     if not (caller and "read" in caller.can):
         problem = "This token lacks the right `read`, which the console needs." if caller else "This token is unknown."
-        return render("sign_in", 401, problem=problem, next=next_page)
+        return sign_in_page(request, 401, problem, next_page)
     session = _new_session_id()
-    credentials = {"name": caller.name, "proof": _sign(caller.digest, session)}
-    return _begin_session(request, service, session, credentials, next_page)
+    credentials = {"name": caller.name, "proof": sign(caller.digest, session)}
+    return _begin_session(service, session, credentials, next_page, uses_tls(request))
 
 
 @router.post("/sign-out")
@@ -191,25 +200,45 @@ def sign_out(visit: CurrentVisit, _: VerifiedForm) -> Response:
     return see_other("./sign-in")
 
 
+def begin_session_of(
+    service: Service, issuer: IssuerEntry, identity: Identity, next_page: str, is_secure: bool
+) -> Response:
+    """Begin a session for a person who has signed in at a provider."""
+    credentials = {"identity": asdict(identity), "trust": _trust_in(issuer)}
+    return _begin_session(service, _new_session_id(), credentials, next_page, is_secure)
+
+
+def lack_of_access(caller: Caller) -> str:
+    """Say why a person for whom a provider vouches may not use the console. Return an empty string if they may."""
+    if "read" in caller.can:
+        return ""
+    lack = "none of your grants has the right `read`" if caller.grants else "no grant applies to you"
+    return f"You are {caller.name}, but {lack}. Ask your platform team for access."
+
+
+def uses_tls(request: Request) -> bool:
+    """Tell whether the browser has used TLS. The API speaks plain HTTP, so usually only a proxy's headers show that."""
+    nearest_to_browser, _, _ = request.headers.get("x-forwarded-proto", "").partition(",")
+    return (
+        request.url.scheme == "https"
+        or nearest_to_browser == "https"
+        or request.headers.get("origin", "").startswith("https:")
+    )
+
+
 def _new_session_id() -> str:
     return secrets.token_urlsafe(32)
 
 
 def _begin_session(
-    request: Request, service: Service, session: str, credentials: dict[str, str], next_page: str
+    service: Service, session: str, credentials: dict[str, Any], next_page: str, is_secure: bool
 ) -> Response:
     """Store a session, and return the redirect that sets its cookie."""
     service.ledger.sessions.begin(session, credentials, SESSION_LIFETIME)
-    # The API speaks plain HTTP, so usually only the headers show that a proxy in front of it has TLS.
-    uses_tls = (
-        request.url.scheme == "https"
-        or request.headers.get("x-forwarded-proto") == "https"
-        or request.headers.get("origin", "").startswith("https:")
-    )
     response = see_other(next_page)
     # Without a path, the browser keeps the cookie to the prefix under which it sees the console.
     response.set_cookie(
-        COOKIE, session, max_age=SESSION_LIFETIME, path=None, secure=uses_tls, httponly=True, samesite="lax"
+        COOKIE, session, max_age=SESSION_LIFETIME, path=None, secure=is_secure, httponly=True, samesite="lax"
     )
     return response
 
@@ -219,17 +248,46 @@ def _caller_of_session(service: Service, session: str) -> Caller | None:
     credentials = service.ledger.sessions.get(session)
     if not credentials:
         return None
-
     if "key" in credentials:
-        is_key_still_good = service.ledger.sessions.holder_of(credentials["key"])
-        return caller_with_every_right(credentials["name"]) if is_key_still_good else None
+        return _holder_of_link(service, credentials["key"])
+    if "identity" in credentials:
+        return _person_from_provider(service, credentials)
 
     caller = service.tokens.current.named(credentials["name"])
     if not caller:
         return None
-    has_the_same_token = hmac.compare_digest(credentials["proof"], _sign(caller.digest, session))
+    has_the_same_token = hmac.compare_digest(credentials["proof"], sign(caller.digest, session))
     return caller if has_the_same_token and "read" in caller.can else None
 
 
-def _sign(key: str, text: str) -> str:
-    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+def _holder_of_link(service: Service, key_digest: str) -> Caller | None:
+    holder = service.ledger.sessions.holder_of(key_digest)
+    if not holder:
+        return None
+    if holder.owners is None:
+        return caller_with_every_right(holder.name)
+    return Caller(holder.name, (Grant(can=OWNERS_RIGHTS, owners=holder.owners),))
+
+
+def _person_from_provider(service: Service, credentials: dict[str, Any]) -> Caller | None:
+    """Apply the present grants to the identity with which the session began. The provider is not asked."""
+    tokens = service.tokens.current
+    stored = credentials["identity"]
+    identity = Identity(**stored | {"groups": tuple(stored["groups"])})
+    provider = tokens.sign_in_providers.get(identity.issuer)
+    if not provider or credentials["trust"] != _trust_in(provider.entry):
+        return None
+    caller = tokens.caller_for(identity)
+    if problem := lack_of_access(caller):
+        raise HTTPException(401, problem)
+    return caller
+
+
+def _trust_in(issuer: IssuerEntry) -> list[str]:
+    """List the settings that give a stored identity its meaning. If one of them changes, the session ends."""
+    return [issuer.url, issuer.audience, issuer.groups_claim, issuer.name_claim]
+
+
+def sign(key: str, text: str) -> str:
+    """Derive a value from `text` that only a holder of `key` can know."""
+    return hmac.new(key.encode(), text.encode(errors="replace"), "sha256").hexdigest()

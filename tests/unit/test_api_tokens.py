@@ -34,7 +34,7 @@ def tokens_file(*grants):
         (tokens_file({"name": "ci", "token": SECRET}), "actions: is required; .*clusters: is required"),
         (tokens_file(GRANT, GRANT | {"name": "cd"}), "ci and cd have the same token"),
         (tokens_file(GRANT, GRANT | {"token": SECRET * 2}), "ci appears twice"),
-        (json.dumps({SECRET: {"name": "ci"}}), "tokens: is required; …: unknown key"),
+        (json.dumps({SECRET: {"name": "ci"}}), "…: unknown key"),
         (SECRET, "must be a mapping"),
         (f"tokens:\n- token: '{SECRET}", "not valid YAML"),
     ],

@@ -121,14 +121,21 @@ def api(
 @app.command(epilog="Example: deadhead console --url https://deadhead.example.com")
 def console(
     url: Annotated[str, typer.Option(help="Where `deadhead api` is reached.")] = "http://127.0.0.1:8080",
+    owner: Annotated[
+        list[str] | None,
+        typer.Option(help="Let the link only read, postpone and approve this owner's objects. May be repeated."),
+    ] = None,
 ) -> None:
-    """Print a link that signs you in to the console with every right, for 12 hours."""
+    """Print a link that signs you in to the console for 12 hours, with every right or as an owner."""
+    from deadhead.base.errors import InvalidInput
     from deadhead.base.times import HOUR
     from producers.cli.connection import open_ledger, require_running_deadhead, sender_name
 
+    if owner and not all(name.strip() for name in owner):
+        raise InvalidInput("--owner: must not be empty")
     require_running_deadhead("console")
     with open_ledger() as ledger:
-        key = ledger.sessions.issue_key(sender_name(), 12 * HOUR)
+        key = ledger.sessions.issue_key(sender_name(), 12 * HOUR, owners=owner or None)
         print(f"{url.rstrip('/')}/sign-in?key={key}")
 
 
