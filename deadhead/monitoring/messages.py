@@ -1,25 +1,68 @@
-"""Renders notices as one message: as JSON for a plain webhook, for Slack, or as a title and a body for Apprise.
+"""Renders notices as one message: as JSON for a plain webhook, for Slack or Teams, or as a title and a body.
 
 Names, owners and reasons come from the cluster, where anyone may have written them. So the forms that people read make
 sure that no such text can mention a channel, pose as a link or hold control characters.
+
+Slack cuts a long message, and a Teams workflow drops one, and both still answer that all is well. A deletion waits for
+its warning to be delivered, so no message may be that long. Each part of a notice is therefore bounded, which lets any
+one notice fit, and `fit` says how many notices go into the next message.
 """
 
 import html
+import json
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
 from deadhead.base.text import printable, shorten
+from deadhead.base.times import MINUTE, format_time
 from deadhead.kube.objects import Obj
 from deadhead.schema.results import Notice
 
 LISTED = 20
-"""How many objects a message names, unless it is a route's JSON, which names all. The counts cover them all."""
+"""The most objects that a message names, unless it is a route's JSON, which names all. The counts cover them all."""
+SLACK_CHARACTERS = 4000
+"""Slack splits a longer text at any place, even inside a link, and drops what is beyond 40,000 characters."""
+TEAMS_BYTES = 14_000
+"""Half of the 28 KB that Teams takes, since Teams measures a card after it has wrapped and encoded it again."""
+LATE_AFTER = 15 * MINUTE
+"""A notice that has waited for longer says so, because the time that it names may no longer hold."""
 
+_LONGEST_COMMAND = 1000
+_LONGEST_LINK = 2000
+"""In bytes. Some kinds allow names of any length. A command or a link that was cut would mislead, so it is left out."""
+_LABELS = {"warned": "to be deleted", "approval": "waiting for approval"}
+"""What people read for a topic, where that is not the topic's name."""
+_RANKS = {"failed": 1, "deleted": 2}
+"""The topics on which nobody can act any more, in the order in which they follow all others."""
 _INTERNAL_FIELDS = {"action", "promised", "posted", "routed"}
 """The fields of a notice that a JSON message leaves out."""
 _ZERO_WIDTH_SPACE = "\u200b"
 _INSIDE_MARKUP = re.compile(r"(?<=[<\]])|(?<=(?<![\w.])@)")
 """Matches the place after `<` or `]`, and after an `@` that starts a word. An e-mail address stays whole."""
+
+
+class Content(NamedTuple):
+    """What one message for people is about. The step that sends the message makes it, and the renderers take it."""
+
+    notices: list[Notice]
+    action: str = ""
+    """The action that all notices come from. It is empty for a route's message."""
+    listed: int = LISTED
+    """How many of the notices are spelt out, from the most urgent on. The rest are only counted."""
+    now: float = 0
+
+
+class _Entry(NamedTuple):
+    """One notice in words, which are safe to print and bounded in length."""
+
+    lead: str
+    details: list[str]
+    purpose: str = ""
+    """What the reader can do about it: "postpone", "approve" or nothing."""
+    link: str = ""
+    command: str = ""
 
 
 def plain_message(message_id: str, action: str, notices: list[Notice], listed: int = LISTED) -> Obj:
@@ -37,20 +80,80 @@ def plain_message(message_id: str, action: str, notices: list[Notice], listed: i
     }
 
 
-def slack_message(action: str, notices: list[Notice]) -> Obj:
+def slack_message(content: Content) -> Obj:
     """Render the JSON for Slack. The text is escaped, so nothing in it can mention a channel or pose as a link."""
-    text = "\n".join([printable(headline(action, notices)), *_body_lines(notices)])
+    text = "\n".join(text_message(content))
     return {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
 
 
-def apprise_message(notices: list[Notice]) -> tuple[str, str]:
+def teams_message(content: Content) -> Obj:
+    """Render an Adaptive Card for Microsoft Teams, with a button for each object's page."""
+    body = [_card_text(headline(content.action, content.notices), weight="Bolder", size="Medium")]
+    for entry in _entries(content):
+        emphasis = {"weight": "Bolder"} if entry.purpose else {}
+        body.append(_card_text(entry.lead, **emphasis) | {"separator": True})
+        body += [_card_text(detail) | {"spacing": "None"} for detail in entry.details]
+        if entry.command:
+            body.append(_card_text(entry.command, fontType="Monospace"))
+        if entry.link:
+            button = {"type": "Action.OpenUrl", "title": entry.purpose.capitalize() or "Open", "url": entry.link}
+            body.append({"type": "ActionSet", "actions": [button]})
+    card = {"type": "AdaptiveCard", "version": "1.4", "body": body, "msteams": {"width": "Full"}}
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": card}
+    return {"type": "message", "attachments": [attachment]}
+
+
+def _card_text(text: str, **style: str) -> Obj:
+    """Render a paragraph of a card. Unlike a TextBlock, a TextRun is not read as Markdown."""
+    # A card would still read `{{DATE(...)}}` as a function.
+    literal = text.replace("{{", "{" + _ZERO_WIDTH_SPACE + "{")
+    return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": literal, **style}]}
+
+
+def text_message(content: Content) -> tuple[str, str]:
+    """Render a title and a body in plain text, as for a mail."""
+    lines = []
+    for entry in _entries(content):
+        details = list(entry.details)
+        if entry.link:
+            details.append(f"to {entry.purpose}: {entry.link}" if entry.purpose else f"in the console: {entry.link}")
+        if entry.command:
+            details.append(f"or run: {entry.command}" if entry.link else f"to {entry.purpose}: {entry.command}")
+        lines += [entry.lead, *(f"    {detail}" for detail in details)]
+        if entry.purpose:
+            lines.append("")
+    return headline(content.action, content.notices), "\n".join(lines).rstrip()
+
+
+def apprise_message(content: Content) -> tuple[str, str]:
     """Render a title and a body for Apprise.
 
     Some services read mentions and links out of any text, so whatever could be one is broken up by an invisible space.
     """
-    title = printable(headline("", notices))
-    lines = [_INSIDE_MARKUP.sub(_ZERO_WIDTH_SPACE, line) for line in _body_lines(notices)]
-    return title, "\n".join(lines)
+    title, body = text_message(content)
+    return _INSIDE_MARKUP.sub(_ZERO_WIDTH_SPACE, title), _INSIDE_MARKUP.sub(_ZERO_WIDTH_SPACE, body)
+
+
+def fit(content: Content, message_format: str) -> Content:
+    """Return as much of the content as one message of this format can hold.
+
+    A notice on which a person can still act is either spelt out or left for the next message. Only deletions and
+    failures may be merely counted.
+    """
+    fits = _FITS.get(message_format, lambda _: True)
+    while True:
+        spelt_out = _most_urgent(content.notices, content.listed)
+        kept = [notice for notice in content.notices if notice.topic in _RANKS or notice in spelt_out]
+        content = content._replace(notices=kept, listed=len(spelt_out))
+        if content.listed <= 1 or fits(content):
+            return content
+        content = content._replace(listed=content.listed - 1)
+
+
+_FITS: dict[str, Callable[[Content], bool]] = {
+    "slack": lambda content: len(slack_message(content)["text"]) <= SLACK_CHARACTERS,
+    "teams": lambda content: len(json.dumps(teams_message(content))) <= TEAMS_BYTES,
+}
 
 
 def headline(action: str, notices: list[Notice]) -> str:
@@ -61,52 +164,70 @@ def headline(action: str, notices: list[Notice]) -> str:
     heading = f"Deadhead {action}" if action else "Deadhead"
     clusters = {notice.cluster for notice in about_objects}
     if len(clusters) == 1:
-        heading += f" on {clusters.pop()}"
+        heading += f" on {_cut(clusters.pop(), 100)}"
     elif clusters:
         heading += f" on {len(clusters):,} clusters"
 
     parts = []
     for topic, count in Counter(notice.topic for notice in about_objects).items():
-        label = "waiting for approval" if topic == "approval" else topic
-        parts.append(f"{count:,} {label}")
+        parts.append(f"{count:,} {_LABELS.get(topic, topic)}")
     if any(notice.topic == "digest" for notice in notices):
         parts.append("daily report")
     return f"{heading}: {', '.join(parts)}"
 
 
-def _body_lines(notices: list[Notice]) -> list[str]:
-    shown = _most_urgent(notices, LISTED)
-    has_several_clusters = len({notice.cluster for notice in notices}) > 1
-    lines = [printable(line) for notice in shown for line in _notice_lines(notice, name_cluster=has_several_clusters)]
-    left_out = len(notices) - len(shown)
-    if left_out:
-        lines.append(f"and {left_out:,} more: see `deadhead report`")
-    return lines
+def _entries(content: Content) -> list[_Entry]:
+    shown = _most_urgent(content.notices, content.listed)
+    has_several_clusters = len({notice.cluster for notice in content.notices}) > 1
+    entries = [_entry(notice, content.now, name_cluster=has_several_clusters) for notice in shown]
+    if left_out := len(content.notices) - len(shown):
+        entries.append(_Entry(f"and {left_out:,} more: see `deadhead report`", []))
+    return entries
 
 
-def _notice_lines(notice: Notice, *, name_cluster: bool) -> list[str]:
-    """Render one notice: a line about its object, and an indented line for each detail that it has."""
+def _entry(notice: Notice, now: float, *, name_cluster: bool) -> _Entry:
+    """Put one notice into words: what goes, when, why and at what cost, and how to answer."""
     if notice.topic == "digest":
-        return [notice.reason]
-    cluster = f" on {notice.cluster}" if name_cluster else ""
-    owner = f" (owner {notice.owner})" if notice.owner else ""
-    lines = [f"{notice.topic}: {notice.subject}{cluster}{owner}: {shorten(notice.reason, 300)}"]
-    # Only a notice about what is yet to come has a command. The others have merely copied `due` from their result.
-    if notice.command and notice.due:
-        lines.append(f"    goes at {notice.due}")
+        return _Entry(_cut(notice.reason, 1500), [])
+    cluster = f" on {_cut(notice.cluster, 100)}" if name_cluster else ""
+    owner = f" (owner {_cut(notice.owner, 253)})" if notice.owner else ""
+    subject = f"{_cut(notice.subject, 400)}{cluster}{owner}"
+    reason = _cut(notice.reason, 300)
+    link = _whole_or_nothing(notice.link_for_people, _LONGEST_LINK)
+
+    consequences = [_cut(clause, 1000) for clause in notice.savings_in_words]
     if notice.dependents:
         dependents = ", ".join(f"{count:,} {kind}" for kind, count in notice.dependents.items())
-        lines.append(f"    takes with it {dependents}")
-    lines += [f"    {clause}" for clause in notice.savings_in_words]
-    if notice.command:
-        purpose = "approve" if notice.topic == "approval" else "postpone"
-        lines.append(f"    to {purpose}: {notice.command}")
-    if notice.link_for_people:
-        lines.append(f"    in the console: {notice.link_for_people}")
-    return lines
+        consequences.insert(0, f"takes with it {_cut(dependents, 500)}")
+    # Only a notice about what is yet to come has a command. The others have merely copied `due` from their result.
+    if not notice.command:
+        return _Entry(f"{notice.topic}: {subject}: {reason}", consequences, link=link)
+
+    rule = f" (rule {_cut(notice.rule, 100)})" if notice.rule else ""
+    details = [f"why: {reason}{rule}", *consequences]
+    if notice.posted and now - notice.posted > LATE_AFTER:
+        details.append(f"this message has been held up since {format_time(notice.posted)}, so its times may have moved")
+    purpose = "approve" if notice.topic == "approval" else "postpone"
+    command = _whole_or_nothing(notice.command, _LONGEST_COMMAND)
+    return _Entry(f"{subject} {_outlook(notice)}", details, purpose, link, command)
+
+
+def _outlook(notice: Notice) -> str:
+    if notice.topic == "approval":
+        return "will be deleted once someone approves"
+    deletion = f"will be deleted at {notice.due}" if notice.due else "will be deleted"
+    return f"has been hibernated, and {deletion}" if notice.topic == "hibernated" else deletion
+
+
+def _cut(text: str, limit: int) -> str:
+    return shorten(printable(text), limit)
+
+
+def _whole_or_nothing(text: str | None, most_bytes: int) -> str:
+    safe = printable(text or "")
+    return safe if len(safe.encode()) <= most_bytes else ""
 
 
 def _most_urgent(notices: list[Notice], listed: int) -> list[Notice]:
     """Return at most `listed` notices: first those that a person can still act on, then failures, then deletions."""
-    ranks = {"failed": 1, "deleted": 2}
-    return sorted(notices, key=lambda notice: ranks.get(notice.topic, 0))[:listed]
+    return sorted(notices, key=lambda notice: _RANKS.get(notice.topic, 0))[:listed]

@@ -11,7 +11,7 @@ from tests.certificates import Certificate
 
 CALLS = {
     "kyma": lambda url, ca_file: Broker(url, Kyma(ca_file=ca_file)).instances(["runtime-a"], "a"),
-    "webhook": lambda url, ca_file: post(url, ca_file, {}),
+    "webhook": lambda url, ca_file: post(url, ca_file, {}, "json"),
 }
 
 

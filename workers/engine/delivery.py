@@ -16,7 +16,8 @@ from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import kubernetes_event_about
 from deadhead.ledger.objects.transitions import Transition, delivered, if_recorded
 from deadhead.ledger.outbox import WaitingNotice
-from deadhead.monitoring.messages import LISTED, apprise_message, plain_message, slack_message
+from deadhead.monitoring import messages
+from deadhead.monitoring.messages import LISTED, Content
 from deadhead.schema.fields import StepData
 from deadhead.schema.policy.notify import WEBHOOK, WEBHOOK_VARIABLE, Notify, Route
 from deadhead.schema.results import Notice, Verdict
@@ -74,12 +75,17 @@ def send_to_route(ctx: Context[SendingData]) -> Next:
 
     # Routes that share a destination have the same URL and format. The lowest of their rate limits holds.
     url = _read_url(routes[0])
-    interval = MINUTE / min(route.per_minute for route in routes)
+    interval = MINUTE / min(route.pace for route in routes)
     if wait := ctx.outbox.wait_for_turn(url, interval):
         return RequeueAfter(wait, ctx.job.summary.problem)
 
+    # What the service would cut off stays in the outbox, for the next message.
+    notices = [waiting.notice for waiting in taken]
+    action = notices[0].action if destination == WEBHOOK else ""
+    content = messages.fit(Content(notices, action, now=ctx.now()), routes[0].format)
+    taken = [waiting for waiting in taken if any(waiting.notice is notice for notice in content.notices)]
     ctx.data.taken = [waiting.name for waiting in taken]
-    _send_message(ctx, notify, routes[0], url, taken)
+    _send_message(ctx, notify, routes[0], url, _message_id(destination, taken), content)
 
     # A deletion may be waiting for its warning to be delivered, so the object's record must learn of the delivery.
     warnings = [waiting.notice for waiting in taken if waiting.notice.topic == "warned"]
@@ -106,28 +112,33 @@ def _take_for_next_message(ctx: Context[SendingData], destination: str) -> list[
     return taken
 
 
-def _send_message(
-    ctx: Context[SendingData], notify: Notify, route: Route, url: str, taken: list[WaitingNotice]
-) -> None:
-    """Render the notices as one message in the route's format, and send it through the guard."""
-    destination = ctx.data.destination
-    notices = [waiting.notice for waiting in taken]
-    if route.format == "apprise":
-        services.call_apprise(ctx.guard, _job_cluster(ctx), url, *apprise_message(notices))
-        return
+def _message_id(destination: str, taken: list[WaitingNotice]) -> str:
+    """Derive a message's id from its notices, so that a receiver can recognise a message that is sent twice."""
+    stored = " ".join([destination, *(waiting.stored for waiting in taken)])
+    return hashlib.sha256(stored.encode()).hexdigest()[:20]
 
-    # The id comes from the content, so that a receiver can recognise a message that is sent twice.
-    content = " ".join([destination, *(waiting.stored for waiting in taken)])
-    message_id = hashlib.sha256(content.encode()).hexdigest()[:20]
-    if destination == WEBHOOK:
-        action = notices[0].action
-        max_listed = LISTED
-    else:
-        action = ""
-        max_listed = len(notices)
-    plain = plain_message(message_id, action, notices, max_listed)
-    message = slack_message(action, notices) if route.format == "slack" else plain
-    services.call_webhook(ctx.guard, _job_cluster(ctx), plain["summary"], url, notify.ca_file, message)
+
+def _send_message(
+    ctx: Context[SendingData], notify: Notify, route: Route, url: str, message_id: str, content: Content
+) -> None:
+    """Render the content as one message in the route's format, and send it through the guard."""
+    cluster = _job_cluster(ctx)
+    match route.format:
+        case "apprise":
+            services.call_apprise(ctx.guard, cluster, url, *messages.apprise_message(content))
+            return
+        case "mail":
+            services.send_mail(ctx.guard, cluster, url, notify.ca_file, message_id, *messages.text_message(content))
+            return
+        case "slack":
+            message = messages.slack_message(content)
+        case "teams":
+            message = messages.teams_message(content)
+        case "json":
+            listed = LISTED if ctx.data.destination == WEBHOOK else len(content.notices)
+            message = messages.plain_message(message_id, content.action, content.notices, listed)
+    summary = messages.headline(content.action, content.notices)
+    services.call_webhook(ctx.guard, cluster, summary, url, notify.ca_file, message, route.format)
 
 
 def _mark_delivered(warning: Notice, destination: str) -> Transition:

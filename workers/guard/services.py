@@ -45,8 +45,16 @@ def import_key(
     guard.call(cluster, placeholder, "import", verdict, lambda: snow.import_key(device, key_name, public_key))
 
 
-def call_webhook(guard: Guard, cluster: Cluster, summary: str, url: str, ca_file: Path | None, message: Obj) -> None:
-    _send_message(guard, cluster, summary, lambda: webhook.post(url, ca_file, message))
+def call_webhook(
+    guard: Guard, cluster: Cluster, summary: str, url: str, ca_file: Path | None, message: Obj, message_format: str
+) -> None:
+    _send_message(guard, cluster, summary, lambda: webhook.post(url, ca_file, message, message_format))
+
+
+def send_mail(
+    guard: Guard, cluster: Cluster, url: str, ca_file: Path | None, message_id: str, subject: str, body: str
+) -> None:
+    _send_message(guard, cluster, subject, lambda: webhook.send_mail(url, ca_file, message_id, subject, body))
 
 
 def call_apprise(guard: Guard, cluster: Cluster, url: str, title: str, body: str) -> None:

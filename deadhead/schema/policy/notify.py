@@ -20,6 +20,8 @@ from deadhead.schema.results import About, Notice, Topic
 WEBHOOK = "webhook"
 """The destination of `notify.webhookUrlFile`, or of the variable that stands in for it."""
 WEBHOOK_VARIABLE = "DEADHEAD_WEBHOOK_URL"
+TEAMS_PER_MINUTE = 4
+"""A workflow may post 25 cards in five minutes. It accepts more than that, and is throttled only afterwards."""
 
 
 class Route(Strict):
@@ -35,10 +37,16 @@ class Route(Strict):
     """The route takes only notices on these topics. By default it takes all."""
     url_file: File
     """The path of the file that holds the URL, which is a secret. The file is read for each message."""
-    format: Literal["json", "slack", "apprise"] = "json"
-    """The form of the messages. `apprise` reaches mail, Teams and other services, and needs the extra `apprise`."""
+    format: Literal["json", "slack", "teams", "mail", "apprise"] = "json"
+    """The form of the messages. `apprise` reaches many other services, and needs the extra `apprise`."""
     per_minute: Annotated[float, Field(gt=0, le=6000)] = 60
-    """The most messages a minute that the URL gets from all workers together."""
+    """The most messages a minute that the URL gets from all workers together. For `teams` the default is 4."""
+
+    @property
+    def pace(self) -> float:
+        """The messages a minute that hold for this route."""
+        is_default = "per_minute" not in self.model_fields_set
+        return TEAMS_PER_MINUTE if self.format == "teams" and is_default else self.per_minute
 
     def takes(self, topic: Topic) -> bool:
         return not self.topics or topic in self.topics
@@ -80,7 +88,7 @@ class Notify(Strict):
     The URL is a secret, so the policy does not hold it. By default it is read from DEADHEAD_WEBHOOK_URL.
     """
     ca_file: File | None = None
-    """The path of a file of CAs to trust beside the system's, for the webhook and for `json` and `slack` routes."""
+    """The path of a file of CAs to trust beside the system's, for the webhook and for all routes but `apprise`."""
     format: Literal["json", "slack"] = "json"
     """The form of the webhook's messages. Each route has its own `format`."""
     routes: list[Route] = Field(default=[])

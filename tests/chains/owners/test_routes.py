@@ -6,13 +6,11 @@ import json
 import shlex
 import time
 from datetime import UTC, datetime
-from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
-from aiosmtpd.controller import Controller
 
-from deadhead.base.processes import free_port, wait_for
+from deadhead.base.processes import wait_for
 from deadhead.base.times import HOUR, MINUTE, parse_time
 from deadhead.features.shoots.stages import is_hibernated
 from deadhead.kube.objects import EVENT, NAMESPACE
@@ -20,6 +18,7 @@ from deadhead.ledger.queue.job import State
 from deadhead.sandbox.admin import in_parallel
 from deadhead.sandbox.garden import plant_shoot
 from deadhead.sandbox.web import Reply
+from tests.message_services import MailServer
 from tests.proxy import status_reply
 from tests.receivers import OWNERS
 
@@ -313,17 +312,8 @@ class TestMessages:
 
     @pytest.fixture
     def mail_server(self):
-        """An SMTP server on loopback, which keeps the envelopes that it receives."""
-        envelopes = []
-
-        async def accept(_server, _session, envelope):
-            envelopes.append(envelope)
-            return "250 OK"
-
-        server = Controller(SimpleNamespace(handle_DATA=accept), "127.0.0.1", free_port(), server_hostname="localhost")
-        server.start()
-        yield SimpleNamespace(port=server.port, envelopes=envelopes)
-        server.stop()
+        with MailServer() as server:
+            yield server
 
     def test_mail_goes_through_apprise_and_a_clusters_text_stays_text(
         self, system, tmp_path, rule, plant, sweep, mail_server
@@ -341,7 +331,7 @@ class TestMessages:
         mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
         text = "".join(part.get_content() for part in mail.walk() if not part.is_multipart())
         assert envelope.rcpt_tos == ["shop@example.test"]
-        assert mail["Subject"] == "Deadhead on default: 1 warned"
+        assert mail["Subject"] == "Deadhead on default: 1 to be deleted"
         assert "deadhead postpone configmap/a" in text
         for markup in ("<b>", "@all", "](y)"):
             assert markup not in text

@@ -11,7 +11,7 @@ from deadhead.base.reloading import Reloader
 from deadhead.base.times import DAY, HOUR, MINUTE
 from deadhead.fleet.snapshot import follow_policy
 from deadhead.kube.objects import EVENT, SERVICE
-from deadhead.monitoring.messages import apprise_message, slack_message
+from deadhead.monitoring.messages import Content, apprise_message, slack_message
 from deadhead.operations.report import report, summary
 from deadhead.schema.policy import load_policy
 from deadhead.schema.results import Notice
@@ -187,7 +187,8 @@ def test_a_warning_and_a_request_for_approval_say_what_is_freed_and_what_stays_b
     for notice in (warning, request):
         assert (notice["freed"], notice["currency"]) == (ALL_OF_THE_SHOP | {"monthlyCost": 42}, "EUR")
         assert notice["retained"] == {f"{namespace}.kept": 500 * GIB}
-        texts += [slack_message("", [Notice(**notice)])["text"], apprise_message([Notice(**notice)])[1]]
+        content = Content([Notice(**notice)])
+        texts += [slack_message(content)["text"], apprise_message(content)[1]]
     for text in texts:
         assert f"frees 100Gi storage, 1 load balancer, 0.5 CPU, 1Gi memory, 42.00 EUR a month ({ESTIMATE})" in text
         assert f"leaves the disk {namespace}.kept (500Gi) still billed" in text
