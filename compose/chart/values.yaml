@@ -12,6 +12,11 @@ image:
 policy:
 # Files that the policy names, by their name: `ttl.rulesFile: rules.yaml` reads `files."rules.yaml"`.
 files: {}
+# Each team's own rules, by its owner's name: `--set-file teamRules.shop=teams/shop.yaml`. They are mounted as the folder
+# `teams`, for the policy's `owners.rulesFolder: teams`. A change rolls the pods, and a broken file stops no rollout.
+teamRules: {}
+# Or an existing ConfigMap with keys such as `shop.yaml`. Its edits are reloaded, and the roles follow at the next upgrade.
+teamRulesConfigMap: ""
 # Existing Secrets with kubeconfigs, webhook URLs and the like. The policy names a key as `secrets/SECRET/KEY`.
 secrets: []
 # For the watcher and the workers, as in a container.

@@ -24,6 +24,7 @@ WRITTEN_BY_HAND = (KUSTOMIZE / "namespace.yaml", KUSTOMIZE / "deadhead.yaml")
 _RELEASE = "deadhead"
 """The name of the Helm release that is rendered. The chart starts its objects' names with it."""
 _POLICY_CONFIG_MAP = "deadhead-policy"
+_TEAMS_CONFIG_MAP = "deadhead-teams"
 _VALUES = {"autoscaling": {"enabled": True}}
 """The chart's defaults apply, except that the autoscaler is rendered too, for `autoscaling.yaml`."""
 _LABELS = {"app.kubernetes.io/name": "app", "app.kubernetes.io/component": "component"}
@@ -59,6 +60,7 @@ For prometheus-adapter, that is this entry of `externalRules`:
 Needs the Secret `deadhead` (see docs/deploying.md). Then: kubectl apply -k compose/kubernetes
 Name your image under `images`, and add one file of rbac/ to `resources` for each section of the policy.
 The ConfigMap's name carries a digest, so a changed policy restarts every process that reads it.
+For `owners.rulesFolder: teams`, list each team's file, such as teams/shop.yaml, under the `files` of deadhead-teams.
 """,
 }
 """The comment at the top of each file that needs one."""
@@ -94,11 +96,12 @@ def _kustomization() -> Obj:
     policy = OneLine(
         name=_POLICY_CONFIG_MAP, namespace="deadhead", files=["deadhead.yaml"], options={"labels": {KEEP: "true"}}
     )
+    teams = OneLine(policy | {"name": _TEAMS_CONFIG_MAP, "files": [], "options": {"labels": {KEEP: "true"}}})
     return {
         "apiVersion": "kustomize.config.k8s.io/v1beta1",
         "kind": "Kustomization",
         "resources": OnePerLine(["namespace.yaml", *_APPLIED_FILES, "rbac/base.yaml", "rbac/pods.yaml"]),
-        "configMapGenerator": [policy],
+        "configMapGenerator": [policy, teams],
         "images": [{"name": "deadhead", "newName": "deadhead", "newTag": version}],
     }
 
@@ -165,10 +168,13 @@ def _adapt_deployment(spec: Obj) -> None:
         if variable["name"] == "DEADHEAD_REDIS_URL":
             variable["value"] = variable["value"].replace(f"@{_RELEASE}-", "@")
 
-    # Kustomize adds a digest of its own to this name.
+    # Kustomize adds a digest of its own to these names.
     for volume in pod["volumes"]:
         if volume["name"] == "policy":
             volume["configMap"]["name"] = _POLICY_CONFIG_MAP
+        elif volume["name"] == "teams":
+            del volume["emptyDir"]
+            volume["configMap"] = {"name": _TEAMS_CONFIG_MAP}
 
 
 def _adapt_redis(spec: Obj) -> None:

@@ -23,7 +23,7 @@ spec:
       initContainers:
         - name: check-policy
           image: deadhead
-          command: [deadhead, policy, check, /etc/deadhead/deadhead.yaml]
+          command: [deadhead, policy, check, --allow-broken-teams, /etc/deadhead/deadhead.yaml]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
@@ -36,6 +36,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: policy, mountPath: /etc/deadhead}
+            - {name: teams, mountPath: /etc/deadhead/teams}
             - {name: tokens, mountPath: /etc/deadhead-api}
       containers:
         - name: api
@@ -72,10 +73,13 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: policy, mountPath: /etc/deadhead}
+            - {name: teams, mountPath: /etc/deadhead/teams}
             - {name: tokens, mountPath: /etc/deadhead-api}
       volumes:
         - name: policy
           configMap: {name: deadhead-policy}
+        - name: teams
+          configMap: {name: deadhead-teams}
         - name: tokens
           secret:
             secretName: deadhead

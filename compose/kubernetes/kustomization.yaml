@@ -2,6 +2,7 @@
 # Needs the Secret `deadhead` (see docs/deploying.md). Then: kubectl apply -k compose/kubernetes
 # Name your image under `images`, and add one file of rbac/ to `resources` for each section of the policy.
 # The ConfigMap's name carries a digest, so a changed policy restarts every process that reads it.
+# For `owners.rulesFolder: teams`, list each team's file, such as teams/shop.yaml, under the `files` of deadhead-teams.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -16,5 +17,6 @@ resources:
   - rbac/pods.yaml
 configMapGenerator:
   - {name: deadhead-policy, namespace: deadhead, files: [deadhead.yaml], options: {labels: {deadhead.io/keep: 'true'}}}
+  - {name: deadhead-teams, namespace: deadhead, files: [], options: {labels: {deadhead.io/keep: 'true'}}}
 images:
   - {name: deadhead, newName: deadhead, newTag: 0.2.0}

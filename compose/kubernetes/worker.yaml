@@ -25,7 +25,7 @@ spec:
       initContainers:
         - name: check-policy
           image: deadhead
-          command: [deadhead, policy, check, /etc/deadhead/deadhead.yaml]
+          command: [deadhead, policy, check, --allow-broken-teams, /etc/deadhead/deadhead.yaml]
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
@@ -38,6 +38,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: policy, mountPath: /etc/deadhead}
+            - {name: teams, mountPath: /etc/deadhead/teams}
       containers:
         - name: worker
           image: deadhead
@@ -77,8 +78,11 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: policy, mountPath: /etc/deadhead}
+            - {name: teams, mountPath: /etc/deadhead/teams}
       volumes:
         - name: policy
           configMap: {name: deadhead-policy}
+        - name: teams
+          configMap: {name: deadhead-teams}
         - name: tmp
           emptyDir: {}

@@ -13,7 +13,7 @@ from producers.cli.app import Format
 from producers.cli.output import note, print_json
 
 
-def check_file(file: Path | None, owner: str | None, output: Format) -> None:
+def check_file(file: Path | None, owner: str | None, output: Format, *, allow_broken_teams: bool) -> None:
     """Check the file, and print that it is valid. Raise InvalidInput if it is not."""
     if owner is not None:
         if not (file and owner.strip()):
@@ -22,7 +22,7 @@ def check_file(file: Path | None, owner: str | None, output: Format) -> None:
     elif file and (policy := _policy_whose_folder_has(file)):
         _check_team(file, file.stem, policy, output)
     else:
-        _check_policy(load_policy(file), output)
+        _check_policy(load_policy(file), output, allow_broken_teams)
     note("Whether a cluster serves each kind, and allows the work, is for `deadhead doctor` to check.")
 
 
@@ -35,7 +35,7 @@ def _policy_whose_folder_has(file: Path) -> Policy | None:
     return None
 
 
-def _check_policy(policy: Policy, output: Format) -> None:
+def _check_policy(policy: Policy, output: Format, allow_broken_teams: bool) -> None:
     if not policy.files:
         raise InvalidInput("there is no policy to check: name a FILE, or set DEADHEAD_POLICY")
     remarks = check_fields(policy)
@@ -49,7 +49,10 @@ def _check_policy(policy: Policy, output: Format) -> None:
         note(remark)
     for limit in retention.limits_of_long_retention(policy):
         note(f"Warning: {limit}. To be sure of it, {retention.REMEDY}.")
-    if problems:
+    if allow_broken_teams:
+        for problem in problems:
+            note(f"Warning: {problem}")
+    elif problems:
         raise InvalidInput(f"{policy.files[0].name} itself is valid, but {'; '.join(problems)}")
 
     if output is Format.JSON:

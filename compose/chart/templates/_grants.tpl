@@ -9,6 +9,9 @@ and is generated from the features' permissions. These templates find the cases 
 {{/* Lists the rules that the policy needs, each with the namespace that it is `in`. */}}
 {{- define "deadhead.grants" -}}
 {{- $policy := include "deadhead.policy" . | fromJson }}
+{{- with (include "deadhead.teamRules" (list . $policy) | fromJson).rules }}
+{{- $_ := set $policy "rules" (concat ($policy.rules | default list) .) }}
+{{- end }}
 {{- $cluster := .Values.rbac.cluster }}
 {{- $enforcing := and (eq (dig "mode" "" $policy) "enforce") (ne (dig "clusters" $cluster "mode" "" $policy) "dry-run") }}
 {{- $context := dict "policy" $policy "cluster" $cluster "enforcing" $enforcing "files" .Values.files "options" .Values.rbac
@@ -134,18 +137,24 @@ pods/exec and serviceaccounts/token. `helm template` sees no cluster, and has on
 {{- end }}
 {{- end }}
 
-{{/* Takes a word and the known kinds. No cluster is asked, so any other kind must be spelt as PLURAL.GROUP. */}}
-{{- define "deadhead.kind" -}}
+{{/* Takes a word and the known kinds. No cluster is asked, so any other kind must be spelt as PLURAL.GROUP, or this is empty. */}}
+{{- define "deadhead.findKind" -}}
 {{- $word := splitn "." 2 (first .) }}
 {{- $group := regexReplaceAll `^v\d+\w*(\.|$)` ($word._1 | default "") "" }}
 {{- $found := dict }}
 {{- range last . }}
 {{- if and (has $word._0 (append .names .plural)) (or (not $group) (hasPrefix (print $group ".") (print .group "."))) }}{{ $found = . }}{{ end }}
 {{- end }}
-{{- if not (or $found (and (contains "." $group) (hasSuffix "s" $word._0))) }}
+{{- if or $found (and (contains "." $group) (hasSuffix "s" $word._0)) }}
+{{- $found | default (dict "group" $group "plural" $word._0) | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the same, and fails where that finds nothing. */}}
+{{- define "deadhead.kind" -}}
+{{- with include "deadhead.findKind" . }}{{ . }}{{ else }}
 {{- fail (printf "policy.rules: to give it a role, spell the kind %s as PLURAL.GROUP; or set rbac.create=false, and apply what `deadhead policy rbac` prints" (first .)) }}
 {{- end }}
-{{- $found | default (dict "group" $group "plural" $word._0) | toJson }}
 {{- end }}
 
 {{/* Takes the context and the key of a section, and is empty unless that section is on for this cluster. */}}

@@ -101,6 +101,7 @@ imagePullSecrets:
 - {name: tmp, mountPath: /tmp}
 {{- if ne $component "flower" }}
 - {name: policy, mountPath: /etc/deadhead}
+- {name: teams, mountPath: /etc/deadhead/teams}
 {{- end }}
 {{- if eq $component "api" }}
 - {name: tokens, mountPath: /etc/deadhead-api}

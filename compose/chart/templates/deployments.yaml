@@ -51,7 +51,7 @@ spec:
         - name: check-policy
           image: {{ quote $image }}
           imagePullPolicy: {{ $.Values.image.pullPolicy }}
-          command: [deadhead, policy, check, /etc/deadhead/deadhead.yaml]
+          command: [deadhead, policy, check, --allow-broken-teams, /etc/deadhead/deadhead.yaml]
           terminationMessagePolicy: FallbackToLogsOnError
           {{ include "deadhead.containerSecurity" $ }}
           resources: {{ toJson $values.resources }}
@@ -115,6 +115,11 @@ spec:
       volumes:
         {{- if ne $component "flower" }}
         - {name: policy, configMap: {name: {{ include "deadhead.policyName" $ }}}}
+        {{- with include "deadhead.teamsName" $ }}
+        - {name: teams, configMap: {name: {{ quote . }}}}
+        {{- else }}
+        - {name: teams, emptyDir: {}}
+        {{- end }}
         {{- end }}
         {{- with $values.tokensSecret }}
         - {name: tokens, secret: {secretName: {{ quote .name }}, items: [{key: {{ quote .key }}, path: tokens.yaml}]}}

@@ -27,13 +27,17 @@ def check(
         str | None,
         typer.Option(help="FILE has this team's own rules. A file in the policy's owners.rulesFolder needs no flag."),
     ] = None,
+    allow_broken_teams: Annotated[
+        bool,
+        typer.Option("--allow-broken-teams", help="Only warn of broken files in owners.rulesFolder."),
+    ] = False,
     output: Output = Format.TABLE,
     _policy: PolicyFile = None,
 ) -> None:
     """Validate a policy with its expressions and the files that it names, or one team's file of rules."""
     from producers.cli.policy_checks import check_file
 
-    check_file(file, owner, output)
+    check_file(file, owner, output, allow_broken_teams=allow_broken_teams)
 
 
 @policy_app.command(epilog="Example: deadhead policy test manifests/ --at 2030-01-31T18:00:00Z")

@@ -116,7 +116,9 @@ class Container:
     def _files_of(self, volume):
         """Return the text of each file in a volume. Only the volume of a ConfigMap or a Secret has any."""
         if "configMap" in volume:
-            return self._cluster.get(CONFIG_MAP, "deadhead", volume["configMap"]["name"])["data"]
+            config_map = self._cluster.get(CONFIG_MAP, "deadhead", volume["configMap"]["name"])
+            decoded = {name: b64decode(value).decode() for name, value in config_map.get("binaryData", {}).items()}
+            return config_map.get("data", {}) | decoded
         secret = volume.get("secret")
         if not secret:
             return {}

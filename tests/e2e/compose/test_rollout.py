@@ -1,5 +1,6 @@
 """`helm upgrade --wait` with a new policy: the real helm and Deployment controller, and a stand-in for the kubelet."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -11,7 +12,7 @@ from deadhead.ledger import keys
 from deadhead.operations import holds
 from deadhead.sandbox.admin import EVICTED
 from producers.demo.stage import DemoStage
-from tests.e2e.compose.charts import CHART, helm
+from tests.e2e.compose.charts import CHART, grants_in, helm
 from tests.e2e.compose.deploying import ROOT, kubectl
 from tests.e2e.compose.kubelet import Kubelet
 from tests.monitoring import answers
@@ -52,11 +53,11 @@ def upgrade(stage):
     away = stage.plane.kubeconfig_for("deadhead", server=f"http://127.0.0.1:{free_port()}").read_text()
     clusters = {"default": {}, "away": {"kubeconfig": "away.yaml"}}
 
-    def upgrade(timeout="240s", chart=CHART, tag="", **sections):
+    def upgrade(timeout="240s", chart=CHART, tag="", more_values=None, **sections):
         policy = {"mode": "enforce", "reload": True, "clusters": clusters, "pods": {"clusters": ["*"]}, **sections}
         values = VALUES | {"policy": yaml.safe_dump(policy), "files": {"away.yaml": away}, "image": {"tag": tag}}
         flags = ["--install", "--wait", f"--timeout={timeout}", f"--kubeconfig={stage.admin.kubeconfig}"]
-        return helm("upgrade", "deadhead", chart, *flags, values=values)
+        return helm("upgrade", "deadhead", chart, *flags, values=values | (more_values or {}))
 
     return upgrade
 
@@ -139,3 +140,39 @@ def test_a_faulty_policy_fails_the_upgrade_and_the_old_pods_go_on_with_their_fil
     wait_for(lambda: set(kubelet.pods()) == old_pods, "the pods of the faulty policy to go")
     assert upgrade().returncode == 0
     assert policy_config_maps(stage) == {first_policy}
+
+
+BROKEN_TEAM_FILES = [
+    "",
+    "rules: [",
+    "- a list",
+    "rules: \x7f\x00",
+    "rules: [null, 1, [a]]",
+    "rules: [{name: a, kinds: Job, after: 1d}]",
+    "rules: [{name: a, kinds: [Job], namespace: shop, after: 1d}]",
+    "rules: [{name: a, kinds: [Job], managed: true, after: 1d}]",
+    "rules: [{name: a, kinds: [Job], namespaces: [not-made-yet, Not_A_Name], after: 1d}]",
+    "rules: [{name: a, kinds: [Jbo, 1, null, {a: b}, '*.a.bs'], use: [1], mode: {}, clusters: [default, '(', 1]}]",
+    "rules: [{name: a, kinds: [Job], after: 1d}]\n#" + "-" * 70_000,
+]
+
+
+def test_a_teams_rules_are_mounted_and_get_roles_whatever_other_teams_have_written(stage, kubelet, upgrade):
+    admin = stage.admin
+    metadata = {"namespace": admin.namespace("shop", labels={"team": "shop"}), "name": "old", "labels": {"build": "1"}}
+    build = admin.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    team_rules = {f"team-{number}": text for number, text in enumerate(BROKEN_TEAM_FILES)}
+    team_rules["shop"] = "rules: [{name: builds, kinds: [cm], namespaces: [shop], selector: build, after: 0s}]"
+    owners = {"from": ["label:team"], "rulesFolder": "teams"}
+    backup_key = f"--from-literal=key={stage.env['DEADHEAD_BACKUP_KEY']}"
+    kubectl(stage.plane, "create", "secret", "generic", "backups", "-n=deadhead", backup_key)
+    worker = {"replicas": 1, "backupKeySecret": {"name": "backups", "key": "key"}}
+
+    done = upgrade(timeout="90s", more_values={"teamRules": team_rules, "worker": worker}, owners=owners)
+
+    assert done.returncode == 0, (done.stderr, kubelet.refusals)
+    wait_for(lambda: not admin.get(build), "the shop's own rule to delete its build", 60)
+    manifest = kubectl(stage.plane, "get", "roles,clusterroles", "-A", "-l=deadhead.io/keep", "-o=json")
+    roles = yaml.safe_dump_all(json.loads(manifest)["items"])
+    deletable = {(grant.namespace, grant.resource) for grant in grants_in(roles) if grant.verb == "delete"}
+    assert deletable == {("", "pods"), ("shop", "configmaps")}
