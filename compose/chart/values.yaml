@@ -83,6 +83,14 @@ worker:
 api:
   replicas: 1
   tokensSecret: {name: deadhead, key: api-tokens.yaml}
+  # Further keys of that Secret, which the tokens file's issuers name as files: [oidc.secret] for `clientSecretFile`.
+  tokensSecretFiles: []
+  # Gives the API the token and the CA of the namespace's default account. With those it can fetch this cluster's keys.
+  mountServiceAccountToken: false
+  # Where people reach the console. By default that is the policy's notify.consoleUrl, or else what the request says.
+  consoleUrl: ""
+  # As in a container, such as HTTPS_PROXY on the way to an issuer.
+  env: []
   # Where people reach Flower, for the console's links.
   flowerUrl: ""
   resources: {requests: {cpu: 50m, memory: 128Mi}, limits: {memory: 512Mi}}
@@ -104,6 +112,7 @@ podDisruptionBudget:
   enabled: true
 
 # Only Deadhead's own pods reach its Redis. `from` lists the peers that reach the API, Flower and the metrics: all, if empty.
+# Outgoing connections, such as the API's to an issuer, are not limited.
 networkPolicy:
   enabled: true
   from: []

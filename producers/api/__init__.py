@@ -10,6 +10,8 @@ Start with `server`, which builds the FastAPI app. The routes are in four module
 - `reading` shows objects, jobs, holds, clusters and the report.
 - `acting` postpones, approves, rejects, pauses, resumes, restores and retries.
 
+`oidc` verifies the signed tokens of the issuers that the tokens file lists.
+
 Each HTTP request passes the same checks. `auth` finds its caller among the `tokens`, `bodies` reads its body, and
 `permissions` checks what it names against the token's limits. `restoring` cuts a restore to those limits. `problems`
 turns an error into a response. What the routes share is in `service`.

@@ -38,7 +38,7 @@ spec:
       {{- if $reachesClusters }}
       serviceAccountName: {{ include "deadhead.serviceAccount" $ }}
       {{- else }}
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ dig "mountServiceAccountToken" false $values }}
       {{- end }}
       {{- if eq $component "worker" }}
       terminationGracePeriodSeconds: 120
@@ -87,6 +87,12 @@ spec:
             {{- with $values.flowerUrl }}
             - {name: DEADHEAD_FLOWER_URL, value: {{ quote . }}}
             {{- end }}
+            {{- with $values.consoleUrl }}
+            - {name: DEADHEAD_CONSOLE_URL, value: {{ quote . }}}
+            {{- end }}
+            {{- range $values.env }}
+            - {{ toJson . }}
+            {{- end }}
             {{- end }}
             {{- if eq $component "worker" }}
             {{- /* It is optional, so that the workers also start on the Secret of an earlier release. */}}
@@ -122,7 +128,14 @@ spec:
         {{- end }}
         {{- end }}
         {{- with $values.tokensSecret }}
-        - {name: tokens, secret: {secretName: {{ quote .name }}, items: [{key: {{ quote .key }}, path: tokens.yaml}]}}
+        - name: tokens
+          secret:
+            secretName: {{ quote .name }}
+            items:
+              - {key: {{ quote .key }}, path: tokens.yaml}
+              {{- range $values.tokensSecretFiles }}
+              - {key: {{ quote . }}, path: {{ quote . }}}
+              {{- end }}
         {{- end }}
         {{- range $number, $secret := ternary $.Values.secrets list $reachesClusters }}
         - {name: secret-{{ $number }}, secret: {secretName: {{ quote $secret }}}}

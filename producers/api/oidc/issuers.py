@@ -1,6 +1,7 @@
 """The settings of one issuer, as the tokens file has them."""
 
 import ipaddress
+import json
 import os
 import re
 from dataclasses import dataclass, field
@@ -126,11 +127,12 @@ def read_secret(path: Path, key: str) -> str:
     """Read a file that holds one secret. `key` names the setting in an error."""
     # An error shows no more than the folder, because the secret itself may have been typed in place of the file's name.
     try:
-        secret = path.read_bytes().decode("utf-8-sig", errors="replace").strip()
+        data = path.read_bytes()
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "That is no file's name"
         folder = next(parent for parent in path.absolute().parents if os.path.isdir(parent))  # noqa: PTH112
         raise InvalidInput(f"{key}: cannot read the file that it names below {folder}: {cause}") from None
+    secret = data.decode(json.detect_encoding(data), errors="replace").strip()
     if not re.fullmatch("[ -~]+", secret):
         raise InvalidInput(f"{key}: {path} must hold the secret alone, as one line of ASCII")
     return secret

@@ -326,6 +326,25 @@ def test_the_network_policy_lets_pods_reach_an_archive_anywhere():
     assert rendered()["NetworkPolicy", "deadhead"]["spec"]["policyTypes"] == ["Ingress"]
 
 
+def test_the_api_gets_what_its_issuers_need_and_may_reach_them():
+    proxy = {"name": "HTTPS_PROXY", "value": "http://proxy:3128"}
+    api = {"tokensSecretFiles": ["oidc.secret"], "mountServiceAccountToken": True, "env": [proxy]}
+
+    objects = rendered({"api": api | {"consoleUrl": "https://deadhead.example.com"}})
+
+    pod = objects["Deployment", "deadhead-api"]["spec"]["template"]["spec"]
+    [files] = [volume["secret"]["items"] for volume in pod["volumes"] if volume["name"] == "tokens"]
+    assert {file["path"]: file["key"] for file in files} == {
+        "tokens.yaml": "api-tokens.yaml",
+        "oidc.secret": "oidc.secret",
+    }
+    assert proxy in pod["containers"][0]["env"]
+    assert {"name": "DEADHEAD_CONSOLE_URL", "value": "https://deadhead.example.com"} in pod["containers"][0]["env"]
+    assert pod["automountServiceAccountToken"]
+    assert "serviceAccountName" not in pod  # The account that may delete stays with the workers.
+    assert objects["NetworkPolicy", "deadhead"]["spec"]["policyTypes"] == ["Ingress"]
+
+
 def test_an_outside_redis_is_named_by_a_secret_alone():
     objects = rendered({"redis": {"enabled": False, "tlsSecret": "ca"}})
 
