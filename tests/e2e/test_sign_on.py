@@ -56,6 +56,7 @@ ACCOUNTS = {
     "u-4": {"email": "temporary@example.com", "email_verified": True, "groups": ["temporary"]},
     "u-5": {"email": "eu@example.com", "email_verified": True, "groups": ["readers", "eu"]},
 }
+OTHER = "another_issuer_with_a_long_name"
 FORM_WITH_TYPING = "./pause?" + urlencode({"cluster": "eu", "reason": 'disk "full" & 100% + é/?#', "for": "2h"})
 PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
 NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -82,7 +83,7 @@ class Site:
             {"name": "staff", "url": self.provider.url, "audience": "deadhead", "clientSecretFile": "oidc.secret"},
             {"name": "ci", "url": self.provider.url, "audience": API_RESOURCE},
             {"name": "pods", "url": plane.url, "audience": "deadhead", **cluster_files},
-            {"name": "other", "url": self.provider.url, "audience": "other", "clientSecretFile": "oidc.secret"},
+            {"name": OTHER, "url": self.provider.url, "audience": "other", "clientSecretFile": "oidc.secret"},
         ]
         sending = {"actions": ["pods.collect"]}
         self.grants = [
@@ -206,7 +207,9 @@ class TestInABrowser:
         page.goto("./")
 
         expect(page.locator("input:visible")).to_have_count(1)
-        expect(page.get_by_role("main").get_by_role("link")).to_have_text(["Sign in with staff", "Sign in with other"])
+        expect(page.get_by_role("main").get_by_role("link")).to_have_text(
+            ["Sign in with staff", f"Sign in with {OTHER}"]
+        )
         assert page.evaluate("document.documentElement.scrollWidth") <= 320
         expect(page.get_by_role("link", name="Sign in with staff")).to_be_focused()
         page.keyboard.press("Tab")
@@ -290,7 +293,9 @@ class TestTheWayBack:
         assert_refused(
             client, site.answer_for(client, "u-1").copy_set_param("iss", site.url), "has not come from staff"
         )
-        assert_refused(client, site.answer_for(client, "u-1").copy_with(path="/deadhead/callback-other"), "has expired")
+        assert_refused(
+            client, site.answer_for(client, "u-1").copy_with(path=f"/deadhead/callback-{OTHER}"), "has expired"
+        )
 
     def test_the_providers_refusal_is_shown(self, site):
         client = site.new_client()
