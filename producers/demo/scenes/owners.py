@@ -75,7 +75,8 @@ def _receive_chat_message(request: Request) -> Reply:
 def _plant_deployment(stage: DemoStage, namespace: str, name: str, use: str) -> Obj:
     """Create a Deployment that requests CPU and memory, so that the report has something to count as freed."""
     manifest = deployment(namespace, name, replicas=2)
-    manifest["metadata"]["labels"] = {"use": use}
     [container] = manifest["spec"]["template"]["spec"]["containers"]
     container["resources"] = {"requests": {"cpu": "500m", "memory": "1Gi"}}
-    return stage.admin.create(manifest)
+    # Only pods that are ready count. The label comes last, since a rule may take the Deployment at once.
+    running = stage.admin.set_status(stage.admin.create(manifest), {"replicas": 2, "readyReplicas": 2})
+    return stage.admin.patch(running, {"metadata": {"labels": {"use": use}}})

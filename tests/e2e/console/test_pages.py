@@ -32,7 +32,7 @@ def test_every_page_fits_and_shows_a_clusters_text_as_text(world, sign_in, width
     page.goto("./upcoming?rule=trial")
     expect(row(page, "trial", "dry run")).to_have_count(2)
     page.goto("./upcoming?rule=sized")
-    expect(row(page, "web")).to_contain_text("frees 1Gi memory")
+    expect(row(page, "web")).to_contain_text("Frees 1Gi memory")
     page.goto("./policy")
     expect(row(page, "trial").get_by_role("link", name="2", exact=True)).to_be_visible()
 

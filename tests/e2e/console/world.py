@@ -77,7 +77,8 @@ class World:
         spec = workload()
         spec["template"]["spec"]["containers"][0]["resources"] = {"requests": {"memory": "1Gi"}}
         metadata = {"namespace": self.other_namespace, "name": "web"}
-        self.admin.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+        web = self.admin.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+        self.admin.set_status(web, {"replicas": 1, "readyReplicas": 1})
 
     def plant_first_objects(self):
         """Give every page something to show."""
