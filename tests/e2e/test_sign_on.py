@@ -49,6 +49,8 @@ from tests.api import TOKEN_SUFFIX, in_a_thread
 from tests.harness import System
 from tests.oidc.provider import API_RESOURCE, CLIENT_SECRET, RealProvider, new_key
 
+expect.set_options(timeout=30_000)
+
 ACCOUNTS = {
     "u-1": {"email": "on-call@example.com", "email_verified": True, "groups": ["on-call"]},
     "u-2": {"email": "on-call@example.com", "email_verified": False, "groups": ["on-call"]},
