@@ -10,7 +10,7 @@ the result is cached under their digest, unless the expression reads `now`.
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
@@ -81,6 +81,11 @@ class Expression:
         self.paths: Paths = paths_read(tree, variables)
         """The variables that the expression uses, each with the fields that it reads of them."""
         self._cached_results: dict[bytes, object] = {}
+
+    def count_calls(self) -> Counter[str]:
+        """Count the calls of each function and operator, by CEL's names for them, such as `replace` and `_+_`."""
+        nodes = walk(syntax_tree(self._serialised_tree))
+        return Counter(node.function for node in nodes if isinstance(node, Call))
 
     def reads(self, variable: str) -> bool:
         return variable in self.paths

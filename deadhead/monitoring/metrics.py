@@ -42,10 +42,11 @@ _MEASURES: dict[str, tuple[str, Callable[[Counter[str]], float]]] = {
 """For the end of each savings metric's name: the start of its description, and how to read it from some totals."""
 
 
-def exposition(ledger: Ledger, policy: Policy) -> bytes:
+def exposition(ledger: Ledger, policy: Policy, *, naming_owners: bool = True) -> bytes:
     """Render the body of /metrics.
 
     While Redis is away, the body has `deadhead_redis_up 0` and nothing else, because an unknown value is not zero.
+    Without `naming_owners`, the series that name an owner or a team's rule are left out.
     """
     try:
         families = [
@@ -63,8 +64,17 @@ def exposition(ledger: Ledger, policy: Policy) -> bytes:
     except Transient:
         families = []
         is_up = False
+    if not naming_owners:
+        for family in families:
+            family.samples = [sample for sample in family.samples if not _names_an_owner(sample.labels)]
     redis_up = _gauge("redis_up", "1 if this process can use Redis.", is_up)
     return generate_latest(_FixedCollector([redis_up, *families]))
+
+
+def _names_an_owner(labels: Mapping[str, str]) -> bool:
+    # A team's rule is named `OWNER:NAME`, and the cause of its broken file `team-rules:OWNER`.
+    names_a_teams_rule = any(":" in labels.get(key, "") for key in ("rule", "budget"))
+    return bool(labels.get("owner")) or names_a_teams_rule or labels.get("cause", "").startswith("team-rules:")
 
 
 def _work_metrics(ledger: Ledger) -> Iterator[Metric]:

@@ -4,9 +4,11 @@ The watcher, `plan` and the chains all judge by the same scope, which is why the
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
 
+from deadhead.base.errors import Permanent
 from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.kube.cluster import Cluster
 from deadhead.kube.objects import Obj, Resource, terminating
@@ -39,6 +41,11 @@ class Scope:
     """This adds to a verdict what the chain's later steps will find out. It may ask other systems."""
     mismatches: Callable[[Obj, float], dict[str, str]] = lambda *_: {}
     """This says why each rule for the resource does not match an object, by the rule's name."""
+    places_by_need: Mapping[str | None, bool] = field(default_factory=dict, compare=False)
+    """If teams' rules have widened the scope: each namespace to list, or None for all, and whether it must be listed.
+
+    The account may lack the rights that only a team's rule needs. That must not keep the others from their work.
+    """
 
     def describe_mismatches(self, obj: Obj, now: float) -> list[str]:
         """Say for each rule that does not match the object why it does not. `explain` shows this."""
@@ -63,14 +70,23 @@ class Scope:
         """List the scope's objects on a cluster, or only those in one namespace."""
         if namespace and not self.resource.namespaced:
             return
-        named_namespaces = [namespace] if namespace else namespaces_to_list(self.namespaces)
-        # Patterns cannot be sent to the API server. They take one list across all namespaces, which is filtered here.
-        for listed_namespace in named_namespaces or [None]:
-            objects = cluster.list(self.resource, listed_namespace, metadata_only=self.metadata_only, prefetch=True)
-            if self.namespaces and not listed_namespace:
-                yield from filter(self.includes, objects)
-            else:
-                yield from objects
+        # Patterns cannot be sent to the API server. They take one list across all namespaces.
+        places = [namespace] if namespace else namespaces_to_list(self.namespaces) or [None]
+        for place in places:
+            yield from self._list_in(cluster, place)
+
+    def _list_in(self, cluster: Cluster, place: str | None) -> Iterator[Obj]:
+        """List one namespace, or all. A place that is forbidden is left out if only teams' rules are about it."""
+        try:
+            objects = cluster.list(self.resource, place, metadata_only=self.metadata_only, prefetch=True)
+            yield from filter(self.includes, objects) if self.namespaces and not place else objects
+        except Permanent as refusal:
+            is_needed = not self.places_by_need or self.places_by_need.get(place) or self.places_by_need.get(None)
+            if is_needed or refusal.status != HTTPStatus.FORBIDDEN:
+                raise
+            if place is None:
+                for namespace in filter(None, self.places_by_need):
+                    yield from self._list_in(cluster, namespace)
 
     def includes(self, obj: Obj) -> bool:
         """Tell whether the object is in one of the scope's namespaces."""

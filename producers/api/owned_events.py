@@ -12,7 +12,6 @@ from deadhead.operations import via_worker
 from deadhead.operations.explain import is_not_found
 from deadhead.operations.subjects import Subject
 from deadhead.schema.events import Event
-from deadhead.schema.results import About
 from producers.api.callers import Caller
 from producers.api.permissions import home_namespace
 from producers.api.service import Service
@@ -41,8 +40,8 @@ def confined_to_owners(service: Service, caller: Caller, event: Event) -> Event:
     subject = Subject(kind, event.name, event.namespace, cluster)
     answer = via_worker.explanation(service.ledger, service.policy, caller.name, subject, sender.covers)
 
-    # Without a worker, the object's record may still tell.
-    uids = {About(**found).uid for found in answer["results"] or answer["objects"]}
+    # The object's record is no substitute for the worker's answer, as the object may have changed hands since.
+    uids = {result["uid"] for result in answer["results"]}
     if not uids and not is_not_found(answer["errors"]):
         raise HTTPException(
             503, f"cannot tell whose {subject} is: {'; '.join(answer['errors'])}", {"Retry-After": "10"}

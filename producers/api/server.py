@@ -104,8 +104,10 @@ def health(service: CurrentService) -> dict[str, Any]:
 
 
 def metrics(service: CurrentService) -> Response:
-    """Show fleet-wide counts for Prometheus. This needs no token."""
-    return Response(exposition(service.ledger, service.local.current.policy), media_type=CONTENT_TYPE)
+    """Show fleet-wide counts for Prometheus. This needs no token, so it names no owner if tokens keep those apart."""
+    naming_owners = not service.tokens.current.keeps_owners_apart
+    page = exposition(service.ledger, service.local.current.policy, naming_owners=naming_owners)
+    return Response(page, media_type=CONTENT_TYPE)
 
 
 def serve(host: str, port: int, root_path: str = "") -> None:

@@ -126,6 +126,12 @@ class Tokens:
             _check_actions_and_clusters(where, grant, policy)
 
     @property
+    def keeps_owners_apart(self) -> bool:
+        """Whether anyone is limited to the objects of some owners."""
+        callers = self._caller_by_digest.values()
+        return any(caller.owners for caller in callers) or any(grant.owners for grant in self._grants)
+
+    @property
     def sign_in_providers(self) -> "dict[str, Provider]":
         """The providers through which people can sign in to the console."""
         return {name: provider for name, provider in self.providers.items() if provider.issuer.client_secret}

@@ -4,10 +4,10 @@ The `ttl` section and the `rules` meet here. `coverage` says which of them apply
 watches and the permissions are all derived from that.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from deadhead.base.patterns import matches
+from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.features.contract import ClusterView, UnmetNeed
 from deadhead.features.expiry.early import EarlyRequest
 from deadhead.features.expiry.rules.kinds import resolve_kind, rules_by_kind, rules_on, with_a_misspelling_of
@@ -44,6 +44,26 @@ class Coverage:
             return ()
         names = (name for rule in self.rules for name in rule.namespaces or ())
         return tuple(dict.fromkeys(names))
+
+    @property
+    def without_teams(self) -> "Coverage | None":
+        """What the main policy alone covers of the kind. None if only teams' rules are about it."""
+        rules = [rule for rule in self.rules if rule.owner is None]
+        return replace(self, rules=rules) if self.ttl or rules else None
+
+    @property
+    def places_by_need(self) -> dict[str | None, bool]:
+        """Where the kind is listed for the main policy or for a team, and whether the main policy needs that."""
+        if all(rule.owner is None for rule in self.rules):
+            return {}
+        places: dict[str | None, bool] = {}
+        for rule in self.rules:
+            places |= dict.fromkeys(
+                namespaces_to_list(Coverage(self.resource, None, [rule]).namespaces) or [None], False
+            )
+        if main := self.without_teams:
+            places |= dict.fromkeys(namespaces_to_list(main.namespaces) or [None], True)
+        return places
 
     @property
     def metadata_only(self) -> bool:
@@ -127,7 +147,14 @@ def _scope(view: ClusterView, covered: Coverage, readings: Readings, *, early: E
     # The report says how much a deletion frees, which only the whole object tells.
     metadata_only = covered.metadata_only and not has_a_size(resource.api_version, resource.kind)
     return Scope(
-        view.policy, "object.expire", resource, judge, covered.namespaces, metadata_only, mismatches=judge.mismatches
+        view.policy,
+        "object.expire",
+        resource,
+        judge,
+        covered.namespaces,
+        metadata_only,
+        mismatches=judge.mismatches,
+        places_by_need=covered.places_by_need,
     )
 
 

@@ -135,9 +135,13 @@ def helm_is_at_work(release_or_record: Obj) -> bool:
 
 def belongs_to(release: Obj, obj: Obj) -> bool:
     """Tell whether both of Helm's annotations on a live object name this release."""
+    return release_named_on(obj) == (release["metadata"]["namespace"], release["metadata"]["name"])
+
+
+def release_named_on(obj: Obj) -> tuple[str | None, str | None]:
+    """Return the namespace and the name of the release that Helm's annotations on an object name."""
     marks = annotations(obj)
-    metadata: dict[str, str] = release["metadata"]
-    return marks.get(RELEASE_NAME) == metadata["name"] and marks.get(RELEASE_NAMESPACE) == metadata["namespace"]
+    return marks.get(RELEASE_NAMESPACE), marks.get(RELEASE_NAME)
 
 
 def is_spared_by_helm(obj: Obj) -> bool:

@@ -13,9 +13,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo
 
+from deadhead.base.cel import Expression
 from deadhead.base.documents import read_file
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
+from deadhead.base.times import HOUR, MINUTE, format_duration
 from deadhead.schema.fields import File, Strict, first_blank, is_published, validate
 from deadhead.schema.policy.general import Protect
 from deadhead.schema.policy.rules import Rule
@@ -23,6 +25,9 @@ from deadhead.schema.policy.rules import Rule
 SUFFIXES = (".yaml", ".yml", ".json")
 MAX_RULES = 100
 """The most rules in one team's file. Every worker applies them all, so one team must not be able to slow it down."""
+MAX_ADDITIONS = 8
+"""Each `+` can double a text. CEL turns `map` and `filter` into one each."""
+_GROWING = ("replace", "join", "format")
 
 
 class TeamRule(Rule):
@@ -78,10 +83,22 @@ def _overreach(rule: Rule, protect: Protect | None, has_cluster: Callable[[str],
         return "managed: only the main policy can delete what Argo CD or Flux manages"
     if rule.hooks == "run":
         return "hooks: only the main policy can run hooks, as Deadhead creates them with its own account"
+    shortest_recheck = HOUR if rule.unused or rule.empty or rule.dangling else MINUTE
+    if rule.recheck and rule.recheck < shortest_recheck:
+        return f"recheck: is at least {format_duration(shortest_recheck)} for a team, as each sweep covers all owners"
+    for key, expression in rule.expressions.items():
+        if _can_grow(expression):
+            return f"{key}: a team's CEL may have no {', '.join(_GROWING)}, and at most {MAX_ADDITIONS} of + and map"
     for name in rule.clusters:
         if not has_cluster(name):
             return f"clusters: the fleet has no cluster {name}"
     return None
+
+
+def _can_grow(expression: Expression) -> bool:
+    """Tell whether an expression could build a text that fills a shared worker's memory. CEL limits only its loops."""
+    calls = expression.count_calls()
+    return any(calls[function] for function in _GROWING) or calls["_+_"] > MAX_ADDITIONS
 
 
 def read_team(path: Path, owner: str) -> Team:

@@ -11,6 +11,7 @@ from fastapi.routing import iter_route_contexts
 from deadhead.base.reloading import Reloader
 from deadhead.fleet.snapshot import follow_policy
 from deadhead.kube.objects import CONFIG_MAP
+from deadhead.monitoring.metrics import exposition
 from producers.api.server import create_app
 from producers.api.service import Service
 from producers.api.tokens import Tokens
@@ -141,7 +142,7 @@ REFUSED = {
 }
 """The routes that are about no one owner's objects, and that only a caller without that limit may use."""
 
-ABOUT_NO_OBJECT = {"GET /v1/clusters", "GET /healthz", "GET /metrics", "GET /openapi.json"}
+ABOUT_NO_OBJECT = {"GET /metrics", "GET /v1/clusters", "GET /healthz", "GET /openapi.json"}
 
 
 def test_every_route_is_in_a_table(world):
@@ -207,6 +208,19 @@ def test_no_event_of_the_owners_reaches_more_than_one_object_and_it_follows_no_o
     assert [world.post(OURS, "/v1/events", event).status_code for event in (sweep, bundle, their_uid)] == [403] * 3
     assert world.get(OURS, someone_elses).status_code == 404
     assert world.post(OURS, f"{someone_elses}/cancel").status_code == 404
+
+
+def test_an_object_that_has_changed_hands_is_no_longer_the_owners_whatever_its_record_says(world, admin, namespace):
+    given_away = admin.cluster.get(CONFIG_MAP, namespace, f"{OURS}-later")
+    admin.patch(given_away, {"metadata": {"labels": {"team": THEIRS}}})
+
+    assert world.post(OURS, "/v1/events", world.early_expiry(OURS)).status_code == 403
+
+
+def test_the_other_routes_name_no_owner(world):
+    assert THEIRS in exposition(world.system.ledger, follow_policy().current.policy).decode()
+    for route in ABOUT_NO_OBJECT:
+        assert THEIRS not in world.get(OURS, route.removeprefix("GET ")).text, route
 
 
 def test_what_went_along_but_was_anothers_is_neither_shown_nor_restored(world, admin, namespace, plant):

@@ -9,8 +9,10 @@ from deadhead.base.reloading import file_versions
 from deadhead.base.times import HOUR
 from deadhead.kube.objects import CONFIG_MAP
 from deadhead.schema.policy import Policy
+from deadhead.schema.policy.rules import built_in_rules
 from tests.commands import in_process
 from tests.harness import outcomes
+from tests.proxy import status_reply
 
 OWNERS = {"from": ["label:team"], "rulesFolder": "teams"}
 
@@ -190,6 +192,34 @@ class TestRules:
         assert system.cli("plan", "-o", "json").outcomes == {namespace: "would-delete"}
 
 
+def test_a_teams_rule_that_needs_a_forbidden_list_stops_no_one_else(
+    system, admin, namespace, proxy, create, teams, old
+):
+    proxy.intercept = lambda request: (
+        status_reply(403) if request.path in ("/api/v1/configmaps", "/api/v1/secrets") else None
+    )
+    create("before", "blog")
+    teams(shop=[{"name": "builds", "kinds": ["ConfigMap", "Secret"], "selector": "build", "after": "3d"}])
+    system.serve(via=proxy, owners=OWNERS, rules=[old])
+    planned = system.cli("plan", "-o", "json")
+    assert (planned.status, planned.outcomes) == (0, {"before": "would-delete"})
+
+    watcher = system.watcher()
+    watcher.wait_until(lambda: not watcher.watcher.readiness())
+    create("after", "blog")
+
+    wait_for(lambda: not admin.names(CONFIG_MAP, namespace), "the other team's objects to go")
+
+
+def test_a_teams_unknown_kind_costs_no_one_their_roles(system, teams, old):
+    teams(shop=[old | {"kinds": ["Widgett"]}], blog=[old | {"kinds": ["Job"]}])
+    system.policy(owners=OWNERS)
+
+    printed = system.cli("policy", "rbac")
+
+    assert (printed.status, "jobs" in printed.stdout) == (0, True)
+
+
 class TestBrokenFiles:
     def test_one_stops_that_teams_deletions_alone_and_says_why(
         self, system, admin, namespace, create, teams, old, sweep
@@ -237,6 +267,9 @@ def write_policy(folder, files, **sections):
         ({"rules": [RULE, RULE]}, "two rules are named old"),
         ({"rules": [RULE | {"selector": None}]}, "rules.0.selector: has no value"),
         ({"rules": [RULE | {"name": f"r{number}"} for number in range(101)]}, "at most 100"),
+        ({"rules": [RULE | {"when": "size(object.kind.replace('', object.kind)) > 0"}]}, "when: a team's CEL"),
+        ({"rules": [RULE | {"when": "size(" + " + ".join(["object.kind"] * 10) + ") > 0"}]}, "when: a team's CEL"),
+        ({"rules": [RULE | {"recheck": "1s"}]}, "recheck: is at least 1m"),
         ("", "must be one YAML document"),
     ],
 )
@@ -250,6 +283,12 @@ def test_a_file_that_loosens_the_policy_or_is_wrong_is_broken_by_itself(tmp_path
     assert problem in policy.broken_teams["shop"].problem
     assert (checked.status, problem in checked.stderr) == (2, True)
     assert in_process("policy", "check", tmp_path / "teams" / "blog.yml", "--policy", policy_file).status == 0
+
+
+def test_a_team_may_use_every_built_in_rule(tmp_path):
+    files = {"shop.yaml": {"rules": [{"use": name} for name in built_in_rules()]}}
+
+    assert Policy.read(write_policy(tmp_path, files)).broken_teams == {}
 
 
 def test_a_team_checks_its_file_without_the_main_policy(tmp_path):

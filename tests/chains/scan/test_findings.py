@@ -1,12 +1,16 @@
 """What `deadhead scan` makes of single cases, each in a namespace of its own."""
 
+import json
 import secrets
+import subprocess
 
 import pytest
+import yaml
 
+from deadhead.base.binaries import find_binary
 from deadhead.kube.objects import CRD, Resource
 from deadhead.sandbox.control_plane import ControlPlane
-from tests.chains.unused.manifests import ACCOUNT, CM, PVC, SA, SECRET, binding, obj, plant, pod, spec, workload
+from tests.chains.unused.manifests import ACCOUNT, CM, PVC, SA, SECRET, VOLUME, binding, obj, plant, pod, spec, workload
 from tests.commands import in_process
 from tests.helm import config_map
 from tests.proxy import FaultProxy, Reply, status_reply
@@ -127,6 +131,7 @@ def test_the_schema_of_a_crd_is_not_searched_and_its_annotations_are(admin, crea
     metadata = {"name": "configs.things.test", "annotations": {"example.com/ca-from": f"{namespace}/authority"}}
     definition = {"group": "things.test", "scope": "Namespaced", "names": names, "versions": [version]}
     admin.install({"apiVersion": CRD.api_version, "kind": CRD.kind, "metadata": metadata, "spec": definition})
+    create(pod())
     create(obj(CM, "config"))
     create(obj(CM, "authority"))
 
@@ -160,6 +165,7 @@ def test_an_account_that_is_named_after_a_cluster_scoped_object_is_unknown(admin
 
 def test_a_kind_whose_list_is_a_status_is_skipped_only_if_it_stores_nothing(plane, admin, create, scan):
     admin.define(Resource("project.openshift.io/v1", "ProjectRequest", "projectrequests", namespaced=False))
+    create(pod())
     create(obj(CM, "stray"))
     success = Reply(200, b'{"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"}')
 
@@ -206,14 +212,68 @@ def test_what_is_too_young_for_its_rule_is_listed_with_its_age_and_a_new_pod_is_
     assert results["just-made"]["finding"] is None
 
 
-def test_what_would_take_a_secret_with_it_needs_a_review(admin, create, scan):
-    finished = admin.set_status(create(pod()), FINISHED)
+@pytest.mark.parametrize("status", [FINISHED, {"phase": "Succeeded"}], ids=["due", "too young"])
+def test_what_would_take_a_secret_with_it_needs_a_review(admin, create, scan, status):
+    finished = admin.set_status(create(pod()), status)
     reference = {"apiVersion": "v1", "kind": "Pod", "name": "user", "uid": finished["metadata"]["uid"]}
     create(obj(SECRET, "its-key", {"ownerReferences": [reference]}))
 
     result = scan()["user"]
 
     assert (result["finding"], result["evidenceAgainst"]) == ("review", ["it takes 1 Secret with it"])
+
+
+def test_a_config_map_is_safe_to_delete_only_beside_a_workload(create, scan):
+    create(obj(CM, "settings"))
+    assert scan()["settings"]["finding"] == "review"
+
+    create(pod())
+    assert scan()["settings"]["finding"] == "delete"
+
+
+def test_a_deeply_nested_object_counts_as_a_mention(plane, admin, namespace, create, scan):
+    admin.define(Resource("example.com/v1", "Addon", "addons"))
+    nested = "deep-settings"
+    for _ in range(270):
+        nested = [nested]
+    create(obj(CM, "deep-settings"))
+    addon = json.dumps(obj("Addon", spec={"values": nested}))
+    kubectl = [find_binary("kubectl"), "--kubeconfig", plane.kubeconfig, "--cache-dir", plane.folder / "cache"]
+    subprocess.run([*kubectl, "create", "-n", namespace, "-f", "-"], input=addon.encode(), check=True)
+
+    assert scan()["deep-settings"]["reason"].startswith("used: by Addon ")
+
+
+def test_a_volume_whose_claim_is_gone_is_found_before_a_controller_has_released_it(plane, admin, create, namespace):
+    bound = {"hostPath": {"path": "/data"}, "claimRef": {"namespace": namespace, "name": "gone"}}
+    admin.set_status(create(obj("PersistentVolume", namespace, spec=VOLUME | bound)), {"phase": "Bound"})
+
+    results = in_process("scan", "-o", "json", env={"KUBECONFIG": str(plane.kubeconfig)}).json["results"]
+
+    [volume] = [result for result in results if (result["kind"], result["name"]) == ("PersistentVolume", namespace)]
+    assert (volume["category"], volume["storageBytes"]) == ("released-volume", 2 * 2**30)
+
+
+def test_a_workload_whose_pods_cannot_be_created_is_found_with_its_load_balancer(admin, create, scan):
+    failure = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate"}
+    admin.set_status(create(workload("Deployment")), {"conditions": [failure]})
+    create(obj("Service", "web", spec={"type": "LoadBalancer", "selector": {"app": "web"}, "ports": [{"port": 80}]}))
+
+    results = scan()
+
+    assert (results["user"]["category"], results["web"]["category"]) == ("no-pods", "idle-load-balancer")
+
+
+def test_a_proposal_keeps_the_policys_brakes_and_leaves_out_the_teams_rules(plane, create, namespace, tmp_path):
+    (tmp_path / "teams").mkdir()
+    owners = {"from": ["label:team"]}
+    brakes = {"budget": {"objects": 5}, "schedule": {"timezone": "UTC"}}
+    (tmp_path / "policy.yaml").write_text(json.dumps(brakes | {"owners": owners | {"rulesFolder": "teams"}}))
+    arguments = ("scan", "-n", namespace, "-o", "policy", "--policy", tmp_path / "policy.yaml")
+
+    proposed = yaml.safe_load(in_process(*arguments, env={"KUBECONFIG": str(plane.kubeconfig)}).stdout)
+
+    assert {key: proposed[key] for key in ("budget", "schedule", "owners")} == brakes | {"owners": owners}
 
 
 def test_a_keep_mark_settles_a_finding(admin, create, namespace, scan):

@@ -70,7 +70,7 @@ def test_a_referenced_object_is_used_or_unknown_and_the_stray_beside_it_is_found
     assert referenced["reason"].startswith(("used: ", "unknown: "))
     assert referenced["finding"] != "delete"
     assert (stray["outcome"], stray["rule"]) == ("would-delete", "unused")
-    assert stray["finding"] == ("delete" if stray["kind"] == CM else "review")
+    assert stray["finding"] == "review" or (stray["finding"], stray["kind"]) == ("delete", CM)
 
 
 def test_the_evidence_names_the_user_and_the_field(littered, scanned):

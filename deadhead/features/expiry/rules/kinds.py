@@ -88,19 +88,27 @@ def kinds_in(policy: Policy, cluster: str, discover: Callable[[], Discovery]) ->
     Roles should be printable offline. So `discover` is called only if a rule names a kind that is not well known.
     """
     known = Discovery(list(RESOURCES))
-    words = [word for rule in rules_on(policy, cluster) for word in rule.kinds]
-    unknown_words = [word for word in words if isinstance(resolve_kind(word, known), str)]
-    if unknown_words:
-        try:
-            served = discover()
-        except DeadheadError as error:
-            raise InvalidInput(f"only the cluster knows the kind {unknown_words[0]}: {error}") from None
-        for word in unknown_words:
-            resolved = resolve_kind(word, served)
-            if isinstance(resolved, str):
-                raise InvalidInput(f"cluster {cluster}: {resolved}")
-            known.resources.append(resolved)
+    for rule in rules_on(policy, cluster):
+        for word in rule.kinds:
+            if isinstance(resolve_kind(word, known), Resource):
+                continue
+            try:
+                known.resources.append(_served_kind(word, cluster, discover))
+            except InvalidInput:
+                # A team's mistake must not cost everyone their roles. `doctor` names it.
+                if rule.owner is None:
+                    raise
     return [*known.resources, *_wildcards_for_ttl(policy)]
+
+
+def _served_kind(word: str, cluster: str, discover: Callable[[], Discovery]) -> Resource:
+    try:
+        resolved = resolve_kind(word, discover())
+    except DeadheadError as error:
+        raise InvalidInput(f"only the cluster knows the kind {word}: {error}") from None
+    if isinstance(resolved, str):
+        raise InvalidInput(f"cluster {cluster}: {resolved}")
+    return resolved
 
 
 def _wildcards_for_ttl(policy: Policy) -> list[Resource]:

@@ -153,7 +153,7 @@ def _rival(entry: _Listed, own_rule: str, alone: dict[str, Ranking]) -> str:
         peer = entry.peers.get(rule.name)
         is_spared = peer and alone[rule.name].standing_of(peer).is_among_the_newest
         if rule.name != own_rule and not is_spared:
-            return f"rule {rule.name}"
+            return "its team's own rule" if rule.owner else f"rule {rule.name}"
     return ""
 
 

@@ -7,6 +7,7 @@ calls safe is what a proposed rule would delete.
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, get_args
 
 from deadhead.base.errors import DeadheadError
@@ -23,6 +24,7 @@ from deadhead.fleet.snapshot import Snapshot
 from deadhead.kube.objects import CLAIM, CONFIG_MAP, Obj, is_a
 from deadhead.safety.decider import Decider
 from deadhead.safety.decision import Decision
+from deadhead.safety.protection import EXPIRE
 from deadhead.safety.readings import Readings
 from deadhead.safety.records import RecordSource
 from deadhead.safety.scope import Scope
@@ -62,7 +64,8 @@ BUILT_IN = {
     "stale-leases": _BuiltIn("stale-lease", "no one renews it", only_when_due=True),
     "empty-namespaces": _BuiltIn("empty-namespace", "it is empty", "it may have been made ahead for a team"),
 }
-_NOT_SEEN = "no search sees a program outside the cluster use it"
+_NOT_SEEN = "a program outside the cluster may use it, which a scan cannot see"
+_READ_FROM_ELSEWHERE = "its namespace has no workload, so it may be there to be read from elsewhere"
 _KINDS_THAT_CAN_BE_UNUSED = [resource.kind for resource in unused.KINDS]
 
 
@@ -134,7 +137,16 @@ class RuleJudge:
         wording = BUILT_IN[verdict.rule]
         if wording.only_when_due and not is_due:
             return None
-        against = ([wording.doubt] if wording.doubt else []) + _data_taken_along(planned)
+
+        # What goes along is read only for an object that is due, so a younger one is decided on as if it were.
+        when_due = decision
+        if not is_due:
+            when_due = self._decider.decide(
+                EXPIRE, self._inventory.cluster, decision.obj, replace(verdict, delete=True)
+            )
+            if not when_due.verdict.delete:
+                return None
+        against = ([wording.doubt] if wording.doubt else []) + _data_taken_along(when_due.dependents)
         since = verdict.expiry - rule.after
         return Suspicion(decision.obj, wording.category, wording.evidence, against, since, is_safe=not against)
 
@@ -157,9 +169,16 @@ class RuleJudge:
         planned = planned_result(decision)
         suspicion = None
         if planned.outcome is Outcome.WOULD_DELETE:
-            against = _data_taken_along(planned) if is_a(CONFIG_MAP, obj) else [_NOT_SEEN]
+            against = _data_taken_along(decision.dependents)
+            if not is_a(CONFIG_MAP, obj):
+                against.append(_NOT_SEEN)
+            elif not self._has_workloads(obj["metadata"]["namespace"]):
+                against.append(_READ_FROM_ELSEWHERE)
             suspicion = Suspicion(obj, category, usage.evidence, against, is_safe=not against)
         return Judged(obj, planned.rule, planned.reason, suspicion, planned)
+
+    def _has_workloads(self, namespace: str) -> bool:
+        return bool(self._inventory.workloads[namespace] or self._inventory.pods[namespace])
 
     def _is_probably_unused(self, obj: Obj) -> bool:
         """Tell whether an object that nothing names is worth a person's look, in spite of the search's doubts."""
@@ -187,10 +206,10 @@ class RuleJudge:
         return Judged(obj, DANGLING, f"dangling: {targets.evidence}", suspicion)
 
 
-def _data_taken_along(planned: Result) -> list[str]:
+def _data_taken_along(dependents: dict[str, int]) -> list[str]:
     """Word a doubt for each kind among an object's dependents that must not go without a person's approval."""
-    kinds = [kind for kind in get_args(OptInKind) if kind in planned.dependents]
-    return [f"it takes {counted(planned.dependents[kind], kind)} with it" for kind in kinds]
+    kinds = [kind for kind in get_args(OptInKind) if kind in dependents]
+    return [f"it takes {counted(dependents[kind], kind)} with it" for kind in kinds]
 
 
 def _scan_policy(user_policy: Policy, cluster: str, namespace: str | None) -> Policy:

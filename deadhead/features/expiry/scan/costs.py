@@ -7,7 +7,7 @@ This is what the waste costs, which can be more than deleting its objects saves.
 is named, as it must also be deleted at the provider.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from deadhead.base.errors import DeadheadError
 from deadhead.features.expiry.scan.finders.storage import SNAPSHOT
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.features.expiry.scan.workloads import PodFacts, Workload
-from deadhead.kube.helm.releases import belongs_to, is_release
+from deadhead.kube.helm.releases import is_release, release_named_on
 from deadhead.kube.objects import (
     CLAIM,
     NAMESPACE,
@@ -91,11 +91,18 @@ class _Parts:
 
     def _of_release(self, release: Obj) -> Iterator[Obj]:
         namespace = release["metadata"]["namespace"]
+        name = release["metadata"]["name"]
+        yield from self._by_release[namespace, name]
+        yield from self._of_pods(namespace, _pods_of(self._inventory.workloads_by_release[namespace, name]))
+
+    @cached_property
+    def _by_release(self) -> dict[tuple[str | None, str | None], list[Obj]]:
+        """The claims, Services and pods that each release has installed, by its namespace and name."""
+        by_release = defaultdict[tuple[str | None, str | None], list[Obj]](list)
         for kind in (CLAIM, SERVICE, POD):
-            listing = self._inventory.cluster.list(kind, namespace, metadata_only=True)
-            yield from (obj for obj in listing if belongs_to(release, obj))
-        workloads = [each for each in self._inventory.workloads[namespace] if belongs_to(release, each.outline)]
-        yield from self._of_pods(namespace, _pods_of(workloads))
+            for obj in self._inventory.objects(kind, metadata_only=True):
+                by_release[release_named_on(obj)].append(obj)
+        return by_release
 
     def _of_pods(self, namespace: str, pods: list[PodFacts]) -> Iterator[Obj]:
         """Yield the pods, and the claims that no other pod mounts."""
@@ -128,14 +135,15 @@ def _add(holding: Holding, outline: Obj, inventory: Inventory) -> None:
     if not obj:
         return
     if is_a(CLAIM, obj):
-        volume = inventory.volume_of(obj) if dig(obj, "status", "phase") == "Bound" else None
+        volume = inventory.volume_of(obj)
         size = capacity_of(volume or obj)
         holding.amounts[STORAGE] += size
         if volume and dig(volume, "spec", "persistentVolumeReclaimPolicy") != "Delete":
             holding.retained[volume["metadata"]["name"]] = size
     elif is_a(VOLUME, obj):
-        # A bound volume counts with its claim, or is in use.
-        if dig(obj, "status", "phase") != "Bound":
+        # A volume that has a claim counts with that, or is in use.
+        claim = inventory.claims.get((dig(obj, "spec", "claimRef", "namespace"), dig(obj, "spec", "claimRef", "name")))
+        if not (claim and claim["spec"].get("volumeName") == metadata["name"]):
             holding.amounts[STORAGE] += capacity_of(obj)
             holding.retained[metadata["name"]] = capacity_of(obj)
     elif is_a(POD, obj):

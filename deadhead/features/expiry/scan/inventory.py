@@ -11,7 +11,8 @@ from functools import cached_property
 from deadhead.base.errors import DeadheadError
 from deadhead.features.expiry.idle.deploys import CRON_JOB, DAEMON_SET, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET
 from deadhead.features.expiry.scan.workloads import PodFacts, Workload, scaled_by
-from deadhead.kube.objects import CLAIM, NAMESPACE, POD, VOLUME, Obj, Resource, cache_key, controller
+from deadhead.kube.helm.releases import release_named_on
+from deadhead.kube.objects import CLAIM, NAMESPACE, POD, VOLUME, Obj, Resource, cache_key, controller, dig
 from deadhead.kube.recorded import RecordedCluster
 
 _WORKLOAD_KINDS = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB, JOB)
@@ -47,9 +48,14 @@ class Inventory:
     def volume_of(self, claim: Obj) -> Obj | None:
         """Return the volume that a claim is bound to, or None if it has none or volumes cannot be read."""
         try:
-            return self.cluster.get(VOLUME, None, claim["spec"].get("volumeName") or "")
+            volume = self.cluster.get(VOLUME, None, claim["spec"].get("volumeName") or "")
         except DeadheadError:
             return None
+        # A claim can name a volume that it will never get.
+        names_it_back = all(
+            dig(volume, "spec", "claimRef", key) == claim["metadata"][key] for key in ("namespace", "name")
+        )
+        return volume if names_it_back or dig(claim, "status", "phase") == "Bound" else None
 
     @cached_property
     def claims(self) -> dict[tuple[str, str], Obj]:
@@ -89,6 +95,15 @@ class Inventory:
                 cron_job.jobs.append(workload)
             by_namespace[metadata["namespace"]].append(workload)
         return by_namespace
+
+    @cached_property
+    def workloads_by_release(self) -> dict[tuple[str | None, str | None], list[Workload]]:
+        """The workloads by the namespace and the name of the Helm release that has installed them."""
+        by_release = defaultdict[tuple[str | None, str | None], list[Workload]](list)
+        for workloads in self.workloads.values():
+            for workload in workloads:
+                by_release[release_named_on(workload.outline)].append(workload)
+        return by_release
 
     def _scalers(self) -> Iterator[tuple[tuple[str, str], str]]:
         """Yield the namespace and name of each workload that something can scale up from zero, with what does."""

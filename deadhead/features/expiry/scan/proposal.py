@@ -48,7 +48,7 @@ class _Proposed(NamedTuple):
 
 def propose_policy(findings: Sequence[ScanResult], user_policy: Policy) -> str:
     """Write the policy as YAML, with a comment on each rule. `findings` come with the most expensive first."""
-    proposed = [each for each in _rules_for(findings) if each.findings]
+    proposed = [part for each in _rules_for(findings) for part in _split_by_need_of_approval(each) if part.findings]
     text = _comment(_PREFACE) + _dump({"mode": "dry-run", **_taken_over_from(user_policy)})
     text += "rules:\n" if proposed else "rules: []\n"
     for each in proposed:
@@ -80,6 +80,17 @@ def _rules_for(findings: Sequence[ScanResult]) -> Iterator[_Proposed]:
         there = [finding for finding in dangling if bool(finding.namespace) == is_namespaced]
         kinds = sorted({finding.kind for finding in there})
         yield _Proposed({"name": name, "kinds": kinds, "dangling": True, "after": "7d"}, there)
+
+
+def _split_by_need_of_approval(proposed: _Proposed) -> list[_Proposed]:
+    """Give the namespaces with something to review a rule of their own, so that the others need no approval."""
+    to_review = {finding.home_namespace for finding in proposed.findings if finding.finding == "review"}
+    safe = [finding for finding in proposed.findings if finding.home_namespace not in to_review]
+    if not safe:
+        return [proposed]
+    name = proposed.rule.get("name") or proposed.rule["use"]
+    others = [finding for finding in proposed.findings if finding.home_namespace in to_review]
+    return [_Proposed(proposed.rule, safe), _Proposed(proposed.rule | {"name": f"{name}-to-review"}, others)]
 
 
 def _narrowed(proposed: _Proposed) -> Obj:
@@ -116,7 +127,10 @@ def _explain(rule: Obj, findings: list[ScanResult], user_policy: Policy) -> str:
 def _taken_over_from(user_policy: Policy) -> Obj:
     """Return the parts of the user's policy that still apply. The parsed policy has made its paths absolute."""
     written = read_file(user_policy.files[0])[0].value if user_policy.files else {}
-    parts = {key: written[key] for key in ("clusters", "discover", "owners") if key in written}
+    parts = {key: written[key] for key in ("clusters", "discover", "schedule", "budget") if key in written}
+    # The teams' own rules are left out, or they would be enforced unseen and without the policy's other safeguards.
+    if user_policy.owner_sources:
+        parts["owners"] = {"from": user_policy.owner_sources}
     if user_policy.protect.namespaces:
         parts["protect"] = {"namespaces": user_policy.protect.namespaces}
     if user_policy.prices:

@@ -20,15 +20,13 @@ from deadhead.kube.helm.decoding import DamagedRecord, Revision
 from deadhead.kube.helm.releases import (
     DRIVERS,
     RECORDS,
-    RELEASE_NAME,
-    RELEASE_NAMESPACE,
-    belongs_to,
     group_records,
     helm_is_at_work,
     release_from,
+    release_named_on,
     status_of,
 )
-from deadhead.kube.objects import Obj, Resource, annotations, cache_key
+from deadhead.kube.objects import Obj, Resource, cache_key
 from deadhead.safety.managers import manager_of
 
 IDLE_RELEASE = 90 * DAY
@@ -68,7 +66,7 @@ def suspect_releases(releases: list[ScannedRelease], inventory: Inventory) -> It
         obj = release.obj
         namespace = obj["metadata"]["namespace"]
         name = obj["metadata"]["name"]
-        workloads = [workload for workload in inventory.workloads[namespace] if belongs_to(obj, workload.outline)]
+        workloads = inventory.workloads_by_release[namespace, name]
         working_pods = sum(not pod.trouble for workload in workloads for pod in workload.pods)
         against = [f"it runs {counted(working_pods, 'pod')}, whose traffic a scan cannot see"] if working_pods else []
 
@@ -97,12 +95,11 @@ def suspect_releases(releases: list[ScannedRelease], inventory: Inventory) -> It
 
 def _with_cluster_scoped_objects(inventory: Inventory) -> set[tuple[str | None, str | None]]:
     """Return the namespace and the name of each release that extends the cluster, by a CRD, a role or the like."""
-    releases = set()
+    releases: set[tuple[str | None, str | None]] = set()
     for resource in inventory.kinds.values():
         if not resource.namespaced and resource.kind not in ("Namespace", "PersistentVolume"):
             with suppress(DeadheadError):
-                for marks in map(annotations, inventory.cluster.list(resource, metadata_only=True)):
-                    releases.add((marks.get(RELEASE_NAMESPACE), marks.get(RELEASE_NAME)))
+                releases.update(map(release_named_on, inventory.cluster.list(resource, metadata_only=True)))
     return releases
 
 

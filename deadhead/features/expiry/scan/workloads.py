@@ -14,6 +14,7 @@ from deadhead.kube.unparsed import Unparsed
 CRASH_LOOPING = "crash-looping"
 UNPULLABLE = "unpullable"
 UNSCHEDULABLE = "unschedulable"
+UNCREATABLE = "no-pods"
 RESTARTS_OF_A_LOOP = 5
 """A container that is not ready after this many restarts is in a loop, even at a moment when it is running."""
 
@@ -105,6 +106,9 @@ class Workload:
     @property
     def trouble(self) -> Trouble | None:
         """The trouble of the pod that has had it the longest, if no pod of the workload is free of trouble."""
+        failure = condition(self.outline, "ReplicaFailure")
+        if failure and failure.get("status") == "True" and not self.pods:
+            return Trouble(UNCREATABLE, failure.get("reason") or "", parse_time(failure.get("lastTransitionTime")))
         troubles = [pod.trouble for pod in self.pods if pod.trouble]
         if not troubles or len(troubles) < len(self.pods):
             return None

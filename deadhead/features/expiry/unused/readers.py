@@ -9,8 +9,8 @@ cluster do not count from another namespace: every cluster has controllers with 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 from deadhead.features.expiry.ttl.claims import USERS
 from deadhead.features.expiry.unused import KINDS, SERVICE_ACCOUNT
@@ -25,14 +25,21 @@ _USED_BY_NEW_PODS = (CLAIM.kind, SERVICE_ACCOUNT.kind)
 _ALL_ACCOUNTS = ("system:serviceaccounts", "system:authenticated")
 
 
+class _Accounts(NamedTuple):
+    """The ServiceAccounts that a binding's subject stands for. An empty field stands for any."""
+
+    namespace: str
+    name: str
+
+
 class ApiReaders:
     """Collects roles, bindings and the accounts of workloads. A `Search` shows it every object, and then asks."""
 
     def __init__(self) -> None:
         # The kinds that each role opens, by the role's namespace and name. A ClusterRole's namespace is "".
         self._kinds_by_role: dict[tuple[str, str], set[str]] = {}
-        # The bindings by their namespace, which is "" for a ClusterRoleBinding.
-        self._bindings = defaultdict[str, list[Obj]](list)
+        # The roles that count in each namespace, with who has them. Those that count in all are under "".
+        self._grants = defaultdict[str, list[tuple[tuple[str, str], _Accounts]]](list)
         # One workload for each account that has any, by the account's namespace and then by its name.
         self._workloads = defaultdict[str, dict[str, str]](dict)
         self.reader_of = cache(self._reader_of)
@@ -49,38 +56,33 @@ class ApiReaders:
                 self._workloads[namespace][account] = describe(listed.outline)
         elif resource.group == RBAC_GROUP and resource.kind.endswith("Binding"):
             binding = listed.parsed()
-            self._bindings[namespace].append({key: binding.get(key) for key in ("roleRef", "subjects")})
+            role_namespace = namespace if dig(binding, "roleRef", "kind") == "Role" else ""
+            role = (role_namespace, dig(binding, "roleRef", "name"))
+            for subject in binding.get("subjects") or ():
+                if accounts := _accounts_of(subject, namespace):
+                    self._grants[namespace or accounts.namespace].append((role, accounts))
         elif resource.group == RBAC_GROUP:
             self._kinds_by_role[namespace, metadata["name"]] = _kinds_opened_by(listed.parsed())
 
     def _reader_of(self, kind: str, namespace: str) -> str | None:
-        for place in (namespace, ""):
-            for binding in self._bindings[place]:
-                role_namespace = place if dig(binding, "roleRef", "kind") == "Role" else ""
-                if kind not in self._kinds_by_role.get((role_namespace, dig(binding, "roleRef", "name")), ()):
-                    continue
-                for subject in binding["subjects"] or ():
-                    for account_namespace, workload in self._workloads_of(subject, namespace):
-                        if place or account_namespace == namespace:
-                            return workload
+        for role, accounts in (*self._grants[namespace], *self._grants[""]):
+            if kind in self._kinds_by_role.get(role, ()):
+                workloads = self._workloads[accounts.namespace or namespace]
+                if workload := workloads.get(accounts.name or min(workloads, default="")):
+                    return workload
         return None
 
-    def _workloads_of(self, subject: Obj, namespace: str) -> Iterator[tuple[str, str]]:
-        """Yield the namespace and the name of each workload that a subject stands for. `namespace` is the default."""
-        name = subject.get("name") or ""
-        account = None
-        if subject.get("kind") == SERVICE_ACCOUNT.kind:
-            namespace = subject.get("namespace") or namespace
-            account = name
-        elif name.startswith("system:serviceaccount:"):
-            namespace, _, account = name.removeprefix("system:serviceaccount:").partition(":")
-        elif name.startswith("system:serviceaccounts:"):
-            namespace = name.removeprefix("system:serviceaccounts:")
-        elif name not in _ALL_ACCOUNTS:
-            return
-        for its_account, workload in self._workloads[namespace].items():
-            if account in (None, its_account):
-                yield namespace, workload
+
+def _accounts_of(subject: Obj, namespace_of_the_binding: str) -> _Accounts | None:
+    name = subject.get("name") or ""
+    if subject.get("kind") == SERVICE_ACCOUNT.kind:
+        return _Accounts(subject.get("namespace") or namespace_of_the_binding, name)
+    if name.startswith("system:serviceaccount:"):
+        namespace, _, account = name.removeprefix("system:serviceaccount:").partition(":")
+        return _Accounts(namespace, account)
+    if name.startswith("system:serviceaccounts:"):
+        return _Accounts(name.removeprefix("system:serviceaccounts:"), "")
+    return _Accounts("", "") if name in _ALL_ACCOUNTS else None
 
 
 def _kinds_opened_by(role: Obj) -> set[str]:

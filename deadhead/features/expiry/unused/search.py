@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
+import orjson
+
 from deadhead.base.errors import DeadheadError
 from deadhead.base.patterns import matches, namespaces_to_list
 from deadhead.base.text import shorten
@@ -172,6 +174,8 @@ class Search:
                             self._search_object(resource, searchable(listed))
         except DeadheadError as error:
             self._gaps.append(unreadable_kind(resource, None, error))
+        except (RecursionError, orjson.JSONDecodeError):
+            self._gaps.append(unreadable_kind(resource, None, DeadheadError("one of them is nested too deeply")))
 
     def _search_object(self, resource: Resource, listed: Unparsed) -> None:
         self._indirect.collect(resource, listed)

@@ -13,7 +13,14 @@ from deadhead.kube.provenance import LAST_APPLIED
 from deadhead.safety.managers import manager_of
 
 _READ_BY_NAME = {
-    "ConfigMap": ("kube-root-ca.crt", "aws-auth", "istio-ca-root-cert", "openshift-service-ca.crt", "argocd-*"),
+    "ConfigMap": (
+        "kube-root-ca.crt",
+        "aws-auth",
+        "aws-logging",
+        "istio-ca-root-cert",
+        "openshift-service-ca.crt",
+        "argocd-*",
+    ),
     "Secret": ("argocd-*",),
     "ServiceAccount": ("default",),
 }
@@ -39,7 +46,9 @@ def sign_of_use(obj: Obj) -> Usage | None:
     manager = manager_of(obj)
     if manager and manager.certain:
         return Usage("unknown", f"it is managed by {manager}")
-    if metadata["namespace"].startswith("kube-") or matches(metadata["name"], _READ_BY_NAME.get(obj["kind"], ())):
+    if metadata["namespace"].startswith(("kube-", "openshift-")) or matches(
+        metadata["name"], _READ_BY_NAME.get(obj["kind"], ())
+    ):
         return Usage("unknown", "the platform reads such an object by its name")
     if obj["kind"] == "Secret" and not matches(obj.get("type") or "Opaque", _PLAIN_TYPES):
         return Usage("unknown", f"a Secret of type {obj['type']} is found by its type")

@@ -120,7 +120,11 @@ def field_naming(value: Any, name: str, path: str = "") -> str | None:
     for child_path, child in _children(value, path):
         if isinstance(child, dict | list):
             # Serialising is much faster than walking, and rules out most branches.
-            if name.encode() in orjson.dumps(child) and (found := field_naming(child, name, child_path)):
+            try:
+                is_in_this_branch = name.encode() in orjson.dumps(child)
+            except orjson.JSONEncodeError:
+                return child_path  # It is nested too deeply to look into, and may have the name.
+            if is_in_this_branch and (found := field_naming(child, name, child_path)):
                 return found
         else:
             text = str(child)

@@ -8,7 +8,9 @@ A cluster can have dozens of these watches, so each is kept cheap. It is renewed
 object of interest, and lists again at a resync only if work is overdue.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 
 from deadhead.base.patterns import namespaces_to_list
 from deadhead.features.contract import ClusterView, Watch
@@ -27,7 +29,29 @@ def watches(view: ClusterView) -> Iterator[Watch]:
     """Yield every watch that the policy's TTLs and rules need on one cluster."""
     yield from _watch_for_new_kinds(view.cluster)
     for covered in scopes.coverage(view):
-        yield from _watches_for_kind(view, covered)
+        if any(rule.owner for rule in covered.rules):
+            yield from _watches_with_teams(view, covered)
+        else:
+            yield from _watches_for_kind(view, covered)
+
+
+def _watches_with_teams(view: ClusterView, covered: scopes.Coverage) -> Iterator[Watch]:
+    """Yield the watches for a kind that teams' rules are about. One that only they need may be forbidden.
+
+    A team's rule can widen a watch from one namespace to all. The main policy then keeps its narrower one too.
+    """
+
+    def by_place(watches: Iterable[Watch]) -> dict[Hashable, list[Watch]]:
+        grouped = defaultdict[Hashable, list[Watch]](list)
+        for watch in watches:
+            grouped[watch.resource, watch.namespace].append(watch)
+        return grouped
+
+    main = covered.without_teams
+    for_the_main_policy = by_place(_watches_for_kind(view, main)) if main else {}
+    for place, watches in (for_the_main_policy | by_place(_watches_for_kind(view, covered))).items():
+        for watch in watches:
+            yield watch if place in for_the_main_policy else replace(watch, optional=True)
 
 
 def _watch_for_new_kinds(cluster: str) -> Iterator[Watch]:

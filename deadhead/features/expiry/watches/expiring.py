@@ -143,8 +143,7 @@ class ExpiringKind:
             relists_on_resync=False,
             is_one_of_many=True,
             # `ttl` covers every kind that it does not exclude, and the account need not be allowed to watch them all.
-            # Nor may a kind that only a team has named keep the watcher from being ready.
-            optional=bool(self._covered.ttl) or all(rule.owner for rule in self._rules),
+            optional=bool(self._covered.ttl),
             witness_name=str(resource) if self._has_match_clocks else "",
             sweep_period=min(periods, default=None),
         )

@@ -102,7 +102,8 @@ def _print_other_releases(scan: FleetScan) -> None:
 
 
 def _summary(total: dict[str, float], scan: FleetScan) -> str:
-    counts = [f"{total[finding]:,} to {finding}" for finding in ("delete", "review") if total[finding]]
+    words = {"delete": "safe to delete", "review": "to review"}
+    counts = [f"{total[finding]:,} {words[finding]}" for finding in words if total[finding]]
     return ", ".join(filter(None, (*counts, _figures(total, scan))))
 
 

@@ -8,7 +8,7 @@ from deadhead.features.expiry.scan.findings import Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
 from deadhead.kube.helm.releases import DRIVERS
 from deadhead.kube.objects import type_of
-from deadhead.safety.managers import Manager, ManagingSystem, installed_release_of, manager_of
+from deadhead.safety.managers import ManagingSystem, installed_release_of, manager_of
 
 LEFT_BEHIND = "left-behind"
 
@@ -25,34 +25,32 @@ _DOUBTS = {
 
 
 def left_by_their_managers(inventory: Inventory) -> Iterator[Suspicion]:
-    is_gone = cache(partial(_is_gone, inventory))
+    names_of = cache(partial(_names_of_managers, inventory))
     for obj in inventory.outlines():
         # What a controller makes bears copies of its owning object's marks, and Endpoints bear their Service's.
         if obj["metadata"].get("ownerReferences") or type_of(obj) == ("", "Endpoints"):
             continue
         manager = manager_of(obj)
-        if manager and manager.certain and is_gone(manager):
+        if not (manager and manager.certain):
+            continue
+        # Argo CD writes `NAMESPACE_NAME` for an Application outside its own namespace.
+        names = names_of(manager.kind, manager.namespace)
+        if names is not None and manager.name.rpartition("_")[2] not in names:
             yield Suspicion(obj, LEFT_BEHIND, f"it was made by {manager}, which is gone", [_DOUBTS[manager.system]])
 
 
-def _is_gone(inventory: Inventory, manager: Manager) -> bool:
-    """Tell whether the cluster shows that a manager is gone. One without Argo CD or Flux may be managed from a hub."""
+def _names_of_managers(inventory: Inventory, kind: str, namespace: str) -> set[str | None] | None:
+    """Name the installed releases or the objects of a manager's kind in a namespace, or in all if that is empty.
+
+    Return None if the cluster does not show them. One without Argo CD's or Flux's kinds may be managed from a hub.
+    """
     cluster = inventory.cluster
     try:
-        if manager.system is ManagingSystem.HELM:
-            records = (
-                record
-                for kind in DRIVERS.values()
-                for record in cluster.list(kind, manager.namespace or "default", metadata_only=True)
-            )
-            return not any(installed_release_of(record) == manager.name for record in records)
-
-        kind = inventory.kinds.get(_KINDS_OF_MANAGERS[manager.kind])
-        if not kind:
-            return False
-        # Argo CD writes `NAMESPACE_NAME` for an Application outside its own namespace.
-        name = manager.name.rpartition("_")[2]
-        candidates = cluster.list(kind, manager.namespace or None, metadata_only=True)
-        return not any(candidate["metadata"]["name"] == name for candidate in candidates)
+        if kind not in _KINDS_OF_MANAGERS:
+            listings = [cluster.list(driver, namespace or "default", metadata_only=True) for driver in DRIVERS.values()]
+            return {installed_release_of(record) for listing in listings for record in listing}
+        if resource := inventory.kinds.get(_KINDS_OF_MANAGERS[kind]):
+            return {obj["metadata"]["name"] for obj in cluster.list(resource, namespace or None, metadata_only=True)}
     except DeadheadError:
-        return False
+        pass
+    return None

@@ -81,6 +81,8 @@ def _has_only_configuration(namespace: str, inventory: Inventory) -> bool:
     is_empty = True
     for resource in inventory.kinds.values():
         if resource.namespaced:
+            if str(resource) in inventory.cluster.failures:
+                return False
             for obj in inventory.cluster.list(resource, namespace, metadata_only=True):
                 manager = manager_of(obj)
                 if resource.kind not in _INERT_KINDS or (manager and manager.certain):

@@ -30,9 +30,10 @@ def _why_idle(service: Obj, inventory: Inventory) -> str | None:
         reasons = {pod.trouble.reason if pod.trouble else "" for pod in pods}
         return f"none of its pods works ({', '.join(sorted(reasons))})" if all(reasons) else None
     workloads = [each for each in inventory.workloads[namespace] if selector.items() <= each.pod_labels.items()]
-    if not all(workload.why_stopped for workload in workloads):
+    if not all(workload.does_no_work for workload in workloads):
         return None
-    return ", and ".join(["no pod is behind it", *(f"{workload} {workload.why_stopped}" for workload in workloads)])
+    stopped = [f"{workload} {workload.why_stopped}" for workload in workloads if workload.why_stopped]
+    return ", and ".join(["no pod is behind it", *stopped])
 
 
 def _has_addresses(service: Obj, inventory: Inventory) -> bool:

@@ -12,7 +12,7 @@ from deadhead.kube.objects import SNAPSHOT_CONTENT, VOLUME, Obj, dig, labels, ob
 
 OLD_SNAPSHOT = 30 * DAY
 SNAPSHOT = (SNAPSHOT_CONTENT.group, "VolumeSnapshot")
-HAS_DATA = "no backup of Deadhead's has its data"
+HAS_DATA = "its data cannot be restored once it is deleted"
 
 _POD_NAME_LABELS = ("app", "app.kubernetes.io/name")
 """A StatefulSet gives its claims the labels of its selector, which usually has one of these."""
@@ -76,12 +76,17 @@ def unbound_volumes(inventory: Inventory) -> Iterator[Suspicion]:
         phase = dig(volume, "status", "phase")
         since = parse_time(dig(volume, "status", "lastPhaseTransitionTime"))
         claim = dig(volume, "spec", "claimRef")
-        if phase in ("Released", "Failed"):
+        if phase in ("Released", "Failed") or (phase != "Available" and claim and _is_gone(claim, inventory)):
             claim_name = object_name("claim", dig(claim, "namespace"), dig(claim, "name"))
-            yield Suspicion(volume, "released-volume", f"it is {phase}: its {claim_name} is gone", [HAS_DATA], since)
+            yield Suspicion(volume, "released-volume", f"its {claim_name} is gone", [HAS_DATA], since)
         elif phase == "Available" or not claim:
             against = ["it may have been made ahead for a claim that is yet to come"]
             yield Suspicion(volume, "unclaimed-volume", "no claim is bound to it", against, since)
+
+
+def _is_gone(claim_reference: Obj, inventory: Inventory) -> bool:
+    claim = inventory.claims.get((claim_reference.get("namespace", ""), claim_reference.get("name", "")))
+    return not claim or claim_reference.get("uid") not in (None, claim["metadata"]["uid"])
 
 
 def old_snapshots(inventory: Inventory) -> Iterator[Suspicion]:

@@ -1,12 +1,13 @@
 """Finds workloads and pods that do no work."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 
 from deadhead.base.times import DAY, format_duration, format_time, parse_time
 from deadhead.features.expiry.scan.findings import Suspicion
 from deadhead.features.expiry.scan.inventory import Inventory
-from deadhead.features.expiry.scan.workloads import CRASH_LOOPING, UNPULLABLE, UNSCHEDULABLE, Workload
+from deadhead.features.expiry.scan.workloads import CRASH_LOOPING, UNCREATABLE, UNPULLABLE, UNSCHEDULABLE, Workload
 from deadhead.kube.objects import SERVICE, condition, dig, labels
 
 FAILING_FOR = 7 * DAY
@@ -18,6 +19,7 @@ _TROUBLES = {
     CRASH_LOOPING: "cannot stay up",
     UNPULLABLE: "cannot pull an image",
     UNSCHEDULABLE: "cannot be scheduled",
+    UNCREATABLE: "cannot be created",
 }
 _MAY_BE_WANTED = "it may be broken and still wanted"
 
@@ -28,7 +30,7 @@ def stopped_or_broken(inventory: Inventory) -> Iterator[Suspicion]:
         obj = workload.outline
         if trouble := workload.trouble:
             pods = "its only pod" if len(workload.pods) == 1 else f"each of its {len(workload.pods):,} pods"
-            evidence = f"{pods} {_TROUBLES[trouble.category]} ({trouble.reason})"
+            evidence = f"{pods if workload.pods else 'its pods'} {_TROUBLES[trouble.category]} ({trouble.reason})"
             yield Suspicion(obj, trouble.category, evidence, [_MAY_BE_WANTED], trouble.since)
         elif workload.why_stopped and workload.kind == "CronJob":
             against = ["people may start Jobs from it by hand"]
@@ -76,6 +78,12 @@ def _has_ended_as(job: Workload, ending: str) -> bool:
 
 def stray_pods(inventory: Inventory) -> Iterator[Suspicion]:
     """Find the pods without a controller that do not work, or that have run for long and serve nothing."""
+
+    @cache
+    def selectors_in(namespace: str) -> list[dict[str, str]]:
+        services = inventory.cluster.list(SERVICE, namespace)
+        return list(filter(None, (dig(service, "spec", "selector") for service in services)))
+
     for pod in chain.from_iterable(inventory.pods.values()):
         if pod.outline["metadata"].get("ownerReferences"):
             continue
@@ -86,8 +94,7 @@ def stray_pods(inventory: Inventory) -> Iterator[Suspicion]:
         started_at = parse_time(pod.started_at)
         if not started_at or inventory.now - started_at < FORGOTTEN_AFTER:
             continue
-        services = inventory.cluster.list(SERVICE, pod.outline["metadata"]["namespace"])
-        selectors = filter(None, (dig(service, "spec", "selector") for service in services))
+        selectors = selectors_in(pod.outline["metadata"]["namespace"])
         if not any(selector.items() <= labels(pod.outline).items() for selector in selectors):
             running_for = format_duration(inventory.now - started_at, units=1)
             evidence = f"it has run for {running_for} with no controller and no Service"
