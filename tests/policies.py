@@ -31,8 +31,10 @@ def policies_and_built_in_rules():
 
 
 def written_to(folder, text):
-    """Write a policy and the rule file that it names, and load it."""
+    """Write a policy and the rule file and the teams' folder that it names, and load it."""
     (folder / "deadhead.yaml").write_text(text)
     if rules_file := yaml.safe_load(text).get("ttl", {}).get("rulesFile"):
         (folder / rules_file).write_text("rules: [{id: all, resources: ['*'], jmespath: metadata, ttl: 1s}]")
+    if rules_folder := yaml.safe_load(text).get("owners", {}).get("rulesFolder"):
+        (folder / rules_folder).mkdir(exist_ok=True)
     return load_policy(folder / "deadhead.yaml")
