@@ -9,6 +9,8 @@ The demo is a series of scenes, with one module in `scenes/` for each. It runs i
 3. Each scene plays: it changes the cluster or runs commands, narrates, and checks the outcome. A check that does not
    come true fails the demo, so the demo is also a test.
 
+With `--keep`, Deadhead then starts again on the fleet of `lived_in`, and stays up.
+
 Start reading with `run_demo`, and then a short scene such as `scenes/shoots.py`.
 """
 
@@ -17,7 +19,8 @@ import shlex
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,11 +30,12 @@ import yaml
 from deadhead.base.binaries import find_binary
 from deadhead.base.errors import InvalidInput
 from deadhead.base.processes import free_port
+from deadhead.base.times import DAY
 from deadhead.features import watched_clusters
 from deadhead.sandbox.accounts import kubeconfig_with_roles
 from deadhead.schema.fields import spelling_hint
 from deadhead.schema.policy import load_policy
-from producers.demo import scenes
+from producers.demo import lived_in, scenes
 from producers.demo.stage import DemoStage
 from producers.plugins import import_submodules
 from producers.supervisor import Supervisor
@@ -54,16 +58,29 @@ def run_demo(scene_names: list[str], *, keep_running: bool) -> None:
         for scene in chosen_scenes:
             _merge_into(policy, scene.prepare(stage))
         _write_policy_with_least_roles(stage, policy)
-        supervisor = _start_deadhead(stage, with_api=keep_running)
-
-        for scene in chosen_scenes:
-            scene.play(stage)
-        print(f"\nEvery scene matched the cluster, in {time.monotonic() - started_at:.0f} s.")
+        with _running_deadhead(stage):
+            for scene in chosen_scenes:
+                scene.play(stage)
+            print(f"\nEvery scene matched the cluster, in {time.monotonic() - started_at:.0f} s.", flush=True)
 
         if keep_running:
-            console_link = stack.enter_context(supervisor.console_link(stage.ledger))
-            _print_how_to_connect(stage, supervisor, console_link)
-            supervisor.keep_running()
+            _stay_up(stage, policy)
+
+
+def _stay_up(stage: DemoStage, policy: dict[str, Any]) -> None:
+    """Start Deadhead again, with the console and a lived-in fleet, and run until Ctrl-C."""
+    print("\nPlanting the objects of four teams", flush=True)
+    api_port = free_port()
+    _merge_into(policy, lived_in.prepare(stage, f"http://127.0.0.1:{api_port}"))
+    _write_policy_with_least_roles(stage, policy)
+    with _running_deadhead(stage, api_port) as supervisor, supervisor.console_link(stage.ledger) as on_calls_link:
+        lived_in.play(stage)
+        # This key ends with the demo's Redis.
+        owners_key = stage.ledger.sessions.issue_key(lived_in.OWNER, 30 * DAY, owners=[lived_in.OWNER])
+        print(f"\nConsole, as on-call:        {on_calls_link}")
+        print(f"Console, as the owner {lived_in.OWNER}: {supervisor.api_url}/sign-in?key={owners_key}")
+        _print_how_to_connect(stage, supervisor)
+        supervisor.keep_running()
 
 
 def _choose_scenes(names: list[str]) -> list[ModuleType]:
@@ -101,8 +118,9 @@ def _write_policy_with_least_roles(stage: DemoStage, policy: dict[str, Any]) -> 
     stage.policy_file.write_text(yaml.safe_dump(policy, sort_keys=False))
 
 
-def _start_deadhead(stage: DemoStage, *, with_api: bool) -> Supervisor:
-    """Start Deadhead's processes for the rest of the demo, and wait until the workers are up."""
+@contextmanager
+def _running_deadhead(stage: DemoStage, api_port: int | None = None) -> Iterator[Supervisor]:
+    """Run Deadhead's processes for the length of the block, and wait until the workers are up."""
     needs_watcher = bool(watched_clusters(load_policy(stage.policy_file)))
     print(f"Starting {'a watcher, ' if needs_watcher else ''}two workers and Flower", flush=True)
     supervisor = Supervisor(
@@ -110,20 +128,19 @@ def _start_deadhead(stage: DemoStage, *, with_api: bool) -> Supervisor:
         flower_port=free_port(),
         logs=stage.folder,
         env=stage.env,
-        api_port=free_port() if with_api else None,
+        api_port=api_port,
         watch=needs_watcher,
     )
-    stage.stack.enter_context(supervisor)
+    with supervisor:
+        # Each wait also fails if its own process has exited.
+        for process in supervisor.processes:
+            process.wait_until(lambda: len(stage.ledger.processes.workers()) == WORKERS)
+        yield supervisor
 
-    # Each wait also fails if its own process has exited.
-    for process in supervisor.processes:
-        process.wait_until(lambda: len(stage.ledger.processes.workers()) == WORKERS)
-    return supervisor
 
-
-def _print_how_to_connect(stage: DemoStage, supervisor: Supervisor, console_link: str) -> None:
+def _print_how_to_connect(stage: DemoStage, supervisor: Supervisor) -> None:
     tools_path = f"{Path(sys.executable).parent}:{find_binary('kubectl').parent}"
-    print(f"\nConsole: {console_link}\nFlower:  {supervisor.flower_url}\nLogs:    {stage.folder}\n")
+    print(f"\nFlower: {supervisor.flower_url}\nLogs:   {stage.folder}\n")
     for line in supervisor.describe_logins():
         print(line)
 

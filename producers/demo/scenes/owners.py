@@ -1,7 +1,4 @@
-"""Previews have owners, who are warned and can postpone.
-
-The scene also leaves something on each page of the console, for `deadhead demo --keep`.
-"""
+"""Previews have owners, who are warned and can postpone."""
 
 import time
 from typing import Any
