@@ -38,6 +38,8 @@ _RANKS = {"failed": 1, "deleted": 2}
 """The topics on which nobody can act any more, in the order in which they follow all others."""
 _INTERNAL_FIELDS = {"action", "promised", "posted", "routed"}
 """The fields of a notice that a JSON message leaves out."""
+_LEADING_EXPIRY = re.compile(r"^expire[sd] at \S+: ")
+"""Starts many reasons. A warning or a schedule can put the deletion later, and a second time would mislead a reader."""
 _ZERO_WIDTH_SPACE = "\u200b"
 _INSIDE_MARKUP = re.compile(r"(?<=[<\]])|(?<=(?<![\w.])@)")
 """Matches the place after `<` or `]`, and after an `@` that starts a word. An e-mail address stays whole."""
@@ -203,8 +205,9 @@ def _entry(notice: Notice, now: float, *, name_cluster: bool) -> _Entry:
     if not notice.command:
         return _Entry(f"{notice.topic}: {subject}: {reason}", consequences, link=link)
 
-    rule = f" (rule {_cut(notice.rule, 100)})" if notice.rule else ""
-    details = [f"why: {reason}{rule}", *consequences]
+    is_rule_unnamed = notice.rule and f"rule {notice.rule} " not in reason
+    rule = f" (rule {_cut(notice.rule or '', 100)})" if is_rule_unnamed else ""
+    details = [f"why: {_LEADING_EXPIRY.sub('', reason)}{rule}", *consequences]
     if notice.posted and now - notice.posted > LATE_AFTER:
         details.append(f"this message has been held up since {format_time(notice.posted)}, so its times may have moved")
     purpose = "approve" if notice.topic == "approval" else "postpone"

@@ -47,7 +47,7 @@ def warning(**fields):
         "name": "web",
         "owner": "shop",
         "rule": "previews",
-        "reason": "it is older than 3d",
+        "reason": "expires at 2030-01-01T00:00:00Z: rule previews gives it 3d",
         "due": "2030-01-02T08:00:00Z",
         "dependents": {"Pod": 2},
         "freed": {"loadBalancers": 1, "monthlyCost": 18},
@@ -142,7 +142,8 @@ class TestEachService:
             "Deadhead on eu-1: 1 to be deleted",
             "Deployment preview-12/web (owner shop) will be deleted at 2030-01-02T08:00:00Z",
         ]
-        for phrase in ("older than 3d (rule previews)", "2 Pod", "18.00 EUR a month", warning().link):
+        assert text.count("previews") == 1
+        for phrase in ("why: rule previews gives it 3d", "2 Pod", "18.00 EUR a month", warning().link):
             assert phrase in text
 
     def test_a_notice_fits_whatever_its_lengths(self, make_service):
