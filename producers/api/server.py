@@ -114,16 +114,16 @@ def serve(host: str, port: int, root_path: str = "") -> None:
     """Run the API and the console until the process gets SIGINT or SIGTERM."""
     service = _make_service(host, root_path)
     app = create_app(service)
-    service.local.start()
-    service.tokens.start()
-    threading.Thread(target=_send_heartbeats, args=[service], name="heartbeat", daemon=True).start()
-    threading.Thread(target=_refresh_keys, args=[service], name="issuers", daemon=True).start()
-
     config = uvicorn.Config(
         app, log_config=None, access_log=False, http="h11", ws="none", timeout_graceful_shutdown=SHUTDOWN_TIMEOUT
     )
     server = uvicorn.Server(config)
     with _listen(host, port) as listener:
+        service.local.start()
+        service.tokens.start()
+        threading.Thread(target=_send_heartbeats, args=[service], name="heartbeat", daemon=True).start()
+        threading.Thread(target=_refresh_keys, args=[service], name="issuers", daemon=True).start()
+
         # Once uvicorn has stopped, it raises the signal again. With this handler, the process then ends normally.
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop_signal, server.handle_exit)

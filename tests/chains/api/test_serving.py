@@ -1,6 +1,7 @@
 """Where the API listens, and whom it answers at all."""
 
 import socket
+import threading
 
 import pytest
 
@@ -122,3 +123,5 @@ def test_the_api_says_so_when_its_port_is_taken(shared_redis, tmp_path, monkeypa
         host, port = other_server.getsockname()
         with pytest.raises(DeadheadError, match="cannot listen on 127"):
             serve(host, port)
+
+    assert "heartbeat" not in [thread.name for thread in threading.enumerate()], "it must not report itself as running"
