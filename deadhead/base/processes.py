@@ -56,16 +56,21 @@ class Process:
         """Run the command. Call this again to restart a child that has exited."""
         with ExitStack() as open_files:
             output = open_files.enter_context(self.log.open("ab")) if self.log else sys.__stderr__
+            command, before_exec = self._tie_to_parent()
             self._child = _spawner.submit(
                 subprocess.Popen,
-                self.command,
+                command,
                 env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # Ctrl-C then reaches only the parent, which stops its children in order.
-                preexec_fn=_die_with_parent,
+                preexec_fn=before_exec,
             ).result()
+
+    def _tie_to_parent(self) -> tuple[list[str], Callable[[], None] | None]:
+        """Return the command and the function to run before it, which between them make the child die with us."""
+        return self.command, _die_with_parent
 
     @property
     def pid(self) -> int:
@@ -89,7 +94,7 @@ class Process:
         message = f"{self.name} exited with status {self.exit_status}"
         raise DeadheadError(f"{message}: {last_line}" if last_line else message)
 
-    def wait_until(self, ready: Callable[[], object], timeout: float = 90) -> None:
+    def wait_until(self, ready: Callable[[], object], timeout: float = 90, interval: float = 0.05) -> None:
         """Wait until `ready` returns a true value, and fail at once if the child exits.
 
         `ready` may raise DeadheadError or OSError, as a request to a server does that is not listening yet.
@@ -101,7 +106,7 @@ class Process:
                 return bool(ready())
             return False
 
-        wait_for(is_alive_and_ready, f"{self.name} to be ready", timeout)
+        wait_for(is_alive_and_ready, f"{self.name} to be ready", timeout, interval)
 
     def send(self, signal_number: signal.Signals) -> None:
         self._child.send_signal(signal_number)
