@@ -3,12 +3,17 @@
 import io
 import os
 from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from unittest.mock import patch
 
 import pytest
+import typer.main
 
 from producers.cli import main
 from tests.harness import Command
+
+_get_command_once = cache(typer.main.get_command)
+"""Builds the parsers of all commands. Typer would do so for every call, which takes longer than most commands do."""
 
 
 def in_process(*arguments, env=None, stdin=b""):
@@ -18,6 +23,7 @@ def in_process(*arguments, env=None, stdin=b""):
         patch("sys.argv", ["deadhead", *map(str, arguments)]),
         patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))),
         patch("signal.signal"),  # The command must not replace pytest's signal handlers.
+        patch("typer.main.get_command", _get_command_once),
         redirect_stdout(io.StringIO()) as stdout,
         redirect_stderr(io.StringIO()) as stderr,
         pytest.raises(SystemExit) as exit_info,

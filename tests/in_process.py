@@ -42,6 +42,8 @@ ARCHIVE_INTERVAL = 0.2
 """The seconds between two copies to the archive."""
 POLL = 0.05
 """The seconds for which each loop of a worker blocks. Stopping the worker takes about as long."""
+IDLE_PAUSE = 0.2
+"""The further seconds for which the loops of looks and deliveries wait, unless a step ends or time is skipped."""
 
 
 class InProcess(System):
@@ -166,6 +168,7 @@ class InProcess(System):
             worker.beat()
         for worker in self._workers:
             worker.turn.release()
+            worker.nudge()
 
 
 class ThreadWorker:
@@ -184,6 +187,8 @@ class ThreadWorker:
         self._system = system
         self._name = name
         self._stopping = threading.Event()
+        self._may_have_looks = threading.Event()
+        self._may_have_notices = threading.Event()
         self._last_heartbeat = 0
         self._pool = ThreadPoolExecutor(SLOTS)
 
@@ -198,7 +203,7 @@ class ThreadWorker:
             self._wait_and_dispatch,
             self._look,
             lambda: self._dispatcher.reconcile_fleet(POLL),
-            lambda: self._dispatcher.start_deliveries(POLL),
+            self._deliver,
             lambda: self._dispatcher.copy_to_archive(ARCHIVE_INTERVAL),
         ]
         self._loops = [threading.Thread(target=self._repeat, args=[run_round]) for run_round in rounds]
@@ -222,6 +227,11 @@ class ThreadWorker:
         if not self._stopping.is_set():
             self._dispatcher.send_heartbeat()
 
+    def nudge(self):
+        """End the idle pauses, because a look may have become due or a notice may have been posted."""
+        self._may_have_looks.set()
+        self._may_have_notices.set()
+
     def output(self):
         """Return the log so far, which all workers and watchers of the system share."""
         return self._system.log.read_text()
@@ -231,6 +241,7 @@ class ThreadWorker:
         if self._stopping.is_set():
             return
         self._stopping.set()
+        self.nudge()
         for loop in self._loops:
             loop.join()
         self._pool.shutdown()
@@ -251,6 +262,15 @@ class ThreadWorker:
         with self.turn:
             self._dispatcher.start_due_looks(pause=0)
         self._stopping.wait(0.03)
+        self._idle_until(self._may_have_looks)
+
+    def _deliver(self):
+        self._dispatcher.start_deliveries(POLL)
+        self._idle_until(self._may_have_notices)
+
+    def _idle_until(self, nudged):
+        nudged.wait(IDLE_PAUSE)
+        nudged.clear()
 
     def _wait_and_dispatch(self):
         regular_workers_group = ""
@@ -278,6 +298,7 @@ class ThreadWorker:
             while step_name:
                 self.before_step(step_name)
                 ending = execute(self._runtime, step_name, job.id, job.lease.claim)
+                self.nudge()
                 if ending.failure and ending.failure.is_retried_by_celery:
                     time.sleep(min(ending.failure.delay, LONGEST_COUNTDOWN))
                 else:

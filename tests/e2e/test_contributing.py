@@ -59,6 +59,10 @@ def source(tmp_path_factory):
 
 
 def test_the_feature_passes_the_linters(source):
+    # With the cache that `make lint` leaves, mypy checks again only what the feature affects.
+    if (ROOT / ".mypy_cache").is_dir():
+        shutil.copytree(ROOT / ".mypy_cache", source / ".mypy_cache")
+
     run_python(source, "-m", "ruff", "check", "deadhead", "workers", "tests/samples")
     run_python(source, "-m", "ruff", "format", "--check", "deadhead", "workers", "tests/samples")
     run_python(source, "-m", "mypy")

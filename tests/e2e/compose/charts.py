@@ -10,6 +10,7 @@ from deadhead.base.binaries import find_binary
 from deadhead.operations.roles import Grant
 
 CHART = Path(__file__).parents[3] / "compose/chart"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def helm(*arguments, values=None):
@@ -20,7 +21,7 @@ def helm(*arguments, values=None):
 
 def objects_in(text):
     """Return the objects in a YAML stream, without its empty documents."""
-    return [obj for obj in yaml.safe_load_all(text) if obj]
+    return [obj for obj in yaml.load_all(text, _LOADER) if obj]
 
 
 def by_name(text):
