@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-PYTEST := $(BIN)/pytest -n 4 --dist loadfile
+PROCESSES ?= 4
+# The tests run copies of the source and earlier releases many times, so those may keep their bytecode.
+# Files start in the order of their collection, in which tests/conftest.py puts the long ones first.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n $(PROCESSES) --dist loadfile --no-loadscope-reorder
 
 .PHONY: install bytecode demo unit test e2e lint generate chaos bench wheel-check
 
@@ -26,9 +29,9 @@ demo: .venv/.has-sandbox bytecode
 unit: install
 	$(BIN)/pytest -n 2 -q tests/unit tests/ledger -m 'not real_redis'
 
-# The slowest folders start first, so that the run does not end with one long file on one core.
+# The unit tests come last, because their short files keep every core busy to the end.
 test: install bytecode
-	$(PYTEST) --no-loadscope-reorder tests/e2e/test_each_chain.py tests/chains tests/worsening tests/ledger tests/unit
+	$(PYTEST) tests/e2e/test_each_chain.py tests/chains tests/worsening tests/ledger tests/unit
 
 e2e: install bytecode
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null || { \

@@ -40,6 +40,36 @@ settings.load_profile("seeded")
 _SETTINGS_PREFIXES = ("DEADHEAD_", "KUBERNETES_", "EKSA_", "FLOWER_", "CELERY_")
 """The environment variables that could lead Deadhead to a real cluster, Redis or policy start with these."""
 
+_LONG_FILES = (
+    "chains/test_state_machine.py",
+    "chains/helm/test_lost_workers.py",
+    "worsening/test_in_memory.py",
+    "worsening/test_keep_newest.py",
+    "ledger/test_format.py",
+    "chains/test_contract.py",
+    "chains/safety/test_missing_evidence.py",
+    "e2e/test_redis_faults.py",
+    "e2e/compose/test_installed_chart.py",
+    "e2e/console/test_forms.py",
+    "e2e/test_chaos.py",
+    "e2e/test_upgrade.py",
+    "e2e/test_scale.py",
+    "e2e/test_contributing.py",
+    "e2e/test_run.py",
+    "e2e/test_sentinel.py",
+    "e2e/test_resilience.py",
+    "e2e/test_health.py",
+    "e2e/test_story.py",
+    "e2e/test_up.py",
+)
+"""The files that start first, in this order, so that a parallel run does not end with one of them on one core."""
+
+
+def pytest_collection_modifyitems(items):
+    """Move the long files to the front, and keep the order of all others."""
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(_LONG_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
@@ -66,6 +96,14 @@ def _isolate_from_the_user(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("KUBECONFIG", str(folder / "no-kubeconfig"))
         patch.setenv("XDG_STATE_HOME", str(folder / "state"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _collect_less_garbage_in_go():
+    """Have etcd, the API server, helm and kubectl use more memory, and so less of the processor."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GOGC", "400")
         yield
 
 
