@@ -40,7 +40,7 @@ SWITCHED_OFF = {
         "deadhead.safety.evidence._ObjectReader.dependents_of",
         lambda *_: SearchResult(),
     ),
-    "4: a claim's volume counts": ("a keep mark", "deadhead.safety.evidence._STORAGE_OF", {}),
+    "4: a claim's volume counts": ("a keep mark", "deadhead.safety.evidence.STORAGE_OF", {}),
     "5: what is managed is left alone": ("a manager", "deadhead.safety.managers._flux", lambda _: None),
     "6: a clock counts only what was seen": (
         "a read fails or is slow",
