@@ -59,3 +59,11 @@ SHORT_NAMES = {short_name: resource.kind for resource in RESOURCES for short_nam
 """The kind that each short name stands for."""
 CLUSTER_SCOPED = frozenset(resource.kind for resource in RESOURCES if not resource.namespaced)
 """The kinds whose objects have no namespace."""
+
+
+def is_spelling_of(typed: str, kind: str) -> bool:
+    """Tell whether kubectl would take a person's word for `kind`. Plurals are guessed, and an API group is ignored."""
+    word, _, _ = typed.lower().partition(".")
+    singular = kind.lower()
+    spellings = (singular, f"{singular}s", f"{singular}es", f"{singular[:-1]}ies")
+    return bool(kind) and (word in spellings or SHORT_NAMES.get(word) == kind)

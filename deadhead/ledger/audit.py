@@ -21,6 +21,7 @@ from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from deadhead.base.times import MINUTE, format_time
+from deadhead.kube.well_known import is_spelling_of
 from deadhead.ledger.archive import Archive
 from deadhead.ledger.archive.bucket import ArchiveUnavailable
 from deadhead.ledger.audit_index import NameIndex
@@ -72,6 +73,8 @@ class AuditRecord(About):
     """The objects that go with the object and are in its backup. What controllers will make again is left out."""
     root: str | None = None
     """For an object that went along with another: the UID of that other object, whose record this one is made from."""
+    approver: str | None = None
+    """Who has approved the deletion, if it needed an approval. `sender` is whatever had started the work."""
     result: str = UNKNOWN
     """How the write went. It stays unknown if the worker died during the call."""
     repeated: bool = Field(default=False, exclude=True)
@@ -116,7 +119,7 @@ class AuditRecord(About):
 
 
 class AuditFilter(BaseModel):
-    """A record must equal every field that is given. A kind may be in any case, as for kubectl."""
+    """A record must equal every field that is given. A kind may be spelt in any way that kubectl takes."""
 
     cluster: str | None = None
     namespace: str | None = None
@@ -152,7 +155,7 @@ class AuditFilter(BaseModel):
 
 def _matches(field: str, wanted: str, found: str | None) -> bool:
     if field == "kind":
-        return wanted.casefold() == (found or "").casefold()
+        return is_spelling_of(wanted, found or "")
     if field == "verb" and wanted == "delete":
         return (found or "").endswith(DELETION_VERBS)
     return wanted == found

@@ -67,7 +67,7 @@ class StoredRecords(RecordSource):
         approval = None
         if stored and stored.approval:
             terms = stored.approval.terms
-            approval = Approval(stored.approval.at, None if terms == UNKNOWN_TERMS else terms)
+            approval = Approval(stored.approval.at, None if terms == UNKNOWN_TERMS else terms, stored.approval.by)
         objections = self.objections()
         delivery = self._delivery(about.owner, warning, waiting)
         return RecordView(objections, approval, delivery, warning.announced)

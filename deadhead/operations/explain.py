@@ -417,6 +417,8 @@ def _due_unless_dry_run(snapshot: Snapshot, forecast: Result) -> str | None:
 def _explain_deletion(ledger: Ledger, deletion: AuditRecord) -> Result:
     """Make the result for an object that has gone, from the audit record of its deletion."""
     origin = f"rule {deletion.rule}; asked for by {deletion.sender} at {deletion.time}; job {deletion.job}"
+    if deletion.approver:
+        origin += f"; approved by {deletion.approver}"
     reason = f"{deletion.evidence} ({origin})"
     if has_a_backup(ledger, deletion):
         reason += "; `deadhead restore` can bring it back"

@@ -12,7 +12,7 @@ from typing import Protocol
 from deadhead.base.errors import InvalidInput
 from deadhead.base.text import printable, shorten
 from deadhead.kube.objects import object_name
-from deadhead.kube.well_known import SHORT_NAMES
+from deadhead.kube.well_known import is_spelling_of
 from deadhead.ledger.audit import AuditFilter
 from deadhead.schema.results import About
 
@@ -128,10 +128,7 @@ class Subject:
 
     def matches_kind(self, kind: str) -> bool:
         """Tell whether the person's spelling stands for `kind`. Plurals are guessed, as no cluster is asked."""
-        typed_kind, _, _ = self.kind.lower().partition(".")
-        singular = kind.lower()
-        spellings = (singular, f"{singular}s", f"{singular}es", f"{singular[:-1]}ies")
-        return typed_kind in spellings or SHORT_NAMES.get(typed_kind) == kind
+        return is_spelling_of(self.kind, kind)
 
     def matches_group(self, api_version: str) -> bool:
         """Tell whether the API group that the person has put after the kind, if any, is that of `api_version`.

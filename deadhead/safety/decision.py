@@ -86,6 +86,8 @@ class Decision:
     """The kinds that could not be read, and were excused."""
     record: RecordView = field(default_factory=RecordView)
     """What was remembered about the object when this was decided."""
+    approver: str | None = None
+    """Who has approved the deletion, if it needs an approval and has one."""
     good_until: float = math.inf
     """When the evidence becomes too old to delete by, in `time.monotonic` seconds."""
     savings: Savings | None = None
@@ -229,6 +231,8 @@ def _apply_safeguards(allowed: Decision, policy: Policy, now: float) -> Decision
     approval = allowed.record.approval
     if verdict.approval and not (approval and approval.is_for(allowed.obj, verdict)):
         return replace(decision, state=DecisionState.AWAITING_APPROVAL)
+    if verdict.approval and approval:
+        decision = replace(decision, approver=approval.by or None)
 
     # If the warning or the hibernation is yet to come, there is no delivery to wait for.
     if verdict.pending_stages:

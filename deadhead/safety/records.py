@@ -95,6 +95,7 @@ class Approval:
     given_at: float
     terms: str | None
     """The `approval_terms` that the approver was asked about. Releases before 0.3 stored none."""
+    by: str = ""
 
     def is_for(self, obj: Obj, verdict: Verdict) -> bool:
         """Tell whether the deletion is still the one that was approved."""

@@ -139,7 +139,8 @@ class Guard(Checks):
         if stands_for:
             self.check(self._snapshot.cluster(self._job.cluster), stands_for)
             good_until = min(decision.good_until, stands_for.good_until)
-            decision = replace(decision, good_until=good_until, savings=_held_by_another(stands_for))
+            savings = _held_by_another(stands_for)
+            decision = replace(decision, good_until=good_until, savings=savings, approver=stands_for.approver)
 
         if self._backs_up:
             try:

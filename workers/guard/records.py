@@ -45,6 +45,7 @@ def audit_record_of(
         evidence += describe_dependents(decision)
     return AuditRecord(
         sender=job.origin.sender,
+        approver=decision.approver if decision else None,
         job=job.id,
         action=job.event.action,
         verb=write.verb,

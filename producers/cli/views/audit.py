@@ -60,7 +60,9 @@ def _table_row(record: AuditRecord) -> tuple[str, ...]:
 
 
 def _reason(record: AuditRecord) -> str:
-    """Return the evidence for the write, with the rule in front unless the evidence names the rule already."""
+    """Return the evidence for the write, and any approver. The rule is in front unless the evidence names it."""
     if record.rule in _PLACEHOLDER_RULES or record.rule in record.evidence:
-        return record.evidence
-    return f"{record.rule}: {record.evidence}"
+        reason = record.evidence
+    else:
+        reason = f"{record.rule}: {record.evidence}"
+    return f"{reason}; approved by {record.approver}" if record.approver else reason
